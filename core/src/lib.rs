@@ -1,2 +1,41 @@
+//! The routing and queueing core of the crossdock message broker. It knows no protocol.
+//!
+//! Start a [`Broker`], and open a [`Client`] for each connection. An [`Adapter`] translates between a protocol and
+//! that client.
+
+mod access;
+mod adapter;
+mod broker;
+mod client;
+mod codec;
+mod engine;
+mod error;
+mod filter;
+mod forward;
+mod housekeeping;
+mod ledger;
 mod message;
-pub use message::{Table, Value};
+mod options;
+mod route;
+mod shard;
+mod shards;
+mod stats;
+mod store;
+mod time;
+mod topology;
+mod wire;
+
+pub use self::access::Identity;
+pub use self::adapter::{Adapter, Connection, Peer, Transport};
+pub use self::broker::Broker;
+pub use self::client::{
+    Client, ClientInfo, Committed, ConsumerId, Delivery, Event, Fetched, Lease, Outcome, Routed, SharedCredit, Terms,
+    Transaction,
+};
+pub use self::error::{Error, ErrorKind, Resource, Result};
+pub use self::ledger::Ledger;
+pub use self::message::{Annotations, Dialect, DialectId, Draft, Message, Parts, Properties, Table, Value};
+pub use self::options::Options;
+pub use self::stats::{ConsumerStats, Counters, QueueStats};
+pub use self::topology::{Binding, DeleteIf, Destination, ExchangeSpec, QueueSpec, QueueStatus};
+pub use self::wire::{Input, Output};

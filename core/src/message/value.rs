@@ -16,7 +16,10 @@ pub enum Value {
     Int(i64),
     Float(f64),
     /// `digits` divided by ten to the power of `scale`.
-    Decimal { scale: u8, digits: u32 },
+    Decimal {
+        scale: u8,
+        digits: u32,
+    },
     Text(String),
     Bytes(Vec<u8>),
     /// Seconds since the Unix epoch.
@@ -37,6 +40,16 @@ impl Value {
         match *self {
             Self::Int(number) => Some(number),
             _ => None,
+        }
+    }
+
+    /// What to hash when the value serves as a key. The number 7 and the text "7" are one key, since some protocols
+    /// have only text.
+    pub(crate) fn into_key(self) -> Vec<u8> {
+        match self {
+            Self::Text(text) => text.into_bytes(),
+            Self::Bytes(bytes) => bytes,
+            other => other.to_string().into_bytes(),
         }
     }
 

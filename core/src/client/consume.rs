@@ -1,0 +1,200 @@
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use super::{Client, ConsumerId, Delivery, Lease, Outcome, SharedCredit};
+use crate::error::{Error, Resource, Result};
+use crate::filter::Filter;
+use crate::message::{Table, Value};
+use crate::shard::{Demand, QueueKind, Start, StreamTerms};
+use crate::time::Timestamp;
+use crate::topology::Place;
+use crate::topology::arguments::{Arguments, INTERVAL, LONGEST, interval};
+
+/// How a consumer wants its messages.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Terms {
+    /// What the client calls it, for listings.
+    pub name: String,
+    /// How many messages it may hold unsettled. Zero is no limit.
+    pub prefetch: u32,
+    /// Messages are settled as they are sent, and prefetch does not apply.
+    pub auto_ack: bool,
+    /// It must be the queue's only consumer.
+    pub exclusive: bool,
+    /// `docs/arguments.md` lists them.
+    pub arguments: Table,
+    pub shared_credit: Option<SharedCredit>,
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Fetched {
+    pub delivery: Delivery,
+    /// Messages still ready in the queue.
+    pub remaining: u64,
+}
+
+enum Offset {
+    Known(Start),
+    Time(Timestamp),
+}
+
+impl Client {
+    /// Starts a consumer. Its messages come as [`Event::Delivery`](super::Event::Delivery).
+    pub async fn subscribe(&mut self, queue: &str, terms: Terms) -> Result<ConsumerId> {
+        self.flush();
+        let (place, kind) = self.find_source(queue)?;
+        let arguments = Arguments(&terms.arguments);
+        let priority = arguments.get("x-priority", "a whole number", Value::as_int)?.unwrap_or(0);
+        let timeout = arguments.number("x-consumer-timeout", 1..=LONGEST)?;
+        let stream = match kind {
+            QueueKind::Stream => Some(self.stream_terms(place, arguments).await?),
+            _ => match ["x-stream-offset", "x-group", "x-filter"]
+                .iter()
+                .find(|&&name| terms.arguments.contains_key(name))
+            {
+                Some(name) => return Err(Error::invalid(name, format!("it is for streams, and '{queue}' is not one"))),
+                None => None,
+            },
+        };
+        let mut demand = self.demand(place, terms);
+        (demand.priority, demand.timeout) = (priority, timeout.or(demand.timeout));
+        let subscribed = self.broker.0.shards.get(place.shard).with(|shard| shard.subscribe(place.key, demand, stream));
+        let consumer = subscribed.ok_or_else(|| self.vanished(queue))??;
+        if kind == QueueKind::Stream {
+            // A new group's position is part of what the caller is told exists.
+            self.outbox.mark_changed(place.shard);
+            self.sync().await?;
+        }
+        Ok(consumer)
+    }
+
+    async fn stream_terms(&self, place: Place, arguments: Arguments<'_>) -> Result<StreamTerms> {
+        let group = arguments.get("x-group", "a name of 1 to 255 bytes", |value| {
+            value.as_str().filter(|name| (1..=255).contains(&name.len())).map(str::to_owned)
+        })?;
+        let filter = arguments.get("x-filter", "an SQL condition as text", Value::as_str)?;
+        let filter = filter.map(Filter::parse).transpose().map_err(|problem| Error::invalid("x-filter", problem))?;
+        let now = (self.broker.0.environment.clock)();
+        let expected = format!("first, last, next, an offset, a timestamp, or {INTERVAL}");
+        let offset = arguments.get("x-stream-offset", &expected, |value| match value {
+            Value::Int(offset) => u64::try_from(*offset).ok().map(|offset| Offset::Known(Start::Offset(offset))),
+            Value::Timestamp(seconds) => Some(Offset::Time(seconds.saturating_mul(1000))),
+            _ => match value.as_str()? {
+                "first" => Some(Offset::Known(Start::First)),
+                "last" => Some(Offset::Known(Start::Last)),
+                "next" => Some(Offset::Known(Start::Next)),
+                age => Some(Offset::Time(now.saturating_sub(interval(age)?))),
+            },
+        })?;
+        let start = match offset {
+            None if group.is_some() => Start::First,
+            None => Start::Next,
+            Some(Offset::Known(start)) => start,
+            Some(Offset::Time(time)) => {
+                Start::Offset(self.read_store(place, move |engine| engine.offset_at(place.key, time)).await?)
+            }
+        };
+        Ok(StreamTerms { start, group, filter: filter.map(Arc::new) })
+    }
+
+    pub(super) async fn read_store<T: Send + 'static>(
+        &self,
+        place: Place,
+        read: impl FnOnce(&crate::engine::Engine) -> std::io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let engine = self.broker.0.shards.get(place.shard).clone();
+        let outcome = tokio::task::spawn_blocking(move || read(&engine)).await;
+        outcome.unwrap_or_else(|error| Err(error.into())).map_err(|error| Error::Storage(error.to_string()))
+    }
+
+    /// Takes one message, if one is ready.
+    pub async fn fetch(&mut self, queue: &str, auto_ack: bool) -> Result<Option<Fetched>> {
+        self.flush();
+        let place = self.find_plain_queue(queue, "fetching single messages: subscribe to it")?;
+        let demand = self.demand(place, Terms { auto_ack, ..Terms::default() });
+        let (reply, answer) = oneshot::channel();
+        self.broker.0.shards.get(place.shard).with(|shard| shard.fetch(place.key, demand, reply))?;
+        answer.await.map_err(|_| self.vanished(queue))
+    }
+
+    fn demand(&mut self, place: Place, terms: Terms) -> Demand {
+        self.consumes_from |= 1 << place.shard;
+        Demand {
+            client: self.id,
+            mailbox: self.outbox.mailbox.clone(),
+            name: terms.name.into(),
+            prefetch: terms.prefetch,
+            auto_ack: terms.auto_ack,
+            exclusive: terms.exclusive,
+            priority: 0,
+            timeout: Some(self.broker.0.options.consumer_timeout.as_millis().min(LONGEST.into()) as u64),
+            shared_credit: terms.shared_credit.filter(|_| !terms.auto_ack),
+        }
+    }
+
+    fn find_source(&self, queue: &str) -> Result<(Place, QueueKind)> {
+        self.vhost.read().queue_for(queue, self.id).map(|queue| (queue.place, queue.settings.kind))
+    }
+
+    /// A queue that is not a stream.
+    pub(super) fn find_plain_queue(&self, queue: &str, operation: &'static str) -> Result<Place> {
+        match self.find_source(queue)? {
+            (_, QueueKind::Stream) => {
+                Err(Error::Unsupported { resource: Resource::in_vhost("stream", queue, self.vhost()), operation })
+            }
+            (place, _) => Ok(place),
+        }
+    }
+
+    fn vanished(&self, queue: &str) -> Error {
+        Error::NotFound(Resource::queue(queue, self.vhost()))
+    }
+
+    /// Stages the outcome of a delivery.
+    #[inline]
+    pub fn settle(&mut self, lease: Lease, outcome: Outcome) {
+        self.outbox.settle(lease, outcome);
+    }
+
+    /// Ends a consumer, which can still settle what it was given. Some of that may be among the events not yet polled.
+    pub fn unsubscribe(&mut self, consumer: ConsumerId) {
+        self.end_consumers(&[consumer], false);
+    }
+
+    /// Ends consumers, and requeues all that they were given and have not settled. Ignore their later deliveries.
+    pub fn abandon(&mut self, consumers: &[ConsumerId]) {
+        self.end_consumers(consumers, true);
+    }
+
+    fn end_consumers(&mut self, consumers: &[ConsumerId], abandon: bool) {
+        self.flush();
+        let shared = &self.broker.0;
+        for (number, engine) in shared.shards.iter() {
+            let mut here = consumers.iter().filter(|consumer| consumer.shard() == usize::from(number)).peekable();
+            if here.peek().is_some() {
+                shared.delete_deserted(engine.with(|shard| {
+                    here.for_each(|&consumer| shard.cancel(consumer, abandon));
+                    shard.take_deserted()
+                }));
+            }
+        }
+        self.resume_credited();
+    }
+
+    /// Lets the consumers on `credit` hold `limit` messages between them, or any number if it is zero. `joining` are
+    /// consumers that did not have it in their terms.
+    pub fn share_credit(&mut self, credit: &SharedCredit, limit: u32, joining: &[ConsumerId]) {
+        self.flush();
+        credit.set_limit(limit as usize);
+        if !self.credits.iter().any(|known| known.is(credit)) {
+            self.credits.push(credit.clone());
+        }
+        for &consumer in joining {
+            self.broker.0.shards.get(consumer.shard() as u8).with(|shard| shard.share_credit(consumer, credit));
+        }
+        self.resume_credited();
+    }
+}

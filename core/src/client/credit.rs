@@ -1,0 +1,65 @@
+use std::mem;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::ConsumerId;
+
+/// A limit on what several consumers of one client hold together. See [`Client::share_credit`](super::Client).
+#[derive(Clone, Default)]
+pub struct SharedCredit(Arc<Mutex<Inner>>);
+
+#[derive(Default)]
+struct Inner {
+    /// Zero is no limit.
+    limit: usize,
+    held: usize,
+    starved: Vec<ConsumerId>,
+}
+
+impl SharedCredit {
+    pub(crate) fn set_limit(&self, limit: usize) {
+        self.0.lock().limit = limit;
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(crate) fn is_abandoned(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+
+    /// Takes credit for one message, or notes that `consumer` waits for some.
+    pub(crate) fn acquire(&self, consumer: ConsumerId) -> bool {
+        let mut inner = self.0.lock();
+        let granted = inner.has_room();
+        if granted {
+            inner.held += 1;
+        } else if !inner.starved.contains(&consumer) {
+            inner.starved.push(consumer);
+        }
+        granted
+    }
+
+    pub(crate) fn charge(&self, messages: usize) {
+        self.0.lock().held += messages;
+    }
+
+    pub(crate) fn release(&self, messages: usize) {
+        let mut inner = self.0.lock();
+        inner.held = inner.held.saturating_sub(messages);
+    }
+
+    /// The consumers to resume, if there is credit for them.
+    pub(crate) fn take_starved(&self) -> Vec<ConsumerId> {
+        let mut inner = self.0.lock();
+        if inner.has_room() { mem::take(&mut inner.starved) } else { Vec::new() }
+    }
+}
+
+impl Inner {
+    fn has_room(&self) -> bool {
+        self.limit == 0 || self.held < self.limit
+    }
+}

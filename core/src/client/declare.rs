@@ -1,0 +1,118 @@
+//! Changing the topology. A durable change is on the disk before its call returns.
+
+use super::Client;
+use crate::error::Result;
+use crate::topology::{
+    Binding, Change, Declarer, DeleteIf, ExchangeSpec, Place, QueueSpec, QueueStatus, REPLY_QUEUE_PREFIX, generate_name,
+};
+
+impl Client {
+    async fn change<T>(&mut self, work: impl FnOnce(&mut Change<'_>) -> Result<T>) -> Result<T> {
+        self.flush();
+        let shards = &self.broker.0.shards;
+        let (outcome, is_durable) = self.vhost.change(shards, work);
+        if is_durable && outcome.is_ok() {
+            shards.catalog_synced().await?;
+        }
+        outcome
+    }
+
+    /// Creates an exchange, or checks that the one of that name is alike. Returns whether it is new.
+    pub async fn declare_exchange(&mut self, spec: ExchangeSpec) -> Result<bool> {
+        self.change(|change| change.declare_exchange(spec)).await
+    }
+
+    /// Fails unless the exchange exists.
+    pub async fn find_exchange(&mut self, name: &str) -> Result<()> {
+        self.vhost.read().exchange(name).map(drop)
+    }
+
+    /// Succeeds also if there is no such exchange.
+    pub async fn delete_exchange(&mut self, name: &str, if_unused: bool) -> Result<()> {
+        self.change(|change| change.delete_exchange(name, if_unused)).await
+    }
+
+    /// Creates a queue, or checks that the one of that name is alike.
+    pub async fn declare_queue(&mut self, mut spec: QueueSpec) -> Result<QueueStatus> {
+        let generated_name = spec.name.is_empty();
+        if generated_name {
+            spec.name = generate_name("amq.gen-");
+        }
+        self.declare_named_queue(spec, generated_name).await
+    }
+
+    /// Creates a private queue for the answers to this client's requests, which goes with its consumer. Returns its
+    /// name, under which anyone can publish to it.
+    pub async fn declare_reply_queue(&mut self) -> Result<String> {
+        let spec =
+            QueueSpec { exclusive: true, auto_delete: true, ..QueueSpec::new(generate_name(REPLY_QUEUE_PREFIX)) };
+        Ok(self.declare_named_queue(spec, true).await?.name)
+    }
+
+    async fn declare_named_queue(&mut self, spec: QueueSpec, generated_name: bool) -> Result<QueueStatus> {
+        let (name, exclusive, by) = (spec.name.clone(), spec.exclusive, Declarer { client: self.id, generated_name });
+        let (place, created) = self.change(|change| change.declare_queue(spec, by)).await?;
+        if exclusive {
+            self.forget_deleted_queues();
+            self.exclusive_queues.insert(name.clone());
+        }
+        Ok(QueueStatus { created, ..self.status(name, place) })
+    }
+
+    /// Exclusive queues also go by expiry and auto-delete, so the set is weeded each time that it would grow.
+    fn forget_deleted_queues(&mut self) {
+        if self.exclusive_queues.len() == self.exclusive_queues.capacity() {
+            let topology = self.vhost.read();
+            self.exclusive_queues.retain(|name| topology.queue(name).is_ok_and(|queue| queue.owner == Some(self.id)));
+            self.exclusive_queues.reserve(self.exclusive_queues.len());
+        }
+    }
+
+    /// Fails unless the queue exists. Like a declaration, it puts off the queue's expiry.
+    pub async fn find_queue(&mut self, name: &str) -> Result<QueueStatus> {
+        self.flush();
+        let topology = self.vhost.read();
+        // A service may ask whether the caller that it is about to answer is still there.
+        let queue =
+            if name.starts_with(REPLY_QUEUE_PREFIX) { topology.queue(name) } else { topology.queue_for(name, self.id) };
+        Ok(self.status(name.to_owned(), queue?.place))
+    }
+
+    fn status(&self, name: String, place: Place) -> QueueStatus {
+        let stats = self.broker.0.shards.get(place.shard).with(|shard| {
+            shard.mark_used(place.key);
+            shard.queue_stats(place.key).unwrap_or_default()
+        });
+        QueueStatus { name, ready: stats.ready, consumers: stats.consumers, created: false }
+    }
+
+    /// Returns how many messages were ready in it. Succeeds also if there is no such queue.
+    pub async fn delete_queue(&mut self, name: &str, only_if: DeleteIf) -> Result<u64> {
+        let client = self.id;
+        self.change(|change| change.delete_queue(name, only_if, client)).await
+    }
+
+    /// Drops all messages that no consumer holds, and returns their number.
+    pub async fn purge(&mut self, queue: &str) -> Result<u64> {
+        self.flush();
+        let place = self.find_plain_queue(queue, "purging")?;
+        let purged = self.broker.0.shards.get(place.shard).with(|shard| shard.purge(place.key));
+        let engine = self.broker.0.shards.get(place.shard);
+        if engine.is_durable() {
+            engine.synced(engine.with(|shard| shard.sync(None))).await?;
+        }
+        Ok(purged)
+    }
+
+    /// Returns whether the binding is new.
+    pub async fn bind(&mut self, binding: Binding) -> Result<bool> {
+        let client = self.id;
+        self.change(|change| change.bind(binding, client)).await
+    }
+
+    /// Succeeds also if there is no such binding.
+    pub async fn unbind(&mut self, binding: Binding) -> Result<()> {
+        let client = self.id;
+        self.change(|change| change.unbind(binding, client)).await
+    }
+}

@@ -1,0 +1,114 @@
+use std::num::NonZeroU64;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::message::{Message, Reason, Value};
+use crate::shard::{QueueKind, Settings};
+
+/// What the broker has to tell a client.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    Delivery(Delivery),
+    /// The messages published with these tokens are as safe as their queues promise. Tokens may finish out of order.
+    Confirmed(Range<u64>),
+    /// A full queue turned away the message published with this token. Other queues may have taken it.
+    Refused(u64),
+    /// The consumer's queue was deleted.
+    Cancelled(ConsumerId),
+    /// The consumer held a message for longer than this many milliseconds. It has ended, and all it held is requeued.
+    TimedOut(ConsumerId, u64),
+    /// The broker is short of disk space, and will stop taking this client's messages.
+    Blocked,
+    Unblocked,
+    /// The connection must close, for this reason.
+    Evicted(String),
+}
+
+/// Names a consumer, or the holder of one fetched message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConsumerId(NonZeroU64);
+
+impl ConsumerId {
+    pub(crate) const MAX_SLOTS: usize = 1 << 24;
+
+    /// The generation tells apart the consumers that have used one slot.
+    pub(crate) fn new(shard: u8, slot: usize, generation: u32) -> Self {
+        let bits = u64::from(generation) << 33 | (slot as u64) << 9 | u64::from(shard) << 1;
+        Self(NonZeroU64::MIN | bits)
+    }
+
+    pub(crate) fn shard(self) -> usize {
+        (self.0.get() >> 1) as usize & 0xff
+    }
+
+    pub(crate) fn slot(self) -> usize {
+        (self.0.get() >> 9) as usize & (Self::MAX_SLOTS - 1)
+    }
+}
+
+/// The right to settle one delivery. Once it is settled, or its consumer is abandoned, using it does nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lease {
+    pub(crate) consumer: ConsumerId,
+    pub(crate) number: u64,
+}
+
+impl Lease {
+    pub fn consumer(&self) -> ConsumerId {
+        self.consumer
+    }
+}
+
+/// What becomes of a delivered message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    Ack,
+    /// It regains its place, after the queue's retry delay if there is one.
+    Requeue,
+    /// It is dead-lettered, or dropped if its queue has no dead-letter exchange.
+    Reject,
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Delivery {
+    pub lease: Lease,
+    pub message: Message,
+    /// Whether a consumer may have seen it before.
+    pub redelivered: bool,
+    /// Its number among the messages of its queue and priority, which lasts across restarts. In a stream, its offset.
+    pub sequence: u64,
+    pub(crate) deadline: Option<NonZeroU64>,
+    pub(crate) attempts: u32,
+    pub(crate) queue_kind: QueueKind,
+    /// Set on what goes to the forwarder.
+    pub(crate) exit: Option<Box<(Reason, Arc<Settings>)>>,
+}
+
+impl Delivery {
+    /// When it expires, in milliseconds since the Unix epoch.
+    pub fn expires_at(&self) -> Option<u64> {
+        self.deadline.map(NonZeroU64::get)
+    }
+
+    /// False if the sender's properties can be passed on as they are.
+    #[inline]
+    pub fn may_have_added_headers(&self) -> bool {
+        self.attempts > 0 || self.queue_kind == QueueKind::Stream || self.message.parts().is_annotated()
+    }
+
+    /// Headers that the broker adds, in the place of any with the same names: `x-death` and its companions,
+    /// `x-delivery-count` and `x-stream-offset`.
+    pub fn added_headers(&self) -> Vec<(String, Value)> {
+        let mut headers = self.message.parts().annotations().map(|found| found.headers()).unwrap_or_default();
+        if self.attempts > 0 {
+            headers.push(("x-delivery-count".into(), Value::Int(self.attempts.into())));
+        }
+        if self.queue_kind == QueueKind::Stream {
+            headers.push(("x-stream-offset".into(), Value::Int(self.sequence as i64)));
+        }
+        headers
+    }
+}

@@ -1,0 +1,101 @@
+use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::Waker;
+
+use parking_lot::Mutex;
+
+use super::{ConsumerId, Event};
+
+/// Bytes of deliveries that may wait for one client. A client that stops collecting them gets no more.
+const WINDOW: usize = 256 << 10;
+
+/// Where shards leave events for one client. Locked after a shard, never before.
+#[derive(Default)]
+pub(crate) struct Mailbox {
+    inner: Mutex<Inner>,
+    /// Lets a shard skip the lock while there is room.
+    full: AtomicBool,
+}
+
+#[derive(Default)]
+struct Inner {
+    events: Vec<Event>,
+    bytes: usize,
+    /// Consumers that were passed over, and wait to be offered messages again.
+    starved: Vec<ConsumerId>,
+    nudged: bool,
+    waker: Option<Waker>,
+}
+
+impl Mailbox {
+    /// Returns the waker to fire once the shard is unlocked.
+    #[inline]
+    #[must_use]
+    pub(crate) fn push(&self, event: Event) -> Option<Waker> {
+        let mut inner = self.inner.lock();
+        if let Event::Delivery(delivery) = &event {
+            inner.bytes += delivery.message.size() + size_of::<Event>();
+            if inner.bytes >= WINDOW {
+                self.full.store(true, Relaxed);
+            }
+        }
+        inner.events.push(event);
+        inner.waker.take()
+    }
+
+    /// Makes the client look at things that are not events, such as how far a log is synced.
+    #[must_use]
+    pub(crate) fn nudge(&self) -> Option<Waker> {
+        let mut inner = self.inner.lock();
+        inner.nudged = true;
+        inner.waker.take()
+    }
+
+    /// For callers that hold no shard's lock.
+    pub(crate) fn push_now(&self, event: Event) {
+        self.push(event).into_iter().for_each(Waker::wake);
+    }
+
+    pub(crate) fn nudge_now(&self) {
+        self.nudge().into_iter().for_each(Waker::wake);
+    }
+
+    /// For a client that cannot take events now.
+    pub(crate) fn wake_on_news(&self, waker: &Waker) {
+        self.inner.lock().waker = Some(waker.clone());
+    }
+
+    /// Whether `consumer` may be given a message. If not, it is resumed after the next collection.
+    #[inline]
+    pub(crate) fn admits(&self, consumer: ConsumerId) -> bool {
+        if !self.full.load(Relaxed) {
+            return true;
+        }
+        let mut inner = self.inner.lock();
+        let full = inner.bytes >= WINDOW;
+        if full {
+            inner.starved.push(consumer);
+        }
+        !full
+    }
+
+    /// Moves all events to `out`. Returns whether there was any news, and the consumers to resume.
+    pub(crate) fn collect(&self, waker: &Waker, out: &mut Vec<Event>) -> (bool, Vec<ConsumerId>) {
+        let mut inner = self.inner.lock();
+        let news = mem::take(&mut inner.nudged) || !inner.events.is_empty();
+        if inner.events.is_empty() {
+            // An idle client holds no buffer.
+            inner.events = Vec::new();
+        } else if out.is_empty() {
+            mem::swap(out, &mut inner.events);
+        } else {
+            out.append(&mut inner.events);
+        }
+        inner.bytes = 0;
+        self.full.store(false, Relaxed);
+        if !inner.waker.as_ref().is_some_and(|stored| stored.will_wake(waker)) {
+            inner.waker = Some(waker.clone());
+        }
+        (news, mem::take(&mut inner.starved))
+    }
+}

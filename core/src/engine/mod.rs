@@ -1,0 +1,129 @@
+//! A shard at work: its lock, its files, and the workers that move data between the two.
+
+mod bell;
+mod checkpointer;
+mod health;
+mod reads;
+mod workers;
+mod writer;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use self::bell::Bell;
+#[cfg(test)]
+pub(crate) use self::checkpointer::Checkpointer;
+pub(crate) use self::health::Health;
+pub(crate) use self::workers::Workers;
+pub(crate) use self::writer::LogWriter;
+use crate::error::{Error, Result};
+use crate::message::Dialects;
+use crate::shard::{Limits, Position, Shard};
+use crate::store::{self, Folder, Store};
+use crate::time::Timestamp;
+
+pub(crate) type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
+
+/// What all shards of a broker share.
+#[derive(Clone)]
+pub(crate) struct Environment {
+    pub clock: Clock,
+    pub dialects: Dialects,
+    pub health: Arc<Health>,
+}
+
+pub(crate) struct Engine {
+    shard: Mutex<Shard>,
+    store: Store,
+    limits: Limits,
+    environment: Environment,
+    /// A copy of the shard's, for those who wait for it.
+    synced: AtomicU64,
+    has_synced: Notify,
+    writer: Bell,
+    loader: Bell,
+    checkpointer: Bell,
+    pub ticker: Notify,
+}
+
+impl Engine {
+    pub(crate) fn open(folder: Folder, number: u8, limits: Limits, environment: Environment) -> io::Result<Self> {
+        let (store, mut shard) = store::recover(folder, number, limits)?;
+        Ok(Self {
+            synced: AtomicU64::new(shard.journal().synced.0),
+            shard: Mutex::new(shard),
+            store,
+            limits,
+            environment,
+            has_synced: Notify::new(),
+            writer: Bell::default(),
+            loader: Bell::default(),
+            checkpointer: Bell::default(),
+            ticker: Notify::new(),
+        })
+    }
+
+    pub(crate) fn is_durable(&self) -> bool {
+        self.store.folder.durable
+    }
+
+    /// One hold of the lock, which makes at most one frame unless `work` asks for a sync midway.
+    pub(crate) fn with<T>(&self, work: impl FnOnce(&mut Shard) -> T) -> T {
+        let now = (self.environment.clock)();
+        let mut shard = self.shard.lock();
+        let guard = AbortOnPanic;
+        shard.begin(now);
+        let result = work(&mut shard);
+        let effects = shard.finish();
+        std::mem::forget(guard);
+        drop(shard);
+
+        let calls = effects.calls;
+        for (called, bell) in
+            [(calls.writer, &self.writer), (calls.loader, &self.loader), (calls.checkpointer, &self.checkpointer)]
+        {
+            if called {
+                bell.ring();
+            }
+        }
+        if calls.ticker {
+            self.ticker.notify_one();
+        }
+        effects.wakers.into_iter().for_each(std::task::Waker::wake);
+        result
+    }
+
+    #[inline]
+    pub(crate) fn is_synced(&self, position: Position) -> bool {
+        self.synced.load(Ordering::Acquire) >= position.0
+    }
+
+    /// Waits for a sync that has been asked for.
+    pub(crate) async fn synced(&self, position: Position) -> Result<()> {
+        loop {
+            let has_synced = self.has_synced.notified();
+            if self.is_synced(position) {
+                return Ok(());
+            }
+            tokio::select! {
+                () = has_synced => {}
+                problem = self.environment.health.failure() => return Err(Error::Storage(problem)),
+            }
+        }
+    }
+}
+
+/// A shard that a panic left half changed must not serve or save anything more. Its log is whole, so a restart is safe.
+struct AbortOnPanic;
+
+impl Drop for AbortOnPanic {
+    fn drop(&mut self) {
+        if !cfg!(test) {
+            std::process::abort();
+        }
+    }
+}

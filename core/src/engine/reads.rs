@@ -1,0 +1,67 @@
+//! All that reads a shard's files. It blocks, so it runs on the loader's thread or on tokio's blocking pool.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use super::Engine;
+use crate::shard::{QueueId, QueueKey, Seq};
+use crate::time::Timestamp;
+
+const SMALLEST_READ_AHEAD: usize = 16 << 10;
+const LARGEST_READ_AHEAD: usize = 1 << 20;
+
+impl Engine {
+    /// Answers the shard's pending loads, and returns whether there were any.
+    pub(crate) fn load(&self) -> io::Result<bool> {
+        let (loads, timers) = self.with(|shard| shard.take_loads());
+        let any = !loads.is_empty() || timers.is_some();
+        if let Some(load) = timers {
+            let (found, next) = self.store.index.timers(Some(load.from), load.count)?;
+            self.with(|shard| shard.handle_timers_loaded(&load, found, next));
+        }
+        // Many queues at once get less each, so that they do not push each other out of the cache.
+        let share = self.limits.read_ahead_bytes / (4 * loads.len().max(1));
+        for mut load in loads {
+            self.store.fill(
+                &mut load,
+                share.clamp(SMALLEST_READ_AHEAD, LARGEST_READ_AHEAD),
+                &self.environment.dialects,
+            );
+            if let Some(problem) = self.with(|shard| shard.handle_loaded(load)) {
+                tracing::error!(?problem, "a stored message cannot be read");
+            }
+        }
+        Ok(any)
+    }
+
+    pub(crate) fn rows(&self, owner: QueueId) -> io::Result<BTreeMap<Vec<u8>, Vec<u8>>> {
+        // Taken first: a checkpoint in between then only makes it redundant.
+        let overlay = self.with(|shard| shard.row_overlay(owner));
+        let mut rows = self.store.index.rows(owner)?;
+        for (key, value) in overlay {
+            match value {
+                Some(value) => rows.insert(key, value),
+                None => rows.remove(&key),
+            };
+        }
+        Ok(rows)
+    }
+
+    /// The offset of a stream's first message that arrived at `time` or later.
+    pub(crate) fn offset_at(&self, stream: QueueKey, time: Timestamp) -> io::Result<Seq> {
+        let mut range = self.with(|shard| shard.retained(stream));
+        while !range.is_empty() {
+            let middle = range.start + (range.end - range.start) / 2;
+            let entry = match self.with(|shard| shard.recent_entry(stream, middle)) {
+                Some(entry) => Some(entry),
+                None => self.store.index.run(stream.id, 0, middle)?.and_then(|run| run.get(middle).copied()),
+            };
+            if entry.is_some_and(|entry| entry.arrival >= time) {
+                range.end = middle;
+            } else {
+                range.start = middle + 1;
+            }
+        }
+        Ok(range.start)
+    }
+}

@@ -1,0 +1,160 @@
+//! Moving messages from one queue to others: dead letters, and delayed messages that are due.
+//!
+//! A message is settled at its source only once it is safe at its targets. Within one shard both happen in one frame.
+//! Between shards, a crash can leave a duplicate but never a loss.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use crate::broker::Broker;
+use crate::client::{Delivery, Event, Outbox, Outcome};
+use crate::message::{Annotations, Death, Parts, Reason};
+use crate::shard::Settings;
+use crate::topology::{Origin, Router};
+
+/// How often a dead letter that must not be dropped is offered again.
+const RETRY_EVERY: Duration = Duration::from_secs(1);
+
+pub(crate) async fn run(broker: Broker, shard: u8) {
+    let mut forwarder = Forwarder::new(broker, shard);
+    let mut retry = tokio::time::interval(RETRY_EVERY);
+    retry.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    loop {
+        let has_stalled = !forwarder.stalled.is_empty();
+        tokio::select! {
+            () = poll_fn(|cx| forwarder.poll_step(cx)) => tokio::task::yield_now().await,
+            _ = retry.tick(), if has_stalled => forwarder.retry_stalled(),
+        }
+    }
+}
+
+pub(crate) struct Forwarder {
+    broker: Broker,
+    shard: u8,
+    outbox: Outbox,
+    router: Router,
+    next_token: u64,
+    unconfirmed: HashMap<u64, Delivery>,
+    /// Turned away by all that they were offered to. Each queue's prefetch bounds them.
+    stalled: Vec<Delivery>,
+}
+
+impl Forwarder {
+    pub(crate) fn new(broker: Broker, shard: u8) -> Self {
+        let outbox = Outbox::new(broker.0.shards.get(shard).with(|shard| shard.forwarder_mailbox()));
+        Self {
+            broker,
+            shard,
+            outbox,
+            router: Router::default(),
+            next_token: 0,
+            unconfirmed: HashMap::default(),
+            stalled: Vec::new(),
+        }
+    }
+
+    pub(crate) fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let shared = self.broker.0.clone();
+        // It waits like any publisher, except that it may also be what fills the disk.
+        if shared.environment.health.disk_is_low() || self.outbox.is_congested(&shared.shards) {
+            self.outbox.mailbox.wake_on_news(cx.waker());
+            if shared.environment.health.disk_is_low() || self.outbox.is_congested(&shared.shards) {
+                return Poll::Pending;
+            }
+        }
+        let mut events = Vec::new();
+        std::task::ready!(self.outbox.poll_events(&shared.shards, cx, &mut events));
+        for event in events {
+            match event {
+                Event::Delivery(delivery) => self.forward(delivery),
+                Event::Confirmed(tokens) => tokens.for_each(|token| self.conclude(token, true)),
+                Event::Refused(token) => self.conclude(token, false),
+                _ => {}
+            }
+        }
+        self.outbox.flush(&shared.shards);
+        Poll::Ready(())
+    }
+
+    fn retry_stalled(&mut self) {
+        std::mem::take(&mut self.stalled).into_iter().for_each(|delivery| self.forward(delivery));
+        self.outbox.flush(&self.broker.0.shards);
+    }
+
+    fn conclude(&mut self, token: u64, taken: bool) {
+        match self.unconfirmed.remove(&token) {
+            Some(delivery) if !taken && self.must_keep(&delivery) => self.stalled.push(delivery),
+            Some(delivery) => self.outbox.settle(delivery.lease, Outcome::Ack),
+            None => {}
+        }
+    }
+
+    /// Whether its queue still exists, and still insists that dead letters arrive.
+    fn must_keep(&self, delivery: &Delivery) -> bool {
+        let Some((_, source)) = delivery.exit.as_deref() else { return false };
+        let insists = |settings: &Arc<Settings>| settings.dead_letter.as_ref().is_some_and(|route| route.insist);
+        insists(source)
+            && self.broker.0.vhost(&source.vhost).is_ok_and(|vhost| {
+                let topology = vhost.read();
+                topology
+                    .queue(&source.name)
+                    .is_ok_and(|queue| queue.place.key.id == source.queue_id && insists(&queue.settings))
+            })
+    }
+
+    fn forward(&mut self, delivery: Delivery) {
+        let Some((reason, source)) = delivery.exit.as_deref() else { return };
+        let shared = &self.broker.0;
+        let parts = delivery.message.parts();
+        let mut annotations = parts.annotations();
+        if let Some(route) = &source.dead_letter {
+            let seconds = (shared.environment.clock)() / 1000;
+            let annotations = annotations.get_or_insert_default();
+            annotations.record_death(death(&parts, annotations, source, *reason, seconds));
+            if route.routing_key.is_some() {
+                annotations.extra_keys.clear();
+            }
+        }
+        let mut draft = parts.to_draft(annotations.as_ref());
+        let mut origin = Origin::Parking(&source.name);
+        if let Some(route) = &source.dead_letter {
+            (origin, draft.exchange, draft.ttl) = (Origin::DeadLetter, route.exchange.as_bytes(), None);
+            draft.routing_key = route.routing_key.as_ref().map_or(draft.routing_key, String::as_bytes);
+        }
+
+        let dialects = &shared.environment.dialects;
+        let routed = shared.vhost(&source.vhost).and_then(|vhost| self.router.route(&vhost, &draft, origin, dialects));
+        let hops = routed.unwrap_or_default();
+        let insist = source.dead_letter.as_ref().is_some_and(|route| route.insist);
+        let in_one_frame = !insist && hops.iter().all(|hop| hop.place.shard == self.shard);
+        self.next_token += 1;
+        let token = (!in_one_frame && !hops.is_empty()).then_some(self.next_token);
+        self.outbox.make_room(&shared.shards);
+        let staged = !hops.is_empty() && self.outbox.stage(&draft, hops, token, dialects).is_ok();
+        if staged && in_one_frame {
+            return self.outbox.settle(delivery.lease, Outcome::Ack);
+        }
+        self.unconfirmed.insert(self.next_token, delivery);
+        if !staged {
+            self.conclude(self.next_token, false);
+        }
+    }
+}
+
+fn death(parts: &Parts<'_>, annotations: &Annotations, source: &Settings, reason: Reason, seconds: u64) -> Death {
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    let shown_keys = annotations.extra_keys.iter().take(annotations.shown_keys).cloned();
+    Death {
+        queue: source.name.to_string(),
+        reason,
+        count: 1,
+        exchange: text(parts.exchange),
+        routing_keys: std::iter::once(text(parts.routing_key)).chain(shown_keys).collect(),
+        seconds,
+        original_ttl: parts.ttl,
+    }
+}

@@ -1,0 +1,112 @@
+use serde::{Deserialize, Serialize};
+
+use super::{Table, Value};
+use crate::codec;
+
+/// What travels with a message beside the sender's own properties.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Annotations {
+    pub(crate) extra_keys: Vec<String>,
+    /// How many of the first extra keys consumers may learn of.
+    pub(crate) shown_keys: usize,
+    /// The most recent first, one for each pair of queue and reason.
+    deaths: Vec<Death>,
+    /// Queue, reason and exchange.
+    first_death: Option<(String, Reason, String)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Death {
+    pub queue: String,
+    pub reason: Reason,
+    pub count: u64,
+    pub exchange: String,
+    pub routing_keys: Vec<String>,
+    pub seconds: u64,
+    pub original_ttl: Option<u64>,
+}
+
+/// Why a message left its queue without being acknowledged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Reason {
+    Rejected,
+    Expired,
+    Overflowed,
+    DeliveryLimit,
+}
+
+impl Reason {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Rejected => "rejected",
+            Self::Expired => "expired",
+            Self::Overflowed => "maxlen",
+            Self::DeliveryLimit => "delivery_limit",
+        }
+    }
+}
+
+impl Annotations {
+    /// The message is routed by these keys as well as by its own, and reaches each queue once. `secret` keys never
+    /// show in its history.
+    pub fn with_extra_keys(shown: Vec<String>, secret: Vec<String>) -> Self {
+        Self { shown_keys: shown.len(), extra_keys: [shown, secret].concat(), ..Self::default() }
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        codec::encode(self)
+    }
+
+    pub(crate) fn decode(encoded: &[u8]) -> Self {
+        codec::decode(encoded).unwrap_or_default()
+    }
+
+    pub(crate) fn record_death(&mut self, death: Death) {
+        self.first_death.get_or_insert_with(|| (death.queue.clone(), death.reason, death.exchange.clone()));
+        let earlier = self.deaths.iter().position(|old| old.queue == death.queue && old.reason == death.reason);
+        let death = match earlier.map(|index| self.deaths.remove(index)) {
+            Some(earlier) => Death { count: earlier.count + 1, ..earlier },
+            None => death,
+        };
+        self.deaths.insert(0, death);
+    }
+
+    /// Whether entering `queue` would close a loop of dead-lettering in which no consumer takes part.
+    pub(crate) fn would_cycle(&self, queue: &str) -> bool {
+        let by_the_broker = |death: &&Death| matches!(death.reason, Reason::Expired | Reason::Overflowed);
+        self.deaths.iter().take_while(by_the_broker).any(|death| death.queue == queue)
+    }
+
+    /// The message's history, under RabbitMQ's names.
+    pub(crate) fn headers(&self) -> Vec<(String, Value)> {
+        let (Some(last), Some((queue, reason, exchange))) = (self.deaths.first(), &self.first_death) else {
+            return Vec::new();
+        };
+        [
+            ("x-death", Value::List(self.deaths.iter().map(Death::to_value).collect())),
+            ("x-first-death-exchange", exchange.as_str().into()),
+            ("x-first-death-queue", queue.as_str().into()),
+            ("x-first-death-reason", reason.name().into()),
+            ("x-last-death-exchange", last.exchange.as_str().into()),
+            ("x-last-death-queue", last.queue.as_str().into()),
+            ("x-last-death-reason", last.reason.name().into()),
+        ]
+        .map(|(name, value)| (name.to_owned(), value))
+        .into()
+    }
+}
+
+impl Death {
+    fn to_value(&self) -> Value {
+        let fields = [
+            ("count", Value::Int(self.count as i64)),
+            ("exchange", self.exchange.as_str().into()),
+            ("queue", self.queue.as_str().into()),
+            ("reason", self.reason.name().into()),
+            ("routing-keys", Value::List(self.routing_keys.iter().map(|key| key.as_str().into()).collect())),
+            ("time", Value::Timestamp(self.seconds)),
+        ];
+        let ttl = self.original_ttl.map(|ttl| ("original-expiration", ttl.to_string().into()));
+        Value::Table(fields.into_iter().chain(ttl).map(|(name, value)| (name.to_owned(), value)).collect::<Table>())
+    }
+}

@@ -1,0 +1,32 @@
+use crate::message::{Table, Value};
+
+/// The condition of a binding on a headers exchange.
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct HeaderMatch {
+    needs_all: bool,
+    /// A null value asks only for the header to be there.
+    wanted: Vec<(String, Value)>,
+}
+
+impl HeaderMatch {
+    pub(super) fn parse(arguments: &Table) -> Result<Self, String> {
+        let (needs_all, with_x) = match arguments.get("x-match").map(|value| (value, value.as_str())) {
+            None | Some((_, Some("all"))) => (true, false),
+            Some((_, Some("any"))) => (false, false),
+            Some((_, Some("all-with-x"))) => (true, true),
+            Some((_, Some("any-with-x"))) => (false, true),
+            Some((other, _)) => return Err(format!("expected all, any, all-with-x or any-with-x, not {other}")),
+        };
+        let counts = |name: &str| name != "x-match" && (with_x || !name.starts_with("x-"));
+        let wanted =
+            arguments.iter().filter(|(name, _)| counts(name)).map(|(name, value)| (name.clone(), value.clone()));
+        Ok(Self { needs_all, wanted: wanted.collect() })
+    }
+
+    pub(super) fn matches(&self, header: impl Fn(&str) -> Option<Value>) -> bool {
+        let holds = |(name, wanted): &(String, Value)| {
+            header(name).is_some_and(|found| *wanted == Value::Null || *wanted == found)
+        };
+        if self.needs_all { self.wanted.iter().all(holds) } else { self.wanted.iter().any(holds) }
+    }
+}

@@ -1,0 +1,200 @@
+//! Which of an exchange's bindings a message matches.
+
+mod headers;
+mod trie;
+
+use std::hash::Hash;
+
+use foldhash::HashMap;
+use indexmap::IndexMap;
+use twox_hash::XxHash3_64;
+
+pub(crate) use self::headers::HeaderMatch;
+pub(crate) use self::trie::{Trie, Walk};
+use crate::message::{Table, Value};
+
+/// The far end of a binding, by its place in the topology.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Target {
+    Queue(u32),
+    Exchange(u32),
+}
+
+/// The targets of one key. Bindings that differ only in their arguments count a target more than once.
+#[derive(Default)]
+pub(crate) enum Targets {
+    #[default]
+    None,
+    One(Target),
+    Many(Box<IndexMap<Target, u32, foldhash::fast::RandomState>>),
+}
+
+impl Targets {
+    fn insert(&mut self, target: Target) {
+        match self {
+            Self::None => *self = Self::One(target),
+            Self::One(first) => {
+                *self = Self::Many(Box::new([(*first, 1)].into_iter().collect()));
+                self.insert(target);
+            }
+            Self::Many(counts) => *counts.entry(target).or_default() += 1,
+        }
+    }
+
+    fn remove(&mut self, target: Target) {
+        let Self::Many(counts) = self else { return *self = Self::None };
+        match counts.get_mut(&target) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(counts.swap_remove(&target)),
+        }
+        if counts.is_empty() {
+            *self = Self::None;
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        matches!(self, Self::None)
+    }
+
+    #[inline]
+    fn add_to(&self, out: &mut Vec<Target>) {
+        match self {
+            Self::None => {}
+            Self::One(target) => out.push(*target),
+            Self::Many(counts) => out.extend(counts.keys()),
+        }
+    }
+}
+
+/// What a consistent-hash exchange hashes.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum HashOn {
+    RoutingKey,
+    Header(String),
+    MessageId,
+    CorrelationId,
+    Timestamp,
+}
+
+/// One binding, as a matcher sees it.
+#[derive(Clone, Copy)]
+pub(crate) struct Edge<'a> {
+    pub target: Target,
+    pub target_name: &'a str,
+    pub key: &'a str,
+    pub arguments: &'a Table,
+}
+
+/// What a matcher may ask about a message beyond its routing key.
+pub(crate) trait Facts {
+    fn header(&self, name: &str) -> Option<Value>;
+    fn hashed(&self, on: &HashOn) -> Vec<u8>;
+}
+
+/// The bindings of one exchange, arranged for its way of matching. They change in place.
+pub(crate) enum Matcher {
+    Direct(HashMap<Box<[u8]>, Targets>),
+    Fanout(Targets),
+    Topic(Trie),
+    Headers(HashMap<HeaderMatch, Targets>),
+    /// Each target with the hash of its name and its weight.
+    Hash(HashOn, Vec<(Target, u64, u32)>),
+}
+
+impl Matcher {
+    /// Says what is wrong with a binding that this exchange cannot take.
+    pub(crate) fn check(&self, key: &str, arguments: &Table) -> Result<(), (&'static str, String)> {
+        match self {
+            Self::Headers(_) => HeaderMatch::parse(arguments).map(drop).map_err(|problem| ("x-match", problem)),
+            Self::Hash(..) if weight(key).is_none() => {
+                Err(("routing key", format!("a consistent-hash binding needs a weight above zero, not '{key}'")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn insert(&mut self, edge: Edge<'_>) {
+        match self {
+            Self::Direct(keys) => keys.entry(edge.key.as_bytes().into()).or_default().insert(edge.target),
+            Self::Fanout(targets) => targets.insert(edge.target),
+            Self::Topic(trie) => trie.insert(edge.key.as_bytes(), edge.target),
+            Self::Headers(matches) => {
+                if let Ok(condition) = HeaderMatch::parse(edge.arguments) {
+                    matches.entry(condition).or_default().insert(edge.target);
+                }
+            }
+            Self::Hash(_, shares) => shares.push(share(edge)),
+        }
+    }
+
+    /// The edge must have been inserted.
+    pub(crate) fn remove(&mut self, edge: Edge<'_>) {
+        match self {
+            Self::Direct(keys) => remove_from(keys, edge.key.as_bytes(), edge.target),
+            Self::Fanout(targets) => targets.remove(edge.target),
+            Self::Topic(trie) => trie.remove(edge.key.as_bytes(), edge.target),
+            Self::Headers(matches) => {
+                if let Ok(condition) = HeaderMatch::parse(edge.arguments) {
+                    remove_from(matches, &condition, edge.target);
+                }
+            }
+            Self::Hash(_, shares) => {
+                if let Some(index) = shares.iter().position(|found| *found == share(edge)) {
+                    shares.swap_remove(index);
+                }
+            }
+        }
+    }
+
+    /// Whether messages with one routing key may go different ways.
+    pub(crate) fn reads_properties(&self) -> bool {
+        matches!(self, Self::Headers(_)) || matches!(self, Self::Hash(on, _) if *on != HashOn::RoutingKey)
+    }
+
+    /// Appends the targets, of which some may repeat.
+    #[inline]
+    pub(crate) fn route(&self, key: &[u8], facts: &impl Facts, walk: &mut Walk, out: &mut Vec<Target>) {
+        match self {
+            Self::Direct(keys) => keys.get(key).into_iter().for_each(|targets| targets.add_to(out)),
+            Self::Fanout(targets) => targets.add_to(out),
+            Self::Topic(trie) => trie.route(key, walk, out),
+            Self::Headers(matches) => {
+                let matching = matches.iter().filter(|(condition, _)| condition.matches(|name| facts.header(name)));
+                matching.for_each(|(_, targets)| targets.add_to(out));
+            }
+            Self::Hash(on, shares) => out.extend(draw(&facts.hashed(on), shares)),
+        }
+    }
+}
+
+fn remove_from<K, Q>(map: &mut HashMap<K, Targets>, key: &Q, target: Target)
+where
+    K: std::borrow::Borrow<Q> + Hash + Eq,
+    Q: Hash + Eq + ?Sized,
+{
+    if let Some(targets) = map.get_mut(key) {
+        targets.remove(target);
+        if targets.is_empty() {
+            map.remove(key);
+        }
+    }
+}
+
+fn weight(key: &str) -> Option<u32> {
+    key.parse().ok().filter(|&weight| weight > 0)
+}
+
+fn share(edge: Edge<'_>) -> (Target, u64, u32) {
+    (edge.target, XxHash3_64::oneshot(edge.target_name.as_bytes()), weight(edge.key).unwrap_or(1))
+}
+
+/// Weighted rendezvous hashing. The result depends only on the targets' names and weights, so it lasts across
+/// restarts, and a new or lost target moves only its own keys.
+fn draw(value: &[u8], shares: &[(Target, u64, u32)]) -> Option<Target> {
+    let hash = XxHash3_64::oneshot(value).to_le_bytes();
+    let scores = shares.iter().map(|&(target, seed, weight)| {
+        let uniform = ((XxHash3_64::oneshot_with_seed(seed, &hash) >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
+        (f64::from(weight) / -uniform.ln(), target)
+    });
+    scores.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, target)| target)
+}

@@ -1,0 +1,153 @@
+//! Taking published messages into queues.
+
+use std::num::NonZeroU64;
+
+use super::cache::Span;
+use super::{Command, Context, Entry, MAIN, Overflow, Position, Queue, QueueKey, QueueKind, Shard};
+use crate::message::Reason;
+use crate::time::Millis;
+
+/// The verdict shared by all messages for which nobody awaits a confirm.
+pub(crate) const UNWATCHED: u32 = 0;
+
+/// What one client has staged for one shard.
+#[derive(Default)]
+pub(crate) struct Batch {
+    pub records: Vec<u8>,
+    pub arrivals: Vec<Arrival>,
+    /// The hashed message ids of the arrivals that have one, in order.
+    pub ids: Vec<u128>,
+}
+
+/// One staged message for one queue.
+#[derive(Clone, Copy)]
+pub(crate) struct Arrival {
+    pub queue: QueueKey,
+    /// Into the batch's records.
+    pub offset: u32,
+    pub record_len: u32,
+    pub body_len: u32,
+    pub key: u32,
+    /// Which of the client's verdicts tells what became of it.
+    pub verdict: u32,
+    /// For parking, the delay.
+    pub ttl: Option<Millis>,
+    pub priority: u8,
+    pub persistent: bool,
+    pub has_id: bool,
+}
+
+/// What became of a message, over all its queues. The worst counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Verdict {
+    Taken,
+    TakenOnceSynced,
+    Refused,
+}
+
+impl Shard {
+    /// Empties the batch into the open frame. Returns whether any of it must be synced before it is confirmed.
+    pub(crate) fn admit(&mut self, batch: &mut Batch, verdicts: &mut [Verdict]) -> bool {
+        if batch.arrivals.is_empty() {
+            return false;
+        }
+        let base = self.open_block(std::mem::take(&mut batch.records));
+        let cx = &mut self.cx;
+        let mut ids = batch.ids.drain(..);
+        let mut needs_sync = false;
+        for arrival in batch.arrivals.drain(..) {
+            let id = if arrival.has_id { ids.next() } else { None };
+            // A queue deleted since routing is as if it had been deleted just after.
+            let Some(queue) = self.queues.get_mut(arrival.queue) else { continue };
+            let verdict = queue.admit(&arrival, id, base, cx);
+            needs_sync |= verdict == Verdict::TakenOnceSynced && arrival.verdict != UNWATCHED;
+            if let Some(worst) = verdicts.get_mut(arrival.verdict as usize) {
+                *worst = verdict.max(*worst);
+            }
+        }
+        needs_sync
+    }
+}
+
+impl Queue {
+    #[inline]
+    fn admit(&mut self, arrival: &Arrival, id: Option<u128>, base: Position, cx: &mut Context) -> Verdict {
+        self.touch(cx);
+        let kept = arrival.persistent || self.settings.kind != QueueKind::Classic;
+        let taken = if kept && cx.journal.durable { Verdict::TakenOnceSynced } else { Verdict::Taken };
+        if id.is_some_and(|id| self.is_duplicate(id, cx)) {
+            // The original may not be synced yet, so this one waits as well.
+            self.counters.duplicates += 1;
+            return taken;
+        }
+        let overflow = self.settings.overflow;
+        let refused = overflow != Overflow::DropHead && !self.make_room_for(arrival, cx);
+        if refused {
+            self.counters.refused += 1;
+            if overflow == Overflow::Reject || !self.settings.forwards() {
+                return Verdict::Refused;
+            }
+        }
+
+        let ttl = match (arrival.ttl, self.settings.message_ttl) {
+            _ if self.is_stream() => None,
+            (Some(own), Some(queues)) => Some(own.min(queues)),
+            (own, queues) => own.or(queues),
+        };
+        let entry = Entry {
+            position: base.plus(arrival.offset as usize),
+            arrival: cx.now,
+            deadline: ttl.and_then(|ttl| NonZeroU64::new(cx.now.saturating_add(ttl))),
+            record_len: arrival.record_len,
+            body_len: arrival.body_len,
+            key: arrival.key,
+            transient: cx.journal.durable && !kept,
+        };
+        let level = self.settings.level(arrival.priority);
+        self.commit(Command::Append { level, entry }, cx);
+        let lane = &mut self.lanes[usize::from(level)];
+        let seq = lane.end() - 1;
+        if lane.last_frame != base {
+            lane.last_frame = base;
+            cx.spans.push(Span { queue: self.key, level, seqs: seq..seq });
+        }
+
+        if refused {
+            let slot = entry.slot(level, seq);
+            self.track_mut(MAIN, level).take(slot);
+            self.discard(MAIN, slot, Reason::Overflowed, cx);
+            return Verdict::Refused;
+        }
+        if let Some(id) = id {
+            self.remember(id, entry.transient, cx);
+        }
+        self.counters.published += 1;
+        taken
+    }
+
+    fn is_duplicate(&self, id: u128, cx: &Context) -> bool {
+        let (Some(window), Some(dedup)) = (self.settings.dedup_window, &self.dedup) else { return false };
+        dedup.took_since(id, cx.now.saturating_sub(window))
+    }
+
+    fn remember(&mut self, id: u128, transient: bool, cx: &mut Context) {
+        // A restart drops such a message, so its id must not keep out the copy that is sent again.
+        if transient || !cx.journal.durable {
+            self.dedup.get_or_insert_default().remember_until_restart(id, cx.now);
+        } else {
+            self.commit(Command::Remember { id, at: cx.now }, cx);
+        }
+    }
+
+    /// Consumers may take what arrived earlier in the same batch.
+    fn make_room_for(&mut self, arrival: &Arrival, cx: &mut Context) -> bool {
+        let fits = |queue: &Self| {
+            let (messages, bytes) = queue.ready();
+            !queue.settings.exceeded_by(messages + 1, bytes + u64::from(arrival.body_len))
+        };
+        fits(self) || {
+            self.dispatch(MAIN, cx);
+            fits(self)
+        }
+    }
+}

@@ -1,0 +1,122 @@
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use slab::Slab;
+use tokio::sync::oneshot;
+
+use super::{QueueKey, ReaderId, Slot};
+use crate::client::{ConsumerId, Fetched, Lease, Mailbox, SharedCredit};
+use crate::ledger::Ledger;
+use crate::time::{Millis, Timestamp};
+
+/// Tells the clients of a broker apart. Never reused.
+pub(crate) type ClientId = u64;
+
+/// What a consumer asks for.
+pub(crate) struct Demand {
+    pub client: ClientId,
+    pub mailbox: Arc<Mailbox>,
+    pub name: Arc<str>,
+    /// Zero is no limit.
+    pub prefetch: u32,
+    pub auto_ack: bool,
+    pub exclusive: bool,
+    pub priority: i64,
+    pub timeout: Option<Millis>,
+    pub shared_credit: Option<SharedCredit>,
+}
+
+pub(crate) enum State {
+    Subscribed,
+    Fetching(oneshot::Sender<Option<Fetched>>),
+    Forwarding,
+    /// Gets no more, and goes once it has settled what it holds.
+    Draining,
+    /// What it holds is being returned to the queue.
+    Abandoned,
+}
+
+pub(crate) struct Held {
+    pub slot: Slot,
+    pub since: Timestamp,
+}
+
+pub(crate) struct Consumer {
+    pub id: ConsumerId,
+    pub queue: QueueKey,
+    pub reader: ReaderId,
+    pub demand: Demand,
+    pub state: State,
+    pub held: Ledger<Held>,
+    /// Whether it is in its reader's turns.
+    pub in_turn: bool,
+    next_number: u64,
+}
+
+impl Consumer {
+    #[inline]
+    pub(crate) fn has_room(&self) -> bool {
+        let prefetch = self.demand.prefetch as usize;
+        (prefetch == 0 || self.held.len() < prefetch) && self.demand.mailbox.admits(self.id)
+    }
+
+    #[inline]
+    pub(crate) fn lease(&mut self, slot: Slot, now: Timestamp) -> Lease {
+        self.next_number += 1;
+        if !self.demand.auto_ack {
+            self.held.push(self.next_number, Held { slot, since: now });
+        }
+        Lease { consumer: self.id, number: self.next_number }
+    }
+}
+
+/// All consumers of a shard.
+pub(crate) struct Consumers {
+    shard: u8,
+    pub slots: Slab<Consumer>,
+    by_client: HashMap<ClientId, HashSet<usize>>,
+    generation: u32,
+}
+
+impl Consumers {
+    pub(crate) fn new(shard: u8) -> Self {
+        Self { shard, slots: Slab::new(), by_client: HashMap::default(), generation: 0 }
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        // Leaves room for each queue's forwarder.
+        self.slots.len() >= ConsumerId::MAX_SLOTS / 2
+    }
+
+    pub(crate) fn add(&mut self, queue: QueueKey, reader: ReaderId, demand: Demand, state: State) -> ConsumerId {
+        self.generation = self.generation.wrapping_add(1);
+        let id = ConsumerId::new(self.shard, self.slots.vacant_key(), self.generation);
+        self.by_client.entry(demand.client).or_default().insert(id.slot());
+        let held = Ledger::default();
+        self.slots.insert(Consumer { id, queue, reader, demand, state, held, in_turn: false, next_number: 0 });
+        id
+    }
+
+    pub(crate) fn remove(&mut self, slot: usize) -> Consumer {
+        let consumer = self.slots.remove(slot);
+        if let Some(credit) = &consumer.demand.shared_credit {
+            credit.release(consumer.held.len());
+        }
+        if let Some(slots) = self.by_client.get_mut(&consumer.demand.client) {
+            slots.remove(&slot);
+            if slots.is_empty() {
+                self.by_client.remove(&consumer.demand.client);
+            }
+        }
+        consumer
+    }
+
+    #[inline]
+    pub(crate) fn get_mut(&mut self, id: ConsumerId) -> Option<&mut Consumer> {
+        self.slots.get_mut(id.slot()).filter(|consumer| consumer.id == id)
+    }
+
+    pub(crate) fn of_client(&self, client: ClientId) -> Vec<ConsumerId> {
+        self.by_client.get(&client).into_iter().flatten().map(|&slot| self.slots[slot].id).collect()
+    }
+}

@@ -1,0 +1,145 @@
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::task::Waker;
+
+use smallvec::SmallVec;
+
+use super::cache::{ReadAhead, Recent, Span};
+use super::consumer::Consumers;
+use super::journal::Journal;
+use super::loading::Load;
+use super::rows::Rows;
+use super::timers::{Timer, TimerLoad, Timers};
+use super::{Position, QueueId, QueueKey, Seq, Settings};
+use crate::client::Mailbox;
+use crate::time::Timestamp;
+
+/// The sizes that bound a shard's memory. Tests shrink them to reach every path with few messages.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub segment_bytes: u32,
+    pub recent_bytes: usize,
+    pub read_ahead_bytes: usize,
+    /// Publishers wait while more than this is on its way to the disk.
+    pub unwritten_bytes: usize,
+    pub checkpoint_bytes: u64,
+    /// Entries, timers and rows. Publishers wait at three times as many.
+    pub checkpoint_items: usize,
+    pub near_timers: usize,
+    /// Steps in one hold of the lock, so that no queue stalls the others.
+    pub work: usize,
+}
+
+impl Limits {
+    pub(crate) fn with_cache(bytes: usize) -> Self {
+        Self {
+            segment_bytes: 32 << 20,
+            recent_bytes: bytes / 2,
+            read_ahead_bytes: bytes / 2,
+            unwritten_bytes: 8 << 20,
+            checkpoint_bytes: 64 << 20,
+            checkpoint_items: 128 << 10,
+            near_timers: 8192,
+            work: 16_384,
+        }
+    }
+}
+
+/// Which of the shard's workers have something to do.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Calls {
+    pub writer: bool,
+    pub loader: bool,
+    pub checkpointer: bool,
+    pub ticker: bool,
+}
+
+/// All of a shard but its queues, so that a queue can use it while being borrowed.
+pub(crate) struct Context {
+    /// Never steps back.
+    pub now: Timestamp,
+    pub limits: Limits,
+    pub journal: Journal,
+    pub recent: Recent,
+    pub read_ahead: ReadAhead,
+    pub consumers: Consumers,
+    pub timers: Timers,
+    pub rows: Rows,
+    pub forwarder: Arc<Mailbox>,
+    pub wakes: BTreeSet<(Timestamp, QueueKey)>,
+
+    // This hold of the lock.
+    pub work_left: usize,
+    pub touched: Vec<QueueKey>,
+    pub spans: SmallVec<[Span; 1]>,
+    pub wakers: SmallVec<[Waker; 4]>,
+    pub calls: Calls,
+    /// Queues that the topology should delete, if they are still unused by then.
+    pub deserted: Vec<Arc<Settings>>,
+
+    // Waiting for the disk.
+    pub loads: Vec<Load>,
+    pub timer_load: Option<TimerLoad>,
+    pub awaiting_write: Vec<QueueKey>,
+    pub awaiting_sync: VecDeque<(Position, Arc<Mailbox>)>,
+    pub unsynced_streams: VecDeque<(Position, QueueKey, Seq)>,
+    pub awaiting_room: Vec<Arc<Mailbox>>,
+
+    // Since the last checkpoint.
+    pub changed: Vec<QueueKey>,
+    pub dropped: Vec<QueueId>,
+    /// Entries in the lanes' tails.
+    pub resident: usize,
+    pub saved_bytes: u64,
+    pub checkpoint_called: bool,
+}
+
+impl Context {
+    pub(super) fn new(index: u8, journal: Journal, first_timer: Option<Timer>, limits: Limits) -> Self {
+        Self {
+            now: 0,
+            limits,
+            journal,
+            recent: Recent::default(),
+            read_ahead: ReadAhead::default(),
+            consumers: Consumers::new(index),
+            timers: Timers::new(first_timer, limits.near_timers),
+            rows: Rows::default(),
+            forwarder: Arc::default(),
+            wakes: BTreeSet::new(),
+            work_left: 0,
+            touched: Vec::new(),
+            spans: SmallVec::new(),
+            wakers: SmallVec::new(),
+            calls: Calls::default(),
+            deserted: Vec::new(),
+            loads: Vec::new(),
+            timer_load: None,
+            awaiting_write: Vec::new(),
+            awaiting_sync: VecDeque::new(),
+            unsynced_streams: VecDeque::new(),
+            awaiting_room: Vec::new(),
+            changed: Vec::new(),
+            dropped: Vec::new(),
+            resident: 0,
+            saved_bytes: 0,
+            checkpoint_called: false,
+        }
+    }
+
+    #[inline]
+    pub(super) fn spend_work(&mut self) -> bool {
+        let allowed = self.work_left > 0;
+        self.work_left -= usize::from(allowed);
+        allowed
+    }
+
+    pub(super) fn unsaved_items(&self) -> usize {
+        self.resident + self.timers.changes() + self.rows.changes()
+    }
+
+    pub(super) fn is_congested(&self) -> bool {
+        self.journal.unwritten_bytes > self.limits.unwritten_bytes
+            || self.unsaved_items() > 3 * self.limits.checkpoint_items
+    }
+}

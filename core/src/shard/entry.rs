@@ -1,0 +1,122 @@
+//! The small values that shards pass around.
+
+use std::num::NonZeroU64;
+use std::ops::{AddAssign, SubAssign};
+
+use serde::{Deserialize, Serialize};
+
+use crate::time::{NEVER, Timestamp};
+
+/// Names a queue in the log and the index. Never reused.
+pub(crate) type QueueId = u64;
+
+/// Numbers the entries of a lane.
+pub(crate) type Seq = u64;
+
+/// Which of a queue's lanes: its priority.
+pub(crate) type Level = u8;
+
+/// Which of a queue's readers.
+pub(crate) type ReaderId = u32;
+
+/// The reader whose progress decides what a queue keeps. Only streams have others.
+pub(crate) const MAIN: ReaderId = 0;
+
+/// Finds a queue in its shard without hashing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct QueueKey {
+    pub id: QueueId,
+    pub slot: u32,
+}
+
+/// A place in a shard's log: the segment in the high half, the offset in the low.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Position(pub u64);
+
+impl Position {
+    pub(crate) fn new(segment: u32, offset: u32) -> Self {
+        Self(u64::from(segment) << 32 | u64::from(offset))
+    }
+
+    pub(crate) fn segment(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    pub(crate) fn offset(self) -> u32 {
+        self.0 as u32
+    }
+
+    pub(crate) fn plus(self, bytes: usize) -> Self {
+        Self(self.0 + bytes as u64)
+    }
+}
+
+/// One message in one lane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub position: Position,
+    pub arrival: Timestamp,
+    pub deadline: Option<NonZeroU64>,
+    pub record_len: u32,
+    pub body_len: u32,
+    /// The hash of its order key, or zero.
+    pub key: u32,
+    /// Dropped at a restart.
+    pub transient: bool,
+}
+
+impl Entry {
+    pub(crate) fn deadline(&self) -> Timestamp {
+        self.deadline.map_or(NEVER, NonZeroU64::get)
+    }
+
+    pub(crate) fn slot(&self, level: Level, seq: Seq) -> Slot {
+        Slot { level, seq, body_len: self.body_len, key: self.key, transient: self.transient }
+    }
+}
+
+/// Enough about an entry to settle it without reading the index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Slot {
+    pub level: Level,
+    pub seq: Seq,
+    pub body_len: u32,
+    pub key: u32,
+    pub transient: bool,
+}
+
+impl Slot {
+    pub(crate) fn weight(&self) -> Weight {
+        let bytes = u64::from(self.body_len);
+        Weight { bytes, transient_bytes: if self.transient { bytes } else { 0 } }
+    }
+}
+
+/// The size of some messages' bodies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Weight {
+    pub bytes: u64,
+    /// The part of `bytes` that a restart drops.
+    pub transient_bytes: u64,
+}
+
+impl Weight {
+    pub(crate) fn drop_transient(&mut self) {
+        *self = Self { bytes: self.bytes.saturating_sub(self.transient_bytes), transient_bytes: 0 };
+    }
+}
+
+impl AddAssign for Weight {
+    fn add_assign(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        self.transient_bytes += other.transient_bytes;
+    }
+}
+
+/// Stops at zero, because a stream's readers start with no weight wherever they stand.
+impl SubAssign for Weight {
+    fn sub_assign(&mut self, other: Self) {
+        self.bytes = self.bytes.saturating_sub(other.bytes);
+        self.transient_bytes = self.transient_bytes.saturating_sub(other.transient_bytes);
+    }
+}

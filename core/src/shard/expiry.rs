@@ -1,0 +1,133 @@
+//! Messages and queues leaving because of time or limits.
+
+use super::dispatch::Found;
+use super::loading::Need;
+use super::timers::Timer;
+use super::{Command, Context, Entry, Level, MAIN, Overflow, Queue, Slot};
+use crate::message::Reason;
+use crate::time::Timestamp;
+
+/// How many messages may wait for the forwarder before more stop leaving the head of the queue.
+const EXIT_LINE: usize = 1 << 16;
+
+impl Queue {
+    /// The oldest ready entry of a lane.
+    fn head(&mut self, level: Level, cx: &mut Context) -> Found<(Slot, Entry)> {
+        loop {
+            let waiting = self.track(MAIN, level).waiting.min();
+            let Some(seq) = self.next_seq(MAIN, level).into_iter().chain(waiting).min() else { return Found::None };
+            if self.exit.line.len() >= EXIT_LINE || !cx.spend_work() {
+                return Found::Later;
+            }
+            let Some(entry) = self.entry(level, seq, cx) else {
+                self.load_upcoming(MAIN, level, seq, Need::Entries, cx);
+                return Found::Later;
+            };
+            let slot = entry.slot(level, seq);
+            if !self.pass_deferred(MAIN, slot) {
+                return Found::Some((slot, entry));
+            }
+        }
+    }
+
+    fn discard_ready(&mut self, slot: Slot, reason: Reason, cx: &mut Context) {
+        self.track_mut(MAIN, slot.level).take(slot);
+        self.discard(MAIN, slot, reason, cx);
+    }
+
+    pub(super) fn expire_heads(&mut self, cx: &mut Context) {
+        let max_age = self.settings.max_age;
+        for level in self.levels() {
+            while (max_age.is_some() || self.lane(level).has_deadlines_from(self.track(MAIN, level).progress.floor))
+                && let Found::Some((slot, entry)) = self.head(level, cx)
+            {
+                let deadline = max_age.map_or(entry.deadline(), |age| entry.arrival.saturating_add(age));
+                if deadline >= cx.now {
+                    self.wake_at(deadline.saturating_add(1), cx);
+                    break;
+                }
+                self.discard_ready(slot, Reason::Expired, cx);
+            }
+        }
+    }
+
+    /// Drops from the head, which in a priority queue is the highest priority, as in RabbitMQ.
+    pub(super) fn enforce_limits(&mut self, cx: &mut Context) {
+        if !self.settings.has_limit() || self.settings.overflow != Overflow::DropHead {
+            return;
+        }
+        for level in self.levels() {
+            loop {
+                let (messages, bytes) = self.ready();
+                if !self.settings.exceeded_by(messages, bytes) {
+                    return;
+                }
+                match self.head(level, cx) {
+                    Found::Some((slot, _)) => self.discard_ready(slot, Reason::Overflowed, cx),
+                    Found::None => break,
+                    Found::Later => return,
+                }
+            }
+        }
+    }
+
+    pub(super) fn needs(&self, timer: &Timer) -> bool {
+        let track = self.readers.get(timer.reader as usize).and_then(|r| r.tracks.get(usize::from(timer.slot.level)));
+        let seq = timer.slot.seq;
+        track.map(|track| &track.progress).is_some_and(|progress| match timer.attempt {
+            0 => !progress.is_settled(seq),
+            attempt => progress.deferred.contains(seq) && progress.attempts.get(seq) == attempt,
+        })
+    }
+
+    /// Whether timers should wait for the forwarder to catch up. They do not wait for one that is stuck.
+    pub(super) fn exit_is_crowded(&self, now: Timestamp) -> bool {
+        self.exit.line.len() >= 4 * EXIT_LINE && now < self.exit.last_moved + 1000
+    }
+
+    pub(super) fn handle_timer(&mut self, timer: &Timer, cx: &mut Context) {
+        if !self.needs(timer) {
+            return;
+        }
+        let Timer { reader, slot, .. } = *timer;
+        if self.track(reader, slot.level).progress.deferred.contains(slot.seq) {
+            self.commit_for(reader, Command::Resume { reader, slot }, cx);
+            self.track_mut(reader, slot.level).make_ready(slot.seq);
+        }
+        if timer.attempt == 0 {
+            if self.track(MAIN, slot.level).is_ready(slot.seq) {
+                self.discard_ready(slot, Reason::Expired, cx);
+            } else {
+                self.track_mut(MAIN, slot.level).overdue.insert(slot.seq);
+            }
+        }
+        self.touch(cx);
+    }
+
+    pub(super) fn forget_old_ids(&mut self, cx: &mut Context) {
+        let window = self.settings.dedup_window.unwrap_or(0);
+        while let Some(dedup) = &mut self.dedup {
+            match dedup.oldest() {
+                None => self.dedup = None,
+                // Waking a little late lets ids go in bunches.
+                Some(at) if at.saturating_add(window) >= cx.now => {
+                    return self.wake_at(at.saturating_add(window).saturating_add(100), cx);
+                }
+                Some(_) if cx.spend_work() => dedup.forget_oldest(),
+                Some(_) => return,
+            }
+            self.mark_changed(cx);
+        }
+    }
+
+    pub(super) fn is_disused(&self, now: Timestamp) -> bool {
+        self.subscribers == 0
+            && self.settings.expires.is_some_and(|expires| self.last_used.saturating_add(expires) < now)
+    }
+
+    pub(super) fn watch_for_disuse(&mut self, cx: &mut Context) {
+        if let (0, Some(expires)) = (self.subscribers, self.settings.expires) {
+            self.wake_at(self.last_used.saturating_add(expires).saturating_add(1), cx);
+        }
+    }
+}

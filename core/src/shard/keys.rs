@@ -1,0 +1,77 @@
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry as MapEntry;
+
+use foldhash::HashMap;
+
+use super::{Level, Seq, Slot};
+
+/// How many entries one reader passes over to find a free key. Beyond that, other keys wait too.
+const MAX_WAITING: usize = 1 << 20;
+
+/// Lets one message of each order key be out at a time.
+#[derive(Default)]
+pub(crate) struct Keys {
+    lines: HashMap<u32, Line>,
+    waiting: usize,
+}
+
+struct Line {
+    owner: (Level, Seq),
+    /// May name entries that have since expired.
+    behind: VecDeque<(Level, Seq)>,
+}
+
+#[derive(PartialEq)]
+pub(crate) enum Claim {
+    Granted,
+    Queued,
+    NoRoomToWait,
+}
+
+impl Keys {
+    pub(crate) fn claim(&mut self, slot: Slot) -> Claim {
+        let place = (slot.level, slot.seq);
+        let line = self.lines.entry(slot.key).or_insert_with(|| Line { owner: place, behind: VecDeque::new() });
+        if line.owner == place {
+            Claim::Granted
+        } else if self.waiting < MAX_WAITING {
+            line.behind.push_back(place);
+            self.waiting += 1;
+            Claim::Queued
+        } else {
+            Claim::NoRoomToWait
+        }
+    }
+
+    /// Gives the key of a settled entry to the next in line that `still_waits`, and returns that one.
+    pub(crate) fn release(&mut self, slot: Slot, still_waits: impl Fn(Level, Seq) -> bool) -> Option<(Level, Seq)> {
+        let MapEntry::Occupied(mut found) = self.lines.entry(slot.key) else { return None };
+        let line = found.get_mut();
+        let owned = line.owner == (slot.level, slot.seq);
+        while let Some(&(level, seq)) = line.behind.front() {
+            let waits = still_waits(level, seq);
+            if waits && !owned {
+                break;
+            }
+            line.behind.pop_front();
+            self.waiting -= 1;
+            if waits {
+                line.owner = (level, seq);
+                return Some(line.owner);
+            }
+        }
+        if owned {
+            found.remove();
+        }
+        None
+    }
+
+    /// After a purge: nothing waits, and only entries that are still out own a key.
+    pub(crate) fn retain_owners(&mut self, is_out: impl Fn(Level, Seq) -> bool) {
+        self.waiting = 0;
+        self.lines.retain(|_, line| {
+            line.behind = VecDeque::new();
+            is_out(line.owner.0, line.owner.1)
+        });
+    }
+}

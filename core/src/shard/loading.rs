@@ -1,0 +1,167 @@
+//! Asking the loader for what is not in memory, and taking its answers. Nothing under the lock reads a file.
+
+use std::sync::Arc;
+
+use super::queue::Fault;
+use super::timers::{Timer, TimerLoad};
+use super::{Context, Entry, Level, MAIN, Position, Queue, QueueKey, ReaderId, Seq, Shard, Slot};
+use crate::filter::Filter;
+use crate::message::Message;
+use crate::time::Millis;
+
+/// Entries in one load.
+const READ_AHEAD: usize = 1024;
+const RETRY_AFTER: Millis = 5000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Need {
+    Entries,
+    Bodies,
+    /// Bodies, and what the reader's filter says about them.
+    Verdicts,
+}
+
+pub(crate) struct Item {
+    pub level: Level,
+    pub seq: Seq,
+    pub entry: Option<Entry>,
+    pub message: Option<Message>,
+}
+
+/// A request to the loader, which fills it in as far as its budget goes and hands it back.
+pub(crate) struct Load {
+    pub queue: QueueKey,
+    /// `None` for the line to the forwarder.
+    reader: Option<ReaderId>,
+    pub need: Need,
+    pub filter: Option<Arc<Filter>>,
+    /// The queue waits for the first.
+    pub items: Vec<Item>,
+    /// Records from here on are in memory, or not written yet.
+    pub read_below: Position,
+    pub bytes_read: usize,
+    /// How many of the first items the filter has judged, and those it rejected.
+    pub screened: usize,
+    pub rejected: Vec<Seq>,
+    /// Why the first item could not be read.
+    pub problem: Option<String>,
+}
+
+impl Queue {
+    #[inline]
+    pub(super) fn entry(&self, level: Level, seq: Seq, cx: &Context) -> Option<Entry> {
+        let loaded = || cx.read_ahead.get((self.key.id, level, seq)).map(|found| found.0);
+        self.lane(level).get(seq).copied().or_else(loaded)
+    }
+
+    #[inline]
+    pub(super) fn message(&self, slot: Slot, entry: &Entry, cx: &mut Context) -> Option<Message> {
+        cx.recent.get(entry).or_else(|| cx.read_ahead.get((self.key.id, slot.level, slot.seq))?.1.clone())
+    }
+
+    /// Loads `first` and the entries that will be wanted after it.
+    #[cold]
+    pub(super) fn load_upcoming(&mut self, reader: ReaderId, level: Level, first: Seq, need: Need, cx: &mut Context) {
+        if self.reader(reader).loading {
+            return;
+        }
+        let track = self.track(reader, level);
+        let waiting = track.waiting.iter().filter(|_| need == Need::Entries).take(READ_AHEAD / 2);
+        let after = waiting.chain(track.upcoming(self.visible_end(reader, level))).filter(|&seq| seq > first);
+        let places = std::iter::once(first).chain(after).map(|seq| (level, seq)).take(READ_AHEAD).collect();
+        self.reader_mut(reader).loading = self.request(Some(reader), need, places, cx);
+    }
+
+    #[cold]
+    pub(super) fn load_exit_line(&mut self, cx: &mut Context) {
+        if !self.exit.loading {
+            let places = self.exit.line.iter().map(|(slot, _)| (slot.level, slot.seq)).take(READ_AHEAD).collect();
+            self.exit.loading = self.request(None, Need::Bodies, places, cx);
+        }
+    }
+
+    /// Returns false if the load has to wait. The queue is then served again when it can start.
+    fn request(&mut self, reader: Option<ReaderId>, need: Need, places: Vec<(Level, Seq)>, cx: &mut Context) -> bool {
+        if let Some(retry_at) = self.fault.as_ref().map(|fault| fault.retry_at).filter(|&at| at > cx.now) {
+            self.wake_at(retry_at, cx);
+            return false;
+        }
+        let item = |(level, seq)| {
+            let entry = self.entry(level, seq, cx);
+            let message = entry.and_then(|entry| self.message(entry.slot(level, seq), &entry, cx));
+            Item { level, seq, entry, message }
+        };
+        let items: Vec<_> = places.into_iter().map(item).collect();
+        let written = cx.journal.written;
+        if let Some(Item { entry: Some(entry), message: None, .. }) = items.first()
+            && entry.position >= written
+        {
+            if !std::mem::replace(&mut self.awaits_write, true) {
+                cx.awaiting_write.push(self.key);
+            }
+            return false;
+        }
+        cx.loads.push(Load {
+            queue: self.key,
+            reader,
+            need,
+            filter: reader.and_then(|reader| self.reader(reader).filter.clone()).filter(|_| need == Need::Verdicts),
+            items,
+            read_below: cx.recent.start().map_or(written, |start| start.min(written)),
+            bytes_read: 0,
+            screened: 0,
+            rejected: Vec::new(),
+            problem: None,
+        });
+        cx.calls.loader = true;
+        true
+    }
+}
+
+impl Shard {
+    pub(crate) fn take_loads(&mut self) -> (Vec<Load>, Option<TimerLoad>) {
+        (std::mem::take(&mut self.cx.loads), self.cx.timer_load.take())
+    }
+
+    pub(crate) fn handle_timers_loaded(&mut self, load: &TimerLoad, found: Vec<Timer>, next: Option<Timer>) {
+        self.cx.timers.handle_loaded(load, found, next);
+    }
+
+    /// Returns a text for the log if the queue has to stop.
+    pub(crate) fn handle_loaded(&mut self, load: Load) -> Option<String> {
+        let cx = &mut self.cx;
+        let queue = self.queues.get_mut(load.queue)?;
+        queue.touch(cx);
+        match load.reader {
+            Some(reader) => queue.reader_mut(reader).loading = false,
+            None => queue.exit.loading = false,
+        }
+        let first = load.items.first()?;
+        if let Some(problem) = load.problem {
+            // What was settled meanwhile may rightly be gone from the disk.
+            if queue.track(MAIN, first.level).progress.is_settled(first.seq) {
+                return None;
+            }
+            let news = queue.fault.is_none().then(|| format!("{} has stopped: {problem}", queue.resource()));
+            queue.fault = Some(Fault { problem, retry_at: cx.now + RETRY_AFTER });
+            return news;
+        }
+        queue.fault = None;
+
+        if let (Some(reader), Some(last)) = (load.reader, load.items[..load.screened].last())
+            && queue.reader(reader).filter == load.filter
+        {
+            queue.screen(reader, &load.rejected, last.seq + 1, cx);
+        }
+        let cached_from = cx.recent.start();
+        let worth_keeping = load.items.into_iter().filter_map(|item| {
+            let entry = item.entry?;
+            // A slice of a recent block would keep all of it in memory.
+            let message = item.message.filter(|_| cached_from.is_none_or(|start| entry.position < start));
+            let known = message.is_none() && queue.lane(item.level).get(item.seq).is_some();
+            (!known).then_some(((load.queue.id, item.level, item.seq), entry, message))
+        });
+        cx.read_ahead.insert(worth_keeping.collect(), load.bytes_read, cx.limits.read_ahead_bytes, cx.now);
+        None
+    }
+}

@@ -1,0 +1,194 @@
+//! Consumers joining and leaving queues.
+
+use tokio::sync::oneshot;
+
+use super::consumer::{ClientId, Demand, State};
+use super::reader::{Reader, Role};
+use super::stream::StreamTerms;
+use super::{Context, MAIN, Queue, QueueKey, Shard};
+use crate::client::{ConsumerId, Event, Fetched, SharedCredit};
+use crate::error::{Error, Resource, Result};
+
+impl Shard {
+    /// Returns `None` if the queue is gone. `stream` is given for a stream, and only then.
+    pub(crate) fn subscribe(
+        &mut self,
+        key: QueueKey,
+        demand: Demand,
+        stream: Option<StreamTerms>,
+    ) -> Option<Result<ConsumerId>> {
+        let cx = &mut self.cx;
+        let queue = self.queues.get_mut(key)?;
+        Some(queue.subscribe(demand, stream, cx))
+    }
+
+    /// The answer comes through `reply`, which is dropped if the queue is gone.
+    pub(crate) fn fetch(
+        &mut self,
+        key: QueueKey,
+        demand: Demand,
+        reply: oneshot::Sender<Option<Fetched>>,
+    ) -> Result<()> {
+        let cx = &mut self.cx;
+        let Some(queue) = self.queues.get_mut(key) else { return Ok(()) };
+        queue.check_room_for_consumer(cx)?;
+        let slot = cx.consumers.add(key, MAIN, demand, State::Fetching(reply)).slot();
+        queue.attached.insert(slot);
+        queue.reader_mut(MAIN).fetchers.push_back(slot);
+        queue.last_used = cx.now;
+        queue.touch(cx);
+        Ok(())
+    }
+
+    /// Ends a consumer. It keeps what it holds unless it is `abandoned`.
+    pub(crate) fn cancel(&mut self, id: ConsumerId, abandoned: bool) {
+        let cx = &mut self.cx;
+        if let Some(queue) = cx.consumers.get_mut(id).and_then(|consumer| self.queues.get_mut(consumer.queue)) {
+            queue.cancel(id.slot(), abandoned, cx);
+        }
+    }
+
+    pub(crate) fn abandon_all_of(&mut self, client: ClientId) {
+        self.cx.consumers.of_client(client).into_iter().for_each(|id| self.cancel(id, true));
+    }
+
+    /// Offers messages again to a consumer that had no room.
+    pub(crate) fn resume(&mut self, id: ConsumerId) {
+        let cx = &mut self.cx;
+        if let Some(queue) = cx.consumers.get_mut(id).and_then(|consumer| self.queues.get_mut(consumer.queue)) {
+            queue.offer_turn(id.slot(), cx);
+            queue.touch(cx);
+        }
+    }
+
+    pub(crate) fn share_credit(&mut self, id: ConsumerId, credit: &SharedCredit) {
+        if let Some(consumer) = self.cx.consumers.get_mut(id)
+            && consumer.demand.shared_credit.is_none()
+            && !consumer.demand.auto_ack
+        {
+            credit.charge(consumer.held.len());
+            consumer.demand.shared_credit = Some(credit.clone());
+        }
+    }
+
+    /// Abandons the consumers that have held a message for too long.
+    pub(super) fn time_out_consumers(&mut self) {
+        let now = self.cx.now;
+        let late = self.cx.consumers.slots.iter().filter_map(|(_, consumer)| {
+            let since = consumer.held.first()?.1.since;
+            let default = consumer.demand.timeout?;
+            let timeout = self.queues.get(consumer.queue)?.settings.consumer_timeout.unwrap_or(default);
+            let is_late = now - since > timeout && !matches!(consumer.state, State::Abandoned);
+            is_late.then(|| (consumer.id, timeout, consumer.demand.mailbox.clone()))
+        });
+        for (id, timeout, mailbox) in late.collect::<Vec<_>>() {
+            self.cx.wakers.extend(mailbox.push(Event::TimedOut(id, timeout)));
+            self.cancel(id, true);
+        }
+    }
+}
+
+impl Queue {
+    pub(super) fn resource(&self) -> Resource {
+        Resource::queue(&self.settings.name, &self.settings.vhost)
+    }
+
+    fn check_room_for_consumer(&self, cx: &Context) -> Result<()> {
+        if cx.consumers.is_full() {
+            let limit = cx.consumers.slots.len() as u64;
+            return Err(Error::LimitReached { what: "consumer", limit, resource: self.resource() });
+        }
+        Ok(())
+    }
+
+    fn subscribe(&mut self, demand: Demand, stream: Option<StreamTerms>, cx: &mut Context) -> Result<ConsumerId> {
+        self.check_room_for_consumer(cx)?;
+        let is_exclusive = |&slot: &usize| cx.consumers.slots[slot].demand.exclusive;
+        let taken = self.subscribers == 1 && self.readers.iter().flat_map(|reader| &reader.members).any(is_exclusive);
+        if taken || (demand.exclusive && (self.subscribers > 0 || self.settings.single_active_consumer)) {
+            return Err(Error::InExclusiveUse(self.resource()));
+        }
+        let reader = stream.map_or(Ok(MAIN), |terms| self.open_reader(terms, cx))?;
+        let id = cx.consumers.add(self.key, reader, demand, State::Subscribed);
+        self.attached.insert(id.slot());
+        self.subscribers += 1;
+        self.reader_mut(reader).members.push(id.slot());
+        self.offer_turn(id.slot(), cx);
+        self.touch(cx);
+        Ok(id)
+    }
+
+    pub(super) fn is_active(&self, slot: usize, cx: &Context) -> bool {
+        let consumer = &cx.consumers.slots[slot];
+        matches!(consumer.state, State::Subscribed)
+            && (!self.settings.single_active_consumer || self.reader(consumer.reader).members.first() == Some(&slot))
+    }
+
+    pub(super) fn offer_turn(&mut self, slot: usize, cx: &mut Context) {
+        if !cx.consumers.slots[slot].in_turn && self.is_active(slot, cx) {
+            let consumer = &mut cx.consumers.slots[slot];
+            consumer.in_turn = true;
+            self.reader_mut(consumer.reader).turns.join(slot, consumer.demand.priority);
+        }
+    }
+
+    fn cancel(&mut self, slot: usize, abandoned: bool, cx: &mut Context) {
+        let consumer = &mut cx.consumers.slots[slot];
+        if matches!(consumer.state, State::Abandoned) {
+            return;
+        }
+        let was_subscribed = matches!(consumer.state, State::Subscribed);
+        consumer.state = if abandoned { State::Abandoned } else { State::Draining };
+        if abandoned && let Some(credit) = consumer.demand.shared_credit.take() {
+            credit.release(consumer.held.len());
+        }
+        let reader = &mut self.readers[consumer.reader as usize];
+        reader.fetchers.retain(|&other| other != slot);
+        if was_subscribed {
+            reader.members.retain(|&other| other != slot);
+            reader.turns.leave(slot);
+            let heir = reader.members.first().copied();
+            self.subscribers -= 1;
+            self.last_used = cx.now;
+            if self.subscribers == 0 && self.settings.auto_delete {
+                cx.deserted.push(self.settings.clone());
+            }
+            heir.into_iter().for_each(|heir| self.offer_turn(heir, cx));
+        }
+        if abandoned {
+            self.abandoned.push(slot);
+        } else {
+            self.detach_if_done(slot, cx);
+        }
+        self.touch(cx);
+    }
+
+    pub(super) fn detach_if_done(&mut self, slot: usize, cx: &mut Context) {
+        let consumer = &cx.consumers.slots[slot];
+        if matches!(consumer.state, State::Draining) && consumer.held.is_empty() {
+            self.detach(slot, cx);
+        }
+    }
+
+    pub(super) fn detach(&mut self, slot: usize, cx: &mut Context) {
+        self.attached.remove(&slot);
+        let reader = self.reader_mut(cx.consumers.remove(slot).reader);
+        if reader.role == Role::Private {
+            // The place stays taken while a load for it is under way.
+            *reader = Reader { loading: reader.loading, ..Reader::default() };
+        }
+    }
+
+    /// The queue is being deleted.
+    pub(super) fn dismiss_consumers(&mut self, cx: &mut Context) {
+        for slot in self.attached.drain() {
+            let consumer = cx.consumers.remove(slot);
+            let mailbox = &consumer.demand.mailbox;
+            cx.wakers.extend(match consumer.state {
+                State::Subscribed => mailbox.push(Event::Cancelled(consumer.id)),
+                // It may have given back credit that others wait for.
+                _ => mailbox.nudge(),
+            });
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! A shard: queues that share one lock and one log.
+//!
+//! It is a state machine without I/O or a clock. A caller calls [`Shard::begin`] with the time, then any of the other
+//! methods, then [`Shard::finish`], and carries out the [`Effects`] once it has released the lock.
+
+mod admit;
+mod cache;
+mod command;
+mod consumer;
+mod context;
+mod dedup;
+mod dispatch;
+mod entry;
+mod exit;
+mod expiry;
+mod journal;
+mod keys;
+mod lane;
+mod loading;
+mod membership;
+mod progress;
+mod queue;
+mod queues;
+mod reader;
+mod report;
+mod rows;
+mod seqs;
+mod settings;
+mod settle;
+mod snapshot;
+mod stream;
+mod timers;
+mod track;
+mod writing;
+
+use std::mem;
+use std::sync::Arc;
+use std::task::Waker;
+
+use smallvec::SmallVec;
+
+pub(crate) use self::admit::{Arrival, Batch, UNWATCHED, Verdict};
+pub(crate) use self::command::Command;
+pub(crate) use self::consumer::{ClientId, Demand};
+use self::context::Context;
+pub(crate) use self::context::{Calls, Limits};
+pub(crate) use self::entry::{Entry, Level, Position, QueueId, QueueKey, ReaderId, Seq, Slot};
+use self::entry::{MAIN, Weight};
+pub(crate) use self::exit::FORWARDER;
+pub(crate) use self::journal::{Frame, Journal, WriterState};
+pub(crate) use self::loading::{Item, Load, Need};
+pub(crate) use self::progress::Progress;
+use self::queue::Queue;
+pub(crate) use self::queues::CATALOG;
+use self::queues::Queues;
+pub(crate) use self::settings::{DeadLetterRoute, Overflow, QueueKind, Settings};
+pub(crate) use self::snapshot::{Mark, QueueState, SavedQueue, Snapshot};
+pub(crate) use self::stream::{Start, StreamTerms};
+pub(crate) use self::timers::Timer;
+use crate::client::Mailbox;
+use crate::stats::Counters;
+use crate::time::{Millis, NEVER, Timestamp};
+
+/// How often consumer timeouts are checked and idle caches let go.
+const SWEEP_EVERY: Millis = 500;
+
+/// How long cached records outlast their use.
+const CACHE_AGE: Millis = 5000;
+
+pub(crate) struct Shard {
+    queues: Queues,
+    cx: Context,
+    pub highest_queue: QueueId,
+    counters_of_deleted: Counters,
+    next_sweep: Timestamp,
+    /// When the ticker will call next.
+    tick_at: Timestamp,
+}
+
+/// What is left to do once the lock is released.
+pub(crate) struct Effects {
+    pub wakers: SmallVec<[Waker; 4]>,
+    pub calls: Calls,
+}
+
+impl Shard {
+    pub(crate) fn new(index: u8, durable: bool, mark: Mark, first_timer: Option<Timer>, limits: Limits) -> Self {
+        let journal = Journal::new(durable, limits.segment_bytes, mark.position);
+        Self {
+            queues: Queues::default(),
+            cx: Context::new(index, journal, first_timer, limits),
+            highest_queue: mark.highest_queue,
+            counters_of_deleted: Counters::default(),
+            next_sweep: 0,
+            tick_at: NEVER,
+        }
+    }
+
+    pub(crate) fn forwarder_mailbox(&self) -> Arc<Mailbox> {
+        self.cx.forwarder.clone()
+    }
+
+    pub(crate) fn row_overlay(&self, owner: QueueId) -> Vec<(Vec<u8>, Option<Vec<u8>>)> {
+        self.cx.rows.overlay(owner)
+    }
+
+    pub(crate) fn begin(&mut self, now: Timestamp) {
+        self.cx.now = self.cx.now.max(now);
+        self.cx.work_left = self.cx.limits.work;
+    }
+
+    /// Serves the queues that were touched, and closes the frame.
+    pub(crate) fn complete(&mut self) {
+        let mut next = 0;
+        while let Some(&key) = self.cx.touched.get(next) {
+            next += 1;
+            if let Some(queue) = self.queues.get_mut(key) {
+                queue.is_touched = false;
+                queue.serve(&mut self.cx);
+            }
+        }
+        self.cx.touched.clear();
+        self.close_frame();
+    }
+
+    pub(crate) fn finish(&mut self) -> Effects {
+        self.complete();
+        self.trim_recent();
+        let checkpoint = !self.cx.checkpoint_called && self.is_due_for_checkpoint();
+        let wake_at = self.next_wake();
+        let cx = &mut self.cx;
+        if !cx.awaiting_room.is_empty() && !cx.is_congested() {
+            cx.wakers.extend(cx.awaiting_room.drain(..).filter_map(|mailbox| mailbox.nudge()));
+        }
+        cx.checkpoint_called |= checkpoint;
+        let calls = Calls {
+            writer: cx.journal.take_writer_call(),
+            loader: mem::take(&mut cx.calls.loader),
+            checkpointer: checkpoint,
+            ticker: wake_at < self.tick_at || !cx.deserted.is_empty(),
+        };
+        self.tick_at = self.tick_at.min(wake_at);
+        Effects { wakers: mem::take(&mut cx.wakers), calls }
+    }
+
+    /// The auto-delete queues that have lost their last consumer, and the queues that have expired.
+    pub(crate) fn take_deserted(&mut self) -> Vec<Arc<Settings>> {
+        mem::take(&mut self.cx.deserted)
+    }
+
+    fn next_wake(&self) -> Timestamp {
+        let queue = self.cx.wakes.first().map_or(NEVER, |wake| wake.0);
+        queue.min(self.cx.timers.next_wake()).min(self.next_sweep)
+    }
+
+    /// Does what is due, and returns when to call again.
+    pub(crate) fn handle_tick(&mut self) -> Timestamp {
+        let now = self.cx.now;
+        let crowded = self.fire_timers();
+        let cx = &mut self.cx;
+        for _ in 0..cx.limits.work.div_ceil(16) {
+            let Some((_, key)) = cx.wakes.first().copied().filter(|wake| wake.0 <= now) else { break };
+            cx.wakes.pop_first();
+            let Some(queue) = self.queues.get_mut(key) else { continue };
+            queue.wake_at = NEVER;
+            queue.touch(cx);
+            if queue.is_disused(now) {
+                cx.deserted.push(queue.settings.clone());
+            }
+        }
+        if let Some(load) = cx.timers.poll_load(now) {
+            (cx.timer_load, cx.calls.loader) = (Some(load), true);
+        }
+        if now >= self.next_sweep {
+            self.next_sweep = now + SWEEP_EVERY;
+            cx.read_ahead.evict_older_than(now.saturating_sub(CACHE_AGE));
+            self.time_out_consumers();
+        }
+        self.complete();
+        self.tick_at = self.next_wake();
+        self.tick_at.max(if crowded { now + 1 } else { 0 })
+    }
+
+    /// Returns whether it stopped to let the forwarder catch up.
+    fn fire_timers(&mut self) -> bool {
+        let cx = &mut self.cx;
+        for _ in 0..cx.limits.work.div_ceil(4) {
+            let Some(timer) = cx.timers.first().copied().filter(|timer| timer.due < cx.now) else { break };
+            if let Some(queue) = self.queues.by_id_mut(timer.queue) {
+                if queue.exit_is_crowded(cx.now) {
+                    return true;
+                }
+                queue.handle_timer(&timer, cx);
+            }
+            cx.timers.pop_first();
+        }
+        false
+    }
+}

@@ -1,0 +1,110 @@
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::seqs::{Counts, Seqs};
+use super::{Seq, Slot, Weight};
+
+/// How far one reader has come in one lane: the part that survives a restart.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    /// The lowest entry that is not settled.
+    pub floor: Seq,
+    /// Those above the floor.
+    settled: Seqs,
+    /// Of all that is not settled.
+    pub weight: Weight,
+    /// Hidden until their retry is due.
+    pub deferred: Seqs,
+    pub deferred_weight: Weight,
+    /// Failed deliveries.
+    pub attempts: Counts,
+    /// Entries below this may have been delivered before the last restart.
+    pub delivered_below: Seq,
+}
+
+impl Progress {
+    pub(crate) fn starting_at(floor: Seq) -> Self {
+        Self { floor, ..Self::default() }
+    }
+
+    #[inline]
+    pub(crate) fn is_settled(&self, seq: Seq) -> bool {
+        seq < self.floor || self.settled.contains(seq)
+    }
+
+    #[inline]
+    pub(crate) fn unsettled_in(&self, range: Range<Seq>) -> u64 {
+        let range = range.start.max(self.floor)..range.end;
+        range.end.saturating_sub(range.start) - self.settled.count_in(range)
+    }
+
+    /// `end` is the end of the lane.
+    #[inline]
+    pub(crate) fn unsettled(&self, end: Seq) -> u64 {
+        end.saturating_sub(self.floor + self.settled.len())
+    }
+
+    #[inline]
+    pub(crate) fn next_unsettled(&self, from: Seq) -> Seq {
+        self.settled.next_absent(from.max(self.floor))
+    }
+
+    #[inline]
+    pub(crate) fn settle(&mut self, range: Range<Seq>, weight: Weight) {
+        self.weight -= weight;
+        self.attempts.clear_range(range.clone());
+        if range.start > self.floor {
+            self.settled.insert_range(range);
+        } else {
+            self.raise_floor(range.end);
+        }
+    }
+
+    #[inline]
+    fn raise_floor(&mut self, to: Seq) {
+        self.floor = self.next_unsettled(to);
+        self.settled.remove_range(0..self.floor);
+    }
+
+    pub(crate) fn defer(&mut self, slot: Slot) {
+        if !self.deferred.contains(slot.seq) {
+            self.deferred.insert(slot.seq);
+            self.deferred_weight += slot.weight();
+        }
+    }
+
+    pub(crate) fn undefer(&mut self, slot: Slot) -> bool {
+        let was_deferred = self.deferred.remove(slot.seq);
+        if was_deferred {
+            self.deferred_weight -= slot.weight();
+        }
+        was_deferred
+    }
+
+    /// Settles everything below `end` but `kept`.
+    pub(crate) fn purge(&mut self, end: Seq, kept: &[Slot]) {
+        self.settled.insert_range(self.floor..end);
+        (self.weight, self.deferred, self.deferred_weight) = Default::default();
+        for slot in kept {
+            self.settled.remove(slot.seq);
+            self.weight += slot.weight();
+        }
+        self.attempts.clear_all(&self.settled);
+        self.raise_floor(self.floor);
+    }
+
+    pub(crate) fn drop_transient(&mut self, transient: &Seqs) {
+        self.settled.add_all(transient);
+        self.deferred.remove_all(transient);
+        self.attempts.clear_all(transient);
+        self.weight.drop_transient();
+        self.deferred_weight.drop_transient();
+        self.raise_floor(self.floor);
+    }
+
+    pub(crate) fn compress(&mut self) {
+        self.settled.compress();
+        self.deferred.compress();
+    }
+}

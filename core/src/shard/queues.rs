@@ -1,0 +1,134 @@
+//! A shard's queues coming and going.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use slab::Slab;
+
+use super::{Command, Queue, QueueId, QueueKey, Settings, Shard};
+
+/// Owns the rows that hold the broker's topology. No queue has this id.
+pub(crate) const CATALOG: QueueId = 0;
+
+#[derive(Default)]
+pub(super) struct Queues {
+    slots: Slab<Queue>,
+    keys: HashMap<QueueId, QueueKey>,
+    /// Shared by all that recovery has found and the topology has not yet configured.
+    unconfigured: Arc<Settings>,
+}
+
+impl Queues {
+    #[inline]
+    pub(super) fn get(&self, key: QueueKey) -> Option<&Queue> {
+        self.slots.get(key.slot as usize).filter(|queue| queue.key.id == key.id)
+    }
+
+    #[inline]
+    pub(super) fn get_mut(&mut self, key: QueueKey) -> Option<&mut Queue> {
+        self.slots.get_mut(key.slot as usize).filter(|queue| queue.key.id == key.id)
+    }
+
+    pub(super) fn by_id(&self, id: QueueId) -> Option<&Queue> {
+        self.get(*self.keys.get(&id)?)
+    }
+
+    pub(super) fn by_id_mut(&mut self, id: QueueId) -> Option<&mut Queue> {
+        self.get_mut(*self.keys.get(&id)?)
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Queue> {
+        self.slots.iter_mut().map(|(_, queue)| queue)
+    }
+
+    pub(super) fn insert(&mut self, id: QueueId) -> &mut Queue {
+        let place = self.slots.vacant_entry();
+        let key = QueueKey { id, slot: place.key() as u32 };
+        self.keys.insert(id, key);
+        place.insert(Queue::new(key, self.unconfigured.clone()))
+    }
+
+    fn remove(&mut self, id: QueueId) -> Option<Queue> {
+        self.keys.remove(&id).map(|key| self.slots.remove(key.slot as usize))
+    }
+}
+
+impl Shard {
+    /// Applies a command, live or from the log.
+    pub(crate) fn apply(&mut self, id: QueueId, command: Command) {
+        let cx = &mut self.cx;
+        match command {
+            Command::Create => {
+                self.highest_queue = self.highest_queue.max(id);
+                self.queues.insert(id).mark_changed(cx);
+            }
+            Command::Drop => {
+                let Some(mut queue) = self.queues.remove(id) else { return };
+                queue.dismiss_consumers(cx);
+                cx.wakes.remove(&(queue.wake_at, queue.key));
+                cx.resident -= queue.resident;
+                cx.dropped.push(id);
+                self.counters_of_deleted += &queue.counters;
+            }
+            Command::Row { key, value } if id == CATALOG => cx.rows.set(id, key, value),
+            command => {
+                if let Some(queue) = self.queues.by_id_mut(id) {
+                    queue.apply(command, cx);
+                }
+            }
+        }
+    }
+
+    pub(crate) fn commit(&mut self, id: QueueId, command: Command) {
+        self.cx.journal.record(id, &command);
+        self.apply(id, command);
+    }
+
+    /// Creates the queue if the shard lacks it, and gives it these settings.
+    pub(crate) fn configure(&mut self, id: QueueId, settings: Arc<Settings>) -> QueueKey {
+        if !self.queues.keys.contains_key(&id) {
+            self.commit(id, Command::Create);
+        }
+        let key = self.queues.keys[&id];
+        let queue = &mut self.queues.slots[key.slot as usize];
+        if queue.settings.expires != settings.expires {
+            queue.last_used = self.cx.now;
+        }
+        queue.settings = settings;
+        queue.touch(&mut self.cx);
+        key
+    }
+
+    /// Drops the queues whose deletion a crash interrupted.
+    pub(crate) fn drop_unconfigured(&mut self) {
+        let orphans =
+            self.queues.slots.iter().filter(|(_, queue)| Arc::ptr_eq(&queue.settings, &self.queues.unconfigured));
+        for id in orphans.map(|(_, queue)| queue.key.id).collect::<Vec<_>>() {
+            self.commit(id, Command::Drop);
+        }
+    }
+
+    /// Returns how many messages went.
+    pub(crate) fn purge(&mut self, key: QueueKey) -> u64 {
+        self.queues.get_mut(key).map_or(0, |queue| queue.purge(&mut self.cx))
+    }
+
+    /// Puts off the queue's expiry.
+    pub(crate) fn mark_used(&mut self, key: QueueKey) {
+        if let Some(queue) = self.queues.get_mut(key) {
+            queue.last_used = self.cx.now;
+        }
+    }
+
+    /// Whether a queue that was reported as deserted is still to be deleted.
+    pub(crate) fn is_deserted(&self, key: QueueKey, reported: &Arc<Settings>) -> bool {
+        self.queues.get(key).is_some_and(|queue| {
+            let lost_its_consumers = reported.auto_delete && reported.queue_id == key.id && queue.subscribers == 0;
+            lost_its_consumers || queue.is_disused(self.cx.now)
+        })
+    }
+
+    pub(super) fn all_queues(&self) -> impl Iterator<Item = &Queue> {
+        self.queues.slots.iter().map(|(_, queue)| queue)
+    }
+}

@@ -1,0 +1,85 @@
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::keys::Keys;
+use super::progress::Progress;
+use super::track::Track;
+use crate::filter::Filter;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// An unused place among a stream's readers.
+    #[default]
+    Vacant,
+    Main,
+    /// Shared by a stream's consumers under this name, and stored.
+    Group(String),
+    /// Lives as long as its one consumer.
+    Private,
+}
+
+/// One pass through a queue's messages, shared by some consumers. Consumers are named by their slots.
+#[derive(Default)]
+pub(crate) struct Reader {
+    pub role: Role,
+    /// One for each lane.
+    pub tracks: Vec<Track>,
+    pub keys: Keys,
+    pub filter: Option<Arc<Filter>>,
+    /// Subscribed consumers, oldest first.
+    pub members: Vec<usize>,
+    pub turns: Turns,
+    /// Each takes one message, or learns that there is none.
+    pub fetchers: VecDeque<usize>,
+    /// Deliveries in a row from the high priority, where priorities share.
+    pub high_streak: u8,
+    pub loading: bool,
+}
+
+impl Reader {
+    pub(crate) fn new(role: Role, tracks: impl IntoIterator<Item = Progress>) -> Self {
+        Self { role, tracks: tracks.into_iter().map(Track::new).collect(), ..Self::default() }
+    }
+}
+
+/// The consumers that may have room for a message: by priority, then in rotation.
+#[derive(Default)]
+pub(crate) struct Turns {
+    /// The highest priority first.
+    ranks: Vec<(i64, VecDeque<usize>)>,
+}
+
+impl Turns {
+    pub(crate) fn join(&mut self, consumer: usize, priority: i64) {
+        let index = self.ranks.partition_point(|rank| rank.0 > priority);
+        if self.ranks.get(index).is_none_or(|rank| rank.0 != priority) {
+            self.ranks.insert(index, (priority, VecDeque::new()));
+        }
+        self.ranks[index].1.push_back(consumer);
+    }
+
+    pub(crate) fn leave(&mut self, consumer: usize) {
+        self.ranks.retain_mut(|(_, line)| {
+            line.retain(|&other| other != consumer);
+            !line.is_empty()
+        });
+    }
+
+    #[inline]
+    pub(crate) fn first(&self) -> Option<usize> {
+        self.ranks.iter().find_map(|(_, line)| line.front().copied())
+    }
+
+    pub(crate) fn drop_first(&mut self) {
+        self.ranks.iter_mut().find_map(|(_, line)| line.pop_front());
+    }
+
+    #[inline]
+    pub(crate) fn rotate(&mut self) {
+        if let Some((_, line)) = self.ranks.iter_mut().find(|(_, line)| !line.is_empty())
+            && line.len() > 1
+        {
+            line.rotate_left(1);
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! What a shard tells about its queues and consumers.
+
+use super::consumer::State;
+use super::{MAIN, Overflow, QueueKey, Shard};
+use crate::stats::{ConsumerStats, Counters, QueueStats};
+
+impl Shard {
+    pub(crate) fn queue_stats(&self, key: QueueKey) -> Option<QueueStats> {
+        let queue = self.queues.get(key)?;
+        let (mut ready, ready_bytes) = queue.ready();
+        if queue.settings.overflow == Overflow::DropHead {
+            // What is over the limit may still be waiting for its entry to be read, but it is as good as gone.
+            ready = ready.min(queue.settings.max_length.unwrap_or(u64::MAX));
+        }
+        let forwarding = queue.exit.forwarder.map_or(0, |slot| self.cx.consumers.slots[slot].held.len());
+        let leaving = (queue.exit.line.len() + forwarding) as u64;
+        let all_tracks = queue.readers.iter().flat_map(|reader| &reader.tracks);
+        let main = &queue.reader(MAIN).tracks;
+        Some(QueueStats {
+            ready,
+            ready_bytes,
+            unacked: all_tracks.map(|track| track.out).sum::<u64>().saturating_sub(leaving),
+            unacked_bytes: main.iter().map(|track| track.out_bytes).sum(),
+            backing_off: main.iter().map(|track| track.progress.deferred.len()).sum(),
+            leaving,
+            consumers: queue.subscribers,
+            fault: queue.fault.as_ref().map(|fault| fault.problem.clone()),
+            counters: queue.counters,
+        })
+    }
+
+    pub(crate) fn consumer_stats(&self, key: QueueKey) -> Vec<ConsumerStats> {
+        let Some(queue) = self.queues.get(key) else { return Vec::new() };
+        let members = queue.readers.iter().flat_map(|reader| &reader.members);
+        members
+            .map(|&slot| (slot, &self.cx.consumers.slots[slot]))
+            .filter(|(_, consumer)| matches!(consumer.state, State::Subscribed))
+            .map(|(slot, consumer)| ConsumerStats {
+                id: consumer.id,
+                client: consumer.demand.client,
+                name: consumer.demand.name.clone(),
+                prefetch: consumer.demand.prefetch,
+                auto_ack: consumer.demand.auto_ack,
+                exclusive: consumer.demand.exclusive,
+                active: queue.is_active(slot, &self.cx),
+                unacked: consumer.held.len(),
+            })
+            .collect()
+    }
+
+    /// Over all queues since the start, deleted ones included.
+    pub(crate) fn counters(&self) -> Counters {
+        let mut total = self.counters_of_deleted;
+        self.all_queues().for_each(|queue| total += &queue.counters);
+        total
+    }
+}

@@ -1,0 +1,176 @@
+//! What a checkpoint takes from a shard, and how a shard is rebuilt from one.
+
+use std::collections::BTreeSet;
+use std::mem;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::dedup::Dedup;
+use super::lane::{Lane, LaneState};
+use super::progress::Progress;
+use super::reader::{Reader, Role};
+use super::rows::RowChanges;
+use super::timers::Timer;
+use super::{Command, Context, Entry, MAIN, Position, Queue, QueueId, QueueKey, ReaderId, Seq, Shard};
+use crate::time::{NEVER, Timestamp};
+
+/// A queue as the index stores it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct QueueState {
+    /// By level, each with the main reader's progress.
+    pub lanes: Vec<(LaneState, Progress)>,
+    groups: Vec<(ReaderId, String, Progress)>,
+}
+
+/// What the index stores about the shard as a whole.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    /// The index reflects the log up to here.
+    pub position: Position,
+    pub highest_queue: QueueId,
+    /// Taken at a stop, so it knows exactly what was delivered.
+    pub is_final: bool,
+}
+
+pub(crate) struct SavedQueue {
+    pub key: QueueKey,
+    pub state: QueueState,
+    /// By level: the number of the first new entry, and the new entries.
+    pub tails: Vec<(Seq, Vec<Entry>)>,
+    pub new_ids: Vec<(Timestamp, u128)>,
+    pub ids_needed_from: Timestamp,
+}
+
+/// All changes since the last checkpoint.
+pub(crate) struct Snapshot {
+    pub mark: Mark,
+    pub queues: Vec<SavedQueue>,
+    pub dropped: Vec<QueueId>,
+    pub new_timers: Vec<Timer>,
+    pub spent_timers: Vec<Timer>,
+    pub rows: Arc<RowChanges>,
+    /// Once the log is written up to the mark, no live record below this is only in memory.
+    pub stored_below: Position,
+}
+
+impl Shard {
+    /// Whether enough has piled up that a checkpoint should not wait for its time.
+    pub(crate) fn is_due_for_checkpoint(&self) -> bool {
+        let cx = &self.cx;
+        let bytes = if cx.journal.durable { cx.journal.total_bytes - cx.saved_bytes } else { 0 };
+        bytes >= cx.limits.checkpoint_bytes || cx.unsaved_items() >= cx.limits.checkpoint_items
+    }
+
+    pub(crate) fn has_unsaved_changes(&self) -> bool {
+        let cx = &self.cx;
+        !cx.changed.is_empty()
+            || !cx.dropped.is_empty()
+            || cx.unsaved_items() > 0
+            || cx.journal.total_bytes > cx.saved_bytes
+    }
+
+    /// The open frame must be empty. One snapshot is saved at a time.
+    pub(crate) fn snapshot(&mut self, is_final: bool) -> Snapshot {
+        let cx = &mut self.cx;
+        if is_final {
+            self.queues.iter_mut().for_each(|queue| queue.mark_changed(cx));
+        }
+        let changed = mem::take(&mut cx.changed);
+        let queues = changed.into_iter().filter_map(|key| Some(self.queues.get_mut(key)?.save())).collect();
+        let (new_timers, spent_timers) =
+            cx.timers.save(|timer| self.queues.by_id(timer.queue).is_some_and(|queue| queue.needs(timer)));
+        let journal = &mut cx.journal;
+        cx.saved_bytes = journal.total_bytes;
+        let stored_below = match (journal.durable, journal.unwritten_bytes) {
+            (true, _) => journal.request_sync(),
+            (false, 0) => cx.recent.start().unwrap_or(journal.head),
+            (false, _) => journal.written,
+        };
+        Snapshot {
+            mark: Mark { position: journal.end, highest_queue: self.highest_queue, is_final },
+            queues,
+            dropped: mem::take(&mut cx.dropped),
+            new_timers,
+            spent_timers,
+            rows: cx.rows.save(),
+            stored_below,
+        }
+    }
+
+    /// Frees what the index now has. Returns timers to drop outside the lock.
+    pub(crate) fn handle_saved(&mut self, snapshot: &Snapshot) -> BTreeSet<Timer> {
+        let cx = &mut self.cx;
+        for saved in &snapshot.queues {
+            let Some(queue) = self.queues.get_mut(saved.key) else { continue };
+            for (lane, (first, entries)) in queue.lanes.iter_mut().zip(&saved.tails) {
+                lane.trim(first + entries.len() as u64);
+                lane.release_memory();
+            }
+            queue.count_resident(cx);
+        }
+        cx.rows.handle_saved();
+        cx.checkpoint_called = false;
+        cx.timers.handle_saved()
+    }
+
+    pub(crate) fn restore(&mut self, id: QueueId, state: QueueState, ids: Vec<(Timestamp, u128)>) {
+        let queue = self.queues.insert(id);
+        let (lanes, tracks): (Vec<_>, Vec<_>) = state.lanes.into_iter().unzip();
+        queue.lanes = lanes.into_iter().map(Lane::restore).collect();
+        queue.place_reader(MAIN, Reader::new(Role::Main, tracks));
+        for (reader, name, progress) in state.groups {
+            queue.place_reader(reader, Reader::new(Role::Group(name), [progress]));
+        }
+        queue.dedup = (!ids.is_empty()).then(|| Box::new(Dedup::restore(ids)));
+    }
+
+    /// Ends recovery. Deliveries are not logged, so unless the stop was `clean` any message may have been seen.
+    pub(crate) fn handle_replayed(&mut self, clean: bool) {
+        for queue in self.queues.iter_mut() {
+            queue.restart(clean, &mut self.cx);
+        }
+        // Its presence tells the next recovery that the final checkpoint is no longer the last word.
+        self.cx.journal.force_frame();
+    }
+}
+
+impl Queue {
+    fn save(&mut self) -> SavedQueue {
+        self.is_changed = false;
+        let progress_of = |track: &mut super::track::Track| {
+            track.progress.compress();
+            Progress { delivered_below: track.progress.delivered_below.max(track.cursor), ..track.progress.clone() }
+        };
+        let (mut lanes, mut tails) = (Vec::new(), Vec::new());
+        for (lane, track) in self.lanes.iter_mut().zip(&mut self.readers[MAIN as usize].tracks) {
+            let (state, entries) = lane.save(track.progress.floor);
+            lanes.push((state, progress_of(track)));
+            tails.push((lane.tail_start(), entries));
+        }
+        let groups = self.readers.iter_mut().zip(0..).filter_map(|(reader, id)| match &reader.role {
+            Role::Group(name) => Some((id, name.clone(), progress_of(&mut reader.tracks[0]))),
+            Role::Vacant | Role::Main | Role::Private => None,
+        });
+        SavedQueue {
+            key: self.key,
+            state: QueueState { lanes, groups: groups.collect() },
+            tails,
+            new_ids: self.dedup.as_mut().map(|dedup| dedup.take_unsaved()).unwrap_or_default(),
+            ids_needed_from: self.dedup.as_ref().and_then(|dedup| dedup.oldest()).unwrap_or(NEVER),
+        }
+    }
+
+    fn restart(&mut self, clean: bool, cx: &mut Context) {
+        if self.lanes.iter().any(Lane::has_transient) {
+            self.commit(Command::DropTransient, cx);
+        }
+        for (level, lane) in self.lanes.iter_mut().enumerate() {
+            lane.synced_end = lane.end();
+            for track in self.readers.iter_mut().filter_map(|reader| reader.tracks.get_mut(level)).filter(|_| !clean) {
+                track.progress.delivered_below = lane.end();
+            }
+        }
+        self.count_resident(cx);
+    }
+}

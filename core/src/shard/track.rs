@@ -1,0 +1,109 @@
+use super::progress::Progress;
+use super::seqs::Seqs;
+use super::{Seq, Slot};
+
+/// Where each unsettled entry of one lane stands for one reader.
+///
+/// An entry is *ready* (at or past the cursor, returned, or waiting for its order key), *out* (leased, or on its way
+/// to the dead-letter exchange) or *deferred*.
+#[derive(Default)]
+pub(crate) struct Track {
+    pub progress: Progress,
+    pub cursor: Seq,
+    /// Behind the cursor, and to be delivered before it moves on.
+    pub returned: Seqs,
+    /// Passed over because their key was busy, and not delivered since. Also in `returned` once their turn comes.
+    pub waiting: Seqs,
+    /// Ahead of the cursor, but out.
+    pub taken: Seqs,
+    /// Their timer fired while they were out.
+    pub overdue: Seqs,
+    /// For a reader with a filter: the unsettled entries below this have passed it.
+    pub screened: Seq,
+    pub out: u64,
+    pub out_bytes: u64,
+}
+
+impl Track {
+    pub(crate) fn new(progress: Progress) -> Self {
+        Self { cursor: progress.floor, progress, ..Self::default() }
+    }
+
+    /// The number of ready messages and the size of their bodies. `end` is the end of the lane.
+    #[inline]
+    pub(crate) fn ready(&self, end: Seq) -> (u64, u64) {
+        let progress = &self.progress;
+        (
+            progress.unsettled(end).saturating_sub(self.out + progress.deferred.len()),
+            progress.weight.bytes.saturating_sub(self.out_bytes + progress.deferred_weight.bytes),
+        )
+    }
+
+    pub(crate) fn is_ready(&self, seq: Seq) -> bool {
+        if seq < self.cursor {
+            return self.returned.contains(seq) || self.waiting.contains(seq);
+        }
+        !(self.progress.is_settled(seq) || self.taken.contains(seq) || self.progress.deferred.contains(seq))
+    }
+
+    /// Moves the cursor to the next entry that is ready, or with `stop_at_deferred` to a deferred one before it.
+    #[inline]
+    pub(crate) fn advance(&mut self, stop_at_deferred: bool) -> Seq {
+        loop {
+            let mut next = self.taken.next_absent(self.progress.next_unsettled(self.cursor));
+            if !stop_at_deferred {
+                next = self.progress.deferred.next_absent(next);
+            }
+            if next == self.cursor {
+                return next;
+            }
+            self.cursor = next;
+        }
+    }
+
+    /// Marks a ready entry as out. Returns whether a consumer may have seen it before.
+    #[inline]
+    pub(crate) fn take(&mut self, slot: Slot) -> bool {
+        let seq = slot.seq;
+        self.out += 1;
+        self.out_bytes += u64::from(slot.body_len);
+        let mut seen = seq < self.progress.delivered_below;
+        if seq == self.cursor {
+            self.cursor += 1;
+        } else if seq > self.cursor {
+            self.taken.insert(seq);
+        } else {
+            seen |= self.returned.remove(seq) & !self.waiting.remove(seq);
+        }
+        seen
+    }
+
+    /// The entry is no longer out. The caller settles, defers or returns it.
+    #[inline]
+    pub(crate) fn take_back(&mut self, slot: Slot) {
+        self.out = self.out.saturating_sub(1);
+        self.out_bytes = self.out_bytes.saturating_sub(slot.body_len.into());
+        self.taken.remove(slot.seq);
+        self.overdue.remove(slot.seq);
+    }
+
+    /// Passes over the next ready entry, because its key is busy.
+    pub(crate) fn hold_back(&mut self, seq: Seq) {
+        if !self.returned.remove(seq) {
+            self.cursor = seq + 1;
+        }
+        self.waiting.insert(seq);
+    }
+
+    pub(crate) fn make_ready(&mut self, seq: Seq) {
+        if seq < self.cursor && !self.progress.is_settled(seq) {
+            self.returned.insert(seq);
+        }
+    }
+
+    /// The ready entries in the order of their delivery, for reading ahead.
+    pub(crate) fn upcoming(&self, end: Seq) -> impl Iterator<Item = Seq> {
+        let from_cursor = std::iter::successors(Some(self.cursor), |seq| Some(self.progress.next_unsettled(seq + 1)));
+        self.returned.iter().chain(from_cursor.take_while(move |&seq| seq < end))
+    }
+}

@@ -1,0 +1,235 @@
+//! A shard's index, in redb: its tables, and reading them. Only checkpoints and reclaiming write here.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use redb::{ReadableDatabase, ReadableTable, TableDefinition};
+
+use super::disk::File;
+use super::{FORMAT, Folder, check_format, damaged};
+use crate::codec;
+use crate::shard::{Entry, Level, Mark, Position, QueueId, QueueState, Seq, Slot, Timer};
+use crate::time::Timestamp;
+
+const NAME: &str = "index.redb";
+const CACHE_BYTES: usize = 4 << 20;
+
+pub(super) const META: TableDefinition<&str, &[u8]> = TableDefinition::new("meta");
+pub(super) const QUEUES: TableDefinition<QueueId, &[u8]> = TableDefinition::new("queues");
+/// Runs of entries, under the number of their last. A run stays within one segment.
+pub(super) const RUNS: TableDefinition<(QueueId, Level, Seq), &[u8]> = TableDefinition::new("runs");
+/// What each lane has in each segment: first and end of its numbers, and the count and bytes of its live records.
+pub(super) const SPANS: TableDefinition<SpanKey, SpanValue> = TableDefinition::new("spans");
+pub(super) const TIMERS: TableDefinition<TimerKey, ()> = TableDefinition::new("timers");
+/// Message ids, one bunch per checkpoint, under the time of its newest and the checkpoint's position.
+pub(super) const IDS: TableDefinition<(QueueId, Timestamp, u64), &[u8]> = TableDefinition::new("ids");
+pub(super) const ROWS: TableDefinition<(QueueId, &[u8]), &[u8]> = TableDefinition::new("rows");
+
+pub(super) type SpanKey = (u32, QueueId, Level);
+pub(super) type SpanValue = (Seq, Seq, u64, u64);
+/// Sorts as [`Timer`] does.
+pub(super) type TimerKey = (Timestamp, QueueId, u32, Level, Seq, u32, u32, bool, u32);
+
+/// The result of work on the index, which meets errors of redb and of our own decoding.
+pub(super) type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+pub(crate) struct Index {
+    database: redb::Database,
+    folder: Folder,
+}
+
+impl Index {
+    pub(super) fn exists(folder: &Folder) -> io::Result<bool> {
+        Ok(folder.open(NAME)?.is_some())
+    }
+
+    pub(super) fn open(folder: &Folder) -> io::Result<Self> {
+        let file = match folder.open(NAME)? {
+            Some(file) => file,
+            None => folder.create(NAME, |file| Self::on(file.clone(), folder)?.initialize())?,
+        };
+        let index = Self::on(file, folder).map_err(|error| folder.blame(NAME, error))?;
+        check_format(index.meta("format")?).map_err(|error| folder.blame(NAME, error))?;
+        Ok(index)
+    }
+
+    fn on(file: Arc<dyn File>, folder: &Folder) -> io::Result<Self> {
+        let backend = Backend { file, durable: folder.durable };
+        let database = redb::Builder::new().set_cache_size(CACHE_BYTES).create_with_backend(backend);
+        Ok(Self { database: database.map_err(io::Error::other)?, folder: folder.clone() })
+    }
+
+    fn initialize(self) -> io::Result<()> {
+        self.write(|transaction| {
+            let mut meta = transaction.open_table(META)?;
+            meta.insert("format", &*codec::encode(&FORMAT))?;
+            meta.insert("mark", &*codec::encode(&Mark::default()))?;
+            transaction.open_table(QUEUES)?;
+            transaction.open_table(RUNS)?;
+            transaction.open_table(SPANS)?;
+            transaction.open_table(TIMERS)?;
+            transaction.open_table(IDS)?;
+            transaction.open_table(ROWS)?;
+            Ok(())
+        })
+    }
+
+    pub(super) fn read<T>(&self, read: impl FnOnce(&redb::ReadTransaction) -> Outcome<T>) -> io::Result<T> {
+        let attempt = || read(&self.database.begin_read()?);
+        attempt().map_err(|error| self.folder.blame(NAME, io::Error::other(error)))
+    }
+
+    pub(super) fn write(&self, write: impl FnOnce(&redb::WriteTransaction) -> Outcome<()>) -> io::Result<()> {
+        let attempt = || -> Outcome<()> {
+            let mut transaction = self.database.begin_write()?;
+            // Without it, opening after a crash walks the whole file.
+            transaction.set_quick_repair(self.folder.durable);
+            write(&transaction)?;
+            Ok(transaction.commit()?)
+        };
+        attempt().map_err(|error| self.folder.blame(NAME, io::Error::other(error)))
+    }
+
+    pub(super) fn meta<T: serde::de::DeserializeOwned>(&self, name: &str) -> io::Result<T> {
+        self.read(|transaction| {
+            let table = transaction.open_table(META)?;
+            let found = table.get(name)?.ok_or_else(|| damaged(format!("it has no {name}")))?;
+            Ok(codec::decode(found.value())?)
+        })
+    }
+
+    pub(super) fn each_queue(
+        &self,
+        mut visit: impl FnMut(QueueId, QueueState, Vec<(Timestamp, u128)>),
+    ) -> io::Result<()> {
+        self.read(|transaction| {
+            let mut ids = BTreeMap::<QueueId, Vec<_>>::new();
+            for row in transaction.open_table(IDS)?.iter()? {
+                let (key, bunch) = row?;
+                ids.entry(key.value().0).or_default().extend(codec::decode::<Vec<(Timestamp, u128)>>(bunch.value())?);
+            }
+            for row in transaction.open_table(QUEUES)?.iter()? {
+                let (id, state) = row?;
+                visit(id.value(), codec::decode(state.value())?, ids.remove(&id.value()).unwrap_or_default());
+            }
+            Ok(())
+        })
+    }
+
+    /// Up to `count` timers from `from` on, and the one after them.
+    pub(crate) fn timers(&self, from: Option<Timer>, count: usize) -> io::Result<(Vec<Timer>, Option<Timer>)> {
+        self.read(|transaction| {
+            let table = transaction.open_table(TIMERS)?;
+            let rows = table.range(from.map(timer_key).unwrap_or_default()..)?.take(count + 1);
+            let mut found = rows.map(|row| Ok(timer_from(row?.0.value()))).collect::<Outcome<Vec<_>>>()?;
+            let next = if found.len() > count { found.pop() } else { None };
+            Ok((found, next))
+        })
+    }
+
+    pub(crate) fn rows(&self, owner: QueueId) -> io::Result<BTreeMap<Vec<u8>, Vec<u8>>> {
+        self.read(|transaction| {
+            let table = transaction.open_table(ROWS)?;
+            let rows = table.range((owner, &[][..])..(owner + 1, &[][..]))?;
+            rows.map(|row| Ok(row.map(|(key, value)| (key.value().1.to_vec(), value.value().to_vec()))?)).collect()
+        })
+    }
+
+    /// The run that holds entry `seq`, or else the next run of its lane.
+    pub(crate) fn run(&self, queue: QueueId, level: Level, seq: Seq) -> io::Result<Option<Run>> {
+        self.read(|transaction| Run::find(&transaction.open_table(RUNS)?, queue, level, seq))
+    }
+}
+
+/// Consecutive entries of one lane.
+pub(crate) struct Run {
+    pub first: Seq,
+    pub entries: Vec<Entry>,
+}
+
+impl Run {
+    pub(super) const MAX_LEN: usize = 128;
+
+    pub(super) fn find(
+        table: &impl ReadableTable<(QueueId, Level, Seq), &'static [u8]>,
+        queue: QueueId,
+        level: Level,
+        seq: Seq,
+    ) -> Outcome<Option<Self>> {
+        let Some(row) = table.range((queue, level, seq)..=(queue, level, Seq::MAX))?.next() else { return Ok(None) };
+        let (key, value) = row?;
+        let entries = Self::decode(value.value())?;
+        Ok(Some(Self { first: (key.value().2 + 1).saturating_sub(entries.len() as u64), entries }))
+    }
+
+    pub(crate) fn get(&self, seq: Seq) -> Option<&Entry> {
+        self.entries.get(seq.checked_sub(self.first)? as usize)
+    }
+
+    pub(super) fn end(&self) -> Seq {
+        self.first + self.entries.len() as u64
+    }
+
+    /// Positions and arrivals are stored as steps from the entry before, which makes most of them one byte. redb
+    /// checks its pages only after a crash, so a run has a checksum of its own.
+    pub(super) fn encode(entries: &[Entry], out: &mut Vec<u8>) {
+        out.clear();
+        let mut last = (0, 0);
+        for entry in entries {
+            let position = Position(entry.position.0.wrapping_sub(last.0));
+            codec::encode_into(&Entry { position, arrival: entry.arrival.wrapping_sub(last.1), ..*entry }, out);
+            last = (entry.position.0, entry.arrival);
+        }
+        out.extend(crc32fast::hash(out).to_le_bytes());
+    }
+
+    fn decode(encoded: &[u8]) -> io::Result<Vec<Entry>> {
+        let intact = encoded.split_last_chunk().filter(|(run, sum)| crc32fast::hash(run).to_le_bytes() == **sum);
+        let (mut rest, _) = intact.ok_or_else(|| damaged("a run of entries fails its checksum"))?;
+        let (mut entries, mut last) = (Vec::with_capacity(Self::MAX_LEN), (0, 0));
+        while !rest.is_empty() {
+            let step: Entry;
+            (step, rest) = codec::decode_next(rest)?;
+            last = (step.position.0.wrapping_add(last.0), step.arrival.wrapping_add(last.1));
+            entries.push(Entry { position: Position(last.0), arrival: last.1, ..step });
+        }
+        Ok(entries)
+    }
+}
+
+pub(super) fn timer_key(Timer { due, queue, reader, slot, attempt }: Timer) -> TimerKey {
+    (due, queue, reader, slot.level, slot.seq, slot.body_len, slot.key, slot.transient, attempt)
+}
+
+fn timer_from((due, queue, reader, level, seq, body_len, key, transient, attempt): TimerKey) -> Timer {
+    Timer { due, queue, reader, slot: Slot { level, seq, body_len, key, transient }, attempt }
+}
+
+#[derive(Debug)]
+struct Backend {
+    file: Arc<dyn File>,
+    durable: bool,
+}
+
+impl redb::StorageBackend for Backend {
+    fn len(&self) -> Result<u64, redb::BackendError> {
+        Ok(self.file.len()?)
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), redb::BackendError> {
+        Ok(self.file.read_at(offset, out)?)
+    }
+
+    fn set_len(&self, len: u64) -> Result<(), redb::BackendError> {
+        Ok(self.file.set_len(len)?)
+    }
+
+    fn sync_data(&self) -> Result<(), redb::BackendError> {
+        if self.durable { Ok(self.file.sync()?) } else { Ok(()) }
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), redb::BackendError> {
+        Ok(self.file.write_at(offset, data)?)
+    }
+}

@@ -1,0 +1,140 @@
+//! Reading entries and bodies back for a shard.
+
+use std::io;
+
+use bytes::Bytes;
+
+use super::index::{RUNS, Run};
+use super::{Store, damaged};
+use crate::message::{Dialects, Message, record};
+use crate::shard::{Item, Load, Need};
+
+/// Records this close are fetched with one read.
+const NEAR: u32 = 2048;
+
+/// A record to read: its place in its file, its length, and the item that it is for.
+struct Wanted {
+    offset: u32,
+    len: u32,
+    item: usize,
+}
+
+impl Store {
+    /// Fills in the first items of a load, with up to `budget` bytes of bodies but at least one.
+    pub(crate) fn fill(&self, load: &mut Load, budget: usize, dialects: &Dialects) {
+        let mut outcome = self.fill_entries(load);
+        if load.need != Need::Entries {
+            outcome = outcome.and_then(|()| self.fill_bodies(load, budget));
+        }
+        // A later item that failed is asked for again when its turn comes.
+        if let (Err(error), Some(first)) = (outcome, load.items.first())
+            && (first.entry.is_none() || (load.need != Need::Entries && first.message.is_none()))
+        {
+            load.problem = Some(error.to_string());
+        }
+
+        let Some(filter) = &load.filter else { return };
+        for (seq, message) in load.items.iter().map_while(|item| Some((item.seq, item.message.as_ref()?))) {
+            let parts = message.parts();
+            if !filter.matches(&|name| dialects.get(parts.dialect).header(parts.properties, name)) {
+                load.rejected.push(seq);
+            }
+            load.screened += 1;
+        }
+    }
+
+    fn fill_entries(&self, load: &mut Load) -> io::Result<()> {
+        if load.items.iter().all(|item| item.entry.is_some()) {
+            return Ok(());
+        }
+        self.index.read(|transaction| {
+            let table = transaction.open_table(RUNS)?;
+            let mut last: Option<(u8, Run)> = None;
+            for (index, item) in load.items.iter_mut().enumerate().filter(|(_, item)| item.entry.is_none()) {
+                let Item { level, seq, .. } = *item;
+                if !last.as_ref().is_some_and(|(found, run)| *found == level && (run.first..run.end()).contains(&seq)) {
+                    match Run::find(&table, load.queue.id, level, seq) {
+                        Ok(run) => last = run.map(|run| (level, run)),
+                        Err(_) if index > 0 => break,
+                        Err(error) => return Err(error),
+                    }
+                }
+                item.entry = last.as_ref().and_then(|(_, run)| run.get(seq)).copied();
+                if item.entry.is_none() && index == 0 {
+                    return Err(format!("entry {seq} of queue {} is missing", load.queue.id).into());
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn fill_bodies(&self, load: &mut Load, budget: usize) -> io::Result<()> {
+        let (mut places, mut bytes) = (Vec::new(), 0);
+        for (index, item) in load.items.iter().enumerate().filter(|(_, item)| item.message.is_none()) {
+            let Some(entry) = item.entry.filter(|entry| entry.position < load.read_below) else { continue };
+            bytes += entry.record_len as usize;
+            if bytes > budget && !places.is_empty() {
+                break;
+            }
+            places.push((entry.position, entry.record_len, index));
+        }
+        places.sort_unstable();
+
+        let mut outcome = Ok(());
+        for in_segment in places.chunk_by(|a, b| a.0.segment() == b.0.segment()) {
+            let wanted =
+                in_segment.iter().map(|&(position, len, item)| Wanted { offset: position.offset(), len, item });
+            let read = self.read_segment(in_segment[0].0.segment(), wanted.collect(), load);
+            if in_segment.iter().any(|place| place.2 == 0) {
+                outcome = read;
+            }
+        }
+        outcome
+    }
+
+    /// Fails only for the first item's sake, or if nothing can be read.
+    fn read_segment(&self, number: u32, mut wanted: Vec<Wanted>, load: &mut Load) -> io::Result<()> {
+        let segment = self.segments.open(&self.folder, number)?;
+        wanted.retain_mut(|record| segment.locate(record.offset).map(|moved| record.offset = moved).is_some());
+        wanted.sort_unstable_by_key(|record| record.offset);
+        let reads: Vec<_> = wanted.chunk_by(|a, b| b.offset <= a.offset + a.len + NEAR).collect();
+        let extent = |read: &[Wanted]| {
+            let (start, last) = (read[0].offset, &read[read.len() - 1]);
+            (start, last.offset + last.len - start)
+        };
+        for (start, len) in reads.iter().skip(1).map(|read| extent(read)) {
+            segment.file.prefetch(start.into(), len.into());
+        }
+
+        let mut problem = damaged("a record is missing");
+        for read in reads {
+            let (start, len) = extent(read);
+            let bytes = match segment.file.read_vec(start.into(), len as usize) {
+                Ok(bytes) => Bytes::from(bytes),
+                Err(error) => {
+                    problem = error;
+                    continue;
+                }
+            };
+            // A slice keeps the whole read in memory, gaps and all.
+            let is_dense = 2 * read.iter().map(|record| record.len).sum::<u32>() > len;
+            load.bytes_read += if is_dense { bytes.len() } else { 0 };
+            for &Wanted { offset, len, item } in read {
+                let mut found = bytes.slice((offset - start) as usize..(offset - start + len) as usize);
+                if !is_dense {
+                    found = Bytes::copy_from_slice(&found);
+                    load.bytes_read += found.len();
+                }
+                if record::is_intact(&found) {
+                    load.items[item].message = Some(Message::from_record(found));
+                } else if item == 0 {
+                    problem = damaged(format!("the record at offset {offset} fails its checksum"));
+                }
+            }
+        }
+        match load.items.first() {
+            Some(Item { message: None, .. }) => Err(self.folder.blame(&segment.name, problem)),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Writing a checkpoint: one transaction that brings the index up to a position in the log.
+
+use std::io;
+
+use redb::{ReadableTable, Table, WriteTransaction};
+
+use super::index::{IDS, Index, META, Outcome, QUEUES, ROWS, RUNS, Run, SPANS, SpanKey, SpanValue, TIMERS, timer_key};
+use crate::codec;
+use crate::shard::{Entry, Level, Progress, QueueId, SavedQueue, Seq, Snapshot};
+use crate::time::NEVER;
+
+impl Index {
+    /// The log must be synced up to the snapshot's position.
+    pub(crate) fn save(&self, snapshot: &Snapshot) -> io::Result<()> {
+        self.write(|transaction| {
+            transaction.open_table(META)?.insert("mark", &*codec::encode(&snapshot.mark))?;
+            save_queues(transaction, snapshot)?;
+            save_timers(transaction, snapshot)?;
+            let mut rows = transaction.open_table(ROWS)?;
+            for ((owner, key), value) in snapshot.rows.iter() {
+                match value {
+                    Some(value) => rows.insert((*owner, &**key), &**value)?,
+                    None => rows.remove((*owner, &**key))?,
+                };
+            }
+            // The runs of a dropped queue go when reclaiming finds their spans dead.
+            let (mut queues, mut ids) = (transaction.open_table(QUEUES)?, transaction.open_table(IDS)?);
+            for &id in &snapshot.dropped {
+                queues.remove(id)?;
+                rows.retain_in((id, &[][..])..(id + 1, &[][..]), |_, _| false)?;
+                ids.retain_in((id, 0, 0)..(id, NEVER, 0), |_, _| false)?;
+            }
+            Ok(())
+        })
+    }
+}
+
+fn save_timers(transaction: &WriteTransaction, snapshot: &Snapshot) -> Outcome<()> {
+    let mut timers = transaction.open_table(TIMERS)?;
+    let mut new: Vec<_> = snapshot.new_timers.iter().collect();
+    new.sort_unstable();
+    for &timer in new {
+        timers.insert(timer_key(timer), ())?;
+    }
+    for &timer in &snapshot.spent_timers {
+        timers.remove(timer_key(timer))?;
+    }
+    Ok(())
+}
+
+fn save_queues(transaction: &WriteTransaction, snapshot: &Snapshot) -> Outcome<()> {
+    let mut lanes = Lanes { runs: transaction.open_table(RUNS)?, spans: transaction.open_table(SPANS)? };
+    let (mut queues, mut ids) = (transaction.open_table(QUEUES)?, transaction.open_table(IDS)?);
+    let has_ids = ids.first()?.is_some();
+    for SavedQueue { key, state, tails, new_ids, ids_needed_from } in &snapshot.queues {
+        queues.insert(key.id, &*codec::encode(state))?;
+        for (((first, entries), (_, progress)), level) in tails.iter().zip(&state.lanes).zip(0..=Level::MAX) {
+            lanes.save(key.id, level, *first, entries, progress)?;
+        }
+        if has_ids {
+            ids.retain_in((key.id, 0, 0)..(key.id, *ids_needed_from, 0), |_, _| false)?;
+        }
+        if let Some(&(newest, _)) = new_ids.last() {
+            ids.insert((key.id, newest, snapshot.mark.position.0), &*codec::encode(new_ids))?;
+        }
+    }
+    Ok(())
+}
+
+struct Lanes<'t> {
+    runs: Table<'t, (QueueId, Level, Seq), &'static [u8]>,
+    spans: Table<'t, SpanKey, SpanValue>,
+}
+
+impl Lanes<'_> {
+    fn save(
+        &mut self,
+        queue: QueueId,
+        level: Level,
+        first: Seq,
+        entries: &[Entry],
+        progress: &Progress,
+    ) -> Outcome<()> {
+        let (mut next, mut encoded) = (first, Vec::new());
+        for in_segment in entries.chunk_by(|a, b| a.position.segment() == b.position.segment()) {
+            let (start, mut count, mut bytes) = (next, 0, 0);
+            for run in in_segment.chunks(Run::MAX_LEN) {
+                let before = count;
+                for (entry, _) in run.iter().zip(next..).filter(|&(_, seq)| !progress.is_settled(seq)) {
+                    (count, bytes) = (count + 1, bytes + u64::from(entry.record_len));
+                }
+                next += run.len() as u64;
+                if count > before {
+                    Run::encode(run, &mut encoded);
+                    self.runs.insert((queue, level, next - 1), &*encoded)?;
+                }
+            }
+            if count > 0 {
+                let key = (in_segment[0].position.segment(), queue, level);
+                let old = self.spans.get(key)?.map_or((start, start, 0, 0), |found| found.value());
+                self.spans.insert(key, (old.0, next, old.2 + count, old.3 + bytes))?;
+            }
+        }
+        Ok(())
+    }
+}

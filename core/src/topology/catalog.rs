@@ -1,0 +1,84 @@
+//! The durable part of the topology, stored as rows of the first shard. It shares that shard's log, so a change is
+//! on the disk before any message that depends on it.
+
+use std::io;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_128;
+
+use super::{Binding, ExchangeSpec, QueueSpec};
+use crate::codec;
+use crate::shard::{CATALOG, Command, QueueId};
+use crate::shards::Shards;
+
+/// Where a queue's messages are.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Home {
+    pub shard: u8,
+    pub id: QueueId,
+}
+
+/// Stored by position: add variants at the end.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Record {
+    Exchange { vhost: Arc<str>, spec: Arc<ExchangeSpec>, parking: Option<Home> },
+    Queue { vhost: Arc<str>, spec: Arc<QueueSpec>, home: Home },
+    Binding { vhost: Arc<str>, binding: Arc<Binding> },
+}
+
+impl Record {
+    /// The first byte makes a record load after all that it refers to.
+    fn key(&self) -> Vec<u8> {
+        let (rank, identity) = match self {
+            Self::Exchange { vhost, spec, .. } => (100, codec::encode(&(vhost, &spec.name))),
+            Self::Queue { vhost, spec, .. } => (110, codec::encode(&(vhost, &spec.name))),
+            Self::Binding { vhost, binding } => (120, codec::encode(&(vhost, binding))),
+        };
+        [&[rank][..], &XxHash3_128::oneshot(&identity).to_le_bytes()].concat()
+    }
+}
+
+/// Changes to the catalog that survive a crash together.
+#[derive(Default)]
+pub(crate) struct Edit {
+    commands: Vec<Command>,
+    /// Dropped after their records. A crash in between leaves orphans, which the next start sweeps.
+    queues_to_drop: Vec<Home>,
+}
+
+impl Edit {
+    pub(crate) fn put(&mut self, record: &Record) {
+        self.commands.push(Command::Row { key: record.key(), value: Some(codec::encode(record)) });
+    }
+
+    pub(crate) fn remove(&mut self, record: &Record) {
+        self.commands.push(Command::Row { key: record.key(), value: None });
+    }
+
+    pub(crate) fn drop_queue(&mut self, home: Home) {
+        self.queues_to_drop.push(home);
+    }
+
+    /// Logs the changes, and returns whether any is durable. [`Shards::catalog_synced`] waits for those.
+    pub(crate) fn commit(self, shards: &Shards) -> bool {
+        let durable = !self.commands.is_empty();
+        let (beside_catalog, elsewhere): (Vec<_>, Vec<_>) =
+            self.queues_to_drop.iter().partition(|home| home.shard == 0);
+        if durable {
+            shards.change_catalog(|shard| {
+                self.commands.into_iter().for_each(|command| shard.commit(CATALOG, command));
+                beside_catalog.iter().for_each(|home: &&Home| shard.commit(home.id, Command::Drop));
+            });
+        }
+        for home in elsewhere {
+            shards.get(home.shard).with(|shard| shard.commit(home.id, Command::Drop));
+        }
+        durable
+    }
+}
+
+/// Blocks while it reads the index.
+pub(crate) fn load(shards: &Shards) -> io::Result<impl Iterator<Item = io::Result<Record>>> {
+    Ok(shards.get(0).rows(CATALOG)?.into_values().map(|encoded| codec::decode(&encoded)))
+}

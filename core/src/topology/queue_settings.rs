@@ -1,0 +1,133 @@
+//! From a queue's declaration to how it behaves.
+
+use std::sync::Arc;
+
+use super::QueueSpec;
+use super::arguments::{Arguments, Comparison, INTERVAL, LONGEST, interval, number_in};
+use crate::error::{Error, Resource, Result};
+use crate::message::Value;
+use crate::shard::{DeadLetterRoute, Overflow, QueueKind, Settings};
+
+const QUORUM_DELIVERY_LIMIT: u64 = 20;
+const MAX_RETRY_DELAYS: usize = 1000;
+
+const KINDS: [(&str, QueueKind); 3] =
+    [("classic", QueueKind::Classic), ("quorum", QueueKind::Quorum), ("stream", QueueKind::Stream)];
+
+const NOT_FOR_STREAMS: [&str; 9] = [
+    "x-dead-letter-exchange",
+    "x-dead-letter-routing-key",
+    "x-dead-letter-strategy",
+    "x-delivery-limit",
+    "x-max-priority",
+    "x-message-ttl",
+    "x-order-key",
+    "x-overflow",
+    "x-retry-delays",
+];
+
+/// With those above, the arguments that a redeclaration must repeat.
+const FOR_ANY_KIND: [&str; 7] = [
+    "x-dedup-window",
+    "x-expires",
+    "x-max-age",
+    "x-max-length",
+    "x-max-length-bytes",
+    "x-queue-mode",
+    "x-single-active-consumer",
+];
+
+fn kind_of(spec: &QueueSpec) -> Result<QueueKind> {
+    Ok(Arguments(&spec.arguments).choice("x-queue-type", &KINDS)?.unwrap_or_default())
+}
+
+fn name_of(kind: QueueKind) -> &'static str {
+    KINDS.iter().find(|known| known.1 == kind).map_or("", |known| known.0)
+}
+
+/// The caller fills in the queue's id.
+pub(super) fn resolve(spec: &QueueSpec, vhost: &Arc<str>) -> Result<Settings> {
+    let kind = kind_of(spec)?;
+    check_kind(spec, kind)?;
+    let arguments = Arguments(&spec.arguments);
+    // Every queue keeps its backlog on disk, so both modes are the same.
+    arguments.choice("x-queue-mode", &[("default", ()), ("lazy", ())])?;
+    let overflows = [
+        ("drop-head", Overflow::DropHead),
+        ("reject-publish", Overflow::Reject),
+        ("reject-publish-dlx", Overflow::RejectAndDeadLetter),
+    ];
+    let delivery_limit = match arguments.get("x-delivery-limit", "a whole number, or -1 for none", Value::as_int)? {
+        Some(limit) => u64::try_from(limit).ok(),
+        // A list of delays says itself when to give up.
+        None => (kind == QueueKind::Quorum && !spec.arguments.contains_key("x-retry-delays"))
+            .then_some(QUORUM_DELIVERY_LIMIT),
+    };
+    Ok(Settings {
+        queue_id: 0,
+        vhost: vhost.clone(),
+        name: spec.name.as_str().into(),
+        kind,
+        auto_delete: spec.auto_delete,
+        max_priority: arguments.number("x-max-priority", 0..=255)?.map(|max| max as u8),
+        message_ttl: arguments.number("x-message-ttl", 0..=LONGEST)?,
+        expires: arguments.number("x-expires", 1..=LONGEST)?,
+        max_length: arguments.number("x-max-length", 0..=u64::MAX)?,
+        max_bytes: arguments.number("x-max-length-bytes", 0..=u64::MAX)?,
+        max_age: arguments.get("x-max-age", INTERVAL, |value| interval(value.as_str()?))?,
+        overflow: arguments.choice("x-overflow", &overflows)?.unwrap_or_default(),
+        dead_letter: dead_letter_route(arguments)?,
+        single_active_consumer: arguments.flag("x-single-active-consumer")?,
+        delivery_limit,
+        consumer_timeout: arguments.number("x-consumer-timeout", 1..=LONGEST)?,
+        dedup_window: arguments.number("x-dedup-window", 0..=LONGEST)?.filter(|&window| window > 0),
+        retry_delays: arguments.get("x-retry-delays", "a list of up to 1000 delays in milliseconds", retry_delays)?,
+        order_key: arguments.get("x-order-key", "a header's name", header_name)?,
+    })
+}
+
+fn check_kind(spec: &QueueSpec, kind: QueueKind) -> Result<()> {
+    if kind != QueueKind::Classic && (!spec.durable || spec.exclusive || spec.auto_delete) {
+        let problem = format!("a {} queue must be durable, and neither exclusive nor auto-delete", name_of(kind));
+        return Err(Error::invalid("x-queue-type", problem));
+    }
+    let unfit: &[&str] = if kind == QueueKind::Stream { &NOT_FOR_STREAMS } else { &["x-max-age"] };
+    match unfit.iter().find(|&&name| spec.arguments.contains_key(name)) {
+        Some(name) => Err(Error::invalid(name, format!("a {} queue does not take it", name_of(kind)))),
+        None => Ok(()),
+    }
+}
+
+fn dead_letter_route(arguments: Arguments<'_>) -> Result<Option<DeadLetterRoute>> {
+    let routing_key = arguments.name("x-dead-letter-routing-key")?.map(str::to_owned);
+    let strategies = [("at-most-once", false), ("at-least-once", true)];
+    let insist = arguments.choice("x-dead-letter-strategy", &strategies)?.unwrap_or(false);
+    match arguments.name("x-dead-letter-exchange")? {
+        Some(exchange) => Ok(Some(DeadLetterRoute { exchange: exchange.to_owned(), routing_key, insist })),
+        None if routing_key.is_some() => {
+            Err(Error::invalid("x-dead-letter-routing-key", "it needs x-dead-letter-exchange"))
+        }
+        None => Ok(None),
+    }
+}
+
+fn retry_delays(value: &Value) -> Option<Vec<u64>> {
+    let Value::List(delays) = value else { return None };
+    (delays.len() <= MAX_RETRY_DELAYS).then(|| delays.iter().map(|delay| number_in(delay, &(0..=LONGEST))).collect())?
+}
+
+fn header_name(value: &Value) -> Option<Arc<str>> {
+    value.as_str().filter(|name| (1..=255).contains(&name.len())).map(Arc::from)
+}
+
+pub(super) fn check_equivalent(requested: &QueueSpec, current: &QueueSpec, resource: Resource) -> Result<()> {
+    let comparison = Comparison(resource);
+    if !current.exclusive {
+        comparison.same_flag("durable", requested.durable, current.durable)?;
+    }
+    comparison.same_flag("auto_delete", requested.auto_delete, current.auto_delete)?;
+    let kind = |spec| kind_of(spec).map(|kind| Value::from(name_of(kind)));
+    comparison.same("x-queue-type", Some(&kind(requested)?), Some(&kind(current)?))?;
+    comparison.same_arguments(&NOT_FOR_STREAMS, &requested.arguments, &current.arguments)?;
+    comparison.same_arguments(&FOR_ANY_KIND, &requested.arguments, &current.arguments)
+}
