@@ -13,6 +13,9 @@ const READ_SIZE: usize = 128 << 10;
 /// Output beyond this makes [`Output::is_full`] true.
 const OUTPUT_LIMIT: usize = 512 << 10;
 
+/// Output other than deliveries beyond this makes [`Output::is_overflowing`] true.
+const ANSWER_LIMIT: usize = 2 << 20;
+
 /// How long a closing connection may take to hear our last words.
 const FAREWELL: Duration = Duration::from_secs(2);
 
@@ -64,6 +67,7 @@ pub struct Output {
     start: usize,
     /// The size of the last burst, which is likely that of the next.
     expected: usize,
+    delivery_bytes: usize,
     needs_flush: bool,
     written: u64,
 }
@@ -82,10 +86,22 @@ impl Output {
         self.buffer.is_empty()
     }
 
-    /// While this holds, take no more events and handle no more input: the client is not reading.
+    /// While this holds, pause deliveries. Go on reading: a client may well finish writing before it reads.
     #[inline]
     pub fn is_full(&self) -> bool {
         self.buffer.len() - self.start >= OUTPUT_LIMIT
+    }
+
+    /// Says that about this many of the buffered bytes are deliveries, which pausing keeps in bounds.
+    #[inline]
+    pub fn count_delivery(&mut self, bytes: usize) {
+        self.delivery_bytes += bytes;
+    }
+
+    /// While this holds, handle no more input: the client does not read the answers that it asks for.
+    #[inline]
+    pub fn is_overflowing(&self) -> bool {
+        self.buffer.len() - self.start >= ANSWER_LIMIT + self.delivery_bytes
     }
 
     /// Bytes written so far.
@@ -100,6 +116,7 @@ impl Output {
                 if self.start > self.buffer.len() / 2 {
                     self.buffer.drain(..std::mem::take(&mut self.start));
                 }
+                self.delivery_bytes = self.delivery_bytes.min(self.buffer.len() - self.start);
                 return Poll::Pending;
             };
             if written == 0 {
@@ -110,7 +127,7 @@ impl Output {
         if !self.buffer.is_empty() {
             self.expected = (self.buffer.len() + self.buffer.len() / 4).min(OUTPUT_LIMIT);
         }
-        (self.buffer, self.start) = (Vec::new(), 0);
+        (self.buffer, self.start, self.delivery_bytes) = (Vec::new(), 0, 0);
         if self.needs_flush {
             ready!(Pin::new(transport).poll_flush(cx))?;
             self.needs_flush = false;

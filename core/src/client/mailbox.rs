@@ -79,8 +79,9 @@ impl Mailbox {
         !full
     }
 
-    /// Moves all events to `out`. Returns whether there was any news, and the consumers to resume.
-    pub(crate) fn collect(&self, waker: &Waker, out: &mut Vec<Event>) -> (bool, Vec<ConsumerId>) {
+    /// Moves all events to `out`. Returns whether there was any news, and the consumers to resume. Unless it is to
+    /// `reopen`, the window stays as used as it is.
+    pub(crate) fn collect(&self, waker: &Waker, reopen: bool, out: &mut Vec<Event>) -> (bool, Vec<ConsumerId>) {
         let mut inner = self.inner.lock();
         let news = mem::take(&mut inner.nudged) || !inner.events.is_empty();
         if inner.events.is_empty() {
@@ -91,11 +92,14 @@ impl Mailbox {
         } else {
             out.append(&mut inner.events);
         }
-        inner.bytes = 0;
-        self.full.store(false, Relaxed);
         if !inner.waker.as_ref().is_some_and(|stored| stored.will_wake(waker)) {
             inner.waker = Some(waker.clone());
         }
+        if !reopen {
+            return (news, Vec::new());
+        }
+        inner.bytes = 0;
+        self.full.store(false, Relaxed);
         (news, mem::take(&mut inner.starved))
     }
 }

@@ -116,6 +116,13 @@ impl Client {
         if news || out.len() > before || was_held_back != self.is_held_back() { Poll::Ready(()) } else { Poll::Pending }
     }
 
+    /// While paused, at most one more window of deliveries comes, and other events go on. Takes effect with the next
+    /// [`poll_events`](Self::poll_events).
+    #[inline]
+    pub fn pause_deliveries(&mut self, paused: bool) {
+        self.outbox.paused = paused;
+    }
+
     fn resume_credited(&mut self) {
         if self.credits.is_empty() {
             return;

@@ -21,6 +21,8 @@ const FULL_BYTES: usize = 1 << 20;
 
 pub(crate) struct Outbox {
     pub mailbox: Arc<Mailbox>,
+    /// No more deliveries are wanted for now.
+    pub paused: bool,
     staged: Vec<Staged>,
     arrivals: usize,
     bytes: usize,
@@ -55,6 +57,7 @@ impl Outbox {
     pub(crate) fn new(mailbox: Arc<Mailbox>) -> Self {
         Self {
             mailbox,
+            paused: false,
             staged: Vec::new(),
             arrivals: 0,
             bytes: 0,
@@ -246,7 +249,7 @@ impl Outbox {
     /// Ready when there is news, which need not be an event.
     pub(crate) fn poll_events(&mut self, shards: &Shards, cx: &mut Context<'_>, out: &mut Vec<Event>) -> Poll<()> {
         let before = out.len();
-        let (news, starved) = self.mailbox.collect(cx.waker(), out);
+        let (news, starved) = self.mailbox.collect(cx.waker(), !self.paused, out);
         if !starved.is_empty() {
             starved.into_iter().for_each(|consumer| self.resume(consumer));
             self.flush(shards);

@@ -35,14 +35,14 @@ const PARSER_STACK: usize = MAX_DEPTH * 256 * 1024;
 
 /// A parsed condition. Two filters are equal when their texts are.
 #[derive(Clone)]
-pub struct Filter {
+pub(crate) struct Filter {
     text: String,
     condition: Condition,
 }
 
 impl Filter {
     /// Parses on a short-lived thread, so keep the result rather than parse again for each message.
-    pub fn parse(text: &str) -> Result<Self, FilterError> {
+    pub(crate) fn parse(text: &str) -> Result<Self, FilterError> {
         if text.len() > MAX_LENGTH {
             return Err(FilterError::new(format!("the condition has {} bytes; the limit is {MAX_LENGTH}", text.len())));
         }
@@ -57,12 +57,12 @@ impl Filter {
         Ok(Self { text: text.to_owned(), condition })
     }
 
-    pub fn text(&self) -> &str {
+    pub(crate) fn text(&self) -> &str {
         &self.text
     }
 
     /// Whether the condition is true of the message whose headers `header` looks up by name.
-    pub fn matches(&self, header: &dyn Fn(&str) -> Option<Value>) -> bool {
+    pub(crate) fn matches(&self, header: &dyn Fn(&str) -> Option<Value>) -> bool {
         self.condition.evaluate(header) == Some(true)
     }
 }
@@ -84,7 +84,7 @@ impl fmt::Debug for Filter {
 /// Why a text is not a usable condition.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{reason}")]
-pub struct FilterError {
+pub(crate) struct FilterError {
     reason: String,
 }
 

@@ -140,7 +140,9 @@ impl Queue {
         self.is_changed = false;
         let progress_of = |track: &mut super::track::Track| {
             track.progress.compress();
-            Progress { delivered_below: track.progress.delivered_below.max(track.cursor), ..track.progress.clone() }
+            let mut saved = track.progress.clone();
+            saved.delivered_below = saved.delivered_below.max(track.cursor);
+            saved
         };
         let (mut lanes, mut tails) = (Vec::new(), Vec::new());
         for (lane, track) in self.lanes.iter_mut().zip(&mut self.readers[MAIN as usize].tracks) {
