@@ -1,1 +1,49 @@
-//! AMQP 0-9-1.
+//! AMQP 0-9-1 for crossdock, with RabbitMQ's extensions.
+
+mod channel;
+mod confirms;
+mod connection;
+mod consume;
+mod content;
+mod declare;
+mod deliver;
+mod fault;
+mod frame;
+mod handshake;
+mod heartbeat;
+mod properties;
+mod publish;
+mod session;
+mod table;
+
+use async_trait::async_trait;
+use crossdock_core::{Adapter, Broker, Connection, Dialect};
+
+/// The AMQP 0-9-1 adapter.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Amqp {
+    /// The heartbeat interval in seconds that clients are offered. Their answer holds, and zero is none.
+    pub heartbeat: u16,
+}
+
+impl Default for Amqp {
+    fn default() -> Self {
+        Self { heartbeat: 60 }
+    }
+}
+
+#[async_trait]
+impl Adapter for Amqp {
+    fn name(&self) -> &'static str {
+        "amqp"
+    }
+
+    fn dialect(&self) -> Option<&'static dyn Dialect> {
+        Some(&properties::AmqpDialect)
+    }
+
+    async fn serve(&self, connection: Connection, broker: Broker) {
+        connection::serve(self, connection, broker).await;
+    }
+}

@@ -1,0 +1,112 @@
+use crossdock_core::{ConsumerId, Lease, Ledger, Outcome, SharedCredit, Transaction};
+use foldhash::HashMap;
+
+use crate::confirms::Confirms;
+use crate::content::Partial;
+use crate::fault::{Code, Fault};
+
+/// The state of one open channel.
+#[derive(Default)]
+pub(crate) struct Channel {
+    /// We have sent `channel.close`, and ignore all but the answer.
+    pub closing: bool,
+    pub mode: Mode,
+    pub partial: Option<Box<Partial>>,
+    pub last_tag: u64,
+    /// By delivery tag.
+    pub unacked: Ledger<Lease>,
+    pub consumers: HashMap<String, ConsumerId>,
+    /// For each consumer that starts from now on.
+    pub prefetch: u16,
+    pub shared_credit: Option<SharedCredit>,
+    /// What an empty queue name stands for.
+    pub last_queue: Option<String>,
+    /// The consumer of direct replies, and the queue that it reads.
+    pub replies: Option<(ConsumerId, String)>,
+}
+
+#[derive(Default)]
+pub(crate) enum Mode {
+    #[default]
+    Plain,
+    Confirming(Confirms),
+    Transacting(Box<Uncommitted>),
+}
+
+#[derive(Default)]
+pub(crate) struct Uncommitted {
+    pub transaction: Transaction,
+    /// With their delivery tags, for a rollback.
+    pub settles: Vec<(u64, Lease, Outcome)>,
+}
+
+impl Channel {
+    pub(crate) fn queue_name(&self, given: &str) -> Result<String, Fault> {
+        match (given, &self.last_queue) {
+            ("", Some(last)) => Ok(last.clone()),
+            ("", None) => Err(Code::NotFound.because("no previously declared queue: name one")),
+            _ => Ok(given.to_owned()),
+        }
+    }
+
+    pub(crate) fn uncommitted(&mut self) -> Result<Uncommitted, Fault> {
+        match &mut self.mode {
+            Mode::Transacting(uncommitted) => Ok(std::mem::take(uncommitted)),
+            _ => Err(Code::PreconditionFailed.because("channel is not transactional: call tx.select first")),
+        }
+    }
+
+    /// What the transaction had settled is unacknowledged again.
+    pub(crate) fn roll_back(&mut self) -> Result<(), Fault> {
+        let settles = self.uncommitted()?.settles;
+        if !settles.is_empty() {
+            let mut all: Vec<_> = self.unacked.iter().map(|(tag, &lease)| (tag, lease)).collect();
+            all.extend(settles.into_iter().map(|(tag, lease, _)| (tag, lease)));
+            all.sort_by_key(|&(tag, _)| tag);
+            self.unacked = Ledger::default();
+            all.into_iter().for_each(|(tag, lease)| self.unacked.push(tag, lease));
+        }
+        Ok(())
+    }
+
+    /// Its consumers, and the ended ones whose messages it still holds.
+    pub(crate) fn holders(&self) -> Vec<ConsumerId> {
+        let mut holders: foldhash::HashSet<_> = self.consumers.values().copied().collect();
+        holders.extend(self.unacked.iter().map(|(_, lease)| lease.consumer()));
+        if let Mode::Transacting(uncommitted) = &self.mode {
+            holders.extend(uncommitted.settles.iter().map(|(_, lease, _)| lease.consumer()));
+        }
+        holders.into_iter().collect()
+    }
+}
+
+/// A connection's channels, by number.
+#[derive(Default)]
+pub(crate) struct Channels(Vec<Option<Box<Channel>>>);
+
+impl Channels {
+    #[inline]
+    pub(crate) fn find(&mut self, number: u16) -> Option<&mut Channel> {
+        self.0.get_mut(usize::from(number))?.as_deref_mut()
+    }
+
+    #[inline]
+    pub(crate) fn get(&mut self, number: u16) -> Result<&mut Channel, Fault> {
+        self.find(number)
+            .ok_or_else(|| Code::ChannelError.because(format!("channel {number} is not open: expected 'channel.open'")))
+    }
+
+    /// The channel that holds a message of a consumer which has ended.
+    pub(crate) fn holding_for(&self, consumer: ConsumerId) -> Option<u16> {
+        let holds =
+            |channel: &Option<Box<Channel>>| channel.as_ref().is_some_and(|open| open.holders().contains(&consumer));
+        self.0.iter().position(holds).map(|number| number as u16)
+    }
+
+    pub(crate) fn set(&mut self, number: u16, channel: Option<Channel>) -> Option<Box<Channel>> {
+        if self.0.len() <= usize::from(number) {
+            self.0.resize_with(usize::from(number) + 1, || None);
+        }
+        std::mem::replace(&mut self.0[usize::from(number)], channel.map(Box::new))
+    }
+}

@@ -1,0 +1,179 @@
+//! The task of one connection: it moves bytes and time, and leaves their meaning to the session.
+
+use std::future::poll_fn;
+use std::io;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use crossdock_core::{Broker, Connection, Event, Input, Output, Transport};
+use tokio::time::timeout;
+
+use crate::fault::{Code, Fault};
+use crate::frame::{self, HEARTBEAT};
+use crate::heartbeat::{Beat, Heartbeat};
+use crate::session::Session;
+use crate::{Amqp, handshake};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+const CLOSE_OK_TIMEOUT: Duration = Duration::from_secs(1);
+const CLOSE_OK: &[u8] = b"\x01\0\0\0\0\0\x04\0\x0a\0\x33\xce";
+
+/// After handling this much, a connection lets the others run, so that consumers get messages while they are in the
+/// processor's cache.
+const TURN_BYTES: usize = 32 << 10;
+
+pub(crate) struct Link {
+    pub transport: Box<dyn Transport>,
+    pub input: Input,
+    pub output: Output,
+}
+
+/// How a connection ends.
+pub(crate) enum End {
+    /// All has been said, though perhaps not yet written.
+    Closed,
+    Lost(io::Error),
+    Refused(Fault),
+}
+
+impl From<io::Error> for End {
+    fn from(error: io::Error) -> Self {
+        Self::Lost(error)
+    }
+}
+
+impl From<Fault> for End {
+    fn from(fault: Fault) -> Self {
+        Self::Refused(fault)
+    }
+}
+
+pub(crate) async fn serve(settings: &Amqp, connection: Connection, broker: Broker) {
+    let peer = connection.peer;
+    let mut link = Link { transport: connection.transport, input: Input::default(), output: Output::default() };
+    let opened = Box::pin(timeout(HANDSHAKE_TIMEOUT, handshake::open(&mut link, settings, &peer, &broker))).await;
+    let end = match opened {
+        Ok(Ok((client, tuning))) => {
+            let session = Session::new(client, tuning, std::mem::take(&mut link.output));
+            let mut running =
+                Running { link: &mut link, session, heartbeat: Heartbeat::new(tuning.heartbeat), events: Vec::new() };
+            let Err(end) = running.run().await;
+            // The client is dropped before the last words, so they come after its queues are deleted.
+            running.link.output = running.session.into_output();
+            end
+        }
+        Ok(Err(end)) => end,
+        Err(_) => End::Lost(io::Error::new(io::ErrorKind::TimedOut, "the handshake took too long")),
+    };
+    match end {
+        End::Closed => {}
+        End::Lost(error) if error.kind() == io::ErrorKind::TimedOut => {
+            return tracing::warn!(peer = %peer.address, %error, "dropping an AMQP connection");
+        }
+        End::Lost(error) => tracing::debug!(peer = %peer.address, %error, "an AMQP connection was lost"),
+        End::Refused(fault) => {
+            if fault.code() != Code::ConnectionForced {
+                tracing::warn!(peer = %peer.address, reason = ?fault.text(), "closing an AMQP connection");
+            }
+            frame::write_method(link.output.buffer(), 0, &fault.connection_close());
+            let _ = timeout(CLOSE_OK_TIMEOUT, link.await_close_ok()).await;
+        }
+    }
+    link.input = Input::default();
+    link.output.close(&mut *link.transport).await;
+}
+
+impl Link {
+    /// Searches rather than parses, since the framing may be what went wrong.
+    async fn await_close_ok(&mut self) -> io::Result<()> {
+        self.output.flush(&mut *self.transport).await?;
+        while !self.input.bytes().ends_with(CLOSE_OK) {
+            self.input.consume(self.input.bytes().len().saturating_sub(CLOSE_OK.len()));
+            self.input.fill(&mut *self.transport).await?;
+        }
+        Ok(())
+    }
+}
+
+struct Running<'a> {
+    link: &'a mut Link,
+    session: Session,
+    heartbeat: Heartbeat,
+    events: Vec<Event>,
+}
+
+impl Running<'_> {
+    async fn run(&mut self) -> Result<std::convert::Infallible, End> {
+        loop {
+            let before = self.link.input.bytes().len();
+            let starved = self.handle_input().await?;
+            self.session.client.flush();
+            let busy = before - self.link.input.bytes().len() >= TURN_BYTES;
+            if busy {
+                // Confirms and answers should not wait for the other tasks.
+                poll_fn(|cx| Poll::Ready(self.poll_output(cx))).await?;
+                tokio::task::yield_now().await;
+            }
+            poll_fn(|cx| self.poll_for_input(cx, starved)).await?;
+        }
+    }
+
+    /// Returns whether it has handled every whole frame.
+    async fn handle_input(&mut self) -> Result<bool, End> {
+        loop {
+            let mut rest = self.link.input.bytes();
+            let handled = self.session.handle_frames(&mut rest);
+            self.link.input.consume(self.link.input.bytes().len() - rest.len());
+            match handled? {
+                Some(call) => Box::pin(self.session.handle_call(call)).await?,
+                None => return Ok(self.session.takes_input()),
+            }
+        }
+    }
+
+    /// Serves events and the heartbeat until there is input to handle.
+    fn poll_for_input(&mut self, cx: &mut Context<'_>, starved: bool) -> Poll<Result<(), End>> {
+        loop {
+            let had_news = self.poll_output(cx)?;
+            if !self.session.takes_input() {
+                if self.session.client.is_held_back() {
+                    self.heartbeat.heard();
+                }
+            } else if !starved {
+                return Poll::Ready(Ok(()));
+            } else if let Poll::Ready(read) = self.link.input.poll_fill(&mut *self.link.transport, cx)? {
+                self.heartbeat.heard();
+                return Poll::Ready(if read == 0 {
+                    Err(io::Error::from(io::ErrorKind::UnexpectedEof).into())
+                } else {
+                    Ok(())
+                });
+            }
+            match self.heartbeat.poll(cx, self.session.output.written()) {
+                Poll::Ready(Beat::Send) if !self.session.output.is_empty() => {}
+                Poll::Ready(Beat::Send) => frame::write(self.session.output.buffer(), HEARTBEAT, 0, |_| {}),
+                Poll::Ready(Beat::PeerIsDead) => {
+                    return Poll::Ready(
+                        Err(io::Error::new(io::ErrorKind::TimedOut, "it missed its heartbeats").into()),
+                    );
+                }
+                Poll::Pending if had_news => {}
+                Poll::Pending => {
+                    self.events = Vec::new();
+                    return Poll::Pending;
+                }
+            }
+        }
+    }
+
+    /// Turns events into output and writes it. Returns whether it is worth calling again at once.
+    fn poll_output(&mut self, cx: &mut Context<'_>) -> Result<bool, End> {
+        let Self { session, link, events, .. } = self;
+        let paused = session.output.is_full();
+        session.client.pause_deliveries(paused);
+        let had_news = session.client.poll_events(cx, events).is_ready();
+        session.handle_events(events)?;
+        let _ = session.output.poll_flush(&mut *link.transport, cx)?;
+        Ok(had_news || (paused && !session.output.is_full()))
+    }
+}

@@ -1,0 +1,141 @@
+//! Turning the core's events into frames.
+
+use std::ops::Range;
+use std::task::{Context, Waker};
+
+use amq_protocol::protocol::{AMQPClass, basic, connection};
+use crossdock_core::{Broker, ConsumerId, Delivery, Event, Fetched, Parts};
+
+use crate::channel::{Channel, Mode};
+use crate::confirms::channel_of;
+use crate::content::write_content;
+use crate::fault::{Code, Fault};
+use crate::frame::{self, BASIC, DELIVER, METHOD};
+use crate::properties::{self, DIALECT};
+use crate::session::Session;
+
+pub(crate) struct Subscription {
+    pub channel: u16,
+    pub tag: String,
+    pub auto_ack: bool,
+}
+
+impl Session {
+    pub(crate) fn handle_events(&mut self, events: &mut Vec<Event>) -> Result<(), Fault> {
+        for event in events.drain(..) {
+            match event {
+                Event::Delivery(delivery) => self.deliver(&delivery),
+                Event::Confirmed(tokens) => self.answer_publisher(tokens, true),
+                Event::Refused(token) => self.answer_publisher(token..token + 1, false),
+                Event::Cancelled(consumer) => self.announce_cancel(consumer),
+                Event::TimedOut(consumer, millis) => self.time_out(consumer, millis)?,
+                Event::Blocked if self.tuning.hears_of_blocking => {
+                    let blocked = connection::Blocked { reason: "low on disk".into() };
+                    self.send(0, &AMQPClass::Connection(connection::AMQPMethod::Blocked(blocked)));
+                }
+                Event::Unblocked if self.tuning.hears_of_blocking => {
+                    self.send(0, &AMQPClass::Connection(connection::AMQPMethod::Unblocked(connection::Unblocked {})));
+                }
+                Event::Evicted(reason) => return Err(Code::ConnectionForced.because(reason)),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Handles the events that are there now. The connection's loop polls again afterwards, with its own waker.
+    pub(crate) fn drain_events(&mut self) -> Result<(), Fault> {
+        let mut events = Vec::new();
+        self.client.pause_deliveries(true);
+        let _ = self.client.poll_events(&mut Context::from_waker(Waker::noop()), &mut events);
+        self.handle_events(&mut events)
+    }
+
+    #[inline]
+    fn deliver(&mut self, delivery: &Delivery) {
+        // Without a subscription its channel has closed, and the core has taken the message back.
+        let Some(subscription) = self.subscriptions.get(&delivery.lease.consumer()) else { return };
+        let Some(channel) = self.channels.find(subscription.channel) else { return };
+        let (parts, tag) = (delivery.message.parts(), channel.tag(delivery, subscription.auto_ack));
+        let out = self.output.buffer();
+        let before = out.len();
+        frame::write(out, METHOD, subscription.channel, |out| {
+            frame::write_method_id(out, DELIVER);
+            frame::write_short_string(out, subscription.tag.as_bytes());
+            write_route(out, tag, delivery, &parts);
+        });
+        let properties = |out: &mut _| write_properties(out, delivery, &parts, self.client.broker());
+        write_content(out, subscription.channel, self.tuning.frame_max, properties, parts.body);
+        let written = out.len() - before;
+        self.output.count_delivery(written);
+    }
+
+    pub(crate) fn send_fetched(&mut self, number: u16, fetched: &Fetched, auto_ack: bool) -> Result<(), Fault> {
+        const GET_OK: (u16, u16) = (BASIC, 71);
+        let delivery = &fetched.delivery;
+        let (parts, tag) = (delivery.message.parts(), self.channels.get(number)?.tag(delivery, auto_ack));
+        let out = self.output.buffer();
+        frame::write(out, METHOD, number, |out| {
+            frame::write_method_id(out, GET_OK);
+            write_route(out, tag, delivery, &parts);
+            out.extend(u32::try_from(fetched.remaining).unwrap_or(u32::MAX).to_be_bytes());
+        });
+        let properties = |out: &mut _| write_properties(out, delivery, &parts, self.client.broker());
+        write_content(out, number, self.tuning.frame_max, properties, parts.body);
+        Ok(())
+    }
+
+    fn answer_publisher(&mut self, tokens: Range<u64>, taken: bool) {
+        if let Some(Channel { mode: Mode::Confirming(confirms), .. }) = self.channels.find(channel_of(tokens.start)) {
+            confirms.answer(tokens, taken, self.output.buffer());
+        }
+    }
+
+    fn announce_cancel(&mut self, consumer: ConsumerId) {
+        if let Some(ended) = self.forget(consumer).filter(|_| self.tuning.hears_of_cancels) {
+            let cancel = basic::Cancel { consumer_tag: ended.tag.as_str().into(), nowait: true };
+            self.send(ended.channel, &AMQPClass::Basic(basic::AMQPMethod::Cancel(cancel)));
+        }
+    }
+
+    fn time_out(&mut self, consumer: ConsumerId, millis: u64) -> Result<(), Fault> {
+        let subscribed = self.subscriptions.get(&consumer).map(|subscription| subscription.channel);
+        let Some(number) = subscribed.or_else(|| self.channels.holding_for(consumer)) else { return Ok(()) };
+        let reason = format!(
+            "delivery acknowledgement on channel {number} timed out. Timeout value used: {millis} ms. Acknowledge sooner, \
+             or raise x-consumer-timeout"
+        );
+        self.fail(number, Code::PreconditionFailed.because(reason))
+    }
+}
+
+impl Channel {
+    #[inline]
+    fn tag(&mut self, delivery: &Delivery, auto_ack: bool) -> u64 {
+        self.last_tag += 1;
+        if !auto_ack {
+            self.unacked.push(self.last_tag, delivery.lease);
+        }
+        self.last_tag
+    }
+}
+
+/// The fields that `basic.deliver` and `basic.get-ok` share.
+#[inline(always)]
+fn write_route(out: &mut Vec<u8>, tag: u64, delivery: &Delivery, parts: &Parts<'_>) {
+    out.extend_from_slice(&tag.to_be_bytes());
+    out.push(delivery.redelivered.into());
+    frame::write_short_string(out, parts.exchange);
+    frame::write_short_string(out, parts.routing_key);
+}
+
+#[inline(always)]
+fn write_properties(out: &mut Vec<u8>, delivery: &Delivery, parts: &Parts<'_>, broker: &Broker) {
+    if parts.dialect != DIALECT {
+        properties::write_converted(parts, broker.delivered_properties(delivery), out);
+    } else if delivery.may_have_added_headers() {
+        properties::write_amended(parts, &delivery.added_headers(), out);
+    } else {
+        out.extend_from_slice(parts.properties);
+    }
+}

@@ -1,0 +1,225 @@
+//! An open connection: it sorts frames by channel, and opens and closes channels.
+//!
+//! Publishes and acks are handled where they lie in the input, without waiting or allocating. Every other method
+//! becomes a [`Call`].
+
+use amq_protocol::protocol::{AMQPClass, access, channel, connection};
+use crossdock_core::{Client, ConsumerId, Output};
+use foldhash::HashMap;
+
+use crate::channel::{Channel, Channels};
+use crate::connection::End;
+use crate::deliver::Subscription;
+use crate::fault::{Code, Fault};
+use crate::frame::{self, ACK, BODY, Frame, HEADER, HEARTBEAT, METHOD, NACK, PUBLISH, QOS, REJECT};
+use crate::handshake::Tuning;
+
+pub(crate) struct Session {
+    pub client: Client,
+    pub output: Output,
+    pub tuning: Tuning,
+    pub channels: Channels,
+    pub subscriptions: HashMap<ConsumerId, Subscription>,
+    /// The bytes of all messages that are partly received.
+    pub partial_bytes: usize,
+    /// Counts `confirm.select`s.
+    pub generation: u32,
+}
+
+pub(crate) struct Call {
+    channel: u16,
+    id: (u16, u16),
+    method: AMQPClass,
+}
+
+impl Session {
+    pub(crate) fn new(client: Client, tuning: Tuning, output: Output) -> Self {
+        let (channels, subscriptions) = Default::default();
+        Self { client, output, tuning, channels, subscriptions, partial_bytes: 0, generation: 0 }
+    }
+
+    pub(crate) fn into_output(self) -> Output {
+        self.output
+    }
+
+    #[inline]
+    pub(crate) fn takes_input(&self) -> bool {
+        !self.client.is_held_back() && !self.output.is_overflowing()
+    }
+
+    pub(crate) fn send(&mut self, channel: u16, method: &AMQPClass) {
+        frame::write_method(self.output.buffer(), channel, method);
+    }
+
+    /// Takes frames from the front of `input` until one is a call, or no more can be taken.
+    pub(crate) fn handle_frames(&mut self, input: &mut &[u8]) -> Result<Option<Box<Call>>, Fault> {
+        while self.takes_input()
+            && let Some((frame, rest)) = Frame::split(input, self.tuning.frame_max)?
+        {
+            *input = rest;
+            match self.handle_frame(frame, input) {
+                Ok(None) => {}
+                Ok(call) => return Ok(call),
+                Err(fault) => self.fail(
+                    frame.channel,
+                    fault.caused_by(if frame.kind == METHOD { frame.method_id() } else { PUBLISH }),
+                )?,
+            }
+        }
+        Ok(None)
+    }
+
+    #[inline]
+    fn handle_frame(&mut self, frame: Frame<'_>, following: &mut &[u8]) -> Result<Option<Box<Call>>, Fault> {
+        let Some(channel) = self.channels.find(frame.channel).filter(|channel| !channel.closing) else {
+            return self.handle_frame_without_channel(frame);
+        };
+        match (frame.kind, channel.partial.is_some()) {
+            (METHOD, false) => match frame.method_id() {
+                PUBLISH => self.begin_publish(frame, following)?,
+                ACK | NACK | REJECT => self.handle_settlement(frame)?,
+                _ => return call(frame),
+            },
+            (HEADER | BODY, true) => self.continue_publish(frame)?,
+            (METHOD, true) => return Err(Code::UnexpectedFrame.because("expected the rest of a message, got a method")),
+            (HEARTBEAT, _) => return Err(Code::UnexpectedFrame.because("a heartbeat belongs on channel 0")),
+            _ => return Err(Code::UnexpectedFrame.because("expected a method, got content without basic.publish")),
+        }
+        Ok(None)
+    }
+
+    fn handle_frame_without_channel(&mut self, frame: Frame<'_>) -> Result<Option<Box<Call>>, Fault> {
+        const OPEN: (u16, u16) = (20, 10);
+        const CLOSE: (u16, u16) = (20, 40);
+        const CLOSE_OK: (u16, u16) = (20, 41);
+        let number = frame.channel;
+        let id = (frame.kind == METHOD).then(|| frame.method_id());
+        match (number, self.channels.find(number).is_some(), id) {
+            (0, _, Some(_)) | (_, false, Some(OPEN)) => return call(frame),
+            (0, _, None) if frame.kind == HEARTBEAT => {}
+            (0, _, None) => return Err(Code::UnexpectedFrame.because("content cannot be sent on channel 0")),
+            // Both sides closed at once. The channel is free when the client has answered too.
+            (_, true, Some(CLOSE)) => {
+                self.send(number, &AMQPClass::Channel(channel::AMQPMethod::CloseOk(channel::CloseOk {})))
+            }
+            (_, true, Some(CLOSE_OK)) => drop(self.channels.set(number, None)),
+            (_, false, Some(CLOSE_OK)) => {}
+            (_, true, Some(OPEN)) => {
+                return Err(Code::ChannelError.because("answer channel.close before opening the channel again"));
+            }
+            (_, true, _) => {}
+            (_, false, _) => return self.channels.get(number).map(|_| None),
+        }
+        Ok(None)
+    }
+
+    pub(crate) async fn handle_call(&mut self, call: Box<Call>) -> Result<(), End> {
+        let Call { channel, id, method } = *call;
+        self.client.flush();
+        let answer = match (channel, method) {
+            (0, AMQPClass::Connection(method)) => return self.handle_connection_method(method),
+            (0, _) => Err(Code::ChannelError.because("only connection methods belong on channel 0")),
+            (_, AMQPClass::Connection(_)) => {
+                Err(Code::CommandInvalid.because("connection methods belong on channel 0"))
+            }
+            (_, AMQPClass::Channel(method)) => {
+                self.handle_channel_method(channel, method).map(|ok| Some(AMQPClass::Channel(ok)))
+            }
+            (_, AMQPClass::Access(_)) => {
+                Ok(Some(AMQPClass::Access(access::AMQPMethod::RequestOk(access::RequestOk {}))))
+            }
+            (_, AMQPClass::Exchange(method)) => {
+                self.handle_exchange_method(method).await.map(|ok| ok.map(AMQPClass::Exchange))
+            }
+            (_, AMQPClass::Queue(method)) => {
+                self.handle_queue_method(channel, method).await.map(|ok| ok.map(AMQPClass::Queue))
+            }
+            (_, AMQPClass::Basic(method)) => {
+                self.handle_basic_method(channel, method).await.map(|ok| ok.map(AMQPClass::Basic))
+            }
+            (_, AMQPClass::Tx(method)) => {
+                self.handle_tx_method(channel, method).await.map(|ok| Some(AMQPClass::Tx(ok)))
+            }
+            (_, AMQPClass::Confirm(method)) => {
+                self.handle_confirm_method(channel, method).map(|ok| ok.map(AMQPClass::Confirm))
+            }
+        };
+        match answer {
+            Ok(answer) => answer.iter().for_each(|answer| self.send(channel, answer)),
+            Err(fault) => self.fail(channel, fault.caused_by(id))?,
+        }
+        Ok(())
+    }
+
+    fn handle_connection_method(&mut self, method: connection::AMQPMethod) -> Result<(), End> {
+        match method {
+            connection::AMQPMethod::Close(_) => {
+                self.drain_events()?;
+                self.send(0, &AMQPClass::Connection(connection::AMQPMethod::CloseOk(connection::CloseOk {})));
+                Err(End::Closed)
+            }
+            connection::AMQPMethod::UpdateSecret(_) => {
+                Err(Code::NotImplemented.because("logins do not expire, so there is no secret to update").into())
+            }
+            // RabbitMQ's clients may tell a broker that they are blocked. It changes nothing.
+            connection::AMQPMethod::Blocked(_) | connection::AMQPMethod::Unblocked(_) => Ok(()),
+            _ => Err(Code::CommandInvalid.because("the connection is already open").into()),
+        }
+    }
+
+    fn handle_channel_method(
+        &mut self,
+        number: u16,
+        method: channel::AMQPMethod,
+    ) -> Result<channel::AMQPMethod, Fault> {
+        use channel::AMQPMethod as Method;
+        match method {
+            Method::Open(_) if number > self.tuning.channel_max => Err(Code::NotAllowed
+                .because(format!("channel {number} is above channel_max ({})", self.tuning.channel_max))),
+            Method::Open(_) => match self.channels.set(number, Some(Channel::default())) {
+                None => Ok(Method::OpenOk(channel::OpenOk {})),
+                Some(_) => Err(Code::ChannelError.because("second 'channel.open' seen")),
+            },
+            Method::Close(_) => {
+                self.drain_events()?;
+                self.release(number, None);
+                Ok(Method::CloseOk(channel::CloseOk {}))
+            }
+            Method::Flow(channel::Flow { active: true }) => Ok(Method::FlowOk(channel::FlowOk { active: true })),
+            Method::Flow(_) => Err(Code::NotImplemented.because("active=false: use basic.qos or basic.cancel")),
+            _ => Err(not_for_servers()),
+        }
+    }
+
+    /// Closes the channel, or passes the fault on if it concerns the whole connection.
+    pub(crate) fn fail(&mut self, number: u16, fault: Fault) -> Result<(), Fault> {
+        if number == 0 || !fault.spares_the_connection() {
+            return Err(fault);
+        }
+        tracing::debug!(channel = number, reason = ?fault.text(), "closing an AMQP channel");
+        self.release(number, Some(Channel { closing: true, ..Channel::default() }));
+        self.send(number, &fault.channel_close());
+        Ok(())
+    }
+
+    /// Ends a channel's consumers and requeues what it holds.
+    fn release(&mut self, number: u16, successor: Option<Channel>) {
+        let Some(channel) = self.channels.set(number, successor) else { return };
+        self.partial_bytes -= channel.partial.as_ref().map_or(0, |partial| partial.size());
+        channel.consumers.values().for_each(|consumer| drop(self.subscriptions.remove(consumer)));
+        self.client.abandon(&channel.holders());
+    }
+}
+
+fn call(frame: Frame<'_>) -> Result<Option<Box<Call>>, Fault> {
+    let (id, method) = (frame.method_id(), frame.method()?);
+    // The parser drops this field.
+    if id == QOS && frame.payload.get(4..8) != Some(&[0; 4]) {
+        return Err(Code::NotImplemented.because("prefetch_size must be 0: limit the count instead"));
+    }
+    Ok(Some(Box::new(Call { channel: frame.channel, id, method })))
+}
+
+pub(crate) fn not_for_servers() -> Fault {
+    Code::CommandInvalid.because("only a server sends this method")
+}
