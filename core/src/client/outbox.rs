@@ -176,6 +176,7 @@ impl Outbox {
         let mut awaited = SmallVec::new();
         for mut staged in mem::take(&mut self.staged) {
             let (number, publishes) = (staged.shard, !staged.batch.arrivals.is_empty());
+            let adds_data = publishes || !staged.commands.is_empty();
             self.mark_changed(number);
             if publishes {
                 let records = &mut staged.batch.records;
@@ -192,7 +193,7 @@ impl Outbox {
                 if needs_sync {
                     awaited.push((number, shard.sync(Some(&self.mailbox))));
                 }
-                if publishes && shard.hold_back(&self.mailbox) {
+                if adds_data && shard.hold_back(&self.mailbox) {
                     self.congested |= 1 << number;
                 }
             });

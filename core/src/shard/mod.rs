@@ -51,7 +51,7 @@ pub(crate) use self::journal::{Frame, Journal, WriterState};
 pub(crate) use self::loading::{Item, Load, Need};
 pub(crate) use self::progress::Progress;
 use self::queue::Queue;
-pub(crate) use self::queues::CATALOG;
+pub(crate) use self::queues::{CATALOG, RESERVED};
 use self::queues::Queues;
 pub(crate) use self::settings::{DeadLetterRoute, Overflow, QueueKind, Settings};
 pub(crate) use self::snapshot::{Mark, QueueState, SavedQueue, Snapshot};

@@ -10,6 +10,9 @@ use super::{Command, Queue, QueueId, QueueKey, Settings, Shard};
 /// Owns the rows that hold the broker's topology. No queue has this id.
 pub(crate) const CATALOG: QueueId = 0;
 
+/// Ids from here on own rows that belong to no queue.
+pub(crate) const RESERVED: QueueId = QueueId::MAX - 16;
+
 #[derive(Default)]
 pub(super) struct Queues {
     slots: Slab<Queue>,
@@ -70,7 +73,7 @@ impl Shard {
                 cx.dropped.push(id);
                 self.counters_of_deleted += &queue.counters;
             }
-            Command::Row { key, value } if id == CATALOG => cx.rows.set(id, key, value),
+            Command::Row { key, value } if id == CATALOG || id >= RESERVED => cx.rows.set(id, key, value),
             command => {
                 if let Some(queue) = self.queues.by_id_mut(id) {
                     queue.apply(command, cx);
