@@ -5,6 +5,7 @@ use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use tokio::task::JoinSet;
 
+use crate::access::{Directory, Hasher};
 use crate::client::{Delivery, Sessions};
 use crate::engine::{Engine, Environment, Health, Workers};
 use crate::error::{Error, Resource, Result};
@@ -14,10 +15,8 @@ use crate::shard::{Limits, Settings};
 use crate::shards::Shards;
 use crate::store::{OPEN_FILES, Root};
 use crate::topology::Vhost;
-use crate::topology::catalog::{self, Record};
-use crate::{forward, housekeeping, time};
+use crate::{admin, forward, housekeeping, time};
 
-const DEFAULT_VHOST: &str = "/";
 const LARGEST_MESSAGE: usize = 512 << 20;
 
 /// A running broker. Clones are handles to the same one. It runs until [`Broker::stop`].
@@ -29,7 +28,11 @@ pub(crate) struct Shared {
     pub environment: Environment,
     pub shards: Shards,
     pub sessions: Sessions,
-    vhosts: RwLock<HashMap<Arc<str>, Arc<Vhost>>>,
+    pub directory: RwLock<Directory>,
+    pub hasher: Hasher,
+    pub admin: admin::State,
+    pub started_at: time::Timestamp,
+    pub vhosts: RwLock<HashMap<Arc<str>, Arc<Vhost>>>,
     running: Mutex<Option<Running>>,
 }
 
@@ -46,6 +49,7 @@ impl Broker {
         let (broker, root, workers) = tokio::task::spawn_blocking(|| Self::open_files(options)).await??;
         let mut tasks = JoinSet::new();
         tasks.spawn(housekeeping::announce_alarms(broker.clone()));
+        tasks.spawn(admin::keep_sampling(broker.clone()));
         for (number, _) in broker.0.shards.iter() {
             tasks.spawn(housekeeping::tick(broker.clone(), number));
             tasks.spawn(forward::run(broker.clone(), number));
@@ -88,20 +92,19 @@ impl Broker {
 
     /// Puts recovered shards under their topology. Nothing runs yet.
     pub(crate) fn assemble(engines: Vec<Arc<Engine>>, options: Options, environment: Environment) -> io::Result<Self> {
-        let vhost = Arc::new(Vhost::new(DEFAULT_VHOST));
         let shared = Shared {
             options,
+            started_at: (environment.clock)(),
             environment,
             shards: Shards::new(engines),
             sessions: Sessions::default(),
-            vhosts: RwLock::new([(vhost.name.clone(), vhost)].into_iter().collect()),
+            directory: RwLock::default(),
+            hasher: Hasher::default(),
+            admin: admin::State::default(),
+            vhosts: RwLock::default(),
             running: Mutex::new(None),
         };
-        for record in catalog::load(&shared.shards)? {
-            shared
-                .restore(record?)
-                .map_err(|error| io::Error::other(format!("the stored topology is damaged: {error}")))?;
-        }
+        shared.restore_catalog()?;
         shared.shards.handle_restored();
         Ok(Self(Arc::new(shared)))
     }
@@ -158,9 +161,11 @@ impl Shared {
         self.vhosts.read().get(name).cloned().ok_or_else(|| Error::NotFound(Resource::global("vhost", name)))
     }
 
-    fn restore(&self, record: Record) -> Result<()> {
-        let (Record::Exchange { vhost, .. } | Record::Queue { vhost, .. } | Record::Binding { vhost, .. }) = &record;
-        self.vhost(vhost)?.change(&self.shards, |change| change.restore(record)).0
+    /// By name.
+    pub(crate) fn all_vhosts(&self) -> Vec<Arc<Vhost>> {
+        let mut vhosts: Vec<_> = self.vhosts.read().values().cloned().collect();
+        vhosts.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        vhosts
     }
 
     /// Deletes the auto-delete and expired queues that a shard has reported.

@@ -26,6 +26,10 @@ impl Resource {
     pub(crate) fn exchange(name: &str, vhost: &str) -> Self {
         Self::in_vhost("exchange", name, vhost)
     }
+
+    pub(crate) fn topic(key: &str, exchange: &str, vhost: &str) -> Self {
+        Self::in_vhost("topic", &format!("{key}' in exchange '{exchange}"), vhost)
+    }
 }
 
 impl fmt::Display for Resource {
@@ -65,6 +69,10 @@ pub enum Error {
     Reserved { resource: Resource, rule: &'static str },
     #[error("{permission} access to {resource} refused for user '{user}'")]
     AccessRefused { permission: &'static str, resource: Resource, user: String },
+    #[error("access to vhost '{vhost}' refused for user '{user}'")]
+    VhostRefused { vhost: String, user: String },
+    #[error("user_id property set to '{claimed}' but authenticated user was '{user}'")]
+    WrongUser { claimed: String, user: String },
     #[error("login refused for user '{user}': {problem}")]
     LoginRefused { user: String, problem: &'static str },
     #[error("{resource} does not support {operation}")]
@@ -93,13 +101,18 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::NotFound(_) => ErrorKind::NotFound,
-            Self::Mismatch { .. } | Self::InvalidArgument { .. } | Self::WrongState { .. } | Self::TooLong { .. } => {
-                ErrorKind::Invalid
-            }
+            Self::Mismatch { .. }
+            | Self::WrongUser { .. }
+            | Self::InvalidArgument { .. }
+            | Self::WrongState { .. }
+            | Self::TooLong { .. } => ErrorKind::Invalid,
             Self::MessageTooLarge { .. } => ErrorKind::TooLarge,
             Self::LimitReached { .. } => ErrorKind::LimitReached,
             Self::Locked(_) => ErrorKind::Locked,
-            Self::InExclusiveUse(_) | Self::Reserved { .. } | Self::AccessRefused { .. } => ErrorKind::Forbidden,
+            Self::InExclusiveUse(_)
+            | Self::Reserved { .. }
+            | Self::AccessRefused { .. }
+            | Self::VhostRefused { .. } => ErrorKind::Forbidden,
             Self::LoginRefused { .. } => ErrorKind::Unauthenticated,
             Self::Unsupported { .. } => ErrorKind::Unsupported,
             Self::Storage(_) => ErrorKind::Internal,

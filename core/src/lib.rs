@@ -5,6 +5,7 @@
 
 mod access;
 mod adapter;
+pub mod admin;
 mod broker;
 mod client;
 mod codec;
@@ -29,8 +30,8 @@ pub use self::access::Identity;
 pub use self::adapter::{Adapter, Connection, Peer, Transport};
 pub use self::broker::Broker;
 pub use self::client::{
-    Client, ClientInfo, Committed, ConsumerId, Delivery, Event, Fetched, Lease, Outcome, Routed, SharedCredit, Terms,
-    Transaction,
+    Channel, ChannelState, Client, ClientInfo, Committed, ConsumerId, Delivery, Event, Fetched, Lease, Outcome, Routed,
+    SharedCredit, Terms, Transaction,
 };
 pub use self::error::{Error, ErrorKind, Resource, Result};
 pub use self::ledger::Ledger;

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::access::GUEST;
 use crate::message::Dialect;
 
 /// How to run a broker. [`Options::new`] gives the defaults.
@@ -24,6 +25,8 @@ pub struct Options {
     pub durable_shards: usize,
     /// Locks for all other queues.
     pub scratch_shards: usize,
+    /// The name and password of the administrator that a new data folder starts with. Later starts ignore it.
+    pub first_admin: Option<(String, String)>,
 }
 
 impl Options {
@@ -37,6 +40,7 @@ impl Options {
             consumer_timeout: Duration::from_secs(30 * 60),
             durable_shards: 1,
             scratch_shards: std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8)),
+            first_admin: Some((GUEST.into(), GUEST.into())),
         }
     }
 }

@@ -1,48 +1,96 @@
-//! Who may connect.
+//! Who may connect, and what they may do.
 
+mod directory;
+mod grant;
+mod password;
+mod pattern;
+mod quota;
+
+use std::sync::Arc;
+
+pub(crate) use self::directory::{Account, Directory};
+pub(crate) use self::grant::{Grant, Right, Rules, TopicRules, Variables};
+pub use self::password::{HashAlgorithm, Password};
+pub(crate) use self::password::{Hasher, Secret};
+pub use self::pattern::Pattern;
+pub(crate) use self::quota::{Quota, Share};
 use crate::adapter::Peer;
+use crate::admin::User;
 use crate::broker::Broker;
 use crate::error::{Error, Result};
 
-const GUEST: &str = "guest";
+pub(crate) const GUEST: &str = "guest";
 
 /// A user who has proved who they are.
 #[derive(Clone, Debug)]
 pub struct Identity {
-    user: String,
+    user: Arc<User>,
 }
 
 impl Identity {
     pub fn user(&self) -> &str {
-        &self.user
+        &self.user.name
+    }
+
+    /// As they were at the login.
+    pub fn tags(&self) -> &[String] {
+        &self.user.tags
     }
 }
 
 impl Broker {
+    /// Only a user's first login after a start hashes the password, and never on the caller's thread.
     pub async fn log_in(&self, user: &str, password: &[u8], peer: &Peer) -> Result<Identity> {
-        if user != GUEST || password != GUEST.as_bytes() {
-            return Err(refusal(user, "wrong name or password"));
+        check_origin(user, peer)?;
+        let wrong = || refusal(user, "wrong name or password");
+        let find_secret =
+            || self.0.directory.read().account(user).map(|found| (found.user.clone(), found.secret.clone()));
+        loop {
+            let (_, secret) = find_secret().map_err(|_| wrong())?;
+            let is_right = self.0.hasher.verify(&secret, password).await;
+            // The password may have been changed meanwhile.
+            let (user, current) = find_secret().map_err(|_| wrong())?;
+            if Arc::ptr_eq(&secret, &current) {
+                return if is_right { Ok(Identity { user }) } else { Err(wrong()) };
+            }
         }
-        admit(user, peer)
     }
 
     /// Logs in as the user that the peer's certificate names.
     pub async fn log_in_by_certificate(&self, peer: &Peer) -> Result<Identity> {
-        match peer.certified_user.as_deref() {
-            Some(GUEST) => admit(GUEST, peer),
-            Some(user) => Err(refusal(user, "the certificate names no known user")),
-            None => Err(refusal("", "no client certificate was presented")),
+        let user = peer.certified_user.as_deref().ok_or_else(|| refusal("", "no client certificate was presented"))?;
+        check_origin(user, peer)?;
+        match self.0.directory.read().account(user) {
+            Ok(account) => Ok(Identity { user: account.user.clone() }),
+            Err(_) => Err(refusal(user, "the certificate names no known user")),
         }
     }
 }
 
-fn admit(user: &str, peer: &Peer) -> Result<Identity> {
-    if !peer.address.ip().to_canonical().is_loopback() {
+fn check_origin(user: &str, peer: &Peer) -> Result<()> {
+    if user == GUEST && !peer.address.ip().to_canonical().is_loopback() {
         return Err(refusal(user, "it may only connect from the broker's own machine"));
     }
-    Ok(Identity { user: user.to_owned() })
+    Ok(())
 }
 
 fn refusal(user: &str, problem: &'static str) -> Error {
     Error::LoginRefused { user: user.to_owned(), problem }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn guest_alone_is_confined_to_loopback() {
+        let from = |address: &str| Peer::new(address.parse().unwrap(), address.parse().unwrap());
+        for local in ["127.0.0.1:1", "[::1]:1", "[::ffff:127.0.0.1]:1"] {
+            assert!(check_origin(GUEST, &from(local)).is_ok(), "{local}");
+        }
+        for remote in ["192.0.2.1:1", "[2001:db8::1]:1", "[::ffff:192.0.2.1]:1"] {
+            assert!(check_origin(GUEST, &from(remote)).is_err(), "{remote}");
+            assert!(check_origin("app", &from(remote)).is_ok(), "{remote}");
+        }
+    }
 }

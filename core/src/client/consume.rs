@@ -3,6 +3,7 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::{Client, ConsumerId, Delivery, Lease, Outcome, SharedCredit};
+use crate::access::Right;
 use crate::error::{Error, Resource, Result};
 use crate::filter::Filter;
 use crate::message::{Table, Value};
@@ -63,6 +64,8 @@ impl Client {
         (demand.priority, demand.timeout) = (priority, timeout.or(demand.timeout));
         let subscribed = self.broker.0.shards.get(place.shard).with(|shard| shard.subscribe(place.key, demand, stream));
         let consumer = subscribed.ok_or_else(|| self.vanished(queue))??;
+        // A permission that was withdrawn just now has not found this consumer.
+        self.require_queue(Right::Read, queue).inspect_err(|_| self.abandon(&[consumer]))?;
         if kind == QueueKind::Stream {
             // A new group's position is part of what the caller is told exists.
             self.outbox.mark_changed(place.shard);
@@ -136,6 +139,7 @@ impl Client {
     }
 
     fn find_source(&self, queue: &str) -> Result<(Place, QueueKind)> {
+        self.require_queue(Right::Read, queue)?;
         self.vhost.read().queue_for(queue, self.id).map(|queue| (queue.place, queue.settings.kind))
     }
 

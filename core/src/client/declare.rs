@@ -1,16 +1,20 @@
 //! Changing the topology. A durable change is on the disk before its call returns.
 
 use super::Client;
+use crate::access::Right;
 use crate::error::Result;
+use crate::message::{Table, Value};
 use crate::topology::{
-    Binding, Change, Declarer, DeleteIf, ExchangeSpec, Place, QueueSpec, QueueStatus, REPLY_QUEUE_PREFIX, generate_name,
+    Binding, Change, Declarer, DeleteIf, ExchangeSpec, GENERATED_QUEUE_PREFIX, Place, QueueSpec, QueueStatus,
+    REPLY_QUEUE_PREFIX, generate_name,
 };
 
 impl Client {
     async fn change<T>(&mut self, work: impl FnOnce(&mut Change<'_>) -> Result<T>) -> Result<T> {
         self.flush();
         let shards = &self.broker.0.shards;
-        let (outcome, is_durable) = self.vhost.change(shards, work);
+        let (outcome, is_durable) =
+            self.vhost.change(shards, |change| change.check_not_deleted().and_then(|()| work(change)));
         if is_durable && outcome.is_ok() {
             shards.catalog_synced().await?;
         }
@@ -19,6 +23,11 @@ impl Client {
 
     /// Creates an exchange, or checks that the one of that name is alike. Returns whether it is new.
     pub async fn declare_exchange(&mut self, spec: ExchangeSpec) -> Result<bool> {
+        self.require_exchange(Right::Configure, &spec.name)?;
+        if let Some(alternate) = spec.arguments.get("alternate-exchange").and_then(Value::as_str) {
+            self.require_exchange(Right::Read, &spec.name)?;
+            self.require_exchange(Right::Write, alternate)?;
+        }
         self.change(|change| change.declare_exchange(spec)).await
     }
 
@@ -29,6 +38,7 @@ impl Client {
 
     /// Succeeds also if there is no such exchange.
     pub async fn delete_exchange(&mut self, name: &str, if_unused: bool) -> Result<()> {
+        self.require_exchange(Right::Configure, name)?;
         self.change(|change| change.delete_exchange(name, if_unused)).await
     }
 
@@ -36,9 +46,27 @@ impl Client {
     pub async fn declare_queue(&mut self, mut spec: QueueSpec) -> Result<QueueStatus> {
         let generated_name = spec.name.is_empty();
         if generated_name {
-            spec.name = generate_name("amq.gen-");
+            spec.name = generate_name(GENERATED_QUEUE_PREFIX);
         }
+        self.require_to_shape(&spec.name, &spec.arguments)?;
         self.declare_named_queue(spec, generated_name).await
+    }
+
+    /// Replaces the arguments of a queue that exists. Its type and its priorities cannot change.
+    pub async fn amend_queue(&mut self, name: &str, arguments: Table) -> Result<()> {
+        self.require_to_shape(name, &arguments)?;
+        let client = self.id;
+        self.change(|change| change.amend_queue(name, arguments, client)).await
+    }
+
+    /// Dead-lettering moves messages on the user's behalf, so it needs what moving them by hand would.
+    fn require_to_shape(&self, queue: &str, arguments: &Table) -> Result<()> {
+        self.require_queue(Right::Configure, queue)?;
+        if let Some(exchange) = arguments.get("x-dead-letter-exchange").and_then(Value::as_str) {
+            self.require_queue(Right::Read, queue)?;
+            self.require_exchange(Right::Write, exchange)?;
+        }
+        Ok(())
     }
 
     /// Creates a private queue for the answers to this client's requests, which goes with its consumer. Returns its
@@ -88,6 +116,7 @@ impl Client {
 
     /// Returns how many messages were ready in it. Succeeds also if there is no such queue.
     pub async fn delete_queue(&mut self, name: &str, only_if: DeleteIf) -> Result<u64> {
+        self.require_queue(Right::Configure, name)?;
         let client = self.id;
         self.change(|change| change.delete_queue(name, only_if, client)).await
     }
@@ -106,12 +135,14 @@ impl Client {
 
     /// Returns whether the binding is new.
     pub async fn bind(&mut self, binding: Binding) -> Result<bool> {
+        self.require_binding(&binding)?;
         let client = self.id;
         self.change(|change| change.bind(binding, client)).await
     }
 
     /// Succeeds also if there is no such binding.
     pub async fn unbind(&mut self, binding: Binding) -> Result<()> {
+        self.require_binding(&binding)?;
         let client = self.id;
         self.change(|change| change.unbind(binding, client)).await
     }

@@ -1,9 +1,11 @@
 //! The handle through which an adapter acts for one connection.
 
+mod channel;
 mod consume;
 mod credit;
 mod declare;
 mod event;
+mod guard;
 mod mailbox;
 mod outbox;
 mod publish;
@@ -12,10 +14,12 @@ mod sessions;
 mod transaction;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use foldhash::HashSet;
 
+pub use self::channel::{Channel, ChannelState};
 pub use self::consume::{Fetched, Terms};
 pub use self::credit::SharedCredit;
 pub use self::event::{ConsumerId, Delivery, Event, Lease, Outcome};
@@ -23,11 +27,11 @@ pub(crate) use self::mailbox::Mailbox;
 pub(crate) use self::outbox::Outbox;
 pub use self::publish::Routed;
 pub use self::sessions::ClientInfo;
-pub(crate) use self::sessions::Sessions;
+pub(crate) use self::sessions::{Session, Sessions};
 pub use self::transaction::{Committed, Transaction};
 use crate::access::Identity;
 use crate::broker::Broker;
-use crate::error::Result;
+use crate::error::{Error, Resource, Result};
 use crate::shard::ClientId;
 use crate::topology::{Router, Vhost};
 
@@ -41,8 +45,9 @@ use crate::topology::{Router, Vhost};
 pub struct Client {
     broker: Broker,
     vhost: Arc<Vhost>,
-    identity: Identity,
+    session: Arc<Session>,
     id: ClientId,
+    clearance: guard::Clearance,
     outbox: Outbox,
     router: Router,
     alarm: publish::Alarm,
@@ -53,16 +58,35 @@ pub struct Client {
 }
 
 impl Broker {
+    /// Fails unless the user has permissions in the vhost, and both have room for another connection.
     pub fn open(&self, identity: Identity, vhost: &str, info: ClientInfo) -> Result<Client> {
-        let vhost = self.0.vhost(vhost)?;
         tracing::debug!(protocol = info.protocol, peer = %info.peer.address, user = ?identity.user(), "client connected");
-        let mailbox = Arc::new(Mailbox::default());
+        // Held until the session is listed, so that it misses no change of permissions.
+        let directory = self.0.directory.read();
+        let vhost = self.0.vhost(vhost)?;
+        let refusal = || Error::VhostRefused { vhost: vhost.name.to_string(), user: identity.user().to_owned() };
+        let account = directory.account(identity.user()).map_err(|_| refusal())?;
+        let grant = account.entry_to(&vhost.name).ok_or_else(refusal)?.clone();
+        let take_shares = || {
+            let of_vhost = vhost.connections.take("connection", || Resource::global("vhost", &vhost.name))?;
+            Ok([of_vhost, account.connections.take("connection", || Resource::global("user", identity.user()))?])
+        };
+        let session = self.0.sessions.join(sessions::Admission {
+            shares: (!info.momentary).then(take_shares).transpose()?,
+            identity,
+            vhost: vhost.clone(),
+            info,
+            now: (self.0.environment.clock)(),
+            grant,
+            channel_quota: account.channels.clone(),
+        });
         Ok(Client {
             broker: self.clone(),
             vhost,
-            identity,
-            id: self.0.sessions.join(mailbox.clone()),
-            outbox: Outbox::new(mailbox),
+            id: session.id,
+            outbox: Outbox::new(session.mailbox.clone()),
+            session,
+            clearance: guard::Clearance::default(),
             router: Router::default(),
             alarm: publish::Alarm::default(),
             credits: Vec::new(),
@@ -78,11 +102,18 @@ impl Client {
     }
 
     pub fn user(&self) -> &str {
-        self.identity.user()
+        self.session.identity.user()
     }
 
     pub fn vhost(&self) -> &str {
         &self.vhost.name
+    }
+
+    /// Tells listings how many bytes the connection has carried so far.
+    #[inline]
+    pub fn report_traffic(&self, received: u64, sent: u64) {
+        self.session.meters.bytes_received.store(received, Relaxed);
+        self.session.meters.bytes_sent.store(sent, Relaxed);
     }
 
     /// Hands what is staged to the queues.
@@ -112,7 +143,10 @@ impl Client {
             self.outbox.is_congested(shards);
             self.resume_credited();
         }
-        out.extend(self.alarm.poll(self.broker.0.environment.health.disk_is_low()));
+        if let Some(event) = self.alarm.poll(self.broker.0.environment.health.disk_is_low()) {
+            self.session.blocked.store(matches!(event, Event::Blocked), Relaxed);
+            out.push(event);
+        }
         if news || out.len() > before || was_held_back != self.is_held_back() { Poll::Ready(()) } else { Poll::Pending }
     }
 
@@ -146,6 +180,6 @@ impl Drop for Client {
                 shard.take_deserted()
             }));
         }
-        shared.sessions.leave(self.id);
+        shared.sessions.leave(&self.session);
     }
 }

@@ -1,3 +1,5 @@
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use super::{Client, Event};
 use crate::error::{Error, Result};
 use crate::message::Draft;
@@ -5,6 +7,9 @@ use crate::topology::Origin;
 
 /// How much more a client may publish once the disk is low, so that the acks between its messages still get through.
 const GRACE_BYTES: usize = 256 << 10;
+
+/// A reply address that starts so stands for a key of `amq.topic`. No queue can have such a name.
+const TOPIC_ADDRESS: &[u8] = b"amq.topic.";
 
 /// Whether any queue was found for a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,9 +46,18 @@ impl Client {
     /// nowhere. A persistent message on a durable queue is confirmed only once it is synced.
     #[inline]
     pub fn publish(&mut self, draft: &Draft<'_>, token: Option<u64>) -> Result<Routed> {
-        self.check_size(draft.body.len() as u64)?;
+        let readdressed = readdress(draft);
+        let draft = readdressed.as_ref().unwrap_or(draft);
+        self.check_publish(draft)?;
         self.outbox.make_room(&self.broker.0.shards);
         self.stage(draft, token)
+    }
+
+    /// Fails if the message is too large, or the user may not publish it.
+    #[inline]
+    pub fn check_publish(&mut self, draft: &Draft<'_>) -> Result<()> {
+        self.check_size(draft.body.len() as u64)?;
+        self.require_publish(draft)
     }
 
     #[inline]
@@ -54,7 +68,12 @@ impl Client {
         if environment.health.disk_is_low() {
             self.alarm.published_since += draft.body.len() + draft.properties.len() + 64;
         }
-        Ok(if hops.is_empty() { Routed::Nowhere } else { Routed::Somewhere })
+        count(&self.session.meters.published);
+        if hops.is_empty() {
+            count(&self.session.meters.unroutable);
+            return Ok(Routed::Nowhere);
+        }
+        Ok(Routed::Somewhere)
     }
 
     /// Lets an adapter refuse a body as soon as its size is announced.
@@ -70,4 +89,19 @@ impl Client {
     pub fn is_held_back(&self) -> bool {
         self.outbox.was_congested() || self.alarm.published_since > GRACE_BYTES
     }
+}
+
+/// Lets a service that answers through the default exchange reach a caller who listens on a topic.
+#[inline]
+pub(super) fn readdress<'a>(draft: &Draft<'a>) -> Option<Draft<'a>> {
+    if !draft.exchange.is_empty() {
+        return None;
+    }
+    Some(Draft { routing_key: draft.routing_key.strip_prefix(TOPIC_ADDRESS)?, exchange: b"amq.topic", ..*draft })
+}
+
+/// A meter has one writer, which spares it a locked instruction.
+#[inline]
+fn count(meter: &AtomicU64) {
+    meter.store(meter.load(Relaxed) + 1, Relaxed);
 }

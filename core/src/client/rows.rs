@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::Client;
+use crate::access::Right;
 use crate::error::Result;
 use crate::shard::Command;
 
@@ -11,6 +12,7 @@ impl Client {
     /// Stages setting a row, or with `None` removing it. It survives a crash together with the message published just
     /// before it and the settlements staged since, if their queues share a shard.
     pub fn set_row(&mut self, queue: &str, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+        self.require_queue(Right::Configure, queue)?;
         let place = self.vhost.read().queue_for(queue, self.id)?.place;
         self.outbox.command(
             place.shard,
@@ -22,6 +24,7 @@ impl Client {
 
     pub async fn rows(&mut self, queue: &str) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         self.flush();
+        self.require_queue(Right::Configure, queue)?;
         let place = self.vhost.read().queue_for(queue, self.id)?.place;
         self.read_store(place, move |engine| engine.rows(place.key.id)).await
     }

@@ -1,12 +1,21 @@
+//! The clients that are connected, as operators see and control them.
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use super::channel::OpenChannel;
 use super::{Event, Mailbox};
+use crate::access::{Grant, Identity, Quota, Share};
 use crate::adapter::Peer;
+use crate::admin::Traffic;
 use crate::message::Table;
 use crate::shard::{ClientId, FORWARDER};
+use crate::time::Timestamp;
+use crate::topology::Vhost;
 
 /// What an adapter knows about a connection, for logs and listings.
 #[derive(Clone, Debug)]
@@ -17,50 +26,156 @@ pub struct ClientInfo {
     pub peer: Peer,
     /// What the client says about itself.
     pub properties: Table,
+    /// In a protocol whose clients have one. Topic permissions can refer to it.
+    pub client_id: Option<Arc<str>>,
+    /// How it logged in, such as `PLAIN`.
+    pub mechanism: Option<&'static str>,
+    /// In seconds. Zero is none.
+    pub heartbeat: u32,
+    /// The largest frame and the highest channel, in a protocol that agrees on them.
+    pub frame_max: Option<u32>,
+    pub channel_max: Option<u16>,
+    /// It serves one request and ends, so it is neither listed nor counted against limits on connections.
+    pub momentary: bool,
 }
 
 impl ClientInfo {
     pub fn new(protocol: &'static str, peer: Peer) -> Self {
-        Self { protocol, peer, properties: Table::new() }
+        Self {
+            protocol,
+            peer,
+            properties: Table::new(),
+            client_id: None,
+            mechanism: None,
+            heartbeat: 0,
+            frame_max: None,
+            channel_max: None,
+            momentary: false,
+        }
     }
 }
 
-/// The clients that are connected.
+/// The part of a [`Client`](super::Client) that others may look at.
+pub(crate) struct Session {
+    pub id: ClientId,
+    pub identity: Identity,
+    pub vhost: Arc<Vhost>,
+    pub info: Arc<ClientInfo>,
+    pub connected_at: Timestamp,
+    pub blocked: AtomicBool,
+    pub(super) mailbox: Arc<Mailbox>,
+    pub(super) grant: Mutex<Arc<Grant>>,
+    /// Rises after `grant` has been replaced.
+    pub(super) grant_version: AtomicU64,
+    pub(super) channels: Mutex<BTreeMap<u64, Arc<OpenChannel>>>,
+    pub(super) channel_quota: Arc<Quota>,
+    pub(super) meters: Meters,
+    is_evicted: AtomicBool,
+}
+
+/// Written by the client alone.
+#[derive(Default)]
+pub(super) struct Meters {
+    pub bytes_received: AtomicU64,
+    pub bytes_sent: AtomicU64,
+    pub published: AtomicU64,
+    pub unroutable: AtomicU64,
+}
+
+/// What a session starts from.
+pub(super) struct Admission {
+    pub identity: Identity,
+    pub vhost: Arc<Vhost>,
+    pub info: ClientInfo,
+    pub now: Timestamp,
+    pub grant: Arc<Grant>,
+    pub channel_quota: Arc<Quota>,
+    /// Of the limits on connections.
+    pub shares: Option<[Share; 2]>,
+}
+
+impl Session {
+    pub(crate) fn is_listed(&self) -> bool {
+        !self.info.momentary
+    }
+
+    pub(crate) fn evict(&self, reason: &str) {
+        if !self.is_evicted.swap(true, Ordering::Relaxed) {
+            self.mailbox.push_now(Event::Evicted(reason.to_owned()));
+        }
+    }
+
+    pub(crate) fn traffic(&self) -> Traffic {
+        let Meters { bytes_received, bytes_sent, published, unroutable } = &self.meters;
+        let [bytes_received, bytes_sent, published, unroutable] =
+            [bytes_received, bytes_sent, published, unroutable].map(|meter| meter.load(Ordering::Relaxed));
+        Traffic { bytes_received, bytes_sent, published, unroutable }
+    }
+
+    pub(crate) fn channels(&self) -> Vec<Arc<OpenChannel>> {
+        self.channels.lock().values().cloned().collect()
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Sessions(Mutex<Inner>);
 
 #[derive(Default)]
 struct Inner {
     opened: u64,
-    mailboxes: HashMap<ClientId, Arc<Mailbox>>,
+    open: HashMap<ClientId, (Arc<Session>, Option<[Share; 2]>)>,
     /// Why newcomers are sent away.
     closed: Option<String>,
 }
 
 impl Sessions {
-    pub(super) fn join(&self, mailbox: Arc<Mailbox>) -> ClientId {
+    pub(super) fn join(&self, admission: Admission) -> Arc<Session> {
+        let Admission { identity, vhost, info, now, grant, channel_quota, shares } = admission;
         let mut inner = self.0.lock();
-        if let Some(reason) = &inner.closed {
-            mailbox.push_now(Event::Evicted(reason.clone()));
-        }
         inner.opened += 1;
-        let id = FORWARDER + inner.opened;
-        inner.mailboxes.insert(id, mailbox);
-        id
+        let session = Arc::new(Session {
+            id: FORWARDER + inner.opened,
+            identity,
+            vhost,
+            info: Arc::new(info),
+            connected_at: now,
+            blocked: AtomicBool::new(false),
+            mailbox: Arc::default(),
+            grant: Mutex::new(grant),
+            grant_version: AtomicU64::new(1),
+            channels: Mutex::default(),
+            channel_quota,
+            meters: Meters::default(),
+            is_evicted: AtomicBool::new(false),
+        });
+        inner.closed.iter().for_each(|reason| session.evict(reason));
+        inner.open.insert(session.id, (session.clone(), shares));
+        session
     }
 
-    pub(super) fn leave(&self, client: ClientId) {
-        self.0.lock().mailboxes.remove(&client);
+    pub(super) fn leave(&self, session: &Session) {
+        self.0.lock().open.remove(&session.id);
+        *session.vhost.past_traffic.lock() += &session.traffic();
+    }
+
+    pub(crate) fn get(&self, id: ClientId) -> Option<Arc<Session>> {
+        self.0.lock().open.get(&id).map(|(session, _)| session.clone())
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<Session>> {
+        self.0.lock().open.values().map(|(session, _)| session.clone()).collect()
     }
 
     pub(crate) fn nudge_all(&self) {
-        self.0.lock().mailboxes.values().for_each(|mailbox| mailbox.nudge_now());
+        self.all().iter().for_each(|session| session.mailbox.nudge_now());
     }
 
     pub(crate) fn close(&self, reason: &str) {
-        let mut inner = self.0.lock();
-        if inner.closed.replace(reason.to_owned()).is_none() {
-            inner.mailboxes.values().for_each(|mailbox| mailbox.push_now(Event::Evicted(reason.to_owned())));
-        }
+        self.0.lock().closed.get_or_insert_with(|| reason.to_owned());
+        self.all().iter().for_each(|session| session.evict(reason));
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.0.lock().closed.is_some()
     }
 }

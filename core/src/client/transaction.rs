@@ -35,7 +35,9 @@ pub struct Committed {
 impl Client {
     /// Checks that the message could be published now, and adds it to the transaction.
     pub fn publish_in(&mut self, transaction: &mut Transaction, draft: &Draft<'_>, mandatory: bool) -> Result<()> {
-        self.check_size(draft.body.len() as u64)?;
+        let readdressed = super::publish::readdress(draft);
+        let draft = readdressed.as_ref().unwrap_or(draft);
+        self.check_publish(draft)?;
         let shared = &self.broker.0;
         let hops = self.router.route(&self.vhost, draft, Origin::Client, &shared.environment.dialects)?;
         let message = draft.to_message()?;

@@ -1,8 +1,11 @@
 //! What a shard tells about its queues and consumers.
 
-use super::consumer::State;
+use std::sync::Arc;
+
+use super::consumer::{ClientId, State};
 use super::{MAIN, Overflow, QueueKey, Shard};
-use crate::stats::{ConsumerStats, Counters, QueueStats};
+use crate::client::ConsumerId;
+use crate::stats::{ConsumerStats, QueueStats};
 
 impl Shard {
     pub(crate) fn queue_stats(&self, key: QueueKey) -> Option<QueueStats> {
@@ -48,10 +51,12 @@ impl Shard {
             .collect()
     }
 
-    /// Over all queues since the start, deleted ones included.
-    pub(crate) fn counters(&self) -> Counters {
-        let mut total = self.counters_of_deleted;
-        self.all_queues().for_each(|queue| total += &queue.counters);
-        total
+    /// A client's running consumers, each with its queue's name.
+    pub(crate) fn subscriptions_of(&self, client: ClientId) -> Vec<(ConsumerId, Arc<str>)> {
+        let consumers = self.cx.consumers.of_client(client).into_iter().map(|id| &self.cx.consumers.slots[id.slot()]);
+        consumers
+            .filter(|consumer| matches!(consumer.state, State::Subscribed))
+            .filter_map(|consumer| Some((consumer.id, self.queues.get(consumer.queue)?.settings.name.clone())))
+            .collect()
     }
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::catalog::Record;
-use super::{Binding, Change, Destination, Topology};
+use super::{Binding, Change, Destination, Exchange, Topology};
 use crate::error::{Error, Resource, Result};
 use crate::route::{Edge, Target};
 use crate::shard::ClientId;
@@ -13,6 +13,12 @@ const MAX_KEY_LEN: usize = 65_535;
 impl Binding {
     fn edge(&self, target: Target) -> Edge<'_> {
         Edge { target, target_name: self.destination.name(), key: &self.key, arguments: &self.arguments }
+    }
+}
+
+impl Exchange {
+    pub(super) fn check_binding(&self, binding: &Binding) -> Result<()> {
+        self.matcher.check(&binding.key, &binding.arguments).map_err(|(name, problem)| Error::invalid(name, problem))
     }
 }
 
@@ -46,7 +52,10 @@ impl Topology {
         }
     }
 
-    fn check_may_change(&self, binding: &Binding, client: ClientId) -> Result<()> {
+    pub(super) fn check_may_bind(&self, binding: &Binding, client: ClientId) -> Result<()> {
+        if binding.key.len() > MAX_KEY_LEN {
+            return Err(Error::TooLong { what: "a binding's key", limit: MAX_KEY_LEN });
+        }
         self.check_not_default(&binding.source)?;
         match &binding.destination {
             Destination::Exchange(name) => self.check_not_default(name),
@@ -59,10 +68,7 @@ impl Topology {
 impl Change<'_> {
     /// Returns whether the binding is new.
     pub(crate) fn bind(&mut self, binding: Binding, client: ClientId) -> Result<bool> {
-        self.check_may_change(&binding, client)?;
-        if binding.key.len() > MAX_KEY_LEN {
-            return Err(Error::TooLong { what: "a binding's key", limit: MAX_KEY_LEN });
-        }
+        self.check_may_bind(&binding, client)?;
         self.add_binding(Arc::new(binding))
     }
 
@@ -71,10 +77,7 @@ impl Change<'_> {
         let stored = self.outlives_restart(source, target);
         self.relies_on_catalog |= stored;
         let exchange = &mut self.topology.exchanges[source];
-        exchange
-            .matcher
-            .check(&binding.key, &binding.arguments)
-            .map_err(|(name, problem)| Error::invalid(name, problem))?;
+        exchange.check_binding(&binding)?;
         if !exchange.outgoing.insert(binding.clone()) {
             return Ok(false);
         }
@@ -88,7 +91,7 @@ impl Change<'_> {
 
     /// Removing a binding that does not exist is no mistake.
     pub(crate) fn unbind(&mut self, binding: Binding, client: ClientId) -> Result<()> {
-        self.check_may_change(&binding, client)?;
+        self.check_may_bind(&binding, client)?;
         self.remove_bindings(vec![Arc::new(binding)]);
         Ok(())
     }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
 use super::{Binding, ExchangeSpec, QueueSpec};
+use crate::admin::{Limit, Parameter, Permission, Policy, TopicPermission, User, VhostSpec};
 use crate::codec;
 use crate::shard::{CATALOG, Command, QueueId};
 use crate::shards::Shards;
@@ -22,20 +23,57 @@ pub(crate) struct Home {
 /// Stored by position: add variants at the end.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Record {
-    Exchange { vhost: Arc<str>, spec: Arc<ExchangeSpec>, parking: Option<Home> },
-    Queue { vhost: Arc<str>, spec: Arc<QueueSpec>, home: Home },
-    Binding { vhost: Arc<str>, binding: Arc<Binding> },
+    Exchange {
+        vhost: Arc<str>,
+        spec: Arc<ExchangeSpec>,
+        parking: Option<Home>,
+    },
+    Queue {
+        vhost: Arc<str>,
+        spec: Arc<QueueSpec>,
+        home: Home,
+    },
+    Binding {
+        vhost: Arc<str>,
+        binding: Arc<Binding>,
+    },
+    /// The first vhost and user have been made. Once deleted, they must not come back.
+    Founded,
+    Vhost(VhostSpec),
+    User(User),
+    Permission(Permission),
+    TopicPermission(TopicPermission),
+    Policy(Policy),
+    Limit(Limit),
+    Parameter(Parameter),
 }
 
 impl Record {
     /// The first byte makes a record load after all that it refers to.
     fn key(&self) -> Vec<u8> {
         let (rank, identity) = match self {
+            Self::Founded => (10, Vec::new()),
+            Self::Vhost(spec) => (20, codec::encode(&spec.name)),
+            Self::User(user) => (30, codec::encode(&user.name)),
+            Self::Permission(it) => (40, codec::encode(&(&it.user, &it.vhost))),
+            Self::TopicPermission(it) => (50, codec::encode(&(&it.user, &it.vhost, &it.exchange))),
+            Self::Policy(it) => (60, codec::encode(&(&it.vhost, &it.name, it.operator))),
+            Self::Limit(it) => (70, codec::encode(&(it.what, &it.of))),
+            Self::Parameter(it) => (80, codec::encode(&it.name)),
             Self::Exchange { vhost, spec, .. } => (100, codec::encode(&(vhost, &spec.name))),
             Self::Queue { vhost, spec, .. } => (110, codec::encode(&(vhost, &spec.name))),
             Self::Binding { vhost, binding } => (120, codec::encode(&(vhost, binding))),
         };
         [&[rank][..], &XxHash3_128::oneshot(&identity).to_le_bytes()].concat()
+    }
+
+    /// The vhost of a record that is deleted after it, and not in one frame with it.
+    pub(crate) fn vhost(&self) -> Option<&str> {
+        match self {
+            Self::Exchange { vhost, .. } | Self::Queue { vhost, .. } | Self::Binding { vhost, .. } => Some(vhost),
+            Self::Policy(policy) => Some(&policy.vhost),
+            _ => None,
+        }
     }
 }
 

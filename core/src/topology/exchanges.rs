@@ -5,6 +5,7 @@ use foldhash::HashSet;
 use super::arguments::{Arguments, Comparison};
 use super::catalog::{Home, Record};
 use super::{Binding, Change, ExchangeSpec, Place, Topology, check_new_name};
+use crate::admin::Policy;
 use crate::error::{Error, Resource, Result};
 use crate::route::{HashOn, Matcher};
 use crate::shard::{QueueKind, Settings};
@@ -18,6 +19,7 @@ pub(crate) struct Exchange {
     pub spec: Arc<ExchangeSpec>,
     pub matcher: Matcher,
     pub alternate: Option<String>,
+    pub policy: Option<Arc<Policy>>,
     /// Where a delayed exchange keeps messages until they are due.
     pub parking: Option<Place>,
     pub outgoing: HashSet<Arc<Binding>>,
@@ -25,7 +27,7 @@ pub(crate) struct Exchange {
 }
 
 impl Exchange {
-    fn new(spec: Arc<ExchangeSpec>) -> Result<Self> {
+    pub(super) fn new(spec: Arc<ExchangeSpec>) -> Result<Self> {
         let arguments = Arguments(&spec.arguments);
         let matcher = if spec.kind == DELAYED {
             let kind = arguments.name("x-delayed-type")?;
@@ -36,7 +38,29 @@ impl Exchange {
             matcher("type", &spec.kind, arguments)?
         };
         let alternate = arguments.name("alternate-exchange")?.map(str::to_owned);
-        Ok(Self { spec, matcher, alternate, parking: None, outgoing: HashSet::default(), incoming: HashSet::default() })
+        Ok(Self {
+            spec,
+            matcher,
+            alternate,
+            policy: None,
+            parking: None,
+            outgoing: HashSet::default(),
+            incoming: HashSet::default(),
+        })
+    }
+
+    pub(crate) fn routes_by_topic(&self) -> bool {
+        matches!(self.matcher, Matcher::Topic(_))
+    }
+
+    pub(super) fn check_equivalent(&self, requested: &ExchangeSpec, resource: Resource) -> Result<()> {
+        let (comparison, current) = (Comparison(resource), &self.spec);
+        comparison.same("type", Some(&requested.kind.as_str().into()), Some(&current.kind.as_str().into()))?;
+        comparison.same_flag("durable", requested.durable, current.durable)?;
+        comparison.same_flag("auto_delete", requested.auto_delete, current.auto_delete)?;
+        comparison.same_flag("internal", requested.internal, current.internal)?;
+        let compared = ["alternate-exchange", "x-delayed-type", "hash-header", "hash-property"];
+        comparison.same_arguments(&compared, &requested.arguments, &current.arguments)
     }
 
     fn record(&self, vhost: &Arc<str>) -> Record {
@@ -109,17 +133,11 @@ impl Change<'_> {
     pub(crate) fn declare_exchange(&mut self, spec: ExchangeSpec) -> Result<bool> {
         self.check_not_default(&spec.name)?;
         let resource = || Resource::exchange(&spec.name, &self.vhost);
-        let Some(Exchange { spec: current, .. }) = self.exchanges.get(&spec.name) else {
+        let Some(current) = self.exchanges.get(&spec.name) else {
             check_new_name(&spec.name, resource)?;
             return self.add_exchange(Arc::new(spec), None).map(|()| true);
         };
-        let comparison = Comparison(resource());
-        comparison.same("type", Some(&spec.kind.as_str().into()), Some(&current.kind.as_str().into()))?;
-        comparison.same_flag("durable", spec.durable, current.durable)?;
-        comparison.same_flag("auto_delete", spec.auto_delete, current.auto_delete)?;
-        comparison.same_flag("internal", spec.internal, current.internal)?;
-        let compared = ["alternate-exchange", "x-delayed-type", "hash-header", "hash-property"];
-        comparison.same_arguments(&compared, &spec.arguments, &current.arguments)?;
+        current.check_equivalent(&spec, resource())?;
         self.relies_on_catalog |= spec.durable;
         Ok(false)
     }
@@ -134,7 +152,8 @@ impl Change<'_> {
         if spec.durable {
             self.edit.put(&exchange.record(&self.topology.vhost));
         }
-        self.topology.exchanges.insert(&spec.name, exchange);
+        let number = self.topology.exchanges.insert(&spec.name, exchange);
+        self.apply_policy_to_exchange(number);
         Ok(())
     }
 
@@ -149,9 +168,14 @@ impl Change<'_> {
         if if_unused && !exchange.outgoing.is_empty() {
             return Err(Error::WrongState { resource: resource(), state: "in use" });
         }
+        self.remove_exchange(name);
+        Ok(())
+    }
+
+    pub(super) fn remove_exchange(&mut self, name: &str) {
+        let Some(exchange) = self.exchanges.get(name).filter(|_| !name.is_empty()) else { return };
         self.remove_bindings(exchange.outgoing.iter().chain(&exchange.incoming).cloned().collect());
         self.remove_unbound_exchange(name);
-        Ok(())
     }
 
     pub(super) fn remove_unbound_exchange(&mut self, name: &str) {

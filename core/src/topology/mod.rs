@@ -4,30 +4,38 @@ pub(crate) mod arguments;
 mod bindings;
 pub(crate) mod catalog;
 mod exchanges;
+mod plan;
+mod policy;
 mod queue_settings;
 mod queues;
 mod router;
 mod spec;
+mod sweep;
 
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use foldhash::HashMap;
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use slab::Slab;
 
 use self::catalog::{Edit, Home, Record};
-use self::exchanges::Exchange;
-use self::queues::Queue;
-pub(crate) use self::queues::{Declarer, REPLY_QUEUE_PREFIX, generate_name};
+pub(crate) use self::exchanges::Exchange;
+pub(crate) use self::plan::Plan;
+pub(crate) use self::policy::{Rule, merge_policies};
+pub(crate) use self::queue_settings::{check_queue_type, queue_type_name};
+pub(crate) use self::queues::{Declarer, GENERATED_QUEUE_PREFIX, Queue, REPLY_QUEUE_PREFIX, generate_name};
 pub(crate) use self::router::{Hop, Origin, Router};
 pub use self::spec::{Binding, DeleteIf, Destination, ExchangeSpec, QueueSpec, QueueStatus};
+use crate::access::Quota;
+use crate::admin::{Traffic, VhostSpec};
 use crate::error::{Error, Resource, Result};
 use crate::shard::QueueKey;
 use crate::shards::Shards;
+use crate::stats::Counters;
 
-const MAX_NAME_LEN: usize = 255;
+pub(crate) const MAX_NAME_LEN: usize = 255;
 
 /// A running queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +52,12 @@ impl Place {
 
 /// One tenant's topology. Its lock is taken before a shard's, never after.
 pub(crate) struct Vhost {
+    /// Tells it from an earlier vhost of its name.
+    pub id: u64,
     pub name: Arc<str>,
+    pub connections: Arc<Quota>,
+    /// Of the connections that have closed.
+    pub past_traffic: Mutex<Traffic>,
     topology: RwLock<Topology>,
     /// Rises with each change, so that publishers know when their last route is out of date.
     version: AtomicU64,
@@ -54,6 +67,14 @@ pub(crate) struct Topology {
     vhost: Arc<str>,
     exchanges: Named<Exchange>,
     queues: Named<Queue>,
+    spec: VhostSpec,
+    /// Its policies, the highest priority first.
+    rules: Vec<Rule>,
+    max_queues: Option<u64>,
+    /// How many of the queues are for replies, and so neither listed nor counted.
+    reply_queues: usize,
+    counters_of_deleted: Counters,
+    is_deleted: bool,
 }
 
 /// A change in progress.
@@ -66,10 +87,28 @@ pub(crate) struct Change<'a> {
 }
 
 impl Vhost {
-    pub(crate) fn new(name: &str) -> Self {
-        let mut topology = Topology { vhost: name.into(), exchanges: Named::default(), queues: Named::default() };
+    pub(crate) fn new(spec: VhostSpec) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let mut topology = Topology {
+            vhost: spec.name.as_str().into(),
+            exchanges: Named::default(),
+            queues: Named::default(),
+            spec,
+            rules: Vec::new(),
+            max_queues: None,
+            reply_queues: 0,
+            counters_of_deleted: Counters::default(),
+            is_deleted: false,
+        };
         topology.add_standard_exchanges();
-        Self { name: topology.vhost.clone(), topology: RwLock::new(topology), version: AtomicU64::new(1) }
+        Self {
+            id: MADE.fetch_add(1, Ordering::Relaxed),
+            name: topology.vhost.clone(),
+            connections: Arc::default(),
+            past_traffic: Mutex::default(),
+            topology: RwLock::new(topology),
+            version: AtomicU64::new(1),
+        }
     }
 
     pub(crate) fn read(&self) -> RwLockReadGuard<'_, Topology> {
@@ -78,21 +117,64 @@ impl Vhost {
 
     /// Returns the outcome, and whether the caller should wait for [`Shards::catalog_synced`] before it reports it.
     pub(crate) fn change<T>(&self, shards: &Shards, work: impl FnOnce(&mut Change<'_>) -> T) -> (T, bool) {
-        let mut topology = self.topology.write();
+        self.change_locked(&mut self.topology.write(), shards, work)
+    }
+
+    fn change_locked<T>(
+        &self,
+        topology: &mut Topology,
+        shards: &Shards,
+        work: impl FnOnce(&mut Change<'_>) -> T,
+    ) -> (T, bool) {
         self.version.fetch_add(1, Ordering::Release);
-        let mut change = Change { topology: &mut topology, shards, edit: Edit::default(), relies_on_catalog: false };
+        let mut change = Change { topology, shards, edit: Edit::default(), relies_on_catalog: false };
         let outcome = work(&mut change);
         (outcome, change.edit.commit(shards) || change.relies_on_catalog)
     }
 }
 
+impl Topology {
+    pub(crate) fn spec(&self) -> &VhostSpec {
+        &self.spec
+    }
+
+    pub(crate) fn max_queues(&self) -> Option<u64> {
+        self.max_queues
+    }
+
+    pub(crate) fn exchange_count(&self) -> usize {
+        self.exchanges.items.len()
+    }
+
+    fn queue_count(&self) -> usize {
+        self.queues.items.len() - self.reply_queues
+    }
+
+    pub(crate) fn counters_of_deleted(&self) -> Counters {
+        self.counters_of_deleted
+    }
+
+    pub(crate) fn check_not_deleted(&self) -> Result<()> {
+        if self.is_deleted { Err(Error::NotFound(Resource::global("vhost", &self.vhost))) } else { Ok(()) }
+    }
+}
+
 impl Change<'_> {
+    pub(crate) fn set_spec(&mut self, spec: VhostSpec) {
+        self.topology.spec = spec;
+    }
+
+    pub(crate) fn set_max_queues(&mut self, max: Option<u64>) {
+        self.topology.max_queues = max;
+    }
+
     /// Brings back what the catalog holds, without writing it again.
     pub(crate) fn restore(&mut self, record: Record) -> Result<()> {
         let restored = match record {
             Record::Exchange { spec, parking, .. } => self.add_exchange(spec, parking),
             Record::Queue { spec, home, .. } => self.add_queue(spec, None, Some(home)).map(drop),
             Record::Binding { binding, .. } => self.add_binding(binding).map(drop),
+            _ => Ok(()),
         };
         self.edit = Edit::default();
         restored
@@ -142,8 +224,15 @@ impl<T> Named<T> {
         self.number(name).map(|number| &self[number])
     }
 
-    fn insert(&mut self, name: &str, item: T) {
-        self.numbers.insert(name.as_bytes().into(), self.items.insert(item) as u32);
+    /// Covers every number in use, and some that are not.
+    fn all_numbers(&self) -> std::ops::Range<u32> {
+        0..self.items.capacity() as u32
+    }
+
+    fn insert(&mut self, name: &str, item: T) -> u32 {
+        let number = self.items.insert(item) as u32;
+        self.numbers.insert(name.as_bytes().into(), number);
+        number
     }
 
     fn remove(&mut self, name: &str) -> Option<T> {

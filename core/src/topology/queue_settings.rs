@@ -37,12 +37,24 @@ const FOR_ANY_KIND: [&str; 7] = [
     "x-single-active-consumer",
 ];
 
-fn kind_of(spec: &QueueSpec) -> Result<QueueKind> {
+pub(super) fn kind_of(spec: &QueueSpec) -> Result<QueueKind> {
     Ok(Arguments(&spec.arguments).choice("x-queue-type", &KINDS)?.unwrap_or_default())
 }
 
-fn name_of(kind: QueueKind) -> &'static str {
+pub(crate) fn check_queue_type(name: &str) -> Result<()> {
+    let setting = "default_queue_type";
+    Arguments(&[(setting.to_owned(), name.into())].into()).choice(setting, &KINDS).map(drop)
+}
+
+pub(crate) fn queue_type_name(kind: QueueKind) -> &'static str {
     KINDS.iter().find(|known| known.1 == kind).map_or("", |known| known.0)
+}
+
+impl Settings {
+    /// Whether publishers must find each message's id or order key for the queue.
+    pub(super) fn reads_properties(&self) -> bool {
+        self.dedup_window.is_some() || self.order_key.is_some()
+    }
 }
 
 /// The caller fills in the queue's id.
@@ -88,12 +100,13 @@ pub(super) fn resolve(spec: &QueueSpec, vhost: &Arc<str>) -> Result<Settings> {
 
 fn check_kind(spec: &QueueSpec, kind: QueueKind) -> Result<()> {
     if kind != QueueKind::Classic && (!spec.durable || spec.exclusive || spec.auto_delete) {
-        let problem = format!("a {} queue must be durable, and neither exclusive nor auto-delete", name_of(kind));
+        let problem =
+            format!("a {} queue must be durable, and neither exclusive nor auto-delete", queue_type_name(kind));
         return Err(Error::invalid("x-queue-type", problem));
     }
     let unfit: &[&str] = if kind == QueueKind::Stream { &NOT_FOR_STREAMS } else { &["x-max-age"] };
     match unfit.iter().find(|&&name| spec.arguments.contains_key(name)) {
-        Some(name) => Err(Error::invalid(name, format!("a {} queue does not take it", name_of(kind)))),
+        Some(name) => Err(Error::invalid(name, format!("a {} queue does not take it", queue_type_name(kind)))),
         None => Ok(()),
     }
 }
@@ -126,7 +139,7 @@ pub(super) fn check_equivalent(requested: &QueueSpec, current: &QueueSpec, resou
         comparison.same_flag("durable", requested.durable, current.durable)?;
     }
     comparison.same_flag("auto_delete", requested.auto_delete, current.auto_delete)?;
-    let kind = |spec| kind_of(spec).map(|kind| Value::from(name_of(kind)));
+    let kind = |spec| kind_of(spec).map(|kind| Value::from(queue_type_name(kind)));
     comparison.same("x-queue-type", Some(&kind(requested)?), Some(&kind(current)?))?;
     comparison.same_arguments(&NOT_FOR_STREAMS, &requested.arguments, &current.arguments)?;
     comparison.same_arguments(&FOR_ANY_KIND, &requested.arguments, &current.arguments)

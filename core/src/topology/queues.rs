@@ -1,15 +1,20 @@
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use base64::Engine;
 use foldhash::HashSet;
 
 use super::catalog::{Home, Record};
+use super::policy::Policies;
 use super::{Binding, Change, DeleteIf, Place, QueueSpec, Topology, check_new_name, queue_settings};
 use crate::error::{Error, Resource, Result};
+use crate::message::{Table, Value};
 use crate::shard::{ClientId, Settings};
 
 /// Starts the names of the queues behind direct reply-to.
 pub(crate) const REPLY_QUEUE_PREFIX: &str = "amq.rabbitmq.reply-to.";
+
+pub(crate) const GENERATED_QUEUE_PREFIX: &str = "amq.gen-";
 
 pub(crate) struct Queue {
     pub spec: Arc<QueueSpec>,
@@ -20,9 +25,20 @@ pub(crate) struct Queue {
     /// Of an exclusive queue.
     pub owner: Option<ClientId>,
     pub bindings: HashSet<Arc<Binding>>,
+    pub policies: Policies,
+}
+
+impl QueueSpec {
+    pub(super) fn is_for_replies(&self) -> bool {
+        self.name.starts_with(REPLY_QUEUE_PREFIX)
+    }
 }
 
 impl Queue {
+    pub(crate) fn is_for_replies(&self) -> bool {
+        self.spec.is_for_replies()
+    }
+
     pub(super) fn is_stored(&self) -> bool {
         self.spec.durable && !self.spec.exclusive
     }
@@ -37,6 +53,43 @@ pub(crate) struct Declarer {
     pub client: ClientId,
     /// The broker made the name up, so it may start with `amq.`.
     pub generated_name: bool,
+}
+
+impl Declarer {
+    /// No client has this id.
+    pub(crate) const OPERATOR: ClientId = ClientId::MAX;
+
+    /// Exported definitions may hold a queue that a broker has named.
+    pub(crate) fn operator(spec: &QueueSpec) -> Self {
+        let generated_name = spec.name.starts_with(GENERATED_QUEUE_PREFIX) && spec.name.len() <= super::MAX_NAME_LEN;
+        Self { client: Self::OPERATOR, generated_name }
+    }
+}
+
+/// Gives a declaration that names no type the vhost's. One that meets a classic queue from before that default is left
+/// as it is.
+pub(super) fn with_default_type<'a>(
+    spec: &'a QueueSpec,
+    default: Option<&str>,
+    current: Option<&QueueSpec>,
+) -> Cow<'a, QueueSpec> {
+    const TYPE: &str = "x-queue-type";
+    let mut spec = Cow::Borrowed(spec);
+    if let Some(default) = default.filter(|&default| default != "classic")
+        && (spec.durable && !spec.exclusive && !spec.auto_delete && !spec.arguments.contains_key(TYPE))
+        && current.is_none_or(|current| current.arguments.get(TYPE).and_then(Value::as_str) == Some(default))
+    {
+        spec.to_mut().arguments.insert(TYPE.into(), default.into());
+    }
+    spec
+}
+
+/// Fails unless there is room for one more queue.
+pub(super) fn check_queue_limit(count: usize, limit: Option<u64>, vhost: &str) -> Result<()> {
+    match limit.filter(|&limit| count as u64 >= limit) {
+        Some(limit) => Err(Error::LimitReached { what: "queue", limit, resource: Resource::global("vhost", vhost) }),
+        None => Ok(()),
+    }
 }
 
 /// A name that cannot be guessed.
@@ -63,12 +116,14 @@ impl Change<'_> {
     /// Returns where the queue is, and whether it is new.
     pub(crate) fn declare_queue(&mut self, spec: QueueSpec, by: Declarer) -> Result<(Place, bool)> {
         let resource = || Resource::queue(&spec.name, &self.vhost);
-        if self.queues.get(&spec.name).is_some() {
+        let current = self.queues.get(&spec.name).map(|queue| &*queue.spec);
+        let typed = with_default_type(&spec, self.spec.default_queue_type.as_deref(), current);
+        if current.is_some() {
             let queue = self.queue_for(&spec.name, by.client)?;
             if spec.exclusive != queue.spec.exclusive {
                 return Err(Error::Locked(resource()));
             }
-            queue_settings::check_equivalent(&spec, &queue.spec, resource())?;
+            queue_settings::check_equivalent(&typed, &queue.spec, resource())?;
             let place = queue.place;
             self.relies_on_catalog |= queue.is_stored();
             return Ok((place, false));
@@ -76,8 +131,42 @@ impl Change<'_> {
         if !by.generated_name {
             check_new_name(&spec.name, resource)?;
         }
+        if !spec.is_for_replies() {
+            check_queue_limit(self.queue_count(), self.max_queues, &self.vhost)?;
+        }
         let owner = spec.exclusive.then_some(by.client);
+        let spec = if let Cow::Owned(typed) = typed { typed } else { spec };
         Ok((self.add_queue(Arc::new(spec), owner, None)?, true))
+    }
+
+    /// Replaces a queue's arguments, as far as a policy could change them.
+    pub(crate) fn amend_queue(&mut self, name: &str, arguments: Table, client: ClientId) -> Result<()> {
+        let queue = self.queue_for(name, client)?;
+        if queue.spec.arguments == arguments {
+            return Ok(());
+        }
+        let spec = QueueSpec { arguments, ..(*queue.spec).clone() };
+        let settings = queue.policies.resolve(&spec, &self.vhost)?;
+        let shape = |settings: &Settings| (settings.kind, settings.max_priority, settings.single_active_consumer);
+        if shape(&settings) != shape(&queue.settings) {
+            let operation = "changing its type, its priorities or whether it has a single active consumer";
+            return Err(Error::Unsupported { resource: Resource::queue(name, &self.vhost), operation });
+        }
+        let Some(number) = self.queues.number(name) else { return Ok(()) };
+        self.reconfigure_queue(number, settings);
+        let queue = &mut self.topology.queues[number];
+        queue.spec = Arc::new(spec);
+        if queue.is_stored() {
+            self.edit.put(&queue.record());
+        }
+        Ok(())
+    }
+
+    pub(super) fn reconfigure_queue(&mut self, number: u32, settings: Settings) {
+        let queue = &self.queues[number];
+        let (_, settings) = self.start_queue(settings, Some(queue.place.home()), queue.is_stored());
+        let queue = &mut self.topology.queues[number];
+        (queue.reads_properties, queue.settings) = (settings.reads_properties(), settings);
     }
 
     pub(super) fn add_queue(
@@ -86,11 +175,20 @@ impl Change<'_> {
         owner: Option<ClientId>,
         home: Option<Home>,
     ) -> Result<Place> {
-        let settings = queue_settings::resolve(&spec, &self.vhost)?;
+        let policies = self.policies_for_queue(&spec)?;
+        let settings = policies.resolve(&spec, &self.vhost)?;
         let (place, settings) = self.start_queue(settings, home, spec.durable && !spec.exclusive);
-        let reads_properties = settings.dedup_window.is_some() || settings.order_key.is_some();
-        let queue =
-            Queue { spec: spec.clone(), settings, reads_properties, place, owner, bindings: HashSet::default() };
+        let reads_properties = settings.reads_properties();
+        let queue = Queue {
+            spec: spec.clone(),
+            settings,
+            reads_properties,
+            place,
+            owner,
+            bindings: HashSet::default(),
+            policies,
+        };
+        self.topology.reply_queues += usize::from(queue.is_for_replies());
         if queue.is_stored() {
             self.edit.put(&queue.record());
         }
@@ -139,10 +237,13 @@ impl Change<'_> {
         }
     }
 
-    fn remove_queue(&mut self, name: &str) {
+    pub(super) fn remove_queue(&mut self, name: &str) {
         let bindings = self.queues.get(name).map(|queue| queue.bindings.iter().cloned().collect());
         self.remove_bindings(bindings.unwrap_or_default());
         let Some(queue) = self.topology.queues.remove(name) else { return };
+        let stats = self.shards.get(queue.place.shard).with(|shard| shard.queue_stats(queue.place.key));
+        self.topology.counters_of_deleted += &stats.unwrap_or_default().counters;
+        self.topology.reply_queues -= usize::from(queue.is_for_replies());
         if queue.is_stored() {
             self.edit.remove(&queue.record());
         }

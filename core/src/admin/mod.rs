@@ -1,0 +1,106 @@
+//! Running a broker: its vhosts, users, permissions, policies and limits, and reports on what it is doing.
+//!
+//! [`Admin`] checks no permissions. Whoever offers it to users decides who may call what.
+
+mod apply;
+mod check;
+mod definition;
+mod export;
+mod remove;
+mod report;
+mod restore;
+mod samples;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+
+pub use self::definition::{
+    Definition, Limit, Limited, Parameter, Permission, Policy, Removal, TopicPermission, User, VhostSpec,
+};
+pub use self::report::{
+    ChannelReport, ConnectionReport, ConsumerReport, ExchangeReport, NodeReport, QueueReport, VhostReport,
+};
+pub(crate) use self::samples::keep_sampling;
+pub use self::samples::{Load, Traffic, Trend};
+pub use crate::access::{HashAlgorithm, Password, Pattern};
+use crate::broker::{Broker, Shared};
+use crate::error::{Error, Resource, Result};
+use crate::message::Value;
+
+/// A broker as its operators see it.
+///
+/// A change is on the disk, and in force on open connections, when its call returns. Calls that list things take time
+/// in proportion to what there is, so make them off the workers.
+#[derive(Clone)]
+pub struct Admin(Arc<Shared>);
+
+#[derive(Default)]
+pub(crate) struct State {
+    /// Changes are made one at a time, so that what was checked still holds when it is applied.
+    turn: Arc<tokio::sync::Mutex<()>>,
+    parameters: RwLock<BTreeMap<String, Value>>,
+    samples: Mutex<samples::Samples>,
+}
+
+impl Broker {
+    pub fn admin(&self) -> Admin {
+        Admin(self.0.clone())
+    }
+}
+
+impl Admin {
+    pub async fn hash_password(&self, password: Vec<u8>) -> Result<Password> {
+        self.0.hasher.hash(password).await
+    }
+
+    /// Creates or replaces something, and returns whether it is new. An exchange or queue that exists must be alike.
+    pub async fn define(&self, definition: Definition) -> Result<bool> {
+        self.change(move |shared| match shared.check_all(std::slice::from_ref(&definition)).pop() {
+            Some((_, problem)) => Err(problem),
+            None => shared.apply(definition, apply::Source::Operator),
+        })
+        .await?
+    }
+
+    /// Defines many things, in any order, sharing syncs between them. Returns the problems, each with the index of its
+    /// definition. If the check before the first change finds any, nothing changes.
+    pub async fn import(&self, definitions: Vec<Definition>) -> Result<Vec<(usize, Error)>> {
+        self.change(move |shared| match shared.check_all(&definitions) {
+            problems if problems.is_empty() => shared.apply_all(definitions),
+            problems => problems,
+        })
+        .await
+    }
+
+    /// The problems that [`Self::import`] would find.
+    pub fn check(&self, definitions: &[Definition]) -> Vec<(usize, Error)> {
+        self.0.check_all(definitions)
+    }
+
+    pub async fn remove(&self, removal: Removal) -> Result<()> {
+        self.change(move |shared| shared.remove(removal)).await?
+    }
+
+    /// Asks the connection with this [`ConnectionReport::id`] to close.
+    pub fn close_connection(&self, id: u64, reason: &str) -> Result<()> {
+        let session = self.0.sessions.get(id);
+        session.ok_or_else(|| Error::NotFound(Resource::global("connection", &id.to_string())))?.evict(reason);
+        Ok(())
+    }
+
+    /// The work runs to its end even if the caller hangs up.
+    async fn change<T: Send + 'static>(&self, work: impl FnOnce(&Shared) -> T + Send + 'static) -> Result<T> {
+        let (turn, shared) = (self.0.admin.turn.clone().lock_owned().await, self.0.clone());
+        let outcome = tokio::task::spawn_blocking(move || {
+            let outcome = work(&shared);
+            shared.enforce_grants();
+            drop(turn);
+            outcome
+        });
+        let outcome = outcome.await.map_err(|error| Error::Storage(error.to_string()))?;
+        self.0.shards.catalog_synced().await?;
+        Ok(outcome)
+    }
+}

@@ -1,0 +1,72 @@
+//! Channels, for protocols that have them. The core only counts and lists them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+
+use super::{Client, ConsumerId, Session};
+use crate::access::Share;
+use crate::admin::Load;
+use crate::error::{Resource, Result};
+use crate::message::Table;
+use crate::stats::Counters;
+
+/// What an adapter tells operators about a channel.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ChannelState {
+    pub confirms: bool,
+    pub transactional: bool,
+    pub prefetch: u32,
+    pub shared_prefetch: u32,
+    pub unacked: u64,
+    pub unconfirmed: u64,
+    /// Each with its arguments.
+    pub consumers: std::collections::BTreeMap<ConsumerId, Table>,
+    pub counters: Counters,
+}
+
+impl ChannelState {
+    pub(crate) fn load(&self) -> Load {
+        Load { ready: 0, unacked: self.unacked, counters: self.counters }
+    }
+}
+
+pub(crate) struct OpenChannel {
+    /// Unlike the number, it is never reused.
+    pub id: u64,
+    pub number: u16,
+    pub state: Mutex<ChannelState>,
+}
+
+/// Keeps a channel listed, and counted against its user's limit, until it is dropped.
+pub struct Channel {
+    session: Arc<Session>,
+    open: Arc<OpenChannel>,
+    _share: Share,
+}
+
+impl Client {
+    pub fn open_channel(&self, number: u16) -> Result<Channel> {
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        let share = self.session.channel_quota.take("channel", || Resource::global("user", self.user()))?;
+        let open =
+            Arc::new(OpenChannel { id: OPENED.fetch_add(1, Ordering::Relaxed), number, state: Mutex::default() });
+        self.session.channels.lock().insert(open.id, open.clone());
+        Ok(Channel { session: self.session.clone(), open, _share: share })
+    }
+}
+
+impl Channel {
+    /// Takes a lock, so call it for a batch of messages and not for each.
+    pub fn report(&self, update: impl FnOnce(&mut ChannelState)) {
+        update(&mut self.open.state.lock());
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        self.session.channels.lock().remove(&self.open.id);
+    }
+}

@@ -1,0 +1,195 @@
+//! Holding a client to its user's permissions, as they are at each moment.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::{Client, Event, Session};
+use crate::access::{Grant, Pattern, Right, Variables};
+use crate::broker::Shared;
+use crate::error::{Error, Resource, Result};
+use crate::message::Draft;
+use crate::topology::{Binding, Destination, REPLY_QUEUE_PREFIX};
+
+/// The name under which permissions know the default exchange.
+const DEFAULT_EXCHANGE: &str = "amq.default";
+
+const REMEMBERED_EXCHANGES: usize = 16;
+
+/// What a publisher has been found to be allowed, so that most messages need no pattern.
+#[derive(Default)]
+pub(super) struct Clearance {
+    /// Of the session's grant, or zero.
+    version: u64,
+    is_unlimited: bool,
+    exchanges: Vec<Cleared>,
+}
+
+struct Cleared {
+    exchange: Box<[u8]>,
+    /// The keys that it takes from this user, if not all, and the last that matched.
+    keys: Option<(Pattern, Option<Vec<u8>>)>,
+}
+
+impl Client {
+    #[inline]
+    pub(super) fn require_publish(&mut self, draft: &Draft<'_>) -> Result<()> {
+        let clearance = &self.clearance;
+        let is_known = |cleared: &Cleared| {
+            *cleared.exchange == *draft.exchange
+                && cleared
+                    .keys
+                    .as_ref()
+                    .is_none_or(|(_, last)| last.as_deref() == Some(draft.routing_key) && draft.annotations.is_none())
+        };
+        if clearance.version == self.session.grant_version.load(Ordering::Acquire)
+            && (clearance.is_unlimited || clearance.exchanges.iter().any(is_known))
+        {
+            return Ok(());
+        }
+        self.clear_for(draft)
+    }
+
+    #[inline(never)]
+    fn clear_for(&mut self, draft: &Draft<'_>) -> Result<()> {
+        let version = self.session.grant_version.load(Ordering::Acquire);
+        if self.clearance.version != version {
+            let grant = self.grant();
+            let is_unlimited = grant.allows_all(Right::Write) && grant.topics.is_empty();
+            self.clearance = Clearance { version, is_unlimited, exchanges: Vec::new() };
+        }
+        let exchange = String::from_utf8_lossy(draft.exchange);
+        let known = self.clearance.exchanges.iter().position(|cleared| *cleared.exchange == *draft.exchange);
+        let index = match known {
+            Some(index) => index,
+            None => {
+                self.require_exchange(Right::Write, &exchange)?;
+                let keys = self.topic_pattern(Right::Write, &exchange).map(|pattern| (pattern, None));
+                self.clearance.exchanges.truncate(REMEMBERED_EXCHANGES - 1);
+                self.clearance.exchanges.push(Cleared { exchange: draft.exchange.into(), keys });
+                self.clearance.exchanges.len() - 1
+            }
+        };
+        let Some((pattern, last)) = &mut self.clearance.exchanges[index].keys else { return Ok(()) };
+        let key = String::from_utf8_lossy(draft.routing_key);
+        let extra_keys = draft.annotations.into_iter().flat_map(|annotations| &annotations.extra_keys);
+        match std::iter::once(&*key).chain(extra_keys.map(String::as_str)).find(|key| !pattern.matches(key)) {
+            Some(key) => self.refuse_topic(Right::Write, &exchange, key),
+            None => {
+                draft.routing_key.clone_into(last.get_or_insert_default());
+                Ok(())
+            }
+        }
+    }
+
+    /// Fails unless a message may name this user as its sender.
+    #[inline]
+    pub fn check_user_id(&self, claimed: &str) -> Result<()> {
+        let may_impersonate = || {
+            let directory = self.broker.0.directory.read();
+            directory.account(self.user()).is_ok_and(|found| found.user.tags.iter().any(|tag| tag == "impersonator"))
+        };
+        if claimed == self.user() || may_impersonate() {
+            return Ok(());
+        }
+        Err(Error::WrongUser { claimed: claimed.to_owned(), user: self.user().to_owned() })
+    }
+
+    fn grant(&self) -> Arc<Grant> {
+        self.session.grant.lock().clone()
+    }
+
+    pub(crate) fn require_queue(&self, right: Right, name: &str) -> Result<()> {
+        if may_use_queue(&self.grant(), right, name) {
+            return Ok(());
+        }
+        Err(self.refusal(right, Resource::queue(name, self.vhost())))
+    }
+
+    pub(crate) fn require_exchange(&self, right: Right, name: &str) -> Result<()> {
+        let name = if name.is_empty() { DEFAULT_EXCHANGE } else { name };
+        if self.grant().allows(right, name) {
+            return Ok(());
+        }
+        Err(self.refusal(right, Resource::exchange(name, self.vhost())))
+    }
+
+    pub(crate) fn require_topic(&self, right: Right, exchange: &str, key: &str) -> Result<()> {
+        match self.topic_pattern(right, exchange) {
+            Some(pattern) if !pattern.matches(key) => self.refuse_topic(right, exchange, key),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn require_binding(&self, binding: &Binding) -> Result<()> {
+        match &binding.destination {
+            Destination::Queue(name) => self.require_queue(Right::Write, name)?,
+            Destination::Exchange(name) => self.require_exchange(Right::Write, name)?,
+        }
+        self.require_exchange(Right::Read, &binding.source)?;
+        self.require_topic(Right::Read, &binding.source, &binding.key)
+    }
+
+    fn topic_pattern(&self, right: Right, exchange: &str) -> Option<Pattern> {
+        let client_id = self.session.info.client_id.as_deref();
+        let pattern = self.grant().topics.get(exchange)?.pattern(right, Variables { client_id });
+        (!pattern.matches_anything()).then_some(pattern)
+    }
+
+    /// Topic permissions bind only exchanges that route by topic.
+    fn refuse_topic(&self, right: Right, exchange: &str, key: &str) -> Result<()> {
+        if self.vhost.read().exchange(exchange).is_ok_and(|exchange| !exchange.routes_by_topic()) {
+            return Ok(());
+        }
+        Err(self.refusal(right, Resource::topic(key, exchange, self.vhost())))
+    }
+
+    fn refusal(&self, right: Right, resource: Resource) -> Error {
+        Error::AccessRefused { permission: right.name(), resource, user: self.user().to_owned() }
+    }
+}
+
+/// A reply queue is private to the client that made it, so it needs no permission.
+fn may_use_queue(grant: &Grant, right: Right, name: &str) -> bool {
+    grant.allows(right, name) || (name.starts_with(REPLY_QUEUE_PREFIX) && right != Right::Write)
+}
+
+impl Shared {
+    /// Brings every open connection into line with the directory.
+    pub(crate) fn enforce_grants(&self) {
+        for session in self.sessions.all() {
+            let (user, vhost) = (session.identity.user(), &session.vhost.name);
+            let current = match self.directory.read().account(user) {
+                Ok(account) => Ok(account.entry_to(vhost).cloned()),
+                Err(_) => Err(format!("user '{user}' is deleted")),
+            };
+            let current = current.and_then(|grant| {
+                grant.ok_or_else(|| match self.vhost(vhost) {
+                    Ok(_) => format!("user '{user}' has lost access to vhost '{vhost}'"),
+                    Err(_) => format!("vhost '{vhost}' is deleted"),
+                })
+            });
+            let grant = current.inspect_err(|reason| session.evict(reason)).unwrap_or_default();
+            if !Arc::ptr_eq(&std::mem::replace(&mut session.grant.lock(), grant.clone()), &grant) {
+                session.grant_version.fetch_add(1, Ordering::Release);
+                self.cancel_forbidden_consumers(&session, &grant);
+            }
+        }
+    }
+
+    fn cancel_forbidden_consumers(&self, session: &Session, grant: &Grant) {
+        if grant.allows_all(Right::Read) {
+            return;
+        }
+        for (_, engine) in self.shards.iter() {
+            let mut consumers = engine.with(|shard| shard.subscriptions_of(session.id));
+            consumers.retain(|(_, queue)| !may_use_queue(grant, Right::Read, queue));
+            if !consumers.is_empty() {
+                self.delete_deserted(engine.with(|shard| {
+                    consumers.iter().for_each(|&(consumer, _)| shard.cancel(consumer, false));
+                    shard.take_deserted()
+                }));
+                consumers.iter().for_each(|&(consumer, _)| session.mailbox.push_now(Event::Cancelled(consumer)));
+            }
+        }
+    }
+}
