@@ -1,0 +1,13 @@
+//! Runs the `crossdock` binary and the examples for the tests in `tests/broker`.
+//!
+//! Each test starts a [`Broker`] of its own, on free ports and a fresh data folder, so tests share no names or state.
+
+mod broker;
+mod process;
+mod programs;
+mod waiting;
+
+pub use broker::{Broker, Settings};
+pub use process::Ended;
+pub use programs::run_example;
+pub use waiting::{PATIENCE, eventually, eventually_eq, let_pass};

@@ -1,0 +1,25 @@
+//! Real clients against the real binary, one module per topic. They share one test binary, because linking is slow.
+
+mod support;
+
+mod bad_input;
+mod connections;
+mod consuming;
+mod content;
+mod dead_letters;
+mod dedup;
+mod delays;
+mod errors;
+mod examples;
+mod expiry;
+mod groups;
+mod limits;
+mod order_keys;
+mod priorities;
+mod publishing;
+mod queues;
+mod recovery;
+mod retries;
+mod routing;
+mod server;
+mod streams;
