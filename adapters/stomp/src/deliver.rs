@@ -1,0 +1,93 @@
+//! MESSAGE.
+
+use crossdock_core::{Client, Delivery, DialectId, Outcome, Parts};
+
+use crate::session::Session;
+use crate::subscriptions::AckMode;
+use crate::version::Version;
+use crate::{destination, encode, properties};
+
+/// The `destination` header of the last delivery, which is mostly also that of the next.
+#[derive(Default)]
+pub(crate) struct LastRoute {
+    exchange: Vec<u8>,
+    key: Vec<u8>,
+    /// Between two line ends. Empty before the first delivery.
+    header: Vec<u8>,
+}
+
+impl LastRoute {
+    #[inline]
+    fn header(&mut self, parts: &Parts<'_>, version: Version, scratch: &mut Vec<u8>) -> &[u8] {
+        if self.key != parts.routing_key || self.exchange != parts.exchange || self.header.is_empty() {
+            parts.exchange.clone_into(&mut self.exchange);
+            parts.routing_key.clone_into(&mut self.key);
+            scratch.clear();
+            destination::write(parts.exchange, parts.routing_key, scratch);
+            b"\n"[..].clone_into(&mut self.header);
+            encode::header(&mut self.header, version, b"destination", scratch);
+        }
+        &self.header
+    }
+}
+
+impl Session {
+    #[inline]
+    pub(crate) fn deliver(&mut self, delivery: &Delivery) {
+        let Some(subscription) = self.subscriptions.of_consumer(delivery.lease.consumer()) else { return };
+        subscription.delivered += 1;
+        if subscription.mode != AckMode::Auto {
+            if subscription.has_ended {
+                return self.client.settle(delivery.lease, Outcome::Requeue);
+            }
+            subscription.unacked.push(subscription.delivered, delivery.lease);
+        }
+        let (parts, out) = (delivery.message.parts(), self.output.buffer());
+        let start = out.len();
+        out.extend_from_slice(&subscription.preamble);
+        out.extend_from_slice(itoa::Buffer::new().format(subscription.delivered).as_bytes());
+        if subscription.mode != AckMode::Auto && self.version == Version::V1_2 {
+            let message_id = start + subscription.message_id_at..out.len();
+            out.extend_from_slice(b"\nack:");
+            out.extend_from_within(message_id);
+        }
+        out.extend_from_slice(self.last_route.header(&parts, self.version, &mut self.scratch));
+        if delivery.redelivered {
+            out.extend_from_slice(b"redelivered:true\n");
+        } else {
+            out.extend_from_slice(b"redelivered:false\n");
+        }
+        if parts.persistent {
+            out.extend_from_slice(b"persistent:true\n");
+        }
+        if let Some(ttl) = parts.ttl {
+            encode::number(out, b"expiration:", ttl);
+        }
+        let is_ready_made = match parts.dialect {
+            properties::DIALECT => self.version == Version::V1_2,
+            dialect => dialect == DialectId::NATIVE && parts.properties.is_empty(),
+        };
+        if is_ready_made && !delivery.may_have_added_headers() {
+            out.extend_from_slice(parts.properties);
+        } else {
+            convert_headers(out, self.version, delivery, &self.client);
+        }
+        encode::body(out, parts.body);
+        let len = out.len() - start;
+        self.output.count_delivery(len);
+    }
+}
+
+fn convert_headers(out: &mut Vec<u8>, version: Version, delivery: &Delivery, client: &Client) {
+    let parts = delivery.message.parts();
+    if parts.dialect != properties::DIALECT {
+        return properties::write(out, version, &client.broker().delivered_properties(delivery));
+    }
+    let added = delivery.added_headers();
+    properties::write_headers(out, version, &added);
+    for (name, value) in properties::lines(parts.properties) {
+        if added.iter().all(|(newer, _)| *newer.as_bytes() != *name) {
+            encode::header(out, version, &name, &value);
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! SUBSCRIBE and UNSUBSCRIBE.
+
+use std::borrow::Cow;
+use std::future::poll_fn;
+use std::task::Poll;
+
+use crossdock_core::{Binding, ConsumerId, DeleteIf, Table, Terms};
+
+use crate::destination::{Destination, TEMP_QUEUE};
+use crate::fault::{Fault, Result, quoted};
+use crate::frame::Frame;
+use crate::session::Session;
+use crate::subscriptions::{AckMode, Subscription};
+use crate::unacked::Unacked;
+use crate::{encode, queues};
+
+/// A subscription that is about to be made.
+struct Request<'a> {
+    id: &'a [u8],
+    /// False if the destination stands in for the id.
+    id_was_given: bool,
+    number: u64,
+    mode: AckMode,
+    terms: Terms,
+}
+
+impl Session {
+    pub(crate) async fn subscribe(&mut self, frame: &Frame<'_>) -> Result<()> {
+        let header = frame.require("destination")?;
+        let (destination, id) = (Destination::parse(&header)?, subscription_id(frame)?);
+        let modes =
+            [("auto", AckMode::Auto), ("client", AckMode::Cumulative), ("client-individual", AckMode::Individual)];
+        let mode = |text: &str| modes.iter().find(|(name, _)| *name == text).map(|&(_, mode)| mode);
+        let mode = frame.read("ack", "auto, client or client-individual", mode)?.unwrap_or(AckMode::Auto);
+        let mut request = self.request(&id, mode)?;
+        request.id_was_given = frame.get("id").is_some();
+        request.terms.prefetch =
+            frame.read("prefetch-count", "a whole number", |text| text.trim().parse().ok())?.unwrap_or(0);
+        request.terms.arguments = queues::consumer_arguments(frame)?;
+        match destination {
+            Destination::Queue(name) => {
+                let is_known = self.declared.contains(&name) && !queues::describes_queue(frame);
+                if !is_known || self.client.find_queue(&name).await.is_err() {
+                    self.declare_queue(&name, frame).await?;
+                }
+                self.consume(&name, false, request).await
+            }
+            Destination::ExistingQueue(name) => self.consume(&name, false, request).await,
+            Destination::Exchange { name, key } => self.subscribe_to_exchange(&name, &key, frame, request).await,
+        }
+    }
+
+    fn request<'a>(&mut self, id: &'a [u8], mode: AckMode) -> Result<Request<'a>> {
+        let mut terms = Terms::default();
+        (terms.name, terms.auto_ack) = (format!("T_{}", String::from_utf8_lossy(id)), mode == AckMode::Auto);
+        Ok(Request { id, id_was_given: true, number: self.subscriptions.admit(id)?, mode, terms })
+    }
+
+    async fn subscribe_to_exchange(
+        &mut self,
+        exchange: &str,
+        key: &str,
+        frame: &Frame<'_>,
+        request: Request<'_>,
+    ) -> Result<()> {
+        let spec = if queues::is_durable_subscription(frame)? {
+            queues::for_subscription(frame, key, &frame.require("id")?)?
+        } else {
+            queues::for_subscription(frame, key, format!("{}.{}", self.id, request.number).as_bytes())?
+        };
+        let queue = self.client.declare_queue(spec).await?;
+        let destination = crossdock_core::Destination::Queue(queue.name.clone());
+        let binding = Binding { source: exchange.into(), destination, key: key.into(), arguments: Table::new() };
+        let outcome = match self.client.bind(binding).await {
+            Ok(_) => self.consume(&queue.name, true, request).await,
+            Err(error) => Err(error.into()),
+        };
+        if outcome.is_err() && queue.created {
+            let _ = self.client.delete_queue(&queue.name, DeleteIf { unused: true, empty: false }).await;
+        }
+        outcome
+    }
+
+    /// `address` starts with `/temp-queue/`, and becomes the id of the subscription.
+    pub(crate) async fn subscribe_to_replies(&mut self, address: &[u8]) -> Result<()> {
+        let request = self.request(address, AckMode::Auto)?;
+        let queue = self.client.declare_reply_queue().await?;
+        self.consume(&queue, true, request).await
+    }
+
+    async fn consume(&mut self, queue: &str, owns_queue: bool, request: Request<'_>) -> Result<()> {
+        let Request { id, id_was_given, number, mode, terms } = request;
+        let consumer = self.client.subscribe(queue, terms).await?;
+        let mut preamble = b"MESSAGE\n".to_vec();
+        if id_was_given {
+            encode::header(&mut preamble, self.version, b"subscription", id);
+        }
+        preamble.extend_from_slice(b"message-id:");
+        let message_id_at = preamble.len();
+        preamble.extend_from_slice(format!("{}.{number}.", self.id).as_bytes());
+        let subscription = Subscription {
+            id: id.into(),
+            number,
+            queue: queue.into(),
+            owns_queue,
+            mode,
+            preamble,
+            message_id_at,
+            delivered: 0,
+            unacked: Unacked::default(),
+            has_ended: false,
+        };
+        self.subscriptions.insert(consumer, subscription);
+        Ok(())
+    }
+
+    pub(crate) async fn unsubscribe(&mut self, frame: &Frame<'_>) -> Result<()> {
+        let (id, is_durable) = (subscription_id(frame)?, queues::is_durable_subscription(frame)?);
+        let Some((consumer, subscription)) = self.subscriptions.end(&id) else {
+            return Err(Fault::new("No subscription found", format!("there is no subscription {}", quoted(&id))));
+        };
+        let doomed = (is_durable && subscription.owns_queue).then(|| subscription.queue.clone());
+        self.client.unsubscribe(consumer);
+        // What it has already been given goes out before the receipt.
+        let _ = poll_fn(|cx| Poll::Ready(self.poll_events(cx))).await?;
+        self.client.flush();
+        self.subscriptions.remove_if_finished(consumer);
+        if let Some(queue) = doomed {
+            self.client.delete_queue(&queue, DeleteIf::default()).await?;
+        }
+        Ok(())
+    }
+
+    /// The broker has ended a consumer. Only closing the connection can tell the client.
+    pub(crate) fn lose(&mut self, consumer: ConsumerId, reason: &str) -> Result<()> {
+        match self.subscriptions.remove(consumer).filter(|subscription| !subscription.has_ended) {
+            Some(Subscription { id, .. }) => {
+                let detail = format!("the subscription {} has ended: {reason}", quoted(&id));
+                Err(Fault::new("Server cancelled subscription", detail).with_header("subscription", Some(&id)))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+/// Without an id, which only 1.0 allows but clients of any version leave out, the destination serves as one.
+fn subscription_id<'a>(frame: &Frame<'a>) -> Result<Cow<'a, [u8]>> {
+    let id = frame.get("id").or_else(|| frame.get("destination")).ok_or_else(|| frame.missing("id"))?;
+    if id.starts_with(TEMP_QUEUE.as_bytes()) {
+        return Err(Fault::new("Invalid id", format!("a subscription's id may not start with {TEMP_QUEUE}")));
+    }
+    Ok(id)
+}
