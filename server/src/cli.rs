@@ -13,17 +13,41 @@ pub(crate) struct Cli {
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Run the broker until SIGTERM or Ctrl-C
+    #[command(after_help = "ADDR is HOST:PORT, several of them with commas between, or \"off\".\n\
+                            Flags override CROSSDOCK_SECTION__KEY variables, which override the file.")]
     Serve(ServeFlags),
 }
 
 #[derive(Args)]
 pub(crate) struct ServeFlags {
-    /// Where to keep messages and topology
-    #[arg(long, value_name = "DIR", default_value = "crossdock-data")]
-    pub data_dir: PathBuf,
+    /// A TOML file of settings
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
 
-    /// Where to listen for AMQP 0-9-1
+    /// Where to keep messages and topology [default: crossdock-data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<String>,
+
+    /// Where to listen for AMQP 0-9-1 [default: 0.0.0.0:5672]
     #[cfg(feature = "amqp")]
-    #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:5672")]
-    pub amqp: String,
+    #[arg(long, value_name = "ADDR")]
+    amqp: Option<String>,
+
+    /// Where to listen for STOMP [default: 0.0.0.0:61613]
+    #[cfg(feature = "stomp")]
+    #[arg(long, value_name = "ADDR")]
+    stomp: Option<String>,
+}
+
+impl ServeFlags {
+    /// Each flag with the setting that it overrides.
+    pub(crate) fn overrides(&self) -> Vec<(&'static str, Option<&str>)> {
+        vec![
+            ("storage.data_dir", self.data_dir.as_deref()),
+            #[cfg(feature = "amqp")]
+            ("amqp.listen", self.amqp.as_deref()),
+            #[cfg(feature = "stomp")]
+            ("stomp.listen", self.stomp.as_deref()),
+        ]
+    }
 }

@@ -1,32 +1,31 @@
 //! The crossdock server: wires the core to the adapters of this build.
 
-mod cli;
-mod listen;
-mod serve;
+// What the adapters share is partly unused in a build that leaves some out.
+#![cfg_attr(not(all(feature = "amqp", feature = "stomp")), allow(dead_code))]
 
-use std::io::IsTerminal;
+mod cli;
+mod config;
+mod listen;
+mod logging;
+mod protocols;
+mod serve;
+mod transport;
+
 use std::process::ExitCode;
 
 use clap::Parser;
-use tracing_subscriber::EnvFilter;
 
 use crate::cli::{Cli, Command};
+use crate::config::Config;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::builder().with_default_directive(tracing::Level::INFO.into()).from_env_lossy())
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false)
-        .init();
-    let outcome = match cli.command {
-        Command::Serve(flags) => serve::run(flags),
-    };
-    match outcome {
+    let Command::Serve(flags) = Cli::parse().command;
+    let config = Config::load(&flags);
+    logging::start(config.as_ref().map(|config| config.log).unwrap_or_default());
+    match config.and_then(serve::run) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error:#}");

@@ -1,51 +1,71 @@
-//! The life of a running broker, from opening its data to the last checkpoint.
+//! The life of a running broker, from checking its settings to the last checkpoint.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use crossdock_core::{Adapter, Broker, Options};
+use anyhow::{Context, Result, bail};
+use crossdock_core::{Broker, Options};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::cli::ServeFlags;
-use crate::listen::Listeners;
+use crate::config::Config;
+use crate::listen::{Listeners, Port};
+use crate::protocols::{self, Protocol};
+use crate::transport::Handshakes;
 
 const GOODBYE: Duration = Duration::from_secs(2);
 
 /// Only a disk that is full or stuck takes this long.
 const LAST_SYNC: Duration = Duration::from_secs(60);
 
-pub(crate) fn run(flags: ServeFlags) -> Result<()> {
+pub(crate) fn run(config: Config) -> Result<()> {
     // With one core there is nobody to steal work, and the plain scheduler is cheaper.
     let one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
     let runtime =
         if one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() }.enable_all().build()?;
-    let outcome = runtime.block_on(serve(flags));
+    let outcome = runtime.block_on(serve(config));
     runtime.shutdown_background();
     outcome
 }
 
-/// Each with its address. AMQP comes last, so that its port being open means that all are.
-fn adapters(flags: &ServeFlags) -> Vec<(Arc<dyn Adapter>, &str)> {
-    vec![
-        #[cfg(feature = "amqp")]
-        (Arc::new(crossdock_amqp::Amqp::default()), &flags.amqp),
-    ]
+/// All that the settings call for. Making it does not touch the data folder.
+struct Plan {
+    options: Options,
+    protocols: Vec<Protocol>,
+    handshakes: Handshakes,
 }
 
-async fn serve(flags: ServeFlags) -> Result<()> {
+impl Plan {
+    fn new(config: &Config) -> Result<Self> {
+        let (mut options, protocols) = (config.options()?, protocols::configure(config)?);
+        options.dialects = protocols.iter().filter_map(|protocol| protocol.adapter.dialect()).collect();
+        let tls = config.tls.load()?.map(Arc::new);
+        for Protocol { adapter, endpoints } in &protocols {
+            if let Some((_, layers)) = endpoints.iter().find(|(_, layers)| layers.tls && tls.is_none()) {
+                bail!("`{}` needs `tls.certificate` and `tls.key`", layers.key(adapter.name()));
+            }
+        }
+        let (timeout, max_message_size) = (config.handshake_timeout()?, options.max_message_size);
+        Ok(Self { options, protocols, handshakes: Handshakes { tls, timeout, max_message_size } })
+    }
+}
+
+async fn serve(config: Config) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let adapters = adapters(&flags);
-    let mut options = Options::new(&flags.data_dir);
-    options.dialects = adapters.iter().filter_map(|(adapter, _)| adapter.dialect()).collect();
-    let folder = flags.data_dir.display();
+    let hangup = signal(SignalKind::hangup())?;
+    let Plan { options, protocols, handshakes } = Plan::new(&config).context("invalid configuration")?;
+    let ports = Port::bind_all(&protocols)?;
+
+    let folder = options.data_dir.display().to_string();
     let broker = Broker::start(options).await.with_context(|| format!("cannot open the data folder {folder}"))?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), data = %folder, "crossdock has started");
 
-    let listeners = Listeners::new(&broker);
-    for (adapter, address) in adapters {
-        listeners.start(adapter, address).await?;
+    if let Some(tls) = handshakes.tls.clone() {
+        tokio::spawn(tls.keep_fresh(hangup));
+    }
+    let listeners = Listeners::new(&broker, handshakes);
+    for port in ports {
+        listeners.start(port)?;
     }
     tokio::select! {
         _ = terminate.recv() => {}

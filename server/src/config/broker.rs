@@ -1,0 +1,74 @@
+//! The sections that set up the core. What they leave out keeps the core's default.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use crossdock_core::Options;
+use serde::Deserialize;
+
+use super::{Config, Count, Setting, Size, Span};
+
+const MAX_SHARDS: u64 = 64;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Storage {
+    data_dir: Option<PathBuf>,
+    disk_free_floor: Option<Size>,
+    cache_size: Option<Size>,
+    durable_shards: Option<Count>,
+    scratch_shards: Option<Count>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Limits {
+    max_message_size: Option<Size>,
+    consumer_timeout: Option<Span>,
+    handshake_timeout: Option<Span>,
+}
+
+impl Config {
+    pub(crate) fn options(&self) -> Result<Options> {
+        let (storage, limits) = (&self.storage, &self.limits);
+        let mut options = Options::new(storage.data_dir.clone().unwrap_or_else(|| "crossdock-data".into()));
+        ensure!(!options.data_dir.as_os_str().is_empty(), "`storage.data_dir` is empty");
+        if let Some(Size(bytes)) = storage.disk_free_floor {
+            options.disk_free_floor = bytes;
+        }
+        if let Some(Size(bytes)) = storage.cache_size.within("storage.cache_size", Size(1 << 20)..=Size(1 << 40))? {
+            options.cache_size = bytes.try_into()?;
+        }
+        let shards = Count(1)..=Count(MAX_SHARDS - 1);
+        if let Some(Count(count)) = storage.durable_shards.within("storage.durable_shards", shards.clone())? {
+            options.durable_shards = count as usize;
+        }
+        if let Some(Count(count)) = storage.scratch_shards.within("storage.scratch_shards", shards)? {
+            options.scratch_shards = count as usize;
+        }
+        let all = (options.durable_shards + options.scratch_shards) as u64;
+        ensure!(
+            all <= MAX_SHARDS,
+            "`storage.durable_shards` and `storage.scratch_shards` may add up to {MAX_SHARDS}, not {all}"
+        );
+        let sizes = Size(1)..=Size(512 << 20);
+        if let Some(Size(bytes)) = limits.max_message_size.within("limits.max_message_size", sizes)? {
+            options.max_message_size = bytes as usize;
+        }
+        let spans = Span(Duration::from_millis(1))..=Span::seconds(10 * 31_557_600);
+        if let Some(Span(span)) = limits.consumer_timeout.within("limits.consumer_timeout", spans)? {
+            options.consumer_timeout = span;
+        }
+        if let Some(admin) = self.admin.credentials()? {
+            options.first_admin = Some(admin);
+        }
+        Ok(options)
+    }
+
+    /// For TLS and WebSocket together.
+    pub(crate) fn handshake_timeout(&self) -> Result<Duration> {
+        let spans = Span(Duration::from_millis(100))..=Span::seconds(3600);
+        Ok(self.limits.handshake_timeout.within("limits.handshake_timeout", spans)?.unwrap_or(Span::seconds(10)).0)
+    }
+}

@@ -1,0 +1,72 @@
+//! Settings: a TOML file, variables over it, and flags over both.
+
+mod addresses;
+mod admin;
+mod broker;
+mod values;
+
+use std::path::Path;
+use std::{env, fs};
+
+use anyhow::{Context, Result, anyhow};
+use config::{ConfigError, Environment, File, FileFormat, Map};
+use serde::Deserialize;
+
+pub(crate) use self::addresses::Addresses;
+pub(crate) use self::values::{Choice, Count, Named, Setting, Size, Span, whole_seconds};
+use crate::cli::ServeFlags;
+use crate::{logging, protocols, transport};
+
+const PREFIX: &str = "CROSSDOCK_";
+const SEPARATOR: &str = "__";
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Config {
+    storage: broker::Storage,
+    limits: broker::Limits,
+    admin: admin::Section,
+    pub log: logging::Section,
+    pub tls: transport::tls::Section,
+    #[cfg(feature = "amqp")]
+    pub amqp: protocols::amqp::Section,
+    #[cfg(feature = "stomp")]
+    pub stomp: protocols::stomp::Section,
+}
+
+impl Config {
+    pub(crate) fn load(flags: &ServeFlags) -> Result<Self> {
+        let mut layers = config::Config::builder();
+        if let Some(path) = &flags.config {
+            let file = read(path).with_context(|| format!("cannot read the configuration file {}", path.display()))?;
+            layers = layers.add_source(file);
+        }
+        layers = layers.add_source(Environment::default().separator(SEPARATOR).source(Some(variables()?)));
+        for (key, value) in flags.overrides() {
+            layers = layers.set_override_option(key, value)?;
+        }
+        layers.build().and_then(config::Config::try_deserialize).context("invalid configuration")
+    }
+}
+
+fn read(path: &Path) -> Result<config::Config> {
+    let text = fs::read_to_string(path)?;
+    config::Config::builder().add_source(File::from_str(&text, FileFormat::Toml)).build().map_err(without_quotation)
+}
+
+/// The parser quotes the faulty line, which may hold a password. Its position and the fault are enough.
+fn without_quotation(error: ConfigError) -> anyhow::Error {
+    let is_quoted = |line: &str| line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|');
+    anyhow!(error.to_string().lines().filter(|line| !is_quoted(line)).collect::<Vec<_>>().join(": "))
+}
+
+/// Ours, without the prefix. Those without a separator belong to others: Kubernetes sets `CROSSDOCK_PORT` for a
+/// service of that name.
+fn variables() -> Result<Map<String, String>> {
+    let ours = env::vars_os().filter_map(|(name, value)| {
+        let key = name.to_str()?.strip_prefix(PREFIX).filter(|key| key.contains(SEPARATOR))?;
+        let value = value.into_string().map_err(|_| anyhow!("{PREFIX}{key} is not UTF-8 text"));
+        Some(value.map(|value| (key.to_owned(), value)))
+    });
+    ours.collect()
+}

@@ -1,0 +1,35 @@
+//! The `[amqp]` section.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use crossdock_amqp::Amqp;
+use serde::Deserialize;
+
+use super::Protocol;
+use crate::config::{Addresses, Span, whole_seconds};
+use crate::transport::Layers;
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Section {
+    listen: Addresses,
+    listen_tls: Addresses,
+    heartbeat: Option<Span>,
+}
+
+impl Default for Section {
+    fn default() -> Self {
+        Self { listen: Addresses::port(5672), listen_tls: Addresses::default(), heartbeat: None }
+    }
+}
+
+impl Section {
+    pub(super) fn protocol(&self) -> Result<Protocol> {
+        let mut adapter = Amqp::default();
+        if let Some(seconds) = whole_seconds(self.heartbeat, "amqp.heartbeat", 0..=u16::MAX)? {
+            adapter.heartbeat = seconds;
+        }
+        Ok(Protocol::new(Arc::new(adapter), [(&self.listen_tls, Layers::TLS), (&self.listen, Layers::TCP)]))
+    }
+}

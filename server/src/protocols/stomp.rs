@@ -1,0 +1,48 @@
+//! The `[stomp]` section.
+
+use std::sync::Arc;
+
+use crossdock_stomp::Stomp;
+use serde::Deserialize;
+
+use super::Protocol;
+use crate::config::Addresses;
+use crate::transport::Layers;
+use crate::transport::websocket::{Framing, Profile};
+
+const WEBSOCKET: &Profile = &Profile {
+    subprotocols: &["v12.stomp", "v11.stomp", "v10.stomp"],
+    needs_subprotocol: false,
+    framing: Framing::Frames(crossdock_stomp::frame_len),
+};
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Section {
+    listen: Addresses,
+    listen_tls: Addresses,
+    listen_ws: Addresses,
+    listen_wss: Addresses,
+    vhost: String,
+}
+
+impl Default for Section {
+    fn default() -> Self {
+        let (listen_tls, listen_ws, listen_wss) = Default::default();
+        Self { listen: Addresses::port(61613), listen_tls, listen_ws, listen_wss, vhost: Stomp::default().vhost }
+    }
+}
+
+impl Section {
+    pub(super) fn protocol(&self) -> Protocol {
+        let mut adapter = Stomp::default();
+        adapter.vhost.clone_from(&self.vhost);
+        let listeners = [
+            (&self.listen, Layers::TCP),
+            (&self.listen_tls, Layers::TLS),
+            (&self.listen_ws, Layers::TCP.with_websocket(WEBSOCKET)),
+            (&self.listen_wss, Layers::TLS.with_websocket(WEBSOCKET)),
+        ];
+        Protocol::new(Arc::new(adapter), listeners)
+    }
+}

@@ -1,0 +1,77 @@
+//! What lies between a socket and an adapter.
+
+pub(crate) mod tls;
+pub(crate) mod websocket;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use crossdock_core::{Connection, Peer, Transport};
+use tokio::net::TcpStream;
+
+use self::tls::Tls;
+use self::websocket::Profile;
+
+/// What a listener puts on top of TCP.
+#[derive(Clone, Copy)]
+pub(crate) struct Layers {
+    pub tls: bool,
+    pub websocket: Option<&'static Profile>,
+}
+
+impl Layers {
+    pub(crate) const TCP: Self = Self { tls: false, websocket: None };
+    pub(crate) const TLS: Self = Self { tls: true, websocket: None };
+
+    pub(crate) const fn with_websocket(self, profile: &'static Profile) -> Self {
+        Self { websocket: Some(profile), ..self }
+    }
+
+    pub(crate) fn is_bare(self) -> bool {
+        !self.tls && self.websocket.is_none()
+    }
+
+    /// Such as `mqtt+wss`.
+    pub(crate) fn label(self, protocol: &str) -> String {
+        self.suffix().map_or(protocol.into(), |suffix| format!("{protocol}+{suffix}"))
+    }
+
+    /// The setting of such a listener, such as `mqtt.listen_wss`.
+    pub(crate) fn key(self, protocol: &str) -> String {
+        self.suffix().map_or(format!("{protocol}.listen"), |suffix| format!("{protocol}.listen_{suffix}"))
+    }
+
+    fn suffix(self) -> Option<&'static str> {
+        match (self.tls, self.websocket) {
+            (false, None) => None,
+            (true, None) => Some("tls"),
+            (false, Some(_)) => Some("ws"),
+            (true, Some(_)) => Some("wss"),
+        }
+    }
+}
+
+/// Sets up the layers of new connections.
+pub(crate) struct Handshakes {
+    pub tls: Option<Arc<Tls>>,
+    pub timeout: Duration,
+    pub max_message_size: usize,
+}
+
+impl Handshakes {
+    pub(crate) async fn complete(&self, socket: TcpStream, mut peer: Peer, layers: Layers) -> Result<Connection> {
+        if !layers.tls {
+            return self.finish(socket, peer, layers).await;
+        }
+        let stream = self.tls.as_ref().context("TLS is not set up")?.accept(socket, &mut peer).await?;
+        self.finish(stream, peer, layers).await
+    }
+
+    async fn finish(&self, stream: impl Transport + 'static, peer: Peer, layers: Layers) -> Result<Connection> {
+        Ok(match layers.websocket {
+            Some(profile) => Connection::new(websocket::accept(stream, profile, self.max_message_size).await?, peer),
+            None => Connection::new(stream, peer),
+        })
+    }
+}

@@ -1,0 +1,95 @@
+//! From PEM files to an acceptor.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::server::danger::ClientCertVerifier;
+use tokio_rustls::rustls::{RootCertStore, ServerConfig};
+
+pub(super) struct Files {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    pub client_ca: Option<PathBuf>,
+    pub revocation_list: Option<PathBuf>,
+    pub require_client_certificate: bool,
+}
+
+#[derive(PartialEq)]
+pub(super) struct Contents {
+    certificate: Pem,
+    key: Pem,
+    client_ca: Option<Pem>,
+    revocation_list: Option<Pem>,
+}
+
+#[derive(PartialEq)]
+struct Pem {
+    /// The setting and the path, for messages.
+    name: String,
+    bytes: Vec<u8>,
+}
+
+impl Pem {
+    fn read(key: &str, path: &Path) -> Result<Self> {
+        let name = format!("`tls.{key}` ({})", path.display());
+        let bytes = fs::read(path).with_context(|| format!("cannot read {name}"))?;
+        Ok(Self { name, bytes: bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec() })
+    }
+
+    /// The parser's own error is left out, because it may quote a key.
+    fn all<T: PemObject>(&self, what: &str) -> Result<Vec<T>> {
+        let found = T::pem_slice_iter(&self.bytes).collect::<Result<Vec<_>, _>>().ok();
+        let found = found.with_context(|| format!("{} is damaged, or is not plain PEM with {what}", self.name))?;
+        ensure!(!found.is_empty(), "{} does not hold {what} in PEM form", self.name);
+        Ok(found)
+    }
+}
+
+impl Files {
+    pub(super) fn read(&self) -> Result<Contents> {
+        let optional = |key, path: &Option<PathBuf>| path.as_deref().map(|path| Pem::read(key, path)).transpose();
+        Ok(Contents {
+            certificate: Pem::read("certificate", &self.certificate)?,
+            key: Pem::read("key", &self.key)?,
+            client_ca: optional("client_ca", &self.client_ca)?,
+            revocation_list: optional("revocation_list", &self.revocation_list)?,
+        })
+    }
+
+    pub(super) fn acceptor(&self, contents: &Contents) -> Result<TlsAcceptor> {
+        let Contents { certificate, key, .. } = contents;
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the one provider of this build")]
+        let provider = Arc::new(ring::default_provider());
+        let chain = certificate.all::<CertificateDer>("a certificate")?;
+        let private_key = key.all::<PrivateKeyDer>("an unencrypted private key")?.swap_remove(0);
+        let config = ServerConfig::builder_with_provider(provider.clone())
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(self.verifier(contents, provider)?)
+            .with_single_cert(chain, private_key)
+            .with_context(|| format!("cannot use {} with {}", key.name, certificate.name))?;
+        Ok(Arc::new(config).into())
+    }
+
+    fn verifier(&self, contents: &Contents, provider: Arc<CryptoProvider>) -> Result<Arc<dyn ClientCertVerifier>> {
+        let Some(client_ca) = &contents.client_ca else { return Ok(WebPkiClientVerifier::no_client_auth()) };
+        let mut roots = RootCertStore::empty();
+        for certificate in client_ca.all("a certificate")? {
+            roots.add(certificate).with_context(|| format!("cannot use {}", client_ca.name))?;
+        }
+        let mut verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider);
+        if !self.require_client_certificate {
+            verifier = verifier.allow_unauthenticated();
+        }
+        let Some(list) = &contents.revocation_list else { return Ok(verifier.build()?) };
+        // An authority that has revoked nothing need not have a list.
+        let verifier = verifier.with_crls(list.all("a revocation list")?).allow_unknown_revocation_status();
+        verifier.build().with_context(|| format!("cannot use {}", list.name))
+    }
+}

@@ -1,0 +1,117 @@
+//! TLS for any listener, with certificates that can change while the broker runs.
+
+mod files;
+mod identity;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use crossdock_core::Peer;
+use serde::Deserialize;
+use tokio::net::TcpStream;
+use tokio::signal::unix::Signal;
+use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+
+use self::files::{Contents, Files};
+use self::identity::UserFrom;
+use crate::config::Choice;
+
+const CHECK_EVERY: Duration = Duration::from_secs(5);
+
+/// The `[tls]` section.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Section {
+    certificate: Option<PathBuf>,
+    key: Option<PathBuf>,
+    client_ca: Option<PathBuf>,
+    revocation_list: Option<PathBuf>,
+    require_client_certificate: Option<bool>,
+    user_from: Option<Choice<UserFrom>>,
+}
+
+impl Section {
+    /// Reads the files, if any are named.
+    pub(crate) fn load(&self) -> Result<Option<Tls>> {
+        for (key, is_set) in [
+            ("revocation_list", self.revocation_list.is_some()),
+            ("require_client_certificate", self.require_client_certificate == Some(true)),
+            ("user_from", self.user_from.is_some()),
+        ] {
+            ensure!(!is_set || self.client_ca.is_some(), "`tls.{key}` needs `tls.client_ca`");
+        }
+        let (certificate, key) = match (self.certificate.clone(), self.key.clone()) {
+            (Some(certificate), Some(key)) => (certificate, key),
+            (None, None) if self.client_ca.is_none() => return Ok(None),
+            _ => bail!("TLS needs both `tls.certificate` and `tls.key`"),
+        };
+        let files = Files {
+            certificate,
+            key,
+            client_ca: self.client_ca.clone(),
+            revocation_list: self.revocation_list.clone(),
+            require_client_certificate: self.require_client_certificate.unwrap_or(true),
+        };
+        let contents = files.read()?;
+        let current = watch::Sender::new(Loaded { acceptor: files.acceptor(&contents)?, contents });
+        Ok(Some(Tls { files, current, user_from: self.user_from.map(|choice| choice.0).unwrap_or_default() }))
+    }
+}
+
+pub(crate) struct Tls {
+    files: Files,
+    current: watch::Sender<Loaded>,
+    user_from: UserFrom,
+}
+
+struct Loaded {
+    acceptor: TlsAcceptor,
+    contents: Contents,
+}
+
+impl Tls {
+    pub(super) async fn accept(&self, socket: TcpStream, peer: &mut Peer) -> Result<TlsStream<TcpStream>> {
+        let acceptor = self.current.borrow().acceptor.clone();
+        let stream = acceptor.accept(socket).await?;
+        let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        peer.secure = true;
+        peer.certified_user = certificate.and_then(|certificate| self.user_from.read(certificate));
+        Ok(stream)
+    }
+
+    /// Takes up changed files within a few seconds, or at once on a signal. Open connections are not affected.
+    pub(crate) async fn keep_fresh(self: Arc<Self>, mut signal: Signal) {
+        let mut reported = None;
+        loop {
+            let was_asked = tokio::time::timeout(CHECK_EVERY, signal.recv()).await.is_ok();
+            let tls = self.clone();
+            let Ok(outcome) = tokio::task::spawn_blocking(move || tls.reload()).await else { return };
+            match outcome.map_err(|error| format!("{error:#}")) {
+                Ok(changed) => {
+                    if reported.take().is_some() || changed || was_asked {
+                        tracing::info!(changed, "reloaded the TLS certificates");
+                    }
+                }
+                Err(problem) => {
+                    if reported.replace(problem.clone()).as_ref() != Some(&problem) || was_asked {
+                        tracing::error!("keeping the previous TLS certificates: {problem}");
+                    }
+                }
+            }
+        }
+    }
+
+    /// Returns whether anything changed. A new acceptor knows no earlier session, so a revoked client cannot resume.
+    fn reload(&self) -> Result<bool> {
+        let contents = self.files.read()?;
+        let changed = contents != self.current.borrow().contents;
+        if changed {
+            self.current.send_replace(Loaded { acceptor: self.files.acceptor(&contents)?, contents });
+        }
+        Ok(changed)
+    }
+}

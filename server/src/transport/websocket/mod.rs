@@ -1,0 +1,99 @@
+//! WebSocket as a transport: the opening handshake.
+
+mod allowance;
+mod stream;
+
+use anyhow::Result;
+use crossdock_core::{Output, Transport};
+use tokio_tungstenite::tungstenite::Error;
+use tokio_tungstenite::tungstenite::handshake::server::{Callback, ErrorResponse, Request, Response};
+use tokio_tungstenite::tungstenite::http::header::{CONTENT_LENGTH, SEC_WEBSOCKET_PROTOCOL};
+use tokio_tungstenite::tungstenite::http::{HeaderValue, StatusCode};
+use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
+use tokio_tungstenite::{WebSocketStream, accept_hdr_async_with_config};
+
+use self::allowance::Allowance;
+use self::stream::ByteStream;
+
+const PATH: &str = "/ws";
+
+/// What a WebSocket message may hold beyond the largest body.
+const HEADROOM: usize = 1 << 20;
+
+/// What a client may send until the broker first answers, which it does to the login.
+const BEFORE_LOGIN: usize = 1 << 20;
+
+/// Every connection keeps a buffer of this size, also while it is idle.
+const READ_BUFFER: usize = 8 << 10;
+
+const NOT_WEBSOCKET: &[u8] = b"HTTP/1.1 426 Upgrade Required\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n\
+                               Connection: Upgrade, close\r\nContent-Length: 0\r\n\r\n";
+
+/// How one protocol travels over WebSocket.
+pub(crate) struct Profile {
+    /// The best first.
+    pub subprotocols: &'static [&'static str],
+    /// Whether a client must offer one of them.
+    pub needs_subprotocol: bool,
+    pub framing: Framing,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Framing {
+    /// Binary messages, cut anywhere.
+    #[allow(dead_code)]
+    Binary,
+    /// One frame to a message, as text if it is UTF-8. The function gives the length of the first frame in what the
+    /// adapter writes, which is always whole frames.
+    Frames(fn(&[u8]) -> usize),
+}
+
+pub(super) async fn accept<S: Transport>(
+    mut stream: S,
+    profile: &'static Profile,
+    max_message_size: usize,
+) -> Result<ByteStream<S>> {
+    let limit = Some(max_message_size + HEADROOM);
+    let config = WebSocketConfig::default().read_buffer_size(READ_BUFFER).max_message_size(limit).max_frame_size(limit);
+    // The handshake only borrows the stream, so that a request that the library drops can still be answered. It
+    // refuses bytes after the request, so none are lost.
+    if let Err(error) = accept_hdr_async_with_config(&mut stream, profile, Some(config)).await.map(drop) {
+        let mut output = Output::default();
+        if !matches!(error, Error::Http(_) | Error::Io(_)) {
+            output.buffer().extend_from_slice(NOT_WEBSOCKET);
+        }
+        output.close(&mut stream).await;
+        return Err(error.into());
+    }
+    let socket = WebSocketStream::from_raw_socket(Allowance::new(stream, BEFORE_LOGIN), Role::Server, Some(config));
+    Ok(ByteStream::new(socket.await, profile.framing))
+}
+
+impl Callback for &Profile {
+    fn on_request(self, request: &Request, mut response: Response) -> Result<Response, ErrorResponse> {
+        if request.uri().path() != PATH {
+            return Err(refusal(StatusCode::NOT_FOUND, format!("the WebSocket path is {PATH}\n")));
+        }
+        let headers = request.headers().get_all(SEC_WEBSOCKET_PROTOCOL);
+        let offered: Vec<_> = headers.iter().flat_map(HeaderValue::to_str).flat_map(|list| list.split(',')).collect();
+        match self.subprotocols.iter().find(|&&ours| offered.iter().any(|theirs| theirs.trim() == ours)) {
+            Some(chosen) => {
+                drop(response.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(chosen)))
+            }
+            None if self.needs_subprotocol => {
+                let reason = format!("offer one of these subprotocols: {}\n", self.subprotocols.join(", "));
+                return Err(refusal(StatusCode::BAD_REQUEST, reason));
+            }
+            None => {}
+        }
+        Ok(response)
+    }
+}
+
+fn refusal(status: StatusCode, reason: String) -> ErrorResponse {
+    let length = reason.len();
+    let mut response = ErrorResponse::new(Some(reason));
+    response.headers_mut().insert(CONTENT_LENGTH, length.into());
+    *response.status_mut() = status;
+    response
+}

@@ -1,0 +1,124 @@
+//! A WebSocket's messages as the stream of bytes that adapters expect.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use crossdock_core::Transport;
+use futures_util::{SinkExt, StreamExt};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::protocol::CloseFrame;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+use tokio_tungstenite::tungstenite::{Error, Message, Utf8Bytes};
+
+use super::Framing;
+use super::allowance::Allowance;
+
+/// How much one write takes. The library keeps a buffer as large as the most that it was ever given.
+const WRITE_SIZE: usize = 64 << 10;
+
+pub(crate) struct ByteStream<S> {
+    socket: WebSocketStream<Allowance<S>>,
+    framing: Framing,
+    unread: Bytes,
+    /// Reading waits for the pong, or a client that pings and never reads would pile them up.
+    owes_pong: bool,
+    /// Set once nothing more can be read, with the code to close with.
+    ended: Option<CloseCode>,
+    sent_close: bool,
+}
+
+impl<S: Transport> ByteStream<S> {
+    pub(super) fn new(socket: WebSocketStream<Allowance<S>>, framing: Framing) -> Self {
+        Self { socket, framing, unread: Bytes::new(), owes_pong: false, ended: None, sent_close: false }
+    }
+
+    /// A fault ends the input as a close does, so that the adapter still handles what came before it.
+    fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.owes_pong {
+            let _ = ready!(self.socket.poll_flush_unpin(cx));
+            self.owes_pong = false;
+        }
+        match (ready!(self.socket.poll_next_unpin(cx)), self.framing) {
+            (Some(Ok(Message::Binary(bytes))), _) => self.unread = bytes,
+            (Some(Ok(Message::Text(text))), Framing::Frames(_)) => self.unread = text.into(),
+            (Some(Ok(Message::Text(_))), Framing::Binary) => self.ended = Some(CloseCode::Unsupported),
+            (Some(Ok(Message::Ping(_))), _) => self.owes_pong = true,
+            (Some(Ok(Message::Pong(_) | Message::Frame(_))), _) => {}
+            (Some(Ok(Message::Close(_))) | None, _) => {
+                // Sends the reply that the library has queued.
+                let _ = self.socket.poll_flush_unpin(cx);
+                self.ended = Some(CloseCode::Normal);
+            }
+            (Some(Err(error)), _) => {
+                tracing::debug!(%error, "a WebSocket failed");
+                self.ended = Some(match error {
+                    Error::Capacity(_) => CloseCode::Size,
+                    Error::Utf8(_) => CloseCode::Invalid,
+                    _ => CloseCode::Protocol,
+                });
+            }
+        }
+        Poll::Ready(())
+    }
+
+    fn first_message(&self, bytes: &[u8]) -> Message {
+        let Framing::Frames(frame_len) = self.framing else {
+            return Message::Binary(Bytes::copy_from_slice(&bytes[..bytes.len().min(WRITE_SIZE)]));
+        };
+        let frame = Bytes::copy_from_slice(&bytes[..frame_len(bytes)]);
+        Utf8Bytes::try_from(frame.clone()).map_or(Message::Binary(frame), Message::Text)
+    }
+}
+
+impl<S: Transport> AsyncRead for ByteStream<S> {
+    /// Takes all messages that have arrived, so that the adapter handles them as one batch.
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let room = buf.remaining();
+        while buf.remaining() > 0 {
+            if !self.unread.is_empty() {
+                let len = self.unread.len().min(buf.remaining());
+                buf.put_slice(&self.unread.split_to(len));
+            } else if self.ended.is_some() && self.sent_close {
+                // What the client still sends must be read, or it would get a reset in place of the close.
+                return Pin::new(self.socket.get_mut()).poll_read(cx, buf);
+            } else if self.ended.is_some() {
+                break;
+            } else if self.poll_message(cx).is_pending() {
+                return if buf.remaining() < room { Poll::Ready(Ok(())) } else { Poll::Pending };
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<S: Transport> AsyncWrite for ByteStream<S> {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.socket.get_mut().lift();
+        ready!(self.socket.poll_flush_unpin(cx)).map_err(io::Error::other)?;
+        let mut taken = 0;
+        while taken < bytes.len().min(WRITE_SIZE) {
+            let message = self.first_message(&bytes[taken..]);
+            taken += message.len();
+            // The library queues a message even when the socket is full.
+            self.socket.start_send_unpin(message).map_err(io::Error::other)?;
+        }
+        Poll::Ready(Ok(taken))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.socket.poll_flush_unpin(cx).map_err(io::Error::other)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if !std::mem::replace(&mut self.sent_close, true) {
+            let close = CloseFrame { code: *self.ended.get_or_insert(CloseCode::Normal), reason: Utf8Bytes::default() };
+            // This fails if the client closed first, and has had its answer.
+            let _ = self.socket.start_send_unpin(Message::Close(Some(close)));
+        }
+        let _ = ready!(self.socket.poll_flush_unpin(cx));
+        Pin::new(self.socket.get_mut()).poll_shutdown(cx)
+    }
+}
