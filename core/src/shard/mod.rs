@@ -58,7 +58,6 @@ pub(crate) use self::snapshot::{Mark, QueueState, SavedQueue, Snapshot};
 pub(crate) use self::stream::{Start, StreamTerms};
 pub(crate) use self::timers::Timer;
 use crate::client::Mailbox;
-use crate::stats::Counters;
 use crate::time::{Millis, NEVER, Timestamp};
 
 /// How often consumer timeouts are checked and idle caches let go.
@@ -71,7 +70,6 @@ pub(crate) struct Shard {
     queues: Queues,
     cx: Context,
     pub highest_queue: QueueId,
-    counters_of_deleted: Counters,
     next_sweep: Timestamp,
     /// When the ticker will call next.
     tick_at: Timestamp,
@@ -90,7 +88,6 @@ impl Shard {
             queues: Queues::default(),
             cx: Context::new(index, journal, first_timer, limits),
             highest_queue: mark.highest_queue,
-            counters_of_deleted: Counters::default(),
             next_sweep: 0,
             tick_at: NEVER,
         }

@@ -71,7 +71,6 @@ impl Shard {
                 cx.wakes.remove(&(queue.wake_at, queue.key));
                 cx.resident -= queue.resident;
                 cx.dropped.push(id);
-                self.counters_of_deleted += &queue.counters;
             }
             Command::Row { key, value } if id == CATALOG || id >= RESERVED => cx.rows.set(id, key, value),
             command => {
@@ -129,9 +128,5 @@ impl Shard {
             let lost_its_consumers = reported.auto_delete && reported.queue_id == key.id && queue.subscribers == 0;
             lost_its_consumers || queue.is_disused(self.cx.now)
         })
-    }
-
-    pub(super) fn all_queues(&self) -> impl Iterator<Item = &Queue> {
-        self.queues.slots.iter().map(|(_, queue)| queue)
     }
 }
