@@ -20,6 +20,8 @@ mod options;
 mod route;
 mod shard;
 mod shards;
+#[cfg(test)]
+mod simulation;
 mod stats;
 mod store;
 mod time;

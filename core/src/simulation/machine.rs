@@ -1,0 +1,167 @@
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll, Waker};
+
+use crate::engine::{Checkpointer, Engine, Environment, Health, LogWriter};
+use crate::forward::Forwarder;
+use crate::message::Dialects;
+use crate::shard::{Limits, Snapshot};
+use crate::store::fake::FakeDisk;
+use crate::store::{Disk, Folder};
+use crate::{Broker, Client, ClientInfo, Event, Options, Peer};
+
+/// So small that a few hundred messages reach every path.
+pub(super) const TINY: Limits = Limits {
+    segment_bytes: 8 << 10,
+    recent_bytes: 4 << 10,
+    read_ahead_bytes: 16 << 10,
+    unwritten_bytes: 1 << 20,
+    checkpoint_bytes: 1 << 20,
+    checkpoint_items: 1 << 20,
+    near_timers: 4,
+    work: 24,
+};
+
+#[derive(Clone, Copy)]
+pub(super) enum Job {
+    Write,
+    Sync,
+    Load,
+    Tick,
+    Forward,
+    BeginCheckpoint,
+    SaveCheckpoint,
+    Reclaim,
+}
+
+/// One run of a broker. Its workers move only when told to. An error is the disk failing.
+pub(super) struct Machine {
+    pub broker: Broker,
+    workers: Vec<Workers>,
+}
+
+struct Workers {
+    engine: Arc<Engine>,
+    writer: LogWriter,
+    checkpointer: Checkpointer,
+    snapshot: Option<Snapshot>,
+    forwarder: Forwarder,
+}
+
+pub(super) fn no_waker() -> Context<'static> {
+    Context::from_waker(Waker::noop())
+}
+
+pub(super) fn events(client: &mut Client) -> Vec<Event> {
+    let mut events = Vec::new();
+    let _ = client.poll_events(&mut no_waker(), &mut events);
+    events
+}
+
+impl Machine {
+    /// Has one scratch shard after the durable ones.
+    pub(super) fn start(disk: &FakeDisk, clock: &Arc<AtomicU64>, durable_shards: u8) -> io::Result<Self> {
+        let clock = clock.clone();
+        let environment = Environment {
+            clock: Arc::new(move || clock.load(Relaxed)),
+            dialects: Dialects::default(),
+            health: Arc::new(Health::new(0)),
+        };
+        let open = |number| {
+            let durable = number < durable_shards;
+            let disk: Arc<dyn Disk> = Arc::new(if durable { disk.clone() } else { FakeDisk::default() });
+            let folder = Folder { disk, path: format!("shard-{number}").into(), durable };
+            Engine::open(folder, number, TINY, environment.clone()).map(Arc::new)
+        };
+        let engines = (0..=durable_shards).map(open).collect::<io::Result<_>>()?;
+        let broker = Broker::assemble(engines, Options::new(""), environment)?;
+        let workers = broker.0.shards.iter().map(|(number, engine)| Workers {
+            engine: engine.clone(),
+            writer: LogWriter::new(engine),
+            checkpointer: Checkpointer::default(),
+            snapshot: None,
+            forwarder: Forwarder::new(broker.clone(), number),
+        });
+        let mut machine = Self { workers: workers.collect(), broker };
+        machine.on_all_shards(&[Job::Sync])?;
+        Ok(machine)
+    }
+
+    pub(super) fn shards(&self) -> usize {
+        self.workers.len()
+    }
+
+    pub(super) fn connect(&self) -> Client {
+        let address = ([127, 0, 0, 1], 1).into();
+        let peer = Peer::new(address, address);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let identity = runtime.block_on(self.broker.log_in("guest", b"guest", &peer)).unwrap();
+        self.broker.open(identity, "/", ClientInfo::new("simulation", peer)).unwrap()
+    }
+
+    pub(super) fn stats(&self, queue: &str) -> crate::stats::QueueStats {
+        let place = self.broker.0.vhost("/").unwrap().read().queue(queue).unwrap().place;
+        self.broker.0.shards.get(place.shard).with(|shard| shard.queue_stats(place.key)).unwrap()
+    }
+
+    pub(super) fn run(&mut self, shard: usize, job: Job) -> io::Result<()> {
+        let Workers { engine, writer, checkpointer, snapshot, forwarder } = &mut self.workers[shard];
+        match job {
+            Job::Write => drop(writer.step(engine, false)?),
+            Job::Sync => drop(writer.step(engine, true)?),
+            Job::Load => drop(engine.load()?),
+            Job::Tick => {
+                self.broker.0.delete_deserted(engine.with(|shard| (shard.handle_tick(), shard.take_deserted()).1))
+            }
+            Job::Forward => drop(forwarder.poll_step(&mut no_waker())),
+            Job::BeginCheckpoint => drop(snapshot.get_or_insert_with(|| Checkpointer::begin(engine, false))),
+            Job::SaveCheckpoint => {
+                if let Some(ready) =
+                    snapshot.take_if(|taken| !engine.is_durable() || engine.is_synced(taken.mark.position))
+                {
+                    checkpointer.save(engine, &ready)?;
+                }
+            }
+            Job::Reclaim => checkpointer.reclaim(engine)?,
+        }
+        Ok(())
+    }
+
+    pub(super) fn on_all_shards(&mut self, jobs: &[Job]) -> io::Result<()> {
+        (0..self.shards()).try_for_each(|shard| jobs.iter().try_for_each(|&job| self.run(shard, job)))
+    }
+
+    /// Gives all workers but the checkpointer one turn.
+    pub(super) fn turn(&mut self) -> io::Result<()> {
+        self.on_all_shards(&[Job::Tick, Job::Forward, Job::Write, Job::Load])
+    }
+
+    pub(super) fn checkpoint(&mut self) -> io::Result<()> {
+        self.on_all_shards(&[Job::BeginCheckpoint, Job::Write, Job::SaveCheckpoint, Job::Reclaim])
+    }
+
+    /// Runs the workers until a client's call is done.
+    pub(super) fn drive<T>(&mut self, call: impl Future<Output = crate::Result<T>>) -> io::Result<T> {
+        let mut call = pin!(call);
+        for _ in 0..1000 {
+            if let Poll::Ready(outcome) = call.as_mut().poll(&mut no_waker()) {
+                return Ok(outcome.unwrap());
+            }
+            self.turn()?;
+        }
+        panic!("a call never finishes");
+    }
+
+    /// The clients must be gone.
+    pub(super) fn stop(&mut self) -> io::Result<()> {
+        self.on_all_shards(&[Job::Write, Job::SaveCheckpoint])?;
+        for Workers { engine, writer, checkpointer, .. } in &mut self.workers {
+            let snapshot = Checkpointer::begin(engine, true);
+            writer.step(engine, true)?;
+            checkpointer.save(engine, &snapshot)?;
+        }
+        Ok(())
+    }
+}

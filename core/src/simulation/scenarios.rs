@@ -1,0 +1,106 @@
+//! Single stories about the disk that random runs do not tell.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use super::machine::{Job, Machine, TINY, events};
+use crate::store::fake::FakeDisk;
+use crate::{Client, Draft, Event, QueueSpec};
+
+fn start(disk: &FakeDisk) -> std::io::Result<(Machine, Client)> {
+    let mut machine = Machine::start(disk, &Arc::new(AtomicU64::new(1)), 1)?;
+    let mut client = machine.connect();
+    for name in ["jobs", "other"] {
+        machine.drive(client.declare_queue(QueueSpec { durable: true, ..QueueSpec::new(name) }))?;
+    }
+    Ok((machine, client))
+}
+
+fn publish(client: &mut Client, queue: &str, body: &str) {
+    client.publish(&Draft { persistent: true, ..Draft::new(b"", queue.as_bytes(), body.as_bytes()) }, Some(1)).unwrap();
+    client.flush();
+}
+
+fn store(machine: &mut Machine, client: &mut Client, queue: &str, body: &str) {
+    publish(client, queue, body);
+    machine.drive(client.sync()).unwrap();
+}
+
+fn drain(machine: &mut Machine, client: &mut Client, queue: &str) -> Vec<String> {
+    let fetched = std::iter::from_fn(|| machine.drive(client.fetch(queue, true)).unwrap());
+    fetched.map(|got| String::from_utf8_lossy(got.delivery.message.parts().body).into_owned()).collect()
+}
+
+#[test]
+fn confirm_waits_for_the_sync_and_never_follows_a_failed_one() {
+    let disk = FakeDisk::default();
+    let (mut machine, mut client) = start(&disk).unwrap();
+    publish(&mut client, "jobs", "first");
+    assert!(events(&mut client).is_empty());
+    machine.run(0, Job::Write).unwrap();
+    assert!(matches!(events(&mut client)[..], [Event::Confirmed(_)]));
+
+    disk.fail_next_log_sync();
+    publish(&mut client, "jobs", "second");
+    assert!(machine.run(0, Job::Write).is_err());
+    assert!(events(&mut client).is_empty());
+}
+
+#[test]
+fn bytes_that_a_failed_sync_left_in_the_cache_are_written_again() {
+    let disk = FakeDisk::default();
+    let (mut machine, mut client) = start(&disk).unwrap();
+    disk.fail_next_log_sync();
+    publish(&mut client, "jobs", "only in the cache");
+    assert!(machine.run(0, Job::Write).is_err());
+
+    let disk = disk.after_kill();
+    let (mut machine, mut client) = start(&disk).unwrap();
+    store(&mut machine, &mut client, "jobs", "confirmed");
+    let (mut machine, mut client) = start(&disk.after_power_cut(&mut fastrand::Rng::with_seed(1))).unwrap();
+    assert_eq!(drain(&mut machine, &mut client, "jobs"), ["only in the cache", "confirmed"]);
+}
+
+#[test]
+fn damage_to_a_synced_frame_stops_the_start_and_names_the_file() {
+    let disk = FakeDisk::default();
+    let (mut machine, mut client) = start(&disk).unwrap();
+    ["precious", "later"].into_iter().for_each(|body| store(&mut machine, &mut client, "jobs", body));
+    assert!(disk.flip_bit_in(b"precious"));
+    let problem = start(&disk.after_kill()).err().unwrap().to_string();
+    assert!(problem.contains("0000000001.log") && problem.contains("at offset"), "{problem}");
+}
+
+#[test]
+fn damaged_record_stops_only_its_queue_and_is_never_served() {
+    let disk = FakeDisk::default();
+    let (mut machine, mut client) = start(&disk).unwrap();
+    for (queue, body) in [("jobs", "before"), ("jobs", "precious"), ("jobs", "after"), ("other", "elsewhere")] {
+        store(&mut machine, &mut client, queue, body);
+    }
+    machine.checkpoint().unwrap();
+    assert!(disk.flip_bit_in(b"precious"));
+
+    let (mut machine, mut client) = start(&disk.after_kill()).unwrap();
+    assert_eq!(drain(&mut machine, &mut client, "jobs"), ["before"]);
+    let stats = machine.stats("jobs");
+    assert!(stats.ready == 2 && stats.fault.is_some_and(|fault| fault.contains("checksum")));
+    assert_eq!(drain(&mut machine, &mut client, "other"), ["elsewhere"]);
+}
+
+#[test]
+fn thinly_spread_backlog_keeps_only_about_its_own_space() {
+    let disk = FakeDisk::default();
+    let (mut machine, mut client) = start(&disk).unwrap();
+    let kept: Vec<_> = (0..12).map(|number| format!("kept {number}")).collect();
+    for body in &kept {
+        store(&mut machine, &mut client, "jobs", body);
+        store(&mut machine, &mut client, "other", &"x".repeat(TINY.segment_bytes as usize));
+    }
+    machine.drive(client.purge("other")).unwrap();
+    (0..4).for_each(|_| machine.checkpoint().unwrap());
+    assert!(disk.message_bytes() < TINY.segment_bytes as usize / 2, "{} bytes", disk.message_bytes());
+
+    let (mut machine, mut client) = start(&disk.after_power_cut(&mut fastrand::Rng::with_seed(1))).unwrap();
+    assert_eq!(drain(&mut machine, &mut client, "jobs"), kept);
+}
