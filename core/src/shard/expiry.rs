@@ -42,7 +42,8 @@ impl Queue {
                 && let Found::Some((slot, entry)) = self.head(level, cx)
             {
                 let deadline = max_age.map_or(entry.deadline(), |age| entry.arrival.saturating_add(age));
-                if deadline >= cx.now {
+                // With no time to live, a message had its one chance on arrival.
+                if deadline >= cx.now && entry.deadline() != entry.arrival {
                     self.wake_at(deadline.saturating_add(1), cx);
                     break;
                 }
