@@ -1,0 +1,34 @@
+//! Measures memory under large backlogs, and what queue features cost. `docs/performance.md` explains the figures.
+//!
+//! Usage: `measure BINARY [backlog] [delayed] [features] [stall]`. It reads `/proc`, so it needs Linux.
+
+mod amqp;
+mod scenarios;
+mod server;
+
+use std::process::ExitCode;
+
+type Scenario = fn(&str);
+
+const SCENARIOS: [(&str, Scenario); 4] = [
+    ("backlog", scenarios::backlog),
+    ("delayed", scenarios::delayed),
+    ("features", scenarios::features),
+    ("stall", scenarios::stall),
+];
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let is_known = |name: &String| SCENARIOS.iter().any(|known| known.0 == name);
+    let Some((binary, chosen)) = arguments.split_first().filter(|(_, chosen)| chosen.iter().all(is_known)) else {
+        eprintln!("usage: measure PATH_TO_CROSSDOCK [backlog] [delayed] [features] [stall]");
+        return ExitCode::FAILURE;
+    };
+    for (name, run) in SCENARIOS {
+        if chosen.is_empty() || chosen.iter().any(|wanted| wanted == name) {
+            println!("{name}:");
+            run(binary);
+        }
+    }
+    ExitCode::SUCCESS
+}

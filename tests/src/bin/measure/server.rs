@@ -1,0 +1,75 @@
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+use crate::amqp::Connection;
+
+/// A broker on a data folder of its own.
+pub(crate) struct Server {
+    binary: String,
+    folder: TempDir,
+    process: Child,
+    address: String,
+}
+
+impl Server {
+    pub(crate) fn start(binary: &str) -> Self {
+        // Beside the binary, since the usual place for temporary files may be in memory.
+        let folder = TempDir::new_in(std::path::Path::new(binary).parent().unwrap()).unwrap();
+        let (process, address) = spawn(binary, &folder);
+        Self { binary: binary.to_owned(), folder, process, address }
+    }
+
+    pub(crate) fn connect(&self) -> Connection {
+        Connection::open(&self.address)
+    }
+
+    /// Returns the time from the start of the new process until it has delivered a message from `queue`.
+    pub(crate) fn kill_and_restart(&mut self, queue: &str) -> Duration {
+        self.kill();
+        let started = Instant::now();
+        (self.process, self.address) = spawn(&self.binary, &self.folder);
+        let mut connection = self.connect();
+        connection.consume(queue, 1);
+        connection.delivery();
+        started.elapsed()
+    }
+
+    /// The peak of all resident memory, in MB. The store maps no files, so nearly all of it is anonymous.
+    pub(crate) fn peak_memory(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() * 1024 / 1_000_000
+    }
+
+    /// Of all threads.
+    pub(crate) fn cpu_time(&self) -> Duration {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.process.id())).unwrap().flatten();
+        let stats = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
+        Duration::from_nanos(stats.map(|stat| stat.split(' ').next().unwrap().parse::<u64>().unwrap()).sum())
+    }
+
+    fn kill(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+fn spawn(binary: &str, folder: &TempDir) -> (Child, String) {
+    let usage = String::from_utf8(Command::new(binary).args(["serve", "--help"]).output().unwrap().stdout).unwrap();
+    let listeners = ["--amqp", "--mqtt", "--stomp", "--grpc", "--http"].into_iter().filter(|flag| usage.contains(flag));
+    let mut command = Command::new(binary);
+    command.args(["serve", "--data-dir"]).arg(folder.path()).args(listeners.flat_map(|flag| [flag, "127.0.0.1:0"]));
+    let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
+    let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
+    let address = log.find_map(|line| Some(line.split_once("protocol=amqp address=")?.1.split(' ').next()?.to_owned()));
+    std::thread::spawn(|| log.filter(|line| !line.contains("INFO")).for_each(|line| eprintln!("{line}")));
+    (process, address.expect("the broker did not start"))
+}
