@@ -88,6 +88,11 @@ impl Broker {
         self.stop(Signal::KILL);
     }
 
+    /// Sends SIGHUP.
+    pub fn hang_up(&mut self) {
+        self.process.as_mut().expect("a running broker").signal(Signal::HUP);
+    }
+
     /// Sends SIGTERM and waits for the end.
     pub fn terminate(&mut self) -> Ended {
         self.stop(Signal::TERM)

@@ -23,7 +23,7 @@ pub fn run_example(name: &str, broker: &Broker) -> Vec<String> {
 pub(crate) fn command(program: &str) -> Command {
     let folder = BUILT.as_ref().unwrap_or_else(|errors| panic!("cannot build the programs:\n{errors}"));
     let mut command = Command::new(folder.join(program));
-    remove_variables(&mut command, &["CROSSDOCK_", "RUST_LOG"]);
+    remove_variables(&mut command, &["CROSSDOCK_"]);
     command
 }
 

@@ -3,6 +3,7 @@
 mod support;
 
 mod bad_input;
+mod configuration;
 mod connections;
 mod consuming;
 mod content;
@@ -22,4 +23,7 @@ mod recovery;
 mod retries;
 mod routing;
 mod server;
+mod stomp;
 mod streams;
+mod tls;
+mod websocket;

@@ -3,6 +3,8 @@
 mod client;
 mod inbox;
 mod message;
+pub(crate) mod pki;
+pub(crate) mod stomp;
 mod table;
 pub(crate) mod wire;
 

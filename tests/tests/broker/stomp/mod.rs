@@ -1,0 +1,6 @@
+//! STOMP.
+
+mod acknowledging;
+mod connecting;
+mod destinations;
+mod sending;

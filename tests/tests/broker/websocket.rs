@@ -1,0 +1,163 @@
+//! WebSocket as a transport.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use crossdock_tests::{Broker, Settings};
+use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder, Message, WebSocket};
+
+use crate::support::pki::Authority;
+use crate::support::stomp::{CONNECT, Stomp, dial, frame};
+
+fn settings() -> Settings {
+    Settings::default().env("CROSSDOCK_STOMP__LISTEN_WS", "127.0.0.1:0")
+}
+
+/// With the subprotocol that the broker chose.
+fn open<S: Read + Write>(stream: S, offered: &[&str]) -> (WebSocket<S>, Option<String>) {
+    let request = ClientRequestBuilder::new("ws://localhost/ws?token=1".parse().unwrap());
+    let request = offered.iter().fold(request, |request, &name| request.with_sub_protocol(name));
+    let Ok((socket, response)) = tungstenite::client(request, stream) else { panic!("the handshake failed") };
+    (socket, response.headers().get("sec-websocket-protocol").map(|name| name.to_str().unwrap().to_owned()))
+}
+
+fn log_in<S: Read + Write>(stream: S) -> WebSocket<S> {
+    let (mut socket, _) = open(stream, &[]);
+    socket.send(CONNECT.into()).unwrap();
+    assert!(next_text(&mut socket).starts_with("CONNECTED\n"));
+    socket
+}
+
+fn stomp(broker: &Broker) -> WebSocket<TcpStream> {
+    log_in(dial(broker, "stomp+ws"))
+}
+
+#[track_caller]
+fn next_text<S: Read + Write>(socket: &mut WebSocket<S>) -> String {
+    match socket.read().unwrap() {
+        Message::Text(text) => text.to_string(),
+        other => panic!("{other:?} came, where text was due"),
+    }
+}
+
+#[track_caller]
+fn assert_closed<S: Read + Write>(socket: &mut WebSocket<S>, code: CloseCode) {
+    let message = socket.read().unwrap();
+    assert!(matches!(&message, Message::Close(Some(close)) if close.code == code), "{message:?}");
+}
+
+fn http_answer(broker: &Broker, listener: &str, request: &str) -> String {
+    let (mut socket, mut answer) = (dial(broker, listener), String::new());
+    socket.write_all(request.as_bytes()).unwrap();
+    socket.read_to_string(&mut answer).unwrap();
+    answer
+}
+
+fn upgrade(path: &str) -> String {
+    format!(
+        "GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\
+         Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: MDEyMzQ1Njc4OWFiY2RlZg==\r\n\r\n"
+    )
+}
+
+#[test]
+fn newest_stomp_subprotocol_is_chosen() {
+    let broker = Broker::start_with(settings());
+    let chosen = |offered| open(dial(&broker, "stomp+ws"), offered).1;
+    assert_eq!(chosen(&["v10.stomp", "v12.stomp", "v11.stomp"]).as_deref(), Some("v12.stomp"));
+    assert_eq!(chosen(&["chat", "v11.stomp"]).as_deref(), Some("v11.stomp"));
+    assert_eq!(chosen(&[]), None);
+}
+
+#[test]
+fn each_stomp_frame_is_one_message_and_text_only_if_it_is_utf_8() {
+    let broker = Broker::start_with(settings());
+    let bodies = ["é\0\n\n".into(), vec![0xff, 0], "世".repeat(400_000).into_bytes(), Vec::new()];
+    let mut sender = Stomp::connect(&broker);
+    bodies.iter().for_each(|body| sender.call("SEND\ndestination:/queue/q", body));
+
+    let mut socket = stomp(&broker);
+    socket.send("SUBSCRIBE\nid:1\ndestination:/queue/q\n\n\0".into()).unwrap();
+    for body in bodies {
+        let message = socket.read().unwrap();
+        assert_eq!(message.is_text(), str::from_utf8(&body).is_ok());
+        let bytes = message.into_data();
+        assert!(bytes.starts_with(b"MESSAGE\n") && bytes.ends_with(&frame("", &body)));
+    }
+}
+
+#[test]
+fn frames_from_the_client_may_be_cut_anywhere() {
+    let broker = Broker::start_with(settings());
+    let mut socket = stomp(&broker);
+    let frames = [frame("SEND\ndestination:/queue/q", "a"), frame("SEND\ndestination:/queue/q\nreceipt:r", "b")];
+    for piece in frames.concat().chunks(7) {
+        socket.write(Message::binary(piece.to_vec())).unwrap();
+        socket.write(Message::binary(Vec::new())).unwrap();
+    }
+    socket.flush().unwrap();
+    assert_eq!(next_text(&mut socket), "RECEIPT\nreceipt-id:r\n\n\0");
+}
+
+#[test]
+fn ping_and_close_are_answered_and_what_came_before_the_close_counts() {
+    let broker = Broker::start_with(settings());
+    let mut socket = stomp(&broker);
+    socket.send(Message::Ping("there?".into())).unwrap();
+    assert_eq!(socket.read().unwrap(), Message::Pong("there?".into()));
+    socket.write(frame("SEND\ndestination:/queue/q", "last").into()).unwrap();
+    socket.close(None).unwrap();
+    assert!(socket.read().unwrap().is_close());
+
+    let mut reader = Stomp::connect(&broker);
+    reader.subscribe("/queue/q");
+    reader.message("last");
+}
+
+#[test]
+fn error_frame_comes_before_the_close() {
+    let broker = Broker::start_with(settings());
+    let mut socket = stomp(&broker);
+    socket.send("SHOUT\n\n\0".into()).unwrap();
+    assert!(next_text(&mut socket).starts_with("ERROR\n"));
+    assert_closed(&mut socket, CloseCode::Normal);
+}
+
+#[test]
+fn oversized_message_is_refused_as_soon_as_it_is_announced() {
+    let broker = Broker::start_with(settings());
+    let mut socket = stomp(&broker);
+    socket.get_mut().write_all(&[&[0x82, 0xff][..], &(1u64 << 40).to_be_bytes(), &[0; 4]].concat()).unwrap();
+    assert_closed(&mut socket, CloseCode::Size);
+}
+
+#[test]
+fn large_message_is_taken_only_after_the_login() {
+    let broker = Broker::start_with(settings());
+    let large = frame("SEND\ndestination:/queue/q\nreceipt:r", vec![1; 2 << 20]);
+    let (mut stranger, _) = open(dial(&broker, "stomp+ws"), &[]);
+    let _ = stranger.send([CONNECT.as_bytes(), &large].concat().into());
+    assert!(!stranger.read().is_ok_and(|message| message.is_text()));
+
+    let mut socket = stomp(&broker);
+    socket.send(large.into()).unwrap();
+    assert!(next_text(&mut socket).starts_with("RECEIPT\n"));
+}
+
+#[test]
+fn other_requests_get_an_http_status() {
+    let broker = Broker::start_with(settings());
+    assert!(http_answer(&broker, "stomp+ws", &upgrade("/stomp")).starts_with("HTTP/1.1 404"));
+    assert!(http_answer(&broker, "stomp+ws", "GET /ws HTTP/1.1\r\nHost: x\r\n\r\n").starts_with("HTTP/1.1 426"));
+}
+
+#[test]
+fn it_runs_over_tls() {
+    let authority = Authority::new();
+    let broker = Broker::start_with(authority.settings().env("CROSSDOCK_STOMP__LISTEN_WSS", "127.0.0.1:0"));
+    let mut socket = log_in(authority.client(None).dial(&broker, "stomp+wss"));
+    socket.send("DISCONNECT\nreceipt:bye\n\n\0".into()).unwrap();
+    assert_eq!(next_text(&mut socket), "RECEIPT\nreceipt-id:bye\n\n\0");
+    assert_closed(&mut socket, CloseCode::Normal);
+}
