@@ -149,28 +149,28 @@ impl Running {
                     Ok(())
                 });
             }
-            match self.heartbeat.poll(cx, self.session.output.written()) {
-                Poll::Ready(Beat::Send) if !self.session.output.is_empty() => {}
-                Poll::Ready(Beat::Send) => self.session.output.buffer().push(b'\n'),
-                Poll::Ready(Beat::PeerIsDead) => {
-                    return Poll::Ready(Err(Fault::new("Timeout", "the client has missed two heart-beats").into()));
-                }
-                Poll::Pending if had_news => {}
-                Poll::Pending => {
-                    link.decoder.rest();
-                    self.session.rest();
-                    return Poll::Pending;
-                }
+            if !had_news {
+                link.decoder.rest();
+                self.session.rest();
+                return Poll::Pending;
             }
         }
     }
 
-    /// Turns events into output and writes it. Returns whether it is worth calling again at once.
+    /// Turns events and time into output and writes it. Returns whether it is worth calling again at once.
     fn poll_output(&mut self, link: &mut Link, cx: &mut Context<'_>) -> Result<bool, End> {
         let session = &mut self.session;
         let paused = session.output.is_full();
         session.client.pause_deliveries(paused);
         let had_news = session.poll_events(cx)?.is_ready();
+        // Also while input never runs dry: a busy sender expects heart-beats like any other client.
+        while let Poll::Ready(beat) = self.heartbeat.poll(cx, session.output.written()) {
+            match beat {
+                Beat::Send if session.output.is_empty() => session.output.buffer().push(b'\n'),
+                Beat::Send => {}
+                Beat::PeerIsDead => return Err(Fault::new("Timeout", "the client has missed two heart-beats").into()),
+            }
+        }
         let _ = session.output.poll_flush(&mut *link.transport, cx)?;
         session.client.report_traffic(link.received, session.output.written());
         Ok(had_news || (paused && !session.output.is_full()))

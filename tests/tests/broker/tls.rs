@@ -8,7 +8,7 @@ use crossdock_tests::{Broker, Settings, eventually};
 use crate::configuration::assert_refused;
 use crate::support::pki::{Authority, TlsClient, TlsStream};
 use crate::support::stomp::{CONNECT, Stomp, dial};
-use crate::support::wire::GREETING;
+use crate::support::wire::{GREETING, method};
 
 const ANONYMOUS: &str = "CONNECT\naccept-version:1.2\n\n\0";
 
@@ -22,13 +22,17 @@ fn log_in(broker: &Broker, client: &TlsClient, connect: &str) -> Stomp<TlsStream
     stomp
 }
 
+fn amqp_exchange(stream: &mut TlsStream, request: &[u8]) -> Option<Vec<u8>> {
+    let mut header = [0; 7];
+    stream.write_all(request).and_then(|()| stream.read_exact(&mut header)).ok()?;
+    let mut payload = vec![0; u32::from_be_bytes(header[3..].try_into().unwrap()) as usize + 1];
+    stream.read_exact(&mut payload).unwrap();
+    Some(payload)
+}
+
 /// The first frame that an AMQP client gets, or `None` if the handshake fails.
 fn amqp_start(broker: &Broker, client: &TlsClient) -> Option<String> {
-    let (mut stream, mut header) = (client.dial(broker, "amqp+tls"), [0; 7]);
-    stream.write_all(GREETING).and_then(|()| stream.read_exact(&mut header)).ok()?;
-    let mut payload = vec![0; u32::from_be_bytes(header[3..].try_into().unwrap()) as usize];
-    stream.read_exact(&mut payload).unwrap();
-    Some(String::from_utf8_lossy(&payload).into_owned())
+    amqp_exchange(&mut client.dial(broker, "amqp+tls"), GREETING).map(|start| String::from_utf8_lossy(&start).into())
 }
 
 fn shown_certificate(broker: &Broker, authority: &Authority) -> Vec<u8> {
@@ -88,8 +92,21 @@ fn certificate_names_the_user() {
         log_in(&broker, &meter, ANONYMOUS).error(user);
         log_in(&broker, &meter, CONNECT).expect("CONNECTED");
     }
-    let broker = Broker::start_with(verifying(&authority).env("CROSSDOCK_TLS__USER_FROM", "common_name"));
-    log_in(&broker, &authority.client(Some(&authority.issue("guest", "g", 3))), ANONYMOUS).expect("CONNECTED");
+}
+
+#[test]
+fn certificate_logs_in_without_a_password() {
+    const TUNE: [u8; 4] = [0, 10, 0, 30];
+    let authority = Authority::new();
+    let settings = verifying(&authority).env("CROSSDOCK_ADMIN__USER", "CN=meter,O=Acme");
+    let broker = Broker::start_with(settings.env("CROSSDOCK_ADMIN__PASSWORD", "unused"));
+    let meter = authority.client(Some(&authority.issue("meter", "m", 2)));
+    log_in(&broker, &meter, ANONYMOUS).expect("CONNECTED");
+
+    let mut amqp = meter.dial(&broker, "amqp+tls");
+    amqp_exchange(&mut amqp, GREETING).unwrap();
+    let answer = amqp_exchange(&mut amqp, &method!(0, Connection::StartOk { mechanism: "EXTERNAL" }));
+    assert_eq!(answer.unwrap()[..4], TUNE);
 }
 
 #[test]

@@ -64,12 +64,21 @@ impl<S: Transport> ByteStream<S> {
         Poll::Ready(())
     }
 
-    fn first_message(&self, bytes: &[u8]) -> Message {
+    /// Queues the start of `bytes`, which the library does even when the socket is full. Returns how much that was.
+    fn queue(&mut self, bytes: &[u8]) -> Result<usize, Error> {
         let Framing::Frames(frame_len) = self.framing else {
-            return Message::Binary(Bytes::copy_from_slice(&bytes[..bytes.len().min(WRITE_SIZE)]));
+            let len = bytes.len().min(WRITE_SIZE);
+            return self.socket.start_send_unpin(Message::Binary(Bytes::copy_from_slice(&bytes[..len]))).map(|()| len);
         };
-        let frame = Bytes::copy_from_slice(&bytes[..frame_len(bytes)]);
-        Utf8Bytes::try_from(frame.clone()).map_or(Message::Binary(frame), Message::Text)
+        let (mut start, mut end) = (0, frame_len(bytes));
+        let batch = Bytes::copy_from_slice(&bytes[..bytes.len().min(WRITE_SIZE).max(end)]);
+        while start < end && end <= batch.len() {
+            let text = Utf8Bytes::try_from(batch.slice(start..end));
+            self.socket
+                .start_send_unpin(text.map_or_else(|_| Message::Binary(batch.slice(start..end)), Message::Text))?;
+            (start, end) = (end, end + frame_len(&bytes[end..]));
+        }
+        Ok(start)
     }
 }
 
@@ -98,14 +107,7 @@ impl<S: Transport> AsyncWrite for ByteStream<S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.socket.get_mut().lift();
         ready!(self.socket.poll_flush_unpin(cx)).map_err(io::Error::other)?;
-        let mut taken = 0;
-        while taken < bytes.len().min(WRITE_SIZE) {
-            let message = self.first_message(&bytes[taken..]);
-            taken += message.len();
-            // The library queues a message even when the socket is full.
-            self.socket.start_send_unpin(message).map_err(io::Error::other)?;
-        }
-        Poll::Ready(Ok(taken))
+        Poll::Ready(self.queue(bytes).map_err(io::Error::other))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -1,6 +1,6 @@
 //! Logging in, versions, heart-beats and the end of a connection.
 
-use std::io::{BufRead, Read};
+use std::io::{BufRead, Read, Write};
 use std::net::Shutdown;
 
 use crossdock_tests::{Broker, Settings};
@@ -59,6 +59,18 @@ fn heart_beats_are_sent_and_missed() {
     assert_eq!(client.expect("CONNECTED").header("heart-beat"), "1200,1000");
     assert_eq!(client.stream.fill_buf().unwrap()[0], b'\n');
     client.error("heart-beats");
+}
+
+#[test]
+fn sender_that_never_pauses_gets_heart_beats() {
+    let broker = Broker::start();
+    let mut client = Stomp::connect_with(&broker, "CONNECT\naccept-version:1.2\nheart-beat:0,1000\n\n\0");
+    let mut socket = client.stream.get_ref().try_clone().unwrap();
+    let frames = frame("SEND\ndestination:/topic/t", "").repeat(100_000);
+    let sender = std::thread::spawn(move || while socket.write_all(&frames).is_ok() {});
+    assert_eq!(client.stream.fill_buf().unwrap()[0], b'\n');
+    client.stream.get_ref().shutdown(Shutdown::Both).unwrap();
+    sender.join().unwrap();
 }
 
 #[test]
