@@ -74,4 +74,6 @@ pub struct ConsumerStats {
     /// False while it stands by for a single active consumer.
     pub active: bool,
     pub unacked: usize,
+    /// Milliseconds for which it may hold a message.
+    pub timeout: Option<u64>,
 }

@@ -33,6 +33,11 @@ pub(crate) struct ServeFlags {
     #[arg(long, value_name = "ADDR")]
     amqp: Option<String>,
 
+    /// Where to listen for the management HTTP API [default: 0.0.0.0:15672]
+    #[cfg(feature = "http")]
+    #[arg(long, value_name = "ADDR")]
+    http: Option<String>,
+
     /// Where to listen for STOMP [default: 0.0.0.0:61613]
     #[cfg(feature = "stomp")]
     #[arg(long, value_name = "ADDR")]
@@ -46,6 +51,8 @@ impl ServeFlags {
             ("storage.data_dir", self.data_dir.as_deref()),
             #[cfg(feature = "amqp")]
             ("amqp.listen", self.amqp.as_deref()),
+            #[cfg(feature = "http")]
+            ("http.listen", self.http.as_deref()),
             #[cfg(feature = "stomp")]
             ("stomp.listen", self.stomp.as_deref()),
         ]

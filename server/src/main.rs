@@ -5,6 +5,8 @@
 
 mod cli;
 mod config;
+#[cfg(feature = "http")]
+mod http;
 mod listen;
 mod logging;
 mod protocols;

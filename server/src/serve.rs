@@ -54,12 +54,18 @@ async fn serve(config: Config) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangup = signal(SignalKind::hangup())?;
     let Plan { options, protocols, handshakes } = Plan::new(&config).context("invalid configuration")?;
+    #[cfg(feature = "http")]
+    let definitions = config.http.definitions()?;
+    #[cfg(feature = "http")]
+    let options = crate::http::without_needless_guest(options, definitions.as_ref());
     let ports = Port::bind_all(&protocols)?;
 
     let folder = options.data_dir.display().to_string();
     let broker = Broker::start(options).await.with_context(|| format!("cannot open the data folder {folder}"))?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), data = %folder, "crossdock has started");
 
+    #[cfg(feature = "http")]
+    config.http.adapter().start(&broker, definitions, &ports).await?;
     if let Some(tls) = handshakes.tls.clone() {
         tokio::spawn(tls.keep_fresh(hangup));
     }
@@ -73,6 +79,8 @@ async fn serve(config: Config) -> Result<()> {
         failure = broker.failure() => return Err(failure).context("stopping at once; all that was confirmed is safe"),
     }
     tracing::info!("stopping");
+    #[cfg(feature = "http")]
+    config.http.adapter().close();
     listeners.close(GOODBYE).await;
     tokio::time::timeout(LAST_SYNC, broker.stop()).await.context("the last sync did not finish")??;
     tracing::info!("stopped");

@@ -1,4 +1,4 @@
-use crossdock_core::{ConsumerId, Lease, Ledger, Outcome, SharedCredit, Transaction};
+use crossdock_core::{ChannelState, ConsumerId, Counters, Lease, Ledger, Outcome, SharedCredit, Transaction};
 use foldhash::HashMap;
 
 use crate::confirms::Confirms;
@@ -23,6 +23,11 @@ pub(crate) struct Channel {
     pub last_queue: Option<String>,
     /// The consumer of direct replies, and the queue that it reads.
     pub replies: Option<(ConsumerId, String)>,
+    /// Keeps it listed until it closes.
+    pub listing: Option<crossdock_core::Channel>,
+    pub counters: Counters,
+    /// Whether it has been used since its last report.
+    pub is_stale: bool,
 }
 
 #[derive(Default)]
@@ -36,6 +41,7 @@ pub(crate) enum Mode {
 #[derive(Default)]
 pub(crate) struct Uncommitted {
     pub transaction: Transaction,
+    pub messages: u64,
     /// With their delivery tags, for a rollback.
     pub settles: Vec<(u64, Lease, Outcome)>,
 }
@@ -69,6 +75,28 @@ impl Channel {
         Ok(())
     }
 
+    pub(crate) fn list(&self, update: impl FnOnce(&mut ChannelState)) {
+        if let Some(listing) = &self.listing {
+            listing.report(update);
+        }
+    }
+
+    fn report(&mut self) {
+        self.is_stale = false;
+        self.list(|state| {
+            (state.counters, state.unacked) = (self.counters, self.unacked.len() as u64);
+            state.prefetch = self.prefetch.into();
+            match &self.mode {
+                Mode::Plain => {}
+                Mode::Confirming(confirms) => (state.confirms, state.unconfirmed) = (true, confirms.unanswered()),
+                Mode::Transacting(open) => {
+                    state.transactional = true;
+                    (state.uncommitted, state.uncommitted_acks) = (open.messages, open.settles.len() as u64);
+                }
+            }
+        });
+    }
+
     /// Its consumers, and the ended ones whose messages it still holds.
     pub(crate) fn holders(&self) -> Vec<ConsumerId> {
         let mut holders: foldhash::HashSet<_> = self.consumers.values().copied().collect();
@@ -82,12 +110,27 @@ impl Channel {
 
 /// A connection's channels, by number.
 #[derive(Default)]
-pub(crate) struct Channels(Vec<Option<Box<Channel>>>);
+pub(crate) struct Channels {
+    open: Vec<Option<Box<Channel>>>,
+    stale: Vec<u16>,
+}
 
 impl Channels {
     #[inline]
     pub(crate) fn find(&mut self, number: u16) -> Option<&mut Channel> {
-        self.0.get_mut(usize::from(number))?.as_deref_mut()
+        let channel = self.open.get_mut(usize::from(number))?.as_deref_mut()?;
+        if !channel.is_stale {
+            channel.is_stale = true;
+            self.stale.push(number);
+        }
+        Some(channel)
+    }
+
+    /// Brings the listings of the channels that have been used up to date.
+    pub(crate) fn report(&mut self) {
+        for number in self.stale.drain(..) {
+            self.open[usize::from(number)].iter_mut().for_each(|channel| channel.report());
+        }
     }
 
     #[inline]
@@ -100,13 +143,13 @@ impl Channels {
     pub(crate) fn holding_for(&self, consumer: ConsumerId) -> Option<u16> {
         let holds =
             |channel: &Option<Box<Channel>>| channel.as_ref().is_some_and(|open| open.holders().contains(&consumer));
-        self.0.iter().position(holds).map(|number| number as u16)
+        self.open.iter().position(holds).map(|number| number as u16)
     }
 
     pub(crate) fn set(&mut self, number: u16, channel: Option<Channel>) -> Option<Box<Channel>> {
-        if self.0.len() <= usize::from(number) {
-            self.0.resize_with(usize::from(number) + 1, || None);
+        if self.open.len() <= usize::from(number) {
+            self.open.resize_with(usize::from(number) + 1, || None);
         }
-        std::mem::replace(&mut self.0[usize::from(number)], channel.map(Box::new))
+        std::mem::replace(&mut self.open[usize::from(number)], channel.map(Box::new))
     }
 }

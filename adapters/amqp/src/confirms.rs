@@ -19,6 +19,7 @@ pub(crate) fn channel_of(token: u64) -> u16 {
 pub(crate) struct Confirms {
     prefix: u64,
     published: u64,
+    answers: u64,
     /// The lowest number that is not answered.
     floor: u64,
     /// Runs above the floor that are, by their start.
@@ -30,13 +31,17 @@ impl Confirms {
     pub(crate) fn new(channel: u16, generation: u32) -> Self {
         let generation = u64::from(generation) & ((1 << GENERATION_BITS) - 1);
         let prefix = u64::from(channel) << CHANNEL_SHIFT | generation << (NUMBER_BITS + 1);
-        Self { prefix, published: 0, floor: 1, answered: BTreeMap::new() }
+        Self { prefix, published: 0, answers: 0, floor: 1, answered: BTreeMap::new() }
     }
 
     #[inline]
     pub(crate) fn next_token(&mut self) -> u64 {
         self.published += 1;
         self.prefix | self.published & NUMBER_MASK
+    }
+
+    pub(crate) fn unanswered(&self) -> u64 {
+        self.published - self.answers
     }
 
     /// Writes acks or nacks. `multiple` is used only where nothing before the run is still open.
@@ -46,6 +51,7 @@ impl Confirms {
         }
         let start = self.published - (self.published.wrapping_sub(tokens.start) & NUMBER_MASK);
         let end = start + (tokens.end - tokens.start);
+        self.answers += end - start;
         let mut write = |number: u64, multiple: bool| {
             frame::write(out, METHOD, channel_of(tokens.start), |out| {
                 frame::write_method_id(out, if taken { ACK } else { NACK });

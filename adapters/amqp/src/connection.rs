@@ -55,8 +55,14 @@ pub(crate) async fn serve(settings: &Amqp, connection: Connection, broker: Broke
     let end = match opened {
         Ok(Ok((client, tuning))) => {
             let session = Session::new(client, tuning, std::mem::take(&mut link.output));
-            let mut running =
-                Running { link: &mut link, session, heartbeat: Heartbeat::new(tuning.heartbeat), events: Vec::new() };
+            let received = link.input.bytes().len() as u64;
+            let mut running = Running {
+                link: &mut link,
+                session,
+                heartbeat: Heartbeat::new(tuning.heartbeat),
+                events: Vec::new(),
+                received,
+            };
             let Err(end) = running.run().await;
             // The client is dropped before the last words, so they come after its queues are deleted.
             running.link.output = running.session.into_output();
@@ -100,6 +106,8 @@ struct Running<'a> {
     session: Session,
     heartbeat: Heartbeat,
     events: Vec<Event>,
+    /// Bytes since the handshake.
+    received: u64,
 }
 
 impl Running<'_> {
@@ -143,6 +151,7 @@ impl Running<'_> {
                 return Poll::Ready(Ok(()));
             } else if let Poll::Ready(read) = self.link.input.poll_fill(&mut *self.link.transport, cx)? {
                 self.heartbeat.heard();
+                self.received += read as u64;
                 return Poll::Ready(if read == 0 {
                     Err(io::Error::from(io::ErrorKind::UnexpectedEof).into())
                 } else {
@@ -168,12 +177,14 @@ impl Running<'_> {
 
     /// Turns events into output and writes it. Returns whether it is worth calling again at once.
     fn poll_output(&mut self, cx: &mut Context<'_>) -> Result<bool, End> {
-        let Self { session, link, events, .. } = self;
+        let Self { session, link, events, received, .. } = self;
         let paused = session.output.is_full();
         session.client.pause_deliveries(paused);
         let had_news = session.client.poll_events(cx, events).is_ready();
         session.handle_events(events)?;
+        session.channels.report();
         let _ = session.output.poll_flush(&mut *link.transport, cx)?;
+        session.client.report_traffic(*received, session.output.written());
         Ok(had_news || (paused && !session.output.is_full()))
     }
 }

@@ -33,9 +33,12 @@ impl Session {
     #[inline]
     fn settle(&mut self, number: u16, tag: u64, multiple: bool, outcome: Outcome) -> Result<(), Fault> {
         let channel = self.channels.get(number)?;
-        let mut settle = |tag, lease| match &mut channel.mode {
-            Mode::Transacting(open) => open.settles.push((tag, lease, outcome)),
-            _ => self.client.settle(lease, outcome),
+        let mut settle = |tag, lease| {
+            channel.counters.acked += u64::from(outcome == Outcome::Ack);
+            match &mut channel.mode {
+                Mode::Transacting(open) => open.settles.push((tag, lease, outcome)),
+                _ => self.client.settle(lease, outcome),
+            }
         };
         let unknown = || Code::PreconditionFailed.because(format!("unknown delivery tag {tag}"));
         if !multiple {
@@ -68,7 +71,10 @@ impl Session {
                 let queue = self.channels.get(number)?.queue_name(get.queue.as_str())?;
                 match self.client.fetch(&queue, get.no_ack).await? {
                     Some(fetched) => self.send_fetched(number, &fetched, get.no_ack).map(|()| None),
-                    None => Ok(Some(Method::GetEmpty(basic::GetEmpty {}))),
+                    None => {
+                        self.channels.get(number)?.counters.fetched_empty += 1;
+                        Ok(Some(Method::GetEmpty(basic::GetEmpty {})))
+                    }
                 }
             }
             Method::Recover(recover) => {
@@ -92,6 +98,7 @@ impl Session {
                 qos.prefetch_count.into(),
                 &consumers,
             );
+            channel.list(|state| state.shared_prefetch = qos.prefetch_count.into());
         }
         Ok(())
     }
@@ -131,7 +138,9 @@ impl Session {
         (terms.name, terms.arguments) = (tag.clone(), table::from_method(&consume.arguments));
         (terms.auto_ack, terms.exclusive) = (consume.no_ack, consume.exclusive);
         (terms.prefetch, terms.shared_credit) = (channel.prefetch.into(), channel.shared_credit.clone());
+        let arguments = terms.arguments.clone();
         let consumer = self.client.subscribe(&queue, terms).await?;
+        channel.list(|state| drop(state.consumers.insert(consumer, arguments)));
         if takes_replies {
             channel.replies = Some((consumer, queue));
         }
@@ -146,6 +155,7 @@ impl Session {
         let subscription = self.subscriptions.remove(&consumer)?;
         let channel = self.channels.find(subscription.channel)?;
         channel.consumers.remove(&subscription.tag);
+        channel.list(|state| drop(state.consumers.remove(&consumer)));
         channel.replies.take_if(|(replies, _)| *replies == consumer);
         Some(subscription)
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::task::{Context, Waker};
 
 use amq_protocol::protocol::{AMQPClass, basic, connection};
-use crossdock_core::{Broker, ConsumerId, Delivery, Event, Fetched, Parts};
+use crossdock_core::{Broker, ConsumerId, Counters, Delivery, Event, Fetched, Parts};
 
 use crate::channel::{Channel, Mode};
 use crate::confirms::channel_of;
@@ -57,6 +57,8 @@ impl Session {
         let Some(subscription) = self.subscriptions.get(&delivery.lease.consumer()) else { return };
         let Some(channel) = self.channels.find(subscription.channel) else { return };
         let (parts, tag) = (delivery.message.parts(), channel.tag(delivery, subscription.auto_ack));
+        let Counters { delivered, delivered_auto_ack, .. } = &mut channel.counters;
+        *if subscription.auto_ack { delivered_auto_ack } else { delivered } += 1;
         let out = self.output.buffer();
         let before = out.len();
         frame::write(out, METHOD, subscription.channel, |out| {
@@ -73,7 +75,10 @@ impl Session {
     pub(crate) fn send_fetched(&mut self, number: u16, fetched: &Fetched, auto_ack: bool) -> Result<(), Fault> {
         const GET_OK: (u16, u16) = (BASIC, 71);
         let delivery = &fetched.delivery;
-        let (parts, tag) = (delivery.message.parts(), self.channels.get(number)?.tag(delivery, auto_ack));
+        let channel = self.channels.get(number)?;
+        let (parts, tag) = (delivery.message.parts(), channel.tag(delivery, auto_ack));
+        let Counters { fetched: with_ack, fetched_auto_ack, .. } = &mut channel.counters;
+        *if auto_ack { fetched_auto_ack } else { with_ack } += 1;
         let out = self.output.buffer();
         frame::write(out, METHOD, number, |out| {
             frame::write_method_id(out, GET_OK);
@@ -113,6 +118,7 @@ impl Channel {
     #[inline]
     fn tag(&mut self, delivery: &Delivery, auto_ack: bool) -> u64 {
         self.last_tag += 1;
+        self.counters.redelivered += u64::from(delivery.redelivered);
         if !auto_ack {
             self.unacked.push(self.last_tag, delivery.lease);
         }

@@ -44,6 +44,9 @@ pub(crate) async fn open(
     let mut info = ClientInfo::new("AMQP 0-9-1", peer.clone());
     info.properties = table::from_method(&login.client_properties);
     let tuning = tune(&answer, &info.properties)?;
+    info.mechanism = ["PLAIN", "AMQPLAIN", "EXTERNAL"].into_iter().find(|&known| known == login.mechanism.as_str());
+    (info.frame_max, info.channel_max) = (Some(tuning.frame_max as u32), Some(tuning.channel_max));
+    info.heartbeat = tuning.heartbeat.into();
 
     let Method::Open(open) = link.next_method().await? else { return Err(out_of_turn("open")) };
     let opened = broker.open(identity, open.virtual_host.as_str(), info);

@@ -46,9 +46,7 @@ impl Session {
         draft.priority = fields.byte(Name::Priority).unwrap_or(0);
         draft.ttl = fields[Name::Expiration].map(expiration).transpose()?;
         if let Some(claimed) = fields[Name::UserId].filter(|&claimed| claimed != self.client.user().as_bytes()) {
-            let (claimed, user) = (String::from_utf8_lossy(claimed), self.client.user());
-            return Err(Code::PreconditionFailed
-                .because(format!("user_id property set to '{claimed}' but authenticated user was '{user}'")));
+            self.client.check_user_id(&String::from_utf8_lossy(claimed))?;
         }
 
         let (mut cc, mut bcc) = (None, None);
@@ -84,10 +82,15 @@ impl Session {
 
     #[inline(always)]
     fn submit(&mut self, channel: u16, draft: &Draft<'_>, mandatory: bool) -> Result<(), Fault> {
-        let token = match &mut self.channels.get(channel)?.mode {
+        let open = self.channels.get(channel)?;
+        open.counters.published += 1;
+        let token = match &mut open.mode {
             Mode::Plain => None,
             Mode::Confirming(confirms) => Some(confirms.next_token()),
-            Mode::Transacting(open) => return Ok(self.client.publish_in(&mut open.transaction, draft, mandatory)?),
+            Mode::Transacting(open) => {
+                open.messages += 1;
+                return Ok(self.client.publish_in(&mut open.transaction, draft, mandatory)?);
+            }
         };
         if self.client.publish(draft, token)? == Routed::Nowhere && mandatory {
             self.send_back(channel, [draft.exchange, draft.routing_key, draft.properties, draft.body]);

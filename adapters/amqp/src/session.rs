@@ -176,10 +176,14 @@ impl Session {
         match method {
             Method::Open(_) if number > self.tuning.channel_max => Err(Code::NotAllowed
                 .because(format!("channel {number} is above channel_max ({})", self.tuning.channel_max))),
-            Method::Open(_) => match self.channels.set(number, Some(Channel::default())) {
-                None => Ok(Method::OpenOk(channel::OpenOk {})),
-                Some(_) => Err(Code::ChannelError.because("second 'channel.open' seen")),
-            },
+            Method::Open(_) if self.channels.find(number).is_some() => {
+                Err(Code::ChannelError.because("second 'channel.open' seen"))
+            }
+            Method::Open(_) => {
+                let listing = self.client.open_channel(number).map_err(|error| Code::NotAllowed.because(error))?;
+                self.channels.set(number, Some(Channel { listing: Some(listing), ..Channel::default() }));
+                Ok(Method::OpenOk(channel::OpenOk {}))
+            }
             Method::Close(_) => {
                 self.drain_events()?;
                 self.release(number, None);

@@ -20,7 +20,7 @@ pub use self::definition::{
     Definition, Limit, Limited, Parameter, Permission, Policy, Removal, TopicPermission, User, VhostSpec,
 };
 pub use self::report::{
-    ChannelReport, ConnectionReport, ConsumerReport, ExchangeReport, NodeReport, QueueReport, VhostReport,
+    ChannelReport, Churn, ConnectionReport, ConsumerReport, ExchangeReport, NodeReport, QueueReport, VhostReport,
 };
 pub(crate) use self::samples::keep_sampling;
 pub use self::samples::{Load, Traffic, Trend};
@@ -35,6 +35,16 @@ use crate::message::Value;
 /// in proportion to what there is, so make them off the workers.
 #[derive(Clone)]
 pub struct Admin(Arc<Shared>);
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Imported {
+    /// False if the check found problems, and so nothing has changed. If true, there are problems only where a client
+    /// changed the topology at the same time.
+    pub applied: bool,
+    /// Each with the index of its definition.
+    pub problems: Vec<(usize, Error)>,
+}
 
 #[derive(Default)]
 pub(crate) struct State {
@@ -64,12 +74,11 @@ impl Admin {
         .await?
     }
 
-    /// Defines many things, in any order, sharing syncs between them. Returns the problems, each with the index of its
-    /// definition. If the check before the first change finds any, nothing changes.
-    pub async fn import(&self, definitions: Vec<Definition>) -> Result<Vec<(usize, Error)>> {
+    /// Defines many things, in any order, sharing syncs between them. All are checked before anything changes.
+    pub async fn import(&self, definitions: Vec<Definition>) -> Result<Imported> {
         self.change(move |shared| match shared.check_all(&definitions) {
-            problems if problems.is_empty() => shared.apply_all(definitions),
-            problems => problems,
+            problems if problems.is_empty() => Imported { applied: true, problems: shared.apply_all(definitions) },
+            problems => Imported { applied: false, problems },
         })
         .await
     }

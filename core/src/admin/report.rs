@@ -110,6 +110,18 @@ pub struct VhostReport {
     pub faulty_queues: Vec<String>,
     pub load: Trend<Load>,
     pub traffic: Trend<Traffic>,
+    pub churn: Churn,
+}
+
+/// What has come and gone since the start.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Churn {
+    pub connections_opened: u64,
+    pub channels_opened: u64,
+    pub queues_declared: u64,
+    pub queues_created: u64,
+    pub queues_deleted: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -202,14 +214,17 @@ impl Admin {
         self.0.sessions.all().into_iter().for_each(|found| sessions.entry(found.vhost.id).or_default().push(found));
         let vhosts = self.0.all_vhosts().into_iter().filter(|vhost| wanted(&vhost.name));
         let reports = vhosts.map(|vhost| {
-            let (spec, exchanges, counters) = {
+            let (spec, exchanges, counters, mut churn) = {
                 let topology = vhost.read();
-                (topology.spec().clone(), topology.exchange_count(), topology.counters_of_deleted())
+                (topology.spec().clone(), topology.exchange_count(), topology.counters_of_deleted(), topology.churn)
             };
+            churn.connections_opened = vhost.connections_opened.load(Relaxed);
+            churn.channels_opened = vhost.channels_opened.load(Relaxed);
             let before = earlier.vhosts.get(&vhost.id);
             let mut report = VhostReport {
                 spec,
                 exchanges,
+                churn,
                 queues: 0,
                 consumers: 0,
                 connections: 0,

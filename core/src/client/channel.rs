@@ -22,6 +22,9 @@ pub struct ChannelState {
     pub shared_prefetch: u32,
     pub unacked: u64,
     pub unconfirmed: u64,
+    /// Messages and settlements in the open transaction.
+    pub uncommitted: u64,
+    pub uncommitted_acks: u64,
     /// Each with its arguments.
     pub consumers: std::collections::BTreeMap<ConsumerId, Table>,
     pub counters: Counters,
@@ -53,6 +56,7 @@ impl Client {
         let share = self.session.channel_quota.take("channel", || Resource::global("user", self.user()))?;
         let open =
             Arc::new(OpenChannel { id: OPENED.fetch_add(1, Ordering::Relaxed), number, state: Mutex::default() });
+        self.vhost.channels_opened.fetch_add(1, Ordering::Relaxed);
         self.session.channels.lock().insert(open.id, open.clone());
         Ok(Channel { session: self.session.clone(), open, _share: share })
     }

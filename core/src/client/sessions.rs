@@ -131,6 +131,7 @@ struct Inner {
 impl Sessions {
     pub(super) fn join(&self, admission: Admission) -> Arc<Session> {
         let Admission { identity, vhost, info, now, grant, channel_quota, shares } = admission;
+        vhost.connections_opened.fetch_add(u64::from(!info.momentary), Ordering::Relaxed);
         let mut inner = self.0.lock();
         inner.opened += 1;
         let session = Arc::new(Session {

@@ -29,7 +29,7 @@ pub(crate) use self::queues::{Declarer, GENERATED_QUEUE_PREFIX, Queue, REPLY_QUE
 pub(crate) use self::router::{Hop, Origin, Router};
 pub use self::spec::{Binding, DeleteIf, Destination, ExchangeSpec, QueueSpec, QueueStatus};
 use crate::access::Quota;
-use crate::admin::{Traffic, VhostSpec};
+use crate::admin::{Churn, Traffic, VhostSpec};
 use crate::error::{Error, Resource, Result};
 use crate::shard::QueueKey;
 use crate::shards::Shards;
@@ -56,6 +56,8 @@ pub(crate) struct Vhost {
     pub id: u64,
     pub name: Arc<str>,
     pub connections: Arc<Quota>,
+    pub connections_opened: AtomicU64,
+    pub channels_opened: AtomicU64,
     /// Of the connections that have closed.
     pub past_traffic: Mutex<Traffic>,
     topology: RwLock<Topology>,
@@ -74,6 +76,8 @@ pub(crate) struct Topology {
     /// How many of the queues are for replies, and so neither listed nor counted.
     reply_queues: usize,
     counters_of_deleted: Counters,
+    /// Only its figures for queues are kept here.
+    pub churn: Churn,
     is_deleted: bool,
 }
 
@@ -98,6 +102,7 @@ impl Vhost {
             max_queues: None,
             reply_queues: 0,
             counters_of_deleted: Counters::default(),
+            churn: Churn::default(),
             is_deleted: false,
         };
         topology.add_standard_exchanges();
@@ -105,6 +110,8 @@ impl Vhost {
             id: MADE.fetch_add(1, Ordering::Relaxed),
             name: topology.vhost.clone(),
             connections: Arc::default(),
+            connections_opened: AtomicU64::new(0),
+            channels_opened: AtomicU64::new(0),
             past_traffic: Mutex::default(),
             topology: RwLock::new(topology),
             version: AtomicU64::new(1),

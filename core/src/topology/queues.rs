@@ -115,6 +115,14 @@ impl Topology {
 impl Change<'_> {
     /// Returns where the queue is, and whether it is new.
     pub(crate) fn declare_queue(&mut self, spec: QueueSpec, by: Declarer) -> Result<(Place, bool)> {
+        let is_counted = !spec.is_for_replies();
+        let (place, is_new) = self.find_or_add_queue(spec, by)?;
+        self.topology.churn.queues_declared += u64::from(is_counted);
+        self.topology.churn.queues_created += u64::from(is_counted && is_new);
+        Ok((place, is_new))
+    }
+
+    fn find_or_add_queue(&mut self, spec: QueueSpec, by: Declarer) -> Result<(Place, bool)> {
         let resource = || Resource::queue(&spec.name, &self.vhost);
         let current = self.queues.get(&spec.name).map(|queue| &*queue.spec);
         let typed = with_default_type(&spec, self.spec.default_queue_type.as_deref(), current);
@@ -243,6 +251,7 @@ impl Change<'_> {
         let Some(queue) = self.topology.queues.remove(name) else { return };
         let stats = self.shards.get(queue.place.shard).with(|shard| shard.queue_stats(queue.place.key));
         self.topology.counters_of_deleted += &stats.unwrap_or_default().counters;
+        self.topology.churn.queues_deleted += u64::from(!queue.is_for_replies());
         self.topology.reply_queues -= usize::from(queue.is_for_replies());
         if queue.is_stored() {
             self.edit.remove(&queue.record());

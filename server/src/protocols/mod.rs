@@ -2,6 +2,8 @@
 
 #[cfg(feature = "amqp")]
 pub(crate) mod amqp;
+#[cfg(feature = "http")]
+pub(crate) mod http;
 #[cfg(feature = "stomp")]
 pub(crate) mod stomp;
 
@@ -31,6 +33,8 @@ impl Protocol {
 /// In the order of listening. Plain AMQP comes last, so that its port being open means that all are.
 pub(crate) fn configure(config: &Config) -> Result<Vec<Protocol>> {
     Ok(vec![
+        #[cfg(feature = "http")]
+        config.http.protocol(),
         #[cfg(feature = "stomp")]
         config.stomp.protocol(),
         #[cfg(feature = "amqp")]

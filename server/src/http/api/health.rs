@@ -1,0 +1,82 @@
+//! Health checks. One that fails answers 503.
+
+use axum::http::StatusCode;
+use axum::response::Response;
+use serde_json::{Value as Json, json};
+
+use crate::http::caller::Caller;
+use crate::http::json;
+use crate::http::problem::{Problem, Result};
+
+fn verdict(failure: Option<&str>, mut details: Json) -> Result<Response> {
+    details["status"] = if failure.is_some() { "failed" } else { "ok" }.into();
+    failure.into_iter().for_each(|reason| details["reason"] = reason.into());
+    let mut response = json::answer(&details);
+    *response.status_mut() = failure.map_or(StatusCode::OK, |_| StatusCode::SERVICE_UNAVAILABLE);
+    Ok(response)
+}
+
+pub(crate) async fn alarms(caller: Caller) -> Result<Response> {
+    super::overview::check_node_name(&caller)?;
+    if !caller.admin.node().disk_is_low {
+        return verdict(None, json!({}));
+    }
+    let alarms = json!({ "alarms": [{ "node": caller.node.name, "resource": "disk" }] });
+    verdict(Some("There are alarms in effect on the node"), alarms)
+}
+
+pub(crate) async fn in_service(caller: Caller) -> Result<Response> {
+    verdict(caller.admin.node().is_stopping.then_some("the broker is stopping"), json!({}))
+}
+
+pub(crate) async fn quorum_critical(_: Caller) -> Result<Response> {
+    verdict(None, json!({ "reason": "single node cluster" }))
+}
+
+pub(crate) async fn vhosts(caller: Caller) -> Result<Response> {
+    let check = |caller: &Caller| {
+        let mut reports = caller.admin.vhost_reports(|name| caller.sees_vhost(name));
+        reports.retain(|report| !report.faulty_queues.is_empty());
+        let names: Vec<_> = reports.iter().map(|report| &report.spec.name).collect();
+        if names.is_empty() {
+            return verdict(None, json!({}));
+        }
+        verdict(Some("Some virtual hosts have queues that have stopped"), json!({ "virtual-hosts": names }))
+    };
+    caller.heavy(check).await
+}
+
+pub(crate) async fn port_listener(caller: Caller) -> Result<Response> {
+    let port: u16 = caller.segment("port").parse().map_err(|_| Problem::bad("a port is a number up to 65535"))?;
+    let ports: Vec<_> = caller.node.listeners.read().iter().map(|listener| listener.address.port()).collect();
+    if ports.contains(&port) {
+        return verdict(None, json!({ "port": port }));
+    }
+    verdict(Some("No active listener"), json!({ "missing": port, "ports": ports }))
+}
+
+pub(crate) async fn protocol_listener(caller: Caller) -> Result<Response> {
+    let active: Vec<_> = caller.node.listeners.read().iter().map(|listener| listener.protocol.clone()).collect();
+    let asked = caller.segment("protocols").to_lowercase();
+    let wanted: Vec<_> = asked.split(',').map(|name| listener_name(name.trim())).collect();
+    let missing: Vec<_> = wanted.iter().filter(|name| !active.iter().any(|active| active == *name)).collect();
+    if missing.is_empty() {
+        return verdict(None, json!({ "protocols": wanted }));
+    }
+    verdict(Some("No active listener"), json!({ "missing": missing, "protocols": active }))
+}
+
+/// RabbitMQ takes several spellings.
+fn listener_name(given: &str) -> &str {
+    match given {
+        "amqp091" | "amqp0.9.1" | "amqp0-9-1" | "amqp0_9_1" => "amqp",
+        "amqps" | "amqp+ssl" | "amqp+tls" => "amqp/ssl",
+        "mqtt311" | "mqtt3.1.1" | "mqtt5" => "mqtt",
+        "mqtts" | "mqtt+ssl" | "mqtt+tls" => "mqtt/ssl",
+        "stomps" | "stomp+ssl" | "stomp+tls" => "stomp/ssl",
+        "web-mqtt" | "webmqtt" => "http/web-mqtt",
+        "web-stomp" | "webstomp" => "http/web-stomp",
+        "management" | "http-api" | "http_api" => "http",
+        other => other,
+    }
+}

@@ -1,0 +1,25 @@
+//! The handlers, by resource. Each module also reads and writes its resource in definitions.
+
+pub(super) mod bindings;
+pub(super) mod connections;
+pub(super) mod exchanges;
+mod figures;
+pub(super) mod health;
+pub(super) mod limits;
+pub(super) mod messages;
+pub(super) mod overview;
+pub(super) mod parameters;
+pub(super) mod permissions;
+pub(super) mod policies;
+mod properties;
+pub(super) mod queues;
+pub(super) mod users;
+pub(super) mod vhosts;
+
+use axum::http::StatusCode;
+
+const DONE: StatusCode = StatusCode::NO_CONTENT;
+
+fn created_if(is_new: bool) -> StatusCode {
+    if is_new { StatusCode::CREATED } else { DONE }
+}

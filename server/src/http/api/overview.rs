@@ -1,0 +1,167 @@
+//! The broker as a whole.
+
+use std::fs;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use axum::http::StatusCode;
+use axum::response::Response;
+use crossdock_core::admin::{Churn, Definition, Parameter, Trend, VhostReport};
+use rustix::process::{Resource, getrlimit};
+use serde_json::{Value as Json, json};
+
+use super::{DONE, figures};
+use crate::http::body::Object;
+use crate::http::caller::Caller;
+use crate::http::json;
+use crate::http::listing::Fields;
+use crate::http::problem::{Problem, Result};
+
+/// The release whose behaviour we follow. Tools choose their requests by it.
+const RABBITMQ_VERSION: &str = "4.2.0";
+
+const CLUSTER_NAME: &str = "cluster_name";
+const EXCHANGE_TYPES: [&str; 6] = ["direct", "fanout", "headers", "topic", "x-consistent-hash", "x-delayed-message"];
+
+pub(crate) fn write_versions(fields: &mut Fields<'_>) {
+    fields.put("rabbitmq_version", RABBITMQ_VERSION);
+    fields.put("product_name", "crossdock");
+    fields.put("product_version", env!("CARGO_PKG_VERSION"));
+}
+
+fn name_of_cluster(caller: &Caller) -> String {
+    let parameter = caller.admin.parameters().into_iter().find(|parameter| parameter.name == CLUSTER_NAME);
+    parameter.and_then(|parameter| parameter.value.to_text()).unwrap_or_else(|| caller.node.name.clone())
+}
+
+fn exchange_types() -> Json {
+    EXCHANGE_TYPES.iter().map(|name| json!({ "name": name, "enabled": true })).collect()
+}
+
+pub(crate) async fn overview(caller: Caller) -> Result<Response> {
+    caller.heavy(|caller| caller.object(|fields| write_overview(fields, caller))).await
+}
+
+fn write_overview(fields: &mut Fields<'_>, caller: &Caller) {
+    let vhosts = caller.admin.vhost_reports(|name| caller.sees_vhost(name));
+    let (mut load, mut traffic) = (Trend::default(), Trend::default());
+    for vhost in &vhosts {
+        load += &vhost.load;
+        traffic += &vhost.traffic;
+    }
+    let total = |count: fn(&VhostReport) -> usize| vhosts.iter().map(count).sum::<usize>();
+    write_versions(fields);
+    fields.put("management_version", RABBITMQ_VERSION);
+    fields.put("erlang_version", "");
+    fields.put("erlang_full_version", "");
+    fields.put("cluster_name", name_of_cluster(caller));
+    fields.put("node", fields.node);
+    fields.put("rates_mode", "basic");
+    fields.put("exchange_types", exchange_types());
+    fields.put_object("object_totals", |fields| {
+        fields.put("connections", total(|vhost| vhost.connections));
+        fields.put("channels", total(|vhost| vhost.channels));
+        fields.put("consumers", total(|vhost| vhost.consumers));
+        fields.put("exchanges", total(|vhost| vhost.exchanges));
+        fields.put("queues", total(|vhost| vhost.queues));
+    });
+    fields.put_object("churn_rates", |fields| {
+        let sum = |count: fn(&Churn) -> u64| vhosts.iter().map(|vhost| count(&vhost.churn)).sum::<u64>();
+        let (connections, channels) = (sum(|churn| churn.connections_opened), sum(|churn| churn.channels_opened));
+        fields.put("connection_created", connections);
+        fields.put("connection_closed", connections.saturating_sub(total(|vhost| vhost.connections) as u64));
+        fields.put("channel_created", channels);
+        fields.put("channel_closed", channels.saturating_sub(total(|vhost| vhost.channels) as u64));
+        fields.put("queue_declared", sum(|churn| churn.queues_declared));
+        fields.put("queue_created", sum(|churn| churn.queues_created));
+        fields.put("queue_deleted", sum(|churn| churn.queues_deleted));
+    });
+    // Figures are read where they are counted, so none is ever on its way.
+    fields.put("statistics_db_event_queue", 0);
+    fields.put_object("queue_totals", |fields| figures::put_depths(fields, &load));
+    figures::put_total_message_stats(fields, &load, &traffic);
+    let listeners = caller.node.listeners.read();
+    let listeners = listeners.iter().filter(|_| caller.require_monitor().is_ok()).map(|listener| {
+            let (ip, port) = (listener.address.ip(), listener.address.port());
+            json!({ "node": caller.node.name, "protocol": listener.protocol, "ip_address": ip, "port": port, "tls": listener.tls })
+        });
+    fields.put("listeners", listeners.collect::<Json>());
+}
+
+pub(crate) async fn version(_: Caller) -> Response {
+    json::answer(&RABBITMQ_VERSION)
+}
+
+/// For the lists of things that only RabbitMQ has, such as feature flags.
+pub(crate) async fn none(caller: Caller) -> Result<Response> {
+    caller.list(|_| Ok(Vec::<Json>::new())).await
+}
+
+pub(crate) async fn cluster_name(caller: Caller) -> Result<Response> {
+    caller.show(&json!({ "name": name_of_cluster(&caller) }))
+}
+
+pub(crate) async fn rename_cluster(caller: Caller, body: Object) -> Result<StatusCode> {
+    caller.require_administrator()?;
+    let parameter = Parameter { name: CLUSTER_NAME.into(), value: body.required_text("name")?.into() };
+    caller.admin.define(Definition::Parameter(parameter)).await?;
+    Ok(DONE)
+}
+
+pub(super) fn check_node_name(caller: &Caller) -> Result<()> {
+    match caller.optional("node") {
+        Some(name) if name != caller.node.name => Err(Problem::not_found(format!("no node '{name}'"))),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) async fn nodes(caller: Caller) -> Result<Response> {
+    caller.list(|caller| Ok(vec![describe_node(caller)?])).await
+}
+
+pub(crate) async fn node(caller: Caller) -> Result<Response> {
+    caller.heavy(|caller| caller.show(&describe_node(caller)?)).await
+}
+
+fn describe_node(caller: &Caller) -> Result<Json> {
+    caller.require_monitor()?;
+    check_node_name(caller)?;
+    let (report, tasks) = (caller.admin.node(), tokio::runtime::Handle::current().metrics());
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64);
+    Ok(json!({
+        "name": caller.node.name,
+        "type": "disc",
+        "running": true,
+        "being_drained": report.is_stopping,
+        "uptime": now.saturating_sub(report.started_at),
+        "os_pid": std::process::id().to_string(),
+        "processors": std::thread::available_parallelism().map_or(1, usize::from),
+        "run_queue": tasks.global_queue_depth(),
+        "proc_used": tasks.num_alive_tasks(),
+        "fd_used": fs::read_dir("/proc/self/fd").ok().map(Iterator::count),
+        "fd_total": getrlimit(Resource::Nofile).current,
+        "mem_used": kilobytes_in("/proc/self/status", "VmRSS:"),
+        "mem_limit": kilobytes_in("/proc/meminfo", "MemTotal:"),
+        "mem_alarm": false,
+        "disk_free": report.disk_free,
+        "disk_free_limit": caller.broker.options().disk_free_floor,
+        "disk_free_alarm": report.disk_is_low,
+        "db_dir": caller.broker.options().data_dir.to_string_lossy(),
+        "rates_mode": "basic",
+        "exchange_types": exchange_types(),
+        "partitions": [],
+        "cluster_links": [],
+        "enabled_plugins": [],
+        "applications": [{
+            "name": "crossdock",
+            "description": env!("CARGO_PKG_DESCRIPTION"),
+            "version": env!("CARGO_PKG_VERSION"),
+        }],
+    }))
+}
+
+/// In bytes, where the system has such a file.
+fn kilobytes_in(path: &str, label: &str) -> Option<u64> {
+    let text = fs::read_to_string(path).ok()?;
+    let figure = text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?;
+    figure.parse::<u64>().ok().map(|kilobytes| kilobytes << 10)
+}

@@ -1,0 +1,157 @@
+//! Runtime parameters, which here are another view of vhost limits and operator policies, and global parameters.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use axum::response::Response;
+use crossdock_core::admin::{Definition, Limit, Parameter, Policy, Removal};
+
+use super::{DONE, created_if, limits, policies};
+use crate::http::body::Object;
+use crate::http::caller::Caller;
+use crate::http::json::Plain;
+use crate::http::listing::{Fields, Row};
+use crate::http::problem::{Problem, Result};
+
+const LIMITS: &str = "vhost-limits";
+const OPERATOR_POLICY: &str = "operator_policy";
+
+pub(crate) enum Runtime {
+    /// Not empty.
+    Limits(Vec<Limit>),
+    OperatorPolicy(Arc<Policy>),
+}
+
+impl Runtime {
+    fn component(&self) -> &'static str {
+        if let Self::Limits(_) = self { LIMITS } else { OPERATOR_POLICY }
+    }
+}
+
+impl Row for Runtime {
+    fn name(&self) -> Cow<'_, str> {
+        if let Self::OperatorPolicy(policy) = self { policy.name() } else { "limits".into() }
+    }
+
+    fn write(&self, fields: &mut Fields<'_>) {
+        fields.put("component", self.component());
+        fields.put("name", self.name());
+        match self {
+            Self::Limits(all) => {
+                fields.put("vhost", all.first().map(|limit| &limit.of));
+                fields.put("value", limits::describe(all));
+            }
+            Self::OperatorPolicy(policy) => {
+                fields.put("vhost", &policy.vhost);
+                fields.put_object("value", |fields| policies::write_rule(fields, policy));
+            }
+        }
+    }
+}
+
+pub(crate) fn parse(component: &str, vhost: &str, name: &str, body: &Object) -> Result<Vec<Definition>> {
+    match component {
+        LIMITS => {
+            // The value replaces both limits.
+            let mut value = body.object("value")?;
+            limits::OF_VHOSTS.iter().for_each(|(name, _)| _ = value.0.entry(*name).or_insert((-1).into()));
+            limits::parse(limits::OF_VHOSTS, vhost, &value)
+        }
+        OPERATOR_POLICY => Ok(vec![policies::parse(vhost, name, true, &body.object("value")?)?]),
+        "shovel" => Err(Problem::bad("shovels are not supported")),
+        _ if component.starts_with("federation") => Err(Problem::bad("federation is not supported")),
+        _ => {
+            Err(Problem::bad(format!("there is no component '{component}': there are {LIMITS} and {OPERATOR_POLICY}")))
+        }
+    }
+}
+
+pub(crate) fn find(caller: &Caller) -> Result<Vec<Runtime>> {
+    caller.require_policymaker()?;
+    let limits = caller.gather(|vhost| Ok(vec![caller.admin.vhost_limits(vhost)?]))?;
+    let limits = limits.into_iter().filter(|limits| !limits.is_empty()).map(Runtime::Limits);
+    let all = limits.chain(policies::find_all(caller, true)?.into_iter().map(Runtime::OperatorPolicy));
+    let (component, name) = (caller.optional("component"), caller.optional("name"));
+    let is_wanted = |found: &Runtime| {
+        component.is_none_or(|component| found.component() == component) && name.is_none_or(|name| found.name() == name)
+    };
+    Ok(all.filter(is_wanted).collect())
+}
+
+fn find_one(caller: &Caller) -> Result<Runtime> {
+    find(caller)?.pop().ok_or_else(|| Problem::not_found(format!("no parameter '{}'", caller.segment("name"))))
+}
+
+pub(crate) async fn list(caller: Caller) -> Result<Response> {
+    caller.list(find).await
+}
+
+pub(crate) async fn show(caller: Caller) -> Result<Response> {
+    caller.show(&find_one(&caller)?)
+}
+
+pub(crate) async fn put(caller: Caller, body: Object) -> Result<StatusCode> {
+    let definitions = parse(caller.segment("component"), caller.vhost_for_policies()?, caller.segment("name"), &body)?;
+    // Both components restrain policymakers.
+    caller.require_administrator()?;
+    let is_new = find(&caller)?.is_empty();
+    match caller.admin.import(definitions).await?.problems.pop() {
+        Some((_, error)) => Err(error.into()),
+        None => Ok(created_if(is_new)),
+    }
+}
+
+pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
+    caller.require_administrator()?;
+    match find_one(&caller)? {
+        Runtime::Limits(limits) => {
+            for limit in limits {
+                caller.admin.define(Definition::Limit(Limit { max: None, ..limit })).await?;
+            }
+        }
+        Runtime::OperatorPolicy(policy) => {
+            let (vhost, name) = (policy.vhost.clone(), policy.name.clone());
+            caller.admin.remove(Removal::Policy { vhost, name, operator: true }).await?;
+        }
+    }
+    Ok(DONE)
+}
+
+impl Row for Parameter {
+    fn name(&self) -> Cow<'_, str> {
+        Cow::Borrowed(&self.name)
+    }
+
+    fn write(&self, fields: &mut Fields<'_>) {
+        fields.put("name", &self.name);
+        fields.put("value", Plain(&self.value));
+    }
+}
+
+pub(crate) fn parse_global(name: &str, body: &Object) -> Result<Definition> {
+    Ok(Definition::Parameter(Parameter { name: name.to_owned(), value: body.value("value")? }))
+}
+
+pub(crate) async fn list_global(caller: Caller) -> Result<Response> {
+    caller.require_policymaker()?;
+    caller.list(|caller| Ok(caller.admin.parameters())).await
+}
+
+pub(crate) async fn show_global(caller: Caller) -> Result<Response> {
+    caller.require_policymaker()?;
+    let name = caller.segment("name");
+    let parameter = caller.admin.parameters().into_iter().find(|parameter| parameter.name == name);
+    caller.show(&parameter.ok_or_else(|| Problem::not_found(format!("no global parameter '{name}'")))?)
+}
+
+pub(crate) async fn put_global(caller: Caller, body: Object) -> Result<StatusCode> {
+    caller.require_policymaker()?;
+    Ok(created_if(caller.admin.define(parse_global(caller.segment("name"), &body)?).await?))
+}
+
+pub(crate) async fn delete_global(caller: Caller) -> Result<StatusCode> {
+    caller.require_policymaker()?;
+    caller.admin.remove(Removal::Parameter(caller.segment("name").to_owned())).await?;
+    Ok(DONE)
+}

@@ -1,0 +1,137 @@
+//! Reading a request's body. Errors name a field but never quote it, since it may be a password.
+
+use std::time::Duration;
+
+use axum::body::{Body, Bytes, HttpBody};
+use axum::extract::{FromRequest, Request};
+use axum::http::StatusCode;
+use crossdock_core::{Table, Value};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde_json::{Map, Value as Json};
+
+use super::problem::{Problem, Result};
+use super::{PATIENCE, json};
+
+const MAX_ORDINARY_BYTES: usize = 1 << 20;
+
+/// A large body gets a second for each of these, on top of the usual patience.
+const SLOWEST_BYTES_PER_SECOND: usize = 256 << 10;
+
+pub(super) async fn read(body: Body, limit: usize) -> Result<Bytes> {
+    let too_large = || {
+        let reason = format!("the body of this request may be at most {limit} bytes long");
+        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "payload_too_large", reason)
+    };
+    let size = body.size_hint();
+    if size.lower() > limit as u64 {
+        return Err(too_large());
+    }
+    let extra_seconds = size.exact().unwrap_or(limit as u64) / SLOWEST_BYTES_PER_SECOND as u64;
+    let mut body = Limited::new(body, limit);
+    // Pieces are copied as they come: kept apart, tiny ones would each pin a buffer.
+    let mut whole = Vec::new();
+    let reading = async {
+        while let Some(frame) = body.frame().await {
+            whole.extend_from_slice(frame?.data_ref().map_or(&[], |data| data));
+        }
+        Ok::<_, axum::BoxError>(())
+    };
+    match tokio::time::timeout(PATIENCE + Duration::from_secs(extra_seconds), reading).await {
+        Ok(Ok(())) => Ok(whole.into()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        Ok(Err(error)) => Err(Problem::bad(format!("the body cannot be read: {error}"))),
+        Err(_) => Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", "the body came too slowly")),
+    }
+}
+
+pub(super) fn text(bytes: &[u8]) -> Result<&str> {
+    let text = str::from_utf8(bytes).map_err(|error| Problem::bad(format!("JSON must be saved as UTF-8: {error}")))?;
+    Ok(text.trim_start_matches('\u{feff}'))
+}
+
+pub(super) fn not_json(error: serde_json::Error) -> Problem {
+    Problem::bad(format!("this is not JSON: {error}"))
+}
+
+/// A JSON object, read as leniently as RabbitMQ does: null is the same as absent, and text may stand for a number or a
+/// flag.
+#[derive(Default)]
+pub(super) struct Object(pub Map<String, Json>);
+
+impl<S: Sync> FromRequest<S> for Object {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        Self::parse(text(&read(request.into_body(), MAX_ORDINARY_BYTES).await?)?)
+    }
+}
+
+impl Object {
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        if text.trim().is_empty() {
+            return Ok(Self::default());
+        }
+        match serde_json::from_str(text).map_err(not_json)? {
+            Json::Object(fields) => Ok(Self(fields)),
+            _ => Err(Problem::bad("expected a JSON object")),
+        }
+    }
+
+    fn get<'a, T>(&'a self, name: &str, expected: &str, read: impl Fn(&'a Json) -> Option<T>) -> Result<Option<T>> {
+        let found = self.0.get(name).filter(|json| !json.is_null());
+        found.map(|json| read(json).ok_or_else(|| Problem::bad(format!("'{name}' must be {expected}")))).transpose()
+    }
+
+    pub(super) fn text(&self, name: &str) -> Result<Option<&str>> {
+        self.get(name, "text", Json::as_str)
+    }
+
+    pub(super) fn required_text(&self, name: &str) -> Result<&str> {
+        self.text(name)?.ok_or_else(|| missing(name))
+    }
+
+    pub(super) fn flag(&self, name: &str) -> Result<Option<bool>> {
+        self.get(name, "true or false", |json| json.as_bool().or_else(|| json.as_str()?.to_lowercase().parse().ok()))
+    }
+
+    pub(super) fn number<T: TryFrom<i64>>(&self, name: &str) -> Result<Option<T>> {
+        let read = |json: &Json| json.as_i64().or_else(|| json.as_str()?.parse().ok())?.try_into().ok();
+        self.get(name, "a whole number within its range", read)
+    }
+
+    /// A list, or text with commas between the items.
+    pub(super) fn words(&self, name: &str) -> Result<Option<Vec<String>>> {
+        self.get(name, "a list of texts", |json| {
+            let words: Vec<_> = match json {
+                Json::String(text) => text.split(',').collect(),
+                other => other.as_array()?.iter().map(Json::as_str).collect::<Option<_>>()?,
+            };
+            Some(words.into_iter().map(str::trim).filter(|word| !word.is_empty()).map(str::to_owned).collect())
+        })
+    }
+
+    /// Erlang writes an empty object as `[]`, and at times another as a list of pairs.
+    pub(super) fn object(&self, name: &str) -> Result<Self> {
+        let pair = |json: &Json| match json.as_array()?.as_slice() {
+            [Json::String(name), value] => Some((name.clone(), value.clone())),
+            _ => None,
+        };
+        let fields = self.get(name, "an object", |json| match json {
+            Json::Array(pairs) => pairs.iter().map(pair).collect(),
+            other => other.as_object().cloned(),
+        })?;
+        Ok(Self(fields.unwrap_or_default()))
+    }
+
+    pub(super) fn table(&self, name: &str) -> Result<Table> {
+        self.object(name)?.0.into_iter().map(|(name, json)| Ok((name, json::to_value(&json)?))).collect()
+    }
+
+    pub(super) fn value(&self, name: &str) -> Result<Value> {
+        json::to_value(self.0.get(name).ok_or_else(|| missing(name))?)
+    }
+}
+
+pub(super) fn missing(name: &str) -> Problem {
+    Problem::bad(format!("'{name}' is missing"))
+}

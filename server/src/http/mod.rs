@@ -1,0 +1,155 @@
+//! RabbitMQ's management HTTP API.
+
+mod api;
+mod body;
+mod caller;
+mod definitions;
+mod json;
+mod listing;
+mod problem;
+mod routes;
+
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use axum::Router;
+use axum::http::{Request, Uri};
+use crossdock_core::{Adapter, Broker, Connection, Output, Peer};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use parking_lot::RwLock;
+use tokio::sync::Semaphore;
+use tokio_io_timeout::TimeoutStream;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::definitions::{DefinitionsFile, without_needless_guest};
+use crate::listen::Port;
+
+const MAX_HEAD_BYTES: usize = 64 << 10;
+
+/// How long a client may take to send a request's head, be idle between requests, or leave an answer unread.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Listings, exports and imports that may be worked on at once. Others wait their turn.
+const HEAVY_JOBS: usize = 4;
+
+pub(crate) struct Http {
+    router: Router,
+    node: Arc<Node>,
+    closing: CancellationToken,
+}
+
+/// What the API knows about the server around the broker.
+struct Node {
+    name: String,
+    listeners: RwLock<Vec<Listener>>,
+    heavy_jobs: Arc<Semaphore>,
+}
+
+struct Listener {
+    /// By RabbitMQ's name for it.
+    protocol: String,
+    address: SocketAddr,
+    tls: bool,
+}
+
+impl Listener {
+    fn new(Port { adapter, address, layers, .. }: &Port) -> Self {
+        let protocol = match (adapter.name(), layers.tls, layers.websocket.is_some()) {
+            (name, false, false) => name.to_owned(),
+            ("http", true, _) => "https".to_owned(),
+            (name, true, false) => format!("{name}/ssl"),
+            (name, false, true) => format!("http/web-{name}"),
+            (name, true, true) => format!("https/web-{name}"),
+        };
+        Self { protocol, address: *address, tls: layers.tls }
+    }
+}
+
+/// Travels with each request.
+#[derive(Clone)]
+struct Context {
+    broker: Broker,
+    node: Arc<Node>,
+    peer: Peer,
+}
+
+impl Default for Http {
+    fn default() -> Self {
+        let name = format!("crossdock@{}", rustix::system::uname().nodename().to_string_lossy());
+        let node = Node { name, listeners: RwLock::default(), heavy_jobs: Arc::new(Semaphore::new(HEAVY_JOBS)) };
+        Self { router: routes::router(), node: Arc::new(node), closing: CancellationToken::new() }
+    }
+}
+
+impl Http {
+    /// Called before any port listens.
+    pub(crate) async fn start(
+        &self,
+        broker: &Broker,
+        definitions: Option<DefinitionsFile>,
+        ports: &[Port],
+    ) -> anyhow::Result<()> {
+        *self.node.listeners.write() = ports.iter().map(Listener::new).collect();
+        if let Some(definitions) = definitions {
+            definitions.load(broker).await?;
+        }
+        Ok(())
+    }
+
+    /// Ends each connection after the request that it is serving.
+    pub(crate) fn close(&self) {
+        self.closing.cancel();
+    }
+}
+
+#[async_trait]
+impl Adapter for Http {
+    fn name(&self) -> &'static str {
+        "http"
+    }
+
+    async fn serve(&self, connection: Connection, broker: Broker) {
+        let (mut transport, peer) = (connection.transport, connection.peer);
+        let context = Context { broker, node: self.node.clone(), peer };
+        let router = TowerToHyperService::new(self.router.clone());
+        let service = service_fn(|mut request: Request<Incoming>| {
+            tidy_path(request.uri_mut());
+            request.extensions_mut().insert(context.clone());
+            router.call(request)
+        });
+        {
+            let mut stream = TimeoutStream::new(&mut *transport);
+            stream.set_write_timeout(Some(PATIENCE));
+            let mut server = http1::Builder::new();
+            server.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(MAX_HEAD_BYTES);
+            let mut serving = pin!(server.serve_connection(TokioIo::new(Box::pin(stream)), service));
+            if self.closing.run_until_cancelled(&mut serving).await.is_none() {
+                serving.as_mut().graceful_shutdown();
+                let _ = serving.await;
+                return;
+            }
+        }
+        // A client that is still sending a refused body should get to read why.
+        Output::default().close(&mut *transport).await;
+    }
+}
+
+/// Like RabbitMQ, takes a slash at the end, and an empty segment for the default exchange.
+fn tidy_path(uri: &mut Uri) {
+    let mut path = uri.path().strip_suffix('/').unwrap_or(uri.path()).to_owned();
+    if path.starts_with("/api/exchanges/") {
+        path = path.replacen("//", "/amq.default/", 1);
+    }
+    if path != uri.path()
+        && let Ok(tidy) = format!("{path}?{}", uri.query().unwrap_or_default()).parse()
+    {
+        *uri = tidy;
+    }
+}

@@ -1,0 +1,73 @@
+//! Answers that are not a success.
+
+use std::fmt::Display;
+
+use axum::http::header::WWW_AUTHENTICATE;
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use crossdock_core::{Error, ErrorKind};
+use serde_json::json;
+
+use super::json;
+
+pub(super) type Result<T, E = Problem> = std::result::Result<T, E>;
+
+#[derive(Debug)]
+pub(super) struct Problem {
+    status: StatusCode,
+    /// RabbitMQ's word for it.
+    error: &'static str,
+    pub reason: String,
+}
+
+impl Problem {
+    pub(super) fn new(status: StatusCode, error: &'static str, reason: impl Display) -> Self {
+        Self { status, error, reason: reason.to_string() }
+    }
+
+    pub(super) fn bad(reason: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "bad_request", reason)
+    }
+
+    pub(super) fn unauthorised(reason: impl Display) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "not_authorised", reason)
+    }
+
+    pub(super) fn not_found(reason: impl Display) -> Self {
+        Self::new(StatusCode::NOT_FOUND, "Object Not Found", reason)
+    }
+
+    pub(super) fn unavailable(reason: impl Display) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "service_unavailable", reason)
+    }
+
+    pub(super) fn internal(reason: impl Display) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal_server_error", reason)
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        match error.kind() {
+            ErrorKind::NotFound => Self::not_found(error),
+            ErrorKind::Forbidden | ErrorKind::Unauthenticated => Self::unauthorised(error),
+            ErrorKind::Internal => Self::internal(error),
+            ErrorKind::Invalid
+            | ErrorKind::TooLarge
+            | ErrorKind::LimitReached
+            | ErrorKind::Locked
+            | ErrorKind::Unsupported => Self::bad(error),
+        }
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let mut response = json::answer(&json!({ "error": self.error, "reason": self.reason }));
+        *response.status_mut() = self.status;
+        if self.status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"crossdock\""));
+        }
+        response
+    }
+}

@@ -1,0 +1,126 @@
+//! Every path under `/api`. A handler that serves several tells them apart by the segments that they have.
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::{delete, get, post, put};
+
+use super::api::{
+    bindings, connections, exchanges, health, limits, messages, overview, parameters, permissions, policies, queues,
+    users, vhosts,
+};
+use super::definitions;
+use super::problem::Problem;
+
+pub(super) fn router() -> Router {
+    let routes = [
+        ("overview", get(overview::overview)),
+        ("version", get(overview::version)),
+        ("cluster-name", get(overview::cluster_name).put(overview::rename_cluster)),
+        ("nodes", get(overview::nodes)),
+        ("nodes/{node}", get(overview::node)),
+        ("extensions", get(overview::none)),
+        ("feature-flags", get(overview::none)),
+        ("deprecated-features", get(overview::none)),
+        ("deprecated-features/used", get(overview::none)),
+        ("whoami", get(users::whoami)),
+        ("definitions", get(definitions::export).post(definitions::import)),
+        ("definitions/{vhost}", get(definitions::export).post(definitions::import)),
+        ("health/checks/alarms", get(health::alarms)),
+        ("health/checks/local-alarms", get(health::alarms)),
+        ("health/checks/virtual-hosts", get(health::vhosts)),
+        ("health/checks/port-listener/{port}", get(health::port_listener)),
+        ("health/checks/protocol-listener/{protocols}", get(health::protocol_listener)),
+        ("health/checks/is-in-service", get(health::in_service)),
+        ("health/checks/ready-to-serve-clients", get(health::in_service)),
+        ("health/checks/metadata-store/initialized", get(health::in_service)),
+        ("health/checks/metadata-store/initialized/with-data", get(health::in_service)),
+        ("health/checks/node-is-quorum-critical", get(health::quorum_critical)),
+        ("healthchecks/node", get(health::alarms)),
+        ("healthchecks/node/{node}", get(health::alarms)),
+        ("aliveness-test/{vhost}", get(messages::aliveness)),
+        ("connections", get(connections::list)),
+        ("connections/{name}", get(connections::show).delete(connections::close)),
+        ("connections/{name}/channels", get(connections::list_channels)),
+        ("connections/username/{user}", get(connections::list).delete(connections::close_all_of_user)),
+        ("channels", get(connections::list_channels)),
+        ("channels/{channel}", get(connections::show_channel)),
+        ("consumers", get(connections::list_consumers)),
+        ("consumers/{vhost}", get(connections::list_consumers)),
+        ("exchanges", get(exchanges::list)),
+        ("exchanges/{vhost}", get(exchanges::list)),
+        ("exchanges/{vhost}/{name}", get(exchanges::show).put(exchanges::declare).delete(exchanges::delete)),
+        ("exchanges/{vhost}/{name}/bindings/source", get(bindings::from_exchange)),
+        ("exchanges/{vhost}/{name}/bindings/destination", get(bindings::to_exchange)),
+        ("exchanges/{vhost}/{name}/publish", post(messages::publish)),
+        ("queues", get(queues::list)),
+        ("queues/detailed", get(queues::list)),
+        ("queues/{vhost}", get(queues::list)),
+        ("queues/{vhost}/{name}", get(queues::show).put(queues::declare).delete(queues::delete)),
+        ("queues/{vhost}/{name}/bindings", get(bindings::to_queue)),
+        ("queues/{vhost}/{name}/contents", delete(queues::purge)),
+        ("queues/{vhost}/{name}/get", post(messages::get)),
+        ("bindings", get(bindings::list)),
+        ("bindings/{vhost}", get(bindings::list)),
+        ("bindings/{vhost}/e/{source}/{kind}/{name}", get(bindings::between).post(bindings::bind)),
+        ("bindings/{vhost}/e/{source}/{kind}/{name}/{key}", get(bindings::show).delete(bindings::unbind)),
+        ("vhosts", get(vhosts::list)),
+        ("vhosts/{vhost}", get(vhosts::show).put(vhosts::put).delete(vhosts::delete)),
+        ("vhosts/{vhost}/deletion/protection", post(vhosts::protect).delete(vhosts::protect)),
+        ("vhosts/{vhost}/connections", get(connections::list)),
+        ("vhosts/{vhost}/channels", get(connections::list_channels)),
+        ("vhosts/{vhost}/permissions", get(permissions::list)),
+        ("vhosts/{vhost}/topic-permissions", get(permissions::list_topics)),
+        ("users", get(users::list)),
+        ("users/without-permissions", get(users::list_without_permissions)),
+        ("users/bulk-delete", post(users::delete_many)),
+        ("users/{user}", get(users::show).put(users::put).delete(users::delete)),
+        ("users/{user}/permissions", get(permissions::list)),
+        ("users/{user}/topic-permissions", get(permissions::list_topics)),
+        ("permissions", get(permissions::list)),
+        ("permissions/{vhost}/{user}", get(permissions::show).put(permissions::put).delete(permissions::delete)),
+        ("topic-permissions", get(permissions::list_topics)),
+        (
+            "topic-permissions/{vhost}/{user}",
+            get(permissions::show_topics).put(permissions::put_topic).delete(permissions::delete_topics),
+        ),
+        (
+            "topic-permissions/{vhost}/{user}/{exchange}",
+            get(permissions::show_topics).delete(permissions::delete_topics),
+        ),
+        ("policies", get(policies::list::<false>)),
+        ("policies/{vhost}", get(policies::list::<false>)),
+        (
+            "policies/{vhost}/{name}",
+            get(policies::show::<false>).put(policies::put::<false>).delete(policies::delete::<false>),
+        ),
+        ("operator-policies", get(policies::list::<true>)),
+        ("operator-policies/{vhost}", get(policies::list::<true>)),
+        (
+            "operator-policies/{vhost}/{name}",
+            get(policies::show::<true>).put(policies::put::<true>).delete(policies::delete::<true>),
+        ),
+        ("vhost-limits", get(limits::of_vhosts)),
+        ("vhost-limits/{vhost}", get(limits::of_vhosts)),
+        ("vhost-limits/{vhost}/{limit}", put(limits::set).delete(limits::lift)),
+        ("user-limits", get(limits::of_users)),
+        ("user-limits/{user}", get(limits::of_users)),
+        ("user-limits/{user}/{limit}", put(limits::set).delete(limits::lift)),
+        ("parameters", get(parameters::list)),
+        ("parameters/{component}", get(parameters::list)),
+        ("parameters/{component}/{vhost}", get(parameters::list)),
+        (
+            "parameters/{component}/{vhost}/{name}",
+            get(parameters::show).put(parameters::put).delete(parameters::delete),
+        ),
+        ("global-parameters", get(parameters::list_global)),
+        (
+            "global-parameters/{name}",
+            get(parameters::show_global).put(parameters::put_global).delete(parameters::delete_global),
+        ),
+    ];
+    let router =
+        routes.into_iter().fold(Router::new(), |router, (path, route)| router.route(&format!("/api/{path}"), route));
+    router.fallback(async || Problem::not_found("there is no such path")).method_not_allowed_fallback(async || {
+        Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "this path does not take that method")
+    })
+}
