@@ -39,6 +39,7 @@ pub(crate) enum State {
 pub(crate) struct Held {
     pub slot: Slot,
     pub since: Timestamp,
+    pub deadline: Timestamp,
 }
 
 pub(crate) struct Consumer {
@@ -61,10 +62,10 @@ impl Consumer {
     }
 
     #[inline]
-    pub(crate) fn lease(&mut self, slot: Slot, now: Timestamp) -> Lease {
+    pub(crate) fn lease(&mut self, slot: Slot, deadline: Timestamp, now: Timestamp) -> Lease {
         self.next_number += 1;
         if !self.demand.auto_ack {
-            self.held.push(self.next_number, Held { slot, since: now });
+            self.held.push(self.next_number, Held { slot, since: now, deadline });
         }
         Lease { consumer: self.id, number: self.next_number }
     }

@@ -143,7 +143,7 @@ impl Queue {
         }
         let track = self.track_mut(reader, slot.level);
         let delivery = Delivery {
-            lease: consumer.lease(slot, cx.now),
+            lease: consumer.lease(slot, entry.deadline(), cx.now),
             message,
             redelivered: track.take(slot),
             sequence: slot.seq,

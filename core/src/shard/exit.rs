@@ -3,6 +3,7 @@
 use super::consumer::{Demand, State};
 use super::{Context, MAIN, Queue};
 use crate::client::{Delivery, Event};
+use crate::time::NEVER;
 
 /// How many of one queue's messages the forwarder may hold.
 const PREFETCH: u32 = 4096;
@@ -34,7 +35,7 @@ impl Queue {
             cx.read_ahead.forget((self.key.id, slot.level, slot.seq));
             let consumer = &mut cx.consumers.slots[forwarder];
             let delivery = Delivery {
-                lease: consumer.lease(slot, cx.now),
+                lease: consumer.lease(slot, NEVER, cx.now),
                 message,
                 redelivered: false,
                 sequence: slot.seq,

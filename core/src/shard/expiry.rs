@@ -95,12 +95,9 @@ impl Queue {
             self.commit_for(reader, Command::Resume { reader, slot }, cx);
             self.track_mut(reader, slot.level).make_ready(slot.seq);
         }
-        if timer.attempt == 0 {
-            if self.track(MAIN, slot.level).is_ready(slot.seq) {
-                self.discard_ready(slot, Reason::Expired, cx);
-            } else {
-                self.track_mut(MAIN, slot.level).overdue.insert(slot.seq);
-            }
+        // One that is out expires if it is requeued.
+        if timer.attempt == 0 && self.track(MAIN, slot.level).is_ready(slot.seq) {
+            self.discard_ready(slot, Reason::Expired, cx);
         }
         self.touch(cx);
     }

@@ -1,8 +1,8 @@
 //! What happens when a consumer is done with a message, or goes away holding it.
 
-use super::consumer::State;
+use super::consumer::{Held, State};
 use super::reader::Role;
-use super::{Command, Context, MAIN, Queue, QueueKind, ReaderId, Shard, Slot};
+use super::{Command, Context, MAIN, Queue, QueueKind, ReaderId, Shard};
 use crate::client::{Lease, Outcome};
 use crate::message::Reason;
 
@@ -34,7 +34,7 @@ impl Shard {
             Outcome::Reject => queue.discard(reader, held.slot, Reason::Rejected, cx),
             // As in RabbitMQ: a lone reader of a stream cannot put a message back.
             Outcome::Requeue if queue.reader(reader).role == Role::Private => queue.finish(reader, held.slot, cx),
-            Outcome::Requeue => queue.requeue(reader, held.slot, true, cx),
+            Outcome::Requeue => queue.requeue(reader, held, true, cx),
         }
         if !wants_more {
             queue.detach_if_done(lease.consumer.slot(), cx);
@@ -47,9 +47,10 @@ impl Shard {
 
 impl Queue {
     /// Only a requeue that the consumer `asked` for backs off: a consumer that restarts has not failed at all it held.
-    fn requeue(&mut self, reader: ReaderId, slot: Slot, asked: bool, cx: &mut Context) {
+    fn requeue(&mut self, reader: ReaderId, held: Held, asked: bool, cx: &mut Context) {
+        let Held { slot, deadline, .. } = held;
         let track = self.track(reader, slot.level);
-        if track.overdue.contains(slot.seq) {
+        if deadline < cx.now {
             return self.discard(reader, slot, Reason::Expired, cx);
         }
         let failures = track.progress.attempts.get(slot.seq);
@@ -61,7 +62,8 @@ impl Queue {
             return self.discard(reader, slot, Reason::DeliveryLimit, cx);
         }
 
-        let due = delay.filter(|&&delay| delay > 0).map(|&delay| cx.now.saturating_add(delay));
+        // A back-off ends early at the deadline, so that the message is found and expires on time.
+        let due = delay.filter(|&&delay| delay > 0).map(|&delay| cx.now.saturating_add(delay).min(deadline));
         if limit.is_some() || delay.is_some() || settings.kind == QueueKind::Quorum {
             self.commit_for(reader, Command::Fail { reader, slot, due }, cx);
         }
@@ -83,7 +85,7 @@ impl Queue {
                         return false;
                     }
                     if let Some((_, held)) = cx.consumers.slots[slot].held.pop_through(u64::MAX) {
-                        self.requeue(reader, held.slot, false, cx);
+                        self.requeue(reader, held, false, cx);
                     }
                 }
             }

@@ -16,8 +16,6 @@ pub(crate) struct Track {
     pub waiting: Seqs,
     /// Ahead of the cursor, but out.
     pub taken: Seqs,
-    /// Their timer fired while they were out.
-    pub overdue: Seqs,
     /// For a reader with a filter: the unsettled entries below this have passed it.
     pub screened: Seq,
     pub out: u64,
@@ -84,7 +82,6 @@ impl Track {
         self.out = self.out.saturating_sub(1);
         self.out_bytes = self.out_bytes.saturating_sub(slot.body_len.into());
         self.taken.remove(slot.seq);
-        self.overdue.remove(slot.seq);
     }
 
     /// Passes over the next ready entry, because its key is busy.
