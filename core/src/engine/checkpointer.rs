@@ -35,7 +35,7 @@ impl Checkpointer {
 
     pub(crate) fn save(&mut self, engine: &Engine, snapshot: &Snapshot) -> io::Result<()> {
         engine.store.index.save(snapshot)?;
-        drop(engine.with(|shard| shard.handle_saved(snapshot)));
+        engine.with(|shard| shard.handle_saved(snapshot));
         (self.reclaim_below, self.saved_since_reclaim) = (snapshot.stored_below, true);
         Ok(())
     }

@@ -52,7 +52,7 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub(crate) fn open(folder: Folder, number: u8, limits: Limits, environment: Environment) -> io::Result<Self> {
-        let (store, mut shard) = store::recover(folder, number, limits)?;
+        let (store, mut shard) = store::recover(folder, number, limits, (environment.clock)())?;
         Ok(Self {
             synced: AtomicU64::new(shard.journal().synced.0),
             shard: Mutex::new(shard),

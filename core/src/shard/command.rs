@@ -107,7 +107,7 @@ impl Queue {
         let slot = entry.slot(level, lane.end());
         progress.weight += slot.weight();
         if lane.push(entry, progress.floor) {
-            cx.timers.add(Timer { due: entry.deadline(), queue: self.key.id, reader: MAIN, slot, attempt: 0 });
+            cx.timers.add(Timer { due: entry.deadline(), queue: self.key.id, reader: MAIN, slot, attempt: 0 }, cx.now);
         }
     }
 
@@ -119,7 +119,7 @@ impl Queue {
                 progress.attempts.increment(slot.seq);
                 if let Some(due) = due {
                     progress.defer(slot);
-                    cx.timers.add(Timer { due, queue, reader, slot, attempt: progress.attempts.get(slot.seq) });
+                    cx.timers.add(Timer { due, queue, reader, slot, attempt: progress.attempts.get(slot.seq) }, cx.now);
                 }
             }
             Command::Resume { reader, slot } => {

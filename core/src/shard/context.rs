@@ -9,7 +9,7 @@ use super::consumer::Consumers;
 use super::journal::Journal;
 use super::loading::Load;
 use super::rows::Rows;
-use super::timers::{Timer, TimerLoad, Timers};
+use super::timers::{BunchKey, TimerLoad, Timers};
 use super::{Position, QueueId, QueueKey, Seq, Settings};
 use crate::client::Mailbox;
 use crate::time::Timestamp;
@@ -95,7 +95,7 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub(super) fn new(index: u8, journal: Journal, first_timer: Option<Timer>, limits: Limits) -> Self {
+    pub(super) fn new(index: u8, journal: Journal, first_timer: Option<BunchKey>, limits: Limits) -> Self {
         Self {
             now: 0,
             limits,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::queue::Fault;
-use super::timers::{Timer, TimerLoad};
+use super::timers::{BunchKey, Timer, TimerLoad};
 use super::{Context, Entry, Level, MAIN, Position, Queue, QueueKey, ReaderId, Seq, Shard, Slot};
 use crate::filter::Filter;
 use crate::message::Message;
@@ -123,7 +123,7 @@ impl Shard {
         (std::mem::take(&mut self.cx.loads), self.cx.timer_load.take())
     }
 
-    pub(crate) fn handle_timers_loaded(&mut self, load: &TimerLoad, found: Vec<Timer>, next: Option<Timer>) {
+    pub(crate) fn handle_timers_loaded(&mut self, load: &TimerLoad, found: Vec<Timer>, next: Option<BunchKey>) {
         self.cx.timers.handle_loaded(load, found, next);
     }
 

@@ -56,7 +56,7 @@ pub(crate) use self::queues::{CATALOG, RESERVED};
 pub(crate) use self::settings::{DeadLetterRoute, Overflow, QueueKind, Settings};
 pub(crate) use self::snapshot::{Mark, QueueState, SavedQueue, Snapshot};
 pub(crate) use self::stream::{Start, StreamTerms};
-pub(crate) use self::timers::Timer;
+pub(crate) use self::timers::{BunchKey, SavedTimers, Timer};
 use crate::client::Mailbox;
 use crate::time::{Millis, NEVER, Timestamp};
 
@@ -82,7 +82,7 @@ pub(crate) struct Effects {
 }
 
 impl Shard {
-    pub(crate) fn new(index: u8, durable: bool, mark: Mark, first_timer: Option<Timer>, limits: Limits) -> Self {
+    pub(crate) fn new(index: u8, durable: bool, mark: Mark, first_timer: Option<BunchKey>, limits: Limits) -> Self {
         let journal = Journal::new(durable, limits.segment_bytes, mark.position);
         Self {
             queues: Queues::default(),

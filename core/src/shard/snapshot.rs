@@ -1,6 +1,5 @@
 //! What a checkpoint takes from a shard, and how a shard is rebuilt from one.
 
-use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 
@@ -11,7 +10,7 @@ use super::lane::{Lane, LaneState};
 use super::progress::Progress;
 use super::reader::{Reader, Role};
 use super::rows::RowChanges;
-use super::timers::Timer;
+use super::timers::SavedTimers;
 use super::{Command, Context, Entry, MAIN, Position, Queue, QueueId, QueueKey, ReaderId, Seq, Shard};
 use crate::time::{NEVER, Timestamp};
 
@@ -47,8 +46,7 @@ pub(crate) struct Snapshot {
     pub mark: Mark,
     pub queues: Vec<SavedQueue>,
     pub dropped: Vec<QueueId>,
-    pub new_timers: Vec<Timer>,
-    pub spent_timers: Vec<Timer>,
+    pub timers: SavedTimers,
     pub rows: Arc<RowChanges>,
     /// Once the log is written up to the mark, no live record below this is only in memory.
     pub stored_below: Position,
@@ -59,7 +57,9 @@ impl Shard {
     pub(crate) fn is_due_for_checkpoint(&self) -> bool {
         let cx = &self.cx;
         let bytes = if cx.journal.durable { cx.journal.total_bytes - cx.saved_bytes } else { 0 };
-        bytes >= cx.limits.checkpoint_bytes || cx.unsaved_items() >= cx.limits.checkpoint_items
+        bytes >= cx.limits.checkpoint_bytes
+            || cx.unsaved_items() >= cx.limits.checkpoint_items
+            || cx.timers.need_saving(cx.now)
     }
 
     pub(crate) fn has_unsaved_changes(&self) -> bool {
@@ -78,8 +78,8 @@ impl Shard {
         }
         let changed = mem::take(&mut cx.changed);
         let queues = changed.into_iter().filter_map(|key| Some(self.queues.get_mut(key)?.save())).collect();
-        let (new_timers, spent_timers) =
-            cx.timers.save(|timer| self.queues.by_id(timer.queue).is_some_and(|queue| queue.needs(timer)));
+        let timers =
+            cx.timers.save(cx.now, |timer| self.queues.by_id(timer.queue).is_some_and(|queue| queue.needs(timer)));
         let journal = &mut cx.journal;
         cx.saved_bytes = journal.total_bytes;
         let stored_below = match (journal.durable, journal.unwritten_bytes) {
@@ -91,15 +91,14 @@ impl Shard {
             mark: Mark { position: journal.end, highest_queue: self.highest_queue, is_final },
             queues,
             dropped: mem::take(&mut cx.dropped),
-            new_timers,
-            spent_timers,
+            timers,
             rows: cx.rows.save(),
             stored_below,
         }
     }
 
-    /// Frees what the index now has. Returns timers to drop outside the lock.
-    pub(crate) fn handle_saved(&mut self, snapshot: &Snapshot) -> BTreeSet<Timer> {
+    /// Frees what the index now has.
+    pub(crate) fn handle_saved(&mut self, snapshot: &Snapshot) {
         let cx = &mut self.cx;
         for saved in &snapshot.queues {
             let Some(queue) = self.queues.get_mut(saved.key) else { continue };
@@ -111,7 +110,7 @@ impl Shard {
         }
         cx.rows.handle_saved();
         cx.checkpoint_called = false;
-        cx.timers.handle_saved()
+        cx.timers.handle_saved();
     }
 
     pub(crate) fn restore(&mut self, id: QueueId, state: QueueState, ids: Vec<(Timestamp, u128)>) {

@@ -20,7 +20,7 @@ pub(super) const TINY: Limits = Limits {
     unwritten_bytes: 1 << 20,
     checkpoint_bytes: 1 << 20,
     checkpoint_items: 1 << 20,
-    near_timers: 4,
+    near_timers: 1,
     work: 24,
 };
 
@@ -133,8 +133,14 @@ impl Machine {
         (0..self.shards()).try_for_each(|shard| jobs.iter().try_for_each(|&job| self.run(shard, job)))
     }
 
-    /// Gives all workers but the checkpointer one turn.
+    /// Gives all workers one turn.
     pub(super) fn turn(&mut self) -> io::Result<()> {
+        for shard in 0..self.shards() {
+            self.run(shard, Job::SaveCheckpoint)?;
+            if self.workers[shard].engine.with(|shard| shard.is_due_for_checkpoint()) {
+                self.run(shard, Job::BeginCheckpoint)?;
+            }
+        }
         self.on_all_shards(&[Job::Tick, Job::Forward, Job::Write, Job::Load])
     }
 

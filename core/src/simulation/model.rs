@@ -117,7 +117,8 @@ impl Model {
         if !dead {
             assert!(fate.expires.is_none_or(|expires| since <= expires), "delivered after it expired: {what}");
             assert!(delivery.redelivered || !fate.seen || kind == Kind::Delayed, "not flagged as redelivered: {what}");
-            if !fate.seen && !matches!(kind, Kind::Ranked | Kind::Delayed) {
+            // What overflowed returns to its queue if a crash comes before its move.
+            if !fate.seen && !matches!(kind, Kind::Ranked | Kind::Delayed | Kind::Short) {
                 let newest = self.newest.insert((kind, fate.key), id);
                 assert!(newest < Some(id), "overtaken by {newest:?}: {what}");
             }

@@ -132,7 +132,7 @@ impl<'a> Run<'a> {
                 self.world.model.synced(&Kind::ALL);
             }
             47 if rng.bool() => self.purge()?,
-            47..55 => drop(self.world.clock.fetch_add(rng.u64(..200), Relaxed)),
+            47..55 => drop(self.world.clock.fetch_add(rng.u64(..[200, 2000][shard % 2]), Relaxed)),
             55..88 => self.machine.run(shard, [Job::Write, Job::Load, Job::Tick, Job::Forward][rng.usize(..4)])?,
             88..92 => self.machine.turn()?,
             _ => self.machine.run(shard, [Job::BeginCheckpoint, Job::SaveCheckpoint, Job::Reclaim][rng.usize(..3)])?,
@@ -148,7 +148,8 @@ impl<'a> Run<'a> {
         let (id, now, kind) = (*last_id, clock.load(Relaxed), Kind::ALL[rng.usize(..Kind::ALL.len())]);
         let fans_out = FANNED_OUT.contains(&kind) && rng.bool();
         let exchange = if kind == Kind::Delayed { "later" } else { ["", "all"][usize::from(fans_out)] };
-        let (key, delay) = (if kind == Kind::Keyed { rng.u64(1..5) } else { 0 }, rng.u64(..2000));
+        let (key, delay) =
+            (if kind == Kind::Keyed { rng.u64(1..5) } else { 0 }, rng.u64(..[2000, 30_000][id as usize % 2]));
         let headers = vec![("key".into(), Value::Int(key as i64)), ("x-delay".into(), Value::Int(delay as i64))];
         let (queue, body, properties) =
             (kind.queue(false), body(id), Properties { headers, ..Default::default() }.encode());
@@ -264,7 +265,7 @@ impl<'a> Run<'a> {
                 self.client.settle(lease, Outcome::Ack);
             }
             self.client.flush();
-            self.world.clock.fetch_add(100, Relaxed);
+            self.world.clock.fetch_add(600, Relaxed);
             self.machine.turn()?;
         }
         for (kind, dead) in sources().into_iter().filter(|(kind, _)| *kind != Kind::Stream) {

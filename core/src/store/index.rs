@@ -7,9 +7,10 @@ use std::sync::Arc;
 use redb::{ReadableDatabase, ReadableTable, TableDefinition};
 
 use super::disk::File;
+use super::timers::TIMERS;
 use super::{FORMAT, Folder, check_format, damaged};
 use crate::codec;
-use crate::shard::{Entry, Level, Mark, Position, QueueId, QueueState, Seq, Slot, Timer};
+use crate::shard::{Entry, Level, Mark, Position, QueueId, QueueState, Seq};
 use crate::time::Timestamp;
 
 const NAME: &str = "index.redb";
@@ -21,15 +22,12 @@ pub(super) const QUEUES: TableDefinition<QueueId, &[u8]> = TableDefinition::new(
 pub(super) const RUNS: TableDefinition<(QueueId, Level, Seq), &[u8]> = TableDefinition::new("runs");
 /// What each lane has in each segment: first and end of its numbers, and the count and bytes of its live records.
 pub(super) const SPANS: TableDefinition<SpanKey, SpanValue> = TableDefinition::new("spans");
-pub(super) const TIMERS: TableDefinition<TimerKey, ()> = TableDefinition::new("timers");
 /// Message ids, one bunch per checkpoint, under the time of its newest and the checkpoint's position.
 pub(super) const IDS: TableDefinition<(QueueId, Timestamp, u64), &[u8]> = TableDefinition::new("ids");
 pub(super) const ROWS: TableDefinition<(QueueId, &[u8]), &[u8]> = TableDefinition::new("rows");
 
 pub(super) type SpanKey = (u32, QueueId, Level);
 pub(super) type SpanValue = (Seq, Seq, u64, u64);
-/// Sorts as [`Timer`] does.
-pub(super) type TimerKey = (Timestamp, QueueId, u32, Level, Seq, u32, u32, bool, u32);
 
 /// The result of work on the index, which meets errors of redb and of our own decoding.
 pub(super) type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -117,17 +115,6 @@ impl Index {
         })
     }
 
-    /// Up to `count` timers from `from` on, and the one after them.
-    pub(crate) fn timers(&self, from: Option<Timer>, count: usize) -> io::Result<(Vec<Timer>, Option<Timer>)> {
-        self.read(|transaction| {
-            let table = transaction.open_table(TIMERS)?;
-            let rows = table.range(from.map(timer_key).unwrap_or_default()..)?.take(count + 1);
-            let mut found = rows.map(|row| Ok(timer_from(row?.0.value()))).collect::<Outcome<Vec<_>>>()?;
-            let next = if found.len() > count { found.pop() } else { None };
-            Ok((found, next))
-        })
-    }
-
     pub(crate) fn rows(&self, owner: QueueId) -> io::Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         self.read(|transaction| {
             let table = transaction.open_table(ROWS)?;
@@ -196,14 +183,6 @@ impl Run {
         }
         Ok(entries)
     }
-}
-
-pub(super) fn timer_key(Timer { due, queue, reader, slot, attempt }: Timer) -> TimerKey {
-    (due, queue, reader, slot.level, slot.seq, slot.body_len, slot.key, slot.transient, attempt)
-}
-
-fn timer_from((due, queue, reader, level, seq, body_len, key, transient, attempt): TimerKey) -> Timer {
-    Timer { due, queue, reader, slot: Slot { level, seq, body_len, key, transient }, attempt }
 }
 
 #[derive(Debug)]

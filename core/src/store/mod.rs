@@ -14,6 +14,7 @@ mod recover;
 mod root;
 mod save;
 mod segments;
+mod timers;
 mod writer;
 
 use std::io;

@@ -9,9 +9,10 @@ use super::segments::{self, log_name};
 use super::{Folder, Index, SEGMENT_HEADER_LEN, Store, damaged};
 use crate::codec;
 use crate::shard::{Limits, Mark, Position, Shard};
+use crate::time::Timestamp;
 
 /// The shard's journal ends where the log does, and all of that is synced.
-pub(crate) fn recover(folder: Folder, number: u8, limits: Limits) -> io::Result<(Store, Shard)> {
+pub(crate) fn recover(folder: Folder, number: u8, limits: Limits, now: Timestamp) -> io::Result<(Store, Shard)> {
     let segments: Vec<u32> = segments::list(&folder)?.into_keys().collect();
     if !segments.is_empty() && !Index::exists(&folder)? {
         return Err(folder.blame("", damaged("it has log segments but no index")));
@@ -21,6 +22,7 @@ pub(crate) fn recover(folder: Folder, number: u8, limits: Limits) -> io::Result<
     let mut shard = Shard::new(number, folder.durable, mark, index.timers(None, 0)?.1, limits);
     index.each_queue(|id, state, ids| shard.restore(id, state, ids))?;
 
+    shard.begin(now);
     let mut end = mark.position;
     if end != Position::default() && !segments.contains(&end.segment()) {
         return Err(folder.blame(&log_name(end.segment()), io::ErrorKind::NotFound.into()));

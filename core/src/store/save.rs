@@ -4,7 +4,7 @@ use std::io;
 
 use redb::{ReadableTable, Table, WriteTransaction};
 
-use super::index::{IDS, Index, META, Outcome, QUEUES, ROWS, RUNS, Run, SPANS, SpanKey, SpanValue, TIMERS, timer_key};
+use super::index::{IDS, Index, META, Outcome, QUEUES, ROWS, RUNS, Run, SPANS, SpanKey, SpanValue};
 use crate::codec;
 use crate::shard::{Entry, Level, Progress, QueueId, SavedQueue, Seq, Snapshot};
 use crate::time::NEVER;
@@ -15,7 +15,7 @@ impl Index {
         self.write(|transaction| {
             transaction.open_table(META)?.insert("mark", &*codec::encode(&snapshot.mark))?;
             save_queues(transaction, snapshot)?;
-            save_timers(transaction, snapshot)?;
+            super::timers::save(transaction, &snapshot.timers)?;
             let mut rows = transaction.open_table(ROWS)?;
             for ((owner, key), value) in snapshot.rows.iter() {
                 match value {
@@ -33,19 +33,6 @@ impl Index {
             Ok(())
         })
     }
-}
-
-fn save_timers(transaction: &WriteTransaction, snapshot: &Snapshot) -> Outcome<()> {
-    let mut timers = transaction.open_table(TIMERS)?;
-    let mut new: Vec<_> = snapshot.new_timers.iter().collect();
-    new.sort_unstable();
-    for &timer in new {
-        timers.insert(timer_key(timer), ())?;
-    }
-    for &timer in &snapshot.spent_timers {
-        timers.remove(timer_key(timer))?;
-    }
-    Ok(())
 }
 
 fn save_queues(transaction: &WriteTransaction, snapshot: &Snapshot) -> Outcome<()> {
