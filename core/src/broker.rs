@@ -9,6 +9,7 @@ use crate::access::{Directory, Hasher};
 use crate::client::{Delivery, Sessions};
 use crate::engine::{Engine, Environment, Health, Workers};
 use crate::error::{Error, Resource, Result};
+use crate::kept::{self, Kept};
 use crate::message::{Dialects, Message, Properties};
 use crate::options::Options;
 use crate::shard::{Limits, Settings};
@@ -28,6 +29,7 @@ pub(crate) struct Shared {
     pub environment: Environment,
     pub shards: Shards,
     pub sessions: Sessions,
+    pub kept: Kept,
     pub directory: RwLock<Directory>,
     pub hasher: Hasher,
     pub admin: admin::State,
@@ -49,6 +51,7 @@ impl Broker {
         let (broker, root, workers) = tokio::task::spawn_blocking(|| Self::open_files(options)).await??;
         let mut tasks = JoinSet::new();
         tasks.spawn(housekeeping::announce_alarms(broker.clone()));
+        tasks.spawn(kept::run(broker.clone()));
         tasks.spawn(admin::keep_sampling(broker.clone()));
         for (number, _) in broker.0.shards.iter() {
             tasks.spawn(housekeeping::tick(broker.clone(), number));
@@ -92,11 +95,13 @@ impl Broker {
 
     /// Puts recovered shards under their topology. Nothing runs yet.
     pub(crate) fn assemble(engines: Vec<Arc<Engine>>, options: Options, environment: Environment) -> io::Result<Self> {
+        let shards = Shards::new(engines);
         let shared = Shared {
+            kept: Kept::load(&shards, (environment.clock)())?,
             options,
             started_at: (environment.clock)(),
             environment,
-            shards: Shards::new(engines),
+            shards,
             sessions: Sessions::default(),
             directory: RwLock::default(),
             hasher: Hasher::default(),

@@ -14,6 +14,7 @@ mod error;
 mod filter;
 mod forward;
 mod housekeeping;
+mod kept;
 mod ledger;
 mod message;
 mod options;
@@ -32,10 +33,11 @@ pub use self::access::Identity;
 pub use self::adapter::{Adapter, Connection, Peer, Transport};
 pub use self::broker::Broker;
 pub use self::client::{
-    Channel, ChannelState, Client, ClientInfo, Committed, ConsumerId, Delivery, Event, Fetched, Lease, Outcome, Routed,
-    SharedCredit, Terms, Transaction,
+    Bequest, Channel, ChannelState, Client, ClientInfo, Committed, ConsumerId, Delivery, Event, Fetched, Lease,
+    Outcome, Routed, SharedCredit, Terms, Transaction,
 };
 pub use self::error::{Error, ErrorKind, Resource, Result};
+pub use self::kept::retained::Retained;
 pub use self::ledger::Ledger;
 pub use self::message::{Annotations, Dialect, DialectId, Draft, Message, Parts, Properties, Table, Value};
 pub use self::options::Options;

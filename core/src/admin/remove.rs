@@ -66,7 +66,7 @@ impl Shared {
         edit.commit(&self.shards);
         self.enforce_grants();
         vhost.dismantle(&self.shards);
-        Ok(())
+        self.forget_kept(name)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The handle through which an adapter acts for one connection.
 
+mod bequest;
 mod channel;
 mod consume;
 mod credit;
@@ -9,6 +10,7 @@ mod guard;
 mod mailbox;
 mod outbox;
 mod publish;
+mod retain;
 mod rows;
 mod sessions;
 mod transaction;
@@ -19,6 +21,7 @@ use std::task::{Context, Poll};
 
 use foldhash::HashSet;
 
+pub use self::bequest::Bequest;
 pub use self::channel::{Channel, ChannelState};
 pub use self::consume::{Fetched, Terms};
 pub use self::credit::SharedCredit;

@@ -4,6 +4,7 @@ mod bell;
 mod checkpointer;
 mod health;
 mod reads;
+mod scan;
 mod workers;
 mod writer;
 

@@ -53,6 +53,7 @@ pub(crate) use self::progress::Progress;
 use self::queue::Queue;
 use self::queues::Queues;
 pub(crate) use self::queues::{CATALOG, RESERVED};
+pub(crate) use self::rows::scan::{Allowance, Era};
 pub(crate) use self::settings::{DeadLetterRoute, Overflow, QueueKind, Settings};
 pub(crate) use self::snapshot::{Mark, QueueState, SavedQueue, Snapshot};
 pub(crate) use self::stream::{Start, StreamTerms};

@@ -1,3 +1,5 @@
+pub(super) mod scan;
+
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;

@@ -13,6 +13,7 @@ mod reclaim;
 mod recover;
 mod root;
 mod save;
+mod scan;
 mod segments;
 mod timers;
 mod writer;

@@ -1,0 +1,79 @@
+//! The last message for each routing key. A row holds its deadline and the message itself, so that none stays in
+//! memory past the next checkpoint.
+
+use std::io;
+use std::ops::Range;
+
+use super::{RETAINED, parse_row, row_key, row_value};
+use crate::broker::Shared;
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::message::{Draft, Message};
+use crate::shard::{Command, QueueId};
+use crate::time::{NEVER, Timestamp};
+
+/// A message that was published with [`Client::publish_retained`](crate::Client::publish_retained).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Retained {
+    pub message: Message,
+    /// In milliseconds since the Unix epoch.
+    pub expires_at: Option<u64>,
+}
+
+fn key(vhost: &str, exchange: &[u8], routing_key: &[u8]) -> Vec<u8> {
+    row_key(vhost, &[&[exchange.len() as u8], exchange, routing_key])
+}
+
+/// The change to the first shard that retains `draft`, or with an empty body clears its key.
+pub(crate) fn command(vhost: &str, draft: &Draft<'_>, now: Timestamp) -> Result<(QueueId, Command)> {
+    let deadline = draft.ttl.map_or(NEVER, |ttl| now.saturating_add(ttl));
+    let value = (!draft.body.is_empty()).then(|| row_value(&deadline.to_le_bytes(), draft)).transpose()?;
+    Ok((RETAINED, Command::Row { key: key(vhost, draft.exchange, draft.routing_key), value }))
+}
+
+/// Reads the first messages in `keys`, and moves its start past them.
+pub(crate) async fn next(
+    shared: &Shared,
+    vhost: &str,
+    exchange: &[u8],
+    keys: &mut Range<Vec<u8>>,
+) -> Result<Vec<Retained>> {
+    if keys.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (rows, now) =
+        (key(vhost, exchange, &keys.start)..key(vhost, exchange, &keys.end), (shared.environment.clock)());
+    let prefix_len = rows.start.len() - keys.start.len();
+    let (found, mut rest) = shared.scan(move |engine| read_next(engine, rows, now)).await?;
+    keys.start = rest.start.split_off(prefix_len);
+    Ok(found)
+}
+
+pub(super) async fn sweep(shared: &Shared) -> Result<()> {
+    let (mut rows, now) = (Vec::new()..vec![u8::MAX], (shared.environment.clock)());
+    while !rows.is_empty() {
+        (_, rows) = shared.scan(move |engine| read_next(engine, rows, now)).await?;
+    }
+    Ok(())
+}
+
+/// Also removes the expired messages that it meets. Returns what is left of `rows`.
+fn read_next(engine: &Engine, mut rows: Range<Vec<u8>>, now: Timestamp) -> io::Result<(Vec<Retained>, Range<Vec<u8>>)> {
+    let page = engine.next_rows(RETAINED, &mut rows)?;
+    let (mut found, mut expired) = (Vec::with_capacity(page.rows.len()), Vec::new());
+    for (key, value) in page.rows {
+        if value.first_chunk().is_some_and(|deadline| u64::from_le_bytes(*deadline) <= now) {
+            expired.push((key, value));
+        } else {
+            let (deadline, message) = parse_row(value)?;
+            found.push(Retained { message, expires_at: Some(u64::from_le_bytes(deadline)).filter(|&at| at != NEVER) });
+        }
+    }
+    if !expired.is_empty() {
+        engine.with(|shard| {
+            expired.into_iter().for_each(|(key, seen)| shard.remove_row_if_unchanged(RETAINED, key, &seen, &page.era));
+        });
+    }
+    Ok((found, rows))
+}
