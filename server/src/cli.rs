@@ -38,6 +38,11 @@ pub(crate) struct ServeFlags {
     #[arg(long, value_name = "ADDR")]
     http: Option<String>,
 
+    /// Where to listen for MQTT [default: 0.0.0.0:1883]
+    #[cfg(feature = "mqtt")]
+    #[arg(long, value_name = "ADDR")]
+    mqtt: Option<String>,
+
     /// Where to listen for STOMP [default: 0.0.0.0:61613]
     #[cfg(feature = "stomp")]
     #[arg(long, value_name = "ADDR")]
@@ -53,6 +58,8 @@ impl ServeFlags {
             ("amqp.listen", self.amqp.as_deref()),
             #[cfg(feature = "http")]
             ("http.listen", self.http.as_deref()),
+            #[cfg(feature = "mqtt")]
+            ("mqtt.listen", self.mqtt.as_deref()),
             #[cfg(feature = "stomp")]
             ("stomp.listen", self.stomp.as_deref()),
         ]

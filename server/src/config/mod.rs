@@ -32,6 +32,8 @@ pub(crate) struct Config {
     pub amqp: protocols::amqp::Section,
     #[cfg(feature = "http")]
     pub http: protocols::http::Section,
+    #[cfg(feature = "mqtt")]
+    pub mqtt: protocols::mqtt::Section,
     #[cfg(feature = "stomp")]
     pub stomp: protocols::stomp::Section,
 }

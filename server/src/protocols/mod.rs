@@ -4,6 +4,8 @@
 pub(crate) mod amqp;
 #[cfg(feature = "http")]
 pub(crate) mod http;
+#[cfg(feature = "mqtt")]
+pub(crate) mod mqtt;
 #[cfg(feature = "stomp")]
 pub(crate) mod stomp;
 
@@ -35,6 +37,8 @@ pub(crate) fn configure(config: &Config) -> Result<Vec<Protocol>> {
     Ok(vec![
         #[cfg(feature = "http")]
         config.http.protocol(),
+        #[cfg(feature = "mqtt")]
+        config.mqtt.protocol()?,
         #[cfg(feature = "stomp")]
         config.stomp.protocol(),
         #[cfg(feature = "amqp")]

@@ -41,7 +41,6 @@ pub(crate) struct Profile {
 #[derive(Clone, Copy)]
 pub(crate) enum Framing {
     /// Binary messages, cut anywhere.
-    #[allow(dead_code)]
     Binary,
     /// One frame to a message, as text if it is UTF-8. The function gives the length of the first frame in what the
     /// adapter writes, which is always whole frames.

@@ -1,0 +1,133 @@
+//! Which messages the client gets, and in what order.
+
+use crossdock_core::{Delivery, Outcome, Parts, Retained};
+
+use super::Dialogue;
+use super::send::Shipment;
+use crate::codec::Qos;
+use crate::dialect::Envelope;
+use crate::fault::Result;
+use crate::session::{Grant, now};
+use crate::topic;
+
+impl Dialogue {
+    /// Whether deliveries from the core should pause.
+    pub(crate) fn is_behind(&self) -> bool {
+        self.output.is_full() || !self.backlog.is_empty() || !self.session.replays.is_empty()
+    }
+
+    /// Whether more could be written now. It does not say that anything waits.
+    #[inline]
+    pub(super) fn can_send(&self) -> bool {
+        !self.awaits_sync && !self.output.is_full() && self.unsynced.len() < 512 << 10
+    }
+
+    /// Sends what an earlier connection left unfinished, then retained messages, then the backlog. So a retained
+    /// message never follows a newer one. Returns whether nothing waits any more.
+    pub(super) fn send_waiting(&mut self) -> Result<bool> {
+        while !self.session.flights.unsent.is_empty() {
+            if !self.send_unfinished()? {
+                return Ok(false);
+            }
+        }
+        if !self.session.replays.is_empty() {
+            self.send_retained()?;
+            return Ok(false);
+        }
+        while let Some(delivery) = self.backlog.pop_front() {
+            if delivery.expires_at().is_some_and(|deadline| deadline < now()) {
+                self.drop_delivery(&delivery, Outcome::Reject);
+            } else if !self.deliver(&delivery)? {
+                self.backlog.push_front(delivery);
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn send_retained(&mut self) -> Result<()> {
+        let Some(mut replay) = self.session.replays.pop_front() else { return Ok(()) };
+        let options = self.session.subscriptions.get(&replay.filter).copied();
+        while let Some(Retained { message, expires_at, .. }) = replay.found.front() {
+            let parts = message.parts();
+            let envelope = Envelope::of(&parts);
+            let is_own = envelope.origin == Some(self.origin);
+            if let Some(options) = options.filter(|options| !(options.no_local && is_own))
+                && expires_at.is_none_or(|deadline| deadline > now())
+            {
+                let (grant, expires_at) = (Grant::of(&options), *expires_at);
+                let (lease, sequence, retain, duplicate) = (None, None, true, false);
+                let shipment =
+                    Shipment { message, parts, envelope, grant, retain, duplicate, expires_at, lease, sequence };
+                if !self.send(&shipment)? {
+                    break;
+                }
+            }
+            replay.found.pop_front();
+        }
+        self.session.replays.push_front(replay);
+        Ok(())
+    }
+
+    /// Returns false if it has to wait.
+    #[inline]
+    pub(super) fn deliver(&mut self, delivery: &Delivery) -> Result<bool> {
+        let parts = delivery.message.parts();
+        let envelope = Envelope::of(&parts);
+        let is_from_session = self.session.consumer == Some(delivery.lease.consumer());
+        let verdict = if !topic::is_valid_name(parts.routing_key) {
+            Err(Outcome::Reject)
+        } else if is_from_session {
+            self.grant(delivery, &parts, &envelope).ok_or(Outcome::Ack)
+        } else {
+            self.grant_shared(delivery, &parts)
+        };
+        let grant = match verdict {
+            Ok(grant) => grant,
+            Err(outcome) => {
+                self.drop_delivery(delivery, outcome);
+                return Ok(true);
+            }
+        };
+        self.send(&Shipment {
+            message: &delivery.message,
+            retain: envelope.retain && grant.retain_as_published,
+            duplicate: is_from_session && delivery.redelivered,
+            expires_at: delivery.expires_at().filter(|_| parts.ttl.is_some()),
+            lease: (self.session.is_stored || !is_from_session).then_some(delivery.lease),
+            sequence: is_from_session.then_some(delivery.sequence),
+            parts,
+            envelope,
+            grant,
+        })
+    }
+
+    #[inline]
+    fn grant(&self, delivery: &Delivery, parts: &Parts<'_>, envelope: &Envelope<'_>) -> Option<Grant> {
+        let subscriptions = &self.session.subscriptions;
+        let grant = subscriptions.grant(parts.routing_key, envelope.origin == Some(self.origin));
+        if !delivery.redelivered {
+            return grant;
+        }
+        // A delivery that was under way when its subscription ended must still be completed. None at QoS 0 is repeated.
+        let grant = grant.or_else(|| (!subscriptions.attract(parts.routing_key)).then(|| Grant::new(Qos::One)));
+        grant.filter(|grant| grant.qos.min(envelope.qos) != Qos::Zero)
+    }
+
+    fn grant_shared(&self, delivery: &Delivery, parts: &Parts<'_>) -> Result<Grant, Outcome> {
+        let mut memberships = self.session.memberships.iter();
+        let found = memberships.find(|membership| membership.consumer == delivery.lease.consumer());
+        // The client has left the group, so the message is for another member.
+        let membership = found.ok_or(Outcome::Requeue)?;
+        if membership.filter.matches(parts.routing_key) {
+            Ok(Grant::of(&membership.options))
+        } else {
+            Err(Outcome::Ack)
+        }
+    }
+
+    /// Settling does nothing to a message that its queue has let go of.
+    fn drop_delivery(&mut self, delivery: &Delivery, outcome: Outcome) {
+        self.session.client.settle(delivery.lease, outcome);
+    }
+}

@@ -1,0 +1,134 @@
+//! Starting, resuming and leaving a session.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use crossdock_core::{Client, DeleteIf};
+
+use super::rows::{Lifetime, decode, encode, now};
+use super::{Flights, Row, Session, Subscriptions, Unfinished, queue};
+use crate::Shared;
+use crate::fault::{Reason, Result};
+use crate::topic::Filter;
+
+/// What [`Session::open`] found.
+#[derive(Default)]
+pub(crate) struct Opening {
+    pub was_present: bool,
+    /// The identifiers whose PUBREL is to be sent again, in order.
+    pub released: Vec<u16>,
+}
+
+impl Session {
+    /// `window` is how many messages the client may have unacknowledged.
+    pub(crate) fn new(shared: Arc<Shared>, client: Client, client_id: &str, expiry: u32, window: u16) -> Self {
+        Self {
+            client,
+            shared,
+            client_id: client_id.into(),
+            expiry,
+            is_stored: false,
+            // RabbitMQ's name, so that permissions and policies written for it hold.
+            queue: queue::name("mqtt-subscription-", client_id, "qos1").into(),
+            sheds: false,
+            consumer: None,
+            subscriptions: Subscriptions::default(),
+            memberships: Vec::new(),
+            replays: VecDeque::new(),
+            avoids_own: false,
+            received: None,
+            flights: Flights::new(window),
+        }
+    }
+
+    /// Takes up or discards what is stored for the client id. All that it decides is on the disk when it returns.
+    pub(crate) async fn open(&mut self, clean_start: bool) -> Result<Opening> {
+        let (name, mut opening) = (self.queue.clone(), Opening::default());
+        if self.find(&name).await?.is_some() {
+            let rows = self.read_rows(&name).await?;
+            let lifetime = rows.get(&encode(&Row::Lifetime)?).and_then(|value| decode::<Lifetime>(value).ok());
+            if clean_start || lifetime.is_none_or(|lifetime| lifetime.is_over()) {
+                self.discard(&rows).await?;
+            } else {
+                self.is_stored = true;
+                opening = Opening { was_present: true, released: self.resume(rows).await? };
+            }
+        }
+        // A delayed will is due when its session ends, and void if the client comes back.
+        self.client.conclude_bequest(&self.client_id, !opening.was_present);
+        if !opening.was_present && self.expiry > 0 {
+            self.is_stored = true;
+            match self.declare_queue().await {
+                // A user who may only publish needs no session.
+                Err(fault) if fault.reason() == Reason::NotAuthorized => (self.is_stored, self.expiry) = (false, 0),
+                declared => declared?,
+            }
+        }
+        if self.is_stored {
+            self.consume_queue().await?;
+            self.store(Row::Lifetime, &Lifetime { expiry: self.expiry, left_at: None })?;
+            self.client.sync().await?;
+        }
+        Ok(opening)
+    }
+
+    async fn resume(&mut self, rows: BTreeMap<Vec<u8>, Vec<u8>>) -> Result<Vec<u16>> {
+        let (mut released, mut unsent) = (Vec::new(), Vec::new());
+        for (key, value) in rows {
+            match decode(&key)? {
+                Row::Lifetime => {}
+                // Binding again checks the permissions of whoever has the client id now.
+                Row::Subscription(text) => drop(self.add_subscription(text, decode(&value)?).await?),
+                Row::Received(id) => drop(self.received.get_or_insert_default().insert(id)),
+                Row::Sent(id) => match decode(&value)? {
+                    Unfinished { number, parcel: None } => released.push((number, id)),
+                    Unfinished { number, .. } => unsent.push((number, id, value)),
+                },
+                Row::Replays => {
+                    self.replays = decode(&value)?;
+                    self.erase(Row::Replays)?;
+                }
+            }
+        }
+        self.sheds = self.should_shed();
+        self.amend_queue().await?;
+        Ok(self.flights.restore(released, unsent))
+    }
+
+    async fn discard(&mut self, rows: &BTreeMap<Vec<u8>, Vec<u8>>) -> Result<()> {
+        self.client.delete_queue(&self.queue, DeleteIf::default()).await?;
+        for key in rows.keys() {
+            if let Ok(Row::Subscription(text)) = decode(key)
+                && matches!(Filter::parse(text), Ok((_, true)))
+            {
+                self.review_group(text, None).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns all unacknowledged messages to their queues.
+    pub(crate) fn stop_consuming(&mut self) {
+        let shared = self.memberships.iter().map(|membership| membership.consumer);
+        let consumers: Vec<_> = self.consumer.into_iter().chain(shared).collect();
+        self.client.abandon(&consumers);
+    }
+
+    /// Puts the session away, or ends it.
+    pub(crate) async fn leave(&mut self) -> Result<()> {
+        let lasts = self.is_stored && self.expiry > 0;
+        let lifetime = lasts.then(|| Lifetime { expiry: self.expiry, left_at: Some(now()) });
+        if let Some(lifetime) = &lifetime {
+            self.store(Row::Lifetime, lifetime)?;
+            self.store_replays()?;
+            self.sheds |= self.should_shed();
+            self.amend_queue().await?;
+        } else if self.is_stored {
+            self.client.delete_queue(&self.queue, DeleteIf::default()).await?;
+        }
+        for membership in std::mem::take(&mut self.memberships) {
+            self.review_group(&membership.text, lifetime).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+//! The queues behind sessions and shared subscriptions.
+
+use std::collections::BTreeMap;
+
+use crossdock_core::{ErrorKind, QueueSpec, QueueStatus, Table, Terms, Value};
+use twox_hash::XxHash3_128;
+
+use super::Session;
+use crate::codec::Qos;
+use crate::fault::Result;
+
+const MAX_NAME: usize = 255;
+
+/// The longest `x-expires` that the core takes, in seconds. A session that is to last longer keeps its queue for good.
+const LONGEST_EXPIRY: u32 = 315_000_000;
+
+/// A queue outlasts its session by this many seconds, so that it cannot expire before its consumer has started.
+const GRACE: u32 = 3;
+
+/// What waits for a client whose subscriptions are all at QoS 0, before the oldest is dropped.
+const QOS0_MESSAGES: i64 = 1_000_000;
+const QOS0_BYTES: i64 = 128 << 20;
+
+/// A name that is too long ends in a hash of the whole.
+pub(super) fn name(prefix: &str, text: &str, suffix: &str) -> String {
+    let room = MAX_NAME - prefix.len() - suffix.len();
+    if text.len() < room {
+        return [prefix, text, suffix].concat();
+    }
+    let start = &text[..text.floor_char_boundary(room - 32)];
+    format!("{prefix}{start}{:032x}{suffix}", XxHash3_128::oneshot(text.as_bytes()))
+}
+
+/// For a durable queue that is to last `expiry` seconds without a consumer.
+pub(super) fn lasting_arguments(expiry: u32) -> Table {
+    let mut arguments = Table::from([("x-queue-type".to_owned(), "classic".into())]);
+    if expiry <= LONGEST_EXPIRY {
+        arguments.insert("x-expires".to_owned(), Value::Int(i64::from(expiry + GRACE) * 1000));
+    }
+    arguments
+}
+
+impl Session {
+    fn arguments(&self) -> Table {
+        let mut arguments = if self.is_stored { lasting_arguments(self.expiry) } else { Table::new() };
+        if self.sheds {
+            arguments.insert("x-max-length".to_owned(), Value::Int(QOS0_MESSAGES));
+            arguments.insert("x-max-length-bytes".to_owned(), Value::Int(QOS0_BYTES));
+        }
+        arguments
+    }
+
+    pub(super) async fn declare_queue(&mut self) -> Result<()> {
+        let mut spec = QueueSpec::new(&*self.queue);
+        (spec.durable, spec.exclusive, spec.arguments) = (self.is_stored, !self.is_stored, self.arguments());
+        self.client.declare_queue(spec).await?;
+        Ok(())
+    }
+
+    pub(super) async fn amend_queue(&mut self) -> Result<()> {
+        let arguments = self.arguments();
+        Ok(self.client.amend_queue(&self.queue, arguments).await?)
+    }
+
+    pub(super) async fn consume_queue(&mut self) -> Result<()> {
+        let mut terms = self.terms();
+        // Only a session that outlasts its connection ever sends a message again.
+        terms.auto_ack = !self.is_stored;
+        self.consumer = Some(self.client.subscribe(&self.queue, terms).await?);
+        Ok(())
+    }
+
+    pub(super) fn terms(&self) -> Terms {
+        let mut terms = Terms::default();
+        (terms.name, terms.prefetch) = ("mqtt".to_owned(), self.flights.window().into());
+        terms
+    }
+
+    pub(super) async fn find(&mut self, queue: &str) -> Result<Option<QueueStatus>> {
+        match self.client.find_queue(queue).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            found => Ok(Some(found?)),
+        }
+    }
+
+    pub(super) async fn read_rows(&mut self, queue: &str) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
+        let _turn = self.shared.session_reads.acquire().await;
+        Ok(self.client.rows(queue).await?)
+    }
+
+    /// Whether [`Self::shed`] is called for, now that the client has fallen behind or gone.
+    pub(crate) fn should_shed(&self) -> bool {
+        !self.sheds && self.subscriptions.highest_qos() == Some(Qos::Zero)
+    }
+
+    /// Limits the queue. A client that keeps up never needs it, and is spared the memory for the arguments.
+    pub(crate) async fn shed(&mut self) -> Result<()> {
+        self.sheds = true;
+        self.amend_queue().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_names_fit_and_stay_apart() {
+        let names = ["a", "b"].map(|end| name("p-", &format!("{}{end}", "温".repeat(200)), "-s"));
+        assert!(names[0] != names[1] && names.iter().all(|name| name.len() <= MAX_NAME && name.ends_with("-s")));
+        assert_eq!(name("p-", "id", "-s"), "p-id-s");
+    }
+}

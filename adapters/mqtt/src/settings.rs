@@ -1,0 +1,30 @@
+use std::num::NonZeroU16;
+
+/// How to serve MQTT.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// For clients whose user name does not name a vhost.
+    pub vhost: String,
+    /// Whether a user name with a colon is read as `vhost:user`.
+    pub vhost_in_user_name: bool,
+    /// In seconds. An MQTT 5 client that asks for more, or for no keep-alive, is given this. An older one cannot be
+    /// told, and is refused.
+    pub max_keep_alive: Option<NonZeroU16>,
+    /// The longest that a session outlasts its connection, in seconds.
+    pub max_session_expiry: Option<u32>,
+    /// How many messages a client may have unacknowledged, unless it asks for fewer. More than 32,767 counts as that.
+    pub max_in_flight: NonZeroU16,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            vhost: "/".to_owned(),
+            vhost_in_user_name: true,
+            max_keep_alive: None,
+            max_session_expiry: None,
+            max_in_flight: const { NonZeroU16::new(1024).unwrap() },
+        }
+    }
+}

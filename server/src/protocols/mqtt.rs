@@ -1,0 +1,52 @@
+//! The `[mqtt]` section.
+
+use std::num::NonZeroU16;
+use std::sync::Arc;
+
+use anyhow::Result;
+use crossdock_mqtt::{Mqtt, Settings};
+use serde::Deserialize;
+
+use super::Protocol;
+use crate::config::{Addresses, Count, Setting, Span, whole_seconds};
+use crate::transport::Layers;
+use crate::transport::websocket::{Framing, Profile};
+
+const WEBSOCKET: &Profile =
+    &Profile { subprotocols: &["mqtt", "mqttv3.1"], needs_subprotocol: true, framing: Framing::Binary };
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Section {
+    listen: Option<Addresses>,
+    listen_tls: Addresses,
+    listen_ws: Addresses,
+    listen_wss: Addresses,
+    vhost: Option<String>,
+    vhost_in_user_name: Option<bool>,
+    max_keep_alive: Option<Span>,
+    max_session_expiry: Option<Span>,
+    max_in_flight: Option<Count>,
+}
+
+impl Section {
+    pub(super) fn protocol(&self) -> Result<Protocol> {
+        let mut settings = Settings::default();
+        settings.vhost = self.vhost.clone().unwrap_or(settings.vhost);
+        settings.vhost_in_user_name = self.vhost_in_user_name.unwrap_or(settings.vhost_in_user_name);
+        settings.max_keep_alive =
+            whole_seconds(self.max_keep_alive, "mqtt.max_keep_alive", 1..=u16::MAX)?.and_then(NonZeroU16::new);
+        settings.max_session_expiry = whole_seconds(self.max_session_expiry, "mqtt.max_session_expiry", 0..=u32::MAX)?;
+        if let Some(Count(count)) = self.max_in_flight.within("mqtt.max_in_flight", Count(1)..=Count(32_767))? {
+            settings.max_in_flight = u16::try_from(count)?.try_into()?;
+        }
+        let default = Addresses::port(1883);
+        let listeners = [
+            (self.listen.as_ref().unwrap_or(&default), Layers::TCP),
+            (&self.listen_tls, Layers::TLS),
+            (&self.listen_ws, Layers::TCP.with_websocket(WEBSOCKET)),
+            (&self.listen_wss, Layers::TLS.with_websocket(WEBSOCKET)),
+        ];
+        Ok(Protocol::new(Arc::new(Mqtt::new(settings)), listeners))
+    }
+}
