@@ -1,0 +1,11 @@
+//! MQTT. Most tests speak through rmqtt-codec, so a decoder that shares no code with the broker reads all it sends.
+
+mod delivery;
+mod device;
+mod limits;
+mod other_protocols;
+mod retained;
+mod sessions;
+mod shared;
+mod versions;
+mod wills;
