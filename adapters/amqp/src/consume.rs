@@ -105,7 +105,7 @@ impl Session {
 
     fn recover(&mut self, number: u16, requeue: bool) -> Result<(), Fault> {
         if !requeue {
-            return Err(Code::NotImplemented.because("requeue=false: recover with requeue=true"));
+            return Err(Code::NotImplemented.because("requeue=false"));
         }
         let channel = self.channels.get(number)?;
         while let Some((_, lease)) = channel.unacked.pop_through(u64::MAX) {

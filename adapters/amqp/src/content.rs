@@ -29,7 +29,8 @@ impl<'a> Envelope<'a> {
             Some((exchange, routing_key, bits)) if bits & 2 == 0 => {
                 Ok(Self { exchange, routing_key, mandatory: bits & 1 != 0 })
             }
-            Some(_) => Err(Code::NotImplemented.because("immediate=true: set an expiration of 0 instead")),
+            // Clients compare this text with RabbitMQ's.
+            Some(_) => Err(Code::NotImplemented.because("immediate=true")),
             None => Err(Code::FrameError.because("the fields of basic.publish are malformed")),
         }
     }

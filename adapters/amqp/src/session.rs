@@ -190,7 +190,7 @@ impl Session {
                 Ok(Method::CloseOk(channel::CloseOk {}))
             }
             Method::Flow(channel::Flow { active: true }) => Ok(Method::FlowOk(channel::FlowOk { active: true })),
-            Method::Flow(_) => Err(Code::NotImplemented.because("active=false: use basic.qos or basic.cancel")),
+            Method::Flow(_) => Err(Code::NotImplemented.because("active=false")),
             _ => Err(not_for_servers()),
         }
     }
