@@ -109,14 +109,14 @@ impl Machine {
     pub(super) fn run(&mut self, shard: usize, job: Job) -> io::Result<()> {
         let Workers { engine, writer, checkpointer, snapshot, forwarder } = &mut self.workers[shard];
         match job {
-            Job::Write => drop(writer.step(engine, false)?),
-            Job::Sync => drop(writer.step(engine, true)?),
-            Job::Load => drop(engine.load()?),
+            Job::Write => _ = writer.step(engine, false)?,
+            Job::Sync => _ = writer.step(engine, true)?,
+            Job::Load => _ = engine.load()?,
             Job::Tick => {
                 self.broker.0.delete_deserted(engine.with(|shard| (shard.handle_tick(), shard.take_deserted()).1))
             }
-            Job::Forward => drop(forwarder.poll_step(&mut no_waker())),
-            Job::BeginCheckpoint => drop(snapshot.get_or_insert_with(|| Checkpointer::begin(engine, false))),
+            Job::Forward => _ = forwarder.poll_step(&mut no_waker()),
+            Job::BeginCheckpoint => _ = snapshot.get_or_insert_with(|| Checkpointer::begin(engine, false)),
             Job::SaveCheckpoint => {
                 if let Some(ready) =
                     snapshot.take_if(|taken| !engine.is_durable() || engine.is_synced(taken.mark.position))

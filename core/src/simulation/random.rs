@@ -132,7 +132,7 @@ impl<'a> Run<'a> {
                 self.world.model.synced(&Kind::ALL);
             }
             47 if rng.bool() => self.purge()?,
-            47..55 => drop(self.world.clock.fetch_add(rng.u64(..[200, 2000][shard % 2]), Relaxed)),
+            47..55 => _ = self.world.clock.fetch_add(rng.u64(..[200, 2000][shard % 2]), Relaxed),
             55..88 => self.machine.run(shard, [Job::Write, Job::Load, Job::Tick, Job::Forward][rng.usize(..4)])?,
             88..92 => self.machine.turn()?,
             _ => self.machine.run(shard, [Job::BeginCheckpoint, Job::SaveCheckpoint, Job::Reclaim][rng.usize(..3)])?,
