@@ -16,7 +16,7 @@ use crate::shards::Shards;
 use crate::topology::Hop;
 
 /// A batch this large is flushed without waiting for the adapter, which keeps each hold of a lock short.
-const FULL_ARRIVALS: usize = 8192;
+const FULL_ARRIVALS: usize = 2048;
 const FULL_BYTES: usize = 1 << 20;
 
 pub(crate) struct Outbox {

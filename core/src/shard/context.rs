@@ -23,7 +23,7 @@ pub(crate) struct Limits {
     /// Publishers wait while more than this is on its way to the disk.
     pub unwritten_bytes: usize,
     pub checkpoint_bytes: u64,
-    /// Entries, timers and rows. Publishers wait at three times as many.
+    /// Entries, timers and rows. Publishers wait at twice as many.
     pub checkpoint_items: usize,
     pub near_timers: usize,
     /// Steps in one hold of the lock, so that no queue stalls the others.
@@ -140,6 +140,6 @@ impl Context {
 
     pub(super) fn is_congested(&self) -> bool {
         self.journal.unwritten_bytes > self.limits.unwritten_bytes
-            || self.unsaved_items() > 3 * self.limits.checkpoint_items
+            || self.unsaved_items() > 2 * self.limits.checkpoint_items
     }
 }
