@@ -141,3 +141,30 @@ fn first_admin_needs_a_password_that_is_text() {
     let (_file, settings) = with_file("[admin]\nuser = 'root'\npassword = 987654.10\n");
     assert!(!assert_refused(settings, &["admin.password", "quotes"]).contains("987654.1"));
 }
+
+#[test]
+fn manual_lists_every_setting() {
+    // The refusal of an unknown name lists the known ones.
+    let known = |variable: &str| {
+        let output = assert_refused(Settings::default().env(variable, 1), &["expected"]);
+        let list = output.split_once("expected").unwrap().1.split(" for key").next().unwrap();
+        list.split('`').skip(1).step_by(2).map(str::to_owned).collect::<Vec<_>>()
+    };
+    let manual = include_str!("../../../docs/configuration.md");
+    let sections = known("CROSSDOCK_UNKNOWN__KEY");
+    assert!(sections.len() >= 7, "{sections:?}");
+    for section in sections {
+        let (_, page) = manual.split_once(&format!("## `[{section}]`")).unwrap_or_else(|| panic!("no [{section}]"));
+        let page = page.split("\n## ").next().unwrap();
+        for key in known(&format!("CROSSDOCK_{section}__UNKNOWN")) {
+            assert!(key.starts_with("listen") || page.contains(&format!("| `{key}` |")), "no {section}.{key}");
+        }
+    }
+}
+
+#[test]
+fn definitions_that_cannot_be_read_stop_the_start() {
+    let (file, _) = with_file("{\"queues\": [");
+    let path = file.path().display().to_string();
+    assert_refused(Settings::default().env("CROSSDOCK_HTTP__DEFINITIONS", &path), &[&path]);
+}

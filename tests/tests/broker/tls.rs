@@ -194,3 +194,18 @@ fn unusable_settings_stop_the_start() {
     authority.write("key.pem", key.replace("PRIVATE KEY", "ENCRYPTED PRIVATE KEY"));
     assert_refused(authority.settings(), &["tls.key", "unencrypted"]);
 }
+
+#[test]
+fn mqtt_and_the_http_api_are_served_too() {
+    let authority = Authority::new();
+    let settings = authority.settings().env("CROSSDOCK_MQTT__LISTEN_TLS", "127.0.0.1:0");
+    let broker = Broker::start_with(settings.env("CROSSDOCK_HTTP__LISTEN_TLS", "127.0.0.1:0"));
+    let whoami = b"GET /api/whoami HTTP/1.1\r\nHost: localhost\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n\r\n";
+    let exchanges: [(_, &[u8], &[u8]); 2] =
+        [("mqtt+tls", b"\x10\x0c\0\x04MQTT\x04\x02\0\0\0\0", b"\x20\x02\0\0"), ("http+tls", whoami, b"HTTP/1.1 200")];
+    for (listener, request, expected) in exchanges {
+        let (mut stream, mut answer) = (authority.client(None).dial(&broker, listener), vec![0; expected.len()]);
+        stream.write_all(request).and_then(|()| stream.read_exact(&mut answer)).unwrap();
+        assert_eq!(answer, expected);
+    }
+}

@@ -161,3 +161,17 @@ fn it_runs_over_tls() {
     assert_eq!(next_text(&mut socket), "RECEIPT\nreceipt-id:bye\n\n\0");
     assert_closed(&mut socket, CloseCode::Normal);
 }
+
+#[test]
+fn mqtt_travels_in_binary_messages_under_its_subprotocol() {
+    let broker = Broker::start_with(Settings::default().env("CROSSDOCK_MQTT__LISTEN_WS", "127.0.0.1:0"));
+    assert!(http_answer(&broker, "mqtt+ws", &upgrade("/ws")).starts_with("HTTP/1.1 400"));
+    let (mut socket, chosen) = open(dial(&broker, "mqtt+ws"), &["mqttv3.1", "mqtt"]);
+    assert_eq!(chosen.as_deref(), Some("mqtt"));
+    for piece in b"\x10\x0c\0\x04MQTT\x04\x02\0\0\0\0".chunks(5) {
+        socket.send(piece.into()).unwrap();
+    }
+    assert_eq!(socket.read().unwrap(), Message::binary(&b"\x20\x02\0\0"[..]));
+    socket.send("text".into()).unwrap();
+    assert_closed(&mut socket, CloseCode::Unsupported);
+}

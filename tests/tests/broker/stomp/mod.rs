@@ -1,5 +1,6 @@
 //! STOMP.
 
+mod access;
 mod acknowledging;
 mod connecting;
 mod destinations;
