@@ -19,7 +19,7 @@ pub(crate) struct LastRoute {
 impl LastRoute {
     #[inline]
     fn header(&mut self, parts: &Parts<'_>, version: Version, scratch: &mut Vec<u8>) -> &[u8] {
-        if self.key != parts.routing_key || self.exchange != parts.exchange || self.header.is_empty() {
+        if !same(&self.key, parts.routing_key) || !same(&self.exchange, parts.exchange) || self.header.is_empty() {
             parts.exchange.clone_into(&mut self.exchange);
             parts.routing_key.clone_into(&mut self.key);
             scratch.clear();
@@ -29,6 +29,13 @@ impl LastRoute {
         }
         &self.header
     }
+}
+
+/// `memcmp` may read from the dangling pointer of an empty `Vec` with a masked load, which stalls the processor for
+/// longer than the rest of a delivery takes.
+#[inline]
+fn same(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len() && (a.is_empty() || a == b)
 }
 
 impl Session {

@@ -117,7 +117,7 @@ impl Decoder {
                 progress.body_start = Some(progress.next);
                 return Ok(());
             }
-            let Some(colon) = line.iter().position(|&byte| byte == b':').filter(|&colon| colon > 0) else {
+            let Some(colon) = colon(line).filter(|&colon| colon > 0) else {
                 return Err(malformed("a header needs a name and a colon"));
             };
             if self.fields.len() == MAX_HEADERS {
@@ -180,6 +180,18 @@ fn line(input: &[u8]) -> Result<Option<(&[u8], usize, bool)>> {
         None => Ok(None),
         Some(end) if input[end] == 0 => Err(malformed("the headers must end with an empty line, and hold no NUL")),
         Some(end) => Ok(Some((without_return(&input[..end]), end + 1, has_backslash))),
+    }
+}
+
+/// Nearly every SEND has the first two, which are quicker to recognise than to search.
+#[inline]
+fn colon(line: &[u8]) -> Option<usize> {
+    if line.starts_with(b"destination:") {
+        Some("destination".len())
+    } else if line.starts_with(b"content-length:") {
+        Some("content-length".len())
+    } else {
+        line.iter().position(|&byte| byte == b':')
     }
 }
 
