@@ -142,14 +142,15 @@ impl Running<'_> {
     /// Serves events and the heartbeat until there is input to handle.
     fn poll_for_input(&mut self, cx: &mut Context<'_>, starved: bool) -> Poll<Result<(), End>> {
         loop {
+            if self.session.client.is_held_back() {
+                self.heartbeat.heard();
+            }
             let had_news = self.poll_output(cx)?;
-            if !self.session.takes_input() {
-                if self.session.client.is_held_back() {
-                    self.heartbeat.heard();
-                }
-            } else if !starved {
+            let takes_input = self.session.takes_input();
+            if takes_input && !starved {
                 return Poll::Ready(Ok(()));
-            } else if let Poll::Ready(read) = self.link.input.poll_fill(&mut *self.link.transport, cx)? {
+            }
+            if takes_input && let Poll::Ready(read) = self.link.input.poll_fill(&mut *self.link.transport, cx)? {
                 self.heartbeat.heard();
                 self.received += read as u64;
                 return Poll::Ready(if read == 0 {
@@ -158,30 +159,29 @@ impl Running<'_> {
                     Ok(())
                 });
             }
-            match self.heartbeat.poll(cx, self.session.output.written()) {
-                Poll::Ready(Beat::Send) if !self.session.output.is_empty() => {}
-                Poll::Ready(Beat::Send) => frame::write(self.session.output.buffer(), HEARTBEAT, 0, |_| {}),
-                Poll::Ready(Beat::PeerIsDead) => {
-                    return Poll::Ready(
-                        Err(io::Error::new(io::ErrorKind::TimedOut, "it missed its heartbeats").into()),
-                    );
-                }
-                Poll::Pending if had_news => {}
-                Poll::Pending => {
-                    self.events = Vec::new();
-                    return Poll::Pending;
-                }
+            if !had_news {
+                self.events = Vec::new();
+                return Poll::Pending;
             }
         }
     }
 
-    /// Turns events into output and writes it. Returns whether it is worth calling again at once.
+    /// Turns events and heartbeats into output and writes it. Returns whether it is worth calling again at once.
     fn poll_output(&mut self, cx: &mut Context<'_>) -> Result<bool, End> {
-        let Self { session, link, events, received, .. } = self;
+        let Self { session, link, events, received, heartbeat } = self;
         let paused = session.output.is_full();
         session.client.pause_deliveries(paused);
         let had_news = session.client.poll_events(cx, events).is_ready();
         session.handle_events(events)?;
+        while let Poll::Ready(beat) = heartbeat.poll(cx, session.output.written()) {
+            match beat {
+                Beat::Send if !session.output.is_empty() => {}
+                Beat::Send => frame::write(session.output.buffer(), HEARTBEAT, 0, |_| {}),
+                Beat::PeerIsDead => {
+                    return Err(io::Error::new(io::ErrorKind::TimedOut, "it missed its heartbeats").into());
+                }
+            }
+        }
         session.channels.report();
         let _ = session.output.poll_flush(&mut *link.transport, cx)?;
         session.client.report_traffic(*received, session.output.written());
