@@ -65,7 +65,7 @@ async fn serve(config: Config) -> Result<()> {
     tracing::info!(version = env!("CARGO_PKG_VERSION"), data = %folder, "crossdock has started");
 
     #[cfg(feature = "http")]
-    config.http.adapter().start(&broker, definitions, &ports).await?;
+    config.http.adapter().start(&broker, definitions, &ports, handshakes.tls.clone()).await?;
     if let Some(tls) = handshakes.tls.clone() {
         tokio::spawn(tls.keep_fresh(hangup));
     }

@@ -8,7 +8,7 @@ use crate::access::{Grant, Pattern, Right, Variables};
 use crate::broker::Shared;
 use crate::error::{Error, Resource, Result};
 use crate::message::Draft;
-use crate::topology::{Binding, Destination, REPLY_QUEUE_PREFIX};
+use crate::topology::{Binding, Destination, REPLY_QUEUE_PREFIX, is_same_name};
 
 /// The name under which permissions know the default exchange.
 const DEFAULT_EXCHANGE: &str = "amq.default";
@@ -35,7 +35,7 @@ impl Client {
     pub(super) fn require_publish(&mut self, draft: &Draft<'_>) -> Result<()> {
         let clearance = &self.clearance;
         let is_known = |cleared: &Cleared| {
-            *cleared.exchange == *draft.exchange
+            is_same_name(&cleared.exchange, draft.exchange)
                 && cleared
                     .keys
                     .as_ref()

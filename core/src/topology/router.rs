@@ -45,6 +45,13 @@ pub(crate) struct Router {
     visited: HashSet<u32>,
 }
 
+/// Comparing with an empty `Vec` the plain way has `memcmp` touch its dangling pointer, which takes some processors as
+/// long as the rest of a publish.
+#[inline]
+pub(crate) fn is_same_name(a: &[u8], b: &[u8]) -> bool {
+    a.len() == b.len() && (a.is_empty() || a == b)
+}
+
 struct Message<'a> {
     draft: &'a Draft<'a>,
     dialect: &'static dyn Dialect,
@@ -94,8 +101,8 @@ impl Router {
         let is_plain = origin == Origin::Client && draft.annotations.is_none();
         let is_known = self.version == vhost.version.load(Ordering::Acquire)
             && is_plain
-            && self.key == draft.routing_key
-            && self.exchange == draft.exchange;
+            && is_same_name(&self.key, draft.routing_key)
+            && is_same_name(&self.exchange, draft.exchange);
         if !is_known {
             self.version = 0;
             let topology = vhost.read();

@@ -100,18 +100,19 @@ impl Caller {
         self.require_tag(&[POLICYMAKER], "Not policymaker user")
     }
 
-    /// A policymaker needs permissions in the vhost, whatever else they may see.
     pub(super) fn vhost_for_policies(&self) -> Result<&str> {
         self.require_policymaker()?;
-        let vhost = self.vhost()?;
-        if self.require_administrator().is_ok() || self.admin.may_enter(self.user(), vhost) {
-            return Ok(vhost);
-        }
-        Err(no_access())
+        self.vhost()
     }
 
+    /// Whether the caller may see the vhost's totals and connections.
     pub(super) fn sees_vhost(&self, vhost: &str) -> bool {
         self.require_monitor().is_ok() || self.admin.may_enter(self.user(), vhost)
+    }
+
+    /// Whether the caller may see its queues, exchanges and the like.
+    fn sees_into(&self, vhost: &str) -> bool {
+        self.require_administrator().is_ok() || self.admin.may_enter(self.user(), vhost)
     }
 
     pub(super) fn sees_connections_of(&self, user: &str) -> bool {
@@ -122,7 +123,11 @@ impl Caller {
     pub(super) fn vhost(&self) -> Result<&str> {
         let name = self.segment("vhost");
         self.admin.vhost(name)?;
-        if self.sees_vhost(name) { Ok(name) } else { Err(no_access()) }
+        if self.sees_into(name) {
+            Ok(name)
+        } else {
+            Err(Problem::unauthorised("User not authorised to access virtual host"))
+        }
     }
 
     /// The vhost in the path, or without one all that are visible.
@@ -130,7 +135,7 @@ impl Caller {
         if self.optional("vhost").is_some() {
             return Ok(vec![self.vhost()?.to_owned()]);
         }
-        Ok(self.admin.vhosts().into_iter().map(|spec| spec.name).filter(|name| self.sees_vhost(name)).collect())
+        Ok(self.admin.vhosts().into_iter().map(|spec| spec.name).filter(|name| self.sees_into(name)).collect())
     }
 
     /// Gathers from each of [`Self::vhosts`]. One that is deleted meanwhile adds nothing.
@@ -153,8 +158,4 @@ impl Caller {
         let permit = self.node.heavy_jobs.clone().acquire_owned().await.map_err(Problem::internal)?;
         tokio::task::spawn_blocking(move || (work(&self), drop(permit)).0).await.map_err(Problem::internal)?
     }
-}
-
-fn no_access() -> Problem {
-    Problem::unauthorised("User not authorised to access virtual host")
 }

@@ -9,6 +9,7 @@ mod listing;
 mod problem;
 mod routes;
 
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
@@ -16,7 +17,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use axum::Router;
-use axum::http::{Request, Uri};
+use axum::body::{Body, HttpBody};
+use axum::http::header::CONNECTION;
+use axum::http::{HeaderValue, Request, Uri};
+use axum::response::{IntoResponse, Response};
 use crossdock_core::{Adapter, Broker, Connection, Output, Peer};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -30,8 +34,10 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::definitions::{DefinitionsFile, without_needless_guest};
 use crate::listen::Port;
+use crate::transport::tls::Tls;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
+const SMALL_BODY_BYTES: usize = 64 << 10;
 
 /// How long a client may take to send a request's head, be idle between requests, or leave an answer unread.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -49,6 +55,7 @@ pub(crate) struct Http {
 struct Node {
     name: String,
     listeners: RwLock<Vec<Listener>>,
+    tls: RwLock<Option<Arc<Tls>>>,
     heavy_jobs: Arc<Semaphore>,
 }
 
@@ -83,7 +90,12 @@ struct Context {
 impl Default for Http {
     fn default() -> Self {
         let name = format!("crossdock@{}", rustix::system::uname().nodename().to_string_lossy());
-        let node = Node { name, listeners: RwLock::default(), heavy_jobs: Arc::new(Semaphore::new(HEAVY_JOBS)) };
+        let node = Node {
+            name,
+            listeners: RwLock::default(),
+            tls: RwLock::default(),
+            heavy_jobs: Arc::new(Semaphore::new(HEAVY_JOBS)),
+        };
         Self { router: routes::router(), node: Arc::new(node), closing: CancellationToken::new() }
     }
 }
@@ -95,8 +107,10 @@ impl Http {
         broker: &Broker,
         definitions: Option<DefinitionsFile>,
         ports: &[Port],
+        tls: Option<Arc<Tls>>,
     ) -> anyhow::Result<()> {
         *self.node.listeners.write() = ports.iter().map(Listener::new).collect();
+        *self.node.tls.write() = tls;
         if let Some(definitions) = definitions {
             definitions.load(broker).await?;
         }
@@ -119,11 +133,7 @@ impl Adapter for Http {
         let (mut transport, peer) = (connection.transport, connection.peer);
         let context = Context { broker, node: self.node.clone(), peer };
         let router = TowerToHyperService::new(self.router.clone());
-        let service = service_fn(|mut request: Request<Incoming>| {
-            tidy_path(request.uri_mut());
-            request.extensions_mut().insert(context.clone());
-            router.call(request)
-        });
+        let service = service_fn(|request| answer(request, &context, &router));
         {
             let mut stream = TimeoutStream::new(&mut *transport);
             stream.set_write_timeout(Some(PATIENCE));
@@ -139,6 +149,31 @@ impl Adapter for Http {
         // A client that is still sending a refused body should get to read why.
         Output::default().close(&mut *transport).await;
     }
+}
+
+/// Many handlers read no body, and a connection cannot go on past an unread one. So a small body is read here, and the
+/// answer to any other says that the connection ends.
+async fn answer(
+    request: Request<Incoming>,
+    context: &Context,
+    router: &TowerToHyperService<Router>,
+) -> Result<Response, Infallible> {
+    let (mut head, incoming) = request.into_parts();
+    tidy_path(&mut head.uri);
+    head.extensions.insert(context.clone());
+    let is_small = incoming.size_hint().exact().is_some_and(|size| size <= SMALL_BODY_BYTES as u64);
+    let mut body = Body::new(incoming);
+    if is_small {
+        match body::read(body, SMALL_BODY_BYTES).await {
+            Ok(bytes) => body = bytes.into(),
+            Err(problem) => return Ok(problem.into_response()),
+        }
+    }
+    let mut response = router.call(Request::from_parts(head, body)).await?;
+    if !is_small {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    Ok(response)
 }
 
 /// Like RabbitMQ, takes a slash at the end, and an empty segment for the default exchange.

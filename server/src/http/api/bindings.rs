@@ -49,7 +49,7 @@ impl Row for Bound {
 
 /// Tells apart the bindings between two ends: the escaped routing key, then `~` and a hash of any arguments.
 fn properties_key(binding: &Binding) -> String {
-    let key = utf8_percent_encode(&binding.key, ESCAPED).to_string();
+    let key = utf8_percent_encode(&binding.key, ESCAPED).to_string().replace("%20", "+");
     match hash(&binding.arguments) {
         hash if hash.is_empty() && !key.is_empty() => key,
         hash => format!("{key}~{hash}"),
@@ -68,7 +68,7 @@ fn hash(arguments: &Table) -> String {
 /// Clients put a properties key into a path with or without escaping it again.
 fn is_named(binding: &Binding, given: &str) -> bool {
     let (key, given_hash) = given.rsplit_once('~').unwrap_or((given, ""));
-    let is_key = |key: &str| key == binding.key || percent_decode_str(key).eq(binding.key.bytes());
+    let is_key = |key: &str| key == binding.key || percent_decode_str(&key.replace('+', " ")).eq(binding.key.bytes());
     (is_key(key) && given_hash == hash(&binding.arguments)) || (given == binding.key && binding.arguments.is_empty())
 }
 
@@ -91,10 +91,13 @@ pub(crate) fn in_order(vhost: &str, mut bindings: Vec<Arc<Binding>>) -> Vec<Boun
     bindings.into_iter().map(|binding| Bound { vhost: vhost.clone(), binding }).collect()
 }
 
+/// What does not exist has no bindings, as in RabbitMQ.
 fn find_to(caller: &Caller, destination: &Destination) -> Result<Vec<Bound>> {
     let vhost = caller.vhost()?;
-    let mut bindings = caller.admin.bindings_to(vhost, destination)?;
-    if let Destination::Queue(name) = destination {
+    let mut bindings = caller.admin.bindings_to(vhost, destination).unwrap_or_default();
+    if let Destination::Queue(name) = destination
+        && caller.admin.queue(vhost, name).is_ok()
+    {
         bindings.push(implicit(name));
     }
     Ok(in_order(vhost, bindings))
@@ -110,7 +113,6 @@ fn destination(caller: &Caller) -> Result<Destination> {
 
 fn find_between(caller: &Caller) -> Result<Vec<Bound>> {
     let (mut found, source) = (find_to(caller, &destination(caller)?)?, caller.exchange("source"));
-    caller.admin.exchange(caller.vhost()?, source)?;
     found.retain(|bound| bound.binding.source == source);
     Ok(found)
 }
@@ -133,7 +135,7 @@ pub(crate) async fn list(caller: Caller) -> Result<Response> {
 pub(crate) async fn from_exchange(caller: Caller) -> Result<Response> {
     let find = |caller: &Caller| match (caller.vhost()?, caller.exchange("name")) {
         (vhost, "") => Ok(in_order(vhost, all_implicit(caller, vhost)?)),
-        (vhost, name) => Ok(in_order(vhost, caller.admin.bindings_from(vhost, name)?)),
+        (vhost, name) => Ok(in_order(vhost, caller.admin.bindings_from(vhost, name).unwrap_or_default())),
     };
     caller.list(find).await
 }

@@ -148,7 +148,12 @@ pub(super) fn with_channels(caller: &Caller, consumers: Vec<ConsumerReport>) -> 
 
 /// Those that the path asks for and the caller may see. If the path names one, it must exist.
 fn find(caller: &Caller) -> Result<Vec<ConnectionReport>> {
-    let vhost = caller.optional("vhost").map(|_| caller.vhost()).transpose()?;
+    let vhost = caller.optional("vhost");
+    match vhost {
+        Some(name) if caller.require_monitor().is_ok() => drop(caller.admin.vhost(name)?),
+        Some(_) => caller.vhost().map(drop)?,
+        None => {}
+    }
     let (name, user) = (caller.optional("name"), caller.optional("user"));
     let mut connections = caller.admin.connections();
     connections.retain(|found| {

@@ -14,7 +14,7 @@ use crate::http::problem::Result;
 
 pub(crate) fn parse(name: &str, body: &Object) -> Result<ExchangeSpec> {
     let mut spec = ExchangeSpec::new(name, body.text("type")?.unwrap_or("direct"));
-    spec.durable = body.flag("durable")?.unwrap_or(true);
+    spec.durable = body.flag("durable")?.unwrap_or(false);
     spec.auto_delete = body.flag("auto_delete")?.unwrap_or(false);
     spec.internal = body.flag("internal")?.unwrap_or(false);
     spec.arguments = body.table("arguments")?;

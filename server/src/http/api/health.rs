@@ -1,5 +1,7 @@
 //! Health checks. One that fails answers 503.
 
+use std::time::{Duration, SystemTime};
+
 use axum::http::StatusCode;
 use axum::response::Response;
 use serde_json::{Value as Json, json};
@@ -27,6 +29,39 @@ pub(crate) async fn alarms(caller: Caller) -> Result<Response> {
 
 pub(crate) async fn in_service(caller: Caller) -> Result<Response> {
     verdict(caller.admin.node().is_stopping.then_some("the broker is stopping"), json!({}))
+}
+
+pub(crate) async fn aliveness(caller: Caller) -> Result<Response> {
+    caller.vhost()?;
+    in_service(caller).await
+}
+
+pub(crate) async fn certificate_expiration(caller: Caller) -> Result<Response> {
+    caller.heavy(check_certificate).await
+}
+
+fn check_certificate(caller: &Caller) -> Result<Response> {
+    let within: u16 =
+        caller.segment("within").parse().map_err(|_| Problem::bad("the period must be a whole number"))?;
+    let days = match caller.segment("unit") {
+        "days" => 1,
+        "weeks" => 7,
+        "months" => 30,
+        "years" => 365,
+        _ => return Err(Problem::bad("the unit must be days, weeks, months or years")),
+    };
+    let horizon = SystemTime::now() + Duration::from_secs(u64::from(within) * days * 86_400);
+    let expiry = caller.node.tls.read().as_ref().map_or(Ok(None), |tls| tls.expiry());
+    let expiry = expiry.map_err(|error| Problem::unavailable(format!("the certificate cannot be read: {error:#}")))?;
+    let Some(expiry) = expiry.filter(|&expiry| expiry < horizon) else {
+        return verdict(None, json!({}));
+    };
+    let listeners = caller.node.listeners.read();
+    let expired = listeners.iter().filter(|listener| listener.tls).map(|listener| {
+        let date = humantime::format_rfc3339_seconds(expiry).to_string();
+        json!({ "node": caller.node.name, "protocol": listener.protocol, "port": listener.address.port(), "certfile_expires_on": [date] })
+    });
+    verdict(Some("Certificates expiring"), json!({ "expired": expired.collect::<Json>() }))
 }
 
 pub(crate) async fn quorum_critical(_: Caller) -> Result<Response> {

@@ -44,15 +44,13 @@ pub(crate) async fn of_vhosts(caller: Caller) -> Result<Response> {
 }
 
 pub(crate) async fn of_users(caller: Caller) -> Result<Response> {
-    if caller.optional("user") != Some(caller.user()) {
-        caller.require_administrator()?;
-    }
     let find = |caller: &Caller| {
         let users = match caller.optional("user") {
             Some(name) => vec![caller.admin.user(name)?],
             None => caller.admin.users(),
         };
-        Ok(users.iter().filter_map(|user| row("user", &caller.admin.user_limits(&user.name).ok()?)).collect())
+        let users = users.iter().filter(|user| caller.sees_connections_of(&user.name));
+        Ok(users.filter_map(|user| row("user", &caller.admin.user_limits(&user.name).ok()?)).collect())
     };
     caller.list(find).await
 }
@@ -69,6 +67,7 @@ pub(crate) async fn lift(caller: Caller) -> Result<StatusCode> {
 
 async fn change(caller: &Caller, value: i64) -> Result<StatusCode> {
     let (names, of) = caller.optional("user").map_or((OF_VHOSTS, caller.segment("vhost")), |user| (OF_USERS, user));
+    caller.optional("user").map(|user| caller.admin.user(user).map_err(Problem::bad)).transpose()?;
     caller.admin.define(definition(names, caller.segment("limit"), of, value)?).await?;
     Ok(DONE)
 }

@@ -27,7 +27,6 @@ const ENVELOPE_BYTES: usize = 1 << 20;
 pub(crate) async fn publish(caller: Caller, body: Body) -> Result<Response> {
     let mut client = caller.client()?;
     let exchange = caller.exchange("name").to_owned();
-    let is_disk_low = caller.admin.node().disk_is_low;
     let bytes = body::read(body, 2 * caller.broker.options().max_message_size + ENVELOPE_BYTES).await?;
     let parse = move |_: &Caller| {
         let body = Object::parse(body::text(&bytes)?)?;
@@ -35,8 +34,8 @@ pub(crate) async fn publish(caller: Caller, body: Body) -> Result<Response> {
         Ok((key, properties::parse(&body.object("properties")?)?, payload(&body)?))
     };
     let (key, given, payload) = caller.heavy(parse).await?;
-    if is_disk_low {
-        return Err(disk_is_low());
+    if client.broker().admin().node().disk_is_low {
+        return Err(Problem::unavailable("publishing is blocked while disk space is low"));
     }
     given.properties.user_id.iter().try_for_each(|claimed| client.check_user_id(claimed))?;
     let encoded = given.properties.encode();
@@ -57,10 +56,6 @@ fn payload(body: &Object) -> Result<Vec<u8>> {
         }
         _ => Err(Problem::bad("'payload_encoding' must be string or base64")),
     }
-}
-
-fn disk_is_low() -> Problem {
-    Problem::unavailable("publishing is blocked while disk space is low")
 }
 
 async fn publish_confirmed(client: &mut Client, draft: &Draft<'_>) -> Result<Routed> {
@@ -145,16 +140,4 @@ pub(crate) async fn get(caller: Caller, body: Object) -> Result<Response> {
     leases.into_iter().for_each(|lease| client.settle(lease, outcome));
     client.flush();
     Ok(answer)
-}
-
-/// Sends a message through a private queue.
-pub(crate) async fn aliveness(caller: Caller) -> Result<Response> {
-    let mut client = caller.client()?;
-    if caller.admin.node().disk_is_low {
-        return Err(disk_is_low());
-    }
-    let queue = client.declare_reply_queue().await?;
-    publish_confirmed(&mut client, &Draft::new(b"", queue.as_bytes(), b"alive")).await?;
-    client.fetch(&queue, true).await?.ok_or_else(|| Problem::unavailable("the test message did not come back"))?;
-    Ok(json::answer(&json!({ "status": "ok" })))
 }

@@ -84,7 +84,13 @@ fn write_overview(fields: &mut Fields<'_>, caller: &Caller) {
             let (ip, port) = (listener.address.ip(), listener.address.port());
             json!({ "node": caller.node.name, "protocol": listener.protocol, "ip_address": ip, "port": port, "tls": listener.tls })
         });
-    fields.put("listeners", listeners.collect::<Json>());
+    let listeners: Vec<_> = listeners.collect();
+    let contexts = listeners.iter().filter(|listener| matches!(listener["protocol"].as_str(), Some("http" | "https")));
+    let contexts = contexts.map(|listener| {
+        json!({ "node": caller.node.name, "description": "Management HTTP API", "path": "/", "port": listener["port"].to_string() })
+    });
+    fields.put("contexts", contexts.collect::<Json>());
+    fields.put("listeners", listeners);
 }
 
 pub(crate) async fn version(_: Caller) -> Response {

@@ -53,7 +53,7 @@ pub(crate) fn find_all(caller: &Caller, operator: bool) -> Result<Vec<Arc<Policy
     Ok(policies)
 }
 
-fn vhost_to_change(caller: &Caller, operator: bool) -> Result<&str> {
+fn permitted_vhost(caller: &Caller, operator: bool) -> Result<&str> {
     if operator {
         caller.require_administrator()?;
     }
@@ -65,18 +65,19 @@ pub(crate) async fn list<const OPERATOR: bool>(caller: Caller) -> Result<Respons
 }
 
 pub(crate) async fn show<const OPERATOR: bool>(caller: Caller) -> Result<Response> {
+    permitted_vhost(&caller, OPERATOR)?;
     let name = caller.segment("name");
     let policy = find_all(&caller, OPERATOR)?.into_iter().find(|policy| policy.name == name);
     caller.show(&policy.ok_or_else(|| Problem::not_found(format!("no policy '{name}'")))?)
 }
 
 pub(crate) async fn put<const OPERATOR: bool>(caller: Caller, body: Object) -> Result<StatusCode> {
-    let policy = parse(vhost_to_change(&caller, OPERATOR)?, caller.segment("name"), OPERATOR, &body)?;
+    let policy = parse(permitted_vhost(&caller, OPERATOR)?, caller.segment("name"), OPERATOR, &body)?;
     Ok(created_if(caller.admin.define(policy).await?))
 }
 
 pub(crate) async fn delete<const OPERATOR: bool>(caller: Caller) -> Result<StatusCode> {
-    let (vhost, name) = (vhost_to_change(&caller, OPERATOR)?.to_owned(), caller.segment("name").to_owned());
+    let (vhost, name) = (permitted_vhost(&caller, OPERATOR)?.to_owned(), caller.segment("name").to_owned());
     caller.admin.remove(Removal::Policy { vhost, name, operator: OPERATOR }).await?;
     Ok(DONE)
 }

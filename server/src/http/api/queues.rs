@@ -14,7 +14,7 @@ use crate::http::problem::Result;
 
 pub(crate) fn parse(name: &str, body: &Object) -> Result<QueueSpec> {
     let mut spec = QueueSpec::new(name);
-    spec.durable = body.flag("durable")?.unwrap_or(true);
+    spec.durable = body.flag("durable")?.unwrap_or(false);
     spec.auto_delete = body.flag("auto_delete")?.unwrap_or(false);
     spec.arguments = body.table("arguments")?;
     if let Some(kind) = body.text("type")?.filter(|kind| !matches!(*kind, "" | "classic")) {

@@ -23,7 +23,7 @@ pub(crate) async fn parse(admin: &Admin, name: &str, body: &Object) -> Result<Us
     let current = admin.user(name).ok();
     let tags = body.words("tags")?.or(current.as_ref().map(|user| user.tags.clone())).unwrap_or_default();
     let password = match (body.text("password")?, body.text("password_hash")?) {
-        (None, None) => current.ok_or_else(|| Problem::bad("give 'password' or 'password_hash'"))?.password.clone(),
+        (None, None) => current.and_then(|user| user.password.clone()),
         (None | Some(""), None | Some("")) => None,
         (Some(password), None | Some("")) => Some(admin.hash_password(password.into()).await?),
         (None | Some(""), Some(hash)) => Some(parse_hash(hash, body.text("hashing_algorithm")?)?),

@@ -64,6 +64,7 @@ pub(crate) async fn list(caller: Caller) -> Result<Response> {
 }
 
 pub(crate) async fn show(caller: Caller) -> Result<Response> {
+    caller.require_administrator()?;
     let show = |caller: &Caller| {
         let wanted = caller.vhost()?;
         let report = caller.admin.vhost_reports(|name| name == wanted).pop();

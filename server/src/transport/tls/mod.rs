@@ -1,5 +1,7 @@
 //! TLS for any listener, with certificates that can change while the broker runs.
 
+#[cfg(feature = "http")]
+mod expiry;
 mod files;
 mod identity;
 
