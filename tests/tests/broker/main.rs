@@ -15,6 +15,7 @@ mod examples;
 mod expiry;
 mod groups;
 mod limits;
+mod management;
 mod mqtt;
 mod order_keys;
 mod priorities;

@@ -1,5 +1,6 @@
 //! AMQP clients for the tests. They block, and panic when the broker takes longer than `PATIENCE`.
 
+pub(crate) mod api;
 mod client;
 mod inbox;
 mod message;
