@@ -21,6 +21,8 @@ const CLOSE_OK: &[u8] = b"\x01\0\0\0\0\0\x04\0\x0a\0\x33\xce";
 /// After handling this much, a connection lets the others run, so that consumers get messages while they are in the
 /// processor's cache.
 const TURN_BYTES: usize = 32 << 10;
+/// Likewise after so many batches of events, or a consumer of a deep queue would keep its worker.
+const TURN_ROUNDS: usize = 4;
 
 pub(crate) struct Link {
     pub transport: Box<dyn Transport>,
@@ -141,7 +143,7 @@ impl Running<'_> {
 
     /// Serves events and the heartbeat until there is input to handle.
     fn poll_for_input(&mut self, cx: &mut Context<'_>, starved: bool) -> Poll<Result<(), End>> {
-        loop {
+        for _ in 0..TURN_ROUNDS {
             if self.session.client.is_held_back() {
                 self.heartbeat.heard();
             }
@@ -164,6 +166,8 @@ impl Running<'_> {
                 return Poll::Pending;
             }
         }
+        cx.waker().wake_by_ref();
+        Poll::Pending
     }
 
     /// Turns events and heartbeats into output and writes it. Returns whether it is worth calling again at once.
