@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
+use super::calls::OffsetAt;
 use super::{Client, ConsumerId, Delivery, Lease, Outcome, SharedCredit};
 use crate::access::Right;
 use crate::error::{Error, Resource, Result};
@@ -96,21 +97,9 @@ impl Client {
             None if group.is_some() => Start::First,
             None => Start::Next,
             Some(Offset::Known(start)) => start,
-            Some(Offset::Time(time)) => {
-                Start::Offset(self.read_store(place, move |engine| engine.offset_at(place.key, time)).await?)
-            }
+            Some(Offset::Time(time)) => Start::Offset(self.broker.0.ask(place, OffsetAt(time)).await?),
         };
         Ok(StreamTerms { start, group, filter: filter.map(Arc::new) })
-    }
-
-    pub(super) async fn read_store<T: Send + 'static>(
-        &self,
-        place: Place,
-        read: impl FnOnce(&crate::engine::Engine) -> std::io::Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let engine = self.broker.0.shards.get(place.shard).clone();
-        let outcome = tokio::task::spawn_blocking(move || read(&engine)).await;
-        outcome.unwrap_or_else(|error| Err(error.into())).map_err(|error| Error::Storage(error.to_string()))
     }
 
     /// Takes one message, if one is ready.

@@ -1,6 +1,7 @@
 //! Changing the topology. A durable change is on the disk before its call returns.
 
 use super::Client;
+use super::calls::{Purge, Visit};
 use crate::access::Right;
 use crate::error::Result;
 use crate::message::{Table, Value};
@@ -84,7 +85,7 @@ impl Client {
             self.forget_deleted_queues();
             self.exclusive_queues.insert(name.clone());
         }
-        Ok(QueueStatus { created, ..self.status(name, place) })
+        Ok(QueueStatus { created, ..self.status(name, place).await? })
     }
 
     /// Exclusive queues also go by expiry and auto-delete, so the set is weeded each time that it would grow.
@@ -99,19 +100,18 @@ impl Client {
     /// Fails unless the queue exists. Like a declaration, it puts off the queue's expiry.
     pub async fn find_queue(&mut self, name: &str) -> Result<QueueStatus> {
         self.flush();
-        let topology = self.vhost.read();
-        // A service may ask whether the caller that it is about to answer is still there.
-        let queue =
-            if name.starts_with(REPLY_QUEUE_PREFIX) { topology.queue(name) } else { topology.queue_for(name, self.id) };
-        Ok(self.status(name.to_owned(), queue?.place))
+        let place = {
+            let topology = self.vhost.read();
+            // A service may ask whether the caller that it is about to answer is still there.
+            let is_open = name.starts_with(REPLY_QUEUE_PREFIX);
+            if is_open { topology.queue(name) } else { topology.queue_for(name, self.id) }?.place
+        };
+        self.status(name.to_owned(), place).await
     }
 
-    fn status(&self, name: String, place: Place) -> QueueStatus {
-        let stats = self.broker.0.shards.get(place.shard).with(|shard| {
-            shard.mark_used(place.key);
-            shard.queue_stats(place.key).unwrap_or_default()
-        });
-        QueueStatus { name, ready: stats.ready, consumers: stats.consumers, created: false }
+    async fn status(&mut self, name: String, place: Place) -> Result<QueueStatus> {
+        let (ready, consumers) = self.broker.0.ask(place, Visit).await?;
+        Ok(QueueStatus { name, ready, consumers, created: false })
     }
 
     /// Returns how many messages were ready in it. Succeeds also if there is no such queue.
@@ -125,12 +125,7 @@ impl Client {
     pub async fn purge(&mut self, queue: &str) -> Result<u64> {
         self.flush();
         let place = self.find_plain_queue(queue, "purging")?;
-        let purged = self.broker.0.shards.get(place.shard).with(|shard| shard.purge(place.key));
-        let engine = self.broker.0.shards.get(place.shard);
-        if engine.is_durable() {
-            engine.synced(engine.with(|shard| shard.sync(None))).await?;
-        }
-        Ok(purged)
+        self.broker.0.ask(place, Purge).await
     }
 
     /// Returns whether the binding is new.

@@ -1,6 +1,7 @@
 //! The handle through which an adapter acts for one connection.
 
 mod bequest;
+pub(crate) mod calls;
 mod channel;
 mod consume;
 mod credit;

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::Client;
+use super::calls::ReadRows;
 use crate::access::Right;
 use crate::error::Result;
 use crate::shard::Command;
@@ -26,7 +27,7 @@ impl Client {
         self.flush();
         self.require_queue(Right::Configure, queue)?;
         let place = self.vhost.read().queue_for(queue, self.id)?.place;
-        self.read_store(place, move |engine| engine.rows(place.key.id)).await
+        self.broker.0.ask(place, ReadRows).await
     }
 
     /// Like [`Self::sync`] without the wait: `token` comes back in [`Event::Confirmed`](super::Event::Confirmed).

@@ -7,6 +7,8 @@
 //! Numbers are little-endian. The checksum covers all that follows it, and is filled in on the way to the disk.
 
 use bytes::Bytes;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Annotations, DialectId};
 use crate::Error;
@@ -106,6 +108,19 @@ impl<'a> Draft<'a> {
 #[derive(Clone, Debug)]
 pub struct Message(Bytes);
 
+impl Serialize for Message {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Message {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let record = Some(<&[u8]>::deserialize(deserializer)?).filter(|record| is_well_formed(record));
+        Ok(Self(Bytes::copy_from_slice(record.ok_or_else(|| D::Error::custom("a message is malformed"))?)))
+    }
+}
+
 /// The fields of a [`Message`].
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -191,6 +206,17 @@ pub(crate) fn seal_all(mut records: &mut [u8]) {
         record[..4].copy_from_slice(&checksum.to_le_bytes());
         records = rest;
     }
+}
+
+/// Whether the lengths in a record's header fit it, which is all that [`Message::parts`] relies on.
+fn is_well_formed(record: &[u8]) -> bool {
+    let Some(header) = record.first_chunk::<HEADER_LEN>() else { return false };
+    let names = usize::from(header[11]) + usize::from(u16::from_le_bytes([header[12], header[13]]));
+    let mut body_at = HEADER_LEN + names + u32_at(header, 14) as usize + if header[8] & HAS_TTL != 0 { 8 } else { 0 };
+    if header[8] & ANNOTATED != 0 {
+        body_at += 4 + record.get(body_at..body_at + 4).map_or(0, |len| u32_at(len, 0) as usize);
+    }
+    u32_at(header, 4) as usize == record.len() && body_at <= record.len()
 }
 
 pub(crate) fn is_intact(record: &[u8]) -> bool {
