@@ -19,6 +19,9 @@ pub trait Adapter: Send + Sync {
 
     /// Serves one connection to its end. It must end soon after an [`Event::Evicted`](crate::Event::Evicted).
     async fn serve(&self, connection: Connection, broker: Broker);
+
+    /// The server is stopping. This is for connections that have no [`Client`](crate::Client) to be evicted by.
+    fn close(&self) {}
 }
 
 /// A stream of bytes to a client.

@@ -33,6 +33,11 @@ pub(crate) struct ServeFlags {
     #[arg(long, value_name = "ADDR")]
     amqp: Option<String>,
 
+    /// Where to listen for gRPC [default: 0.0.0.0:8081]
+    #[cfg(feature = "grpc")]
+    #[arg(long, value_name = "ADDR")]
+    grpc: Option<String>,
+
     /// Where to listen for the management HTTP API [default: 0.0.0.0:15672]
     #[cfg(feature = "http")]
     #[arg(long, value_name = "ADDR")]
@@ -56,6 +61,8 @@ impl ServeFlags {
             ("storage.data_dir", self.data_dir.as_deref()),
             #[cfg(feature = "amqp")]
             ("amqp.listen", self.amqp.as_deref()),
+            #[cfg(feature = "grpc")]
+            ("grpc.listen", self.grpc.as_deref()),
             #[cfg(feature = "http")]
             ("http.listen", self.http.as_deref()),
             #[cfg(feature = "mqtt")]

@@ -1,7 +1,7 @@
 //! The crossdock server: wires the core to the adapters of this build.
 
 // What the adapters share is partly unused in a build that leaves some out.
-#![cfg_attr(not(all(feature = "amqp", feature = "mqtt", feature = "stomp")), allow(dead_code))]
+#![cfg_attr(not(all(feature = "amqp", feature = "grpc", feature = "mqtt", feature = "stomp")), allow(dead_code))]
 
 mod cli;
 mod config;

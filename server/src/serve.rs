@@ -79,8 +79,7 @@ async fn serve(config: Config) -> Result<()> {
         failure = broker.failure() => return Err(failure).context("stopping at once; all that was confirmed is safe"),
     }
     tracing::info!("stopping");
-    #[cfg(feature = "http")]
-    config.http.adapter().close();
+    protocols.iter().for_each(|protocol| protocol.adapter.close());
     listeners.close(GOODBYE).await;
     tokio::time::timeout(LAST_SYNC, broker.stop()).await.context("the last sync did not finish")??;
     tracing::info!("stopped");

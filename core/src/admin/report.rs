@@ -203,6 +203,7 @@ impl Admin {
     }
 
     pub fn connection(&self, id: u64) -> Option<ConnectionReport> {
+        let id = self.0.sessions.get(id)?.info.branch_of.unwrap_or(id);
         let session = self.0.sessions.get(id).filter(|session| session.is_listed())?;
         Some(describe(&session, &self.0.earlier_sample()))
     }

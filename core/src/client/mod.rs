@@ -105,6 +105,14 @@ impl Client {
         &self.broker
     }
 
+    /// Another client for the same connection, with events and leases of its own, for a protocol that runs several
+    /// calls side by side. It is not counted, and its consumers are listed under this one.
+    pub fn branch(&self) -> Result<Self> {
+        let info = &self.session.info;
+        let info = ClientInfo { momentary: true, branch_of: info.branch_of.or(Some(self.id)), ..(**info).clone() };
+        self.broker.open(self.session.identity.clone(), self.vhost(), info)
+    }
+
     pub fn user(&self) -> &str {
         self.session.identity.user()
     }

@@ -37,6 +37,8 @@ pub struct ClientInfo {
     pub channel_max: Option<u16>,
     /// It serves one request and ends, so it is neither listed nor counted against limits on connections.
     pub momentary: bool,
+    /// The listed client of which it is a [branch](super::Client::branch).
+    pub(crate) branch_of: Option<ClientId>,
 }
 
 impl ClientInfo {
@@ -51,6 +53,7 @@ impl ClientInfo {
             frame_max: None,
             channel_max: None,
             momentary: false,
+            branch_of: None,
         }
     }
 }

@@ -30,6 +30,8 @@ pub(crate) struct Config {
     pub tls: transport::tls::Section,
     #[cfg(feature = "amqp")]
     pub amqp: protocols::amqp::Section,
+    #[cfg(feature = "grpc")]
+    pub grpc: protocols::grpc::Section,
     #[cfg(feature = "http")]
     pub http: protocols::http::Section,
     #[cfg(feature = "mqtt")]

@@ -116,11 +116,6 @@ impl Http {
         }
         Ok(())
     }
-
-    /// Ends each connection after the request that it is serving.
-    pub(crate) fn close(&self) {
-        self.closing.cancel();
-    }
 }
 
 #[async_trait]
@@ -148,6 +143,11 @@ impl Adapter for Http {
         }
         // A client that is still sending a refused body should get to read why.
         Output::default().close(&mut *transport).await;
+    }
+
+    /// Ends each connection after the request that it is serving.
+    fn close(&self) {
+        self.closing.cancel();
     }
 }
 

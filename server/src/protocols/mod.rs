@@ -2,6 +2,8 @@
 
 #[cfg(feature = "amqp")]
 pub(crate) mod amqp;
+#[cfg(feature = "grpc")]
+pub(crate) mod grpc;
 #[cfg(feature = "http")]
 pub(crate) mod http;
 #[cfg(feature = "mqtt")]
@@ -37,6 +39,8 @@ pub(crate) fn configure(config: &Config) -> Result<Vec<Protocol>> {
     Ok(vec![
         #[cfg(feature = "http")]
         config.http.protocol(),
+        #[cfg(feature = "grpc")]
+        config.grpc.protocol()?,
         #[cfg(feature = "mqtt")]
         config.mqtt.protocol()?,
         #[cfg(feature = "stomp")]

@@ -6,7 +6,7 @@ pub(crate) mod websocket;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use crossdock_core::{Connection, Peer, Transport};
 use tokio::net::TcpStream;
 
@@ -18,18 +18,24 @@ use self::websocket::Profile;
 pub(crate) struct Layers {
     pub tls: bool,
     pub websocket: Option<&'static Profile>,
+    /// TLS offers `h2`, and a listener without `tls` still speaks it to a client that starts with it.
+    pub grpc: bool,
 }
 
 impl Layers {
-    pub(crate) const TCP: Self = Self { tls: false, websocket: None };
-    pub(crate) const TLS: Self = Self { tls: true, websocket: None };
+    pub(crate) const TCP: Self = Self { tls: false, websocket: None, grpc: false };
+    pub(crate) const TLS: Self = Self { tls: true, ..Self::TCP };
 
     pub(crate) const fn with_websocket(self, profile: &'static Profile) -> Self {
         Self { websocket: Some(profile), ..self }
     }
 
+    pub(crate) const fn for_grpc(self) -> Self {
+        Self { grpc: true, ..self }
+    }
+
     pub(crate) fn is_bare(self) -> bool {
-        !self.tls && self.websocket.is_none()
+        !self.tls && self.websocket.is_none() && !self.grpc
     }
 
     /// Such as `mqtt+wss`.
@@ -61,10 +67,15 @@ pub(crate) struct Handshakes {
 
 impl Handshakes {
     pub(crate) async fn complete(&self, socket: TcpStream, mut peer: Peer, layers: Layers) -> Result<Connection> {
-        if !layers.tls {
+        if !(layers.tls || layers.grpc && starts_with_tls(&socket).await?) {
             return self.finish(socket, peer, layers).await;
         }
-        let stream = self.tls.as_ref().context("TLS is not set up")?.accept(socket, &mut peer).await?;
+        let stream = match &self.tls {
+            Some(tls) => tls.accept(socket, &mut peer, layers.grpc).await?,
+            #[cfg(feature = "grpc")]
+            None if layers.grpc => tls::self_signed::accept(socket, &mut peer).await?,
+            None => bail!("TLS is not set up"),
+        };
         self.finish(stream, peer, layers).await
     }
 
@@ -74,4 +85,11 @@ impl Handshakes {
             None => Connection::new(stream, peer),
         })
     }
+}
+
+async fn starts_with_tls(socket: &TcpStream) -> Result<bool> {
+    const HANDSHAKE_RECORD: u8 = 0x16;
+    let mut first = [0];
+    socket.peek(&mut first).await?;
+    Ok(first == [HANDSHAKE_RECORD])
 }

@@ -14,6 +14,7 @@ mod errors;
 mod examples;
 mod expiry;
 mod groups;
+mod grpc;
 mod limits;
 mod management;
 mod mqtt;

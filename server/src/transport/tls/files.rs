@@ -52,6 +52,11 @@ impl Pem {
     }
 }
 
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the one provider of this build")]
+pub(super) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
+}
+
 impl Files {
     pub(super) fn read(&self) -> Result<Contents> {
         let optional = |key, path: &Option<PathBuf>| path.as_deref().map(|path| Pem::read(key, path)).transpose();
@@ -65,8 +70,7 @@ impl Files {
 
     pub(super) fn acceptor(&self, contents: &Contents) -> Result<TlsAcceptor> {
         let Contents { certificate, key, .. } = contents;
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the one provider of this build")]
-        let provider = Arc::new(ring::default_provider());
+        let provider = provider();
         let chain = certificate.all::<CertificateDer>("a certificate")?;
         let private_key = key.all::<PrivateKeyDer>("an unencrypted private key")?.swap_remove(0);
         let config = ServerConfig::builder_with_provider(provider.clone())

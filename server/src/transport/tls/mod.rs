@@ -4,6 +4,8 @@
 mod expiry;
 mod files;
 mod identity;
+#[cfg(feature = "grpc")]
+pub(super) mod self_signed;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,6 +18,7 @@ use tokio::net::TcpStream;
 use tokio::signal::unix::Signal;
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::server::TlsStream;
 
 use self::files::{Contents, Files};
@@ -76,9 +79,9 @@ struct Loaded {
 }
 
 impl Tls {
-    pub(super) async fn accept(&self, socket: TcpStream, peer: &mut Peer) -> Result<TlsStream<TcpStream>> {
+    pub(super) async fn accept(&self, socket: TcpStream, peer: &mut Peer, http2: bool) -> Result<TlsStream<TcpStream>> {
         let acceptor = self.current.borrow().acceptor.clone();
-        let stream = acceptor.accept(socket).await?;
+        let stream = if http2 { offering_http2(acceptor.config()) } else { acceptor }.accept(socket).await?;
         let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         peer.secure = true;
         peer.certified_user = certificate.and_then(|certificate| self.user_from.read(certificate));
@@ -116,4 +119,10 @@ impl Tls {
         }
         Ok(changed)
     }
+}
+
+fn offering_http2(config: &ServerConfig) -> TlsAcceptor {
+    let mut config = config.clone();
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    Arc::new(config).into()
 }

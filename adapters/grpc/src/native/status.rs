@@ -1,0 +1,31 @@
+//! The core's refusals as gRPC statuses.
+
+use crossdock_core::{Error, ErrorKind};
+use tonic::{Code, Status};
+
+/// A status travels in a header, and clients take only a few kilobytes of those.
+const MAX_TEXT: usize = 2000;
+
+pub(super) fn refusal(error: Error) -> Status {
+    let code = match (error.kind(), &error) {
+        (_, Error::Mismatch { .. } | Error::WrongState { .. } | Error::InExclusiveUse(_)) => Code::FailedPrecondition,
+        (ErrorKind::NotFound, _) => Code::NotFound,
+        (ErrorKind::Invalid, _) => Code::InvalidArgument,
+        (ErrorKind::TooLarge | ErrorKind::LimitReached, _) => Code::ResourceExhausted,
+        (ErrorKind::Locked | ErrorKind::Unsupported, _) => Code::FailedPrecondition,
+        (ErrorKind::Forbidden, _) => Code::PermissionDenied,
+        (ErrorKind::Unauthenticated, _) => Code::Unauthenticated,
+        (ErrorKind::Internal, _) => Code::Unavailable,
+    };
+    let text = error.to_string();
+    Status::new(code, &text[..text.floor_char_boundary(MAX_TEXT)])
+}
+
+pub(super) fn invalid(problem: impl Into<String>) -> Status {
+    Status::invalid_argument(problem)
+}
+
+/// An empty name is what a field that was left out looks like.
+pub(super) fn required(field: &str, name: String) -> Result<String, Status> {
+    if name.is_empty() { Err(invalid(format!("'{field}' is required"))) } else { Ok(name) }
+}

@@ -1,0 +1,6 @@
+//! The gRPC port and the native API.
+
+mod access;
+mod caller;
+mod declaring;
+mod port;
