@@ -23,7 +23,6 @@ pub(crate) trait Call: Serialize + DeserializeOwned + Send + 'static {
 
 /// Where a call runs.
 pub(crate) struct Venue {
-    #[allow(dead_code)]
     pub shared: Arc<Shared>,
     pub engine: Arc<Engine>,
     pub queue: QueueKey,

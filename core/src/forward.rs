@@ -88,7 +88,7 @@ impl Forwarder {
     fn conclude(&mut self, token: u64, taken: bool) {
         match self.unconfirmed.remove(&token) {
             Some(delivery) if !taken && self.must_keep(&delivery) => self.stalled.push(delivery),
-            Some(delivery) => self.outbox.settle(delivery.lease, Outcome::Ack),
+            Some(delivery) => self.outbox.settle(delivery.lease, if taken { Outcome::Ack } else { Outcome::Reject }),
             None => {}
         }
     }

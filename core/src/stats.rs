@@ -20,7 +20,7 @@ pub struct Counters {
     pub redelivered: u64,
     pub acked: u64,
     pub dead_lettered: u64,
-    /// Expired, rejected or over a limit, with no dead-letter exchange to go to.
+    /// Expired, rejected or over a limit, with no dead-letter queue to go to.
     pub dropped: u64,
     /// Turned away by a full queue.
     pub refused: u64,
@@ -57,6 +57,9 @@ pub struct QueueStats {
     /// On their way to the dead-letter exchange.
     pub leaving: u64,
     pub consumers: usize,
+    /// When its oldest message arrived, in milliseconds since the Unix epoch. While a backlog on the disk is being
+    /// consumed, it can lag by a few seconds.
+    pub oldest: Option<u64>,
     /// Why the queue has stopped, if its next message cannot be read.
     pub fault: Option<String>,
     pub counters: Counters,

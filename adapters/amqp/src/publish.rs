@@ -93,6 +93,7 @@ impl Session {
             }
         };
         if self.client.publish(draft, token)? == Routed::Nowhere && mandatory {
+            self.client.report_returned();
             self.send_back(channel, [draft.exchange, draft.routing_key, draft.properties, draft.body]);
         }
         Ok(())

@@ -18,6 +18,7 @@ use crate::adapter::Peer;
 use crate::admin::User;
 use crate::broker::Broker;
 use crate::error::{Error, Result};
+use crate::meters::Refusal;
 
 pub(crate) const GUEST: &str = "guest";
 
@@ -41,6 +42,10 @@ impl Identity {
 impl Broker {
     /// Only a user's first login after a start hashes the password, and never on the caller's thread.
     pub async fn log_in(&self, user: &str, password: &[u8], peer: &Peer) -> Result<Identity> {
+        self.check_password(user, password, peer).await.inspect_err(|_| self.0.admin.meters.refuse(Refusal::Login))
+    }
+
+    async fn check_password(&self, user: &str, password: &[u8], peer: &Peer) -> Result<Identity> {
         check_origin(user, peer)?;
         let wrong = || refusal(user, "wrong name or password");
         let find_secret =
@@ -58,6 +63,10 @@ impl Broker {
 
     /// Logs in as the user that the peer's certificate names.
     pub async fn log_in_by_certificate(&self, peer: &Peer) -> Result<Identity> {
+        self.check_certificate(peer).inspect_err(|_| self.0.admin.meters.refuse(Refusal::Login))
+    }
+
+    fn check_certificate(&self, peer: &Peer) -> Result<Identity> {
         let user = peer.certified_user.as_deref().ok_or_else(|| refusal("", "no client certificate was presented"))?;
         check_origin(user, peer)?;
         match self.0.directory.read().account(user) {

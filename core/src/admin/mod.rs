@@ -3,6 +3,7 @@
 //! [`Admin`] checks no permissions. Whoever offers it to users decides who may call what.
 
 mod apply;
+mod census;
 mod check;
 mod definition;
 mod export;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 
+pub use self::census::{Census, ProtocolReport};
 pub use self::definition::{
     Definition, Limit, Limited, Parameter, Permission, Policy, Removal, TopicPermission, User, VhostSpec,
 };
@@ -27,7 +29,11 @@ pub use self::samples::{Load, Traffic, Trend};
 pub use crate::access::{HashAlgorithm, Password, Pattern};
 use crate::broker::{Broker, Shared};
 use crate::error::{Error, Resource, Result};
-use crate::message::Value;
+use crate::inspect::{Trace, Traces};
+use crate::message::{Draft, Value};
+use crate::meters::Meters;
+pub use crate::meters::{Count, Histogram};
+pub use crate::topology::{BindingVerdict, Route, RouteStep};
 
 /// A broker as its operators see it.
 ///
@@ -52,6 +58,10 @@ pub(crate) struct State {
     turn: Arc<tokio::sync::Mutex<()>>,
     parameters: RwLock<BTreeMap<String, Value>>,
     samples: Mutex<samples::Samples>,
+    /// Of deleted vhosts.
+    legacy: Mutex<census::Legacy>,
+    pub meters: Meters,
+    pub traces: Traces,
 }
 
 impl Broker {
@@ -97,6 +107,16 @@ impl Admin {
         let session = self.0.sessions.get(id);
         session.ok_or_else(|| Error::NotFound(Resource::global("connection", &id.to_string())))?.evict(reason);
         Ok(())
+    }
+
+    /// Where a message would go if it were published now.
+    pub fn explain(&self, vhost: &str, draft: &Draft<'_>) -> Result<Route> {
+        self.0.explain(&*self.0.vhost(vhost)?, crate::client::readdress(draft).as_ref().unwrap_or(draft))
+    }
+
+    /// By name.
+    pub fn traces(&self, vhost: &str) -> Result<Vec<Trace>> {
+        self.0.traces_in(vhost)
     }
 
     /// The work runs to its end even if the caller hangs up.

@@ -66,6 +66,7 @@ impl Shared {
         edit.commit(&self.shards);
         self.enforce_grants();
         vhost.dismantle(&self.shards);
+        self.admin.legacy.lock().add(&vhost);
         self.forget_kept(name)
     }
 }

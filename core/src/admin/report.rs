@@ -27,13 +27,15 @@ pub struct QueueReport {
     pub ready_bytes: u64,
     pub unacked_bytes: u64,
     pub consumers: usize,
+    /// When its oldest message arrived, in milliseconds since the Unix epoch.
+    pub oldest: Option<u64>,
     /// Why the queue has stopped, if it has.
     pub fault: Option<String>,
     pub load: Trend<Load>,
 }
 
 impl QueueReport {
-    fn new(queue: &Queue, stats: QueueStats, earlier: &Sample) -> Self {
+    pub(super) fn new(queue: &Queue, stats: QueueStats, earlier: &Sample) -> Self {
         Self {
             vhost: queue.settings.vhost.clone(),
             spec: queue.spec.clone(),
@@ -45,6 +47,7 @@ impl QueueReport {
             ready_bytes: stats.ready_bytes,
             unacked_bytes: stats.unacked_bytes,
             consumers: stats.consumers,
+            oldest: stats.oldest,
             fault: stats.fault,
         }
     }

@@ -115,6 +115,7 @@ pub(crate) async fn keep_sampling(broker: Broker) {
         tokio::time::sleep(INTERVAL).await;
         let shared = broker.0.clone();
         let sampling = tokio::task::spawn_blocking(move || {
+            shared.find_oldest();
             let sample = Arc::new(shared.take_sample());
             let mut samples = shared.admin.samples.lock();
             samples.older = std::mem::replace(&mut samples.newer, sample);

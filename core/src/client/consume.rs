@@ -8,6 +8,7 @@ use crate::access::Right;
 use crate::error::{Error, Resource, Result};
 use crate::filter::Filter;
 use crate::message::{Table, Value};
+use crate::meters::Count;
 use crate::shard::{Demand, QueueKind, Start, StreamTerms};
 use crate::time::Timestamp;
 use crate::topology::Place;
@@ -109,7 +110,10 @@ impl Client {
         let demand = self.demand(place, Terms { auto_ack, ..Terms::default() });
         let (reply, answer) = oneshot::channel();
         self.broker.0.shards.get(place.shard).with(|shard| shard.fetch(place.key, demand, reply))?;
-        answer.await.map_err(|_| self.vanished(queue))
+        let fetched = answer.await.map_err(|_| self.vanished(queue))?;
+        self.tally.add(Count::Delivered, fetched.is_some().into());
+        self.tally.report();
+        Ok(fetched)
     }
 
     fn demand(&mut self, place: Place, terms: Terms) -> Demand {
@@ -149,6 +153,7 @@ impl Client {
     /// Stages the outcome of a delivery.
     #[inline]
     pub fn settle(&mut self, lease: Lease, outcome: Outcome) {
+        self.tally.add(Count::Acked, (outcome == Outcome::Ack).into());
         self.outbox.settle(lease, outcome);
     }
 

@@ -8,6 +8,7 @@ use crate::access::{Grant, Pattern, Right, Variables};
 use crate::broker::Shared;
 use crate::error::{Error, Resource, Result};
 use crate::message::Draft;
+use crate::meters::Refusal;
 use crate::topology::{Binding, Destination, REPLY_QUEUE_PREFIX, is_same_name};
 
 /// The name under which permissions know the default exchange.
@@ -105,6 +106,10 @@ impl Client {
         Err(self.refusal(right, Resource::queue(name, self.vhost())))
     }
 
+    pub(crate) fn may_read(&self, queue: &str) -> bool {
+        self.grant().allows(Right::Read, queue)
+    }
+
     pub(crate) fn require_exchange(&self, right: Right, name: &str) -> Result<()> {
         let name = if name.is_empty() { DEFAULT_EXCHANGE } else { name };
         if self.grant().allows(right, name) {
@@ -144,6 +149,7 @@ impl Client {
     }
 
     fn refusal(&self, right: Right, resource: Resource) -> Error {
+        self.broker.0.admin.meters.refuse(Refusal::Permission);
         Error::AccessRefused { permission: right.name(), resource, user: self.user().to_owned() }
     }
 }

@@ -8,12 +8,14 @@ mod credit;
 mod declare;
 mod event;
 mod guard;
+mod inspect;
 mod mailbox;
 mod outbox;
 mod publish;
 mod retain;
 mod rows;
 mod sessions;
+mod tally;
 mod transaction;
 
 use std::sync::Arc;
@@ -30,12 +32,14 @@ pub use self::event::{ConsumerId, Delivery, Event, Lease, Outcome};
 pub(crate) use self::mailbox::Mailbox;
 pub(crate) use self::outbox::Outbox;
 pub use self::publish::Routed;
+pub(crate) use self::publish::readdress;
 pub use self::sessions::ClientInfo;
 pub(crate) use self::sessions::{Session, Sessions};
 pub use self::transaction::{Committed, Transaction};
 use crate::access::Identity;
 use crate::broker::Broker;
 use crate::error::{Error, Resource, Result};
+use crate::meters::Refusal;
 use crate::shard::ClientId;
 use crate::topology::{Router, Vhost};
 
@@ -55,6 +59,7 @@ pub struct Client {
     outbox: Outbox,
     router: Router,
     alarm: publish::Alarm,
+    tally: tally::Tally,
     credits: Vec<SharedCredit>,
     exclusive_queues: HashSet<String>,
     /// The shards in which it may have consumers, as bits.
@@ -68,15 +73,20 @@ impl Broker {
         // Held until the session is listed, so that it misses no change of permissions.
         let directory = self.0.directory.read();
         let vhost = self.0.vhost(vhost)?;
-        let refusal = || Error::VhostRefused { vhost: vhost.name.to_string(), user: identity.user().to_owned() };
+        let meters = &self.0.admin.meters;
+        let refusal = || {
+            meters.refuse(Refusal::Permission);
+            Error::VhostRefused { vhost: vhost.name.to_string(), user: identity.user().to_owned() }
+        };
         let account = directory.account(identity.user()).map_err(|_| refusal())?;
         let grant = account.entry_to(&vhost.name).ok_or_else(refusal)?.clone();
         let take_shares = || {
             let of_vhost = vhost.connections.take("connection", || Resource::global("vhost", &vhost.name))?;
             Ok([of_vhost, account.connections.take("connection", || Resource::global("user", identity.user()))?])
         };
+        let shares: Result<_> = (!info.momentary).then(take_shares).transpose();
         let session = self.0.sessions.join(sessions::Admission {
-            shares: (!info.momentary).then(take_shares).transpose()?,
+            shares: shares.inspect_err(|_| meters.refuse(Refusal::ConnectionLimit))?,
             identity,
             vhost: vhost.clone(),
             info,
@@ -89,6 +99,7 @@ impl Broker {
             vhost,
             id: session.id,
             outbox: Outbox::new(session.mailbox.clone()),
+            tally: tally::Tally::new(meters.of(session.info.protocol), session.is_listed()),
             session,
             clearance: guard::Clearance::default(),
             router: Router::default(),
@@ -132,6 +143,7 @@ impl Client {
     pub fn flush(&mut self) {
         self.outbox.flush(&self.broker.0.shards);
         self.resume_credited();
+        self.tally.report();
     }
 
     /// Flushes, and waits until all that this client has published and settled is on the disk.
@@ -154,6 +166,7 @@ impl Client {
         if news {
             self.outbox.is_congested(shards);
             self.resume_credited();
+            self.tally.heard(&out[before..]);
         }
         if let Some(event) = self.alarm.poll(self.broker.0.environment.health.disk_is_low()) {
             self.session.blocked.store(matches!(event, Event::Blocked), Relaxed);

@@ -11,7 +11,7 @@ use twox_hash::{XxHash3_64, XxHash3_128};
 use super::{ConsumerId, Event, Lease, Mailbox, Outcome};
 use crate::error::Result;
 use crate::message::{Dialects, Draft};
-use crate::shard::{Arrival, Batch, Command, Position, QueueId, Settings, UNWATCHED, Verdict};
+use crate::shard::{Arrival, Batch, Command, Position, QueueId, Settings, Shard, UNWATCHED, Verdict};
 use crate::shards::Shards;
 use crate::topology::Hop;
 
@@ -207,6 +207,13 @@ impl Outbox {
             awaited.push((0, shards.get(0).with(|shard| shard.sync(Some(&self.mailbox)))));
         }
         self.answer(awaited)
+    }
+
+    /// In the place of a flush, for messages that all go to a shard whose lock the caller holds. Returns the verdict on
+    /// each token.
+    pub(crate) fn admit_to(mut self, shard: &mut Shard) -> Vec<Verdict> {
+        self.staged.iter_mut().for_each(|staged| _ = shard.admit(&mut staged.batch, &mut self.verdicts));
+        self.verdicts.into_iter().skip(1).collect()
     }
 
     /// Asks each durable shard that was changed since the last call for a sync.

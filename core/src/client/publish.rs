@@ -3,6 +3,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::{Client, Event};
 use crate::error::{Error, Result};
 use crate::message::Draft;
+use crate::meters::Refusal;
 use crate::topology::Origin;
 
 /// How much more a client may publish once the disk is low, so that the acks between its messages still get through.
@@ -68,6 +69,7 @@ impl Client {
         if environment.health.disk_is_low() {
             self.alarm.published_since += draft.body.len() + draft.properties.len() + 64;
         }
+        self.tally.published(draft.body.len(), hops.len(), token);
         count(&self.session.meters.published);
         if hops.is_empty() {
             count(&self.session.meters.unroutable);
@@ -76,11 +78,20 @@ impl Client {
         Ok(Routed::Somewhere)
     }
 
+    /// Tells monitoring that the last message, which went [`Routed::Nowhere`], is handed back and not dropped.
+    pub fn report_returned(&mut self) {
+        self.tally.returned();
+    }
+
     /// Lets an adapter refuse a body as soon as its size is announced.
     #[inline]
     pub fn check_size(&self, size: u64) -> Result<()> {
         let limit = self.broker.0.options.max_message_size;
-        if size > limit as u64 { Err(Error::MessageTooLarge { size, limit }) } else { Ok(()) }
+        if size > limit as u64 {
+            self.broker.0.admin.meters.refuse(Refusal::TooLarge);
+            return Err(Error::MessageTooLarge { size, limit });
+        }
+        Ok(())
     }
 
     /// Whether the disk is behind this client, or nearly full. While it is, handle no more of its input but keep
@@ -93,7 +104,7 @@ impl Client {
 
 /// Lets a service that answers through the default exchange reach a caller who listens on a topic.
 #[inline]
-pub(super) fn readdress<'a>(draft: &Draft<'a>) -> Option<Draft<'a>> {
+pub(crate) fn readdress<'a>(draft: &Draft<'a>) -> Option<Draft<'a>> {
     if !draft.exchange.is_empty() {
         return None;
     }

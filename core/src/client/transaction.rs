@@ -61,6 +61,7 @@ impl Client {
             // An exchange that has gone since routes nowhere.
             let routed = self.stage(&parts.to_draft(annotations.as_ref()), None).unwrap_or(Routed::Nowhere);
             if mandatory && routed == Routed::Nowhere {
+                self.report_returned();
                 returned.push(message);
             }
         }

@@ -2,6 +2,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use tokio::sync::{Notify, watch};
 
+use crate::meters::Buckets;
 use crate::store::Disk;
 
 /// The state of the disk, which all shards share.
@@ -10,6 +11,7 @@ pub(crate) struct Health {
     pub free_bytes: AtomicU64,
     disk_is_low: AtomicBool,
     pub alarm_changed: Notify,
+    pub sync_times: Buckets,
     failure: watch::Sender<Option<String>>,
 }
 
@@ -20,6 +22,7 @@ impl Health {
             free_bytes: AtomicU64::new(0),
             disk_is_low: AtomicBool::new(false),
             alarm_changed: Notify::new(),
+            sync_times: Buckets::of_times(),
             failure: watch::Sender::new(None),
         }
     }

@@ -65,7 +65,9 @@ impl LogWriter {
             return Ok(if frames.is_empty() { Step::Nothing } else { Step::Wrote });
         }
         drop(frames);
+        let started = (engine.is_durable() && self.log.synced < self.log.written).then(Instant::now);
         self.log.sync()?;
+        started.inspect(|started| engine.environment.health.sync_times.add_time(started.elapsed()));
         let synced = self.log.synced;
         engine.with(|shard| {
             engine.synced.store(synced.0, Ordering::Release);

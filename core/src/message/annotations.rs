@@ -13,6 +13,8 @@ pub struct Annotations {
     deaths: Vec<Death>,
     /// Queue, reason and exchange.
     first_death: Option<(String, Reason, String)>,
+    /// How many of the oldest deaths came before an operator moved it, and so are no part of a loop.
+    forgiven: usize,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,7 +38,7 @@ pub(crate) enum Reason {
 }
 
 impl Reason {
-    fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Rejected => "rejected",
             Self::Expired => "expired",
@@ -58,12 +60,14 @@ impl Annotations {
     }
 
     pub(crate) fn decode(encoded: &[u8]) -> Self {
-        codec::decode(encoded).unwrap_or_default()
+        // A field that was added since they were stored reads as zero.
+        codec::decode(encoded).or_else(|_| codec::decode(&[encoded, &[0; 8]].concat())).unwrap_or_default()
     }
 
     pub(crate) fn record_death(&mut self, death: Death) {
         self.first_death.get_or_insert_with(|| (death.queue.clone(), death.reason, death.exchange.clone()));
         let earlier = self.deaths.iter().position(|old| old.queue == death.queue && old.reason == death.reason);
+        self.forgiven -= usize::from(earlier.is_some_and(|index| index + self.forgiven >= self.deaths.len()));
         let death = match earlier.map(|index| self.deaths.remove(index)) {
             Some(earlier) => Death { count: earlier.count + 1, ..earlier },
             None => death,
@@ -71,10 +75,20 @@ impl Annotations {
         self.deaths.insert(0, death);
     }
 
+    pub(crate) fn last_death(&self) -> Option<&Death> {
+        self.deaths.first()
+    }
+
+    /// It keeps its history, but may pass through the same queues again.
+    pub(crate) fn revive(&mut self) {
+        self.forgiven = self.deaths.len();
+    }
+
     /// Whether entering `queue` would close a loop of dead-lettering in which no consumer takes part.
     pub(crate) fn would_cycle(&self, queue: &str) -> bool {
         let by_the_broker = |death: &&Death| matches!(death.reason, Reason::Expired | Reason::Overflowed);
-        self.deaths.iter().take_while(by_the_broker).any(|death| death.queue == queue)
+        let counted = self.deaths.len().saturating_sub(self.forgiven);
+        self.deaths.iter().take(counted).take_while(by_the_broker).any(|death| death.queue == queue)
     }
 
     /// The message's history, under RabbitMQ's names.

@@ -150,6 +150,14 @@ impl Message {
         self.0.len()
     }
 
+    /// A copy with at most this much of the body.
+    pub(crate) fn truncated(&self, body_len: usize) -> Self {
+        let mut record = self.0[..self.0.len() - self.parts().body.len().saturating_sub(body_len)].to_vec();
+        let len = record.len() as u32;
+        record[4..8].copy_from_slice(&len.to_le_bytes());
+        Self(record.into())
+    }
+
     #[inline]
     pub fn parts(&self) -> Parts<'_> {
         let (header, rest) = self.0.split_at(HEADER_LEN);

@@ -29,4 +29,18 @@ impl HeaderMatch {
         };
         if self.needs_all { self.wanted.iter().all(holds) } else { self.wanted.iter().any(holds) }
     }
+
+    /// Names the headers that decide.
+    pub(super) fn reason(&self, matched: bool, header: impl Fn(&str) -> Option<Value>) -> String {
+        let judge = |(name, wanted): &(String, Value)| match header(name) {
+            None => (false, format!("header '{name}' is missing")),
+            Some(found) if *wanted == Value::Null || *wanted == found => (true, format!("header '{name}' is {found}")),
+            Some(found) => (false, format!("header '{name}' is {found}, not {wanted}")),
+        };
+        let deciding = self.wanted.iter().map(judge).filter(|(holds, _)| *holds == matched);
+        match deciding.map(|(_, why)| why).collect::<Vec<_>>().join("; ") {
+            none if none.is_empty() => "the binding names no header".into(),
+            reasons => reasons,
+        }
+    }
 }

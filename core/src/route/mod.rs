@@ -1,6 +1,7 @@
 //! Which of an exchange's bindings a message matches.
 
 mod headers;
+mod reasons;
 mod trie;
 
 use std::hash::Hash;

@@ -4,6 +4,7 @@ use std::num::NonZeroU64;
 
 use super::cache::Span;
 use super::{Command, Context, Entry, MAIN, Overflow, Position, Queue, QueueKey, QueueKind, Shard};
+use crate::inspect::Happening;
 use crate::message::Reason;
 use crate::time::Millis;
 
@@ -78,6 +79,7 @@ impl Queue {
         if id.is_some_and(|id| self.is_duplicate(id, cx)) {
             // The original may not be synced yet, so this one waits as well.
             self.counters.duplicates += 1;
+            self.trace_arrival((arrival, base), None, || Happening::Duplicate, cx);
             return taken;
         }
         let overflow = self.settings.overflow;
@@ -85,6 +87,7 @@ impl Queue {
         if refused {
             self.counters.refused += 1;
             if overflow == Overflow::Reject || !self.settings.forwards() {
+                self.trace_arrival((arrival, base), None, || Happening::Refused, cx);
                 return Verdict::Refused;
             }
         }
@@ -112,8 +115,10 @@ impl Queue {
             cx.spans.push(Span { queue: self.key, level, seqs: seq..seq });
         }
 
+        let slot = entry.slot(level, seq);
+        let what = || if refused { Happening::Refused } else { Happening::Published };
+        self.trace_arrival((arrival, base), Some(slot), what, cx);
         if refused {
-            let slot = entry.slot(level, seq);
             self.track_mut(MAIN, level).take(slot);
             self.discard(MAIN, slot, Reason::Overflowed, cx);
             return Verdict::Refused;

@@ -9,6 +9,7 @@ use super::consumer::Consumers;
 use super::journal::Journal;
 use super::loading::Load;
 use super::rows::Rows;
+use super::tap::Taps;
 use super::timers::{BunchKey, TimerLoad, Timers};
 use super::{Position, QueueId, QueueKey, Seq, Settings};
 use crate::client::Mailbox;
@@ -65,6 +66,7 @@ pub(crate) struct Context {
     pub consumers: Consumers,
     pub timers: Timers,
     pub rows: Rows,
+    pub taps: Taps,
     pub forwarder: Arc<Mailbox>,
     pub wakes: BTreeSet<(Timestamp, QueueKey)>,
 
@@ -105,6 +107,7 @@ impl Context {
             consumers: Consumers::new(index),
             timers: Timers::new(first_timer, limits.near_timers),
             rows: Rows::default(),
+            taps: Taps::default(),
             forwarder: Arc::default(),
             wakes: BTreeSet::new(),
             work_left: 0,

@@ -7,6 +7,7 @@ use super::keys::Claim;
 use super::loading::Need;
 use super::{Context, Entry, Level, MAIN, Queue, ReaderId, Seq, Slot};
 use crate::client::{Delivery, Event, Fetched};
+use crate::inspect::Happening;
 use crate::message::{Message, Reason};
 
 /// The outcome of looking for a message.
@@ -152,7 +153,8 @@ impl Queue {
             queue_kind: self.settings.kind,
             exit: None,
         };
-        self.counters.redelivered += u64::from(delivery.redelivered);
+        let redelivered = delivery.redelivered;
+        self.counters.redelivered += u64::from(redelivered);
         if self.settings.shares_between_priorities() {
             let streak = &mut self.reader_mut(reader).high_streak;
             *streak = if slot.level == 0 { 0 } else { streak.saturating_add(1) };
@@ -161,6 +163,11 @@ impl Queue {
             cx.read_ahead.forget((self.key.id, slot.level, slot.seq));
         }
 
+        self.trace(slot, cx, |_, cx| Happening::Delivered {
+            consumer: cx.consumers.slots[to].demand.name.clone(),
+            redelivered,
+        });
+        let consumer = &cx.consumers.slots[to];
         if matches!(consumer.state, State::Subscribed) {
             cx.wakers.extend(consumer.demand.mailbox.push(Event::Delivery(delivery)));
             self.reader_mut(reader).turns.rotate();
@@ -171,6 +178,7 @@ impl Queue {
             self.answer_fetcher(reader, Some(fetched), cx);
         }
         if auto_ack {
+            self.trace(slot, cx, |_, _| Happening::Acked { automatically: true });
             self.finish(reader, slot, cx);
         }
     }

@@ -19,6 +19,8 @@ pub(crate) struct Lane {
     pub synced_end: Seq,
     /// The last frame that appended here.
     pub last_frame: Position,
+    /// The entry that was last known to be the oldest, and when it arrived.
+    pub head: Option<(Seq, Timestamp)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -56,6 +58,12 @@ impl Lane {
     #[inline]
     pub(crate) fn get(&self, seq: Seq) -> Option<&Entry> {
         self.tail.get(seq.checked_sub(self.tail_start())? as usize)
+    }
+
+    /// When the oldest entry arrived, or if it has left memory the last one known to be the oldest.
+    pub(crate) fn arrival_at(&self, floor: Seq) -> Option<Timestamp> {
+        let known = self.head.filter(|_| floor < self.end()).map(|(_, arrival)| arrival);
+        self.get(floor).map(|entry| entry.arrival).or(known)
     }
 
     pub(crate) fn has_deadlines_from(&self, seq: Seq) -> bool {
@@ -116,6 +124,7 @@ impl Lane {
     /// What a checkpoint stores: the state, and the entries from [`Self::tail_start`] on.
     pub(crate) fn save(&mut self, floor: Seq) -> (LaneState, Vec<Entry>) {
         self.close_transient_run();
+        self.head = self.get(floor).map(|entry| (floor, entry.arrival)).or(self.head);
         self.state.transient.remove_range(0..floor);
         self.state.transient.compress();
         let (front, back) = self.tail.as_slices();

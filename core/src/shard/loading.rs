@@ -47,7 +47,32 @@ pub(crate) struct Load {
     pub problem: Option<String>,
 }
 
+impl Load {
+    pub(super) fn new(queue: QueueKey, need: Need, items: Vec<Item>, cx: &Context) -> Self {
+        let written = cx.journal.written;
+        Self {
+            queue,
+            reader: None,
+            need,
+            filter: None,
+            items,
+            read_below: cx.recent.start().map_or(written, |start| start.min(written)),
+            bytes_read: 0,
+            screened: 0,
+            rejected: Vec::new(),
+            problem: None,
+        }
+    }
+}
+
 impl Queue {
+    /// With what is in memory of it.
+    pub(super) fn item(&self, level: Level, seq: Seq, cx: &mut Context) -> Item {
+        let entry = self.entry(level, seq, cx);
+        let message = entry.and_then(|entry| self.message(entry.slot(level, seq), &entry, cx));
+        Item { level, seq, entry, message }
+    }
+
     #[inline]
     pub(super) fn entry(&self, level: Level, seq: Seq, cx: &Context) -> Option<Entry> {
         let loaded = || cx.read_ahead.get((self.key.id, level, seq)).map(|found| found.0);
@@ -86,33 +111,17 @@ impl Queue {
             self.wake_at(retry_at, cx);
             return false;
         }
-        let item = |(level, seq)| {
-            let entry = self.entry(level, seq, cx);
-            let message = entry.and_then(|entry| self.message(entry.slot(level, seq), &entry, cx));
-            Item { level, seq, entry, message }
-        };
-        let items: Vec<_> = places.into_iter().map(item).collect();
-        let written = cx.journal.written;
+        let items: Vec<_> = places.into_iter().map(|(level, seq)| self.item(level, seq, cx)).collect();
         if let Some(Item { entry: Some(entry), message: None, .. }) = items.first()
-            && entry.position >= written
+            && entry.position >= cx.journal.written
         {
             if !std::mem::replace(&mut self.awaits_write, true) {
                 cx.awaiting_write.push(self.key);
             }
             return false;
         }
-        cx.loads.push(Load {
-            queue: self.key,
-            reader,
-            need,
-            filter: reader.and_then(|reader| self.reader(reader).filter.clone()).filter(|_| need == Need::Verdicts),
-            items,
-            read_below: cx.recent.start().map_or(written, |start| start.min(written)),
-            bytes_read: 0,
-            screened: 0,
-            rejected: Vec::new(),
-            problem: None,
-        });
+        let filter = reader.and_then(|reader| self.reader(reader).filter.clone()).filter(|_| need == Need::Verdicts);
+        cx.loads.push(Load { reader, filter, ..Load::new(self.key, need, items, cx) });
         cx.calls.loader = true;
         true
     }
@@ -140,6 +149,10 @@ impl Shard {
         if let Some(problem) = load.problem {
             // What was settled meanwhile may rightly be gone from the disk.
             if queue.track(MAIN, first.level).progress.is_settled(first.seq) {
+                // A repair leaves holes in a stream, which its readers pass over.
+                if let Some(reader) = load.reader.filter(|&reader| reader != MAIN) {
+                    queue.pass_hole(reader, first.seq, cx);
+                }
                 return None;
             }
             let news = queue.fault.is_none().then(|| format!("{} has stopped: {problem}", queue.resource()));

@@ -13,6 +13,7 @@ mod dispatch;
 mod entry;
 mod exit;
 mod expiry;
+mod glance;
 mod journal;
 mod keys;
 mod lane;
@@ -29,6 +30,7 @@ mod settings;
 mod settle;
 mod snapshot;
 mod stream;
+mod tap;
 mod timers;
 mod track;
 mod writing;
@@ -47,6 +49,7 @@ pub(crate) use self::context::{Calls, Limits};
 pub(crate) use self::entry::{Entry, Level, Position, QueueId, QueueKey, ReaderId, Seq, Slot};
 use self::entry::{MAIN, Weight};
 pub(crate) use self::exit::FORWARDER;
+pub(crate) use self::glance::Glance;
 pub(crate) use self::journal::{Frame, Journal, WriterState};
 pub(crate) use self::loading::{Item, Load, Need};
 pub(crate) use self::progress::Progress;
@@ -172,6 +175,7 @@ impl Shard {
         if now >= self.next_sweep {
             self.next_sweep = now + SWEEP_EVERY;
             cx.read_ahead.evict_older_than(now.saturating_sub(CACHE_AGE));
+            cx.taps.expire(now);
             self.time_out_consumers();
         }
         self.complete();

@@ -38,6 +38,8 @@ pub(crate) struct Queue {
     pub is_changed: bool,
     pub is_touched: bool,
     pub awaits_write: bool,
+    /// It may stay set for one step after its last trace has ended.
+    pub is_traced: bool,
 }
 
 /// Messages on their way to the forwarder. They count as out, and are settled once they have arrived elsewhere.
@@ -75,6 +77,7 @@ impl Queue {
             is_changed: false,
             is_touched: false,
             awaits_write: false,
+            is_traced: false,
         }
     }
 
@@ -203,6 +206,7 @@ impl Queue {
 
     /// Dead-letters or drops an entry that is out.
     pub(super) fn discard(&mut self, reader: ReaderId, slot: Slot, reason: Reason, cx: &mut Context) {
+        self.trace(slot, cx, |queue, _| queue.discarding(reader, reason));
         if reader == MAIN && self.settings.forwards() {
             self.exit.line.push_back((slot, reason));
         } else {

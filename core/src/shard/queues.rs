@@ -44,6 +44,11 @@ impl Queues {
         self.slots.iter_mut().map(|(_, queue)| queue)
     }
 
+    /// `None` past the last slot.
+    pub(super) fn in_slots(&self, slots: std::ops::Range<usize>) -> Option<impl Iterator<Item = &Queue>> {
+        (slots.start < self.slots.capacity()).then(|| slots.filter_map(|slot| self.slots.get(slot)))
+    }
+
     pub(super) fn insert(&mut self, id: QueueId) -> &mut Queue {
         let place = self.slots.vacant_entry();
         let key = QueueKey { id, slot: place.key() as u32 };
@@ -70,6 +75,7 @@ impl Shard {
                 queue.dismiss_consumers(cx);
                 cx.wakes.remove(&(queue.wake_at, queue.key));
                 cx.resident -= queue.resident;
+                cx.taps.forget(id);
                 cx.dropped.push(id);
             }
             Command::Row { key, value } if id == CATALOG || id >= RESERVED => cx.rows.set(id, key, value),
@@ -96,6 +102,7 @@ impl Shard {
         if queue.settings.expires != settings.expires {
             queue.last_used = self.cx.now;
         }
+        queue.is_traced = queue.is_traced || self.cx.taps.offer(&settings);
         queue.settings = settings;
         queue.touch(&mut self.cx);
         key

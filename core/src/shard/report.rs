@@ -19,6 +19,7 @@ impl Shard {
         let leaving = (queue.exit.line.len() + forwarding) as u64;
         let all_tracks = queue.readers.iter().flat_map(|reader| &reader.tracks);
         let main = &queue.reader(MAIN).tracks;
+        let oldest_in = |level| queue.lane(level).arrival_at(queue.track(MAIN, level).progress.floor);
         Some(QueueStats {
             ready,
             ready_bytes,
@@ -27,6 +28,7 @@ impl Shard {
             backing_off: main.iter().map(|track| track.progress.deferred.len()).sum(),
             leaving,
             consumers: queue.subscribers,
+            oldest: queue.levels().filter_map(oldest_in).min(),
             fault: queue.fault.as_ref().map(|fault| fault.problem.clone()),
             counters: queue.counters,
         })

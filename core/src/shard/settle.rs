@@ -4,6 +4,7 @@ use super::consumer::{Held, State};
 use super::reader::Role;
 use super::{Command, Context, MAIN, Queue, QueueKind, ReaderId, Shard};
 use crate::client::{Lease, Outcome};
+use crate::inspect::Happening;
 use crate::message::Reason;
 
 impl Shard {
@@ -22,13 +23,17 @@ impl Shard {
         let is_forwarder = matches!(consumer.state, State::Forwarding);
 
         match outcome {
-            Outcome::Ack if is_forwarder => {
-                queue.counters.dead_lettered += 1;
+            // The forwarder rejects what no queue took.
+            Outcome::Ack | Outcome::Reject if is_forwarder => {
+                let arrived = outcome == Outcome::Ack;
+                *(if arrived { &mut queue.counters.dead_lettered } else { &mut queue.counters.dropped }) += 1;
+                queue.trace(held.slot, cx, |_, _| Happening::DeadLettered { arrived });
                 queue.exit.last_moved = cx.now;
                 queue.finish(reader, held.slot, cx);
             }
             Outcome::Ack => {
                 queue.counters.acked += 1;
+                queue.trace(held.slot, cx, |_, _| Happening::Acked { automatically: false });
                 queue.finish(reader, held.slot, cx);
             }
             Outcome::Reject => queue.discard(reader, held.slot, Reason::Rejected, cx),
@@ -67,6 +72,10 @@ impl Queue {
         if limit.is_some() || delay.is_some() || settings.kind == QueueKind::Quorum {
             self.commit_for(reader, Command::Fail { reader, slot, due }, cx);
         }
+        self.trace(slot, cx, |_, cx| match due {
+            Some(due) => Happening::Retrying { delay: due - cx.now },
+            None => Happening::Requeued { asked },
+        });
         let track = self.track_mut(reader, slot.level);
         track.take_back(slot);
         if due.is_none() {
@@ -114,6 +123,9 @@ impl Queue {
         }
         let main = &mut self.readers[MAIN as usize];
         main.keys.retain_owners(|level, seq| !main.tracks[usize::from(level)].progress.is_settled(seq));
+        if self.is_traced {
+            self.note(None, Happening::Purged { messages: purged }, None, cx);
+        }
         self.fault = None;
         self.touch(cx);
         purged

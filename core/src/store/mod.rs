@@ -15,6 +15,7 @@ mod root;
 mod save;
 mod scan;
 mod segments;
+mod sight;
 mod timers;
 mod writer;
 
@@ -29,6 +30,7 @@ pub(crate) use self::recover::recover;
 pub(crate) use self::root::Root;
 pub(crate) use self::segments::OPEN_FILES;
 use self::segments::Segments;
+pub(crate) use self::sight::Seen;
 pub(crate) use self::writer::Writer;
 
 /// Every stored file carries this. A release that stores anything differently raises it, and reads all older ones.

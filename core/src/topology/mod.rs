@@ -4,6 +4,7 @@ pub(crate) mod arguments;
 mod bindings;
 pub(crate) mod catalog;
 mod exchanges;
+mod explain;
 mod plan;
 mod policy;
 mod queue_settings;
@@ -22,6 +23,7 @@ use slab::Slab;
 
 use self::catalog::{Edit, Home, Record};
 pub(crate) use self::exchanges::Exchange;
+pub use self::explain::{BindingVerdict, Route, RouteStep};
 pub(crate) use self::plan::Plan;
 pub(crate) use self::policy::{Rule, merge_policies};
 pub(crate) use self::queue_settings::{check_queue_type, queue_type_name};

@@ -52,9 +52,9 @@ pub(crate) fn is_same_name(a: &[u8], b: &[u8]) -> bool {
     a.len() == b.len() && (a.is_empty() || a == b)
 }
 
-struct Message<'a> {
-    draft: &'a Draft<'a>,
-    dialect: &'static dyn Dialect,
+pub(super) struct Message<'a> {
+    pub draft: &'a Draft<'a>,
+    pub dialect: &'static dyn Dialect,
 }
 
 impl Facts for Message<'_> {
@@ -77,7 +77,7 @@ impl Facts for Message<'_> {
 
 impl Message<'_> {
     /// Text counts, because some protocols have nothing else.
-    fn delay(&self) -> Option<Millis> {
+    pub(super) fn delay(&self) -> Option<Millis> {
         let millis = match self.header("x-delay")? {
             Value::Int(millis) => millis,
             Value::Float(millis) => millis as i64,
@@ -186,7 +186,7 @@ impl Router {
 }
 
 impl Topology {
-    fn entrance(&self, draft: &Draft<'_>, origin: Origin<'_>) -> Result<u32> {
+    pub(super) fn entrance(&self, draft: &Draft<'_>, origin: Origin<'_>) -> Result<u32> {
         let name = if let Origin::Parking(exchange) = origin { exchange.as_bytes() } else { draft.exchange };
         let resource = || Resource::exchange(&String::from_utf8_lossy(name), &self.vhost);
         let number = self.exchanges.number(name).ok_or_else(|| Error::NotFound(resource()))?;

@@ -78,6 +78,10 @@ impl Caller {
         self.query.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
+    pub(super) fn query_names(&self) -> impl Iterator<Item = &str> {
+        self.query.keys().map(String::as_str)
+    }
+
     pub(super) fn query_flag(&self, name: &str) -> Result<bool> {
         let flag = self.query(name).map_or(Ok(false), |value| value.to_lowercase().parse());
         flag.map_err(|_| Problem::bad(format!("'{name}' must be true or false")))

@@ -4,6 +4,7 @@ mod api;
 mod body;
 mod caller;
 mod definitions;
+mod inspect;
 mod json;
 mod listing;
 mod problem;

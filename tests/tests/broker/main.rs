@@ -15,6 +15,7 @@ mod examples;
 mod expiry;
 mod groups;
 mod grpc;
+mod inspect;
 mod limits;
 mod management;
 mod mqtt;

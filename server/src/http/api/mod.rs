@@ -11,7 +11,7 @@ pub(super) mod overview;
 pub(super) mod parameters;
 pub(super) mod permissions;
 pub(super) mod policies;
-mod properties;
+pub(super) mod properties;
 pub(super) mod queues;
 pub(super) mod users;
 pub(super) mod vhosts;

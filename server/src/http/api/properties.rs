@@ -13,21 +13,21 @@ const MAX_SHORT_TEXT: usize = 255;
 /// Ten years, as in RabbitMQ.
 const LONGEST_EXPIRATION: u64 = 315_360_000_000;
 
-pub(super) struct Given {
+pub(crate) struct Given {
     pub properties: Properties,
     pub persistent: bool,
     pub ttl: Option<u64>,
     pub annotations: Option<Annotations>,
 }
 
-pub(super) fn short_text<'a>(name: &str, text: &'a str) -> Result<&'a str> {
+pub(crate) fn short_text<'a>(name: &str, text: &'a str) -> Result<&'a str> {
     if text.len() > MAX_SHORT_TEXT {
         return Err(Problem::bad(format!("{name} may be at most {MAX_SHORT_TEXT} bytes long")));
     }
     Ok(text)
 }
 
-pub(super) fn parse(body: &Object) -> Result<Given> {
+pub(crate) fn parse(body: &Object) -> Result<Given> {
     let text = |name| body.text(name)?.map(|text| short_text(name, text).map(str::to_owned)).transpose();
     let mut headers = body.table("headers")?;
     headers.keys().try_for_each(|name| short_text("a header's name", name).map(drop))?;
@@ -59,7 +59,7 @@ pub(super) fn parse(body: &Object) -> Result<Given> {
     Ok(Given { properties, persistent: body.number::<u8>("delivery_mode")? == Some(2), ttl, annotations })
 }
 
-pub(super) fn write(fields: &mut Fields<'_>, properties: &Properties, parts: &Parts<'_>) {
+pub(crate) fn write(fields: &mut Fields<'_>, properties: &Properties, parts: &Parts<'_>) {
     fields.put_some("content_type", properties.content_type.as_ref());
     fields.put_some("content_encoding", properties.content_encoding.as_ref());
     fields.put_some("delivery_mode", parts.persistent.then_some(2));

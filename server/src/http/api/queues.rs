@@ -47,6 +47,7 @@ impl Row for QueueReport {
         fields.put("operator_policy", self.operator_policy.as_ref().map(|policy| &policy.name));
         fields.put("effective_policy_definition", Plain(&self.effective_policy()));
         fields.put("consumers", self.consumers);
+        fields.put("oldest_message_at", self.oldest);
         figures::put_depths(fields, &self.load);
         fields.put("message_bytes", self.ready_bytes + self.unacked_bytes);
         fields.put("message_bytes_ready", self.ready_bytes);

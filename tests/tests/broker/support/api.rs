@@ -28,11 +28,15 @@ impl Api {
     /// The status and the body, which is null if it is empty.
     #[track_caller]
     pub(crate) fn send(&self, method: &str, path: &str, body: &[u8]) -> (u16, Value) {
+        let (status, answer) = self.try_send(method, path, body).unwrap();
+        (status, if answer.is_empty() { Value::Null } else { serde_json::from_slice(&answer).unwrap() })
+    }
+
+    pub(crate) fn try_send(&self, method: &str, path: &str, body: &[u8]) -> Result<(u16, Vec<u8>), ureq::Error> {
         let request =
             Request::builder().method(method).uri(format!("http://{}@{}/api/{path}", self.login, self.address));
-        let mut response = self.agent.run(request.body(body).unwrap()).unwrap();
-        let text = response.body_mut().read_to_string().unwrap();
-        (response.status().as_u16(), if text.is_empty() { Value::Null } else { serde_json::from_str(&text).unwrap() })
+        let mut response = self.agent.run(request.body(body)?)?;
+        Ok((response.status().as_u16(), response.body_mut().with_config().read_to_vec()?))
     }
 
     #[track_caller]

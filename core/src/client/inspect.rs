@@ -1,0 +1,128 @@
+//! Looking inside queues, and acting on chosen messages, within the user's permissions.
+
+use std::time::{Duration, Instant};
+
+use super::Client;
+use crate::access::Right;
+use crate::error::{Error, Resource, Result};
+use crate::inspect::{Acted, Action, Delete, Page, Parcel, Query, Search, Sighting, Skip, Source, State, Transfer};
+use crate::message::Draft;
+use crate::shard::QueueKind;
+use crate::topology::{Origin, Place};
+
+/// Messages that leave in one hold of the lock.
+const AT_ONCE: usize = 1000;
+const ACT_TIME: Duration = Duration::from_secs(1);
+
+impl Client {
+    /// Shows messages and changes nothing. Bodies are cut after `truncate` bytes.
+    pub async fn browse(&self, source: Source<'_>, query: Query, truncate: usize) -> Result<Page> {
+        self.broker.0.ask(self.find_holder(source)?, Search { query, truncate, fixed_end: false }).await
+    }
+
+    /// Deletes or moves messages for about a second, and returns once that is on the disk. Those that a consumer holds
+    /// stay.
+    pub async fn act(&mut self, source: Source<'_>, mut query: Query, action: &Action) -> Result<Acted> {
+        self.flush();
+        let place = self.find_holder(source)?;
+        if let Source::Queue(name) = source
+            && self.vhost.read().queue_for(name, self.id)?.settings.kind == QueueKind::Stream
+        {
+            let resource = Resource::in_vhost("stream", name, self.vhost());
+            return Err(Error::Unsupported { resource, operation: "taking single messages out" });
+        }
+        self.check_target(action)?;
+        let (shared, started, limit) = (self.broker.0.clone(), Instant::now(), query.limit as u64);
+        let truncate = if matches!(action, Action::Delete) { 0 } else { usize::MAX };
+        let mut acted = Acted { next: query.after.clone(), ..Acted::default() };
+        while acted.done < limit && started.elapsed() < ACT_TIME {
+            (query.after, query.limit) = (acted.next, AT_ONCE.min((limit - acted.done) as usize));
+            let page = shared.ask(place, Search { query: query.clone(), truncate, fixed_end: true }).await?;
+            (acted.next, acted.scanned) = (page.next, acted.scanned + page.scanned);
+            let outcomes = match action {
+                _ if page.messages.is_empty() => Vec::new(),
+                Action::Delete => shared.ask(place, Delete(page.messages.iter().map(|it| it.slot).collect())).await?,
+                _ => {
+                    let packed = page.messages.iter().map(|found| self.pack(found, action));
+                    let parcels = packed.filter_map(|it| it.map_err(|why| acted.count(Err(why))).ok()).collect();
+                    shared.ask(place, Transfer { vhost: self.vhost.name.clone(), parcels }).await?
+                }
+            };
+            outcomes.into_iter().for_each(|outcome| acted.count(outcome));
+            if acted.next.is_none() {
+                break;
+            }
+        }
+        Ok(acted)
+    }
+
+    fn find_holder(&self, source: Source<'_>) -> Result<Place> {
+        match source {
+            Source::Queue(name) => {
+                self.require_queue(Right::Read, name)?;
+                let topology = self.vhost.read();
+                let queue = topology.queue(name)?;
+                // It needs no permission, and so must stay private.
+                if queue.is_for_replies() { topology.queue_for(name, self.id) } else { Ok(queue) }.map(|it| it.place)
+            }
+            Source::Delayed(name) => {
+                self.require_exchange(Right::Read, name)?;
+                let parking = self.vhost.read().exchange(name)?.parking;
+                let resource = Resource::exchange(name, self.vhost());
+                parking.ok_or(Error::WrongState { resource, state: "is not a delayed exchange" })
+            }
+        }
+    }
+
+    /// Refuses at once what would fail for every message.
+    fn check_target(&mut self, action: &Action) -> Result<()> {
+        let environment = &self.broker.0.environment;
+        let (exchange, routing_key) = match action {
+            Action::Delete => return Ok(()),
+            Action::Redrive => ("", &None),
+            Action::MoveToQueue { routing_key, .. } => ("", routing_key),
+            Action::MoveToExchange { exchange, routing_key } => (exchange.as_str(), routing_key),
+        };
+        self.require_exchange(Right::Write, exchange)?;
+        if let Action::MoveToQueue { queue, .. } = action {
+            self.vhost.read().queue(queue)?;
+        }
+        let probe = Draft::new(exchange.as_bytes(), routing_key.as_deref().unwrap_or_default().as_bytes(), b"");
+        probe.to_message()?;
+        self.router.route(&self.vhost, &probe, Origin::Client, &environment.dialects)?;
+        if environment.health.disk_is_low() {
+            let resource = Resource::global("vhost", self.vhost());
+            return Err(Error::WrongState { resource, state: "cannot move messages while disk space is low" });
+        }
+        Ok(())
+    }
+
+    fn pack(&mut self, found: &Sighting, action: &Action) -> Result<Parcel, Skip> {
+        if found.state == State::Damaged {
+            return Err(Skip::Damaged);
+        }
+        let (parts, death) = (found.message.parts(), found.death());
+        let (exchange, routing_key, queue) = match action {
+            Action::MoveToQueue { queue, routing_key } => (None, routing_key.as_ref(), Some(queue)),
+            Action::MoveToExchange { exchange, routing_key } => (Some(exchange), routing_key.as_ref(), None),
+            Action::Redrive | Action::Delete => {
+                let death = death.as_ref().ok_or(Skip::NoOrigin)?;
+                (Some(&death.exchange), death.routing_keys.first(), Some(&death.queue))
+            }
+        };
+        let mut annotations = parts.annotations();
+        if let Some(annotations) = &mut annotations {
+            annotations.revive();
+            if queue.is_none() {
+                annotations.extra_keys.clear();
+            }
+        }
+        let mut draft = parts.to_draft(annotations.as_ref());
+        draft.exchange = exchange.map_or(draft.exchange, String::as_bytes);
+        draft.routing_key = routing_key.map_or(draft.routing_key, String::as_bytes);
+        if queue.is_none() {
+            self.require_publish(&draft).map_err(|_| Skip::Forbidden)?;
+        }
+        Ok(Parcel { slot: found.slot, message: draft.to_message().map_err(|_| Skip::Refused)?, queue: queue.cloned() })
+    }
+}

@@ -1,0 +1,76 @@
+//! Reading a queue's messages for people, beside the loader. All of it blocks.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::Engine;
+use crate::message::Dialects;
+use crate::shard::{Level, Need, QueueKey, Seq};
+use crate::store::Seen;
+use crate::time::Timestamp;
+
+/// Entries in one hold of the lock.
+const AT_ONCE: usize = 512;
+
+impl Engine {
+    /// The first unsettled messages in `seqs`. Empty only if there is none.
+    pub(crate) fn look(&self, queue: QueueKey, level: Level, seqs: Range<Seq>) -> Vec<Seen> {
+        let glance = |seqs, most| self.with(|shard| shard.glance(queue, level, seqs, most, Need::Bodies));
+        while let Some(found) = glance(seqs.clone(), AT_ONCE) {
+            let seen = self.store.see(found);
+            match seen.first() {
+                None if self.environment.health.failed_with().is_some() => break,
+                None => std::thread::sleep(Duration::from_millis(1)),
+                // What was settled meanwhile may rightly be gone from the disk.
+                Some(&Seen { seq, message: Err(_), .. }) if glance(seq..seq + 1, 1).is_none() => {}
+                Some(_) => return seen,
+            }
+        }
+        Vec::new()
+    }
+
+    /// The first unsettled entry in `seqs`, and when it arrived unless that cannot be read.
+    pub(crate) fn first_arrival(
+        &self,
+        queue: QueueKey,
+        level: Level,
+        seqs: Range<Seq>,
+    ) -> Option<(Seq, Option<Timestamp>)> {
+        let mut load = self.with(|shard| shard.glance(queue, level, seqs, 1, Need::Entries))?.load;
+        self.store.fill(&mut load, 0, &Dialects::default());
+        load.items.first().map(|item| (item.seq, item.entry.map(|entry| entry.arrival)))
+    }
+
+    /// Looks up the arrival of each queue's oldest message, where that has left memory since the last call.
+    pub(crate) fn find_oldest(&self) {
+        for start in (0..).step_by(AT_ONCE) {
+            let Some(unknown) = self.with(|shard| shard.unknown_heads(start..start + AT_ONCE)) else { return };
+            let read = |(queue, level, seq): (QueueKey, Level, Seq)| {
+                let run = self.store.index.run(queue.id, level, seq).ok()??;
+                Some((queue, level, (seq, run.get(seq)?.arrival)))
+            };
+            let heads: Vec<_> = unknown.into_iter().filter_map(read).collect();
+            if !heads.is_empty() {
+                self.with(|shard| {
+                    heads.into_iter().for_each(|(queue, level, head)| shard.set_head(queue, level, head))
+                });
+            }
+        }
+    }
+
+    pub(crate) fn stored_bytes(&self) -> u64 {
+        self.store.stored_bytes()
+    }
+
+    /// Passes over the entries in `seqs` that arrived before `time`.
+    pub(crate) fn skip_before(&self, queue: QueueKey, level: Level, mut seqs: Range<Seq>, time: Timestamp) -> Seq {
+        while !seqs.is_empty() {
+            let middle = seqs.start + (seqs.end - seqs.start) / 2;
+            match self.first_arrival(queue, level, middle..seqs.end) {
+                Some((seq, Some(arrival))) if arrival < time => seqs.start = seq + 1,
+                _ => seqs.end = middle,
+            }
+        }
+        seqs.start
+    }
+}

@@ -1,0 +1,189 @@
+//! Looking inside queues, and putting things right: [`Client::browse`](crate::Client::browse) and
+//! [`Client::act`](crate::Client::act).
+//!
+//! Each call does a bounded share of the work and returns a [`Cursor`] to go on from, so a long search is cancelled by
+//! not asking again.
+
+mod cursor;
+mod removal;
+mod search;
+mod selection;
+mod trace;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::cursor::{Cursor, Spot};
+pub(crate) use self::removal::{Delete, Parcel, Transfer};
+pub(crate) use self::search::Search;
+pub use self::selection::Selection;
+pub use self::trace::{Happening, Scope, Step, Steps, Trace};
+pub(crate) use self::trace::{Traces, Watch};
+use crate::message::{Message, Value};
+use crate::shard::Slot;
+
+/// What holds the messages.
+#[derive(Clone, Copy, Debug)]
+pub enum Source<'a> {
+    /// A queue or a stream.
+    Queue(&'a str),
+    /// The messages that wait in this delayed exchange.
+    Delayed(&'a str),
+}
+
+/// Which messages one call is about.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Query {
+    pub selection: Selection,
+    pub after: Option<Cursor>,
+    /// Starts this many offsets before the end of each priority.
+    pub last: Option<u64>,
+    /// The most messages to show, or to act on.
+    pub limit: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum State {
+    Ready,
+    Unacked,
+    /// It waits for its retry delay to pass.
+    Retrying,
+    /// It is on its way to the dead-letter exchange, or out of a delayed one.
+    Leaving,
+    Delayed,
+    /// Its record cannot be read, so it is shown empty.
+    Damaged,
+}
+
+/// A message as it was at one moment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sighting {
+    pub state: State,
+    /// In milliseconds since the Unix epoch.
+    pub arrived_at: u64,
+    /// When it expires, or if it is delayed when it is due.
+    pub deadline: Option<u64>,
+    /// Failed deliveries, in a queue that counts them.
+    pub attempts: u32,
+    /// With its body cut as asked.
+    pub message: Message,
+    pub(crate) slot: Slot,
+}
+
+/// The last time that a message was dead-lettered.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Death {
+    pub queue: String,
+    /// `rejected`, `expired`, `maxlen` or `delivery_limit`.
+    pub reason: &'static str,
+    /// How often it has died there for that reason.
+    pub count: u64,
+    /// When it first did, in milliseconds since the Unix epoch.
+    pub time: u64,
+    /// As it had been published.
+    pub exchange: String,
+    pub routing_keys: Vec<String>,
+}
+
+impl Sighting {
+    pub fn spot(&self) -> Spot {
+        Spot { level: self.slot.level, seq: self.slot.seq }
+    }
+
+    /// The size of the whole body.
+    pub fn body_len(&self) -> usize {
+        self.slot.body_len as usize
+    }
+
+    /// `x-death` and its companions, which a consumer would get in the place of any headers with the same names.
+    pub fn history(&self) -> Vec<(String, Value)> {
+        self.message.parts().annotations().map(|found| found.headers()).unwrap_or_default()
+    }
+
+    pub fn death(&self) -> Option<Death> {
+        let death = self.message.parts().annotations()?.last_death()?.clone();
+        Some(Death {
+            queue: death.queue,
+            reason: death.reason.name(),
+            count: death.count,
+            time: death.seconds.saturating_mul(1000),
+            exchange: death.exchange,
+            routing_keys: death.routing_keys,
+        })
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Page {
+    /// The highest priority first, then the oldest. There may be few or none although more follow.
+    pub messages: Vec<Sighting>,
+    /// How many were looked at.
+    pub scanned: u64,
+    /// `None` at the end.
+    pub next: Option<Cursor>,
+}
+
+/// What to do with the chosen messages.
+#[derive(Clone, Debug)]
+pub enum Action {
+    Delete,
+    /// Each keeps its exchange, and its routing key unless one is given.
+    MoveToQueue {
+        queue: String,
+        routing_key: Option<String>,
+    },
+    /// Each is routed by its own key unless one is given.
+    MoveToExchange {
+        exchange: String,
+        routing_key: Option<String>,
+    },
+    /// Each goes to the queue in which it last died, and to no other, with the exchange and key that it had there.
+    Redrive,
+}
+
+/// Why a chosen message stays where it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Skip {
+    /// A consumer holds it, or it is already leaving.
+    Unacked,
+    /// It has left by itself meanwhile.
+    Gone,
+    /// It was never dead-lettered.
+    NoOrigin,
+    Unroutable,
+    /// Its target is full.
+    Refused,
+    /// The user may not publish with its routing key.
+    Forbidden,
+    Damaged,
+}
+
+impl Skip {
+    pub const ALL: [Self; 7] =
+        [Self::Unacked, Self::Gone, Self::NoOrigin, Self::Unroutable, Self::Refused, Self::Forbidden, Self::Damaged];
+}
+
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Acted {
+    pub done: u64,
+    pub scanned: u64,
+    /// `None` at the end. It remembers where the queue ended at the first call, so that no message is taken twice.
+    pub next: Option<Cursor>,
+    pub(crate) skipped: [u64; Skip::ALL.len()],
+}
+
+impl Acted {
+    pub fn skipped(&self, why: Skip) -> u64 {
+        self.skipped[why as usize]
+    }
+
+    pub(crate) fn count(&mut self, outcome: Result<(), Skip>) {
+        match outcome {
+            Ok(()) => self.done += 1,
+            Err(why) => self.skipped[why as usize] += 1,
+        }
+    }
+}

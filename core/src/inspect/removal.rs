@@ -1,0 +1,137 @@
+//! Taking chosen messages out of their queue.
+//!
+//! A moved message is set aside, so that no consumer gets it meanwhile, and leaves only once it is safe at its target.
+//! Within one shard both happen in one frame. Between shards, a crash can leave a duplicate but never a loss.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Skip;
+use crate::broker::Shared;
+use crate::call::{Call, Venue};
+use crate::client::{Event, Outbox};
+use crate::error::{Error, Result};
+use crate::message::{Draft, Message};
+use crate::shard::{QueueKey, Settings, Shard, Slot, Verdict};
+use crate::topology::{Hop, Origin, Router, Vhost};
+
+type Outcomes = Vec<Result<(), Skip>>;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Delete(pub Vec<Slot>);
+
+impl Call for Delete {
+    type Answer = Outcomes;
+
+    async fn run(self, at: Venue) -> Result<Outcomes> {
+        let outcomes = at.engine.with(|shard| {
+            let delete = |slot| shard.set_aside(at.queue, slot).map(|()| shard.remove_set_aside(at.queue, slot));
+            self.0.into_iter().map(delete).collect()
+        });
+        at.sync().await.map(|()| outcomes)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Parcel {
+    pub slot: Slot,
+    /// As it is to arrive.
+    pub message: Message,
+    /// Without one, it is routed like a new message.
+    pub queue: Option<String>,
+}
+
+/// The outcomes come in any order.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Transfer {
+    pub vhost: Arc<str>,
+    pub parcels: Vec<Parcel>,
+}
+
+impl Call for Transfer {
+    type Answer = Outcomes;
+
+    async fn run(self, at: Venue) -> Result<Outcomes> {
+        // On a task of its own, so that nothing stays set aside if the caller hangs up.
+        tokio::spawn(self.carry_out(at)).await.map_err(|error| Error::Storage(error.to_string()))?
+    }
+}
+
+impl Transfer {
+    async fn carry_out(self, at: Venue) -> Result<Outcomes> {
+        let (shared, queue) = (&*at.shared, at.queue);
+        let (vhost, mut router, mut outcomes) = (shared.vhost(&self.vhost)?, Router::default(), Outcomes::new());
+        let mut routed: Vec<_> = self.parcels.iter().map(|it| (it, it.route(&mut router, &vhost, shared))).collect();
+        at.engine.with(|shard| {
+            routed.retain(|(parcel, hops)| {
+                let taken = if hops.is_empty() { Err(Skip::Unroutable) } else { shard.set_aside(queue, parcel.slot) };
+                taken.inspect_err(|&why| outcomes.push(Err(why))).is_ok()
+            });
+        });
+
+        let (mut outbox, mut staged) = (Outbox::new(Arc::default()), Vec::new());
+        for (parcel, hops) in &routed {
+            let parts = parcel.message.parts();
+            let (annotations, token) = (parts.annotations(), Some(staged.len() as u64));
+            match outbox.stage(&parts.to_draft(annotations.as_ref()), hops, token, &shared.environment.dialects) {
+                Ok(()) => staged.push(parcel.slot),
+                Err(_) => outcomes.push(at.engine.with(|shard| conclude(shard, queue, parcel.slot, false))),
+            }
+        }
+        let is_here = |hop: &Hop| Arc::ptr_eq(shared.shards.get(hop.place.shard), &at.engine);
+        if routed.iter().flat_map(|(_, hops)| hops).all(is_here) {
+            at.engine.with(|shard| {
+                let verdicts = outbox.admit_to(shard).into_iter().zip(staged);
+                outcomes.extend(verdicts.map(|(is, slot)| conclude(shard, queue, slot, is != Verdict::Refused)));
+            });
+        } else {
+            let answers = confirms(outbox, staged.len(), shared).await.into_iter().zip(staged);
+            at.engine.with(|shard| outcomes.extend(answers.map(|(taken, slot)| conclude(shard, queue, slot, taken))));
+        }
+        at.sync().await.map(|()| outcomes)
+    }
+}
+
+fn conclude(shard: &mut Shard, queue: QueueKey, slot: Slot, has_arrived: bool) -> Result<(), Skip> {
+    if has_arrived {
+        shard.remove_set_aside(queue, slot);
+        Ok(())
+    } else {
+        shard.restore_set_aside(queue, slot);
+        Err(Skip::Refused)
+    }
+}
+
+/// For each token below `count`, whether its message is safe.
+async fn confirms(mut outbox: Outbox, count: usize, shared: &Shared) -> Vec<bool> {
+    outbox.flush(&shared.shards);
+    let (mut answers, mut events) = (vec![None; count], Vec::new());
+    while answers.contains(&None) {
+        poll_fn(|cx| outbox.poll_events(&shared.shards, cx, &mut events)).await;
+        for event in events.drain(..) {
+            match event {
+                Event::Confirmed(tokens) => tokens.for_each(|token| answers[token as usize] = Some(true)),
+                Event::Refused(token) => answers[token as usize] = Some(false),
+                _ => {}
+            }
+        }
+    }
+    answers.into_iter().flatten().collect()
+}
+
+impl Parcel {
+    fn route(&self, router: &mut Router, vhost: &Vhost, shared: &Shared) -> Vec<Hop> {
+        let parts = self.message.parts();
+        let annotations = parts.annotations();
+        let address = match &self.queue {
+            Some(queue) => Draft::new(b"", queue.as_bytes(), b""),
+            None => parts.to_draft(annotations.as_ref()),
+        };
+        let hops = router.route(vhost, &address, Origin::Client, &shared.environment.dialects).unwrap_or_default();
+        // A queue that has seen its id would drop it as a duplicate, and it would be lost.
+        let forgetful = |settings: &Arc<Settings>| Arc::new(Settings { dedup_window: None, ..(**settings).clone() });
+        hops.iter().map(|hop| Hop { settings: hop.settings.as_ref().map(forgetful), ..*hop }).collect()
+    }
+}

@@ -1,0 +1,53 @@
+//! Saying in words why a binding matches a message, or does not.
+
+use super::{Facts, HashOn, HeaderMatch, Matcher};
+use crate::message::Table;
+
+impl Matcher {
+    /// One of the same kind, without bindings.
+    pub(crate) fn emptied(&self) -> Self {
+        match self {
+            Self::Direct(_) => Self::Direct(Default::default()),
+            Self::Fanout(_) => Self::Fanout(Default::default()),
+            Self::Topic(_) => Self::Topic(Default::default()),
+            Self::Headers(_) => Self::Headers(Default::default()),
+            Self::Hash(on, _) => Self::Hash(on.clone(), Vec::new()),
+        }
+    }
+
+    /// `key` and `arguments` are the binding's, and `keys` the message's.
+    pub(crate) fn reason(
+        &self,
+        key: &str,
+        arguments: &Table,
+        matched: bool,
+        keys: &[&[u8]],
+        facts: &impl Facts,
+    ) -> String {
+        let mut given = format!("'{}'", String::from_utf8_lossy(keys[0]));
+        if keys.len() > 1 {
+            given += " or one of its CC and BCC keys";
+        }
+        match self {
+            Self::Direct(_) if matched => format!("the binding's key equals {given}"),
+            Self::Direct(_) => format!("the binding's key is '{key}', not {given}"),
+            Self::Fanout(_) => "a fanout exchange sends to every binding".into(),
+            Self::Topic(_) if matched => format!("'{key}' matches {given}"),
+            Self::Topic(_) => format!("'{key}' does not match {given}"),
+            Self::Headers(_) => match HeaderMatch::parse(arguments) {
+                Ok(condition) => condition.reason(matched, |name| facts.header(name)),
+                Err(problem) => problem,
+            },
+            Self::Hash(on, _) => {
+                let hashed = match on {
+                    HashOn::RoutingKey => "the routing key".into(),
+                    HashOn::Header(name) => format!("header '{name}'"),
+                    HashOn::MessageId => "the message id".into(),
+                    HashOn::CorrelationId => "the correlation id".into(),
+                    HashOn::Timestamp => "the timestamp".into(),
+                };
+                format!("the hash of {hashed} picks {} binding", if matched { "this" } else { "another" })
+            }
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! A shard's side of tracing: bounded rings of what happens to the messages of chosen queues. A queue that nobody
+//! traces pays one test of a flag.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use super::{Arrival, Context, Entry, Position, Queue, QueueId, QueueKind, ReaderId, Settings, Shard, Slot};
+use crate::inspect::{Happening, Spot, Step, Watch};
+use crate::message::{Message, Reason};
+use crate::time::Timestamp;
+
+/// What one trace may keep in one shard.
+const RING_BYTES: usize = 4 << 20;
+
+#[derive(Default)]
+pub(crate) struct Taps(Vec<Tap>);
+
+struct Tap {
+    watch: Watch,
+    queues: HashSet<QueueId>,
+    ring: VecDeque<Step>,
+    bytes: usize,
+    /// The number of the first step in the ring.
+    first: u64,
+}
+
+impl Tap {
+    fn push(&mut self, step: Step) {
+        self.bytes += step.cost();
+        self.ring.push_back(step);
+        while self.bytes > RING_BYTES
+            && let Some(oldest) = self.ring.pop_front()
+        {
+            (self.bytes, self.first) = (self.bytes - oldest.cost(), self.first + 1);
+        }
+    }
+}
+
+impl Taps {
+    fn find(&mut self, id: u64) -> Option<&mut Tap> {
+        self.0.iter_mut().find(|tap| tap.watch.id == id)
+    }
+
+    /// Returns whether any trace wants this new queue.
+    pub(super) fn offer(&mut self, queue: &Settings) -> bool {
+        let interested = self.0.iter_mut().filter(|tap| tap.watch.covers(queue));
+        interested.map(|tap| tap.queues.insert(queue.queue_id)).filter(|&is_new| is_new).count() > 0
+    }
+
+    pub(super) fn forget(&mut self, queue: QueueId) {
+        self.0.iter_mut().for_each(|tap| _ = tap.queues.remove(&queue));
+    }
+
+    pub(super) fn expire(&mut self, now: Timestamp) {
+        self.0.retain(|tap| tap.watch.ends_at >= now);
+    }
+}
+
+impl Shard {
+    /// Puts off the end of a trace, and returns whether the shard has it.
+    pub(crate) fn prolong_tap(&mut self, watch: &Watch) -> bool {
+        self.cx.taps.find(watch.id).map(|tap| tap.watch.ends_at = watch.ends_at).is_some()
+    }
+
+    /// The trace sees the queues that are made from now on, and those that are attached to it.
+    pub(crate) fn open_tap(&mut self, watch: Watch) {
+        if !self.prolong_tap(&watch) {
+            let (queues, ring) = Default::default();
+            self.cx.taps.0.push(Tap { watch, queues, ring, bytes: 0, first: 0 });
+        }
+    }
+
+    pub(crate) fn close_tap(&mut self, id: u64) {
+        self.cx.taps.0.retain(|tap| tap.watch.id != id);
+    }
+
+    pub(crate) fn attach_tap(&mut self, id: u64, queues: impl Iterator<Item = QueueId>) {
+        let Some(tap) = self.cx.taps.find(id) else { return };
+        for id in queues {
+            if let Some(queue) = self.queues.by_id_mut(id) {
+                queue.is_traced = true;
+                tap.queues.insert(id);
+            }
+        }
+    }
+
+    /// The steps from number `from` on that are still kept, and the number of the first of them.
+    pub(crate) fn read_tap(&mut self, id: u64, from: u64, most: usize) -> (u64, Vec<Step>) {
+        let Some(tap) = self.cx.taps.find(id) else { return (from, Vec::new()) };
+        // A number beyond the end belongs to an earlier life of the trace.
+        let skipped = Some(from.saturating_sub(tap.first)).filter(|&count| count <= tap.ring.len() as u64).unwrap_or(0);
+        (tap.first + skipped, tap.ring.range(skipped as usize..).take(most).cloned().collect())
+    }
+
+    /// The settings of the queues in these slots, or `None` past the last.
+    pub(crate) fn settings_in(&self, slots: std::ops::Range<usize>) -> Option<Vec<Arc<Settings>>> {
+        Some(self.queues.in_slots(slots)?.map(|queue| queue.settings.clone()).collect())
+    }
+}
+
+impl Queue {
+    #[inline(always)]
+    pub(super) fn trace(&mut self, slot: Slot, cx: &mut Context, what: impl FnOnce(&Self, &Context) -> Happening) {
+        if self.is_traced {
+            self.note(Some(slot), what(self, cx), None, cx);
+        }
+    }
+
+    /// `slot` is missing if the queue did not take the message.
+    #[inline(always)]
+    pub(super) fn trace_arrival(
+        &mut self,
+        (arrival, base): (&Arrival, Position),
+        slot: Option<Slot>,
+        what: impl FnOnce() -> Happening,
+        cx: &mut Context,
+    ) {
+        if self.is_traced {
+            let Arrival { offset, record_len, body_len, .. } = *arrival;
+            let position = base.plus(offset as usize);
+            let entry = Entry { position, arrival: 0, deadline: None, record_len, body_len, key: 0, transient: false };
+            self.note(slot, what(), cx.recent.get(&entry), cx);
+        }
+    }
+
+    pub(super) fn discarding(&self, reader: ReaderId, reason: Reason) -> Happening {
+        let route = self.settings.dead_letter.as_ref().filter(|_| reader == super::MAIN);
+        Happening::Discarded { reason: reason.name().into(), exchange: route.map(|route| route.exchange.clone()) }
+    }
+
+    #[cold]
+    pub(super) fn note(&mut self, slot: Option<Slot>, what: Happening, message: Option<Message>, cx: &mut Context) {
+        self.is_traced = false;
+        for tap in cx.taps.0.iter_mut().filter(|tap| tap.queues.contains(&self.key.id)) {
+            self.is_traced = true;
+            tap.push(Step {
+                time: cx.now,
+                queue: self.settings.name.clone(),
+                spot: slot.map(|slot| Spot { level: slot.level, seq: slot.seq }),
+                what: what.clone(),
+                message: message.as_ref().map(|message| message.truncated(tap.watch.truncate)),
+                body_len: message.as_ref().map_or(0, |message| message.parts().body.len()),
+            });
+        }
+    }
+}
+
+impl Watch {
+    pub(crate) fn covers(&self, queue: &Settings) -> bool {
+        queue.vhost == self.vhost && queue.kind != QueueKind::Parking && self.wants(&queue.name)
+    }
+}

@@ -1,0 +1,46 @@
+//! Reading for people: the messages of a glance, and the size of the files.
+
+use super::Store;
+use crate::inspect::State;
+use crate::message::{Dialects, Message};
+use crate::shard::{Entry, Glance, Seq};
+
+const BYTES_AT_ONCE: usize = 1 << 20;
+
+pub(crate) struct Seen {
+    pub seq: Seq,
+    pub state: State,
+    pub attempts: u32,
+    /// Missing only if the index is damaged.
+    pub entry: Option<Entry>,
+    /// Or why it cannot be read.
+    pub message: Result<Message, String>,
+}
+
+impl Store {
+    pub(crate) fn stored_bytes(&self) -> u64 {
+        self.folder.list().unwrap_or_default().iter().map(|(_, size)| size).sum()
+    }
+
+    /// The first messages of the glance. One that cannot be read comes alone. There is none if the first is still on
+    /// its way to the disk.
+    pub(crate) fn see(&self, Glance { mut load, states }: Glance) -> Vec<Seen> {
+        self.fill(&mut load, BYTES_AT_ONCE, &Dialects::default());
+        let mut items = load.items.into_iter().zip(states);
+        if let Some(problem) = load.problem {
+            let unreadable = items.next().map(|(item, (_, attempts))| Seen {
+                seq: item.seq,
+                state: State::Damaged,
+                attempts,
+                entry: item.entry,
+                message: Err(problem),
+            });
+            return unreadable.into_iter().collect();
+        }
+        items
+            .map_while(|(item, (state, attempts))| {
+                Some(Seen { seq: item.seq, state, attempts, entry: item.entry, message: Ok(item.message?) })
+            })
+            .collect()
+    }
+}
