@@ -1,6 +1,11 @@
+use std::io::{Write, stdout};
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use anyhow::Result;
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+
+use crate::config::{Config, Effective};
 
 /// A fast, crash-safe message broker.
 #[derive(Parser)]
@@ -16,6 +21,37 @@ pub(crate) enum Command {
     #[command(after_help = "ADDR is HOST:PORT, several of them with commas between, or \"off\".\n\
                             Flags override CROSSDOCK_SECTION__KEY variables, which override the file.")]
     Serve(ServeFlags),
+
+    #[command(flatten)]
+    Remote(crossdock_cli::Command),
+
+    /// Check the settings that `serve` would use with the same flags, and print them
+    Config {
+        #[command(flatten)]
+        flags: ServeFlags,
+
+        /// Print JSON, for scripts
+        #[arg(long)]
+        json: bool,
+    },
+
+    /// Print a script that completes these commands in a shell
+    #[command(after_help = "Example:\n  source <(crossdock completions bash)")]
+    Completions { shell: Shell },
+}
+
+pub(crate) fn print_config(flags: &ServeFlags, json: bool) -> Result<()> {
+    let config = Config::load(flags)?;
+    crate::serve::check(&config)?;
+    let effective = Effective::of(flags, &config)?;
+    Ok(stdout().write_all(if json { effective.to_json() } else { effective.to_toml() }.as_bytes())?)
+}
+
+pub(crate) fn print_completions(shell: Shell) -> Result<()> {
+    // The library panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "crossdock", &mut script);
+    Ok(stdout().write_all(&script)?)
 }
 
 #[derive(Args)]

@@ -17,15 +17,23 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::cli::{Cli, Command};
+use crate::cli::{Cli, Command, ServeFlags};
 use crate::config::Config;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let Command::Serve(flags) = Cli::parse().command;
-    let config = Config::load(&flags);
+    crossdock_cli::report(match Cli::parse().command {
+        Command::Serve(flags) => return run_broker(&flags),
+        Command::Remote(command) => command.run(),
+        Command::Config { flags, json } => cli::print_config(&flags, json),
+        Command::Completions { shell } => cli::print_completions(shell),
+    })
+}
+
+fn run_broker(flags: &ServeFlags) -> ExitCode {
+    let config = Config::load(flags);
     logging::start(config.as_ref().map(|config| config.log).unwrap_or_default());
     match config.and_then(serve::run) {
         Ok(()) => ExitCode::SUCCESS,

@@ -28,6 +28,14 @@ pub(crate) fn run(config: Config) -> Result<()> {
     outcome
 }
 
+/// Fails as a start would on these settings, short of taking the ports and the data folder.
+pub(crate) fn check(config: &Config) -> Result<()> {
+    Plan::new(config).context("invalid configuration")?;
+    #[cfg(feature = "http")]
+    config.http.definitions()?;
+    Ok(())
+}
+
 /// All that the settings call for. Making it does not touch the data folder.
 struct Plan {
     options: Options,

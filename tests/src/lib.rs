@@ -3,11 +3,13 @@
 //! Each test starts a [`Broker`] of its own, on free ports and a fresh data folder, so tests share no names or state.
 
 mod broker;
+mod command_line;
 mod process;
 mod programs;
 mod waiting;
 
 pub use broker::{Broker, Settings};
+pub use command_line::{CommandLine, Outcome, Running};
 pub use process::Ended;
 pub use programs::run_example;
 pub use waiting::{PATIENCE, eventually, eventually_eq, let_pass};

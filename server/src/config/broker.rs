@@ -9,6 +9,8 @@ use serde::Deserialize;
 
 use super::{Config, Count, Setting, Size, Span};
 
+pub(super) const DATA_DIR: &str = "crossdock-data";
+pub(super) const HANDSHAKE_TIMEOUT: Span = Span::seconds(10);
 const MAX_SHARDS: u64 = 64;
 
 #[derive(Default, Deserialize)]
@@ -32,7 +34,7 @@ pub(super) struct Limits {
 impl Config {
     pub(crate) fn options(&self) -> Result<Options> {
         let (storage, limits) = (&self.storage, &self.limits);
-        let mut options = Options::new(storage.data_dir.clone().unwrap_or_else(|| "crossdock-data".into()));
+        let mut options = Options::new(storage.data_dir.clone().unwrap_or_else(|| DATA_DIR.into()));
         ensure!(!options.data_dir.as_os_str().is_empty(), "`storage.data_dir` is empty");
         if let Some(Size(bytes)) = storage.disk_free_floor {
             options.disk_free_floor = bytes;
@@ -69,6 +71,6 @@ impl Config {
     /// For TLS and WebSocket together.
     pub(crate) fn handshake_timeout(&self) -> Result<Duration> {
         let spans = Span(Duration::from_millis(100))..=Span::seconds(3600);
-        Ok(self.limits.handshake_timeout.within("limits.handshake_timeout", spans)?.unwrap_or(Span::seconds(10)).0)
+        Ok(self.limits.handshake_timeout.within("limits.handshake_timeout", spans)?.unwrap_or(HANDSHAKE_TIMEOUT).0)
     }
 }

@@ -3,6 +3,7 @@
 mod addresses;
 mod admin;
 mod broker;
+mod effective;
 mod values;
 
 use std::path::Path;
@@ -13,6 +14,7 @@ use config::{ConfigError, Environment, File, FileFormat, Map};
 use serde::Deserialize;
 
 pub(crate) use self::addresses::Addresses;
+pub(crate) use self::effective::Effective;
 pub(crate) use self::values::{Choice, Count, Named, Setting, Size, Span, whole_seconds};
 use crate::cli::ServeFlags;
 use crate::{logging, protocols, transport};
@@ -44,15 +46,18 @@ impl Config {
     pub(crate) fn load(flags: &ServeFlags) -> Result<Self> {
         let mut layers = config::Config::builder();
         if let Some(path) = &flags.config {
-            let file = read(path).with_context(|| format!("cannot read the configuration file {}", path.display()))?;
-            layers = layers.add_source(file);
+            layers = layers.add_source(file_layer(path)?);
         }
-        layers = layers.add_source(Environment::default().separator(SEPARATOR).source(Some(variables()?)));
+        layers = layers.add_source(variables_layer()?);
         for (key, value) in flags.overrides() {
             layers = layers.set_override_option(key, value)?;
         }
         layers.build().and_then(config::Config::try_deserialize).context("invalid configuration")
     }
+}
+
+fn file_layer(path: &Path) -> Result<config::Config> {
+    read(path).with_context(|| format!("cannot read the configuration file {}", path.display()))
 }
 
 fn read(path: &Path) -> Result<config::Config> {
@@ -68,11 +73,11 @@ fn without_quotation(error: ConfigError) -> anyhow::Error {
 
 /// Ours, without the prefix. Those without a separator belong to others: Kubernetes sets `CROSSDOCK_PORT` for a
 /// service of that name.
-fn variables() -> Result<Map<String, String>> {
+fn variables_layer() -> Result<Environment> {
     let ours = env::vars_os().filter_map(|(name, value)| {
         let key = name.to_str()?.strip_prefix(PREFIX).filter(|key| key.contains(SEPARATOR))?;
         let value = value.into_string().map_err(|_| anyhow!("{PREFIX}{key} is not UTF-8 text"));
         Some(value.map(|value| (key.to_owned(), value)))
     });
-    ours.collect()
+    Ok(Environment::default().separator(SEPARATOR).source(Some(ours.collect::<Result<Map<_, _>>>()?)))
 }

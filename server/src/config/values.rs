@@ -23,6 +23,15 @@ fn parse<'de, D: Deserializer<'de>, T>(
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) struct Size(pub u64);
 
+impl Size {
+    /// Unlike its display, this is never rounded.
+    pub(super) fn exact(self) -> String {
+        let units = [(1 << 20, "MiB"), (1_000_000, "MB"), (1 << 10, "KiB")];
+        let (unit, name) = units.into_iter().find(|(unit, _)| self.0.is_multiple_of(*unit)).unwrap_or((1, "B"));
+        format!("{} {name}", self.0 / unit)
+    }
+}
+
 impl<'de> Deserialize<'de> for Size {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         parse(from, "a size such as \"512 KiB\" or \"2 GB\"", |text| {

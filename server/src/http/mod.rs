@@ -1,12 +1,14 @@
-//! RabbitMQ's management HTTP API.
+//! RabbitMQ's management HTTP API, and the console.
 
 mod api;
 mod body;
 mod caller;
+mod console;
 mod definitions;
 mod inspect;
 mod json;
 mod listing;
+mod origin;
 mod problem;
 mod routes;
 
@@ -97,7 +99,11 @@ impl Default for Http {
             tls: RwLock::default(),
             heavy_jobs: Arc::new(Semaphore::new(HEAVY_JOBS)),
         };
-        Self { router: routes::router(), node: Arc::new(node), closing: CancellationToken::new() }
+        Self {
+            router: routes::router().merge(console::router()),
+            node: Arc::new(node),
+            closing: CancellationToken::new(),
+        }
     }
 }
 
@@ -170,7 +176,10 @@ async fn answer(
             Err(problem) => return Ok(problem.into_response()),
         }
     }
-    let mut response = router.call(Request::from_parts(head, body)).await?;
+    let mut response = match origin::check(&head, &context.node.name) {
+        Ok(()) => router.call(Request::from_parts(head, body)).await?,
+        Err(problem) => problem.into_response(),
+    };
     if !is_small {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
@@ -179,7 +188,7 @@ async fn answer(
 
 /// Like RabbitMQ, takes a slash at the end, and an empty segment for the default exchange.
 fn tidy_path(uri: &mut Uri) {
-    let mut path = uri.path().strip_suffix('/').unwrap_or(uri.path()).to_owned();
+    let mut path = uri.path().strip_suffix('/').filter(|path| !path.is_empty()).unwrap_or(uri.path()).to_owned();
     if path.starts_with("/api/exchanges/") {
         path = path.replacen("//", "/amq.default/", 1);
     }

@@ -3,8 +3,10 @@
 mod support;
 
 mod bad_input;
+mod command_line;
 mod configuration;
 mod connections;
+mod console;
 mod consuming;
 mod content;
 mod dead_letters;

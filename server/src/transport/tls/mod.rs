@@ -40,6 +40,10 @@ pub(crate) struct Section {
 }
 
 impl Section {
+    pub(crate) fn asks_for_certificates(&self) -> bool {
+        self.client_ca.is_some()
+    }
+
     /// Reads the files, if any are named.
     pub(crate) fn load(&self) -> Result<Option<Tls>> {
         for (key, is_set) in [

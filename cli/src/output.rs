@@ -1,0 +1,235 @@
+//! What the commands print. Results go to standard output, and all else to standard error.
+
+use std::borrow::Cow;
+use std::fmt::{Display, Write as _};
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::Result;
+use comfy_table::{CellAlignment, presets};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::Value as Json;
+
+use crate::Format;
+
+/// Ends a command: says why it failed, if it did.
+pub fn report(outcome: Result<()>) -> ExitCode {
+    match outcome {
+        // Whoever read the output, such as `head`, has had enough.
+        Err(error) if error.downcast_ref().is_none_or(|error: &io::Error| error.kind() != ErrorKind::BrokenPipe) => {
+            note(format_args!("error: {}", safe_lines(&format!("{error:#}"))));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+pub(crate) fn print(line: impl Display) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{line}")?)
+}
+
+pub(crate) fn note(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+impl Format {
+    pub(crate) fn show(self, answer: &Json, as_text: impl FnOnce(&Json) -> String) -> Result<()> {
+        match self {
+            Self::Json => print(format_args!("{answer:#}")),
+            Self::Text => print(as_text(answer).trim_end()),
+        }
+    }
+}
+
+/// Shows only on a terminal, and goes away when it is dropped.
+pub(crate) fn progress(message: impl Into<Cow<'static, str>>, total: Option<u64>) -> ProgressBar {
+    let (bar, template) = match total {
+        Some(total) => (ProgressBar::new(total), "{bar:30} {percent}% {msg} ({eta} left)"),
+        None => (ProgressBar::new_spinner(), "{spinner} {msg} ({elapsed})"),
+    };
+    let style = ProgressStyle::with_template(template).expect("a valid template");
+    let bar = bar.with_style(style).with_message(message).with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(100));
+    bar
+}
+
+/// The API's answers, with what is absent read as empty.
+pub(crate) trait Fields {
+    fn text(&self, name: &str) -> &str;
+    fn number(&self, name: &str) -> u64;
+    fn rows(&self) -> &[Json];
+    /// Per second, of one of the `message_stats`.
+    fn rate(&self, figure: &str) -> f64;
+}
+
+impl Fields for Json {
+    fn text(&self, name: &str) -> &str {
+        self[name].as_str().unwrap_or_default()
+    }
+
+    fn number(&self, name: &str) -> u64 {
+        self[name].as_u64().unwrap_or_default()
+    }
+
+    fn rows(&self) -> &[Json] {
+        self.as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn rate(&self, figure: &str) -> f64 {
+        self["message_stats"][format!("{figure}_details")]["rate"].as_f64().unwrap_or_default()
+    }
+}
+
+/// Columns without lines, for people and for `awk`.
+pub(crate) struct Table {
+    rows: comfy_table::Table,
+    figures: Vec<bool>,
+}
+
+impl Table {
+    /// A title that starts with `>` heads figures, which line up on the right.
+    pub(crate) fn new(titles: &[&str]) -> Self {
+        let mut table = Self::bare();
+        table.figures = titles.iter().map(|title| title.starts_with('>')).collect();
+        table.row(titles.iter().map(|title| title.trim_start_matches('>')));
+        table
+    }
+
+    pub(crate) fn bare() -> Self {
+        let mut rows = comfy_table::Table::new();
+        rows.load_style(presets::NOTHING);
+        Self { rows, figures: Vec::new() }
+    }
+
+    pub(crate) fn row(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) {
+        self.rows.add_row(cells.into_iter().map(|cell| safe(cell.as_ref())).collect::<Vec<_>>());
+    }
+
+    pub(crate) fn draw(mut self) -> String {
+        for (index, column) in self.rows.column_iter_mut().enumerate() {
+            column.set_padding((0, 2));
+            if self.figures.get(index) == Some(&true) {
+                column.set_cell_alignment(CellAlignment::Right);
+            }
+        }
+        self.rows.trim_fmt()
+    }
+}
+
+/// One line, in which a name or a body cannot steer the terminal or pass for another row.
+pub(crate) fn safe(text: &str) -> String {
+    escape_controls(text, &[])
+}
+
+pub(crate) fn safe_lines(text: &str) -> String {
+    escape_controls(&text.replace("\r\n", "\n"), &['\n', '\t'])
+}
+
+fn escape_controls(text: &str, kept: &[char]) -> String {
+    let turns_text_around = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let mut out = String::with_capacity(text.len());
+    for c in text.chars() {
+        if (c.is_control() || turns_text_around(c)) && !kept.contains(&c) {
+            out.extend(c.escape_default());
+        } else {
+            out.push(c);
+        }
+    }
+    out
+}
+
+/// As a shell takes it, for a name in a command that we suggest.
+pub(crate) fn quoted(name: &str) -> String {
+    let is_bare = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "._-/:@".contains(c));
+    if is_bare { name.to_owned() } else { format!("'{}'", safe(name).replace('\'', r"'\''")) }
+}
+
+/// What a suggested command needs to work in `vhost`.
+pub(crate) fn vhost_flag(vhost: &str) -> String {
+    let usual = std::env::var("CROSSDOCK_VHOST").unwrap_or("/".into());
+    if vhost == usual { String::new() } else { format!(" --vhost {}", quoted(vhost)) }
+}
+
+/// Text without its quotes.
+pub(crate) fn plain(value: &Json) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+pub(crate) fn joined(list: &Json) -> String {
+    list.rows().iter().map(plain).collect::<Vec<_>>().join(", ")
+}
+
+pub(crate) fn count(number: u64) -> String {
+    indicatif::HumanCount(number).to_string()
+}
+
+pub(crate) fn plural(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+pub(crate) fn rate(per_second: f64) -> String {
+    let is_small = per_second > 0.0 && per_second < 100.0;
+    if is_small { format!("{per_second:.1}/s") } else { format!("{}/s", count(per_second.round() as u64)) }
+}
+
+pub(crate) fn bytes(number: u64) -> String {
+    bytesize::ByteSize(number).to_string()
+}
+
+/// In its two largest units.
+pub(crate) fn span(millis: u64) -> String {
+    let seconds = millis / 1000;
+    let parts = [(seconds / 86_400, 'd'), (seconds / 3600 % 24, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];
+    let mut out = String::new();
+    for (number, unit) in parts.into_iter().skip_while(|part| part.0 == 0).take(2).filter(|part| part.0 > 0) {
+        let _ = write!(out, "{number}{unit}");
+    }
+    if out.is_empty() { "0s".into() } else { out }
+}
+
+pub(crate) fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}
+
+pub(crate) fn relative(time: u64) -> String {
+    let now = now();
+    if time > now + 1000 {
+        format!("in {}", span(time - now))
+    } else {
+        format!("{} ago", span(now.saturating_sub(time)))
+    }
+}
+
+pub(crate) fn moment(time: u64) -> String {
+    const YEAR_10000: u64 = 253_402_300_800_000;
+    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(time.min(YEAR_10000 - 1))).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_spelled_out() {
+        assert_eq!(safe("a\u{1b}[2J\r\n\u{9b}\u{202e}é"), r"a\u{1b}[2J\r\n\u{9b}\u{202e}é");
+        assert_eq!(safe_lines("a\r\n\tb\r\u{7}"), "a\n\tb\\r\\u{7}");
+    }
+
+    #[test]
+    fn a_suggested_name_survives_the_shell() {
+        assert_eq!(["orders.eu", "", "it's $HOME"].map(quoted), ["orders.eu", "''", r"'it'\''s $HOME'"]);
+    }
+
+    #[test]
+    fn spans_keep_their_two_largest_units() {
+        assert_eq!([0, 999, 61_000, 3_601_000, 90_061_000].map(span), ["0s", "0s", "1m1s", "1h", "1d1h"]);
+    }
+
+    #[test]
+    fn columns_line_up_by_width_on_the_screen() {
+        let mut table = Table::new(&["NAME", ">READY"]);
+        table.row(["注文", "7"]);
+        assert_eq!(table.draw(), "NAME  READY\n注文      7");
+    }
+}

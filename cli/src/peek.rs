@@ -1,0 +1,128 @@
+use std::io::{Write, stdout};
+
+use anyhow::{Result, ensure};
+use clap::{Args, value_parser};
+use serde_json::Value as Json;
+
+use crate::api::{escape, route};
+use crate::output::{Fields, Table, note, print, quoted, relative, vhost_flag};
+use crate::selection::{Selection, browse};
+use crate::{Api, Format, Vhost, message, name};
+
+const PREVIEW_CHARACTERS: usize = 60;
+const PREVIEW_BYTES: usize = 256;
+
+/// Keeps a page of whole messages within bounds. A position gives a larger body.
+const JSON_BODY_BYTES: usize = 64 << 10;
+
+#[derive(Args)]
+#[command(after_help = "Examples:\n  crossdock peek failed\n  crossdock peek failed 0-17\n  \
+                        crossdock peek orders --sql \"region = 'eu'\" --since 2h")]
+pub struct Peek {
+    /// A queue, stream or topic
+    #[arg(value_parser = name)]
+    queue: String,
+
+    /// Show this one message in full
+    #[arg(conflicts_with_all = ["Selection", "limit"], value_parser = name)]
+    position: Option<String>,
+
+    /// Write only its body, byte for byte
+    #[arg(long, requires = "position", conflicts_with = "json")]
+    raw: bool,
+
+    /// QUEUE is a delayed exchange: show the messages that it holds back
+    #[arg(long)]
+    delayed: bool,
+
+    /// Show at most this many
+    #[arg(long, short = 'n', value_name = "N", default_value = "20", value_parser = value_parser!(u64).range(1..))]
+    limit: u64,
+
+    #[command(flatten)]
+    vhost: Vhost,
+
+    #[command(flatten)]
+    selection: Selection,
+}
+
+impl Peek {
+    pub(crate) fn run(self, api: &Api, format: Format) -> Result<()> {
+        let (list, contents) = if self.delayed { ("exchanges", "delayed") } else { ("queues", "messages") };
+        let route = route!("{}/{}/{}/{}", list, self.vhost.name, self.queue, contents);
+        let outcome = match &self.position {
+            Some(position) => self.show(api, &format!("{route}/{}", escape(position)), format),
+            None => self.list(api, &route, format),
+        };
+        outcome.map_err(|error| api.suggest(error, list, &self.vhost.name, &self.queue))
+    }
+
+    fn show(&self, api: &Api, route: &str, format: Format) -> Result<()> {
+        let found = api.get(route)?;
+        if self.raw {
+            ensure!(found["state"] != "damaged", "the message is damaged\n`crossdock check` says what was lost.");
+            return Ok(stdout().write_all(&message::body(&found)?).and_then(|()| stdout().flush())?);
+        }
+        let text = message::in_full(&found)?;
+        format.show(&found, |_| text)?;
+        if format == Format::Text && found["death"].is_object() && !self.delayed {
+            note(format_args!("\nTo send it back: {}", self.command("redrive", &found)));
+        }
+        Ok(())
+    }
+
+    fn list(&self, api: &Api, route: &str, format: Format) -> Result<()> {
+        let (mut fields, mut found) = (self.selection.fields(&[]), Vec::new());
+        let is_search = !fields.is_empty();
+        fields.insert("truncate".into(), if format == Format::Json { JSON_BODY_BYTES } else { PREVIEW_BYTES }.into());
+        let next = browse(api, route, fields, self.limit, |page| match format {
+            Format::Json => page.iter().try_for_each(print),
+            Format::Text => {
+                found.extend_from_slice(page);
+                Ok(())
+            }
+        })?;
+        match found.first() {
+            Some(first) => {
+                print(table(&found))?;
+                note(format_args!("\nTo see one in full: {}", self.command("peek", first)));
+            }
+            None if format == Format::Json => {}
+            None => note(if is_search { "No message matches." } else { "It holds no messages." }),
+        }
+        next.inspect(|next| note(format_args!("To go on from here, add --after {}", quoted(next))));
+        Ok(())
+    }
+
+    fn command(&self, verb: &str, message: &Json) -> String {
+        let (queue, position) = (quoted(&self.queue), quoted(message.text("position")));
+        let delayed = if self.delayed { " --delayed" } else { "" };
+        format!("crossdock {verb} {queue} {position}{delayed}{}", vhost_flag(&self.vhost.name))
+    }
+}
+
+/// Without the columns that no message has anything in.
+fn table(messages: &[Json]) -> String {
+    const TITLES: [&str; 9] = ["POSITION", "ARRIVED", "DUE", "STATE", "ID", "KEY", "DIED IN", "REASON", "BODY"];
+    let cells = |found: &Json| {
+        let when = |field| found[field].as_u64().map(relative).unwrap_or_default();
+        [
+            found.text("position").to_owned(),
+            when("arrived_at"),
+            when("due_at"),
+            found.text("state").to_owned(),
+            found["properties"].text("message_id").to_owned(),
+            found.text("routing_key").to_owned(),
+            found["death"].text("queue").to_owned(),
+            found["death"].text("reason").to_owned(),
+            message::preview(found, PREVIEW_CHARACTERS),
+        ]
+    };
+    let rows: Vec<_> = messages.iter().map(cells).collect();
+    let used: Vec<_> = (0..TITLES.len()).filter(|&column| rows.iter().any(|row| !row[column].is_empty())).collect();
+    let mut table = Table::new(&used.iter().map(|&column| TITLES[column]).collect::<Vec<_>>());
+    for row in &rows {
+        table.row(used.iter().map(|&column| if row[column].is_empty() { "-" } else { &row[column] }));
+    }
+    table.draw()
+}

@@ -1,0 +1,104 @@
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use serde_json::Value as Json;
+
+use crate::api::{escape, route};
+use crate::output::{Fields, Table, count, note, rate};
+use crate::{Api, Format, name};
+
+/// All that the table reads.
+pub(crate) const COLUMNS: &str = "name,vhost,type,state,fault,consumers,messages,messages_ready,messages_unacknowledged,\
+                                  message_stats.publish_details,message_stats.deliver_get_details,\
+                                  message_stats.ack_details,message_stats.redeliver_details,members,online";
+
+#[derive(Args)]
+pub struct Queues {
+    /// Only those with this in their name
+    filter: Option<String>,
+
+    /// Only those of this vhost [default: all]
+    #[arg(long, value_name = "NAME", env = "CROSSDOCK_VHOST", value_parser = name)]
+    vhost: Option<String>,
+
+    /// Only those that hold messages and get rid of none
+    #[arg(long)]
+    stuck: bool,
+
+    /// Figures sort from the largest down
+    #[arg(long, default_value = "name", value_name = "BY")]
+    sort: Order,
+
+    /// Show at most this many
+    #[arg(long, short = 'n', value_name = "N")]
+    limit: Option<usize>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Order {
+    Name,
+    Ready,
+    Unacked,
+    Consumers,
+    In,
+    Out,
+}
+
+impl Queues {
+    pub(crate) fn run(self, api: &Api, format: Format) -> Result<()> {
+        let list = self.vhost.as_ref().map_or("queues".into(), |vhost| route!("queues/{}", vhost));
+        let order = match self.sort {
+            Order::Name => "",
+            Order::Ready => "messages_ready",
+            Order::Unacked => "messages_unacknowledged",
+            Order::Consumers => "consumers",
+            Order::In => "message_stats.publish_details.rate",
+            Order::Out => "message_stats.deliver_get_details.rate",
+        };
+        let (filter, reverse) = (escape(&self.filter.unwrap_or_default()), !order.is_empty());
+        let columns = if format == Format::Json { "" } else { COLUMNS };
+        let all = api.get(&format!("{list}?name={filter}&sort={order}&sort_reverse={reverse}&columns={columns}"))?;
+        let chosen = all.rows().iter().filter(|queue| !self.stuck || is_stuck(queue));
+        let chosen: Json = chosen.take(self.limit.unwrap_or(usize::MAX)).cloned().collect();
+        if format == Format::Text && chosen.rows().is_empty() {
+            note(if self.stuck || !filter.is_empty() { "No queue matches." } else { "There are no queues." });
+            return Ok(());
+        }
+        format.show(&chosen, |chosen| table(chosen.rows()))
+    }
+}
+
+pub(crate) fn is_stuck(queue: &Json) -> bool {
+    matches!(state(queue), "stopped" | "redelivering" | "unread" | "stalled")
+}
+
+/// Whether its messages move. The console uses the same words.
+fn state(queue: &Json) -> &str {
+    if queue["state"] != "running" {
+        queue.text("state")
+    } else if queue["online"].rows().len() < queue["members"].rows().len() {
+        "degraded"
+    } else if queue.rate("redeliver") > 0.0 && queue.rate("ack") == 0.0 && queue.number("messages") > 0 {
+        "redelivering"
+    } else if queue.rate("deliver_get") > 0.0 || queue.rate("ack") > 0.0 {
+        "flowing"
+    } else if queue.number("messages") == 0 || queue["type"] == "stream" {
+        "idle"
+    } else if queue.number("consumers") == 0 {
+        "unread"
+    } else {
+        "stalled"
+    }
+}
+
+pub(crate) fn table(queues: &[Json]) -> String {
+    let first = usize::from(queues.iter().all(|queue| queue["vhost"] == "/"));
+    let titles = ["VHOST", "NAME", "TYPE", "STATE", ">READY", ">UNACKED", ">CONSUMERS", ">IN", ">OUT"];
+    let mut table = Table::new(&titles[first..]);
+    for queue in queues {
+        let words = [queue.text("vhost"), queue.text("name"), queue.text("type"), state(queue)].map(str::to_owned);
+        let counts = ["messages_ready", "messages_unacknowledged", "consumers"].map(|name| count(queue.number(name)));
+        let rates = ["publish", "deliver_get"].map(|name| rate(queue.rate(name)));
+        table.row(words.into_iter().chain(counts).chain(rates).skip(first));
+    }
+    table.draw()
+}

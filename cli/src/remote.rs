@@ -1,0 +1,150 @@
+//! Which broker to talk to, and as whom.
+
+use std::fs;
+use std::io::{IsTerminal, stdin};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use percent_encoding::percent_decode_str;
+use tokio_rustls::rustls::crypto::ring;
+use ureq::Agent;
+use ureq::http::Uri;
+use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, parse_pem};
+
+use crate::Api;
+
+const GUEST: &str = "guest";
+const CONNECT_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Args)]
+#[command(next_help_heading = "Broker")]
+pub struct Remote {
+    /// Its HTTP port
+    #[arg(
+        long,
+        global = true,
+        env = "CROSSDOCK_URL",
+        hide_env_values = true,
+        default_value = "http://localhost:15672"
+    )]
+    url: String,
+
+    /// Who to log in as. The password comes from CROSSDOCK_PASSWORD, or is asked for [default: guest]
+    #[arg(long, short, global = true, env = "CROSSDOCK_USER", value_name = "NAME")]
+    user: Option<String>,
+
+    /// Trust the authorities in this PEM file, in place of the public ones
+    #[arg(long, global = true, env = "CROSSDOCK_CA", value_name = "FILE")]
+    ca: Option<PathBuf>,
+
+    /// A PEM file with a client certificate and its key, for a broker that requires one
+    #[arg(long, global = true, env = "CROSSDOCK_IDENTITY", value_name = "FILE")]
+    identity: Option<PathBuf>,
+}
+
+impl Remote {
+    /// Sends nothing yet.
+    pub fn connect(&self) -> Result<Api> {
+        let url = Url::parse(&self.url)?;
+        let is_tls = url.base.starts_with("https:");
+        ensure!(is_tls || (self.ca.is_none() && self.identity.is_none()), "--ca and --identity need an https:// URL");
+        let user = self.user.clone().or(url.user.clone()).unwrap_or(GUEST.into());
+        let own_password = url.password.filter(|_| url.user.as_ref() == Some(&user));
+        let password = match own_password.or_else(|| std::env::var("CROSSDOCK_PASSWORD").ok()) {
+            Some(password) => password,
+            None if user == GUEST => GUEST.into(),
+            None if stdin().is_terminal() => rpassword::prompt_password(format!("Password of {user}: "))?,
+            None => bail!("there is no password for {user}\nPut it in CROSSDOCK_PASSWORD."),
+        };
+        // A password goes to the broker that was named and nowhere else, so there is no proxy and no redirect.
+        let config = Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
+        let agent = config.timeout_connect(Some(CONNECT_TIME)).tls_config(self.tls()?).build().into();
+        Ok(Api::new(agent, url.base, user, &password))
+    }
+
+    fn tls(&self) -> Result<TlsConfig> {
+        #[allow(deprecated, reason = "ring builds without CMake")]
+        let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(Arc::new(ring::default_provider()));
+        if let Some(path) = &self.ca {
+            tls = tls.root_certs(RootCerts::new_with_certs(&read_pem(path)?.0));
+        }
+        if let Some(path) = &self.identity {
+            let (chain, key) = read_pem(path)?;
+            let key = key.with_context(|| format!("{} has no private key\nAppend the key to it.", path.display()))?;
+            tls = tls.client_cert(Some(ClientCert::new_with_certs(&chain, key)));
+        }
+        Ok(tls.build())
+    }
+}
+
+fn read_pem(path: &Path) -> Result<(Vec<Certificate<'static>>, Option<PrivateKey<'static>>)> {
+    let text = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let (mut certificates, mut key) = (Vec::new(), None);
+    for item in parse_pem(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text)) {
+        // The parser's own error may quote a key.
+        match item.ok().with_context(|| format!("{} is damaged, or is not PEM", path.display()))? {
+            PemItem::Certificate(certificate) => certificates.push(certificate),
+            PemItem::PrivateKey(found) => key = Some(found),
+            _ => {}
+        }
+    }
+    ensure!(!certificates.is_empty(), "{} has no certificate in PEM form", path.display());
+    Ok((certificates, key))
+}
+
+#[derive(Debug, PartialEq)]
+struct Url {
+    /// Without the login, so that it can be shown.
+    base: String,
+    user: Option<String>,
+    password: Option<String>,
+}
+
+impl Url {
+    fn parse(text: &str) -> Result<Self> {
+        const EXPECTED: &str = "--url must name the broker's HTTP port, as in http://localhost:15672";
+        let (scheme, rest) = text.trim().split_once("://").unwrap_or(("http", text.trim()));
+        let scheme = scheme.to_lowercase();
+        ensure!(scheme == "http" || scheme == "https", EXPECTED);
+        let (login, place) = rest.rsplit_once('@').map_or((None, rest), |(login, place)| (Some(login), place));
+        // What a browser's address bar shows, or the API's own root, means the same broker.
+        let place = place.split(['#', '?']).next().unwrap_or_default().trim_end_matches('/');
+        let base = format!("{scheme}://{}", place.strip_suffix("/api").unwrap_or(place));
+        base.parse::<Uri>().ok().filter(|uri| uri.host().is_some_and(|host| !host.is_empty())).context(EXPECTED)?;
+        let mut login = login.into_iter().flat_map(|login| login.splitn(2, ':'));
+        let mut next = || login.next().map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned());
+        Ok(Self { base, user: next(), password: next() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_may_be_written_as_people_copy_it() {
+        for text in ["mq:15672", "http://mq:15672/", " HTTP://mq:15672/api/ ", "http://mq:15672/#/queues?sort=name"] {
+            assert_eq!(Url::parse(text).unwrap().base, "http://mq:15672", "{text}");
+        }
+        assert_eq!(Url::parse("https://[::1]/behind/proxy/").unwrap().base, "https://[::1]/behind/proxy");
+    }
+
+    #[test]
+    fn a_login_is_taken_out_of_the_url() {
+        let url = Url::parse("http://ann%20b:p@ss:w%2Fd@mq").unwrap();
+        assert_eq!(
+            url,
+            Url { base: "http://mq".into(), user: Some("ann b".into()), password: Some("p@ss:w/d".into()) }
+        );
+    }
+
+    #[test]
+    fn a_wrong_url_is_refused_without_being_quoted() {
+        for text in ["", "amqp://ann:secret@mq", "http://ann:secret@", "http://a b"] {
+            assert!(!Url::parse(text).unwrap_err().to_string().contains("secret"), "{text}");
+        }
+    }
+}

@@ -1,0 +1,60 @@
+use anyhow::Result;
+use clap::Args;
+use serde_json::{Value as Json, json};
+
+use crate::draft::Address;
+use crate::output::{Fields, Table, joined, plural, safe};
+use crate::{Api, Format};
+
+#[derive(Args)]
+#[command(after_help = "Nothing is published.\n\nExample:\n  crossdock route -e orders eu.created -H priority=high")]
+pub struct Route {
+    #[command(flatten)]
+    address: Address,
+}
+
+impl Route {
+    pub(crate) fn run(self, api: &Api, format: Format) -> Result<()> {
+        let message = json!({ "routing_key": self.address.key, "properties": { "headers": self.address.headers() } });
+        format.show(&self.address.ask(api, "explain", &message)?, |answer| {
+            let mut text = match answer["queues"].rows().len() {
+                0 => "It would reach no queue.".to_owned(),
+                found => {
+                    format!("It would reach {}: {}", plural(found as u64, "queue"), safe(&joined(&answer["queues"])))
+                }
+            };
+            for warning in answer["warnings"].rows() {
+                text += &format!("\nBut {}: {}", safe(warning.text("queue")), safe(warning.text("reason")));
+            }
+            answer["steps"].rows().iter().fold(text, |text, step| text + "\n\n" + &describe(step))
+        })
+    }
+}
+
+fn describe(step: &Json) -> String {
+    let name = Some(step.text("exchange")).filter(|name| !name.is_empty()).unwrap_or("amq.default");
+    let mut lines = vec![safe(&format!("Exchange {name} ({})", step.text("type")))];
+    lines.extend(step["note"].as_str().map(safe));
+    let mut table = Table::new(&["MATCH", "TO", "BINDING", "WHY"]);
+    for binding in step["bindings"].rows() {
+        let arguments = binding["arguments"].as_object().into_iter().flatten();
+        let terms = arguments.map(|(name, value)| format!(" {name}={value}"));
+        let terms = binding.text("routing_key").to_owned() + &terms.collect::<String>();
+        let to = format!("{} {}", binding.text("destination_type"), binding.text("destination"));
+        table.row([
+            if binding["matched"] == true { "yes" } else { "no" },
+            &to,
+            terms.trim_start(),
+            binding.text("reason"),
+        ]);
+    }
+    if !step["bindings"].rows().is_empty() {
+        lines.push(table.draw());
+    }
+    if step.number("bindings_omitted") > 0 {
+        lines.push(format!("and {}", plural(step.number("bindings_omitted"), "more binding")));
+    }
+    lines
+        .extend(step["alternate"].as_str().map(|name| format!("It goes on to the alternate exchange {}.", safe(name))));
+    lines.join("\n")
+}

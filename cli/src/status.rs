@@ -1,0 +1,86 @@
+use anyhow::{Result, ensure};
+use clap::Args;
+use serde_json::{Value as Json, json};
+
+use crate::output::{Fields, Table, bytes, count, plural, quoted, rate, span, vhost_flag};
+use crate::{Api, Format, queues};
+
+const MOST_WAITING: usize = 5;
+
+#[derive(Args)]
+#[command(after_help = "The exit status is 1 while the disk is low, a node is down or a queue has stopped.")]
+pub struct Status {}
+
+impl Status {
+    pub(crate) fn run(self, api: &Api, format: Format) -> Result<()> {
+        let overview = api.get("overview")?;
+        let may_monitor =
+            api.get("whoami")?["tags"].rows().iter().any(|tag| tag == "administrator" || tag == "monitoring");
+        let nodes = if may_monitor { api.get("nodes")? } else { json!([]) };
+        let queues = api.get(&format!("queues?sort=messages&sort_reverse=true&columns={}", queues::COLUMNS))?;
+        let mut alarms: Vec<_> = nodes.rows().iter().filter_map(alarm).collect();
+        if !may_monitor && api.get("health/checks/alarms").is_err() {
+            alarms.push("publishers are blocked, because the disk is nearly full".into());
+        }
+        let stopped = queues.rows().iter().filter(|queue| queue["fault"].is_string());
+        alarms.extend(stopped.map(|queue| format!("{} has stopped: {}", queue.text("name"), queue.text("fault"))));
+        let waiting: Vec<_> = queues.rows().iter().filter(|queue| queues::is_stuck(queue)).collect();
+        let status = json!({
+            "name": overview["cluster_name"],
+            "node": overview["node"],
+            "version": overview["product_version"],
+            "object_totals": overview["object_totals"],
+            "queue_totals": overview["queue_totals"],
+            "message_stats": overview["message_stats"],
+            "listeners": overview["listeners"],
+            "nodes": nodes,
+            "alarms": alarms,
+            "stuck_queues": waiting,
+        });
+        format.show(&status, |status| summary(status) + &stuck(status["stuck_queues"].rows()))?;
+        ensure!(alarms.is_empty(), "{}", alarms.join("\n"));
+        Ok(())
+    }
+}
+
+fn alarm(node: &Json) -> Option<String> {
+    let (name, free) = (node.text("name"), bytes(node.number("disk_free")));
+    if node["running"] == false {
+        return Some(format!("the node {name} is down"));
+    }
+    (node["disk_free_alarm"] == true).then(|| format!("publishers are blocked: {name} has only {free} of disk free"))
+}
+
+fn summary(status: &Json) -> String {
+    let (objects, depths) = (&status["object_totals"], &status["queue_totals"]);
+    let some = |noun: &str| plural(objects.number(&format!("{noun}s")), noun);
+    let mut table = Table::bare();
+    let mut line = |name: &str, value: String| table.row([name, &value]);
+    line("Broker", format!("{}, version {}", status.text("name"), status.text("version")));
+    if let Some(node) = status["nodes"].rows().iter().find(|node| node["name"] == status["node"]) {
+        line("Up for", span(node.number("uptime")));
+        line("Memory", format!("{} of {}", bytes(node.number("mem_used")), bytes(node.number("mem_limit"))));
+        line("Disk", format!("{} free", bytes(node.number("disk_free"))));
+        let port = |listener: &Json| format!("{} {}", listener.text("protocol"), listener["port"]);
+        line("Ports", status["listeners"].rows().iter().map(port).collect::<Vec<_>>().join(", "));
+    }
+    line("Clients", ["connection", "channel", "consumer"].map(some).join(", "));
+    let [ready, unacked] = ["messages_ready", "messages_unacknowledged"].map(|name| count(depths.number(name)));
+    line("Messages", format!("{ready} ready and {unacked} unacked in {}", some("queue")));
+    let [published, delivered, lost] = ["publish", "deliver_get", "unroutable"].map(|name| rate(status.rate(name)));
+    line("Rates", format!("{published} published, {delivered} delivered, {lost} unroutable"));
+    table.draw()
+}
+
+fn stuck(all: &[Json]) -> String {
+    let Some(first) = all.first() else { return String::new() };
+    let shown = &all[..all.len().min(MOST_WAITING)];
+    let more = if shown.len() < all.len() { "; `crossdock queues --stuck` lists all" } else { "" };
+    format!(
+        "\n\nMessages wait in {}{more}:\n{}\n\nTo look inside: crossdock peek {}{}",
+        plural(all.len() as u64, "queue"),
+        queues::table(shown),
+        quoted(first.text("name")),
+        vhost_flag(first.text("vhost")),
+    )
+}

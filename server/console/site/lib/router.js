@@ -1,0 +1,49 @@
+// The place in the console lives in the URL's fragment, so every view can be linked to.
+
+import { path, queryString } from "./api.js";
+import { Cell } from "./cell.js";
+
+function read() {
+  const [, route, search] = /^#?\/?([^?]*)(.*)$/s.exec(location.hash) ?? [];
+  const query = Object.fromEntries(new URLSearchParams(search));
+  try {
+    return { route, segments: route.split("/").map(decodeURIComponent), query };
+  } catch {
+    return { route, segments: [route], query };
+  }
+}
+
+export const place = new Cell(read());
+addEventListener("hashchange", () => place.set(read()));
+
+/** @param {string} href */
+export function go(href) {
+  location.hash = href;
+}
+
+/**
+ * Changes the query without adding to the browser's history.
+ * @param {Query} changes
+ */
+export function refine(changes) {
+  history.replaceState(null, "", `#/${place.value.route}${queryString({ ...place.value.query, ...changes })}`);
+  place.set(read());
+}
+
+/** The API's name for an exchange. */
+export const exchangeName = (/** @type {string} */ name) => name || "amq.default";
+
+/** @satisfies {Record<string, (name: string, ...rest: any[]) => string>} */
+export const to = {
+  queue: (vhost, name) => path`#/queues/${vhost}/${name}`,
+  exchange: (vhost, name) => path`#/exchanges/${vhost}/${exchangeName(name)}`,
+  messages: (vhost, name) => path`#/queues/${vhost}/${name}/messages`,
+  trace: (vhost, name) => path`#/traces/${vhost}/${name}`,
+  publish: (vhost, exchange, key = "") => `#/publish${queryString({ vhost, exchange, key })}`,
+  routing: (vhost, around) => `#/routing${queryString({ vhost, ...around })}`,
+  topic: (vhost, name) => path`#/topics/${vhost}/${name}`,
+  connection: (name) => path`#/connections/${name}`,
+  channel: (name) => path`#/channels/${name}`,
+  user: (name) => path`#/users/${name}`,
+  vhost: (name) => path`#/vhosts/${name}`,
+};

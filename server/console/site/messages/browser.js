@@ -1,0 +1,179 @@
+// Browses and searches messages. Looking changes nothing, and the list holds still until it is asked to move.
+
+import { queryString } from "../lib/api.js";
+import { count, plural } from "../lib/format.js";
+import { html, useEffect, useState } from "../lib/html.js";
+import { refresh } from "../lib/live.js";
+import { place, refine } from "../lib/router.js";
+import { Badge, Button, Failure, Icon, when } from "../ui/parts.js";
+import { Table } from "../ui/table.js";
+import { Actions, hasActions } from "./actions.js";
+import { preview } from "./body.js";
+import { causeOf, Detail } from "./detail.js";
+import { isGroupsDeadLetters, usePage } from "./source.js";
+
+/** @typedef {import("./source.js").Source} Source */
+
+/** @type {Record<string, [string, string]>} By the API's name: a title and an example. */
+const SEARCHES = {
+  text: ["Body contains", "Search the bodies"],
+  message_id: ["Message id", "The whole id"],
+  header: ["Header", "name, or name=value"],
+  sql: ["SQL on headers", "region = 'eu' AND total > 100"],
+  key: ["Key", "The whole key"],
+};
+
+const AGES = { "": "Any time", 1: "Last minute", 15: "Last 15 minutes", 60: "Last hour", 1440: "Last day" };
+
+/** @param {{source: Source, query: Record<string, string>}} props */
+function Search({ source, query }) {
+  const [by, setBy] = useState(Object.hasOwn(SEARCHES, query.by) ? query.by : "text");
+  function submit(/** @type {SubmitEvent} */ event) {
+    event.preventDefault();
+    const { q, minutes } = Object.fromEntries(new FormData(/** @type {HTMLFormElement} */ (event.currentTarget)));
+    const since = minutes ? Date.now() - Number(minutes) * 60_000 : null;
+    refine({ by: q && by, q: String(q), minutes: String(minutes ?? ""), since, at: null });
+    refresh();
+  }
+  const kinds = Object.entries(SEARCHES).filter(([name]) => name !== "key" || source.kind === "topic");
+  return html`<form class="toolbar" role="search" onSubmit=${submit}>
+    <select aria-label="Search by" value=${by} onChange=${(/** @type {InputOf} */ event) => setBy(event.currentTarget.value)}>
+      ${kinds.map(([name, [title]]) => html`<option value=${name}>${title}</option>`)}
+    </select>
+    <label class="filter grow">
+      <${Icon} name="search" />
+      <input type="search" name="q" data-filter aria-label="Search for" placeholder=${SEARCHES[by][1]} defaultValue=${query.q}
+        autocomplete="off" spellcheck=${false} />
+    </label>
+    <select name="minutes" aria-label="Arrived" disabled=${by === "key"}>
+      ${Object.entries(AGES)
+        .sort(([a], [b]) => Number(a) - Number(b))
+        .map(
+          ([minutes, title]) =>
+            html`<option value=${minutes} selected=${minutes === (query.minutes ?? "")}>${title}</option>`,
+        )}
+    </select>
+    <${Button} type="submit">Search<//>
+  </form>`;
+}
+
+/** @param {Source} source */
+export function Browser(source) {
+  const { query, route } = place.use();
+  /** @type {Query} */
+  const selection = {
+    ...(query.q && Object.hasOwn(SEARCHES, query.by) && { [query.by]: query.q }),
+    ...(query.since && { since: Number(query.since) }),
+  };
+  const open = (/** @type {string | null} */ at) => refine({ at });
+  function escape(/** @type {KeyboardEvent} */ { key, currentTarget }) {
+    if (key !== "Escape" || !query.at) return;
+    /** @type {HTMLElement | null} */ (
+      /** @type {Element} */ (currentTarget).querySelector("tr[aria-current=true] a")
+    )?.focus();
+    open(null);
+  }
+  return html`<div class="browser ${query.at ? "split" : ""}" onKeyDown=${escape}>
+    <section class="card" aria-label="Messages">
+      <${Search} key=${query.q} source=${source} query=${query} />
+      <${Results} key=${JSON.stringify(selection)} source=${source} selection=${selection} at=${query.at} open=${open}
+        href=${(/** @type {string} */ at) => `#/${route}${queryString({ ...query, at })}`} />
+    </section>
+    ${query.at && html`<${Detail} key=${query.at} source=${source} position=${query.at} close=${() => open(null)} />`}
+  </div>`;
+}
+
+/** @param {{source: Source, selection: Query, at?: string, open: (at: string) => void, href: (at: string) => string}} props */
+function Results({ source, selection, at, open, href }) {
+  const [cursors, setCursors] = useState(/** @type {string[]} */ ([]));
+  const { messages, next, scanned, isSearching, error, stop } = usePage(source, selection, cursors.at(-1));
+  const [ticks, setTicks] = useState(/** @type {string[] | "all"} */ ([]));
+  useEffect(() => setTicks([]), [messages.length === 0]);
+  const ticked = messages.filter(({ position }) => ticks === "all" || ticks.includes(position));
+  const [isFull, isSearch] = [ticked.length === messages.length, Object.keys(selection).length > 0];
+  const choose = (/** @type {Message[]} */ some) => setTicks(some.map(({ position }) => position));
+  const toggle = (/** @type {Message} */ own) =>
+    choose(ticked.includes(own) ? ticked.filter((other) => other !== own) : [...ticked, own]);
+  function show(/** @type {MouseEvent} */ event, /** @type {string} */ position) {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    open(position);
+  }
+  const some = (/** @type {(message: Message) => unknown} */ has) => messages.some(has);
+  /** @type {(Column<Message> | false)[]} */
+  const columns = [
+    hasActions(source) && {
+      title: html`<input type="checkbox" aria-label="Choose this page" checked=${isFull} onChange=${() => choose(isFull ? [] : messages)} />`,
+      kind: "tick",
+      cell: (own) =>
+        html`<input type="checkbox" aria-label="Choose ${own.position}" checked=${ticked.includes(own)} onChange=${() => toggle(own)} />`,
+    },
+    {
+      title: "Position",
+      kind: "whole",
+      cell: ({ position }) =>
+        html`<a href=${href(position)} onClick=${(/** @type {MouseEvent} */ event) => show(event, position)}>${position}</a>`,
+    },
+    {
+      title: source.kind === "delayed" ? "Due" : "Arrived",
+      kind: "whole",
+      cell: (own) => when(own.due_at ?? own.arrived_at),
+    },
+    some(({ state }) => state !== "ready" && state !== "delayed") && {
+      title: "State",
+      cell: ({ state }) =>
+        html`<${Badge} tone=${state === "ready" ? undefined : state === "damaged" ? "bad" : "warn"}>${state}<//>`,
+    },
+    some((own) => own.attempts) && { title: "Attempts", kind: "number", cell: (own) => count(own.attempts) },
+    some((own) => own.death) && {
+      title: "Died",
+      kind: "whole",
+      cell: ({ death }) =>
+        death &&
+        html`<${Badge} tone="bad">${causeOf(death)[0]}<//> ${!at && html`<span class="muted">in</span> ${death.queue}`}`,
+    },
+    !at &&
+      some((own) => own.properties.message_id) && {
+        title: "Id",
+        kind: "whole",
+        cell: (own) => own.properties.message_id,
+      },
+    !at && some((own) => own.routing_key) && { title: "Key", kind: "whole", cell: (own) => own.routing_key },
+    { title: "Body", kind: "fill", cell: preview },
+  ];
+  const mayWiden = isFull && ticks !== "all" && (next || cursors.length > 0) && !isGroupsDeadLetters(source);
+  const everything = isSearch ? "all that match" : `all in ${source.name}`;
+  const nothing = isSearching
+    ? "Searching…"
+    : next
+      ? "None found so far."
+      : isSearch
+        ? "No message matches."
+        : "There are no messages.";
+  return html`
+    ${
+      ticked.length > 0 &&
+      html`<div class="toolbar chosen" role="toolbar" aria-label="Chosen messages">
+      <strong>${ticks === "all" ? `Chosen: ${everything}` : `${count(ticked.length)} chosen`}</strong>
+      ${mayWiden && html`<${Button} kind="quiet" onClick=${() => setTicks("all")}>Choose ${everything}<//>`}
+      <span class="grow"></span>
+      <${Actions} source=${source} chosen=${ticks === "all" ? { selection } : { messages: ticked }} hasDead=${ticked.some((own) => own.death)} />
+    </div>`
+    }
+    ${
+      error
+        ? html`<${Failure} error=${error} />`
+        : html`<${Table} columns=${columns} rows=${messages} empty=${nothing} identify=${(/** @type {Message} */ own) => own.position}
+          isCurrent=${(/** @type {Message} */ own) => own.position === at} />`
+    }
+    <footer class="pager">
+      <span class="muted" role="status">
+        ${cursors.length > 0 && `Page ${count(cursors.length + 1)}: `}${plural(messages.length, "message")}${isSearch && ` of ${count(scanned)} searched`}
+      </span>
+      ${isSearching && next && scanned > 0 && html`<${Button} onClick=${stop}>Stop searching<//>`}
+      <${Button} icon="rotate-ccw" label="Load again" onClick=${refresh} />
+      <${Button} icon="chevron-left" label="Previous page" disabled=${cursors.length === 0} onClick=${() => setCursors(cursors.slice(0, -1))} />
+      <${Button} icon="chevron-right" label="Next page" disabled=${!next || isSearching} onClick=${() => next && setCursors([...cursors, next])} />
+    </footer>
+  `;
+}

@@ -1,0 +1,87 @@
+// One message in full.
+
+import { get, path, save } from "../lib/api.js";
+import { bytes, count, moment, relative, sentence } from "../lib/format.js";
+import { html } from "../lib/html.js";
+import { plain } from "../lib/json.js";
+import { useLive } from "../lib/live.js";
+import { announce } from "../ui/dialog.js";
+import { Button, code, Empty, exchangeLink, Facts, Icon, loaded, pairs, queueLink } from "../ui/parts.js";
+import { Actions } from "./actions.js";
+import { Body, bodyBytes } from "./body.js";
+import { routeOf } from "./source.js";
+
+const SHOWN_BYTES = 64 << 10;
+
+/** @type {Record<string, [string, string]>} A word for a list, and the whole story. */
+const CAUSES = {
+  rejected: ["rejected", "A consumer rejected it, and did not ask for a requeue."],
+  expired: ["expired", "Its time to live ran out before a consumer took it."],
+  maxlen: ["queue full", "The queue was at its length limit."],
+  delivery_limit: ["too many attempts", "Consumers gave it back more often than the queue allows."],
+};
+
+export const causeOf = (/** @type {Death} */ { reason }) => CAUSES[reason] ?? [reason, ""];
+
+/** @param {{vhost: string, death: Death}} props */
+const Obituary = ({ vhost, death }) =>
+  html`<div class="notice bad" role="note" aria-label="Why it died">
+    <${Icon} name="skull" />
+    <div>
+      <strong>Died in ${queueLink(vhost, death.queue)}: ${causeOf(death)[0]}${death.count > 1 && `, ${count(death.count)} times`}</strong>
+      <p>${causeOf(death)[1]} It had been sent to ${exchangeLink(vhost, death.exchange)}
+        ${death.routing_keys.some(Boolean) && html` with the key ${code(death.routing_keys.join(", "))}`}.</p>
+    </div>
+  </div>`;
+
+const time = (/** @type {number | null | undefined} */ at) =>
+  at && html`${moment(at)} <span class="muted">${relative(at)}</span>`;
+
+/** @param {{source: import("./source.js").Source, position: string, close: () => void}} props */
+export function Detail({ source, position, close }) {
+  const route = routeOf(source) + path`/${position}`;
+  /** @type {Live<Message | null>} */
+  const live = useLive(
+    (signal) =>
+      get(route, { truncate: SHOWN_BYTES }, signal).catch((error) =>
+        error.status === 404 ? null : Promise.reject(error),
+      ),
+    [route],
+    { once: true },
+  );
+  const download = () =>
+    get(route).then(
+      (message) => save(`${source.name}-${position}.bin`, new Blob([bodyBytes(message)])),
+      (error) => announce(sentence(error.message), "bad"),
+    );
+  function draw(/** @type {Message | null} */ message) {
+    if (!message) return html`<${Empty}>This message has left ${source.name}.<//>`;
+    const { headers = {}, ...properties } = message.properties;
+    const isHistory = (/** @type {string} */ name) => !!message.death && /^x-((first|last)-)?death/.test(name);
+    const only = (/** @type {boolean} */ history) =>
+      pairs(Object.fromEntries(Object.entries(headers).filter(([name]) => isHistory(name) === history)));
+    return html`<div class="stack">
+      ${message.death && html`<${Obituary} vhost=${source.vhost} death=${message.death} />`}
+      <div class="actions">
+        <${Actions} source=${source} chosen=${{ messages: [message] }} hasDead=${!!message.death} />
+        <${Button} icon="download" label="Download the body" onClick=${download} />
+      </div>
+      <${Body} message=${message} />
+      <${Facts} of=${[
+        ["Headers", only(false)],
+        ["State", `${message.state}${message.attempts ? `, given back ${count(message.attempts)}×` : ""}`],
+        ["Arrived", time(message.arrived_at)],
+        ["Due", time(message.due_at)],
+        ["Expires", time(message.expires_at)],
+        ["Came through", html`${exchangeLink(source.vhost, message.exchange ?? "")} ${code(message.routing_key)}`],
+        ["Size", bytes(message.payload_bytes)],
+        ...Object.entries(properties).map(([name, value]) => [name, code(plain(value))]),
+        ["History", message.death && html`<details><summary>Its death headers</summary>${only(true)}</details>`],
+      ]} />
+    </div>`;
+  }
+  return html`<aside class="card detail" aria-label="Message">
+    <header><h2>Message ${position}</h2><${Button} icon="x" kind="quiet" label="Close the message" onClick=${close} /></header>
+    ${loaded(live, draw)}
+  </aside>`;
+}

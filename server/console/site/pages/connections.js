@@ -1,0 +1,88 @@
+import { call, get, path } from "../lib/api.js";
+import { bytes } from "../lib/format.js";
+import { html } from "../lib/html.js";
+import { useLive } from "../lib/live.js";
+import { to } from "../lib/router.js";
+import { may, scope, user } from "../lib/session.js";
+import { Chart } from "../ui/chart.js";
+import { ask } from "../ui/dialog.js";
+import { Field } from "../ui/form.js";
+import { Badge, Button, Card, Facts, link, loaded, Page, pairs, stateBadge, when } from "../ui/parts.js";
+import { figure, Listing, vhostColumn } from "../ui/table.js";
+import { channelColumns } from "./channels.js";
+
+const bytesPerSecond = (/** @type {number} */ value) => `${bytes(value)}/s`;
+
+const protocol = (/** @type {Connection} */ { protocol, ssl }) =>
+  html`${protocol} ${ssl && html`<${Badge} tone="good">TLS<//>`}`;
+
+export function Connections() {
+  /** @type {(Column<Connection> | false)[]} */
+  const columns = [
+    { title: "From", sort: "name", cell: ({ name }) => link(to.connection(name), name.split(" -> ")[0]) },
+    {
+      title: "Client",
+      sort: "user_provided_name",
+      cell: (row) => row.user_provided_name ?? String(row.client_properties.client_id ?? ""),
+    },
+    { title: "User", sort: "user", cell: (row) => row.user },
+    vhostColumn(),
+    { title: "Protocol", sort: "protocol", cell: protocol },
+    { title: "State", sort: "state", cell: (row) => stateBadge(row.state) },
+    figure("Channels", "channels"),
+    figure("Received", "recv_oct_details.rate", bytesPerSecond),
+    figure("Sent", "send_oct_details.rate", bytesPerSecond),
+    { title: "Connected", sort: "connected_at", cell: (row) => when(row.connected_at) },
+  ];
+  const route = scope.value ? path`vhosts/${scope.value}/connections` : "connections";
+  return html`<${Page} title="Connections">
+    <${Card}><${Listing} route=${route} columns=${columns} noun="connections" empty="No client is connected." /><//>
+  <//>`;
+}
+
+/** @param {string} name */
+function close(name) {
+  const body = html`<p>The messages that it holds go back to their queues. Most clients connect again by themselves.</p>
+    <${Field} label="Reason" name="reason" hint="The client is told this." value="Closed from the console" />`;
+  async function act(/** @type {Values} */ values) {
+    // A header is bytes, which a browser takes as one character each.
+    const reason = String.fromCharCode(...new TextEncoder().encode(values.text("reason")));
+    await call("DELETE", path`connections/${name}`, { headers: { "x-reason": reason } });
+    return "Closed the connection.";
+  }
+  ask({ title: "Close this connection?", verb: "Close connection", danger: true, body, act, leaveTo: "#/connections" });
+}
+
+/** @param {{names: string[]}} props */
+export function Connection({ names: [name] }) {
+  /** @type {Live<Connection>} */
+  const live = useLive((signal) => get(path`connections/${name}`, {}, signal), [name]);
+  const mayClose = live.data && (may("administrator") || live.data.user === user.value?.name);
+  const draw = (/** @type {Connection} */ connection) => html`
+    <div class="columns">
+      <${Chart} id=${name} title="Bytes per second" source=${connection} format=${bytesPerSecond} lines=${[
+        { label: "Received", colour: "blue", value: connection.recv_oct_details.rate },
+        { label: "Sent", colour: "green", value: connection.send_oct_details.rate },
+      ]} />
+      <${Card} title="Details"><${Facts} of=${[
+        ["Client", connection.user_provided_name],
+        ["User", connection.user],
+        ["Vhost", connection.vhost],
+        ["Node", connection.node],
+        ["Protocol", protocol(connection)],
+        ["Connected", when(connection.connected_at)],
+        ["Heartbeat", connection.timeout ? `${connection.timeout} s` : "none"],
+        ["Received", bytes(connection.recv_oct)],
+        ["Sent", bytes(connection.send_oct)],
+        ["It says", pairs({ ...connection.client_properties, capabilities: undefined })],
+      ]} /><//>
+    </div>
+    <${Card} title="Channels">
+      <${Listing} minor route=${path`connections/${name}/channels`} columns=${channelColumns()} noun="channels" empty="It has no channels." />
+    <//>
+  `;
+  return html`<${Page} title=${name} parent=${["Connections", "#/connections"]} badges=${live.data && stateBadge(live.data.state)}
+    actions=${mayClose && html`<${Button} icon="x" kind="danger" onClick=${() => close(name)}>Close connection<//>`}>
+    ${loaded(live, draw)}
+  <//>`;
+}

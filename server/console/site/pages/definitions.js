@@ -1,0 +1,45 @@
+import { path, post, request, save } from "../lib/api.js";
+import { html } from "../lib/html.js";
+import { loadVhosts, scope, vhosts } from "../lib/session.js";
+import { announce } from "../ui/dialog.js";
+import { Choice, Field, Form } from "../ui/form.js";
+import { Card, Page } from "../ui/parts.js";
+
+const route = (/** @type {Values} */ values) =>
+  values.text("vhost") ? path`definitions/${values.text("vhost")}` : "definitions";
+
+/** @param {Values} values */
+async function download(values) {
+  save("definitions.json", await (await request("GET", route(values))).blob());
+}
+
+/** @param {Values} values */
+async function upload(values) {
+  const file = /** @type {File} */ (values.data.get("file"));
+  await post(route(values), file);
+  await loadVhosts();
+  announce(`Imported ${file.name}.`);
+}
+
+/** @type {(label: string, all: string) => View} */
+const where = (label, all) =>
+  html`<${Choice} label=${label} name="vhost" options=${[["", all], ...vhosts.value]} value=${scope.value} />`;
+
+export const Definitions = () =>
+  html`<${Page} title="Definitions" about="Queues, exchanges, bindings, users and policies as one file, in RabbitMQ's format. It holds no messages.">
+    <div class="columns">
+      <${Card} title="Export">
+        <${Form} submit=${download} verb="Download">
+          ${where("From", "The whole broker")}
+          <p class="muted">The whole broker's file has the hashes of all passwords, so keep it private.</p>
+        <//>
+      <//>
+      <${Card} title="Import">
+        <${Form} submit=${upload} verb="Import">
+          <${Field} label="File" name="file" type="file" accept=".json,application/json" required />
+          ${where("Into", "The vhosts that the file names")}
+          <p class="muted">It adds and replaces, and deletes nothing. If any entry cannot be honoured, nothing changes.</p>
+        <//>
+      <//>
+    </div>
+  <//>`;

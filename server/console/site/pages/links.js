@@ -1,0 +1,173 @@
+// Shovels and federation, which carry messages between brokers.
+
+import { ensureNew, get, path, put, remove } from "../lib/api.js";
+import { sentence } from "../lib/format.js";
+import { html } from "../lib/html.js";
+import { plain } from "../lib/json.js";
+import { may, scoped } from "../lib/session.js";
+import { announce, ask, askToDelete } from "../ui/dialog.js";
+import { Field, Pairs, VhostChoice } from "../ui/form.js";
+import { Button, Card, code, exchangeLink, Page, pairs, queueLink, rowTools, stateBadge } from "../ui/parts.js";
+import { figure, Listing, vhostColumn } from "../ui/table.js";
+
+const URI = "amqp://user:password@host/vhost, or amqp:// for this broker";
+
+/** @typedef {{component: string, noun: string, main: [string, string, string?][], others: Record<string, string>}} Kind */
+
+/** @type {Kind} */
+const SHOVEL = {
+  component: "shovel",
+  noun: "shovel",
+  main: [
+    ["src-uri", "From the broker", URI],
+    ["src-queue", "From the queue"],
+    ["dest-uri", "To the broker", URI],
+    ["dest-queue", "To the queue"],
+  ],
+  others: {
+    "src-exchange": "orders",
+    "src-exchange-key": "#",
+    "dest-exchange": "orders",
+    "dest-exchange-key": "moved",
+    "src-prefetch-count": "1000",
+    "src-delete-after": "queue-length",
+    "reconnect-delay": "5",
+  },
+};
+
+/** @type {Kind} */
+const UPSTREAM = {
+  component: "federation-upstream",
+  noun: "upstream",
+  main: [["uri", "The upstream broker", URI]],
+  others: {
+    exchange: "orders",
+    queue: "jobs",
+    "max-hops": "1",
+    expires: "3600000",
+    "message-ttl": "60000",
+    "prefetch-count": "1000",
+    "reconnect-delay": "5",
+  },
+};
+
+/** @type {(kind: Kind, named: Named) => string} */
+const routeOf = ({ component }, { vhost, name }) => path`parameters/${component}/${vhost}/${name}`;
+
+/** @type {(kind: Kind, existing?: Parameter) => void} */
+function edit(kind, existing) {
+  const { noun, main, others } = kind;
+  // A list of URIs goes with the other settings.
+  const hasField = (/** @type {string} */ name) =>
+    main.some(([own]) => own === name) && !Array.isArray(existing?.value[name]);
+  const fields = main.filter(([name]) => hasField(name));
+  const rest = Object.fromEntries(Object.entries(existing?.value ?? {}).filter(([name]) => !hasField(name)));
+  const body = html`
+    ${!existing && html`<${Field} label="Name" name="name" required /><${VhostChoice} />`}
+    ${fields.map(([name, label, hint]) => html`<${Field} label=${label} name=${name} hint=${hint} required=${!!hint} value=${existing?.value[name]} />`)}
+    <${Pairs} label="Other settings" noun="setting" name="others" value=${rest} known=${others} />
+  `;
+  async function act(/** @type {Values} */ values) {
+    const named = existing ?? { vhost: values.text("vhost"), name: values.text("name") };
+    if (!existing) await ensureNew(routeOf(kind, named), `the ${noun} ${named.name}`);
+    const given = fields.map(([name]) => [name, values.text(name)]).filter(([, text]) => text);
+    await put(routeOf(kind, named), { value: { ...values.table("others"), ...Object.fromEntries(given) } });
+    return `${existing ? "Changed" : "Added"} the ${noun} ${named.name}.`;
+  }
+  ask({
+    title: existing ? `Change ${existing.name}` : `New ${noun}`,
+    verb: existing ? "Save" : `Add ${noun}`,
+    body,
+    act,
+  });
+}
+
+const complain = (/** @type {Error} */ error) => announce(sentence(error.message), "bad");
+
+/** @type {(kind: Kind, named: Named) => View} */
+const tools = (kind, named) =>
+  may("policymaker") &&
+  rowTools(
+    named.name,
+    () => get(routeOf(kind, named)).then((existing) => edit(kind, existing), complain),
+    () => askToDelete(kind.noun, named.name, "It stops carrying messages.", () => remove(routeOf(kind, named))),
+  );
+
+/** @type {(name: string, route: string) => View} */
+const restartButton = (name, route) =>
+  may("policymaker") &&
+  html`<${Button} icon="rotate-ccw" kind="quiet" label="Restart ${name}"
+    onClick=${() => remove(`${route}/restart`).then(() => announce(`Restarted ${name}.`), complain)} />`;
+
+const addButton = (/** @type {Kind} */ kind) =>
+  may("policymaker") && html`<${Button} icon="plus" onClick=${() => edit(kind)}>Add ${kind.noun}<//>`;
+
+/** @type {(state: string, reason: string | null) => View} */
+const state = (state, reason) => html`${stateBadge(state)} <span class="muted">${reason}</span>`;
+
+/** @type {(uri: unknown, name?: string | null) => View} */
+const end = (uri, name) =>
+  html`${name} <code class="muted">${[uri]
+    .flat()
+    .map((one) => plain(one).replace(/\/\/.*@/, "//"))
+    .join(", ")}</code>`;
+
+export function Links() {
+  /** @type {(Column<Shovel> | false)[]} */
+  const shovels = [
+    { title: "Name", sort: "name", cell: (row) => row.name },
+    vhostColumn(),
+    { title: "State", sort: "state", cell: (row) => state(row.state, row.reason) },
+    { title: "From", cell: (row) => end(row.src_uri, row.src_queue ?? row.src_exchange) },
+    { title: "To", cell: (row) => end(row.dest_uri, row.dest_queue ?? row.dest_exchange) },
+    figure("Forwarded", "forwarded"),
+    figure("Pending", "pending"),
+    {
+      title: "",
+      kind: "tools",
+      cell: (row) =>
+        html`${restartButton(row.name, path`shovels/vhost/${row.vhost}/${row.name}`)}${tools(SHOVEL, row)}`,
+    },
+  ];
+  /** @type {(Column<FederationLink> | false)[]} */
+  const links = [
+    {
+      title: "Feeds",
+      cell: ({ vhost, queue, exchange }) => (queue ? queueLink(vhost, queue) : exchangeLink(vhost, exchange ?? "")),
+    },
+    vhostColumn(),
+    { title: "State", sort: "status", cell: (row) => state(row.status, row.error) },
+    { title: "From", sort: "upstream", cell: (row) => end(row.uri, row.upstream) },
+    figure("Forwarded", "forwarded"),
+    figure("Pending", "pending"),
+    {
+      title: "",
+      kind: "tools",
+      cell: (row) =>
+        restartButton(`the link from ${row.upstream}`, path`federation-links/vhost/${row.vhost}/${row.id}/${row.node}`),
+    },
+  ];
+  /** @type {(Column<Parameter> | false)[]} */
+  const upstreams = [
+    { title: "Name", sort: "name", cell: (row) => row.name },
+    vhostColumn(),
+    { title: "Broker", cell: (row) => end(row.value.uri) },
+    { title: "Settings", cell: (row) => pairs({ ...row.value, uri: undefined }) },
+    { title: "", kind: "tools", cell: (row) => tools(UPSTREAM, row) },
+  ];
+  return html`<${Page} title="Links" about="Shovels and federation carry messages between brokers.">
+    <${Card} title="Shovels" actions=${addButton(SHOVEL)}>
+      <${Listing} minor route=${scoped("shovels")} columns=${shovels} noun="shovels" empty="There are none. A shovel moves messages from one queue to another." />
+    <//>
+    <${Card} title="Federation links">
+      <${Listing} minor route=${scoped("federation-links")} columns=${links} noun="links"
+        empty=${html`There are none. A policy with ${code("federation-upstream")} makes one for each exchange or queue that it matches.`} />
+    <//>
+    ${
+      may("policymaker") &&
+      html`<${Card} title="Federation upstreams" actions=${addButton(UPSTREAM)}>
+      <${Listing} minor route=${scoped("parameters/federation-upstream")} columns=${upstreams} noun="upstreams" empty="There are none." />
+    <//>`
+    }
+  <//>`;
+}

@@ -1,0 +1,23 @@
+import { html, useEffect } from "../lib/html.js";
+import { logIn } from "../lib/session.js";
+import { Field, Form } from "../ui/form.js";
+
+/** @param {Values} values */
+const submit = (values) =>
+  logIn(values.text("user"), values.text("password")).catch((error) => {
+    if (error.message !== "Not management user") throw error;
+    throw new Error("this user has none of the tags management, policymaker, monitoring and administrator");
+  });
+
+export function Login() {
+  useEffect(() => document.querySelector("input")?.focus(), []);
+  return html`<main class="login">
+    <h1 class="brand"><img src="console/icon.svg" alt="" width="36" height="36" />crossdock</h1>
+    <section class="card">
+      <${Form} submit=${submit} verb="Log in">
+        <${Field} label="User" name="user" required autocomplete="username" autocapitalize="off" />
+        <${Field} label="Password" name="password" type="password" required autocomplete="current-password" />
+      <//>
+    </section>
+  </main>`;
+}

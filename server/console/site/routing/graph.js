@@ -1,0 +1,138 @@
+// A vhost's routing as nodes and edges, and the part of it that fits in a picture.
+
+import { get, path } from "../lib/api.js";
+import { plain } from "../lib/json.js";
+
+const MOST_NODES = 70;
+const MOST_NEIGHBOURS = 10;
+const MOST_EDGES = 160;
+
+/**
+ * @typedef {{id: string, kind: "exchange" | "queue" | "more", name: string, type?: string, messages?: number, of?: GraphNode}} GraphNode
+ * @typedef {{from: string, to: string, kind: "binding" | "dead" | "alternate" | "more", labels: string[]}} Edge
+ * @typedef {{nodes: Map<string, GraphNode>, edges: Edge[]}} Graph
+ */
+
+export const idOf = (/** @type {string} */ kind, /** @type {string} */ name) => `${kind} ${name}`;
+
+/**
+ * An argument wins over a policy.
+ * @param {Pick<Queue, "arguments" | "effective_policy_definition">} queue
+ */
+export function deadLetterTarget(queue) {
+  const [exchange, key] = ["dead-letter-exchange", "dead-letter-routing-key"].map(
+    (name) => queue.arguments[`x-${name}`] ?? queue.effective_policy_definition[name],
+  );
+  return exchange == null ? null : { exchange: plain(exchange), key: key == null ? "" : plain(key) };
+}
+
+/** @param {Pick<Binding, "routing_key" | "arguments">} binding */
+const termsOf = (binding) =>
+  [binding.routing_key, ...Object.entries(binding.arguments).map(([name, value]) => `${name}=${plain(value)}`)]
+    .join(" ")
+    .trim();
+
+/** @type {(vhost: string, signal: AbortSignal) => Promise<Graph>} */
+export async function loadGraph(vhost, signal) {
+  const list = (/** @type {string} */ name, /** @type {string} */ columns) =>
+    get(path`${name}/${vhost}`, { columns }, signal);
+  /** @type {[Exchange[], Queue[], Binding[], Policy[]]} */
+  const [exchanges, queues, bindings, policies] = await Promise.all([
+    list("exchanges", "name,type,arguments,policy"),
+    list("queues", "name,messages,arguments,effective_policy_definition"),
+    list("bindings", "source,destination,destination_type,routing_key,arguments"),
+    list("policies", "name,definition"),
+  ]);
+  /** @type {GraphNode[]} */
+  const all = [
+    ...exchanges.map(({ name, type }) => ({
+      id: idOf("exchange", name),
+      kind: /** @type {const} */ ("exchange"),
+      name,
+      type,
+    })),
+    ...queues.map(({ name, messages }) => ({
+      id: idOf("queue", name),
+      kind: /** @type {const} */ ("queue"),
+      name,
+      messages,
+    })),
+  ];
+  const nodes = new Map(all.map((node) => [node.id, node]));
+  /** @type {Map<string, Edge>} */
+  const edges = new Map();
+  /** @type {(from: string, to: string, kind: Edge["kind"], label: string) => void} */
+  function join(from, to, kind, label) {
+    if (!nodes.has(from) || !nodes.has(to)) return;
+    const key = JSON.stringify([from, to, kind]);
+    if (!edges.has(key)) edges.set(key, { from, to, kind, labels: [] });
+    if (label) edges.get(key)?.labels.push(label);
+  }
+  // The default exchange reaches every queue, which a picture need not say.
+  for (const binding of bindings.filter(({ source }) => source)) {
+    join(
+      idOf("exchange", binding.source),
+      idOf(binding.destination_type, binding.destination),
+      "binding",
+      termsOf(binding),
+    );
+  }
+  const settings = new Map(policies.map(({ name, definition }) => [name, definition]));
+  for (const { name, arguments: own, policy = "" } of exchanges) {
+    const alternate = own["alternate-exchange"] ?? settings.get(policy)?.["alternate-exchange"];
+    if (alternate) join(idOf("exchange", name), idOf("exchange", plain(alternate)), "alternate", "no match");
+  }
+  for (const queue of queues) {
+    const target = deadLetterTarget(queue);
+    const to = target && (target.exchange ? idOf("exchange", target.exchange) : idOf("queue", target.key));
+    if (to) join(idOf("queue", queue.name), to, "dead", "dead letters");
+  }
+  return { nodes, edges: [...edges.values()] };
+}
+
+/**
+ * The `wanted` nodes, with all that leads to them and all that follows from them, as far as there is room. Without
+ * any, it starts from each node that has an edge.
+ * @param {Graph} graph
+ * @param {string[] | null} wanted
+ * @returns {Graph & {omitted: number}}
+ */
+export function neighbourhood({ nodes, edges }, wanted) {
+  const [forward, backward] = [Map.groupBy(edges, (edge) => edge.from), Map.groupBy(edges, (edge) => edge.to)];
+  const linked = [...nodes.keys()].filter((id) => forward.has(id) || backward.has(id));
+  /** @type {Set<string>} */
+  const kept = new Set();
+  const keep = (/** @type {string} */ id) =>
+    kept.has(id) || (kept.size < MOST_NODES && nodes.has(id) && !!kept.add(id));
+  /** @type {(start: string[], by: typeof forward, end: "from" | "to") => void} */
+  function spread(start, by, end) {
+    const reached = new Set(start.filter(keep));
+    for (const id of reached) {
+      for (const edge of by.get(id)?.slice(0, MOST_NEIGHBOURS) ?? []) if (keep(edge[end])) reached.add(edge[end]);
+    }
+  }
+  if (wanted) {
+    const first = wanted.slice(0, MOST_NODES / 2);
+    spread(first, forward, "to");
+    spread(first, backward, "from");
+  } else {
+    const isRoot = (/** @type {string} */ id) => !backward.has(id);
+    const rest = linked.filter((id) => !isRoot(id) && nodes.get(id)?.kind === "exchange");
+    for (const id of [...linked.filter(isRoot), ...rest]) if (!kept.has(id)) spread([id], forward, "to");
+  }
+  const shown = new Map([...nodes].filter(([id]) => kept.has(id)));
+  const between = edges.filter(({ from, to }) => kept.has(from) && kept.has(to)).slice(0, MOST_EDGES);
+  const drawn = new Set(between);
+  for (const node of [...shown.values()]) {
+    const hidden = forward.get(node.id)?.filter((edge) => !drawn.has(edge)).length;
+    if (!hidden) continue;
+    const id = idOf("more", node.id);
+    shown.set(id, { id, kind: "more", name: `${hidden.toLocaleString("en")} more`, of: node });
+    between.push({ from: node.id, to: id, kind: "more", labels: [] });
+  }
+  return {
+    nodes: shown,
+    edges: between,
+    omitted: (wanted ?? linked).filter((id) => nodes.has(id) && !kept.has(id)).length,
+  };
+}

@@ -1,0 +1,137 @@
+//! `crossdock config`: the settings that a start would use, and where each comes from.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use anyhow::Result;
+use config::{Source, Value, ValueKind};
+use crossdock_core::Options;
+use serde_json::{Value as Json, json};
+
+use super::{Config, Size, Span, file_layer, variables_layer};
+use crate::cli::ServeFlags;
+
+fn is_secret(key: &str) -> bool {
+    key.ends_with("password") || key.ends_with("secret")
+}
+
+struct Setting {
+    /// Null if it is not set.
+    value: Json,
+    source: String,
+}
+
+/// By section and key.
+pub(crate) struct Effective(BTreeMap<String, Setting>);
+
+impl Effective {
+    pub(crate) fn of(flags: &ServeFlags, config: &Config) -> Result<Self> {
+        let mut all = Self(BTreeMap::new());
+        for (key, value) in defaults(config) {
+            all.0.insert(key.into(), Setting { value, source: "default".into() });
+        }
+        if let Some(path) = &flags.config {
+            all.add("", file_layer(path)?.collect()?.into(), &|_| path.display().to_string());
+        }
+        let variable = |key: &str| format!("CROSSDOCK_{}", key.replace('.', "__").to_uppercase());
+        all.add("", variables_layer()?.collect()?.into(), &variable);
+        for (key, value) in flags.overrides() {
+            value.into_iter().for_each(|value| all.add(key, value.into(), &|_| "flag".into()));
+        }
+        Ok(all)
+    }
+
+    fn add(&mut self, key: &str, value: Value, source: &dyn Fn(&str) -> String) {
+        if let ValueKind::Table(table) = value.kind {
+            let inner = |name: &str| format!("{key}.{name}").trim_start_matches('.').to_owned();
+            return table.into_iter().for_each(|(name, value)| self.add(&inner(&name), value, source));
+        }
+        let value = if is_secret(key) { "(hidden)".into() } else { value.try_deserialize().unwrap_or_default() };
+        self.0.insert(key.to_owned(), Setting { value, source: source(key) });
+    }
+
+    pub(crate) fn to_json(&self) -> String {
+        let all =
+            self.0.iter().map(|(key, Setting { value, source })| (key, json!({ "value": value, "source": source })));
+        format!("{:#}\n", all.collect::<Json>())
+    }
+
+    /// It can be used as a configuration file, once the secrets are filled in.
+    pub(crate) fn to_toml(&self) -> String {
+        let (mut out, mut last_section) = (String::new(), "");
+        for (key, Setting { value, source }) in &self.0 {
+            let (section, name) = key.split_once('.').unwrap_or_default();
+            if std::mem::replace(&mut last_section, section) != section {
+                let _ = writeln!(out, "\n[{section}]");
+            }
+            let _ = match value {
+                Json::Null => writeln!(out, "# {name} is not set"),
+                _ if is_secret(key) => {
+                    writeln!(out, "# {name} is set by {source:?}")
+                }
+                _ if source == "default" => writeln!(out, "{name} = {value}"),
+                _ => writeln!(out, "{:47} # {}", format!("{name} = {value}"), source.escape_debug()),
+            };
+        }
+        out.trim_start().to_owned()
+    }
+}
+
+/// Every key. Those whose default is another part's are read from there.
+fn defaults(config: &Config) -> Vec<(&'static str, Json)> {
+    let core = Options::new("");
+    let size = |bytes: u64| json!(Size(bytes).exact());
+    let mut all = vec![
+        ("storage.data_dir", json!(super::broker::DATA_DIR)),
+        ("storage.disk_free_floor", size(core.disk_free_floor)),
+        ("storage.cache_size", size(core.cache_size as u64)),
+        ("storage.durable_shards", json!(core.durable_shards)),
+        ("storage.scratch_shards", json!(core.scratch_shards)),
+        ("limits.max_message_size", size(core.max_message_size as u64)),
+        ("limits.consumer_timeout", json!(Span(core.consumer_timeout).to_string())),
+        ("limits.handshake_timeout", json!(super::broker::HANDSHAKE_TIMEOUT.to_string())),
+        ("log.level", json!("info")),
+        ("log.format", json!("text")),
+        ("tls.require_client_certificate", json!(config.tls.asks_for_certificates().then_some(true))),
+        ("tls.user_from", json!(config.tls.asks_for_certificates().then_some("distinguished_name"))),
+    ];
+    let unset = |key| (key, Json::Null);
+    let off = |key| (key, json!("off"));
+    all.extend(["admin.user", "admin.password", "admin.password_file"].map(unset));
+    all.extend(["tls.certificate", "tls.key", "tls.client_ca", "tls.revocation_list"].map(unset));
+    #[cfg(feature = "amqp")]
+    all.extend([
+        ("amqp.listen", json!("0.0.0.0:5672")),
+        off("amqp.listen_tls"),
+        ("amqp.heartbeat", json!(format!("{}s", crossdock_amqp::Amqp::default().heartbeat))),
+    ]);
+    #[cfg(feature = "grpc")]
+    all.extend([
+        ("grpc.listen", json!("0.0.0.0:8081")),
+        off("grpc.listen_tls"),
+        ("grpc.keep_alive", json!(Span(crossdock_grpc::Settings::default().keep_alive).to_string())),
+    ]);
+    #[cfg(feature = "http")]
+    all.extend([("http.listen", json!("0.0.0.0:15672")), off("http.listen_tls"), unset("http.definitions")]);
+    #[cfg(feature = "mqtt")]
+    {
+        let mqtt = crossdock_mqtt::Settings::default();
+        all.extend([
+            ("mqtt.listen", json!("0.0.0.0:1883")),
+            ("mqtt.vhost", json!(mqtt.vhost)),
+            ("mqtt.vhost_in_user_name", json!(mqtt.vhost_in_user_name)),
+            ("mqtt.max_in_flight", json!(mqtt.max_in_flight)),
+        ]);
+        all.extend(["mqtt.listen_tls", "mqtt.listen_ws", "mqtt.listen_wss"].map(off));
+        all.extend(["mqtt.max_keep_alive", "mqtt.max_session_expiry"].map(unset));
+    }
+    #[cfg(feature = "stomp")]
+    {
+        all.extend([
+            ("stomp.listen", json!("0.0.0.0:61613")),
+            ("stomp.vhost", json!(crossdock_stomp::Stomp::default().vhost)),
+        ]);
+        all.extend(["stomp.listen_tls", "stomp.listen_ws", "stomp.listen_wss"].map(off));
+    }
+    all
+}

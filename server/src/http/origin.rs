@@ -1,0 +1,65 @@
+//! Keeps other sites from acting through a browser.
+//!
+//! The console's login is not a cookie, so no other page can borrow it. But a browser also repeats a basic-auth login
+//! that was once typed into it, and every page knows the password of `guest`.
+
+use std::net::IpAddr;
+
+use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
+use axum::http::request::Parts;
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, StatusCode};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
+
+use super::problem::{Problem, Result};
+
+pub(super) fn check(request: &Parts, node_name: &str) -> Result<()> {
+    let refuse = |reason| Err(Problem::new(StatusCode::FORBIDDEN, "forbidden", reason));
+    if !request.method.is_safe() && is_from_another_site(&request.headers) {
+        return refuse("a page of another site may not change the broker");
+    }
+    let host = request.headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    let machine = node_name.rsplit('@').next().unwrap_or_default();
+    if host.is_some_and(|host| could_be_anyones(host.host(), machine)) && is_guest(&request.headers) {
+        return refuse("'guest' can log in only at localhost or an IP address: add another user for this host name");
+    }
+    Ok(())
+}
+
+fn is_guest(headers: &HeaderMap) -> bool {
+    let login = headers.get(AUTHORIZATION).and_then(|login| login.to_str().ok()?.split_once(' '));
+    login.and_then(|(_, encoded)| BASE64.decode(encoded.trim()).ok()).is_some_and(|login| login.starts_with(b"guest:"))
+}
+
+/// Only browsers send these headers, and a page cannot set them. Over plain HTTP, they send only `Origin`.
+fn is_from_another_site(headers: &HeaderMap) -> bool {
+    if let Some(site) = headers.get("sec-fetch-site") {
+        return site != "same-origin" && site != "none";
+    }
+    let Some(origin) = headers.get(ORIGIN) else { return false };
+    let origin = origin.to_str().ok().and_then(|origin| origin.split_once("://"));
+    !origin.zip(headers.get(HOST)).is_some_and(|((_, own), host)| own.as_bytes().eq_ignore_ascii_case(host.as_bytes()))
+}
+
+/// The owner of a public name can point it at 127.0.0.1, and so make their page one of ours.
+fn could_be_anyones(host: &str, machine: &str) -> bool {
+    let name = host.trim_end_matches('.').to_ascii_lowercase();
+    let is_address = name.starts_with('[') || name.parse::<IpAddr>().is_ok();
+    !is_address && name.contains('.') && !name.ends_with(".localhost") && !name.eq_ignore_ascii_case(machine)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_names_with_a_domain_could_be_anyones() {
+        for own in ["localhost", "LOCALHOST.", "mq.localhost", "127.0.0.1", "[::ffff:127.0.0.1]", "mq", "Box.lan"] {
+            assert!(!could_be_anyones(own, "box.lan"), "{own}");
+        }
+        for foreign in ["example.org", "localhost.example.org", "127.0.0.1.example.org", "box.lan.example.org."] {
+            assert!(could_be_anyones(foreign, "box.lan"), "{foreign}");
+        }
+    }
+}
