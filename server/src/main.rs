@@ -7,6 +7,8 @@ mod cli;
 mod config;
 #[cfg(feature = "http")]
 mod http;
+#[cfg(feature = "link")]
+mod links;
 mod listen;
 mod logging;
 mod protocols;

@@ -74,6 +74,10 @@ async fn serve(config: Config) -> Result<()> {
 
     #[cfg(feature = "http")]
     config.http.adapter().start(&broker, definitions, &ports, handshakes.tls.clone()).await?;
+    #[cfg(feature = "link")]
+    let links = crate::links::start(&broker)?;
+    #[cfg(all(feature = "http", feature = "link"))]
+    config.http.adapter().show_links(links.clone());
     if let Some(tls) = handshakes.tls.clone() {
         tokio::spawn(tls.keep_fresh(hangup));
     }
@@ -88,6 +92,8 @@ async fn serve(config: Config) -> Result<()> {
     }
     tracing::info!("stopping");
     protocols.iter().for_each(|protocol| protocol.adapter.close());
+    #[cfg(feature = "link")]
+    links.stop().await;
     listeners.close(GOODBYE).await;
     tokio::time::timeout(LAST_SYNC, broker.stop()).await.context("the last sync did not finish")??;
     tracing::info!("stopped");

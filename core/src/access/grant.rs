@@ -34,6 +34,12 @@ pub(crate) struct Grant {
 }
 
 impl Grant {
+    pub(crate) fn unlimited() -> Result<Self> {
+        let ([user, vhost], [configure, write, read]) = (Default::default(), [".*"; 3].map(String::from));
+        let rules = Rules::new(Permission { user, vhost, configure, write, read })?;
+        Ok(Self { rules: Some(Arc::new(rules)), topics: BTreeMap::new() })
+    }
+
     pub(crate) fn allows(&self, right: Right, name: &str) -> bool {
         self.rules.as_ref().is_some_and(|rules| rules.patterns[right as usize].matches(name))
     }

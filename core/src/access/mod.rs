@@ -29,6 +29,15 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// The broker itself. No user can have its name, which is empty.
+    pub(crate) fn own() -> Self {
+        Self { user: Arc::new(User { name: String::new(), password: None, tags: Vec::new() }) }
+    }
+
+    pub(crate) fn is_own(&self) -> bool {
+        self.user.name.is_empty()
+    }
+
     pub fn user(&self) -> &str {
         &self.user.name
     }

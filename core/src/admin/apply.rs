@@ -67,6 +67,7 @@ impl Shared {
                 store(Record::Parameter(parameter.clone()));
                 Ok(self.admin.parameters.write().insert(parameter.name, parameter.value).is_none())
             }
+            Definition::Link(parameter) => self.put_link(parameter, store),
             Definition::Policy(policy) => {
                 let (vhost, rule) = (self.vhost(&policy.vhost)?, Rule::new(policy.clone())?);
                 store(Record::Policy(policy));
@@ -88,6 +89,7 @@ impl Shared {
     pub(super) fn apply_all(&self, definitions: Vec<Definition>) -> Vec<(usize, Error)> {
         let mut ordered: Vec<_> = definitions.into_iter().enumerate().collect();
         ordered.sort_by(|(_, a), (_, b)| (a.rank(), a.topology_of()).cmp(&(b.rank(), b.topology_of())));
+        let links = ordered.split_off(ordered.partition_point(|(_, next)| !matches!(next, Definition::Link(_))));
         let (mut rest, mut problems) = (ordered.into_iter().peekable(), Vec::new());
 
         let mut with_new_policies = BTreeSet::new();
@@ -105,6 +107,9 @@ impl Shared {
             vhost.change_each(&self.shards, here, |change, (index, definition)| {
                 problems.extend(declare(change, definition).err().map(|problem| (index, problem)));
             });
+        }
+        for (index, link) in links {
+            problems.extend(self.apply(link, Source::Import).err().map(|problem| (index, problem)));
         }
         problems
     }

@@ -52,6 +52,7 @@ impl<'a> Rehearsal<'a> {
                 Err(Error::invalid(&parameter.name, "it is not supported: MQTT clients log in as 'vhost:user'"))
             }
             Definition::Parameter(parameter) => check_name(&parameter.name),
+            Definition::Link(parameter) => self.vhost(&parameter.vhost).and_then(|_| check_name(&parameter.name)),
             Definition::Policy(policy) => {
                 self.vhost(&policy.vhost)?;
                 check_name(&policy.name)?;

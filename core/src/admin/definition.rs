@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::LinkParameter;
 use crate::access::Password;
 use crate::message::{Table, Value};
 use crate::topology::{Binding, ExchangeSpec, QueueSpec};
@@ -100,6 +101,7 @@ pub enum Definition {
     Exchange(Arc<str>, Arc<ExchangeSpec>),
     Queue(Arc<str>, Arc<QueueSpec>),
     Binding(Arc<str>, Arc<Binding>),
+    Link(LinkParameter),
 }
 
 impl Definition {
@@ -110,6 +112,8 @@ impl Definition {
             Self::Permission(_) | Self::TopicPermission(_) | Self::Limit(_) | Self::Policy(_) => 1,
             Self::Exchange(..) | Self::Queue(..) => 2,
             Self::Binding(..) => 3,
+            // A link that starts makes the queues that it misses.
+            Self::Link(_) => 4,
         }
     }
 }
@@ -138,4 +142,9 @@ pub enum Removal {
         operator: bool,
     },
     Parameter(String),
+    Link {
+        vhost: String,
+        component: String,
+        name: String,
+    },
 }

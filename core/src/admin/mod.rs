@@ -7,6 +7,7 @@ mod census;
 mod check;
 mod definition;
 mod export;
+mod links;
 mod remove;
 mod report;
 mod restore;
@@ -21,6 +22,7 @@ pub use self::census::{Census, ProtocolReport};
 pub use self::definition::{
     Definition, Limit, Limited, Parameter, Permission, Policy, Removal, TopicPermission, User, VhostSpec,
 };
+pub use self::links::{Appetite, LinkParameter};
 pub use self::report::{
     ChannelReport, Churn, ConnectionReport, ConsumerReport, ExchangeReport, NodeReport, QueueReport, VhostReport,
 };
@@ -57,6 +59,7 @@ pub(crate) struct State {
     /// Changes are made one at a time, so that what was checked still holds when it is applied.
     turn: Arc<tokio::sync::Mutex<()>>,
     parameters: RwLock<BTreeMap<String, Value>>,
+    links: links::LinkParameters,
     samples: Mutex<samples::Samples>,
     /// Of deleted vhosts.
     legacy: Mutex<census::Legacy>,

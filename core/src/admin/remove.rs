@@ -37,6 +37,7 @@ impl Shared {
                 vhost.change(&self.shards, |change| change.remove_policy(&name, operator)).0?;
                 vhost.apply_policies(&self.shards);
             }
+            Removal::Link { vhost, component, name } => self.remove_link((vhost, component, name), &mut edit)?,
             Removal::Parameter(name) => {
                 let value = self.admin.parameters.write().remove(&name);
                 let value = value.ok_or_else(|| Error::NotFound(Resource::global("global parameter", &name)))?;
@@ -58,6 +59,7 @@ impl Shared {
         let mut edit = Edit::default();
         edit.remove(&Record::Vhost(spec));
         forget_limits([Limited::VhostConnections, Limited::VhostQueues], name, &mut edit);
+        self.remove_links(|(vhost, ..)| vhost == name, &mut edit);
         let mut directory = self.directory.write();
         let grants = directory.accounts.values_mut().filter_map(|account| account.grants.remove(name));
         grants.for_each(|grant| forget_grant(&grant, &mut edit));

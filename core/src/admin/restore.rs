@@ -66,6 +66,7 @@ impl Shared {
             Record::Policy(policy) => Definition::Policy(policy),
             Record::Limit(limit) => Definition::Limit(limit),
             Record::Parameter(parameter) => Definition::Parameter(parameter),
+            Record::Link(parameter) => Definition::Link(parameter),
         };
         self.apply(definition, Source::Catalog).map(drop)
     }

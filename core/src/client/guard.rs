@@ -164,6 +164,12 @@ impl Shared {
     pub(crate) fn enforce_grants(&self) {
         for session in self.sessions.all() {
             let (user, vhost) = (session.identity.user(), &session.vhost.name);
+            if session.identity.is_own() {
+                if self.vhost(vhost).is_err() {
+                    session.evict(&format!("vhost '{vhost}' is deleted"));
+                }
+                continue;
+            }
             let current = match self.directory.read().account(user) {
                 Ok(account) => Ok(account.entry_to(vhost).cloned()),
                 Err(_) => Err(format!("user '{user}' is deleted")),

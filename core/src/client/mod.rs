@@ -36,7 +36,7 @@ pub(crate) use self::publish::readdress;
 pub use self::sessions::ClientInfo;
 pub(crate) use self::sessions::{Session, Sessions};
 pub use self::transaction::{Committed, Transaction};
-use crate::access::Identity;
+use crate::access::{Grant, Identity};
 use crate::broker::Broker;
 use crate::error::{Error, Resource, Result};
 use crate::meters::Refusal;
@@ -85,18 +85,37 @@ impl Broker {
             Ok([of_vhost, account.connections.take("connection", || Resource::global("user", identity.user()))?])
         };
         let shares: Result<_> = (!info.momentary).then(take_shares).transpose();
-        let session = self.0.sessions.join(sessions::Admission {
+        Ok(self.admit(sessions::Admission {
             shares: shares.inspect_err(|_| meters.refuse(Refusal::ConnectionLimit))?,
             identity,
-            vhost: vhost.clone(),
+            vhost,
             info,
             now: (self.0.environment.clock)(),
             grant,
             channel_quota: account.channels.clone(),
-        });
-        Ok(Client {
+        }))
+    }
+
+    /// A client with every permission, for work that the broker does itself. It counts against no limit.
+    pub fn open_own(&self, vhost: &str, info: ClientInfo) -> Result<Client> {
+        // Held until the session is listed, so that it does not miss the deletion of its vhost.
+        let _directory = self.0.directory.read();
+        Ok(self.admit(sessions::Admission {
+            shares: None,
+            identity: Identity::own(),
+            vhost: self.0.vhost(vhost)?,
+            info,
+            now: (self.0.environment.clock)(),
+            grant: Arc::new(Grant::unlimited()?),
+            channel_quota: Arc::default(),
+        }))
+    }
+
+    fn admit(&self, admission: sessions::Admission) -> Client {
+        let (session, meters) = (self.0.sessions.join(admission), &self.0.admin.meters);
+        Client {
             broker: self.clone(),
-            vhost,
+            vhost: session.vhost.clone(),
             id: session.id,
             outbox: Outbox::new(session.mailbox.clone()),
             tally: tally::Tally::new(meters.of(session.info.protocol), session.is_listed()),
@@ -107,7 +126,7 @@ impl Broker {
             credits: Vec::new(),
             exclusive_queues: HashSet::default(),
             consumes_from: 0,
-        })
+        }
     }
 }
 

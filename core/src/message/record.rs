@@ -150,6 +150,12 @@ impl Message {
         self.0.len()
     }
 
+    /// Shares the bytes.
+    #[inline]
+    pub fn body(&self) -> Bytes {
+        self.0.slice(self.0.len() - self.parts().body.len()..)
+    }
+
     /// A copy with at most this much of the body.
     pub(crate) fn truncated(&self, body_len: usize) -> Self {
         let mut record = self.0[..self.0.len() - self.parts().body.len().saturating_sub(body_len)].to_vec();

@@ -4,6 +4,7 @@
 //! methods, then [`Shard::finish`], and carries out the [`Effects`] once it has released the lock.
 
 mod admit;
+mod appetite;
 mod cache;
 mod command;
 mod consumer;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
 use super::{Binding, ExchangeSpec, QueueSpec};
-use crate::admin::{Limit, Parameter, Permission, Policy, TopicPermission, User, VhostSpec};
+use crate::admin::{Limit, LinkParameter, Parameter, Permission, Policy, TopicPermission, User, VhostSpec};
 use crate::codec;
 use crate::shard::{CATALOG, Command, QueueId};
 use crate::shards::Shards;
@@ -46,6 +46,7 @@ pub(crate) enum Record {
     Policy(Policy),
     Limit(Limit),
     Parameter(Parameter),
+    Link(LinkParameter),
 }
 
 impl Record {
@@ -60,6 +61,7 @@ impl Record {
             Self::Policy(it) => (60, codec::encode(&(&it.vhost, &it.name, it.operator))),
             Self::Limit(it) => (70, codec::encode(&(it.what, &it.of))),
             Self::Parameter(it) => (80, codec::encode(&it.name)),
+            Self::Link(it) => (130, codec::encode(&(&it.vhost, &it.component, &it.name))),
             Self::Exchange { vhost, spec, .. } => (100, codec::encode(&(vhost, &spec.name))),
             Self::Queue { vhost, spec, .. } => (110, codec::encode(&(vhost, &spec.name))),
             Self::Binding { vhost, binding } => (120, codec::encode(&(vhost, binding))),

@@ -52,6 +52,9 @@ const QUEUE_KEYS: [(&str, Targets); 15] = [
     ("retry-delays", CLASSIC | QUORUM),
 ];
 
+/// Each chooses upstreams. The links that they call for are not the core's to run.
+const FEDERATION_KEYS: [&str; 3] = ["federation-upstream", "federation-upstream-set", "federation-upstream-pattern"];
+
 /// Of two values for one of these, the lower holds.
 const BOUNDS: [&str; 7] =
     ["consumer-timeout", "delivery-limit", "expires", "max-age", "max-length", "max-length-bytes", "message-ttl"];
@@ -93,6 +96,12 @@ impl Rule {
     }
 }
 
+impl Policy {
+    pub(super) fn federates(&self) -> bool {
+        FEDERATION_KEYS.iter().any(|&key| self.definition.contains_key(key))
+    }
+}
+
 /// Returns the queues that can have the setting.
 fn check_setting(key: &str, value: &Value, operator: bool) -> Result<Targets> {
     let refuse = |problem: &str| Err(Error::invalid(key, problem));
@@ -105,10 +114,16 @@ fn check_setting(key: &str, value: &Value, operator: bool) -> Result<Targets> {
     if key == ALTERNATE_EXCHANGE {
         return Arguments(&[(key.to_owned(), value.clone())].into()).name(key).map(|_| QUEUES);
     }
+    if FEDERATION_KEYS.contains(&key) {
+        let Some(text) = value.as_str() else { return refuse("expected a text") };
+        if key.ends_with("pattern") {
+            Pattern::new(key, text)?;
+        }
+        return Ok(CLASSIC | QUORUM);
+    }
     let Some(&(_, targets)) = QUEUE_KEYS.iter().find(|known| known.0 == key) else {
         return match key.split('-').next() {
             Some("ha") => refuse("queues are not mirrored, here or in RabbitMQ 4: remove the ha- keys"),
-            Some("federation") => refuse("federation is not supported"),
             _ => refuse("it is not a known policy setting"),
         };
     };
@@ -315,6 +330,8 @@ mod tests {
             (false, "alternate-exchange", 1.into()),
             (false, "ha-mode", "all".into()),
             (false, "nonsense", 1.into()),
+            (false, "federation-upstream", 1.into()),
+            (false, "federation-upstream-pattern", "(".into()),
             (true, "dead-letter-exchange", "x".into()),
         ] {
             let error = Rule::new(policy(operator, &[(key, value)])).err().unwrap().to_string();

@@ -1,11 +1,13 @@
 //! Work on all that a vhost holds. It is done in slices, so that publishers never wait long for a lock.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
 
-use super::{Binding, Change, Exchange, Queue, Topology, Vhost};
+use super::{Binding, Change, Destination, Exchange, Queue, Topology, Vhost};
+use crate::admin::Policy;
 use crate::shards::Shards;
 use crate::stats::QueueStats;
 
@@ -78,6 +80,28 @@ impl Vhost {
         });
         self.visit_exchanges(|exchange| bindings.extend(exchange.incoming.iter().cloned()));
         bindings
+    }
+
+    pub(crate) fn version(&self) -> u64 {
+        self.version.load(Ordering::Acquire)
+    }
+
+    /// Internal exchanges and exclusive queues are closed to links, as to any other client.
+    pub(crate) fn list_federated(&self) -> Vec<(Destination, Arc<Policy>)> {
+        let federating = |policy: &Option<Arc<Policy>>| policy.clone().filter(|policy| policy.federates());
+        let mut found = Vec::new();
+        self.visit_exchanges(|Exchange { spec, policy, .. }| {
+            let policy = federating(policy).filter(|_| !spec.internal);
+            found.extend(policy.map(|policy| (Destination::Exchange(spec.name.clone()), policy)));
+        });
+        self.read_slices(|topology, numbers| {
+            for Queue { spec, policies, .. } in numbers.clone().filter_map(|number| topology.queues.items.get(number)) {
+                let policy = federating(&policies.ordinary).filter(|_| !spec.exclusive);
+                found.extend(policy.map(|policy| (Destination::Queue(spec.name.clone()), policy)));
+            }
+            numbers.end < topology.queues.items.capacity()
+        });
+        found
     }
 
     /// Deletes all that a deleted vhost holds. Its last clients can add nothing from now on.

@@ -60,6 +60,8 @@ struct Node {
     listeners: RwLock<Vec<Listener>>,
     tls: RwLock<Option<Arc<Tls>>>,
     heavy_jobs: Arc<Semaphore>,
+    #[cfg(feature = "link")]
+    links: std::sync::OnceLock<crossdock_link::Links>,
 }
 
 struct Listener {
@@ -95,6 +97,8 @@ impl Default for Http {
         let name = format!("crossdock@{}", rustix::system::uname().nodename().to_string_lossy());
         let node = Node {
             name,
+            #[cfg(feature = "link")]
+            links: Default::default(),
             listeners: RwLock::default(),
             tls: RwLock::default(),
             heavy_jobs: Arc::new(Semaphore::new(HEAVY_JOBS)),
@@ -108,6 +112,11 @@ impl Default for Http {
 }
 
 impl Http {
+    #[cfg(feature = "link")]
+    pub(crate) fn show_links(&self, links: crossdock_link::Links) {
+        self.node.links.get_or_init(|| links);
+    }
+
     /// Called before any port listens.
     pub(crate) async fn start(
         &self,

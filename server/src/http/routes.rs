@@ -123,6 +123,8 @@ pub(super) fn router() -> Router {
         ),
     ];
     let routes = routes.into_iter().chain(super::inspect::routes());
+    #[cfg(feature = "link")]
+    let routes = routes.chain(super::api::links::routes());
     let router = routes.fold(Router::new(), |router, (path, route)| router.route(&format!("/api/{path}"), route));
     router.fallback(async || Problem::not_found("there is no such path")).method_not_allowed_fallback(async || {
         Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "this path does not take that method")

@@ -19,6 +19,7 @@ mod groups;
 mod grpc;
 mod inspect;
 mod limits;
+mod links;
 mod management;
 mod mqtt;
 mod order_keys;

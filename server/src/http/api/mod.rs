@@ -6,6 +6,8 @@ pub(super) mod exchanges;
 mod figures;
 pub(super) mod health;
 pub(super) mod limits;
+#[cfg(feature = "link")]
+pub(super) mod links;
 pub(super) mod messages;
 pub(super) mod overview;
 pub(super) mod parameters;

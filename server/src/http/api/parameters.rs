@@ -1,11 +1,11 @@
-//! Runtime parameters, which here are another view of vhost limits and operator policies, and global parameters.
+//! Runtime parameters, which are links or another view of vhost limits and operator policies, and global parameters.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use axum::http::StatusCode;
 use axum::response::Response;
-use crossdock_core::admin::{Definition, Limit, Parameter, Policy, Removal};
+use crossdock_core::admin::{Definition, Limit, LinkParameter, Parameter, Policy, Removal};
 
 use super::{DONE, created_if, limits, policies};
 use crate::http::body::Object;
@@ -21,17 +21,26 @@ pub(crate) enum Runtime {
     /// Not empty.
     Limits(Vec<Limit>),
     OperatorPolicy(Arc<Policy>),
+    Link(Arc<LinkParameter>),
 }
 
 impl Runtime {
-    fn component(&self) -> &'static str {
-        if let Self::Limits(_) = self { LIMITS } else { OPERATOR_POLICY }
+    fn component(&self) -> &str {
+        match self {
+            Self::Limits(_) => LIMITS,
+            Self::OperatorPolicy(_) => OPERATOR_POLICY,
+            Self::Link(link) => &link.component,
+        }
     }
 }
 
 impl Row for Runtime {
     fn name(&self) -> Cow<'_, str> {
-        if let Self::OperatorPolicy(policy) = self { policy.name() } else { "limits".into() }
+        match self {
+            Self::Limits(_) => "limits".into(),
+            Self::OperatorPolicy(policy) => policy.name(),
+            Self::Link(link) => Cow::Borrowed(&link.name),
+        }
     }
 
     fn write(&self, fields: &mut Fields<'_>) {
@@ -46,6 +55,10 @@ impl Row for Runtime {
                 fields.put("vhost", &policy.vhost);
                 fields.put_object("value", |fields| policies::write_rule(fields, policy));
             }
+            Self::Link(link) => {
+                fields.put("vhost", &link.vhost);
+                fields.put("value", Plain(&link.value));
+            }
         }
     }
 }
@@ -59,11 +72,11 @@ pub(crate) fn parse(component: &str, vhost: &str, name: &str, body: &Object) -> 
             limits::parse(limits::OF_VHOSTS, vhost, &value)
         }
         OPERATOR_POLICY => Ok(vec![policies::parse(vhost, name, true, &body.object("value")?)?]),
-        "shovel" => Err(Problem::bad("shovels are not supported")),
-        _ if component.starts_with("federation") => Err(Problem::bad("federation is not supported")),
-        _ => {
-            Err(Problem::bad(format!("there is no component '{component}': there are {LIMITS} and {OPERATOR_POLICY}")))
+        #[cfg(feature = "link")]
+        _ if crossdock_link::COMPONENTS.contains(&component) => {
+            Ok(vec![super::links::parse(component, vhost, name, body)?])
         }
+        _ => Err(Problem::bad(format!("there is no component '{component}'"))),
     }
 }
 
@@ -72,6 +85,9 @@ pub(crate) fn find(caller: &Caller) -> Result<Vec<Runtime>> {
     let limits = caller.gather(|vhost| Ok(vec![caller.admin.vhost_limits(vhost)?]))?;
     let limits = limits.into_iter().filter(|limits| !limits.is_empty()).map(Runtime::Limits);
     let all = limits.chain(policies::find_all(caller, true)?.into_iter().map(Runtime::OperatorPolicy));
+    let vhosts = caller.vhosts()?;
+    let links = caller.admin.link_parameters().into_iter().filter(|link| vhosts.contains(&link.vhost));
+    let all = all.chain(links.map(Runtime::Link));
     let (component, name) = (caller.optional("component"), caller.optional("name"));
     let is_wanted = |found: &Runtime| {
         component.is_none_or(|component| found.component() == component) && name.is_none_or(|name| found.name() == name)
@@ -93,8 +109,12 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
 
 pub(crate) async fn put(caller: Caller, body: Object) -> Result<StatusCode> {
     let definitions = parse(caller.segment("component"), caller.vhost_for_policies()?, caller.segment("name"), &body)?;
-    // Both components restrain policymakers.
-    caller.require_administrator()?;
+    match &definitions[..] {
+        #[cfg(feature = "link")]
+        [Definition::Link(link)] => super::links::require_reach(&caller, link)?,
+        // The other components restrain policymakers.
+        _ => caller.require_administrator()?,
+    }
     let is_new = find(&caller)?.is_empty();
     match caller.admin.import(definitions).await?.problems.pop() {
         Some((_, error)) => Err(error.into()),
@@ -103,14 +123,19 @@ pub(crate) async fn put(caller: Caller, body: Object) -> Result<StatusCode> {
 }
 
 pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
-    caller.require_administrator()?;
     match find_one(&caller)? {
+        Runtime::Link(link) => {
+            let (vhost, component, name) = (link.vhost.clone(), link.component.clone(), link.name.clone());
+            caller.admin.remove(Removal::Link { vhost, component, name }).await?;
+        }
         Runtime::Limits(limits) => {
+            caller.require_administrator()?;
             for limit in limits {
                 caller.admin.define(Definition::Limit(Limit { max: None, ..limit })).await?;
             }
         }
         Runtime::OperatorPolicy(policy) => {
+            caller.require_administrator()?;
             let (vhost, name) = (policy.vhost.clone(), policy.name.clone());
             caller.admin.remove(Removal::Policy { vhost, name, operator: true }).await?;
         }

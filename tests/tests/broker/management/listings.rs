@@ -113,7 +113,7 @@ fn mistakes_get_a_status_and_a_reason() {
         (404, "PUT", "queues/missing/q", "", "no vhost 'missing'"),
         (400, "PUT", "users/u", r#"{"password_hash":"AAAA"}"#, "36 bytes"),
         (400, "PUT", "vhosts/v", r#"{"default_queue_type":"fast"}"#, "default_queue_type"),
-        (400, "PUT", "parameters/shovel/%2F/s", r#"{"value":{}}"#, "not supported"),
+        (400, "PUT", "parameters/shovel/%2F/s", r#"{"value":{}}"#, "src-queue"),
         (400, "PUT", "vhost-limits/%2F/max-fun", r#"{"value":1}"#, "max-fun"),
         (405, "POST", "overview", "", "method"),
         (404, "GET", "nothing", "", "no such path"),

@@ -1,0 +1,21 @@
+//! The links' metrics.
+
+use metrics::{counter, describe_counter, describe_gauge, gauge};
+
+use crate::plan::Key;
+use crate::status::{Report, State};
+
+const UP: &str = "crossdock_link_up";
+const MESSAGES: &str = "crossdock_link_messages_total";
+
+pub(crate) fn record(key: &Key, report: &Report) {
+    describe_gauge!(UP, "Whether a shovel or federation link is connected and running.");
+    describe_counter!(MESSAGES, "Messages that a link's destination has confirmed.");
+    let name = match &key.upstream {
+        Some((upstream, source)) => format!("{upstream}/{source} -> {}", key.name),
+        None => key.name.clone(),
+    };
+    let labels = [("vhost", key.vhost.clone()), ("link", name), ("kind", key.kind.name().to_owned())];
+    gauge!(UP, &labels).set(u8::from(report.state == State::Running));
+    counter!(MESSAGES, &labels).absolute(report.forwarded);
+}

@@ -1,0 +1,178 @@
+//! Upstreams, their sets, and the links that policies make of them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crossdock_core::admin::{LinkParameter, Pattern, Policy};
+use crossdock_core::{Destination, Table, Value};
+
+use super::settings::Settings;
+use super::{Address, Flow, Invalid, Key, Plan, UPSTREAM, UPSTREAM_SET, digest};
+use crate::status::Kind;
+
+/// The set that holds every upstream of a vhost.
+const ALL: &str = "all";
+
+/// What links make at their upstreams is named so, by RabbitMQ too. It is never federated itself.
+const PREFIX: &str = "federation: ";
+
+const TEN_YEARS_MS: u64 = 315_360_000_000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Upstream {
+    pub addresses: Vec<Address>,
+    exchange: Option<String>,
+    queue: Option<String>,
+    pub consumer_tag: Option<String>,
+    pub max_hops: usize,
+    pub trusts_user_id: bool,
+    /// Of the queue that an exchange's link makes at the upstream.
+    pub queue_arguments: Table,
+    pub cleans_up: bool,
+    pub flow: Flow,
+}
+
+impl Upstream {
+    fn read(value: &Value) -> Result<Self, Invalid> {
+        let mut settings = Settings::of(value)?;
+        let mut queue_arguments = Table::from([("x-internal-purpose".into(), "federation".into())]);
+        for (key, least) in [("expires", 1), ("message-ttl", 0)] {
+            let millis = settings.number(key, least..=TEN_YEARS_MS)?;
+            queue_arguments.extend(millis.map(|millis| (format!("x-{key}"), Value::Int(millis as i64))));
+        }
+        let kind = settings.choice("queue-type", &[("classic", "classic"), ("quorum", "quorum")])?;
+        queue_arguments.extend(kind.map(|kind| ("x-queue-type".into(), kind.into())));
+        // RabbitMQ's hints on how to use its channels.
+        settings.choice("channel-use-mode", &[("multiple", ()), ("single", ())])?;
+        settings.flag("bind-nowait")?;
+        let upstream = Self {
+            addresses: settings.addresses("uri")?,
+            exchange: settings.filled_name("exchange")?,
+            queue: settings.filled_name("queue")?,
+            consumer_tag: settings.filled_name("consumer-tag")?,
+            max_hops: settings.number("max-hops", 1..=100)?.unwrap_or(1) as usize,
+            trusts_user_id: settings.flag("trust-user-id")?,
+            queue_arguments,
+            cleans_up: settings
+                .choice("resource-cleanup-mode", &[("default", true), ("never", false)])?
+                .unwrap_or(true),
+            flow: Flow::read(&mut settings, "prefetch-count")?,
+        };
+        settings.finish().map(|()| upstream)
+    }
+}
+
+pub(super) fn check_upstream(value: &Value) -> Result<Vec<Address>, Invalid> {
+    Ok(Upstream::read(value)?.addresses)
+}
+
+pub(super) fn check_set(name: &str, value: &Value) -> Result<Vec<Address>, Invalid> {
+    if name == ALL {
+        return Err(Invalid::new("name", "the set 'all' is built in"));
+    }
+    let mut addresses = Vec::new();
+    for (_, mut overrides) in members(value)? {
+        let has_own = overrides.contains_key("uri");
+        overrides.entry("uri".into()).or_insert("amqp://".into());
+        addresses.extend(Some(check_upstream(&Value::Table(overrides))?).filter(|_| has_own).unwrap_or_default());
+    }
+    Ok(addresses)
+}
+
+/// Each is the name of an upstream, and settings that replace that one's own.
+fn members(set: &Value) -> Result<Vec<(String, Table)>, Invalid> {
+    let expected = || Invalid::new("value", r#"expected a list such as [{"upstream": "name"}]"#);
+    let Value::List(all) = set else { return Err(expected()) };
+    let read = |member: &Value| {
+        let Value::Table(mut overrides) = member.clone() else { return None };
+        Some((overrides.remove("upstream")?.as_str()?.to_owned(), overrides))
+    };
+    all.iter().map(|member| read(member).ok_or_else(expected)).collect()
+}
+
+/// One exchange's or queue's link to one upstream.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Federation {
+    pub upstream: Upstream,
+    /// The exchange or queue at the upstream.
+    pub source: String,
+    /// For an exchange: the queue in which its messages wait at the upstream. No other link of any broker has it.
+    pub buffer: String,
+}
+
+/// Those of one vhost.
+#[derive(Default)]
+pub(crate) struct Upstreams<'a> {
+    single: BTreeMap<&'a str, &'a LinkParameter>,
+    sets: BTreeMap<&'a str, &'a Value>,
+    /// By the name of the policy.
+    chosen: BTreeMap<String, Vec<Chosen<'a>>>,
+}
+
+type Chosen<'a> = (&'a LinkParameter, Upstream);
+
+impl<'a> Upstreams<'a> {
+    pub(crate) fn among(parameters: &'a [Arc<LinkParameter>]) -> Self {
+        let of = |component| parameters.iter().filter(move |parameter| parameter.component == component);
+        Self {
+            single: of(UPSTREAM).map(|upstream| (&*upstream.name, &**upstream)).collect(),
+            sets: of(UPSTREAM_SET).map(|set| (&*set.name, &set.value)).collect(),
+            chosen: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.single.is_empty()
+    }
+
+    pub(crate) fn links(&mut self, target: &Destination, policy: &Policy) -> Vec<(Key, Plan)> {
+        if target.name().starts_with(PREFIX) {
+            return Vec::new();
+        }
+        if !self.chosen.contains_key(&policy.name) {
+            self.chosen.insert(policy.name.clone(), self.choose(policy));
+        }
+        self.chosen[&policy.name].iter().map(|(parameter, upstream)| link(target, parameter, upstream)).collect()
+    }
+
+    /// An upstream that is not defined makes no link until it is.
+    fn choose(&self, policy: &Policy) -> Vec<Chosen<'a>> {
+        let text = |key| policy.definition.get(key).and_then(Value::as_str);
+        let plain = |name: &str| (name.to_owned(), Table::new());
+        let mut wanted = Vec::from_iter(text(UPSTREAM).map(plain));
+        match text(UPSTREAM_SET) {
+            Some(ALL) => wanted.extend(self.single.keys().copied().map(plain)),
+            Some(set) => wanted.extend(self.sets.get(set).and_then(|set| members(set).ok()).unwrap_or_default()),
+            None => {}
+        }
+        if let Some(Ok(pattern)) = text("federation-upstream-pattern").map(|source| Pattern::new("", source)) {
+            wanted.extend(self.single.keys().copied().filter(|name| pattern.matches(name)).map(plain));
+        }
+        let resolve = |(name, overrides): (String, Table)| {
+            let parameter = *self.single.get(&*name)?;
+            let Value::Table(mut settings) = parameter.value.clone() else { return None };
+            settings.extend(overrides);
+            Some((parameter, Upstream::read(&Value::Table(settings)).ok()?))
+        };
+        wanted.into_iter().filter_map(resolve).collect()
+    }
+}
+
+fn link(target: &Destination, parameter: &LinkParameter, upstream: &Upstream) -> (Key, Plan) {
+    let (kind, source, plan): (_, _, fn(_) -> _) = match target {
+        Destination::Exchange(_) => (Kind::ExchangeFederation, &upstream.exchange, Plan::Exchange),
+        Destination::Queue(_) => (Kind::QueueFederation, &upstream.queue, Plan::Queue),
+    };
+    let (name, source) = (target.name().to_owned(), source.as_deref().unwrap_or(target.name()).to_owned());
+    let mark = digest(&[&parameter.id.to_string(), &name, &source]);
+    let buffer = format!("{PREFIX}{} -> crossdock-{mark}", &source[..source.floor_char_boundary(200)]);
+    let key =
+        Key { vhost: parameter.vhost.clone(), kind, name, upstream: Some((parameter.name.clone(), source.clone())) };
+    (key, plan(Federation { upstream: upstream.clone(), source, buffer }))
+}
+
+impl Federation {
+    pub(crate) fn is_made_by_a_link(name: &str) -> bool {
+        name.starts_with(PREFIX)
+    }
+}

@@ -1,0 +1,191 @@
+//! What links there should be, as read from parameters and policies.
+
+mod address;
+mod federation;
+mod settings;
+mod shovel;
+
+use std::time::Duration;
+
+use crossdock_core::Value;
+
+pub(crate) use self::address::{Address, TlsFiles};
+pub(crate) use self::federation::{Federation, Upstreams};
+use self::settings::Settings;
+pub(crate) use self::shovel::{DeleteAfter, NamedQueue, Shovel, Source};
+use crate::status::Kind;
+
+/// The component of the parameters that are shovels.
+pub const SHOVEL: &str = "shovel";
+const UPSTREAM: &str = "federation-upstream";
+const UPSTREAM_SET: &str = "federation-upstream-set";
+
+/// The components of all parameters that concern links.
+pub const COMPONENTS: [&str; 3] = [UPSTREAM, UPSTREAM_SET, SHOVEL];
+
+/// What is wrong with a parameter. The text holds no password.
+#[derive(Debug, thiserror::Error)]
+#[error("invalid '{key}': {problem}")]
+pub struct Invalid {
+    key: String,
+    problem: String,
+}
+
+impl Invalid {
+    fn new(key: &str, problem: impl Into<String>) -> Self {
+        Self { key: key.to_owned(), problem: problem.into() }
+    }
+}
+
+/// What a parameter would use on this broker without a login, which whoever defines it must be entitled to.
+#[derive(Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Reach {
+    pub vhosts: Vec<String>,
+    pub reads_files: bool,
+}
+
+/// Checks the value of a parameter of one of the [`COMPONENTS`].
+pub fn check(component: &str, name: &str, value: &Value) -> Result<Reach, Invalid> {
+    let addresses = match component {
+        SHOVEL => Shovel::read(value).map(|shovel| [shovel.from, shovel.to].concat())?,
+        UPSTREAM => federation::check_upstream(value)?,
+        UPSTREAM_SET => federation::check_set(name, value)?,
+        _ => return Err(Invalid::new("component", format!("it must be one of {}", COMPONENTS.join(", ")))),
+    };
+    let mut reach = Reach::default();
+    for address in addresses {
+        match address {
+            Address::Here { vhost, login: None } => reach.vhosts.push(vhost),
+            Address::Here { .. } => {}
+            Address::There { files, .. } => reach.reads_files |= files != TlsFiles::default(),
+        }
+    }
+    Ok(reach)
+}
+
+/// Names a link. It stays the same while the link's settings change.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Key {
+    pub vhost: String,
+    pub kind: Kind,
+    /// Of the shovel, or of the federated exchange or queue.
+    pub name: String,
+    /// Of a federation: the upstream, and the exchange or queue there.
+    pub upstream: Option<(String, String)>,
+}
+
+impl Key {
+    /// The same on every node.
+    pub(crate) fn id(&self) -> String {
+        let (upstream, there) = self.upstream.clone().unwrap_or_default();
+        digest(&[&self.vhost, self.kind.name(), &self.name, &upstream, &there])
+    }
+}
+
+/// Names are made of it, so it must never change.
+fn digest(parts: &[&str]) -> String {
+    let joined: String = parts.iter().map(|part| format!("{}:{part}", part.len())).collect();
+    format!("{:016x}", twox_hash::XxHash3_64::oneshot(joined.as_bytes()))
+}
+
+#[derive(Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "it is only kept behind a pointer")]
+pub(crate) enum Plan {
+    Shovel(Shovel),
+    Exchange(Federation),
+    Queue(Federation),
+}
+
+impl Plan {
+    pub(crate) fn flow(&self) -> &Flow {
+        match self {
+            Self::Shovel(shovel) => &shovel.flow,
+            Self::Exchange(federation) | Self::Queue(federation) => &federation.upstream.flow,
+        }
+    }
+}
+
+/// The settings that all links have.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Flow {
+    pub prefetch: u16,
+    pub ack_mode: AckAfter,
+    /// Zero means that the link stops at its first failure.
+    pub reconnect_delay: Duration,
+}
+
+/// When a message is acknowledged at its source.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum AckAfter {
+    Confirm,
+    Publish,
+    Receipt,
+}
+
+impl Flow {
+    fn read(settings: &mut Settings<'_>, prefetch_key: &'static str) -> Result<Self, Invalid> {
+        const DEFAULT_PREFETCH: u16 = 1000;
+        let modes =
+            [("on-confirm", AckAfter::Confirm), ("on-publish", AckAfter::Publish), ("no-ack", AckAfter::Receipt)];
+        Ok(Self {
+            // To RabbitMQ zero is no limit.
+            prefetch: match settings.number(prefetch_key, 0..=u16::MAX.into())? {
+                None => DEFAULT_PREFETCH,
+                Some(0) => u16::MAX,
+                Some(count) => count as u16,
+            },
+            ack_mode: settings.choice("ack-mode", &modes)?.unwrap_or(AckAfter::Confirm),
+            reconnect_delay: Duration::from_secs(settings.number("reconnect-delay", 0..=86_400)?.unwrap_or(1)),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn value(pairs: &[(&str, Value)]) -> Value {
+        Value::Table(pairs.iter().map(|(name, value)| ((*name).to_owned(), value.clone())).collect())
+    }
+
+    fn shovel(changes: &[(&str, Value)]) -> Result<Reach, Invalid> {
+        let base = [("src-uri", "amqp://far".into()), ("src-queue", "a".into()), ("dest-uri", "amqp:///shop".into())];
+        check(SHOVEL, "s", &value(&[&base, changes].concat()))
+    }
+
+    #[test]
+    fn reach_is_what_needs_no_login() {
+        assert_eq!(shovel(&[]).unwrap(), Reach { vhosts: vec!["shop".into()], reads_files: false });
+        let changes = [("src-uri", "amqps://far?cacertfile=/ca.pem".into()), ("dest-uri", "amqp://u:p@/shop".into())];
+        assert_eq!(shovel(&changes).unwrap(), Reach { vhosts: Vec::new(), reads_files: true });
+    }
+
+    #[test]
+    fn mistakes_in_a_shovel_are_named() {
+        for (key, wrong) in [
+            ("src-uri", Value::Null),
+            ("src-uri", Value::List(Vec::new())),
+            ("dest-uri", "http://far".into()),
+            ("src-protocol", "amqp10".into()),
+            ("src-exchange", "also".into()),
+            ("src-queue", "q".repeat(256).into()),
+            ("dest-queue", "a\0b".into()),
+            ("src-prefetch-count", 70_000.into()),
+            ("src-delete-after", "soon".into()),
+            ("ack-mode", "never".into()),
+            ("reconnect-delay", (-1).into()),
+            ("dest-publish-properties", value(&[("delivery_mode", "2".into())])),
+            ("dest-publish-properties", value(&[("expiration", "soon".into())])),
+            ("dest-queeu", "b".into()),
+        ] {
+            assert_eq!(shovel(&[(key, wrong.clone())]).expect_err(key).key, key, "{wrong}");
+        }
+    }
+
+    #[test]
+    fn ids_never_change() {
+        let key = Key { vhost: "/".into(), kind: Kind::Shovel, name: "s".into(), upstream: None };
+        assert_eq!(key.id(), "16c4a58a163621c2");
+    }
+}
