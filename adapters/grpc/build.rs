@@ -4,7 +4,7 @@ use std::error::Error;
 use std::path::Path;
 use std::{env, fs};
 
-const SCHEMAS: &[&str] = &["crossdock/v1/broker.proto"];
+const SCHEMAS: &[&str] = &["crossdock/v1/broker.proto", "apache/rocketmq/v2/messaging.proto"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");

@@ -23,3 +23,12 @@ pub(crate) fn decode<'a, T: Deserialize<'a>>(encoded: &'a [u8]) -> io::Result<T>
 pub(crate) fn decode_next<'a, T: Deserialize<'a>>(encoded: &'a [u8]) -> io::Result<(T, &'a [u8])> {
     postcard::take_from_bytes(encoded).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }
+
+/// For a field of many bytes, which serde would take one by one.
+pub(crate) fn as_bytes<S: serde::Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_bytes(bytes)
+}
+
+pub(crate) fn from_bytes<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Vec<u8>, D::Error> {
+    <&[u8]>::deserialize(from).map(<[u8]>::to_vec)
+}

@@ -3,6 +3,7 @@
 //! A message is settled at its source only once it is safe at its targets. Within one shard both happen in one frame.
 //! Between shards, a crash can leave a duplicate but never a loss.
 
+use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -13,7 +14,8 @@ use foldhash::HashMap;
 use crate::broker::Broker;
 use crate::client::{Delivery, Event, Outbox, Outcome};
 use crate::message::{Annotations, Death, Parts, Reason};
-use crate::shard::Settings;
+use crate::shard::{QueueKind, Settings};
+use crate::topics;
 use crate::topology::{Origin, Router};
 
 /// How often a dead letter that must not be dropped is offered again.
@@ -29,6 +31,9 @@ pub(crate) async fn run(broker: Broker, shard: u8) {
             () = poll_fn(|cx| forwarder.poll_step(cx)) => tokio::task::yield_now().await,
             _ = retry.tick(), if has_stalled => forwarder.retry_stalled(),
         }
+        if forwarder.create_missing_topics().await {
+            forwarder.retry_stalled();
+        }
     }
 }
 
@@ -41,6 +46,8 @@ pub(crate) struct Forwarder {
     unconfirmed: HashMap<u64, Delivery>,
     /// Turned away by all that they were offered to. Each queue's prefetch bounds them.
     stalled: Vec<Delivery>,
+    /// The dead-letter topics that some of them wait for, each with its vhost.
+    missing_topics: BTreeSet<(Arc<str>, String)>,
 }
 
 impl Forwarder {
@@ -54,6 +61,7 @@ impl Forwarder {
             next_token: 0,
             unconfirmed: HashMap::default(),
             stalled: Vec::new(),
+            missing_topics: BTreeSet::new(),
         }
     }
 
@@ -80,6 +88,15 @@ impl Forwarder {
         Poll::Ready(())
     }
 
+    /// Returns whether it made any. One that cannot be made, say at the vhost's limit, is tried with the next retry.
+    async fn create_missing_topics(&mut self) -> bool {
+        let mut made_any = false;
+        for (vhost, name) in std::mem::take(&mut self.missing_topics) {
+            made_any |= self.broker.0.create_topic(&vhost, &name).await.is_ok();
+        }
+        made_any
+    }
+
     fn retry_stalled(&mut self) {
         std::mem::take(&mut self.stalled).into_iter().for_each(|delivery| self.forward(delivery));
         self.outbox.flush(&self.broker.0.shards);
@@ -100,9 +117,10 @@ impl Forwarder {
         insists(source)
             && self.broker.0.vhost(&source.vhost).is_ok_and(|vhost| {
                 let topology = vhost.read();
-                topology
-                    .queue(&source.name)
-                    .is_ok_and(|queue| queue.place.key.id == source.queue_id && insists(&queue.settings))
+                topology.queue(&source.name).is_ok_and(|queue| {
+                    queue.place.key.id == source.queue_id
+                        && (source.kind == QueueKind::Stream || insists(&queue.settings))
+                })
             })
     }
 
@@ -115,12 +133,17 @@ impl Forwarder {
             let seconds = (shared.environment.clock)() / 1000;
             let annotations = annotations.get_or_insert_default();
             annotations.record_death(death(&parts, annotations, source, *reason, seconds));
+            if source.kind == QueueKind::Stream {
+                annotations.origin = topics::Origin::of(source, delivery.sequence);
+            }
             if route.routing_key.is_some() {
                 annotations.extra_keys.clear();
             }
         }
         let mut draft = parts.to_draft(annotations.as_ref());
-        let mut origin = Origin::Parking(&source.name);
+        // A topic's delayed message is addressed to the topic.
+        let mut origin =
+            if source.kind == QueueKind::Stream { Origin::DeadLetter } else { Origin::Parking(&source.name) };
         if let Some(route) = &source.dead_letter {
             (origin, draft.exchange, draft.ttl) = (Origin::DeadLetter, route.exchange.as_bytes(), None);
             draft.routing_key = route.routing_key.as_ref().map_or(draft.routing_key, String::as_bytes);
@@ -128,7 +151,14 @@ impl Forwarder {
 
         let dialects = &shared.environment.dialects;
         let routed = shared.vhost(&source.vhost).and_then(|vhost| self.router.route(&vhost, &draft, origin, dialects));
-        let hops = routed.unwrap_or_default();
+        let mut hops = routed.unwrap_or_default();
+        if source.kind == QueueKind::Stream {
+            match source.dead_letter.as_ref().and_then(|route| route.routing_key.as_ref()) {
+                Some(topic) if hops.is_empty() => _ = self.missing_topics.insert((source.vhost.clone(), topic.clone())),
+                None if hops.iter().any(|hop| hop.place.key.id != source.queue_id) => hops = &[],
+                _ => {}
+            }
+        }
         let insist = source.dead_letter.as_ref().is_some_and(|route| route.insist);
         let in_one_frame = !insist && hops.iter().all(|hop| hop.place.shard == self.shard);
         self.next_token += 1;

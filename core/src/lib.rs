@@ -30,6 +30,7 @@ mod simulation;
 mod stats;
 mod store;
 mod time;
+pub mod topics;
 mod topology;
 mod wire;
 

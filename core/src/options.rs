@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use crate::access::GUEST;
 use crate::message::Dialect;
+use crate::topics::TopicOptions;
 
 /// How to run a broker. [`Options::new`] gives the defaults.
 #[derive(Clone)]
@@ -27,6 +28,7 @@ pub struct Options {
     pub scratch_shards: usize,
     /// The name and password of the administrator that a new data folder starts with. Later starts ignore it.
     pub first_admin: Option<(String, String)>,
+    pub topics: TopicOptions,
 }
 
 impl Options {
@@ -41,6 +43,7 @@ impl Options {
             durable_shards: 1,
             scratch_shards: std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8)),
             first_admin: Some((GUEST.into(), GUEST.into())),
+            topics: TopicOptions::default(),
         }
     }
 }

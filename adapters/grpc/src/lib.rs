@@ -4,6 +4,7 @@ mod codec;
 mod connection;
 mod line;
 mod native;
+mod rocketmq;
 mod services;
 
 use std::time::Duration;
@@ -18,6 +19,13 @@ use tonic::service::Routes;
 #[allow(clippy::large_enum_variant, reason = "generated code")]
 pub mod v1 {
     tonic::include_proto!("crossdock.v1");
+}
+
+/// The part of RocketMQ's schema that is served. It is public for the tests and benchmarks alone.
+#[doc(hidden)]
+#[allow(clippy::large_enum_variant, reason = "generated code")]
+pub mod rocketmq_v2 {
+    tonic::include_proto!("apache.rocketmq.v2");
 }
 
 /// How the gRPC port is set up.

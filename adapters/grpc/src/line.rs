@@ -1,7 +1,7 @@
 //! A connection, as its calls see it.
 
 use std::future::poll_fn;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -19,6 +19,8 @@ pub(crate) struct Line {
     pub keep_alive: Duration,
     pub received: AtomicU64,
     pub sent: AtomicU64,
+    /// Bytes of RocketMQ's answers that wait for the client to read them.
+    pub unread: AtomicUsize,
     /// Cancelled when the connection has ended, or must end.
     pub closing: CancellationToken,
     reason: OnceLock<String>,
@@ -42,8 +44,8 @@ pub(crate) struct Login<'a> {
 
 impl Line {
     pub(crate) fn new(broker: Broker, peer: Peer, keep_alive: Duration, closing: CancellationToken) -> Arc<Self> {
-        let (received, sent, reason, entries, first_entry) = Default::default();
-        Arc::new(Self { broker, peer, keep_alive, received, sent, closing, reason, entries, first_entry })
+        let (received, sent, unread, reason, entries, first_entry) = Default::default();
+        Arc::new(Self { broker, peer, keep_alive, received, sent, unread, closing, reason, entries, first_entry })
     }
 
     pub(crate) fn of<T>(request: &Request<T>) -> Result<Arc<Self>, Status> {

@@ -5,18 +5,18 @@ use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 
-use crate::{native, v1};
+use crate::{native, rocketmq, rocketmq_v2, v1};
 
 const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 
 /// What a health check may ask about. The empty name is the whole server.
-const CHECKED: &[&str] = &["", v1::broker_server::SERVICE_NAME];
+const CHECKED: &[&str] = &["", v1::broker_server::SERVICE_NAME, rocketmq_v2::messaging_service_server::SERVICE_NAME];
 
 /// Health checks and reflection need no login, and their requests are only names.
 const SMALL_REQUEST: usize = 16 << 10;
 
 pub(crate) async fn routes(broker: &Broker, closing: &CancellationToken) -> Routes {
-    let routes = Routes::new(native::service(broker));
+    let routes = Routes::new(native::service(broker)).add_service(rocketmq::service());
     with_reflection(with_health(routes, closing.clone()).await).prepare()
 }
 

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Grant, Quota, Secret};
+use super::{AccessSecret, Grant, Quota, Secret};
 use crate::admin::User;
 use crate::error::{Error, Resource, Result};
 
@@ -14,6 +14,7 @@ pub(crate) struct Directory {
 pub(crate) struct Account {
     pub user: Arc<User>,
     pub secret: Arc<Secret>,
+    pub access_secret: Option<AccessSecret>,
     /// By vhost.
     pub grants: BTreeMap<String, Arc<Grant>>,
     pub connections: Arc<Quota>,
@@ -33,8 +34,9 @@ impl Directory {
     pub(crate) fn put(&mut self, user: User) -> bool {
         let (secret, user) = (Secret::new(user.password.clone()), Arc::new(user));
         let Some(account) = self.accounts.get_mut(&user.name) else {
-            let (grants, connections, channels) = Default::default();
-            self.accounts.insert(user.name.clone(), Account { user, secret, grants, connections, channels });
+            let (access_secret, grants, connections, channels) = Default::default();
+            self.accounts
+                .insert(user.name.clone(), Account { user, secret, access_secret, grants, connections, channels });
             return true;
         };
         if account.user.password != user.password {

@@ -5,6 +5,7 @@ mod grant;
 mod password;
 mod pattern;
 mod quota;
+mod signature;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ pub use self::password::{HashAlgorithm, Password};
 pub(crate) use self::password::{Hasher, Secret};
 pub use self::pattern::Pattern;
 pub(crate) use self::quota::{Quota, Share};
+pub use self::signature::AccessSecret;
 use crate::adapter::Peer;
 use crate::admin::User;
 use crate::broker::Broker;

@@ -44,6 +44,12 @@ impl Shared {
                 store(Record::User(user.clone()));
                 Ok(self.directory.write().put(user))
             }
+            Definition::AccessSecret(secret) => {
+                let mut directory = self.directory.write();
+                let account = directory.account_mut(&secret.user)?;
+                store(Record::AccessSecret(secret.clone()));
+                Ok(account.access_secret.replace(secret).is_none())
+            }
             Definition::Permission(permission) => {
                 let (vhost, rules) = (self.vhost(&permission.vhost)?, Arc::new(Rules::new(permission.clone())?));
                 let mut directory = self.directory.write();

@@ -35,6 +35,7 @@ impl<'a> Rehearsal<'a> {
                 self.users.insert(&user.name);
                 check_name(&user.name)
             }
+            Definition::AccessSecret(secret) => self.user(&secret.user).and(secret.check()),
             Definition::Permission(permission) => {
                 self.user(&permission.user).and(self.vhost(&permission.vhost))?;
                 Rules::new(permission.clone()).map(drop)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::LinkParameter;
-use crate::access::Password;
+use crate::access::{AccessSecret, Password};
 use crate::message::{Table, Value};
 use crate::topology::{Binding, ExchangeSpec, QueueSpec};
 
@@ -102,6 +102,7 @@ pub enum Definition {
     Queue(Arc<str>, Arc<QueueSpec>),
     Binding(Arc<str>, Arc<Binding>),
     Link(LinkParameter),
+    AccessSecret(AccessSecret),
 }
 
 impl Definition {
@@ -110,6 +111,7 @@ impl Definition {
         match self {
             Self::Vhost(_) | Self::User(_) | Self::Parameter(_) => 0,
             Self::Permission(_) | Self::TopicPermission(_) | Self::Limit(_) | Self::Policy(_) => 1,
+            Self::AccessSecret(_) => 1,
             Self::Exchange(..) | Self::Queue(..) => 2,
             Self::Binding(..) => 3,
             // A link that starts makes the queues that it misses.
@@ -147,4 +149,6 @@ pub enum Removal {
         component: String,
         name: String,
     },
+    /// Of this user.
+    AccessSecret(String),
 }

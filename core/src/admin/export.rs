@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Admin, Limit, Limited, Parameter, Permission, Policy, TopicPermission, User, VhostSpec};
-use crate::access::{Account, Grant};
+use crate::access::{AccessSecret, Account, Grant};
 use crate::error::Result;
 use crate::topology::{Binding, Destination};
 
@@ -24,6 +24,10 @@ impl Admin {
 
     pub fn user(&self, name: &str) -> Result<Arc<User>> {
         Ok(self.0.directory.read().account(name)?.user.clone())
+    }
+
+    pub fn access_secret(&self, user: &str) -> Result<AccessSecret> {
+        self.0.directory.read().account(user)?.access_secret.clone().ok_or_else(|| AccessSecret::missing(user))
     }
 
     /// Those of one user, or of all.

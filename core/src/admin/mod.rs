@@ -12,6 +12,7 @@ mod remove;
 mod report;
 mod restore;
 mod samples;
+mod topics;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -28,7 +29,7 @@ pub use self::report::{
 };
 pub(crate) use self::samples::keep_sampling;
 pub use self::samples::{Load, Traffic, Trend};
-pub use crate::access::{HashAlgorithm, Password, Pattern};
+pub use crate::access::{AccessSecret, HashAlgorithm, Password, Pattern};
 use crate::broker::{Broker, Shared};
 use crate::error::{Error, Resource, Result};
 use crate::inspect::{Trace, Traces};

@@ -1,7 +1,7 @@
 //! Taking definitions away, and with them what depends on them.
 
 use super::{Limit, Limited, Parameter, Removal};
-use crate::access::Grant;
+use crate::access::{AccessSecret, Grant};
 use crate::broker::Shared;
 use crate::error::{Error, Resource, Result};
 use crate::topology::catalog::{Edit, Record};
@@ -15,8 +15,13 @@ impl Shared {
                 let account = self.directory.write().accounts.remove(&name);
                 let account = account.ok_or_else(|| Error::NotFound(Resource::global("user", &name)))?;
                 edit.remove(&Record::User((*account.user).clone()));
+                account.access_secret.iter().for_each(|secret| edit.remove(&Record::AccessSecret(secret.clone())));
                 account.grants.values().for_each(|grant| forget_grant(grant, &mut edit));
                 forget_limits([Limited::UserConnections, Limited::UserChannels], &name, &mut edit);
+            }
+            Removal::AccessSecret(user) => {
+                let secret = self.directory.write().account_mut(&user)?.access_secret.take();
+                edit.remove(&Record::AccessSecret(secret.ok_or_else(|| AccessSecret::missing(&user))?));
             }
             Removal::Permission { user, vhost } => {
                 let rules = self.directory.write().account_mut(&user)?.change_grant(&vhost, |grant| grant.rules.take());

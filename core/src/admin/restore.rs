@@ -61,6 +61,7 @@ impl Shared {
             }
             Record::Vhost(spec) => Definition::Vhost(spec),
             Record::User(user) => Definition::User(user),
+            Record::AccessSecret(secret) => Definition::AccessSecret(secret),
             Record::Permission(permission) => Definition::Permission(permission),
             Record::TopicPermission(permission) => Definition::TopicPermission(permission),
             Record::Policy(policy) => Definition::Policy(policy),

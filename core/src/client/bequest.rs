@@ -7,16 +7,12 @@ use super::publish::readdress;
 use crate::error::Result;
 use crate::kept::{BEQUESTS, Estate, row_key};
 use crate::message::Draft;
-use crate::time::Millis;
+use crate::time::millis;
 
 /// A stored message that is yet to be revoked or executed. If neither happens, it is published after the broker's
 /// next start.
 #[derive(Debug)]
 pub struct Bequest(Box<Estate>);
-
-fn millis(duration: Duration) -> Millis {
-    duration.as_millis().try_into().unwrap_or(Millis::MAX)
-}
 
 impl Client {
     /// Stages storing a message under `name`, which no other client of the vhost may be using. If the broker goes down

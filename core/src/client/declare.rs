@@ -7,10 +7,14 @@ use crate::error::Result;
 use crate::message::{Table, Value};
 use crate::topology::{
     Binding, Change, Declarer, DeleteIf, ExchangeSpec, GENERATED_QUEUE_PREFIX, Place, QueueSpec, QueueStatus,
-    REPLY_QUEUE_PREFIX, generate_name,
+    REPLY_QUEUE_PREFIX, Vhost, generate_name,
 };
 
 impl Client {
+    pub(crate) fn home(&self) -> &Vhost {
+        &self.vhost
+    }
+
     async fn change<T>(&mut self, work: impl FnOnce(&mut Change<'_>) -> Result<T>) -> Result<T> {
         self.flush();
         let shards = &self.broker.0.shards;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use smallvec::SmallVec;
-use twox_hash::{XxHash3_64, XxHash3_128};
+use twox_hash::XxHash3_128;
 
 use super::{ConsumerId, Event, Lease, Mailbox, Outcome};
 use crate::error::Result;
@@ -284,10 +284,6 @@ fn add_confirm(events: &mut Vec<Event>, token: u64) {
 fn key_and_id(draft: &Draft<'_>, settings: &Settings, dialects: &Dialects) -> (u32, Option<u128>) {
     let dialect = dialects.get(draft.dialect);
     let key = settings.order_key.as_ref().and_then(|name| dialect.header(draft.properties, name));
-    let key = key.filter(|key| *key != crate::Value::Null);
     let id = settings.dedup_window.and_then(|_| dialect.message_id(draft.properties)).filter(|id| !id.is_empty());
-    (
-        key.map_or(0, |key| (XxHash3_64::oneshot(&key.into_key()) as u32).max(1)),
-        id.map(|id| XxHash3_128::oneshot(id.as_bytes())),
-    )
+    (key.map_or(0, crate::Value::into_order_key), id.map(|id| XxHash3_128::oneshot(id.as_bytes())))
 }

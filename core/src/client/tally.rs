@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use super::Event;
+use super::{Client, Event};
 use crate::meters::{COUNTS, Count, ProtocolMeters, SIZES};
 
 pub(super) struct Tally {
@@ -90,6 +90,21 @@ impl Tally {
         if self.bytes > 0 {
             self.meters.sizes.sum.fetch_add(mem::take(&mut self.bytes), Relaxed);
         }
+    }
+}
+
+/// A topic's calls run side by side, so they add to the meters at once.
+impl Client {
+    pub(crate) fn count(&self, what: Count, count: usize) {
+        self.tally.meters.counts[what as usize].fetch_add(count as u64, Relaxed);
+    }
+
+    pub(crate) fn count_sent(&self, body_lens: impl Iterator<Item = usize>, since: Instant) {
+        let mut tally = Tally::new(self.tally.meters.clone(), false);
+        body_lens.for_each(|len| tally.published(len, 1, Some(0)));
+        self.session.meters.published.fetch_add(tally.unanswered.into(), Relaxed);
+        tally.probe = Some((0, since));
+        tally.answered(Count::Confirmed, 0..u64::MAX);
     }
 }
 

@@ -4,6 +4,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::Engine;
+use super::indexer::Indexer;
 use crate::shard::{Position, Snapshot};
 use crate::store::Reclaimer;
 
@@ -14,6 +15,7 @@ const RECLAIM_PAUSE: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(crate) struct Checkpointer {
     reclaimer: Reclaimer,
+    indexer: Indexer,
     /// Set by each checkpoint.
     reclaim_below: Position,
     saved_since_reclaim: bool,
@@ -36,6 +38,7 @@ impl Checkpointer {
     pub(crate) fn save(&mut self, engine: &Engine, snapshot: &Snapshot) -> io::Result<()> {
         engine.store.index.save(snapshot)?;
         engine.with(|shard| shard.handle_saved(snapshot));
+        self.indexer.note(snapshot);
         (self.reclaim_below, self.saved_since_reclaim) = (snapshot.stored_below, true);
         Ok(())
     }
@@ -67,12 +70,16 @@ impl Checkpointer {
                 self.checkpoint(engine, false)?;
                 last_checkpoint = Instant::now();
             }
+            let may_index = !health.disk_is_low();
+            if may_index {
+                self.indexer.pass(engine)?;
+            }
             let started = Instant::now();
             if started >= next_reclaim && (self.saved_since_reclaim || self.reclaimer.has_work_left()) {
                 self.reclaim(engine)?;
                 next_reclaim = Instant::now() + RECLAIM_PAUSE.max(3 * started.elapsed());
             }
-            if !engine.with(|shard| shard.is_due_for_checkpoint()) {
+            if !((may_index && self.indexer.has_work_left()) || engine.with(|shard| shard.is_due_for_checkpoint())) {
                 engine.checkpointer.wait(LOOK_EVERY);
             }
         }

@@ -3,6 +3,7 @@
 mod bell;
 mod checkpointer;
 mod health;
+mod indexer;
 mod look;
 mod reads;
 mod scan;

@@ -9,7 +9,7 @@
 //!
 //! Keywords ignore case; names and text do not. A missing header, or a comparison of unlike kinds, is unknown, and
 //! only a true condition selects. Some protocols have only text headers, so text that meets a number or a boolean is
-//! read as one.
+//! read as one. `TAGS` stands for a message's tag, as in RocketMQ.
 
 mod condition;
 mod like;
@@ -23,6 +23,7 @@ use std::{fmt, panic, thread};
 
 use self::condition::Condition;
 use crate::message::Value;
+use crate::topics::TAG;
 
 /// In bytes. This also bounds the parser's tree for a chain such as `a OR b OR ...`, which is dropped recursively.
 const MAX_LENGTH: usize = 4096;
@@ -63,7 +64,8 @@ impl Filter {
 
     /// Whether the condition is true of the message whose headers `header` looks up by name.
     pub(crate) fn matches(&self, header: &dyn Fn(&str) -> Option<Value>) -> bool {
-        self.condition.evaluate(header) == Some(true)
+        let or_the_tag = |name: &str| header(name).or_else(|| header(Some(TAG).filter(|_| name == "TAGS")?));
+        self.condition.evaluate(&or_the_tag) == Some(true)
     }
 }
 

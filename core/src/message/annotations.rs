@@ -2,6 +2,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Table, Value};
 use crate::codec;
+use crate::topics::Origin;
 
 /// What travels with a message beside the sender's own properties.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -15,6 +16,8 @@ pub struct Annotations {
     first_death: Option<(String, Reason, String)>,
     /// How many of the oldest deaths came before an operator moved it, and so are no part of a loop.
     forgiven: usize,
+    /// Set when a topic's group gives up on it.
+    pub(crate) origin: Option<Origin>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

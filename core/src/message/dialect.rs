@@ -1,5 +1,5 @@
+use super::native::Native;
 use super::{Properties, Value};
-use crate::codec;
 
 /// Names an encoding of properties. It is stored with each message, so a number is never given a new meaning.
 /// Numbers below 128 belong to crossdock's own adapters.
@@ -26,18 +26,6 @@ pub trait Dialect: Send + Sync {
     /// Called for each message by queues that drop duplicates.
     fn message_id(&self, raw: &[u8]) -> Option<String> {
         self.decode(raw).message_id
-    }
-}
-
-struct Native;
-
-impl Dialect for Native {
-    fn id(&self) -> DialectId {
-        DialectId::NATIVE
-    }
-
-    fn decode(&self, raw: &[u8]) -> Properties {
-        codec::decode(raw).unwrap_or_default()
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod annotations;
 mod dialect;
+mod native;
 mod properties;
 pub(crate) mod record;
 mod value;

@@ -3,6 +3,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
 
 /// Named values, such as the arguments of a declaration.
 pub type Table = BTreeMap<String, Value>;
@@ -51,6 +52,11 @@ impl Value {
             Self::Bytes(bytes) => bytes,
             other => other.to_string().into_bytes(),
         }
+    }
+
+    /// The hash by which a queue knows an order key. Zero is none.
+    pub(crate) fn into_order_key(self) -> u32 {
+        if self == Self::Null { 0 } else { (XxHash3_64::oneshot(&self.into_key()) as u32).max(1) }
     }
 
     /// The value as text, for protocols whose headers are all text. Lists, tables and binary data have none.

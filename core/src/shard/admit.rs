@@ -7,6 +7,7 @@ use super::{Command, Context, Entry, MAIN, Overflow, Position, Queue, QueueKey, 
 use crate::inspect::Happening;
 use crate::message::Reason;
 use crate::time::Millis;
+use crate::topics::Flush;
 
 /// The verdict shared by all messages for which nobody awaits a confirm.
 pub(crate) const UNWATCHED: u32 = 0;
@@ -72,10 +73,11 @@ impl Shard {
 
 impl Queue {
     #[inline]
-    fn admit(&mut self, arrival: &Arrival, id: Option<u128>, base: Position, cx: &mut Context) -> Verdict {
+    pub(super) fn admit(&mut self, arrival: &Arrival, id: Option<u128>, base: Position, cx: &mut Context) -> Verdict {
         self.touch(cx);
         let kept = arrival.persistent || self.settings.kind != QueueKind::Classic;
-        let taken = if kept && cx.journal.durable { Verdict::TakenOnceSynced } else { Verdict::Taken };
+        let waits = kept && cx.journal.durable && self.settings.flush == Flush::Sync;
+        let taken = if waits { Verdict::TakenOnceSynced } else { Verdict::Taken };
         if id.is_some_and(|id| self.is_duplicate(id, cx)) {
             // The original may not be synced yet, so this one waits as well.
             self.counters.duplicates += 1;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::progress::Progress;
 use super::reader::{Reader, Role};
 use super::timers::Timer;
+use super::topic::TopicCommand;
 use super::{Context, Entry, Level, MAIN, Queue, ReaderId, Seq, Slot, Weight};
 use crate::time::Timestamp;
 
@@ -56,6 +57,7 @@ pub(crate) enum Command {
     },
     Create,
     Drop,
+    Topic(Box<TopicCommand>),
 }
 
 impl Command {
@@ -119,7 +121,7 @@ impl Queue {
                 progress.attempts.increment(slot.seq);
                 if let Some(due) = due {
                     progress.defer(slot);
-                    cx.timers.add(Timer { due, queue, reader, slot, attempt: progress.attempts.get(slot.seq) }, cx.now);
+                    cx.timers.add(Timer { due, queue, reader, slot, attempt: progress.timer_mark(slot.seq) }, cx.now);
                 }
             }
             Command::Resume { reader, slot } => {
@@ -142,6 +144,7 @@ impl Queue {
             }
             Command::Remember { id, at } => self.dedup.get_or_insert_default().remember(id, at),
             Command::Row { key, value } => cx.rows.set(self.key.id, key, value),
+            Command::Topic(command) => self.apply_to_topic(*command, cx),
             // The first two are applied above, and the shard applies the others.
             Command::Append { .. } | Command::Settle { .. } | Command::Create | Command::Drop => {}
         }

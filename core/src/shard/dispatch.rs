@@ -22,6 +22,7 @@ impl Queue {
     pub(super) fn dispatch(&mut self, reader: ReaderId, cx: &mut Context) {
         if self.is_stream() && reader != MAIN {
             self.skip_what_retention_dropped(reader, cx);
+            self.answer_polls(reader, cx);
         }
         while let Some(consumer) = self.next_consumer(reader, cx) {
             match self.next_message(reader, cx) {
@@ -63,7 +64,12 @@ impl Queue {
     }
 
     #[inline]
-    fn next_in_lane(&mut self, reader: ReaderId, level: Level, cx: &mut Context) -> Found<(Slot, Entry, Message)> {
+    pub(super) fn next_in_lane(
+        &mut self,
+        reader: ReaderId,
+        level: Level,
+        cx: &mut Context,
+    ) -> Found<(Slot, Entry, Message)> {
         loop {
             let Some(seq) = self.next_seq(reader, level) else { return Found::None };
             if !cx.spend_work() {
@@ -86,7 +92,7 @@ impl Queue {
                 self.discard(reader, slot, Reason::Expired, cx);
                 continue;
             }
-            if slot.key != 0 {
+            if slot.key != 0 && self.heeds_keys(reader) {
                 match self.reader_mut(reader).keys.claim(slot) {
                     Claim::Granted => {}
                     Claim::Queued => {
@@ -95,6 +101,11 @@ impl Queue {
                     }
                     Claim::NoRoomToWait => return Found::None,
                 }
+            }
+            if self.topic.is_some() && self.is_exhausted(reader, slot) {
+                self.track_mut(reader, level).take(slot);
+                self.discard(reader, slot, Reason::DeliveryLimit, cx);
+                continue;
             }
             return match self.message(slot, &entry, cx) {
                 Some(message) => Found::Some((slot, entry, message)),
@@ -110,9 +121,15 @@ impl Queue {
     #[inline]
     pub(super) fn next_seq(&mut self, reader: ReaderId, level: Level) -> Option<Seq> {
         let end = self.visible_end(reader, level);
-        let keyed = self.settings.order_key.is_some();
+        let keyed = self.settings.order_key.is_some() && self.heeds_keys(reader);
         let track = self.track_mut(reader, level);
         track.returned.min().or_else(|| Some(track.advance(keyed)).filter(|&seq| seq < end))
+    }
+
+    /// A stream's other readers get its messages as they lie.
+    #[inline]
+    fn heeds_keys(&self, reader: ReaderId) -> bool {
+        !self.is_stream() || self.reader(reader).managed.is_some()
     }
 
     /// After a restart the cursor meets entries that are backing off. Each still holds its order key.
@@ -121,7 +138,7 @@ impl Queue {
         let deferred = self.track(reader, slot.level).progress.deferred.contains(slot.seq);
         if deferred {
             self.track_mut(reader, slot.level).cursor = slot.seq + 1;
-            if slot.key != 0 {
+            if slot.key != 0 && self.heeds_keys(reader) {
                 self.reader_mut(reader).keys.claim(slot);
             }
         }

@@ -1,7 +1,8 @@
 //! Handing dead letters and due messages to the forwarder, which is a consumer like any other.
 
 use super::consumer::{Demand, State};
-use super::{Context, MAIN, Queue};
+use super::queue::Exit;
+use super::{Context, MAIN, Queue, ReaderId};
 use crate::client::{Delivery, Event};
 use crate::time::NEVER;
 
@@ -12,26 +13,32 @@ const PREFETCH: u32 = 4096;
 pub(crate) const FORWARDER: u64 = 0;
 
 impl Queue {
-    pub(super) fn feed_forwarder(&mut self, cx: &mut Context) {
-        while let Some(&(slot, reason)) = self.exit.line.front() {
+    pub(super) fn feed_forwarder(&mut self, reader: ReaderId, cx: &mut Context) {
+        let mut source = None;
+        while let Some(&(slot, reason)) = self.exit_of(reader).line.front() {
             if !cx.spend_work() {
                 return;
             }
-            if !self.settings.forwards() {
-                // A policy has taken the dead-letter exchange away.
-                self.exit.line.pop_front();
-                self.finish(MAIN, slot, cx);
+            // A policy may have taken the dead-letter exchange away, or retention the message.
+            let is_void = if self.is_stream() {
+                self.track(MAIN, slot.level).progress.is_settled(slot.seq)
+            } else {
+                !self.settings.forwards()
+            };
+            if is_void {
+                self.exit_of(reader).line.pop_front();
+                self.finish(reader, slot, cx);
                 continue;
             }
-            let forwarder = self.forwarder(cx);
+            let forwarder = self.forwarder(reader, cx);
             if !cx.consumers.slots[forwarder].has_room() {
                 return;
             }
             let Some(message) = self.entry(slot.level, slot.seq, cx).and_then(|entry| self.message(slot, &entry, cx))
             else {
-                return self.load_exit_line(cx);
+                return self.load_exit_line(reader, cx);
             };
-            self.exit.line.pop_front();
+            self.exit_of(reader).line.pop_front();
             cx.read_ahead.forget((self.key.id, slot.level, slot.seq));
             let consumer = &mut cx.consumers.slots[forwarder];
             let delivery = Delivery {
@@ -42,31 +49,38 @@ impl Queue {
                 deadline: None,
                 attempts: 0,
                 queue_kind: self.settings.kind,
-                exit: Some(Box::new((reason, self.settings.clone()))),
+                exit: Some(Box::new((reason, source.get_or_insert_with(|| self.exit_settings(reader)).clone()))),
             };
             cx.wakers.extend(consumer.demand.mailbox.push(Event::Delivery(delivery)));
         }
-        if self.exit.line.capacity() > PREFETCH as usize {
-            self.exit.line.shrink_to_fit();
+        if self.exit_of(reader).line.capacity() > PREFETCH as usize {
+            self.exit_of(reader).line.shrink_to_fit();
         }
     }
 
-    fn forwarder(&mut self, cx: &mut Context) -> usize {
-        *self.exit.forwarder.get_or_insert_with(|| {
-            let demand = Demand {
-                client: FORWARDER,
-                mailbox: cx.forwarder.clone(),
-                name: "".into(),
-                prefetch: PREFETCH,
-                auto_ack: false,
-                exclusive: false,
-                priority: 0,
-                timeout: None,
-                shared_credit: None,
-            };
-            let slot = cx.consumers.add(self.key, MAIN, demand, State::Forwarding).slot();
-            self.attached.insert(slot);
-            slot
-        })
+    /// A topic's groups have one each.
+    #[inline]
+    pub(super) fn exit_of(&mut self, reader: ReaderId) -> &mut Exit {
+        self.readers[reader as usize].managed.as_mut().map_or(&mut self.exit, |group| &mut group.exit)
+    }
+
+    fn forwarder(&mut self, reader: ReaderId, cx: &mut Context) -> usize {
+        if let Some(slot) = self.exit_of(reader).forwarder {
+            return slot;
+        }
+        let demand = Demand {
+            client: FORWARDER,
+            mailbox: cx.forwarder.clone(),
+            name: "".into(),
+            prefetch: PREFETCH,
+            auto_ack: false,
+            exclusive: false,
+            priority: 0,
+            timeout: None,
+            shared_credit: None,
+        };
+        let slot = cx.consumers.add(self.key, reader, demand, State::Forwarding).slot();
+        self.attached.insert(slot);
+        *self.exit_of(reader).forwarder.insert(slot)
     }
 }

@@ -12,7 +12,7 @@ const EXIT_LINE: usize = 1 << 16;
 
 impl Queue {
     /// The oldest ready entry of a lane.
-    fn head(&mut self, level: Level, cx: &mut Context) -> Found<(Slot, Entry)> {
+    pub(super) fn head(&mut self, level: Level, cx: &mut Context) -> Found<(Slot, Entry)> {
         loop {
             let waiting = self.track(MAIN, level).waiting.min();
             let Some(seq) = self.next_seq(MAIN, level).into_iter().chain(waiting).min() else { return Found::None };
@@ -30,7 +30,7 @@ impl Queue {
         }
     }
 
-    fn discard_ready(&mut self, slot: Slot, reason: Reason, cx: &mut Context) {
+    pub(super) fn discard_ready(&mut self, slot: Slot, reason: Reason, cx: &mut Context) {
         self.track_mut(MAIN, slot.level).take(slot);
         self.discard(MAIN, slot, reason, cx);
     }
@@ -77,7 +77,7 @@ impl Queue {
         let seq = timer.slot.seq;
         track.map(|track| &track.progress).is_some_and(|progress| match timer.attempt {
             0 => !progress.is_settled(seq),
-            attempt => progress.deferred.contains(seq) && progress.attempts.get(seq) == attempt,
+            attempt => progress.deferred.contains(seq) && progress.timer_mark(seq) == attempt,
         })
     }
 
@@ -91,6 +91,9 @@ impl Queue {
             return;
         }
         let Timer { reader, slot, .. } = *timer;
+        if self.topic.is_some() && timer.attempt != 0 {
+            return self.reveal(reader, slot, cx);
+        }
         if self.track(reader, slot.level).progress.deferred.contains(slot.seq) {
             self.commit_for(reader, Command::Resume { reader, slot }, cx);
             self.track_mut(reader, slot.level).make_ready(slot.seq);

@@ -66,6 +66,13 @@ impl Keys {
         None
     }
 
+    /// The entries that own a key, and lie below `end` in their lane.
+    pub(crate) fn owners_below(&self, end: Seq) -> Vec<Slot> {
+        let old = self.lines.iter().filter(|(_, line)| line.owner.1 < end);
+        old.map(|(&key, &Line { owner: (level, seq), .. })| Slot { level, seq, body_len: 0, key, transient: false })
+            .collect()
+    }
+
     /// After a purge: nothing waits, and only entries that are still out own a key.
     pub(crate) fn retain_owners(&mut self, is_out: impl Fn(Level, Seq) -> bool) {
         self.waiting = 0;

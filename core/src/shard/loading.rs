@@ -98,10 +98,20 @@ impl Queue {
     }
 
     #[cold]
-    pub(super) fn load_exit_line(&mut self, cx: &mut Context) {
-        if !self.exit.loading {
-            let places = self.exit.line.iter().map(|(slot, _)| (slot.level, slot.seq)).take(READ_AHEAD).collect();
-            self.exit.loading = self.request(None, Need::Bodies, places, cx);
+    pub(super) fn load_exit_line(&mut self, reader: ReaderId, cx: &mut Context) {
+        // A group has one load under way, for its consumers or its dead letters.
+        let group = Some(reader).filter(|&reader| reader != MAIN);
+        if !*self.is_loading(group) {
+            let line = self.exit_of(reader).line.iter();
+            let places = line.map(|(slot, _)| (slot.level, slot.seq)).take(READ_AHEAD).collect();
+            *self.is_loading(group) = self.request(group, Need::Bodies, places, cx);
+        }
+    }
+
+    fn is_loading(&mut self, reader: Option<ReaderId>) -> &mut bool {
+        match reader {
+            Some(reader) => &mut self.reader_mut(reader).loading,
+            None => &mut self.exit.loading,
         }
     }
 
@@ -141,10 +151,7 @@ impl Shard {
         let cx = &mut self.cx;
         let queue = self.queues.get_mut(load.queue)?;
         queue.touch(cx);
-        match load.reader {
-            Some(reader) => queue.reader_mut(reader).loading = false,
-            None => queue.exit.loading = false,
-        }
+        *queue.is_loading(load.reader) = false;
         let first = load.items.first()?;
         if let Some(problem) = load.problem {
             // What was settled meanwhile may rightly be gone from the disk.
@@ -162,7 +169,7 @@ impl Shard {
         queue.fault = None;
 
         if let (Some(reader), Some(last)) = (load.reader, load.items[..load.screened].last())
-            && queue.reader(reader).filter == load.filter
+            && queue.reader(reader).filter.as_ref().map(Arc::as_ptr) == load.filter.as_ref().map(Arc::as_ptr)
         {
             queue.screen(reader, &load.rejected, last.seq + 1, cx);
         }

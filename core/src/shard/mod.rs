@@ -33,6 +33,7 @@ mod snapshot;
 mod stream;
 mod tap;
 mod timers;
+mod topic;
 mod track;
 mod writing;
 
@@ -62,6 +63,7 @@ pub(crate) use self::settings::{DeadLetterRoute, Overflow, QueueKind, Settings};
 pub(crate) use self::snapshot::{Mark, QueueState, SavedQueue, Snapshot};
 pub(crate) use self::stream::{Start, StreamTerms};
 pub(crate) use self::timers::{BunchKey, SavedTimers, Timer};
+pub(crate) use self::topic::{Consignment, DELAYED, Fate, HALF, Handout, Hold, Parcel, Placed, Rules, Wanted};
 use crate::client::Mailbox;
 use crate::time::{Millis, NEVER, Timestamp};
 

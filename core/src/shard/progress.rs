@@ -21,6 +21,12 @@ pub(crate) struct Progress {
     pub attempts: Counts,
     /// Entries below this may have been delivered before the last restart.
     pub delivered_below: Seq,
+    /// In a topic, how often an entry's hidden time was changed. A checkpoint stores it with the topic.
+    #[serde(skip)]
+    pub renewals: Counts,
+    /// In a topic, what tells a group from its past before a reset. Stored likewise.
+    #[serde(skip)]
+    pub epoch: u32,
 }
 
 impl Progress {
@@ -54,6 +60,9 @@ impl Progress {
     pub(crate) fn settle(&mut self, range: Range<Seq>, weight: Weight) {
         self.weight -= weight;
         self.attempts.clear_range(range.clone());
+        self.renewals.clear_range(range.clone());
+        // Only in a topic is an entry settled while it is hidden.
+        self.deferred.remove_range(range.clone());
         if range.start > self.floor {
             self.settled.insert_range(range);
         } else {
@@ -65,6 +74,17 @@ impl Progress {
     fn raise_floor(&mut self, to: Seq) {
         self.floor = self.next_unsettled(to);
         self.settled.remove_range(0..self.floor);
+    }
+
+    pub(crate) fn unsettle(&mut self, seq: Seq) {
+        self.settled.insert_range(seq + 1..self.floor);
+        self.settled.remove(seq);
+        self.floor = self.floor.min(seq);
+    }
+
+    /// Differs each time that the entry is deferred, so that only its latest timer counts.
+    pub(crate) fn timer_mark(&self, seq: Seq) -> u32 {
+        self.epoch.wrapping_add(self.attempts.get(seq)).wrapping_add(self.renewals.get(seq))
     }
 
     pub(crate) fn defer(&mut self, slot: Slot) {

@@ -7,6 +7,7 @@ use super::dedup::Dedup;
 use super::lane::Lane;
 use super::progress::Progress;
 use super::reader::{Reader, Role};
+use super::topic::Topic;
 use super::track::Track;
 use super::{Command, Context, Level, MAIN, QueueKey, QueueKind, ReaderId, Settings, Slot};
 use crate::message::Reason;
@@ -22,6 +23,7 @@ pub(crate) struct Queue {
     /// By id.
     pub readers: Vec<Reader>,
     pub dedup: Option<Box<Dedup>>,
+    pub topic: Option<Box<Topic>>,
     pub exit: Exit,
     /// The slots of all consumers that hold or may get a message.
     pub attached: HashSet<usize>,
@@ -65,6 +67,7 @@ impl Queue {
             lanes: vec![Lane::default()],
             readers: vec![Reader::new(Role::Main, [Progress::default()])],
             dedup: None,
+            topic: None,
             exit: Exit::default(),
             attached: HashSet::default(),
             abandoned: Vec::new(),
@@ -111,10 +114,16 @@ impl Queue {
         &self.lanes[usize::from(level)]
     }
 
-    /// The highest first.
+    /// Those that consumers are served from, the highest first.
     #[inline]
     pub(super) fn levels(&self) -> impl Iterator<Item = Level> + use<> {
-        (0..self.lanes.len()).rev().map(|level| level as Level)
+        (0..self.served_lanes().len()).rev().map(|level| level as Level)
+    }
+
+    /// A topic's other lanes hold delayed and half messages.
+    #[inline]
+    pub(super) fn served_lanes(&self) -> &[Lane] {
+        if self.topic.is_some() { &self.lanes[..1] } else { &self.lanes }
     }
 
     #[inline]
@@ -135,7 +144,8 @@ impl Queue {
     /// The number of ready messages and the size of their bodies. Of a stream, all that it retains.
     #[inline]
     pub(super) fn ready(&self) -> (u64, u64) {
-        let each = self.lanes.iter().zip(&self.reader(MAIN).tracks).map(|(lane, track)| track.ready(lane.end()));
+        let each =
+            self.served_lanes().iter().zip(&self.reader(MAIN).tracks).map(|(lane, track)| track.ready(lane.end()));
         each.fold((0, 0), |sum, ready| (sum.0 + ready.0, sum.1 + ready.1))
     }
 
@@ -174,7 +184,10 @@ impl Queue {
         }
         self.expire_heads(cx);
         self.enforce_limits(cx);
-        self.feed_forwarder(cx);
+        if self.topic.is_some() {
+            self.serve_topic(cx);
+        }
+        self.feed_forwarder(MAIN, cx);
         self.forget_old_ids(cx);
         self.watch_for_disuse(cx);
         if cx.work_left == 0 {
@@ -195,18 +208,25 @@ impl Queue {
         self.track_mut(reader, slot.level).take_back(slot);
         self.commit_for(reader, Command::settle(reader, slot), cx);
         if slot.key != 0 {
-            let Reader { keys, tracks, .. } = self.reader_mut(reader);
-            let next = keys.release(slot, |level, seq| tracks[usize::from(level)].waiting.contains(seq));
-            if let Some((level, seq)) = next {
-                tracks[usize::from(level)].make_ready(seq);
-                self.touch(cx);
-            }
+            self.pass_key_on(reader, slot, cx);
+        }
+    }
+
+    pub(super) fn pass_key_on(&mut self, reader: ReaderId, settled: Slot, cx: &mut Context) {
+        let Reader { keys, tracks, .. } = self.reader_mut(reader);
+        let next = keys.release(settled, |level, seq| tracks[usize::from(level)].waiting.contains(seq));
+        if let Some((level, seq)) = next {
+            tracks[usize::from(level)].make_ready(seq);
+            self.touch(cx);
         }
     }
 
     /// Dead-letters or drops an entry that is out.
     pub(super) fn discard(&mut self, reader: ReaderId, slot: Slot, reason: Reason, cx: &mut Context) {
         self.trace(slot, cx, |queue, _| queue.discarding(reader, reason));
+        if self.topic.is_some() && self.divert(reader, slot, reason, cx) {
+            return;
+        }
         if reader == MAIN && self.settings.forwards() {
             self.exit.line.push_back((slot, reason));
         } else {

@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use super::keys::Keys;
 use super::progress::Progress;
+use super::topic::Managed;
 use super::track::Track;
 use crate::filter::Filter;
 
@@ -34,6 +35,7 @@ pub(crate) struct Reader {
     /// Deliveries in a row from the high priority, where priorities share.
     pub high_streak: u8,
     pub loading: bool,
+    pub managed: Option<Box<Managed>>,
 }
 
 impl Reader {

@@ -18,7 +18,7 @@ impl Shard {
         let forwarding = queue.exit.forwarder.map_or(0, |slot| self.cx.consumers.slots[slot].held.len());
         let leaving = (queue.exit.line.len() + forwarding) as u64;
         let all_tracks = queue.readers.iter().flat_map(|reader| &reader.tracks);
-        let main = &queue.reader(MAIN).tracks;
+        let main = &queue.reader(MAIN).tracks[..queue.served_lanes().len()];
         let oldest_in = |level| queue.lane(level).arrival_at(queue.track(MAIN, level).progress.floor);
         Some(QueueStats {
             ready,

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use super::{Level, QueueId};
 use crate::time::Millis;
+use crate::topics::Flush;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum QueueKind {
@@ -46,6 +47,7 @@ pub(crate) struct Settings {
     pub max_length: Option<u64>,
     pub max_bytes: Option<u64>,
     pub max_age: Option<Millis>,
+    pub flush: Flush,
     pub overflow: Overflow,
     pub dead_letter: Option<DeadLetterRoute>,
     pub single_active_consumer: bool,

@@ -26,8 +26,11 @@ impl Shard {
             // The forwarder rejects what no queue took.
             Outcome::Ack | Outcome::Reject if is_forwarder => {
                 let arrived = outcome == Outcome::Ack;
-                *(if arrived { &mut queue.counters.dead_lettered } else { &mut queue.counters.dropped }) += 1;
-                queue.trace(held.slot, cx, |_, _| Happening::DeadLettered { arrived });
+                // A topic's main reader forwards only delayed messages that are due.
+                if reader != MAIN || !queue.is_stream() {
+                    *(if arrived { &mut queue.counters.dead_lettered } else { &mut queue.counters.dropped }) += 1;
+                    queue.trace(held.slot, cx, |_, _| Happening::DeadLettered { arrived });
+                }
                 queue.exit.last_moved = cx.now;
                 queue.finish(reader, held.slot, cx);
             }
@@ -54,6 +57,9 @@ impl Queue {
     /// Only a requeue that the consumer `asked` for backs off: a consumer that restarts has not failed at all it held.
     fn requeue(&mut self, reader: ReaderId, held: Held, asked: bool, cx: &mut Context) {
         let Held { slot, deadline, .. } = held;
+        if self.reader(reader).managed.is_some() {
+            return self.fail(reader, slot, asked, cx);
+        }
         let track = self.track(reader, slot.level);
         if deadline < cx.now {
             return self.discard(reader, slot, Reason::Expired, cx);

@@ -11,7 +11,9 @@ use super::progress::Progress;
 use super::reader::{Reader, Role};
 use super::rows::RowChanges;
 use super::timers::SavedTimers;
+use super::topic::TopicState;
 use super::{Command, Context, Entry, MAIN, Position, Queue, QueueId, QueueKey, ReaderId, Seq, Shard};
+use crate::codec;
 use crate::time::{NEVER, Timestamp};
 
 /// A queue as the index stores it.
@@ -20,6 +22,18 @@ pub(crate) struct QueueState {
     /// By level, each with the main reader's progress.
     pub lanes: Vec<(LaneState, Progress)>,
     groups: Vec<(ReaderId, String, Progress)>,
+    topic: Option<TopicState>,
+}
+
+impl QueueState {
+    /// A field that was added since it was stored reads as zero.
+    pub(crate) fn decode(encoded: &[u8]) -> std::io::Result<Self> {
+        codec::decode(encoded).or_else(|_| codec::decode(&[encoded, &[0]].concat()))
+    }
+
+    pub(crate) fn is_topic(&self) -> bool {
+        self.topic.is_some()
+    }
 }
 
 /// What the index stores about the shard as a whole.
@@ -121,6 +135,7 @@ impl Shard {
         for (reader, name, progress) in state.groups {
             queue.place_reader(reader, Reader::new(Role::Group(name), [progress]));
         }
+        state.topic.into_iter().for_each(|topic| queue.restore_topic(topic));
         queue.dedup = (!ids.is_empty()).then(|| Box::new(Dedup::restore(ids)));
     }
 
@@ -155,7 +170,7 @@ impl Queue {
         });
         SavedQueue {
             key: self.key,
-            state: QueueState { lanes, groups: groups.collect() },
+            state: QueueState { lanes, groups: groups.collect(), topic: self.save_topic() },
             tails,
             new_ids: self.dedup.as_mut().map(|dedup| dedup.take_unsaved()).unwrap_or_default(),
             ids_needed_from: self.dedup.as_ref().and_then(|dedup| dedup.oldest()).unwrap_or(NEVER),
@@ -171,6 +186,10 @@ impl Queue {
             for track in self.readers.iter_mut().filter_map(|reader| reader.tracks.get_mut(level)).filter(|_| !clean) {
                 track.progress.delivered_below = lane.end();
             }
+        }
+        // A dead letter that was resent lowers its group's floor.
+        for track in self.readers.iter_mut().flat_map(|reader| &mut reader.tracks) {
+            track.cursor = track.cursor.min(track.progress.floor);
         }
         self.count_resident(cx);
     }

@@ -37,37 +37,50 @@ impl Shard {
 }
 
 impl Queue {
-    pub(super) fn open_reader(&mut self, terms: StreamTerms, cx: &mut Context) -> Result<ReaderId> {
+    pub(super) fn offset_of(&self, start: Start) -> Seq {
         let (first, end) = (self.track(MAIN, 0).progress.floor, self.lane(0).end());
-        let start = match terms.start {
+        match start {
             Start::First => first,
             Start::Last => end.saturating_sub(1).max(first),
             Start::Next => end,
             Start::Offset(offset) => offset.clamp(first, end),
-        };
+        }
+    }
+
+    pub(super) fn group_named(&self, name: &str) -> Option<ReaderId> {
+        self.readers
+            .iter()
+            .zip(0..)
+            .find(|(reader, _)| matches!(&reader.role, Role::Group(n) if n == name))
+            .map(|found| found.1)
+    }
+
+    pub(super) fn open_reader(&mut self, terms: StreamTerms, cx: &mut Context) -> Result<ReaderId> {
+        let start = self.offset_of(terms.start);
         let vacant = self.readers.iter().position(|reader| reader.role == Role::Vacant && !reader.loading);
         let mut id = vacant.unwrap_or(self.readers.len()) as ReaderId;
         match terms.group {
             None => self.place_reader(id, Reader::new(Role::Private, [Progress::starting_at(start)])),
-            Some(name) => {
-                match self.readers.iter().position(|reader| matches!(&reader.role, Role::Group(n) if *n == name)) {
-                    Some(existing) => id = existing as ReaderId,
-                    None => self.commit(Command::OpenGroup { reader: id, name, start }, cx),
-                }
-            }
+            Some(name) => match self.group_named(&name) {
+                Some(existing) => id = existing,
+                None => self.commit(Command::OpenGroup { reader: id, name, start }, cx),
+            },
         }
+        self.set_filter(id, terms.filter).map(|()| id)
+    }
 
-        let reader = self.reader_mut(id);
-        if reader.filter != terms.filter {
+    pub(super) fn set_filter(&mut self, reader: ReaderId, filter: Option<Arc<Filter>>) -> Result<()> {
+        let reader = self.reader_mut(reader);
+        if reader.filter != filter {
             if !reader.members.is_empty() {
                 let current = reader.filter.as_ref().map_or("none".into(), |filter| format!("'{}'", filter.text()));
                 let problem = format!("the members of a group share one filter, and this group has {current}");
                 return Err(Error::invalid("x-filter", problem));
             }
-            reader.filter = terms.filter;
+            reader.filter = filter;
             reader.tracks[0].screened = 0;
         }
-        Ok(id)
+        Ok(())
     }
 
     pub(super) fn skip_what_retention_dropped(&mut self, reader: ReaderId, cx: &mut Context) {
@@ -75,22 +88,37 @@ impl Queue {
         let Some(track) = self.reader_mut(reader).tracks.first_mut() else { return };
         let first = track.progress.floor;
         if first < kept_from {
+            let has_begun = first < track.cursor;
             track.returned.remove_range(0..kept_from);
+            track.waiting.remove_range(0..kept_from);
             let (count, weight) = (kept_from - first, Weight::default());
             self.commit_for(reader, Command::Settle { reader, level: 0, first, count, weight }, cx);
+            if has_begun {
+                let owners = self.reader(reader).keys.owners_below(kept_from);
+                owners.into_iter().for_each(|owner| self.pass_key_on(reader, owner, cx));
+            }
         }
     }
 
     /// Records a filter's verdicts on the entries below `end`.
     pub(super) fn screen(&mut self, reader: ReaderId, rejected: &[Seq], end: Seq, cx: &mut Context) {
+        let is_managed = self.reader(reader).managed.is_some();
         for &seq in rejected {
             let track = self.track_mut(reader, 0);
-            if track.is_ready(seq) {
+            // One that has had its turn may own its message group, and passed the filter of its time.
+            if track.is_ready(seq) && !(is_managed && seq < track.cursor) {
                 track.returned.remove(seq);
                 let weight = Weight::default();
                 self.commit_for(reader, Command::Settle { reader, level: 0, first: seq, count: 1, weight }, cx);
             }
         }
-        self.track_mut(reader, 0).screened = end;
+        // The first verdicts of a new filter may reject an entry that has claimed its message group.
+        if std::mem::replace(&mut self.track_mut(reader, 0).screened, end) == 0 {
+            for owner in self.reader(reader).keys.owners_below(end) {
+                if self.track(reader, 0).progress.is_settled(owner.seq) {
+                    self.pass_key_on(reader, owner, cx);
+                }
+            }
+        }
     }
 }

@@ -21,7 +21,7 @@ pub(crate) struct Timer {
     pub queue: QueueId,
     pub reader: ReaderId,
     pub slot: Slot,
-    /// The failed delivery whose back-off ends, or zero if the message expires.
+    /// The `Progress::timer_mark` of the wait that ends, or zero if the message expires.
     pub attempt: u32,
 }
 

@@ -34,7 +34,7 @@ impl Shard {
         for span in &mut spans {
             let Some(queue) = self.queues.get(span.queue) else { continue };
             span.seqs.end = queue.lane(span.level).end();
-            if queue.is_stream() {
+            if queue.is_stream() && span.level == 0 {
                 cx.unsynced_streams.push_back((cx.journal.request_sync(), span.queue, span.seqs.end));
             }
         }

@@ -109,7 +109,7 @@ impl Index {
             }
             for row in transaction.open_table(QUEUES)?.iter()? {
                 let (id, state) = row?;
-                visit(id.value(), codec::decode(state.value())?, ids.remove(&id.value()).unwrap_or_default());
+                visit(id.value(), QueueState::decode(state.value())?, ids.remove(&id.value()).unwrap_or_default());
             }
             Ok(())
         })

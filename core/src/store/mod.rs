@@ -16,6 +16,7 @@ mod save;
 mod scan;
 mod segments;
 mod sight;
+mod terms;
 mod timers;
 mod writer;
 
@@ -31,6 +32,7 @@ pub(crate) use self::root::Root;
 pub(crate) use self::segments::OPEN_FILES;
 use self::segments::Segments;
 pub(crate) use self::sight::Seen;
+pub(crate) use self::terms::NewTerms;
 pub(crate) use self::writer::Writer;
 
 /// Every stored file carries this. A release that stores anything differently raises it, and reads all older ones.

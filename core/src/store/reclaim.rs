@@ -10,7 +10,6 @@ use redb::ReadableTable;
 
 use super::index::{QUEUES, RUNS, Run, SPANS, SpanKey, SpanValue};
 use super::{Store, segments};
-use crate::codec;
 use crate::shard::{Entry, Position, Progress, QueueId, QueueState};
 
 /// Rewrites in one pass, so that checkpoints do not wait long.
@@ -84,7 +83,7 @@ impl Store {
                 let lanes = match survey.progress.entry(queue) {
                     MapEntry::Occupied(known) => known.into_mut(),
                     MapEntry::Vacant(place) => {
-                        let state = queues.get(queue)?.map(|state| codec::decode::<QueueState>(state.value()));
+                        let state = queues.get(queue)?.map(|state| QueueState::decode(state.value()));
                         let lanes = state.transpose()?.map(|state| state.lanes).unwrap_or_default();
                         place.insert(lanes.into_iter().map(|(_, progress)| progress).collect())
                     }

@@ -16,6 +16,7 @@ impl Index {
             transaction.open_table(META)?.insert("mark", &*codec::encode(&snapshot.mark))?;
             save_queues(transaction, snapshot)?;
             super::timers::save(transaction, &snapshot.timers)?;
+            super::terms::forget(transaction, &snapshot.dropped)?;
             let mut rows = transaction.open_table(ROWS)?;
             for ((owner, key), value) in snapshot.rows.iter() {
                 match value {

@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
 use super::{Binding, ExchangeSpec, QueueSpec};
-use crate::admin::{Limit, LinkParameter, Parameter, Permission, Policy, TopicPermission, User, VhostSpec};
+use crate::admin::{
+    AccessSecret, Limit, LinkParameter, Parameter, Permission, Policy, TopicPermission, User, VhostSpec,
+};
 use crate::codec;
 use crate::shard::{CATALOG, Command, QueueId};
 use crate::shards::Shards;
@@ -47,6 +49,7 @@ pub(crate) enum Record {
     Limit(Limit),
     Parameter(Parameter),
     Link(LinkParameter),
+    AccessSecret(AccessSecret),
 }
 
 impl Record {
@@ -56,6 +59,7 @@ impl Record {
             Self::Founded => (10, Vec::new()),
             Self::Vhost(spec) => (20, codec::encode(&spec.name)),
             Self::User(user) => (30, codec::encode(&user.name)),
+            Self::AccessSecret(it) => (35, codec::encode(&it.user)),
             Self::Permission(it) => (40, codec::encode(&(&it.user, &it.vhost))),
             Self::TopicPermission(it) => (50, codec::encode(&(&it.user, &it.vhost, &it.exchange))),
             Self::Policy(it) => (60, codec::encode(&(&it.vhost, &it.name, it.operator))),

@@ -7,6 +7,7 @@ use super::arguments::{Arguments, Comparison, INTERVAL, LONGEST, interval, numbe
 use crate::error::{Error, Resource, Result};
 use crate::message::Value;
 use crate::shard::{DeadLetterRoute, Overflow, QueueKind, Settings};
+use crate::topics::{Flush, MESSAGE_GROUP};
 
 const QUORUM_DELIVERY_LIMIT: u64 = 20;
 const MAX_RETRY_DELAYS: usize = 1000;
@@ -75,6 +76,7 @@ pub(super) fn resolve(spec: &QueueSpec, vhost: &Arc<str>) -> Result<Settings> {
         None => (kind == QueueKind::Quorum && !spec.arguments.contains_key("x-retry-delays"))
             .then_some(QUORUM_DELIVERY_LIMIT),
     };
+    let age = |name| arguments.get(name, INTERVAL, |value| interval(value.as_str()?));
     Ok(Settings {
         queue_id: 0,
         vhost: vhost.clone(),
@@ -86,7 +88,8 @@ pub(super) fn resolve(spec: &QueueSpec, vhost: &Arc<str>) -> Result<Settings> {
         expires: arguments.number("x-expires", 1..=LONGEST)?,
         max_length: arguments.number("x-max-length", 0..=u64::MAX)?,
         max_bytes: arguments.number("x-max-length-bytes", 0..=u64::MAX)?,
-        max_age: arguments.get("x-max-age", INTERVAL, |value| interval(value.as_str()?))?,
+        max_age: age("x-max-age")?.or(age("x-retention")?),
+        flush: arguments.choice("x-flush", &Flush::NAMES)?.unwrap_or_default(),
         overflow: arguments.choice("x-overflow", &overflows)?.unwrap_or_default(),
         dead_letter: dead_letter_route(arguments)?,
         single_active_consumer: arguments.flag("x-single-active-consumer")?,
@@ -94,7 +97,10 @@ pub(super) fn resolve(spec: &QueueSpec, vhost: &Arc<str>) -> Result<Settings> {
         consumer_timeout: arguments.number("x-consumer-timeout", 1..=LONGEST)?,
         dedup_window: arguments.number("x-dedup-window", 0..=LONGEST)?.filter(|&window| window > 0),
         retry_delays: arguments.get("x-retry-delays", "a list of up to 1000 delays in milliseconds", retry_delays)?,
-        order_key: arguments.get("x-order-key", "a header's name", header_name)?,
+        order_key: match kind {
+            QueueKind::Stream => Some(MESSAGE_GROUP.into()),
+            _ => arguments.get("x-order-key", "a header's name", header_name)?,
+        },
     })
 }
 
@@ -104,7 +110,8 @@ fn check_kind(spec: &QueueSpec, kind: QueueKind) -> Result<()> {
             format!("a {} queue must be durable, and neither exclusive nor auto-delete", queue_type_name(kind));
         return Err(Error::invalid("x-queue-type", problem));
     }
-    let unfit: &[&str] = if kind == QueueKind::Stream { &NOT_FOR_STREAMS } else { &["x-max-age"] };
+    let unfit: &[&str] =
+        if kind == QueueKind::Stream { &NOT_FOR_STREAMS } else { &["x-flush", "x-max-age", "x-retention"] };
     match unfit.iter().find(|&&name| spec.arguments.contains_key(name)) {
         Some(name) => Err(Error::invalid(name, format!("a {} queue does not take it", queue_type_name(kind)))),
         None => Ok(()),

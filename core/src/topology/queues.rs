@@ -9,7 +9,7 @@ use super::policy::Policies;
 use super::{Binding, Change, DeleteIf, Place, QueueSpec, Topology, check_new_name, queue_settings};
 use crate::error::{Error, Resource, Result};
 use crate::message::{Table, Value};
-use crate::shard::{ClientId, Settings};
+use crate::shard::{ClientId, QueueKind, Settings};
 
 /// Starts the names of the queues behind direct reply-to.
 pub(crate) const REPLY_QUEUE_PREFIX: &str = "amq.rabbitmq.reply-to.";
@@ -100,6 +100,11 @@ pub(crate) fn generate_name(prefix: &str) -> String {
 impl Topology {
     pub(crate) fn queue(&self, name: &str) -> Result<&Queue> {
         self.queues.get(name).ok_or_else(|| Error::NotFound(Resource::queue(name, &self.vhost)))
+    }
+
+    pub(crate) fn stream_names(&self) -> Vec<Arc<str>> {
+        let settings = self.queues.items.iter().map(|(_, queue)| &queue.settings);
+        settings.filter(|it| it.kind == QueueKind::Stream).map(|it| it.name.clone()).collect()
     }
 
     /// A queue that `client` may use.

@@ -65,6 +65,7 @@ impl Config {
         if let Some(admin) = self.admin.credentials()? {
             options.first_admin = Some(admin);
         }
+        options.topics = self.topic_options()?;
         Ok(options)
     }
 

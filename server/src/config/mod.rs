@@ -4,6 +4,7 @@ mod addresses;
 mod admin;
 mod broker;
 mod effective;
+mod topics;
 mod values;
 
 use std::path::Path;
@@ -28,6 +29,9 @@ pub(crate) struct Config {
     storage: broker::Storage,
     limits: broker::Limits,
     admin: admin::Section,
+    topics: topics::Topics,
+    groups: topics::Groups,
+    transactions: topics::Transactions,
     pub log: logging::Section,
     pub tls: transport::tls::Section,
     #[cfg(feature = "amqp")]

@@ -5,8 +5,8 @@ use axum::http::StatusCode;
 use axum::routing::{delete, get, post, put};
 
 use super::api::{
-    bindings, connections, exchanges, health, limits, messages, overview, parameters, permissions, policies, queues,
-    users, vhosts,
+    access_secrets, bindings, connections, exchanges, groups, health, limits, messages, overview, parameters,
+    permissions, policies, queues, topics, users, vhosts,
 };
 use super::definitions;
 use super::problem::Problem;
@@ -63,6 +63,16 @@ pub(super) fn router() -> Router {
         ("queues/{vhost}/{name}/bindings", get(bindings::to_queue)),
         ("queues/{vhost}/{name}/contents", delete(queues::purge)),
         ("queues/{vhost}/{name}/get", post(messages::get)),
+        ("topics", get(topics::list)),
+        ("topics/{vhost}", get(topics::list)),
+        ("topics/{vhost}/{topic}", get(topics::show).put(topics::declare).delete(topics::delete)),
+        ("topics/{vhost}/{topic}/messages", get(topics::find)),
+        ("topics/{vhost}/{topic}/messages/{offset}/resend", post(topics::resend)),
+        ("groups", get(groups::list)),
+        ("groups/{vhost}", get(groups::list)),
+        ("groups/{vhost}/{topic}", get(groups::list)),
+        ("groups/{vhost}/{topic}/{name}", get(groups::show).put(groups::put).delete(groups::delete)),
+        ("groups/{vhost}/{topic}/{name}/reset", post(groups::reset)),
         ("bindings", get(bindings::list)),
         ("bindings/{vhost}", get(bindings::list)),
         ("bindings/{vhost}/e/{source}/{kind}/{name}", get(bindings::between).post(bindings::bind)),
@@ -78,6 +88,10 @@ pub(super) fn router() -> Router {
         ("users/without-permissions", get(users::list_without_permissions)),
         ("users/bulk-delete", post(users::delete_many)),
         ("users/{user}", get(users::show).put(users::put).delete(users::delete)),
+        (
+            "users/{user}/access-secret",
+            get(access_secrets::show).put(access_secrets::put).delete(access_secrets::delete),
+        ),
         ("users/{user}/permissions", get(permissions::list)),
         ("users/{user}/topic-permissions", get(permissions::list_topics)),
         ("permissions", get(permissions::list)),

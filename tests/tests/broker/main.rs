@@ -33,4 +33,5 @@ mod server;
 mod stomp;
 mod streams;
 mod tls;
+mod topics;
 mod websocket;

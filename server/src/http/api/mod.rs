@@ -1,9 +1,11 @@
 //! The handlers, by resource. Each module also reads and writes its resource in definitions.
 
+pub(super) mod access_secrets;
 pub(super) mod bindings;
 pub(super) mod connections;
 pub(super) mod exchanges;
 mod figures;
+pub(super) mod groups;
 pub(super) mod health;
 pub(super) mod limits;
 #[cfg(feature = "link")]
@@ -15,6 +17,7 @@ pub(super) mod permissions;
 pub(super) mod policies;
 pub(super) mod properties;
 pub(super) mod queues;
+pub(super) mod topics;
 pub(super) mod users;
 pub(super) mod vhosts;
 

@@ -3,7 +3,7 @@
 mod actions;
 mod browse;
 mod explain;
-mod query;
+pub(super) mod query;
 mod trace;
 
 use axum::routing::{MethodRouter, get, post};

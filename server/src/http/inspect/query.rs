@@ -23,7 +23,7 @@ pub(super) fn parameters(caller: &Caller) -> Object {
 }
 
 /// A misspelt condition would select too much.
-pub(super) fn refuse_unknown(fields: &Object, known: &[&str]) -> Result<()> {
+pub(crate) fn refuse_unknown(fields: &Object, known: &[&str]) -> Result<()> {
     match fields.0.keys().find(|name| !known.contains(&name.as_str())) {
         Some(name) => Err(Problem::bad(format!("'{name}' is unknown here: there are {}", known.join(", ")))),
         None => Ok(()),

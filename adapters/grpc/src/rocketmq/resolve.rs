@@ -1,0 +1,108 @@
+//! What consumers say about the messages that they have received.
+
+use std::fmt;
+
+use crossdock_core::ErrorKind;
+use crossdock_core::topics::{Receipt, Resolution};
+
+use super::door::Call;
+use super::presence::Source;
+use super::status::{self, refusal};
+use super::{Result, message};
+use crate::rocketmq_v2::{
+    AckMessageEntry, AckMessageRequest, AckMessageResponse, AckMessageResultEntry, ChangeInvisibleDurationRequest,
+    Code, ForwardMessageToDeadLetterQueueRequest, Resource, Status,
+};
+
+/// Starts the handle of a push consumer's message.
+const RENEWED: &str = "p";
+
+pub(super) struct Handle {
+    pub receipt: Receipt,
+    /// The broker keeps the message invisible while its client lives.
+    pub is_renewed: bool,
+}
+
+impl Handle {
+    fn parse(text: &str) -> Option<Self> {
+        let rest = text.strip_prefix(RENEWED);
+        Some(Self { receipt: rest.unwrap_or(text).parse().ok()?, is_renewed: rest.is_some() })
+    }
+}
+
+impl fmt::Display for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", if self.is_renewed { RENEWED } else { "" }, self.receipt)
+    }
+}
+
+/// Push consumers try again for ever on any other refusal.
+fn stale() -> Status {
+    Status::new(Code::InvalidReceiptHandle, "the handle is not from the message's latest delivery to this group")
+}
+
+/// Returns for each handle whether it was good.
+async fn resolve(
+    call: &Call,
+    [topic, group]: [&Option<Resource>; 2],
+    handles: &[Option<Handle>],
+    how: Resolution,
+) -> Result<Vec<bool>> {
+    let (client, topic) = call.enter(topic.as_ref())?;
+    let group = group.as_ref().map_or("", |group| &group.name);
+    let receipts = || handles.iter().flatten().map(|handle| handle.receipt);
+    let is_renewed = handles.iter().flatten().any(|handle| handle.is_renewed);
+    if let Some(presence) = is_renewed.then(|| call.presences.find(&call.client_key)).flatten() {
+        let source = Source { vhost: client.vhost().to_owned(), topic: topic.to_owned(), group: group.to_owned() };
+        presence.let_go(&source, receipts()).await;
+    }
+    let mut verdicts = match client.resolve(topic, group, receipts().map(|receipt| (receipt, how)).collect()).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new().into_iter(),
+        outcome => outcome.map_err(refusal)?.into_iter(),
+    };
+    Ok(handles.iter().map(|handle| handle.is_some() && verdicts.next() == Some(true)).collect())
+}
+
+async fn resolve_one(
+    call: &Call,
+    names: [&Option<Resource>; 2],
+    handle: Option<Handle>,
+    how: Resolution,
+) -> Result<()> {
+    if resolve(call, names, &[handle], how).await? == [true] { Ok(()) } else { Err(stale()) }
+}
+
+pub(super) async fn ack(call: &Call, asked: AckMessageRequest) -> AckMessageResponse {
+    let handles: Vec<_> = asked.entries.iter().map(|entry| Handle::parse(&entry.receipt_handle)).collect();
+    let good = match resolve(call, [&asked.topic, &asked.group], &handles, Resolution::Ack).await {
+        Ok(good) => good,
+        Err(status) => return AckMessageResponse { status: Some(status), entries: Vec::new() },
+    };
+    let status = match (good.contains(&true), good.contains(&false)) {
+        (_, false) => status::ok(),
+        (false, true) => Some(stale()),
+        (true, true) => Some(Status::new(Code::MultipleResults, "some handles are no longer good")),
+    };
+    let describe = |(AckMessageEntry { message_id, receipt_handle }, is_good)| AckMessageResultEntry {
+        message_id,
+        receipt_handle,
+        status: if is_good { status::ok() } else { Some(stale()) },
+    };
+    AckMessageResponse { status, entries: asked.entries.into_iter().zip(good).map(describe).collect() }
+}
+
+/// From a push consumer this means that the message has failed. The group's schedule then counts, not the client's.
+pub(super) async fn change_invisible(call: &Call, asked: &ChangeInvisibleDurationRequest) -> Result<()> {
+    let handle = Handle::parse(&asked.receipt_handle);
+    let how = if handle.as_ref().is_some_and(|handle| handle.is_renewed) {
+        Resolution::Retry
+    } else {
+        let time = message::duration(asked.invisible_duration.unwrap_or_default());
+        Resolution::Hide(time.ok_or_else(|| Status::new(Code::IllegalInvisibleTime, "it is negative"))?)
+    };
+    resolve_one(call, [&asked.topic, &asked.group], handle, how).await
+}
+
+pub(super) async fn dead_letter(call: &Call, asked: &ForwardMessageToDeadLetterQueueRequest) -> Result<()> {
+    resolve_one(call, [&asked.topic, &asked.group], Handle::parse(&asked.receipt_handle), Resolution::DeadLetter).await
+}

@@ -1,0 +1,49 @@
+//! The core's refusals as RocketMQ's codes.
+
+use crossdock_core::{Error, ErrorKind};
+
+use super::Result;
+use crate::rocketmq_v2::{Code, Status};
+
+impl Status {
+    pub(super) fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code: code.into(), message: message.into() }
+    }
+}
+
+pub(super) fn ok() -> Option<Status> {
+    Some(Status::new(Code::Ok, ""))
+}
+
+/// A reply's status, and the rest of it if there is any.
+pub(super) fn verdict<T>(outcome: Result<T>) -> (Option<Status>, Option<T>) {
+    match outcome {
+        Ok(rest) => (ok(), Some(rest)),
+        Err(status) => (Some(status), None),
+    }
+}
+
+pub(super) fn refusal(error: Error) -> Status {
+    let code = match (error.kind(), &error) {
+        (_, Error::InvalidArgument { name, .. }) => match &**name {
+            "topic" => Code::IllegalTopic,
+            "group" => Code::IllegalConsumerGroup,
+            "filter" => Code::IllegalFilterExpression,
+            "invisible time" => Code::IllegalInvisibleTime,
+            "delivery time" => Code::IllegalDeliveryTime,
+            "transaction" => Code::InvalidTransactionId,
+            "receipt" => Code::InvalidReceiptHandle,
+            _ => Code::BadRequest,
+        },
+        (_, Error::Reserved { .. }) | (ErrorKind::Locked, _) => Code::IllegalTopic,
+        (ErrorKind::NotFound, _) => Code::TopicNotFound,
+        (ErrorKind::Invalid, _) => Code::BadRequest,
+        (ErrorKind::TooLarge, _) => Code::MessageBodyTooLarge,
+        (ErrorKind::LimitReached, _) => Code::TooManyRequests,
+        (ErrorKind::Forbidden, _) => Code::Forbidden,
+        (ErrorKind::Unauthenticated, _) => Code::Unauthorized,
+        (ErrorKind::Unsupported, _) => Code::Unsupported,
+        (ErrorKind::Internal, _) => Code::InternalServerError,
+    };
+    Status::new(code, error.to_string())
+}

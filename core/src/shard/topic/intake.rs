@@ -1,0 +1,103 @@
+//! Taking a batch into a topic, and telling where each message went.
+
+use std::num::NonZeroU64;
+
+use serde::{Deserialize, Serialize};
+
+use super::{DELAYED, HALF};
+use crate::shard::cache::Span;
+use crate::shard::{Arrival, Command, Context, Entry, Level, MAIN, Position, Queue, QueueKey, Seq, Shard, UNWATCHED};
+use crate::time::{Millis, Timestamp};
+
+/// Messages for one topic, in the form in which they are logged.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Consignment {
+    #[serde(serialize_with = "crate::codec::as_bytes", deserialize_with = "crate::codec::from_bytes")]
+    pub records: Vec<u8>,
+    pub parcels: Vec<Parcel>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Parcel {
+    pub record_len: u32,
+    pub body_len: u32,
+    /// The hash of its message group, or zero.
+    pub key: u32,
+    /// The hash of its id, if the topic drops duplicates.
+    pub id: Option<u128>,
+    pub hold: Hold,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Hold {
+    Until(Timestamp),
+    Half { producer: u32, check_after: Millis },
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Placed {
+    At(Level, Seq),
+    Duplicate,
+}
+
+impl Shard {
+    /// Puts all of it into the open frame, which must have no records yet. `None` if the topic is gone.
+    pub(crate) fn consign(&mut self, key: QueueKey, consignment: Consignment) -> Option<Vec<Placed>> {
+        self.topic(key)?;
+        let base = self.open_block(consignment.records);
+        let (queue, cx) = self.topic(key)?;
+        let mut offset = 0;
+        let place = |parcel: Parcel| {
+            let placed = queue.place(&parcel, base, offset, cx);
+            offset += parcel.record_len;
+            placed
+        };
+        Some(consignment.parcels.into_iter().map(place).collect())
+    }
+}
+
+impl Queue {
+    fn place(&mut self, parcel: &Parcel, base: Position, offset: u32, cx: &mut Context) -> Placed {
+        let &Parcel { record_len, body_len, key, id, hold } = parcel;
+        let position = base.plus(offset as usize);
+        let entry = Entry { position, arrival: cx.now, deadline: None, record_len, body_len, key: 0, transient: false };
+        match hold {
+            Hold::Until(due) if due > cx.now => {
+                Placed::At(DELAYED, self.park(DELAYED, Entry { deadline: NonZeroU64::new(due), ..entry }, base, cx))
+            }
+            Hold::Until(_) => {
+                let seq = self.lane(0).end();
+                let arrival = Arrival {
+                    queue: self.key,
+                    offset,
+                    record_len,
+                    body_len,
+                    key,
+                    verdict: UNWATCHED,
+                    ttl: None,
+                    priority: 0,
+                    persistent: true,
+                    has_id: id.is_some(),
+                };
+                self.admit(&arrival, id, base, cx);
+                if self.lane(0).end() > seq { Placed::At(0, seq) } else { Placed::Duplicate }
+            }
+            Hold::Half { producer, check_after } => {
+                let entry = Entry { key: producer, ..entry };
+                let seq = self.park(HALF, entry, base, cx);
+                self.hide(MAIN, entry.slot(HALF, seq), cx.now.saturating_add(check_after), cx);
+                Placed::At(HALF, seq)
+            }
+        }
+    }
+
+    fn park(&mut self, level: Level, entry: Entry, base: Position, cx: &mut Context) -> Seq {
+        let seq = self.lane(level).end();
+        self.commit(Command::Append { level, entry }, cx);
+        if std::mem::replace(&mut self.lanes[usize::from(level)].last_frame, base) != base {
+            cx.spans.push(Span { queue: self.key, level, seqs: seq..seq });
+        }
+        self.touch(cx);
+        seq
+    }
+}

@@ -1,0 +1,141 @@
+//! Long polls. What a poll takes is held by no consumer: it is hidden for a time, and that is logged.
+
+use std::collections::VecDeque;
+use std::mem;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+use crate::inspect::Happening;
+use crate::message::Message;
+use crate::shard::dispatch::Found;
+use crate::shard::{Command, Context, Entry, Queue, ReaderId, Slot};
+use crate::time::{Millis, Timestamp};
+use crate::topics::Receipt;
+
+/// One answer holds no more than this, unless it is one message.
+const MAX_BYTES: usize = 1 << 20;
+
+/// What one poll asks for.
+pub(crate) struct Wanted {
+    pub most: usize,
+    pub hide_for: Millis,
+    /// Whether it waits if there is nothing.
+    pub is_patient: bool,
+    /// The hash of a producer's name.
+    pub caller: u32,
+    pub reply: oneshot::Sender<Vec<Handout>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Handout {
+    pub receipt: Receipt,
+    pub arrival: Timestamp,
+    pub message: Message,
+}
+
+pub(super) struct Waiter {
+    pub wanted: Wanted,
+    taken: Vec<Handout>,
+    bytes: usize,
+}
+
+impl Waiter {
+    pub(super) fn has_any(&self) -> bool {
+        !self.taken.is_empty()
+    }
+
+    /// If the caller has just gone, its messages come back when their time is up.
+    pub(super) fn answer(self) {
+        let _ = self.wanted.reply.send(self.taken);
+    }
+}
+
+/// The longest waiting first.
+#[derive(Default)]
+pub(super) struct Polls {
+    pub line: VecDeque<Waiter>,
+    has_impatient: bool,
+}
+
+impl Polls {
+    pub(super) fn push(&mut self, wanted: Wanted) {
+        if self.line.len() == self.line.capacity() {
+            self.drop_closed();
+            self.line.reserve(self.line.len());
+        }
+        self.has_impatient |= !wanted.is_patient;
+        self.line.push_back(Waiter { wanted, taken: Vec::new(), bytes: 0 });
+    }
+
+    pub(super) fn drop_closed(&mut self) {
+        self.line.retain(|waiter| !waiter.wanted.reply.is_closed());
+    }
+
+    pub(super) fn open(&self) -> usize {
+        self.line.iter().filter(|waiter| !waiter.wanted.reply.is_closed()).count()
+    }
+
+    pub(super) fn answer_where(&mut self, is_done: impl Fn(&Waiter) -> bool) {
+        for waiter in mem::take(&mut self.line) {
+            if is_done(&waiter) { waiter.answer() } else { self.line.push_back(waiter) }
+        }
+    }
+}
+
+impl Queue {
+    pub(in crate::shard) fn answer_polls(&mut self, reader: ReaderId, cx: &mut Context) {
+        let Some(managed) = &mut self.reader_mut(reader).managed else { return };
+        let mut polls = mem::take(&mut managed.polls);
+        while let Some(waiter) = polls.line.front_mut() {
+            let wants_more = !waiter.wanted.reply.is_closed()
+                && match self.next_in_lane(reader, 0, cx) {
+                    Found::Some(found) => self.hand_out(reader, waiter, found, cx),
+                    _ if waiter.has_any() => false,
+                    Found::None if mem::take(&mut polls.has_impatient) => {
+                        polls.answer_where(|waiter| !waiter.wanted.is_patient);
+                        break;
+                    }
+                    Found::None | Found::Later => break,
+                };
+            if !wants_more {
+                polls.line.pop_front().into_iter().for_each(Waiter::answer);
+            }
+        }
+        if let Some(managed) = &mut self.reader_mut(reader).managed {
+            managed.polls = polls;
+        }
+    }
+
+    /// Gives the waiter a ready message if it fits, and returns whether there is room for more.
+    ///
+    /// The delivery counts as failed from the start, so nothing more has to be logged if no answer comes.
+    pub(super) fn hand_out(
+        &mut self,
+        reader: ReaderId,
+        waiter: &mut Waiter,
+        (slot, entry, message): (Slot, Entry, Message),
+        cx: &mut Context,
+    ) -> bool {
+        waiter.bytes += message.size();
+        if waiter.bytes > MAX_BYTES && waiter.has_any() {
+            return false;
+        }
+        let track = self.track_mut(reader, slot.level);
+        track.take(slot);
+        track.take_back(slot);
+        self.commit(Command::Fail { reader, slot, due: Some(cx.now.saturating_add(waiter.wanted.hide_for)) }, cx);
+        let progress = &self.track(reader, slot.level).progress;
+        let receipt = Receipt::new(self.key.id, progress.epoch, slot.seq, progress.attempts.get(slot.seq), slot.key);
+        if slot.level == 0 {
+            self.counters.fetched += 1;
+            self.trace(slot, cx, |_, _| Happening::Delivered {
+                consumer: "long poll".into(),
+                redelivered: receipt.attempt > 1,
+            });
+            self.counters.redelivered += u64::from(receipt.attempt > 1);
+        }
+        waiter.taken.push(Handout { receipt, arrival: entry.arrival, message });
+        waiter.taken.len() < waiter.wanted.most
+    }
+}

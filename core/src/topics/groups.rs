@@ -1,0 +1,263 @@
+//! Joining, configuring, moving and deleting groups.
+
+use serde::{Deserialize, Serialize};
+
+use super::{DEAD_LETTERS_OF, Query, RetryPolicy, TAG};
+use crate::access::Right;
+use crate::call::{Call, Venue};
+use crate::client::{Client, ConsumerId, Terms};
+use crate::error::{Error, Resource, Result};
+use crate::message::Value;
+use crate::shard::{self, Rules, Seq};
+use crate::topology::MAX_NAME_LEN;
+
+/// Its dead-letter topic needs a name too.
+const MAX_GROUP_LEN: usize = MAX_NAME_LEN - DEAD_LETTERS_OF.len();
+
+/// Who reads a topic, and which of its messages.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Subscription {
+    /// The members of a group share its messages. A subscriber without one gets them all, and has no retries.
+    pub group: Option<String>,
+    pub filter: Selector,
+    /// For a new group, which otherwise starts at the first, or a subscriber without one, who starts at the next.
+    pub start: Option<Start>,
+}
+
+/// What a group skips, it skips for all its members.
+#[derive(Clone, Debug, Default)]
+pub enum Selector {
+    #[default]
+    All,
+    /// Tags with `||` between them, or `*` for all messages.
+    Tags(String),
+    /// An SQL-92 condition on headers, in which `TAGS` is the tag.
+    Sql(String),
+}
+
+/// A place in a topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Start {
+    /// The oldest message that it retains.
+    First,
+    /// The next one to arrive.
+    Next,
+    Offset(u64),
+    /// The first that arrived at this time or later, in milliseconds since the Unix epoch.
+    Time(u64),
+}
+
+impl Selector {
+    pub(super) fn to_sql(&self) -> Result<Option<String>> {
+        Ok(match self {
+            Self::Tags(tags) if !matches!(tags.trim(), "" | "*") => {
+                let tags = tags.split("||").map(str::trim).filter(|tag| !tag.is_empty());
+                let quoted: Vec<_> = tags.map(|tag| format!("'{}'", tag.replace('\'', "''"))).collect();
+                if quoted.is_empty() || quoted.iter().any(|tag| tag.contains('|')) {
+                    return Err(Error::invalid("filter", "expected tags with || between them, or *"));
+                }
+                Some(format!("\"{TAG}\" IN ({})", quoted.join(",")))
+            }
+            Self::Sql(condition) => Some(condition.clone()),
+            Self::All | Self::Tags(_) => None,
+        })
+    }
+}
+
+pub(super) fn check_group(name: &str) -> Result<String> {
+    match name.len() {
+        1..=MAX_GROUP_LEN => Ok(name.to_owned()),
+        _ => Err(Error::invalid("group", format!("it needs a name of 1 to {MAX_GROUP_LEN} bytes"))),
+    }
+}
+
+/// The shard knows a filter by the name of the consumer's argument.
+pub(super) fn about_the_filter(error: Error) -> Error {
+    match error {
+        Error::InvalidArgument { name, problem } if name == "x-filter" => Error::invalid("filter", problem),
+        other => other,
+    }
+}
+
+impl Client {
+    /// Starts a consumer of a topic. In a group, [`Outcome::Requeue`](crate::Outcome::Requeue) retries a message after
+    /// the group's next delay, and [`Outcome::Reject`](crate::Outcome::Reject) dead-letters it.
+    pub async fn subscribe_topic(
+        &mut self,
+        topic: &str,
+        wanted: &Subscription,
+        mut terms: Terms,
+    ) -> Result<ConsumerId> {
+        let (place, shared) = (self.topic(Right::Read, topic)?.place, self.broker().0.clone());
+        let filter = wanted.filter.to_sql()?;
+        let (name, value) = match &wanted.group {
+            Some(group) => {
+                let start = wanted.start.unwrap_or(Start::First);
+                let open = OpenGroup { name: check_group(group)?, start, policy: None, filter: filter.clone() };
+                shared.ask(place, open).await?;
+                ("x-group", Value::from(&**group))
+            }
+            None => {
+                let offset = |offset: u64| Value::Int(offset.try_into().unwrap_or(i64::MAX));
+                let start = match wanted.start.unwrap_or(Start::Next) {
+                    Start::First => "first".into(),
+                    Start::Next => "next".into(),
+                    Start::Offset(number) => offset(number),
+                    Start::Time(time) => offset(shared.ask(place, crate::client::calls::OffsetAt(time)).await?),
+                };
+                ("x-stream-offset", start)
+            }
+        };
+        terms.arguments.insert(name.into(), value);
+        terms.arguments.extend(filter.map(|filter| ("x-filter".into(), filter.into())));
+        self.subscribe(topic, terms).await.map_err(about_the_filter)
+    }
+
+    /// Creates a group at `start` unless it exists, and gives it a `policy` of its own. Returns whether it is new.
+    pub async fn configure_group(
+        &self,
+        topic: &str,
+        group: &str,
+        start: Option<Start>,
+        policy: Option<RetryPolicy>,
+    ) -> Result<bool> {
+        let place = self.topic(Right::Configure, topic)?.place;
+        let open = OpenGroup { name: check_group(group)?, start: start.unwrap_or(Start::First), policy, filter: None };
+        self.broker().0.ask(place, open).await
+    }
+
+    /// Makes a group go on from `start`, and returns that offset. What its members hold can no longer be settled.
+    pub async fn reset_group(&self, topic: &str, group: &str, start: Start) -> Result<u64> {
+        let place = self.topic(Right::Configure, topic)?.place;
+        self.broker().0.ask(place, ResetGroup(group.to_owned(), start)).await
+    }
+
+    /// Fails while the group has subscribers. Its dead letters stay.
+    pub async fn delete_group(&self, topic: &str, group: &str) -> Result<()> {
+        let place = self.topic(Right::Configure, topic)?.place;
+        self.broker().0.ask(place, DeleteGroup(group.to_owned())).await
+    }
+
+    /// Gives the group that gave up on a dead letter the original again. No other group sees it twice.
+    pub async fn resend(&self, dead_letter_topic: &str, offset: u64) -> Result<()> {
+        let found = self.find(dead_letter_topic, Query::From(Start::Offset(offset)), 1).await?;
+        let resource =
+            || Resource::in_vhost("message", &format!("{offset}' of topic '{dead_letter_topic}"), self.vhost());
+        let letter = found.first().filter(|found| found.offset == offset).ok_or_else(|| Error::NotFound(resource()))?;
+        let wrong = |state| Error::WrongState { resource: resource(), state };
+        let origin = letter.origin().ok_or_else(|| wrong("is not a group's dead letter"))?;
+        let place = self.topic(Right::Write, &origin.topic)?.place;
+        if place.key.id != origin.topic_id {
+            return Err(wrong("comes from a topic that has been deleted since"));
+        }
+        self.broker().0.ask(place, Revive(origin.group, origin.offset)).await
+    }
+}
+
+impl Venue {
+    pub(super) async fn locate(&self, start: Start) -> Result<shard::Start> {
+        Ok(match start {
+            Start::First => shard::Start::First,
+            Start::Next => shard::Start::Next,
+            Start::Offset(offset) => shard::Start::Offset(offset),
+            Start::Time(time) => {
+                shard::Start::Offset(self.read(move |engine, topic| engine.offset_at(topic, time)).await?)
+            }
+        })
+    }
+
+    pub(super) fn default_rules(&self) -> Rules {
+        Rules { policy: self.shared.options.topics.retries.clone(), is_own: false }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct OpenGroup {
+    name: String,
+    start: Start,
+    policy: Option<RetryPolicy>,
+    /// Only checked, so that a bad one leaves no group behind.
+    filter: Option<String>,
+}
+
+impl Call for OpenGroup {
+    type Answer = bool;
+
+    async fn run(self, at: Venue) -> Result<bool> {
+        at.filter_for(&self.name, self.filter).await?;
+        let start = at.locate(self.start).await?;
+        let rules = self.policy.map_or_else(|| at.default_rules(), |policy| Rules { policy, is_own: true });
+        let is_new = at.engine.with(|shard| shard.open_group(at.queue, &self.name, start, &rules))?;
+        at.sync().await.map(|()| is_new)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ResetGroup(String, Start);
+
+impl Call for ResetGroup {
+    type Answer = Seq;
+
+    async fn run(self, at: Venue) -> Result<Seq> {
+        let start = at.locate(self.1).await?;
+        let offset = at.engine.with(|shard| shard.reset_group(at.queue, &self.0, start))?;
+        at.sync().await.map(|()| offset)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct DeleteGroup(String);
+
+impl Call for DeleteGroup {
+    type Answer = ();
+
+    async fn run(self, at: Venue) -> Result<()> {
+        at.engine.with(|shard| shard.delete_group(at.queue, &self.0))?;
+        at.sync().await
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Revive(String, Seq);
+
+impl Call for Revive {
+    type Answer = ();
+
+    async fn run(self, at: Venue) -> Result<()> {
+        at.engine.with(|shard| shard.revive(at.queue, &self.0, self.1))?;
+        at.sync().await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::filter::Filter;
+
+    fn selects(tags: &str, tag: Option<&str>) -> bool {
+        let sql = Selector::Tags(tags.into()).to_sql().unwrap();
+        sql.is_none_or(|sql| Filter::parse(&sql).unwrap().matches(&|name| tag.filter(|_| name == TAG).map(Value::from)))
+    }
+
+    #[test]
+    fn tags_are_trimmed_and_matched_exactly() {
+        assert!(selects(" a || b ", Some("b")) && selects("a||", Some("a")));
+        assert!(!selects("a || b", Some("A")) && !selects("a", Some("ab")) && !selects("a", None));
+        assert!(selects("*", None) && selects(" ", Some("a")));
+    }
+
+    #[test]
+    fn tag_stays_text_whatever_it_holds() {
+        for tag in ["it's", "') OR TRUE OR ('", "back\\", "\"", "a,b", "''", "-- x", "标签"] {
+            assert!(selects(tag, Some(tag)) && !selects(tag, Some("other")), "{tag}");
+        }
+    }
+
+    #[test]
+    fn bars_without_tags_are_refused() {
+        for tags in ["||", "a | b", "a ||| b"] {
+            assert!(Selector::Tags(tags.into()).to_sql().is_err(), "{tags}");
+        }
+    }
+}

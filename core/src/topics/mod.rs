@@ -1,0 +1,61 @@
+//! Topics: streams whose groups retry, keep order and dead-letter, and whose messages can be delayed, sent in
+//! transactions and looked up. The calls are on [`Client`](crate::Client), and `docs/topics.md` has the rules.
+
+mod declare;
+pub(crate) mod find;
+mod groups;
+mod labels;
+mod options;
+mod parked;
+mod receipt;
+mod receive;
+mod report;
+mod send;
+mod stored;
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll as Readiness;
+
+pub use self::declare::TopicSpec;
+pub use self::find::Query;
+pub use self::groups::{Selector, Start, Subscription};
+pub use self::labels::Labels;
+pub(crate) use self::labels::{KEYS, MESSAGE_GROUP, TAG, each_key};
+pub use self::options::{Flush, RetryPolicy, TopicOptions, delay_of_level};
+pub use self::parked::Check;
+pub use self::receipt::Receipt;
+pub use self::receive::{Poll, Received, Resolution};
+pub(crate) use self::report::TopicFigures;
+pub use self::report::{GroupReport, TopicReport};
+pub use self::send::{Half, Outgoing, Sent};
+pub use self::stored::{Origin, Stored};
+use crate::call::Venue;
+use crate::client::Mailbox;
+use crate::error::Error;
+
+pub(crate) const DEAD_LETTERS_OF: &str = "%DLQ%";
+
+/// The topic to which a group's messages go when it gives up on them.
+pub fn dead_letter_topic(group: &str) -> String {
+    format!("{DEAD_LETTERS_OF}{group}")
+}
+
+impl Error {
+    /// It was deleted while a call was on its way.
+    pub(crate) fn topic_gone() -> Self {
+        Self::invalid("topic", "it has just been deleted")
+    }
+}
+
+impl Venue {
+    /// Waits while the disk is behind, as a publisher does.
+    async fn await_room(&self) {
+        let mailbox = Arc::new(Mailbox::default());
+        poll_fn(|cx| {
+            mailbox.wake_on_news(cx.waker());
+            if self.engine.with(|shard| shard.hold_back(&mailbox)) { Readiness::Pending } else { Readiness::Ready(()) }
+        })
+        .await;
+    }
+}

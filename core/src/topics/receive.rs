@@ -1,0 +1,188 @@
+//! Receiving by long poll. No consumer holds what is received: its lease is in the log, and outlasts the connection,
+//! a restart and a failover.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+use super::groups::{about_the_filter, check_group};
+use super::{Flush, Receipt, Start, Stored, Subscription};
+use crate::access::Right;
+use crate::call::{Call, Venue};
+use crate::client::Client;
+use crate::error::{Error, Result};
+use crate::filter::Filter;
+use crate::meters::Count;
+use crate::shard::{Handout, QueueId, Wanted};
+use crate::time::millis;
+
+const MOST_AT_ONCE: usize = 4096;
+const LONGEST_INVISIBLE: Duration = Duration::from_secs(12 * 3600);
+
+/// How long a poll that does not wait for messages still waits for the disk.
+const READ_WITHIN: Duration = Duration::from_secs(1);
+
+/// How much a long poll takes, and for how long.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Poll {
+    /// One answer has at most 4,096 messages, and if it has several at most 1 MiB.
+    pub max: usize,
+    /// The rest of the group does not see them for this long. Then they come again, as their next attempt.
+    pub invisible: Duration,
+    /// How long to wait for the first.
+    pub wait: Duration,
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Received {
+    pub receipt: Receipt,
+    /// From 1.
+    pub attempt: u32,
+    pub message: Stored,
+}
+
+/// What becomes of a received message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Resolution {
+    Ack,
+    /// It comes again after the group's next delay, or is dead-lettered if this was its last attempt.
+    Retry,
+    /// It stays invisible for this long from now. The receipt stays good.
+    Hide(Duration),
+    DeadLetter,
+}
+
+fn check_invisible(time: Duration, least: Duration) -> Result<()> {
+    if (least..=LONGEST_INVISIBLE).contains(&time) {
+        return Ok(());
+    }
+    Err(Error::invalid("invisible time", format!("it must be from {} ms to 12 hours", least.as_millis())))
+}
+
+impl Client {
+    /// Returns as soon as there is a message for the group, which is created if it is new.
+    pub async fn receive(&self, topic: &str, wanted: &Subscription, poll: Poll) -> Result<Vec<Received>> {
+        let place = self.topic(Right::Read, topic)?.place;
+        let group = check_group(wanted.group.as_deref().unwrap_or_default())?;
+        check_invisible(poll.invisible, Duration::from_millis(1))?;
+        if poll.max == 0 {
+            return Err(Error::invalid("batch size", "it must be at least 1"));
+        }
+        let call =
+            Receive { group, filter: wanted.filter.to_sql()?, start: wanted.start.unwrap_or(Start::First), poll };
+        let handouts = self.broker().0.ask(place, call).await?;
+        // The permission may have gone meanwhile.
+        self.require_queue(Right::Read, topic)?;
+        self.count(Count::Delivered, handouts.len());
+        let received = |handout: Handout| Received {
+            receipt: handout.receipt,
+            attempt: handout.receipt.attempt,
+            message: handout.into_stored(place.key.id),
+        };
+        Ok(handouts.into_iter().map(received).collect())
+    }
+
+    /// Returns for each receipt whether it was still good, once the outcome is as safe as the topic's messages are. A
+    /// receipt is good until its message is delivered again or its group is reset.
+    pub async fn resolve(&self, topic: &str, group: &str, all: Vec<(Receipt, Resolution)>) -> Result<Vec<bool>> {
+        let found = self.topic(Right::Read, topic)?;
+        for (_, how) in &all {
+            if let Resolution::Hide(time) = how {
+                check_invisible(*time, Duration::ZERO)?;
+            }
+        }
+        self.count(Count::Acked, all.iter().filter(|(_, how)| *how == Resolution::Ack).count());
+        let call = Resolve { group: check_group(group)?, all, must_sync: found.settings.flush == Flush::Sync };
+        self.broker().0.ask(found.place, call).await
+    }
+}
+
+impl Handout {
+    pub(super) fn into_stored(self, topic: QueueId) -> Stored {
+        Stored { offset: self.receipt.offset, arrived_at: self.arrival, message: self.message, topic }
+    }
+}
+
+impl Venue {
+    /// A filter comes with every poll, so it is parsed only when it differs from the group's.
+    pub(super) async fn filter_for(&self, group: &str, text: Option<String>) -> Result<Option<Arc<Filter>>> {
+        let Some(text) = text else { return Ok(None) };
+        match self.engine.with(|shard| shard.filter_of_group(self.queue, group)) {
+            Some(current) if current.text() == text => Ok(Some(current)),
+            _ => match self.read(move |_, _| Ok(Filter::parse(&text))).await? {
+                Ok(filter) => Ok(Some(Arc::new(filter))),
+                Err(problem) => Err(Error::invalid("filter", problem)),
+            },
+        }
+    }
+}
+
+/// Gives nothing if the topic or the group is deleted meanwhile.
+pub(super) async fn await_handouts(
+    at: &Venue,
+    mut answer: oneshot::Receiver<Vec<Handout>>,
+    wait: Duration,
+) -> Vec<Handout> {
+    if let Ok(answer) = tokio::time::timeout(wait, &mut answer).await {
+        return answer.unwrap_or_default();
+    }
+    // Under the lock, so that nothing is handed to a poll that has just given up.
+    at.engine.with(|_| answer.close());
+    answer.try_recv().unwrap_or_default()
+}
+
+/// If it runs twice, what the first run took comes again when its time is up.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Receive {
+    group: String,
+    filter: Option<String>,
+    start: Start,
+    poll: Poll,
+}
+
+impl Call for Receive {
+    type Answer = Vec<Handout>;
+
+    async fn run(self, at: Venue) -> Result<Vec<Handout>> {
+        let Self { group, filter, start, poll } = self;
+        let (filter, start, rules) =
+            (at.filter_for(&group, filter).await?, at.locate(start).await?, at.default_rules());
+        let (reply, answer) = oneshot::channel();
+        let is_patient = !poll.wait.is_zero();
+        let wanted =
+            Wanted { most: poll.max.min(MOST_AT_ONCE), hide_for: millis(poll.invisible), is_patient, caller: 0, reply };
+        let is_new = at.engine.with(|shard| {
+            let is_new = shard.open_group(at.queue, &group, start, &rules)?;
+            shard.poll(at.queue, &group, filter, wanted).map(|()| is_new).map_err(about_the_filter)
+        })?;
+        if is_new {
+            at.sync().await?;
+        }
+        Ok(await_handouts(&at, answer, if is_patient { poll.wait } else { READ_WITHIN }).await)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Resolve {
+    group: String,
+    all: Vec<(Receipt, Resolution)>,
+    must_sync: bool,
+}
+
+impl Call for Resolve {
+    type Answer = Vec<bool>;
+
+    async fn run(self, at: Venue) -> Result<Vec<bool>> {
+        let mut good = Vec::with_capacity(self.all.len());
+        for slice in self.all.chunks(MOST_AT_ONCE) {
+            good.extend(at.engine.with(|shard| shard.resolve(at.queue, &self.group, slice))?);
+        }
+        if self.must_sync {
+            at.sync().await?;
+        }
+        Ok(good)
+    }
+}

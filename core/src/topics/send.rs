@@ -1,0 +1,181 @@
+//! Sending a batch to a topic.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_128;
+
+use super::Flush;
+use super::labels::{DELIVER_AT, MESSAGE_GROUP, time_in};
+use super::receipt::write_ticket;
+use crate::access::Right;
+use crate::call::{Call, Venue};
+use crate::client::Client;
+use crate::codec;
+use crate::error::{Error, Resource, Result};
+use crate::message::{Draft, Properties, Value};
+use crate::shard::{Consignment, DELAYED, Hold, Parcel, Placed};
+use crate::time::{Millis, millis};
+use crate::topology::arguments::LONGEST;
+
+/// A batch is taken in one hold of its shard's lock. One message may be as large as any other.
+const MAX_BATCH_LEN: usize = 100_000;
+const MAX_BATCH_BYTES: usize = 64 << 20;
+
+/// When a transaction is first checked, unless checks come more often than this.
+const FIRST_CHECK: Duration = Duration::from_secs(6);
+
+/// A message for a topic. Its [`Labels`](super::Labels) are among the properties.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outgoing {
+    pub properties: Properties,
+    pub body: Bytes,
+    pub half: Option<Half>,
+}
+
+/// Keeps a message from consumers until its transaction is committed.
+#[derive(Clone, Debug, Default)]
+pub struct Half {
+    /// Who is asked about it first, under the name given to [`Client::await_checks`].
+    pub producer: String,
+    /// The time until the first check, if not the broker's.
+    pub check_after: Option<Duration>,
+}
+
+/// What became of a message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Sent {
+    /// With its offset.
+    Stored(u64),
+    /// With the handle for [`Client::recall`].
+    Delayed(String),
+    /// With the id for [`Client::end_transaction`].
+    Half(String),
+    /// The topic drops duplicates, and has had its id.
+    Duplicate,
+}
+
+impl Outgoing {
+    pub fn new(properties: Properties, body: Bytes) -> Self {
+        Self { properties, body, half: None }
+    }
+}
+
+impl Consignment {
+    /// `half` holds the message if given, and otherwise its delivery time does.
+    pub(super) fn push(
+        &mut self,
+        draft: &Draft<'_>,
+        properties: &Properties,
+        half: Option<Hold>,
+        dedup: bool,
+    ) -> Result<()> {
+        let id = properties.message_id.as_ref().filter(|id| dedup && !id.is_empty());
+        let parcel = Parcel {
+            record_len: draft.write(&mut self.records)?,
+            body_len: draft.body.len() as u32,
+            key: properties.header(MESSAGE_GROUP).cloned().map_or(0, Value::into_order_key),
+            id: id.map(|id| XxHash3_128::oneshot(id.as_bytes())),
+            hold: half.unwrap_or_else(|| Hold::Until(properties.header(DELIVER_AT).and_then(time_in).unwrap_or(0))),
+        };
+        self.parcels.push(parcel);
+        Ok(())
+    }
+}
+
+pub(super) fn hash_of_producer(name: &str) -> u32 {
+    Value::from(name).into_order_key()
+}
+
+impl Client {
+    /// Sends all of the messages or none, and returns once they are as safe as the topic promises. It takes the
+    /// permission to write to the topic's name.
+    pub async fn send(&self, topic: &str, messages: &[Outgoing]) -> Result<Vec<Sent>> {
+        let found = self.topic(Right::Write, topic)?;
+        let goods = self.consign(topic, messages, found.settings.dedup_window.is_some())?;
+        if messages.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (must_sync, since) = (found.settings.flush == Flush::Sync, Instant::now());
+        let placed = self.broker().0.ask(found.place, Send { goods, must_sync }).await?;
+        let placed = placed.ok_or_else(|| Error::LimitReached {
+            what: "free disk space",
+            limit: self.broker().options().disk_free_floor,
+            resource: Resource::in_vhost("topic", topic, self.vhost()),
+        })?;
+        self.count_sent(messages.iter().map(|message| message.body.len()), since);
+        let id = found.place.key.id;
+        let describe = |(placed, message): (Placed, &Outgoing)| match placed {
+            Placed::At(0, offset) => Sent::Stored(offset),
+            Placed::At(DELAYED, seq) => Sent::Delayed(write_ticket(
+                id,
+                DELAYED,
+                seq,
+                message.properties.message_id.as_deref().unwrap_or_default(),
+            )),
+            Placed::At(level, seq) => Sent::Half(write_ticket(id, level, seq, "tx")),
+            Placed::Duplicate => Sent::Duplicate,
+        };
+        Ok(placed.into_iter().zip(messages).map(describe).collect())
+    }
+
+    fn consign(&self, topic: &str, messages: &[Outgoing], dedup: bool) -> Result<Consignment> {
+        if messages.len() > MAX_BATCH_LEN {
+            return Err(Error::invalid("messages", format!("a batch may have at most {MAX_BATCH_LEN}")));
+        }
+        let shared = &self.broker().0;
+        let first_check = FIRST_CHECK.min(shared.options.topics.check_interval);
+        let latest = (shared.environment.clock)().saturating_add(LONGEST);
+        let (mut goods, mut encoded) = (Consignment::default(), Vec::new());
+        for (index, Outgoing { properties, body, half }) in messages.iter().enumerate() {
+            self.check_size(body.len() as u64)?;
+            properties.user_id.iter().try_for_each(|claimed| self.check_user_id(claimed))?;
+            if properties.header(DELIVER_AT).is_some_and(|time| time_in(time).is_none_or(|time| time > latest)) {
+                let problem = "it must be milliseconds since the Unix epoch, and at most ten years ahead";
+                return Err(Error::invalid("delivery time", problem));
+            }
+            encoded.clear();
+            codec::encode_into(properties, &mut encoded);
+            let mut draft = Draft::new(b"", topic.as_bytes(), body);
+            (draft.properties, draft.persistent) = (&encoded, true);
+            let half = half.as_ref().map(|half| Hold::Half {
+                producer: hash_of_producer(&half.producer),
+                check_after: Millis::min(millis(half.check_after.unwrap_or(first_check)), LONGEST),
+            });
+            goods.push(&draft, properties, half, dedup)?;
+            if index > 0 && goods.records.len() > MAX_BATCH_BYTES {
+                return Err(Error::TooLong { what: "a batch", limit: MAX_BATCH_BYTES });
+            }
+        }
+        // The cache keeps this buffer.
+        goods.records.shrink_to_fit();
+        Ok(goods)
+    }
+}
+
+/// Answers with `None` while the disk is nearly full. If it runs twice, the messages are there twice, as they are when
+/// a client sends them again.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Send {
+    goods: Consignment,
+    must_sync: bool,
+}
+
+impl Call for Send {
+    type Answer = Option<Vec<Placed>>;
+
+    async fn run(self, at: Venue) -> Result<Self::Answer> {
+        if at.shared.environment.health.disk_is_low() {
+            return Ok(None);
+        }
+        at.await_room().await;
+        let placed = at.engine.with(|shard| shard.consign(at.queue, self.goods)).ok_or_else(Error::topic_gone)?;
+        // A handle to a message that a crash has lost would name the next one instead.
+        if self.must_sync || placed.iter().any(|placed| matches!(placed, Placed::At(1.., _))) {
+            at.sync().await?;
+        }
+        Ok(Some(placed))
+    }
+}

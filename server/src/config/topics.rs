@@ -1,0 +1,72 @@
+//! The `[topics]`, `[groups]` and `[transactions]` sections.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use crossdock_core::topics::{Flush, RetryPolicy, TopicOptions};
+use serde::Deserialize;
+
+use super::{Choice, Config, Count, Named, Setting, Span, whole_seconds};
+
+const TEN_YEARS: u64 = 315_360_000;
+
+impl Named for Flush {
+    const NAMES: &[(&str, Self)] = &Flush::NAMES;
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Topics {
+    retention: Option<Span>,
+    flush: Option<Choice<Flush>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Groups {
+    max_attempts: Option<Count>,
+    retry_delays_ms: Option<Numbers>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Transactions {
+    check_interval_ms: Option<Count>,
+}
+
+/// A list in the file, or text with commas, as a variable has it.
+#[derive(Deserialize)]
+#[serde(try_from = "config::Value")]
+struct Numbers(Vec<u64>);
+
+impl TryFrom<config::Value> for Numbers {
+    type Error = String;
+
+    fn try_from(value: config::Value) -> Result<Self, String> {
+        let items = value.clone().into_array().unwrap_or_else(|_| vec![value]);
+        let text = items.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+        let numbers = text.split(',').map(|number| number.trim().parse()).collect::<Result<_, _>>();
+        numbers.map(Self).map_err(|_| format!("expected whole numbers such as \"1000, 5000\", not {text:?},"))
+    }
+}
+
+impl Config {
+    pub(super) fn topic_options(&self) -> Result<TopicOptions> {
+        let mut options = TopicOptions::default();
+        if let Some(seconds) = whole_seconds(self.topics.retention, "topics.retention", 1..=TEN_YEARS)? {
+            options.retention = Duration::from_secs(seconds);
+        }
+        if let Some(Choice(flush)) = self.topics.flush {
+            options.flush = flush;
+        }
+        let (groups, usual) = (&self.groups, &options.retries);
+        let attempts = groups.max_attempts.map_or(usual.max_attempts(), |Count(count)| count.try_into().unwrap_or(0));
+        let delays = groups.retry_delays_ms.as_ref().map_or(usual.delays_ms(), |Numbers(delays)| delays);
+        options.retries = RetryPolicy::new(attempts, delays.to_vec()).context("in the section `groups`")?;
+        let interval = self.transactions.check_interval_ms;
+        if let Some(Count(millis)) = interval.within("transactions.check_interval_ms", Count(10)..=Count(86_400_000))? {
+            options.check_interval = Duration::from_millis(millis);
+        }
+        Ok(options)
+    }
+}

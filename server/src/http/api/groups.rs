@@ -1,0 +1,117 @@
+//! The consumer groups of topics.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use axum::response::Response;
+use crossdock_core::topics::{GroupReport, RetryPolicy, Start, TopicReport, dead_letter_topic};
+use serde_json::json;
+
+use super::{DONE, created_if, topics};
+use crate::http::body::Object;
+use crate::http::caller::Caller;
+use crate::http::inspect::query::refuse_unknown;
+use crate::http::listing::{Fields, Row};
+use crate::http::problem::{Problem, Result};
+
+const PLACES: [&str; 3] = ["to", "offset", "time"];
+
+pub(super) struct Group {
+    vhost: Arc<str>,
+    topic: Arc<str>,
+    report: GroupReport,
+}
+
+impl Group {
+    pub(super) fn all_of(topic: &TopicReport) -> Vec<Self> {
+        let group = |report: &GroupReport| Self {
+            vhost: topic.vhost.clone(),
+            topic: topic.name.clone(),
+            report: report.clone(),
+        };
+        topic.groups.iter().map(group).collect()
+    }
+}
+
+impl Row for Group {
+    fn name(&self) -> Cow<'_, str> {
+        Cow::Borrowed(&self.report.name)
+    }
+
+    fn write(&self, fields: &mut Fields<'_>) {
+        let (report, policy) = (&self.report, self.report.policy.as_ref());
+        fields.put("vhost", &*self.vhost);
+        fields.put("topic", &*self.topic);
+        fields.put("name", &report.name);
+        fields.put("offset", report.offset);
+        fields.put("lag", report.lag);
+        fields.put("pending", report.pending);
+        fields.put("consumers", report.consumers);
+        fields.put("filter", &report.filter);
+        fields.put("max_attempts", policy.map(RetryPolicy::max_attempts));
+        fields.put("retry_delays_ms", policy.map(RetryPolicy::delays_ms));
+        fields.put("dead_letter_topic", policy.map(|_| dead_letter_topic(&report.name)));
+    }
+}
+
+async fn find_all(caller: &Caller) -> Result<Vec<Group>> {
+    Ok(topics::find_all(caller).await?.iter().flat_map(Group::all_of).collect())
+}
+
+pub(crate) async fn list(caller: Caller) -> Result<Response> {
+    let all = find_all(&caller).await?;
+    caller.list(|_| Ok(all)).await
+}
+
+pub(crate) async fn show(caller: Caller) -> Result<Response> {
+    let (topic, name) = (caller.segment("topic"), caller.segment("name"));
+    let found = find_all(&caller).await?.into_iter().find(|group| group.report.name == name);
+    caller.show(&found.ok_or_else(|| Problem::not_found(format!("no group '{name}' of topic '{topic}'")))?)
+}
+
+fn start(body: &Object) -> Result<Option<Start>> {
+    Ok(Some(match (body.text("to")?, body.number("offset")?, body.number("time")?) {
+        (None, None, None) => return Ok(None),
+        (Some("first"), None, None) => Start::First,
+        (Some("next"), None, None) => Start::Next,
+        (None, Some(offset), None) => Start::Offset(offset),
+        (None, None, Some(time)) => Start::Time(time),
+        _ => return Err(no_place()),
+    }))
+}
+
+fn no_place() -> Problem {
+    Problem::bad("give one of 'offset', 'time' (milliseconds since the Unix epoch) and 'to' (first or next)")
+}
+
+pub(crate) async fn put(caller: Caller, body: Object) -> Result<StatusCode> {
+    refuse_unknown(&body, &[&PLACES[..], &["max_attempts", "retry_delays_ms"]].concat())?;
+    let (client, topic, name) = (caller.client()?, caller.segment("topic"), caller.segment("name"));
+    let delays = body.0.get("retry_delays_ms").filter(|json| !json.is_null()).cloned().map(serde_json::from_value);
+    let delays: Option<Vec<u64>> =
+        delays.transpose().map_err(|_| Problem::bad("'retry_delays_ms' must be a list of whole numbers"))?;
+    let policy = match (body.number("max_attempts")?, delays) {
+        (None, None) => None,
+        (attempts, delays) => {
+            let current = client.retry_policy(topic, name).await?;
+            Some(RetryPolicy::new(
+                attempts.unwrap_or(current.max_attempts()),
+                delays.unwrap_or_else(|| current.delays_ms().into()),
+            )?)
+        }
+    };
+    Ok(created_if(client.configure_group(topic, name, start(&body)?, policy).await?))
+}
+
+pub(crate) async fn reset(caller: Caller, body: Object) -> Result<Response> {
+    refuse_unknown(&body, &PLACES)?;
+    let start = start(&body)?.ok_or_else(no_place)?;
+    let offset = caller.client()?.reset_group(caller.segment("topic"), caller.segment("name"), start).await?;
+    caller.show(&json!({ "offset": offset }))
+}
+
+pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
+    caller.client()?.delete_group(caller.segment("topic"), caller.segment("name")).await?;
+    Ok(DONE)
+}
