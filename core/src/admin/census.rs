@@ -13,6 +13,7 @@ use crate::topology::Vhost;
 #[non_exhaustive]
 pub struct Census {
     pub queues: Vec<QueueReport>,
+    /// Of queues and streams, without what delayed exchanges hold.
     pub counters: Counters,
     pub churn: Churn,
     pub channels: u64,

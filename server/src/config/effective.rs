@@ -113,6 +113,8 @@ fn defaults(config: &Config) -> Vec<(&'static str, Json)> {
     ]);
     #[cfg(feature = "http")]
     all.extend([("http.listen", json!("0.0.0.0:15672")), off("http.listen_tls"), unset("http.definitions")]);
+    #[cfg(feature = "http")]
+    all.extend([("http.metrics_login", json!("remote")), ("http.metrics_max_series", json!(200_000))]);
     #[cfg(feature = "mqtt")]
     {
         let mqtt = crossdock_mqtt::Settings::default();

@@ -8,6 +8,7 @@ mod definitions;
 mod inspect;
 mod json;
 mod listing;
+mod monitoring;
 mod origin;
 mod problem;
 mod routes;
@@ -36,6 +37,7 @@ use tokio_io_timeout::TimeoutStream;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::definitions::{DefinitionsFile, without_needless_guest};
+pub(crate) use self::monitoring::Login;
 use crate::listen::Port;
 use crate::transport::tls::Tls;
 

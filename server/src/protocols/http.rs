@@ -7,8 +7,8 @@ use anyhow::Result;
 use serde::Deserialize;
 
 use super::Protocol;
-use crate::config::Addresses;
-use crate::http::{DefinitionsFile, Http};
+use crate::config::{Addresses, Choice, Count};
+use crate::http::{DefinitionsFile, Http, Login};
 use crate::transport::Layers;
 
 #[derive(Deserialize)]
@@ -17,6 +17,8 @@ pub(crate) struct Section {
     listen: Addresses,
     listen_tls: Addresses,
     definitions: Option<PathBuf>,
+    metrics_login: Choice<Login>,
+    metrics_max_series: Count,
     #[serde(skip)]
     adapter: OnceLock<Arc<Http>>,
 }
@@ -24,13 +26,15 @@ pub(crate) struct Section {
 impl Default for Section {
     fn default() -> Self {
         let (listen_tls, definitions, adapter) = Default::default();
-        Self { listen: Addresses::port(15672), listen_tls, definitions, adapter }
+        let (metrics_login, metrics_max_series) = (Choice(Login::Remote), Count(200_000));
+        Self { listen: Addresses::port(15672), listen_tls, definitions, metrics_login, metrics_max_series, adapter }
     }
 }
 
 impl Section {
     pub(crate) fn adapter(&self) -> &Arc<Http> {
-        self.adapter.get_or_init(Arc::default)
+        let max_series = self.metrics_max_series.0 as usize;
+        self.adapter.get_or_init(|| Arc::new(Http::default().with_metrics(self.metrics_login.0, max_series)))
     }
 
     pub(super) fn protocol(&self) -> Protocol {

@@ -21,6 +21,7 @@ mod inspect;
 mod limits;
 mod links;
 mod management;
+mod monitoring;
 mod mqtt;
 mod order_keys;
 mod priorities;

@@ -1,12 +1,10 @@
 //! The broker as a whole.
 
-use std::fs;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use axum::http::StatusCode;
 use axum::response::Response;
-use crossdock_core::admin::{Churn, Definition, Parameter, Trend, VhostReport};
-use rustix::process::{Resource, getrlimit};
+use crossdock_core::admin::{Admin, Churn, Definition, Parameter, Trend, VhostReport};
 use serde_json::{Value as Json, json};
 
 use super::{DONE, figures};
@@ -14,10 +12,11 @@ use crate::http::body::Object;
 use crate::http::caller::Caller;
 use crate::http::json;
 use crate::http::listing::Fields;
+use crate::http::monitoring::process;
 use crate::http::problem::{Problem, Result};
 
 /// The release whose behaviour we follow. Tools choose their requests by it.
-const RABBITMQ_VERSION: &str = "4.2.0";
+pub(crate) const RABBITMQ_VERSION: &str = "4.2.0";
 
 const CLUSTER_NAME: &str = "cluster_name";
 const EXCHANGE_TYPES: [&str; 6] = ["direct", "fanout", "headers", "topic", "x-consistent-hash", "x-delayed-message"];
@@ -28,9 +27,9 @@ pub(crate) fn write_versions(fields: &mut Fields<'_>) {
     fields.put("product_version", env!("CARGO_PKG_VERSION"));
 }
 
-fn name_of_cluster(caller: &Caller) -> String {
-    let parameter = caller.admin.parameters().into_iter().find(|parameter| parameter.name == CLUSTER_NAME);
-    parameter.and_then(|parameter| parameter.value.to_text()).unwrap_or_else(|| caller.node.name.clone())
+pub(crate) fn name_of_cluster(admin: &Admin, node: &str) -> String {
+    let parameter = admin.parameters().into_iter().find(|parameter| parameter.name == CLUSTER_NAME);
+    parameter.and_then(|parameter| parameter.value.to_text()).unwrap_or_else(|| node.to_owned())
 }
 
 fn exchange_types() -> Json {
@@ -53,7 +52,7 @@ fn write_overview(fields: &mut Fields<'_>, caller: &Caller) {
     fields.put("management_version", RABBITMQ_VERSION);
     fields.put("erlang_version", "");
     fields.put("erlang_full_version", "");
-    fields.put("cluster_name", name_of_cluster(caller));
+    fields.put("cluster_name", name_of_cluster(&caller.admin, &caller.node.name));
     fields.put("node", fields.node);
     fields.put("rates_mode", "basic");
     fields.put("exchange_types", exchange_types());
@@ -103,7 +102,7 @@ pub(crate) async fn none(caller: Caller) -> Result<Response> {
 }
 
 pub(crate) async fn cluster_name(caller: Caller) -> Result<Response> {
-    caller.show(&json!({ "name": name_of_cluster(&caller) }))
+    caller.show(&json!({ "name": name_of_cluster(&caller.admin, &caller.node.name) }))
 }
 
 pub(crate) async fn rename_cluster(caller: Caller, body: Object) -> Result<StatusCode> {
@@ -143,10 +142,10 @@ fn describe_node(caller: &Caller) -> Result<Json> {
         "processors": std::thread::available_parallelism().map_or(1, usize::from),
         "run_queue": tasks.global_queue_depth(),
         "proc_used": tasks.num_alive_tasks(),
-        "fd_used": fs::read_dir("/proc/self/fd").ok().map(Iterator::count),
-        "fd_total": getrlimit(Resource::Nofile).current,
-        "mem_used": kilobytes_in("/proc/self/status", "VmRSS:"),
-        "mem_limit": kilobytes_in("/proc/meminfo", "MemTotal:"),
+        "fd_used": process::open_files(),
+        "fd_total": process::max_files(),
+        "mem_used": process::resident_bytes(),
+        "mem_limit": process::machine_bytes(),
         "mem_alarm": false,
         "disk_free": report.disk_free,
         "disk_free_limit": caller.broker.options().disk_free_floor,
@@ -163,11 +162,4 @@ fn describe_node(caller: &Caller) -> Result<Json> {
             "version": env!("CARGO_PKG_VERSION"),
         }],
     }))
-}
-
-/// In bytes, where the system has such a file.
-fn kilobytes_in(path: &str, label: &str) -> Option<u64> {
-    let text = fs::read_to_string(path).ok()?;
-    let figure = text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?;
-    figure.parse::<u64>().ok().map(|kilobytes| kilobytes << 10)
 }

@@ -1,0 +1,112 @@
+//! `/metrics` and `/metrics/rabbitmq`, for Prometheus.
+//!
+//! Nothing here runs between scrapes: figures are counted where they arise, and each scrape writes a fresh page. So the
+//! series of a deleted queue go with it.
+
+mod objects;
+mod own;
+mod page;
+pub(super) mod process;
+mod rabbitmq;
+
+use std::sync::Arc;
+
+use axum::extract::{FromRequestParts, Request, State};
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use tokio::sync::Mutex;
+
+use self::page::{Highs, Page};
+use super::caller::Caller;
+use super::problem::{Problem, Result};
+use super::{Context, Http};
+use crate::config::Named;
+
+/// From where a scrape needs the login of a user with the tag `monitoring`.
+#[derive(Clone, Copy)]
+pub(crate) enum Login {
+    Remote,
+    Always,
+    Never,
+}
+
+impl Named for Login {
+    const NAMES: &[(&str, Self)] = &[("remote", Self::Remote), ("always", Self::Always), ("never", Self::Never)];
+}
+
+struct Monitoring {
+    login: Login,
+    max_series: usize,
+    /// Its lock also lets only one scrape work at a time.
+    highs: Arc<Mutex<Highs>>,
+}
+
+impl Http {
+    pub(crate) fn with_metrics(mut self, login: Login, max_series: usize) -> Self {
+        let state = Arc::new(Monitoring { login, max_series, highs: Arc::default() });
+        self.router = self
+            .router
+            .route("/metrics", get(own_names).with_state(state.clone()))
+            .route("/metrics/rabbitmq", get(rabbitmq_names).with_state(state));
+        self
+    }
+}
+
+async fn own_names(State(monitoring): State<Arc<Monitoring>>, request: Request) -> Result<Response> {
+    let (context, max_series) = (monitoring.admit(request).await?, monitoring.max_series);
+    monitoring.answer(move |page| own::write(page, &context, max_series)).await
+}
+
+async fn rabbitmq_names(State(monitoring): State<Arc<Monitoring>>, request: Request) -> Result<Response> {
+    let context = monitoring.admit(request).await?;
+    monitoring.answer(move |page| rabbitmq::write(page, &context)).await
+}
+
+impl Monitoring {
+    async fn admit(&self, request: Request) -> Result<Context> {
+        let (mut head, _) = request.into_parts();
+        let context = head.extensions.get::<Context>().cloned().ok_or_else(|| Problem::internal("no broker"))?;
+        if self.login.is_needed_from(context.peer.address.ip()) {
+            if !head.headers.contains_key(AUTHORIZATION) {
+                let advice = "Log in by basic auth as a user with the tag 'monitoring', or set http.metrics_login";
+                return Err(Problem::unauthorised(advice));
+            }
+            Caller::from_request_parts(&mut head, &()).await?.require_monitor()?;
+        }
+        Ok(context)
+    }
+
+    async fn answer(&self, write: impl FnOnce(&mut Page<'_>) + Send + 'static) -> Result<Response> {
+        let mut highs = self.highs.clone().lock_owned().await;
+        let text = tokio::task::spawn_blocking(move || {
+            let mut page = Page::new(&mut highs);
+            write(&mut page);
+            page.finish()
+        });
+        let text = text.await.map_err(Problem::internal)?;
+        Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
+    }
+}
+
+impl Login {
+    fn is_needed_from(self, address: std::net::IpAddr) -> bool {
+        match self {
+            Self::Remote => !address.to_canonical().is_loopback(),
+            Self::Always => true,
+            Self::Never => false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn by_default_only_the_own_machine_needs_no_login() {
+        for (address, is_needed) in [("127.0.0.1", false), ("::ffff:127.0.0.1", false), ("192.0.2.1", true)] {
+            assert_eq!(Login::Remote.is_needed_from(address.parse().unwrap()), is_needed, "{address}");
+        }
+    }
+}
