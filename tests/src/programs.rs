@@ -14,10 +14,9 @@ static BUILT: LazyLock<Result<PathBuf, String>> = LazyLock::new(build);
 /// Runs an example against `broker` and returns the lines that it printed.
 #[track_caller]
 pub fn run_example(name: &str, broker: &Broker) -> Vec<String> {
-    let ended = Process::spawn(
-        command(&format!("examples/{name}")).args([broker.amqp_url(), broker.address("mqtt").to_string()]),
-    )
-    .wait();
+    let url = if name.starts_with("grpc") { format!("http://{}", broker.address("grpc")) } else { broker.amqp_url() };
+    let ended =
+        Process::spawn(command(&format!("examples/{name}")).args([url, broker.address("mqtt").to_string()])).wait();
     assert!(ended.status.success(), "{name} failed with {}:\n{}", ended.status, ended.output);
     ended.output.lines().map(str::to_owned).collect()
 }

@@ -87,7 +87,6 @@ impl Line {
     }
 
     /// Waits until the connection must end, and gives the status with which its open streams do.
-    #[allow(dead_code, reason = "no call streams yet")]
     pub(crate) async fn closed(&self) -> Status {
         self.closing.cancelled().await;
         Status::unavailable(self.reason.get().map_or("the broker is shutting down", String::as_str))

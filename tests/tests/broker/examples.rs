@@ -106,3 +106,25 @@ fn ordered_keeps_each_account_in_order() {
         }
     }
 }
+
+#[test]
+fn grpc_streams_settles_each_file() {
+    let stored = "a batch is stored";
+    assert_prints(
+        "grpc_streams",
+        &[
+            stored,
+            stored,
+            "resized cat.jpg",
+            "rejected notes.txt",
+            "put back slow.jpg",
+            "resized slow.jpg",
+            "resized dog.jpg",
+        ],
+    );
+}
+
+#[test]
+fn grpc_transaction_ships_what_the_database_has() {
+    assert_prints("grpc_transaction", &["the broker asks about order-3", "shipping order-1", "shipping order-3"]);
+}

@@ -2,8 +2,8 @@
 
 use crossdock_core::{DeleteIf, Destination, ExchangeSpec, QueueSpec};
 
-use super::arguments::table;
 use super::status::{invalid, refusal, required};
+use super::values::arguments as table;
 use super::{Call, Result};
 use crate::v1::delete_request::Target;
 use crate::v1::*;

@@ -22,7 +22,6 @@ const GUEST: &str = "guest";
 /// A call that has logged in.
 pub(super) struct Call {
     pub client: Client,
-    #[expect(dead_code)]
     pub line: Arc<Line>,
 }
 

@@ -1,15 +1,23 @@
 //! The service `crossdock.v1.Broker`.
 
-mod arguments;
+mod consume;
 mod declare;
 mod door;
+mod message;
+mod publish;
+mod send;
 mod status;
+mod stream;
+mod time;
+mod topics;
+mod values;
 
 use async_trait::async_trait;
 use tonic::codec::CompressionEncoding;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 
 use self::door::{Call, Door};
+use self::stream::Responses;
 use crate::v1::broker_server::{Broker, BrokerServer};
 use crate::v1::*;
 
@@ -28,6 +36,65 @@ pub(crate) fn service(broker: &crossdock_core::Broker) -> Door<BrokerServer<Nati
 
 #[async_trait]
 impl Broker for Native {
+    type PublishStreamStream = Responses<PublishResponse>;
+    type ConsumeStream = Responses<ConsumeResponse>;
+    type CheckTransactionsStream = Responses<TransactionCheck>;
+
+    async fn publish(&self, request: Request<PublishRequest>) -> Reply<PublishResponse> {
+        Call::answer(request, publish::once).await
+    }
+
+    async fn publish_stream(&self, request: Request<Streaming<PublishRequest>>) -> Reply<Self::PublishStreamStream> {
+        Call::answer(request, publish::stream).await
+    }
+
+    async fn consume(&self, request: Request<Streaming<ConsumeRequest>>) -> Reply<Self::ConsumeStream> {
+        Call::answer(request, consume::stream).await
+    }
+
+    async fn take(&self, request: Request<TakeRequest>) -> Reply<TakeResponse> {
+        Call::answer(request, consume::take).await
+    }
+
+    async fn receive(&self, request: Request<ReceiveRequest>) -> Reply<ReceiveResponse> {
+        Call::answer(request, topics::receive).await
+    }
+
+    async fn resolve(&self, request: Request<ResolveRequest>) -> Reply<ResolveResponse> {
+        Call::answer(request, topics::resolve).await
+    }
+
+    async fn recall(&self, request: Request<RecallRequest>) -> Reply<RecallResponse> {
+        Call::answer(request, topics::recall).await
+    }
+
+    async fn end_transaction(&self, request: Request<EndTransactionRequest>) -> Reply<EndTransactionResponse> {
+        Call::answer(request, topics::end_transaction).await
+    }
+
+    async fn check_transactions(
+        &self,
+        request: Request<CheckTransactionsRequest>,
+    ) -> Reply<Self::CheckTransactionsStream> {
+        Call::answer(request, topics::check_transactions).await
+    }
+
+    async fn find(&self, request: Request<FindRequest>) -> Reply<FindResponse> {
+        Call::answer(request, topics::find).await
+    }
+
+    async fn declare_topic(&self, request: Request<DeclareTopicRequest>) -> Reply<DeclareTopicResponse> {
+        Call::answer(request, topics::declare).await
+    }
+
+    async fn declare_group(&self, request: Request<DeclareGroupRequest>) -> Reply<DeclareGroupResponse> {
+        Call::answer(request, topics::declare_group).await
+    }
+
+    async fn reset_group(&self, request: Request<ResetGroupRequest>) -> Reply<ResetGroupResponse> {
+        Call::answer(request, topics::reset_group).await
+    }
+
     async fn declare_queue(&self, request: Request<DeclareQueueRequest>) -> Reply<DeclareQueueResponse> {
         Call::answer(request, declare::queue).await
     }

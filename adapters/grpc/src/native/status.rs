@@ -6,6 +6,8 @@ use tonic::{Code, Status};
 /// A status travels in a header, and clients take only a few kilobytes of those.
 const MAX_TEXT: usize = 2000;
 
+const MAX_COUNT: u32 = 1000;
+
 pub(super) fn refusal(error: Error) -> Status {
     let code = match (error.kind(), &error) {
         (_, Error::Mismatch { .. } | Error::WrongState { .. } | Error::InExclusiveUse(_)) => Code::FailedPrecondition,
@@ -19,6 +21,20 @@ pub(super) fn refusal(error: Error) -> Status {
     };
     let text = error.to_string();
     Status::new(code, &text[..text.floor_char_boundary(MAX_TEXT)])
+}
+
+/// Says which message of a batch a refusal is for.
+#[cold]
+pub(super) fn about_message(index: usize, status: &Status) -> Status {
+    Status::new(status.code(), format!("message {index}: {}", status.message()))
+}
+
+pub(super) fn count(max_messages: u32, default: u32) -> Result<usize, Status> {
+    match max_messages {
+        0 => Ok(default as usize),
+        1..=MAX_COUNT => Ok(max_messages as usize),
+        _ => Err(invalid(format!("'max_messages' may be at most {MAX_COUNT}"))),
+    }
 }
 
 pub(super) fn invalid(problem: impl Into<String>) -> Status {

@@ -82,7 +82,11 @@ impl Connection {
 
     /// Declares a durable queue, and returns how many messages are ready in it. All sent before has been handled.
     pub(crate) fn declare(&mut self, queue: &str, arguments: &[u8]) -> u32 {
-        self.call(50, 10, &[&[0, 0][..], &short(queue), &[2], &long(arguments)].concat());
+        self.declare_as(queue, true, arguments)
+    }
+
+    pub(crate) fn declare_as(&mut self, queue: &str, is_durable: bool, arguments: &[u8]) -> u32 {
+        self.call(50, 10, &[&[0, 0][..], &short(queue), &[2 * u8::from(is_durable)], &long(arguments)].concat());
         u32::from_be_bytes(self.payload[5 + queue.len()..][..4].try_into().unwrap())
     }
 
@@ -98,6 +102,16 @@ impl Connection {
         self.frame(3, 1, &[body]);
     }
 
+    pub(crate) fn ask_for_confirms(&mut self) {
+        self.call(85, 10, &[0]);
+    }
+
+    /// The number of the last message that the next confirm covers.
+    pub(crate) fn confirm(&mut self) -> u64 {
+        self.expect(60, 80);
+        u64::from_be_bytes(self.payload[4..12].try_into().unwrap())
+    }
+
     pub(crate) fn consume(&mut self, queue: &str, prefetch: u16) {
         self.call(60, 10, &[&[0; 4][..], &prefetch.to_be_bytes(), &[0]].concat());
         self.call(60, 20, &[&[0, 0][..], &short(queue), &short("c"), &[0], &long(b"")].concat());
@@ -110,6 +124,11 @@ impl Connection {
         self.read_frame();
         self.read_frame();
         &self.payload
+    }
+
+    pub(crate) fn ack_all(&mut self) {
+        self.frame(1, 1, &[&[0, 60, 0, 80], &self.last_tag.to_be_bytes(), &[1]]);
+        self.writer.flush().unwrap();
     }
 
     pub(crate) fn ack_last(&mut self) {

@@ -1,27 +1,31 @@
-//! Measures memory under large backlogs, and what queue features cost. `docs/performance.md` explains the figures.
+//! Measures memory under large backlogs, what queue features cost, and gRPC's rate beside AMQP's.
+//! `docs/performance.md` explains the figures.
 //!
-//! Usage: `measure BINARY [backlog] [delayed] [features] [stall]`. It reads `/proc`, so it needs Linux.
+//! Usage: `measure BINARY [backlog] [delayed] [features] [stall] [streams]`. It needs Linux, for `/proc` and `taskset`.
 
 mod amqp;
+mod grpc;
 mod scenarios;
 mod server;
+mod streams;
 
 use std::process::ExitCode;
 
 type Scenario = fn(&str);
 
-const SCENARIOS: [(&str, Scenario); 4] = [
+const SCENARIOS: [(&str, Scenario); 5] = [
     ("backlog", scenarios::backlog),
     ("delayed", scenarios::delayed),
     ("features", scenarios::features),
     ("stall", scenarios::stall),
+    ("streams", streams::streams),
 ];
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let is_known = |name: &String| SCENARIOS.iter().any(|known| known.0 == name);
     let Some((binary, chosen)) = arguments.split_first().filter(|(_, chosen)| chosen.iter().all(is_known)) else {
-        eprintln!("usage: measure PATH_TO_CROSSDOCK [backlog] [delayed] [features] [stall]");
+        eprintln!("usage: measure PATH_TO_CROSSDOCK [backlog] [delayed] [features] [stall] [streams]");
         return ExitCode::FAILURE;
     };
     for (name, run) in SCENARIOS {

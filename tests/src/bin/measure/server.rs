@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -11,26 +12,46 @@ pub(crate) struct Server {
     binary: String,
     folder: TempDir,
     process: Child,
-    address: String,
+    addresses: Addresses,
 }
+
+/// By protocol.
+type Addresses = HashMap<String, String>;
 
 impl Server {
     pub(crate) fn start(binary: &str) -> Self {
+        Self::start_by(binary, Command::new(binary))
+    }
+
+    /// The broker gets core 0, and the calling thread and those that it starts get core 1.
+    pub(crate) fn start_on_one_core(binary: &str) -> Self {
+        let pinned = Command::new("taskset").args(["-cp", "1", &std::process::id().to_string()]).output();
+        assert!(pinned.is_ok_and(|pinned| pinned.status.success()), "this needs taskset and two cores");
+        let mut command = Command::new("taskset");
+        command.args(["-c", "0", binary]);
+        Self::start_by(binary, command)
+    }
+
+    fn start_by(binary: &str, command: Command) -> Self {
         // Beside the binary, since the usual place for temporary files may be in memory.
         let folder = TempDir::new_in(std::path::Path::new(binary).parent().unwrap()).unwrap();
-        let (process, address) = spawn(binary, &folder);
-        Self { binary: binary.to_owned(), folder, process, address }
+        let (process, addresses) = spawn(binary, command, &folder);
+        Self { binary: binary.to_owned(), folder, process, addresses }
     }
 
     pub(crate) fn connect(&self) -> Connection {
-        Connection::open(&self.address)
+        Connection::open(&self.addresses["amqp"])
+    }
+
+    pub(crate) fn grpc_address(&self) -> &str {
+        &self.addresses["grpc"]
     }
 
     /// Returns the time from the start of the new process until it has delivered a message from `queue`.
     pub(crate) fn kill_and_restart(&mut self, queue: &str) -> Duration {
         self.kill();
         let started = Instant::now();
-        (self.process, self.address) = spawn(&self.binary, &self.folder);
+        (self.process, self.addresses) = spawn(&self.binary, Command::new(&self.binary), &self.folder);
         let mut connection = self.connect();
         connection.consume(queue, 1);
         connection.delivery();
@@ -62,14 +83,18 @@ impl Drop for Server {
     }
 }
 
-fn spawn(binary: &str, folder: &TempDir) -> (Child, String) {
+fn spawn(binary: &str, mut command: Command, folder: &TempDir) -> (Child, Addresses) {
     let usage = String::from_utf8(Command::new(binary).args(["serve", "--help"]).output().unwrap().stdout).unwrap();
     let listeners = ["--amqp", "--mqtt", "--stomp", "--grpc", "--http"].into_iter().filter(|flag| usage.contains(flag));
-    let mut command = Command::new(binary);
     command.args(["serve", "--data-dir"]).arg(folder.path()).args(listeners.flat_map(|flag| [flag, "127.0.0.1:0"]));
     let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
     let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
-    let address = log.find_map(|line| Some(line.split_once("protocol=amqp address=")?.1.split(' ').next()?.to_owned()));
+    let mut addresses = Addresses::new();
+    while !addresses.contains_key("amqp") {
+        let line = log.next().expect("the broker did not start");
+        let listener = line.split_once("listening protocol=").and_then(|(_, rest)| rest.split_once(" address="));
+        addresses.extend(listener.map(|(protocol, address)| (protocol.to_owned(), address.trim().to_owned())));
+    }
     std::thread::spawn(|| log.filter(|line| !line.contains("INFO")).for_each(|line| eprintln!("{line}")));
-    (process, address.expect("the broker did not start"))
+    (process, addresses)
 }

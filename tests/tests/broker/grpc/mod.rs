@@ -2,5 +2,9 @@
 
 mod access;
 mod caller;
+mod consuming;
 mod declaring;
 mod port;
+mod publishing;
+mod topics;
+mod traffic;

@@ -1,0 +1,176 @@
+//! `Consume` and `Take`.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::task::{Context, Poll, ready};
+
+use crossdock_core::{Client, Delivery, Event, Lease, Ledger, Outcome, Terms};
+use tonic::{Status, Streaming};
+
+use super::door::unreadable;
+use super::message::{self, RESPONSE_BYTES};
+use super::status::{count, invalid, refusal, required};
+use super::stream::{self, Outlet, Responses};
+use super::{Call, Result, time, topics, values};
+use crate::v1::subscription::Source;
+use crate::v1::{ConsumeRequest, ConsumeResponse, Subscription, TakeRequest, TakeResponse};
+
+const DEFAULT_CREDIT: u32 = 100;
+const MAX_CREDIT: u32 = 1_000_000;
+
+pub(super) async fn stream(call: Call, requests: Streaming<ConsumeRequest>) -> Result<Responses<ConsumeResponse>> {
+    Ok(stream::respond(call.line, |outlet| Consumer::new(call.client).serve(requests, outlet)))
+}
+
+pub(super) async fn take(call: Call, request: TakeRequest) -> Result<TakeResponse> {
+    let (queue, wait) = (required("queue", request.queue)?, time::wait(request.wait)?);
+    let (wanted, mut consumer) = (count(request.max_messages, 1)?, Consumer::new(call.client));
+    consumer.fetch(&queue, wanted).await?;
+    if consumer.unsent.is_empty() && !wait.is_zero() {
+        let id = consumer.client.subscribe(&queue, terms(1)).await.map_err(refusal)?;
+        tokio::time::timeout(wait, consumer.await_delivery()).await.unwrap_or(Ok(()))?;
+        if !consumer.unsent.is_empty() {
+            consumer.fetch(&queue, wanted).await?;
+        }
+        consumer.client.unsubscribe(id);
+        // One may have come since the wait ended.
+        let _ = poll_fn(|cx| Poll::Ready(consumer.poll_deliveries(cx))).await?;
+    }
+    let deliveries = consumer.next_response(usize::MAX).deliveries;
+    consumer.settle(ConsumeRequest { ack_through: consumer.delivered, ..ConsumeRequest::default() })?;
+    Ok(TakeResponse { deliveries })
+}
+
+fn terms(credit: u32) -> Terms {
+    let mut terms = Terms::default();
+    (terms.name, terms.prefetch) = ("grpc".into(), credit);
+    terms
+}
+
+/// Dropping it gives back all that is unsettled.
+struct Consumer {
+    client: Client,
+    auto_ack: bool,
+    events: Vec<Event>,
+    unsent: VecDeque<Delivery>,
+    delivered: u64,
+    unsettled: Ledger<Lease>,
+}
+
+impl Consumer {
+    fn new(client: Client) -> Self {
+        let (auto_ack, events, unsent, delivered, unsettled) = Default::default();
+        Self { client, auto_ack, events, unsent, delivered, unsettled }
+    }
+
+    async fn serve(mut self, mut requests: Streaming<ConsumeRequest>, outlet: Outlet<ConsumeResponse>) -> Result<()> {
+        let mut first = requests.message().await.map_err(unreadable)?.unwrap_or_default();
+        self.subscribe(first.subscription.take().ok_or_else(|| invalid("the first request must subscribe"))?).await?;
+        self.settle(first)?;
+        let _ = outlet.send(Ok(ConsumeResponse::default())).await;
+        let mut is_listening = true;
+        loop {
+            tokio::select! {
+                biased;
+                request = requests.message(), if is_listening => match request.map_err(unreadable)? {
+                    Some(request) => self.settle(request)?,
+                    None if self.auto_ack => is_listening = false,
+                    None => return self.client.sync().await.map_err(refusal),
+                },
+                Ok(room) = outlet.reserve(), if !self.unsent.is_empty() => {
+                    room.send(Ok(self.next_response(RESPONSE_BYTES)));
+                }
+                news = poll_fn(|cx| self.poll_deliveries(cx)) => news?,
+            }
+        }
+    }
+
+    async fn subscribe(&mut self, subscription: Subscription) -> Result<()> {
+        let Subscription { source, credit, auto_ack, group, filter, start, arguments } = subscription;
+        if credit > MAX_CREDIT {
+            return Err(invalid(format!("'credit' may be at most {MAX_CREDIT}")));
+        }
+        let mut terms = terms(if credit == 0 { DEFAULT_CREDIT } else { credit });
+        (terms.auto_ack, terms.arguments, self.auto_ack) = (auto_ack, values::arguments(arguments), auto_ack);
+        let subscribed = match source.ok_or_else(|| invalid("name a queue or topic to consume"))? {
+            Source::Queue(_) if !group.is_empty() || filter.is_some() || start.is_some() => {
+                return Err(invalid("'group', 'filter' and 'start' are for topics"));
+            }
+            Source::Queue(queue) => self.client.subscribe(&queue, terms).await,
+            Source::Topic(topic) => {
+                self.client.subscribe_topic(&topic, &topics::subscription(group, filter, start)?, terms).await
+            }
+        };
+        subscribed.map(drop).map_err(refusal)
+    }
+
+    fn settle(&mut self, request: ConsumeRequest) -> Result<()> {
+        if request.subscription.is_some() {
+            return Err(invalid("a call has one subscription: make another call for another"));
+        }
+        let lists = [(request.retry, Outcome::Requeue), (request.reject, Outcome::Reject), (request.ack, Outcome::Ack)];
+        let unknown = lists.iter().flat_map(|(ids, _)| ids).find(|&&id| !self.unsettled.contains(id));
+        if let Some(id) = unknown.or(Some(&request.ack_through).filter(|&&id| id > self.delivered)) {
+            return Err(Status::failed_precondition(format!("delivery {id} is settled already, or was never made")));
+        }
+        for (ids, outcome) in lists {
+            let leases = ids.into_iter().filter_map(|id| self.unsettled.remove(id));
+            leases.for_each(|lease| self.client.settle(lease, outcome));
+        }
+        while let Some((_, lease)) = self.unsettled.pop_through(request.ack_through) {
+            self.client.settle(lease, Outcome::Ack);
+        }
+        self.client.flush();
+        Ok(())
+    }
+
+    /// The core sends no more while some are unsent, which bounds what a stream that is not read holds.
+    fn poll_deliveries(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        self.client.pause_deliveries(!self.unsent.is_empty());
+        ready!(self.client.poll_events(cx, &mut self.events));
+        Poll::Ready(self.events.drain(..).try_for_each(|event| {
+            match event {
+                Event::Delivery(delivery) => self.unsent.push_back(delivery),
+                Event::Cancelled(_) => return Err(Status::not_found("the queue is deleted, or may no longer be read")),
+                Event::TimedOut(_, limit) => {
+                    return Err(Status::aborted(format!("a delivery was unsettled for more than {limit} ms")));
+                }
+                Event::Evicted(reason) => return Err(Status::unavailable(reason)),
+                _ => {}
+            }
+            Ok(())
+        }))
+    }
+
+    async fn await_delivery(&mut self) -> Result<()> {
+        while self.unsent.is_empty() {
+            poll_fn(|cx| self.poll_deliveries(cx)).await?;
+        }
+        Ok(())
+    }
+
+    async fn fetch(&mut self, queue: &str, wanted: usize) -> Result<()> {
+        let mut bytes: usize = self.unsent.iter().map(|delivery| delivery.message.size()).sum();
+        while self.unsent.len() < wanted
+            && bytes < RESPONSE_BYTES
+            && let Some(fetched) = self.client.fetch(queue, false).await.map_err(refusal)?
+        {
+            bytes += fetched.delivery.message.size();
+            self.unsent.push_back(fetched.delivery);
+        }
+        Ok(())
+    }
+
+    fn next_response(&mut self, mut room: usize) -> ConsumeResponse {
+        let mut deliveries = Vec::with_capacity(self.unsent.len());
+        while let Some(next) = self.unsent.pop_front_if(|next| deliveries.is_empty() || next.message.size() <= room) {
+            room = room.saturating_sub(next.message.size());
+            self.delivered += 1;
+            if !self.auto_ack {
+                self.unsettled.push(self.delivered, next.lease);
+            }
+            deliveries.push(message::delivered(self.client.broker(), self.delivered, &next));
+        }
+        ConsumeResponse { deliveries }
+    }
+}

@@ -1,0 +1,234 @@
+//! `Publish` and `PublishStream`.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::ops::Range;
+use std::task::{Context, Poll, ready};
+
+use crossdock_core::{Client, Draft, Event, Routed};
+use tonic::{Status, Streaming};
+
+use super::door::unreadable;
+use super::send::Consignment;
+use super::status::{about_message, invalid, refusal, required};
+use super::stream::{self, Outlet, Responses};
+use super::{Call, Result, message, time};
+use crate::v1::publish_request::Destination;
+use crate::v1::{Message, PublishRequest, PublishResponse};
+
+/// A stream is not read while this many of its requests are unanswered.
+const MAX_UNANSWERED: usize = 4096;
+
+const MAX_KEY_BYTES: usize = 65_535;
+
+pub(super) async fn once(call: Call, request: PublishRequest) -> Result<PublishResponse> {
+    if request.one_way {
+        return Err(invalid("'one_way' is for PublishStream"));
+    }
+    let mut publisher = Publisher::new(call.client);
+    publisher.accept(request).await?;
+    publisher.send_consignment().await?;
+    loop {
+        // Its next call starts afresh, so this is the only time to hold the caller back.
+        if publisher.has_room()
+            && let Some(response) = publisher.next_answer()
+        {
+            return Ok(response);
+        }
+        poll_fn(|cx| publisher.poll_confirms(cx)).await?;
+    }
+}
+
+pub(super) async fn stream(call: Call, requests: Streaming<PublishRequest>) -> Result<Responses<PublishResponse>> {
+    Ok(stream::respond(call.line, |outlet| Publisher::new(call.client).serve(requests, outlet)))
+}
+
+struct Publisher {
+    client: Client,
+    unanswered: VecDeque<Answer>,
+    next_token: u64,
+    /// Requests for one topic that came together, and so share a sync.
+    consignment: Option<Consignment>,
+    events: Vec<Event>,
+    disk_is_low: bool,
+}
+
+struct Answer {
+    tokens: Range<u64>,
+    unconfirmed: u64,
+    response: PublishResponse,
+}
+
+/// What is worked out for each message before the first is taken.
+#[derive(Default)]
+struct Checked {
+    properties: Vec<u8>,
+    ttl: Option<u64>,
+}
+
+impl Publisher {
+    fn new(client: Client) -> Self {
+        let (unanswered, next_token, consignment, events, disk_is_low) = Default::default();
+        Self { client, unanswered, next_token, consignment, events, disk_is_low }
+    }
+
+    async fn serve(mut self, mut requests: Streaming<PublishRequest>, outlet: Outlet<PublishResponse>) -> Result<()> {
+        // Once there is one, only the answers to earlier requests remain to be sent.
+        let mut ending = None;
+        while ending.is_none() || self.consignment.is_some() || !self.unanswered.is_empty() {
+            tokio::select! {
+                biased;
+                Ok(room) = outlet.reserve(), if self.has_answer() => {
+                    if let Some(answer) = self.next_answer() {
+                        room.send(Ok(answer));
+                    }
+                }
+                request = requests.message(), if ending.is_none() && self.has_room() => match request {
+                    Ok(Some(request)) => ending = self.accept(request).await.err().map(Err),
+                    Ok(None) => ending = Some(Ok(())),
+                    Err(status) => ending = Some(Err(unreadable(status))),
+                },
+                () = async {}, if self.consignment.is_some() => {
+                    ending = self.send_consignment().await.err().map(Err).or(ending);
+                }
+                news = poll_fn(|cx| self.poll_confirms(cx)) => news?,
+            }
+        }
+        // One-way messages are as safe as the others when the call ends.
+        self.client.sync().await.map_err(refusal)?;
+        ending.unwrap_or(Ok(()))
+    }
+
+    async fn accept(&mut self, mut request: PublishRequest) -> Result<()> {
+        if self.client.broker().admin().node().disk_is_low {
+            return Err(Status::resource_exhausted(
+                "the broker's disk is nearly full, so it takes no messages for now",
+            ));
+        }
+        let (exchange, queue) = match request.destination.take() {
+            None => return Err(invalid("name a queue, topic or exchange to publish to")),
+            Some(Destination::Topic(topic)) => return self.consign(required("topic", topic)?, request).await,
+            Some(Destination::Queue(queue)) => (String::new(), Some(required("queue", queue)?)),
+            Some(Destination::Exchange(exchange)) => (exchange, None),
+        };
+        if request.transaction.is_some() {
+            return Err(invalid("'transaction' is for topics"));
+        }
+        self.send_consignment().await?;
+        self.route(&exchange, queue.as_deref(), request)
+    }
+
+    async fn consign(&mut self, topic: String, request: PublishRequest) -> Result<()> {
+        let next = Consignment::new(&self.client, topic, request)?;
+        let next = match &mut self.consignment {
+            Some(waiting) => waiting.try_merge(next),
+            None => Some(next),
+        };
+        if next.is_some() {
+            self.send_consignment().await?;
+            self.consignment = next;
+        }
+        Ok(())
+    }
+
+    async fn send_consignment(&mut self) -> Result<()> {
+        let Some(consignment) = self.consignment.take() else { return Ok(()) };
+        self.client.flush();
+        let responses = consignment.send(&self.client).await?;
+        let tokens = self.next_token..self.next_token;
+        let answers = responses.into_iter().map(|response| Answer { tokens: tokens.clone(), unconfirmed: 0, response });
+        self.unanswered.extend(answers);
+        Ok(())
+    }
+
+    fn route(&mut self, exchange: &str, queue: Option<&str>, mut request: PublishRequest) -> Result<()> {
+        let mut checked = Vec::with_capacity(request.messages.len());
+        for (index, message) in request.messages.iter_mut().enumerate() {
+            checked.push(self.check(exchange, queue, message).map_err(|status| about_message(index, &status))?);
+        }
+        let (first, mut response) = (self.next_token, PublishResponse::default());
+        for (index, (message, checked)) in request.messages.iter().zip(&checked).enumerate() {
+            let token = (!request.one_way).then_some(self.next_token);
+            let routed = self.client.publish(&draft(exchange, queue, message, checked), token).map_err(refusal)?;
+            self.next_token += 1;
+            match (routed, queue) {
+                (Routed::Somewhere, _) => {}
+                (Routed::Nowhere, Some(queue)) if index == 0 => {
+                    let (queue, vhost) = (&queue[..queue.floor_char_boundary(255)], self.client.vhost());
+                    return Err(Status::not_found(format!("no queue '{queue}' in vhost '{vhost}'")));
+                }
+                (Routed::Nowhere, _) => response.unroutable.push(index as u32),
+            }
+        }
+        if !request.one_way {
+            let unconfirmed = self.next_token - first;
+            self.unanswered.push_back(Answer { tokens: first..self.next_token, unconfirmed, response });
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn check(&mut self, exchange: &str, queue: Option<&str>, message: &mut Message) -> Result<Checked> {
+        let mut checked = Checked::default();
+        if message.has_properties() {
+            if message.due()?.is_some_and(|due| due > time::now()) {
+                return Err(invalid("only a topic can delay it; an \"x-delayed-message\" exchange reads \"x-delay\""));
+            }
+            checked.properties = message::encode(&message.take_properties(&self.client)?)?;
+        }
+        checked.ttl = time::optional_duration("time_to_live", message.time_to_live)?.map(|ttl| ttl.as_millis() as u64);
+        if message.routing_key.len() > MAX_KEY_BYTES {
+            return Err(invalid(format!("'routing_key' may be at most {MAX_KEY_BYTES} bytes long")));
+        }
+        self.client.check_publish(&draft(exchange, queue, message, &checked)).map_err(refusal)?;
+        Ok(checked)
+    }
+
+    fn poll_confirms(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        self.client.flush();
+        ready!(self.client.poll_events(cx, &mut self.events));
+        for event in std::mem::take(&mut self.events) {
+            match event {
+                Event::Confirmed(tokens) => self.settle(tokens, false),
+                Event::Refused(token) => self.settle(token..token + 1, true),
+                Event::Blocked => self.disk_is_low = true,
+                Event::Unblocked => self.disk_is_low = false,
+                Event::Evicted(reason) => return Poll::Ready(Err(Status::unavailable(reason))),
+                _ => {}
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn settle(&mut self, tokens: Range<u64>, is_refused: bool) {
+        let first = self.unanswered.partition_point(|answer| answer.tokens.end <= tokens.start);
+        for answer in self.unanswered.range_mut(first..).take_while(|answer| answer.tokens.start < tokens.end) {
+            let (start, end) = (tokens.start.max(answer.tokens.start), tokens.end.min(answer.tokens.end));
+            answer.unconfirmed -= end - start;
+            if is_refused {
+                answer.response.refused.push((start - answer.tokens.start) as u32);
+            }
+        }
+    }
+
+    /// While the disk is low, the next request is refused and need not wait.
+    fn has_room(&self) -> bool {
+        self.unanswered.len() < MAX_UNANSWERED && (self.disk_is_low || !self.client.is_held_back())
+    }
+
+    fn has_answer(&self) -> bool {
+        self.unanswered.front().is_some_and(|answer| answer.unconfirmed == 0)
+    }
+
+    fn next_answer(&mut self) -> Option<PublishResponse> {
+        self.unanswered.pop_front_if(|answer| answer.unconfirmed == 0).map(|answer| answer.response)
+    }
+}
+
+#[inline]
+fn draft<'a>(exchange: &'a str, queue: Option<&'a str>, message: &'a Message, checked: &'a Checked) -> Draft<'a> {
+    let mut draft = Draft::new(exchange.as_bytes(), queue.unwrap_or(&message.routing_key).as_bytes(), &message.body);
+    (draft.properties, draft.ttl) = (&checked.properties, checked.ttl);
+    (draft.persistent, draft.priority) = (!message.transient, message.priority as u8);
+    draft
+}
