@@ -165,3 +165,20 @@ fn manual_lists_every_metric_and_the_examples_use_no_other() {
         assert_eq!(names_in(text).difference(&manual).collect::<Vec<_>>(), [&""; 0]);
     }
 }
+
+#[test]
+fn links_show_their_state_and_go_with_their_parameters() {
+    let broker = Broker::start();
+    let (api, client) = (Api::of(&broker), Client::connect(&broker));
+    client.queue("in", table! {});
+    client.send("in", numbered(0..3));
+    for (name, source) in [("good", "amqp://"), ("bad", "amqp:///missing")] {
+        let shovel = json!({ "src-uri": source, "src-queue": "in", "dest-uri": "amqp://", "dest-queue": "out" });
+        api.put(&format!("parameters/shovel/%2F/{name}"), json!({ "value": shovel }));
+    }
+    let series = |metric, link| format!(r#"crossdock_link_{metric}{{vhost="/",link="{link}",kind="shovel"}}"#);
+    let [good, bad, moved] = [series("up", "good"), series("up", "bad"), series("messages_total", "good")];
+    assert_shows(&broker, "metrics", &[(&good, 1), (&bad, 0), (&moved, 3)]);
+    api.delete("parameters/shovel/%2F/bad");
+    eventually_eq(|| scrape(&broker, "metrics").contains_key(&bad), false);
+}
