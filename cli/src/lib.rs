@@ -1,6 +1,7 @@
 //! The commands that work on a running broker. They know it through its HTTP API alone.
 
 mod api;
+mod backup;
 mod cluster;
 mod definitions;
 mod draft;
@@ -21,7 +22,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 
 pub use self::api::Api;
-pub use self::output::report;
+pub use self::output::{bytes, moment, plural, progress, report, safe};
 pub use self::remote::Remote;
 
 #[derive(Subcommand)]
@@ -46,6 +47,8 @@ pub enum Command {
     Users(On<users::Users>),
     /// Export or import queues, exchanges, bindings, users and policies
     Definitions(On<definitions::Definitions>),
+    /// Copy all that a running broker holds, as of one moment
+    Backup(On<backup::Backup>),
     /// Show the cluster's nodes and replicas, or remove a node
     Cluster(On<cluster::Cluster>),
 }
@@ -63,6 +66,7 @@ impl Command {
             Self::Route(on) => on.run(route::Route::run),
             Self::Users(on) => on.run(users::Users::run),
             Self::Definitions(on) => on.run(definitions::Definitions::run),
+            Self::Backup(on) => on.run(backup::Backup::run),
             Self::Cluster(on) => on.run(cluster::Cluster::run),
         }
     }

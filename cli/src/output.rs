@@ -43,7 +43,7 @@ impl Format {
 }
 
 /// Shows only on a terminal, and goes away when it is dropped.
-pub(crate) fn progress(message: impl Into<Cow<'static, str>>, total: Option<u64>) -> ProgressBar {
+pub fn progress(message: impl Into<Cow<'static, str>>, total: Option<u64>) -> ProgressBar {
     let (bar, template) = match total {
         Some(total) => (ProgressBar::new(total), "{bar:30} {percent}% {msg} ({eta} left)"),
         None => (ProgressBar::new_spinner(), "{spinner} {msg} ({elapsed})"),
@@ -118,7 +118,7 @@ impl Table {
 }
 
 /// One line, in which a name or a body cannot steer the terminal or pass for another row.
-pub(crate) fn safe(text: &str) -> String {
+pub fn safe(text: &str) -> String {
     escape_controls(text, &[])
 }
 
@@ -164,7 +164,7 @@ pub(crate) fn count(number: u64) -> String {
     indicatif::HumanCount(number).to_string()
 }
 
-pub(crate) fn plural(number: u64, noun: &str) -> String {
+pub fn plural(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
@@ -173,7 +173,7 @@ pub(crate) fn rate(per_second: f64) -> String {
     if is_small { format!("{per_second:.1}/s") } else { format!("{}/s", count(per_second.round() as u64)) }
 }
 
-pub(crate) fn bytes(number: u64) -> String {
+pub fn bytes(number: u64) -> String {
     bytesize::ByteSize(number).to_string()
 }
 
@@ -201,7 +201,7 @@ pub(crate) fn relative(time: u64) -> String {
     }
 }
 
-pub(crate) fn moment(time: u64) -> String {
+pub fn moment(time: u64) -> String {
     const YEAR_10000: u64 = 253_402_300_800_000;
     humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(time.min(YEAR_10000 - 1))).to_string()
 }

@@ -8,6 +8,7 @@ mod adapter;
 pub mod admin;
 mod broker;
 mod call;
+pub mod check;
 mod client;
 mod codec;
 mod duty;

@@ -25,6 +25,9 @@ pub(crate) enum Command {
     #[command(flatten)]
     Remote(crossdock_cli::Command),
 
+    /// Verify the data folder of a stopped broker, or repair it, and say what is lost
+    Check(crate::check::Check),
+
     /// Check the settings that `serve` would use with the same flags, and print them
     Config {
         #[command(flatten)]
@@ -54,7 +57,7 @@ pub(crate) fn print_completions(shell: Shell) -> Result<()> {
     Ok(stdout().write_all(&script)?)
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(crate) struct ServeFlags {
     /// A TOML file of settings
     #[arg(long, value_name = "FILE")]
@@ -91,6 +94,10 @@ pub(crate) struct ServeFlags {
 }
 
 impl ServeFlags {
+    pub(crate) fn for_folder(config: Option<PathBuf>, data_dir: Option<String>) -> Self {
+        Self { config, data_dir, ..Self::default() }
+    }
+
     /// Each flag with the setting that it overrides.
     pub(crate) fn overrides(&self) -> Vec<(&'static str, Option<&str>)> {
         vec![

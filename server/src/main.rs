@@ -3,6 +3,7 @@
 // What the adapters share is partly unused in a build that leaves some out.
 #![cfg_attr(not(all(feature = "amqp", feature = "grpc", feature = "mqtt", feature = "stomp")), allow(dead_code))]
 
+mod check;
 mod cli;
 mod config;
 #[cfg(feature = "http")]
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
     crossdock_cli::report(match Cli::parse().command {
         Command::Serve(flags) => return run_broker(&flags),
         Command::Remote(command) => command.run(),
+        Command::Check(check) => check.run(),
         Command::Config { flags, json } => cli::print_config(&flags, json),
         Command::Completions { shell } => cli::print_completions(shell),
     })

@@ -3,6 +3,7 @@
 //! [`Admin`] checks no permissions. Whoever offers it to users decides who may call what.
 
 mod apply;
+mod backup;
 mod census;
 mod check;
 mod definition;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 
+pub use self::backup::Backup;
 pub use self::census::{Census, ProtocolReport};
 pub use self::definition::{
     Definition, Limit, Limited, Parameter, Permission, Policy, Removal, TopicPermission, User, VhostSpec,
@@ -64,6 +66,7 @@ pub(crate) struct State {
     samples: Mutex<samples::Samples>,
     /// Of deleted vhosts.
     legacy: Mutex<census::Legacy>,
+    backup: Arc<tokio::sync::Mutex<()>>,
     pub meters: Meters,
     pub traces: Traces,
 }

@@ -17,7 +17,8 @@ const ACT_TIME: Duration = Duration::from_secs(1);
 impl Client {
     /// Shows messages and changes nothing. Bodies are cut after `truncate` bytes.
     pub async fn browse(&self, source: Source<'_>, query: Query, truncate: usize) -> Result<Page> {
-        self.broker.0.ask(self.find_holder(source)?, Search { query, truncate, fixed_end: false }).await
+        let delayed = matches!(source, Source::DelayedInTopic(_));
+        self.broker.0.ask(self.find_holder(source)?, Search { query, truncate, fixed_end: false, delayed }).await
     }
 
     /// Deletes or moves messages for about a second, and returns once that is on the disk. Those that a consumer holds
@@ -31,13 +32,22 @@ impl Client {
             let resource = Resource::in_vhost("stream", name, self.vhost());
             return Err(Error::Unsupported { resource, operation: "taking single messages out" });
         }
+        let delayed = matches!(source, Source::DelayedInTopic(_));
+        if let Source::DelayedInTopic(name) = source {
+            // As a recall does.
+            self.require_queue(Right::Write, name)?;
+            if !matches!(action, Action::Delete) {
+                let resource = Resource::in_vhost("topic", name, self.vhost());
+                return Err(Error::Unsupported { resource, operation: "moving delayed messages" });
+            }
+        }
         self.check_target(action)?;
         let (shared, started, limit) = (self.broker.0.clone(), Instant::now(), query.limit as u64);
         let truncate = if matches!(action, Action::Delete) { 0 } else { usize::MAX };
         let mut acted = Acted { next: query.after.clone(), ..Acted::default() };
         while acted.done < limit && started.elapsed() < ACT_TIME {
             (query.after, query.limit) = (acted.next, AT_ONCE.min((limit - acted.done) as usize));
-            let page = shared.ask(place, Search { query: query.clone(), truncate, fixed_end: true }).await?;
+            let page = shared.ask(place, Search { query: query.clone(), truncate, fixed_end: true, delayed }).await?;
             (acted.next, acted.scanned) = (page.next, acted.scanned + page.scanned);
             let outcomes = match action {
                 _ if page.messages.is_empty() => Vec::new(),
@@ -58,7 +68,7 @@ impl Client {
 
     fn find_holder(&self, source: Source<'_>) -> Result<Place> {
         match source {
-            Source::Queue(name) => {
+            Source::Queue(name) | Source::DelayedInTopic(name) => {
                 self.require_queue(Right::Read, name)?;
                 let topology = self.vhost.read();
                 let queue = topology.queue(name)?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Engine;
 use crate::message::Dialects;
 use crate::shard::{Level, Need, QueueKey, Seq};
-use crate::store::Seen;
+use crate::store::{Seen, Store};
 use crate::time::Timestamp;
 
 /// Entries in one hold of the lock.
@@ -56,6 +56,10 @@ impl Engine {
                 });
             }
         }
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
     }
 
     pub(crate) fn stored_bytes(&self) -> u64 {

@@ -28,6 +28,8 @@ pub enum Source<'a> {
     Queue(&'a str),
     /// The messages that wait in this delayed exchange.
     Delayed(&'a str),
+    /// The messages that wait for their time in this topic.
+    DelayedInTopic(&'a str),
 }
 
 /// Which messages one call is about.

@@ -26,10 +26,7 @@ impl Call for Delete {
     type Answer = Outcomes;
 
     async fn run(self, at: Venue) -> Result<Outcomes> {
-        let outcomes = at.engine.with(|shard| {
-            let delete = |slot| shard.set_aside(at.queue, slot).map(|()| shard.remove_set_aside(at.queue, slot));
-            self.0.into_iter().map(delete).collect()
-        });
+        let outcomes = at.engine.with(|shard| self.0.into_iter().map(|slot| shard.delete(at.queue, slot)).collect());
         at.sync().await.map(|()| outcomes)
     }
 }

@@ -32,6 +32,8 @@ pub(crate) struct Search {
     pub truncate: usize,
     /// Whether to leave out what arrives after the first page.
     pub fixed_end: bool,
+    /// Whether to look at a topic's delayed messages, and not at those that it has released.
+    pub delayed: bool,
 }
 
 impl Call for Search {
@@ -41,7 +43,7 @@ impl Call for Search {
         let (started, dialects) = (Instant::now(), at.shared.environment.dialects.clone());
         let Query { selection, after, last: tail, limit } = self.query;
         let sieve = at.read(move |_, _| Ok(Sieve::new(selection, dialects))).await??;
-        let mut ends = at.engine.with(|shard| shard.lane_ends(at.queue));
+        let mut ends = at.engine.with(|shard| shard.lane_ends(at.queue, self.delayed));
         if let Some(fixed) = after.as_ref().map(|cursor| &cursor.ends).filter(|fixed| !fixed.is_empty()) {
             ends = ends.iter().zip(fixed).map(|(now, fixed)| *now.min(fixed)).collect();
         }

@@ -223,7 +223,7 @@ pub(crate) fn seal_all(mut records: &mut [u8]) {
 }
 
 /// Whether the lengths in a record's header fit it, which is all that [`Message::parts`] relies on.
-fn is_well_formed(record: &[u8]) -> bool {
+pub(crate) fn is_well_formed(record: &[u8]) -> bool {
     let Some(header) = record.first_chunk::<HEADER_LEN>() else { return false };
     let names = usize::from(header[11]) + usize::from(u16::from_le_bytes([header[12], header[13]]));
     let mut body_at = HEADER_LEN + names + u32_at(header, 14) as usize + if header[8] & HAS_TTL != 0 { 8 } else { 0 };

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use foldhash::HashSet;
 
+use super::topic::{DELAYED, Fate};
 use super::{
     Command, Context, Item, Level, Load, MAIN, Need, Queue, QueueKey, QueueKind, ReaderId, Seq, Shard, Slot, Weight,
 };
@@ -18,11 +19,13 @@ pub(crate) struct Glance {
 }
 
 impl Shard {
-    /// By level. Empty if the queue is gone.
-    pub(crate) fn lane_ends(&self, key: QueueKey) -> Vec<Seq> {
+    /// By level, or those of a topic's `delayed` messages alone. Empty if the queue is gone.
+    pub(crate) fn lane_ends(&self, key: QueueKey, delayed: bool) -> Vec<Seq> {
         let Some(queue) = self.queues.get(key) else { return Vec::new() };
-        let lanes = queue.lanes.iter().take(queue.levels().count());
-        lanes.map(|lane| if queue.is_stream() { lane.synced_end } else { lane.end() }).collect()
+        if delayed {
+            return queue.topic.as_ref().map_or(Vec::new(), |_| vec![0, queue.lane(DELAYED).end()]);
+        }
+        queue.served_lanes().iter().map(|lane| if queue.is_stream() { lane.synced_end } else { lane.end() }).collect()
     }
 
     /// The first unsettled entries in `seqs`, which must lie within the lane. `None` if there is none.
@@ -44,6 +47,7 @@ impl Shard {
         let leaving = queue.leaving_in(level, first..items.last()?.seq + 1, cx);
         let state = |seq| match queue.settings.kind {
             QueueKind::Parking if track.is_ready(seq) => State::Delayed,
+            QueueKind::Stream if level == DELAYED && track.is_ready(seq) => State::Delayed,
             _ if track.is_ready(seq) => State::Ready,
             _ if progress.deferred.contains(seq) => State::Retrying,
             _ if leaving.contains(&seq) => State::Leaving,
@@ -69,6 +73,15 @@ impl Shard {
         if let Some(queue) = self.queues.get_mut(key) {
             queue.lanes[usize::from(level)].head = Some(head);
         }
+    }
+
+    /// In a stream, only a delayed message can go.
+    pub(crate) fn delete(&mut self, key: QueueKey, slot: Slot) -> Result<(), Skip> {
+        if !self.queues.get(key).is_some_and(Queue::is_stream) {
+            return self.set_aside(key, slot).map(|()| self.remove_set_aside(key, slot));
+        }
+        let is_parked = self.fate(key, DELAYED, slot.seq) == Fate::Parked;
+        is_parked.then(|| _ = self.withdraw(key, DELAYED, slot.seq)).ok_or(Skip::Gone)
     }
 
     /// Keeps a waiting message from consumers, until [`Self::remove_set_aside`] or [`Self::restore_set_aside`].

@@ -63,6 +63,10 @@ impl Folder {
         self.list()?.iter().filter(|(name, _)| name.ends_with(UNFINISHED)).try_for_each(|(name, _)| self.remove(name))
     }
 
+    pub(super) fn without_name(&self, name: &str, error: &io::Error) -> String {
+        error.to_string().replace(&format!("{}: ", self.path.join(name).display()), "")
+    }
+
     /// Names the file in an error.
     pub(super) fn blame(&self, name: &str, error: io::Error) -> io::Error {
         io::Error::new(error.kind(), format!("{}: {error}", self.path.join(name).display()))

@@ -13,7 +13,7 @@ use crate::codec;
 use crate::shard::{Entry, Level, Mark, Position, QueueId, QueueState, Seq};
 use crate::time::Timestamp;
 
-const NAME: &str = "index.redb";
+pub(super) const NAME: &str = "index.redb";
 const CACHE_BYTES: usize = 4 << 20;
 
 pub(super) const META: TableDefinition<&str, &[u8]> = TableDefinition::new("meta");
@@ -56,6 +56,19 @@ impl Index {
         let backend = Backend { file, durable: folder.durable };
         let database = redb::Builder::new().set_cache_size(CACHE_BYTES).create_with_backend(backend);
         Ok(Self { database: database.map_err(io::Error::other)?, folder: folder.clone() })
+    }
+
+    pub(super) fn open_named(folder: &Folder, name: &str) -> io::Result<Self> {
+        Self::on(folder.open(name)?.ok_or(io::ErrorKind::NotFound)?, folder)
+    }
+
+    /// Reads every page. Only for an index that has just been opened.
+    pub(super) fn verify(&mut self) -> io::Result<()> {
+        self.database.check_integrity().map(drop).map_err(io::Error::other)
+    }
+
+    pub(super) fn begin_read(&self) -> io::Result<redb::ReadTransaction> {
+        self.database.begin_read().map_err(|error| self.folder.blame(NAME, io::Error::other(error)))
     }
 
     fn initialize(self) -> io::Result<()> {

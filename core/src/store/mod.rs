@@ -1,5 +1,6 @@
 //! A shard's files: the segments of its log, and the index that checkpoints write. `docs/storage.md` has the formats.
 
+mod copy;
 mod disk;
 #[cfg(test)]
 pub(crate) mod fake;
@@ -8,10 +9,12 @@ mod frame;
 mod index;
 mod loader;
 mod os;
+mod overlay;
 mod pack;
 mod reclaim;
 mod recover;
 mod root;
+mod salvage;
 mod save;
 mod scan;
 mod segments;
@@ -29,6 +32,7 @@ pub(crate) use self::index::Index;
 pub(crate) use self::reclaim::Reclaimer;
 pub(crate) use self::recover::recover;
 pub(crate) use self::root::Root;
+pub(crate) use self::salvage::Salvage;
 pub(crate) use self::segments::OPEN_FILES;
 use self::segments::Segments;
 pub(crate) use self::sight::Seen;

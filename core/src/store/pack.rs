@@ -34,6 +34,11 @@ impl Moves {
         Ok(Self(moves.chunks_exact(8).map(|pair| (u32_at(pair, 0), u32_at(pair, 4))).collect()))
     }
 
+    /// Each old offset with the new.
+    pub(super) fn into_pairs(self) -> Vec<(u32, u32)> {
+        self.0
+    }
+
     pub(super) fn find(&self, old: u32) -> Option<u32> {
         self.0.binary_search_by_key(&old, |pair| pair.0).ok().map(|index| self.0[index].1)
     }

@@ -38,6 +38,7 @@ impl Reclaimer {
 
     /// Deletes the dead segments that end before `below`, and packs those that stay mostly dead.
     pub(crate) fn pass(&mut self, store: &Store, below: Position, segment_bytes: u32) -> io::Result<()> {
+        let _alone = store.segments.reclaiming.lock();
         let survey = store.survey()?;
         let earlier = std::mem::take(&mut self.sparse);
         let mut to_pack = Vec::new();

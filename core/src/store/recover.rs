@@ -111,6 +111,6 @@ impl Tail {
 fn lost_data(offset: u32) -> io::Error {
     damaged(format!(
         "the frame at offset {offset} is damaged or missing, although it had been synced. Starting would lose confirmed \
-         messages: restore the data folder from a backup, or move it away to start empty"
+         messages: restore the data folder from a backup, or run `crossdock check` to see what a repair would keep"
     ))
 }

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use super::os::OsDisk;
 use super::{Disk, FORMAT, Folder, check_format, damaged};
 
+mod offline;
+
 const FORMAT_FILE: &str = "FORMAT";
 const SCRATCH: &str = "scratch";
 
@@ -19,11 +21,7 @@ pub(crate) struct Root {
 impl Root {
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
         fs::create_dir_all(path)?;
-        let lock = fs::File::open(path)?;
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => io::Error::other("it is locked: another crossdock is using it"),
-            TryLockError::Error(error) => error,
-        })?;
+        let lock = lock(path)?;
         let disk = Arc::new(OsDisk::new(path));
         let root =
             Self { folder: Folder { disk: disk.clone(), path: path.to_owned(), durable: true }, disk, _lock: lock };
@@ -37,10 +35,7 @@ impl Root {
     fn check_or_stamp(&self) -> io::Result<()> {
         let path = &self.folder.path;
         match fs::read_to_string(path.join(FORMAT_FILE)) {
-            Ok(stamp) => {
-                let version = stamp.trim().strip_prefix("crossdock ").and_then(|version| version.parse().ok());
-                check_format(version.ok_or_else(|| damaged("its FORMAT file is not crossdock's"))?)
-            }
+            Ok(stamp) => check_stamp(&stamp),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 // The broker deletes these, so it must be sure that they are its own.
                 if let Some(name) = [SCRATCH, "reserve"].into_iter().find(|name| path.join(name).exists()) {
@@ -69,4 +64,18 @@ impl Root {
         }
         Ok(Folder { disk: self.disk.clone(), path, durable })
     }
+}
+
+fn lock(path: &Path) -> io::Result<fs::File> {
+    let lock = fs::File::open(path)?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => io::Error::other("it is locked: another crossdock is using it"),
+        TryLockError::Error(error) => error,
+    })?;
+    Ok(lock)
+}
+
+fn check_stamp(stamp: &str) -> io::Result<()> {
+    let version = stamp.trim().strip_prefix("crossdock ").and_then(|version| version.parse().ok());
+    check_format(version.ok_or_else(|| damaged("its FORMAT file is not crossdock's"))?)
 }

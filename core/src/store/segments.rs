@@ -50,6 +50,8 @@ impl Segment {
 pub(super) struct Segments {
     /// The last used first.
     open: Mutex<VecDeque<(u32, Arc<Segment>)>>,
+    /// Held while files are rewritten or removed.
+    pub reclaiming: Mutex<()>,
 }
 
 impl Segments {

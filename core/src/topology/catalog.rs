@@ -54,7 +54,7 @@ pub(crate) enum Record {
 
 impl Record {
     /// The first byte makes a record load after all that it refers to.
-    fn key(&self) -> Vec<u8> {
+    pub(crate) fn key(&self) -> Vec<u8> {
         let (rank, identity) = match self {
             Self::Founded => (10, Vec::new()),
             Self::Vhost(spec) => (20, codec::encode(&spec.name)),

@@ -1,6 +1,7 @@
 //! RabbitMQ's management HTTP API, and the console.
 
 mod api;
+mod backup;
 mod body;
 mod caller;
 mod console;

@@ -22,6 +22,7 @@ pub(super) fn router() -> Router {
         ("feature-flags", get(overview::none)),
         ("deprecated-features", get(overview::none)),
         ("deprecated-features/used", get(overview::none)),
+        ("backup", get(super::backup::download)),
         ("whoami", get(users::whoami)),
         ("definitions", get(definitions::export).post(definitions::import)),
         ("definitions/{vhost}", get(definitions::export).post(definitions::import)),

@@ -2,7 +2,9 @@
 
 mod support;
 
+mod backup;
 mod bad_input;
+mod check;
 mod command_line;
 mod configuration;
 mod connections;

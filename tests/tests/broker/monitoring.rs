@@ -154,6 +154,8 @@ fn manual_lists_every_metric_and_the_examples_use_no_other() {
     client.stream("log", table! {});
     client.exchange("later", "x-delayed-message", table! { "x-delayed-type" => "fanout" });
     let _member = client.consume_with("log", 1, table! { "x-group" => "billing" });
+    client.send("log", numbered(0..3));
+    assert_shows(&broker, "metrics", &[(r#"crossdock_group_lag_messages{vhost="/",topic="log",group="billing"}"#, 3)]);
     let text = fetch(&broker, "", "metrics").unwrap();
     let types = text.lines().filter(|line| line.starts_with("# TYPE")).collect::<Vec<_>>().join("\n");
     let manual = names_in(include_str!("../../../docs/monitoring.md"));

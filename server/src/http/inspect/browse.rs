@@ -29,7 +29,7 @@ impl Shown {
     fn new(sighting: Sighting, caller: &Caller) -> Self {
         let mut properties = caller.broker.properties(&sighting.message);
         properties.replace_headers(sighting.history());
-        Self { sighting, properties, is_delayed: matches!(query::source(caller), Source::Delayed(_)) }
+        Self { sighting, properties, is_delayed: !matches!(query::source(caller), Source::Queue(_)) }
     }
 }
 

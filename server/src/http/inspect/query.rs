@@ -10,9 +10,10 @@ use crate::http::problem::{Problem, Result};
 const FIELDS: [&str; 9] = ["positions", "last", "since", "message_id", "header", "sql", "text", "after", "limit"];
 
 pub(super) fn source(caller: &Caller) -> Source<'_> {
-    match caller.optional("exchange") {
-        Some(_) => Source::Delayed(caller.exchange("exchange")),
-        None => Source::Queue(caller.segment("name")),
+    match (caller.optional("exchange"), caller.optional("topic")) {
+        (Some(_), _) => Source::Delayed(caller.exchange("exchange")),
+        (_, Some(topic)) => Source::DelayedInTopic(topic),
+        _ => Source::Queue(caller.segment("name")),
     }
 }
 

@@ -55,7 +55,11 @@ impl Http {
 
 async fn own_names(State(monitoring): State<Arc<Monitoring>>, request: Request) -> Result<Response> {
     let (context, max_series) = (monitoring.admit(request).await?, monitoring.max_series);
-    monitoring.answer(move |page| own::write(page, &context, max_series)).await
+    let (admin, mut topics) = (context.broker.admin(), Vec::new());
+    for vhost in admin.vhosts() {
+        topics.extend(admin.topics(&vhost.name).await.unwrap_or_default());
+    }
+    monitoring.answer(move |page| own::write(page, &context, topics, max_series)).await
 }
 
 async fn rabbitmq_names(State(monitoring): State<Arc<Monitoring>>, request: Request) -> Result<Response> {

@@ -5,6 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use crossdock_core::Counters;
 use crossdock_core::admin::{Admin, QueueReport};
+use crossdock_core::topics::{GroupReport, TopicReport};
 
 use super::page::{Column, Page, join};
 
@@ -35,6 +36,12 @@ const OF_QUEUES: [Column<Queue>; 13] = [
     ("crossdock_queue_dead_lettered_total", "Dead letters that reached a queue.", |it| it.counters().dead_lettered as f64),
     ("crossdock_queue_dropped_total", "Expired, rejected or pushed out, and gone.", |it| it.counters().dropped as f64),
     ("crossdock_queue_refused_total", "Messages turned away while it was full.", |it| it.counters().refused as f64),
+];
+
+const OF_GROUPS: [Column<GroupReport>; 3] = [
+    ("crossdock_group_lag_messages", "Messages that the group is not done with.", |it| it.lag as f64),
+    ("crossdock_group_pending_messages", "Messages that are held, or wait for a retry.", |it| it.pending as f64),
+    ("crossdock_group_consumers", "Subscribers and waiting polls.", |it| it.consumers as f64),
 ];
 
 const OF_DELAYS: [Column<u64>; 1] =
@@ -76,13 +83,19 @@ impl Cap {
     }
 }
 
-pub(super) fn write(page: &mut Page<'_>, admin: &Admin, queues: Vec<QueueReport>, max_series: usize) {
+pub(super) fn write(
+    page: &mut Page<'_>,
+    admin: &Admin,
+    queues: Vec<QueueReport>,
+    topics: Vec<TopicReport>,
+    max_series: usize,
+) {
     let vhosts = admin.vhosts();
     let exchanges = vhosts.iter().flat_map(|vhost| admin.exchanges(&vhost.name).unwrap_or_default());
     let delays: Vec<_> = exchanges
         .filter_map(|it| it.delayed.map(|count| (join(&[("vhost", &it.vhost), ("exchange", &it.spec.name)]), count)))
         .collect();
-    let delayed = delays.iter().map(|(_, count)| count).sum::<u64>();
+    let delayed = delays.iter().map(|(_, count)| *count).chain(topics.iter().map(|topic| topic.delayed)).sum::<u64>();
     page.gauge("crossdock_messages_delayed", "Messages that wait for their time.", &[], delayed as f64);
 
     let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64);
@@ -91,8 +104,13 @@ pub(super) fn write(page: &mut Page<'_>, admin: &Admin, queues: Vec<QueueReport>
         (labels, Queue { age_seconds: now.saturating_sub(report.oldest.unwrap_or(now)) as f64 / 1000.0, report })
     });
 
+    let groups = topics.into_iter().flat_map(|TopicReport { vhost, name, groups, .. }| {
+        groups.into_iter().map(move |it| (join(&[("vhost", &vhost), ("topic", &name), ("group", &it.name)]), it))
+    });
+
     let mut cap = Cap { left: max_series, omitted: 0 };
     cap.write(page, (&OF_DELAYS, delays), cap.left / 4, |&count| count);
+    cap.write(page, (&OF_GROUPS, groups.collect()), cap.left / 2, |it| it.lag);
     cap.write(page, (&OF_QUEUES, queues.collect()), cap.left, |it| backlog(&it.report) + it.report.load.now.unacked);
     page.gauge("crossdock_series_omitted", "Series left out for http.metrics_max_series.", &[], cap.omitted as f64);
 }

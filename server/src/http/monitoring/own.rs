@@ -1,6 +1,7 @@
 //! crossdock's own names for the figures of the whole broker and of each protocol.
 
 use crossdock_core::admin::{Census, Count, Histogram, ProtocolReport, QueueReport};
+use crossdock_core::topics::TopicReport;
 
 use super::page::{Column, Page, join};
 use super::{objects, process};
@@ -28,7 +29,7 @@ const OF_PROTOCOLS: [Column<ProtocolReport>; 13] = [
     ("crossdock_messages_acked_total", "Messages acknowledged by consumers.", |it| it.count(Count::Acked) as f64),
 ];
 
-pub(super) fn write(page: &mut Page<'_>, context: &Context, max_series: usize) {
+pub(super) fn write(page: &mut Page<'_>, context: &Context, topics: Vec<TopicReport>, max_series: usize) {
     let admin = context.broker.admin();
     let listeners = context.node.listeners.read();
     // `mqtt/ssl` and `http/web-mqtt` both count as `mqtt`.
@@ -38,7 +39,7 @@ pub(super) fn write(page: &mut Page<'_>, context: &Context, max_series: usize) {
     write_node(page, context, &census);
     write_totals(page, &census);
     write_protocols(page, census.protocols);
-    objects::write(page, &admin, census.queues, max_series);
+    objects::write(page, &admin, census.queues, topics, max_series);
     page.record(|| admin.run_collectors());
 }
 
