@@ -93,8 +93,9 @@ impl Redrive {
 
     fn send(&self, api: &Api, route: &str, fields: Map<String, Json>, depth: u64, format: Format) -> Result<()> {
         let route = format!("{route}/{}", if self.to.is_some() { "move" } else { "redrive" });
+        let is_all = fields.keys().all(|name| name == "after");
         let mut body = Json::from(fields);
-        if self.all {
+        if is_all {
             body["all"] = true.into();
         }
         self.to.iter().for_each(|queue| body["to_queue"] = queue.as_str().into());

@@ -48,7 +48,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Caller {
     }
 }
 
-fn credentials(parts: &Parts) -> Option<(String, Vec<u8>)> {
+pub(super) fn credentials(parts: &Parts) -> Option<(String, Vec<u8>)> {
     let (scheme, encoded) = parts.headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     let decoded = BASE64.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
     let mut halves = decoded.splitn(2, |&byte| byte == b':');

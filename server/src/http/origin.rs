@@ -5,13 +5,12 @@
 
 use std::net::IpAddr;
 
-use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
+use axum::http::header::{HOST, ORIGIN};
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
 
+use super::caller::credentials;
 use super::problem::{Problem, Result};
 
 pub(super) fn check(request: &Parts, node_name: &str) -> Result<()> {
@@ -21,15 +20,12 @@ pub(super) fn check(request: &Parts, node_name: &str) -> Result<()> {
     }
     let host = request.headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     let machine = node_name.rsplit('@').next().unwrap_or_default();
-    if host.is_some_and(|host| could_be_anyones(host.host(), machine)) && is_guest(&request.headers) {
+    if host.is_some_and(|host| could_be_anyones(host.host(), machine))
+        && credentials(request).is_some_and(|(user, _)| user == "guest")
+    {
         return refuse("'guest' can log in only at localhost or an IP address: add another user for this host name");
     }
     Ok(())
-}
-
-fn is_guest(headers: &HeaderMap) -> bool {
-    let login = headers.get(AUTHORIZATION).and_then(|login| login.to_str().ok()?.split_once(' '));
-    login.and_then(|(_, encoded)| BASE64.decode(encoded.trim()).ok()).is_some_and(|login| login.starts_with(b"guest:"))
 }
 
 /// Only browsers send these headers, and a page cannot set them. Over plain HTTP, they send only `Origin`.

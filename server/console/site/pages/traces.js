@@ -36,7 +36,7 @@ const TONES = {
 export function startTrace(queue) {
   const body = html`
     ${!queue && html`<${VhostChoice} /><${Field} label="Queues" name="pattern" class="mono" required hint="A regular expression for their names, such as ^orders" />`}
-    <${Choice} label="Stop after" name="seconds" options=${LIFETIMES} hint="It records the start of each body, and keeps only the latest events." />
+    <${Choice} label="Once nobody watches, keep it on for" name="seconds" options=${LIFETIMES} hint="It records the start of each body, and keeps only the latest events." />
   `;
   async function act(/** @type {Values} */ values) {
     const [vhost, name] = [queue?.vhost ?? values.text("vhost"), `console-${Date.now().toString(36)}`];
@@ -138,7 +138,7 @@ export function Trace({ names: [vhost, name = ""] }) {
   <//>`;
   const trace = live.data;
   return html`<${Page} title=${trace ? `Trace of ${trace.queue ?? trace.pattern}` : "Trace"} parent=${["Traces", "#/traces"]}
-    about=${trace && html`It ends ${when(trace.ends_at)}.`} actions=${trace && html`<${Button} icon="x" onClick=${() => stop(trace)}>Stop trace<//>`}>
+    about=${trace && html`Unless it is watched, it ends ${when(trace.ends_at)}.`} actions=${trace && html`<${Button} icon="x" onClick=${() => stop(trace)}>Stop trace<//>`}>
     ${live.error && events.length > 0 && html`<${Notice} tone="warn">This trace is over. ${sentence(live.error.message)}<//>`}
     ${events.length > 0 ? list : loaded(live, () => list)}
   <//>`;

@@ -1,5 +1,7 @@
 //! The `crossdock` commands.
 
+mod dead_letters;
+mod looking;
 mod managing;
 mod publishing;
 mod reaching;
@@ -30,6 +32,10 @@ fn assert_says(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "{part:?} is not in:\n{text}");
     }
+}
+
+fn json_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 /// The words of each line.
