@@ -24,7 +24,7 @@ pub struct Peek {
     queue: String,
 
     /// Show this one message in full
-    #[arg(conflicts_with_all = ["Selection", "limit"], value_parser = name)]
+    #[arg(conflicts_with_all = ["Selection", "limit", "last"], value_parser = name)]
     position: Option<String>,
 
     /// Write only its body, byte for byte
@@ -38,6 +38,10 @@ pub struct Peek {
     /// Show at most this many
     #[arg(long, short = 'n', value_name = "N", default_value = "20", value_parser = value_parser!(u64).range(1..))]
     limit: u64,
+
+    /// Look only at the newest N places, of each priority
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    last: Option<u64>,
 
     #[command(flatten)]
     vhost: Vhost,
@@ -75,6 +79,7 @@ impl Peek {
         let (mut fields, mut found) = (self.selection.fields(&[]), Vec::new());
         let is_search = !fields.is_empty();
         fields.insert("truncate".into(), if format == Format::Json { JSON_BODY_BYTES } else { PREVIEW_BYTES }.into());
+        fields.extend(self.last.map(|last| ("last".into(), last.into())));
         let next = browse(api, route, fields, self.limit, |page| match format {
             Format::Json => page.iter().try_for_each(print),
             Format::Text => {

@@ -3,13 +3,13 @@ use clap::{Args, ValueEnum};
 use serde_json::Value as Json;
 
 use crate::api::{escape, route};
-use crate::output::{Fields, Table, count, note, rate};
+use crate::output::{Fields, Table, count, note, now, rate, span};
 use crate::{Api, Format, name};
 
 /// All that the table reads.
 pub(crate) const COLUMNS: &str = "name,vhost,type,state,fault,consumers,messages,messages_ready,messages_unacknowledged,\
                                   message_stats.publish_details,message_stats.deliver_get_details,\
-                                  message_stats.ack_details,message_stats.redeliver_details,members,online";
+                                  message_stats.ack_details,message_stats.redeliver_details,oldest_message_at,members,online";
 
 #[derive(Args)]
 pub struct Queues {
@@ -38,6 +38,7 @@ enum Order {
     Name,
     Ready,
     Unacked,
+    Oldest,
     Consumers,
     In,
     Out,
@@ -47,7 +48,7 @@ impl Queues {
     pub(crate) fn run(self, api: &Api, format: Format) -> Result<()> {
         let list = self.vhost.as_ref().map_or("queues".into(), |vhost| route!("queues/{}", vhost));
         let order = match self.sort {
-            Order::Name => "",
+            Order::Name | Order::Oldest => "",
             Order::Ready => "messages_ready",
             Order::Unacked => "messages_unacknowledged",
             Order::Consumers => "consumers",
@@ -57,8 +58,12 @@ impl Queues {
         let (filter, reverse) = (escape(&self.filter.unwrap_or_default()), !order.is_empty());
         let columns = if format == Format::Json { "" } else { COLUMNS };
         let all = api.get(&format!("{list}?name={filter}&sort={order}&sort_reverse={reverse}&columns={columns}"))?;
-        let chosen = all.rows().iter().filter(|queue| !self.stuck || is_stuck(queue));
-        let chosen: Json = chosen.take(self.limit.unwrap_or(usize::MAX)).cloned().collect();
+        let mut chosen: Vec<_> = all.rows().iter().filter(|queue| !self.stuck || is_stuck(queue)).collect();
+        if let Order::Oldest = self.sort {
+            // The broker would put the empty ones first.
+            chosen.sort_by_key(|queue| queue["oldest_message_at"].as_u64().unwrap_or(u64::MAX));
+        }
+        let chosen: Json = chosen.into_iter().take(self.limit.unwrap_or(usize::MAX)).cloned().collect();
         if format == Format::Text && chosen.rows().is_empty() {
             note(if self.stuck || !filter.is_empty() { "No queue matches." } else { "There are no queues." });
             return Ok(());
@@ -92,13 +97,14 @@ fn state(queue: &Json) -> &str {
 
 pub(crate) fn table(queues: &[Json]) -> String {
     let first = usize::from(queues.iter().all(|queue| queue["vhost"] == "/"));
-    let titles = ["VHOST", "NAME", "TYPE", "STATE", ">READY", ">UNACKED", ">CONSUMERS", ">IN", ">OUT"];
+    let titles = ["VHOST", "NAME", "TYPE", "STATE", ">READY", ">UNACKED", ">CONSUMERS", ">OLDEST", ">IN", ">OUT"];
     let mut table = Table::new(&titles[first..]);
     for queue in queues {
         let words = [queue.text("vhost"), queue.text("name"), queue.text("type"), state(queue)].map(str::to_owned);
         let counts = ["messages_ready", "messages_unacknowledged", "consumers"].map(|name| count(queue.number(name)));
+        let age = queue["oldest_message_at"].as_u64().map_or("-".into(), |time| span(now().saturating_sub(time)));
         let rates = ["publish", "deliver_get"].map(|name| rate(queue.rate(name)));
-        table.row(words.into_iter().chain(counts).chain(rates).skip(first));
+        table.row(words.into_iter().chain(counts).chain([age]).chain(rates).skip(first));
     }
     table.draw()
 }

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, anyhow, ensure};
 use clap::{Args, value_parser};
@@ -93,6 +93,7 @@ impl Redrive {
 
     fn send(&self, api: &Api, route: &str, fields: Map<String, Json>, depth: u64, format: Format) -> Result<()> {
         let route = format!("{route}/{}", if self.to.is_some() { "move" } else { "redrive" });
+        let is_by_position = fields.keys().eq(["positions"]);
         let is_all = fields.keys().all(|name| name == "after");
         let mut body = Json::from(fields);
         if is_all {
@@ -118,6 +119,12 @@ impl Redrive {
             body["after"] = step["next"].clone();
         }
         drop(bar);
+        // The broker does not count what had left before it looked.
+        let named = BTreeSet::from_iter(&self.positions).len() as u64;
+        let unseen = named.saturating_sub(done + skipped.values().sum::<u64>());
+        if is_by_position && self.limit != Some(done) && unseen > 0 {
+            *skipped.entry("gone".into()).or_default() += unseen;
+        }
         format.show(&json!({ "done": done, "skipped": skipped }), |_| match &self.to {
             Some(queue) => format!("Moved {} to {}.", plural(done, "message"), safe(queue)),
             None => format!("Sent {} back.", plural(done, "message")),

@@ -83,6 +83,7 @@ interface Queue extends Named, Depths {
   consumers: number;
   consumer_details: Consumer[];
   message_bytes: number;
+  oldest_message_at: number | null;
   message_stats?: MessageStats;
   leader?: string;
   members?: string[];

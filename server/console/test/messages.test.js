@@ -33,6 +33,10 @@ scenario("a poison message is found from the overview, explained and sent back",
   await tab.follow("0-0");
   await tab.see("Died in jobs: too many attempts");
   assert.equal(await tab.page.locator("pre").textContent(), '{\n  "id": 9007199254740993,\n  "width": -1.0\n}');
+  await tab.page.keyboard.press("Escape");
+  await tab.card("Message").waitFor({ state: "detached" });
+  await tab.page.keyboard.press("Enter");
+  await tab.button("Send back").waitFor();
   await tab.page.reload();
   await tab.press("Send back");
   await tab.see("It goes to jobs");
@@ -53,6 +57,10 @@ scenario("a backlog is paged and searched, and all that match are sent back", as
     await tab.press(button);
     await eventuallyEqual(() => positions(tab).then((all) => [all[0], all.length]), [first, length]);
   }
+  await tab.fill({ Arrived: "newest" });
+  await tab.press("Search");
+  await eventuallyEqual(async () => (await positions(tab))[0], "0-80");
+  await tab.fill({ Arrived: "15" });
   await search(tab, "sql", "n >");
   await tab.page.getByRole("alert").waitFor();
   await search(tab, "sql", "n > 127");
@@ -74,6 +82,7 @@ scenario("a backlog is paged and searched, and all that match are sent back", as
 scenario("chosen messages are moved or deleted, and those that stay are accounted for", async (tab, broker) => {
   await killMany(broker, 4);
   await Promise.all([broker.queue("parked"), broker.publish("failed", "alive")]);
+  await broker.publish("failed", "fleeting");
   await tab.open("queues/%2F/failed/messages");
   const choose = async (...all) => {
     for (const position of all) await tab.page.getByLabel(`Choose ${position}`).check();
@@ -81,15 +90,17 @@ scenario("chosen messages are moved or deleted, and those that stay are accounte
   await choose("0-0", "0-2");
   await tab.press("Move");
   await tab.answer("Move", { "To the queue": "parked" });
-  await eventuallyEqual(() => positions(tab), ["0-1", "0-3", "0-4"]);
+  await eventuallyEqual(() => positions(tab), ["0-1", "0-3", "0-4", "0-5"]);
   await choose("0-1");
   await tab.press("Delete");
   await tab.answer("Delete");
-  await eventuallyEqual(() => positions(tab), ["0-3", "0-4"]);
-  await choose("0-3", "0-4");
+  await eventuallyEqual(() => positions(tab), ["0-3", "0-4", "0-5"]);
+  await choose("0-3", "0-4", "0-5");
+  await broker.post("queues/%2F/failed/messages/delete", { positions: ["0-5"] });
   await tab.press("Send back");
   await tab.press("Send back", tab.page.getByRole("dialog"));
   await tab.see("1 never dead-lettered");
+  await tab.see("1 no longer here");
 
   const all = await Promise.all(["parked", "jobs", "failed"].map(broker.bodies));
   assert.deepEqual(all, [["even 0", "even 2"], ["odd 3"], ["alive"]]);

@@ -34,12 +34,16 @@ async function* inSteps(route, chosen, more) {
     ...(chosen.messages ? { positions: chosen.messages.map(({ position }) => position) } : all(chosen.selection)),
     ...more,
   };
-  let after;
+  let [after, unseen] = [undefined, chosen.messages?.length ?? 0];
   do {
+    /** @type {Tally & {next: any}} */
     const step = await post(route, { ...body, after });
     yield step;
+    unseen -= Object.values(step.skipped).reduce((sum, number) => sum + number, step.done);
     after = step.next;
   } while (after);
+  // The broker does not count what had left before it looked.
+  if (unseen > 0) yield { done: 0, skipped: { gone: unseen } };
 }
 
 /** @param {{verb: string, past: string, danger?: boolean, steps: Steps, children: View}} props */
@@ -72,7 +76,7 @@ function Job({ verb, past, danger, steps, children }) {
     <//>`;
   }
   return html`<div class="form">
-    <${Notice} tone="warn">${said(tally)} These stayed:
+    <${Notice} tone="warn">${said(tally)} Others were passed over:
       <ul>${Object.entries(tally.skipped).map(([why, number]) => html`<li>${count(number)} ${SKIPPED[why] ?? why}</li>`)}</ul>
     <//>
     <footer><${Button} kind="solid" autofocus onClick=${closeDialog}>Close<//></footer>

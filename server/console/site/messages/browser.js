@@ -10,7 +10,7 @@ import { Table } from "../ui/table.js";
 import { Actions, hasActions } from "./actions.js";
 import { preview } from "./body.js";
 import { causeOf, Detail } from "./detail.js";
-import { isGroupsDeadLetters, usePage } from "./source.js";
+import { isGroupsDeadLetters, PAGE_SIZE, usePage } from "./source.js";
 
 /** @typedef {import("./source.js").Source} Source */
 
@@ -23,7 +23,15 @@ const SEARCHES = {
   key: ["Key", "The whole key"],
 };
 
-const AGES = { "": "Any time", 1: "Last minute", 15: "Last 15 minutes", 60: "Last hour", 1440: "Last day" };
+/** In minutes, or by place. */
+const AGES = [
+  ["", "Any time"],
+  ["newest", `The newest ${PAGE_SIZE}`],
+  ["1", "Last minute"],
+  ["15", "Last 15 minutes"],
+  ["60", "Last hour"],
+  ["1440", "Last day"],
+];
 
 /** @param {{source: Source, query: Record<string, string>}} props */
 function Search({ source, query }) {
@@ -31,7 +39,7 @@ function Search({ source, query }) {
   function submit(/** @type {SubmitEvent} */ event) {
     event.preventDefault();
     const { q, minutes } = Object.fromEntries(new FormData(/** @type {HTMLFormElement} */ (event.currentTarget)));
-    const since = minutes ? Date.now() - Number(minutes) * 60_000 : null;
+    const since = Number(minutes) ? Date.now() - Number(minutes) * 60_000 : null;
     refine({ by: q && by, q: String(q), minutes: String(minutes ?? ""), since, at: null });
     refresh();
   }
@@ -46,12 +54,10 @@ function Search({ source, query }) {
         autocomplete="off" spellcheck=${false} />
     </label>
     <select name="minutes" aria-label="Arrived" disabled=${by === "key"}>
-      ${Object.entries(AGES)
-        .sort(([a], [b]) => Number(a) - Number(b))
-        .map(
-          ([minutes, title]) =>
-            html`<option value=${minutes} selected=${minutes === (query.minutes ?? "")}>${title}</option>`,
-        )}
+      ${AGES.map(
+        ([minutes, title]) =>
+          html`<option value=${minutes} selected=${minutes === (query.minutes ?? "")}>${title}</option>`,
+      )}
     </select>
     <${Button} type="submit">Search<//>
   </form>`;
@@ -63,6 +69,7 @@ export function Browser(source) {
   /** @type {Query} */
   const selection = {
     ...(query.q && Object.hasOwn(SEARCHES, query.by) && { [query.by]: query.q }),
+    ...(query.minutes === "newest" && { last: PAGE_SIZE }),
     ...(query.since && { since: Number(query.since) }),
   };
   const open = (/** @type {string | null} */ at) => refine({ at });
@@ -141,7 +148,8 @@ function Results({ source, selection, at, open, href }) {
     !at && some((own) => own.routing_key) && { title: "Key", kind: "whole", cell: (own) => own.routing_key },
     { title: "Body", kind: "fill", cell: preview },
   ];
-  const mayWiden = isFull && ticks !== "all" && (next || cursors.length > 0) && !isGroupsDeadLetters(source);
+  const mayWiden =
+    isFull && ticks !== "all" && (next || cursors.length > 0) && !isGroupsDeadLetters(source) && !selection.last;
   const everything = isSearch ? "all that match" : `all in ${source.name}`;
   const nothing = isSearching
     ? "Searching…"
@@ -152,6 +160,12 @@ function Results({ source, selection, at, open, href }) {
         : "There are no messages.";
   return html`
     ${
+      error
+        ? html`<${Failure} error=${error} />`
+        : html`<${Table} columns=${columns} rows=${messages} empty=${nothing} identify=${(/** @type {Message} */ own) => own.position}
+          isCurrent=${(/** @type {Message} */ own) => own.position === at} />`
+    }
+    ${
       ticked.length > 0 &&
       html`<div class="toolbar chosen" role="toolbar" aria-label="Chosen messages">
       <strong>${ticks === "all" ? `Chosen: ${everything}` : `${count(ticked.length)} chosen`}</strong>
@@ -159,12 +173,6 @@ function Results({ source, selection, at, open, href }) {
       <span class="grow"></span>
       <${Actions} source=${source} chosen=${ticks === "all" ? { selection } : { messages: ticked }} hasDead=${ticked.some((own) => own.death)} />
     </div>`
-    }
-    ${
-      error
-        ? html`<${Failure} error=${error} />`
-        : html`<${Table} columns=${columns} rows=${messages} empty=${nothing} identify=${(/** @type {Message} */ own) => own.position}
-          isCurrent=${(/** @type {Message} */ own) => own.position === at} />`
     }
     <footer class="pager">
       <span class="muted" role="status">

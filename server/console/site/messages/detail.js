@@ -2,7 +2,7 @@
 
 import { get, path, save } from "../lib/api.js";
 import { bytes, count, moment, relative, sentence } from "../lib/format.js";
-import { html } from "../lib/html.js";
+import { html, useEffect, useRef } from "../lib/html.js";
 import { plain } from "../lib/json.js";
 import { useLive } from "../lib/live.js";
 import { announce } from "../ui/dialog.js";
@@ -49,6 +49,8 @@ export function Detail({ source, position, close }) {
     [route],
     { once: true },
   );
+  const pane = useRef(/** @type {HTMLElement | null} */ (null));
+  useEffect(() => pane.current?.focus(), []);
   const download = () =>
     get(route).then(
       (message) => save(`${source.name}-${position}.bin`, new Blob([bodyBytes(message)])),
@@ -80,7 +82,7 @@ export function Detail({ source, position, close }) {
       ]} />
     </div>`;
   }
-  return html`<aside class="card detail" aria-label="Message">
+  return html`<aside class="card detail" aria-label="Message" tabindex="-1" ref=${pane}>
     <header><h2>Message ${position}</h2><${Button} icon="x" kind="quiet" label="Close the message" onClick=${close} /></header>
     ${loaded(live, draw)}
   </aside>`;

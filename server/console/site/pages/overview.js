@@ -7,7 +7,7 @@ import { may, scope, scoped } from "../lib/session.js";
 import { DepthChart, RatesChart } from "../ui/chart.js";
 import { Card, Facts, link, loaded, Meter, Notice, Page, Tile } from "../ui/parts.js";
 import { figure, Table, vhostColumn } from "../ui/table.js";
-import { Health, QUEUE_FIELDS } from "./queues.js";
+import { Health, OLDEST, QUEUE_FIELDS } from "./queues.js";
 
 const FULLEST = 8;
 
@@ -69,6 +69,7 @@ function Fullest() {
     { title: "State", cell: (queue) => html`<${Health} queue=${queue} />` },
     figure("Ready", "messages_ready"),
     figure("Unacked", "messages_unacknowledged"),
+    OLDEST,
     figure("Consumers", "consumers"),
   ];
   const draw = (/** @type {Paged<Queue>} */ { items }) =>

@@ -10,7 +10,7 @@ import { deadLetterTarget } from "../routing/graph.js";
 import { DepthChart, RatesChart } from "../ui/chart.js";
 import { ask, askToDelete } from "../ui/dialog.js";
 import { Badge, Button, Card, code, exchangeLink, Facts, link, LinkButton } from "../ui/parts.js";
-import { loaded, Notice, Page, pairs, Tabs, Tile } from "../ui/parts.js";
+import { loaded, Notice, Page, pairs, Tabs, Tile, when } from "../ui/parts.js";
 import { BindingsTo } from "./bindings.js";
 import { Consumers } from "./consumers.js";
 import { Health } from "./queues.js";
@@ -61,6 +61,7 @@ function Summary({ queue }) {
       <${Card} title="Details" actions=${link(to.routing(vhost, { queue: name }), "Show its routing")}><${Facts} of=${[
         ["Vhost", vhost],
         ["Type", [queue.type, ...flags].filter(Boolean).join(", ")],
+        ["Oldest message", queue.oldest_message_at && html`arrived ${when(queue.oldest_message_at)}`],
         ["Dead letters", deadLetters(queue)],
         ["Arguments", pairs(queue.arguments)],
         ["Policy", [queue.policy, queue.operator_policy].filter(Boolean).join(", ")],

@@ -1,7 +1,7 @@
 // The list of queues.
 
 import { ensureNew, path, put } from "../lib/api.js";
-import { rate, rateOf } from "../lib/format.js";
+import { duration, rate, rateOf } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { scoped } from "../lib/session.js";
 import { ask } from "../ui/dialog.js";
@@ -11,7 +11,7 @@ import { figure, Listing, vhostColumn } from "../ui/table.js";
 
 export const QUEUE_FIELDS = `name,vhost,type,state,consumers,messages,messages_ready,messages_unacknowledged,\
 message_stats.publish_details,message_stats.deliver_get_details,message_stats.ack_details,\
-message_stats.redeliver_details,members,online`;
+message_stats.redeliver_details,oldest_message_at,members,online`;
 
 /** The settings of a queue, as a policy names them, each with an example. */
 export const QUEUE_SETTINGS = {
@@ -64,6 +64,13 @@ export function Health({ queue }) {
   return html`<${Badge} tone=${tone} title=${meaning}>${word}<//>`;
 }
 
+/** @type {Column<Queue>} */
+export const OLDEST = {
+  title: "Oldest",
+  kind: "number",
+  cell: ({ oldest_message_at: time }) => time && duration(Date.now() - time),
+};
+
 function declare() {
   const body = html`
     <${Field} label="Name" name="name" required />
@@ -93,6 +100,7 @@ export function Queues() {
     { title: "State", cell: (queue) => html`<${Health} queue=${queue} />` },
     figure("Ready", "messages_ready"),
     figure("Unacked", "messages_unacknowledged"),
+    OLDEST,
     figure("Consumers", "consumers"),
     figure("In", "message_stats.publish_details.rate", rate),
     figure("Out", "message_stats.deliver_get_details.rate", rate),

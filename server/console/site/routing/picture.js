@@ -31,7 +31,7 @@ const widthOf = (/** @type {Edge} */ edge) => (labelOf(edge) ? labelOf(edge).len
 /** @param {import("./graph.js").Graph} graph */
 function arrange({ nodes, edges }) {
   const sheet = new graphlib.Graph({ multigraph: true });
-  sheet.setGraph({ rankdir: "LR", nodesep: 12, edgesep: 10, ranksep: 70, marginx: 20, marginy: 20 });
+  sheet.setGraph({ rankdir: "LR", nodesep: 12, edgesep: 10, ranksep: 90, marginx: 20, marginy: 20 });
   for (const id of nodes.keys()) sheet.setNode(id, { width: NODE_WIDTH, height: NODE_HEIGHT });
   for (const edge of edges) {
     sheet.setEdge(edge.from, edge.to, { width: widthOf(edge), height: 16, labelpos: "c" }, edge.kind);

@@ -41,6 +41,7 @@ fn peek_goes_past_the_size_of_a_page_and_says_where_to_go_on() {
     let first = CommandLine::at(&broker, &["peek", "jobs", "-n", "1200"]).start().wait();
     assert_eq!(String::from_utf8(first.stdout).unwrap().lines().count(), 1201);
     let after = first.stderr.split_once("--after ").unwrap().1.trim();
+    assert_eq!(peek(&broker, &["--last", "2"]), all[2498..]);
     assert_eq!(peek(&broker, &["--after", after, "-n", "5000"]), all[1200..]);
 }
 

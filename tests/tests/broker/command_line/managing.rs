@@ -40,7 +40,7 @@ fn queues_are_filtered_sorted_and_limited() {
 
     assert_eq!(names(&[]), ["jobs-a", "jobs-b", "mail"]);
     assert_eq!(names(&["JOBS", "--sort", "ready"]), ["jobs-b", "jobs-a"]);
-    assert_eq!(names(&["-n", "1"]), ["jobs-a"]);
+    assert_eq!(names(&["--sort", "oldest", "-n", "2"]), ["jobs-b", "jobs-a"]);
     assert_eq!(names(&["--stuck"]), ["jobs-b"]);
     assert_eq!(cells(&run(&broker, &["queues", "jobs-b"]))[1][..6], ["jobs-b", "classic", "unread", "1", "0", "0"]);
 
