@@ -55,11 +55,24 @@ pub struct Api {
     base: String,
     user: String,
     authorization: String,
+    flags: String,
 }
 
 impl Api {
-    pub(crate) fn new(agent: Agent, base: String, user: String, password: &str) -> Self {
-        Self { agent, base, authorization: format!("Basic {}", BASE64.encode(format!("{user}:{password}"))), user }
+    pub(crate) fn new(agent: Agent, base: String, user: String, password: &str, flags: String) -> Self {
+        Self {
+            agent,
+            base,
+            authorization: format!("Basic {}", BASE64.encode(format!("{user}:{password}"))),
+            user,
+            flags,
+        }
+    }
+
+    /// What a command that we suggest needs, so that it works on this broker and in `vhost`.
+    pub(crate) fn flags(&self, vhost: &str) -> String {
+        let usual = std::env::var("CROSSDOCK_VHOST").unwrap_or("/".into());
+        if vhost == usual { self.flags.clone() } else { format!(" --vhost {}{}", quoted(vhost), self.flags) }
     }
 
     /// The body of a GET, as it arrives.
@@ -150,7 +163,9 @@ impl Api {
             _ if here.iter().any(|row| row.text("name") == name) => return error,
             (Some(row), _) => format!("Another vhost has one: add --vhost {}", quoted(row.text("vhost"))),
             (None, Some(row)) if likeness(row) > LIKENESS => format!("Did you mean {}?", quoted(row.text("name"))),
-            _ if list == "queues" => "`crossdock queues` lists them.".into(),
+            _ if list == "queues" && error.to_string().starts_with("no queue") => {
+                "`crossdock queues` lists them.".into()
+            }
             _ => return error,
         };
         anyhow!("{error}\n{advice}")

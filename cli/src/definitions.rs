@@ -51,7 +51,7 @@ impl Definitions {
                 let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&path);
                 let written = file.and_then(|mut file| file.write_all(text.as_bytes()));
                 written.with_context(|| format!("cannot write {}", path.display()))?;
-                ("Exported to", path)
+                ("Exported", path)
             }
             Action::Import { file } => {
                 let mut bytes = Vec::new();
@@ -65,7 +65,7 @@ impl Definitions {
                 ("Imported", file)
             }
         };
-        format.show(&json!({ "file": path.to_string_lossy() }), |_| format!("{verb} {}.", path.display()))
+        format.show(&json!({ "file": path.to_string_lossy() }), |_| format!("{verb} the definitions."))
     }
 }
 

@@ -4,7 +4,7 @@ use clap::Args;
 use serde_json::{Map, Value as Json};
 
 use crate::api::route;
-use crate::output::{quoted, vhost_flag};
+use crate::output::quoted;
 use crate::{Api, Vhost};
 
 #[derive(Args)]
@@ -47,13 +47,13 @@ impl Address {
     }
 
     /// What to do about a message that reached no queue.
-    pub(crate) fn advice(&self) -> String {
+    pub(crate) fn advice(&self, api: &Api) -> String {
         if self.is_queue() {
             return "Without --exchange, the key must be a queue's name. `crossdock queues` lists them.".into();
         }
         let header = |(name, value): &(String, Json)| format!(" -H {}", quoted(&format!("{name}={value}")));
         let headers: String = self.headers.iter().map(header).collect();
-        let (exchange, key, vhost) = (quoted(&self.exchange), quoted(&self.key), vhost_flag(&self.vhost.name));
+        let (exchange, key, vhost) = (quoted(&self.exchange), quoted(&self.key), api.flags(&self.vhost.name));
         format!("To see why: crossdock route -e {exchange} {key}{headers}{vhost}")
     }
 }

@@ -79,7 +79,7 @@ pub struct On<C: Args> {
     command: C,
 
     /// Print JSON, for scripts
-    #[arg(long, global = true)]
+    #[arg(long, global = true, help_heading = None)]
     json: bool,
 
     #[command(flatten)]

@@ -35,8 +35,7 @@ fn cause_of_death(death: &Json) -> String {
         "delivery_limit" => "consumers gave it back more often than the queue allows",
         _ => "see its headers",
     };
-    let again =
-        if death.number("count") > 1 { format!(", for {} times in all", death["count"]) } else { String::new() };
+    let again = if death.number("count") > 1 { format!(", {} times", death["count"]) } else { String::new() };
     format!("in {}{again}: {cause} ({})", death.text("queue"), death.text("reason"))
 }
 
@@ -53,9 +52,9 @@ pub(crate) fn in_full(message: &Json) -> Result<String> {
     let death = &message["death"];
     if death.is_object() {
         line("Died", &cause_of_death(death));
-        line("Sent to", &origin(death, &joined(&death["routing_keys"])));
+        line("Was sent to", &origin(death, &joined(&death["routing_keys"])));
     }
-    line("Came from", &origin(message, message.text("routing_key")));
+    line("Came here by", &origin(message, message.text("routing_key")));
     for (name, field) in [("Arrived", "arrived_at"), ("Due", "due_at"), ("Expires", "expires_at")] {
         message[field].as_u64().into_iter().for_each(|time| line(name, &when(time)));
     }
@@ -65,7 +64,11 @@ pub(crate) fn in_full(message: &Json) -> Result<String> {
     let properties = &message["properties"];
     let pairs = |table: &Json| table.as_object().cloned().unwrap_or_default();
     pairs(properties).iter().filter(|(name, _)| *name != "headers").for_each(|(name, value)| line(name, &plain(value)));
-    for (index, (name, value)) in pairs(&properties["headers"]).iter().enumerate() {
+    let mut headers = pairs(&properties["headers"]);
+    headers.retain(|name, _| {
+        !death.is_object() || !(name.starts_with("x-first-death-") || name.starts_with("x-last-death-"))
+    });
+    for (index, (name, value)) in headers.iter().enumerate() {
         line(if index == 0 { "Headers" } else { "" }, &format!("{name}: {}", plain(value)));
     }
     line("Body", &bytes(message.number("payload_bytes")));

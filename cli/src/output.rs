@@ -145,12 +145,6 @@ pub(crate) fn quoted(name: &str) -> String {
     if is_bare { name.to_owned() } else { format!("'{}'", safe(name).replace('\'', r"'\''")) }
 }
 
-/// What a suggested command needs to work in `vhost`.
-pub(crate) fn vhost_flag(vhost: &str) -> String {
-    let usual = std::env::var("CROSSDOCK_VHOST").unwrap_or("/".into());
-    if vhost == usual { String::new() } else { format!(" --vhost {}", quoted(vhost)) }
-}
-
 /// Text without its quotes.
 pub(crate) fn plain(value: &Json) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)

@@ -5,7 +5,7 @@ use clap::{Args, value_parser};
 use serde_json::Value as Json;
 
 use crate::api::{escape, route};
-use crate::output::{Fields, Table, note, print, quoted, relative, vhost_flag};
+use crate::output::{Fields, Table, note, print, quoted, relative};
 use crate::selection::{Selection, browse};
 use crate::{Api, Format, Vhost, message, name};
 
@@ -69,8 +69,12 @@ impl Peek {
         }
         let text = message::in_full(&found)?;
         format.show(&found, |_| text)?;
-        if format == Format::Text && found["death"].is_object() && !self.delayed {
-            note(format_args!("\nTo send it back: {}", self.command("redrive", &found)));
+        if format == Format::Text
+            && found["death"].is_object()
+            && found["death"]["queue"] != *self.queue
+            && !self.delayed
+        {
+            note(format_args!("\nTo send it back: {}", self.command(api, "redrive", &found)));
         }
         Ok(())
     }
@@ -90,7 +94,7 @@ impl Peek {
         match found.first() {
             Some(first) => {
                 print(table(&found))?;
-                note(format_args!("\nTo see one in full: {}", self.command("peek", first)));
+                note(format_args!("\nTo see one in full: {}", self.command(api, "peek", first)));
             }
             None if format == Format::Json => {}
             None => note(if is_search { "No message matches." } else { "It holds no messages." }),
@@ -99,10 +103,10 @@ impl Peek {
         Ok(())
     }
 
-    fn command(&self, verb: &str, message: &Json) -> String {
+    fn command(&self, api: &Api, verb: &str, message: &Json) -> String {
         let (queue, position) = (quoted(&self.queue), quoted(message.text("position")));
         let delayed = if self.delayed { " --delayed" } else { "" };
-        format!("crossdock {verb} {queue} {position}{delayed}{}", vhost_flag(&self.vhost.name))
+        format!("crossdock {verb} {queue} {position}{delayed}{}", api.flags(&self.vhost.name))
     }
 }
 

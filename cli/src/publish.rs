@@ -133,7 +133,7 @@ impl Publish {
             },
         });
         let answer = self.address.ask(api, "publish", &message)?;
-        ensure!(answer["routed"] == true, "the message reached no queue\n{}", self.address.advice());
+        ensure!(answer["routed"] == true, "the message reached no queue\n{}", self.address.advice(api));
         Ok(())
     }
 }

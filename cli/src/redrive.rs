@@ -5,7 +5,7 @@ use clap::{Args, value_parser};
 use serde_json::{Map, Value as Json, json};
 
 use crate::api::route;
-use crate::output::{Fields, Table, count, plural, progress, quoted, safe, vhost_flag};
+use crate::output::{Fields, Table, count, plural, progress, quoted, safe};
 use crate::selection::{Selection, browse};
 use crate::{Api, Format, Vhost, name};
 
@@ -53,7 +53,7 @@ impl Redrive {
             self.all || !fields.is_empty(),
             "no messages are chosen\nGive positions from `crossdock peek {}{}`, a search such as --id, or --all.",
             quoted(&self.queue),
-            vhost_flag(&self.vhost.name),
+            api.flags(&self.vhost.name),
         );
         let mut depth = 0;
         for queue in self.to.iter().chain([&self.queue]) {

@@ -1,10 +1,10 @@
 //! Which broker to talk to, and as whom.
 
-use std::fs;
 use std::io::{IsTerminal, stdin};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
@@ -15,7 +15,9 @@ use ureq::http::Uri;
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, parse_pem};
 
 use crate::Api;
+use crate::output::quoted;
 
+const LOCAL: &str = "http://localhost:15672";
 const GUEST: &str = "guest";
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 
@@ -28,7 +30,7 @@ pub struct Remote {
         global = true,
         env = "CROSSDOCK_URL",
         hide_env_values = true,
-        default_value = "http://localhost:15672"
+        default_value = LOCAL
     )]
     url: String,
 
@@ -53,7 +55,7 @@ impl Remote {
         ensure!(is_tls || (self.ca.is_none() && self.identity.is_none()), "--ca and --identity need an https:// URL");
         let user = self.user.clone().or(url.user.clone()).unwrap_or(GUEST.into());
         let own_password = url.password.filter(|_| url.user.as_ref() == Some(&user));
-        let password = match own_password.or_else(|| std::env::var("CROSSDOCK_PASSWORD").ok()) {
+        let password = match own_password.or_else(|| env::var("CROSSDOCK_PASSWORD").ok()) {
             Some(password) => password,
             None if user == GUEST => GUEST.into(),
             None if stdin().is_terminal() => rpassword::prompt_password(format!("Password of {user}: "))?,
@@ -62,7 +64,27 @@ impl Remote {
         // A password goes to the broker that was named and nowhere else, so there is no proxy and no redirect.
         let config = Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
         let agent = config.timeout_connect(Some(CONNECT_TIME)).tls_config(self.tls()?).build().into();
-        Ok(Api::new(agent, url.base, user, &password))
+        let flags = self.flags(&url.base, &user);
+        Ok(Api::new(agent, url.base, user, &password, flags))
+    }
+
+    /// Those that the environment does not imply.
+    fn flags(&self, base: &str, user: &str) -> String {
+        let is_usual = |variable, default: &str, value: &str| env::var(variable).as_deref().unwrap_or(default) == value;
+        let [ca, identity] =
+            [&self.ca, &self.identity].map(|path| path.clone().unwrap_or_default().display().to_string());
+        let is_usual_url = is_usual("CROSSDOCK_URL", LOCAL, &self.url);
+        let is_usual_user = (self.user.is_none() && is_usual_url) || is_usual("CROSSDOCK_USER", GUEST, user);
+        let all = [
+            ("url", base, is_usual_url),
+            ("user", user, is_usual_user),
+            ("ca", &ca, is_usual("CROSSDOCK_CA", "", &ca)),
+            ("identity", &identity, is_usual("CROSSDOCK_IDENTITY", "", &identity)),
+        ];
+        all.iter()
+            .filter(|(.., is_usual)| !is_usual)
+            .map(|(name, value, _)| format!(" --{name} {}", quoted(value)))
+            .collect()
     }
 
     fn tls(&self) -> Result<TlsConfig> {

@@ -2,7 +2,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use serde_json::{Value as Json, json};
 
-use crate::output::{Fields, Table, bytes, count, plural, quoted, rate, span, vhost_flag};
+use crate::output::{Fields, Table, bytes, count, plural, quoted, rate, span};
 use crate::{Api, Format, queues};
 
 const MOST_WAITING: usize = 5;
@@ -37,7 +37,7 @@ impl Status {
             "alarms": alarms,
             "stuck_queues": waiting,
         });
-        format.show(&status, |status| summary(status) + &stuck(status["stuck_queues"].rows()))?;
+        format.show(&status, |status| summary(status) + &stuck(api, status["stuck_queues"].rows()))?;
         ensure!(alarms.is_empty(), "{}", alarms.join("\n"));
         Ok(())
     }
@@ -72,7 +72,7 @@ fn summary(status: &Json) -> String {
     table.draw()
 }
 
-fn stuck(all: &[Json]) -> String {
+fn stuck(api: &Api, all: &[Json]) -> String {
     let Some(first) = all.first() else { return String::new() };
     let shown = &all[..all.len().min(MOST_WAITING)];
     let more = if shown.len() < all.len() { "; `crossdock queues --stuck` lists all" } else { "" };
@@ -81,6 +81,6 @@ fn stuck(all: &[Json]) -> String {
         plural(all.len() as u64, "queue"),
         queues::table(shown),
         quoted(first.text("name")),
-        vhost_flag(first.text("vhost")),
+        api.flags(first.text("vhost")),
     )
 }

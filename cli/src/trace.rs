@@ -68,13 +68,16 @@ impl Tail {
 impl Trace {
     pub(crate) fn run(self, api: &Api, format: Format) -> Result<()> {
         const BODY_BYTES: usize = 128;
+        let mut width = 0;
         let line = |event: &Json| {
-            let (position, kind) = (event["position"].as_str().unwrap_or("-"), format!("{:13}", event.text("event")));
+            let message = format!("{} {}", event.text("queue"), event["position"].as_str().unwrap_or("-"));
+            width = message.chars().count().max(width);
+            let (message, kind) = (format!("{message:width$}"), format!("{:13}", event.text("event")));
             let labelled =
                 |label, field| event[field].as_str().map(|text| format!("{label}={text}")).unwrap_or_default();
             let (id, key) = (labelled("id", "message_id"), labelled("key", "routing_key"));
             let body = message::preview(event, BODY_BYTES);
-            words([event.text("queue"), position, &kind, event.text("detail"), &id, &key, &body])
+            words([&message, &kind, event.text("detail"), &id, &key, &body])
         };
         self.watch.follow(api, format, BODY_BYTES, |_| true, line)
     }
@@ -91,7 +94,7 @@ impl Watch {
         format: Format,
         body_bytes: usize,
         is_shown: impl Fn(&Json) -> bool,
-        line: impl Fn(&Json) -> String,
+        mut line: impl FnMut(&Json) -> String,
     ) -> Result<()> {
         let (vhost, interrupted) = (&self.vhost.name, catch_signals()?);
         if let Some(queue) = &self.queue {

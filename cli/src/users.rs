@@ -111,7 +111,11 @@ impl Users {
                 ensure!(api.find(&route)?.is_none(), "{name} exists already\nSee `crossdock users change --help`.");
                 let password = if no_password { String::new() } else { new_password(&name)? };
                 api.put(&route, &json!({ "password": password, "tags": names(&tags) }))?;
-                let said = format!("Added {name}. To let them in: crossdock users grant {} --all", quoted(&name));
+                let said = format!(
+                    "Added {name}. To let them in: crossdock users grant {} --all{}",
+                    quoted(&name),
+                    api.flags("/")
+                );
                 (name, said)
             }
             Action::Change { name, tags, password } => {

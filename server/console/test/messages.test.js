@@ -44,6 +44,9 @@ scenario("a poison message is found from the overview, explained and sent back",
   await tab.see("Sent back 1 message.");
   await tab.see("There are no messages.");
   assert.deepEqual([await broker.depth("jobs"), await broker.depth("failed")], [1, 0]);
+  await tab.open("queues/%2F/jobs/messages?at=0-1");
+  await tab.see("Came back after it died here");
+  assert.equal(await tab.button("Send back").count(), 0);
 });
 
 scenario("a backlog is paged and searched, and all that match are sent back", async (tab, broker) => {

@@ -10,7 +10,7 @@ import { Table } from "../ui/table.js";
 import { Actions, hasActions } from "./actions.js";
 import { preview } from "./body.js";
 import { causeOf, Detail } from "./detail.js";
-import { isGroupsDeadLetters, PAGE_SIZE, usePage } from "./source.js";
+import { isDead, isGroupsDeadLetters, PAGE_SIZE, usePage } from "./source.js";
 
 /** @typedef {import("./source.js").Source} Source */
 
@@ -135,9 +135,11 @@ function Results({ source, selection, at, open, href }) {
     some((own) => own.death) && {
       title: "Died",
       kind: "whole",
-      cell: ({ death }) =>
-        death &&
-        html`<${Badge} tone="bad">${causeOf(death)[0]}<//> ${!at && html`<span class="muted">in</span> ${death.queue}`}`,
+      cell: (own) =>
+        own.death &&
+        (isDead(source, own)
+          ? html`<${Badge} tone="bad">${causeOf(own.death)[0]}<//> ${!at && html`<span class="muted">in</span> ${own.death.queue}`}`
+          : html`<span class="muted">here, and came back</span>`),
     },
     !at &&
       some((own) => own.properties.message_id) && {
@@ -171,7 +173,7 @@ function Results({ source, selection, at, open, href }) {
       <strong>${ticks === "all" ? `Chosen: ${everything}` : `${count(ticked.length)} chosen`}</strong>
       ${mayWiden && html`<${Button} kind="quiet" onClick=${() => setTicks("all")}>Choose ${everything}<//>`}
       <span class="grow"></span>
-      <${Actions} source=${source} chosen=${ticks === "all" ? { selection } : { messages: ticked }} hasDead=${ticked.some((own) => own.death)} />
+      <${Actions} source=${source} chosen=${ticks === "all" ? { selection } : { messages: ticked }} hasDead=${ticked.some((own) => isDead(source, own))} />
     </div>`
     }
     <footer class="pager">

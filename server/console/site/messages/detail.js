@@ -9,7 +9,7 @@ import { announce } from "../ui/dialog.js";
 import { Button, code, Empty, exchangeLink, Facts, Icon, loaded, pairs, queueLink } from "../ui/parts.js";
 import { Actions } from "./actions.js";
 import { Body, bodyBytes } from "./body.js";
-import { routeOf } from "./source.js";
+import { isDead, routeOf } from "./source.js";
 
 const SHOWN_BYTES = 64 << 10;
 
@@ -23,12 +23,12 @@ const CAUSES = {
 
 export const causeOf = (/** @type {Death} */ { reason }) => CAUSES[reason] ?? [reason, ""];
 
-/** @param {{vhost: string, death: Death}} props */
-const Obituary = ({ vhost, death }) =>
-  html`<div class="notice bad" role="note" aria-label="Why it died">
+/** @param {{vhost: string, death: Death, isBack: boolean}} props */
+const Obituary = ({ vhost, death, isBack }) =>
+  html`<div class="notice ${isBack ? "warn" : "bad"}" role="note" aria-label="Why it died">
     <${Icon} name="skull" />
     <div>
-      <strong>Died in ${queueLink(vhost, death.queue)}: ${causeOf(death)[0]}${death.count > 1 && `, ${count(death.count)} times`}</strong>
+      <strong>${isBack ? "Came back after it died here" : html`Died in ${queueLink(vhost, death.queue)}`}: ${causeOf(death)[0]}${death.count > 1 && `, ${count(death.count)} times`}</strong>
       <p>${causeOf(death)[1]} It had been sent to ${exchangeLink(vhost, death.exchange)}
         ${death.routing_keys.some(Boolean) && html` with the key ${code(death.routing_keys.join(", "))}`}.</p>
     </div>
@@ -63,9 +63,9 @@ export function Detail({ source, position, close }) {
     const only = (/** @type {boolean} */ history) =>
       pairs(Object.fromEntries(Object.entries(headers).filter(([name]) => isHistory(name) === history)));
     return html`<div class="stack">
-      ${message.death && html`<${Obituary} vhost=${source.vhost} death=${message.death} />`}
+      ${message.death && html`<${Obituary} vhost=${source.vhost} death=${message.death} isBack=${!isDead(source, message)} />`}
       <div class="actions">
-        <${Actions} source=${source} chosen=${{ messages: [message] }} hasDead=${!!message.death} />
+        <${Actions} source=${source} chosen=${{ messages: [message] }} hasDead=${isDead(source, message)} />
         <${Button} icon="download" label="Download the body" onClick=${download} />
       </div>
       <${Body} message=${message} />

@@ -13,6 +13,12 @@ const PREVIEW_BYTES = 200;
 export const routeOf = ({ vhost, name, kind }) =>
   kind === "delayed" ? path`exchanges/${vhost}/${name}/delayed` : path`queues/${vhost}/${name}/messages`;
 
+/**
+ * One that has been sent back keeps its history, but is alive.
+ * @type {(source: Source, message: Message) => boolean}
+ */
+export const isDead = ({ name }, { death }) => !!death && death.queue !== name;
+
 /** A consumer group's dead letters are a topic of their own. */
 export const isGroupsDeadLetters = (/** @type {Source} */ { kind, name }) =>
   kind !== "queue" && name.startsWith("%DLQ%");

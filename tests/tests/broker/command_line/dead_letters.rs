@@ -34,6 +34,7 @@ fn the_hints_lead_from_status_to_sending_a_poison_message_back() {
     let [_, list, message, sent] = &said[..] else { panic!("{said:#?}") };
     assert_eq!(cells(list)[1][3..], ["ready", "poison", "failed", "jobs", "rejected", "poison"]);
     assert_says(message, &["in jobs: a consumer rejected it", "\n\npoison\n"]);
+    assert_eq!(CommandLine::at(&broker, &["peek", "jobs", "0-1"]).start().wait().stderr, "", "it is back already");
     assert_eq!(sent, "Sent 1 message back.\n");
     assert_eq!((bodies(&take_all(&api, "jobs")), take_all(&api, "failed").len()), (vec!["poison"], 0));
 }
@@ -46,6 +47,7 @@ fn redrive_sends_only_what_is_chosen_each_to_its_own_queue() {
 
     assert_says(&fail(&broker, &["redrive", "failed"]), &["--all"]);
     assert_says(&fail(&broker, &["redrive", "failed", "--text", ""]), &["cannot be empty"]);
+    assert_says(&fail(&broker, &["redrive", "failed", "--all", "--id", "c"]), &["cannot be used with"]);
     assert_eq!(redrive(&["--all", "--dry-run"])["would_send"], json!({ "jobs": 3, "mail": 2 }));
     assert_eq!(redrive(&["--id", "c"])["done"], 1);
     assert_eq!(redrive(&["-H", "x-last-death-queue=mail", "-n", "1"])["done"], 1);

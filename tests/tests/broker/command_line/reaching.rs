@@ -4,7 +4,7 @@ use std::fs;
 
 use crossdock_tests::{Broker, CommandLine};
 
-use super::{assert_says, fail, run};
+use super::{assert_says, fail, run, with_queues};
 use crate::support::api::{Api, PASSWORD};
 use crate::support::pki::Authority;
 
@@ -17,6 +17,17 @@ fn a_broker_that_is_down_is_named_without_the_password() {
     let error = CommandLine::new(&["status", "--url", &format!("http://ann:{PASSWORD}@{address}")]).fail();
     assert_says(&error, &[&format!("http://{address}"), "--url"]);
     assert!(!error.contains(PASSWORD));
+}
+
+#[test]
+fn a_suggested_command_is_aimed_at_the_same_broker() {
+    let (broker, api) = with_queues(&["jobs"]);
+    api.add_user("ann", "management");
+    run(&broker, &["publish", "jobs", "x"]);
+    let address = broker.address("http");
+
+    let said = CommandLine::new(&["status", "--url", &format!("ann:{PASSWORD}@{address}")]).succeed();
+    assert!(said.ends_with(&format!("crossdock peek jobs --url http://{address} --user ann\n")), "{said}");
 }
 
 #[test]
