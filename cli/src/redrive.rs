@@ -100,7 +100,11 @@ impl Redrive {
             body["all"] = true.into();
         }
         self.to.iter().for_each(|queue| body["to_queue"] = queue.as_str().into());
-        let (bar, mut done, mut skipped) = (progress("sending", Some(depth)), 0, BTreeMap::<String, u64>::new());
+        let (bar, mut done, mut skipped) = (
+            progress("sending", Some(self.limit.filter(|_| is_all).unwrap_or(depth).min(depth))),
+            0,
+            BTreeMap::<String, u64>::new(),
+        );
         loop {
             self.limit.iter().for_each(|limit| body["limit"] = (limit - done).into());
             let step = api.post(&route, &body).map_err(|error| match done {
