@@ -1,6 +1,6 @@
 // Makes the pictures in docs/ from a small shop with real traffic: npm run screenshot
 
-import { setTimeout } from "node:timers/promises";
+import { setTimeout as pass } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { Broker, launch, Tab } from "./harness.js";
 
@@ -19,7 +19,7 @@ export async function openShop(broker) {
     ["shipping.eu", "eu.*", failing],
     ["shipping.us", "us.*", failing],
     ["emails", "*.refunded", { ...failing, "x-message-ttl": 1 }],
-    ["audit", "#", { "x-queue-type": "stream" }],
+    ["invoices", "us.paid", { "x-max-length": 300 }],
   ]) {
     await broker.queue(name, args).then(() => broker.bind("orders", name, key));
   }
@@ -36,7 +36,7 @@ export async function openShop(broker) {
     for (let attempt = 0; attempt < 3; attempt++)
       await broker.take("billing", 1, id % 3 ? "reject_requeue_true" : "reject_requeue_false");
   }
-  for (const queue of ["billing", "shipping.eu"]) {
+  async function consume(queue) {
     const consumer = await broker.client();
     consumer.on("data", (frames) =>
       [...frames.matchAll(/^ack:(.*)\n/gm)].forEach(([, id]) => consumer.send("ACK", { id })),
@@ -48,6 +48,8 @@ export async function openShop(broker) {
       "prefetch-count": 50,
     });
   }
+  await Promise.all(["billing", "shipping.eu"].map(consume));
+  const late = setTimeout(() => consume("shipping.us"), 45_000);
   const publisher = await broker.client();
   let id = 50_000;
   const timer = setInterval(() => {
@@ -59,7 +61,7 @@ export async function openShop(broker) {
       );
     }
   }, 100);
-  return () => clearInterval(timer);
+  return () => [timer, late].forEach(clearTimeout);
 }
 
 if (process.argv[1] === fileURLToPath(import.meta.url)) {
@@ -71,7 +73,7 @@ if (process.argv[1] === fileURLToPath(import.meta.url)) {
       tab.page.screenshot({ path: fileURLToPath(new URL(`../../../docs/images/${name}.png`, import.meta.url)) });
     await tab.logIn();
     // The charts fill in a minute.
-    await setTimeout(62_000);
+    await pass(62_000);
     await shoot("overview");
     await tab.follow("failed");
     await tab.follow("0-1");

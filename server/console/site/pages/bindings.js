@@ -74,7 +74,7 @@ const DETAILS = [
   { title: "Routing key", sort: "routing_key", cell: (binding) => code(binding.routing_key) },
   { title: "Arguments", cell: (binding) => pairs(binding.arguments) },
   {
-    title: "",
+    title: "Actions",
     kind: "tools",
     cell: (binding) => binding.source && html`<${Button} kind="quiet" onClick=${() => unbind(binding)}>Unbind<//>`,
   },

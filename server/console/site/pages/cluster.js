@@ -40,7 +40,7 @@ function Members({ cluster: { node: own, nodes, groups } }) {
       cell: ({ id }) => count(groups.filter((group) => group.members.includes(id)).length),
     },
     may("administrator") && {
-      title: "",
+      title: "Actions",
       kind: "tools",
       cell: (node) => html`<${Button} kind="quiet" onClick=${() => expel(node)}>Remove<//>`,
     },

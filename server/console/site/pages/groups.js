@@ -95,7 +95,7 @@ const columns = (hasTopic) => [
   figure("Pending", "pending"),
   figure("Consumers", "consumers"),
   {
-    title: "",
+    title: "Actions",
     kind: "tools",
     cell: (
       group,

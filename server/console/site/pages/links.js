@@ -123,7 +123,7 @@ export function Links() {
     figure("Forwarded", "forwarded"),
     figure("Pending", "pending"),
     {
-      title: "",
+      title: "Actions",
       kind: "tools",
       cell: (row) =>
         html`${restartButton(row.name, path`shovels/vhost/${row.vhost}/${row.name}`)}${tools(SHOVEL, row)}`,
@@ -141,7 +141,7 @@ export function Links() {
     figure("Forwarded", "forwarded"),
     figure("Pending", "pending"),
     {
-      title: "",
+      title: "Actions",
       kind: "tools",
       cell: (row) =>
         restartButton(`the link from ${row.upstream}`, path`federation-links/vhost/${row.vhost}/${row.id}/${row.node}`),
@@ -153,7 +153,7 @@ export function Links() {
     vhostColumn(),
     { title: "Broker", cell: (row) => end(row.value.uri) },
     { title: "Settings", cell: (row) => pairs({ ...row.value, uri: undefined }) },
-    { title: "", kind: "tools", cell: (row) => tools(UPSTREAM, row) },
+    { title: "Actions", kind: "tools", cell: (row) => tools(UPSTREAM, row) },
   ];
   return html`<${Page} title="Links" about="Shovels and federation carry messages between brokers.">
     <${Card} title="Shovels" actions=${addButton(SHOVEL)}>

@@ -80,7 +80,7 @@ export function Permissions({ list, of }) {
       cell: (/** @type {Permission} */ row) => code(row[right]) || "nothing",
     })),
     {
-      title: "",
+      title: "Actions",
       kind: "tools",
       cell: (row) =>
         rowTools(

@@ -65,7 +65,7 @@ const columns = (kind) => [
   { title: "Settings", cell: (policy) => pairs(policy.definition) },
   figure("Priority", "priority"),
   may(kind.needs) && {
-    title: "",
+    title: "Actions",
     kind: "tools",
     cell: (policy) =>
       rowTools(

@@ -68,7 +68,11 @@ export function Traces() {
     { title: "Follows", cell: ({ vhost, queue, pattern }) => (queue ? queueLink(vhost, queue) : code(pattern ?? "")) },
     { title: "Started by", sort: "user", cell: (trace) => trace.user },
     { title: "Ends", sort: "ends_at", cell: (trace) => when(trace.ends_at) },
-    { title: "", kind: "tools", cell: (trace) => html`<${Button} kind="quiet" onClick=${() => stop(trace)}>Stop<//>` },
+    {
+      title: "Actions",
+      kind: "tools",
+      cell: (trace) => html`<${Button} kind="quiet" onClick=${() => stop(trace)}>Stop<//>`,
+    },
   ];
   return html`<${Page} title="Traces" about="A trace shows each message from publish to ack, expiry or dead-letter."
     actions=${html`<${Button} icon="plus" kind="solid" onClick=${() => startTrace()}>Start trace<//>`}>

@@ -70,7 +70,7 @@ function TopBar({ toggleMenu }) {
   const choose = (/** @type {InputOf} */ event) => scope.set(event.currentTarget.value);
   return html`<header class="top-bar">
     <${Button} icon="menu" kind="quiet narrow-only" label="Menu" onClick=${toggleMenu} />
-    <button type="button" class="finder-button" aria-label="Go to" onClick=${openFinder}>
+    <button type="button" class="finder-button" onClick=${openFinder}>
       <${Icon} name="search" /><span>Go to a queue, exchange or page</span><kbd>Ctrl K</kbd>
     </button>
     ${

@@ -126,7 +126,7 @@ export function Listing({ route, columns, noun, empty, fields, minor }) {
         <${Table} columns=${columns} rows=${found.items} identify=${identify} order=${{ by: sort, reverse: !!reverse, choose }}
           empty=${found.total_count > 0 ? `No ${noun} have “${name}” in their name.` : empty} />
         ${
-          (found.page_count > 1 || (!minor && found.item_count > 0)) &&
+          (found.page_count > 1 || (!minor && found.item_count > 1)) &&
           html`<${Pager} found=${found} noun=${noun} turn=${(/** @type {number} */ page) => change({ page })} />`
         }
       `,
