@@ -17,7 +17,7 @@ enum Action {
     /// Show the nodes, and who leads each Raft group (the default)
     Status,
 
-    /// Take a node out for good. It gives up its replicas and its vote
+    /// Take a stopped node out for good. Its replicas are made anew on the others
     Remove {
         /// Its id or name
         node: String,

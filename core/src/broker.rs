@@ -6,19 +6,17 @@ use parking_lot::{Mutex, RwLock};
 use tokio::task::JoinSet;
 
 use crate::access::{Directory, Hasher};
-use crate::client::{Delivery, Sessions};
-use crate::engine::{Engine, Environment, Health, Workers};
+use crate::client::{ConsumerId, Delivery, Sessions};
+use crate::engine::{Engine, Environment, Workers};
 use crate::error::{Error, Resource, Result};
 use crate::kept::{self, Kept};
-use crate::message::{Dialects, Message, Properties};
+use crate::message::{Message, Properties};
 use crate::options::Options;
-use crate::shard::{Limits, Settings};
-use crate::shards::Shards;
+use crate::shard::{Limits, Settings, Shard};
+use crate::shards::{Shards, Site};
 use crate::store::{OPEN_FILES, Root};
-use crate::topology::Vhost;
+use crate::topology::{Request, Vhost};
 use crate::{admin, forward, housekeeping, time};
-
-const LARGEST_MESSAGE: usize = 512 << 20;
 
 /// A running broker. Clones are handles to the same one. It runs until [`Broker::stop`].
 #[derive(Clone)]
@@ -38,78 +36,86 @@ pub(crate) struct Shared {
     running: Mutex<Option<Running>>,
 }
 
-/// Dropped in this order.
 struct Running {
     tasks: JoinSet<()>,
-    _workers: Vec<Workers>,
-    _root: Root,
+    workers: Vec<Workers>,
+    root: Arc<Root>,
 }
 
 impl Broker {
     /// Opens the data folder, recovers what it holds, and starts the broker's tasks on the current tokio runtime.
     pub async fn start(options: Options) -> io::Result<Self> {
-        let (broker, root, workers) = tokio::task::spawn_blocking(|| Self::open_files(options)).await??;
-        let mut tasks = JoinSet::new();
-        tasks.spawn(housekeeping::announce_alarms(broker.clone()));
-        tasks.spawn(kept::run(broker.clone()));
-        tasks.spawn(admin::keep_sampling(broker.clone()));
-        for (number, _) in broker.0.shards.iter() {
-            tasks.spawn(housekeeping::tick(broker.clone(), number));
-            tasks.spawn(forward::run(broker.clone(), number));
-        }
-        *broker.0.running.lock() = Some(Running { tasks, _workers: workers, _root: root });
+        let broker = tokio::task::spawn_blocking(|| Self::open_files(options)).await??;
+        broker.start_tasks();
         // Nothing is delivered until the log says that the broker has started again.
-        let first_frames: Vec<_> = broker.0.shards.iter().filter(|(_, engine)| engine.is_durable()).collect();
-        for (_, engine) in first_frames {
+        for (number, engine) in broker.0.shards.engines().filter(|(_, engine)| engine.is_durable()).collect::<Vec<_>>()
+        {
+            if number == kept::SHARD {
+                broker.spawn(kept::run(broker.clone(), engine.clone()));
+            }
             engine.synced(engine.with(|shard| shard.sync(None))).await.map_err(io::Error::other)?;
         }
         Ok(broker)
     }
 
-    fn open_files(options: Options) -> io::Result<(Self, Root, Vec<Workers>)> {
-        let invalid = |problem: &str| Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
-        if options.max_message_size > LARGEST_MESSAGE {
-            return invalid("the largest message size may be at most 512 MiB");
+    pub(crate) fn start_tasks(&self) {
+        self.spawn(housekeeping::announce_alarms(self.clone()));
+        self.spawn(admin::keep_sampling(self.clone()));
+        for (number, site) in self.0.shards.sites(u64::MAX) {
+            if let Site::Local(engine) = site {
+                self.spawn(housekeeping::tick(self.clone(), engine.clone()));
+                self.spawn(forward::run(self.clone(), self.0.shards.clone(), number, engine.clone()));
+            }
         }
+    }
+
+    /// The task runs until the broker stops.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        if let Some(running) = &mut *self.0.running.lock() {
+            running.tasks.spawn(task);
+        }
+    }
+
+    pub(crate) fn keep(&self, workers: Vec<Workers>, root: Arc<Root>) {
+        *self.0.running.lock() = Some(Running { tasks: JoinSet::new(), workers, root });
+    }
+
+    fn open_files(options: Options) -> io::Result<Self> {
+        options.check()?;
         let root = Root::open(&options.data_dir)?;
+        if root.belongs_to_cluster() {
+            return Err(io::Error::other("it belongs to a node of a cluster, which cannot run alone"));
+        }
+        let (broker, workers) = Self::open_shards(&root, options)?;
+        broker.keep(workers, Arc::new(root));
+        Ok(broker)
+    }
+
+    /// As a single node.
+    pub(crate) fn open_shards(root: &Root, options: Options) -> io::Result<(Self, Vec<Workers>)> {
         let (durable, scratch) = (options.durable_shards.max(root.stored_shards()), options.scratch_shards);
         if durable == 0 || scratch == 0 || durable.saturating_add(scratch) > Shards::MAX {
-            return invalid("there must be at least one durable and one scratch shard, and at most 64 in all");
+            let problem = "there must be at least one durable and one scratch shard, and at most 64 in all";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
         }
-        let environment = Environment {
-            clock: Arc::new(time::now),
-            dialects: Dialects(options.dialects.clone()),
-            health: Arc::new(Health::new(options.disk_free_floor)),
-        };
+        let environment = Environment::new(&options);
         let engines = (0..durable + scratch).map(|number| {
             let is_durable = number < durable;
             let limits = Limits::with_cache(options.cache_size / 2 / if is_durable { durable } else { scratch });
-            let folder = root.shard(number, is_durable)?;
-            environment.health.measure(&*folder.disk);
-            Engine::open(folder, number as u8, limits, environment.clone()).map(Arc::new)
+            Engine::open(root.shard(number, is_durable)?, number as u8, limits, environment.clone()).map(Arc::new)
         });
         let broker = Self::assemble(engines.collect::<io::Result<_>>()?, options, environment)?;
-        let workers = broker.0.shards.iter().map(|(_, engine)| Workers::start(engine)).collect::<io::Result<_>>()?;
-        Ok((broker, root, workers))
+        let workers =
+            broker.0.shards.engines().map(|(_, engine)| Workers::start(&engine)).collect::<io::Result<_>>()?;
+        Ok((broker, workers))
     }
 
     /// Puts recovered shards under their topology. Nothing runs yet.
     pub(crate) fn assemble(engines: Vec<Arc<Engine>>, options: Options, environment: Environment) -> io::Result<Self> {
-        let shards = Shards::new(engines);
-        let shared = Shared {
-            kept: Kept::load(&shards, (environment.clock)())?,
-            options,
-            started_at: (environment.clock)(),
-            environment,
-            shards,
-            sessions: Sessions::default(),
-            directory: RwLock::default(),
-            hasher: Hasher::default(),
-            admin: admin::State::default(),
-            vhosts: RwLock::default(),
-            running: Mutex::new(None),
-        };
-        shared.restore_catalog()?;
+        let first = engines[0].clone();
+        let shared = Shared::new(Shards::new(engines), options, environment);
+        shared.load_kept(&first)?;
+        shared.restore_catalog(&first)?;
         shared.shards.handle_restored();
         Ok(Self(Arc::new(shared)))
     }
@@ -125,7 +131,11 @@ impl Broker {
         let running = self.0.running.lock().take();
         if let Some(mut running) = running {
             running.tasks.shutdown().await;
-            let _ = tokio::task::spawn_blocking(|| drop(running)).await;
+            let closing = tokio::task::spawn_blocking(move || {
+                drop(running.workers);
+                running.root.unlock();
+            });
+            let _ = closing.await;
         }
         self.0.environment.health.failed_with().map_or(Ok(()), |problem| Err(Error::Storage(problem)))
     }
@@ -142,7 +152,8 @@ impl Broker {
 
     /// How many file descriptors the broker may need for itself. Connections must leave it that many.
     pub fn descriptors_needed(&self) -> usize {
-        self.0.shards.iter().count() * (OPEN_FILES + 6)
+        // A cluster's shards have logs and streams to the other nodes as well.
+        self.0.shards.in_use().count() * (OPEN_FILES + if self.0.shards.cluster().is_some() { 32 } else { 6 })
     }
 
     /// A message's properties in the common form, whatever protocol it came in.
@@ -162,6 +173,28 @@ impl Broker {
 }
 
 impl Shared {
+    pub(crate) fn new(shards: Shards, options: Options, environment: Environment) -> Self {
+        Self {
+            kept: Kept::default(),
+            options,
+            started_at: (environment.clock)(),
+            environment,
+            sessions: Sessions::new(shards.cluster().map(|cluster| cluster.first_client())),
+            shards,
+            directory: RwLock::default(),
+            hasher: Hasher::default(),
+            admin: admin::State::default(),
+            vhosts: RwLock::default(),
+            running: Mutex::new(None),
+        }
+    }
+
+    /// Makes all who are held back look again.
+    pub(crate) fn nudge_publishers(&self) {
+        self.sessions.nudge_all();
+        self.shards.engines().for_each(|(_, engine)| engine.with(|shard| shard.forwarder_mailbox()).nudge_now());
+    }
+
     pub(crate) fn vhost(&self, name: &str) -> Result<Arc<Vhost>> {
         self.vhosts.read().get(name).cloned().ok_or_else(|| Error::NotFound(Resource::global("vhost", name)))
     }
@@ -173,11 +206,36 @@ impl Shared {
         vhosts
     }
 
+    /// Auto-delete queues go with their last consumers.
+    pub(crate) fn end_consumers(&self, engine: &Engine, end: impl FnOnce(&mut Shard)) {
+        let deserted = engine.with(|shard| {
+            end(shard);
+            shard.take_deserted()
+        });
+        self.delete_deserted(engine, deserted);
+    }
+
+    /// Cancels consumers of one shard. They keep what they hold unless they are to be abandoned.
+    pub(crate) fn cancel(&self, site: &Site, consumers: Vec<ConsumerId>, abandon: bool) {
+        match site {
+            _ if consumers.is_empty() => {}
+            Site::Local(engine) => {
+                self.end_consumers(engine, |shard| consumers.iter().for_each(|&id| shard.cancel(id, abandon)))
+            }
+            Site::Relayed(relay) => relay.cancel(consumers, abandon),
+        }
+    }
+
     /// Deletes the auto-delete and expired queues that a shard has reported.
-    pub(crate) fn delete_deserted(&self, queues: Vec<Arc<Settings>>) {
+    pub(crate) fn delete_deserted(&self, engine: &Engine, queues: Vec<Arc<Settings>>) {
         for queue in queues {
-            if let Ok(vhost) = self.vhost(&queue.vhost) {
-                vhost.change(&self.shards, |change| change.delete_deserted(&queue));
+            let Ok(vhost) = self.vhost(&queue.vhost) else { continue };
+            let is_deserted = || engine.with(|shard| shard.is_deserted(&queue));
+            let request = Request::DeleteDeserted { name: queue.name.clone(), id: queue.queue_id };
+            if self.shards.cluster().is_none() {
+                vhost.change(&self.shards, |change| is_deserted().then(|| change.carry_out(request)));
+            } else if is_deserted() {
+                self.request_and_forget(&vhost, request);
             }
         }
     }

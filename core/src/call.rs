@@ -6,14 +6,19 @@
 use std::io;
 use std::sync::Arc;
 
-use serde::Serialize;
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::broker::Shared;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::shard::QueueKey;
+use crate::shards::Site;
 use crate::topology::Place;
+use crate::{admin, client, cluster, codec, inspect, kept, topics};
 
 pub(crate) trait Call: Serialize + DeserializeOwned + Send + 'static {
     type Answer: Serialize + DeserializeOwned + Send + 'static;
@@ -49,7 +54,74 @@ impl Venue {
 }
 
 impl Shared {
-    pub(crate) async fn ask<C: Call>(self: &Arc<Self>, place: Place, call: C) -> Result<C::Answer> {
-        call.run(Venue { shared: self.clone(), engine: self.shards.get(place.shard).clone(), queue: place.key }).await
+    pub(crate) async fn ask<C: Call + Into<AnyCall>>(self: &Arc<Self>, place: Place, call: C) -> Result<C::Answer> {
+        match self.shards.site(place.shard) {
+            Site::Local(engine) => {
+                call.run(Venue { shared: self.clone(), engine: engine.clone(), queue: place.key }).await
+            }
+            Site::Relayed(relay) => relay.call(place.key, call.into()).await,
+        }
     }
+
+    /// For a call that does all its work without waiting. It runs after what has been flushed, and before what will be.
+    pub(crate) fn tell<C: Call + Into<AnyCall>>(self: &Arc<Self>, place: Place, call: C) {
+        self.ask(place, call).now_or_never();
+    }
+}
+
+macro_rules! calls {
+    ($($name:ident: $call:ty,)*) => {
+        /// A call on its way to another node. Sent by position: add variants at the end.
+        #[derive(Serialize, Deserialize)]
+        pub(crate) enum AnyCall {
+            $($name($call),)*
+        }
+
+        impl AnyCall {
+            /// With the answer encoded.
+            pub(crate) fn run(self, at: Venue) -> BoxFuture<'static, Result<Bytes>> {
+                match self {
+                    $(Self::$name(call) => Box::pin(async { Ok(codec::encode(&call.run(at).await?).into()) }),)*
+                }
+            }
+        }
+
+        $(impl From<$call> for AnyCall {
+            fn from(call: $call) -> Self {
+                Self::$name(call)
+            }
+        })*
+    };
+}
+
+calls! {
+    Visit: client::calls::Visit,
+    Purge: client::calls::Purge,
+    ReadRows: client::calls::ReadRows,
+    OffsetAt: client::calls::OffsetAt,
+    Oust: client::Oust,
+    TakeCensus: cluster::TakeCensus,
+    ScheduleBequest: kept::ScheduleBequest,
+    ConcludeBequest: kept::ConcludeBequest,
+    NextRetained: kept::retained::NextRetained,
+    ForgetKept: kept::ForgetKept,
+    Search: inspect::Search,
+    Delete: inspect::Delete,
+    Transfer: inspect::Transfer,
+    Follow: inspect::Follow,
+    Unfollow: inspect::Unfollow,
+    AskAppetite: admin::AskAppetite,
+    Find: topics::find::Find,
+    Withdraw: topics::parked::Withdraw,
+    Commit: topics::parked::Commit,
+    AwaitChecks: topics::parked::AwaitChecks,
+    Receive: topics::receive::Receive,
+    Resolve: topics::receive::Resolve,
+    OpenGroup: topics::groups::OpenGroup,
+    ResetGroup: topics::groups::ResetGroup,
+    DeleteGroup: topics::groups::DeleteGroup,
+    Revive: topics::groups::Revive,
+    DescribeTopic: topics::report::DescribeTopic,
+    OpenTopic: topics::declare::OpenTopic,
+    Send: topics::send::Send,
 }

@@ -1,3 +1,4 @@
+use serde::{Deserialize, Serialize};
 use std::fmt;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -79,10 +80,15 @@ pub enum Error {
     Unsupported { resource: Resource, operation: &'static str },
     #[error("the message store has failed: {0}")]
     Storage(String),
+    #[error("{0}")]
+    Unavailable(String),
+    /// Another node of the cluster has refused.
+    #[error("{text}")]
+    Relayed { kind: ErrorKind, text: String },
 }
 
 /// The classes of [`Error`] that protocols tell apart. The set is closed, so that an adapter can match on all of it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ErrorKind {
     NotFound,
     /// The call is malformed, or does not fit what exists.
@@ -94,6 +100,8 @@ pub enum ErrorKind {
     Forbidden,
     Unauthenticated,
     Unsupported,
+    /// Too few nodes of the cluster are in reach. What was asked may have been done or not.
+    Unavailable,
     Internal,
 }
 
@@ -116,6 +124,8 @@ impl Error {
             Self::LoginRefused { .. } => ErrorKind::Unauthenticated,
             Self::Unsupported { .. } => ErrorKind::Unsupported,
             Self::Storage(_) => ErrorKind::Internal,
+            Self::Unavailable(_) => ErrorKind::Unavailable,
+            Self::Relayed { kind, .. } => *kind,
         }
     }
 

@@ -13,16 +13,18 @@ use foldhash::HashMap;
 
 use crate::broker::Broker;
 use crate::client::{Delivery, Event, Outbox, Outcome};
+use crate::engine::Engine;
 use crate::message::{Annotations, Death, Parts, Reason};
 use crate::shard::{QueueKind, Settings};
+use crate::shards::Shards;
 use crate::topics;
 use crate::topology::{Origin, Router};
 
 /// How often a dead letter that must not be dropped is offered again.
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 
-pub(crate) async fn run(broker: Broker, shard: u8) {
-    let mut forwarder = Forwarder::new(broker, shard);
+pub(crate) async fn run(broker: Broker, shards: Shards, shard: u8, engine: Arc<Engine>) {
+    let mut forwarder = Forwarder::new(broker, shards, shard, &engine);
     let mut retry = tokio::time::interval(RETRY_EVERY);
     retry.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
@@ -39,6 +41,8 @@ pub(crate) async fn run(broker: Broker, shard: u8) {
 
 pub(crate) struct Forwarder {
     broker: Broker,
+    /// With its own as a local one.
+    shards: Shards,
     shard: u8,
     outbox: Outbox,
     router: Router,
@@ -51,10 +55,11 @@ pub(crate) struct Forwarder {
 }
 
 impl Forwarder {
-    pub(crate) fn new(broker: Broker, shard: u8) -> Self {
-        let outbox = Outbox::new(broker.0.shards.get(shard).with(|shard| shard.forwarder_mailbox()));
+    pub(crate) fn new(broker: Broker, shards: Shards, shard: u8, engine: &Engine) -> Self {
+        let outbox = Outbox::for_broker(engine.with(|shard| shard.forwarder_mailbox()));
         Self {
             broker,
+            shards,
             shard,
             outbox,
             router: Router::default(),
@@ -66,16 +71,14 @@ impl Forwarder {
     }
 
     pub(crate) fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let shared = self.broker.0.clone();
-        // It waits like any publisher, except that it may also be what fills the disk.
-        if shared.environment.health.disk_is_low() || self.outbox.is_congested(&shared.shards) {
+        if self.must_wait() {
             self.outbox.mailbox.wake_on_news(cx.waker());
-            if shared.environment.health.disk_is_low() || self.outbox.is_congested(&shared.shards) {
+            if self.must_wait() {
                 return Poll::Pending;
             }
         }
         let mut events = Vec::new();
-        std::task::ready!(self.outbox.poll_events(&shared.shards, cx, &mut events));
+        std::task::ready!(self.outbox.poll_events(&self.shards, cx, &mut events));
         for event in events {
             match event {
                 Event::Delivery(delivery) => self.forward(delivery),
@@ -84,7 +87,7 @@ impl Forwarder {
                 _ => {}
             }
         }
-        self.outbox.flush(&shared.shards);
+        self.outbox.flush(&self.shards);
         Poll::Ready(())
     }
 
@@ -97,9 +100,16 @@ impl Forwarder {
         made_any
     }
 
+    /// It waits like any publisher, except that it may also be what fills the disk.
+    fn must_wait(&mut self) -> bool {
+        self.broker.0.environment.health.disk_is_low()
+            || self.shards.lease().is_none()
+            || self.outbox.is_congested(&self.shards)
+    }
+
     fn retry_stalled(&mut self) {
         std::mem::take(&mut self.stalled).into_iter().for_each(|delivery| self.forward(delivery));
-        self.outbox.flush(&self.broker.0.shards);
+        self.outbox.flush(&self.shards);
     }
 
     fn conclude(&mut self, token: u64, taken: bool) {
@@ -163,7 +173,7 @@ impl Forwarder {
         let in_one_frame = !insist && hops.iter().all(|hop| hop.place.shard == self.shard);
         self.next_token += 1;
         let token = (!in_one_frame && !hops.is_empty()).then_some(self.next_token);
-        self.outbox.make_room(&shared.shards);
+        self.outbox.make_room(&self.shards);
         let staged = !hops.is_empty() && self.outbox.stage(&draft, hops, token, dialects).is_ok();
         if staged && in_one_frame {
             return self.outbox.settle(delivery.lease, Outcome::Ack);

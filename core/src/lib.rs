@@ -10,6 +10,8 @@ mod broker;
 mod call;
 pub mod check;
 mod client;
+#[doc(hidden)]
+pub mod cluster;
 mod codec;
 mod duty;
 mod engine;

@@ -1,9 +1,12 @@
+use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::access::GUEST;
 use crate::message::Dialect;
 use crate::topics::TopicOptions;
+
+const LARGEST_MESSAGE: usize = 512 << 20;
 
 /// How to run a broker. [`Options::new`] gives the defaults.
 #[derive(Clone)]
@@ -45,5 +48,12 @@ impl Options {
             first_admin: Some((GUEST.into(), GUEST.into())),
             topics: TopicOptions::default(),
         }
+    }
+
+    pub(crate) fn check(&self) -> io::Result<()> {
+        if self.max_message_size > LARGEST_MESSAGE {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "the largest message size may be at most 512 MiB"));
+        }
+        Ok(())
     }
 }

@@ -3,10 +3,12 @@
 use std::ops::AddAssign;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::client::ConsumerId;
 
 /// Messages since the broker started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Counters {
     pub published: u64,
@@ -45,7 +47,7 @@ impl AddAssign<&Self> for Counters {
 }
 
 /// A queue at one moment. Bytes are those of bodies.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct QueueStats {
     pub ready: u64,
@@ -65,7 +67,7 @@ pub struct QueueStats {
     pub counters: Counters,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ConsumerStats {
     pub id: ConsumerId,

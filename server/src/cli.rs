@@ -91,6 +91,21 @@ pub(crate) struct ServeFlags {
     #[cfg(feature = "stomp")]
     #[arg(long, value_name = "ADDR")]
     stomp: Option<String>,
+
+    /// This node's id in a cluster, from 1 to 9
+    #[cfg(feature = "cluster")]
+    #[arg(long, value_name = "ID")]
+    node_id: Option<String>,
+
+    /// Where to listen for the cluster's other nodes
+    #[cfg(feature = "cluster")]
+    #[arg(long, value_name = "IP:PORT")]
+    cluster: Option<String>,
+
+    /// The cluster's nodes, with this one. They share the secret in CROSSDOCK_CLUSTER__SECRET
+    #[cfg(feature = "cluster")]
+    #[arg(long, value_name = "ID=HOST:PORT,...")]
+    peers: Option<String>,
 }
 
 impl ServeFlags {
@@ -112,6 +127,12 @@ impl ServeFlags {
             ("mqtt.listen", self.mqtt.as_deref()),
             #[cfg(feature = "stomp")]
             ("stomp.listen", self.stomp.as_deref()),
+            #[cfg(feature = "cluster")]
+            ("cluster.node_id", self.node_id.as_deref()),
+            #[cfg(feature = "cluster")]
+            ("cluster.listen", self.cluster.as_deref()),
+            #[cfg(feature = "cluster")]
+            ("cluster.peers", self.peers.as_deref()),
         ]
     }
 }

@@ -1,10 +1,15 @@
 //! The crossdock server: wires the core to the adapters of this build.
 
 // What the adapters share is partly unused in a build that leaves some out.
-#![cfg_attr(not(all(feature = "amqp", feature = "grpc", feature = "mqtt", feature = "stomp")), allow(dead_code))]
+#![cfg_attr(
+    not(all(feature = "amqp", feature = "cluster", feature = "grpc", feature = "mqtt", feature = "stomp")),
+    allow(dead_code)
+)]
 
 mod check;
 mod cli;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod config;
 #[cfg(feature = "http")]
 mod http;

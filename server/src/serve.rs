@@ -1,5 +1,6 @@
 //! The life of a running broker, from checking its settings to the last checkpoint.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -41,27 +42,76 @@ struct Plan {
     options: Options,
     protocols: Vec<Protocol>,
     handshakes: Handshakes,
+    #[cfg(feature = "cluster")]
+    node: Option<crate::cluster::Plan>,
 }
 
 impl Plan {
     fn new(config: &Config) -> Result<Self> {
+        let tls = config.tls.load()?.map(Arc::new);
+        #[cfg(feature = "cluster")]
+        let node = config.cluster.plan(tls.as_ref())?;
+        #[cfg(all(feature = "cluster", feature = "http"))]
+        node.iter().for_each(|node| config.http.name_after(node.node()));
         let (mut options, protocols) = (config.options()?, protocols::configure(config)?);
         options.dialects = protocols.iter().filter_map(|protocol| protocol.adapter.dialect()).collect();
-        let tls = config.tls.load()?.map(Arc::new);
         for Protocol { adapter, endpoints } in &protocols {
             if let Some((_, layers)) = endpoints.iter().find(|(_, layers)| layers.tls && tls.is_none()) {
                 bail!("`{}` needs `tls.certificate` and `tls.key`", layers.key(adapter.name()));
             }
         }
         let (timeout, max_message_size) = (config.handshake_timeout()?, options.max_message_size);
-        Ok(Self { options, protocols, handshakes: Handshakes { tls, timeout, max_message_size } })
+        Ok(Self {
+            options,
+            protocols,
+            handshakes: Handshakes { tls, timeout, max_message_size },
+            #[cfg(feature = "cluster")]
+            node,
+        })
+    }
+}
+
+enum Running {
+    Alone(Broker),
+    #[cfg(feature = "cluster")]
+    Node(crossdock_cluster::Cluster),
+}
+
+impl Running {
+    fn broker(&self) -> &Broker {
+        match self {
+            Self::Alone(broker) => broker,
+            #[cfg(feature = "cluster")]
+            Self::Node(node) => node.broker(),
+        }
+    }
+
+    async fn ready(&self) {
+        #[cfg(feature = "cluster")]
+        if let Self::Node(node) = self {
+            node.joined().await;
+        }
+    }
+
+    async fn stop(self) -> crossdock_core::Result<()> {
+        match self {
+            Self::Alone(broker) => broker.stop().await,
+            #[cfg(feature = "cluster")]
+            Self::Node(node) => node.stop().await,
+        }
     }
 }
 
 async fn serve(config: Config) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangup = signal(SignalKind::hangup())?;
-    let Plan { options, protocols, handshakes } = Plan::new(&config).context("invalid configuration")?;
+    let Plan {
+        options,
+        protocols,
+        handshakes,
+        #[cfg(feature = "cluster")]
+        node,
+    } = Plan::new(&config).context("invalid configuration")?;
     #[cfg(feature = "http")]
     let definitions = config.http.definitions()?;
     #[cfg(feature = "http")]
@@ -69,7 +119,25 @@ async fn serve(config: Config) -> Result<()> {
     let ports = Port::bind_all(&protocols)?;
 
     let folder = options.data_dir.display().to_string();
-    let broker = Broker::start(options).await.with_context(|| format!("cannot open the data folder {folder}"))?;
+    let running = match () {
+        #[cfg(feature = "cluster")]
+        () if let Some(node) = node => Running::Node(node.start(options).await?),
+        () => Running::Alone(
+            Broker::start(options).await.with_context(|| format!("cannot open the data folder {folder}"))?,
+        ),
+    };
+    let broker = running.broker().clone();
+    let mut end = pin!(async {
+        tokio::select! {
+            _ = terminate.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+            failure = broker.failure() => Err(failure).context("stopping at once; all that was confirmed is safe"),
+        }
+    });
+    tokio::select! {
+        () = running.ready() => {}
+        end = &mut end => return end,
+    }
     tracing::info!(version = env!("CARGO_PKG_VERSION"), data = %folder, "crossdock has started");
 
     #[cfg(feature = "http")]
@@ -85,17 +153,13 @@ async fn serve(config: Config) -> Result<()> {
     for port in ports {
         listeners.start(port)?;
     }
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-        failure = broker.failure() => return Err(failure).context("stopping at once; all that was confirmed is safe"),
-    }
+    end.await?;
     tracing::info!("stopping");
     protocols.iter().for_each(|protocol| protocol.adapter.close());
     #[cfg(feature = "link")]
     links.stop().await;
     listeners.close(GOODBYE).await;
-    tokio::time::timeout(LAST_SYNC, broker.stop()).await.context("the last sync did not finish")??;
+    tokio::time::timeout(LAST_SYNC, running.stop()).await.context("the last sync did not finish")??;
     tracing::info!("stopped");
     Ok(())
 }

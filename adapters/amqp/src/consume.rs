@@ -62,6 +62,7 @@ impl Session {
                 if let Some(&consumer) = self.channels.get(number)?.consumers.get(consumer_tag.as_str()) {
                     self.client.unsubscribe(consumer);
                     // What it was already given goes out before the answer.
+                    self.client.catch_up().await;
                     self.drain_events()?;
                     self.forget(consumer);
                 }

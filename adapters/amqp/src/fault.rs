@@ -107,7 +107,7 @@ impl From<Error> for Fault {
             ErrorKind::Locked => Code::ResourceLocked,
             ErrorKind::Forbidden | ErrorKind::Unauthenticated => Code::AccessRefused,
             ErrorKind::Unsupported => Code::NotImplemented,
-            ErrorKind::Internal => Code::InternalError,
+            ErrorKind::Internal | ErrorKind::Unavailable => Code::InternalError,
         };
         code.because(error)
     }

@@ -44,6 +44,10 @@ pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
 pub(crate) struct Fault(Box<(Reason, Cow<'static, str>)>);
 
 impl Fault {
+    pub(crate) fn taken_over() -> Self {
+        Self::new(Reason::SessionTakenOver, "another connection has this client id")
+    }
+
     #[cold]
     pub(crate) fn new(reason: Reason, text: impl Into<Cow<'static, str>>) -> Self {
         Self(Box::new((reason, text.into())))
@@ -79,7 +83,7 @@ impl From<Error> for Fault {
             ErrorKind::NotFound | ErrorKind::Invalid | ErrorKind::Locked | ErrorKind::Unsupported => {
                 Reason::ImplementationSpecific
             }
-            ErrorKind::Internal => Reason::Unspecified,
+            ErrorKind::Internal | ErrorKind::Unavailable => Reason::Unspecified,
         };
         Self::new(reason, error.to_string())
     }

@@ -61,6 +61,7 @@ impl From<Error> for Fault {
             ErrorKind::Locked => "resource_locked",
             ErrorKind::Forbidden | ErrorKind::Unauthenticated => "access_refused",
             ErrorKind::Unsupported => "not_implemented",
+            ErrorKind::Unavailable => "unavailable",
             ErrorKind::Internal => "internal_error",
         };
         Self::new(message, error)

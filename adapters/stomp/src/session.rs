@@ -152,6 +152,7 @@ impl Session {
         for consumer in self.subscriptions.end_all() {
             self.client.unsubscribe(consumer);
         }
+        self.client.catch_up().await;
         poll_fn(|cx| {
             loop {
                 let news = self.poll_events(cx)?;

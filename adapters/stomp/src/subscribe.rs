@@ -122,6 +122,7 @@ impl Session {
         let doomed = (is_durable && subscription.owns_queue).then(|| subscription.queue.clone());
         self.client.unsubscribe(consumer);
         // What it has already been given goes out before the receipt.
+        self.client.catch_up().await;
         let _ = poll_fn(|cx| Poll::Ready(self.poll_events(cx))).await?;
         self.client.flush();
         self.subscriptions.remove_if_finished(consumer);

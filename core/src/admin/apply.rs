@@ -34,9 +34,6 @@ impl Shared {
         };
         match definition {
             Definition::Vhost(spec) => {
-                if source != Source::Catalog && self.vhost(&spec.name).is_err() {
-                    self.forget_kept(&spec.name)?;
-                }
                 store(Record::Vhost(spec.clone()));
                 Ok(self.put_vhost(spec))
             }

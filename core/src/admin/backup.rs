@@ -40,12 +40,15 @@ impl Admin {
     /// It holds all that was confirmed before the call. There is one at a time.
     pub async fn backup(&self) -> Result<Backup> {
         let refusal = |state| Error::WrongState { resource: Resource::global("node", "this"), state };
+        if self.0.shards.cluster().is_some() {
+            return Err(refusal("belongs to a cluster, of which only the definitions can be backed up"));
+        }
         let turn = self.0.admin.backup.clone().try_lock_owned();
         let turn = turn.map_err(|_| refusal("is busy with another backup"))?;
         let shared = self.0.clone();
         let work = tokio::task::spawn_blocking(move || -> io::Result<_> {
-            let engines: Vec<_> = shared.shards.iter().map(|(_, engine)| engine.clone()).collect();
-            let engines: Vec<_> = engines.into_iter().filter(|engine| engine.is_durable()).collect();
+            let engines = shared.shards.engines().map(|(_, engine)| engine);
+            let engines: Vec<_> = engines.filter(|engine| engine.is_durable()).collect();
             if !shared.has_room_to_copy(&engines)? {
                 return Ok(None);
             }

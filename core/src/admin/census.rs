@@ -75,7 +75,9 @@ impl Admin {
             totals.add(&vhost);
             vhost.visit_queues(&shared.shards, |queue, stats| {
                 totals.0 += &stats.counters;
-                queues.extend((!queue.is_for_replies()).then(|| QueueReport::new(queue, stats, &earlier)));
+                queues.extend(
+                    (!queue.is_for_replies()).then(|| QueueReport::new(queue, stats, &earlier, &shared.shards)),
+                );
             });
         }
         let (protocols, channels) = shared.count_clients();
@@ -87,7 +89,7 @@ impl Admin {
             protocols,
             refusals: Refusal::NAMES.into_iter().zip(meters.refusals.iter().map(|it| it.load(Relaxed))).collect(),
             sync_times: shared.environment.health.sync_times.read(),
-            stored_bytes: shared.shards.iter().map(|(_, engine)| engine.stored_bytes()).sum(),
+            stored_bytes: shared.shards.engines().map(|(_, engine)| engine.stored_bytes()).sum(),
         }
     }
 
@@ -99,7 +101,7 @@ impl Admin {
 
 impl Shared {
     pub(super) fn find_oldest(&self) {
-        self.shards.iter().for_each(|(_, engine)| engine.find_oldest());
+        self.shards.engines().for_each(|(_, engine)| engine.find_oldest());
     }
 
     /// With the number of open channels.

@@ -88,7 +88,7 @@ pub struct Parameter {
 }
 
 /// Anything that can be defined. Exchanges, queues and bindings come with the name of their vhost.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Definition {
     Vhost(VhostSpec),
@@ -121,7 +121,7 @@ impl Definition {
 }
 
 /// Names something to remove.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Removal {
     /// With all that is in it. Its connections are closed.

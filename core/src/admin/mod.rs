@@ -6,11 +6,13 @@ mod apply;
 mod backup;
 mod census;
 mod check;
+mod cluster;
 mod definition;
 mod export;
 mod links;
 mod remove;
 mod report;
+mod request;
 mod restore;
 mod samples;
 mod topics;
@@ -22,13 +24,17 @@ use parking_lot::{Mutex, RwLock};
 
 pub use self::backup::Backup;
 pub use self::census::{Census, ProtocolReport};
+pub use self::cluster::{ClusterNode, ClusterReport, GroupReport};
 pub use self::definition::{
     Definition, Limit, Limited, Parameter, Permission, Policy, Removal, TopicPermission, User, VhostSpec,
 };
+pub(crate) use self::links::AskAppetite;
 pub use self::links::{Appetite, LinkParameter};
 pub use self::report::{
     ChannelReport, Churn, ConnectionReport, ConsumerReport, ExchangeReport, NodeReport, QueueReport, VhostReport,
 };
+pub(crate) use self::request::{Answer, Request};
+pub(crate) use self::restore::first_records;
 pub(crate) use self::samples::keep_sampling;
 pub use self::samples::{Load, Traffic, Trend};
 pub use crate::access::{AccessSecret, HashAlgorithm, Password, Pattern};
@@ -60,7 +66,7 @@ pub struct Imported {
 #[derive(Default)]
 pub(crate) struct State {
     /// Changes are made one at a time, so that what was checked still holds when it is applied.
-    turn: Arc<tokio::sync::Mutex<()>>,
+    turn: tokio::sync::Mutex<()>,
     parameters: RwLock<BTreeMap<String, Value>>,
     links: links::LinkParameters,
     samples: Mutex<samples::Samples>,
@@ -84,20 +90,12 @@ impl Admin {
 
     /// Creates or replaces something, and returns whether it is new. An exchange or queue that exists must be alike.
     pub async fn define(&self, definition: Definition) -> Result<bool> {
-        self.change(move |shared| match shared.check_all(std::slice::from_ref(&definition)).pop() {
-            Some((_, problem)) => Err(problem),
-            None => shared.apply(definition, apply::Source::Operator),
-        })
-        .await?
+        Ok(self.request(Request::Define(definition)).await?.is_new)
     }
 
     /// Defines many things, in any order, sharing syncs between them. All are checked before anything changes.
     pub async fn import(&self, definitions: Vec<Definition>) -> Result<Imported> {
-        self.change(move |shared| match shared.check_all(&definitions) {
-            problems if problems.is_empty() => Imported { applied: true, problems: shared.apply_all(definitions) },
-            problems => Imported { applied: false, problems },
-        })
-        .await
+        self.import_all(definitions).await
     }
 
     /// The problems that [`Self::import`] would find.
@@ -106,7 +104,7 @@ impl Admin {
     }
 
     pub async fn remove(&self, removal: Removal) -> Result<()> {
-        self.change(move |shared| shared.remove(removal)).await?
+        self.request(Request::Remove(removal)).await.map(drop)
     }
 
     /// Asks the connection with this [`ConnectionReport::id`] to close.
@@ -124,19 +122,5 @@ impl Admin {
     /// By name.
     pub fn traces(&self, vhost: &str) -> Result<Vec<Trace>> {
         self.0.traces_in(vhost)
-    }
-
-    /// The work runs to its end even if the caller hangs up.
-    async fn change<T: Send + 'static>(&self, work: impl FnOnce(&Shared) -> T + Send + 'static) -> Result<T> {
-        let (turn, shared) = (self.0.admin.turn.clone().lock_owned().await, self.0.clone());
-        let outcome = tokio::task::spawn_blocking(move || {
-            let outcome = work(&shared);
-            shared.enforce_grants();
-            drop(turn);
-            outcome
-        });
-        let outcome = outcome.await.map_err(|error| Error::Storage(error.to_string()))?;
-        self.0.shards.catalog_synced().await?;
-        Ok(outcome)
     }
 }

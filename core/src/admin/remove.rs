@@ -74,7 +74,7 @@ impl Shared {
         self.enforce_grants();
         vhost.dismantle(&self.shards);
         self.admin.legacy.lock().add(&vhost);
-        self.forget_kept(name)
+        Ok(())
     }
 }
 

@@ -10,6 +10,7 @@ use super::{Admin, Load, Policy, Traffic, Trend, VhostSpec};
 use crate::client::{ChannelState, ClientInfo, Session};
 use crate::error::Result;
 use crate::message::Table;
+use crate::shards::Shards;
 use crate::stats::{ConsumerStats, QueueStats};
 use crate::topology::{Exchange, ExchangeSpec, Queue, QueueSpec, merge_policies, queue_type_name};
 
@@ -20,6 +21,8 @@ pub struct QueueReport {
     pub spec: Arc<QueueSpec>,
     /// `classic`, `quorum` or `stream`.
     pub kind: &'static str,
+    /// In a cluster, the nodes that keep it.
+    pub keepers: Option<super::GroupReport>,
     /// The connection of an exclusive queue.
     pub owner: Option<u64>,
     pub policy: Option<Arc<Policy>>,
@@ -35,11 +38,12 @@ pub struct QueueReport {
 }
 
 impl QueueReport {
-    pub(super) fn new(queue: &Queue, stats: QueueStats, earlier: &Sample) -> Self {
+    pub(super) fn new(queue: &Queue, stats: QueueStats, earlier: &Sample, shards: &Shards) -> Self {
         Self {
             vhost: queue.settings.vhost.clone(),
             spec: queue.spec.clone(),
             kind: queue_type_name(queue.settings.kind),
+            keepers: shards.cluster().map(|cluster| cluster.report.read().keepers_of(queue.place.shard)),
             owner: queue.owner,
             policy: queue.policies.ordinary.clone(),
             operator_policy: queue.policies.operator.clone(),
@@ -134,7 +138,7 @@ pub struct NodeReport {
     pub started_at: u64,
     pub disk_free: u64,
     pub disk_is_low: bool,
-    /// Whether it has begun to stop, or its store has failed.
+    /// Whether it has begun to stop, its store has failed, or it is cut off from its cluster.
     pub is_stopping: bool,
 }
 
@@ -143,7 +147,7 @@ impl Admin {
         let (earlier, mut reports) = (self.0.earlier_sample(), Vec::new());
         let vhost = self.0.vhost(vhost)?;
         vhost.visit_queues(&self.0.shards, |queue, stats| {
-            reports.extend((!queue.is_for_replies()).then(|| QueueReport::new(queue, stats, &earlier)));
+            reports.extend((!queue.is_for_replies()).then(|| QueueReport::new(queue, stats, &earlier, &self.0.shards)));
         });
         Ok(reports)
     }
@@ -152,8 +156,7 @@ impl Admin {
         let vhost = self.0.vhost(vhost)?;
         let topology = vhost.read();
         let queue = topology.queue(name)?;
-        let stats = self.0.shards.get(queue.place.shard).with(|shard| shard.queue_stats(queue.place.key));
-        Ok(QueueReport::new(queue, stats.unwrap_or_default(), &self.0.earlier_sample()))
+        Ok(QueueReport::new(queue, self.0.shards.queue_stats(queue.place), &self.0.earlier_sample(), &self.0.shards))
     }
 
     pub fn exchanges(&self, vhost: &str) -> Result<Vec<ExchangeReport>> {
@@ -168,8 +171,7 @@ impl Admin {
     }
 
     fn describe_exchange(&self, vhost: &Arc<str>, exchange: &Exchange) -> ExchangeReport {
-        let parked =
-            exchange.parking.and_then(|at| self.0.shards.get(at.shard).with(|shard| shard.queue_stats(at.key)));
+        let parked = exchange.parking.map(|place| self.0.shards.queue_stats(place));
         let delayed = parked.map(|stats| stats.ready + stats.leaving);
         ExchangeReport { vhost: vhost.clone(), spec: exchange.spec.clone(), policy: exchange.policy.clone(), delayed }
     }
@@ -178,7 +180,7 @@ impl Admin {
     pub fn consumers(&self, vhost: &str, queue: Option<&str>) -> Result<Vec<ConsumerReport>> {
         let (vhost, mut reports) = (self.0.vhost(vhost)?, Vec::new());
         let mut add = |queue: &Queue| {
-            let all = self.0.shards.get(queue.place.shard).with(|shard| shard.consumer_stats(queue.place.key));
+            let all = self.0.shards.consumer_stats(queue.place);
             reports.extend(all.into_iter().map(|stats| ConsumerReport {
                 vhost: vhost.name.clone(),
                 queue: queue.spec.clone(),
@@ -261,7 +263,9 @@ impl Admin {
             started_at: self.0.started_at,
             disk_free: health.free_bytes.load(Relaxed),
             disk_is_low: health.disk_is_low(),
-            is_stopping: self.0.sessions.is_closed() || health.failed_with().is_some(),
+            is_stopping: self.0.sessions.is_closed()
+                || self.0.shards.lease().is_none()
+                || health.failed_with().is_some(),
         }
     }
 }

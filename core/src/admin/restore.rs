@@ -5,24 +5,40 @@ use std::io;
 use super::apply::Source;
 use super::check::check_name;
 use super::{Definition, HashAlgorithm, Password, Permission, User, VhostSpec};
-use crate::access::GUEST;
+use crate::access::{Directory, GUEST};
 use crate::broker::Shared;
+use crate::engine::Engine;
 use crate::error::Result;
+use crate::options::Options;
 use crate::topology::catalog::{self, Edit, Record};
 
 const DEFAULT_VHOST: &str = "/";
 
 impl Shared {
-    pub(crate) fn restore_catalog(&self) -> io::Result<()> {
-        let mut stored = catalog::load(&self.shards)?.peekable();
-        let mut edit = Edit::default();
-        let mut first = Vec::new();
+    /// On a single node.
+    pub(crate) fn restore_catalog(&self, first: &Engine) -> io::Result<()> {
+        let mut stored = catalog::load(first)?.peekable();
+        let (mut edit, mut founding) = (Edit::default(), Vec::new());
         if !matches!(stored.peek(), Some(Ok(Record::Founded) | Err(_))) {
-            let invalid = |error| io::Error::new(io::ErrorKind::InvalidInput, format!("the first admin: {error}"));
-            first = self.first_records().map_err(invalid)?;
-            first.iter().for_each(|record| edit.put(record));
+            founding = first_records(&self.options)?;
+            founding.iter().for_each(|record| edit.put(record));
         }
-        for record in first.into_iter().map(Ok).chain(stored) {
+        self.restore_records(founding.into_iter().map(Ok).chain(stored))?;
+        edit.commit(&self.shards);
+        Ok(())
+    }
+
+    /// Before a cluster's catalog is replaced. The shards keep their queues.
+    pub(crate) fn forget_catalog(&self) {
+        *self.directory.write() = Directory::default();
+        self.vhosts.write().clear();
+        self.admin.parameters.write().clear();
+        self.remove_links(|_| true, &mut Edit::default());
+    }
+
+    pub(crate) fn restore_records(&self, records: impl Iterator<Item = io::Result<Record>>) -> io::Result<()> {
+        let mut edit = Edit::default();
+        for record in records {
             let record = record?;
             if record.vhost().is_some_and(|vhost| self.vhost(vhost).is_err()) {
                 // A crash interrupted the deletion of its vhost.
@@ -33,22 +49,6 @@ impl Shared {
         }
         edit.commit(&self.shards);
         Ok(())
-    }
-
-    fn first_records(&self) -> Result<Vec<Record>> {
-        let (name, description) = (DEFAULT_VHOST.to_owned(), "Default virtual host".to_owned());
-        let mut records = vec![Record::Founded, Record::Vhost(VhostSpec { name, description, ..VhostSpec::default() })];
-        if let Some((name, password)) = &self.options.first_admin {
-            check_name(name)?;
-            // A slow hash does nothing for a password that everyone knows.
-            let algorithm = if password == GUEST { HashAlgorithm::Sha256 } else { HashAlgorithm::Argon2id };
-            let password = Some(Password::new(algorithm, password.as_bytes())?);
-            records.push(Record::User(User { name: name.clone(), password, tags: vec!["administrator".into()] }));
-            let [configure, write, read] = [".*"; 3].map(String::from);
-            let (user, vhost) = (name.clone(), DEFAULT_VHOST.to_owned());
-            records.push(Record::Permission(Permission { user, vhost, configure, write, read }));
-        }
-        Ok(records)
     }
 
     fn restore(&self, record: Record) -> Result<()> {
@@ -71,4 +71,25 @@ impl Shared {
         };
         self.apply(definition, Source::Catalog).map(drop)
     }
+}
+
+pub(crate) fn first_records(options: &Options) -> io::Result<Vec<Record>> {
+    founding_records(options)
+        .map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, format!("the first admin: {error}")))
+}
+
+fn founding_records(options: &Options) -> Result<Vec<Record>> {
+    let (name, description) = (DEFAULT_VHOST.to_owned(), "Default virtual host".to_owned());
+    let mut records = vec![Record::Founded, Record::Vhost(VhostSpec { name, description, ..VhostSpec::default() })];
+    if let Some((name, password)) = &options.first_admin {
+        check_name(name)?;
+        // A slow hash does nothing for a password that everyone knows.
+        let algorithm = if password == GUEST { HashAlgorithm::Sha256 } else { HashAlgorithm::Argon2id };
+        let password = Some(Password::new(algorithm, password.as_bytes())?);
+        records.push(Record::User(User { name: name.clone(), password, tags: vec!["administrator".into()] }));
+        let [configure, write, read] = [".*"; 3].map(String::from);
+        let (user, vhost) = (name.clone(), DEFAULT_VHOST.to_owned());
+        records.push(Record::Permission(Permission { user, vhost, configure, write, read }));
+    }
+    Ok(records)
 }

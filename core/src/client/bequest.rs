@@ -5,12 +5,12 @@ use std::time::Duration;
 use super::Client;
 use super::publish::readdress;
 use crate::error::Result;
-use crate::kept::{BEQUESTS, Estate, row_key};
+use crate::kept::{BEQUESTS, ConcludeBequest, Estate, PLACE, SHARD, ScheduleBequest, row_key};
 use crate::message::Draft;
 use crate::time::millis;
 
 /// A stored message that is yet to be revoked or executed. If neither happens, it is published after the broker's
-/// next start.
+/// next start, or in a cluster once the client's node is lost.
 #[derive(Debug)]
 pub struct Bequest(Box<Estate>);
 
@@ -23,13 +23,13 @@ impl Client {
         self.check_publish(draft)?;
         let estate =
             Estate { key: row_key(&self.vhost.name, &[name.as_bytes()]), message: draft.to_message()?, retain };
-        self.outbox.command(0, BEQUESTS, estate.row_with_delay(millis(delay))?);
+        self.outbox.command(SHARD, BEQUESTS, estate.row_with_delay(millis(delay), self.tenure)?);
         Ok(Bequest(Box::new(estate)))
     }
 
     /// Stages dropping the message.
     pub fn revoke_bequest(&mut self, bequest: Bequest) {
-        self.outbox.command(0, BEQUESTS, bequest.0.removal());
+        self.outbox.command(SHARD, BEQUESTS, bequest.0.removal());
     }
 
     /// Publishes the message after `delay`, whether or not this client is still there by then.
@@ -39,7 +39,8 @@ impl Client {
         let outcome = match self.check_publish(&draft) {
             Ok(()) if !delay.is_zero() => {
                 self.flush();
-                return self.broker.0.kept.bequests.schedule(&self.broker.0, *bequest.0, millis(delay));
+                self.broker.0.tell(PLACE, ScheduleBequest { estate: *bequest.0, delay: millis(delay) });
+                return Ok(());
             }
             Ok(()) if estate.retain => self.publish_retained(&draft, None),
             Ok(()) => self.publish(&draft, None),
@@ -54,6 +55,6 @@ impl Client {
     /// or without `publish` dropped.
     pub fn conclude_bequest(&mut self, name: &str, publish: bool) {
         let key = row_key(&self.vhost.name, &[name.as_bytes()]);
-        self.broker.0.kept.bequests.conclude(&self.broker.0, &key, publish);
+        self.broker.0.tell(PLACE, ConcludeBequest { key, publish });
     }
 }

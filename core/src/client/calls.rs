@@ -7,21 +7,21 @@ use serde::{Deserialize, Serialize};
 use crate::call::{Call, Venue};
 use crate::error::Result;
 use crate::shard::Seq;
+use crate::stats::QueueStats;
 use crate::time::Timestamp;
 
-/// Answers with the numbers of ready messages and of consumers, and puts off the queue's expiry.
+/// Puts off the queue's expiry.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Visit;
 
 impl Call for Visit {
-    type Answer = (u64, usize);
+    type Answer = QueueStats;
 
     async fn run(self, at: Venue) -> Result<Self::Answer> {
-        let stats = at.engine.with(|shard| {
+        Ok(at.engine.with(|shard| {
             shard.mark_used(at.queue);
             shard.queue_stats(at.queue).unwrap_or_default()
-        });
-        Ok((stats.ready, stats.consumers))
+        }))
     }
 }
 

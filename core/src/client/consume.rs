@@ -2,14 +2,18 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
+use serde::{Deserialize, Serialize};
+
 use super::calls::OffsetAt;
 use super::{Client, ConsumerId, Delivery, Lease, Outcome, SharedCredit};
 use crate::access::Right;
+use crate::cluster::relay::Subscription;
 use crate::error::{Error, Resource, Result};
 use crate::filter::Filter;
 use crate::message::{Table, Value};
 use crate::meters::Count;
 use crate::shard::{Demand, QueueKind, Start, StreamTerms};
+use crate::shards::Site;
 use crate::time::Timestamp;
 use crate::topology::Place;
 use crate::topology::arguments::{Arguments, INTERVAL, LONGEST, interval};
@@ -31,7 +35,7 @@ pub struct Terms {
     pub shared_credit: Option<SharedCredit>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Fetched {
     pub delivery: Delivery,
@@ -64,8 +68,13 @@ impl Client {
         };
         let mut demand = self.demand(place, terms);
         (demand.priority, demand.timeout) = (priority, timeout.or(demand.timeout));
-        let subscribed = self.broker.0.shards.get(place.shard).with(|shard| shard.subscribe(place.key, demand, stream));
-        let consumer = subscribed.ok_or_else(|| self.vanished(queue))??;
+        let subscribed = match self.broker.0.shards.site(place.shard) {
+            Site::Local(engine) => engine.with(|shard| shard.subscribe(place.key, demand, stream)).transpose(),
+            Site::Relayed(relay) => {
+                Box::pin(relay.subscribe(Subscription::new(place.key, queue, demand, stream))).await
+            }
+        };
+        let consumer = subscribed?.ok_or_else(|| self.vanished(queue))?;
         // A permission that was withdrawn just now has not found this consumer.
         self.require_queue(Right::Read, queue).inspect_err(|_| self.abandon(&[consumer]))?;
         if kind == QueueKind::Stream {
@@ -108,9 +117,15 @@ impl Client {
         self.flush();
         let place = self.find_plain_queue(queue, "fetching single messages: subscribe to it")?;
         let demand = self.demand(place, Terms { auto_ack, ..Terms::default() });
-        let (reply, answer) = oneshot::channel();
-        self.broker.0.shards.get(place.shard).with(|shard| shard.fetch(place.key, demand, reply))?;
-        let fetched = answer.await.map_err(|_| self.vanished(queue))?;
+        let answer = match self.broker.0.shards.site(place.shard) {
+            Site::Local(engine) => {
+                let (reply, answer) = oneshot::channel();
+                engine.with(|shard| shard.fetch(place.key, demand, reply))?;
+                answer.await.ok()
+            }
+            Site::Relayed(relay) => Box::pin(relay.fetch(Subscription::new(place.key, queue, demand, None))).await?,
+        };
+        let fetched = answer.ok_or_else(|| self.vanished(queue))?;
         self.tally.add(Count::Delivered, fetched.is_some().into());
         self.tally.report();
         Ok(fetched)
@@ -120,6 +135,7 @@ impl Client {
         self.consumes_from |= 1 << place.shard;
         Demand {
             client: self.id,
+            alias: None,
             mailbox: self.outbox.mailbox.clone(),
             name: terms.name.into(),
             prefetch: terms.prefetch,
@@ -157,7 +173,8 @@ impl Client {
         self.outbox.settle(lease, outcome);
     }
 
-    /// Ends a consumer, which can still settle what it was given. Some of that may be among the events not yet polled.
+    /// Ends a consumer, which can still settle what it was given. Some of that may be among the events not yet polled,
+    /// and is so after [`Self::catch_up`].
     pub fn unsubscribe(&mut self, consumer: ConsumerId) {
         self.end_consumers(&[consumer], false);
     }
@@ -170,14 +187,8 @@ impl Client {
     fn end_consumers(&mut self, consumers: &[ConsumerId], abandon: bool) {
         self.flush();
         let shared = &self.broker.0;
-        for (number, engine) in shared.shards.iter() {
-            let mut here = consumers.iter().filter(|consumer| consumer.shard() == usize::from(number)).peekable();
-            if here.peek().is_some() {
-                shared.delete_deserted(engine.with(|shard| {
-                    here.for_each(|&consumer| shard.cancel(consumer, abandon));
-                    shard.take_deserted()
-                }));
-            }
+        for (number, site) in shared.shards.sites(self.consumes_from) {
+            shared.cancel(site, of_shard(consumers, number), abandon);
         }
         self.resume_credited();
     }
@@ -190,9 +201,19 @@ impl Client {
         if !self.credits.iter().any(|known| known.is(credit)) {
             self.credits.push(credit.clone());
         }
-        for &consumer in joining {
-            self.broker.0.shards.get(consumer.shard() as u8).with(|shard| shard.share_credit(consumer, credit));
+        for (number, site) in self.broker.0.shards.sites(self.consumes_from) {
+            let joining = of_shard(joining, number);
+            match site {
+                Site::Local(engine) => {
+                    engine.with(|shard| joining.iter().for_each(|&id| shard.share_credit(id, credit)))
+                }
+                Site::Relayed(relay) => relay.share_credit(self.id, credit, joining),
+            }
         }
         self.resume_credited();
     }
+}
+
+fn of_shard(consumers: &[ConsumerId], shard: u8) -> Vec<ConsumerId> {
+    consumers.iter().copied().filter(|consumer| consumer.shard() == usize::from(shard)).collect()
 }

@@ -22,6 +22,15 @@ impl SharedCredit {
         self.0.lock().limit = limit;
     }
 
+    pub(crate) fn limit(&self) -> usize {
+        self.0.lock().limit
+    }
+
+    /// Names it to another node.
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }

@@ -5,25 +5,22 @@ use super::calls::{Purge, Visit};
 use crate::access::Right;
 use crate::error::Result;
 use crate::message::{Table, Value};
+use crate::stats::QueueStats;
 use crate::topology::{
-    Binding, Change, Declarer, DeleteIf, ExchangeSpec, GENERATED_QUEUE_PREFIX, Place, QueueSpec, QueueStatus,
-    REPLY_QUEUE_PREFIX, Vhost, generate_name,
+    Answer, Binding, Declarer, DeleteIf, ExchangeSpec, GENERATED_QUEUE_PREFIX, Place, QueueSpec, QueueStatus,
+    REPLY_QUEUE_PREFIX, Request, Vhost, generate_name,
 };
+
+const COUNT_WITHIN: std::time::Duration = std::time::Duration::from_secs(3);
 
 impl Client {
     pub(crate) fn home(&self) -> &Vhost {
         &self.vhost
     }
 
-    async fn change<T>(&mut self, work: impl FnOnce(&mut Change<'_>) -> Result<T>) -> Result<T> {
+    async fn change(&mut self, request: Request) -> Result<Answer> {
         self.flush();
-        let shards = &self.broker.0.shards;
-        let (outcome, is_durable) =
-            self.vhost.change(shards, |change| change.check_not_deleted().and_then(|()| work(change)));
-        if is_durable && outcome.is_ok() {
-            shards.catalog_synced().await?;
-        }
-        outcome
+        self.broker.0.request(&self.vhost, request, self.tenure).await
     }
 
     /// Creates an exchange, or checks that the one of that name is alike. Returns whether it is new.
@@ -33,7 +30,7 @@ impl Client {
             self.require_exchange(Right::Read, &spec.name)?;
             self.require_exchange(Right::Write, alternate)?;
         }
-        self.change(|change| change.declare_exchange(spec)).await
+        Ok(self.change(Request::DeclareExchange(spec)).await?.is_new)
     }
 
     /// Fails unless the exchange exists.
@@ -44,7 +41,7 @@ impl Client {
     /// Succeeds also if there is no such exchange.
     pub async fn delete_exchange(&mut self, name: &str, if_unused: bool) -> Result<()> {
         self.require_exchange(Right::Configure, name)?;
-        self.change(|change| change.delete_exchange(name, if_unused)).await
+        self.change(Request::DeleteExchange { name: name.into(), if_unused }).await.map(drop)
     }
 
     /// Creates a queue, or checks that the one of that name is alike.
@@ -60,8 +57,10 @@ impl Client {
     /// Replaces the arguments of a queue that exists. Its type and its priorities cannot change.
     pub async fn amend_queue(&mut self, name: &str, arguments: Table) -> Result<()> {
         self.require_to_shape(name, &arguments)?;
-        let client = self.id;
-        self.change(|change| change.amend_queue(name, arguments, client)).await
+        if self.vhost.read().queue_for(name, self.id)?.spec.arguments == arguments {
+            return Ok(());
+        }
+        self.change(Request::AmendQueue { name: name.into(), arguments, client: self.id }).await.map(drop)
     }
 
     /// Dead-lettering moves messages on the user's behalf, so it needs what moving them by hand would.
@@ -84,12 +83,15 @@ impl Client {
 
     async fn declare_named_queue(&mut self, spec: QueueSpec, generated_name: bool) -> Result<QueueStatus> {
         let (name, exclusive, by) = (spec.name.clone(), spec.exclusive, Declarer { client: self.id, generated_name });
-        let (place, created) = self.change(|change| change.declare_queue(spec, by)).await?;
+        let Answer { place, is_new, .. } = self.change(Request::DeclareQueue(spec, by)).await?;
         if exclusive {
             self.forget_deleted_queues();
             self.exclusive_queues.insert(name.clone());
         }
-        Ok(QueueStatus { created, ..self.status(name, place).await? })
+        match place.filter(|_| !is_new) {
+            Some(place) => self.status(name, place).await,
+            None => Ok(QueueStatus { name, ready: 0, consumers: 0, created: true }),
+        }
     }
 
     /// Exclusive queues also go by expiry and auto-delete, so the set is weeded each time that it would grow.
@@ -114,15 +116,30 @@ impl Client {
     }
 
     async fn status(&mut self, name: String, place: Place) -> Result<QueueStatus> {
-        let (ready, consumers) = self.broker.0.ask(place, Visit).await?;
+        let QueueStats { ready, consumers, .. } = self.broker.0.ask(place, Visit).await?;
         Ok(QueueStatus { name, ready, consumers, created: false })
     }
 
     /// Returns how many messages were ready in it. Succeeds also if there is no such queue.
     pub async fn delete_queue(&mut self, name: &str, only_if: DeleteIf) -> Result<u64> {
         self.require_queue(Right::Configure, name)?;
-        let client = self.id;
-        self.change(|change| change.delete_queue(name, only_if, client)).await
+        let request = |only_if| Request::DeleteQueue { name: name.into(), only_if, client: self.id };
+        let (checked, unchecked) = (request(only_if), request(DeleteIf::default()));
+        let place = self.vhost.read().queue_for(name, self.id).ok().map(|queue| queue.place);
+        let Some(place) = place.filter(|_| self.broker.0.shards.cluster().is_some()) else {
+            let request = if self.broker.0.shards.cluster().is_some() { unchecked } else { checked };
+            return Ok(self.change(request).await?.ready);
+        };
+        // Only one node knows what is in the queue, and all must decide alike. A queue that no node serves can go too.
+        self.flush();
+        let stats = self.broker.0.ask(place, Visit);
+        let stats = if only_if.unused || only_if.empty {
+            stats.await?
+        } else {
+            tokio::time::timeout(COUNT_WITHIN, stats).await.ok().and_then(Result::ok).unwrap_or_default()
+        };
+        only_if.check(&stats, name, self.vhost())?;
+        self.change(unchecked).await.map(|_| stats.ready)
     }
 
     /// Drops all messages that no consumer holds, and returns their number.
@@ -135,14 +152,12 @@ impl Client {
     /// Returns whether the binding is new.
     pub async fn bind(&mut self, binding: Binding) -> Result<bool> {
         self.require_binding(&binding)?;
-        let client = self.id;
-        self.change(|change| change.bind(binding, client)).await
+        Ok(self.change(Request::Bind(binding, self.id)).await?.is_new)
     }
 
     /// Succeeds also if there is no such binding.
     pub async fn unbind(&mut self, binding: Binding) -> Result<()> {
         self.require_binding(&binding)?;
-        let client = self.id;
-        self.change(|change| change.unbind(binding, client)).await
+        self.change(Request::Unbind(binding, self.id)).await.map(drop)
     }
 }

@@ -2,11 +2,13 @@ use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::message::{Message, Reason, Value};
 use crate::shard::{QueueKind, Settings};
 
 /// What the broker has to tell a client.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Event {
     Delivery(Delivery),
@@ -23,10 +25,12 @@ pub enum Event {
     Unblocked,
     /// The connection must close, for this reason.
     Evicted(String),
+    /// A client with the same client id has connected to another node, and waits for this one to close.
+    Replaced,
 }
 
 /// Names a consumer, or the holder of one fetched message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ConsumerId(NonZeroU64);
 
 impl ConsumerId {
@@ -48,7 +52,7 @@ impl ConsumerId {
 }
 
 /// The right to settle one delivery. Once it is settled, or its consumer is abandoned, using it does nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
     pub(crate) consumer: ConsumerId,
     pub(crate) number: u64,
@@ -61,7 +65,7 @@ impl Lease {
 }
 
 /// What becomes of a delivered message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Outcome {
     Ack,
@@ -71,7 +75,7 @@ pub enum Outcome {
     Reject,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Delivery {
     pub lease: Lease,
@@ -84,6 +88,7 @@ pub struct Delivery {
     pub(crate) attempts: u32,
     pub(crate) queue_kind: QueueKind,
     /// Set on what goes to the forwarder.
+    #[serde(skip)]
     pub(crate) exit: Option<Box<(Reason, Arc<Settings>)>>,
 }
 

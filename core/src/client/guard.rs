@@ -9,6 +9,7 @@ use crate::broker::Shared;
 use crate::error::{Error, Resource, Result};
 use crate::message::Draft;
 use crate::meters::Refusal;
+use crate::shards::Site;
 use crate::topology::{Binding, Destination, REPLY_QUEUE_PREFIX, is_same_name};
 
 /// The name under which permissions know the default exchange.
@@ -192,16 +193,15 @@ impl Shared {
         if grant.allows_all(Right::Read) {
             return;
         }
-        for (_, engine) in self.shards.iter() {
-            let mut consumers = engine.with(|shard| shard.subscriptions_of(session.id));
-            consumers.retain(|(_, queue)| !may_use_queue(grant, Right::Read, queue));
-            if !consumers.is_empty() {
-                self.delete_deserted(engine.with(|shard| {
-                    consumers.iter().for_each(|&(consumer, _)| shard.cancel(consumer, false));
-                    shard.take_deserted()
-                }));
-                consumers.iter().for_each(|&(consumer, _)| session.mailbox.push_now(Event::Cancelled(consumer)));
-            }
+        for (_, site) in self.shards.sites(u64::MAX) {
+            let all = match site {
+                Site::Local(engine) => engine.with(|shard| shard.subscriptions_of(session.id)),
+                Site::Relayed(relay) => relay.subscriptions_of(session.id),
+            };
+            let forbidden = all.into_iter().filter(|(_, queue)| !may_use_queue(grant, Right::Read, queue));
+            let consumers: Vec<_> = forbidden.map(|(consumer, _)| consumer).collect();
+            self.cancel(site, consumers.clone(), false);
+            consumers.into_iter().for_each(|consumer| session.mailbox.push_now(Event::Cancelled(consumer)));
         }
     }
 }

@@ -43,6 +43,18 @@ impl Mailbox {
         inner.waker.take()
     }
 
+    /// For events from another node, which keeps to a window itself. `stand_in` is resumed once they are collected.
+    pub(crate) fn push_relayed(&self, mut events: Vec<Event>, stand_in: Option<ConsumerId>) {
+        let mut inner = self.inner.lock();
+        inner.events.append(&mut events);
+        if let Some(stand_in) = stand_in.filter(|stand_in| !inner.starved.contains(stand_in)) {
+            inner.starved.push(stand_in);
+        }
+        let waker = inner.waker.take();
+        drop(inner);
+        waker.into_iter().for_each(Waker::wake);
+    }
+
     /// Makes the client look at things that are not events, such as how far a log is synced.
     #[must_use]
     pub(crate) fn nudge(&self) -> Option<Waker> {

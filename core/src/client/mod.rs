@@ -10,13 +10,16 @@ mod event;
 mod guard;
 mod inspect;
 mod mailbox;
+mod namesakes;
 mod outbox;
 mod publish;
 mod retain;
 mod rows;
 mod sessions;
 mod tally;
+mod tickets;
 mod transaction;
+mod work;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -30,18 +33,21 @@ pub use self::consume::{Fetched, Terms};
 pub use self::credit::SharedCredit;
 pub use self::event::{ConsumerId, Delivery, Event, Lease, Outcome};
 pub(crate) use self::mailbox::Mailbox;
+pub(crate) use self::namesakes::Oust;
 pub(crate) use self::outbox::Outbox;
 pub use self::publish::Routed;
 pub(crate) use self::publish::readdress;
 pub use self::sessions::ClientInfo;
 pub(crate) use self::sessions::{Session, Sessions};
 pub use self::transaction::{Committed, Transaction};
+pub(crate) use self::work::Work;
 use crate::access::{Grant, Identity};
 use crate::broker::Broker;
 use crate::error::{Error, Resource, Result};
 use crate::meters::Refusal;
 use crate::shard::ClientId;
-use crate::topology::{Router, Vhost};
+use crate::shards::Site;
+use crate::topology::{Request, Router, Vhost};
 
 /// One user's presence in one vhost.
 ///
@@ -55,6 +61,8 @@ pub struct Client {
     vhost: Arc<Vhost>,
     session: Arc<Session>,
     id: ClientId,
+    /// That of its node, in a cluster.
+    tenure: Option<u64>,
     clearance: guard::Clearance,
     outbox: Outbox,
     router: Router,
@@ -70,6 +78,7 @@ impl Broker {
     /// Fails unless the user has permissions in the vhost, and both have room for another connection.
     pub fn open(&self, identity: Identity, vhost: &str, info: ClientInfo) -> Result<Client> {
         tracing::debug!(protocol = info.protocol, peer = %info.peer.address, user = ?identity.user(), "client connected");
+        self.0.shards.cluster().map_or(Ok(()), |cluster| cluster.check_in_service())?;
         // Held until the session is listed, so that it misses no change of permissions.
         let directory = self.0.directory.read();
         let vhost = self.0.vhost(vhost)?;
@@ -98,6 +107,7 @@ impl Broker {
 
     /// A client with every permission, for work that the broker does itself. It counts against no limit.
     pub fn open_own(&self, vhost: &str, info: ClientInfo) -> Result<Client> {
+        self.0.shards.cluster().map_or(Ok(()), |cluster| cluster.check_in_service())?;
         // Held until the session is listed, so that it does not miss the deletion of its vhost.
         let _directory = self.0.directory.read();
         Ok(self.admit(sessions::Admission {
@@ -117,7 +127,8 @@ impl Broker {
             broker: self.clone(),
             vhost: session.vhost.clone(),
             id: session.id,
-            outbox: Outbox::new(session.mailbox.clone()),
+            tenure: self.0.shards.cluster().map(|cluster| cluster.tenure.borrow().unwrap_or(0)),
+            outbox: Outbox::new(session.id, session.mailbox.clone()),
             tally: tally::Tally::new(meters.of(session.info.protocol), session.is_listed()),
             session,
             clearance: guard::Clearance::default(),
@@ -168,12 +179,14 @@ impl Client {
     /// Flushes, and waits until all that this client has published and settled is on the disk.
     pub async fn sync(&mut self) -> Result<()> {
         self.flush();
-        let shards = &self.broker.0.shards;
-        let awaited = self.outbox.request_syncs(shards);
-        for &(shard, position) in &awaited {
-            shards.get(shard).synced(position).await?;
-        }
-        if awaited.is_empty() { Ok(()) } else { shards.catalog_synced().await }
+        self.outbox.commit(&self.broker.0.shards).await.map(drop)
+    }
+
+    /// Flushes, and in a cluster waits until the other nodes have done all that this client has asked for. What they
+    /// delivered before that can then be polled.
+    pub async fn catch_up(&mut self) {
+        self.flush();
+        self.outbox.catch_up(&self.broker.0.shards, self.consumes_from).await;
     }
 
     /// Appends events to `out`. Ready whenever there is news, even if that is only a change of
@@ -215,14 +228,14 @@ impl Drop for Client {
     fn drop(&mut self) {
         let shared = &self.broker.0;
         self.outbox.flush(&shared.shards);
-        for name in &self.exclusive_queues {
-            self.vhost.change(&shared.shards, |change| change.delete_owned(name, self.id));
+        for name in self.exclusive_queues.drain() {
+            shared.request_and_forget(&self.vhost, Request::DeleteOwned { name, client: self.id });
         }
-        for (_, engine) in shared.shards.iter().filter(|(number, _)| self.consumes_from & 1 << number != 0) {
-            shared.delete_deserted(engine.with(|shard| {
-                shard.abandon_all_of(self.id);
-                shard.take_deserted()
-            }));
+        for (_, site) in shared.shards.sites(self.consumes_from) {
+            match site {
+                Site::Local(engine) => shared.end_consumers(engine, |shard| drop(shard.abandon_all_of(self.id))),
+                Site::Relayed(relay) => relay.leave(self.id),
+            }
         }
         shared.sessions.leave(&self.session);
     }

@@ -1,18 +1,19 @@
-//! What a publisher stages for the shards, and the confirms that it is owed.
+//! What a publisher stages for the shards.
 
-use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use smallvec::SmallVec;
 use twox_hash::XxHash3_128;
 
-use super::{ConsumerId, Event, Lease, Mailbox, Outcome};
-use crate::error::Result;
+use super::tickets::{Tickets, Wait, Waits};
+use super::{ConsumerId, Event, Lease, Mailbox, Outcome, Work};
+use crate::cluster::Spell;
+use crate::cluster::relay::{Receipt, Relay};
+use crate::error::{Error, Result};
 use crate::message::{Dialects, Draft};
-use crate::shard::{Arrival, Batch, Command, Position, QueueId, Settings, Shard, UNWATCHED, Verdict};
-use crate::shards::Shards;
+use crate::shard::{Arrival, ClientId, Command, FORWARDER, QueueId, Settings, Shard, UNWATCHED, Verdict};
+use crate::shards::{Shards, Site};
 use crate::topology::Hop;
 
 /// A batch this large is flushed without waiting for the adapter, which keeps each hold of a lock short.
@@ -20,10 +21,14 @@ const FULL_ARRIVALS: usize = 2048;
 const FULL_BYTES: usize = 1 << 20;
 
 pub(crate) struct Outbox {
+    client: ClientId,
     pub mailbox: Arc<Mailbox>,
     /// No more deliveries are wanted for now.
     pub paused: bool,
-    staged: Vec<Staged>,
+    staged: Vec<(u8, Work)>,
+    /// The node's lease as it was before this batch's first message was routed.
+    routed_under: Option<Option<Spell>>,
+    lacks_lease: bool,
     arrivals: usize,
     bytes: usize,
     /// The size of the last batch for one shard, in bytes and arrivals.
@@ -32,30 +37,19 @@ pub(crate) struct Outbox {
     tokens: Vec<u64>,
     verdicts: Vec<Verdict>,
     wants_barrier: bool,
-    tickets: VecDeque<Ticket>,
+    tickets: Tickets,
     answers: Vec<Event>,
     /// Shards, as bits: those changed since the last barrier, and those that asked this publisher to wait.
     changed: u64,
     congested: u64,
 }
 
-struct Staged {
-    shard: u8,
-    batch: Batch,
-    settles: Vec<(Lease, Outcome)>,
-    commands: Vec<(QueueId, Command)>,
-    resumes: Vec<ConsumerId>,
-}
-
-/// Confirms that wait for syncs.
-struct Ticket {
-    awaited: SmallVec<[(u8, Position); 2]>,
-    confirms: Vec<Event>,
-}
-
 impl Outbox {
-    pub(crate) fn new(mailbox: Arc<Mailbox>) -> Self {
+    pub(crate) fn new(client: ClientId, mailbox: Arc<Mailbox>) -> Self {
         Self {
+            client,
+            routed_under: None,
+            lacks_lease: false,
             mailbox,
             paused: false,
             staged: Vec::new(),
@@ -65,28 +59,34 @@ impl Outbox {
             tokens: Vec::new(),
             verdicts: Vec::new(),
             wants_barrier: false,
-            tickets: VecDeque::new(),
+            tickets: Tickets::default(),
             answers: Vec::new(),
             changed: 0,
             congested: 0,
         }
     }
 
-    #[inline]
-    fn staged_for(staged: &mut Vec<Staged>, shard: u8) -> &mut Staged {
-        let index = staged.iter().position(|staged| staged.shard == shard).unwrap_or_else(|| {
-            let (batch, settles, commands, resumes) = Default::default();
-            staged.push(Staged { shard, batch, settles, commands, resumes });
-            staged.len() - 1
-        });
-        &mut staged[index]
+    /// For the broker's own moves, which wait for a shard however long it takes.
+    pub(crate) fn for_broker(mailbox: Arc<Mailbox>) -> Self {
+        Self::new(FORWARDER, mailbox)
     }
 
+    #[inline]
+    fn staged_for(staged: &mut Vec<(u8, Work)>, shard: u8) -> &mut Work {
+        let index = staged.iter().position(|staged| staged.0 == shard).unwrap_or_else(|| {
+            staged.push((shard, Work::default()));
+            staged.len() - 1
+        });
+        &mut staged[index].1
+    }
+
+    /// Call it before routing.
     #[inline]
     pub(crate) fn make_room(&mut self, shards: &Shards) {
         if self.arrivals >= FULL_ARRIVALS || self.bytes >= FULL_BYTES {
             self.flush(shards);
         }
+        self.routed_under.get_or_insert_with(|| shards.lease());
     }
 
     /// Copies the message once for each shard among its hops.
@@ -165,91 +165,135 @@ impl Outbox {
         self.changed |= 1 << shard;
     }
 
-    /// Takes each shard's lock once. Returns whether a message without a token was refused.
-    pub(crate) fn flush(&mut self, shards: &Shards) -> bool {
+    /// Takes each shard's lock once.
+    pub(crate) fn flush(&mut self, shards: &Shards) {
         if self.staged.is_empty() && self.tokens.is_empty() {
-            return false;
+            self.routed_under = None;
+            return;
         }
+        let waits = self.hand_over(shards, false);
+        if self.has_routed_blindly(shards) {
+            self.verdicts.fill(Verdict::Refused);
+        }
+        self.tickets.issue(mem::take(&mut self.tokens), mem::take(&mut self.verdicts), waits, &mut self.answers);
+    }
+
+    /// Flushes a transaction, which has no tokens, and waits until it is safe. Returns whether a message was refused.
+    pub(crate) async fn commit(&mut self, shards: &Shards) -> Result<bool> {
+        let mut waits = self.hand_over(shards, true);
+        let mut refused = mem::take(&mut self.verdicts)[UNWATCHED as usize] == Verdict::Refused;
+        if self.has_routed_blindly(shards) {
+            return Err(Error::Unavailable("this node is cut off from the cluster".into()));
+        }
+        waits.extend(self.request_syncs(shards));
+        for wait in &waits {
+            refused |= wait.finish(shards).await?;
+        }
+        if !waits.is_empty() {
+            shards.catalog_synced().await?;
+        }
+        Ok(refused)
+    }
+
+    /// Whether the topology may have been out of date at any time since the batch began.
+    fn has_routed_blindly(&mut self, shards: &Shards) -> bool {
+        let Some(at_first) = self.routed_under.take().filter(|_| self.client != FORWARDER) else { return false };
+        let now = shards.lease();
+        self.lacks_lease = now.is_none();
+        now.is_none() || now != at_first
+    }
+
+    fn hand_over(&mut self, shards: &Shards, atomic: bool) -> Waits {
         if self.verdicts.is_empty() {
             self.verdicts.push(Verdict::Taken);
         }
-        let mut awaited = SmallVec::new();
-        for mut staged in mem::take(&mut self.staged) {
-            let (number, publishes) = (staged.shard, !staged.batch.arrivals.is_empty());
-            let adds_data = publishes || !staged.commands.is_empty();
+        let mut waits = Waits::new();
+        for (number, mut work) in mem::take(&mut self.staged) {
+            let (publishes, adds_data) = (!work.batch.arrivals.is_empty(), work.adds_data());
             self.mark_changed(number);
             if publishes {
-                let records = &mut staged.batch.records;
-                self.expected = ((records.len() + records.len() / 8).min(FULL_BYTES), staged.batch.arrivals.len());
+                let records = &mut work.batch.records;
+                self.expected = ((records.len() + records.len() / 8).min(FULL_BYTES), work.batch.arrivals.len());
                 if records.len() < records.capacity() / 2 {
                     *records = records.clone();
                 }
             }
-            shards.get(number).with(|shard| {
-                staged.settles.iter().for_each(|&(lease, outcome)| shard.settle(lease, outcome));
-                staged.resumes.iter().for_each(|&consumer| shard.resume(consumer));
-                let needs_sync = shard.admit(&mut staged.batch, &mut self.verdicts);
-                staged.commands.drain(..).for_each(|(queue, command)| shard.commit(queue, command));
-                if needs_sync {
-                    awaited.push((number, shard.sync(Some(&self.mailbox))));
+            let is_congested = match shards.site(number) {
+                Site::Local(engine) => engine.with(|shard| {
+                    if work.carry_out(shard, &mut self.verdicts) {
+                        waits.push(Wait::Sync(number, shard.sync(Some(&self.mailbox))));
+                    }
+                    adds_data && shard.hold_back(&self.mailbox)
+                }),
+                Site::Relayed(relay) => {
+                    waits.extend(self.relay(relay, work, atomic, atomic || (publishes && !self.tokens.is_empty())));
+                    adds_data && relay.hold_back(&self.mailbox)
                 }
-                if adds_data && shard.hold_back(&self.mailbox) {
-                    self.congested |= 1 << number;
-                }
-            });
+            };
+            self.congested |= u64::from(is_congested) << number;
         }
         (self.arrivals, self.bytes) = (0, 0);
         if mem::take(&mut self.wants_barrier) {
-            awaited.extend(self.request_syncs(shards));
+            waits.extend(self.request_syncs(shards));
         }
         // A message on another shard is no safer than the declaration of its queue.
-        if !awaited.is_empty() && awaited.iter().all(|&(shard, _)| shard != 0) && !shards.catalog_is_synced() {
-            awaited.push((0, shards.get(0).with(|shard| shard.sync(Some(&self.mailbox)))));
+        if !waits.is_empty()
+            && !waits.iter().any(|wait| matches!(wait, Wait::Sync(0, _)))
+            && let Some((engine, _)) = shards.unsynced_catalog()
+        {
+            waits.push(Wait::Sync(0, engine.with(|shard| shard.sync(Some(&self.mailbox)))));
         }
-        self.answer(awaited)
+        waits
+    }
+
+    fn relay(&self, relay: &Relay, work: Work, atomic: bool, is_awaited: bool) -> Option<Wait> {
+        let is_patient = self.client == FORWARDER;
+        let receipt = is_awaited.then(|| Receipt::new(self.mailbox.clone(), is_patient));
+        let (work, mailbox) = (Work { client: self.client, ..work }, Some(&self.mailbox).filter(|_| !is_patient));
+        relay.work(work, self.verdicts.len() as u32, atomic, receipt.clone(), mailbox);
+        receipt.map(Wait::Receipt)
     }
 
     /// In the place of a flush, for messages that all go to a shard whose lock the caller holds. Returns the verdict on
     /// each token.
     pub(crate) fn admit_to(mut self, shard: &mut Shard) -> Vec<Verdict> {
-        self.staged.iter_mut().for_each(|staged| _ = shard.admit(&mut staged.batch, &mut self.verdicts));
+        self.staged.iter_mut().for_each(|(_, work)| _ = shard.admit(&mut work.batch, &mut self.verdicts));
         self.verdicts.into_iter().skip(1).collect()
     }
 
     /// Asks each durable shard that was changed since the last call for a sync.
-    pub(crate) fn request_syncs(&mut self, shards: &Shards) -> SmallVec<[(u8, Position); 2]> {
-        let changed = mem::take(&mut self.changed);
-        let durable = shards.iter().filter(|(number, engine)| changed & 1 << number != 0 && engine.is_durable());
-        durable.map(|(number, engine)| (number, engine.with(|shard| shard.sync(Some(&self.mailbox))))).collect()
+    fn request_syncs(&mut self, shards: &Shards) -> Waits {
+        let changed = shards.sites(mem::take(&mut self.changed));
+        let waits = changed.filter_map(|(number, site)| match site {
+            Site::Local(engine) if !engine.is_durable() => None,
+            Site::Local(engine) => Some(Wait::Sync(number, engine.with(|shard| shard.sync(Some(&self.mailbox))))),
+            Site::Relayed(relay) => self.relay(relay, Work::default(), false, true),
+        });
+        waits.collect()
     }
 
-    fn answer(&mut self, awaited: SmallVec<[(u8, Position); 2]>) -> bool {
-        let (tokens, verdicts) = (mem::take(&mut self.tokens), mem::take(&mut self.verdicts));
-        let mut later = Vec::new();
-        for (&token, verdict) in tokens.iter().zip(&verdicts[1..]) {
-            match verdict {
-                Verdict::Taken => add_confirm(&mut self.answers, token),
-                Verdict::TakenOnceSynced => add_confirm(&mut later, token),
-                Verdict::Refused => self.answers.push(Event::Refused(token)),
-            }
+    /// Waits for the answers of other nodes to all that was flushed to these shards, or to any that was changed.
+    pub(crate) async fn catch_up(&mut self, shards: &Shards, bits: u64) {
+        let relays = shards.sites(bits | self.changed).filter_map(|(number, _)| shards.relay(number));
+        for wait in relays.filter_map(|relay| self.relay(relay, Work::default(), false, true)).collect::<Vec<_>>() {
+            let _ = wait.finish(shards).await;
         }
-        if !later.is_empty() {
-            self.tickets.push_back(Ticket { awaited, confirms: later });
-        }
-        verdicts[UNWATCHED as usize] == Verdict::Refused
     }
 
     #[inline]
     pub(crate) fn was_congested(&self) -> bool {
-        self.congested != 0
+        self.congested != 0 || self.lacks_lease
     }
 
     /// Asks the shards again. The mailbox is nudged when the answer changes.
     pub(crate) fn is_congested(&mut self, shards: &Shards) -> bool {
-        for (number, engine) in shards.iter().take_while(|_| self.congested != 0).collect::<SmallVec<[_; 4]>>() {
-            if self.congested & 1 << number != 0 && !engine.with(|shard| shard.hold_back(&self.mailbox)) {
-                self.congested &= !(1 << number);
-            }
+        self.lacks_lease = self.lacks_lease && shards.lease().is_none();
+        for (number, site) in shards.sites(self.congested) {
+            let is_congested = match site {
+                Site::Local(engine) => engine.with(|shard| shard.hold_back(&self.mailbox)),
+                Site::Relayed(relay) => relay.hold_back(&self.mailbox),
+            };
+            self.congested &= !(u64::from(!is_congested) << number);
         }
         self.was_congested()
     }
@@ -263,19 +307,15 @@ impl Outbox {
             self.flush(shards);
         }
         out.extend(mem::take(&mut self.answers));
-        let is_done = |ticket: &mut Ticket| ticket.awaited.iter().all(|&(shard, end)| shards.get(shard).is_synced(end));
-        while let Some(ticket) = self.tickets.pop_front_if(is_done) {
-            out.extend(ticket.confirms);
+        self.tickets.redeem(shards, out);
+        if out.len() > before && shards.cluster().is_some_and(|cluster| cluster.standing.is_in_doubt()) {
+            for event in &mut out[before..] {
+                if let Event::Delivery(delivery) = event {
+                    delivery.redelivered = true;
+                }
+            }
         }
         if news || out.len() > before { Poll::Ready(()) } else { Poll::Pending }
-    }
-}
-
-#[inline]
-fn add_confirm(events: &mut Vec<Event>, token: u64) {
-    match events.last_mut() {
-        Some(Event::Confirmed(run)) if run.end == token => run.end += 1,
-        _ => events.push(Event::Confirmed(token..token + 1)),
     }
 }
 

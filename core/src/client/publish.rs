@@ -27,6 +27,11 @@ pub(super) struct Alarm {
 }
 
 impl Alarm {
+    /// Of what is published while the disk is low.
+    pub(super) fn count(&mut self, bytes: usize) {
+        self.published_since += bytes;
+    }
+
     pub(super) fn poll(&mut self, disk_is_low: bool) -> Option<Event> {
         if !disk_is_low {
             self.published_since = 0;
@@ -67,7 +72,7 @@ impl Client {
         let hops = self.router.route(&self.vhost, draft, Origin::Client, &environment.dialects)?;
         self.outbox.stage(draft, hops, token, &environment.dialects)?;
         if environment.health.disk_is_low() {
-            self.alarm.published_since += draft.body.len() + draft.properties.len() + 64;
+            self.alarm.count(draft.body.len() + draft.properties.len() + 64);
         }
         self.tally.published(draft.body.len(), hops.len(), token);
         count(&self.session.meters.published);

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::{Client, Routed};
 use crate::error::Result;
+use crate::kept;
 use crate::kept::retained::{self, Retained};
 use crate::message::Draft;
 
@@ -16,7 +17,7 @@ impl Client {
         self.check_publish(draft)?;
         let (owner, command) = retained::command(&self.vhost.name, draft, (self.broker.0.environment.clock)())?;
         // Stored before it is routed, so that a client that binds and then looks cannot miss it both ways.
-        self.outbox.command(0, owner, command);
+        self.outbox.command(kept::SHARD, owner, command);
         self.flush();
         self.publish(draft, token)
     }

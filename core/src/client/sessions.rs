@@ -1,6 +1,6 @@
 //! The clients that are connected, as operators see and control them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -120,18 +120,25 @@ impl Session {
     }
 }
 
-#[derive(Default)]
 pub(crate) struct Sessions(Mutex<Inner>);
 
 #[derive(Default)]
 struct Inner {
     opened: u64,
     open: HashMap<ClientId, (Arc<Session>, Option<[Share; 2]>)>,
+    /// Only a cluster needs it.
+    by_client_id: Option<BTreeSet<(Arc<str>, ClientId)>>,
     /// Why newcomers are sent away.
     closed: Option<String>,
 }
 
 impl Sessions {
+    /// In a cluster, ids start above `first_in_cluster`.
+    pub(crate) fn new(first_in_cluster: Option<ClientId>) -> Self {
+        let (opened, by_client_id) = (first_in_cluster.unwrap_or(0), first_in_cluster.map(|_| BTreeSet::new()));
+        Self(Mutex::new(Inner { opened, by_client_id, ..Inner::default() }))
+    }
+
     pub(super) fn join(&self, admission: Admission) -> Arc<Session> {
         let Admission { identity, vhost, info, now, grant, channel_quota, shares } = admission;
         vhost.connections_opened.fetch_add(u64::from(!info.momentary), Ordering::Relaxed);
@@ -153,17 +160,31 @@ impl Sessions {
             is_evicted: AtomicBool::new(false),
         });
         inner.closed.iter().for_each(|reason| session.evict(reason));
+        if let (Some(known), Some(client_id)) = (&mut inner.by_client_id, &session.info.client_id) {
+            known.insert((client_id.clone(), session.id));
+        }
         inner.open.insert(session.id, (session.clone(), shares));
         session
     }
 
     pub(super) fn leave(&self, session: &Session) {
-        self.0.lock().open.remove(&session.id);
+        let mut inner = self.0.lock();
+        inner.open.remove(&session.id);
+        if let (Some(known), Some(client_id)) = (&mut inner.by_client_id, &session.info.client_id) {
+            known.remove(&(client_id.clone(), session.id));
+        }
+        drop(inner);
         *session.vhost.past_traffic.lock() += &session.traffic();
     }
 
     pub(crate) fn get(&self, id: ClientId) -> Option<Arc<Session>> {
         self.0.lock().open.get(&id).map(|(session, _)| session.clone())
+    }
+
+    pub(super) fn with_client_id(&self, client_id: &Arc<str>) -> Vec<Arc<Session>> {
+        let (inner, range) = (self.0.lock(), (client_id.clone(), 0)..(client_id.clone(), ClientId::MAX));
+        let ids = inner.by_client_id.iter().flat_map(|known| known.range(range.clone()));
+        ids.filter_map(|(_, id)| Some(inner.open.get(id)?.0.clone())).collect()
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<Session>> {
@@ -176,6 +197,10 @@ impl Sessions {
 
     pub(crate) fn close(&self, reason: &str) {
         self.0.lock().closed.get_or_insert_with(|| reason.to_owned());
+        self.evict_all(reason);
+    }
+
+    pub(crate) fn evict_all(&self, reason: &str) {
         self.all().iter().for_each(|session| session.evict(reason));
     }
 

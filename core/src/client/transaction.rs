@@ -47,6 +47,9 @@ impl Client {
             return Err(Error::TooLong { what: "a transaction", limit });
         }
         transaction.bytes += bytes;
+        if shared.environment.health.disk_is_low() {
+            self.alarm.count(bytes);
+        }
         transaction.messages.push((message, mandatory));
         Ok(())
     }
@@ -54,6 +57,7 @@ impl Client {
     /// Routes by the bindings of this moment, and returns once the result is on the disk.
     pub async fn commit(&mut self, transaction: Transaction) -> Result<Committed> {
         self.flush();
+        self.outbox.make_room(&self.broker.0.shards);
         let mut returned = Vec::new();
         for (message, mandatory) in transaction.messages {
             let parts = message.parts();
@@ -66,8 +70,8 @@ impl Client {
             }
         }
         transaction.settles.into_iter().for_each(|(lease, outcome)| self.settle(lease, outcome));
-        let partly_refused = self.outbox.flush(&self.broker.0.shards);
-        self.sync().await?;
+        let partly_refused = self.outbox.commit(&self.broker.0.shards).await?;
+        self.flush();
         Ok(Committed { returned, partly_refused })
     }
 }

@@ -1,6 +1,7 @@
 //! When to take a checkpoint and when to reclaim space.
 
 use std::io;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::Engine;
@@ -26,7 +27,8 @@ impl Checkpointer {
     pub(crate) fn begin(engine: &Engine, is_final: bool) -> Snapshot {
         engine.with(|shard| {
             let journal = shard.journal();
-            if engine.environment.health.disk_is_low() && journal.head.offset() > engine.limits.segment_bytes / 32 {
+            let is_worth_leaving = journal.is_serving() && journal.head.offset() > engine.limits.segment_bytes / 32;
+            if engine.environment.health.disk_is_low() && is_worth_leaving {
                 journal.start_segment();
                 journal.force_frame();
             }
@@ -36,6 +38,7 @@ impl Checkpointer {
     }
 
     pub(crate) fn save(&mut self, engine: &Engine, snapshot: &Snapshot) -> io::Result<()> {
+        let _still = engine.store.index.keep_still();
         engine.store.index.save(snapshot)?;
         engine.with(|shard| shard.handle_saved(snapshot));
         self.indexer.note(snapshot);
@@ -45,12 +48,16 @@ impl Checkpointer {
 
     pub(crate) fn reclaim(&mut self, engine: &Engine) -> io::Result<()> {
         self.saved_since_reclaim = false;
+        let _still = engine.store.index.keep_still();
         self.reclaimer.pass(&engine.store, self.reclaim_below, engine.limits.segment_bytes)
     }
 
     fn checkpoint(&mut self, engine: &Engine, is_final: bool) -> io::Result<()> {
         let snapshot = Self::begin(engine, is_final);
-        while engine.is_durable() && !engine.is_synced(snapshot.mark.position) {
+        while engine.is_durable() && !engine.with(|shard| shard.journal().is_safe(snapshot.mark.position)) {
+            if engine.is_retired.load(Ordering::Acquire) {
+                return Ok(());
+            }
             if let Some(problem) = engine.environment.health.failed_with() {
                 return Err(io::Error::other(problem));
             }
@@ -62,7 +69,7 @@ impl Checkpointer {
     pub(super) fn run(&mut self, engine: &Engine, should_stop: impl Fn() -> bool) -> io::Result<()> {
         let health = &engine.environment.health;
         let (mut last_checkpoint, mut next_reclaim) = (Instant::now(), Instant::now());
-        while !should_stop() {
+        while !should_stop() && !engine.is_retired.load(Ordering::Acquire) {
             health.measure(&*engine.store.folder.disk);
             let period = if health.disk_is_low() { 2 * LOOK_EVERY } else { CHECKPOINT_EVERY };
             let is_time = last_checkpoint.elapsed() >= period;
@@ -72,6 +79,7 @@ impl Checkpointer {
             }
             let may_index = !health.disk_is_low();
             if may_index {
+                let _still = engine.store.index.keep_still();
                 self.indexer.pass(engine)?;
             }
             let started = Instant::now();
@@ -83,6 +91,6 @@ impl Checkpointer {
                 engine.checkpointer.wait(LOOK_EVERY);
             }
         }
-        if engine.is_durable() { self.checkpoint(engine, true) } else { Ok(()) }
+        if engine.is_durable() && !engine.is_replica { self.checkpoint(engine, true) } else { Ok(()) }
     }
 }

@@ -1,15 +1,18 @@
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
 use tokio::sync::{Notify, watch};
 
 use crate::meters::Buckets;
 use crate::store::Disk;
 
+const OWN: u8 = 1;
+const OTHER: u8 = 2;
+
 /// The state of the disk, which all shards share.
 pub(crate) struct Health {
     free_floor: u64,
     pub free_bytes: AtomicU64,
-    disk_is_low: AtomicBool,
+    low_disks: AtomicU8,
     pub alarm_changed: Notify,
     pub sync_times: Buckets,
     failure: watch::Sender<Option<String>>,
@@ -20,7 +23,7 @@ impl Health {
         Self {
             free_floor,
             free_bytes: AtomicU64::new(0),
-            disk_is_low: AtomicBool::new(false),
+            low_disks: AtomicU8::new(0),
             alarm_changed: Notify::new(),
             sync_times: Buckets::of_times(),
             failure: watch::Sender::new(None),
@@ -29,21 +32,41 @@ impl Health {
 
     #[inline]
     pub(crate) fn disk_is_low(&self) -> bool {
-        self.disk_is_low.load(Relaxed)
+        self.low_disks.load(Relaxed) != 0
+    }
+
+    pub(crate) fn own_disk_is_low(&self) -> bool {
+        self.low_disks.load(Relaxed) & OWN != 0
+    }
+
+    pub(crate) fn set_other_disk_is_low(&self, low: bool) {
+        if self.note(OTHER, low) {
+            tracing::warn!(low, "another node's disk space has changed, and publishers are blocked while it is low");
+        }
+    }
+
+    /// Returns whether that is news.
+    fn note(&self, disk: u8, low: bool) -> bool {
+        let before =
+            if low { self.low_disks.fetch_or(disk, Relaxed) } else { self.low_disks.fetch_and(!disk, Relaxed) };
+        let is_news = (before & disk != 0) != low;
+        if is_news {
+            self.alarm_changed.notify_one();
+        }
+        is_news
     }
 
     pub(crate) fn measure(&self, disk: &dyn Disk) {
         let Ok(free) = disk.free_bytes() else { return };
         self.free_bytes.store(free, Relaxed);
-        let margin = if self.disk_is_low() { (self.free_floor / 16).min(64 << 20) } else { 0 };
+        let margin = if self.own_disk_is_low() { (self.free_floor / 16).min(64 << 20) } else { 0 };
         let low = free < self.free_floor.saturating_add(margin);
-        if self.disk_is_low.swap(low, Relaxed) != low {
+        if self.note(OWN, low) {
             if low {
                 tracing::warn!(free, floor = self.free_floor, "disk space is low: publishers are blocked");
             } else {
                 tracing::info!(free, "there is disk space again: publishers go on");
             }
-            self.alarm_changed.notify_one();
         }
     }
 

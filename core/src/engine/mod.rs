@@ -6,13 +6,14 @@ mod health;
 mod indexer;
 mod look;
 mod reads;
+mod replica;
 mod scan;
 mod workers;
 mod writer;
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -25,9 +26,10 @@ pub(crate) use self::workers::Workers;
 pub(crate) use self::writer::LogWriter;
 use crate::error::{Error, Result};
 use crate::message::Dialects;
+use crate::options::Options;
 use crate::shard::{Limits, Position, Shard};
 use crate::store::{self, Folder, Store};
-use crate::time::Timestamp;
+use crate::time::{self, Timestamp};
 
 pub(crate) type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
 
@@ -37,6 +39,13 @@ pub(crate) struct Environment {
     pub clock: Clock,
     pub dialects: Dialects,
     pub health: Arc<Health>,
+}
+
+impl Environment {
+    pub(crate) fn new(options: &Options) -> Self {
+        let health = Arc::new(Health::new(options.disk_free_floor));
+        Self { clock: Arc::new(time::now), dialects: Dialects(options.dialects.clone()), health }
+    }
 }
 
 pub(crate) struct Engine {
@@ -51,12 +60,20 @@ pub(crate) struct Engine {
     loader: Bell,
     checkpointer: Bell,
     pub ticker: Notify,
+    shipper: Notify,
+    is_replica: bool,
+    is_retired: AtomicBool,
 }
 
 impl Engine {
     pub(crate) fn open(folder: Folder, number: u8, limits: Limits, environment: Environment) -> io::Result<Self> {
-        let (store, mut shard) = store::recover(folder, number, limits, (environment.clock)())?;
-        Ok(Self {
+        Ok(Self::new(store::recover(folder, number, limits, (environment.clock)())?, limits, environment))
+    }
+
+    pub(crate) fn new((store, mut shard): (Store, Shard), limits: Limits, environment: Environment) -> Self {
+        environment.health.measure(&*store.folder.disk);
+        Self {
+            is_replica: shard.journal().replication.is_some(),
             synced: AtomicU64::new(shard.journal().synced.0),
             shard: Mutex::new(shard),
             store,
@@ -67,7 +84,9 @@ impl Engine {
             loader: Bell::default(),
             checkpointer: Bell::default(),
             ticker: Notify::new(),
-        })
+            shipper: Notify::new(),
+            is_retired: AtomicBool::new(false),
+        }
     }
 
     pub(crate) fn is_durable(&self) -> bool {
@@ -95,6 +114,9 @@ impl Engine {
         }
         if calls.ticker {
             self.ticker.notify_one();
+        }
+        if calls.shipper {
+            self.shipper.notify_one();
         }
         effects.wakers.into_iter().for_each(std::task::Waker::wake);
         result

@@ -68,6 +68,10 @@ impl LogWriter {
         let started = (engine.is_durable() && self.log.synced < self.log.written).then(Instant::now);
         self.log.sync()?;
         started.inspect(|started| engine.environment.health.sync_times.add_time(started.elapsed()));
+        if engine.is_replica {
+            engine.with(|shard| shard.handle_flushed());
+            return Ok(Step::Synced);
+        }
         let synced = self.log.synced;
         engine.with(|shard| {
             engine.synced.store(synced.0, Ordering::Release);
@@ -80,7 +84,7 @@ impl LogWriter {
     pub(super) fn run(&mut self, engine: &Engine, should_stop: impl Fn() -> bool) -> io::Result<()> {
         let mut last_sync = Instant::now();
         while !should_stop() {
-            let is_behind = engine.is_durable() && !engine.is_synced(self.log.written);
+            let is_behind = engine.is_durable() && !engine.is_replica && !engine.is_synced(self.log.written);
             if !is_behind {
                 last_sync = last_sync.max(Instant::now().checked_sub(SYNC_WITHIN / 2).unwrap_or(last_sync));
             }

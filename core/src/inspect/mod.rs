@@ -16,8 +16,8 @@ pub use self::cursor::{Cursor, Spot};
 pub(crate) use self::removal::{Delete, Parcel, Transfer};
 pub(crate) use self::search::Search;
 pub use self::selection::Selection;
+pub(crate) use self::trace::{Follow, Traces, Unfollow, Watch};
 pub use self::trace::{Happening, Scope, Step, Steps, Trace};
-pub(crate) use self::trace::{Traces, Watch};
 use crate::message::{Message, Value};
 use crate::shard::Slot;
 

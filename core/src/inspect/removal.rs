@@ -68,7 +68,7 @@ impl Transfer {
             });
         });
 
-        let (mut outbox, mut staged) = (Outbox::new(Arc::default()), Vec::new());
+        let (mut outbox, mut staged) = (Outbox::for_broker(Arc::default()), Vec::new());
         for (parcel, hops) in &routed {
             let parts = parcel.message.parts();
             let (annotations, token) = (parts.annotations(), Some(staged.len() as u64));
@@ -77,7 +77,8 @@ impl Transfer {
                 Err(_) => outcomes.push(at.engine.with(|shard| conclude(shard, queue, parcel.slot, false))),
             }
         }
-        let is_here = |hop: &Hop| Arc::ptr_eq(shared.shards.get(hop.place.shard), &at.engine);
+        let is_here =
+            |hop: &Hop| shared.shards.serving(hop.place.shard).is_some_and(|engine| Arc::ptr_eq(&engine, &at.engine));
         if routed.iter().flat_map(|(_, hops)| hops).all(is_here) {
             at.engine.with(|shard| {
                 let verdicts = outbox.admit_to(shard).into_iter().zip(staged);

@@ -17,7 +17,7 @@ use crate::call::{Call, Venue};
 use crate::client::Client;
 use crate::error::{Error, Resource, Result};
 use crate::message::Message;
-use crate::shard::QueueKey;
+use crate::shard::CATALOG;
 use crate::time::Timestamp;
 use crate::topology::{MAX_NAME_LEN, Place, REPLY_QUEUE_PREFIX};
 
@@ -153,7 +153,7 @@ impl Watch {
 
 /// Reads a shard's steps. It starts the trace there if the shard lacks it, as it does after a failover.
 #[derive(Serialize, Deserialize)]
-struct Follow {
+pub(crate) struct Follow {
     watch: Watch,
     from: u64,
     most: usize,
@@ -184,7 +184,7 @@ impl Call for Follow {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Unfollow(u64);
+pub(crate) struct Unfollow(u64);
 
 impl Call for Unfollow {
     type Answer = ();
@@ -215,7 +215,7 @@ impl Shared {
 
     /// Each shard as a whole.
     fn all_places(&self) -> Vec<Place> {
-        self.shards.iter().map(|(shard, _)| Place { shard, key: QueueKey { id: 0, slot: 0 } }).collect()
+        self.shards.in_use().map(|shard| Place::of(shard, CATALOG)).collect()
     }
 
     async fn unfollow(self: &Arc<Self>, trace: &Trace) -> Result<()> {

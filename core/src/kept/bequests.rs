@@ -8,8 +8,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{BEQUESTS, parse_row, retained, row_value, vhost_of};
+use serde::{Deserialize, Serialize};
+
+use super::{BEQUESTS, SHARD, parse_row, retained, row_value, vhost_of};
 use crate::broker::Shared;
+use crate::call::{Call, Venue};
 use crate::client::Outbox;
 use crate::engine::Engine;
 use crate::error::Result;
@@ -18,13 +21,13 @@ use crate::shard::Command;
 use crate::time::{Millis, NEVER, Timestamp};
 use crate::topology::{Origin, Router};
 
-/// Flags, then a time: when it is due if `IS_DUE` is set, and else its delay.
-const HEADER_LEN: usize = 9;
+/// Flags, a time (when it is due if `IS_DUE` is set, and else its delay), and the tenure of its client's node.
+const HEADER_LEN: usize = 17;
 const RETAIN: u8 = 1;
 const IS_DUE: u8 = 2;
 
 /// What one client leaves behind.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Estate {
     pub key: Vec<u8>,
     pub message: Message,
@@ -32,14 +35,14 @@ pub(crate) struct Estate {
 }
 
 impl Estate {
-    /// The row while its client is connected. Found at a start, it falls due after `delay`.
-    pub(crate) fn row_with_delay(&self, delay: Millis) -> Result<Command> {
-        self.row(0, delay)
+    /// The row while its client is connected. Found after its tenure or at a start, it falls due after `delay`.
+    pub(crate) fn row_with_delay(&self, delay: Millis, tenure: Option<u64>) -> Result<Command> {
+        self.row(0, delay, tenure.unwrap_or(0))
     }
 
-    fn row(&self, flags: u8, time: u64) -> Result<Command> {
+    fn row(&self, flags: u8, time: u64, tenure: u64) -> Result<Command> {
         let mut header = [flags | (u8::from(self.retain) * RETAIN); HEADER_LEN];
-        header[1..].copy_from_slice(&time.to_le_bytes());
+        header[1..].copy_from_slice([time, tenure].map(u64::to_le_bytes).as_flattened());
         let value = row_value(&header, &self.message.parts().to_draft(None))?;
         Ok(Command::Row { key: self.key.clone(), value: Some(value) })
     }
@@ -49,15 +52,16 @@ impl Estate {
     }
 
     /// Its sender's permissions were checked when it was left.
-    fn execute(self, shared: &Shared) {
-        let mut outbox = Outbox::new(Arc::default());
+    fn execute(self, shared: &Shared, engine: &Arc<Engine>) {
+        let (mut outbox, shards) =
+            (Outbox::for_broker(Arc::default()), shared.shards.with_local(SHARD, engine.clone()));
         let mut publish = || -> Result<()> {
             let vhost = shared.vhost(vhost_of(&self.key).unwrap_or_default())?;
             let (draft, environment) = (self.message.parts().to_draft(None), &shared.environment);
             if self.retain {
                 let (owner, command) = retained::command(&vhost.name, &draft, (environment.clock)())?;
-                outbox.command(0, owner, command);
-                outbox.flush(&shared.shards);
+                outbox.command(SHARD, owner, command);
+                outbox.flush(&shards);
             }
             let mut router = Router::default();
             let hops = router.route(&vhost, &draft, Origin::DeadLetter, &environment.dialects)?;
@@ -66,8 +70,8 @@ impl Estate {
         if let Err(error) = publish() {
             tracing::debug!(%error, "a message that a client left behind is dropped");
         }
-        outbox.command(0, BEQUESTS, self.removal());
-        outbox.flush(&shared.shards);
+        outbox.command(SHARD, BEQUESTS, self.removal());
+        outbox.flush(&shards);
     }
 }
 
@@ -98,35 +102,70 @@ impl Waiting {
     }
 }
 
-impl Bequests {
-    pub(super) fn load(engine: &Engine, now: Timestamp) -> io::Result<Self> {
-        let mut waiting = Waiting::default();
-        for (key, value) in engine.rows(BEQUESTS)? {
-            let ([flags, time @ ..], message) = parse_row::<HEADER_LEN>(value)?;
-            let due = u64::from_le_bytes(time).saturating_add(if flags & IS_DUE == 0 { now } else { 0 });
-            waiting.insert(due, Estate { key, message, retain: flags & RETAIN != 0 });
-        }
-        Ok(Self { waiting: Mutex::new(waiting), changed: Notify::new() })
-    }
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ScheduleBequest {
+    pub estate: Estate,
+    pub delay: Millis,
+}
 
-    pub(crate) fn schedule(&self, shared: &Shared, estate: Estate, delay: Millis) -> Result<()> {
-        let due = (shared.environment.clock)().saturating_add(delay);
-        let row = estate.row(IS_DUE, due)?;
-        let mut waiting = self.waiting.lock();
-        shared.shards.get(0).with(|shard| shard.commit(BEQUESTS, row));
-        waiting.insert(due, estate);
-        self.changed.notify_one();
+impl Call for ScheduleBequest {
+    type Answer = ();
+
+    async fn run(self, at: Venue) -> Result<()> {
+        let (bequests, due) = (&at.shared.kept.bequests, (at.shared.environment.clock)().saturating_add(self.delay));
+        let row = self.estate.row(IS_DUE, due, 0)?;
+        let mut waiting = bequests.waiting.lock();
+        at.engine.with(|shard| shard.commit(BEQUESTS, row));
+        waiting.insert(due, self.estate);
+        bequests.changed.notify_one();
         Ok(())
     }
+}
 
-    /// Ends the wait of the one under `key`. It is published if it is due, or if `publish` is set.
-    pub(crate) fn conclude(&self, shared: &Shared, key: &[u8], publish: bool) {
-        let mut waiting = self.waiting.lock();
-        match waiting.remove(key) {
-            Some((due, estate)) if publish || due <= (shared.environment.clock)() => estate.execute(shared),
-            Some((_, estate)) => shared.shards.get(0).with(|shard| shard.commit(BEQUESTS, estate.removal())),
+/// Ends the wait of the one under `key`. It is published if it is due, or if `publish` is set.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ConcludeBequest {
+    pub key: Vec<u8>,
+    pub publish: bool,
+}
+
+impl Call for ConcludeBequest {
+    type Answer = ();
+
+    async fn run(self, Venue { shared, engine, .. }: Venue) -> Result<()> {
+        let mut waiting = shared.kept.bequests.waiting.lock();
+        match waiting.remove(&self.key) {
+            Some((due, estate)) if self.publish || due <= (shared.environment.clock)() => {
+                estate.execute(&shared, &engine)
+            }
+            Some((_, estate)) => engine.with(|shard| shard.commit(BEQUESTS, estate.removal())),
             None => {}
         }
+        Ok(())
+    }
+}
+
+impl Bequests {
+    pub(super) fn clear(&self) {
+        *self.waiting.lock() = Waiting::default();
+    }
+
+    /// Takes up the stored ones whose clients are gone. It blocks.
+    pub(super) fn adopt(&self, shared: &Shared, engine: &Engine) -> io::Result<()> {
+        let (mut keys, now) = (Vec::new()..vec![u8::MAX], (shared.environment.clock)());
+        while !keys.is_empty() {
+            let mut waiting = self.waiting.lock();
+            for (key, value) in engine.next_rows(BEQUESTS, &mut keys)?.rows {
+                let ([flags, numbers @ ..], message) = parse_row::<HEADER_LEN>(value)?;
+                let (time, tenure) = (u128::from_le_bytes(numbers) as u64, (u128::from_le_bytes(numbers) >> 64) as u64);
+                if !waiting.by_key.contains_key(&key) && shared.shards.cluster().is_none_or(|it| it.has_ended(tenure)) {
+                    let due = time.saturating_add(if flags & IS_DUE == 0 { now } else { 0 });
+                    waiting.insert(due, Estate { key, message, retain: flags & RETAIN != 0 });
+                }
+            }
+        }
+        self.changed.notify_one();
+        Ok(())
     }
 
     pub(super) fn forget(&self, prefix: &[u8]) {
@@ -136,23 +175,23 @@ impl Bequests {
     }
 
     /// Publishes the first if it is due. Returns how long to wait before the next call.
-    fn execute_next(&self, shared: &Shared) -> Millis {
+    fn execute_next(&self, shared: &Shared, engine: &Arc<Engine>) -> Millis {
         let mut waiting = self.waiting.lock();
         let Some((due, key)) = waiting.by_time.first().cloned() else { return NEVER };
         let wait = due.saturating_sub((shared.environment.clock)());
         if wait == 0
             && let Some((_, estate)) = waiting.remove(&key)
         {
-            estate.execute(shared);
+            estate.execute(shared, engine);
         }
         wait
     }
 }
 
-pub(super) async fn execute_when_due(shared: &Shared) {
+pub(super) async fn execute_when_due(shared: &Shared, engine: &Arc<Engine>) {
     let bequests = &shared.kept.bequests;
     loop {
-        match bequests.execute_next(shared) {
+        match bequests.execute_next(shared, engine) {
             0 => tokio::task::coop::consume_budget().await,
             millis => drop(tokio::time::timeout(Duration::from_millis(millis), bequests.changed.notified()).await),
         }

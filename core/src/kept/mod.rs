@@ -7,19 +7,24 @@ mod bequests;
 pub(crate) mod retained;
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
 use self::bequests::Bequests;
-pub(crate) use self::bequests::Estate;
+pub(crate) use self::bequests::{ConcludeBequest, Estate, ScheduleBequest};
 use crate::broker::{Broker, Shared};
+use crate::call::{Call, Venue};
 use crate::engine::Engine;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::message::{Draft, Message, record};
 use crate::shard::{Command, QueueId, RESERVED};
-use crate::shards::Shards;
-use crate::time::Timestamp;
+use crate::topology::Place;
+
+pub(crate) const SHARD: u8 = 0;
+pub(crate) const PLACE: Place = Place::of(SHARD, RETAINED);
 
 const RETAINED: QueueId = RESERVED;
 pub(crate) const BEQUESTS: QueueId = RESERVED + 1;
@@ -35,49 +40,84 @@ pub(crate) struct Kept {
     scans: Semaphore,
 }
 
-impl Kept {
-    /// Blocks while it reads the index.
-    pub(crate) fn load(shards: &Shards, now: Timestamp) -> io::Result<Self> {
-        Ok(Self { bequests: Bequests::load(shards.get(0), now)?, scans: Semaphore::new(SCANS) })
+impl Default for Kept {
+    fn default() -> Self {
+        Self { bequests: Bequests::default(), scans: Semaphore::new(SCANS) }
     }
 }
 
-pub(crate) async fn run(broker: Broker) {
+/// Runs on the node that serves the shard.
+pub(crate) async fn run(broker: Broker, engine: Arc<Engine>) {
+    let shared = &broker.0;
+    let at = Venue { shared: shared.clone(), engine: engine.clone(), queue: PLACE.key };
     let sweep = async {
         loop {
             tokio::time::sleep(SWEEP_EVERY).await;
-            if let Err(error) = retained::sweep(&broker.0).await {
+            if let Err(error) = retained::sweep(&at).await {
                 tracing::warn!(%error, "cannot look for expired retained messages");
             }
         }
     };
-    tokio::join!(bequests::execute_when_due(&broker.0), sweep);
+    let adopt = async {
+        let Some(mut roster) = shared.shards.cluster().map(|cluster| cluster.roster.subscribe()) else { return };
+        roster.mark_changed();
+        while roster.changed().await.is_ok() {
+            let shared = shared.clone();
+            if let Err(error) = at.scan(move |engine| shared.kept.bequests.adopt(&shared, engine)).await {
+                tracing::warn!(%error, "cannot read the messages that a lost node's clients left behind");
+            }
+        }
+    };
+    tokio::join!(bequests::execute_when_due(shared, &engine), sweep, adopt);
+}
+
+impl Venue {
+    /// Runs one step of a scan on the blocking pool.
+    async fn scan<T: Send + 'static>(&self, step: impl FnOnce(&Engine) -> io::Result<T> + Send + 'static) -> Result<T> {
+        let _turn = self.shared.kept.scans.acquire().await;
+        self.read(|engine, _| step(engine)).await
+    }
 }
 
 impl Shared {
-    /// Runs one step of a scan of the first shard on the blocking pool.
-    async fn scan<T: Send + 'static>(&self, step: impl FnOnce(&Engine) -> io::Result<T> + Send + 'static) -> Result<T> {
-        let (_turn, engine) = (self.kept.scans.acquire().await, self.shards.get(0).clone());
-        let outcome = tokio::task::spawn_blocking(move || step(&engine)).await;
-        outcome.unwrap_or_else(|error| Err(error.into())).map_err(|error| Error::Storage(error.to_string()))
+    /// Before this node begins to serve the shard. It blocks.
+    pub(crate) fn load_kept(&self, engine: &Engine) -> io::Result<()> {
+        self.kept.bequests.clear();
+        self.kept.bequests.adopt(self, engine)
     }
 
-    /// Removes all that is kept for a vhost. It blocks. Call it after deleting one, and before creating one: a crash or
-    /// a closing client may have left something under that name.
-    pub(crate) fn forget_kept(&self, vhost: &str) -> Result<()> {
-        let (start, engine) = (row_key(vhost, &[]), self.shards.get(0));
-        self.kept.bequests.forget(&start);
-        for owner in [RETAINED, BEQUESTS] {
-            // The last byte of the start is one of UTF-8 text, so it can be raised.
-            let mut keys = start.clone()..start.clone();
-            keys.end.last_mut().into_iter().for_each(|last| *last += 1);
-            while !keys.is_empty() {
-                let page = engine.next_rows(owner, &mut keys).map_err(|error| Error::Storage(error.to_string()))?;
-                let removals = page.rows.into_keys().map(|key| Command::Row { key, value: None });
-                engine.with(|shard| removals.for_each(|removal| shard.commit(owner, removal)));
+    /// Removes all that is kept for a vhost.
+    pub(crate) async fn forget_kept(self: &Arc<Self>, vhost: &str) -> Result<()> {
+        self.ask(PLACE, ForgetKept(vhost.into())).await
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ForgetKept(String);
+
+impl Call for ForgetKept {
+    type Answer = ();
+
+    async fn run(self, at: Venue) -> Result<()> {
+        let (start, shared) = (row_key(&self.0, &[]), at.shared.clone());
+        at.scan(move |engine| {
+            shared.kept.bequests.forget(&start);
+            for owner in [RETAINED, BEQUESTS] {
+                // The last byte of the start is one of UTF-8 text, so it can be raised.
+                let mut keys = start.clone()..start.clone();
+                keys.end.last_mut().into_iter().for_each(|last| *last += 1);
+                while !keys.is_empty() {
+                    let removals = engine
+                        .next_rows(owner, &mut keys)?
+                        .rows
+                        .into_keys()
+                        .map(|key| Command::Row { key, value: None });
+                    engine.with(|shard| removals.for_each(|removal| shard.commit(owner, removal)));
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        })
+        .await
     }
 }
 

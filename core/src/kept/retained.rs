@@ -3,9 +3,13 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::{RETAINED, parse_row, row_key, row_value};
+use serde::{Deserialize, Serialize};
+
+use super::{PLACE, RETAINED, parse_row, row_key, row_value};
 use crate::broker::Shared;
+use crate::call::{Call, Venue};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::message::{Draft, Message};
@@ -13,7 +17,7 @@ use crate::shard::{Command, QueueId};
 use crate::time::{NEVER, Timestamp};
 
 /// A message that was published with [`Client::publish_retained`](crate::Client::publish_retained).
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Retained {
     pub message: Message,
@@ -34,7 +38,7 @@ pub(crate) fn command(vhost: &str, draft: &Draft<'_>, now: Timestamp) -> Result<
 
 /// Reads the first messages in `keys`, and moves its start past them.
 pub(crate) async fn next(
-    shared: &Shared,
+    shared: &Arc<Shared>,
     vhost: &str,
     exchange: &[u8],
     keys: &mut Range<Vec<u8>>,
@@ -42,18 +46,29 @@ pub(crate) async fn next(
     if keys.is_empty() {
         return Ok(Vec::new());
     }
-    let (rows, now) =
-        (key(vhost, exchange, &keys.start)..key(vhost, exchange, &keys.end), (shared.environment.clock)());
+    let rows = key(vhost, exchange, &keys.start)..key(vhost, exchange, &keys.end);
     let prefix_len = rows.start.len() - keys.start.len();
-    let (found, mut rest) = shared.scan(move |engine| read_next(engine, rows, now)).await?;
+    let (found, mut rest) = shared.ask(PLACE, NextRetained(rows)).await?;
     keys.start = rest.start.split_off(prefix_len);
     Ok(found)
 }
 
-pub(super) async fn sweep(shared: &Shared) -> Result<()> {
-    let (mut rows, now) = (Vec::new()..vec![u8::MAX], (shared.environment.clock)());
+#[derive(Serialize, Deserialize)]
+pub(crate) struct NextRetained(Range<Vec<u8>>);
+
+impl Call for NextRetained {
+    type Answer = (Vec<Retained>, Range<Vec<u8>>);
+
+    async fn run(self, at: Venue) -> Result<Self::Answer> {
+        let now = (at.shared.environment.clock)();
+        at.scan(move |engine| read_next(engine, self.0, now)).await
+    }
+}
+
+pub(super) async fn sweep(at: &Venue) -> Result<()> {
+    let (mut rows, now) = (Vec::new()..vec![u8::MAX], (at.shared.environment.clock)());
     while !rows.is_empty() {
-        (_, rows) = shared.scan(move |engine| read_next(engine, rows, now)).await?;
+        (_, rows) = at.scan(move |engine| read_next(engine, rows, now)).await?;
     }
     Ok(())
 }

@@ -233,6 +233,17 @@ pub(crate) fn is_well_formed(record: &[u8]) -> bool {
     u32_at(header, 4) as usize == record.len() && body_at <= record.len()
 }
 
+/// For records that follow each other.
+pub(crate) fn are_well_formed(mut records: &[u8]) -> bool {
+    while let Some(header) = records.first_chunk::<HEADER_LEN>() {
+        match records.split_at_checked(u32_at(header, 4) as usize) {
+            Some((record, rest)) if is_well_formed(record) => records = rest,
+            _ => return false,
+        }
+    }
+    records.is_empty()
+}
+
 pub(crate) fn is_intact(record: &[u8]) -> bool {
     record.len() >= HEADER_LEN
         && u32_at(record, 4) as usize == record.len()

@@ -2,10 +2,12 @@
 
 use std::num::NonZeroU64;
 
+use serde::{Deserialize, Serialize};
+
 use super::cache::Span;
 use super::{Command, Context, Entry, MAIN, Overflow, Position, Queue, QueueKey, QueueKind, Shard};
 use crate::inspect::Happening;
-use crate::message::Reason;
+use crate::message::{Reason, record};
 use crate::time::Millis;
 use crate::topics::Flush;
 
@@ -13,16 +15,26 @@ use crate::topics::Flush;
 pub(crate) const UNWATCHED: u32 = 0;
 
 /// What one client has staged for one shard.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Batch {
+    #[serde(with = "serde_bytes")]
     pub records: Vec<u8>,
     pub arrivals: Vec<Arrival>,
     /// The hashed message ids of the arrivals that have one, in order.
     pub ids: Vec<u128>,
 }
 
+impl Batch {
+    /// For one that has come from another node.
+    pub(crate) fn is_well_formed(&self) -> bool {
+        let record = |it: &Arrival| self.records.get(it.offset as usize..)?.get(..it.record_len as usize);
+        record::are_well_formed(&self.records)
+            && self.arrivals.iter().all(|it| record(it).is_some_and(record::is_well_formed))
+    }
+}
+
 /// One staged message for one queue.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Arrival {
     pub queue: QueueKey,
     /// Into the batch's records.
@@ -75,7 +87,7 @@ impl Queue {
     #[inline]
     pub(super) fn admit(&mut self, arrival: &Arrival, id: Option<u128>, base: Position, cx: &mut Context) -> Verdict {
         self.touch(cx);
-        let kept = arrival.persistent || self.settings.kind != QueueKind::Classic;
+        let kept = arrival.persistent || self.settings.kind != QueueKind::Classic || cx.journal.replication.is_some();
         let waits = kept && cx.journal.durable && self.settings.flush == Flush::Sync;
         let taken = if waits { Verdict::TakenOnceSynced } else { Verdict::Taken };
         if id.is_some_and(|id| self.is_duplicate(id, cx)) {

@@ -27,6 +27,8 @@ pub(crate) struct Block {
     pub spans: SmallVec<[Span; 1]>,
     pub cost: usize,
     pub made: Timestamp,
+    /// Whether the writer has been given it.
+    pub is_written: bool,
 }
 
 /// The newest records of the log.
@@ -49,6 +51,10 @@ impl Recent {
             let cost = spans.len() * size_of::<Span>();
             (block.spans, block.cost, self.bytes) = (spans, block.cost + cost, self.bytes + cost);
         }
+    }
+
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Block> {
+        self.blocks.iter_mut()
     }
 
     pub(crate) fn oldest_mut(&mut self) -> Option<&mut Block> {

@@ -58,6 +58,10 @@ pub(crate) enum Command {
     Create,
     Drop,
     Topic(Box<TopicCommand>),
+    /// Tells followers that the message ids from before this time are no longer needed.
+    Forget {
+        before: Timestamp,
+    },
 }
 
 impl Command {
@@ -143,6 +147,7 @@ impl Queue {
                 }
             }
             Command::Remember { id, at } => self.dedup.get_or_insert_default().remember(id, at),
+            Command::Forget { before } => self.dedup.iter_mut().for_each(|dedup| dedup.forget_before(before)),
             Command::Row { key, value } => cx.rows.set(self.key.id, key, value),
             Command::Topic(command) => self.apply_to_topic(*command, cx),
             // The first two are applied above, and the shard applies the others.

@@ -4,6 +4,8 @@ use foldhash::{HashMap, HashSet};
 use slab::Slab;
 use tokio::sync::oneshot;
 
+use serde::{Deserialize, Serialize};
+
 use super::{QueueKey, ReaderId, Slot};
 use crate::client::{ConsumerId, Fetched, Lease, Mailbox, SharedCredit};
 use crate::ledger::Ledger;
@@ -13,8 +15,13 @@ use crate::time::{Millis, Timestamp};
 pub(crate) type ClientId = u64;
 
 /// What a consumer asks for.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Demand {
     pub client: ClientId,
+    /// What its client calls it, if that is on another node.
+    #[serde(skip)]
+    pub alias: Option<ConsumerId>,
+    #[serde(skip)]
     pub mailbox: Arc<Mailbox>,
     pub name: Arc<str>,
     /// Zero is no limit.
@@ -23,6 +30,7 @@ pub(crate) struct Demand {
     pub exclusive: bool,
     pub priority: i64,
     pub timeout: Option<Millis>,
+    #[serde(skip)]
     pub shared_credit: Option<SharedCredit>,
 }
 

@@ -53,6 +53,7 @@ pub(crate) struct Calls {
     pub loader: bool,
     pub checkpointer: bool,
     pub ticker: bool,
+    pub shipper: bool,
 }
 
 /// All of a shard but its queues, so that a queue can use it while being borrowed.
@@ -142,7 +143,8 @@ impl Context {
     }
 
     pub(super) fn is_congested(&self) -> bool {
-        self.journal.unwritten_bytes > self.limits.unwritten_bytes
+        let uncommitted = self.journal.replication.as_ref().map_or(0, |replication| replication.uncommitted_bytes);
+        self.journal.unwritten_bytes.max(uncommitted) > self.limits.unwritten_bytes
             || self.unsaved_items() > 2 * self.limits.checkpoint_items
     }
 }

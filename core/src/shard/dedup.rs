@@ -46,6 +46,12 @@ impl Dedup {
         }
     }
 
+    pub(crate) fn forget_before(&mut self, time: Timestamp) {
+        while self.oldest().is_some_and(|at| at < time) {
+            self.forget_oldest();
+        }
+    }
+
     pub(crate) fn take_unsaved(&mut self) -> Vec<(Timestamp, u128)> {
         mem::take(&mut self.unsaved)
     }

@@ -23,10 +23,32 @@ pub(crate) type ReaderId = u32;
 pub(crate) const MAIN: ReaderId = 0;
 
 /// Finds a queue in its shard without hashing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "QueueId", into = "QueueId")]
 pub(crate) struct QueueKey {
     pub id: QueueId,
     pub slot: u32,
+}
+
+impl QueueKey {
+    /// Slots differ from node to node.
+    pub(crate) const UNKNOWN_SLOT: u32 = u32::MAX;
+
+    pub(crate) const fn by_id(id: QueueId) -> Self {
+        Self { id, slot: Self::UNKNOWN_SLOT }
+    }
+}
+
+impl From<QueueId> for QueueKey {
+    fn from(id: QueueId) -> Self {
+        Self::by_id(id)
+    }
+}
+
+impl From<QueueKey> for QueueId {
+    fn from(key: QueueKey) -> Self {
+        key.id
+    }
 }
 
 /// A place in a shard's log: the segment in the high half, the offset in the low.

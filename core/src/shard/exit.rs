@@ -70,6 +70,7 @@ impl Queue {
         }
         let demand = Demand {
             client: FORWARDER,
+            alias: None,
             mailbox: cx.forwarder.clone(),
             name: "".into(),
             prefetch: PREFETCH,

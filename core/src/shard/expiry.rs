@@ -5,7 +5,7 @@ use super::loading::Need;
 use super::timers::Timer;
 use super::{Command, Context, Entry, Level, MAIN, Overflow, Queue, Slot};
 use crate::message::Reason;
-use crate::time::Timestamp;
+use crate::time::{NEVER, Timestamp};
 
 /// How many messages may wait for the forwarder before more stop leaving the head of the queue.
 const EXIT_LINE: usize = 1 << 16;
@@ -105,7 +105,19 @@ impl Queue {
         self.touch(cx);
     }
 
+    #[inline]
     pub(super) fn forget_old_ids(&mut self, cx: &mut Context) {
+        let oldest = |queue: &Self| queue.dedup.as_ref().and_then(|dedup| dedup.oldest()).unwrap_or(NEVER);
+        if self.dedup.is_some() {
+            let was = oldest(self);
+            self.forget_some_ids(cx);
+            if cx.journal.replication.is_some() && oldest(self) != was {
+                cx.journal.record(self.key.id, &Command::Forget { before: oldest(self) });
+            }
+        }
+    }
+
+    fn forget_some_ids(&mut self, cx: &mut Context) {
         let window = self.settings.dedup_window.unwrap_or(0);
         while let Some(dedup) = &mut self.dedup {
             match dedup.oldest() {

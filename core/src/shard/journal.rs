@@ -5,6 +5,9 @@ use std::mem;
 
 use bytes::Bytes;
 
+use serde::{Deserialize, Serialize};
+
+use super::replication::Replication;
 use super::{Command, Position, QueueId};
 use crate::codec;
 use crate::store::{FRAME_HEADER_LEN, SEGMENT_HEADER_LEN};
@@ -12,9 +15,11 @@ use crate::store::{FRAME_HEADER_LEN, SEGMENT_HEADER_LEN};
 /// Unwritten bytes that make the writer stop waiting for more.
 const WORTH_WRITING: usize = 512 << 10;
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Frame {
     pub position: Position,
     pub records: Bytes,
+    #[serde(with = "serde_bytes")]
     pub commands: Vec<u8>,
 }
 
@@ -40,6 +45,8 @@ pub(crate) enum WriterState {
 pub(crate) struct Journal {
     /// A scratch log holds no commands, and only the records that were pushed out of the cache alive.
     pub durable: bool,
+    /// A replica ships its frames, and writes records as a scratch log does. For it, synced means committed.
+    pub replication: Option<Box<Replication>>,
     segment_size: u32,
     /// Where the open frame starts.
     pub head: Position,
@@ -65,6 +72,7 @@ impl Journal {
     pub(crate) fn new(durable: bool, segment_size: u32, end: Position) -> Self {
         Self {
             durable,
+            replication: None,
             segment_size,
             head: Position::new(end.segment() + 1, SEGMENT_HEADER_LEN),
             end,
@@ -144,14 +152,42 @@ impl Journal {
             records: mem::take(&mut self.records),
             commands: mem::take(&mut self.commands),
         };
-        self.total_bytes += frame.len() as u64;
-        (self.head, self.end) = (frame.end(), frame.end());
+        self.advance(frame.end(), frame.len());
+        if let Some(replication) = &mut self.replication {
+            replication.push(frame);
+        } else if self.durable {
+            self.enqueue(frame);
+        }
+    }
+
+    fn advance(&mut self, end: Position, bytes: usize) {
+        self.total_bytes += bytes as u64;
+        (self.head, self.end) = (end, end);
         if self.head.offset() >= self.segment_size {
             self.start_segment();
         }
-        if self.durable {
-            self.enqueue(frame);
-        }
+    }
+
+    /// A follower has replayed a committed frame.
+    pub(crate) fn pass(&mut self, end: Position, bytes: usize) {
+        self.advance(end, bytes);
+        self.synced = end;
+    }
+
+    /// A follower only applies what its leader has decided.
+    #[inline]
+    pub(crate) fn is_serving(&self) -> bool {
+        self.replication.as_ref().is_none_or(|replication| replication.is_serving())
+    }
+
+    /// Whether each frame is written as it is closed.
+    pub(crate) fn writes_all(&self) -> bool {
+        self.durable && self.replication.is_none()
+    }
+
+    /// Whether a checkpoint at this position may be saved.
+    pub(crate) fn is_safe(&self, position: Position) -> bool {
+        self.synced >= position && self.replication.as_ref().is_none_or(|replication| !replication.wants_flush)
     }
 
     pub(crate) fn enqueue(&mut self, frame: Frame) {
@@ -166,7 +202,7 @@ impl Journal {
     }
 
     pub(crate) fn wants_sync(&self) -> bool {
-        self.sync_wanted > self.synced
+        self.replication.as_ref().map_or(self.sync_wanted > self.synced, |replication| replication.wants_flush)
     }
 
     /// Whether the writer must be woken. If so, it counts as woken.

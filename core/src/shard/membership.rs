@@ -28,16 +28,16 @@ impl Shard {
         key: QueueKey,
         demand: Demand,
         reply: oneshot::Sender<Option<Fetched>>,
-    ) -> Result<()> {
+    ) -> Result<Option<ConsumerId>> {
         let cx = &mut self.cx;
-        let Some(queue) = self.queues.get_mut(key) else { return Ok(()) };
+        let Some(queue) = self.queues.get_mut(key) else { return Ok(None) };
         queue.check_room_for_consumer(cx)?;
-        let slot = cx.consumers.add(key, MAIN, demand, State::Fetching(reply)).slot();
-        queue.attached.insert(slot);
-        queue.reader_mut(MAIN).fetchers.push_back(slot);
+        let id = cx.consumers.add(queue.key, MAIN, demand, State::Fetching(reply));
+        queue.attached.insert(id.slot());
+        queue.reader_mut(MAIN).fetchers.push_back(id.slot());
         queue.last_used = cx.now;
         queue.touch(cx);
-        Ok(())
+        Ok(Some(id))
     }
 
     /// Ends a consumer. It keeps what it holds unless it is `abandoned`.
@@ -48,8 +48,20 @@ impl Shard {
         }
     }
 
-    pub(crate) fn abandon_all_of(&mut self, client: ClientId) {
-        self.cx.consumers.of_client(client).into_iter().for_each(|id| self.cancel(id, true));
+    pub(crate) fn abandon_all_of(&mut self, client: ClientId) -> Vec<ConsumerId> {
+        let consumers = self.cx.consumers.of_client(client);
+        consumers.iter().for_each(|&id| self.cancel(id, true));
+        consumers
+    }
+
+    pub(crate) fn has_consumer(&mut self, id: ConsumerId) -> bool {
+        self.cx.consumers.get_mut(id).is_some()
+    }
+
+    /// Where a consumer of a stream stands.
+    pub(crate) fn next_offset(&mut self, id: ConsumerId) -> super::Seq {
+        let Some(consumer) = self.cx.consumers.get_mut(id) else { return 0 };
+        self.queues.get(consumer.queue).map_or(0, |queue| queue.track(consumer.reader, 0).cursor)
     }
 
     /// Offers messages again to a consumer that had no room.

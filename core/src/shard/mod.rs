@@ -25,6 +25,7 @@ mod progress;
 mod queue;
 mod queues;
 mod reader;
+mod replication;
 mod report;
 mod rows;
 mod seqs;
@@ -60,6 +61,7 @@ pub(crate) use self::progress::Progress;
 use self::queue::Queue;
 use self::queues::Queues;
 pub(crate) use self::queues::{CATALOG, RESERVED};
+pub(crate) use self::replication::Lineage;
 pub(crate) use self::rows::scan::{Allowance, Era};
 pub(crate) use self::settings::{DeadLetterRoute, Overflow, QueueKind, Settings};
 pub(crate) use self::snapshot::{Mark, QueueState, SavedQueue, Snapshot};
@@ -122,7 +124,9 @@ impl Shard {
             next += 1;
             if let Some(queue) = self.queues.get_mut(key) {
                 queue.is_touched = false;
-                queue.serve(&mut self.cx);
+                if self.cx.journal.is_serving() {
+                    queue.serve(&mut self.cx);
+                }
             }
         }
         self.cx.touched.clear();
@@ -143,6 +147,7 @@ impl Shard {
             writer: cx.journal.take_writer_call(),
             loader: mem::take(&mut cx.calls.loader),
             checkpointer: checkpoint,
+            shipper: cx.journal.replication.as_ref().is_some_and(|replication| replication.can_ship()),
             ticker: wake_at < self.tick_at || !cx.deserted.is_empty(),
         };
         self.tick_at = self.tick_at.min(wake_at);
@@ -193,7 +198,7 @@ impl Shard {
         let cx = &mut self.cx;
         for _ in 0..cx.limits.work.div_ceil(4) {
             let Some(timer) = cx.timers.first().copied().filter(|timer| timer.due < cx.now) else { break };
-            if let Some(queue) = self.queues.by_id_mut(timer.queue) {
+            if let Some(queue) = self.queues.by_id_mut(timer.queue).filter(|_| cx.journal.is_serving()) {
                 if queue.exit_is_crowded(cx.now) {
                     return true;
                 }

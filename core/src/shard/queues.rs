@@ -23,13 +23,19 @@ pub(super) struct Queues {
 
 impl Queues {
     #[inline]
+    fn slot_of(&self, key: QueueKey) -> Option<usize> {
+        let key = if key.slot == QueueKey::UNKNOWN_SLOT { *self.keys.get(&key.id)? } else { key };
+        Some(key.slot as usize)
+    }
+
+    #[inline]
     pub(super) fn get(&self, key: QueueKey) -> Option<&Queue> {
-        self.slots.get(key.slot as usize).filter(|queue| queue.key.id == key.id)
+        self.slots.get(self.slot_of(key)?).filter(|queue| queue.key.id == key.id)
     }
 
     #[inline]
     pub(super) fn get_mut(&mut self, key: QueueKey) -> Option<&mut Queue> {
-        self.slots.get_mut(key.slot as usize).filter(|queue| queue.key.id == key.id)
+        self.slots.get_mut(self.slot_of(key)?).filter(|queue| queue.key.id == key.id)
     }
 
     pub(super) fn by_id(&self, id: QueueId) -> Option<&Queue> {
@@ -108,6 +114,10 @@ impl Shard {
         key
     }
 
+    pub(crate) fn queue_keys(&self) -> Vec<QueueKey> {
+        self.queues.slots.iter().map(|(_, queue)| queue.key).collect()
+    }
+
     /// Drops the queues whose deletion a crash interrupted.
     pub(crate) fn drop_unconfigured(&mut self) {
         let orphans =
@@ -130,9 +140,9 @@ impl Shard {
     }
 
     /// Whether a queue that was reported as deserted is still to be deleted.
-    pub(crate) fn is_deserted(&self, key: QueueKey, reported: &Arc<Settings>) -> bool {
-        self.queues.get(key).is_some_and(|queue| {
-            let lost_its_consumers = reported.auto_delete && reported.queue_id == key.id && queue.subscribers == 0;
+    pub(crate) fn is_deserted(&self, reported: &Settings) -> bool {
+        self.queues.by_id(reported.queue_id).is_some_and(|queue| {
+            let lost_its_consumers = reported.auto_delete && queue.subscribers == 0;
             lost_its_consumers || queue.is_disused(self.cx.now)
         })
     }

@@ -41,7 +41,7 @@ impl Shard {
             .map(|&slot| (slot, &self.cx.consumers.slots[slot]))
             .filter(|(_, consumer)| matches!(consumer.state, State::Subscribed))
             .map(|(slot, consumer)| ConsumerStats {
-                id: consumer.id,
+                id: consumer.demand.alias.unwrap_or(consumer.id),
                 client: consumer.demand.client,
                 name: consumer.demand.name.clone(),
                 prefetch: consumer.demand.prefetch,

@@ -12,7 +12,7 @@ use super::reader::{Reader, Role};
 use super::rows::RowChanges;
 use super::timers::SavedTimers;
 use super::topic::TopicState;
-use super::{Command, Context, Entry, MAIN, Position, Queue, QueueId, QueueKey, ReaderId, Seq, Shard};
+use super::{Command, Context, Entry, Lineage, MAIN, Position, Queue, QueueId, QueueKey, ReaderId, Seq, Shard};
 use crate::codec;
 use crate::time::{NEVER, Timestamp};
 
@@ -64,6 +64,8 @@ pub(crate) struct Snapshot {
     pub rows: Arc<RowChanges>,
     /// Once the log is written up to the mark, no live record below this is only in memory.
     pub stored_below: Position,
+    /// Of a replica.
+    pub lineage: Option<Lineage>,
 }
 
 impl Shard {
@@ -74,6 +76,8 @@ impl Shard {
         bytes >= cx.limits.checkpoint_bytes
             || cx.unsaved_items() >= cx.limits.checkpoint_items
             || cx.timers.need_saving(cx.now)
+            // A replica cannot be sent to another node before its first checkpoint.
+            || cx.journal.replication.as_ref().is_some_and(|it| it.saved_tag.is_empty() && !it.lineage.tag.is_empty())
     }
 
     pub(crate) fn has_unsaved_changes(&self) -> bool {
@@ -86,6 +90,13 @@ impl Shard {
 
     /// The open frame must be empty. One snapshot is saved at a time.
     pub(crate) fn snapshot(&mut self, is_final: bool) -> Snapshot {
+        let lineage = self.cx.journal.replication.as_mut().map(|replication| {
+            replication.wants_flush = true;
+            replication.lineage.clone()
+        });
+        if lineage.is_some() {
+            self.flush_recent();
+        }
         let cx = &mut self.cx;
         if is_final {
             self.queues.iter_mut().for_each(|queue| queue.mark_changed(cx));
@@ -108,6 +119,7 @@ impl Shard {
             timers,
             rows: cx.rows.save(),
             stored_below,
+            lineage,
         }
     }
 
@@ -121,6 +133,9 @@ impl Shard {
                 lane.release_memory();
             }
             queue.count_resident(cx);
+        }
+        if let (Some(replication), Some(lineage)) = (&mut cx.journal.replication, &snapshot.lineage) {
+            replication.saved_tag.clone_from(&lineage.tag);
         }
         cx.rows.handle_saved();
         cx.checkpoint_called = false;

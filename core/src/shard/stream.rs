@@ -3,13 +3,15 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::progress::Progress;
 use super::reader::{Reader, Role};
 use super::{Command, Context, Entry, MAIN, Queue, QueueKey, ReaderId, Seq, Shard, Weight};
 use crate::error::{Error, Result};
 use crate::filter::Filter;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Start {
     First,
     Last,
@@ -17,6 +19,7 @@ pub(crate) enum Start {
     Offset(Seq),
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct StreamTerms {
     /// Ignored by a group that already has a position.
     pub start: Start,

@@ -119,6 +119,11 @@ impl Timers {
         self.fired_since_save += 1;
     }
 
+    /// A follower passes over its timers. Those whose effect was never logged are due again when it leads.
+    pub(crate) fn refire(&mut self) {
+        self.near.extend(self.fired.drain(..));
+    }
+
     pub(crate) fn next_wake(&self) -> Timestamp {
         let fire = self.first().map_or(NEVER, |timer| timer.due.saturating_add(1));
         fire.min(self.next_load().map_or(NEVER, |(first, _)| first.due.saturating_sub(LEAD)))

@@ -6,8 +6,27 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::cache::{Block, Span};
-use super::{CACHE_AGE, Frame, Journal, MAIN, Position, Shard};
+use super::{CACHE_AGE, Frame, Journal, MAIN, Position, Queues, Shard};
 use crate::client::Mailbox;
+
+impl Block {
+    fn is_alive(&mut self, queues: &Queues) -> bool {
+        let is_dead = |span: &Span| {
+            let queue = queues.get(span.queue);
+            queue.is_none_or(|queue| queue.track(MAIN, span.level).progress.unsettled_in(span.seqs.clone()) == 0)
+        };
+        while self.spans.last().is_some_and(is_dead) {
+            self.spans.pop();
+        }
+        !self.spans.is_empty()
+    }
+
+    fn write(&mut self, journal: &mut Journal) {
+        if !mem::replace(&mut self.is_written, true) {
+            journal.enqueue(Frame { position: self.frame, records: self.records.clone(), commands: Vec::new() });
+        }
+    }
+}
 
 impl Shard {
     pub(crate) fn journal(&mut self) -> &mut Journal {
@@ -16,12 +35,15 @@ impl Shard {
 
     /// Puts a batch's records into the open frame and the cache, and returns where they start.
     pub(super) fn open_block(&mut self, records: Vec<u8>) -> Position {
+        let (capacity, records) = (records.capacity(), Bytes::from(records));
+        self.cache_block(self.cx.journal.head, capacity, records.clone());
+        self.cx.journal.set_records(records)
+    }
+
+    pub(super) fn cache_block(&mut self, frame: Position, capacity: usize, records: Bytes) {
         let cx = &mut self.cx;
-        let cost = records.capacity() + 2 * size_of::<Block>();
-        let records = Bytes::from(records);
-        let frame = cx.journal.head;
-        cx.recent.push(Block { frame, records: records.clone(), spans: Default::default(), cost, made: cx.now });
-        cx.journal.set_records(records)
+        let (cost, is_written) = (capacity + 2 * size_of::<Block>(), cx.journal.writes_all());
+        cx.recent.push(Block { frame, records, spans: Default::default(), cost, made: cx.now, is_written });
     }
 
     pub(super) fn close_frame(&mut self) {
@@ -34,39 +56,48 @@ impl Shard {
         for span in &mut spans {
             let Some(queue) = self.queues.get(span.queue) else { continue };
             span.seqs.end = queue.lane(span.level).end();
-            if queue.is_stream() && span.level == 0 {
+            if queue.is_stream() && span.level == 0 && cx.journal.is_serving() {
                 cx.unsynced_streams.push_back((cx.journal.request_sync(), span.queue, span.seqs.end));
             }
         }
         cx.recent.set_newest_spans(spans);
     }
 
-    /// Drops the oldest blocks while they are dead or in the way. A scratch shard writes a block only here, and only
-    /// if it is still alive.
+    /// Drops the oldest blocks while they are dead or in the way. One that has not been written is written now, if it
+    /// is still alive.
     pub(super) fn trim_recent(&mut self) {
         let cx = &mut self.cx;
-        let is_dead = |span: &Span| {
-            let queue = self.queues.get(span.queue);
-            queue.is_none_or(|queue| queue.track(MAIN, span.level).progress.unsettled_in(span.seqs.clone()) == 0)
-        };
         loop {
             let over_budget = cx.recent.bytes > cx.limits.recent_bytes;
             let Some(oldest) = cx.recent.oldest_mut() else { return };
-            while oldest.spans.last().is_some_and(is_dead) {
-                oldest.spans.pop();
+            if oldest.is_alive(&self.queues) {
+                if !(over_budget || cx.journal.durable && oldest.made + CACHE_AGE < cx.now) {
+                    return;
+                }
+                oldest.write(&mut cx.journal);
             }
-            let alive = !oldest.spans.is_empty();
-            let stale = cx.journal.durable && oldest.made + CACHE_AGE < cx.now;
-            if alive && !over_budget && !stale {
-                return;
-            }
-            if let Some(block) = cx.recent.pop_oldest()
-                && alive
-                && !cx.journal.durable
-            {
-                cx.journal.enqueue(Frame { position: block.frame, records: block.records, commands: Vec::new() });
+            cx.recent.pop_oldest();
+        }
+    }
+
+    /// A replica's checkpoint needs all that is alive in the shard's own files.
+    pub(super) fn flush_recent(&mut self) {
+        let cx = &mut self.cx;
+        for block in cx.recent.iter_mut().filter(|block| !block.is_written) {
+            if block.is_alive(&self.queues) {
+                block.write(&mut cx.journal);
             }
         }
+    }
+
+    /// Closes the frame, and returns where it ends.
+    pub(crate) fn end_of_log(&mut self) -> Position {
+        self.complete();
+        self.cx.journal.end
+    }
+
+    pub(crate) fn is_congested(&self) -> bool {
+        self.cx.is_congested()
     }
 
     /// Closes the frame and has it synced. Returns the position to wait for, at which `mailbox` is nudged.

@@ -77,12 +77,12 @@ impl Machine {
         };
         let engines = (0..=durable_shards).map(open).collect::<io::Result<_>>()?;
         let broker = Broker::assemble(engines, Options::new(""), environment)?;
-        let workers = broker.0.shards.iter().map(|(number, engine)| Workers {
+        let workers = broker.0.shards.engines().map(|(number, engine)| Workers {
             engine: engine.clone(),
-            writer: LogWriter::new(engine),
+            writer: LogWriter::new(&engine),
             checkpointer: Checkpointer::default(),
             snapshot: None,
-            forwarder: Forwarder::new(broker.clone(), number),
+            forwarder: Forwarder::new(broker.clone(), broker.0.shards.clone(), number, &engine),
         });
         let mut machine = Self { workers: workers.collect(), broker };
         machine.on_all_shards(&[Job::Sync])?;
@@ -103,7 +103,7 @@ impl Machine {
 
     pub(super) fn stats(&self, queue: &str) -> crate::stats::QueueStats {
         let place = self.broker.0.vhost("/").unwrap().read().queue(queue).unwrap().place;
-        self.broker.0.shards.get(place.shard).with(|shard| shard.queue_stats(place.key)).unwrap()
+        self.broker.0.shards.queue_stats(place)
     }
 
     pub(super) fn run(&mut self, shard: usize, job: Job) -> io::Result<()> {
@@ -112,9 +112,10 @@ impl Machine {
             Job::Write => _ = writer.step(engine, false)?,
             Job::Sync => _ = writer.step(engine, true)?,
             Job::Load => _ = engine.load()?,
-            Job::Tick => {
-                self.broker.0.delete_deserted(engine.with(|shard| (shard.handle_tick(), shard.take_deserted()).1))
-            }
+            Job::Tick => self
+                .broker
+                .0
+                .delete_deserted(engine, engine.with(|shard| (shard.handle_tick(), shard.take_deserted()).1)),
             Job::Forward => _ = forwarder.poll_step(&mut no_waker()),
             Job::BeginCheckpoint => _ = snapshot.get_or_insert_with(|| Checkpointer::begin(engine, false)),
             Job::SaveCheckpoint => {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
+use parking_lot::{Mutex, MutexGuard};
 use redb::{ReadableDatabase, ReadableTable, TableDefinition};
 
 use super::disk::File;
@@ -32,8 +33,10 @@ pub(super) type SpanValue = (Seq, Seq, u64, u64);
 /// The result of work on the index, which meets errors of redb and of our own decoding.
 pub(super) type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
+#[derive(Clone)]
 pub(crate) struct Index {
-    database: redb::Database,
+    database: Arc<redb::Database>,
+    still: Arc<Mutex<()>>,
     folder: Folder,
 }
 
@@ -55,7 +58,11 @@ impl Index {
     fn on(file: Arc<dyn File>, folder: &Folder) -> io::Result<Self> {
         let backend = Backend { file, durable: folder.durable };
         let database = redb::Builder::new().set_cache_size(CACHE_BYTES).create_with_backend(backend);
-        Ok(Self { database: database.map_err(io::Error::other)?, folder: folder.clone() })
+        Ok(Self {
+            database: Arc::new(database.map_err(io::Error::other)?),
+            still: Arc::default(),
+            folder: folder.clone(),
+        })
     }
 
     pub(super) fn open_named(folder: &Folder, name: &str) -> io::Result<Self> {
@@ -86,6 +93,11 @@ impl Index {
         })
     }
 
+    /// Held while the shard's checkpoint changes, and while it is copied.
+    pub(crate) fn keep_still(&self) -> MutexGuard<'_, ()> {
+        self.still.lock()
+    }
+
     pub(super) fn read<T>(&self, read: impl FnOnce(&redb::ReadTransaction) -> Outcome<T>) -> io::Result<T> {
         let attempt = || read(&self.database.begin_read()?);
         attempt().map_err(|error| self.folder.blame(NAME, io::Error::other(error)))
@@ -103,10 +115,12 @@ impl Index {
     }
 
     pub(super) fn meta<T: serde::de::DeserializeOwned>(&self, name: &str) -> io::Result<T> {
+        self.find_meta(name)?.ok_or_else(|| self.folder.blame(NAME, damaged(format!("it has no {name}"))))
+    }
+
+    pub(super) fn find_meta<T: serde::de::DeserializeOwned>(&self, name: &str) -> io::Result<Option<T>> {
         self.read(|transaction| {
-            let table = transaction.open_table(META)?;
-            let found = table.get(name)?.ok_or_else(|| damaged(format!("it has no {name}")))?;
-            Ok(codec::decode(found.value())?)
+            Ok(transaction.open_table(META)?.get(name)?.map(|found| codec::decode(found.value())).transpose()?)
         })
     }
 

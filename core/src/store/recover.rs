@@ -18,9 +18,7 @@ pub(crate) fn recover(folder: Folder, number: u8, limits: Limits, now: Timestamp
         return Err(folder.blame("", damaged("it has log segments but no index")));
     }
     let index = Index::open(&folder)?;
-    let mark: Mark = index.meta("mark")?;
-    let mut shard = Shard::new(number, folder.durable, mark, index.timers(None, 0)?.1, limits);
-    index.each_queue(|id, state, ids| shard.restore(id, state, ids))?;
+    let (mark, mut shard) = restore(&index, number, folder.durable, limits)?;
 
     shard.begin(now);
     let mut end = mark.position;
@@ -42,6 +40,14 @@ pub(crate) fn recover(folder: Folder, number: u8, limits: Limits, now: Timestamp
     shard.journal().continue_after(end);
     shard.handle_replayed(mark.is_final && end == mark.position);
     Ok((Store { folder, index, segments: Default::default() }, shard))
+}
+
+/// The shard as the last checkpoint has it.
+pub(super) fn restore(index: &Index, number: u8, durable: bool, limits: Limits) -> io::Result<(Mark, Shard)> {
+    let mark: Mark = index.meta("mark")?;
+    let mut shard = Shard::new(number, durable, mark, index.timers(None, 0)?.1, limits);
+    index.each_queue(|id, state, ids| shard.restore(id, state, ids))?;
+    Ok((mark, shard))
 }
 
 /// The part of a segment that the index does not reflect.

@@ -1,3 +1,6 @@
+mod cluster;
+mod offline;
+
 use std::fs::{self, TryLockError};
 use std::io;
 use std::path::Path;
@@ -6,8 +9,6 @@ use std::sync::Arc;
 use super::os::OsDisk;
 use super::{Disk, FORMAT, Folder, check_format, damaged};
 
-mod offline;
-
 const FORMAT_FILE: &str = "FORMAT";
 const SCRATCH: &str = "scratch";
 
@@ -15,7 +16,7 @@ const SCRATCH: &str = "scratch";
 pub(crate) struct Root {
     folder: Folder,
     disk: Arc<OsDisk>,
-    _lock: fs::File,
+    lock: fs::File,
 }
 
 impl Root {
@@ -23,13 +24,16 @@ impl Root {
         fs::create_dir_all(path)?;
         let lock = lock(path)?;
         let disk = Arc::new(OsDisk::new(path));
-        let root =
-            Self { folder: Folder { disk: disk.clone(), path: path.to_owned(), durable: true }, disk, _lock: lock };
+        let root = Self { folder: Folder { disk: disk.clone(), path: path.to_owned(), durable: true }, disk, lock };
         root.check_or_stamp()?;
         match fs::remove_dir_all(path.join(SCRATCH)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
             _ => Ok(root),
         }
+    }
+
+    pub(crate) fn unlock(&self) {
+        let _ = self.lock.unlock();
     }
 
     fn check_or_stamp(&self) -> io::Result<()> {
@@ -52,12 +56,12 @@ impl Root {
 
     /// How many durable shards earlier runs have made.
     pub(crate) fn stored_shards(&self) -> usize {
-        (0..).take_while(|number| self.folder.path.join(format!("shard-{number}")).exists()).count()
+        (0..).take_while(|number| self.folder.path.join(Self::shard_name(number)).exists()).count()
     }
 
     pub(crate) fn shard(&self, number: usize, durable: bool) -> io::Result<Folder> {
         let parent = if durable { self.folder.path.clone() } else { self.folder.path.join(SCRATCH) };
-        let path = parent.join(format!("shard-{number}"));
+        let path = parent.join(Self::shard_name(number));
         self.disk.create_directory(&path)?;
         if durable {
             self.folder.sync_names()?;

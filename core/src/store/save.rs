@@ -14,6 +14,9 @@ impl Index {
     pub(crate) fn save(&self, snapshot: &Snapshot) -> io::Result<()> {
         self.write(|transaction| {
             transaction.open_table(META)?.insert("mark", &*codec::encode(&snapshot.mark))?;
+            if let Some(lineage) = &snapshot.lineage {
+                transaction.open_table(META)?.insert(super::replica::LINEAGE, &*codec::encode(lineage))?;
+            }
             save_queues(transaction, snapshot)?;
             super::timers::save(transaction, &snapshot.timers)?;
             super::terms::forget(transaction, &snapshot.dropped)?;

@@ -88,6 +88,10 @@ impl Writer {
         }
         self.sync()?;
         self.segment = None;
+        // Only a replica goes on in the segment of its checkpoint. Its frames are never replayed, so any salt will do.
+        if let Some(file) = self.folder.open(&log_name(number))?.filter(|_| number == self.written.segment()) {
+            return Ok(Segment { number, len: file.len()?, file, salt: 0 });
+        }
         let header = SegmentHeader { number, salt: uuid::Uuid::new_v4().as_u128() as u32, previous_end: self.written };
         let file = self.folder.create(&log_name(number), |file| file.write_at(0, &header.encode()))?;
         Ok(Segment { number, file, salt: header.salt, len: 0 })

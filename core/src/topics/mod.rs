@@ -1,16 +1,16 @@
 //! Topics: streams whose groups retry, keep order and dead-letter, and whose messages can be delayed, sent in
 //! transactions and looked up. The calls are on [`Client`](crate::Client), and `docs/topics.md` has the rules.
 
-mod declare;
+pub(crate) mod declare;
 pub(crate) mod find;
-mod groups;
+pub(crate) mod groups;
 mod labels;
 mod options;
-mod parked;
+pub(crate) mod parked;
 mod receipt;
-mod receive;
-mod report;
-mod send;
+pub(crate) mod receive;
+pub(crate) mod report;
+pub(crate) mod send;
 mod stored;
 
 use std::future::poll_fn;

@@ -74,7 +74,7 @@ impl Change<'_> {
 
     pub(super) fn add_binding(&mut self, binding: Arc<Binding>) -> Result<bool> {
         let (source, target) = self.ends(&binding)?;
-        let stored = self.outlives_restart(source, target);
+        let stored = self.records(self.outlives_restart(source, target));
         self.relies_on_catalog |= stored;
         let exchange = &mut self.topology.exchanges[source];
         exchange.check_binding(&binding)?;
@@ -111,7 +111,7 @@ impl Change<'_> {
                 unbound.push(exchange.spec.clone());
             }
             self.topology.bindings_to(target).remove(&binding);
-            if self.outlives_restart(source, target) {
+            if self.records(self.outlives_restart(source, target)) {
                 self.edit.remove(&Record::Binding { vhost: self.topology.vhost.clone(), binding });
             }
         }

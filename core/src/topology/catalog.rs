@@ -1,5 +1,5 @@
 //! The durable part of the topology, stored as rows of the first shard. It shares that shard's log, so a change is
-//! on the disk before any message that depends on it.
+//! on the disk before any message that depends on it. A cluster keeps the same rows in a log of their own.
 
 use std::io;
 use std::sync::Arc;
@@ -12,7 +12,8 @@ use crate::admin::{
     AccessSecret, Limit, LinkParameter, Parameter, Permission, Policy, TopicPermission, User, VhostSpec,
 };
 use crate::codec;
-use crate::shard::{CATALOG, Command, QueueId};
+use crate::engine::Engine;
+use crate::shard::{CATALOG, ClientId, Command, QueueId};
 use crate::shards::Shards;
 
 /// Where a queue's messages are.
@@ -20,6 +21,13 @@ use crate::shards::Shards;
 pub(crate) struct Home {
     pub shard: u8,
     pub id: QueueId,
+}
+
+/// Which kind of shard a new queue needs.
+#[derive(Clone, Copy)]
+pub(crate) enum Housing {
+    Durable { replicas: Option<u8> },
+    Scratch,
 }
 
 /// Stored by position: add variants at the end.
@@ -34,6 +42,7 @@ pub(crate) enum Record {
         vhost: Arc<str>,
         spec: Arc<QueueSpec>,
         home: Home,
+        owner: Option<ClientId>,
     },
     Binding {
         vhost: Arc<str>,
@@ -86,18 +95,18 @@ impl Record {
 /// Changes to the catalog that survive a crash together.
 #[derive(Default)]
 pub(crate) struct Edit {
-    commands: Vec<Command>,
+    rows: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     /// Dropped after their records. A crash in between leaves orphans, which the next start sweeps.
     queues_to_drop: Vec<Home>,
 }
 
 impl Edit {
     pub(crate) fn put(&mut self, record: &Record) {
-        self.commands.push(Command::Row { key: record.key(), value: Some(codec::encode(record)) });
+        self.rows.push((record.key(), Some(codec::encode(record))));
     }
 
     pub(crate) fn remove(&mut self, record: &Record) {
-        self.commands.push(Command::Row { key: record.key(), value: None });
+        self.rows.push((record.key(), None));
     }
 
     pub(crate) fn drop_queue(&mut self, home: Home) {
@@ -105,24 +114,26 @@ impl Edit {
     }
 
     /// Logs the changes, and returns whether any is durable. [`Shards::catalog_synced`] waits for those.
-    pub(crate) fn commit(self, shards: &Shards) -> bool {
-        let durable = !self.commands.is_empty();
-        let (beside_catalog, elsewhere): (Vec<_>, Vec<_>) =
-            self.queues_to_drop.iter().partition(|home| home.shard == 0);
-        if durable {
+    pub(crate) fn commit(mut self, shards: &Shards) -> bool {
+        let durable = !self.rows.is_empty();
+        if let Some(cluster) = shards.cluster() {
+            let mut state = cluster.state.lock();
+            self.rows.into_iter().for_each(|(key, value)| state.set_record(key, value));
+        } else if durable {
             shards.change_catalog(|shard| {
-                self.commands.into_iter().for_each(|command| shard.commit(CATALOG, command));
-                beside_catalog.iter().for_each(|home: &&Home| shard.commit(home.id, Command::Drop));
+                self.rows.into_iter().for_each(|(key, value)| shard.commit(CATALOG, Command::Row { key, value }));
+                let beside_catalog = self.queues_to_drop.extract_if(.., |home| home.shard == 0);
+                beside_catalog.for_each(|home| shard.commit(home.id, Command::Drop));
             });
         }
-        for home in elsewhere {
-            shards.get(home.shard).with(|shard| shard.commit(home.id, Command::Drop));
+        for home in self.queues_to_drop {
+            shards.serving(home.shard).into_iter().for_each(|it| it.with(|shard| shard.commit(home.id, Command::Drop)));
         }
         durable
     }
 }
 
 /// Blocks while it reads the index.
-pub(crate) fn load(shards: &Shards) -> io::Result<impl Iterator<Item = io::Result<Record>>> {
-    Ok(shards.get(0).rows(CATALOG)?.into_values().map(|encoded| codec::decode(&encoded)))
+pub(crate) fn load(first: &Engine) -> io::Result<impl Iterator<Item = io::Result<Record>>> {
+    Ok(first.rows(CATALOG)?.into_values().map(|encoded| codec::decode(&encoded)))
 }

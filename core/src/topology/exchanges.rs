@@ -3,7 +3,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::arguments::{Arguments, Comparison};
-use super::catalog::{Home, Record};
+use super::catalog::{Home, Housing, Record};
 use super::{Binding, Change, ExchangeSpec, Place, Topology, check_new_name};
 use crate::admin::Policy;
 use crate::error::{Error, Resource, Result};
@@ -115,6 +115,11 @@ impl Topology {
         }
     }
 
+    pub(super) fn parking_settings(&self, spec: &ExchangeSpec) -> Settings {
+        let (vhost, name) = (self.vhost.clone(), spec.name.as_str().into());
+        Settings { vhost, name, kind: QueueKind::Parking, ..Settings::default() }
+    }
+
     pub(crate) fn exchange(&self, name: &str) -> Result<&Exchange> {
         self.exchanges.get(name).ok_or_else(|| Error::NotFound(Resource::exchange(name, &self.vhost)))
     }
@@ -145,11 +150,12 @@ impl Change<'_> {
     pub(super) fn add_exchange(&mut self, spec: Arc<ExchangeSpec>, parking: Option<Home>) -> Result<()> {
         let mut exchange = Exchange::new(spec.clone())?;
         if spec.kind == DELAYED {
-            let (vhost, name) = (self.vhost.clone(), spec.name.as_str().into());
-            let settings = Settings { vhost, name, kind: QueueKind::Parking, ..Settings::default() };
-            exchange.parking = Some(self.start_queue(settings, parking, spec.durable).0);
+            let housing =
+                if self.records(spec.durable) { Housing::Durable { replicas: None } } else { Housing::Scratch };
+            let home = parking.unwrap_or_else(|| self.shards.new_home(housing));
+            exchange.parking = Some(self.start_queue(self.parking_settings(&spec), home).0);
         }
-        if spec.durable {
+        if self.records(spec.durable) {
             self.edit.put(&exchange.record(&self.topology.vhost));
         }
         let number = self.topology.exchanges.insert(&spec.name, exchange);
@@ -180,7 +186,7 @@ impl Change<'_> {
 
     pub(super) fn remove_unbound_exchange(&mut self, name: &str) {
         let Some(exchange) = self.topology.exchanges.remove(name) else { return };
-        if exchange.spec.durable {
+        if self.records(exchange.spec.durable) {
             self.edit.remove(&exchange.record(&self.topology.vhost));
         }
         if let Some(parking) = exchange.parking {

@@ -87,7 +87,7 @@ impl Shared {
 
     fn warning(&self, vhost: &Vhost, name: &str, body_len: u64) -> Option<&'static str> {
         let (place, settings) = vhost.read().queue(name).map(|queue| (queue.place, queue.settings.clone())).ok()?;
-        let stats = self.shards.get(place.shard).with(|shard| shard.queue_stats(place.key))?;
+        let stats = self.shards.queue_stats(place);
         let is_full = settings.exceeded_by(stats.ready + 1, stats.ready_bytes + body_len);
         Some(match settings.overflow {
             _ if stats.fault.is_some() => "it has stopped, because its next message cannot be read",

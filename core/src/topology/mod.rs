@@ -9,6 +9,8 @@ mod plan;
 mod policy;
 mod queue_settings;
 mod queues;
+mod replicas;
+mod request;
 mod router;
 mod spec;
 mod sweep;
@@ -28,12 +30,13 @@ pub(crate) use self::plan::Plan;
 pub(crate) use self::policy::{Rule, merge_policies};
 pub(crate) use self::queue_settings::{check_queue_type, queue_type_name};
 pub(crate) use self::queues::{Declarer, GENERATED_QUEUE_PREFIX, Queue, REPLY_QUEUE_PREFIX, generate_name};
+pub(crate) use self::request::{Answer, Request};
 pub(crate) use self::router::{Hop, Origin, Router, is_same_name};
 pub use self::spec::{Binding, DeleteIf, Destination, ExchangeSpec, QueueSpec, QueueStatus};
 use crate::access::Quota;
 use crate::admin::{Churn, Traffic, VhostSpec};
 use crate::error::{Error, Resource, Result};
-use crate::shard::QueueKey;
+use crate::shard::{QueueId, QueueKey, Settings};
 use crate::shards::Shards;
 use crate::stats::Counters;
 
@@ -47,6 +50,10 @@ pub(crate) struct Place {
 }
 
 impl Place {
+    pub(crate) const fn of(shard: u8, queue: QueueId) -> Self {
+        Self { shard, key: QueueKey::by_id(queue) }
+    }
+
     fn home(self) -> Home {
         Home { shard: self.shard, id: self.key.id }
     }
@@ -163,12 +170,27 @@ impl Topology {
         self.counters_of_deleted
     }
 
+    /// Those of the queues and delayed exchanges that a shard holds.
+    pub(crate) fn settings_on(&self, shard: u8) -> Vec<Arc<Settings>> {
+        let queues = self.queues.items.iter().filter(|(_, queue)| queue.place.shard == shard);
+        let parkings = self.exchanges.items.iter().filter_map(|(_, exchange)| {
+            let queue_id = exchange.parking.filter(|place| place.shard == shard)?.key.id;
+            Some(Arc::new(Settings { queue_id, ..self.parking_settings(&exchange.spec) }))
+        });
+        queues.map(|(_, queue)| queue.settings.clone()).chain(parkings).collect()
+    }
+
     pub(crate) fn check_not_deleted(&self) -> Result<()> {
         if self.is_deleted { Err(Error::NotFound(Resource::global("vhost", &self.vhost))) } else { Ok(()) }
     }
 }
 
 impl Change<'_> {
+    /// A cluster's catalog has what is transient too.
+    fn records(&self, is_durable: bool) -> bool {
+        is_durable || self.shards.cluster().is_some()
+    }
+
     pub(crate) fn set_spec(&mut self, spec: VhostSpec) {
         self.topology.spec = spec;
     }
@@ -181,7 +203,7 @@ impl Change<'_> {
     pub(crate) fn restore(&mut self, record: Record) -> Result<()> {
         let restored = match record {
             Record::Exchange { spec, parking, .. } => self.add_exchange(spec, parking),
-            Record::Queue { spec, home, .. } => self.add_queue(spec, None, Some(home)).map(drop),
+            Record::Queue { spec, home, owner, .. } => self.add_queue(spec, owner, Some(home)).map(drop),
             Record::Binding { binding, .. } => self.add_binding(binding).map(drop),
             _ => Ok(()),
         };

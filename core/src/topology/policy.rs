@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::arguments::{Arguments, interval};
 use super::catalog::Record;
-use super::{Change, QueueSpec, Topology, Vhost, queue_settings};
+use super::{Change, QueueSpec, Topology, Vhost, queue_settings, replicas};
 use crate::access::Pattern;
 use crate::admin::Policy;
 use crate::error::{Error, Resource, Result};
@@ -59,9 +59,8 @@ const FEDERATION_KEYS: [&str; 3] = ["federation-upstream", "federation-upstream-
 const BOUNDS: [&str; 7] =
     ["consumer-timeout", "delivery-limit", "expires", "max-age", "max-length", "max-length-bytes", "message-ttl"];
 
-/// RabbitMQ's hints on file layout and placement. They change nothing that a client of one node can see.
-const HINTS: [&str; 9] = [
-    "initial-cluster-size",
+/// RabbitMQ's hints on file layout and placement. They change nothing that a client can see.
+const HINTS: [&str; 7] = [
     "max-in-memory-bytes",
     "max-in-memory-length",
     "queue-leader-locator",
@@ -69,7 +68,6 @@ const HINTS: [&str; 9] = [
     "queue-version",
     "stream-filter-size-bytes",
     "stream-max-segment-size-bytes",
-    "target-group-size",
 ];
 
 /// A policy that has been checked.
@@ -90,7 +88,9 @@ impl Rule {
             return Err(Error::invalid("definition", "a policy needs at least one setting"));
         }
         for (key, value) in &policy.definition {
-            targets &= EXCHANGES | check_setting(key, value, policy.operator)?;
+            if !replicas::check_setting(key, &policy.definition)? {
+                targets &= EXCHANGES | check_setting(key, value, policy.operator)?;
+            }
         }
         Ok(Self { pattern: Pattern::new("pattern", &policy.pattern)?, policy: Arc::new(policy), targets })
     }
@@ -122,10 +122,7 @@ fn check_setting(key: &str, value: &Value, operator: bool) -> Result<Targets> {
         return Ok(CLASSIC | QUORUM);
     }
     let Some(&(_, targets)) = QUEUE_KEYS.iter().find(|known| known.0 == key) else {
-        return match key.split('-').next() {
-            Some("ha") => refuse("queues are not mirrored, here or in RabbitMQ 4: remove the ha- keys"),
-            _ => refuse("it is not a known policy setting"),
-        };
+        return refuse("it is not a known policy setting");
     };
     let kind = if targets == STREAMS { "stream" } else { "classic" };
     let mut spec = QueueSpec { durable: true, ..QueueSpec::default() };
@@ -328,7 +325,7 @@ mod tests {
             (false, "max-length", Value::from("ten")),
             (false, "expires", 0.into()),
             (false, "alternate-exchange", 1.into()),
-            (false, "ha-mode", "all".into()),
+            (false, "ha-mode", "exactly".into()),
             (false, "nonsense", 1.into()),
             (false, "federation-upstream", 1.into()),
             (false, "federation-upstream-pattern", "(".into()),

@@ -4,12 +4,15 @@ use std::sync::Arc;
 use base64::Engine;
 use foldhash::HashSet;
 
-use super::catalog::{Home, Record};
+use serde::{Deserialize, Serialize};
+
+use super::catalog::{Home, Housing, Record};
 use super::policy::Policies;
 use super::{Binding, Change, DeleteIf, Place, QueueSpec, Topology, check_new_name, queue_settings};
 use crate::error::{Error, Resource, Result};
 use crate::message::{Table, Value};
 use crate::shard::{ClientId, QueueKind, Settings};
+use crate::stats::QueueStats;
 
 /// Starts the names of the queues behind direct reply-to.
 pub(crate) const REPLY_QUEUE_PREFIX: &str = "amq.rabbitmq.reply-to.";
@@ -44,11 +47,12 @@ impl Queue {
     }
 
     fn record(&self) -> Record {
-        Record::Queue { vhost: self.settings.vhost.clone(), spec: self.spec.clone(), home: self.place.home() }
+        let (vhost, spec) = (self.settings.vhost.clone(), self.spec.clone());
+        Record::Queue { vhost, spec, home: self.place.home(), owner: self.owner }
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Declarer {
     pub client: ClientId,
     /// The broker made the name up, so it may start with `amq.`.
@@ -95,6 +99,16 @@ pub(super) fn check_queue_limit(count: usize, limit: Option<u64>, vhost: &str) -
 /// A name that cannot be guessed.
 pub(crate) fn generate_name(prefix: &str) -> String {
     format!("{prefix}{}", base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(uuid::Uuid::new_v4()))
+}
+
+impl DeleteIf {
+    pub(crate) fn check(self, stats: &QueueStats, queue: &str, vhost: &str) -> Result<()> {
+        let wrong = |state| Err(Error::WrongState { resource: Resource::queue(queue, vhost), state });
+        if self.unused && stats.consumers > 0 {
+            return wrong("in use");
+        }
+        if self.empty && stats.ready + stats.backing_off > 0 { wrong("not empty") } else { Ok(()) }
+    }
 }
 
 impl Topology {
@@ -167,9 +181,9 @@ impl Change<'_> {
         }
         let Some(number) = self.queues.number(name) else { return Ok(()) };
         self.reconfigure_queue(number, settings);
-        let queue = &mut self.topology.queues[number];
-        queue.spec = Arc::new(spec);
-        if queue.is_stored() {
+        self.topology.queues[number].spec = Arc::new(spec);
+        let queue = &self.topology.queues[number];
+        if self.records(queue.is_stored()) {
             self.edit.put(&queue.record());
         }
         Ok(())
@@ -177,7 +191,7 @@ impl Change<'_> {
 
     pub(super) fn reconfigure_queue(&mut self, number: u32, settings: Settings) {
         let queue = &self.queues[number];
-        let (_, settings) = self.start_queue(settings, Some(queue.place.home()), queue.is_stored());
+        let (_, settings) = self.start_queue(settings, queue.place.home());
         let queue = &mut self.topology.queues[number];
         (queue.reads_properties, queue.settings) = (settings.reads_properties(), settings);
     }
@@ -190,7 +204,12 @@ impl Change<'_> {
     ) -> Result<Place> {
         let policies = self.policies_for_queue(&spec)?;
         let settings = policies.resolve(&spec, &self.vhost)?;
-        let (place, settings) = self.start_queue(settings, home, spec.durable && !spec.exclusive);
+        let housing = if spec.durable && !spec.exclusive {
+            Housing::Durable { replicas: policies.replicas(&spec) }
+        } else {
+            Housing::Scratch
+        };
+        let (place, settings) = self.start_queue(settings, home.unwrap_or_else(|| self.shards.new_home(housing)));
         let reads_properties = settings.reads_properties();
         let queue = Queue {
             spec: spec.clone(),
@@ -202,7 +221,7 @@ impl Change<'_> {
             policies,
         };
         self.topology.reply_queues += usize::from(queue.is_for_replies());
-        if queue.is_stored() {
+        if self.records(queue.is_stored()) {
             self.edit.put(&queue.record());
         }
         self.topology.queues.insert(&spec.name, queue);
@@ -210,10 +229,9 @@ impl Change<'_> {
     }
 
     /// Creates the queue in a shard, or configures the one that recovery found at `home`.
-    pub(super) fn start_queue(&self, settings: Settings, home: Option<Home>, stored: bool) -> (Place, Arc<Settings>) {
-        let home = home.unwrap_or_else(|| self.shards.new_home(stored));
+    pub(super) fn start_queue(&self, settings: Settings, home: Home) -> (Place, Arc<Settings>) {
         let settings = Arc::new(Settings { queue_id: home.id, ..settings });
-        let key = self.shards.get(home.shard).with(|shard| shard.configure(home.id, settings.clone()));
+        let key = self.shards.configure(home.shard, settings.clone());
         (Place { shard: home.shard, key }, settings)
     }
 
@@ -222,25 +240,10 @@ impl Change<'_> {
         if self.queues.get(name).is_none() {
             return Ok(0);
         }
-        let place = self.queue_for(name, client)?.place;
-        let stats = self.shards.get(place.shard).with(|shard| shard.queue_stats(place.key)).unwrap_or_default();
-        let wrong = |state| Err(Error::WrongState { resource: Resource::queue(name, &self.vhost), state });
-        if only.unused && stats.consumers > 0 {
-            return wrong("in use");
-        }
-        if only.empty && stats.ready + stats.backing_off > 0 {
-            return wrong("not empty");
-        }
+        let stats = self.shards.queue_stats(self.queue_for(name, client)?.place);
+        only.check(&stats, name, &self.vhost)?;
         self.remove_queue(name);
         Ok(stats.ready)
-    }
-
-    /// Deletes a queue that its shard reported as unused, unless it is in use again.
-    pub(crate) fn delete_deserted(&mut self, reported: &Arc<Settings>) {
-        let Some(place) = self.queues.get(&reported.name).map(|queue| queue.place) else { return };
-        if self.shards.get(place.shard).with(|shard| shard.is_deserted(place.key, reported)) {
-            self.remove_queue(&reported.name);
-        }
     }
 
     /// Deletes an exclusive queue, unless its name has since gone to another.
@@ -254,11 +257,10 @@ impl Change<'_> {
         let bindings = self.queues.get(name).map(|queue| queue.bindings.iter().cloned().collect());
         self.remove_bindings(bindings.unwrap_or_default());
         let Some(queue) = self.topology.queues.remove(name) else { return };
-        let stats = self.shards.get(queue.place.shard).with(|shard| shard.queue_stats(queue.place.key));
-        self.topology.counters_of_deleted += &stats.unwrap_or_default().counters;
+        self.topology.counters_of_deleted += &self.shards.queue_stats(queue.place).counters;
         self.topology.churn.queues_deleted += u64::from(!queue.is_for_replies());
         self.topology.reply_queues -= usize::from(queue.is_for_replies());
-        if queue.is_stored() {
+        if self.records(queue.is_stored()) {
             self.edit.remove(&queue.record());
         }
         self.edit.drop_queue(queue.place.home());

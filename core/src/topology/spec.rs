@@ -78,7 +78,7 @@ pub struct QueueStatus {
 }
 
 /// What must hold for a queue to be deleted.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct DeleteIf {
     pub unused: bool,
     pub empty: bool,

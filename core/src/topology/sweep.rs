@@ -55,9 +55,8 @@ impl Vhost {
             let mut queues: Vec<_> = numbers.clone().filter_map(|number| topology.queues.items.get(number)).collect();
             queues.sort_by_key(|queue| queue.place.shard);
             for together in queues.chunk_by(|a, b| a.place.shard == b.place.shard) {
-                shards.get(together[0].place.shard).with(|shard| {
-                    stats.extend(together.iter().map(|queue| shard.queue_stats(queue.place.key).unwrap_or_default()));
-                });
+                let keys = together.iter().map(|queue| queue.place.key);
+                shards.each_queue_stats(together[0].place.shard, keys, |found| stats.push(found));
             }
             queues.into_iter().zip(stats.drain(..)).for_each(|(queue, stats)| visit(queue, stats));
             numbers.end < topology.queues.items.capacity()
@@ -102,6 +101,17 @@ impl Vhost {
             numbers.end < topology.queues.items.capacity()
         });
         found
+    }
+
+    /// Those of a node that is lost.
+    pub(crate) fn delete_queues_on(&self, shards: &Shards, lost: std::ops::Range<u8>) {
+        let numbers = self.read().queues.all_numbers();
+        self.change_each(shards, numbers, |change, number| {
+            let queue = change.queues.items.get(number as usize).filter(|queue| lost.contains(&queue.place.shard));
+            if let Some(spec) = queue.map(|queue| queue.spec.clone()) {
+                change.remove_queue(&spec.name);
+            }
+        });
     }
 
     /// Deletes all that a deleted vhost holds. Its last clients can add nothing from now on.

@@ -105,6 +105,20 @@ fn defaults(config: &Config) -> Vec<(&'static str, Json)> {
         off("amqp.listen_tls"),
         ("amqp.heartbeat", json!(format!("{}s", crossdock_amqp::Amqp::default().heartbeat))),
     ]);
+    #[cfg(feature = "cluster")]
+    {
+        all.extend(
+            ["cluster.node_id", "cluster.listen", "cluster.peers", "cluster.secret", "cluster.secret_file"].map(unset),
+        );
+        // A single node refuses these.
+        let in_cluster = |value: Json| if config.cluster.is_set() { value } else { Json::Null };
+        let catch_up = size(crossdock_cluster::Settings::new(0, BTreeMap::new(), "").catch_up_bytes);
+        all.extend([
+            ("cluster.replication", in_cluster("sync".into())),
+            ("cluster.catch_up_size", in_cluster(catch_up)),
+        ]);
+        all.push(("cluster.tls", json!(false)));
+    }
     #[cfg(feature = "grpc")]
     all.extend([
         ("grpc.listen", json!("0.0.0.0:8081")),

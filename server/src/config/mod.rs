@@ -4,6 +4,7 @@ mod addresses;
 mod admin;
 mod broker;
 mod effective;
+mod secret;
 mod topics;
 mod values;
 
@@ -16,6 +17,7 @@ use serde::Deserialize;
 
 pub(crate) use self::addresses::Addresses;
 pub(crate) use self::effective::Effective;
+pub(crate) use self::secret::read_secret;
 pub(crate) use self::values::{Choice, Count, Named, Setting, Size, Span, whole_seconds};
 use crate::cli::ServeFlags;
 use crate::{logging, protocols, transport};
@@ -36,6 +38,8 @@ pub(crate) struct Config {
     pub tls: transport::tls::Section,
     #[cfg(feature = "amqp")]
     pub amqp: protocols::amqp::Section,
+    #[cfg(feature = "cluster")]
+    pub cluster: crate::cluster::Section,
     #[cfg(feature = "grpc")]
     pub grpc: protocols::grpc::Section,
     #[cfg(feature = "http")]

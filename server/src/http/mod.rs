@@ -60,6 +60,7 @@ pub(crate) struct Http {
 /// What the API knows about the server around the broker.
 struct Node {
     name: String,
+    machine: String,
     listeners: RwLock<Vec<Listener>>,
     tls: RwLock<Option<Arc<Tls>>>,
     heavy_jobs: Arc<Semaphore>,
@@ -95,13 +96,15 @@ struct Context {
     peer: Peer,
 }
 
-impl Default for Http {
-    fn default() -> Self {
-        let name = format!("crossdock@{}", rustix::system::uname().nodename().to_string_lossy());
+impl Http {
+    /// `id` is that of a cluster's node.
+    pub(crate) fn new(id: Option<u8>) -> Self {
+        let machine = rustix::system::uname().nodename().to_string_lossy().into_owned();
         let node = Node {
-            name,
             #[cfg(feature = "link")]
             links: Default::default(),
+            name: id.map_or_else(|| format!("crossdock@{machine}"), api::cluster::node_name),
+            machine,
             listeners: RwLock::default(),
             tls: RwLock::default(),
             heavy_jobs: Arc::new(Semaphore::new(HEAVY_JOBS)),
@@ -112,9 +115,7 @@ impl Default for Http {
             closing: CancellationToken::new(),
         }
     }
-}
 
-impl Http {
     #[cfg(feature = "link")]
     pub(crate) fn show_links(&self, links: crossdock_link::Links) {
         self.node.links.get_or_init(|| links);
@@ -188,7 +189,7 @@ async fn answer(
             Err(problem) => return Ok(problem.into_response()),
         }
     }
-    let mut response = match origin::check(&head, &context.node.name) {
+    let mut response = match origin::check(&head, &context.node.machine) {
         Ok(()) => router.call(Request::from_parts(head, body)).await?,
         Err(problem) => problem.into_response(),
     };

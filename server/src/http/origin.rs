@@ -13,13 +13,12 @@ use axum::http::{HeaderMap, StatusCode};
 use super::caller::credentials;
 use super::problem::{Problem, Result};
 
-pub(super) fn check(request: &Parts, node_name: &str) -> Result<()> {
+pub(super) fn check(request: &Parts, machine: &str) -> Result<()> {
     let refuse = |reason| Err(Problem::new(StatusCode::FORBIDDEN, "forbidden", reason));
     if !request.method.is_safe() && is_from_another_site(&request.headers) {
         return refuse("a page of another site may not change the broker");
     }
     let host = request.headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    let machine = node_name.rsplit('@').next().unwrap_or_default();
     if host.is_some_and(|host| could_be_anyones(host.host(), machine))
         && credentials(request).is_some_and(|(user, _)| user == "guest")
     {

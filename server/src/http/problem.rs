@@ -51,6 +51,7 @@ impl From<Error> for Problem {
         match error.kind() {
             ErrorKind::NotFound => Self::not_found(error),
             ErrorKind::Forbidden | ErrorKind::Unauthenticated => Self::unauthorised(error),
+            ErrorKind::Unavailable => Self::unavailable(error),
             ErrorKind::Internal => Self::internal(error),
             ErrorKind::Invalid
             | ErrorKind::TooLarge

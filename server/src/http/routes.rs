@@ -18,6 +18,8 @@ pub(super) fn router() -> Router {
         ("cluster-name", get(overview::cluster_name).put(overview::rename_cluster)),
         ("nodes", get(overview::nodes)),
         ("nodes/{node}", get(overview::node)),
+        ("cluster", get(super::api::cluster::show)),
+        ("cluster/nodes/{id}", axum::routing::delete(super::api::cluster::remove_node)),
         ("extensions", get(overview::none)),
         ("feature-flags", get(overview::none)),
         ("deprecated-features", get(overview::none)),

@@ -33,8 +33,16 @@ impl Default for Section {
 
 impl Section {
     pub(crate) fn adapter(&self) -> &Arc<Http> {
-        let max_series = self.metrics_max_series.0 as usize;
-        self.adapter.get_or_init(|| Arc::new(Http::default().with_metrics(self.metrics_login.0, max_series)))
+        self.adapter.get_or_init(|| self.build(None))
+    }
+
+    /// Call it before [`Self::adapter`].
+    pub(crate) fn name_after(&self, node: u8) {
+        self.adapter.get_or_init(|| self.build(Some(node)));
+    }
+
+    fn build(&self, node: Option<u8>) -> Arc<Http> {
+        Arc::new(Http::new(node).with_metrics(self.metrics_login.0, self.metrics_max_series.0 as usize))
     }
 
     pub(super) fn protocol(&self) -> Protocol {

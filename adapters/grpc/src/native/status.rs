@@ -17,7 +17,7 @@ pub(super) fn refusal(error: Error) -> Status {
         (ErrorKind::Locked | ErrorKind::Unsupported, _) => Code::FailedPrecondition,
         (ErrorKind::Forbidden, _) => Code::PermissionDenied,
         (ErrorKind::Unauthenticated, _) => Code::Unauthenticated,
-        (ErrorKind::Internal, _) => Code::Unavailable,
+        (ErrorKind::Internal | ErrorKind::Unavailable, _) => Code::Unavailable,
     };
     let text = error.to_string();
     Status::new(code, &text[..text.floor_char_boundary(MAX_TEXT)])

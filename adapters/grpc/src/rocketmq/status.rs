@@ -43,7 +43,7 @@ pub(super) fn refusal(error: Error) -> Status {
         (ErrorKind::Forbidden, _) => Code::Forbidden,
         (ErrorKind::Unauthenticated, _) => Code::Unauthorized,
         (ErrorKind::Unsupported, _) => Code::Unsupported,
-        (ErrorKind::Internal, _) => Code::InternalServerError,
+        (ErrorKind::Internal | ErrorKind::Unavailable, _) => Code::InternalServerError,
     };
     Status::new(code, error.to_string())
 }

@@ -164,6 +164,7 @@ impl Dialogue {
             Event::Evicted(text) if session.client.broker().admin().node().is_stopping => {
                 return Err(Fault::new(Reason::ShuttingDown, text));
             }
+            Event::Replaced => return Err(Fault::taken_over()),
             Event::Evicted(text) => return Err(Fault::new(Reason::AdministrativeAction, text)),
             _ => {}
         }

@@ -25,6 +25,8 @@ impl Link {
         if let Err(fault) = session.leave().await {
             tracing::debug!(?client_id, reason = ?fault.text(), "cannot put an MQTT session away");
         }
+        // The next connection may be to another node, and must find all that this one has stored.
+        session.client.catch_up().await;
         let vhost = session.client.vhost().to_owned();
         drop(session);
         shared.seats.leave(&vhost, &client_id, seat);

@@ -92,8 +92,9 @@ impl Applicant {
     async fn admit(&mut self, shared: Arc<Shared>, broker: &Broker, mut connect: Connect) -> Result<Admitted> {
         let settings = &shared.settings;
         let mut welcome = negotiate(&mut connect, self.version, settings, broker)?;
-        let client = log_in(settings, broker, &self.peer, self.version, &connect).await?;
+        let mut client = log_in(settings, broker, &self.peer, self.version, &connect).await?;
         let seat = shared.seats.take(client.vhost(), &connect.client_id).await;
+        client.replace_namesakes().await;
 
         let expiry = welcome.session_expiry.unwrap_or(connect.session_expiry);
         let window = connect.receive_maximum.min(settings.max_in_flight.get());

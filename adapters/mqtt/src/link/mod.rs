@@ -78,9 +78,7 @@ impl Link {
             let (handled, chore) = self.handle_input()?;
             let has_news = self.write(cx)?;
             if self.seat.is_claimed(cx) {
-                return Poll::Ready(Err(
-                    Fault::new(Reason::SessionTakenOver, "another connection has this client id").into()
-                ));
+                return Poll::Ready(Err(Fault::taken_over().into()));
             }
             let is_stalled = !self.is_starved && !self.dialogue.takes(self.input.bytes());
             // Silence that the broker has caused does not count against the client.

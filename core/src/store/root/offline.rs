@@ -21,7 +21,7 @@ impl Root {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(damaged("it has no FORMAT file")),
             stamp => check_stamp(&stamp?)?,
         }
-        if path.join("cluster").exists() {
+        if path.join(super::cluster::CLUSTER).exists() {
             let problem = "it belongs to a cluster's node, which is mended by replacing it with an empty one";
             return Err(io::Error::new(io::ErrorKind::Unsupported, problem));
         }

@@ -64,8 +64,16 @@ fn check_certificate(caller: &Caller) -> Result<Response> {
     verdict(Some("Certificates expiring"), json!({ "expired": expired.collect::<Json>() }))
 }
 
-pub(crate) async fn quorum_critical(_: Caller) -> Result<Response> {
-    verdict(None, json!({ "reason": "single node cluster" }))
+pub(crate) async fn quorum_critical(caller: Caller) -> Result<Response> {
+    if caller.admin.cluster().nodes.len() <= 1 {
+        return verdict(None, json!({ "reason": "single node cluster" }));
+    }
+    match super::cluster::critical_groups(&caller) {
+        none if none.is_empty() => verdict(None, json!({})),
+        groups => {
+            verdict(Some("some queues would lose their majority if this node stopped"), json!({ "groups": groups }))
+        }
+    }
 }
 
 pub(crate) async fn vhosts(caller: Caller) -> Result<Response> {

@@ -2,6 +2,7 @@
 
 pub(super) mod access_secrets;
 pub(super) mod bindings;
+pub(super) mod cluster;
 pub(super) mod connections;
 pub(super) mod exchanges;
 mod figures;

@@ -120,11 +120,19 @@ pub(super) fn check_node_name(caller: &Caller) -> Result<()> {
 }
 
 pub(crate) async fn nodes(caller: Caller) -> Result<Response> {
-    caller.list(|caller| Ok(vec![describe_node(caller)?])).await
+    let all = |caller: &Caller| {
+        let mut nodes = super::cluster::other_nodes(caller);
+        nodes.push(describe_node(caller)?);
+        nodes.sort_by(|a, b| a["name"].as_str().cmp(&b["name"].as_str()));
+        Ok(nodes)
+    };
+    caller.list(all).await
 }
 
 pub(crate) async fn node(caller: Caller) -> Result<Response> {
-    caller.heavy(|caller| caller.show(&describe_node(caller)?)).await
+    caller.require_monitor()?;
+    let other = super::cluster::other_nodes(&caller).into_iter().find(|node| node["name"] == caller.segment("node"));
+    caller.heavy(|caller| caller.show(&other.map_or_else(|| describe_node(caller), Ok)?)).await
 }
 
 fn describe_node(caller: &Caller) -> Result<Json> {

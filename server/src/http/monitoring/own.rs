@@ -1,6 +1,6 @@
 //! crossdock's own names for the figures of the whole broker and of each protocol.
 
-use crossdock_core::admin::{Census, Count, Histogram, ProtocolReport, QueueReport};
+use crossdock_core::admin::{Census, ClusterReport, Count, GroupReport, Histogram, ProtocolReport, QueueReport};
 use crossdock_core::topics::TopicReport;
 
 use super::page::{Column, Page, join};
@@ -29,6 +29,16 @@ const OF_PROTOCOLS: [Column<ProtocolReport>; 13] = [
     ("crossdock_messages_acked_total", "Messages acknowledged by consumers.", |it| it.count(Count::Acked) as f64),
 ];
 
+#[rustfmt::skip]
+const OF_RAFT_GROUPS: [Column<(GroupReport, bool)>; 6] = [
+    ("crossdock_raft_leader", "1 on the node that leads the group.", |(_, leads)| u8::from(*leads).into()),
+    ("crossdock_raft_has_leader", "1 while this node knows a leader.", |(it, _)| u8::from(it.leader.is_some()).into()),
+    ("crossdock_raft_term", "Goes up with each election.", |(it, _)| it.term as f64),
+    ("crossdock_raft_members", "The nodes that keep the group's data.", |(it, _)| it.members.len() as f64),
+    ("crossdock_raft_members_online", "Those of them that answer.", |(it, _)| it.online.len() as f64),
+    ("crossdock_raft_committed_index", "The last entry that a majority has.", |(it, _)| it.committed as f64),
+];
+
 pub(super) fn write(page: &mut Page<'_>, context: &Context, topics: Vec<TopicReport>, max_series: usize) {
     let admin = context.broker.admin();
     let listeners = context.node.listeners.read();
@@ -39,6 +49,7 @@ pub(super) fn write(page: &mut Page<'_>, context: &Context, topics: Vec<TopicRep
     write_node(page, context, &census);
     write_totals(page, &census);
     write_protocols(page, census.protocols);
+    write_cluster(page, admin.cluster());
     objects::write(page, &admin, census.queues, topics, max_series);
     page.record(|| admin.run_collectors());
 }
@@ -64,6 +75,15 @@ fn write_node(page: &mut Page<'_>, context: &Context, census: &Census) {
     page.table(&[("crossdock_cpu_seconds_total", "Processor time used.", |&seconds| seconds)], cpu.as_slice());
     let syncs = [(String::new(), &census.sync_times)];
     page.histograms("crossdock_sync_duration_seconds", "How long a sync of the log takes.", MICROSECONDS, &syncs);
+}
+
+fn write_cluster(page: &mut Page<'_>, cluster: ClusterReport) {
+    let row = |group: GroupReport| {
+        let name = group.shard.map_or("metadata".into(), |shard| format!("shard-{shard}"));
+        let leads = group.leader == cluster.node;
+        (join(&[("group", &name)]), (group, leads))
+    };
+    page.table(&OF_RAFT_GROUPS, &cluster.groups.into_iter().map(row).collect::<Vec<_>>());
 }
 
 fn write_totals(page: &mut Page<'_>, census: &Census) {

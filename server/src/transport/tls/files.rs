@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::server::danger::ClientCertVerifier;
-use tokio_rustls::rustls::{RootCertStore, ServerConfig};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 pub(super) struct Files {
     pub certificate: PathBuf,
@@ -43,6 +43,14 @@ impl Pem {
         Ok(Self { name, bytes: bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec() })
     }
 
+    fn roots(&self) -> Result<RootCertStore> {
+        let mut roots = RootCertStore::empty();
+        for certificate in self.all("a certificate")? {
+            roots.add(certificate).with_context(|| format!("cannot use {}", self.name))?;
+        }
+        Ok(roots)
+    }
+
     /// The parser's own error is left out, because it may quote a key.
     fn all<T: PemObject>(&self, what: &str) -> Result<Vec<T>> {
         let found = T::pem_slice_iter(&self.bytes).collect::<Result<Vec<_>, _>>().ok();
@@ -55,6 +63,20 @@ impl Pem {
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the one provider of this build")]
 pub(super) fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
+}
+
+impl Contents {
+    fn identity(&self) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)> {
+        Ok((self.certificate.all("a certificate")?, self.key.all("an unencrypted private key")?.swap_remove(0)))
+    }
+
+    pub(super) fn connector(&self) -> Result<Option<TlsConnector>> {
+        let Some(authority) = &self.client_ca else { return Ok(None) };
+        let (chain, private_key) = self.identity()?;
+        let config = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        let config = config.with_root_certificates(authority.roots()?).with_client_auth_cert(chain, private_key)?;
+        Ok(Some(Arc::new(config).into()))
+    }
 }
 
 impl Files {
@@ -71,8 +93,7 @@ impl Files {
     pub(super) fn acceptor(&self, contents: &Contents) -> Result<TlsAcceptor> {
         let Contents { certificate, key, .. } = contents;
         let provider = provider();
-        let chain = certificate.all::<CertificateDer>("a certificate")?;
-        let private_key = key.all::<PrivateKeyDer>("an unencrypted private key")?.swap_remove(0);
+        let (chain, private_key) = contents.identity()?;
         let config = ServerConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(self.verifier(contents, provider)?)
@@ -83,11 +104,7 @@ impl Files {
 
     fn verifier(&self, contents: &Contents, provider: Arc<CryptoProvider>) -> Result<Arc<dyn ClientCertVerifier>> {
         let Some(client_ca) = &contents.client_ca else { return Ok(WebPkiClientVerifier::no_client_auth()) };
-        let mut roots = RootCertStore::empty();
-        for certificate in client_ca.all("a certificate")? {
-            roots.add(certificate).with_context(|| format!("cannot use {}", client_ca.name))?;
-        }
-        let mut verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider);
+        let mut verifier = WebPkiClientVerifier::builder_with_provider(client_ca.roots()?.into(), provider);
         if !self.require_client_certificate {
             verifier = verifier.allow_unauthenticated();
         }

@@ -17,9 +17,9 @@ use serde::Deserialize;
 use tokio::net::TcpStream;
 use tokio::signal::unix::Signal;
 use tokio::sync::watch;
-use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::server::TlsStream;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use self::files::{Contents, Files};
 use self::identity::UserFrom;
@@ -66,7 +66,7 @@ impl Section {
             require_client_certificate: self.require_client_certificate.unwrap_or(true),
         };
         let contents = files.read()?;
-        let current = watch::Sender::new(Loaded { acceptor: files.acceptor(&contents)?, contents });
+        let current = watch::Sender::new(Loaded::new(&files, contents)?);
         Ok(Some(Tls { files, current, user_from: self.user_from.map(|choice| choice.0).unwrap_or_default() }))
     }
 }
@@ -79,12 +79,28 @@ pub(crate) struct Tls {
 
 struct Loaded {
     acceptor: TlsAcceptor,
+    connector: Option<TlsConnector>,
     contents: Contents,
 }
 
+impl Loaded {
+    fn new(files: &Files, contents: Contents) -> Result<Self> {
+        Ok(Self { acceptor: files.acceptor(&contents)?, connector: contents.connector()?, contents })
+    }
+}
+
 impl Tls {
+    pub(crate) fn acceptor(&self) -> TlsAcceptor {
+        self.current.borrow().acceptor.clone()
+    }
+
+    /// For calling another node, if there is an authority to check it by.
+    pub(crate) fn connector(&self) -> Option<TlsConnector> {
+        self.current.borrow().connector.clone()
+    }
+
     pub(super) async fn accept(&self, socket: TcpStream, peer: &mut Peer, http2: bool) -> Result<TlsStream<TcpStream>> {
-        let acceptor = self.current.borrow().acceptor.clone();
+        let acceptor = self.acceptor();
         let stream = if http2 { offering_http2(acceptor.config()) } else { acceptor }.accept(socket).await?;
         let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         peer.secure = true;
@@ -119,7 +135,7 @@ impl Tls {
         let contents = self.files.read()?;
         let changed = contents != self.current.borrow().contents;
         if changed {
-            self.current.send_replace(Loaded { acceptor: self.files.acceptor(&contents)?, contents });
+            self.current.send_replace(Loaded::new(&self.files, contents)?);
         }
         Ok(changed)
     }

@@ -1,0 +1,131 @@
+//! This node's part in one Raft group.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+
+use crossdock_core::cluster::{MemberId, Node};
+use openraft::async_runtime::WatchReceiver;
+use openraft::{ChangeMembers, Config, EmptyNode, RaftMetrics, SnapshotPolicy};
+use parking_lot::Mutex;
+
+use crate::Settings;
+use crate::machine::{Catalog, Machine, Shard};
+use crate::peers::{Peers, RaftPeers};
+use crate::types::{Raft, Types, blocking};
+use crate::wal::Wal;
+
+/// In milliseconds. A follower stands for election after the longest timeout, and then another between the two.
+const HEARTBEAT: u64 = 60;
+const ELECTION_TIMEOUT: (u64, u64) = (200, 350);
+
+/// Entries of the catalog's log between two snapshots, and those kept behind the last.
+const CATALOG_ENTRIES: u64 = 5000;
+
+/// A member that lacks no more entries than this is as good as up to date.
+const CLOSE_BEHIND: u64 = 64;
+
+pub(crate) struct Group {
+    /// `None` for the catalog.
+    pub shard: Option<u8>,
+    pub raft: Raft,
+    pub machine: Machine,
+    pub wal: Wal,
+}
+
+impl Group {
+    pub(crate) async fn open(
+        node: &Node,
+        peers: &Arc<Peers>,
+        shard: Option<u8>,
+        settings: &Settings,
+    ) -> io::Result<Arc<Self>> {
+        let (own, file_bytes) = (node.clone(), settings.catch_up_bytes / 4);
+        let (wal, machine) = blocking(move || {
+            let wal = Wal::open(&own.log_directory(shard)?, file_bytes)?;
+            let machine = match shard {
+                None => Machine::Catalog(Arc::new(Catalog::open(own)?)),
+                Some(shard) => Machine::Shard(Arc::new(Mutex::new(Shard::new(own.replica(shard)?, wal.clone())?))),
+            };
+            Ok((wal, machine))
+        })
+        .await?;
+        let config = Config {
+            heartbeat_interval: HEARTBEAT,
+            election_timeout_min: ELECTION_TIMEOUT.0,
+            election_timeout_max: ELECTION_TIMEOUT.1,
+            enable_pre_vote: Some(true),
+            enable_leader_restore: Some(false),
+            backoff: "20ms 40ms ...200ms".into(),
+            snapshot_policy: shard.map_or(SnapshotPolicy::LogsSinceLast(CATALOG_ENTRIES), |_| SnapshotPolicy::Never),
+            // A shard's log is purged by its size instead.
+            max_in_snapshot_log_to_keep: shard.map_or(CATALOG_ENTRIES, |_| u64::MAX / 2),
+            ..Config::default()
+        };
+        let config = Arc::new(config.validate().map_err(io::Error::other)?);
+        let network = RaftPeers { peers: peers.clone(), shard };
+        let raft = Raft::new(node.identity().member, config, network, wal.clone(), machine.clone()).await;
+        Ok(Arc::new(Self { shard, raft: raft.map_err(io::Error::other)?, machine, wal }))
+    }
+
+    pub(crate) async fn close(&self) {
+        let _ = self.raft.shutdown().await;
+        let wal = self.wal.clone();
+        let closing = self.machine.with(move |machine| {
+            if let Machine::Shard(shard) = machine {
+                shard.lock().replica.stop();
+            }
+            wal.close();
+            Ok(())
+        });
+        let _ = closing.await;
+    }
+
+    pub(crate) fn metrics(&self) -> RaftMetrics<Types> {
+        self.raft.metrics().borrow_watched().clone()
+    }
+
+    pub(crate) fn leader(&self) -> Option<MemberId> {
+        self.raft.server_metrics().borrow_watched().current_leader
+    }
+
+    /// Waits until this node takes someone else for the leader, or nobody.
+    pub(crate) async fn leader_changes_from(&self, known: Option<MemberId>) {
+        let mut metrics = self.raft.server_metrics();
+        while metrics.borrow_watched().current_leader == known {
+            if metrics.changed().await.is_err() {
+                std::future::pending().await
+            }
+        }
+    }
+
+    /// Does nothing if the group has begun already.
+    pub(crate) async fn found(&self, founders: BTreeSet<MemberId>) {
+        let _ = self.raft.initialize(founders).await;
+    }
+
+    /// On the leader, takes one step towards these voters. A newcomer votes once it has caught up.
+    pub(crate) async fn move_towards(&self, wanted: BTreeSet<MemberId>) -> io::Result<()> {
+        let metrics = self.metrics();
+        let membership = metrics.membership_config.membership();
+        let known: BTreeSet<_> = membership.nodes().map(|(&id, _)| id).collect();
+        let has_voters = membership.get_joint_config().as_slice() == std::slice::from_ref(&wanted);
+        let change = if !wanted.is_subset(&known) {
+            ChangeMembers::AddNodes(wanted.difference(&known).map(|&id| (id, EmptyNode {})).collect())
+        } else if has_voters && known != wanted {
+            ChangeMembers::RemoveNodes(&known - &wanted)
+        } else if !has_voters && membership.learner_ids().all(|id| !wanted.contains(&id) || is_up_to_date(&metrics, id))
+        {
+            ChangeMembers::ReplaceAllVoters(wanted)
+        } else {
+            return Ok(());
+        };
+        self.raft.change_membership(change, false).await.map(drop).map_err(io::Error::other)
+    }
+}
+
+/// Only a leader knows.
+pub(crate) fn is_up_to_date(metrics: &RaftMetrics<Types>, member: MemberId) -> bool {
+    let matched = metrics.replication.as_ref().and_then(|matched| *matched.get(&member)?);
+    matched.is_some_and(|matched| matched.index + CLOSE_BEHIND >= metrics.last_log_index.unwrap_or(0))
+}

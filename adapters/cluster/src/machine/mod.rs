@@ -1,0 +1,142 @@
+//! Handing committed entries and snapshots to the core.
+
+mod catalog;
+mod shard;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use crossdock_core::cluster::Frozen;
+use futures_util::{FutureExt, Stream, StreamExt};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::{SnapshotOf, StoredMembershipOf};
+use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
+use parking_lot::Mutex;
+
+pub(crate) use self::catalog::Catalog;
+pub(crate) use self::shard::Shard;
+use crate::types::{Entry, LogId, Progress, Types, blocking};
+
+/// Entries that are applied in one visit to the blocking pool.
+const BURST: usize = 16;
+
+#[derive(Clone)]
+pub(crate) enum Machine {
+    Catalog(Arc<Catalog>),
+    Shard(Arc<Mutex<Shard>>),
+}
+
+/// What a snapshot holds.
+pub(crate) enum Contents {
+    Catalog(Bytes),
+    /// The shard's last checkpoint at the time when it is sent, which may be later than the snapshot says.
+    Checkpoint(Arc<Mutex<Shard>>),
+    Received(Frozen),
+}
+
+pub(crate) type Snapshot = SnapshotOf<Types, Contents>;
+
+fn advance(progress: &mut Progress, entry: &Entry) {
+    progress.last_log_id = Some(entry.log_id);
+    if let EntryPayload::Membership(membership) = &entry.payload {
+        progress.last_membership = StoredMembership::new(Some(entry.log_id), membership.clone());
+    }
+}
+
+impl Machine {
+    /// Returns whether the disk needs time to catch up.
+    fn apply_all(&self, entries: &[Entry]) -> io::Result<bool> {
+        match self {
+            Self::Catalog(catalog) => entries.iter().try_for_each(|entry| catalog.apply(entry)).map(|()| false),
+            Self::Shard(shard) => {
+                let mut shard = shard.lock();
+                entries.iter().try_for_each(|entry| shard.apply(entry)).map(|()| shard.replica.is_behind())
+            }
+        }
+    }
+
+    fn saved(&self) -> io::Result<Option<Snapshot>> {
+        match self {
+            Self::Catalog(catalog) => catalog.read_saved(),
+            Self::Shard(shard) => {
+                let meta = Some(shard.lock().saved()?).filter(|saved| saved.last_log_id.is_some());
+                Ok(meta.map(|meta| Snapshot { meta, snapshot: Contents::Checkpoint(shard.clone()) }))
+            }
+        }
+    }
+
+    pub(crate) async fn with<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let machine = self.clone();
+        blocking(move || work(&machine)).await
+    }
+}
+
+impl RaftStateMachine<Types> for Machine {
+    type SnapshotData = Contents;
+    type SnapshotBuilder = Self;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
+        let applied = match self {
+            Self::Catalog(catalog) => catalog.applied(),
+            Self::Shard(shard) => shard.lock().applied.clone(),
+        };
+        Ok((applied.last_log_id, applied.last_membership))
+    }
+
+    async fn apply<S>(&mut self, stream: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        let mut stream = stream.fuse();
+        while let Some(first) = stream.next().await {
+            let ready = std::iter::from_fn(|| stream.next().now_or_never().flatten());
+            let burst = [first].into_iter().chain(ready).take(BURST).collect::<io::Result<(Vec<_>, Vec<_>)>>();
+            let (entries, responders) = burst?;
+            let mut is_behind = self.with(move |machine| machine.apply_all(&entries)).await?;
+            responders.into_iter().flatten().for_each(|responder| responder.send(()));
+            while is_behind {
+                tokio::time::sleep(Duration::from_millis(2)).await;
+                is_behind = self.with(|machine| machine.apply_all(&[])).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn install_snapshot(&mut self, meta: &Progress, contents: Contents) -> io::Result<()> {
+        let meta = meta.clone();
+        self.with(|machine| match (machine, contents) {
+            (Self::Catalog(catalog), Contents::Catalog(bytes)) => catalog.install(meta, bytes),
+            (Self::Shard(shard), Contents::Received(files)) => shard.lock().install(files),
+            _ => Err(io::Error::other("a snapshot is of the wrong kind")),
+        })
+        .await
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        self.with(Self::saved).await
+    }
+}
+
+impl RaftSnapshotBuilder<Types> for Machine {
+    type SnapshotData = Contents;
+
+    /// A shard takes checkpoints by itself, so this only names the last.
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        self.with(|machine| {
+            if let Self::Catalog(catalog) = machine {
+                catalog.save()?;
+            }
+            machine.saved()?.ok_or_else(|| io::Error::other("there is no checkpoint yet"))
+        })
+        .await
+    }
+}

@@ -1,0 +1,130 @@
+//! Two nodes agree on the protocol, and each proves that it knows the secret. Nothing here has a length to be believed.
+//!
+//! ```text
+//! greeting: "XDOCKNET" | version u16 | member u64 | random 16 bytes
+//! answerer: greeting      caller: greeting, proof      answerer: proof
+//! proof:    HMAC-SHA-256 of the sender's role and both greetings
+//! ```
+
+use std::io;
+use std::time::Duration;
+
+use crossdock_core::Transport;
+use crossdock_core::cluster::{MAX_NODES, MemberId, NodeId, node_of};
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::Sha256;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+pub(super) const TIMEOUT: Duration = Duration::from_secs(3);
+
+const MAGIC: &[u8; 8] = b"XDOCKNET";
+
+/// Raised by any release that older nodes could not work with.
+const VERSION: u16 = 1;
+
+const CALLER: &[u8] = b"caller";
+const ANSWERER: &[u8] = b"answerer";
+
+struct Greeting([u8; 34]);
+
+impl Greeting {
+    fn new(member: MemberId) -> Self {
+        let mut bytes = [0; 34];
+        let random = uuid::Uuid::new_v4().into_bytes();
+        bytes.copy_from_slice(&[&MAGIC[..], &VERSION.to_be_bytes(), &member.to_be_bytes(), &random].concat());
+        Self(bytes)
+    }
+
+    async fn read(stream: &mut dyn Transport) -> io::Result<Self> {
+        let mut bytes = [0; 34];
+        stream.read_exact(&mut bytes[..MAGIC.len()]).await?;
+        if !bytes.starts_with(MAGIC) {
+            return Err(refusal("it is not a crossdock node, or only one side uses TLS".into()));
+        }
+        stream.read_exact(&mut bytes[MAGIC.len()..]).await?;
+        match u16::from_be_bytes([bytes[8], bytes[9]]) {
+            VERSION => Ok(Self(bytes)),
+            other => {
+                Err(refusal(format!("it speaks version {other} of the cluster's protocol, and this node {VERSION}")))
+            }
+        }
+    }
+
+    fn member(&self) -> MemberId {
+        self.0[10..18].iter().fold(0, |member, &byte| member << 8 | u64::from(byte))
+    }
+}
+
+fn refusal(problem: String) -> io::Error {
+    io::Error::new(io::ErrorKind::PermissionDenied, problem)
+}
+
+fn proof(secret: &[u8], role: &[u8], caller: &Greeting, answerer: &Greeting) -> io::Result<Hmac<Sha256>> {
+    let mac = Hmac::<Sha256>::new_from_slice(secret).map_err(io::Error::other)?;
+    Ok(mac.chain_update(role).chain_update(caller.0).chain_update(answerer.0))
+}
+
+async fn check_proof(stream: &mut dyn Transport, expected: Hmac<Sha256>) -> io::Result<()> {
+    let mut given = [0; 32];
+    let is_right = stream.read_exact(&mut given).await.is_ok() && expected.verify_slice(&given).is_ok();
+    if is_right { Ok(()) } else { Err(refusal("the two nodes do not have the same `cluster.secret`".into())) }
+}
+
+async fn say(stream: &mut dyn Transport, bytes: &[u8]) -> io::Result<()> {
+    stream.write_all(bytes).await?;
+    stream.flush().await
+}
+
+pub(super) async fn call(stream: &mut dyn Transport, secret: &[u8], own: MemberId, to: NodeId) -> io::Result<()> {
+    let (caller, answerer) = (Greeting::new(own), Greeting::read(stream).await?);
+    if node_of(answerer.member()) != to {
+        return Err(refusal(format!("its address leads to node {}", node_of(answerer.member()))));
+    }
+    let own_proof = proof(secret, CALLER, &caller, &answerer)?.finalize().into_bytes();
+    say(stream, &[&caller.0[..], &own_proof].concat()).await?;
+    check_proof(stream, proof(secret, ANSWERER, &caller, &answerer)?).await
+}
+
+/// The caller proves itself first, so that a stranger gets nothing to guess the secret from.
+pub(super) async fn answer(stream: &mut dyn Transport, secret: &[u8], own: MemberId) -> io::Result<MemberId> {
+    let answerer = Greeting::new(own);
+    say(stream, &answerer.0).await?;
+    let caller = Greeting::read(stream).await?;
+    check_proof(stream, proof(secret, CALLER, &caller, &answerer)?).await?;
+    if !(1..=MAX_NODES).contains(&node_of(caller.member())) || node_of(caller.member()) == node_of(own) {
+        return Err(refusal("it has this node's id, or one that no node can have".into()));
+    }
+    say(stream, &proof(secret, ANSWERER, &caller, &answerer)?.finalize().into_bytes()).await?;
+    Ok(caller.member())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn meet(secret: &[u8], expected: NodeId) -> (io::Result<()>, io::Result<MemberId>) {
+        let (mut near, mut far) = tokio::io::duplex(256);
+        tokio::join!(async move { call(&mut near, secret, 0x101, expected).await }, async move {
+            answer(&mut far, b"right", 0x202).await
+        })
+    }
+
+    #[tokio::test]
+    async fn nodes_meet_only_with_the_same_secret_and_the_expected_id() {
+        assert!(matches!(meet(b"right", 2).await, (Ok(()), Ok(0x101))));
+        let (caller, answerer) = meet(b"wrong", 2).await;
+        assert!(caller.unwrap_err().to_string().contains("cluster.secret") && answerer.is_err());
+        assert!(meet(b"right", 3).await.0.unwrap_err().to_string().contains("leads to node 2"));
+    }
+
+    #[tokio::test]
+    async fn another_version_and_garbage_are_named() {
+        let mut newer = Greeting::new(0x101).0;
+        newer[9] += 1;
+        for (sent, expected) in [(&newer[..], "version 2"), (b"GET / HTTP/1.1\r\n", "not a crossdock node")] {
+            let (mut near, mut far) = tokio::io::duplex(256);
+            near.write_all(sent).await.unwrap();
+            assert!(answer(&mut far, b"right", 0x202).await.unwrap_err().to_string().contains(expected));
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! openraft's calls to other nodes.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossdock_core::cluster::{MemberId, node_of};
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::RPCOption;
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
+    VoteRequest, VoteResponse,
+};
+use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+
+use super::{Connection, Peers, RaftRequest, Request, transfer};
+use crate::machine::{Contents, Snapshot};
+use crate::types::{Types, Vote};
+
+/// A follower answers once it has synced, which a busy disk can put off.
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A stream with this many calls unanswered is replaced.
+const MOST_OWED: usize = 16;
+
+pub(crate) struct RaftPeers {
+    pub peers: Arc<Peers>,
+    pub shard: Option<u8>,
+}
+
+impl RaftNetworkFactory<Types> for RaftPeers {
+    type Network = RaftPeer;
+
+    async fn new_client(&mut self, to: MemberId, _: &EmptyNode) -> RaftPeer {
+        RaftPeer { peers: self.peers.clone(), shard: self.shard, to, connection: Mutex::default() }
+    }
+}
+
+pub(crate) struct RaftPeer {
+    peers: Arc<Peers>,
+    shard: Option<u8>,
+    to: MemberId,
+    /// Never locked: openraft only needs the whole to be `Sync`.
+    connection: Mutex<Option<Connection>>,
+}
+
+impl RaftPeer {
+    async fn call<T: DeserializeOwned>(&mut self, request: RaftRequest) -> Result<T, RPCError<Types>> {
+        let kept = self.connection.get_mut();
+        kept.take_if(|connection| connection.owed >= MOST_OWED);
+        let call = async {
+            let connection = match &mut *kept {
+                Some(connection) => connection,
+                none => none.insert(self.peers.connect(node_of(self.to)).await?),
+            };
+            connection.call(&Request::Raft { to: self.to, shard: self.shard, request }).await
+        };
+        let answer = tokio::time::timeout(TIMEOUT, call).await.unwrap_or_else(|late| Err(late.into()));
+        answer.inspect_err(|_| *kept = None).flatten().map_err(|error| Unreachable::new(&error).into())
+    }
+
+    async fn send_snapshot(&self, vote: Vote, snapshot: Snapshot) -> io::Result<SnapshotResponse<Types>> {
+        let mut connection = self.peers.connect(node_of(self.to)).await?;
+        let request = Request::Raft { to: self.to, shard: self.shard, request: RaftRequest::Snapshot(vote) };
+        connection.call::<()>(&request).await??;
+        tracing::info!(node = node_of(self.to), shard = self.shard, "sending a snapshot");
+        transfer::send(&mut connection, snapshot).await
+    }
+}
+
+impl RaftNetworkV2<Types> for RaftPeer {
+    type SnapshotData = Contents;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+        self.call(RaftRequest::Append(request)).await
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.call(RaftRequest::Vote(request)).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.call(RaftRequest::PreVote(request)).await
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        self.call(RaftRequest::TransferLeader(request)).await
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        tokio::select! {
+            sent = self.send_snapshot(vote, snapshot) => sent.map_err(|error| Unreachable::new(&error).into()),
+            closed = cancel => Err(closed.into()),
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Telling the core what the nodes say of each other.
+
+use crossdock_core::admin::{ClusterNode, ClusterReport, GroupReport};
+use crossdock_core::cluster::{MemberId, node_of};
+
+use crate::Site;
+
+impl Site {
+    pub(crate) fn draw_conclusions(&self) {
+        let (roster, own) = (self.roster(), self.peers.member);
+        let mut statuses = self.gossip.all_recent();
+        if statuses.iter().any(|status| status.expelled_you) || roster.expelled.contains(&own) {
+            return self
+                .node
+                .fail("this node has been removed from its cluster: empty its data folder to add it again".into());
+        }
+        statuses.retain(|status| roster.has(status.member));
+        self.node.set_other_disk_is_low(statuses.iter().any(|status| status.disk_is_low));
+        statuses.push(self.status(own).into());
+        let is_online = |member: &MemberId| statuses.iter().any(|status| status.member == *member);
+
+        let mut report = ClusterReport::default();
+        report.node = Some(self.settings.node);
+        for (&id, member) in &roster.nodes {
+            let running = member.tenure.is_some() && is_online(&member.id);
+            report.nodes.push(ClusterNode::new(id, member.address.clone(), running));
+        }
+        for shard in [None].into_iter().chain((0..).take(roster.groups.len()).map(Some)) {
+            let views = statuses.iter().filter_map(|status| status.groups.iter().find(|view| view.shard == shard));
+            let mut group = GroupReport::default();
+            group.shard = shard;
+            if let Some(view) = views.max_by_key(|view| (view.leader.is_some(), view.term, view.applied)) {
+                let nodes = |members: &mut dyn Iterator<Item = MemberId>| {
+                    Vec::from_iter(members.map(node_of).collect::<std::collections::BTreeSet<_>>())
+                };
+                (group.term, group.committed) = (view.term, view.applied);
+                group.leader = view.leader.filter(is_online).map(node_of);
+                group.members = nodes(&mut view.voters.iter().copied());
+                group.learners = nodes(&mut view.learners.iter().copied());
+                group.online = nodes(&mut view.voters.iter().copied().filter(is_online));
+                if let (Some(shard), Some(leader)) = (shard, view.leader) {
+                    // This node's own vote may be newer than the statuses above.
+                    let own_view = self.group(Some(shard)).map(|group| group.metrics());
+                    if own_view.is_none_or(|own| own.current_leader.is_none() || own.current_term <= view.term) {
+                        self.node.set_leader(shard, node_of(leader));
+                    }
+                }
+            }
+            report.groups.push(group);
+        }
+        self.node.set_report(report);
+    }
+}

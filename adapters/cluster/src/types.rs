@@ -1,0 +1,55 @@
+//! openraft's types as this crate uses them, and how they become bytes.
+
+use std::{fmt, io};
+
+use bytes::Bytes;
+use crossdock_core::cluster::MemberId;
+use openraft::type_config::alias;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+openraft::declare_raft_types!(
+    pub(crate) Types: D = Payload, R = (), NodeId = MemberId, Node = openraft::EmptyNode
+);
+
+pub(crate) type Raft = openraft::Raft<Types, crate::machine::Machine>;
+pub(crate) type Entry = alias::EntryOf<Types>;
+pub(crate) type LogId = alias::LogIdOf<Types>;
+pub(crate) type Vote = alias::VoteOf<Types>;
+
+/// How far a state machine has come, and the group's members at that point.
+pub(crate) type Progress = alias::SnapshotMetaOf<Types>;
+
+/// Only the core knows what is in it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Payload(pub Bytes);
+
+impl fmt::Debug for Payload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes", self.0.len())
+    }
+}
+
+impl fmt::Display for Payload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+pub(crate) fn payload_of(entry: &Entry) -> Option<&[u8]> {
+    if let openraft::EntryPayload::Normal(payload) = &entry.payload { Some(&payload.0) } else { None }
+}
+
+pub(crate) fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
+    postcard::to_stdvec(value).map_err(io::Error::other)
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
+    postcard::from_bytes(bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+}
+
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

@@ -1,0 +1,133 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossdock_cluster::{Cluster, Settings};
+use crossdock_core::admin::GroupReport;
+use crossdock_core::{Broker, Options};
+use tempfile::TempDir;
+
+use crate::network::Switch;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(crate) async fn in_time<T>(what: &str, work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(|_| panic!("waited in vain for {what}"))
+}
+
+pub(crate) async fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    in_time(what, async {
+        loop {
+            match look() {
+                Some(found) => return found,
+                None => tokio::time::sleep(Duration::from_millis(20)).await,
+            }
+        }
+    })
+    .await
+}
+
+pub(crate) struct World {
+    pub rng: fastrand::Rng,
+    pub switch: Arc<Switch>,
+    pub peers: Vec<u8>,
+    nodes: BTreeMap<u8, Cluster>,
+    folder: TempDir,
+    /// Dropped last. A machine with few cores has no room for two clusters, whose timeouts are real.
+    _turn: tokio::sync::MutexGuard<'static, ()>,
+}
+
+impl World {
+    /// Nothing runs yet.
+    pub(crate) async fn new(nodes: u8) -> Self {
+        static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+        let seed = std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap());
+        println!("seed {seed}");
+        let (mut rng, _turn) = (fastrand::Rng::with_seed(seed), TURN.lock().await);
+        let (switch, folder) = (Switch::new(rng.fork()), tempfile::tempdir().unwrap());
+        Self { rng, switch, peers: (1..=nodes).collect(), nodes: BTreeMap::new(), folder, _turn }
+    }
+
+    pub(crate) async fn running(nodes: u8) -> Self {
+        let mut world = Self::new(nodes).await;
+        world.restore().await;
+        world
+    }
+
+    pub(crate) fn options(&self, node: u8) -> Options {
+        let mut options = Options::new(self.folder.path().join(node.to_string()));
+        // So small that bodies reach the shards' own files.
+        (options.cache_size, options.disk_free_floor) = (1 << 20, 0);
+        options
+    }
+
+    pub(crate) async fn start(&mut self, node: u8) {
+        let mut settings = Settings::new(node, self.peers.iter().map(|&id| (id, id.to_string())).collect(), "secret");
+        settings.catch_up_bytes = 256 << 10;
+        self.nodes.insert(node, Cluster::start(self.options(node), settings, self.switch.plug(node)).await.unwrap());
+    }
+
+    pub(crate) async fn crash(&mut self, node: u8) {
+        self.switch.unplug(node);
+        self.nodes.remove(&node).unwrap().halt().await.unwrap();
+    }
+
+    pub(crate) async fn stop(&mut self, node: u8) {
+        self.nodes.remove(&node).unwrap().stop().await.unwrap();
+        self.switch.unplug(node);
+    }
+
+    pub(crate) fn wipe(&self, node: u8) {
+        std::fs::remove_dir_all(self.options(node).data_dir).unwrap();
+    }
+
+    pub(crate) fn isolate(&self, node: u8) {
+        self.peers.iter().for_each(|&other| self.switch.cut(node, other));
+    }
+
+    /// Ends every fault, and waits until each node sees all others running, and keeping what they should.
+    pub(crate) async fn restore(&mut self) {
+        self.switch.heal();
+        for node in self.peers.clone().into_iter().filter(|node| !self.nodes.contains_key(node)).collect::<Vec<_>>() {
+            self.start(node).await;
+        }
+        for node in self.nodes.values() {
+            let is_whole = |group: &GroupReport| {
+                group.leader.is_some() && group.learners.is_empty() && group.online == group.members
+            };
+            let whole = eventually("the cluster to be whole", || {
+                let report = node.broker().admin().cluster();
+                let running: Vec<_> = report.nodes.iter().filter(|node| node.running).map(|node| node.id).collect();
+                let has_all = report.groups.iter().take(4).all(|group| group.members.len() >= self.peers.len().min(5));
+                (running == self.peers && has_all && report.groups.iter().all(is_whole)).then_some(())
+            });
+            tokio::select! {
+                _ = async { tokio::join!(whole, in_time("a node to join", node.joined())) } => {}
+                failure = node.broker().failure() => panic!("{failure}"),
+            }
+        }
+    }
+
+    pub(crate) fn broker(&self, node: u8) -> Broker {
+        self.nodes[&node].broker().clone()
+    }
+
+    pub(crate) fn others(&self, node: u8) -> Vec<u8> {
+        self.peers.iter().copied().filter(|&other| other != node).collect()
+    }
+
+    pub(crate) async fn keepers(&self, queue: &str) -> GroupReport {
+        let admin = self.nodes.values().next().unwrap().broker().admin();
+        eventually("a leader", || admin.queue("/", queue).ok()?.keepers.filter(|it| it.leader.is_some())).await
+    }
+
+    pub(crate) async fn leader(&self, queue: &str) -> u8 {
+        self.keepers(queue).await.leader.unwrap()
+    }
+
+    pub(crate) async fn end(self) {
+        for node in self.nodes.into_values() {
+            node.halt().await.unwrap();
+        }
+    }
+}

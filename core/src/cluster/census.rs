@@ -1,0 +1,69 @@
+//! Figures about queues that other nodes serve, at most a few seconds old.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::Cluster;
+use crate::broker::Shared;
+use crate::call::{Call, Venue};
+use crate::error::Result;
+use crate::shard::{CATALOG, QueueId};
+use crate::stats::{ConsumerStats, QueueStats};
+use crate::topology::Place;
+
+const EVERY: Duration = Duration::from_secs(1);
+
+/// Queues in one hold of a shard's lock.
+const SLICE: usize = 512;
+
+type Figure = (QueueStats, Vec<ConsumerStats>);
+
+/// By shard. A queue that is missing has had nothing to count.
+#[derive(Default)]
+pub(crate) struct Figures(RwLock<HashMap<u8, HashMap<QueueId, Figure>>>);
+
+impl Figures {
+    pub(crate) fn with<T>(&self, place: Place, read: impl FnOnce(&Figure) -> T) -> Option<T> {
+        self.0.read().get(&place.shard)?.get(&place.key.id).map(read)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct TakeCensus;
+
+impl Call for TakeCensus {
+    type Answer = Vec<(QueueId, Figure)>;
+
+    async fn run(self, at: Venue) -> Result<Self::Answer> {
+        let mut figures = Vec::new();
+        for keys in at.engine.with(|shard| shard.queue_keys()).chunks(SLICE) {
+            at.engine.with(|shard| {
+                let stats = keys.iter().filter_map(|&key| Some((key, shard.queue_stats(key)?)));
+                let used = stats.filter(|(_, stats)| *stats != QueueStats::default());
+                figures.extend(used.map(|(key, stats)| (key.id, (stats, shard.consumer_stats(key)))));
+            });
+            tokio::task::yield_now().await;
+        }
+        Ok(figures)
+    }
+}
+
+impl Cluster {
+    pub(super) async fn keep_counting(&self, shared: &Arc<Shared>, shard: u8) {
+        loop {
+            let started = Instant::now();
+            if self.is_in_use(shard)
+                && let Ok(figures) = shared.ask(Place::of(shard, CATALOG), TakeCensus).await
+            {
+                let figures = figures.into_iter().collect();
+                let _outdated = self.census.0.write().insert(shard, figures);
+            }
+            tokio::time::sleep((10 * started.elapsed()).clamp(EVERY, 5 * EVERY)).await;
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The time during which this node serves a replicated shard.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::task::JoinSet;
+
+use super::Cluster;
+use super::relay::Hosting;
+use super::replica::{Entry, Replica};
+use crate::engine::Engine;
+use crate::{codec, forward, kept};
+
+/// Frames are gathered into entries of about this size.
+const ENTRY_BYTES: usize = 1 << 20;
+
+pub(super) struct Reign {
+    pub index: u64,
+    cluster: Arc<Cluster>,
+    shard: u8,
+    _tasks: JoinSet<()>,
+}
+
+impl Drop for Reign {
+    fn drop(&mut self) {
+        if let Some(hosting) = self.cluster.hostings[usize::from(self.shard)].send_replace(None) {
+            hosting.ended.cancel();
+        }
+    }
+}
+
+/// The entries that a leader is to propose, in order. If one is not committed, the reign must end.
+pub struct Entries {
+    reign: u64,
+    hosting: Arc<Hosting>,
+}
+
+impl Entries {
+    /// Returns `None` once the reign has ended.
+    pub async fn next(&self) -> Option<Bytes> {
+        let engine: &Engine = &self.hosting.engine;
+        let (first_serial, frames) = self.hosting.ended.run_until_cancelled(engine.next_frames(ENTRY_BYTES)).await?;
+        let mut entry = Vec::with_capacity(32 + frames.iter().map(crate::shard::Frame::len).sum::<usize>());
+        codec::encode_into(&Entry::Frames { reign: self.reign, first_serial, frames }, &mut entry);
+        Some(entry.into())
+    }
+
+    /// Names the oldest entry that awaits its commit.
+    pub fn first_uncommitted(&self) -> Option<u64> {
+        self.hosting.engine.with(|shard| shard.first_uncommitted())
+    }
+}
+
+impl Replica {
+    /// Begins to serve the shard, after this node's [`Self::first_entry`] has been applied at `index`. Returns `None`
+    /// if another reign has begun since, or if the catalog here is older than the shard.
+    pub fn take_over(&mut self, index: u64) -> io::Result<Option<Entries>> {
+        let (broker, cluster, engine) = (&self.node.broker, &self.node.cluster, self.engine()?.clone());
+        let _applying = cluster.applying.lock();
+        let last_queue = cluster.state.lock().last_queue;
+        if !engine.with(|shard| shard.highest_queue <= last_queue && shard.lead(index)) {
+            return Ok(None);
+        }
+        cluster.align(&broker.0, self.shard, &engine);
+        engine.with(|shard| shard.begin_serving());
+        let mut tasks = JoinSet::new();
+        let shards = broker.0.shards.with_local(self.shard, engine.clone());
+        tasks.spawn(forward::run(broker.clone(), shards, self.shard, engine.clone()));
+        if self.shard == kept::SHARD {
+            broker.0.load_kept(&engine)?;
+            tasks.spawn(kept::run(broker.clone(), engine.clone()));
+        }
+        let hosting = Hosting::new(engine);
+        cluster.hostings[usize::from(self.shard)].send_replace(Some(hosting.clone()));
+        self.reign = Some(Reign { index, cluster: cluster.clone(), shard: self.shard, _tasks: tasks });
+        Ok(Some(Entries { reign: index, hosting }))
+    }
+
+    pub fn is_reigning(&self) -> bool {
+        self.reign.is_some()
+    }
+}

@@ -1,0 +1,368 @@
+//! What a host does for one guest's clients, while one stream lasts.
+
+use std::io;
+use std::mem;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, oneshot};
+use tokio::task::{AbortHandle, JoinSet};
+
+use super::protocol::{self, Credit, Hello, Refusals, Reply, Request, Subscription, UNNUMBERED, WINDOW};
+use crate::broker::Shared;
+use crate::call::Venue;
+use crate::client::{ConsumerId, Event, Fetched, Mailbox, SharedCredit, Work};
+use crate::cluster::NodeId;
+use crate::codec;
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::shard::{ClientId, Command, Demand, FORWARDER, Position, QueueId, RESERVED, Verdict};
+
+/// Owns a [`Progress`] for each node.
+const GUESTS: QueueId = RESERVED + 15;
+
+/// How long the consumers of a broken stream have to come back before their auto-delete queues go.
+const RETURN_WITHIN: std::time::Duration = std::time::Duration::from_secs(5);
+
+const EPOCH_SHIFT: u32 = 48;
+
+/// How far a guest's writes have been taken.
+#[derive(Default, Serialize, Deserialize)]
+struct Progress {
+    incarnation: u64,
+    last: u64,
+    /// The verdicts on a repeated write are not known any more, unless it came after this one.
+    last_refused: u64,
+}
+
+pub(super) struct Session {
+    shared: Arc<Shared>,
+    engine: Arc<Engine>,
+    guest: NodeId,
+    epoch: u16,
+    progress: Progress,
+    accounts: HashMap<ClientId, Account>,
+    /// The shard's id for each of the guest's, and the reverse.
+    inward: HashMap<ConsumerId, ConsumerId>,
+    outward: HashMap<ConsumerId, ConsumerId>,
+    /// The shard's ids of consumers that may have ended.
+    ending: Vec<ConsumerId>,
+    door: Arc<Door>,
+    /// Nudged when the shard has room again.
+    room: Account,
+    is_congested: bool,
+    replies: Vec<Reply>,
+    calls: JoinSet<(u64, Result<Bytes>, Option<ConsumerId>)>,
+    abortable: HashMap<u64, AbortHandle>,
+}
+
+struct Account {
+    mailbox: Arc<Mailbox>,
+    waker: Waker,
+    credits: HashMap<usize, SharedCredit>,
+    sent: u64,
+    collected: u64,
+}
+
+/// The clients for whom there is news.
+#[derive(Default)]
+struct Door {
+    knocked: Mutex<Vec<ClientId>>,
+    bell: Notify,
+}
+
+struct Knock(Arc<Door>, ClientId);
+
+impl Wake for Knock {
+    fn wake(self: Arc<Self>) {
+        self.0.knocked.lock().push(self.1);
+        self.0.bell.notify_one();
+    }
+}
+
+impl Account {
+    fn new(door: &Arc<Door>, client: ClientId) -> Self {
+        let (mailbox, waker) = (Arc::<Mailbox>::default(), Arc::new(Knock(door.clone(), client)).into());
+        mailbox.wake_on_news(&waker);
+        Self { mailbox, waker, credits: HashMap::default(), sent: 0, collected: 0 }
+    }
+
+    fn credit(&mut self, credit: Credit) -> SharedCredit {
+        let shared = self.credits.entry(credit.id).or_default();
+        shared.set_limit(credit.limit);
+        shared.clone()
+    }
+}
+
+impl Session {
+    pub(super) async fn open(
+        shared: Arc<Shared>,
+        engine: Arc<Engine>,
+        guest: NodeId,
+        hello: Hello,
+    ) -> io::Result<Self> {
+        let reader = engine.clone();
+        let row = tokio::task::spawn_blocking(move || reader.rows(GUESTS)).await??.remove(&[guest][..]);
+        let progress = row.map(|row| codec::decode::<Progress>(&row)).transpose()?;
+        let fresh = Progress { incarnation: hello.incarnation, ..Progress::default() };
+        let door = Arc::default();
+        Ok(Self {
+            shared,
+            engine,
+            guest,
+            epoch: hello.epoch,
+            progress: progress.filter(|known| known.incarnation == hello.incarnation).unwrap_or(fresh),
+            accounts: HashMap::default(),
+            inward: HashMap::default(),
+            outward: HashMap::default(),
+            ending: Vec::new(),
+            room: Account::new(&door, FORWARDER),
+            door,
+            is_congested: false,
+            replies: Vec::new(),
+            calls: JoinSet::new(),
+            abortable: HashMap::default(),
+        })
+    }
+
+    /// If so, there is news when that changes.
+    pub(super) fn is_congested(&mut self) -> bool {
+        if self.is_congested {
+            self.room.mailbox.wake_on_news(&self.room.waker);
+            self.is_congested = self.engine.with(|shard| shard.hold_back(&self.room.mailbox));
+        }
+        self.is_congested
+    }
+
+    pub(super) async fn news(&mut self) {
+        tokio::select! {
+            () = self.door.bell.notified() => {}
+            Some(ended) = self.calls.join_next() => {
+                let Ok((number, answer, fetcher)) = ended else { return };
+                self.abortable.remove(&number);
+                self.ending.extend(fetcher);
+                self.replies.push(Reply::done(number, answer));
+            }
+        }
+    }
+
+    pub(super) fn handle(&mut self, number: u64, request: Request) -> io::Result<()> {
+        let answer = match request {
+            Request::Work { work, verdicts, atomic } => {
+                Ok(protocol::encode(&self.work(number, work, verdicts, atomic)?))
+            }
+            Request::Subscribe(id, subscription) => self.subscribe(number, id, subscription),
+            Request::Fetch(id, subscription) => {
+                self.fetch(number, id, subscription);
+                return Ok(());
+            }
+            Request::Call(queue, call) => {
+                let venue = Venue { shared: self.shared.clone(), engine: self.engine.clone(), queue };
+                let mut running = call.run(venue);
+                // What it does at once, it does in the order of the requests.
+                let Poll::Ready(answer) = running.as_mut().poll(&mut Context::from_waker(Waker::noop())) else {
+                    self.abortable.insert(number, self.calls.spawn(async move { (number, running.await, None) }));
+                    return Ok(());
+                };
+                answer
+            }
+            other => {
+                self.handle_notice(other);
+                Ok(Bytes::new())
+            }
+        };
+        if number != UNNUMBERED {
+            self.replies.push(Reply::done(number, answer));
+        }
+        Ok(())
+    }
+
+    fn handle_notice(&mut self, request: Request) {
+        match request {
+            Request::Cancel { consumers, abandon } => {
+                let ids: Vec<_> = consumers.iter().filter_map(|id| self.inward.get(id).copied()).collect();
+                self.engine.with(|shard| ids.iter().for_each(|&id| shard.cancel(id, abandon)));
+                // What they were given comes before the answer.
+                self.collect();
+                self.ending.extend(ids);
+                self.accounts.values().for_each(|account| resume_credited(&self.engine, account));
+            }
+            Request::ShareCredit { client, credit, joining } => {
+                let Some(account) = self.accounts.get_mut(&client) else { return };
+                let (credit, ids) = (account.credit(credit), joining.iter().filter_map(|id| self.inward.get(id)));
+                self.engine.with(|shard| ids.for_each(|&id| shard.share_credit(id, &credit)));
+                resume_credited(&self.engine, account);
+            }
+            Request::Collected { client, epoch, bytes } if epoch == self.epoch => {
+                if let Some(account) = self.accounts.get_mut(&client) {
+                    account.collected = bytes;
+                    account.waker.wake_by_ref();
+                }
+            }
+            Request::Abort(number) => {
+                self.abortable.remove(&number).inspect(AbortHandle::abort);
+                self.replies.push(Reply::done(number, Ok(Bytes::new())));
+            }
+            Request::Leave(client) if self.accounts.remove(&client).is_some() => {
+                for id in self.engine.with(|shard| shard.abandon_all_of(client)) {
+                    self.outward.remove(&id).and_then(|alias| self.inward.remove(&alias));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn work(&mut self, number: u64, mut work: Work, verdicts: u32, atomic: bool) -> io::Result<Refusals> {
+        if !work.batch.is_well_formed() || !work.resumes.is_empty() {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        let progress = &mut self.progress;
+        if number <= progress.last {
+            return Ok(if number <= progress.last_refused { Refusals::All } else { Refusals::These(Vec::new()) });
+        }
+        let settles = work.settles.len();
+        work.settles.retain_mut(|(lease, _)| {
+            let is_current = lease.number >> EPOCH_SHIFT == u64::from(self.epoch);
+            lease.number &= (1 << EPOCH_SHIFT) - 1;
+            is_current && self.inward.get(&lease.consumer).map(|&id| lease.consumer = id).is_some()
+        });
+        let is_void = atomic && work.settles.len() < settles;
+        self.ending.extend(work.settles.chunk_by(|a, b| a.0.consumer == b.0.consumer).map(|run| run[0].0.consumer));
+        let (adds_data, client) = (work.adds_data(), work.client);
+        let mut verdicts = vec![Verdict::Taken; (verdicts as usize).min(1 << 24)];
+        let refusals = self.engine.with(|shard| {
+            if !is_void {
+                work.carry_out(shard, &mut verdicts);
+            }
+            let refused = (0..).zip(&verdicts).filter(|(_, verdict)| **verdict == Verdict::Refused);
+            let refused: Vec<u32> = refused.map(|(index, _)| index).collect();
+            if adds_data || atomic {
+                progress.last = number;
+                progress.last_refused = if is_void || !refused.is_empty() { number } else { progress.last_refused };
+                shard.commit(GUESTS, Command::Row { key: vec![self.guest], value: Some(codec::encode(progress)) });
+                self.is_congested = shard.hold_back(&self.room.mailbox);
+            }
+            if is_void { Refusals::All } else { Refusals::These(refused) }
+        });
+        self.accounts.get(&client).into_iter().for_each(|account| resume_credited(&self.engine, account));
+        Ok(refusals)
+    }
+
+    fn demand(&mut self, id: ConsumerId, subscription: &Subscription) -> Demand {
+        let client = subscription.demand.client;
+        let account = self.accounts.entry(client).or_insert_with(|| Account::new(&self.door, client));
+        let shared_credit = subscription.credit.map(|credit| account.credit(credit));
+        Demand { mailbox: account.mailbox.clone(), shared_credit, alias: Some(id), ..subscription.demand.clone() }
+    }
+
+    fn pair(&mut self, alias: ConsumerId, id: ConsumerId) {
+        self.inward.insert(alias, id);
+        self.outward.insert(id, alias);
+    }
+
+    fn subscribe(&mut self, number: u64, alias: ConsumerId, subscription: Subscription) -> Result<Bytes> {
+        let demand = self.demand(alias, &subscription);
+        let client = demand.client;
+        let subscribed = self.engine.with(|shard| {
+            let id = shard.subscribe(subscription.queue, demand, subscription.stream).transpose()?;
+            Ok(id.map(|id| (id, shard.next_offset(id))))
+        });
+        match subscribed {
+            Ok(Some((id, _))) => self.pair(alias, id),
+            _ if number == UNNUMBERED => self.replies.push(Reply::Events(client, vec![Event::Cancelled(alias)])),
+            _ => {}
+        }
+        subscribed.map(|subscribed| protocol::encode(&subscribed.map(|(_, start)| start)))
+    }
+
+    fn fetch(&mut self, number: u64, alias: ConsumerId, subscription: Subscription) {
+        let (demand, (reply, answer)) = (self.demand(alias, &subscription), oneshot::channel());
+        let id = match self.engine.with(|shard| shard.fetch(subscription.queue, demand, reply)) {
+            Ok(id) => id,
+            Err(error) => return self.replies.push(Reply::done(number, Err(error))),
+        };
+        id.into_iter().for_each(|id| self.pair(alias, id));
+        let epoch = u64::from(self.epoch) << EPOCH_SHIFT;
+        self.calls.spawn(async move {
+            let mut fetched: Option<Option<Fetched>> = answer.await.ok();
+            if let Some(Some(Fetched { delivery, .. })) = &mut fetched {
+                (delivery.lease.consumer, delivery.lease.number) = (alias, delivery.lease.number | epoch);
+            }
+            (number, Ok(protocol::encode(&fetched)), id)
+        });
+    }
+
+    fn collect(&mut self) {
+        let knocked = mem::take(&mut *self.door.knocked.lock());
+        for client in knocked {
+            let Some(account) = self.accounts.get_mut(&client) else { continue };
+            let mut events = Vec::new();
+            let has_room = account.sent.saturating_sub(account.collected) < WINDOW;
+            let (_, starved) = account.mailbox.collect(&account.waker, has_room, &mut events);
+            if !starved.is_empty() {
+                self.engine.with(|shard| starved.into_iter().for_each(|id| shard.resume(id)));
+            }
+            resume_credited(&self.engine, account);
+            events.retain_mut(|event| {
+                let id = match event {
+                    Event::Delivery(delivery) => {
+                        delivery.lease.number |= u64::from(self.epoch) << EPOCH_SHIFT;
+                        &mut delivery.lease.consumer
+                    }
+                    Event::Cancelled(id) | Event::TimedOut(id, _) => {
+                        self.ending.push(*id);
+                        id
+                    }
+                    _ => return true,
+                };
+                self.outward.get(id).map(|&alias| *id = alias).is_some()
+            });
+            if !events.is_empty() {
+                account.sent += protocol::toll(&events);
+                self.replies.push(Reply::Events(client, events));
+            }
+        }
+    }
+
+    /// With the position of the log that must be committed before they are sent.
+    pub(super) fn take_replies(&mut self) -> Option<(Position, Vec<Reply>)> {
+        let mut ended = mem::take(&mut self.ending);
+        if !ended.is_empty() {
+            self.engine.with(|shard| ended.retain(|&id| !shard.has_consumer(id)));
+        }
+        // Nothing more comes for those that have ended, so this is the last use of their names.
+        self.collect();
+        for id in ended {
+            self.outward.remove(&id).and_then(|alias| self.inward.remove(&alias));
+        }
+        let replies = Some(mem::take(&mut self.replies)).filter(|replies| !replies.is_empty())?;
+        Some((self.engine.with(|shard| shard.end_of_log()), replies))
+    }
+}
+
+fn resume_credited(engine: &Engine, account: &Account) {
+    let starved: Vec<_> = account.credits.values().flat_map(SharedCredit::take_starved).collect();
+    if !starved.is_empty() {
+        engine.with(|shard| starved.into_iter().for_each(|id| shard.resume(id)));
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        let deserted = self.engine.with(|shard| {
+            self.accounts.keys().for_each(|&client| drop(shard.abandon_all_of(client)));
+            shard.take_deserted()
+        });
+        if !deserted.is_empty() {
+            let (shared, engine) = (self.shared.clone(), self.engine.clone());
+            tokio::spawn(async move {
+                tokio::time::sleep(RETURN_WITHIN).await;
+                shared.delete_deserted(&engine, deserted);
+            });
+        }
+    }
+}

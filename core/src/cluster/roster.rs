@@ -1,0 +1,205 @@
+//! Which nodes a cluster has, and which of them keep each replicated shard. Every node works it out alike.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+/// From 1 to [`MAX_NODES`].
+pub type NodeId = u8;
+
+/// Names one data folder of a node, so that a node that has lost its disk never passes for the one that voted. The low
+/// byte is its [`NodeId`].
+pub type MemberId = u64;
+
+pub const MAX_NODES: NodeId = 9;
+
+/// Replicated shards have the numbers below this, and the nodes' scratch shards those from here on.
+pub const MAX_GROUPS: u8 = 28;
+
+pub(crate) const SCRATCH_PER_NODE: u8 = 4;
+
+const DEFAULT_REPLICAS: u8 = 5;
+
+/// How many shards there are for each other number of replicas.
+const GROUPS_PER_SIZE: usize = 3;
+
+pub fn node_of(member: MemberId) -> NodeId {
+    member as NodeId
+}
+
+pub(crate) fn scratch_shards(node: NodeId) -> Range<u8> {
+    let first = MAX_GROUPS + (node - 1) * SCRATCH_PER_NODE;
+    first..first + SCRATCH_PER_NODE
+}
+
+/// The node of a scratch shard.
+pub(crate) fn owner_of(shard: u8) -> Option<NodeId> {
+    shard.checked_sub(MAX_GROUPS).map(|index| index / SCRATCH_PER_NODE + 1)
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Roster {
+    pub nodes: BTreeMap<NodeId, Member>,
+    /// By shard.
+    pub groups: Vec<Group>,
+    pub expelled: BTreeSet<MemberId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub id: MemberId,
+    pub address: String,
+    /// While it serves clients: the index of the entry with which it began to.
+    pub tenure: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Group {
+    replicas: u8,
+    pub nodes: BTreeSet<NodeId>,
+    /// Its first voters.
+    pub founders: BTreeSet<MemberId>,
+}
+
+impl Roster {
+    /// The first `adopted` shards hold what `founder` stored as a single node.
+    pub(crate) fn found(members: Vec<(MemberId, String)>, founder: MemberId, adopted: u8) -> Self {
+        let mut roster = Self::default();
+        for (id, address) in members {
+            roster.nodes.insert(node_of(id), Member { id, address, tenure: None });
+        }
+        let (nodes, founders) = (BTreeSet::from([node_of(founder)]), BTreeSet::from([founder]));
+        roster.groups = vec![Group { replicas: DEFAULT_REPLICAS, nodes, founders }; adopted.into()];
+        roster.fill_groups();
+        roster
+    }
+
+    pub fn has(&self, member: MemberId) -> bool {
+        self.nodes.get(&node_of(member)).is_some_and(|known| known.id == member)
+    }
+
+    /// Those that should keep a shard, or with `None` the catalog.
+    pub fn members_of(&self, shard: Option<u8>) -> BTreeSet<MemberId> {
+        let group = shard.map(|shard| self.groups.get(usize::from(shard)));
+        let keeps = |node| group.is_none_or(|group| group.is_some_and(|group| group.nodes.contains(node)));
+        self.nodes.iter().filter(|(node, _)| keeps(node)).map(|(_, member)| member.id).collect()
+    }
+
+    /// Adds a node, gives one a new address, or replaces one whose data is lost.
+    pub(crate) fn admit(&mut self, id: MemberId, address: String) {
+        match self.nodes.get_mut(&node_of(id)) {
+            Some(known) if known.id == id => known.address = address,
+            _ if self.expelled.contains(&id) => {}
+            _ => {
+                self.remove(node_of(id));
+                self.nodes.insert(node_of(id), Member { id, address, tenure: None });
+                self.fill_groups();
+            }
+        }
+    }
+
+    pub(crate) fn expel(&mut self, node: NodeId) {
+        self.remove(node);
+        self.fill_groups();
+    }
+
+    fn remove(&mut self, node: NodeId) {
+        self.expelled.extend(self.nodes.remove(&node).map(|member| member.id));
+        for group in &mut self.groups {
+            group.nodes.remove(&node);
+        }
+    }
+
+    /// A node leaves a group only by leaving the cluster, so no member ever keeps one shard twice.
+    fn fill_groups(&mut self) {
+        while self.shards_with(DEFAULT_REPLICAS).len() < self.nodes.len() && self.add_group(DEFAULT_REPLICAS) {}
+        for shard in 0..self.groups.len() {
+            // One that has lost its only replica starts again, empty.
+            let is_new = self.groups[shard].nodes.is_empty();
+            while self.groups[shard].nodes.len() < self.groups[shard].replicas.into() {
+                let load = |node: &&NodeId| self.groups.iter().filter(|group| group.nodes.contains(node)).count();
+                let others = self.nodes.keys().filter(|node| !self.groups[shard].nodes.contains(node));
+                let Some(&node) = others.min_by_key(load) else { break };
+                self.groups[shard].nodes.insert(node);
+            }
+            if is_new {
+                self.groups[shard].founders = self.members_of(Some(shard as u8));
+            }
+        }
+    }
+
+    fn add_group(&mut self, replicas: u8) -> bool {
+        let has_room = self.groups.len() < MAX_GROUPS.into();
+        if has_room {
+            self.groups.push(Group { replicas, nodes: BTreeSet::new(), founders: BTreeSet::new() });
+        }
+        has_room
+    }
+
+    fn shards_with(&self, replicas: u8) -> Vec<u8> {
+        (0..).zip(&self.groups).filter(|(_, group)| group.replicas == replicas).map(|(shard, _)| shard).collect()
+    }
+
+    /// The shard for a new durable queue. An even number of replicas is raised by one, since it survives no more than
+    /// the odd number below it.
+    pub(crate) fn place(&mut self, queue: u64, replicas: Option<u8>) -> u8 {
+        let replicas = replicas.map_or(DEFAULT_REPLICAS, |replicas| (replicas | 1).min(MAX_NODES));
+        if replicas != DEFAULT_REPLICAS
+            && self.shards_with(replicas).len() < GROUPS_PER_SIZE.min(self.nodes.len())
+            && self.add_group(replicas)
+        {
+            self.fill_groups();
+            return self.groups.len() as u8 - 1;
+        }
+        let shards = self.shards_with(replicas);
+        shards.get(queue as usize % shards.len().max(1)).copied().unwrap_or(0)
+    }
+
+    /// The running node to which a duty falls. A node's coming or going moves only its own.
+    pub(crate) fn on_duty(&self, duty: &str) -> Option<NodeId> {
+        let running = self.nodes.iter().filter(|(_, member)| member.tenure.is_some()).map(|(&node, _)| node);
+        running.max_by_key(|&node| twox_hash::XxHash3_64::oneshot_with_seed(node.into(), duty.as_bytes()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn founded(nodes: u64) -> Roster {
+        Roster::found((1..=nodes).map(|node| (0x100 | node, String::new())).collect(), 0x101, 0)
+    }
+
+    #[test]
+    fn groups_keep_their_size_as_nodes_come_and_go() {
+        for seed in 0..50 {
+            let (mut rng, mut roster) = (fastrand::Rng::with_seed(seed), founded(3));
+            for step in 2..40 {
+                let (node, before) = (rng.u8(1..=MAX_NODES), roster.clone());
+                match rng.u8(0..3) {
+                    0 => roster.admit(step << 8 | u64::from(node), String::new()),
+                    1 if roster.nodes.len() > 3 => roster.expel(node),
+                    _ => {
+                        let replicas = rng.u8(1..12);
+                        let shard = usize::from(roster.place(step, Some(replicas)));
+                        assert!(roster.groups[shard].replicas >= replicas.min(MAX_NODES), "seed {seed}");
+                    }
+                }
+                for (shard, group) in (0..).zip(&roster.groups) {
+                    assert_eq!(group.nodes.len(), roster.nodes.len().min(group.replicas.into()), "seed {seed}");
+                    let (was, is) = (before.members_of(Some(shard)), roster.members_of(Some(shard)));
+                    assert!(was.difference(&is).all(|gone| roster.expelled.contains(gone)), "seed {seed}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn expelled_member_cannot_come_back() {
+        let mut roster = founded(3);
+        roster.admit(0x203, String::new());
+        roster.admit(0x103, String::new());
+        assert!(roster.has(0x203) && !roster.has(0x103));
+    }
+}

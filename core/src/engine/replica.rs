@@ -1,0 +1,45 @@
+//! What an engine does as one of a shard's replicas.
+
+use std::io;
+use std::path::Path;
+use std::sync::atomic::Ordering;
+
+use super::Engine;
+use crate::shard::Frame;
+use crate::store::Index;
+
+impl Engine {
+    /// Waits for frames to ship. Returns the serial of the first.
+    pub(crate) async fn next_frames(&self, most_bytes: usize) -> (u64, Vec<Frame>) {
+        loop {
+            match self.with(|shard| shard.ship(most_bytes)) {
+                Some(shipment) => return shipment,
+                None => self.shipper.notified().await,
+            }
+        }
+    }
+
+    /// Returns false if an earlier entry is lost, after which no more can be committed.
+    pub(crate) fn commit(&self, first_serial: u64, count: u64) -> bool {
+        let committed = self.with(|shard| {
+            shard.handle_committed(first_serial, count).inspect(|end| self.synced.store(end.0, Ordering::Release))
+        });
+        self.has_synced.notify_waiters();
+        committed.is_some()
+    }
+
+    /// It saves no more checkpoints.
+    pub(crate) fn retire(&self) {
+        self.is_retired.store(true, Ordering::Release);
+    }
+
+    /// A file can be opened only once, so the next engine gets this one's.
+    pub(crate) fn index(&self) -> Index {
+        self.store.index.clone()
+    }
+
+    /// Puts the last checkpoint's files into `directory`, and returns its tag. It blocks.
+    pub(crate) fn freeze(&self, directory: &Path) -> io::Result<Vec<u8>> {
+        self.store.freeze(directory)
+    }
+}

@@ -1,0 +1,195 @@
+//! A replicated shard's side of shipping and replaying frames.
+
+use std::collections::VecDeque;
+use std::io;
+use std::mem;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::cache::Span;
+use super::{Command, Frame, Position, QueueId, Settings, Shard};
+use crate::codec;
+
+/// Entries that may be on their way to a commit. More would only make each smaller.
+const IN_FLIGHT: usize = 3;
+
+/// Which frames a replica has.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Lineage {
+    reign: u64,
+    /// Of the reign's last frame.
+    serial: u64,
+    /// Replaying the group's log from here repeats some frames, but misses none.
+    pub tag: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Role {
+    #[default]
+    Following,
+    /// Its queues are getting their settings.
+    Preparing,
+    Serving,
+}
+
+#[derive(Default)]
+pub(crate) struct Replication {
+    role: Role,
+    pub(super) lineage: Lineage,
+    pub(super) saved_tag: Vec<u8>,
+    unshipped: VecDeque<Frame>,
+    shipped: VecDeque<Shipment>,
+    pub(super) uncommitted_bytes: usize,
+    /// A checkpoint waits for the shard's own files to be synced.
+    pub(super) wants_flush: bool,
+}
+
+struct Shipment {
+    first_serial: u64,
+    count: u64,
+    end: Position,
+    bytes: usize,
+}
+
+impl Replication {
+    pub(super) fn push(&mut self, frame: Frame) {
+        self.lineage.serial += 1;
+        self.uncommitted_bytes += frame.len();
+        self.unshipped.push_back(frame);
+    }
+
+    pub(super) fn can_ship(&self) -> bool {
+        !self.unshipped.is_empty() && self.shipped.len() < IN_FLIGHT
+    }
+
+    pub(super) fn is_serving(&self) -> bool {
+        self.role == Role::Serving
+    }
+}
+
+impl Shard {
+    /// Makes a recovered shard a follower.
+    pub(crate) fn replicate(&mut self, lineage: Lineage) {
+        let replication = Replication { saved_tag: lineage.tag.clone(), lineage, ..Replication::default() };
+        self.cx.journal.replication = Some(Box::new(replication));
+    }
+
+    fn replication(&mut self) -> &mut Replication {
+        self.cx.journal.replication.get_or_insert_default()
+    }
+
+    pub(crate) fn saved_tag(&mut self) -> Vec<u8> {
+        self.replication().saved_tag.clone()
+    }
+
+    pub(crate) fn set_tag(&mut self, tag: Vec<u8>) {
+        self.replication().lineage.tag = tag;
+    }
+
+    pub(crate) fn follow(&mut self, reign: u64) {
+        let lineage = &mut self.replication().lineage;
+        if reign > lineage.reign {
+            (lineage.reign, lineage.serial) = (reign, 0);
+        }
+    }
+
+    /// Does nothing unless this is the next frame: others are repeats, or come after one that was never committed.
+    pub(crate) fn replay(&mut self, reign: u64, serial: u64, frame: Frame) -> io::Result<()> {
+        let lineage = &mut self.replication().lineage;
+        if (reign, serial) != (lineage.reign, lineage.serial + 1) {
+            return Ok(());
+        }
+        lineage.serial = serial;
+        let (end, len) = (frame.end(), frame.len());
+        if !frame.records.is_empty() {
+            self.cache_block(frame.position, frame.records.len(), frame.records);
+        }
+        let mut commands = &frame.commands[..];
+        while !commands.is_empty() {
+            let (id, command): (QueueId, Command);
+            ((id, command), commands) = codec::decode_next(commands)?;
+            let appends_to = if let Command::Append { level, .. } = command { Some(level) } else { None };
+            self.apply(id, command);
+            if let Some(level) = appends_to
+                && let Some(queue) = self.queues.by_id_mut(id)
+                && mem::replace(&mut queue.lanes[usize::from(level)].last_frame, end) != end
+            {
+                let seq = queue.lane(level).end() - 1;
+                self.cx.spans.push(Span { queue: queue.key, level, seqs: seq..seq });
+            }
+        }
+        for (key, level) in self.cx.spans.iter().map(|span| (span.queue, span.level)).collect::<SmallVec<[_; 4]>>() {
+            let Some(queue) = self.queues.get_mut(key) else { continue };
+            queue.lanes[usize::from(level)].synced_end = queue.lane(level).end();
+            queue.count_resident(&mut self.cx);
+        }
+        self.cx.journal.pass(end, len);
+        self.close_frame();
+        Ok(())
+    }
+
+    /// Returns false if another reign has begun since.
+    pub(crate) fn lead(&mut self, reign: u64) -> bool {
+        let replication = self.replication();
+        let may_lead = replication.role == Role::Following && replication.lineage.reign == reign;
+        if may_lead {
+            replication.role = Role::Preparing;
+        }
+        may_lead
+    }
+
+    /// Drops the queues that the catalog has deleted. `known` is sorted, and the catalog knows ids up to `last_known`.
+    pub(crate) fn drop_others(&mut self, known: &[Arc<Settings>], last_known: QueueId) {
+        for id in self.queue_keys().into_iter().map(|key| key.id).filter(|&id| id <= last_known) {
+            if known.binary_search_by_key(&id, |settings| settings.queue_id).is_err() {
+                self.commit(id, Command::Drop);
+            }
+        }
+    }
+
+    /// An earlier leader's catalog may have been ahead of this node's. Queues must come in the order of their ids.
+    pub(crate) fn configure_unless_dropped(&mut self, settings: Arc<Settings>) -> Option<super::QueueKey> {
+        let id = settings.queue_id;
+        (id > self.highest_queue || self.queues.by_id(id).is_some()).then(|| self.configure(id, settings))
+    }
+
+    pub(crate) fn begin_serving(&mut self) {
+        self.replication().role = Role::Serving;
+        self.cx.timers.refire();
+        self.handle_replayed(false);
+        self.queues.iter_mut().for_each(|queue| queue.touch(&mut self.cx));
+    }
+
+    /// The next entry's frames, with the serial of the first.
+    pub(crate) fn ship(&mut self, most_bytes: usize) -> Option<(u64, Vec<Frame>)> {
+        let replication = Some(self.replication()).filter(|replication| replication.can_ship())?;
+        let first_serial = replication.lineage.serial + 1 - replication.unshipped.len() as u64;
+        let (mut frames, mut bytes) = (Vec::new(), 0);
+        while let Some(frame) = replication.unshipped.pop_front_if(|_| bytes < most_bytes) {
+            bytes += frame.len();
+            frames.push(frame);
+        }
+        let (count, end) = (frames.len() as u64, frames.last()?.end());
+        replication.shipped.push_back(Shipment { first_serial, count, end, bytes });
+        Some((first_serial, frames))
+    }
+
+    pub(crate) fn first_uncommitted(&mut self) -> Option<u64> {
+        self.replication().shipped.front().map(|shipment| shipment.first_serial)
+    }
+
+    /// Returns how far the log is committed now, or `None` if an entry before this one is lost.
+    pub(crate) fn handle_committed(&mut self, first_serial: u64, count: u64) -> Option<Position> {
+        let replication = self.replication();
+        let shipment = replication.shipped.pop_front_if(|it| (it.first_serial, it.count) == (first_serial, count))?;
+        replication.uncommitted_bytes -= shipment.bytes;
+        self.handle_synced(shipment.end);
+        Some(shipment.end)
+    }
+
+    pub(crate) fn handle_flushed(&mut self) {
+        self.replication().wants_flush = false;
+    }
+}

@@ -1,0 +1,46 @@
+//! A replica's files. Its segments hold bodies only and are never replayed: the group's log has the rest.
+
+use std::path::Path;
+use std::{fs, io};
+
+use super::index::NAME as INDEX;
+use super::segments::{self, log_name, pack_name};
+use super::{Folder, Index, Store, recover};
+use crate::shard::{Limits, Lineage, Mark, Shard};
+
+pub(super) const LINEAGE: &str = "lineage";
+
+/// The shard as its last checkpoint has it. `index` is given if it is open already.
+pub(crate) fn recover_replica(
+    folder: Folder,
+    index: Option<Index>,
+    number: u8,
+    limits: Limits,
+) -> io::Result<(Store, Shard)> {
+    let index = index.map_or_else(|| Index::open(&folder), Ok)?;
+    let (mark, mut shard) = recover::restore(&index, number, true, limits)?;
+    shard.replicate(index.find_meta(LINEAGE)?.unwrap_or_default());
+    // A leader may have written frames that were never committed.
+    for &later in segments::list(&folder)?.keys().filter(|&&segment| segment > mark.position.segment()) {
+        folder.remove(&log_name(later))?;
+    }
+    folder.remove_unfinished()?;
+    Ok((Store { folder, index, segments: Default::default() }, shard))
+}
+
+impl Store {
+    /// Segments are only ever appended to or removed, so links to them will do.
+    pub(crate) fn freeze(&self, directory: &Path) -> io::Result<Vec<u8>> {
+        let _still = self.index.keep_still();
+        let (mark, lineage): (Mark, Lineage) = (self.index.meta("mark")?, self.index.meta(LINEAGE)?);
+        fs::copy(self.folder.path.join(INDEX), directory.join(INDEX))?;
+        for &segment in segments::list(&self.folder)?.keys().filter(|&&segment| segment <= mark.position.segment()) {
+            for name in [log_name(segment), pack_name(segment)] {
+                if self.folder.open(&name)?.is_some() {
+                    fs::hard_link(self.folder.path.join(&name), directory.join(&name))?;
+                }
+            }
+        }
+        Ok(lineage.tag)
+    }
+}
