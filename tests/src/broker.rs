@@ -67,8 +67,18 @@ impl Broker {
 
     /// Starts on the same data folder and waits until it listens. The ports are new each time.
     pub fn resume(&mut self) {
+        self.launch();
+        self.await_listeners();
+    }
+
+    /// Starts without waiting.
+    pub fn launch(&mut self) {
         assert!(self.process.is_none(), "the broker is already running");
-        let process = self.process.insert(self.spawn());
+        self.process = Some(self.spawn());
+    }
+
+    pub(crate) fn await_listeners(&mut self) {
+        let process = self.process.as_mut().expect("a running broker");
         eventually("the broker to listen", || {
             assert_eq!(process.status(), None, "the broker ended while starting");
             listener_address(&process.output(), "amqp") // bound last

@@ -3,12 +3,14 @@
 //! Each test starts a [`Broker`] of its own, on free ports and a fresh data folder, so tests share no names or state.
 
 mod broker;
+mod cluster;
 mod command_line;
 mod process;
 mod programs;
 mod waiting;
 
 pub use broker::{Broker, Settings};
+pub use cluster::{resume_all, start_cluster};
 pub use command_line::{CommandLine, Outcome, Running};
 pub use process::Ended;
 pub use programs::run_example;

@@ -81,6 +81,7 @@ impl Catalog {
                         vhost: RECOVERY_VHOST.into(),
                         spec,
                         home: Home { shard: number, id: key.id },
+                        owner: None,
                     });
                     findings.recovered.push((name, count));
                 }

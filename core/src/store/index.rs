@@ -71,7 +71,8 @@ impl Index {
 
     /// Reads every page. Only for an index that has just been opened.
     pub(super) fn verify(&mut self) -> io::Result<()> {
-        self.database.check_integrity().map(drop).map_err(io::Error::other)
+        let database = Arc::get_mut(&mut self.database).ok_or_else(|| io::Error::other("the index is in use"))?;
+        database.check_integrity().map(drop).map_err(io::Error::other)
     }
 
     pub(super) fn begin_read(&self) -> io::Result<redb::ReadTransaction> {

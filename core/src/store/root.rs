@@ -56,7 +56,7 @@ impl Root {
 
     /// How many durable shards earlier runs have made.
     pub(crate) fn stored_shards(&self) -> usize {
-        (0..).take_while(|number| self.folder.path.join(Self::shard_name(number)).exists()).count()
+        (0..).take_while(|&number| self.folder.path.join(Self::shard_name(number)).exists()).count()
     }
 
     pub(crate) fn shard(&self, number: usize, durable: bool) -> io::Result<Folder> {

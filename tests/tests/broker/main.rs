@@ -5,6 +5,7 @@ mod support;
 mod backup;
 mod bad_input;
 mod check;
+mod cluster;
 mod command_line;
 mod configuration;
 mod connections;

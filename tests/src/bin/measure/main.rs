@@ -8,17 +8,20 @@ mod grpc;
 mod scenarios;
 mod server;
 mod streams;
+mod watching;
 
 use std::process::ExitCode;
 
 type Scenario = fn(&str);
 
-const SCENARIOS: [(&str, Scenario); 5] = [
+const SCENARIOS: [(&str, Scenario); 7] = [
     ("backlog", scenarios::backlog),
     ("delayed", scenarios::delayed),
     ("features", scenarios::features),
     ("stall", scenarios::stall),
     ("streams", streams::streams),
+    ("monitoring", watching::monitoring),
+    ("search", watching::search),
 ];
 
 fn main() -> ExitCode {

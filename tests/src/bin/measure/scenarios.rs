@@ -135,7 +135,7 @@ pub(crate) fn stall(binary: &str) {
     report("a million requeued at once", &mut bystander, || other.declare("dead", &[]) == COUNT);
 }
 
-fn report(name: &str, bystander: &mut Connection, mut is_over: impl FnMut() -> bool) {
+pub(crate) fn report(name: &str, bystander: &mut Connection, mut is_over: impl FnMut() -> bool) {
     let (start, mut round_trips) = (Instant::now(), Vec::new());
     while round_trips.len() % 10 != 1 || !is_over() {
         let sent = Instant::now();

@@ -43,8 +43,8 @@ impl Server {
         Connection::open(&self.addresses["amqp"])
     }
 
-    pub(crate) fn grpc_address(&self) -> &str {
-        &self.addresses["grpc"]
+    pub(crate) fn address(&self, protocol: &str) -> &str {
+        &self.addresses[protocol]
     }
 
     /// Returns the time from the start of the new process until it has delivered a message from `queue`.

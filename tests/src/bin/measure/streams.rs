@@ -102,7 +102,7 @@ fn consume_amqp(server: &Server, load: Load) {
 }
 
 fn publish_grpc(server: &Server, load: Load) {
-    let (mut call, mut bodies) = (Call::open(server.grpc_address(), "PublishStream"), Bodies::new(load));
+    let (mut call, mut bodies) = (Call::open(server.address("grpc"), "PublishStream"), Bodies::new(load));
     let (mut request, mut message, batches) = (Vec::new(), Vec::new(), load.count / BATCH);
     for batch in 0..batches + WINDOW / BATCH {
         if batch >= WINDOW / BATCH {
@@ -123,7 +123,7 @@ fn publish_grpc(server: &Server, load: Load) {
 }
 
 fn consume_grpc(server: &Server, load: Load) {
-    let (mut call, mut bodies) = (Call::open(server.grpc_address(), "Consume"), Bodies::new(load));
+    let (mut call, mut bodies) = (Call::open(server.address("grpc"), "Consume"), Bodies::new(load));
     let (mut subscription, mut request, mut received) = (Vec::new(), Vec::new(), 0);
     grpc::write_bytes(&mut subscription, 1, QUEUE.as_bytes());
     grpc::write_number(&mut subscription, 3, WINDOW);

@@ -19,7 +19,7 @@ const CONSOLE: [&str; 3] =
     ["/api/overview", "/api/nodes", "/api/queues?sort=messages&sort_reverse=true&page=1&page_size=50"];
 
 fn request(server: &Server, method: &str, path: &str, body: &str) -> String {
-    let mut stream = TcpStream::connect(&server.http).unwrap();
+    let mut stream = TcpStream::connect(server.address("http")).unwrap();
     let head = "Host: localhost\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\nConnection: close";
     let request = format!("{method} {path} HTTP/1.1\r\n{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
     stream.write_all(request.as_bytes()).unwrap();
@@ -33,7 +33,8 @@ fn request(server: &Server, method: &str, path: &str, body: &str) -> String {
 fn throughput(connection: &mut Connection) -> f64 {
     const BATCH: usize = 500;
     let (start, properties, mut count) = (Instant::now(), properties(&[], 0, "", ""), 0);
-    let publish = |connection: &mut Connection| (0..BATCH).for_each(|_| connection.publish("", "busy", &properties, &[7; 100]));
+    let publish =
+        |connection: &mut Connection| (0..BATCH).for_each(|_| connection.publish("", "busy", &properties, &[7; 100]));
     publish(connection);
     loop {
         let goes_on = start.elapsed() < SCRAPE_EVERY;
@@ -126,8 +127,10 @@ pub(crate) fn search(binary: &str) {
             scope.spawn(|| {
                 let mut after = Some(String::new());
                 while let Some(cursor) = after {
-                    let page = request(&server, "GET", &format!("/api/queues/%2F/deep/messages?{query}&after={cursor}"), "");
-                    after = page.split_once(r#""next":""#).and_then(|(_, rest)| Some(rest.split_once('"')?.0.to_owned()));
+                    let page =
+                        request(&server, "GET", &format!("/api/queues/%2F/deep/messages?{query}&after={cursor}"), "");
+                    after =
+                        page.split_once(r#""next":""#).and_then(|(_, rest)| Some(rest.split_once('"')?.0.to_owned()));
                 }
                 is_over.store(true, Relaxed);
             });

@@ -1,6 +1,7 @@
 //! MQTT. Most tests speak through rmqtt-codec, so a decoder that shares no code with the broker reads all it sends.
 
 mod access;
+mod cluster;
 mod delivery;
 mod device;
 mod limits;

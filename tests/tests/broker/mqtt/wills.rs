@@ -6,7 +6,7 @@ use rmqtt_codec::v5::{Disconnect, DisconnectReasonCode, LastWill};
 use super::device::*;
 
 /// Its will says its client id.
-fn with_will(connect: Connect, delay: u32) -> Connect {
+pub(super) fn with_will(connect: Connect, delay: u32) -> Connect {
     let will = LastWill {
         qos: AtLeastOnce,
         retain: true,

@@ -1,0 +1,89 @@
+//! Three processes as one broker. `adapters/cluster` tests partitions, snapshots and membership.
+
+use std::io::{Read, Write};
+
+use crossdock_tests::{Broker, CommandLine, Settings, eventually, eventually_eq, resume_all, start_cluster};
+use serde_json::json;
+
+use crate::support::api::Api;
+use crate::support::pki::Authority;
+use crate::support::stomp::dial;
+use crate::support::{Client, numbered, table, texts};
+
+pub(crate) fn plain_cluster() -> [Broker; 3] {
+    start_cluster(|_| Settings::default())
+}
+
+/// Its index among the nodes.
+fn leader_of(queue: &str, node: &Broker) -> usize {
+    eventually("a leader", || {
+        let name = Api::of(node).get(&format!("queues/%2F/{queue}"))["leader"].clone();
+        Some(name.as_str()?.strip_prefix("crossdock@")?.parse::<usize>().ok()? - 1)
+    })
+}
+
+#[test]
+fn clients_of_other_nodes_outlast_the_leader_and_lose_nothing() {
+    let mut nodes = plain_cluster();
+    Client::connect(&nodes[0]).queue("jobs", table! {});
+    let leader = leader_of("jobs", &nodes[0]);
+    let [publisher, consumer] = [1, 2].map(|step| Client::connect(&nodes[(leader + step) % 3]));
+    let all = numbered(0..200);
+    publisher.send("jobs", all[..100].iter().map(String::as_str));
+
+    nodes[leader].kill();
+    publisher.send("jobs", all[100..].iter().map(String::as_str));
+    assert_eq!(texts(&consumer.consume("jobs", 0).take(200)), all);
+    let survivor = &nodes[(leader + 1) % 3];
+    let running = [0, 1, 2].map(|node| node != leader);
+    eventually_eq(|| Api::of(survivor).column("nodes?sort=name", "running"), json!(running));
+    assert_eq!(Api::of(survivor).status("GET", "health/checks/node-is-quorum-critical"), 503);
+    assert!(CommandLine::at(survivor, &["cluster"]).succeed().contains("degraded"));
+}
+
+#[test]
+fn all_that_was_confirmed_is_back_after_every_node_has_crashed() {
+    let mut nodes = plain_cluster();
+    Api::of(&nodes[2]).add_user("ada", "");
+    let client = Client::connect(&nodes[0]);
+    client.queue("jobs", table! {});
+    client.send("jobs", ["one", "two"]);
+
+    nodes.iter_mut().for_each(Broker::kill);
+    resume_all(&mut nodes);
+    assert_eq!(texts(&Client::connect(&nodes[1]).consume("jobs", 0).take(2)), ["one", "two"]);
+    assert_eq!(Api::of(&nodes[0]).get("users/ada")["name"], "ada");
+    let (status, refusal) = Api::of(&nodes[0]).send("GET", "backup", b"");
+    assert!(status == 400 && refusal["reason"].as_str().unwrap().contains("cluster"), "{status} {refusal}");
+}
+
+#[test]
+fn nodes_talk_tls_and_turn_strangers_away() {
+    let authority = Authority::new();
+    let mut nodes = start_cluster(|address| {
+        let (holder, name) = (authority.issue("node", &address.ip().to_string(), 2), address.port().to_string());
+        authority.write(&name, holder.certificate.pem() + &holder.key.serialize_pem());
+        Settings::default()
+            .env("CROSSDOCK_CLUSTER__TLS", true)
+            .env("CROSSDOCK_TLS__CERTIFICATE", authority.path(&name).display())
+            .env("CROSSDOCK_TLS__KEY", authority.path(&name).display())
+            .env("CROSSDOCK_TLS__CLIENT_CA", authority.path("ca.pem").display())
+    });
+    let mut stranger = dial(&nodes[0], "cluster");
+    stranger.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
+    let mut answer = Vec::new();
+    let _ = stranger.read_to_end(&mut answer);
+    assert!(!answer.starts_with(b"XDOCK"), "it spoke in the clear");
+
+    nodes[2].terminate();
+    nodes[2].settings = nodes[2].settings.clone().env("CROSSDOCK_CLUSTER__SECRET", "quite another secret");
+    nodes[2].launch();
+    let mentions_it = |node: &Broker| node.log().contains("secret");
+    eventually("the log to name the cause", || mentions_it(&nodes[2]).then_some(()));
+    assert!(nodes.iter().all(|node| !node.log().contains("another secret")));
+
+    let client = Client::connect(&nodes[0]);
+    client.queue("jobs", table! {});
+    client.send("jobs", ["sealed"]);
+    Client::connect(&nodes[1]).consume("jobs", 1).expect("sealed");
+}
