@@ -24,11 +24,15 @@ pub(crate) fn decode_next<'a, T: Deserialize<'a>>(encoded: &'a [u8]) -> io::Resu
     postcard::take_from_bytes(encoded).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }
 
-/// For a field of many bytes, which serde would take one by one.
-pub(crate) fn as_bytes<S: serde::Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
-    to.serialize_bytes(bytes)
+/// Appends a checksum of all that is in `encoded`.
+pub(crate) fn seal(encoded: &mut Vec<u8>) {
+    encoded.extend(crc32fast::hash(encoded).to_le_bytes());
 }
 
-pub(crate) fn from_bytes<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Vec<u8>, D::Error> {
-    <&[u8]>::deserialize(from).map(<[u8]>::to_vec)
+/// What [`seal`] was given. `what` names it if it has changed since.
+pub(crate) fn unseal<'a>(sealed: &'a [u8], what: &str) -> io::Result<&'a [u8]> {
+    match sealed.split_last_chunk() {
+        Some((encoded, sum)) if crc32fast::hash(encoded).to_le_bytes() == *sum => Ok(encoded),
+        _ => Err(io::Error::new(io::ErrorKind::InvalidData, format!("{what} fails its checksum"))),
+    }
 }

@@ -18,6 +18,8 @@ mod engine;
 mod error;
 mod filter;
 mod forward;
+#[cfg(fuzzing)]
+pub mod fuzz;
 mod housekeeping;
 pub mod inspect;
 mod kept;

@@ -200,7 +200,9 @@ mod tests {
             let sized = [&(encoded.len() as u32).to_be_bytes(), &*encoded].concat();
             if let Ok((_, theirs)) = parse_field_table(&*sized) {
                 assert!(is_sound(&encoded), "seed {seed}");
-                assert_eq!(decode(&encoded).collect::<Table>(), from_method(&theirs), "seed {seed}");
+                // As text, since damage can make a NaN, which equals nothing.
+                let [ours, theirs] = [decode(&encoded).collect(), from_method(&theirs)].map(|it| format!("{it:?}"));
+                assert_eq!(ours, theirs, "seed {seed}");
             }
         }
     }

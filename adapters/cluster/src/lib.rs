@@ -28,6 +28,8 @@ use tokio::task::JoinSet;
 
 use self::group::Group;
 use self::peers::Peers;
+#[cfg(fuzzing)]
+pub use self::peers::fuzz_stream;
 use self::types::blocking;
 
 /// How long a stopping node tries to hand its work to the others.

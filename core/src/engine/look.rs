@@ -16,7 +16,11 @@ impl Engine {
     /// The first unsettled messages in `seqs`. Empty only if there is none.
     pub(crate) fn look(&self, queue: QueueKey, level: Level, seqs: Range<Seq>) -> Vec<Seen> {
         let glance = |seqs, most| self.with(|shard| shard.glance(queue, level, seqs, most, Need::Bodies));
-        while let Some(found) = glance(seqs.clone(), AT_ONCE) {
+        while let Some(mut found) = glance(seqs.clone(), AT_ONCE) {
+            // An entry can be in the index while its record is still in the cache. A failure here comes again below.
+            if self.store.fill_entries(&mut found.load).is_ok() {
+                self.with(|shard| shard.add_cached(&mut found.load));
+            }
             let seen = self.store.see(found);
             match seen.first() {
                 None if self.environment.health.failed_with().is_some() => break,

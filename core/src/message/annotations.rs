@@ -63,8 +63,7 @@ impl Annotations {
     }
 
     pub(crate) fn decode(encoded: &[u8]) -> Self {
-        // A field that was added since they were stored reads as zero.
-        codec::decode(encoded).or_else(|_| codec::decode(&[encoded, &[0; 8]].concat())).unwrap_or_default()
+        codec::decode(encoded).unwrap_or_default()
     }
 
     pub(crate) fn record_death(&mut self, death: Death) {

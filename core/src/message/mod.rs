@@ -2,7 +2,7 @@
 
 mod annotations;
 mod dialect;
-mod native;
+pub(crate) mod native;
 mod properties;
 pub(crate) mod record;
 mod value;

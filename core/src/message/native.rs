@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::{Dialect, DialectId, Properties, Value};
 use crate::codec::{decode, decode_next};
 
-pub(super) struct Native;
+pub(crate) struct Native;
 
 type Text<'a> = Option<&'a str>;
 

@@ -138,6 +138,11 @@ impl Context {
         allowed
     }
 
+    /// Records from here on are in memory, or not written yet.
+    pub(super) fn readable_below(&self) -> Position {
+        self.recent.start().map_or(self.journal.written, |start| start.min(self.journal.written))
+    }
+
     pub(super) fn unsaved_items(&self) -> usize {
         self.resident + self.timers.changes() + self.rows.changes()
     }

@@ -57,6 +57,14 @@ impl Shard {
         Some(Glance { load: Load::new(key, need, items, cx), states })
     }
 
+    /// Gives a glance the bodies that are in the cache, once it knows where they are.
+    pub(crate) fn add_cached(&mut self, load: &mut Load) {
+        for item in load.items.iter_mut().filter(|item| item.message.is_none()) {
+            item.message = item.entry.and_then(|entry| self.cx.recent.get(&entry));
+        }
+        load.read_below = self.cx.readable_below();
+    }
+
     /// The oldest entries of the queues in these slots, where only the index knows when they arrived. `None` past the
     /// last slot.
     pub(crate) fn unknown_heads(&self, slots: Range<usize>) -> Option<Vec<(QueueKey, Level, Seq)>> {

@@ -49,14 +49,13 @@ pub(crate) struct Load {
 
 impl Load {
     pub(super) fn new(queue: QueueKey, need: Need, items: Vec<Item>, cx: &Context) -> Self {
-        let written = cx.journal.written;
         Self {
             queue,
             reader: None,
             need,
             filter: None,
             items,
-            read_below: cx.recent.start().map_or(written, |start| start.min(written)),
+            read_below: cx.readable_below(),
             bytes_read: 0,
             screened: 0,
             rejected: Vec::new(),

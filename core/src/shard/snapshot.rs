@@ -26,9 +26,14 @@ pub(crate) struct QueueState {
 }
 
 impl QueueState {
-    /// A field that was added since it was stored reads as zero.
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut encoded = codec::encode(self);
+        codec::seal(&mut encoded);
+        encoded
+    }
+
     pub(crate) fn decode(encoded: &[u8]) -> std::io::Result<Self> {
-        codec::decode(encoded).or_else(|_| codec::decode(&[encoded, &[0]].concat()))
+        codec::decode(codec::unseal(encoded, "the state of a queue")?)
     }
 
     pub(crate) fn is_topic(&self) -> bool {

@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 
+use tokio::runtime::{Builder, Runtime};
+
 use crate::engine::{Checkpointer, Engine, Environment, Health, LogWriter};
 use crate::forward::Forwarder;
 use crate::message::Dialects;
@@ -24,6 +26,9 @@ pub(super) const TINY: Limits = Limits {
     work: 24,
 };
 
+/// Publishers are blocked while less than this is free.
+pub(super) const FREE_FLOOR: u64 = 16 << 10;
+
 #[derive(Clone, Copy)]
 pub(super) enum Job {
     Write,
@@ -39,7 +44,10 @@ pub(super) enum Job {
 /// One run of a broker. Its workers move only when told to. An error is the disk failing.
 pub(super) struct Machine {
     pub broker: Broker,
+    pub disk: FakeDisk,
     workers: Vec<Workers>,
+    /// Gives calls the timers that they ask for, which never fire, and one thread for reading files.
+    runtime: Runtime,
 }
 
 struct Workers {
@@ -67,7 +75,7 @@ impl Machine {
         let environment = Environment {
             clock: Arc::new(move || clock.load(Relaxed)),
             dialects: Dialects::default(),
-            health: Arc::new(Health::new(0)),
+            health: Arc::new(Health::new(FREE_FLOOR)),
         };
         let open = |number| {
             let durable = number < durable_shards;
@@ -84,7 +92,8 @@ impl Machine {
             snapshot: None,
             forwarder: Forwarder::new(broker.clone(), broker.0.shards.clone(), number, &engine),
         });
-        let mut machine = Self { workers: workers.collect(), broker };
+        let runtime = Builder::new_current_thread().enable_time().max_blocking_threads(1).build()?;
+        let mut machine = Self { workers: workers.collect(), broker, disk: disk.clone(), runtime };
         machine.on_all_shards(&[Job::Sync])?;
         Ok(machine)
     }
@@ -96,14 +105,33 @@ impl Machine {
     pub(super) fn connect(&self) -> Client {
         let address = ([127, 0, 0, 1], 1).into();
         let peer = Peer::new(address, address);
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-        let identity = runtime.block_on(self.broker.log_in("guest", b"guest", &peer)).unwrap();
+        let identity = self.runtime.block_on(self.broker.log_in("guest", b"guest", &peer)).unwrap();
         self.broker.open(identity, "/", ClientInfo::new("simulation", peer)).unwrap()
     }
 
     pub(super) fn stats(&self, queue: &str) -> crate::stats::QueueStats {
         let place = self.broker.0.vhost("/").unwrap().read().queue(queue).unwrap().place;
         self.broker.0.shards.queue_stats(place)
+    }
+
+    /// The first bodies in a queue, as the message browser reads them.
+    pub(super) fn browse(&self, queue: &str) -> Vec<bytes::Bytes> {
+        let place = self.broker.0.vhost("/").unwrap().read().queue(queue).unwrap().place;
+        let engine = &self.workers[usize::from(place.shard)].engine;
+        let end = engine.with(|shard| shard.lane_ends(place.key, false))[0];
+        engine.look(place.key, 0, 0..end).into_iter().map(|seen| seen.message.unwrap().body()).collect()
+    }
+
+    pub(super) fn fault_in_parking(&self, exchange: &str) -> Option<String> {
+        let place = self.broker.0.vhost("/").unwrap().read().exchange(exchange).unwrap().parking?;
+        self.broker.0.shards.queue_stats(place).fault
+    }
+
+    /// Returns whether the disk is low.
+    pub(super) fn measure_disk(&self) -> bool {
+        let health = &self.broker.0.environment.health;
+        health.measure(&self.disk);
+        health.disk_is_low()
     }
 
     pub(super) fn run(&mut self, shard: usize, job: Job) -> io::Result<()> {
@@ -149,16 +177,35 @@ impl Machine {
         self.on_all_shards(&[Job::BeginCheckpoint, Job::Write, Job::SaveCheckpoint, Job::Reclaim])
     }
 
-    /// Runs the workers until a client's call is done.
+    /// Runs the workers until a client's call has succeeded.
     pub(super) fn drive<T>(&mut self, call: impl Future<Output = crate::Result<T>>) -> io::Result<T> {
-        let mut call = pin!(call);
+        self.attempt(call)?.map_err(io::Error::other)
+    }
+
+    /// Runs the workers until a client's call is done.
+    pub(super) fn attempt<T>(&mut self, call: impl Future<Output = T>) -> io::Result<T> {
+        let (mut call, handle) = (pin!(call), self.runtime.handle().clone());
+        let _context = handle.enter();
         for _ in 0..1000 {
-            if let Poll::Ready(outcome) = call.as_mut().poll(&mut no_waker()) {
-                return Ok(outcome.unwrap());
+            // The second look follows any read that the first began, so that its speed changes nothing.
+            for _ in 0..2 {
+                if let Poll::Ready(outcome) = call.as_mut().poll(&mut no_waker()) {
+                    return Ok(outcome);
+                }
+                let (done, reads_are_done) = std::sync::mpsc::channel::<()>();
+                handle.spawn_blocking(|| drop(done));
+                reads_are_done.recv().unwrap_err();
             }
             self.turn()?;
         }
-        panic!("a call never finishes");
+        Err(io::Error::other("a call never finishes"))
+    }
+
+    /// Syncs, and then lets the log say so, as a broker does once it has been idle for a moment.
+    pub(super) fn come_to_rest(&mut self) -> io::Result<()> {
+        self.on_all_shards(&[Job::Sync])?;
+        self.workers.iter().for_each(|workers| workers.engine.with(|shard| shard.journal().force_frame()));
+        self.on_all_shards(&[Job::Sync])
     }
 
     /// The clients must be gone.

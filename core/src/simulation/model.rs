@@ -17,13 +17,14 @@ pub(super) enum Kind {
     Mortal,
     Short,
     Delayed,
+    Deduped,
     Stream,
 }
 
 impl Kind {
-    pub(super) const ALL: [Self; 9] = {
+    pub(super) const ALL: [Self; 10] = {
         use Kind::*;
-        [Plain, Quorum, Scratch, Ranked, Keyed, Mortal, Short, Delayed, Stream]
+        [Plain, Quorum, Scratch, Ranked, Keyed, Mortal, Short, Delayed, Deduped, Stream]
     };
 
     pub(super) fn queue(self, dead: bool) -> String {
@@ -43,6 +44,7 @@ impl Kind {
                 vec![("x-order-key", "key".into()), ("x-retry-delays", Value::List(vec![300.into(), 20.into()]))]
             }
             Self::Short => vec![("x-max-length", 5.into())],
+            Self::Deduped => vec![("x-dedup-window", 86_400_000.into())],
             Self::Stream => vec![("x-queue-type", "stream".into())],
         };
         if self.has_dead_letters() {
@@ -80,6 +82,8 @@ pub(super) struct Fate {
     /// A crash interrupted what may have been its move between shards.
     may_be_doubled: bool,
     ever_delivered: bool,
+    /// If so, a copy that is sent again may be dropped as a duplicate, whether a crash undid that or not.
+    ever_acked: bool,
 }
 
 #[derive(Default)]
@@ -94,6 +98,12 @@ pub(super) fn body(id: Id) -> Vec<u8> {
     id.to_le_bytes().repeat(1 + (id * 7 % 40) as usize)
 }
 
+pub(super) fn id_in(found: &[u8]) -> Id {
+    let id = Id::from_le_bytes(found[..8].try_into().unwrap());
+    assert_eq!(found, body(id), "a body has changed");
+    id
+}
+
 impl Model {
     pub(super) fn published(&mut self, kind: Kind, id: Id, prepare: impl FnOnce(&mut Fate)) {
         prepare(self.fates.entry((kind, id)).or_default());
@@ -101,15 +111,13 @@ impl Model {
 
     pub(super) fn confirmed(&mut self, id: Id) {
         for kind in Kind::ALL {
-            self.fates.entry((kind, id)).and_modify(|fate| fate.owed = fate.gone == Gone::No);
+            self.fates.entry((kind, id)).and_modify(|fate| fate.owed = fate.gone == Gone::No && !fate.ever_acked);
         }
     }
 
     /// `since` is the earliest time at which the broker can have sent it.
     pub(super) fn delivered(&mut self, kind: Kind, dead: bool, delivery: &Delivery, since: u64, now: u64) -> Id {
-        let found = delivery.message.parts().body;
-        let id = Id::from_le_bytes(found[..8].try_into().unwrap());
-        assert_eq!(found, body(id), "a body has changed");
+        let id = id_in(delivery.message.parts().body);
         let fate = self.fates.get_mut(&(kind, id)).expect("a message reached the wrong queue");
         let what = format!("message {id} from {}: {fate:?}", kind.queue(dead));
         assert!(fate.may_be_doubled || (!fate.held && fate.gone == Gone::No), "delivered twice: {what}");
@@ -118,7 +126,7 @@ impl Model {
             assert!(fate.expires.is_none_or(|expires| since <= expires), "delivered after it expired: {what}");
             assert!(delivery.redelivered || !fate.seen || kind == Kind::Delayed, "not flagged as redelivered: {what}");
             // What overflowed returns to its queue if a crash comes before its move.
-            if !fate.seen && !matches!(kind, Kind::Ranked | Kind::Delayed | Kind::Short) {
+            if !fate.seen && !matches!(kind, Kind::Ranked | Kind::Delayed | Kind::Short | Kind::Deduped) {
                 let newest = self.newest.insert((kind, fate.key), id);
                 assert!(newest < Some(id), "overtaken by {newest:?}: {what}");
             }
@@ -138,7 +146,8 @@ impl Model {
 
     pub(super) fn acked(&mut self, kind: Kind, id: Id) {
         self.returned(kind, id);
-        self.fates.entry((kind, id)).and_modify(|fate| (fate.owed, fate.gone) = (false, Gone::Unsynced));
+        let fate = self.fates.entry((kind, id)).or_default();
+        (fate.owed, fate.gone, fate.ever_acked) = (false, Gone::Unsynced, true);
     }
 
     pub(super) fn purging(&mut self, kind: Kind) {
@@ -164,6 +173,10 @@ impl Model {
                 fate.gone = Gone::No;
             }
         }
+    }
+
+    pub(super) fn published_to(&self, kind: Kind) -> Vec<Id> {
+        self.fates.range((kind, 0)..=(kind, Id::MAX)).map(|((_, id), _)| *id).collect()
     }
 
     pub(super) fn was_delivered(&self, kind: Kind, id: Id) -> bool {

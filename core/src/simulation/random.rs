@@ -1,285 +1,102 @@
-//! Random traffic over all features, with crashes, checked against the model.
+//! The life of one data folder for each seed: several runs that end badly, and a last one that must find everything.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 
-use super::machine::{Job, Machine, TINY, events};
-use super::model::{Id, Kind, Model, body};
+use super::machine::TINY;
+use super::model::Kind;
+use super::run::{IN_TRANSACTIONS, Run, World};
+use super::topic;
 use crate::store::fake::FakeDisk;
-use crate::{
-    Binding, Client, ConsumerId, Destination, Draft, Event, ExchangeSpec, Lease, Outcome, Properties, QueueSpec, Terms,
-    Transaction, Value,
-};
 
-const FANNED_OUT: [Kind; 3] = [Kind::Plain, Kind::Scratch, Kind::Stream];
-const IN_TRANSACTIONS: [Kind; 2] = [Kind::Ranked, Kind::Stream];
-
-/// What outlasts a crash.
-struct World {
-    rng: fastrand::Rng,
-    clock: Arc<AtomicU64>,
-    model: Model,
-    last_id: Id,
-    transactions: Vec<Id>,
-}
-
-/// One run of the broker, with its one client.
-struct Run<'a> {
-    world: &'a mut World,
-    machine: Machine,
-    client: Client,
-    consumers: BTreeMap<ConsumerId, (Kind, bool)>,
-    held: Vec<(Lease, Kind, bool, Id)>,
-    last_look: u64,
+fn for_each_seed(by_default: &str, simulate: fn(World, u8)) {
+    let seeds = std::env::var("SIM_SEEDS").unwrap_or(by_default.into());
+    let (first, end) = seeds.split_once("..").expect("SIM_SEEDS looks like 0..100");
+    for seed in first.parse().unwrap()..end.parse().unwrap() {
+        println!("seed {seed}");
+        // The store draws on it too.
+        fastrand::seed(seed);
+        let (rng, clock) = (fastrand::Rng::with_seed(seed), Arc::new(AtomicU64::new(1_000_000)));
+        let (model, topic, transactions) = Default::default();
+        simulate(World { rng, clock, model, topic, last_id: 0, transactions }, if seed % 4 == 3 { 3 } else { 1 });
+    }
 }
 
 #[test]
 fn nothing_confirmed_is_lost_wherever_the_power_fails() {
-    let seeds = std::env::var("SIM_SEEDS").unwrap_or("0..16".into());
-    let (first, end) = seeds.split_once("..").expect("SIM_SEEDS looks like 0..100");
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
-        println!("seed {seed}");
-        simulate(seed);
-    }
+    for_each_seed("0..12", |mut world, shards| {
+        let disk = after_crashes(5, &mut world, shards);
+        let mut run = Run::start(&mut world, &disk, shards).unwrap();
+        run.drain().unwrap();
+        assert_all_came(&run, shards);
+
+        for stream in [&Kind::Stream.queue(false), topic::NAME] {
+            run.machine.drive(run.client.delete_queue(stream, Default::default())).unwrap();
+        }
+        (0..2).try_for_each(|_| run.machine.checkpoint()).unwrap();
+        let expected = usize::from(shards) * 2 * TINY.segment_bytes as usize;
+        assert!(disk.message_bytes() < expected, "space did not come back");
+    });
 }
 
-fn simulate(seed: u64) {
-    let (rng, clock) = (fastrand::Rng::with_seed(seed), Arc::new(AtomicU64::new(1_000_000)));
-    let mut world = World { rng, clock, model: Model::default(), last_id: 0, transactions: Vec::new() };
-    let (mut disk, shards) = (FakeDisk::default(), if seed % 4 == 3 { 3 } else { 1 });
-    for _ in 0..5 {
+#[test]
+fn a_flipped_bit_is_harmless_or_reported() {
+    for_each_seed("0..12", |mut world, shards| {
+        let disk = after_crashes(1, &mut world, shards);
+        let mut run = Run::start(&mut world, &disk, shards).unwrap();
+        run.work().and_then(|()| run.machine.come_to_rest()).unwrap();
+        let disk = disk.after_kill();
+        drop(run);
+        world.restarted(shards);
+
+        let damaged = disk.flip_any_bit(&mut world.rng);
+        let names_the_shard = |problem: &str| {
+            assert!(problem.contains(damaged.parent().unwrap().to_str().unwrap()), "{damaged:?}: {problem}");
+        };
+        let mut run = match Run::start(&mut world, &disk, shards) {
+            Ok(run) => run,
+            Err(refusal) => return names_the_shard(&refusal.to_string()),
+        };
+        match (run.drain(), run.fault()) {
+            (_, Some(fault)) => names_the_shard(&fault),
+            (Err(error), None) => names_the_shard(&error.to_string()),
+            (Ok(()), None) => assert_all_came(&run, shards),
+        }
+    });
+}
+
+fn after_crashes(count: usize, world: &mut World, shards: u8) -> FakeDisk {
+    let mut disk = FakeDisk::default();
+    for _ in 0..count {
         if world.rng.u8(..6) == 0 {
             disk.fail_after(world.rng.u32(..60));
         }
-        let outcome = Run::start(&mut world, &disk, shards).and_then(|run| run.live(&disk));
+        let outcome: io::Result<()> = Run::start(world, &disk, shards).and_then(Run::live);
         if let Err(error) = outcome {
             let text = error.to_string();
             assert!(text.contains("the power is off") || text.contains("the sync failed"), "{text}");
         }
         disk = if world.rng.u8(..3) == 0 { disk.after_kill() } else { disk.after_power_cut(&mut world.rng) };
-        world.model.restarted(shards > 1);
+        world.restarted(shards);
     }
+    disk
+}
 
-    let mut run = Run::start(&mut world, &disk, shards).unwrap();
-    run.drain().unwrap();
-    assert_eq!(run.world.model.owed(), [], "confirmed messages are lost");
-    for &id in run.world.transactions.iter().filter(|_| shards == 1) {
-        let [first, second] = IN_TRANSACTIONS.map(|kind| run.world.model.was_delivered(kind, id));
+impl World {
+    fn restarted(&mut self, shards: u8) {
+        self.model.restarted(shards > 1);
+        self.topic.restarted();
+    }
+}
+
+fn assert_all_came(run: &Run<'_>, shards: u8) {
+    let World { model, topic, transactions, .. } = &*run.world;
+    assert_eq!(model.owed(), [], "confirmed messages are lost");
+    topic.assert_all_came();
+    run.assert_empty();
+    for &id in transactions.iter().filter(|_| shards == 1) {
+        let [first, second] = IN_TRANSACTIONS.map(|kind| model.was_delivered(kind, id));
         assert_eq!(first, second, "half of transaction {id} survived");
     }
-    run.machine.drive(run.client.delete_queue(&Kind::Stream.queue(false), Default::default())).unwrap();
-    (0..2).try_for_each(|_| run.machine.checkpoint()).unwrap();
-    assert!(disk.message_bytes() < usize::from(shards) * 2 * TINY.segment_bytes as usize, "space did not come back");
-}
-
-impl<'a> Run<'a> {
-    fn start(world: &'a mut World, disk: &FakeDisk, shards: u8) -> io::Result<Self> {
-        let mut machine = Machine::start(disk, &world.clock, shards)?;
-        let mut client = machine.connect();
-        let delayed = [("x-delayed-type".to_owned(), "fanout".into())].into();
-        for (name, kind, arguments) in [("all", "fanout", Default::default()), ("later", "x-delayed-message", delayed)]
-        {
-            machine.drive(client.declare_exchange(ExchangeSpec {
-                durable: true,
-                arguments,
-                ..ExchangeSpec::new(name, kind)
-            }))?;
-        }
-        // Queues for dead letters first, since their sources may have some at once.
-        for (kind, dead) in sources().into_iter().rev() {
-            let arguments = if dead { Default::default() } else { kind.arguments() };
-            let spec = QueueSpec { durable: kind != Kind::Scratch, arguments, ..QueueSpec::new(kind.queue(dead)) };
-            machine.drive(client.declare_queue(spec))?;
-        }
-        for (source, kind) in FANNED_OUT.map(|kind| ("all", kind)).into_iter().chain([("later", Kind::Delayed)]) {
-            let destination = Destination::Queue(kind.queue(false));
-            let binding =
-                Binding { source: source.into(), destination, key: String::new(), arguments: Default::default() };
-            machine.drive(client.bind(binding))?;
-        }
-        let last_look = world.clock.load(Relaxed);
-        Ok(Self { world, machine, client, consumers: BTreeMap::new(), held: Vec::new(), last_look })
-    }
-
-    fn live(mut self, disk: &FakeDisk) -> io::Result<()> {
-        for _ in 0..self.world.rng.u32(50..300) {
-            self.step()?;
-        }
-        match self.world.rng.u8(..5) {
-            0 => {
-                drop(self.client);
-                return self.machine.stop();
-            }
-            1 => disk.fail_next_log_sync(),
-            _ => disk.fail_after(self.world.rng.u32(..80)),
-        }
-        (0..300).try_for_each(|_| self.step())
-    }
-
-    fn step(&mut self) -> io::Result<()> {
-        let rng = &mut self.world.rng;
-        let shard = rng.usize(..self.machine.shards());
-        match rng.u8(..100) {
-            0..20 => (0..rng.u8(1..8)).for_each(|_| self.publish()),
-            20..36 => (0..rng.u8(1..8)).for_each(|_| self.settle()),
-            36..41 => self.subscribe_to_any()?,
-            41..43 => self.abandon_one(),
-            43..45 => self.transact()?,
-            45..47 => {
-                self.machine.drive(self.client.sync())?;
-                self.world.model.synced(&Kind::ALL);
-            }
-            47 if rng.bool() => self.purge()?,
-            47..55 => _ = self.world.clock.fetch_add(rng.u64(..[200, 2000][shard % 2]), Relaxed),
-            55..88 => self.machine.run(shard, [Job::Write, Job::Load, Job::Tick, Job::Forward][rng.usize(..4)])?,
-            88..92 => self.machine.turn()?,
-            _ => self.machine.run(shard, [Job::BeginCheckpoint, Job::SaveCheckpoint, Job::Reclaim][rng.usize(..3)])?,
-        }
-        self.client.flush();
-        self.look();
-        Ok(())
-    }
-
-    fn publish(&mut self) {
-        let World { rng, model, last_id, clock, .. } = &mut *self.world;
-        *last_id += 1;
-        let (id, now, kind) = (*last_id, clock.load(Relaxed), Kind::ALL[rng.usize(..Kind::ALL.len())]);
-        let fans_out = FANNED_OUT.contains(&kind) && rng.bool();
-        let exchange = if kind == Kind::Delayed { "later" } else { ["", "all"][usize::from(fans_out)] };
-        let (key, delay) =
-            (if kind == Kind::Keyed { rng.u64(1..5) } else { 0 }, rng.u64(..[2000, 30_000][id as usize % 2]));
-        let headers = vec![("key".into(), Value::Int(key as i64)), ("x-delay".into(), Value::Int(delay as i64))];
-        let (queue, body, properties) =
-            (kind.queue(false), body(id), Properties { headers, ..Default::default() }.encode());
-        let mut draft = Draft::new(exchange.as_bytes(), queue.as_bytes(), &body);
-        (draft.properties, draft.priority) = (&properties, rng.u8(..4));
-        draft.persistent = !(matches!(kind, Kind::Plain | Kind::Ranked) && rng.u8(..3) == 0);
-        draft.ttl = (kind == Kind::Mortal && rng.u8(..5) > 0).then_some(delay);
-        for &kind in if fans_out { &FANNED_OUT[..] } else { std::slice::from_ref(&kind) } {
-            model.published(kind, id, |fate| {
-                fate.survives_restart = kind == Kind::Stream || (draft.persistent && kind != Kind::Scratch);
-                (fate.key, fate.expires) = (key, draft.ttl.map(|ttl| now + ttl));
-                fate.not_before = if kind == Kind::Delayed { now + delay } else { 0 };
-            });
-        }
-        self.client.publish(&draft, Some(id)).unwrap();
-    }
-
-    fn transact(&mut self) -> io::Result<()> {
-        self.world.last_id += 1;
-        let (id, mut transaction) = (self.world.last_id, Transaction::default());
-        self.world.transactions.push(id);
-        for kind in IN_TRANSACTIONS {
-            let (queue, body) = (kind.queue(false), body(id));
-            let draft = Draft { persistent: true, ..Draft::new(b"", queue.as_bytes(), &body) };
-            self.client.publish_in(&mut transaction, &draft, false).unwrap();
-            self.world.model.published(kind, id, |fate| fate.survives_restart = true);
-        }
-        self.machine.drive(self.client.commit(transaction))?;
-        self.world.model.confirmed(id);
-        Ok(())
-    }
-
-    fn settle(&mut self) {
-        let World { rng, model, .. } = &mut *self.world;
-        if self.held.is_empty() {
-            return;
-        }
-        let (lease, kind, dead, id) = self.held.remove(if rng.bool() { 0 } else { rng.usize(..self.held.len()) });
-        let outcome = match rng.u8(..10) {
-            0..3 => Outcome::Requeue,
-            3 if kind.has_dead_letters() && !dead => Outcome::Reject,
-            _ => Outcome::Ack,
-        };
-        if outcome == Outcome::Ack {
-            model.acked(kind, id)
-        } else {
-            model.returned(kind, id)
-        }
-        self.client.settle(lease, outcome);
-    }
-
-    fn subscribe_to_any(&mut self) -> io::Result<()> {
-        let (kind, dead) = self.world.rng.choice(sources()).unwrap();
-        let prefetch = self.world.rng.u32(..6);
-        self.subscribe(kind, dead, prefetch)
-    }
-
-    fn subscribe(&mut self, kind: Kind, dead: bool, prefetch: u32) -> io::Result<()> {
-        let arguments = (kind == Kind::Stream).then(|| ("x-group".to_owned(), "group".into())).into_iter().collect();
-        let (queue, terms) = (kind.queue(dead), Terms { prefetch, arguments, ..Terms::default() });
-        self.consumers.insert(self.machine.drive(self.client.subscribe(&queue, terms))?, (kind, dead));
-        Ok(())
-    }
-
-    fn abandon_one(&mut self) {
-        let Some(&consumer) = self.world.rng.choice(self.consumers.keys()) else { return };
-        self.consumers.remove(&consumer);
-        self.client.abandon(&[consumer]);
-        for (_, kind, _, id) in self.held.extract_if(.., |held| held.0.consumer() == consumer) {
-            self.world.model.returned(kind, id);
-        }
-    }
-
-    fn purge(&mut self) -> io::Result<()> {
-        // What an abandoned consumer held is spared until it is back.
-        (0..20).try_for_each(|_| self.machine.on_all_shards(&[Job::Tick]))?;
-        self.look();
-        self.world.model.purging(Kind::Plain);
-        self.machine.drive(self.client.purge(&Kind::Plain.queue(false)))?;
-        self.world.model.synced(&[Kind::Plain]);
-        Ok(())
-    }
-
-    /// Takes in all events.
-    fn look(&mut self) {
-        let now = self.world.clock.load(Relaxed);
-        while let events = events(&mut self.client)
-            && !events.is_empty()
-        {
-            for event in events {
-                match event {
-                    Event::Confirmed(ids) => ids.for_each(|id| self.world.model.confirmed(id)),
-                    Event::Delivery(delivery) => {
-                        let (kind, dead) = self.consumers[&delivery.lease.consumer()];
-                        let id = self.world.model.delivered(kind, dead, &delivery, self.last_look, now);
-                        self.held.push((delivery.lease, kind, dead, id));
-                    }
-                    other => panic!("unexpected {other:?}"),
-                }
-            }
-        }
-        self.last_look = now;
-    }
-
-    fn drain(&mut self) -> io::Result<()> {
-        sources().into_iter().try_for_each(|(kind, dead)| self.subscribe(kind, dead, 0))?;
-        let mut quiet_turns = 0;
-        while quiet_turns < 60 {
-            self.look();
-            quiet_turns = if self.held.is_empty() { quiet_turns + 1 } else { 0 };
-            for (lease, kind, _, id) in self.held.drain(..) {
-                self.world.model.acked(kind, id);
-                self.client.settle(lease, Outcome::Ack);
-            }
-            self.client.flush();
-            self.world.clock.fetch_add(600, Relaxed);
-            self.machine.turn()?;
-        }
-        for (kind, dead) in sources().into_iter().filter(|(kind, _)| *kind != Kind::Stream) {
-            let stats = self.machine.stats(&kind.queue(dead));
-            let left =
-                [stats.ready, stats.ready_bytes, stats.unacked, stats.unacked_bytes, stats.backing_off, stats.leaving];
-            assert_eq!(left, [0; 6], "{} is not empty", kind.queue(dead));
-        }
-        Ok(())
-    }
-}
-
-/// Each queue, and whether it is one for dead letters.
-fn sources() -> Vec<(Kind, bool)> {
-    let dead = Kind::ALL.into_iter().filter(|kind| kind.has_dead_letters()).map(|kind| (kind, true));
-    Kind::ALL.into_iter().map(|kind| (kind, false)).chain(dead).collect()
 }

@@ -104,3 +104,14 @@ fn thinly_spread_backlog_keeps_only_about_its_own_space() {
     let (mut machine, mut client) = start(&disk.after_power_cut(&mut fastrand::Rng::with_seed(1))).unwrap();
     assert_eq!(drain(&mut machine, &mut client, "jobs"), kept);
 }
+
+#[test]
+fn messages_can_be_looked_at_between_their_checkpoint_and_leaving_the_cache() {
+    let (mut machine, mut client) = start(&FakeDisk::default()).unwrap();
+    machine.drive(client.declare_queue(QueueSpec::new("scratch"))).unwrap();
+    for queue in ["jobs", "scratch"] {
+        store(&mut machine, &mut client, queue, "cached");
+        machine.checkpoint().unwrap();
+        assert_eq!(machine.browse(queue), ["cached"]);
+    }
+}

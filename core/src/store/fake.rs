@@ -1,4 +1,5 @@
-//! A disk in memory that can lose power at any step. What was not synced is then kept, lost or torn at random.
+//! A disk in memory that can fill up, flip a bit, and lose power at any step. What was not synced is then kept, lost
+//! or torn at random.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -26,6 +27,8 @@ struct State {
     /// How many more changes succeed.
     fuse: Option<u32>,
     fails_next_log_sync: bool,
+    /// Only [`Disk::free_bytes`] heeds it. Beyond it a real write waits, which is a writer that does not move.
+    capacity: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -82,6 +85,15 @@ impl State {
         rename_in(&mut self.names, &change);
         self.new_names.push(change);
         Ok(())
+    }
+
+    fn used_bytes(&self) -> u64 {
+        self.names.values().map(|&file| self.files[file].visible.len() as u64).sum()
+    }
+
+    fn flip(&mut self, file: usize, at: usize, bit: u8) {
+        let Contents { synced, visible, .. } = &mut self.files[file];
+        synced.get_mut(at).into_iter().chain(visible.get_mut(at)).for_each(|byte| *byte ^= 1 << bit);
     }
 
     fn find(&self, path: &Path) -> io::Result<usize> {
@@ -143,9 +155,25 @@ impl FakeDisk {
             Some((file, state.files[file].synced.windows(text.len()).position(|w| w == text)?))
         });
         let Some((file, at)) = places.next() else { return false };
-        state.files[file].synced[at] ^= 1;
-        state.files[file].visible[at] ^= 1;
+        state.flip(file, at, 0);
         true
+    }
+
+    /// Damages any file, at a byte that is not zero, since most of the others are padding. Returns the file.
+    pub(crate) fn flip_any_bit(&self, rng: &mut fastrand::Rng) -> PathBuf {
+        let state = &mut *self.0.lock();
+        let (path, file) = rng.choice(state.names.clone()).unwrap();
+        let bytes = &state.files[file].visible;
+        let start = rng.usize(..bytes.len());
+        let at = (start..bytes.len()).chain(0..start).find(|&at| bytes[at] != 0).unwrap();
+        state.flip(file, at, rng.u8(..8));
+        path
+    }
+
+    /// Something else takes all the room but `free` bytes, or with `None` gives it back.
+    pub(crate) fn leave_free(&self, free: Option<u64>) {
+        let mut state = self.0.lock();
+        state.capacity = free.map(|free| state.used_bytes() + free);
     }
 
     /// The size of all segments.
@@ -204,7 +232,8 @@ impl Disk for FakeDisk {
     }
 
     fn free_bytes(&self) -> io::Result<u64> {
-        Ok(1 << 40)
+        let state = self.0.lock();
+        Ok(state.capacity.map_or(1 << 40, |capacity| capacity.saturating_sub(state.used_bytes())))
     }
 }
 

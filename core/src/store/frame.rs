@@ -77,6 +77,21 @@ pub(super) fn decode(bytes: &[u8], offset: u32, salt: u32) -> Option<Decoded<'_>
     (u32_at(header, 0) == checksum(&frame[4..], salt)).then_some(decoded)
 }
 
+/// The commands of `bytes`, taken for a frame whose checksum is right.
+#[cfg(fuzzing)]
+pub(crate) fn fuzz_frame(bytes: &[u8]) -> Option<Vec<u8>> {
+    drop(bytes.get(..SEGMENT_HEADER_LEN as usize).map(|header| SegmentHeader::decode(header, 0)));
+    let mut frame = bytes.to_vec();
+    let header = frame.get(..FRAME_HEADER_LEN)?;
+    let (offset, len) =
+        (u32_at(header, 4), FRAME_HEADER_LEN + u32_at(header, 8) as usize + u32_at(header, 12) as usize);
+    let checksum = checksum(&frame[4..len.min(bytes.len())], 0);
+    frame[..4].copy_from_slice(&checksum.to_le_bytes());
+    let decoded = decode(&frame, offset, 0);
+    assert_eq!(decoded.is_some(), len <= bytes.len());
+    decoded.map(|decoded| decoded.commands.to_vec())
+}
+
 fn checksum(bytes: &[u8], salt: u32) -> u32 {
     let mut hasher = crc32fast::Hasher::new_with_initial(salt);
     hasher.update(bytes);

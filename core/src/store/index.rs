@@ -17,6 +17,10 @@ use crate::time::Timestamp;
 pub(super) const NAME: &str = "index.redb";
 const CACHE_BYTES: usize = 4 << 20;
 
+/// redb trusts its pages unless it is asked to read them all, which for a larger file would hold up the start. So
+/// queue states, runs and timers have checksums of their own.
+const VERIFIED_BYTES: u64 = 32 << 20;
+
 pub(super) const META: TableDefinition<&str, &[u8]> = TableDefinition::new("meta");
 pub(super) const QUEUES: TableDefinition<QueueId, &[u8]> = TableDefinition::new("queues");
 /// Runs of entries, under the number of their last. A run stays within one segment.
@@ -48,16 +52,18 @@ impl Index {
     pub(super) fn open(folder: &Folder) -> io::Result<Self> {
         let file = match folder.open(NAME)? {
             Some(file) => file,
-            None => folder.create(NAME, |file| Self::on(file.clone(), folder)?.initialize())?,
+            None => folder.create(NAME, |file| Self::on(file.clone(), folder, false)?.initialize())?,
         };
-        let index = Self::on(file, folder).map_err(|error| folder.blame(NAME, error))?;
+        let verify = file.len()? <= VERIFIED_BYTES;
+        let index = Self::on(file, folder, verify).map_err(|error| folder.blame(NAME, error))?;
         check_format(index.meta("format")?).map_err(|error| folder.blame(NAME, error))?;
         Ok(index)
     }
 
-    fn on(file: Arc<dyn File>, folder: &Folder) -> io::Result<Self> {
-        let backend = Backend { file, durable: folder.durable };
-        let database = redb::Builder::new().set_cache_size(CACHE_BYTES).create_with_backend(backend);
+    fn on(file: Arc<dyn File>, folder: &Folder, verify: bool) -> io::Result<Self> {
+        let (backend, mut builder) = (Backend { file, durable: folder.durable }, redb::Builder::new());
+        let database =
+            builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(verify).create_with_backend(backend);
         Ok(Self {
             database: Arc::new(database.map_err(io::Error::other)?),
             still: Arc::default(),
@@ -66,7 +72,7 @@ impl Index {
     }
 
     pub(super) fn open_named(folder: &Folder, name: &str) -> io::Result<Self> {
-        Self::on(folder.open(name)?.ok_or(io::ErrorKind::NotFound)?, folder)
+        Self::on(folder.open(name)?.ok_or(io::ErrorKind::NotFound)?, folder, false)
     }
 
     /// Reads every page. Only for an index that has just been opened.
@@ -186,8 +192,7 @@ impl Run {
         self.first + self.entries.len() as u64
     }
 
-    /// Positions and arrivals are stored as steps from the entry before, which makes most of them one byte. redb
-    /// checks its pages only after a crash, so a run has a checksum of its own.
+    /// Positions and arrivals are stored as steps from the entry before, which makes most of them one byte.
     pub(super) fn encode(entries: &[Entry], out: &mut Vec<u8>) {
         out.clear();
         let mut last = (0, 0);
@@ -196,12 +201,11 @@ impl Run {
             codec::encode_into(&Entry { position, arrival: entry.arrival.wrapping_sub(last.1), ..*entry }, out);
             last = (entry.position.0, entry.arrival);
         }
-        out.extend(crc32fast::hash(out).to_le_bytes());
+        codec::seal(out);
     }
 
     fn decode(encoded: &[u8]) -> io::Result<Vec<Entry>> {
-        let intact = encoded.split_last_chunk().filter(|(run, sum)| crc32fast::hash(run).to_le_bytes() == **sum);
-        let (mut rest, _) = intact.ok_or_else(|| damaged("a run of entries fails its checksum"))?;
+        let mut rest = codec::unseal(encoded, "a run of entries")?;
         let (mut entries, mut last) = (Vec::with_capacity(Self::MAX_LEN), (0, 0));
         while !rest.is_empty() {
             let step: Entry;

@@ -43,7 +43,7 @@ impl Store {
         }
     }
 
-    fn fill_entries(&self, load: &mut Load) -> io::Result<()> {
+    pub(crate) fn fill_entries(&self, load: &mut Load) -> io::Result<()> {
         if load.items.iter().all(|item| item.entry.is_some()) {
             return Ok(());
         }

@@ -28,6 +28,8 @@ use std::io;
 
 pub(crate) use self::disk::Disk;
 pub(crate) use self::folder::Folder;
+#[cfg(fuzzing)]
+pub(crate) use self::frame::fuzz_frame;
 pub(crate) use self::frame::{FRAME_HEADER_LEN, SEGMENT_HEADER_LEN};
 pub(crate) use self::index::Index;
 pub(crate) use self::reclaim::Reclaimer;

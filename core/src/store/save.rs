@@ -44,7 +44,7 @@ fn save_queues(transaction: &WriteTransaction, snapshot: &Snapshot) -> Outcome<(
     let (mut queues, mut ids) = (transaction.open_table(QUEUES)?, transaction.open_table(IDS)?);
     let has_ids = ids.first()?.is_some();
     for SavedQueue { key, state, tails, new_ids, ids_needed_from } in &snapshot.queues {
-        queues.insert(key.id, &*codec::encode(state))?;
+        queues.insert(key.id, &*state.encode())?;
         for (((first, entries), (_, progress)), level) in tails.iter().zip(&state.lanes).zip(0..=Level::MAX) {
             lanes.save(key.id, level, *first, entries, progress)?;
         }

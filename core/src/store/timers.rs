@@ -5,6 +5,7 @@ use std::io;
 use redb::{ReadableTable, TableDefinition, WriteTransaction};
 use twox_hash::XxHash3_64;
 
+use super::damaged;
 use super::index::{Index, Outcome};
 use crate::codec;
 use crate::shard::{BunchKey, Level, QueueId, ReaderId, SavedTimers, Seq, Slot, Timer};
@@ -38,6 +39,9 @@ impl Index {
                 let (key, bunch) = row?;
                 if found.len() >= count {
                     return Ok((found, Some(from_key(key.value()))));
+                }
+                if XxHash3_64::oneshot(bunch.value().1) != from_key(key.value()).1 {
+                    return Err(damaged("a bunch of timers fails its checksum").into());
                 }
                 found.extend(codec::decode::<Vec<Timer>>(bunch.value().1)?);
             }

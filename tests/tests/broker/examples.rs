@@ -128,3 +128,16 @@ fn grpc_streams_settles_each_file() {
 fn grpc_transaction_ships_what_the_database_has() {
     assert_prints("grpc_transaction", &["the broker asks about order-3", "shipping order-1", "shipping order-3"]);
 }
+
+#[test]
+fn embed_serves_a_protocol_of_its_own() {
+    assert_prints(
+        "embed",
+        &[
+            "PUT jobs water the plants: STORED",
+            "TAKE jobs: MESSAGE water the plants",
+            "TAKE jobs: EMPTY",
+            "TAKE chores: ERROR no queue 'chores' in vhost '/'",
+        ],
+    );
+}

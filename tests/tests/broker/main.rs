@@ -18,6 +18,7 @@ mod delays;
 mod errors;
 mod examples;
 mod expiry;
+mod formats;
 mod groups;
 mod grpc;
 mod inspect;

@@ -161,3 +161,13 @@ impl Peers {
         Ok(connection.frames.into_inner())
     }
 }
+
+/// Takes `bytes` for a stranger's greeting, and for the frames that follow a good one. See `fuzz/`.
+#[cfg(fuzzing)]
+pub async fn fuzz_stream(bytes: Vec<u8>) {
+    let stream = || Box::new(tokio::io::join(io::Cursor::new(bytes.clone()), tokio::io::sink()));
+    assert!(handshake::answer(&mut stream(), b"secret", 0x101).await.is_err());
+    drop(types::decode::<Request>(&bytes));
+    let mut connection = Connection::new(stream());
+    while connection.receive::<Request>().await.is_ok() {}
+}

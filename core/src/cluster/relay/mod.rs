@@ -12,5 +12,7 @@ mod stream;
 
 pub(crate) use self::guest::{Receipt, Relay};
 pub(crate) use self::host::{Hosting, serve};
+#[cfg(fuzzing)]
+pub(crate) use self::protocol::fuzz_frame;
 pub(crate) use self::protocol::{Refusals, Subscription};
 pub(super) use self::stream::keep_connected;

@@ -133,3 +133,20 @@ pub(super) fn toll(events: &[Event]) -> u64 {
     let bytes = |event: &Event| if let Event::Delivery(delivery) = event { delivery.message.size() + 64 } else { 0 };
     events.iter().map(bytes).sum::<usize>() as u64
 }
+
+/// The messages that a node would take from `bytes`, as a request or as a reply.
+#[cfg(fuzzing)]
+pub(crate) fn fuzz_frame(bytes: &[u8]) -> Vec<crate::Message> {
+    let mut messages = Vec::new();
+    if let Ok((Heading { .. }, Request::Work { work: Work { batch, .. }, .. })) = codec::decode(bytes)
+        && batch.is_well_formed()
+    {
+        let records = batch.arrivals.iter().map(|it| &batch.records[it.offset as usize..][..it.record_len as usize]);
+        messages.extend(records.map(|record| crate::Message::from_record(Bytes::copy_from_slice(record))));
+    }
+    if let Ok(Reply::Events(_, events)) = codec::decode(bytes) {
+        let message = |event| if let Event::Delivery(delivery) = event { Some(delivery.message) } else { None };
+        messages.extend(events.into_iter().filter_map(message));
+    }
+    messages
+}

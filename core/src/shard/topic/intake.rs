@@ -12,7 +12,7 @@ use crate::time::{Millis, Timestamp};
 /// Messages for one topic, in the form in which they are logged.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Consignment {
-    #[serde(serialize_with = "crate::codec::as_bytes", deserialize_with = "crate::codec::from_bytes")]
+    #[serde(with = "serde_bytes")]
     pub records: Vec<u8>,
     pub parcels: Vec<Parcel>,
 }

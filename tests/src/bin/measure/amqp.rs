@@ -3,6 +3,9 @@
 use std::io::{BufReader, BufWriter, Read, Write};
 use std::net::TcpStream;
 
+pub(crate) const DURABLE: u8 = 2;
+pub(crate) const EXCLUSIVE: u8 = 4;
+
 pub(crate) struct Connection {
     reader: BufReader<TcpStream>,
     writer: BufWriter<TcpStream>,
@@ -45,7 +48,7 @@ impl Connection {
         this.expect(10, 10);
         this.frame(1, 0, &[&[0, 10, 0, 11], &long(b""), &short("PLAIN"), &long(b"\0guest\0guest"), &short("en_US")]);
         this.expect(10, 30);
-        this.frame(1, 0, &[&[0, 10, 0, 31], &[0; 8]]);
+        this.frame(1, 0, &[&[0, 10, 0, 31], &[0, 1, 0, 2, 0, 0, 0, 0]]);
         this.frame(1, 0, &[&[0, 10, 0, 40], &short("/"), &[0, 0]]);
         this.expect(10, 41);
         this.call(20, 10, &[0]);
@@ -86,13 +89,29 @@ impl Connection {
     }
 
     pub(crate) fn declare_as(&mut self, queue: &str, is_durable: bool, arguments: &[u8]) -> u32 {
-        self.call(50, 10, &[&[0, 0][..], &short(queue), &[2 * u8::from(is_durable)], &long(arguments)].concat());
+        self.declare_with(queue, if is_durable { DURABLE } else { 0 }, arguments)
+    }
+
+    pub(crate) fn declare_with(&mut self, queue: &str, flags: u8, arguments: &[u8]) -> u32 {
+        self.call(50, 10, &[&[0, 0][..], &short(queue), &[flags], &long(arguments)].concat());
         u32::from_be_bytes(self.payload[5 + queue.len()..][..4].try_into().unwrap())
     }
 
+    pub(crate) fn delete(&mut self, queue: &str) {
+        self.call(50, 40, &[&[0, 0][..], &short(queue), &[0]].concat());
+    }
+
     pub(crate) fn declare_bound_exchange(&mut self, name: &str, kind: &str, arguments: &[u8], queue: &str) {
-        self.call(40, 10, &[&[0, 0][..], &short(name), &short(kind), &[2], &long(arguments)].concat());
-        self.call(50, 20, &[&[0, 0][..], &short(queue), &short(name), &[0, 0], &long(b"")].concat());
+        self.call(40, 10, &[&[0, 0][..], &short(name), &short(kind), &[DURABLE], &long(arguments)].concat());
+        self.bind(queue, name, "");
+    }
+
+    pub(crate) fn bind(&mut self, queue: &str, exchange: &str, key: &str) {
+        self.call(50, 20, &[&[0, 0][..], &short(queue), &short(exchange), &short(key), &[0], &long(b"")].concat());
+    }
+
+    pub(crate) fn flush(&mut self) {
+        self.writer.flush().unwrap();
     }
 
     pub(crate) fn publish(&mut self, exchange: &str, key: &str, properties: &[u8], body: &[u8]) {
@@ -117,6 +136,10 @@ impl Connection {
         self.call(60, 20, &[&[0, 0][..], &short(queue), &short("c"), &[0], &long(b"")].concat());
     }
 
+    pub(crate) fn consume_without_acks(&mut self, queue: &str) {
+        self.call(60, 20, &[&[0, 0][..], &short(queue), &short("c"), &[2], &long(b"")].concat());
+    }
+
     /// The body of the next delivery, which fits one frame.
     pub(crate) fn delivery(&mut self) -> &[u8] {
         self.expect(60, 60);
@@ -128,7 +151,7 @@ impl Connection {
 
     pub(crate) fn ack_all(&mut self) {
         self.frame(1, 1, &[&[0, 60, 0, 80], &self.last_tag.to_be_bytes(), &[1]]);
-        self.writer.flush().unwrap();
+        self.flush();
     }
 
     pub(crate) fn ack_last(&mut self) {

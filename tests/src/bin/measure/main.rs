@@ -1,12 +1,18 @@
-//! Measures memory under large backlogs, what queue features cost, and gRPC's rate beside AMQP's.
-//! `docs/performance.md` explains the figures.
+//! Measures a build of crossdock. `docs/performance.md` explains each scenario and its figures.
 //!
-//! Usage: `measure BINARY [backlog] [delayed] [features] [stall] [streams]`. It needs Linux, for `/proc` and `taskset`.
+//! Usage: `measure BINARY SCENARIO...`. It needs Linux, for `/proc` and `taskset`.
 
 mod amqp;
+mod flows;
+mod growth;
 mod grpc;
+mod http;
+mod mqtt;
+mod rates;
 mod scenarios;
 mod server;
+mod soak;
+mod stomp;
 mod streams;
 mod watching;
 
@@ -14,28 +20,36 @@ use std::process::ExitCode;
 
 type Scenario = fn(&str);
 
-const SCENARIOS: [(&str, Scenario); 7] = [
+const SCENARIOS: [(&str, Scenario); 14] = [
+    ("rates", rates::rates),
+    ("cores", rates::cores),
+    ("streams", streams::streams),
     ("backlog", scenarios::backlog),
     ("delayed", scenarios::delayed),
     ("features", scenarios::features),
     ("stall", scenarios::stall),
-    ("streams", streams::streams),
     ("monitoring", watching::monitoring),
     ("search", watching::search),
+    ("topology", growth::topology),
+    ("connections", growth::connections),
+    ("depth", growth::depth),
+    ("cold", growth::cold),
+    ("soak", soak::soak),
 ];
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let is_known = |name: &String| SCENARIOS.iter().any(|known| known.0 == name);
-    let Some((binary, chosen)) = arguments.split_first().filter(|(_, chosen)| chosen.iter().all(is_known)) else {
-        eprintln!("usage: measure PATH_TO_CROSSDOCK [backlog] [delayed] [features] [stall] [streams]");
+    let find = |name: &String| SCENARIOS.iter().find(|known| known.0 == name);
+    let chosen: Option<Vec<_>> = arguments.iter().skip(1).map(find).collect();
+    let Some(chosen) = chosen.filter(|chosen| !chosen.is_empty()) else {
+        eprintln!("usage: measure PATH_TO_CROSSDOCK SCENARIO...");
+        eprintln!("scenarios: {}", SCENARIOS.map(|scenario| scenario.0).join(" "));
         return ExitCode::FAILURE;
     };
-    for (name, run) in SCENARIOS {
-        if chosen.is_empty() || chosen.iter().any(|wanted| wanted == name) {
-            println!("{name}:");
-            run(binary);
-        }
+    for (name, run) in chosen {
+        println!("{name}:");
+        server::use_cores("0-1023");
+        run(&arguments[0]);
     }
     ExitCode::SUCCESS
 }

@@ -5,12 +5,12 @@ use crate::server::Server;
 
 const HOUR: u64 = 3_600_000;
 
-fn plain() -> Vec<u8> {
+pub(crate) fn plain() -> Vec<u8> {
     properties(&[], 0, "", "")
 }
 
 /// Scatters consecutive numbers.
-fn scrambled(n: u64) -> u64 {
+pub(crate) fn scrambled(n: u64) -> u64 {
     n.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 20
 }
 

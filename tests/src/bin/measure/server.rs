@@ -1,5 +1,6 @@
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,12 @@ pub(crate) struct Server {
 /// By protocol.
 type Addresses = HashMap<String, String>;
 
+/// For the calling thread, and the threads and processes that it starts.
+pub(crate) fn use_cores(list: &str) {
+    let pinned = Command::new("taskset").args(["-cp", list, &std::process::id().to_string()]).output();
+    assert!(pinned.is_ok_and(|pinned| pinned.status.success()), "this needs taskset and two cores");
+}
+
 impl Server {
     pub(crate) fn start(binary: &str) -> Self {
         Self::start_by(binary, Command::new(binary))
@@ -25,8 +32,7 @@ impl Server {
 
     /// The broker gets core 0, and the calling thread and those that it starts get core 1.
     pub(crate) fn start_on_one_core(binary: &str) -> Self {
-        let pinned = Command::new("taskset").args(["-cp", "1", &std::process::id().to_string()]).output();
-        assert!(pinned.is_ok_and(|pinned| pinned.status.success()), "this needs taskset and two cores");
+        use_cores("1");
         let mut command = Command::new("taskset");
         command.args(["-c", "0", binary]);
         Self::start_by(binary, command)
@@ -60,9 +66,27 @@ impl Server {
 
     /// The peak of all resident memory, in MB. The store maps no files, so nearly all of it is anonymous.
     pub(crate) fn peak_memory(&self) -> u64 {
+        self.memory("VmHWM") / 1_000_000
+    }
+
+    /// A line of the process's status, in bytes.
+    pub(crate) fn memory(&self, name: &str) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
-        let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() * 1024 / 1_000_000
+        let line = status.lines().find(|line| line.starts_with(name)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() * 1024
+    }
+
+    pub(crate) fn descriptors(&self) -> usize {
+        std::fs::read_dir(format!("/proc/{}/fd", self.process.id())).unwrap().count()
+    }
+
+    /// All in its data folder.
+    pub(crate) fn files(&self) -> Vec<PathBuf> {
+        fn within(path: PathBuf) -> Vec<PathBuf> {
+            let Ok(entries) = std::fs::read_dir(&path) else { return vec![path] };
+            entries.flatten().flat_map(|entry| within(entry.path())).collect()
+        }
+        within(self.folder.path().to_owned())
     }
 
     /// Of all threads.

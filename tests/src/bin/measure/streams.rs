@@ -47,14 +47,22 @@ pub(crate) fn streams(binary: &str) {
 }
 
 /// Returns the time until the last message is consumed, and the broker's CPU time.
-fn run(binary: &str, load: Load, [publish, consume]: [Side; 2]) -> (Duration, Duration) {
-    let server = Server::start_on_one_core(binary);
+fn run(binary: &str, load: Load, sides: [Side; 2]) -> (Duration, Duration) {
+    pass(&Server::start_on_one_core(binary), load, sides)
+}
+
+pub(crate) fn pass_through_grpc(server: &Server, count: u64) {
+    pass(server, Load { count, size: 100, is_durable: true }, [publish_grpc, consume_grpc]);
+    server.connect().delete(QUEUE);
+}
+
+fn pass(server: &Server, load: Load, [publish, consume]: [Side; 2]) -> (Duration, Duration) {
     let mut owner = server.connect();
     owner.declare_as(QUEUE, load.is_durable, &[]);
     let (started, cpu) = (Instant::now(), server.cpu_time());
     thread::scope(|scope| {
-        scope.spawn(|| publish(&server, load));
-        consume(&server, load);
+        scope.spawn(|| publish(server, load));
+        consume(server, load);
     });
     (started.elapsed(), server.cpu_time() - cpu)
 }

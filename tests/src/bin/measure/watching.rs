@@ -1,12 +1,11 @@
 //! What it costs to watch a broker: scrapes, the console, traces and searches.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::amqp::{Connection, number, properties};
+use crate::http::request;
 use crate::scenarios::report;
 use crate::server::Server;
 
@@ -17,17 +16,6 @@ const ROUNDS: usize = 9;
 /// What the console's overview keeps asking for.
 const CONSOLE: [&str; 3] =
     ["/api/overview", "/api/nodes", "/api/queues?sort=messages&sort_reverse=true&page=1&page_size=50"];
-
-fn request(server: &Server, method: &str, path: &str, body: &str) -> String {
-    let mut stream = TcpStream::connect(server.address("http")).unwrap();
-    let head = "Host: localhost\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\nConnection: close";
-    let request = format!("{method} {path} HTTP/1.1\r\n{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-    stream.write_all(request.as_bytes()).unwrap();
-    let mut answer = String::new();
-    stream.read_to_string(&mut answer).unwrap();
-    assert!(answer.starts_with("HTTP/1.1 20"), "{answer}");
-    answer
-}
 
 /// Publishes, consumes and acknowledges persistent messages for as long as between two scrapes. Returns their rate.
 fn throughput(connection: &mut Connection) -> f64 {

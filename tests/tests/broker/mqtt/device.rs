@@ -6,57 +6,57 @@ use std::num::NonZeroU16;
 
 use bytes::BytesMut;
 use crossdock_tests::{Broker, PATIENCE};
-pub(super) use rmqtt_codec::types::Publish;
-pub(super) use rmqtt_codec::types::QoS::{self, AtLeastOnce, AtMostOnce, ExactlyOnce};
+pub(crate) use rmqtt_codec::types::Publish;
+pub(crate) use rmqtt_codec::types::QoS::{self, AtLeastOnce, AtMostOnce, ExactlyOnce};
 use rmqtt_codec::v5::{Codec, ConnectAck, Disconnect, PublishAck, PublishAck2, Subscribe, Unsubscribe};
-pub(super) use rmqtt_codec::v5::{Connect, Packet, PublishProperties, SubscriptionOptions};
+pub(crate) use rmqtt_codec::v5::{Connect, Packet, PublishProperties, SubscriptionOptions};
 use tokio_util::codec::{Decoder, Encoder};
 
-pub(super) const ID: NonZeroU16 = NonZeroU16::MIN;
+pub(crate) const ID: NonZeroU16 = NonZeroU16::MIN;
 
 /// Its session ends with the connection.
-pub(super) fn clean(client_id: &str) -> Connect {
+pub(crate) fn clean(client_id: &str) -> Connect {
     Connect { client_id: client_id.into(), clean_start: true, ..Connect::default() }
 }
 
 /// It resumes its session, which lasts an hour.
-pub(super) fn kept(client_id: &str) -> Connect {
+pub(crate) fn kept(client_id: &str) -> Connect {
     Connect { clean_start: false, session_expiry_interval_secs: 3600, ..clean(client_id) }
 }
 
-pub(super) fn message(topic: &str, text: &str, qos: QoS) -> Publish {
+pub(crate) fn message(topic: &str, text: &str, qos: QoS) -> Publish {
     let (payload, packet_id) = (text.to_owned().into(), (qos != AtMostOnce).then_some(ID));
     Publish { dup: false, retain: false, qos, topic: topic.into(), packet_id, payload, properties: None }
 }
 
-pub(super) fn options(qos: QoS) -> SubscriptionOptions {
+pub(crate) fn options(qos: QoS) -> SubscriptionOptions {
     SubscriptionOptions { qos, ..SubscriptionOptions::default() }
 }
 
-pub(super) fn text(message: &Publish) -> &str {
+pub(crate) fn text(message: &Publish) -> &str {
     str::from_utf8(&message.payload).unwrap()
 }
 
-pub(super) fn properties(message: &Publish) -> PublishProperties {
+pub(crate) fn properties(message: &Publish) -> PublishProperties {
     message.properties.clone().unwrap_or_default()
 }
 
-pub(super) fn ack(packet_id: NonZeroU16) -> PublishAck {
+pub(crate) fn ack(packet_id: NonZeroU16) -> PublishAck {
     PublishAck { packet_id, ..PublishAck::default() }
 }
 
-pub(super) fn ack2(packet_id: NonZeroU16) -> PublishAck2 {
+pub(crate) fn ack2(packet_id: NonZeroU16) -> PublishAck2 {
     PublishAck2 { packet_id, ..PublishAck2::default() }
 }
 
-pub(super) fn socket(broker: &Broker) -> TcpStream {
+pub(crate) fn socket(broker: &Broker) -> TcpStream {
     let socket = TcpStream::connect(broker.address("mqtt")).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     socket.set_nodelay(true).unwrap();
     socket
 }
 
-pub(super) struct Device {
+pub(crate) struct Device {
     pub socket: TcpStream,
     codec: Codec,
     input: BytesMut,
@@ -64,19 +64,19 @@ pub(super) struct Device {
 }
 
 impl Device {
-    pub(super) fn anonymous(broker: &Broker) -> Self {
+    pub(crate) fn anonymous(broker: &Broker) -> Self {
         Self::connect(broker, clean(""))
     }
 
     #[track_caller]
-    pub(super) fn connect(broker: &Broker, connect: Connect) -> Self {
+    pub(crate) fn connect(broker: &Broker, connect: Connect) -> Self {
         let device = Self::try_connect(broker, connect);
         assert_eq!(device.connack.reason_code as u8, 0, "{:?}", device.connack);
         device
     }
 
     #[track_caller]
-    pub(super) fn try_connect(broker: &Broker, connect: Connect) -> Self {
+    pub(crate) fn try_connect(broker: &Broker, connect: Connect) -> Self {
         let (codec, input, connack) = Default::default();
         let mut device = Self { socket: socket(broker), codec, input, connack };
         device.send(Packet::Connect(Box::new(connect)));
@@ -85,17 +85,17 @@ impl Device {
     }
 
     #[track_caller]
-    pub(super) fn listening(broker: &Broker, connect: Connect, filter: &str, qos: QoS) -> Self {
+    pub(crate) fn listening(broker: &Broker, connect: Connect, filter: &str, qos: QoS) -> Self {
         let mut device = Self::connect(broker, connect);
         device.subscribe(filter, qos);
         device
     }
 
-    pub(super) fn send(&mut self, packet: Packet) {
+    pub(crate) fn send(&mut self, packet: Packet) {
         self.send_all([packet]);
     }
 
-    pub(super) fn send_all(&mut self, packets: impl IntoIterator<Item = Packet>) {
+    pub(crate) fn send_all(&mut self, packets: impl IntoIterator<Item = Packet>) {
         let mut bytes = BytesMut::new();
         packets.into_iter().for_each(|packet| self.codec.encode(packet, &mut bytes).unwrap());
         self.socket.write_all(&bytes).unwrap();
@@ -103,7 +103,7 @@ impl Device {
 
     /// `None` at the end of the connection.
     #[track_caller]
-    pub(super) fn try_next(&mut self) -> Option<Packet> {
+    pub(crate) fn try_next(&mut self) -> Option<Packet> {
         loop {
             if let Some((packet, _)) = self.codec.decode(&mut self.input).expect("a well-formed packet") {
                 return Some(packet);
@@ -117,18 +117,18 @@ impl Device {
     }
 
     #[track_caller]
-    pub(super) fn next(&mut self) -> Packet {
+    pub(crate) fn next(&mut self) -> Packet {
         self.try_next().expect("an open connection")
     }
 
     #[track_caller]
-    pub(super) fn subscribe(&mut self, filter: &str, qos: QoS) {
+    pub(crate) fn subscribe(&mut self, filter: &str, qos: QoS) {
         assert_eq!(self.subscribe_with(filter, options(qos), 0), qos as u8);
     }
 
     /// Returns the reason code.
     #[track_caller]
-    pub(super) fn subscribe_with(&mut self, filter: &str, options: SubscriptionOptions, id: u32) -> u8 {
+    pub(crate) fn subscribe_with(&mut self, filter: &str, options: SubscriptionOptions, id: u32) -> u8 {
         let (id, topic_filters) = (id.try_into().ok(), vec![(filter.into(), options)]);
         self.send(Packet::Subscribe(Subscribe { packet_id: ID, id, user_properties: Vec::new(), topic_filters }));
         match self.next() {
@@ -139,7 +139,7 @@ impl Device {
 
     /// Returns the reason code.
     #[track_caller]
-    pub(super) fn unsubscribe(&mut self, filter: &str) -> u8 {
+    pub(crate) fn unsubscribe(&mut self, filter: &str) -> u8 {
         let topic_filters = vec![filter.into()];
         self.send(Packet::Unsubscribe(Unsubscribe { packet_id: ID, user_properties: Vec::new(), topic_filters }));
         match self.next() {
@@ -150,7 +150,7 @@ impl Device {
 
     /// Returns the reason code of the PUBACK or PUBREC. It does not release the message.
     #[track_caller]
-    pub(super) fn offer(&mut self, message: Publish) -> u8 {
+    pub(crate) fn offer(&mut self, message: Publish) -> u8 {
         self.send(Packet::Publish(Box::new(message)));
         match self.next() {
             Packet::PublishAck(answer) | Packet::PublishReceived(answer) => answer.reason_code as u8,
@@ -160,7 +160,7 @@ impl Device {
 
     /// Returns the reason code of the PUBCOMP.
     #[track_caller]
-    pub(super) fn release(&mut self) -> u8 {
+    pub(crate) fn release(&mut self) -> u8 {
         self.send(Packet::PublishRelease(ack2(ID)));
         let Packet::PublishComplete(answer) = self.next() else { panic!("no PUBCOMP") };
         answer.reason_code as u8
@@ -168,7 +168,7 @@ impl Device {
 
     /// Returns once the broker has routed it.
     #[track_caller]
-    pub(super) fn publish(&mut self, topic: &str, text: &str, qos: QoS) {
+    pub(crate) fn publish(&mut self, topic: &str, text: &str, qos: QoS) {
         if qos == AtMostOnce {
             self.send(Packet::Publish(Box::new(message(topic, text, qos))));
             return self.ping();
@@ -180,20 +180,20 @@ impl Device {
     }
 
     #[track_caller]
-    pub(super) fn retain(&mut self, topic: &str, text: &str) {
+    pub(crate) fn retain(&mut self, topic: &str, text: &str) {
         assert!(self.offer(Publish { retain: true, ..message(topic, text, AtLeastOnce) }) < 0x80);
     }
 
     /// Also shows that nothing else had been sent.
     #[track_caller]
-    pub(super) fn ping(&mut self) {
+    pub(crate) fn ping(&mut self) {
         self.send(Packet::PingRequest);
         assert_eq!(self.next(), Packet::PingResponse);
     }
 
     /// The next message, not acknowledged.
     #[track_caller]
-    pub(super) fn receive(&mut self) -> Publish {
+    pub(crate) fn receive(&mut self) -> Publish {
         match self.next() {
             Packet::Publish(message) => *message,
             other => panic!("expected PUBLISH, got {other:?}"),
@@ -202,7 +202,7 @@ impl Device {
 
     /// The next message, acknowledged if it is at QoS 1.
     #[track_caller]
-    pub(super) fn take(&mut self) -> Publish {
+    pub(crate) fn take(&mut self) -> Publish {
         let message = self.receive();
         if let (AtLeastOnce, Some(id)) = (message.qos, message.packet_id) {
             self.send(Packet::PublishAck(ack(id)));
@@ -212,29 +212,29 @@ impl Device {
 
     /// The texts of the messages before the one that says `end`.
     #[track_caller]
-    pub(super) fn until_end(&mut self) -> Vec<String> {
+    pub(crate) fn until_end(&mut self) -> Vec<String> {
         std::iter::repeat_with(|| text(&self.take()).to_owned()).take_while(|text| text != "end").collect()
     }
 
     /// Returns once the broker has put the session away.
-    pub(super) fn disconnect(self) {
+    pub(crate) fn disconnect(self) {
         self.disconnect_with(Disconnect::default());
     }
 
-    pub(super) fn disconnect_with(mut self, disconnect: Disconnect) {
+    pub(crate) fn disconnect_with(mut self, disconnect: Disconnect) {
         self.send(Packet::Disconnect(disconnect));
         while self.try_next().is_some() {}
     }
 
     /// Goes without a DISCONNECT, and returns once the broker has noticed.
-    pub(super) fn vanish(mut self) {
+    pub(crate) fn vanish(mut self) {
         self.socket.shutdown(std::net::Shutdown::Write).unwrap();
         while self.try_next().is_some() {}
     }
 
     /// The reason code with which the broker ends the connection.
     #[track_caller]
-    pub(super) fn dismissal(mut self) -> u8 {
+    pub(crate) fn dismissal(mut self) -> u8 {
         match (self.next(), self.try_next()) {
             (Packet::Disconnect(disconnect), None) => disconnect.reason_code as u8,
             other => panic!("expected DISCONNECT and the end, got {other:?}"),

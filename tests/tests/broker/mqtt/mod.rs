@@ -3,7 +3,7 @@
 mod access;
 mod cluster;
 mod delivery;
-mod device;
+pub(crate) mod device;
 mod limits;
 mod other_protocols;
 mod retained;

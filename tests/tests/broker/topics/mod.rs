@@ -8,7 +8,7 @@ mod groups;
 mod managing;
 mod other_protocols;
 mod retries;
-mod rocket;
+pub(crate) mod rocket;
 mod sending;
 mod transactions;
 

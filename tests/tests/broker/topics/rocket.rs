@@ -8,7 +8,7 @@ use crossdock_grpc::rocketmq_v2::receive_message_response::Content;
 use crossdock_grpc::rocketmq_v2::settings::PubSub;
 use crossdock_grpc::rocketmq_v2::telemetry_command::Command;
 use crossdock_grpc::rocketmq_v2::*;
-pub(super) use crossdock_grpc::rocketmq_v2::{Code, Message, MessageType, SystemProperties, TransactionResolution};
+pub(crate) use crossdock_grpc::rocketmq_v2::{Code, Message, MessageType, SystemProperties, TransactionResolution};
 use crossdock_tests::{Broker, eventually};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -17,20 +17,20 @@ use tonic::{Request, Streaming};
 
 use crate::support::wait;
 
-pub(super) const HOUR: Duration = Duration::from_secs(3600);
-pub(super) const MOMENT: Duration = Duration::from_millis(300);
+pub(crate) const HOUR: Duration = Duration::from_secs(3600);
+pub(crate) const MOMENT: Duration = Duration::from_millis(300);
 
 fn unique() -> String {
     static MADE: AtomicU64 = AtomicU64::new(0);
     format!("id-{}", MADE.fetch_add(1, Relaxed))
 }
 
-pub(super) fn message(body: impl Into<Vec<u8>>) -> Message {
+pub(crate) fn message(body: impl Into<Vec<u8>>) -> Message {
     let system = SystemProperties { message_id: unique(), ..Default::default() };
     Message { body: body.into().into(), system_properties: Some(system), ..Default::default() }
 }
 
-pub(super) trait Described: Sized {
+pub(crate) trait Described: Sized {
     fn with(self, change: impl FnOnce(&mut SystemProperties)) -> Self;
     fn property(self, name: &str, value: &str) -> Self;
     fn system(&self) -> &SystemProperties;
@@ -81,7 +81,7 @@ impl Described for Message {
     }
 }
 
-pub(super) fn texts(messages: &[Message]) -> Vec<&str> {
+pub(crate) fn texts(messages: &[Message]) -> Vec<&str> {
     messages.iter().map(Message::text).collect()
 }
 
@@ -91,7 +91,7 @@ fn code(status: Option<Status>) -> Code {
 
 /// Clones share one connection and one client id.
 #[derive(Clone)]
-pub(super) struct Rocket {
+pub(crate) struct Rocket {
     channel: Channel,
     headers: Vec<(&'static str, String)>,
     topic: Resource,
@@ -100,67 +100,67 @@ pub(super) struct Rocket {
 }
 
 impl Rocket {
-    pub(super) fn connect(broker: &Broker) -> Self {
+    pub(crate) fn connect(broker: &Broker) -> Self {
         let endpoint = Endpoint::from_shared(format!("http://{}", broker.address("grpc"))).unwrap();
         let (channel, headers) = (wait(endpoint.connect()).unwrap(), vec![("x-mq-client-id", unique())]);
         let poll = ReceiveMessageRequest { long_polling_timeout: MOMENT.try_into().ok(), ..Default::default() };
         Self { channel, headers, topic: Resource::default(), poll }.topic("orders").group("billing").invisible(HOUR)
     }
 
-    pub(super) fn header(&self, name: &'static str, value: &str) -> Self {
+    pub(crate) fn header(&self, name: &'static str, value: &str) -> Self {
         Self { headers: [&self.headers[..], &[(name, value.to_owned())]].concat(), ..self.clone() }
     }
 
-    pub(super) fn topic(&self, name: &str) -> Self {
+    pub(crate) fn topic(&self, name: &str) -> Self {
         Self { topic: Resource { name: name.into(), ..self.topic.clone() }, ..self.clone() }
     }
 
-    pub(super) fn namespace(&self, name: &str) -> Self {
+    pub(crate) fn namespace(&self, name: &str) -> Self {
         Self { topic: Resource { resource_namespace: name.into(), ..self.topic.clone() }, ..self.clone() }
     }
 
-    pub(super) fn polling(&self, change: impl FnOnce(&mut ReceiveMessageRequest)) -> Self {
+    pub(crate) fn polling(&self, change: impl FnOnce(&mut ReceiveMessageRequest)) -> Self {
         let mut rocket = self.clone();
         change(&mut rocket.poll);
         rocket
     }
 
-    pub(super) fn group(&self, name: &str) -> Self {
+    pub(crate) fn group(&self, name: &str) -> Self {
         self.polling(|poll| poll.group = Some(Resource { name: name.into(), ..Resource::default() }))
     }
 
-    pub(super) fn invisible(&self, time: Duration) -> Self {
+    pub(crate) fn invisible(&self, time: Duration) -> Self {
         self.polling(|poll| poll.invisible_duration = time.try_into().ok())
     }
 
-    pub(super) fn pushed(&self) -> Self {
+    pub(crate) fn pushed(&self) -> Self {
         self.polling(|poll| (poll.auto_renew, poll.invisible_duration) = (true, None))
     }
 
-    pub(super) fn tags(&self, tags: &str) -> Self {
+    pub(crate) fn tags(&self, tags: &str) -> Self {
         self.polling(|poll| poll.filter_expression = Some(FilterExpression { r#type: 1, expression: tags.into() }))
     }
 
-    pub(super) fn sql(&self, condition: &str) -> Self {
+    pub(crate) fn sql(&self, condition: &str) -> Self {
         self.polling(|poll| poll.filter_expression = Some(FilterExpression { r#type: 2, expression: condition.into() }))
     }
 
-    pub(super) fn stub(&self) -> MessagingServiceClient<Channel> {
+    pub(crate) fn stub(&self) -> MessagingServiceClient<Channel> {
         MessagingServiceClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
     }
 
-    pub(super) fn request<T>(&self, body: T) -> Request<T> {
+    pub(crate) fn request<T>(&self, body: T) -> Request<T> {
         let mut request = Request::new(body);
         self.headers.iter().for_each(|(name, value)| _ = request.metadata_mut().insert(*name, value.parse().unwrap()));
         request
     }
 
-    pub(super) fn route(&self, endpoints: Option<Endpoints>) -> QueryRouteResponse {
+    pub(crate) fn route(&self, endpoints: Option<Endpoints>) -> QueryRouteResponse {
         let asked = QueryRouteRequest { topic: Some(self.topic.clone()), endpoints };
         wait(self.stub().query_route(self.request(asked))).unwrap().into_inner()
     }
 
-    pub(super) fn try_send(&self, messages: impl IntoIterator<Item = Message>) -> Result<Vec<SendResultEntry>, Code> {
+    pub(crate) fn try_send(&self, messages: impl IntoIterator<Item = Message>) -> Result<Vec<SendResultEntry>, Code> {
         let address = |message: Message| Message { topic: message.topic.or(Some(self.topic.clone())), ..message };
         let asked = SendMessageRequest { messages: messages.into_iter().map(address).collect() };
         let SendMessageResponse { status, entries } =
@@ -169,21 +169,21 @@ impl Rocket {
     }
 
     #[track_caller]
-    pub(super) fn send(&self, message: Message) -> SendResultEntry {
+    pub(crate) fn send(&self, message: Message) -> SendResultEntry {
         self.try_send([message]).unwrap().remove(0)
     }
 
     #[track_caller]
-    pub(super) fn send_all(&self, bodies: impl IntoIterator<Item: Into<Vec<u8>>>) {
+    pub(crate) fn send_all(&self, bodies: impl IntoIterator<Item: Into<Vec<u8>>>) {
         self.try_send(bodies.into_iter().map(message)).unwrap();
     }
 
-    pub(super) fn poll_for(&self, most: usize) -> Request<ReceiveMessageRequest> {
+    pub(crate) fn poll_for(&self, most: usize) -> Request<ReceiveMessageRequest> {
         let message_queue = Some(MessageQueue { topic: Some(self.topic.clone()), ..Default::default() });
         self.request(ReceiveMessageRequest { message_queue, batch_size: most as i32, ..self.poll.clone() })
     }
 
-    pub(super) fn try_receive(&self, most: usize) -> Result<Vec<Message>, Code> {
+    pub(crate) fn try_receive(&self, most: usize) -> Result<Vec<Message>, Code> {
         let mut replies = wait(self.stub().receive_message(self.poll_for(most))).unwrap().into_inner();
         let (mut status, mut messages) = (None, Vec::new());
         while let Some(reply) = wait(replies.message()).unwrap() {
@@ -201,7 +201,7 @@ impl Rocket {
 
     /// Receives this many, and leaves them unacknowledged.
     #[track_caller]
-    pub(super) fn take(&self, count: usize) -> Vec<Message> {
+    pub(crate) fn take(&self, count: usize) -> Vec<Message> {
         let mut taken = Vec::new();
         eventually("the messages", || {
             taken.extend(self.try_receive(count - taken.len()).unwrap());
@@ -212,7 +212,7 @@ impl Rocket {
     }
 
     #[track_caller]
-    pub(super) fn expect(&self, text: &str) -> Message {
+    pub(crate) fn expect(&self, text: &str) -> Message {
         let message = self.take(1).remove(0);
         assert_eq!(message.text(), text);
         message
@@ -220,7 +220,7 @@ impl Rocket {
 
     /// Receives and acknowledges this many, one after another.
     #[track_caller]
-    pub(super) fn finish(&self, count: usize) -> Vec<String> {
+    pub(crate) fn finish(&self, count: usize) -> Vec<String> {
         let finish = |message: Message| {
             assert_eq!(self.ack(&message), Code::Ok);
             message.text().to_owned()
@@ -229,7 +229,7 @@ impl Rocket {
     }
 
     #[track_caller]
-    pub(super) fn assert_silent(&self) {
+    pub(crate) fn assert_silent(&self) {
         assert_eq!(texts(&self.try_receive(32).unwrap()), [""; 0]);
     }
 
@@ -238,7 +238,7 @@ impl Rocket {
     }
 
     /// The status of the call, and those of its entries.
-    pub(super) fn ack_all(&self, handles: &[&str]) -> (Code, Vec<Code>) {
+    pub(crate) fn ack_all(&self, handles: &[&str]) -> (Code, Vec<Code>) {
         let (topic, group) = self.names();
         let entries =
             handles.iter().map(|&handle| AckMessageEntry { receipt_handle: handle.into(), ..Default::default() });
@@ -247,12 +247,12 @@ impl Rocket {
         (code(reply.status), reply.entries.into_iter().map(|entry| code(entry.status)).collect())
     }
 
-    pub(super) fn ack(&self, message: &Message) -> Code {
+    pub(crate) fn ack(&self, message: &Message) -> Code {
         self.ack_all(&[message.system().receipt_handle()]).0
     }
 
     /// From a push consumer, this says that the message has failed.
-    pub(super) fn hide(&self, message: &Message, time: Duration) -> Code {
+    pub(crate) fn hide(&self, message: &Message, time: Duration) -> Code {
         let ((topic, group), receipt_handle) = (self.names(), message.system().receipt_handle().to_owned());
         let asked =
             ChangeInvisibleDurationRequest { topic, group, receipt_handle, invisible_duration: time.try_into().ok() };
@@ -261,32 +261,32 @@ impl Rocket {
         code(reply.status)
     }
 
-    pub(super) fn dead_letter(&self, message: &Message) -> Code {
+    pub(crate) fn dead_letter(&self, message: &Message) -> Code {
         let ((topic, group), receipt_handle) = (self.names(), message.system().receipt_handle().to_owned());
         let asked = ForwardMessageToDeadLetterQueueRequest { topic, group, receipt_handle };
         code(wait(self.stub().forward_message_to_dead_letter_queue(self.request(asked))).unwrap().into_inner().status)
     }
 
-    pub(super) fn end(&self, transaction_id: &str, resolution: TransactionResolution) -> Code {
+    pub(crate) fn end(&self, transaction_id: &str, resolution: TransactionResolution) -> Code {
         let (topic, transaction_id) = (Some(self.topic.clone()), transaction_id.to_owned());
         let asked =
             EndTransactionRequest { topic, transaction_id, resolution: resolution.into(), ..Default::default() };
         code(wait(self.stub().end_transaction(self.request(asked))).unwrap().into_inner().status)
     }
 
-    pub(super) fn recall(&self, handle: &str) -> (Code, String) {
+    pub(crate) fn recall(&self, handle: &str) -> (Code, String) {
         let asked = RecallMessageRequest { topic: Some(self.topic.clone()), recall_handle: handle.into() };
         let reply = wait(self.stub().recall_message(self.request(asked))).unwrap().into_inner();
         (code(reply.status), reply.message_id)
     }
 
     /// Opens a producer's telemetry stream, whose settings name the topic or none.
-    pub(super) fn as_producer(&self, names_the_topic: bool) -> Telemetry {
+    pub(crate) fn as_producer(&self, names_the_topic: bool) -> Telemetry {
         let topics = names_the_topic.then(|| self.topic.clone()).into_iter().collect();
         self.telemetry(PubSub::Publishing(Publishing { topics, ..Default::default() }))
     }
 
-    pub(super) fn as_consumer(&self) -> Telemetry {
+    pub(crate) fn as_consumer(&self) -> Telemetry {
         let subscriptions = vec![SubscriptionEntry { topic: Some(self.topic.clone()), expression: None }];
         self.telemetry(PubSub::Subscription(Subscription {
             group: self.poll.group.clone(),
@@ -308,7 +308,7 @@ impl Rocket {
 }
 
 /// Ends when it is dropped.
-pub(super) struct Telemetry {
+pub(crate) struct Telemetry {
     _commands: mpsc::UnboundedSender<TelemetryCommand>,
     replies: Streaming<TelemetryCommand>,
     /// Of the first reply.
@@ -318,7 +318,7 @@ pub(super) struct Telemetry {
 
 impl Telemetry {
     /// The transaction's id, and its message.
-    pub(super) fn check_within(&mut self, limit: Duration) -> Option<(String, Message)> {
+    pub(crate) fn check_within(&mut self, limit: Duration) -> Option<(String, Message)> {
         let next = async {
             loop {
                 let command = self.replies.message().await.unwrap().unwrap().command;
@@ -331,7 +331,7 @@ impl Telemetry {
     }
 
     #[track_caller]
-    pub(super) fn check(&mut self) -> (String, Message) {
+    pub(crate) fn check(&mut self) -> (String, Message) {
         self.check_within(HOUR).unwrap()
     }
 }

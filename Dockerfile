@@ -1,0 +1,15 @@
+FROM rust:1.95-bookworm AS build
+WORKDIR /source
+COPY . .
+RUN cargo build --release --locked --package crossdock
+
+FROM debian:bookworm-slim
+RUN useradd --system --uid 10001 crossdock && install -d -o crossdock /var/lib/crossdock
+COPY --from=build /source/target/release/crossdock /usr/local/bin/
+USER crossdock
+ENV CROSSDOCK_STORAGE__DATA_DIR=/var/lib/crossdock
+VOLUME /var/lib/crossdock
+# AMQP, MQTT, STOMP, gRPC, HTTP
+EXPOSE 5672 1883 61613 8081 15672
+ENTRYPOINT ["crossdock"]
+CMD ["serve"]

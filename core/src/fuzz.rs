@@ -1,0 +1,43 @@
+//! Ways into the core's private parsers, for the targets in `fuzz/`. Only a build for fuzzing has them.
+
+use crate::message::native::Native;
+use crate::message::{Dialect, Message, record};
+use crate::shard::{Command, QueueId, QueueState};
+use crate::{cluster, codec, store};
+
+/// All that is read from a shard's files. Checksums are put right first, or nothing would get past them.
+pub fn log(bytes: &[u8]) {
+    let mut sealed = bytes.to_vec();
+    codec::seal(&mut sealed);
+    drop(QueueState::decode(&sealed));
+    if let Some(mut commands) = store::fuzz_frame(bytes).as_deref() {
+        while let Ok((command, rest)) = codec::decode_next::<(QueueId, Command)>(commands) {
+            assert!(codec::decode::<(QueueId, Command)>(&codec::encode(&command)).is_ok_and(|again| again == command));
+            commands = rest;
+        }
+    }
+    let mut record = bytes.to_vec();
+    if let Some(len) = record.get_mut(4..8) {
+        len.copy_from_slice(&(bytes.len() as u32).to_le_bytes());
+    }
+    if record::is_well_formed(&record) {
+        record::seal_all(&mut record);
+        assert!(record::is_intact(&record));
+        read(&Message::from_record(record.into()));
+    }
+}
+
+/// What one node's core says to another's.
+pub fn relay(bytes: &[u8]) {
+    cluster::relay::fuzz_frame(bytes).iter().for_each(read);
+}
+
+fn read(message: &Message) {
+    let parts = message.parts();
+    drop(parts.annotations().map(|annotations| annotations.headers()));
+    let properties = Native.decode(parts.properties);
+    for (name, _) in &properties.headers {
+        assert!(Native.header(parts.properties, name).is_some());
+    }
+    drop((Native.header(parts.properties, "k"), Native.message_id(parts.properties), message.truncated(1)));
+}

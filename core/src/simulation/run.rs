@@ -1,0 +1,278 @@
+//! One run of the broker under random traffic over all features of queues, checked against the model.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::machine::{FREE_FLOOR, Job, Machine, events};
+use super::model::{Id, Kind, Model, body};
+use super::topic::{self, TopicModel};
+use crate::store::fake::FakeDisk;
+use crate::{
+    Binding, Client, ConsumerId, Destination, Draft, Event, ExchangeSpec, Lease, Outcome, Properties, QueueSpec, Terms,
+    Transaction, Value,
+};
+
+const FANNED_OUT: [Kind; 3] = [Kind::Plain, Kind::Scratch, Kind::Stream];
+pub(super) const IN_TRANSACTIONS: [Kind; 2] = [Kind::Ranked, Kind::Stream];
+
+/// What outlasts a crash.
+pub(super) struct World {
+    pub rng: fastrand::Rng,
+    pub clock: Arc<AtomicU64>,
+    pub model: Model,
+    pub topic: TopicModel,
+    pub last_id: Id,
+    pub transactions: Vec<Id>,
+}
+
+/// It has one client.
+pub(super) struct Run<'a> {
+    pub world: &'a mut World,
+    pub machine: Machine,
+    pub client: Client,
+    consumers: BTreeMap<ConsumerId, (Kind, bool)>,
+    held: Vec<(Lease, Kind, bool, Id)>,
+    last_look: u64,
+    is_blocked: bool,
+}
+
+impl<'a> Run<'a> {
+    pub(super) fn start(world: &'a mut World, disk: &FakeDisk, shards: u8) -> io::Result<Self> {
+        let mut machine = Machine::start(disk, &world.clock, shards)?;
+        let mut client = machine.connect();
+        let delayed = [("x-delayed-type".to_owned(), "fanout".into())].into();
+        for (name, kind, arguments) in [("all", "fanout", Default::default()), ("later", "x-delayed-message", delayed)]
+        {
+            machine.drive(client.declare_exchange(ExchangeSpec {
+                durable: true,
+                arguments,
+                ..ExchangeSpec::new(name, kind)
+            }))?;
+        }
+        // Queues for dead letters first, since their sources may have some at once.
+        for (kind, dead) in sources().into_iter().rev() {
+            let arguments = if dead { Default::default() } else { kind.arguments() };
+            let spec = QueueSpec { durable: kind != Kind::Scratch, arguments, ..QueueSpec::new(kind.queue(dead)) };
+            machine.drive(client.declare_queue(spec))?;
+        }
+        for (source, kind) in FANNED_OUT.map(|kind| ("all", kind)).into_iter().chain([("later", Kind::Delayed)]) {
+            let destination = Destination::Queue(kind.queue(false));
+            let binding =
+                Binding { source: source.into(), destination, key: String::new(), arguments: Default::default() };
+            machine.drive(client.bind(binding))?;
+        }
+        topic::declare(&mut machine, &mut client)?;
+        let last_look = world.clock.load(Relaxed);
+        Ok(Self { world, machine, client, consumers: BTreeMap::new(), held: Vec::new(), last_look, is_blocked: false })
+    }
+
+    pub(super) fn work(&mut self) -> io::Result<()> {
+        (0..self.world.rng.u32(50..300)).try_for_each(|_| self.step())
+    }
+
+    /// Works until the broker stops or its disk fails.
+    pub(super) fn live(mut self) -> io::Result<()> {
+        self.work()?;
+        match self.world.rng.u8(..5) {
+            0 => {
+                drop(self.client);
+                return self.machine.stop();
+            }
+            1 => self.machine.disk.fail_next_log_sync(),
+            _ => self.machine.disk.fail_after(self.world.rng.u32(..80)),
+        }
+        (0..300).try_for_each(|_| self.step())
+    }
+
+    fn step(&mut self) -> io::Result<()> {
+        let rng = &mut self.world.rng;
+        let shard = rng.usize(..self.machine.shards());
+        let disk_is_low = self.machine.measure_disk();
+        match rng.u8(..112) {
+            0..20 if !self.client.is_held_back() => {
+                (0..rng.u8(1..8)).for_each(|_| self.publish());
+                self.look();
+                assert_eq!(self.is_blocked, disk_is_low, "a publisher is blocked just while the disk is low");
+            }
+            0..20 => {}
+            20..36 => (0..rng.u8(1..8)).for_each(|_| self.settle()),
+            36..41 => self.subscribe_to_any()?,
+            41..43 => self.abandon_one(),
+            43..45 => self.transact()?,
+            45..47 => {
+                self.machine.drive(self.client.sync())?;
+                self.world.model.synced(&Kind::ALL);
+            }
+            47 if rng.bool() => self.purge()?,
+            47..55 => _ = self.world.clock.fetch_add(rng.u64(..[200, 2000][shard % 2]), Relaxed),
+            55..88 => self.machine.run(shard, [Job::Write, Job::Load, Job::Tick, Job::Forward][rng.usize(..4)])?,
+            88..92 => self.machine.turn()?,
+            92 => self.machine.disk.leave_free((!disk_is_low && rng.bool()).then(|| rng.u64(..2 * FREE_FLOOR))),
+            93..104 => self.use_topic(disk_is_low)?,
+            _ => self.machine.run(shard, [Job::BeginCheckpoint, Job::SaveCheckpoint, Job::Reclaim][rng.usize(..3)])?,
+        }
+        self.client.flush();
+        self.look();
+        Ok(())
+    }
+
+    fn publish(&mut self) {
+        let World { rng, model, last_id, clock, .. } = &mut *self.world;
+        *last_id += 1;
+        let (now, kind) = (clock.load(Relaxed), Kind::ALL[rng.usize(..Kind::ALL.len())]);
+        let sent_before = (kind == Kind::Deduped && rng.bool()).then(|| rng.choice(model.published_to(kind)));
+        let id = sent_before.flatten().unwrap_or(*last_id);
+        let fans_out = FANNED_OUT.contains(&kind) && rng.bool();
+        let exchange = if kind == Kind::Delayed { "later" } else { ["", "all"][usize::from(fans_out)] };
+        let (key, delay) =
+            (if kind == Kind::Keyed { rng.u64(1..5) } else { 0 }, rng.u64(..[2000, 30_000][id as usize % 2]));
+        let headers = vec![("key".into(), Value::Int(key as i64)), ("x-delay".into(), Value::Int(delay as i64))];
+        let properties = Properties { headers, message_id: Some(id.to_string()), ..Default::default() }.encode();
+        let (queue, body) = (kind.queue(false), body(id));
+        let mut draft = Draft::new(exchange.as_bytes(), queue.as_bytes(), &body);
+        (draft.properties, draft.priority) = (&properties, rng.u8(..4));
+        draft.persistent = !(matches!(kind, Kind::Plain | Kind::Ranked) && rng.u8(..3) == 0);
+        draft.ttl = (kind == Kind::Mortal && rng.u8(..5) > 0).then_some(delay);
+        for &kind in if fans_out { &FANNED_OUT[..] } else { std::slice::from_ref(&kind) } {
+            model.published(kind, id, |fate| {
+                fate.survives_restart = kind == Kind::Stream || (draft.persistent && kind != Kind::Scratch);
+                (fate.key, fate.expires) = (key, draft.ttl.map(|ttl| now + ttl));
+                fate.not_before = if kind == Kind::Delayed { now + delay } else { 0 };
+            });
+        }
+        self.client.publish(&draft, Some(id)).unwrap();
+    }
+
+    fn transact(&mut self) -> io::Result<()> {
+        self.world.last_id += 1;
+        let (id, mut transaction) = (self.world.last_id, Transaction::default());
+        self.world.transactions.push(id);
+        for kind in IN_TRANSACTIONS {
+            let (queue, body) = (kind.queue(false), body(id));
+            let draft = Draft { persistent: true, ..Draft::new(b"", queue.as_bytes(), &body) };
+            self.client.publish_in(&mut transaction, &draft, false).unwrap();
+            self.world.model.published(kind, id, |fate| fate.survives_restart = true);
+        }
+        self.machine.drive(self.client.commit(transaction))?;
+        self.world.model.confirmed(id);
+        Ok(())
+    }
+
+    fn settle(&mut self) {
+        let World { rng, model, .. } = &mut *self.world;
+        if self.held.is_empty() {
+            return;
+        }
+        let (lease, kind, dead, id) = self.held.remove(if rng.bool() { 0 } else { rng.usize(..self.held.len()) });
+        let outcome = match rng.u8(..10) {
+            0..3 => Outcome::Requeue,
+            3 if kind.has_dead_letters() && !dead => Outcome::Reject,
+            _ => Outcome::Ack,
+        };
+        if outcome == Outcome::Ack {
+            model.acked(kind, id)
+        } else {
+            model.returned(kind, id)
+        }
+        self.client.settle(lease, outcome);
+    }
+
+    fn subscribe_to_any(&mut self) -> io::Result<()> {
+        let (kind, dead) = self.world.rng.choice(sources()).unwrap();
+        let prefetch = self.world.rng.u32(..6);
+        self.subscribe(kind, dead, prefetch)
+    }
+
+    fn subscribe(&mut self, kind: Kind, dead: bool, prefetch: u32) -> io::Result<()> {
+        let arguments = (kind == Kind::Stream).then(|| ("x-group".to_owned(), "group".into())).into_iter().collect();
+        let (queue, terms) = (kind.queue(dead), Terms { prefetch, arguments, ..Terms::default() });
+        self.consumers.insert(self.machine.drive(self.client.subscribe(&queue, terms))?, (kind, dead));
+        Ok(())
+    }
+
+    fn abandon_one(&mut self) {
+        let Some(&consumer) = self.world.rng.choice(self.consumers.keys()) else { return };
+        self.consumers.remove(&consumer);
+        self.client.abandon(&[consumer]);
+        for (_, kind, _, id) in self.held.extract_if(.., |held| held.0.consumer() == consumer) {
+            self.world.model.returned(kind, id);
+        }
+    }
+
+    fn purge(&mut self) -> io::Result<()> {
+        // What an abandoned consumer held is spared until it is back.
+        (0..20).try_for_each(|_| self.machine.on_all_shards(&[Job::Tick]))?;
+        self.look();
+        self.world.model.purging(Kind::Plain);
+        self.machine.drive(self.client.purge(&Kind::Plain.queue(false)))?;
+        self.world.model.synced(&[Kind::Plain]);
+        Ok(())
+    }
+
+    /// Takes in all events.
+    fn look(&mut self) {
+        let now = self.world.clock.load(Relaxed);
+        while let events = events(&mut self.client)
+            && !events.is_empty()
+        {
+            for event in events {
+                match event {
+                    Event::Confirmed(ids) => ids.for_each(|id| self.world.model.confirmed(id)),
+                    Event::Delivery(delivery) => {
+                        let (kind, dead) = self.consumers[&delivery.lease.consumer()];
+                        let id = self.world.model.delivered(kind, dead, &delivery, self.last_look, now);
+                        self.held.push((delivery.lease, kind, dead, id));
+                    }
+                    Event::Blocked => self.is_blocked = true,
+                    Event::Unblocked => self.is_blocked = false,
+                    other => panic!("unexpected {other:?}"),
+                }
+            }
+        }
+        self.last_look = now;
+    }
+
+    /// Takes every message that will ever come.
+    pub(super) fn drain(&mut self) -> io::Result<()> {
+        self.machine.disk.leave_free(None);
+        self.machine.measure_disk();
+        sources().into_iter().try_for_each(|(kind, dead)| self.subscribe(kind, dead, 0))?;
+        let mut quiet_turns = 0;
+        while quiet_turns < 60 {
+            self.look();
+            quiet_turns = if self.drain_topic_once()? == 0 && self.held.is_empty() { quiet_turns + 1 } else { 0 };
+            for (lease, kind, _, id) in self.held.drain(..) {
+                self.world.model.acked(kind, id);
+                self.client.settle(lease, Outcome::Ack);
+            }
+            self.client.flush();
+            self.world.clock.fetch_add(600, Relaxed);
+            self.machine.turn()?;
+        }
+        Ok(())
+    }
+
+    /// What a queue says if it has stopped at a message that it cannot read.
+    pub(super) fn fault(&self) -> Option<String> {
+        let queues = sources().into_iter().map(|(kind, dead)| kind.queue(dead)).chain([topic::NAME.to_owned()]);
+        let parking = || self.machine.fault_in_parking("later");
+        queues.into_iter().find_map(|queue| self.machine.stats(&queue).fault).or_else(parking)
+    }
+
+    pub(super) fn assert_empty(&self) {
+        for (kind, dead) in sources().into_iter().filter(|(kind, _)| *kind != Kind::Stream) {
+            let stats = self.machine.stats(&kind.queue(dead));
+            let left =
+                [stats.ready, stats.ready_bytes, stats.unacked, stats.unacked_bytes, stats.backing_off, stats.leaving];
+            assert_eq!(left, [0; 6], "{} is not empty", kind.queue(dead));
+        }
+    }
+}
+
+/// Each queue, and whether it is one for dead letters.
+fn sources() -> Vec<(Kind, bool)> {
+    let dead = Kind::ALL.into_iter().filter(|kind| kind.has_dead_letters()).map(|kind| (kind, true));
+    Kind::ALL.into_iter().map(|kind| (kind, false)).chain(dead).collect()
+}

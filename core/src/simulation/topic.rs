@@ -1,0 +1,208 @@
+//! Random traffic on a topic with one group, and what it may expect.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::machine::Machine;
+use super::model::{Id, body, id_in};
+use super::run::{Run, World};
+use crate::topics::{Half, Labels, Outgoing, Poll, Receipt, Resolution, RetryPolicy, Sent, Subscription};
+use crate::{Client, Properties};
+
+pub(super) const NAME: &str = "events";
+const GROUP: &str = "workers";
+const INVISIBLE_MS: u64 = 1500;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Due {
+    /// A crash interrupted the call that would have told.
+    #[default]
+    Perhaps,
+    Owed,
+    /// It is acknowledged, recalled, rolled back, or a half message that nobody has committed.
+    Never,
+}
+
+#[derive(Debug, Default)]
+struct Fate {
+    due: Due,
+    message_group: Option<u8>,
+    not_before: u64,
+    /// A crash may lift it.
+    hidden_until: u64,
+    ever_delivered: bool,
+}
+
+#[derive(Default)]
+pub(super) struct TopicModel {
+    fates: BTreeMap<Id, Fate>,
+    /// Of each batch, the messages that are neither delayed nor half.
+    batches: Vec<Vec<Id>>,
+    delayed: Vec<(Id, String)>,
+    /// Each with whether it is to be committed.
+    undecided: Vec<(Id, String, bool)>,
+    held: Vec<(Id, Receipt)>,
+}
+
+impl TopicModel {
+    fn fate(&mut self, id: Id) -> &mut Fate {
+        self.fates.get_mut(&id).expect("a message reached the wrong topic")
+    }
+
+    fn delivered(&mut self, id: Id, now: u64) {
+        let message_group = self.fate(id).message_group;
+        let is_ahead =
+            |fate: &Fate| message_group.is_some() && fate.message_group == message_group && fate.due == Due::Owed;
+        let ahead = self.fates.range(..id).find(|(_, fate)| is_ahead(fate));
+        assert!(ahead.is_none(), "message {id} has overtaken {ahead:?}");
+        let fate = self.fate(id);
+        assert!(fate.due != Due::Never && now >= fate.not_before.max(fate.hidden_until), "message {id}: {fate:?}");
+        (fate.hidden_until, fate.ever_delivered) = (now + INVISIBLE_MS, true);
+    }
+
+    pub(super) fn restarted(&mut self) {
+        self.held.clear();
+        self.fates.values_mut().for_each(|fate| fate.hidden_until = 0);
+    }
+
+    pub(super) fn assert_all_came(&self) {
+        let lost: Vec<_> = self.fates.iter().filter(|(_, fate)| fate.due == Due::Owed).collect();
+        assert!(lost.is_empty(), "a topic has lost {lost:?}");
+        for batch in &self.batches {
+            let came = batch.iter().filter(|id| self.fates[id].ever_delivered).count();
+            assert!(came == 0 || came == batch.len(), "part of the batch {batch:?} survived");
+        }
+    }
+}
+
+pub(super) fn declare(machine: &mut Machine, client: &mut Client) -> io::Result<()> {
+    let policy = RetryPolicy::new(1000, vec![0, 50, 400]).ok();
+    machine.drive(client.declare_topic(NAME, Default::default()))?;
+    machine.drive(client.configure_group(NAME, GROUP, None, policy)).map(drop)
+}
+
+impl Run<'_> {
+    pub(super) fn use_topic(&mut self, disk_is_low: bool) -> io::Result<()> {
+        let most = self.world.rng.usize(1..6);
+        match self.world.rng.u8(..10) {
+            0..3 if !disk_is_low => self.send_batch(most),
+            3 => self.end_transaction(),
+            4 => self.recall(),
+            5..7 => self.receive(most).map(drop),
+            _ => (0..most).try_for_each(|_| {
+                let how = if self.world.rng.u8(..4) == 0 { Resolution::Retry } else { Resolution::Ack };
+                self.resolve(how)
+            }),
+        }
+    }
+
+    /// Returns how many messages came.
+    pub(super) fn drain_topic_once(&mut self) -> io::Result<usize> {
+        while !self.world.topic.undecided.is_empty() {
+            self.end_transaction()?;
+        }
+        let count = self.receive(100)?;
+        while !self.world.topic.held.is_empty() {
+            self.resolve(Resolution::Ack)?;
+        }
+        Ok(count)
+    }
+
+    fn send_batch(&mut self, count: usize) -> io::Result<()> {
+        let World { rng, topic, last_id, clock, .. } = &mut *self.world;
+        let (ids, mut batch, mut plain) = (*last_id + 1..=*last_id + count as Id, Vec::new(), Vec::new());
+        *last_id = *ids.end();
+        for id in ids.clone() {
+            let (mut fate, mut labels, mut half) = (Fate::default(), Labels::default(), None);
+            match rng.u8(..5) {
+                0 => (fate.due, half) = (Due::Never, Some(Half::default())),
+                1 => fate.not_before = *labels.deliver_at.insert(clock.load(Relaxed) + rng.u64(1..20_000)),
+                kind => {
+                    fate.message_group = (kind > 2).then(|| rng.u8(..3));
+                    labels.message_group = fate.message_group.map(|group| group.to_string());
+                    plain.push(id);
+                }
+            }
+            let mut properties = Properties::default();
+            labels.attach(&mut properties);
+            batch.push(Outgoing { half, ..Outgoing::new(properties, body(id).into()) });
+            topic.fates.insert(id, fate);
+        }
+        topic.batches.push(plain);
+        for (id, sent) in ids.zip(self.machine.drive(self.client.send(NAME, &batch))?) {
+            match sent {
+                Sent::Half(transaction) => topic.undecided.push((id, transaction, rng.bool())),
+                Sent::Delayed(handle) => {
+                    topic.fate(id).due = Due::Owed;
+                    topic.delayed.push((id, handle));
+                }
+                Sent::Stored(_) | Sent::Duplicate => topic.fate(id).due = Due::Owed,
+            }
+        }
+        Ok(())
+    }
+
+    /// After a crash it is ended again, in the same way.
+    fn end_transaction(&mut self) -> io::Result<()> {
+        let topic = &mut self.world.topic;
+        let Some((id, transaction, commit)) = topic.undecided.last().cloned() else { return Ok(()) };
+        let is_first_to_bring_it = commit && !topic.fate(id).ever_delivered;
+        if is_first_to_bring_it {
+            topic.fate(id).due = Due::Perhaps;
+        }
+        self.machine.drive(self.client.end_transaction(NAME, &transaction, commit))?;
+        if is_first_to_bring_it {
+            topic.fate(id).due = Due::Owed;
+        }
+        topic.undecided.pop();
+        Ok(())
+    }
+
+    fn recall(&mut self) -> io::Result<()> {
+        let World { topic, clock, .. } = &mut *self.world;
+        let Some((id, handle)) = topic.delayed.pop() else { return Ok(()) };
+        let fate = topic.fate(id);
+        let before = fate.due;
+        if before == Due::Owed {
+            fate.due = Due::Perhaps;
+        }
+        let is_recalled = self.machine.attempt(self.client.recall(NAME, &handle))?.is_ok();
+        assert!(is_recalled || clock.load(Relaxed) >= fate.not_before, "message {id} cannot be recalled: {fate:?}");
+        assert!(!(is_recalled && fate.ever_delivered), "message {id} is recalled too late: {fate:?}");
+        fate.due = if is_recalled { Due::Never } else { before };
+        Ok(())
+    }
+
+    fn receive(&mut self, max: usize) -> io::Result<usize> {
+        let wanted = Subscription { group: Some(GROUP.into()), ..Subscription::default() };
+        let poll = Poll { max, invisible: Duration::from_millis(INVISIBLE_MS), wait: Duration::ZERO };
+        let received = self.machine.drive(self.client.receive(NAME, &wanted, poll))?;
+        let World { topic, clock, .. } = &mut *self.world;
+        for received in &received {
+            let id = id_in(received.message.message.parts().body);
+            topic.delivered(id, clock.load(Relaxed));
+            topic.held.retain(|held| held.0 != id);
+            topic.held.push((id, received.receipt));
+        }
+        Ok(received.len())
+    }
+
+    fn resolve(&mut self, how: Resolution) -> io::Result<()> {
+        let World { rng, topic, .. } = &mut *self.world;
+        let Some(index) = rng.choice(0..topic.held.len()) else { return Ok(()) };
+        let (id, receipt) = topic.held.swap_remove(index);
+        let fate = topic.fate(id);
+        match how {
+            Resolution::Ack => fate.due = Due::Perhaps,
+            _ => fate.hidden_until = 0,
+        }
+        let good = self.machine.drive(self.client.resolve(NAME, GROUP, vec![(receipt, how)]))?;
+        assert_eq!(good, [true], "the newest receipt of message {id} is refused");
+        if how == Resolution::Ack {
+            fate.due = Due::Never;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,163 @@
+//! One publisher feeding one consumer, on any broker. One thread drives both, and checks every body and its order.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use crate::amqp::{Connection, DURABLE, EXCLUSIVE, text};
+use crate::mqtt::{self, Device};
+use crate::stomp::Session;
+
+/// How many batches are under way.
+const AHEAD: u64 = 2;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Workload {
+    Transient,
+    Acked,
+    Durable,
+    Qos0,
+    Qos1,
+    Stomp,
+}
+
+enum Ends {
+    Amqp(Connection, Connection),
+    Mqtt(Device, Device),
+    Stomp(Session, Session),
+}
+
+pub(crate) struct Flow {
+    workload: Workload,
+    /// Of its queue, topic or destination.
+    name: String,
+    ends: Ends,
+    body: Vec<u8>,
+    received: u64,
+    confirmed: u64,
+}
+
+impl Workload {
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Transient, Self::Acked, Self::Durable, Self::Qos0, Self::Qos1, Self::Stomp];
+
+    /// Its name, protocol, body size and batch size. Mosquitto drops what is beyond 1,000 queued.
+    pub(crate) fn shape(self) -> (&'static str, &'static str, usize, u64) {
+        match self {
+            Self::Transient => ("AMQP transient, 16 B", "amqp", 16, 2000),
+            Self::Acked => ("AMQP acked, 1 KiB", "amqp", 1024, 500),
+            Self::Durable => ("AMQP quorum queue, confirmed, 1 KiB", "amqp", 1024, 500),
+            Self::Qos0 => ("MQTT QoS 0, 64 B", "mqtt", 64, 500),
+            Self::Qos1 => ("MQTT QoS 1, 64 B", "mqtt", 64, 500),
+            Self::Stomp => ("STOMP, 16 B", "stomp", 16, 2000),
+        }
+    }
+}
+
+/// Starts the body with its number, in letters.
+fn numbered(body: &mut [u8], number: u64) -> &[u8] {
+    body[..10].iter_mut().zip((0..).step_by(4)).for_each(|(byte, shift)| *byte = b'a' + (number >> shift & 15) as u8);
+    body
+}
+
+impl Flow {
+    pub(crate) fn open(workload: Workload, address: &str, name: &str) -> Self {
+        let name = if workload == Workload::Stomp { format!("/topic/{name}") } else { name.to_owned() };
+        let ends = match workload {
+            Workload::Transient | Workload::Acked | Workload::Durable => {
+                let (mut publisher, mut consumer) = (Connection::open(address), Connection::open(address));
+                if workload == Workload::Durable {
+                    consumer.declare_with(&name, DURABLE, &text("x-queue-type", "quorum"));
+                    publisher.ask_for_confirms();
+                } else {
+                    consumer.declare_with(&name, EXCLUSIVE, &[]);
+                }
+                match workload {
+                    Workload::Transient => consumer.consume_without_acks(&name),
+                    _ => consumer.consume(&name, 2000),
+                }
+                Ends::Amqp(publisher, consumer)
+            }
+            Workload::Qos0 | Workload::Qos1 => {
+                let subscription = Some((&*name, u8::from(workload == Workload::Qos1)));
+                let consumer = Device::on(mqtt::connect(address, &format!("{name}-in"), subscription));
+                Ends::Mqtt(Device::on(mqtt::connect(address, &format!("{name}-out"), None)), consumer)
+            }
+            Workload::Stomp => {
+                let mut consumer = Session::open(address);
+                consumer.subscribe(&name);
+                Ends::Stomp(Session::open(address), consumer)
+            }
+        };
+        Self { workload, name, ends, body: vec![b'x'; workload.shape().2], received: 0, confirmed: 0 }
+    }
+
+    /// Returns how many messages it has passed, and how long that took.
+    pub(crate) fn run_for(&mut self, time: Duration) -> (u64, Duration) {
+        let (start, first, batch) = (Instant::now(), self.received, self.workload.shape().3);
+        let mut sent = first;
+        loop {
+            while sent < self.received + AHEAD * batch && (sent == first || start.elapsed() < time) {
+                self.send(sent..sent + batch);
+                sent += batch;
+            }
+            if self.received == sent {
+                return (sent - first, start.elapsed());
+            }
+            self.receive(self.received..self.received + batch);
+        }
+    }
+
+    fn send(&mut self, numbers: Range<u64>) {
+        let Self { workload, name, body, .. } = self;
+        match &mut self.ends {
+            Ends::Amqp(publisher, _) => {
+                let properties = [0x10, 0, 1 + u8::from(*workload == Workload::Durable)];
+                numbers.for_each(|number| publisher.publish("", name, &properties, numbered(body, number)));
+                publisher.flush();
+            }
+            Ends::Mqtt(publisher, _) => {
+                let id = |number| (*workload == Workload::Qos1).then_some((number % 60_000) as u16 + 1);
+                numbers.for_each(|number| publisher.publish(name, id(number), numbered(body, number)));
+                publisher.flush();
+            }
+            Ends::Stomp(publisher, _) => {
+                numbers.for_each(|number| publisher.send(name, numbered(body, number)));
+                publisher.flush();
+            }
+        }
+    }
+
+    fn receive(&mut self, numbers: Range<u64>) {
+        self.received = numbers.end;
+        for number in numbers {
+            let found = match &mut self.ends {
+                Ends::Amqp(_, consumer) => consumer.delivery(),
+                Ends::Mqtt(_, consumer) => consumer.payload(),
+                Ends::Stomp(_, consumer) => consumer.body(self.body.len()),
+            };
+            assert!(found == numbered(&mut self.body, number), "message {number} is wrong");
+        }
+        match (&mut self.ends, self.workload) {
+            (Ends::Amqp(_, consumer), Workload::Acked) => consumer.ack_all(),
+            (Ends::Amqp(publisher, consumer), Workload::Durable) => {
+                consumer.ack_all();
+                while self.confirmed < self.received {
+                    self.confirmed = publisher.confirm();
+                }
+            }
+            (Ends::Mqtt(publisher, consumer), Workload::Qos1) => {
+                consumer.flush();
+                (self.confirmed..self.received).for_each(|_| publisher.await_puback());
+                self.confirmed = self.received;
+            }
+            _ => {}
+        }
+    }
+
+    /// Leaves nothing behind on the broker.
+    pub(crate) fn close(mut self) {
+        if let Ends::Amqp(_, consumer) = &mut self.ends {
+            consumer.delete(&self.name);
+        }
+    }
+}
