@@ -1,6 +1,7 @@
 //! Buffered reading and writing for adapters. An idle connection holds no buffer, and no buffer is ever sized by
 //! what a client has only announced.
 
+use std::cell::Cell;
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -18,6 +19,11 @@ const ANSWER_LIMIT: usize = 2 << 20;
 
 /// How long a closing connection may take to hear our last words.
 const FAREWELL: Duration = Duration::from_secs(2);
+
+thread_local! {
+    /// The buffer that the last connection to run out of input gave up. The allocator is slow at this size.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 /// What has been read and not yet handled.
 #[derive(Default)]
@@ -40,13 +46,21 @@ impl Input {
     /// Reads more, and returns how much. Zero is the end of the stream.
     pub fn poll_fill(&mut self, transport: &mut dyn Transport, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         self.buffer.drain(..std::mem::take(&mut self.start));
+        if self.buffer.capacity() == 0 {
+            self.buffer = SPARE.take();
+        }
         if self.buffer.capacity() - self.buffer.len() < READ_SIZE / 2 {
             self.buffer.reserve(READ_SIZE - self.buffer.len().min(READ_SIZE / 2));
         }
         let mut room = bytes::BufMut::limit(&mut self.buffer, READ_SIZE);
         let read = tokio_util::io::poll_read_buf(Pin::new(transport), cx, &mut room);
         if read.is_pending() && self.buffer.len() < self.buffer.capacity() / 4 {
-            self.buffer = self.buffer.clone();
+            let rest = self.buffer.clone();
+            let mut spare = std::mem::replace(&mut self.buffer, rest);
+            if spare.capacity() == READ_SIZE {
+                spare.clear();
+                SPARE.set(spare);
+            }
         }
         read
     }

@@ -95,7 +95,7 @@ impl Fault {
     }
 
     fn fields(&self) -> (u16, ShortString, (u16, u16)) {
-        (self.code() as u16, ShortString::truncated(self.text()), self.0.method)
+        (self.code() as u16, ShortString::truncated(self.text().replace('\0', "\\0")), self.0.method)
     }
 }
 

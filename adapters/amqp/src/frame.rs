@@ -60,6 +60,10 @@ impl<'a> Frame<'a> {
     pub(crate) fn method(&self) -> Result<AMQPClass, Fault> {
         let (class, method) = self.method_id();
         match parse_class(self.payload) {
+            // amq-protocol reads such a name but cannot write it, so there could be no answer.
+            Ok(([], method)) if gen_class(&method)(WriteContext::from(Vec::new())).is_err() => {
+                Err(Code::SyntaxError.because("a name, key or tag contains a NUL character"))
+            }
             Ok(([], method)) => Ok(method),
             _ => {
                 Err(Code::FrameError
@@ -133,7 +137,7 @@ pub(crate) fn write(out: &mut Vec<u8>, kind: u8, channel: u16, payload: impl FnO
 }
 
 pub(crate) fn write_method(out: &mut Vec<u8>, channel: u16, method: &AMQPClass) {
-    // Only an overlong short string fails to encode, and ours are truncated or came in as short strings.
+    // Only a short string that is overlong or has a NUL fails to encode. Ours are cleaned, or came in without either.
     match gen_class(method)(WriteContext::from(Vec::new())) {
         Ok(encoded) => write(out, METHOD, channel, |out| out.extend(encoded.write)),
         Err(error) => tracing::error!(%error, "cannot encode an AMQP method"),

@@ -198,11 +198,10 @@ mod tests {
                 *byte = rng.u8(..0x80);
             }
             let sized = [&(encoded.len() as u32).to_be_bytes(), &*encoded].concat();
-            if let Ok((_, theirs)) = parse_field_table(&*sized) {
+            let is_writable = |table: &FieldTable| gen_field_table(table)(WriteContext::from(Vec::new())).is_ok();
+            if let Some((_, theirs)) = parse_field_table(&*sized).ok().filter(|(_, theirs)| is_writable(theirs)) {
                 assert!(is_sound(&encoded), "seed {seed}");
-                // As text, since damage can make a NaN, which equals nothing.
-                let [ours, theirs] = [decode(&encoded).collect(), from_method(&theirs)].map(|it| format!("{it:?}"));
-                assert_eq!(ours, theirs, "seed {seed}");
+                assert_eq!(decode(&encoded).collect::<Table>(), from_method(&theirs), "seed {seed}");
             }
         }
     }

@@ -99,7 +99,7 @@ impl Client {
         }
         let probe = Draft::new(exchange.as_bytes(), routing_key.as_deref().unwrap_or_default().as_bytes(), b"");
         probe.to_message()?;
-        self.router.route(&self.vhost, &probe, Origin::Client, &environment.dialects)?;
+        self.router.get_or_insert_default().route(&self.vhost, &probe, Origin::Client, &environment.dialects)?;
         if environment.health.disk_is_low() {
             let resource = Resource::global("vhost", self.vhost());
             return Err(Error::WrongState { resource, state: "cannot move messages while disk space is low" });

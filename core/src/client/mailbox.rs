@@ -21,6 +21,8 @@ pub(crate) struct Mailbox {
 struct Inner {
     events: Vec<Event>,
     bytes: usize,
+    /// How many events were last collected, which is likely how many come next.
+    expected: u32,
     /// Consumers that were passed over, and wait to be offered messages again.
     starved: Vec<ConsumerId>,
     nudged: bool,
@@ -29,7 +31,7 @@ struct Inner {
 
 impl Mailbox {
     /// Returns the waker to fire once the shard is unlocked.
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub(crate) fn push(&self, event: Event) -> Option<Waker> {
         let mut inner = self.inner.lock();
@@ -38,6 +40,9 @@ impl Mailbox {
             if inner.bytes >= WINDOW {
                 self.full.store(true, Relaxed);
             }
+        }
+        if inner.events.capacity() == 0 {
+            inner.events = Vec::with_capacity(inner.expected as usize);
         }
         inner.events.push(event);
         inner.waker.take()
@@ -77,10 +82,15 @@ impl Mailbox {
         self.inner.lock().waker = Some(waker.clone());
     }
 
+    #[inline]
+    pub(crate) fn has_room(&self) -> bool {
+        !self.full.load(Relaxed)
+    }
+
     /// Whether `consumer` may be given a message. If not, it is resumed after the next collection.
     #[inline]
     pub(crate) fn admits(&self, consumer: ConsumerId) -> bool {
-        if !self.full.load(Relaxed) {
+        if self.has_room() {
             return true;
         }
         let mut inner = self.inner.lock();
@@ -100,6 +110,7 @@ impl Mailbox {
             // An idle client holds no buffer.
             inner.events = Vec::new();
         } else if out.is_empty() {
+            inner.expected = inner.events.len().min(WINDOW / size_of::<Event>()) as u32;
             mem::swap(out, &mut inner.events);
         } else {
             out.append(&mut inner.events);

@@ -65,7 +65,8 @@ pub struct Client {
     tenure: Option<u64>,
     clearance: guard::Clearance,
     outbox: Outbox,
-    router: Router,
+    /// Made for the first message, since many clients never publish one.
+    router: Option<Box<Router>>,
     alarm: publish::Alarm,
     tally: tally::Tally,
     credits: Vec<SharedCredit>,
@@ -132,7 +133,7 @@ impl Broker {
             tally: tally::Tally::new(meters.of(session.info.protocol), session.is_listed()),
             session,
             clearance: guard::Clearance::default(),
-            router: Router::default(),
+            router: None,
             alarm: publish::Alarm::default(),
             credits: Vec::new(),
             exclusive_queues: HashSet::default(),

@@ -69,7 +69,8 @@ impl Client {
     #[inline]
     pub(super) fn stage(&mut self, draft: &Draft<'_>, token: Option<u64>) -> Result<Routed> {
         let environment = &self.broker.0.environment;
-        let hops = self.router.route(&self.vhost, draft, Origin::Client, &environment.dialects)?;
+        let hops =
+            self.router.get_or_insert_default().route(&self.vhost, draft, Origin::Client, &environment.dialects)?;
         self.outbox.stage(draft, hops, token, &environment.dialects)?;
         if environment.health.disk_is_low() {
             self.alarm.count(draft.body.len() + draft.properties.len() + 64);

@@ -39,7 +39,12 @@ impl Client {
         let draft = readdressed.as_ref().unwrap_or(draft);
         self.check_publish(draft)?;
         let shared = &self.broker.0;
-        let hops = self.router.route(&self.vhost, draft, Origin::Client, &shared.environment.dialects)?;
+        let hops = self.router.get_or_insert_default().route(
+            &self.vhost,
+            draft,
+            Origin::Client,
+            &shared.environment.dialects,
+        )?;
         let message = draft.to_message()?;
         let (bytes, limit) =
             (message.size() + 64 * (1 + hops.len()), MAX_BYTES.max(2 * shared.options.max_message_size));

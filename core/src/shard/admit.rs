@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::cache::Span;
 use super::{Command, Context, Entry, MAIN, Overflow, Position, Queue, QueueKey, QueueKind, Shard};
 use crate::inspect::Happening;
-use crate::message::{Reason, record};
+use crate::message::{Message, Reason, record};
 use crate::time::Millis;
 use crate::topics::Flush;
 
@@ -65,7 +65,7 @@ impl Shard {
         if batch.arrivals.is_empty() {
             return false;
         }
-        let base = self.open_block(std::mem::take(&mut batch.records));
+        let (base, records) = self.open_block(std::mem::take(&mut batch.records));
         let cx = &mut self.cx;
         let mut ids = batch.ids.drain(..);
         let mut needs_sync = false;
@@ -73,6 +73,12 @@ impl Shard {
             let id = if arrival.has_id { ids.next() } else { None };
             // A queue deleted since routing is as if it had been deleted just after.
             let Some(queue) = self.queues.get_mut(arrival.queue) else { continue };
+            if let Some(consumer) = queue.express_consumer(&arrival, cx) {
+                let start = arrival.offset as usize;
+                let record = records.slice(start..start + arrival.record_len as usize);
+                queue.send_express(consumer, Message::from_record(record), cx);
+                continue;
+            }
             let verdict = queue.admit(&arrival, id, base, cx);
             needs_sync |= verdict == Verdict::TakenOnceSynced && arrival.verdict != UNWATCHED;
             if let Some(worst) = verdicts.get_mut(arrival.verdict as usize) {

@@ -1,6 +1,6 @@
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
 use slab::Slab;
 use tokio::sync::oneshot;
 
@@ -71,10 +71,16 @@ impl Consumer {
 
     #[inline]
     pub(crate) fn lease(&mut self, slot: Slot, deadline: Timestamp, now: Timestamp) -> Lease {
-        self.next_number += 1;
+        let lease = self.next_lease();
         if !self.demand.auto_ack {
-            self.held.push(self.next_number, Held { slot, since: now, deadline });
+            self.held.push(lease.number, Held { slot, since: now, deadline });
         }
+        lease
+    }
+
+    #[inline]
+    pub(crate) fn next_lease(&mut self) -> Lease {
+        self.next_number += 1;
         Lease { consumer: self.id, number: self.next_number }
     }
 }
@@ -83,13 +89,13 @@ impl Consumer {
 pub(crate) struct Consumers {
     shard: u8,
     pub slots: Slab<Consumer>,
-    by_client: HashMap<ClientId, HashSet<usize>>,
+    by_client: BTreeSet<(ClientId, usize)>,
     generation: u32,
 }
 
 impl Consumers {
     pub(crate) fn new(shard: u8) -> Self {
-        Self { shard, slots: Slab::new(), by_client: HashMap::default(), generation: 0 }
+        Self { shard, slots: Slab::new(), by_client: BTreeSet::new(), generation: 0 }
     }
 
     pub(crate) fn is_full(&self) -> bool {
@@ -100,7 +106,7 @@ impl Consumers {
     pub(crate) fn add(&mut self, queue: QueueKey, reader: ReaderId, demand: Demand, state: State) -> ConsumerId {
         self.generation = self.generation.wrapping_add(1);
         let id = ConsumerId::new(self.shard, self.slots.vacant_key(), self.generation);
-        self.by_client.entry(demand.client).or_default().insert(id.slot());
+        self.by_client.insert((demand.client, id.slot()));
         let held = Ledger::default();
         self.slots.insert(Consumer { id, queue, reader, demand, state, held, in_turn: false, next_number: 0 });
         id
@@ -111,12 +117,7 @@ impl Consumers {
         if let Some(credit) = &consumer.demand.shared_credit {
             credit.release(consumer.held.len());
         }
-        if let Some(slots) = self.by_client.get_mut(&consumer.demand.client) {
-            slots.remove(&slot);
-            if slots.is_empty() {
-                self.by_client.remove(&consumer.demand.client);
-            }
-        }
+        self.by_client.remove(&(consumer.demand.client, slot));
         consumer
     }
 
@@ -126,6 +127,6 @@ impl Consumers {
     }
 
     pub(crate) fn of_client(&self, client: ClientId) -> Vec<ConsumerId> {
-        self.by_client.get(&client).into_iter().flatten().map(|&slot| self.slots[slot].id).collect()
+        self.by_client.range((client, 0)..=(client, usize::MAX)).map(|&(_, slot)| self.slots[slot].id).collect()
     }
 }

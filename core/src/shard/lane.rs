@@ -98,6 +98,14 @@ impl Lane {
         overtakes
     }
 
+    /// Uses up the next number without an entry. All before it must be settled.
+    #[inline]
+    pub(crate) fn skip(&mut self) -> Seq {
+        self.state.end += 1;
+        self.transient_from = self.state.end;
+        self.state.end - 1
+    }
+
     /// Forgets the entries below `seq`, which are settled or in the index.
     #[inline]
     pub(crate) fn trim(&mut self, seq: Seq) {

@@ -162,7 +162,7 @@ impl Shard {
                 return None;
             }
             let news = queue.fault.is_none().then(|| format!("{} has stopped: {problem}", queue.resource()));
-            queue.fault = Some(Fault { problem, retry_at: cx.now + RETRY_AFTER });
+            queue.fault = Some(Box::new(Fault { problem, retry_at: cx.now + RETRY_AFTER }));
             return news;
         }
         queue.fault = None;

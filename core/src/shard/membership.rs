@@ -157,7 +157,7 @@ impl Queue {
         let reader = &mut self.readers[consumer.reader as usize];
         reader.fetchers.retain(|&other| other != slot);
         if was_subscribed {
-            reader.members.retain(|&other| other != slot);
+            reader.members.retain(|other| *other != slot);
             reader.turns.leave(slot);
             let heir = reader.members.first().copied();
             self.subscribers -= 1;

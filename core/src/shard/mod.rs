@@ -14,6 +14,7 @@ mod dispatch;
 mod entry;
 mod exit;
 mod expiry;
+mod express;
 mod glance;
 mod journal;
 mod keys;

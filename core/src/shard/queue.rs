@@ -31,7 +31,7 @@ pub(crate) struct Queue {
     pub abandoned: Vec<usize>,
     pub subscribers: usize,
     pub last_used: Timestamp,
-    pub fault: Option<Fault>,
+    pub fault: Option<Box<Fault>>,
     pub counters: Counters,
     /// When it is to be served again, if nothing else happens.
     pub wake_at: Timestamp,

@@ -1,6 +1,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::keys::Keys;
 use super::progress::Progress;
 use super::topic::Managed;
@@ -28,7 +30,7 @@ pub(crate) struct Reader {
     pub keys: Keys,
     pub filter: Option<Arc<Filter>>,
     /// Subscribed consumers, oldest first.
-    pub members: Vec<usize>,
+    pub members: SmallVec<[usize; 2]>,
     pub turns: Turns,
     /// Each takes one message, or learns that there is none.
     pub fetchers: VecDeque<usize>,
@@ -48,14 +50,14 @@ impl Reader {
 #[derive(Default)]
 pub(crate) struct Turns {
     /// The highest priority first.
-    ranks: Vec<(i64, VecDeque<usize>)>,
+    ranks: SmallVec<[(i64, VecDeque<usize>); 1]>,
 }
 
 impl Turns {
     pub(crate) fn join(&mut self, consumer: usize, priority: i64) {
         let index = self.ranks.partition_point(|rank| rank.0 > priority);
         if self.ranks.get(index).is_none_or(|rank| rank.0 != priority) {
-            self.ranks.insert(index, (priority, VecDeque::new()));
+            self.ranks.insert(index, (priority, VecDeque::with_capacity(1)));
         }
         self.ranks[index].1.push_back(consumer);
     }

@@ -1,3 +1,4 @@
+use std::mem;
 use std::ops::Range;
 
 use roaring::RoaringTreemap;
@@ -5,10 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Seq;
 
-/// A compressed set of sequence numbers. Most are empty most of the time, and then cost one comparison.
+/// A compressed set of sequence numbers. Most are empty most of the time, and then cost one word and one comparison.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "RoaringTreemap", into = "RoaringTreemap")]
-pub(crate) struct Seqs {
+pub(crate) struct Seqs(Option<Box<Filled>>);
+
+/// Never empty.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Filled {
     set: RoaringTreemap,
     len: u64,
 }
@@ -16,78 +21,96 @@ pub(crate) struct Seqs {
 impl Seqs {
     #[inline]
     pub(crate) fn len(&self) -> u64 {
-        self.len
+        self.0.as_ref().map_or(0, |filled| filled.len)
     }
 
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.len == 0
+        self.0.is_none()
+    }
+
+    #[inline]
+    fn set(&self) -> Option<&RoaringTreemap> {
+        self.0.as_ref().map(|filled| &filled.set)
     }
 
     #[inline]
     pub(crate) fn contains(&self, seq: Seq) -> bool {
-        !self.is_empty() && self.set.contains(seq)
+        self.set().is_some_and(|set| set.contains(seq))
     }
 
     #[inline]
     pub(crate) fn min(&self) -> Option<Seq> {
-        if self.is_empty() { None } else { self.set.min() }
+        self.set()?.min()
     }
 
     pub(crate) fn count_in(&self, range: Range<Seq>) -> u64 {
-        if self.is_empty() || range.is_empty() { 0 } else { self.set.range_cardinality(range) }
+        self.set().filter(|_| !range.is_empty()).map_or(0, |set| set.range_cardinality(range))
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = Seq> {
-        self.set.iter()
+        self.set().into_iter().flatten()
     }
 
     pub(crate) fn insert(&mut self, seq: Seq) {
-        self.len += u64::from(self.set.insert(seq));
+        let filled = self.0.get_or_insert_default();
+        filled.len += u64::from(filled.set.insert(seq));
     }
 
     pub(crate) fn insert_range(&mut self, range: Range<Seq>) {
         match range.end.saturating_sub(range.start) {
             0 => {}
             1 => self.insert(range.start),
-            _ => self.len += self.set.insert_range(range),
+            _ => {
+                let filled = self.0.get_or_insert_default();
+                filled.len += filled.set.insert_range(range);
+            }
         }
     }
 
+    /// `remove` says how many it has removed, and so does this.
     #[inline]
-    pub(crate) fn remove(&mut self, seq: Seq) -> bool {
-        let removed = !self.is_empty() && self.set.remove(seq);
-        self.len -= u64::from(removed);
+    fn shrink(&mut self, remove: impl FnOnce(&mut RoaringTreemap) -> u64) -> u64 {
+        let Some(filled) = &mut self.0 else { return 0 };
+        let removed = remove(&mut filled.set);
+        filled.len -= removed;
+        self.0.take_if(|filled| filled.len == 0);
         removed
     }
 
     #[inline]
+    pub(crate) fn remove(&mut self, seq: Seq) -> bool {
+        self.shrink(|set| set.remove(seq).into()) > 0
+    }
+
+    #[inline]
     pub(crate) fn remove_range(&mut self, range: Range<Seq>) {
-        if !self.is_empty() && !range.is_empty() {
-            self.len -= self.set.remove_range(range);
-        }
+        self.shrink(|set| if range.is_empty() { 0 } else { set.remove_range(range) });
     }
 
     pub(crate) fn add_all(&mut self, other: &Self) {
-        self.set |= &other.set;
-        self.len = self.set.len();
+        if let Some(other) = other.set() {
+            *self = (RoaringTreemap::from(mem::take(self)) | other).into();
+        }
     }
 
     pub(crate) fn remove_all(&mut self, other: &Self) {
-        self.set -= &other.set;
-        self.len = self.set.len();
+        if let Some(other) = other.set() {
+            *self = (RoaringTreemap::from(mem::take(self)) - other).into();
+        }
     }
 
     pub(crate) fn compress(&mut self) {
-        self.set.optimize();
+        self.0.iter_mut().for_each(|filled| _ = filled.set.optimize());
     }
 
     /// The lowest number from `from` on that is not in the set. A long run is crossed in logarithmic time.
     #[inline]
     pub(crate) fn next_absent(&self, mut from: Seq) -> Seq {
-        while self.contains(from) {
+        let Some(set) = self.set() else { return from };
+        while set.contains(from) {
             let mut step = 1;
-            while self.set.contains_range(from..from + 2 * step) {
+            while set.contains_range(from..from + 2 * step) {
                 step *= 2;
             }
             from += step;
@@ -98,13 +121,14 @@ impl Seqs {
 
 impl From<RoaringTreemap> for Seqs {
     fn from(set: RoaringTreemap) -> Self {
-        Self { len: set.len(), set }
+        let len = set.len();
+        Self((len > 0).then(|| Box::new(Filled { set, len })))
     }
 }
 
 impl From<Seqs> for RoaringTreemap {
     fn from(seqs: Seqs) -> Self {
-        seqs.set
+        seqs.0.map(|filled| filled.set).unwrap_or_default()
     }
 }
 

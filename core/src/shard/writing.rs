@@ -33,11 +33,11 @@ impl Shard {
         &mut self.cx.journal
     }
 
-    /// Puts a batch's records into the open frame and the cache, and returns where they start.
-    pub(super) fn open_block(&mut self, records: Vec<u8>) -> Position {
+    /// Puts a batch's records into the open frame and the cache, and returns them with where they start.
+    pub(super) fn open_block(&mut self, records: Vec<u8>) -> (Position, Bytes) {
         let (capacity, records) = (records.capacity(), Bytes::from(records));
         self.cache_block(self.cx.journal.head, capacity, records.clone());
-        self.cx.journal.set_records(records)
+        (self.cx.journal.set_records(records.clone()), records)
     }
 
     pub(super) fn cache_block(&mut self, frame: Position, capacity: usize, records: Bytes) {

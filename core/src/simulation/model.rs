@@ -124,7 +124,9 @@ impl Model {
         assert!(now >= fate.not_before, "delivered early: {what}");
         if !dead {
             assert!(fate.expires.is_none_or(|expires| since <= expires), "delivered after it expired: {what}");
-            assert!(delivery.redelivered || !fate.seen || kind == Kind::Delayed, "not flagged as redelivered: {what}");
+            // These can be published anew, after a crash has taken the copy that was seen.
+            let may_be_new = matches!(kind, Kind::Delayed | Kind::Deduped);
+            assert!(delivery.redelivered || !fate.seen || may_be_new, "not flagged as redelivered: {what}");
             // What overflowed returns to its queue if a crash comes before its move.
             if !fate.seen && !matches!(kind, Kind::Ranked | Kind::Delayed | Kind::Short | Kind::Deduped) {
                 let newest = self.newest.insert((kind, fate.key), id);

@@ -100,6 +100,7 @@ impl<'a> Run<'a> {
             20..36 => (0..rng.u8(1..8)).for_each(|_| self.settle()),
             36..41 => self.subscribe_to_any()?,
             41..43 => self.abandon_one(),
+            104 => self.skim()?,
             43..45 => self.transact()?,
             45..47 => {
                 self.machine.drive(self.client.sync())?;
@@ -189,6 +190,24 @@ impl<'a> Run<'a> {
         let arguments = (kind == Kind::Stream).then(|| ("x-group".to_owned(), "group".into())).into_iter().collect();
         let (queue, terms) = (kind.queue(dead), Terms { prefetch, arguments, ..Terms::default() });
         self.consumers.insert(self.machine.drive(self.client.subscribe(&queue, terms))?, (kind, dead));
+        Ok(())
+    }
+
+    /// For a moment, the scratch queue also has a consumer that does not acknowledge.
+    fn skim(&mut self) -> io::Result<()> {
+        let (queue, terms) = (Kind::Scratch.queue(false), Terms { auto_ack: true, ..Terms::default() });
+        let consumer = self.machine.drive(self.client.subscribe(&queue, terms))?;
+        self.consumers.insert(consumer, (Kind::Scratch, false));
+        for _ in 0..10 {
+            self.publish();
+            self.client.flush();
+        }
+        self.client.unsubscribe(consumer);
+        self.look();
+        self.consumers.remove(&consumer);
+        for (_, kind, _, id) in self.held.extract_if(.., |held| held.0.consumer() == consumer) {
+            self.world.model.acked(kind, id);
+        }
         Ok(())
     }
 

@@ -55,9 +55,20 @@ fn damaged_frames_are_501_or_502() {
             ("half a method id", frame(METHOD, 1, &[0, 50, 0])),
             ("table past the frame's end", declare(&[0, 0, 1, 0])),
             ("unknown value type", declare(&sized(b"\x01n!"))),
+            ("NUL in an argument's name", declare(&sized(b"\x02n\0V"))),
+            ("NUL in a queue's name", frame(METHOD, 1, b"\0\x32\0\x0A\0\0\x02q\0\0\0\0\0\0")),
             ("tables nested 5000 deep", declare(&nested)),
         ],
     );
+}
+
+#[test]
+fn refusal_can_name_an_exchange_with_a_nul() {
+    let broker = Broker::start();
+    let mut wire = Wire::connect(&broker);
+    wire.send([frame(METHOD, 1, b"\0\x3C\0\x28\0\0\x02e\0\0\0"), content_header(1, 0, NO_PROPERTIES)].concat());
+    let (closed, text) = wire.refusal();
+    assert!(matches!(closed, Closed::Channel(404)) && text.contains(r"'e\0'"), "{closed:?} {text}");
 }
 
 #[test]

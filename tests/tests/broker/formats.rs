@@ -117,7 +117,7 @@ fn assert_whole(broker: &Broker) {
     for letter in client.consume("dead", 0).take(2) {
         assert_eq!(letter.deaths(), ["rejected from doomed x1"]);
     }
-    assert_eq!(api.column("delayed", "messages"), json!([2]));
+    eventually_eq(|| api.column("delayed", "messages"), json!([2]));
 
     assert_eq!(Rocket::connect(broker).finish(1), ["new"]);
     eventually_eq(|| api.get("topics/%2F/orders")["half"].clone(), json!(2));

@@ -44,7 +44,7 @@ impl Shard {
     /// Puts all of it into the open frame, which must have no records yet. `None` if the topic is gone.
     pub(crate) fn consign(&mut self, key: QueueKey, consignment: Consignment) -> Option<Vec<Placed>> {
         self.topic(key)?;
-        let base = self.open_block(consignment.records);
+        let (base, _) = self.open_block(consignment.records);
         let (queue, cx) = self.topic(key)?;
         let mut offset = 0;
         let place = |parcel: Parcel| {

@@ -90,7 +90,7 @@ fn faulty_import_names_every_entry_and_changes_nothing() {
         ),
         (
             "policies",
-            json!({ "vhost": "shop", "name": "ha", "pattern": "", "definition": { "ha-mode": "all" } }),
+            json!({ "vhost": "shop", "name": "ha", "pattern": "", "definition": { "ha-mode": "nodes" } }),
             "ha-mode",
         ),
         ("exchanges", json!({ "vhost": "shop", "name": "odd", "type": "x-random" }), "exchanges[1] 'odd'"),

@@ -31,7 +31,7 @@ fn operator_policy_caps_a_live_queue_until_it_is_lifted() {
 }
 
 #[test]
-fn policy_ttl_expires_messages_that_are_already_queued() {
+fn policy_ttl_spares_messages_that_are_already_queued_as_in_rabbitmq() {
     let broker = Broker::start();
     let (api, client) = (Api::of(&broker), Client::connect(&broker));
     client.queue("jobs", table! {});
@@ -39,7 +39,9 @@ fn policy_ttl_expires_messages_that_are_already_queued() {
     client.send("jobs", ["old"]);
     let definition = json!({ "message-ttl": 1, "dead-letter-exchange": "", "dead-letter-routing-key": "dead" });
     api.put("policies/%2F/short", policy("^jobs$", definition));
-    client.consume("dead", 0).expect("old");
+    client.send("jobs", ["new"]);
+    client.consume("dead", 0).expect("new");
+    assert_eq!(client.drain("jobs"), ["old"]);
 }
 
 #[test]
