@@ -1,6 +1,7 @@
 //! A Raft group's log and vote on the disk, kept by the raft-log crate.
 
 use std::fmt::Debug;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::ops::{Bound, RangeBounds};
 use std::path::Path;
@@ -94,6 +95,11 @@ impl Wal {
         config.wal.flush_batch_wait = Some(Duration::ZERO);
         let mut log =
             RaftLog::<Stored>::open(Arc::new(config)).map_err(|error| io::Error::other(format!("{name}: {error}")))?;
+        // openraft takes all that it finds for synced, and raft-log also finds what a killed process left in the cache.
+        for entry in fs::read_dir(directory)? {
+            File::open(entry?.path())?.sync_all()?;
+        }
+        File::open(directory)?.sync_all()?;
         match log.log_state().user_data {
             None => drop(log.save_user_data(Some(Coded(FORMAT)))?),
             Some(Coded(found)) if found > FORMAT => {
