@@ -24,7 +24,10 @@ impl Cluster {
     pub(super) async fn keep_in_service(&self, shared: &Shared) {
         let mut tenure = self.tenure.subscribe();
         while tenure.wait_for(Option::is_none).await.is_ok() && !shared.sessions.is_closed() {
-            if self.standing.lease().is_some()
+            // A founder has a lease before it is a member, and what it proposed then would never be answered.
+            let is_member = self.roster.borrow().nodes.contains_key(&self.node);
+            if is_member
+                && self.standing.lease().is_some()
                 && let Ok(Outcome::Joined(index)) = self.propose(Op::Join).await
             {
                 // Locked so that the end of this tenure is not applied between the look and the change.
