@@ -23,7 +23,7 @@ pub(crate) enum Command {
     Serve(ServeFlags),
 
     #[command(flatten)]
-    Remote(crossdock_cli::Command),
+    Remote(Box<crossdock_cli::Command>),
 
     /// Verify the data folder of a stopped broker, or repair it, and say what is lost
     Check(crate::check::Check),
