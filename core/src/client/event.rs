@@ -29,6 +29,14 @@ pub enum Event {
     Replaced,
 }
 
+impl Event {
+    pub(crate) fn mark_as_redelivered(&mut self) {
+        if let Self::Delivery(delivery) = self {
+            delivery.redelivered = true;
+        }
+    }
+}
+
 /// Names a consumer, or the holder of one fetched message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ConsumerId(NonZeroU64);

@@ -309,11 +309,7 @@ impl Outbox {
         out.extend(mem::take(&mut self.answers));
         self.tickets.redeem(shards, out);
         if out.len() > before && shards.cluster().is_some_and(|cluster| cluster.standing.is_in_doubt()) {
-            for event in &mut out[before..] {
-                if let Event::Delivery(delivery) = event {
-                    delivery.redelivered = true;
-                }
-            }
+            out[before..].iter_mut().for_each(Event::mark_as_redelivered);
         }
         if news || out.len() > before { Poll::Ready(()) } else { Poll::Pending }
     }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 pub(super) const BEAT: Duration = Duration::from_millis(100);
 
 /// A process that stands still for this many milliseconds may have been replaced as a leader.
-const STALL: u64 = 500;
+pub(super) const STALL: u64 = 500;
 
 /// For how long after a stall deliveries from before it may still turn up.
 const DOUBT: u64 = 1000;

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::Instant;
 
+use super::lateness;
 use super::protocol::{self, Credit, Heading, Refusals, Reply, Request, Subscription, UNNUMBERED, WINDOW};
 use crate::call::AnyCall;
 use crate::client::{ConsumerId, Event, Fetched, Mailbox, SharedCredit, Work};
@@ -206,7 +207,12 @@ impl Relay {
             state.account(&subscription);
             self.send(state, &Request::Fetch(id, subscription), Then::Answer(reply));
         }
-        answered(answer).await
+        let asked = Instant::now();
+        let mut fetched: Option<Option<Fetched>> = answered(answer).await?;
+        if let Some(Some(Fetched { delivery, .. })) = &mut fetched {
+            delivery.redelivered |= lateness::is_too_long(asked.elapsed());
+        }
+        Ok(fetched)
     }
 
     fn new_consumer(&self, state: &mut State) -> ConsumerId {
@@ -273,14 +279,17 @@ impl Relay {
         state.unanswered.range(from..).map(|(_, pending)| pending.frame.clone()).collect()
     }
 
-    pub(super) fn receive(&self, reply: Reply) {
+    pub(super) fn receive(&self, reply: Reply, is_late: bool) {
         let state = &mut *self.state.lock();
         state.heard = Some(Instant::now());
         match reply {
             Reply::Done(number, answer) => {
                 state.conclude(number, answer.map_err(|(kind, text)| Error::Relayed { kind, text }));
             }
-            Reply::Events(client, events) => {
+            Reply::Events(client, mut events) => {
+                if is_late {
+                    events.iter_mut().for_each(Event::mark_as_redelivered);
+                }
                 events.iter().for_each(|event| state.observe(event));
                 let Some(account) = state.accounts.get_mut(&client) else { return };
                 account.received += protocol::toll(&events);

@@ -7,10 +7,11 @@ use bytes::Bytes;
 use futures_util::{FutureExt, SinkExt, StreamExt};
 use tokio::io::{ReadHalf, WriteHalf};
 use tokio::sync::{Mutex, mpsc, watch};
+use tokio::time::Instant;
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 use tokio_util::sync::CancellationToken;
 
-use super::protocol::{self, Heading, Hello, Reply, Request};
+use super::protocol::{self, Heading, Hello, Reply, Request, Stamp};
 use super::session::Session;
 use crate::adapter::Transport;
 use crate::broker::Shared;
@@ -94,8 +95,9 @@ async fn read(
     cluster: &Cluster,
     mut session: Session,
     mut input: Input,
-    outgoing: mpsc::UnboundedSender<(Position, Vec<Reply>)>,
+    outgoing: mpsc::UnboundedSender<(Stamp, Position, Vec<Reply>)>,
 ) -> io::Result<()> {
+    let began = Instant::now();
     loop {
         let is_congested = session.is_congested();
         let mut next = tokio::select! {
@@ -110,8 +112,8 @@ async fn read(
             handled += 1;
             next = if handled < BURST && !session.is_congested() { input.next().now_or_never() } else { None };
         }
-        if let Some(replies) = session.take_replies() {
-            let _ = outgoing.send(replies);
+        if let Some((position, replies)) = session.take_replies() {
+            let _ = outgoing.send((Stamp(began.elapsed().as_micros() as u64), position, replies));
         }
         tokio::task::coop::consume_budget().await;
     }
@@ -120,18 +122,18 @@ async fn read(
 async fn write(
     cluster: &Cluster,
     engine: &Engine,
-    mut lined_up: mpsc::UnboundedReceiver<(Position, Vec<Reply>)>,
+    mut lined_up: mpsc::UnboundedReceiver<(Stamp, Position, Vec<Reply>)>,
     output: WriteHalf<Box<dyn Transport>>,
 ) -> io::Result<()> {
     let mut output = FramedWrite::new(output, protocol::framing());
     let must_wait = engine.is_durable() && !cluster.replicates_in_background;
-    while let Some((position, replies)) = lined_up.recv().await {
+    while let Some((stamp, position, replies)) = lined_up.recv().await {
         if must_wait && !engine.is_synced(position) {
             SinkExt::<Bytes>::flush(&mut output).await?;
             engine.synced(position).await.map_err(io::Error::other)?;
         }
         for reply in replies {
-            output.feed(protocol::encode(&reply)).await?;
+            output.feed(protocol::encode(&(stamp, reply))).await?;
         }
         if lined_up.is_empty() {
             SinkExt::<Bytes>::flush(&mut output).await?;

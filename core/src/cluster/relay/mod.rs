@@ -6,6 +6,7 @@
 
 mod guest;
 mod host;
+mod lateness;
 mod protocol;
 mod session;
 mod stream;

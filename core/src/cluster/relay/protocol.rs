@@ -112,6 +112,10 @@ pub(crate) enum Refusals {
     All,
 }
 
+/// Comes before each reply: when it was made, in microseconds since the stream began.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Stamp(pub u64);
+
 #[derive(Serialize, Deserialize)]
 pub(super) enum Reply {
     Done(u64, Result<Bytes, (ErrorKind, String)>),
@@ -144,7 +148,7 @@ pub(crate) fn fuzz_frame(bytes: &[u8]) -> Vec<crate::Message> {
         let records = batch.arrivals.iter().map(|it| &batch.records[it.offset as usize..][..it.record_len as usize]);
         messages.extend(records.map(|record| crate::Message::from_record(Bytes::copy_from_slice(record))));
     }
-    if let Ok(Reply::Events(_, events)) = codec::decode(bytes) {
+    if let Ok((Stamp(_), Reply::Events(_, events))) = codec::decode(bytes) {
         let message = |event| if let Event::Delivery(delivery) = event { Some(delivery.message) } else { None };
         messages.extend(events.into_iter().filter_map(message));
     }

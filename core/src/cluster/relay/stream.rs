@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{SinkExt, StreamExt};
+use tokio::time::Instant;
 use tokio_util::codec::{FramedRead, FramedWrite};
 
 use super::Relay;
-use super::protocol::{self, Hello};
+use super::lateness::Lateness;
+use super::protocol::{self, Hello, Stamp};
 use crate::adapter::Transport;
 use crate::broker::Shared;
 use crate::cluster::{Cluster, NodeId, Replication};
@@ -31,7 +33,7 @@ pub(crate) async fn keep_connected(
         let host = *hosts.borrow_and_update();
         let attempt = async {
             let Some(host) = host else { return std::future::pending().await };
-            let started = tokio::time::Instant::now();
+            let started = Instant::now();
             if let Err(error) = visit(&shared, &cluster, &relay, host, &*replication).await {
                 tracing::debug!(shard = relay.shard, host, %error, "a relay has lost its stream");
             }
@@ -78,8 +80,10 @@ async fn converse(cluster: &Cluster, relay: &Relay, transport: Box<dyn Transport
         }
     };
     let receive = async {
+        let mut lateness = Lateness::default();
         while let Some(frame) = input.next().await {
-            relay.receive(codec::decode(&frame?)?);
+            let (Stamp(made), reply) = codec::decode(&frame?)?;
+            relay.receive(reply, lateness.is_late(Duration::from_micros(made), Instant::now()));
         }
         Err(io::ErrorKind::UnexpectedEof.into())
     };
