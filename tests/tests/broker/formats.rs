@@ -1,6 +1,7 @@
 //! Data that a release has stored opens whole. `fixtures/` has a single node's folder and a cluster's for each format.
 //!
-//! A new format gets its own with `cargo test --workspace write_fixtures -- --ignored`. Older ones never change.
+//! A new format gets its own with `cargo test --workspace write_fixtures -- --ignored`. Older ones never change, so
+//! nothing in them may expire.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -81,7 +82,9 @@ fn declare(broker: &Broker) {
     client.exchange("later", "x-delayed-message", table! { "x-delayed-type" => "fanout" });
     client.bind("jobs", "later", "");
     client.stream("orders", table! {});
-    Device::listening(broker, kept("sleeper"), "news/+", AtLeastOnce).disconnect();
+    let mut for_ever = kept("sleeper");
+    for_ever.session_expiry_interval_secs = u32::MAX;
+    Device::listening(broker, for_ever, "news/+", AtLeastOnce).disconnect();
 }
 
 fn fill(broker: &Broker, round: &str) {
