@@ -3,7 +3,7 @@
 // What the adapters share is partly unused in a build that leaves some out.
 #![cfg_attr(
     not(all(feature = "amqp", feature = "cluster", feature = "grpc", feature = "mqtt", feature = "stomp")),
-    allow(dead_code)
+    allow(unused, clippy::needless_update)
 )]
 
 mod check;

@@ -101,7 +101,7 @@ fn defaults(config: &Config) -> Vec<(&'static str, Json)> {
         ("tls.user_from", json!(config.tls.asks_for_certificates().then_some("distinguished_name"))),
     ];
     let unset = |key| (key, Json::Null);
-    let off = |key| (key, json!("off"));
+    let off = |key: &'static str| (key, json!("off"));
     all.extend(["admin.user", "admin.password", "admin.password_file"].map(unset));
     all.extend(["tls.certificate", "tls.key", "tls.client_ca", "tls.revocation_list"].map(unset));
     #[cfg(feature = "amqp")]
