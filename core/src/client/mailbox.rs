@@ -4,7 +4,7 @@ use std::task::Waker;
 
 use parking_lot::Mutex;
 
-use super::{ConsumerId, Event};
+use super::{ConsumerId, Delivery, Event};
 
 /// Bytes of deliveries that may wait for one client. A client that stops collecting them gets no more.
 const WINDOW: usize = 256 << 10;
@@ -35,6 +35,26 @@ impl Mailbox {
     #[must_use]
     pub(crate) fn push(&self, event: Event) -> Option<Waker> {
         let mut inner = self.inner.lock();
+        self.add(&mut inner, event);
+        inner.waker.take()
+    }
+
+    /// Takes the first delivery, and more while there is room. Returns how many, and the waker.
+    #[inline]
+    pub(crate) fn fill(&self, deliveries: impl Iterator<Item = Delivery>) -> (usize, Option<Waker>) {
+        let (mut inner, mut count) = (self.inner.lock(), 0);
+        for delivery in deliveries {
+            self.add(&mut inner, Event::Delivery(delivery));
+            count += 1;
+            if inner.bytes >= WINDOW {
+                break;
+            }
+        }
+        (count, inner.waker.take())
+    }
+
+    #[inline(always)]
+    fn add(&self, inner: &mut Inner, event: Event) {
         if let Event::Delivery(delivery) = &event {
             inner.bytes += delivery.message.size() + size_of::<Event>();
             if inner.bytes >= WINDOW {
@@ -45,7 +65,6 @@ impl Mailbox {
             inner.events = Vec::with_capacity(inner.expected as usize);
         }
         inner.events.push(event);
-        inner.waker.take()
     }
 
     /// For events from another node, which keeps to a window itself. `stand_in` is resumed once they are collected.

@@ -1,13 +1,14 @@
 //! Taking published messages into queues.
 
 use std::num::NonZeroU64;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use super::cache::Span;
-use super::{Command, Context, Entry, MAIN, Overflow, Position, Queue, QueueKey, QueueKind, Shard};
+use super::{Command, Context, Entry, MAIN, Overflow, Position, Queue, QueueKey, QueueKind, Shard, express};
 use crate::inspect::Happening;
-use crate::message::{Message, Reason, record};
+use crate::message::{Reason, record};
 use crate::time::Millis;
 use crate::topics::Flush;
 
@@ -27,7 +28,7 @@ pub(crate) struct Batch {
 impl Batch {
     /// For one that has come from another node.
     pub(crate) fn is_well_formed(&self) -> bool {
-        let record = |it: &Arrival| self.records.get(it.offset as usize..)?.get(..it.record_len as usize);
+        let record = |it: &Arrival| self.records.get(it.record());
         record::are_well_formed(&self.records)
             && self.arrivals.iter().all(|it| record(it).is_some_and(record::is_well_formed))
     }
@@ -51,6 +52,14 @@ pub(crate) struct Arrival {
     pub has_id: bool,
 }
 
+impl Arrival {
+    /// Where in the batch's records.
+    #[inline]
+    pub(crate) fn record(&self) -> Range<usize> {
+        self.offset as usize..self.offset as usize + self.record_len as usize
+    }
+}
+
 /// What became of a message, over all its queues. The worst counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Verdict {
@@ -67,24 +76,30 @@ impl Shard {
         }
         let (base, records) = self.open_block(std::mem::take(&mut batch.records));
         let cx = &mut self.cx;
+        // A fan-out goes queue by queue, which is kinder to the processor's caches.
+        let stride = if cx.journal.durable || !batch.ids.is_empty() { 1 } else { express::fan_out(&batch.arrivals) };
         let mut ids = batch.ids.drain(..);
         let mut needs_sync = false;
-        for arrival in batch.arrivals.drain(..) {
-            let id = if arrival.has_id { ids.next() } else { None };
-            // A queue deleted since routing is as if it had been deleted just after.
-            let Some(queue) = self.queues.get_mut(arrival.queue) else { continue };
-            if let Some(consumer) = queue.express_consumer(&arrival, cx) {
-                let start = arrival.offset as usize;
-                let record = records.slice(start..start + arrival.record_len as usize);
-                queue.send_express(consumer, Message::from_record(record), cx);
-                continue;
-            }
-            let verdict = queue.admit(&arrival, id, base, cx);
-            needs_sync |= verdict == Verdict::TakenOnceSynced && arrival.verdict != UNWATCHED;
-            if let Some(worst) = verdicts.get_mut(arrival.verdict as usize) {
-                *worst = verdict.max(*worst);
+        for mut next in 0..stride {
+            while let Some(rest @ [arrival, ..]) = batch.arrivals.get(next..) {
+                let id = if arrival.has_id { ids.next() } else { None };
+                let mut taken = 1;
+                // A queue deleted since routing is as if it had been deleted just after.
+                if let Some(queue) = self.queues.get_mut(arrival.queue) {
+                    if let Some(consumer) = queue.express_consumer(arrival, cx) {
+                        taken = queue.send_express(consumer, rest.iter().step_by(stride), &records, cx);
+                    } else {
+                        let verdict = queue.admit(arrival, id, base, cx);
+                        needs_sync |= verdict == Verdict::TakenOnceSynced && arrival.verdict != UNWATCHED;
+                        if let Some(worst) = verdicts.get_mut(arrival.verdict as usize) {
+                            *worst = verdict.max(*worst);
+                        }
+                    }
+                }
+                next += taken * stride;
             }
         }
+        batch.arrivals.clear();
         needs_sync
     }
 }

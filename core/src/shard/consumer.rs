@@ -71,17 +71,22 @@ impl Consumer {
 
     #[inline]
     pub(crate) fn lease(&mut self, slot: Slot, deadline: Timestamp, now: Timestamp) -> Lease {
-        let lease = self.next_lease();
+        self.next_number += 1;
+        let lease = Lease { consumer: self.id, number: self.next_number };
         if !self.demand.auto_ack {
             self.held.push(lease.number, Held { slot, since: now, deadline });
         }
         lease
     }
 
+    /// For deliveries that it does not hold.
     #[inline]
-    pub(crate) fn next_lease(&mut self) -> Lease {
-        self.next_number += 1;
-        Lease { consumer: self.id, number: self.next_number }
+    pub(crate) fn mailbox_and_leases(&mut self) -> (&Mailbox, impl Iterator<Item = Lease>) {
+        let leases = std::iter::repeat_with(|| {
+            self.next_number += 1;
+            Lease { consumer: self.id, number: self.next_number }
+        });
+        (&self.demand.mailbox, leases)
     }
 }
 

@@ -39,7 +39,7 @@ impl Limits {
             read_ahead_bytes: bytes / 2,
             unwritten_bytes: 8 << 20,
             checkpoint_bytes: 64 << 20,
-            checkpoint_items: 128 << 10,
+            checkpoint_items: 64 << 10,
             near_timers: 8192,
             work: 16_384,
         }

@@ -1,9 +1,25 @@
 //! The short way through a queue, for a message that would be delivered and settled the moment that it arrived.
 
+use bytes::Bytes;
+
 use super::consumer::State;
 use super::{Arrival, Context, MAIN, Overflow, Queue, QueueKind};
-use crate::client::{Delivery, Event};
+use crate::client::Delivery;
 use crate::message::Message;
+
+/// The number of queues that each message goes to, if all go to the same ones in the same order. Otherwise one.
+pub(super) fn fan_out(arrivals: &[Arrival]) -> usize {
+    let width = arrivals.chunk_by(|a, b| a.offset == b.offset).next().map_or(1, <[_]>::len);
+    let repeats = || arrivals.iter().zip(&arrivals[width..]).all(|(earlier, later)| earlier.queue == later.queue);
+    if width > 1 && repeats() { width } else { 1 }
+}
+
+impl Arrival {
+    #[inline]
+    fn is_plain(&self) -> bool {
+        self.ttl.is_none() && !self.has_id
+    }
+}
 
 impl Queue {
     /// The consumer that takes the next message at once and for good, if nothing else is to be done about it. Only in
@@ -13,9 +29,10 @@ impl Queue {
         let ([lane], [reader]) = (&self.lanes[..], &self.readers[..]) else { return None };
         let settings = &*self.settings;
         let is_plain = settings.kind == QueueKind::Classic
-            && (settings.max_priority, settings.message_ttl, arrival.ttl) == (None, None, None)
+            && (settings.max_priority, settings.message_ttl) == (None, None)
             && settings.overflow == Overflow::DropHead
-            && !(arrival.has_id || self.is_traced || cx.journal.durable);
+            && arrival.is_plain()
+            && !(self.is_traced || cx.journal.durable);
         if !is_plain || reader.tracks[0].progress.floor != lane.end() || !reader.fetchers.is_empty() {
             return None;
         }
@@ -25,29 +42,39 @@ impl Queue {
         (takes_it && matches!(consumer.state, State::Subscribed) && consumer.demand.mailbox.has_room()).then_some(slot)
     }
 
+    /// Sends the first arrival, and those after it that would go the same way. Returns how many.
     #[inline]
-    pub(super) fn send_express(&mut self, to: usize, message: Message, cx: &mut Context) {
-        let seq = self.lanes[0].skip();
-        let reader = self.reader_mut(MAIN);
-        reader.turns.rotate();
-        let track = &mut reader.tracks[0];
-        (track.cursor, track.progress.floor) = (seq + 1, seq + 1);
-        self.counters.published += 1;
-        self.counters.delivered_auto_ack += 1;
-
-        let consumer = &mut cx.consumers.slots[to];
-        let delivery = Delivery {
-            lease: consumer.next_lease(),
-            message,
+    pub(super) fn send_express<'a>(
+        &mut self,
+        to: usize,
+        arrivals: impl Iterator<Item = &'a Arrival>,
+        records: &Bytes,
+        cx: &mut Context,
+    ) -> usize {
+        let (key, first) = (self.key, self.lanes[0].end());
+        let most = if self.reader(MAIN).turns.is_shared() { 1 } else { usize::MAX };
+        let run = arrivals.take(most).take_while(|arrival| arrival.queue == key && arrival.is_plain());
+        let (mailbox, leases) = cx.consumers.slots[to].mailbox_and_leases();
+        let deliveries = run.zip(leases).zip(first..).map(|((arrival, lease), sequence)| Delivery {
+            lease,
+            message: Message::from_record(records.slice(arrival.record())),
             redelivered: false,
-            sequence: seq,
+            sequence,
             deadline: None,
             attempts: 0,
             queue_kind: QueueKind::Classic,
             exit: None,
-        };
-        if let Some(waker) = consumer.demand.mailbox.push(Event::Delivery(delivery)) {
-            cx.wakers.push(waker);
-        }
+        });
+        let (count, waker) = mailbox.fill(deliveries);
+        cx.wakers.extend(waker);
+
+        let end = self.lanes[0].skip(count as u64);
+        let reader = self.reader_mut(MAIN);
+        reader.turns.rotate();
+        let track = &mut reader.tracks[0];
+        (track.cursor, track.progress.floor) = (end, end);
+        self.counters.published += count as u64;
+        self.counters.delivered_auto_ack += count as u64;
+        count
     }
 }

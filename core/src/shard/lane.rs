@@ -98,12 +98,12 @@ impl Lane {
         overtakes
     }
 
-    /// Uses up the next number without an entry. All before it must be settled.
+    /// Uses up the next numbers without entries, and returns the new end. All before them must be settled.
     #[inline]
-    pub(crate) fn skip(&mut self) -> Seq {
-        self.state.end += 1;
+    pub(crate) fn skip(&mut self, count: u64) -> Seq {
+        self.state.end += count;
         self.transient_from = self.state.end;
-        self.state.end - 1
+        self.state.end
     }
 
     /// Forgets the entries below `seq`, which are settled or in the index.

@@ -74,6 +74,12 @@ impl Turns {
         self.ranks.iter().find_map(|(_, line)| line.front().copied())
     }
 
+    /// Whether the turn passes on after each message.
+    #[inline]
+    pub(crate) fn is_shared(&self) -> bool {
+        self.ranks.iter().find(|(_, line)| !line.is_empty()).is_some_and(|(_, line)| line.len() > 1)
+    }
+
     pub(crate) fn drop_first(&mut self) {
         self.ranks.iter_mut().find_map(|(_, line)| line.pop_front());
     }

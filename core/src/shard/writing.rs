@@ -9,6 +9,9 @@ use super::cache::{Block, Span};
 use super::{CACHE_AGE, Frame, Journal, MAIN, Position, Queues, Shard};
 use crate::client::Mailbox;
 
+/// Messages that wait in files for a consumer to come may fill one part in this many of the cache.
+const BACKLOG_SHARE: usize = 16;
+
 impl Block {
     fn is_alive(&mut self, queues: &Queues) -> bool {
         let is_dead = |span: &Span| {
@@ -19,6 +22,13 @@ impl Block {
             self.spans.pop();
         }
         !self.spans.is_empty()
+    }
+
+    /// Whether it is in a file, and no consumer could want it soon.
+    fn is_backlog(&self, queues: &Queues, journal: &Journal) -> bool {
+        let is_unread =
+            |span: &Span| queues.get(span.queue).is_none_or(|queue| queue.attached.is_empty() && !queue.is_stream());
+        self.is_written && self.frame < journal.written && self.spans.iter().all(is_unread)
     }
 
     fn write(&mut self, journal: &mut Journal) {
@@ -69,9 +79,11 @@ impl Shard {
         let cx = &mut self.cx;
         loop {
             let over_budget = cx.recent.bytes > cx.limits.recent_bytes;
+            let is_ample = cx.recent.bytes > cx.limits.recent_bytes / BACKLOG_SHARE;
             let Some(oldest) = cx.recent.oldest_mut() else { return };
             if oldest.is_alive(&self.queues) {
-                if !(over_budget || cx.journal.durable && oldest.made + CACHE_AGE < cx.now) {
+                let is_stale = cx.journal.durable && oldest.made + CACHE_AGE < cx.now;
+                if !(over_budget || is_stale || is_ample && oldest.is_backlog(&self.queues, &cx.journal)) {
                     return;
                 }
                 oldest.write(&mut cx.journal);

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use crossdock_tests::{Broker, eventually_eq, let_pass};
-use lapin::options::{BasicConsumeOptions, BasicGetOptions, BasicQosOptions, BasicRecoverOptions};
+use lapin::options::{BasicConsumeOptions, BasicGetOptions, BasicQosOptions, BasicRecoverOptions, QueueDeclareOptions};
 
 use crate::support::wire::{Closed, Wire, method, reply};
-use crate::support::{Client, Inbox, assert_refused, numbered, table, texts, wait};
+use crate::support::{Client, Inbox, Message, assert_refused, numbered, table, texts, wait};
 
 #[test]
 fn consumers_are_served_in_turn() {
@@ -249,4 +249,40 @@ fn consumer_timeout_spares_idle_consumers_and_other_queues() {
     prompt.expect("later").ack();
     held.ack();
     slow.expect("next");
+}
+
+#[test]
+fn burst_that_fans_out_reaches_every_kind_of_consumer_in_order() {
+    const COUNT: usize = 3000;
+    let broker = Broker::start();
+    let client = Client::connect(&broker);
+    for queue in ["alone", "shared", "acked", "later"] {
+        client.try_queue(queue, QueueDeclareOptions::exclusive(), table! {}).unwrap();
+        client.bind(queue, "amq.fanout", "");
+    }
+    let no_ack = BasicConsumeOptions { no_ack: true, ..Default::default() };
+    let [mut alone, mut first, mut second] =
+        ["alone", "shared", "shared"].map(|queue| client.new_channel().subscribe(queue, no_ack, table! {}).unwrap());
+    let mut acked = client.consume("acked", 0);
+
+    // A transaction arrives as one batch. A small one fits the connection's window, and a large one does not.
+    let publisher = client.new_channel();
+    wait(publisher.channel.tx_select()).unwrap();
+    let burst = |numbers: std::ops::Range<usize>| {
+        for number in numbers {
+            let message = Message::new(number.to_string());
+            let message = if number % 50 == 49 { message.ttl_ms(600_000) } else { message };
+            publisher.begin_publish("amq.fanout", "", message).unwrap();
+        }
+        wait(publisher.channel.tx_commit()).unwrap();
+    };
+    burst(0..100);
+    assert_eq!(texts(&first.take(50)), Vec::from_iter(numbered(0..100).into_iter().step_by(2)));
+    assert_eq!(texts(&second.take(50)), Vec::from_iter(numbered(1..100).into_iter().step_by(2)));
+    second.close();
+    burst(100..COUNT);
+    assert_eq!(texts(&first.take(COUNT - 100)), numbered(100..COUNT));
+    for inbox in [&mut alone, &mut acked, &mut client.consume("later", 0)] {
+        assert_eq!(texts(&inbox.take(COUNT)), numbered(0..COUNT));
+    }
 }

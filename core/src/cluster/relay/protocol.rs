@@ -145,7 +145,7 @@ pub(crate) fn fuzz_frame(bytes: &[u8]) -> Vec<crate::Message> {
     if let Ok((Heading { .. }, Request::Work { work: Work { batch, .. }, .. })) = codec::decode(bytes)
         && batch.is_well_formed()
     {
-        let records = batch.arrivals.iter().map(|it| &batch.records[it.offset as usize..][..it.record_len as usize]);
+        let records = batch.arrivals.iter().map(|it| &batch.records[it.record()]);
         messages.extend(records.map(|record| crate::Message::from_record(Bytes::copy_from_slice(record))));
     }
     if let Ok((Stamp(_), Reply::Events(_, events))) = codec::decode(bytes) {
