@@ -2,9 +2,9 @@ use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Waker;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
-use super::{ConsumerId, Delivery, Event};
+use super::{ConsumerId, Event};
 
 /// Bytes of deliveries that may wait for one client. A client that stops collecting them gets no more.
 const WINDOW: usize = 256 << 10;
@@ -29,32 +29,16 @@ struct Inner {
     waker: Option<Waker>,
 }
 
-impl Mailbox {
-    /// Returns the waker to fire once the shard is unlocked.
-    #[inline(always)]
-    #[must_use]
-    pub(crate) fn push(&self, event: Event) -> Option<Waker> {
-        let mut inner = self.inner.lock();
-        self.add(&mut inner, event);
-        inner.waker.take()
-    }
+pub(crate) struct Open<'a> {
+    inner: MutexGuard<'a, Inner>,
+    full: &'a AtomicBool,
+}
 
-    /// Takes the first delivery, and more while there is room. Returns how many, and the waker.
-    #[inline]
-    pub(crate) fn fill(&self, deliveries: impl Iterator<Item = Delivery>) -> (usize, Option<Waker>) {
-        let (mut inner, mut count) = (self.inner.lock(), 0);
-        for delivery in deliveries {
-            self.add(&mut inner, Event::Delivery(delivery));
-            count += 1;
-            if inner.bytes >= WINDOW {
-                break;
-            }
-        }
-        (count, inner.waker.take())
-    }
-
+impl Open<'_> {
+    /// Returns whether there is room for more.
     #[inline(always)]
-    fn add(&self, inner: &mut Inner, event: Event) {
+    pub(crate) fn push(&mut self, event: Event) -> bool {
+        let inner = &mut *self.inner;
         if let Event::Delivery(delivery) = &event {
             inner.bytes += delivery.message.size() + size_of::<Event>();
             if inner.bytes >= WINDOW {
@@ -65,6 +49,30 @@ impl Mailbox {
             inner.events = Vec::with_capacity(inner.expected as usize);
         }
         inner.events.push(event);
+        inner.bytes < WINDOW
+    }
+
+    #[inline(always)]
+    #[must_use]
+    pub(crate) fn close(mut self) -> Option<Waker> {
+        self.inner.waker.take()
+    }
+}
+
+impl Mailbox {
+    /// Returns the waker to fire once the shard is unlocked.
+    #[inline(always)]
+    #[must_use]
+    pub(crate) fn push(&self, event: Event) -> Option<Waker> {
+        let mut open = self.open();
+        open.push(event);
+        open.close()
+    }
+
+    /// For pushing several events under one lock.
+    #[inline(always)]
+    pub(crate) fn open(&self) -> Open<'_> {
+        Open { inner: self.inner.lock(), full: &self.full }
     }
 
     /// For events from another node, which keeps to a window itself. `stand_in` is resumed once they are collected.

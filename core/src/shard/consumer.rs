@@ -81,12 +81,12 @@ impl Consumer {
 
     /// For deliveries that it does not hold.
     #[inline]
-    pub(crate) fn mailbox_and_leases(&mut self) -> (&Mailbox, impl Iterator<Item = Lease>) {
-        let leases = std::iter::repeat_with(|| {
+    pub(crate) fn mailbox_and_leases(&mut self) -> (&Mailbox, impl FnMut() -> Lease) {
+        let next_lease = || {
             self.next_number += 1;
             Lease { consumer: self.id, number: self.next_number }
-        });
-        (&self.demand.mailbox, leases)
+        };
+        (&self.demand.mailbox, next_lease)
     }
 }
 

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::consumer::State;
 use super::{Arrival, Context, MAIN, Overflow, Queue, QueueKind};
-use crate::client::Delivery;
+use crate::client::{Delivery, Event};
 use crate::message::Message;
 
 /// The number of queues that each message goes to, if all go to the same ones in the same order. Otherwise one.
@@ -54,19 +54,27 @@ impl Queue {
         let (key, first) = (self.key, self.lanes[0].end());
         let most = if self.reader(MAIN).turns.is_shared() { 1 } else { usize::MAX };
         let run = arrivals.take(most).take_while(|arrival| arrival.queue == key && arrival.is_plain());
-        let (mailbox, leases) = cx.consumers.slots[to].mailbox_and_leases();
-        let deliveries = run.zip(leases).zip(first..).map(|((arrival, lease), sequence)| Delivery {
-            lease,
-            message: Message::from_record(records.slice(arrival.record())),
-            redelivered: false,
-            sequence,
-            deadline: None,
-            attempts: 0,
-            queue_kind: QueueKind::Classic,
-            exit: None,
-        });
-        let (count, waker) = mailbox.fill(deliveries);
-        cx.wakers.extend(waker);
+        let (mailbox, mut next_lease) = cx.consumers.slots[to].mailbox_and_leases();
+        let (mut mailbox, mut count) = (mailbox.open(), 0);
+        for arrival in run {
+            let has_room = mailbox.push(Event::Delivery(Delivery {
+                lease: next_lease(),
+                message: Message::from_record(records.slice(arrival.record())),
+                redelivered: false,
+                sequence: first + count as u64,
+                deadline: None,
+                attempts: 0,
+                queue_kind: QueueKind::Classic,
+                exit: None,
+            }));
+            count += 1;
+            if !has_room {
+                break;
+            }
+        }
+        if let Some(waker) = mailbox.close() {
+            cx.wakers.push(waker);
+        }
 
         let end = self.lanes[0].skip(count as u64);
         let reader = self.reader_mut(MAIN);

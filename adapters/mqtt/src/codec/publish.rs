@@ -90,7 +90,7 @@ impl Outgoing<'_> {
         1 + varint_len(remaining) + remaining
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write(&self, version: Version, out: &mut Vec<u8>) {
         let remaining = self.remaining_len(version);
         out.reserve(5 + remaining);

@@ -102,7 +102,7 @@ impl Dialogue {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn grant(&self, delivery: &Delivery, parts: &Parts<'_>, envelope: &Envelope<'_>) -> Option<Grant> {
         let subscriptions = &self.session.subscriptions;
         let grant = subscriptions.grant(parts.routing_key, envelope.origin == Some(self.origin));

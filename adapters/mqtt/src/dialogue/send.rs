@@ -34,7 +34,7 @@ fn seconds_left(deadline: u64) -> u32 {
 
 impl Dialogue {
     /// Returns false if it has to wait.
-    #[inline]
+    #[inline(always)]
     pub(super) fn send(&mut self, shipment: &Shipment<'_>) -> Result<bool> {
         let qos = shipment.envelope.qos.min(shipment.grant.qos);
         if !self.can_send() || (qos != Qos::Zero && !self.session.flights.has_room()) {
@@ -131,7 +131,7 @@ impl Dialogue {
 
     /// If a crash lost the row of a QoS 2 message that the client has seen, its identifier could go to another
     /// message, which the client would take for a repeat. So that one `needs_sync`.
-    #[inline]
+    #[inline(always)]
     fn write(&mut self, mut packet: Outgoing<'_>, size: usize, needs_sync: bool) {
         // An alias adds three bytes, and perhaps one to each of two lengths.
         if self.outgoing_aliases.is_used()
@@ -159,7 +159,7 @@ impl Dialogue {
         asks
     }
 
-    #[inline]
+    #[inline(always)]
     fn settle(&mut self, lease: Option<Lease>, outcome: Outcome) {
         if let Some(lease) = lease {
             self.session.client.settle(lease, outcome);

@@ -88,7 +88,7 @@ impl Subscriptions {
     }
 
     /// `is_own` says that the client itself published the message.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn grant(&self, key: &[u8], is_own: bool) -> Option<Grant> {
         let (mut grant, mut is_wanted) = (Grant::new(Qos::Zero), false);
         let mut consider = |(filter, options): &Entry| {
