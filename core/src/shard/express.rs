@@ -51,9 +51,9 @@ impl Queue {
         records: &Bytes,
         cx: &mut Context,
     ) -> usize {
-        let (key, first) = (self.key, self.lanes[0].end());
+        let (id, first) = (self.key.id, self.lanes[0].end());
         let most = if self.reader(MAIN).turns.is_shared() { 1 } else { usize::MAX };
-        let run = arrivals.take(most).take_while(|arrival| arrival.queue == key && arrival.is_plain());
+        let run = arrivals.take(most).take_while(|arrival| arrival.queue.id == id && arrival.is_plain());
         let (mailbox, mut next_lease) = cx.consumers.slots[to].mailbox_and_leases();
         let (mut mailbox, mut count) = (mailbox.open(), 0);
         for arrival in run {

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 
 use crossdock_tests::{Broker, CommandLine, Settings, eventually, eventually_eq, resume_all, start_cluster};
+use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
 use serde_json::json;
 
 use crate::support::api::Api;
@@ -39,6 +40,25 @@ fn clients_of_other_nodes_outlast_the_leader_and_lose_nothing() {
     eventually_eq(|| Api::of(survivor).column("nodes?sort=name", "running"), json!(running));
     assert_eq!(Api::of(survivor).status("GET", "health/checks/node-is-quorum-critical"), 503);
     assert!(CommandLine::at(survivor, &["cluster"]).succeed().contains("degraded"));
+}
+
+#[test]
+fn exclusive_queues_hear_publishers_on_every_node() {
+    let nodes = plain_cluster();
+    let clients = nodes.each_ref().map(Client::connect);
+    let mut inboxes = [(0, true), (0, false), (1, true), (2, true)].map(|(node, no_ack)| {
+        let (client, queue) = (&clients[node], format!("{node}-{no_ack}"));
+        client.try_queue(&queue, QueueDeclareOptions::exclusive(), table! {}).unwrap();
+        client.bind(&queue, "amq.fanout", "");
+        let options = BasicConsumeOptions { no_ack, ..Default::default() };
+        client.new_channel().subscribe(&queue, options, table! {}).unwrap()
+    });
+    for (number, text) in numbered(0..9).iter().enumerate() {
+        clients[number % 3].publish("amq.fanout", "", text.as_str());
+    }
+    for inbox in &mut inboxes {
+        assert_eq!(texts(&inbox.take(9)), numbered(0..9));
+    }
 }
 
 #[test]
