@@ -118,7 +118,9 @@ impl World {
 
     pub(crate) async fn keepers(&self, queue: &str) -> GroupReport {
         let admin = self.nodes.values().next().unwrap().broker().admin();
-        eventually("a leader", || admin.queue("/", queue).ok()?.keepers.filter(|it| it.leader.is_some())).await
+        // Of a new group, the leader may be heard of before its members.
+        let is_known = |group: &GroupReport| group.leader.is_some() && !group.members.is_empty();
+        eventually("a leader", || admin.queue("/", queue).ok()?.keepers.filter(is_known)).await
     }
 
     pub(crate) async fn leader(&self, queue: &str) -> u8 {
