@@ -165,7 +165,8 @@ impl Shard {
             queue.fault = Some(Box::new(Fault { problem, retry_at: cx.now + RETRY_AFTER }));
             return news;
         }
-        queue.fault = None;
+        // A load that ran beside the failed one says nothing about it.
+        queue.fault.take_if(|fault| fault.retry_at <= cx.now);
 
         if let (Some(reader), Some(last)) = (load.reader, load.items[..load.screened].last())
             && queue.reader(reader).filter.as_ref().map(Arc::as_ptr) == load.filter.as_ref().map(Arc::as_ptr)

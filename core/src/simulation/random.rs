@@ -14,13 +14,17 @@ fn for_each_seed(by_default: &str, simulate: fn(World, u8)) {
     let seeds = std::env::var("SIM_SEEDS").unwrap_or(by_default.into());
     let (first, end) = seeds.split_once("..").expect("SIM_SEEDS looks like 0..100");
     for seed in first.parse().unwrap()..end.parse().unwrap() {
-        println!("seed {seed}");
-        // The store draws on it too.
-        fastrand::seed(seed);
-        let (rng, clock) = (fastrand::Rng::with_seed(seed), Arc::new(AtomicU64::new(1_000_000)));
-        let (model, topic, transactions) = Default::default();
-        simulate(World { rng, clock, model, topic, last_id: 0, transactions }, if seed % 4 == 3 { 3 } else { 1 });
+        simulate_from(seed, simulate);
     }
+}
+
+fn simulate_from(seed: u64, simulate: fn(World, u8)) {
+    println!("seed {seed}");
+    // The store draws on it too.
+    fastrand::seed(seed);
+    let (rng, clock) = (fastrand::Rng::with_seed(seed), Arc::new(AtomicU64::new(1_000_000)));
+    let (model, topic, transactions) = Default::default();
+    simulate(World { rng, clock, model, topic, last_id: 0, transactions }, if seed % 4 == 3 { 3 } else { 1 });
 }
 
 #[test]
@@ -42,28 +46,35 @@ fn nothing_confirmed_is_lost_wherever_the_power_fails() {
 
 #[test]
 fn a_flipped_bit_is_harmless_or_reported() {
-    for_each_seed("0..12", |mut world, shards| {
-        let disk = after_crashes(1, &mut world, shards);
-        let mut run = Run::start(&mut world, &disk, shards).unwrap();
-        run.work().and_then(|()| run.machine.come_to_rest()).unwrap();
-        let disk = disk.after_kill();
-        drop(run);
-        world.restarted(shards);
+    for_each_seed("0..12", flip_a_bit);
+}
 
-        let damaged = disk.flip_any_bit(&mut world.rng);
-        let names_the_shard = |problem: &str| {
-            assert!(problem.contains(damaged.parent().unwrap().to_str().unwrap()), "{damaged:?}: {problem}");
-        };
-        let mut run = match Run::start(&mut world, &disk, shards) {
-            Ok(run) => run,
-            Err(refusal) => return names_the_shard(&refusal.to_string()),
-        };
-        match (run.drain(), run.fault()) {
-            (_, Some(fault)) => names_the_shard(&fault),
-            (Err(error), None) => names_the_shard(&error.to_string()),
-            (Ok(()), None) => assert_all_came(&run, shards),
-        }
-    });
+#[test]
+fn damage_that_stops_one_reader_is_reported_while_another_reads_on() {
+    simulate_from(14_758, flip_a_bit);
+}
+
+fn flip_a_bit(mut world: World, shards: u8) {
+    let disk = after_crashes(1, &mut world, shards);
+    let mut run = Run::start(&mut world, &disk, shards).unwrap();
+    run.work().and_then(|()| run.machine.come_to_rest()).unwrap();
+    let disk = disk.after_kill();
+    drop(run);
+    world.restarted(shards);
+
+    let damaged = disk.flip_any_bit(&mut world.rng);
+    let names_the_shard = |problem: &str| {
+        assert!(problem.contains(damaged.parent().unwrap().to_str().unwrap()), "{damaged:?}: {problem}");
+    };
+    let mut run = match Run::start(&mut world, &disk, shards) {
+        Ok(run) => run,
+        Err(refusal) => return names_the_shard(&refusal.to_string()),
+    };
+    match (run.drain(), run.fault()) {
+        (_, Some(fault)) => names_the_shard(&fault),
+        (Err(error), None) => names_the_shard(&error.to_string()),
+        (Ok(()), None) => assert_all_came(&run, shards),
+    }
 }
 
 fn after_crashes(count: usize, world: &mut World, shards: u8) -> FakeDisk {
