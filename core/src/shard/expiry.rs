@@ -3,7 +3,7 @@
 use super::dispatch::Found;
 use super::loading::Need;
 use super::timers::Timer;
-use super::{Command, Context, Entry, Level, MAIN, Overflow, Queue, Slot};
+use super::{Command, Context, Entry, Level, MAIN, Overflow, Queue, Seq, Slot};
 use crate::message::Reason;
 use crate::time::{NEVER, Timestamp};
 
@@ -14,8 +14,7 @@ impl Queue {
     /// The oldest ready entry of a lane.
     pub(super) fn head(&mut self, level: Level, cx: &mut Context) -> Found<(Slot, Entry)> {
         loop {
-            let waiting = self.track(MAIN, level).waiting.min();
-            let Some(seq) = self.next_seq(MAIN, level).into_iter().chain(waiting).min() else { return Found::None };
+            let Some(seq) = self.head_seq(level) else { return Found::None };
             if self.exit.line.len() >= EXIT_LINE || !cx.spend_work() {
                 return Found::Later;
             }
@@ -30,6 +29,11 @@ impl Queue {
         }
     }
 
+    fn head_seq(&mut self, level: Level) -> Option<Seq> {
+        let waiting = self.track(MAIN, level).waiting.min();
+        self.next_seq(MAIN, level).into_iter().chain(waiting).min()
+    }
+
     pub(super) fn discard_ready(&mut self, slot: Slot, reason: Reason, cx: &mut Context) {
         self.track_mut(MAIN, slot.level).take(slot);
         self.discard(MAIN, slot, reason, cx);
@@ -38,16 +42,23 @@ impl Queue {
     pub(super) fn expire_heads(&mut self, cx: &mut Context) {
         let max_age = self.settings.max_age;
         for level in self.levels() {
-            while (max_age.is_some() || self.lane(level).has_deadlines_from(self.track(MAIN, level).progress.floor))
-                && let Found::Some((slot, entry)) = self.head(level, cx)
-            {
-                let deadline = max_age.map_or(entry.deadline(), |age| entry.arrival.saturating_add(age));
-                // With no time to live, a message had its one chance on arrival.
-                if deadline >= cx.now && entry.deadline() != entry.arrival {
+            while max_age.is_some() || self.lane(level).has_deadlines_from(self.track(MAIN, level).progress.floor) {
+                if let Some((seq, time)) = self.lane(level).spared
+                    && let deadline = time.saturating_add(max_age.unwrap_or(0))
+                    && deadline >= cx.now
+                    && self.head_seq(level) == Some(seq)
+                {
                     self.wake_at(deadline.saturating_add(1), cx);
                     break;
                 }
-                self.discard_ready(slot, Reason::Expired, cx);
+                let Found::Some((slot, entry)) = self.head(level, cx) else { break };
+                let time = if max_age.is_some() { entry.arrival } else { entry.deadline() };
+                // With no time to live, a message had its one chance on arrival.
+                if time.saturating_add(max_age.unwrap_or(0)) >= cx.now && entry.deadline() != entry.arrival {
+                    self.lanes[usize::from(level)].spared = Some((slot.seq, time));
+                } else {
+                    self.discard_ready(slot, Reason::Expired, cx);
+                }
             }
         }
     }

@@ -21,6 +21,9 @@ pub(crate) struct Lane {
     pub last_frame: Position,
     /// The entry that was last known to be the oldest, and when it arrived.
     pub head: Option<(Seq, Timestamp)>,
+    /// The oldest ready entry when expiry last looked, with its deadline, or in a stream its arrival. Otherwise the
+    /// heads of many lanes could push each other out of the read-ahead cache for ever.
+    pub spared: Option<(Seq, Timestamp)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -128,6 +128,11 @@ impl Machine {
     }
 
     /// Returns whether the disk is low.
+    /// Runs the first shard's loader, and returns whether it had anything to do.
+    pub(super) fn load(&self) -> bool {
+        self.workers[0].engine.load().unwrap()
+    }
+
     pub(super) fn measure_disk(&self) -> bool {
         let health = &self.broker.0.environment.health;
         health.measure(&self.disk);

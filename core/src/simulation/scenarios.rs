@@ -115,3 +115,19 @@ fn messages_can_be_looked_at_between_their_checkpoint_and_leaving_the_cache() {
         assert_eq!(machine.browse(queue), ["cached"]);
     }
 }
+
+#[test]
+fn heads_of_more_lanes_than_fit_in_the_cache_are_read_only_once() {
+    let (mut machine, mut client) = start(&FakeDisk::default()).unwrap();
+    let arguments = [("x-max-priority".to_owned(), 3.into()), ("x-message-ttl".to_owned(), 60_000.into())].into();
+    machine.drive(client.declare_queue(QueueSpec { durable: true, arguments, ..QueueSpec::new("ranked") })).unwrap();
+    for priority in (0..4).cycle().take(400) {
+        client.publish(&Draft { persistent: true, priority, ..Draft::new(b"", b"ranked", b"x") }, None).unwrap();
+    }
+    machine.drive(client.sync()).unwrap();
+    machine.checkpoint().unwrap();
+
+    let (mut machine, mut client) = start(&machine.disk.after_kill()).unwrap();
+    store(&mut machine, &mut client, "ranked", "one more");
+    assert!((0..10).any(|_| !machine.load()), "the loader never rests");
+}
