@@ -12,7 +12,7 @@ use crate::error::{Error, Resource, Result};
 use crate::kept::{self, Kept};
 use crate::message::{Message, Properties};
 use crate::options::Options;
-use crate::shard::{Limits, Settings, Shard};
+use crate::shard::{Cancel, Limits, Settings, Shard};
 use crate::shards::{Shards, Site};
 use crate::store::{OPEN_FILES, Root};
 use crate::topology::{Request, Vhost};
@@ -215,14 +215,14 @@ impl Shared {
         self.delete_deserted(engine, deserted);
     }
 
-    /// Cancels consumers of one shard. They keep what they hold unless they are to be abandoned.
-    pub(crate) fn cancel(&self, site: &Site, consumers: Vec<ConsumerId>, abandon: bool) {
+    /// Cancels consumers of one shard.
+    pub(crate) fn cancel(&self, site: &Site, consumers: Vec<ConsumerId>, how: Cancel) {
         match site {
             _ if consumers.is_empty() => {}
             Site::Local(engine) => {
-                self.end_consumers(engine, |shard| consumers.iter().for_each(|&id| shard.cancel(id, abandon)))
+                self.end_consumers(engine, |shard| consumers.iter().for_each(|&id| shard.cancel(id, how)))
             }
-            Site::Relayed(relay) => relay.cancel(consumers, abandon),
+            Site::Relayed(relay) => relay.cancel(consumers, how),
         }
     }
 

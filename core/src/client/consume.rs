@@ -12,7 +12,7 @@ use crate::error::{Error, Resource, Result};
 use crate::filter::Filter;
 use crate::message::{Table, Value};
 use crate::meters::Count;
-use crate::shard::{Demand, QueueKind, Start, StreamTerms};
+use crate::shard::{Cancel, Demand, QueueKind, Start, StreamTerms};
 use crate::shards::Site;
 use crate::time::Timestamp;
 use crate::topology::Place;
@@ -56,6 +56,8 @@ impl Client {
         let arguments = Arguments(&terms.arguments);
         let priority = arguments.get("x-priority", "a whole number", Value::as_int)?.unwrap_or(0);
         let timeout = arguments.number("x-consumer-timeout", 1..=LONGEST)?;
+        let counts_attempts =
+            !terms.arguments.contains_key("x-count-attempts") || arguments.flag("x-count-attempts")?;
         let stream = match kind {
             QueueKind::Stream => Some(self.stream_terms(place, arguments).await?),
             _ => match ["x-stream-offset", "x-group", "x-filter"]
@@ -67,7 +69,9 @@ impl Client {
             },
         };
         let mut demand = self.demand(place, terms);
-        (demand.priority, demand.timeout) = (priority, timeout.or(demand.timeout));
+        demand.priority = priority;
+        demand.timeout = timeout.or(demand.timeout);
+        demand.counts_attempts = counts_attempts;
         let subscribed = match self.broker.0.shards.site(place.shard) {
             Site::Local(engine) => engine.with(|shard| shard.subscribe(place.key, demand, stream)).transpose(),
             Site::Relayed(relay) => {
@@ -76,7 +80,7 @@ impl Client {
         };
         let consumer = subscribed?.ok_or_else(|| self.vanished(queue))?;
         // A permission that was withdrawn just now has not found this consumer.
-        self.require_queue(Right::Read, queue).inspect_err(|_| self.abandon(&[consumer]))?;
+        self.require_queue(Right::Read, queue).inspect_err(|_| self.end_consumers(&[consumer], Cancel::Release))?;
         if kind == QueueKind::Stream {
             // A new group's position is part of what the caller is told exists.
             self.outbox.mark_changed(place.shard);
@@ -90,7 +94,12 @@ impl Client {
             value.as_str().filter(|name| (1..=255).contains(&name.len())).map(str::to_owned)
         })?;
         let filter = arguments.get("x-filter", "an SQL condition as text", Value::as_str)?;
-        let filter = filter.map(Filter::parse).transpose().map_err(|problem| Error::invalid("x-filter", problem))?;
+        let filter = match (filter, filter_values_condition(arguments)?) {
+            (Some(own), Some(values)) => Some(format!("({own}) AND ({values})")),
+            (own, values) => own.map(str::to_owned).or(values),
+        };
+        let filter =
+            filter.as_deref().map(Filter::parse).transpose().map_err(|problem| Error::invalid("x-filter", problem))?;
         let now = (self.broker.0.environment.clock)();
         let expected = format!("first, last, next, an offset, a timestamp, or {INTERVAL}");
         let offset = arguments.get("x-stream-offset", &expected, |value| match value {
@@ -143,6 +152,7 @@ impl Client {
             exclusive: terms.exclusive,
             priority: 0,
             timeout: Some(self.broker.0.options.consumer_timeout.as_millis().min(LONGEST.into()) as u64),
+            counts_attempts: true,
             shared_credit: terms.shared_credit.filter(|_| !terms.auto_ack),
         }
     }
@@ -176,19 +186,33 @@ impl Client {
     /// Ends a consumer, which can still settle what it was given. Some of that may be among the events not yet polled,
     /// and is so after [`Self::catch_up`].
     pub fn unsubscribe(&mut self, consumer: ConsumerId) {
-        self.end_consumers(&[consumer], false);
+        self.end_consumers(&[consumer], Cancel::Drain);
     }
 
     /// Ends consumers, and requeues all that they were given and have not settled. Ignore their later deliveries.
     pub fn abandon(&mut self, consumers: &[ConsumerId]) {
-        self.end_consumers(consumers, true);
+        self.end_consumers(consumers, self.session.unsettled_fate());
     }
 
-    fn end_consumers(&mut self, consumers: &[ConsumerId], abandon: bool) {
+    /// Changes how many messages each of these running consumers may hold. Zero is no limit.
+    pub fn set_prefetch(&mut self, consumers: &[ConsumerId], prefetch: u32) {
+        self.flush();
+        for (number, site) in self.broker.0.shards.sites(self.consumes_from) {
+            let consumers = of_shard(consumers, number);
+            match site {
+                Site::Local(engine) => {
+                    engine.with(|shard| consumers.iter().for_each(|&id| shard.set_prefetch(id, prefetch)))
+                }
+                Site::Relayed(relay) => relay.set_prefetch(consumers, prefetch),
+            }
+        }
+    }
+
+    fn end_consumers(&mut self, consumers: &[ConsumerId], how: Cancel) {
         self.flush();
         let shared = &self.broker.0;
         for (number, site) in shared.shards.sites(self.consumes_from) {
-            shared.cancel(site, of_shard(consumers, number), abandon);
+            shared.cancel(site, of_shard(consumers, number), how);
         }
         self.resume_credited();
     }
@@ -212,6 +236,20 @@ impl Client {
         }
         self.resume_credited();
     }
+}
+
+/// RabbitMQ's `x-stream-filter`, as an SQL condition.
+fn filter_values_condition(arguments: Arguments<'_>) -> Result<Option<String>> {
+    const HEADER: &str = "\"x-stream-filter-value\"";
+    let quote = |value: &Value| Some(format!("'{}'", value.as_str()?.replace('\'', "''")));
+    let values = arguments.get("x-stream-filter", "a text, or a list of texts", |value| match value {
+        Value::List(values) => values.iter().map(quote).collect::<Option<Vec<_>>>(),
+        one => Some(vec![quote(one)?]),
+    })?;
+    let Some(values) = values.filter(|values| !values.is_empty()) else { return Ok(None) };
+    let or_none =
+        if arguments.flag("x-stream-match-unfiltered")? { format!(" OR {HEADER} IS NULL") } else { String::new() };
+    Ok(Some(format!("{HEADER} IN ({}){or_none}", values.join(","))))
 }
 
 fn of_shard(consumers: &[ConsumerId], shard: u8) -> Vec<ConsumerId> {

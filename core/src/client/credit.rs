@@ -15,6 +15,8 @@ struct Inner {
     limit: usize,
     held: usize,
     starved: Vec<ConsumerId>,
+    /// Those that wait take turns from here on.
+    last_served: Option<ConsumerId>,
 }
 
 impl SharedCredit {
@@ -39,12 +41,13 @@ impl SharedCredit {
         Arc::strong_count(&self.0) == 1
     }
 
-    /// Takes credit for one message, or notes that `consumer` waits for some.
+    /// Takes credit for one message, or notes that `consumer` waits for some. It never overtakes others that wait.
     pub(crate) fn acquire(&self, consumer: ConsumerId) -> bool {
         let mut inner = self.0.lock();
-        let granted = inner.has_room();
+        let granted = inner.has_room() && inner.starved.iter().all(|&waiting| waiting == consumer);
         if granted {
             inner.held += 1;
+            inner.last_served = Some(consumer);
         } else if !inner.starved.contains(&consumer) {
             inner.starved.push(consumer);
         }
@@ -63,7 +66,12 @@ impl SharedCredit {
     /// The consumers to resume, if there is credit for them.
     pub(crate) fn take_starved(&self) -> Vec<ConsumerId> {
         let mut inner = self.0.lock();
-        if inner.has_room() { mem::take(&mut inner.starved) } else { Vec::new() }
+        if !inner.has_room() {
+            return Vec::new();
+        }
+        let mut starved = mem::take(&mut inner.starved);
+        starved.sort_unstable_by_key(|&consumer| (Some(consumer) <= inner.last_served, consumer));
+        starved
     }
 }
 

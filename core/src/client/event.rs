@@ -81,6 +81,8 @@ pub enum Outcome {
     Requeue,
     /// It is dead-lettered, or dropped if its queue has no dead-letter exchange.
     Reject,
+    /// It regains its place at once, and uses up no attempt: the consumer has not tried it.
+    Release,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -200,7 +200,7 @@ impl Shared {
             };
             let forbidden = all.into_iter().filter(|(_, queue)| !may_use_queue(grant, Right::Read, queue));
             let consumers: Vec<_> = forbidden.map(|(consumer, _)| consumer).collect();
-            self.cancel(site, consumers.clone(), false);
+            self.cancel(site, consumers.clone(), crate::shard::Cancel::Drain);
             consumers.into_iter().for_each(|consumer| session.mailbox.push_now(Event::Cancelled(consumer)));
         }
     }

@@ -13,6 +13,7 @@ mod mailbox;
 mod namesakes;
 mod outbox;
 mod publish;
+mod remaining;
 mod retain;
 mod rows;
 mod sessions;
@@ -37,6 +38,7 @@ pub(crate) use self::namesakes::Oust;
 pub(crate) use self::outbox::Outbox;
 pub use self::publish::Routed;
 pub(crate) use self::publish::readdress;
+pub(crate) use self::remaining::Remaining;
 pub use self::sessions::ClientInfo;
 pub(crate) use self::sessions::{Session, Sessions};
 pub use self::transaction::{Committed, Transaction};
@@ -67,6 +69,7 @@ pub struct Client {
     outbox: Outbox,
     /// Made for the first message, since many clients never publish one.
     router: Option<Box<Router>>,
+    remaining: Option<Box<Remaining>>,
     alarm: publish::Alarm,
     tally: tally::Tally,
     credits: Vec<SharedCredit>,
@@ -134,6 +137,7 @@ impl Broker {
             session,
             clearance: guard::Clearance::default(),
             router: None,
+            remaining: None,
             alarm: publish::Alarm::default(),
             credits: Vec::new(),
             exclusive_queues: HashSet::default(),
@@ -199,6 +203,9 @@ impl Client {
         if news {
             self.outbox.is_congested(shards);
             self.resume_credited();
+            if let Some(remaining) = &mut self.remaining {
+                remaining.merge_answers(out, before);
+            }
             self.tally.heard(&out[before..]);
         }
         if let Some(event) = self.alarm.poll(self.broker.0.environment.health.disk_is_low()) {
@@ -232,10 +239,11 @@ impl Drop for Client {
         for name in self.exclusive_queues.drain() {
             shared.request_and_forget(&self.vhost, Request::DeleteOwned { name, client: self.id });
         }
+        let how = self.session.unsettled_fate();
         for (_, site) in shared.shards.sites(self.consumes_from) {
             match site {
-                Site::Local(engine) => shared.end_consumers(engine, |shard| drop(shard.abandon_all_of(self.id))),
-                Site::Relayed(relay) => relay.leave(self.id),
+                Site::Local(engine) => shared.end_consumers(engine, |shard| drop(shard.cancel_all_of(self.id, how))),
+                Site::Relayed(relay) => relay.leave(self.id, how),
             }
         }
         shared.sessions.leave(&self.session);

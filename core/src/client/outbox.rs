@@ -99,8 +99,39 @@ impl Outbox {
         dialects: &Dialects,
     ) -> Result<()> {
         let verdict = if token.is_some() { self.tokens.len() as u32 + 1 } else { UNWATCHED };
+        self.copy_for(draft, hops.iter().map(|hop| (hop, verdict)), dialects)?;
+        if let Some(token) = token {
+            self.watch(token, Verdict::Taken);
+        }
+        Ok(())
+    }
+
+    /// Like [`Self::stage`], but each hop answers for itself, with the tokens from `first` on.
+    pub(crate) fn stage_with_token_each(
+        &mut self,
+        draft: &Draft<'_>,
+        hops: &[Hop],
+        first: u64,
+        dialects: &Dialects,
+    ) -> Result<()> {
+        self.copy_for(draft, hops.iter().zip(self.tokens.len() as u32 + 1..), dialects)?;
+        for token in (first..).take(hops.len()) {
+            self.watch(token, Verdict::Taken);
+        }
+        Ok(())
+    }
+
+    /// Each hop comes with the number of its verdict.
+    #[inline]
+    fn copy_for<'a>(
+        &mut self,
+        draft: &Draft<'_>,
+        hops: impl Iterator<Item = (&'a Hop, u32)>,
+        dialects: &Dialects,
+    ) -> Result<()> {
         let (mut copied_to, mut record_len) = (0u64, 0);
-        for hop in hops {
+        for (hop, verdict) in hops {
+            self.arrivals += 1;
             let batch = &mut Self::staged_for(&mut self.staged, hop.place.shard).batch;
             if copied_to & 1 << hop.place.shard == 0 {
                 copied_to |= 1 << hop.place.shard;
@@ -125,10 +156,6 @@ impl Outbox {
                 persistent: draft.persistent,
                 has_id: id.is_some(),
             });
-        }
-        self.arrivals += hops.len();
-        if let Some(token) = token {
-            self.watch(token, Verdict::Taken);
         }
         Ok(())
     }

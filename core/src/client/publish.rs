@@ -59,6 +59,29 @@ impl Client {
         self.stage(draft, token)
     }
 
+    /// Like [`Self::publish`], for a caller that offers a message again after [`Event::Refused`]. With the same
+    /// `token`, it then goes only to the queues that have not taken it. Tokens must be below 2^63.
+    pub fn publish_to_remaining(&mut self, draft: &Draft<'_>, token: u64) -> Result<Routed> {
+        let readdressed = readdress(draft);
+        let draft = readdressed.as_ref().unwrap_or(draft);
+        self.check_publish(draft)?;
+        self.outbox.make_room(&self.broker.0.shards);
+        let dialects = &self.broker.0.environment.dialects;
+        let hops = self.router.get_or_insert_default().route(&self.vhost, draft, Origin::Client, dialects)?;
+        let (remaining, queues) = (self.remaining.get_or_insert_default(), hops.len());
+        let is_partly_taken = remaining.is_partly_taken(token);
+        remaining.stage(&mut self.outbox, draft, hops, token, dialects)?;
+        let routed = self.count_published(draft, queues, Some(token));
+        Ok(if is_partly_taken { Routed::Somewhere } else { routed })
+    }
+
+    /// Gives up on a refused message of [`Self::publish_to_remaining`].
+    pub fn forget_token(&mut self, token: u64) {
+        if let Some(remaining) = &mut self.remaining {
+            remaining.forget(token);
+        }
+    }
+
     /// Fails if the message is too large, or the user may not publish it.
     #[inline]
     pub fn check_publish(&mut self, draft: &Draft<'_>) -> Result<()> {
@@ -72,16 +95,22 @@ impl Client {
         let hops =
             self.router.get_or_insert_default().route(&self.vhost, draft, Origin::Client, &environment.dialects)?;
         self.outbox.stage(draft, hops, token, &environment.dialects)?;
-        if environment.health.disk_is_low() {
+        let queues = hops.len();
+        Ok(self.count_published(draft, queues, token))
+    }
+
+    #[inline]
+    fn count_published(&mut self, draft: &Draft<'_>, queues: usize, token: Option<u64>) -> Routed {
+        if self.broker.0.environment.health.disk_is_low() {
             self.alarm.count(draft.body.len() + draft.properties.len() + 64);
         }
-        self.tally.published(draft.body.len(), hops.len(), token);
+        self.tally.published(draft.body.len(), queues, token);
         count(&self.session.meters.published);
-        if hops.is_empty() {
+        if queues == 0 {
             count(&self.session.meters.unroutable);
-            return Ok(Routed::Nowhere);
+            return Routed::Nowhere;
         }
-        Ok(Routed::Somewhere)
+        Routed::Somewhere
     }
 
     /// Tells monitoring that the last message, which went [`Routed::Nowhere`], is handed back and not dropped.

@@ -108,6 +108,15 @@ impl Session {
         }
     }
 
+    /// A client that the broker sends away has not failed at the messages that it holds.
+    pub(super) fn unsettled_fate(&self) -> crate::shard::Cancel {
+        if self.is_evicted.load(Ordering::Relaxed) {
+            crate::shard::Cancel::Release
+        } else {
+            crate::shard::Cancel::Requeue
+        }
+    }
+
     pub(crate) fn traffic(&self) -> Traffic {
         let Meters { bytes_received, bytes_sent, published, unroutable } = &self.meters;
         let [bytes_received, bytes_sent, published, unroutable] =

@@ -30,8 +30,21 @@ pub(crate) struct Demand {
     pub exclusive: bool,
     pub priority: i64,
     pub timeout: Option<Millis>,
+    /// Whether what it requeues or leaves behind uses up an attempt.
+    pub counts_attempts: bool,
     #[serde(skip)]
     pub shared_credit: Option<SharedCredit>,
+}
+
+/// What becomes of the messages that a cancelled consumer holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Cancel {
+    /// It can still settle them.
+    Drain,
+    /// They return, each with a failed attempt.
+    Requeue,
+    /// They return as they were, because it is the broker that ends the consumer.
+    Release,
 }
 
 pub(crate) enum State {

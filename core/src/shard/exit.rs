@@ -78,6 +78,7 @@ impl Queue {
             exclusive: false,
             priority: 0,
             timeout: None,
+            counts_attempts: false,
             shared_credit: None,
         };
         let slot = cx.consumers.add(self.key, reader, demand, State::Forwarding).slot();

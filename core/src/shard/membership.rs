@@ -2,10 +2,10 @@
 
 use tokio::sync::oneshot;
 
-use super::consumer::{ClientId, Demand, State};
+use super::consumer::{Cancel, ClientId, Demand, State};
 use super::reader::{Reader, Role};
 use super::stream::StreamTerms;
-use super::{Context, MAIN, Queue, QueueKey, Shard};
+use super::{Context, MAIN, Queue, QueueKey, QueueKind, Shard};
 use crate::client::{ConsumerId, Event, Fetched, SharedCredit};
 use crate::error::{Error, Resource, Result};
 
@@ -40,17 +40,18 @@ impl Shard {
         Ok(Some(id))
     }
 
-    /// Ends a consumer. It keeps what it holds unless it is `abandoned`.
-    pub(crate) fn cancel(&mut self, id: ConsumerId, abandoned: bool) {
+    pub(crate) fn cancel(&mut self, id: ConsumerId, how: Cancel) {
         let cx = &mut self.cx;
         if let Some(queue) = cx.consumers.get_mut(id).and_then(|consumer| self.queues.get_mut(consumer.queue)) {
-            queue.cancel(id.slot(), abandoned, cx);
+            queue.cancel(id.slot(), how, cx);
         }
     }
 
-    pub(crate) fn abandon_all_of(&mut self, client: ClientId) -> Vec<ConsumerId> {
+    pub(crate) fn cancel_all_of(&mut self, client: ClientId, how: Cancel) -> Vec<ConsumerId> {
         let consumers = self.cx.consumers.of_client(client);
-        consumers.iter().for_each(|&id| self.cancel(id, true));
+        for &id in &consumers {
+            self.cancel(id, how);
+        }
         consumers
     }
 
@@ -70,6 +71,13 @@ impl Shard {
         if let Some(queue) = cx.consumers.get_mut(id).and_then(|consumer| self.queues.get_mut(consumer.queue)) {
             queue.offer_turn(id.slot(), cx);
             queue.touch(cx);
+        }
+    }
+
+    pub(crate) fn set_prefetch(&mut self, id: ConsumerId, prefetch: u32) {
+        if let Some(consumer) = self.cx.consumers.get_mut(id) {
+            consumer.demand.prefetch = prefetch;
+            self.resume(id);
         }
     }
 
@@ -95,7 +103,7 @@ impl Shard {
         });
         for (id, timeout, mailbox) in late.collect::<Vec<_>>() {
             self.cx.wakers.extend(mailbox.push(Event::TimedOut(id, timeout)));
-            self.cancel(id, true);
+            self.cancel(id, Cancel::Requeue);
         }
     }
 }
@@ -113,10 +121,13 @@ impl Queue {
         Ok(())
     }
 
-    fn subscribe(&mut self, demand: Demand, stream: Option<StreamTerms>, cx: &mut Context) -> Result<ConsumerId> {
+    fn subscribe(&mut self, mut demand: Demand, stream: Option<StreamTerms>, cx: &mut Context) -> Result<ConsumerId> {
         self.check_room_for_consumer(cx)?;
         let is_exclusive = |&slot: &usize| cx.consumers.slots[slot].demand.exclusive;
         let taken = self.subscribers == 1 && self.readers.iter().flat_map(|reader| &reader.members).any(is_exclusive);
+        let is_quorum = self.settings.kind == QueueKind::Quorum;
+        // As in RabbitMQ, a quorum queue's single active consumer stands in for an exclusive one.
+        demand.exclusive &= !(self.settings.single_active_consumer && is_quorum);
         if taken || (demand.exclusive && (self.subscribers > 0 || self.settings.single_active_consumer)) {
             return Err(Error::InExclusiveUse(self.resource()));
         }
@@ -124,16 +135,47 @@ impl Queue {
         let id = cx.consumers.add(self.key, reader, demand, State::Subscribed);
         self.attached.insert(id.slot());
         self.subscribers += 1;
-        self.reader_mut(reader).members.push(id.slot());
+        if self.settings.single_active_consumer && is_quorum {
+            self.join_by_priority(id.slot(), cx);
+        } else {
+            self.reader_mut(reader).members.push(id.slot());
+        }
         self.offer_turn(id.slot(), cx);
         self.touch(cx);
         Ok(id)
     }
 
+    /// A newcomer that outranks the active consumer takes over once that one has settled what it holds.
+    fn join_by_priority(&mut self, slot: usize, cx: &mut Context) {
+        let (reader, consumers) = (self.reader_mut(MAIN), &mut cx.consumers.slots);
+        let priority = consumers[slot].demand.priority;
+        let place = reader.members.partition_point(|&other| consumers[other].demand.priority >= priority);
+        if let (0, Some(&active)) = (place, reader.members.first()) {
+            reader.turns.leave(active);
+            consumers[active].in_turn = false;
+            if !consumers[active].held.is_empty() {
+                reader.outranked = Some(active);
+            }
+        }
+        reader.members.insert(place, slot);
+    }
+
+    /// Lets the single active consumer begin, if it was waiting for this one.
+    #[inline]
+    pub(super) fn finish_handover(&mut self, from: usize, cx: &mut Context) {
+        let reader = self.reader_mut(MAIN);
+        if reader.outranked.take_if(|slot| *slot == from).is_some()
+            && let Some(&next) = reader.members.first()
+        {
+            self.offer_turn(next, cx);
+        }
+    }
+
     pub(super) fn is_active(&self, slot: usize, cx: &Context) -> bool {
         let consumer = &cx.consumers.slots[slot];
+        let is_first = |reader: &Reader| reader.members.first() == Some(&slot) && reader.outranked.is_none();
         matches!(consumer.state, State::Subscribed)
-            && (!self.settings.single_active_consumer || self.reader(consumer.reader).members.first() == Some(&slot))
+            && (!self.settings.single_active_consumer || is_first(self.reader(consumer.reader)))
     }
 
     pub(super) fn offer_turn(&mut self, slot: usize, cx: &mut Context) {
@@ -144,11 +186,13 @@ impl Queue {
         }
     }
 
-    fn cancel(&mut self, slot: usize, abandoned: bool, cx: &mut Context) {
+    fn cancel(&mut self, slot: usize, how: Cancel, cx: &mut Context) {
         let consumer = &mut cx.consumers.slots[slot];
         if matches!(consumer.state, State::Abandoned) {
             return;
         }
+        let abandoned = how != Cancel::Drain;
+        consumer.demand.counts_attempts &= how != Cancel::Release;
         let was_subscribed = matches!(consumer.state, State::Subscribed);
         consumer.state = if abandoned { State::Abandoned } else { State::Draining };
         if abandoned && let Some(credit) = consumer.demand.shared_credit.take() {
@@ -165,7 +209,10 @@ impl Queue {
             if self.subscribers == 0 && self.settings.auto_delete {
                 cx.deserted.push(self.settings.clone());
             }
-            heir.into_iter().for_each(|heir| self.offer_turn(heir, cx));
+            self.finish_handover(slot, cx);
+            if let Some(heir) = heir {
+                self.offer_turn(heir, cx);
+            }
         }
         if abandoned {
             self.abandoned.push(slot);

@@ -48,7 +48,7 @@ use smallvec::SmallVec;
 
 pub(crate) use self::admit::{Arrival, Batch, UNWATCHED, Verdict};
 pub(crate) use self::command::Command;
-pub(crate) use self::consumer::{ClientId, Demand};
+pub(crate) use self::consumer::{Cancel, ClientId, Demand};
 use self::context::Context;
 pub(crate) use self::context::{Calls, Limits};
 pub(crate) use self::entry::{Entry, Level, Position, QueueId, QueueKey, ReaderId, Seq, Slot};

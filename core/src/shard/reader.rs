@@ -29,8 +29,10 @@ pub(crate) struct Reader {
     pub tracks: Vec<Track>,
     pub keys: Keys,
     pub filter: Option<Arc<Filter>>,
-    /// Subscribed consumers, oldest first.
+    /// Subscribed consumers, oldest first. With a quorum queue's single active consumer, by priority.
     pub members: SmallVec<[usize; 2]>,
+    /// The former single active consumer, while it still holds messages.
+    pub outranked: Option<usize>,
     pub turns: Turns,
     /// Each takes one message, or learns that there is none.
     pub fetchers: VecDeque<usize>,

@@ -21,6 +21,9 @@ impl Shard {
         let wants_more = matches!(consumer.state, State::Subscribed);
         let is_in_turn = consumer.in_turn;
         let is_forwarder = matches!(consumer.state, State::Forwarding);
+        let holds_nothing = consumer.held.is_empty();
+        let outcome =
+            if outcome == Outcome::Requeue && !consumer.demand.counts_attempts { Outcome::Release } else { outcome };
 
         match outcome {
             // The forwarder rejects what no queue took.
@@ -41,8 +44,14 @@ impl Shard {
             }
             Outcome::Reject => queue.discard(reader, held.slot, Reason::Rejected, cx),
             // As in RabbitMQ: a lone reader of a stream cannot put a message back.
-            Outcome::Requeue if queue.reader(reader).role == Role::Private => queue.finish(reader, held.slot, cx),
+            Outcome::Requeue | Outcome::Release if queue.reader(reader).role == Role::Private => {
+                queue.finish(reader, held.slot, cx)
+            }
             Outcome::Requeue => queue.requeue(reader, held, true, cx),
+            Outcome::Release => queue.release(reader, held, cx),
+        }
+        if holds_nothing {
+            queue.finish_handover(lease.consumer.slot(), cx);
         }
         if !wants_more {
             queue.detach_if_done(lease.consumer.slot(), cx);
@@ -54,6 +63,17 @@ impl Shard {
 }
 
 impl Queue {
+    /// Makes a message ready again, with all the attempts that it had.
+    fn release(&mut self, reader: ReaderId, Held { slot, deadline, .. }: Held, cx: &mut Context) {
+        if deadline <= cx.now {
+            return self.discard(reader, slot, Reason::Expired, cx);
+        }
+        self.trace(slot, cx, |_, _| Happening::Requeued { asked: false });
+        let track = self.track_mut(reader, slot.level);
+        track.take_back(slot);
+        track.make_ready(slot.seq);
+    }
+
     /// Only a requeue that the consumer `asked` for backs off: a consumer that restarts has not failed at all it held.
     fn requeue(&mut self, reader: ReaderId, held: Held, asked: bool, cx: &mut Context) {
         let Held { slot, deadline, .. } = held;
@@ -61,7 +81,7 @@ impl Queue {
             return self.fail(reader, slot, asked, cx);
         }
         let track = self.track(reader, slot.level);
-        if deadline < cx.now {
+        if deadline <= cx.now {
             return self.discard(reader, slot, Reason::Expired, cx);
         }
         let failures = track.progress.attempts.get(slot.seq);
@@ -99,8 +119,11 @@ impl Queue {
                     if !cx.spend_work() {
                         return false;
                     }
-                    if let Some((_, held)) = cx.consumers.slots[slot].held.pop_through(u64::MAX) {
-                        self.requeue(reader, held, false, cx);
+                    let consumer = &mut cx.consumers.slots[slot];
+                    match consumer.held.pop_through(u64::MAX) {
+                        Some((_, held)) if consumer.demand.counts_attempts => self.requeue(reader, held, false, cx),
+                        Some((_, held)) => self.release(reader, held, cx),
+                        None => {}
                     }
                 }
             }

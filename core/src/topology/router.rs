@@ -15,6 +15,7 @@ use crate::shard::Settings;
 use crate::time::Millis;
 
 /// One queue that a message goes to.
+#[derive(Clone)]
 pub(crate) struct Hop {
     pub place: Place,
     /// If the queue is a delayed exchange's parking.

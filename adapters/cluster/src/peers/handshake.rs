@@ -20,7 +20,7 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(3);
 const MAGIC: &[u8; 8] = b"XDOCKNET";
 
 /// Raised by any release that older nodes could not work with.
-const VERSION: u16 = 1;
+const VERSION: u16 = 2;
 
 const CALLER: &[u8] = b"caller";
 const ANSWERER: &[u8] = b"answerer";

@@ -18,7 +18,7 @@ use crate::client::{ConsumerId, Event, Fetched, Mailbox, SharedCredit, Work};
 use crate::cluster::NodeId;
 use crate::codec;
 use crate::error::{Error, Result};
-use crate::shard::{ClientId, QueueKey, Seq, Start};
+use crate::shard::{Cancel, ClientId, QueueKey, Seq, Start};
 
 /// Publishers wait while more than this is unanswered.
 const UNANSWERED_BYTES: usize = 8 << 20;
@@ -225,10 +225,20 @@ impl Relay {
         ConsumerId::new(self.shard, (number % slots) as usize, (number / slots) as u32)
     }
 
-    pub(crate) fn cancel(&self, consumers: Vec<ConsumerId>, abandon: bool) {
+    pub(crate) fn set_prefetch(&self, consumers: Vec<ConsumerId>, prefetch: u32) {
+        let state = &mut *self.state.lock();
+        for id in &consumers {
+            if let Some(consumer) = state.consumers.get_mut(id) {
+                consumer.subscription.demand.prefetch = prefetch;
+            }
+        }
+        self.send(state, &Request::SetPrefetch { consumers, prefetch }, Then::Nothing);
+    }
+
+    pub(crate) fn cancel(&self, consumers: Vec<ConsumerId>, how: Cancel) {
         let state = &mut *self.state.lock();
         consumers.iter().for_each(|&id| drop(state.forget(id)));
-        self.send(state, &Request::Cancel { consumers, abandon }, Then::Nothing);
+        self.send(state, &Request::Cancel { consumers, how }, Then::Nothing);
     }
 
     pub(crate) fn share_credit(&self, client: ClientId, credit: &SharedCredit, joining: Vec<ConsumerId>) {
@@ -250,11 +260,11 @@ impl Relay {
         ids.filter_map(|id| Some((*id, state.consumers.get(id)?.subscription.queue_name.clone()))).collect()
     }
 
-    pub(crate) fn leave(&self, client: ClientId) {
+    pub(crate) fn leave(&self, client: ClientId, how: Cancel) {
         let state = &mut *self.state.lock();
         let Some(account) = state.accounts.remove(&client) else { return };
         account.consumers.iter().for_each(|id| drop(state.consumers.remove(id)));
-        self.send(state, &Request::Leave(client), Then::Nothing);
+        self.send(state, &Request::Leave(client, how), Then::Nothing);
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -322,7 +332,7 @@ impl Relay {
         if impatient().next().is_some_and(|(_, oldest)| oldest.since.elapsed() >= PATIENCE) {
             for number in impatient().map(|(&number, _)| number).collect::<Vec<_>>() {
                 if let Some(Pending { then: Then::Subscribed(id, _), .. }) = state.unanswered.get(&number) {
-                    self.send(state, &Request::Cancel { consumers: vec![*id], abandon: true }, Then::Nothing);
+                    self.send(state, &Request::Cancel { consumers: vec![*id], how: Cancel::Release }, Then::Nothing);
                 }
                 state.conclude(number, Err(Error::Unavailable(UNSERVED.into())));
             }

@@ -12,7 +12,7 @@ use crate::call::AnyCall;
 use crate::client::{ConsumerId, Event, Work};
 use crate::codec;
 use crate::error::{Error, ErrorKind, Result};
-use crate::shard::{ClientId, Demand, QueueKey, StreamTerms};
+use crate::shard::{Cancel, ClientId, Demand, QueueKey, StreamTerms};
 
 /// Bytes of deliveries that a host sends a client ahead of what it has collected.
 pub(super) const WINDOW: u64 = 1 << 20;
@@ -62,7 +62,11 @@ pub(super) enum Request {
     Fetch(ConsumerId, Subscription),
     Cancel {
         consumers: Vec<ConsumerId>,
-        abandon: bool,
+        how: Cancel,
+    },
+    SetPrefetch {
+        consumers: Vec<ConsumerId>,
+        prefetch: u32,
     },
     ShareCredit {
         client: ClientId,
@@ -75,7 +79,7 @@ pub(super) enum Request {
         epoch: u16,
         bytes: u64,
     },
-    Leave(ClientId),
+    Leave(ClientId, Cancel),
     Call(QueueKey, AnyCall),
     /// Ends the call of this number where it waits.
     Abort(u64),

@@ -20,7 +20,7 @@ use crate::cluster::NodeId;
 use crate::codec;
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::shard::{ClientId, Command, Demand, FORWARDER, Position, QueueId, RESERVED, Verdict};
+use crate::shard::{Cancel, ClientId, Command, Demand, FORWARDER, Position, QueueId, RESERVED, Verdict};
 
 /// Owns a [`Progress`] for each node.
 const GUESTS: QueueId = RESERVED + 15;
@@ -183,9 +183,13 @@ impl Session {
 
     fn handle_notice(&mut self, request: Request) {
         match request {
-            Request::Cancel { consumers, abandon } => {
+            Request::SetPrefetch { consumers, prefetch } => {
+                let ids = consumers.iter().filter_map(|id| self.inward.get(id));
+                self.engine.with(|shard| ids.for_each(|&id| shard.set_prefetch(id, prefetch)));
+            }
+            Request::Cancel { consumers, how } => {
                 let ids: Vec<_> = consumers.iter().filter_map(|id| self.inward.get(id).copied()).collect();
-                self.engine.with(|shard| ids.iter().for_each(|&id| shard.cancel(id, abandon)));
+                self.engine.with(|shard| ids.iter().for_each(|&id| shard.cancel(id, how)));
                 // What they were given comes before the answer.
                 self.collect();
                 self.ending.extend(ids);
@@ -207,8 +211,8 @@ impl Session {
                 self.abortable.remove(&number).inspect(AbortHandle::abort);
                 self.replies.push(Reply::done(number, Ok(Bytes::new())));
             }
-            Request::Leave(client) if self.accounts.remove(&client).is_some() => {
-                for id in self.engine.with(|shard| shard.abandon_all_of(client)) {
+            Request::Leave(client, how) if self.accounts.remove(&client).is_some() => {
+                for id in self.engine.with(|shard| shard.cancel_all_of(client, how)) {
                     self.outward.remove(&id).and_then(|alias| self.inward.remove(&alias));
                 }
             }
@@ -354,7 +358,7 @@ fn resume_credited(engine: &Engine, account: &Account) {
 impl Drop for Session {
     fn drop(&mut self) {
         let deserted = self.engine.with(|shard| {
-            self.accounts.keys().for_each(|&client| drop(shard.abandon_all_of(client)));
+            self.accounts.keys().for_each(|&client| drop(shard.cancel_all_of(client, Cancel::Release)));
             shard.take_deserted()
         });
         if !deserted.is_empty() {
