@@ -15,7 +15,7 @@ use crate::options::Options;
 use crate::shard::{Cancel, Limits, Settings, Shard};
 use crate::shards::{Shards, Site};
 use crate::store::{OPEN_FILES, Root};
-use crate::topology::{Request, Vhost};
+use crate::topology::{Request, Vhost, catalog};
 use crate::{admin, forward, housekeeping, time};
 
 /// A running broker. Clones are handles to the same one. It runs until [`Broker::stop`].
@@ -99,12 +99,18 @@ impl Broker {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
         }
         let environment = Environment::new(&options);
-        let engines = (0..durable + scratch).map(|number| {
+        let open = |number| {
             let is_durable = number < durable;
             let limits = Limits::with_cache(options.cache_size / 2 / if is_durable { durable } else { scratch });
             Engine::open(root.shard(number, is_durable)?, number as u8, limits, environment.clone()).map(Arc::new)
-        });
-        let broker = Self::assemble(engines.collect::<io::Result<_>>()?, options, environment)?;
+        };
+        let first = open(0)?;
+        for number in catalog::shards_in_use(&first)? {
+            root.require_shard(number.into())?;
+        }
+        let engines = [Ok(first)].into_iter().chain((1..durable + scratch).map(open)).collect::<io::Result<_>>()?;
+        root.mark_as_used()?;
+        let broker = Self::assemble(engines, options, environment)?;
         let workers =
             broker.0.shards.engines().map(|(_, engine)| Workers::start(&engine)).collect::<io::Result<_>>()?;
         Ok((broker, workers))
@@ -113,6 +119,7 @@ impl Broker {
     /// Puts recovered shards under their topology. Nothing runs yet.
     pub(crate) fn assemble(engines: Vec<Arc<Engine>>, options: Options, environment: Environment) -> io::Result<Self> {
         let first = engines[0].clone();
+        environment.clock.set_shift(first.with(|shard| shard.clock().shift));
         let shared = Shared::new(Shards::new(engines), options, environment);
         shared.load_kept(&first)?;
         shared.restore_catalog(&first)?;
@@ -146,6 +153,12 @@ impl Broker {
         Error::Storage(self.0.environment.health.failure().await)
     }
 
+    /// Milliseconds on a clock that never steps and goes on across restarts, for measuring how long ago something was.
+    /// It equals the time since the Unix epoch until the wall clock steps.
+    pub fn steady_time(&self) -> u64 {
+        self.0.environment.clock.now()
+    }
+
     pub fn options(&self) -> &Options {
         &self.0.options
     }
@@ -177,7 +190,7 @@ impl Shared {
         Self {
             kept: Kept::default(),
             options,
-            started_at: (environment.clock)(),
+            started_at: environment.clock.date(),
             environment,
             sessions: Sessions::new(shards.cluster().map(|cluster| cluster.first_client())),
             shards,
@@ -232,6 +245,7 @@ impl Shared {
             let Ok(vhost) = self.vhost(&queue.vhost) else { continue };
             let is_deserted = || engine.with(|shard| shard.is_deserted(&queue));
             let request = Request::DeleteDeserted { name: queue.name.clone(), id: queue.queue_id };
+            engine.with(|shard| shard.report_expired_queue(queue.queue_id));
             if self.shards.cluster().is_none() {
                 vhost.change(&self.shards, |change| is_deserted().then(|| change.carry_out(request)));
             } else if is_deserted() {

@@ -120,7 +120,7 @@ calls! {
     OpenGroup: topics::groups::OpenGroup,
     ResetGroup: topics::groups::ResetGroup,
     DeleteGroup: topics::groups::DeleteGroup,
-    Revive: topics::groups::Revive,
+Resend: topics::groups::Resend,
     DescribeTopic: topics::report::DescribeTopic,
     OpenTopic: topics::declare::OpenTopic,
     Send: topics::send::Send,

@@ -12,16 +12,20 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use crate::broker::Broker;
-use crate::client::{Delivery, Event, Outbox, Outcome};
+use crate::client::{Delivery, Event, Outbox, Outcome, Remaining};
 use crate::engine::Engine;
-use crate::message::{Annotations, Death, Parts, Reason};
-use crate::shard::{QueueKind, Settings};
+use crate::message::{Annotations, Death, Dialects, Parts, Reason};
+use crate::shard::{QueueId, QueueKind, Settings};
 use crate::shards::Shards;
+use crate::time::Clock;
 use crate::topics;
-use crate::topology::{Origin, Router};
+use crate::topology::{Hop, Origin, Router, delay_in};
 
 /// How often a dead letter that must not be dropped is offered again.
 const RETRY_EVERY: Duration = Duration::from_secs(1);
+
+/// After this many retries of one queue's dead letters, the log says again that they wait.
+const WARN_EVERY: u32 = 60;
 
 pub(crate) async fn run(broker: Broker, shards: Shards, shard: u8, engine: Arc<Engine>) {
     let mut forwarder = Forwarder::new(broker, shards, shard, &engine);
@@ -31,10 +35,13 @@ pub(crate) async fn run(broker: Broker, shards: Shards, shard: u8, engine: Arc<E
         let has_stalled = !forwarder.stalled.is_empty();
         tokio::select! {
             () = poll_fn(|cx| forwarder.poll_step(cx)) => tokio::task::yield_now().await,
-            _ = retry.tick(), if has_stalled => forwarder.retry_stalled(),
+            _ = retry.tick(), if has_stalled => {
+                forwarder.warn_of_stalled();
+                forwarder.retry_stalled(1);
+            }
         }
         if forwarder.create_missing_topics().await {
-            forwarder.retry_stalled();
+            forwarder.retry_stalled(usize::MAX);
         }
     }
 }
@@ -46,12 +53,27 @@ pub(crate) struct Forwarder {
     shard: u8,
     outbox: Outbox,
     router: Router,
+    remaining: Remaining,
     next_token: u64,
     unconfirmed: HashMap<u64, Delivery>,
-    /// Turned away by all that they were offered to. Each queue's prefetch bounds them.
-    stalled: Vec<Delivery>,
+    /// Those that a target has refused or that have none, by token. Each queue's prefetch bounds them.
+    stalled: Vec<(u64, Delivery)>,
+    retry: Retry,
+    /// How many retries the dead letters of each queue have been through.
+    stalled_for: HashMap<QueueId, u32>,
     /// The dead-letter topics that some of them wait for, each with its vhost.
     missing_topics: BTreeSet<(Arc<str>, String)>,
+}
+
+/// One round of offering stalled messages again. A target that is still full must not cost a copy of each, so it is
+/// offered one, and twice as many in the next round for as long as it takes them.
+#[derive(Default)]
+struct Retry {
+    offers_each: usize,
+    offered: HashMap<QueueId, usize>,
+    /// The tokens that await their answers.
+    under_way: foldhash::HashSet<u64>,
+    is_any_taken: bool,
 }
 
 impl Forwarder {
@@ -63,9 +85,12 @@ impl Forwarder {
             shard,
             outbox,
             router: Router::default(),
+            remaining: Remaining::default(),
             next_token: 0,
             unconfirmed: HashMap::default(),
             stalled: Vec::new(),
+            retry: Retry::default(),
+            stalled_for: HashMap::default(),
             missing_topics: BTreeSet::new(),
         }
     }
@@ -79,13 +104,20 @@ impl Forwarder {
         }
         let mut events = Vec::new();
         std::task::ready!(self.outbox.poll_events(&self.shards, cx, &mut events));
+        self.remaining.merge_answers(&mut events, 0);
         for event in events {
             match event {
-                Event::Delivery(delivery) => self.forward(delivery),
+                Event::Delivery(delivery) => {
+                    self.next_token += 1;
+                    self.forward(self.next_token, delivery, false);
+                }
                 Event::Confirmed(tokens) => tokens.for_each(|token| self.conclude(token, true)),
                 Event::Refused(token) => self.conclude(token, false),
                 _ => {}
             }
+        }
+        if self.retry.is_any_taken && self.retry.under_way.is_empty() {
+            self.retry_stalled(self.retry.offers_each.saturating_mul(2));
         }
         self.outbox.flush(&self.shards);
         Poll::Ready(())
@@ -107,59 +139,78 @@ impl Forwarder {
             || self.outbox.is_congested(&self.shards)
     }
 
-    fn retry_stalled(&mut self) {
-        std::mem::take(&mut self.stalled).into_iter().for_each(|delivery| self.forward(delivery));
+    fn retry_stalled(&mut self, offers_each: usize) {
+        if self.must_wait() {
+            return;
+        }
+        self.retry = Retry { offers_each, ..Retry::default() };
+        let mut stalled = std::mem::take(&mut self.stalled);
+        stalled.sort_by_key(|(token, _)| *token);
+        for (token, delivery) in stalled {
+            self.forward(token, delivery, true);
+        }
         self.outbox.flush(&self.shards);
     }
 
-    fn conclude(&mut self, token: u64, taken: bool) {
-        match self.unconfirmed.remove(&token) {
-            Some(delivery) if !taken && self.must_keep(&delivery) => self.stalled.push(delivery),
-            Some(delivery) => self.outbox.settle(delivery.lease, if taken { Outcome::Ack } else { Outcome::Reject }),
-            None => {}
+    fn warn_of_stalled(&mut self) {
+        let mut waiting: HashMap<QueueId, (&Settings, usize)> = HashMap::default();
+        for (_, source) in self.stalled.iter().filter_map(|(_, delivery)| delivery.exit.as_deref()) {
+            waiting.entry(source.queue_id).or_insert((source, 0)).1 += 1;
         }
+        self.stalled_for.retain(|queue, _| waiting.contains_key(queue));
+        for (id, (source, messages)) in waiting {
+            let retries = self.stalled_for.entry(id).or_default();
+            // The first retry may come at once, and a group's first dead letter waits for its topic to be made.
+            if *retries % WARN_EVERY == 1 {
+                let (vhost, queue) = (&*source.vhost, &*source.name);
+                tracing::warn!(vhost, queue, messages, "dead letters wait, because their target is missing or full");
+            }
+            *retries += 1;
+        }
+    }
+
+    fn conclude(&mut self, token: u64, taken: bool) {
+        self.retry.is_any_taken |= self.retry.under_way.remove(&token) && taken;
+        if let Some(delivery) = self.unconfirmed.remove(&token) {
+            self.settle_or_keep(token, delivery, taken);
+        }
+    }
+
+    fn settle_or_keep(&mut self, token: u64, delivery: Delivery, taken: bool) {
+        if !taken && self.must_keep(&delivery) {
+            return self.stalled.push((token, delivery));
+        }
+        self.remaining.forget(token);
+        self.outbox.settle(delivery.lease, if taken { Outcome::Ack } else { Outcome::Reject });
     }
 
     /// Whether its queue still exists, and still insists that dead letters arrive.
     fn must_keep(&self, delivery: &Delivery) -> bool {
         let Some((_, source)) = delivery.exit.as_deref() else { return false };
-        let insists = |settings: &Arc<Settings>| settings.dead_letter.as_ref().is_some_and(|route| route.insist);
+        let Ok(vhost) = self.broker.0.vhost(&source.vhost) else { return false };
+        let insists = |settings: &Settings| settings.dead_letter.as_ref().is_some_and(|route| route.insist);
         insists(source)
-            && self.broker.0.vhost(&source.vhost).is_ok_and(|vhost| {
-                let topology = vhost.read();
-                topology.queue(&source.name).is_ok_and(|queue| {
-                    queue.place.key.id == source.queue_id
-                        && (source.kind == QueueKind::Stream || insists(&queue.settings))
-                })
+            && vhost.read().queue(&source.name).is_ok_and(|queue| {
+                queue.place.key.id == source.queue_id && (source.kind == QueueKind::Stream || insists(&queue.settings))
             })
     }
 
-    fn forward(&mut self, delivery: Delivery) {
+    fn forward(&mut self, token: u64, delivery: Delivery, is_retry: bool) {
         let Some((reason, source)) = delivery.exit.as_deref() else { return };
-        let shared = &self.broker.0;
-        let parts = delivery.message.parts();
-        let mut annotations = parts.annotations();
-        if let Some(route) = &source.dead_letter {
-            let seconds = (shared.environment.clock)() / 1000;
-            let annotations = annotations.get_or_insert_default();
-            annotations.record_death(death(&parts, annotations, source, *reason, seconds));
-            if source.kind == QueueKind::Stream {
-                annotations.origin = topics::Origin::of(source, delivery.sequence);
-            }
-            if route.routing_key.is_some() {
-                annotations.extra_keys.clear();
-            }
-        }
+        let (shared, parts) = (&self.broker.0, delivery.message.parts());
+        let dialects = &shared.environment.dialects;
+        let annotations = annotate(&delivery, source, *reason, &shared.environment.clock, dialects);
         let mut draft = parts.to_draft(annotations.as_ref());
         // A topic's delayed message is addressed to the topic.
         let mut origin =
             if source.kind == QueueKind::Stream { Origin::DeadLetter } else { Origin::Parking(&source.name) };
         if let Some(route) = &source.dead_letter {
-            (origin, draft.exchange, draft.ttl) = (Origin::DeadLetter, route.exchange.as_bytes(), None);
+            origin = Origin::DeadLetter;
+            draft.exchange = route.exchange.as_bytes();
             draft.routing_key = route.routing_key.as_ref().map_or(draft.routing_key, String::as_bytes);
+            draft.ttl = None;
         }
 
-        let dialects = &shared.environment.dialects;
         let routed = shared.vhost(&source.vhost).and_then(|vhost| self.router.route(&vhost, &draft, origin, dialects));
         let mut hops = routed.unwrap_or_default();
         if source.kind == QueueKind::Stream {
@@ -169,20 +220,65 @@ impl Forwarder {
                 _ => {}
             }
         }
-        let insist = source.dead_letter.as_ref().is_some_and(|route| route.insist);
-        let in_one_frame = !insist && hops.iter().all(|hop| hop.place.shard == self.shard);
-        self.next_token += 1;
-        let token = (!in_one_frame && !hops.is_empty()).then_some(self.next_token);
-        self.outbox.make_room(&self.shards);
-        let staged = !hops.is_empty() && self.outbox.stage(&draft, hops, token, dialects).is_ok();
-        if staged && in_one_frame {
-            return self.outbox.settle(delivery.lease, Outcome::Ack);
+        if hops.is_empty() {
+            return self.settle_or_keep(token, delivery, self.remaining.is_partly_taken(token));
         }
-        self.unconfirmed.insert(self.next_token, delivery);
-        if !staged {
-            self.conclude(self.next_token, false);
+        if is_retry && !self.retry.admits(token, hops.iter().filter(|hop| !self.remaining.has_taken(token, hop))) {
+            return self.settle_or_keep(token, delivery, false);
+        }
+
+        self.outbox.make_room(&self.shards);
+        let insists = source.dead_letter.as_ref().is_some_and(|route| route.insist);
+        if !insists && hops.iter().all(|hop| hop.place.shard == self.shard) {
+            let is_staged = self.outbox.stage(&draft, hops, None, dialects).is_ok();
+            return self.settle_or_keep(token, delivery, is_staged);
+        }
+        let is_staged = self.remaining.stage(&mut self.outbox, &draft, hops, token, dialects).is_ok();
+        self.unconfirmed.insert(token, delivery);
+        if !is_staged {
+            self.conclude(token, false);
         }
     }
+}
+
+impl Retry {
+    /// Whether this round has an offer left for any of these targets. If so, it is used up.
+    fn admits<'a>(&mut self, token: u64, targets: impl Iterator<Item = &'a Hop>) -> bool {
+        let (mut has_target, mut has_offer) = (false, false);
+        for hop in targets {
+            let offered = self.offered.entry(hop.place.key.id).or_default();
+            has_target = true;
+            has_offer |= *offered < self.offers_each;
+            *offered += 1;
+        }
+        (has_offer || !has_target) && self.under_way.insert(token)
+    }
+}
+
+/// What the message carries from here on.
+fn annotate(
+    delivery: &Delivery,
+    source: &Settings,
+    reason: Reason,
+    clock: &Clock,
+    dialects: &Dialects,
+) -> Option<Annotations> {
+    let parts = delivery.message.parts();
+    if source.kind == QueueKind::Parking {
+        let mut annotations = parts.annotations().unwrap_or_default();
+        annotations.served_delay = dialects.get(parts.dialect).header(parts.properties, "x-delay").and_then(delay_in);
+        return Some(annotations);
+    }
+    let Some(route) = &source.dead_letter else { return parts.annotations() };
+    let mut annotations = parts.history(dialects);
+    annotations.record_death(death(&parts, &annotations, source, reason, clock.date() / 1000));
+    if source.kind == QueueKind::Stream {
+        annotations.origin = topics::Origin::of(source, delivery.sequence, annotations.origin.as_ref());
+    }
+    if route.routing_key.is_some() {
+        annotations.extra_keys.clear();
+    }
+    Some(annotations)
 }
 
 fn death(parts: &Parts<'_>, annotations: &Annotations, source: &Settings, reason: Reason, seconds: u64) -> Death {

@@ -5,14 +5,18 @@ use std::time::Duration;
 
 use crate::broker::Broker;
 use crate::engine::Engine;
+use crate::incident_log::IncidentLog;
 
 /// Gives a shard the time whenever something in it is due.
 pub(crate) async fn tick(broker: Broker, engine: Arc<Engine>) {
     let shared = &broker.0;
+    let mut log = IncidentLog::default();
     loop {
-        let (next, deserted) = engine.with(|shard| (shard.handle_tick(), shard.take_deserted()));
+        let (wait, deserted, incidents) =
+            engine.with(|shard| (shard.handle_tick(), shard.take_deserted(), shard.take_incidents()));
         shared.delete_deserted(&engine, deserted);
-        match next.saturating_sub((shared.environment.clock)()) {
+        log.write(incidents);
+        match wait {
             0 => tokio::task::yield_now().await,
             millis => drop(tokio::time::timeout(Duration::from_millis(millis), engine.ticker.notified()).await),
         }

@@ -21,6 +21,7 @@ mod forward;
 #[cfg(fuzzing)]
 pub mod fuzz;
 mod housekeeping;
+mod incident_log;
 pub mod inspect;
 mod kept;
 mod ledger;

@@ -27,6 +27,10 @@ pub struct Counters {
     /// Turned away by a full queue.
     pub refused: u64,
     pub duplicates: u64,
+    /// Removed by retention before a group was done with them, once for each such group.
+    pub unread: u64,
+    /// Half messages that no check has decided.
+    pub undecided: u64,
 }
 
 impl AddAssign<&Self> for Counters {
@@ -43,6 +47,8 @@ impl AddAssign<&Self> for Counters {
         self.dropped += other.dropped;
         self.refused += other.refused;
         self.duplicates += other.duplicates;
+        self.unread += other.unread;
+        self.undecided += other.undecided;
     }
 }
 
@@ -58,11 +64,13 @@ pub struct QueueStats {
     pub backing_off: u64,
     /// On their way to the dead-letter exchange.
     pub leaving: u64,
+    /// Set aside, because they cannot be read.
+    pub damaged: u64,
     pub consumers: usize,
     /// When its oldest message arrived, in milliseconds since the Unix epoch. While a backlog on the disk is being
     /// consumed, it can lag by a few seconds.
     pub oldest: Option<u64>,
-    /// Why the queue has stopped, if its next message cannot be read.
+    /// Why the queue waits, if reading its next message has failed for a reason that may pass.
     pub fault: Option<String>,
     pub counters: Counters,
 }

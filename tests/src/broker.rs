@@ -132,6 +132,13 @@ impl Broker {
         format!("amqp://{}", self.address("amqp"))
     }
 
+    /// Waits for one line of the log that has all of these.
+    #[track_caller]
+    pub fn await_log(&self, words: &[&str]) {
+        let has_line = || self.log().lines().any(|line| words.iter().all(|word| line.contains(word)));
+        crate::eventually(&format!("a line in the log with {words:?}"), || has_line().then_some(()));
+    }
+
     pub fn data_dir(&self) -> &Path {
         self.data_dir.path()
     }

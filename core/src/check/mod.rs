@@ -83,7 +83,7 @@ pub fn repair(data_dir: &Path, progress: &dyn Fn(u64, u64)) -> io::Result<Findin
 }
 
 fn run((_lock, folders): (File, Vec<Folder>), progress: &dyn Fn(u64, u64)) -> io::Result<Findings> {
-    let (mut findings, now) = (Findings::default(), time::now());
+    let (mut findings, now) = (Findings::default(), time::Clock::system().read());
     let mut shards = folders
         .into_iter()
         .zip(0..)

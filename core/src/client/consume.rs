@@ -100,7 +100,7 @@ impl Client {
         };
         let filter =
             filter.as_deref().map(Filter::parse).transpose().map_err(|problem| Error::invalid("x-filter", problem))?;
-        let now = (self.broker.0.environment.clock)();
+        let now = self.broker.0.environment.clock.date();
         let expected = format!("first, last, next, an offset, a timestamp, or {INTERVAL}");
         let offset = arguments.get("x-stream-offset", &expected, |value| match value {
             Value::Int(offset) => u64::try_from(*offset).ok().map(|offset| Offset::Known(Start::Offset(offset))),
@@ -130,7 +130,7 @@ impl Client {
             Site::Local(engine) => {
                 let (reply, answer) = oneshot::channel();
                 engine.with(|shard| shard.fetch(place.key, demand, reply))?;
-                answer.await.ok()
+                answer.await.ok().transpose()?
             }
             Site::Relayed(relay) => Box::pin(relay.fetch(Subscription::new(place.key, queue, demand, None))).await?,
         };

@@ -103,7 +103,7 @@ impl Broker {
             identity,
             vhost,
             info,
-            now: (self.0.environment.clock)(),
+            now: self.0.environment.clock.date(),
             grant,
             channel_quota: account.channels.clone(),
         }))
@@ -119,7 +119,7 @@ impl Broker {
             identity: Identity::own(),
             vhost: self.0.vhost(vhost)?,
             info,
-            now: (self.0.environment.clock)(),
+            now: self.0.environment.clock.date(),
             grant: Arc::new(Grant::unlimited()?),
             channel_quota: Arc::default(),
         }))

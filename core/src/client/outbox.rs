@@ -143,6 +143,7 @@ impl Outbox {
                 self.bytes += record_len as usize;
             }
             let (key, id) = hop.settings.as_ref().map_or((0, None), |settings| key_and_id(draft, settings, dialects));
+            let id = id.filter(|_| hop.may_be_duplicate);
             batch.ids.extend(id);
             batch.arrivals.push(Arrival {
                 queue: hop.place.key,

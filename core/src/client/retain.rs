@@ -15,7 +15,7 @@ impl Client {
     /// `token` covers the queues. [`Self::confirm_when_synced`] covers the retained message.
     pub fn publish_retained(&mut self, draft: &Draft<'_>, token: Option<u64>) -> Result<Routed> {
         self.check_publish(draft)?;
-        let (owner, command) = retained::command(&self.vhost.name, draft, (self.broker.0.environment.clock)())?;
+        let (owner, command) = retained::command(&self.vhost.name, draft, self.broker.0.environment.clock.now())?;
         // Stored before it is routed, so that a client that binds and then looks cannot miss it both ways.
         self.outbox.command(kept::SHARD, owner, command);
         self.flush();

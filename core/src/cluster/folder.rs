@@ -45,6 +45,7 @@ pub(super) fn identify(root: &Root, node: NodeId) -> io::Result<Identity> {
             member
         }
     };
+    root.mark_as_used()?;
     if node_of(member) != node {
         return refuse(format!("it belongs to node {}, not to node {node}", node_of(member)));
     }

@@ -74,7 +74,7 @@ impl Replica {
         let (shared, shards) = (&self.node.broker.0, self.node.cluster.roster.borrow().nodes.len().max(1));
         let limits = Limits::with_cache(shared.options.cache_size / shards);
         let folder = self.node.root.replica(self.shard)?;
-        let recovered = store::recover_replica(folder, index, self.shard, limits)?;
+        let recovered = store::recover_replica(folder, index, self.shard, limits, shared.environment.clock.read())?;
         let engine = Arc::new(Engine::new(recovered, limits, shared.environment.clone()));
         let mut ticker = JoinSet::new();
         ticker.spawn(housekeeping::tick(self.node.broker.clone(), engine.clone()));

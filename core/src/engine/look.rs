@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Engine;
 use crate::message::Dialects;
-use crate::shard::{Level, Need, QueueKey, Seq};
+use crate::shard::{Entry, Level, Need, QueueKey, Seq};
 use crate::store::{Seen, Store};
 use crate::time::Timestamp;
 
@@ -13,7 +13,7 @@ use crate::time::Timestamp;
 const AT_ONCE: usize = 512;
 
 impl Engine {
-    /// The first unsettled messages in `seqs`. Empty only if there is none.
+    /// The first unsettled messages in `seqs`, with their times as dates. Empty only if there is none.
     pub(crate) fn look(&self, queue: QueueKey, level: Level, seqs: Range<Seq>) -> Vec<Seen> {
         let glance = |seqs, most| self.with(|shard| shard.glance(queue, level, seqs, most, Need::Bodies));
         while let Some(mut found) = glance(seqs.clone(), AT_ONCE) {
@@ -21,13 +21,19 @@ impl Engine {
             if self.store.fill_entries(&mut found.load).is_ok() {
                 self.with(|shard| shard.add_cached(&mut found.load));
             }
-            let seen = self.store.see(found);
+            let mut seen = self.store.see(found);
             match seen.first() {
                 None if self.environment.health.failed_with().is_some() => break,
                 None => std::thread::sleep(Duration::from_millis(1)),
                 // What was settled meanwhile may rightly be gone from the disk.
                 Some(&Seen { seq, message: Err(_), .. }) if glance(seq..seq + 1, 1).is_none() => {}
-                Some(_) => return seen,
+                Some(_) => {
+                    let clock = self.with(|shard| shard.clock());
+                    for entry in seen.iter_mut().filter_map(|seen| seen.entry.as_mut()) {
+                        *entry = entry.with_dates(&clock);
+                    }
+                    return seen;
+                }
             }
         }
         Vec::new()
@@ -43,6 +49,18 @@ impl Engine {
         let mut load = self.with(|shard| shard.glance(queue, level, seqs, 1, Need::Entries))?.load;
         self.store.fill(&mut load, 0, &Dialects::default());
         load.items.first().map(|item| (item.seq, item.entry.map(|entry| entry.arrival)))
+    }
+
+    /// The unsettled entries in `seqs`, as far as they can be read.
+    pub(crate) fn entries(&self, queue: QueueKey, level: Level, mut seqs: Range<Seq>) -> Vec<(Seq, Entry)> {
+        let mut found = Vec::new();
+        while let Some(mut glance) = self.with(|shard| shard.glance(queue, level, seqs.clone(), AT_ONCE, Need::Entries))
+        {
+            self.store.fill(&mut glance.load, 0, &Dialects::default());
+            seqs.start = glance.load.items.last().map_or(seqs.end, |last| last.seq + 1);
+            found.extend(glance.load.items.iter().filter_map(|item| Some((item.seq, item.entry?))));
+        }
+        found
     }
 
     /// Looks up the arrival of each queue's oldest message, where that has left memory since the last call.
@@ -70,7 +88,7 @@ impl Engine {
         self.store.stored_bytes()
     }
 
-    /// Passes over the entries in `seqs` that arrived before `time`.
+    /// Passes over the entries in `seqs` that arrived before `time`, which is the shard's.
     pub(crate) fn skip_before(&self, queue: QueueKey, level: Level, mut seqs: Range<Seq>, time: Timestamp) -> Seq {
         while !seqs.is_empty() {
             let middle = seqs.start + (seqs.end - seqs.start) / 2;

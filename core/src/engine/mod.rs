@@ -29,9 +29,7 @@ use crate::message::Dialects;
 use crate::options::Options;
 use crate::shard::{Limits, Position, Shard};
 use crate::store::{self, Folder, Store};
-use crate::time::{self, Timestamp};
-
-pub(crate) type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
+use crate::time::Clock;
 
 /// What all shards of a broker share.
 #[derive(Clone)]
@@ -44,7 +42,7 @@ pub(crate) struct Environment {
 impl Environment {
     pub(crate) fn new(options: &Options) -> Self {
         let health = Arc::new(Health::new(options.disk_free_floor));
-        Self { clock: Arc::new(time::now), dialects: Dialects(options.dialects.clone()), health }
+        Self { clock: Clock::system(), dialects: Dialects(options.dialects.clone()), health }
     }
 }
 
@@ -67,7 +65,7 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub(crate) fn open(folder: Folder, number: u8, limits: Limits, environment: Environment) -> io::Result<Self> {
-        Ok(Self::new(store::recover(folder, number, limits, (environment.clock)())?, limits, environment))
+        Ok(Self::new(store::recover(folder, number, limits, environment.clock.read())?, limits, environment))
     }
 
     pub(crate) fn new((store, mut shard): (Store, Shard), limits: Limits, environment: Environment) -> Self {
@@ -95,7 +93,7 @@ impl Engine {
 
     /// One hold of the lock, which makes at most one frame unless `work` asks for a sync midway.
     pub(crate) fn with<T>(&self, work: impl FnOnce(&mut Shard) -> T) -> T {
-        let now = (self.environment.clock)();
+        let now = self.environment.clock.read();
         let mut shard = self.shard.lock();
         let guard = AbortOnPanic;
         shard.begin(now);

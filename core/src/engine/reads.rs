@@ -14,9 +14,9 @@ impl Engine {
     /// Answers the shard's pending loads, and returns whether there were any.
     pub(crate) fn load(&self) -> io::Result<bool> {
         let (loads, timers) = self.with(|shard| shard.take_loads());
-        let any = !loads.is_empty() || timers.is_some();
-        if let Some(load) = timers {
-            let (found, next) = self.store.index.timers(Some(load.from), load.count)?;
+        let any = !loads.is_empty() || !timers.is_empty();
+        for load in timers {
+            let (found, next) = self.store.index.timers(load.from, load.count)?;
             self.with(|shard| shard.handle_timers_loaded(&load, found, next));
         }
         // Many queues at once get less each, so that they do not push each other out of the cache.
@@ -27,9 +27,7 @@ impl Engine {
                 share.clamp(SMALLEST_READ_AHEAD, LARGEST_READ_AHEAD),
                 &self.environment.dialects,
             );
-            if let Some(problem) = self.with(|shard| shard.handle_loaded(load)) {
-                tracing::error!(?problem, "a stored message cannot be read");
-            }
+            self.with(|shard| shard.handle_loaded(load));
         }
         Ok(any)
     }
@@ -47,9 +45,9 @@ impl Engine {
         Ok(rows)
     }
 
-    /// The offset of a stream's first message that arrived at `time` or later.
-    pub(crate) fn offset_at(&self, stream: QueueKey, time: Timestamp) -> io::Result<Seq> {
-        let mut range = self.with(|shard| shard.retained(stream));
+    /// The offset of a stream's first message that arrived at `date` or later.
+    pub(crate) fn offset_at(&self, stream: QueueKey, date: Timestamp) -> io::Result<Seq> {
+        let (mut range, time) = self.with(|shard| (shard.retained(stream), shard.clock().time_of(date)));
         while !range.is_empty() {
             let middle = range.start + (range.end - range.start) / 2;
             let entry = match self.with(|shard| shard.recent_entry(stream, middle)) {

@@ -70,6 +70,7 @@ pub struct Sighting {
     /// With its body cut as asked.
     pub message: Message,
     pub(crate) slot: Slot,
+    last_death: Option<crate::message::Death>,
 }
 
 /// The last time that a message was dead-lettered.
@@ -104,7 +105,7 @@ impl Sighting {
     }
 
     pub fn death(&self) -> Option<Death> {
-        let death = self.message.parts().annotations()?.last_death()?.clone();
+        let death = self.last_death.clone()?;
         Some(Death {
             queue: death.queue,
             reason: death.reason.name(),

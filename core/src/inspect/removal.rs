@@ -14,7 +14,7 @@ use crate::call::{Call, Venue};
 use crate::client::{Event, Outbox};
 use crate::error::{Error, Result};
 use crate::message::{Draft, Message};
-use crate::shard::{QueueKey, Settings, Shard, Slot, Verdict};
+use crate::shard::{QueueKey, Shard, Slot, Verdict};
 use crate::topology::{Hop, Origin, Router, Vhost};
 
 type Outcomes = Vec<Result<(), Skip>>;
@@ -129,7 +129,6 @@ impl Parcel {
         };
         let hops = router.route(vhost, &address, Origin::Client, &shared.environment.dialects).unwrap_or_default();
         // A queue that has seen its id would drop it as a duplicate, and it would be lost.
-        let forgetful = |settings: &Arc<Settings>| Arc::new(Settings { dedup_window: None, ..(**settings).clone() });
-        hops.iter().map(|hop| Hop { settings: hop.settings.as_ref().map(forgetful), ..*hop }).collect()
+        hops.iter().map(|hop| Hop { may_be_duplicate: false, ..hop.clone() }).collect()
     }
 }

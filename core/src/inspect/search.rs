@@ -12,7 +12,7 @@ use super::{Cursor, Page, Query, Sighting, Spot};
 use crate::call::{Call, Venue};
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::message::Draft;
+use crate::message::{Dialects, Draft};
 use crate::shard::{Level, QueueKey, Seq, Slot};
 use crate::store::Seen;
 
@@ -42,7 +42,8 @@ impl Call for Search {
     async fn run(self, at: Venue) -> Result<Page> {
         let (started, dialects) = (Instant::now(), at.shared.environment.dialects.clone());
         let Query { selection, after, last: tail, limit } = self.query;
-        let sieve = at.read(move |_, _| Ok(Sieve::new(selection, dialects))).await??;
+        let for_sieve = dialects.clone();
+        let sieve = at.read(move |_, _| Ok(Sieve::new(selection, for_sieve))).await??;
         let mut ends = at.engine.with(|shard| shard.lane_ends(at.queue, self.delayed));
         if let Some(fixed) = after.as_ref().map(|cursor| &cursor.ends).filter(|fixed| !fixed.is_empty()) {
             ends = ends.iter().zip(fixed).map(|(now, fixed)| *now.min(fixed)).collect();
@@ -55,8 +56,17 @@ impl Call for Search {
                 seqs.start = seqs.start.max(ends[usize::from(*level)].saturating_sub(tail));
             }
         }
-        let mut pass =
-            Pass { sieve, stretches, is_placed: false, last, limit, truncate, bytes: 0, page: Page::default() };
+        let mut pass = Pass {
+            sieve,
+            dialects,
+            stretches,
+            is_placed: false,
+            last,
+            limit,
+            truncate,
+            bytes: 0,
+            page: Page::default(),
+        };
         loop {
             let turn = TURNS.acquire().await;
             let is_full;
@@ -92,6 +102,7 @@ fn stretches(sieve: &Sieve, ends: &[Seq], last: Option<Spot>) -> Vec<(Level, Ran
 
 struct Pass {
     sieve: Sieve,
+    dialects: Dialects,
     stretches: Vec<(Level, Range<Seq>)>,
     /// Whether the current stretch starts at the selection's time.
     is_placed: bool,
@@ -108,6 +119,7 @@ impl Pass {
         let started = Instant::now();
         while let Some((level, mut seqs)) = self.stretches.pop() {
             if let Some(since) = self.sieve.selection.since.filter(|_| !self.is_placed) {
+                let since = engine.with(|shard| shard.clock().time_of(since));
                 seqs.start = engine.skip_before(queue, level, seqs.clone(), since);
             }
             let found = engine.look(queue, level, seqs.clone());
@@ -147,6 +159,7 @@ impl Pass {
             arrived_at: seen.entry.map_or(0, |entry| entry.arrival),
             deadline: seen.entry.and_then(|entry| entry.deadline).map(u64::from),
             attempts: seen.attempts,
+            last_death: message.parts().history(&self.dialects).last_death().cloned(),
             message,
             slot: seen.entry.map_or(unknown, |entry| entry.slot(level, seen.seq)),
         });

@@ -208,7 +208,7 @@ impl Trace {
 
 impl Shared {
     fn with_traces<T>(&self, work: impl FnOnce(&mut BTreeMap<(u64, String), Trace>, Timestamp) -> T) -> T {
-        let (mut traces, now) = (self.admin.traces.0.lock(), (self.environment.clock)());
+        let (mut traces, now) = (self.admin.traces.0.lock(), self.environment.clock.date());
         traces.retain(|_, trace| trace.ends_at >= now);
         work(&mut traces, now)
     }
@@ -250,7 +250,7 @@ impl Client {
             self.require_queue(Right::Read, name)?;
             vhost.read().queue(name)?;
         }
-        let (now, idle) = ((shared.environment.clock)(), idle.as_millis() as u64);
+        let (now, idle) = (shared.environment.clock.date(), idle.as_millis() as u64);
         let trace = Trace {
             vhost: vhost.name.clone(),
             name: name.to_owned(),

@@ -59,7 +59,7 @@ impl Estate {
             let vhost = shared.vhost(vhost_of(&self.key).unwrap_or_default())?;
             let (draft, environment) = (self.message.parts().to_draft(None), &shared.environment);
             if self.retain {
-                let (owner, command) = retained::command(&vhost.name, &draft, (environment.clock)())?;
+                let (owner, command) = retained::command(&vhost.name, &draft, environment.clock.now())?;
                 outbox.command(SHARD, owner, command);
                 outbox.flush(&shards);
             }
@@ -112,7 +112,7 @@ impl Call for ScheduleBequest {
     type Answer = ();
 
     async fn run(self, at: Venue) -> Result<()> {
-        let (bequests, due) = (&at.shared.kept.bequests, (at.shared.environment.clock)().saturating_add(self.delay));
+        let (bequests, due) = (&at.shared.kept.bequests, at.shared.environment.clock.now().saturating_add(self.delay));
         let row = self.estate.row(IS_DUE, due, 0)?;
         let mut waiting = bequests.waiting.lock();
         at.engine.with(|shard| shard.commit(BEQUESTS, row));
@@ -135,7 +135,7 @@ impl Call for ConcludeBequest {
     async fn run(self, Venue { shared, engine, .. }: Venue) -> Result<()> {
         let mut waiting = shared.kept.bequests.waiting.lock();
         match waiting.remove(&self.key) {
-            Some((due, estate)) if self.publish || due <= (shared.environment.clock)() => {
+            Some((due, estate)) if self.publish || due <= shared.environment.clock.now() => {
                 estate.execute(&shared, &engine)
             }
             Some((_, estate)) => engine.with(|shard| shard.commit(BEQUESTS, estate.removal())),
@@ -152,7 +152,7 @@ impl Bequests {
 
     /// Takes up the stored ones whose clients are gone. It blocks.
     pub(super) fn adopt(&self, shared: &Shared, engine: &Engine) -> io::Result<()> {
-        let (mut keys, now) = (Vec::new()..vec![u8::MAX], (shared.environment.clock)());
+        let (mut keys, now) = (Vec::new()..vec![u8::MAX], shared.environment.clock.now());
         while !keys.is_empty() {
             let mut waiting = self.waiting.lock();
             for (key, value) in engine.next_rows(BEQUESTS, &mut keys)?.rows {
@@ -178,7 +178,7 @@ impl Bequests {
     fn execute_next(&self, shared: &Shared, engine: &Arc<Engine>) -> Millis {
         let mut waiting = self.waiting.lock();
         let Some((due, key)) = waiting.by_time.first().cloned() else { return NEVER };
-        let wait = due.saturating_sub((shared.environment.clock)());
+        let wait = due.saturating_sub(shared.environment.clock.now());
         if wait == 0
             && let Some((_, estate)) = waiting.remove(&key)
         {

@@ -14,7 +14,7 @@ use crate::engine::Engine;
 use crate::error::Result;
 use crate::message::{Draft, Message};
 use crate::shard::{Command, QueueId};
-use crate::time::{NEVER, Timestamp};
+use crate::time::{Clock, NEVER, Timestamp};
 
 /// A message that was published with [`Client::publish_retained`](crate::Client::publish_retained).
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,21 +60,23 @@ impl Call for NextRetained {
     type Answer = (Vec<Retained>, Range<Vec<u8>>);
 
     async fn run(self, at: Venue) -> Result<Self::Answer> {
-        let now = (at.shared.environment.clock)();
-        at.scan(move |engine| read_next(engine, self.0, now)).await
+        let clock = at.shared.environment.clock.clone();
+        at.scan(move |engine| read_next(engine, self.0, &clock)).await
     }
 }
 
 pub(super) async fn sweep(at: &Venue) -> Result<()> {
-    let (mut rows, now) = (Vec::new()..vec![u8::MAX], (at.shared.environment.clock)());
+    let mut rows = Vec::new()..vec![u8::MAX];
     while !rows.is_empty() {
-        (_, rows) = at.scan(move |engine| read_next(engine, rows, now)).await?;
+        let clock = at.shared.environment.clock.clone();
+        (_, rows) = at.scan(move |engine| read_next(engine, rows, &clock)).await?;
     }
     Ok(())
 }
 
 /// Also removes the expired messages that it meets. Returns what is left of `rows`.
-fn read_next(engine: &Engine, mut rows: Range<Vec<u8>>, now: Timestamp) -> io::Result<(Vec<Retained>, Range<Vec<u8>>)> {
+fn read_next(engine: &Engine, mut rows: Range<Vec<u8>>, clock: &Clock) -> io::Result<(Vec<Retained>, Range<Vec<u8>>)> {
+    let now = clock.now();
     let page = engine.next_rows(RETAINED, &mut rows)?;
     let (mut found, mut expired) = (Vec::with_capacity(page.rows.len()), Vec::new());
     for (key, value) in page.rows {
@@ -82,7 +84,8 @@ fn read_next(engine: &Engine, mut rows: Range<Vec<u8>>, now: Timestamp) -> io::R
             expired.push((key, value));
         } else {
             let (deadline, message) = parse_row(value)?;
-            found.push(Retained { message, expires_at: Some(u64::from_le_bytes(deadline)).filter(|&at| at != NEVER) });
+            let deadline = Some(u64::from_le_bytes(deadline)).filter(|&at| at != NEVER);
+            found.push(Retained { message, expires_at: deadline.map(|at| clock.date_of(at)) });
         }
     }
     if !expired.is_empty() {

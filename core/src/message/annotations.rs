@@ -18,6 +18,9 @@ pub struct Annotations {
     forgiven: usize,
     /// Set when a topic's group gives up on it.
     pub(crate) origin: Option<Origin>,
+    /// The `x-delay` that it has waited for. It is stored after the rest and only if set, as format 1 had none.
+    #[serde(skip)]
+    pub(crate) served_delay: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -41,6 +44,10 @@ pub(crate) enum Reason {
 }
 
 impl Reason {
+    fn named(name: &str) -> Option<Self> {
+        [Self::Rejected, Self::Expired, Self::Overflowed, Self::DeliveryLimit].into_iter().find(|it| it.name() == name)
+    }
+
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Rejected => "rejected",
@@ -59,11 +66,40 @@ impl Annotations {
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
-        codec::encode(self)
+        let mut encoded = codec::encode(self);
+        if let Some(delay) = self.served_delay {
+            codec::encode_into(&delay, &mut encoded);
+        }
+        encoded
     }
 
     pub(crate) fn decode(encoded: &[u8]) -> Self {
-        codec::decode(encoded).unwrap_or_default()
+        let (annotations, rest) = codec::decode_next::<Self>(encoded).unwrap_or_default();
+        Self { served_delay: codec::decode(rest).ok(), ..annotations }
+    }
+
+    /// Takes over the history in the headers of a message that a client or a link has published again.
+    pub(super) fn adopt_history(&mut self, header: impl Fn(&str) -> Option<Value>) {
+        let Some(Value::List(deaths)) = self.deaths.is_empty().then(|| header("x-death")).flatten() else { return };
+        self.deaths = deaths.iter().filter_map(Death::from_value).collect();
+        // Someone has handled it since, so none of this is a loop.
+        self.revive();
+        let text = |name| header(name)?.to_text();
+        let first = || {
+            Some((
+                text("x-first-death-queue")?,
+                Reason::named(&text("x-first-death-reason")?)?,
+                text("x-first-death-exchange")?,
+            ))
+        };
+        self.first_death =
+            first().or_else(|| self.deaths.last().map(|it| (it.queue.clone(), it.reason, it.exchange.clone())));
+    }
+
+    /// One of [`Self::headers`].
+    pub(crate) fn header(&self, name: &str) -> Option<Value> {
+        let found = name.starts_with("x-").then(|| self.headers().into_iter().find(|(added, _)| added == name));
+        found?.map(|(_, value)| value)
     }
 
     pub(crate) fn record_death(&mut self, death: Death) {
@@ -71,7 +107,7 @@ impl Annotations {
         let earlier = self.deaths.iter().position(|old| old.queue == death.queue && old.reason == death.reason);
         self.forgiven -= usize::from(earlier.is_some_and(|index| index + self.forgiven >= self.deaths.len()));
         let death = match earlier.map(|index| self.deaths.remove(index)) {
-            Some(earlier) => Death { count: earlier.count + 1, ..earlier },
+            Some(earlier) => Death { count: earlier.count.saturating_add(1), ..earlier },
             None => death,
         };
         self.deaths.insert(0, death);
@@ -95,6 +131,12 @@ impl Annotations {
 
     /// The message's history, under RabbitMQ's names.
     pub(crate) fn headers(&self) -> Vec<(String, Value)> {
+        // Negative, as in RabbitMQ, so that a message that is passed on with its headers does not wait again.
+        let delay = self.served_delay.map(|delay| ("x-delay".to_owned(), Value::Int(-(delay as i64))));
+        self.death_headers().into_iter().chain(delay).collect()
+    }
+
+    fn death_headers(&self) -> Vec<(String, Value)> {
         let (Some(last), Some((queue, reason, exchange))) = (self.deaths.first(), &self.first_death) else {
             return Vec::new();
         };
@@ -113,6 +155,23 @@ impl Annotations {
 }
 
 impl Death {
+    fn from_value(value: &Value) -> Option<Self> {
+        let Value::Table(fields) = value else { return None };
+        let text = |name| fields.get(name)?.to_text();
+        Some(Self {
+            queue: text("queue")?,
+            reason: Reason::named(&text("reason")?)?,
+            count: fields.get("count").and_then(|count| count.as_int()?.try_into().ok()).unwrap_or(1),
+            exchange: text("exchange").unwrap_or_default(),
+            routing_keys: match fields.get("routing-keys") {
+                Some(Value::List(keys)) => keys.iter().filter_map(Value::to_text).collect(),
+                _ => Vec::new(),
+            },
+            seconds: text("time").and_then(|seconds| seconds.parse().ok()).unwrap_or(0),
+            original_ttl: text("original-expiration").and_then(|ttl| ttl.parse().ok()),
+        })
+    }
+
     fn to_value(&self) -> Value {
         let fields = [
             ("count", Value::Int(self.count as i64)),

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Annotations, DialectId};
+use super::{Annotations, DialectId, Dialects};
 use crate::Error;
 
 const HEADER_LEN: usize = 18;
@@ -198,6 +198,13 @@ impl<'a> Parts<'a> {
     #[inline]
     pub(crate) fn annotations(&self) -> Option<Annotations> {
         (!self.annotations.is_empty()).then(|| Annotations::decode(self.annotations))
+    }
+
+    /// Its annotations, with the deaths that its headers tell of if it has had none in this broker.
+    pub(crate) fn history(&self, dialects: &Dialects) -> Annotations {
+        let mut annotations = self.annotations().unwrap_or_default();
+        annotations.adopt_history(|name| dialects.get(self.dialect).header(self.properties, name));
+        annotations
     }
 
     #[inline]

@@ -8,6 +8,15 @@ pub(crate) struct HeaderMatch {
     wanted: Vec<(String, Value)>,
 }
 
+/// As in RabbitMQ, text equals its bytes.
+fn satisfies(found: &Value, wanted: &Value) -> bool {
+    match (found, wanted) {
+        (_, Value::Null) => true,
+        (Value::Text(text), Value::Bytes(bytes)) | (Value::Bytes(bytes), Value::Text(text)) => text.as_bytes() == bytes,
+        _ => found == wanted,
+    }
+}
+
 impl HeaderMatch {
     pub(super) fn parse(arguments: &Table) -> Result<Self, String> {
         let (needs_all, with_x) = match arguments.get("x-match").map(|value| (value, value.as_str())) {
@@ -24,9 +33,7 @@ impl HeaderMatch {
     }
 
     pub(super) fn matches(&self, header: impl Fn(&str) -> Option<Value>) -> bool {
-        let holds = |(name, wanted): &(String, Value)| {
-            header(name).is_some_and(|found| *wanted == Value::Null || *wanted == found)
-        };
+        let holds = |(name, wanted): &(String, Value)| header(name).is_some_and(|found| satisfies(&found, wanted));
         if self.needs_all { self.wanted.iter().all(holds) } else { self.wanted.iter().any(holds) }
     }
 
@@ -34,7 +41,7 @@ impl HeaderMatch {
     pub(super) fn reason(&self, matched: bool, header: impl Fn(&str) -> Option<Value>) -> String {
         let judge = |(name, wanted): &(String, Value)| match header(name) {
             None => (false, format!("header '{name}' is missing")),
-            Some(found) if *wanted == Value::Null || *wanted == found => (true, format!("header '{name}' is {found}")),
+            Some(found) if satisfies(&found, wanted) => (true, format!("header '{name}' is {found}")),
             Some(found) => (false, format!("header '{name}' is {found}, not {wanted}")),
         };
         let deciding = self.wanted.iter().map(judge).filter(|(holds, _)| *holds == matched);

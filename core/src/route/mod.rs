@@ -96,6 +96,8 @@ pub(crate) trait Facts {
 pub(crate) enum Matcher {
     Direct(HashMap<Box<[u8]>, Targets>),
     Fanout(Targets),
+    /// One of its targets, by chance.
+    Random(Targets),
     Topic(Trie),
     Headers(HashMap<HeaderMatch, Targets>),
     /// Each target with the hash of its name and its weight.
@@ -117,7 +119,7 @@ impl Matcher {
     pub(crate) fn insert(&mut self, edge: Edge<'_>) {
         match self {
             Self::Direct(keys) => keys.entry(edge.key.as_bytes().into()).or_default().insert(edge.target),
-            Self::Fanout(targets) => targets.insert(edge.target),
+            Self::Fanout(targets) | Self::Random(targets) => targets.insert(edge.target),
             Self::Topic(trie) => trie.insert(edge.key.as_bytes(), edge.target),
             Self::Headers(matches) => {
                 if let Ok(condition) = HeaderMatch::parse(edge.arguments) {
@@ -132,7 +134,7 @@ impl Matcher {
     pub(crate) fn remove(&mut self, edge: Edge<'_>) {
         match self {
             Self::Direct(keys) => remove_from(keys, edge.key.as_bytes(), edge.target),
-            Self::Fanout(targets) => targets.remove(edge.target),
+            Self::Fanout(targets) | Self::Random(targets) => targets.remove(edge.target),
             Self::Topic(trie) => trie.remove(edge.key.as_bytes(), edge.target),
             Self::Headers(matches) => {
                 if let Ok(condition) = HeaderMatch::parse(edge.arguments) {
@@ -149,7 +151,8 @@ impl Matcher {
 
     /// Whether messages with one routing key may go different ways.
     pub(crate) fn reads_properties(&self) -> bool {
-        matches!(self, Self::Headers(_)) || matches!(self, Self::Hash(on, _) if *on != HashOn::RoutingKey)
+        matches!(self, Self::Headers(_) | Self::Random(_))
+            || matches!(self, Self::Hash(on, _) if *on != HashOn::RoutingKey)
     }
 
     /// Appends the targets, of which some may repeat.
@@ -157,7 +160,10 @@ impl Matcher {
     pub(crate) fn route(&self, key: &[u8], facts: &impl Facts, walk: &mut Walk, out: &mut Vec<Target>) {
         match self {
             Self::Direct(keys) => keys.get(key).into_iter().for_each(|targets| targets.add_to(out)),
-            Self::Fanout(targets) => targets.add_to(out),
+            Self::Random(Targets::Many(counts)) => {
+                out.extend(counts.get_index(fastrand::usize(..counts.len())).map(|(target, _)| target))
+            }
+            Self::Fanout(targets) | Self::Random(targets) => targets.add_to(out),
             Self::Topic(trie) => trie.route(key, walk, out),
             Self::Headers(matches) => {
                 let matching = matches.iter().filter(|(condition, _)| condition.matches(|name| facts.header(name)));

@@ -9,6 +9,7 @@ impl Matcher {
         match self {
             Self::Direct(_) => Self::Direct(Default::default()),
             Self::Fanout(_) => Self::Fanout(Default::default()),
+            Self::Random(_) => Self::Random(Default::default()),
             Self::Topic(_) => Self::Topic(Default::default()),
             Self::Headers(_) => Self::Headers(Default::default()),
             Self::Hash(on, _) => Self::Hash(on.clone(), Vec::new()),
@@ -32,6 +33,7 @@ impl Matcher {
             Self::Direct(_) if matched => format!("the binding's key equals {given}"),
             Self::Direct(_) => format!("the binding's key is '{key}', not {given}"),
             Self::Fanout(_) => "a fanout exchange sends to every binding".into(),
+            Self::Random(_) => "the exchange picks one binding by chance for each message".into(),
             Self::Topic(_) if matched => format!("'{key}' matches {given}"),
             Self::Topic(_) => format!("'{key}' does not match {given}"),
             Self::Headers(_) => match HeaderMatch::parse(arguments) {

@@ -6,10 +6,10 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::cache::Span;
-use super::{Command, Context, Entry, MAIN, Overflow, Position, Queue, QueueKey, QueueKind, Shard, express};
+use super::{Cause, Command, Context, Entry, MAIN, Overflow, Position, Queue, QueueKey, QueueKind, Shard, express};
 use crate::inspect::Happening;
 use crate::message::{Reason, record};
-use crate::time::Millis;
+use crate::time::{Millis, Timestamp};
 use crate::topics::Flush;
 
 /// The verdict shared by all messages for which nobody awaits a confirm.
@@ -100,6 +100,7 @@ impl Shard {
             }
         }
         batch.arrivals.clear();
+        self.drop_block_if_unused();
         needs_sync
     }
 }
@@ -111,7 +112,7 @@ impl Queue {
         let kept = arrival.persistent || self.settings.kind != QueueKind::Classic || cx.journal.replication.is_some();
         let waits = kept && cx.journal.durable && self.settings.flush == Flush::Sync;
         let taken = if waits { Verdict::TakenOnceSynced } else { Verdict::Taken };
-        if id.is_some_and(|id| self.is_duplicate(id, cx)) {
+        if id.is_some_and(|id| self.took_at(id, cx).is_some()) {
             // The original may not be synced yet, so this one waits as well.
             self.counters.duplicates += 1;
             self.trace_arrival((arrival, base), None, || Happening::Duplicate, cx);
@@ -123,6 +124,9 @@ impl Queue {
             self.counters.refused += 1;
             if overflow == Overflow::Reject || !self.settings.forwards() {
                 self.trace_arrival((arrival, base), None, || Happening::Refused, cx);
+                if arrival.verdict == UNWATCHED {
+                    self.report(MAIN, Cause::Refused, 1, cx);
+                }
                 return Verdict::Refused;
             }
         }
@@ -165,12 +169,13 @@ impl Queue {
         taken
     }
 
-    fn is_duplicate(&self, id: u128, cx: &Context) -> bool {
-        let (Some(window), Some(dedup)) = (self.settings.dedup_window, &self.dedup) else { return false };
-        dedup.took_since(id, cx.now.saturating_sub(window))
+    /// When the queue took a message with this id, if that is within its dedup window.
+    pub(super) fn took_at(&self, id: u128, cx: &Context) -> Option<Timestamp> {
+        let since = cx.now.saturating_sub(self.settings.dedup_window?);
+        self.dedup.as_ref()?.taken_at(id).filter(|&at| at >= since)
     }
 
-    fn remember(&mut self, id: u128, transient: bool, cx: &mut Context) {
+    pub(super) fn remember(&mut self, id: u128, transient: bool, cx: &mut Context) {
         // A restart drops such a message, so its id must not keep out the copy that is sent again.
         if transient || !cx.journal.durable {
             self.dedup.get_or_insert_default().remember_until_restart(id, cx.now);

@@ -61,6 +61,10 @@ impl Recent {
         self.blocks.front_mut()
     }
 
+    pub(crate) fn pop_newest(&mut self) {
+        self.bytes -= self.blocks.pop_back().map_or(0, |block| block.cost);
+    }
+
     pub(crate) fn pop_oldest(&mut self) -> Option<Block> {
         let block = self.blocks.pop_front()?;
         self.bytes -= block.cost;

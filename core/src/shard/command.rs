@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::progress::Progress;
+use super::clock::{Anchor, DATE};
 use super::reader::{Reader, Role};
 use super::timers::Timer;
 use super::topic::TopicCommand;
@@ -62,6 +62,13 @@ pub(crate) enum Command {
     Forget {
         before: Timestamp,
     },
+    Clock(Anchor),
+    /// The reader delivers only entries below `bound`, until it logs another.
+    Reserve {
+        reader: ReaderId,
+        level: Level,
+        bound: Seq,
+    },
 }
 
 impl Command {
@@ -112,8 +119,8 @@ impl Queue {
         let progress = &mut self.readers[MAIN as usize].tracks[usize::from(level)].progress;
         let slot = entry.slot(level, lane.end());
         progress.weight += slot.weight();
-        if lane.push(entry, progress.floor) {
-            cx.timers.add(Timer { due: entry.deadline(), queue: self.key.id, reader: MAIN, slot, attempt: 0 }, cx.now);
+        if lane.push(entry, progress.floor) || entry.deadline.is_some_and(|due| due.get() >= DATE) {
+            cx.add_timer(Timer { due: entry.deadline(), queue: self.key.id, reader: MAIN, slot, attempt: 0 });
         }
     }
 
@@ -125,7 +132,7 @@ impl Queue {
                 progress.attempts.increment(slot.seq);
                 if let Some(due) = due {
                     progress.defer(slot);
-                    cx.timers.add(Timer { due, queue, reader, slot, attempt: progress.timer_mark(slot.seq) }, cx.now);
+                    cx.add_timer(Timer { due, queue, reader, slot, attempt: progress.timer_mark(slot.seq) });
                 }
             }
             Command::Resume { reader, slot } => {
@@ -138,7 +145,7 @@ impl Queue {
                 lane.trim(progress.floor);
             }
             Command::OpenGroup { reader, name, start } => {
-                self.place_reader(reader, Reader::new(Role::Group(name), [Progress::starting_at(start)]));
+                self.place_reader(reader, Reader::new(Role::Group(name), [self.progress_from(start)]));
             }
             Command::DropTransient => {
                 for (lane, track) in self.lanes.iter_mut().zip(&mut self.readers[MAIN as usize].tracks) {
@@ -150,8 +157,9 @@ impl Queue {
             Command::Forget { before } => self.dedup.iter_mut().for_each(|dedup| dedup.forget_before(before)),
             Command::Row { key, value } => cx.rows.set(self.key.id, key, value),
             Command::Topic(command) => self.apply_to_topic(*command, cx),
+            Command::Reserve { reader, level, bound } => self.track_mut(reader, level).reservation.logged = bound,
             // The first two are applied above, and the shard applies the others.
-            Command::Append { .. } | Command::Settle { .. } | Command::Create | Command::Drop => {}
+            Command::Append { .. } | Command::Settle { .. } | Command::Create | Command::Drop | Command::Clock(_) => {}
         }
     }
 }

@@ -49,7 +49,7 @@ pub(crate) enum Cancel {
 
 pub(crate) enum State {
     Subscribed,
-    Fetching(oneshot::Sender<Option<Fetched>>),
+    Fetching(oneshot::Sender<crate::Result<Option<Fetched>>>),
     Forwarding,
     /// Gets no more, and goes once it has settled what it holds.
     Draining,

@@ -4,13 +4,17 @@ use std::task::Waker;
 
 use smallvec::SmallVec;
 
+use super::ShardClock;
 use super::cache::{ReadAhead, Recent, Span};
 use super::consumer::Consumers;
+use super::incidents::Incidents;
 use super::journal::Journal;
 use super::loading::Load;
+use super::reservation::PendingBound;
 use super::rows::Rows;
+use super::schedule::Schedule;
 use super::tap::Taps;
-use super::timers::{BunchKey, TimerLoad, Timers};
+use super::timers::{BunchKey, TimerLoad};
 use super::{Position, QueueId, QueueKey, Seq, Settings};
 use crate::client::Mailbox;
 use crate::time::Timestamp;
@@ -60,12 +64,14 @@ pub(crate) struct Calls {
 pub(crate) struct Context {
     /// Never steps back.
     pub now: Timestamp,
+    pub clock: ShardClock,
     pub limits: Limits,
     pub journal: Journal,
     pub recent: Recent,
     pub read_ahead: ReadAhead,
     pub consumers: Consumers,
-    pub timers: Timers,
+    pub timers: Schedule,
+    pub incidents: Incidents,
     pub rows: Rows,
     pub taps: Taps,
     pub forwarder: Arc<Mailbox>,
@@ -77,12 +83,14 @@ pub(crate) struct Context {
     pub spans: SmallVec<[Span; 1]>,
     pub wakers: SmallVec<[Waker; 4]>,
     pub calls: Calls,
+    pub new_bounds: Vec<PendingBound>,
     /// Queues that the topology should delete, if they are still unused by then.
     pub deserted: Vec<Arc<Settings>>,
 
     // Waiting for the disk.
     pub loads: Vec<Load>,
-    pub timer_load: Option<TimerLoad>,
+    pub timer_loads: Vec<TimerLoad>,
+    pub unsynced_bounds: VecDeque<(Position, PendingBound)>,
     pub awaiting_write: Vec<QueueKey>,
     pub awaiting_sync: VecDeque<(Position, Arc<Mailbox>)>,
     pub unsynced_streams: VecDeque<(Position, QueueKey, Seq)>,
@@ -98,15 +106,17 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub(super) fn new(index: u8, journal: Journal, first_timer: Option<BunchKey>, limits: Limits) -> Self {
+    pub(super) fn new(index: u8, journal: Journal, first_timers: [Option<BunchKey>; 2], limits: Limits) -> Self {
         Self {
             now: 0,
+            clock: ShardClock::default(),
             limits,
             journal,
             recent: Recent::default(),
             read_ahead: ReadAhead::default(),
             consumers: Consumers::new(index),
-            timers: Timers::new(first_timer, limits.near_timers),
+            timers: Schedule::new(first_timers, limits.near_timers),
+            incidents: Incidents::default(),
             rows: Rows::default(),
             taps: Taps::default(),
             forwarder: Arc::default(),
@@ -118,7 +128,9 @@ impl Context {
             calls: Calls::default(),
             deserted: Vec::new(),
             loads: Vec::new(),
-            timer_load: None,
+            new_bounds: Vec::new(),
+            timer_loads: Vec::new(),
+            unsynced_bounds: VecDeque::new(),
             awaiting_write: Vec::new(),
             awaiting_sync: VecDeque::new(),
             unsynced_streams: VecDeque::new(),

@@ -20,8 +20,8 @@ fn halves(id: u128) -> [u64; 2] {
 }
 
 impl Dedup {
-    pub(crate) fn took_since(&self, id: u128, since: Timestamp) -> bool {
-        self.taken_at.get(&halves(id)).is_some_and(|&at| at >= since)
+    pub(crate) fn taken_at(&self, id: u128) -> Option<Timestamp> {
+        self.taken_at.get(&halves(id)).copied()
     }
 
     pub(crate) fn remember(&mut self, id: u128, at: Timestamp) {

@@ -7,6 +7,7 @@ use super::keys::Claim;
 use super::loading::Need;
 use super::{Context, Entry, Level, MAIN, Queue, ReaderId, Seq, Slot};
 use crate::client::{Delivery, Event, Fetched};
+use crate::error::{Error, Result};
 use crate::inspect::Happening;
 use crate::message::{Message, Reason};
 
@@ -26,9 +27,10 @@ impl Queue {
         }
         while let Some(consumer) = self.next_consumer(reader, cx) {
             match self.next_message(reader, cx) {
+                Found::Some((slot, ..)) if !self.may_deliver(reader, slot, cx) => return,
                 Found::Some((slot, entry, message)) => self.hand_over(consumer, slot, &entry, message, cx),
                 Found::None => return self.disappoint_fetchers(reader, cx),
-                Found::Later if self.fault.is_some() => return self.disappoint_fetchers(reader, cx),
+                Found::Later if self.fault.is_some() => return self.fail_fetchers(reader, cx),
                 Found::Later => return,
             }
         }
@@ -75,9 +77,14 @@ impl Queue {
             if !cx.spend_work() {
                 return Found::Later;
             }
-            if self.reader(reader).filter.is_some() && seq >= self.track(reader, level).screened {
-                self.load_upcoming(reader, level, seq, Need::Verdicts, cx);
-                return Found::Later;
+            if self.reader(reader).filter.is_some() {
+                if seq >= self.track(reader, level).screened {
+                    self.load_upcoming(reader, level, seq, Need::Verdicts, cx);
+                    return Found::Later;
+                }
+                if self.skip_rejected(reader, seq, cx) {
+                    continue;
+                }
             }
             let Some(entry) = self.entry(level, seq, cx) else {
                 self.load_upcoming(reader, level, seq, Need::Bodies, cx);
@@ -163,9 +170,9 @@ impl Queue {
         let delivery = Delivery {
             lease: consumer.lease(slot, entry.deadline(), cx.now),
             message,
-            redelivered: track.take(slot),
+            redelivered: track.take(slot) || track.progress.polled.get(slot.seq) > 0,
             sequence: slot.seq,
-            deadline: entry.deadline,
+            deadline: entry.deadline.and_then(|_| entry.with_dates(&cx.clock).deadline),
             attempts: track.progress.attempts.get(slot.seq),
             queue_kind: self.settings.kind,
             exit: None,
@@ -192,7 +199,7 @@ impl Queue {
         } else {
             *(if auto_ack { &mut self.counters.fetched_auto_ack } else { &mut self.counters.fetched }) += 1;
             let fetched = Fetched { delivery, remaining: self.ready().0 };
-            self.answer_fetcher(reader, Some(fetched), cx);
+            self.answer_fetcher(reader, Ok(Some(fetched)), cx);
         }
         if auto_ack {
             self.trace(slot, cx, |_, _| Happening::Acked { automatically: true });
@@ -203,11 +210,20 @@ impl Queue {
     fn disappoint_fetchers(&mut self, reader: ReaderId, cx: &mut Context) {
         while !self.reader(reader).fetchers.is_empty() {
             self.counters.fetched_empty += 1;
-            self.answer_fetcher(reader, None, cx);
+            self.answer_fetcher(reader, Ok(None), cx);
         }
     }
 
-    fn answer_fetcher(&mut self, reader: ReaderId, answer: Option<Fetched>, cx: &mut Context) {
+    /// A queue that cannot read its next message is not empty.
+    fn fail_fetchers(&mut self, reader: ReaderId, cx: &mut Context) {
+        while !self.reader(reader).fetchers.is_empty() {
+            let problem = self.fault.as_ref().map_or("", |fault| &fault.problem);
+            let error = Error::Unavailable(format!("{} cannot read its next message: {problem}", self.resource()));
+            self.answer_fetcher(reader, Err(error), cx);
+        }
+    }
+
+    fn answer_fetcher(&mut self, reader: ReaderId, answer: Result<Option<Fetched>>, cx: &mut Context) {
         let Some(fetcher) = self.reader_mut(reader).fetchers.pop_front() else { return };
         if let State::Fetching(reply) = mem::replace(&mut cx.consumers.slots[fetcher].state, State::Draining) {
             // If nobody listens any more, the message returns when the client goes.

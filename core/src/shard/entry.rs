@@ -81,7 +81,7 @@ pub(crate) struct Entry {
     pub deadline: Option<NonZeroU64>,
     pub record_len: u32,
     pub body_len: u32,
-    /// The hash of its order key, or zero.
+    /// The hash of its order key, or zero. Of a delayed message, that of its id, and of a half message its producer's.
     pub key: u32,
     /// Dropped at a restart.
     pub transient: bool,
@@ -90,6 +90,12 @@ pub(crate) struct Entry {
 impl Entry {
     pub(crate) fn deadline(&self) -> Timestamp {
         self.deadline.map_or(NEVER, NonZeroU64::get)
+    }
+
+    /// For showing it outside the shard.
+    pub(crate) fn with_dates(self, clock: &super::ShardClock) -> Self {
+        let deadline = self.deadline.and_then(|deadline| NonZeroU64::new(clock.date_of(deadline.get())));
+        Self { arrival: clock.date_of(self.arrival), deadline, ..self }
     }
 
     pub(crate) fn slot(&self, level: Level, seq: Seq) -> Slot {

@@ -2,7 +2,7 @@
 
 use super::consumer::{Demand, State};
 use super::queue::Exit;
-use super::{Context, MAIN, Queue, ReaderId};
+use super::{Context, HALF, MAIN, Queue, ReaderId};
 use crate::client::{Delivery, Event};
 use crate::time::NEVER;
 
@@ -14,7 +14,7 @@ pub(crate) const FORWARDER: u64 = 0;
 
 impl Queue {
     pub(super) fn feed_forwarder(&mut self, reader: ReaderId, cx: &mut Context) {
-        let mut source = None;
+        let mut sources = [None, None];
         while let Some(&(slot, reason)) = self.exit_of(reader).line.front() {
             if !cx.spend_work() {
                 return;
@@ -41,6 +41,8 @@ impl Queue {
             self.exit_of(reader).line.pop_front();
             cx.read_ahead.forget((self.key.id, slot.level, slot.seq));
             let consumer = &mut cx.consumers.slots[forwarder];
+            let source =
+                sources[usize::from(slot.level == HALF)].get_or_insert_with(|| self.exit_settings(reader, slot.level));
             let delivery = Delivery {
                 lease: consumer.lease(slot, NEVER, cx.now),
                 message,
@@ -49,7 +51,7 @@ impl Queue {
                 deadline: None,
                 attempts: 0,
                 queue_kind: self.settings.kind,
-                exit: Some(Box::new((reason, source.get_or_insert_with(|| self.exit_settings(reader)).clone()))),
+                exit: Some(Box::new((reason, source.clone()))),
             };
             cx.wakers.extend(consumer.demand.mailbox.push(Event::Delivery(delivery)));
         }

@@ -3,7 +3,7 @@
 use super::dispatch::Found;
 use super::loading::Need;
 use super::timers::Timer;
-use super::{Command, Context, Entry, Level, MAIN, Overflow, Queue, Seq, Slot};
+use super::{Command, Context, DELAYED, Entry, Level, MAIN, Overflow, Queue, Seq, Slot};
 use crate::message::Reason;
 use crate::time::{NEVER, Timestamp};
 
@@ -40,27 +40,60 @@ impl Queue {
     }
 
     pub(super) fn expire_heads(&mut self, cx: &mut Context) {
-        let max_age = self.settings.max_age;
         for level in self.levels() {
-            while max_age.is_some() || self.lane(level).has_deadlines_from(self.track(MAIN, level).progress.floor) {
-                if let Some((seq, time)) = self.lane(level).spared
-                    && let deadline = time.saturating_add(max_age.unwrap_or(0))
-                    && deadline >= cx.now
-                    && self.head_seq(level) == Some(seq)
-                {
-                    self.wake_at(deadline.saturating_add(1), cx);
-                    break;
-                }
-                let Found::Some((slot, entry)) = self.head(level, cx) else { break };
-                let time = if max_age.is_some() { entry.arrival } else { entry.deadline() };
-                // With no time to live, a message had its one chance on arrival.
-                if time.saturating_add(max_age.unwrap_or(0)) >= cx.now && entry.deadline() != entry.arrival {
-                    self.lanes[usize::from(level)].spared = Some((slot.seq, time));
-                } else {
-                    self.discard_ready(slot, Reason::Expired, cx);
-                }
+            self.expire_lane(level, cx.now, cx);
+        }
+    }
+
+    /// Whether a lane's messages go elsewhere when they are due, and so must leave in the order of their deadlines.
+    fn leaves_in_order(&self, level: Level) -> bool {
+        self.settings.forwards() || (self.is_stream() && level == DELAYED)
+    }
+
+    /// Lets the messages that are due no later than a timer's leave first. Returns false if the timer must wait for them.
+    pub(super) fn expire_heads_before(&mut self, timer: &Timer, cx: &mut Context) -> bool {
+        let level = timer.slot.level;
+        if timer.attempt != 0 || !self.leaves_in_order(level) || !self.needs(timer) {
+            return true;
+        }
+        self.touch(cx);
+        let is_done = self.expire_lane(level, cx.clock.due_at(timer.due) + 1, cx);
+        let is_stuck = self.exit.line.len() >= EXIT_LINE && !self.exit.is_moving(cx.now);
+        is_done || is_stuck || self.fault.is_some()
+    }
+
+    /// Discards a lane's heads whose deadlines are before `limit`. Returns false if some may be left.
+    pub(super) fn expire_lane(&mut self, level: Level, limit: Timestamp, cx: &mut Context) -> bool {
+        let max_age = self.settings.max_age.filter(|_| level == 0);
+        while max_age.is_some() || self.lane(level).has_deadlines_from(self.track(MAIN, level).progress.floor) {
+            if let Some((seq, time)) = self.lane(level).spared
+                && let deadline = time.saturating_add(max_age.unwrap_or(0))
+                && deadline >= limit
+                && self.head_seq(level) == Some(seq)
+            {
+                self.wake_at(deadline.saturating_add(1), cx);
+                break;
+            }
+            let (slot, entry) = match self.head(level, cx) {
+                Found::Some(head) => head,
+                Found::None => break,
+                Found::Later => return false,
+            };
+            let time = if max_age.is_some() { entry.arrival } else { entry.deadline() };
+            // With no time to live, a message had its one chance on arrival.
+            if entry.deadline() == entry.arrival {
+                self.discard_ready(slot, Reason::Expired, cx);
+            } else if time.saturating_add(max_age.unwrap_or(0)) >= limit {
+                self.lanes[usize::from(level)].spared = Some((slot.seq, time));
+            } else if self.leaves_in_order(level) && cx.timers.first_unfired(&cx.clock) < time {
+                // That timer may be for a message behind this one.
+                self.wake_at(cx.now + 1, cx);
+                break;
+            } else {
+                self.discard_ready(slot, Reason::Expired, cx);
             }
         }
+        true
     }
 
     /// Drops from the head, which in a priority queue is the highest priority, as in RabbitMQ.
@@ -94,7 +127,7 @@ impl Queue {
 
     /// Whether timers should wait for the forwarder to catch up. They do not wait for one that is stuck.
     pub(super) fn exit_is_crowded(&self, now: Timestamp) -> bool {
-        self.exit.line.len() >= 4 * EXIT_LINE && now < self.exit.last_moved + 1000
+        self.exit.line.len() >= 4 * EXIT_LINE && self.exit.is_moving(now)
     }
 
     pub(super) fn handle_timer(&mut self, timer: &Timer, cx: &mut Context) {

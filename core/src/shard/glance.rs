@@ -98,6 +98,7 @@ impl Shard {
         if queue.track(MAIN, slot.level).progress.is_settled(slot.seq) {
             return Err(Skip::Gone);
         }
+        queue.restore_damaged(slot);
         if queue.track(MAIN, slot.level).progress.deferred.contains(slot.seq) {
             queue.commit(Command::Resume { reader: MAIN, slot }, cx);
             queue.track_mut(MAIN, slot.level).make_ready(slot.seq);
@@ -119,8 +120,6 @@ impl Shard {
         }
         queue.trace(slot, &mut self.cx, |_, _| Happening::Removed);
         queue.finish(MAIN, slot, &mut self.cx);
-        // It may have been the message that cannot be read.
-        queue.fault = None;
         queue.touch(&mut self.cx);
     }
 

@@ -73,6 +73,11 @@ impl Keys {
             .collect()
     }
 
+    /// Frees the keys of owners that have not been delivered, and so have none behind them.
+    pub(crate) fn drop_claims(&mut self, is_undelivered: impl Fn(Seq) -> bool) {
+        self.lines.retain(|_, line| !(line.behind.is_empty() && is_undelivered(line.owner.1)));
+    }
+
     /// After a purge: nothing waits, and only entries that are still out own a key.
     pub(crate) fn retain_owners(&mut self, is_out: impl Fn(Level, Seq) -> bool) {
         self.waiting = 0;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::queue::Fault;
 use super::timers::{BunchKey, Timer, TimerLoad};
-use super::{Context, Entry, Level, MAIN, Position, Queue, QueueKey, ReaderId, Seq, Shard, Slot};
+use super::{Cause, Context, Entry, Level, MAIN, Position, Queue, QueueKey, ReaderId, Seq, Shard, Slot};
 use crate::filter::Filter;
 use crate::message::Message;
 use crate::time::Millis;
@@ -26,6 +26,8 @@ pub(crate) struct Item {
     pub seq: Seq,
     pub entry: Option<Entry>,
     pub message: Option<Message>,
+    /// Why reading it has failed, if it would fail again.
+    pub damage: Option<Arc<str>>,
 }
 
 /// A request to the loader, which fills it in as far as its budget goes and hands it back.
@@ -69,7 +71,7 @@ impl Queue {
     pub(super) fn item(&self, level: Level, seq: Seq, cx: &mut Context) -> Item {
         let entry = self.entry(level, seq, cx);
         let message = entry.and_then(|entry| self.message(entry.slot(level, seq), &entry, cx));
-        Item { level, seq, entry, message }
+        Item { level, seq, entry, message, damage: None }
     }
 
     #[inline]
@@ -137,33 +139,32 @@ impl Queue {
 }
 
 impl Shard {
-    pub(crate) fn take_loads(&mut self) -> (Vec<Load>, Option<TimerLoad>) {
-        (std::mem::take(&mut self.cx.loads), self.cx.timer_load.take())
+    pub(crate) fn take_loads(&mut self) -> (Vec<Load>, Vec<TimerLoad>) {
+        (std::mem::take(&mut self.cx.loads), std::mem::take(&mut self.cx.timer_loads))
     }
 
     pub(crate) fn handle_timers_loaded(&mut self, load: &TimerLoad, found: Vec<Timer>, next: Option<BunchKey>) {
         self.cx.timers.handle_loaded(load, found, next);
     }
 
-    /// Returns a text for the log if the queue has to stop.
-    pub(crate) fn handle_loaded(&mut self, load: Load) -> Option<String> {
+    pub(crate) fn handle_loaded(&mut self, load: Load) {
         let cx = &mut self.cx;
-        let queue = self.queues.get_mut(load.queue)?;
+        let Some(queue) = self.queues.get_mut(load.queue) else { return };
         queue.touch(cx);
         *queue.is_loading(load.reader) = false;
-        let first = load.items.first()?;
-        if let Some(problem) = load.problem {
-            // What was settled meanwhile may rightly be gone from the disk.
-            if queue.track(MAIN, first.level).progress.is_settled(first.seq) {
-                // A repair leaves holes in a stream, which its readers pass over.
-                if let Some(reader) = load.reader.filter(|&reader| reader != MAIN) {
-                    queue.pass_hole(reader, first.seq, cx);
-                }
-                return None;
+        let (Some(first), reader) = (load.items.first(), load.reader.unwrap_or(MAIN)) else { return };
+        // What was settled meanwhile may rightly be gone from the disk.
+        let is_settled = queue.track(MAIN, first.level).progress.is_settled(first.seq);
+        queue.set_damaged_aside(reader, &load.items, cx);
+        match load.problem {
+            // A repair leaves holes in a stream, which its readers pass over.
+            Some(_) if is_settled && reader != MAIN => return queue.pass_hole(reader, first.seq, cx),
+            Some(problem) if !is_settled && first.damage.is_none() => {
+                queue.report(reader, Cause::Unreadable, 0, cx).problem = Some(problem.clone());
+                queue.fault = Some(Box::new(Fault { problem, retry_at: cx.now + RETRY_AFTER }));
+                return;
             }
-            let news = queue.fault.is_none().then(|| format!("{} has stopped: {problem}", queue.resource()));
-            queue.fault = Some(Box::new(Fault { problem, retry_at: cx.now + RETRY_AFTER }));
-            return news;
+            _ => {}
         }
         // A load that ran beside the failed one says nothing about it.
         queue.fault.take_if(|fault| fault.retry_at <= cx.now);
@@ -171,7 +172,7 @@ impl Shard {
         if let (Some(reader), Some(last)) = (load.reader, load.items[..load.screened].last())
             && queue.reader(reader).filter.as_ref().map(Arc::as_ptr) == load.filter.as_ref().map(Arc::as_ptr)
         {
-            queue.screen(reader, &load.rejected, last.seq + 1, cx);
+            queue.screen(reader, &load.rejected, last.seq + 1);
         }
         let cached_from = cx.recent.start();
         let worth_keeping = load.items.into_iter().filter_map(|item| {
@@ -182,6 +183,5 @@ impl Shard {
             (!known).then_some(((load.queue.id, item.level, item.seq), entry, message))
         });
         cx.read_ahead.insert(worth_keeping.collect(), load.bytes_read, cx.limits.read_ahead_bytes, cx.now);
-        None
     }
 }

@@ -27,7 +27,7 @@ impl Shard {
         &mut self,
         key: QueueKey,
         demand: Demand,
-        reply: oneshot::Sender<Option<Fetched>>,
+        reply: oneshot::Sender<Result<Option<Fetched>>>,
     ) -> Result<Option<ConsumerId>> {
         let cx = &mut self.cx;
         let Some(queue) = self.queues.get_mut(key) else { return Ok(None) };
@@ -198,7 +198,8 @@ impl Queue {
         if abandoned && let Some(credit) = consumer.demand.shared_credit.take() {
             credit.release(consumer.held.len());
         }
-        let reader = &mut self.readers[consumer.reader as usize];
+        let reader_id = consumer.reader;
+        let reader = &mut self.readers[reader_id as usize];
         reader.fetchers.retain(|&other| other != slot);
         if was_subscribed {
             reader.members.retain(|other| *other != slot);
@@ -210,8 +211,9 @@ impl Queue {
                 cx.deserted.push(self.settings.clone());
             }
             self.finish_handover(slot, cx);
-            if let Some(heir) = heir {
-                self.offer_turn(heir, cx);
+            match heir {
+                Some(heir) => self.offer_turn(heir, cx),
+                None => self.give_back_reservations(reader_id, cx),
             }
         }
         if abandoned {

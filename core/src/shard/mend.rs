@@ -69,6 +69,8 @@ impl Shard {
     /// Does what a start would do with transient messages. Retries whose end may have been in a gap are due at once.
     pub(crate) fn end_wary_replay(&mut self, doubts: &Doubts) {
         for queue in self.queues.iter_mut() {
+            // What says how far deliveries had come may be lost.
+            queue.reserve_everything(&mut self.cx);
             if doubts.sure_below.contains_key(&queue.key.id) {
                 for track in queue.readers.iter_mut().flat_map(|reader| &mut reader.tracks) {
                     (track.progress.deferred, track.progress.deferred_weight) = Default::default();

@@ -6,9 +6,11 @@
 mod admit;
 mod appetite;
 mod cache;
+mod clock;
 mod command;
 mod consumer;
 mod context;
+mod damage;
 mod dedup;
 mod dispatch;
 mod entry;
@@ -16,6 +18,7 @@ mod exit;
 mod expiry;
 mod express;
 mod glance;
+mod incidents;
 mod journal;
 mod keys;
 mod lane;
@@ -28,7 +31,9 @@ mod queues;
 mod reader;
 mod replication;
 mod report;
+mod reservation;
 mod rows;
+mod schedule;
 mod seqs;
 mod settings;
 mod settle;
@@ -47,6 +52,7 @@ use std::task::Waker;
 use smallvec::SmallVec;
 
 pub(crate) use self::admit::{Arrival, Batch, UNWATCHED, Verdict};
+pub(crate) use self::clock::{DATE, ShardClock};
 pub(crate) use self::command::Command;
 pub(crate) use self::consumer::{Cancel, ClientId, Demand};
 use self::context::Context;
@@ -55,6 +61,7 @@ pub(crate) use self::entry::{Entry, Level, Position, QueueId, QueueKey, ReaderId
 use self::entry::{MAIN, Weight};
 pub(crate) use self::exit::FORWARDER;
 pub(crate) use self::glance::Glance;
+pub(crate) use self::incidents::{Cause, Incident};
 pub(crate) use self::journal::{Frame, Journal, WriterState};
 pub(crate) use self::loading::{Item, Load, Need};
 pub(crate) use self::mend::Doubts;
@@ -70,7 +77,7 @@ pub(crate) use self::stream::{Start, StreamTerms};
 pub(crate) use self::timers::{BunchKey, SavedTimers, Timer};
 pub(crate) use self::topic::{Consignment, DELAYED, Fate, HALF, Handout, Hold, Parcel, Placed, Rules, Wanted};
 use crate::client::Mailbox;
-use crate::time::{Millis, NEVER, Timestamp};
+use crate::time::{Millis, NEVER, Now, Timestamp};
 
 /// How often consumer timeouts are checked and idle caches let go.
 const SWEEP_EVERY: Millis = 500;
@@ -83,6 +90,7 @@ pub(crate) struct Shard {
     cx: Context,
     pub highest_queue: QueueId,
     next_sweep: Timestamp,
+    has_swept: bool,
     /// When the ticker will call next.
     tick_at: Timestamp,
 }
@@ -94,13 +102,20 @@ pub(crate) struct Effects {
 }
 
 impl Shard {
-    pub(crate) fn new(index: u8, durable: bool, mark: Mark, first_timer: Option<BunchKey>, limits: Limits) -> Self {
+    pub(crate) fn new(
+        index: u8,
+        durable: bool,
+        mark: Mark,
+        first_timers: [Option<BunchKey>; 2],
+        limits: Limits,
+    ) -> Self {
         let journal = Journal::new(durable, limits.segment_bytes, mark.position);
         Self {
             queues: Queues::default(),
-            cx: Context::new(index, journal, first_timer, limits),
+            cx: Context::new(index, journal, first_timers, limits),
             highest_queue: mark.highest_queue,
             next_sweep: 0,
+            has_swept: false,
             tick_at: NEVER,
         }
     }
@@ -113,8 +128,8 @@ impl Shard {
         self.cx.rows.overlay(owner)
     }
 
-    pub(crate) fn begin(&mut self, now: Timestamp) {
-        self.cx.now = self.cx.now.max(now);
+    pub(crate) fn begin(&mut self, now: Now) {
+        self.read_clock(now);
         self.cx.work_left = self.cx.limits.work;
     }
 
@@ -162,11 +177,11 @@ impl Shard {
 
     fn next_wake(&self) -> Timestamp {
         let queue = self.cx.wakes.first().map_or(NEVER, |wake| wake.0);
-        queue.min(self.cx.timers.next_wake()).min(self.next_sweep)
+        queue.min(self.cx.timers.next_wake(&self.cx.clock)).min(self.next_sweep)
     }
 
-    /// Does what is due, and returns when to call again.
-    pub(crate) fn handle_tick(&mut self) -> Timestamp {
+    /// Does what is due, and returns how long to wait before the next call.
+    pub(crate) fn handle_tick(&mut self) -> Millis {
         let now = self.cx.now;
         let crowded = self.fire_timers();
         let cx = &mut self.cx;
@@ -180,32 +195,35 @@ impl Shard {
                 cx.deserted.push(queue.settings.clone());
             }
         }
-        if let Some(load) = cx.timers.poll_load(now) {
-            (cx.timer_load, cx.calls.loader) = (Some(load), true);
-        }
+        let presents = cx.presents();
+        cx.timer_loads.extend(cx.timers.poll_loads(presents));
+        cx.calls.loader |= !cx.timer_loads.is_empty();
         if now >= self.next_sweep {
             self.next_sweep = now + SWEEP_EVERY;
             cx.read_ahead.evict_older_than(now.saturating_sub(CACHE_AGE));
-            cx.taps.expire(now);
+            cx.taps.expire(cx.clock.date_of(now));
+            self.has_swept = true;
             self.time_out_consumers();
         }
         self.complete();
         self.tick_at = self.next_wake();
-        self.tick_at.max(if crowded { now + 1 } else { 0 })
+        self.tick_at.saturating_sub(now).max(crowded.into())
     }
 
-    /// Returns whether it stopped to let the forwarder catch up.
+    /// Returns whether it stopped to let the forwarder or the loader catch up.
     fn fire_timers(&mut self) -> bool {
         let cx = &mut self.cx;
         for _ in 0..cx.limits.work.div_ceil(4) {
-            let Some(timer) = cx.timers.first().copied().filter(|timer| timer.due < cx.now) else { break };
+            let Some(timer) = cx.timers.first(&cx.clock).filter(|timer| cx.clock.due_at(timer.due) < cx.now) else {
+                break;
+            };
             if let Some(queue) = self.queues.by_id_mut(timer.queue).filter(|_| cx.journal.is_serving()) {
-                if queue.exit_is_crowded(cx.now) {
+                if queue.exit_is_crowded(cx.now) || !queue.expire_heads_before(&timer, cx) {
                     return true;
                 }
                 queue.handle_timer(&timer, cx);
             }
-            cx.timers.pop_first();
+            cx.timers.pop(&timer);
         }
         false
     }

@@ -24,6 +24,9 @@ pub(crate) struct Progress {
     /// In a topic, how often an entry's hidden time was changed. A checkpoint stores it with the topic.
     #[serde(skip)]
     pub renewals: Counts,
+    /// In a topic, how often a poll has taken an entry. Stored likewise.
+    #[serde(skip)]
+    pub polled: Counts,
     /// In a topic, what tells a group from its past before a reset. Stored likewise.
     #[serde(skip)]
     pub epoch: u32,
@@ -61,6 +64,7 @@ impl Progress {
         self.weight -= weight;
         self.attempts.clear_range(range.clone());
         self.renewals.clear_range(range.clone());
+        self.polled.clear_range(range.clone());
         // Only in a topic is an entry settled while it is hidden.
         self.deferred.remove_range(range.clone());
         if range.start > self.floor {
@@ -84,7 +88,9 @@ impl Progress {
 
     /// Differs each time that the entry is deferred, so that only its latest timer counts.
     pub(crate) fn timer_mark(&self, seq: Seq) -> u32 {
-        self.epoch.wrapping_add(self.attempts.get(seq)).wrapping_add(self.renewals.get(seq))
+        [&self.attempts, &self.renewals, &self.polled]
+            .iter()
+            .fold(self.epoch, |mark, counts| mark.wrapping_add(counts.get(seq)))
     }
 
     pub(crate) fn defer(&mut self, slot: Slot) {
@@ -114,13 +120,18 @@ impl Progress {
         self.raise_floor(self.floor);
     }
 
+    /// For entries that are neither deferred nor weighed.
+    pub(crate) fn settle_all(&mut self, seqs: &Seqs) {
+        self.settled.add_all(seqs);
+        self.raise_floor(self.floor);
+    }
+
     pub(crate) fn drop_transient(&mut self, transient: &Seqs) {
-        self.settled.add_all(transient);
+        self.settle_all(transient);
         self.deferred.remove_all(transient);
         self.attempts.clear_all(transient);
         self.weight.drop_transient();
         self.deferred_weight.drop_transient();
-        self.raise_floor(self.floor);
     }
 
     pub(crate) fn compress(&mut self) {

@@ -9,7 +9,7 @@ use super::progress::Progress;
 use super::reader::{Reader, Role};
 use super::topic::Topic;
 use super::track::Track;
-use super::{Command, Context, Level, MAIN, QueueKey, QueueKind, ReaderId, Settings, Slot};
+use super::{Cause, Command, Context, Level, MAIN, QueueKey, QueueKind, ReaderId, Settings, Slot};
 use crate::message::Reason;
 use crate::stats::Counters;
 use crate::time::{NEVER, Timestamp};
@@ -53,7 +53,13 @@ pub(crate) struct Exit {
     pub last_moved: Timestamp,
 }
 
-/// The next message cannot be read. The queue stops rather than skip it.
+impl Exit {
+    pub(super) fn is_moving(&self, now: Timestamp) -> bool {
+        now < self.last_moved + 1000
+    }
+}
+
+/// Reading the next message has failed for a reason that may pass, so the queue waits and tries again.
 pub(crate) struct Fault {
     pub problem: String,
     pub retry_at: Timestamp,
@@ -182,8 +188,14 @@ impl Queue {
                 self.dispatch(reader, cx);
             }
         }
+        let oldest = self.track(MAIN, 0).progress.floor;
         self.expire_heads(cx);
         self.enforce_limits(cx);
+        if self.track(MAIN, 0).progress.floor > oldest {
+            for reader in 1..self.readers.len() as ReaderId {
+                self.skip_what_retention_dropped(reader, cx);
+            }
+        }
         if self.topic.is_some() {
             self.serve_topic(cx);
         }
@@ -231,6 +243,17 @@ impl Queue {
             self.exit.line.push_back((slot, reason));
         } else {
             self.counters.dropped += u64::from(reader == MAIN);
+            let cause = match reason {
+                // That a stream forgets is no news, unless a group is behind.
+                _ if self.is_stream() && reader == MAIN => None,
+                Reason::Rejected => None,
+                Reason::Expired => Some(Cause::Expired),
+                Reason::Overflowed => Some(Cause::Overflowed),
+                Reason::DeliveryLimit => Some(Cause::DeliveryLimit),
+            };
+            if let Some(cause) = cause {
+                self.report(reader, cause, 1, cx);
+            }
             self.finish(reader, slot, cx);
         }
     }

@@ -85,9 +85,13 @@ impl Shard {
                 cx.dropped.push(id);
             }
             Command::Row { key, value } if id == CATALOG || id >= RESERVED => cx.rows.set(id, key, value),
+            Command::Clock(anchor) => self.resume_clock(anchor),
             command => {
+                if let Command::Append { entry, .. } = &command {
+                    self.advance_clock_to(entry.arrival);
+                }
                 if let Some(queue) = self.queues.by_id_mut(id) {
-                    queue.apply(command, cx);
+                    queue.apply(command, &mut self.cx);
                 }
             }
         }

@@ -39,6 +39,8 @@ pub(crate) struct Reader {
     /// Deliveries in a row from the high priority, where priorities share.
     pub high_streak: u8,
     pub loading: bool,
+    /// How many messages retention has removed before the group was done with them, since the broker started.
+    pub unread: u64,
     pub managed: Option<Box<Managed>>,
 }
 

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use super::consumer::{ClientId, State};
+use super::queue::Exit;
+use super::reader::Reader;
 use super::{MAIN, Overflow, QueueKey, Shard};
 use crate::client::ConsumerId;
 use crate::stats::{ConsumerStats, QueueStats};
@@ -15,20 +17,23 @@ impl Shard {
             // What is over the limit may still be waiting for its entry to be read, but it is as good as gone.
             ready = ready.min(queue.settings.max_length.unwrap_or(u64::MAX));
         }
-        let forwarding = queue.exit.forwarder.map_or(0, |slot| self.cx.consumers.slots[slot].held.len());
-        let leaving = (queue.exit.line.len() + forwarding) as u64;
+        let exits = queue.readers.iter().filter_map(|reader| Some(&reader.managed.as_ref()?.exit)).chain([&queue.exit]);
+        let forwarding = |exit: &Exit| exit.forwarder.map_or(0, |slot| self.cx.consumers.slots[slot].held.len());
+        let leaving = exits.map(|exit| exit.line.len() + forwarding(exit)).sum::<usize>() as u64;
+        let damaged_in = |reader: &Reader| reader.tracks.iter().map(|track| track.damaged.len()).sum();
         let all_tracks = queue.readers.iter().flat_map(|reader| &reader.tracks);
         let main = &queue.reader(MAIN).tracks[..queue.served_lanes().len()];
         let oldest_in = |level| queue.lane(level).arrival_at(queue.track(MAIN, level).progress.floor);
         Some(QueueStats {
             ready,
             ready_bytes,
-            unacked: all_tracks.map(|track| track.out).sum::<u64>().saturating_sub(leaving),
-            unacked_bytes: main.iter().map(|track| track.out_bytes).sum(),
+            unacked: all_tracks.map(|track| track.out - track.damaged.len()).sum::<u64>().saturating_sub(leaving),
+            unacked_bytes: main.iter().map(|track| track.out_bytes.saturating_sub(track.damaged_bytes)).sum(),
             backing_off: main.iter().map(|track| track.progress.deferred.len()).sum(),
             leaving,
+            damaged: queue.readers.iter().map(damaged_in).max().unwrap_or(0),
             consumers: queue.subscribers,
-            oldest: queue.levels().filter_map(oldest_in).min(),
+            oldest: queue.levels().filter_map(oldest_in).min().map(|time| self.cx.clock.date_of(time)),
             fault: queue.fault.as_ref().map(|fault| fault.problem.clone()),
             counters: queue.counters,
         })

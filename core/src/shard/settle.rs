@@ -2,7 +2,7 @@
 
 use super::consumer::{Held, State};
 use super::reader::Role;
-use super::{Command, Context, MAIN, Queue, QueueKind, ReaderId, Shard};
+use super::{Cause, Command, Context, MAIN, Queue, QueueKind, ReaderId, Seq, Shard};
 use crate::client::{Lease, Outcome};
 use crate::inspect::Happening;
 use crate::message::Reason;
@@ -33,6 +33,9 @@ impl Shard {
                 if reader != MAIN || !queue.is_stream() {
                     *(if arrived { &mut queue.counters.dead_lettered } else { &mut queue.counters.dropped }) += 1;
                     queue.trace(held.slot, cx, |_, _| Happening::DeadLettered { arrived });
+                }
+                if !arrived {
+                    queue.report(reader, Cause::NotForwarded, 1, cx);
                 }
                 queue.exit.last_moved = cx.now;
                 queue.finish(reader, held.slot, cx);
@@ -148,6 +151,7 @@ impl Queue {
                 self.commit(Command::Purge { level, kept }, cx);
                 let track = self.track_mut(MAIN, level);
                 (track.returned, track.waiting) = Default::default();
+                self.forget_damaged(MAIN, level, Seq::MAX);
             }
         }
         let main = &mut self.readers[MAIN as usize];

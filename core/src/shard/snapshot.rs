@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::clock::Anchor;
 use super::dedup::Dedup;
 use super::lane::{Lane, LaneState};
 use super::progress::Progress;
 use super::reader::{Reader, Role};
+use super::reservation::Reservation;
 use super::rows::RowChanges;
 use super::timers::SavedTimers;
-use super::topic::TopicState;
+use super::topic::{TopicState, TopicStateOfFormat1};
 use super::{Command, Context, Entry, Lineage, MAIN, Position, Queue, QueueId, QueueKey, ReaderId, Seq, Shard};
 use crate::codec;
 use crate::time::{NEVER, Timestamp};
@@ -34,6 +36,12 @@ impl QueueState {
 
     pub(crate) fn decode(encoded: &[u8]) -> std::io::Result<Self> {
         codec::decode(codec::unseal(encoded, "the state of a queue")?)
+    }
+
+    pub(crate) fn from_format_1(encoded: &[u8]) -> std::io::Result<Self> {
+        let (lanes, groups, topic): (_, _, Option<TopicStateOfFormat1>) =
+            codec::decode(codec::unseal(encoded, "the state of a queue")?)?;
+        Ok(Self { lanes, groups, topic: topic.map(TopicState::from) })
     }
 
     pub(crate) fn is_topic(&self) -> bool {
@@ -65,7 +73,8 @@ pub(crate) struct Snapshot {
     pub mark: Mark,
     pub queues: Vec<SavedQueue>,
     pub dropped: Vec<QueueId>,
-    pub timers: SavedTimers,
+    pub clock: Option<Anchor>,
+    pub timers: [SavedTimers; 2],
     pub rows: Arc<RowChanges>,
     /// Once the log is written up to the mark, no live record below this is only in memory.
     pub stored_below: Position,
@@ -80,7 +89,7 @@ impl Shard {
         let bytes = if cx.journal.durable { cx.journal.total_bytes - cx.saved_bytes } else { 0 };
         bytes >= cx.limits.checkpoint_bytes
             || cx.unsaved_items() >= cx.limits.checkpoint_items
-            || cx.timers.need_saving(cx.now)
+            || cx.timers.need_saving(cx.presents())
             // A replica cannot be sent to another node before its first checkpoint.
             || cx.journal.replication.as_ref().is_some_and(|it| it.saved_tag.is_empty() && !it.lineage.tag.is_empty())
     }
@@ -107,9 +116,10 @@ impl Shard {
             self.queues.iter_mut().for_each(|queue| queue.mark_changed(cx));
         }
         let changed = mem::take(&mut cx.changed);
-        let queues = changed.into_iter().filter_map(|key| Some(self.queues.get_mut(key)?.save())).collect();
-        let timers =
-            cx.timers.save(cx.now, |timer| self.queues.by_id(timer.queue).is_some_and(|queue| queue.needs(timer)));
+        let queues = changed.into_iter().filter_map(|key| Some(self.queues.get_mut(key)?.save(is_final))).collect();
+        let timers = cx
+            .timers
+            .save(cx.presents(), |timer| self.queues.by_id(timer.queue).is_some_and(|queue| queue.needs(timer)));
         let journal = &mut cx.journal;
         cx.saved_bytes = journal.total_bytes;
         let stored_below = match (journal.durable, journal.unwritten_bytes) {
@@ -121,6 +131,7 @@ impl Shard {
             mark: Mark { position: journal.end, highest_queue: self.highest_queue, is_final },
             queues,
             dropped: mem::take(&mut cx.dropped),
+            clock: cx.clock.is_anchored.then(|| cx.clock.anchor()),
             timers,
             rows: cx.rows.save(),
             stored_below,
@@ -159,23 +170,38 @@ impl Shard {
         queue.dedup = (!ids.is_empty()).then(|| Box::new(Dedup::restore(ids)));
     }
 
-    /// Ends recovery. Deliveries are not logged, so unless the stop was `clean` any message may have been seen.
+    /// Ends recovery.
     pub(crate) fn handle_replayed(&mut self, clean: bool) {
+        // Format 1 logged neither its clock nor any bound on its deliveries.
+        let lacks_bounds = !clean && !self.cx.clock.is_anchored;
         for queue in self.queues.iter_mut() {
-            queue.restart(clean, &mut self.cx);
+            if lacks_bounds {
+                queue.reserve_everything(&mut self.cx);
+            }
+            queue.restart(&mut self.cx);
         }
+        self.log_clock();
         // Its presence tells the next recovery that the final checkpoint is no longer the last word.
         self.cx.journal.force_frame();
     }
 }
 
 impl Queue {
-    fn save(&mut self) -> SavedQueue {
+    /// Takes it that every message may have been delivered.
+    pub(super) fn reserve_everything(&mut self, cx: &mut Context) {
+        for reader in 0..self.readers.len() as ReaderId {
+            for level in (0..=super::Level::MAX).take(self.reader(reader).tracks.len()) {
+                self.commit(Command::Reserve { reader, level, bound: self.lane(level).end() }, cx);
+            }
+        }
+    }
+
+    fn save(&mut self, is_final: bool) -> SavedQueue {
         self.is_changed = false;
         let progress_of = |track: &mut super::track::Track| {
             track.progress.compress();
             let mut saved = track.progress.clone();
-            saved.delivered_below = saved.delivered_below.max(track.cursor);
+            saved.delivered_below = if is_final { track.delivered_below() } else { track.reservation.logged };
             saved
         };
         let (mut lanes, mut tails) = (Vec::new(), Vec::new());
@@ -197,17 +223,18 @@ impl Queue {
         }
     }
 
-    fn restart(&mut self, clean: bool, cx: &mut Context) {
+    fn restart(&mut self, cx: &mut Context) {
         if self.lanes.iter().any(Lane::has_transient) {
             self.commit(Command::DropTransient, cx);
         }
         for (level, lane) in self.lanes.iter_mut().enumerate() {
             lane.synced_end = lane.end();
-            for track in self.readers.iter_mut().filter_map(|reader| reader.tracks.get_mut(level)).filter(|_| !clean) {
-                track.progress.delivered_below = lane.end();
+            for track in self.readers.iter_mut().filter_map(|reader| reader.tracks.get_mut(level)) {
+                track.reservation = Reservation::restored(track.reservation.logged);
+                track.progress.delivered_below = track.reservation.logged.min(lane.end());
             }
         }
-        // A dead letter that was resent lowers its group's floor.
+        // In format 1, a dead letter that was resent lowered its group's floor.
         for track in self.readers.iter_mut().flat_map(|reader| &mut reader.tracks) {
             track.cursor = track.cursor.min(track.progress.floor);
         }

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::progress::Progress;
 use super::reader::{Reader, Role};
-use super::{Command, Context, Entry, MAIN, Queue, QueueKey, ReaderId, Seq, Shard, Weight};
+use super::{Cause, Command, Context, Entry, MAIN, Queue, QueueKey, ReaderId, Seq, Shard, Weight};
 use crate::error::{Error, Result};
 use crate::filter::Filter;
 
@@ -63,7 +62,7 @@ impl Queue {
         let vacant = self.readers.iter().position(|reader| reader.role == Role::Vacant && !reader.loading);
         let mut id = vacant.unwrap_or(self.readers.len()) as ReaderId;
         match terms.group {
-            None => self.place_reader(id, Reader::new(Role::Private, [Progress::starting_at(start)])),
+            None => self.place_reader(id, Reader::new(Role::Private, [self.progress_from(start)])),
             Some(name) => match self.group_named(&name) {
                 Some(existing) => id = existing,
                 None => self.commit(Command::OpenGroup { reader: id, name, start }, cx),
@@ -81,7 +80,11 @@ impl Queue {
                 return Err(Error::invalid("x-filter", problem));
             }
             reader.filter = filter;
-            reader.tracks[0].screened = 0;
+            let track = &mut reader.tracks[0];
+            track.screened = 0;
+            track.rejected = Default::default();
+            // The next entry may have claimed its message group, and the new filter may reject it.
+            reader.keys.drop_claims(|seq| seq >= track.cursor && track.is_ready(seq));
         }
         Ok(())
     }
@@ -94,6 +97,16 @@ impl Queue {
             let has_begun = first < track.cursor;
             track.returned.remove_range(0..kept_from);
             track.waiting.remove_range(0..kept_from);
+            track.leased.remove_range(0..kept_from);
+            let unread =
+                track.progress.unsettled_in(first..kept_from).saturating_sub(track.rejected.count_in(first..kept_from));
+            track.rejected.remove_range(0..kept_from);
+            self.forget_damaged(reader, 0, kept_from);
+            if unread > 0 && self.reader(reader).role != Role::Private {
+                self.reader_mut(reader).unread += unread;
+                self.counters.unread += unread;
+                self.report(reader, Cause::Unread, unread, cx);
+            }
             let (count, weight) = (kept_from - first, Weight::default());
             self.commit_for(reader, Command::Settle { reader, level: 0, first, count, weight }, cx);
             if has_begun {
@@ -104,24 +117,32 @@ impl Queue {
     }
 
     /// Records a filter's verdicts on the entries below `end`.
-    pub(super) fn screen(&mut self, reader: ReaderId, rejected: &[Seq], end: Seq, cx: &mut Context) {
+    pub(super) fn screen(&mut self, reader: ReaderId, rejected: &[Seq], end: Seq) {
         let is_managed = self.reader(reader).managed.is_some();
         for &seq in rejected {
+            let is_resent = self.topic.as_ref().is_some_and(|topic| topic.resent.contains(seq));
             let track = self.track_mut(reader, 0);
             // One that has had its turn may own its message group, and passed the filter of its time.
-            if track.is_ready(seq) && !(is_managed && seq < track.cursor) {
-                track.returned.remove(seq);
-                let weight = Weight::default();
-                self.commit_for(reader, Command::Settle { reader, level: 0, first: seq, count: 1, weight }, cx);
+            if track.is_ready(seq) && !is_resent && !(is_managed && seq < track.cursor) {
+                track.rejected.insert(seq);
             }
         }
-        // The first verdicts of a new filter may reject an entry that has claimed its message group.
-        if std::mem::replace(&mut self.track_mut(reader, 0).screened, end) == 0 {
-            for owner in self.reader(reader).keys.owners_below(end) {
-                if self.track(reader, 0).progress.is_settled(owner.seq) {
-                    self.pass_key_on(reader, owner, cx);
-                }
-            }
+        self.track_mut(reader, 0).screened = end;
+    }
+
+    /// Settles the reader's next entry and those right after it, if its filter has rejected them.
+    pub(super) fn skip_rejected(&mut self, reader: ReaderId, first: Seq, cx: &mut Context) -> bool {
+        let track = self.track_mut(reader, 0);
+        let end = track.rejected.next_absent(first);
+        if end > first {
+            track.rejected.remove_range(first..end);
+            track.returned.remove_range(first..end);
+            self.commit_for(
+                reader,
+                Command::Settle { reader, level: 0, first, count: end - first, weight: Weight::default() },
+                cx,
+            );
         }
+        end > first
     }
 }

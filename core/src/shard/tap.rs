@@ -136,7 +136,7 @@ impl Queue {
         for tap in cx.taps.0.iter_mut().filter(|tap| tap.queues.contains(&self.key.id)) {
             self.is_traced = true;
             tap.push(Step {
-                time: cx.now,
+                time: cx.clock.date_of(cx.now),
                 queue: self.settings.name.clone(),
                 spot: slot.map(|slot| Spot { level: slot.level, seq: slot.seq }),
                 what: what.clone(),

@@ -114,8 +114,12 @@ impl Timers {
         self.near.first().filter(|&&first| self.complete_up_to().is_none_or(|end| first <= end))
     }
 
-    pub(crate) fn pop_first(&mut self) {
-        self.fired.extend(self.near.pop_first());
+    pub(crate) fn first_unfired(&self) -> Option<Timer> {
+        earlier(self.near.first().copied(), self.complete_up_to())
+    }
+
+    pub(crate) fn pop(&mut self, first: &Timer) {
+        self.fired.extend(self.near.take(first));
         self.fired_since_save += 1;
     }
 
@@ -150,8 +154,7 @@ impl Timers {
     }
 
     pub(crate) fn save(&mut self, now: Timestamp, is_needed: impl Fn(&Timer) -> bool) -> SavedTimers {
-        let first_unfired = earlier(self.near.first().copied(), self.complete_up_to());
-        let spent_before = first_unfired.map_or(now, |first| first.due.min(now));
+        let spent_before = self.first_unfired().map_or(now, |first| first.due.min(now));
         self.fired.retain(&is_needed);
         self.fired_since_save = 0;
         self.first_saving = self.first_distant.take();

@@ -1,4 +1,5 @@
 use super::progress::Progress;
+use super::reservation::Reservation;
 use super::seqs::Seqs;
 use super::{Seq, Slot};
 
@@ -16,15 +17,29 @@ pub(crate) struct Track {
     pub waiting: Seqs,
     /// Ahead of the cursor, but out.
     pub taken: Seqs,
-    /// For a reader with a filter: the unsettled entries below this have passed it.
+    /// For a reader with a filter: it has judged the unsettled entries below this.
     pub screened: Seq,
+    /// Those of them that it has rejected. Each is settled only when its turn comes, since the filter may change.
+    pub rejected: Seqs,
+    /// Deferred because a poll has taken them in this run of the broker. Only their timeout counts as a failure.
+    pub leased: Seqs,
+    /// Out, because they cannot be read.
+    pub damaged: Seqs,
+    pub damaged_bytes: u64,
+    pub reservation: Reservation,
     pub out: u64,
     pub out_bytes: u64,
 }
 
 impl Track {
-    pub(crate) fn new(progress: Progress) -> Self {
-        Self { cursor: progress.floor, progress, ..Self::default() }
+    pub(crate) fn new(mut progress: Progress) -> Self {
+        let reservation = Reservation::restored(std::mem::take(&mut progress.delivered_below));
+        Self { cursor: progress.floor, progress, reservation, ..Self::default() }
+    }
+
+    /// No entry from here on has been delivered.
+    pub(crate) fn delivered_below(&self) -> Seq {
+        self.progress.delivered_below.max(self.cursor)
     }
 
     /// The number of ready messages and the size of their bodies. `end` is the end of the lane.

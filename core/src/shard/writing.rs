@@ -50,6 +50,14 @@ impl Shard {
         (self.cx.journal.set_records(records.clone()), records)
     }
 
+    /// Takes the records out of the open frame again if no queue has taken any, so that refusals cost no write.
+    pub(super) fn drop_block_if_unused(&mut self) {
+        if self.cx.spans.is_empty() {
+            self.cx.journal.set_records(Bytes::new());
+            self.cx.recent.pop_newest();
+        }
+    }
+
     pub(super) fn cache_block(&mut self, frame: Position, capacity: usize, records: Bytes) {
         let cx = &mut self.cx;
         let (cost, is_written) = (capacity + 2 * size_of::<Block>(), cx.journal.writes_all());
@@ -59,6 +67,9 @@ impl Shard {
     pub(super) fn close_frame(&mut self) {
         let cx = &mut self.cx;
         cx.journal.close_frame();
+        for pending in cx.new_bounds.drain(..) {
+            cx.unsynced_bounds.push_back((cx.journal.request_sync(), pending));
+        }
         if cx.spans.is_empty() {
             return;
         }
@@ -149,6 +160,11 @@ impl Shard {
         cx.journal.synced = end;
         while let Some((_, mailbox)) = cx.awaiting_sync.pop_front_if(|waiting| waiting.0 <= end) {
             cx.wakers.extend(mailbox.nudge());
+        }
+        while let Some((_, pending)) = cx.unsynced_bounds.pop_front_if(|waiting| waiting.0 <= end) {
+            if let Some(queue) = self.queues.get_mut(pending.queue) {
+                queue.handle_bound_synced(&pending, cx);
+            }
         }
         while let Some((_, key, seq)) = cx.unsynced_streams.pop_front_if(|waiting| waiting.0 <= end) {
             if let Some(queue) = self.queues.get_mut(key) {

@@ -1,11 +1,11 @@
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
 
 use tokio::runtime::{Builder, Runtime};
 
+use super::time::Time;
 use crate::engine::{Checkpointer, Engine, Environment, Health, LogWriter};
 use crate::forward::Forwarder;
 use crate::message::Dialects;
@@ -70,10 +70,9 @@ pub(super) fn events(client: &mut Client) -> Vec<Event> {
 
 impl Machine {
     /// Has one scratch shard after the durable ones.
-    pub(super) fn start(disk: &FakeDisk, clock: &Arc<AtomicU64>, durable_shards: u8) -> io::Result<Self> {
-        let clock = clock.clone();
+    pub(super) fn start(disk: &FakeDisk, time: &Time, durable_shards: u8) -> io::Result<Self> {
         let environment = Environment {
-            clock: Arc::new(move || clock.load(Relaxed)),
+            clock: time.clock(),
             dialects: Dialects::default(),
             health: Arc::new(Health::new(FREE_FLOOR)),
         };
@@ -122,17 +121,18 @@ impl Machine {
         engine.look(place.key, 0, 0..end).into_iter().map(|seen| seen.message.unwrap().body()).collect()
     }
 
-    pub(super) fn fault_in_parking(&self, exchange: &str) -> Option<String> {
-        let place = self.broker.0.vhost("/").unwrap().read().exchange(exchange).unwrap().parking?;
-        self.broker.0.shards.queue_stats(place).fault
+    /// What the shards have reported about messages that they cannot read.
+    pub(super) fn read_problems(&self) -> Vec<String> {
+        let incidents = self.workers.iter().flat_map(|workers| workers.engine.with(|shard| shard.take_incidents()));
+        incidents.flatten().filter_map(|incident| incident.problem).collect()
     }
 
-    /// Returns whether the disk is low.
     /// Runs the first shard's loader, and returns whether it had anything to do.
     pub(super) fn load(&self) -> bool {
         self.workers[0].engine.load().unwrap()
     }
 
+    /// Returns whether the disk is low.
     pub(super) fn measure_disk(&self) -> bool {
         let health = &self.broker.0.environment.health;
         health.measure(&self.disk);

@@ -1,62 +1,73 @@
 //! The life of one data folder for each seed: several runs that end badly, and a last one that must find everything.
 
+use std::collections::BTreeSet;
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::machine::TINY;
 use super::model::Kind;
-use super::run::{IN_TRANSACTIONS, Run, World};
+use super::run::{Fault, IN_TRANSACTIONS, Reached, Run, World};
 use super::topic;
 use crate::store::fake::FakeDisk;
 
-fn for_each_seed(by_default: &str, simulate: fn(World, u8)) {
-    let seeds = std::env::var("SIM_SEEDS").unwrap_or(by_default.into());
-    let (first, end) = seeds.split_once("..").expect("SIM_SEEDS looks like 0..100");
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
-        simulate_from(seed, simulate);
+type Simulation = fn(&mut World, u8);
+
+const FIXED_SEEDS: std::ops::Range<u64> = 0..12;
+const FRESH_SEEDS: usize = 4;
+
+/// Unless `SIM_SEEDS` names them, the seeds together must reach each of `faults`.
+fn for_each_seed(faults: &[Fault], simulate: Simulation) {
+    if let Ok(seeds) = std::env::var("SIM_SEEDS") {
+        let (first, end) = seeds.split_once("..").expect("SIM_SEEDS looks like 0..100");
+        return (first.parse().unwrap()..end.parse().unwrap()).for_each(|seed| drop(simulate_from(seed, simulate)));
+    }
+    let fresh = [(); FRESH_SEEDS].map(|()| fastrand::u64(..1 << 48));
+    let reached: Vec<_> = FIXED_SEEDS.chain(fresh).flat_map(|seed| simulate_from(seed, simulate).into_keys()).collect();
+    for fault in faults {
+        assert!(reached.contains(fault), "no seed has reached {fault:?}");
     }
 }
 
-fn simulate_from(seed: u64, simulate: fn(World, u8)) {
-    println!("seed {seed}");
+fn simulate_from(seed: u64, simulate: Simulation) -> Reached {
     // The store draws on it too.
     fastrand::seed(seed);
-    let (rng, clock) = (fastrand::Rng::with_seed(seed), Arc::new(AtomicU64::new(1_000_000)));
-    let (model, topic, transactions) = Default::default();
-    simulate(World { rng, clock, model, topic, last_id: 0, transactions }, if seed % 4 == 3 { 3 } else { 1 });
+    let (time, reached, model, topic, transactions) = Default::default();
+    let mut world =
+        World { rng: fastrand::Rng::with_seed(seed), time, reached, model, topic, last_id: 0, transactions };
+    let outcome = catch_unwind(AssertUnwindSafe(|| simulate(&mut world, if seed % 4 == 3 { 3 } else { 1 })));
+    assert!(outcome.is_ok(), "seed {seed} has failed: repeat it with SIM_SEEDS={seed}..{}", seed + 1);
+    world.reached
 }
 
 #[test]
 fn nothing_confirmed_is_lost_wherever_the_power_fails() {
-    for_each_seed("0..12", |mut world, shards| {
-        let disk = after_crashes(5, &mut world, shards);
-        let mut run = Run::start(&mut world, &disk, shards).unwrap();
-        run.drain().unwrap();
-        assert_all_came(&run, shards);
+    use Fault::*;
+    for_each_seed(
+        &[Kill, PowerCut, FailedWrite, FailedSync, CrashInRecovery, CleanStop, FullDisk, ClockStep],
+        |world, shards| {
+            let disk = after_crashes(5, world, shards);
+            let mut run = Run::start(world, &disk, shards).unwrap();
+            run.drain().unwrap();
+            assert_all_came(&run, shards);
 
-        for stream in [&Kind::Stream.queue(false), topic::NAME] {
-            run.machine.drive(run.client.delete_queue(stream, Default::default())).unwrap();
-        }
-        (0..2).try_for_each(|_| run.machine.checkpoint()).unwrap();
-        let expected = usize::from(shards) * 2 * TINY.segment_bytes as usize;
-        assert!(disk.message_bytes() < expected, "space did not come back");
-    });
+            for stream in [&Kind::Stream.queue(false), topic::NAME] {
+                run.machine.drive(run.client.delete_queue(stream, Default::default())).unwrap();
+            }
+            (0..2).try_for_each(|_| run.machine.checkpoint()).unwrap();
+            let expected = usize::from(shards) * 2 * TINY.segment_bytes as usize;
+            assert!(disk.message_bytes() < expected, "space did not come back");
+        },
+    );
 }
 
 #[test]
 fn a_flipped_bit_is_harmless_or_reported() {
-    for_each_seed("0..12", flip_a_bit);
+    for_each_seed(&[Fault::HarmlessFlip, Fault::RefusedFlip, Fault::SetAsideFlip], flip_a_bit);
 }
 
-#[test]
-fn damage_that_stops_one_reader_is_reported_while_another_reads_on() {
-    simulate_from(14_758, flip_a_bit);
-}
-
-fn flip_a_bit(mut world: World, shards: u8) {
-    let disk = after_crashes(1, &mut world, shards);
-    let mut run = Run::start(&mut world, &disk, shards).unwrap();
+fn flip_a_bit(world: &mut World, shards: u8) {
+    let disk = after_crashes(1, world, shards);
+    let mut run = Run::start(world, &disk, shards).unwrap();
     run.work().and_then(|()| run.machine.come_to_rest()).unwrap();
     let disk = disk.after_kill();
     drop(run);
@@ -66,14 +77,30 @@ fn flip_a_bit(mut world: World, shards: u8) {
     let names_the_shard = |problem: &str| {
         assert!(problem.contains(damaged.parent().unwrap().to_str().unwrap()), "{damaged:?}: {problem}");
     };
-    let mut run = match Run::start(&mut world, &disk, shards) {
+    let mut run = match Run::start(world, &disk, shards) {
         Ok(run) => run,
-        Err(refusal) => return names_the_shard(&refusal.to_string()),
+        Err(refusal) => {
+            names_the_shard(&refusal.to_string());
+            return world.reach(Fault::RefusedFlip);
+        }
     };
-    match (run.drain(), run.fault()) {
-        (_, Some(fault)) => names_the_shard(&fault),
-        (Err(error), None) => names_the_shard(&error.to_string()),
-        (Ok(()), None) => assert_all_came(&run, shards),
+    run.world.topic.may_have_damage = true;
+    match (run.drain(), &run.machine.read_problems()[..]) {
+        (Err(error), _) => names_the_shard(&error.to_string()),
+        (Ok(()), []) => {
+            assert_all_came(&run, shards);
+            run.world.reach(Fault::HarmlessFlip);
+        }
+        (Ok(()), problems) => {
+            problems.iter().for_each(|problem| names_the_shard(problem));
+            if damaged.extension().is_some_and(|extension| extension == "log")
+                && problems[0].contains("fails its checksum")
+            {
+                let lost: BTreeSet<_> = run.world.model.owed().into_iter().map(|(_, id)| id).collect();
+                assert!(lost.len() + run.world.topic.owed() <= 1, "one bad record has held up others: {lost:?}");
+            }
+            run.world.reach(Fault::SetAsideFlip);
+        }
     }
 }
 
@@ -83,12 +110,21 @@ fn after_crashes(count: usize, world: &mut World, shards: u8) -> FakeDisk {
         if world.rng.u8(..6) == 0 {
             disk.fail_after(world.rng.u32(..60));
         }
-        let outcome: io::Result<()> = Run::start(world, &disk, shards).and_then(Run::live);
+        let mut has_started = false;
+        let outcome: io::Result<()> =
+            Run::start(world, &disk, shards).inspect(|_| has_started = true).and_then(Run::live);
         if let Err(error) = outcome {
             let text = error.to_string();
             assert!(text.contains("the power is off") || text.contains("the sync failed"), "{text}");
+            world.reach(match has_started {
+                false => Fault::CrashInRecovery,
+                true if text.contains("the sync failed") => Fault::FailedSync,
+                true => Fault::FailedWrite,
+            });
         }
-        disk = if world.rng.u8(..3) == 0 { disk.after_kill() } else { disk.after_power_cut(&mut world.rng) };
+        let is_killed = world.rng.u8(..3) == 0;
+        disk = if is_killed { disk.after_kill() } else { disk.after_power_cut(&mut world.rng) };
+        world.reach(if is_killed { Fault::Kill } else { Fault::PowerCut });
         world.restarted(shards);
     }
     disk

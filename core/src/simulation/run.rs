@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::machine::{FREE_FLOOR, Job, Machine, events};
 use super::model::{Id, Kind, Model, body};
+use super::time::Time;
 use super::topic::{self, TopicModel};
 use crate::store::fake::FakeDisk;
 use crate::{
@@ -20,11 +19,36 @@ pub(super) const IN_TRANSACTIONS: [Kind; 2] = [Kind::Ranked, Kind::Stream];
 /// What outlasts a crash.
 pub(super) struct World {
     pub rng: fastrand::Rng,
-    pub clock: Arc<AtomicU64>,
+    pub time: Time,
+    pub reached: Reached,
     pub model: Model,
     pub topic: TopicModel,
     pub last_id: Id,
     pub transactions: Vec<Id>,
+}
+
+/// How often each fault has struck.
+pub(super) type Reached = BTreeMap<Fault, u32>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fault {
+    Kill,
+    PowerCut,
+    FailedWrite,
+    FailedSync,
+    CrashInRecovery,
+    CleanStop,
+    FullDisk,
+    ClockStep,
+    HarmlessFlip,
+    RefusedFlip,
+    SetAsideFlip,
+}
+
+impl World {
+    pub(super) fn reach(&mut self, fault: Fault) {
+        *self.reached.entry(fault).or_default() += 1;
+    }
 }
 
 /// It has one client.
@@ -40,7 +64,7 @@ pub(super) struct Run<'a> {
 
 impl<'a> Run<'a> {
     pub(super) fn start(world: &'a mut World, disk: &FakeDisk, shards: u8) -> io::Result<Self> {
-        let mut machine = Machine::start(disk, &world.clock, shards)?;
+        let mut machine = Machine::start(disk, &world.time, shards)?;
         let mut client = machine.connect();
         let delayed = [("x-delayed-type".to_owned(), "fanout".into())].into();
         for (name, kind, arguments) in [("all", "fanout", Default::default()), ("later", "x-delayed-message", delayed)]
@@ -64,7 +88,7 @@ impl<'a> Run<'a> {
             machine.drive(client.bind(binding))?;
         }
         topic::declare(&mut machine, &mut client)?;
-        let last_look = world.clock.load(Relaxed);
+        let last_look = world.time.now();
         Ok(Self { world, machine, client, consumers: BTreeMap::new(), held: Vec::new(), last_look, is_blocked: false })
     }
 
@@ -77,6 +101,7 @@ impl<'a> Run<'a> {
         self.work()?;
         match self.world.rng.u8(..5) {
             0 => {
+                self.world.reach(Fault::CleanStop);
                 drop(self.client);
                 return self.machine.stop();
             }
@@ -95,6 +120,9 @@ impl<'a> Run<'a> {
                 (0..rng.u8(1..8)).for_each(|_| self.publish());
                 self.look();
                 assert_eq!(self.is_blocked, disk_is_low, "a publisher is blocked just while the disk is low");
+                if disk_is_low {
+                    self.world.reach(Fault::FullDisk);
+                }
             }
             0..20 => {}
             20..36 => (0..rng.u8(1..8)).for_each(|_| self.settle()),
@@ -107,7 +135,8 @@ impl<'a> Run<'a> {
                 self.world.model.synced(&Kind::ALL);
             }
             47 if rng.bool() => self.purge()?,
-            47..55 => _ = self.world.clock.fetch_add(rng.u64(..[200, 2000][shard % 2]), Relaxed),
+            47..55 => self.world.time.pass(rng.u64(..[200, 2000][shard % 2])),
+            105 if rng.bool() => self.step_wall_clock()?,
             55..88 => self.machine.run(shard, [Job::Write, Job::Load, Job::Tick, Job::Forward][rng.usize(..4)])?,
             88..92 => self.machine.turn()?,
             92 => self.machine.disk.leave_free((!disk_is_low && rng.bool()).then(|| rng.u64(..2 * FREE_FLOOR))),
@@ -119,10 +148,26 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
+    /// By seconds or by a year, either way, or back to the right time.
+    fn step_wall_clock(&mut self) -> io::Result<()> {
+        let World { rng, time, topic, .. } = &mut *self.world;
+        topic.wall_shows(time.date());
+        time.set_wall_error(
+            rng.choice([0, 5000, 3_600_000, 365 * 86_400_000]).unwrap() * if rng.bool() { 1 } else { -1 },
+        );
+        topic.wall_shows(time.date());
+        self.world.reach(Fault::ClockStep);
+        // A step that a crash keeps from the log cannot be told from time without a broker.
+        let fuse = self.machine.disk.hold_faults();
+        self.machine.on_all_shards(&[Job::Tick, Job::Sync])?;
+        self.machine.disk.resume_faults(fuse);
+        Ok(())
+    }
+
     fn publish(&mut self) {
-        let World { rng, model, last_id, clock, .. } = &mut *self.world;
+        let World { rng, model, last_id, time, .. } = &mut *self.world;
         *last_id += 1;
-        let (now, kind) = (clock.load(Relaxed), Kind::ALL[rng.usize(..Kind::ALL.len())]);
+        let (now, kind) = (time.now(), Kind::ALL[rng.usize(..Kind::ALL.len())]);
         let sent_before = (kind == Kind::Deduped && rng.bool()).then(|| rng.choice(model.published_to(kind)));
         let id = sent_before.flatten().unwrap_or(*last_id);
         let fans_out = FANNED_OUT.contains(&kind) && rng.bool();
@@ -232,7 +277,7 @@ impl<'a> Run<'a> {
 
     /// Takes in all events.
     fn look(&mut self) {
-        let now = self.world.clock.load(Relaxed);
+        let now = self.world.time.now();
         while let events = events(&mut self.client)
             && !events.is_empty()
         {
@@ -255,6 +300,10 @@ impl<'a> Run<'a> {
 
     /// Takes every message that will ever come.
     pub(super) fn drain(&mut self) -> io::Result<()> {
+        // Every date has come.
+        let World { time, topic, .. } = &mut *self.world;
+        time.set_wall_error(2 * 365 * 86_400_000);
+        topic.wall_shows(time.date());
         self.machine.disk.leave_free(None);
         self.machine.measure_disk();
         sources().into_iter().try_for_each(|(kind, dead)| self.subscribe(kind, dead, 0))?;
@@ -267,17 +316,10 @@ impl<'a> Run<'a> {
                 self.client.settle(lease, Outcome::Ack);
             }
             self.client.flush();
-            self.world.clock.fetch_add(600, Relaxed);
+            self.world.time.pass(600);
             self.machine.turn()?;
         }
         Ok(())
-    }
-
-    /// What a queue says if it has stopped at a message that it cannot read.
-    pub(super) fn fault(&self) -> Option<String> {
-        let queues = sources().into_iter().map(|(kind, dead)| kind.queue(dead)).chain([topic::NAME.to_owned()]);
-        let parking = || self.machine.fault_in_parking("later");
-        queues.into_iter().find_map(|queue| self.machine.stats(&queue).fault).or_else(parking)
     }
 
     pub(super) fn assert_empty(&self) {

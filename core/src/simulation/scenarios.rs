@@ -1,14 +1,11 @@
 //! Single stories about the disk that random runs do not tell.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-
 use super::machine::{Job, Machine, TINY, events};
 use crate::store::fake::FakeDisk;
 use crate::{Client, Draft, Event, QueueSpec};
 
 fn start(disk: &FakeDisk) -> std::io::Result<(Machine, Client)> {
-    let mut machine = Machine::start(disk, &Arc::new(AtomicU64::new(1)), 1)?;
+    let mut machine = Machine::start(disk, &Default::default(), 1)?;
     let mut client = machine.connect();
     for name in ["jobs", "other"] {
         machine.drive(client.declare_queue(QueueSpec { durable: true, ..QueueSpec::new(name) }))?;
@@ -72,7 +69,7 @@ fn damage_to_a_synced_frame_stops_the_start_and_names_the_file() {
 }
 
 #[test]
-fn damaged_record_stops_only_its_queue_and_is_never_served() {
+fn damaged_record_is_set_aside_and_comes_back_with_a_good_copy() {
     let disk = FakeDisk::default();
     let (mut machine, mut client) = start(&disk).unwrap();
     for (queue, body) in [("jobs", "before"), ("jobs", "precious"), ("jobs", "after"), ("other", "elsewhere")] {
@@ -80,12 +77,17 @@ fn damaged_record_stops_only_its_queue_and_is_never_served() {
     }
     machine.checkpoint().unwrap();
     assert!(disk.flip_bit_in(b"precious"));
-
     let (mut machine, mut client) = start(&disk.after_kill()).unwrap();
-    assert_eq!(drain(&mut machine, &mut client, "jobs"), ["before"]);
+    assert_eq!(drain(&mut machine, &mut client, "jobs"), ["before", "after"]);
     let stats = machine.stats("jobs");
-    assert!(stats.ready == 2 && stats.fault.is_some_and(|fault| fault.contains("checksum")));
+    assert_eq!((stats.ready, stats.unacked, stats.damaged), (0, 0, 1));
+    assert!(machine.read_problems()[0].contains("checksum"));
     assert_eq!(drain(&mut machine, &mut client, "other"), ["elsewhere"]);
+
+    machine.checkpoint().unwrap();
+    assert!(machine.disk.flip_bit_in(b"qrecious"));
+    let (mut machine, mut client) = start(&machine.disk.after_kill()).unwrap();
+    assert_eq!(drain(&mut machine, &mut client, "jobs"), ["precious"]);
 }
 
 #[test]
@@ -130,4 +132,29 @@ fn heads_of_more_lanes_than_fit_in_the_cache_are_read_only_once() {
     let (mut machine, mut client) = start(&machine.disk.after_kill()).unwrap();
     store(&mut machine, &mut client, "ranked", "one more");
     assert!((0..10).any(|_| !machine.load()), "the loader never rests");
+}
+
+#[test]
+fn crash_flags_what_was_delivered_and_not_the_backlog_behind_it() {
+    let (mut machine, mut client) = start(&FakeDisk::default()).unwrap();
+    for _ in 0..200 {
+        publish(&mut client, "jobs", "job");
+    }
+    machine.drive(client.sync()).unwrap();
+    for _ in 0..3 {
+        machine.drive(client.fetch("jobs", false)).unwrap().unwrap();
+    }
+    let (mut machine, mut client) = start(&machine.disk.after_power_cut(&mut fastrand::Rng::with_seed(1))).unwrap();
+    let fetched = std::iter::from_fn(|| machine.drive(client.fetch("jobs", true)).unwrap());
+    let flags: Vec<_> = fetched.map(|got| got.delivery.redelivered).collect();
+    assert_eq!((flags.len(), &flags[..3], &flags[32..]), (200, &[true; 3][..], &[false; 168][..]));
+}
+
+#[test]
+fn refused_messages_cost_no_write() {
+    let (mut machine, mut client) = start(&FakeDisk::default()).unwrap();
+    let arguments = [("x-max-length".to_owned(), 0.into()), ("x-overflow".to_owned(), "reject-publish".into())].into();
+    machine.drive(client.declare_queue(QueueSpec { durable: true, arguments, ..QueueSpec::new("full") })).unwrap();
+    store(&mut machine, &mut client, "full", "unwanted");
+    assert!(!machine.disk.flip_bit_in(b"unwanted"));
 }

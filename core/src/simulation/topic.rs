@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::machine::Machine;
@@ -30,7 +29,8 @@ struct Fate {
     due: Due,
     message_group: Option<u8>,
     not_before: u64,
-    /// A crash may lift it.
+    /// A delivery time that the wall clock has not shown since it was sent.
+    awaited_date: Option<u64>,
     hidden_until: u64,
     ever_delivered: bool,
 }
@@ -44,6 +44,8 @@ pub(super) struct TopicModel {
     /// Each with whether it is to be committed.
     undecided: Vec<(Id, String, bool)>,
     held: Vec<(Id, Receipt)>,
+    /// A damaged message is passed over, also by its message group.
+    pub may_have_damage: bool,
 }
 
 impl TopicModel {
@@ -51,20 +53,31 @@ impl TopicModel {
         self.fates.get_mut(&id).expect("a message reached the wrong topic")
     }
 
-    fn delivered(&mut self, id: Id, now: u64) {
+    pub(super) fn wall_shows(&mut self, date: u64) {
+        for fate in self.fates.values_mut() {
+            fate.awaited_date.take_if(|awaited| *awaited <= date);
+        }
+    }
+
+    /// The lease began between `asked_at` and `now`.
+    fn delivered(&mut self, id: Id, asked_at: u64, now: u64) {
         let message_group = self.fate(id).message_group;
         let is_ahead =
             |fate: &Fate| message_group.is_some() && fate.message_group == message_group && fate.due == Due::Owed;
         let ahead = self.fates.range(..id).find(|(_, fate)| is_ahead(fate));
-        assert!(ahead.is_none(), "message {id} has overtaken {ahead:?}");
+        assert!(ahead.is_none() || self.may_have_damage, "message {id} has overtaken {ahead:?}");
         let fate = self.fate(id);
         assert!(fate.due != Due::Never && now >= fate.not_before.max(fate.hidden_until), "message {id}: {fate:?}");
-        (fate.hidden_until, fate.ever_delivered) = (now + INVISIBLE_MS, true);
+        assert_eq!(fate.awaited_date, None, "message {id} has come before its date");
+        (fate.hidden_until, fate.ever_delivered) = (asked_at + INVISIBLE_MS, true);
     }
 
     pub(super) fn restarted(&mut self) {
         self.held.clear();
-        self.fates.values_mut().for_each(|fate| fate.hidden_until = 0);
+    }
+
+    pub(super) fn owed(&self) -> usize {
+        self.fates.values().filter(|fate| fate.due == Due::Owed).count()
     }
 
     pub(super) fn assert_all_came(&self) {
@@ -111,14 +124,20 @@ impl Run<'_> {
     }
 
     fn send_batch(&mut self, count: usize) -> io::Result<()> {
-        let World { rng, topic, last_id, clock, .. } = &mut *self.world;
+        let World { rng, topic, last_id, time, .. } = &mut *self.world;
         let (ids, mut batch, mut plain) = (*last_id + 1..=*last_id + count as Id, Vec::new(), Vec::new());
         *last_id = *ids.end();
         for id in ids.clone() {
-            let (mut fate, mut labels, mut half) = (Fate::default(), Labels::default(), None);
+            let (mut fate, mut labels, mut half, mut delay) = (Fate::default(), Labels::default(), None, None);
             match rng.u8(..5) {
                 0 => (fate.due, half) = (Due::Never, Some(Half::default())),
-                1 => fate.not_before = *labels.deliver_at.insert(clock.load(Relaxed) + rng.u64(1..20_000)),
+                1 if rng.bool() => {
+                    fate.awaited_date = Some(*labels.deliver_at.insert(time.date() + rng.u64(1..20_000)))
+                }
+                1 => {
+                    fate.not_before =
+                        time.now() + delay.insert(Duration::from_millis(rng.u64(1..20_000))).as_millis() as u64
+                }
                 kind => {
                     fate.message_group = (kind > 2).then(|| rng.u8(..3));
                     labels.message_group = fate.message_group.map(|group| group.to_string());
@@ -127,7 +146,7 @@ impl Run<'_> {
             }
             let mut properties = Properties::default();
             labels.attach(&mut properties);
-            batch.push(Outgoing { half, ..Outgoing::new(properties, body(id).into()) });
+            batch.push(Outgoing { half, delay, ..Outgoing::new(properties, body(id).into()) });
             topic.fates.insert(id, fate);
         }
         topic.batches.push(plain);
@@ -161,15 +180,17 @@ impl Run<'_> {
     }
 
     fn recall(&mut self) -> io::Result<()> {
-        let World { topic, clock, .. } = &mut *self.world;
+        let World { topic, time, .. } = &mut *self.world;
         let Some((id, handle)) = topic.delayed.pop() else { return Ok(()) };
+        topic.wall_shows(time.date());
         let fate = topic.fate(id);
         let before = fate.due;
         if before == Due::Owed {
             fate.due = Due::Perhaps;
         }
         let is_recalled = self.machine.attempt(self.client.recall(NAME, &handle))?.is_ok();
-        assert!(is_recalled || clock.load(Relaxed) >= fate.not_before, "message {id} cannot be recalled: {fate:?}");
+        let is_due = time.now() >= fate.not_before && fate.awaited_date.is_none();
+        assert!(is_recalled || is_due, "message {id} cannot be recalled: {fate:?}");
         assert!(!(is_recalled && fate.ever_delivered), "message {id} is recalled too late: {fate:?}");
         fate.due = if is_recalled { Due::Never } else { before };
         Ok(())
@@ -178,11 +199,13 @@ impl Run<'_> {
     fn receive(&mut self, max: usize) -> io::Result<usize> {
         let wanted = Subscription { group: Some(GROUP.into()), ..Subscription::default() };
         let poll = Poll { max, invisible: Duration::from_millis(INVISIBLE_MS), wait: Duration::ZERO };
+        let asked_at = self.world.time.now();
         let received = self.machine.drive(self.client.receive(NAME, &wanted, poll))?;
-        let World { topic, clock, .. } = &mut *self.world;
+        let World { topic, time, .. } = &mut *self.world;
+        topic.wall_shows(time.date());
         for received in &received {
             let id = id_in(received.message.message.parts().body);
-            topic.delivered(id, clock.load(Relaxed));
+            topic.delivered(id, asked_at, time.now());
             topic.held.retain(|held| held.0 != id);
             topic.held.push((id, received.receipt));
         }

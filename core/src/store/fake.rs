@@ -106,6 +106,17 @@ impl FakeDisk {
         self.0.lock().fuse = Some(changes);
     }
 
+    /// Until [`Self::resume_faults`] is given the result, every write and sync succeeds.
+    pub(crate) fn hold_faults(&self) -> (Option<u32>, bool) {
+        let mut state = self.0.lock();
+        (state.fuse.take(), std::mem::take(&mut state.fails_next_log_sync))
+    }
+
+    pub(crate) fn resume_faults(&self, held: (Option<u32>, bool)) {
+        let state = &mut *self.0.lock();
+        (state.fuse, state.fails_next_log_sync) = held;
+    }
+
     /// As Linux does: the pages stay readable, but are never written.
     pub(crate) fn fail_next_log_sync(&self) {
         self.0.lock().fails_next_log_sync = true;

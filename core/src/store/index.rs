@@ -15,6 +15,9 @@ use crate::shard::{Entry, Level, Mark, Position, QueueId, QueueState, Seq};
 use crate::time::Timestamp;
 
 pub(super) const NAME: &str = "index.redb";
+/// The key in [`META`] of the shard's time. There is none before the first checkpoint.
+pub(super) const CLOCK: &str = "clock";
+
 const CACHE_BYTES: usize = 4 << 20;
 
 /// redb trusts its pages unless it is asked to read them all, which for a larger file would hold up the start. So
@@ -56,7 +59,11 @@ impl Index {
         };
         let verify = file.len()? <= VERIFIED_BYTES;
         let index = Self::on(file, folder, verify).map_err(|error| folder.blame(NAME, error))?;
-        check_format(index.meta("format")?).map_err(|error| folder.blame(NAME, error))?;
+        let format = index.meta("format")?;
+        check_format(format).map_err(|error| folder.blame(NAME, error))?;
+        if format < FORMAT {
+            index.write(super::migrate::from_format_1)?;
+        }
         Ok(index)
     }
 
@@ -107,7 +114,9 @@ impl Index {
 
     pub(super) fn read<T>(&self, read: impl FnOnce(&redb::ReadTransaction) -> Outcome<T>) -> io::Result<T> {
         let attempt = || read(&self.database.begin_read()?);
-        attempt().map_err(|error| self.folder.blame(NAME, io::Error::other(error)))
+        // The kind tells damage from a read that may work next time.
+        attempt()
+            .map_err(|error| self.folder.blame(NAME, error.downcast().map_or_else(io::Error::other, |error| *error)))
     }
 
     pub(super) fn write(&self, write: impl FnOnce(&redb::WriteTransaction) -> Outcome<()>) -> io::Result<()> {

@@ -1,6 +1,8 @@
 //! Reading entries and bodies back for a shard.
 
+use std::collections::VecDeque;
 use std::io;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -8,6 +10,7 @@ use super::index::{RUNS, Run};
 use super::{Store, damaged};
 use crate::message::{Dialects, Message, record};
 use crate::shard::{Item, Load, Need};
+use crate::topics;
 
 /// Records this close are fetched with one read.
 const NEAR: u32 = 2048;
@@ -19,6 +22,12 @@ struct Wanted {
     item: usize,
 }
 
+/// The error's text if reading again would fail again, unlike when the process is out of descriptors or memory.
+fn damage(error: &io::Error) -> Option<Arc<str>> {
+    use io::ErrorKind::{InvalidData, NotFound, UnexpectedEof};
+    matches!(error.kind(), InvalidData | NotFound | UnexpectedEof).then(|| error.to_string().into())
+}
+
 impl Store {
     /// Fills in the first items of a load, with up to `budget` bytes of bodies but at least one.
     pub(crate) fn fill(&self, load: &mut Load, budget: usize, dialects: &Dialects) {
@@ -27,16 +36,15 @@ impl Store {
             outcome = outcome.and_then(|()| self.fill_bodies(load, budget));
         }
         // A later item that failed is asked for again when its turn comes.
-        if let (Err(error), Some(first)) = (outcome, load.items.first())
+        if let (Err(error), Some(first)) = (outcome, load.items.first_mut())
             && (first.entry.is_none() || (load.need != Need::Entries && first.message.is_none()))
         {
+            first.damage = damage(&error);
             load.problem = Some(error.to_string());
         }
-
         let Some(filter) = &load.filter else { return };
         for (seq, message) in load.items.iter().map_while(|item| Some((item.seq, item.message.as_ref()?))) {
-            let parts = message.parts();
-            if !filter.matches(&|name| dialects.get(parts.dialect).header(parts.properties, name)) {
+            if !filter.matches(&|name| topics::filtered_value(message, (load.queue.id, seq), name, dialects)) {
                 load.rejected.push(seq);
             }
             load.screened += 1;
@@ -61,7 +69,7 @@ impl Store {
                 }
                 item.entry = last.as_ref().and_then(|(_, run)| run.get(seq)).copied();
                 if item.entry.is_none() && index == 0 {
-                    return Err(format!("entry {seq} of queue {} is missing", load.queue.id).into());
+                    return Err(damaged(format!("entry {seq} of queue {} is missing", load.queue.id)).into());
                 }
             }
             Ok(())
@@ -94,10 +102,15 @@ impl Store {
 
     /// Fails only for the first item's sake, or if nothing can be read.
     fn read_segment(&self, number: u32, mut wanted: Vec<Wanted>, load: &mut Load) -> io::Result<()> {
-        let segment = self.segments.open(&self.folder, number)?;
+        let segment = self.segments.open(&self.folder, number).inspect_err(|error| {
+            let damage = damage(error);
+            for record in &wanted {
+                load.items[record.item].damage.clone_from(&damage);
+            }
+        })?;
         wanted.retain_mut(|record| segment.locate(record.offset).map(|moved| record.offset = moved).is_some());
         wanted.sort_unstable_by_key(|record| record.offset);
-        let reads: Vec<_> = wanted.chunk_by(|a, b| b.offset <= a.offset + a.len + NEAR).collect();
+        let mut reads: VecDeque<_> = wanted.chunk_by(|a, b| b.offset <= a.offset + a.len + NEAR).collect();
         let extent = |read: &[Wanted]| {
             let (start, last) = (read[0].offset, &read[read.len() - 1]);
             (start, last.offset + last.len - start)
@@ -107,12 +120,21 @@ impl Store {
         }
 
         let mut problem = damaged("a record is missing");
-        for read in reads {
+        while let Some(read) = reads.pop_front() {
             let (start, len) = extent(read);
             let bytes = match segment.file.read_vec(start.into(), len as usize) {
                 Ok(bytes) => Bytes::from(bytes),
+                // The records before a bad sector, or before the end of a file that is cut short, are still good.
+                Err(error) if read.len() > 1 && damage(&error).is_some() => {
+                    reads.extend(read.chunks(1));
+                    continue;
+                }
                 Err(error) => {
-                    problem = error;
+                    load.items[read[0].item].damage =
+                        damage(&self.folder.blame(&segment.name, io::Error::new(error.kind(), error.to_string())));
+                    if read.iter().any(|record| record.item == 0) {
+                        problem = error;
+                    }
                     continue;
                 }
             };
@@ -127,8 +149,12 @@ impl Store {
                 }
                 if record::is_intact(&found) {
                     load.items[item].message = Some(Message::from_record(found));
-                } else if item == 0 {
-                    problem = damaged(format!("the record at offset {offset} fails its checksum"));
+                    continue;
+                }
+                let error = || damaged(format!("the record at offset {offset} fails its checksum"));
+                load.items[item].damage = damage(&self.folder.blame(&segment.name, error()));
+                if item == 0 {
+                    problem = error();
                 }
             }
         }

@@ -8,6 +8,7 @@ mod folder;
 mod frame;
 mod index;
 mod loader;
+mod migrate;
 mod os;
 mod overlay;
 mod pack;
@@ -44,7 +45,7 @@ pub(crate) use self::terms::NewTerms;
 pub(crate) use self::writer::Writer;
 
 /// Every stored file carries this. A release that stores anything differently raises it, and reads all older ones.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 pub(crate) struct Store {
     pub folder: Folder,

@@ -2,12 +2,13 @@
 
 use std::fs::{self, OpenOptions};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rustix::io::Errno;
 
 use super::disk::{Disk, File};
 
@@ -44,6 +45,17 @@ impl Reserve {
     }
 }
 
+/// Only the broker's user can enter it, since messages and secrets are stored in the clear.
+pub(super) fn create_private_directory(path: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// For a directory that was unpacked or copied, or made by an earlier release.
+pub(super) fn make_private(path: &Path) -> io::Result<()> {
+    let mode = fs::metadata(path)?.permissions().mode();
+    if mode & 0o077 == 0 { Ok(()) } else { fs::set_permissions(path, fs::Permissions::from_mode(mode & !0o077)) }
+}
+
 pub(super) struct OsDisk {
     root: PathBuf,
     reserve: Arc<Reserve>,
@@ -58,7 +70,7 @@ impl OsDisk {
     }
 
     pub(super) fn create_directory(&self, path: &Path) -> io::Result<()> {
-        self.reserve.with_room(|| fs::create_dir_all(path))
+        self.reserve.with_room(|| create_private_directory(path))
     }
 
     fn wrap(&self, file: fs::File) -> Arc<dyn File> {
@@ -68,7 +80,7 @@ impl OsDisk {
 
 impl Disk for OsDisk {
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        let create = || OpenOptions::new().read(true).write(true).create(true).truncate(true).open(path);
+        let create = || OpenOptions::new().read(true).write(true).create(true).truncate(true).mode(0o600).open(path);
         Ok(self.wrap(self.reserve.with_room(create)?))
     }
 
@@ -125,7 +137,11 @@ impl File for OsFile {
     }
 
     fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
-        self.file.read_exact_at(out, offset)
+        self.file.read_exact_at(out, offset).map_err(|error| match Errno::from_io_error(&error) {
+            // A bad sector, or a file system's own checksum.
+            Some(Errno::IO | Errno::BADMSG) => io::Error::new(io::ErrorKind::InvalidData, error),
+            _ => error,
+        })
     }
 
     fn write_at(&self, offset: u64, data: &[u8]) -> io::Result<()> {

@@ -9,18 +9,16 @@ use super::segments::{self, log_name};
 use super::{Folder, Index, SEGMENT_HEADER_LEN, Store, damaged};
 use crate::codec;
 use crate::shard::{Limits, Mark, Position, Shard};
-use crate::time::Timestamp;
+use crate::time::Now;
 
 /// The shard's journal ends where the log does, and all of that is synced.
-pub(crate) fn recover(folder: Folder, number: u8, limits: Limits, now: Timestamp) -> io::Result<(Store, Shard)> {
+pub(crate) fn recover(folder: Folder, number: u8, limits: Limits, now: Now) -> io::Result<(Store, Shard)> {
     let segments: Vec<u32> = segments::list(&folder)?.into_keys().collect();
     if !segments.is_empty() && !Index::exists(&folder)? {
         return Err(folder.blame("", damaged("it has log segments but no index")));
     }
     let index = Index::open(&folder)?;
-    let (mark, mut shard) = restore(&index, number, folder.durable, limits)?;
-
-    shard.begin(now);
+    let (mark, mut shard) = restore(&index, number, folder.durable, limits, now)?;
     let mut end = mark.position;
     if end != Position::default() && !segments.contains(&end.segment()) {
         return Err(folder.blame(&log_name(end.segment()), io::ErrorKind::NotFound.into()));
@@ -43,9 +41,13 @@ pub(crate) fn recover(folder: Folder, number: u8, limits: Limits, now: Timestamp
 }
 
 /// The shard as the last checkpoint has it.
-pub(super) fn restore(index: &Index, number: u8, durable: bool, limits: Limits) -> io::Result<(Mark, Shard)> {
+pub(super) fn restore(index: &Index, number: u8, durable: bool, limits: Limits, now: Now) -> io::Result<(Mark, Shard)> {
     let mark: Mark = index.meta("mark")?;
-    let mut shard = Shard::new(number, durable, mark, index.timers(None, 0)?.1, limits);
+    let mut shard = Shard::new(number, durable, mark, index.first_timers()?, limits);
+    shard.begin(now);
+    if let Some(anchor) = index.find_meta(super::index::CLOCK)? {
+        shard.resume_clock(anchor);
+    }
     index.each_queue(|id, state, ids| shard.restore(id, state, ids))?;
     Ok((mark, shard))
 }

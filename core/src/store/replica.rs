@@ -7,6 +7,7 @@ use super::index::NAME as INDEX;
 use super::segments::{self, log_name, pack_name};
 use super::{Folder, Index, Store, recover};
 use crate::shard::{Limits, Lineage, Mark, Shard};
+use crate::time::Now;
 
 pub(super) const LINEAGE: &str = "lineage";
 
@@ -16,9 +17,10 @@ pub(crate) fn recover_replica(
     index: Option<Index>,
     number: u8,
     limits: Limits,
+    now: Now,
 ) -> io::Result<(Store, Shard)> {
     let index = index.map_or_else(|| Index::open(&folder), Ok)?;
-    let (mark, mut shard) = recover::restore(&index, number, true, limits)?;
+    let (mark, mut shard) = recover::restore(&index, number, true, limits, now)?;
     shard.replicate(index.find_meta(LINEAGE)?.unwrap_or_default());
     // A leader may have written frames that were never committed.
     for &later in segments::list(&folder)?.keys().filter(|&&segment| segment > mark.position.segment()) {

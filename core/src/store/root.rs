@@ -6,11 +6,14 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::os::OsDisk;
+use super::os::{self, OsDisk};
 use super::{Disk, FORMAT, Folder, check_format, damaged};
 
 const FORMAT_FILE: &str = "FORMAT";
 const SCRATCH: &str = "scratch";
+
+/// An empty file that is there until the first start has made its shards. Without it, a missing shard has been lost.
+const NEW: &str = "NEW";
 
 /// The data folder, locked against other brokers for as long as this lives.
 pub(crate) struct Root {
@@ -21,11 +24,12 @@ pub(crate) struct Root {
 
 impl Root {
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
-        fs::create_dir_all(path)?;
+        os::create_private_directory(path)?;
         let lock = lock(path)?;
         let disk = Arc::new(OsDisk::new(path));
         let root = Self { folder: Folder { disk: disk.clone(), path: path.to_owned(), durable: true }, disk, lock };
         root.check_or_stamp()?;
+        root.close_to_others()?;
         match fs::remove_dir_all(path.join(SCRATCH)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
             _ => Ok(root),
@@ -39,19 +43,63 @@ impl Root {
     fn check_or_stamp(&self) -> io::Result<()> {
         let path = &self.folder.path;
         match fs::read_to_string(path.join(FORMAT_FILE)) {
-            Ok(stamp) => check_stamp(&stamp),
+            Ok(stamp) => {
+                let format = check_stamp(&stamp)?;
+                if !path.join(NEW).exists() && !path.join(cluster::CLUSTER).exists() {
+                    self.require_shard(0)?;
+                }
+                if format < FORMAT { self.stamp() } else { Ok(()) }
+            }
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 // The broker deletes these, so it must be sure that they are its own.
                 if let Some(name) = [SCRATCH, "reserve"].into_iter().find(|name| path.join(name).exists()) {
                     return Err(damaged(format!("it has no FORMAT file, but holds '{name}': choose another folder")));
                 }
-                self.folder.create(FORMAT_FILE, |file| file.write_at(0, format!("crossdock {FORMAT}\n").as_bytes()))?;
+                self.disk.create(&path.join(NEW))?;
+                self.folder.sync_names()?;
+                self.stamp()?;
                 // The folder itself may be new. Its parent may be closed to us, and then it is not.
                 let _ = self.disk.sync_directory(&path.join(".."));
                 Ok(())
             }
             Err(error) => Err(error),
         }
+    }
+
+    fn stamp(&self) -> io::Result<()> {
+        self.folder.create(FORMAT_FILE, |file| file.write_at(0, format!("crossdock {FORMAT}\n").as_bytes())).map(drop)
+    }
+
+    /// The folder itself may be a mount point that others own, and holds nothing secret outside these.
+    fn close_to_others(&self) -> io::Result<()> {
+        let shards = (0..self.stored_shards()).map(Self::shard_name);
+        for path in shards.chain([cluster::CLUSTER.into()]).map(|name| self.folder.path.join(name)) {
+            match os::make_private(&path) {
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    tracing::warn!(path = %path.display(), "other users of this machine may read the stored messages: the broker does not own their folder");
+                }
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if a shard that the folder has had is gone, as after a partial copy.
+    pub(crate) fn require_shard(&self, number: usize) -> io::Result<()> {
+        let name = Self::shard_name(number);
+        if self.folder.path.join(&name).join(super::index::NAME).exists() {
+            return Ok(());
+        }
+        Err(damaged(format!(
+            "{name} or its index is missing, and starting would lose its messages: restore the data folder from a \
+         backup, or run `crossdock check` to see what a repair would keep"
+        )))
+    }
+
+    /// From now on the folder is expected to have its shards.
+    pub(crate) fn mark_as_used(&self) -> io::Result<()> {
+        self.folder.remove(NEW).and_then(|()| self.folder.sync_names())
     }
 
     /// How many durable shards earlier runs have made.
@@ -79,7 +127,9 @@ fn lock(path: &Path) -> io::Result<fs::File> {
     Ok(lock)
 }
 
-fn check_stamp(stamp: &str) -> io::Result<()> {
+/// Returns the format version.
+fn check_stamp(stamp: &str) -> io::Result<u32> {
     let version = stamp.trim().strip_prefix("crossdock ").and_then(|version| version.parse().ok());
-    check_format(version.ok_or_else(|| damaged("its FORMAT file is not crossdock's"))?)
+    let version = version.ok_or_else(|| damaged("its FORMAT file is not crossdock's"))?;
+    check_format(version).map(|()| version)
 }

@@ -20,7 +20,7 @@ use crate::codec;
 use crate::message::Message;
 use crate::message::record::{self, u32_at};
 use crate::shard::{CATALOG, Command, Doubts, Entry, Limits, Mark, Position, QueueId, Shard};
-use crate::time::Timestamp;
+use crate::time::{Now, Timestamp};
 
 const DAMAGED_INDEX: &str = "index.redb.damaged";
 const SECTOR: usize = 4096;
@@ -39,7 +39,7 @@ pub(crate) struct Salvage {
 }
 
 impl Salvage {
-    pub(crate) fn open(folder: Folder, number: u8, now: Timestamp) -> io::Result<Self> {
+    pub(crate) fn open(folder: Folder, number: u8, now: Now) -> io::Result<Self> {
         // A file that merely cannot be opened, as for lack of permission, must not count as lost.
         folder.list()?.iter().try_for_each(|(name, _)| folder.open(name).map(drop))?;
         let segments: Vec<u32> = segments::list(&folder)?.into_keys().collect();
@@ -48,15 +48,15 @@ impl Salvage {
         if !existed && !segments.is_empty() {
             damage.push((INDEX.into(), "it is missing".into()));
         }
-        let (index, mark, mut shard) = match load(&folder, number) {
+        let (index, mark, shard) = match load(&folder, number, now) {
             Err(error) if existed && error.kind() != io::ErrorKind::Unsupported => {
                 damage.push((INDEX.into(), folder.without_name(INDEX, &error)));
                 folder.disk.rename(&folder.path.join(INDEX), &folder.path.join(DAMAGED_INDEX))?;
-                load(&folder, number)?
+                load(&folder, number, now)?
             }
             loaded => loaded?,
         };
-        shard.begin(now);
+        let now = shard.clock().time_of(now.date);
         let (has_new_index, end) = (mark.position == Position::default(), mark.position);
         let store = Store { folder, index, segments: Default::default() };
         let mut salvage =
@@ -216,13 +216,11 @@ fn without_panic<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(damaged("its structure is damaged")))
 }
 
-fn load(folder: &Folder, number: u8) -> io::Result<(Index, Mark, Shard)> {
+fn load(folder: &Folder, number: u8, now: Now) -> io::Result<(Index, Mark, Shard)> {
     without_panic(|| {
         let mut index = Index::open(folder)?;
         index.verify()?;
-        let mark: Mark = index.meta("mark")?;
-        let mut shard = Shard::new(number, true, mark, index.timers(None, 0)?.1, Limits::with_cache(0));
-        index.each_queue(|id, state, ids| shard.restore(id, state, ids))?;
+        let (mark, shard) = super::recover::restore(&index, number, true, Limits::with_cache(0), now)?;
         Ok((index, mark, shard))
     })
 }
@@ -269,14 +267,24 @@ impl Segment {
         let records = at + FRAME_HEADER_LEN..at + FRAME_HEADER_LEN + u32_at(header, 8) as usize;
         let end = Some(records.end + u32_at(header, 12) as usize).filter(|&end| end <= stop)?;
         let commands = decode_commands(self.bytes.get(records.end..end)?)?;
-        let mut is_explained = false;
+        let (intact, mut is_explained) = (self.records_in(records.clone(), 0), false);
         for (_, command) in &commands {
             let Command::Append { entry, .. } = command else { continue };
             let record = entry.position.offset() as usize..entry.position.offset() as usize + entry.record_len as usize;
             if entry.position.segment() != self.number || record.start < records.start || record.end > records.end {
                 return None;
             }
-            is_explained |= !record::is_intact(&self.bytes[record]);
+            // A command that cuts across an intact record is itself what is damaged.
+            let extent = |it: &Entry| (it.position, it.record_len, it.body_len);
+            let first_beyond = intact.partition_point(|it| (it.position.offset() as usize) < record.end);
+            match intact[..first_beyond]
+                .last()
+                .filter(|it| (it.position.offset() + it.record_len) as usize > record.start)
+            {
+                Some(overlapping) if extent(overlapping) != extent(entry) => return None,
+                Some(_) => {}
+                None => is_explained = true,
+            }
         }
         is_explained.then_some((end - at, commands))
     }

@@ -4,7 +4,7 @@ use std::io;
 
 use redb::{ReadableTable, Table, WriteTransaction};
 
-use super::index::{IDS, Index, META, Outcome, QUEUES, ROWS, RUNS, Run, SPANS, SpanKey, SpanValue};
+use super::index::{CLOCK, IDS, Index, META, Outcome, QUEUES, ROWS, RUNS, Run, SPANS, SpanKey, SpanValue};
 use crate::codec;
 use crate::shard::{Entry, Level, Progress, QueueId, SavedQueue, Seq, Snapshot};
 use crate::time::NEVER;
@@ -18,7 +18,12 @@ impl Index {
                 transaction.open_table(META)?.insert(super::replica::LINEAGE, &*codec::encode(lineage))?;
             }
             save_queues(transaction, snapshot)?;
-            super::timers::save(transaction, &snapshot.timers)?;
+            if let Some(anchor) = &snapshot.clock {
+                transaction.open_table(META)?.insert(CLOCK, &*codec::encode(anchor))?;
+            }
+            for timers in &snapshot.timers {
+                super::timers::save(transaction, timers)?;
+            }
             super::terms::forget(transaction, &snapshot.dropped)?;
             let mut rows = transaction.open_table(ROWS)?;
             for ((owner, key), value) in snapshot.rows.iter() {

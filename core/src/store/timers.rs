@@ -8,8 +8,8 @@ use twox_hash::XxHash3_64;
 use super::damaged;
 use super::index::{Index, Outcome};
 use crate::codec;
-use crate::shard::{BunchKey, Level, QueueId, ReaderId, SavedTimers, Seq, Slot, Timer};
-use crate::time::{Millis, Timestamp};
+use crate::shard::{BunchKey, DATE, Level, QueueId, ReaderId, SavedTimers, Seq, Slot, Timer};
+use crate::time::{Millis, NEVER, Timestamp};
 
 /// With when the last of the bunch is due.
 pub(super) const TIMERS: TableDefinition<Key, (Timestamp, &[u8])> = TableDefinition::new("timers");
@@ -26,16 +26,31 @@ fn to_key((Timer { due, queue, reader, slot, attempt }, hash): BunchKey) -> Key 
     (due, queue, reader, slot.level, slot.seq, slot.body_len, slot.key, slot.transient, attempt, hash)
 }
 
+fn key_at(due: Timestamp) -> Key {
+    let mut key = Key::default();
+    key.0 = due;
+    key
+}
+
 fn from_key((due, queue, reader, level, seq, body_len, key, transient, attempt, hash): Key) -> BunchKey {
     (Timer { due, queue, reader, slot: Slot { level, seq, body_len, key, transient }, attempt }, hash)
 }
 
 impl Index {
-    /// Whole bunches from `from` on until there are `count` timers, and the bunch after them.
-    pub(crate) fn timers(&self, from: Option<BunchKey>, count: usize) -> io::Result<(Vec<Timer>, Option<BunchKey>)> {
+    /// The first bunch of durations, and the first of dates.
+    pub(crate) fn first_timers(&self) -> io::Result<[Option<BunchKey>; 2]> {
+        Ok([self.timers_from(key_at(0), 0)?.1, self.timers_from(key_at(DATE), 0)?.1])
+    }
+
+    /// Whole bunches of one kind from `from` on until there are `count` timers, and the bunch after them.
+    pub(crate) fn timers(&self, from: BunchKey, count: usize) -> io::Result<(Vec<Timer>, Option<BunchKey>)> {
+        self.timers_from(to_key(from), count)
+    }
+
+    fn timers_from(&self, from: Key, count: usize) -> io::Result<(Vec<Timer>, Option<BunchKey>)> {
         self.read(|transaction| {
             let (table, mut found) = (transaction.open_table(TIMERS)?, Vec::new());
-            for row in table.range(from.map(to_key).unwrap_or_default()..)? {
+            for row in table.range(from..key_at(if from.0 < DATE { DATE } else { NEVER }))? {
                 let (key, bunch) = row?;
                 if found.len() >= count {
                     return Ok((found, Some(from_key(key.value()))));
@@ -52,9 +67,8 @@ impl Index {
 
 pub(super) fn save(transaction: &WriteTransaction, saved: &SavedTimers) -> Outcome<()> {
     let mut table = transaction.open_table(TIMERS)?;
-    let mut spent_end = Key::default();
-    spent_end.0 = saved.spent_before;
-    table.retain_in(..spent_end, |_, (last_due, _)| last_due >= saved.spent_before)?;
+    let spent = key_at(saved.spent_before & DATE)..key_at(saved.spent_before);
+    table.retain_in(spent, |_, (last_due, _)| last_due >= saved.spent_before)?;
     // Apart, because a distant timer must not hide in a bunch that counts as read.
     for timers in [&saved.kept, &saved.distant] {
         let mut timers = timers.clone();

@@ -7,8 +7,8 @@ use crate::access::Right;
 use crate::call::{Call, Venue};
 use crate::client::{Client, ConsumerId, Terms};
 use crate::error::{Error, Resource, Result};
-use crate::message::Value;
-use crate::shard::{self, Rules, Seq};
+use crate::message::{Annotations, Value};
+use crate::shard::{self, Consignment, Hold, Rules, Seq};
 use crate::topology::MAX_NAME_LEN;
 
 /// Its dead-letter topic needs a name too.
@@ -139,7 +139,8 @@ impl Client {
         self.broker().0.ask(place, DeleteGroup(group.to_owned())).await
     }
 
-    /// Gives the group that gave up on a dead letter the original again. No other group sees it twice.
+    /// Puts a dead letter back at the end of its topic, for the group that gave up on it and no other. An undecided
+    /// transaction goes to all groups, as if it had been committed.
     pub async fn resend(&self, dead_letter_topic: &str, offset: u64) -> Result<()> {
         let found = self.find(dead_letter_topic, Query::From(Start::Offset(offset)), 1).await?;
         let resource =
@@ -151,7 +152,14 @@ impl Client {
         if place.key.id != origin.topic_id {
             return Err(wrong("comes from a topic that has been deleted since"));
         }
-        self.broker().0.ask(place, Revive(origin.group, origin.offset)).await
+        let (parts, group) = (letter.message.parts(), Some(origin.group.clone()).filter(|group| !group.is_empty()));
+        let mut annotations = Annotations::default();
+        annotations.origin = Some(origin.clone());
+        let mut draft = parts.to_draft(group.is_some().then_some(&annotations));
+        draft.routing_key = origin.topic.as_bytes();
+        let mut copy = Consignment::default();
+        copy.push(&draft, &self.broker().properties(&letter.message), Hold::None, false)?;
+        self.broker().0.ask(place, Resend { group, original: origin.offset, copy }).await
     }
 }
 
@@ -219,13 +227,18 @@ impl Call for DeleteGroup {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Revive(String, Seq);
+pub(crate) struct Resend {
+    group: Option<String>,
+    original: Seq,
+    copy: Consignment,
+}
 
-impl Call for Revive {
+impl Call for Resend {
     type Answer = ();
 
     async fn run(self, at: Venue) -> Result<()> {
-        at.engine.with(|shard| shard.revive(at.queue, &self.0, self.1))?;
+        at.await_room().await;
+        at.engine.with(|shard| shard.resend(at.queue, self.group.as_deref(), self.original, self.copy))?;
         at.sync().await
     }
 }

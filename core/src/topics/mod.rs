@@ -9,6 +9,7 @@ mod options;
 pub(crate) mod parked;
 mod receipt;
 pub(crate) mod receive;
+mod repeats;
 pub(crate) mod report;
 pub(crate) mod send;
 mod stored;
@@ -29,6 +30,7 @@ pub use self::receive::{Poll, Received, Resolution};
 pub(crate) use self::report::TopicFigures;
 pub use self::report::{GroupReport, TopicReport};
 pub use self::send::{Half, Outgoing, Sent};
+pub(crate) use self::stored::filtered_value;
 pub use self::stored::{Origin, Stored};
 use crate::call::Venue;
 use crate::client::Mailbox;
@@ -39,6 +41,12 @@ pub(crate) const DEAD_LETTERS_OF: &str = "%DLQ%";
 /// The topic to which a group's messages go when it gives up on them.
 pub fn dead_letter_topic(group: &str) -> String {
     format!("{DEAD_LETTERS_OF}{group}")
+}
+
+/// The topic that keeps a topic's half messages when no check has decided them.
+pub fn undecided_topic(topic: &str) -> String {
+    let name = format!("%UNDECIDED%{topic}");
+    name[..name.floor_char_boundary(crate::topology::MAX_NAME_LEN)].to_owned()
 }
 
 impl Error {

@@ -6,13 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Stored;
 use super::receipt::{read_ticket, write_ticket};
-use super::receive::await_handouts;
+use super::receive::OpenPoll;
+use super::repeats::repeats_of;
 use super::send::hash_of_producer;
 use crate::access::Right;
 use crate::call::{Call, Venue};
 use crate::client::Client;
 use crate::error::{Error, Result};
-use crate::shard::{Consignment, DELAYED, Fate, HALF, Handout, Level, Seq, Wanted};
+use crate::shard::{Consignment, DELAYED, Fate, HALF, Handout, Hold, Level, Seq, Wanted};
 use crate::time::millis;
 
 const CHECKS_AT_ONCE: usize = 32;
@@ -27,7 +28,7 @@ pub struct Check {
 }
 
 impl Client {
-    /// Cancels a delayed message that is not yet due, and returns its id. Recalling it again is no mistake.
+    /// Cancels a delayed message that is not yet due, with any repeats of it, and returns its id. It is idempotent.
     pub async fn recall(&self, topic: &str, handle: &str) -> Result<String> {
         let place = self.topic(Right::Write, topic)?.place;
         let unknown = || Error::invalid("handle", format!("topic '{topic}' knows no delayed message by it"));
@@ -81,7 +82,17 @@ impl Call for Withdraw {
     type Answer = Fate;
 
     async fn run(self, at: Venue) -> Result<Fate> {
-        let fate = at.engine.with(|shard| shard.withdraw(at.queue, self.0, self.1));
+        let (Self(level, seq), dialects) = (self, at.shared.environment.dialects.clone());
+        let repeats = match level {
+            DELAYED => at.read(move |engine, topic| Ok(repeats_of(engine, topic, seq, &dialects))).await?,
+            _ => Vec::new(),
+        };
+        let fate = at.engine.with(|shard| {
+            for repeat in repeats {
+                shard.withdraw(at.queue, level, repeat);
+            }
+            shard.withdraw(at.queue, level, seq)
+        });
         at.sync().await.map(|()| fate)
     }
 }
@@ -104,7 +115,7 @@ impl Call for Commit {
             for stored in at.read(move |engine, topic| engine.stored(topic, HALF, seq..seq + 1)).await? {
                 let parts = stored.message.parts();
                 let properties = at.shared.environment.dialects.get(parts.dialect).decode(parts.properties);
-                copy.push(&parts.to_draft(None), &properties, None, dedup)?;
+                copy.push(&parts.to_draft(None), &properties, Hold::by_header(&properties), dedup)?;
             }
             at.await_room().await;
             fate = at.engine.with(|shard| match copy.parcels.is_empty() {
@@ -130,6 +141,6 @@ impl Call for AwaitChecks {
         let hide_for = millis(at.shared.options.topics.check_interval);
         let wanted = Wanted { most: CHECKS_AT_ONCE, hide_for, is_patient: true, caller: self.producer, reply };
         at.engine.with(|shard| shard.await_checks(at.queue, wanted));
-        Ok(await_handouts(&at, answer, self.wait).await)
+        OpenPoll::new(&at, None, answer).finish(self.wait, false).await
     }
 }

@@ -17,24 +17,26 @@ use crate::shard::{Level, QueueId, Seq};
 pub struct Receipt {
     pub(crate) offset: Seq,
     pub(crate) attempt: u32,
+    /// How often polls have taken it. Unlike the attempt, this rises with every delivery.
+    pub(crate) polled: u32,
     pub(crate) key: u32,
     checksum: u64,
 }
 
 impl Receipt {
-    pub(crate) fn new(topic: QueueId, epoch: u32, offset: Seq, attempt: u32, key: u32) -> Self {
-        let fields = [topic, epoch.into(), offset, attempt.into(), key.into()].map(u64::to_le_bytes);
-        Self { offset, attempt, key, checksum: XxHash3_64::oneshot(fields.as_flattened()) }
+    pub(crate) fn new(topic: QueueId, epoch: u32, offset: Seq, (attempt, polled): (u32, u32), key: u32) -> Self {
+        let fields = [topic, epoch.into(), offset, attempt.into(), polled.into(), key.into()].map(u64::to_le_bytes);
+        Self { offset, attempt, polled, key, checksum: XxHash3_64::oneshot(fields.as_flattened()) }
     }
 
     pub(crate) fn is_from(&self, topic: QueueId, epoch: u32) -> bool {
-        *self == Self::new(topic, epoch, self.offset, self.attempt, self.key)
+        *self == Self::new(topic, epoch, self.offset, (self.attempt, self.polled), self.key)
     }
 }
 
 impl fmt::Display for Receipt {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:x}-{:x}-{:x}-{:x}", self.offset, self.attempt, self.key, self.checksum)
+        write!(f, "{:x}-{:x}-{:x}-{:x}-{:x}", self.offset, self.attempt, self.polled, self.key, self.checksum)
     }
 }
 
@@ -42,12 +44,13 @@ impl FromStr for Receipt {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let mut fields = text.splitn(4, '-').map(|field| u64::from_str_radix(field, 16).ok());
+        let mut fields = text.splitn(5, '-').map(|field| u64::from_str_radix(field, 16).ok());
         let mut read = || {
             let mut next = || fields.next().flatten();
             Some(Self {
                 offset: next()?,
                 attempt: next()?.try_into().ok()?,
+                polled: next()?.try_into().ok()?,
                 key: next()?.try_into().ok()?,
                 checksum: next()?,
             })
@@ -87,7 +90,7 @@ mod tests {
     fn receipt_holds_only_where_it_was_given_and_as_it_was_given() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {
-            let receipt = Receipt::new(5, 9, random.u64(..), random.u32(..), random.u32(..));
+            let receipt = Receipt::new(5, 9, random.u64(..), (random.u32(..), random.u32(..)), random.u32(..));
             let text = receipt.to_string();
             assert_eq!(text.parse::<Receipt>().unwrap(), receipt);
             assert!(receipt.is_from(5, 9) && !receipt.is_from(6, 9) && !receipt.is_from(5, 10));

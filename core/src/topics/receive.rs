@@ -19,7 +19,7 @@ use crate::shard::{Handout, QueueId, Wanted};
 use crate::time::millis;
 
 const MOST_AT_ONCE: usize = 4096;
-const LONGEST_INVISIBLE: Duration = Duration::from_secs(12 * 3600);
+pub(crate) const LONGEST_INVISIBLE: Duration = Duration::from_secs(12 * 3600);
 
 /// How long a poll that does not wait for messages still waits for the disk.
 const READ_WITHIN: Duration = Duration::from_secs(1);
@@ -35,7 +35,7 @@ pub struct Poll {
     pub wait: Duration,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Received {
     pub receipt: Receipt,
@@ -53,6 +53,10 @@ pub enum Resolution {
     /// It stays invisible for this long from now. The receipt stays good.
     Hide(Duration),
     DeadLetter,
+    /// For a protocol in which one call means both: a time beyond the group's next delay hides, and any other retries.
+    RetryOrHide(Duration),
+    /// It comes again at once and uses up no attempt, because it never reached the consumer.
+    Release,
 }
 
 fn check_invisible(time: Duration, least: Duration) -> Result<()> {
@@ -65,14 +69,20 @@ fn check_invisible(time: Duration, least: Duration) -> Result<()> {
 impl Client {
     /// Returns as soon as there is a message for the group, which is created if it is new.
     pub async fn receive(&self, topic: &str, wanted: &Subscription, poll: Poll) -> Result<Vec<Received>> {
-        let place = self.topic(Right::Read, topic)?.place;
+        let found = self.topic(Right::Read, topic)?;
+        let (place, must_sync) = (found.place, found.settings.flush == Flush::Sync);
         let group = check_group(wanted.group.as_deref().unwrap_or_default())?;
         check_invisible(poll.invisible, Duration::from_millis(1))?;
         if poll.max == 0 {
             return Err(Error::invalid("batch size", "it must be at least 1"));
         }
-        let call =
-            Receive { group, filter: wanted.filter.to_sql()?, start: wanted.start.unwrap_or(Start::First), poll };
+        let call = Receive {
+            group,
+            filter: wanted.filter.to_sql()?,
+            start: wanted.start.unwrap_or(Start::First),
+            poll,
+            must_sync,
+        };
         let handouts = self.broker().0.ask(place, call).await?;
         // The permission may have gone meanwhile.
         self.require_queue(Right::Read, topic)?;
@@ -120,18 +130,56 @@ impl Venue {
     }
 }
 
-/// Gives nothing if the topic or the group is deleted meanwhile.
-pub(super) async fn await_handouts(
-    at: &Venue,
-    mut answer: oneshot::Receiver<Vec<Handout>>,
-    wait: Duration,
-) -> Vec<Handout> {
-    if let Ok(answer) = tokio::time::timeout(wait, &mut answer).await {
-        return answer.unwrap_or_default();
+/// A poll that waits in its shard. What it has taken is released if its caller goes before it is answered.
+pub(super) struct OpenPoll<'a> {
+    at: &'a Venue,
+    /// `None` for a producer's checks.
+    group: Option<&'a str>,
+    answer: oneshot::Receiver<Vec<Handout>>,
+    taken: Vec<Handout>,
+    is_answered: bool,
+}
+
+impl<'a> OpenPoll<'a> {
+    pub(super) fn new(at: &'a Venue, group: Option<&'a str>, answer: oneshot::Receiver<Vec<Handout>>) -> Self {
+        Self { at, group, answer, taken: Vec::new(), is_answered: false }
     }
-    // Under the lock, so that nothing is handed to a poll that has just given up.
-    at.engine.with(|_| answer.close());
-    answer.try_recv().unwrap_or_default()
+
+    /// Gives nothing if the topic or the group is deleted meanwhile. With `must_sync`, no crash can undo the leases.
+    pub(super) async fn finish(mut self, wait: Duration, must_sync: bool) -> Result<Vec<Handout>> {
+        match tokio::time::timeout(wait, &mut self.answer).await {
+            Ok(answer) => self.taken = answer.unwrap_or_default(),
+            Err(_) => self.close(),
+        }
+        if must_sync && !self.taken.is_empty() {
+            self.at.sync().await?;
+        }
+        self.is_answered = true;
+        Ok(std::mem::take(&mut self.taken))
+    }
+
+    fn close(&mut self) {
+        // Under the lock, so that nothing is handed to a poll that has just given up.
+        self.at.engine.with(|_| self.answer.close());
+        self.taken.extend(self.answer.try_recv().unwrap_or_default());
+    }
+}
+
+impl Drop for OpenPoll<'_> {
+    fn drop(&mut self) {
+        if self.is_answered {
+            return;
+        }
+        self.close();
+        let (receipts, topic) = (self.taken.iter().map(|handout| handout.receipt), self.at.queue);
+        self.at.engine.with(|shard| match self.group {
+            Some(group) => {
+                let all: Vec<_> = receipts.map(|receipt| (receipt, Resolution::Release)).collect();
+                drop(shard.resolve(topic, group, &all));
+            }
+            None => shard.release_checks(topic, receipts),
+        });
+    }
 }
 
 /// If it runs twice, what the first run took comes again when its time is up.
@@ -141,13 +189,14 @@ pub(crate) struct Receive {
     filter: Option<String>,
     start: Start,
     poll: Poll,
+    must_sync: bool,
 }
 
 impl Call for Receive {
     type Answer = Vec<Handout>;
 
     async fn run(self, at: Venue) -> Result<Vec<Handout>> {
-        let Self { group, filter, start, poll } = self;
+        let Self { group, filter, start, poll, must_sync } = self;
         let (filter, start, rules) =
             (at.filter_for(&group, filter).await?, at.locate(start).await?, at.default_rules());
         let (reply, answer) = oneshot::channel();
@@ -158,10 +207,11 @@ impl Call for Receive {
             let is_new = shard.open_group(at.queue, &group, start, &rules)?;
             shard.poll(at.queue, &group, filter, wanted).map(|()| is_new).map_err(about_the_filter)
         })?;
+        let open = OpenPoll::new(&at, Some(&group), answer);
         if is_new {
             at.sync().await?;
         }
-        Ok(await_handouts(&at, answer, if is_patient { poll.wait } else { READ_WITHIN }).await)
+        open.finish(if is_patient { poll.wait } else { READ_WITHIN }, must_sync).await
     }
 }
 

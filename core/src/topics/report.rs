@@ -46,6 +46,8 @@ pub struct GroupReport {
     pub pending: u64,
     /// Subscribers, and polls that are waiting.
     pub consumers: usize,
+    /// How many messages retention has removed before it was done with them, since the broker started.
+    pub unread: u64,
     pub filter: Option<String>,
     /// A group that has only been used through `x-group` has none.
     pub policy: Option<RetryPolicy>,

@@ -9,10 +9,12 @@ use twox_hash::XxHash3_128;
 use super::Flush;
 use super::labels::{DELIVER_AT, MESSAGE_GROUP, time_in};
 use super::receipt::write_ticket;
+use super::repeats::locate_originals;
 use crate::access::Right;
 use crate::call::{Call, Venue};
 use crate::client::Client;
 use crate::codec;
+use crate::engine::Engine;
 use crate::error::{Error, Resource, Result};
 use crate::message::{Draft, Properties, Value};
 use crate::shard::{Consignment, DELAYED, Hold, Parcel, Placed};
@@ -33,6 +35,8 @@ pub struct Outgoing {
     pub properties: Properties,
     pub body: Bytes,
     pub half: Option<Half>,
+    /// Holds it back for this long, whatever the wall clock does. Otherwise its delivery time does, if it has one.
+    pub delay: Option<Duration>,
 }
 
 /// Keeps a message from consumers until its transaction is committed.
@@ -59,26 +63,26 @@ pub enum Sent {
 
 impl Outgoing {
     pub fn new(properties: Properties, body: Bytes) -> Self {
-        Self { properties, body, half: None }
+        Self { properties, body, half: None, delay: None }
+    }
+}
+
+impl Hold {
+    pub(super) fn by_header(properties: &Properties) -> Self {
+        properties.header(DELIVER_AT).and_then(time_in).map_or(Self::None, Self::Until)
     }
 }
 
 impl Consignment {
-    /// `half` holds the message if given, and otherwise its delivery time does.
-    pub(super) fn push(
-        &mut self,
-        draft: &Draft<'_>,
-        properties: &Properties,
-        half: Option<Hold>,
-        dedup: bool,
-    ) -> Result<()> {
-        let id = properties.message_id.as_ref().filter(|id| dedup && !id.is_empty());
+    pub(super) fn push(&mut self, draft: &Draft<'_>, properties: &Properties, hold: Hold, dedup: bool) -> Result<()> {
+        let needs_id = dedup || matches!(hold, Hold::Until(_) | Hold::For(_));
+        let id = properties.message_id.as_ref().filter(|id| needs_id && !id.is_empty());
         let parcel = Parcel {
             record_len: draft.write(&mut self.records)?,
             body_len: draft.body.len() as u32,
             key: properties.header(MESSAGE_GROUP).cloned().map_or(0, Value::into_order_key),
             id: id.map(|id| XxHash3_128::oneshot(id.as_bytes())),
-            hold: half.unwrap_or_else(|| Hold::Until(properties.header(DELIVER_AT).and_then(time_in).unwrap_or(0))),
+            hold,
         };
         self.parcels.push(parcel);
         Ok(())
@@ -116,7 +120,7 @@ impl Client {
                 message.properties.message_id.as_deref().unwrap_or_default(),
             )),
             Placed::At(level, seq) => Sent::Half(write_ticket(id, level, seq, "tx")),
-            Placed::Duplicate => Sent::Duplicate,
+            Placed::Duplicate | Placed::DelayedAt(..) => Sent::Duplicate,
         };
         Ok(placed.into_iter().zip(messages).map(describe).collect())
     }
@@ -127,9 +131,9 @@ impl Client {
         }
         let shared = &self.broker().0;
         let first_check = FIRST_CHECK.min(shared.options.topics.check_interval);
-        let latest = (shared.environment.clock)().saturating_add(LONGEST);
+        let latest = shared.environment.clock.date().saturating_add(LONGEST);
         let (mut goods, mut encoded) = (Consignment::default(), Vec::new());
-        for (index, Outgoing { properties, body, half }) in messages.iter().enumerate() {
+        for (index, Outgoing { properties, body, half, delay }) in messages.iter().enumerate() {
             self.check_size(body.len() as u64)?;
             properties.user_id.iter().try_for_each(|claimed| self.check_user_id(claimed))?;
             if properties.header(DELIVER_AT).is_some_and(|time| time_in(time).is_none_or(|time| time > latest)) {
@@ -140,11 +144,15 @@ impl Client {
             codec::encode_into(properties, &mut encoded);
             let mut draft = Draft::new(b"", topic.as_bytes(), body);
             (draft.properties, draft.persistent) = (&encoded, true);
-            let half = half.as_ref().map(|half| Hold::Half {
-                producer: hash_of_producer(&half.producer),
-                check_after: Millis::min(millis(half.check_after.unwrap_or(first_check)), LONGEST),
-            });
-            goods.push(&draft, properties, half, dedup)?;
+            let hold = match (half, delay) {
+                (Some(half), _) => Hold::Half {
+                    producer: hash_of_producer(&half.producer),
+                    check_after: Millis::min(millis(half.check_after.unwrap_or(first_check)), LONGEST),
+                },
+                (None, Some(delay)) => Hold::For(millis(*delay).min(LONGEST)),
+                (None, None) => Hold::by_header(properties),
+            };
+            goods.push(&draft, properties, hold, dedup)?;
             if index > 0 && goods.records.len() > MAX_BATCH_BYTES {
                 return Err(Error::TooLong { what: "a batch", limit: MAX_BATCH_BYTES });
             }
@@ -171,7 +179,14 @@ impl Call for Send {
             return Ok(None);
         }
         at.await_room().await;
-        let placed = at.engine.with(|shard| shard.consign(at.queue, self.goods)).ok_or_else(Error::topic_gone)?;
+        let mut placed = at.engine.with(|shard| shard.consign(at.queue, self.goods)).ok_or_else(Error::topic_gone)?;
+        if placed.iter().any(|placed| matches!(placed, Placed::DelayedAt(..))) {
+            let locate = |engine: &Engine, topic| {
+                locate_originals(engine, topic, &mut placed);
+                Ok(placed)
+            };
+            placed = at.read(locate).await?;
+        }
         // A handle to a message that a crash has lost would name the next one instead.
         if self.must_sync || placed.iter().any(|placed| matches!(placed, Placed::At(1.., _))) {
             at.sync().await?;

@@ -1,8 +1,8 @@
 use serde::{Deserialize, Serialize};
 
-use super::DEAD_LETTERS_OF;
+use super::{DEAD_LETTERS_OF, KEYS, each_key};
 use crate::broker::Broker;
-use crate::message::{Message, Properties};
+use crate::message::{Dialects, Message, Properties, Value};
 use crate::shard::{QueueId, Seq, Settings};
 
 /// A message that a topic holds.
@@ -16,20 +16,24 @@ pub struct Stored {
     pub(crate) topic: QueueId,
 }
 
-/// Where a group's dead letter came from.
+/// Where a group's dead letter, or an undecided transaction, came from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Origin {
     pub topic: String,
+    /// Empty for an undecided transaction.
     pub group: String,
     pub offset: u64,
     pub(crate) topic_id: QueueId,
 }
 
 impl Origin {
-    /// `source` is what a topic tells the forwarder about one of its groups.
-    pub(crate) fn of(source: &Settings, offset: Seq) -> Option<Self> {
-        let group = source.dead_letter.as_ref()?.routing_key.as_ref()?.strip_prefix(DEAD_LETTERS_OF)?.to_owned();
+    /// `source` is what a topic tells the forwarder. A message that was resent keeps its `earlier` offset, and so its id.
+    pub(crate) fn of(source: &Settings, offset: Seq, earlier: Option<&Self>) -> Option<Self> {
+        let target = source.dead_letter.as_ref()?.routing_key.as_ref()?;
+        let group = target.strip_prefix(DEAD_LETTERS_OF).unwrap_or_default().to_owned();
+        let offset =
+            earlier.filter(|earlier| earlier.topic_id == source.queue_id).map_or(offset, |earlier| earlier.offset);
         Some(Self { topic: source.name.to_string(), group, offset, topic_id: source.queue_id })
     }
 }
@@ -39,15 +43,46 @@ impl Stored {
     pub fn properties(&self, broker: &Broker) -> Properties {
         let mut properties = broker.properties(&self.message);
         if properties.message_id.as_ref().is_none_or(String::is_empty) {
-            let origin = self.origin().map(|origin| (origin.topic_id, origin.offset));
-            properties.message_id = Some(made_up_id(origin.unwrap_or((self.topic, self.offset))));
+            properties.message_id = Some(stand_in_id(&self.message, (self.topic, self.offset)));
         }
         properties
     }
 
+    /// `None` for a dead letter that has been resent to its own topic.
     pub fn origin(&self) -> Option<Origin> {
-        self.message.parts().annotations()?.origin
+        let annotations = self.message.parts().annotations()?;
+        annotations.last_death().is_some().then_some(annotations.origin)?
     }
+}
+
+/// For a message without an id, at this place.
+fn stand_in_id(message: &Message, place: (QueueId, Seq)) -> String {
+    let origin = message.parts().annotations().and_then(|annotations| annotations.origin);
+    made_up_id(origin.map_or(place, |origin| (origin.topic_id, origin.offset)))
+}
+
+/// What a name in a filter stands for: a header, or else what RocketMQ means by it.
+pub(crate) fn filtered_value(
+    message: &Message,
+    place: (QueueId, Seq),
+    name: &str,
+    dialects: &Dialects,
+) -> Option<Value> {
+    let parts = message.parts();
+    let dialect = dialects.get(parts.dialect);
+    let added = name.starts_with("x-").then(|| parts.annotations()?.header(name)).flatten();
+    added.or_else(|| dialect.header(parts.properties, name)).or_else(|| match name {
+        "KEYS" => {
+            let mut keys = Vec::new();
+            each_key(&dialect.header(parts.properties, KEYS)?, &mut |key| keys.push(key.to_owned()));
+            Some(keys.join(" ").into())
+        }
+        "UNIQ_KEY" => {
+            let id = dialect.message_id(parts.properties).filter(|id| !id.is_empty());
+            Some(id.unwrap_or_else(|| stand_in_id(message, place)).into())
+        }
+        _ => None,
+    })
 }
 
 pub(crate) fn made_up_id((topic, offset): (QueueId, Seq)) -> String {

@@ -133,6 +133,20 @@ impl Edit {
     }
 }
 
+/// The shards that hold queues or delayed exchanges. It blocks.
+pub(crate) fn shards_in_use(first: &Engine) -> io::Result<std::collections::BTreeSet<u8>> {
+    let (mut keys, mut shards) = (vec![100]..vec![120], std::collections::BTreeSet::new());
+    while !keys.is_empty() {
+        for encoded in first.next_rows(CATALOG, &mut keys)?.rows.into_values() {
+            if let Record::Queue { home, .. } | Record::Exchange { parking: Some(home), .. } = codec::decode(&encoded)?
+            {
+                shards.insert(home.shard);
+            }
+        }
+    }
+    Ok(shards)
+}
+
 /// Blocks while it reads the index.
 pub(crate) fn load(first: &Engine) -> io::Result<impl Iterator<Item = io::Result<Record>>> {
     Ok(first.rows(CATALOG)?.into_values().map(|encoded| codec::decode(&encoded)))

@@ -72,12 +72,12 @@ fn matcher(setting: &str, kind: &str, arguments: Arguments<'_>) -> Result<Matche
     Ok(match kind {
         "direct" => Matcher::Direct(Default::default()),
         "fanout" => Matcher::Fanout(Default::default()),
+        "x-local-random" => Matcher::Random(Default::default()),
         "topic" => Matcher::Topic(Default::default()),
         "headers" => Matcher::Headers(Default::default()),
         "x-consistent-hash" => Matcher::Hash(hash_on(arguments)?, Vec::new()),
         _ => {
-            let known =
-                "direct, fanout, topic, headers and x-consistent-hash, each of which x-delayed-message can wrap";
+            let known = "direct, fanout, topic, headers, x-consistent-hash and x-local-random, each of which x-delayed-message can wrap";
             return Err(Error::invalid(setting, format!("unknown exchange type '{kind}': there are {known}")));
         }
     })
@@ -126,7 +126,7 @@ impl Topology {
 
     pub(super) fn check_not_default(&self, name: &str) -> Result<()> {
         if name.is_empty() {
-            let rule = "is the default exchange: it cannot be declared, deleted or bound";
+            let rule = "is refused: operation not permitted on the default exchange";
             return Err(Error::Reserved { resource: Resource::exchange(name, &self.vhost), rule });
         }
         Ok(())

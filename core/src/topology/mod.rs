@@ -31,7 +31,7 @@ pub(crate) use self::policy::{Rule, merge_policies};
 pub(crate) use self::queue_settings::{check_queue_type, queue_type_name};
 pub(crate) use self::queues::{Declarer, GENERATED_QUEUE_PREFIX, Queue, REPLY_QUEUE_PREFIX, generate_name};
 pub(crate) use self::request::{Answer, Request};
-pub(crate) use self::router::{Hop, Origin, Router, is_same_name};
+pub(crate) use self::router::{Hop, Origin, Router, delay_in, is_same_name};
 pub use self::spec::{Binding, DeleteIf, Destination, ExchangeSpec, QueueSpec, QueueStatus};
 use crate::access::Quota;
 use crate::admin::{Churn, Traffic, VhostSpec};

@@ -22,6 +22,8 @@ pub(crate) struct Hop {
     pub delay: Option<Millis>,
     /// If the queue needs the message's id or order key.
     pub settings: Option<Arc<Settings>>,
+    /// False if it is the broker that moves the message, which a queue may so rightly see again.
+    pub may_be_duplicate: bool,
 }
 
 /// Who hands a message to the router.
@@ -60,7 +62,8 @@ pub(super) struct Message<'a> {
 
 impl Facts for Message<'_> {
     fn header(&self, name: &str) -> Option<Value> {
-        self.dialect.header(self.draft.properties, name)
+        let added = self.draft.annotations.and_then(|annotations| annotations.header(name));
+        added.or_else(|| self.dialect.header(self.draft.properties, name))
     }
 
     fn hashed(&self, on: &HashOn) -> Vec<u8> {
@@ -77,16 +80,20 @@ impl Facts for Message<'_> {
 }
 
 impl Message<'_> {
-    /// Text counts, because some protocols have nothing else.
     pub(super) fn delay(&self) -> Option<Millis> {
-        let millis = match self.header("x-delay")? {
-            Value::Int(millis) => millis,
-            Value::Float(millis) => millis as i64,
-            Value::Text(text) => text.trim().parse().ok()?,
-            _ => return None,
-        };
-        u64::try_from(millis).ok().filter(|&millis| millis > 0).map(|millis| millis.min(LONGEST))
+        delay_in(self.header("x-delay")?)
     }
+}
+
+/// Reads `x-delay`. Text counts, because some protocols have nothing else.
+pub(crate) fn delay_in(header: Value) -> Option<Millis> {
+    let millis = match header {
+        Value::Int(millis) => millis,
+        Value::Float(millis) => millis as i64,
+        Value::Text(text) => text.trim().parse().ok()?,
+        _ => return None,
+    };
+    u64::try_from(millis).ok().filter(|&millis| millis > 0).map(|millis| millis.min(LONGEST))
 }
 
 impl Router {
@@ -142,12 +149,14 @@ impl Router {
         }
 
         let history = message.draft.annotations.filter(|_| origin == Origin::DeadLetter);
+        let has_died = message.draft.annotations.is_some_and(|annotations| annotations.last_death().is_some());
+        let may_be_duplicate = origin != Origin::DeadLetter && !has_died;
         for &target in &self.found {
             let Target::Queue(number) = target else { break };
             let queue = &topology.queues[number];
             if history.is_none_or(|history| !history.would_cycle(&queue.spec.name)) {
                 let settings = queue.reads_properties.then(|| queue.settings.clone());
-                self.hops.push(Hop { place: queue.place, delay: None, settings });
+                self.hops.push(Hop { place: queue.place, delay: None, settings, may_be_duplicate });
             }
         }
         Ok(by_key_alone)
@@ -159,7 +168,7 @@ impl Router {
             && !matches!(origin, Origin::Parking(_))
             && let Some(delay) = message.delay()
         {
-            self.hops.push(Hop { place, delay: Some(delay), settings: None });
+            self.hops.push(Hop { place, delay: Some(delay), settings: None, may_be_duplicate: false });
             return false;
         }
         let before = self.found.len();

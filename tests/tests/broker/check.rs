@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crossdock_tests::{Broker, CommandLine, Settings, eventually};
+use crossdock_tests::{Broker, CommandLine, Settings};
 use serde_json::{Value, json};
 
 use crate::support::api::Api;
-use crate::support::{Client, table, texts};
+use crate::support::{Client, Message, table, texts};
 
 fn command(broker: &Broker, flags: &[&str]) -> CommandLine {
     CommandLine::new(&[&["check", "--data-dir", broker.data_dir().to_str().unwrap()], flags].concat())
@@ -122,7 +122,7 @@ fn rotten_message_is_named_and_its_queue_and_stream_run_again() {
 }
 
 #[test]
-fn rotten_message_can_also_be_deleted_while_the_broker_runs() {
+fn rotten_message_is_set_aside_and_can_be_deleted_while_the_broker_runs() {
     let mut broker = Broker::start();
     let client = Client::connect(&broker);
     client.queue("jobs", table! {});
@@ -131,10 +131,74 @@ fn rotten_message_can_also_be_deleted_while_the_broker_runs() {
     flip(&broker, "rotten", 0);
     broker.resume();
     let (mut worker, api) = (Client::connect(&broker).consume("jobs", 0), Api::of(&broker));
-    eventually("the queue to stop", || (api.get("queues/%2F/jobs")["state"] == "stopped").then_some(()));
+    worker.expect("next").ack();
+    broker.await_log(&["damaged messages are set aside", "jobs", ".log"]);
     assert_eq!(api.get("queues/%2F/jobs/messages/0-0")["state"], "damaged");
     api.post("queues/%2F/jobs/messages/delete", json!({ "positions": ["0-0"] }));
-    worker.expect("next");
+    assert_eq!(api.status("GET", "queues/%2F/jobs/messages/0-0"), 404);
+}
+
+#[test]
+fn rotten_message_holds_up_no_stream_no_order_key_and_no_dead_letters() {
+    let mut broker = Broker::start();
+    let client = Client::connect(&broker);
+    client.stream("events", table! {});
+    client.send("events", ["first", "rotten event", "last"]);
+    client.queue("keyed", table! { "x-order-key" => "k" });
+    client.send("keyed", ["rotten job", "next job"].map(|text| Message::new(text).header("k", 1)));
+    client.queue("dead", table! {});
+    client.queue("mortal", table! { "x-dead-letter-exchange" => "", "x-dead-letter-routing-key" => "dead" });
+    client.send("mortal", ["rotten letter", "good letter"]);
+    broker.terminate();
+    for text in ["rotten event", "rotten job", "rotten letter"] {
+        flip(&broker, text, 0);
+    }
+    broker.resume();
+
+    let client = Client::connect(&broker);
+    for arguments in [table! { "x-stream-offset" => "first" }, table! { "x-group" => "g", "x-filter" => "TRUE" }] {
+        assert_eq!(client.consume_with("events", 9, arguments).finish(2), ["first", "last"]);
+    }
+    assert_eq!(client.drain("keyed"), ["next job"]);
+    Api::of(&broker).put("policies/%2F/none", json!({ "pattern": "^mortal$", "definition": { "max-length": 0 } }));
+    client.consume("dead", 0).expect("good letter");
+    assert_eq!([client.purge("mortal"), client.purge("mortal")], [1, 0]);
+}
+
+#[test]
+fn folder_that_has_lost_a_shard_is_refused() {
+    for (lost, keeps_directory) in [("shard-0", false), ("shard-0", true), ("shard-1", false), ("shard-1", true)] {
+        let mut broker = Broker::start_with(Settings::default().env("CROSSDOCK_STORAGE__DURABLE_SHARDS", 2));
+        let client = Client::connect(&broker);
+        for queue in ["one", "two"] {
+            client.queue(queue, table! {});
+            client.send(queue, ["kept"]);
+        }
+        broker.terminate();
+        let (path, elsewhere) = (broker.data_dir().join(lost), broker.data_dir().join("elsewhere"));
+        fs::rename(&path, &elsewhere).unwrap();
+        if keeps_directory {
+            fs::create_dir(&path).unwrap();
+        }
+        assert!(broker.failed_start().output.contains(&format!("{lost} or its index is missing")));
+
+        fs::rename(&elsewhere, &path).unwrap();
+        broker.resume();
+        let client = Client::connect(&broker);
+        assert_eq!([client.drain("one"), client.drain("two")], [["kept"], ["kept"]]);
+    }
+}
+
+#[test]
+fn other_users_cannot_enter_a_shard_also_after_it_was_copied() {
+    use std::os::unix::fs::PermissionsExt;
+    let mut broker = Broker::start();
+    let open_bits = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o077;
+    broker.terminate();
+    assert!(files(&shard(&broker)).keys().chain([&shard(&broker)]).all(|path| open_bits(path) == 0));
+    fs::set_permissions(shard(&broker), fs::Permissions::from_mode(0o755)).unwrap();
+    broker.resume();
+    assert_eq!([shard(&broker), broker.data_dir().join("scratch")].map(|path| open_bits(&path)), [0, 0]);
 }
 
 #[test]

@@ -286,3 +286,45 @@ fn burst_that_fans_out_reaches_every_kind_of_consumer_in_order() {
         assert_eq!(texts(&inbox.take(COUNT)), numbered(0..COUNT));
     }
 }
+
+#[test]
+fn single_active_consumer_of_a_quorum_queue_yields_to_a_higher_priority_once_it_is_done() {
+    let broker = Broker::start();
+    let client = Client::connect(&broker);
+    client.queue("jobs", table! { "x-queue-type" => "quorum", "x-single-active-consumer" => true });
+    client.send("jobs", ["first"]);
+    let mut standby = client.consume("jobs", 0);
+    let held = standby.expect("first");
+    let mut preferred = client.consume_with("jobs", 0, table! { "x-priority" => 10 });
+    client.send("jobs", ["second"]);
+    preferred.assert_silent();
+    held.ack();
+    preferred.expect("second");
+    standby.assert_silent();
+}
+
+#[test]
+fn prefetch_of_a_channel_goes_round_its_queues() {
+    use crate::support::wait;
+    let broker = Broker::start();
+    let client = Client::connect(&broker);
+    let queues = ["a", "b", "c"];
+    for queue in queues {
+        client.queue(queue, table! {});
+        client.send(queue, [queue; 10]);
+    }
+    wait(client.channel.basic_qos(1, lapin::options::BasicQosOptions { global: true })).unwrap();
+    let (sender, deliveries) = std::sync::mpsc::channel();
+    for queue in queues {
+        let (sender, subscribing) =
+            (sender.clone(), client.channel.basic_consume(queue.into(), "".into(), Default::default(), table! {}));
+        wait(subscribing).unwrap().set_delegate(move |delivery| std::future::ready(drop(sender.send(delivery))));
+    }
+    let mut served = Vec::new();
+    for delivery in deliveries.iter().take(9).map(|delivery| delivery.unwrap().unwrap()) {
+        served.push(delivery.data[0]);
+        wait(delivery.ack(Default::default())).unwrap();
+    }
+    served.sort_unstable();
+    assert_eq!(served, b"aaabbbccc");
+}

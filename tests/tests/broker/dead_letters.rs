@@ -109,3 +109,99 @@ fn crash_during_the_move_loses_no_dead_letter() {
     assert_eq!(texts(&letters), numbered(0..1000));
     assert_eq!(letters[0].deaths(), ["expired from jobs x1"]);
 }
+
+#[test]
+fn full_target_gets_its_dead_letters_later_and_the_other_gets_each_once() {
+    let broker = Broker::start();
+    let client = Client::connect(&broker);
+    client.queue("archive", table! {});
+    client.queue("alerts", table! { "x-max-length" => 10, "x-overflow" => "reject-publish" });
+    client.bind("archive", "amq.fanout", "");
+    client.bind("alerts", "amq.fanout", "");
+    let insisting = table! {
+        "x-message-ttl" => 0, "x-dead-letter-exchange" => "amq.fanout", "x-dead-letter-strategy" => "at-least-once"
+    };
+    client.queue("jobs", insisting);
+    client.send("jobs", numbered(0..100));
+    broker.await_log(&["WARN", "dead letters wait", "jobs", "messages=90"]);
+    assert_eq!(client.consume("alerts", 0).finish(100), numbered(0..100));
+    assert_eq!(client.drain("archive"), numbered(0..100));
+}
+
+#[test]
+fn headers_exchange_routes_dead_letters_by_why_they_died() {
+    let broker = Broker::start();
+    let client = Client::connect(&broker);
+    client.queue("jobs", table! { "x-dead-letter-exchange" => "amq.headers" });
+    for reason in ["rejected", "expired"] {
+        client.queue(reason, table! {});
+        client.bind_with(
+            reason,
+            "amq.headers",
+            "",
+            table! { "x-match" => "all-with-x", "x-first-death-reason" => reason },
+        );
+    }
+    client.send("jobs", [Message::new("bad"), Message::new("late").ttl_ms(1)]);
+    client.get("jobs").unwrap().reject();
+    client.consume("rejected", 0).expect("bad");
+    client.consume("expired", 0).expect("late");
+}
+
+#[test]
+fn count_of_deaths_goes_on_after_a_client_has_published_the_letter_again() {
+    let broker = Broker::start();
+    let client = Client::connect(&broker);
+    client.queue("dead", table! {});
+    client.queue("jobs", table! { "x-dead-letter-exchange" => "", "x-dead-letter-routing-key" => "dead" });
+    let (mut letters, mut message) = (client.consume("dead", 0), Message::new("poison"));
+    for count in 1..=3 {
+        client.send("jobs", [message]);
+        client.get("jobs").unwrap().reject();
+        let letter = letters.next();
+        assert_eq!(letter.deaths(), [format!("rejected from jobs x{count}")]);
+        message = Message::new("poison").with(|_| letter.properties.clone());
+    }
+}
+
+#[test]
+fn dead_letter_that_comes_back_is_no_duplicate() {
+    let broker = Broker::start();
+    let client = Client::connect(&broker);
+    for (queue, next, ttl) in [("work", "wait", 60_000), ("wait", "work", 1)] {
+        let arguments = table! {
+            "x-dedup-window" => 60_000, "x-message-ttl" => ttl,
+            "x-dead-letter-exchange" => "", "x-dead-letter-routing-key" => next
+        };
+        client.queue(queue, arguments);
+    }
+    client.send("work", [Message::new("order").id("17")]);
+    let mut worker = client.consume("work", 0);
+    for _ in 0..3 {
+        worker.expect("order").reject();
+    }
+}
+
+#[test]
+fn whatever_is_dropped_for_want_of_a_dead_letter_queue_is_logged() {
+    let broker = Broker::start();
+    let client = Client::connect(&broker);
+    client.queue("limited", table! { "x-delivery-limit" => 0 });
+    client.queue("mortal", table! { "x-message-ttl" => 0 });
+    client.queue("short", table! { "x-max-length" => 0 });
+    client.queue("astray", table! { "x-message-ttl" => 0, "x-dead-letter-exchange" => "nowhere" });
+    client.queue("unused", table! { "x-expires" => 500 });
+    for queue in ["unused", "limited", "mortal", "short", "astray"] {
+        client.send(queue, ["job"]);
+    }
+    client.get("limited").unwrap().requeue();
+    for (queue, why) in [
+        ("limited", "delivery limit"),
+        ("mortal", "expired"),
+        ("short", "full queue"),
+        ("astray", "no queue takes them"),
+        ("unused", "unused queue"),
+    ] {
+        broker.await_log(&[&format!("queue=\"{queue}\""), why, "messages=1"]);
+    }
+}

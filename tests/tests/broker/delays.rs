@@ -115,3 +115,31 @@ fn delayed_exchange_needs_a_known_way_to_route() {
         assert_refused(result, 406, "x-delayed-type");
     }
 }
+
+#[test]
+fn delay_that_has_been_served_is_negative() {
+    let broker = Broker::start();
+    let client = Client::connect(&broker);
+    client.exchange("later", "x-delayed-message", table! { "x-delayed-type" => "fanout" });
+    client.bound_queue("due", "later", "");
+    client.publish("later", "", Message::new("reminder").header("x-delay", 20));
+    assert_eq!(client.consume("due", 0).expect("reminder").number("x-delay"), Some(-20));
+}
+
+#[test]
+fn messages_with_one_delay_keep_their_order_around_a_longer_one() {
+    let broker = Broker::start();
+    let client = Client::connect(&broker);
+    client.exchange("later", "x-delayed-message", table! { "x-delayed-type" => "fanout" });
+    client.bound_queue("due", "later", "");
+    let delayed = |text: &str, delay: i32| Message::new(text).header("x-delay", delay);
+    client.publish("later", "", delayed("first", 1000));
+    client.publish("later", "", delayed("reminder", 3_600_000));
+    client.publish("later", "", delayed("second", 1000));
+    // Both fall due while no broker runs.
+    let mut broker = broker;
+    broker.kill();
+    crossdock_tests::let_pass(std::time::Duration::from_secs(1));
+    broker.resume();
+    assert_eq!(Client::connect(&broker).consume("due", 0).finish(2), ["first", "second"]);
+}

@@ -129,3 +129,22 @@ fn back_off_and_its_place_in_the_delays_survive_a_crash() {
     assert_eq!(client.consume("dead", 0).next().deaths(), ["delivery_limit from quick x1"]);
     assert_eq!(client.drain("slow"), NOTHING);
 }
+
+#[test]
+fn neither_a_stop_nor_a_crash_nor_a_forwarding_consumer_uses_up_an_attempt() {
+    let mut broker = Broker::start();
+    let client = Client::connect(&broker);
+    client.queue("jobs", table! { "x-queue-type" => "quorum", "x-delivery-limit" => 0 });
+    client.send("jobs", ["job"]);
+    for restart in [Broker::restart, Broker::crash_and_restart] {
+        let mut worker = Client::connect(&broker).consume("jobs", 0);
+        worker.expect("job");
+        restart(&mut broker);
+    }
+    let client = Client::connect(&broker);
+    let mut forwarder = client.consume_with("jobs", 0, table! { "x-count-attempts" => false });
+    forwarder.expect("job").requeue();
+    forwarder.expect("job");
+    forwarder.close();
+    assert_eq!(client.consume("jobs", 0).expect("job").number("x-delivery-count"), None);
+}

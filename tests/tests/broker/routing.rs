@@ -240,3 +240,17 @@ fn consistent_hash_may_use_a_header_instead_of_the_key() {
     }
     assert!(matches!((client.depth("left"), client.depth("right")), (20, 0) | (0, 20)));
 }
+
+#[test]
+fn local_random_exchange_gives_each_message_to_one_queue() {
+    let broker = Broker::start();
+    let client = Client::connect(&broker);
+    client.exchange("any", "x-local-random", table! {});
+    client.bound_queue("one", "any", "");
+    client.bound_queue("two", "any", "");
+    for _ in 0..50 {
+        client.publish("any", "", "request");
+    }
+    let depths = ["one", "two"].map(|queue| client.depth(queue));
+    assert!(depths[0] + depths[1] == 50 && !depths.contains(&0), "{depths:?}");
+}

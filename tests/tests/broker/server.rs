@@ -76,7 +76,7 @@ fn data_of_a_newer_format_is_refused_and_left_untouched() {
     broker.kill();
     let marker = broker.data_dir().join("FORMAT");
     let current = fs::read_to_string(&marker).unwrap();
-    assert_eq!(current.trim(), "crossdock 1");
+    assert_eq!(current.trim(), "crossdock 2");
 
     fs::write(&marker, "crossdock 4711\n").unwrap();
     let before = inventory(broker.data_dir());

@@ -230,3 +230,21 @@ fn filter_skips_a_long_run_from_disk_without_using_prefetch() {
     first.ack();
     reader.expect("2999");
 }
+
+#[test]
+fn consumer_names_the_filter_values_that_it_wants() {
+    let broker = Broker::start();
+    let client = Client::connect(&broker);
+    client.stream("events", table! {});
+    client.send(
+        "events",
+        ["north", "south", "o'east"].map(|text| Message::new(text).header("x-stream-filter-value", text)),
+    );
+    client.send("events", ["none"]);
+    let one = table! { "x-stream-offset" => "first", "x-stream-filter" => "south" };
+    assert_eq!(client.consume_with("events", 9, one).finish(1), ["south"]);
+    let several = table! {
+        "x-stream-offset" => "first", "x-stream-filter" => ["north", "o'east"], "x-stream-match-unfiltered" => true
+    };
+    assert_eq!(client.consume_with("events", 9, several).finish(3), ["north", "o'east", "none"]);
+}

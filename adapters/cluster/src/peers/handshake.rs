@@ -121,7 +121,7 @@ mod tests {
     async fn another_version_and_garbage_are_named() {
         let mut newer = Greeting::new(0x101).0;
         newer[9] += 1;
-        for (sent, expected) in [(&newer[..], "version 2"), (b"GET / HTTP/1.1\r\n", "not a crossdock node")] {
+        for (sent, expected) in [(&newer[..], "version 3"), (b"GET / HTTP/1.1\r\n", "not a crossdock node")] {
             let (mut near, mut far) = tokio::io::duplex(256);
             near.write_all(sent).await.unwrap();
             assert!(answer(&mut far, b"right", 0x202).await.unwrap_err().to_string().contains(expected));

@@ -31,17 +31,23 @@ impl Message {
             || self.timestamp.is_some()
     }
 
+    /// How long it is to wait, unless it names a time.
+    pub(super) fn delay(&self) -> Result<Option<Duration>> {
+        match self.schedule {
+            None | Some(Schedule::DeliverAt(_)) => Ok(None),
+            Some(Schedule::Delay(delay)) => time::duration("delay", delay).map(Some),
+            Some(Schedule::DelayLevel(level)) => {
+                delay_of_level(level).map(Some).ok_or_else(|| invalid("'delay_level' must be from 1 to 18"))
+            }
+        }
+    }
+
     /// When it is to be delivered, in milliseconds since the Unix epoch.
     pub(super) fn due(&self) -> Result<Option<u64>> {
-        let delay = match self.schedule {
-            None => return Ok(None),
-            Some(Schedule::DeliverAt(at)) => return time::instant("deliver_at", at).map(Some),
-            Some(Schedule::Delay(delay)) => time::duration("delay", delay)?,
-            Some(Schedule::DelayLevel(level)) => {
-                delay_of_level(level).ok_or_else(|| invalid("'delay_level' must be from 1 to 18"))?
-            }
-        };
-        Ok(Some(time::now() + delay.as_millis() as u64))
+        if let Some(Schedule::DeliverAt(at)) = self.schedule {
+            return time::instant("deliver_at", at).map(Some);
+        }
+        Ok(self.delay()?.map(|delay| time::now() + delay.as_millis() as u64))
     }
 
     /// Moves them out, and leaves the body, the routing key, the priority and the lifetime.

@@ -37,7 +37,7 @@ impl Consignment {
             return Err(invalid("'time_to_live' is for queues: a topic keeps messages for its retention"));
         }
         sender.check_size(message.body.len() as u64).map_err(refusal)?;
-        let mut properties = Default::default();
+        let (mut properties, delay) = (Default::default(), message.delay()?);
         if message.has_properties() {
             properties = message.take_properties(sender)?;
             self.bytes += message::encode(&properties)?.len();
@@ -45,6 +45,7 @@ impl Consignment {
         self.bytes += message.body.len().max(LEAST_BYTES);
         let mut outgoing = Outgoing::new(properties, message.body);
         outgoing.half = half;
+        outgoing.delay = delay;
         self.messages.push(outgoing);
         Ok(())
     }

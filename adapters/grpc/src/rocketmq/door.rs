@@ -134,13 +134,14 @@ where
                 Ok(proof) => head.extensions.insert(proof),
                 Err(status) => {
                     tracing::warn!(peer = %line.peer.address, reason = ?status.message, "refusing a RocketMQ call");
-                    return Ok(lone(status));
+                    let error = head.uri.path().ends_with("/Telemetry").then(|| status.to_grpc());
+                    return Ok(lone(status, error));
                 }
             };
             let response = inner.call(http::Request::from_parts(head, body)).await?;
             Ok(match response.extensions().get::<tonic::Status>() {
                 Some(status) if matches!(status.code(), tonic::Code::OutOfRange | tonic::Code::ResourceExhausted) => {
-                    lone(Status::new(Code::MessageBodyTooLarge, status.message()))
+                    lone(Status::new(Code::MessageBodyTooLarge, status.message()), None)
                 }
                 _ => response,
             })
@@ -149,8 +150,8 @@ where
 }
 
 /// The refusal of any call: every reply has its status in the same field.
-fn lone(status: Status) -> http::Response<Body> {
-    let reply = tokio_stream::once(Ok(HeartbeatResponse { status: Some(status) }));
+fn lone(status: Status, error: Option<tonic::Status>) -> http::Response<Body> {
+    let reply = tokio_stream::iter([Ok(HeartbeatResponse { status: Some(status) })].into_iter().chain(error.map(Err)));
     let body = EncodeBody::new_server(ProstEncoder::default(), reply, None, Default::default(), None);
     let mut response = http::Response::new(Body::new(body));
     response.headers_mut().insert(http::header::CONTENT_TYPE, GRPC_CONTENT_TYPE);

@@ -1,6 +1,7 @@
 //! RocketMQ 5's client protocol, `apache.rocketmq.v2.MessagingService`, on the core's topics.
 
 mod door;
+mod held;
 mod message;
 mod presence;
 mod receive;
@@ -71,11 +72,12 @@ impl MessagingService for RocketMq {
         Ok(Response::new(HeartbeatResponse { status: status::ok() }))
     }
 
-    /// A client may still be finishing its messages, so they are released only when its telemetry stream ends.
     async fn notify_client_termination(
         &self,
-        _: Request<NotifyClientTerminationRequest>,
+        request: Request<NotifyClientTerminationRequest>,
     ) -> Reply<NotifyClientTerminationResponse> {
+        let (call, _) = Call::of(request, &self.presences)?;
+        self.presences.terminate(&call.client_key);
         Ok(Response::new(NotifyClientTerminationResponse { status: status::ok() }))
     }
 

@@ -5,10 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
-use crossdock_core::topics::{Poll, Received, Selector, Subscription};
+use crossdock_core::Client;
+use crossdock_core::topics::{Poll, Receipt, Received, Resolution, Selector, Subscription};
+use tokio::time::Instant;
 use tokio_stream::Stream;
 
 use super::door::Call;
+use super::held::{Predecessor, PushPoll};
 use super::presence::{self, Source};
 use super::resolve::Handle;
 use super::status::refusal;
@@ -59,24 +62,61 @@ async fn receive(call: &Call, asked: ReceiveMessageRequest) -> Result<impl Itera
     let mut wanted = Subscription::default();
     (wanted.group, wanted.filter) = (Some(group.clone()), selector(asked.filter_expression)?);
     Unread::check(&call.line)?;
-    if asked.auto_renew {
-        call.presences.find(&call.client_key).map_or(Ok(()), |presence| presence.check_room())?;
-    }
-
     client.open_topic(name).await.map_err(refusal)?;
-    let received = client.receive(name, &wanted, poll).await.map_err(refusal)?;
+    let source = Source { vhost: client.vhost().to_owned(), topic: name.to_owned(), group };
+    let push = asked.auto_renew.then(|| PushPoll {
+        attempt_id: asked.attempt_id.filter(|id| !id.is_empty()),
+        connection: call.line.peer.address,
+        deadline: call.timeout().and_then(|timeout| Instant::now().checked_add(timeout)),
+        superseded: Default::default(),
+    });
+    let received = take(call, &Arc::new(client), &source, &wanted, poll, push).await?;
     if received.is_empty() {
         return Err(Status::new(Code::MessageNotFound, "no new message"));
     }
-    // If the connection has stalled meanwhile, they come again when their time is up.
-    Unread::check(&call.line)?;
     let unread = Unread::add(&call.line, received.iter().map(|it| it.message.message.size()).sum());
-    if asked.auto_renew {
-        let source = Source { vhost: client.vhost().to_owned(), topic: name.to_owned(), group };
-        call.presences.get(&call.client_key).hold(source, client, received.iter().map(|it| it.receipt));
-    }
     let (is_renewed, invisible) = (asked.auto_renew, poll.invisible);
     Ok(received.into_iter().map(move |received| deliver(&received, &topic, is_renewed, invisible, &unread)))
+}
+
+/// Whatever the client cannot be given in the end is released.
+async fn take(
+    call: &Call,
+    client: &Arc<Client>,
+    source: &Source,
+    wanted: &Subscription,
+    poll: Poll,
+    push: Option<PushPoll>,
+) -> Result<Vec<Received>> {
+    let presence = call.presences.get(&call.client_key);
+    if presence.terminated.is_cancelled() {
+        // A client that is still looping must not spin.
+        tokio::time::sleep(poll.wait.min(Duration::from_secs(1))).await;
+        return Ok(Vec::new());
+    }
+    match push.as_ref().map(|push| presence.begin_poll(source, client, push)).transpose()? {
+        Some(Predecessor::Repeated(received)) => return Ok(received),
+        Some(Predecessor::Lost(receipts)) => release(client, source, receipts).await?,
+        Some(Predecessor::Arrived) | None => {}
+    }
+    let superseded = push.as_ref().map(|push| push.superseded.clone()).unwrap_or_default();
+    let received = tokio::select! {
+        received = client.receive(&source.topic, wanted, poll) => received.map_err(refusal)?,
+        () = presence.terminated.cancelled() => Vec::new(),
+        () = superseded.cancelled() => Vec::new(),
+    };
+    // The connection may have stalled meanwhile.
+    let room = Unread::check(&call.line);
+    if received.is_empty() || (room.is_ok() && push.is_none_or(|push| presence.hold(source, client, push, &received))) {
+        return Ok(received);
+    }
+    release(client, source, received.iter().map(|received| received.receipt).collect()).await?;
+    room.map(|()| Vec::new())
+}
+
+async fn release(client: &Client, source: &Source, receipts: Vec<Receipt>) -> Result<()> {
+    let all = receipts.into_iter().map(|receipt| (receipt, Resolution::Release)).collect();
+    client.resolve(&source.topic, &source.group, all).await.map(drop).map_err(refusal)
 }
 
 fn terms(call: &Call, asked: &ReceiveMessageRequest) -> Result<Poll> {

@@ -91,15 +91,13 @@ pub(super) async fn ack(call: &Call, asked: AckMessageRequest) -> AckMessageResp
     AckMessageResponse { status, entries: asked.entries.into_iter().zip(good).map(describe).collect() }
 }
 
-/// From a push consumer this means that the message has failed. The group's schedule then counts, not the client's.
+/// From a push consumer this mostly means that the message has failed. Go's listeners also ask for more time by it.
 pub(super) async fn change_invisible(call: &Call, asked: &ChangeInvisibleDurationRequest) -> Result<()> {
     let handle = Handle::parse(&asked.receipt_handle);
-    let how = if handle.as_ref().is_some_and(|handle| handle.is_renewed) {
-        Resolution::Retry
-    } else {
-        let time = message::duration(asked.invisible_duration.unwrap_or_default());
-        Resolution::Hide(time.ok_or_else(|| Status::new(Code::IllegalInvisibleTime, "it is negative"))?)
-    };
+    let time = message::duration(asked.invisible_duration.unwrap_or_default());
+    let time = time.ok_or_else(|| Status::new(Code::IllegalInvisibleTime, "it is negative"))?;
+    let is_pushed = handle.as_ref().is_some_and(|handle| handle.is_renewed);
+    let how = if is_pushed { Resolution::RetryOrHide(time) } else { Resolution::Hide(time) };
     resolve_one(call, [&asked.topic, &asked.group], handle, how).await
 }
 

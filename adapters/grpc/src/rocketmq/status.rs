@@ -9,6 +9,16 @@ impl Status {
     pub(super) fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code: code.into(), message: message.into() }
     }
+
+    /// For ending a telemetry stream: Java's and Go's clients ignore a status on it.
+    pub(super) fn to_grpc(&self) -> tonic::Status {
+        match self.code() {
+            Code::Unauthorized => tonic::Status::unauthenticated(&self.message),
+            Code::Forbidden => tonic::Status::permission_denied(&self.message),
+            Code::InternalServerError => tonic::Status::internal(&self.message),
+            _ => tonic::Status::invalid_argument(&self.message),
+        }
+    }
 }
 
 pub(super) fn ok() -> Option<Status> {

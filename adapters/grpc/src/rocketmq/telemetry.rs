@@ -37,19 +37,23 @@ type Outlet = mpsc::Sender<tonic::Result<TelemetryCommand>>;
 pub(super) fn start(call: Call, commands: Streaming<TelemetryCommand>) -> Commands {
     let (outlet, stream) = mpsc::channel(UNREAD_COMMANDS);
     tokio::spawn(async move {
-        let lone = |status| Ok(TelemetryCommand { status: Some(status), command: None });
-        let last = tokio::select! {
-            outcome = converse(&call, commands, &outlet) => outcome.err().map(lone),
-            closed = call.line.closed() => Some(Err(closed)),
-            () = outlet.closed() => None,
-        };
-        last.into_iter().for_each(|last| _ = outlet.try_send(last));
+        tokio::select! {
+            outcome = converse(&call, commands, &outlet) => {
+                if let Err(status) = outcome {
+                    let error = status.to_grpc();
+                    let _ = outlet.try_send(Ok(TelemetryCommand { status: Some(status), command: None }));
+                    let _ = outlet.try_send(Err(error));
+                }
+            }
+            closed = call.line.closed() => drop(outlet.try_send(Err(closed))),
+            () = outlet.closed() => {}
+        }
     });
     stream.into()
 }
 
 async fn converse(call: &Call, mut commands: Streaming<TelemetryCommand>, outlet: &Outlet) -> Result<()> {
-    let attendance = call.presences.get(&call.client_key).attend();
+    let attendance = call.presences.attend(&call.client_key);
     let mut topics = attendance.0.topics.subscribe();
     topics.mark_changed();
     let (mut checked, mut checkers) = (BTreeSet::new(), JoinSet::new());
@@ -72,7 +76,8 @@ async fn converse(call: &Call, mut commands: Streaming<TelemetryCommand>, outlet
                 let new: Vec<_> = topics.borrow_and_update().difference(&checked).cloned().collect();
                 for (vhost, topic) in new {
                     let producer = call.client_key.id.clone();
-                    checkers.spawn(pass_on_checks(call.open(&vhost)?, topic.clone(), producer, outlet.clone()));
+                    let checks = pass_on_checks(call.open(&vhost)?, topic.clone(), producer, outlet.clone());
+                    checkers.spawn(attendance.0.terminated.clone().run_until_cancelled_owned(checks));
                     checked.insert((vhost, topic));
                 }
                 continue;
@@ -134,6 +139,10 @@ async fn pass_on_checks(client: Client, topic: String, producer: String, outlet:
     let namespace = Some(client.vhost()).filter(|&vhost| vhost != "/").unwrap_or_default();
     let resource = Resource { resource_namespace: namespace.to_owned(), name: topic };
     loop {
+        // A producer that has stopped reading is asked nothing, so that it uses up no checks.
+        if outlet.reserve().await.is_err() {
+            return;
+        }
         // The topic may not exist yet.
         let Ok(checks) = client.await_checks(&resource.name, &producer, CHECK_POLL).await else {
             tokio::time::sleep(CHECK_AGAIN_AFTER).await;

@@ -292,11 +292,11 @@ impl Session {
         id.into_iter().for_each(|id| self.pair(alias, id));
         let epoch = u64::from(self.epoch) << EPOCH_SHIFT;
         self.calls.spawn(async move {
-            let mut fetched: Option<Option<Fetched>> = answer.await.ok();
-            if let Some(Some(Fetched { delivery, .. })) = &mut fetched {
+            let mut fetched = answer.await.ok().transpose();
+            if let Ok(Some(Some(Fetched { delivery, .. }))) = &mut fetched {
                 (delivery.lease.consumer, delivery.lease.number) = (alias, delivery.lease.number | epoch);
             }
-            (number, Ok(protocol::encode(&fetched)), id)
+            (number, fetched.map(|fetched| protocol::encode(&fetched)), id)
         });
     }
 

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Rules, TopicCommand, Wanted};
+use super::{Consignment, HALF, Rules, TopicCommand, Wanted};
 use crate::error::{Error, Resource, Result};
 use crate::filter::Filter;
 use crate::shard::reader::Role;
 use crate::shard::{
-    Context, DeadLetterRoute, MAIN, Queue, QueueKey, ReaderId, Seq, Settings, Shard, Start, StreamTerms,
+    Context, DeadLetterRoute, Level, MAIN, Queue, QueueKey, ReaderId, Seq, Settings, Shard, Start, StreamTerms,
 };
-use crate::topics::dead_letter_topic;
+use crate::topics::{dead_letter_topic, undecided_topic};
 
 /// Each is looked at whenever its topic is served.
 const MAX_GROUPS: usize = 10_000;
@@ -84,19 +84,34 @@ impl Shard {
         Ok(())
     }
 
-    /// Gives a group a message again that it is done with, for a full set of attempts.
-    pub(crate) fn revive(&mut self, key: QueueKey, name: &str, seq: Seq) -> Result<()> {
-        let (queue, reader, cx) = self.group(key, name)?;
-        if !(queue.track(MAIN, 0).progress.floor..queue.lane(0).end()).contains(&seq) {
-            return Err(Error::WrongState {
-                resource: queue.resource(),
-                state: "no longer holds the original message",
-            });
+    /// Appends a copy of the message that was at offset `original`, for this group alone or with none for all. It does
+    /// nothing while an earlier copy is still waiting.
+    pub(crate) fn resend(
+        &mut self,
+        key: QueueKey,
+        group: Option<&str>,
+        original: Seq,
+        copy: Consignment,
+    ) -> Result<()> {
+        let reader = group.map_or(Ok(MAIN), |name| self.group(key, name).map(|(_, reader, _)| reader))?;
+        let (queue, _) = self.topic_or_gone(key)?;
+        let (seq, readers) = (queue.lane(0).end(), &queue.readers);
+        let is_waiting = |reader: ReaderId, copy: Seq| {
+            readers[reader as usize].tracks.first().is_some_and(|track| !track.progress.is_settled(copy))
+        };
+        let copies = &mut queue.topic.get_or_insert_default().resent_copies;
+        if copies.get(&(reader, original)).is_some_and(|&copy| is_waiting(reader, copy)) {
+            return Ok(());
         }
-        if queue.track(reader, 0).progress.is_settled(seq) {
-            queue.decide(TopicCommand::Revive { reader, seq }, cx);
-            queue.track_mut(reader, 0).make_ready(seq);
-            queue.touch(cx);
+        if copies.len() == copies.capacity() {
+            copies.retain(|&(reader, _), &mut copy| is_waiting(reader, copy));
+            copies.reserve(copies.len());
+        }
+        copies.insert((reader, original), seq);
+        self.consign(key, copy);
+        if reader != MAIN {
+            let (queue, cx) = self.topic_or_gone(key)?;
+            queue.decide(TopicCommand::Resend { reader, seq }, cx);
         }
         Ok(())
     }
@@ -142,10 +157,13 @@ impl Queue {
     }
 
     /// What the forwarder is told about the source of a reader's messages.
-    pub(in crate::shard) fn exit_settings(&self, reader: ReaderId) -> Arc<Settings> {
-        let Role::Group(name) = &self.reader(reader).role else { return self.settings.clone() };
-        let route =
-            DeadLetterRoute { exchange: String::new(), routing_key: Some(dead_letter_topic(name)), insist: true };
+    pub(in crate::shard) fn exit_settings(&self, reader: ReaderId, level: Level) -> Arc<Settings> {
+        let target = match &self.reader(reader).role {
+            Role::Group(name) => dead_letter_topic(name),
+            _ if self.is_stream() && level == HALF => undecided_topic(&self.settings.name),
+            _ => return self.settings.clone(),
+        };
+        let route = DeadLetterRoute { exchange: String::new(), routing_key: Some(target), insist: true };
         Arc::new(Settings { dead_letter: Some(route), ..(*self.settings).clone() })
     }
 }

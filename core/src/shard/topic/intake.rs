@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{DELAYED, HALF};
 use crate::shard::cache::Span;
-use crate::shard::{Arrival, Command, Context, Entry, Level, MAIN, Position, Queue, QueueKey, Seq, Shard, UNWATCHED};
+use crate::shard::{
+    Arrival, Command, Context, DATE, Entry, Level, MAIN, Position, Queue, QueueKey, Seq, Shard, UNWATCHED,
+};
 use crate::time::{Millis, Timestamp};
 
 /// Messages for one topic, in the form in which they are logged.
@@ -23,21 +25,29 @@ pub(crate) struct Parcel {
     pub body_len: u32,
     /// The hash of its message group, or zero.
     pub key: u32,
-    /// The hash of its id, if the topic drops duplicates.
+    /// The hash of its id, if it is delayed or the topic drops duplicates.
     pub id: Option<u128>,
     pub hold: Hold,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Hold {
+    None,
+    /// A date.
     Until(Timestamp),
-    Half { producer: u32, check_after: Millis },
+    For(Millis),
+    Half {
+        producer: u32,
+        check_after: Millis,
+    },
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Placed {
     At(Level, Seq),
     Duplicate,
+    /// A duplicate of the delayed message that arrived at this time, and has this key.
+    DelayedAt(Timestamp, u32),
 }
 
 impl Shard {
@@ -52,7 +62,9 @@ impl Shard {
             offset += parcel.record_len;
             placed
         };
-        Some(consignment.parcels.into_iter().map(place).collect())
+        let placed = consignment.parcels.into_iter().map(place).collect();
+        self.drop_block_if_unused();
+        Some(placed)
     }
 }
 
@@ -61,11 +73,28 @@ impl Queue {
         let &Parcel { record_len, body_len, key, id, hold } = parcel;
         let position = base.plus(offset as usize);
         let entry = Entry { position, arrival: cx.now, deadline: None, record_len, body_len, key: 0, transient: false };
-        match hold {
-            Hold::Until(due) if due > cx.now => {
-                Placed::At(DELAYED, self.park(DELAYED, Entry { deadline: NonZeroU64::new(due), ..entry }, base, cx))
+        let dedup_id = id.filter(|_| self.settings.dedup_window.is_some());
+        let deadline = match hold {
+            Hold::Until(date) => Some(date.min(DATE - 1) | DATE).filter(|&due| due > cx.clock.date_deadline()),
+            Hold::For(delay) => (delay > 0).then(|| cx.now.saturating_add(delay)),
+            Hold::None | Hold::Half { .. } => None,
+        };
+        match (hold, deadline) {
+            (_, Some(due)) => {
+                let key = id.map_or(0, |id| (id as u32).max(1));
+                if let Some(at) = dedup_id.and_then(|id| self.took_at(id, cx)) {
+                    self.counters.duplicates += 1;
+                    return Placed::DelayedAt(at, key);
+                }
+                if let Some(id) = dedup_id {
+                    self.remember(id, false, cx);
+                }
+                Placed::At(
+                    DELAYED,
+                    self.park(DELAYED, Entry { deadline: NonZeroU64::new(due), key, ..entry }, base, cx),
+                )
             }
-            Hold::Until(_) => {
+            (Hold::None | Hold::Until(_) | Hold::For(_), None) => {
                 let seq = self.lane(0).end();
                 let arrival = Arrival {
                     queue: self.key,
@@ -77,12 +106,12 @@ impl Queue {
                     ttl: None,
                     priority: 0,
                     persistent: true,
-                    has_id: id.is_some(),
+                    has_id: dedup_id.is_some(),
                 };
-                self.admit(&arrival, id, base, cx);
+                self.admit(&arrival, dedup_id, base, cx);
                 if self.lane(0).end() > seq { Placed::At(0, seq) } else { Placed::Duplicate }
             }
-            Hold::Half { producer, check_after } => {
+            (Hold::Half { producer, check_after }, None) => {
                 let entry = Entry { key: producer, ..entry };
                 let seq = self.park(HALF, entry, base, cx);
                 self.hide(MAIN, entry.slot(HALF, seq), cx.now.saturating_add(check_after), cx);

@@ -3,12 +3,10 @@
 use crate::error::Result;
 use crate::inspect::Happening;
 use crate::message::Reason;
-use crate::shard::{Command, Context, Queue, QueueKey, ReaderId, Shard, Slot};
+use crate::shard::{Command, Context, HALF, MAIN, Queue, QueueKey, ReaderId, Shard, Slot};
 use crate::time::{Millis, millis};
+use crate::topics::receive::LONGEST_INVISIBLE;
 use crate::topics::{Receipt, Resolution};
-
-/// A message holds up its message group while it waits, so the default schedule of hours does not apply to it.
-const ORDERED_RETRY: Millis = 1000;
 
 impl Shard {
     /// Returns for each receipt whether it was still good.
@@ -17,6 +15,14 @@ impl Shard {
         let reader = queue.group_named(group).filter(|&reader| queue.reader(reader).managed.is_some());
         let resolve = |&(receipt, how)| reader.is_some_and(|reader| queue.resolve(reader, receipt, how, cx));
         Ok(all.iter().map(resolve).collect())
+    }
+
+    /// Takes back checks that never reached their producer.
+    pub(crate) fn release_checks(&mut self, key: QueueKey, receipts: impl Iterator<Item = Receipt>) {
+        let Some((queue, cx)) = self.topic(key) else { return };
+        for Receipt { offset: seq, key, .. } in receipts {
+            queue.unhide(MAIN, Slot { level: HALF, seq, body_len: 0, key, transient: false }, cx);
+        }
     }
 }
 
@@ -30,7 +36,8 @@ impl Queue {
         if progress.is_settled(seq) {
             return matches!(how, Resolution::Ack | Resolution::DeadLetter);
         }
-        if progress.attempts.get(seq) != receipt.attempt {
+        let failures = progress.attempts.get(seq);
+        if progress.polled.get(seq) != receipt.polled || failures > receipt.attempt {
             return false;
         }
         if !self.is_at_rest(reader, 0, seq) {
@@ -50,12 +57,29 @@ impl Queue {
                 self.give_up(reader, slot, Reason::Rejected, cx);
                 return true;
             }
-            Resolution::Retry => self.retry_delay(reader, slot, receipt.attempt),
+            Resolution::Release => {
+                if failures < receipt.attempt {
+                    self.unhide(reader, slot, cx);
+                }
+                return true;
+            }
             Resolution::Hide(time) => Some(millis(time)),
+            Resolution::RetryOrHide(time) if millis(time) > self.policy_delay(reader, receipt.attempt) => {
+                Some(millis(time.min(LONGEST_INVISIBLE)))
+            }
+            Resolution::Retry | Resolution::RetryOrHide(_) => {
+                // The lease may have timed out, or this may be a repeat.
+                if failures < receipt.attempt {
+                    self.track_mut(reader, 0).leased.remove(seq);
+                    self.commit(Command::Fail { reader, slot, due: None }, cx);
+                }
+                let delay = self.retry_delay(reader, receipt.attempt);
+                if let Some(delay) = delay {
+                    self.trace(slot, cx, |_, _| Happening::Retrying { delay });
+                }
+                delay
+            }
         };
-        if let (Resolution::Retry, Some(delay)) = (how, delay) {
-            self.trace(slot, cx, |_, _| Happening::Retrying { delay });
-        }
         match delay {
             None | Some(0) => self.reveal(reader, slot, cx),
             Some(delay) => self.hide(reader, slot, cx.now.saturating_add(delay), cx),
@@ -63,11 +87,14 @@ impl Queue {
         true
     }
 
+    fn policy_delay(&self, reader: ReaderId, attempt: u32) -> Millis {
+        self.reader(reader).managed.as_ref().map_or(0, |managed| managed.rules.policy.delay_after(attempt))
+    }
+
     /// The wait after this attempt, unless it was the last.
-    fn retry_delay(&self, reader: ReaderId, slot: Slot, attempt: u32) -> Option<Millis> {
-        let rules = &self.reader(reader).managed.as_ref()?.rules;
-        let delay = if slot.key != 0 && !rules.is_own { ORDERED_RETRY } else { rules.policy.delay_after(attempt) };
-        (attempt < rules.policy.max_attempts).then_some(delay)
+    fn retry_delay(&self, reader: ReaderId, attempt: u32) -> Option<Millis> {
+        let policy = &self.reader(reader).managed.as_ref()?.rules.policy;
+        (attempt < policy.max_attempts).then(|| policy.delay_after(attempt))
     }
 
     /// Counts a failure of an entry that a subscriber held. It backs off only if the subscriber `asked` for a retry.
@@ -76,7 +103,7 @@ impl Queue {
         if progress.is_settled(slot.seq) {
             return self.track_mut(reader, 0).take_back(slot);
         }
-        let delay = self.retry_delay(reader, slot, progress.attempts.get(slot.seq) + 1);
+        let delay = self.retry_delay(reader, progress.attempts.get(slot.seq) + 1);
         let due = delay.filter(|&delay| asked && delay > 0).map(|delay| cx.now.saturating_add(delay));
         self.commit(Command::Fail { reader, slot, due }, cx);
         if delay.is_none() {

@@ -39,6 +39,10 @@ const REMEMBERED: u64 = 1 << 20;
 pub(crate) struct Topic {
     /// What was recalled from the delayed lane, and rolled back from the half lane.
     withdrawn: [Seqs; 2],
+    /// Dead letters that were resent, each for one group alone.
+    pub(super) resent: Seqs,
+    /// Their offsets, by group and by the offset of the original, so that resending twice makes one copy.
+    resent_copies: HashMap<(ReaderId, Seq), Seq>,
     /// Producers that wait to be asked about their transactions.
     checkers: Polls,
     /// When each producer was last asked. It needs a moment to come back for more.
@@ -65,9 +69,49 @@ pub(crate) struct Rules {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TopicState {
     withdrawn: [Seqs; 2],
+    resent: Seqs,
+    half: LeaseCounts,
+    /// Each with the epoch of its progress.
+    groups: Vec<(ReaderId, Rules, u32, LeaseCounts)>,
+}
+
+/// The part of a [`Progress`] that only topics use.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct LeaseCounts {
+    renewals: Counts,
+    polled: Counts,
+}
+
+impl LeaseCounts {
+    fn of(progress: &Progress) -> Self {
+        Self { renewals: progress.renewals.clone(), polled: progress.polled.clone() }
+    }
+
+    fn restore(self, progress: &mut Progress) {
+        progress.renewals = self.renewals;
+        progress.polled = self.polled;
+    }
+}
+
+#[derive(Deserialize)]
+pub(crate) struct TopicStateOfFormat1 {
+    withdrawn: [Seqs; 2],
     half_renewals: Counts,
-    /// Each with the epoch and the renewals of its progress.
     groups: Vec<(ReaderId, Rules, u32, Counts)>,
+}
+
+impl From<TopicStateOfFormat1> for TopicState {
+    fn from(old: TopicStateOfFormat1) -> Self {
+        let counts = |renewals| LeaseCounts { renewals, polled: Counts::default() };
+        let groups =
+            old.groups.into_iter().map(|(reader, rules, epoch, renewals)| (reader, rules, epoch, counts(renewals)));
+        Self {
+            withdrawn: old.withdrawn,
+            resent: Seqs::default(),
+            half: counts(old.half_renewals),
+            groups: groups.collect(),
+        }
+    }
 }
 
 /// Stored by position: add variants at the end.
@@ -91,7 +135,7 @@ pub(crate) enum TopicCommand {
         start: Seq,
         epoch: u32,
     },
-    /// A settled entry is to be delivered again.
+    /// A settled entry is to be delivered again. Only logs of format 1 have it.
     Revive {
         reader: ReaderId,
         seq: Seq,
@@ -102,6 +146,17 @@ pub(crate) enum TopicCommand {
     /// Notes that a parked entry, which is settled next, was never released.
     Withdraw {
         level: Level,
+        seq: Seq,
+    },
+    /// A poll has taken an entry, which is hidden until `due`.
+    Lease {
+        reader: ReaderId,
+        slot: Slot,
+        due: Timestamp,
+    },
+    /// The entry that was just appended is for this group alone.
+    Resend {
+        reader: ReaderId,
         seq: Seq,
     },
 }
@@ -145,15 +200,27 @@ impl Queue {
                     (*managed, tracks[0].progress.epoch) = (Some(Managed::new(rules)), epoch)
                 }
             },
-            TopicCommand::Hide { reader, slot, due } => {
+            TopicCommand::Hide { reader, slot, due } | TopicCommand::Lease { reader, slot, due } => {
                 let queue = self.key.id;
                 let progress = &mut self.track_mut(reader, slot.level).progress;
-                progress.renewals.increment(slot.seq);
+                let is_lease = matches!(command, TopicCommand::Lease { .. });
+                (if is_lease { &mut progress.polled } else { &mut progress.renewals }).increment(slot.seq);
                 progress.defer(slot);
-                cx.timers.add(Timer { due, queue, reader, slot, attempt: progress.timer_mark(slot.seq) }, cx.now);
+                cx.add_timer(Timer { due, queue, reader, slot, attempt: progress.timer_mark(slot.seq) });
+            }
+            TopicCommand::Resend { reader: owner, seq } => {
+                let retained_from = self.track(MAIN, 0).progress.floor;
+                let resent = &mut self.topic.get_or_insert_default().resent;
+                resent.remove_range(0..retained_from);
+                resent.insert(seq);
+                for (_, reader) in (0..).zip(&mut self.readers).filter(|&(id, _)| id != MAIN && id != owner) {
+                    if let Some(track) = reader.tracks.first_mut() {
+                        track.progress.settle(seq..seq + 1, Default::default());
+                    }
+                }
             }
             TopicCommand::Reset { reader, start, epoch } => {
-                let mut progress = Progress::starting_at(start);
+                let mut progress = self.progress_from(start);
                 progress.epoch = epoch;
                 let reader = self.reader_mut(reader);
                 (reader.tracks, reader.keys) = (vec![Track::new(progress)], Default::default());
@@ -173,33 +240,43 @@ impl Queue {
         }
     }
 
+    /// For a new reader of a stream. It passes over what was resent to others.
+    pub(super) fn progress_from(&self, start: Seq) -> Progress {
+        let mut progress = Progress::starting_at(start);
+        if let Some(topic) = &self.topic {
+            progress.settle_all(&topic.resent);
+        }
+        progress
+    }
+
     fn remembered_from(&self, level: Level) -> Seq {
         self.track(MAIN, level).progress.floor.saturating_sub(REMEMBERED)
     }
 
     pub(super) fn save_topic(&self) -> Option<TopicState> {
-        let withdrawn = self.topic.as_ref()?.withdrawn.clone();
+        let Topic { withdrawn, resent, .. } = self.topic.as_deref()?;
         let groups = (0..).zip(&self.readers).filter_map(|(id, reader)| {
             let (rules, progress) = (reader.managed.as_ref()?.rules.clone(), &reader.tracks[0].progress);
-            Some((id, rules, progress.epoch, progress.renewals.clone()))
+            Some((id, rules, progress.epoch, LeaseCounts::of(progress)))
         });
-        let half_renewals = self.track(MAIN, HALF).progress.renewals.clone();
-        Some(TopicState { withdrawn, half_renewals, groups: groups.collect() })
+        let half = LeaseCounts::of(&self.track(MAIN, HALF).progress);
+        Some(TopicState { withdrawn: withdrawn.clone(), resent: resent.clone(), half, groups: groups.collect() })
     }
 
-    pub(super) fn restore_topic(&mut self, TopicState { withdrawn, half_renewals, groups }: TopicState) {
-        self.topic = Some(Box::new(Topic { withdrawn, ..Topic::default() }));
-        self.track_mut(MAIN, HALF).progress.renewals = half_renewals;
-        for (reader, rules, epoch, renewals) in groups {
+    pub(super) fn restore_topic(&mut self, TopicState { withdrawn, resent, half, groups }: TopicState) {
+        self.topic = Some(Box::new(Topic { withdrawn, resent, ..Topic::default() }));
+        half.restore(&mut self.track_mut(MAIN, HALF).progress);
+        for (reader, rules, epoch, counts) in groups {
             self.reader_mut(reader).managed = Some(Managed::new(rules));
             let progress = &mut self.track_mut(reader, 0).progress;
-            (progress.epoch, progress.renewals) = (epoch, renewals);
+            progress.epoch = epoch;
+            counts.restore(progress);
         }
     }
 
     /// All that is due in a topic, apart from deliveries to its groups.
     pub(super) fn serve_topic(&mut self, cx: &mut Context) {
-        self.release_due(cx);
+        self.expire_lane(DELAYED, cx.now, cx);
         self.give_up_old_halves(cx);
         self.answer_checkers(cx);
         for reader in 0..self.readers.len() as ReaderId {
@@ -216,7 +293,9 @@ impl Queue {
             (None, DELAYED) => self.exit.line.push_back((slot, reason)),
             (None, HALF) => {
                 self.decide(TopicCommand::Withdraw { level: HALF, seq: slot.seq }, cx);
-                self.finish(MAIN, slot, cx);
+                self.exit.line.push_back((slot, reason));
+                self.counters.undecided += 1;
+                self.report(MAIN, super::Cause::Undecided, 1, cx);
             }
             (None, _) => return false,
         }
@@ -233,8 +312,12 @@ impl Queue {
         self.track(reader, slot.level).progress.attempts.get(slot.seq) >= limit
     }
 
-    /// Ends the time for which an entry is hidden.
+    /// Ends the time for which an entry is hidden. A lease that began before a restart ends without a failure, since the
+    /// broker may have been why its holder did not answer.
     pub(super) fn reveal(&mut self, reader: ReaderId, slot: Slot, cx: &mut Context) {
+        if self.track_mut(reader, slot.level).leased.remove(slot.seq) {
+            self.commit(Command::Fail { reader, slot, due: None }, cx);
+        }
         if self.is_exhausted(reader, slot) {
             return self.give_up(reader, slot, Reason::DeliveryLimit, cx);
         }
@@ -242,6 +325,7 @@ impl Queue {
     }
 
     fn unhide(&mut self, reader: ReaderId, slot: Slot, cx: &mut Context) {
+        self.track_mut(reader, slot.level).leased.remove(slot.seq);
         if self.track(reader, slot.level).progress.deferred.contains(slot.seq) {
             self.commit(Command::Resume { reader, slot }, cx);
             self.track_mut(reader, slot.level).make_ready(slot.seq);
@@ -264,6 +348,7 @@ impl Queue {
 
     /// Settles an entry that is at rest.
     fn settle_at_rest(&mut self, reader: ReaderId, slot: Slot, cx: &mut Context) {
+        self.track_mut(reader, slot.level).leased.remove(slot.seq);
         self.track_mut(reader, slot.level).take(slot);
         self.finish(reader, slot, cx);
         self.touch(cx);

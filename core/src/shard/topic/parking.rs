@@ -9,7 +9,7 @@ use crate::shard::dispatch::Found;
 use crate::shard::{Context, Level, MAIN, Queue, QueueKey, Seq, Shard, Slot};
 use crate::time::Millis;
 
-/// A half message is rolled back once this many checks have not decided it.
+/// A half message is rolled back, and kept for the operator, once this many checks have not decided it.
 pub(super) const MAX_CHECKS: u32 = 15;
 
 /// A producer that was asked this recently counts as present, and its half messages wait for it in these steps.
@@ -34,6 +34,7 @@ impl Shard {
     pub(crate) fn withdraw(&mut self, key: QueueKey, level: Level, seq: Seq) -> Fate {
         let Some((queue, cx)) = self.topic(key) else { return Fate::Unknown };
         if queue.fate(level, seq) == Fate::Parked {
+            queue.restore_damaged(parked(level, seq));
             queue.decide(TopicCommand::Withdraw { level, seq }, cx);
             queue.settle_at_rest(MAIN, parked(level, seq), cx);
         }
@@ -43,6 +44,7 @@ impl Shard {
     /// Exchanges a half message that is still parked for its `copy`, in one frame. Returns what has become of it.
     pub(crate) fn release_half(&mut self, key: QueueKey, seq: Seq, copy: Consignment) -> Fate {
         if let Some((queue, cx)) = self.topic(key).filter(|(queue, _)| queue.fate(HALF, seq) == Fate::Parked) {
+            queue.restore_damaged(parked(HALF, seq));
             queue.settle_at_rest(MAIN, parked(HALF, seq), cx);
             self.consign(key, copy);
         }
@@ -67,26 +69,16 @@ impl Queue {
     fn fate(&self, level: Level, seq: Seq) -> Fate {
         if !(self.remembered_from(level)..self.lane(level).end()).contains(&seq) {
             Fate::Unknown
-        } else if self.is_at_rest(MAIN, level, seq) {
-            Fate::Parked
         } else if self.topic.as_ref().is_some_and(|it| it.withdrawn[usize::from(level - DELAYED)].contains(seq)) {
             Fate::Withdrawn
+        } else if self.is_at_rest(MAIN, level, seq) || self.track(MAIN, level).damaged.contains(seq) {
+            Fate::Parked
         } else {
             Fate::Released
         }
     }
 
-    /// A message that is due before one ahead of it has a timer instead.
-    pub(super) fn release_due(&mut self, cx: &mut Context) {
-        while let Found::Some((slot, entry)) = self.head(DELAYED, cx) {
-            if entry.deadline() >= cx.now {
-                return self.wake_at(entry.deadline().saturating_add(1), cx);
-            }
-            self.discard_ready(slot, Reason::Expired, cx);
-        }
-    }
-
-    /// One that no producer is ever there to be asked about lasts no longer than any other message.
+    /// One that no producer is ever there to be asked about waits no longer than the topic's retention.
     pub(super) fn give_up_old_halves(&mut self, cx: &mut Context) {
         let Some(age) = self.settings.max_age else { return };
         while let Found::Some((slot, entry)) = self.head(HALF, cx) {

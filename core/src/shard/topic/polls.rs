@@ -6,10 +6,11 @@ use std::mem;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
+use super::TopicCommand;
 use crate::inspect::Happening;
 use crate::message::Message;
 use crate::shard::dispatch::Found;
-use crate::shard::{Command, Context, Entry, Queue, ReaderId, Slot};
+use crate::shard::{Context, Entry, Queue, ReaderId, Slot};
 use crate::time::{Millis, Timestamp};
 use crate::topics::Receipt;
 
@@ -108,8 +109,6 @@ impl Queue {
     }
 
     /// Gives the waiter a ready message if it fits, and returns whether there is room for more.
-    ///
-    /// The delivery counts as failed from the start, so nothing more has to be logged if no answer comes.
     pub(super) fn hand_out(
         &mut self,
         reader: ReaderId,
@@ -124,9 +123,11 @@ impl Queue {
         let track = self.track_mut(reader, slot.level);
         track.take(slot);
         track.take_back(slot);
-        self.commit(Command::Fail { reader, slot, due: Some(cx.now.saturating_add(waiter.wanted.hide_for)) }, cx);
+        track.leased.insert(slot.seq);
+        self.decide(TopicCommand::Lease { reader, slot, due: cx.now.saturating_add(waiter.wanted.hide_for) }, cx);
         let progress = &self.track(reader, slot.level).progress;
-        let receipt = Receipt::new(self.key.id, progress.epoch, slot.seq, progress.attempts.get(slot.seq), slot.key);
+        let counts = (progress.attempts.get(slot.seq) + 1, progress.polled.get(slot.seq));
+        let receipt = Receipt::new(self.key.id, progress.epoch, slot.seq, counts, slot.key);
         if slot.level == 0 {
             self.counters.fetched += 1;
             self.trace(slot, cx, |_, _| Happening::Delivered {
@@ -135,7 +136,7 @@ impl Queue {
             });
             self.counters.redelivered += u64::from(receipt.attempt > 1);
         }
-        waiter.taken.push(Handout { receipt, arrival: entry.arrival, message });
+        waiter.taken.push(Handout { receipt, arrival: cx.clock.date_of(entry.arrival), message });
         waiter.taken.len() < waiter.wanted.most
     }
 }

@@ -43,6 +43,7 @@ fn describe(name: &str, reader: &Reader, offsets: &Range<Seq>) -> GroupReport {
         lag: track.progress.unsettled_in(offsets.clone()),
         pending: track.out + track.progress.deferred.len(),
         consumers: reader.members.len() + managed.map_or(0, |managed| managed.polls.open()),
+        unread: reader.unread,
         filter: reader.filter.as_ref().map(|filter| filter.text().to_owned()),
         policy: managed.map(|managed| managed.rules.policy.clone()),
     }

@@ -20,7 +20,7 @@ impl Root {
         match fs::read_to_string(path.join(FORMAT_FILE)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Err(damaged("it has no FORMAT file")),
             stamp => check_stamp(&stamp?)?,
-        }
+        };
         if path.join(super::cluster::CLUSTER).exists() {
             let problem = "it belongs to a cluster's node, which is mended by replacing it with an empty one";
             return Err(io::Error::new(io::ErrorKind::Unsupported, problem));
@@ -28,13 +28,17 @@ impl Root {
         let disk: Arc<dyn Disk> = if may_write { Arc::new(OsDisk::new(path)) } else { Arc::new(Overlay::default()) };
         let paths = (0..).map(|number| path.join(Self::shard_name(number))).take_while(|path| path.exists());
         let shards: Vec<_> = paths.map(|path| Folder { disk: disk.clone(), path, durable: true }).collect();
-        if shards.is_empty() { Err(damaged("shard-0 is missing")) } else { Ok((lock, shards)) }
+        if shards.is_empty() {
+            Err(damaged("shard-0 is missing: restore it, or give up all that it held by making it as an empty folder"))
+        } else {
+            Ok((lock, shards))
+        }
     }
 
     /// A data folder without shards, inside the one at `path`. The next start removes it.
     pub(crate) fn new_copy(path: &Path) -> io::Result<PathBuf> {
         let copy = path.join(SCRATCH).join(format!("backup-{}", uuid::Uuid::new_v4()));
-        fs::create_dir_all(&copy)?;
+        crate::store::os::create_private_directory(&copy)?;
         fs::copy(path.join(FORMAT_FILE), copy.join(FORMAT_FILE)).map(|_| copy)
     }
 }

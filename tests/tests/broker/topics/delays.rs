@@ -63,3 +63,26 @@ fn delays_and_recalls_survive_restarts() {
         Rocket::connect(&broker).assert_silent();
     }
 }
+
+#[test]
+fn delayed_messages_that_are_due_together_keep_their_order() {
+    let broker = Broker::start();
+    let (rocket, due) = (Rocket::connect(&broker), std::time::SystemTime::now() + MOMENT);
+    let ordered = |text| message(text).in_order_of("a").with(|system| system.delivery_timestamp = Some(due.into()));
+    rocket.try_send([ordered("created"), message("reminder").after(HOUR), ordered("paid")]).unwrap();
+    assert_eq!(rocket.finish(2), ["created", "paid"]);
+}
+
+#[test]
+fn recall_also_cancels_the_repeats_of_a_message() {
+    for arguments in [crate::support::table! {}, crate::support::table! { "x-dedup-window" => 600_000 }] {
+        let mut broker = Broker::start();
+        crate::support::Client::connect(&broker).stream("orders", arguments);
+        let reminder = message("reminder").after(HOUR);
+        Rocket::connect(&broker).try_send([reminder.clone(), message("reminder").after(HOUR)]).unwrap();
+        broker.restart();
+        let rocket = Rocket::connect(&broker);
+        assert_eq!(rocket.recall(&rocket.send(reminder).recall_handle).0, Code::Ok);
+        assert_eq!(crate::support::api::Api::of(&broker).get("topics/%2F/orders")["delayed"], 1);
+    }
+}

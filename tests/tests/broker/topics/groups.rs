@@ -62,7 +62,8 @@ fn leases_and_acknowledgements_survive_restarts() {
             [rocket.ack(&held[0]), rocket.hide(&held[2], Duration::ZERO), rocket.hide(&held[3], MOMENT)],
             [Code::Ok; 3]
         );
-        assert_eq!([rocket.expect("2").attempt(), rocket.expect("3").attempt()], [2, 2]);
+        assert_eq!([rocket.expect("2").attempt(), rocket.expect("3").attempt()], [1, 1]);
+        assert_eq!(rocket.ack(&held[2]), Code::InvalidReceiptHandle);
         rocket.assert_silent();
     }
 }
@@ -159,4 +160,39 @@ fn members_that_drop_messages_still_finish_each_message_group_in_order() {
         assert_eq!(numbers, Vec::from_iter((group..COUNT).step_by(7)));
     }
     eventually("no lag", || (Api::of(&broker).column("groups", "lag") == json!([0])).then_some(()));
+}
+
+#[test]
+fn filter_skips_nothing_that_the_group_has_not_reached() {
+    let broker = Broker::start();
+    let rocket = Rocket::connect(&broker);
+    let tagged = |(text, tag)| message(text).tag(tag).in_order_of("a");
+    rocket.try_send([("0", "shipped"), ("1", "paid"), ("2", "shipped"), ("3", "paid")].map(tagged)).unwrap();
+    assert_eq!(rocket.tags("paid").finish(1), ["1"]);
+    assert_eq!(rocket.tags("paid || shipped").finish(2), ["2", "3"]);
+}
+
+#[test]
+fn filter_sees_keys_and_the_id() {
+    let broker = Broker::start();
+    let rocket = Rocket::connect(&broker);
+    let sent = rocket.try_send([message("one").key("a"), message("two").key("a").key("b c"), message("none")]).unwrap();
+    let by_id = format!("UNIQ_KEY = '{}'", sent[2].message_id);
+    for (condition, text) in
+        [("KEYS = 'a'", "one"), ("KEYS = 'a b c'", "two"), (&by_id, "none"), ("KEYS IS NULL", "none")]
+    {
+        let member = rocket.group(condition).sql(condition);
+        assert_eq!(member.finish(1), [text]);
+        member.assert_silent();
+    }
+}
+
+#[test]
+fn retention_that_overtakes_a_group_is_logged() {
+    let broker = Broker::start();
+    let api = crate::support::api::Api::of(&broker);
+    api.put("topics/%2F/orders", serde_json::json!({ "max_bytes": 4 }));
+    api.put("groups/%2F/orders/billing", serde_json::json!({}));
+    Rocket::connect(&broker).send_all(["old", "old", "new"]);
+    broker.await_log(&["WARN", "has not read", "orders", "billing", "messages=2"]);
 }

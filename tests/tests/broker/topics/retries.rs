@@ -69,7 +69,7 @@ fn message_out_of_attempts_is_dead_lettered_and_frees_its_message_group() {
 }
 
 #[test]
-fn last_attempt_that_a_restart_cut_short_ends_as_a_dead_letter() {
+fn restart_uses_up_no_attempt() {
     for restart in RESTARTS {
         let mut broker = Broker::start_with(quick().env("CROSSDOCK_GROUPS__MAX_ATTEMPTS", 1));
         let rocket = Rocket::connect(&broker);
@@ -77,7 +77,7 @@ fn last_attempt_that_a_restart_cut_short_ends_as_a_dead_letter() {
         assert_eq!(rocket.hide(&rocket.expect("poison"), 3 * MOMENT), Code::Ok);
         restart(&mut broker);
         let rocket = Rocket::connect(&broker);
-        rocket.assert_silent();
+        assert_eq!(rocket.invisible(MOMENT).expect("poison").attempt(), 1);
         undertaker(&rocket).expect("poison");
     }
 }
@@ -86,17 +86,109 @@ fn last_attempt_that_a_restart_cut_short_ends_as_a_dead_letter() {
 fn push_consumer_retries_on_the_schedule_and_then_gives_up() {
     let broker = Broker::start_with(quick());
     let rocket = Rocket::connect(&broker).pushed();
-    rocket.send(message("poison"));
+    rocket.send(message("poison").in_order_of("a"));
     let mut held = rocket.expect("poison");
     for delay in [100, 300].map(Duration::from_millis) {
         let failed_at = Instant::now();
-        assert_eq!(rocket.hide(&held, HOUR), Code::Ok);
+        assert_eq!(rocket.hide(&held, Duration::ZERO), Code::Ok);
         held = rocket.expect("poison");
         assert!(failed_at.elapsed() >= delay);
     }
-    assert_eq!(rocket.hide(&held, HOUR), Code::Ok);
+    assert_eq!(rocket.hide(&held, Duration::from_millis(300)), Code::Ok);
     undertaker(&rocket).expect("poison");
     rocket.assert_silent();
+}
+
+#[test]
+fn ordered_message_waits_as_long_as_any_other() {
+    let broker = Broker::start_with(quick().env("CROSSDOCK_GROUPS__RETRY_DELAYS_MS", "3600000"));
+    let rocket = Rocket::connect(&broker).pushed();
+    rocket.send(message("debit").in_order_of("a"));
+    assert_eq!(rocket.hide(&rocket.expect("debit"), Duration::ZERO), Code::Ok);
+    let_pass(Duration::from_secs(1));
+    rocket.assert_silent();
+}
+
+#[test]
+fn push_consumer_that_asks_for_more_time_has_not_failed() {
+    let broker = Broker::start_with(quick().env("CROSSDOCK_GROUPS__MAX_ATTEMPTS", 1));
+    let rocket = Rocket::connect(&broker).pushed();
+    rocket.send(message("slow"));
+    let held = rocket.expect("slow");
+    assert_eq!([rocket.hide(&held, HOUR), rocket.hide(&held, HOUR)], [Code::Ok; 2]);
+    rocket.assert_silent();
+    assert_eq!(Api::of(&broker).column("groups", "pending"), json!([1]));
+    assert_eq!(rocket.ack(&held), Code::Ok);
+    undertaker(&rocket).assert_silent();
+}
+
+#[test]
+fn poll_that_is_repeated_gets_the_same_answer() {
+    let broker = Broker::start();
+    let rocket = Rocket::connect(&broker).pushed();
+    let attempt = |id: &str| rocket.polling(|poll| poll.attempt_id = Some(id.into()));
+    rocket.send_all(["first", "second"]);
+    let (unheard, again) = (attempt("a").expect("first"), attempt("a").expect("first"));
+    assert_eq!(unheard.system().receipt_handle, again.system().receipt_handle);
+    attempt("b").expect("second");
+    attempt("c").assert_silent();
+}
+
+#[test]
+fn answer_to_a_connection_that_the_client_has_left_comes_again() {
+    let broker = Broker::start();
+    let rocket = Rocket::connect(&broker).pushed();
+    rocket.send(message("unheard"));
+    rocket.expect("unheard");
+    assert_eq!(rocket.reconnect(&broker).expect("unheard").attempt(), 1);
+}
+
+#[test]
+fn push_consumer_keeps_its_messages_through_a_dropped_stream() {
+    let broker = Broker::start();
+    let (rocket, other) = (Rocket::connect(&broker).pushed(), Rocket::connect(&broker));
+    let telemetry = rocket.as_consumer();
+    rocket.send(message("at work"));
+    let held = rocket.expect("at work");
+    drop(telemetry);
+    other.assert_silent();
+    let _telemetry = rocket.as_consumer();
+    assert_eq!(rocket.ack(&held), Code::Ok);
+}
+
+#[test]
+fn client_that_has_stopped_gets_no_more_and_gives_back_what_it_held() {
+    let broker = Broker::start();
+    let (leaver, other) = (Rocket::connect(&broker).pushed(), Rocket::connect(&broker));
+    let _still_open = leaver.as_consumer();
+    leaver.send_all(["cached", "later"]);
+    leaver.expect("cached");
+    leaver.terminate();
+    leaver.assert_silent();
+    assert_eq!([other.expect("later").attempt(), other.expect("cached").attempt()], [1, 1]);
+}
+
+#[test]
+fn dead_letter_is_resent_once_after_its_original_has_gone() {
+    let broker = Broker::start();
+    let (rocket, api) = (Rocket::connect(&broker).tags("paid"), Api::of(&broker));
+    api.put("topics/%2F/orders", json!({ "max_bytes": 1000 }));
+    let id = rocket.send(message("failed once").tag("paid")).message_id;
+    let first = rocket.invisible(MOMENT).expect("failed once");
+    assert_eq!(rocket.dead_letter(&first), Code::Ok);
+    undertaker(&rocket).expect("failed once");
+    rocket.send_all([[0; 900], [0; 900]]);
+    eventually_eq(|| api.get("topics/%2F/orders")["first_offset"].clone(), 2);
+
+    for _ in 0..2 {
+        assert_eq!(api.status("POST", "topics/%2F/%25DLQ%25billing/messages/0/resend"), 204);
+    }
+    let again = rocket.expect("failed once");
+    assert_eq!((&again.system().message_id, again.attempt(), &again.system().dead_letter_queue), (&id, 1, &None));
+    rocket.assert_silent();
+    rocket.group("newcomer").assert_silent();
+    rocket.ack(&first);
+    assert_eq!(api.get("groups/%2F/orders/billing")["lag"], 1);
 }
 
 #[test]

@@ -107,6 +107,15 @@ impl Rocket {
         Self { channel, headers, topic: Resource::default(), poll }.topic("orders").group("billing").invisible(HOUR)
     }
 
+    /// The same client on a new connection.
+    pub(crate) fn reconnect(&self, broker: &Broker) -> Self {
+        Self { channel: Self::connect(broker).channel, ..self.clone() }
+    }
+
+    pub(crate) fn terminate(&self) {
+        wait(self.stub().notify_client_termination(self.request(Default::default()))).unwrap();
+    }
+
     pub(crate) fn header(&self, name: &'static str, value: &str) -> Self {
         Self { headers: [&self.headers[..], &[(name, value.to_owned())]].concat(), ..self.clone() }
     }
@@ -317,6 +326,11 @@ pub(crate) struct Telemetry {
 }
 
 impl Telemetry {
+    /// The gRPC error with which a stream that was refused ends.
+    pub(crate) fn error(&mut self) -> tonic::Status {
+        wait(self.replies.message()).unwrap_err()
+    }
+
     /// The transaction's id, and its message.
     pub(crate) fn check_within(&mut self, limit: Duration) -> Option<(String, Message)> {
         let next = async {

@@ -72,15 +72,46 @@ fn fifteen_checks_roll_back_and_rounds_with_nobody_do_not_count() {
     let rocket = Rocket::connect(&broker);
     let mut producer = rocket.as_producer(true);
     (0..15).for_each(|_| assert_eq!(producer.check().0, id));
-    eventually_eq(|| Api::of(&broker).column("topics", "half"), json!([0]));
+    eventually_eq(|| Api::of(&broker).column("topics", "half"), json!([0, 0]));
     assert_eq!(producer.check_within(MOMENT), None);
     assert_eq!([rocket.end(&id, Commit), rocket.end(&id, Rollback)], [Code::InvalidTransactionId, Code::Ok]);
     rocket.assert_silent();
 }
 
 #[test]
-fn half_message_that_nobody_can_be_asked_about_goes_with_retention() {
-    let broker = Broker::start_with(quick().env("CROSSDOCK_TOPICS__RETENTION", "1s"));
-    Rocket::connect(&broker).send(message("orphan").half());
-    eventually_eq(|| Api::of(&broker).column("topics", "half"), json!([0]));
+fn undecided_transaction_is_kept_for_the_operator_to_commit() {
+    let broker = Broker::start();
+    let (rocket, api) = (Rocket::connect(&broker), Api::of(&broker));
+    api.put("topics/%2F/orders", json!({ "retention_ms": 1000 }));
+    rocket.send(message("orphan").half());
+    rocket.topic("%UNDECIDED%orders").expect("orphan");
+    broker.await_log(&["WARN", "undecided", "orders"]);
+    rocket.assert_silent();
+
+    api.put("topics/%2F/orders", json!({ "retention_ms": 3_600_000 }));
+    assert_eq!(api.status("POST", "topics/%2F/%25UNDECIDED%25orders/messages/0/resend"), 204);
+    rocket.expect("orphan");
+    rocket.group("shipping").expect("orphan");
+}
+
+#[test]
+fn producer_that_has_stopped_is_not_asked_though_its_stream_is_open() {
+    let broker = Broker::start_with(quick());
+    let (sender, other) = (Rocket::connect(&broker), Rocket::connect(&broker));
+    let (mut stopped, mut running) = (sender.as_producer(true), other.as_producer(true));
+    let id = sender.send(message("orphan").half()).transaction_id;
+    assert_eq!(stopped.check().0, id);
+    sender.terminate();
+    assert_eq!(running.check().0, id);
+}
+
+#[test]
+fn refused_telemetry_stream_ends_with_an_error_that_has_the_reason() {
+    let broker = Broker::start();
+    let rocket = Rocket::connect(&broker);
+    let mut unknown = rocket.namespace("nowhere").as_producer(true);
+    assert_eq!(unknown.code, Code::Forbidden);
+    assert!(unknown.error().message().contains("nowhere"));
+    let mut unsigned = rocket.header("authorization", "nonsense").as_producer(true);
+    assert_eq!((unsigned.code, unsigned.error().code()), (Code::Unauthorized, tonic::Code::Unauthenticated));
 }

@@ -1,0 +1,86 @@
+//! Logging what shards report about dropped and damaged messages, without flooding the log.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::shard::{Cause, Incident};
+
+/// After a line about a queue, later incidents of its kind add up for this long.
+const QUIET_TIME: Duration = Duration::from_secs(60);
+
+/// For each cause. Further queues share one line.
+const QUEUES_NAMED: usize = 20;
+
+/// The vhost, the queue and the group. All are empty for the queues that share a line.
+type Subject = (Arc<str>, Arc<str>, Option<String>);
+
+#[derive(Default)]
+pub(crate) struct IncidentLog(BTreeMap<Cause, BTreeMap<Subject, Tally>>);
+
+struct Tally {
+    unlogged: Option<Incident>,
+    quiet_until: Instant,
+}
+
+impl IncidentLog {
+    pub(crate) fn write(&mut self, incidents: Option<Vec<Incident>>) {
+        let Some(incidents) = incidents else { return };
+        let now = Instant::now();
+        for incident in incidents {
+            self.add(incident, now);
+        }
+        for subjects in self.0.values_mut() {
+            subjects.retain(|_, tally| {
+                if tally.quiet_until > now {
+                    return true;
+                }
+                tally.quiet_until = now + QUIET_TIME;
+                tally.unlogged.take().inspect(log).is_some()
+            });
+        }
+    }
+
+    fn add(&mut self, mut incident: Incident, now: Instant) {
+        let subjects = self.0.entry(incident.cause).or_default();
+        let mut subject = (incident.vhost.clone(), incident.queue.clone(), incident.group.clone());
+        if subjects.len() >= QUEUES_NAMED && !subjects.contains_key(&subject) {
+            subject = Subject::default();
+            (incident.vhost, incident.queue, incident.group) = ("(several)".into(), "(several)".into(), None);
+        }
+        match &mut subjects.entry(subject).or_insert(Tally { unlogged: None, quiet_until: now }).unlogged {
+            Some(earlier) => earlier.messages += incident.messages,
+            none => *none = Some(incident),
+        }
+    }
+}
+
+impl Drop for IncidentLog {
+    fn drop(&mut self) {
+        for tally in self.0.values().flat_map(BTreeMap::values) {
+            tally.unlogged.iter().for_each(log);
+        }
+    }
+}
+
+fn log(Incident { cause, vhost, queue, group, messages, problem }: &Incident) {
+    let (vhost, queue, group, problem) = (&**vhost, &**queue, group.as_deref(), problem.as_deref());
+    let text = match cause {
+        Cause::Expired => "messages have expired, and the queue has no dead-letter exchange",
+        Cause::Overflowed => "messages are dropped from a full queue that has no dead-letter exchange",
+        Cause::QueueExpired => "an unused queue is deleted with its messages",
+        Cause::DeliveryLimit => "messages are dropped at their delivery limit, with no dead-letter exchange",
+        Cause::Refused => "a full queue has dropped messages whose sender awaits no confirm",
+        Cause::NotForwarded => "dead letters or delayed messages are dropped, because no queue takes them",
+        Cause::Unread => "retention has removed messages that a group has not read",
+        Cause::Undecided => "transactions are still undecided, and move to the topic's %UNDECIDED% topic",
+        Cause::Damaged => "damaged messages are set aside, and the rest go on",
+        Cause::Unreadable => "a queue waits, because its next message cannot be read",
+    };
+    match cause {
+        // The queue's own settings ask for these.
+        Cause::Expired | Cause::Overflowed | Cause::QueueExpired => tracing::info!(vhost, queue, messages, "{text}"),
+        Cause::Damaged | Cause::Unreadable => tracing::error!(vhost, queue, group, messages, problem, "{text}"),
+        _ => tracing::warn!(vhost, queue, group, messages, "{text}"),
+    }
+}
