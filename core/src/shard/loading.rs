@@ -156,6 +156,10 @@ impl Shard {
         // What was settled meanwhile may rightly be gone from the disk.
         let is_settled = queue.track(MAIN, first.level).progress.is_settled(first.seq);
         queue.set_damaged_aside(reader, &load.items, cx);
+        if load.items.iter().any(|item| item.damage.is_some()) {
+            // The log is to say so at once.
+            self.next_sweep = cx.now;
+        }
         match load.problem {
             // A repair leaves holes in a stream, which its readers pass over.
             Some(_) if is_settled && reader != MAIN => return queue.pass_hole(reader, first.seq, cx),

@@ -3,7 +3,7 @@
 //! The log is never rewritten. A repair ends with a checkpoint, which puts all damage behind the point from which a start
 //! reads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -267,26 +267,19 @@ impl Segment {
         let records = at + FRAME_HEADER_LEN..at + FRAME_HEADER_LEN + u32_at(header, 8) as usize;
         let end = Some(records.end + u32_at(header, 12) as usize).filter(|&end| end <= stop)?;
         let commands = decode_commands(self.bytes.get(records.end..end)?)?;
-        let (intact, mut is_explained) = (self.records_in(records.clone(), 0), false);
+        let extent = |it: &Entry| (it.position, it.record_len, it.body_len);
+        let intact: BTreeSet<_> = self.records_in(records.clone(), 0).iter().map(extent).collect();
+        let mut appended = BTreeSet::new();
         for (_, command) in &commands {
             let Command::Append { entry, .. } = command else { continue };
             let record = entry.position.offset() as usize..entry.position.offset() as usize + entry.record_len as usize;
             if entry.position.segment() != self.number || record.start < records.start || record.end > records.end {
                 return None;
             }
-            // A command that cuts across an intact record is itself what is damaged.
-            let extent = |it: &Entry| (it.position, it.record_len, it.body_len);
-            let first_beyond = intact.partition_point(|it| (it.position.offset() as usize) < record.end);
-            match intact[..first_beyond]
-                .last()
-                .filter(|it| (it.position.offset() + it.record_len) as usize > record.start)
-            {
-                Some(overlapping) if extent(overlapping) != extent(entry) => return None,
-                Some(_) => {}
-                None => is_explained = true,
-            }
+            appended.insert(extent(entry));
         }
-        is_explained.then_some((end - at, commands))
+        // If an intact record has no command, it may be the commands that are damaged.
+        (appended.len() > intact.len() && appended.is_superset(&intact)).then_some((end - at, commands))
     }
 
     fn records_in(&self, mut range: Range<usize>, now: Timestamp) -> Vec<Entry> {
