@@ -90,6 +90,9 @@ impl Admin {
 
     /// Creates or replaces something, and returns whether it is new. An exchange or queue that exists must be alike.
     pub async fn define(&self, definition: Definition) -> Result<bool> {
+        if let Definition::Policy(policy) = &definition {
+            policy.check_new()?;
+        }
         Ok(self.request(Request::Define(definition)).await?.is_new)
     }
 

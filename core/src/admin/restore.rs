@@ -48,6 +48,9 @@ impl Shared {
             }
         }
         edit.commit(&self.shards);
+        for vhost in self.all_vhosts() {
+            vhost.read().warn_of_skipped_policies();
+        }
         Ok(())
     }
 

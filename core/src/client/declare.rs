@@ -51,6 +51,7 @@ impl Client {
             spec.name = generate_name(GENERATED_QUEUE_PREFIX);
         }
         self.require_to_shape(&spec.name, &spec.arguments)?;
+        self.vhost.read().check_new_queue(&spec)?;
         self.declare_named_queue(spec, generated_name).await
     }
 

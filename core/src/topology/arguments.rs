@@ -15,7 +15,11 @@ pub(crate) struct Arguments<'a>(pub &'a Table);
 impl<'a> Arguments<'a> {
     /// `read` returns `None` for a value that is not what is `expected`.
     pub(crate) fn get<T>(self, name: &str, expected: &str, read: impl Fn(&'a Value) -> Option<T>) -> Result<Option<T>> {
-        let refuse = |value: &Value| Error::invalid(name, format!("expected {expected}, not {value}"));
+        let refuse = |value: &Value| match value {
+            // With its point, which is often what is wrong with it.
+            Value::Float(number) => Error::invalid(name, format!("expected {expected}, not {number:?}")),
+            _ => Error::invalid(name, format!("expected {expected}, not {value}")),
+        };
         self.0.get(name).map(|value| read(value).ok_or_else(|| refuse(value))).transpose()
     }
 

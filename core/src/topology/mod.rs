@@ -7,6 +7,7 @@ mod exchanges;
 mod explain;
 mod plan;
 mod policy;
+mod queue_keys;
 mod queue_settings;
 mod queues;
 mod replicas;

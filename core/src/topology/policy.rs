@@ -1,10 +1,14 @@
 //! Which policies a queue or exchange has, and how they merge with its own arguments.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::arguments::{Arguments, interval};
+use super::arguments::{Arguments, LONGEST, interval};
 use super::catalog::Record;
+use super::queue_keys::{
+    CLASSIC, EXCHANGES, KEYS, Key, NOT_STREAMS, QUEUES, QUORUM, Role, STREAMS, Targets, target_of,
+};
 use super::{Change, QueueSpec, Topology, Vhost, queue_settings, replicas};
 use crate::access::Pattern;
 use crate::admin::Policy;
@@ -12,15 +16,6 @@ use crate::error::{Error, Resource, Result};
 use crate::message::{Table, Value};
 use crate::shard::{QueueKind, Settings};
 use crate::shards::Shards;
-
-/// Things that a policy may apply to, as bits.
-type Targets = u8;
-
-const EXCHANGES: Targets = 1;
-const CLASSIC: Targets = 2;
-const QUORUM: Targets = 4;
-const STREAMS: Targets = 8;
-const QUEUES: Targets = CLASSIC | QUORUM | STREAMS;
 
 const APPLY_TO: [(&str, Targets); 6] = [
     ("all", EXCHANGES | QUEUES),
@@ -33,48 +28,14 @@ const APPLY_TO: [(&str, Targets); 6] = [
 
 const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
-/// Each stands for the argument of that name with `x-` in front. A queue of another type passes over the whole policy.
-const QUEUE_KEYS: [(&str, Targets); 15] = [
-    ("consumer-timeout", QUEUES),
-    ("dead-letter-exchange", CLASSIC | QUORUM),
-    ("dead-letter-routing-key", CLASSIC | QUORUM),
-    ("dead-letter-strategy", CLASSIC | QUORUM),
-    ("dedup-window", QUEUES),
-    ("delivery-limit", CLASSIC | QUORUM),
-    ("expires", CLASSIC | QUORUM),
-    ("max-age", STREAMS),
-    ("max-length", CLASSIC | QUORUM),
-    ("max-length-bytes", QUEUES),
-    ("message-ttl", CLASSIC | QUORUM),
-    ("order-key", CLASSIC | QUORUM),
-    ("overflow", CLASSIC | QUORUM),
-    ("queue-mode", CLASSIC | QUORUM),
-    ("retry-delays", CLASSIC | QUORUM),
-];
-
-/// Each chooses upstreams. The links that they call for are not the core's to run.
-const FEDERATION_KEYS: [&str; 3] = ["federation-upstream", "federation-upstream-set", "federation-upstream-pattern"];
-
-/// Of two values for one of these, the lower holds.
-const BOUNDS: [&str; 7] =
-    ["consumer-timeout", "delivery-limit", "expires", "max-age", "max-length", "max-length-bytes", "message-ttl"];
-
-/// RabbitMQ's hints on file layout and placement. They change nothing that a client can see.
-const HINTS: [&str; 7] = [
-    "max-in-memory-bytes",
-    "max-in-memory-length",
-    "queue-leader-locator",
-    "queue-master-locator",
-    "queue-version",
-    "stream-filter-size-bytes",
-    "stream-max-segment-size-bytes",
-];
-
 /// A policy that has been checked.
 pub(crate) struct Rule {
     policy: Arc<Policy>,
     pattern: Pattern,
     targets: Targets,
+    /// The queue types that take their number of replicas from it. A cluster replicates every durable queue, so these
+    /// are more than `targets`. Replaying a cluster's log places its queues again, so this choice must never change.
+    placement_targets: Targets,
 }
 
 impl Rule {
@@ -87,53 +48,78 @@ impl Rule {
         if policy.definition.is_empty() {
             return Err(Error::invalid("definition", "a policy needs at least one setting"));
         }
-        for (key, value) in &policy.definition {
-            if !replicas::check_setting(key, &policy.definition)? {
-                targets &= EXCHANGES | check_setting(key, value, policy.operator)?;
-            }
+        let mut placement_targets = targets;
+        for (name, value) in &policy.definition {
+            let key = check_setting(name, value, &policy)?;
+            targets &= EXCHANGES | key.in_policy;
+            placement_targets &= match key.role {
+                Role::Hint | Role::Replicas => QUEUES,
+                Role::Federation => NOT_STREAMS,
+                _ if key.in_policy & STREAMS == 0 => NOT_STREAMS,
+                _ => key.in_policy,
+            };
         }
-        Ok(Self { pattern: Pattern::new("pattern", &policy.pattern)?, policy: Arc::new(policy), targets })
+        let pattern = Pattern::new("pattern", &policy.pattern)?;
+        Ok(Self { pattern, policy: Arc::new(policy), targets, placement_targets })
     }
 }
 
 impl Policy {
+    fn keys(&self) -> impl Iterator<Item = &'static Key> {
+        self.definition.keys().filter_map(|name| Key::named(name))
+    }
+
     pub(super) fn federates(&self) -> bool {
-        FEDERATION_KEYS.iter().any(|&key| self.definition.contains_key(key))
+        self.keys().any(|key| key.role == Role::Federation)
+    }
+
+    /// What [`Rule::new`] leaves unchecked, because a policy that exists may fail it.
+    pub(crate) fn check_new(&self) -> Result<()> {
+        self.keys().try_for_each(|key| key.check_new_value(key.name, Arguments(&self.definition)))
     }
 }
 
-/// Returns the queues that can have the setting.
-fn check_setting(key: &str, value: &Value, operator: bool) -> Result<Targets> {
-    let refuse = |problem: &str| Err(Error::invalid(key, problem));
-    if HINTS.contains(&key) {
-        return Ok(QUEUES);
+fn check_setting(name: &str, value: &Value, policy: &Policy) -> Result<&'static Key> {
+    let key = Key::named(name).filter(|key| key.in_policy != 0);
+    let key = key.ok_or_else(|| Error::invalid(name, "it is not a known policy setting"))?;
+    if policy.operator && !key.is_for_operators() {
+        let bounds: Vec<_> = KEYS.iter().filter(|key| key.role == Role::Bound).map(|key| key.name).collect();
+        return Err(Error::invalid(name, format!("an operator policy takes only overflow, {}", bounds.join(", "))));
     }
-    if operator && !BOUNDS.contains(&key) && key != "overflow" {
-        return refuse(&format!("an operator policy takes only overflow, {}", BOUNDS.join(", ")));
-    }
-    if key == ALTERNATE_EXCHANGE {
-        return Arguments(&[(key.to_owned(), value.clone())].into()).name(key).map(|_| QUEUES);
-    }
-    if FEDERATION_KEYS.contains(&key) {
-        let Some(text) = value.as_str() else { return refuse("expected a text") };
-        if key.ends_with("pattern") {
-            Pattern::new(key, text)?;
+    match key.role {
+        Role::Hint => {}
+        Role::Replicas => replicas::check_setting(name, &policy.definition)?,
+        Role::AlternateExchange => drop(Arguments(&policy.definition).name(name)?),
+        Role::Federation => {
+            let text = value.as_str().ok_or_else(|| Error::invalid(name, "expected a text"))?;
+            if name.ends_with("pattern") {
+                Pattern::new(name, text)?;
+            }
         }
-        return Ok(CLASSIC | QUORUM);
+        Role::Bound | Role::Setting => check_as_argument(key, value)?,
     }
-    let Some(&(_, targets)) = QUEUE_KEYS.iter().find(|known| known.0 == key) else {
-        return refuse("it is not a known policy setting");
-    };
-    let kind = if targets == STREAMS { "stream" } else { "classic" };
+    Ok(key)
+}
+
+fn check_as_argument(key: &Key, value: &Value) -> Result<()> {
+    let kind = if key.in_policy == STREAMS { "stream" } else { "classic" };
     let mut spec = QueueSpec { durable: true, ..QueueSpec::default() };
     spec.arguments.insert("x-queue-type".into(), kind.into());
-    if key == "dead-letter-routing-key" {
+    if key.name == "dead-letter-routing-key" {
         spec.arguments.insert("x-dead-letter-exchange".into(), "".into());
     }
-    spec.arguments.insert(format!("x-{key}"), value.clone());
+    spec.arguments.insert(format!("x-{}", key.name), as_argument(key, value));
     match queue_settings::resolve(&spec, &Arc::default()) {
-        Err(Error::InvalidArgument { problem, .. }) => refuse(&problem),
-        outcome => outcome.map(|_| targets),
+        Err(Error::InvalidArgument { problem, .. }) => Err(Error::invalid(key.name, problem)),
+        outcome => outcome.map(drop),
+    }
+}
+
+/// RabbitMQ bounds the times of arguments, and not those of policies.
+fn as_argument(key: &Key, value: &Value) -> Value {
+    match (key.name, value) {
+        ("consumer-timeout" | "expires" | "message-ttl", &Value::Int(time)) => Value::Int(time.min(LONGEST as i64)),
+        _ => value.clone(),
     }
 }
 
@@ -152,13 +138,13 @@ impl Policies {
             return Ok(own);
         }
         let mut merged = spec.clone();
-        let settings = [&self.ordinary, &self.operator].into_iter().flatten().flat_map(|policy| {
-            let known = policy.definition.iter().filter(|(key, _)| QUEUE_KEYS.iter().any(|known| known.0 == *key));
-            known.map(|setting| (setting, policy.operator))
-        });
-        for ((key, value), overrules) in settings {
-            let current = merged.arguments.entry(format!("x-{key}")).or_insert_with(|| value.clone());
-            merge(key, current, value, overrules);
+        for (name, value) in merge_policies(self.ordinary.as_deref(), self.operator.as_deref()) {
+            let Some(key) = Key::named(&name).filter(|key| key.is_setting()) else { continue };
+            let offered = as_argument(key, &value);
+            let current = merged.arguments.entry(format!("x-{name}")).or_insert_with(|| offered.clone());
+            if key.policy_wins & target_of(own.kind) != 0 || (key.role == Role::Bound && is_lower(&offered, current)) {
+                *current = offered;
+            }
         }
         if !merged.arguments.contains_key("x-dead-letter-exchange") {
             merged.arguments.remove("x-dead-letter-routing-key");
@@ -167,23 +153,25 @@ impl Policies {
     }
 }
 
+/// Of two bounds the lower wins, and otherwise the operator's value.
 pub(crate) fn merge_policies(ordinary: Option<&Policy>, operator: Option<&Policy>) -> Table {
     let mut merged = ordinary.map(|policy| policy.definition.clone()).unwrap_or_default();
-    for (key, value) in operator.iter().flat_map(|policy| &policy.definition) {
-        merge(key, merged.entry(key.clone()).or_insert_with(|| value.clone()), value, true);
+    for (name, value) in operator.iter().flat_map(|policy| &policy.definition) {
+        let is_bound = Key::named(name).is_some_and(|key| key.role == Role::Bound);
+        if !is_bound || merged.get(name).is_none_or(|current| is_lower(value, current)) {
+            merged.insert(name.clone(), value.clone());
+        }
     }
     merged
 }
 
-fn merge(key: &str, current: &mut Value, offered: &Value, overrules: bool) {
+fn is_lower(bound: &Value, than: &Value) -> bool {
     // A negative delivery limit is none at all.
     let size = |value: &Value| match value {
         Value::Int(number) => u64::try_from(*number).unwrap_or(u64::MAX),
         other => other.as_str().and_then(interval).unwrap_or(u64::MAX),
     };
-    if if BOUNDS.contains(&key) { size(offered) < size(current) } else { overrules } {
-        current.clone_from(offered);
-    }
+    size(bound) < size(than)
 }
 
 impl Topology {
@@ -191,23 +179,57 @@ impl Topology {
         self.rules.iter().map(|rule| rule.policy.clone()).collect()
     }
 
-    fn policy_for(&self, name: &str, target: Targets, operator: bool) -> Option<Arc<Policy>> {
-        let mut fitting =
-            self.rules.iter().filter(|rule| rule.policy.operator == operator && rule.targets & target != 0);
-        fitting.find(|rule| rule.pattern.matches(name)).map(|rule| rule.policy.clone())
+    fn rule_for(&self, name: &str, operator: bool, fits: impl Fn(&Rule) -> bool) -> Option<&Rule> {
+        self.rules.iter().find(|rule| rule.policy.operator == operator && fits(rule) && rule.pattern.matches(name))
+    }
+
+    fn policies_for(&self, spec: &QueueSpec, fits: impl Fn(&Rule) -> bool) -> Policies {
+        if spec.is_for_replies() {
+            return Policies::default();
+        }
+        let find = |operator| self.rule_for(&spec.name, operator, &fits).map(|rule| rule.policy.clone());
+        Policies { ordinary: find(false), operator: find(true) }
     }
 
     pub(super) fn policies_for_queue(&self, spec: &QueueSpec) -> Result<Policies> {
-        if self.rules.is_empty() || spec.is_for_replies() {
+        if self.rules.is_empty() {
             return Ok(Policies::default());
         }
-        let target = match queue_settings::kind_of(spec)? {
-            QueueKind::Quorum => QUORUM,
-            QueueKind::Stream => STREAMS,
-            QueueKind::Classic | QueueKind::Parking => CLASSIC,
-        };
-        let [ordinary, operator] = [false, true].map(|operator| self.policy_for(&spec.name, target, operator));
-        Ok(Policies { ordinary, operator })
+        let target = target_of(queue_settings::kind_of(spec)?);
+        Ok(self.policies_for(spec, |rule| rule.targets & target != 0))
+    }
+
+    pub(super) fn policies_for_placement(&self, spec: &QueueSpec, kind: QueueKind) -> Policies {
+        self.policies_for(spec, |rule| rule.placement_targets & target_of(kind) != 0)
+    }
+
+    /// Tells the operator of each policy that queues match and yet pass over, which is easy to miss.
+    pub(crate) fn warn_of_skipped_policies(&self) {
+        if self.rules.iter().all(|rule| rule.placement_targets & !rule.targets == 0) {
+            return;
+        }
+        let mut skipped = BTreeMap::<(String, &str, &str), usize>::new();
+        for (_, queue) in &self.queues.items {
+            let kind = queue.settings.kind;
+            let Policies { ordinary, operator } = self.policies_for_placement(&queue.spec, kind);
+            for policy in ordinary.into_iter().chain(operator) {
+                if let Some(key) = policy.keys().find(|key| key.in_policy & target_of(kind) == 0) {
+                    let found = (policy.name.clone(), queue_settings::queue_type_name(kind), key.name);
+                    *skipped.entry(found).or_default() += 1;
+                }
+            }
+        }
+        for ((policy, queue_type, key), queues) in skipped {
+            let vhost = &*self.vhost;
+            tracing::warn!(
+                vhost,
+                policy,
+                key,
+                queue_type,
+                queues,
+                "queues pass over a policy with a key of another type"
+            );
+        }
     }
 }
 
@@ -239,7 +261,8 @@ impl Change<'_> {
     pub(super) fn apply_policy_to_exchange(&mut self, number: u32) {
         let Some(exchange) = self.exchanges.items.get(number as usize) else { return };
         let name = &exchange.spec.name;
-        let policy = self.policy_for(name, EXCHANGES, false).filter(|_| !name.is_empty());
+        let rule = self.rule_for(name, false, |rule| rule.targets & EXCHANGES != 0).filter(|_| !name.is_empty());
+        let policy = rule.map(|rule| rule.policy.clone());
         let by_policy = policy.as_ref().and_then(|policy| policy.definition.get(ALTERNATE_EXCHANGE));
         let alternate = exchange.spec.arguments.get(ALTERNATE_EXCHANGE).or(by_policy).and_then(Value::as_str);
         let alternate = alternate.map(str::to_owned);
@@ -285,13 +308,12 @@ mod tests {
     }
 
     #[test]
-    fn lowest_bound_holds_and_otherwise_the_operator_and_then_the_argument() {
+    fn lowest_bound_wins_and_otherwise_the_argument() {
         let arguments = table(&[
             ("x-max-length", 5.into()),
             ("x-message-ttl", 900.into()),
-            ("x-delivery-limit", (-1).into()),
             ("x-dead-letter-exchange", "own".into()),
-            ("x-overflow", "drop-head".into()),
+            ("x-overflow", "reject-publish".into()),
         ]);
         let ordinary = [
             ("max-length", 9.into()),
@@ -299,24 +321,22 @@ mod tests {
             ("dead-letter-exchange", "theirs".into()),
             ("dead-letter-routing-key", "key".into()),
         ];
-        let operator =
-            [("message-ttl", 700.into()), ("delivery-limit", 3.into()), ("overflow", "reject-publish".into())];
+        let operator = [("message-ttl", 700.into()), ("expires", i64::MAX.into()), ("overflow", "drop-head".into())];
         let policies = Policies {
             ordinary: Some(policy(false, &ordinary).into()),
             operator: Some(policy(true, &operator).into()),
         };
         let settings = policies.resolve(&QueueSpec { arguments, ..QueueSpec::new("q") }, &"/".into()).unwrap();
-        assert_eq!((settings.max_length, settings.message_ttl, settings.delivery_limit), (Some(5), Some(500), Some(3)));
+        assert_eq!((settings.max_length, settings.message_ttl, settings.expires), (Some(5), Some(500), Some(LONGEST)));
         assert_eq!(settings.overflow, Overflow::Reject);
         let route = settings.dead_letter.unwrap();
         assert_eq!((&*route.exchange, route.routing_key.as_deref()), ("own", Some("key")));
     }
 
     #[test]
-    fn stream_passes_over_a_policy_that_it_cannot_follow() {
-        let targets = |definition: &[(&str, Value)]| Rule::new(policy(false, definition)).unwrap().targets;
-        assert_eq!(targets(&[("message-ttl", 1.into()), ("max-length-bytes", 1.into())]) & QUEUES, CLASSIC | QUORUM);
-        assert_eq!(targets(&[("max-age", "7D".into())]) & QUEUES, STREAMS);
+    fn queue_that_passes_over_a_policy_still_takes_its_number_of_replicas() {
+        let rule = Rule::new(policy(false, &[("ha-mode", "all".into()), ("message-ttl", 1.into())])).unwrap();
+        assert_eq!((rule.targets & QUEUES, rule.placement_targets), (CLASSIC, NOT_STREAMS));
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::QueueSpec;
 use super::arguments::{Arguments, Comparison, INTERVAL, LONGEST, interval, number_in};
+use super::queue_keys::{Key, target_of};
 use crate::error::{Error, Resource, Result};
 use crate::message::Value;
 use crate::shard::{DeadLetterRoute, Overflow, QueueKind, Settings};
@@ -14,29 +15,6 @@ const MAX_RETRY_DELAYS: usize = 1000;
 
 const KINDS: [(&str, QueueKind); 3] =
     [("classic", QueueKind::Classic), ("quorum", QueueKind::Quorum), ("stream", QueueKind::Stream)];
-
-const NOT_FOR_STREAMS: [&str; 9] = [
-    "x-dead-letter-exchange",
-    "x-dead-letter-routing-key",
-    "x-dead-letter-strategy",
-    "x-delivery-limit",
-    "x-max-priority",
-    "x-message-ttl",
-    "x-order-key",
-    "x-overflow",
-    "x-retry-delays",
-];
-
-/// With those above, the arguments that a redeclaration must repeat.
-const FOR_ANY_KIND: [&str; 7] = [
-    "x-dedup-window",
-    "x-expires",
-    "x-max-age",
-    "x-max-length",
-    "x-max-length-bytes",
-    "x-queue-mode",
-    "x-single-active-consumer",
-];
 
 pub(super) fn kind_of(spec: &QueueSpec) -> Result<QueueKind> {
     Ok(Arguments(&spec.arguments).choice("x-queue-type", &KINDS)?.unwrap_or_default())
@@ -110,12 +88,28 @@ fn check_kind(spec: &QueueSpec, kind: QueueKind) -> Result<()> {
             format!("a {} queue must be durable, and neither exclusive nor auto-delete", queue_type_name(kind));
         return Err(Error::invalid("x-queue-type", problem));
     }
-    let unfit: &[&str] =
-        if kind == QueueKind::Stream { &NOT_FOR_STREAMS } else { &["x-flush", "x-max-age", "x-retention"] };
-    match unfit.iter().find(|&&name| spec.arguments.contains_key(name)) {
-        Some(name) => Err(Error::invalid(name, format!("a {} queue does not take it", queue_type_name(kind)))),
-        None => Ok(()),
+    known_arguments(spec).filter(|(_, key)| key.is_setting()).try_for_each(|(name, key)| check_fits(name, key, kind))
+}
+
+/// What [`resolve`] leaves unchecked, because a queue that exists may fail it.
+pub(super) fn check_new(spec: &QueueSpec) -> Result<()> {
+    let kind = kind_of(spec)?;
+    for (name, key) in known_arguments(spec) {
+        check_fits(name, key, kind)?;
+        key.check_new_value(name, Arguments(&spec.arguments))?;
     }
+    Ok(())
+}
+
+fn known_arguments(spec: &QueueSpec) -> impl Iterator<Item = (&str, &'static Key)> {
+    spec.arguments.keys().filter_map(|name| Some((name.as_str(), Key::of_argument(name)?)))
+}
+
+fn check_fits(argument: &str, key: &Key, kind: QueueKind) -> Result<()> {
+    if key.as_argument & target_of(kind) == 0 {
+        return Err(Error::invalid(argument, format!("a {} queue does not take it", queue_type_name(kind))));
+    }
+    Ok(())
 }
 
 fn dead_letter_route(arguments: Arguments<'_>) -> Result<Option<DeadLetterRoute>> {
@@ -148,6 +142,8 @@ pub(super) fn check_equivalent(requested: &QueueSpec, current: &QueueSpec, resou
     comparison.same_flag("auto_delete", requested.auto_delete, current.auto_delete)?;
     let kind = |spec| kind_of(spec).map(|kind| Value::from(queue_type_name(kind)));
     comparison.same("x-queue-type", Some(&kind(requested)?), Some(&kind(current)?))?;
-    comparison.same_arguments(&NOT_FOR_STREAMS, &requested.arguments, &current.arguments)?;
-    comparison.same_arguments(&FOR_ANY_KIND, &requested.arguments, &current.arguments)
+    for (name, _) in known_arguments(requested).chain(known_arguments(current)).filter(|(_, key)| key.is_compared()) {
+        comparison.same(name, requested.arguments.get(name), current.arguments.get(name))?;
+    }
+    Ok(())
 }

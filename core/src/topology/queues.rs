@@ -42,6 +42,10 @@ impl Queue {
         self.spec.is_for_replies()
     }
 
+    pub(super) fn can_be_federated(&self) -> bool {
+        !self.spec.exclusive && self.settings.kind != QueueKind::Stream
+    }
+
     pub(super) fn is_stored(&self) -> bool {
         self.spec.durable && !self.spec.exclusive
     }
@@ -119,6 +123,15 @@ impl Topology {
     pub(crate) fn stream_names(&self) -> Vec<Arc<str>> {
         let settings = self.queues.items.iter().map(|(_, queue)| &queue.settings);
         settings.filter(|it| it.kind == QueueKind::Stream).map(|it| it.name.clone()).collect()
+    }
+
+    /// Holds a client's declaration of a new queue to more than stored and imported ones are held to. It runs before
+    /// the declaration is proposed, since a cluster's log must give the same result whenever it is replayed.
+    pub(crate) fn check_new_queue(&self, spec: &QueueSpec) -> Result<()> {
+        if self.queues.get(&spec.name).is_some() {
+            return Ok(());
+        }
+        queue_settings::check_new(&with_default_type(spec, self.spec.default_queue_type.as_deref(), None))
     }
 
     /// A queue that `client` may use.
@@ -205,7 +218,7 @@ impl Change<'_> {
         let policies = self.policies_for_queue(&spec)?;
         let settings = policies.resolve(&spec, &self.vhost)?;
         let housing = if spec.durable && !spec.exclusive {
-            Housing::Durable { replicas: policies.replicas(&spec) }
+            Housing::Durable { replicas: self.replicas_for(&spec, settings.kind) }
         } else {
             Housing::Scratch
         };

@@ -1,22 +1,21 @@
 //! How many replicas a queue asks for. It is settled when the queue is declared.
 
-use super::QueueSpec;
 use super::policy::Policies;
+use super::{QueueSpec, Topology};
 use crate::error::{Error, Result};
 use crate::message::{Table, Value};
+use crate::shard::QueueKind;
 
 const ARGUMENTS: [&str; 2] = ["x-quorum-initial-group-size", "x-initial-cluster-size"];
 const SIZES: [&str; 3] = ["target-group-size", "initial-cluster-size", "ha-params"];
-
-/// They ask for no more than is always done: a replica catches up by itself, and leads only once it has.
-const ALWAYS_MET: [&str; 4] = ["ha-promote-on-failure", "ha-promote-on-shutdown", "ha-sync-batch-size", "ha-sync-mode"];
 
 fn count(value: &Value) -> Option<u8> {
     value.as_int().filter(|&count| count > 0).map(|count| count.try_into().unwrap_or(u8::MAX))
 }
 
-/// Returns false if the key is not about replicas.
-pub(super) fn check_setting(key: &str, definition: &Table) -> Result<bool> {
+/// The `ha-promote-*` and `ha-sync-*` keys ask for no more than is always done: a replica catches up by itself, and
+/// leads only once it has.
+pub(super) fn check_setting(key: &str, definition: &Table) -> Result<()> {
     let (mode, size) = (definition.get("ha-mode").and_then(Value::as_str), definition.get("ha-params"));
     match key {
         "ha-mode" if mode == Some("nodes") => Err(Error::invalid(key, "nodes are not chosen by name: use 'exactly'")),
@@ -27,14 +26,15 @@ pub(super) fn check_setting(key: &str, definition: &Table) -> Result<bool> {
         _ if SIZES.contains(&key) && definition.get(key).and_then(count).is_none() => {
             Err(Error::invalid(key, "it must be a number of replicas, from 1"))
         }
-        _ => Ok(key == "ha-mode" || SIZES.contains(&key) || ALWAYS_MET.contains(&key)),
+        _ => Ok(()),
     }
 }
 
-impl Policies {
+impl Topology {
     /// An operator's policy comes first, then the queue's own arguments.
-    pub(super) fn replicas(&self, spec: &QueueSpec) -> Option<u8> {
-        let [operator, ordinary] = [&self.operator, &self.ordinary].map(|policy| {
+    pub(super) fn replicas_for(&self, spec: &QueueSpec, kind: QueueKind) -> Option<u8> {
+        let Policies { operator, ordinary } = self.policies_for_placement(spec, kind);
+        let [operator, ordinary] = [&operator, &ordinary].map(|policy| {
             let definition = &policy.as_ref()?.definition;
             let all = (definition.get("ha-mode").and_then(Value::as_str) == Some("all")).then_some(u8::MAX);
             all.or_else(|| SIZES.iter().find_map(|&key| count(definition.get(key)?)))

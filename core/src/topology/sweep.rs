@@ -94,9 +94,9 @@ impl Vhost {
             found.extend(policy.map(|policy| (Destination::Exchange(spec.name.clone()), policy)));
         });
         self.read_slices(|topology, numbers| {
-            for Queue { spec, policies, .. } in numbers.clone().filter_map(|number| topology.queues.items.get(number)) {
-                let policy = federating(&policies.ordinary).filter(|_| !spec.exclusive);
-                found.extend(policy.map(|policy| (Destination::Queue(spec.name.clone()), policy)));
+            for queue in numbers.clone().filter_map(|number| topology.queues.items.get(number)) {
+                let policy = federating(&queue.policies.ordinary).filter(|_| queue.can_be_federated());
+                found.extend(policy.map(|policy| (Destination::Queue(queue.spec.name.clone()), policy)));
             }
             numbers.end < topology.queues.items.capacity()
         });
