@@ -4,6 +4,7 @@ mod directory;
 mod grant;
 mod password;
 mod pattern;
+mod pcre;
 mod quota;
 mod signature;
 

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use fancy_regex::{Regex, RegexBuilder};
 
+use super::pcre;
 use crate::error::{Error, Result};
 
 const MAX_LEN: usize = 8192;
@@ -35,8 +36,11 @@ impl Pattern {
         if matches!(source, "" | ".*" | "^.*") {
             return Ok(Self(Form::Anything));
         }
-        let regex =
-            RegexBuilder::new(source).backtrack_limit(MAX_BACKTRACKS).delegate_size_limit(MAX_COMPILED_BYTES).build();
+        let build = |source: &str| {
+            RegexBuilder::new(source).backtrack_limit(MAX_BACKTRACKS).delegate_size_limit(MAX_COMPILED_BYTES).build()
+        };
+        // What is not valid PCRE may be valid in the library's own syntax, and its error quotes what the user wrote.
+        let regex = build(&pcre::translate(source)).or_else(|_| build(source));
         let refuse = |error| Error::invalid(setting, format!("'{source}' is not a usable regular expression: {error}"));
         Ok(Self(Form::Regex(Arc::new(regex.map_err(refuse)?))))
     }
@@ -67,6 +71,30 @@ mod tests {
             (r"^(amq\.gen.*|amq\.default)$", "amq.default", "amq.topic"),
             (r"(?i)^app\-\w+\/", "APP-x/1", "app-/"),
             ("job", "my.jobs", "my.work"),
+            (r"^[\w-.]+$", "a-b.c", "a/b"),
+            (r"^[\d-z]$", "-", "a"),
+            (r"^[[:alpha:]-.]+$", "a-.", "1"),
+            (r"^[a-c-e]$", "-", "d"),
+            (r"^[+--]$", ",", "a"),
+            (r"^[a-z--x]$", "/", "~"),
+            (r"^[a[]$", "[", "b"),
+            (r"^[]a]$", "]", "b"),
+            (r"^[^]a]$", "b", "]"),
+            (r"^[a&&b]$", "&", "c"),
+            (r"^[a~~b]$", "~", "c"),
+            (r"^[\x41-\x43]$", "B", "-"),
+            (r"^[\p{Lu}-]$", "-", "a"),
+            (r"^[\Q]-\E]$", "-", "a"),
+            (r"^\Qa.b\E+$", "a.bb", "axb"),
+            (r"^\Qa.b", "a.b", "axb"),
+            (r"^a{2}b{1,}c{1,2}$", "aabc", "abc"),
+            (r"^a{,2}$", "a{,2}", "aa"),
+            (r"^{x}$", "{x}", "x"),
+            (r"^\<a\>$", "<a>", "a"),
+            (r"^a\h$", "a ", "a1"),
+            (r"^\101[\102]\056$", "AB.", "ABx"),
+            (r"^(a|b)\g1\g{1}\1$", "aaaa", "abaa"),
+            (r"^(?#a [ comment)a$", "a", "b"),
         ] {
             let compiled = Pattern::new("pattern", pattern).unwrap();
             assert!(compiled.matches(yes) && !compiled.matches(no), "{pattern}");
