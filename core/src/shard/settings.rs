@@ -43,6 +43,7 @@ pub(crate) struct Settings {
     pub name: Arc<str>,
     pub kind: QueueKind,
     pub auto_delete: bool,
+    pub exclusive: bool,
     pub max_priority: Option<u8>,
     pub message_ttl: Option<Millis>,
     pub expires: Option<Millis>,

@@ -149,6 +149,6 @@ impl Queue {
 
 impl Watch {
     pub(crate) fn covers(&self, queue: &Settings) -> bool {
-        queue.vhost == self.vhost && queue.kind != QueueKind::Parking && self.wants(&queue.name)
+        queue.vhost == self.vhost && queue.kind != QueueKind::Parking && !queue.exclusive && self.wants(&queue.name)
     }
 }

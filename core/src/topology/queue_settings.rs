@@ -61,6 +61,7 @@ pub(super) fn resolve(spec: &QueueSpec, vhost: &Arc<str>) -> Result<Settings> {
         name: spec.name.as_str().into(),
         kind,
         auto_delete: spec.auto_delete,
+        exclusive: spec.exclusive,
         max_priority: arguments.number("x-max-priority", 0..=255)?.map(|max| max as u8),
         message_ttl: arguments.number("x-message-ttl", 0..=LONGEST)?,
         expires: arguments.number("x-expires", 1..=LONGEST)?,
