@@ -65,7 +65,7 @@ impl Selector {
     }
 }
 
-pub(super) fn check_group(name: &str) -> Result<String> {
+pub(crate) fn check_group(name: &str) -> Result<String> {
     match name.len() {
         1..=MAX_GROUP_LEN => Ok(name.to_owned()),
         _ => Err(Error::invalid("group", format!("it needs a name of 1 to {MAX_GROUP_LEN} bytes"))),

@@ -51,6 +51,8 @@ pub struct GroupReport {
     pub filter: Option<String>,
     /// A group that has only been used through `x-group` has none.
     pub policy: Option<RetryPolicy>,
+    /// Otherwise it follows the broker's.
+    pub has_own_policy: bool,
 }
 
 #[derive(Serialize, Deserialize)]

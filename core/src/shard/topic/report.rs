@@ -46,5 +46,6 @@ fn describe(name: &str, reader: &Reader, offsets: &Range<Seq>) -> GroupReport {
         unread: reader.unread,
         filter: reader.filter.as_ref().map(|filter| filter.text().to_owned()),
         policy: managed.map(|managed| managed.rules.policy.clone()),
+        has_own_policy: managed.is_some_and(|managed| managed.rules.is_own),
     }
 }
