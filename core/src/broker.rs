@@ -61,6 +61,7 @@ impl Broker {
     pub(crate) fn start_tasks(&self) {
         self.spawn(housekeeping::announce_alarms(self.clone()));
         self.spawn(admin::keep_sampling(self.clone()));
+        self.spawn(crate::audit::keep_reporting_suppressed(self.clone()));
         for (number, site) in self.0.shards.sites(u64::MAX) {
             if let Site::Local(engine) = site {
                 self.spawn(housekeeping::tick(self.clone(), engine.clone()));
@@ -135,6 +136,7 @@ impl Broker {
     /// Syncs everything, saves a last checkpoint and unlocks the data folder. Clients should be gone by now.
     pub async fn stop(&self) -> Result<()> {
         self.evict_all("the broker has stopped");
+        self.0.admin.trail.report_suppressed();
         let running = self.0.running.lock().take();
         if let Some(mut running) = running {
             running.tasks.shutdown().await;

@@ -124,4 +124,5 @@ Resend: topics::groups::Resend,
     DescribeTopic: topics::report::DescribeTopic,
     OpenTopic: topics::declare::OpenTopic,
     Send: topics::send::Send,
+    DescribeProcess: admin::DescribeProcess,
 }

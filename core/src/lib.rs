@@ -43,6 +43,7 @@ mod wire;
 
 pub use self::access::Identity;
 pub use self::adapter::{Adapter, Connection, Peer, Transport};
+pub use self::audit::AuditLog;
 pub use self::broker::Broker;
 pub use self::client::{
     Bequest, Channel, ChannelState, Client, ClientInfo, Committed, ConsumerId, Delivery, Event, Fetched, Lease,

@@ -7,6 +7,8 @@ use super::Pattern;
 use crate::admin::{Permission, TopicPermission};
 use crate::error::Result;
 
+const NO_MATCH: &str = r"[^\s\S]";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Right {
     Configure,
@@ -102,16 +104,23 @@ impl TopicPermission {
         if right == Right::Read { &self.read } else { &self.write }
     }
 
-    /// Values stay plain text: a client that calls itself `.*` gains nothing by it.
     fn expand(&self, right: Right, variables: Variables<'_>) -> String {
-        let values = [
-            ("{username}", &*self.user),
-            ("{vhost}", &self.vhost),
-            ("{client_id}", variables.client_id.unwrap_or("{client_id}")),
-        ];
-        let pattern = self.pattern(right).to_owned();
-        values.iter().fold(pattern, |pattern, (name, value)| pattern.replace(name, &regex::escape(value)))
+        let client_id = variables.client_id.map_or_else(|| regex::escape("{client_id}"), client_id_as_pattern);
+        let pattern = self.pattern(right).replace("{username}", &name_as_pattern(&self.user));
+        pattern.replace("{vhost}", &name_as_pattern(&self.vhost)).replace("{client_id}", &client_id)
     }
+}
+
+/// A value stays plain text: a client that calls itself `.*` gains nothing by it. One that would be a wildcard in a
+/// binding's key matches nothing.
+fn name_as_pattern(name: &str) -> String {
+    if name.split('.').any(|word| matches!(word, "*" | "#")) { NO_MATCH.to_owned() } else { regex::escape(name) }
+}
+
+/// A client chooses its own id, so the id must stay within one level of an MQTT topic, or it would reach into the
+/// topics of another. In a routing key, a topic's dot is a slash.
+fn client_id_as_pattern(id: &str) -> String {
+    if id.contains(['/', '+', '#']) { NO_MATCH.to_owned() } else { name_as_pattern(&id.replace('.', "/")) }
 }
 
 #[cfg(test)]
@@ -134,5 +143,23 @@ mod tests {
         assert!(!allows(Right::Write, Some(".*"), "a.b.lamp"));
         assert!(!allows(Right::Write, None, "a.b."));
         assert!(!allows(Right::Read, None, ""));
+    }
+
+    #[test]
+    fn variables_are_no_wildcards_and_a_client_id_is_one_level() {
+        let allows = |user: &str, client_id, key| {
+            let [vhost, exchange, write, read] =
+                ["/", "amq.topic", "", r"^({username}|{client_id}|all)\."].map(String::from);
+            let rules = TopicRules::new(TopicPermission { user: user.into(), vhost, exchange, write, read }).unwrap();
+            rules.pattern(Right::Read, Variables { client_id }).matches(key)
+        };
+        for (name, key) in [("*", "*.#"), ("#", "#.#"), ("a.*", "a.*.#")] {
+            assert!(!allows(name, None, key) && !allows("ann", Some(name), key), "{name}");
+            assert!(allows(name, Some(name), "all.#"), "{name}");
+        }
+        for (id, key) in [("a.b", "a.b.#"), ("a/b", "a.b.#"), ("a/b", "a/b.#"), ("+", "*.#")] {
+            assert!(!allows("ann", Some(id), key), "{id}");
+        }
+        assert!(allows("ann", Some("a.b"), "a/b.#") && allows("ann+1@x.org", None, "ann+1@x.org.#"));
     }
 }

@@ -2,6 +2,7 @@
 
 mod directory;
 mod grant;
+mod mqtt_queues;
 mod password;
 mod pattern;
 mod pcre;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 pub(crate) use self::directory::{Account, Directory};
 pub(crate) use self::grant::{Grant, Right, Rules, TopicRules, Variables};
+pub(crate) use self::mqtt_queues::{is_foreign_session, is_mqtt_queue};
 pub use self::password::{HashAlgorithm, Password};
 pub(crate) use self::password::{Hasher, Secret};
 pub use self::pattern::Pattern;
@@ -54,7 +56,12 @@ impl Identity {
 impl Broker {
     /// Only a user's first login after a start hashes the password, and never on the caller's thread.
     pub async fn log_in(&self, user: &str, password: &[u8], peer: &Peer) -> Result<Identity> {
-        self.check_password(user, password, peer).await.inspect_err(|_| self.0.admin.meters.refuse(Refusal::Login))
+        self.check_password(user, password, peer).await.inspect_err(|error| self.record_refusal(user, peer, error))
+    }
+
+    fn record_refusal(&self, user: &str, peer: &Peer, error: &Error) {
+        self.0.admin.meters.refuse(Refusal::Login);
+        self.log_refused_login(user, peer.address, None, error);
     }
 
     async fn check_password(&self, user: &str, password: &[u8], peer: &Peer) -> Result<Identity> {
@@ -75,7 +82,8 @@ impl Broker {
 
     /// Logs in as the user that the peer's certificate names.
     pub async fn log_in_by_certificate(&self, peer: &Peer) -> Result<Identity> {
-        self.check_certificate(peer).inspect_err(|_| self.0.admin.meters.refuse(Refusal::Login))
+        let user = peer.certified_user.as_deref().unwrap_or_default();
+        self.check_certificate(peer).inspect_err(|error| self.record_refusal(user, peer, error))
     }
 
     fn check_certificate(&self, peer: &Peer) -> Result<Identity> {

@@ -51,6 +51,17 @@ impl Broker {
         is_signed_with: impl FnOnce(&[u8]) -> bool,
         peer: &Peer,
     ) -> Result<Identity> {
+        self.check_signature(user, is_signed_with, peer)
+            .await
+            .inspect_err(|error| self.record_refusal(user, peer, error))
+    }
+
+    async fn check_signature(
+        &self,
+        user: &str,
+        is_signed_with: impl FnOnce(&[u8]) -> bool,
+        peer: &Peer,
+    ) -> Result<Identity> {
         check_origin(user, peer)?;
         let wrong = || refusal(user, "wrong name or access secret");
         let found =
@@ -58,7 +69,7 @@ impl Broker {
         match found.map_err(|_| wrong())? {
             (user, Some(own)) => is_signed_with(own.secret.as_bytes()).then_some(Identity { user }).ok_or_else(wrong),
             (_, None) if user == GUEST && is_signed_with(GUEST.as_bytes()) => {
-                self.log_in(GUEST, GUEST.as_bytes(), peer).await.map_err(|_| wrong())
+                self.check_password(GUEST, GUEST.as_bytes(), peer).await.map_err(|_| wrong())
             }
             (_, None) => Err(wrong()),
         }

@@ -71,6 +71,8 @@ impl Shared {
                 Ok(self.admin.parameters.write().insert(parameter.name, parameter.value).is_none())
             }
             Definition::Link(parameter) => self.put_link(parameter, store),
+            // The node that was asked opens it afterwards, in its topic's shard.
+            Definition::Group(_) => Ok(false),
             Definition::Policy(policy) => {
                 let (vhost, rule) = (self.vhost(&policy.vhost)?, Rule::new(policy.clone())?);
                 store(Record::Policy(policy));
@@ -92,7 +94,9 @@ impl Shared {
     pub(super) fn apply_all(&self, definitions: Vec<Definition>) -> Vec<(usize, Error)> {
         let mut ordered: Vec<_> = definitions.into_iter().enumerate().collect();
         ordered.sort_by(|(_, a), (_, b)| (a.rank(), a.topology_of()).cmp(&(b.rank(), b.topology_of())));
-        let links = ordered.split_off(ordered.partition_point(|(_, next)| !matches!(next, Definition::Link(_))));
+        let links = ordered.split_off(
+            ordered.partition_point(|(_, next)| !matches!(next, Definition::Link(_) | Definition::Group(_))),
+        );
         let (mut rest, mut problems) = (ordered.into_iter().peekable(), Vec::new());
 
         let mut with_new_policies = BTreeSet::new();

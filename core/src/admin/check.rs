@@ -6,6 +6,7 @@ use super::{Definition, Limited, VhostSpec};
 use crate::access::{Rules, TopicRules};
 use crate::broker::Shared;
 use crate::error::{Error, Resource, Result};
+use crate::topics::groups::check_group;
 use crate::topology::{MAX_NAME_LEN, Plan, Rule, Vhost, check_queue_type};
 
 /// These would choose a connection's vhost in RabbitMQ, so keeping them unused would mislead.
@@ -62,6 +63,9 @@ impl<'a> Rehearsal<'a> {
             Definition::Exchange(vhost, spec) => self.vhost(vhost)?.add_exchange(spec),
             Definition::Queue(vhost, spec) => self.vhost(vhost)?.add_queue(spec),
             Definition::Binding(vhost, binding) => self.vhost(vhost)?.add_binding(binding),
+            Definition::Group(group) => {
+                check_group(&group.name).and(self.vhost(&group.vhost)?.check_topic(&group.topic))
+            }
         }
     }
 

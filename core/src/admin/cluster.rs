@@ -1,6 +1,7 @@
 //! A cluster as its operators see it.
 
 use super::Admin;
+use crate::audit::Kind;
 use crate::cluster::{Op, owner_of};
 use crate::error::{Error, Resource, Result};
 
@@ -64,6 +65,8 @@ impl Admin {
     /// Takes a stopped node out of the cluster for good. Its replicas are made anew on the others.
     pub async fn remove_node(&self, id: u8) -> Result<()> {
         let cluster = self.0.shards.cluster().ok_or_else(|| Error::NotFound(Resource::global("node", &id.to_string())));
-        cluster?.propose(Op::Expel(id)).await.map(drop)
+        let cluster = cluster?;
+        let line = self.1.clone().begin(Kind::Change, "node removed", &id.to_string());
+        line.finish(cluster.propose(Op::Expel(id)).await.map(drop), |()| Some(String::new()))
     }
 }

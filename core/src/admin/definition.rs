@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::LinkParameter;
+use super::{GroupSpec, LinkParameter};
 use crate::access::{AccessSecret, Password};
 use crate::message::{Table, Value};
 use crate::topology::{Binding, ExchangeSpec, QueueSpec};
@@ -103,6 +103,7 @@ pub enum Definition {
     Binding(Arc<str>, Arc<Binding>),
     Link(LinkParameter),
     AccessSecret(AccessSecret),
+    Group(GroupSpec),
 }
 
 impl Definition {
@@ -116,6 +117,7 @@ impl Definition {
             Self::Binding(..) => 3,
             // A link that starts makes the queues that it misses.
             Self::Link(_) => 4,
+            Self::Group(_) => 5,
         }
     }
 }

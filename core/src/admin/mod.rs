@@ -7,9 +7,12 @@ mod backup;
 mod census;
 mod check;
 mod cluster;
+mod conflicts;
 mod definition;
 mod export;
+mod groups;
 mod links;
+mod process;
 mod remove;
 mod report;
 mod request;
@@ -28,8 +31,11 @@ pub use self::cluster::{ClusterNode, ClusterReport, GroupReport};
 pub use self::definition::{
     Definition, Limit, Limited, Parameter, Permission, Policy, Removal, TopicPermission, User, VhostSpec,
 };
+pub use self::groups::GroupSpec;
 pub(crate) use self::links::AskAppetite;
 pub use self::links::{Appetite, LinkParameter};
+pub(crate) use self::process::DescribeProcess;
+pub use self::process::ProcessReport;
 pub use self::report::{
     ChannelReport, Churn, ConnectionReport, ConsumerReport, ExchangeReport, NodeReport, QueueReport, VhostReport,
 };
@@ -37,8 +43,11 @@ pub(crate) use self::request::{Answer, Request};
 pub(crate) use self::restore::first_records;
 pub(crate) use self::samples::keep_sampling;
 pub use self::samples::{Load, Traffic, Trend};
+use crate::access::Identity;
 pub use crate::access::{AccessSecret, HashAlgorithm, Password, Pattern};
+use crate::audit::{AuditLog, Trail};
 use crate::broker::{Broker, Shared};
+use crate::client::ClientInfo;
 use crate::error::{Error, Resource, Result};
 use crate::inspect::{Trace, Traces};
 use crate::message::{Draft, Value};
@@ -48,10 +57,10 @@ pub use crate::topology::{BindingVerdict, Route, RouteStep};
 
 /// A broker as its operators see it.
 ///
-/// A change is on the disk, and in force on open connections, when its call returns. Calls that list things take time
+/// A change is on the disk, in force on open connections and in the audit trail when its call returns. Calls that list things take time
 /// in proportion to what there is, so make them off the workers.
 #[derive(Clone)]
-pub struct Admin(Arc<Shared>);
+pub struct Admin(Arc<Shared>, AuditLog);
 
 #[derive(Debug)]
 #[non_exhaustive]
@@ -73,32 +82,56 @@ pub(crate) struct State {
     /// Of deleted vhosts.
     legacy: Mutex<census::Legacy>,
     backup: Arc<tokio::sync::Mutex<()>>,
+    started: process::Started,
+    pub trail: Trail,
     pub meters: Meters,
     pub traces: Traces,
 }
 
 impl Broker {
+    /// The audit trail puts its changes down to the broker itself.
     pub fn admin(&self) -> Admin {
-        Admin(self.0.clone())
+        Admin(self.0.clone(), AuditLog::new(&self.0, None))
+    }
+
+    /// The audit trail puts its changes down to this user.
+    pub fn admin_for(&self, identity: Identity, info: ClientInfo) -> Admin {
+        Admin(self.0.clone(), AuditLog::new(&self.0, Some((identity, Arc::new(info)))))
     }
 }
 
 impl Admin {
+    pub fn audit_log(&self) -> &AuditLog {
+        &self.1
+    }
+
     pub async fn hash_password(&self, password: Vec<u8>) -> Result<Password> {
         self.0.hasher.hash(password).await
     }
 
     /// Creates or replaces something, and returns whether it is new. An exchange or queue that exists must be alike.
     pub async fn define(&self, definition: Definition) -> Result<bool> {
-        if let Definition::Policy(policy) = &definition {
-            policy.check_new()?;
+        match definition {
+            Definition::Policy(ref policy) => policy.check_new()?,
+            Definition::Group(spec) => return self.open_group(spec).await,
+            _ => {}
         }
         Ok(self.request(Request::Define(definition)).await?.is_new)
     }
 
     /// Defines many things, in any order, sharing syncs between them. All are checked before anything changes.
     pub async fn import(&self, definitions: Vec<Definition>) -> Result<Imported> {
-        self.import_all(definitions).await
+        let mut groups = Vec::new();
+        for (index, definition) in definitions.iter().enumerate() {
+            if let Definition::Group(spec) = definition {
+                groups.push((index, spec.clone()));
+            }
+        }
+        let mut imported = self.import_all(definitions).await?;
+        if imported.applied {
+            imported.problems.extend(self.open_groups(groups).await);
+        }
+        Ok(imported)
     }
 
     /// The problems that [`Self::import`] would find.
@@ -113,7 +146,10 @@ impl Admin {
     /// Asks the connection with this [`ConnectionReport::id`] to close.
     pub fn close_connection(&self, id: u64, reason: &str) -> Result<()> {
         let session = self.0.sessions.get(id);
-        session.ok_or_else(|| Error::NotFound(Resource::global("connection", &id.to_string())))?.evict(reason);
+        let session = session.ok_or_else(|| Error::NotFound(Resource::global("connection", &id.to_string())))?;
+        session.evict(reason);
+        let (name, detail) = (session.info.peer.address.to_string(), format!("of user '{}'", session.identity.user()));
+        self.1.in_vhost(Some(&session.vhost.name)).log_deletion("connection closed", &name, detail);
         Ok(())
     }
 

@@ -27,6 +27,8 @@ pub struct QueueReport {
     pub owner: Option<u64>,
     pub policy: Option<Arc<Policy>>,
     pub operator_policy: Option<Arc<Policy>>,
+    /// With its policies applied.
+    pub delivery_limit: Option<u64>,
     pub ready_bytes: u64,
     pub unacked_bytes: u64,
     pub consumers: usize,
@@ -47,6 +49,7 @@ impl QueueReport {
             owner: queue.owner,
             policy: queue.policies.ordinary.clone(),
             operator_policy: queue.policies.operator.clone(),
+            delivery_limit: queue.settings.delivery_limit,
             load: earlier.trend(Load::from(&stats), earlier.queues.get(&queue.place.key.id)),
             ready_bytes: stats.ready_bytes,
             unacked_bytes: stats.unacked_bytes,

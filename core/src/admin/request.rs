@@ -50,8 +50,18 @@ impl Shared {
 impl Admin {
     /// The work runs to its end even if the caller hangs up.
     pub(super) async fn request(&self, request: Request) -> Result<Answer> {
-        let shared = self.0.clone();
-        tokio::spawn(async move { request_in_turn(shared, request).await }).await.map_err(broken)?
+        let (shared, log) = (self.0.clone(), self.1.clone());
+        let work = async move {
+            let changes = log.describe(&request);
+            let outcome = request_in_turn(shared, request).await;
+            match &outcome {
+                Ok(answer) if answer.imported.as_ref().is_none_or(|it| it.applied) => log.log_changes(changes, true),
+                Err(error) if error.leaves_outcome_unknown() => log.log_changes(changes, false),
+                _ => {}
+            }
+            outcome
+        };
+        tokio::spawn(work).await.map_err(broken)?
     }
 
     pub(super) async fn import_all(&self, definitions: Vec<Definition>) -> Result<Imported> {

@@ -43,12 +43,25 @@ pub struct Load {
     /// With those that wait for a retry.
     pub ready: u64,
     pub unacked: u64,
+    /// Dead letters that the queue keeps until their targets have taken them.
+    pub dead_letters: u64,
     pub counters: Counters,
+}
+
+impl Load {
+    pub fn messages(&self) -> u64 {
+        self.ready + self.unacked + self.dead_letters
+    }
 }
 
 impl From<&QueueStats> for Load {
     fn from(stats: &QueueStats) -> Self {
-        Self { ready: stats.ready + stats.backing_off, unacked: stats.unacked, counters: stats.counters }
+        Self {
+            ready: stats.ready + stats.backing_off,
+            unacked: stats.unacked,
+            dead_letters: stats.leaving,
+            counters: stats.counters,
+        }
     }
 }
 
@@ -56,6 +69,7 @@ impl AddAssign<&Self> for Load {
     fn add_assign(&mut self, other: &Self) {
         self.ready += other.ready;
         self.unacked += other.unacked;
+        self.dead_letters += other.dead_letters;
         self.counters += &other.counters;
     }
 }

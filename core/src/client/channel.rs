@@ -32,7 +32,7 @@ pub struct ChannelState {
 
 impl ChannelState {
     pub(crate) fn load(&self) -> Load {
-        Load { ready: 0, unacked: self.unacked, counters: self.counters }
+        Load { unacked: self.unacked, counters: self.counters, ..Load::default() }
     }
 }
 

@@ -3,12 +3,13 @@
 use super::Client;
 use super::calls::{Purge, Visit};
 use crate::access::Right;
+use crate::audit::Kind;
 use crate::error::Result;
 use crate::message::{Table, Value};
 use crate::stats::QueueStats;
 use crate::topology::{
-    Answer, Binding, Declarer, DeleteIf, ExchangeSpec, GENERATED_QUEUE_PREFIX, Place, QueueSpec, QueueStatus,
-    REPLY_QUEUE_PREFIX, Request, Vhost, generate_name,
+    Answer, Binding, Declarer, DeleteIf, Destination, ExchangeSpec, GENERATED_QUEUE_PREFIX, Place, QueueSpec,
+    QueueStatus, REPLY_QUEUE_PREFIX, Request, Vhost, generate_name,
 };
 
 const COUNT_WITHIN: std::time::Duration = std::time::Duration::from_secs(3);
@@ -21,6 +22,26 @@ impl Client {
     async fn change(&mut self, request: Request) -> Result<Answer> {
         self.flush();
         self.broker.0.request(&self.vhost, request, self.tenure).await
+    }
+
+    /// The name of a queue without CR and LF, as RabbitMQ reads it when declaring, binding and deleting: a name that was
+    /// read from a file often ends in one. A queue that has them in its name is still found.
+    pub fn queue_name(&self, given: &str) -> String {
+        without_line_ends(given, || self.vhost.read().queue(given).is_ok())
+    }
+
+    /// Like [`Self::queue_name`].
+    pub fn exchange_name(&self, given: &str) -> String {
+        without_line_ends(given, || self.vhost.read().exchange(given).is_ok())
+    }
+
+    /// The binding with [`Self::queue_name`] and [`Self::exchange_name`] for its ends.
+    pub fn with_names(&self, binding: Binding) -> Binding {
+        let destination = match &binding.destination {
+            Destination::Queue(name) => Destination::Queue(self.queue_name(name)),
+            Destination::Exchange(name) => Destination::Exchange(self.exchange_name(name)),
+        };
+        Binding { source: self.exchange_name(&binding.source), destination, ..binding }
     }
 
     /// Creates an exchange, or checks that the one of that name is alike. Returns whether it is new.
@@ -41,7 +62,10 @@ impl Client {
     /// Succeeds also if there is no such exchange.
     pub async fn delete_exchange(&mut self, name: &str, if_unused: bool) -> Result<()> {
         self.require_exchange(Right::Configure, name)?;
-        self.change(Request::DeleteExchange { name: name.into(), if_unused }).await.map(drop)
+        let exists = self.vhost.read().exchange(name).is_ok();
+        let line = self.begin_deletion("exchange deleted", name);
+        let deleted = self.change(Request::DeleteExchange { name: name.into(), if_unused }).await;
+        line.finish(deleted.map(drop), |()| exists.then(String::new))
     }
 
     /// Creates a queue, or checks that the one of that name is alike.
@@ -61,7 +85,19 @@ impl Client {
         if self.vhost.read().queue_for(name, self.id)?.spec.arguments == arguments {
             return Ok(());
         }
-        self.change(Request::AmendQueue { name: name.into(), arguments, client: self.id }).await.map(drop)
+        let detail = Value::Table(arguments.clone()).to_string();
+        let request = Request::AmendQueue { name: name.into(), arguments, client: self.id };
+        if self.has_session_queue() {
+            return self.change(request).await.map(drop);
+        }
+        let line = self.audit_log().begin(Kind::Declaration, "queue arguments set", name);
+        line.finish(self.change(request).await.map(drop), |()| Some(detail))
+    }
+
+    /// Such a client's adapter changes that queue's arguments and bindings all the time, which is not for the audit
+    /// trail.
+    fn has_session_queue(&self) -> bool {
+        self.session.info.client_id.is_some()
     }
 
     /// Dead-lettering moves messages on the user's behalf, so it needs what moving them by hand would.
@@ -124,6 +160,13 @@ impl Client {
     /// Returns how many messages were ready in it. Succeeds also if there is no such queue.
     pub async fn delete_queue(&mut self, name: &str, only_if: DeleteIf) -> Result<u64> {
         self.require_queue(Right::Configure, name)?;
+        let exists = self.vhost.read().queue(name).is_ok();
+        let line = self.begin_deletion("queue deleted", name);
+        let ready = self.request_deletion(name, only_if).await;
+        line.finish(ready, |ready| exists.then(|| format!("{ready} ready messages")))
+    }
+
+    async fn request_deletion(&mut self, name: &str, only_if: DeleteIf) -> Result<u64> {
         let request = |only_if| Request::DeleteQueue { name: name.into(), only_if, client: self.id };
         let (checked, unchecked) = (request(only_if), request(DeleteIf::default()));
         let place = self.vhost.read().queue_for(name, self.id).ok().map(|queue| queue.place);
@@ -147,7 +190,8 @@ impl Client {
     pub async fn purge(&mut self, queue: &str) -> Result<u64> {
         self.flush();
         let place = self.find_plain_queue(queue, "purging")?;
-        self.broker.0.ask(place, Purge).await
+        let line = self.begin_deletion("queue purged", queue);
+        line.finish(self.broker.0.ask(place, Purge).await, |count| Some(format!("{count} messages")))
     }
 
     /// Returns whether the binding is new.
@@ -159,6 +203,17 @@ impl Client {
     /// Succeeds also if there is no such binding.
     pub async fn unbind(&mut self, binding: Binding) -> Result<()> {
         self.require_binding(&binding)?;
-        self.change(Request::Unbind(binding, self.id)).await.map(drop)
+        if self.has_session_queue() {
+            return self.change(Request::Unbind(binding, self.id)).await.map(drop);
+        }
+        let exists = self.vhost.read().exchange(&binding.source).is_ok_and(|source| source.outgoing.contains(&binding));
+        let detail = exists.then(|| format!("from exchange '{}' with key '{}'", binding.source, binding.key));
+        let line = self.begin_deletion("binding deleted", binding.destination.name());
+        line.finish(self.change(Request::Unbind(binding, self.id)).await.map(drop), |()| detail)
     }
+}
+
+fn without_line_ends(name: &str, exists: impl FnOnce() -> bool) -> String {
+    const LINE_ENDS: [char; 2] = ['\r', '\n'];
+    if name.contains(LINE_ENDS) && !exists() { name.replace(LINE_ENDS, "") } else { name.to_owned() }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::{Client, ClientInfo, Event, Session};
-use crate::access::{Grant, Pattern, Right, Variables};
+use super::{Client, Event, Session};
+use crate::access::{Grant, Pattern, Right, Variables, is_foreign_session};
 use crate::broker::Shared;
 use crate::error::{Error, Resource, Result};
 use crate::message::Draft;
@@ -96,8 +96,8 @@ impl Client {
         Err(Error::WrongUser { claimed: claimed.to_owned(), user: self.user().to_owned() })
     }
 
-    pub(crate) fn info(&self) -> &ClientInfo {
-        &self.session.info
+    pub(crate) fn session(&self) -> &Session {
+        &self.session
     }
 
     fn grant(&self) -> Arc<Grant> {
@@ -105,14 +105,21 @@ impl Client {
     }
 
     pub(crate) fn require_queue(&self, right: Right, name: &str) -> Result<()> {
-        if may_use_queue(&self.grant(), right, name) {
-            return Ok(());
+        let (grant, resource) = (self.grant(), || Resource::queue(name, self.vhost()));
+        if !may_use_queue(&grant, right, name) {
+            return Err(self.refusal(right, resource()));
         }
-        Err(self.refusal(right, Resource::queue(name, self.vhost())))
+        if self.session.is_shut_out_of(name, &grant) {
+            self.broker.0.admin.meters.refuse(Refusal::Permission);
+            let rule = "belongs to an MQTT session: only its own client and operators may use it";
+            return Err(Error::Reserved { resource: resource(), rule });
+        }
+        Ok(())
     }
 
     pub(crate) fn may_read(&self, queue: &str) -> bool {
-        self.grant().allows(Right::Read, queue)
+        let grant = self.grant();
+        grant.allows(Right::Read, queue) && !self.session.is_shut_out_of(queue, &grant)
     }
 
     pub(crate) fn require_exchange(&self, right: Right, name: &str) -> Result<()> {
@@ -164,6 +171,12 @@ fn may_use_queue(grant: &Grant, right: Right, name: &str) -> bool {
     grant.allows(right, name) || (name.starts_with(REPLY_QUEUE_PREFIX) && right != Right::Write)
 }
 
+impl Session {
+    fn is_shut_out_of(&self, queue: &str, grant: &Grant) -> bool {
+        is_foreign_session(queue, &self.identity, self.info.client_id.as_deref(), grant)
+    }
+}
+
 impl Shared {
     /// Brings every open connection into line with the directory.
     pub(crate) fn enforce_grants(&self) {
@@ -194,7 +207,7 @@ impl Shared {
     }
 
     fn cancel_forbidden_consumers(&self, session: &Session, grant: &Grant) {
-        if grant.allows_all(Right::Read) {
+        if grant.allows_all(Right::Read) && grant.topics.is_empty() {
             return;
         }
         for (_, site) in self.shards.sites(u64::MAX) {
@@ -202,7 +215,9 @@ impl Shared {
                 Site::Local(engine) => engine.with(|shard| shard.subscriptions_of(session.id)),
                 Site::Relayed(relay) => relay.subscriptions_of(session.id),
             };
-            let forbidden = all.into_iter().filter(|(_, queue)| !may_use_queue(grant, Right::Read, queue));
+            let forbidden = all
+                .into_iter()
+                .filter(|(_, queue)| !may_use_queue(grant, Right::Read, queue) || session.is_shut_out_of(queue, grant));
             let consumers: Vec<_> = forbidden.map(|(consumer, _)| consumer).collect();
             self.cancel(site, consumers.clone(), crate::shard::Cancel::Drain);
             consumers.into_iter().for_each(|consumer| session.mailbox.push_now(Event::Cancelled(consumer)));

@@ -8,6 +8,7 @@ use super::exchanges::Exchange;
 use super::queues::{check_queue_limit, with_default_type};
 use super::{Binding, Declarer, Destination, ExchangeSpec, QueueSpec, Vhost, check_new_name, queue_settings};
 use crate::error::{Error, Resource, Result};
+use crate::shard::QueueKind;
 
 pub(crate) struct Plan<'a> {
     vhost: Arc<Vhost>,
@@ -65,6 +66,20 @@ impl<'a> Plan<'a> {
         }
         queue_settings::resolve(&spec, &topology.vhost)?;
         check_queue_limit(topology.queue_count() + self.queues.len() - 1, self.max_queues, &topology.vhost)
+    }
+
+    /// Fails unless there is a stream of this name, or will be.
+    pub(crate) fn check_topic(&self, name: &str) -> Result<()> {
+        let kind = match self.queues.get(name) {
+            Some(spec) => {
+                queue_settings::kind_of(&with_default_type(spec, self.default_queue_type.as_deref(), None)).ok()
+            }
+            None => self.vhost.read().queue(name).ok().map(|queue| queue.settings.kind),
+        };
+        match kind {
+            Some(QueueKind::Stream) => Ok(()),
+            _ => Err(Error::NotFound(Resource::in_vhost("topic", name, &self.vhost.name))),
+        }
     }
 
     pub(crate) fn add_binding(&self, binding: &Binding) -> Result<()> {

@@ -111,7 +111,7 @@ impl DeleteIf {
         if self.unused && stats.consumers > 0 {
             return wrong("in use");
         }
-        if self.empty && stats.ready + stats.backing_off > 0 { wrong("not empty") } else { Ok(()) }
+        if self.empty && stats.ready + stats.backing_off + stats.leaving > 0 { wrong("not empty") } else { Ok(()) }
     }
 }
 

@@ -1,0 +1,116 @@
+//! What the system says about a node's process. Without `/proc` it says little.
+
+use std::fs;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use rustix::process::{Resource, getrlimit};
+use serde::{Deserialize, Serialize};
+
+use super::Admin;
+use crate::broker::Shared;
+use crate::call::{Call, Venue};
+use crate::cluster::scratch_shards;
+use crate::error::{Error, Result};
+use crate::shard::CATALOG;
+use crate::topology::Place;
+
+/// Linux reports processor time in these, whatever its own clock does.
+const TICKS_PER_SECOND: f64 = 100.0;
+
+const OTHER_NODE_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ProcessReport {
+    pub id: u32,
+    pub uptime: Duration,
+    pub processors: usize,
+    pub cpu_seconds: Option<f64>,
+    pub tasks: usize,
+    /// Tasks that wait for a worker.
+    pub queued_tasks: usize,
+    pub resident_bytes: Option<u64>,
+    pub machine_bytes: Option<u64>,
+    /// With sockets.
+    pub open_files: Option<u64>,
+    pub max_files: Option<u64>,
+    /// Clients' connections of every protocol but HTTP.
+    pub connections: usize,
+    pub disk_free: u64,
+    pub disk_free_floor: u64,
+    pub disk_is_low: bool,
+}
+
+impl Admin {
+    /// Of this node. It reads files, so call it off the workers.
+    pub fn process(&self) -> ProcessReport {
+        self.0.describe_process()
+    }
+
+    /// Of a running node of the cluster.
+    pub async fn process_of(&self, node: u8) -> Result<ProcessReport> {
+        let silent = || Error::Unavailable(format!("node {node} does not answer"));
+        if !self.cluster().nodes.iter().any(|known| known.id == node && known.running) {
+            return Err(silent());
+        }
+        let asking = self.0.ask(Place::of(scratch_shards(node).start, CATALOG), DescribeProcess);
+        tokio::time::timeout(OTHER_NODE_TIMEOUT, asking).await.map_err(|_| silent())?
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct DescribeProcess;
+
+impl Call for DescribeProcess {
+    type Answer = ProcessReport;
+
+    async fn run(self, at: Venue) -> Result<ProcessReport> {
+        let shared = at.shared.clone();
+        at.read(move |_, _| Ok(shared.describe_process())).await
+    }
+}
+
+impl Shared {
+    fn describe_process(&self) -> ProcessReport {
+        let runtime = tokio::runtime::Handle::try_current().ok().map(|runtime| runtime.metrics());
+        let health = &self.environment.health;
+        ProcessReport {
+            id: std::process::id(),
+            uptime: self.admin.started.0.elapsed(),
+            processors: std::thread::available_parallelism().map_or(1, usize::from),
+            cpu_seconds: cpu_seconds(),
+            tasks: runtime.as_ref().map_or(0, |runtime| runtime.num_alive_tasks()),
+            queued_tasks: runtime.map_or(0, |runtime| runtime.global_queue_depth()),
+            resident_bytes: kilobytes_in("/proc/self/status", "VmRSS:"),
+            machine_bytes: kilobytes_in("/proc/meminfo", "MemTotal:"),
+            open_files: fs::read_dir("/proc/self/fd").ok().map(|files| files.count() as u64),
+            max_files: getrlimit(Resource::Nofile).current,
+            connections: self.sessions.all().iter().filter(|session| session.is_listed()).count(),
+            disk_free: health.free_bytes.load(Relaxed),
+            disk_free_floor: self.options.disk_free_floor,
+            disk_is_low: health.disk_is_low(),
+        }
+    }
+}
+
+/// When the broker started, on the monotonic clock.
+pub(super) struct Started(std::time::Instant);
+
+impl Default for Started {
+    fn default() -> Self {
+        Self(std::time::Instant::now())
+    }
+}
+
+fn cpu_seconds() -> Option<f64> {
+    let stat = fs::read_to_string("/proc/self/stat").ok()?;
+    let user_and_system = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+    user_and_system.map(|ticks| Some(ticks.parse::<f64>().ok()? / TICKS_PER_SECOND)).sum()
+}
+
+fn kilobytes_in(path: &str, label: &str) -> Option<u64> {
+    let text = fs::read_to_string(path).ok()?;
+    let figure = text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?;
+    figure.parse::<u64>().ok().map(|kilobytes| kilobytes << 10)
+}
