@@ -42,6 +42,8 @@ impl Client {
             }
         }
         self.check_target(action)?;
+        let (Source::Queue(name) | Source::Delayed(name) | Source::DelayedInTopic(name)) = source;
+        let line = self.begin_deletion(action.audit_phrase(), name);
         let (shared, started, limit) = (self.broker.0.clone(), Instant::now(), query.limit as u64);
         let truncate = if matches!(action, Action::Delete) { 0 } else { usize::MAX };
         let mut acted = Acted { next: query.after.clone(), ..Acted::default() };
@@ -63,17 +65,14 @@ impl Client {
                 break;
             }
         }
-        Ok(acted)
+        line.finish(Ok(acted), |acted| (acted.done > 0).then(|| action.audit_detail(acted.done)))
     }
 
     fn find_holder(&self, source: Source<'_>) -> Result<Place> {
         match source {
             Source::Queue(name) | Source::DelayedInTopic(name) => {
                 self.require_queue(Right::Read, name)?;
-                let topology = self.vhost.read();
-                let queue = topology.queue(name)?;
-                // It needs no permission, and so must stay private.
-                if queue.is_for_replies() { topology.queue_for(name, self.id) } else { Ok(queue) }.map(|it| it.place)
+                Ok(self.vhost.read().queue_for(name, self.id)?.place)
             }
             Source::Delayed(name) => {
                 self.require_exchange(Right::Read, name)?;

@@ -81,7 +81,13 @@ pub struct Client {
 impl Broker {
     /// Fails unless the user has permissions in the vhost, and both have room for another connection.
     pub fn open(&self, identity: Identity, vhost: &str, info: ClientInfo) -> Result<Client> {
-        tracing::debug!(protocol = info.protocol, peer = %info.peer.address, user = ?identity.user(), "client connected");
+        let (user, peer, protocol) = (identity.clone(), info.peer.address, info.protocol);
+        self.try_open(identity, vhost, info)
+            .inspect(|_| tracing::debug!(protocol, %peer, user = user.user(), "client connected"))
+            .inspect_err(|error| self.log_refused_login(user.user(), peer, Some((vhost, protocol)), error))
+    }
+
+    fn try_open(&self, identity: Identity, vhost: &str, info: ClientInfo) -> Result<Client> {
         self.0.shards.cluster().map_or(Ok(()), |cluster| cluster.check_in_service())?;
         // Held until the session is listed, so that it misses no change of permissions.
         let directory = self.0.directory.read();

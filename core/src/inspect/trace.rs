@@ -19,7 +19,7 @@ use crate::error::{Error, Resource, Result};
 use crate::message::Message;
 use crate::shard::CATALOG;
 use crate::time::Timestamp;
-use crate::topology::{MAX_NAME_LEN, Place, REPLY_QUEUE_PREFIX};
+use crate::topology::{MAX_NAME_LEN, Place};
 
 const MAX_PER_VHOST: usize = 16;
 const MAX_TRUNCATE: usize = 64 << 10;
@@ -142,12 +142,10 @@ impl Watch {
     }
 
     pub(crate) fn wants(&self, queue: &str) -> bool {
-        // A reply queue needs no permission, and so must stay private.
-        !queue.starts_with(REPLY_QUEUE_PREFIX)
-            && match &self.scope {
-                Scope::Queue(name) => name == queue,
-                Scope::Pattern(_) => self.pattern.get().is_some_and(|pattern| pattern.matches(queue)),
-            }
+        match &self.scope {
+            Scope::Queue(name) => name == queue,
+            Scope::Pattern(_) => self.pattern.get().is_some_and(|pattern| pattern.matches(queue)),
+        }
     }
 }
 
@@ -248,7 +246,7 @@ impl Client {
         let vhost = shared.vhost(self.vhost())?;
         if let Scope::Queue(name) = &scope {
             self.require_queue(Right::Read, name)?;
-            vhost.read().queue(name)?;
+            vhost.read().queue_for(name, self.session().id)?;
         }
         let (now, idle) = (shared.environment.clock.date(), idle.as_millis() as u64);
         let trace = Trace {

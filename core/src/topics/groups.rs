@@ -123,20 +123,26 @@ impl Client {
         policy: Option<RetryPolicy>,
     ) -> Result<bool> {
         let place = self.topic(Right::Configure, topic)?.place;
+        let detail = policy.as_ref().map(|it| format!("of topic '{topic}', {} attempts", it.max_attempts()));
         let open = OpenGroup { name: check_group(group)?, start: start.unwrap_or(Start::First), policy, filter: None };
-        self.broker().0.ask(place, open).await
+        let line = self.audit_log().begin(crate::audit::Kind::Declaration, "retry policy set", group);
+        line.finish(self.broker().0.ask(place, open).await, |_| detail)
     }
 
     /// Makes a group go on from `start`, and returns that offset. What its members hold can no longer be settled.
     pub async fn reset_group(&self, topic: &str, group: &str, start: Start) -> Result<u64> {
         let place = self.topic(Right::Configure, topic)?.place;
-        self.broker().0.ask(place, ResetGroup(group.to_owned(), start)).await
+        let line = self.begin_deletion("group reset", group);
+        let offset = self.broker().0.ask(place, ResetGroup(group.to_owned(), start)).await;
+        line.finish(offset, |offset| Some(format!("to offset {offset} of topic '{topic}'")))
     }
 
     /// Fails while the group has subscribers. Its dead letters stay.
     pub async fn delete_group(&self, topic: &str, group: &str) -> Result<()> {
         let place = self.topic(Right::Configure, topic)?.place;
-        self.broker().0.ask(place, DeleteGroup(group.to_owned())).await
+        let line = self.begin_deletion("group deleted", group);
+        let deleted = self.broker().0.ask(place, DeleteGroup(group.to_owned())).await;
+        line.finish(deleted, |()| Some(format!("of topic '{topic}'")))
     }
 
     /// Puts a dead letter back at the end of its topic, for the group that gave up on it and no other. An undecided
