@@ -6,18 +6,21 @@ use std::task::{Context, Poll};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
-use crossdock_core::{Client, Identity};
+use crossdock_core::{AuditLog, Client, Identity};
 use hyper::http::{self, HeaderMap};
+use tokio_stream::StreamExt;
 use tonic::body::Body;
-use tonic::codegen::{BoxFuture, Service};
+use tonic::codegen::{BoxFuture, BoxStream, Service};
 use tonic::server::NamedService;
 use tonic::{Code, Request, Response, Status};
 
 use super::status::{invalid, refusal};
+use super::stream::Responses;
 use super::{Reply, Result};
 use crate::line::{Line, Login};
 
 const GUEST: &str = "guest";
+const REFUSING: &str = "refusing a gRPC call";
 
 /// A call that has logged in.
 pub(super) struct Call {
@@ -42,7 +45,32 @@ impl Call {
         let vhost = metadata.get("vhost").map_or(Ok("/"), |name| str::from_utf8(name.as_encoded_bytes()));
         let vhost = vhost.map_err(|_| invalid("the vhost's name is not UTF-8"))?;
         let client = line.open(Login { protocol: "gRPC", mechanism, identity, vhost, metadata: &metadata });
-        work(Self { client: client.map_err(refusal)?, line }, input).await.map(Response::new)
+        let client = client.map_err(refusal)?;
+        let log = client.audit_log();
+        work(Self { client, line }, input).await.inspect_err(|status| log_refusal(&log, status)).map(Response::new)
+    }
+
+    /// For a call that answers with a stream, which may end in a refusal later.
+    pub(super) async fn answer_with_stream<In, Out: Send + 'static, Work>(
+        request: Request<In>,
+        work: impl FnOnce(Self, In) -> Work,
+    ) -> Reply<BoxStream<Out>>
+    where
+        Work: Future<Output = Result<Responses<Out>>>,
+    {
+        let logged_work = |call: Self, input| async {
+            let log = call.client.audit_log();
+            let watch = move |response: Result<Out>| response.inspect_err(|status| log_refusal(&log, status));
+            Ok(Box::pin(work(call, input).await?.map(watch)) as BoxStream<Out>)
+        };
+        Self::answer(request, logged_work).await
+    }
+}
+
+/// A broker that stops, or a caller who leaves, is no mistake in the call.
+fn log_refusal(log: &AuditLog, status: &Status) {
+    if !matches!(status.code(), Code::Unavailable | Code::Cancelled) {
+        log.log_error(REFUSING, status.message());
     }
 }
 
@@ -75,10 +103,7 @@ where
             let Some(line) = head.extensions.get::<Arc<Line>>() else { return Ok(Status::internal("").into_http()) };
             match log_in(line, &head.headers).await {
                 Ok(proof) => head.extensions.insert(proof),
-                Err(status) => {
-                    tracing::warn!(peer = %line.peer.address, reason = ?status.message(), "refusing a gRPC call");
-                    return Ok(status.into_http());
-                }
+                Err(status) => return Ok(status.into_http()),
             };
             let response = inner.call(http::Request::from_parts(head, body)).await?;
             let oversized = response.extensions().get::<Status>().filter(|status| status.code() == Code::OutOfRange);
@@ -95,7 +120,11 @@ pub(super) fn unreadable(status: Status) -> Status {
 async fn log_in(Line { broker, peer, .. }: &Line, headers: &HeaderMap) -> Result<Proof> {
     let (mechanism, identity) = match headers.get(http::header::AUTHORIZATION) {
         Some(header) => {
-            let malformed = || Status::unauthenticated("'authorization' must be 'Basic' and user:password in Base64");
+            let malformed = || {
+                let problem = "'authorization' must be 'Basic' and user:password in Base64";
+                broker.log_peer_error(peer, REFUSING, problem);
+                Status::unauthenticated(problem)
+            };
             let (user, password) = header.to_str().ok().and_then(credentials).ok_or_else(malformed)?;
             ("PLAIN", broker.log_in(&user, &password, peer).await)
         }

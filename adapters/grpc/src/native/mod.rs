@@ -14,10 +14,10 @@ mod values;
 
 use async_trait::async_trait;
 use tonic::codec::CompressionEncoding;
+use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use self::door::{Call, Door};
-use self::stream::Responses;
 use crate::v1::broker_server::{Broker, BrokerServer};
 use crate::v1::*;
 
@@ -36,20 +36,20 @@ pub(crate) fn service(broker: &crossdock_core::Broker) -> Door<BrokerServer<Nati
 
 #[async_trait]
 impl Broker for Native {
-    type PublishStreamStream = Responses<PublishResponse>;
-    type ConsumeStream = Responses<ConsumeResponse>;
-    type CheckTransactionsStream = Responses<TransactionCheck>;
+    type PublishStreamStream = BoxStream<PublishResponse>;
+    type ConsumeStream = BoxStream<ConsumeResponse>;
+    type CheckTransactionsStream = BoxStream<TransactionCheck>;
 
     async fn publish(&self, request: Request<PublishRequest>) -> Reply<PublishResponse> {
         Call::answer(request, publish::once).await
     }
 
     async fn publish_stream(&self, request: Request<Streaming<PublishRequest>>) -> Reply<Self::PublishStreamStream> {
-        Call::answer(request, publish::stream).await
+        Call::answer_with_stream(request, publish::stream).await
     }
 
     async fn consume(&self, request: Request<Streaming<ConsumeRequest>>) -> Reply<Self::ConsumeStream> {
-        Call::answer(request, consume::stream).await
+        Call::answer_with_stream(request, consume::stream).await
     }
 
     async fn take(&self, request: Request<TakeRequest>) -> Reply<TakeResponse> {
@@ -76,7 +76,7 @@ impl Broker for Native {
         &self,
         request: Request<CheckTransactionsRequest>,
     ) -> Reply<Self::CheckTransactionsStream> {
-        Call::answer(request, topics::check_transactions).await
+        Call::answer_with_stream(request, topics::check_transactions).await
     }
 
     async fn find(&self, request: Request<FindRequest>) -> Reply<FindResponse> {
