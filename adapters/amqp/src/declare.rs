@@ -17,10 +17,11 @@ impl Session {
         use exchange::AMQPMethod as Method;
         let (nowait, answer) = match method {
             Method::Declare(declare) => {
+                let name = self.client.exchange_name(declare.exchange.as_str());
                 if declare.passive {
-                    self.client.find_exchange(declare.exchange.as_str()).await?;
+                    self.client.find_exchange(&name).await?;
                 } else {
-                    let mut spec = ExchangeSpec::new(declare.exchange, declare.kind);
+                    let mut spec = ExchangeSpec::new(name, declare.kind);
                     (spec.durable, spec.auto_delete, spec.internal) =
                         (declare.durable, declare.auto_delete, declare.internal);
                     spec.arguments = table::from_method(&declare.arguments);
@@ -29,19 +30,19 @@ impl Session {
                 (declare.nowait, Method::DeclareOk(exchange::DeclareOk {}))
             }
             Method::Delete(delete) => {
-                self.client.delete_exchange(delete.exchange.as_str(), delete.if_unused).await?;
+                self.client
+                    .delete_exchange(&self.client.exchange_name(delete.exchange.as_str()), delete.if_unused)
+                    .await?;
                 (delete.nowait, Method::DeleteOk(exchange::DeleteOk {}))
             }
             Method::Bind(exchange::Bind { destination, source, routing_key, nowait, arguments }) => {
-                self.client
-                    .bind(binding(source, Destination::Exchange(destination.into()), routing_key, &arguments))
-                    .await?;
+                let binding = binding(source, Destination::Exchange(destination.into()), routing_key, &arguments);
+                self.client.bind(self.client.with_names(binding)).await?;
                 (nowait, Method::BindOk(exchange::BindOk {}))
             }
             Method::Unbind(exchange::Unbind { destination, source, routing_key, nowait, arguments }) => {
-                self.client
-                    .unbind(binding(source, Destination::Exchange(destination.into()), routing_key, &arguments))
-                    .await?;
+                let binding = binding(source, Destination::Exchange(destination.into()), routing_key, &arguments);
+                self.client.unbind(self.client.with_names(binding)).await?;
                 (nowait, Method::UnbindOk(exchange::UnbindOk {}))
             }
             _ => return Err(not_for_servers()),
@@ -65,11 +66,15 @@ impl Session {
         let (nowait, answer) = match method {
             Method::Declare(declare) => (declare.nowait, Method::DeclareOk(self.declare_queue(number, declare).await?)),
             Method::Bind(queue::Bind { queue, exchange, routing_key, nowait, arguments }) => {
-                self.client.bind(queue_binding(queue, exchange, routing_key, &arguments)?).await?;
+                self.client
+                    .bind(self.client.with_names(queue_binding(queue, exchange, routing_key, &arguments)?))
+                    .await?;
                 (nowait, Method::BindOk(queue::BindOk {}))
             }
             Method::Unbind(queue::Unbind { queue, exchange, routing_key, arguments }) => {
-                self.client.unbind(queue_binding(queue, exchange, routing_key, &arguments)?).await?;
+                self.client
+                    .unbind(self.client.with_names(queue_binding(queue, exchange, routing_key, &arguments)?))
+                    .await?;
                 (false, Method::UnbindOk(queue::UnbindOk {}))
             }
             Method::Purge(purge) => {
@@ -78,7 +83,8 @@ impl Session {
             }
             Method::Delete(delete) => {
                 let only_if = DeleteIf { unused: delete.if_unused, empty: delete.if_empty };
-                let dropped = self.client.delete_queue(&channel.queue_name(delete.queue.as_str())?, only_if).await?;
+                let name = self.client.queue_name(&channel.queue_name(delete.queue.as_str())?);
+                let dropped = self.client.delete_queue(&name, only_if).await?;
                 (delete.nowait, Method::DeleteOk(queue::DeleteOk { message_count: count(dropped) }))
             }
             _ => return Err(not_for_servers()),
@@ -87,7 +93,7 @@ impl Session {
     }
 
     async fn declare_queue(&mut self, number: u16, declare: queue::Declare) -> Result<queue::DeclareOk, Fault> {
-        let (channel, name) = (self.channels.get(number)?, declare.queue.as_str());
+        let (channel, name) = (self.channels.get(number)?, &*self.client.queue_name(declare.queue.as_str()));
         let status = if name == DIRECT_REPLY_TO {
             return Ok(queue::DeclareOk { queue: declare.queue, message_count: 0, consumer_count: 1 });
         } else if declare.passive || name.starts_with(DIRECT_REPLY_TO) {
