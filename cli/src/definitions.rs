@@ -24,7 +24,7 @@ pub struct Definitions {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Write them as JSON, in RabbitMQ's format. It holds password hashes and no messages
+    /// Write them as JSON, in RabbitMQ's format. It holds password hashes and secrets, and no messages
     Export {
         /// Where to write [default: standard output]
         file: Option<PathBuf>,

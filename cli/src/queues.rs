@@ -9,7 +9,8 @@ use crate::{Api, Format, name};
 /// All that the table reads.
 pub(crate) const COLUMNS: &str = "name,vhost,type,state,fault,consumers,messages,messages_ready,messages_unacknowledged,\
                                   message_stats.publish_details,message_stats.deliver_get_details,\
-                                  message_stats.ack_details,message_stats.redeliver_details,oldest_message_at,members,online";
+                                  message_stats.ack_details,message_stats.redeliver_details,oldest_message_at,members,online,\
+                                  messages_dlx";
 
 #[derive(Args)]
 pub struct Queues {
@@ -73,7 +74,7 @@ impl Queues {
 }
 
 pub(crate) fn is_stuck(queue: &Json) -> bool {
-    matches!(state(queue), "stopped" | "redelivering" | "unread" | "stalled")
+    matches!(state(queue), "stopped" | "redelivering" | "dead-lettering" | "unread" | "stalled")
 }
 
 /// Whether its messages move. The console uses the same words.
@@ -88,6 +89,8 @@ fn state(queue: &Json) -> &str {
         "flowing"
     } else if queue.number("messages") == 0 || queue["type"] == "stream" {
         "idle"
+    } else if queue.number("messages") == queue.number("messages_dlx") {
+        "dead-lettering"
     } else if queue.number("consumers") == 0 {
         "unread"
     } else {
@@ -98,13 +101,16 @@ fn state(queue: &Json) -> &str {
 pub(crate) fn table(queues: &[Json]) -> String {
     let first = usize::from(queues.iter().all(|queue| queue["vhost"] == "/"));
     let titles = ["VHOST", "NAME", "TYPE", "STATE", ">READY", ">UNACKED", ">CONSUMERS", ">OLDEST", ">IN", ">OUT"];
-    let mut table = Table::new(&titles[first..]);
+    let has_dead_letters = queues.iter().any(|queue| queue.number("messages_dlx") > 0);
+    let titles: Vec<_> = titles.into_iter().skip(first).chain(has_dead_letters.then_some(">DEAD LETTERS")).collect();
+    let mut table = Table::new(&titles);
     for queue in queues {
         let words = [queue.text("vhost"), queue.text("name"), queue.text("type"), state(queue)].map(str::to_owned);
         let counts = ["messages_ready", "messages_unacknowledged", "consumers"].map(|name| count(queue.number(name)));
         let age = queue["oldest_message_at"].as_u64().map_or("-".into(), |time| span(now().saturating_sub(time)));
         let rates = ["publish", "deliver_get"].map(|name| rate(queue.rate(name)));
-        table.row(words.into_iter().chain(counts).chain([age]).chain(rates).skip(first));
+        let dead_letters = has_dead_letters.then(|| count(queue.number("messages_dlx")));
+        table.row(words.into_iter().chain(counts).chain([age]).chain(rates).chain(dead_letters).skip(first));
     }
     table.draw()
 }

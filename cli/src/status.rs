@@ -66,7 +66,11 @@ fn summary(status: &Json) -> String {
     }
     line("Clients", ["connection", "channel", "consumer"].map(some).join(", "));
     let [ready, unacked] = ["messages_ready", "messages_unacknowledged"].map(|name| count(depths.number(name)));
-    line("Messages", format!("{ready} ready and {unacked} unacked in {}", some("queue")));
+    let dead_letters = match depths.number("messages_dlx") {
+        0 => String::new(),
+        pending => format!(", and {} pending", plural(pending, "dead letter")),
+    };
+    line("Messages", format!("{ready} ready and {unacked} unacked in {}{dead_letters}", some("queue")));
     let [published, delivered, lost] = ["publish", "deliver_get", "unroutable"].map(|name| rate(status.rate(name)));
     line("Rates", format!("{published} published, {delivered} delivered, {lost} unroutable"));
     table.draw()

@@ -46,6 +46,10 @@ enum Action {
         /// Ask for a new password, or read it from standard input
         #[arg(long, group = "change")]
         password: bool,
+
+        /// Take their password away
+        #[arg(long, group = "change", conflicts_with = "password")]
+        no_password: bool,
     },
 
     /// Delete a user, and close their connections
@@ -118,11 +122,18 @@ impl Users {
                 );
                 (name, said)
             }
-            Action::Change { name, tags, password } => {
+            Action::Change { name, tags, password, no_password } => {
                 let route = route!("users/{}", name);
-                api.get(&route)?;
-                let password = password.then(|| new_password(&name)).transpose()?;
-                api.put(&route, &json!({ "password": password, "tags": tags.as_deref().map(names) }))?;
+                let current = api.get(&route)?;
+                let mut user = json!({ "tags": tags.as_deref().map(names) });
+                if password {
+                    user["password"] = new_password(&name)?.into();
+                } else if !no_password {
+                    for field in ["password_hash", "hashing_algorithm"] {
+                        user[field] = current[field].clone();
+                    }
+                }
+                api.put(&route, &user)?;
                 (name.clone(), format!("Changed {name}."))
             }
             Action::Delete { name } => {

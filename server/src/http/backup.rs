@@ -32,8 +32,8 @@ pub(super) async fn download(caller: Caller) -> Result<Response> {
         drop(backup);
         // After a failure the answer is shorter than announced, which tells the client.
         match written.and_then(|()| archive.into_inner()?.flush()) {
-            Ok(()) => tracing::info!(user = ?caller.user(), bytes = size, "a backup has been sent"),
-            Err(error) => tracing::warn!(%error, "a backup has been broken off"),
+            Ok(()) => caller.audit_log().log_change("a backup has been sent", None, format_args!("{size} bytes")),
+            Err(error) => caller.audit_log().log_error("a backup has been broken off", error),
         }
     });
     let size = size.await.map_err(Problem::internal)?.map_err(Problem::internal)?;

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{FromRequest, Request};
-use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, StatusCode};
 use crossdock_core::{Table, Value};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde_json::{Map, Value as Json};
@@ -95,8 +96,7 @@ impl Object {
     }
 
     pub(super) fn number<T: TryFrom<i64>>(&self, name: &str) -> Result<Option<T>> {
-        let read = |json: &Json| json.as_i64().or_else(|| json.as_str()?.parse().ok())?.try_into().ok();
-        self.get(name, "a whole number within its range", read)
+        self.get(name, "a whole number within its range", number)
     }
 
     /// A list, or text with commas between the items.
@@ -127,9 +127,46 @@ impl Object {
         self.object(name)?.0.into_iter().map(|(name, json)| Ok((name, json::to_value(&json)?))).collect()
     }
 
+    /// Like [`Self::table`], and 60000.0 is a whole number: many programs write every number so.
+    pub(super) fn settings(&self, name: &str) -> Result<Table> {
+        let mut table = self.table(name)?;
+        table.values_mut().for_each(drop_point);
+        Ok(table)
+    }
+
     pub(super) fn value(&self, name: &str) -> Result<Value> {
         json::to_value(self.0.get(name).ok_or_else(|| missing(name))?)
     }
+}
+
+pub(super) fn number<T: TryFrom<i64>>(json: &Json) -> Option<T> {
+    json.as_i64().or_else(|| whole(json.as_f64()?)).or_else(|| json.as_str()?.parse().ok())?.try_into().ok()
+}
+
+fn whole(number: f64) -> Option<i64> {
+    (number.fract() == 0.0 && number.abs() < i64::MAX as f64).then_some(number as i64)
+}
+
+fn drop_point(value: &mut Value) {
+    match value {
+        Value::Float(number) if let Some(number) = whole(*number) => *value = Value::Int(number),
+        Value::List(items) => items.iter_mut().for_each(drop_point),
+        _ => {}
+    }
+}
+
+/// The field `file` of a form, as `curl -F` and RabbitMQ's own pages send it, or else the body itself.
+pub(super) async fn file_in(headers: &HeaderMap, body: Bytes) -> Result<Bytes> {
+    let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let Some(boundary) = content_type.and_then(|value| multer::parse_boundary(value).ok()) else { return Ok(body) };
+    let unreadable = |error| Problem::bad(format!("the form cannot be read: {error}"));
+    let mut form = multer::Multipart::new(Body::from(body).into_data_stream(), boundary);
+    while let Some(field) = form.next_field().await.map_err(unreadable)? {
+        if field.name() == Some("file") {
+            return field.bytes().await.map_err(unreadable);
+        }
+    }
+    Err(Problem::bad("the form has no field 'file'"))
 }
 
 pub(super) fn missing(name: &str) -> Problem {

@@ -9,10 +9,13 @@ use axum::http::request::Parts;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
 use crossdock_core::admin::Admin;
-use crossdock_core::{Broker, Client, ClientInfo, Identity, Peer};
+use crossdock_core::{AuditLog, Broker, Client, ClientInfo, Identity, Peer};
 
+use super::audit::LoggedIn;
 use super::problem::{Problem, Result};
 use super::{Context, Node};
+
+const PROTOCOL: &str = "HTTP";
 
 const ADMINISTRATOR: &str = "administrator";
 const MONITORING: &str = "monitoring";
@@ -36,13 +39,15 @@ impl<S: Send + Sync> FromRequestParts<S> for Caller {
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
         let Context { broker, node, peer } = parts.extensions.remove().ok_or_else(|| Problem::internal("no broker"))?;
         let (user, password) = credentials(parts).ok_or_else(|| Problem::unauthorised("Log in by basic auth"))?;
-        let identity = broker.log_in(&user, &password, &peer).await.inspect_err(|error| {
-            tracing::warn!(peer = %peer.address, reason = ?error.to_string(), "refusing an HTTP request");
-        })?;
+        let identity = broker.log_in(&user, &password, &peer).await?;
         let Path(path) =
             Path::from_request_parts(parts, state).await.map_err(|error| Problem::bad(error.body_text()))?;
         let Query(query) = Query::try_from_uri(&parts.uri).map_err(|error| Problem::bad(error.body_text()))?;
-        let caller = Self { admin: broker.admin(), broker, node, identity, peer, path, query };
+        let admin = broker.admin_for(identity.clone(), ClientInfo::new(PROTOCOL, peer.clone()));
+        let caller = Self { admin, broker, node, identity, peer, path, query };
+        if let Some(LoggedIn(log)) = parts.extensions.get() {
+            log.get_or_init(|| caller.audit_log());
+        }
         caller.require_tag(&[MANAGEMENT, POLICYMAKER, MONITORING], "Not management user")?;
         Ok(caller)
     }
@@ -58,6 +63,11 @@ pub(super) fn credentials(parts: &Parts) -> Option<(String, Vec<u8>)> {
 impl Caller {
     pub(super) fn user(&self) -> &str {
         self.identity.user()
+    }
+
+    /// For the path's vhost, if it has one.
+    pub(super) fn audit_log(&self) -> AuditLog {
+        self.admin.audit_log().in_vhost(self.optional("vhost"))
     }
 
     /// A segment of the path that only some of a handler's routes have.
@@ -149,7 +159,7 @@ impl Caller {
 
     /// Acts in the path's vhost as any other client of this user would, under the same permissions.
     pub(super) fn client(&self) -> Result<Client> {
-        let mut info = ClientInfo::new("HTTP", self.peer.clone());
+        let mut info = ClientInfo::new(PROTOCOL, self.peer.clone());
         info.momentary = true;
         Ok(self.broker.open(self.identity.clone(), self.segment("vhost"), info)?)
     }

@@ -145,6 +145,13 @@ impl Caller {
         self.object(|fields| row.write(fields))
     }
 
+    /// Every row, whatever the query asks to leave out.
+    pub(super) fn show_all<R: Row>(&self, rows: &[R]) -> Response {
+        let mut out = Vec::new();
+        write_rows(&mut out, &self.node.name, &Columns::default(), rows);
+        json::answer_encoded(out)
+    }
+
     /// `find` runs off the workers, and gives the rows in their default order.
     pub(super) async fn list<R: Row>(
         self,

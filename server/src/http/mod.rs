@@ -1,6 +1,7 @@
 //! RabbitMQ's management HTTP API, and the console.
 
 mod api;
+mod audit;
 mod backup;
 mod body;
 mod caller;
@@ -180,7 +181,9 @@ async fn answer(
 ) -> Result<Response, Infallible> {
     let (mut head, incoming) = request.into_parts();
     tidy_path(&mut head.uri);
+    let (user, method, uri) = (audit::LoggedIn::default(), head.method.clone(), head.uri.clone());
     head.extensions.insert(context.clone());
+    head.extensions.insert(user.clone());
     let is_small = incoming.size_hint().exact().is_some_and(|size| size <= SMALL_BODY_BYTES as u64);
     let mut body = Body::new(incoming);
     if is_small {
@@ -193,6 +196,7 @@ async fn answer(
         Ok(()) => router.call(Request::from_parts(head, body)).await?,
         Err(problem) => problem.into_response(),
     };
+    audit::log_refusal(context, &user, &method, &uri, &response);
     if !is_small {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }

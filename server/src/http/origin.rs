@@ -18,13 +18,16 @@ pub(super) fn check(request: &Parts, machine: &str) -> Result<()> {
     if !request.method.is_safe() && is_from_another_site(&request.headers) {
         return refuse("a page of another site may not change the broker");
     }
-    let host = request.headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    if host.is_some_and(|host| could_be_anyones(host.host(), machine))
-        && credentials(request).is_some_and(|(user, _)| user == "guest")
-    {
+    if may_be_rebound(request, machine) && credentials(request).is_some_and(|(user, _)| user == "guest") {
         return refuse("'guest' can log in only at localhost or an IP address: add another user for this host name");
     }
     Ok(())
+}
+
+/// Whether a request from loopback may yet come from a page of another site.
+pub(super) fn may_be_rebound(request: &Parts, machine: &str) -> bool {
+    let host = request.headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    host.is_some_and(|host| could_be_anyones(host.host(), machine))
 }
 
 /// Only browsers send these headers, and a page cannot set them. Over plain HTTP, they send only `Origin`.

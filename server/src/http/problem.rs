@@ -10,6 +10,9 @@ use serde_json::json;
 
 use super::json;
 
+/// Some tools give their login only to the realm that they know.
+const CHALLENGE: &str = "Basic realm=\"RabbitMQ Management\"";
+
 pub(super) type Result<T, E = Problem> = std::result::Result<T, E>;
 
 #[derive(Debug)]
@@ -62,13 +65,18 @@ impl From<Error> for Problem {
     }
 }
 
+/// Stays with a problem's response, for the audit trail.
+#[derive(Clone)]
+pub(super) struct Reason(pub String);
+
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let mut response = json::answer(&json!({ "error": self.error, "reason": self.reason }));
         *response.status_mut() = self.status;
         if self.status == StatusCode::UNAUTHORIZED {
-            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"crossdock\""));
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static(CHALLENGE));
         }
+        response.extensions_mut().insert(Reason(self.reason));
         response
     }
 }

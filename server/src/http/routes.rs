@@ -5,8 +5,8 @@ use axum::http::StatusCode;
 use axum::routing::{delete, get, post, put};
 
 use super::api::{
-    access_secrets, bindings, connections, exchanges, groups, health, limits, messages, overview, parameters,
-    permissions, policies, queues, topics, users, vhosts,
+    access_secrets, bindings, connections, exchanges, feature_flags, groups, health, limits, messages, nodes, overview,
+    parameters, permissions, policies, queues, topics, users, vhosts,
 };
 use super::definitions;
 use super::problem::Problem;
@@ -16,12 +16,17 @@ pub(super) fn router() -> Router {
         ("overview", get(overview::overview)),
         ("version", get(overview::version)),
         ("cluster-name", get(overview::cluster_name).put(overview::rename_cluster)),
-        ("nodes", get(overview::nodes)),
-        ("nodes/{node}", get(overview::node)),
+        ("nodes", get(nodes::list)),
+        ("nodes/{node}", get(nodes::show)),
+        ("nodes/{node}/memory", get(nodes::memory::<false>)),
+        ("nodes/{node}/memory/relative", get(nodes::memory::<true>)),
+        ("rebalance/queues", post(super::api::cluster::rebalance)),
         ("cluster", get(super::api::cluster::show)),
         ("cluster/nodes/{id}", axum::routing::delete(super::api::cluster::remove_node)),
         ("extensions", get(overview::none)),
-        ("feature-flags", get(overview::none)),
+        ("feature-flags", get(feature_flags::list)),
+        ("feature-flags/{name}/enable", put(feature_flags::enable)),
+        ("auth", get(overview::auth)),
         ("deprecated-features", get(overview::none)),
         ("deprecated-features/used", get(overview::none)),
         ("backup", get(super::backup::download)),
@@ -42,6 +47,11 @@ pub(super) fn router() -> Router {
         ("health/checks/metadata-store/initialized", get(health::in_service)),
         ("health/checks/metadata-store/initialized/with-data", get(health::in_service)),
         ("health/checks/node-is-quorum-critical", get(health::quorum_critical)),
+        ("health/checks/reached-target-cluster-size", get(health::in_service)),
+        ("health/checks/quorum-queues-without-elected-leaders/all-vhosts", get(health::leaders)),
+        ("health/checks/quorum-queues-without-elected-leaders/all-vhosts/pattern/{pattern}", get(health::leaders)),
+        ("health/checks/quorum-queues-without-elected-leaders/vhost/{vhost}", get(health::leaders)),
+        ("health/checks/quorum-queues-without-elected-leaders/vhost/{vhost}/pattern/{pattern}", get(health::leaders)),
         ("healthchecks/node", get(health::alarms)),
         ("healthchecks/node/{node}", get(health::alarms)),
         ("aliveness-test/{vhost}", get(health::aliveness)),
@@ -65,6 +75,7 @@ pub(super) fn router() -> Router {
         ("queues/{vhost}/{name}", get(queues::show).put(queues::declare).delete(queues::delete)),
         ("queues/{vhost}/{name}/bindings", get(bindings::to_queue)),
         ("queues/{vhost}/{name}/contents", delete(queues::purge)),
+        ("queues/{vhost}/{name}/actions", post(queues::act)),
         ("queues/{vhost}/{name}/get", post(messages::get)),
         ("topics", get(topics::list)),
         ("topics/{vhost}", get(topics::list)),

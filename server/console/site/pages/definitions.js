@@ -31,7 +31,7 @@ export const Definitions = () =>
       <${Card} title="Export">
         <${Form} submit=${download} verb="Download">
           ${where("From", "The whole broker")}
-          <p class="muted">The whole broker's file has the hashes of all passwords, so keep it private.</p>
+          <p class="muted">The file has the passwords of links, and the whole broker's also users' hashes and secrets. Keep it private.</p>
         <//>
       <//>
       <${Card} title="Import">

@@ -66,6 +66,7 @@ function Summary({ queue }) {
         ["Arguments", pairs(queue.arguments)],
         ["Policy", [queue.policy, queue.operator_policy].filter(Boolean).join(", ")],
         ["From policies", pairs(queue.effective_policy_definition)],
+        ["Dead letters pending", queue.messages_dlx > 0 && count(queue.messages_dlx)],
         ["Replicas", members && html`<span class="pairs">${members.map(replica)}</span>`],
       ]} /><//>
       <${BindingsTo} vhost=${vhost} name=${name} kind="queue" />

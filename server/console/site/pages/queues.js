@@ -11,7 +11,7 @@ import { figure, Listing, vhostColumn } from "../ui/table.js";
 
 export const QUEUE_FIELDS = `name,vhost,type,state,consumers,messages,messages_ready,messages_unacknowledged,\
 message_stats.publish_details,message_stats.deliver_get_details,message_stats.ack_details,\
-message_stats.redeliver_details,oldest_message_at,members,online`;
+message_stats.redeliver_details,oldest_message_at,members,online,messages_dlx`;
 
 /** The settings of a queue, as a policy names them, each with an example. */
 export const QUEUE_SETTINGS = {
@@ -54,6 +54,7 @@ function healthOf(queue) {
     return ["redelivering", "bad", "Consumers give messages back, and finish none"];
   if (out > 0 || acks > 0) return ["flowing", "good", "Consumers take its messages"];
   if (messages === 0 || type === "stream") return ["idle", undefined, "Nothing waits"];
+  if (messages === queue.messages_dlx) return ["dead-lettering", "warn", "Dead letters wait for a queue to take them"];
   if (consumers === 0) return ["unread", "warn", "Messages wait, and it has no consumer"];
   return ["stalled", "warn", "Messages wait, and its consumers take none"];
 }

@@ -27,6 +27,7 @@ function edit(existing) {
     ${!existing && html`<${Field} label="Name" name="name" required />`}
     <${Field} label="Password" name="password" type="password" autocomplete="new-password"
       hint=${existing ? "Leave it empty to keep the present one." : "Without one, the user logs in by certificate alone."} />
+    ${existing && html`<${Check} label="No password" name="no_password" value="yes" hint="takes the present one away" />`}
     <fieldset class="field">
       <legend>Tags</legend>
       ${tags.map(([tag, hint]) => html`<${Check} label=${tag} hint=${hint} name="tags" value=${tag} checked=${existing?.tags.includes(tag)} />`)}
@@ -35,7 +36,9 @@ function edit(existing) {
   async function act(/** @type {Values} */ values) {
     const [name, password] = [existing?.name ?? values.text("name"), values.text("password") || undefined];
     if (!existing) await ensureNew(path`users/${name}`, `the user ${name}`);
-    await put(path`users/${name}`, { password, tags: values.all("tags") });
+    const keeps = existing && !password && !values.all("no_password").length;
+    const hash = keeps ? await get(path`users/${name}`, { columns: "password_hash,hashing_algorithm" }) : {};
+    await put(path`users/${name}`, { ...hash, password, tags: values.all("tags") });
     if (password && name === self.value?.name) await logIn(name, password);
     return existing ? `Changed the user ${name}.` : `Added the user ${name}. They need a permission to enter a vhost.`;
   }

@@ -160,7 +160,8 @@ pub(crate) async fn bind(caller: Caller, body: Object) -> Result<Response> {
     let binding = parse(caller.exchange("source"), destination(&caller)?, &body)?;
     let [name, key] = [caller.segment("name"), &properties_key(&binding)]
         .map(|segment| utf8_percent_encode(segment, ESCAPED).to_string().replace("%7E", "~"));
-    caller.client()?.bind(binding).await?;
+    let mut client = caller.client()?;
+    client.bind(client.with_names(binding)).await?;
     Ok((StatusCode::CREATED, [(LOCATION, format!("{name}/{key}"))]).into_response())
 }
 

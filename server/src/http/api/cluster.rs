@@ -27,13 +27,6 @@ pub(super) fn write_keepers(fields: &mut Fields<'_>, keepers: Option<&GroupRepor
     fields.put("online", names(&keepers.online));
 }
 
-/// A node tells only its own figures.
-pub(super) fn other_nodes(caller: &Caller) -> Vec<Json> {
-    let cluster = caller.admin.cluster();
-    let others = cluster.nodes.iter().filter(|node| Some(node.id) != cluster.node);
-    others.map(|node| json!({ "name": node_name(node.id), "type": "disc", "running": node.running })).collect()
-}
-
 /// The groups that would lose their majority if this node stopped.
 pub(super) fn critical_groups(caller: &Caller) -> Vec<Json> {
     let cluster = caller.admin.cluster();
@@ -67,4 +60,9 @@ pub(crate) async fn remove_node(caller: Caller) -> Result<StatusCode> {
     let id = caller.segment("id");
     caller.admin.remove_node(id.parse().map_err(|_| Problem::not_found(format!("no node '{id}'")))?).await?;
     Ok(DONE)
+}
+
+/// Leaders spread over the nodes by themselves, so what is asked for is always under way.
+pub(crate) async fn rebalance(caller: Caller) -> Result<StatusCode> {
+    caller.require_administrator().map(|()| DONE)
 }

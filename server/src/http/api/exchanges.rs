@@ -12,9 +12,9 @@ use crate::http::json::Plain;
 use crate::http::listing::{Fields, Row};
 use crate::http::problem::Result;
 
-pub(crate) fn parse(name: &str, body: &Object) -> Result<ExchangeSpec> {
+pub(crate) fn parse(name: &str, body: &Object, durable_by_default: bool) -> Result<ExchangeSpec> {
     let mut spec = ExchangeSpec::new(name, body.text("type")?.unwrap_or("direct"));
-    spec.durable = body.flag("durable")?.unwrap_or(false);
+    spec.durable = body.flag("durable")?.unwrap_or(durable_by_default);
     spec.auto_delete = body.flag("auto_delete")?.unwrap_or(false);
     spec.internal = body.flag("internal")?.unwrap_or(false);
     spec.arguments = body.table("arguments")?;
@@ -62,11 +62,14 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
 }
 
 pub(crate) async fn declare(caller: Caller, body: Object) -> Result<StatusCode> {
-    Ok(created_if(caller.client()?.declare_exchange(parse(caller.exchange("name"), &body)?).await?))
+    let mut client = caller.client()?;
+    let spec = parse(&client.exchange_name(caller.exchange("name")), &body, false)?;
+    Ok(created_if(client.declare_exchange(spec).await?))
 }
 
 pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
-    let (mut client, name) = (caller.client()?, caller.exchange("name"));
+    let mut client = caller.client()?;
+    let name = &client.exchange_name(caller.exchange("name"));
     client.find_exchange(name).await?;
     client.delete_exchange(name, caller.query_flag("if-unused")?).await?;
     Ok(DONE)

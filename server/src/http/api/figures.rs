@@ -26,9 +26,10 @@ fn put<T>(fields: &mut Fields<'_>, name: &str, details: &str, trend: &Trend<T>, 
 }
 
 pub(super) fn put_depths(fields: &mut Fields<'_>, load: &Trend<Load>) {
-    put_figure!(fields, "messages", load, |load| load.ready + load.unacked);
+    put_figure!(fields, "messages", load, Load::messages);
     put_figure!(fields, "messages_ready", load, |load| load.ready);
     put_figure!(fields, "messages_unacknowledged", load, |load| load.unacked);
+    fields.put("messages_dlx", load.now.dead_letters);
 }
 
 pub(super) fn put_bytes(fields: &mut Fields<'_>, traffic: &Trend<Traffic>) {

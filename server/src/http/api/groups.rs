@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 use axum::response::Response;
+use crossdock_core::admin::{Definition, GroupSpec};
 use crossdock_core::topics::{GroupReport, RetryPolicy, Start, TopicReport, dead_letter_topic};
 use serde_json::json;
 
 use super::{DONE, created_if, topics};
-use crate::http::body::Object;
+use crate::http::body::{self, Object};
 use crate::http::caller::Caller;
 use crate::http::inspect::query::refuse_unknown;
 use crate::http::listing::{Fields, Row};
@@ -85,21 +86,43 @@ fn no_place() -> Problem {
     Problem::bad("give one of 'offset', 'time' (milliseconds since the Unix epoch) and 'to' (first or next)")
 }
 
+fn delays(body: &Object) -> Result<Option<Vec<u64>>> {
+    let refusal = || Problem::bad("'retry_delays_ms' must be a list of whole numbers");
+    let Some(given) = body.0.get("retry_delays_ms").filter(|json| !json.is_null()) else { return Ok(None) };
+    let delays = given.as_array().and_then(|all| all.iter().map(body::number).collect());
+    delays.map(Some).ok_or_else(refusal)
+}
+
+/// An entry of a definitions file. What it leaves out of a retry policy is as in `default`.
+pub(crate) fn parse(vhost: &str, name: &str, body: &Object, default: &RetryPolicy) -> Result<Definition> {
+    let policy = match (body.number("max_attempts")?, delays(body)?) {
+        (None, None) => None,
+        (attempts, delays) => Some(amend(default, attempts, delays)?),
+    };
+    let topic = body.required_text("topic")?.to_owned();
+    Ok(Definition::Group(GroupSpec { vhost: vhost.to_owned(), topic, name: name.to_owned(), policy }))
+}
+
+pub(crate) fn write_spec(fields: &mut Fields<'_>, spec: &GroupSpec) {
+    fields.put("topic", &spec.topic);
+    fields.put("name", &spec.name);
+    fields.put_some("max_attempts", spec.policy.as_ref().map(RetryPolicy::max_attempts));
+    fields.put_some("retry_delays_ms", spec.policy.as_ref().map(RetryPolicy::delays_ms));
+}
+
+fn amend(policy: &RetryPolicy, attempts: Option<u32>, delays: Option<Vec<u64>>) -> Result<RetryPolicy> {
+    Ok(RetryPolicy::new(
+        attempts.unwrap_or(policy.max_attempts()),
+        delays.unwrap_or_else(|| policy.delays_ms().into()),
+    )?)
+}
+
 pub(crate) async fn put(caller: Caller, body: Object) -> Result<StatusCode> {
     refuse_unknown(&body, &[&PLACES[..], &["max_attempts", "retry_delays_ms"]].concat())?;
     let (client, topic, name) = (caller.client()?, caller.segment("topic"), caller.segment("name"));
-    let delays = body.0.get("retry_delays_ms").filter(|json| !json.is_null()).cloned().map(serde_json::from_value);
-    let delays: Option<Vec<u64>> =
-        delays.transpose().map_err(|_| Problem::bad("'retry_delays_ms' must be a list of whole numbers"))?;
-    let policy = match (body.number("max_attempts")?, delays) {
+    let policy = match (body.number("max_attempts")?, delays(&body)?) {
         (None, None) => None,
-        (attempts, delays) => {
-            let current = client.retry_policy(topic, name).await?;
-            Some(RetryPolicy::new(
-                attempts.unwrap_or(current.max_attempts()),
-                delays.unwrap_or_else(|| current.delays_ms().into()),
-            )?)
-        }
+        (attempts, delays) => Some(amend(&client.retry_policy(topic, name).await?, attempts, delays)?),
     };
     Ok(created_if(client.configure_group(topic, name, start(&body)?, policy).await?))
 }

@@ -2,13 +2,15 @@
 
 use std::time::{Duration, SystemTime};
 
+use axum::Extension;
 use axum::http::StatusCode;
 use axum::response::Response;
+use crossdock_core::admin::{Admin, Pattern};
 use serde_json::{Value as Json, json};
 
 use crate::http::caller::Caller;
-use crate::http::json;
 use crate::http::problem::{Problem, Result};
+use crate::http::{Context, json};
 
 fn verdict(failure: Option<&str>, mut details: Json) -> Result<Response> {
     details["status"] = if failure.is_some() { "failed" } else { "ok" }.into();
@@ -19,7 +21,7 @@ fn verdict(failure: Option<&str>, mut details: Json) -> Result<Response> {
 }
 
 pub(crate) async fn alarms(caller: Caller) -> Result<Response> {
-    super::overview::check_node_name(&caller)?;
+    super::nodes::check_name(&caller)?;
     if !caller.admin.node().disk_is_low {
         return verdict(None, json!({}));
     }
@@ -27,13 +29,35 @@ pub(crate) async fn alarms(caller: Caller) -> Result<Response> {
     verdict(Some("There are alarms in effect on the node"), alarms)
 }
 
-pub(crate) async fn in_service(caller: Caller) -> Result<Response> {
-    verdict(caller.admin.node().is_stopping.then_some("the broker is stopping"), json!({}))
+/// For readiness probes, which have no login.
+pub(crate) async fn in_service(Extension(context): Extension<Context>) -> Result<Response> {
+    check_in_service(&context.broker.admin())
 }
 
 pub(crate) async fn aliveness(caller: Caller) -> Result<Response> {
     caller.vhost()?;
-    in_service(caller).await
+    check_in_service(&caller.admin)
+}
+
+fn check_in_service(admin: &Admin) -> Result<Response> {
+    verdict(admin.node().is_stopping.then_some("the broker is stopping"), json!({}))
+}
+
+pub(crate) async fn leaders(caller: Caller) -> Result<Response> {
+    let check = |caller: &Caller| {
+        let pattern = Pattern::new("pattern", caller.segment("pattern"))?;
+        let mut queues = super::queues::find_all(caller)?;
+        queues.retain(|queue| {
+            queue.keepers.as_ref().is_some_and(|it| it.leader.is_none()) && pattern.matches(&queue.spec.name)
+        });
+        if queues.is_empty() {
+            return verdict(None, json!({}));
+        }
+        let queues =
+            queues.iter().map(|it| json!({ "name": it.spec.name, "virtual_host": &*it.vhost, "type": it.kind }));
+        verdict(Some("Some queues have no leader"), json!({ "queues": queues.collect::<Json>() }))
+    };
+    caller.heavy(check).await
 }
 
 pub(crate) async fn certificate_expiration(caller: Caller) -> Result<Response> {

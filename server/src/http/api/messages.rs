@@ -136,7 +136,11 @@ pub(crate) async fn get(caller: Caller, body: Object) -> Result<Response> {
     }
     // Nothing is settled until the answer is ready, so a failure before then loses no message.
     let leases: Vec<_> = all.iter().map(|got| got.fetched.delivery.lease).collect();
-    let answer = caller.list(|_| Ok(all)).await?;
+    let (log, queue) = (client.audit_log(), caller.segment("name").to_owned());
+    let answer = caller.heavy(move |caller| Ok(caller.show_all(&all))).await?;
+    if matches!(outcome, Outcome::Ack | Outcome::Reject) && !leases.is_empty() {
+        log.log_deletion("messages taken", &queue, format_args!("{} messages", leases.len()));
+    }
     leases.into_iter().for_each(|lease| client.settle(lease, outcome));
     client.flush();
     Ok(answer)

@@ -5,6 +5,7 @@ pub(super) mod bindings;
 pub(super) mod cluster;
 pub(super) mod connections;
 pub(super) mod exchanges;
+pub(super) mod feature_flags;
 mod figures;
 pub(super) mod groups;
 pub(super) mod health;
@@ -12,6 +13,7 @@ pub(super) mod limits;
 #[cfg(feature = "link")]
 pub(super) mod links;
 pub(super) mod messages;
+pub(super) mod nodes;
 pub(super) mod overview;
 pub(super) mod parameters;
 pub(super) mod permissions;

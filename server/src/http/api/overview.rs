@@ -1,7 +1,5 @@
 //! The broker as a whole.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use axum::http::StatusCode;
 use axum::response::Response;
 use crossdock_core::admin::{Admin, Churn, Definition, Parameter, Trend, VhostReport};
@@ -12,8 +10,7 @@ use crate::http::body::Object;
 use crate::http::caller::Caller;
 use crate::http::json;
 use crate::http::listing::Fields;
-use crate::http::monitoring::process;
-use crate::http::problem::{Problem, Result};
+use crate::http::problem::Result;
 
 /// The release whose behaviour we follow. Tools choose their requests by it.
 pub(crate) const RABBITMQ_VERSION: &str = "4.2.0";
@@ -32,7 +29,7 @@ pub(crate) fn name_of_cluster(admin: &Admin, node: &str) -> String {
     parameter.and_then(|parameter| parameter.value.to_text()).unwrap_or_else(|| node.to_owned())
 }
 
-fn exchange_types() -> Json {
+pub(super) fn exchange_types() -> Json {
     EXCHANGE_TYPES.iter().map(|name| json!({ "name": name, "enabled": true })).collect()
 }
 
@@ -55,6 +52,12 @@ fn write_overview(fields: &mut Fields<'_>, caller: &Caller) {
     fields.put("cluster_name", name_of_cluster(&caller.admin, &caller.node.name));
     fields.put("node", fields.node);
     fields.put("rates_mode", "basic");
+    fields.put("disable_stats", false);
+    fields.put("enable_queue_totals", false);
+    fields.put("is_op_policy_updating_enabled", true);
+    fields.put("default_queue_type", "classic");
+    fields.put("cluster_tags", json!({}));
+    fields.put("node_tags", json!({}));
     fields.put("exchange_types", exchange_types());
     fields.put_object("object_totals", |fields| {
         fields.put("connections", total(|vhost| vhost.connections));
@@ -92,11 +95,16 @@ fn write_overview(fields: &mut Fields<'_>, caller: &Caller) {
     fields.put("listeners", listeners);
 }
 
-pub(crate) async fn version(_: Caller) -> Response {
+pub(crate) async fn version() -> Response {
     json::answer(&RABBITMQ_VERSION)
 }
 
-/// For the lists of things that only RabbitMQ has, such as feature flags.
+/// Tells a tool how to log in.
+pub(crate) async fn auth() -> Response {
+    json::answer(&json!({ "oauth_enabled": false }))
+}
+
+/// For the lists of things that only RabbitMQ has, such as extensions.
 pub(crate) async fn none(caller: Caller) -> Result<Response> {
     caller.list(|_| Ok(Vec::<Json>::new())).await
 }
@@ -110,64 +118,4 @@ pub(crate) async fn rename_cluster(caller: Caller, body: Object) -> Result<Statu
     let parameter = Parameter { name: CLUSTER_NAME.into(), value: body.required_text("name")?.into() };
     caller.admin.define(Definition::Parameter(parameter)).await?;
     Ok(DONE)
-}
-
-pub(super) fn check_node_name(caller: &Caller) -> Result<()> {
-    match caller.optional("node") {
-        Some(name) if name != caller.node.name => Err(Problem::not_found(format!("no node '{name}'"))),
-        _ => Ok(()),
-    }
-}
-
-pub(crate) async fn nodes(caller: Caller) -> Result<Response> {
-    let all = |caller: &Caller| {
-        let mut nodes = super::cluster::other_nodes(caller);
-        nodes.push(describe_node(caller)?);
-        nodes.sort_by(|a, b| a["name"].as_str().cmp(&b["name"].as_str()));
-        Ok(nodes)
-    };
-    caller.list(all).await
-}
-
-pub(crate) async fn node(caller: Caller) -> Result<Response> {
-    caller.require_monitor()?;
-    let other = super::cluster::other_nodes(&caller).into_iter().find(|node| node["name"] == caller.segment("node"));
-    caller.heavy(|caller| caller.show(&other.map_or_else(|| describe_node(caller), Ok)?)).await
-}
-
-fn describe_node(caller: &Caller) -> Result<Json> {
-    caller.require_monitor()?;
-    check_node_name(caller)?;
-    let (report, tasks) = (caller.admin.node(), tokio::runtime::Handle::current().metrics());
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64);
-    Ok(json!({
-        "name": caller.node.name,
-        "type": "disc",
-        "running": true,
-        "being_drained": report.is_stopping,
-        "uptime": now.saturating_sub(report.started_at),
-        "os_pid": std::process::id().to_string(),
-        "processors": std::thread::available_parallelism().map_or(1, usize::from),
-        "run_queue": tasks.global_queue_depth(),
-        "proc_used": tasks.num_alive_tasks(),
-        "fd_used": process::open_files(),
-        "fd_total": process::max_files(),
-        "mem_used": process::resident_bytes(),
-        "mem_limit": process::machine_bytes(),
-        "mem_alarm": false,
-        "disk_free": report.disk_free,
-        "disk_free_limit": caller.broker.options().disk_free_floor,
-        "disk_free_alarm": report.disk_is_low,
-        "db_dir": caller.broker.options().data_dir.to_string_lossy(),
-        "rates_mode": "basic",
-        "exchange_types": exchange_types(),
-        "partitions": [],
-        "cluster_links": [],
-        "enabled_plugins": [],
-        "applications": [{
-            "name": "crossdock",
-            "description": env!("CARGO_PKG_DESCRIPTION"),
-            "version": env!("CARGO_PKG_VERSION"),
-        }],
-    }))
 }

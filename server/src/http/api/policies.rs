@@ -23,7 +23,7 @@ pub(crate) fn parse(vhost: &str, name: &str, operator: bool, body: &Object) -> R
         pattern: body.required_text("pattern")?.to_owned(),
         apply_to: apply_to.unwrap_or(if operator { "queues" } else { "all" }).to_owned(),
         priority: body.number("priority")?.unwrap_or(0),
-        definition: body.table("definition")?,
+        definition: body.settings("definition")?,
     }))
 }
 

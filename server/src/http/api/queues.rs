@@ -10,13 +10,13 @@ use crate::http::body::Object;
 use crate::http::caller::Caller;
 use crate::http::json::Plain;
 use crate::http::listing::{Fields, Row};
-use crate::http::problem::Result;
+use crate::http::problem::{Problem, Result};
 
-pub(crate) fn parse(name: &str, body: &Object) -> Result<QueueSpec> {
+pub(crate) fn parse(name: &str, body: &Object, durable_by_default: bool) -> Result<QueueSpec> {
     let mut spec = QueueSpec::new(name);
-    spec.durable = body.flag("durable")?.unwrap_or(false);
+    spec.durable = body.flag("durable")?.unwrap_or(durable_by_default);
     spec.auto_delete = body.flag("auto_delete")?.unwrap_or(false);
-    spec.arguments = body.table("arguments")?;
+    spec.arguments = body.settings("arguments")?;
     if let Some(kind) = body.text("type")?.filter(|kind| !matches!(*kind, "" | "classic")) {
         spec.arguments.entry("x-queue-type".into()).or_insert(kind.into());
     }
@@ -46,6 +46,10 @@ impl Row for QueueReport {
         fields.put("policy", self.policy.as_ref().map(|policy| &policy.name));
         fields.put("operator_policy", self.operator_policy.as_ref().map(|policy| &policy.name));
         fields.put("effective_policy_definition", Plain(&self.effective_policy()));
+        match self.delivery_limit {
+            None if self.kind == "quorum" => fields.put("delivery_limit", "unlimited"),
+            limit => fields.put_some("delivery_limit", limit),
+        }
         fields.put("consumers", self.consumers);
         fields.put("oldest_message_at", self.oldest);
         figures::put_depths(fields, &self.load);
@@ -84,11 +88,14 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
 }
 
 pub(crate) async fn declare(caller: Caller, body: Object) -> Result<StatusCode> {
-    Ok(created_if(caller.client()?.declare_queue(parse(caller.segment("name"), &body)?).await?.created))
+    let mut client = caller.client()?;
+    let spec = parse(&client.queue_name(caller.segment("name")), &body, false)?;
+    Ok(created_if(client.declare_queue(spec).await?.created))
 }
 
 pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
-    let (mut client, name) = (caller.client()?, caller.segment("name"));
+    let mut client = caller.client()?;
+    let name = &client.queue_name(caller.segment("name"));
     let only_if = DeleteIf { unused: caller.query_flag("if-unused")?, empty: caller.query_flag("if-empty")? };
     caller.admin.queue(client.vhost(), name)?;
     client.delete_queue(name, only_if).await?;
@@ -98,4 +105,11 @@ pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
 pub(crate) async fn purge(caller: Caller) -> Result<StatusCode> {
     caller.client()?.purge(caller.segment("name")).await?;
     Ok(DONE)
+}
+
+pub(crate) async fn act(caller: Caller, body: Object) -> Result<StatusCode> {
+    match body.required_text("action")? {
+        "purge" => purge(caller).await,
+        _ => Err(Problem::bad("'action' must be purge")),
+    }
 }

@@ -18,12 +18,13 @@ const ALGORITHMS: [(&str, HashAlgorithm); 4] = [
     ("crossdock_password_hashing_argon2id", HashAlgorithm::Argon2id),
 ];
 
-/// What the body leaves out stays as it is. An empty password or hash is none.
+/// As in RabbitMQ, a body without a password or a hash takes the password away. Tags that are left out stay.
 pub(crate) async fn parse(admin: &Admin, name: &str, body: &Object) -> Result<User> {
-    let current = admin.user(name).ok();
-    let tags = body.words("tags")?.or(current.as_ref().map(|user| user.tags.clone())).unwrap_or_default();
+    // RabbitMQ's first releases had this flag in the place of tags.
+    let by_flag = body.flag("administrator")?.map(|is_one| Vec::from_iter(is_one.then(|| "administrator".to_owned())));
+    let tags =
+        body.words("tags")?.or(by_flag).or_else(|| Some(admin.user(name).ok()?.tags.clone())).unwrap_or_default();
     let password = match (body.text("password")?, body.text("password_hash")?) {
-        (None, None) => current.and_then(|user| user.password.clone()),
         (None | Some(""), None | Some("")) => None,
         (Some(password), None | Some("")) => Some(admin.hash_password(password.into()).await?),
         (None | Some(""), Some(hash)) => Some(parse_hash(hash, body.text("hashing_algorithm")?)?),

@@ -2,10 +2,12 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 use axum::response::Response;
-use crossdock_core::Destination;
-use crossdock_core::admin::QueueReport;
+use crossdock_core::admin::{Admin, GroupSpec, LinkParameter, QueueReport};
+use crossdock_core::{Destination, ErrorKind};
+use serde_json::Value as Json;
 
-use crate::http::api::{bindings, exchanges, overview, parameters, permissions, policies, queues, users};
+use crate::http::api::parameters::Runtime;
+use crate::http::api::{bindings, exchanges, groups, overview, parameters, permissions, policies, queues, users};
 use crate::http::caller::Caller;
 use crate::http::json::Plain;
 use crate::http::listing::{Fields, Row};
@@ -30,12 +32,21 @@ fn put_entries<T>(fields: &mut Fields<'_>, name: &str, items: &[T], write: impl 
     fields.put_rows(name, &entries);
 }
 
+/// Only for administrators, since even one vhost's file has the passwords of its links.
 pub(crate) async fn export(caller: Caller) -> Result<Response> {
     caller.require_administrator()?;
-    caller.heavy(write_file).await
+    let mut groups = Vec::new();
+    for vhost in caller.vhosts()? {
+        match caller.admin.group_specs(&vhost).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            found => groups.extend(found?),
+        }
+    }
+    caller.audit_log().log_change("definitions exported", None, "");
+    caller.heavy(|caller| write_file(caller, groups)).await
 }
 
-fn write_file(caller: &Caller) -> Result<Response> {
+fn write_file(caller: &Caller, mut groups: Vec<GroupSpec>) -> Result<Response> {
     let is_whole = caller.optional("vhost").is_none();
     let put_vhost = |fields: &mut Fields<'_>, vhost: &str| fields.put_some("vhost", is_whole.then_some(vhost));
 
@@ -50,20 +61,27 @@ fn write_file(caller: &Caller) -> Result<Response> {
         ends.contains(&(&*bound.vhost, bound.binding.destination.name()))
             && exchange_names.contains(&(&*bound.vhost, &*bound.binding.source))
     });
+    groups.retain(|group| queue_names.contains(&(&*group.vhost, &*group.topic)));
     exchanges.retain(|exchange| !exchanges::is_built_in(&exchange.spec.name));
 
     let (permissions, topic_permissions) = (permissions::find(caller)?, permissions::find_topics(caller)?);
-    let (parameters, policies) = (parameters::find(caller)?, policies::find_all(caller, false)?);
+    let (mut parameters, policies) = (parameters::find(caller)?, policies::find_all(caller, false)?);
+    parameters.retain(|parameter| !matches!(parameter, Runtime::Link(..)));
+    let (mut links, vhosts) = (caller.admin.link_parameters(), caller.vhosts()?);
+    links.retain(|link| vhosts.contains(&link.vhost));
+    let parameters = parameters.iter().map(Parameter::Listed).chain(links.iter().map(|link| Parameter::Link(link)));
+    let parameters: Vec<_> = parameters.collect();
     caller.object(|fields| {
+        fields.put("rabbit_version", overview::RABBITMQ_VERSION);
         overview::write_versions(fields);
         if is_whole {
-            fields.put_rows("users", &users::describe_all(&caller.admin));
+            fields.put_rows("users", &users_with_secrets(&caller.admin));
             fields.put_rows("vhosts", &caller.admin.vhosts());
             fields.put_rows("permissions", &permissions);
             fields.put_rows("topic_permissions", &topic_permissions);
             fields.put_rows("global_parameters", &caller.admin.parameters());
         }
-        fields.put_rows("parameters", &parameters);
+        put_entries(fields, "parameters", &parameters, write_parameter);
         put_entries(fields, "policies", &policies, |fields, policy| {
             put_vhost(fields, &policy.vhost);
             fields.put("name", &policy.name);
@@ -81,7 +99,41 @@ fn write_file(caller: &Caller) -> Result<Response> {
             put_vhost(fields, &bound.vhost);
             bindings::write_spec(fields, &bound.binding);
         });
+        put_entries(fields, "groups", &groups, |fields, group| {
+            put_vhost(fields, &group.vhost);
+            groups::write_spec(fields, group);
+        });
     })
+}
+
+fn users_with_secrets(admin: &Admin) -> Vec<Json> {
+    let mut entries = Vec::new();
+    for user in admin.users() {
+        let mut entry = users::describe(admin, &user);
+        if let Ok(found) = admin.access_secret(&user.name) {
+            entry["access_secret"] = found.secret.into();
+        }
+        entries.push(entry);
+    }
+    entries
+}
+
+enum Parameter<'a> {
+    Listed(&'a Runtime),
+    /// As it is stored, with its passwords.
+    Link(&'a LinkParameter),
+}
+
+fn write_parameter(fields: &mut Fields<'_>, parameter: &Parameter<'_>) {
+    match parameter {
+        Parameter::Listed(row) => row.write(fields),
+        Parameter::Link(link) => {
+            fields.put("component", &link.component);
+            fields.put("name", &link.name);
+            fields.put("vhost", &link.vhost);
+            fields.put("value", Plain(&link.value));
+        }
+    }
 }
 
 /// The type is always spelt out, so that another vhost's default cannot change it.

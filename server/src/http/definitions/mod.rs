@@ -7,24 +7,30 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use axum::body::{Body, Bytes};
-use axum::http::StatusCode;
-use crossdock_core::admin::Admin;
+use axum::http::{HeaderMap, StatusCode};
+use crossdock_core::admin::{Admin, Definition};
 use crossdock_core::{Broker, Options};
 
 pub(super) use self::export::export;
-use self::read::Reading;
+use self::read::{Reading, Target};
 use super::body;
 use super::caller::Caller;
 use super::problem::{Problem, Result};
 
 const MAX_BYTES: usize = 256 << 20;
 
-pub(super) async fn import(caller: Caller, body: Body) -> Result<StatusCode> {
+pub(super) async fn import(caller: Caller, headers: HeaderMap, body: Body) -> Result<StatusCode> {
     caller.require_administrator()?;
     let vhost = caller.optional("vhost").map(|_| caller.vhost().map(str::to_owned)).transpose()?;
-    let bytes = body::read(body, MAX_BYTES).await?;
-    let _turn = caller.node.heavy_jobs.acquire().await.map_err(Problem::internal)?;
-    load(caller.admin.clone(), bytes, vhost).await?;
+    let bytes = body::file_in(&headers, body::read(body, MAX_BYTES).await?).await?;
+    let turn = caller.node.heavy_jobs.clone().acquire_owned().await.map_err(Problem::internal)?;
+    let target = target(&caller.broker, caller.admin.clone(), vhost);
+    // It runs to its end, and is logged, even if the caller hangs up.
+    let loading = tokio::spawn(async move {
+        let _turn = turn;
+        load(target, bytes, Occasion::Request).await
+    });
+    loading.await.map_err(Problem::internal)??;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -43,7 +49,7 @@ impl DefinitionsFile {
     }
 
     pub(super) async fn load(self, broker: &Broker) -> anyhow::Result<()> {
-        let loaded = load(broker.admin(), self.bytes, None).await;
+        let loaded = load(target(broker, broker.admin(), None), self.bytes, Occasion::Start).await;
         loaded
             .map_err(|problem| anyhow!("{}", problem.reason.escape_debug().to_string().replace("\\'", "'")))
             .with_context(|| cannot_load(&self.path))
@@ -63,25 +69,53 @@ pub(crate) fn without_needless_guest(mut options: Options, definitions: Option<&
     options
 }
 
-/// With a `vhost`, all goes there, whatever the entries say.
-async fn load(admin: Admin, bytes: Bytes, vhost: Option<String>) -> Result<()> {
-    let reader = admin.clone();
-    let reading = tokio::task::spawn_blocking(move || {
-        let mut reading = Reading::of(&reader, body::text(&bytes)?, vhost.as_deref())?;
-        if reading.has_problems() {
-            // What could be read is checked as well, so that one attempt shows all that is wrong.
-            reading.blame(reader.check(&reading.definitions));
-            return Err(reading.refusal("nothing was imported"));
-        }
-        Ok(reading)
-    });
+fn target(broker: &Broker, admin: Admin, vhost: Option<String>) -> Target {
+    Target { admin, vhost, default_retries: broker.options().topics.retries.clone() }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Occasion {
+    Request,
+    /// Nobody can delete a queue that is in the way before the broker has started, so it stays as it is.
+    Start,
+}
+
+async fn load(target: Target, bytes: Bytes, occasion: Occasion) -> Result<()> {
+    let (admin, log) = (target.admin.clone(), target.admin.audit_log().in_vhost(target.vhost.as_deref()));
+    let reading = tokio::task::spawn_blocking(move || read_and_check(&target, &bytes, occasion));
     let mut reading = reading.await.map_err(Problem::internal)??;
     let count = reading.definitions.len();
     let imported = admin.import(std::mem::take(&mut reading.definitions)).await?;
     reading.blame(imported.problems);
-    if reading.has_problems() {
-        return Err(reading.refusal(if imported.applied { "all else was imported" } else { "nothing was imported" }));
+    if !imported.applied {
+        return Err(reading.refusal("nothing was imported"));
     }
-    tracing::info!(count, "imported definitions");
+    log.log_change("imported definitions", None, format_args!("{count} definitions"));
+    if let Some(remarks) = reading.remarks() {
+        log.log_error("some definitions were passed over", remarks);
+    }
+    if reading.has_problems() {
+        let problem = reading.refusal("all else was imported");
+        if occasion == Occasion::Request {
+            return Err(problem);
+        }
+        log.log_error("some definitions were passed over", problem.reason);
+    }
     Ok(())
+}
+
+fn read_and_check(target: &Target, bytes: &[u8], occasion: Occasion) -> Result<Reading> {
+    let mut reading = Reading::of(target, body::text(bytes)?)?;
+    let may_stay = |definition: &Definition| occasion == Occasion::Start || definition.is_of_mqtt_session();
+    if reading.definitions.iter().any(may_stay) {
+        let mut conflicts = target.admin.conflicts(&reading.definitions);
+        conflicts.retain(|&(index, _)| may_stay(&reading.definitions[index]));
+        reading.pass_over(conflicts);
+    }
+    if reading.has_problems() {
+        // What could be read is checked as well, so that one attempt shows all that is wrong.
+        reading.blame(target.admin.check(&reading.definitions));
+        return Err(reading.refusal("nothing was imported"));
+    }
+    Ok(reading)
 }

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crossdock_core::admin::{Admin, Definition, VhostSpec};
+use crossdock_core::admin::{AccessSecret, Admin, Definition, VhostSpec};
+use crossdock_core::topics::RetryPolicy;
 use crossdock_core::{Destination, Error};
 use serde_json::error::Category;
 use serde_json::value::RawValue;
 use tokio::runtime::Handle;
 
-use crate::http::api::{bindings, exchanges, limits, parameters, permissions, policies, queues, users, vhosts};
+use crate::http::api::{bindings, exchanges, groups, limits, parameters, permissions, policies, queues, users, vhosts};
 use crate::http::body::{Object, not_json};
 use crate::http::problem::{Problem, Result};
 
@@ -27,10 +28,11 @@ enum Section {
     Exchanges,
     Queues,
     Bindings,
+    Groups,
 }
 
 /// In the order of [`Section`].
-const SECTIONS: [(&str, Section); 10] = [
+const SECTIONS: [(&str, Section); 11] = [
     ("users", Section::Users),
     ("vhosts", Section::Vhosts),
     ("permissions", Section::Permissions),
@@ -41,6 +43,7 @@ const SECTIONS: [(&str, Section); 10] = [
     ("exchanges", Section::Exchanges),
     ("queues", Section::Queues),
     ("bindings", Section::Bindings),
+    ("groups", Section::Groups),
 ];
 
 /// What RabbitMQ writes about the one vhost that a file came from. It does not import them either.
@@ -56,6 +59,16 @@ pub(super) struct Reading {
     /// For each of the definitions.
     origins: Vec<Entry>,
     problems: Vec<(Entry, String)>,
+    /// With the reason for each.
+    passed_over: Vec<(Entry, String)>,
+}
+
+/// What the entries of a file are read against.
+pub(super) struct Target {
+    pub admin: Admin,
+    /// All goes there, whatever the entries say.
+    pub vhost: Option<String>,
+    pub default_retries: RetryPolicy,
 }
 
 fn sections(text: &str) -> Result<Vec<(Section, Vec<&RawValue>)>> {
@@ -88,21 +101,24 @@ pub(super) fn has_users(text: &str) -> Result<bool> {
 
 impl Reading {
     /// Blocks, also while it hashes passwords that are given in the clear.
-    pub(super) fn of(admin: &Admin, text: &str, vhost: Option<&str>) -> Result<Self> {
+    pub(super) fn of(target: &Target, text: &str) -> Result<Self> {
         let mut reading = Self::default();
         for (section, entries) in sections(text)? {
-            entries.iter().enumerate().for_each(|(index, raw)| reading.add(admin, section, index, raw, vhost));
+            entries.iter().enumerate().for_each(|(index, raw)| reading.add(target, section, index, raw));
         }
         Ok(reading)
     }
 
-    fn add(&mut self, admin: &Admin, section: Section, index: usize, raw: &RawValue, vhost: Option<&str>) {
+    fn add(&mut self, target: &Target, section: Section, index: usize, raw: &RawValue) {
         let body = Object::parse(raw.get());
         let name = body.as_ref().ok().and_then(|body| {
             ["name", "user", "destination"].iter().find_map(|field| body.text(field).ok().flatten()).map(Box::from)
         });
         let entry = Entry(section, index, name);
-        match body.and_then(|body| parse(admin, section, &body, vhost)) {
+        match body.and_then(|body| parse(target, section, &body)) {
+            Ok(definitions) if definitions.iter().any(Definition::is_of_reserved_queue) => {
+                self.passed_over.push((entry, "the prefix 'amq.' is reserved".into()));
+            }
             Ok(definitions) => {
                 self.origins.extend(std::iter::repeat_n(entry, definitions.len()));
                 self.definitions.extend(definitions);
@@ -121,22 +137,45 @@ impl Reading {
         self.problems.extend(found);
     }
 
+    /// Takes definitions out by their index.
+    pub(super) fn pass_over(&mut self, conflicts: Vec<(usize, Error)>) {
+        let mut conflicts = BTreeMap::from_iter(conflicts);
+        let all = std::mem::take(&mut self.definitions).into_iter().zip(std::mem::take(&mut self.origins));
+        for (index, (definition, entry)) in all.enumerate() {
+            match conflicts.remove(&index) {
+                Some(error) => self.passed_over.push((entry, error.to_string())),
+                None => {
+                    self.definitions.push(definition);
+                    self.origins.push(entry);
+                }
+            }
+        }
+    }
+
+    /// Names what is passed over, if anything is.
+    pub(super) fn remarks(&mut self) -> Option<String> {
+        (!self.passed_over.is_empty()).then(|| name_each(&mut self.passed_over))
+    }
+
     pub(super) fn refusal(mut self, outcome: &str) -> Problem {
-        self.problems.sort();
-        self.problems.dedup();
-        let describe = |(Entry(section, index, name), problem): &(Entry, String)| {
-            let name = name.as_ref().map(|name| format!(" '{name}'")).unwrap_or_default();
-            format!("{}[{index}]{name}: {problem}", SECTIONS[*section as usize].0)
-        };
-        let mut named: Vec<_> = self.problems.iter().take(MAX_NAMED_PROBLEMS).map(describe).collect();
-        named.extend(
-            (self.problems.len() > named.len()).then(|| format!("and {} more", self.problems.len() - named.len())),
-        );
-        Problem::bad(format!("{outcome}; these entries cannot be honoured: {}", named.join("; ")))
+        Problem::bad(format!("{outcome}; these entries cannot be honoured: {}", name_each(&mut self.problems)))
     }
 }
 
-fn parse(admin: &Admin, section: Section, body: &Object, into: Option<&str>) -> Result<Vec<Definition>> {
+fn name_each(problems: &mut Vec<(Entry, String)>) -> String {
+    problems.sort();
+    problems.dedup();
+    let describe = |(Entry(section, index, name), problem): &(Entry, String)| {
+        let name = name.as_ref().map(|name| format!(" '{name}'")).unwrap_or_default();
+        format!("{}[{index}]{name}: {problem}", SECTIONS[*section as usize].0)
+    };
+    let mut named: Vec<_> = problems.iter().take(MAX_NAMED_PROBLEMS).map(describe).collect();
+    named.extend((problems.len() > named.len()).then(|| format!("and {} more", problems.len() - named.len())));
+    named.join("; ")
+}
+
+fn parse(target: &Target, section: Section, body: &Object) -> Result<Vec<Definition>> {
+    let (admin, into) = (&target.admin, target.vhost.as_deref());
     if into.is_some() && section < Section::Parameters {
         return Err(Problem::bad("it does not belong to one vhost: import this file at /api/definitions"));
     }
@@ -150,7 +189,11 @@ fn parse(admin: &Admin, section: Section, body: &Object, into: Option<&str>) -> 
     Ok(vec![match section {
         Section::Users => {
             let user = Handle::current().block_on(users::parse(admin, name()?, body))?;
-            return with_limits(Definition::User(user), limits::OF_USERS);
+            let secret = body.text("access_secret")?.filter(|secret| !secret.is_empty());
+            let secret = secret.map(|secret| AccessSecret { user: user.name.clone(), secret: secret.to_owned() });
+            let mut definitions: Vec<_> = with_limits(Definition::User(user), limits::OF_USERS)?;
+            definitions.extend(secret.map(Definition::AccessSecret));
+            return Ok(definitions);
         }
         Section::Vhosts => {
             let current = admin.vhost(name()?).unwrap_or(VhostSpec { name: name()?.into(), ..VhostSpec::default() });
@@ -164,8 +207,9 @@ fn parse(admin: &Admin, section: Section, body: &Object, into: Option<&str>) -> 
         // Some exports list the broker's own exchanges, and each queue's binding to the default one.
         Section::Exchanges if exchanges::is_built_in(name()?) => return Ok(Vec::new()),
         Section::Bindings if body.required_text("source")?.is_empty() => return Ok(Vec::new()),
-        Section::Exchanges => Definition::Exchange(vhost()?.into(), Arc::new(exchanges::parse(name()?, body)?)),
-        Section::Queues => Definition::Queue(vhost()?.into(), Arc::new(queues::parse(name()?, body)?)),
+        Section::Exchanges => Definition::Exchange(vhost()?.into(), Arc::new(exchanges::parse(name()?, body, true)?)),
+        Section::Queues => Definition::Queue(vhost()?.into(), Arc::new(queues::parse(name()?, body, true)?)),
+        Section::Groups => groups::parse(vhost()?, name()?, body, &target.default_retries)?,
         Section::Bindings => {
             let name = body.required_text("destination")?.to_owned();
             let destination = match body.required_text("destination_type")? {

@@ -67,7 +67,9 @@ pub(super) async fn start(caller: Caller, body: Object) -> Result<StatusCode> {
     };
     let idle = Duration::from_secs(body.number("seconds")?.unwrap_or(DEFAULT_SECONDS));
     let truncate = body.number("truncate")?.unwrap_or(DEFAULT_TRUNCATE);
+    let (Scope::Queue(queues) | Scope::Pattern(queues)) = scope.clone();
     let is_new = client.start_trace(caller.segment("name"), scope, truncate, idle).await?;
+    caller.audit_log().log_change("trace started", caller.optional("name"), format_args!("of '{queues}'"));
     Ok(if is_new { StatusCode::CREATED } else { StatusCode::NO_CONTENT })
 }
 

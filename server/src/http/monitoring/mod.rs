@@ -6,7 +6,6 @@
 mod objects;
 mod own;
 mod page;
-pub(super) mod process;
 mod rabbitmq;
 
 use std::sync::Arc;
@@ -20,7 +19,7 @@ use tokio::sync::Mutex;
 use self::page::{Highs, Page};
 use super::caller::Caller;
 use super::problem::{Problem, Result};
-use super::{Context, Http};
+use super::{Context, Http, origin};
 use crate::config::Named;
 
 /// From where a scrape needs the login of a user with the tag `monitoring`.
@@ -71,7 +70,7 @@ impl Monitoring {
     async fn admit(&self, request: Request) -> Result<Context> {
         let (mut head, _) = request.into_parts();
         let context = head.extensions.get::<Context>().cloned().ok_or_else(|| Problem::internal("no broker"))?;
-        if self.login.is_needed_from(context.peer.address.ip()) {
+        if self.login.is_needed(context.peer.address.ip(), origin::may_be_rebound(&head, &context.node.machine)) {
             if !head.headers.contains_key(AUTHORIZATION) {
                 let advice = "Log in by basic auth as a user with the tag 'monitoring', or set http.metrics_login";
                 return Err(Problem::unauthorised(advice));
@@ -94,9 +93,9 @@ impl Monitoring {
 }
 
 impl Login {
-    fn is_needed_from(self, address: std::net::IpAddr) -> bool {
+    fn is_needed(self, address: std::net::IpAddr, may_be_rebound: bool) -> bool {
         match self {
-            Self::Remote => !address.to_canonical().is_loopback(),
+            Self::Remote => may_be_rebound || !address.to_canonical().is_loopback(),
             Self::Always => true,
             Self::Never => false,
         }
@@ -110,7 +109,7 @@ mod tests {
     #[test]
     fn by_default_only_the_own_machine_needs_no_login() {
         for (address, is_needed) in [("127.0.0.1", false), ("::ffff:127.0.0.1", false), ("192.0.2.1", true)] {
-            assert_eq!(Login::Remote.is_needed_from(address.parse().unwrap()), is_needed, "{address}");
+            assert_eq!(Login::Remote.is_needed(address.parse().unwrap(), false), is_needed, "{address}");
         }
     }
 }

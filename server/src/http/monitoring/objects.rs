@@ -21,10 +21,13 @@ impl Queue {
 }
 
 #[rustfmt::skip]
-const OF_QUEUES: [Column<Queue>; 13] = [
+const OF_QUEUES: [Column<Queue>; 15] = [
+    ("crossdock_queue_messages", "All messages that it holds.", |it| it.report.load.now.messages() as f64),
     ("crossdock_queue_messages_ready", "Messages that wait, or that a stream retains.",
         |it| it.report.load.now.ready as f64),
     ("crossdock_queue_messages_unacked", "Messages that consumers hold.", |it| it.report.load.now.unacked as f64),
+    ("crossdock_queue_dead_letters_pending", "Dead letters that no target has taken yet.",
+        |it| it.report.load.now.dead_letters as f64),
     ("crossdock_queue_bytes", "The size of all bodies.", |it| (it.report.ready_bytes + it.report.unacked_bytes) as f64),
     ("crossdock_queue_oldest_message_age_seconds", "Since the oldest message arrived, or 0.", |it| it.age_seconds),
     ("crossdock_queue_consumers", "Subscribed consumers.", |it| it.report.consumers as f64),
@@ -111,6 +114,8 @@ pub(super) fn write(
     let mut cap = Cap { left: max_series, omitted: 0 };
     cap.write(page, (&OF_DELAYS, delays), cap.left / 4, |&count| count);
     cap.write(page, (&OF_GROUPS, groups.collect()), cap.left / 2, |it| it.lag);
-    cap.write(page, (&OF_QUEUES, queues.collect()), cap.left, |it| backlog(&it.report) + it.report.load.now.unacked);
+    cap.write(page, (&OF_QUEUES, queues.collect()), cap.left, |it| {
+        backlog(&it.report) + it.report.load.now.unacked + it.report.load.now.dead_letters
+    });
     page.gauge("crossdock_series_omitted", "Series left out for http.metrics_max_series.", &[], cap.omitted as f64);
 }

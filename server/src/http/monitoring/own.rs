@@ -3,8 +3,8 @@
 use crossdock_core::admin::{Census, ClusterReport, Count, GroupReport, Histogram, ProtocolReport, QueueReport};
 use crossdock_core::topics::TopicReport;
 
+use super::objects;
 use super::page::{Column, Page, join};
-use super::{objects, process};
 use crate::http::Context;
 
 const MICROSECONDS: f64 = 1e6;
@@ -55,7 +55,8 @@ pub(super) fn write(page: &mut Page<'_>, context: &Context, topics: Vec<TopicRep
 }
 
 fn write_node(page: &mut Page<'_>, context: &Context, census: &Census) {
-    let node = context.broker.admin().node();
+    let admin = context.broker.admin();
+    let (node, process) = (admin.node(), admin.process());
     let identity = [("version", env!("CARGO_PKG_VERSION")), ("node", &context.node.name)];
     page.gauge("crossdock_build_info", "The version and the node's name.", &identity, 1.0);
     let floor = context.broker.options().disk_free_floor;
@@ -65,13 +66,13 @@ fn write_node(page: &mut Page<'_>, context: &Context, census: &Census) {
         ("crossdock_disk_free_floor_bytes", "Publishers are blocked below this.", Some(floor)),
         ("crossdock_disk_alarm", "1 while publishers are blocked for lack of space.", Some(node.disk_is_low.into())),
         ("crossdock_disk_used_bytes", "The size of logs and indexes.", Some(census.stored_bytes)),
-        ("crossdock_memory_resident_bytes", "Memory in use.", process::resident_bytes()),
-        ("crossdock_open_files", "Open files and sockets.", process::open_files()),
-        ("crossdock_max_files", "The limit on open files and sockets.", process::max_files()),
+        ("crossdock_memory_resident_bytes", "Memory in use.", process.resident_bytes),
+        ("crossdock_open_files", "Open files and sockets.", process.open_files),
+        ("crossdock_max_files", "The limit on open files and sockets.", process.max_files),
     ] {
         value.inspect(|&value| page.gauge(name, help, &[], value as f64));
     }
-    let cpu = process::cpu_seconds().map(|seconds| (String::new(), seconds));
+    let cpu = process.cpu_seconds.map(|seconds| (String::new(), seconds));
     page.table(&[("crossdock_cpu_seconds_total", "Processor time used.", |&seconds| seconds)], cpu.as_slice());
     let syncs = [(String::new(), &census.sync_times)];
     page.histograms("crossdock_sync_duration_seconds", "How long a sync of the log takes.", MICROSECONDS, &syncs);
@@ -95,6 +96,11 @@ fn write_totals(page: &mut Page<'_>, census: &Census) {
         ("crossdock_consumers", "Subscribed consumers.", sum(|it| it.consumers as u64)),
         ("crossdock_messages_ready", "Messages that wait in queues, but not in streams.", sum(objects::backlog)),
         ("crossdock_messages_unacked", "Messages that consumers hold.", sum(|it| it.load.now.unacked)),
+        (
+            "crossdock_dead_letters_pending",
+            "Dead letters that no target has taken yet.",
+            sum(|it| it.load.now.dead_letters),
+        ),
     ] {
         page.gauge(name, help, &[], value as f64);
     }

@@ -1,11 +1,9 @@
 //! The names of RabbitMQ's aggregated endpoint, which its Overview dashboard and common alerts use.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use crossdock_core::admin::{Census, Count, ProtocolReport, QueueReport};
 
+use super::objects;
 use super::page::Page;
-use super::{objects, process};
 use crate::http::Context;
 use crate::http::api::overview::{RABBITMQ_VERSION, name_of_cluster};
 
@@ -35,26 +33,25 @@ pub(super) fn write(page: &mut Page<'_>, context: &Context) {
 }
 
 fn write_gauges(page: &mut Page<'_>, context: &Context, census: &Census) {
-    let node = context.broker.admin().node();
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64);
+    let process = context.broker.admin().process();
     let queues = |figure: fn(&QueueReport) -> u64| Some(census.queues.iter().map(figure).sum());
     let protocols = |figure: fn(&ProtocolReport) -> u64| Some(census.protocols.iter().map(figure).sum());
     for (name, value) in [
-        ("rabbitmq_erlang_uptime_seconds", Some(now.saturating_sub(node.started_at) / 1000)),
-        ("rabbitmq_process_resident_memory_bytes", process::resident_bytes()),
-        ("rabbitmq_resident_memory_limit_bytes", process::machine_bytes()),
-        ("rabbitmq_process_open_fds", process::open_files()),
-        ("rabbitmq_process_max_fds", process::max_files()),
-        ("rabbitmq_disk_space_available_bytes", Some(node.disk_free)),
+        ("rabbitmq_erlang_uptime_seconds", Some(process.uptime.as_secs())),
+        ("rabbitmq_process_resident_memory_bytes", process.resident_bytes),
+        ("rabbitmq_resident_memory_limit_bytes", process.machine_bytes),
+        ("rabbitmq_process_open_fds", process.open_files),
+        ("rabbitmq_process_max_fds", process.max_files),
+        ("rabbitmq_disk_space_available_bytes", Some(process.disk_free)),
         ("rabbitmq_disk_space_available_limit_bytes", Some(context.broker.options().disk_free_floor)),
-        ("rabbitmq_alarms_free_disk_space_watermark", Some(node.disk_is_low.into())),
+        ("rabbitmq_alarms_free_disk_space_watermark", Some(process.disk_is_low.into())),
         ("rabbitmq_connections", protocols(|it| it.connections)),
         ("rabbitmq_channels", Some(census.channels)),
         ("rabbitmq_queues", queues(|_| 1)),
         ("rabbitmq_consumers", queues(|it| it.consumers as u64)),
         ("rabbitmq_global_consumers", queues(|it| it.consumers as u64)),
         ("rabbitmq_global_publishers", protocols(|it| it.publishers)),
-        ("rabbitmq_queue_messages", queues(|it| it.load.now.ready + it.load.now.unacked)),
+        ("rabbitmq_queue_messages", queues(|it| it.load.now.messages())),
         ("rabbitmq_queue_messages_ready", queues(|it| it.load.now.ready)),
         ("rabbitmq_queue_messages_unacked", queues(|it| it.load.now.unacked)),
         ("rabbitmq_queue_messages_bytes", queues(|it| it.ready_bytes + it.unacked_bytes)),
