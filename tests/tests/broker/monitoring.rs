@@ -125,7 +125,7 @@ fn cap_keeps_the_deepest_queues_and_true_totals() {
     }
     let kept = [(&*of_queue("messages_ready", "3"), 3), (&of_queue("messages_ready", "4"), 4)];
     assert_shows(&broker, "metrics", &kept);
-    assert_shows(&broker, "metrics", &[("crossdock_series_omitted", 26), ("crossdock_messages_ready", 8)]);
+    assert_shows(&broker, "metrics", &[("crossdock_series_omitted", 30), ("crossdock_messages_ready", 8)]);
 }
 
 #[test]

@@ -75,6 +75,8 @@ fn a_user_is_added_let_in_changed_and_deleted() {
     CommandLine::at(&broker, &["users", "change", "ann", "--password"]).input("second").succeed();
     assert_eq!([whoami("first"), whoami("second")], [401, 200]);
     assert!(!run(&broker, &["users", "--json"]).contains("password_hash"));
+    run(&broker, &["users", "change", "ann", "--no-password"]);
+    assert_eq!((whoami("second"), &*row()), (401, "ann management / nothing .* ^jobs$"));
 
     run(&broker, &["users", "revoke", "ann"]);
     run(&broker, &["users", "change", "ann", "--tags"]);

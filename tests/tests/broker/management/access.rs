@@ -124,7 +124,7 @@ fn topic_permissions_limit_keys_of_messages_and_bindings() {
     }
     let smuggled =
         json!({ "routing_key": "app.mine", "payload": "", "properties": { "headers": { "BCC": ["other"] } } });
-    api.put("users/app", json!({ "tags": "management" }));
+    api.add_user("app", "management");
     assert_eq!(Api::as_user(&broker, "app", PASSWORD).call("POST", "exchanges/%2F/amq.topic/publish", smuggled).0, 401);
 }
 

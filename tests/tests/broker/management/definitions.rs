@@ -1,7 +1,12 @@
-use crossdock_tests::{Broker, Settings};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use crossdock_tests::{Broker, Settings, start_cluster};
 use serde_json::{Value, json};
 
 use super::log_in;
+use crate::mqtt::device::{Connect, Device, kept};
+use crate::support::Client;
 use crate::support::api::{Api, PASSWORD};
 
 const FILE: &str = include_str!("definitions.json");
@@ -76,6 +81,7 @@ fn faulty_import_names_every_entry_and_changes_nothing() {
     let api = Api::of(&broker);
     api.put("queues/%2F/old", json!({ "durable": true }));
     let (before, mut faulty) = (api.get("definitions"), file());
+    faulty["groups"] = json!([]);
     let faults = [
         ("users", json!({ "name": "bad", "password_hash": "not base64!" }), "users[1] 'bad'"),
         (
@@ -95,6 +101,7 @@ fn faulty_import_names_every_entry_and_changes_nothing() {
         ),
         ("exchanges", json!({ "vhost": "shop", "name": "odd", "type": "x-random" }), "exchanges[1] 'odd'"),
         ("queues", json!({ "vhost": "/", "name": "old", "durable": false }), "queues[1] 'old': inequivalent"),
+        ("groups", json!({ "vhost": "shop", "topic": "orders", "name": "billing" }), "no topic 'orders'"),
         ("queues", json!({ "vhost": "gone", "name": "q" }), "no vhost 'gone'"),
         (
             "bindings",
@@ -132,4 +139,106 @@ fn deleted_vhost_leaves_nothing_to_its_successor() {
     broker.crash_and_restart();
     let api = Api::of(&broker);
     assert_eq!((api.get("definitions/shop"), api.get("users/app/permissions")), (empty, json!([])));
+}
+
+#[test]
+fn what_an_entry_leaves_out_is_as_in_rabbitmq() {
+    let mut broker = Broker::start();
+    let api = Api::of(&broker);
+    api.add_user("app", "");
+    let queues = json!([{ "name": "orders" }, { "name": "brief", "durable": false }]);
+    api.post("definitions/%2F", json!({ "queues": queues, "exchanges": [{ "name": "sales", "type": "topic" }] }));
+    api.post("definitions", json!({ "users": [{ "name": "app", "administrator": true }] }));
+    api.put("queues/%2F/put", json!({}));
+    broker.restart();
+    let api = Api::of(&broker);
+    assert_eq!(api.column("queues", "name"), json!(["orders"]));
+    assert_eq!(api.get("exchanges/%2F/sales")["durable"], true);
+    assert_eq!(
+        api.get("users/app?columns=tags,password_hash"),
+        json!({ "tags": ["administrator"], "password_hash": "" })
+    );
+}
+
+#[test]
+fn export_carries_secrets_links_and_groups_into_a_cluster() {
+    let (source, nodes) = (Broker::start(), start_cluster(|_| Settings::default()));
+    let api = Api::of(&source);
+    let upstream = json!({ "uri": "amqp://ann:hush@127.0.0.1:1" });
+    api.put("users/guest/access-secret", json!({ "secret": "key" }));
+    api.put("parameters/federation-upstream/%2F/far", json!({ "value": upstream }));
+    api.put("topics/%2F/orders", json!({}));
+    api.put("groups/%2F/orders/billing", json!({ "max_attempts": 500, "retry_delays_ms": [10, 20] }));
+    api.put("groups/%2F/orders/plain", json!({}));
+    let exported = api.get("definitions");
+    assert_eq!(exported["parameters"][0]["value"], upstream);
+    assert_eq!(exported["groups"][1], json!({ "vhost": "/", "topic": "orders", "name": "plain" }));
+    assert_eq!(api.get("users/guest").get("access_secret"), None);
+    api.add_user("maker", "policymaker");
+    assert_eq!(Api::as_user(&source, "maker", PASSWORD).status("GET", "definitions/%2F"), 401);
+
+    Api::of(&nodes[0]).post("definitions", exported.clone());
+    let api = Api::of(&nodes[1]);
+    assert_eq!(api.get("users/guest/access-secret")["secret"], "key");
+    assert_eq!(api.get("groups/%2F/orders/billing")["max_attempts"], 500);
+    assert_eq!(api.get("definitions")["groups"], exported["groups"]);
+}
+
+#[test]
+fn file_is_taken_as_the_field_of_a_form() {
+    let broker = Broker::start();
+    let part = |name, text| format!("--cut\r\ncontent-disposition: form-data; name=\"{name}\"\r\n\r\n{text}\r\n");
+    let form = format!("{}{}--cut--\r\n", part("redirect", "/"), part("file", FILE));
+    let head = "authorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\ncontent-type: multipart/form-data; boundary=cut";
+    let (mut socket, mut answer) = (TcpStream::connect(broker.address("http")).unwrap(), String::new());
+    write!(socket, "POST /api/definitions HTTP/1.0\r\n{head}\r\ncontent-length: {}\r\n\r\n{form}", form.len()).unwrap();
+    socket.read_to_string(&mut answer).unwrap();
+    assert!(answer.contains(" 204 "), "{answer}");
+    assert_shop_works(&broker);
+}
+
+#[test]
+fn reserved_queue_is_passed_over_and_whole_numbers_may_have_a_point() {
+    let broker = Broker::start();
+    let api = Api::of(&broker);
+    let file = json!({
+        "queues": [{ "name": "amq.leftover" }, { "name": "jobs", "arguments": { "x-message-ttl": 60000.0 } }],
+        "bindings": [{ "source": "amq.direct", "destination": "amq.leftover", "destination_type": "queue" }],
+        "policies": [{ "name": "cap", "pattern": "", "priority": 1.0, "definition": { "retry-delays": [1e3] } }],
+    });
+    api.post("definitions/%2F", file);
+    assert_eq!(api.column("queues", "arguments"), json!([{ "x-message-ttl": 60000 }]));
+    assert!(broker.log().contains("queues[0] 'amq.leftover'"));
+    assert_eq!(api.call("PUT", "queues/%2F/half", json!({ "arguments": { "x-max-length": 1.5 } })).0, 400);
+}
+
+#[test]
+fn start_leaves_what_exists_as_it_is_and_imports_the_rest() {
+    let (mut broker, file) = (Broker::start(), tempfile::NamedTempFile::new().unwrap());
+    let api = Api::of(&broker);
+    api.put("queues/%2F/jobs", json!({ "durable": true, "arguments": { "x-max-length": 5 } }));
+    api.put("exchanges/%2F/sales", json!({ "durable": true, "type": "topic" }));
+    Client::connect(&broker).send("jobs", ["kept"]);
+    let mut edited = api.get("definitions");
+    edited["queues"][0]["arguments"]["x-max-length"] = 0.into();
+    edited["exchanges"][0]["type"] = "fanout".into();
+    edited["queues"].as_array_mut().unwrap().push(json!({ "vhost": "/", "name": "new" }));
+    std::fs::write(&file, edited.to_string()).unwrap();
+
+    broker.settings = Settings::default().env("CROSSDOCK_HTTP__DEFINITIONS", file.path().display());
+    broker.restart();
+    let client = Client::connect(&broker);
+    assert!(client.has_queue("new") && client.drain("jobs") == ["kept"]);
+    assert!(broker.log().contains("queues[0] 'jobs': inequivalent arg 'x-max-length'"));
+}
+
+#[test]
+fn own_export_is_taken_after_a_session_has_changed_its_expiry() {
+    let broker = Broker::start();
+    let api = Api::of(&broker);
+    Device::connect(&broker, kept("meter")).disconnect();
+    let exported = api.get("definitions");
+    let _device = Device::connect(&broker, Connect { session_expiry_interval_secs: 7200, ..kept("meter") });
+    api.post("definitions", exported.clone());
+    assert_ne!(api.get("definitions")["queues"], exported["queues"]);
 }

@@ -1,9 +1,13 @@
 //! Users, vhosts, policies and the HTTP API that manages them.
 
 mod access;
+mod audit;
 mod definitions;
 mod listings;
 mod policies;
+mod privacy;
+mod queue_types;
+mod tools;
 
 use crossdock_tests::Broker;
 
