@@ -46,6 +46,15 @@ impl Grant {
         self.rules.as_ref().is_some_and(|rules| rules.patterns[right as usize].matches(name))
     }
 
+    /// Whether the two allow reading the same.
+    pub(crate) fn reads_like(&self, other: &Self) -> bool {
+        fn sources(grant: &Grant) -> impl Iterator<Item = (&str, &str)> {
+            let topics = grant.topics.iter().map(|(exchange, rules)| (&**exchange, &*rules.source.read));
+            grant.rules.iter().map(|rules| ("", &*rules.source.read)).chain(topics)
+        }
+        sources(self).eq(sources(other))
+    }
+
     pub(crate) fn allows_all(&self, right: Right) -> bool {
         self.rules.as_ref().is_some_and(|rules| rules.patterns[right as usize].matches_anything())
     }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::{Client, Event, Session};
-use crate::access::{Grant, Pattern, Right, Variables, is_foreign_session};
+use crate::access::{Grant, Pattern, Right, Variables, is_foreign_session, is_mqtt_queue};
 use crate::broker::Shared;
 use crate::error::{Error, Resource, Result};
 use crate::message::Draft;
 use crate::meters::Refusal;
 use crate::shards::Site;
-use crate::topology::{Binding, Destination, REPLY_QUEUE_PREFIX, is_same_name};
+use crate::topology::{Binding, Destination, Queue, REPLY_QUEUE_PREFIX, is_same_name};
 
 /// The name under which permissions know the default exchange.
 const DEFAULT_EXCHANGE: &str = "amq.default";
@@ -175,11 +175,47 @@ impl Session {
     fn is_shut_out_of(&self, queue: &str, grant: &Grant) -> bool {
         is_foreign_session(queue, &self.identity, self.info.client_id.as_deref(), grant)
     }
+
+    /// The bindings of its exclusive or MQTT queue are a client's own subscriptions. Any other queue's have no owner.
+    fn own_bindings(&self, queue: &str) -> Vec<Arc<Binding>> {
+        let topology = self.vhost.read();
+        let is_own = |found: &&Queue| found.owner.is_some() || (self.info.client_id.is_some() && is_mqtt_queue(queue));
+        topology.queue(queue).ok().filter(is_own).map_or_else(Vec::new, |own| own.bindings.iter().cloned().collect())
+    }
+
+    fn may_subscribe(&self, binding: &Binding, grant: &Grant) -> bool {
+        let by_topic = || self.vhost.read().exchange(&binding.source).is_ok_and(|source| source.routes_by_topic());
+        let variables = Variables { client_id: self.info.client_id.as_deref() };
+        let topics = grant.topics.get(&binding.source).filter(|_| by_topic());
+        grant.allows(Right::Read, &binding.source)
+            && topics.is_none_or(|rules| rules.pattern(Right::Read, variables).matches(&binding.key))
+    }
+}
+
+/// A connection whose right to read has changed, with the queues that it still consumes.
+struct Regranted {
+    session: Arc<Session>,
+    before: Arc<Grant>,
+    now: Arc<Grant>,
+    queues: Vec<Arc<str>>,
+}
+
+impl Regranted {
+    /// Otherwise it would go on getting what it could no longer subscribe to.
+    fn evict_if_subscription_is_lost(&self) {
+        let Self { session, before, now, queues } = self;
+        let mut bindings = queues.iter().flat_map(|queue| session.own_bindings(queue));
+        if let Some(lost) = bindings.find(|it| !session.may_subscribe(it, now) && session.may_subscribe(it, before)) {
+            let user = session.identity.user();
+            session.evict(&format!("user '{user}' may no longer read '{}' of exchange '{}'", lost.key, lost.source));
+        }
+    }
 }
 
 impl Shared {
     /// Brings every open connection into line with the directory.
     pub(crate) fn enforce_grants(&self) {
+        let mut regranted = Vec::new();
         for session in self.sessions.all() {
             let (user, vhost) = (session.identity.user(), &session.vhost.name);
             if session.identity.is_own() {
@@ -199,28 +235,42 @@ impl Shared {
                 })
             });
             let grant = current.inspect_err(|reason| session.evict(reason)).unwrap_or_default();
-            if !Arc::ptr_eq(&std::mem::replace(&mut session.grant.lock(), grant.clone()), &grant) {
-                session.grant_version.fetch_add(1, Ordering::Release);
-                self.cancel_forbidden_consumers(&session, &grant);
+            let before = std::mem::replace(&mut *session.grant.lock(), grant.clone());
+            if Arc::ptr_eq(&before, &grant) {
+                continue;
             }
+            session.grant_version.fetch_add(1, Ordering::Release);
+            let reads_everything = grant.allows_all(Right::Read) && grant.topics.is_empty();
+            if !reads_everything && !grant.reads_like(&before) {
+                let queues = self.cancel_forbidden_consumers(&session, &grant);
+                regranted.push(Regranted { session, before, now: grant, queues });
+            }
+        }
+        // Each client id needs a pattern of its own, and a cluster's log must not wait for a whole fleet's.
+        if let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| !regranted.is_empty()) {
+            runtime.spawn_blocking(move || regranted.iter().for_each(Regranted::evict_if_subscription_is_lost));
         }
     }
 
-    fn cancel_forbidden_consumers(&self, session: &Session, grant: &Grant) {
-        if grant.allows_all(Right::Read) && grant.topics.is_empty() {
-            return;
-        }
+    /// Returns the queues of the other consumers.
+    fn cancel_forbidden_consumers(&self, session: &Session, grant: &Grant) -> Vec<Arc<str>> {
+        let mut kept = Vec::new();
         for (_, site) in self.shards.sites(u64::MAX) {
             let all = match site {
                 Site::Local(engine) => engine.with(|shard| shard.subscriptions_of(session.id)),
                 Site::Relayed(relay) => relay.subscriptions_of(session.id),
             };
-            let forbidden = all
-                .into_iter()
-                .filter(|(_, queue)| !may_use_queue(grant, Right::Read, queue) || session.is_shut_out_of(queue, grant));
-            let consumers: Vec<_> = forbidden.map(|(consumer, _)| consumer).collect();
+            let mut consumers = Vec::new();
+            for (consumer, queue) in all {
+                if may_use_queue(grant, Right::Read, &queue) && !session.is_shut_out_of(&queue, grant) {
+                    kept.push(queue);
+                } else {
+                    consumers.push(consumer);
+                }
+            }
             self.cancel(site, consumers.clone(), crate::shard::Cancel::Drain);
             consumers.into_iter().for_each(|consumer| session.mailbox.push_now(Event::Cancelled(consumer)));
         }
+        kept
     }
 }

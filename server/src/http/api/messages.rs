@@ -108,7 +108,9 @@ pub(crate) async fn get(caller: Caller, body: Object) -> Result<Response> {
     let mut client = caller.client()?;
     let count: usize = body.number("count")?.ok_or_else(|| missing("count"))?;
     let outcome = match body.required_text("ackmode")? {
-        "ack_requeue_true" | "reject_requeue_true" => Outcome::Requeue,
+        // Tools look at messages with this one, and looking must not use up their attempts.
+        "ack_requeue_true" => Outcome::Release,
+        "reject_requeue_true" => Outcome::Requeue,
         "ack_requeue_false" => Outcome::Ack,
         "reject_requeue_false" => Outcome::Reject,
         _ => return Err(Problem::bad("'ackmode' must be ack_requeue_ or reject_requeue_, followed by true or false")),

@@ -70,7 +70,10 @@ impl Monitoring {
     async fn admit(&self, request: Request) -> Result<Context> {
         let (mut head, _) = request.into_parts();
         let context = head.extensions.get::<Context>().cloned().ok_or_else(|| Problem::internal("no broker"))?;
-        if self.login.is_needed(context.peer.address.ip(), origin::may_be_rebound(&head, &context.node.machine)) {
+        let is_proxied =
+            ["forwarded", "x-forwarded-for", "x-real-ip"].iter().any(|name| head.headers.contains_key(*name));
+        let may_be_remote = is_proxied || origin::may_be_rebound(&head, &context.node.machine);
+        if self.login.is_needed(context.peer.address.ip(), may_be_remote) {
             if !head.headers.contains_key(AUTHORIZATION) {
                 let advice = "Log in by basic auth as a user with the tag 'monitoring', or set http.metrics_login";
                 return Err(Problem::unauthorised(advice));
@@ -93,9 +96,9 @@ impl Monitoring {
 }
 
 impl Login {
-    fn is_needed(self, address: std::net::IpAddr, may_be_rebound: bool) -> bool {
+    fn is_needed(self, address: std::net::IpAddr, may_be_remote: bool) -> bool {
         match self {
-            Self::Remote => may_be_rebound || !address.to_canonical().is_loopback(),
+            Self::Remote => may_be_remote || !address.to_canonical().is_loopback(),
             Self::Always => true,
             Self::Never => false,
         }

@@ -108,6 +108,19 @@ fn device_cannot_reach_the_session_of_another_over_any_protocol() {
 }
 
 #[test]
+fn narrowed_topic_permission_ends_only_the_subscriptions_that_needed_it() {
+    let (broker, api) = start_with_fleet();
+    let mut kept_on = Device::listening(&broker, of_fleet(clean("a")), "devices/a/state", AtLeastOnce);
+    let cut_off = Device::listening(&broker, of_fleet(kept("b")), "devices/b/#", AtLeastOnce);
+    let state = r"^devices\.{client_id}\.state$";
+    api.put("topic-permissions/%2F/fleet", json!({ "exchange": "amq.topic", "write": state, "read": state }));
+    cut_off.dismissal();
+    assert_eq!(Device::try_connect(&broker, of_fleet(kept("b"))).connack.reason_code as u8, NOT_AUTHORIZED);
+    Device::anonymous(&broker).publish("devices/a/state", "on", AtLeastOnce);
+    assert_eq!(text(&kept_on.take()), "on");
+}
+
+#[test]
 fn operators_and_shovels_reach_a_session() {
     let (broker, api) = start_with_fleet();
     leave_message_for_meter(&broker);

@@ -30,11 +30,12 @@ fn probes_need_no_login_and_all_else_names_rabbitmqs_realm() {
 }
 
 #[test]
-fn metrics_need_a_login_under_a_host_name_that_could_be_anyones() {
+fn metrics_need_a_login_through_a_proxy_or_under_a_host_name_that_could_be_anyones() {
     let broker = Broker::start();
     for path in ["metrics", "metrics/rabbitmq"] {
         assert!(get_as_stranger(&broker, path, "localhost:15672").contains(" 200 OK"));
         assert!(get_as_stranger(&broker, path, "rebound.example:15672").contains(" 401 "));
+        assert!(get_as_stranger(&broker, path, "localhost\r\nx-forwarded-for: 192.0.2.1").contains(" 401 "));
     }
 }
 
@@ -92,6 +93,18 @@ fn get_shows_all_that_it_removes_whatever_the_query() {
             api.post(&format!("queues/%2F/jobs/get?{query}"), json!({ "count": 2, "ackmode": "ack_requeue_false" }));
         assert_eq!([&got[0]["payload"], &got[1]["payload"]], ["0", "1"], "{query}");
         assert_eq!(client.drain("jobs"), ["2"]);
+    }
+}
+
+#[test]
+fn looking_with_get_uses_up_no_attempt() {
+    let broker = Broker::start();
+    let (api, client) = (Api::of(&broker), Client::connect(&broker));
+    client.queue("jobs", table! { "x-queue-type" => "quorum", "x-delivery-limit" => 1 });
+    client.send("jobs", ["order"]);
+    for _ in 0..3 {
+        let got = api.post("queues/%2F/jobs/get", json!({ "count": 1, "ackmode": "ack_requeue_true" }));
+        assert_eq!(got[0]["payload"], "order");
     }
 }
 
