@@ -2,11 +2,10 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 use axum::response::Response;
-use crossdock_core::admin::{Admin, GroupSpec, LinkParameter, QueueReport};
+use crossdock_core::admin::{Admin, GroupSpec, QueueReport};
 use crossdock_core::{Destination, ErrorKind};
 use serde_json::Value as Json;
 
-use crate::http::api::parameters::Runtime;
 use crate::http::api::{bindings, exchanges, groups, overview, parameters, permissions, policies, queues, users};
 use crate::http::caller::Caller;
 use crate::http::json::Plain;
@@ -65,12 +64,7 @@ fn write_file(caller: &Caller, mut groups: Vec<GroupSpec>) -> Result<Response> {
     exchanges.retain(|exchange| !exchanges::is_built_in(&exchange.spec.name));
 
     let (permissions, topic_permissions) = (permissions::find(caller)?, permissions::find_topics(caller)?);
-    let (mut parameters, policies) = (parameters::find(caller)?, policies::find_all(caller, false)?);
-    parameters.retain(|parameter| !matches!(parameter, Runtime::Link(..)));
-    let (mut links, vhosts) = (caller.admin.link_parameters(), caller.vhosts()?);
-    links.retain(|link| vhosts.contains(&link.vhost));
-    let parameters = parameters.iter().map(Parameter::Listed).chain(links.iter().map(|link| Parameter::Link(link)));
-    let parameters: Vec<_> = parameters.collect();
+    let (parameters, policies) = (parameters::find(caller)?, policies::find_all(caller, false)?);
     caller.object(|fields| {
         fields.put("rabbit_version", overview::RABBITMQ_VERSION);
         overview::write_versions(fields);
@@ -81,7 +75,7 @@ fn write_file(caller: &Caller, mut groups: Vec<GroupSpec>) -> Result<Response> {
             fields.put_rows("topic_permissions", &topic_permissions);
             fields.put_rows("global_parameters", &caller.admin.parameters());
         }
-        put_entries(fields, "parameters", &parameters, write_parameter);
+        fields.put_rows("parameters", &parameters);
         put_entries(fields, "policies", &policies, |fields, policy| {
             put_vhost(fields, &policy.vhost);
             fields.put("name", &policy.name);
@@ -116,24 +110,6 @@ fn users_with_secrets(admin: &Admin) -> Vec<Json> {
         entries.push(entry);
     }
     entries
-}
-
-enum Parameter<'a> {
-    Listed(&'a Runtime),
-    /// As it is stored, with its passwords.
-    Link(&'a LinkParameter),
-}
-
-fn write_parameter(fields: &mut Fields<'_>, parameter: &Parameter<'_>) {
-    match parameter {
-        Parameter::Listed(row) => row.write(fields),
-        Parameter::Link(link) => {
-            fields.put("component", &link.component);
-            fields.put("name", &link.name);
-            fields.put("vhost", &link.vhost);
-            fields.put("value", Plain(&link.value));
-        }
-    }
 }
 
 /// The type is always spelt out, so that another vhost's default cannot change it.
