@@ -139,6 +139,7 @@ async fn serve(config: Config) -> Result<()> {
         end = &mut end => return end,
     }
     tracing::info!(version = env!("CARGO_PKG_VERSION"), data = %folder, "crossdock has started");
+    broker.admin().warn_of_skipped_policies();
 
     #[cfg(feature = "http")]
     config.http.adapter().start(&broker, definitions, &ports, handshakes.tls.clone()).await?;

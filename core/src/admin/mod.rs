@@ -153,6 +153,13 @@ impl Admin {
         Ok(())
     }
 
+    /// Logs each policy that queues match and yet pass over, because it has a key for another type of queue.
+    pub fn warn_of_skipped_policies(&self) {
+        for vhost in self.0.all_vhosts() {
+            vhost.read().warn_of_skipped_policies();
+        }
+    }
+
     /// Where a message would go if it were published now.
     pub fn explain(&self, vhost: &str, draft: &Draft<'_>) -> Result<Route> {
         self.0.explain(&*self.0.vhost(vhost)?, crate::client::readdress(draft).as_ref().unwrap_or(draft))

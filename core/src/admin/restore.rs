@@ -48,9 +48,6 @@ impl Shared {
             }
         }
         edit.commit(&self.shards);
-        for vhost in self.all_vhosts() {
-            vhost.read().warn_of_skipped_policies();
-        }
         Ok(())
     }
 

@@ -203,7 +203,6 @@ impl Topology {
         self.policies_for(spec, |rule| rule.placement_targets & target_of(kind) != 0)
     }
 
-    /// Tells the operator of each policy that queues match and yet pass over, which is easy to miss.
     pub(crate) fn warn_of_skipped_policies(&self) {
         if self.rules.iter().all(|rule| rule.placement_targets & !rule.targets == 0) {
             return;
