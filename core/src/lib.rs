@@ -6,6 +6,7 @@
 mod access;
 mod adapter;
 pub mod admin;
+mod audit;
 mod broker;
 mod call;
 pub mod check;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::{Client, Event, Session};
+use super::{Client, ClientInfo, Event, Session};
 use crate::access::{Grant, Pattern, Right, Variables};
 use crate::broker::Shared;
 use crate::error::{Error, Resource, Result};
@@ -94,6 +94,10 @@ impl Client {
             return Ok(());
         }
         Err(Error::WrongUser { claimed: claimed.to_owned(), user: self.user().to_owned() })
+    }
+
+    pub(crate) fn info(&self) -> &ClientInfo {
+        &self.session.info
     }
 
     fn grant(&self) -> Arc<Grant> {
