@@ -52,10 +52,12 @@ pub struct Peer {
     pub secure: bool,
     /// The user that its verified client certificate names.
     pub certified_user: Option<String>,
+    /// A web page of another site has opened it, so it says nothing that the browser is on this machine.
+    pub is_cross_site: bool,
 }
 
 impl Peer {
     pub fn new(address: SocketAddr, local_address: SocketAddr) -> Self {
-        Self { address, local_address, secure: false, certified_user: None }
+        Self { address, local_address, secure: false, certified_user: None, is_cross_site: false }
     }
 }

@@ -91,6 +91,9 @@ fn check_origin(user: &str, peer: &Peer) -> Result<()> {
     if user == GUEST && !peer.address.ip().to_canonical().is_loopback() {
         return Err(refusal(user, "it may only connect from the broker's own machine"));
     }
+    if user == GUEST && peer.is_cross_site {
+        return Err(refusal(user, "a web page of another site must log in as another user"));
+    }
     Ok(())
 }
 

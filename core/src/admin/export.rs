@@ -73,6 +73,11 @@ impl Admin {
         parameters.iter().map(|(name, value)| Parameter { name: name.clone(), value: value.clone() }).collect()
     }
 
+    /// The name that an operator has given to the cluster.
+    pub fn cluster_name(&self) -> Option<String> {
+        self.0.admin.parameters.read().get("cluster_name")?.to_text()
+    }
+
     /// Ordinary and operator policies.
     pub fn policies(&self, vhost: &str) -> Result<Vec<Arc<Policy>>> {
         Ok(self.0.vhost(vhost)?.read().policies())

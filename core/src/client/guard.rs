@@ -130,6 +130,11 @@ impl Client {
         }
     }
 
+    /// Fails if a topic permission forbids publishing with this key. The exchange's own permission is not checked.
+    pub fn check_topic(&self, exchange: &str, key: &str) -> Result<()> {
+        self.require_topic(Right::Write, exchange, key)
+    }
+
     pub(super) fn require_binding(&self, binding: &Binding) -> Result<()> {
         match &binding.destination {
             Destination::Queue(name) => self.require_queue(Right::Write, name)?,

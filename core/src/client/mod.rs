@@ -1,5 +1,6 @@
 //! The handle through which an adapter acts for one connection.
 
+mod adopt;
 mod bequest;
 pub(crate) mod calls;
 mod channel;

@@ -54,6 +54,11 @@ impl Section {
         self.node_id.is_some()
     }
 
+    #[cfg(feature = "amqp")]
+    pub(crate) fn node_id(&self) -> Option<u64> {
+        self.node_id.map(|id| id.0)
+    }
+
     /// `None` for a single node.
     pub(crate) fn plan(&self, tls: Option<&Arc<Tls>>) -> Result<Option<Plan>> {
         let secret = read_secret("cluster.secret", self.secret.as_ref(), self.secret_file.as_deref())?;
