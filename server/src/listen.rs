@@ -152,7 +152,7 @@ impl Listeners {
             Ok(Err(error)) => error.to_string(),
             Err(_) => "it took too long".into(),
         };
-        tracing::info!(peer = %address, %listener, ?problem, "a handshake failed");
+        tracing::info!(peer = %address, %listener, problem, "a handshake failed");
         None
     }
 }

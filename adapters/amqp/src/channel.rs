@@ -4,6 +4,7 @@ use foldhash::HashMap;
 use crate::confirms::Confirms;
 use crate::content::Partial;
 use crate::fault::{Code, Fault};
+use crate::prefetch::PrefetchScope;
 
 /// The state of one open channel.
 #[derive(Default)]
@@ -18,6 +19,7 @@ pub(crate) struct Channel {
     pub consumers: HashMap<String, ConsumerId>,
     /// For each consumer that starts from now on.
     pub prefetch: u16,
+    pub prefetch_scope: PrefetchScope,
     pub shared_credit: Option<SharedCredit>,
     /// What an empty queue name stands for.
     pub last_queue: Option<String>,
@@ -137,6 +139,10 @@ impl Channels {
     pub(crate) fn get(&mut self, number: u16) -> Result<&mut Channel, Fault> {
         self.find(number)
             .ok_or_else(|| Code::ChannelError.because(format!("channel {number} is not open: expected 'channel.open'")))
+    }
+
+    pub(crate) fn numbers(&self) -> Vec<u16> {
+        (0..self.open.len()).filter(|&number| self.open[number].is_some()).map(|number| number as u16).collect()
     }
 
     /// The channel that holds a message of a consumer which has ended.

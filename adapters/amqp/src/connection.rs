@@ -5,7 +5,7 @@ use std::io;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use crossdock_core::{Broker, Connection, Event, Input, Output, Transport};
+use crossdock_core::{Broker, Client, Connection, Event, Input, Output, Transport};
 use tokio::time::timeout;
 
 use crate::fault::{Code, Fault};
@@ -15,8 +15,6 @@ use crate::session::Session;
 use crate::{Amqp, handshake};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-const CLOSE_OK_TIMEOUT: Duration = Duration::from_secs(1);
-const CLOSE_OK: &[u8] = b"\x01\0\0\0\0\0\x04\0\x0a\0\x33\xce";
 
 /// After handling this much, a connection lets the others run, so that consumers get messages while they are in the
 /// processor's cache.
@@ -32,8 +30,10 @@ pub(crate) struct Link {
 
 /// How a connection ends.
 pub(crate) enum End {
-    /// All has been said, though perhaps not yet written.
+    /// The client has sent `connection.close`.
     Closed,
+    /// The broker hangs up once its output is written.
+    Dropped,
     Lost(io::Error),
     Refused(Fault),
 }
@@ -66,40 +66,41 @@ pub(crate) async fn serve(settings: &Amqp, connection: Connection, broker: Broke
                 received,
             };
             let Err(end) = running.run().await;
+            log_end(&end, &running.session.client);
             // The client is dropped before the last words, so they come after its queues are deleted.
             running.link.output = running.session.into_output();
             end
         }
-        Ok(Err(end)) => end,
-        Err(_) => End::Lost(io::Error::new(io::ErrorKind::TimedOut, "the handshake took too long")),
+        Ok(Err(end)) => {
+            if let End::Refused(fault) = &end {
+                handshake::log_refusal(&peer, fault);
+            }
+            end
+        }
+        Err(_) => {
+            return tracing::warn!(peer = %peer.address, "dropping an AMQP connection: the handshake took too long");
+        }
     };
     match end {
-        End::Closed => {}
-        End::Lost(error) if error.kind() == io::ErrorKind::TimedOut => {
-            return tracing::warn!(peer = %peer.address, %error, "dropping an AMQP connection");
-        }
+        End::Closed => Box::pin(link.answer_close()).await,
+        End::Dropped => {}
+        End::Lost(error) if error.kind() == io::ErrorKind::TimedOut => return,
         End::Lost(error) => tracing::debug!(peer = %peer.address, %error, "an AMQP connection was lost"),
-        End::Refused(fault) => {
-            if fault.code() != Code::ConnectionForced {
-                tracing::warn!(peer = %peer.address, reason = ?fault.text(), "closing an AMQP connection");
-            }
-            frame::write_method(link.output.buffer(), 0, &fault.connection_close());
-            let _ = timeout(CLOSE_OK_TIMEOUT, link.await_close_ok()).await;
-        }
+        End::Refused(fault) => Box::pin(link.close_with(&fault)).await,
     }
     link.input = Input::default();
     link.output.close(&mut *link.transport).await;
 }
 
-impl Link {
-    /// Searches rather than parses, since the framing may be what went wrong.
-    async fn await_close_ok(&mut self) -> io::Result<()> {
-        self.output.flush(&mut *self.transport).await?;
-        while !self.input.bytes().ends_with(CLOSE_OK) {
-            self.input.consume(self.input.bytes().len().saturating_sub(CLOSE_OK.len()));
-            self.input.fill(&mut *self.transport).await?;
+fn log_end(end: &End, client: &Client) {
+    match end {
+        End::Lost(error) if error.kind() == io::ErrorKind::TimedOut => {
+            client.log_error("dropping an AMQP connection", error);
         }
-        Ok(())
+        End::Refused(fault) if fault.code() != Code::ConnectionForced => {
+            client.log_error("closing an AMQP connection", fault.text());
+        }
+        _ => {}
     }
 }
 
@@ -173,6 +174,7 @@ impl Running<'_> {
     /// Turns events and heartbeats into output and writes it. Returns whether it is worth calling again at once.
     fn poll_output(&mut self, cx: &mut Context<'_>) -> Result<bool, End> {
         let Self { session, link, events, received, heartbeat } = self;
+        session.poll_prefetch_timer(cx);
         let paused = session.output.is_full();
         session.client.pause_deliveries(paused);
         let had_news = session.client.poll_events(cx, events).is_ready();

@@ -88,22 +88,6 @@ impl Session {
         }
     }
 
-    fn set_prefetch(&mut self, number: u16, qos: &basic::Qos) -> Result<(), Fault> {
-        let channel = self.channels.get(number)?;
-        if !qos.global {
-            channel.prefetch = qos.prefetch_count;
-        } else if qos.prefetch_count > 0 || channel.shared_credit.is_some() {
-            let consumers: Vec<_> = channel.consumers.values().copied().collect();
-            self.client.share_credit(
-                channel.shared_credit.get_or_insert_default(),
-                qos.prefetch_count.into(),
-                &consumers,
-            );
-            channel.list(|state| state.shared_prefetch = qos.prefetch_count.into());
-        }
-        Ok(())
-    }
-
     fn recover(&mut self, number: u16, requeue: bool) -> Result<(), Fault> {
         if !requeue {
             return Err(Code::NotImplemented.because("requeue=false"));
@@ -146,8 +130,10 @@ impl Session {
             channel.replies = Some((consumer, queue));
         }
         channel.consumers.insert(tag.clone(), consumer);
+        channel.prefetch_scope.note_consume();
         let answer = basic::ConsumeOk { consumer_tag: tag.as_str().into() };
-        self.subscriptions.insert(consumer, Subscription { channel: number, tag, auto_ack: consume.no_ack });
+        let subscription = Subscription { channel: number, tag, auto_ack: consume.no_ack, prefetch: channel.prefetch };
+        self.subscriptions.insert(consumer, subscription);
         Ok((!consume.nowait).then_some(Method::ConsumeOk(answer)))
     }
 

@@ -18,6 +18,8 @@ pub(crate) struct Subscription {
     pub channel: u16,
     pub tag: String,
     pub auto_ack: bool,
+    /// The limit that it started with.
+    pub prefetch: u16,
 }
 
 impl Session {

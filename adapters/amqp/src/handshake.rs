@@ -10,9 +10,12 @@ use crate::frame::{self, Frame, HEARTBEAT, METHOD};
 use crate::{Amqp, table};
 
 const GREETING: &[u8; 8] = b"AMQP\0\0\x09\x01";
-const FRAME_MAX: u32 = 128 << 10;
+pub(crate) const FRAME_MAX: u32 = 128 << 10;
 const SMALLEST_FRAME_MAX: u32 = 4096;
 const CHANNEL_MAX: u16 = 2047;
+
+/// Who an anonymous client is, by name and password.
+const GUEST: &str = "guest";
 
 /// The release whose behaviour we follow. Clients choose features by it.
 const RABBITMQ_VERSION: &str = "4.2.0";
@@ -34,17 +37,27 @@ pub(crate) async fn open(
     broker: &Broker,
 ) -> Result<(Client, Tuning), End> {
     link.greet().await?;
-    link.send(Method::Start(start(peer)));
+    let cluster_name = broker.admin().cluster_name().unwrap_or_else(|| settings.node_name.clone());
+    link.send(Method::Start(start(peer, cluster_name)));
     let Method::StartOk(login) = link.next_method().await? else { return Err(out_of_turn("start-ok")) };
-    let identity = log_in(link, &login, peer, broker).await?;
+    let mut info = ClientInfo::new("AMQP 0-9-1", peer.clone());
+    info.properties = table::from_method(&login.client_properties);
+    let identity = match log_in(link, &login, peer, broker).await {
+        // AMQP itself has the socket closed without a word.
+        Err(End::Refused(fault))
+            if fault.code() == Code::AccessRefused && !is_capable(&info.properties, "authentication_failure_close") =>
+        {
+            log_refusal(peer, &fault);
+            return Err(End::Dropped);
+        }
+        outcome => outcome?,
+    };
 
     let offer = connection::Tune { channel_max: CHANNEL_MAX, frame_max: FRAME_MAX, heartbeat: settings.heartbeat };
     link.send(Method::Tune(offer));
     let Method::TuneOk(answer) = link.next_method().await? else { return Err(out_of_turn("tune-ok")) };
-    let mut info = ClientInfo::new("AMQP 0-9-1", peer.clone());
-    info.properties = table::from_method(&login.client_properties);
     let tuning = tune(&answer, &info.properties)?;
-    info.mechanism = ["PLAIN", "AMQPLAIN", "EXTERNAL"].into_iter().find(|&known| known == login.mechanism.as_str());
+    info.mechanism = mechanisms(peer).iter().copied().find(|&known| known == login.mechanism.as_str());
     (info.frame_max, info.channel_max) = (Some(tuning.frame_max as u32), Some(tuning.channel_max));
     info.heartbeat = tuning.heartbeat.into();
 
@@ -55,11 +68,27 @@ pub(crate) async fn open(
     Ok((client, tuning))
 }
 
+pub(crate) fn log_refusal(peer: &Peer, fault: &Fault) {
+    tracing::warn!(peer = %peer.address, reason = fault.text(), "refusing an AMQP connection");
+}
+
+/// Clients take the first that they know.
+fn mechanisms(peer: &Peer) -> &'static [&'static str] {
+    match peer.certified_user {
+        Some(_) => &["PLAIN", "AMQPLAIN", "EXTERNAL", "ANONYMOUS"],
+        None => &["PLAIN", "AMQPLAIN", "ANONYMOUS"],
+    }
+}
+
+fn is_capable(properties: &Table, capability: &str) -> bool {
+    matches!(properties.get("capabilities"), Some(Value::Table(all)) if all.get(capability) == Some(&true.into()))
+}
+
 fn out_of_turn(expected: &str) -> End {
     Code::CommandInvalid.because(format!("expected connection.{expected}")).into()
 }
 
-fn start(peer: &Peer) -> connection::Start {
+fn start(peer: &Peer, cluster_name: String) -> connection::Start {
     let capabilities = [
         "authentication_failure_close",
         "basic.nack",
@@ -73,6 +102,7 @@ fn start(peer: &Peer) -> connection::Start {
     ];
     let properties = [
         ("capabilities", Value::Table(capabilities.map(|name| (name.to_owned(), true.into())).into())),
+        ("cluster_name", cluster_name.into()),
         ("product", "crossdock".into()),
         ("product_version", env!("CARGO_PKG_VERSION").into()),
         ("version", RABBITMQ_VERSION.into()),
@@ -84,7 +114,7 @@ fn start(peer: &Peer) -> connection::Start {
         version_major: 0,
         version_minor: 9,
         server_properties: table::for_method(properties.map(|(name, value)| (name.to_owned(), value)).into()),
-        mechanisms: if peer.certified_user.is_some() { "PLAIN AMQPLAIN EXTERNAL" } else { "PLAIN AMQPLAIN" }.into(),
+        mechanisms: mechanisms(peer).join(" ").into(),
         locales: "en_US".into(),
     }
 }
@@ -103,6 +133,7 @@ async fn log_in(link: &mut Link, login: &connection::StartOk, peer: &Peer, broke
     let credentials = match mechanism {
         "PLAIN" => plain(&response),
         "AMQPLAIN" => amqplain(&response),
+        "ANONYMOUS" => Some((GUEST.to_owned(), GUEST.into())),
         "EXTERNAL" => return Ok(broker.log_in_by_certificate(peer).await.map_err(|error| refuse(&error))?),
         _ => {
             return Err(Code::CommandInvalid.because(format!("unknown authentication mechanism '{mechanism}'")).into());
@@ -140,13 +171,12 @@ fn tune(answer: &connection::TuneOk, properties: &Table) -> Result<Tuning, Fault
     if channel_max > CHANNEL_MAX {
         return Err(Code::NotAllowed.because(format!("channel_max may be at most {CHANNEL_MAX}, not {channel_max}")));
     }
-    let can = |name: &str| matches!(properties.get("capabilities"), Some(Value::Table(all)) if all.get(name) == Some(&true.into()));
     Ok(Tuning {
         frame_max: frame_max as usize,
         channel_max,
         heartbeat: answer.heartbeat,
-        hears_of_cancels: can("consumer_cancel_notify"),
-        hears_of_blocking: can("connection.blocked"),
+        hears_of_cancels: is_capable(properties, "consumer_cancel_notify"),
+        hears_of_blocking: is_capable(properties, "connection.blocked"),
     })
 }
 
@@ -158,7 +188,7 @@ impl Link {
             let known = [GREETING, b"AMQP\x01\x01\0\x09"];
             if !known.iter().any(|greeting| greeting.starts_with(seen)) {
                 self.output.buffer().extend(GREETING);
-                return Err(End::Closed);
+                return Err(End::Dropped);
             }
             if seen.len() == GREETING.len() {
                 self.input.consume(GREETING.len());
@@ -183,10 +213,7 @@ impl Link {
             let method = (place == (METHOD, 0)).then(|| frame.method()).transpose()?;
             self.input.consume(len);
             match method {
-                Some(AMQPClass::Connection(Method::Close(_))) => {
-                    self.send(Method::CloseOk(connection::CloseOk {}));
-                    return Err(End::Closed);
-                }
+                Some(AMQPClass::Connection(Method::Close(_))) => return Err(End::Closed),
                 Some(AMQPClass::Connection(method)) => return Ok(method),
                 None if place == (HEARTBEAT, 0) => {}
                 _ => return Err(Code::CommandInvalid.because("the connection is not open yet").into()),

@@ -1,6 +1,7 @@
 //! AMQP 0-9-1 for crossdock, with RabbitMQ's extensions.
 
 mod channel;
+mod close;
 mod confirms;
 mod connection;
 mod consume;
@@ -11,6 +12,7 @@ mod fault;
 mod frame;
 mod handshake;
 mod heartbeat;
+mod prefetch;
 mod properties;
 mod publish;
 mod session;
@@ -25,11 +27,13 @@ use crossdock_core::{Adapter, Broker, Connection, Dialect};
 pub struct Amqp {
     /// The heartbeat interval in seconds that clients are offered. Their answer holds, and zero is none.
     pub heartbeat: u16,
+    /// What clients are told as the cluster's name, until an operator gives it one.
+    pub node_name: String,
 }
 
 impl Default for Amqp {
     fn default() -> Self {
-        Self { heartbeat: 60 }
+        Self { heartbeat: 60, node_name: "crossdock".into() }
     }
 }
 

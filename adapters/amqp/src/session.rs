@@ -3,9 +3,12 @@
 //! Publishes and acks are handled where they lie in the input, without waiting or allocating. Every other method
 //! becomes a [`Call`].
 
+use std::pin::Pin;
+
 use amq_protocol::protocol::{AMQPClass, access, channel, connection};
 use crossdock_core::{Client, ConsumerId, Output};
 use foldhash::HashMap;
+use tokio::time::Sleep;
 
 use crate::channel::{Channel, Channels};
 use crate::connection::End;
@@ -24,6 +27,8 @@ pub(crate) struct Session {
     pub partial_bytes: usize,
     /// Counts `confirm.select`s.
     pub generation: u32,
+    /// Runs while a channel has a new prefetch that may be meant for its running consumers.
+    pub prefetch_timer: Option<Pin<Box<Sleep>>>,
 }
 
 pub(crate) struct Call {
@@ -35,7 +40,7 @@ pub(crate) struct Call {
 impl Session {
     pub(crate) fn new(client: Client, tuning: Tuning, output: Output) -> Self {
         let (channels, subscriptions) = Default::default();
-        Self { client, output, tuning, channels, subscriptions, partial_bytes: 0, generation: 0 }
+        Self { client, output, tuning, channels, subscriptions, partial_bytes: 0, generation: 0, prefetch_timer: None }
     }
 
     pub(crate) fn into_output(self) -> Output {
@@ -155,11 +160,13 @@ impl Session {
         match method {
             connection::AMQPMethod::Close(_) => {
                 self.drain_events()?;
-                self.send(0, &AMQPClass::Connection(connection::AMQPMethod::CloseOk(connection::CloseOk {})));
                 Err(End::Closed)
             }
+            // A login does not expire and outlasts a change of password, so the new secret has nothing to renew.
             connection::AMQPMethod::UpdateSecret(_) => {
-                Err(Code::NotImplemented.because("logins do not expire, so there is no secret to update").into())
+                let answer = connection::AMQPMethod::UpdateSecretOk(connection::UpdateSecretOk {});
+                self.send(0, &AMQPClass::Connection(answer));
+                Ok(())
             }
             // RabbitMQ's clients may tell a broker that they are blocked. It changes nothing.
             connection::AMQPMethod::Blocked(_) | connection::AMQPMethod::Unblocked(_) => Ok(()),
@@ -200,7 +207,7 @@ impl Session {
         if number == 0 || !fault.spares_the_connection() {
             return Err(fault);
         }
-        tracing::debug!(channel = number, reason = ?fault.text(), "closing an AMQP channel");
+        self.client.log_error("closing an AMQP channel", format_args!("channel {number}: {}", fault.text()));
         self.release(number, Some(Channel { closing: true, ..Channel::default() }));
         self.send(number, &fault.channel_close());
         Ok(())

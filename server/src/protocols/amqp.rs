@@ -25,8 +25,9 @@ impl Default for Section {
 }
 
 impl Section {
-    pub(super) fn protocol(&self) -> Result<Protocol> {
+    pub(super) fn protocol(&self, node_name: String) -> Result<Protocol> {
         let mut adapter = Amqp::default();
+        adapter.node_name = node_name;
         if let Some(seconds) = whole_seconds(self.heartbeat, "amqp.heartbeat", 0..=u16::MAX)? {
             adapter.heartbeat = seconds;
         }

@@ -34,6 +34,16 @@ impl Protocol {
     }
 }
 
+/// As the HTTP API has it.
+#[cfg(feature = "amqp")]
+fn node_name(#[cfg_attr(not(feature = "cluster"), expect(unused_variables))] config: &Config) -> String {
+    #[cfg(feature = "cluster")]
+    if let Some(id) = config.cluster.node_id() {
+        return format!("crossdock@{id}");
+    }
+    format!("crossdock@{}", crate::transport::machine_name())
+}
+
 /// In the order of listening. Plain AMQP comes last, so that its port being open means that all are.
 pub(crate) fn configure(config: &Config) -> Result<Vec<Protocol>> {
     Ok(vec![
@@ -46,6 +56,6 @@ pub(crate) fn configure(config: &Config) -> Result<Vec<Protocol>> {
         #[cfg(feature = "stomp")]
         config.stomp.protocol(),
         #[cfg(feature = "amqp")]
-        config.amqp.protocol()?,
+        config.amqp.protocol(node_name(config))?,
     ])
 }

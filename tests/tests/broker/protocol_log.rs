@@ -1,0 +1,55 @@
+//! What the log says of a client's mistakes.
+
+use crossdock_tests::{Broker, Settings, eventually};
+use serde_json::{Value, json};
+
+use crate::mqtt::device::{AtMostOnce, Connect, Device, Packet, clean, message};
+use crate::support::api::{Api, PASSWORD};
+use crate::support::stomp::{Stomp, frame};
+use crate::support::{Client, table};
+
+#[test]
+fn errors_of_every_protocol_are_logged_with_user_vhost_and_peer() {
+    let broker = Broker::start();
+    let api = Api::of(&broker);
+    api.put("vhosts/shop", json!({}));
+    api.put("users/ada", json!({ "password": PASSWORD, "tags": "" }));
+    api.put("permissions/shop/ada", json!({ "configure": "", "write": "", "read": "" }));
+
+    let amqp = Client::try_connect(&format!("amqp://ada:{PASSWORD}@{}/shop", broker.address("amqp"))).unwrap();
+    assert!(amqp.try_consume("by-amqp", 1, table! {}).is_err());
+    let mut stomp = Stomp::connect_with(&broker, &format!("CONNECT\nhost:shop\nlogin:ada\npasscode:{PASSWORD}\n\n\0"));
+    stomp.write(frame("SEND\ndestination:/queue/by-stomp", ""));
+    stomp.error("by-stomp");
+    let login = Connect { username: Some("shop:ada".into()), password: Some(PASSWORD.into()), ..clean("by-mqtt") };
+    let mut device = Device::connect(&broker, login);
+    device.send(Packet::Publish(Box::new(message("t", "x", AtMostOnce))));
+    device.dismissal();
+
+    for mark in ["by-amqp", "by-stomp", "by-mqtt"] {
+        let line = eventually(mark, || broker.log().lines().find(|line| line.contains(mark)).map(str::to_owned));
+        assert!(["ada", "shop", "127.0.0.1:"].iter().all(|part| line.contains(part)), "{line}");
+    }
+}
+
+#[test]
+fn json_log_quotes_a_text_once() {
+    let mut broker = Broker::stopped(Settings::default().env("CROSSDOCK_LOG__FORMAT", "json"));
+    broker.launch();
+    let records = |broker: &Broker| -> Vec<Value> {
+        broker.log().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    };
+    for protocol in ["amqp", "mqtt", "stomp"] {
+        let listener =
+            eventually("the listener", || records(&broker).into_iter().find(|it| it["protocol"] == protocol));
+        let mut socket = std::net::TcpStream::connect(listener["address"].as_str().unwrap()).unwrap();
+        std::io::Write::write_all(&mut socket, b"AMQP\0\0\x09\x01 and then nothing that makes sense\n").unwrap();
+    }
+    let refusals = eventually("three refusals", || {
+        let refusals: Vec<_> = records(&broker).into_iter().filter(|record| record["reason"].is_string()).collect();
+        (refusals.len() == 3).then_some(refusals)
+    });
+    for refusal in refusals {
+        assert!(!refusal["reason"].as_str().unwrap().starts_with('"'), "{refusal}");
+    }
+}
