@@ -79,12 +79,16 @@ impl Handshakes {
         self.finish(stream, peer, layers).await
     }
 
-    async fn finish(&self, stream: impl Transport + 'static, peer: Peer, layers: Layers) -> Result<Connection> {
-        Ok(match layers.websocket {
-            Some(profile) => Connection::new(websocket::accept(stream, profile, self.max_message_size).await?, peer),
-            None => Connection::new(stream, peer),
-        })
+    async fn finish(&self, stream: impl Transport + 'static, mut peer: Peer, layers: Layers) -> Result<Connection> {
+        let Some(profile) = layers.websocket else { return Ok(Connection::new(stream, peer)) };
+        let stream = websocket::accept(stream, &mut peer, profile, self.max_message_size).await?;
+        Ok(Connection::new(stream, peer))
     }
+}
+
+/// This machine's host name.
+pub(crate) fn machine_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 async fn starts_with_tls(socket: &TcpStream) -> Result<bool> {

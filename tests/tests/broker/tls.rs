@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{Read, Write};
 
 use crossdock_tests::{Broker, Settings, eventually};
+use tokio_rustls::rustls::HandshakeKind;
 
 use crate::configuration::assert_refused;
 use crate::support::pki::{Authority, TlsClient, TlsStream};
@@ -207,5 +208,39 @@ fn mqtt_and_the_http_api_are_served_too() {
         let (mut stream, mut answer) = (authority.client(None).dial(&broker, listener), vec![0; expected.len()]);
         stream.write_all(request).and_then(|()| stream.read_exact(&mut answer)).unwrap();
         assert_eq!(answer, expected);
+    }
+}
+
+/// The size of the last record that the broker sends before it waits for the client's Finished.
+fn last_record_of_the_handshake(stream: &mut TlsStream) -> usize {
+    stream.conn.write_tls(&mut stream.sock).unwrap();
+    loop {
+        let mut record = vec![0; 5];
+        stream.sock.read_exact(&mut record).unwrap();
+        record.resize(5 + usize::from(u16::from_be_bytes([record[3], record[4]])), 0);
+        stream.sock.read_exact(&mut record[5..]).unwrap();
+        stream.conn.read_tls(&mut &record[..]).unwrap();
+        stream.conn.process_new_packets().unwrap();
+        if !stream.conn.is_handshaking() {
+            return record.len();
+        }
+    }
+}
+
+#[test]
+fn finished_has_a_record_of_its_own_as_the_java_client_needs() {
+    // The record's header, the message's, a SHA-384 hash, the content type and the tag.
+    const FINISHED_ALONE: usize = 5 + 4 + 48 + 1 + 16;
+    let authority = Authority::new();
+    let holder = authority.issue("guest", "client", 2);
+    for (settings, holder) in [(authority.settings(), None), (verifying(&authority), Some(&holder))] {
+        let broker = Broker::start_with(settings);
+        let client = authority.client(holder);
+        for kind in [HandshakeKind::Full, HandshakeKind::Resumed] {
+            let mut stream = client.dial(&broker, "amqp+tls");
+            assert_eq!(last_record_of_the_handshake(&mut stream), FINISHED_ALONE);
+            assert!(amqp_exchange(&mut stream, GREETING).is_some());
+            assert_eq!(stream.conn.handshake_kind(), Some(kind));
+        }
     }
 }

@@ -7,6 +7,7 @@ use crossdock_tests::{Broker, Settings};
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder, Message, WebSocket};
 
+use crate::support::api::{Api, PASSWORD};
 use crate::support::pki::Authority;
 use crate::support::stomp::{CONNECT, Stomp, dial, frame};
 
@@ -148,7 +149,6 @@ fn large_message_is_taken_only_after_the_login() {
 #[test]
 fn other_requests_get_an_http_status() {
     let broker = Broker::start_with(settings());
-    assert!(http_answer(&broker, "stomp+ws", &upgrade("/stomp")).starts_with("HTTP/1.1 404"));
     assert!(http_answer(&broker, "stomp+ws", "GET /ws HTTP/1.1\r\nHost: x\r\n\r\n").starts_with("HTTP/1.1 426"));
 }
 
@@ -174,4 +174,48 @@ fn mqtt_travels_in_binary_messages_under_its_subprotocol() {
     assert_eq!(socket.read().unwrap(), Message::binary(&b"\x20\x02\0\0"[..]));
     socket.send("text".into()).unwrap();
     assert_closed(&mut socket, CloseCode::Unsupported);
+}
+
+fn open_from<S: Read + Write>(stream: S, path: &str, origin: &str, subprotocol: &str) -> WebSocket<S> {
+    let request = ClientRequestBuilder::new(format!("ws://localhost{path}").parse().unwrap());
+    let request = request.with_header("Origin", origin).with_sub_protocol(subprotocol);
+    let Ok((socket, _)) = tungstenite::client(request, stream) else { panic!("the handshake failed") };
+    socket
+}
+
+fn is_let_in_by_stomp<S: Read + Write>(stream: S, origin: &str, login: &str) -> bool {
+    let mut socket = open_from(stream, "/stomp/websocket", origin, "v12.stomp");
+    socket.send(format!("CONNECT\naccept-version:1.2\n{login}\n\0").into()).unwrap();
+    next_text(&mut socket).starts_with("CONNECTED\n")
+}
+
+#[test]
+fn page_of_another_site_is_never_guest() {
+    let broker = Broker::start_with(settings().env("CROSSDOCK_MQTT__LISTEN_WS", "127.0.0.1:0"));
+    Api::of(&broker).add_user("app", "");
+    for (origin, is_own) in [("http://localhost:3000", true), ("https://elsewhere.example", false), ("null", false)] {
+        let by_stomp = |login: &str| is_let_in_by_stomp(dial(&broker, "stomp+ws"), origin, login);
+        assert_eq!([by_stomp(""), by_stomp("login:guest\npasscode:guest\n")], [is_own; 2], "{origin}");
+        assert!(by_stomp(&format!("login:app\npasscode:{PASSWORD}\n")), "{origin}");
+
+        let mut socket = open_from(dial(&broker, "mqtt+ws"), "/mqtt", origin, "mqtt");
+        socket.send(b"\x10\x0c\0\x04MQTT\x04\x02\0\0\0\0"[..].into()).unwrap();
+        assert_eq!(socket.read().unwrap().into_data()[3] == 0, is_own, "{origin}");
+    }
+}
+
+#[test]
+fn page_of_another_site_cannot_use_the_browsers_certificate() {
+    let authority = Authority::new();
+    let settings = authority.settings().env("CROSSDOCK_STOMP__LISTEN_WSS", "127.0.0.1:0");
+    let broker = Broker::start_with(
+        settings
+            .env("CROSSDOCK_TLS__CLIENT_CA", authority.path("ca.pem").display())
+            .env("CROSSDOCK_TLS__USER_FROM", "common_name"),
+    );
+    let api = Api::of(&broker);
+    api.add_user("ada", "");
+    let client = authority.client(Some(&authority.issue("ada", "client", 2)));
+    assert!(is_let_in_by_stomp(client.dial(&broker, "stomp+wss"), "https://localhost", ""));
+    assert!(!is_let_in_by_stomp(client.dial(&broker, "stomp+wss"), "https://elsewhere.example", ""));
 }

@@ -3,6 +3,7 @@
 #[cfg(feature = "http")]
 mod expiry;
 mod files;
+mod handshake;
 mod identity;
 #[cfg(feature = "grpc")]
 pub(super) mod self_signed;
@@ -100,8 +101,11 @@ impl Tls {
     }
 
     pub(super) async fn accept(&self, socket: TcpStream, peer: &mut Peer, http2: bool) -> Result<TlsStream<TcpStream>> {
-        let acceptor = self.acceptor();
-        let stream = if http2 { offering_http2(acceptor.config()) } else { acceptor }.accept(socket).await?;
+        let mut config = ServerConfig::clone(self.acceptor().config());
+        if http2 {
+            config.alpn_protocols = vec![b"h2".to_vec()];
+        }
+        let stream = handshake::accept(socket, config).await?;
         let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         peer.secure = true;
         peer.certified_user = certificate.and_then(|certificate| self.user_from.read(certificate));
@@ -139,10 +143,4 @@ impl Tls {
         }
         Ok(changed)
     }
-}
-
-fn offering_http2(config: &ServerConfig) -> TlsAcceptor {
-    let mut config = config.clone();
-    config.alpn_protocols = vec![b"h2".to_vec()];
-    Arc::new(config).into()
 }

@@ -1,6 +1,6 @@
 //! TLS without a configured certificate, for RocketMQ's clients, several of which insist on TLS and trust anyone.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, anyhow};
 use crossdock_core::Peer;
@@ -12,14 +12,15 @@ use tokio_rustls::server::TlsStream;
 
 static ACCEPTOR: LazyLock<Result<TlsAcceptor>> = LazyLock::new(|| {
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
-    let config = ServerConfig::builder_with_provider(super::files::provider())
+    let mut config = ServerConfig::builder_with_provider(super::files::provider())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(vec![made.cert.into()], PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into()))?;
     tracing::warn!(
         "answering TLS on the gRPC port with a self-signed certificate: set `tls.certificate` to be trusted"
     );
-    Ok(super::offering_http2(&config))
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    Ok(Arc::new(config).into())
 });
 
 pub(crate) async fn accept(socket: TcpStream, peer: &mut Peer) -> Result<TlsStream<TcpStream>> {

@@ -1,10 +1,11 @@
 //! WebSocket as a transport: the opening handshake.
 
 mod allowance;
+mod origin;
 mod stream;
 
 use anyhow::Result;
-use crossdock_core::{Output, Transport};
+use crossdock_core::{Output, Peer, Transport};
 use tokio_tungstenite::tungstenite::Error;
 use tokio_tungstenite::tungstenite::handshake::server::{Callback, ErrorResponse, Request, Response};
 use tokio_tungstenite::tungstenite::http::header::{CONTENT_LENGTH, SEC_WEBSOCKET_PROTOCOL};
@@ -14,8 +15,6 @@ use tokio_tungstenite::{WebSocketStream, accept_hdr_async_with_config};
 
 use self::allowance::Allowance;
 use self::stream::ByteStream;
-
-const PATH: &str = "/ws";
 
 /// What a WebSocket message may hold beyond the largest body.
 const HEADROOM: usize = 1 << 20;
@@ -49,6 +48,7 @@ pub(crate) enum Framing {
 
 pub(super) async fn accept<S: Transport>(
     mut stream: S,
+    peer: &mut Peer,
     profile: &'static Profile,
     max_message_size: usize,
 ) -> Result<ByteStream<S>> {
@@ -56,7 +56,9 @@ pub(super) async fn accept<S: Transport>(
     let config = WebSocketConfig::default().read_buffer_size(READ_BUFFER).max_message_size(limit).max_frame_size(limit);
     // The handshake only borrows the stream, so that a request that the library drops can still be answered. It
     // refuses bytes after the request, so none are lost.
-    if let Err(error) = accept_hdr_async_with_config(&mut stream, profile, Some(config)).await.map(drop) {
+    if let Err(error) =
+        accept_hdr_async_with_config(&mut stream, Handshake { profile, peer }, Some(config)).await.map(drop)
+    {
         let mut output = Output::default();
         if !matches!(error, Error::Http(_) | Error::Io(_)) {
             output.buffer().extend_from_slice(NOT_WEBSOCKET);
@@ -68,19 +70,28 @@ pub(super) async fn accept<S: Transport>(
     Ok(ByteStream::new(socket.await, profile.framing))
 }
 
-impl Callback for &Profile {
+struct Handshake<'a> {
+    profile: &'static Profile,
+    peer: &'a mut Peer,
+}
+
+impl Callback for Handshake<'_> {
+    /// Any path will do, since clients differ in their defaults and a listener serves one protocol.
     fn on_request(self, request: &Request, mut response: Response) -> Result<Response, ErrorResponse> {
-        if request.uri().path() != PATH {
-            return Err(refusal(StatusCode::NOT_FOUND, format!("the WebSocket path is {PATH}\n")));
+        let Self { profile, peer } = self;
+        if origin::is_cross_site(request.headers(), peer.secure) {
+            peer.is_cross_site = true;
+            // A browser shows its certificate on behalf of any page.
+            peer.certified_user = None;
         }
         let headers = request.headers().get_all(SEC_WEBSOCKET_PROTOCOL);
         let offered: Vec<_> = headers.iter().flat_map(HeaderValue::to_str).flat_map(|list| list.split(',')).collect();
-        match self.subprotocols.iter().find(|&&ours| offered.iter().any(|theirs| theirs.trim() == ours)) {
+        match profile.subprotocols.iter().find(|&&ours| offered.iter().any(|theirs| theirs.trim() == ours)) {
             Some(chosen) => {
                 drop(response.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(chosen)))
             }
-            None if self.needs_subprotocol => {
-                let reason = format!("offer one of these subprotocols: {}\n", self.subprotocols.join(", "));
+            None if profile.needs_subprotocol => {
+                let reason = format!("offer one of these subprotocols: {}\n", profile.subprotocols.join(", "));
                 return Err(refusal(StatusCode::BAD_REQUEST, reason));
             }
             None => {}

@@ -1,0 +1,102 @@
+//! A TLS 1.3 handshake whose Finished message has a record of its own.
+//!
+//! rustls packs all of the server's encrypted messages into one record, and has no setting against that. RabbitMQ's
+//! Java client with `useNio()` then waits for ever: it notices that its turn has come only after a record that holds
+//! nothing but Finished, as other servers send it. So the last record is opened before it leaves, and sealed as two.
+
+use std::sync::{Arc, OnceLock};
+use std::{fmt, io};
+
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio_rustls::LazyConfigAcceptor;
+use tokio_rustls::rustls::crypto::cipher::{InboundOpaqueMessage, OutboundPlainMessage};
+use tokio_rustls::rustls::crypto::tls13::OkmBlock;
+use tokio_rustls::rustls::internal::{derive_traffic_iv, derive_traffic_key};
+use tokio_rustls::rustls::server::Acceptor;
+use tokio_rustls::rustls::{ContentType, KeyLog, ProtocolVersion, ServerConfig, Tls13CipherSuite};
+use tokio_rustls::server::TlsStream;
+
+const RECORD_HEADER_LEN: usize = 5;
+const MESSAGE_HEADER_LEN: usize = 4;
+
+pub(super) async fn accept(socket: TcpStream, mut config: ServerConfig) -> io::Result<TlsStream<TcpStream>> {
+    let secret = Arc::new(HandshakeSecret::default());
+    config.key_log = secret.clone();
+    let hello = LazyConfigAcceptor::new(Acceptor::default(), socket).await?;
+    let mut flight = Vec::new();
+    let mut handshake = hello.into_stream_with(Arc::new(config), |connection| {
+        while connection.write_tls(&mut flight).is_ok_and(|written| written > 0) {}
+        let suite = connection.negotiated_cipher_suite().and_then(|suite| suite.tls13());
+        if let (Some(suite), Some(secret)) = (suite, secret.0.get())
+            && let Some(split) = split_off_finished(&flight, suite, secret)
+        {
+            flight = split;
+        }
+    });
+    if let Some(socket) = handshake.get_mut() {
+        socket.write_all(&flight).await?;
+    }
+    handshake.await
+}
+
+/// The record that is replaced is never sent, and rustls does not use this key again, so no nonce is seen twice.
+fn split_off_finished(flight: &[u8], suite: &Tls13CipherSuite, secret: &OkmBlock) -> Option<Vec<u8>> {
+    let (start, sequence) = last_encrypted_record(flight)?;
+    let expander = suite.hkdf_provider.expander_for_okm(secret);
+    let key = || derive_traffic_key(&*expander, suite.aead_alg);
+    let mut decrypter = suite.aead_alg.decrypter(key(), derive_traffic_iv(&*expander));
+    let mut encrypter = suite.aead_alg.encrypter(key(), derive_traffic_iv(&*expander));
+
+    let version = ProtocolVersion::TLSv1_2;
+    let mut sealed = flight.get(start + RECORD_HEADER_LEN..)?.to_vec();
+    let record = InboundOpaqueMessage::new(ContentType::ApplicationData, version, &mut sealed);
+    let messages = decrypter.decrypt(record, sequence).ok()?.payload;
+    let finished_len = MESSAGE_HEADER_LEN + expander.hash_len();
+    let (others, finished) = messages.split_at(messages.len().checked_sub(finished_len).filter(|&len| len > 0)?);
+
+    let mut split = flight[..start].to_vec();
+    for (part, sequence) in [(others, sequence), (finished, sequence + 1)] {
+        let record = OutboundPlainMessage { typ: ContentType::Handshake, version, payload: part.into() };
+        split.extend(encrypter.encrypt(record, sequence).ok()?.encode());
+    }
+    Some(split)
+}
+
+/// Returns where it starts, and how many encrypted records come before it.
+fn last_encrypted_record(flight: &[u8]) -> Option<(usize, u64)> {
+    let mut start = 0;
+    let mut sequence = 0;
+    loop {
+        let &[kind, _, _, high, low] = flight.get(start..)?.first_chunk()?;
+        let is_encrypted = ContentType::from(kind) == ContentType::ApplicationData;
+        let end = start + RECORD_HEADER_LEN + usize::from(u16::from_be_bytes([high, low]));
+        if end == flight.len() {
+            return is_encrypted.then_some((start, sequence));
+        }
+        start = end;
+        sequence += u64::from(is_encrypted);
+    }
+}
+
+/// The secret that protects the server's part of one handshake, and nothing after it.
+#[derive(Default)]
+struct HandshakeSecret(OnceLock<OkmBlock>);
+
+impl KeyLog for HandshakeSecret {
+    fn will_log(&self, label: &str) -> bool {
+        label == "SERVER_HANDSHAKE_TRAFFIC_SECRET"
+    }
+
+    fn log(&self, label: &str, _client_random: &[u8], secret: &[u8]) {
+        if self.will_log(label) {
+            let _ = self.0.set(OkmBlock::new(secret));
+        }
+    }
+}
+
+impl fmt::Debug for HandshakeSecret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("HandshakeSecret")
+    }
+}
