@@ -6,7 +6,7 @@ use std::io;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use crossdock_core::{Broker, Connection, Input, Output, Transport};
+use crossdock_core::{Broker, Connection, Input, Output, Peer, Transport};
 use tokio::time::timeout;
 
 use crate::decode::{Decoder, padding};
@@ -62,21 +62,24 @@ pub(crate) async fn serve(settings: &Stomp, connection: Connection, broker: Brok
             let Err(end) = running.run(&mut link).await;
             Box::pin(running.finish(end)).await
         }
-        Ok(Err(end)) => (Output::default(), end),
-        Err(_) => (Output::default(), Fault::new("Timeout", "no login within 10 seconds").into()),
+        Ok(Err(end)) => refuse(&peer, end),
+        Err(_) => refuse(&peer, Fault::new("Timeout", "no login within 10 seconds").into()),
     };
     match end {
         End::Disconnected => {}
         End::Lost(error) => tracing::debug!(peer = %peer.address, %error, "a STOMP connection was lost"),
-        End::Refused(fault) => {
-            if fault.message() != Fault::FORCED {
-                tracing::warn!(peer = %peer.address, reason = ?fault.detail(), "closing a STOMP connection");
-            }
-            fault.write(link.decoder.version, output.buffer());
-        }
+        End::Refused(fault) => fault.write(link.decoder.version, output.buffer()),
     }
     link.input = Input::default();
     Box::pin(output.close(&mut *link.transport)).await;
+}
+
+/// For a connection that ends before its login.
+fn refuse(peer: &Peer, end: End) -> (Output, End) {
+    if let End::Refused(fault) = &end {
+        tracing::warn!(peer = %peer.address, reason = fault.detail(), "refusing a STOMP connection");
+    }
+    (Output::default(), end)
 }
 
 struct Running {
@@ -182,6 +185,11 @@ impl Running {
             && !matches!(end, End::Refused(_))
         {
             end = fault.into();
+        }
+        if let End::Refused(fault) = &end
+            && fault.message() != Fault::FORCED
+        {
+            self.session.client.log_error("closing a STOMP connection", fault.detail());
         }
         (std::mem::take(&mut self.session.output), end)
     }

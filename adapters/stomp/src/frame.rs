@@ -8,7 +8,7 @@ use crate::version::{Version, unescape};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Command {
     Connect,
-    /// Like `Connect`, but its headers are escaped.
+    /// The newer name of `Connect`.
     Stomp,
     Send,
     Subscribe,

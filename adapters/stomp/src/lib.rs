@@ -5,10 +5,12 @@ mod connection;
 mod decode;
 mod deliver;
 mod destination;
+mod durable;
 mod encode;
 mod fault;
 mod frame;
 mod heartbeat;
+mod host;
 mod login;
 mod properties;
 mod queues;
@@ -30,13 +32,15 @@ pub use self::encode::frame_len;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Stomp {
-    /// For clients that send no `host` header.
+    /// For clients whose `host` header is missing, or names the machine.
     pub vhost: String,
+    /// This machine's host name.
+    pub machine_name: String,
 }
 
 impl Default for Stomp {
     fn default() -> Self {
-        Self { vhost: "/".into() }
+        Self { vhost: "/".into(), machine_name: "localhost".into() }
     }
 }
 

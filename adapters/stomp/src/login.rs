@@ -1,6 +1,6 @@
 //! From the first byte to the CONNECTED frame.
 
-use crossdock_core::{Broker, ClientInfo, Peer};
+use crossdock_core::{Broker, ClientInfo, Identity, Peer};
 
 use crate::Stomp;
 use crate::connection::{End, Link};
@@ -8,8 +8,9 @@ use crate::decode::padding;
 use crate::fault::{Fault, Result};
 use crate::frame::{Command, Frame};
 use crate::heartbeat::Intervals;
+use crate::host::choose_vhost;
 use crate::session::Session;
-use crate::version::Version;
+use crate::version::{Version, unescape};
 
 const GUEST: &str = "guest";
 
@@ -51,19 +52,20 @@ async fn connect(
         .ok_or_else(|| Fault::new("Version mismatch", "the supported versions are 1.0,1.1,1.2"))?;
     let expected = "two numbers of milliseconds with a comma between";
     let intervals = frame.read("heart-beat", expected, Intervals::negotiate)?.unwrap_or_default();
-    let vhost = frame.text("host")?;
+    let host = frame.text("host")?;
 
     let refuse = |error| Fault::new("Bad CONNECT", error);
     // Some clients send the header even when they have nothing to put in it.
     let (mechanism, identity) = match frame.text("login")?.filter(|login| !login.is_empty()) {
-        Some(login) => ("PLAIN", broker.log_in(&login, &frame.get("passcode").unwrap_or_default(), peer).await),
+        Some(login) => ("PLAIN", log_in(&login, &frame.get("passcode").unwrap_or_default(), peer, broker).await),
         None if peer.certified_user.is_some() => ("EXTERNAL", broker.log_in_by_certificate(peer).await),
         None => ("ANONYMOUS", broker.log_in(GUEST, GUEST.as_bytes(), peer).await),
     };
     let identity = identity.map_err(refuse)?;
     let mut info = ClientInfo::new(frame.version.protocol(), peer.clone());
     (info.mechanism, info.heartbeat) = (Some(mechanism), intervals.receiving.div_ceil(1000));
-    let client = broker.open(identity, vhost.as_deref().unwrap_or(&settings.vhost), info).map_err(refuse)?;
+    let vhost = choose_vhost(host, identity.user(), settings, &broker.admin());
+    let client = broker.open(identity, &vhost, info).map_err(refuse)?;
 
     let mut session = Session::new(client, frame.version);
     let (version, server, id) = (frame.version.number(), env!("CARGO_PKG_VERSION"), &session.id);
@@ -74,4 +76,15 @@ async fn connect(
     );
     session.output.buffer().extend_from_slice(connected.as_bytes());
     Ok((session, intervals))
+}
+
+/// The specification exempts CONNECT from escaping, and many libraries escape it all the same.
+async fn log_in(login: &str, passcode: &[u8], peer: &Peer, broker: &Broker) -> crossdock_core::Result<Identity> {
+    if let (Some(plain_login), Some(plain_passcode)) = (unescape(login.as_bytes()), unescape(passcode))
+        && (*plain_login != *login.as_bytes() || *plain_passcode != *passcode)
+        && let Ok(identity) = broker.log_in(&String::from_utf8_lossy(&plain_login), &plain_passcode, peer).await
+    {
+        return Ok(identity);
+    }
+    broker.log_in(login, passcode, peer).await
 }

@@ -105,11 +105,11 @@ pub(crate) fn is_durable_subscription(frame: &Frame<'_>) -> Result<bool> {
     Ok(frame.flag("durable")? == Some(true) || frame.flag("persistent")? == Some(true))
 }
 
-/// For a subscription to an exchange. `id` must be unique in the broker unless the subscription is durable.
-pub(crate) fn for_subscription(frame: &Frame<'_>, key: &str, id: &[u8]) -> Result<QueueSpec> {
+/// For a subscription to an exchange. `name` holds unless the frame chooses one.
+pub(crate) fn for_subscription(frame: &Frame<'_>, name: String) -> Result<QueueSpec> {
     let (durable, chosen_name) = (is_durable_subscription(frame)?, frame.text("x-queue-name")?);
     let is_private = !durable && chosen_name.is_none();
-    let mut spec = QueueSpec::new(chosen_name.unwrap_or_else(|| subscription_queue_name(key, id)));
+    let mut spec = QueueSpec::new(chosen_name.unwrap_or(name));
     spec.durable = durable;
     spec.auto_delete = frame.flag("auto-delete")?.unwrap_or(true);
     spec.exclusive = frame.flag("exclusive")?.unwrap_or(is_private && spec.auto_delete);
@@ -117,11 +117,11 @@ pub(crate) fn for_subscription(frame: &Frame<'_>, key: &str, id: &[u8]) -> Resul
     Ok(spec)
 }
 
-/// The name that RabbitMQ gives it, so that a durable subscription finds its queue among imported definitions: a hash
-/// of the pair in Erlang's external term format.
-fn subscription_queue_name(key: &str, id: &[u8]) -> String {
-    let mut term = vec![131, b'h', 2];
-    for text in [key.as_bytes(), id] {
+/// A hash of the parts as a tuple in Erlang's external term format. For a key and an id, it is the name that RabbitMQ
+/// gives the queue, so that a durable subscription finds its own among imported definitions.
+pub(crate) fn subscription_queue_name(parts: &[&[u8]]) -> String {
+    let mut term = vec![131, b'h', parts.len() as u8];
+    for &text in parts {
         if text.is_empty() {
             term.push(b'j');
         } else {

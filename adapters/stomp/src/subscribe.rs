@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::future::poll_fn;
 use std::task::Poll;
 
-use crossdock_core::{Binding, ConsumerId, DeleteIf, Table, Terms};
+use crossdock_core::{ConsumerId, DeleteIf, Terms};
 
 use crate::destination::{Destination, TEMP_QUEUE};
 use crate::fault::{Fault, Result, quoted};
@@ -12,7 +12,7 @@ use crate::frame::Frame;
 use crate::session::Session;
 use crate::subscriptions::{AckMode, Subscription};
 use crate::unacked::Unacked;
-use crate::{encode, queues};
+use crate::{durable, encode, queues};
 
 /// A subscription that is about to be made.
 struct Request<'a> {
@@ -63,20 +63,26 @@ impl Session {
         frame: &Frame<'_>,
         request: Request<'_>,
     ) -> Result<()> {
-        let spec = if queues::is_durable_subscription(frame)? {
-            queues::for_subscription(frame, key, &frame.require("id")?)?
+        let (name, shared) = if queues::is_durable_subscription(frame)? {
+            let found = self.find_durable_queue(exchange, key, &frame.require("id")?).await?;
+            (found.name, found.shared.filter(|_| frame.get("x-queue-name").is_none()))
         } else {
-            queues::for_subscription(frame, key, format!("{}.{}", self.id, request.number).as_bytes())?
+            let id = format!("{}.{}", self.id, request.number);
+            (queues::subscription_queue_name(&[key.as_bytes(), id.as_bytes()]), None)
         };
-        let queue = self.client.declare_queue(spec).await?;
-        let destination = crossdock_core::Destination::Queue(queue.name.clone());
-        let binding = Binding { source: exchange.into(), destination, key: key.into(), arguments: Table::new() };
-        let outcome = match self.client.bind(binding).await {
-            Ok(_) => self.consume(&queue.name, true, request).await,
+        let queue = self.client.declare_queue(queues::for_subscription(frame, name)?).await?;
+        let outcome = match self.client.bind(durable::binding(exchange, key, &queue.name)).await {
+            Ok(_) => {
+                if let Some(shared) = &shared {
+                    self.leave_shared_queue(exchange, key, shared, &queue.name).await?;
+                }
+                self.consume(&queue.name, true, request).await
+            }
             Err(error) => Err(error.into()),
         };
         if outcome.is_err() && queue.created {
-            let _ = self.client.delete_queue(&queue.name, DeleteIf { unused: true, empty: false }).await;
+            let only_if = DeleteIf { unused: true, empty: shared.is_some() };
+            let _ = self.client.delete_queue(&queue.name, only_if).await;
         }
         outcome
     }

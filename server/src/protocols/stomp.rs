@@ -7,8 +7,8 @@ use serde::Deserialize;
 
 use super::Protocol;
 use crate::config::Addresses;
-use crate::transport::Layers;
 use crate::transport::websocket::{Framing, Profile};
+use crate::transport::{Layers, machine_name};
 
 const WEBSOCKET: &Profile = &Profile {
     subprotocols: &["v12.stomp", "v11.stomp", "v10.stomp"],
@@ -37,6 +37,7 @@ impl Section {
     pub(super) fn protocol(&self) -> Protocol {
         let mut adapter = Stomp::default();
         adapter.vhost.clone_from(&self.vhost);
+        adapter.machine_name = machine_name();
         let listeners = [
             (&self.listen, Layers::TCP),
             (&self.listen_tls, Layers::TLS),

@@ -125,7 +125,8 @@ impl Decoder {
             }
             let is_escaped = has_backslash && self.is_escaped(progress.command, line)?;
             let (name, value) = (&line[..colon], &line[colon + 1..]);
-            if name == b"content-length" && progress.content_length.is_none() {
+            // Only SEND has a body. Some clients copy the header from a message into its ACK.
+            if name == b"content-length" && progress.content_length.is_none() && progress.command == Command::Send {
                 let refuse = || invalid("content-length", "a number of bytes", value);
                 progress.content_length = Some(whole_number(value).ok_or_else(refuse)?);
             }
@@ -137,15 +138,14 @@ impl Decoder {
     /// Whether the backslashes of a line start escapes.
     #[cold]
     fn is_escaped(&self, command: Command, line: &[u8]) -> Result<bool> {
-        if self.version == Version::V1_0 || command == Command::Connect {
+        // Clients disagree on whether their first frame is escaped, so the login tries both readings.
+        if self.version == Version::V1_0 || matches!(command, Command::Connect | Command::Stomp) {
             return Ok(false);
         }
-        // Clients disagree on whether a STOMP frame is escaped, so there an undefined escape is taken as it stands.
-        let is_defined = unescape(line).is_some();
-        if !is_defined && command != Command::Stomp {
+        if unescape(line).is_none() {
             return Err(malformed("a backslash in a header must be followed by n, r, c or another backslash"));
         }
-        Ok(is_defined)
+        Ok(true)
     }
 }
 

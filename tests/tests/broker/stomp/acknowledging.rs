@@ -113,3 +113,13 @@ fn unsubscribing_in_a_flood_loses_nothing() {
     client.call("DISCONNECT", "");
     assert_eq!((client.early.len(), Client::connect(&broker).depth("q") as usize), (received, 5000 - received));
 }
+
+#[test]
+fn ack_may_repeat_the_headers_of_its_message() {
+    let broker = Broker::start();
+    let (mut client, [a, ..]) = holding(&broker, "client");
+    let headers: String = a.headers.iter().map(|(name, value)| format!("{name}:{value}\n")).collect();
+    client.write(format!("ACK\n{headers}id:{}\nreceipt:r\n\n\0", a.header("ack")));
+    client.expect("RECEIPT");
+    assert_eq!(left_after(client, &broker), ["b", "c"]);
+}

@@ -4,7 +4,9 @@ use std::io::{BufRead, Read, Write};
 use std::net::Shutdown;
 
 use crossdock_tests::{Broker, Settings};
+use serde_json::json;
 
+use crate::support::api::Api;
 use crate::support::stomp::{CONNECT, Stomp, dial, frame};
 
 fn greet(broker: &Broker, head: &str) -> Stomp {
@@ -132,4 +134,29 @@ fn each_mistake_is_named_with_the_receipt_of_its_frame() {
         client.write(frame(&format!("{head}\nreceipt:r"), ""));
         assert_eq!(client.error(mention).header("receipt-id"), "r", "{head}");
     }
+}
+
+#[test]
+fn login_may_be_escaped_or_not() {
+    let broker = Broker::start();
+    let api = Api::of(&broker);
+    for (password, sent) in [("blue:moon", r"blue\cmoon"), ("blue:moon", "blue:moon"), (r"old\new", r"old\new")] {
+        api.put("users/ada", json!({ "password": password, "tags": "" }));
+        api.permit("ada", [".*"; 3]);
+        for command in ["CONNECT", "STOMP"] {
+            greet(&broker, &format!("{command}\naccept-version:1.2\nlogin:ada\npasscode:{sent}")).expect("CONNECTED");
+        }
+    }
+}
+
+#[test]
+fn host_that_names_the_machine_means_the_default_vhost() {
+    let broker = Broker::start();
+    for host in ["localhost", "127.0.0.1", r"localhost\c61613", "mq.example.org"] {
+        greet(&broker, &format!("CONNECT\naccept-version:1.2\nhost:{host}")).expect("CONNECTED");
+    }
+    let api = Api::of(&broker);
+    api.put("vhosts/shop.eu", json!({}));
+    api.put("permissions/shop.eu/guest", json!({ "configure": ".*", "write": ".*", "read": ".*" }));
+    greet(&broker, "CONNECT\nhost:shop.ue").error("shop.ue");
 }

@@ -7,6 +7,10 @@ use crate::support::{Client, table};
 
 const DURABLE: &str = "durable:true\nauto-delete:false";
 
+/// What RabbitMQ 4.2 calls the queue of a subscription to the topic `news` with the id 1. Version 0.1.0 used the name
+/// for that key of any exchange.
+const SHORT_NAME: &str = "stomp-subscription-7whgzwrHHBdP6lXLi09vXA";
+
 #[test]
 fn topic_and_exchange_subscribers_each_get_a_copy() {
     let broker = Broker::start();
@@ -43,8 +47,7 @@ fn durable_subscription_outlasts_a_restart_until_it_is_removed() {
     let mut broker = Broker::start();
     Stomp::connect(&broker).subscribe(&format!("/topic/news\n{DURABLE}"));
     broker.restart();
-    // RabbitMQ 4.2 gives this subscription's queue the same name.
-    let (amqp, queue) = (Client::connect(&broker), "stomp-subscription-7whgzwrHHBdP6lXLi09vXA");
+    let (amqp, queue) = (Client::connect(&broker), SHORT_NAME);
     assert!(amqp.has_queue(queue));
 
     let mut client = Stomp::connect(&broker);
@@ -97,4 +100,55 @@ fn stream_is_read_from_an_offset() {
     client.send("/queue/s", &["b", "c"]);
     client.subscribe("/amq/queue/s\nack:client\nprefetch-count:10\nx-stream-offset:offset=1");
     assert_eq!(["b", "c"].map(|text| client.message(text).header("x-stream-offset").to_owned()), ["1", "2"]);
+}
+
+fn subscribe_durably(broker: &Broker, exchange: &str) -> Stomp {
+    let mut client = Stomp::connect(broker);
+    client.subscribe(&format!("/exchange/{exchange}/news\n{DURABLE}"));
+    client
+}
+
+/// Each exchange has been sent its own name, and its subscription must get nothing else.
+fn assert_apart(broker: &Broker, exchanges: &[&str]) {
+    let amqp = Client::connect(broker);
+    let mut clients: Vec<_> = exchanges.iter().map(|exchange| subscribe_durably(broker, exchange)).collect();
+    for (exchange, client) in exchanges.iter().zip(&mut clients) {
+        amqp.publish(exchange, "news", "end");
+        client.message(exchange);
+        client.message("end");
+    }
+}
+
+#[test]
+fn durable_subscriptions_to_different_exchanges_share_no_queue() {
+    let (broker, exchanges) = (Broker::start(), ["amq.direct", "amq.topic", "amq.fanout"]);
+    for exchange in exchanges {
+        subscribe_durably(&broker, exchange).call("DISCONNECT", "");
+        Client::connect(&broker).publish(exchange, "news", exchange);
+    }
+    assert_apart(&broker, &exchanges);
+}
+
+#[test]
+fn queue_of_an_older_subscription_stays_with_its_exchange() {
+    let broker = Broker::start();
+    let amqp = Client::connect(&broker);
+    amqp.bound_queue(SHORT_NAME, "amq.direct", "news");
+    subscribe_durably(&broker, "amq.topic").call("DISCONNECT", "");
+    for exchange in ["amq.topic", "amq.direct"] {
+        amqp.publish(exchange, "news", exchange);
+    }
+    assert_eq!(amqp.depth(SHORT_NAME), 1);
+    assert_apart(&broker, &["amq.topic", "amq.direct"]);
+}
+
+#[test]
+fn queue_that_two_subscriptions_share_is_divided() {
+    let broker = Broker::start();
+    let amqp = Client::connect(&broker);
+    for exchange in ["amq.topic", "amq.direct"] {
+        amqp.bound_queue(SHORT_NAME, exchange, "news");
+        amqp.publish(exchange, "news", exchange);
+    }
+    assert_apart(&broker, &["amq.direct", "amq.topic"]);
 }
