@@ -15,6 +15,9 @@ pub(crate) const EXCHANGE: &str = "amq.topic";
 /// Under this, a topic names a queue. Response topics use it for callers that wait on one.
 pub(crate) const QUEUE_PREFIX: &str = "$reply-queue/";
 
+/// The argument of a binding that holds its filter, where the key alone would not tell it.
+pub(crate) const FILTER_ARGUMENT: &str = "x-mqtt-filter";
+
 const SHARE_PREFIX: &str = "$share/";
 const MAX_LEVELS: usize = 256;
 
@@ -132,7 +135,7 @@ impl Filter {
         let mut arguments = Table::new();
         // Otherwise `a/*` and `a/+` would share a binding, and ending one would end both.
         if self.0.split('.').any(|word| word == "*") {
-            arguments.insert("x-mqtt-filter".to_owned(), swap(&self.0).into());
+            arguments.insert(FILTER_ARGUMENT.to_owned(), swap(&self.0).into());
         }
         let destination = Destination::Queue(queue.to_owned());
         Binding { source: EXCHANGE.to_owned(), destination, key: self.0.replace('+', "*"), arguments }

@@ -8,6 +8,9 @@ use super::{Qos, Reader, Version, reason_string};
 use crate::fault::{Fault, Reason, Result};
 use crate::topic;
 
+/// Mosquitto and other brokers set this bit of the protocol level.
+const BRIDGE: u8 = 0x80;
+
 const RESERVED: u8 = 0x01;
 const HAS_WILL: u8 = 0x04;
 const HAS_PASSWORD: u8 = 0x40;
@@ -38,6 +41,8 @@ pub(crate) struct Connect {
     pub user: Option<String>,
     pub password: Option<Vec<u8>>,
     pub will: Option<Will>,
+    /// Another broker, which gets its subscriptions with No Local and Retain As Published.
+    pub is_bridge: bool,
 }
 
 pub(crate) struct Will {
@@ -51,19 +56,21 @@ pub(crate) struct Will {
     pub properties: Vec<u8>,
 }
 
-/// Reads the start of a CONNECT, and returns the rest.
-pub(crate) fn read_version(body: &[u8]) -> Result<(Version, &[u8])> {
+/// Reads the start of a CONNECT. Also returns whether it is from a bridge, and the rest.
+pub(crate) fn read_version(body: &[u8]) -> Result<(Version, bool, &[u8])> {
     let mut reader = Reader(body);
-    let version = match (reader.binary()?, reader.u8()?) {
+    let (name, level) = (reader.binary()?, reader.u8()?);
+    let version = match (name, level & !BRIDGE) {
         (b"MQIsdp", 3) => Version::V31,
         (b"MQTT", 4) => Version::V311,
         (b"MQTT", 5) => Version::V5,
-        (b"MQIsdp" | b"MQTT", level) => {
+        (b"MQIsdp" | b"MQTT", _) => {
             return Err(Fault::new(Reason::UnsupportedVersion, format!("protocol level {level} is not supported")));
         }
         _ => return Err(Fault::malformed("the protocol's name is not MQTT")),
     };
-    Ok((version, reader.0))
+    // In MQTT 5 a bridge chooses its options itself.
+    Ok((version, level & BRIDGE != 0 && version != Version::V5, reader.0))
 }
 
 /// What rumqttd cannot be left to read.
@@ -114,7 +121,7 @@ fn vet(version: Version, rest: &[u8]) -> Result<Vetted<'_>> {
 
 impl Connect {
     /// `rest` follows the protocol level.
-    pub(crate) fn read(version: Version, rest: &[u8]) -> Result<Self> {
+    pub(crate) fn read(version: Version, is_bridge: bool, rest: &[u8]) -> Result<Self> {
         let vetted = vet(version, rest)?;
         // rumqttd does not know MQTT 3.1, which has the same fields as 3.1.1.
         let start = if version == Version::V5 { b"\0\x04MQTT\x05" } else { b"\0\x04MQTT\x04" };
@@ -139,6 +146,7 @@ impl Connect {
                 .map_or(MAX_PACKET, |size| MAX_PACKET.min(size as usize)),
             topic_alias_maximum: given.and_then(|given| given.topic_alias_max).unwrap_or(0),
             authentication_method,
+            is_bridge,
             user: vetted.user.map(str::to_owned),
             password: vetted.password.map(<[u8]>::to_vec),
             will: will.map(|will| Will {

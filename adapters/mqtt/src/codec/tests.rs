@@ -13,8 +13,8 @@ fn packet(first: u8, body: &[u8]) -> Vec<u8> {
 }
 
 fn read_connect(body: &[u8]) -> Result<Connect> {
-    let (version, rest) = connect::read_version(body)?;
-    Connect::read(version, rest)
+    let (version, is_bridge, rest) = connect::read_version(body)?;
+    Connect::read(version, is_bridge, rest)
 }
 
 /// Reads one packet as a connection would.

@@ -7,7 +7,7 @@ use super::send::Shipment;
 use crate::codec::Qos;
 use crate::dialect::Envelope;
 use crate::fault::Result;
-use crate::session::{Grant, now};
+use crate::session::{Grant, is_forged, now};
 use crate::topic;
 
 impl Dialogue {
@@ -26,7 +26,11 @@ impl Dialogue {
     /// message never follows a newer one. Returns whether nothing waits any more.
     pub(super) fn send_waiting(&mut self) -> Result<bool> {
         while !self.session.flights.unsent.is_empty() {
-            if !self.send_unfinished()? {
+            let has_sent = match self.take_interleaved() {
+                Some(delivery) => self.deliver_or_keep(delivery)?,
+                None => self.send_unfinished()?,
+            };
+            if !has_sent {
                 return Ok(false);
             }
         }
@@ -35,12 +39,33 @@ impl Dialogue {
             return Ok(false);
         }
         while let Some(delivery) = self.backlog.pop_front() {
-            if delivery.expires_at().is_some_and(|deadline| deadline < now()) {
-                self.drop_delivery(&delivery, Outcome::Reject);
-            } else if !self.deliver(&delivery)? {
-                self.backlog.push_front(delivery);
+            if !self.deliver_or_keep(delivery)? {
                 return Ok(false);
             }
+        }
+        Ok(true)
+    }
+
+    /// The first of the backlog, if it was sent before the next row. One that would need a row of its own has to wait
+    /// until the identifiers of the others are in use again.
+    fn take_interleaved(&mut self) -> Option<Delivery> {
+        let session = &self.session;
+        let delivery = self.backlog.front()?;
+        let parts = delivery.message.parts();
+        let envelope = Envelope::of(&parts);
+        let qos = self.grant(delivery, &parts, &envelope).map(|grant| grant.qos.min(envelope.qos));
+        let needs_row = qos == Some(Qos::Two) || session.flights.id_for(delivery.sequence).is_none();
+        let is_due = session.owns(delivery.lease.consumer()) && session.flights.precedes_next_unsent(delivery);
+        self.backlog.pop_front_if(|_| is_due && !needs_row)
+    }
+
+    /// For the first of the backlog. Returns false if it has to wait, and is back in its place.
+    fn deliver_or_keep(&mut self, delivery: Delivery) -> Result<bool> {
+        if delivery.expires_at().is_some_and(|deadline| deadline < now()) {
+            self.drop_delivery(&delivery, Outcome::Reject);
+        } else if !self.deliver(&delivery)? {
+            self.backlog.push_front(delivery);
+            return Ok(false);
         }
         Ok(true)
     }
@@ -54,6 +79,7 @@ impl Dialogue {
             let is_own = envelope.origin == Some(self.origin);
             if let Some(options) = options.filter(|options| !(options.no_local && is_own))
                 && expires_at.is_none_or(|deadline| deadline > now())
+                && !is_forged(&parts, &envelope)
             {
                 let (grant, expires_at) = (Grant::of(&options), *expires_at);
                 let (lease, sequence, retain, duplicate) = (None, None, true, false);
@@ -74,8 +100,11 @@ impl Dialogue {
     pub(super) fn deliver(&mut self, delivery: &Delivery) -> Result<bool> {
         let parts = delivery.message.parts();
         let envelope = Envelope::of(&parts);
-        let is_from_session = self.session.consumer == Some(delivery.lease.consumer());
-        let verdict = if !topic::is_valid_name(parts.routing_key) {
+        let is_from_session = self.session.owns(delivery.lease.consumer());
+        if is_from_session && !delivery.redelivered {
+            self.session.note_first_delivery(delivery.sequence)?;
+        }
+        let verdict = if !topic::is_valid_name(parts.routing_key) || is_forged(&parts, &envelope) {
             Err(Outcome::Reject)
         } else if is_from_session {
             self.grant(delivery, &parts, &envelope).ok_or(Outcome::Ack)
@@ -109,9 +138,13 @@ impl Dialogue {
         if !delivery.redelivered {
             return grant;
         }
-        // A delivery that was under way when its subscription ended must still be completed. None at QoS 0 is repeated.
-        let grant = grant.or_else(|| (!subscriptions.attract(parts.routing_key)).then(|| Grant::new(Qos::One)));
-        grant.filter(|grant| grant.qos.min(envelope.qos) != Qos::Zero)
+        // A delivery that was under way when its subscription ended or was lowered must still be completed.
+        let mut grant = grant.or_else(|| (!subscriptions.attract(parts.routing_key)).then(|| Grant::new(Qos::One)))?;
+        if self.session.predates_lowering(delivery.sequence) {
+            grant.qos = grant.qos.max(Qos::One);
+        }
+        // None at QoS 0 is repeated.
+        (grant.qos.min(envelope.qos) != Qos::Zero).then_some(grant)
     }
 
     fn grant_shared(&self, delivery: &Delivery, parts: &Parts<'_>) -> Result<Grant, Outcome> {

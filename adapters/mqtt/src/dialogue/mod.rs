@@ -32,6 +32,7 @@ pub(crate) struct Dialogue {
     pub max_outgoing: usize,
     max_incoming: usize,
     origin: Origin,
+    is_bridge: bool,
     incoming_aliases: IncomingAliases,
     outgoing_aliases: OutgoingAliases,
     replies: Replies,
@@ -61,7 +62,15 @@ pub(crate) enum Stop {
 }
 
 impl Dialogue {
-    pub(crate) fn new(session: Session, version: Version, connect: &Connect, max_incoming: usize) -> Self {
+    pub(crate) fn new(
+        mut session: Session,
+        version: Version,
+        connect: &Connect,
+        max_incoming: usize,
+        backlog: VecDeque<Delivery>,
+    ) -> Self {
+        // A bridge may publish before it has subscribed, and the message may be routed after.
+        session.avoids_own |= connect.is_bridge;
         Self {
             origin: Origin::of(&session.client_id),
             session,
@@ -72,7 +81,8 @@ impl Dialogue {
             incoming_aliases: IncomingAliases::default(),
             outgoing_aliases: OutgoingAliases::new(connect.topic_alias_maximum),
             replies: Replies::default(),
-            backlog: VecDeque::new(),
+            backlog,
+            is_bridge: connect.is_bridge,
             unsynced: Vec::new(),
             awaits_sync: false,
         }
@@ -183,7 +193,8 @@ impl Dialogue {
         let awaited_sync = self.awaits_sync;
         while let Some((reply, reason)) = self.replies.pop_ready() {
             match reply {
-                Reply::Ack(_, _) if reason.is_failure() && self.version != Version::V5 => {}
+                // Before MQTT 5 these would tell the client that a refused message is safe.
+                Reply::Ack(Ack::Accepted | Ack::Received, _) if reason.is_failure() && self.version != Version::V5 => {}
                 Reply::Ack(ack, id) => short::write_ack(ack, id, reason, self.version, self.output.buffer()),
                 Reply::Unsynced => {
                     self.output.count_delivery(self.unsynced.len());
@@ -217,7 +228,7 @@ impl Dialogue {
 
     pub(crate) async fn do_chore(&mut self, chore: Chore) -> Result<()> {
         match chore {
-            Chore::Subscribe(id, wishes) => self.subscribe(id, &wishes).await,
+            Chore::Subscribe(id, wishes) => self.subscribe(id, wishes).await,
             Chore::Unsubscribe(id, filters) => self.unsubscribe(id, &filters).await,
             Chore::FindRetained => self.session.continue_replay().await,
             Chore::Shed => self.session.shed().await,

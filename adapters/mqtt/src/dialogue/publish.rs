@@ -1,6 +1,6 @@
 //! Messages from the client.
 
-use crossdock_core::{Error, Routed};
+use crossdock_core::Routed;
 
 use super::Dialogue;
 use super::replies::Reply;
@@ -8,6 +8,7 @@ use crate::codec::frame::Ack;
 use crate::codec::publish::Incoming;
 use crate::codec::{Qos, Version};
 use crate::fault::{Fault, Reason, Result};
+use crate::session::is_system_topic;
 use crate::{dialect, topic};
 
 /// Room for the parts of a message that cannot be borrowed from its packet. It lasts for one read.
@@ -30,6 +31,10 @@ impl Dialogue {
             None => packet.topic,
         };
         topic::check_name(topic)?;
+        if let Err(fault) = self.session.check_reserved_topic(topic) {
+            let is_ignored = is_system_topic(topic);
+            return self.refuse_reserved(packet.qos, packet.id, is_ignored, fault);
+        }
         let mut draft = topic::draft(topic, packet.payload, &mut scratch.key);
         dialect::finish(&mut draft, &mut scratch.properties, packet.qos, packet.retain, packet.expiry);
         let retain = packet.retain && !draft.exchange.is_empty();
@@ -53,7 +58,7 @@ impl Dialogue {
         let reason = match routed {
             Ok(Routed::Somewhere) => Reason::Success,
             Ok(Routed::Nowhere) => Reason::NoMatchingSubscribers,
-            Err(error) => return self.turn_down(ack, packet.id, error),
+            Err(error) => return self.turn_down(ack, packet.id, error.into()),
         };
         let barrier = has_rows.then(|| replies.push_waiting(Reply::Nothing, Reason::Success));
         replies.push_waiting(Reply::Ack(ack, packet.id), reason);
@@ -64,14 +69,32 @@ impl Dialogue {
         Ok(())
     }
 
+    /// A message that `is_ignored` ends no connection. Mosquitto drops one under `$SYS` so, and a bridge that passes
+    /// such topics on would otherwise come back with it for ever.
+    #[cold]
+    fn refuse_reserved(&mut self, qos: Qos, id: u16, is_ignored: bool, fault: Fault) -> Result<()> {
+        let ack = match qos {
+            Qos::Zero => None,
+            Qos::One => Some(Ack::Accepted),
+            Qos::Two => Some(Ack::Received),
+        };
+        match ack {
+            Some(ack) if self.version == Version::V5 => return self.turn_down(ack, id, fault),
+            _ if !is_ignored => return Err(fault),
+            Some(ack) => self.replies.push_ready(Reply::Ack(ack, id), Reason::Success),
+            None => {}
+        }
+        self.session.log_error("ignoring an MQTT message", &fault);
+        Ok(())
+    }
+
     /// Only MQTT 5 can refuse one message and go on.
     #[cold]
-    fn turn_down(&mut self, ack: Ack, id: u16, error: Error) -> Result<()> {
-        let fault = Fault::from(error);
+    fn turn_down(&mut self, ack: Ack, id: u16, fault: Fault) -> Result<()> {
         if self.version != Version::V5 || fault.reason() != Reason::NotAuthorized {
             return Err(fault);
         }
-        tracing::debug!(client_id = ?self.session.client_id, reason = ?fault.text(), "refusing an MQTT message");
+        self.session.log_error("refusing an MQTT message", &fault);
         self.replies.push_ready(Reply::Ack(ack, id), Reason::NotAuthorized);
         Ok(())
     }

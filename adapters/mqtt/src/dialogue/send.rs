@@ -11,7 +11,7 @@ use crate::codec::publish::Outgoing;
 use crate::codec::{Qos, Version};
 use crate::dialect::{self, Envelope};
 use crate::fault::{Fault, Reason, Result};
-use crate::session::{Flight, Grant, Parcel, Row, Unfinished, decode, now};
+use crate::session::{Flight, Grant, Parcel, Row, Unfinished, Unsent, decode, now};
 
 /// A message that the client is to get.
 pub(super) struct Shipment<'a> {
@@ -78,6 +78,9 @@ impl Dialogue {
     #[inline]
     fn take_off(&mut self, shipment: &Shipment<'_>, packet: &Outgoing<'_>) -> Result<u16> {
         let (session, qos) = (&mut self.session, packet.qos);
+        if let Some(sequence) = shipment.sequence {
+            session.flights.note_sent(sequence);
+        }
         // A row must never hold an identifier that a message in the queue will want back.
         let own_id =
             shipment.sequence.filter(|_| qos == Qos::One).and_then(|sequence| session.flights.id_for(sequence));
@@ -101,7 +104,9 @@ impl Dialogue {
     /// Sends the first message that an earlier connection left in a row. Returns false if it has to wait.
     pub(super) fn send_unfinished(&mut self) -> Result<bool> {
         let has_room = self.can_send() && self.session.flights.has_room();
-        let Some((id, row)) = self.session.flights.unsent.pop_front_if(|_| has_room) else { return Ok(false) };
+        let Some(Unsent { id, row, .. }) = self.session.flights.unsent.pop_front_if(|_| has_room) else {
+            return Ok(false);
+        };
         let Some(parcel) = decode::<Unfinished<'_>>(&row)?.parcel else { return Ok(true) };
         let Parcel { key, qos, retain, properties, payload, .. } = parcel;
         let (expiry, subscription_ids) = (parcel.expires_at.map(seconds_left), &parcel.subscription_ids);
@@ -171,7 +176,7 @@ impl Dialogue {
     pub(super) fn handle_ack(&mut self, ack: Ack, id: u16, failed: bool) -> Result<()> {
         let Some(&flight) = self.session.flights.get(id) else {
             // One that is about to be sent again will be answered again.
-            if ack == Ack::Received && !failed && self.session.flights.unsent.iter().all(|unsent| unsent.0 != id) {
+            if ack == Ack::Received && !failed && self.session.flights.unsent.iter().all(|unsent| unsent.id != id) {
                 self.reply_when_stored(Ack::Released, id, Reason::PacketIdNotFound);
             }
             return Ok(());

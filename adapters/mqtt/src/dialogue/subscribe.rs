@@ -7,15 +7,19 @@ use crate::fault::{Fault, Reason, Result};
 use crate::topic::Filter;
 
 impl Dialogue {
-    pub(super) async fn subscribe(&mut self, id: u16, wishes: &[Wish]) -> Result<()> {
-        for wish in wishes {
+    pub(super) async fn subscribe(&mut self, id: u16, mut wishes: Vec<Wish>) -> Result<()> {
+        for wish in &mut wishes {
             let (_, is_shared) = Filter::parse(&wish.filter)?;
             if is_shared && wish.options.no_local {
                 return Err(Fault::protocol("a shared subscription cannot have No Local"));
             }
+            if self.is_bridge {
+                wish.options.no_local = !is_shared;
+                wish.options.retain_as_published = true;
+            }
         }
         let (mut outcomes, mut is_logged) = (Vec::with_capacity(wishes.len()), false);
-        for wish in wishes {
+        for wish in &wishes {
             outcomes.push(match self.session.subscribe(wish).await {
                 Ok(()) => Ok(wish.options.qos),
                 // MQTT 3.1 has no way to refuse a subscription.
@@ -46,7 +50,7 @@ impl Dialogue {
             return Err(fault);
         }
         if !std::mem::replace(is_logged, true) {
-            tracing::warn!(client_id = ?self.session.client_id, reason = ?fault.text(), "refusing an MQTT subscription");
+            self.session.log_error("refusing an MQTT subscription", &fault);
         }
         Ok(fault.reason())
     }

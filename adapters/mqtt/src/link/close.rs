@@ -1,7 +1,6 @@
 //! The end of a connection.
 
 use std::task::{Context, Waker};
-use std::time::Duration;
 
 use super::{End, Link};
 use crate::codec::{Version, short};
@@ -17,13 +16,23 @@ impl Link {
         let _ = client.poll_events(&mut Context::from_waker(Waker::noop()), &mut self.events);
         self.dialogue.handle_last_events(&mut self.events);
         self.dialogue.session.stop_consuming();
-        self.settle_will(!matches!(&end, End::Goodbye(goodbye) if !goodbye.keeps_will));
+        match (self.will.take(), &end) {
+            (Some(will), End::Goodbye(goodbye)) if !goodbye.keeps_will => will.cancel(&mut self.dialogue.session),
+            (Some(will), _) => will.publish(&mut self.dialogue.session),
+            (None, _) => {}
+        }
 
         let Self { mut transport, address, dialogue, seat, .. } = *self;
         let Dialogue { mut session, mut output, version, max_outgoing, .. } = dialogue;
         let (shared, client_id) = (session.shared.clone(), session.client_id.clone());
+        match &end {
+            End::Goodbye(_) => {}
+            End::Lost => tracing::debug!(peer = %address, client_id, "an MQTT connection was lost"),
+            End::Refused(fault) if matches!(fault.reason(), Reason::ShuttingDown | Reason::AdministrativeAction) => {}
+            End::Refused(fault) => session.log_error("closing an MQTT connection", fault),
+        }
         if let Err(fault) = session.leave().await {
-            tracing::debug!(?client_id, reason = ?fault.text(), "cannot put an MQTT session away");
+            tracing::debug!(client_id, reason = fault.text(), "cannot put an MQTT session away");
         }
         // The next connection may be to another node, and must find all that this one has stored.
         session.client.catch_up().await;
@@ -31,23 +40,8 @@ impl Link {
         drop(session);
         shared.seats.leave(&vhost, &client_id, seat);
 
-        match end {
-            End::Goodbye(_) => {}
-            End::Lost => tracing::debug!(peer = %address, ?client_id, "an MQTT connection was lost"),
-            End::Refused(fault) => {
-                match fault.reason() {
-                    Reason::ShuttingDown | Reason::AdministrativeAction => {}
-                    Reason::SessionTakenOver | Reason::KeepAliveTimeout => {
-                        tracing::info!(peer = %address, ?client_id, reason = ?fault.text(), "closing an MQTT connection");
-                    }
-                    _ => {
-                        tracing::warn!(peer = %address, ?client_id, reason = ?fault.text(), "closing an MQTT connection")
-                    }
-                }
-                if version == Version::V5 {
-                    short::write_disconnect(&fault, max_outgoing, output.buffer());
-                }
-            }
+        if let (End::Refused(fault), Version::V5) = (&end, version) {
+            short::write_disconnect(fault, max_outgoing, output.buffer());
         }
         output.close(&mut *transport).await;
     }
@@ -67,16 +61,5 @@ impl Link {
             }
         }
         end
-    }
-
-    fn settle_will(&mut self, publish: bool) {
-        let (session, Some((will, delay))) = (&mut self.dialogue.session, self.will.take()) else { return };
-        if !publish {
-            return session.client.revoke_bequest(will);
-        }
-        let delay = Duration::from_secs(delay.min(session.expiry).into());
-        if let Err(error) = session.client.execute_bequest(will, delay) {
-            tracing::warn!(client_id = ?session.client_id, reason = ?error.to_string(), "an MQTT will is not published");
-        }
     }
 }

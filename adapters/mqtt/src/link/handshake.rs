@@ -3,19 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crossdock_core::{Bequest, Broker, Client, ClientInfo, Connection, ErrorKind, Input, Output, Peer, Transport};
+use crossdock_core::{Broker, Client, ClientInfo, Connection, ErrorKind, Input, Output, Peer, Transport};
 use tokio::time::timeout;
 
+use super::will::StoredWill;
 use super::{KeepAlive, Link};
-use crate::codec::connect::{self, Connect, Welcome, Will};
+use crate::codec::connect::{self, Connect, Welcome};
 use crate::codec::frame::{self, Ack, MAX_PACKET};
 use crate::codec::{Version, short};
-use crate::dialect::{self, Origin};
 use crate::dialogue::{Dialogue, MAX_ALIASES};
 use crate::fault::{Fault, Reason, Result};
 use crate::seats::Seat;
 use crate::session::{Opening, Session};
-use crate::{Settings, Shared, topic};
+use crate::{Settings, Shared};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -50,7 +50,7 @@ pub(crate) async fn accept(shared: Arc<Shared>, connection: Connection, broker: 
     match admitted {
         Ok(admitted) => Some(applicant.into_link(admitted)),
         Err(fault) => {
-            tracing::warn!(peer = %applicant.peer.address, reason = ?fault.text(), "refusing an MQTT connection");
+            tracing::warn!(peer = %applicant.peer.address, reason = fault.text(), "refusing an MQTT connection");
             let mut output = Output::default();
             connect::write_refusal(&fault, applicant.version, applicant.max_packet, output.buffer());
             applicant.input = Input::default();
@@ -64,7 +64,7 @@ struct Admitted {
     dialogue: Dialogue,
     seat: Seat,
     keep_alive: u16,
-    will: Option<(Bequest, u32)>,
+    will: Option<StoredWill>,
     asked_for_expiry: bool,
 }
 
@@ -73,9 +73,9 @@ impl Applicant {
     async fn read_connect(&mut self) -> Result<Option<Connect>> {
         loop {
             if let Some(frame) = frame::first(self.input.bytes())? {
-                let (version, rest) = connect::read_version(frame.body)?;
+                let (version, is_bridge, rest) = connect::read_version(frame.body)?;
                 self.version = version;
-                let connect = Connect::read(version, rest)?;
+                let connect = Connect::read(version, is_bridge, rest)?;
                 (self.max_packet, self.received) = (connect.max_packet, self.input.bytes().len() as u64);
                 self.input.consume(frame.len);
                 if self.input.bytes().is_empty() {
@@ -99,20 +99,21 @@ impl Applicant {
         let expiry = welcome.session_expiry.unwrap_or(connect.session_expiry);
         let window = connect.receive_maximum.min(settings.max_in_flight.get());
         let mut session = Session::new(shared.clone(), client, &connect.client_id, expiry, window);
-        let Opening { was_present, released } = match session.open(connect.clean_start).await {
+        let Opening { was_present, released, interleaved } = match session.open(connect.clean_start).await {
             Ok(opening) => opening,
             Err(fault) => {
+                session.log_error("cannot open an MQTT session", &fault);
                 let vhost = session.client.vhost().to_owned();
                 drop(session);
                 shared.seats.leave(&vhost, &connect.client_id, seat);
                 return Err(fault);
             }
         };
-        let will = connect.will.take().and_then(|will| bequeath(&mut session, &will).map(|left| (left, will.delay)));
+        let will = connect.will.take().and_then(|will| StoredWill::store(&mut session, will));
         welcome.session_present = was_present;
         welcome.session_expiry = Some(session.expiry).filter(|&expiry| expiry != connect.session_expiry);
 
-        let mut dialogue = Dialogue::new(session, self.version, &connect, welcome.max_packet);
+        let mut dialogue = Dialogue::new(session, self.version, &connect, welcome.max_packet, interleaved);
         let out = dialogue.output.buffer();
         welcome.write(self.version, out);
         released.into_iter().for_each(|id| short::write_ack(Ack::Released, id, Reason::Success, self.version, out));
@@ -210,19 +211,4 @@ async fn log_in(
         ErrorKind::NotFound => Fault::new(Reason::NotAuthorized, error.to_string()),
         _ => error.into(),
     })
-}
-
-/// As in RabbitMQ, a client whose will would be refused may still connect.
-fn bequeath(session: &mut Session, will: &Will) -> Option<Bequest> {
-    let (mut key, mut raw) = (Vec::new(), Vec::new());
-    dialect::begin(&mut raw, Some(Origin::of(&session.client_id)));
-    raw.extend_from_slice(&will.properties);
-    let mut draft = topic::draft(&will.topic, &will.payload, &mut key);
-    dialect::finish(&mut draft, &mut raw, will.qos, will.retain, will.expiry);
-    let (retain, delay) = (will.retain && !draft.exchange.is_empty(), will.delay.min(session.expiry));
-    let left = session.client.bequeath(&session.client_id, &draft, retain, Duration::from_secs(delay.into()));
-    left.inspect_err(|error| {
-        tracing::warn!(client_id = ?session.client_id, reason = ?error.to_string(), "an MQTT will is ignored");
-    })
-    .ok()
 }

@@ -3,15 +3,17 @@
 mod close;
 mod handshake;
 mod keep_alive;
+mod will;
 
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::task::{Context, Poll};
 
-use crossdock_core::{Bequest, Event, Input, Output, Transport};
+use crossdock_core::{Event, Input, Output, Transport};
 
 pub(crate) use self::handshake::accept;
 use self::keep_alive::KeepAlive;
+use self::will::StoredWill;
 use crate::codec::short::Goodbye;
 use crate::dialogue::{Chore, Dialogue, Stop};
 use crate::fault::{Fault, Reason};
@@ -33,8 +35,7 @@ pub(crate) struct Link {
     dialogue: Dialogue,
     keep_alive: KeepAlive,
     seat: Seat,
-    /// With its delay in seconds.
-    will: Option<(Bequest, u32)>,
+    will: Option<StoredWill>,
     /// Whether its DISCONNECT may set a session expiry.
     asked_for_expiry: bool,
 }

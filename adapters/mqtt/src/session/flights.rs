@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use crossdock_core::Lease;
+use crossdock_core::{Delivery, Lease};
 use foldhash::HashMap;
 
 use crate::codec::Qos;
@@ -33,10 +33,22 @@ impl Flight {
         Self { qos: Qos::Two, is_released: true, is_stored: true, stored_bytes: 0, lease: None };
 }
 
+pub(crate) struct Unsent {
+    number: u64,
+    pub id: u16,
+    pub row: Vec<u8>,
+}
+
+/// Where a message of the queue stands among the numbers of rows. The gaps are for rows of other messages.
+#[inline]
+fn number_of(sequence: u64) -> u64 {
+    sequence.saturating_add(1).min(u64::MAX >> 21) << 20
+}
+
 pub(crate) struct Flights {
     by_id: HashMap<u16, Flight>,
-    /// The rows that an earlier connection left, in order. They go out before anything else.
-    pub unsent: VecDeque<(u16, Vec<u8>)>,
+    /// The rows that an earlier connection left, in order. They go out before anything new.
+    pub unsent: VecDeque<Unsent>,
     window: u16,
     next_spare: u16,
     stored_bytes: usize,
@@ -55,7 +67,7 @@ impl Flights {
         unsent.sort_unstable();
         self.last_number = released.last().map(|last| last.0).max(unsent.last().map(|last| last.0)).unwrap_or(0);
         self.by_id.extend(released.iter().map(|&(_, id)| (id, Flight::RELEASED)));
-        self.unsent = unsent.into_iter().map(|(_, id, row)| (id, row)).collect();
+        self.unsent = unsent.into_iter().map(|(number, id, row)| Unsent { number, id, row }).collect();
         released.into_iter().map(|(_, id)| id).collect()
     }
 
@@ -74,7 +86,7 @@ impl Flights {
         Some((sequence % u64::from(FIRST_SPARE - 1)) as u16 + 1).filter(|id| !self.by_id.contains_key(id))
     }
 
-    /// There is one while there [is room](Self::has_room).
+    /// There is one while there [is room](Self::has_room), and no row is unsent.
     #[inline]
     pub(crate) fn spare_id(&mut self) -> u16 {
         loop {
@@ -84,6 +96,20 @@ impl Flights {
                 return id;
             }
         }
+    }
+
+    /// Makes later rows sort after this message of the queue.
+    #[inline]
+    pub(crate) fn note_sent(&mut self, sequence: u64) {
+        self.last_number = self.last_number.max(number_of(sequence));
+    }
+
+    pub(crate) fn precedes_next_unsent(&self, delivery: &Delivery) -> bool {
+        self.unsent.front().is_some_and(|unsent| number_of(delivery.sequence) < unsent.number)
+    }
+
+    pub(super) fn precedes_last_unsent(&self, delivery: &Delivery) -> bool {
+        self.unsent.back().is_some_and(|unsent| number_of(delivery.sequence) < unsent.number)
     }
 
     pub(crate) fn next_number(&mut self) -> u64 {

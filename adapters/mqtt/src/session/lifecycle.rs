@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use crossdock_core::{Client, DeleteIf};
+use crossdock_core::{Client, DeleteIf, Delivery};
 
 use super::rows::{Lifetime, decode, encode, now};
 use super::{Flights, Row, Session, Subscriptions, Unfinished, queue};
 use crate::Shared;
+use crate::codec::Qos;
 use crate::fault::{Reason, Result};
 use crate::topic::Filter;
 
@@ -17,6 +18,8 @@ pub(crate) struct Opening {
     pub was_present: bool,
     /// The identifiers whose PUBREL is to be sent again, in order.
     pub released: Vec<u16>,
+    /// Messages of the queue that are to be sent again among those in rows, in order.
+    pub interleaved: VecDeque<Delivery>,
 }
 
 impl Session {
@@ -32,6 +35,8 @@ impl Session {
             queue: queue::name("mqtt-subscription-", client_id, "qos1").into(),
             sheds: false,
             consumer: None,
+            fetchers: Box::default(),
+            resend_below: 0,
             subscriptions: Subscriptions::default(),
             memberships: Vec::new(),
             replays: VecDeque::new(),
@@ -43,15 +48,31 @@ impl Session {
 
     /// Takes up or discards what is stored for the client id. All that it decides is on the disk when it returns.
     pub(crate) async fn open(&mut self, clean_start: bool) -> Result<Opening> {
-        let (name, mut opening) = (self.queue.clone(), Opening::default());
+        let (name, qos0_name, mut opening) = (self.queue.clone(), self.qos0_queue(), Opening::default());
         if self.find(&name).await?.is_some() {
             let rows = self.read_rows(&name).await?;
             let lifetime = rows.get(&encode(&Row::Lifetime)?).and_then(|value| decode::<Lifetime>(value).ok());
-            if clean_start || lifetime.is_none_or(|lifetime| lifetime.is_over()) {
+            let is_imported = lifetime.is_none() && self.is_imported(&name).await?;
+            if clean_start || lifetime.map_or(!is_imported, |lifetime| lifetime.is_over()) {
                 self.discard(&rows).await?;
             } else {
                 self.is_stored = true;
-                opening = Opening { was_present: true, released: self.resume(rows).await? };
+                opening.was_present = true;
+                opening.released = self.resume(rows).await?;
+                if is_imported {
+                    self.import_subscriptions(&name, Qos::One).await?;
+                }
+            }
+        }
+        if self.is_imported(&qos0_name).await? {
+            if clean_start {
+                self.client.delete_queue(&qos0_name, DeleteIf::default()).await?;
+            } else {
+                self.is_stored = true;
+                if !std::mem::replace(&mut opening.was_present, true) {
+                    self.declare_queue().await?;
+                }
+                Box::pin(self.merge_qos0_queue()).await?;
             }
         }
         // A delayed will is due when its session ends, and void if the client comes back.
@@ -65,6 +86,7 @@ impl Session {
             }
         }
         if self.is_stored {
+            opening.interleaved = self.fetch_interleaved().await?;
             self.consume_queue().await?;
             self.store(Row::Lifetime, &Lifetime { expiry: self.expiry, left_at: None })?;
             self.client.sync().await?;
@@ -84,6 +106,7 @@ impl Session {
                     Unfinished { number, parcel: None } => released.push((number, id)),
                     Unfinished { number, .. } => unsent.push((number, id, value)),
                 },
+                Row::ResendBelow => self.resend_below = decode(&value)?,
                 Row::Replays => {
                     self.replays = decode(&value)?;
                     self.erase(Row::Replays)?;
@@ -110,7 +133,7 @@ impl Session {
     /// Returns all unacknowledged messages to their queues.
     pub(crate) fn stop_consuming(&mut self) {
         let shared = self.memberships.iter().map(|membership| membership.consumer);
-        let consumers: Vec<_> = self.consumer.into_iter().chain(shared).collect();
+        let consumers: Vec<_> = self.consumer.into_iter().chain(self.fetchers.iter().copied()).chain(shared).collect();
         self.client.abandon(&consumers);
     }
 

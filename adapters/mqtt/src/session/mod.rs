@@ -5,9 +5,12 @@
 
 mod flights;
 mod group;
+mod import;
 mod lifecycle;
 mod queue;
 mod replay;
+mod resend;
+mod reserved;
 mod rows;
 mod subscribe;
 mod subscriptions;
@@ -18,14 +21,15 @@ use std::sync::Arc;
 use crossdock_core::{Client, ConsumerId};
 use foldhash::HashSet;
 
-pub(crate) use self::flights::{Flight, Flights};
+pub(crate) use self::flights::{Flight, Flights, Unsent};
 pub(crate) use self::group::Membership;
 pub(crate) use self::lifecycle::Opening;
 pub(crate) use self::replay::Replay;
+pub(crate) use self::reserved::{is_forged, is_system_topic};
 pub(crate) use self::rows::{Parcel, Row, Unfinished, decode, now};
 pub(crate) use self::subscriptions::{Grant, Subscriptions};
 use crate::Shared;
-use crate::fault::Result;
+use crate::fault::{Fault, Result};
 
 pub(crate) struct Session {
     pub client: Client,
@@ -38,6 +42,10 @@ pub(crate) struct Session {
     /// Whether the queue drops its oldest messages when it grows long.
     sheds: bool,
     pub consumer: Option<ConsumerId>,
+    /// The holders of the messages that were fetched on resumption. Sorted.
+    fetchers: Box<[ConsumerId]>,
+    /// As in [`Row::ResendBelow`].
+    resend_below: u64,
     pub subscriptions: Subscriptions,
     pub memberships: Vec<Membership>,
     /// Subscriptions that are still owed retained messages.
@@ -50,6 +58,11 @@ pub(crate) struct Session {
 }
 
 impl Session {
+    #[cold]
+    pub(crate) fn log_error(&self, what: &str, fault: &Fault) {
+        self.client.log_error(what, format_args!("client id '{:.256}': {}", self.client_id, fault.text()));
+    }
+
     pub(crate) fn has_received(&self, id: u16) -> bool {
         self.received.as_ref().is_some_and(|ids| ids.contains(&id))
     }

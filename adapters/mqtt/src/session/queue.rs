@@ -10,6 +10,7 @@ use crate::codec::Qos;
 use crate::fault::Result;
 
 const MAX_NAME: usize = 255;
+const TYPE_ARGUMENT: &str = "x-queue-type";
 
 /// The longest `x-expires` that the core takes, in seconds. A session that is to last longer keeps its queue for good.
 const LONGEST_EXPIRY: u32 = 315_000_000;
@@ -33,7 +34,7 @@ pub(super) fn name(prefix: &str, text: &str, suffix: &str) -> String {
 
 /// For a durable queue that is to last `expiry` seconds without a consumer.
 pub(super) fn lasting_arguments(expiry: u32) -> Table {
-    let mut arguments = Table::from([("x-queue-type".to_owned(), "classic".into())]);
+    let mut arguments = Table::from([(TYPE_ARGUMENT.to_owned(), "classic".into())]);
     if expiry <= LONGEST_EXPIRY {
         arguments.insert("x-expires".to_owned(), Value::Int(i64::from(expiry + GRACE) * 1000));
     }
@@ -58,7 +59,11 @@ impl Session {
     }
 
     pub(super) async fn amend_queue(&mut self) -> Result<()> {
-        let arguments = self.arguments();
+        let mut arguments = self.arguments();
+        // An imported queue may be of another type, which cannot change.
+        if let Some(kind) = self.client.queue_spec(&self.queue)?.arguments.get(TYPE_ARGUMENT) {
+            arguments.insert(TYPE_ARGUMENT.to_owned(), kind.clone());
+        }
         Ok(self.client.amend_queue(&self.queue, arguments).await?)
     }
 

@@ -21,6 +21,8 @@ pub(crate) enum Row<'a> {
     Sent(u16),
     /// Holds the replays that the last connection did not finish.
     Replays,
+    /// Holds the sequence number of the first message that was sent after a subscription was last lowered.
+    ResendBelow,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -41,7 +43,7 @@ impl Lifetime {
 /// A delivery that the session's queue could not repeat as it was.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Unfinished<'a> {
-    /// Rises with each, so that they are repeated in order.
+    /// Its place among the other rows and the messages of the queue, so that all are repeated in order.
     pub number: u64,
     /// `None` once it is released.
     #[serde(borrow)]

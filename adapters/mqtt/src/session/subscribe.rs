@@ -54,6 +54,9 @@ impl Session {
             self.amend_queue().await?;
         }
         self.client.bind(filter.binding(&self.queue)).await?;
+        if options.qos == Qos::Zero && self.subscriptions.get(&filter).is_some_and(|old| old.qos != Qos::Zero) {
+            self.note_lowered_subscription()?;
+        }
         self.subscriptions.insert(filter.clone(), options);
         self.avoids_own |= options.no_local;
         Ok(Some((filter, is_new)))
@@ -68,7 +71,10 @@ impl Session {
             self.client.unsubscribe(self.memberships.swap_remove(index).consumer);
             self.erase(Row::Subscription(text))?;
             self.review_group(text, None).await?;
-        } else if self.subscriptions.get(&filter).is_some() {
+        } else if let Some(options) = self.subscriptions.get(&filter) {
+            if options.qos != Qos::Zero {
+                self.note_lowered_subscription()?;
+            }
             self.client.unbind(filter.binding(&self.queue)).await?;
             self.subscriptions.remove(&filter);
             self.erase(Row::Subscription(text))?;

@@ -38,7 +38,7 @@ fn dots_stars_and_dollars_mean_what_mqtt_says() {
         device.subscribe(filter, AtLeastOnce);
     }
     assert_eq!((device.unsubscribe("star/+"), device.unsubscribe("star/+")), (0, 0x11));
-    for topic in ["$SYS/x", "$own/y", "star/y", "star/*", "fw/v1.2", "fw.y", "/x"] {
+    for topic in ["$app/x", "$own/y", "star/y", "star/*", "fw/v1.2", "fw.y", "/x"] {
         publisher.publish(topic, topic, AtLeastOnce);
     }
     publisher.publish("a/x", "end", AtLeastOnce);

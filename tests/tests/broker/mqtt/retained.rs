@@ -17,13 +17,13 @@ fn retained(broker: &Broker, filter: &str) -> Vec<String> {
 fn a_filter_finds_exactly_its_matches() {
     let broker = Broker::start();
     let mut publisher = Device::anonymous(&broker);
-    for topic in ["a", "a-", "a/b", "a/b/c", "a.b", "ab", "b/b", "/b", "$SYS/b"] {
+    for topic in ["a", "a-", "a/b", "a/b/c", "a.b", "ab", "b/b", "/b", "$app/b"] {
         publisher.retain(topic, topic);
     }
     assert_eq!(retained(&broker, "a"), ["a"]);
     assert_eq!(retained(&broker, "a/#"), ["a", "a/b", "a/b/c"]);
     assert_eq!(retained(&broker, "+/b"), ["/b", "a/b", "b/b"]);
-    assert_eq!(retained(&broker, "$SYS/+"), ["$SYS/b"]);
+    assert_eq!(retained(&broker, "$app/+"), ["$app/b"]);
     assert_eq!(retained(&broker, "#").len(), 8);
 }
 

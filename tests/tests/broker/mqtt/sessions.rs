@@ -145,3 +145,41 @@ fn a_message_expires_or_arrives_with_the_time_it_has_left() {
     let left = properties(&Device::connect(&broker, kept("a")).take()).message_expiry_interval.unwrap().get();
     assert!((560..600).contains(&left), "{left}");
 }
+
+#[test]
+fn a_delivery_is_completed_at_its_qos_after_its_subscription_is_lowered() {
+    let mut broker = Broker::start();
+    let (mut device, mut publisher) =
+        (Device::listening(&broker, kept("a"), "t", AtLeastOnce), Device::anonymous(&broker));
+    publisher.publish("t", "before", AtLeastOnce);
+    let first = device.receive();
+    device.subscribe("t", AtMostOnce);
+    publisher.publish("t", "after", AtLeastOnce);
+    assert_eq!(device.receive().qos, AtMostOnce);
+    device.vanish();
+
+    broker.restart();
+    let mut device = Device::connect(&broker, kept("a"));
+    assert_eq!(device.take(), Publish { dup: true, ..first });
+    Device::anonymous(&broker).publish("t", "end", AtLeastOnce);
+    assert!(device.until_end().is_empty());
+}
+
+#[test]
+fn unacknowledged_messages_come_again_in_their_order_across_qos() {
+    let mut broker = Broker::start();
+    let (mut device, mut publisher) =
+        (Device::listening(&broker, kept("a"), "t", ExactlyOnce), Device::anonymous(&broker));
+    let levels = [AtLeastOnce, ExactlyOnce, AtLeastOnce, AtLeastOnce, ExactlyOnce, ExactlyOnce, AtLeastOnce];
+    for (number, qos) in levels.into_iter().enumerate() {
+        publisher.publish("t", &number.to_string(), qos);
+    }
+    let repeats = levels.map(|_| Publish { dup: true, ..device.receive() });
+    device.vanish();
+    for _ in 0..2 {
+        let mut device = Device::connect(&broker, kept("a"));
+        assert_eq!(levels.map(|_| device.receive()), repeats);
+        device.vanish();
+        broker.restart();
+    }
+}

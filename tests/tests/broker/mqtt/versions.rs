@@ -1,6 +1,7 @@
 //! MQTT 3.1.1 with a stock client, and 3.1 byte by byte.
 
 use std::io::{Read, Write};
+use std::net::TcpStream;
 
 use crossdock_tests::{Broker, PATIENCE, Settings};
 use rumqttc::{Client, Event, MqttOptions};
@@ -67,4 +68,44 @@ fn old_versions_are_refused_with_their_own_codes() {
     for (connect, expected) in cases {
         assert_eq!(conversation(&broker, connect), expected, "{}", connect.escape_ascii());
     }
+}
+
+#[track_caller]
+fn exchange(socket: &mut TcpStream, sent: &[u8], expected: &[u8]) {
+    socket.write_all(sent).unwrap();
+    let mut answer = vec![0; expected.len()];
+    socket.read_exact(&mut answer).unwrap();
+    assert_eq!(answer, expected);
+}
+
+#[test]
+fn packets_of_a_finished_qos_2_exchange_are_answered_again() {
+    let broker = Broker::start();
+    let mut socket = socket(&broker);
+    exchange(&mut socket, b"\x10\x0d\0\x04MQTT\x04\0\0\0\0\x01a", b"\x20\x02\0\0");
+    exchange(&mut socket, b"\x62\x02\0\x09", b"\x70\x02\0\x09");
+    exchange(&mut socket, b"\x50\x02\0\x07", b"\x62\x02\0\x07");
+}
+
+#[test]
+fn a_bridge_gets_no_echo_and_sees_what_is_retained() {
+    let broker = Broker::start();
+    for connect in [&b"\x10\x0d\0\x04MQTT\x84\x02\0\0\0\x01a"[..], b"\x10\x0f\0\x06MQIsdp\x83\x02\0\0\0\x01b"] {
+        let mut bridge = socket(&broker);
+        exchange(&mut bridge, connect, b"\x20\x02\0\0");
+        exchange(&mut bridge, b"\x82\x06\0\x01\0\x01t\0", b"\x90\x03\0\x01\0");
+        exchange(&mut bridge, b"\x32\x08\0\x01t\0\x02own", b"\x40\x02\0\x02");
+        // Without a payload, it leaves nothing retained for the next round.
+        Device::anonymous(&broker).retain("t", "");
+        exchange(&mut bridge, b"", b"\x31\x03\0\x01t");
+    }
+}
+
+#[test]
+fn an_old_client_that_publishes_under_sys_stays_connected() {
+    let broker = Broker::start();
+    let mut socket = socket(&broker);
+    exchange(&mut socket, b"\x10\x0d\0\x04MQTT\x04\x02\0\0\0\x01a", b"\x20\x02\0\0");
+    exchange(&mut socket, b"\x32\x0b\0\x06$SYS/a\0\x02x", b"\x40\x02\0\x02");
+    exchange(&mut socket, b"\xc0\0", b"\xd0\0");
 }

@@ -1,0 +1,61 @@
+//! A client's last will, from its CONNECT to the end of its connection.
+
+use std::time::Duration;
+
+use crossdock_core::Bequest;
+
+use crate::codec::connect::Will;
+use crate::dialect::{self, Origin};
+use crate::fault::Result;
+use crate::session::Session;
+use crate::topic;
+
+pub(super) struct StoredWill {
+    stored: Bequest,
+    topic: Box<[u8]>,
+    /// In seconds.
+    delay: u32,
+}
+
+impl StoredWill {
+    /// As in RabbitMQ, a client whose will would be refused may still connect.
+    pub(super) fn store(session: &mut Session, will: Will) -> Option<Self> {
+        match store(session, &will) {
+            Ok(stored) => Some(Self { stored, topic: will.topic.into(), delay: will.delay }),
+            Err(fault) => {
+                session.log_error("an MQTT will is ignored", &fault);
+                None
+            }
+        }
+    }
+
+    pub(super) fn cancel(self, session: &mut Session) {
+        session.client.revoke_bequest(self.stored);
+    }
+
+    /// The user's permissions may have changed since the will was stored.
+    pub(super) fn publish(self, session: &mut Session) {
+        let delay = Duration::from_secs(self.delay.min(session.expiry).into());
+        let outcome = match session.check_reserved_topic(&self.topic) {
+            Ok(()) => session.client.execute_bequest(self.stored, delay).map_err(Into::into),
+            Err(fault) => {
+                self.cancel(session);
+                Err(fault)
+            }
+        };
+        if let Err(fault) = outcome {
+            session.log_error("an MQTT will is not published", &fault);
+        }
+    }
+}
+
+fn store(session: &mut Session, will: &Will) -> Result<Bequest> {
+    session.check_reserved_topic(&will.topic)?;
+    let (mut key, mut raw) = (Vec::new(), Vec::new());
+    dialect::begin(&mut raw, Some(Origin::of(&session.client_id)));
+    raw.extend_from_slice(&will.properties);
+    let mut draft = topic::draft(&will.topic, &will.payload, &mut key);
+    dialect::finish(&mut draft, &mut raw, will.qos, will.retain, will.expiry);
+    let (retain, delay) = (will.retain && !draft.exchange.is_empty(), will.delay.min(session.expiry));
+    Ok(session.client.bequeath(&session.client_id, &draft, retain, Duration::from_secs(delay.into()))?)
+}
