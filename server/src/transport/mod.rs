@@ -70,13 +70,12 @@ impl Handshakes {
         if !(layers.tls || layers.grpc && starts_with_tls(&socket).await?) {
             return self.finish(socket, peer, layers).await;
         }
-        let stream = match &self.tls {
-            Some(tls) => tls.accept(socket, &mut peer, layers.grpc).await?,
+        match &self.tls {
+            Some(tls) => self.finish(tls.accept(socket, &mut peer, layers.grpc).await?, peer, layers).await,
             #[cfg(feature = "grpc")]
-            None if layers.grpc => tls::self_signed::accept(socket, &mut peer).await?,
+            None if layers.grpc => self.finish(tls::self_signed::accept(socket, &mut peer).await?, peer, layers).await,
             None => bail!("TLS is not set up"),
-        };
-        self.finish(stream, peer, layers).await
+        }
     }
 
     async fn finish(&self, stream: impl Transport + 'static, mut peer: Peer, layers: Layers) -> Result<Connection> {

@@ -4,40 +4,92 @@
 //! Java client with `useNio()` then waits for ever: it notices that its turn has come only after a record that holds
 //! nothing but Finished, as other servers send it. So the last record is opened before it leaves, and sealed as two.
 
+use std::io::IoSlice;
+use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, ready};
 use std::{fmt, io};
 
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use tokio_rustls::LazyConfigAcceptor;
+use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::crypto::cipher::{InboundOpaqueMessage, OutboundPlainMessage};
 use tokio_rustls::rustls::crypto::tls13::OkmBlock;
 use tokio_rustls::rustls::internal::{derive_traffic_iv, derive_traffic_key};
-use tokio_rustls::rustls::server::Acceptor;
 use tokio_rustls::rustls::{ContentType, KeyLog, ProtocolVersion, ServerConfig, Tls13CipherSuite};
 use tokio_rustls::server::TlsStream;
 
 const RECORD_HEADER_LEN: usize = 5;
 const MESSAGE_HEADER_LEN: usize = 4;
 
-pub(super) async fn accept(socket: TcpStream, mut config: ServerConfig) -> io::Result<TlsStream<TcpStream>> {
+pub(super) async fn accept(socket: TcpStream, mut config: ServerConfig) -> io::Result<TlsStream<Socket>> {
     let secret = Arc::new(HandshakeSecret::default());
     config.key_log = secret.clone();
-    let hello = LazyConfigAcceptor::new(Acceptor::default(), socket).await?;
-    let mut flight = Vec::new();
-    let mut handshake = hello.into_stream_with(Arc::new(config), |connection| {
-        while connection.write_tls(&mut flight).is_ok_and(|written| written > 0) {}
-        let suite = connection.negotiated_cipher_suite().and_then(|suite| suite.tls13());
-        if let (Some(suite), Some(secret)) = (suite, secret.0.get())
-            && let Some(split) = split_off_finished(&flight, suite, secret)
-        {
-            flight = split;
+    let config = Arc::new(config);
+    let socket = Socket { socket, awaited: Some((secret, config.clone())), unsent: Vec::new() };
+    TlsAcceptor::from(config).accept(socket).await
+}
+
+/// A socket that rewrites the first write after the handshake has its secret, which is the one with Finished.
+pub(crate) struct Socket {
+    socket: TcpStream,
+    awaited: Option<(Arc<HandshakeSecret>, Arc<ServerConfig>)>,
+    unsent: Vec<u8>,
+}
+
+impl Socket {
+    fn poll_unsent(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.unsent.is_empty() {
+            match ready!(Pin::new(&mut self.socket).poll_write(cx, &self.unsent))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                written => self.unsent = self.unsent.split_off(written),
+            }
         }
-    });
-    if let Some(socket) = handshake.get_mut() {
-        socket.write_all(&flight).await?;
+        Poll::Ready(Ok(()))
     }
-    handshake.await
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        ready!(self.poll_unsent(cx))?;
+        let Some((secret, config)) = self.awaited.take_if(|(secret, _)| secret.0.get().is_some()) else {
+            return Pin::new(&mut self.socket).poll_write_vectored(cx, slices);
+        };
+        let flight: Vec<u8> = slices.iter().flat_map(|slice| slice.iter().copied()).collect();
+        let len = flight.len();
+        // Only the suite that was chosen can open the record.
+        let mut suites = config.crypto_provider().cipher_suites.iter().filter_map(|suite| suite.tls13());
+        self.unsent = suites.find_map(|suite| split_off_finished(&flight, suite, secret.0.get()?)).unwrap_or(flight);
+        Poll::Ready(Ok(len))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_unsent(cx))?;
+        Pin::new(&mut self.socket).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_unsent(cx))?;
+        Pin::new(&mut self.socket).poll_shutdown(cx)
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_read(cx, buffer)
+    }
 }
 
 /// The record that is replaced is never sent, and rustls does not use this key again, so no nonce is seen twice.

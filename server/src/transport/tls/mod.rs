@@ -100,7 +100,12 @@ impl Tls {
         self.current.borrow().connector.clone()
     }
 
-    pub(super) async fn accept(&self, socket: TcpStream, peer: &mut Peer, http2: bool) -> Result<TlsStream<TcpStream>> {
+    pub(super) async fn accept(
+        &self,
+        socket: TcpStream,
+        peer: &mut Peer,
+        http2: bool,
+    ) -> Result<TlsStream<handshake::Socket>> {
         let mut config = ServerConfig::clone(self.acceptor().config());
         if http2 {
             config.alpn_protocols = vec![b"h2".to_vec()];
