@@ -72,6 +72,11 @@ impl Broker {
         }
     }
 
+    /// For work that the broker does for a user who is not connected. The caller vouches that they have asked for it.
+    pub fn identity_of(&self, user: &str) -> Result<Identity> {
+        Ok(Identity { user: self.0.directory.read().account(user)?.user.clone() })
+    }
+
     /// Logs in as the user that the peer's certificate names.
     pub async fn log_in_by_certificate(&self, peer: &Peer) -> Result<Identity> {
         self.check_certificate(peer).inspect_err(|_| self.0.admin.meters.refuse(Refusal::Login))

@@ -10,6 +10,7 @@ mod declare;
 mod event;
 mod guard;
 mod inspect;
+mod link_state;
 mod mailbox;
 mod namesakes;
 mod outbox;
@@ -82,7 +83,7 @@ pub struct Client {
 impl Broker {
     /// Fails unless the user has permissions in the vhost, and both have room for another connection.
     pub fn open(&self, identity: Identity, vhost: &str, info: ClientInfo) -> Result<Client> {
-        tracing::debug!(protocol = info.protocol, peer = %info.peer.address, user = ?identity.user(), "client connected");
+        tracing::debug!(protocol = info.protocol, peer = %info.peer.address, user = identity.user(), "client connected");
         self.0.shards.cluster().map_or(Ok(()), |cluster| cluster.check_in_service())?;
         // Held until the session is listed, so that it misses no change of permissions.
         let directory = self.0.directory.read();
