@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use amq_protocol::protocol::{AMQPClass, connection};
+use amq_protocol::protocol::connection;
 use tokio::time::timeout;
 
 use crate::connection::Link;
@@ -29,9 +29,14 @@ impl Link {
         let _ = timeout(CLOSE_OK_TIMEOUT, self.await_end()).await;
     }
 
+    pub(crate) async fn close_as_client(&mut self) {
+        let close = connection::Close { reply_code: 200, reply_text: "done".into(), class_id: 0, method_id: 0 };
+        self.send(connection::AMQPMethod::Close(close));
+        let _ = timeout(CLOSE_OK_TIMEOUT, self.await_end()).await;
+    }
+
     fn send_close_ok(&mut self) {
-        let close_ok = connection::AMQPMethod::CloseOk(connection::CloseOk {});
-        frame::write_method(self.output.buffer(), 0, &AMQPClass::Connection(close_ok));
+        self.send(connection::AMQPMethod::CloseOk(connection::CloseOk {}));
     }
 
     /// Drops all input until `close-ok` or a hang-up, but answers each further close.

@@ -38,7 +38,7 @@ impl<'a> Envelope<'a> {
 
 /// The size of the body, and the raw properties.
 #[inline(always)]
-fn parse_header(payload: &[u8]) -> Result<(u64, &[u8]), Fault> {
+pub(crate) fn parse_header(payload: &[u8]) -> Result<(u64, &[u8]), Fault> {
     match payload.split_first_chunk::<12>() {
         Some(([a, b, _, _, size @ ..], properties)) if u16::from_be_bytes([*a, *b]) == BASIC => {
             Ok((u64::from_be_bytes(*size), properties))

@@ -138,7 +138,7 @@ fn write_route(out: &mut Vec<u8>, tag: u64, delivery: &Delivery, parts: &Parts<'
 }
 
 #[inline(always)]
-fn write_properties(out: &mut Vec<u8>, delivery: &Delivery, parts: &Parts<'_>, broker: &Broker) {
+pub(crate) fn write_properties(out: &mut Vec<u8>, delivery: &Delivery, parts: &Parts<'_>, broker: &Broker) {
     if parts.dialect != DIALECT {
         properties::write_converted(parts, broker.delivered_properties(delivery), out);
     } else if delivery.may_have_added_headers() {

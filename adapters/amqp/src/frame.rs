@@ -151,11 +151,17 @@ pub(crate) fn write_method_id(out: &mut Vec<u8>, (class, method): (u16, u16)) {
 
 /// Cuts a text that another protocol let grow beyond 255 bytes, but not within a character.
 #[inline(always)]
-pub(crate) fn write_short_string(out: &mut Vec<u8>, mut text: &[u8]) {
-    if text.len() > 255 {
-        let is_within_character = |&end: &usize| text[end] & 0xC0 == 0x80;
-        text = &text[..(252..=255).rev().find(|end| !is_within_character(end)).unwrap_or(255)];
+pub(crate) fn cut_short(text: &[u8]) -> &[u8] {
+    if text.len() <= 255 {
+        return text;
     }
+    let is_within_character = |&end: &usize| text[end] & 0xC0 == 0x80;
+    &text[..(252..=255).rev().find(|end| !is_within_character(end)).unwrap_or(255)]
+}
+
+#[inline(always)]
+pub(crate) fn write_short_string(out: &mut Vec<u8>, text: &[u8]) {
+    let text = cut_short(text);
     out.push(text.len() as u8);
     out.extend_from_slice(text);
 }

@@ -9,9 +9,9 @@ use crate::fault::{Code, Fault};
 use crate::frame::{self, Frame, HEARTBEAT, METHOD};
 use crate::{Amqp, table};
 
-const GREETING: &[u8; 8] = b"AMQP\0\0\x09\x01";
+pub(crate) const GREETING: &[u8; 8] = b"AMQP\0\0\x09\x01";
 pub(crate) const FRAME_MAX: u32 = 128 << 10;
-const SMALLEST_FRAME_MAX: u32 = 4096;
+pub(crate) const SMALLEST_FRAME_MAX: u32 = 4096;
 const CHANNEL_MAX: u16 = 2047;
 
 /// Who an anonymous client is, by name and password.
@@ -198,11 +198,18 @@ impl Link {
         }
     }
 
-    fn send(&mut self, method: Method) {
+    pub(crate) fn send(&mut self, method: Method) {
         frame::write_method(self.output.buffer(), 0, &AMQPClass::Connection(method));
     }
 
     async fn next_method(&mut self) -> Result<Method, End> {
+        match self.read_method().await? {
+            Method::Close(_) => Err(End::Closed),
+            method => Ok(method),
+        }
+    }
+
+    pub(crate) async fn read_method(&mut self) -> Result<Method, End> {
         self.output.flush(&mut *self.transport).await?;
         loop {
             let Some((frame, _)) = Frame::split(self.input.bytes(), FRAME_MAX as usize)? else {
@@ -213,7 +220,6 @@ impl Link {
             let method = (place == (METHOD, 0)).then(|| frame.method()).transpose()?;
             self.input.consume(len);
             match method {
-                Some(AMQPClass::Connection(Method::Close(_))) => return Err(End::Closed),
                 Some(AMQPClass::Connection(method)) => return Ok(method),
                 None if place == (HEARTBEAT, 0) => {}
                 _ => return Err(Code::CommandInvalid.because("the connection is not open yet").into()),

@@ -1,6 +1,7 @@
 //! AMQP 0-9-1 for crossdock, with RabbitMQ's extensions.
 
 mod channel;
+pub mod client;
 mod close;
 mod confirms;
 mod connection;

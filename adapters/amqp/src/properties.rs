@@ -9,9 +9,12 @@ use crate::table;
 
 pub(crate) const DIALECT: DialectId = DialectId(1);
 
-/// In wire order.
-#[derive(Clone, Copy)]
-pub(crate) enum Name {
+/// In milliseconds: ten years, as in RabbitMQ.
+pub(crate) const LONGEST_EXPIRATION: u64 = 315_360_000_000;
+
+/// The properties of a message, in wire order.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Name {
     ContentType,
     ContentEncoding,
     Headers,
@@ -25,9 +28,9 @@ pub(crate) enum Name {
     Kind,
     UserId,
     AppId,
+    ClusterId,
 }
 
-/// With the unused cluster id.
 const COUNT: usize = 14;
 
 enum Shape {
@@ -144,7 +147,9 @@ pub(crate) fn write_converted(parts: &Parts<'_>, mut properties: Properties, out
         &mut headers,
     );
     let (mode, priority) = ([1 + u8::from(parts.persistent)], properties.priority.map(|priority| [priority]));
-    let (expiration, timestamp) = (parts.ttl.map(|ttl| ttl.to_string()), properties.timestamp.map(u64::to_be_bytes));
+    // MQTT allows a longer one, which no broker would take from a consumer that passes the message on.
+    let expiration = parts.ttl.map(|ttl| ttl.min(LONGEST_EXPIRATION).to_string());
+    let timestamp = properties.timestamp.map(u64::to_be_bytes);
 
     let mut fields = Fields::default();
     fields[Name::ContentType] = short(&properties.content_type);

@@ -9,14 +9,11 @@ use crate::consume::DIRECT_REPLY_TO;
 use crate::content::{Envelope, write_content};
 use crate::fault::{Code, Fault};
 use crate::frame::{self, BASIC, METHOD};
-use crate::properties::{DIALECT, Fields, Name};
+use crate::properties::{DIALECT, Fields, LONGEST_EXPIRATION, Name};
 use crate::session::{Session, not_for_servers};
 use crate::table;
 
 const NO_PROPERTIES: &[u8] = &[0, 0];
-
-/// Ten years, as in RabbitMQ.
-const LONGEST_EXPIRATION: u64 = 315_360_000_000;
 
 impl Session {
     #[inline(always)]
@@ -170,7 +167,7 @@ impl Session {
     }
 }
 
-fn expiration(text: &[u8]) -> Result<u64, Fault> {
+pub(crate) fn expiration(text: &[u8]) -> Result<u64, Fault> {
     let millis =
         str::from_utf8(text).ok().and_then(|text| text.parse().ok()).filter(|&millis| millis <= LONGEST_EXPIRATION);
     millis.ok_or_else(|| {
@@ -181,7 +178,7 @@ fn expiration(text: &[u8]) -> Result<u64, Fault> {
 }
 
 /// Items that are not text are ignored, as in RabbitMQ.
-fn routing_keys(header: &str, value: Value) -> Result<Vec<String>, Fault> {
+pub(crate) fn routing_keys(header: &str, value: Value) -> Result<Vec<String>, Fault> {
     match value {
         Value::List(items) => Ok(items.iter().filter_map(Value::as_str).map(str::to_owned).collect()),
         other => {
