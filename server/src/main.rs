@@ -13,8 +13,6 @@ mod cluster;
 mod config;
 #[cfg(feature = "http")]
 mod http;
-#[cfg(feature = "link")]
-mod links;
 mod listen;
 mod logging;
 mod protocols;

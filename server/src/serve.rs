@@ -143,7 +143,7 @@ async fn serve(config: Config) -> Result<()> {
     #[cfg(feature = "http")]
     config.http.adapter().start(&broker, definitions, &ports, handshakes.tls.clone()).await?;
     #[cfg(feature = "link")]
-    let links = crate::links::start(&broker)?;
+    let links = crossdock_link::Links::start(&broker);
     #[cfg(all(feature = "http", feature = "link"))]
     config.http.adapter().show_links(links.clone());
     if let Some(tls) = handshakes.tls.clone() {

@@ -4,18 +4,20 @@
 
 use std::time::Duration;
 
+use amq_protocol::types::is_sendable_short_string;
 use anyhow::{Context, Result};
+use crossdock_amqp::client::{Message, Property};
 use crossdock_core::admin::Admin;
 use crossdock_core::{Binding, Destination, ExchangeSpec, Table, Value};
 use foldhash::{HashMap, HashSet};
-use lapin::types::{AMQPValue, FieldTable};
 
-use crate::end::{End, Here, Subscription};
-use crate::fields;
+use crate::end::{End, Subscription};
 use crate::link::{Attempt, Ending};
-use crate::parcel::Parcel;
-use crate::plan::Federation;
+use crate::plan::{Address, Federation, Target};
+use crate::progress::Progress;
 use crate::pump::Pump;
+use crate::rebinding::Rebinding;
+use crate::{destination, history};
 
 pub(crate) const RECEIVED_FROM: &str = "x-received-from";
 
@@ -37,21 +39,29 @@ pub(crate) async fn run(attempt: &Attempt, federation: &Federation) -> Result<En
     let mut bound = wanted_keys(&admin, attempt, federation)?;
     let own = admin.exchange(&key.vhost, &key.name)?.spec;
     set_up(&mut *source, federation, &own, &bound).await.context("at the upstream")?;
+    let here = [Address::Here { vhost: key.vhost.clone(), login: None }];
+    let target = Target::FederatedExchange(key.name.clone());
+    let destination = destination::Destination::open(attempt, &here, &target, &upstream.flow).await?;
+    let mut progress = Progress::default();
+    let mut pump = Pump::new(attempt, &upstream.flow, source, destination, &mut progress).await?;
     let (queue, tag) = (federation.buffer.clone(), attempt.consumer_tag(federation));
-    source.subscribe(&Subscription { queue, tag, prefetch: upstream.flow.prefetch, arguments: Table::new() }).await?;
+    pump.subscribe(Subscription { queue, tag, prefetch: upstream.flow.prefetch, arguments: Table::new() }).await?;
     attempt.announce_running();
 
     let hop =
         [("uri", address.to_string()), ("exchange", federation.source.clone()), (BUFFER, federation.buffer.clone())];
-    let hop = fields::table(hop.map(|(name, text)| (name.to_owned(), text.into())));
-    let mut pump = Pump::new(attempt, &upstream.flow, source, Box::new(Here::open(&attempt.home, &key.vhost)?));
-    while pump.turn(TURN, |parcel| admit(parcel, attempt, federation, &hop)).await? {
+    let hop = hop.map(|(name, text)| (name.to_owned(), text.into())).into();
+    let [funnel, _] = funnels(federation);
+    let mut rebinding = Rebinding::new();
+    while pump.turn(TURN, |message| admit(message, attempt, federation, &hop)).await? {
         let current = admin.topology_version(&key.vhost)?;
         if std::mem::replace(&mut version, current) != current {
             let wanted = wanted_keys(&admin, attempt, federation)?;
             rebind(&mut *pump.source, federation, &bound, &wanted).await.context("at the upstream")?;
             bound = wanted;
         }
+        let bindings = || bound.iter().map(|key| binding(federation, &funnel, key)).collect();
+        rebinding.repeat_if_due(&mut *pump.source, bindings).await.context("at the upstream")?;
     }
     pump.finish().await.map(|()| Ending::Stopped)
 }
@@ -62,8 +72,8 @@ pub(crate) async fn clean_up(attempt: &Attempt, federation: &Federation) -> Resu
     for funnel in funnels(federation) {
         end.delete(Destination::Exchange(funnel)).await?;
     }
-    end.delete(Destination::Queue(federation.buffer.clone())).await?;
-    end.close().await
+    let deleting = end.delete(Destination::Queue(federation.buffer.clone()));
+    deleting.await.with_context(|| format!("cannot delete '{}'", federation.buffer))
 }
 
 /// The one in use, and its stand-in.
@@ -128,7 +138,7 @@ fn wanted_keys(admin: &Admin, attempt: &Attempt, federation: &Federation) -> Res
             None => max_hops,
         };
         // No message from AMQP could match a key that AMQP cannot carry.
-        if hops > 0 && fields::short(&binding.key).is_some() {
+        if hops > 0 && is_sendable_short_string(&binding.key) {
             let known = farthest.entry((binding.key.clone(), arguments)).or_default();
             *known = hops.max(*known);
         }
@@ -151,30 +161,28 @@ fn hops_left(chain: &Value) -> Option<i64> {
 }
 
 /// Returns false for a message that has crossed enough links, or has been in this exchange before.
-fn admit(parcel: &mut Parcel, attempt: &Attempt, federation: &Federation, hop: &FieldTable) -> bool {
+fn admit(message: &mut Message, attempt: &Attempt, federation: &Federation, hop: &Table) -> bool {
     // Names of brokers may repeat, but only the one that a message left has the queue that it left by.
-    let left_here = |hop: &FieldTable| {
-        let funnel =
-            fields::text_in(hop, BUFFER).filter(|_| fields::text_in(hop, "exchange") == Some(&attempt.key.name));
+    let left_here = |hop: &Table| {
+        let text = |name| hop.get(name).and_then(Value::as_str);
+        let funnel = text(BUFFER).filter(|_| text("exchange") == Some(&attempt.key.name));
         funnel.is_some_and(|buffer| {
             attempt.home.broker.admin().exchange(&attempt.key.vhost, &format!("{buffer} A")).is_ok()
         })
     };
-    if parcel.history(RECEIVED_FROM).count() >= federation.upstream.max_hops
-        || parcel.history(RECEIVED_FROM).any(left_here)
-    {
+    let hops = history::read(message, RECEIVED_FROM);
+    if hops.len() >= federation.upstream.max_hops || hops.iter().any(left_here) {
         return false;
     }
-    parcel.exchange.clone_from(&attempt.key.name);
-    record_hop(parcel, federation, hop);
+    record_hop(message, federation, hop);
     true
 }
 
-pub(crate) fn record_hop(parcel: &mut Parcel, federation: &Federation, hop: &FieldTable) {
+pub(crate) fn record_hop(message: &mut Message, federation: &Federation, hop: &Table) {
     let mut hop = hop.clone();
-    hop.insert("redelivered".into(), AMQPValue::Boolean(parcel.redelivered));
-    parcel.add_to_history(RECEIVED_FROM, hop);
+    hop.insert("redelivered".into(), message.redelivered.into());
+    history::add(message, RECEIVED_FROM, hop);
     if !federation.upstream.trusts_user_id {
-        parcel.remove_property("user_id");
+        message.set_property(Property::UserId, None);
     }
 }

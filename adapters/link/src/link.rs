@@ -6,14 +6,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
+use crossdock_core::Broker;
 use crossdock_core::admin::Removal;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::end::Home;
-use crate::plan::{Address, Federation, Key, Plan, SHOVEL};
-use crate::status::{State, Status};
+use crate::plan::{Address, Federation, Flow, Key, Plan, SHOVEL};
+use crate::progress::Progress;
+use crate::status::{Kind, State, Status};
 use crate::{exchange, queue, shovel};
 
 /// How long a link that is to stop may wait for its last confirms.
@@ -50,9 +52,30 @@ pub(crate) fn pick(addresses: &[Address], round: u64) -> &Address {
     &addresses[(round % addresses.len() as u64) as usize]
 }
 
-/// So that every pair of addresses gets its turn.
-pub(crate) fn pick_second<'a>(first: &[Address], second: &'a [Address], round: u64) -> &'a Address {
-    pick(second, round / first.len() as u64)
+/// The waits between one link's, or one destination's, tries.
+pub(crate) struct Backoff {
+    delay: Duration,
+    /// How many failures it takes to have tried every address.
+    choices: u32,
+    failures: u32,
+}
+
+impl Backoff {
+    pub(crate) fn new(flow: &Flow, choices: usize) -> Self {
+        Self { delay: flow.reconnect_delay, choices: choices.try_into().unwrap_or(u32::MAX), failures: 0 }
+    }
+
+    /// `None` if the link is to stay down.
+    pub(crate) fn next_delay(&mut self) -> Option<Duration> {
+        let delay = self.delay * (1 << DOUBLINGS.min(self.failures / self.choices));
+        self.failures = self.failures.saturating_add(1);
+        // Links that failed together should not come back together.
+        (!delay.is_zero()).then(|| delay.mul_f64(1.0 + fastrand::f64() / 4.0))
+    }
+
+    pub(crate) fn reset(&mut self) {
+        self.failures = 0;
+    }
 }
 
 impl Attempt {
@@ -60,12 +83,11 @@ impl Attempt {
         pick(addresses, self.status.round.load(Relaxed))
     }
 
-    pub(crate) fn pick_second<'a>(&self, first: &[Address], second: &'a [Address]) -> &'a Address {
-        pick_second(first, second, self.status.round.load(Relaxed))
-    }
-
     pub(crate) fn purpose(&self) -> String {
-        format!("Federation link to '{}' in vhost '{}'", self.key.name, self.key.vhost)
+        match self.key.kind {
+            Kind::Shovel => format!("Shovel {}", self.key.name),
+            _ => format!("Federation link to '{}' in vhost '{}'", self.key.name, self.key.vhost),
+        }
     }
 
     pub(crate) fn consumer_tag(&self, federation: &Federation) -> String {
@@ -73,45 +95,53 @@ impl Attempt {
     }
 
     pub(crate) fn announce_running(&self) {
-        self.status.set(Some(State::Running));
-        tracing::info!(kind = self.key.kind.name(), vhost = ?self.key.vhost, name = ?self.key.name, "a link is running");
+        // A link whose destination is often full would fill the log.
+        let was_blocked = self.status.is_blocked();
+        if self.status.set(Some(State::Running)) && !was_blocked {
+            let Key { vhost, kind, name, .. } = &self.key;
+            tracing::info!(kind = kind.name(), vhost, name, "a link is running");
+        }
     }
 
-    fn announce_failure(&self, error: &anyhow::Error) {
-        let (Key { vhost, kind, name, .. }, reason) = (&self.key, format!("{error:#}"));
+    pub(crate) fn announce_failure(&self, error: &anyhow::Error) {
+        let reason = format!("{error:#}");
         if self.status.set(Some(State::Failed(reason.clone()))) {
-            tracing::warn!(kind = kind.name(), ?vhost, ?name, ?reason, "a link has failed");
+            self.warn("a link has failed", &reason);
         }
+    }
+
+    pub(crate) fn warn(&self, what: &str, reason: &str) {
+        let Key { vhost, kind, name, .. } = &self.key;
+        tracing::warn!(kind = kind.name(), vhost, name, reason, "{what}");
     }
 
     /// Returns only when it is told to stop, or has nothing left to do.
     async fn persist(&self, plan: &Plan) -> Ending {
         self.status.set(Some(State::Starting));
-        let (delay, mut failures, mut left) = (plan.flow().reconnect_delay, 0, None);
+        let mut backoff = Backoff::new(plan.flow(), choices(plan));
+        let mut progress = Progress::default();
         loop {
             let (started, before) = (Instant::now(), self.status.forwarded());
-            match self.once(plan, &mut left).await {
+            let outcome = self.once(plan, &mut progress).await;
+            self.status.set_backlog(0, 0, None);
+            match outcome {
                 Ok(ending) => return ending,
                 Err(_) if self.stop.is_cancelled() => return Ending::Stopped,
                 Err(error) => self.announce_failure(&error),
             }
             if self.status.forwarded() > before || started.elapsed() > STABLE {
-                failures = 0;
+                backoff.reset();
             }
-            // Links that failed together should not come back together.
-            let wait = (delay * (1 << DOUBLINGS.min(failures / choices(plan)))).mul_f64(1.0 + fastrand::f64() / 4.0);
-            if self.stop.run_until_cancelled(sleep(if delay.is_zero() { Duration::MAX } else { wait })).await.is_none()
-            {
+            if self.stop.run_until_cancelled(sleep(backoff.next_delay().unwrap_or(Duration::MAX))).await.is_none() {
                 return Ending::Stopped;
             }
-            failures += 1;
             self.status.round.fetch_add(1, Relaxed);
         }
     }
 
-    async fn once(&self, plan: &Plan, left: &mut Option<u64>) -> Result<Ending> {
+    async fn once(&self, plan: &Plan, progress: &mut Progress) -> Result<Ending> {
         match plan {
-            Plan::Shovel(shovel) => shovel::run(self, shovel, left).await,
+            Plan::Shovel(shovel) => shovel::run(self, shovel, progress).await,
             Plan::Exchange(federation) => exchange::run(self, federation).await,
             Plan::Queue(federation) => queue::run(self, federation).await,
         }
@@ -136,7 +166,7 @@ impl Attempt {
 
     async fn delete_shovel(&self) {
         let (vhost, name) = (self.key.vhost.clone(), self.key.name.clone());
-        tracing::info!(?vhost, ?name, "a shovel has moved its messages, and is deleted");
+        tracing::info!(vhost, name, "a shovel has moved its messages, and is deleted");
         if let Err(error) =
             self.home.broker.admin().remove(Removal::Link { vhost, component: SHOVEL.into(), name }).await
         {
@@ -145,31 +175,37 @@ impl Attempt {
     }
 
     async fn retire(&self, plan: &Plan) {
-        if let Plan::Exchange(federation) = plan
-            && federation.upstream.cleans_up
-            && let Err(error) = exchange::clean_up(self, federation).await
-        {
-            let reason = format!("{error:#}");
-            tracing::warn!(queue = ?federation.buffer, ?reason, "a link's queue is left at its upstream: delete it there");
+        let cleaned = match plan {
+            Plan::Shovel(shovel) => {
+                // That fails if the vhost is gone, and its links' progress with it.
+                let _ = Progress::erase(self, shovel).await;
+                shovel::clean_up(self, shovel).await
+            }
+            Plan::Exchange(federation) if federation.upstream.cleans_up => exchange::clean_up(self, federation).await,
+            Plan::Exchange(_) | Plan::Queue(_) => Ok(()),
+        };
+        if let Err(error) = cleaned {
+            self.warn("a link's queue is left at its source: delete it there", &format!("{error:#}"));
         }
     }
 }
 
 /// How many failures it takes to have tried every address.
-fn choices(plan: &Plan) -> u32 {
-    let count = match plan {
+fn choices(plan: &Plan) -> usize {
+    match plan {
         Plan::Shovel(shovel) => shovel.from.len() * shovel.to.len(),
         Plan::Exchange(federation) | Plan::Queue(federation) => federation.upstream.addresses.len(),
-    };
-    count.try_into().unwrap_or(u32::MAX)
+    }
 }
 
-pub(crate) async fn obey(home: Home, key: Key, status: Arc<Status>, mut orders: watch::Receiver<Order>) {
+pub(crate) async fn obey(broker: Broker, key: Key, status: Arc<Status>, mut orders: watch::Receiver<Order>) {
     let duty = format!("link {}", key.id());
-    let attempt =
-        || Attempt { home: home.clone(), key: key.clone(), status: status.clone(), stop: CancellationToken::new() };
+    let attempt = |plan: &Plan| {
+        let home = Home { broker: broker.clone(), author: plan.author().map(str::to_owned) };
+        Attempt { home, key: key.clone(), status: status.clone(), stop: CancellationToken::new() }
+    };
     // The plan that this node was running when the order came.
-    let mut last = None;
+    let mut last: Option<Arc<Plan>> = None;
     loop {
         let plan = match &*orders.borrow_and_update() {
             Order::Run(plan) => plan.clone(),
@@ -178,17 +214,20 @@ pub(crate) async fn obey(home: Home, key: Key, status: Arc<Status>, mut orders: 
         if orders.has_changed().is_err() {
             return;
         }
+        if let Some(old) = last.filter(|old| !plan.continues(old)) {
+            attempt(&old).retire(&old).await;
+        }
         last = tokio::select! {
             biased;
-            () = home.broker.await_duty(&duty, true) => Some(plan),
+            () = broker.await_duty(&duty, true) => Some(plan),
             _ = orders.changed() => None,
         };
         if let Some(plan) = &last {
-            attempt().serve(plan, &mut orders, &duty).await;
+            attempt(plan).serve(plan, &mut orders, &duty).await;
             status.set(None);
         }
     }
     if let Some(plan) = last {
-        attempt().retire(&plan).await;
+        attempt(&plan).retire(&plan).await;
     }
 }

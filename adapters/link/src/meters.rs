@@ -9,7 +9,7 @@ const UP: &str = "crossdock_link_up";
 const MESSAGES: &str = "crossdock_link_messages_total";
 
 pub(crate) fn record(key: &Key, report: &Report) {
-    describe_gauge!(UP, "Whether a shovel or federation link is connected and running.");
+    describe_gauge!(UP, "Whether a shovel or federation link is connected, and not blocked.");
     describe_counter!(MESSAGES, "Messages that a link's destination has confirmed.");
     let name = match &key.upstream {
         Some((upstream, source)) => format!("{upstream}/{source} -> {}", key.name),

@@ -3,16 +3,17 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use crossdock_amqp::client::Message;
 use crossdock_core::admin::Appetite;
 use crossdock_core::{Table, Value};
-use lapin::types::FieldTable;
 
-use crate::end::{Here, Subscription};
+use crate::destination::Destination;
+use crate::end::Subscription;
 use crate::exchange::record_hop;
-use crate::fields;
+use crate::history::text_or_bytes;
 use crate::link::{Attempt, Ending};
-use crate::parcel::Parcel;
-use crate::plan::Federation;
+use crate::plan::{Address, Federation, NamedQueue, Target};
+use crate::progress::Progress;
 use crate::pump::Pump;
 
 /// How often the link looks at its queue: often while the consumers there are about to run out of work.
@@ -25,6 +26,9 @@ pub(crate) async fn run(attempt: &Attempt, federation: &Federation) -> Result<En
     let mut source = attempt.home.connect(address, &attempt.purpose()).await?;
     let own = admin.queue(&key.vhost, &key.name)?.spec;
     source.ensure_queue(&federation.source, Some(&own.arguments)).await.context("at the upstream")?;
+    let here = [Address::Here { vhost: key.vhost.clone(), login: None }];
+    let target = Target::Queue(NamedQueue { name: key.name.clone(), arguments: None });
+    let destination = Destination::open(attempt, &here, &target, &upstream.flow).await?;
     attempt.announce_running();
 
     let subscription = Subscription {
@@ -35,34 +39,30 @@ pub(crate) async fn run(attempt: &Attempt, federation: &Federation) -> Result<En
         arguments: Table::from([("x-priority".into(), Value::Int(-1))]),
     };
     let hop = [("uri", address.to_string()), ("queue", federation.source.clone())];
-    let hop = fields::table(hop.map(|(name, text)| (name.to_owned(), text.into())));
-    let mut pump = Pump::new(attempt, &upstream.flow, source, Box::new(Here::open(&attempt.home, &key.vhost)?));
-    pump.mandatory = true;
+    let hop = hop.map(|(name, text)| (name.to_owned(), text.into())).into();
+    let mut progress = Progress::default();
+    let mut pump = Pump::new(attempt, &upstream.flow, source, destination, &mut progress).await?;
     let mut is_subscribed = false;
     loop {
         let appetite = admin.appetite(&key.vhost, &key.name).await?;
         let is_hungry = appetite == Appetite::Hungry;
         match (std::mem::replace(&mut is_subscribed, is_hungry), is_hungry) {
-            (false, true) => pump.source.subscribe(&subscription).await.context("at the upstream")?,
-            (true, false) => pump.source.unsubscribe().await.context("at the upstream")?,
+            (false, true) => pump.subscribe(subscription.clone()).await?,
+            (true, false) => pump.unsubscribe().await?,
             _ => {}
         }
         let length = if appetite == Appetite::Busy { SHORT_TURN } else { TURN };
-        if !pump.turn(length, |parcel| readdress(parcel, &key.name, federation, &hop)).await? {
+        if !pump.turn(length, |message| annotate(message, federation, &hop)).await? {
             return pump.finish().await.map(|()| Ending::Stopped);
         }
     }
 }
 
-fn readdress(parcel: &mut Parcel, queue: &str, federation: &Federation, hop: &FieldTable) -> bool {
-    let (exchange, key) =
-        (std::mem::take(&mut parcel.exchange), std::mem::replace(&mut parcel.routing_key, queue.into()));
-    if parcel.header("x-original-routing-key").is_none() {
-        parcel.change_headers(|headers| {
-            headers.insert("x-original-exchange".into(), fields::text(&exchange));
-            headers.insert("x-original-routing-key".into(), fields::text(&key));
-        });
+fn annotate(message: &mut Message, federation: &Federation, hop: &Table) -> bool {
+    if message.header("x-original-routing-key").is_none() {
+        message.set_header("x-original-exchange", Some(text_or_bytes(&message.exchange)));
+        message.set_header("x-original-routing-key", Some(text_or_bytes(&message.routing_key)));
     }
-    record_hop(parcel, federation, hop);
+    record_hop(message, federation, hop);
     true
 }

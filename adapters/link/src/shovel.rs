@@ -2,122 +2,197 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result, ensure};
-use crossdock_core::{Binding, Destination, QueueSpec, Table};
-use lapin::types::{AMQPValue, FieldTable};
+use anyhow::{Context, Result};
+use crossdock_amqp::client::Message;
+use crossdock_core::{Binding, ErrorKind, QueueSpec, Table, Value};
 
-use crate::end::{End, Subscription};
-use crate::fields;
+use crate::destination::Destination;
+use crate::end::{End, Subscription, kind_of};
+use crate::history;
 use crate::link::{Attempt, Ending};
-use crate::parcel::Parcel;
-use crate::plan::{DeleteAfter, NamedQueue, Shovel, Source};
+use crate::plan::{DeleteAfter, NamedQueue, Shovel, Source, Target};
+use crate::progress::{OFFSET, Progress, Quota, StreamPosition};
 use crate::pump::Pump;
+use crate::rebinding::Rebinding;
 
-const TURN: Duration = Duration::from_secs(1);
+const TURN: Duration = Duration::from_millis(250);
 
-/// `left` is how many messages remain before the shovel deletes itself, once that is known.
-pub(crate) async fn run(attempt: &Attempt, shovel: &Shovel, left: &mut Option<u64>) -> Result<Ending> {
-    let (from, to) = (attempt.pick(&shovel.from), attempt.pick_second(&shovel.from, &shovel.to));
-    let purpose = format!("Shovel {}", attempt.key.name);
-    let mut sink = attempt.home.connect(to, &purpose).await?;
-    prepare_target(&mut *sink, shovel).await.context("at the destination")?;
-    let mut source = attempt.home.connect(from, &purpose).await?;
-    let (queue, ready) = prepare_source(&mut *source, &shovel.source).await.context("at the source")?;
-    *left = left.or(match shovel.delete_after {
-        DeleteAfter::Never => None,
-        DeleteAfter::QueueLength => Some(ready),
-        DeleteAfter::Count(count) => Some(count),
-    });
-    if *left == Some(0) {
-        return Ok(Ending::Finished);
+pub(crate) async fn run(attempt: &Attempt, shovel: &Shovel, progress: &mut Progress) -> Result<Ending> {
+    progress.resume(attempt, shovel).await?;
+    // The source comes first, so that an exchange's messages are collected while the destination is away.
+    let mut source = attempt.home.connect(attempt.pick(&shovel.from), &attempt.purpose()).await?;
+    let queue = prepare_source(&mut *source, attempt, shovel, progress).await.context("at the source")?;
+    let destination = Destination::open(attempt, &shovel.to, &shovel.target, &shovel.flow).await?;
+    let ready = source.find_queue(&queue).await.context("at the source")?.unwrap_or(0);
+    if progress.state.quota.is_none() {
+        progress.state.quota = Quota::new(shovel.delete_after, ready);
     }
-    let prefetch = left.unwrap_or(u64::MAX).min(shovel.flow.prefetch.into()) as u16;
-    let subscription = Subscription { queue, tag: purpose, prefetch, arguments: shovel.consumer_arguments.clone() };
-    source.subscribe(&subscription).await.context("at the source")?;
+    let left = progress.state.quota.as_ref().map_or(u64::MAX, Quota::left);
+    let mut pump = Pump::new(attempt, &shovel.flow, source, destination, progress).await?;
+    if left > 0 {
+        let prefetch = left.min(shovel.flow.prefetch.into()) as u16;
+        let arguments = shovel.consumer_arguments.clone();
+        subscribe(&mut pump, Subscription { queue: queue.clone(), tag: attempt.purpose(), prefetch, arguments }, ready)
+            .await?;
+    }
+    pump.progress.sync().await?;
     attempt.announce_running();
 
-    let mut pump = Pump::new(attempt, &shovel.flow, source, sink);
-    (pump.mandatory, pump.allowance) = (shovel.target_queue.is_some(), *left);
-    let record = shovel.adds_history.then(|| history(attempt, shovel, [&from.to_string(), &to.to_string()]));
+    let mut rebinding = Rebinding::new();
+    let mut received_when_empty = None;
     let ending = loop {
-        let before = attempt.status.forwarded();
-        let goes_on = pump.turn(TURN, |parcel| readdress(parcel, shovel, record.as_ref())).await;
-        *left = left.map(|left| left.saturating_sub(attempt.status.forwarded() - before));
-        if !goes_on? {
+        let record = shovel.adds_history.then(|| history_entry(attempt, shovel));
+        if !pump.turn(TURN, |message| annotate(message, shovel, record.as_ref())).await? {
             break Ending::Stopped;
         }
-        if pump.is_done() {
+        if shovel.delete_after != DeleteAfter::Never && is_done(&mut pump, &queue, &mut received_when_empty).await? {
             break Ending::Finished;
+        }
+        if let Source::Exchange { name, key, .. } = &shovel.source {
+            let bindings = || vec![binding(name, key, &queue)];
+            rebinding.repeat_if_due(&mut *pump.source, bindings).await.context("at the source")?;
         }
     };
     pump.finish().await.map(|()| ending)
 }
 
-async fn prepare_target(sink: &mut (dyn End + 'static), shovel: &Shovel) -> Result<()> {
-    if let Some(NamedQueue { name, arguments }) = &shovel.target_queue {
-        sink.ensure_queue(name, arguments.as_ref()).await?;
-    } else if let Some(name) = shovel.target_exchange.as_ref().filter(|name| !name.is_empty()) {
-        ensure!(sink.has_exchange(name).await?, "there is no exchange '{name}'");
+/// Removes what the shovel has made.
+pub(crate) async fn clean_up(attempt: &Attempt, shovel: &Shovel) -> Result<()> {
+    if let Source::Exchange { .. } = shovel.source {
+        let mut end = attempt.home.connect(attempt.pick(&shovel.from), &attempt.purpose()).await?;
+        let queue = shovel.buffer(&attempt.key.name);
+        if end.find_queue(&queue).await?.is_some() {
+            let deleting = end.delete(crossdock_core::Destination::Queue(queue.clone()));
+            deleting.await.with_context(|| format!("cannot delete '{queue}'"))?;
+        }
     }
     Ok(())
 }
 
-/// Returns the queue to consume, and how many messages are ready in it.
-async fn prepare_source(end: &mut (dyn End + 'static), source: &Source) -> Result<(String, u64)> {
-    match source {
+fn binding(exchange: &str, key: &str, queue: &str) -> Binding {
+    let destination = crossdock_core::Destination::Queue(queue.to_owned());
+    Binding { source: exchange.to_owned(), destination, key: key.to_owned(), arguments: Table::new() }
+}
+
+/// Returns the queue to consume.
+async fn prepare_source(
+    end: &mut (dyn End + 'static),
+    attempt: &Attempt,
+    shovel: &Shovel,
+    progress: &mut Progress,
+) -> Result<String> {
+    let (exchange, key, arguments) = match &shovel.source {
         Source::Queue(NamedQueue { name, arguments }) => {
-            Ok((name.clone(), end.ensure_queue(name, arguments.as_ref()).await?))
+            return end.ensure_queue(name, arguments.as_ref()).await.map(|()| name.clone());
         }
-        Source::Exchange { name, key } => {
+        Source::Exchange { name, key, arguments } => (name, key, arguments),
+    };
+    let mut queue = shovel.buffer(&attempt.key.name);
+    match end.ensure_queue(&queue, Some(arguments)).await {
+        // RabbitMQ's shovel has a queue that the broker names, so its user may be allowed no other.
+        Err(error) if kind_of(&error) == Some(ErrorKind::Forbidden) => {
+            attempt.warn("a shovel collects only while it is connected", &format!("{error:#}"));
             let mut spec = QueueSpec::default();
             spec.exclusive = true;
-            let queue = end.declare_queue(spec).await?;
-            let destination = Destination::Queue(queue.clone());
-            end.bind(Binding { source: name.clone(), destination, key: key.clone(), arguments: Table::new() }).await?;
-            Ok((queue, 0))
+            queue = end.declare_queue(spec).await?;
         }
+        outcome => outcome?,
+    }
+    end.bind(binding(exchange, key, &queue)).await?;
+    let bound = (exchange.clone(), key.clone());
+    if let Some((old_exchange, old_key)) = progress.state.binding.as_ref().filter(|&old| *old != bound) {
+        end.unbind(binding(old_exchange, old_key, &queue)).await?;
+    }
+    progress.state.binding = Some(bound);
+    progress.sync().await?;
+    Ok(queue)
+}
+
+/// AMQP cannot ask for a queue's type, but only a stream takes an offset.
+async fn subscribe(pump: &mut Pump<'_>, mut subscription: Subscription, ready: u64) -> Result<()> {
+    let given = subscription.arguments.get(OFFSET).cloned();
+    let may_be_stream = given.is_some() || pump.source.tells_streams_apart();
+    // A group has a position of its own.
+    if !may_be_stream || pump.progress.is_plain_queue || subscription.arguments.contains_key("x-group") {
+        return pump.subscribe(subscription).await;
+    }
+    let plain = subscription.clone();
+    let start = given.clone().unwrap_or_else(|| "next".into());
+    let offset = pump.progress.state.stream.as_mut().map_or(start.clone(), StreamPosition::resume);
+    subscription.arguments.insert(OFFSET.into(), offset);
+    let now = Value::Timestamp(seconds_now());
+    match pump.subscribe(subscription).await {
+        Ok(()) => {
+            let is_unfiltered = !plain.arguments.keys().any(|name| name.contains("filter"));
+            // Asked for again after a break, the end of the stream would be further on.
+            let is_at_end = start.as_str() == Some("next") || (start.as_str() == Some("last") && ready == 0);
+            let start = if is_at_end { now } else { start };
+            pump.progress.state.stream.get_or_insert_with(|| StreamPosition::new(start, is_unfiltered));
+            Ok(())
+        }
+        Err(error) if given.is_none() && format!("{error:#}").contains(OFFSET) => {
+            pump.progress.is_plain_queue = true;
+            pump.progress.state.stream = None;
+            pump.subscribe(plain).await
+        }
+        Err(error) => Err(error),
     }
 }
 
-fn readdress(parcel: &mut Parcel, shovel: &Shovel, record: Option<&FieldTable>) -> bool {
-    if let Some(queue) = &shovel.target_queue {
-        parcel.exchange.clear();
-        parcel.routing_key.clone_from(&queue.name);
-    } else {
-        shovel.target_exchange.iter().for_each(|name| parcel.exchange.clone_from(name));
-        shovel.target_key.iter().for_each(|key| parcel.routing_key.clone_from(key));
+/// `received_when_empty` is what the pump had received when the source was last found empty.
+async fn is_done(pump: &mut Pump<'_>, queue: &str, received_when_empty: &mut Option<u64>) -> Result<bool> {
+    let Some(quota) = &pump.progress.state.quota else { return Ok(false) };
+    let (left, may_be_reached) = (quota.left(), quota.may_be_reached());
+    if !may_be_reached || !pump.is_empty().await? {
+        return Ok(false);
     }
-    parcel.overlay(&shovel.properties);
+    if left == 0 {
+        return Ok(true);
+    }
+    // The last messages may be on their way, so the source must stay empty for a turn in which none comes.
+    let is_empty = pump.source.find_queue(queue).await.context("at the source")? == Some(0);
+    let before = std::mem::replace(received_when_empty, is_empty.then(|| pump.received()));
+    Ok(is_empty && before == *received_when_empty)
+}
+
+fn seconds_now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}
+
+fn annotate(message: &mut Message, shovel: &Shovel, record: Option<&Table>) -> bool {
+    for (property, value) in &shovel.properties {
+        message.set_property(*property, Some(value));
+    }
     if let Some(record) = record {
-        parcel.add_to_history("x-shovelled", record.clone());
+        history::add(message, "x-shovelled", record.clone());
     }
     if shovel.adds_timestamp {
-        let seconds = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
-        parcel.change_headers(|headers| {
-            _ = headers.insert("x-shovelled-timestamp".into(), AMQPValue::LongLongInt(seconds))
-        });
+        message.set_header("x-shovelled-timestamp", Some(Value::Int(seconds_now() as i64)));
     }
     true
 }
 
-fn history(attempt: &Attempt, shovel: &Shovel, [from, to]: [&str; 2]) -> FieldTable {
+fn history_entry(attempt: &Attempt, shovel: &Shovel) -> Table {
+    let [from, to] = attempt.status.addresses_of(shovel).map(ToString::to_string);
     let source = match &shovel.source {
-        Source::Queue(queue) => vec![("src-queue", &*queue.name)],
-        Source::Exchange { name, key } => vec![("src-exchange", &**name), ("src-exchange-key", key)],
+        Source::Queue(queue) => vec![("src-queue", Some(&*queue.name))],
+        Source::Exchange { name, key, .. } => vec![("src-exchange", Some(&**name)), ("src-exchange-key", Some(key))],
     };
-    let target = [
-        ("dest-queue", shovel.target_queue.as_ref().map(|queue| &*queue.name)),
-        ("dest-exchange", shovel.target_exchange.as_deref()),
-        ("dest-exchange-key", shovel.target_key.as_deref()),
-    ];
+    let target = match &shovel.target {
+        Target::Queue(queue) => vec![("dest-queue", Some(&*queue.name))],
+        Target::Exchange { name, key } => {
+            vec![("dest-exchange", name.as_deref()), ("dest-exchange-key", key.as_deref())]
+        }
+        Target::FederatedExchange(name) => vec![("dest-exchange", Some(&**name))],
+    };
     let key = &attempt.key;
     let always = [
         ("shovel-type", "dynamic"),
         ("shovel-name", &key.name),
         ("shovel-vhost", &key.vhost),
-        ("src-uri", from),
-        ("dest-uri", to),
+        ("src-uri", &from),
+        ("dest-uri", &to),
     ];
-    let all = always.into_iter().chain(source).chain(target.into_iter().filter_map(|(name, text)| Some((name, text?))));
-    fields::table(all.map(|(name, text)| (name.to_owned(), text.into())))
+    let given = source.into_iter().chain(target).filter_map(|(name, text)| Some((name, text?)));
+    always.into_iter().chain(given).map(|(name, text)| (name.to_owned(), text.into())).collect()
 }

@@ -5,8 +5,8 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
-use crate::link::{pick, pick_second};
-use crate::plan::{Key, Plan, Source};
+use crate::link::pick;
+use crate::plan::{Address, Key, Plan, Shovel, Source, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -29,6 +29,8 @@ impl Kind {
 pub enum State {
     Starting,
     Running,
+    /// It is connected, but the destination takes nothing. With the reason.
+    Blocked(String),
     /// With the reason. It stays so while the link tries again.
     Failed(String),
 }
@@ -51,6 +53,9 @@ pub struct Report {
     /// Messages that the destination has confirmed, and those that it has yet to.
     pub forwarded: u64,
     pub pending: u64,
+    /// Of those that are pending, how many the destination refuses for what they are, and why it refused the last.
+    pub refused: u64,
+    pub refusal: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -67,16 +72,23 @@ pub struct Side {
 pub(crate) struct Status {
     /// `None` while the link is another node's to run.
     state: Mutex<Option<(State, SystemTime)>>,
-    /// Which of its addresses the link is at.
+    /// Which of its source's addresses the link is at, and which of its destination's.
     pub round: AtomicU64,
+    pub destination_round: AtomicU64,
     forwarded: AtomicU64,
-    pending: AtomicU64,
+    backlog: Mutex<Backlog>,
+}
+
+#[derive(Clone, Default)]
+struct Backlog {
+    pending: u64,
+    refused: u64,
+    refusal: Option<String>,
 }
 
 impl Status {
     /// Returns whether that is a change.
     pub(crate) fn set(&self, state: Option<State>) -> bool {
-        self.pending.store(0, Relaxed);
         let mut current = self.state.lock();
         let is_change = current.as_ref().map(|(current, _)| current) != state.as_ref();
         if is_change {
@@ -85,9 +97,21 @@ impl Status {
         is_change
     }
 
-    pub(crate) fn count(&self, forwarded: u64, pending: usize) {
-        self.forwarded.fetch_add(forwarded, Relaxed);
-        self.pending.store(pending as u64, Relaxed);
+    pub(crate) fn is_blocked(&self) -> bool {
+        matches!(*self.state.lock(), Some((State::Blocked(_), _)))
+    }
+
+    pub(crate) fn count_forwarded(&self, messages: usize) {
+        self.forwarded.fetch_add(messages as u64, Relaxed);
+    }
+
+    pub(crate) fn set_backlog(&self, pending: usize, refused: usize, refusal: Option<String>) {
+        *self.backlog.lock() = Backlog { pending: pending as u64, refused: refused as u64, refusal };
+    }
+
+    /// Those of the source and of the destination.
+    pub(crate) fn addresses_of<'a>(&self, shovel: &'a Shovel) -> [&'a Address; 2] {
+        [pick(&shovel.from, self.round.load(Relaxed)), pick(&shovel.to, self.destination_round.load(Relaxed))]
     }
 
     pub(crate) fn forwarded(&self) -> u64 {
@@ -96,7 +120,8 @@ impl Status {
 
     pub(crate) fn report(&self, key: &Key, plan: &Plan) -> Option<Report> {
         let (state, since) = self.state.lock().clone()?;
-        let [source, destination] = sides(key, plan, self.round.load(Relaxed));
+        let [source, destination] = sides(key, plan, self);
+        let Backlog { pending, refused, refusal } = self.backlog.lock().clone();
         Some(Report {
             id: key.id(),
             vhost: key.vhost.clone(),
@@ -107,23 +132,30 @@ impl Status {
             state,
             since,
             forwarded: self.forwarded(),
-            pending: self.pending.load(Relaxed),
+            pending,
+            refused,
+            refusal,
         })
     }
 }
 
-fn sides(key: &Key, plan: &Plan, round: u64) -> [Side; 2] {
+fn sides(key: &Key, plan: &Plan, status: &Status) -> [Side; 2] {
+    let round = status.round.load(Relaxed);
     let [mut from, mut to] = [Side::default(), Side::default()];
     match plan {
         Plan::Shovel(shovel) => {
-            (from.uri, to.uri) =
-                (pick(&shovel.from, round).to_string(), pick_second(&shovel.from, &shovel.to, round).to_string());
+            [from.uri, to.uri] = status.addresses_of(shovel).map(ToString::to_string);
             match &shovel.source {
                 Source::Queue(queue) => from.queue = Some(queue.name.clone()),
-                Source::Exchange { name, key } => (from.exchange, from.key) = (Some(name.clone()), Some(key.clone())),
+                Source::Exchange { name, key, .. } => {
+                    (from.exchange, from.key) = (Some(name.clone()), Some(key.clone()))
+                }
             }
-            to.queue = shovel.target_queue.as_ref().map(|queue| queue.name.clone());
-            (to.exchange, to.key) = (shovel.target_exchange.clone(), shovel.target_key.clone());
+            match &shovel.target {
+                Target::Queue(queue) => to.queue = Some(queue.name.clone()),
+                Target::Exchange { name, key } => (to.exchange, to.key) = (name.clone(), key.clone()),
+                Target::FederatedExchange(name) => to.exchange = Some(name.clone()),
+            }
         }
         Plan::Exchange(federation) => {
             from.uri = pick(&federation.upstream.addresses, round).to_string();

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossdock_core::admin::{Admin, LinkParameter};
-use crossdock_core::{Broker, Collector, DialectId};
+use crossdock_core::{Broker, Collector};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::end::Home;
 use crate::link::{self, Order};
 use crate::meters;
 use crate::plan::{Key, Plan, SHOVEL, Shovel, Upstreams};
@@ -28,7 +27,7 @@ const GOODBYE: Duration = Duration::from_secs(2);
 pub struct Links(Arc<Shared>);
 
 struct Shared {
-    home: Home,
+    broker: Broker,
     running: Arc<Mutex<BTreeMap<Key, Running>>>,
     _metrics: Collector,
     tasks: TaskTracker,
@@ -42,9 +41,8 @@ struct Running {
 }
 
 impl Links {
-    /// `amqp` is the dialect whose raw properties are those of an AMQP 0-9-1 content header. Messages from links are
-    /// stored in it.
-    pub fn start(broker: &Broker, amqp: DialectId) -> Self {
+    /// Messages from links are stored in the dialect of AMQP, which the broker must know.
+    pub fn start(broker: &Broker) -> Self {
         let (running, tasks, closing): (Arc<Mutex<BTreeMap<_, Running>>>, _, _) = Default::default();
         let measured = running.clone();
         let _metrics = broker.add_collector(move || {
@@ -52,8 +50,7 @@ impl Links {
                 link.status.report(key, &link.plan).iter().for_each(|report| meters::record(key, report));
             }
         });
-        let shared =
-            Arc::new(Shared { home: Home { broker: broker.clone(), amqp }, running, _metrics, tasks, closing });
+        let shared = Arc::new(Shared { broker: broker.clone(), running, _metrics, tasks, closing });
         tokio::spawn(shared.closing.clone().run_until_cancelled_owned(shared.clone().supervise()));
         Self(shared)
     }
@@ -81,7 +78,7 @@ impl Links {
 
 impl Shared {
     async fn supervise(self: Arc<Self>) {
-        let admin = self.home.broker.admin();
+        let admin = self.broker.admin();
         let (mut changes, mut reviewed) = (admin.watch_link_parameters(), None);
         loop {
             let (parameters, started) = (admin.link_parameters(), Instant::now());
@@ -121,7 +118,7 @@ impl Shared {
                 None => {
                     let (plan, status) = (Arc::new(plan), Arc::<Status>::default());
                     let (orders, inbox) = watch::channel(Order::Run(plan.clone()));
-                    self.tasks.spawn(link::obey(self.home.clone(), key.clone(), status.clone(), inbox));
+                    self.tasks.spawn(link::obey(self.broker.clone(), key.clone(), status.clone(), inbox));
                     running.insert(key, Running { plan, orders, status });
                 }
             }
@@ -134,11 +131,13 @@ fn plans(admin: &Admin, parameters: &[Arc<LinkParameter>]) -> BTreeMap<Key, Plan
     let mut plans = BTreeMap::new();
     for of_vhost in parameters.chunk_by(|a, b| a.vhost == b.vhost) {
         let vhost = &of_vhost[0].vhost;
-        for LinkParameter { name, value, .. } in of_vhost.iter().map(Arc::as_ref).filter(|it| it.component == SHOVEL) {
+        for LinkParameter { name, value, id, .. } in
+            of_vhost.iter().map(Arc::as_ref).filter(|it| it.component == SHOVEL)
+        {
             let key = Key { vhost: vhost.clone(), kind: crate::Kind::Shovel, name: name.clone(), upstream: None };
-            match Shovel::read(value) {
+            match Shovel::read(value, *id) {
                 Ok(shovel) => _ = plans.insert(key, Plan::Shovel(shovel)),
-                Err(problem) => tracing::warn!(?vhost, ?name, problem = ?problem.to_string(), "a shovel cannot run"),
+                Err(problem) => tracing::warn!(vhost, name, problem = problem.to_string(), "a shovel cannot run"),
             }
         }
         let mut upstreams = Upstreams::among(of_vhost);

@@ -1,82 +1,100 @@
 //! The end of a link that is in this broker. It needs no socket.
 
-use std::collections::VecDeque;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use anyhow::{Result, bail, ensure};
+use amq_protocol::uri::AMQPUserInfo;
+use anyhow::{Result, bail};
 use async_trait::async_trait;
+use crossdock_amqp::client::{Message, Property};
 use crossdock_core::{
-    Annotations, Binding, Client, ClientInfo, ConsumerId, DeleteIf, Destination, Draft, ErrorKind, Event, ExchangeSpec,
-    Lease, Outcome, Peer, QueueSpec, Routed, Terms,
+    Binding, Broker, Client, ClientInfo, ConsumerId, DeleteIf, Destination, Event, ExchangeSpec, Lease, Outcome, Peer,
+    QueueSpec, Routed, Terms,
 };
-use lapin::types::AMQPValue;
-use lapin::uri::AMQPUserInfo;
+use foldhash::{HashMap, HashSet};
 
-use super::{End, Home, Subscription, Verdict};
-use crate::parcel::{self, Parcel};
+use super::{End, Home, Subscription, Verdict, found};
+use crate::plan::Target;
 
 pub(crate) struct Here {
-    home: Home,
     client: Client,
-    /// Without a login, it vouches for any `user_id`.
-    has_login: bool,
+    /// Whether a message's `user_id` must be one that the client's user may claim.
+    pub checks_user_id: bool,
     consumer: Option<ConsumerId>,
-    held: VecDeque<Lease>,
-    events: Vec<Event>,
+    /// By tag.
+    held: HashMap<u64, Lease>,
+    last_tag: u64,
+    /// The core confirms these as well.
+    unroutable: HashSet<u64>,
+    is_blocked: bool,
 }
 
-fn info() -> ClientInfo {
-    let nowhere = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+fn info(address: Ipv4Addr) -> ClientInfo {
+    let nowhere = SocketAddr::new(IpAddr::V4(address), 0);
     let mut info = ClientInfo::new("link", Peer::new(nowhere, nowhere));
     info.momentary = true;
     info
 }
 
+/// With every permission.
+pub(crate) fn open_own(broker: &Broker, vhost: &str) -> Result<Client> {
+    Ok(broker.open_own(vhost, info(Ipv4Addr::LOCALHOST))?)
+}
+
 impl Here {
-    pub(crate) fn open(home: &Home, vhost: &str) -> Result<Self> {
-        Ok(Self::new(home, home.broker.open_own(vhost, info())?, false))
+    /// As the link's author.
+    pub(crate) fn open(Home { broker, author }: &Home, vhost: &str) -> Result<Self> {
+        let Some(author) = author else { return Ok(Self::new(open_own(broker, vhost)?, false)) };
+        Ok(Self::new(broker.open(broker.identity_of(author)?, vhost, info(Ipv4Addr::UNSPECIFIED))?, true))
     }
 
     pub(super) async fn log_in(home: &Home, vhost: &str, login: &AMQPUserInfo) -> Result<Self> {
-        let identity = home.broker.log_in(&login.username, login.password.as_bytes(), &info().peer).await?;
-        Ok(Self::new(home, home.broker.open(identity, vhost, info())?, true))
+        let info = info(if home.may_be_guest() { Ipv4Addr::LOCALHOST } else { Ipv4Addr::UNSPECIFIED });
+        let identity = home.broker.log_in(&login.username, login.password.as_bytes(), &info.peer).await?;
+        Ok(Self::new(home.broker.open(identity, vhost, info)?, true))
     }
 
-    fn new(home: &Home, client: Client, has_login: bool) -> Self {
-        Self { home: home.clone(), client, has_login, consumer: None, held: VecDeque::new(), events: Vec::new() }
+    fn new(client: Client, checks_user_id: bool) -> Self {
+        let (held, unroutable) = Default::default();
+        Self { client, checks_user_id, consumer: None, held, last_tag: 0, unroutable, is_blocked: false }
     }
 
     fn poll_events(&mut self, cx: &mut Context<'_>) -> Poll<Vec<Event>> {
+        let mut events = Vec::new();
         self.client.flush();
-        self.client.poll_events(cx, &mut self.events).map(|()| std::mem::take(&mut self.events))
+        self.client.poll_events(cx, &mut events).map(|()| events)
     }
-}
 
-fn check_event(event: Event) -> Result<()> {
-    match event {
-        Event::Cancelled(_) => bail!("the source queue is deleted, or may no longer be read"),
-        Event::TimedOut(_, limit) => bail!("the destination confirmed nothing for {limit} ms"),
-        Event::Evicted(reason) => bail!(reason),
-        _ => Ok(()),
-    }
-}
-
-fn found<T>(outcome: crossdock_core::Result<T>) -> Result<Option<T>> {
-    match outcome {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        outcome => Ok(Some(outcome?)),
+    fn handle_news(&mut self, event: Event) -> Result<()> {
+        match event {
+            Event::Cancelled(_) => bail!("the source queue is deleted, or may no longer be read"),
+            Event::TimedOut(_, limit) => bail!("the destination confirmed nothing for {limit} ms"),
+            Event::Evicted(reason) => bail!(reason),
+            Event::Blocked => self.is_blocked = true,
+            Event::Unblocked => self.is_blocked = false,
+            _ => {}
+        }
+        Ok(())
     }
 }
 
 #[async_trait]
 impl End for Here {
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    fn tells_streams_apart(&self) -> bool {
+        true
+    }
+
     async fn find_queue(&mut self, name: &str) -> Result<Option<u64>> {
-        Ok(found(self.client.find_queue(name).await)?.map(|queue| queue.ready))
+        Ok(found(self.client.find_queue(name).await.map_err(Into::into))?.map(|queue| queue.ready))
     }
 
     async fn has_exchange(&mut self, name: &str) -> Result<bool> {
-        Ok(found(self.client.find_exchange(name).await)?.is_some())
+        Ok(found(self.client.find_exchange(name).await.map_err(Into::into))?.is_some())
     }
 
     async fn declare_queue(&mut self, spec: QueueSpec) -> Result<String> {
@@ -102,73 +120,92 @@ impl End for Here {
         }
     }
 
-    async fn subscribe(&mut self, Subscription { queue, tag, prefetch, arguments }: &Subscription) -> Result<()> {
+    async fn subscribe(&mut self, subscription: &Subscription) -> Result<()> {
         let mut terms = Terms::default();
-        (terms.name, terms.prefetch, terms.arguments) = (tag.clone(), (*prefetch).into(), arguments.clone());
-        self.consumer = Some(self.client.subscribe(queue, terms).await?);
+        terms.name = subscription.tag.clone();
+        terms.prefetch = subscription.prefetch.into();
+        terms.arguments = subscription.arguments_for(true);
+        let consumer = self.client.subscribe(&subscription.queue, terms).await?;
+        // The old one goes last, or an auto-delete queue would go with it.
+        if let Some(old) = self.consumer.replace(consumer) {
+            self.client.unsubscribe(old);
+        }
         Ok(())
     }
 
     async fn unsubscribe(&mut self) -> Result<()> {
-        self.consumer.take().into_iter().for_each(|consumer| self.client.unsubscribe(consumer));
+        if let Some(consumer) = self.consumer.take() {
+            self.client.unsubscribe(consumer);
+        }
         Ok(())
     }
 
-    fn poll_receive(&mut self, cx: &mut Context<'_>, out: &mut Vec<Parcel>) -> Poll<Result<()>> {
-        Poll::Ready(ready!(self.poll_events(cx)).into_iter().try_for_each(|event| {
-            let Event::Delivery(delivery) = event else { return check_event(event) };
-            self.held.push_back(delivery.lease);
-            out.push(Parcel::from_delivery(&self.home.broker, self.home.amqp, &delivery));
-            Ok(())
-        }))
+    fn poll_receive(&mut self, cx: &mut Context<'_>, out: &mut Vec<(u64, Message)>) -> Poll<Result<()>> {
+        for event in ready!(self.poll_events(cx)) {
+            match event {
+                Event::Delivery(delivery) => {
+                    self.last_tag += 1;
+                    self.held.insert(self.last_tag, delivery.lease);
+                    out.push((self.last_tag, Message::from_delivery(&delivery, self.client.broker())));
+                }
+                other => self.handle_news(other)?,
+            }
+        }
+        Poll::Ready(Ok(()))
     }
 
-    async fn acknowledge(&mut self, count: usize) -> Result<()> {
-        self.held.drain(..count).for_each(|lease| self.client.settle(lease, Outcome::Ack));
+    fn acknowledge(&mut self, tags: &[u64]) {
+        for lease in tags.iter().filter_map(|tag| self.held.remove(tag)) {
+            self.client.settle(lease, Outcome::Ack);
+        }
         self.client.flush();
-        Ok(())
     }
 
-    fn send(&mut self, parcel: &Parcel, number: u64, mandatory: bool) -> Result<()> {
-        let (properties, raw) = (&parcel.properties, parcel::encode(&parcel.properties)?);
-        if let Some(claimed) = properties.user_id().as_ref().filter(|_| self.has_login) {
-            self.client.check_user_id(claimed.as_str())?;
+    fn send(&mut self, message: &Arc<Message>, number: u64, target: &Target) -> Result<()> {
+        let mut draft = message.to_draft()?;
+        if let Some(claimed) = message.property(Property::UserId).filter(|_| self.checks_user_id) {
+            self.client.check_user_id(&String::from_utf8_lossy(claimed))?;
         }
         // A message that is meant for one queue goes to no other.
-        let copies = parcel.header("CC").and_then(AMQPValue::as_array).filter(|_| !mandatory).map(|keys| {
-            let keys = keys.into_iter().filter_map(AMQPValue::as_long_string).map(ToString::to_string);
-            Annotations::with_extra_keys(keys.collect(), Vec::new())
-        });
-        let mut draft = Draft::new(parcel.exchange.as_bytes(), parcel.routing_key.as_bytes(), &parcel.body);
-        (draft.dialect, draft.properties, draft.annotations) = (self.home.amqp, &raw, copies.as_ref());
-        (draft.persistent, draft.priority) =
-            (*properties.delivery_mode() == Some(2), properties.priority().unwrap_or(0));
-        draft.ttl = properties.expiration().as_ref().and_then(|millis| millis.as_str().parse().ok());
-        let routed = self.client.publish(&draft, Some(number))?;
-        ensure!(routed == Routed::Somewhere || !mandatory, "the destination queue is deleted");
+        let extra_keys = if target.is_queue() { None } else { message.extra_keys() };
+        draft.annotations = extra_keys.as_ref();
+        if self.client.publish_to_remaining(&draft, number)? == Routed::Nowhere {
+            self.unroutable.insert(number);
+        }
         Ok(())
     }
 
-    fn poll_verdicts(&mut self, cx: &mut Context<'_>, out: &mut Vec<(u64, Verdict)>) -> Poll<Result<()>> {
-        Poll::Ready(ready!(self.poll_events(cx)).into_iter().try_for_each(|event| {
+    fn forget(&mut self, number: u64) {
+        self.client.forget_token(number);
+    }
+
+    fn poll_verdicts(&mut self, cx: &mut Context<'_>, out: &mut Vec<Verdict>) -> Poll<Result<()>> {
+        for event in ready!(self.poll_events(cx)) {
             match event {
-                Event::Confirmed(numbers) => out.extend(numbers.map(|number| (number, Verdict::Safe))),
-                Event::Refused(number) => out.push((number, Verdict::Refused)),
-                other => return check_event(other),
+                Event::Confirmed(numbers) => out.extend(numbers.map(|number| match self.unroutable.remove(&number) {
+                    true => Verdict::Unroutable(number),
+                    false => Verdict::Safe(number),
+                })),
+                Event::Refused(number) => out.push(Verdict::Full(number)),
+                other => self.handle_news(other)?,
             }
-            Ok(())
-        }))
+        }
+        Poll::Ready(Ok(()))
     }
 
     fn is_held_back(&self) -> bool {
         self.client.is_held_back()
     }
 
+    fn alarm(&self) -> Option<&str> {
+        self.is_blocked.then_some("low on disk")
+    }
+
     fn check(&self) -> Result<()> {
         Ok(())
     }
 
-    async fn close(&mut self) -> Result<()> {
+    async fn sync(&mut self) -> Result<()> {
         Ok(self.client.sync().await?)
     }
 }

@@ -1,167 +1,146 @@
 //! The end of a link that is in another broker.
 
-use std::collections::VecDeque;
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
-use std::task::{Context, Poll, Waker};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, anyhow, bail, ensure};
+use amq_protocol::protocol::{AMQPClass, basic, exchange, queue};
+use amq_protocol::types::{ShortString, is_sendable_short_string};
+use anyhow::{Result, anyhow, bail, ensure};
 use async_trait::async_trait;
-use crossdock_core::{Binding, Destination, ExchangeSpec, QueueSpec};
-use futures_lite::future::Boxed;
-use futures_lite::{FutureExt, StreamExt};
-use lapin::options::*;
-use lapin::protocol::{AMQPErrorKind, AMQPSoftError};
-use lapin::tcp::{OwnedIdentity, OwnedTLSConfig};
-use lapin::types::{FieldTable, ShortString};
-use lapin::uri::AMQPUri;
-use lapin::{Channel, Confirmation, Connection, ConnectionProperties, Consumer, ErrorKind, ExchangeKind};
+use crossdock_amqp::client::{Channel, Confirm, Connection, Error, Event, Message, field_table};
+use crossdock_core::{Binding, Destination, ErrorKind, ExchangeSpec, QueueSpec, Value};
 
-use super::{End, Subscription, Verdict};
-use crate::fields;
-use crate::parcel::Parcel;
-use crate::plan::TlsFiles;
+use super::{End, Subscription, Verdict, found};
+use crate::plan::Target;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_PEM_BYTES: u64 = 4 << 20;
 
-/// Deliveries that are handled before other tasks get a turn.
+/// Events that are handled before other tasks get a turn.
 const BATCH: usize = 256;
 
 pub(super) struct There {
     connection: Connection,
-    /// For messages.
-    channel: Channel,
-    /// For declarations, since one that fails closes its channel.
-    errands: Channel,
-    /// The last is the running one, if there is a `tag`. The others have been cancelled and have yet to be emptied.
-    consumers: VecDeque<Consumer>,
+    is_crossdock: bool,
+    /// That of the running consumer.
     tag: Option<ShortString>,
+    replacements: u64,
     /// Delivery tags.
-    held: VecDeque<u64>,
-    unconfirmed: VecDeque<(u64, Boxed<lapin::Result<Confirmation>>)>,
+    held: BTreeSet<u64>,
+    alarm: Option<String>,
 }
 
 impl There {
-    pub(super) async fn connect(uri: &AMQPUri, files: &TlsFiles, purpose: &str) -> Result<Self> {
-        let files = files.clone();
-        let tls = tokio::task::spawn_blocking(move || read_tls(&files)).await??;
-        let properties = ConnectionProperties::default().with_connection_name(purpose.into());
-        let connecting =
-            Connection::connect_uri_with_config(uri.clone(), properties, tls, lapin::runtime::default_runtime()?);
-        let limit = uri.query.connection_timeout().unwrap_or(CONNECT_TIMEOUT);
-        let connection =
-            tokio::time::timeout(limit, connecting).await.map_err(|_| anyhow!("it did not answer"))?.map_err(plain)?;
-        let (channel, errands) = (call(connection.create_channel()).await?, call(connection.create_channel()).await?);
-        call(channel.confirm_select(ConfirmSelectOptions::default())).await?;
-        let (consumers, tag, held, unconfirmed) = Default::default();
-        Ok(Self { connection, channel, errands, consumers, tag, held, unconfirmed })
+    pub(super) fn new(connection: Connection) -> Self {
+        let is_crossdock = server_property(&connection, "product") == "crossdock";
+        Self { connection, is_crossdock, tag: None, replacements: 0, held: BTreeSet::new(), alarm: None }
     }
 
-    /// `None` if the far end has no such thing.
-    async fn look_up<T>(&mut self, outcome: Result<lapin::Result<T>>) -> Result<Option<T>> {
-        let is_missing = |error: &lapin::Error| matches!(error.kind(), ErrorKind::ProtocolError(it) if *it.kind() == AMQPErrorKind::Soft(AMQPSoftError::NOTFOUND));
-        match outcome? {
-            Err(error) if is_missing(&error) => self.errands = call(self.connection.create_channel()).await?,
-            outcome => return outcome.map(Some).map_err(plain),
+    async fn call(&mut self, channel: Channel, method: AMQPClass) -> Result<AMQPClass> {
+        let answer = tokio::time::timeout(CALL_TIMEOUT, self.connection.call(channel, method)).await;
+        Ok(answer.map_err(|_| anyhow!("the far end did not answer"))??)
+    }
+
+    async fn call_basic(&mut self, method: basic::AMQPMethod) -> Result<()> {
+        self.call(Channel::Messages, AMQPClass::Basic(method)).await.map(drop)
+    }
+
+    async fn call_exchange(&mut self, method: exchange::AMQPMethod) -> Result<()> {
+        self.call(Channel::Declarations, AMQPClass::Exchange(method)).await.map(drop)
+    }
+
+    async fn call_queue(&mut self, method: queue::AMQPMethod) -> Result<AMQPClass> {
+        self.call(Channel::Declarations, AMQPClass::Queue(method)).await
+    }
+
+    async fn declare(&mut self, declare: queue::Declare) -> Result<queue::DeclareOk> {
+        match self.call_queue(queue::AMQPMethod::Declare(declare)).await? {
+            AMQPClass::Queue(queue::AMQPMethod::DeclareOk(answer)) => Ok(answer),
+            _ => bail!("the far end has answered out of turn"),
         }
-        Ok(None)
+    }
+
+    async fn cancel(&mut self, tag: Option<ShortString>) -> Result<()> {
+        let Some(consumer_tag) = tag else { return Ok(()) };
+        self.call_basic(basic::AMQPMethod::Cancel(basic::Cancel { consumer_tag, nowait: false })).await
     }
 }
 
-fn read_tls(TlsFiles { authorities, certificate, key }: &TlsFiles) -> Result<OwnedTLSConfig> {
-    let read = |path: &Path| {
-        let mut pem = String::new();
-        let outcome = File::open(path).and_then(|file| file.take(MAX_PEM_BYTES).read_to_string(&mut pem));
-        outcome
-            .map(|_| pem.trim_start_matches('\u{feff}').to_owned())
-            .with_context(|| format!("cannot read {}", path.display()))
-    };
-    let identity = match (certificate, key) {
-        (Some(chain), Some(key)) => Some(OwnedIdentity::PKCS8 { pem: read(chain)?.into(), key: read(key)?.into() }),
-        _ => None,
-    };
-    Ok(OwnedTLSConfig { identity, cert_chain: authorities.as_deref().map(read).transpose()? })
-}
-
-/// lapin's errors repeat their causes.
-fn plain(error: lapin::Error) -> anyhow::Error {
-    match error.kind() {
-        ErrorKind::ProtocolError(refusal) => anyhow!("{}", refusal.get_message()),
-        _ => anyhow!("{error}"),
-    }
-}
-
-async fn in_time<T>(work: impl Future<Output = T>) -> Result<T> {
-    tokio::time::timeout(CALL_TIMEOUT, work).await.map_err(|_| anyhow!("the far end did not answer"))
-}
-
-async fn call<T>(work: impl Future<Output = lapin::Result<T>>) -> Result<T> {
-    in_time(work).await?.map_err(plain)
+fn server_property<'a>(connection: &'a Connection, name: &str) -> &'a str {
+    connection.server_properties().get(name).and_then(Value::as_str).unwrap_or_default()
 }
 
 fn short(name: &str) -> Result<ShortString> {
-    fields::short(name).with_context(|| format!("AMQP cannot carry the name {name:?}"))
-}
-
-/// As for any AMQP consumer, a routing key from another protocol is cut to fit.
-fn cut(key: &str) -> ShortString {
-    ShortString::truncated(key.replace('\0', ""))
+    ensure!(is_sendable_short_string(name), "AMQP cannot carry the name {name:?}");
+    Ok(name.into())
 }
 
 #[async_trait]
 impl End for There {
+    fn is_remote(&self) -> bool {
+        true
+    }
+
+    fn tells_streams_apart(&self) -> bool {
+        let version: Vec<u32> =
+            server_property(&self.connection, "version").split('.').map_while(|part| part.parse().ok()).collect();
+        self.is_crossdock
+            || (server_property(&self.connection, "product").contains("RabbitMQ") && version >= vec![3, 9])
+    }
+
     async fn find_queue(&mut self, name: &str) -> Result<Option<u64>> {
-        let options = QueueDeclareOptions { passive: true, ..Default::default() };
-        let outcome = in_time(self.errands.queue_declare(short(name)?, options, FieldTable::default())).await;
-        Ok(self.look_up(outcome).await?.map(|queue| queue.message_count().into()))
+        let declare = queue::Declare { queue: short(name)?, passive: true, ..Default::default() };
+        Ok(found(self.declare(declare).await)?.map(|answer| answer.message_count.into()))
     }
 
     async fn has_exchange(&mut self, name: &str) -> Result<bool> {
-        let (options, none) = (ExchangeDeclareOptions { passive: true, ..Default::default() }, FieldTable::default());
-        let outcome = in_time(self.errands.exchange_declare(short(name)?, ExchangeKind::Direct, options, none)).await;
-        Ok(self.look_up(outcome).await?.is_some())
+        let declare =
+            exchange::Declare { exchange: short(name)?, kind: "direct".into(), passive: true, ..Default::default() };
+        Ok(found(self.call_exchange(exchange::AMQPMethod::Declare(declare)).await)?.is_some())
     }
 
     async fn declare_queue(&mut self, spec: QueueSpec) -> Result<String> {
         let QueueSpec { name, durable, exclusive, auto_delete, arguments, .. } = spec;
-        let options = QueueDeclareOptions { durable, exclusive, auto_delete, ..Default::default() };
-        Ok(call(self.errands.queue_declare(short(&name)?, options, fields::table(arguments))).await?.name().to_string())
+        let (queue, arguments) = (short(&name)?, field_table(arguments));
+        let declare = queue::Declare { queue, durable, exclusive, auto_delete, arguments, ..Default::default() };
+        Ok(self.declare(declare).await?.queue.into())
     }
 
     async fn declare_exchange(&mut self, spec: ExchangeSpec) -> Result<()> {
         let ExchangeSpec { name, kind, durable, auto_delete, internal, arguments, .. } = spec;
-        let options = ExchangeDeclareOptions { durable, auto_delete, internal, ..Default::default() };
-        call(self.errands.exchange_declare(
-            short(&name)?,
-            ExchangeKind::Custom(kind),
-            options,
-            fields::table(arguments),
-        ))
-        .await
+        let (exchange, kind, arguments) = (short(&name)?, short(&kind)?, field_table(arguments));
+        let declare =
+            exchange::Declare { exchange, kind, durable, auto_delete, internal, arguments, ..Default::default() };
+        self.call_exchange(exchange::AMQPMethod::Declare(declare)).await
     }
 
     async fn bind(&mut self, Binding { source, destination, key, arguments }: Binding) -> Result<()> {
-        let (to, from, key, arguments) =
-            (short(destination.name())?, short(&source)?, short(&key)?, fields::table(arguments));
+        let (source, routing_key, arguments) = (short(&source)?, short(&key)?, field_table(arguments));
         match destination {
-            Destination::Queue(_) => call(self.errands.queue_bind(to, from, key, Default::default(), arguments)).await,
-            Destination::Exchange(_) => {
-                call(self.errands.exchange_bind(to, from, key, Default::default(), arguments)).await
+            Destination::Queue(name) => {
+                let bind =
+                    queue::Bind { queue: short(&name)?, exchange: source, routing_key, nowait: false, arguments };
+                self.call_queue(queue::AMQPMethod::Bind(bind)).await.map(drop)
+            }
+            Destination::Exchange(name) => {
+                let bind = exchange::Bind { destination: short(&name)?, source, routing_key, nowait: false, arguments };
+                self.call_exchange(exchange::AMQPMethod::Bind(bind)).await
             }
         }
     }
 
     async fn unbind(&mut self, Binding { source, destination, key, arguments }: Binding) -> Result<()> {
-        let (to, from, key, arguments) =
-            (short(destination.name())?, short(&source)?, short(&key)?, fields::table(arguments));
+        let (source, routing_key, arguments) = (short(&source)?, short(&key)?, field_table(arguments));
         match destination {
-            Destination::Queue(_) => call(self.errands.queue_unbind(to, from, key, arguments)).await,
-            Destination::Exchange(_) => {
-                call(self.errands.exchange_unbind(to, from, key, Default::default(), arguments)).await
+            Destination::Queue(name) => {
+                let unbind = queue::Unbind { queue: short(&name)?, exchange: source, routing_key, arguments };
+                self.call_queue(queue::AMQPMethod::Unbind(unbind)).await.map(drop)
+            }
+            Destination::Exchange(name) => {
+                let destination = short(&name)?;
+                let unbind = exchange::Unbind { destination, source, routing_key, nowait: false, arguments };
+                self.call_exchange(exchange::AMQPMethod::Unbind(unbind)).await
             }
         }
     }
@@ -169,102 +148,135 @@ impl End for There {
     async fn delete(&mut self, what: Destination) -> Result<()> {
         match what {
             Destination::Queue(name) => {
-                call(self.errands.queue_delete(short(&name)?, Default::default())).await.map(drop)
+                let delete = queue::Delete { queue: short(&name)?, ..Default::default() };
+                self.call_queue(queue::AMQPMethod::Delete(delete)).await.map(drop)
             }
-            Destination::Exchange(name) => call(self.errands.exchange_delete(short(&name)?, Default::default())).await,
+            Destination::Exchange(name) => {
+                let delete = exchange::Delete { exchange: short(&name)?, ..Default::default() };
+                self.call_exchange(exchange::AMQPMethod::Delete(delete)).await
+            }
         }
     }
 
-    async fn subscribe(&mut self, Subscription { queue, tag, prefetch, arguments }: &Subscription) -> Result<()> {
-        call(self.channel.basic_qos(*prefetch, BasicQosOptions::default())).await?;
-        let (options, arguments) = (BasicConsumeOptions::default(), fields::table(arguments.clone()));
-        let consumer = call(self.channel.basic_consume(short(queue)?, cut(tag), options, arguments)).await?;
-        self.tag = Some(consumer.tag());
-        self.consumers.push_back(consumer);
-        Ok(())
+    async fn subscribe(&mut self, subscription: &Subscription) -> Result<()> {
+        let Subscription { queue, tag, prefetch, .. } = subscription;
+        self.replacements += u64::from(self.tag.is_some());
+        let tag = match self.replacements {
+            0 => tag.clone(),
+            count => format!("{} ({count})", &tag[..tag.floor_char_boundary(200)]),
+        };
+        let consume = basic::Consume {
+            queue: short(queue)?,
+            consumer_tag: ShortString::truncated(tag.replace('\0', "")),
+            arguments: field_table(subscription.arguments_for(self.is_crossdock)),
+            ..Default::default()
+        };
+        let tag = consume.consumer_tag.clone();
+        self.call_basic(basic::AMQPMethod::Qos(basic::Qos { prefetch_count: *prefetch, global: false })).await?;
+        self.call_basic(basic::AMQPMethod::Consume(consume)).await?;
+        // The old one goes last, or an auto-delete queue would go with it.
+        let old = self.tag.replace(tag);
+        self.cancel(old).await
     }
 
     async fn unsubscribe(&mut self) -> Result<()> {
-        let Some(tag) = self.tag.take() else { return Ok(()) };
-        call(self.channel.basic_cancel(tag, BasicCancelOptions::default())).await
+        let tag = self.tag.take();
+        self.cancel(tag).await
     }
 
-    fn poll_receive(&mut self, cx: &mut Context<'_>, out: &mut Vec<Parcel>) -> Poll<Result<()>> {
-        let before = out.len();
-        while out.len() - before < BATCH
-            && let Some(Poll::Ready(next)) = self.consumers.front_mut().map(|consumer| consumer.poll_next(cx))
-        {
-            let Some(delivery) = next.transpose().map_err(plain)? else {
-                self.consumers.pop_front();
-                if self.consumers.is_empty() && self.tag.is_some() {
+    fn poll_receive(&mut self, cx: &mut Context<'_>, out: &mut Vec<(u64, Message)>) -> Poll<Result<()>> {
+        for count in 0..BATCH {
+            match self.connection.poll_event(cx)? {
+                Poll::Pending if count == 0 => return Poll::Pending,
+                Poll::Pending => break,
+                Poll::Ready(Event::Delivery(tag, message)) => {
+                    self.held.insert(tag);
+                    out.push((tag, message));
+                }
+                Poll::Ready(Event::Cancelled) => {
                     return Poll::Ready(Err(anyhow!("the far end has cancelled the consumer")));
                 }
-                continue;
+                Poll::Ready(Event::ChannelClosed(error)) => return Poll::Ready(Err(error.into())),
+                Poll::Ready(Event::Confirm(..) | Event::Blocked(_)) => {}
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn acknowledge(&mut self, tags: &[u64]) {
+        for tag in tags {
+            self.held.remove(tag);
+        }
+        // One frame covers all that are older than any that is still held.
+        let oldest = self.held.first().copied().unwrap_or(u64::MAX);
+        if let Some(&last) = tags.iter().filter(|&&tag| tag < oldest).max() {
+            self.connection.acknowledge(last, true);
+        }
+        for &tag in tags.iter().filter(|&&tag| tag > oldest) {
+            self.connection.acknowledge(tag, false);
+        }
+    }
+
+    fn send(&mut self, message: &Arc<Message>, number: u64, target: &Target) -> Result<()> {
+        if target.is_queue() && message.header("CC").is_some() {
+            // The default exchange would put copies into the queues that it names.
+            let mut single = Message::clone(message);
+            single.set_header("CC", None);
+            return Ok(self.connection.publish(&Arc::new(single), true, number)?);
+        }
+        // RabbitMQ's delayed exchange returns each message that it holds back.
+        let may_be_delayed = !self.is_crossdock && !target.is_queue() && is_delayed(message);
+        Ok(self.connection.publish(message, !may_be_delayed, number)?)
+    }
+
+    fn forget(&mut self, _number: u64) {}
+
+    fn poll_verdicts(&mut self, cx: &mut Context<'_>, out: &mut Vec<Verdict>) -> Poll<Result<()>> {
+        for count in 0..BATCH {
+            let event = match self.connection.poll_event(cx) {
+                Poll::Pending if count == 0 => return Poll::Pending,
+                Poll::Pending => break,
+                Poll::Ready(Ok(event)) => event,
+                Poll::Ready(Err(error)) => {
+                    // A broker also ends the whole connection over some messages.
+                    if matches!(error, Error::Refused { .. }) && error.kind() != ErrorKind::Unavailable {
+                        out.push(Verdict::Aborted(error.clone().into()));
+                    }
+                    return Poll::Ready(Err(error.into()));
+                }
             };
-            self.held.push_back(delivery.delivery_tag);
-            out.push(Parcel {
-                exchange: delivery.exchange.into(),
-                routing_key: delivery.routing_key.into(),
-                redelivered: delivery.redelivered,
-                properties: delivery.properties,
-                body: delivery.data,
-            });
+            match event {
+                Event::Confirm(number, Confirm::Ack) => out.push(Verdict::Safe(number)),
+                Event::Confirm(number, Confirm::Nack) => out.push(Verdict::Full(number)),
+                Event::Confirm(number, Confirm::Returned) => out.push(Verdict::Unroutable(number)),
+                Event::ChannelClosed(error) => out.push(Verdict::Aborted(error.into())),
+                Event::Blocked(alarm) => self.alarm = alarm,
+                Event::Delivery(..) | Event::Cancelled => {}
+            }
         }
-        if out.len() > before { Poll::Ready(Ok(())) } else { Poll::Pending }
-    }
-
-    async fn acknowledge(&mut self, count: usize) -> Result<()> {
-        let Some(last) = self.held.drain(..count).next_back() else { return Ok(()) };
-        call(self.channel.basic_ack(last, BasicAckOptions { multiple: true })).await
-    }
-
-    fn send(&mut self, parcel: &Parcel, number: u64, mandatory: bool) -> Result<()> {
-        let (channel, exchange, key) = (self.channel.clone(), short(&parcel.exchange)?, cut(&parcel.routing_key));
-        let (body, properties) = (parcel.body.clone(), parcel.properties.clone());
-        let mut publishing: Boxed<lapin::Result<Confirmation>> = Box::pin(async move {
-            let options = BasicPublishOptions { mandatory, immediate: false };
-            let confirm = channel.basic_publish(exchange, key, options, &body, properties).await?;
-            drop(body);
-            confirm.await
-        });
-        // The first poll queues the message. Waiting until it is written would cost a change of thread for each.
-        if let Poll::Ready(outcome) = publishing.poll(&mut Context::from_waker(Waker::noop())) {
-            publishing = Box::pin(std::future::ready(Ok(outcome.map_err(plain)?)));
-        }
-        self.unconfirmed.push_back((number, publishing));
-        Ok(())
-    }
-
-    fn poll_verdicts(&mut self, cx: &mut Context<'_>, out: &mut Vec<(u64, Verdict)>) -> Poll<Result<()>> {
-        let before = out.len();
-        while let Some((number, publishing)) = self.unconfirmed.front_mut()
-            && let Poll::Ready(confirmation) = publishing.poll(cx)
-        {
-            out.push((*number, verdict(confirmation.map_err(plain)?)?));
-            self.unconfirmed.pop_front();
-        }
-        if out.len() > before { Poll::Ready(Ok(())) } else { Poll::Pending }
+        Poll::Ready(Ok(()))
     }
 
     fn is_held_back(&self) -> bool {
-        false
+        self.alarm.is_some()
+    }
+
+    fn alarm(&self) -> Option<&str> {
+        self.alarm.as_deref()
     }
 
     fn check(&self) -> Result<()> {
-        ensure!(self.channel.status().connected(), "the connection is lost");
+        ensure!(self.connection.is_open(), "the connection is lost");
         Ok(())
     }
 
-    async fn close(&mut self) -> Result<()> {
-        call(self.channel.close(200, "done".into())).await?;
-        call(self.connection.close(200, "done".into())).await
+    /// A channel handles its methods in order, so any answer will do.
+    async fn sync(&mut self) -> Result<()> {
+        self.call_basic(basic::AMQPMethod::Qos(basic::Qos { prefetch_count: 1, global: false })).await
     }
 }
 
-fn verdict(confirmation: Confirmation) -> Result<Verdict> {
-    match confirmation {
-        Confirmation::Ack(None) => Ok(Verdict::Safe),
-        Confirmation::Ack(Some(_)) | Confirmation::Nack(Some(_)) => bail!("the destination queue is deleted"),
-        Confirmation::Nack(None) | Confirmation::NotRequested => Ok(Verdict::Refused),
-    }
+fn is_delayed(message: &Message) -> bool {
+    let millis = message.header("x-delay").and_then(|delay| delay.to_text()?.parse::<f64>().ok());
+    millis.is_some_and(|millis| millis > 0.0)
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use lapin::uri::{AMQPScheme, AMQPUri, AMQPUserInfo};
+use amq_protocol::uri::{AMQPAuthority, AMQPScheme, AMQPUri, AMQPUserInfo};
 
 /// Seconds. A link must notice a far end that is gone well before the brokers' default of a minute.
 const DEFAULT_HEARTBEAT: u16 = 10;
@@ -28,6 +28,25 @@ pub(crate) struct TlsFiles {
     pub authorities: Option<PathBuf>,
     pub certificate: Option<PathBuf>,
     pub key: Option<PathBuf>,
+}
+
+impl Address {
+    /// Whether both log in at the same place as the same user.
+    pub(super) fn has_the_account_of(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Here { login: Some(own), .. }, Self::Here { login: Some(other), .. }) => {
+                own.username == other.username
+            }
+            (Self::There { uri: own, .. }, Self::There { uri: other, .. }) => {
+                let account = |uri: &AMQPUri| {
+                    let AMQPAuthority { userinfo, host, port } = uri.authority.clone();
+                    (uri.scheme.clone(), host, port, userinfo.username)
+                };
+                account(own) == account(other)
+            }
+            _ => false,
+        }
+    }
 }
 
 impl FromStr for Address {

@@ -7,7 +7,7 @@ use crossdock_core::admin::{LinkParameter, Pattern, Policy};
 use crossdock_core::{Destination, Table, Value};
 
 use super::settings::Settings;
-use super::{Address, Flow, Invalid, Key, Plan, UPSTREAM, UPSTREAM_SET, digest};
+use super::{Address, Flow, Invalid, Key, Plan, UPSTREAM, UPSTREAM_SET, author_of, digest};
 use crate::status::Kind;
 
 /// The set that holds every upstream of a vhost.
@@ -151,11 +151,29 @@ impl<'a> Upstreams<'a> {
         let resolve = |(name, overrides): (String, Table)| {
             let parameter = *self.single.get(&*name)?;
             let Value::Table(mut settings) = parameter.value.clone() else { return None };
+            let has_own_uri = overrides.contains_key("uri");
             settings.extend(overrides);
-            Some((parameter, Upstream::read(&Value::Table(settings)).ok()?))
+            let mut upstream = Upstream::read(&Value::Table(settings)).ok()?;
+            // A set's author can point the upstream at any queue, so they do not get its login to this broker.
+            if !has_own_uri && upstream.flow.author.as_deref() != author_of(&parameter.value) {
+                for address in &mut upstream.addresses {
+                    if let Address::Here { login, .. } = address {
+                        *login = None;
+                    }
+                }
+            }
+            Some((parameter, upstream))
         };
         wanted.into_iter().filter_map(resolve).collect()
     }
+}
+
+/// The vhosts of this broker in which a policy of this user would make links read with another user's rights.
+pub fn vhosts_reached_by(policy: &Policy, user: &str, parameters: &[Arc<LinkParameter>]) -> Vec<String> {
+    let of_vhost: Vec<_> = parameters.iter().filter(|parameter| parameter.vhost == policy.vhost).cloned().collect();
+    let chosen = Upstreams::among(&of_vhost).choose(policy).into_iter().map(|(_, upstream)| upstream);
+    let addresses = chosen.filter(|upstream| upstream.flow.author.as_deref() != Some(user)).flat_map(|it| it.addresses);
+    addresses.filter_map(|address| if let Address::Here { vhost, .. } = address { Some(vhost) } else { None }).collect()
 }
 
 fn link(target: &Destination, parameter: &LinkParameter, upstream: &Upstream) -> (Key, Plan) {

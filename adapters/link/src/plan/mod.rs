@@ -1,18 +1,26 @@
 //! What links there should be, as read from parameters and policies.
 
 mod address;
+mod author;
 mod federation;
+mod passwords;
 mod settings;
 mod shovel;
+mod target;
 
+use std::mem::discriminant;
 use std::time::Duration;
 
 use crossdock_core::Value;
 
 pub(crate) use self::address::{Address, TlsFiles};
+pub use self::author::{author_of, set_author};
+pub use self::federation::vhosts_reached_by;
 pub(crate) use self::federation::{Federation, Upstreams};
+pub use self::passwords::{mask_passwords, restore_passwords};
 use self::settings::Settings;
 pub(crate) use self::shovel::{DeleteAfter, NamedQueue, Shovel, Source};
+pub(crate) use self::target::Target;
 use crate::status::Kind;
 
 /// The component of the parameters that are shovels.
@@ -48,7 +56,7 @@ pub struct Reach {
 /// Checks the value of a parameter of one of the [`COMPONENTS`].
 pub fn check(component: &str, name: &str, value: &Value) -> Result<Reach, Invalid> {
     let addresses = match component {
-        SHOVEL => Shovel::read(value).map(|shovel| [shovel.from, shovel.to].concat())?,
+        SHOVEL => Shovel::read(value, 0).map(|shovel| [shovel.from, shovel.to].concat())?,
         UPSTREAM => federation::check_upstream(value)?,
         UPSTREAM_SET => federation::check_set(name, value)?,
         _ => return Err(Invalid::new("component", format!("it must be one of {}", COMPONENTS.join(", ")))),
@@ -98,6 +106,18 @@ pub(crate) enum Plan {
 }
 
 impl Plan {
+    pub(crate) fn author(&self) -> Option<&str> {
+        self.flow().author.as_deref()
+    }
+
+    /// Whether it goes on with what an `old` plan of the same link has made at its source.
+    pub(crate) fn continues(&self, old: &Self) -> bool {
+        let (Self::Shovel(new), Self::Shovel(old)) = (self, old) else { return true };
+        let is_same_broker =
+            new.from.iter().any(|own| old.from.iter().any(|other| own.to_string() == other.to_string()));
+        new.id == old.id && is_same_broker && discriminant(&new.source) == discriminant(&old.source)
+    }
+
     pub(crate) fn flow(&self) -> &Flow {
         match self {
             Self::Shovel(shovel) => &shovel.flow,
@@ -113,6 +133,7 @@ pub(crate) struct Flow {
     pub ack_mode: AckAfter,
     /// Zero means that the link stops at its first failure.
     pub reconnect_delay: Duration,
+    pub author: Option<String>,
 }
 
 /// When a message is acknowledged at its source.
@@ -137,6 +158,7 @@ impl Flow {
             },
             ack_mode: settings.choice("ack-mode", &modes)?.unwrap_or(AckAfter::Confirm),
             reconnect_delay: Duration::from_secs(settings.number("reconnect-delay", 0..=86_400)?.unwrap_or(1)),
+            author: settings.get(author::AUTHOR, "the name of a user", Value::as_str)?.map(str::to_owned),
         })
     }
 }

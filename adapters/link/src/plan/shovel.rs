@@ -1,23 +1,36 @@
 //! A shovel's parameter.
 
+use crossdock_amqp::client::Property;
 use crossdock_core::{Table, Value};
-use lapin::BasicProperties;
 
 use super::settings::Settings;
-use super::{Address, Flow, Invalid};
+use super::{Address, Flow, Invalid, Target};
+
+/// The properties that are text.
+const TEXTS: [(&str, Property); 10] = [
+    ("content_type", Property::ContentType),
+    ("content_encoding", Property::ContentEncoding),
+    ("correlation_id", Property::CorrelationId),
+    ("reply_to", Property::ReplyTo),
+    ("expiration", Property::Expiration),
+    ("message_id", Property::MessageId),
+    ("type", Property::Kind),
+    ("user_id", Property::UserId),
+    ("app_id", Property::AppId),
+    ("cluster_id", Property::ClusterId),
+];
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Shovel {
+    /// That of its parameter.
+    pub id: u64,
     pub from: Vec<Address>,
     pub source: Source,
     pub consumer_arguments: Table,
     pub to: Vec<Address>,
-    pub target_queue: Option<NamedQueue>,
-    /// Without a queue, these replace each message's own.
-    pub target_exchange: Option<String>,
-    pub target_key: Option<String>,
-    /// Those that are set replace each message's own.
-    pub properties: BasicProperties,
+    pub target: Target,
+    /// These replace each message's own.
+    pub properties: Vec<(Property, Vec<u8>)>,
     pub adds_history: bool,
     pub adds_timestamp: bool,
     pub delete_after: DeleteAfter,
@@ -27,7 +40,12 @@ pub(crate) struct Shovel {
 #[derive(Debug, PartialEq)]
 pub(crate) enum Source {
     Queue(NamedQueue),
-    Exchange { name: String, key: String },
+    /// `arguments` are those of the queue in which its messages wait.
+    Exchange {
+        name: String,
+        key: String,
+        arguments: Table,
+    },
 }
 
 #[derive(Debug, PartialEq)]
@@ -45,7 +63,7 @@ pub(crate) enum DeleteAfter {
 }
 
 impl Shovel {
-    pub(crate) fn read(value: &Value) -> Result<Self, Invalid> {
+    pub(crate) fn read(value: &Value, id: u64) -> Result<Self, Invalid> {
         let mut settings = Settings::of(value)?;
         for key in ["src-protocol", "dest-protocol"] {
             settings.choice(key, &[("amqp091", ()), ("local", ())])?;
@@ -53,7 +71,9 @@ impl Shovel {
         let source_queue = queue(&mut settings, ["src-queue", "src-queue-args", "src-predeclared"])?;
         let source = match (source_queue, settings.filled_name("src-exchange")?, settings.name("src-exchange-key")?) {
             (Some(queue), None, _) => Source::Queue(queue),
-            (None, Some(name), key) => Source::Exchange { name, key: key.unwrap_or_default() },
+            (None, Some(name), key) => {
+                Source::Exchange { name, key: key.unwrap_or_default(), arguments: settings.table("src-queue-args")? }
+            }
             _ => return Err(Invalid::new("src-exchange", "give either it or 'src-queue'")),
         };
         let delete_after =
@@ -64,26 +84,30 @@ impl Shovel {
                 _ => None,
             })?;
         let properties = read_properties(&Value::Table(settings.table("dest-publish-properties")?));
+        let target_queue = queue(&mut settings, ["dest-queue", "dest-queue-args", "dest-predeclared"])?;
+        let (name, key) = (settings.name("dest-exchange")?, settings.name("dest-exchange-key")?);
+        if target_queue.is_some() && [&name, &key].into_iter().flatten().any(|it| !it.is_empty()) {
+            return Err(Invalid::new("dest-queue", "give either it, or 'dest-exchange' and 'dest-exchange-key'"));
+        }
         let shovel = Self {
+            id,
             from: settings.addresses("src-uri")?,
             source,
             consumer_arguments: settings.table("src-consumer-args")?,
             to: settings.addresses("dest-uri")?,
-            target_queue: queue(&mut settings, ["dest-queue", "dest-queue-args", "dest-predeclared"])?,
-            target_exchange: settings.name("dest-exchange")?,
-            target_key: settings.name("dest-exchange-key")?,
+            target: target_queue.map_or(Target::Exchange { name, key }, Target::Queue),
             properties: properties.map_err(|inner| Invalid::new("dest-publish-properties", inner.to_string()))?,
             adds_history: settings.flag("dest-add-forward-headers")?,
             adds_timestamp: settings.flag("dest-add-timestamp-header")?,
             delete_after: delete_after.unwrap_or(DeleteAfter::Never),
             flow: Flow::read(&mut settings, "src-prefetch-count")?,
         };
-        let names_a_route =
-            [&shovel.target_exchange, &shovel.target_key].into_iter().flatten().any(|it| !it.is_empty());
-        if shovel.target_queue.is_some() && names_a_route {
-            return Err(Invalid::new("dest-queue", "give either it, or 'dest-exchange' and 'dest-exchange-key'"));
-        }
         settings.finish().map(|()| shovel)
+    }
+
+    /// The queue in which an exchange's messages wait at the source. No other shovel of any broker has it.
+    pub(crate) fn buffer(&self, name: &str) -> String {
+        format!("shovel: {} -> crossdock-{:016x}", name[..name.floor_char_boundary(200)].replace('\0', ""), self.id)
     }
 }
 
@@ -95,24 +119,23 @@ fn queue(
     Ok(settings.filled_name(name)?.map(|name| NamedQueue { name, arguments: (!is_predeclared).then_some(arguments) }))
 }
 
-fn read_properties(value: &Value) -> Result<BasicProperties, Invalid> {
-    let (mut settings, mut properties) = (Settings::of(value)?, BasicProperties::default());
-    for (key, _, set) in crate::parcel::TEXTS {
-        if let Some(text) = settings.name(key)? {
-            properties = set(properties, text.into());
+fn read_properties(value: &Value) -> Result<Vec<(Property, Vec<u8>)>, Invalid> {
+    let (mut settings, mut properties) = (Settings::of(value)?, Vec::new());
+    for (key, property) in TEXTS {
+        let Some(text) = settings.name(key)? else { continue };
+        if property == Property::Expiration && text.parse::<u32>().is_err() {
+            return Err(Invalid::new(key, "expected a number of milliseconds, as text"));
         }
-    }
-    if properties.expiration().as_ref().is_some_and(|millis| millis.as_str().parse::<u32>().is_err()) {
-        return Err(Invalid::new("expiration", "expected a number of milliseconds, as text"));
+        properties.push((property, text.into_bytes()));
     }
     if let Some(mode) = settings.number("delivery_mode", 1..=2)? {
-        properties = properties.with_delivery_mode(mode as u8);
+        properties.push((Property::DeliveryMode, vec![mode as u8]));
     }
     if let Some(priority) = settings.number("priority", 0..=255)? {
-        properties = properties.with_priority(priority as u8);
+        properties.push((Property::Priority, vec![priority as u8]));
     }
     if let Some(seconds) = settings.number("timestamp", 0..=u32::MAX.into())? {
-        properties = properties.with_timestamp(seconds);
+        properties.push((Property::Timestamp, seconds.to_be_bytes().into()));
     }
     settings.finish().map(|()| properties)
 }

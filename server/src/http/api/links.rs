@@ -7,11 +7,12 @@ use axum::response::Response;
 use axum::routing::{MethodRouter, delete, get};
 use crossdock_core::Value;
 use crossdock_core::admin::{Definition, LinkParameter, Removal};
-use crossdock_link::{Kind, Report, SHOVEL, Side, State};
+use crossdock_link::{Kind, Report, SHOVEL, Side, State, author_of, set_author};
 
 use super::DONE;
 use crate::http::body::Object;
 use crate::http::caller::Caller;
+use crate::http::json::Plain;
 use crate::http::listing::{Fields, Row};
 use crate::http::problem::{Problem, Result};
 
@@ -29,22 +30,64 @@ pub(crate) fn routes() -> [(&'static str, MethodRouter); 7] {
 
 pub(super) fn parse(component: &str, vhost: &str, name: &str, body: &Object) -> Result<Definition> {
     // Older RabbitMQs export an object as a list of pairs.
-    let value = if component.ends_with("-set") { body.value("value")? } else { Value::Table(body.table("value")?) };
+    let mut value = if component.ends_with("-set") { body.value("value")? } else { Value::Table(body.table("value")?) };
+    if let Some(author) = body.text("author")? {
+        set_author(&mut value, Some(author));
+    }
     crossdock_link::check(component, name, &value).map_err(Problem::bad)?;
     Ok(Definition::Link(LinkParameter::new(vhost, component, name, value)))
 }
 
-/// A link acts in this broker with every permission, so its maker must be entitled to all that it reaches.
-pub(super) fn require_reach(caller: &Caller, parameter: &LinkParameter) -> Result<()> {
-    let reach = crossdock_link::check(&parameter.component, &parameter.name, &parameter.value).map_err(Problem::bad)?;
+/// The author stands beside the value, where RabbitMQ ignores it in an imported file.
+pub(super) fn write_value(fields: &mut Fields<'_>, parameter: &LinkParameter) {
+    let mut value = parameter.value.clone();
+    set_author(&mut value, None);
+    fields.put("value", Plain(&value));
+    fields.put_some("author", author_of(&parameter.value));
+}
+
+pub(super) fn masked(parameter: &LinkParameter) -> LinkParameter {
+    let mut masked = parameter.clone();
+    crossdock_link::mask_passwords(&mut masked.value);
+    masked
+}
+
+/// Holds a parameter to the caller's rights, and gives it the passwords of the `stored` one where it has their mask.
+pub(super) fn authorise(caller: &Caller, parameter: &mut LinkParameter, stored: Option<&LinkParameter>) -> Result<()> {
+    let stored = stored.map(|stored| &stored.value);
+    let had_mask = crossdock_link::restore_passwords(&mut parameter.value, stored).map_err(Problem::bad)?;
     if caller.require_administrator().is_ok() {
         return Ok(());
     }
+    let earlier_author = stored.and_then(author_of);
+    set_author(&mut parameter.value, earlier_author);
+    if stored == Some(&parameter.value) {
+        return Ok(());
+    }
+    if had_mask && earlier_author != Some(caller.user()) {
+        return Err(Problem::unauthorised("Another user has defined this link: give its passwords to change it"));
+    }
+    set_author(&mut parameter.value, Some(caller.user()));
+    let reach = crossdock_link::check(&parameter.component, &parameter.name, &parameter.value).map_err(Problem::bad)?;
     if reach.reads_files {
         return Err(Problem::unauthorised("Only an administrator may name files in a URI"));
     }
     match reach.vhosts.iter().find(|vhost| !caller.admin.may_enter(caller.user(), vhost)) {
         Some(vhost) => Err(Problem::unauthorised(format!("User not authorised to access virtual host '{vhost}'"))),
+        None => Ok(()),
+    }
+}
+
+/// A policy can make another user's upstream read any queue or exchange of the vhost that it leads to.
+pub(super) fn require_upstreams(caller: &Caller, definition: &Definition) -> Result<()> {
+    let (Definition::Policy(policy), Err(_)) = (definition, caller.require_administrator()) else { return Ok(()) };
+    let permissions = caller.admin.permissions(Some(caller.user()));
+    let reads_all = |vhost: &str| permissions.iter().any(|it| it.vhost == vhost && matches!(&*it.read, ".*" | "^.*$"));
+    let reached = crossdock_link::vhosts_reached_by(policy, caller.user(), &caller.admin.link_parameters());
+    match reached.iter().find(|vhost| !reads_all(vhost)) {
+        Some(vhost) => Err(Problem::unauthorised(format!(
+            "The upstream leads to virtual host '{vhost}', in which the user may not read everything"
+        ))),
         None => Ok(()),
     }
 }
@@ -60,9 +103,11 @@ impl Row for Report {
         fields.put("timestamp", humantime::format_rfc3339_seconds(self.since).to_string());
         fields.put("forwarded", self.forwarded);
         fields.put("pending", self.pending);
+        fields.put("refused", self.refused);
         let (state, reason) = match &self.state {
             State::Starting => (Some("starting"), None),
-            State::Running => (Some("running"), None),
+            State::Running => (Some("running"), self.refusal.as_ref()),
+            State::Blocked(reason) => (Some("blocked"), Some(reason)),
             State::Failed(reason) => (None, Some(reason)),
         };
         if self.kind == Kind::Shovel {

@@ -57,6 +57,9 @@ impl Row for Runtime {
             }
             Self::Link(link) => {
                 fields.put("vhost", &link.vhost);
+                #[cfg(feature = "link")]
+                super::links::write_value(fields, link);
+                #[cfg(not(feature = "link"))]
                 fields.put("value", Plain(&link.value));
             }
         }
@@ -96,26 +99,46 @@ pub(crate) fn find(caller: &Caller) -> Result<Vec<Runtime>> {
 }
 
 fn find_one(caller: &Caller) -> Result<Runtime> {
-    find(caller)?.pop().ok_or_else(|| Problem::not_found(format!("no parameter '{}'", caller.segment("name"))))
+    find(caller)?.pop().ok_or_else(|| not_found(caller))
+}
+
+/// As it is shown. A build without links cannot tell where the passwords are, so it shows no link.
+fn masked(found: Runtime) -> Option<Runtime> {
+    match found {
+        #[cfg(feature = "link")]
+        Runtime::Link(link) => Some(Runtime::Link(super::links::masked(&link).into())),
+        #[cfg(not(feature = "link"))]
+        Runtime::Link(_) => None,
+        other => Some(other),
+    }
+}
+
+fn not_found(caller: &Caller) -> Problem {
+    Problem::not_found(format!("no parameter '{}'", caller.segment("name")))
 }
 
 pub(crate) async fn list(caller: Caller) -> Result<Response> {
-    caller.list(find).await
+    caller.list(|caller| Ok(find(caller)?.into_iter().filter_map(masked).collect())).await
 }
 
 pub(crate) async fn show(caller: Caller) -> Result<Response> {
-    caller.show(&find_one(&caller)?)
+    caller.show(&masked(find_one(&caller)?).ok_or_else(|| not_found(&caller))?)
 }
 
 pub(crate) async fn put(caller: Caller, body: Object) -> Result<StatusCode> {
-    let definitions = parse(caller.segment("component"), caller.vhost_for_policies()?, caller.segment("name"), &body)?;
-    match &definitions[..] {
+    let mut definitions =
+        parse(caller.segment("component"), caller.vhost_for_policies()?, caller.segment("name"), &body)?;
+    let stored = find(&caller)?.pop();
+    match &mut definitions[..] {
         #[cfg(feature = "link")]
-        [Definition::Link(link)] => super::links::require_reach(&caller, link)?,
+        [Definition::Link(link)] => {
+            let stored = if let Some(Runtime::Link(stored)) = &stored { Some(&**stored) } else { None };
+            super::links::authorise(&caller, link, stored)?;
+        }
         // The other components restrain policymakers.
         _ => caller.require_administrator()?,
     }
-    let is_new = find(&caller)?.is_empty();
+    let is_new = stored.is_none();
     match caller.admin.import(definitions).await?.problems.pop() {
         Some((_, error)) => Err(error.into()),
         None => Ok(created_if(is_new)),

@@ -73,6 +73,8 @@ pub(crate) async fn show<const OPERATOR: bool>(caller: Caller) -> Result<Respons
 
 pub(crate) async fn put<const OPERATOR: bool>(caller: Caller, body: Object) -> Result<StatusCode> {
     let policy = parse(permitted_vhost(&caller, OPERATOR)?, caller.segment("name"), OPERATOR, &body)?;
+    #[cfg(feature = "link")]
+    super::links::require_upstreams(&caller, &policy)?;
     Ok(created_if(caller.admin.define(policy).await?))
 }
 

@@ -1,11 +1,9 @@
 use crossdock_tests::{Broker, eventually_eq};
 use serde_json::json;
 
-use super::{HERE, await_depth, await_failure, federate, shovel};
+use super::{HERE, PATH, await_depth, await_failure, federate, shovel};
 use crate::support::api::{Api, PASSWORD};
 use crate::support::{Client, table};
-
-const PATH: &str = "parameters/shovel/%2F/move";
 
 #[test]
 fn failure_is_shown_without_the_password_and_a_restart_tries_again() {

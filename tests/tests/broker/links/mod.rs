@@ -2,7 +2,10 @@
 
 mod exchanges;
 mod managing;
+mod progress;
 mod queues;
+mod refusals;
+mod rights;
 mod shovels;
 
 use crossdock_tests::{Broker, eventually, eventually_eq};
@@ -12,6 +15,7 @@ use crate::support::api::Api;
 use crate::support::{Client, Received};
 
 const HERE: &str = "amqp://";
+const PATH: &str = "parameters/shovel/%2F/move";
 
 /// A broker that links can find again after a restart.
 fn far_broker() -> Broker {
@@ -38,6 +42,17 @@ fn federate(down: &Broker, upstream: &str, more: Value) {
     api.put("parameters/federation-upstream/%2F/up", merged(json!({ "uri": upstream }), more));
     api.put("policies/%2F/follow", json!({ "pattern": "^news$", "definition": { "federation-upstream": "up" } }));
     eventually_eq(|| api.column("federation-links", "status"), json!(["running"]));
+}
+
+#[track_caller]
+fn await_state(api: &Api, state: &str) {
+    eventually_eq(|| api.column("shovels", "state"), json!([state]));
+}
+
+/// Waits for the count of the queue's messages, with those that a consumer holds.
+#[track_caller]
+fn await_messages(api: &Api, queue: &str, count: u64) {
+    eventually_eq(|| api.get(&format!("queues/%2F/{queue}"))["messages"].clone(), json!(count));
 }
 
 #[track_caller]

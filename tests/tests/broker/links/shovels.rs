@@ -6,12 +6,10 @@ use crossdock_tests::{Broker, eventually, eventually_eq};
 use lapin::types::AMQPValue;
 use serde_json::json;
 
-use super::{HERE, await_depth, await_failure, far_broker, history, shovel};
+use super::{HERE, PATH, await_depth, await_failure, far_broker, history, shovel};
 use crate::support::api::Api;
 use crate::support::pki::Authority;
 use crate::support::{Client, Message, numbered, table};
-
-const PATH: &str = "parameters/shovel/%2F/move";
 
 #[test]
 fn backlog_and_later_messages_arrive_in_order_and_unchanged_in_each_direction() {

@@ -1,0 +1,95 @@
+//! A link has no right that its author lacks, and shows no password.
+
+use crossdock_tests::{Broker, eventually};
+use serde_json::{Value, json};
+
+use super::{HERE, PATH, await_depth, await_failure, await_state, shovel};
+use crate::support::api::{Api, PASSWORD};
+use crate::support::{Client, table};
+
+/// A policymaker who may do everything but read the queue "in", which has one message.
+fn maker(broker: &Broker) -> Api {
+    let (admin, client) = (Api::of(broker), Client::connect(broker));
+    admin.add_user("maker", "policymaker");
+    admin.permit("maker", [".*", ".*", "^(out|news)$"]);
+    client.queue("in", table! {});
+    client.send("in", ["private"]);
+    Api::as_user(broker, "maker", PASSWORD)
+}
+
+#[test]
+fn shovel_reads_only_what_its_author_may_and_cannot_borrow_guest() {
+    let mut broker = Broker::start();
+    let maker = maker(&broker);
+    let by_name = format!("amqp://localhost:{}", broker.address("amqp").port());
+    let anonymous = format!("amqp://anyone@{}?auth_mechanism=anonymous", broker.address("amqp"));
+    for (from, mention) in [
+        (&*by_name, "only an administrator's link"),
+        ("amqp://guest:guest@/", "login refused"),
+        (&anonymous, "only an administrator's link"),
+        (HERE, "read access to queue 'in'"),
+    ] {
+        let mut body = shovel(from, HERE, json!({ "x-author": "guest" }));
+        body["author"] = "guest".into();
+        maker.put(PATH, body);
+        await_failure(&maker, mention);
+    }
+
+    let exported = Api::of(&broker).get("definitions");
+    Api::of(&broker).post("definitions", exported);
+    broker.restart();
+    let (admin, client) = (Api::of(&broker), Client::connect(&broker));
+    await_failure(&admin, "read access to queue 'in'");
+    assert_eq!((client.depth("in"), &admin.get(PATH)["author"]), (1, &json!("maker")));
+    admin.permit("maker", [".*"; 3]);
+    await_depth(&client, "out", 1);
+}
+
+#[test]
+fn federation_reads_only_what_its_author_may() {
+    let broker = Broker::start();
+    let (maker, client) = (maker(&broker), Client::connect(&broker));
+    client.queue("news", table! {});
+    let _inbox = client.consume("news", 0);
+    let upstream = json!({ "value": { "uri": "amqp://guest:guest@/", "queue": "in" } });
+    Api::of(&broker).put("parameters/federation-upstream/%2F/theirs", upstream);
+    maker.put("parameters/federation-upstream/%2F/own", json!({ "value": { "uri": HERE, "queue": "in" } }));
+    maker.put("parameters/federation-upstream-set/%2F/set", json!({ "value": [{ "upstream": "theirs" }] }));
+    let follow = |definition: Value| {
+        maker.call("PUT", "policies/%2F/follow", json!({ "pattern": "^news$", "definition": definition })).0
+    };
+
+    assert_eq!(follow(json!({ "federation-upstream": "theirs" })), 401);
+    assert_eq!(follow(json!({ "federation-upstream-set": "all" })), 401);
+    for (definition, upstream) in
+        [(json!({ "federation-upstream": "own" }), "own"), (json!({ "federation-upstream-set": "set" }), "theirs")]
+    {
+        assert!(follow(definition) < 300);
+        eventually("the refusal", || {
+            let link = &maker.get("federation-links")[0];
+            (link["upstream"] == upstream && link["error"].as_str()?.contains("read access")).then_some(())
+        });
+    }
+    assert_eq!(client.depth("in"), 1);
+}
+
+#[test]
+fn password_is_masked_and_kept_only_for_its_own_host_user_and_author() {
+    let (near, far) = (Broker::start(), Broker::start());
+    let (api, maker) = (Api::of(&near), maker(&near));
+    Api::of(&far).add_user("link", "");
+    api.put(PATH, shovel(&format!("amqp://link:{PASSWORD}@{}", far.address("amqp")), HERE, json!({})));
+    let shown = api.get(PATH);
+    assert!(![shown.to_string(), api.get("parameters").to_string()].iter().any(|text| text.contains(PASSWORD)));
+    let masked = shown["value"]["src-uri"].as_str().unwrap();
+
+    let elsewhere = masked.replace(&far.address("amqp").to_string(), &near.address("amqp").to_string());
+    for uri in [elsewhere, masked.replace("link:", "other:")] {
+        assert_eq!(api.call("PUT", PATH, shovel(&uri, HERE, json!({}))).0, 400, "{uri}");
+    }
+    let changed = shovel(masked, HERE, json!({ "src-queue": "second" }));
+    assert_eq!(maker.call("PUT", PATH, changed.clone()).0, 401);
+    api.put(PATH, changed);
+    eventually("the new source", || Client::connect(&far).has_queue("second").then_some(()));
+    await_state(&api, "running");
+}
