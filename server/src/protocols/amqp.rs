@@ -31,6 +31,8 @@ impl Section {
         if let Some(seconds) = whole_seconds(self.heartbeat, "amqp.heartbeat", 0..=u16::MAX)? {
             adapter.heartbeat = seconds;
         }
-        Ok(Protocol::new(Arc::new(adapter), [(&self.listen_tls, Layers::TLS), (&self.listen, Layers::TCP)]))
+        // The Java client with `useNio()` takes a ticket for a broken frame. RabbitMQ sends none.
+        let tls = Layers::TLS.without_session_tickets();
+        Ok(Protocol::new(Arc::new(adapter), [(&self.listen_tls, tls), (&self.listen, Layers::TCP)]))
     }
 }

@@ -20,10 +20,12 @@ pub(crate) struct Layers {
     pub websocket: Option<&'static Profile>,
     /// TLS offers `h2`, and a listener without `tls` still speaks it to a client that starts with it.
     pub grpc: bool,
+    /// Whether TLS 1.3 offers to resume a session.
+    pub session_tickets: bool,
 }
 
 impl Layers {
-    pub(crate) const TCP: Self = Self { tls: false, websocket: None, grpc: false };
+    pub(crate) const TCP: Self = Self { tls: false, websocket: None, grpc: false, session_tickets: true };
     pub(crate) const TLS: Self = Self { tls: true, ..Self::TCP };
 
     pub(crate) const fn with_websocket(self, profile: &'static Profile) -> Self {
@@ -32,6 +34,10 @@ impl Layers {
 
     pub(crate) const fn for_grpc(self) -> Self {
         Self { grpc: true, ..self }
+    }
+
+    pub(crate) const fn without_session_tickets(self) -> Self {
+        Self { session_tickets: false, ..self }
     }
 
     pub(crate) fn is_bare(self) -> bool {
@@ -71,7 +77,7 @@ impl Handshakes {
             return self.finish(socket, peer, layers).await;
         }
         match &self.tls {
-            Some(tls) => self.finish(tls.accept(socket, &mut peer, layers.grpc).await?, peer, layers).await,
+            Some(tls) => self.finish(tls.accept(socket, &mut peer, layers).await?, peer, layers).await,
             #[cfg(feature = "grpc")]
             None if layers.grpc => self.finish(tls::self_signed::accept(socket, &mut peer).await?, peer, layers).await,
             None => bail!("TLS is not set up"),

@@ -4,7 +4,6 @@ use std::fs;
 use std::io::{Read, Write};
 
 use crossdock_tests::{Broker, Settings, eventually};
-use tokio_rustls::rustls::HandshakeKind;
 
 use crate::configuration::assert_refused;
 use crate::support::pki::{Authority, TlsClient, TlsStream};
@@ -144,11 +143,15 @@ fn revoked_certificate_cannot_resume_its_session() {
     let list = authority.path("revoked.pem");
     let mut broker = Broker::start_with(verifying(&authority).env("CROSSDOCK_TLS__REVOCATION_LIST", list.display()));
     let [lost, other] = [2, 3].map(|serial| authority.client(Some(&authority.issue("meter", "m", serial))));
-    assert!(amqp_start(&broker, &lost).is_some());
+    let is_served = |broker: &Broker, client: &TlsClient| {
+        let mut stream = client.dial(broker, "stomp+tls");
+        stream.write_all(CONNECT.as_bytes()).and_then(|()| stream.read_exact(&mut [0])).is_ok()
+    };
+    assert!(is_served(&broker, &lost));
 
     authority.revoke(2);
     reload(&mut broker, "reloaded");
-    assert_eq!([&lost, &other].map(|client| amqp_start(&broker, client).is_some()), [false, true]);
+    assert_eq!([&lost, &other].map(|client| is_served(&broker, client)), [false, true]);
 }
 
 #[test]
@@ -236,11 +239,12 @@ fn finished_has_a_record_of_its_own_as_the_java_client_needs() {
     for (settings, holder) in [(authority.settings(), None), (verifying(&authority), Some(&holder))] {
         let broker = Broker::start_with(settings);
         let client = authority.client(holder);
-        for kind in [HandshakeKind::Full, HandshakeKind::Resumed] {
+        // The Java client cannot read a session ticket either.
+        for _ in 0..2 {
             let mut stream = client.dial(&broker, "amqp+tls");
             assert_eq!(last_record_of_the_handshake(&mut stream), FINISHED_ALONE);
             assert!(amqp_exchange(&mut stream, GREETING).is_some());
-            assert_eq!(stream.conn.handshake_kind(), Some(kind));
+            assert_eq!(stream.conn.tls13_tickets_received(), 0);
         }
     }
 }

@@ -24,6 +24,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use self::files::{Contents, Files};
 use self::identity::UserFrom;
+use super::Layers;
 use crate::config::Choice;
 
 const CHECK_EVERY: Duration = Duration::from_secs(5);
@@ -104,10 +105,13 @@ impl Tls {
         &self,
         socket: TcpStream,
         peer: &mut Peer,
-        http2: bool,
+        layers: Layers,
     ) -> Result<TlsStream<handshake::Socket>> {
         let mut config = ServerConfig::clone(self.acceptor().config());
-        if http2 {
+        if !layers.session_tickets {
+            config.send_tls13_tickets = 0;
+        }
+        if layers.grpc {
             config.alpn_protocols = vec![b"h2".to_vec()];
         }
         let stream = handshake::accept(socket, config).await?;
