@@ -174,12 +174,13 @@ impl Attempt {
         }
     }
 
-    async fn retire(&self, plan: &Plan) {
+    /// `is_deleted` is false for a link that goes on with another source.
+    async fn retire(&self, plan: &Plan, is_deleted: bool) {
         let cleaned = match plan {
             Plan::Shovel(shovel) => {
                 // That fails if the vhost is gone, and its links' progress with it.
                 let _ = Progress::erase(self, shovel).await;
-                shovel::clean_up(self, shovel).await
+                shovel::clean_up(self, shovel, is_deleted).await
             }
             Plan::Exchange(federation) if federation.upstream.cleans_up => exchange::clean_up(self, federation).await,
             Plan::Exchange(_) | Plan::Queue(_) => Ok(()),
@@ -215,7 +216,7 @@ pub(crate) async fn obey(broker: Broker, key: Key, status: Arc<Status>, mut orde
             return;
         }
         if let Some(old) = last.filter(|old| !plan.continues(old)) {
-            attempt(&old).retire(&old).await;
+            attempt(&old).retire(&old, false).await;
         }
         last = tokio::select! {
             biased;
@@ -228,6 +229,6 @@ pub(crate) async fn obey(broker: Broker, key: Key, status: Arc<Status>, mut orde
         }
     }
     if let Some(plan) = last {
-        attempt(&plan).retire(&plan).await;
+        attempt(&plan).retire(&plan, true).await;
     }
 }

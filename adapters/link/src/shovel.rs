@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use crossdock_amqp::client::Message;
 use crossdock_core::{Binding, ErrorKind, QueueSpec, Table, Value};
 
@@ -56,17 +56,20 @@ pub(crate) async fn run(attempt: &Attempt, shovel: &Shovel, progress: &mut Progr
     pump.finish().await.map(|()| ending)
 }
 
-/// Removes what the shovel has made.
-pub(crate) async fn clean_up(attempt: &Attempt, shovel: &Shovel) -> Result<()> {
-    if let Source::Exchange { .. } = shovel.source {
+/// Removes the queue that the shovel has made at its source. Unless the shovel `is_deleted`, one with messages stays.
+pub(crate) async fn clean_up(attempt: &Attempt, shovel: &Shovel, is_deleted: bool) -> Result<()> {
+    let Source::Exchange { name, key, .. } = &shovel.source else { return Ok(()) };
+    let queue = shovel.buffer(&attempt.key.name);
+    let cleaning = async {
         let mut end = attempt.home.connect(attempt.pick(&shovel.from), &attempt.purpose()).await?;
-        let queue = shovel.buffer(&attempt.key.name);
-        if end.find_queue(&queue).await?.is_some() {
-            let deleting = end.delete(crossdock_core::Destination::Queue(queue.clone()));
-            deleting.await.with_context(|| format!("cannot delete '{queue}'"))?;
+        if end.find_queue(&queue).await?.is_none() {
+            return Ok(());
         }
-    }
-    Ok(())
+        end.unbind(binding(name, key, &queue)).await?;
+        ensure!(is_deleted || end.find_queue(&queue).await? == Some(0), "it has messages that were not moved");
+        end.delete(crossdock_core::Destination::Queue(queue.clone())).await
+    };
+    cleaning.await.with_context(|| format!("cannot delete '{queue}'"))
 }
 
 fn binding(exchange: &str, key: &str, queue: &str) -> Binding {
