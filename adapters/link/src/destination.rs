@@ -24,8 +24,10 @@ pub(crate) struct Destination<'a> {
 
 enum State<'a> {
     Open(Box<dyn End>),
-    Connecting(Pin<Box<dyn Future<Output = Result<Box<dyn End>>> + Send + 'a>>),
+    Connecting(Connecting<'a>),
 }
+
+type Connecting<'a> = Pin<Box<dyn Future<Output = Result<Box<dyn End>>> + Send + 'a>>;
 
 impl<'a> Destination<'a> {
     pub(crate) async fn open(

@@ -98,7 +98,6 @@ fn digest(parts: &[&str]) -> String {
 }
 
 #[derive(Debug, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "it is only kept behind a pointer")]
 pub(crate) enum Plan {
     Shovel(Shovel),
     Exchange(Federation),

@@ -1,6 +1,6 @@
 //! A shovel goes on where it was.
 
-use crossdock_tests::{Broker, eventually_eq};
+use crossdock_tests::{Broker, Settings, eventually, eventually_eq, resume_all, stopped_cluster};
 use serde_json::json;
 
 use super::{HERE, PATH, await_depth, await_failure, await_state, far_broker, federate, shovel};
@@ -157,4 +157,23 @@ fn bindings_come_back_to_an_upstream_exchange_that_was_declared_anew() {
     api.delete("exchanges/%2F/news");
     Client::connect(&up).exchange("news", "topic", table! {});
     eventually_eq(|| api.column("exchanges/%2F/news/bindings/source", "routing_key"), json!(["key"]));
+}
+
+#[test]
+fn node_that_takes_a_shovel_over_goes_on_in_the_stream() {
+    let (mut nodes, far) = (stopped_cluster(|_| Settings::default()), Broker::start());
+    resume_all(&mut nodes);
+    let source = Client::connect(&far);
+    source.stream("in", table! {});
+    source.send("in", numbered(0..10));
+    let from_first = json!({ "src-consumer-args": { "x-stream-offset": "first" } });
+    Api::of(&nodes[0]).put(PATH, shovel(&far.amqp_url(), HERE, from_first));
+    let has_moved = |node: &Broker| Api::of(node).column("shovels", "forwarded") == json!([10]);
+    let owner = eventually("the first messages", || nodes.iter().position(has_moved));
+
+    nodes[owner].terminate();
+    source.send("in", numbered(10..20));
+    let others = || nodes.iter().enumerate().filter(|(index, _)| *index != owner).map(|(_, node)| node);
+    let heir = eventually("the later messages", || others().find(|node| has_moved(node)));
+    assert_eq!(Client::connect(heir).drain("out"), numbered(0..20));
 }
