@@ -1,6 +1,6 @@
 //! What the log says of a client's mistakes.
 
-use crossdock_tests::{Broker, Settings, eventually};
+use crossdock_tests::{Broker, Settings, eventually, eventually_eq};
 use serde_json::{Value, json};
 
 use crate::mqtt::device::{AtMostOnce, Connect, Device, Packet, clean, message};
@@ -45,11 +45,10 @@ fn json_log_quotes_a_text_once() {
         let mut socket = std::net::TcpStream::connect(listener["address"].as_str().unwrap()).unwrap();
         std::io::Write::write_all(&mut socket, b"AMQP\0\0\x09\x01 and then nothing that makes sense\n").unwrap();
     }
-    let refusals = eventually("three refusals", || {
-        let refusals: Vec<_> = records(&broker).into_iter().filter(|record| record["reason"].is_string()).collect();
-        (refusals.len() == 3).then_some(refusals)
-    });
-    for refusal in refusals {
-        assert!(!refusal["reason"].as_str().unwrap().starts_with('"'), "{refusal}");
+    let is_refusal = |record: &&Value| record["message"].as_str().is_some_and(|text| text.starts_with("refusing"));
+    eventually_eq(|| records(&broker).iter().filter(is_refusal).count(), 3);
+    for record in records(&broker) {
+        let mut texts = record.as_object().unwrap().values().filter_map(Value::as_str);
+        assert!(texts.all(|text| !text.starts_with('"')), "{record}");
     }
 }
