@@ -59,7 +59,7 @@ impl Session {
         let mut longest = None;
         for (member, value) in self.read_rows(name).await? {
             match decode::<Lifetime>(&value)? {
-                lifetime if lifetime.is_over() => self.client.set_row(name, &member, None)?,
+                lifetime if lifetime.is_over(self.steady_time()) => self.client.set_row(name, &member, None)?,
                 lifetime => longest = longest.max(Some(lifetime.expiry)),
             }
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crossdock_core::{Client, DeleteIf, Delivery};
 
-use super::rows::{Lifetime, decode, encode, now};
+use super::rows::{Lifetime, decode, encode};
 use super::{Flights, Row, Session, Subscriptions, Unfinished, queue};
 use crate::Shared;
 use crate::codec::Qos;
@@ -53,7 +53,7 @@ impl Session {
             let rows = self.read_rows(&name).await?;
             let lifetime = rows.get(&encode(&Row::Lifetime)?).and_then(|value| decode::<Lifetime>(value).ok());
             let is_imported = lifetime.is_none() && self.is_imported(&name).await?;
-            if clean_start || lifetime.map_or(!is_imported, |lifetime| lifetime.is_over()) {
+            if clean_start || lifetime.map_or(!is_imported, |lifetime| lifetime.is_over(self.steady_time())) {
                 self.discard(&rows).await?;
             } else {
                 self.is_stored = true;
@@ -140,7 +140,7 @@ impl Session {
     /// Puts the session away, or ends it.
     pub(crate) async fn leave(&mut self) -> Result<()> {
         let lasts = self.is_stored && self.expiry > 0;
-        let lifetime = lasts.then(|| Lifetime { expiry: self.expiry, left_at: Some(now()) });
+        let lifetime = lasts.then(|| Lifetime { expiry: self.expiry, left_at: Some(self.steady_time()) });
         if let Some(lifetime) = &lifetime {
             self.store(Row::Lifetime, lifetime)?;
             self.store_replays()?;

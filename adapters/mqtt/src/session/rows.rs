@@ -29,13 +29,14 @@ pub(crate) enum Row<'a> {
 pub(super) struct Lifetime {
     /// In seconds.
     pub expiry: u32,
-    /// When its connection ended. Unknown after a crash, when the expiry of its queue is all that counts.
+    /// When its connection ended, in the broker's steady time. Unknown after a crash, when the expiry of its queue is
+    /// all that counts.
     pub left_at: Option<u64>,
 }
 
 impl Lifetime {
-    pub(super) fn is_over(&self) -> bool {
-        let is_past = |left_at| self.expiry != u32::MAX && now() >= left_at + u64::from(self.expiry) * 1000;
+    pub(super) fn is_over(&self, now: u64) -> bool {
+        let is_past = |left_at| self.expiry != u32::MAX && now >= left_at + u64::from(self.expiry) * 1000;
         self.expiry == 0 || self.left_at.is_some_and(is_past)
     }
 }
@@ -79,6 +80,10 @@ pub(crate) fn decode<'a, T: Deserialize<'a>>(encoded: &'a [u8]) -> Result<T> {
 }
 
 impl Session {
+    pub(super) fn steady_time(&self) -> u64 {
+        self.client.broker().steady_time()
+    }
+
     /// Stages setting a row, if the session is stored.
     pub(crate) fn store(&mut self, row: Row<'_>, value: &impl Serialize) -> Result<()> {
         if self.is_stored {
