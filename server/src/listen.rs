@@ -141,7 +141,7 @@ impl Listeners {
     }
 
     async fn shake_hands(self: Arc<Self>, socket: TcpStream, peer: Peer, layers: Layers) -> Option<Connection> {
-        let (address, listener) = (peer.address, peer.local_address);
+        let (stranger, listener) = (peer.clone(), peer.local_address);
         let handshake = tokio::time::timeout(self.handshakes.timeout, async {
             // A load balancer's probe connects and leaves without a word. That is no failure.
             socket.peek(&mut [0]).await.ok().filter(|&len| len > 0)?;
@@ -152,7 +152,7 @@ impl Listeners {
             Ok(Err(error)) => error.to_string(),
             Err(_) => "it took too long".into(),
         };
-        tracing::info!(peer = %address, %listener, ?problem, "a handshake failed");
+        self.broker.log_peer_error(&stranger, "a handshake failed", format_args!("at {listener}: {problem}"));
         None
     }
 }

@@ -78,7 +78,7 @@ impl Line {
             poll_fn(|cx| entry.lock().poll_events(cx, &mut events)).await;
             for event in events.drain(..) {
                 if let Event::Evicted(reason) = event {
-                    tracing::info!(peer = %self.peer.address, ?reason, "closing a gRPC connection");
+                    tracing::info!(peer = %self.peer.address, reason, "closing a gRPC connection");
                     self.reason.get_or_init(|| reason);
                     return self.closing.cancel();
                 }

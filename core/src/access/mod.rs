@@ -80,6 +80,11 @@ impl Broker {
         }
     }
 
+    /// For work that the broker does for a user who is not connected. The caller vouches that they have asked for it.
+    pub fn identity_of(&self, user: &str) -> Result<Identity> {
+        Ok(Identity { user: self.0.directory.read().account(user)?.user.clone() })
+    }
+
     /// Logs in as the user that the peer's certificate names.
     pub async fn log_in_by_certificate(&self, peer: &Peer) -> Result<Identity> {
         let user = peer.certified_user.as_deref().unwrap_or_default();
@@ -99,6 +104,9 @@ impl Broker {
 fn check_origin(user: &str, peer: &Peer) -> Result<()> {
     if user == GUEST && !peer.address.ip().to_canonical().is_loopback() {
         return Err(refusal(user, "it may only connect from the broker's own machine"));
+    }
+    if user == GUEST && peer.is_cross_site {
+        return Err(refusal(user, "a web page of another site must log in as another user"));
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The handle through which an adapter acts for one connection.
 
+mod adopt;
 mod bequest;
 pub(crate) mod calls;
 mod channel;
@@ -9,6 +10,7 @@ mod declare;
 mod event;
 mod guard;
 mod inspect;
+mod link_state;
 mod mailbox;
 mod namesakes;
 mod outbox;

@@ -20,10 +20,12 @@ pub(crate) struct Layers {
     pub websocket: Option<&'static Profile>,
     /// TLS offers `h2`, and a listener without `tls` still speaks it to a client that starts with it.
     pub grpc: bool,
+    /// Whether TLS 1.3 offers to resume a session.
+    pub session_tickets: bool,
 }
 
 impl Layers {
-    pub(crate) const TCP: Self = Self { tls: false, websocket: None, grpc: false };
+    pub(crate) const TCP: Self = Self { tls: false, websocket: None, grpc: false, session_tickets: true };
     pub(crate) const TLS: Self = Self { tls: true, ..Self::TCP };
 
     pub(crate) const fn with_websocket(self, profile: &'static Profile) -> Self {
@@ -32,6 +34,10 @@ impl Layers {
 
     pub(crate) const fn for_grpc(self) -> Self {
         Self { grpc: true, ..self }
+    }
+
+    pub(crate) const fn without_session_tickets(self) -> Self {
+        Self { session_tickets: false, ..self }
     }
 
     pub(crate) fn is_bare(self) -> bool {
@@ -70,21 +76,24 @@ impl Handshakes {
         if !(layers.tls || layers.grpc && starts_with_tls(&socket).await?) {
             return self.finish(socket, peer, layers).await;
         }
-        let stream = match &self.tls {
-            Some(tls) => tls.accept(socket, &mut peer, layers.grpc).await?,
+        match &self.tls {
+            Some(tls) => self.finish(tls.accept(socket, &mut peer, layers).await?, peer, layers).await,
             #[cfg(feature = "grpc")]
-            None if layers.grpc => tls::self_signed::accept(socket, &mut peer).await?,
+            None if layers.grpc => self.finish(tls::self_signed::accept(socket, &mut peer).await?, peer, layers).await,
             None => bail!("TLS is not set up"),
-        };
-        self.finish(stream, peer, layers).await
+        }
     }
 
-    async fn finish(&self, stream: impl Transport + 'static, peer: Peer, layers: Layers) -> Result<Connection> {
-        Ok(match layers.websocket {
-            Some(profile) => Connection::new(websocket::accept(stream, profile, self.max_message_size).await?, peer),
-            None => Connection::new(stream, peer),
-        })
+    async fn finish(&self, stream: impl Transport + 'static, mut peer: Peer, layers: Layers) -> Result<Connection> {
+        let Some(profile) = layers.websocket else { return Ok(Connection::new(stream, peer)) };
+        let stream = websocket::accept(stream, &mut peer, profile, self.max_message_size).await?;
+        Ok(Connection::new(stream, peer))
     }
+}
+
+/// This machine's host name.
+pub(crate) fn machine_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 async fn starts_with_tls(socket: &TcpStream) -> Result<bool> {

@@ -133,7 +133,7 @@ where
             match log_in(line, &head.headers).await {
                 Ok(proof) => head.extensions.insert(proof),
                 Err(status) => {
-                    tracing::warn!(peer = %line.peer.address, reason = ?status.message, "refusing a RocketMQ call");
+                    line.broker.log_peer_error(&line.peer, "refusing a RocketMQ call", &status.message);
                     let error = head.uri.path().ends_with("/Telemetry").then(|| status.to_grpc());
                     return Ok(lone(status, error));
                 }

@@ -21,19 +21,22 @@ pub(crate) enum Row<'a> {
     Sent(u16),
     /// Holds the replays that the last connection did not finish.
     Replays,
+    /// Holds the sequence number of the first message that was sent after a subscription was last lowered.
+    ResendBelow,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Lifetime {
     /// In seconds.
     pub expiry: u32,
-    /// When its connection ended. Unknown after a crash, when the expiry of its queue is all that counts.
+    /// When its connection ended, in the broker's steady time. Unknown after a crash, when the expiry of its queue is
+    /// all that counts.
     pub left_at: Option<u64>,
 }
 
 impl Lifetime {
-    pub(super) fn is_over(&self) -> bool {
-        let is_past = |left_at| self.expiry != u32::MAX && now() >= left_at + u64::from(self.expiry) * 1000;
+    pub(super) fn is_over(&self, now: u64) -> bool {
+        let is_past = |left_at| self.expiry != u32::MAX && now >= left_at + u64::from(self.expiry) * 1000;
         self.expiry == 0 || self.left_at.is_some_and(is_past)
     }
 }
@@ -41,7 +44,7 @@ impl Lifetime {
 /// A delivery that the session's queue could not repeat as it was.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Unfinished<'a> {
-    /// Rises with each, so that they are repeated in order.
+    /// Its place among the other rows and the messages of the queue, so that all are repeated in order.
     pub number: u64,
     /// `None` once it is released.
     #[serde(borrow)]
@@ -77,6 +80,10 @@ pub(crate) fn decode<'a, T: Deserialize<'a>>(encoded: &'a [u8]) -> Result<T> {
 }
 
 impl Session {
+    pub(super) fn steady_time(&self) -> u64 {
+        self.client.broker().steady_time()
+    }
+
     /// Stages setting a row, if the session is stored.
     pub(crate) fn store(&mut self, row: Row<'_>, value: &impl Serialize) -> Result<()> {
         if self.is_stored {

@@ -143,6 +143,16 @@ fn flood_of_refusals_is_counted_and_hides_no_change() {
 }
 
 #[test]
+fn flood_of_refused_connections_is_limited() {
+    const ATTEMPTS: usize = 300;
+    let broker = Broker::start();
+    for _ in 0..ATTEMPTS {
+        Device::try_connect(&broker, Connect { username: Some("stranger".into()), ..clean("a") });
+    }
+    assert!(lines(&broker, &["refusing an MQTT connection"]).len() < ATTEMPTS);
+}
+
+#[test]
 fn name_cannot_forge_a_line() {
     let (broker, api) = start();
     api.put("users/ann%0Aforged%1B%22", json!({}));
