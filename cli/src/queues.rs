@@ -10,7 +10,7 @@ use crate::{Api, Format, name};
 pub(crate) const COLUMNS: &str = "name,vhost,type,state,fault,consumers,messages,messages_ready,messages_unacknowledged,\
                                   message_stats.publish_details,message_stats.deliver_get_details,\
                                   message_stats.ack_details,message_stats.redeliver_details,oldest_message_at,members,online,\
-                                  messages_dlx";
+messages_dlx,messages_damaged";
 
 #[derive(Args)]
 pub struct Queues {

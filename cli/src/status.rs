@@ -8,7 +8,7 @@ use crate::{Api, Format, queues};
 const MOST_WAITING: usize = 5;
 
 #[derive(Args)]
-#[command(after_help = "The exit status is 1 while the disk is low, a node is down or a queue has stopped.")]
+#[command(after_help = "The exit status is 1 while the disk is low, a node is down or a message cannot be read.")]
 pub struct Status {}
 
 impl Status {
@@ -24,6 +24,10 @@ impl Status {
         }
         let stopped = queues.rows().iter().filter(|queue| queue["fault"].is_string());
         alarms.extend(stopped.map(|queue| format!("{} has stopped: {}", queue.text("name"), queue.text("fault"))));
+        for queue in queues.rows().iter().filter(|queue| queue.number("messages_damaged") > 0) {
+            let damaged = plural(queue.number("messages_damaged"), "damaged message");
+            alarms.push(format!("{} has set aside {damaged}", queue.text("name")));
+        }
         let waiting: Vec<_> = queues.rows().iter().filter(|queue| queues::is_stuck(queue)).collect();
         let status = json!({
             "name": overview["cluster_name"],

@@ -1,11 +1,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::client::ConsumerId;
 use crate::cluster::relay::Relay;
 use crate::cluster::{Cluster, Spell, owner_of};
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::shard::{Position, QueueKey, Settings, Shard};
+use crate::shard::{ClientId, Position, QueueKey, Settings, Shard};
 use crate::stats::{ConsumerStats, QueueStats};
 use crate::topology::Place;
 use crate::topology::catalog::{Home, Housing};
@@ -15,6 +16,16 @@ use crate::topology::catalog::{Home, Housing};
 pub(crate) enum Site {
     Local(Arc<Engine>),
     Relayed(Arc<Relay>),
+}
+
+impl Site {
+    /// A client's consumers, each with the name of its queue.
+    pub(crate) fn subscriptions_of(&self, client: ClientId) -> Vec<(ConsumerId, Arc<str>)> {
+        match self {
+            Self::Local(engine) => engine.with(|shard| shard.subscriptions_of(client)),
+            Self::Relayed(relay) => relay.subscriptions_of(client),
+        }
+    }
 }
 
 /// A broker's shards: the durable ones, then the scratch ones. On a single node the first also holds the catalog.

@@ -58,7 +58,27 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "Queue {{ $labels.queue }} in {{ $labels.vhost }} cannot read its next message."
-          description: Delete the damaged message, or stop the broker and run `crossdock check`.
+          description: The log says why. The read is tried again every 5 s.
+
+      - alert: CrossdockDamagedMessages
+        expr: crossdock_messages_damaged > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has set aside {{ $value }} messages that it cannot read."
+          description: "`crossdock status` names the queues. Stop the broker and run `crossdock check`."
+
+      - alert: CrossdockGroupMissedMessages
+        expr: increase(crossdock_group_unread_total[10m]) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Retention removes messages of {{ $labels.topic }} that group {{ $labels.group }} has not read."
+
+      - alert: CrossdockUndecidedTransactions
+        expr: increase(crossdock_transactions_undecided_total[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has given up on transactions that no producer decided."
+          description: They are kept in the topics whose names begin with %UNDECIDED%.
 
       - alert: CrossdockQueueStuck
         expr: >-

@@ -70,6 +70,10 @@ impl Shared {
                 store(Record::Parameter(parameter.clone()));
                 Ok(self.admin.parameters.write().insert(parameter.name, parameter.value).is_none())
             }
+            Definition::Tracing { vhost, on } => {
+                self.vhost(&vhost)?.set_traced(on);
+                Ok(false)
+            }
             Definition::Link(parameter) => self.put_link(parameter, store),
             // The node that was asked opens it afterwards, in its topic's shard.
             Definition::Group(_) => Ok(false),

@@ -54,6 +54,7 @@ impl<'a> Rehearsal<'a> {
                 Err(Error::invalid(&parameter.name, "it is not supported: MQTT clients log in as 'vhost:user'"))
             }
             Definition::Parameter(parameter) => check_name(&parameter.name),
+            Definition::Tracing { vhost, .. } => self.vhost(vhost).map(drop),
             Definition::Link(parameter) => self.vhost(&parameter.vhost).and_then(|_| check_name(&parameter.name)),
             Definition::Policy(policy) => {
                 self.vhost(&policy.vhost)?;

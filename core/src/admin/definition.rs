@@ -104,6 +104,11 @@ pub enum Definition {
     Link(LinkParameter),
     AccessSecret(AccessSecret),
     Group(GroupSpec),
+    /// Turns a vhost's firehose on or off. It is not stored, as in RabbitMQ, so a forgotten one ends with a restart.
+    Tracing {
+        vhost: String,
+        on: bool,
+    },
 }
 
 impl Definition {
@@ -112,7 +117,7 @@ impl Definition {
         match self {
             Self::Vhost(_) | Self::User(_) | Self::Parameter(_) => 0,
             Self::Permission(_) | Self::TopicPermission(_) | Self::Limit(_) | Self::Policy(_) => 1,
-            Self::AccessSecret(_) => 1,
+            Self::AccessSecret(_) | Self::Tracing { .. } => 1,
             Self::Exchange(..) | Self::Queue(..) => 2,
             Self::Binding(..) => 3,
             // A link that starts makes the queues that it misses.

@@ -36,6 +36,8 @@ pub struct QueueReport {
     pub oldest: Option<u64>,
     /// Why the queue has stopped, if it has.
     pub fault: Option<String>,
+    /// Messages that are set aside, because they cannot be read.
+    pub damaged: u64,
     pub load: Trend<Load>,
 }
 
@@ -56,6 +58,7 @@ impl QueueReport {
             consumers: stats.consumers,
             oldest: stats.oldest,
             fault: stats.fault,
+            damaged: stats.damaged,
         }
     }
 
@@ -111,12 +114,13 @@ pub struct ChannelReport {
 #[non_exhaustive]
 pub struct VhostReport {
     pub spec: VhostSpec,
+    pub is_traced: bool,
     pub exchanges: usize,
     pub queues: usize,
     pub consumers: usize,
     pub connections: usize,
     pub channels: usize,
-    /// The names of the queues that have stopped.
+    /// The names of the queues that have stopped, or hold damaged messages.
     pub faulty_queues: Vec<String>,
     pub load: Trend<Load>,
     pub traffic: Trend<Traffic>,
@@ -231,6 +235,7 @@ impl Admin {
             churn.channels_opened = vhost.channels_opened.load(Relaxed);
             let before = earlier.vhosts.get(&vhost.id);
             let mut report = VhostReport {
+                is_traced: vhost.is_traced(),
                 spec,
                 exchanges,
                 churn,
@@ -247,7 +252,9 @@ impl Admin {
                 if !queue.is_for_replies() {
                     report.queues += 1;
                     report.consumers += stats.consumers;
-                    report.faulty_queues.extend(stats.fault.map(|_| queue.spec.name.clone()));
+                    if stats.fault.is_some() || stats.damaged > 0 {
+                        report.faulty_queues.push(queue.spec.name.clone());
+                    }
                 }
             });
             for session in sessions.get(&vhost.id).into_iter().flatten() {

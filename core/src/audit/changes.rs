@@ -46,6 +46,9 @@ impl AuditLog {
                 let detail = format!("default queue type {queue_type}, protected {}", spec.protected);
                 change("vhost set", Some(&spec.name), &spec.name, detail)
             }
+            Definition::Tracing { vhost, on } => {
+                change(if *on { "tracing started" } else { "tracing stopped" }, Some(vhost), vhost, String::new())
+            }
             Definition::User(user) => self.describe_user(user),
             Definition::AccessSecret(secret) => change("access secret set", None, &secret.user, String::new()),
             Definition::Permission(it) => {

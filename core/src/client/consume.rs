@@ -135,6 +135,9 @@ impl Client {
             Site::Relayed(relay) => Box::pin(relay.fetch(Subscription::new(place.key, queue, demand, None))).await?,
         };
         let fetched = answer.ok_or_else(|| self.vanished(queue))?;
+        if let Some(Fetched { delivery, .. }) = fetched.as_ref().filter(|_| self.is_traced()) {
+            self.trace_delivery(queue, &delivery.message, delivery.redelivered);
+        }
         self.tally.add(Count::Delivered, fetched.is_some().into());
         self.tally.report();
         Ok(fetched)

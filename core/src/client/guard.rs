@@ -9,7 +9,6 @@ use crate::broker::Shared;
 use crate::error::{Error, Resource, Result};
 use crate::message::Draft;
 use crate::meters::Refusal;
-use crate::shards::Site;
 use crate::topology::{Binding, Destination, Queue, REPLY_QUEUE_PREFIX, is_same_name};
 
 /// The name under which permissions know the default exchange.
@@ -261,12 +260,8 @@ impl Shared {
     fn cancel_forbidden_consumers(&self, session: &Session, grant: &Grant) -> Vec<Arc<str>> {
         let mut kept = Vec::new();
         for (_, site) in self.shards.sites(u64::MAX) {
-            let all = match site {
-                Site::Local(engine) => engine.with(|shard| shard.subscriptions_of(session.id)),
-                Site::Relayed(relay) => relay.subscriptions_of(session.id),
-            };
             let mut consumers = Vec::new();
-            for (consumer, queue) in all {
+            for (consumer, queue) in site.subscriptions_of(session.id) {
                 if may_use_queue(grant, Right::Read, &queue) && !session.is_shut_out_of(&queue, grant) {
                     kept.push(queue);
                 } else {

@@ -8,6 +8,7 @@ mod consume;
 mod credit;
 mod declare;
 mod event;
+mod firehose;
 mod guard;
 mod inspect;
 mod link_state;
@@ -215,6 +216,9 @@ impl Client {
                 remaining.merge_answers(out, before);
             }
             self.tally.heard(&out[before..]);
+            if self.is_traced() {
+                self.trace_deliveries(&out[before..]);
+            }
         }
         if let Some(event) = self.alarm.poll(self.broker.0.environment.health.disk_is_low()) {
             self.session.blocked.store(matches!(event, Event::Blocked), Relaxed);

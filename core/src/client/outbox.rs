@@ -308,6 +308,11 @@ impl Outbox {
         }
     }
 
+    /// Makes this publisher wait for the shards that asked the other outbox to.
+    pub(crate) fn inherit_congestion(&mut self, other: &Self) {
+        self.congested |= other.congested;
+    }
+
     #[inline]
     pub(crate) fn was_congested(&self) -> bool {
         self.congested != 0 || self.lacks_lease

@@ -104,6 +104,9 @@ impl Client {
         if self.broker.0.environment.health.disk_is_low() {
             self.alarm.count(draft.body.len() + draft.properties.len() + 64);
         }
+        if self.is_traced() {
+            self.trace_publish(draft);
+        }
         self.tally.published(draft.body.len(), queues, token);
         count(&self.session.meters.published);
         if queues == 0 {

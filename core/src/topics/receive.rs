@@ -87,6 +87,9 @@ impl Client {
         // The permission may have gone meanwhile.
         self.require_queue(Right::Read, topic)?;
         self.count(Count::Delivered, handouts.len());
+        for handout in handouts.iter().filter(|_| self.is_traced()) {
+            self.trace_delivery(topic, &handout.message, handout.receipt.attempt > 1);
+        }
         let received = |handout: Handout| Received {
             receipt: handout.receipt,
             attempt: handout.receipt.attempt,

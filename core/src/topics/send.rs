@@ -153,6 +153,9 @@ impl Client {
                 (None, None) => Hold::by_header(properties),
             };
             goods.push(&draft, properties, hold, dedup)?;
+            if self.is_traced() {
+                self.trace_publish_to(&draft, vec![topic.to_owned()]);
+            }
             if index > 0 && goods.records.len() > MAX_BATCH_BYTES {
                 return Err(Error::TooLong { what: "a batch", limit: MAX_BATCH_BYTES });
             }

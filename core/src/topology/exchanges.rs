@@ -12,6 +12,9 @@ use crate::shard::{QueueKind, Settings};
 
 const DELAYED: &str = "x-delayed-message";
 
+/// Gets copies of a traced vhost's messages.
+pub(crate) const FIREHOSE: &str = "amq.rabbitmq.trace";
+
 /// The nameless exchange, which routes to the queue named by the routing key.
 pub(super) const DEFAULT: u32 = 0;
 
@@ -104,12 +107,12 @@ impl Topology {
             ("amq.fanout", "fanout"),
             ("amq.headers", "headers"),
             ("amq.match", "headers"),
+            (FIREHOSE, "topic"),
             ("amq.topic", "topic"),
         ];
         for (name, kind) in standard {
-            if let Ok(exchange) =
-                Exchange::new(Arc::new(ExchangeSpec { durable: true, ..ExchangeSpec::new(name, kind) }))
-            {
+            let spec = ExchangeSpec { durable: true, internal: name == FIREHOSE, ..ExchangeSpec::new(name, kind) };
+            if let Ok(exchange) = Exchange::new(Arc::new(spec)) {
                 self.exchanges.insert(name, exchange);
             }
         }

@@ -18,14 +18,14 @@ mod sweep;
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use slab::Slab;
 
 use self::catalog::{Edit, Home, Record};
-pub(crate) use self::exchanges::Exchange;
+pub(crate) use self::exchanges::{Exchange, FIREHOSE};
 pub use self::explain::{BindingVerdict, Route, RouteStep};
 pub(crate) use self::plan::Plan;
 pub(crate) use self::policy::{Rule, merge_policies};
@@ -73,6 +73,7 @@ pub(crate) struct Vhost {
     topology: RwLock<Topology>,
     /// Rises with each change, so that publishers know when their last route is out of date.
     version: AtomicU64,
+    traced: AtomicBool,
 }
 
 pub(crate) struct Topology {
@@ -125,7 +126,18 @@ impl Vhost {
             past_traffic: Mutex::default(),
             topology: RwLock::new(topology),
             version: AtomicU64::new(1),
+            traced: AtomicBool::new(false),
         }
+    }
+
+    /// Whether its messages are copied to the firehose.
+    #[inline]
+    pub(crate) fn is_traced(&self) -> bool {
+        self.traced.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn set_traced(&self, on: bool) {
+        self.traced.store(on, Ordering::Relaxed);
     }
 
     pub(crate) fn read(&self) -> RwLockReadGuard<'_, Topology> {

@@ -124,6 +124,16 @@ impl Router {
         Ok(&self.hops)
     }
 
+    /// Of the last route.
+    pub(crate) fn queue_names(&self, vhost: &Vhost) -> Vec<String> {
+        let topology = vhost.read();
+        let name = |target: &Target| match *target {
+            Target::Queue(number) => Some(topology.queues.items.get(number as usize)?.spec.name.clone()),
+            Target::Exchange(_) => None,
+        };
+        self.found.iter().filter_map(name).collect()
+    }
+
     /// Returns whether the route depends on nothing but the exchange and the key.
     fn follow(&mut self, topology: &Topology, message: &Message<'_>, origin: Origin<'_>) -> Result<bool> {
         let first = topology.entrance(message.draft, origin)?;

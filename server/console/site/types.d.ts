@@ -73,6 +73,7 @@ interface Queue extends Named, Depths {
   type: string;
   state: string;
   fault?: string;
+  messages_damaged: number;
   durable: boolean;
   auto_delete: boolean;
   exclusive: boolean;

@@ -134,7 +134,11 @@ fn rotten_message_is_set_aside_and_can_be_deleted_while_the_broker_runs() {
     worker.expect("next").ack();
     broker.await_log(&["damaged messages are set aside", "jobs", ".log"]);
     assert_eq!(api.get("queues/%2F/jobs/messages/0-0")["state"], "damaged");
+    assert_eq!(api.get("queues/%2F/jobs")["messages_damaged"], 1);
+    assert_eq!(api.status("GET", "health/checks/virtual-hosts"), 503);
+    crate::monitoring::assert_shows(&broker, "metrics", &[("crossdock_messages_damaged", 1)]);
     api.post("queues/%2F/jobs/messages/delete", json!({ "positions": ["0-0"] }));
+    assert_eq!(api.status("GET", "health/checks/virtual-hosts"), 200);
     assert_eq!(api.status("GET", "queues/%2F/jobs/messages/0-0"), 404);
 }
 

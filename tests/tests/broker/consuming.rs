@@ -318,7 +318,10 @@ fn prefetch_of_a_channel_goes_round_its_queues() {
     for queue in queues {
         let (sender, subscribing) =
             (sender.clone(), client.channel.basic_consume(queue.into(), "".into(), Default::default(), table! {}));
-        wait(subscribing).unwrap().set_delegate(move |delivery| std::future::ready(drop(sender.send(delivery))));
+        wait(subscribing).unwrap().set_delegate(move |delivery| {
+            let _ = sender.send(delivery);
+            std::future::ready(())
+        });
     }
     let mut served = Vec::new();
     for delivery in deliveries.iter().take(9).map(|delivery| delivery.unwrap().unwrap()) {

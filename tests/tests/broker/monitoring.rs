@@ -22,7 +22,7 @@ fn scrape(broker: &Broker, path: &str) -> BTreeMap<String, f64> {
 }
 
 #[track_caller]
-fn assert_shows(broker: &Broker, path: &str, expected: &[(&str, u64)]) {
+pub(crate) fn assert_shows(broker: &Broker, path: &str, expected: &[(&str, u64)]) {
     let found = || {
         let all = scrape(broker, path);
         expected.iter().map(|&(name, _)| (name, all.get(name).map_or(u64::MAX, |&it| it as u64))).collect::<Vec<_>>()

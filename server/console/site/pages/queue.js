@@ -87,6 +87,7 @@ export function Queue({ names: [vhost, name = "", tab = ""] }) {
   `;
   const draw = (/** @type {Queue} */ queue) => html`
     ${queue.fault && html`<${Notice}>This queue has stopped: ${queue.fault}<//>`}
+    ${queue.messages_damaged > 0 && html`<${Notice}>Messages set aside as damaged: ${queue.messages_damaged}. The log names the file.<//>`}
     <${Tabs} base=${to.queue(vhost, name)} current=${tab} tabs=${[
       ["", "Summary"],
       ["messages", "Messages", queue.messages],

@@ -48,6 +48,7 @@ impl Row for Group {
         fields.put("offset", report.offset);
         fields.put("lag", report.lag);
         fields.put("pending", report.pending);
+        fields.put("unread", report.unread);
         fields.put("consumers", report.consumers);
         fields.put("filter", &report.filter);
         fields.put("max_attempts", policy.map(RetryPolicy::max_attempts));

@@ -108,7 +108,10 @@ pub(crate) async fn vhosts(caller: Caller) -> Result<Response> {
         if names.is_empty() {
             return verdict(None, json!({}));
         }
-        verdict(Some("Some virtual hosts have queues that have stopped"), json!({ "virtual-hosts": names }))
+        verdict(
+            Some("Some virtual hosts have queues with messages that cannot be read"),
+            json!({ "virtual-hosts": names }),
+        )
     };
     caller.heavy(check).await
 }

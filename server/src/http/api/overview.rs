@@ -16,7 +16,8 @@ use crate::http::problem::Result;
 pub(crate) const RABBITMQ_VERSION: &str = "4.2.0";
 
 const CLUSTER_NAME: &str = "cluster_name";
-const EXCHANGE_TYPES: [&str; 6] = ["direct", "fanout", "headers", "topic", "x-consistent-hash", "x-delayed-message"];
+const EXCHANGE_TYPES: [&str; 7] =
+    ["direct", "fanout", "headers", "topic", "x-consistent-hash", "x-delayed-message", "x-local-random"];
 
 pub(crate) fn write_versions(fields: &mut Fields<'_>) {
     fields.put("rabbitmq_version", RABBITMQ_VERSION);

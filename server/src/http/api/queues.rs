@@ -43,6 +43,7 @@ impl Row for QueueReport {
         super::cluster::write_keepers(fields, self.keepers.as_ref());
         fields.put("state", if self.fault.is_some() { "stopped" } else { "running" });
         fields.put_some("fault", self.fault.as_ref());
+        fields.put("messages_damaged", self.damaged);
         fields.put("policy", self.policy.as_ref().map(|policy| &policy.name));
         fields.put("operator_policy", self.operator_policy.as_ref().map(|policy| &policy.name));
         fields.put("effective_policy_definition", Plain(&self.effective_policy()));

@@ -2,7 +2,7 @@ use std::borrow::Cow;
 
 use axum::http::{Method, StatusCode};
 use axum::response::Response;
-use crossdock_core::admin::{Definition, Permission, Removal, VhostReport, VhostSpec};
+use crossdock_core::admin::{Admin, Definition, Permission, Removal, VhostReport, VhostSpec};
 
 use super::{DONE, created_if, figures};
 use crate::http::body::Object;
@@ -10,11 +10,9 @@ use crate::http::caller::Caller;
 use crate::http::listing::{Fields, Row};
 use crate::http::problem::{Problem, Result};
 
-/// What the body leaves out stays as in `spec`. RabbitMQ's releases keep the fields at the top or under `metadata`.
-pub(crate) fn parse(mut spec: VhostSpec, body: &Object) -> Result<VhostSpec> {
-    if body.flag("tracing")? == Some(true) {
-        return Err(Problem::bad("tracing a vhost's messages is not supported"));
-    }
+/// What the body leaves out stays as it is. RabbitMQ's releases keep the fields at the top or under `metadata`.
+pub(crate) fn parse(admin: &Admin, name: &str, body: &Object) -> Result<(Definition, Option<Definition>)> {
+    let mut spec = admin.vhost(name).unwrap_or(VhostSpec { name: name.to_owned(), ..VhostSpec::default() });
     for fields in [body, &body.object("metadata")?] {
         spec.description = fields.text("description")?.map_or(spec.description, str::to_owned);
         spec.tags = fields.words("tags")?.unwrap_or(spec.tags);
@@ -23,7 +21,8 @@ pub(crate) fn parse(mut spec: VhostSpec, body: &Object) -> Result<VhostSpec> {
             spec.default_queue_type = (!matches!(kind, "" | "undefined")).then(|| kind.to_owned());
         }
     }
-    Ok(spec)
+    let tracing = body.flag("tracing")?.map(|on| Definition::Tracing { vhost: name.to_owned(), on });
+    Ok((Definition::Vhost(spec), tracing))
 }
 
 impl Row for VhostSpec {
@@ -51,7 +50,7 @@ impl Row for VhostReport {
 
     fn write(&self, fields: &mut Fields<'_>) {
         self.spec.write(fields);
-        fields.put("tracing", false);
+        fields.put("tracing", self.is_traced);
         fields.put_object("cluster_state", |fields| fields.put(fields.node, "running"));
         figures::put_depths(fields, &self.load);
         figures::put_bytes(fields, &self.traffic);
@@ -77,8 +76,11 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
 pub(crate) async fn put(caller: Caller, body: Object) -> Result<StatusCode> {
     caller.require_administrator()?;
     let vhost = caller.segment("vhost").to_owned();
-    let current = caller.admin.vhost(&vhost).unwrap_or(VhostSpec { name: vhost.clone(), ..VhostSpec::default() });
-    let is_new = caller.admin.define(Definition::Vhost(parse(current, &body)?)).await?;
+    let (spec, tracing) = parse(&caller.admin, &vhost, &body)?;
+    let is_new = caller.admin.define(spec).await?;
+    if let Some(tracing) = tracing {
+        caller.admin.define(tracing).await?;
+    }
     if is_new {
         let ([configure, write, read], user) = ([".*"; 3].map(String::from), caller.user().to_owned());
         caller.admin.define(Definition::Permission(Permission { user, vhost, configure, write, read })).await?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crossdock_core::admin::{AccessSecret, Admin, Definition, VhostSpec};
+use crossdock_core::admin::{AccessSecret, Admin, Definition};
 use crossdock_core::topics::RetryPolicy;
 use crossdock_core::{Destination, Error};
 use serde_json::error::Category;
@@ -184,20 +184,23 @@ fn parse(target: &Target, section: Section, body: &Object) -> Result<Vec<Definit
         let hint = || Problem::bad("'vhost' is missing: import the file of one vhost at /api/definitions/VHOST");
         into.map_or_else(|| body.text("vhost")?.ok_or_else(hint), Ok)
     };
-    let with_limits =
-        |first, names| Ok([vec![first], limits::parse(names, name()?, &body.object("limits")?)?].concat());
+    let with_limits = |first, names| -> Result<Vec<_>> {
+        Ok([vec![first], limits::parse(names, name()?, &body.object("limits")?)?].concat())
+    };
     Ok(vec![match section {
         Section::Users => {
             let user = Handle::current().block_on(users::parse(admin, name()?, body))?;
             let secret = body.text("access_secret")?.filter(|secret| !secret.is_empty());
             let secret = secret.map(|secret| AccessSecret { user: user.name.clone(), secret: secret.to_owned() });
-            let mut definitions: Vec<_> = with_limits(Definition::User(user), limits::OF_USERS)?;
+            let mut definitions = with_limits(Definition::User(user), limits::OF_USERS)?;
             definitions.extend(secret.map(Definition::AccessSecret));
             return Ok(definitions);
         }
         Section::Vhosts => {
-            let current = admin.vhost(name()?).unwrap_or(VhostSpec { name: name()?.into(), ..VhostSpec::default() });
-            return with_limits(Definition::Vhost(vhosts::parse(current, body)?), limits::OF_VHOSTS);
+            let (spec, tracing) = vhosts::parse(admin, name()?, body)?;
+            let mut definitions = with_limits(spec, limits::OF_VHOSTS)?;
+            definitions.extend(tracing);
+            return Ok(definitions);
         }
         Section::Permissions => permissions::parse(body.required_text("user")?, vhost()?, body)?,
         Section::TopicPermissions => permissions::parse_topic(body.required_text("user")?, vhost()?, body)?,

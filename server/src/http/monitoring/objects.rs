@@ -41,10 +41,11 @@ const OF_QUEUES: [Column<Queue>; 15] = [
     ("crossdock_queue_refused_total", "Messages turned away while it was full.", |it| it.counters().refused as f64),
 ];
 
-const OF_GROUPS: [Column<GroupReport>; 3] = [
+const OF_GROUPS: [Column<GroupReport>; 4] = [
     ("crossdock_group_lag_messages", "Messages that the group is not done with.", |it| it.lag as f64),
     ("crossdock_group_pending_messages", "Messages that are held, or wait for a retry.", |it| it.pending as f64),
     ("crossdock_group_consumers", "Subscribers and waiting polls.", |it| it.consumers as f64),
+    ("crossdock_group_unread_total", "Removed by retention before the group was done.", |it| it.unread as f64),
 ];
 
 const OF_DELAYS: [Column<u64>; 1] =

@@ -92,6 +92,7 @@ fn write_totals(page: &mut Page<'_>, census: &Census) {
     for (name, help, value) in [
         ("crossdock_queues", "Queues and streams.", census.queues.len() as u64),
         ("crossdock_queues_stopped", "Queues whose next message cannot be read.", sum(|it| it.fault.is_some().into())),
+        ("crossdock_messages_damaged", "Messages set aside, because they cannot be read.", sum(|it| it.damaged)),
         ("crossdock_channels", "Open channels.", census.channels),
         ("crossdock_consumers", "Subscribed consumers.", sum(|it| it.consumers as u64)),
         ("crossdock_messages_ready", "Messages that wait in queues, but not in streams.", sum(objects::backlog)),
@@ -110,6 +111,8 @@ fn write_totals(page: &mut Page<'_>, census: &Census) {
         ("crossdock_messages_dead_lettered_total", "Dead letters that reached a queue.", counters.dead_lettered),
         ("crossdock_messages_dropped_total", "Expired, rejected or pushed out, and gone.", counters.dropped),
         ("crossdock_messages_duplicate_total", "Dropped because their queue had seen their id.", counters.duplicates),
+        ("crossdock_messages_unread_total", "Removed by retention before a group was done.", counters.unread),
+        ("crossdock_transactions_undecided_total", "Half messages that no check decided.", counters.undecided),
     ] {
         page.counter(name, help, &[], value);
     }

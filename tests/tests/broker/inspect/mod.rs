@@ -3,6 +3,7 @@
 mod actions;
 mod browse;
 mod explain;
+mod firehose;
 mod trace;
 
 use crossdock_tests::{Broker, Settings};

@@ -195,4 +195,7 @@ fn retention_that_overtakes_a_group_is_logged() {
     api.put("groups/%2F/orders/billing", serde_json::json!({}));
     Rocket::connect(&broker).send_all(["old", "old", "new"]);
     broker.await_log(&["WARN", "has not read", "orders", "billing", "messages=2"]);
+    assert_eq!(api.get("groups/%2F/orders/billing")["unread"], 2);
+    let of_group = r#"crossdock_group_unread_total{vhost="/",topic="orders",group="billing"}"#;
+    crate::monitoring::assert_shows(&broker, "metrics", &[("crossdock_messages_unread_total", 2), (of_group, 2)]);
 }

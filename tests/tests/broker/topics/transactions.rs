@@ -86,6 +86,7 @@ fn undecided_transaction_is_kept_for_the_operator_to_commit() {
     rocket.send(message("orphan").half());
     rocket.topic("%UNDECIDED%orders").expect("orphan");
     broker.await_log(&["WARN", "undecided", "orders"]);
+    crate::monitoring::assert_shows(&broker, "metrics", &[("crossdock_transactions_undecided_total", 1)]);
     rocket.assert_silent();
 
     api.put("topics/%2F/orders", json!({ "retention_ms": 3_600_000 }));
