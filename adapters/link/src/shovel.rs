@@ -17,6 +17,9 @@ use crate::rebinding::Rebinding;
 
 const TURN: Duration = Duration::from_millis(250);
 
+/// A stream that has messages, and for this many turns sends none from the shovel's position, ends before it.
+const SILENT_TURNS: u32 = 20;
+
 pub(crate) async fn run(attempt: &Attempt, shovel: &Shovel, progress: &mut Progress) -> Result<Ending> {
     progress.resume(attempt, shovel).await?;
     // The source comes first, so that an exchange's messages are collected while the destination is away.
@@ -39,11 +42,14 @@ pub(crate) async fn run(attempt: &Attempt, shovel: &Shovel, progress: &mut Progr
     attempt.announce_running();
 
     let mut rebinding = Rebinding::new();
-    let mut received_when_empty = None;
+    let (mut received_when_empty, mut silent_turns) = (None, 0);
     let ending = loop {
         let record = shovel.adds_history.then(|| history_entry(attempt, shovel));
         if !pump.turn(TURN, |message| annotate(message, shovel, record.as_ref())).await? {
             break Ending::Stopped;
+        }
+        if ready > 0 && left > 0 {
+            check_stream_answers(&mut pump, &queue, &mut silent_turns).await?;
         }
         if shovel.delete_after != DeleteAfter::Never && is_done(&mut pump, &queue, &mut received_when_empty).await? {
             break Ending::Finished;
@@ -140,6 +146,16 @@ async fn subscribe(pump: &mut Pump<'_>, mut subscription: Subscription, ready: u
         }
         Err(error) => Err(error),
     }
+}
+
+async fn check_stream_answers(pump: &mut Pump<'_>, queue: &str, silent_turns: &mut u32) -> Result<()> {
+    let must_answer = pump.progress.state.stream.as_ref().is_some_and(StreamPosition::has_begun);
+    if must_answer && pump.received() == 0 && pump.takes_more() {
+        // A turn counts only if the source has answered something else.
+        *silent_turns += u32::from(pump.source.find_queue(queue).await.context("at the source")? > Some(0));
+    }
+    let stream = pump.progress.state.stream.as_mut().filter(|_| *silent_turns >= SILENT_TURNS);
+    stream.map_or(Ok(()), |stream| Err(stream.start_over()))
 }
 
 /// `received_when_empty` is what the pump had received when the source was last found empty.

@@ -135,7 +135,10 @@ impl Session {
         match event {
             Event::Confirmed(tokens) => self.receipts.confirm(tokens),
             Event::Refused(token) => self.receipts.refuse(token),
-            Event::Cancelled(consumer) => self.lose(consumer, "its queue was deleted, or may no longer be read")?,
+            Event::Cancelled(consumer) => {
+                let lost = self.lose(consumer, "its queue was deleted, or may no longer be read");
+                lost.inspect_err(|_| self.client.mark_as_closed_by_broker())?;
+            }
             Event::TimedOut(consumer, millis) => {
                 self.lose(consumer, &format!("a message was not acknowledged within {millis} ms"))?;
             }

@@ -194,7 +194,19 @@ impl Client {
 
     /// Ends consumers, and requeues all that they were given and have not settled. Ignore their later deliveries.
     pub fn abandon(&mut self, consumers: &[ConsumerId]) {
-        self.end_consumers(consumers, self.session.unsettled_fate());
+        self.end_consumers(consumers, self.unsettled_fate());
+    }
+
+    /// For a protocol that answers [`Event::Cancelled`](super::Event::Cancelled) by closing: the messages that this
+    /// client holds then use up no attempt.
+    pub fn mark_as_closed_by_broker(&mut self) {
+        self.is_closed_by_broker = true;
+    }
+
+    /// A client that the broker sends away has not failed at the messages that it holds.
+    pub(super) fn unsettled_fate(&self) -> Cancel {
+        let is_evicted = self.session.is_evicted() || self.parent.as_ref().is_some_and(|parent| parent.is_evicted());
+        if is_evicted || self.is_closed_by_broker { Cancel::Release } else { Cancel::Requeue }
     }
 
     /// Changes how many messages each of these running consumers may hold. Zero is no limit.

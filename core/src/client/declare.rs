@@ -106,6 +106,9 @@ impl Client {
         if let Some(exchange) = arguments.get("x-dead-letter-exchange").and_then(Value::as_str) {
             self.require_queue(Right::Read, queue)?;
             self.require_exchange(Right::Write, exchange)?;
+            if let Some(key) = arguments.get("x-dead-letter-routing-key").and_then(Value::as_str) {
+                self.check_topic(exchange, key)?;
+            }
         }
         Ok(())
     }

@@ -14,6 +14,8 @@ use crate::topology::{Binding, Destination, Queue, REPLY_QUEUE_PREFIX, is_same_n
 /// The name under which permissions know the default exchange.
 const DEFAULT_EXCHANGE: &str = "amq.default";
 
+const STOMP_SUBSCRIPTION_PREFIX: &str = "stomp-subscription-";
+
 const REMEMBERED_EXCHANGES: usize = 16;
 
 /// What a publisher has been found to be allowed, so that most messages need no pattern.
@@ -112,6 +114,11 @@ impl Client {
             self.broker.0.admin.meters.refuse(Refusal::Permission);
             let rule = "belongs to an MQTT session: only its own client and operators may use it";
             return Err(Error::Reserved { resource: resource(), rule });
+        }
+        if name.starts_with(STOMP_SUBSCRIPTION_PREFIX) && !grant.topics.is_empty() {
+            // Every subscriber needs permissions on all such queues, so only the topics keep them apart.
+            let bindings = self.vhost.read().queue(name).map(|queue| queue.bindings.clone()).unwrap_or_default();
+            bindings.iter().try_for_each(|binding| self.require_topic(Right::Read, &binding.source, &binding.key))?;
         }
         Ok(())
     }

@@ -65,6 +65,9 @@ pub struct Client {
     broker: Broker,
     vhost: Arc<Vhost>,
     session: Arc<Session>,
+    /// Of the connection, if this is a branch.
+    parent: Option<Arc<Session>>,
+    is_closed_by_broker: bool,
     id: ClientId,
     /// That of its node, in a cluster.
     tenure: Option<u64>,
@@ -144,6 +147,8 @@ impl Broker {
             outbox: Outbox::new(session.id, session.mailbox.clone()),
             tally: tally::Tally::new(meters.of(session.info.protocol), session.is_listed()),
             session,
+            parent: None,
+            is_closed_by_broker: false,
             clearance: guard::Clearance::default(),
             router: None,
             remaining: None,
@@ -165,7 +170,9 @@ impl Client {
     pub fn branch(&self) -> Result<Self> {
         let info = &self.session.info;
         let info = ClientInfo { momentary: true, branch_of: info.branch_of.or(Some(self.id)), ..(**info).clone() };
-        self.broker.open(self.session.identity.clone(), self.vhost(), info)
+        let mut branch = self.broker.open(self.session.identity.clone(), self.vhost(), info)?;
+        branch.parent = Some(self.parent.as_ref().unwrap_or(&self.session).clone());
+        Ok(branch)
     }
 
     pub fn user(&self) -> &str {
@@ -251,7 +258,7 @@ impl Drop for Client {
         for name in self.exclusive_queues.drain() {
             shared.request_and_forget(&self.vhost, Request::DeleteOwned { name, client: self.id });
         }
-        let how = self.session.unsettled_fate();
+        let how = self.unsettled_fate();
         for (_, site) in shared.shards.sites(self.consumes_from) {
             match site {
                 Site::Local(engine) => shared.end_consumers(engine, |shard| drop(shard.cancel_all_of(self.id, how))),

@@ -108,13 +108,8 @@ impl Session {
         }
     }
 
-    /// A client that the broker sends away has not failed at the messages that it holds.
-    pub(super) fn unsettled_fate(&self) -> crate::shard::Cancel {
-        if self.is_evicted.load(Ordering::Relaxed) {
-            crate::shard::Cancel::Release
-        } else {
-            crate::shard::Cancel::Requeue
-        }
+    pub(super) fn is_evicted(&self) -> bool {
+        self.is_evicted.load(Ordering::Relaxed)
     }
 
     pub(crate) fn traffic(&self) -> Traffic {

@@ -74,14 +74,28 @@ fn read_terms(engine: &Engine, topic: QueueKey, end: Seq, new: &mut NewTerms, mo
     bytes
 }
 
+fn into_stored(seen: Vec<Seen>, topic: QueueKey) -> io::Result<Vec<Stored>> {
+    let stored = |Seen { seq, entry, message, .. }| {
+        let (arrived_at, message) = (entry.map_or(0, |entry| entry.arrival), message.map_err(io::Error::other)?);
+        Ok(Stored { offset: seq, arrived_at, message, topic: topic.id })
+    };
+    seen.into_iter().map(stored).collect()
+}
+
 impl Engine {
     /// The first messages that a topic still has in `seqs`. It blocks.
     pub(crate) fn stored(&self, topic: QueueKey, level: Level, seqs: Range<Seq>) -> io::Result<Vec<Stored>> {
-        let stored = |Seen { seq, entry, message, .. }| {
-            let (arrived_at, message) = (entry.map_or(0, |entry| entry.arrival), message.map_err(io::Error::other)?);
-            Ok(Stored { offset: seq, arrived_at, message, topic: topic.id })
-        };
-        self.look(topic, level, seqs).into_iter().map(stored).collect()
+        into_stored(self.look(topic, level, seqs), topic)
+    }
+
+    /// The same for its visible messages, passing over the damaged ones.
+    pub(crate) fn intact(&self, topic: QueueKey, mut offsets: Range<Seq>) -> io::Result<Vec<Stored>> {
+        let mut seen = self.look(topic, 0, offsets.clone());
+        while let [Seen { seq, is_lasting_damage: true, .. }] = seen[..] {
+            offsets.start = seq + 1;
+            seen = self.look(topic, 0, offsets.clone());
+        }
+        into_stored(seen, topic)
     }
 
     pub(crate) fn look_up(

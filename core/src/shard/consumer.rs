@@ -148,3 +148,10 @@ impl Consumers {
         self.by_client.range((client, 0)..=(client, usize::MAX)).map(|&(_, slot)| self.slots[slot].id).collect()
     }
 }
+
+impl Demand {
+    /// A queue's timeout is for consumers that work on messages, and not for one that waits to pass them on.
+    pub(super) fn timeout_in(&self, queue: &super::Settings) -> Option<Millis> {
+        self.timeout.map(|own| queue.consumer_timeout.filter(|_| self.counts_attempts).unwrap_or(own))
+    }
+}

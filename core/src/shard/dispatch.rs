@@ -27,7 +27,9 @@ impl Queue {
         }
         while let Some(consumer) = self.next_consumer(reader, cx) {
             match self.next_message(reader, cx) {
-                Found::Some((slot, ..)) if !self.may_deliver(reader, slot, cx) => return,
+                Found::Some((slot, ..)) if !self.may_deliver(reader, slot, cx) => {
+                    return self.reserve_in_every_lane(reader, cx);
+                }
                 Found::Some((slot, entry, message)) => self.hand_over(consumer, slot, &entry, message, cx),
                 Found::None => return self.disappoint_fetchers(reader, cx),
                 Found::Later if self.fault.is_some() => return self.fail_fetchers(reader, cx),
@@ -77,14 +79,17 @@ impl Queue {
             if !cx.spend_work() {
                 return Found::Later;
             }
+            let mut is_rejected = false;
             if self.reader(reader).filter.is_some() {
                 if seq >= self.track(reader, level).screened {
-                    self.load_upcoming(reader, level, seq, Need::Verdicts, cx);
+                    self.load_verdicts(reader, seq, cx);
                     return Found::Later;
                 }
-                if self.skip_rejected(reader, seq, cx) {
+                // While a message group is busy, a rejected entry may belong to it, and is then not reached yet.
+                if self.reader(reader).keys.is_idle() && self.skip_rejected(reader, seq, cx) {
                     continue;
                 }
+                is_rejected = self.track(reader, level).rejected.contains(seq);
             }
             let Some(entry) = self.entry(level, seq, cx) else {
                 self.load_upcoming(reader, level, seq, Need::Bodies, cx);
@@ -108,6 +113,13 @@ impl Queue {
                     }
                     Claim::NoRoomToWait => return Found::None,
                 }
+            }
+            if is_rejected {
+                let track = self.track_mut(reader, level);
+                track.rejected.remove(seq);
+                track.take(slot);
+                self.finish(reader, slot, cx);
+                continue;
             }
             if self.topic.is_some() && self.is_exhausted(reader, slot) {
                 self.track_mut(reader, level).take(slot);

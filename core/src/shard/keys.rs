@@ -29,6 +29,11 @@ pub(crate) enum Claim {
 }
 
 impl Keys {
+    #[inline]
+    pub(crate) fn is_idle(&self) -> bool {
+        self.lines.is_empty()
+    }
+
     pub(crate) fn claim(&mut self, slot: Slot) -> Claim {
         let place = (slot.level, slot.seq);
         let line = self.lines.entry(slot.key).or_insert_with(|| Line { owner: place, behind: VecDeque::new() });

@@ -1,5 +1,6 @@
 //! Asking the loader for what is not in memory, and taking its answers. Nothing under the lock reads a file.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::queue::Fault;
@@ -96,6 +97,20 @@ impl Queue {
         let after = waiting.chain(track.upcoming(self.visible_end(reader, level))).filter(|&seq| seq > first);
         let places = std::iter::once(first).chain(after).map(|seq| (level, seq)).take(READ_AHEAD).collect();
         self.reader_mut(reader).loading = self.request(Some(reader), need, places, cx);
+    }
+
+    /// Has the filter judge `next` and what follows it, after any earlier entries that wait for their message group.
+    #[cold]
+    pub(super) fn load_verdicts(&mut self, reader: ReaderId, next: Seq, cx: &mut Context) {
+        if self.reader(reader).loading {
+            return;
+        }
+        let track = self.track(reader, 0);
+        let waiting = track.waiting.iter_from(track.screened).take(READ_AHEAD);
+        let upcoming = track.upcoming(self.visible_end(reader, 0)).filter(|&seq| seq > next).take(READ_AHEAD);
+        let seqs: BTreeSet<_> = waiting.chain([next]).chain(upcoming).collect();
+        let places = seqs.into_iter().map(|seq| (0, seq)).take(READ_AHEAD).collect();
+        self.reader_mut(reader).loading = self.request(Some(reader), Need::Verdicts, places, cx);
     }
 
     #[cold]

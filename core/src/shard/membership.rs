@@ -96,8 +96,7 @@ impl Shard {
         let now = self.cx.now;
         let late = self.cx.consumers.slots.iter().filter_map(|(_, consumer)| {
             let since = consumer.held.first()?.1.since;
-            let default = consumer.demand.timeout?;
-            let timeout = self.queues.get(consumer.queue)?.settings.consumer_timeout.unwrap_or(default);
+            let timeout = consumer.demand.timeout_in(&self.queues.get(consumer.queue)?.settings)?;
             let is_late = now - since > timeout && !matches!(consumer.state, State::Abandoned);
             is_late.then(|| (consumer.id, timeout, consumer.demand.mailbox.clone()))
         });

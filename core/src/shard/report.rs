@@ -54,7 +54,7 @@ impl Shard {
                 exclusive: consumer.demand.exclusive,
                 active: queue.is_active(slot, &self.cx),
                 unacked: consumer.held.len(),
-                timeout: queue.settings.consumer_timeout.or(consumer.demand.timeout),
+                timeout: consumer.demand.timeout_in(&queue.settings),
             })
             .collect()
     }

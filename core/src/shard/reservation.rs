@@ -48,11 +48,11 @@ impl Queue {
     pub(super) fn may_deliver(&mut self, reader: ReaderId, slot: Slot, cx: &mut Context) -> bool {
         slot.transient
             || slot.seq < self.track(reader, slot.level).reservation.unchecked
-            || self.reserve(reader, slot, cx)
+            || self.reserve(reader, slot.level, slot.seq, cx)
     }
 
     #[cold]
-    fn reserve(&mut self, reader: ReaderId, Slot { level, seq, .. }: Slot, cx: &mut Context) -> bool {
+    fn reserve(&mut self, reader: ReaderId, level: Level, seq: Seq, cx: &mut Context) -> bool {
         if !cx.journal.durable || self.reader(reader).role == Role::Private {
             self.track_mut(reader, level).reservation.unchecked = Seq::MAX;
             return true;
@@ -81,6 +81,18 @@ impl Queue {
             }
         }
         seq < self.track(reader, level).reservation.safe
+    }
+
+    /// Lets all priorities share the sync that one of them waits for, so that their messages leave together.
+    #[cold]
+    pub(super) fn reserve_in_every_lane(&mut self, reader: ReaderId, cx: &mut Context) {
+        for level in self.levels() {
+            if let Some(seq) = self.next_seq(reader, level)
+                && seq >= self.track(reader, level).reservation.logged
+            {
+                self.reserve(reader, level, seq, cx);
+            }
+        }
     }
 
     pub(super) fn handle_bound_synced(&mut self, pending: &PendingBound, cx: &mut Context) {

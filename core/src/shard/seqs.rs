@@ -52,6 +52,14 @@ impl Seqs {
         self.set().into_iter().flatten()
     }
 
+    pub(crate) fn iter_from(&self, first: Seq) -> impl Iterator<Item = Seq> {
+        self.set().into_iter().flat_map(move |set| {
+            let mut seqs = set.iter();
+            seqs.advance_to(first);
+            seqs
+        })
+    }
+
     pub(crate) fn insert(&mut self, seq: Seq) {
         let filled = self.0.get_or_insert_default();
         filled.len += u64::from(filled.set.insert(seq));

@@ -122,8 +122,9 @@ impl Queue {
         for &seq in rejected {
             let is_resent = self.topic.as_ref().is_some_and(|topic| topic.resent.contains(seq));
             let track = self.track_mut(reader, 0);
-            // One that has had its turn may own its message group, and passed the filter of its time.
-            if track.is_ready(seq) && !is_resent && !(is_managed && seq < track.cursor) {
+            // One that has been delivered has passed the filter of its time.
+            let was_delivered = is_managed && seq < track.cursor && !track.waiting.contains(seq);
+            if track.is_ready(seq) && !is_resent && !was_delivered {
                 track.rejected.insert(seq);
             }
         }

@@ -15,6 +15,8 @@ pub(crate) struct Seen {
     pub entry: Option<Entry>,
     /// Or why it cannot be read.
     pub message: Result<Message, String>,
+    /// Reading it would fail again.
+    pub is_lasting_damage: bool,
 }
 
 impl Store {
@@ -34,12 +36,20 @@ impl Store {
                 attempts,
                 entry: item.entry,
                 message: Err(problem),
+                is_lasting_damage: item.damage.is_some(),
             });
             return unreadable.into_iter().collect();
         }
         items
             .map_while(|(item, (state, attempts))| {
-                Some(Seen { seq: item.seq, state, attempts, entry: item.entry, message: Ok(item.message?) })
+                Some(Seen {
+                    seq: item.seq,
+                    state,
+                    attempts,
+                    entry: item.entry,
+                    message: Ok(item.message?),
+                    is_lasting_damage: false,
+                })
             })
             .collect()
     }

@@ -141,7 +141,7 @@ impl Findings {
     fn read(mut self, engine: &Engine, topic: QueueKey, mut offsets: Range<Seq>) -> io::Result<Vec<Stored>> {
         while self.has_room() && !offsets.is_empty() {
             let end = offsets.end.min(offsets.start + (self.limit - self.found.len()) as u64);
-            let some = engine.stored(topic, 0, offsets.start..end)?;
+            let some = engine.intact(topic, offsets.start..end)?;
             offsets.start = some.last().map_or(end, |last| last.offset + 1);
             some.into_iter().try_for_each(|stored| self.add(stored))?;
         }
@@ -170,7 +170,7 @@ impl Search<'_> {
             return Ok(None);
         }
         let mut newest = Vec::new();
-        while let some = self.engine.stored(self.topic, 0, unindexed.clone())?
+        while let some = self.engine.intact(self.topic, unindexed.clone())?
             && let Some(last) = some.last()
         {
             unindexed.start = last.offset + 1;
@@ -200,7 +200,7 @@ impl Search<'_> {
 
     fn check(&mut self, offset: Seq) -> io::Result<()> {
         if self.findings.has_room()
-            && let Some(stored) = self.engine.stored(self.topic, 0, offset..offset + 1)?.pop()
+            && let Some(stored) = self.engine.intact(self.topic, offset..offset + 1)?.pop()
             && self.has_term(&stored)
         {
             self.findings.add(stored)?;

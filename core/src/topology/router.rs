@@ -80,8 +80,9 @@ impl Facts for Message<'_> {
 }
 
 impl Message<'_> {
+    /// As the sender gave it, so that a delayed dead-letter exchange delays every rejection.
     pub(super) fn delay(&self) -> Option<Millis> {
-        delay_in(self.header("x-delay")?)
+        delay_in(self.dialect.header(self.draft.properties, "x-delay")?)
     }
 }
 

@@ -329,3 +329,16 @@ fn after_random_damage_the_broker_starts_with_every_message_whose_bytes_are_inta
         broker.kill();
     }
 }
+
+#[test]
+fn rotten_message_hides_no_other_from_a_look_up() {
+    let mut broker = Broker::start();
+    let client = Client::connect(&broker);
+    client.stream("events", table! {});
+    client.send("events", ["first", "rotten", "last"].map(|text| Message::new(text).header("x-keys", "k")));
+    broker.terminate();
+    flip(&broker, "rotten", 0);
+    broker.resume();
+    let offsets = |query| Api::of(&broker).column(&format!("topics/%2F/events/messages?{query}"), "offset");
+    assert_eq!([offsets("offset=0"), offsets("key=k")], [json!([0, 2]), json!([2, 0])]);
+}

@@ -143,3 +143,21 @@ fn messages_with_one_delay_keep_their_order_around_a_longer_one() {
     broker.resume();
     assert_eq!(Client::connect(&broker).consume("due", 0).finish(2), ["first", "second"]);
 }
+
+#[test]
+fn delayed_dead_letter_exchange_delays_every_rejection() {
+    let broker = Broker::start();
+    let client = Client::connect(&broker);
+    client.exchange("later", "x-delayed-message", table! { "x-delayed-type" => "fanout" });
+    client.queue("jobs", table! { "x-dead-letter-exchange" => "later" });
+    client.bind("jobs", "later", "");
+    client.send("jobs", [Message::new("flaky").header("x-delay", 100)]);
+    let mut worker = client.consume("jobs", 0);
+    let mut held = worker.expect("flaky");
+    for _ in 0..3 {
+        let rejected = Instant::now();
+        held.reject();
+        held = worker.expect("flaky");
+        assert!(rejected.elapsed().as_millis() >= 99);
+    }
+}

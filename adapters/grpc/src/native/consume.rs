@@ -131,7 +131,10 @@ impl Consumer {
         Poll::Ready(self.events.drain(..).try_for_each(|event| {
             match event {
                 Event::Delivery(delivery) => self.unsent.push_back(delivery),
-                Event::Cancelled(_) => return Err(Status::not_found("the queue is deleted, or may no longer be read")),
+                Event::Cancelled(_) => {
+                    self.client.mark_as_closed_by_broker();
+                    return Err(Status::not_found("the queue is deleted, or may no longer be read"));
+                }
                 Event::TimedOut(_, limit) => {
                     return Err(Status::aborted(format!("a delivery was unsettled for more than {limit} ms")));
                 }

@@ -31,6 +31,16 @@ pub(crate) struct TlsFiles {
 }
 
 impl Address {
+    pub(super) fn remove_login(&mut self) {
+        match self {
+            Self::Here { login, .. } => *login = None,
+            Self::There { uri, files } => {
+                uri.authority.userinfo = AMQPUserInfo::default();
+                (files.certificate, files.key) = (None, None);
+            }
+        }
+    }
+
     /// Whether both log in at the same place as the same user.
     pub(super) fn has_the_account_of(&self, other: &Self) -> bool {
         match (self, other) {

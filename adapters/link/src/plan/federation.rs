@@ -152,13 +152,14 @@ impl<'a> Upstreams<'a> {
             let parameter = *self.single.get(&*name)?;
             let Value::Table(mut settings) = parameter.value.clone() else { return None };
             let has_own_uri = overrides.contains_key("uri");
+            let changes_source = ["queue", "exchange"].iter().any(|&key| overrides.contains_key(key));
             settings.extend(overrides);
             let mut upstream = Upstream::read(&Value::Table(settings)).ok()?;
-            // A set's author can point the upstream at any queue, so they do not get its login to this broker.
+            // A set's author gets neither the upstream's login to this broker, nor any login for another source.
             if !has_own_uri && upstream.flow.author.as_deref() != author_of(&parameter.value) {
                 for address in &mut upstream.addresses {
-                    if let Address::Here { login, .. } = address {
-                        *login = None;
+                    if changes_source || matches!(address, Address::Here { .. }) {
+                        address.remove_login();
                     }
                 }
             }

@@ -4,9 +4,10 @@ mod quota;
 mod stream;
 
 use anyhow::Result;
-use crossdock_amqp::client::Message;
+use crossdock_amqp::client::{Message, Property};
 use crossdock_core::{Client, Table};
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
 
 pub(crate) use self::quota::Quota;
 pub(crate) use self::stream::{OFFSET, StreamPosition};
@@ -42,6 +43,7 @@ pub(crate) struct Progress {
     store: Option<(Client, String)>,
     /// Changes since it was stored.
     unsaved: usize,
+    prefetch: usize,
 }
 
 /// What to do with a delivery.
@@ -64,6 +66,12 @@ impl Mark {
     pub(crate) fn is_in_a_stream(self) -> bool {
         self.offset.is_some()
     }
+}
+
+/// Tells a message that comes again from another, as far as they differ. It is stored.
+fn fingerprint(message: &Message) -> u64 {
+    let [id, time] = [Property::MessageId, Property::Timestamp].map(|it| message.property(it).unwrap_or_default());
+    [&message.routing_key[..], id, time, &message.body].into_iter().fold(0, XxHash3_64::oneshot_with_seed)
 }
 
 fn name_of(shovel: &Shovel) -> String {
@@ -101,6 +109,7 @@ impl Progress {
             quota.resume();
         }
         self.store = Some((client, name));
+        self.prefetch = shovel.flow.prefetch.into();
         Ok(())
     }
 
@@ -123,7 +132,7 @@ impl Progress {
         if let Some(stream) = &mut self.state.stream
             && let Some(offset) = stream::offset_of(message)
         {
-            if !stream.take(offset, attempt)? {
+            if !stream.take(offset, fingerprint(message), attempt)? {
                 return Ok(Intake::Acknowledge);
             }
             mark.offset = Some(offset);
@@ -156,6 +165,7 @@ impl Progress {
 
     fn save(&mut self) -> Result<()> {
         self.unsaved = 0;
+        self.state.quota.iter_mut().for_each(|quota| quota.prepare_to_store(self.prefetch));
         if let Some((client, name)) = &mut self.store {
             client.save_link_state(name, &postcard::to_stdvec(&Stored::First(&self.state))?)?;
             client.flush();

@@ -4,13 +4,12 @@
 //! messages again. They must not count twice.
 
 use std::collections::VecDeque;
-use std::hash::BuildHasher;
 
-use crossdock_amqp::client::{Message, Property};
+use crossdock_amqp::client::Message;
 use foldhash::HashMap;
-use foldhash::quality::FixedState;
 use serde::{Deserialize, Serialize};
 
+use super::fingerprint;
 use crate::plan::DeleteAfter;
 
 /// Twice the largest prefetch.
@@ -31,9 +30,8 @@ pub(crate) struct Quota {
     recent: VecDeque<u64>,
     #[serde(skip)]
     expected: HashMap<u64, u32>,
-    /// Messages that may come again, and were moved before this broker started.
-    #[serde(skip)]
-    expected_unknown: u64,
+    /// The end of `recent`, for the time after a restart.
+    stored_recent: Vec<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -53,7 +51,16 @@ impl Quota {
         };
         let (recent, expected) = Default::default();
         let is_queue_length = delete_after == DeleteAfter::QueueLength;
-        Some(Self { total, is_queue_length, moved: 0, repeated: 0, taken: 0, recent, expected, expected_unknown: 0 })
+        Some(Self {
+            total,
+            is_queue_length,
+            moved: 0,
+            repeated: 0,
+            taken: 0,
+            recent,
+            expected,
+            stored_recent: Vec::new(),
+        })
     }
 
     pub(super) fn is_for(&self, delete_after: DeleteAfter) -> bool {
@@ -73,8 +80,13 @@ impl Quota {
         self.taken < self.left()
     }
 
+    /// A source that outlives this broker lacks at most a prefetch of acknowledgements.
+    pub(super) fn prepare_to_store(&mut self, prefetch: usize) {
+        self.stored_recent = self.recent.range(self.recent.len().saturating_sub(prefetch)..).copied().collect();
+    }
+
     pub(super) fn note_restart(&mut self) {
-        self.expected_unknown = self.moved;
+        self.recent = std::mem::take(&mut self.stored_recent).into();
     }
 
     /// For a new connection to the source.
@@ -87,17 +99,12 @@ impl Quota {
     }
 
     pub(super) fn take(&mut self, message: &Message) -> Share {
-        let id = message.property(Property::MessageId);
-        let fingerprint = FixedState::default().hash_one((&message.routing_key, id, &message.body));
-        if message.redelivered {
-            if let Some(count) = self.expected.get_mut(&fingerprint).filter(|count| **count > 0) {
-                *count -= 1;
-                return Share::Repeat;
-            }
-            if self.expected_unknown > 0 {
-                self.expected_unknown -= 1;
-                return Share::Repeat;
-            }
+        let fingerprint = fingerprint(message);
+        if message.redelivered
+            && let Some(count) = self.expected.get_mut(&fingerprint).filter(|count| **count > 0)
+        {
+            *count -= 1;
+            return Share::Repeat;
         }
         self.taken += 1;
         Share::Counts(fingerprint)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow};
 use crossdock_amqp::client::Message;
 use crossdock_core::Value;
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,8 @@ pub(crate) struct StreamPosition {
     start: Value,
     /// The offset after the last that was received.
     next: Option<u64>,
+    /// Of that last message. Each connection reads it again, to know that the stream has not been declared anew.
+    fingerprint: u64,
     /// Those below `next` that the destination does not have.
     open: BTreeSet<u64>,
     /// Whether the consumer gets all messages, so that a gap means a loss.
@@ -33,13 +35,24 @@ pub(super) fn offset_of(message: &Message) -> Option<u64> {
 
 impl StreamPosition {
     pub(crate) fn new(start: Value, is_unfiltered: bool) -> Self {
-        Self { start, next: None, open: BTreeSet::new(), is_unfiltered, expected: None }
+        Self { start, next: None, fingerprint: 0, open: BTreeSet::new(), is_unfiltered, expected: None }
     }
 
     /// The consumer's argument for a new connection.
     pub(crate) fn resume(&mut self) -> Value {
-        self.expected = self.open.first().copied().or(self.next);
+        self.expected = self.open.first().copied().or(self.next.map(|next| next - 1));
         self.expected.map_or_else(|| self.start.clone(), |offset| Value::Int(offset as i64))
+    }
+
+    /// Whether a new connection must get a message at once, unless the stream is empty.
+    pub(crate) fn has_begun(&self) -> bool {
+        self.next.is_some()
+    }
+
+    /// Returns the error with which the link subscribes anew.
+    pub(crate) fn start_over(&mut self) -> anyhow::Error {
+        *self = Self::new("first".into(), self.is_unfiltered);
+        anyhow!("the stream has been declared anew, so it is read from its first message")
     }
 
     pub(super) fn open_count(&self) -> usize {
@@ -47,12 +60,10 @@ impl StreamPosition {
     }
 
     /// Returns false for a message that the destination has already.
-    pub(super) fn take(&mut self, offset: u64, attempt: &Attempt) -> Result<bool> {
+    pub(super) fn take(&mut self, offset: u64, fingerprint: u64, attempt: &Attempt) -> Result<bool> {
         match self.expected {
-            Some(expected) if offset < expected => {
-                *self = Self::new("first".into(), self.is_unfiltered);
-                bail!("the stream's offsets have started again, so it is read from its first message");
-            }
+            _ if self.next == Some(offset + 1) && fingerprint != self.fingerprint => return Err(self.start_over()),
+            Some(expected) if offset < expected => return Err(self.start_over()),
             Some(expected) if offset > expected => {
                 let lost_open = self.open.extract_if(expected..offset, |_| true).count() as u64;
                 let lost_unread =
@@ -68,6 +79,7 @@ impl StreamPosition {
         self.expected = Some(offset + 1);
         if self.next.is_none_or(|next| offset >= next) {
             self.next = Some(offset + 1);
+            self.fingerprint = fingerprint;
             self.open.insert(offset);
         }
         Ok(self.open.contains(&offset))

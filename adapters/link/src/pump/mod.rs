@@ -97,6 +97,12 @@ impl<'a> Pump<'a> {
         self.received
     }
 
+    /// Whether it reads what the source sends.
+    pub(crate) fn takes_more(&mut self) -> bool {
+        self.destination.end().is_some_and(|end| !end.is_held_back())
+            && self.backlog.has_room(self.flow.prefetch.into(), Instant::now())
+    }
+
     /// Whether all that it has taken from the source is at the destination.
     pub(crate) async fn is_empty(&mut self) -> Result<bool> {
         let Some(holding) = self.holding.as_mut().filter(|_| self.backlog.len() == 0) else {
@@ -130,8 +136,7 @@ impl<'a> Pump<'a> {
             self.send_ready()?;
             self.renew_credit().await?;
             self.report();
-            let takes_more = self.destination.end().is_some_and(|end| !end.is_held_back())
-                && self.backlog.has_room(self.flow.prefetch.into(), Instant::now());
+            let takes_more = self.takes_more();
             let retry_at = self.backlog.poll_timeout();
             tokio::select! {
                 biased;

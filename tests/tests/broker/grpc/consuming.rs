@@ -175,3 +175,20 @@ fn take_waits_for_a_first_message_and_keeps_its_answers_small() {
     caller.send("jobs", vec![vec![b'x'; 600_000]; 3]);
     assert_eq!([(); 3].map(|()| caller.take("jobs", 10).len()), [3, 1, 0]);
 }
+
+#[test]
+fn call_that_the_broker_ends_uses_up_no_attempt() {
+    let narrow = |api: &Api| api.permit("app", [".*", ".*", ""]);
+    for end in [narrow as fn(&Api), |api| api.delete("connections/username/app")] {
+        let broker = Broker::start();
+        let (api, caller) = (Api::of(&broker), Caller::connect(&broker));
+        api.add_user("app", "");
+        caller.try_queue("jobs", json!({ "x-delivery-limit": 0 })).unwrap();
+        caller.send("jobs", ["job"]);
+        let app = Caller::connect(&broker).as_user("app", PASSWORD);
+        let mut reader = app.consume(from_queue("jobs", 0)).unwrap();
+        reader.expect("job");
+        end(&api);
+        caller.consume(from_queue("jobs", 0)).unwrap().expect("job");
+    }
+}

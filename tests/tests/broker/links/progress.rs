@@ -177,3 +177,38 @@ fn node_that_takes_a_shovel_over_goes_on_in_the_stream() {
     let heir = eventually("the later messages", || others().find(|node| has_moved(node)));
     assert_eq!(Client::connect(heir).drain("out"), numbered(0..20));
 }
+
+#[test]
+fn stream_that_is_declared_anew_is_copied_from_its_start() {
+    for length in [2, 8] {
+        let (mut near, far) = (Broker::start(), Broker::start());
+        let source = Client::connect(&far);
+        source.stream("in", table! {});
+        source.send("in", numbered(0..5));
+        let settings = json!({ "src-consumer-args": { "x-stream-offset": "first" } });
+        Api::of(&near).put(PATH, shovel(&far.amqp_url(), HERE, settings));
+        await_depth(&Client::connect(&near), "out", 5);
+        near.terminate();
+        Api::of(&far).delete("queues/%2F/in");
+        source.stream("in", table! {});
+        source.send("in", numbered(5..5 + length));
+        near.resume();
+        assert_eq!(Client::connect(&near).consume("out", 0).finish(5 + length), numbered(0..5 + length));
+    }
+}
+
+#[test]
+fn messages_that_were_held_at_a_restart_count() {
+    let mut broker = Broker::start();
+    let (api, client) = (Api::of(&broker), Client::connect(&broker));
+    client.queue("in", table! {});
+    client.send("in", numbered(0..30));
+    let limit = json!({ "max-length": 5, "overflow": "reject-publish" });
+    api.put("policies/%2F/limit", json!({ "pattern": "^out$", "definition": limit }));
+    api.put(PATH, shovel(HERE, HERE, json!({ "src-delete-after": 10 })));
+    await_state(&api, "blocked");
+    broker.restart();
+    Api::of(&broker).delete("policies/%2F/limit");
+    eventually_eq(|| Api::of(&broker).get("parameters"), json!([]));
+    assert_eq!(Client::connect(&broker).drain("out"), numbered(0..10));
+}

@@ -207,3 +207,16 @@ fn longest_mqtt_expiry_crosses() {
     Api::of(&near).put(PATH, shovel(HERE, &far.amqp_url(), json!({})));
     await_depth(&Client::connect(&far), "out", 1);
 }
+
+#[test]
+fn consumer_timeout_of_the_source_does_not_end_a_waiting_shovel() {
+    let broker = Broker::start();
+    let (api, client) = (Api::of(&broker), with_a_full_queue(&broker));
+    client.queue("in", table! { "x-consumer-timeout" => 1 });
+    client.send("in", numbered(0..10));
+    api.put(PATH, shovel(HERE, HERE, to_exchange("news", 100)));
+    await_state(&api, "blocked");
+    api.delete("policies/%2F/limit");
+    await_depth(&client, "full", 10);
+    assert_eq!(client.drain("free"), numbered(0..10));
+}

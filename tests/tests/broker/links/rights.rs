@@ -93,3 +93,20 @@ fn password_is_masked_and_kept_only_for_its_own_host_user_and_author() {
     eventually("the new source", || Client::connect(&far).has_queue("second").then_some(()));
     await_state(&api, "running");
 }
+
+#[test]
+fn set_cannot_point_the_login_of_another_at_a_queue_of_its_choice() {
+    let broker = Broker::start();
+    let (maker, admin, client) = (maker(&broker), Api::of(&broker), Client::connect(&broker));
+    admin.add_user("mover", "");
+    client.queue("news", table! {});
+    let _inbox = client.consume("news", 0);
+    let uri = format!("amqp://mover:{}@{}", PASSWORD.replace(' ', "%20"), broker.address("amqp"));
+    admin.put("parameters/federation-upstream/%2F/theirs", json!({ "value": { "uri": uri, "queue": "harmless" } }));
+    let set = json!({ "value": [{ "upstream": "theirs", "queue": "in" }] });
+    maker.put("parameters/federation-upstream-set/%2F/set", set);
+    maker
+        .put("policies/%2F/follow", json!({ "pattern": "^news$", "definition": { "federation-upstream-set": "set" } }));
+    eventually("the refusal", || maker.get("federation-links")[0]["error"].as_str()?.contains("guest").then_some(()));
+    assert_eq!(client.depth("in"), 1);
+}

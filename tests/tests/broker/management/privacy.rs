@@ -163,3 +163,38 @@ fn nobody_else_browses_moves_or_traces_an_exclusive_queue() {
         assert_eq!(api.get(&format!("traces/%2F/{trace}/events"))["events"], json!([]));
     }
 }
+
+#[test]
+fn topic_permission_also_guards_stomp_subscriptions_and_dead_letter_keys() {
+    let broker = Broker::start();
+    let (api, own) = (Api::of(&broker), r"^devices\.{username}\.");
+    api.add_user("eve", "");
+    api.put("topic-permissions/%2F/eve", json!({ "exchange": "amq.topic", "write": own, "read": own }));
+    Stomp::connect(&broker)
+        .call("SUBSCRIBE\nid:1\ndestination:/topic/devices.ann.#\ndurable:true\nauto-delete:false", "");
+    let (eve, names) = (connect_as(&broker, "eve"), api.column("queues", "name"));
+    assert_refused(eve.try_consume(names[0].as_str().unwrap(), 0, table! {}), 403, "devices.ann.#");
+
+    let declare = |key: &str| {
+        let arguments = table! { "x-dead-letter-exchange" => "amq.topic", "x-dead-letter-routing-key" => key };
+        eve.try_queue("relay", QueueDeclareOptions::durable(), arguments)
+    };
+    assert_refused(declare("devices.ann.open"), 403, "devices.ann.open");
+    declare("devices.eve.dead").unwrap();
+}
+
+#[test]
+fn stomp_connection_that_the_broker_closes_uses_up_no_attempt() {
+    let broker = Broker::start();
+    let client = Client::connect(&broker);
+    client.queue("jobs", table! { "x-delivery-limit" => 0 });
+    client.queue("other", table! {});
+    client.send("jobs", ["job"]);
+    let mut stomp = Stomp::connect(&broker);
+    stomp.call("SUBSCRIBE\nid:1\ndestination:/amq/queue/other", "");
+    stomp.write("SUBSCRIBE\nid:2\ndestination:/amq/queue/jobs\nack:client\n\n\0");
+    stomp.message("job");
+    Api::of(&broker).delete("queues/%2F/other");
+    stomp.expect("ERROR");
+    client.consume("jobs", 0).expect("job");
+}

@@ -199,3 +199,16 @@ fn retention_that_overtakes_a_group_is_logged() {
     let of_group = r#"crossdock_group_unread_total{vhost="/",topic="orders",group="billing"}"#;
     crate::monitoring::assert_shows(&broker, "metrics", &[("crossdock_messages_unread_total", 2), (of_group, 2)]);
 }
+
+#[test]
+fn filter_does_not_judge_what_waits_for_its_message_group() {
+    let broker = Broker::start();
+    let rocket = Rocket::connect(&broker);
+    let tagged = |number: usize| message(number.to_string()).tag(["a", "b", "c"][number % 3]).in_order_of("order");
+    rocket.try_send((0..9).map(tagged)).unwrap();
+    let first = rocket.tags("a").try_receive(32).unwrap();
+    assert_eq!((first.len(), rocket.ack(&first[0])), (1, Code::Ok));
+    let member = rocket.tags("b || c");
+    assert_eq!(member.finish(6), ["1", "2", "4", "5", "7", "8"]);
+    member.assert_silent();
+}
