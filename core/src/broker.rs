@@ -9,28 +9,28 @@ use crate::access::{Directory, Hasher};
 use crate::client::{ConsumerId, Delivery, Sessions};
 use crate::engine::{Engine, Environment, Workers};
 use crate::error::{Error, Resource, Result};
-use crate::kept::{self, Kept};
+use crate::kept::{self, MqttState};
 use crate::message::{Message, Properties};
 use crate::options::Options;
-use crate::shard::{Cancel, Limits, Settings, Shard};
-use crate::shards::{Shards, Site};
+use crate::shard::{Cancel, Limits, QueueConfig, Shard};
+use crate::shards::{ShardRef, Shards};
 use crate::store::{OPEN_FILES, Root};
-use crate::topology::{Request, Vhost, catalog};
+use crate::topology::{TopologyRequest, Vhost, catalog};
 use crate::{admin, forward, housekeeping, time};
 
 /// A running broker. Clones are handles to the same one. It runs until [`Broker::stop`].
 #[derive(Clone)]
-pub struct Broker(pub(crate) Arc<Shared>);
+pub struct Broker(pub(crate) Arc<BrokerState>);
 
-pub(crate) struct Shared {
+pub(crate) struct BrokerState {
     pub options: Options,
     pub environment: Environment,
     pub shards: Shards,
     pub sessions: Sessions,
-    pub kept: Kept,
+    pub kept: MqttState,
     pub directory: RwLock<Directory>,
     pub hasher: Hasher,
-    pub admin: admin::State,
+    pub admin: admin::AdminState,
     pub started_at: time::Timestamp,
     pub vhosts: RwLock<HashMap<Arc<str>, Arc<Vhost>>>,
     running: Mutex<Option<Running>>,
@@ -53,7 +53,10 @@ impl Broker {
             if number == kept::SHARD {
                 broker.spawn(kept::run(broker.clone(), engine.clone()));
             }
-            engine.synced(engine.with(|shard| shard.sync(None))).await.map_err(io::Error::other)?;
+            engine
+                .synced(engine.with(|shard| shard.dispatch_and_request_fsync(None)))
+                .await
+                .map_err(io::Error::other)?;
         }
         Ok(broker)
     }
@@ -62,9 +65,9 @@ impl Broker {
         self.spawn(housekeeping::announce_alarms(self.clone()));
         self.spawn(admin::keep_sampling(self.clone()));
         self.spawn(crate::audit::keep_reporting_suppressed(self.clone()));
-        for (number, site) in self.0.shards.sites(u64::MAX) {
-            if let Site::Local(engine) = site {
-                self.spawn(housekeeping::tick(self.clone(), engine.clone()));
+        for (number, shard_ref) in self.0.shards.select(u64::MAX) {
+            if let ShardRef::Local(engine) = shard_ref {
+                self.spawn(housekeeping::run_timers(self.clone(), engine.clone()));
                 self.spawn(forward::run(self.clone(), self.0.shards.clone(), number, engine.clone()));
             }
         }
@@ -77,7 +80,7 @@ impl Broker {
         }
     }
 
-    pub(crate) fn keep(&self, workers: Vec<Workers>, root: Arc<Root>) {
+    pub(crate) fn set_running(&self, workers: Vec<Workers>, root: Arc<Root>) {
         *self.0.running.lock() = Some(Running { tasks: JoinSet::new(), workers, root });
     }
 
@@ -88,7 +91,7 @@ impl Broker {
             return Err(io::Error::other("it belongs to a node of a cluster, which cannot run alone"));
         }
         let (broker, workers) = Self::open_shards(&root, options)?;
-        broker.keep(workers, Arc::new(root));
+        broker.set_running(workers, Arc::new(root));
         Ok(broker)
     }
 
@@ -121,8 +124,8 @@ impl Broker {
     pub(crate) fn assemble(engines: Vec<Arc<Engine>>, options: Options, environment: Environment) -> io::Result<Self> {
         let first = engines[0].clone();
         environment.clock.set_shift(first.with(|shard| shard.clock().shift));
-        let shared = Shared::new(Shards::new(engines), options, environment);
-        shared.load_kept(&first)?;
+        let shared = BrokerState::new(Shards::new(engines), options, environment);
+        shared.load_wills(&first)?;
         shared.restore_catalog(&first)?;
         shared.shards.handle_restored();
         Ok(Self(Arc::new(shared)))
@@ -187,10 +190,10 @@ impl Broker {
     }
 }
 
-impl Shared {
+impl BrokerState {
     pub(crate) fn new(shards: Shards, options: Options, environment: Environment) -> Self {
         Self {
-            kept: Kept::default(),
+            kept: MqttState::default(),
             options,
             started_at: environment.clock.date(),
             environment,
@@ -198,16 +201,16 @@ impl Shared {
             shards,
             directory: RwLock::default(),
             hasher: Hasher::default(),
-            admin: admin::State::default(),
+            admin: admin::AdminState::default(),
             vhosts: RwLock::default(),
             running: Mutex::new(None),
         }
     }
 
     /// Makes all who are held back look again.
-    pub(crate) fn nudge_publishers(&self) {
-        self.sessions.nudge_all();
-        self.shards.engines().for_each(|(_, engine)| engine.with(|shard| shard.forwarder_mailbox()).nudge_now());
+    pub(crate) fn notify_publishers(&self) {
+        self.sessions.notify_all();
+        self.shards.engines().for_each(|(_, engine)| engine.with(|shard| shard.forwarder_mailbox()).notify_now());
     }
 
     pub(crate) fn vhost(&self, name: &str) -> Result<Arc<Vhost>> {
@@ -223,34 +226,34 @@ impl Shared {
 
     /// Auto-delete queues go with their last consumers.
     pub(crate) fn end_consumers(&self, engine: &Engine, end: impl FnOnce(&mut Shard)) {
-        let deserted = engine.with(|shard| {
+        let pending_deletes = engine.with(|shard| {
             end(shard);
-            shard.take_deserted()
+            shard.take_pending_deletes()
         });
-        self.delete_deserted(engine, deserted);
+        self.delete_unused_queues(engine, pending_deletes);
     }
 
     /// Cancels consumers of one shard.
-    pub(crate) fn cancel(&self, site: &Site, consumers: Vec<ConsumerId>, how: Cancel) {
-        match site {
+    pub(crate) fn cancel(&self, shard_ref: &ShardRef, consumers: Vec<ConsumerId>, how: Cancel) {
+        match shard_ref {
             _ if consumers.is_empty() => {}
-            Site::Local(engine) => {
+            ShardRef::Local(engine) => {
                 self.end_consumers(engine, |shard| consumers.iter().for_each(|&id| shard.cancel(id, how)))
             }
-            Site::Relayed(relay) => relay.cancel(consumers, how),
+            ShardRef::Relayed(relay) => relay.cancel(consumers, how),
         }
     }
 
     /// Deletes the auto-delete and expired queues that a shard has reported.
-    pub(crate) fn delete_deserted(&self, engine: &Engine, queues: Vec<Arc<Settings>>) {
+    pub(crate) fn delete_unused_queues(&self, engine: &Engine, queues: Vec<Arc<QueueConfig>>) {
         for queue in queues {
             let Ok(vhost) = self.vhost(&queue.vhost) else { continue };
-            let is_deserted = || engine.with(|shard| shard.is_deserted(&queue));
-            let request = Request::DeleteDeserted { name: queue.name.clone(), id: queue.queue_id };
+            let is_still_unused = || engine.with(|shard| shard.is_still_unused(&queue));
+            let request = TopologyRequest::DeleteUnused { name: queue.name.clone(), id: queue.queue_id };
             engine.with(|shard| shard.report_expired_queue(queue.queue_id));
             if self.shards.cluster().is_none() {
-                vhost.change(&self.shards, |change| is_deserted().then(|| change.carry_out(request)));
-            } else if is_deserted() {
+                vhost.change(&self.shards, |change| is_still_unused().then(|| change.apply(request)));
+            } else if is_still_unused() {
                 self.request_and_forget(&vhost, request);
             }
         }

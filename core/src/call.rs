@@ -12,30 +12,30 @@ use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::broker::Shared;
+use crate::broker::BrokerState;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::shard::QueueKey;
-use crate::shards::Site;
-use crate::topology::Place;
+use crate::shards::ShardRef;
+use crate::topology::QueueAddr;
 use crate::{admin, client, cluster, codec, inspect, kept, topics};
 
-pub(crate) trait Call: Serialize + DeserializeOwned + Send + 'static {
-    type Answer: Serialize + DeserializeOwned + Send + 'static;
+pub(crate) trait ShardRpc: Serialize + DeserializeOwned + Send + 'static {
+    type Response: Serialize + DeserializeOwned + Send + 'static;
 
-    fn run(self, at: Venue) -> impl Future<Output = Result<Self::Answer>> + Send;
+    fn run(self, at: RpcContext) -> impl Future<Output = Result<Self::Response>> + Send;
 }
 
 /// Where a call runs.
-pub(crate) struct Venue {
-    pub shared: Arc<Shared>,
+pub(crate) struct RpcContext {
+    pub shared: Arc<BrokerState>,
     pub engine: Arc<Engine>,
     pub queue: QueueKey,
 }
 
-impl Venue {
+impl RpcContext {
     /// Runs work that reads files, off the workers.
-    pub(crate) async fn read<T: Send + 'static>(
+    pub(crate) async fn run_blocking<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Engine, QueueKey) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -45,27 +45,31 @@ impl Venue {
     }
 
     /// Waits until all changes to the shard so far are as safe as it can make them.
-    pub(crate) async fn sync(&self) -> Result<()> {
+    pub(crate) async fn fsync(&self) -> Result<()> {
         if self.engine.is_durable() {
-            self.engine.synced(self.engine.with(|shard| shard.sync(None))).await?;
+            self.engine.synced(self.engine.with(|shard| shard.dispatch_and_request_fsync(None))).await?;
         }
         Ok(())
     }
 }
 
-impl Shared {
-    pub(crate) async fn ask<C: Call + Into<AnyCall>>(self: &Arc<Self>, place: Place, call: C) -> Result<C::Answer> {
-        match self.shards.site(place.shard) {
-            Site::Local(engine) => {
-                call.run(Venue { shared: self.clone(), engine: engine.clone(), queue: place.key }).await
+impl BrokerState {
+    pub(crate) async fn call<C: ShardRpc + Into<AnyRpc>>(
+        self: &Arc<Self>,
+        place: QueueAddr,
+        call: C,
+    ) -> Result<C::Response> {
+        match self.shards.get(place.shard) {
+            ShardRef::Local(engine) => {
+                call.run(RpcContext { shared: self.clone(), engine: engine.clone(), queue: place.key }).await
             }
-            Site::Relayed(relay) => relay.call(place.key, call.into()).await,
+            ShardRef::Relayed(relay) => relay.call(place.key, call.into()).await,
         }
     }
 
     /// For a call that does all its work without waiting. It runs after what has been flushed, and before what will be.
-    pub(crate) fn tell<C: Call + Into<AnyCall>>(self: &Arc<Self>, place: Place, call: C) {
-        self.ask(place, call).now_or_never();
+    pub(crate) fn cast<C: ShardRpc + Into<AnyRpc>>(self: &Arc<Self>, place: QueueAddr, call: C) {
+        self.call(place, call).now_or_never();
     }
 }
 
@@ -73,20 +77,20 @@ macro_rules! calls {
     ($($name:ident: $call:ty,)*) => {
         /// A call on its way to another node. Sent by position: add variants at the end.
         #[derive(Serialize, Deserialize)]
-        pub(crate) enum AnyCall {
+        pub(crate) enum AnyRpc {
             $($name($call),)*
         }
 
-        impl AnyCall {
+        impl AnyRpc {
             /// With the answer encoded.
-            pub(crate) fn run(self, at: Venue) -> BoxFuture<'static, Result<Bytes>> {
+            pub(crate) fn run(self, at: RpcContext) -> BoxFuture<'static, Result<Bytes>> {
                 match self {
                     $(Self::$name(call) => Box::pin(async { Ok(codec::encode(&call.run(at).await?).into()) }),)*
                 }
             }
         }
 
-        $(impl From<$call> for AnyCall {
+        $(impl From<$call> for AnyRpc {
             fn from(call: $call) -> Self {
                 Self::$name(call)
             }
@@ -95,26 +99,26 @@ macro_rules! calls {
 }
 
 calls! {
-    Visit: client::calls::Visit,
+    Visit: client::calls::TouchQueue,
     Purge: client::calls::Purge,
     ReadRows: client::calls::ReadRows,
     OffsetAt: client::calls::OffsetAt,
-    Oust: client::Oust,
-    TakeCensus: cluster::TakeCensus,
-    ScheduleBequest: kept::ScheduleBequest,
-    ConcludeBequest: kept::ConcludeBequest,
+    Takeover: client::Takeover,
+    CollectStats: cluster::CollectStats,
+    ScheduleWill: kept::ScheduleWill,
+    ResolveWill: kept::ResolveWill,
     NextRetained: kept::retained::NextRetained,
-    ForgetKept: kept::ForgetKept,
+    DropVhostRows: kept::DropVhostRows,
     Search: inspect::Search,
     Delete: inspect::Delete,
     Transfer: inspect::Transfer,
-    Follow: inspect::Follow,
-    Unfollow: inspect::Unfollow,
-    AskAppetite: admin::AskAppetite,
+    Follow: inspect::ReadTrace,
+    StopTrace: inspect::StopTrace,
+    GetConsumerDemand: admin::GetConsumerDemand,
     Find: topics::find::Find,
     Withdraw: topics::parked::Withdraw,
     Commit: topics::parked::Commit,
-    AwaitChecks: topics::parked::AwaitChecks,
+    PollChecks: topics::parked::PollChecks,
     Receive: topics::receive::Receive,
     Resolve: topics::receive::Resolve,
     OpenGroup: topics::groups::OpenGroup,

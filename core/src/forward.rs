@@ -12,10 +12,10 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use crate::broker::Broker;
-use crate::client::{Delivery, Event, Outbox, Outcome, Remaining};
+use crate::client::{Delivery, Event, Outbox, Outcome, PartialPublishes};
 use crate::engine::Engine;
 use crate::message::{Annotations, Death, Dialects, Parts, Reason};
-use crate::shard::{QueueId, QueueKind, Settings};
+use crate::shard::{QueueConfig, QueueId, QueueKind};
 use crate::shards::Shards;
 use crate::time::Clock;
 use crate::topics;
@@ -53,7 +53,7 @@ pub(crate) struct Forwarder {
     shard: u8,
     outbox: Outbox,
     router: Router,
-    remaining: Remaining,
+    remaining: PartialPublishes,
     next_token: u64,
     unconfirmed: HashMap<u64, Delivery>,
     /// Those that a target has refused or that have none, by token. Each queue's prefetch bounds them.
@@ -85,7 +85,7 @@ impl Forwarder {
             shard,
             outbox,
             router: Router::default(),
-            remaining: Remaining::default(),
+            remaining: PartialPublishes::default(),
             next_token: 0,
             unconfirmed: HashMap::default(),
             stalled: Vec::new(),
@@ -97,7 +97,7 @@ impl Forwarder {
 
     pub(crate) fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.must_wait() {
-            self.outbox.mailbox.wake_on_news(cx.waker());
+            self.outbox.mailbox.register_waker(cx.waker());
             if self.must_wait() {
                 return Poll::Pending;
             }
@@ -111,8 +111,8 @@ impl Forwarder {
                     self.next_token += 1;
                     self.forward(self.next_token, delivery, false);
                 }
-                Event::Confirmed(tokens) => tokens.for_each(|token| self.conclude(token, true)),
-                Event::Refused(token) => self.conclude(token, false),
+                Event::Confirmed(tokens) => tokens.for_each(|token| self.handle_confirm(token, true)),
+                Event::Refused(token) => self.handle_confirm(token, false),
                 _ => {}
             }
         }
@@ -153,8 +153,8 @@ impl Forwarder {
     }
 
     fn warn_of_stalled(&mut self) {
-        let mut waiting: HashMap<QueueId, (&Settings, usize)> = HashMap::default();
-        for (_, source) in self.stalled.iter().filter_map(|(_, delivery)| delivery.exit.as_deref()) {
+        let mut waiting: HashMap<QueueId, (&QueueConfig, usize)> = HashMap::default();
+        for (_, source) in self.stalled.iter().filter_map(|(_, delivery)| delivery.forwarding.as_deref()) {
             waiting.entry(source.queue_id).or_insert((source, 0)).1 += 1;
         }
         self.stalled_for.retain(|queue, _| waiting.contains_key(queue));
@@ -169,7 +169,7 @@ impl Forwarder {
         }
     }
 
-    fn conclude(&mut self, token: u64, taken: bool) {
+    fn handle_confirm(&mut self, token: u64, taken: bool) {
         self.retry.is_any_taken |= self.retry.under_way.remove(&token) && taken;
         if let Some(delivery) = self.unconfirmed.remove(&token) {
             self.settle_or_keep(token, delivery, taken);
@@ -186,17 +186,19 @@ impl Forwarder {
 
     /// Whether its queue still exists, and still insists that dead letters arrive.
     fn must_keep(&self, delivery: &Delivery) -> bool {
-        let Some((_, source)) = delivery.exit.as_deref() else { return false };
+        let Some((_, source)) = delivery.forwarding.as_deref() else { return false };
         let Ok(vhost) = self.broker.0.vhost(&source.vhost) else { return false };
-        let insists = |settings: &Settings| settings.dead_letter.as_ref().is_some_and(|route| route.insist);
-        insists(source)
+        let is_at_least_once =
+            |settings: &QueueConfig| settings.dead_letter.as_ref().is_some_and(|route| route.at_least_once);
+        is_at_least_once(source)
             && vhost.read().queue(&source.name).is_ok_and(|queue| {
-                queue.place.key.id == source.queue_id && (source.kind == QueueKind::Stream || insists(&queue.settings))
+                queue.place.key.id == source.queue_id
+                    && (source.kind == QueueKind::Stream || is_at_least_once(&queue.settings))
             })
     }
 
     fn forward(&mut self, token: u64, delivery: Delivery, is_retry: bool) {
-        let Some((reason, source)) = delivery.exit.as_deref() else { return };
+        let Some((reason, source)) = delivery.forwarding.as_deref() else { return };
         let (shared, parts) = (&self.broker.0, delivery.message.parts());
         let dialects = &shared.environment.dialects;
         let annotations = annotate(&delivery, source, *reason, &shared.environment.clock, dialects);
@@ -227,16 +229,16 @@ impl Forwarder {
             return self.settle_or_keep(token, delivery, false);
         }
 
-        self.outbox.make_room(&self.shards);
-        let insists = source.dead_letter.as_ref().is_some_and(|route| route.insist);
-        if !insists && hops.iter().all(|hop| hop.place.shard == self.shard) {
+        self.outbox.begin_message(&self.shards);
+        let is_at_least_once = source.dead_letter.as_ref().is_some_and(|route| route.at_least_once);
+        if !is_at_least_once && hops.iter().all(|hop| hop.place.shard == self.shard) {
             let is_staged = self.outbox.stage(&draft, hops, None, dialects).is_ok();
             return self.settle_or_keep(token, delivery, is_staged);
         }
         let is_staged = self.remaining.stage(&mut self.outbox, &draft, hops, token, dialects).is_ok();
         self.unconfirmed.insert(token, delivery);
         if !is_staged {
-            self.conclude(token, false);
+            self.handle_confirm(token, false);
         }
     }
 }
@@ -258,13 +260,13 @@ impl Retry {
 /// What the message carries from here on.
 fn annotate(
     delivery: &Delivery,
-    source: &Settings,
+    source: &QueueConfig,
     reason: Reason,
     clock: &Clock,
     dialects: &Dialects,
 ) -> Option<Annotations> {
     let parts = delivery.message.parts();
-    if source.kind == QueueKind::Parking {
+    if source.kind == QueueKind::Delay {
         let mut annotations = parts.annotations().unwrap_or_default();
         annotations.served_delay = dialects.get(parts.dialect).header(parts.properties, "x-delay").and_then(delay_in);
         return Some(annotations);
@@ -281,7 +283,7 @@ fn annotate(
     Some(annotations)
 }
 
-fn death(parts: &Parts<'_>, annotations: &Annotations, source: &Settings, reason: Reason, seconds: u64) -> Death {
+fn death(parts: &Parts<'_>, annotations: &Annotations, source: &QueueConfig, reason: Reason, seconds: u64) -> Death {
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
     let shown_keys = annotations.extra_keys.iter().take(annotations.shown_keys).cloned();
     Death {

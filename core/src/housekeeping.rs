@@ -8,13 +8,13 @@ use crate::engine::Engine;
 use crate::incident_log::IncidentLog;
 
 /// Gives a shard the time whenever something in it is due.
-pub(crate) async fn tick(broker: Broker, engine: Arc<Engine>) {
+pub(crate) async fn run_timers(broker: Broker, engine: Arc<Engine>) {
     let shared = &broker.0;
     let mut log = IncidentLog::default();
     loop {
-        let (wait, deserted, incidents) =
-            engine.with(|shard| (shard.handle_tick(), shard.take_deserted(), shard.take_incidents()));
-        shared.delete_deserted(&engine, deserted);
+        let (wait, pending_deletes, incidents) =
+            engine.with(|shard| (shard.handle_tick(), shard.take_pending_deletes(), shard.take_incidents()));
+        shared.delete_unused_queues(&engine, pending_deletes);
         log.write(incidents);
         match wait {
             0 => tokio::task::yield_now().await,
@@ -28,6 +28,6 @@ pub(crate) async fn announce_alarms(broker: Broker) {
     let shared = &broker.0;
     loop {
         shared.environment.health.alarm_changed.notified().await;
-        shared.nudge_publishers();
+        shared.notify_publishers();
     }
 }

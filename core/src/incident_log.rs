@@ -16,9 +16,9 @@ const QUEUES_NAMED: usize = 20;
 type Subject = (Arc<str>, Arc<str>, Option<String>);
 
 #[derive(Default)]
-pub(crate) struct IncidentLog(BTreeMap<Cause, BTreeMap<Subject, Tally>>);
+pub(crate) struct IncidentLog(BTreeMap<Cause, BTreeMap<Subject, QuietPeriod>>);
 
-struct Tally {
+struct QuietPeriod {
     unlogged: Option<Incident>,
     quiet_until: Instant,
 }
@@ -48,7 +48,7 @@ impl IncidentLog {
             subject = Subject::default();
             (incident.vhost, incident.queue, incident.group) = ("(several)".into(), "(several)".into(), None);
         }
-        match &mut subjects.entry(subject).or_insert(Tally { unlogged: None, quiet_until: now }).unlogged {
+        match &mut subjects.entry(subject).or_insert(QuietPeriod { unlogged: None, quiet_until: now }).unlogged {
             Some(earlier) => earlier.messages += incident.messages,
             none => *none = Some(incident),
         }

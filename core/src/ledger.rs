@@ -5,19 +5,19 @@ use std::collections::VecDeque;
 /// Removal in order takes constant time, any other logarithmic. Memory follows the number of items held, even if
 /// the oldest one never leaves.
 #[derive(Debug)]
-pub struct Ledger<T> {
+pub struct SeqMap<T> {
     /// Sorted by number. The first is never a gap.
     lines: VecDeque<(u64, Option<T>)>,
     len: usize,
 }
 
-impl<T> Default for Ledger<T> {
+impl<T> Default for SeqMap<T> {
     fn default() -> Self {
         Self { lines: VecDeque::new(), len: 0 }
     }
 }
 
-impl<T> Ledger<T> {
+impl<T> SeqMap<T> {
     const SLACK: usize = 2048;
 
     pub fn len(&self) -> usize {
@@ -89,7 +89,7 @@ mod tests {
     fn behaves_like_a_sorted_map() {
         for seed in 0..20 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let (mut ledger, mut model, mut next) = (Ledger::default(), BTreeMap::new(), 0);
+            let (mut ledger, mut model, mut next) = (SeqMap::default(), BTreeMap::new(), 0);
             for _ in 0..5000 {
                 if rng.bool() {
                     next += rng.u64(1..3);
@@ -107,7 +107,7 @@ mod tests {
 
     #[test]
     fn one_old_item_does_not_make_it_grow() {
-        let mut ledger = Ledger::default();
+        let mut ledger = SeqMap::default();
         ledger.push(0, ());
         for number in 1..100_000 {
             ledger.push(number, ());

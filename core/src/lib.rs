@@ -46,12 +46,12 @@ pub use self::adapter::{Adapter, Connection, Peer, Transport};
 pub use self::audit::AuditLog;
 pub use self::broker::Broker;
 pub use self::client::{
-    Bequest, Channel, ChannelState, Client, ClientInfo, Committed, ConsumerId, Delivery, Event, Fetched, Lease,
-    Outcome, Routed, SharedCredit, Terms, Transaction,
+    Channel, ChannelState, Client, ClientInfo, Committed, ConsumeOptions, ConsumerId, Delivery, Event, Fetched, Lease,
+    Outcome, Routed, SharedCredit, Transaction, Will,
 };
 pub use self::error::{Error, ErrorKind, Resource, Result};
 pub use self::kept::retained::Retained;
-pub use self::ledger::Ledger;
+pub use self::ledger::SeqMap;
 pub use self::message::{Annotations, Dialect, DialectId, Draft, Message, Parts, Properties, Table, Value};
 pub use self::meters::Collector;
 pub use self::options::Options;

@@ -3,22 +3,22 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::client::ConsumerId;
 use crate::cluster::relay::Relay;
-use crate::cluster::{Cluster, Spell, owner_of};
+use crate::cluster::{Cluster, LeaseEpoch, owner_of};
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::shard::{ClientId, Position, QueueKey, Settings, Shard};
+use crate::shard::{ClientId, Position, QueueConfig, QueueKey, Shard};
 use crate::stats::{ConsumerStats, QueueStats};
-use crate::topology::Place;
-use crate::topology::catalog::{Home, Housing};
+use crate::topology::QueueAddr;
+use crate::topology::catalog::{Placement, ShardClass};
 
 /// How clients reach a shard.
 #[derive(Clone)]
-pub(crate) enum Site {
+pub(crate) enum ShardRef {
     Local(Arc<Engine>),
     Relayed(Arc<Relay>),
 }
 
-impl Site {
+impl ShardRef {
     /// A client's consumers, each with the name of its queue.
     pub(crate) fn subscriptions_of(&self, client: ClientId) -> Vec<(ConsumerId, Arc<str>)> {
         match self {
@@ -31,18 +31,18 @@ impl Site {
 /// A broker's shards: the durable ones, then the scratch ones. On a single node the first also holds the catalog.
 #[derive(Clone)]
 pub(crate) struct Shards {
-    sites: Vec<Site>,
-    keeper: Keeper,
+    refs: Vec<ShardRef>,
+    mode: Mode,
 }
 
 /// Who keeps the catalog.
 #[derive(Clone)]
-enum Keeper {
-    Alone(Arc<Alone>),
+enum Mode {
+    Standalone(Arc<Standalone>),
     Cluster(Arc<Cluster>),
 }
 
-struct Alone {
+struct Standalone {
     first: Arc<Engine>,
     durable: u64,
     last_queue: AtomicU64,
@@ -56,51 +56,53 @@ impl Shards {
 
     pub(crate) fn new(engines: Vec<Arc<Engine>>) -> Self {
         let durable = engines.iter().filter(|engine| engine.is_durable()).count() as u64;
-        let alone = Alone { first: engines[0].clone(), durable, last_queue: 0.into(), catalog_end: 0.into() };
-        Self { sites: engines.into_iter().map(Site::Local).collect(), keeper: Keeper::Alone(Arc::new(alone)) }
+        let standalone = Standalone { first: engines[0].clone(), durable, last_queue: 0.into(), catalog_end: 0.into() };
+        Self { refs: engines.into_iter().map(ShardRef::Local).collect(), mode: Mode::Standalone(Arc::new(standalone)) }
     }
 
     /// A replicated shard is always relayed, so that its clients outlast a change of its leader.
     pub(crate) fn in_cluster(cluster: Arc<Cluster>) -> Self {
-        let relay = |shard| Site::Relayed(Arc::new(Relay::new(shard, owner_of(shard), cluster.applied.subscribe())));
-        let sites = (0..).take(Self::MAX).map(|shard| cluster.serving(shard).map_or_else(|| relay(shard), Site::Local));
-        Self { sites: sites.collect(), keeper: Keeper::Cluster(cluster) }
+        let relay =
+            |shard| ShardRef::Relayed(Arc::new(Relay::new(shard, owner_of(shard), cluster.applied.subscribe())));
+        let refs =
+            (0..).take(Self::MAX).map(|shard| cluster.serving(shard).map_or_else(|| relay(shard), ShardRef::Local));
+        Self { refs: refs.collect(), mode: Mode::Cluster(cluster) }
     }
 
     /// For tasks that end when this node stops serving the shard.
     pub(crate) fn with_local(&self, shard: u8, engine: Arc<Engine>) -> Self {
         let mut shards = self.clone();
-        shards.sites[usize::from(shard)] = Site::Local(engine);
+        shards.refs[usize::from(shard)] = ShardRef::Local(engine);
         shards
     }
 
     #[inline]
     pub(crate) fn cluster(&self) -> Option<&Arc<Cluster>> {
-        if let Keeper::Cluster(cluster) = &self.keeper { Some(cluster) } else { None }
+        if let Mode::Cluster(cluster) = &self.mode { Some(cluster) } else { None }
     }
 
     /// `None` while this node may be routing by an old topology.
     #[inline]
-    pub(crate) fn lease(&self) -> Option<Spell> {
-        self.cluster().map_or(Some(Spell::default()), |cluster| cluster.standing.lease())
+    pub(crate) fn lease(&self) -> Option<LeaseEpoch> {
+        self.cluster().map_or(Some(LeaseEpoch::default()), |cluster| cluster.node_lease.lease())
     }
 
     #[inline]
-    pub(crate) fn site(&self, shard: u8) -> &Site {
-        &self.sites[usize::from(shard)]
+    pub(crate) fn get(&self, shard: u8) -> &ShardRef {
+        &self.refs[usize::from(shard)]
     }
 
     /// Those among some bits.
-    pub(crate) fn sites(&self, mut bits: u64) -> impl Iterator<Item = (u8, &Site)> {
+    pub(crate) fn select(&self, mut bits: u64) -> impl Iterator<Item = (u8, &ShardRef)> {
         std::iter::from_fn(move || {
             let shard = bits.trailing_zeros();
             bits &= bits.checked_sub(1)?;
-            Some((shard as u8, self.sites.get(shard as usize)?))
+            Some((shard as u8, self.refs.get(shard as usize)?))
         })
     }
 
     pub(crate) fn relay(&self, shard: u8) -> Option<&Arc<Relay>> {
-        if let Site::Relayed(relay) = self.sites.get(usize::from(shard))? { Some(relay) } else { None }
+        if let ShardRef::Relayed(relay) = self.refs.get(usize::from(shard))? { Some(relay) } else { None }
     }
 
     pub(crate) fn relays(&self) -> impl Iterator<Item = &Arc<Relay>> {
@@ -108,7 +110,7 @@ impl Shards {
     }
 
     fn numbers(&self) -> impl Iterator<Item = u8> + use<> {
-        (0..).take(self.sites.len())
+        (0..).take(self.refs.len())
     }
 
     /// Those that may hold queues.
@@ -118,9 +120,9 @@ impl Shards {
 
     /// The shard, if this node serves it at the moment.
     pub(crate) fn serving(&self, shard: u8) -> Option<Arc<Engine>> {
-        match self.site(shard) {
-            Site::Local(engine) => Some(engine.clone()),
-            Site::Relayed(_) => self.cluster()?.serving(shard),
+        match self.get(shard) {
+            ShardRef::Local(engine) => Some(engine.clone()),
+            ShardRef::Relayed(_) => self.cluster()?.serving(shard),
         }
     }
 
@@ -130,7 +132,7 @@ impl Shards {
     }
 
     /// Those of another node's queue are up to a few seconds old.
-    pub(crate) fn queue_stats(&self, place: Place) -> QueueStats {
+    pub(crate) fn queue_stats(&self, place: QueueAddr) -> QueueStats {
         let mut found = QueueStats::default();
         self.each_queue_stats(place.shard, [place.key], |stats| found = stats);
         found
@@ -146,50 +148,52 @@ impl Shards {
         if let Some(engine) = self.serving(shard) {
             return engine.with(|shard| keys.map(|key| shard.queue_stats(key).unwrap_or_default()).for_each(take));
         }
-        let known = |key| self.cluster()?.census.with(Place { shard, key }, |figure| figure.0.clone());
+        let known = |key| self.cluster()?.remote_stats.with(QueueAddr { shard, key }, |figure| figure.0.clone());
         keys.map(|key| known(key).unwrap_or_default()).for_each(take);
     }
 
-    pub(crate) fn consumer_stats(&self, place: Place) -> Vec<ConsumerStats> {
+    pub(crate) fn consumer_stats(&self, place: QueueAddr) -> Vec<ConsumerStats> {
         match self.serving(place.shard) {
             Some(engine) => engine.with(|shard| shard.consumer_stats(place.key)),
-            None => self.cluster().and_then(|it| it.census.with(place, |figure| figure.1.clone())).unwrap_or_default(),
+            None => {
+                self.cluster().and_then(|it| it.remote_stats.with(place, |figure| figure.1.clone())).unwrap_or_default()
+            }
         }
     }
 
     /// Ends a single node's start, once every stored queue has been configured.
     pub(crate) fn handle_restored(&self) {
-        let Keeper::Alone(alone) = &self.keeper else { return };
+        let Mode::Standalone(standalone) = &self.mode else { return };
         for (_, engine) in self.engines() {
             let highest = engine.with(|shard| {
                 shard.drop_unconfigured();
                 shard.highest_queue
             });
-            alone.last_queue.fetch_max(highest, Ordering::Relaxed);
+            standalone.last_queue.fetch_max(highest, Ordering::Relaxed);
         }
     }
 
     /// A fresh id, and the shard whose turn it is.
-    pub(crate) fn new_home(&self, housing: Housing) -> Home {
-        let alone = match &self.keeper {
-            Keeper::Alone(alone) => alone,
-            Keeper::Cluster(cluster) => return cluster.state.lock().new_home(housing),
+    pub(crate) fn place_queue(&self, class: ShardClass) -> Placement {
+        let standalone = match &self.mode {
+            Mode::Standalone(standalone) => standalone,
+            Mode::Cluster(cluster) => return cluster.state.lock().place_queue(class),
         };
-        let id = alone.last_queue.fetch_add(1, Ordering::Relaxed) + 1;
-        let (first, count) = match housing {
-            Housing::Durable { .. } => (0, alone.durable),
-            Housing::Scratch => (alone.durable, self.sites.len() as u64 - alone.durable),
+        let id = standalone.last_queue.fetch_add(1, Ordering::Relaxed) + 1;
+        let (first, count) = match class {
+            ShardClass::Durable { .. } => (0, standalone.durable),
+            ShardClass::Scratch => (standalone.durable, self.refs.len() as u64 - standalone.durable),
         };
-        Home { shard: (first + id % count) as u8, id }
+        Placement { shard: (first + id % count) as u8, id }
     }
 
     /// Creates a queue or changes its settings. The node that serves its shard does the same.
-    pub(crate) fn configure(&self, shard: u8, settings: Arc<Settings>) -> QueueKey {
+    pub(crate) fn configure(&self, shard: u8, settings: Arc<QueueConfig>) -> QueueKey {
         let id = settings.queue_id;
         let is_restoring = self.cluster().is_some_and(|cluster| cluster.state.lock().is_restoring);
-        match (self.serving(shard).filter(|_| !is_restoring), self.site(shard)) {
-            (Some(engine), Site::Local(_)) => return engine.with(|shard| shard.configure(id, settings)),
-            (Some(engine), Site::Relayed(_)) => drop(engine.with(|shard| shard.configure_unless_dropped(settings))),
+        match (self.serving(shard).filter(|_| !is_restoring), self.get(shard)) {
+            (Some(engine), ShardRef::Local(_)) => return engine.with(|shard| shard.configure(id, settings)),
+            (Some(engine), ShardRef::Relayed(_)) => drop(engine.with(|shard| shard.configure_unless_dropped(settings))),
             (None, _) => {}
         }
         QueueKey::by_id(id)
@@ -197,18 +201,18 @@ impl Shards {
 
     /// On a single node.
     pub(crate) fn change_catalog(&self, change: impl FnOnce(&mut Shard)) {
-        let Keeper::Alone(alone) = &self.keeper else { return };
-        alone.first.with(|shard| {
+        let Mode::Standalone(standalone) = &self.mode else { return };
+        standalone.first.with(|shard| {
             change(shard);
-            alone.catalog_end.store(shard.sync(None).0, Ordering::Release);
+            standalone.catalog_end.store(shard.dispatch_and_request_fsync(None).0, Ordering::Release);
         });
     }
 
     /// The shard that has the catalog, if the last change to that is not synced. A cluster applies only what is.
     pub(crate) fn unsynced_catalog(&self) -> Option<(&Engine, Position)> {
-        let Keeper::Alone(alone) = &self.keeper else { return None };
-        let end = Position(alone.catalog_end.load(Ordering::Acquire));
-        (!alone.first.is_synced(end)).then_some((&alone.first, end))
+        let Mode::Standalone(standalone) = &self.mode else { return None };
+        let end = Position(standalone.catalog_end.load(Ordering::Acquire));
+        (!standalone.first.is_synced(end)).then_some((&standalone.first, end))
     }
 
     pub(crate) async fn catalog_synced(&self) -> Result<()> {

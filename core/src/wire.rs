@@ -15,10 +15,10 @@ const READ_SIZE: usize = 128 << 10;
 const OUTPUT_LIMIT: usize = 512 << 10;
 
 /// Output other than deliveries beyond this makes [`Output::is_overflowing`] true.
-const ANSWER_LIMIT: usize = 2 << 20;
+const REPLY_LIMIT: usize = 2 << 20;
 
 /// How long a closing connection may take to hear our last words.
-const FAREWELL: Duration = Duration::from_secs(2);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 thread_local! {
     /// The buffer that the last connection to run out of input gave up. The allocator is slow at this size.
@@ -115,7 +115,7 @@ impl Output {
     /// While this holds, handle no more input: the client does not read the answers that it asks for.
     #[inline]
     pub fn is_overflowing(&self) -> bool {
-        self.buffer.len() - self.start >= ANSWER_LIMIT + self.delivery_bytes
+        self.buffer.len() - self.start >= REPLY_LIMIT + self.delivery_bytes
     }
 
     /// Bytes written so far.
@@ -162,6 +162,6 @@ impl Output {
             while Input::default().fill(transport).await.is_ok() {}
             io::Result::Ok(())
         };
-        let _ = tokio::time::timeout(FAREWELL, farewell).await;
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, farewell).await;
     }
 }

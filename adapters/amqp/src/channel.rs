@@ -1,4 +1,4 @@
-use crossdock_core::{ChannelState, ConsumerId, Counters, Lease, Ledger, Outcome, SharedCredit, Transaction};
+use crossdock_core::{ChannelState, ConsumerId, Counters, Lease, Outcome, SeqMap, SharedCredit, Transaction};
 use foldhash::HashMap;
 
 use crate::confirms::Confirms;
@@ -15,7 +15,7 @@ pub(crate) struct Channel {
     pub partial: Option<Box<Partial>>,
     pub last_tag: u64,
     /// By delivery tag.
-    pub unacked: Ledger<Lease>,
+    pub unacked: SeqMap<Lease>,
     pub consumers: HashMap<String, ConsumerId>,
     /// For each consumer that starts from now on.
     pub prefetch: u16,
@@ -71,7 +71,7 @@ impl Channel {
             let mut all: Vec<_> = self.unacked.iter().map(|(tag, &lease)| (tag, lease)).collect();
             all.extend(settles.into_iter().map(|(tag, lease, _)| (tag, lease)));
             all.sort_by_key(|&(tag, _)| tag);
-            self.unacked = Ledger::default();
+            self.unacked = SeqMap::default();
             all.into_iter().for_each(|(tag, lease)| self.unacked.push(tag, lease));
         }
         Ok(())

@@ -145,7 +145,7 @@ impl Running<'_> {
     /// Serves events and the heartbeat until there is input to handle.
     fn poll_for_input(&mut self, cx: &mut Context<'_>, starved: bool) -> Poll<Result<(), End>> {
         for _ in 0..TURN_ROUNDS {
-            if self.session.client.is_held_back() {
+            if self.session.client.is_throttled() {
                 self.heartbeat.heard();
             }
             let had_news = self.poll_output(cx)?;

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 
 use amq_protocol::protocol::basic::{self, AMQPMethod as Method};
-use crossdock_core::{ConsumerId, Outcome, Terms};
+use crossdock_core::{ConsumeOptions, ConsumerId, Outcome};
 
 use crate::channel::Mode;
 use crate::deliver::Subscription;
@@ -119,7 +119,7 @@ impl Session {
             }
             true => self.client.declare_reply_queue().await?,
         };
-        let mut terms = Terms::default();
+        let mut terms = ConsumeOptions::default();
         (terms.name, terms.arguments) = (tag.clone(), table::from_method(&consume.arguments));
         (terms.auto_ack, terms.exclusive) = (consume.no_ack, consume.exclusive);
         (terms.prefetch, terms.shared_credit) = (channel.prefetch.into(), channel.shared_credit.clone());

@@ -49,7 +49,7 @@ impl Session {
 
     #[inline]
     pub(crate) fn takes_input(&self) -> bool {
-        !self.client.is_held_back() && !self.output.is_overflowing()
+        !self.client.is_throttled() && !self.output.is_overflowing()
     }
 
     pub(crate) fn send(&mut self, channel: u16, method: &AMQPClass) {
@@ -218,7 +218,7 @@ impl Session {
         let Some(channel) = self.channels.set(number, successor) else { return };
         self.partial_bytes -= channel.partial.as_ref().map_or(0, |partial| partial.size());
         channel.consumers.values().for_each(|consumer| drop(self.subscriptions.remove(consumer)));
-        self.client.abandon(&channel.holders());
+        self.client.cancel_and_requeue(&channel.holders());
     }
 }
 

@@ -56,8 +56,9 @@ impl Balancer {
 impl Site {
     /// The voters that could lead at once, each with how many nodes it reaches.
     fn heirs(&self, group: &Group) -> Vec<(MemberId, usize)> {
-        let (metrics, roster) = (group.metrics(), self.roster());
-        let is_serving = |member| roster.nodes.get(&node_of(member)).is_some_and(|known| known.tenure.is_some());
+        let (metrics, membership) = (group.metrics(), self.membership());
+        let is_serving =
+            |member| membership.nodes.get(&node_of(member)).is_some_and(|known| known.session_epoch.is_some());
         let voters = metrics.membership_config.voter_ids();
         let able = voters.filter(|&id| id != metrics.id && is_serving(id) && is_up_to_date(&metrics, id));
         able.filter_map(|member| Some((member, self.gossip.recent(member)?.reach))).collect()

@@ -18,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub(crate) async fn run(site: Arc<Site>) {
     let (own, mut reminded) = (site.peers.member, Instant::now());
     let address = &site.settings.peers[&site.settings.node];
-    while site.roster().nodes.get(&node_of(own)).is_none_or(|known| known.id != own || known.address != *address) {
+    while site.membership().nodes.get(&node_of(own)).is_none_or(|known| known.id != own || known.address != *address) {
         match take_step(&site, address).await {
             Err(error) => return site.node.fail(error.to_string()),
             Ok(awaited) if reminded.elapsed() >= REMIND_EVERY => {
@@ -68,7 +68,7 @@ async fn take_step(site: &Site, address: &str) -> io::Result<String> {
     if founder.is_some_and(|founder| founder.0 == identity.member) {
         if !has_log && others.iter().all(|other| !other.has_log) {
             site.catalog.found(all.iter().map(|&(member, _)| member).collect()).await;
-        } else if site.renew_lease().await.is_ok() && site.roster().nodes.is_empty() {
+        } else if site.renew_lease().await.is_ok() && site.membership().nodes.is_empty() {
             propose_founding(site).await?;
         }
     }
@@ -79,9 +79,9 @@ async fn propose_founding(site: &Site) -> io::Result<()> {
     let voters = site.catalog.raft.voter_ids();
     let members = voters.filter_map(|id| Some((id, site.settings.peers.get(&node_of(id))?.clone()))).collect();
     let node = site.node.clone();
-    let entry = blocking(move || node.founding_entry(members)).await?;
+    let entry = blocking(move || node.bootstrap_entry(members)).await?;
     // The same entry each time: this node's shards must not be opened again once they may be replicas.
-    while site.roster().nodes.is_empty() {
+    while site.membership().nodes.is_empty() {
         let _ = timeout(PATIENCE, site.propose(entry.clone())).await;
         sleep(LOOK_EVERY).await;
     }
@@ -90,13 +90,13 @@ async fn propose_founding(site: &Site) -> io::Result<()> {
 
 impl Site {
     pub(crate) async fn admit(&self, member: MemberId, address: String) -> io::Result<()> {
-        let roster = self.roster();
-        match roster.nodes.get(&node_of(member)) {
+        let membership = self.membership();
+        match membership.nodes.get(&node_of(member)) {
             Some(known) if known.id == member && known.address == address => Ok(()),
-            Some(known) if known.id != member && known.tenure.is_some() => {
+            Some(known) if known.id != member && known.session_epoch.is_some() => {
                 Err(io::Error::other(format!("a node with this id is running at {}", known.address)))
             }
-            _ => self.propose(Node::admission_entry(member, address)).await,
+            _ => self.propose(Node::add_node_entry(member, address)).await,
         }
     }
 }

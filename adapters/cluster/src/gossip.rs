@@ -89,16 +89,16 @@ impl Gossip {
 
 impl Site {
     pub(crate) fn status(&self, asker: MemberId) -> Status {
-        let (roster, identity) = (self.roster(), self.node.identity());
+        let (membership, identity) = (self.membership(), self.node.identity());
         let groups = self.groups().into_iter().map(|group| {
             let metrics = group.metrics();
-            let membership = metrics.membership_config.membership();
+            let raft_membership = metrics.membership_config.membership();
             GroupStatus {
                 shard: group.shard,
                 term: metrics.current_term,
                 leader: metrics.current_leader,
-                voters: membership.voter_ids().collect(),
-                learners: membership.learner_ids().collect(),
+                voters: raft_membership.voter_ids().collect(),
+                learners: raft_membership.learner_ids().collect(),
                 applied: metrics.last_applied.map_or(0, |applied| applied.index),
             }
         });
@@ -106,9 +106,9 @@ impl Site {
             member: identity.member,
             has_legacy: identity.has_legacy,
             has_log: self.catalog.metrics().last_log_index.is_some(),
-            is_founded: !roster.nodes.is_empty(),
-            knows_you: roster.has(asker),
-            expelled_you: roster.expelled.contains(&asker),
+            is_founded: !membership.nodes.is_empty(),
+            knows_you: membership.has(asker),
+            expelled_you: membership.removed.contains(&asker),
             reach: self.gossip.reach(),
             disk_is_low: self.node.disk_is_low(),
             groups: groups.collect(),

@@ -100,8 +100,8 @@ impl Group {
     }
 
     /// Does nothing if the group has begun already.
-    pub(crate) async fn found(&self, founders: BTreeSet<MemberId>) {
-        let _ = self.raft.initialize(founders).await;
+    pub(crate) async fn found(&self, first_voters: BTreeSet<MemberId>) {
+        let _ = self.raft.initialize(first_voters).await;
     }
 
     /// On the leader, takes one step towards these voters. A newcomer votes once it has caught up.

@@ -72,7 +72,7 @@ impl Site {
     }
 
     pub(crate) async fn commit(&self, entry: Bytes) -> io::Result<()> {
-        let before = self.roster();
+        let before = self.membership();
         let written = self.catalog.raft.client_write(Payload(entry)).await.map_err(io::Error::other)?.log_id;
         let term = self.catalog.metrics().current_term;
         let expiries: Vec<_> = before.nodes.keys().map(|&node| (node, self.grants.last(term, node) + LEASE)).collect();
@@ -147,15 +147,15 @@ async fn watch_for_losses(site: &Site) {
             continue;
         }
         let term = site.catalog.metrics().current_term;
-        for (&node, member) in site.roster().nodes.iter().filter(|(node, _)| **node != site.settings.node) {
+        for (&node, member) in site.membership().nodes.iter().filter(|(node, _)| **node != site.settings.node) {
             let last = site.grants.last(term, node);
-            if let Some(tenure) = member.tenure
+            if let Some(session_epoch) = member.session_epoch
                 && (last.elapsed() > LOST_AFTER || site.gossip.refused_since(node, last))
                 && site.is_still_leader().await
                 && site.grants.last(term, node) == last
             {
                 tracing::warn!(node, "another node is lost: its exclusive and transient queues are deleted");
-                let entry = Payload(Node::loss_entry(node, tenure));
+                let entry = Payload(Node::expire_session_entry(node, session_epoch));
                 let _ = timeout(LEASE, site.catalog.raft.client_write(entry)).await;
             }
         }

@@ -151,7 +151,7 @@ impl Site {
         shard.map_or(Some(self.catalog.clone()), |shard| self.shards.read().get(&shard).cloned())
     }
 
-    fn roster(&self) -> Arc<crossdock_core::cluster::Roster> {
-        self.node.roster().borrow().clone()
+    fn membership(&self) -> Arc<crossdock_core::cluster::Membership> {
+        self.node.membership().borrow().clone()
     }
 }

@@ -32,7 +32,7 @@ pub(crate) async fn run(site: &Site, group: &Group, shard: &Arc<Mutex<Shard>>) -
             (metrics.vote, metrics.state == ServerState::Leader, metrics.membership_config.voter_ids().count())
         };
         // A shard that a single node brought confirms nothing until it has replicas.
-        if !is_leader || 2 * voters <= site.roster().members_of(group.shard).len() {
+        if !is_leader || 2 * voters <= site.membership().members_of(group.shard).len() {
             metrics.changed().await.map_err(io::Error::other)?;
             continue;
         }

@@ -7,25 +7,25 @@ use crate::Site;
 
 impl Site {
     pub(crate) fn draw_conclusions(&self) {
-        let (roster, own) = (self.roster(), self.peers.member);
+        let (membership, own) = (self.membership(), self.peers.member);
         let mut statuses = self.gossip.all_recent();
-        if statuses.iter().any(|status| status.expelled_you) || roster.expelled.contains(&own) {
+        if statuses.iter().any(|status| status.removed_you) || membership.expelled.contains(&own) {
             return self
                 .node
                 .fail("this node has been removed from its cluster: empty its data folder to add it again".into());
         }
-        statuses.retain(|status| roster.has(status.member));
+        statuses.retain(|status| membership.has(status.member));
         self.node.set_other_disk_is_low(statuses.iter().any(|status| status.disk_is_low));
         statuses.push(self.status(own).into());
         let is_online = |member: &MemberId| statuses.iter().any(|status| status.member == *member);
 
         let mut report = ClusterReport::default();
         report.node = Some(self.settings.node);
-        for (&id, member) in &roster.nodes {
-            let running = member.tenure.is_some() && is_online(&member.id);
+        for (&id, member) in &membership.nodes {
+            let running = member.session_epoch.is_some() && is_online(&member.id);
             report.nodes.push(ClusterNode::new(id, member.address.clone(), running));
         }
-        for shard in [None].into_iter().chain((0..).take(roster.groups.len()).map(Some)) {
+        for shard in [None].into_iter().chain((0..).take(membership.groups.len()).map(Some)) {
             let views = statuses.iter().filter_map(|status| status.groups.iter().find(|view| view.shard == shard));
             let mut group = GroupReport::default();
             group.shard = shard;

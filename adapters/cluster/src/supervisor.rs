@@ -27,12 +27,12 @@ pub(crate) async fn run(site: Arc<Site>) {
 }
 
 async fn supervise(site: &Arc<Site>) -> io::Result<()> {
-    let (mut rosters, mut tasks) = (site.node.roster(), JoinSet::new());
+    let (mut rosters, mut tasks) = (site.node.membership(), JoinSet::new());
     tasks.spawn(tend(site.clone(), site.catalog.clone()));
     loop {
-        let roster = rosters.borrow_and_update().clone();
-        for shard in (0..).take(roster.groups.len()) {
-            if site.group(Some(shard)).is_none() && roster.members_of(Some(shard)).contains(&site.peers.member) {
+        let membership = rosters.borrow_and_update().clone();
+        for shard in (0..).take(membership.groups.len()) {
+            if site.group(Some(shard)).is_none() && membership.members_of(Some(shard)).contains(&site.peers.member) {
                 let group = Group::open(&site.node, &site.peers, Some(shard), &site.settings).await?;
                 site.shards.write().insert(shard, group.clone());
                 tasks.spawn(tend(site.clone(), group));
@@ -59,13 +59,14 @@ async fn tend(site: Arc<Site>, group: Arc<Group>) -> io::Result<()> {
 }
 
 async fn found(site: &Site, group: &Group, shard: u8) -> io::Result<()> {
-    let roster = site.roster();
-    let founders = roster.groups.get(usize::from(shard)).map(|group| group.founders.clone()).unwrap_or_default();
-    if founders.contains(&site.peers.member) {
-        if crate::balance::preferred(&founders, shard) != Some(site.peers.member) {
+    let membership = site.membership();
+    let first_voters =
+        membership.groups.get(usize::from(shard)).map(|group| group.first_voters.clone()).unwrap_or_default();
+    if first_voters.contains(&site.peers.member) {
+        if crate::balance::preferred(&first_voters, shard) != Some(site.peers.member) {
             sleep(HEAD_START).await;
         }
-        group.found(founders).await;
+        group.found(first_voters).await;
     }
     Ok(())
 }
@@ -84,7 +85,7 @@ async fn maintain(site: &Site, group: &Group) -> io::Result<()> {
         sleep(LOOK_EVERY).await;
         let metrics = group.metrics();
         metrics.running_state.clone().map_err(io::Error::other)?;
-        let wanted = site.roster().members_of(group.shard);
+        let wanted = site.membership().members_of(group.shard);
         let may_grow = trim_log(site, group).await?;
         if metrics.state == ServerState::Leader && !wanted.is_empty() {
             if may_grow && let Ok(Err(error)) = timeout(20 * LOOK_EVERY, group.move_towards(wanted)).await {

@@ -57,14 +57,14 @@ impl Line {
         let key = (login.protocol, login.identity.user().to_owned(), login.vhost.to_owned());
         let mut entries = self.entries.lock();
         if let Some(entry) = entries.get(&key) {
-            return entry.lock().branch();
+            return entry.lock().child();
         }
         let mut info = ClientInfo::new(login.protocol, self.peer.clone());
         (info.mechanism, info.heartbeat) = (Some(login.mechanism), self.keep_alive.as_secs() as u32);
         let agent = login.metadata.get("user-agent").and_then(|agent| agent.to_str().ok());
         info.properties.extend(agent.map(|agent| ("product".into(), agent.into())));
         let listed = self.broker.open(login.identity, login.vhost, info)?;
-        let client = listed.branch()?;
+        let client = listed.child()?;
         let entry = Arc::new(Mutex::new(listed));
         self.first_entry.get_or_init(|| entry.clone());
         entries.insert(key, entry.clone());

@@ -158,7 +158,7 @@ impl Attempt {
         tokio::select! {
             () = &mut running => return,
             _ = orders.changed() => {}
-            () = self.home.broker.await_duty(duty, false) => {}
+            () = self.home.broker.wait_for_ownership(duty, false) => {}
         }
         self.stop.cancel();
         let _ = timeout(FAREWELL, running).await;
@@ -220,7 +220,7 @@ pub(crate) async fn obey(broker: Broker, key: Key, status: Arc<Status>, mut orde
         }
         last = tokio::select! {
             biased;
-            () = broker.await_duty(&duty, true) => Some(plan),
+            () = broker.wait_for_ownership(&duty, true) => Some(plan),
             _ = orders.changed() => None,
         };
         if let Some(plan) = &last {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use crossdock_amqp::client::Message;
-use crossdock_core::admin::Appetite;
+use crossdock_core::admin::ConsumerDemand;
 use crossdock_core::{Table, Value};
 
 use crate::destination::Destination;
@@ -44,14 +44,14 @@ pub(crate) async fn run(attempt: &Attempt, federation: &Federation) -> Result<En
     let mut pump = Pump::new(attempt, &upstream.flow, source, destination, &mut progress).await?;
     let mut is_subscribed = false;
     loop {
-        let appetite = admin.appetite(&key.vhost, &key.name).await?;
-        let is_hungry = appetite == Appetite::Hungry;
+        let appetite = admin.consumer_demand(&key.vhost, &key.name).await?;
+        let is_hungry = appetite == ConsumerDemand::Idle;
         match (std::mem::replace(&mut is_subscribed, is_hungry), is_hungry) {
             (false, true) => pump.subscribe(subscription.clone()).await?,
             (true, false) => pump.unsubscribe().await?,
             _ => {}
         }
-        let length = if appetite == Appetite::Busy { SHORT_TURN } else { TURN };
+        let length = if appetite == ConsumerDemand::Saturated { SHORT_TURN } else { TURN };
         if !pump.turn(length, |message| annotate(message, federation, &hop)).await? {
             return pump.finish().await.map(|()| Ending::Stopped);
         }

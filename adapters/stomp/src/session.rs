@@ -63,7 +63,7 @@ impl Session {
 
     #[inline]
     pub(crate) fn takes_input(&self) -> bool {
-        !self.client.is_held_back() && !self.output.is_overflowing() && !self.receipts.is_full()
+        !self.client.is_throttled() && !self.output.is_overflowing() && !self.receipts.is_full()
     }
 
     /// Frees what an idle connection does not need.

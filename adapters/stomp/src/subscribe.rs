@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::future::poll_fn;
 use std::task::Poll;
 
-use crossdock_core::{ConsumerId, DeleteIf, Terms};
+use crossdock_core::{ConsumeOptions, ConsumerId, DeleteIf};
 
 use crate::destination::{Destination, TEMP_QUEUE};
 use crate::fault::{Fault, Result, quoted};
@@ -21,7 +21,7 @@ struct Request<'a> {
     id_was_given: bool,
     number: u64,
     mode: AckMode,
-    terms: Terms,
+    terms: ConsumeOptions,
 }
 
 impl Session {
@@ -51,7 +51,7 @@ impl Session {
     }
 
     fn request<'a>(&mut self, id: &'a [u8], mode: AckMode) -> Result<Request<'a>> {
-        let mut terms = Terms::default();
+        let mut terms = ConsumeOptions::default();
         (terms.name, terms.auto_ack) = (format!("T_{}", String::from_utf8_lossy(id)), mode == AckMode::Auto);
         Ok(Request { id, id_was_given: true, number: self.subscriptions.admit(id)?, mode, terms })
     }

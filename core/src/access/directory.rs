@@ -49,7 +49,7 @@ impl Directory {
 
 impl Account {
     /// The user's grant in a vhost that they may enter.
-    pub(crate) fn entry_to(&self, vhost: &str) -> Option<&Arc<Grant>> {
+    pub(crate) fn grant_in(&self, vhost: &str) -> Option<&Arc<Grant>> {
         self.grants.get(vhost).filter(|grant| grant.rules.is_some())
     }
 

@@ -17,7 +17,7 @@ pub(crate) use self::mqtt_queues::{is_foreign_session, is_mqtt_queue};
 pub use self::password::{HashAlgorithm, Password};
 pub(crate) use self::password::{Hasher, Secret};
 pub use self::pattern::Pattern;
-pub(crate) use self::quota::{Quota, Share};
+pub(crate) use self::quota::{Permit, Quota};
 pub use self::signature::AccessSecret;
 use crate::adapter::Peer;
 use crate::admin::User;
@@ -35,11 +35,11 @@ pub struct Identity {
 
 impl Identity {
     /// The broker itself. No user can have its name, which is empty.
-    pub(crate) fn own() -> Self {
+    pub(crate) fn of_broker() -> Self {
         Self { user: Arc::new(User { name: String::new(), password: None, tags: Vec::new() }) }
     }
 
-    pub(crate) fn is_own(&self) -> bool {
+    pub(crate) fn is_broker(&self) -> bool {
         self.user.name.is_empty()
     }
 

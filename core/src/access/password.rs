@@ -122,14 +122,14 @@ impl Secret {
         Arc::new(Self { password, known: OnceLock::new(), turn: Arc::default() })
     }
 
-    fn quick_answer(&self, given: &[u8]) -> Option<bool> {
+    fn verify_cached(&self, given: &[u8]) -> Option<bool> {
         match self.known.get().or(self.password.as_ref()) {
             Some(slow) if slow.algorithm == HashAlgorithm::Argon2id => None,
             quick => Some(quick.is_some_and(|quick| quick.is(given))),
         }
     }
 
-    fn slow_answer(&self, given: &[u8]) -> bool {
+    fn verify_hash(&self, given: &[u8]) -> bool {
         let is_right = self.password.as_ref().is_some_and(|password| password.is(given));
         if is_right && let Ok(quick) = Password::new(HashAlgorithm::Sha256, given) {
             let _ = self.known.set(quick);
@@ -155,15 +155,15 @@ impl Hasher {
     }
 
     pub(crate) async fn verify(&self, secret: &Arc<Secret>, given: &[u8]) -> bool {
-        if let Some(answer) = secret.quick_answer(given) {
+        if let Some(answer) = secret.verify_cached(given) {
             return answer;
         }
         let turn = secret.turn.clone().lock_owned().await;
-        if let Some(answer) = secret.quick_answer(given) {
+        if let Some(answer) = secret.verify_cached(given) {
             return answer;
         }
         let (secret, given) = (secret.clone(), given.to_vec());
-        self.run(move || (secret.slow_answer(&given), drop(turn)).0).await.unwrap_or(false)
+        self.run(move || (secret.verify_hash(&given), drop(turn)).0).await.unwrap_or(false)
     }
 
     async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
@@ -201,13 +201,13 @@ mod tests {
         let hasher = Hasher::default();
         let secret = Secret::new(Some(hasher.hash(b"right".to_vec()).await.unwrap()));
         assert!(!hasher.verify(&secret, b"wrong").await);
-        assert_eq!(secret.quick_answer(b"right"), None);
+        assert_eq!(secret.verify_cached(b"right"), None);
         assert!(hasher.verify(&secret, b"right").await);
-        assert_eq!((secret.quick_answer(b"right"), secret.quick_answer(b"wrong")), (Some(true), Some(false)));
+        assert_eq!((secret.verify_cached(b"right"), secret.verify_cached(b"wrong")), (Some(true), Some(false)));
     }
 
     #[test]
     fn user_without_a_password_cannot_log_in_with_an_empty_one() {
-        assert_eq!(Secret::new(None).quick_answer(b""), Some(false));
+        assert_eq!(Secret::new(None).verify_cached(b""), Some(false));
     }
 }

@@ -10,7 +10,7 @@ pub(crate) struct Quota {
 }
 
 /// One of what a [`Quota`] counts, until it is dropped.
-pub(crate) struct Share(Arc<Quota>);
+pub(crate) struct Permit(Arc<Quota>);
 
 impl Default for Quota {
     fn default() -> Self {
@@ -27,16 +27,16 @@ impl Quota {
         self.limit.store(limit.unwrap_or(u64::MAX), Relaxed);
     }
 
-    pub(crate) fn take(self: &Arc<Self>, what: &'static str, of: impl FnOnce() -> Resource) -> Result<Share> {
+    pub(crate) fn acquire(self: &Arc<Self>, what: &'static str, of: impl FnOnce() -> Resource) -> Result<Permit> {
         let limit = self.limit.load(Relaxed);
         match self.used.fetch_update(Relaxed, Relaxed, |used| (used < limit).then_some(used + 1)) {
-            Ok(_) => Ok(Share(self.clone())),
+            Ok(_) => Ok(Permit(self.clone())),
             Err(_) => Err(Error::LimitReached { what, limit, resource: of() }),
         }
     }
 }
 
-impl Drop for Share {
+impl Drop for Permit {
     fn drop(&mut self) {
         self.0.used.fetch_sub(1, Relaxed);
     }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::{Definition, Limit, Limited, VhostSpec};
 use crate::access::{Rules, TopicRules};
-use crate::broker::Shared;
+use crate::broker::BrokerState;
 use crate::error::{Error, Result};
 use crate::topology::catalog::{Edit, Record};
-use crate::topology::{Change, Declarer, Rule, Vhost};
+use crate::topology::{Change, Declarant, Rule, Vhost};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Source {
@@ -19,7 +19,7 @@ pub(super) enum Source {
     Catalog,
 }
 
-impl Shared {
+impl BrokerState {
     /// Returns whether the thing is new. It is logged before any client can rely on it.
     pub(super) fn apply(&self, definition: Definition, source: Source) -> Result<bool> {
         let store = |record: Record| {
@@ -160,10 +160,10 @@ fn declare(change: &mut Change<'_>, definition: Definition) -> Result<bool> {
     match definition {
         Definition::Exchange(_, spec) => change.declare_exchange(Arc::unwrap_or_clone(spec)),
         Definition::Queue(_, spec) => {
-            let by = Declarer::operator(&spec);
+            let by = Declarant::operator(&spec);
             change.declare_queue(Arc::unwrap_or_clone(spec), by).map(|(_, is_new)| is_new)
         }
-        Definition::Binding(_, binding) => change.bind(Arc::unwrap_or_clone(binding), Declarer::OPERATOR),
+        Definition::Binding(_, binding) => change.bind(Arc::unwrap_or_clone(binding), Declarant::OPERATOR),
         _ => Ok(false),
     }
 }

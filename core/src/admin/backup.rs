@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 use tokio::sync::OwnedMutexGuard;
 
 use super::Admin;
-use crate::broker::Shared;
+use crate::broker::BrokerState;
 use crate::engine::Engine;
 use crate::error::{Error, Resource, Result};
 use crate::shard::Position;
@@ -61,7 +61,7 @@ impl Admin {
     }
 }
 
-impl Shared {
+impl BrokerState {
     fn has_room_to_copy(&self, engines: &[Arc<Engine>]) -> io::Result<bool> {
         let needed = engines.iter().map(|engine| engine.store().copy_bytes()).sum::<io::Result<u64>>()?;
         Ok(self.environment.health.free_bytes.load(Relaxed) > needed.saturating_add(self.options.disk_free_floor))
@@ -85,7 +85,7 @@ fn copy(engines: &[Arc<Engine>], to: &Path) -> io::Result<()> {
 fn cut(engines: &[Arc<Engine>], ends: &mut Vec<Position>) {
     if let Some((first, rest)) = engines.split_first() {
         first.with(|shard| {
-            ends.push(shard.sync(None));
+            ends.push(shard.dispatch_and_request_fsync(None));
             cut(rest, ends);
         });
     }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Admin, Churn, QueueReport};
-use crate::broker::Shared;
+use crate::broker::BrokerState;
 use crate::meters::{self, COUNTS, Count, Histogram, Refusal};
 use crate::stats::Counters;
 use crate::topology::Vhost;
@@ -11,7 +11,7 @@ use crate::topology::Vhost;
 /// Its totals include what deleted queues and vhosts did. One that is deleted during the count may be missed that once.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Census {
+pub struct MetricsSnapshot {
     pub queues: Vec<QueueReport>,
     /// Of queues and streams, without what delayed exchanges hold.
     pub counters: Counters,
@@ -50,9 +50,9 @@ impl ProtocolReport {
 
 /// The figures that outlive a vhost.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Legacy(Counters, Churn);
+pub(super) struct DeletedVhostTotals(Counters, Churn);
 
-impl Legacy {
+impl DeletedVhostTotals {
     pub(super) fn add(&mut self, vhost: &Vhost) {
         let (Self(counters, churn), topology) = (self, vhost.read());
         *counters += &topology.counters_of_deleted();
@@ -66,7 +66,7 @@ impl Legacy {
 
 impl Admin {
     /// Reports on each of `protocols` even if it has had no client. It reads from the disk.
-    pub fn census<'a>(&self, protocols: impl IntoIterator<Item = &'a str>) -> Census {
+    pub fn metrics_snapshot<'a>(&self, protocols: impl IntoIterator<Item = &'a str>) -> MetricsSnapshot {
         let (shared, meters) = (&self.0, &self.0.admin.meters);
         protocols.into_iter().for_each(|name| drop(meters.of(name)));
         shared.find_oldest();
@@ -81,7 +81,7 @@ impl Admin {
             });
         }
         let (protocols, channels) = shared.count_clients();
-        Census {
+        MetricsSnapshot {
             queues,
             counters: totals.0,
             churn: totals.1,
@@ -99,7 +99,7 @@ impl Admin {
     }
 }
 
-impl Shared {
+impl BrokerState {
     pub(super) fn find_oldest(&self) {
         self.shards.engines().for_each(|(_, engine)| engine.find_oldest());
     }

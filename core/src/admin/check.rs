@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::{Definition, Limited, VhostSpec};
 use crate::access::{Rules, TopicRules};
-use crate::broker::Shared;
+use crate::broker::BrokerState;
 use crate::error::{Error, Resource, Result};
 use crate::topics::groups::check_group;
 use crate::topology::{MAX_NAME_LEN, Plan, Rule, Vhost, check_queue_type};
@@ -13,22 +13,22 @@ use crate::topology::{MAX_NAME_LEN, Plan, Rule, Vhost, check_queue_type};
 const UNBUILT_PARAMETERS: [&str; 2] = ["mqtt_port_to_vhost_mapping", "mqtt_default_vhosts"];
 
 /// The broker as it would be after the definitions so far.
-struct Rehearsal<'a> {
-    shared: &'a Shared,
+struct DryRun<'a> {
+    shared: &'a BrokerState,
     users: HashSet<&'a str>,
     vhosts: HashMap<&'a str, Plan<'a>>,
 }
 
-impl Shared {
+impl BrokerState {
     pub(super) fn check_all(&self, definitions: &[Definition]) -> Vec<(usize, Error)> {
         let mut ordered: Vec<_> = definitions.iter().enumerate().collect();
         ordered.sort_by_key(|(_, definition)| definition.rank());
-        let mut rehearsal = Rehearsal { shared: self, users: HashSet::default(), vhosts: HashMap::default() };
+        let mut rehearsal = DryRun { shared: self, users: HashSet::default(), vhosts: HashMap::default() };
         ordered.into_iter().filter_map(|(index, definition)| Some((index, rehearsal.add(definition).err()?))).collect()
     }
 }
 
-impl<'a> Rehearsal<'a> {
+impl<'a> DryRun<'a> {
     fn add(&mut self, definition: &'a Definition) -> Result<()> {
         match definition {
             Definition::Vhost(spec) => self.add_vhost(spec),

@@ -2,7 +2,7 @@
 
 use super::Admin;
 use crate::audit::Kind;
-use crate::cluster::{Op, owner_of};
+use crate::cluster::{CatalogOp, owner_of};
 use crate::error::{Error, Resource, Result};
 
 /// As one node sees it. That of a single node is empty.
@@ -47,7 +47,7 @@ pub struct GroupReport {
 }
 
 impl ClusterReport {
-    pub(super) fn keepers_of(&self, shard: u8) -> GroupReport {
+    pub(super) fn replicas_of(&self, shard: u8) -> GroupReport {
         let Some(node) = owner_of(shard) else {
             return self.groups.iter().find(|group| group.shard == Some(shard)).cloned().unwrap_or_default();
         };
@@ -67,6 +67,6 @@ impl Admin {
         let cluster = self.0.shards.cluster().ok_or_else(|| Error::NotFound(Resource::global("node", &id.to_string())));
         let cluster = cluster?;
         let line = self.1.clone().begin(Kind::Change, "node removed", &id.to_string());
-        line.finish(cluster.propose(Op::Expel(id)).await.map(drop), |()| Some(String::new()))
+        line.finish(cluster.propose(CatalogOp::RemoveNode(id)).await.map(drop), |()| Some(String::new()))
     }
 }

@@ -51,7 +51,7 @@ impl Admin {
 
     /// Whether the user has permissions in the vhost.
     pub fn may_enter(&self, user: &str, vhost: &str) -> bool {
-        self.0.directory.read().account(user).is_ok_and(|account| account.entry_to(vhost).is_some())
+        self.0.directory.read().account(user).is_ok_and(|account| account.grant_in(vhost).is_some())
     }
 
     /// The limits that are set on a vhost.

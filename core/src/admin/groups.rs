@@ -57,8 +57,8 @@ impl Admin {
     /// Returns whether it is new.
     pub(super) async fn open_group(&self, spec: GroupSpec) -> Result<bool> {
         let nowhere = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0));
-        let info = ClientInfo { momentary: true, ..ClientInfo::new("HTTP", Peer::new(nowhere, nowhere)) };
-        let client = Broker(self.0.clone()).open_own(&spec.vhost, info)?;
+        let info = ClientInfo { per_request: true, ..ClientInfo::new("HTTP", Peer::new(nowhere, nowhere)) };
+        let client = Broker(self.0.clone()).open_internal(&spec.vhost, info)?;
         client.configure_group(&spec.topic, &spec.name, None, spec.policy).await
     }
 }

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::{Admin, Policy};
-use crate::broker::Shared;
-use crate::call::{Call, Venue};
+use crate::broker::BrokerState;
+use crate::call::{RpcContext, ShardRpc};
 use crate::error::{Error, Resource, Result};
 use crate::message::Value;
 use crate::topology::Destination;
@@ -47,22 +47,22 @@ pub(super) struct LinkParameters {
 
 /// Whether a queue would gain by messages from elsewhere. Consumers with a negative priority do not count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Appetite {
+pub enum ConsumerDemand {
     /// It has no consumer.
     None,
     /// It has messages, or all its consumers are at their prefetch.
-    Busy,
-    Hungry,
+    Saturated,
+    Idle,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct AskAppetite;
+pub(crate) struct GetConsumerDemand;
 
-impl Call for AskAppetite {
-    type Answer = Appetite;
+impl ShardRpc for GetConsumerDemand {
+    type Response = ConsumerDemand;
 
-    async fn run(self, at: Venue) -> Result<Appetite> {
-        Ok(at.engine.with(|shard| shard.appetite(at.queue)))
+    async fn run(self, at: RpcContext) -> Result<ConsumerDemand> {
+        Ok(at.engine.with(|shard| shard.consumer_demand(at.queue)))
     }
 }
 
@@ -87,13 +87,13 @@ impl Admin {
         Ok(self.0.vhost(vhost)?.list_federated())
     }
 
-    pub async fn appetite(&self, vhost: &str, queue: &str) -> Result<Appetite> {
+    pub async fn consumer_demand(&self, vhost: &str, queue: &str) -> Result<ConsumerDemand> {
         let place = self.0.vhost(vhost)?.read().queue(queue)?.place;
-        self.0.ask(place, AskAppetite).await
+        self.0.call(place, GetConsumerDemand).await
     }
 }
 
-impl Shared {
+impl BrokerState {
     /// Returns whether it is new.
     pub(super) fn put_link(&self, mut parameter: LinkParameter, store: impl FnOnce(Record)) -> Result<bool> {
         self.vhost(&parameter.vhost)?;

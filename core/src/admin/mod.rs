@@ -26,41 +26,41 @@ use std::sync::Arc;
 use parking_lot::{Mutex, RwLock};
 
 pub use self::backup::Backup;
-pub use self::census::{Census, ProtocolReport};
+pub use self::census::{MetricsSnapshot, ProtocolReport};
 pub use self::cluster::{ClusterNode, ClusterReport, GroupReport};
 pub use self::definition::{
     Definition, Limit, Limited, Parameter, Permission, Policy, Removal, TopicPermission, User, VhostSpec,
 };
 pub use self::groups::GroupSpec;
-pub(crate) use self::links::AskAppetite;
-pub use self::links::{Appetite, LinkParameter};
+pub(crate) use self::links::GetConsumerDemand;
+pub use self::links::{ConsumerDemand, LinkParameter};
 pub(crate) use self::process::DescribeProcess;
 pub use self::process::ProcessReport;
 pub use self::report::{
     ChannelReport, Churn, ConnectionReport, ConsumerReport, ExchangeReport, NodeReport, QueueReport, VhostReport,
 };
-pub(crate) use self::request::{Answer, Request};
+pub(crate) use self::request::{AdminRequest, AdminResponse};
 pub(crate) use self::restore::first_records;
 pub(crate) use self::samples::keep_sampling;
 pub use self::samples::{Load, Traffic, Trend};
 use crate::access::Identity;
 pub use crate::access::{AccessSecret, HashAlgorithm, Password, Pattern};
 use crate::audit::{AuditLog, Trail};
-use crate::broker::{Broker, Shared};
+use crate::broker::{Broker, BrokerState};
 use crate::client::ClientInfo;
 use crate::error::{Error, Resource, Result};
 use crate::inspect::{Trace, Traces};
 use crate::message::{Draft, Value};
 use crate::meters::Meters;
 pub use crate::meters::{Count, Histogram};
-pub use crate::topology::{BindingVerdict, Route, RouteStep};
+pub use crate::topology::{BindingMatch, Route, RouteStep};
 
 /// A broker as its operators see it.
 ///
 /// A change is on the disk, in force on open connections and in the audit trail when its call returns. Calls that list things take time
 /// in proportion to what there is, so make them off the workers.
 #[derive(Clone)]
-pub struct Admin(Arc<Shared>, AuditLog);
+pub struct Admin(Arc<BrokerState>, AuditLog);
 
 #[derive(Debug)]
 #[non_exhaustive]
@@ -73,14 +73,14 @@ pub struct Imported {
 }
 
 #[derive(Default)]
-pub(crate) struct State {
+pub(crate) struct AdminState {
     /// Changes are made one at a time, so that what was checked still holds when it is applied.
     turn: tokio::sync::Mutex<()>,
     parameters: RwLock<BTreeMap<String, Value>>,
     links: links::LinkParameters,
     samples: Mutex<samples::Samples>,
     /// Of deleted vhosts.
-    legacy: Mutex<census::Legacy>,
+    legacy: Mutex<census::DeletedVhostTotals>,
     backup: Arc<tokio::sync::Mutex<()>>,
     started: process::Started,
     pub trail: Trail,
@@ -116,7 +116,7 @@ impl Admin {
             Definition::Group(spec) => return self.open_group(spec).await,
             _ => {}
         }
-        Ok(self.request(Request::Define(definition)).await?.is_new)
+        Ok(self.request(AdminRequest::Define(definition)).await?.is_new)
     }
 
     /// Defines many things, in any order, sharing syncs between them. All are checked before anything changes.
@@ -140,7 +140,7 @@ impl Admin {
     }
 
     pub async fn remove(&self, removal: Removal) -> Result<()> {
-        self.request(Request::Remove(removal)).await.map(drop)
+        self.request(AdminRequest::Remove(removal)).await.map(drop)
     }
 
     /// Asks the connection with this [`ConnectionReport::id`] to close.

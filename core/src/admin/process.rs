@@ -8,12 +8,12 @@ use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
 use super::Admin;
-use crate::broker::Shared;
-use crate::call::{Call, Venue};
+use crate::broker::BrokerState;
+use crate::call::{RpcContext, ShardRpc};
 use crate::cluster::scratch_shards;
 use crate::error::{Error, Result};
 use crate::shard::CATALOG;
-use crate::topology::Place;
+use crate::topology::QueueAddr;
 
 /// Linux reports processor time in these, whatever its own clock does.
 const TICKS_PER_SECOND: f64 = 100.0;
@@ -54,7 +54,7 @@ impl Admin {
         if !self.cluster().nodes.iter().any(|known| known.id == node && known.running) {
             return Err(silent());
         }
-        let asking = self.0.ask(Place::of(scratch_shards(node).start, CATALOG), DescribeProcess);
+        let asking = self.0.call(QueueAddr::of(scratch_shards(node).start, CATALOG), DescribeProcess);
         tokio::time::timeout(OTHER_NODE_TIMEOUT, asking).await.map_err(|_| silent())?
     }
 }
@@ -62,16 +62,16 @@ impl Admin {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct DescribeProcess;
 
-impl Call for DescribeProcess {
-    type Answer = ProcessReport;
+impl ShardRpc for DescribeProcess {
+    type Response = ProcessReport;
 
-    async fn run(self, at: Venue) -> Result<ProcessReport> {
+    async fn run(self, at: RpcContext) -> Result<ProcessReport> {
         let shared = at.shared.clone();
-        at.read(move |_, _| Ok(shared.describe_process())).await
+        at.run_blocking(move |_, _| Ok(shared.describe_process())).await
     }
 }
 
-impl Shared {
+impl BrokerState {
     fn describe_process(&self) -> ProcessReport {
         let runtime = tokio::runtime::Handle::try_current().ok().map(|runtime| runtime.metrics());
         let health = &self.environment.health;

@@ -2,11 +2,11 @@
 
 use super::{Limit, Limited, Parameter, Removal};
 use crate::access::{AccessSecret, Grant};
-use crate::broker::Shared;
+use crate::broker::BrokerState;
 use crate::error::{Error, Resource, Result};
 use crate::topology::catalog::{Edit, Record};
 
-impl Shared {
+impl BrokerState {
     pub(super) fn remove(&self, removal: Removal) -> Result<()> {
         let mut edit = Edit::default();
         match removal {
@@ -72,7 +72,7 @@ impl Shared {
         drop(directory);
         edit.commit(&self.shards);
         self.enforce_grants();
-        vhost.dismantle(&self.shards);
+        vhost.delete_all(&self.shards);
         self.admin.legacy.lock().add(&vhost);
         Ok(())
     }

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use super::samples::Sample;
 use super::{Admin, Load, Policy, Traffic, Trend, VhostSpec};
-use crate::client::{ChannelState, ClientInfo, Session};
+use crate::client::{ChannelState, ClientInfo, ClientSession};
 use crate::error::Result;
 use crate::message::Table;
 use crate::shards::Shards;
@@ -22,7 +22,7 @@ pub struct QueueReport {
     /// `classic`, `quorum` or `stream`.
     pub kind: &'static str,
     /// In a cluster, the nodes that keep it.
-    pub keepers: Option<super::GroupReport>,
+    pub replicas: Option<super::GroupReport>,
     /// The connection of an exclusive queue.
     pub owner: Option<u64>,
     pub policy: Option<Arc<Policy>>,
@@ -47,7 +47,7 @@ impl QueueReport {
             vhost: queue.settings.vhost.clone(),
             spec: queue.spec.clone(),
             kind: queue_type_name(queue.settings.kind),
-            keepers: shards.cluster().map(|cluster| cluster.report.read().keepers_of(queue.place.shard)),
+            replicas: shards.cluster().map(|cluster| cluster.report.read().replicas_of(queue.place.shard)),
             owner: queue.owner,
             policy: queue.policies.ordinary.clone(),
             operator_policy: queue.policies.operator.clone(),
@@ -178,7 +178,7 @@ impl Admin {
     }
 
     fn describe_exchange(&self, vhost: &Arc<str>, exchange: &Exchange) -> ExchangeReport {
-        let parked = exchange.parking.map(|place| self.0.shards.queue_stats(place));
+        let parked = exchange.delay_queue.map(|place| self.0.shards.queue_stats(place));
         let delayed = parked.map(|stats| stats.ready + stats.leaving);
         ExchangeReport { vhost: vhost.clone(), spec: exchange.spec.clone(), policy: exchange.policy.clone(), delayed }
     }
@@ -215,7 +215,7 @@ impl Admin {
     }
 
     pub fn connection(&self, id: u64) -> Option<ConnectionReport> {
-        let id = self.0.sessions.get(id)?.info.branch_of.unwrap_or(id);
+        let id = self.0.sessions.get(id)?.info.parent_id.unwrap_or(id);
         let session = self.0.sessions.get(id).filter(|session| session.is_listed())?;
         Some(describe(&session, &self.0.earlier_sample()))
     }
@@ -223,7 +223,7 @@ impl Admin {
     /// The totals of each vhost that is `wanted`, by name.
     pub fn vhost_reports(&self, wanted: impl Fn(&str) -> bool) -> Vec<VhostReport> {
         let earlier = self.0.earlier_sample();
-        let mut sessions = HashMap::<u64, Vec<Arc<Session>>>::default();
+        let mut sessions = HashMap::<u64, Vec<Arc<ClientSession>>>::default();
         self.0.sessions.all().into_iter().for_each(|found| sessions.entry(found.vhost.id).or_default().push(found));
         let vhosts = self.0.all_vhosts().into_iter().filter(|vhost| wanted(&vhost.name));
         let reports = vhosts.map(|vhost| {
@@ -280,7 +280,7 @@ impl Admin {
     }
 }
 
-fn describe(session: &Session, earlier: &Sample) -> ConnectionReport {
+fn describe(session: &ClientSession, earlier: &Sample) -> ConnectionReport {
     let channels = session.channels().into_iter().map(|channel| {
         let state = channel.state.lock().clone();
         ChannelReport {

@@ -6,7 +6,7 @@ use super::apply::Source;
 use super::check::check_name;
 use super::{Definition, HashAlgorithm, Password, Permission, User, VhostSpec};
 use crate::access::{Directory, GUEST};
-use crate::broker::Shared;
+use crate::broker::BrokerState;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::options::Options;
@@ -14,7 +14,7 @@ use crate::topology::catalog::{self, Edit, Record};
 
 const DEFAULT_VHOST: &str = "/";
 
-impl Shared {
+impl BrokerState {
     /// On a single node.
     pub(crate) fn restore_catalog(&self, first: &Engine) -> io::Result<()> {
         let mut stored = catalog::load(first)?.peekable();
@@ -74,11 +74,11 @@ impl Shared {
 }
 
 pub(crate) fn first_records(options: &Options) -> io::Result<Vec<Record>> {
-    founding_records(options)
+    initial_records(options)
         .map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, format!("the first admin: {error}")))
 }
 
-fn founding_records(options: &Options) -> Result<Vec<Record>> {
+fn initial_records(options: &Options) -> Result<Vec<Record>> {
     let (name, description) = (DEFAULT_VHOST.to_owned(), "Default virtual host".to_owned());
     let mut records = vec![Record::Founded, Record::Vhost(VhostSpec { name, description, ..VhostSpec::default() })];
     if let Some((name, password)) = &options.first_admin {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 
-use crate::broker::{Broker, Shared};
+use crate::broker::{Broker, BrokerState};
 use crate::shard::{ClientId, QueueId};
 use crate::stats::{Counters, QueueStats};
 
@@ -138,7 +138,7 @@ pub(crate) async fn keep_sampling(broker: Broker) {
     }
 }
 
-impl Shared {
+impl BrokerState {
     pub(super) fn earlier_sample(&self) -> Arc<Sample> {
         self.admin.samples.lock().older.clone()
     }

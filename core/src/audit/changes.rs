@@ -1,7 +1,7 @@
 //! What the audit trail says about operators' requests. It never has a password, a secret or a parameter's value.
 
 use super::{AuditLog, Kind};
-use crate::admin::{Definition, Limit, Limited, Policy, Removal, Request, User};
+use crate::admin::{AdminRequest, Definition, Limit, Limited, Policy, Removal, User};
 use crate::inspect::Action;
 use crate::message::Value;
 
@@ -10,36 +10,38 @@ pub(super) const OUTCOME_UNKNOWN: &str = "it was interrupted, and may have been 
 /// A request with more changes is an import, whose lines must not crowd out those of single changes.
 const MAX_SINGLE_CHANGES: usize = 10;
 
-pub(crate) struct Change {
+pub(crate) struct AuditChange {
     what: &'static str,
     vhost: Option<String>,
     name: String,
     detail: String,
 }
 
-fn change(what: &'static str, vhost: Option<&str>, name: &str, detail: String) -> Change {
-    Change { what, vhost: vhost.map(str::to_owned), name: name.to_owned(), detail }
+fn change(what: &'static str, vhost: Option<&str>, name: &str, detail: String) -> AuditChange {
+    AuditChange { what, vhost: vhost.map(str::to_owned), name: name.to_owned(), detail }
 }
 
 impl AuditLog {
     /// Call it before the request is carried out, since it compares with what exists.
-    pub(crate) fn describe(&self, request: &Request) -> Vec<Change> {
+    pub(crate) fn describe(&self, request: &AdminRequest) -> Vec<AuditChange> {
         match request {
-            Request::Define(definition) => Vec::from_iter(self.describe_definition(definition)),
-            Request::Import(all) => all.iter().filter_map(|definition| self.describe_definition(definition)).collect(),
-            Request::Remove(removal) => vec![describe_removal(removal)],
+            AdminRequest::Define(definition) => Vec::from_iter(self.describe_definition(definition)),
+            AdminRequest::Import(all) => {
+                all.iter().filter_map(|definition| self.describe_definition(definition)).collect()
+            }
+            AdminRequest::Remove(removal) => vec![describe_removal(removal)],
         }
     }
 
-    pub(crate) fn log_changes(&self, changes: Vec<Change>, is_certain: bool) {
+    pub(crate) fn log_changes(&self, changes: Vec<AuditChange>, is_certain: bool) {
         let kind = if changes.len() > MAX_SINGLE_CHANGES { Kind::BulkChange } else { Kind::Change };
-        for Change { what, vhost, name, detail } in changes {
+        for AuditChange { what, vhost, name, detail } in changes {
             let detail = if is_certain { detail } else { format!("{OUTCOME_UNKNOWN}; {detail}") };
             self.in_vhost(vhost.as_deref()).write(kind, what, Some(&name), &detail);
         }
     }
 
-    fn describe_definition(&self, definition: &Definition) -> Option<Change> {
+    fn describe_definition(&self, definition: &Definition) -> Option<AuditChange> {
         Some(match definition {
             Definition::Vhost(spec) => {
                 let queue_type = spec.default_queue_type.as_deref().unwrap_or("classic");
@@ -69,7 +71,7 @@ impl AuditLog {
         })
     }
 
-    fn describe_user(&self, user: &User) -> Change {
+    fn describe_user(&self, user: &User) -> AuditChange {
         let directory = self.shared.directory.read();
         let current = directory.accounts.get(&user.name).map(|account| &account.user.password);
         let password = match &user.password {
@@ -82,7 +84,7 @@ impl AuditLog {
     }
 }
 
-fn describe_limit(Limit { what, of, max }: &Limit) -> Change {
+fn describe_limit(Limit { what, of, max }: &Limit) -> AuditChange {
     let (action, vhost, limit) = match what {
         Limited::VhostConnections => ("vhost limit set", Some(&**of), "max-connections"),
         Limited::VhostQueues => ("vhost limit set", Some(&**of), "max-queues"),
@@ -92,7 +94,7 @@ fn describe_limit(Limit { what, of, max }: &Limit) -> Change {
     change(action, vhost, of, max.map_or_else(|| format!("{limit} lifted"), |max| format!("{limit} {max}")))
 }
 
-fn describe_policy(policy: &Policy) -> Change {
+fn describe_policy(policy: &Policy) -> AuditChange {
     let Policy { pattern, apply_to, priority, .. } = policy;
     let definition = Value::Table(policy.definition.clone());
     let detail = format!("pattern '{pattern}', apply to {apply_to}, priority {priority}, {definition}");
@@ -100,7 +102,7 @@ fn describe_policy(policy: &Policy) -> Change {
     change(what, Some(&policy.vhost), &policy.name, detail)
 }
 
-fn describe_removal(removal: &Removal) -> Change {
+fn describe_removal(removal: &Removal) -> AuditChange {
     let (what, vhost, name, detail) = match removal {
         Removal::Vhost(name) => ("vhost deleted", Some(name), name, None),
         Removal::User(name) => ("user deleted", None, name, None),

@@ -13,7 +13,7 @@ use self::trail::Line;
 pub(crate) use self::trail::{Trail, keep_reporting_suppressed};
 use crate::access::Identity;
 use crate::adapter::Peer;
-use crate::broker::{Broker, Shared};
+use crate::broker::{Broker, BrokerState};
 use crate::client::{Client, ClientInfo};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -25,13 +25,13 @@ const BROKER: &str = "(broker)";
 /// `what` is a fixed phrase, such as "queue purged". All other texts may come from users: they are escaped and cut.
 #[derive(Clone)]
 pub struct AuditLog {
-    shared: Arc<Shared>,
+    shared: Arc<BrokerState>,
     actor: Option<(Identity, Arc<ClientInfo>)>,
     vhost: Option<Arc<str>>,
 }
 
 impl AuditLog {
-    pub(crate) fn new(shared: &Arc<Shared>, actor: Option<(Identity, Arc<ClientInfo>)>) -> Self {
+    pub(crate) fn new(shared: &Arc<BrokerState>, actor: Option<(Identity, Arc<ClientInfo>)>) -> Self {
         Self { shared: shared.clone(), actor, vhost: None }
     }
 
@@ -65,7 +65,7 @@ impl AuditLog {
         if let Some((identity, info)) = &self.actor {
             line.protocol = Some(info.protocol);
             line.client_id = info.client_id.as_deref();
-            if !identity.is_own() {
+            if !identity.is_broker() {
                 line.user = Some(identity.user());
                 line.peer = Some(info.peer.address);
             }

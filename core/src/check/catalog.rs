@@ -7,8 +7,8 @@ use super::{Findings, Holder, RECOVERY_VHOST};
 use crate::admin::{Limited, VhostSpec};
 use crate::codec;
 use crate::shard::{Command, QueueId};
-use crate::store::Salvage;
-use crate::topology::catalog::{Home, Record};
+use crate::store::Repair;
+use crate::topology::catalog::{Placement, Record};
 use crate::topology::{Destination, QueueSpec};
 
 const TYPE: &str = "x-queue-type";
@@ -43,7 +43,9 @@ impl Catalog {
             |vhost: &str, name: &str, is_exchange| Holder { vhost: vhost.into(), name: name.into(), is_exchange };
         let held = match &record {
             Record::Queue { vhost, spec, home, .. } => Some((*home, holder(vhost, &spec.name, false))),
-            Record::Exchange { vhost, spec, parking: Some(home), .. } => Some((*home, holder(vhost, &spec.name, true))),
+            Record::Exchange { vhost, spec, delay_queue: Some(home), .. } => {
+                Some((*home, holder(vhost, &spec.name, true)))
+            }
             _ => None,
         };
         if let Some((home, holder)) = held {
@@ -59,7 +61,7 @@ impl Catalog {
     }
 
     /// Gives a queue in the recovery vhost to loose messages, and to those of queues whose declaration is lost.
-    pub(super) fn adopt_strays(&mut self, shards: &mut [Salvage], findings: &mut Findings) {
+    pub(super) fn adopt_orphans(&mut self, shards: &mut [Repair], findings: &mut Findings) {
         let known = self.holders.keys().copied();
         let mut last_id = known.chain(shards.iter().map(|it| it.shard.highest_queue)).max().unwrap_or(0);
         for (salvage, number) in shards.iter_mut().zip(0..) {
@@ -68,7 +70,7 @@ impl Catalog {
                 last_id += 1;
                 loose_id = Some(last_id);
                 shard.apply(last_id, Command::Create);
-                salvage.loose.drain(..).for_each(|entry| shard.apply(last_id, Command::Append { level: 0, entry }));
+                salvage.loose.drain(..).for_each(|entry| shard.apply(last_id, Command::Append { lane_id: 0, entry }));
             }
             for key in shard.all_queues() {
                 let count = shard.lane_contents(key).iter().map(|&(_, count, _)| count).sum();
@@ -80,7 +82,7 @@ impl Catalog {
                     self.add(Record::Queue {
                         vhost: RECOVERY_VHOST.into(),
                         spec,
-                        home: Home { shard: number, id: key.id },
+                        home: Placement { shard: number, id: key.id },
                         owner: None,
                     });
                     findings.recovered.push((name, count));
@@ -89,12 +91,12 @@ impl Catalog {
         }
     }
 
-    pub(super) fn mend_streams(&self, shards: &mut [Salvage]) {
+    pub(super) fn repair_streams(&self, shards: &mut [Repair]) {
         for record in self.records.values() {
             if let Record::Queue { spec, home, .. } = record
                 && spec.arguments.get(TYPE).is_some_and(|kind| kind.as_str() == Some("stream"))
             {
-                shards[usize::from(home.shard)].shard.mend_stream(home.id);
+                shards[usize::from(home.shard)].shard.repair_stream(home.id);
             }
         }
     }

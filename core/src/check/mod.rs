@@ -10,9 +10,9 @@ use std::io;
 use std::path::Path;
 
 use self::catalog::Catalog;
-use crate::inspect::Spot;
+use crate::inspect::MessagePosition;
 use crate::shard::{CATALOG, Command};
-use crate::store::{Folder, Root, Salvage};
+use crate::store::{Folder, Repair, Root};
 use crate::time;
 
 /// Where messages go whose queue is no longer known.
@@ -61,8 +61,8 @@ pub struct Holder {
 #[non_exhaustive]
 pub struct Loss {
     pub holder: Holder,
-    pub first: Spot,
-    pub last: Spot,
+    pub first: MessagePosition,
+    pub last: MessagePosition,
     pub messages: u64,
     /// Of their bodies.
     pub bytes: u64,
@@ -72,28 +72,28 @@ pub struct Loss {
     pub problem: String,
 }
 
-/// Reads every message and changes nothing. `progress` is told how many are read, and of how many. It blocks.
-pub fn verify(data_dir: &Path, progress: &dyn Fn(u64, u64)) -> io::Result<Findings> {
-    run(Root::for_check(data_dir, false)?, progress)
+/// Reads every message and changes nothing. `acks` is told how many are read, and of how many. It blocks.
+pub fn verify(data_dir: &Path, acks: &dyn Fn(u64, u64)) -> io::Result<Findings> {
+    run(Root::for_check(data_dir, false)?, acks)
 }
 
 /// Gives up what cannot be read, so that a broker can start and all its queues can run.
-pub fn repair(data_dir: &Path, progress: &dyn Fn(u64, u64)) -> io::Result<Findings> {
-    run(Root::for_check(data_dir, true)?, progress)
+pub fn repair(data_dir: &Path, acks: &dyn Fn(u64, u64)) -> io::Result<Findings> {
+    run(Root::for_check(data_dir, true)?, acks)
 }
 
-fn run((_lock, folders): (File, Vec<Folder>), progress: &dyn Fn(u64, u64)) -> io::Result<Findings> {
+fn run((_lock, folders): (File, Vec<Folder>), acks: &dyn Fn(u64, u64)) -> io::Result<Findings> {
     let (mut findings, now) = (Findings::default(), time::Clock::system().read());
     let mut shards = folders
         .into_iter()
         .zip(0..)
-        .map(|(folder, number)| Salvage::open(folder, number, now))
+        .map(|(folder, number)| Repair::open(folder, number, now))
         .collect::<io::Result<Vec<_>>>()?;
     for (number, shard) in shards.iter().enumerate() {
         let path = |name: &str| format!("{}/{name}", Root::shard_name(number));
         findings.damage.extend(shard.damage.iter().map(|(name, problem)| (path(name), problem.clone())));
-        findings.has_gap |= shard.doubts.has_gap;
-        findings.has_lost_index |= shard.doubts.has_gap && shard.has_new_index;
+        findings.has_gap |= shard.gaps.has_gap;
+        findings.has_lost_index |= shard.gaps.has_gap && shard.has_new_index;
     }
     let mut catalog = Catalog::read(shards[0].catalog()?, &mut findings);
     if let Some(number) = catalog.highest_shard.filter(|&number| usize::from(number) >= shards.len()) {
@@ -103,15 +103,15 @@ fn run((_lock, folders): (File, Vec<Folder>), progress: &dyn Fn(u64, u64)) -> io
         return Err(io::Error::new(io::ErrorKind::NotFound, problem));
     }
     if findings.has_gap || !findings.changes.is_empty() {
-        catalog.adopt_strays(&mut shards, &mut findings);
-        catalog.mend_streams(&mut shards);
+        catalog.adopt_orphans(&mut shards, &mut findings);
+        catalog.repair_streams(&mut shards);
         catalog.drop_dangling(&mut findings);
     }
-    messages::read_all(&mut shards, &catalog, &mut findings, progress);
+    messages::read_all(&mut shards, &catalog, &mut findings, acks);
     if !findings.is_sound() {
         catalog.edits.into_iter().for_each(|(key, value)| shards[0].shard.apply(CATALOG, Command::Row { key, value }));
         // The first goes first: a start drops any queue that its catalog does not know.
-        shards.into_iter().try_for_each(Salvage::commit)?;
+        shards.into_iter().try_for_each(Repair::commit)?;
     }
     Ok(findings)
 }

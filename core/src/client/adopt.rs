@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Client, ClientInfo};
 use crate::access::Right;
 use crate::error::Result;
-use crate::inspect::{Action, Query, Source};
+use crate::inspect::{Action, BrowseQuery, BrowseSource};
 use crate::message::Parts;
 use crate::topology::{Binding, Destination, QueueSpec};
 
@@ -27,19 +27,19 @@ impl Client {
         self.require_queue(Right::Read, from)?;
         self.require_queue(Right::Write, to)?;
         // The user need not be one who may publish to the default exchange.
-        let info = ClientInfo { momentary: true, client_id: None, ..(*self.session.info).clone() };
-        let mut mover = self.broker.open_own(self.vhost(), info)?;
+        let info = ClientInfo { per_request: true, client_id: None, ..(*self.session.info).clone() };
+        let mut mover = self.broker.open_internal(self.vhost(), info)?;
         let action = Action::MoveToQueue { queue: to.to_owned(), routing_key: None };
-        let mut listing = Query { limit: PAGE_SIZE, ..Query::default() };
+        let mut listing = BrowseQuery { limit: PAGE_SIZE, ..BrowseQuery::default() };
         loop {
-            let page = mover.browse(Source::Queue(from), listing.clone(), 0).await?;
+            let page = mover.browse(BrowseSource::Queue(from), listing.clone(), 0).await?;
             let chosen = page.messages.iter().filter(|found| wanted(&found.message.parts()));
-            let positions: Vec<_> = chosen.map(|found| found.spot()).collect();
+            let positions: Vec<_> = chosen.map(|found| found.position()).collect();
             let mut is_moving = !positions.is_empty();
-            let mut moving = Query { limit: PAGE_SIZE, ..Query::default() };
-            moving.selection.spots = Some(positions);
+            let mut moving = BrowseQuery { limit: PAGE_SIZE, ..BrowseQuery::default() };
+            moving.selection.positions = Some(positions);
             while is_moving {
-                moving.after = mover.act(Source::Queue(from), moving.clone(), &action).await?.next;
+                moving.after = mover.apply_action(BrowseSource::Queue(from), moving.clone(), &action).await?.next;
                 is_moving = moving.after.is_some();
             }
             listing.after = page.next;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::call::{Call, Venue};
+use crate::call::{RpcContext, ShardRpc};
 use crate::error::Result;
 use crate::shard::Seq;
 use crate::stats::QueueStats;
@@ -12,12 +12,12 @@ use crate::time::Timestamp;
 
 /// Puts off the queue's expiry.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Visit;
+pub(crate) struct TouchQueue;
 
-impl Call for Visit {
-    type Answer = QueueStats;
+impl ShardRpc for TouchQueue {
+    type Response = QueueStats;
 
-    async fn run(self, at: Venue) -> Result<Self::Answer> {
+    async fn run(self, at: RpcContext) -> Result<Self::Response> {
         Ok(at.engine.with(|shard| {
             shard.mark_used(at.queue);
             shard.queue_stats(at.queue).unwrap_or_default()
@@ -28,23 +28,23 @@ impl Call for Visit {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Purge;
 
-impl Call for Purge {
-    type Answer = u64;
+impl ShardRpc for Purge {
+    type Response = u64;
 
-    async fn run(self, at: Venue) -> Result<u64> {
+    async fn run(self, at: RpcContext) -> Result<u64> {
         let purged = at.engine.with(|shard| shard.purge(at.queue));
-        at.sync().await.map(|()| purged)
+        at.fsync().await.map(|()| purged)
     }
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ReadRows;
 
-impl Call for ReadRows {
-    type Answer = BTreeMap<Vec<u8>, Vec<u8>>;
+impl ShardRpc for ReadRows {
+    type Response = BTreeMap<Vec<u8>, Vec<u8>>;
 
-    async fn run(self, at: Venue) -> Result<Self::Answer> {
-        at.read(|engine, queue| engine.rows(queue.id)).await
+    async fn run(self, at: RpcContext) -> Result<Self::Response> {
+        at.run_blocking(|engine, queue| engine.rows(queue.id)).await
     }
 }
 
@@ -52,10 +52,10 @@ impl Call for ReadRows {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct OffsetAt(pub Timestamp);
 
-impl Call for OffsetAt {
-    type Answer = Seq;
+impl ShardRpc for OffsetAt {
+    type Response = Seq;
 
-    async fn run(self, at: Venue) -> Result<Seq> {
-        at.read(move |engine, stream| engine.offset_at(stream, self.0)).await
+    async fn run(self, at: RpcContext) -> Result<Seq> {
+        at.run_blocking(move |engine, stream| engine.offset_at(stream, self.0)).await
     }
 }

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
-use super::{Client, ConsumerId, Session};
-use crate::access::Share;
+use super::{Client, ClientSession, ConsumerId};
+use crate::access::Permit;
 use crate::admin::Load;
 use crate::error::{Resource, Result};
 use crate::message::Table;
@@ -45,15 +45,15 @@ pub(crate) struct OpenChannel {
 
 /// Keeps a channel listed, and counted against its user's limit, until it is dropped.
 pub struct Channel {
-    session: Arc<Session>,
+    session: Arc<ClientSession>,
     open: Arc<OpenChannel>,
-    _share: Share,
+    _share: Permit,
 }
 
 impl Client {
     pub fn open_channel(&self, number: u16) -> Result<Channel> {
         static OPENED: AtomicU64 = AtomicU64::new(0);
-        let share = self.session.channel_quota.take("channel", || Resource::global("user", self.user()))?;
+        let share = self.session.channel_quota.acquire("channel", || Resource::global("user", self.user()))?;
         let open =
             Arc::new(OpenChannel { id: OPENED.fetch_add(1, Ordering::Relaxed), number, state: Mutex::default() });
         self.vhost.channels_opened.fetch_add(1, Ordering::Relaxed);

@@ -12,16 +12,16 @@ use crate::error::{Error, Resource, Result};
 use crate::filter::Filter;
 use crate::message::{Table, Value};
 use crate::meters::Count;
-use crate::shard::{Cancel, Demand, QueueKind, Start, StreamTerms};
-use crate::shards::Site;
+use crate::shard::{Cancel, ConsumerConfig, QueueKind, StreamOptions, StreamStart};
+use crate::shards::ShardRef;
 use crate::time::Timestamp;
-use crate::topology::Place;
+use crate::topology::QueueAddr;
 use crate::topology::arguments::{Arguments, INTERVAL, LONGEST, interval};
 
 /// How a consumer wants its messages.
 #[derive(Clone, Default)]
 #[non_exhaustive]
-pub struct Terms {
+pub struct ConsumeOptions {
     /// What the client calls it, for listings.
     pub name: String,
     /// How many messages it may hold unsettled. Zero is no limit.
@@ -44,13 +44,13 @@ pub struct Fetched {
 }
 
 enum Offset {
-    Known(Start),
+    Known(StreamStart),
     Time(Timestamp),
 }
 
 impl Client {
     /// Starts a consumer. Its messages come as [`Event::Delivery`](super::Event::Delivery).
-    pub async fn subscribe(&mut self, queue: &str, terms: Terms) -> Result<ConsumerId> {
+    pub async fn subscribe(&mut self, queue: &str, terms: ConsumeOptions) -> Result<ConsumerId> {
         self.flush();
         let (place, kind) = self.find_source(queue)?;
         let arguments = Arguments(&terms.arguments);
@@ -59,7 +59,7 @@ impl Client {
         let counts_attempts =
             !terms.arguments.contains_key("x-count-attempts") || arguments.flag("x-count-attempts")?;
         let stream = match kind {
-            QueueKind::Stream => Some(self.stream_terms(place, arguments).await?),
+            QueueKind::Stream => Some(self.stream_options(place, arguments).await?),
             _ => match ["x-stream-offset", "x-group", "x-filter"]
                 .iter()
                 .find(|&&name| terms.arguments.contains_key(name))
@@ -68,19 +68,19 @@ impl Client {
                 None => None,
             },
         };
-        let mut demand = self.demand(place, terms);
-        demand.priority = priority;
-        demand.timeout = timeout.or(demand.timeout);
-        demand.counts_attempts = counts_attempts;
-        let subscribed = match self.broker.0.shards.site(place.shard) {
-            Site::Local(engine) => engine.with(|shard| shard.subscribe(place.key, demand, stream)).transpose(),
-            Site::Relayed(relay) => {
-                Box::pin(relay.subscribe(Subscription::new(place.key, queue, demand, stream))).await
+        let mut config = self.consumer_config(place, terms);
+        config.priority = priority;
+        config.timeout = timeout.or(config.timeout);
+        config.counts_attempts = counts_attempts;
+        let subscribed = match self.broker.0.shards.get(place.shard) {
+            ShardRef::Local(engine) => engine.with(|shard| shard.subscribe(place.key, config, stream)).transpose(),
+            ShardRef::Relayed(relay) => {
+                Box::pin(relay.subscribe(Subscription::new(place.key, queue, config, stream))).await
             }
         };
-        let consumer = subscribed?.ok_or_else(|| self.vanished(queue))?;
+        let consumer = subscribed?.ok_or_else(|| self.queue_not_found(queue))?;
         // A permission that was withdrawn just now has not found this consumer.
-        self.require_queue(Right::Read, queue).inspect_err(|_| self.end_consumers(&[consumer], Cancel::Release))?;
+        self.require_queue(Right::Read, queue).inspect_err(|_| self.cancel_consumers(&[consumer], Cancel::Release))?;
         if kind == QueueKind::Stream {
             // A new group's position is part of what the caller is told exists.
             self.outbox.mark_changed(place.shard);
@@ -89,7 +89,7 @@ impl Client {
         Ok(consumer)
     }
 
-    async fn stream_terms(&self, place: Place, arguments: Arguments<'_>) -> Result<StreamTerms> {
+    async fn stream_options(&self, place: QueueAddr, arguments: Arguments<'_>) -> Result<StreamOptions> {
         let group = arguments.get("x-group", "a name of 1 to 255 bytes", |value| {
             value.as_str().filter(|name| (1..=255).contains(&name.len())).map(str::to_owned)
         })?;
@@ -103,49 +103,51 @@ impl Client {
         let now = self.broker.0.environment.clock.date();
         let expected = format!("first, last, next, an offset, a timestamp, or {INTERVAL}");
         let offset = arguments.get("x-stream-offset", &expected, |value| match value {
-            Value::Int(offset) => u64::try_from(*offset).ok().map(|offset| Offset::Known(Start::Offset(offset))),
+            Value::Int(offset) => u64::try_from(*offset).ok().map(|offset| Offset::Known(StreamStart::Offset(offset))),
             Value::Timestamp(seconds) => Some(Offset::Time(seconds.saturating_mul(1000))),
             _ => match value.as_str()? {
-                "first" => Some(Offset::Known(Start::First)),
-                "last" => Some(Offset::Known(Start::Last)),
-                "next" => Some(Offset::Known(Start::Next)),
+                "first" => Some(Offset::Known(StreamStart::First)),
+                "last" => Some(Offset::Known(StreamStart::Last)),
+                "next" => Some(Offset::Known(StreamStart::Next)),
                 age => Some(Offset::Time(now.saturating_sub(interval(age)?))),
             },
         })?;
         let start = match offset {
-            None if group.is_some() => Start::First,
-            None => Start::Next,
+            None if group.is_some() => StreamStart::First,
+            None => StreamStart::Next,
             Some(Offset::Known(start)) => start,
-            Some(Offset::Time(time)) => Start::Offset(self.broker.0.ask(place, OffsetAt(time)).await?),
+            Some(Offset::Time(time)) => StreamStart::Offset(self.broker.0.call(place, OffsetAt(time)).await?),
         };
-        Ok(StreamTerms { start, group, filter: filter.map(Arc::new) })
+        Ok(StreamOptions { start, group, filter: filter.map(Arc::new) })
     }
 
     /// Takes one message, if one is ready.
     pub async fn fetch(&mut self, queue: &str, auto_ack: bool) -> Result<Option<Fetched>> {
         self.flush();
         let place = self.find_plain_queue(queue, "fetching single messages: subscribe to it")?;
-        let demand = self.demand(place, Terms { auto_ack, ..Terms::default() });
-        let answer = match self.broker.0.shards.site(place.shard) {
-            Site::Local(engine) => {
+        let config = self.consumer_config(place, ConsumeOptions { auto_ack, ..ConsumeOptions::default() });
+        let answer = match self.broker.0.shards.get(place.shard) {
+            ShardRef::Local(engine) => {
                 let (reply, answer) = oneshot::channel();
-                engine.with(|shard| shard.fetch(place.key, demand, reply))?;
+                engine.with(|shard| shard.fetch(place.key, config, reply))?;
                 answer.await.ok().transpose()?
             }
-            Site::Relayed(relay) => Box::pin(relay.fetch(Subscription::new(place.key, queue, demand, None))).await?,
+            ShardRef::Relayed(relay) => {
+                Box::pin(relay.fetch(Subscription::new(place.key, queue, config, None))).await?
+            }
         };
-        let fetched = answer.ok_or_else(|| self.vanished(queue))?;
+        let fetched = answer.ok_or_else(|| self.queue_not_found(queue))?;
         if let Some(Fetched { delivery, .. }) = fetched.as_ref().filter(|_| self.is_traced()) {
             self.trace_delivery(queue, &delivery.message, delivery.redelivered);
         }
-        self.tally.add(Count::Delivered, fetched.is_some().into());
-        self.tally.report();
+        self.counters.add(Count::Delivered, fetched.is_some().into());
+        self.counters.report();
         Ok(fetched)
     }
 
-    fn demand(&mut self, place: Place, terms: Terms) -> Demand {
+    fn consumer_config(&mut self, place: QueueAddr, terms: ConsumeOptions) -> ConsumerConfig {
         self.consumes_from |= 1 << place.shard;
-        Demand {
+        ConsumerConfig {
             client: self.id,
             alias: None,
             mailbox: self.outbox.mailbox.clone(),
@@ -160,13 +162,13 @@ impl Client {
         }
     }
 
-    fn find_source(&self, queue: &str) -> Result<(Place, QueueKind)> {
+    fn find_source(&self, queue: &str) -> Result<(QueueAddr, QueueKind)> {
         self.require_queue(Right::Read, queue)?;
         self.vhost.read().queue_for(queue, self.id).map(|queue| (queue.place, queue.settings.kind))
     }
 
     /// A queue that is not a stream.
-    pub(super) fn find_plain_queue(&self, queue: &str, operation: &'static str) -> Result<Place> {
+    pub(super) fn find_plain_queue(&self, queue: &str, operation: &'static str) -> Result<QueueAddr> {
         match self.find_source(queue)? {
             (_, QueueKind::Stream) => {
                 Err(Error::Unsupported { resource: Resource::in_vhost("stream", queue, self.vhost()), operation })
@@ -175,26 +177,26 @@ impl Client {
         }
     }
 
-    fn vanished(&self, queue: &str) -> Error {
+    fn queue_not_found(&self, queue: &str) -> Error {
         Error::NotFound(Resource::queue(queue, self.vhost()))
     }
 
     /// Stages the outcome of a delivery.
     #[inline]
     pub fn settle(&mut self, lease: Lease, outcome: Outcome) {
-        self.tally.add(Count::Acked, (outcome == Outcome::Ack).into());
+        self.counters.add(Count::Acked, (outcome == Outcome::Ack).into());
         self.outbox.settle(lease, outcome);
     }
 
     /// Ends a consumer, which can still settle what it was given. Some of that may be among the events not yet polled,
     /// and is so after [`Self::catch_up`].
     pub fn unsubscribe(&mut self, consumer: ConsumerId) {
-        self.end_consumers(&[consumer], Cancel::Drain);
+        self.cancel_consumers(&[consumer], Cancel::Drain);
     }
 
     /// Ends consumers, and requeues all that they were given and have not settled. Ignore their later deliveries.
-    pub fn abandon(&mut self, consumers: &[ConsumerId]) {
-        self.end_consumers(consumers, self.unsettled_fate());
+    pub fn cancel_and_requeue(&mut self, consumers: &[ConsumerId]) {
+        self.cancel_consumers(consumers, self.cancel_mode());
     }
 
     /// For a protocol that answers [`Event::Cancelled`](super::Event::Cancelled) by closing: the messages that this
@@ -204,7 +206,7 @@ impl Client {
     }
 
     /// A client that the broker sends away has not failed at the messages that it holds.
-    pub(super) fn unsettled_fate(&self) -> Cancel {
+    pub(super) fn cancel_mode(&self) -> Cancel {
         let is_evicted = self.session.is_evicted() || self.parent.as_ref().is_some_and(|parent| parent.is_evicted());
         if is_evicted || self.is_closed_by_broker { Cancel::Release } else { Cancel::Requeue }
     }
@@ -212,22 +214,22 @@ impl Client {
     /// Changes how many messages each of these running consumers may hold. Zero is no limit.
     pub fn set_prefetch(&mut self, consumers: &[ConsumerId], prefetch: u32) {
         self.flush();
-        for (number, site) in self.broker.0.shards.sites(self.consumes_from) {
+        for (number, shard_ref) in self.broker.0.shards.select(self.consumes_from) {
             let consumers = of_shard(consumers, number);
-            match site {
-                Site::Local(engine) => {
+            match shard_ref {
+                ShardRef::Local(engine) => {
                     engine.with(|shard| consumers.iter().for_each(|&id| shard.set_prefetch(id, prefetch)))
                 }
-                Site::Relayed(relay) => relay.set_prefetch(consumers, prefetch),
+                ShardRef::Relayed(relay) => relay.set_prefetch(consumers, prefetch),
             }
         }
     }
 
-    fn end_consumers(&mut self, consumers: &[ConsumerId], how: Cancel) {
+    fn cancel_consumers(&mut self, consumers: &[ConsumerId], how: Cancel) {
         self.flush();
         let shared = &self.broker.0;
-        for (number, site) in shared.shards.sites(self.consumes_from) {
-            shared.cancel(site, of_shard(consumers, number), how);
+        for (number, shard_ref) in shared.shards.select(self.consumes_from) {
+            shared.cancel(shard_ref, of_shard(consumers, number), how);
         }
         self.resume_credited();
     }
@@ -240,13 +242,13 @@ impl Client {
         if !self.credits.iter().any(|known| known.is(credit)) {
             self.credits.push(credit.clone());
         }
-        for (number, site) in self.broker.0.shards.sites(self.consumes_from) {
+        for (number, shard_ref) in self.broker.0.shards.select(self.consumes_from) {
             let joining = of_shard(joining, number);
-            match site {
-                Site::Local(engine) => {
+            match shard_ref {
+                ShardRef::Local(engine) => {
                     engine.with(|shard| joining.iter().for_each(|&id| shard.share_credit(id, credit)))
                 }
-                Site::Relayed(relay) => relay.share_credit(self.id, credit, joining),
+                ShardRef::Relayed(relay) => relay.share_credit(self.id, credit, joining),
             }
         }
         self.resume_credited();

@@ -14,7 +14,7 @@ struct Inner {
     /// Zero is no limit.
     limit: usize,
     held: usize,
-    starved: Vec<ConsumerId>,
+    waiting: Vec<ConsumerId>,
     /// Those that wait take turns from here on.
     last_served: Option<ConsumerId>,
 }
@@ -37,19 +37,19 @@ impl SharedCredit {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    pub(crate) fn is_abandoned(&self) -> bool {
+    pub(crate) fn is_unused(&self) -> bool {
         Arc::strong_count(&self.0) == 1
     }
 
     /// Takes credit for one message, or notes that `consumer` waits for some. It never overtakes others that wait.
     pub(crate) fn acquire(&self, consumer: ConsumerId) -> bool {
         let mut inner = self.0.lock();
-        let granted = inner.has_room() && inner.starved.iter().all(|&waiting| waiting == consumer);
+        let granted = inner.has_room() && inner.waiting.iter().all(|&waiting| waiting == consumer);
         if granted {
             inner.held += 1;
             inner.last_served = Some(consumer);
-        } else if !inner.starved.contains(&consumer) {
-            inner.starved.push(consumer);
+        } else if !inner.waiting.contains(&consumer) {
+            inner.waiting.push(consumer);
         }
         granted
     }
@@ -64,14 +64,14 @@ impl SharedCredit {
     }
 
     /// The consumers to resume, if there is credit for them.
-    pub(crate) fn take_starved(&self) -> Vec<ConsumerId> {
+    pub(crate) fn take_waiting(&self) -> Vec<ConsumerId> {
         let mut inner = self.0.lock();
         if !inner.has_room() {
             return Vec::new();
         }
-        let mut starved = mem::take(&mut inner.starved);
-        starved.sort_unstable_by_key(|&consumer| (Some(consumer) <= inner.last_served, consumer));
-        starved
+        let mut waiting = mem::take(&mut inner.waiting);
+        waiting.sort_unstable_by_key(|&consumer| (Some(consumer) <= inner.last_served, consumer));
+        waiting
     }
 }
 

@@ -1,27 +1,27 @@
 //! Changing the topology. A durable change is on the disk before its call returns.
 
 use super::Client;
-use super::calls::{Purge, Visit};
+use super::calls::{Purge, TouchQueue};
 use crate::access::Right;
 use crate::audit::Kind;
 use crate::error::Result;
 use crate::message::{Table, Value};
 use crate::stats::QueueStats;
 use crate::topology::{
-    Answer, Binding, Declarer, DeleteIf, Destination, ExchangeSpec, GENERATED_QUEUE_PREFIX, Place, QueueSpec,
-    QueueStatus, REPLY_QUEUE_PREFIX, Request, Vhost, generate_name,
+    Binding, Declarant, DeleteIf, Destination, ExchangeSpec, GENERATED_QUEUE_PREFIX, QueueAddr, QueueSpec, QueueStatus,
+    REPLY_QUEUE_PREFIX, TopologyRequest, TopologyResponse, Vhost, generate_name,
 };
 
 const COUNT_WITHIN: std::time::Duration = std::time::Duration::from_secs(3);
 
 impl Client {
-    pub(crate) fn home(&self) -> &Vhost {
+    pub(crate) fn addr_of(&self) -> &Vhost {
         &self.vhost
     }
 
-    async fn change(&mut self, request: Request) -> Result<Answer> {
+    async fn change(&mut self, request: TopologyRequest) -> Result<TopologyResponse> {
         self.flush();
-        self.broker.0.request(&self.vhost, request, self.tenure).await
+        self.broker.0.request(&self.vhost, request, self.session_epoch).await
     }
 
     /// The name of a queue without CR and LF, as RabbitMQ reads it when declaring, binding and deleting: a name that was
@@ -51,7 +51,7 @@ impl Client {
             self.require_exchange(Right::Read, &spec.name)?;
             self.require_exchange(Right::Write, alternate)?;
         }
-        Ok(self.change(Request::DeclareExchange(spec)).await?.is_new)
+        Ok(self.change(TopologyRequest::DeclareExchange(spec)).await?.is_new)
     }
 
     /// Fails unless the exchange exists.
@@ -64,7 +64,7 @@ impl Client {
         self.require_exchange(Right::Configure, name)?;
         let exists = self.vhost.read().exchange(name).is_ok();
         let line = self.begin_deletion("exchange deleted", name);
-        let deleted = self.change(Request::DeleteExchange { name: name.into(), if_unused }).await;
+        let deleted = self.change(TopologyRequest::DeleteExchange { name: name.into(), if_unused }).await;
         line.finish(deleted.map(drop), |()| exists.then(String::new))
     }
 
@@ -74,19 +74,19 @@ impl Client {
         if generated_name {
             spec.name = generate_name(GENERATED_QUEUE_PREFIX);
         }
-        self.require_to_shape(&spec.name, &spec.arguments)?;
+        self.require_declare(&spec.name, &spec.arguments)?;
         self.vhost.read().check_new_queue(&spec)?;
         self.declare_named_queue(spec, generated_name).await
     }
 
     /// Replaces the arguments of a queue that exists. Its type and its priorities cannot change.
-    pub async fn amend_queue(&mut self, name: &str, arguments: Table) -> Result<()> {
-        self.require_to_shape(name, &arguments)?;
+    pub async fn update_queue(&mut self, name: &str, arguments: Table) -> Result<()> {
+        self.require_declare(name, &arguments)?;
         if self.vhost.read().queue_for(name, self.id)?.spec.arguments == arguments {
             return Ok(());
         }
         let detail = Value::Table(arguments.clone()).to_string();
-        let request = Request::AmendQueue { name: name.into(), arguments, client: self.id };
+        let request = TopologyRequest::UpdateQueue { name: name.into(), arguments, client: self.id };
         if self.has_session_queue() {
             return self.change(request).await.map(drop);
         }
@@ -101,7 +101,7 @@ impl Client {
     }
 
     /// Dead-lettering moves messages on the user's behalf, so it needs what moving them by hand would.
-    fn require_to_shape(&self, queue: &str, arguments: &Table) -> Result<()> {
+    fn require_declare(&self, queue: &str, arguments: &Table) -> Result<()> {
         self.require_queue(Right::Configure, queue)?;
         if let Some(exchange) = arguments.get("x-dead-letter-exchange").and_then(Value::as_str) {
             self.require_queue(Right::Read, queue)?;
@@ -122,8 +122,8 @@ impl Client {
     }
 
     async fn declare_named_queue(&mut self, spec: QueueSpec, generated_name: bool) -> Result<QueueStatus> {
-        let (name, exclusive, by) = (spec.name.clone(), spec.exclusive, Declarer { client: self.id, generated_name });
-        let Answer { place, is_new, .. } = self.change(Request::DeclareQueue(spec, by)).await?;
+        let (name, exclusive, by) = (spec.name.clone(), spec.exclusive, Declarant { client: self.id, generated_name });
+        let TopologyResponse { place, is_new, .. } = self.change(TopologyRequest::DeclareQueue(spec, by)).await?;
         if exclusive {
             self.forget_deleted_queues();
             self.exclusive_queues.insert(name.clone());
@@ -155,8 +155,8 @@ impl Client {
         self.status(name.to_owned(), place).await
     }
 
-    async fn status(&mut self, name: String, place: Place) -> Result<QueueStatus> {
-        let QueueStats { ready, consumers, .. } = self.broker.0.ask(place, Visit).await?;
+    async fn status(&mut self, name: String, place: QueueAddr) -> Result<QueueStatus> {
+        let QueueStats { ready, consumers, .. } = self.broker.0.call(place, TouchQueue).await?;
         Ok(QueueStatus { name, ready, consumers, created: false })
     }
 
@@ -170,7 +170,7 @@ impl Client {
     }
 
     async fn request_deletion(&mut self, name: &str, only_if: DeleteIf) -> Result<u64> {
-        let request = |only_if| Request::DeleteQueue { name: name.into(), only_if, client: self.id };
+        let request = |only_if| TopologyRequest::DeleteQueue { name: name.into(), only_if, client: self.id };
         let (checked, unchecked) = (request(only_if), request(DeleteIf::default()));
         let place = self.vhost.read().queue_for(name, self.id).ok().map(|queue| queue.place);
         let Some(place) = place.filter(|_| self.broker.0.shards.cluster().is_some()) else {
@@ -179,7 +179,7 @@ impl Client {
         };
         // Only one node knows what is in the queue, and all must decide alike. A queue that no node serves can go too.
         self.flush();
-        let stats = self.broker.0.ask(place, Visit);
+        let stats = self.broker.0.call(place, TouchQueue);
         let stats = if only_if.unused || only_if.empty {
             stats.await?
         } else {
@@ -194,25 +194,25 @@ impl Client {
         self.flush();
         let place = self.find_plain_queue(queue, "purging")?;
         let line = self.begin_deletion("queue purged", queue);
-        line.finish(self.broker.0.ask(place, Purge).await, |count| Some(format!("{count} messages")))
+        line.finish(self.broker.0.call(place, Purge).await, |count| Some(format!("{count} messages")))
     }
 
     /// Returns whether the binding is new.
     pub async fn bind(&mut self, binding: Binding) -> Result<bool> {
         self.require_binding(&binding)?;
-        Ok(self.change(Request::Bind(binding, self.id)).await?.is_new)
+        Ok(self.change(TopologyRequest::Bind(binding, self.id)).await?.is_new)
     }
 
     /// Succeeds also if there is no such binding.
     pub async fn unbind(&mut self, binding: Binding) -> Result<()> {
         self.require_binding(&binding)?;
         if self.has_session_queue() {
-            return self.change(Request::Unbind(binding, self.id)).await.map(drop);
+            return self.change(TopologyRequest::Unbind(binding, self.id)).await.map(drop);
         }
         let exists = self.vhost.read().exchange(&binding.source).is_ok_and(|source| source.outgoing.contains(&binding));
         let detail = exists.then(|| format!("from exchange '{}' with key '{}'", binding.source, binding.key));
         let line = self.begin_deletion("binding deleted", binding.destination.name());
-        line.finish(self.change(Request::Unbind(binding, self.id)).await.map(drop), |()| detail)
+        line.finish(self.change(TopologyRequest::Unbind(binding, self.id)).await.map(drop), |()| detail)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::message::{Message, Reason, Value};
-use crate::shard::{QueueKind, Settings};
+use crate::shard::{QueueConfig, QueueKind};
 
 /// What the broker has to tell a client.
 #[derive(Debug, Serialize, Deserialize)]
@@ -99,7 +99,7 @@ pub struct Delivery {
     pub(crate) queue_kind: QueueKind,
     /// Set on what goes to the forwarder.
     #[serde(skip)]
-    pub(crate) exit: Option<Box<(Reason, Arc<Settings>)>>,
+    pub(crate) forwarding: Option<Box<(Reason, Arc<QueueConfig>)>>,
 }
 
 impl Delivery {

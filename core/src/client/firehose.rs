@@ -24,8 +24,8 @@ impl Client {
         for event in events {
             let Event::Delivery(Delivery { lease, message, redelivered, .. }) = event else { continue };
             let queues = queues.get_or_insert_with(|| {
-                let sites = self.broker.0.shards.sites(self.consumes_from);
-                sites.flat_map(|(_, site)| site.subscriptions_of(self.id)).collect::<Vec<_>>()
+                let refs = self.broker.0.shards.select(self.consumes_from);
+                refs.flat_map(|(_, shard_ref)| shard_ref.subscriptions_of(self.id)).collect::<Vec<_>>()
             });
             if let Some((_, queue)) = queues.iter().find(|(consumer, _)| *consumer == lease.consumer) {
                 self.trace_delivery(queue, message, *redelivered);

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::{Client, Event, Session};
+use super::{Client, ClientSession, Event};
 use crate::access::{Grant, Pattern, Right, Variables, is_foreign_session, is_mqtt_queue};
-use crate::broker::Shared;
+use crate::broker::BrokerState;
 use crate::error::{Error, Resource, Result};
 use crate::message::Draft;
 use crate::meters::Refusal;
@@ -20,14 +20,14 @@ const REMEMBERED_EXCHANGES: usize = 16;
 
 /// What a publisher has been found to be allowed, so that most messages need no pattern.
 #[derive(Default)]
-pub(super) struct Clearance {
+pub(super) struct AuthzCache {
     /// Of the session's grant, or zero.
     version: u64,
     is_unlimited: bool,
-    exchanges: Vec<Cleared>,
+    exchanges: Vec<AuthorizedExchange>,
 }
 
-struct Cleared {
+struct AuthorizedExchange {
     exchange: Box<[u8]>,
     /// The keys that it takes from this user, if not all, and the last that matched.
     keys: Option<(Pattern, Option<Vec<u8>>)>,
@@ -36,43 +36,43 @@ struct Cleared {
 impl Client {
     #[inline]
     pub(super) fn require_publish(&mut self, draft: &Draft<'_>) -> Result<()> {
-        let clearance = &self.clearance;
-        let is_known = |cleared: &Cleared| {
+        let authz_cache = &self.authz_cache;
+        let is_known = |cleared: &AuthorizedExchange| {
             is_same_name(&cleared.exchange, draft.exchange)
                 && cleared
                     .keys
                     .as_ref()
                     .is_none_or(|(_, last)| last.as_deref() == Some(draft.routing_key) && draft.annotations.is_none())
         };
-        if clearance.version == self.session.grant_version.load(Ordering::Acquire)
-            && (clearance.is_unlimited || clearance.exchanges.iter().any(is_known))
+        if authz_cache.version == self.session.grant_version.load(Ordering::Acquire)
+            && (authz_cache.is_unlimited || authz_cache.exchanges.iter().any(is_known))
         {
             return Ok(());
         }
-        self.clear_for(draft)
+        self.authorize_publish(draft)
     }
 
     #[inline(never)]
-    fn clear_for(&mut self, draft: &Draft<'_>) -> Result<()> {
+    fn authorize_publish(&mut self, draft: &Draft<'_>) -> Result<()> {
         let version = self.session.grant_version.load(Ordering::Acquire);
-        if self.clearance.version != version {
+        if self.authz_cache.version != version {
             let grant = self.grant();
             let is_unlimited = grant.allows_all(Right::Write) && grant.topics.is_empty();
-            self.clearance = Clearance { version, is_unlimited, exchanges: Vec::new() };
+            self.authz_cache = AuthzCache { version, is_unlimited, exchanges: Vec::new() };
         }
         let exchange = String::from_utf8_lossy(draft.exchange);
-        let known = self.clearance.exchanges.iter().position(|cleared| *cleared.exchange == *draft.exchange);
+        let known = self.authz_cache.exchanges.iter().position(|cleared| *cleared.exchange == *draft.exchange);
         let index = match known {
             Some(index) => index,
             None => {
                 self.require_exchange(Right::Write, &exchange)?;
                 let keys = self.topic_pattern(Right::Write, &exchange).map(|pattern| (pattern, None));
-                self.clearance.exchanges.truncate(REMEMBERED_EXCHANGES - 1);
-                self.clearance.exchanges.push(Cleared { exchange: draft.exchange.into(), keys });
-                self.clearance.exchanges.len() - 1
+                self.authz_cache.exchanges.truncate(REMEMBERED_EXCHANGES - 1);
+                self.authz_cache.exchanges.push(AuthorizedExchange { exchange: draft.exchange.into(), keys });
+                self.authz_cache.exchanges.len() - 1
             }
         };
-        let Some((pattern, last)) = &mut self.clearance.exchanges[index].keys else { return Ok(()) };
+        let Some((pattern, last)) = &mut self.authz_cache.exchanges[index].keys else { return Ok(()) };
         let key = String::from_utf8_lossy(draft.routing_key);
         let extra_keys = draft.annotations.into_iter().flat_map(|annotations| &annotations.extra_keys);
         match std::iter::once(&*key).chain(extra_keys.map(String::as_str)).find(|key| !pattern.matches(key)) {
@@ -97,7 +97,7 @@ impl Client {
         Err(Error::WrongUser { claimed: claimed.to_owned(), user: self.user().to_owned() })
     }
 
-    pub(crate) fn session(&self) -> &Session {
+    pub(crate) fn session(&self) -> &ClientSession {
         &self.session
     }
 
@@ -110,7 +110,7 @@ impl Client {
         if !may_use_queue(&grant, right, name) {
             return Err(self.refusal(right, resource()));
         }
-        if self.session.is_shut_out_of(name, &grant) {
+        if self.session.is_foreign_session(name, &grant) {
             self.broker.0.admin.meters.refuse(Refusal::Permission);
             let rule = "belongs to an MQTT session: only its own client and operators may use it";
             return Err(Error::Reserved { resource: resource(), rule });
@@ -125,7 +125,7 @@ impl Client {
 
     pub(crate) fn may_read(&self, queue: &str) -> bool {
         let grant = self.grant();
-        grant.allows(Right::Read, queue) && !self.session.is_shut_out_of(queue, &grant)
+        grant.allows(Right::Read, queue) && !self.session.is_foreign_session(queue, &grant)
     }
 
     pub(crate) fn require_exchange(&self, right: Right, name: &str) -> Result<()> {
@@ -182,8 +182,8 @@ fn may_use_queue(grant: &Grant, right: Right, name: &str) -> bool {
     grant.allows(right, name) || (name.starts_with(REPLY_QUEUE_PREFIX) && right != Right::Write)
 }
 
-impl Session {
-    fn is_shut_out_of(&self, queue: &str, grant: &Grant) -> bool {
+impl ClientSession {
+    fn is_foreign_session(&self, queue: &str, grant: &Grant) -> bool {
         is_foreign_session(queue, &self.identity, self.info.client_id.as_deref(), grant)
     }
 
@@ -204,14 +204,14 @@ impl Session {
 }
 
 /// A connection whose right to read has changed, with the queues that it still consumes.
-struct Regranted {
-    session: Arc<Session>,
+struct ChangedGrant {
+    session: Arc<ClientSession>,
     before: Arc<Grant>,
     now: Arc<Grant>,
     queues: Vec<Arc<str>>,
 }
 
-impl Regranted {
+impl ChangedGrant {
     /// Otherwise it would go on getting what it could no longer subscribe to.
     fn evict_if_subscription_is_lost(&self) {
         let Self { session, before, now, queues } = self;
@@ -223,20 +223,20 @@ impl Regranted {
     }
 }
 
-impl Shared {
+impl BrokerState {
     /// Brings every open connection into line with the directory.
     pub(crate) fn enforce_grants(&self) {
         let mut regranted = Vec::new();
         for session in self.sessions.all() {
             let (user, vhost) = (session.identity.user(), &session.vhost.name);
-            if session.identity.is_own() {
+            if session.identity.is_broker() {
                 if self.vhost(vhost).is_err() {
                     session.evict(&format!("vhost '{vhost}' is deleted"));
                 }
                 continue;
             }
             let current = match self.directory.read().account(user) {
-                Ok(account) => Ok(account.entry_to(vhost).cloned()),
+                Ok(account) => Ok(account.grant_in(vhost).cloned()),
                 Err(_) => Err(format!("user '{user}' is deleted")),
             };
             let current = current.and_then(|grant| {
@@ -254,28 +254,28 @@ impl Shared {
             let reads_everything = grant.allows_all(Right::Read) && grant.topics.is_empty();
             if !reads_everything && !grant.reads_like(&before) {
                 let queues = self.cancel_forbidden_consumers(&session, &grant);
-                regranted.push(Regranted { session, before, now: grant, queues });
+                regranted.push(ChangedGrant { session, before, now: grant, queues });
             }
         }
         // Each client id needs a pattern of its own, and a cluster's log must not wait for a whole fleet's.
         if let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| !regranted.is_empty()) {
-            runtime.spawn_blocking(move || regranted.iter().for_each(Regranted::evict_if_subscription_is_lost));
+            runtime.spawn_blocking(move || regranted.iter().for_each(ChangedGrant::evict_if_subscription_is_lost));
         }
     }
 
     /// Returns the queues of the other consumers.
-    fn cancel_forbidden_consumers(&self, session: &Session, grant: &Grant) -> Vec<Arc<str>> {
+    fn cancel_forbidden_consumers(&self, session: &ClientSession, grant: &Grant) -> Vec<Arc<str>> {
         let mut kept = Vec::new();
-        for (_, site) in self.shards.sites(u64::MAX) {
+        for (_, shard_ref) in self.shards.select(u64::MAX) {
             let mut consumers = Vec::new();
-            for (consumer, queue) in site.subscriptions_of(session.id) {
-                if may_use_queue(grant, Right::Read, &queue) && !session.is_shut_out_of(&queue, grant) {
+            for (consumer, queue) in shard_ref.subscriptions_of(session.id) {
+                if may_use_queue(grant, Right::Read, &queue) && !session.is_foreign_session(&queue, grant) {
                     kept.push(queue);
                 } else {
                     consumers.push(consumer);
                 }
             }
-            self.cancel(site, consumers.clone(), crate::shard::Cancel::Drain);
+            self.cancel(shard_ref, consumers.clone(), crate::shard::Cancel::Drain);
             consumers.into_iter().for_each(|consumer| session.mailbox.push_now(Event::Cancelled(consumer)));
         }
         kept

@@ -5,35 +5,43 @@ use std::time::{Duration, Instant};
 use super::Client;
 use crate::access::Right;
 use crate::error::{Error, Resource, Result};
-use crate::inspect::{Acted, Action, Delete, Page, Parcel, Query, Search, Sighting, Skip, Source, State, Transfer};
+use crate::inspect::{
+    Action, ActionResult, BrowseQuery, BrowseSource, BrowsedMessage, Delete, MessageState, MovedMessage, Page, Search,
+    SkipReason, Transfer,
+};
 use crate::message::Draft;
 use crate::shard::QueueKind;
-use crate::topology::{Origin, Place};
+use crate::topology::{Origin, QueueAddr};
 
 /// Messages that leave in one hold of the lock.
 const AT_ONCE: usize = 1000;
-const ACT_TIME: Duration = Duration::from_secs(1);
+const ACTION_TIME: Duration = Duration::from_secs(1);
 
 impl Client {
     /// Shows messages and changes nothing. Bodies are cut after `truncate` bytes.
-    pub async fn browse(&self, source: Source<'_>, query: Query, truncate: usize) -> Result<Page> {
-        let delayed = matches!(source, Source::DelayedInTopic(_));
-        self.broker.0.ask(self.find_holder(source)?, Search { query, truncate, fixed_end: false, delayed }).await
+    pub async fn browse(&self, source: BrowseSource<'_>, query: BrowseQuery, truncate: usize) -> Result<Page> {
+        let delayed = matches!(source, BrowseSource::DelayedInTopic(_));
+        self.broker.0.call(self.find_holder(source)?, Search { query, truncate, fixed_end: false, delayed }).await
     }
 
     /// Deletes or moves messages for about a second, and returns once that is on the disk. Those that a consumer holds
     /// stay.
-    pub async fn act(&mut self, source: Source<'_>, mut query: Query, action: &Action) -> Result<Acted> {
+    pub async fn apply_action(
+        &mut self,
+        source: BrowseSource<'_>,
+        mut query: BrowseQuery,
+        action: &Action,
+    ) -> Result<ActionResult> {
         self.flush();
         let place = self.find_holder(source)?;
-        if let Source::Queue(name) = source
+        if let BrowseSource::Queue(name) = source
             && self.vhost.read().queue_for(name, self.id)?.settings.kind == QueueKind::Stream
         {
             let resource = Resource::in_vhost("stream", name, self.vhost());
             return Err(Error::Unsupported { resource, operation: "taking single messages out" });
         }
-        let delayed = matches!(source, Source::DelayedInTopic(_));
-        if let Source::DelayedInTopic(name) = source {
+        let delayed = matches!(source, BrowseSource::DelayedInTopic(_));
+        if let BrowseSource::DelayedInTopic(name) = source {
             // As a recall does.
             self.require_queue(Right::Write, name)?;
             if !matches!(action, Action::Delete) {
@@ -42,22 +50,22 @@ impl Client {
             }
         }
         self.check_target(action)?;
-        let (Source::Queue(name) | Source::Delayed(name) | Source::DelayedInTopic(name)) = source;
+        let (BrowseSource::Queue(name) | BrowseSource::Delayed(name) | BrowseSource::DelayedInTopic(name)) = source;
         let line = self.begin_deletion(action.audit_phrase(), name);
         let (shared, started, limit) = (self.broker.0.clone(), Instant::now(), query.limit as u64);
         let truncate = if matches!(action, Action::Delete) { 0 } else { usize::MAX };
-        let mut acted = Acted { next: query.after.clone(), ..Acted::default() };
-        while acted.done < limit && started.elapsed() < ACT_TIME {
+        let mut acted = ActionResult { next: query.after.clone(), ..ActionResult::default() };
+        while acted.done < limit && started.elapsed() < ACTION_TIME {
             (query.after, query.limit) = (acted.next, AT_ONCE.min((limit - acted.done) as usize));
-            let page = shared.ask(place, Search { query: query.clone(), truncate, fixed_end: true, delayed }).await?;
+            let page = shared.call(place, Search { query: query.clone(), truncate, fixed_end: true, delayed }).await?;
             (acted.next, acted.scanned) = (page.next, acted.scanned + page.scanned);
             let outcomes = match action {
                 _ if page.messages.is_empty() => Vec::new(),
-                Action::Delete => shared.ask(place, Delete(page.messages.iter().map(|it| it.slot).collect())).await?,
+                Action::Delete => shared.call(place, Delete(page.messages.iter().map(|it| it.slot).collect())).await?,
                 _ => {
                     let packed = page.messages.iter().map(|found| self.pack(found, action));
-                    let parcels = packed.filter_map(|it| it.map_err(|why| acted.count(Err(why))).ok()).collect();
-                    shared.ask(place, Transfer { vhost: self.vhost.name.clone(), parcels }).await?
+                    let items = packed.filter_map(|it| it.map_err(|why| acted.count(Err(why))).ok()).collect();
+                    shared.call(place, Transfer { vhost: self.vhost.name.clone(), items }).await?
                 }
             };
             outcomes.into_iter().for_each(|outcome| acted.count(outcome));
@@ -68,17 +76,17 @@ impl Client {
         line.finish(Ok(acted), |acted| (acted.done > 0).then(|| action.audit_detail(acted.done)))
     }
 
-    fn find_holder(&self, source: Source<'_>) -> Result<Place> {
+    fn find_holder(&self, source: BrowseSource<'_>) -> Result<QueueAddr> {
         match source {
-            Source::Queue(name) | Source::DelayedInTopic(name) => {
+            BrowseSource::Queue(name) | BrowseSource::DelayedInTopic(name) => {
                 self.require_queue(Right::Read, name)?;
                 Ok(self.vhost.read().queue_for(name, self.id)?.place)
             }
-            Source::Delayed(name) => {
+            BrowseSource::Delayed(name) => {
                 self.require_exchange(Right::Read, name)?;
-                let parking = self.vhost.read().exchange(name)?.parking;
+                let delay_queue = self.vhost.read().exchange(name)?.delay_queue;
                 let resource = Resource::exchange(name, self.vhost());
-                parking.ok_or(Error::WrongState { resource, state: "is not a delayed exchange" })
+                delay_queue.ok_or(Error::WrongState { resource, state: "is not a delayed exchange" })
             }
         }
     }
@@ -106,16 +114,16 @@ impl Client {
         Ok(())
     }
 
-    fn pack(&mut self, found: &Sighting, action: &Action) -> Result<Parcel, Skip> {
-        if found.state == State::Damaged {
-            return Err(Skip::Damaged);
+    fn pack(&mut self, found: &BrowsedMessage, action: &Action) -> Result<MovedMessage, SkipReason> {
+        if found.state == MessageState::Damaged {
+            return Err(SkipReason::Damaged);
         }
         let (parts, death) = (found.message.parts(), found.death());
         let (exchange, routing_key, queue) = match action {
             Action::MoveToQueue { queue, routing_key } => (None, routing_key.as_ref(), Some(queue)),
             Action::MoveToExchange { exchange, routing_key } => (Some(exchange), routing_key.as_ref(), None),
             Action::Redrive | Action::Delete => {
-                let death = death.as_ref().ok_or(Skip::NoOrigin)?;
+                let death = death.as_ref().ok_or(SkipReason::NoOrigin)?;
                 (Some(&death.exchange), death.routing_keys.first(), Some(&death.queue))
             }
         };
@@ -130,8 +138,12 @@ impl Client {
         draft.exchange = exchange.map_or(draft.exchange, String::as_bytes);
         draft.routing_key = routing_key.map_or(draft.routing_key, String::as_bytes);
         if queue.is_none() {
-            self.require_publish(&draft).map_err(|_| Skip::Forbidden)?;
+            self.require_publish(&draft).map_err(|_| SkipReason::Forbidden)?;
         }
-        Ok(Parcel { slot: found.slot, message: draft.to_message().map_err(|_| Skip::Refused)?, queue: queue.cloned() })
+        Ok(MovedMessage {
+            slot: found.slot,
+            message: draft.to_message().map_err(|_| SkipReason::Refused)?,
+            queue: queue.cloned(),
+        })
     }
 }

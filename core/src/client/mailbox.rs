@@ -24,17 +24,17 @@ struct Inner {
     /// How many events were last collected, which is likely how many come next.
     expected: u32,
     /// Consumers that were passed over, and wait to be offered messages again.
-    starved: Vec<ConsumerId>,
-    nudged: bool,
+    waiting: Vec<ConsumerId>,
+    notified: bool,
     waker: Option<Waker>,
 }
 
-pub(crate) struct Open<'a> {
+pub(crate) struct MailboxGuard<'a> {
     inner: MutexGuard<'a, Inner>,
     full: &'a AtomicBool,
 }
 
-impl Open<'_> {
+impl MailboxGuard<'_> {
     /// Returns whether there is room for more.
     #[inline(always)]
     pub(crate) fn push(&mut self, event: Event) -> bool {
@@ -71,16 +71,16 @@ impl Mailbox {
 
     /// For pushing several events under one lock.
     #[inline(always)]
-    pub(crate) fn open(&self) -> Open<'_> {
-        Open { inner: self.inner.lock(), full: &self.full }
+    pub(crate) fn open(&self) -> MailboxGuard<'_> {
+        MailboxGuard { inner: self.inner.lock(), full: &self.full }
     }
 
     /// For events from another node, which keeps to a window itself. `stand_in` is resumed once they are collected.
     pub(crate) fn push_relayed(&self, mut events: Vec<Event>, stand_in: Option<ConsumerId>) {
         let mut inner = self.inner.lock();
         inner.events.append(&mut events);
-        if let Some(stand_in) = stand_in.filter(|stand_in| !inner.starved.contains(stand_in)) {
-            inner.starved.push(stand_in);
+        if let Some(stand_in) = stand_in.filter(|stand_in| !inner.waiting.contains(stand_in)) {
+            inner.waiting.push(stand_in);
         }
         let waker = inner.waker.take();
         drop(inner);
@@ -89,9 +89,9 @@ impl Mailbox {
 
     /// Makes the client look at things that are not events, such as how far a log is synced.
     #[must_use]
-    pub(crate) fn nudge(&self) -> Option<Waker> {
+    pub(crate) fn notify(&self) -> Option<Waker> {
         let mut inner = self.inner.lock();
-        inner.nudged = true;
+        inner.notified = true;
         inner.waker.take()
     }
 
@@ -100,12 +100,12 @@ impl Mailbox {
         self.push(event).into_iter().for_each(Waker::wake);
     }
 
-    pub(crate) fn nudge_now(&self) {
-        self.nudge().into_iter().for_each(Waker::wake);
+    pub(crate) fn notify_now(&self) {
+        self.notify().into_iter().for_each(Waker::wake);
     }
 
     /// For a client that cannot take events now.
-    pub(crate) fn wake_on_news(&self, waker: &Waker) {
+    pub(crate) fn register_waker(&self, waker: &Waker) {
         self.inner.lock().waker = Some(waker.clone());
     }
 
@@ -123,7 +123,7 @@ impl Mailbox {
         let mut inner = self.inner.lock();
         let full = inner.bytes >= WINDOW;
         if full {
-            inner.starved.push(consumer);
+            inner.waiting.push(consumer);
         }
         !full
     }
@@ -132,7 +132,7 @@ impl Mailbox {
     /// `reopen`, the window stays as used as it is.
     pub(crate) fn collect(&self, waker: &Waker, reopen: bool, out: &mut Vec<Event>) -> (bool, Vec<ConsumerId>) {
         let mut inner = self.inner.lock();
-        let news = mem::take(&mut inner.nudged) || !inner.events.is_empty();
+        let news = mem::take(&mut inner.notified) || !inner.events.is_empty();
         if inner.events.is_empty() {
             // An idle client holds no buffer.
             inner.events = Vec::new();
@@ -150,6 +150,6 @@ impl Mailbox {
         }
         inner.bytes = 0;
         self.full.store(false, Relaxed);
-        (news, mem::take(&mut inner.starved))
+        (news, mem::take(&mut inner.waiting))
     }
 }

@@ -31,28 +31,28 @@ use std::task::{Context, Poll};
 
 use foldhash::HashSet;
 
-pub use self::bequest::Bequest;
+pub use self::bequest::Will;
 pub use self::channel::{Channel, ChannelState};
-pub use self::consume::{Fetched, Terms};
+pub use self::consume::{ConsumeOptions, Fetched};
 pub use self::credit::SharedCredit;
 pub use self::event::{ConsumerId, Delivery, Event, Lease, Outcome};
 pub(crate) use self::mailbox::Mailbox;
-pub(crate) use self::namesakes::Oust;
+pub(crate) use self::namesakes::Takeover;
 pub(crate) use self::outbox::Outbox;
 pub use self::publish::Routed;
 pub(crate) use self::publish::readdress;
-pub(crate) use self::remaining::Remaining;
+pub(crate) use self::remaining::PartialPublishes;
 pub use self::sessions::ClientInfo;
-pub(crate) use self::sessions::{Session, Sessions};
+pub(crate) use self::sessions::{ClientSession, Sessions};
 pub use self::transaction::{Committed, Transaction};
-pub(crate) use self::work::Work;
+pub(crate) use self::work::ShardBatch;
 use crate::access::{Grant, Identity};
 use crate::broker::Broker;
 use crate::error::{Error, Resource, Result};
 use crate::meters::Refusal;
 use crate::shard::ClientId;
-use crate::shards::Site;
-use crate::topology::{Request, Router, Vhost};
+use crate::shards::ShardRef;
+use crate::topology::{Router, TopologyRequest, Vhost};
 
 /// One user's presence in one vhost.
 ///
@@ -64,20 +64,20 @@ use crate::topology::{Request, Router, Vhost};
 pub struct Client {
     broker: Broker,
     vhost: Arc<Vhost>,
-    session: Arc<Session>,
+    session: Arc<ClientSession>,
     /// Of the connection, if this is a branch.
-    parent: Option<Arc<Session>>,
+    parent: Option<Arc<ClientSession>>,
     is_closed_by_broker: bool,
     id: ClientId,
     /// That of its node, in a cluster.
-    tenure: Option<u64>,
-    clearance: guard::Clearance,
+    session_epoch: Option<u64>,
+    authz_cache: guard::AuthzCache,
     outbox: Outbox,
     /// Made for the first message, since many clients never publish one.
     router: Option<Box<Router>>,
-    remaining: Option<Box<Remaining>>,
-    alarm: publish::Alarm,
-    tally: tally::Tally,
+    remaining: Option<Box<PartialPublishes>>,
+    alarm: publish::DiskAlarm,
+    counters: tally::LocalCounters,
     credits: Vec<SharedCredit>,
     exclusive_queues: HashSet<String>,
     /// The shards in which it may have consumers, as bits.
@@ -104,13 +104,13 @@ impl Broker {
             Error::VhostRefused { vhost: vhost.name.to_string(), user: identity.user().to_owned() }
         };
         let account = directory.account(identity.user()).map_err(|_| refusal())?;
-        let grant = account.entry_to(&vhost.name).ok_or_else(refusal)?.clone();
+        let grant = account.grant_in(&vhost.name).ok_or_else(refusal)?.clone();
         let take_shares = || {
-            let of_vhost = vhost.connections.take("connection", || Resource::global("vhost", &vhost.name))?;
-            Ok([of_vhost, account.connections.take("connection", || Resource::global("user", identity.user()))?])
+            let of_vhost = vhost.connections.acquire("connection", || Resource::global("vhost", &vhost.name))?;
+            Ok([of_vhost, account.connections.acquire("connection", || Resource::global("user", identity.user()))?])
         };
-        let shares: Result<_> = (!info.momentary).then(take_shares).transpose();
-        Ok(self.admit(sessions::Admission {
+        let shares: Result<_> = (!info.per_request).then(take_shares).transpose();
+        Ok(self.admit(sessions::NewSession {
             shares: shares.inspect_err(|_| meters.refuse(Refusal::ConnectionLimit))?,
             identity,
             vhost,
@@ -122,13 +122,13 @@ impl Broker {
     }
 
     /// A client with every permission, for work that the broker does itself. It counts against no limit.
-    pub fn open_own(&self, vhost: &str, info: ClientInfo) -> Result<Client> {
+    pub fn open_internal(&self, vhost: &str, info: ClientInfo) -> Result<Client> {
         self.0.shards.cluster().map_or(Ok(()), |cluster| cluster.check_in_service())?;
         // Held until the session is listed, so that it does not miss the deletion of its vhost.
         let _directory = self.0.directory.read();
-        Ok(self.admit(sessions::Admission {
+        Ok(self.admit(sessions::NewSession {
             shares: None,
-            identity: Identity::own(),
+            identity: Identity::of_broker(),
             vhost: self.0.vhost(vhost)?,
             info,
             now: self.0.environment.clock.date(),
@@ -137,22 +137,22 @@ impl Broker {
         }))
     }
 
-    fn admit(&self, admission: sessions::Admission) -> Client {
+    fn admit(&self, admission: sessions::NewSession) -> Client {
         let (session, meters) = (self.0.sessions.join(admission), &self.0.admin.meters);
         Client {
             broker: self.clone(),
             vhost: session.vhost.clone(),
             id: session.id,
-            tenure: self.0.shards.cluster().map(|cluster| cluster.tenure.borrow().unwrap_or(0)),
+            session_epoch: self.0.shards.cluster().map(|cluster| cluster.session_epoch.borrow().unwrap_or(0)),
             outbox: Outbox::new(session.id, session.mailbox.clone()),
-            tally: tally::Tally::new(meters.of(session.info.protocol), session.is_listed()),
+            counters: tally::LocalCounters::new(meters.of(session.info.protocol), session.is_listed()),
             session,
             parent: None,
             is_closed_by_broker: false,
-            clearance: guard::Clearance::default(),
+            authz_cache: guard::AuthzCache::default(),
             router: None,
             remaining: None,
-            alarm: publish::Alarm::default(),
+            alarm: publish::DiskAlarm::default(),
             credits: Vec::new(),
             exclusive_queues: HashSet::default(),
             consumes_from: 0,
@@ -167,9 +167,9 @@ impl Client {
 
     /// Another client for the same connection, with events and leases of its own, for a protocol that runs several
     /// calls side by side. It is not counted, and its consumers are listed under this one.
-    pub fn branch(&self) -> Result<Self> {
+    pub fn child(&self) -> Result<Self> {
         let info = &self.session.info;
-        let info = ClientInfo { momentary: true, branch_of: info.branch_of.or(Some(self.id)), ..(**info).clone() };
+        let info = ClientInfo { per_request: true, parent_id: info.parent_id.or(Some(self.id)), ..(**info).clone() };
         let mut branch = self.broker.open(self.session.identity.clone(), self.vhost(), info)?;
         branch.parent = Some(self.parent.as_ref().unwrap_or(&self.session).clone());
         Ok(branch)
@@ -194,7 +194,7 @@ impl Client {
     pub fn flush(&mut self) {
         self.outbox.flush(&self.broker.0.shards);
         self.resume_credited();
-        self.tally.report();
+        self.counters.report();
     }
 
     /// Flushes, and waits until all that this client has published and settled is on the disk.
@@ -211,9 +211,9 @@ impl Client {
     }
 
     /// Appends events to `out`. Ready whenever there is news, even if that is only a change of
-    /// [`is_held_back`](Self::is_held_back). The more slowly it is called, the fewer deliveries the client gets.
+    /// [`is_throttled`](Self::is_held_back). The more slowly it is called, the fewer deliveries the client gets.
     pub fn poll_events(&mut self, cx: &mut Context<'_>, out: &mut Vec<Event>) -> Poll<()> {
-        let (before, was_held_back) = (out.len(), self.is_held_back());
+        let (before, was_held_back) = (out.len(), self.is_throttled());
         let shards = &self.broker.0.shards;
         let news = self.outbox.poll_events(shards, cx, out).is_ready();
         if news {
@@ -222,7 +222,7 @@ impl Client {
             if let Some(remaining) = &mut self.remaining {
                 remaining.merge_answers(out, before);
             }
-            self.tally.heard(&out[before..]);
+            self.counters.count_events(&out[before..]);
             if self.is_traced() {
                 self.trace_deliveries(&out[before..]);
             }
@@ -231,7 +231,7 @@ impl Client {
             self.session.blocked.store(matches!(event, Event::Blocked), Relaxed);
             out.push(event);
         }
-        if news || out.len() > before || was_held_back != self.is_held_back() { Poll::Ready(()) } else { Poll::Pending }
+        if news || out.len() > before || was_held_back != self.is_throttled() { Poll::Ready(()) } else { Poll::Pending }
     }
 
     /// While paused, at most one more window of deliveries comes, and other events go on. Takes effect with the next
@@ -245,8 +245,8 @@ impl Client {
         if self.credits.is_empty() {
             return;
         }
-        self.credits.retain(|credit| !credit.is_abandoned());
-        self.credits.iter().flat_map(SharedCredit::take_starved).for_each(|consumer| self.outbox.resume(consumer));
+        self.credits.retain(|credit| !credit.is_unused());
+        self.credits.iter().flat_map(SharedCredit::take_waiting).for_each(|consumer| self.outbox.resume(consumer));
         self.outbox.flush(&self.broker.0.shards);
     }
 }
@@ -256,13 +256,15 @@ impl Drop for Client {
         let shared = &self.broker.0;
         self.outbox.flush(&shared.shards);
         for name in self.exclusive_queues.drain() {
-            shared.request_and_forget(&self.vhost, Request::DeleteOwned { name, client: self.id });
+            shared.request_and_forget(&self.vhost, TopologyRequest::DeleteOwned { name, client: self.id });
         }
-        let how = self.unsettled_fate();
-        for (_, site) in shared.shards.sites(self.consumes_from) {
-            match site {
-                Site::Local(engine) => shared.end_consumers(engine, |shard| drop(shard.cancel_all_of(self.id, how))),
-                Site::Relayed(relay) => relay.leave(self.id, how),
+        let how = self.cancel_mode();
+        for (_, shard_ref) in shared.shards.select(self.consumes_from) {
+            match shard_ref {
+                ShardRef::Local(engine) => {
+                    shared.end_consumers(engine, |shard| drop(shard.cancel_all_of(self.id, how)))
+                }
+                ShardRef::Relayed(relay) => relay.leave(self.id, how),
             }
         }
         shared.sessions.leave(&self.session);

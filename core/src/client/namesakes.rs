@@ -7,30 +7,30 @@ use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use super::{Client, Event};
-use crate::call::{Call, Venue};
-use crate::cluster::{Op, scratch_shards};
+use crate::call::{RpcContext, ShardRpc};
+use crate::cluster::{CatalogOp, scratch_shards};
 use crate::error::Result;
 use crate::shard::CATALOG;
-use crate::topology::Place;
+use crate::topology::QueueAddr;
 
 /// Longer than it takes for a silent node to be given up.
-const PATIENCE: Duration = Duration::from_secs(8);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Oust {
+pub(crate) struct Takeover {
     vhost: Arc<str>,
     client_id: Arc<str>,
 }
 
-impl Call for Oust {
-    type Answer = ();
+impl ShardRpc for Takeover {
+    type Response = ();
 
-    async fn run(self, at: Venue) -> Result<()> {
+    async fn run(self, at: RpcContext) -> Result<()> {
         let sessions = &at.shared.sessions;
         let mut ousted = sessions.with_client_id(&self.client_id);
         ousted.retain(|session| session.vhost.name == self.vhost);
         ousted.iter().for_each(|session| session.mailbox.push_now(Event::Replaced));
-        let _ = tokio::time::timeout(PATIENCE, async {
+        let _ = tokio::time::timeout(REQUEST_TIMEOUT, async {
             while ousted.iter().any(|session| sessions.get(session.id).is_some()) {
                 tokio::time::sleep(Duration::from_millis(2)).await;
             }
@@ -38,7 +38,7 @@ impl Call for Oust {
         .await;
         // Their exclusive queues may have the names that the newcomer needs.
         match at.shared.shards.cluster() {
-            Some(cluster) if !ousted.is_empty() => cluster.propose(Op::Nothing).await.map(drop),
+            Some(cluster) if !ousted.is_empty() => cluster.propose(CatalogOp::Barrier).await.map(drop),
             _ => Ok(()),
         }
     }
@@ -47,15 +47,16 @@ impl Call for Oust {
 impl Client {
     /// Sends [`Event::Replaced`] to the clients on other nodes that have this one's client id, and waits until they are
     /// gone.
-    pub async fn replace_namesakes(&mut self) {
+    pub async fn take_over_client_id(&mut self) {
         let shared = &self.broker.0;
         let (Some(cluster), Some(client_id)) = (shared.shards.cluster(), &self.session.info.client_id) else { return };
-        let roster = cluster.roster.borrow().clone();
-        let others = roster.nodes.iter().filter(|(node, member)| **node != cluster.node && member.tenure.is_some());
+        let membership = cluster.membership.borrow().clone();
+        let others =
+            membership.nodes.iter().filter(|(node, member)| **node != cluster.node && member.session_epoch.is_some());
         let ousts = others.map(|(&node, _)| {
-            let oust = Oust { vhost: self.vhost.name.clone(), client_id: client_id.clone() };
-            shared.ask(Place::of(scratch_shards(node).start, CATALOG), oust)
+            let oust = Takeover { vhost: self.vhost.name.clone(), client_id: client_id.clone() };
+            shared.call(QueueAddr::of(scratch_shards(node).start, CATALOG), oust)
         });
-        let _ = tokio::time::timeout(PATIENCE, join_all(ousts)).await;
+        let _ = tokio::time::timeout(REQUEST_TIMEOUT, join_all(ousts)).await;
     }
 }

@@ -6,14 +6,14 @@ use std::task::{Context, Poll};
 
 use twox_hash::XxHash3_128;
 
-use super::tickets::{Tickets, Wait, Waits};
-use super::{ConsumerId, Event, Lease, Mailbox, Outcome, Work};
-use crate::cluster::Spell;
-use crate::cluster::relay::{Receipt, Relay};
+use super::tickets::{Barrier, Barriers, PendingConfirms};
+use super::{ConsumerId, Event, Lease, Mailbox, Outcome, ShardBatch};
+use crate::cluster::LeaseEpoch;
+use crate::cluster::relay::{BatchAck, Relay};
 use crate::error::{Error, Result};
 use crate::message::{Dialects, Draft};
-use crate::shard::{Arrival, ClientId, Command, FORWARDER, QueueId, Settings, Shard, UNWATCHED, Verdict};
-use crate::shards::{Shards, Site};
+use crate::shard::{ClientId, Command, FORWARDER, Publish, PublishStatus, QueueConfig, QueueId, Shard, UNCONFIRMED};
+use crate::shards::{ShardRef, Shards};
 use crate::topology::Hop;
 
 /// A batch this large is flushed without waiting for the adapter, which keeps each hold of a lock short.
@@ -25,9 +25,9 @@ pub(crate) struct Outbox {
     pub mailbox: Arc<Mailbox>,
     /// No more deliveries are wanted for now.
     pub paused: bool,
-    staged: Vec<(u8, Work)>,
+    staged: Vec<(u8, ShardBatch)>,
     /// The node's lease as it was before this batch's first message was routed.
-    routed_under: Option<Option<Spell>>,
+    routed_under: Option<Option<LeaseEpoch>>,
     lacks_lease: bool,
     arrivals: usize,
     bytes: usize,
@@ -35,9 +35,9 @@ pub(crate) struct Outbox {
     expected: (usize, usize),
     /// The tokens of this batch. The verdict on each is one further on, after that on all unwatched messages.
     tokens: Vec<u64>,
-    verdicts: Vec<Verdict>,
+    statuses: Vec<PublishStatus>,
     wants_barrier: bool,
-    tickets: Tickets,
+    pending_confirms: PendingConfirms,
     answers: Vec<Event>,
     /// Shards, as bits: those changed since the last barrier, and those that asked this publisher to wait.
     changed: u64,
@@ -57,9 +57,9 @@ impl Outbox {
             bytes: 0,
             expected: (0, 0),
             tokens: Vec::new(),
-            verdicts: Vec::new(),
+            statuses: Vec::new(),
             wants_barrier: false,
-            tickets: Tickets::default(),
+            pending_confirms: PendingConfirms::default(),
             answers: Vec::new(),
             changed: 0,
             congested: 0,
@@ -72,9 +72,9 @@ impl Outbox {
     }
 
     #[inline]
-    fn staged_for(staged: &mut Vec<(u8, Work)>, shard: u8) -> &mut Work {
+    fn staged_for(staged: &mut Vec<(u8, ShardBatch)>, shard: u8) -> &mut ShardBatch {
         let index = staged.iter().position(|staged| staged.0 == shard).unwrap_or_else(|| {
-            staged.push((shard, Work::default()));
+            staged.push((shard, ShardBatch::default()));
             staged.len() - 1
         });
         &mut staged[index].1
@@ -82,7 +82,7 @@ impl Outbox {
 
     /// Call it before routing.
     #[inline]
-    pub(crate) fn make_room(&mut self, shards: &Shards) {
+    pub(crate) fn begin_message(&mut self, shards: &Shards) {
         if self.arrivals >= FULL_ARRIVALS || self.bytes >= FULL_BYTES {
             self.flush(shards);
         }
@@ -98,10 +98,10 @@ impl Outbox {
         token: Option<u64>,
         dialects: &Dialects,
     ) -> Result<()> {
-        let verdict = if token.is_some() { self.tokens.len() as u32 + 1 } else { UNWATCHED };
-        self.copy_for(draft, hops.iter().map(|hop| (hop, verdict)), dialects)?;
+        let status = if token.is_some() { self.tokens.len() as u32 + 1 } else { UNCONFIRMED };
+        self.copy_for(draft, hops.iter().map(|hop| (hop, status)), dialects)?;
         if let Some(token) = token {
-            self.watch(token, Verdict::Taken);
+            self.await_confirm(token, PublishStatus::Accepted);
         }
         Ok(())
     }
@@ -116,7 +116,7 @@ impl Outbox {
     ) -> Result<()> {
         self.copy_for(draft, hops.iter().zip(self.tokens.len() as u32 + 1..), dialects)?;
         for token in (first..).take(hops.len()) {
-            self.watch(token, Verdict::Taken);
+            self.await_confirm(token, PublishStatus::Accepted);
         }
         Ok(())
     }
@@ -130,7 +130,7 @@ impl Outbox {
         dialects: &Dialects,
     ) -> Result<()> {
         let (mut copied_to, mut record_len) = (0u64, 0);
-        for (hop, verdict) in hops {
+        for (hop, status) in hops {
             self.arrivals += 1;
             let batch = &mut Self::staged_for(&mut self.staged, hop.place.shard).batch;
             if copied_to & 1 << hop.place.shard == 0 {
@@ -145,13 +145,13 @@ impl Outbox {
             let (key, id) = hop.settings.as_ref().map_or((0, None), |settings| key_and_id(draft, settings, dialects));
             let id = id.filter(|_| hop.may_be_duplicate);
             batch.ids.extend(id);
-            batch.arrivals.push(Arrival {
+            batch.arrivals.push(Publish {
                 queue: hop.place.key,
                 offset: batch.records.len() as u32 - record_len,
                 record_len,
                 body_len: draft.body.len() as u32,
                 key,
-                verdict,
+                status,
                 ttl: hop.delay.or(draft.ttl),
                 priority: draft.priority,
                 persistent: draft.persistent,
@@ -162,12 +162,12 @@ impl Outbox {
     }
 
     #[inline]
-    fn watch(&mut self, token: u64, verdict: Verdict) {
-        if self.verdicts.is_empty() {
-            self.verdicts.push(Verdict::Taken);
+    fn await_confirm(&mut self, token: u64, status: PublishStatus) {
+        if self.statuses.is_empty() {
+            self.statuses.push(PublishStatus::Accepted);
         }
         self.tokens.push(token);
-        self.verdicts.push(verdict);
+        self.statuses.push(status);
     }
 
     #[inline]
@@ -186,7 +186,7 @@ impl Outbox {
     /// Confirms `token` once all that this publisher has staged so far is synced.
     pub(crate) fn barrier(&mut self, token: u64) {
         self.wants_barrier = true;
-        self.watch(token, Verdict::TakenOnceSynced);
+        self.await_confirm(token, PublishStatus::AcceptedAfterFsync);
     }
 
     pub(crate) fn mark_changed(&mut self, shard: u8) {
@@ -199,23 +199,28 @@ impl Outbox {
             self.routed_under = None;
             return;
         }
-        let waits = self.hand_over(shards, false);
-        if self.has_routed_blindly(shards) {
-            self.verdicts.fill(Verdict::Refused);
+        let waits = self.submit(shards, false);
+        if self.lease_lapsed_since_routing(shards) {
+            self.statuses.fill(PublishStatus::Refused);
         }
-        self.tickets.issue(mem::take(&mut self.tokens), mem::take(&mut self.verdicts), waits, &mut self.answers);
+        self.pending_confirms.push(
+            mem::take(&mut self.tokens),
+            mem::take(&mut self.statuses),
+            waits,
+            &mut self.answers,
+        );
     }
 
     /// Flushes a transaction, which has no tokens, and waits until it is safe. Returns whether a message was refused.
     pub(crate) async fn commit(&mut self, shards: &Shards) -> Result<bool> {
-        let mut waits = self.hand_over(shards, true);
-        let mut refused = mem::take(&mut self.verdicts)[UNWATCHED as usize] == Verdict::Refused;
-        if self.has_routed_blindly(shards) {
+        let mut waits = self.submit(shards, true);
+        let mut refused = mem::take(&mut self.statuses)[UNCONFIRMED as usize] == PublishStatus::Refused;
+        if self.lease_lapsed_since_routing(shards) {
             return Err(Error::Unavailable("this node is cut off from the cluster".into()));
         }
-        waits.extend(self.request_syncs(shards));
+        waits.extend(self.request_fsyncs(shards));
         for wait in &waits {
-            refused |= wait.finish(shards).await?;
+            refused |= wait.wait(shards).await?;
         }
         if !waits.is_empty() {
             shards.catalog_synced().await?;
@@ -224,18 +229,18 @@ impl Outbox {
     }
 
     /// Whether the topology may have been out of date at any time since the batch began.
-    fn has_routed_blindly(&mut self, shards: &Shards) -> bool {
+    fn lease_lapsed_since_routing(&mut self, shards: &Shards) -> bool {
         let Some(at_first) = self.routed_under.take().filter(|_| self.client != FORWARDER) else { return false };
         let now = shards.lease();
         self.lacks_lease = now.is_none();
         now.is_none() || now != at_first
     }
 
-    fn hand_over(&mut self, shards: &Shards, atomic: bool) -> Waits {
-        if self.verdicts.is_empty() {
-            self.verdicts.push(Verdict::Taken);
+    fn submit(&mut self, shards: &Shards, atomic: bool) -> Barriers {
+        if self.statuses.is_empty() {
+            self.statuses.push(PublishStatus::Accepted);
         }
-        let mut waits = Waits::new();
+        let mut waits = Barriers::new();
         for (number, mut work) in mem::take(&mut self.staged) {
             let (publishes, adds_data) = (!work.batch.arrivals.is_empty(), work.adds_data());
             self.mark_changed(number);
@@ -246,65 +251,68 @@ impl Outbox {
                     *records = records.clone();
                 }
             }
-            let is_congested = match shards.site(number) {
-                Site::Local(engine) => engine.with(|shard| {
-                    if work.carry_out(shard, &mut self.verdicts) {
-                        waits.push(Wait::Sync(number, shard.sync(Some(&self.mailbox))));
+            let is_congested = match shards.get(number) {
+                ShardRef::Local(engine) => engine.with(|shard| {
+                    if work.apply(shard, &mut self.statuses) {
+                        waits.push(Barrier::Sync(number, shard.dispatch_and_request_fsync(Some(&self.mailbox))));
                     }
-                    adds_data && shard.hold_back(&self.mailbox)
+                    adds_data && shard.throttle(&self.mailbox)
                 }),
-                Site::Relayed(relay) => {
+                ShardRef::Relayed(relay) => {
                     waits.extend(self.relay(relay, work, atomic, atomic || (publishes && !self.tokens.is_empty())));
-                    adds_data && relay.hold_back(&self.mailbox)
+                    adds_data && relay.throttle(&self.mailbox)
                 }
             };
             self.congested |= u64::from(is_congested) << number;
         }
         (self.arrivals, self.bytes) = (0, 0);
         if mem::take(&mut self.wants_barrier) {
-            waits.extend(self.request_syncs(shards));
+            waits.extend(self.request_fsyncs(shards));
         }
         // A message on another shard is no safer than the declaration of its queue.
         if !waits.is_empty()
-            && !waits.iter().any(|wait| matches!(wait, Wait::Sync(0, _)))
+            && !waits.iter().any(|wait| matches!(wait, Barrier::Sync(0, _)))
             && let Some((engine, _)) = shards.unsynced_catalog()
         {
-            waits.push(Wait::Sync(0, engine.with(|shard| shard.sync(Some(&self.mailbox)))));
+            waits.push(Barrier::Sync(0, engine.with(|shard| shard.dispatch_and_request_fsync(Some(&self.mailbox)))));
         }
         waits
     }
 
-    fn relay(&self, relay: &Relay, work: Work, atomic: bool, is_awaited: bool) -> Option<Wait> {
+    fn relay(&self, relay: &Relay, work: ShardBatch, atomic: bool, is_awaited: bool) -> Option<Barrier> {
         let is_patient = self.client == FORWARDER;
-        let receipt = is_awaited.then(|| Receipt::new(self.mailbox.clone(), is_patient));
-        let (work, mailbox) = (Work { client: self.client, ..work }, Some(&self.mailbox).filter(|_| !is_patient));
-        relay.work(work, self.verdicts.len() as u32, atomic, receipt.clone(), mailbox);
-        receipt.map(Wait::Receipt)
+        let receipt = is_awaited.then(|| BatchAck::new(self.mailbox.clone(), is_patient));
+        let (work, mailbox) = (ShardBatch { client: self.client, ..work }, Some(&self.mailbox).filter(|_| !is_patient));
+        relay.send_batch(work, self.statuses.len() as u32, atomic, receipt.clone(), mailbox);
+        receipt.map(Barrier::Ack)
     }
 
     /// In the place of a flush, for messages that all go to a shard whose lock the caller holds. Returns the verdict on
     /// each token.
-    pub(crate) fn admit_to(mut self, shard: &mut Shard) -> Vec<Verdict> {
-        self.staged.iter_mut().for_each(|(_, work)| _ = shard.admit(&mut work.batch, &mut self.verdicts));
-        self.verdicts.into_iter().skip(1).collect()
+    pub(crate) fn admit_to(mut self, shard: &mut Shard) -> Vec<PublishStatus> {
+        self.staged.iter_mut().for_each(|(_, work)| _ = shard.admit(&mut work.batch, &mut self.statuses));
+        self.statuses.into_iter().skip(1).collect()
     }
 
     /// Asks each durable shard that was changed since the last call for a sync.
-    fn request_syncs(&mut self, shards: &Shards) -> Waits {
-        let changed = shards.sites(mem::take(&mut self.changed));
-        let waits = changed.filter_map(|(number, site)| match site {
-            Site::Local(engine) if !engine.is_durable() => None,
-            Site::Local(engine) => Some(Wait::Sync(number, engine.with(|shard| shard.sync(Some(&self.mailbox))))),
-            Site::Relayed(relay) => self.relay(relay, Work::default(), false, true),
+    fn request_fsyncs(&mut self, shards: &Shards) -> Barriers {
+        let changed = shards.select(mem::take(&mut self.changed));
+        let waits = changed.filter_map(|(number, shard_ref)| match shard_ref {
+            ShardRef::Local(engine) if !engine.is_durable() => None,
+            ShardRef::Local(engine) => {
+                Some(Barrier::Sync(number, engine.with(|shard| shard.dispatch_and_request_fsync(Some(&self.mailbox)))))
+            }
+            ShardRef::Relayed(relay) => self.relay(relay, ShardBatch::default(), false, true),
         });
         waits.collect()
     }
 
     /// Waits for the answers of other nodes to all that was flushed to these shards, or to any that was changed.
     pub(crate) async fn catch_up(&mut self, shards: &Shards, bits: u64) {
-        let relays = shards.sites(bits | self.changed).filter_map(|(number, _)| shards.relay(number));
-        for wait in relays.filter_map(|relay| self.relay(relay, Work::default(), false, true)).collect::<Vec<_>>() {
-            let _ = wait.finish(shards).await;
+        let relays = shards.select(bits | self.changed).filter_map(|(number, _)| shards.relay(number));
+        for wait in relays.filter_map(|relay| self.relay(relay, ShardBatch::default(), false, true)).collect::<Vec<_>>()
+        {
+            let _ = wait.wait(shards).await;
         }
     }
 
@@ -321,10 +329,10 @@ impl Outbox {
     /// Asks the shards again. The mailbox is nudged when the answer changes.
     pub(crate) fn is_congested(&mut self, shards: &Shards) -> bool {
         self.lacks_lease = self.lacks_lease && shards.lease().is_none();
-        for (number, site) in shards.sites(self.congested) {
-            let is_congested = match site {
-                Site::Local(engine) => engine.with(|shard| shard.hold_back(&self.mailbox)),
-                Site::Relayed(relay) => relay.hold_back(&self.mailbox),
+        for (number, shard_ref) in shards.select(self.congested) {
+            let is_congested = match shard_ref {
+                ShardRef::Local(engine) => engine.with(|shard| shard.throttle(&self.mailbox)),
+                ShardRef::Relayed(relay) => relay.throttle(&self.mailbox),
             };
             self.congested &= !(u64::from(!is_congested) << number);
         }
@@ -334,14 +342,14 @@ impl Outbox {
     /// Ready when there is news, which need not be an event.
     pub(crate) fn poll_events(&mut self, shards: &Shards, cx: &mut Context<'_>, out: &mut Vec<Event>) -> Poll<()> {
         let before = out.len();
-        let (news, starved) = self.mailbox.collect(cx.waker(), !self.paused, out);
-        if !starved.is_empty() {
-            starved.into_iter().for_each(|consumer| self.resume(consumer));
+        let (news, waiting) = self.mailbox.collect(cx.waker(), !self.paused, out);
+        if !waiting.is_empty() {
+            waiting.into_iter().for_each(|consumer| self.resume(consumer));
             self.flush(shards);
         }
         out.extend(mem::take(&mut self.answers));
-        self.tickets.redeem(shards, out);
-        if out.len() > before && shards.cluster().is_some_and(|cluster| cluster.standing.is_in_doubt()) {
+        self.pending_confirms.drain_ready(shards, out);
+        if out.len() > before && shards.cluster().is_some_and(|cluster| cluster.node_lease.recently_paused()) {
             out[before..].iter_mut().for_each(Event::mark_as_redelivered);
         }
         if news || out.len() > before { Poll::Ready(()) } else { Poll::Pending }
@@ -350,7 +358,7 @@ impl Outbox {
 
 /// The hashes of the order key (or zero) and of the message id, as far as the queue uses them.
 #[cold]
-fn key_and_id(draft: &Draft<'_>, settings: &Settings, dialects: &Dialects) -> (u32, Option<u128>) {
+fn key_and_id(draft: &Draft<'_>, settings: &QueueConfig, dialects: &Dialects) -> (u32, Option<u128>) {
     let dialect = dialects.get(draft.dialect);
     let key = settings.order_key.as_ref().and_then(|name| dialect.header(draft.properties, name));
     let id = settings.dedup_window.and_then(|_| dialect.message_id(draft.properties)).filter(|id| !id.is_empty());

@@ -7,7 +7,7 @@ use crate::meters::Refusal;
 use crate::topology::Origin;
 
 /// How much more a client may publish once the disk is low, so that the acks between its messages still get through.
-const GRACE_BYTES: usize = 256 << 10;
+const BYTES_AFTER_ALARM: usize = 256 << 10;
 
 /// A reply address that starts so stands for a key of `amq.topic`. No queue can have such a name.
 const TOPIC_ADDRESS: &[u8] = b"amq.topic.";
@@ -21,12 +21,12 @@ pub enum Routed {
 
 /// One client's view of the disk alarm. A client that does not publish never hears of it.
 #[derive(Default)]
-pub(super) struct Alarm {
+pub(super) struct DiskAlarm {
     published_since: usize,
     announced: bool,
 }
 
-impl Alarm {
+impl DiskAlarm {
     /// Of what is published while the disk is low.
     pub(super) fn count(&mut self, bytes: usize) {
         self.published_since += bytes;
@@ -55,7 +55,7 @@ impl Client {
         let readdressed = readdress(draft);
         let draft = readdressed.as_ref().unwrap_or(draft);
         self.check_publish(draft)?;
-        self.outbox.make_room(&self.broker.0.shards);
+        self.outbox.begin_message(&self.broker.0.shards);
         self.stage(draft, token)
     }
 
@@ -65,7 +65,7 @@ impl Client {
         let readdressed = readdress(draft);
         let draft = readdressed.as_ref().unwrap_or(draft);
         self.check_publish(draft)?;
-        self.outbox.make_room(&self.broker.0.shards);
+        self.outbox.begin_message(&self.broker.0.shards);
         let dialects = &self.broker.0.environment.dialects;
         let hops = self.router.get_or_insert_default().route(&self.vhost, draft, Origin::Client, dialects)?;
         let (remaining, queues) = (self.remaining.get_or_insert_default(), hops.len());
@@ -107,7 +107,7 @@ impl Client {
         if self.is_traced() {
             self.trace_publish(draft);
         }
-        self.tally.published(draft.body.len(), queues, token);
+        self.counters.published(draft.body.len(), queues, token);
         count(&self.session.meters.published);
         if queues == 0 {
             count(&self.session.meters.unroutable);
@@ -118,7 +118,7 @@ impl Client {
 
     /// Tells monitoring that the last message, which went [`Routed::Nowhere`], is handed back and not dropped.
     pub fn report_returned(&mut self) {
-        self.tally.returned();
+        self.counters.returned();
     }
 
     /// Lets an adapter refuse a body as soon as its size is announced.
@@ -135,8 +135,8 @@ impl Client {
     /// Whether the disk is behind this client, or nearly full. While it is, handle no more of its input but keep
     /// polling for events, and do not count its silence against it. Cheap enough to ask after every message.
     #[inline]
-    pub fn is_held_back(&self) -> bool {
-        self.outbox.was_congested() || self.alarm.published_since > GRACE_BYTES
+    pub fn is_throttled(&self) -> bool {
+        self.outbox.was_congested() || self.alarm.published_since > BYTES_AFTER_ALARM
     }
 }
 

@@ -14,21 +14,21 @@ const FIRST_OFFER: u64 = 1 << 63;
 
 /// Remembers which queues have taken each message that has several, until all have.
 #[derive(Default)]
-pub(crate) struct Remaining {
+pub(crate) struct PartialPublishes {
     offers_made: u64,
     /// The message's token and the queue, by the token of the offer.
     offers: HashMap<u64, (u64, QueueId)>,
-    messages: HashMap<u64, Progress>,
+    messages: HashMap<u64, PartialPublish>,
 }
 
 #[derive(Default)]
-struct Progress {
+struct PartialPublish {
     taken_by: SmallVec<[QueueId; 2]>,
     unanswered: usize,
     is_refused: bool,
 }
 
-impl Remaining {
+impl PartialPublishes {
     pub(crate) fn is_partly_taken(&self, token: u64) -> bool {
         self.messages.get(&token).is_some_and(|progress| !progress.taken_by.is_empty())
     }
@@ -91,8 +91,8 @@ impl Remaining {
         progress.is_refused |= !is_taken;
         progress.unanswered = progress.unanswered.saturating_sub(1);
         match progress {
-            Progress { unanswered: 1.., .. } => None,
-            Progress { is_refused: true, .. } => Some(Event::Refused(token)),
+            PartialPublish { unanswered: 1.., .. } => None,
+            PartialPublish { is_refused: true, .. } => Some(Event::Refused(token)),
             _ => {
                 self.forget(token);
                 Some(Event::Confirmed(token..token + 1))

@@ -27,7 +27,7 @@ impl Client {
         self.flush();
         self.require_queue(Right::Configure, queue)?;
         let place = self.vhost.read().queue_for(queue, self.id)?.place;
-        self.broker.0.ask(place, ReadRows).await
+        self.broker.0.call(place, ReadRows).await
     }
 
     /// Like [`Self::sync`] without the wait: `token` comes back in [`Event::Confirmed`](super::Event::Confirmed).

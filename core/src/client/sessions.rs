@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::channel::OpenChannel;
 use super::{Event, Mailbox};
-use crate::access::{Grant, Identity, Quota, Share};
+use crate::access::{Grant, Identity, Permit, Quota};
 use crate::adapter::Peer;
 use crate::admin::Traffic;
 use crate::message::Table;
@@ -36,9 +36,9 @@ pub struct ClientInfo {
     pub frame_max: Option<u32>,
     pub channel_max: Option<u16>,
     /// It serves one request and ends, so it is neither listed nor counted against limits on connections.
-    pub momentary: bool,
+    pub per_request: bool,
     /// The listed client of which it is a [branch](super::Client::branch).
-    pub(crate) branch_of: Option<ClientId>,
+    pub(crate) parent_id: Option<ClientId>,
 }
 
 impl ClientInfo {
@@ -52,14 +52,14 @@ impl ClientInfo {
             heartbeat: 0,
             frame_max: None,
             channel_max: None,
-            momentary: false,
-            branch_of: None,
+            per_request: false,
+            parent_id: None,
         }
     }
 }
 
 /// The part of a [`Client`](super::Client) that others may look at.
-pub(crate) struct Session {
+pub(crate) struct ClientSession {
     pub id: ClientId,
     pub identity: Identity,
     pub vhost: Arc<Vhost>,
@@ -72,13 +72,13 @@ pub(crate) struct Session {
     pub(super) grant_version: AtomicU64,
     pub(super) channels: Mutex<BTreeMap<u64, Arc<OpenChannel>>>,
     pub(super) channel_quota: Arc<Quota>,
-    pub(super) meters: Meters,
+    pub(super) meters: SessionMeters,
     is_evicted: AtomicBool,
 }
 
 /// Written by the client alone.
 #[derive(Default)]
-pub(super) struct Meters {
+pub(super) struct SessionMeters {
     pub bytes_received: AtomicU64,
     pub bytes_sent: AtomicU64,
     pub published: AtomicU64,
@@ -86,7 +86,7 @@ pub(super) struct Meters {
 }
 
 /// What a session starts from.
-pub(super) struct Admission {
+pub(super) struct NewSession {
     pub identity: Identity,
     pub vhost: Arc<Vhost>,
     pub info: ClientInfo,
@@ -94,12 +94,12 @@ pub(super) struct Admission {
     pub grant: Arc<Grant>,
     pub channel_quota: Arc<Quota>,
     /// Of the limits on connections.
-    pub shares: Option<[Share; 2]>,
+    pub shares: Option<[Permit; 2]>,
 }
 
-impl Session {
+impl ClientSession {
     pub(crate) fn is_listed(&self) -> bool {
-        !self.info.momentary
+        !self.info.per_request
     }
 
     pub(crate) fn evict(&self, reason: &str) {
@@ -113,7 +113,7 @@ impl Session {
     }
 
     pub(crate) fn traffic(&self) -> Traffic {
-        let Meters { bytes_received, bytes_sent, published, unroutable } = &self.meters;
+        let SessionMeters { bytes_received, bytes_sent, published, unroutable } = &self.meters;
         let [bytes_received, bytes_sent, published, unroutable] =
             [bytes_received, bytes_sent, published, unroutable].map(|meter| meter.load(Ordering::Relaxed));
         Traffic { bytes_received, bytes_sent, published, unroutable }
@@ -129,7 +129,7 @@ pub(crate) struct Sessions(Mutex<Inner>);
 #[derive(Default)]
 struct Inner {
     opened: u64,
-    open: HashMap<ClientId, (Arc<Session>, Option<[Share; 2]>)>,
+    open: HashMap<ClientId, (Arc<ClientSession>, Option<[Permit; 2]>)>,
     /// Only a cluster needs it.
     by_client_id: Option<BTreeSet<(Arc<str>, ClientId)>>,
     /// Why newcomers are sent away.
@@ -143,12 +143,12 @@ impl Sessions {
         Self(Mutex::new(Inner { opened, by_client_id, ..Inner::default() }))
     }
 
-    pub(super) fn join(&self, admission: Admission) -> Arc<Session> {
-        let Admission { identity, vhost, info, now, grant, channel_quota, shares } = admission;
-        vhost.connections_opened.fetch_add(u64::from(!info.momentary), Ordering::Relaxed);
+    pub(super) fn join(&self, admission: NewSession) -> Arc<ClientSession> {
+        let NewSession { identity, vhost, info, now, grant, channel_quota, shares } = admission;
+        vhost.connections_opened.fetch_add(u64::from(!info.per_request), Ordering::Relaxed);
         let mut inner = self.0.lock();
         inner.opened += 1;
-        let session = Arc::new(Session {
+        let session = Arc::new(ClientSession {
             id: FORWARDER + inner.opened,
             identity,
             vhost,
@@ -160,7 +160,7 @@ impl Sessions {
             grant_version: AtomicU64::new(1),
             channels: Mutex::default(),
             channel_quota,
-            meters: Meters::default(),
+            meters: SessionMeters::default(),
             is_evicted: AtomicBool::new(false),
         });
         inner.closed.iter().for_each(|reason| session.evict(reason));
@@ -171,7 +171,7 @@ impl Sessions {
         session
     }
 
-    pub(super) fn leave(&self, session: &Session) {
+    pub(super) fn leave(&self, session: &ClientSession) {
         let mut inner = self.0.lock();
         inner.open.remove(&session.id);
         if let (Some(known), Some(client_id)) = (&mut inner.by_client_id, &session.info.client_id) {
@@ -181,22 +181,22 @@ impl Sessions {
         *session.vhost.past_traffic.lock() += &session.traffic();
     }
 
-    pub(crate) fn get(&self, id: ClientId) -> Option<Arc<Session>> {
+    pub(crate) fn get(&self, id: ClientId) -> Option<Arc<ClientSession>> {
         self.0.lock().open.get(&id).map(|(session, _)| session.clone())
     }
 
-    pub(super) fn with_client_id(&self, client_id: &Arc<str>) -> Vec<Arc<Session>> {
+    pub(super) fn with_client_id(&self, client_id: &Arc<str>) -> Vec<Arc<ClientSession>> {
         let (inner, range) = (self.0.lock(), (client_id.clone(), 0)..(client_id.clone(), ClientId::MAX));
         let ids = inner.by_client_id.iter().flat_map(|known| known.range(range.clone()));
         ids.filter_map(|(_, id)| Some(inner.open.get(id)?.0.clone())).collect()
     }
 
-    pub(crate) fn all(&self) -> Vec<Arc<Session>> {
+    pub(crate) fn all(&self) -> Vec<Arc<ClientSession>> {
         self.0.lock().open.values().map(|(session, _)| session.clone()).collect()
     }
 
-    pub(crate) fn nudge_all(&self) {
-        self.all().iter().for_each(|session| session.mailbox.nudge_now());
+    pub(crate) fn notify_all(&self) {
+        self.all().iter().for_each(|session| session.mailbox.notify_now());
     }
 
     pub(crate) fn close(&self, reason: &str) {

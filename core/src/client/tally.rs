@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::{Client, Event};
 use crate::meters::{COUNTS, Count, ProtocolMeters, SIZES};
 
-pub(super) struct Tally {
+pub(super) struct LocalCounters {
     meters: Arc<ProtocolMeters>,
     is_connection: bool,
     counts: [u32; COUNTS],
@@ -20,7 +20,7 @@ pub(super) struct Tally {
     probe: Option<(u64, Instant)>,
 }
 
-impl Tally {
+impl LocalCounters {
     pub(super) fn new(meters: Arc<ProtocolMeters>, is_connection: bool) -> Self {
         meters.counts[Count::ConnectionsOpened as usize].fetch_add(is_connection.into(), Relaxed);
         let (counts, sizes) = Default::default();
@@ -56,12 +56,12 @@ impl Tally {
     }
 
     #[inline]
-    pub(super) fn heard(&mut self, events: &[Event]) {
+    pub(super) fn count_events(&mut self, events: &[Event]) {
         for event in events {
             match event {
                 Event::Delivery(_) => self.add(Count::Delivered, 1),
-                Event::Confirmed(tokens) => self.answered(Count::Confirmed, tokens.clone()),
-                Event::Refused(token) => self.answered(Count::Refused, *token..token + 1),
+                Event::Confirmed(tokens) => self.count_confirms(Count::Confirmed, tokens.clone()),
+                Event::Refused(token) => self.count_confirms(Count::Refused, *token..token + 1),
                 _ => {}
             }
         }
@@ -70,7 +70,7 @@ impl Tally {
         }
     }
 
-    fn answered(&mut self, how: Count, tokens: std::ops::Range<u64>) {
+    fn count_confirms(&mut self, how: Count, tokens: std::ops::Range<u64>) {
         let count = (tokens.end - tokens.start).min(self.unanswered.into()) as u32;
         self.unanswered -= count;
         self.add(how, count);
@@ -96,19 +96,19 @@ impl Tally {
 /// A topic's calls run side by side, so they add to the meters at once.
 impl Client {
     pub(crate) fn count(&self, what: Count, count: usize) {
-        self.tally.meters.counts[what as usize].fetch_add(count as u64, Relaxed);
+        self.counters.meters.counts[what as usize].fetch_add(count as u64, Relaxed);
     }
 
     pub(crate) fn count_sent(&self, body_lens: impl Iterator<Item = usize>, since: Instant) {
-        let mut tally = Tally::new(self.tally.meters.clone(), false);
-        body_lens.for_each(|len| tally.published(len, 1, Some(0)));
-        self.session.meters.published.fetch_add(tally.unanswered.into(), Relaxed);
-        tally.probe = Some((0, since));
-        tally.answered(Count::Confirmed, 0..u64::MAX);
+        let mut counters = LocalCounters::new(self.counters.meters.clone(), false);
+        body_lens.for_each(|len| counters.published(len, 1, Some(0)));
+        self.session.meters.published.fetch_add(counters.unanswered.into(), Relaxed);
+        counters.probe = Some((0, since));
+        counters.count_confirms(Count::Confirmed, 0..u64::MAX);
     }
 }
 
-impl Drop for Tally {
+impl Drop for LocalCounters {
     fn drop(&mut self) {
         self.add(Count::ConnectionsClosed, self.is_connection.into());
         self.report();

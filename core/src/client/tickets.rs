@@ -6,91 +6,102 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::Event;
-use crate::cluster::relay::{Receipt, Refusals};
+use crate::cluster::relay::{BatchAck, Refusals};
 use crate::error::Result;
-use crate::shard::{Position, Verdict};
-use crate::shards::{Shards, Site};
+use crate::shard::{Position, PublishStatus};
+use crate::shards::{ShardRef, Shards};
 
-pub(crate) enum Wait {
+pub(crate) enum Barrier {
     Sync(u8, Position),
-    Receipt(Arc<Receipt>),
+    Ack(Arc<BatchAck>),
 }
 
-pub(crate) type Waits = SmallVec<[Wait; 2]>;
+pub(crate) type Barriers = SmallVec<[Barrier; 2]>;
 
-impl Wait {
-    fn is_over(&self, shards: &Shards) -> bool {
+impl Barrier {
+    fn is_passed(&self, shards: &Shards) -> bool {
         match self {
-            Self::Sync(shard, end) => matches!(shards.site(*shard), Site::Local(engine) if engine.is_synced(*end)),
-            Self::Receipt(receipt) => receipt.get().is_some(),
+            Self::Sync(shard, end) => matches!(shards.get(*shard), ShardRef::Local(engine) if engine.is_synced(*end)),
+            Self::Ack(receipt) => receipt.get().is_some(),
         }
     }
 
     /// Returns whether another node's full queue has refused a message.
-    pub(crate) async fn finish(&self, shards: &Shards) -> Result<bool> {
+    pub(crate) async fn wait(&self, shards: &Shards) -> Result<bool> {
         match self {
-            Self::Sync(shard, end) => match shards.site(*shard) {
-                Site::Local(engine) => engine.synced(*end).await.map(|()| false),
-                Site::Relayed(_) => Ok(false),
+            Self::Sync(shard, end) => match shards.get(*shard) {
+                ShardRef::Local(engine) => engine.synced(*end).await.map(|()| false),
+                ShardRef::Relayed(_) => Ok(false),
             },
-            Self::Receipt(receipt) => receipt.wait().await,
+            Self::Ack(receipt) => receipt.wait().await,
         }
     }
 }
 
 /// Oldest first.
 #[derive(Default)]
-pub(super) struct Tickets(VecDeque<(Waits, Owed)>);
+pub(super) struct PendingConfirms(VecDeque<(Barriers, PendingBatch)>);
 
-enum Owed {
-    Answers(Vec<Event>),
+enum PendingBatch {
+    Decided(Vec<Event>),
     /// Tokens and their verdicts, which other nodes have yet to add to.
-    Undecided(Vec<u64>, Vec<Verdict>),
+    Undecided(Vec<u64>, Vec<PublishStatus>),
 }
 
-impl Tickets {
+impl PendingConfirms {
     /// The verdict on each token is one further on. What needs no wait goes to `now`.
-    pub(super) fn issue(&mut self, tokens: Vec<u64>, verdicts: Vec<Verdict>, waits: Waits, now: &mut Vec<Event>) {
-        if waits.iter().any(|wait| matches!(wait, Wait::Receipt(_))) {
-            return self.0.extend((!tokens.is_empty()).then_some((waits, Owed::Undecided(tokens, verdicts))));
+    pub(super) fn push(
+        &mut self,
+        tokens: Vec<u64>,
+        statuses: Vec<PublishStatus>,
+        waits: Barriers,
+        now: &mut Vec<Event>,
+    ) {
+        if waits.iter().any(|wait| matches!(wait, Barrier::Ack(_))) {
+            return self.0.extend((!tokens.is_empty()).then_some((waits, PendingBatch::Undecided(tokens, statuses))));
         }
         let mut later = Vec::new();
-        for (&token, &verdict) in tokens.iter().zip(&verdicts[1..]) {
-            answer(token, verdict, if verdict == Verdict::TakenOnceSynced { &mut later } else { &mut *now });
+        for (&token, &status) in tokens.iter().zip(&statuses[1..]) {
+            push_confirm(
+                token,
+                status,
+                if status == PublishStatus::AcceptedAfterFsync { &mut later } else { &mut *now },
+            );
         }
-        self.0.extend((!later.is_empty()).then_some((waits, Owed::Answers(later))));
+        self.0.extend((!later.is_empty()).then_some((waits, PendingBatch::Decided(later))));
     }
 
-    pub(super) fn redeem(&mut self, shards: &Shards, out: &mut Vec<Event>) {
-        while let Some((waits, owed)) = self.0.pop_front_if(|(waits, _)| waits.iter().all(|wait| wait.is_over(shards)))
+    pub(super) fn drain_ready(&mut self, shards: &Shards, out: &mut Vec<Event>) {
+        while let Some((waits, owed)) =
+            self.0.pop_front_if(|(waits, _)| waits.iter().all(|wait| wait.is_passed(shards)))
         {
-            let (tokens, mut verdicts) = match owed {
-                Owed::Undecided(tokens, verdicts) => (tokens, verdicts),
-                Owed::Answers(answers) => {
+            let (tokens, mut statuses) = match owed {
+                PendingBatch::Undecided(tokens, statuses) => (tokens, statuses),
+                PendingBatch::Decided(answers) => {
                     out.extend(answers);
                     continue;
                 }
             };
             for wait in &waits {
-                match if let Wait::Receipt(receipt) = wait { receipt.get() } else { None } {
-                    Some(Refusals::All) => verdicts.fill(Verdict::Refused),
+                match if let Barrier::Ack(receipt) = wait { receipt.get() } else { None } {
+                    Some(Refusals::All) => statuses.fill(PublishStatus::Refused),
                     Some(Refusals::These(refused)) => {
                         refused.iter().for_each(|&at| {
-                            verdicts.get_mut(at as usize).into_iter().for_each(|it| *it = Verdict::Refused)
+                            statuses.get_mut(at as usize).into_iter().for_each(|it| *it = PublishStatus::Refused)
                         });
                     }
                     None => {}
                 }
             }
-            tokens.iter().zip(&verdicts[1..]).for_each(|(&token, &verdict)| answer(token, verdict, out));
+            tokens.iter().zip(&statuses[1..]).for_each(|(&token, &status)| push_confirm(token, status, out));
         }
     }
 }
 
 #[inline]
-fn answer(token: u64, verdict: Verdict, events: &mut Vec<Event>) {
+fn push_confirm(token: u64, status: PublishStatus, events: &mut Vec<Event>) {
     match events.last_mut() {
-        _ if verdict == Verdict::Refused => events.push(Event::Refused(token)),
+        _ if status == PublishStatus::Refused => events.push(Event::Refused(token)),
         Some(Event::Confirmed(run)) if run.end == token => run.end += 1,
         _ => events.push(Event::Confirmed(token..token + 1)),
     }

@@ -62,7 +62,7 @@ impl Client {
     /// Routes by the bindings of this moment, and returns once the result is on the disk.
     pub async fn commit(&mut self, transaction: Transaction) -> Result<Committed> {
         self.flush();
-        self.outbox.make_room(&self.broker.0.shards);
+        self.outbox.begin_message(&self.broker.0.shards);
         let mut returned = Vec::new();
         for (message, mandatory) in transaction.messages {
             let parts = message.parts();

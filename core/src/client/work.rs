@@ -1,19 +1,19 @@
 use serde::{Deserialize, Serialize};
 
 use super::{ConsumerId, Lease, Outcome};
-use crate::shard::{Batch, ClientId, Command, QueueId, Shard, Verdict};
+use crate::shard::{ClientId, Command, PublishStatus, Publishes, QueueId, Shard};
 
 /// All that one client has staged for one shard. It takes effect in one frame.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Work {
+pub(crate) struct ShardBatch {
     pub client: ClientId,
-    pub batch: Batch,
+    pub batch: Publishes,
     pub settles: Vec<(Lease, Outcome)>,
     pub commands: Vec<(QueueId, Command)>,
     pub resumes: Vec<ConsumerId>,
 }
 
-impl Work {
+impl ShardBatch {
     pub(crate) fn adds_data(&self) -> bool {
         !self.batch.arrivals.is_empty() || !self.commands.is_empty()
     }
@@ -25,11 +25,11 @@ impl Work {
 
     /// Returns whether any of it must be synced before it is confirmed.
     #[inline]
-    pub(crate) fn carry_out(mut self, shard: &mut Shard, verdicts: &mut [Verdict]) -> bool {
+    pub(crate) fn apply(mut self, shard: &mut Shard, statuses: &mut [PublishStatus]) -> bool {
         self.settles.iter().for_each(|&(lease, outcome)| shard.settle(lease, outcome));
         self.resumes.iter().for_each(|&consumer| shard.resume(consumer));
-        let needs_sync = shard.admit(&mut self.batch, verdicts);
-        self.commands.into_iter().for_each(|(queue, command)| shard.commit(queue, command));
+        let needs_sync = shard.admit(&mut self.batch, statuses);
+        self.commands.into_iter().for_each(|(queue, command)| shard.log_and_apply(queue, command));
         needs_sync
     }
 }

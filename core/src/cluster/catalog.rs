@@ -7,20 +7,20 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::roster::{MemberId, NodeId, Roster, SCRATCH_PER_NODE, scratch_shards};
-use super::{Cluster, Legacy};
-use crate::broker::Shared;
+use super::roster::{MemberId, Membership, NodeId, SCRATCH_PER_NODE, scratch_shards};
+use super::{Cluster, InitialCatalog};
+use crate::broker::BrokerState;
 use crate::error::{Error, Resource, Result};
 use crate::shard::QueueId;
-use crate::topology::catalog::{Home, Housing};
+use crate::topology::catalog::{Placement, ShardClass};
 use crate::{admin, codec, topology};
 
 /// All of the catalog, as a snapshot stores it.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct State {
+pub(crate) struct CatalogState {
     /// As a single node stores them, but with what is transient too.
     records: BTreeMap<ByteBuf, ByteBuf>,
-    roster: Roster,
+    membership: Membership,
     pub last_queue: QueueId,
     /// The incarnation and serial of each node's last batch, by which a repeat is dropped.
     last_batches: BTreeMap<NodeId, (u64, u64)>,
@@ -34,49 +34,49 @@ pub(crate) struct State {
 
 /// An entry of the catalog's log. Stored by position: add variants at the end.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Entry {
-    Found {
+pub(super) enum CatalogEntry {
+    Bootstrap {
         members: Vec<(MemberId, String)>,
         founder: MemberId,
-        legacy: Legacy,
+        initial: InitialCatalog,
     },
-    Admit(MemberId, String),
+    AddNode(MemberId, String),
     /// A node has not been heard from during this tenure.
-    Lose(NodeId, u64),
+    ExpireSession(NodeId, u64),
     Batch {
         node: NodeId,
         incarnation: u64,
         serial: u64,
-        ops: Vec<Op>,
+        ops: Vec<CatalogOp>,
     },
 }
 
 /// Stored by position: add variants at the end.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Op {
+pub(crate) enum CatalogOp {
     /// The node begins a tenure, which ends any earlier one.
     Join,
     Leave,
     /// Answered after all that its node has asked for before.
-    Nothing,
-    Expel(NodeId),
-    Admin(admin::Request),
+    Barrier,
+    RemoveNode(NodeId),
+    Admin(admin::AdminRequest),
     /// With the tenure of the client that asks, after which nothing more is done for it.
     Topology {
         vhost: Arc<str>,
-        request: topology::Request,
-        tenure: Option<u64>,
+        request: topology::TopologyRequest,
+        session_epoch: Option<u64>,
     },
 }
 
-pub(crate) enum Outcome {
+pub(crate) enum CatalogOutcome {
     Done,
     Joined(u64),
-    Admin(admin::Answer),
-    Topology(topology::Answer),
+    Admin(admin::AdminResponse),
+    Topology(topology::TopologyResponse),
 }
 
-impl State {
+impl CatalogState {
     pub(crate) fn set_record(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
         match value {
             Some(value) => self.records.insert(key.into(), value.into()),
@@ -84,40 +84,48 @@ impl State {
         };
     }
 
-    pub(crate) fn new_home(&mut self, housing: Housing) -> Home {
+    pub(crate) fn place_queue(&mut self, class: ShardClass) -> Placement {
         self.last_queue += 1;
-        let shard = match housing {
-            Housing::Durable { replicas } => self.roster.place(self.last_queue, replicas),
-            Housing::Scratch => {
+        let shard = match class {
+            ShardClass::Durable { replicas } => self.membership.place(self.last_queue, replicas),
+            ShardClass::Scratch => {
                 scratch_shards(self.origin).start + (self.last_queue % u64::from(SCRATCH_PER_NODE)) as u8
             }
         };
-        Home { shard, id: self.last_queue }
+        Placement { shard, id: self.last_queue }
     }
 }
 
 impl Cluster {
     /// It blocks.
-    pub(super) fn apply(&self, shared: &Shared, index: u64, entry: Option<&[u8]>) -> io::Result<()> {
+    pub(super) fn apply(&self, shared: &BrokerState, index: u64, entry: Option<&[u8]>) -> io::Result<()> {
         let _applying = self.applying.lock();
         let mut outcomes = None;
         match entry.map(codec::decode).transpose()? {
             None => {}
-            Some(Entry::Found { members, founder, legacy }) => self.found(shared, members, founder, legacy)?,
-            Some(Entry::Admit(member, address)) => {
-                let is_new = !self.state.lock().roster.has(member);
-                if is_new {
-                    self.end_tenure(shared, super::node_of(member));
-                }
-                self.state.lock().roster.admit(member, address);
+            Some(CatalogEntry::Bootstrap { members, founder, initial }) => {
+                self.bootstrap(shared, members, founder, initial)?
             }
-            Some(Entry::Lose(node, tenure)) if self.tenure_of(node) == Some(tenure) => self.end_tenure(shared, node),
-            Some(Entry::Lose(..)) => {}
-            Some(Entry::Batch { node, incarnation, serial, ops }) if self.is_new_batch(node, incarnation, serial) => {
+            Some(CatalogEntry::AddNode(member, address)) => {
+                let is_new = !self.state.lock().membership.has(member);
+                if is_new {
+                    self.end_node_session(shared, super::node_of(member));
+                }
+                self.state.lock().membership.add_node(member, address);
+            }
+            Some(CatalogEntry::ExpireSession(node, session_epoch))
+                if self.session_epoch_of(node) == Some(session_epoch) =>
+            {
+                self.end_node_session(shared, node)
+            }
+            Some(CatalogEntry::ExpireSession(..)) => {}
+            Some(CatalogEntry::Batch { node, incarnation, serial, ops })
+                if self.is_new_batch(node, incarnation, serial) =>
+            {
                 let all = ops.into_iter().map(|op| self.apply_op(shared, node, index, op)).collect();
                 outcomes = (incarnation == self.incarnation).then_some((serial, all));
             }
-            Some(Entry::Batch { .. }) => {}
+            Some(CatalogEntry::Batch { .. }) => {}
         }
         self.publish(shared, index);
         outcomes.into_iter().for_each(|(serial, outcomes)| self.proposer.handle_applied(serial, outcomes));
@@ -127,7 +135,7 @@ impl Cluster {
     fn is_new_batch(&self, node: NodeId, incarnation: u64, serial: u64) -> bool {
         let mut state = self.state.lock();
         let is_repeat = state.last_batches.get(&node).is_some_and(|last| last.0 == incarnation && last.1 >= serial);
-        if is_repeat || !state.roster.nodes.contains_key(&node) {
+        if is_repeat || !state.membership.nodes.contains_key(&node) {
             return false;
         }
         state.origin = node;
@@ -135,68 +143,68 @@ impl Cluster {
         true
     }
 
-    fn found(
+    fn bootstrap(
         &self,
-        shared: &Shared,
+        shared: &BrokerState,
         members: Vec<(MemberId, String)>,
         founder: MemberId,
-        legacy: Legacy,
+        initial: InitialCatalog,
     ) -> io::Result<()> {
         let mut state = self.state.lock();
-        if !state.roster.nodes.is_empty() {
+        if !state.membership.nodes.is_empty() {
             return Ok(());
         }
-        state.roster = Roster::found(members, founder, legacy.shards);
-        (state.records, state.last_queue) = (legacy.records, legacy.last_queue);
+        state.membership = Membership::bootstrap(members, founder, initial.shards);
+        (state.records, state.last_queue) = (initial.records, initial.last_queue);
         drop(state);
         self.restore_records(shared)
     }
 
-    fn restore_records(&self, shared: &Shared) -> io::Result<()> {
+    fn restore_records(&self, shared: &BrokerState) -> io::Result<()> {
         let records: Vec<_> = self.state.lock().records.values().map(|record| codec::decode(record)).collect();
         self.state.lock().is_restoring = true;
         shared.restore_records(records.into_iter()).inspect(|()| self.state.lock().is_restoring = false)
     }
 
-    fn apply_op(&self, shared: &Shared, node: NodeId, index: u64, op: Op) -> Result<Outcome> {
+    fn apply_op(&self, shared: &BrokerState, node: NodeId, index: u64, op: CatalogOp) -> Result<CatalogOutcome> {
         match op {
-            Op::Join => {
-                self.end_tenure(shared, node);
-                self.state.lock().roster.nodes.entry(node).and_modify(|member| member.tenure = Some(index));
-                return Ok(Outcome::Joined(index));
+            CatalogOp::Join => {
+                self.end_node_session(shared, node);
+                self.state.lock().membership.nodes.entry(node).and_modify(|member| member.session_epoch = Some(index));
+                return Ok(CatalogOutcome::Joined(index));
             }
-            Op::Nothing => {}
-            Op::Leave => self.end_tenure(shared, node),
-            Op::Expel(other) => {
+            CatalogOp::Barrier => {}
+            CatalogOp::Leave => self.end_node_session(shared, node),
+            CatalogOp::RemoveNode(other) => {
                 let resource = Resource::global("node", &other.to_string());
-                match self.state.lock().roster.nodes.get(&other) {
+                match self.state.lock().membership.nodes.get(&other) {
                     None => return Err(Error::NotFound(resource)),
-                    Some(member) if member.tenure.is_some() || other == node => {
+                    Some(member) if member.session_epoch.is_some() || other == node => {
                         return Err(Error::WrongState { resource, state: "is running: stop it first" });
                     }
                     Some(_) => {}
                 }
-                self.state.lock().roster.expel(other);
+                self.state.lock().membership.remove_node(other);
             }
-            Op::Admin(request) => return shared.carry_out(request).map(Outcome::Admin),
-            Op::Topology { vhost, request, tenure } => {
-                if tenure.is_some() && tenure != self.tenure_of(node) {
+            CatalogOp::Admin(request) => return shared.apply_admin_request(request).map(CatalogOutcome::Admin),
+            CatalogOp::Topology { vhost, request, session_epoch } => {
+                if session_epoch.is_some() && session_epoch != self.session_epoch_of(node) {
                     return Err(Error::Unavailable("this node was cut off from the cluster: connect again".into()));
                 }
                 let vhost = shared.vhost(&vhost)?;
-                return vhost.change(&shared.shards, |change| change.carry_out(request)).0.map(Outcome::Topology);
+                return vhost.change(&shared.shards, |change| change.apply(request)).0.map(CatalogOutcome::Topology);
             }
         }
-        Ok(Outcome::Done)
+        Ok(CatalogOutcome::Done)
     }
 
-    fn tenure_of(&self, node: NodeId) -> Option<u64> {
-        self.state.lock().roster.nodes.get(&node)?.tenure
+    fn session_epoch_of(&self, node: NodeId) -> Option<u64> {
+        self.state.lock().membership.nodes.get(&node)?.session_epoch
     }
 
     /// Its transient and exclusive queues go.
-    fn end_tenure(&self, shared: &Shared, node: NodeId) {
-        if self.state.lock().roster.nodes.get_mut(&node).and_then(|member| member.tenure.take()).is_some() {
+    fn end_node_session(&self, shared: &BrokerState, node: NodeId) {
+        if self.state.lock().membership.nodes.get_mut(&node).and_then(|member| member.session_epoch.take()).is_some() {
             for vhost in shared.all_vhosts() {
                 vhost.delete_queues_on(&shared.shards, scratch_shards(node));
             }
@@ -204,31 +212,35 @@ impl Cluster {
     }
 
     /// Makes known what has been applied.
-    fn publish(&self, shared: &Shared, index: u64) {
-        let before = self.roster.borrow().clone();
-        let changed = Some(self.state.lock()).filter(|state| state.roster != *before).map(|state| state.roster.clone());
-        if let Some(roster) = changed {
-            for (&node, member) in before.nodes.iter().filter(|(_, member)| member.tenure.is_some()) {
-                if roster.nodes.get(&node).is_none_or(|now| now.tenure != member.tenure) {
-                    self.handle_tenure_ended(shared, node, member.tenure);
+    fn publish(&self, shared: &BrokerState, index: u64) {
+        let before = self.membership.borrow().clone();
+        let changed =
+            Some(self.state.lock()).filter(|state| state.membership != *before).map(|state| state.membership.clone());
+        if let Some(membership) = changed {
+            for (&node, member) in before.nodes.iter().filter(|(_, member)| member.session_epoch.is_some()) {
+                if membership.nodes.get(&node).is_none_or(|now| now.session_epoch != member.session_epoch) {
+                    self.handle_node_session_ended(shared, node, member.session_epoch);
                 }
             }
-            self.roster.send_replace(Arc::new(roster));
+            self.membership.send_replace(Arc::new(membership));
         }
         self.applied.send_replace(index);
     }
 
-    fn handle_tenure_ended(&self, shared: &Shared, node: NodeId, tenure: Option<u64>) {
+    fn handle_node_session_ended(&self, shared: &BrokerState, node: NodeId, session_epoch: Option<u64>) {
         if node != self.node {
             scratch_shards(node).filter_map(|shard| shared.shards.relay(shard)).for_each(|relay| relay.reset());
-            (0..).take(self.hostings.len()).filter_map(|shard| self.hosting(shard)).for_each(|it| _ = it.unseat(node));
-        } else if *self.tenure.borrow() == tenure {
+            (0..)
+                .take(self.leader_handles.len())
+                .filter_map(|shard| self.leader_handle(shard))
+                .for_each(|it| _ = it.fence(node));
+        } else if *self.session_epoch.borrow() == session_epoch {
             self.leave_service(shared);
         }
     }
 
-    pub(super) fn leave_service(&self, shared: &Shared) {
-        if self.tenure.send_replace(None).is_some() {
+    pub(super) fn leave_service(&self, shared: &BrokerState) {
+        if self.session_epoch.send_replace(None).is_some() {
             tracing::warn!("this node is out of touch with the cluster: its clients are sent away");
             shared.sessions.evict_all("this node was cut off from the cluster");
         }
@@ -239,21 +251,21 @@ impl Cluster {
     }
 
     /// Replaces the whole catalog. A node that needs this has been away for too long to keep its clients. It blocks.
-    pub(super) fn install(&self, shared: &Shared, index: u64, snapshot: &[u8]) -> io::Result<()> {
+    pub(super) fn install(&self, shared: &BrokerState, index: u64, snapshot: &[u8]) -> io::Result<()> {
         let _applying = self.applying.lock();
         self.leave_service(shared);
         *self.state.lock() = codec::decode(snapshot)?;
         shared.forget_catalog();
         self.restore_records(shared)?;
-        for shard in (0..).take(self.hostings.len()) {
-            self.serving(shard).into_iter().for_each(|engine| self.align(shared, shard, &engine));
+        for shard in (0..).take(self.leader_handles.len()) {
+            self.serving(shard).into_iter().for_each(|engine| self.reconcile(shared, shard, &engine));
         }
         self.publish(shared, index);
         Ok(())
     }
 
     /// Gives a shard the queues that the catalog says it has. `applying` must be held.
-    pub(super) fn align(&self, shared: &Shared, shard: u8, engine: &crate::engine::Engine) {
+    pub(super) fn reconcile(&self, shared: &BrokerState, shard: u8, engine: &crate::engine::Engine) {
         let mut queues: Vec<_> = shared.all_vhosts().iter().flat_map(|vhost| vhost.read().settings_on(shard)).collect();
         queues.sort_unstable_by_key(|settings| settings.queue_id);
         let last_queue = self.state.lock().last_queue;

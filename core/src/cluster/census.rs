@@ -9,37 +9,37 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::Cluster;
-use crate::broker::Shared;
-use crate::call::{Call, Venue};
+use crate::broker::BrokerState;
+use crate::call::{RpcContext, ShardRpc};
 use crate::error::Result;
 use crate::shard::{CATALOG, QueueId};
 use crate::stats::{ConsumerStats, QueueStats};
-use crate::topology::Place;
+use crate::topology::QueueAddr;
 
 const EVERY: Duration = Duration::from_secs(1);
 
 /// Queues in one hold of a shard's lock.
 const SLICE: usize = 512;
 
-type Figure = (QueueStats, Vec<ConsumerStats>);
+type QueueAndConsumerStats = (QueueStats, Vec<ConsumerStats>);
 
 /// By shard. A queue that is missing has had nothing to count.
 #[derive(Default)]
-pub(crate) struct Figures(RwLock<HashMap<u8, HashMap<QueueId, Figure>>>);
+pub(crate) struct RemoteStats(RwLock<HashMap<u8, HashMap<QueueId, QueueAndConsumerStats>>>);
 
-impl Figures {
-    pub(crate) fn with<T>(&self, place: Place, read: impl FnOnce(&Figure) -> T) -> Option<T> {
+impl RemoteStats {
+    pub(crate) fn with<T>(&self, place: QueueAddr, read: impl FnOnce(&QueueAndConsumerStats) -> T) -> Option<T> {
         self.0.read().get(&place.shard)?.get(&place.key.id).map(read)
     }
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct TakeCensus;
+pub(crate) struct CollectStats;
 
-impl Call for TakeCensus {
-    type Answer = Vec<(QueueId, Figure)>;
+impl ShardRpc for CollectStats {
+    type Response = Vec<(QueueId, QueueAndConsumerStats)>;
 
-    async fn run(self, at: Venue) -> Result<Self::Answer> {
+    async fn run(self, at: RpcContext) -> Result<Self::Response> {
         let mut figures = Vec::new();
         for keys in at.engine.with(|shard| shard.queue_keys()).chunks(SLICE) {
             at.engine.with(|shard| {
@@ -54,14 +54,14 @@ impl Call for TakeCensus {
 }
 
 impl Cluster {
-    pub(super) async fn keep_counting(&self, shared: &Arc<Shared>, shard: u8) {
+    pub(super) async fn keep_collecting_stats(&self, shared: &Arc<BrokerState>, shard: u8) {
         loop {
             let started = Instant::now();
             if self.is_in_use(shard)
-                && let Ok(figures) = shared.ask(Place::of(shard, CATALOG), TakeCensus).await
+                && let Ok(figures) = shared.call(QueueAddr::of(shard, CATALOG), CollectStats).await
             {
                 let figures = figures.into_iter().collect();
-                let _outdated = self.census.0.write().insert(shard, figures);
+                let _outdated = self.remote_stats.0.write().insert(shard, figures);
             }
             tokio::time::sleep((10 * started.elapsed()).clamp(EVERY, 5 * EVERY)).await;
         }

@@ -17,7 +17,7 @@ use crate::{admin, codec};
 const IDENTITY: &str = "member";
 
 #[derive(Clone, Copy, Debug)]
-pub struct Identity {
+pub struct NodeIdentity {
     pub member: MemberId,
     /// Whether the folder holds what a single node stored.
     pub has_legacy: bool,
@@ -25,14 +25,14 @@ pub struct Identity {
 
 /// The catalog that a cluster starts with.
 #[derive(Serialize, Deserialize)]
-pub struct Legacy {
+pub struct InitialCatalog {
     pub(super) records: BTreeMap<ByteBuf, ByteBuf>,
     pub(super) last_queue: QueueId,
     /// How many shards the founder brings.
     pub(super) shards: u8,
 }
 
-pub(super) fn identify(root: &Root, node: NodeId) -> io::Result<Identity> {
+pub(super) fn identify(root: &Root, node: NodeId) -> io::Result<NodeIdentity> {
     let refuse = |problem: String| Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
     if !(1..=MAX_NODES).contains(&node) {
         return refuse(format!("a node's id must be from 1 to {MAX_NODES}"));
@@ -49,16 +49,16 @@ pub(super) fn identify(root: &Root, node: NodeId) -> io::Result<Identity> {
     if node_of(member) != node {
         return refuse(format!("it belongs to node {}, not to node {node}", node_of(member)));
     }
-    Ok(Identity { member, has_legacy: root.stored_shards() > 0 })
+    Ok(NodeIdentity { member, has_legacy: root.stored_shards() > 0 })
 }
 
 /// Leaves a single node's shards with all that they hold in their indexes, so that they can become replicas.
-pub(super) fn read_legacy(root: &Root, options: &Options) -> io::Result<Legacy> {
+pub(super) fn read_initial_catalog(root: &Root, options: &Options) -> io::Result<InitialCatalog> {
     let shards = root.stored_shards();
     if shards == 0 {
         let records =
             admin::first_records(options)?.iter().map(|it| (it.key().into(), codec::encode(it).into())).collect();
-        return Ok(Legacy { records, last_queue: 0, shards: 0 });
+        return Ok(InitialCatalog { records, last_queue: 0, shards: 0 });
     }
     if shards > MAX_GROUPS.into() {
         return Err(io::Error::other(format!("it has {shards} durable shards, and a cluster takes {MAX_GROUPS}")));
@@ -70,5 +70,5 @@ pub(super) fn read_legacy(root: &Root, options: &Options) -> io::Result<Legacy> 
     let last_queue = engines.iter().map(|engine| engine.with(|shard| shard.highest_queue)).max().unwrap_or(0);
     drop(workers);
     broker.0.environment.health.failed_with().map_or(Ok(()), |problem| Err(io::Error::other(problem)))?;
-    Ok(Legacy { records, last_queue, shards: shards as u8 })
+    Ok(InitialCatalog { records, last_queue, shards: shards as u8 })
 }

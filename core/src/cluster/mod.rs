@@ -23,16 +23,16 @@ use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
-pub(crate) use self::catalog::{Op, Outcome};
-pub(crate) use self::census::TakeCensus;
-pub use self::folder::{Identity, Legacy};
+pub(crate) use self::catalog::{CatalogOp, CatalogOutcome};
+pub(crate) use self::census::CollectStats;
+pub use self::folder::{InitialCatalog, NodeIdentity};
 pub use self::node::{Node, NodeOptions};
 pub use self::reign::Entries;
-use self::relay::Hosting;
-pub use self::replica::{Frozen, Replica};
-pub use self::roster::{Group, MAX_GROUPS, MAX_NODES, Member, MemberId, NodeId, Roster, node_of};
+use self::relay::LeaderHandle;
+pub use self::replica::{Replica, SnapshotFiles};
+pub use self::roster::{Group, MAX_GROUPS, MAX_NODES, Member, MemberId, Membership, NodeId, node_of};
 pub(crate) use self::roster::{owner_of, scratch_shards};
-pub(crate) use self::standing::Spell;
+pub(crate) use self::standing::LeaseEpoch;
 use crate::adapter::Transport;
 use crate::admin::ClusterReport;
 use crate::engine::Engine;
@@ -59,20 +59,20 @@ pub(crate) struct Cluster {
     /// Tells this run of the node from all others.
     pub incarnation: u64,
     replicates_in_background: bool,
-    pub standing: standing::Standing,
-    pub census: census::Figures,
+    pub node_lease: standing::NodeLease,
+    pub remote_stats: census::RemoteStats,
     pub report: RwLock<ClusterReport>,
-    pub state: Mutex<catalog::State>,
+    pub state: Mutex<catalog::CatalogState>,
     /// Held while the catalog changes, and while a shard is brought into line with it.
     applying: Mutex<()>,
     /// The index of the catalog's last applied entry.
     pub applied: watch::Sender<u64>,
-    pub roster: watch::Sender<Arc<Roster>>,
+    pub membership: watch::Sender<Arc<Membership>>,
     /// This node's, while it serves clients.
-    pub tenure: watch::Sender<Option<u64>>,
+    pub session_epoch: watch::Sender<Option<u64>>,
     proposer: proposer::Proposer,
     /// By shard.
-    hostings: Vec<watch::Sender<Option<Arc<Hosting>>>>,
+    leader_handles: Vec<watch::Sender<Option<Arc<LeaderHandle>>>>,
 }
 
 impl Cluster {
@@ -81,16 +81,16 @@ impl Cluster {
             node: options.node,
             incarnation: uuid::Uuid::new_v4().as_u64_pair().1,
             replicates_in_background: options.replicates_in_background,
-            standing: standing::Standing::new(),
-            census: census::Figures::default(),
+            node_lease: standing::NodeLease::new(),
+            remote_stats: census::RemoteStats::default(),
             report: RwLock::default(),
             state: Mutex::default(),
             applying: Mutex::new(()),
             applied: watch::Sender::new(0),
-            roster: watch::Sender::default(),
-            tenure: watch::Sender::new(None),
+            membership: watch::Sender::default(),
+            session_epoch: watch::Sender::new(None),
             proposer: proposer::Proposer::default(),
-            hostings: (0..Shards::MAX).map(|_| watch::Sender::new(None)).collect(),
+            leader_handles: (0..Shards::MAX).map(|_| watch::Sender::new(None)).collect(),
         }
     }
 
@@ -100,26 +100,26 @@ impl Cluster {
     }
 
     pub(crate) fn is_in_use(&self, shard: u8) -> bool {
-        let roster = self.roster.borrow();
+        let membership = self.membership.borrow();
         match owner_of(shard) {
-            Some(node) => roster.nodes.get(&node).is_some_and(|member| member.tenure.is_some()),
-            None => usize::from(shard) < roster.groups.len(),
+            Some(node) => membership.nodes.get(&node).is_some_and(|member| member.session_epoch.is_some()),
+            None => usize::from(shard) < membership.groups.len(),
         }
     }
 
     /// The shard, while this node serves it.
     pub(crate) fn serving(&self, shard: u8) -> Option<Arc<Engine>> {
-        self.hosting(shard).map(|hosting| hosting.engine.clone())
+        self.leader_handle(shard).map(|leader| leader.engine.clone())
     }
 
-    fn hosting(&self, shard: u8) -> Option<Arc<Hosting>> {
-        self.hostings.get(usize::from(shard))?.borrow().clone()
+    fn leader_handle(&self, shard: u8) -> Option<Arc<LeaderHandle>> {
+        self.leader_handles.get(usize::from(shard))?.borrow().clone()
     }
 
-    async fn await_hosting(&self, shard: u8) -> Option<Arc<Hosting>> {
-        let mut hosting = self.hostings.get(usize::from(shard))?.subscribe();
-        let _ = self.tenure.subscribe().wait_for(Option::is_some).await;
-        hosting.wait_for(Option::is_some).await.ok()?.clone()
+    async fn await_leader_handle(&self, shard: u8) -> Option<Arc<LeaderHandle>> {
+        let mut leader = self.leader_handles.get(usize::from(shard))?.subscribe();
+        let _ = self.session_epoch.subscribe().wait_for(Option::is_some).await;
+        leader.wait_for(Option::is_some).await.ok()?.clone()
     }
 
     async fn await_applied(&self, index: u64) {
@@ -129,16 +129,17 @@ impl Cluster {
     }
 
     pub(crate) fn check_in_service(&self) -> Result<()> {
-        if self.tenure.borrow().is_none() {
+        if self.session_epoch.borrow().is_none() {
             return Err(Error::Unavailable("this node is cut off from the cluster: connect to another".into()));
         }
         Ok(())
     }
 
     /// Whether the clients of this tenure are gone for good.
-    pub(crate) fn has_ended(&self, tenure: u64) -> bool {
+    pub(crate) fn has_ended(&self, session_epoch: u64) -> bool {
         // Read first: the roster is published before the index.
         let applied = *self.applied.borrow();
-        tenure <= applied && self.roster.borrow().nodes.values().all(|member| member.tenure != Some(tenure))
+        session_epoch <= applied
+            && self.membership.borrow().nodes.values().all(|member| member.session_epoch != Some(session_epoch))
     }
 }

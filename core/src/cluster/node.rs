@@ -8,14 +8,15 @@ use bytes::Bytes;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::catalog::Entry;
-use super::relay::{self, Hosting};
+use super::catalog::CatalogEntry;
+use super::relay::{self, LeaderHandle};
 use super::{
-    Cluster, Identity, MAX_GROUPS, MemberId, NodeId, Op, Replica, Replication, Roster, folder, scratch_shards,
+    CatalogOp, Cluster, MAX_GROUPS, MemberId, Membership, NodeId, NodeIdentity, Replica, Replication, folder,
+    scratch_shards,
 };
 use crate::adapter::Transport;
 use crate::admin::ClusterReport;
-use crate::broker::{Broker, Shared};
+use crate::broker::{Broker, BrokerState};
 use crate::codec;
 use crate::engine::{Engine, Environment, Workers};
 use crate::options::Options;
@@ -36,7 +37,7 @@ pub struct Node {
     pub(super) broker: Broker,
     pub(super) cluster: Arc<Cluster>,
     pub(super) root: Arc<Root>,
-    identity: Identity,
+    identity: NodeIdentity,
 }
 
 impl Node {
@@ -50,12 +51,12 @@ impl Node {
         let mut engines = Vec::new();
         for shard in scratch_shards(node.node) {
             let engine = Arc::new(Engine::open(root.shard(shard.into(), false)?, shard, limits, environment.clone())?);
-            cluster.hostings[usize::from(shard)].send_replace(Some(Hosting::new(engine.clone())));
+            cluster.leader_handles[usize::from(shard)].send_replace(Some(LeaderHandle::new(engine.clone())));
             engines.push(engine);
         }
         let workers = engines.iter().map(Workers::start).collect::<io::Result<_>>()?;
-        let broker = Broker(Arc::new(Shared::new(Shards::in_cluster(cluster.clone()), options, environment)));
-        broker.keep(workers, root.clone());
+        let broker = Broker(Arc::new(BrokerState::new(Shards::in_cluster(cluster.clone()), options, environment)));
+        broker.set_running(workers, root.clone());
         Ok(Self { broker, cluster, root, identity })
     }
 
@@ -71,14 +72,14 @@ impl Node {
                 replication.clone(),
             ));
             let node = self.clone();
-            self.broker.spawn(async move { node.cluster.keep_counting(&node.broker.0, shard).await });
+            self.broker.spawn(async move { node.cluster.keep_collecting_stats(&node.broker.0, shard).await });
         }
         let Self { broker, cluster, .. } = self.clone();
         self.broker.spawn(async move {
             let shared = &*broker.0;
             tokio::join!(
                 cluster.keep_proposing(&*replication),
-                cluster.keep_time(shared),
+                cluster.watch_lease(shared),
                 cluster.keep_in_service(shared)
             );
         });
@@ -88,7 +89,7 @@ impl Node {
         &self.broker
     }
 
-    pub fn identity(&self) -> Identity {
+    pub fn identity(&self) -> NodeIdentity {
         self.identity
     }
 
@@ -108,17 +109,17 @@ impl Node {
     }
 
     /// The first entry of the catalog's log. Any later one like it does nothing.
-    pub fn founding_entry(&self, members: Vec<(MemberId, String)>) -> io::Result<Bytes> {
-        let legacy = folder::read_legacy(&self.root, &self.broker.0.options)?;
-        Ok(codec::encode(&Entry::Found { members, founder: self.identity.member, legacy }).into())
+    pub fn bootstrap_entry(&self, members: Vec<(MemberId, String)>) -> io::Result<Bytes> {
+        let initial = folder::read_initial_catalog(&self.root, &self.broker.0.options)?;
+        Ok(codec::encode(&CatalogEntry::Bootstrap { members, founder: self.identity.member, initial }).into())
     }
 
-    pub fn admission_entry(member: MemberId, address: String) -> Bytes {
-        codec::encode(&Entry::Admit(member, address)).into()
+    pub fn add_node_entry(member: MemberId, address: String) -> Bytes {
+        codec::encode(&CatalogEntry::AddNode(member, address)).into()
     }
 
-    pub fn loss_entry(node: NodeId, tenure: u64) -> Bytes {
-        codec::encode(&Entry::Lose(node, tenure)).into()
+    pub fn expire_session_entry(node: NodeId, session_epoch: u64) -> Bytes {
+        codec::encode(&CatalogEntry::ExpireSession(node, session_epoch)).into()
     }
 
     /// `entry` is `None` for one that only the log itself needs.
@@ -140,26 +141,26 @@ impl Node {
     }
 
     /// Serves a stream from [`Replication::dial`].
-    pub async fn host(&self, guest: NodeId, shard: u8, transport: Box<dyn Transport>) -> io::Result<()> {
-        relay::serve(self.broker.0.clone(), self.cluster.clone(), shard, guest, transport).await
+    pub async fn serve_relay(&self, peer: NodeId, shard: u8, transport: Box<dyn Transport>) -> io::Result<()> {
+        relay::serve(self.broker.0.clone(), self.cluster.clone(), shard, peer, transport).await
     }
 
     pub async fn await_service(&self) {
-        let _ = self.cluster.tenure.subscribe().wait_for(Option::is_some).await;
+        let _ = self.cluster.session_epoch.subscribe().wait_for(Option::is_some).await;
     }
 
     /// Tells the others that this node is stopping. Its clients must be gone.
     pub async fn leave(&self) {
         self.broker.evict_all("the broker has stopped");
-        self.cluster.tenure.send_replace(None);
-        let _ = self.cluster.propose(Op::Leave).await;
+        self.cluster.session_epoch.send_replace(None);
+        let _ = self.cluster.propose(CatalogOp::Leave).await;
     }
 }
 
 /// None of these block.
 impl Node {
-    pub fn roster(&self) -> watch::Receiver<Arc<Roster>> {
-        self.cluster.roster.subscribe()
+    pub fn membership(&self) -> watch::Receiver<Arc<Membership>> {
+        self.cluster.membership.subscribe()
     }
 
     /// The index of the catalog's last applied entry.
@@ -169,8 +170,8 @@ impl Node {
 
     /// Until then, no change to the catalog will be answered before this node has applied it.
     pub fn extend_lease(&self, until: Instant) {
-        if self.cluster.standing.extend(until) {
-            self.broker.0.nudge_publishers();
+        if self.cluster.node_lease.extend(until) {
+            self.broker.0.notify_publishers();
         }
     }
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::timeout;
 
-use super::catalog::{Entry, Op, Outcome};
+use super::catalog::{CatalogEntry, CatalogOp, CatalogOutcome};
 use super::{Cluster, Replication};
 use crate::codec;
 use crate::error::{Error, Result};
@@ -17,26 +17,26 @@ const BATCH: usize = 256;
 const RETRY_AFTER: Duration = Duration::from_millis(25);
 
 /// How long a caller waits for a majority.
-const PATIENCE: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
-type Reply = oneshot::Sender<Result<Outcome>>;
+type Reply = oneshot::Sender<Result<CatalogOutcome>>;
 
 #[derive(Default)]
 pub(super) struct Proposer {
-    line: Mutex<VecDeque<(Op, Option<Reply>)>>,
+    line: Mutex<VecDeque<(CatalogOp, Option<Reply>)>>,
     has_line: Notify,
     /// The serial of this node's last applied batch, and its outcomes.
-    applied: Mutex<Option<(u64, Vec<Result<Outcome>>)>>,
+    applied: Mutex<Option<(u64, Vec<Result<CatalogOutcome>>)>>,
     has_applied: Notify,
 }
 
 impl Proposer {
-    pub(super) fn handle_applied(&self, serial: u64, outcomes: Vec<Result<Outcome>>) {
+    pub(super) fn handle_applied(&self, serial: u64, outcomes: Vec<Result<CatalogOutcome>>) {
         *self.applied.lock() = Some((serial, outcomes));
         self.has_applied.notify_one();
     }
 
-    async fn outcomes(&self, serial: u64) -> Vec<Result<Outcome>> {
+    async fn outcomes(&self, serial: u64) -> Vec<Result<CatalogOutcome>> {
         loop {
             if let Some((_, outcomes)) = self.applied.lock().take_if(|applied| applied.0 == serial) {
                 return outcomes;
@@ -48,18 +48,18 @@ impl Proposer {
 
 impl Cluster {
     /// Returns once every node that serves clients has carried it out.
-    pub(crate) async fn propose(&self, op: Op) -> Result<Outcome> {
+    pub(crate) async fn propose(&self, op: CatalogOp) -> Result<CatalogOutcome> {
         let (reply, outcome) = oneshot::channel();
-        self.line_up(op, Some(reply));
-        let outcome = timeout(PATIENCE, outcome).await.ok().and_then(Result::ok);
+        self.enqueue(op, Some(reply));
+        let outcome = timeout(REQUEST_TIMEOUT, outcome).await.ok().and_then(Result::ok);
         outcome.ok_or_else(|| Error::Unavailable("a majority of the cluster's nodes does not answer".into()))?
     }
 
-    pub(crate) fn propose_and_forget(&self, op: Op) {
-        self.line_up(op, None);
+    pub(crate) fn propose_and_forget(&self, op: CatalogOp) {
+        self.enqueue(op, None);
     }
 
-    fn line_up(&self, op: Op, reply: Option<Reply>) {
+    fn enqueue(&self, op: CatalogOp, reply: Option<Reply>) {
         self.proposer.line.lock().push_back((op, reply));
         self.proposer.has_line.notify_one();
     }
@@ -67,21 +67,21 @@ impl Cluster {
     pub(super) async fn keep_proposing(&self, replication: &dyn Replication) {
         for serial in 1.. {
             let (ops, replies) = self.next_batch().await;
-            let batch = Entry::Batch { node: self.node, incarnation: self.incarnation, serial, ops };
+            let batch = CatalogEntry::Batch { node: self.node, incarnation: self.incarnation, serial, ops };
             let entry = Bytes::from(codec::encode(&batch));
             while let Err(error) = replication.propose(entry.clone()).await {
                 tracing::debug!(%error, "a change to the catalog is proposed again");
                 tokio::time::sleep(RETRY_AFTER).await;
             }
             // They never come if a snapshot takes this node past the batch.
-            let outcomes = timeout(PATIENCE / 3, self.proposer.outcomes(serial)).await.unwrap_or_default();
+            let outcomes = timeout(REQUEST_TIMEOUT / 3, self.proposer.outcomes(serial)).await.unwrap_or_default();
             for (reply, outcome) in replies.into_iter().zip(outcomes) {
                 let _ = reply.map(|reply| reply.send(outcome));
             }
         }
     }
 
-    async fn next_batch(&self) -> (Vec<Op>, Vec<Option<Reply>>) {
+    async fn next_batch(&self) -> (Vec<CatalogOp>, Vec<Option<Reply>>) {
         loop {
             let batch: (Vec<_>, Vec<_>) = {
                 let mut line = self.proposer.line.lock();

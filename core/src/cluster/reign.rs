@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tokio::task::JoinSet;
 
 use super::Cluster;
-use super::relay::Hosting;
+use super::relay::LeaderHandle;
 use super::replica::{Entry, Replica};
 use crate::engine::Engine;
 use crate::{codec, forward, kept};
@@ -15,17 +15,17 @@ use crate::{codec, forward, kept};
 /// Frames are gathered into entries of about this size.
 const ENTRY_BYTES: usize = 1 << 20;
 
-pub(super) struct Reign {
+pub(super) struct Leadership {
     pub index: u64,
     cluster: Arc<Cluster>,
     shard: u8,
     _tasks: JoinSet<()>,
 }
 
-impl Drop for Reign {
+impl Drop for Leadership {
     fn drop(&mut self) {
-        if let Some(hosting) = self.cluster.hostings[usize::from(self.shard)].send_replace(None) {
-            hosting.ended.cancel();
+        if let Some(leader) = self.cluster.leader_handles[usize::from(self.shard)].send_replace(None) {
+            leader.ended.cancel();
         }
     }
 }
@@ -33,14 +33,14 @@ impl Drop for Reign {
 /// The entries that a leader is to propose, in order. If one is not committed, the reign must end.
 pub struct Entries {
     reign: u64,
-    hosting: Arc<Hosting>,
+    leader: Arc<LeaderHandle>,
 }
 
 impl Entries {
     /// Returns `None` once the reign has ended.
     pub async fn next(&self) -> Option<Bytes> {
-        let engine: &Engine = &self.hosting.engine;
-        let (first_serial, frames) = self.hosting.ended.run_until_cancelled(engine.next_frames(ENTRY_BYTES)).await?;
+        let engine: &Engine = &self.leader.engine;
+        let (first_serial, frames) = self.leader.ended.run_until_cancelled(engine.next_frames(ENTRY_BYTES)).await?;
         let mut entry = Vec::with_capacity(32 + frames.iter().map(crate::shard::Frame::len).sum::<usize>());
         codec::encode_into(&Entry::Frames { reign: self.reign, first_serial, frames }, &mut entry);
         Some(entry.into())
@@ -48,7 +48,7 @@ impl Entries {
 
     /// Names the oldest entry that awaits its commit.
     pub fn first_uncommitted(&self) -> Option<u64> {
-        self.hosting.engine.with(|shard| shard.first_uncommitted())
+        self.leader.engine.with(|shard| shard.first_uncommitted())
     }
 }
 
@@ -62,22 +62,22 @@ impl Replica {
         if !engine.with(|shard| shard.highest_queue <= last_queue && shard.lead(index)) {
             return Ok(None);
         }
-        cluster.align(&broker.0, self.shard, &engine);
+        cluster.reconcile(&broker.0, self.shard, &engine);
         engine.with(|shard| shard.begin_serving());
         let mut tasks = JoinSet::new();
         let shards = broker.0.shards.with_local(self.shard, engine.clone());
         tasks.spawn(forward::run(broker.clone(), shards, self.shard, engine.clone()));
         if self.shard == kept::SHARD {
-            broker.0.load_kept(&engine)?;
+            broker.0.load_wills(&engine)?;
             tasks.spawn(kept::run(broker.clone(), engine.clone()));
         }
-        let hosting = Hosting::new(engine);
-        cluster.hostings[usize::from(self.shard)].send_replace(Some(hosting.clone()));
-        self.reign = Some(Reign { index, cluster: cluster.clone(), shard: self.shard, _tasks: tasks });
-        Ok(Some(Entries { reign: index, hosting }))
+        let leader = LeaderHandle::new(engine);
+        cluster.leader_handles[usize::from(self.shard)].send_replace(Some(leader.clone()));
+        self.reign = Some(Leadership { index, cluster: cluster.clone(), shard: self.shard, _tasks: tasks });
+        Ok(Some(Entries { reign: index, leader }))
     }
 
-    pub fn is_reigning(&self) -> bool {
+    pub fn is_leader(&self) -> bool {
         self.reign.is_some()
     }
 }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
 use super::Node;
-use super::reign::Reign;
+use super::reign::Leadership;
 use crate::codec;
 use crate::engine::{Engine, Workers};
 use crate::housekeeping;
@@ -39,25 +39,25 @@ const FRAMES: u8 = 1;
 pub struct Replica {
     pub(super) node: Node,
     pub(super) shard: u8,
-    pub(super) reign: Option<Reign>,
+    pub(super) reign: Option<Leadership>,
     /// Only `None` while it is being replaced.
-    copy: Option<Working>,
+    copy: Option<RunningReplica>,
 }
 
 /// Dropped in this order.
-struct Working {
+struct RunningReplica {
     _ticker: JoinSet<()>,
     _workers: Workers,
     engine: Arc<Engine>,
 }
 
 /// The files of a checkpoint, which stay as they are until this is dropped.
-pub struct Frozen {
+pub struct SnapshotFiles {
     pub directory: PathBuf,
     pub tag: Vec<u8>,
 }
 
-impl Drop for Frozen {
+impl Drop for SnapshotFiles {
     fn drop(&mut self) {
         let _ = std::fs::remove_dir_all(&self.directory);
     }
@@ -71,14 +71,14 @@ impl Replica {
     }
 
     fn load(&mut self, index: Option<Index>) -> io::Result<()> {
-        let (shared, shards) = (&self.node.broker.0, self.node.cluster.roster.borrow().nodes.len().max(1));
+        let (shared, shards) = (&self.node.broker.0, self.node.cluster.membership.borrow().nodes.len().max(1));
         let limits = Limits::with_cache(shared.options.cache_size / shards);
         let folder = self.node.root.replica(self.shard)?;
         let recovered = store::recover_replica(folder, index, self.shard, limits, shared.environment.clock.read())?;
         let engine = Arc::new(Engine::new(recovered, limits, shared.environment.clone()));
         let mut ticker = JoinSet::new();
-        ticker.spawn(housekeeping::tick(self.node.broker.clone(), engine.clone()));
-        self.copy = Some(Working { _ticker: ticker, _workers: Workers::start(&engine)?, engine });
+        ticker.spawn(housekeeping::run_timers(self.node.broker.clone(), engine.clone()));
+        self.copy = Some(RunningReplica { _ticker: ticker, _workers: Workers::start(&engine)?, engine });
         Ok(())
     }
 
@@ -93,8 +93,8 @@ impl Replica {
 
     /// What was given with the last entry that a checkpoint covers. The log must be kept from there on. It is empty
     /// before the first checkpoint.
-    pub fn saved_tag(&self) -> io::Result<Vec<u8>> {
-        Ok(self.engine()?.with(|shard| shard.saved_tag()))
+    pub fn saved_applied_state(&self) -> io::Result<Vec<u8>> {
+        Ok(self.engine()?.with(|shard| shard.saved_applied_state()))
     }
 
     /// Applies a committed entry, or with `None` one that only the log itself needs. Returns false if that takes
@@ -115,7 +115,7 @@ impl Replica {
                 })?,
             },
         }
-        engine.with(|shard| shard.set_tag(tag));
+        engine.with(|shard| shard.set_applied_state(tag));
         Ok(true)
     }
 
@@ -128,7 +128,7 @@ impl Replica {
         self.reign.is_none() && self.engine().is_ok_and(|engine| engine.with(|shard| shard.is_congested()))
     }
 
-    /// Ends the reign, if there is one, and goes back to the last checkpoint. All entries after [`Self::saved_tag`]
+    /// Ends the reign, if there is one, and goes back to the last checkpoint. All entries after [`Self::saved_applied_state`]
     /// must then be applied again.
     pub fn rewind(&mut self) -> io::Result<()> {
         let index = self.close().map(|engine| engine.index());
@@ -144,22 +144,22 @@ impl Replica {
     }
 
     /// Returns what does the blocking work, so that entries can be applied meanwhile.
-    pub fn freezer(&self) -> io::Result<impl FnOnce() -> io::Result<Frozen> + Send + use<>> {
+    pub fn snapshot_builder(&self) -> io::Result<impl FnOnce() -> io::Result<SnapshotFiles> + Send + use<>> {
         let (engine, root) = (self.engine()?.clone(), self.node.root.clone());
         Ok(move || {
-            let mut frozen = Frozen { directory: root.transit_directory()?, tag: Vec::new() };
-            frozen.tag = engine.freeze(&frozen.directory)?;
+            let mut frozen = SnapshotFiles { directory: root.transit_directory()?, tag: Vec::new() };
+            frozen.tag = engine.snapshot_files(&frozen.directory)?;
             Ok(frozen)
         })
     }
 
-    /// An empty directory for the files of another node's [`Frozen`].
-    pub fn incoming(node: &Node) -> io::Result<Frozen> {
-        Ok(Frozen { directory: node.root.transit_directory()?, tag: Vec::new() })
+    /// An empty directory for the files of another node's [`SnapshotFiles`].
+    pub fn incoming(node: &Node) -> io::Result<SnapshotFiles> {
+        Ok(SnapshotFiles { directory: node.root.transit_directory()?, tag: Vec::new() })
     }
 
     /// Replaces all that this replica holds. The files must be synced.
-    pub fn install(&mut self, files: Frozen) -> io::Result<()> {
+    pub fn install(&mut self, files: SnapshotFiles) -> io::Result<()> {
         self.close();
         self.node.root.replace_replica(self.shard, &files.directory)?;
         self.load(None)

@@ -39,11 +39,11 @@ pub(crate) fn owner_of(shard: u8) -> Option<NodeId> {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Roster {
+pub struct Membership {
     pub nodes: BTreeMap<NodeId, Member>,
     /// By shard.
     pub groups: Vec<Group>,
-    pub expelled: BTreeSet<MemberId>,
+    pub removed: BTreeSet<MemberId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,7 +51,7 @@ pub struct Member {
     pub id: MemberId,
     pub address: String,
     /// While it serves clients: the index of the entry with which it began to.
-    pub tenure: Option<u64>,
+    pub session_epoch: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,20 +59,20 @@ pub struct Group {
     replicas: u8,
     pub nodes: BTreeSet<NodeId>,
     /// Its first voters.
-    pub founders: BTreeSet<MemberId>,
+    pub first_voters: BTreeSet<MemberId>,
 }
 
-impl Roster {
+impl Membership {
     /// The first `adopted` shards hold what `founder` stored as a single node.
-    pub(crate) fn found(members: Vec<(MemberId, String)>, founder: MemberId, adopted: u8) -> Self {
-        let mut roster = Self::default();
+    pub(crate) fn bootstrap(members: Vec<(MemberId, String)>, founder: MemberId, adopted: u8) -> Self {
+        let mut membership = Self::default();
         for (id, address) in members {
-            roster.nodes.insert(node_of(id), Member { id, address, tenure: None });
+            membership.nodes.insert(node_of(id), Member { id, address, session_epoch: None });
         }
-        let (nodes, founders) = (BTreeSet::from([node_of(founder)]), BTreeSet::from([founder]));
-        roster.groups = vec![Group { replicas: DEFAULT_REPLICAS, nodes, founders }; adopted.into()];
-        roster.fill_groups();
-        roster
+        let (nodes, first_voters) = (BTreeSet::from([node_of(founder)]), BTreeSet::from([founder]));
+        membership.groups = vec![Group { replicas: DEFAULT_REPLICAS, nodes, first_voters }; adopted.into()];
+        membership.fill_groups();
+        membership
     }
 
     pub fn has(&self, member: MemberId) -> bool {
@@ -87,25 +87,25 @@ impl Roster {
     }
 
     /// Adds a node, gives one a new address, or replaces one whose data is lost.
-    pub(crate) fn admit(&mut self, id: MemberId, address: String) {
+    pub(crate) fn add_node(&mut self, id: MemberId, address: String) {
         match self.nodes.get_mut(&node_of(id)) {
             Some(known) if known.id == id => known.address = address,
-            _ if self.expelled.contains(&id) => {}
+            _ if self.removed.contains(&id) => {}
             _ => {
                 self.remove(node_of(id));
-                self.nodes.insert(node_of(id), Member { id, address, tenure: None });
+                self.nodes.insert(node_of(id), Member { id, address, session_epoch: None });
                 self.fill_groups();
             }
         }
     }
 
-    pub(crate) fn expel(&mut self, node: NodeId) {
+    pub(crate) fn remove_node(&mut self, node: NodeId) {
         self.remove(node);
         self.fill_groups();
     }
 
     fn remove(&mut self, node: NodeId) {
-        self.expelled.extend(self.nodes.remove(&node).map(|member| member.id));
+        self.removed.extend(self.nodes.remove(&node).map(|member| member.id));
         for group in &mut self.groups {
             group.nodes.remove(&node);
         }
@@ -124,7 +124,7 @@ impl Roster {
                 self.groups[shard].nodes.insert(node);
             }
             if is_new {
-                self.groups[shard].founders = self.members_of(Some(shard as u8));
+                self.groups[shard].first_voters = self.members_of(Some(shard as u8));
             }
         }
     }
@@ -132,7 +132,7 @@ impl Roster {
     fn add_group(&mut self, replicas: u8) -> bool {
         let has_room = self.groups.len() < MAX_GROUPS.into();
         if has_room {
-            self.groups.push(Group { replicas, nodes: BTreeSet::new(), founders: BTreeSet::new() });
+            self.groups.push(Group { replicas, nodes: BTreeSet::new(), first_voters: BTreeSet::new() });
         }
         has_room
     }
@@ -157,8 +157,8 @@ impl Roster {
     }
 
     /// The running node to which a duty falls. A node's coming or going moves only its own.
-    pub(crate) fn on_duty(&self, duty: &str) -> Option<NodeId> {
-        let running = self.nodes.iter().filter(|(_, member)| member.tenure.is_some()).map(|(&node, _)| node);
+    pub(crate) fn owner_of_task(&self, duty: &str) -> Option<NodeId> {
+        let running = self.nodes.iter().filter(|(_, member)| member.session_epoch.is_some()).map(|(&node, _)| node);
         running.max_by_key(|&node| twox_hash::XxHash3_64::oneshot_with_seed(node.into(), duty.as_bytes()))
     }
 }
@@ -167,29 +167,29 @@ impl Roster {
 mod tests {
     use super::*;
 
-    fn founded(nodes: u64) -> Roster {
-        Roster::found((1..=nodes).map(|node| (0x100 | node, String::new())).collect(), 0x101, 0)
+    fn founded(nodes: u64) -> Membership {
+        Membership::bootstrap((1..=nodes).map(|node| (0x100 | node, String::new())).collect(), 0x101, 0)
     }
 
     #[test]
     fn groups_keep_their_size_as_nodes_come_and_go() {
         for seed in 0..50 {
-            let (mut rng, mut roster) = (fastrand::Rng::with_seed(seed), founded(3));
+            let (mut rng, mut membership) = (fastrand::Rng::with_seed(seed), founded(3));
             for step in 2..40 {
-                let (node, before) = (rng.u8(1..=MAX_NODES), roster.clone());
+                let (node, before) = (rng.u8(1..=MAX_NODES), membership.clone());
                 match rng.u8(0..3) {
-                    0 => roster.admit(step << 8 | u64::from(node), String::new()),
-                    1 if roster.nodes.len() > 3 => roster.expel(node),
+                    0 => membership.add_node(step << 8 | u64::from(node), String::new()),
+                    1 if membership.nodes.len() > 3 => membership.remove_node(node),
                     _ => {
                         let replicas = rng.u8(1..12);
-                        let shard = usize::from(roster.place(step, Some(replicas)));
-                        assert!(roster.groups[shard].replicas >= replicas.min(MAX_NODES), "seed {seed}");
+                        let shard = usize::from(membership.place(step, Some(replicas)));
+                        assert!(membership.groups[shard].replicas >= replicas.min(MAX_NODES), "seed {seed}");
                     }
                 }
-                for (shard, group) in (0..).zip(&roster.groups) {
-                    assert_eq!(group.nodes.len(), roster.nodes.len().min(group.replicas.into()), "seed {seed}");
-                    let (was, is) = (before.members_of(Some(shard)), roster.members_of(Some(shard)));
-                    assert!(was.difference(&is).all(|gone| roster.expelled.contains(gone)), "seed {seed}");
+                for (shard, group) in (0..).zip(&membership.groups) {
+                    assert_eq!(group.nodes.len(), membership.nodes.len().min(group.replicas.into()), "seed {seed}");
+                    let (was, is) = (before.members_of(Some(shard)), membership.members_of(Some(shard)));
+                    assert!(was.difference(&is).all(|gone| membership.removed.contains(gone)), "seed {seed}");
                 }
             }
         }
@@ -197,9 +197,9 @@ mod tests {
 
     #[test]
     fn expelled_member_cannot_come_back() {
-        let mut roster = founded(3);
-        roster.admit(0x203, String::new());
-        roster.admit(0x103, String::new());
-        assert!(roster.has(0x203) && !roster.has(0x103));
+        let mut membership = founded(3);
+        membership.add_node(0x203, String::new());
+        membership.add_node(0x103, String::new());
+        assert!(membership.has(0x203) && !membership.has(0x103));
     }
 }

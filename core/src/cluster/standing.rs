@@ -8,16 +8,16 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-pub(super) const BEAT: Duration = Duration::from_millis(100);
+pub(super) const TICK: Duration = Duration::from_millis(100);
 
 /// A process that stands still for this many milliseconds may have been replaced as a leader.
-pub(super) const STALL: u64 = 500;
+pub(super) const PAUSE_THRESHOLD: u64 = 500;
 
 /// For how long after a stall deliveries from before it may still turn up.
-const DOUBT: u64 = 1000;
+const PAUSE_MEMORY: u64 = 1000;
 
 /// Times are milliseconds since `start`.
-pub(crate) struct Standing {
+pub(crate) struct NodeLease {
     start: Instant,
     leased_until: AtomicU64,
     lapses: AtomicU64,
@@ -27,9 +27,9 @@ pub(crate) struct Standing {
 
 /// Equal at two moments only if the lease held all the time between them.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct Spell(u64);
+pub(crate) struct LeaseEpoch(u64);
 
-impl Standing {
+impl NodeLease {
     pub(super) fn new() -> Self {
         let [leased_until, lapses, last_beat, doubt_until] = [0; 4].map(AtomicU64::new);
         Self { start: Instant::now(), leased_until, lapses, last_beat, doubt_until }
@@ -39,8 +39,8 @@ impl Standing {
         self.start.elapsed().as_millis() as u64
     }
 
-    pub(crate) fn lease(&self) -> Option<Spell> {
-        (self.now() < self.leased_until.load(SeqCst)).then(|| Spell(self.lapses.load(SeqCst)))
+    pub(crate) fn lease(&self) -> Option<LeaseEpoch> {
+        (self.now() < self.leased_until.load(SeqCst)).then(|| LeaseEpoch(self.lapses.load(SeqCst)))
     }
 
     /// Returns whether the lease had run out.
@@ -55,17 +55,17 @@ impl Standing {
         Duration::from_millis(self.now().saturating_sub(self.leased_until.load(SeqCst)))
     }
 
-    pub(super) fn beat(&self) {
+    pub(super) fn tick(&self) {
         let now = self.now();
-        if now > self.last_beat.load(SeqCst) + STALL {
-            self.doubt_until.store(now + DOUBT, SeqCst);
+        if now > self.last_beat.load(SeqCst) + PAUSE_THRESHOLD {
+            self.doubt_until.store(now + PAUSE_MEMORY, SeqCst);
         }
         self.last_beat.store(now, SeqCst);
     }
 
     /// Whether what is delivered now may have gone to another consumer while this process stood still.
-    pub(crate) fn is_in_doubt(&self) -> bool {
+    pub(crate) fn recently_paused(&self) -> bool {
         let now = self.now();
-        now > self.last_beat.load(SeqCst) + STALL || now < self.doubt_until.load(SeqCst)
+        now > self.last_beat.load(SeqCst) + PAUSE_THRESHOLD || now < self.doubt_until.load(SeqCst)
     }
 }

@@ -4,13 +4,13 @@ use parking_lot::{Condvar, Mutex};
 
 /// Wakes one worker thread. A ring while it is awake ends its next wait at once.
 #[derive(Default)]
-pub(super) struct Bell {
+pub(super) struct Signal {
     rung: Mutex<bool>,
     sound: Condvar,
 }
 
-impl Bell {
-    pub(super) fn ring(&self) {
+impl Signal {
+    pub(super) fn notify(&self) {
         *self.rung.lock() = true;
         self.sound.notify_one();
     }

@@ -32,13 +32,13 @@ impl Checkpointer {
                 journal.start_segment();
                 journal.force_frame();
             }
-            shard.complete();
+            shard.run_dirty_queues();
             shard.snapshot(is_final)
         })
     }
 
     pub(crate) fn save(&mut self, engine: &Engine, snapshot: &Snapshot) -> io::Result<()> {
-        let _still = engine.store.index.keep_still();
+        let _still = engine.store.index.pause_writes();
         engine.store.index.save(snapshot)?;
         engine.with(|shard| shard.handle_saved(snapshot));
         self.indexer.note(snapshot);
@@ -48,7 +48,7 @@ impl Checkpointer {
 
     pub(crate) fn reclaim(&mut self, engine: &Engine) -> io::Result<()> {
         self.saved_since_reclaim = false;
-        let _still = engine.store.index.keep_still();
+        let _still = engine.store.index.pause_writes();
         self.reclaimer.pass(&engine.store, self.reclaim_below, engine.limits.segment_bytes)
     }
 
@@ -79,7 +79,7 @@ impl Checkpointer {
             }
             let may_index = !health.disk_is_low();
             if may_index {
-                let _still = engine.store.index.keep_still();
+                let _still = engine.store.index.pause_writes();
                 self.indexer.pass(engine)?;
             }
             let started = Instant::now();

@@ -6,8 +6,8 @@ use std::io;
 use std::ops::Range;
 
 use super::Engine;
-use crate::shard::{Level, QueueId, QueueKey, Seq, Snapshot};
-use crate::store::{NewTerms, Seen};
+use crate::shard::{LaneId, QueueId, QueueKey, Seq, Snapshot};
+use crate::store::{BrowsedEntry, NewSearchTerms};
 use crate::topics::Stored;
 use crate::topics::find::each_term;
 
@@ -41,7 +41,8 @@ impl Indexer {
             let (retained, indexed_below) =
                 (engine.with(|shard| shard.visible(topic)), engine.store.index.indexed_below(topic.id)?);
             let start = indexed_below.max(retained.start);
-            let mut new = NewTerms { topic: topic.id, retained_from: retained.start, end: start, hashes: Vec::new() };
+            let mut new =
+                NewSearchTerms { topic: topic.id, retained_from: retained.start, end: start, hashes: Vec::new() };
             let bytes = read_terms(engine, topic, retained.end, &mut new, left);
             left = (left.0.saturating_sub(new.hashes.len()), left.1.saturating_sub(bytes));
             let is_cut_short = new.end < retained.end;
@@ -60,12 +61,12 @@ impl Indexer {
 }
 
 /// Goes on from `new.end` towards `end`, and returns the bytes that it read. A damaged message is found by nothing.
-fn read_terms(engine: &Engine, topic: QueueKey, end: Seq, new: &mut NewTerms, most: (usize, usize)) -> usize {
+fn read_terms(engine: &Engine, topic: QueueKey, end: Seq, new: &mut NewSearchTerms, most: (usize, usize)) -> usize {
     let mut bytes = 0;
     while new.end < end && new.hashes.len() < most.0 && bytes < most.1 {
-        let seen = engine.look(topic, 0, new.end..end);
+        let seen = engine.browse(topic, 0, new.end..end);
         new.end = seen.last().map_or(end, |last| last.seq + 1);
-        for Seen { seq, message, .. } in seen {
+        for BrowsedEntry { seq, message, .. } in seen {
             let Ok(message) = message else { continue };
             bytes += message.size();
             each_term(&message, &engine.environment.dialects, |term| new.hashes.push((term.hash(), seq)));
@@ -74,8 +75,8 @@ fn read_terms(engine: &Engine, topic: QueueKey, end: Seq, new: &mut NewTerms, mo
     bytes
 }
 
-fn into_stored(seen: Vec<Seen>, topic: QueueKey) -> io::Result<Vec<Stored>> {
-    let stored = |Seen { seq, entry, message, .. }| {
+fn into_stored(seen: Vec<BrowsedEntry>, topic: QueueKey) -> io::Result<Vec<Stored>> {
+    let stored = |BrowsedEntry { seq, entry, message, .. }| {
         let (arrived_at, message) = (entry.map_or(0, |entry| entry.arrival), message.map_err(io::Error::other)?);
         Ok(Stored { offset: seq, arrived_at, message, topic: topic.id })
     };
@@ -84,16 +85,16 @@ fn into_stored(seen: Vec<Seen>, topic: QueueKey) -> io::Result<Vec<Stored>> {
 
 impl Engine {
     /// The first messages that a topic still has in `seqs`. It blocks.
-    pub(crate) fn stored(&self, topic: QueueKey, level: Level, seqs: Range<Seq>) -> io::Result<Vec<Stored>> {
-        into_stored(self.look(topic, level, seqs), topic)
+    pub(crate) fn stored(&self, topic: QueueKey, lane_id: LaneId, seqs: Range<Seq>) -> io::Result<Vec<Stored>> {
+        into_stored(self.browse(topic, lane_id, seqs), topic)
     }
 
     /// The same for its visible messages, passing over the damaged ones.
     pub(crate) fn intact(&self, topic: QueueKey, mut offsets: Range<Seq>) -> io::Result<Vec<Stored>> {
-        let mut seen = self.look(topic, 0, offsets.clone());
-        while let [Seen { seq, is_lasting_damage: true, .. }] = seen[..] {
+        let mut seen = self.browse(topic, 0, offsets.clone());
+        while let [BrowsedEntry { seq, is_lasting_damage: true, .. }] = seen[..] {
             offsets.start = seq + 1;
-            seen = self.look(topic, 0, offsets.clone());
+            seen = self.browse(topic, 0, offsets.clone());
         }
         into_stored(seen, topic)
     }

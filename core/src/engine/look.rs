@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::Engine;
 use crate::message::Dialects;
-use crate::shard::{Entry, Level, Need, QueueKey, Seq};
-use crate::store::{Seen, Store};
+use crate::shard::{Entry, LaneId, LoadKind, QueueKey, Seq};
+use crate::store::{BrowsedEntry, Store};
 use crate::time::Timestamp;
 
 /// Entries in one hold of the lock.
@@ -14,19 +14,19 @@ const AT_ONCE: usize = 512;
 
 impl Engine {
     /// The first unsettled messages in `seqs`, with their times as dates. Empty only if there is none.
-    pub(crate) fn look(&self, queue: QueueKey, level: Level, seqs: Range<Seq>) -> Vec<Seen> {
-        let glance = |seqs, most| self.with(|shard| shard.glance(queue, level, seqs, most, Need::Bodies));
-        while let Some(mut found) = glance(seqs.clone(), AT_ONCE) {
+    pub(crate) fn browse(&self, queue: QueueKey, lane_id: LaneId, seqs: Range<Seq>) -> Vec<BrowsedEntry> {
+        let plan = |seqs, most| self.with(|shard| shard.plan_browse(queue, lane_id, seqs, most, LoadKind::Bodies));
+        while let Some(mut found) = plan(seqs.clone(), AT_ONCE) {
             // An entry can be in the index while its record is still in the cache. A failure here comes again below.
             if self.store.fill_entries(&mut found.load).is_ok() {
                 self.with(|shard| shard.add_cached(&mut found.load));
             }
-            let mut seen = self.store.see(found);
+            let mut seen = self.store.browse(found);
             match seen.first() {
                 None if self.environment.health.failed_with().is_some() => break,
                 None => std::thread::sleep(Duration::from_millis(1)),
                 // What was settled meanwhile may rightly be gone from the disk.
-                Some(&Seen { seq, message: Err(_), .. }) if glance(seq..seq + 1, 1).is_none() => {}
+                Some(&BrowsedEntry { seq, message: Err(_), .. }) if plan(seq..seq + 1, 1).is_none() => {}
                 Some(_) => {
                     let clock = self.with(|shard| shard.clock());
                     for entry in seen.iter_mut().filter_map(|seen| seen.entry.as_mut()) {
@@ -43,22 +43,23 @@ impl Engine {
     pub(crate) fn first_arrival(
         &self,
         queue: QueueKey,
-        level: Level,
+        lane_id: LaneId,
         seqs: Range<Seq>,
     ) -> Option<(Seq, Option<Timestamp>)> {
-        let mut load = self.with(|shard| shard.glance(queue, level, seqs, 1, Need::Entries))?.load;
+        let mut load = self.with(|shard| shard.plan_browse(queue, lane_id, seqs, 1, LoadKind::Entries))?.load;
         self.store.fill(&mut load, 0, &Dialects::default());
         load.items.first().map(|item| (item.seq, item.entry.map(|entry| entry.arrival)))
     }
 
     /// The unsettled entries in `seqs`, as far as they can be read.
-    pub(crate) fn entries(&self, queue: QueueKey, level: Level, mut seqs: Range<Seq>) -> Vec<(Seq, Entry)> {
+    pub(crate) fn entries(&self, queue: QueueKey, lane_id: LaneId, mut seqs: Range<Seq>) -> Vec<(Seq, Entry)> {
         let mut found = Vec::new();
-        while let Some(mut glance) = self.with(|shard| shard.glance(queue, level, seqs.clone(), AT_ONCE, Need::Entries))
+        while let Some(mut plan) =
+            self.with(|shard| shard.plan_browse(queue, lane_id, seqs.clone(), AT_ONCE, LoadKind::Entries))
         {
-            self.store.fill(&mut glance.load, 0, &Dialects::default());
-            seqs.start = glance.load.items.last().map_or(seqs.end, |last| last.seq + 1);
-            found.extend(glance.load.items.iter().filter_map(|item| Some((item.seq, item.entry?))));
+            self.store.fill(&mut plan.load, 0, &Dialects::default());
+            seqs.start = plan.load.items.last().map_or(seqs.end, |last| last.seq + 1);
+            found.extend(plan.load.items.iter().filter_map(|item| Some((item.seq, item.entry?))));
         }
         found
     }
@@ -67,14 +68,14 @@ impl Engine {
     pub(crate) fn find_oldest(&self) {
         for start in (0..).step_by(AT_ONCE) {
             let Some(unknown) = self.with(|shard| shard.unknown_heads(start..start + AT_ONCE)) else { return };
-            let read = |(queue, level, seq): (QueueKey, Level, Seq)| {
-                let run = self.store.index.run(queue.id, level, seq).ok()??;
-                Some((queue, level, (seq, run.get(seq)?.arrival)))
+            let read = |(queue, lane_id, seq): (QueueKey, LaneId, Seq)| {
+                let run = self.store.index.run(queue.id, lane_id, seq).ok()??;
+                Some((queue, lane_id, (seq, run.get(seq)?.arrival)))
             };
             let heads: Vec<_> = unknown.into_iter().filter_map(read).collect();
             if !heads.is_empty() {
                 self.with(|shard| {
-                    heads.into_iter().for_each(|(queue, level, head)| shard.set_head(queue, level, head))
+                    heads.into_iter().for_each(|(queue, lane_id, head)| shard.set_head(queue, lane_id, head))
                 });
             }
         }
@@ -89,10 +90,10 @@ impl Engine {
     }
 
     /// Passes over the entries in `seqs` that arrived before `time`, which is the shard's.
-    pub(crate) fn skip_before(&self, queue: QueueKey, level: Level, mut seqs: Range<Seq>, time: Timestamp) -> Seq {
+    pub(crate) fn skip_before(&self, queue: QueueKey, lane_id: LaneId, mut seqs: Range<Seq>, time: Timestamp) -> Seq {
         while !seqs.is_empty() {
             let middle = seqs.start + (seqs.end - seqs.start) / 2;
-            match self.first_arrival(queue, level, middle..seqs.end) {
+            match self.first_arrival(queue, lane_id, middle..seqs.end) {
                 Some((seq, Some(arrival))) if arrival < time => seqs.start = seq + 1,
                 _ => seqs.end = middle,
             }

@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use self::bell::Bell;
+use self::bell::Signal;
 #[cfg(test)]
 pub(crate) use self::checkpointer::Checkpointer;
 pub(crate) use self::health::Health;
@@ -54,9 +54,9 @@ pub(crate) struct Engine {
     /// A copy of the shard's, for those who wait for it.
     synced: AtomicU64,
     has_synced: Notify,
-    writer: Bell,
-    loader: Bell,
-    checkpointer: Bell,
+    writer: Signal,
+    loader: Signal,
+    checkpointer: Signal,
     pub ticker: Notify,
     shipper: Notify,
     is_replica: bool,
@@ -78,9 +78,9 @@ impl Engine {
             limits,
             environment,
             has_synced: Notify::new(),
-            writer: Bell::default(),
-            loader: Bell::default(),
-            checkpointer: Bell::default(),
+            writer: Signal::default(),
+            loader: Signal::default(),
+            checkpointer: Signal::default(),
             ticker: Notify::new(),
             shipper: Notify::new(),
             is_retired: AtomicBool::new(false),
@@ -98,22 +98,22 @@ impl Engine {
         let guard = AbortOnPanic;
         shard.begin(now);
         let result = work(&mut shard);
-        let effects = shard.finish();
+        let effects = shard.end();
         std::mem::forget(guard);
         drop(shard);
 
-        let calls = effects.calls;
-        for (called, bell) in
-            [(calls.writer, &self.writer), (calls.loader, &self.loader), (calls.checkpointer, &self.checkpointer)]
+        let wakeups = effects.wakeups;
+        for (called, signal) in
+            [(wakeups.writer, &self.writer), (wakeups.loader, &self.loader), (wakeups.checkpointer, &self.checkpointer)]
         {
             if called {
-                bell.ring();
+                signal.notify();
             }
         }
-        if calls.ticker {
+        if wakeups.ticker {
             self.ticker.notify_one();
         }
-        if calls.shipper {
+        if wakeups.shipper {
             self.shipper.notify_one();
         }
         effects.wakers.into_iter().for_each(std::task::Waker::wake);

@@ -39,7 +39,7 @@ impl Engine {
     }
 
     /// Puts the last checkpoint's files into `directory`, and returns its tag. It blocks.
-    pub(crate) fn freeze(&self, directory: &Path) -> io::Result<Vec<u8>> {
-        self.store.freeze(directory)
+    pub(crate) fn snapshot_files(&self, directory: &Path) -> io::Result<Vec<u8>> {
+        self.store.snapshot_files(directory)
     }
 }

@@ -3,12 +3,12 @@ use std::io;
 use std::ops::Range;
 
 use super::Engine;
-use crate::shard::{Era, QueueId};
+use crate::shard::{Generation, QueueId};
 
 /// Neighbouring rows of one owner.
 pub(crate) struct RowPage {
     pub rows: BTreeMap<Vec<u8>, Vec<u8>>,
-    pub era: Era,
+    pub generation: Generation,
 }
 
 impl Engine {
@@ -25,6 +25,6 @@ impl Engine {
             };
         }
         keys.start = end;
-        Ok(RowPage { rows, era: overlay.era })
+        Ok(RowPage { rows, generation: overlay.generation })
     }
 }

@@ -6,7 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::checkpointer::Checkpointer;
-use super::{Bell, Engine, LogWriter};
+use super::{Engine, LogWriter, Signal};
 
 /// The threads of one shard. An error in any of them fails the broker.
 pub(crate) struct Workers {
@@ -18,7 +18,7 @@ pub(crate) struct Workers {
 struct Worker {
     thread: JoinHandle<()>,
     stop: Arc<AtomicBool>,
-    bell: fn(&Engine) -> &Bell,
+    signal: fn(&Engine) -> &Signal,
 }
 
 type Job = fn(&Engine, &dyn Fn() -> bool) -> io::Result<()>;
@@ -36,7 +36,7 @@ impl Workers {
         Ok(workers)
     }
 
-    fn spawn(&mut self, name: &'static str, bell: fn(&Engine) -> &Bell, job: Job) -> io::Result<()> {
+    fn spawn(&mut self, name: &'static str, signal: fn(&Engine) -> &Signal, job: Job) -> io::Result<()> {
         let (engine, stop) = (self.engine.clone(), Arc::new(AtomicBool::new(false)));
         let asked = stop.clone();
         let thread = thread::Builder::new().name(name.into()).spawn(move || {
@@ -45,7 +45,7 @@ impl Workers {
                 engine.environment.health.fail(error.to_string());
             }
         })?;
-        self.threads.insert(0, Worker { thread, stop, bell });
+        self.threads.insert(0, Worker { thread, stop, signal });
         Ok(())
     }
 }
@@ -55,7 +55,7 @@ impl Drop for Workers {
     fn drop(&mut self) {
         for worker in self.threads.drain(..) {
             worker.stop.store(true, Ordering::Release);
-            (worker.bell)(&self.engine).ring();
+            (worker.signal)(&self.engine).notify();
             let _ = worker.thread.join();
         }
     }

@@ -40,7 +40,7 @@ impl LogWriter {
 
     pub(crate) fn step(&mut self, engine: &Engine, force_sync: bool) -> io::Result<Step> {
         let (frames, sync) = engine.with(|shard| {
-            shard.complete();
+            shard.run_dirty_queues();
             let journal = shard.journal();
             let (frames, sync) = (journal.take_pending(), journal.wants_sync() || force_sync);
             journal.writer = match (sync, frames.is_empty()) {

@@ -17,7 +17,7 @@ fn truth(text: &str, headers: &Table) -> Option<bool> {
     }
 }
 
-fn parcel() -> Table {
+fn item() -> Table {
     let headers = [
         ("weight", Value::Int(12)),
         ("price", Value::Decimal { scale: 2, digits: 1999 }),
@@ -45,7 +45,7 @@ fn parcel() -> Table {
 #[track_caller]
 fn assert_all(expected: Option<bool>, conditions: &[&str]) {
     for text in conditions {
-        assert_eq!(truth(text, &parcel()), expected, "{text}");
+        assert_eq!(truth(text, &item()), expected, "{text}");
     }
 }
 
@@ -141,7 +141,7 @@ fn longest(start: &str, link: &str, end: &str) -> String {
 fn chains_may_fill_the_length_limit_but_not_pass_it() {
     on_a_small_stack(|| {
         for text in [longest("", "a OR ", "fragile"), longest("", "1=1 AND ", "TRUE"), longest("2 IN (", "1,", "2)")] {
-            assert!(selects(&text, &parcel()));
+            assert!(selects(&text, &item()));
             let reason = Filter::parse(&format!("{text}        ")).unwrap_err().to_string();
             assert!(reason.contains("the limit is 4096"), "{reason}");
         }
@@ -152,8 +152,8 @@ fn chains_may_fill_the_length_limit_but_not_pass_it() {
 fn deep_nesting_is_refused_without_exhausting_the_stack() {
     on_a_small_stack(|| {
         let allowed = MAX_DEPTH - 2;
-        assert!(selects(&format!("{}weight = 12{}", "(".repeat(allowed), ")".repeat(allowed)), &parcel()));
-        assert!(selects(&format!("{}fragile", "NOT ".repeat(allowed)), &parcel()));
+        assert!(selects(&format!("{}weight = 12{}", "(".repeat(allowed), ")".repeat(allowed)), &item()));
+        assert!(selects(&format!("{}fragile", "NOT ".repeat(allowed)), &item()));
         assert!(Filter::parse(&longest("a IN ", "(", "")).is_err());
 
         let nests = ["(", "NOT ", "- ", "a OR (", "a IN (", "a BETWEEN (", "a LIKE (", "a CONTAINS ("];
@@ -196,7 +196,7 @@ fn like_agrees_with_trying_every_split() {
     }
 }
 
-/// A condition on [`parcel`] and its rank: 0 for false, 1 for unknown, 2 for true. `AND` is then the minimum.
+/// A condition on [`item`] and its rank: 0 for false, 1 for unknown, 2 for true. `AND` is then the minimum.
 fn random_condition(rng: &mut Rng, depth: u32) -> (String, usize) {
     if depth == 0 {
         let rank = rng.usize(..3);
@@ -214,7 +214,7 @@ fn random_condition(rng: &mut Rng, depth: u32) -> (String, usize) {
 fn random_conditions_follow_three_valued_logic() {
     for seed in 0..500 {
         let (text, rank) = random_condition(&mut Rng::with_seed(seed), seed as u32 % 5);
-        assert_eq!(truth(&text, &parcel()), [Some(false), None, Some(true)][rank], "seed {seed}: {text}");
+        assert_eq!(truth(&text, &item()), [Some(false), None, Some(true)][rank], "seed {seed}: {text}");
     }
 }
 

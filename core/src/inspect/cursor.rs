@@ -7,41 +7,41 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::shard::{Level, Seq};
+use crate::shard::{LaneId, Seq};
 
 /// Names a message within its queue, across restarts. Spots sort in the order of delivery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Spot {
-    pub(crate) level: Level,
+pub struct MessagePosition {
+    pub(crate) lane_id: LaneId,
     pub(crate) seq: Seq,
 }
 
-impl Spot {
+impl MessagePosition {
     /// Its number among the messages of its priority. In a stream, its offset.
     pub fn offset(&self) -> u64 {
         self.seq
     }
 }
 
-impl Ord for Spot {
+impl Ord for MessagePosition {
     fn cmp(&self, other: &Self) -> Ordering {
-        (Reverse(self.level), self.seq).cmp(&(Reverse(other.level), other.seq))
+        (Reverse(self.lane_id), self.seq).cmp(&(Reverse(other.lane_id), other.seq))
     }
 }
 
-impl PartialOrd for Spot {
+impl PartialOrd for MessagePosition {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl fmt::Display for Spot {
+impl fmt::Display for MessagePosition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.level, self.seq)
+        write!(f, "{}-{}", self.lane_id, self.seq)
     }
 }
 
-impl FromStr for Spot {
+impl FromStr for MessagePosition {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -53,7 +53,7 @@ impl FromStr for Spot {
 /// How far a pass through a queue has come. The text of a [`Spot`] is also that of the cursor just after it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
-    pub(super) last: Spot,
+    pub(super) last: MessagePosition,
     /// By level, where the pass ends. Empty if it follows the queue as it grows.
     pub(super) ends: Vec<Seq>,
 }
@@ -61,7 +61,7 @@ pub struct Cursor {
 impl Cursor {
     fn parse(text: &str) -> Option<Self> {
         let mut numbers = text.splitn(2 + 256, '-');
-        let last = Spot { level: numbers.next()?.parse().ok()?, seq: numbers.next()?.parse().ok()? };
+        let last = MessagePosition { lane_id: numbers.next()?.parse().ok()?, seq: numbers.next()?.parse().ok()? };
         Some(Self { last, ends: numbers.map(|end| end.parse().ok()).collect::<Option<_>>()? })
     }
 }
@@ -88,12 +88,12 @@ mod tests {
     #[test]
     fn cursors_come_back_from_their_text() {
         for ends in [Vec::new(), vec![0], vec![Seq::MAX; 256]] {
-            let cursor = Cursor { last: Spot { level: 255, seq: 17 }, ends };
+            let cursor = Cursor { last: MessagePosition { lane_id: 255, seq: 17 }, ends };
             assert_eq!(cursor.to_string().parse::<Cursor>().unwrap(), cursor);
         }
         for text in ["", "7", "256-1", "0--1", "0-1-", "a-b", &format!("0-1{}", "-1".repeat(257))] {
             assert!(text.parse::<Cursor>().is_err(), "{text}");
         }
-        assert!("0-1-2".parse::<Spot>().is_err());
+        assert!("0-1-2".parse::<MessagePosition>().is_err());
     }
 }

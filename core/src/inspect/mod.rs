@@ -12,18 +12,18 @@ mod trace;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::cursor::{Cursor, Spot};
-pub(crate) use self::removal::{Delete, Parcel, Transfer};
+pub use self::cursor::{Cursor, MessagePosition};
+pub(crate) use self::removal::{Delete, MovedMessage, Transfer};
 pub(crate) use self::search::Search;
 pub use self::selection::Selection;
-pub(crate) use self::trace::{Follow, Traces, Unfollow, Watch};
-pub use self::trace::{Happening, Scope, Step, Steps, Trace};
+pub(crate) use self::trace::{ReadTrace, StopTrace, TraceSpec, Traces};
+pub use self::trace::{Scope, Trace, TraceEvent, TraceRecord, TraceRecords};
 use crate::message::{Message, Value};
-use crate::shard::Slot;
+use crate::shard::MessageRef;
 
 /// What holds the messages.
 #[derive(Clone, Copy, Debug)]
-pub enum Source<'a> {
+pub enum BrowseSource<'a> {
     /// A queue or a stream.
     Queue(&'a str),
     /// The messages that wait in this delayed exchange.
@@ -35,7 +35,7 @@ pub enum Source<'a> {
 /// Which messages one call is about.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Query {
+pub struct BrowseQuery {
     pub selection: Selection,
     pub after: Option<Cursor>,
     /// Starts this many offsets before the end of each priority.
@@ -45,7 +45,7 @@ pub struct Query {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum State {
+pub enum MessageState {
     Ready,
     Unacked,
     /// It waits for its retry delay to pass.
@@ -59,8 +59,8 @@ pub enum State {
 
 /// A message as it was at one moment.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Sighting {
-    pub state: State,
+pub struct BrowsedMessage {
+    pub state: MessageState,
     /// In milliseconds since the Unix epoch.
     pub arrived_at: u64,
     /// When it expires, or if it is delayed when it is due.
@@ -69,7 +69,7 @@ pub struct Sighting {
     pub attempts: u32,
     /// With its body cut as asked.
     pub message: Message,
-    pub(crate) slot: Slot,
+    pub(crate) slot: MessageRef,
     last_death: Option<crate::message::Death>,
 }
 
@@ -89,9 +89,9 @@ pub struct Death {
     pub routing_keys: Vec<String>,
 }
 
-impl Sighting {
-    pub fn spot(&self) -> Spot {
-        Spot { level: self.slot.level, seq: self.slot.seq }
+impl BrowsedMessage {
+    pub fn position(&self) -> MessagePosition {
+        MessagePosition { lane_id: self.slot.lane_id, seq: self.slot.seq }
     }
 
     /// The size of the whole body.
@@ -121,7 +121,7 @@ impl Sighting {
 #[non_exhaustive]
 pub struct Page {
     /// The highest priority first, then the oldest. There may be few or none although more follow.
-    pub messages: Vec<Sighting>,
+    pub messages: Vec<BrowsedMessage>,
     /// How many were looked at.
     pub scanned: u64,
     /// `None` at the end.
@@ -148,7 +148,7 @@ pub enum Action {
 
 /// Why a chosen message stays where it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Skip {
+pub enum SkipReason {
     /// A consumer holds it, or it is already leaving.
     Unacked,
     /// It has left by itself meanwhile.
@@ -163,27 +163,27 @@ pub enum Skip {
     Damaged,
 }
 
-impl Skip {
+impl SkipReason {
     pub const ALL: [Self; 7] =
         [Self::Unacked, Self::Gone, Self::NoOrigin, Self::Unroutable, Self::Refused, Self::Forbidden, Self::Damaged];
 }
 
 #[derive(Debug, Default)]
 #[non_exhaustive]
-pub struct Acted {
+pub struct ActionResult {
     pub done: u64,
     pub scanned: u64,
     /// `None` at the end. It remembers where the queue ended at the first call, so that no message is taken twice.
     pub next: Option<Cursor>,
-    pub(crate) skipped: [u64; Skip::ALL.len()],
+    pub(crate) skipped: [u64; SkipReason::ALL.len()],
 }
 
-impl Acted {
-    pub fn skipped(&self, why: Skip) -> u64 {
+impl ActionResult {
+    pub fn skipped(&self, why: SkipReason) -> u64 {
         self.skipped[why as usize]
     }
 
-    pub(crate) fn count(&mut self, outcome: Result<(), Skip>) {
+    pub(crate) fn count(&mut self, outcome: Result<(), SkipReason>) {
         match outcome {
             Ok(()) => self.done += 1,
             Err(why) => self.skipped[why as usize] += 1,

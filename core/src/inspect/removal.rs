@@ -8,32 +8,32 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Skip;
-use crate::broker::Shared;
-use crate::call::{Call, Venue};
+use super::SkipReason;
+use crate::broker::BrokerState;
+use crate::call::{RpcContext, ShardRpc};
 use crate::client::{Event, Outbox};
 use crate::error::{Error, Result};
 use crate::message::{Draft, Message};
-use crate::shard::{QueueKey, Shard, Slot, Verdict};
+use crate::shard::{MessageRef, PublishStatus, QueueKey, Shard};
 use crate::topology::{Hop, Origin, Router, Vhost};
 
-type Outcomes = Vec<Result<(), Skip>>;
+type Outcomes = Vec<Result<(), SkipReason>>;
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Delete(pub Vec<Slot>);
+pub(crate) struct Delete(pub Vec<MessageRef>);
 
-impl Call for Delete {
-    type Answer = Outcomes;
+impl ShardRpc for Delete {
+    type Response = Outcomes;
 
-    async fn run(self, at: Venue) -> Result<Outcomes> {
+    async fn run(self, at: RpcContext) -> Result<Outcomes> {
         let outcomes = at.engine.with(|shard| self.0.into_iter().map(|slot| shard.delete(at.queue, slot)).collect());
-        at.sync().await.map(|()| outcomes)
+        at.fsync().await.map(|()| outcomes)
     }
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Parcel {
-    pub slot: Slot,
+pub(crate) struct MovedMessage {
+    pub slot: MessageRef,
     /// As it is to arrive.
     pub message: Message,
     /// Without one, it is routed like a new message.
@@ -44,66 +44,67 @@ pub(crate) struct Parcel {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Transfer {
     pub vhost: Arc<str>,
-    pub parcels: Vec<Parcel>,
+    pub items: Vec<MovedMessage>,
 }
 
-impl Call for Transfer {
-    type Answer = Outcomes;
+impl ShardRpc for Transfer {
+    type Response = Outcomes;
 
-    async fn run(self, at: Venue) -> Result<Outcomes> {
+    async fn run(self, at: RpcContext) -> Result<Outcomes> {
         // On a task of its own, so that nothing stays set aside if the caller hangs up.
-        tokio::spawn(self.carry_out(at)).await.map_err(|error| Error::Storage(error.to_string()))?
+        tokio::spawn(self.execute(at)).await.map_err(|error| Error::Storage(error.to_string()))?
     }
 }
 
 impl Transfer {
-    async fn carry_out(self, at: Venue) -> Result<Outcomes> {
+    async fn execute(self, at: RpcContext) -> Result<Outcomes> {
         let (shared, queue) = (&*at.shared, at.queue);
         let (vhost, mut router, mut outcomes) = (shared.vhost(&self.vhost)?, Router::default(), Outcomes::new());
-        let mut routed: Vec<_> = self.parcels.iter().map(|it| (it, it.route(&mut router, &vhost, shared))).collect();
+        let mut routed: Vec<_> = self.items.iter().map(|it| (it, it.route(&mut router, &vhost, shared))).collect();
         at.engine.with(|shard| {
-            routed.retain(|(parcel, hops)| {
-                let taken = if hops.is_empty() { Err(Skip::Unroutable) } else { shard.set_aside(queue, parcel.slot) };
+            routed.retain(|(item, hops)| {
+                let taken =
+                    if hops.is_empty() { Err(SkipReason::Unroutable) } else { shard.set_aside(queue, item.slot) };
                 taken.inspect_err(|&why| outcomes.push(Err(why))).is_ok()
             });
         });
 
         let (mut outbox, mut staged) = (Outbox::for_broker(Arc::default()), Vec::new());
-        for (parcel, hops) in &routed {
-            let parts = parcel.message.parts();
+        for (item, hops) in &routed {
+            let parts = item.message.parts();
             let (annotations, token) = (parts.annotations(), Some(staged.len() as u64));
             match outbox.stage(&parts.to_draft(annotations.as_ref()), hops, token, &shared.environment.dialects) {
-                Ok(()) => staged.push(parcel.slot),
-                Err(_) => outcomes.push(at.engine.with(|shard| conclude(shard, queue, parcel.slot, false))),
+                Ok(()) => staged.push(item.slot),
+                Err(_) => outcomes.push(at.engine.with(|shard| conclude(shard, queue, item.slot, false))),
             }
         }
         let is_here =
             |hop: &Hop| shared.shards.serving(hop.place.shard).is_some_and(|engine| Arc::ptr_eq(&engine, &at.engine));
         if routed.iter().flat_map(|(_, hops)| hops).all(is_here) {
             at.engine.with(|shard| {
-                let verdicts = outbox.admit_to(shard).into_iter().zip(staged);
-                outcomes.extend(verdicts.map(|(is, slot)| conclude(shard, queue, slot, is != Verdict::Refused)));
+                let statuses = outbox.admit_to(shard).into_iter().zip(staged);
+                outcomes.extend(statuses.map(|(is, slot)| conclude(shard, queue, slot, is != PublishStatus::Refused)));
             });
         } else {
             let answers = confirms(outbox, staged.len(), shared).await.into_iter().zip(staged);
             at.engine.with(|shard| outcomes.extend(answers.map(|(taken, slot)| conclude(shard, queue, slot, taken))));
         }
-        at.sync().await.map(|()| outcomes)
+        at.fsync().await.map(|()| outcomes)
     }
 }
 
-fn conclude(shard: &mut Shard, queue: QueueKey, slot: Slot, has_arrived: bool) -> Result<(), Skip> {
+fn conclude(shard: &mut Shard, queue: QueueKey, slot: MessageRef, has_arrived: bool) -> Result<(), SkipReason> {
     if has_arrived {
         shard.remove_set_aside(queue, slot);
         Ok(())
     } else {
         shard.restore_set_aside(queue, slot);
-        Err(Skip::Refused)
+        Err(SkipReason::Refused)
     }
 }
 
 /// For each token below `count`, whether its message is safe.
-async fn confirms(mut outbox: Outbox, count: usize, shared: &Shared) -> Vec<bool> {
+async fn confirms(mut outbox: Outbox, count: usize, shared: &BrokerState) -> Vec<bool> {
     outbox.flush(&shared.shards);
     let (mut answers, mut events) = (vec![None; count], Vec::new());
     while answers.contains(&None) {
@@ -119,8 +120,8 @@ async fn confirms(mut outbox: Outbox, count: usize, shared: &Shared) -> Vec<bool
     answers.into_iter().flatten().collect()
 }
 
-impl Parcel {
-    fn route(&self, router: &mut Router, vhost: &Vhost, shared: &Shared) -> Vec<Hop> {
+impl MovedMessage {
+    fn route(&self, router: &mut Router, vhost: &Vhost, shared: &BrokerState) -> Vec<Hop> {
         let parts = self.message.parts();
         let annotations = parts.annotations();
         let address = match &self.queue {

@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
-use super::selection::Sieve;
-use super::{Cursor, Page, Query, Sighting, Spot};
-use crate::call::{Call, Venue};
+use super::selection::Matcher;
+use super::{BrowseQuery, BrowsedMessage, Cursor, MessagePosition, Page};
+use crate::call::{RpcContext, ShardRpc};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::message::{Dialects, Draft};
-use crate::shard::{Level, QueueKey, Seq, Slot};
-use crate::store::Seen;
+use crate::shard::{LaneId, MessageRef, QueueKey, Seq};
+use crate::store::BrowsedEntry;
 
 /// A page is full at this many bytes of messages, or after this long.
 const PAGE_BYTES: usize = 8 << 20;
@@ -27,7 +27,7 @@ static TURNS: Semaphore = Semaphore::const_new(1);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Search {
-    pub query: Query,
+    pub query: BrowseQuery,
     /// How much of each body to keep.
     pub truncate: usize,
     /// Whether to leave out what arrives after the first page.
@@ -36,28 +36,29 @@ pub(crate) struct Search {
     pub delayed: bool,
 }
 
-impl Call for Search {
-    type Answer = Page;
+impl ShardRpc for Search {
+    type Response = Page;
 
-    async fn run(self, at: Venue) -> Result<Page> {
+    async fn run(self, at: RpcContext) -> Result<Page> {
         let (started, dialects) = (Instant::now(), at.shared.environment.dialects.clone());
-        let Query { selection, after, last: tail, limit } = self.query;
+        let BrowseQuery { selection, after, last: tail, limit } = self.query;
         let for_sieve = dialects.clone();
-        let sieve = at.read(move |_, _| Ok(Sieve::new(selection, for_sieve))).await??;
+        let matcher = at.run_blocking(move |_, _| Ok(Matcher::new(selection, for_sieve))).await??;
         let mut ends = at.engine.with(|shard| shard.lane_ends(at.queue, self.delayed));
         if let Some(fixed) = after.as_ref().map(|cursor| &cursor.ends).filter(|fixed| !fixed.is_empty()) {
             ends = ends.iter().zip(fixed).map(|(now, fixed)| *now.min(fixed)).collect();
         }
         let last = after.map(|cursor| cursor.last);
-        let (mut stretches, truncate) = (stretches(&sieve, &ends, last), self.truncate);
+        let (mut stretches, truncate) = (stretches(&matcher, &ends, last), self.truncate);
         if let Some(tail) = tail {
-            for (level, seqs) in stretches.iter_mut().filter(|(level, _)| last.is_none_or(|last| last.level != *level))
+            for (lane_id, seqs) in
+                stretches.iter_mut().filter(|(lane_id, _)| last.is_none_or(|last| last.lane_id != *lane_id))
             {
-                seqs.start = seqs.start.max(ends[usize::from(*level)].saturating_sub(tail));
+                seqs.start = seqs.start.max(ends[usize::from(*lane_id)].saturating_sub(tail));
             }
         }
         let mut pass = Pass {
-            sieve,
+            matcher,
             dialects,
             stretches,
             is_placed: false,
@@ -71,7 +72,7 @@ impl Call for Search {
             let turn = TURNS.acquire().await;
             let is_full;
             (pass, is_full) = at
-                .read(move |engine, queue| {
+                .run_blocking(move |engine, queue| {
                     let is_full = pass.take_turn(engine, queue);
                     drop(turn);
                     Ok((pass, is_full))
@@ -89,24 +90,27 @@ impl Call for Search {
 }
 
 /// What there is to look at after `last`, with the first at the end.
-fn stretches(sieve: &Sieve, ends: &[Seq], last: Option<Spot>) -> Vec<(Level, Range<Seq>)> {
-    let end_of = |level: Level| ends.get(usize::from(level)).copied().unwrap_or(0);
-    if let Some(spots) = &sieve.selection.spots {
-        let left = spots.iter().rev().filter(|&&spot| spot.seq < end_of(spot.level) && Some(spot) > last);
-        return left.map(|spot| (spot.level, spot.seq..spot.seq + 1)).collect();
+fn stretches(matcher: &Matcher, ends: &[Seq], last: Option<MessagePosition>) -> Vec<(LaneId, Range<Seq>)> {
+    let end_of = |lane_id: LaneId| ends.get(usize::from(lane_id)).copied().unwrap_or(0);
+    if let Some(positions) = &matcher.selection.positions {
+        let left = positions
+            .iter()
+            .rev()
+            .filter(|&&position| position.seq < end_of(position.lane_id) && Some(position) > last);
+        return left.map(|position| (position.lane_id, position.seq..position.seq + 1)).collect();
     }
-    let levels = (0..=last.map_or(Level::MAX, |last| last.level)).take(ends.len());
-    let start_of = |level| last.filter(|last| last.level == level).map_or(0, |last| last.seq.saturating_add(1));
-    levels.map(|level| (level, start_of(level)..end_of(level))).collect()
+    let lane_ids = (0..=last.map_or(LaneId::MAX, |last| last.lane_id)).take(ends.len());
+    let start_of = |lane_id| last.filter(|last| last.lane_id == lane_id).map_or(0, |last| last.seq.saturating_add(1));
+    lane_ids.map(|lane_id| (lane_id, start_of(lane_id)..end_of(lane_id))).collect()
 }
 
 struct Pass {
-    sieve: Sieve,
+    matcher: Matcher,
     dialects: Dialects,
-    stretches: Vec<(Level, Range<Seq>)>,
+    stretches: Vec<(LaneId, Range<Seq>)>,
     /// Whether the current stretch starts at the selection's time.
     is_placed: bool,
-    last: Option<Spot>,
+    last: Option<MessagePosition>,
     limit: usize,
     truncate: usize,
     bytes: usize,
@@ -117,12 +121,12 @@ impl Pass {
     /// Returns whether it met a message for which the page has no room.
     fn take_turn(&mut self, engine: &Engine, queue: QueueKey) -> bool {
         let started = Instant::now();
-        while let Some((level, mut seqs)) = self.stretches.pop() {
-            if let Some(since) = self.sieve.selection.since.filter(|_| !self.is_placed) {
+        while let Some((lane_id, mut seqs)) = self.stretches.pop() {
+            if let Some(since) = self.matcher.selection.since.filter(|_| !self.is_placed) {
                 let since = engine.with(|shard| shard.clock().time_of(since));
-                seqs.start = engine.skip_before(queue, level, seqs.clone(), since);
+                seqs.start = engine.skip_before(queue, lane_id, seqs.clone(), since);
             }
-            let found = engine.look(queue, level, seqs.clone());
+            let found = engine.browse(queue, lane_id, seqs.clone());
             self.is_placed = !found.is_empty();
             let mut is_full = false;
             for seen in found {
@@ -130,12 +134,12 @@ impl Pass {
                 if is_full {
                     break;
                 }
-                (self.last, seqs.start) = (Some(Spot { level, seq: seen.seq }), seen.seq + 1);
+                (self.last, seqs.start) = (Some(MessagePosition { lane_id, seq: seen.seq }), seen.seq + 1);
                 self.page.scanned += 1;
-                self.consider(level, seen);
+                self.consider(lane_id, seen);
             }
             if self.is_placed {
-                self.stretches.push((level, seqs));
+                self.stretches.push((lane_id, seqs));
             }
             if is_full || started.elapsed() >= TURN_TIME {
                 return is_full;
@@ -144,24 +148,24 @@ impl Pass {
         false
     }
 
-    fn consider(&mut self, level: Level, seen: Seen) {
+    fn consider(&mut self, lane_id: LaneId, seen: BrowsedEntry) {
         // A copy, since the message is a slice of a much larger read.
         let copy = match &seen.message {
-            Ok(message) if self.sieve.passes(message) => Ok(message.truncated(self.truncate)),
-            Err(_) if !self.sieve.reads_content() => Draft::new(b"", b"", b"").to_message(),
+            Ok(message) if self.matcher.passes(message) => Ok(message.truncated(self.truncate)),
+            Err(_) if !self.matcher.reads_content() => Draft::new(b"", b"", b"").to_message(),
             _ => return,
         };
         let Ok(message) = copy else { return };
         self.bytes += message.size();
-        let unknown = Slot { level, seq: seen.seq, body_len: 0, key: 0, transient: false };
-        self.page.messages.push(Sighting {
+        let unknown = MessageRef { lane_id, seq: seen.seq, body_len: 0, key: 0, transient: false };
+        self.page.messages.push(BrowsedMessage {
             state: seen.state,
             arrived_at: seen.entry.map_or(0, |entry| entry.arrival),
             deadline: seen.entry.and_then(|entry| entry.deadline).map(u64::from),
             attempts: seen.attempts,
             last_death: message.parts().history(&self.dialects).last_death().cloned(),
             message,
-            slot: seen.entry.map_or(unknown, |entry| entry.slot(level, seen.seq)),
+            slot: seen.entry.map_or(unknown, |entry| entry.message_ref(lane_id, seen.seq)),
         });
     }
 }

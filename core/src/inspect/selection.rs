@@ -3,18 +3,18 @@
 use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 
-use super::Spot;
+use super::MessagePosition;
 use crate::error::{Error, Result};
 use crate::filter::Filter;
 use crate::message::{Dialects, Message, Value};
 
-const MAX_SPOTS: usize = 10_000;
+const MAX_POSITIONS: usize = 10_000;
 
 /// All that is given must hold. The default selects everything.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Selection {
-    pub spots: Option<Vec<Spot>>,
+    pub positions: Option<Vec<MessagePosition>>,
     /// Arrived at this time or later, in milliseconds since the Unix epoch.
     pub since: Option<u64>,
     pub message_id: Option<String>,
@@ -27,7 +27,7 @@ pub struct Selection {
 }
 
 /// A selection, ready for many messages.
-pub(super) struct Sieve {
+pub(super) struct Matcher {
     /// With its spots sorted.
     pub selection: Selection,
     sql: Option<Filter>,
@@ -35,15 +35,15 @@ pub(super) struct Sieve {
     dialects: Dialects,
 }
 
-impl Sieve {
+impl Matcher {
     /// Blocks while it parses.
     pub(super) fn new(mut selection: Selection, dialects: Dialects) -> Result<Self> {
-        if let Some(spots) = &mut selection.spots {
-            if spots.len() > MAX_SPOTS {
-                return Err(Error::invalid("positions", format!("one call takes at most {MAX_SPOTS}")));
+        if let Some(positions) = &mut selection.positions {
+            if positions.len() > MAX_POSITIONS {
+                return Err(Error::invalid("positions", format!("one call takes at most {MAX_POSITIONS}")));
             }
-            spots.sort_unstable();
-            spots.dedup();
+            positions.sort_unstable();
+            positions.dedup();
         }
         let sql = selection.sql.as_deref().map(Filter::parse).transpose();
         Ok(Self {

@@ -10,21 +10,21 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::Spot;
+use super::MessagePosition;
 use crate::access::{Pattern, Right};
-use crate::broker::Shared;
-use crate::call::{Call, Venue};
+use crate::broker::BrokerState;
+use crate::call::{RpcContext, ShardRpc};
 use crate::client::Client;
 use crate::error::{Error, Resource, Result};
 use crate::message::Message;
 use crate::shard::CATALOG;
 use crate::time::Timestamp;
-use crate::topology::{MAX_NAME_LEN, Place};
+use crate::topology::{MAX_NAME_LEN, QueueAddr};
 
 const MAX_PER_VHOST: usize = 16;
 const MAX_TRUNCATE: usize = 64 << 10;
 const MAX_IDLE: Duration = Duration::from_secs(24 * 3600);
-const MAX_STEPS: usize = 10_000;
+const MAX_RECORDS: usize = 10_000;
 const QUEUES_AT_ONCE: usize = 1024;
 
 /// Which queues a trace follows, including those that are declared while it runs.
@@ -53,7 +53,7 @@ pub struct Trace {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Happening {
+pub enum TraceEvent {
     Published,
     /// The queue was full.
     Refused,
@@ -92,18 +92,18 @@ pub enum Happening {
 /// One thing that happened to one message in one queue.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Step {
+pub struct TraceRecord {
     /// In milliseconds since the Unix epoch.
     pub time: u64,
     pub queue: Arc<str>,
-    pub spot: Option<Spot>,
-    pub what: Happening,
+    pub position: Option<MessagePosition>,
+    pub what: TraceEvent,
     /// Only as it arrives, with its body cut from `body_len`.
     pub message: Option<Message>,
     pub body_len: usize,
 }
 
-impl Step {
+impl TraceRecord {
     pub(crate) fn cost(&self) -> usize {
         2 * size_of::<Self>() + self.message.as_ref().map_or(0, Message::size)
     }
@@ -111,9 +111,9 @@ impl Step {
 
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Steps {
+pub struct TraceRecords {
     /// The oldest first.
-    pub steps: Vec<Step>,
+    pub steps: Vec<TraceRecord>,
     /// How many were pushed out before they could be read.
     pub missed: u64,
     /// Where the next read goes on.
@@ -122,7 +122,7 @@ pub struct Steps {
 
 /// What a shard needs to know of a trace.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Watch {
+pub(crate) struct TraceSpec {
     pub id: u64,
     pub vhost: Arc<str>,
     pub truncate: usize,
@@ -132,7 +132,7 @@ pub(crate) struct Watch {
     pattern: Arc<OnceLock<Pattern>>,
 }
 
-impl Watch {
+impl TraceSpec {
     /// Blocks for as long as the pattern takes to compile.
     fn prepare(&self) -> Result<()> {
         if let Scope::Pattern(source) = &self.scope {
@@ -151,44 +151,44 @@ impl Watch {
 
 /// Reads a shard's steps. It starts the trace there if the shard lacks it, as it does after a failover.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Follow {
-    watch: Watch,
+pub(crate) struct ReadTrace {
+    watch: TraceSpec,
     from: u64,
     most: usize,
 }
 
-impl Call for Follow {
-    type Answer = (u64, Vec<Step>);
+impl ShardRpc for ReadTrace {
+    type Response = (u64, Vec<TraceRecord>);
 
-    async fn run(self, at: Venue) -> Result<Self::Answer> {
+    async fn run(self, at: RpcContext) -> Result<Self::Response> {
         let Self { watch, from, most } = self;
-        at.read(move |engine, _| {
-            if !engine.with(|shard| shard.prolong_tap(&watch)) {
+        at.run_blocking(move |engine, _| {
+            if !engine.with(|shard| shard.renew_trace(&watch)) {
                 if let Err(error) = watch.prepare() {
                     return Ok(Err(error));
                 }
-                engine.with(|shard| shard.open_tap(watch.clone()));
+                engine.with(|shard| shard.start_trace(watch.clone()));
                 for start in (0..).step_by(QUEUES_AT_ONCE) {
                     let found = engine.with(|shard| shard.settings_in(start..start + QUEUES_AT_ONCE));
                     let Some(mut queues) = found else { break };
                     queues.retain(|queue| watch.covers(queue));
-                    engine.with(|shard| shard.attach_tap(watch.id, queues.iter().map(|queue| queue.queue_id)));
+                    engine.with(|shard| shard.attach_trace(watch.id, queues.iter().map(|queue| queue.queue_id)));
                 }
             }
-            Ok(Ok(engine.with(|shard| shard.read_tap(watch.id, from, most))))
+            Ok(Ok(engine.with(|shard| shard.read_trace(watch.id, from, most))))
         })
         .await?
     }
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Unfollow(u64);
+pub(crate) struct StopTrace(u64);
 
-impl Call for Unfollow {
-    type Answer = ();
+impl ShardRpc for StopTrace {
+    type Response = ();
 
-    async fn run(self, at: Venue) -> Result<()> {
-        at.engine.with(|shard| shard.close_tap(self.0));
+    async fn run(self, at: RpcContext) -> Result<()> {
+        at.engine.with(|shard| shard.stop_trace(self.0));
         Ok(())
     }
 }
@@ -198,13 +198,20 @@ impl Call for Unfollow {
 pub(crate) struct Traces(Mutex<BTreeMap<(u64, String), Trace>>);
 
 impl Trace {
-    fn watch(&self) -> Watch {
+    fn watch(&self) -> TraceSpec {
         let Self { id, truncate, ends_at, .. } = *self;
-        Watch { id, vhost: self.vhost.clone(), truncate, ends_at, scope: self.scope.clone(), pattern: Arc::default() }
+        TraceSpec {
+            id,
+            vhost: self.vhost.clone(),
+            truncate,
+            ends_at,
+            scope: self.scope.clone(),
+            pattern: Arc::default(),
+        }
     }
 }
 
-impl Shared {
+impl BrokerState {
     fn with_traces<T>(&self, work: impl FnOnce(&mut BTreeMap<(u64, String), Trace>, Timestamp) -> T) -> T {
         let (mut traces, now) = (self.admin.traces.0.lock(), self.environment.clock.date());
         traces.retain(|_, trace| trace.ends_at >= now);
@@ -212,13 +219,13 @@ impl Shared {
     }
 
     /// Each shard as a whole.
-    fn all_places(&self) -> Vec<Place> {
-        self.shards.in_use().map(|shard| Place::of(shard, CATALOG)).collect()
+    fn all_shards(&self) -> Vec<QueueAddr> {
+        self.shards.in_use().map(|shard| QueueAddr::of(shard, CATALOG)).collect()
     }
 
     async fn unfollow(self: &Arc<Self>, trace: &Trace) -> Result<()> {
-        for place in self.all_places() {
-            self.ask(place, Unfollow(trace.id)).await?;
+        for place in self.all_shards() {
+            self.call(place, StopTrace(trace.id)).await?;
         }
         Ok(())
     }
@@ -273,8 +280,8 @@ impl Client {
         if let Some(replaced) = &replaced {
             shared.unfollow(replaced).await?;
         }
-        for place in shared.all_places() {
-            shared.ask(place, Follow { watch: watch.clone(), from: 0, most: 0 }).await?;
+        for place in shared.all_shards() {
+            shared.call(place, ReadTrace { watch: watch.clone(), from: 0, most: 0 }).await?;
         }
         Ok(replaced.is_none())
     }
@@ -286,12 +293,12 @@ impl Client {
     }
 
     /// The steps after an earlier read's `next`, in the queues that this client's user may read.
-    pub async fn read_trace(&self, name: &str, after: Option<&str>, limit: usize) -> Result<Steps> {
+    pub async fn read_trace(&self, name: &str, after: Option<&str>, limit: usize) -> Result<TraceRecords> {
         let (shared, key) = (&self.broker().0, self.trace_key(name)?);
-        if !(1..=MAX_STEPS).contains(&limit) {
-            return Err(Error::invalid("limit", format!("it must be from 1 to {MAX_STEPS}")));
+        if !(1..=MAX_RECORDS).contains(&limit) {
+            return Err(Error::invalid("limit", format!("it must be from 1 to {MAX_RECORDS}")));
         }
-        let places = shared.all_places();
+        let places = shared.all_shards();
         let numbers = after.into_iter().flat_map(|after| after.split('-')).take(places.len()).map(str::parse);
         let numbers = numbers.collect::<Result<Vec<u64>, _>>();
         let mut next = numbers.map_err(|_| Error::invalid("after", "expected the 'next' of an answer"))?;
@@ -306,7 +313,7 @@ impl Client {
         let (mut found, mut missed) = (Vec::new(), 0);
         for (index, place) in places.into_iter().enumerate() {
             let (first, steps) =
-                shared.ask(place, Follow { watch: watch.clone(), from: next[index], most: limit }).await?;
+                shared.call(place, ReadTrace { watch: watch.clone(), from: next[index], most: limit }).await?;
             missed += first.saturating_sub(std::mem::replace(&mut next[index], first));
             found.extend(steps.into_iter().map(|step| (index, step)));
         }
@@ -316,7 +323,7 @@ impl Client {
         let mut readable = foldhash::HashMap::default();
         let mut may_read = |queue: &Arc<str>| *readable.entry(queue.clone()).or_insert_with(|| self.may_read(queue));
         let steps = found.into_iter().map(|(_, step)| step).filter(|step| may_read(&step.queue)).collect();
-        Ok(Steps { steps, missed, next: next.iter().map(u64::to_string).collect::<Vec<_>>().join("-") })
+        Ok(TraceRecords { steps, missed, next: next.iter().map(u64::to_string).collect::<Vec<_>>().join("-") })
     }
 
     fn trace_key(&self, name: &str) -> Result<(u64, String)> {

@@ -13,21 +13,21 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
-use self::bequests::Bequests;
-pub(crate) use self::bequests::{ConcludeBequest, Estate, ScheduleBequest};
-use crate::broker::{Broker, Shared};
-use crate::call::{Call, Venue};
+use self::bequests::Wills;
+pub(crate) use self::bequests::{ResolveWill, ScheduleWill, StoredWill};
+use crate::broker::{Broker, BrokerState};
+use crate::call::{RpcContext, ShardRpc};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::message::{Draft, Message, record};
 use crate::shard::{Command, QueueId, RESERVED};
-use crate::topology::Place;
+use crate::topology::QueueAddr;
 
 pub(crate) const SHARD: u8 = 0;
-pub(crate) const PLACE: Place = Place::of(SHARD, RETAINED);
+pub(crate) const ADDR: QueueAddr = QueueAddr::of(SHARD, RETAINED);
 
 const RETAINED: QueueId = RESERVED;
-pub(crate) const BEQUESTS: QueueId = RESERVED + 1;
+pub(crate) const WILLS: QueueId = RESERVED + 1;
 
 /// Scans at a time. Without a limit, a crowd of subscribers would get a thread each.
 const SCANS: usize = 4;
@@ -35,21 +35,21 @@ const SCANS: usize = 4;
 /// How often retained messages that have expired, and that nobody looks for, are removed.
 const SWEEP_EVERY: Duration = Duration::from_secs(3600);
 
-pub(crate) struct Kept {
-    pub bequests: Bequests,
+pub(crate) struct MqttState {
+    pub wills: Wills,
     scans: Semaphore,
 }
 
-impl Default for Kept {
+impl Default for MqttState {
     fn default() -> Self {
-        Self { bequests: Bequests::default(), scans: Semaphore::new(SCANS) }
+        Self { wills: Wills::default(), scans: Semaphore::new(SCANS) }
     }
 }
 
 /// Runs on the node that serves the shard.
 pub(crate) async fn run(broker: Broker, engine: Arc<Engine>) {
     let shared = &broker.0;
-    let at = Venue { shared: shared.clone(), engine: engine.clone(), queue: PLACE.key };
+    let at = RpcContext { shared: shared.clone(), engine: engine.clone(), queue: ADDR.key };
     let sweep = async {
         loop {
             tokio::time::sleep(SWEEP_EVERY).await;
@@ -59,50 +59,52 @@ pub(crate) async fn run(broker: Broker, engine: Arc<Engine>) {
         }
     };
     let adopt = async {
-        let Some(mut roster) = shared.shards.cluster().map(|cluster| cluster.roster.subscribe()) else { return };
-        roster.mark_changed();
-        while roster.changed().await.is_ok() {
+        let Some(mut membership) = shared.shards.cluster().map(|cluster| cluster.membership.subscribe()) else {
+            return;
+        };
+        membership.mark_changed();
+        while membership.changed().await.is_ok() {
             let shared = shared.clone();
-            if let Err(error) = at.scan(move |engine| shared.kept.bequests.adopt(&shared, engine)).await {
+            if let Err(error) = at.scan(move |engine| shared.kept.wills.adopt(&shared, engine)).await {
                 tracing::warn!(%error, "cannot read the messages that a lost node's clients left behind");
             }
         }
     };
-    tokio::join!(bequests::execute_when_due(shared, &engine), sweep, adopt);
+    tokio::join!(bequests::publish_when_due(shared, &engine), sweep, adopt);
 }
 
-impl Venue {
+impl RpcContext {
     /// Runs one step of a scan on the blocking pool.
     async fn scan<T: Send + 'static>(&self, step: impl FnOnce(&Engine) -> io::Result<T> + Send + 'static) -> Result<T> {
         let _turn = self.shared.kept.scans.acquire().await;
-        self.read(|engine, _| step(engine)).await
+        self.run_blocking(|engine, _| step(engine)).await
     }
 }
 
-impl Shared {
+impl BrokerState {
     /// Before this node begins to serve the shard. It blocks.
-    pub(crate) fn load_kept(&self, engine: &Engine) -> io::Result<()> {
-        self.kept.bequests.clear();
-        self.kept.bequests.adopt(self, engine)
+    pub(crate) fn load_wills(&self, engine: &Engine) -> io::Result<()> {
+        self.kept.wills.clear();
+        self.kept.wills.adopt(self, engine)
     }
 
     /// Removes all that is kept for a vhost.
-    pub(crate) async fn forget_kept(self: &Arc<Self>, vhost: &str) -> Result<()> {
-        self.ask(PLACE, ForgetKept(vhost.into())).await
+    pub(crate) async fn drop_vhost_rows(self: &Arc<Self>, vhost: &str) -> Result<()> {
+        self.call(ADDR, DropVhostRows(vhost.into())).await
     }
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct ForgetKept(String);
+pub(crate) struct DropVhostRows(String);
 
-impl Call for ForgetKept {
-    type Answer = ();
+impl ShardRpc for DropVhostRows {
+    type Response = ();
 
-    async fn run(self, at: Venue) -> Result<()> {
+    async fn run(self, at: RpcContext) -> Result<()> {
         let (start, shared) = (row_key(&self.0, &[]), at.shared.clone());
         at.scan(move |engine| {
-            shared.kept.bequests.forget(&start);
-            for owner in [RETAINED, BEQUESTS] {
+            shared.kept.wills.forget(&start);
+            for owner in [RETAINED, WILLS] {
                 // The last byte of the start is one of UTF-8 text, so it can be raised.
                 let mut keys = start.clone()..start.clone();
                 keys.end.last_mut().into_iter().for_each(|last| *last += 1);
@@ -112,7 +114,7 @@ impl Call for ForgetKept {
                         .rows
                         .into_keys()
                         .map(|key| Command::Row { key, value: None });
-                    engine.with(|shard| removals.for_each(|removal| shard.commit(owner, removal)));
+                    engine.with(|shard| removals.for_each(|removal| shard.log_and_apply(owner, removal)));
                 }
             }
             Ok(())

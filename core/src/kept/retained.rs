@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{PLACE, RETAINED, parse_row, row_key, row_value};
-use crate::broker::Shared;
-use crate::call::{Call, Venue};
+use super::{ADDR, RETAINED, parse_row, row_key, row_value};
+use crate::broker::BrokerState;
+use crate::call::{RpcContext, ShardRpc};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::message::{Draft, Message};
@@ -38,7 +38,7 @@ pub(crate) fn command(vhost: &str, draft: &Draft<'_>, now: Timestamp) -> Result<
 
 /// Reads the first messages in `keys`, and moves its start past them.
 pub(crate) async fn next(
-    shared: &Arc<Shared>,
+    shared: &Arc<BrokerState>,
     vhost: &str,
     exchange: &[u8],
     keys: &mut Range<Vec<u8>>,
@@ -48,7 +48,7 @@ pub(crate) async fn next(
     }
     let rows = key(vhost, exchange, &keys.start)..key(vhost, exchange, &keys.end);
     let prefix_len = rows.start.len() - keys.start.len();
-    let (found, mut rest) = shared.ask(PLACE, NextRetained(rows)).await?;
+    let (found, mut rest) = shared.call(ADDR, NextRetained(rows)).await?;
     keys.start = rest.start.split_off(prefix_len);
     Ok(found)
 }
@@ -56,16 +56,16 @@ pub(crate) async fn next(
 #[derive(Serialize, Deserialize)]
 pub(crate) struct NextRetained(Range<Vec<u8>>);
 
-impl Call for NextRetained {
-    type Answer = (Vec<Retained>, Range<Vec<u8>>);
+impl ShardRpc for NextRetained {
+    type Response = (Vec<Retained>, Range<Vec<u8>>);
 
-    async fn run(self, at: Venue) -> Result<Self::Answer> {
+    async fn run(self, at: RpcContext) -> Result<Self::Response> {
         let clock = at.shared.environment.clock.clone();
         at.scan(move |engine| read_next(engine, self.0, &clock)).await
     }
 }
 
-pub(super) async fn sweep(at: &Venue) -> Result<()> {
+pub(super) async fn sweep(at: &RpcContext) -> Result<()> {
     let mut rows = Vec::new()..vec![u8::MAX];
     while !rows.is_empty() {
         let clock = at.shared.environment.clock.clone();
@@ -90,7 +90,9 @@ fn read_next(engine: &Engine, mut rows: Range<Vec<u8>>, clock: &Clock) -> io::Re
     }
     if !expired.is_empty() {
         engine.with(|shard| {
-            expired.into_iter().for_each(|(key, seen)| shard.remove_row_if_unchanged(RETAINED, key, &seen, &page.era));
+            expired
+                .into_iter()
+                .for_each(|(key, seen)| shard.remove_row_if_unchanged(RETAINED, key, &seen, &page.generation));
         });
     }
     Ok((found, rows))

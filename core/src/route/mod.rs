@@ -87,7 +87,7 @@ pub(crate) struct Edge<'a> {
 }
 
 /// What a matcher may ask about a message beyond its routing key.
-pub(crate) trait Facts {
+pub(crate) trait MessageFields {
     fn header(&self, name: &str) -> Option<Value>;
     fn hashed(&self, on: &HashOn) -> Vec<u8>;
 }
@@ -157,7 +157,7 @@ impl Matcher {
 
     /// Appends the targets, of which some may repeat.
     #[inline]
-    pub(crate) fn route(&self, key: &[u8], facts: &impl Facts, walk: &mut Walk, out: &mut Vec<Target>) {
+    pub(crate) fn route(&self, key: &[u8], facts: &impl MessageFields, walk: &mut Walk, out: &mut Vec<Target>) {
         match self {
             Self::Direct(keys) => keys.get(key).into_iter().for_each(|targets| targets.add_to(out)),
             Self::Random(Targets::Many(counts)) => {

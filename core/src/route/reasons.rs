@@ -1,6 +1,6 @@
 //! Saying in words why a binding matches a message, or does not.
 
-use super::{Facts, HashOn, HeaderMatch, Matcher};
+use super::{HashOn, HeaderMatch, Matcher, MessageFields};
 use crate::message::Table;
 
 impl Matcher {
@@ -23,7 +23,7 @@ impl Matcher {
         arguments: &Table,
         matched: bool,
         keys: &[&[u8]],
-        facts: &impl Facts,
+        facts: &impl MessageFields,
     ) -> String {
         let mut given = format!("'{}'", String::from_utf8_lossy(keys[0]));
         if keys.len() > 1 {

@@ -7,28 +7,28 @@ use serde::{Deserialize, Serialize};
 
 use super::cache::Span;
 use super::{Cause, Command, Context, Entry, MAIN, Overflow, Position, Queue, QueueKey, QueueKind, Shard, express};
-use crate::inspect::Happening;
+use crate::inspect::TraceEvent;
 use crate::message::{Reason, record};
 use crate::time::{Millis, Timestamp};
 use crate::topics::Flush;
 
 /// The verdict shared by all messages for which nobody awaits a confirm.
-pub(crate) const UNWATCHED: u32 = 0;
+pub(crate) const UNCONFIRMED: u32 = 0;
 
 /// What one client has staged for one shard.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Batch {
+pub(crate) struct Publishes {
     #[serde(with = "serde_bytes")]
     pub records: Vec<u8>,
-    pub arrivals: Vec<Arrival>,
+    pub arrivals: Vec<Publish>,
     /// The hashed message ids of the arrivals that have one, in order.
     pub ids: Vec<u128>,
 }
 
-impl Batch {
+impl Publishes {
     /// For one that has come from another node.
     pub(crate) fn is_well_formed(&self) -> bool {
-        let record = |it: &Arrival| self.records.get(it.record());
+        let record = |it: &Publish| self.records.get(it.record());
         record::are_well_formed(&self.records)
             && self.arrivals.iter().all(|it| record(it).is_some_and(record::is_well_formed))
     }
@@ -36,7 +36,7 @@ impl Batch {
 
 /// One staged message for one queue.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Arrival {
+pub(crate) struct Publish {
     pub queue: QueueKey,
     /// Into the batch's records.
     pub offset: u32,
@@ -44,7 +44,7 @@ pub(crate) struct Arrival {
     pub body_len: u32,
     pub key: u32,
     /// Which of the client's verdicts tells what became of it.
-    pub verdict: u32,
+    pub status: u32,
     /// For parking, the delay.
     pub ttl: Option<Millis>,
     pub priority: u8,
@@ -52,7 +52,7 @@ pub(crate) struct Arrival {
     pub has_id: bool,
 }
 
-impl Arrival {
+impl Publish {
     /// Where in the batch's records.
     #[inline]
     pub(crate) fn record(&self) -> Range<usize> {
@@ -62,15 +62,15 @@ impl Arrival {
 
 /// What became of a message, over all its queues. The worst counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Verdict {
-    Taken,
-    TakenOnceSynced,
+pub(crate) enum PublishStatus {
+    Accepted,
+    AcceptedAfterFsync,
     Refused,
 }
 
 impl Shard {
     /// Empties the batch into the open frame. Returns whether any of it must be synced before it is confirmed.
-    pub(crate) fn admit(&mut self, batch: &mut Batch, verdicts: &mut [Verdict]) -> bool {
+    pub(crate) fn admit(&mut self, batch: &mut Publishes, statuses: &mut [PublishStatus]) -> bool {
         if batch.arrivals.is_empty() {
             return false;
         }
@@ -86,13 +86,13 @@ impl Shard {
                 let mut taken = 1;
                 // A queue deleted since routing is as if it had been deleted just after.
                 if let Some(queue) = self.queues.get_mut(arrival.queue) {
-                    if let Some(consumer) = queue.express_consumer(arrival, cx) {
-                        taken = queue.send_express(consumer, rest.iter().step_by(stride), &records, cx);
+                    if let Some(consumer) = queue.fast_path_consumer(arrival, cx) {
+                        taken = queue.deliver_on_fast_path(consumer, rest.iter().step_by(stride), &records, cx);
                     } else {
-                        let verdict = queue.admit(arrival, id, base, cx);
-                        needs_sync |= verdict == Verdict::TakenOnceSynced && arrival.verdict != UNWATCHED;
-                        if let Some(worst) = verdicts.get_mut(arrival.verdict as usize) {
-                            *worst = verdict.max(*worst);
+                        let status = queue.admit(arrival, id, base, cx);
+                        needs_sync |= status == PublishStatus::AcceptedAfterFsync && arrival.status != UNCONFIRMED;
+                        if let Some(worst) = statuses.get_mut(arrival.status as usize) {
+                            *worst = status.max(*worst);
                         }
                     }
                 }
@@ -107,15 +107,21 @@ impl Shard {
 
 impl Queue {
     #[inline]
-    pub(super) fn admit(&mut self, arrival: &Arrival, id: Option<u128>, base: Position, cx: &mut Context) -> Verdict {
-        self.touch(cx);
+    pub(super) fn admit(
+        &mut self,
+        arrival: &Publish,
+        id: Option<u128>,
+        base: Position,
+        cx: &mut Context,
+    ) -> PublishStatus {
+        self.mark_dirty(cx);
         let kept = arrival.persistent || self.settings.kind != QueueKind::Classic || cx.journal.replication.is_some();
         let waits = kept && cx.journal.durable && self.settings.flush == Flush::Sync;
-        let taken = if waits { Verdict::TakenOnceSynced } else { Verdict::Taken };
-        if id.is_some_and(|id| self.took_at(id, cx).is_some()) {
+        let taken = if waits { PublishStatus::AcceptedAfterFsync } else { PublishStatus::Accepted };
+        if id.is_some_and(|id| self.accepted_at(id, cx).is_some()) {
             // The original may not be synced yet, so this one waits as well.
             self.counters.duplicates += 1;
-            self.trace_arrival((arrival, base), None, || Happening::Duplicate, cx);
+            self.trace_publish((arrival, base), None, || TraceEvent::Duplicate, cx);
             return taken;
         }
         let overflow = self.settings.overflow;
@@ -123,11 +129,11 @@ impl Queue {
         if refused {
             self.counters.refused += 1;
             if overflow == Overflow::Reject || !self.settings.forwards() {
-                self.trace_arrival((arrival, base), None, || Happening::Refused, cx);
-                if arrival.verdict == UNWATCHED {
+                self.trace_publish((arrival, base), None, || TraceEvent::Refused, cx);
+                if arrival.status == UNCONFIRMED {
                     self.report(MAIN, Cause::Refused, 1, cx);
                 }
-                return Verdict::Refused;
+                return PublishStatus::Refused;
             }
         }
 
@@ -145,22 +151,22 @@ impl Queue {
             key: arrival.key,
             transient: cx.journal.durable && !kept,
         };
-        let level = self.settings.level(arrival.priority);
-        self.commit(Command::Append { level, entry }, cx);
-        let lane = &mut self.lanes[usize::from(level)];
+        let lane_id = self.settings.lane_for(arrival.priority);
+        self.log_and_apply(Command::Append { lane_id, entry }, cx);
+        let lane = &mut self.lanes[usize::from(lane_id)];
         let seq = lane.end() - 1;
         if lane.last_frame != base {
             lane.last_frame = base;
-            cx.spans.push(Span { queue: self.key, level, seqs: seq..seq });
+            cx.spans.push(Span { queue: self.key, lane_id, seqs: seq..seq });
         }
 
-        let slot = entry.slot(level, seq);
-        let what = || if refused { Happening::Refused } else { Happening::Published };
-        self.trace_arrival((arrival, base), Some(slot), what, cx);
+        let slot = entry.message_ref(lane_id, seq);
+        let what = || if refused { TraceEvent::Refused } else { TraceEvent::Published };
+        self.trace_publish((arrival, base), Some(slot), what, cx);
         if refused {
-            self.track_mut(MAIN, level).take(slot);
+            self.delivery_state_mut(MAIN, lane_id).take(slot);
             self.discard(MAIN, slot, Reason::Overflowed, cx);
-            return Verdict::Refused;
+            return PublishStatus::Refused;
         }
         if let Some(id) = id {
             self.remember(id, entry.transient, cx);
@@ -170,7 +176,7 @@ impl Queue {
     }
 
     /// When the queue took a message with this id, if that is within its dedup window.
-    pub(super) fn took_at(&self, id: u128, cx: &Context) -> Option<Timestamp> {
+    pub(super) fn accepted_at(&self, id: u128, cx: &Context) -> Option<Timestamp> {
         let since = cx.now.saturating_sub(self.settings.dedup_window?);
         self.dedup.as_ref()?.taken_at(id).filter(|&at| at >= since)
     }
@@ -180,12 +186,12 @@ impl Queue {
         if transient || !cx.journal.durable {
             self.dedup.get_or_insert_default().remember_until_restart(id, cx.now);
         } else {
-            self.commit(Command::Remember { id, at: cx.now }, cx);
+            self.log_and_apply(Command::Remember { id, at: cx.now }, cx);
         }
     }
 
     /// Consumers may take what arrived earlier in the same batch.
-    fn make_room_for(&mut self, arrival: &Arrival, cx: &mut Context) -> bool {
+    fn make_room_for(&mut self, arrival: &Publish, cx: &mut Context) -> bool {
         let fits = |queue: &Self| {
             let (messages, bytes) = queue.ready();
             !queue.settings.exceeded_by(messages + 1, bytes + u64::from(arrival.body_len))

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::{Entry, Level, Position, QueueId, QueueKey, Seq};
+use super::{Entry, LaneId, Position, QueueId, QueueKey, Seq};
 use crate::message::Message;
 use crate::store::FRAME_HEADER_LEN;
 use crate::time::Timestamp;
@@ -15,7 +15,7 @@ use crate::time::Timestamp;
 /// The entries that one frame added to one lane.
 pub(crate) struct Span {
     pub queue: QueueKey,
-    pub level: Level,
+    pub lane_id: LaneId,
     pub seqs: Range<Seq>,
 }
 
@@ -33,14 +33,14 @@ pub(crate) struct Block {
 
 /// The newest records of the log.
 #[derive(Default)]
-pub(crate) struct Recent {
+pub(crate) struct WriteCache {
     blocks: VecDeque<Block>,
     pub bytes: usize,
     /// The index of the last hit: readers mostly go on where they were.
     hint: usize,
 }
 
-impl Recent {
+impl WriteCache {
     pub(crate) fn push(&mut self, block: Block) {
         self.bytes += block.cost;
         self.blocks.push_back(block);
@@ -92,7 +92,7 @@ impl Recent {
     }
 }
 
-pub(crate) type Address = (QueueId, Level, Seq);
+pub(crate) type Address = (QueueId, LaneId, Seq);
 
 /// What the loader has read ahead. The oldest load goes first.
 #[derive(Default)]

@@ -4,40 +4,40 @@
 use serde::{Deserialize, Serialize};
 
 use super::clock::{Anchor, DATE};
-use super::reader::{Reader, Role};
+use super::reader::{Reader, ReaderRole};
 use super::timers::Timer;
 use super::topic::TopicCommand;
-use super::{Context, Entry, Level, MAIN, Queue, ReaderId, Seq, Slot, Weight};
+use super::{ByteCounts, Context, Entry, LaneId, MAIN, MessageRef, Queue, ReaderId, Seq};
 use crate::time::Timestamp;
 
 /// A change to one queue. Stored by position: add variants at the end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Command {
     Append {
-        level: Level,
+        lane_id: LaneId,
         entry: Entry,
     },
     Settle {
         reader: ReaderId,
-        level: Level,
+        lane_id: LaneId,
         first: Seq,
         count: u64,
-        weight: Weight,
+        bytes_held: ByteCounts,
     },
     /// Counts a failed delivery, and hides the entry until `due` if that is given.
     Fail {
         reader: ReaderId,
-        slot: Slot,
+        slot: MessageRef,
         due: Option<Timestamp>,
     },
     /// A deferred entry is ready again.
     Resume {
         reader: ReaderId,
-        slot: Slot,
+        slot: MessageRef,
     },
     Purge {
-        level: Level,
-        kept: Vec<Slot>,
+        lane_id: LaneId,
+        kept: Vec<MessageRef>,
     },
     OpenGroup {
         reader: ReaderId,
@@ -66,30 +66,30 @@ pub(crate) enum Command {
     /// The reader delivers only entries below `bound`, until it logs another.
     Reserve {
         reader: ReaderId,
-        level: Level,
+        lane_id: LaneId,
         bound: Seq,
     },
 }
 
 impl Command {
     #[inline]
-    pub(crate) fn settle(reader: ReaderId, slot: Slot) -> Self {
-        Self::Settle { reader, level: slot.level, first: slot.seq, count: 1, weight: slot.weight() }
+    pub(crate) fn settle(reader: ReaderId, slot: MessageRef) -> Self {
+        Self::Settle { reader, lane_id: slot.lane_id, first: slot.seq, count: 1, bytes_held: slot.byte_counts() }
     }
 }
 
 impl Queue {
     /// Logs a command and applies it.
     #[inline(always)]
-    pub(super) fn commit(&mut self, command: Command, cx: &mut Context) {
+    pub(super) fn log_and_apply(&mut self, command: Command, cx: &mut Context) {
         cx.journal.record(self.key.id, &command);
         self.apply(command, cx);
     }
 
     /// Like [`Self::commit`], but nothing is logged about a reader that does not outlive a restart.
     #[inline(always)]
-    pub(super) fn commit_for(&mut self, reader: ReaderId, command: Command, cx: &mut Context) {
-        if reader == MAIN || !matches!(self.reader(reader).role, Role::Private) {
+    pub(super) fn log_and_apply_for(&mut self, reader: ReaderId, command: Command, cx: &mut Context) {
+        if reader == MAIN || !matches!(self.reader(reader).role, ReaderRole::Private) {
             cx.journal.record(self.key.id, &command);
         }
         self.apply(command, cx);
@@ -97,15 +97,15 @@ impl Queue {
 
     #[inline(always)]
     pub(super) fn apply(&mut self, command: Command, cx: &mut Context) {
-        self.mark_changed(cx);
+        self.mark_unsaved(cx);
         match command {
-            Command::Append { level, entry } => self.apply_append(level, entry, cx),
-            Command::Settle { reader, level, first, count, weight } => {
-                let progress = &mut self.track_mut(reader, level).progress;
-                progress.settle(first..first + count, weight);
-                let floor = progress.floor;
+            Command::Append { lane_id, entry } => self.apply_append(lane_id, entry, cx),
+            Command::Settle { reader, lane_id, first, count, bytes_held } => {
+                let acks = &mut self.delivery_state_mut(reader, lane_id).acks;
+                acks.settle(first..first + count, bytes_held);
+                let ack_floor = acks.ack_floor;
                 if reader == MAIN {
-                    self.lanes[usize::from(level)].trim(floor);
+                    self.lanes[usize::from(lane_id)].trim(ack_floor);
                 }
             }
             rare => self.apply_rare(rare, cx),
@@ -113,13 +113,13 @@ impl Queue {
     }
 
     #[inline]
-    fn apply_append(&mut self, level: Level, entry: Entry, cx: &mut Context) {
-        self.open_lane(level);
-        let lane = &mut self.lanes[usize::from(level)];
-        let progress = &mut self.readers[MAIN as usize].tracks[usize::from(level)].progress;
-        let slot = entry.slot(level, lane.end());
-        progress.weight += slot.weight();
-        if lane.push(entry, progress.floor) || entry.deadline.is_some_and(|due| due.get() >= DATE) {
+    fn apply_append(&mut self, lane_id: LaneId, entry: Entry, cx: &mut Context) {
+        self.open_lane(lane_id);
+        let lane = &mut self.lanes[usize::from(lane_id)];
+        let acks = &mut self.readers[MAIN as usize].delivery_states[usize::from(lane_id)].acks;
+        let slot = entry.message_ref(lane_id, lane.end());
+        acks.bytes_held += slot.byte_counts();
+        if lane.push(entry, acks.ack_floor) || entry.deadline.is_some_and(|due| due.get() >= DATE) {
             cx.add_timer(Timer { due: entry.deadline(), queue: self.key.id, reader: MAIN, slot, attempt: 0 });
         }
     }
@@ -128,36 +128,40 @@ impl Queue {
         match command {
             Command::Fail { reader, slot, due } => {
                 let queue = self.key.id;
-                let progress = &mut self.track_mut(reader, slot.level).progress;
-                progress.attempts.increment(slot.seq);
+                let acks = &mut self.delivery_state_mut(reader, slot.lane_id).acks;
+                acks.attempts.increment(slot.seq);
                 if let Some(due) = due {
-                    progress.defer(slot);
-                    cx.add_timer(Timer { due, queue, reader, slot, attempt: progress.timer_mark(slot.seq) });
+                    acks.defer(slot);
+                    cx.add_timer(Timer { due, queue, reader, slot, attempt: acks.timer_mark(slot.seq) });
                 }
             }
             Command::Resume { reader, slot } => {
-                self.track_mut(reader, slot.level).progress.undefer(slot);
+                self.delivery_state_mut(reader, slot.lane_id).acks.undefer(slot);
             }
-            Command::Purge { level, kept } => {
-                let lane = &mut self.lanes[usize::from(level)];
-                let progress = &mut self.readers[MAIN as usize].tracks[usize::from(level)].progress;
-                progress.purge(lane.end(), &kept);
-                lane.trim(progress.floor);
+            Command::Purge { lane_id, kept } => {
+                let lane = &mut self.lanes[usize::from(lane_id)];
+                let acks = &mut self.readers[MAIN as usize].delivery_states[usize::from(lane_id)].acks;
+                acks.purge(lane.end(), &kept);
+                lane.trim(acks.ack_floor);
             }
             Command::OpenGroup { reader, name, start } => {
-                self.place_reader(reader, Reader::new(Role::Group(name), [self.progress_from(start)]));
+                self.place_reader(reader, Reader::new(ReaderRole::Group(name), [self.ack_state_from(start)]));
             }
             Command::DropTransient => {
-                for (lane, track) in self.lanes.iter_mut().zip(&mut self.readers[MAIN as usize].tracks) {
-                    track.progress.drop_transient(&lane.take_transient());
-                    lane.trim(track.progress.floor);
+                for (lane, delivery_state) in
+                    self.lanes.iter_mut().zip(&mut self.readers[MAIN as usize].delivery_states)
+                {
+                    delivery_state.acks.drop_transient(&lane.take_transient());
+                    lane.trim(delivery_state.acks.ack_floor);
                 }
             }
             Command::Remember { id, at } => self.dedup.get_or_insert_default().remember(id, at),
             Command::Forget { before } => self.dedup.iter_mut().for_each(|dedup| dedup.forget_before(before)),
             Command::Row { key, value } => cx.rows.set(self.key.id, key, value),
             Command::Topic(command) => self.apply_to_topic(*command, cx),
-            Command::Reserve { reader, level, bound } => self.track_mut(reader, level).reservation.logged = bound,
+            Command::Reserve { reader, lane_id, bound } => {
+                self.delivery_state_mut(reader, lane_id).reservation.logged = bound
+            }
             // The first two are applied above, and the shard applies the others.
             Command::Append { .. } | Command::Settle { .. } | Command::Create | Command::Drop | Command::Clock(_) => {}
         }

@@ -6,9 +6,9 @@ use tokio::sync::oneshot;
 
 use serde::{Deserialize, Serialize};
 
-use super::{QueueKey, ReaderId, Slot};
+use super::{MessageRef, QueueKey, ReaderId};
 use crate::client::{ConsumerId, Fetched, Lease, Mailbox, SharedCredit};
-use crate::ledger::Ledger;
+use crate::ledger::SeqMap;
 use crate::time::{Millis, Timestamp};
 
 /// Tells the clients of a broker apart. Never reused.
@@ -16,7 +16,7 @@ pub(crate) type ClientId = u64;
 
 /// What a consumer asks for.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Demand {
+pub(crate) struct ConsumerConfig {
     pub client: ClientId,
     /// What its client calls it, if that is on another node.
     #[serde(skip)]
@@ -47,18 +47,18 @@ pub(crate) enum Cancel {
     Release,
 }
 
-pub(crate) enum State {
+pub(crate) enum ConsumerState {
     Subscribed,
     Fetching(oneshot::Sender<crate::Result<Option<Fetched>>>),
     Forwarding,
     /// Gets no more, and goes once it has settled what it holds.
     Draining,
     /// What it holds is being returned to the queue.
-    Abandoned,
+    Returning,
 }
 
-pub(crate) struct Held {
-    pub slot: Slot,
+pub(crate) struct InFlight {
+    pub slot: MessageRef,
     pub since: Timestamp,
     pub deadline: Timestamp,
 }
@@ -67,27 +67,27 @@ pub(crate) struct Consumer {
     pub id: ConsumerId,
     pub queue: QueueKey,
     pub reader: ReaderId,
-    pub demand: Demand,
-    pub state: State,
-    pub held: Ledger<Held>,
+    pub config: ConsumerConfig,
+    pub state: ConsumerState,
+    pub in_flight: SeqMap<InFlight>,
     /// Whether it is in its reader's turns.
-    pub in_turn: bool,
+    pub is_in_round_robin: bool,
     next_number: u64,
 }
 
 impl Consumer {
     #[inline]
     pub(crate) fn has_room(&self) -> bool {
-        let prefetch = self.demand.prefetch as usize;
-        (prefetch == 0 || self.held.len() < prefetch) && self.demand.mailbox.admits(self.id)
+        let prefetch = self.config.prefetch as usize;
+        (prefetch == 0 || self.in_flight.len() < prefetch) && self.config.mailbox.admits(self.id)
     }
 
     #[inline]
-    pub(crate) fn lease(&mut self, slot: Slot, deadline: Timestamp, now: Timestamp) -> Lease {
+    pub(crate) fn lease(&mut self, slot: MessageRef, deadline: Timestamp, now: Timestamp) -> Lease {
         self.next_number += 1;
         let lease = Lease { consumer: self.id, number: self.next_number };
-        if !self.demand.auto_ack {
-            self.held.push(lease.number, Held { slot, since: now, deadline });
+        if !self.config.auto_ack {
+            self.in_flight.push(lease.number, InFlight { slot, since: now, deadline });
         }
         lease
     }
@@ -99,7 +99,7 @@ impl Consumer {
             self.next_number += 1;
             Lease { consumer: self.id, number: self.next_number }
         };
-        (&self.demand.mailbox, next_lease)
+        (&self.config.mailbox, next_lease)
     }
 }
 
@@ -121,21 +121,36 @@ impl Consumers {
         self.slots.len() >= ConsumerId::MAX_SLOTS / 2
     }
 
-    pub(crate) fn add(&mut self, queue: QueueKey, reader: ReaderId, demand: Demand, state: State) -> ConsumerId {
+    pub(crate) fn add(
+        &mut self,
+        queue: QueueKey,
+        reader: ReaderId,
+        config: ConsumerConfig,
+        state: ConsumerState,
+    ) -> ConsumerId {
         self.generation = self.generation.wrapping_add(1);
         let id = ConsumerId::new(self.shard, self.slots.vacant_key(), self.generation);
-        self.by_client.insert((demand.client, id.slot()));
-        let held = Ledger::default();
-        self.slots.insert(Consumer { id, queue, reader, demand, state, held, in_turn: false, next_number: 0 });
+        self.by_client.insert((config.client, id.slot()));
+        let in_flight = SeqMap::default();
+        self.slots.insert(Consumer {
+            id,
+            queue,
+            reader,
+            config,
+            state,
+            in_flight,
+            is_in_round_robin: false,
+            next_number: 0,
+        });
         id
     }
 
     pub(crate) fn remove(&mut self, slot: usize) -> Consumer {
         let consumer = self.slots.remove(slot);
-        if let Some(credit) = &consumer.demand.shared_credit {
-            credit.release(consumer.held.len());
+        if let Some(credit) = &consumer.config.shared_credit {
+            credit.release(consumer.in_flight.len());
         }
-        self.by_client.remove(&(consumer.demand.client, slot));
+        self.by_client.remove(&(consumer.config.client, slot));
         consumer
     }
 
@@ -149,9 +164,9 @@ impl Consumers {
     }
 }
 
-impl Demand {
+impl ConsumerConfig {
     /// A queue's timeout is for consumers that work on messages, and not for one that waits to pass them on.
-    pub(super) fn timeout_in(&self, queue: &super::Settings) -> Option<Millis> {
+    pub(super) fn timeout_in(&self, queue: &super::QueueConfig) -> Option<Millis> {
         self.timeout.map(|own| queue.consumer_timeout.filter(|_| self.counts_attempts).unwrap_or(own))
     }
 }

@@ -5,17 +5,17 @@ use std::task::Waker;
 use smallvec::SmallVec;
 
 use super::ShardClock;
-use super::cache::{ReadAhead, Recent, Span};
+use super::cache::{ReadAhead, Span, WriteCache};
 use super::consumer::Consumers;
 use super::incidents::Incidents;
 use super::journal::Journal;
-use super::loading::Load;
+use super::loading::LoadRequest;
 use super::reservation::PendingBound;
 use super::rows::Rows;
 use super::schedule::Schedule;
-use super::tap::Taps;
-use super::timers::{BunchKey, TimerLoad};
-use super::{Position, QueueId, QueueKey, Seq, Settings};
+use super::tap::Tracer;
+use super::timers::{TimerLoad, TimerRunKey};
+use super::{Position, QueueConfig, QueueId, QueueKey, Seq};
 use crate::client::Mailbox;
 use crate::time::Timestamp;
 
@@ -23,7 +23,7 @@ use crate::time::Timestamp;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
     pub segment_bytes: u32,
-    pub recent_bytes: usize,
+    pub write_cache_bytes: usize,
     pub read_ahead_bytes: usize,
     /// Publishers wait while more than this is on its way to the disk.
     pub unwritten_bytes: usize,
@@ -39,7 +39,7 @@ impl Limits {
     pub(crate) fn with_cache(bytes: usize) -> Self {
         Self {
             segment_bytes: 32 << 20,
-            recent_bytes: bytes / 2,
+            write_cache_bytes: bytes / 2,
             read_ahead_bytes: bytes / 2,
             unwritten_bytes: 8 << 20,
             checkpoint_bytes: 64 << 20,
@@ -52,7 +52,7 @@ impl Limits {
 
 /// Which of the shard's workers have something to do.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Calls {
+pub(crate) struct Wakeups {
     pub writer: bool,
     pub loader: bool,
     pub checkpointer: bool,
@@ -67,28 +67,28 @@ pub(crate) struct Context {
     pub clock: ShardClock,
     pub limits: Limits,
     pub journal: Journal,
-    pub recent: Recent,
+    pub write_cache: WriteCache,
     pub read_ahead: ReadAhead,
     pub consumers: Consumers,
     pub timers: Schedule,
     pub incidents: Incidents,
     pub rows: Rows,
-    pub taps: Taps,
+    pub tracer: Tracer,
     pub forwarder: Arc<Mailbox>,
     pub wakes: BTreeSet<(Timestamp, QueueKey)>,
 
     // This hold of the lock.
     pub work_left: usize,
-    pub touched: Vec<QueueKey>,
+    pub dirty: Vec<QueueKey>,
     pub spans: SmallVec<[Span; 1]>,
     pub wakers: SmallVec<[Waker; 4]>,
-    pub calls: Calls,
+    pub wakeups: Wakeups,
     pub new_bounds: Vec<PendingBound>,
     /// Queues that the topology should delete, if they are still unused by then.
-    pub deserted: Vec<Arc<Settings>>,
+    pub pending_deletes: Vec<Arc<QueueConfig>>,
 
     // Waiting for the disk.
-    pub loads: Vec<Load>,
+    pub loads: Vec<LoadRequest>,
     pub timer_loads: Vec<TimerLoad>,
     pub unsynced_bounds: VecDeque<(Position, PendingBound)>,
     pub awaiting_write: Vec<QueueKey>,
@@ -106,27 +106,27 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub(super) fn new(index: u8, journal: Journal, first_timers: [Option<BunchKey>; 2], limits: Limits) -> Self {
+    pub(super) fn new(index: u8, journal: Journal, first_timers: [Option<TimerRunKey>; 2], limits: Limits) -> Self {
         Self {
             now: 0,
             clock: ShardClock::default(),
             limits,
             journal,
-            recent: Recent::default(),
+            write_cache: WriteCache::default(),
             read_ahead: ReadAhead::default(),
             consumers: Consumers::new(index),
             timers: Schedule::new(first_timers, limits.near_timers),
             incidents: Incidents::default(),
             rows: Rows::default(),
-            taps: Taps::default(),
+            tracer: Tracer::default(),
             forwarder: Arc::default(),
             wakes: BTreeSet::new(),
             work_left: 0,
-            touched: Vec::new(),
+            dirty: Vec::new(),
             spans: SmallVec::new(),
             wakers: SmallVec::new(),
-            calls: Calls::default(),
-            deserted: Vec::new(),
+            wakeups: Wakeups::default(),
+            pending_deletes: Vec::new(),
             loads: Vec::new(),
             new_bounds: Vec::new(),
             timer_loads: Vec::new(),
@@ -152,7 +152,7 @@ impl Context {
 
     /// Records from here on are in memory, or not written yet.
     pub(super) fn readable_below(&self) -> Position {
-        self.recent.start().map_or(self.journal.written, |start| start.min(self.journal.written))
+        self.write_cache.start().map_or(self.journal.written, |start| start.min(self.journal.written))
     }
 
     pub(super) fn unsaved_items(&self) -> usize {

@@ -14,7 +14,7 @@ pub(crate) type QueueId = u64;
 pub(crate) type Seq = u64;
 
 /// Which of a queue's lanes: its priority.
-pub(crate) type Level = u8;
+pub(crate) type LaneId = u8;
 
 /// Which of a queue's readers.
 pub(crate) type ReaderId = u32;
@@ -98,43 +98,43 @@ impl Entry {
         Self { arrival: clock.date_of(self.arrival), deadline, ..self }
     }
 
-    pub(crate) fn slot(&self, level: Level, seq: Seq) -> Slot {
-        Slot { level, seq, body_len: self.body_len, key: self.key, transient: self.transient }
+    pub(crate) fn message_ref(&self, lane_id: LaneId, seq: Seq) -> MessageRef {
+        MessageRef { lane_id, seq, body_len: self.body_len, key: self.key, transient: self.transient }
     }
 }
 
 /// Enough about an entry to settle it without reading the index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct Slot {
-    pub level: Level,
+pub(crate) struct MessageRef {
+    pub lane_id: LaneId,
     pub seq: Seq,
     pub body_len: u32,
     pub key: u32,
     pub transient: bool,
 }
 
-impl Slot {
-    pub(crate) fn weight(&self) -> Weight {
+impl MessageRef {
+    pub(crate) fn byte_counts(&self) -> ByteCounts {
         let bytes = u64::from(self.body_len);
-        Weight { bytes, transient_bytes: if self.transient { bytes } else { 0 } }
+        ByteCounts { bytes, transient_bytes: if self.transient { bytes } else { 0 } }
     }
 }
 
 /// The size of some messages' bodies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Weight {
+pub(crate) struct ByteCounts {
     pub bytes: u64,
     /// The part of `bytes` that a restart drops.
     pub transient_bytes: u64,
 }
 
-impl Weight {
+impl ByteCounts {
     pub(crate) fn drop_transient(&mut self) {
         *self = Self { bytes: self.bytes.saturating_sub(self.transient_bytes), transient_bytes: 0 };
     }
 }
 
-impl AddAssign for Weight {
+impl AddAssign for ByteCounts {
     fn add_assign(&mut self, other: Self) {
         self.bytes += other.bytes;
         self.transient_bytes += other.transient_bytes;
@@ -142,7 +142,7 @@ impl AddAssign for Weight {
 }
 
 /// Stops at zero, because a stream's readers start with no weight wherever they stand.
-impl SubAssign for Weight {
+impl SubAssign for ByteCounts {
     fn sub_assign(&mut self, other: Self) {
         self.bytes = self.bytes.saturating_sub(other.bytes);
         self.transient_bytes = self.transient_bytes.saturating_sub(other.transient_bytes);

@@ -1,7 +1,7 @@
 //! Handing dead letters and due messages to the forwarder, which is a consumer like any other.
 
-use super::consumer::{Demand, State};
-use super::queue::Exit;
+use super::consumer::{ConsumerConfig, ConsumerState};
+use super::queue::DeadLetterBuffer;
 use super::{Context, HALF, MAIN, Queue, ReaderId};
 use crate::client::{Delivery, Event};
 use crate::time::NEVER;
@@ -15,34 +15,34 @@ pub(crate) const FORWARDER: u64 = 0;
 impl Queue {
     pub(super) fn feed_forwarder(&mut self, reader: ReaderId, cx: &mut Context) {
         let mut sources = [None, None];
-        while let Some(&(slot, reason)) = self.exit_of(reader).line.front() {
+        while let Some(&(slot, reason)) = self.dead_letters_of(reader).line.front() {
             if !cx.spend_work() {
                 return;
             }
             // A policy may have taken the dead-letter exchange away, or retention the message.
             let is_void = if self.is_stream() {
-                self.track(MAIN, slot.level).progress.is_settled(slot.seq)
+                self.delivery_state(MAIN, slot.lane_id).acks.is_settled(slot.seq)
             } else {
                 !self.settings.forwards()
             };
             if is_void {
-                self.exit_of(reader).line.pop_front();
-                self.finish(reader, slot, cx);
+                self.dead_letters_of(reader).line.pop_front();
+                self.settle_entry(reader, slot, cx);
                 continue;
             }
             let forwarder = self.forwarder(reader, cx);
             if !cx.consumers.slots[forwarder].has_room() {
                 return;
             }
-            let Some(message) = self.entry(slot.level, slot.seq, cx).and_then(|entry| self.message(slot, &entry, cx))
+            let Some(message) = self.entry(slot.lane_id, slot.seq, cx).and_then(|entry| self.message(slot, &entry, cx))
             else {
-                return self.load_exit_line(reader, cx);
+                return self.load_dead_letters(reader, cx);
             };
-            self.exit_of(reader).line.pop_front();
-            cx.read_ahead.forget((self.key.id, slot.level, slot.seq));
+            self.dead_letters_of(reader).line.pop_front();
+            cx.read_ahead.forget((self.key.id, slot.lane_id, slot.seq));
             let consumer = &mut cx.consumers.slots[forwarder];
-            let source =
-                sources[usize::from(slot.level == HALF)].get_or_insert_with(|| self.exit_settings(reader, slot.level));
+            let source = sources[usize::from(slot.lane_id == HALF)]
+                .get_or_insert_with(|| self.dead_letter_config(reader, slot.lane_id));
             let delivery = Delivery {
                 lease: consumer.lease(slot, NEVER, cx.now),
                 message,
@@ -51,26 +51,26 @@ impl Queue {
                 deadline: None,
                 attempts: 0,
                 queue_kind: self.settings.kind,
-                exit: Some(Box::new((reason, source.clone()))),
+                forwarding: Some(Box::new((reason, source.clone()))),
             };
-            cx.wakers.extend(consumer.demand.mailbox.push(Event::Delivery(delivery)));
+            cx.wakers.extend(consumer.config.mailbox.push(Event::Delivery(delivery)));
         }
-        if self.exit_of(reader).line.capacity() > PREFETCH as usize {
-            self.exit_of(reader).line.shrink_to_fit();
+        if self.dead_letters_of(reader).line.capacity() > PREFETCH as usize {
+            self.dead_letters_of(reader).line.shrink_to_fit();
         }
     }
 
     /// A topic's groups have one each.
     #[inline]
-    pub(super) fn exit_of(&mut self, reader: ReaderId) -> &mut Exit {
-        self.readers[reader as usize].managed.as_mut().map_or(&mut self.exit, |group| &mut group.exit)
+    pub(super) fn dead_letters_of(&mut self, reader: ReaderId) -> &mut DeadLetterBuffer {
+        self.readers[reader as usize].group.as_mut().map_or(&mut self.dead_letters, |group| &mut group.dead_letters)
     }
 
     fn forwarder(&mut self, reader: ReaderId, cx: &mut Context) -> usize {
-        if let Some(slot) = self.exit_of(reader).forwarder {
+        if let Some(slot) = self.dead_letters_of(reader).forwarder {
             return slot;
         }
-        let demand = Demand {
+        let config = ConsumerConfig {
             client: FORWARDER,
             alias: None,
             mailbox: cx.forwarder.clone(),
@@ -83,8 +83,8 @@ impl Queue {
             counts_attempts: false,
             shared_credit: None,
         };
-        let slot = cx.consumers.add(self.key, reader, demand, State::Forwarding).slot();
+        let slot = cx.consumers.add(self.key, reader, config, ConsumerState::Forwarding).slot();
         self.attached.insert(slot);
-        *self.exit_of(reader).forwarder.insert(slot)
+        *self.dead_letters_of(reader).forwarder.insert(slot)
     }
 }

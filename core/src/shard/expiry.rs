@@ -1,80 +1,82 @@
 //! Messages and queues leaving because of time or limits.
 
 use super::dispatch::Found;
-use super::loading::Need;
+use super::loading::LoadKind;
 use super::timers::Timer;
-use super::{Command, Context, DELAYED, Entry, Level, MAIN, Overflow, Queue, Seq, Slot};
+use super::{Command, Context, DELAYED, Entry, LaneId, MAIN, MessageRef, Overflow, Queue, Seq};
 use crate::message::Reason;
 use crate::time::{NEVER, Timestamp};
 
 /// How many messages may wait for the forwarder before more stop leaving the head of the queue.
-const EXIT_LINE: usize = 1 << 16;
+const MAX_DEAD_LETTERS_WAITING: usize = 1 << 16;
 
 impl Queue {
     /// The oldest ready entry of a lane.
-    pub(super) fn head(&mut self, level: Level, cx: &mut Context) -> Found<(Slot, Entry)> {
+    pub(super) fn head(&mut self, lane_id: LaneId, cx: &mut Context) -> Found<(MessageRef, Entry)> {
         loop {
-            let Some(seq) = self.head_seq(level) else { return Found::None };
-            if self.exit.line.len() >= EXIT_LINE || !cx.spend_work() {
+            let Some(seq) = self.head_seq(lane_id) else { return Found::None };
+            if self.dead_letters.line.len() >= MAX_DEAD_LETTERS_WAITING || !cx.spend_work() {
                 return Found::Later;
             }
-            let Some(entry) = self.entry(level, seq, cx) else {
-                self.load_upcoming(MAIN, level, seq, Need::Entries, cx);
+            let Some(entry) = self.entry(lane_id, seq, cx) else {
+                self.load_upcoming(MAIN, lane_id, seq, LoadKind::Entries, cx);
                 return Found::Later;
             };
-            let slot = entry.slot(level, seq);
+            let slot = entry.message_ref(lane_id, seq);
             if !self.pass_deferred(MAIN, slot) {
                 return Found::Some((slot, entry));
             }
         }
     }
 
-    fn head_seq(&mut self, level: Level) -> Option<Seq> {
-        let waiting = self.track(MAIN, level).waiting.min();
-        self.next_seq(MAIN, level).into_iter().chain(waiting).min()
+    fn head_seq(&mut self, lane_id: LaneId) -> Option<Seq> {
+        let waiting = self.delivery_state(MAIN, lane_id).waiting.min();
+        self.next_seq(MAIN, lane_id).into_iter().chain(waiting).min()
     }
 
-    pub(super) fn discard_ready(&mut self, slot: Slot, reason: Reason, cx: &mut Context) {
-        self.track_mut(MAIN, slot.level).take(slot);
+    pub(super) fn discard_ready(&mut self, slot: MessageRef, reason: Reason, cx: &mut Context) {
+        self.delivery_state_mut(MAIN, slot.lane_id).take(slot);
         self.discard(MAIN, slot, reason, cx);
     }
 
     pub(super) fn expire_heads(&mut self, cx: &mut Context) {
-        for level in self.levels() {
-            self.expire_lane(level, cx.now, cx);
+        for lane_id in self.lane_ids() {
+            self.expire_lane(lane_id, cx.now, cx);
         }
     }
 
     /// Whether a lane's messages go elsewhere when they are due, and so must leave in the order of their deadlines.
-    fn leaves_in_order(&self, level: Level) -> bool {
-        self.settings.forwards() || (self.is_stream() && level == DELAYED)
+    fn leaves_in_order(&self, lane_id: LaneId) -> bool {
+        self.settings.forwards() || (self.is_stream() && lane_id == DELAYED)
     }
 
     /// Lets the messages that are due no later than a timer's leave first. Returns false if the timer must wait for them.
     pub(super) fn expire_heads_before(&mut self, timer: &Timer, cx: &mut Context) -> bool {
-        let level = timer.slot.level;
-        if timer.attempt != 0 || !self.leaves_in_order(level) || !self.needs(timer) {
+        let lane_id = timer.slot.lane_id;
+        if timer.attempt != 0 || !self.leaves_in_order(lane_id) || !self.needs(timer) {
             return true;
         }
-        self.touch(cx);
-        let is_done = self.expire_lane(level, cx.clock.due_at(timer.due) + 1, cx);
-        let is_stuck = self.exit.line.len() >= EXIT_LINE && !self.exit.is_moving(cx.now);
+        self.mark_dirty(cx);
+        let is_done = self.expire_lane(lane_id, cx.clock.due_at(timer.due) + 1, cx);
+        let is_stuck = self.dead_letters.line.len() >= MAX_DEAD_LETTERS_WAITING && !self.dead_letters.is_moving(cx.now);
         is_done || is_stuck || self.fault.is_some()
     }
 
     /// Discards a lane's heads whose deadlines are before `limit`. Returns false if some may be left.
-    pub(super) fn expire_lane(&mut self, level: Level, limit: Timestamp, cx: &mut Context) -> bool {
-        let max_age = self.settings.max_age.filter(|_| level == 0);
-        while max_age.is_some() || self.lane(level).has_deadlines_from(self.track(MAIN, level).progress.floor) {
-            if let Some((seq, time)) = self.lane(level).spared
+    pub(super) fn expire_lane(&mut self, lane_id: LaneId, limit: Timestamp, cx: &mut Context) -> bool {
+        let max_age = self.settings.max_age.filter(|_| lane_id == 0);
+        while max_age.is_some()
+            || self.lane(lane_id).has_deadlines_from(self.delivery_state(MAIN, lane_id).acks.ack_floor)
+        {
+            if let Some((seq, time)) = self.lane(lane_id).spared
                 && let deadline = time.saturating_add(max_age.unwrap_or(0))
                 && deadline >= limit
-                && self.head_seq(level) == Some(seq)
+                && self.head_seq(lane_id) == Some(seq)
             {
                 self.wake_at(deadline.saturating_add(1), cx);
                 break;
             }
-            let (slot, entry) = match self.head(level, cx) {
+            let (slot, entry) = match self.head(lane_id, cx) {
                 Found::Some(head) => head,
                 Found::None => break,
                 Found::Later => return false,
@@ -84,8 +86,8 @@ impl Queue {
             if entry.deadline() == entry.arrival {
                 self.discard_ready(slot, Reason::Expired, cx);
             } else if time.saturating_add(max_age.unwrap_or(0)) >= limit {
-                self.lanes[usize::from(level)].spared = Some((slot.seq, time));
-            } else if self.leaves_in_order(level) && cx.timers.first_unfired(&cx.clock) < time {
+                self.lanes[usize::from(lane_id)].spared = Some((slot.seq, time));
+            } else if self.leaves_in_order(lane_id) && cx.timers.first_unfired(&cx.clock) < time {
                 // That timer may be for a message behind this one.
                 self.wake_at(cx.now + 1, cx);
                 break;
@@ -101,13 +103,13 @@ impl Queue {
         if !self.settings.has_limit() || self.settings.overflow != Overflow::DropHead {
             return;
         }
-        for level in self.levels() {
+        for lane_id in self.lane_ids() {
             loop {
                 let (messages, bytes) = self.ready();
                 if !self.settings.exceeded_by(messages, bytes) {
                     return;
                 }
-                match self.head(level, cx) {
+                match self.head(lane_id, cx) {
                     Found::Some((slot, _)) => self.discard_ready(slot, Reason::Overflowed, cx),
                     Found::None => break,
                     Found::Later => return,
@@ -117,17 +119,20 @@ impl Queue {
     }
 
     pub(super) fn needs(&self, timer: &Timer) -> bool {
-        let track = self.readers.get(timer.reader as usize).and_then(|r| r.tracks.get(usize::from(timer.slot.level)));
+        let delivery_state = self
+            .readers
+            .get(timer.reader as usize)
+            .and_then(|r| r.delivery_states.get(usize::from(timer.slot.lane_id)));
         let seq = timer.slot.seq;
-        track.map(|track| &track.progress).is_some_and(|progress| match timer.attempt {
-            0 => !progress.is_settled(seq),
-            attempt => progress.deferred.contains(seq) && progress.timer_mark(seq) == attempt,
+        delivery_state.map(|delivery_state| &delivery_state.acks).is_some_and(|acks| match timer.attempt {
+            0 => !acks.is_settled(seq),
+            attempt => acks.deferred.contains(seq) && acks.timer_mark(seq) == attempt,
         })
     }
 
     /// Whether timers should wait for the forwarder to catch up. They do not wait for one that is stuck.
-    pub(super) fn exit_is_crowded(&self, now: Timestamp) -> bool {
-        self.exit.line.len() >= 4 * EXIT_LINE && self.exit.is_moving(now)
+    pub(super) fn has_dead_letter_backlog(&self, now: Timestamp) -> bool {
+        self.dead_letters.line.len() >= 4 * MAX_DEAD_LETTERS_WAITING && self.dead_letters.is_moving(now)
     }
 
     pub(super) fn handle_timer(&mut self, timer: &Timer, cx: &mut Context) {
@@ -136,17 +141,17 @@ impl Queue {
         }
         let Timer { reader, slot, .. } = *timer;
         if self.topic.is_some() && timer.attempt != 0 {
-            return self.reveal(reader, slot, cx);
+            return self.end_invisibility(reader, slot, cx);
         }
-        if self.track(reader, slot.level).progress.deferred.contains(slot.seq) {
-            self.commit_for(reader, Command::Resume { reader, slot }, cx);
-            self.track_mut(reader, slot.level).make_ready(slot.seq);
+        if self.delivery_state(reader, slot.lane_id).acks.deferred.contains(slot.seq) {
+            self.log_and_apply_for(reader, Command::Resume { reader, slot }, cx);
+            self.delivery_state_mut(reader, slot.lane_id).make_ready(slot.seq);
         }
         // One that is out expires if it is requeued.
-        if timer.attempt == 0 && self.track(MAIN, slot.level).is_ready(slot.seq) {
+        if timer.attempt == 0 && self.delivery_state(MAIN, slot.lane_id).is_ready(slot.seq) {
             self.discard_ready(slot, Reason::Expired, cx);
         }
-        self.touch(cx);
+        self.mark_dirty(cx);
     }
 
     #[inline]
@@ -173,16 +178,16 @@ impl Queue {
                 Some(_) if cx.spend_work() => dedup.forget_oldest(),
                 Some(_) => return,
             }
-            self.mark_changed(cx);
+            self.mark_unsaved(cx);
         }
     }
 
-    pub(super) fn is_disused(&self, now: Timestamp) -> bool {
+    pub(super) fn is_expired(&self, now: Timestamp) -> bool {
         self.subscribers == 0
             && self.settings.expires.is_some_and(|expires| self.last_used.saturating_add(expires) < now)
     }
 
-    pub(super) fn watch_for_disuse(&mut self, cx: &mut Context) {
+    pub(super) fn schedule_expiry(&mut self, cx: &mut Context) {
         if let (0, Some(expires)) = (self.subscribers, self.settings.expires) {
             self.wake_at(self.last_used.saturating_add(expires).saturating_add(1), cx);
         }

@@ -4,18 +4,19 @@ use std::ops::Range;
 
 use foldhash::HashSet;
 
-use super::topic::{DELAYED, Fate};
+use super::topic::{DELAYED, PendingState};
 use super::{
-    Command, Context, Item, Level, Load, MAIN, Need, Queue, QueueKey, QueueKind, ReaderId, Seq, Shard, Slot, Weight,
+    ByteCounts, Command, Context, LaneId, LoadItem, LoadKind, LoadRequest, MAIN, MessageRef, Queue, QueueKey,
+    QueueKind, ReaderId, Seq, Shard,
 };
-use crate::inspect::{Happening, Skip, State};
+use crate::inspect::{MessageState, SkipReason, TraceEvent};
 use crate::time::Timestamp;
 
 /// Some unsettled entries of one lane, with what is in memory of them. The store fills in the rest.
-pub(crate) struct Glance {
-    pub load: Load,
+pub(crate) struct BrowsePlan {
+    pub load: LoadRequest,
     /// For each item, with its failed deliveries.
-    pub states: Vec<(State, u32)>,
+    pub states: Vec<(MessageState, u32)>,
 }
 
 impl Shard {
@@ -29,130 +30,135 @@ impl Shard {
     }
 
     /// The first unsettled entries in `seqs`, which must lie within the lane. `None` if there is none.
-    pub(crate) fn glance(
+    pub(crate) fn plan_browse(
         &mut self,
         key: QueueKey,
-        level: Level,
+        lane_id: LaneId,
         seqs: Range<Seq>,
         most: usize,
-        need: Need,
-    ) -> Option<Glance> {
+        need: LoadKind,
+    ) -> Option<BrowsePlan> {
         let (queue, cx) = (self.queues.get(key)?, &mut self.cx);
-        let track = queue.reader(MAIN).tracks.get(usize::from(level))?;
-        let progress = &track.progress;
-        let first = progress.next_unsettled(seqs.start);
-        let unsettled = std::iter::successors(Some(first), |seq| Some(progress.next_unsettled(seq.saturating_add(1))));
+        let delivery_state = queue.reader(MAIN).delivery_states.get(usize::from(lane_id))?;
+        let acks = &delivery_state.acks;
+        let first = acks.next_unsettled(seqs.start);
+        let unsettled = std::iter::successors(Some(first), |seq| Some(acks.next_unsettled(seq.saturating_add(1))));
         let items: Vec<_> =
-            unsettled.take_while(|&seq| seq < seqs.end).take(most).map(|seq| queue.item(level, seq, cx)).collect();
-        let leaving = queue.leaving_in(level, first..items.last()?.seq + 1, cx);
+            unsettled.take_while(|&seq| seq < seqs.end).take(most).map(|seq| queue.item(lane_id, seq, cx)).collect();
+        let leaving = queue.leaving_in(lane_id, first..items.last()?.seq + 1, cx);
         let state = |seq| match queue.settings.kind {
-            QueueKind::Parking if track.is_ready(seq) => State::Delayed,
-            QueueKind::Stream if level == DELAYED && track.is_ready(seq) => State::Delayed,
-            _ if track.is_ready(seq) => State::Ready,
-            _ if progress.deferred.contains(seq) => State::Retrying,
-            _ if leaving.contains(&seq) => State::Leaving,
-            _ => State::Unacked,
+            QueueKind::Delay if delivery_state.is_ready(seq) => MessageState::Delayed,
+            QueueKind::Stream if lane_id == DELAYED && delivery_state.is_ready(seq) => MessageState::Delayed,
+            _ if delivery_state.is_ready(seq) => MessageState::Ready,
+            _ if acks.deferred.contains(seq) => MessageState::Retrying,
+            _ if leaving.contains(&seq) => MessageState::Leaving,
+            _ => MessageState::Unacked,
         };
-        let states = items.iter().map(|&Item { seq, .. }| (state(seq), progress.attempts.get(seq))).collect();
-        Some(Glance { load: Load::new(key, need, items, cx), states })
+        let states = items.iter().map(|&LoadItem { seq, .. }| (state(seq), acks.attempts.get(seq))).collect();
+        Some(BrowsePlan { load: LoadRequest::new(key, need, items, cx), states })
     }
 
     /// Gives a glance the bodies that are in the cache, once it knows where they are.
-    pub(crate) fn add_cached(&mut self, load: &mut Load) {
+    pub(crate) fn add_cached(&mut self, load: &mut LoadRequest) {
         for item in load.items.iter_mut().filter(|item| item.message.is_none()) {
-            item.message = item.entry.and_then(|entry| self.cx.recent.get(&entry));
+            item.message = item.entry.and_then(|entry| self.cx.write_cache.get(&entry));
         }
         load.read_below = self.cx.readable_below();
     }
 
     /// The oldest entries of the queues in these slots, where only the index knows when they arrived. `None` past the
     /// last slot.
-    pub(crate) fn unknown_heads(&self, slots: Range<usize>) -> Option<Vec<(QueueKey, Level, Seq)>> {
+    pub(crate) fn unknown_heads(&self, slots: Range<usize>) -> Option<Vec<(QueueKey, LaneId, Seq)>> {
         let heads = self.queues.in_slots(slots)?.flat_map(|queue| {
-            let floors = queue.levels().map(|level| (queue.key, level, queue.track(MAIN, level).progress.floor));
-            floors.filter(|&(_, level, floor)| {
-                floor < queue.lane(level).tail_start() && queue.lane(level).head.is_none_or(|(seq, _)| seq != floor)
+            let floors = queue
+                .lane_ids()
+                .map(|lane_id| (queue.key, lane_id, queue.delivery_state(MAIN, lane_id).acks.ack_floor));
+            floors.filter(|&(_, lane_id, ack_floor)| {
+                ack_floor < queue.lane(lane_id).tail_start()
+                    && queue.lane(lane_id).head.is_none_or(|(seq, _)| seq != ack_floor)
             })
         });
         Some(heads.collect())
     }
 
-    pub(crate) fn set_head(&mut self, key: QueueKey, level: Level, head: (Seq, Timestamp)) {
+    pub(crate) fn set_head(&mut self, key: QueueKey, lane_id: LaneId, head: (Seq, Timestamp)) {
         if let Some(queue) = self.queues.get_mut(key) {
-            queue.lanes[usize::from(level)].head = Some(head);
+            queue.lanes[usize::from(lane_id)].head = Some(head);
         }
     }
 
     /// In a stream, only a delayed message can go.
-    pub(crate) fn delete(&mut self, key: QueueKey, slot: Slot) -> Result<(), Skip> {
+    pub(crate) fn delete(&mut self, key: QueueKey, slot: MessageRef) -> Result<(), SkipReason> {
         if !self.queues.get(key).is_some_and(Queue::is_stream) {
             return self.set_aside(key, slot).map(|()| self.remove_set_aside(key, slot));
         }
-        let is_parked = self.fate(key, DELAYED, slot.seq) == Fate::Parked;
-        is_parked.then(|| _ = self.withdraw(key, DELAYED, slot.seq)).ok_or(Skip::Gone)
+        let is_parked = self.pending_state(key, DELAYED, slot.seq) == PendingState::Pending;
+        is_parked.then(|| _ = self.withdraw(key, DELAYED, slot.seq)).ok_or(SkipReason::Gone)
     }
 
     /// Keeps a waiting message from consumers, until [`Self::remove_set_aside`] or [`Self::restore_set_aside`].
-    pub(crate) fn set_aside(&mut self, key: QueueKey, slot: Slot) -> Result<(), Skip> {
-        let (queue, cx) = (self.queues.get_mut(key).ok_or(Skip::Gone)?, &mut self.cx);
-        if queue.track(MAIN, slot.level).progress.is_settled(slot.seq) {
-            return Err(Skip::Gone);
+    pub(crate) fn set_aside(&mut self, key: QueueKey, slot: MessageRef) -> Result<(), SkipReason> {
+        let (queue, cx) = (self.queues.get_mut(key).ok_or(SkipReason::Gone)?, &mut self.cx);
+        if queue.delivery_state(MAIN, slot.lane_id).acks.is_settled(slot.seq) {
+            return Err(SkipReason::Gone);
         }
         queue.restore_damaged(slot);
-        if queue.track(MAIN, slot.level).progress.deferred.contains(slot.seq) {
-            queue.commit(Command::Resume { reader: MAIN, slot }, cx);
-            queue.track_mut(MAIN, slot.level).make_ready(slot.seq);
+        if queue.delivery_state(MAIN, slot.lane_id).acks.deferred.contains(slot.seq) {
+            queue.log_and_apply(Command::Resume { reader: MAIN, slot }, cx);
+            queue.delivery_state_mut(MAIN, slot.lane_id).make_ready(slot.seq);
         }
-        let track = queue.track_mut(MAIN, slot.level);
-        if !track.is_ready(slot.seq) {
-            return Err(Skip::Unacked);
+        let delivery_state = queue.delivery_state_mut(MAIN, slot.lane_id);
+        if !delivery_state.is_ready(slot.seq) {
+            return Err(SkipReason::Unacked);
         }
-        track.take(slot);
+        delivery_state.take(slot);
         Ok(())
     }
 
-    pub(crate) fn remove_set_aside(&mut self, key: QueueKey, slot: Slot) {
+    pub(crate) fn remove_set_aside(&mut self, key: QueueKey, slot: MessageRef) {
         let Some(queue) = self.queues.get_mut(key) else { return };
-        let track = queue.track_mut(MAIN, slot.level);
+        let delivery_state = queue.delivery_state_mut(MAIN, slot.lane_id);
         // A purge does not spare what is set aside.
-        if track.progress.is_settled(slot.seq) {
-            return track.take_back(slot);
+        if delivery_state.acks.is_settled(slot.seq) {
+            return delivery_state.take_back(slot);
         }
-        queue.trace(slot, &mut self.cx, |_, _| Happening::Removed);
-        queue.finish(MAIN, slot, &mut self.cx);
-        queue.touch(&mut self.cx);
+        queue.trace(slot, &mut self.cx, |_, _| TraceEvent::Removed);
+        queue.settle_entry(MAIN, slot, &mut self.cx);
+        queue.mark_dirty(&mut self.cx);
     }
 
-    pub(crate) fn restore_set_aside(&mut self, key: QueueKey, slot: Slot) {
+    pub(crate) fn restore_set_aside(&mut self, key: QueueKey, slot: MessageRef) {
         let Some(queue) = self.queues.get_mut(key) else { return };
-        let track = queue.track_mut(MAIN, slot.level);
-        track.take_back(slot);
-        track.make_ready(slot.seq);
-        queue.touch(&mut self.cx);
+        let delivery_state = queue.delivery_state_mut(MAIN, slot.lane_id);
+        delivery_state.take_back(slot);
+        delivery_state.make_ready(slot.seq);
+        queue.mark_dirty(&mut self.cx);
     }
 }
 
 impl Queue {
     /// Moves a stream's reader past the entries from `first` on that the stream itself no longer has.
     pub(super) fn pass_hole(&mut self, reader: ReaderId, first: Seq, cx: &mut Context) {
-        let kept = &self.track(MAIN, 0).progress;
-        if first < kept.floor || self.reader(reader).tracks.is_empty() {
+        let kept = &self.delivery_state(MAIN, 0).acks;
+        if first < kept.ack_floor || self.reader(reader).delivery_states.is_empty() {
             return;
         }
         for first in (first..kept.next_unsettled(first)).take(cx.limits.work) {
-            let track = self.track_mut(reader, 0);
-            if track.is_ready(first) {
-                track.returned.remove(first);
-                let weight = Weight::default();
-                self.commit_for(reader, Command::Settle { reader, level: 0, first, count: 1, weight }, cx);
+            let delivery_state = self.delivery_state_mut(reader, 0);
+            if delivery_state.is_ready(first) {
+                delivery_state.returned.remove(first);
+                let bytes_held = ByteCounts::default();
+                self.log_and_apply_for(reader, Command::Settle { reader, lane_id: 0, first, count: 1, bytes_held }, cx);
             }
         }
     }
 
     /// The entries on their way to the forwarder, or with it.
-    fn leaving_in(&self, level: Level, seqs: Range<Seq>, cx: &Context) -> HashSet<Seq> {
-        let forwarded = self.exit.forwarder.into_iter().flat_map(|slot| cx.consumers.slots[slot].held.iter());
-        let slots = forwarded.map(|(_, held)| held.slot).chain(self.exit.line.iter().map(|&(slot, _)| slot));
-        slots.filter(|slot| slot.level == level && seqs.contains(&slot.seq)).map(|slot| slot.seq).collect()
+    fn leaving_in(&self, lane_id: LaneId, seqs: Range<Seq>, cx: &Context) -> HashSet<Seq> {
+        let forwarded =
+            self.dead_letters.forwarder.into_iter().flat_map(|slot| cx.consumers.slots[slot].in_flight.iter());
+        let slots =
+            forwarded.map(|(_, in_flight)| in_flight.slot).chain(self.dead_letters.line.iter().map(|&(slot, _)| slot));
+        slots.filter(|slot| slot.lane_id == lane_id && seqs.contains(&slot.seq)).map(|slot| slot.seq).collect()
     }
 }

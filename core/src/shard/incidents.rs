@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::reader::Role;
+use super::reader::ReaderRole;
 use super::{Context, MAIN, Queue, QueueId, ReaderId, Shard};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -47,7 +47,7 @@ impl Queue {
             cause,
             vhost: self.settings.vhost.clone(),
             queue: self.settings.name.clone(),
-            group: if let Role::Group(name) = &self.reader(reader).role { Some(name.clone()) } else { None },
+            group: if let ReaderRole::Group(name) = &self.reader(reader).role { Some(name.clone()) } else { None },
             messages: 0,
             problem: None,
         });
@@ -64,7 +64,7 @@ impl Shard {
 
     /// Call it before a queue is deleted for being unused.
     pub(crate) fn report_expired_queue(&mut self, id: QueueId) {
-        if let Some(queue) = self.queues.by_id_mut(id).filter(|queue| queue.is_disused(self.cx.now))
+        if let Some(queue) = self.queues.by_id_mut(id).filter(|queue| queue.is_expired(self.cx.now))
             && let messages @ 1.. = queue.ready().0
         {
             queue.counters.dropped += messages;

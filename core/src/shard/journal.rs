@@ -109,13 +109,13 @@ impl Journal {
     }
 
     fn record_durably(&mut self, queue: QueueId, command: &Command) {
-        if let Command::Settle { reader, level, first, count, weight } = *command {
-            if let Some((last_queue, Command::Settle { reader: r, level: l, first: f, count: c, weight: w })) =
+        if let Command::Settle { reader, lane_id, first, count, bytes_held } = *command {
+            if let Some((last_queue, Command::Settle { reader: r, lane_id: l, first: f, count: c, bytes_held: w })) =
                 &mut self.last_settle
-                && (*last_queue, *r, *l, *f + *c) == (queue, reader, level, first)
+                && (*last_queue, *r, *l, *f + *c) == (queue, reader, lane_id, first)
             {
                 *c += count;
-                *w += weight;
+                *w += bytes_held;
                 return;
             }
             self.encode_last_settle();
@@ -196,7 +196,7 @@ impl Journal {
     }
 
     /// Asks for all closed frames to be synced, and returns the position to wait for.
-    pub(crate) fn request_sync(&mut self) -> Position {
+    pub(crate) fn request_fsync(&mut self) -> Position {
         self.sync_wanted = self.end;
         self.end
     }
@@ -206,7 +206,7 @@ impl Journal {
     }
 
     /// Whether the writer must be woken. If so, it counts as woken.
-    pub(crate) fn take_writer_call(&mut self) -> bool {
+    pub(crate) fn take_writer_wakeup(&mut self) -> bool {
         let call = match self.writer {
             WriterState::Asleep => !self.pending.is_empty() || self.wants_sync(),
             WriterState::Lingering => self.wants_sync() || self.unwritten_bytes >= WORTH_WRITING,

@@ -3,22 +3,22 @@ use std::collections::hash_map::Entry as MapEntry;
 
 use foldhash::HashMap;
 
-use super::{Level, Seq, Slot};
+use super::{LaneId, MessageRef, Seq};
 
 /// How many entries one reader passes over to find a free key. Beyond that, other keys wait too.
 const MAX_WAITING: usize = 1 << 20;
 
 /// Lets one message of each order key be out at a time.
 #[derive(Default)]
-pub(crate) struct Keys {
-    lines: HashMap<u32, Line>,
+pub(crate) struct OrderKeys {
+    lines: HashMap<u32, KeyQueue>,
     waiting: usize,
 }
 
-struct Line {
-    owner: (Level, Seq),
+struct KeyQueue {
+    owner: (LaneId, Seq),
     /// May name entries that have since expired.
-    behind: VecDeque<(Level, Seq)>,
+    behind: VecDeque<(LaneId, Seq)>,
 }
 
 #[derive(PartialEq)]
@@ -28,15 +28,15 @@ pub(crate) enum Claim {
     NoRoomToWait,
 }
 
-impl Keys {
+impl OrderKeys {
     #[inline]
     pub(crate) fn is_idle(&self) -> bool {
         self.lines.is_empty()
     }
 
-    pub(crate) fn claim(&mut self, slot: Slot) -> Claim {
-        let place = (slot.level, slot.seq);
-        let line = self.lines.entry(slot.key).or_insert_with(|| Line { owner: place, behind: VecDeque::new() });
+    pub(crate) fn claim(&mut self, slot: MessageRef) -> Claim {
+        let place = (slot.lane_id, slot.seq);
+        let line = self.lines.entry(slot.key).or_insert_with(|| KeyQueue { owner: place, behind: VecDeque::new() });
         if line.owner == place {
             Claim::Granted
         } else if self.waiting < MAX_WAITING {
@@ -49,19 +49,23 @@ impl Keys {
     }
 
     /// Gives the key of a settled entry to the next in line that `still_waits`, and returns that one.
-    pub(crate) fn release(&mut self, slot: Slot, still_waits: impl Fn(Level, Seq) -> bool) -> Option<(Level, Seq)> {
+    pub(crate) fn release(
+        &mut self,
+        slot: MessageRef,
+        still_waits: impl Fn(LaneId, Seq) -> bool,
+    ) -> Option<(LaneId, Seq)> {
         let MapEntry::Occupied(mut found) = self.lines.entry(slot.key) else { return None };
         let line = found.get_mut();
-        let owned = line.owner == (slot.level, slot.seq);
-        while let Some(&(level, seq)) = line.behind.front() {
-            let waits = still_waits(level, seq);
+        let owned = line.owner == (slot.lane_id, slot.seq);
+        while let Some(&(lane_id, seq)) = line.behind.front() {
+            let waits = still_waits(lane_id, seq);
             if waits && !owned {
                 break;
             }
             line.behind.pop_front();
             self.waiting -= 1;
             if waits {
-                line.owner = (level, seq);
+                line.owner = (lane_id, seq);
                 return Some(line.owner);
             }
         }
@@ -72,10 +76,16 @@ impl Keys {
     }
 
     /// The entries that own a key, and lie below `end` in their lane.
-    pub(crate) fn owners_below(&self, end: Seq) -> Vec<Slot> {
+    pub(crate) fn owners_below(&self, end: Seq) -> Vec<MessageRef> {
         let old = self.lines.iter().filter(|(_, line)| line.owner.1 < end);
-        old.map(|(&key, &Line { owner: (level, seq), .. })| Slot { level, seq, body_len: 0, key, transient: false })
-            .collect()
+        old.map(|(&key, &KeyQueue { owner: (lane_id, seq), .. })| MessageRef {
+            lane_id,
+            seq,
+            body_len: 0,
+            key,
+            transient: false,
+        })
+        .collect()
     }
 
     /// Frees the keys of owners that have not been delivered, and so have none behind them.
@@ -84,7 +94,7 @@ impl Keys {
     }
 
     /// After a purge: nothing waits, and only entries that are still out own a key.
-    pub(crate) fn retain_owners(&mut self, is_out: impl Fn(Level, Seq) -> bool) {
+    pub(crate) fn retain_owners(&mut self, is_out: impl Fn(LaneId, Seq) -> bool) {
         self.waiting = 0;
         self.lines.retain(|_, line| {
             line.behind = VecDeque::new();

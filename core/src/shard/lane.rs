@@ -64,9 +64,9 @@ impl Lane {
     }
 
     /// When the oldest entry arrived, or if it has left memory the last one known to be the oldest.
-    pub(crate) fn arrival_at(&self, floor: Seq) -> Option<Timestamp> {
-        let known = self.head.filter(|_| floor < self.end()).map(|(_, arrival)| arrival);
-        self.get(floor).map(|entry| entry.arrival).or(known)
+    pub(crate) fn arrival_at(&self, ack_floor: Seq) -> Option<Timestamp> {
+        let known = self.head.filter(|_| ack_floor < self.end()).map(|(_, arrival)| arrival);
+        self.get(ack_floor).map(|entry| entry.arrival).or(known)
     }
 
     pub(crate) fn has_deadlines_from(&self, seq: Seq) -> bool {
@@ -76,7 +76,7 @@ impl Lane {
     /// Returns whether the entry is due before one ahead of it. Only such an entry needs a timer: all others are
     /// found by watching the head.
     #[inline]
-    pub(crate) fn push(&mut self, entry: Entry, floor: Seq) -> bool {
+    pub(crate) fn push(&mut self, entry: Entry, ack_floor: Seq) -> bool {
         let seq = self.end();
         if !entry.transient {
             self.close_transient_run();
@@ -88,8 +88,8 @@ impl Lane {
         if entry.deadline.is_some() {
             state.mortal_end = state.end;
         }
-        if floor > state.latest.1 {
-            state.latest = (if floor == seq { 0 } else { state.latest_since }, seq.saturating_sub(1));
+        if ack_floor > state.latest.1 {
+            state.latest = (if ack_floor == seq { 0 } else { state.latest_since }, seq.saturating_sub(1));
             state.latest_since = 0;
         }
         let overtakes = entry.deadline() < state.latest.0;
@@ -133,10 +133,10 @@ impl Lane {
     }
 
     /// What a checkpoint stores: the state, and the entries from [`Self::tail_start`] on.
-    pub(crate) fn save(&mut self, floor: Seq) -> (LaneState, Vec<Entry>) {
+    pub(crate) fn save(&mut self, ack_floor: Seq) -> (LaneState, Vec<Entry>) {
         self.close_transient_run();
-        self.head = self.get(floor).map(|entry| (floor, entry.arrival)).or(self.head);
-        self.state.transient.remove_range(0..floor);
+        self.head = self.get(ack_floor).map(|entry| (ack_floor, entry.arrival)).or(self.head);
+        self.state.transient.remove_range(0..ack_floor);
         self.state.transient.compress();
         let (front, back) = self.tail.as_slices();
         (self.state.clone(), [front, back].concat())

@@ -51,31 +51,33 @@ use std::task::Waker;
 
 use smallvec::SmallVec;
 
-pub(crate) use self::admit::{Arrival, Batch, UNWATCHED, Verdict};
+pub(crate) use self::admit::{Publish, PublishStatus, Publishes, UNCONFIRMED};
 pub(crate) use self::clock::{DATE, ShardClock};
 pub(crate) use self::command::Command;
-pub(crate) use self::consumer::{Cancel, ClientId, Demand};
+pub(crate) use self::consumer::{Cancel, ClientId, ConsumerConfig};
 use self::context::Context;
-pub(crate) use self::context::{Calls, Limits};
-pub(crate) use self::entry::{Entry, Level, Position, QueueId, QueueKey, ReaderId, Seq, Slot};
-use self::entry::{MAIN, Weight};
+pub(crate) use self::context::{Limits, Wakeups};
+use self::entry::{ByteCounts, MAIN};
+pub(crate) use self::entry::{Entry, LaneId, MessageRef, Position, QueueId, QueueKey, ReaderId, Seq};
 pub(crate) use self::exit::FORWARDER;
-pub(crate) use self::glance::Glance;
+pub(crate) use self::glance::BrowsePlan;
 pub(crate) use self::incidents::{Cause, Incident};
 pub(crate) use self::journal::{Frame, Journal, WriterState};
-pub(crate) use self::loading::{Item, Load, Need};
-pub(crate) use self::mend::Doubts;
-pub(crate) use self::progress::Progress;
+pub(crate) use self::loading::{LoadItem, LoadKind, LoadRequest};
+pub(crate) use self::mend::GapState;
+pub(crate) use self::progress::AckState;
 use self::queue::Queue;
 use self::queues::Queues;
 pub(crate) use self::queues::{CATALOG, RESERVED};
-pub(crate) use self::replication::Lineage;
-pub(crate) use self::rows::scan::{Allowance, Era};
-pub(crate) use self::settings::{DeadLetterRoute, Overflow, QueueKind, Settings};
-pub(crate) use self::snapshot::{Mark, QueueState, SavedQueue, Snapshot};
-pub(crate) use self::stream::{Start, StreamTerms};
-pub(crate) use self::timers::{BunchKey, SavedTimers, Timer};
-pub(crate) use self::topic::{Consignment, DELAYED, Fate, HALF, Handout, Hold, Parcel, Placed, Rules, Wanted};
+pub(crate) use self::replication::ReplicationCursor;
+pub(crate) use self::rows::scan::{Generation, ScanBudget};
+pub(crate) use self::settings::{DeadLetterRoute, Overflow, QueueConfig, QueueKind};
+pub(crate) use self::snapshot::{CheckpointMeta, QueueState, SavedQueue, Snapshot};
+pub(crate) use self::stream::{StreamOptions, StreamStart};
+pub(crate) use self::timers::{SavedTimers, Timer, TimerRunKey};
+pub(crate) use self::topic::{
+    DELAYED, GroupConfig, HALF, Hold, PendingState, Placed, PollRequest, PolledMessage, TopicBatch, TopicRecord,
+};
 use crate::client::Mailbox;
 use crate::time::{Millis, NEVER, Now, Timestamp};
 
@@ -98,15 +100,15 @@ pub(crate) struct Shard {
 /// What is left to do once the lock is released.
 pub(crate) struct Effects {
     pub wakers: SmallVec<[Waker; 4]>,
-    pub calls: Calls,
+    pub wakeups: Wakeups,
 }
 
 impl Shard {
     pub(crate) fn new(
         index: u8,
         durable: bool,
-        mark: Mark,
-        first_timers: [Option<BunchKey>; 2],
+        mark: CheckpointMeta,
+        first_timers: [Option<TimerRunKey>; 2],
         limits: Limits,
     ) -> Self {
         let journal = Journal::new(durable, limits.segment_bytes, mark.position);
@@ -134,45 +136,45 @@ impl Shard {
     }
 
     /// Serves the queues that were touched, and closes the frame.
-    pub(crate) fn complete(&mut self) {
+    pub(crate) fn run_dirty_queues(&mut self) {
         let mut next = 0;
-        while let Some(&key) = self.cx.touched.get(next) {
+        while let Some(&key) = self.cx.dirty.get(next) {
             next += 1;
             if let Some(queue) = self.queues.get_mut(key) {
-                queue.is_touched = false;
+                queue.is_dirty = false;
                 if self.cx.journal.is_serving() {
-                    queue.serve(&mut self.cx);
+                    queue.run(&mut self.cx);
                 }
             }
         }
-        self.cx.touched.clear();
+        self.cx.dirty.clear();
         self.close_frame();
     }
 
-    pub(crate) fn finish(&mut self) -> Effects {
-        self.complete();
-        self.trim_recent();
+    pub(crate) fn end(&mut self) -> Effects {
+        self.run_dirty_queues();
+        self.trim_write_cache();
         let checkpoint = !self.cx.checkpoint_called && self.is_due_for_checkpoint();
         let wake_at = self.next_wake();
         let cx = &mut self.cx;
         if !cx.awaiting_room.is_empty() && !cx.is_congested() {
-            cx.wakers.extend(cx.awaiting_room.drain(..).filter_map(|mailbox| mailbox.nudge()));
+            cx.wakers.extend(cx.awaiting_room.drain(..).filter_map(|mailbox| mailbox.notify()));
         }
         cx.checkpoint_called |= checkpoint;
-        let calls = Calls {
-            writer: cx.journal.take_writer_call(),
-            loader: mem::take(&mut cx.calls.loader),
+        let wakeups = Wakeups {
+            writer: cx.journal.take_writer_wakeup(),
+            loader: mem::take(&mut cx.wakeups.loader),
             checkpointer: checkpoint,
             shipper: cx.journal.replication.as_ref().is_some_and(|replication| replication.can_ship()),
-            ticker: wake_at < self.tick_at || !cx.deserted.is_empty(),
+            ticker: wake_at < self.tick_at || !cx.pending_deletes.is_empty(),
         };
         self.tick_at = self.tick_at.min(wake_at);
-        Effects { wakers: mem::take(&mut cx.wakers), calls }
+        Effects { wakers: mem::take(&mut cx.wakers), wakeups }
     }
 
     /// The auto-delete queues that have lost their last consumer, and the queues that have expired.
-    pub(crate) fn take_deserted(&mut self) -> Vec<Arc<Settings>> {
-        mem::take(&mut self.cx.deserted)
+    pub(crate) fn take_pending_deletes(&mut self) -> Vec<Arc<QueueConfig>> {
+        mem::take(&mut self.cx.pending_deletes)
     }
 
     fn next_wake(&self) -> Timestamp {
@@ -190,22 +192,22 @@ impl Shard {
             cx.wakes.pop_first();
             let Some(queue) = self.queues.get_mut(key) else { continue };
             queue.wake_at = NEVER;
-            queue.touch(cx);
-            if queue.is_disused(now) {
-                cx.deserted.push(queue.settings.clone());
+            queue.mark_dirty(cx);
+            if queue.is_expired(now) {
+                cx.pending_deletes.push(queue.settings.clone());
             }
         }
-        let presents = cx.presents();
+        let presents = cx.current_times();
         cx.timer_loads.extend(cx.timers.poll_loads(presents));
-        cx.calls.loader |= !cx.timer_loads.is_empty();
+        cx.wakeups.loader |= !cx.timer_loads.is_empty();
         if now >= self.next_sweep {
             self.next_sweep = now + SWEEP_EVERY;
             cx.read_ahead.evict_older_than(now.saturating_sub(CACHE_AGE));
-            cx.taps.expire(cx.clock.date_of(now));
+            cx.tracer.expire(cx.clock.date_of(now));
             self.has_swept = true;
             self.time_out_consumers();
         }
-        self.complete();
+        self.run_dirty_queues();
         self.tick_at = self.next_wake();
         self.tick_at.saturating_sub(now).max(crowded.into())
     }
@@ -218,7 +220,7 @@ impl Shard {
                 break;
             };
             if let Some(queue) = self.queues.by_id_mut(timer.queue).filter(|_| cx.journal.is_serving()) {
-                if queue.exit_is_crowded(cx.now) || !queue.expire_heads_before(&timer, cx) {
+                if queue.has_dead_letter_backlog(cx.now) || !queue.expire_heads_before(&timer, cx) {
                     return true;
                 }
                 queue.handle_timer(&timer, cx);

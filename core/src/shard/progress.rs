@@ -3,20 +3,20 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::seqs::{Counts, Seqs};
-use super::{Seq, Slot, Weight};
+use super::{ByteCounts, MessageRef, Seq};
 
 /// How far one reader has come in one lane: the part that survives a restart.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Progress {
+pub(crate) struct AckState {
     /// The lowest entry that is not settled.
-    pub floor: Seq,
+    pub ack_floor: Seq,
     /// Those above the floor.
     settled: Seqs,
     /// Of all that is not settled.
-    pub weight: Weight,
+    pub bytes_held: ByteCounts,
     /// Hidden until their retry is due.
     pub deferred: Seqs,
-    pub deferred_weight: Weight,
+    pub deferred_bytes: ByteCounts,
     /// Failed deliveries.
     pub attempts: Counts,
     /// Entries below this may have been delivered before the last restart.
@@ -32,42 +32,42 @@ pub(crate) struct Progress {
     pub epoch: u32,
 }
 
-impl Progress {
-    pub(crate) fn starting_at(floor: Seq) -> Self {
-        Self { floor, ..Self::default() }
+impl AckState {
+    pub(crate) fn starting_at(ack_floor: Seq) -> Self {
+        Self { ack_floor, ..Self::default() }
     }
 
     #[inline]
     pub(crate) fn is_settled(&self, seq: Seq) -> bool {
-        seq < self.floor || self.settled.contains(seq)
+        seq < self.ack_floor || self.settled.contains(seq)
     }
 
     #[inline]
     pub(crate) fn unsettled_in(&self, range: Range<Seq>) -> u64 {
-        let range = range.start.max(self.floor)..range.end;
+        let range = range.start.max(self.ack_floor)..range.end;
         range.end.saturating_sub(range.start) - self.settled.count_in(range)
     }
 
     /// `end` is the end of the lane.
     #[inline]
     pub(crate) fn unsettled(&self, end: Seq) -> u64 {
-        end.saturating_sub(self.floor + self.settled.len())
+        end.saturating_sub(self.ack_floor + self.settled.len())
     }
 
     #[inline]
     pub(crate) fn next_unsettled(&self, from: Seq) -> Seq {
-        self.settled.next_absent(from.max(self.floor))
+        self.settled.next_absent(from.max(self.ack_floor))
     }
 
     #[inline]
-    pub(crate) fn settle(&mut self, range: Range<Seq>, weight: Weight) {
-        self.weight -= weight;
+    pub(crate) fn settle(&mut self, range: Range<Seq>, bytes_held: ByteCounts) {
+        self.bytes_held -= bytes_held;
         self.attempts.clear_range(range.clone());
         self.renewals.clear_range(range.clone());
         self.polled.clear_range(range.clone());
         // Only in a topic is an entry settled while it is hidden.
         self.deferred.remove_range(range.clone());
-        if range.start > self.floor {
+        if range.start > self.ack_floor {
             self.settled.insert_range(range);
         } else {
             self.raise_floor(range.end);
@@ -76,14 +76,14 @@ impl Progress {
 
     #[inline]
     fn raise_floor(&mut self, to: Seq) {
-        self.floor = self.next_unsettled(to);
-        self.settled.remove_range(0..self.floor);
+        self.ack_floor = self.next_unsettled(to);
+        self.settled.remove_range(0..self.ack_floor);
     }
 
     pub(crate) fn unsettle(&mut self, seq: Seq) {
-        self.settled.insert_range(seq + 1..self.floor);
+        self.settled.insert_range(seq + 1..self.ack_floor);
         self.settled.remove(seq);
-        self.floor = self.floor.min(seq);
+        self.ack_floor = self.ack_floor.min(seq);
     }
 
     /// Differs each time that the entry is deferred, so that only its latest timer counts.
@@ -93,45 +93,45 @@ impl Progress {
             .fold(self.epoch, |mark, counts| mark.wrapping_add(counts.get(seq)))
     }
 
-    pub(crate) fn defer(&mut self, slot: Slot) {
+    pub(crate) fn defer(&mut self, slot: MessageRef) {
         if !self.deferred.contains(slot.seq) {
             self.deferred.insert(slot.seq);
-            self.deferred_weight += slot.weight();
+            self.deferred_bytes += slot.byte_counts();
         }
     }
 
-    pub(crate) fn undefer(&mut self, slot: Slot) -> bool {
+    pub(crate) fn undefer(&mut self, slot: MessageRef) -> bool {
         let was_deferred = self.deferred.remove(slot.seq);
         if was_deferred {
-            self.deferred_weight -= slot.weight();
+            self.deferred_bytes -= slot.byte_counts();
         }
         was_deferred
     }
 
     /// Settles everything below `end` but `kept`.
-    pub(crate) fn purge(&mut self, end: Seq, kept: &[Slot]) {
-        self.settled.insert_range(self.floor..end);
-        (self.weight, self.deferred, self.deferred_weight) = Default::default();
+    pub(crate) fn purge(&mut self, end: Seq, kept: &[MessageRef]) {
+        self.settled.insert_range(self.ack_floor..end);
+        (self.bytes_held, self.deferred, self.deferred_bytes) = Default::default();
         for slot in kept {
             self.settled.remove(slot.seq);
-            self.weight += slot.weight();
+            self.bytes_held += slot.byte_counts();
         }
         self.attempts.clear_all(&self.settled);
-        self.raise_floor(self.floor);
+        self.raise_floor(self.ack_floor);
     }
 
     /// For entries that are neither deferred nor weighed.
     pub(crate) fn settle_all(&mut self, seqs: &Seqs) {
         self.settled.add_all(seqs);
-        self.raise_floor(self.floor);
+        self.raise_floor(self.ack_floor);
     }
 
     pub(crate) fn drop_transient(&mut self, transient: &Seqs) {
         self.settle_all(transient);
         self.deferred.remove_all(transient);
         self.attempts.clear_all(transient);
-        self.weight.drop_transient();
-        self.deferred_weight.drop_transient();
+        self.bytes_held.drop_transient();
+        self.deferred_bytes.drop_transient();
     }
 
     pub(crate) fn compress(&mut self) {

@@ -5,11 +5,11 @@ use foldhash::HashSet;
 
 use super::dedup::Dedup;
 use super::lane::Lane;
-use super::progress::Progress;
-use super::reader::{Reader, Role};
+use super::progress::AckState;
+use super::reader::{Reader, ReaderRole};
 use super::topic::Topic;
-use super::track::Track;
-use super::{Cause, Command, Context, Level, MAIN, QueueKey, QueueKind, ReaderId, Settings, Slot};
+use super::track::DeliveryState;
+use super::{Cause, Command, Context, LaneId, MAIN, MessageRef, QueueConfig, QueueKey, QueueKind, ReaderId};
 use crate::message::Reason;
 use crate::stats::Counters;
 use crate::time::{NEVER, Timestamp};
@@ -17,28 +17,28 @@ use crate::time::{NEVER, Timestamp};
 /// A queue, stream or parking place. Its behaviour is spread over the neighbouring files, one concern each.
 pub(crate) struct Queue {
     pub key: QueueKey,
-    pub settings: Arc<Settings>,
+    pub settings: Arc<QueueConfig>,
     /// By level, up to the highest that has been used.
     pub lanes: Vec<Lane>,
     /// By id.
     pub readers: Vec<Reader>,
     pub dedup: Option<Box<Dedup>>,
     pub topic: Option<Box<Topic>>,
-    pub exit: Exit,
+    pub dead_letters: DeadLetterBuffer,
     /// The slots of all consumers that hold or may get a message.
     pub attached: HashSet<usize>,
     /// Those of them whose messages are still to be returned.
-    pub abandoned: Vec<usize>,
+    pub returning: Vec<usize>,
     pub subscribers: usize,
     pub last_used: Timestamp,
-    pub fault: Option<Box<Fault>>,
+    pub fault: Option<Box<ReadFault>>,
     pub counters: Counters,
     /// When it is to be served again, if nothing else happens.
     pub wake_at: Timestamp,
     /// Its share of the shard's count of entries in memory.
     pub resident: usize,
-    pub is_changed: bool,
-    pub is_touched: bool,
+    pub is_unsaved: bool,
+    pub is_dirty: bool,
     pub awaits_write: bool,
     /// It may stay set for one step after its last trace has ended.
     pub is_traced: bool,
@@ -46,45 +46,45 @@ pub(crate) struct Queue {
 
 /// Messages on their way to the forwarder. They count as out, and are settled once they have arrived elsewhere.
 #[derive(Default)]
-pub(crate) struct Exit {
-    pub line: VecDeque<(Slot, Reason)>,
+pub(crate) struct DeadLetterBuffer {
+    pub line: VecDeque<(MessageRef, Reason)>,
     pub forwarder: Option<usize>,
     pub loading: bool,
     pub last_moved: Timestamp,
 }
 
-impl Exit {
+impl DeadLetterBuffer {
     pub(super) fn is_moving(&self, now: Timestamp) -> bool {
         now < self.last_moved + 1000
     }
 }
 
 /// Reading the next message has failed for a reason that may pass, so the queue waits and tries again.
-pub(crate) struct Fault {
+pub(crate) struct ReadFault {
     pub problem: String,
     pub retry_at: Timestamp,
 }
 
 impl Queue {
-    pub(super) fn new(key: QueueKey, settings: Arc<Settings>) -> Self {
+    pub(super) fn new(key: QueueKey, settings: Arc<QueueConfig>) -> Self {
         Self {
             key,
             settings,
             lanes: vec![Lane::default()],
-            readers: vec![Reader::new(Role::Main, [Progress::default()])],
+            readers: vec![Reader::new(ReaderRole::Main, [AckState::default()])],
             dedup: None,
             topic: None,
-            exit: Exit::default(),
+            dead_letters: DeadLetterBuffer::default(),
             attached: HashSet::default(),
-            abandoned: Vec::new(),
+            returning: Vec::new(),
             subscribers: 0,
             last_used: 0,
             fault: None,
             counters: Counters::default(),
             wake_at: NEVER,
             resident: 0,
-            is_changed: false,
-            is_touched: false,
+            is_unsaved: false,
+            is_dirty: false,
             awaits_write: false,
             is_traced: false,
         }
@@ -106,24 +106,24 @@ impl Queue {
     }
 
     #[inline]
-    pub(super) fn track(&self, reader: ReaderId, level: Level) -> &Track {
-        &self.reader(reader).tracks[usize::from(level)]
+    pub(super) fn delivery_state(&self, reader: ReaderId, lane_id: LaneId) -> &DeliveryState {
+        &self.reader(reader).delivery_states[usize::from(lane_id)]
     }
 
     #[inline]
-    pub(super) fn track_mut(&mut self, reader: ReaderId, level: Level) -> &mut Track {
-        &mut self.reader_mut(reader).tracks[usize::from(level)]
+    pub(super) fn delivery_state_mut(&mut self, reader: ReaderId, lane_id: LaneId) -> &mut DeliveryState {
+        &mut self.reader_mut(reader).delivery_states[usize::from(lane_id)]
     }
 
     #[inline]
-    pub(super) fn lane(&self, level: Level) -> &Lane {
-        &self.lanes[usize::from(level)]
+    pub(super) fn lane(&self, lane_id: LaneId) -> &Lane {
+        &self.lanes[usize::from(lane_id)]
     }
 
     /// Those that consumers are served from, the highest first.
     #[inline]
-    pub(super) fn levels(&self) -> impl Iterator<Item = Level> + use<> {
-        (0..self.served_lanes().len()).rev().map(|level| level as Level)
+    pub(super) fn lane_ids(&self) -> impl Iterator<Item = LaneId> + use<> {
+        (0..self.served_lanes().len()).rev().map(|lane_id| lane_id as LaneId)
     }
 
     /// A topic's other lanes hold delayed and half messages.
@@ -133,10 +133,10 @@ impl Queue {
     }
 
     #[inline]
-    pub(super) fn open_lane(&mut self, level: Level) {
-        if usize::from(level) >= self.lanes.len() {
-            self.lanes.resize_with(usize::from(level) + 1, Lane::default);
-            self.readers[MAIN as usize].tracks.resize_with(self.lanes.len(), Track::default);
+    pub(super) fn open_lane(&mut self, lane_id: LaneId) {
+        if usize::from(lane_id) >= self.lanes.len() {
+            self.lanes.resize_with(usize::from(lane_id) + 1, Lane::default);
+            self.readers[MAIN as usize].delivery_states.resize_with(self.lanes.len(), DeliveryState::default);
         }
     }
 
@@ -150,26 +150,29 @@ impl Queue {
     /// The number of ready messages and the size of their bodies. Of a stream, all that it retains.
     #[inline]
     pub(super) fn ready(&self) -> (u64, u64) {
-        let each =
-            self.served_lanes().iter().zip(&self.reader(MAIN).tracks).map(|(lane, track)| track.ready(lane.end()));
+        let each = self
+            .served_lanes()
+            .iter()
+            .zip(&self.reader(MAIN).delivery_states)
+            .map(|(lane, delivery_state)| delivery_state.ready(lane.end()));
         each.fold((0, 0), |sum, ready| (sum.0 + ready.0, sum.1 + ready.1))
     }
 
     /// The next checkpoint saves it.
     #[inline]
-    pub(super) fn mark_changed(&mut self, cx: &mut Context) {
-        if !self.is_changed {
-            self.is_changed = true;
+    pub(super) fn mark_unsaved(&mut self, cx: &mut Context) {
+        if !self.is_unsaved {
+            self.is_unsaved = true;
             cx.changed.push(self.key);
         }
     }
 
     /// It is served before the shard's lock is released.
     #[inline]
-    pub(super) fn touch(&mut self, cx: &mut Context) {
-        if !self.is_touched {
-            self.is_touched = true;
-            cx.touched.push(self.key);
+    pub(super) fn mark_dirty(&mut self, cx: &mut Context) {
+        if !self.is_dirty {
+            self.is_dirty = true;
+            cx.dirty.push(self.key);
         }
     }
 
@@ -182,26 +185,26 @@ impl Queue {
     }
 
     /// Does all that is due, within the work left for this hold of the lock.
-    pub(super) fn serve(&mut self, cx: &mut Context) {
-        if self.return_abandoned(cx) {
+    pub(super) fn run(&mut self, cx: &mut Context) {
+        if self.return_in_flight(cx) {
             for reader in 0..self.readers.len() as ReaderId {
                 self.dispatch(reader, cx);
             }
         }
-        let oldest = self.track(MAIN, 0).progress.floor;
+        let oldest = self.delivery_state(MAIN, 0).acks.ack_floor;
         self.expire_heads(cx);
         self.enforce_limits(cx);
-        if self.track(MAIN, 0).progress.floor > oldest {
+        if self.delivery_state(MAIN, 0).acks.ack_floor > oldest {
             for reader in 1..self.readers.len() as ReaderId {
                 self.skip_what_retention_dropped(reader, cx);
             }
         }
         if self.topic.is_some() {
-            self.serve_topic(cx);
+            self.run_topic(cx);
         }
         self.feed_forwarder(MAIN, cx);
         self.forget_old_ids(cx);
-        self.watch_for_disuse(cx);
+        self.schedule_expiry(cx);
         if cx.work_left == 0 {
             self.wake_at(cx.now, cx);
         }
@@ -216,31 +219,31 @@ impl Queue {
 
     /// Settles an entry that is out, and passes its order key on.
     #[inline]
-    pub(super) fn finish(&mut self, reader: ReaderId, slot: Slot, cx: &mut Context) {
-        self.track_mut(reader, slot.level).take_back(slot);
-        self.commit_for(reader, Command::settle(reader, slot), cx);
+    pub(super) fn settle_entry(&mut self, reader: ReaderId, slot: MessageRef, cx: &mut Context) {
+        self.delivery_state_mut(reader, slot.lane_id).take_back(slot);
+        self.log_and_apply_for(reader, Command::settle(reader, slot), cx);
         if slot.key != 0 {
-            self.pass_key_on(reader, slot, cx);
+            self.release_order_key(reader, slot, cx);
         }
     }
 
-    pub(super) fn pass_key_on(&mut self, reader: ReaderId, settled: Slot, cx: &mut Context) {
-        let Reader { keys, tracks, .. } = self.reader_mut(reader);
-        let next = keys.release(settled, |level, seq| tracks[usize::from(level)].waiting.contains(seq));
-        if let Some((level, seq)) = next {
-            tracks[usize::from(level)].make_ready(seq);
-            self.touch(cx);
+    pub(super) fn release_order_key(&mut self, reader: ReaderId, settled: MessageRef, cx: &mut Context) {
+        let Reader { keys, delivery_states, .. } = self.reader_mut(reader);
+        let next = keys.release(settled, |lane_id, seq| delivery_states[usize::from(lane_id)].waiting.contains(seq));
+        if let Some((lane_id, seq)) = next {
+            delivery_states[usize::from(lane_id)].make_ready(seq);
+            self.mark_dirty(cx);
         }
     }
 
     /// Dead-letters or drops an entry that is out.
-    pub(super) fn discard(&mut self, reader: ReaderId, slot: Slot, reason: Reason, cx: &mut Context) {
+    pub(super) fn discard(&mut self, reader: ReaderId, slot: MessageRef, reason: Reason, cx: &mut Context) {
         self.trace(slot, cx, |queue, _| queue.discarding(reader, reason));
-        if self.topic.is_some() && self.divert(reader, slot, reason, cx) {
+        if self.topic.is_some() && self.dead_letter_in_topic(reader, slot, reason, cx) {
             return;
         }
         if reader == MAIN && self.settings.forwards() {
-            self.exit.line.push_back((slot, reason));
+            self.dead_letters.line.push_back((slot, reason));
         } else {
             self.counters.dropped += u64::from(reader == MAIN);
             let cause = match reason {
@@ -254,7 +257,7 @@ impl Queue {
             if let Some(cause) = cause {
                 self.report(reader, cause, 1, cx);
             }
-            self.finish(reader, slot, cx);
+            self.settle_entry(reader, slot, cx);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::{Command, Queue, QueueId, QueueKey, Settings, Shard};
+use super::{Command, Queue, QueueConfig, QueueId, QueueKey, Shard};
 
 /// Owns the rows that hold the broker's topology. No queue has this id.
 pub(crate) const CATALOG: QueueId = 0;
@@ -18,7 +18,7 @@ pub(super) struct Queues {
     slots: Slab<Queue>,
     keys: HashMap<QueueId, QueueKey>,
     /// Shared by all that recovery has found and the topology has not yet configured.
-    unconfigured: Arc<Settings>,
+    unconfigured: Arc<QueueConfig>,
 }
 
 impl Queues {
@@ -74,14 +74,14 @@ impl Shard {
         match command {
             Command::Create => {
                 self.highest_queue = self.highest_queue.max(id);
-                self.queues.insert(id).mark_changed(cx);
+                self.queues.insert(id).mark_unsaved(cx);
             }
             Command::Drop => {
                 let Some(mut queue) = self.queues.remove(id) else { return };
-                queue.dismiss_consumers(cx);
+                queue.cancel_all_consumers(cx);
                 cx.wakes.remove(&(queue.wake_at, queue.key));
                 cx.resident -= queue.resident;
-                cx.taps.forget(id);
+                cx.tracer.forget(id);
                 cx.dropped.push(id);
             }
             Command::Row { key, value } if id == CATALOG || id >= RESERVED => cx.rows.set(id, key, value),
@@ -97,24 +97,24 @@ impl Shard {
         }
     }
 
-    pub(crate) fn commit(&mut self, id: QueueId, command: Command) {
+    pub(crate) fn log_and_apply(&mut self, id: QueueId, command: Command) {
         self.cx.journal.record(id, &command);
         self.apply(id, command);
     }
 
     /// Creates the queue if the shard lacks it, and gives it these settings.
-    pub(crate) fn configure(&mut self, id: QueueId, settings: Arc<Settings>) -> QueueKey {
+    pub(crate) fn configure(&mut self, id: QueueId, settings: Arc<QueueConfig>) -> QueueKey {
         if !self.queues.keys.contains_key(&id) {
-            self.commit(id, Command::Create);
+            self.log_and_apply(id, Command::Create);
         }
         let key = self.queues.keys[&id];
         let queue = &mut self.queues.slots[key.slot as usize];
         if queue.settings.expires != settings.expires {
             queue.last_used = self.cx.now;
         }
-        queue.is_traced = queue.is_traced || self.cx.taps.offer(&settings);
+        queue.is_traced = queue.is_traced || self.cx.tracer.offer(&settings);
         queue.settings = settings;
-        queue.touch(&mut self.cx);
+        queue.mark_dirty(&mut self.cx);
         key
     }
 
@@ -127,7 +127,7 @@ impl Shard {
         let orphans =
             self.queues.slots.iter().filter(|(_, queue)| Arc::ptr_eq(&queue.settings, &self.queues.unconfigured));
         for id in orphans.map(|(_, queue)| queue.key.id).collect::<Vec<_>>() {
-            self.commit(id, Command::Drop);
+            self.log_and_apply(id, Command::Drop);
         }
     }
 
@@ -144,10 +144,10 @@ impl Shard {
     }
 
     /// Whether a queue that was reported as deserted is still to be deleted.
-    pub(crate) fn is_deserted(&self, reported: &Settings) -> bool {
+    pub(crate) fn is_still_unused(&self, reported: &QueueConfig) -> bool {
         self.queues.by_id(reported.queue_id).is_some_and(|queue| {
             let lost_its_consumers = reported.auto_delete && queue.subscribers == 0;
-            lost_its_consumers || queue.is_disused(self.cx.now)
+            lost_its_consumers || queue.is_expired(self.cx.now)
         })
     }
 }

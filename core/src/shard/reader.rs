@@ -3,14 +3,14 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::keys::Keys;
-use super::progress::Progress;
-use super::topic::Managed;
-use super::track::Track;
+use super::keys::OrderKeys;
+use super::progress::AckState;
+use super::topic::ConsumerGroup;
+use super::track::DeliveryState;
 use crate::filter::Filter;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Role {
+pub(crate) enum ReaderRole {
     /// An unused place among a stream's readers.
     #[default]
     Vacant,
@@ -24,16 +24,16 @@ pub(crate) enum Role {
 /// One pass through a queue's messages, shared by some consumers. Consumers are named by their slots.
 #[derive(Default)]
 pub(crate) struct Reader {
-    pub role: Role,
+    pub role: ReaderRole,
     /// One for each lane.
-    pub tracks: Vec<Track>,
-    pub keys: Keys,
+    pub delivery_states: Vec<DeliveryState>,
+    pub keys: OrderKeys,
     pub filter: Option<Arc<Filter>>,
     /// Subscribed consumers, oldest first. With a quorum queue's single active consumer, by priority.
     pub members: SmallVec<[usize; 2]>,
     /// The former single active consumer, while it still holds messages.
     pub outranked: Option<usize>,
-    pub turns: Turns,
+    pub round_robin: RoundRobin,
     /// Each takes one message, or learns that there is none.
     pub fetchers: VecDeque<usize>,
     /// Deliveries in a row from the high priority, where priorities share.
@@ -41,23 +41,23 @@ pub(crate) struct Reader {
     pub loading: bool,
     /// How many messages retention has removed before the group was done with them, since the broker started.
     pub unread: u64,
-    pub managed: Option<Box<Managed>>,
+    pub group: Option<Box<ConsumerGroup>>,
 }
 
 impl Reader {
-    pub(crate) fn new(role: Role, tracks: impl IntoIterator<Item = Progress>) -> Self {
-        Self { role, tracks: tracks.into_iter().map(Track::new).collect(), ..Self::default() }
+    pub(crate) fn new(role: ReaderRole, delivery_states: impl IntoIterator<Item = AckState>) -> Self {
+        Self { role, delivery_states: delivery_states.into_iter().map(DeliveryState::new).collect(), ..Self::default() }
     }
 }
 
 /// The consumers that may have room for a message: by priority, then in rotation.
 #[derive(Default)]
-pub(crate) struct Turns {
+pub(crate) struct RoundRobin {
     /// The highest priority first.
     ranks: SmallVec<[(i64, VecDeque<usize>); 1]>,
 }
 
-impl Turns {
+impl RoundRobin {
     pub(crate) fn join(&mut self, consumer: usize, priority: i64) {
         let index = self.ranks.partition_point(|rank| rank.0 > priority);
         if self.ranks.get(index).is_none_or(|rank| rank.0 != priority) {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::cache::Span;
-use super::{Command, Frame, Position, QueueId, Settings, Shard};
+use super::{Command, Frame, Position, QueueConfig, QueueId, Shard};
 use crate::codec;
 
 /// Entries that may be on their way to a commit. More would only make each smaller.
@@ -17,7 +17,7 @@ const IN_FLIGHT: usize = 3;
 
 /// Which frames a replica has.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Lineage {
+pub(crate) struct ReplicationCursor {
     reign: u64,
     /// Of the reign's last frame.
     serial: u64,
@@ -26,7 +26,7 @@ pub(crate) struct Lineage {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Role {
+enum ReplicaRole {
     #[default]
     Following,
     /// Its queues are getting their settings.
@@ -36,17 +36,17 @@ enum Role {
 
 #[derive(Default)]
 pub(crate) struct Replication {
-    role: Role,
-    pub(super) lineage: Lineage,
-    pub(super) saved_tag: Vec<u8>,
+    role: ReplicaRole,
+    pub(super) cursor: ReplicationCursor,
+    pub(super) saved_applied_state: Vec<u8>,
     unshipped: VecDeque<Frame>,
-    shipped: VecDeque<Shipment>,
+    shipped: VecDeque<ReplicationBatch>,
     pub(super) uncommitted_bytes: usize,
     /// A checkpoint waits for the shard's own files to be synced.
     pub(super) wants_flush: bool,
 }
 
-struct Shipment {
+struct ReplicationBatch {
     first_serial: u64,
     count: u64,
     end: Position,
@@ -55,7 +55,7 @@ struct Shipment {
 
 impl Replication {
     pub(super) fn push(&mut self, frame: Frame) {
-        self.lineage.serial += 1;
+        self.cursor.serial += 1;
         self.uncommitted_bytes += frame.len();
         self.unshipped.push_back(frame);
     }
@@ -65,14 +65,14 @@ impl Replication {
     }
 
     pub(super) fn is_serving(&self) -> bool {
-        self.role == Role::Serving
+        self.role == ReplicaRole::Serving
     }
 }
 
 impl Shard {
     /// Makes a recovered shard a follower.
-    pub(crate) fn replicate(&mut self, lineage: Lineage) {
-        let replication = Replication { saved_tag: lineage.tag.clone(), lineage, ..Replication::default() };
+    pub(crate) fn replicate(&mut self, cursor: ReplicationCursor) {
+        let replication = Replication { saved_applied_state: cursor.tag.clone(), cursor, ..Replication::default() };
         self.cx.journal.replication = Some(Box::new(replication));
     }
 
@@ -80,28 +80,28 @@ impl Shard {
         self.cx.journal.replication.get_or_insert_default()
     }
 
-    pub(crate) fn saved_tag(&mut self) -> Vec<u8> {
-        self.replication().saved_tag.clone()
+    pub(crate) fn saved_applied_state(&mut self) -> Vec<u8> {
+        self.replication().saved_applied_state.clone()
     }
 
-    pub(crate) fn set_tag(&mut self, tag: Vec<u8>) {
-        self.replication().lineage.tag = tag;
+    pub(crate) fn set_applied_state(&mut self, tag: Vec<u8>) {
+        self.replication().cursor.tag = tag;
     }
 
     pub(crate) fn follow(&mut self, reign: u64) {
-        let lineage = &mut self.replication().lineage;
-        if reign > lineage.reign {
-            (lineage.reign, lineage.serial) = (reign, 0);
+        let cursor = &mut self.replication().cursor;
+        if reign > cursor.reign {
+            (cursor.reign, cursor.serial) = (reign, 0);
         }
     }
 
     /// Does nothing unless this is the next frame: others are repeats, or come after one that was never committed.
     pub(crate) fn replay(&mut self, reign: u64, serial: u64, frame: Frame) -> io::Result<()> {
-        let lineage = &mut self.replication().lineage;
-        if (reign, serial) != (lineage.reign, lineage.serial + 1) {
+        let cursor = &mut self.replication().cursor;
+        if (reign, serial) != (cursor.reign, cursor.serial + 1) {
             return Ok(());
         }
-        lineage.serial = serial;
+        cursor.serial = serial;
         let (end, len) = (frame.end(), frame.len());
         if !frame.records.is_empty() {
             self.cache_block(frame.position, frame.records.len(), frame.records);
@@ -110,19 +110,20 @@ impl Shard {
         while !commands.is_empty() {
             let (id, command): (QueueId, Command);
             ((id, command), commands) = codec::decode_next(commands)?;
-            let appends_to = if let Command::Append { level, .. } = command { Some(level) } else { None };
+            let appends_to = if let Command::Append { lane_id, .. } = command { Some(lane_id) } else { None };
             self.apply(id, command);
-            if let Some(level) = appends_to
+            if let Some(lane_id) = appends_to
                 && let Some(queue) = self.queues.by_id_mut(id)
-                && mem::replace(&mut queue.lanes[usize::from(level)].last_frame, end) != end
+                && mem::replace(&mut queue.lanes[usize::from(lane_id)].last_frame, end) != end
             {
-                let seq = queue.lane(level).end() - 1;
-                self.cx.spans.push(Span { queue: queue.key, level, seqs: seq..seq });
+                let seq = queue.lane(lane_id).end() - 1;
+                self.cx.spans.push(Span { queue: queue.key, lane_id, seqs: seq..seq });
             }
         }
-        for (key, level) in self.cx.spans.iter().map(|span| (span.queue, span.level)).collect::<SmallVec<[_; 4]>>() {
+        for (key, lane_id) in self.cx.spans.iter().map(|span| (span.queue, span.lane_id)).collect::<SmallVec<[_; 4]>>()
+        {
             let Some(queue) = self.queues.get_mut(key) else { continue };
-            queue.lanes[usize::from(level)].synced_end = queue.lane(level).end();
+            queue.lanes[usize::from(lane_id)].synced_end = queue.lane(lane_id).end();
             queue.count_resident(&mut self.cx);
         }
         self.cx.journal.pass(end, len);
@@ -133,46 +134,46 @@ impl Shard {
     /// Returns false if another reign has begun since.
     pub(crate) fn lead(&mut self, reign: u64) -> bool {
         let replication = self.replication();
-        let may_lead = replication.role == Role::Following && replication.lineage.reign == reign;
+        let may_lead = replication.role == ReplicaRole::Following && replication.cursor.reign == reign;
         if may_lead {
-            replication.role = Role::Preparing;
+            replication.role = ReplicaRole::Preparing;
         }
         may_lead
     }
 
     /// Drops the queues that the catalog has deleted. `known` is sorted, and the catalog knows ids up to `last_known`.
-    pub(crate) fn drop_others(&mut self, known: &[Arc<Settings>], last_known: QueueId) {
+    pub(crate) fn drop_others(&mut self, known: &[Arc<QueueConfig>], last_known: QueueId) {
         for id in self.queue_keys().into_iter().map(|key| key.id).filter(|&id| id <= last_known) {
             if known.binary_search_by_key(&id, |settings| settings.queue_id).is_err() {
-                self.commit(id, Command::Drop);
+                self.log_and_apply(id, Command::Drop);
             }
         }
     }
 
     /// An earlier leader's catalog may have been ahead of this node's. Queues must come in the order of their ids.
-    pub(crate) fn configure_unless_dropped(&mut self, settings: Arc<Settings>) -> Option<super::QueueKey> {
+    pub(crate) fn configure_unless_dropped(&mut self, settings: Arc<QueueConfig>) -> Option<super::QueueKey> {
         let id = settings.queue_id;
         (id > self.highest_queue || self.queues.by_id(id).is_some()).then(|| self.configure(id, settings))
     }
 
     pub(crate) fn begin_serving(&mut self) {
-        self.replication().role = Role::Serving;
+        self.replication().role = ReplicaRole::Serving;
         self.cx.timers.refire();
         self.handle_replayed(false);
-        self.queues.iter_mut().for_each(|queue| queue.touch(&mut self.cx));
+        self.queues.iter_mut().for_each(|queue| queue.mark_dirty(&mut self.cx));
     }
 
     /// The next entry's frames, with the serial of the first.
     pub(crate) fn ship(&mut self, most_bytes: usize) -> Option<(u64, Vec<Frame>)> {
         let replication = Some(self.replication()).filter(|replication| replication.can_ship())?;
-        let first_serial = replication.lineage.serial + 1 - replication.unshipped.len() as u64;
+        let first_serial = replication.cursor.serial + 1 - replication.unshipped.len() as u64;
         let (mut frames, mut bytes) = (Vec::new(), 0);
         while let Some(frame) = replication.unshipped.pop_front_if(|_| bytes < most_bytes) {
             bytes += frame.len();
             frames.push(frame);
         }
         let (count, end) = (frames.len() as u64, frames.last()?.end());
-        replication.shipped.push_back(Shipment { first_serial, count, end, bytes });
+        replication.shipped.push_back(ReplicationBatch { first_serial, count, end, bytes });
         Some((first_serial, frames))
     }
 

@@ -3,8 +3,8 @@
 //! A reader logs a bound a little ahead of its deliveries, and stays below the last one that a crash cannot undo. After
 //! a restart, what lies below the bound is flagged as redelivered. The bound moves by about a second's worth at a time.
 
-use super::reader::Role;
-use super::{Command, Context, Level, Queue, QueueKey, ReaderId, Seq, Slot};
+use super::reader::ReaderRole;
+use super::{Command, Context, LaneId, MessageRef, Queue, QueueKey, ReaderId, Seq};
 use crate::time::{Millis, Timestamp};
 
 const STEP_TIME: Millis = 1000;
@@ -38,26 +38,26 @@ impl Reservation {
 pub(crate) struct PendingBound {
     pub queue: QueueKey,
     reader: ReaderId,
-    level: Level,
+    lane_id: LaneId,
     bound: Seq,
 }
 
 impl Queue {
     /// If not, the queue is served again when it may.
     #[inline]
-    pub(super) fn may_deliver(&mut self, reader: ReaderId, slot: Slot, cx: &mut Context) -> bool {
+    pub(super) fn may_deliver(&mut self, reader: ReaderId, slot: MessageRef, cx: &mut Context) -> bool {
         slot.transient
-            || slot.seq < self.track(reader, slot.level).reservation.unchecked
-            || self.reserve(reader, slot.level, slot.seq, cx)
+            || slot.seq < self.delivery_state(reader, slot.lane_id).reservation.unchecked
+            || self.reserve(reader, slot.lane_id, slot.seq, cx)
     }
 
     #[cold]
-    fn reserve(&mut self, reader: ReaderId, level: Level, seq: Seq, cx: &mut Context) -> bool {
-        if !cx.journal.durable || self.reader(reader).role == Role::Private {
-            self.track_mut(reader, level).reservation.unchecked = Seq::MAX;
+    fn reserve(&mut self, reader: ReaderId, lane_id: LaneId, seq: Seq, cx: &mut Context) -> bool {
+        if !cx.journal.durable || self.reader(reader).role == ReaderRole::Private {
+            self.delivery_state_mut(reader, lane_id).reservation.unchecked = Seq::MAX;
             return true;
         }
-        let reservation = &mut self.track_mut(reader, level).reservation;
+        let reservation = &mut self.delivery_state_mut(reader, lane_id).reservation;
         if seq + u64::from(reservation.step / 2) >= reservation.logged {
             let is_brisk = cx.now < reservation.moved_at + STEP_TIME;
             reservation.step =
@@ -65,53 +65,55 @@ impl Queue {
             reservation.moved_at = cx.now;
             let (bound, first_new) =
                 (reservation.logged.max(seq + u64::from(reservation.step)), reservation.safe.max(seq));
-            self.commit(Command::Reserve { reader, level, bound }, cx);
+            self.log_and_apply(Command::Reserve { reader, lane_id, bound }, cx);
 
             // An entry that is not in the log before this frame cannot survive a crash without the bound.
-            let lane = self.lane(level);
+            let lane = self.lane(lane_id);
             let is_atomic =
                 first_new >= lane.end() || lane.get(first_new).is_some_and(|entry| entry.position >= cx.journal.head);
             let queue = self.key;
-            let reservation = &mut self.track_mut(reader, level).reservation;
+            let reservation = &mut self.delivery_state_mut(reader, lane_id).reservation;
             if is_atomic {
                 reservation.set_safe(bound);
             } else {
                 reservation.set_safe(reservation.safe);
-                cx.new_bounds.push(PendingBound { queue, reader, level, bound });
+                cx.new_bounds.push(PendingBound { queue, reader, lane_id, bound });
             }
         }
-        seq < self.track(reader, level).reservation.safe
+        seq < self.delivery_state(reader, lane_id).reservation.safe
     }
 
     /// Lets all priorities share the sync that one of them waits for, so that their messages leave together.
     #[cold]
     pub(super) fn reserve_in_every_lane(&mut self, reader: ReaderId, cx: &mut Context) {
-        for level in self.levels() {
-            if let Some(seq) = self.next_seq(reader, level)
-                && seq >= self.track(reader, level).reservation.logged
+        for lane_id in self.lane_ids() {
+            if let Some(seq) = self.next_seq(reader, lane_id)
+                && seq >= self.delivery_state(reader, lane_id).reservation.logged
             {
-                self.reserve(reader, level, seq, cx);
+                self.reserve(reader, lane_id, seq, cx);
             }
         }
     }
 
     pub(super) fn handle_bound_synced(&mut self, pending: &PendingBound, cx: &mut Context) {
         // The group may have been reset or deleted since.
-        if let Some(track) = self.reader_mut(pending.reader).tracks.get_mut(usize::from(pending.level)) {
-            let reservation = &mut track.reservation;
+        if let Some(delivery_state) =
+            self.reader_mut(pending.reader).delivery_states.get_mut(usize::from(pending.lane_id))
+        {
+            let reservation = &mut delivery_state.reservation;
             reservation.set_safe(reservation.safe.max(pending.bound.min(reservation.logged)));
-            self.touch(cx);
+            self.mark_dirty(cx);
         }
     }
 
     /// Lowers the bounds of a reader that has lost its last consumer to what was really delivered.
     pub(super) fn give_back_reservations(&mut self, reader: ReaderId, cx: &mut Context) {
-        for level in 0..self.reader(reader).tracks.len() {
-            let track = self.track(reader, level as Level);
-            let (bound, reservation) = (track.delivered_below(), &track.reservation);
+        for lane_id in 0..self.reader(reader).delivery_states.len() {
+            let delivery_state = self.delivery_state(reader, lane_id as LaneId);
+            let (bound, reservation) = (delivery_state.delivered_below(), &delivery_state.reservation);
             if bound < reservation.logged && reservation.safe == reservation.logged {
-                self.commit(Command::Reserve { reader, level: level as Level, bound }, cx);
-                self.track_mut(reader, level as Level).reservation = Reservation::restored(bound);
+                self.log_and_apply(Command::Reserve { reader, lane_id: lane_id as LaneId, bound }, cx);
+                self.delivery_state_mut(reader, lane_id as LaneId).reservation = Reservation::restored(bound);
             }
         }
     }

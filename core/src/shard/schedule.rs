@@ -1,29 +1,29 @@
 //! A shard's two sets of timers: one for durations, and one for dates.
 
 use super::clock::DATE;
-use super::timers::{BunchKey, SavedTimers, Timer, TimerLoad, Timers};
+use super::timers::{SavedTimers, Timer, TimerLoad, TimerRunKey, Timers};
 use super::{Context, ShardClock};
 use crate::time::{NEVER, Timestamp};
 
 /// The present for each set.
-pub(super) type Presents = [Timestamp; 2];
+pub(super) type CurrentTimes = [Timestamp; 2];
 
 pub(crate) struct Schedule([Timers; 2]);
 
 impl Context {
     #[inline]
-    pub(super) fn presents(&self) -> Presents {
+    pub(super) fn current_times(&self) -> CurrentTimes {
         [self.now, self.clock.date_deadline()]
     }
 
     pub(super) fn add_timer(&mut self, timer: Timer) {
-        let (set, presents) = (usize::from(timer.due >= DATE), self.presents());
+        let (set, presents) = (usize::from(timer.due >= DATE), self.current_times());
         self.timers.0[set].add(timer, presents[set]);
     }
 }
 
 impl Schedule {
-    pub(super) fn new(first_stored: [Option<BunchKey>; 2], batch: usize) -> Self {
+    pub(super) fn new(first_stored: [Option<TimerRunKey>; 2], batch: usize) -> Self {
         Self(first_stored.map(|first| Timers::new(first, batch)))
     }
 
@@ -36,7 +36,7 @@ impl Schedule {
         self.0.iter().map(Timers::changes).sum()
     }
 
-    pub(super) fn need_saving(&self, presents: Presents) -> bool {
+    pub(super) fn need_saving(&self, presents: CurrentTimes) -> bool {
         self.0.iter().zip(presents).any(|(set, now)| set.need_saving(now))
     }
 
@@ -64,15 +64,15 @@ impl Schedule {
         self.0.iter_mut().for_each(Timers::refire);
     }
 
-    pub(super) fn poll_loads(&mut self, presents: Presents) -> impl Iterator<Item = TimerLoad> {
+    pub(super) fn poll_loads(&mut self, presents: CurrentTimes) -> impl Iterator<Item = TimerLoad> {
         self.0.iter_mut().zip(presents).filter_map(|(set, now)| set.poll_load(now))
     }
 
-    pub(super) fn handle_loaded(&mut self, load: &TimerLoad, found: Vec<Timer>, next: Option<BunchKey>) {
+    pub(super) fn handle_loaded(&mut self, load: &TimerLoad, found: Vec<Timer>, next: Option<TimerRunKey>) {
         self.set_of(load.from.0.due).handle_loaded(load, found, next);
     }
 
-    pub(super) fn save(&mut self, presents: Presents, is_needed: impl Fn(&Timer) -> bool) -> [SavedTimers; 2] {
+    pub(super) fn save(&mut self, presents: CurrentTimes, is_needed: impl Fn(&Timer) -> bool) -> [SavedTimers; 2] {
         [0, 1].map(|set| self.0[set].save(presents[set], &is_needed))
     }
 

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Level, QueueId};
+use super::{LaneId, QueueId};
 use crate::time::Millis;
 use crate::topics::Flush;
 
@@ -15,7 +15,7 @@ pub(crate) enum QueueKind {
     /// Keeps messages after they are read.
     Stream,
     /// Holds the messages of a delayed exchange. They leave by expiring.
-    Parking,
+    Delay,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,12 +31,12 @@ pub(crate) struct DeadLetterRoute {
     pub exchange: String,
     pub routing_key: Option<String>,
     /// Keep a dead letter that no queue takes, and try again.
-    pub insist: bool,
+    pub at_least_once: bool,
 }
 
 /// How a queue behaves, with its arguments and policies already merged.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Settings {
+pub(crate) struct QueueConfig {
     pub queue_id: QueueId,
     pub vhost: Arc<str>,
     /// For parking, the exchange's name.
@@ -61,12 +61,12 @@ pub(crate) struct Settings {
     pub order_key: Option<Arc<str>>,
 }
 
-impl Settings {
+impl QueueConfig {
     #[inline]
-    pub(crate) fn level(&self, priority: u8) -> Level {
+    pub(crate) fn lane_for(&self, priority: u8) -> LaneId {
         match self.max_priority {
             Some(max) => priority.min(max),
-            None => Level::from(self.kind == QueueKind::Quorum && priority > 4),
+            None => LaneId::from(self.kind == QueueKind::Quorum && priority > 4),
         }
     }
 
@@ -77,7 +77,7 @@ impl Settings {
 
     /// Whether messages that leave unacknowledged go to the forwarder.
     pub(crate) fn forwards(&self) -> bool {
-        self.dead_letter.is_some() || self.kind == QueueKind::Parking
+        self.dead_letter.is_some() || self.kind == QueueKind::Delay
     }
 
     pub(crate) fn has_limit(&self) -> bool {

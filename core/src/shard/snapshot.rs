@@ -8,13 +8,15 @@ use serde::{Deserialize, Serialize};
 use super::clock::Anchor;
 use super::dedup::Dedup;
 use super::lane::{Lane, LaneState};
-use super::progress::Progress;
-use super::reader::{Reader, Role};
+use super::progress::AckState;
+use super::reader::{Reader, ReaderRole};
 use super::reservation::Reservation;
 use super::rows::RowChanges;
 use super::timers::SavedTimers;
 use super::topic::{TopicState, TopicStateOfFormat1};
-use super::{Command, Context, Entry, Lineage, MAIN, Position, Queue, QueueId, QueueKey, ReaderId, Seq, Shard};
+use super::{
+    Command, Context, Entry, MAIN, Position, Queue, QueueId, QueueKey, ReaderId, ReplicationCursor, Seq, Shard,
+};
 use crate::codec;
 use crate::time::{NEVER, Timestamp};
 
@@ -22,8 +24,8 @@ use crate::time::{NEVER, Timestamp};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct QueueState {
     /// By level, each with the main reader's progress.
-    pub lanes: Vec<(LaneState, Progress)>,
-    groups: Vec<(ReaderId, String, Progress)>,
+    pub lanes: Vec<(LaneState, AckState)>,
+    groups: Vec<(ReaderId, String, AckState)>,
     topic: Option<TopicState>,
 }
 
@@ -51,7 +53,7 @@ impl QueueState {
 
 /// What the index stores about the shard as a whole.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Mark {
+pub(crate) struct CheckpointMeta {
     /// The index reflects the log up to here.
     pub position: Position,
     pub highest_queue: QueueId,
@@ -70,7 +72,7 @@ pub(crate) struct SavedQueue {
 
 /// All changes since the last checkpoint.
 pub(crate) struct Snapshot {
-    pub mark: Mark,
+    pub mark: CheckpointMeta,
     pub queues: Vec<SavedQueue>,
     pub dropped: Vec<QueueId>,
     pub clock: Option<Anchor>,
@@ -79,7 +81,7 @@ pub(crate) struct Snapshot {
     /// Once the log is written up to the mark, no live record below this is only in memory.
     pub stored_below: Position,
     /// Of a replica.
-    pub lineage: Option<Lineage>,
+    pub cursor: Option<ReplicationCursor>,
 }
 
 impl Shard {
@@ -89,9 +91,9 @@ impl Shard {
         let bytes = if cx.journal.durable { cx.journal.total_bytes - cx.saved_bytes } else { 0 };
         bytes >= cx.limits.checkpoint_bytes
             || cx.unsaved_items() >= cx.limits.checkpoint_items
-            || cx.timers.need_saving(cx.presents())
+            || cx.timers.need_saving(cx.current_times())
             // A replica cannot be sent to another node before its first checkpoint.
-            || cx.journal.replication.as_ref().is_some_and(|it| it.saved_tag.is_empty() && !it.lineage.tag.is_empty())
+            || cx.journal.replication.as_ref().is_some_and(|it| it.saved_applied_state.is_empty() && !it.cursor.tag.is_empty())
     }
 
     pub(crate) fn has_unsaved_changes(&self) -> bool {
@@ -104,38 +106,38 @@ impl Shard {
 
     /// The open frame must be empty. One snapshot is saved at a time.
     pub(crate) fn snapshot(&mut self, is_final: bool) -> Snapshot {
-        let lineage = self.cx.journal.replication.as_mut().map(|replication| {
+        let cursor = self.cx.journal.replication.as_mut().map(|replication| {
             replication.wants_flush = true;
-            replication.lineage.clone()
+            replication.cursor.clone()
         });
-        if lineage.is_some() {
-            self.flush_recent();
+        if cursor.is_some() {
+            self.flush_write_cache();
         }
         let cx = &mut self.cx;
         if is_final {
-            self.queues.iter_mut().for_each(|queue| queue.mark_changed(cx));
+            self.queues.iter_mut().for_each(|queue| queue.mark_unsaved(cx));
         }
         let changed = mem::take(&mut cx.changed);
         let queues = changed.into_iter().filter_map(|key| Some(self.queues.get_mut(key)?.save(is_final))).collect();
         let timers = cx
             .timers
-            .save(cx.presents(), |timer| self.queues.by_id(timer.queue).is_some_and(|queue| queue.needs(timer)));
+            .save(cx.current_times(), |timer| self.queues.by_id(timer.queue).is_some_and(|queue| queue.needs(timer)));
         let journal = &mut cx.journal;
         cx.saved_bytes = journal.total_bytes;
         let stored_below = match (journal.durable, journal.unwritten_bytes) {
-            (true, _) => journal.request_sync(),
-            (false, 0) => cx.recent.start().unwrap_or(journal.head),
+            (true, _) => journal.request_fsync(),
+            (false, 0) => cx.write_cache.start().unwrap_or(journal.head),
             (false, _) => journal.written,
         };
         Snapshot {
-            mark: Mark { position: journal.end, highest_queue: self.highest_queue, is_final },
+            mark: CheckpointMeta { position: journal.end, highest_queue: self.highest_queue, is_final },
             queues,
             dropped: mem::take(&mut cx.dropped),
             clock: cx.clock.is_anchored.then(|| cx.clock.anchor()),
             timers,
             rows: cx.rows.save(),
             stored_below,
-            lineage,
+            cursor,
         }
     }
 
@@ -150,8 +152,8 @@ impl Shard {
             }
             queue.count_resident(cx);
         }
-        if let (Some(replication), Some(lineage)) = (&mut cx.journal.replication, &snapshot.lineage) {
-            replication.saved_tag.clone_from(&lineage.tag);
+        if let (Some(replication), Some(cursor)) = (&mut cx.journal.replication, &snapshot.cursor) {
+            replication.saved_applied_state.clone_from(&cursor.tag);
         }
         cx.rows.handle_saved();
         cx.checkpoint_called = false;
@@ -160,11 +162,11 @@ impl Shard {
 
     pub(crate) fn restore(&mut self, id: QueueId, state: QueueState, ids: Vec<(Timestamp, u128)>) {
         let queue = self.queues.insert(id);
-        let (lanes, tracks): (Vec<_>, Vec<_>) = state.lanes.into_iter().unzip();
+        let (lanes, delivery_states): (Vec<_>, Vec<_>) = state.lanes.into_iter().unzip();
         queue.lanes = lanes.into_iter().map(Lane::restore).collect();
-        queue.place_reader(MAIN, Reader::new(Role::Main, tracks));
-        for (reader, name, progress) in state.groups {
-            queue.place_reader(reader, Reader::new(Role::Group(name), [progress]));
+        queue.place_reader(MAIN, Reader::new(ReaderRole::Main, delivery_states));
+        for (reader, name, acks) in state.groups {
+            queue.place_reader(reader, Reader::new(ReaderRole::Group(name), [acks]));
         }
         state.topic.into_iter().for_each(|topic| queue.restore_topic(topic));
         queue.dedup = (!ids.is_empty()).then(|| Box::new(Dedup::restore(ids)));
@@ -190,29 +192,30 @@ impl Queue {
     /// Takes it that every message may have been delivered.
     pub(super) fn reserve_everything(&mut self, cx: &mut Context) {
         for reader in 0..self.readers.len() as ReaderId {
-            for level in (0..=super::Level::MAX).take(self.reader(reader).tracks.len()) {
-                self.commit(Command::Reserve { reader, level, bound: self.lane(level).end() }, cx);
+            for lane_id in (0..=super::LaneId::MAX).take(self.reader(reader).delivery_states.len()) {
+                self.log_and_apply(Command::Reserve { reader, lane_id, bound: self.lane(lane_id).end() }, cx);
             }
         }
     }
 
     fn save(&mut self, is_final: bool) -> SavedQueue {
-        self.is_changed = false;
-        let progress_of = |track: &mut super::track::Track| {
-            track.progress.compress();
-            let mut saved = track.progress.clone();
-            saved.delivered_below = if is_final { track.delivered_below() } else { track.reservation.logged };
+        self.is_unsaved = false;
+        let progress_of = |delivery_state: &mut super::track::DeliveryState| {
+            delivery_state.acks.compress();
+            let mut saved = delivery_state.acks.clone();
+            saved.delivered_below =
+                if is_final { delivery_state.delivered_below() } else { delivery_state.reservation.logged };
             saved
         };
         let (mut lanes, mut tails) = (Vec::new(), Vec::new());
-        for (lane, track) in self.lanes.iter_mut().zip(&mut self.readers[MAIN as usize].tracks) {
-            let (state, entries) = lane.save(track.progress.floor);
-            lanes.push((state, progress_of(track)));
+        for (lane, delivery_state) in self.lanes.iter_mut().zip(&mut self.readers[MAIN as usize].delivery_states) {
+            let (state, entries) = lane.save(delivery_state.acks.ack_floor);
+            lanes.push((state, progress_of(delivery_state)));
             tails.push((lane.tail_start(), entries));
         }
         let groups = self.readers.iter_mut().zip(0..).filter_map(|(reader, id)| match &reader.role {
-            Role::Group(name) => Some((id, name.clone(), progress_of(&mut reader.tracks[0]))),
-            Role::Vacant | Role::Main | Role::Private => None,
+            ReaderRole::Group(name) => Some((id, name.clone(), progress_of(&mut reader.delivery_states[0]))),
+            ReaderRole::Vacant | ReaderRole::Main | ReaderRole::Private => None,
         });
         SavedQueue {
             key: self.key,
@@ -225,18 +228,18 @@ impl Queue {
 
     fn restart(&mut self, cx: &mut Context) {
         if self.lanes.iter().any(Lane::has_transient) {
-            self.commit(Command::DropTransient, cx);
+            self.log_and_apply(Command::DropTransient, cx);
         }
-        for (level, lane) in self.lanes.iter_mut().enumerate() {
+        for (lane_id, lane) in self.lanes.iter_mut().enumerate() {
             lane.synced_end = lane.end();
-            for track in self.readers.iter_mut().filter_map(|reader| reader.tracks.get_mut(level)) {
-                track.reservation = Reservation::restored(track.reservation.logged);
-                track.progress.delivered_below = track.reservation.logged.min(lane.end());
+            for delivery_state in self.readers.iter_mut().filter_map(|reader| reader.delivery_states.get_mut(lane_id)) {
+                delivery_state.reservation = Reservation::restored(delivery_state.reservation.logged);
+                delivery_state.acks.delivered_below = delivery_state.reservation.logged.min(lane.end());
             }
         }
         // In format 1, a dead letter that was resent lowered its group's floor.
-        for track in self.readers.iter_mut().flat_map(|reader| &mut reader.tracks) {
-            track.cursor = track.cursor.min(track.progress.floor);
+        for delivery_state in self.readers.iter_mut().flat_map(|reader| &mut reader.delivery_states) {
+            delivery_state.cursor = delivery_state.cursor.min(delivery_state.acks.ack_floor);
         }
         self.count_resident(cx);
     }

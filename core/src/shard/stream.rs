@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::reader::{Reader, Role};
-use super::{Cause, Command, Context, Entry, MAIN, Queue, QueueKey, ReaderId, Seq, Shard, Weight};
+use super::reader::{Reader, ReaderRole};
+use super::{ByteCounts, Cause, Command, Context, Entry, MAIN, Queue, QueueKey, ReaderId, Seq, Shard};
 use crate::error::{Error, Result};
 use crate::filter::Filter;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Start {
+pub(crate) enum StreamStart {
     First,
     Last,
     Next,
@@ -19,9 +19,9 @@ pub(crate) enum Start {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct StreamTerms {
+pub(crate) struct StreamOptions {
     /// Ignored by a group that already has a position.
-    pub start: Start,
+    pub start: StreamStart,
     pub group: Option<String>,
     pub filter: Option<Arc<Filter>>,
 }
@@ -29,7 +29,7 @@ pub(crate) struct StreamTerms {
 impl Shard {
     /// The offsets that a stream retains.
     pub(crate) fn retained(&self, key: QueueKey) -> std::ops::Range<Seq> {
-        self.queues.get(key).map_or(0..0, |queue| queue.track(MAIN, 0).progress.floor..queue.lane(0).end())
+        self.queues.get(key).map_or(0..0, |queue| queue.delivery_state(MAIN, 0).acks.ack_floor..queue.lane(0).end())
     }
 
     /// An entry of a stream, unless it is only in the index.
@@ -39,13 +39,13 @@ impl Shard {
 }
 
 impl Queue {
-    pub(super) fn offset_of(&self, start: Start) -> Seq {
-        let (first, end) = (self.track(MAIN, 0).progress.floor, self.lane(0).end());
+    pub(super) fn offset_of(&self, start: StreamStart) -> Seq {
+        let (first, end) = (self.delivery_state(MAIN, 0).acks.ack_floor, self.lane(0).end());
         match start {
-            Start::First => first,
-            Start::Last => end.saturating_sub(1).max(first),
-            Start::Next => end,
-            Start::Offset(offset) => offset.clamp(first, end),
+            StreamStart::First => first,
+            StreamStart::Last => end.saturating_sub(1).max(first),
+            StreamStart::Next => end,
+            StreamStart::Offset(offset) => offset.clamp(first, end),
         }
     }
 
@@ -53,19 +53,19 @@ impl Queue {
         self.readers
             .iter()
             .zip(0..)
-            .find(|(reader, _)| matches!(&reader.role, Role::Group(n) if n == name))
+            .find(|(reader, _)| matches!(&reader.role, ReaderRole::Group(n) if n == name))
             .map(|found| found.1)
     }
 
-    pub(super) fn open_reader(&mut self, terms: StreamTerms, cx: &mut Context) -> Result<ReaderId> {
+    pub(super) fn open_reader(&mut self, terms: StreamOptions, cx: &mut Context) -> Result<ReaderId> {
         let start = self.offset_of(terms.start);
-        let vacant = self.readers.iter().position(|reader| reader.role == Role::Vacant && !reader.loading);
+        let vacant = self.readers.iter().position(|reader| reader.role == ReaderRole::Vacant && !reader.loading);
         let mut id = vacant.unwrap_or(self.readers.len()) as ReaderId;
         match terms.group {
-            None => self.place_reader(id, Reader::new(Role::Private, [self.progress_from(start)])),
+            None => self.place_reader(id, Reader::new(ReaderRole::Private, [self.ack_state_from(start)])),
             Some(name) => match self.group_named(&name) {
                 Some(existing) => id = existing,
-                None => self.commit(Command::OpenGroup { reader: id, name, start }, cx),
+                None => self.log_and_apply(Command::OpenGroup { reader: id, name, start }, cx),
             },
         }
         self.set_filter(id, terms.filter).map(|()| id)
@@ -80,67 +80,70 @@ impl Queue {
                 return Err(Error::invalid("x-filter", problem));
             }
             reader.filter = filter;
-            let track = &mut reader.tracks[0];
-            track.screened = 0;
-            track.rejected = Default::default();
+            let delivery_state = &mut reader.delivery_states[0];
+            delivery_state.filtered_below = 0;
+            delivery_state.rejected = Default::default();
             // The next entry may have claimed its message group, and the new filter may reject it.
-            reader.keys.drop_claims(|seq| seq >= track.cursor && track.is_ready(seq));
+            reader.keys.drop_claims(|seq| seq >= delivery_state.cursor && delivery_state.is_ready(seq));
         }
         Ok(())
     }
 
     pub(super) fn skip_what_retention_dropped(&mut self, reader: ReaderId, cx: &mut Context) {
-        let kept_from = self.track(MAIN, 0).progress.floor;
-        let Some(track) = self.reader_mut(reader).tracks.first_mut() else { return };
-        let first = track.progress.floor;
+        let kept_from = self.delivery_state(MAIN, 0).acks.ack_floor;
+        let Some(delivery_state) = self.reader_mut(reader).delivery_states.first_mut() else { return };
+        let first = delivery_state.acks.ack_floor;
         if first < kept_from {
-            let has_begun = first < track.cursor;
-            track.returned.remove_range(0..kept_from);
-            track.waiting.remove_range(0..kept_from);
-            track.leased.remove_range(0..kept_from);
-            let unread =
-                track.progress.unsettled_in(first..kept_from).saturating_sub(track.rejected.count_in(first..kept_from));
-            track.rejected.remove_range(0..kept_from);
+            let has_begun = first < delivery_state.cursor;
+            delivery_state.returned.remove_range(0..kept_from);
+            delivery_state.waiting.remove_range(0..kept_from);
+            delivery_state.leased.remove_range(0..kept_from);
+            let unread = delivery_state
+                .acks
+                .unsettled_in(first..kept_from)
+                .saturating_sub(delivery_state.rejected.count_in(first..kept_from));
+            delivery_state.rejected.remove_range(0..kept_from);
             self.forget_damaged(reader, 0, kept_from);
-            if unread > 0 && self.reader(reader).role != Role::Private {
+            if unread > 0 && self.reader(reader).role != ReaderRole::Private {
                 self.reader_mut(reader).unread += unread;
                 self.counters.unread += unread;
                 self.report(reader, Cause::Unread, unread, cx);
             }
-            let (count, weight) = (kept_from - first, Weight::default());
-            self.commit_for(reader, Command::Settle { reader, level: 0, first, count, weight }, cx);
+            let (count, bytes_held) = (kept_from - first, ByteCounts::default());
+            self.log_and_apply_for(reader, Command::Settle { reader, lane_id: 0, first, count, bytes_held }, cx);
             if has_begun {
                 let owners = self.reader(reader).keys.owners_below(kept_from);
-                owners.into_iter().for_each(|owner| self.pass_key_on(reader, owner, cx));
+                owners.into_iter().for_each(|owner| self.release_order_key(reader, owner, cx));
             }
         }
     }
 
     /// Records a filter's verdicts on the entries below `end`.
-    pub(super) fn screen(&mut self, reader: ReaderId, rejected: &[Seq], end: Seq) {
-        let is_managed = self.reader(reader).managed.is_some();
+    pub(super) fn record_filter_results(&mut self, reader: ReaderId, rejected: &[Seq], end: Seq) {
+        let is_consumer_group = self.reader(reader).group.is_some();
         for &seq in rejected {
             let is_resent = self.topic.as_ref().is_some_and(|topic| topic.resent.contains(seq));
-            let track = self.track_mut(reader, 0);
+            let delivery_state = self.delivery_state_mut(reader, 0);
             // One that has been delivered has passed the filter of its time.
-            let was_delivered = is_managed && seq < track.cursor && !track.waiting.contains(seq);
-            if track.is_ready(seq) && !is_resent && !was_delivered {
-                track.rejected.insert(seq);
+            let was_delivered =
+                is_consumer_group && seq < delivery_state.cursor && !delivery_state.waiting.contains(seq);
+            if delivery_state.is_ready(seq) && !is_resent && !was_delivered {
+                delivery_state.rejected.insert(seq);
             }
         }
-        self.track_mut(reader, 0).screened = end;
+        self.delivery_state_mut(reader, 0).filtered_below = end;
     }
 
     /// Settles the reader's next entry and those right after it, if its filter has rejected them.
     pub(super) fn skip_rejected(&mut self, reader: ReaderId, first: Seq, cx: &mut Context) -> bool {
-        let track = self.track_mut(reader, 0);
-        let end = track.rejected.next_absent(first);
+        let delivery_state = self.delivery_state_mut(reader, 0);
+        let end = delivery_state.rejected.next_absent(first);
         if end > first {
-            track.rejected.remove_range(first..end);
-            track.returned.remove_range(first..end);
-            self.commit_for(
+            delivery_state.rejected.remove_range(first..end);
+            delivery_state.returned.remove_range(first..end);
+            self.log_and_apply_for(
                 reader,
-                Command::Settle { reader, level: 0, first, count: end - first, weight: Weight::default() },
+                Command::Settle { reader, lane_id: 0, first, count: end - first, bytes_held: ByteCounts::default() },
                 cx,
             );
         }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use super::{Arrival, Context, Entry, Position, Queue, QueueId, QueueKind, ReaderId, Settings, Shard, Slot};
-use crate::inspect::{Happening, Spot, Step, Watch};
+use super::{Context, Entry, MessageRef, Position, Publish, Queue, QueueConfig, QueueId, QueueKind, ReaderId, Shard};
+use crate::inspect::{MessagePosition, TraceEvent, TraceRecord, TraceSpec};
 use crate::message::{Message, Reason};
 use crate::time::Timestamp;
 
@@ -15,19 +15,19 @@ use crate::time::Timestamp;
 const RING_BYTES: usize = 4 << 20;
 
 #[derive(Default)]
-pub(crate) struct Taps(Vec<Tap>);
+pub(crate) struct Tracer(Vec<TraceBuffer>);
 
-struct Tap {
-    watch: Watch,
+struct TraceBuffer {
+    watch: TraceSpec,
     queues: HashSet<QueueId>,
-    ring: VecDeque<Step>,
+    ring: VecDeque<TraceRecord>,
     bytes: usize,
     /// The number of the first step in the ring.
     first: u64,
 }
 
-impl Tap {
-    fn push(&mut self, step: Step) {
+impl TraceBuffer {
+    fn push(&mut self, step: TraceRecord) {
         self.bytes += step.cost();
         self.ring.push_back(step);
         while self.bytes > RING_BYTES
@@ -38,13 +38,13 @@ impl Tap {
     }
 }
 
-impl Taps {
-    fn find(&mut self, id: u64) -> Option<&mut Tap> {
+impl Tracer {
+    fn find(&mut self, id: u64) -> Option<&mut TraceBuffer> {
         self.0.iter_mut().find(|tap| tap.watch.id == id)
     }
 
     /// Returns whether any trace wants this new queue.
-    pub(super) fn offer(&mut self, queue: &Settings) -> bool {
+    pub(super) fn offer(&mut self, queue: &QueueConfig) -> bool {
         let interested = self.0.iter_mut().filter(|tap| tap.watch.covers(queue));
         interested.map(|tap| tap.queues.insert(queue.queue_id)).filter(|&is_new| is_new).count() > 0
     }
@@ -60,24 +60,24 @@ impl Taps {
 
 impl Shard {
     /// Puts off the end of a trace, and returns whether the shard has it.
-    pub(crate) fn prolong_tap(&mut self, watch: &Watch) -> bool {
-        self.cx.taps.find(watch.id).map(|tap| tap.watch.ends_at = watch.ends_at).is_some()
+    pub(crate) fn renew_trace(&mut self, watch: &TraceSpec) -> bool {
+        self.cx.tracer.find(watch.id).map(|tap| tap.watch.ends_at = watch.ends_at).is_some()
     }
 
     /// The trace sees the queues that are made from now on, and those that are attached to it.
-    pub(crate) fn open_tap(&mut self, watch: Watch) {
-        if !self.prolong_tap(&watch) {
+    pub(crate) fn start_trace(&mut self, watch: TraceSpec) {
+        if !self.renew_trace(&watch) {
             let (queues, ring) = Default::default();
-            self.cx.taps.0.push(Tap { watch, queues, ring, bytes: 0, first: 0 });
+            self.cx.tracer.0.push(TraceBuffer { watch, queues, ring, bytes: 0, first: 0 });
         }
     }
 
-    pub(crate) fn close_tap(&mut self, id: u64) {
-        self.cx.taps.0.retain(|tap| tap.watch.id != id);
+    pub(crate) fn stop_trace(&mut self, id: u64) {
+        self.cx.tracer.0.retain(|tap| tap.watch.id != id);
     }
 
-    pub(crate) fn attach_tap(&mut self, id: u64, queues: impl Iterator<Item = QueueId>) {
-        let Some(tap) = self.cx.taps.find(id) else { return };
+    pub(crate) fn attach_trace(&mut self, id: u64, queues: impl Iterator<Item = QueueId>) {
+        let Some(tap) = self.cx.tracer.find(id) else { return };
         for id in queues {
             if let Some(queue) = self.queues.by_id_mut(id) {
                 queue.is_traced = true;
@@ -87,22 +87,27 @@ impl Shard {
     }
 
     /// The steps from number `from` on that are still kept, and the number of the first of them.
-    pub(crate) fn read_tap(&mut self, id: u64, from: u64, most: usize) -> (u64, Vec<Step>) {
-        let Some(tap) = self.cx.taps.find(id) else { return (from, Vec::new()) };
+    pub(crate) fn read_trace(&mut self, id: u64, from: u64, most: usize) -> (u64, Vec<TraceRecord>) {
+        let Some(tap) = self.cx.tracer.find(id) else { return (from, Vec::new()) };
         // A number beyond the end belongs to an earlier life of the trace.
         let skipped = Some(from.saturating_sub(tap.first)).filter(|&count| count <= tap.ring.len() as u64).unwrap_or(0);
         (tap.first + skipped, tap.ring.range(skipped as usize..).take(most).cloned().collect())
     }
 
     /// The settings of the queues in these slots, or `None` past the last.
-    pub(crate) fn settings_in(&self, slots: std::ops::Range<usize>) -> Option<Vec<Arc<Settings>>> {
+    pub(crate) fn settings_in(&self, slots: std::ops::Range<usize>) -> Option<Vec<Arc<QueueConfig>>> {
         Some(self.queues.in_slots(slots)?.map(|queue| queue.settings.clone()).collect())
     }
 }
 
 impl Queue {
     #[inline(always)]
-    pub(super) fn trace(&mut self, slot: Slot, cx: &mut Context, what: impl FnOnce(&Self, &Context) -> Happening) {
+    pub(super) fn trace(
+        &mut self,
+        slot: MessageRef,
+        cx: &mut Context,
+        what: impl FnOnce(&Self, &Context) -> TraceEvent,
+    ) {
         if self.is_traced {
             self.note(Some(slot), what(self, cx), None, cx);
         }
@@ -110,35 +115,41 @@ impl Queue {
 
     /// `slot` is missing if the queue did not take the message.
     #[inline(always)]
-    pub(super) fn trace_arrival(
+    pub(super) fn trace_publish(
         &mut self,
-        (arrival, base): (&Arrival, Position),
-        slot: Option<Slot>,
-        what: impl FnOnce() -> Happening,
+        (arrival, base): (&Publish, Position),
+        slot: Option<MessageRef>,
+        what: impl FnOnce() -> TraceEvent,
         cx: &mut Context,
     ) {
         if self.is_traced {
-            let Arrival { offset, record_len, body_len, .. } = *arrival;
+            let Publish { offset, record_len, body_len, .. } = *arrival;
             let position = base.plus(offset as usize);
             let entry = Entry { position, arrival: 0, deadline: None, record_len, body_len, key: 0, transient: false };
-            self.note(slot, what(), cx.recent.get(&entry), cx);
+            self.note(slot, what(), cx.write_cache.get(&entry), cx);
         }
     }
 
-    pub(super) fn discarding(&self, reader: ReaderId, reason: Reason) -> Happening {
+    pub(super) fn discarding(&self, reader: ReaderId, reason: Reason) -> TraceEvent {
         let route = self.settings.dead_letter.as_ref().filter(|_| reader == super::MAIN);
-        Happening::Discarded { reason: reason.name().into(), exchange: route.map(|route| route.exchange.clone()) }
+        TraceEvent::Discarded { reason: reason.name().into(), exchange: route.map(|route| route.exchange.clone()) }
     }
 
     #[cold]
-    pub(super) fn note(&mut self, slot: Option<Slot>, what: Happening, message: Option<Message>, cx: &mut Context) {
+    pub(super) fn note(
+        &mut self,
+        slot: Option<MessageRef>,
+        what: TraceEvent,
+        message: Option<Message>,
+        cx: &mut Context,
+    ) {
         self.is_traced = false;
-        for tap in cx.taps.0.iter_mut().filter(|tap| tap.queues.contains(&self.key.id)) {
+        for tap in cx.tracer.0.iter_mut().filter(|tap| tap.queues.contains(&self.key.id)) {
             self.is_traced = true;
-            tap.push(Step {
+            tap.push(TraceRecord {
                 time: cx.clock.date_of(cx.now),
                 queue: self.settings.name.clone(),
-                spot: slot.map(|slot| Spot { level: slot.level, seq: slot.seq }),
+                position: slot.map(|slot| MessagePosition { lane_id: slot.lane_id, seq: slot.seq }),
                 what: what.clone(),
                 message: message.as_ref().map(|message| message.truncated(tap.watch.truncate)),
                 body_len: message.as_ref().map_or(0, |message| message.parts().body.len()),
@@ -147,8 +158,8 @@ impl Queue {
     }
 }
 
-impl Watch {
-    pub(crate) fn covers(&self, queue: &Settings) -> bool {
-        queue.vhost == self.vhost && queue.kind != QueueKind::Parking && !queue.exclusive && self.wants(&queue.name)
+impl TraceSpec {
+    pub(crate) fn covers(&self, queue: &QueueConfig) -> bool {
+        queue.vhost == self.vhost && queue.kind != QueueKind::Delay && !queue.exclusive && self.wants(&queue.name)
     }
 }

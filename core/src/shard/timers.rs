@@ -8,7 +8,7 @@ use std::mem;
 
 use serde::{Deserialize, Serialize};
 
-use super::{QueueId, ReaderId, Slot};
+use super::{MessageRef, QueueId, ReaderId};
 use crate::time::{Millis, NEVER, Timestamp};
 
 /// How long before they are due stored timers are read.
@@ -20,16 +20,16 @@ pub(crate) struct Timer {
     pub due: Timestamp,
     pub queue: QueueId,
     pub reader: ReaderId,
-    pub slot: Slot,
+    pub slot: MessageRef,
     /// The `Progress::timer_mark` of the wait that ends, or zero if the message expires.
     pub attempt: u32,
 }
 
 /// A stored bunch: its first timer, and a number that tells it from others that start alike.
-pub(crate) type BunchKey = (Timer, u64);
+pub(crate) type TimerRunKey = (Timer, u64);
 
 pub(crate) struct TimerLoad {
-    pub from: BunchKey,
+    pub from: TimerRunKey,
     pub count: usize,
     epoch: u64,
 }
@@ -55,7 +55,7 @@ pub(crate) struct Timers {
     /// The first of the distant ones that are being saved.
     first_saving: Option<Timer>,
     /// The first stored bunch that may not have been read.
-    horizon: Option<BunchKey>,
+    horizon: Option<TimerRunKey>,
     /// Changes when the horizon moves back, which outdates a load in progress.
     epoch: u64,
     loading: bool,
@@ -69,7 +69,7 @@ fn earlier<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
 }
 
 impl Timers {
-    pub(crate) fn new(first_stored: Option<BunchKey>, batch: usize) -> Self {
+    pub(crate) fn new(first_stored: Option<TimerRunKey>, batch: usize) -> Self {
         Self {
             near: BTreeSet::new(),
             batch,
@@ -133,7 +133,7 @@ impl Timers {
         fire.min(self.next_load().map_or(NEVER, |(first, _)| first.due.saturating_sub(LEAD)))
     }
 
-    fn next_load(&self) -> Option<BunchKey> {
+    fn next_load(&self) -> Option<TimerRunKey> {
         let horizon = self.horizon.filter(|_| !self.loading)?;
         let is_stocked = self.near.len() > 2 * self.batch && self.near.first().is_some_and(|first| *first <= horizon.0);
         (!is_stocked).then_some(horizon)
@@ -145,7 +145,7 @@ impl Timers {
         Some(TimerLoad { from, count: self.batch, epoch: self.epoch })
     }
 
-    pub(crate) fn handle_loaded(&mut self, load: &TimerLoad, found: Vec<Timer>, next: Option<BunchKey>) {
+    pub(crate) fn handle_loaded(&mut self, load: &TimerLoad, found: Vec<Timer>, next: Option<TimerRunKey>) {
         self.loading = false;
         if load.epoch == self.epoch {
             self.near.extend(found);

@@ -16,7 +16,7 @@ impl Block {
     fn is_alive(&mut self, queues: &Queues) -> bool {
         let is_dead = |span: &Span| {
             let queue = queues.get(span.queue);
-            queue.is_none_or(|queue| queue.track(MAIN, span.level).progress.unsettled_in(span.seqs.clone()) == 0)
+            queue.is_none_or(|queue| queue.delivery_state(MAIN, span.lane_id).acks.unsettled_in(span.seqs.clone()) == 0)
         };
         while self.spans.last().is_some_and(is_dead) {
             self.spans.pop();
@@ -54,21 +54,21 @@ impl Shard {
     pub(super) fn drop_block_if_unused(&mut self) {
         if self.cx.spans.is_empty() {
             self.cx.journal.set_records(Bytes::new());
-            self.cx.recent.pop_newest();
+            self.cx.write_cache.pop_newest();
         }
     }
 
     pub(super) fn cache_block(&mut self, frame: Position, capacity: usize, records: Bytes) {
         let cx = &mut self.cx;
         let (cost, is_written) = (capacity + 2 * size_of::<Block>(), cx.journal.writes_all());
-        cx.recent.push(Block { frame, records, spans: Default::default(), cost, made: cx.now, is_written });
+        cx.write_cache.push(Block { frame, records, spans: Default::default(), cost, made: cx.now, is_written });
     }
 
     pub(super) fn close_frame(&mut self) {
         let cx = &mut self.cx;
         cx.journal.close_frame();
         for pending in cx.new_bounds.drain(..) {
-            cx.unsynced_bounds.push_back((cx.journal.request_sync(), pending));
+            cx.unsynced_bounds.push_back((cx.journal.request_fsync(), pending));
         }
         if cx.spans.is_empty() {
             return;
@@ -76,22 +76,22 @@ impl Shard {
         let mut spans = mem::take(&mut cx.spans);
         for span in &mut spans {
             let Some(queue) = self.queues.get(span.queue) else { continue };
-            span.seqs.end = queue.lane(span.level).end();
-            if queue.is_stream() && span.level == 0 && cx.journal.is_serving() {
-                cx.unsynced_streams.push_back((cx.journal.request_sync(), span.queue, span.seqs.end));
+            span.seqs.end = queue.lane(span.lane_id).end();
+            if queue.is_stream() && span.lane_id == 0 && cx.journal.is_serving() {
+                cx.unsynced_streams.push_back((cx.journal.request_fsync(), span.queue, span.seqs.end));
             }
         }
-        cx.recent.set_newest_spans(spans);
+        cx.write_cache.set_newest_spans(spans);
     }
 
     /// Drops the oldest blocks while they are dead or in the way. One that has not been written is written now, if it
     /// is still alive.
-    pub(super) fn trim_recent(&mut self) {
+    pub(super) fn trim_write_cache(&mut self) {
         let cx = &mut self.cx;
         loop {
-            let over_budget = cx.recent.bytes > cx.limits.recent_bytes;
-            let is_ample = cx.recent.bytes > cx.limits.recent_bytes / BACKLOG_SHARE;
-            let Some(oldest) = cx.recent.oldest_mut() else { return };
+            let over_budget = cx.write_cache.bytes > cx.limits.write_cache_bytes;
+            let is_ample = cx.write_cache.bytes > cx.limits.write_cache_bytes / BACKLOG_SHARE;
+            let Some(oldest) = cx.write_cache.oldest_mut() else { return };
             if oldest.is_alive(&self.queues) {
                 let is_stale = cx.journal.durable && oldest.made + CACHE_AGE < cx.now;
                 if !(over_budget || is_stale || is_ample && oldest.is_backlog(&self.queues, &cx.journal)) {
@@ -99,14 +99,14 @@ impl Shard {
                 }
                 oldest.write(&mut cx.journal);
             }
-            cx.recent.pop_oldest();
+            cx.write_cache.pop_oldest();
         }
     }
 
     /// A replica's checkpoint needs all that is alive in the shard's own files.
-    pub(super) fn flush_recent(&mut self) {
+    pub(super) fn flush_write_cache(&mut self) {
         let cx = &mut self.cx;
-        for block in cx.recent.iter_mut().filter(|block| !block.is_written) {
+        for block in cx.write_cache.iter_mut().filter(|block| !block.is_written) {
             if block.is_alive(&self.queues) {
                 block.write(&mut cx.journal);
             }
@@ -114,8 +114,8 @@ impl Shard {
     }
 
     /// Closes the frame, and returns where it ends.
-    pub(crate) fn end_of_log(&mut self) -> Position {
-        self.complete();
+    pub(crate) fn dispatch_and_close_frame(&mut self) -> Position {
+        self.run_dirty_queues();
         self.cx.journal.end
     }
 
@@ -124,9 +124,9 @@ impl Shard {
     }
 
     /// Closes the frame and has it synced. Returns the position to wait for, at which `mailbox` is nudged.
-    pub(crate) fn sync(&mut self, mailbox: Option<&Arc<Mailbox>>) -> Position {
-        self.complete();
-        let position = self.cx.journal.request_sync();
+    pub(crate) fn dispatch_and_request_fsync(&mut self, mailbox: Option<&Arc<Mailbox>>) -> Position {
+        self.run_dirty_queues();
+        let position = self.cx.journal.request_fsync();
         if let Some(mailbox) = mailbox.filter(|_| position > self.cx.journal.synced) {
             self.cx.awaiting_sync.push_back((position, mailbox.clone()));
         }
@@ -134,7 +134,7 @@ impl Shard {
     }
 
     /// Whether publishers should wait for the disk. If so, `mailbox` is nudged when they may go on.
-    pub(crate) fn hold_back(&mut self, mailbox: &Arc<Mailbox>) -> bool {
+    pub(crate) fn throttle(&mut self, mailbox: &Arc<Mailbox>) -> bool {
         let cx = &mut self.cx;
         let congested = cx.is_congested();
         if congested && !cx.awaiting_room.iter().any(|waiting| Arc::ptr_eq(waiting, mailbox)) {
@@ -150,7 +150,7 @@ impl Shard {
         for key in mem::take(&mut cx.awaiting_write) {
             if let Some(queue) = self.queues.get_mut(key) {
                 queue.awaits_write = false;
-                queue.touch(cx);
+                queue.mark_dirty(cx);
             }
         }
     }
@@ -159,7 +159,7 @@ impl Shard {
         let cx = &mut self.cx;
         cx.journal.synced = end;
         while let Some((_, mailbox)) = cx.awaiting_sync.pop_front_if(|waiting| waiting.0 <= end) {
-            cx.wakers.extend(mailbox.nudge());
+            cx.wakers.extend(mailbox.notify());
         }
         while let Some((_, pending)) = cx.unsynced_bounds.pop_front_if(|waiting| waiting.0 <= end) {
             if let Some(queue) = self.queues.get_mut(pending.queue) {
@@ -169,7 +169,7 @@ impl Shard {
         while let Some((_, key, seq)) = cx.unsynced_streams.pop_front_if(|waiting| waiting.0 <= end) {
             if let Some(queue) = self.queues.get_mut(key) {
                 queue.lanes[0].synced_end = seq;
-                queue.touch(cx);
+                queue.mark_dirty(cx);
             }
         }
     }

@@ -17,7 +17,7 @@ use crate::{Broker, Client, ClientInfo, Event, Options, Peer};
 /// So small that a few hundred messages reach every path.
 pub(super) const TINY: Limits = Limits {
     segment_bytes: 8 << 10,
-    recent_bytes: 4 << 10,
+    write_cache_bytes: 4 << 10,
     read_ahead_bytes: 16 << 10,
     unwritten_bytes: 1 << 20,
     checkpoint_bytes: 1 << 20,
@@ -118,7 +118,7 @@ impl Machine {
         let place = self.broker.0.vhost("/").unwrap().read().queue(queue).unwrap().place;
         let engine = &self.workers[usize::from(place.shard)].engine;
         let end = engine.with(|shard| shard.lane_ends(place.key, false))[0];
-        engine.look(place.key, 0, 0..end).into_iter().map(|seen| seen.message.unwrap().body()).collect()
+        engine.browse(place.key, 0, 0..end).into_iter().map(|seen| seen.message.unwrap().body()).collect()
     }
 
     /// What the shards have reported about messages that they cannot read.
@@ -145,10 +145,10 @@ impl Machine {
             Job::Write => _ = writer.step(engine, false)?,
             Job::Sync => _ = writer.step(engine, true)?,
             Job::Load => _ = engine.load()?,
-            Job::Tick => self
-                .broker
-                .0
-                .delete_deserted(engine, engine.with(|shard| (shard.handle_tick(), shard.take_deserted()).1)),
+            Job::Tick => self.broker.0.delete_unused_queues(
+                engine,
+                engine.with(|shard| (shard.handle_tick(), shard.take_pending_deletes()).1),
+            ),
             Job::Forward => _ = forwarder.poll_step(&mut no_waker()),
             Job::BeginCheckpoint => _ = snapshot.get_or_insert_with(|| Checkpointer::begin(engine, false)),
             Job::SaveCheckpoint => {

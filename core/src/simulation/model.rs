@@ -68,7 +68,7 @@ enum Gone {
 
 /// One message in one kind of queue.
 #[derive(Debug, Default)]
-pub(super) struct Fate {
+pub(super) struct PendingState {
     pub survives_restart: bool,
     pub key: u64,
     pub not_before: u64,
@@ -88,7 +88,7 @@ pub(super) struct Fate {
 
 #[derive(Default)]
 pub(super) struct Model {
-    fates: BTreeMap<(Kind, Id), Fate>,
+    fates: BTreeMap<(Kind, Id), PendingState>,
     /// The newest message that each queue has delivered for the first time, by order key.
     newest: BTreeMap<(Kind, u64), Id>,
     held_keys: BTreeMap<u64, Id>,
@@ -105,7 +105,7 @@ pub(super) fn id_in(found: &[u8]) -> Id {
 }
 
 impl Model {
-    pub(super) fn published(&mut self, kind: Kind, id: Id, prepare: impl FnOnce(&mut Fate)) {
+    pub(super) fn published(&mut self, kind: Kind, id: Id, prepare: impl FnOnce(&mut PendingState)) {
         prepare(self.fates.entry((kind, id)).or_default());
     }
 

@@ -9,8 +9,8 @@ use super::time::Time;
 use super::topic::{self, TopicModel};
 use crate::store::fake::FakeDisk;
 use crate::{
-    Binding, Client, ConsumerId, Destination, Draft, Event, ExchangeSpec, Lease, Outcome, Properties, QueueSpec, Terms,
-    Transaction, Value,
+    Binding, Client, ConsumeOptions, ConsumerId, Destination, Draft, Event, ExchangeSpec, Lease, Outcome, Properties,
+    QueueSpec, Transaction, Value,
 };
 
 const FANNED_OUT: [Kind; 3] = [Kind::Plain, Kind::Scratch, Kind::Stream];
@@ -116,7 +116,7 @@ impl<'a> Run<'a> {
         let shard = rng.usize(..self.machine.shards());
         let disk_is_low = self.machine.measure_disk();
         match rng.u8(..112) {
-            0..20 if !self.client.is_held_back() => {
+            0..20 if !self.client.is_throttled() => {
                 (0..rng.u8(1..8)).for_each(|_| self.publish());
                 self.look();
                 assert_eq!(self.is_blocked, disk_is_low, "a publisher is blocked just while the disk is low");
@@ -233,14 +233,15 @@ impl<'a> Run<'a> {
 
     fn subscribe(&mut self, kind: Kind, dead: bool, prefetch: u32) -> io::Result<()> {
         let arguments = (kind == Kind::Stream).then(|| ("x-group".to_owned(), "group".into())).into_iter().collect();
-        let (queue, terms) = (kind.queue(dead), Terms { prefetch, arguments, ..Terms::default() });
+        let (queue, terms) = (kind.queue(dead), ConsumeOptions { prefetch, arguments, ..ConsumeOptions::default() });
         self.consumers.insert(self.machine.drive(self.client.subscribe(&queue, terms))?, (kind, dead));
         Ok(())
     }
 
     /// For a moment, the scratch queue also has a consumer that does not acknowledge.
     fn skim(&mut self) -> io::Result<()> {
-        let (queue, terms) = (Kind::Scratch.queue(false), Terms { auto_ack: true, ..Terms::default() });
+        let (queue, terms) =
+            (Kind::Scratch.queue(false), ConsumeOptions { auto_ack: true, ..ConsumeOptions::default() });
         let consumer = self.machine.drive(self.client.subscribe(&queue, terms))?;
         self.consumers.insert(consumer, (Kind::Scratch, false));
         for _ in 0..10 {
@@ -259,7 +260,7 @@ impl<'a> Run<'a> {
     fn abandon_one(&mut self) {
         let Some(&consumer) = self.world.rng.choice(self.consumers.keys()) else { return };
         self.consumers.remove(&consumer);
-        self.client.abandon(&[consumer]);
+        self.client.cancel_and_requeue(&[consumer]);
         for (_, kind, _, id) in self.held.extract_if(.., |held| held.0.consumer() == consumer) {
             self.world.model.returned(kind, id);
         }

@@ -19,13 +19,13 @@ enum Due {
     /// A crash interrupted the call that would have told.
     #[default]
     Perhaps,
-    Owed,
+    PendingBatch,
     /// It is acknowledged, recalled, rolled back, or a half message that nobody has committed.
     Never,
 }
 
 #[derive(Debug, Default)]
-struct Fate {
+struct PendingState {
     due: Due,
     message_group: Option<u8>,
     not_before: u64,
@@ -37,7 +37,7 @@ struct Fate {
 
 #[derive(Default)]
 pub(super) struct TopicModel {
-    fates: BTreeMap<Id, Fate>,
+    fates: BTreeMap<Id, PendingState>,
     /// Of each batch, the messages that are neither delayed nor half.
     batches: Vec<Vec<Id>>,
     delayed: Vec<(Id, String)>,
@@ -49,7 +49,7 @@ pub(super) struct TopicModel {
 }
 
 impl TopicModel {
-    fn fate(&mut self, id: Id) -> &mut Fate {
+    fn pending_state(&mut self, id: Id) -> &mut PendingState {
         self.fates.get_mut(&id).expect("a message reached the wrong topic")
     }
 
@@ -61,12 +61,13 @@ impl TopicModel {
 
     /// The lease began between `asked_at` and `now`.
     fn delivered(&mut self, id: Id, asked_at: u64, now: u64) {
-        let message_group = self.fate(id).message_group;
-        let is_ahead =
-            |fate: &Fate| message_group.is_some() && fate.message_group == message_group && fate.due == Due::Owed;
+        let message_group = self.pending_state(id).message_group;
+        let is_ahead = |fate: &PendingState| {
+            message_group.is_some() && fate.message_group == message_group && fate.due == Due::PendingBatch
+        };
         let ahead = self.fates.range(..id).find(|(_, fate)| is_ahead(fate));
         assert!(ahead.is_none() || self.may_have_damage, "message {id} has overtaken {ahead:?}");
-        let fate = self.fate(id);
+        let fate = self.pending_state(id);
         assert!(fate.due != Due::Never && now >= fate.not_before.max(fate.hidden_until), "message {id}: {fate:?}");
         assert_eq!(fate.awaited_date, None, "message {id} has come before its date");
         (fate.hidden_until, fate.ever_delivered) = (asked_at + INVISIBLE_MS, true);
@@ -77,11 +78,11 @@ impl TopicModel {
     }
 
     pub(super) fn owed(&self) -> usize {
-        self.fates.values().filter(|fate| fate.due == Due::Owed).count()
+        self.fates.values().filter(|fate| fate.due == Due::PendingBatch).count()
     }
 
     pub(super) fn assert_all_came(&self) {
-        let lost: Vec<_> = self.fates.iter().filter(|(_, fate)| fate.due == Due::Owed).collect();
+        let lost: Vec<_> = self.fates.iter().filter(|(_, fate)| fate.due == Due::PendingBatch).collect();
         assert!(lost.is_empty(), "a topic has lost {lost:?}");
         for batch in &self.batches {
             let came = batch.iter().filter(|id| self.fates[id].ever_delivered).count();
@@ -128,7 +129,7 @@ impl Run<'_> {
         let (ids, mut batch, mut plain) = (*last_id + 1..=*last_id + count as Id, Vec::new(), Vec::new());
         *last_id = *ids.end();
         for id in ids.clone() {
-            let (mut fate, mut labels, mut half, mut delay) = (Fate::default(), Labels::default(), None, None);
+            let (mut fate, mut labels, mut half, mut delay) = (PendingState::default(), Labels::default(), None, None);
             match rng.u8(..5) {
                 0 => (fate.due, half) = (Due::Never, Some(Half::default())),
                 1 if rng.bool() => {
@@ -154,10 +155,10 @@ impl Run<'_> {
             match sent {
                 Sent::Half(transaction) => topic.undecided.push((id, transaction, rng.bool())),
                 Sent::Delayed(handle) => {
-                    topic.fate(id).due = Due::Owed;
+                    topic.pending_state(id).due = Due::PendingBatch;
                     topic.delayed.push((id, handle));
                 }
-                Sent::Stored(_) | Sent::Duplicate => topic.fate(id).due = Due::Owed,
+                Sent::Stored(_) | Sent::Duplicate => topic.pending_state(id).due = Due::PendingBatch,
             }
         }
         Ok(())
@@ -167,13 +168,13 @@ impl Run<'_> {
     fn end_transaction(&mut self) -> io::Result<()> {
         let topic = &mut self.world.topic;
         let Some((id, transaction, commit)) = topic.undecided.last().cloned() else { return Ok(()) };
-        let is_first_to_bring_it = commit && !topic.fate(id).ever_delivered;
+        let is_first_to_bring_it = commit && !topic.pending_state(id).ever_delivered;
         if is_first_to_bring_it {
-            topic.fate(id).due = Due::Perhaps;
+            topic.pending_state(id).due = Due::Perhaps;
         }
         self.machine.drive(self.client.end_transaction(NAME, &transaction, commit))?;
         if is_first_to_bring_it {
-            topic.fate(id).due = Due::Owed;
+            topic.pending_state(id).due = Due::PendingBatch;
         }
         topic.undecided.pop();
         Ok(())
@@ -183,9 +184,9 @@ impl Run<'_> {
         let World { topic, time, .. } = &mut *self.world;
         let Some((id, handle)) = topic.delayed.pop() else { return Ok(()) };
         topic.wall_shows(time.date());
-        let fate = topic.fate(id);
+        let fate = topic.pending_state(id);
         let before = fate.due;
-        if before == Due::Owed {
+        if before == Due::PendingBatch {
             fate.due = Due::Perhaps;
         }
         let is_recalled = self.machine.attempt(self.client.recall(NAME, &handle))?.is_ok();
@@ -216,7 +217,7 @@ impl Run<'_> {
         let World { rng, topic, .. } = &mut *self.world;
         let Some(index) = rng.choice(0..topic.held.len()) else { return Ok(()) };
         let (id, receipt) = topic.held.swap_remove(index);
-        let fate = topic.fate(id);
+        let fate = topic.pending_state(id);
         match how {
             Resolution::Ack => fate.due = Due::Perhaps,
             _ => fate.hidden_until = 0,

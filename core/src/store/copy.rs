@@ -52,7 +52,8 @@ impl Pinned<'_> {
         fs::create_dir(directory)?;
         for &number in segments::list(from)?.range(..=end.segment()).map(|(number, _)| number) {
             let name = if from.open(&pack_name(number))?.is_some() { pack_name(number) } else { log_name(number) };
-            fs::hard_link(from.path.join(&name), directory.join(&name)).map_err(|error| from.blame(&name, error))?;
+            fs::hard_link(from.path.join(&name), directory.join(&name))
+                .map_err(|error| from.name_in_error(&name, error))?;
         }
         let to = Folder { path: directory.to_owned(), ..from.clone() };
         Ok(Linked { checkpoint: self.checkpoint, to, end })
@@ -79,7 +80,8 @@ impl Linked {
     /// that damage to the copy cannot pass for a torn write.
     fn cut_last_segment(&self) -> io::Result<()> {
         let name = log_name(self.end.segment());
-        let linked = self.to.open(&name)?.ok_or_else(|| self.to.blame(&name, io::ErrorKind::NotFound.into()))?;
+        let linked =
+            self.to.open(&name)?.ok_or_else(|| self.to.name_in_error(&name, io::ErrorKind::NotFound.into()))?;
         let mut bytes = linked.read_vec(0, self.end.offset() as usize)?;
         let header = SegmentHeader::decode(&bytes[..SEGMENT_HEADER_LEN as usize], self.end.segment())?;
         let empty = Frame { position: self.end, records: Default::default(), commands: Vec::new() };

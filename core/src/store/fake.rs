@@ -71,7 +71,7 @@ fn rename_in(names: &mut Names, change: &[(PathBuf, Option<usize>)]) {
 }
 
 impl State {
-    fn burn_fuse(&mut self) -> io::Result<()> {
+    fn count_down_to_fault(&mut self) -> io::Result<()> {
         match &mut self.fuse {
             Some(0) => return Err(io::Error::other("the power is off")),
             Some(left) => *left -= 1,
@@ -81,7 +81,7 @@ impl State {
     }
 
     fn change_names(&mut self, change: Vec<(PathBuf, Option<usize>)>) -> io::Result<()> {
-        self.burn_fuse()?;
+        self.count_down_to_fault()?;
         rename_in(&mut self.names, &change);
         self.new_names.push(change);
         Ok(())
@@ -235,7 +235,7 @@ impl Disk for FakeDisk {
 
     fn sync_directory(&self, directory: &Path) -> io::Result<()> {
         let state = &mut *self.0.lock();
-        state.burn_fuse()?;
+        state.count_down_to_fault()?;
         for change in state.new_names.extract_if(.., |change| change[0].0.starts_with(directory)) {
             rename_in(&mut state.synced_names, &change);
         }
@@ -257,7 +257,7 @@ struct FakeFile {
 impl FakeFile {
     fn change(&self, change: Change) -> io::Result<()> {
         let mut state = self.disk.0.lock();
-        state.burn_fuse()?;
+        state.count_down_to_fault()?;
         let file = &mut state.files[self.number];
         change.apply(&mut file.visible);
         file.unsynced.push(change);
@@ -287,7 +287,7 @@ impl File for FakeFile {
 
     fn sync(&self) -> io::Result<()> {
         let state = &mut *self.disk.0.lock();
-        state.burn_fuse()?;
+        state.count_down_to_fault()?;
         let file = &mut state.files[self.number];
         let changes = std::mem::take(&mut file.unsynced);
         if state.fails_next_log_sync && state.names.iter().any(|(path, &file)| file == self.number && is_log(path)) {

@@ -18,7 +18,7 @@ impl Folder {
     pub(super) fn open(&self, name: &str) -> io::Result<Option<Arc<dyn File>>> {
         match self.disk.open(&self.path.join(name)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            opened => opened.map(Some).map_err(|error| self.blame(name, error)),
+            opened => opened.map(Some).map_err(|error| self.name_in_error(name, error)),
         }
     }
 
@@ -37,7 +37,7 @@ impl Folder {
             self.sync_names()?;
             Ok(file)
         };
-        create().map_err(|error| self.blame(name, error))
+        create().map_err(|error| self.name_in_error(name, error))
     }
 
     pub(super) fn sync(&self, file: &dyn File) -> io::Result<()> {
@@ -50,7 +50,7 @@ impl Folder {
 
     pub(super) fn remove(&self, name: &str) -> io::Result<()> {
         match self.disk.remove(&self.path.join(name)) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.blame(name, error)),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.name_in_error(name, error)),
             _ => Ok(()),
         }
     }
@@ -68,7 +68,7 @@ impl Folder {
     }
 
     /// Names the file in an error.
-    pub(super) fn blame(&self, name: &str, error: io::Error) -> io::Error {
+    pub(super) fn name_in_error(&self, name: &str, error: io::Error) -> io::Error {
         io::Error::new(error.kind(), format!("{}: {error}", self.path.join(name).display()))
     }
 }

@@ -11,7 +11,7 @@ use super::disk::File;
 use super::timers::TIMERS;
 use super::{FORMAT, Folder, check_format, damaged};
 use crate::codec;
-use crate::shard::{Entry, Level, Mark, Position, QueueId, QueueState, Seq};
+use crate::shard::{CheckpointMeta, Entry, LaneId, Position, QueueId, QueueState, Seq};
 use crate::time::Timestamp;
 
 pub(super) const NAME: &str = "index.redb";
@@ -27,14 +27,14 @@ const VERIFIED_BYTES: u64 = 32 << 20;
 pub(super) const META: TableDefinition<&str, &[u8]> = TableDefinition::new("meta");
 pub(super) const QUEUES: TableDefinition<QueueId, &[u8]> = TableDefinition::new("queues");
 /// Runs of entries, under the number of their last. A run stays within one segment.
-pub(super) const RUNS: TableDefinition<(QueueId, Level, Seq), &[u8]> = TableDefinition::new("runs");
+pub(super) const RUNS: TableDefinition<(QueueId, LaneId, Seq), &[u8]> = TableDefinition::new("runs");
 /// What each lane has in each segment: first and end of its numbers, and the count and bytes of its live records.
 pub(super) const SPANS: TableDefinition<SpanKey, SpanValue> = TableDefinition::new("spans");
 /// Message ids, one bunch per checkpoint, under the time of its newest and the checkpoint's position.
 pub(super) const IDS: TableDefinition<(QueueId, Timestamp, u64), &[u8]> = TableDefinition::new("ids");
 pub(super) const ROWS: TableDefinition<(QueueId, &[u8]), &[u8]> = TableDefinition::new("rows");
 
-pub(super) type SpanKey = (u32, QueueId, Level);
+pub(super) type SpanKey = (u32, QueueId, LaneId);
 pub(super) type SpanValue = (Seq, Seq, u64, u64);
 
 /// The result of work on the index, which meets errors of redb and of our own decoding.
@@ -58,9 +58,9 @@ impl Index {
             None => folder.create(NAME, |file| Self::on(file.clone(), folder, false)?.initialize())?,
         };
         let verify = file.len()? <= VERIFIED_BYTES;
-        let index = Self::on(file, folder, verify).map_err(|error| folder.blame(NAME, error))?;
+        let index = Self::on(file, folder, verify).map_err(|error| folder.name_in_error(NAME, error))?;
         let format = index.meta("format")?;
-        check_format(format).map_err(|error| folder.blame(NAME, error))?;
+        check_format(format).map_err(|error| folder.name_in_error(NAME, error))?;
         if format < FORMAT {
             index.write(super::migrate::from_format_1)?;
         }
@@ -89,14 +89,14 @@ impl Index {
     }
 
     pub(super) fn begin_read(&self) -> io::Result<redb::ReadTransaction> {
-        self.database.begin_read().map_err(|error| self.folder.blame(NAME, io::Error::other(error)))
+        self.database.begin_read().map_err(|error| self.folder.name_in_error(NAME, io::Error::other(error)))
     }
 
     fn initialize(self) -> io::Result<()> {
         self.write(|transaction| {
             let mut meta = transaction.open_table(META)?;
             meta.insert("format", &*codec::encode(&FORMAT))?;
-            meta.insert("mark", &*codec::encode(&Mark::default()))?;
+            meta.insert("mark", &*codec::encode(&CheckpointMeta::default()))?;
             transaction.open_table(QUEUES)?;
             transaction.open_table(RUNS)?;
             transaction.open_table(SPANS)?;
@@ -108,15 +108,16 @@ impl Index {
     }
 
     /// Held while the shard's checkpoint changes, and while it is copied.
-    pub(crate) fn keep_still(&self) -> MutexGuard<'_, ()> {
+    pub(crate) fn pause_writes(&self) -> MutexGuard<'_, ()> {
         self.still.lock()
     }
 
     pub(super) fn read<T>(&self, read: impl FnOnce(&redb::ReadTransaction) -> Outcome<T>) -> io::Result<T> {
         let attempt = || read(&self.database.begin_read()?);
         // The kind tells damage from a read that may work next time.
-        attempt()
-            .map_err(|error| self.folder.blame(NAME, error.downcast().map_or_else(io::Error::other, |error| *error)))
+        attempt().map_err(|error| {
+            self.folder.name_in_error(NAME, error.downcast().map_or_else(io::Error::other, |error| *error))
+        })
     }
 
     pub(super) fn write(&self, write: impl FnOnce(&redb::WriteTransaction) -> Outcome<()>) -> io::Result<()> {
@@ -127,11 +128,11 @@ impl Index {
             write(&transaction)?;
             Ok(transaction.commit()?)
         };
-        attempt().map_err(|error| self.folder.blame(NAME, io::Error::other(error)))
+        attempt().map_err(|error| self.folder.name_in_error(NAME, io::Error::other(error)))
     }
 
     pub(super) fn meta<T: serde::de::DeserializeOwned>(&self, name: &str) -> io::Result<T> {
-        self.find_meta(name)?.ok_or_else(|| self.folder.blame(NAME, damaged(format!("it has no {name}"))))
+        self.find_meta(name)?.ok_or_else(|| self.folder.name_in_error(NAME, damaged(format!("it has no {name}"))))
     }
 
     pub(super) fn find_meta<T: serde::de::DeserializeOwned>(&self, name: &str) -> io::Result<Option<T>> {
@@ -147,8 +148,10 @@ impl Index {
         self.read(|transaction| {
             let mut ids = BTreeMap::<QueueId, Vec<_>>::new();
             for row in transaction.open_table(IDS)?.iter()? {
-                let (key, bunch) = row?;
-                ids.entry(key.value().0).or_default().extend(codec::decode::<Vec<(Timestamp, u128)>>(bunch.value())?);
+                let (key, timer_run) = row?;
+                ids.entry(key.value().0)
+                    .or_default()
+                    .extend(codec::decode::<Vec<(Timestamp, u128)>>(timer_run.value())?);
             }
             for row in transaction.open_table(QUEUES)?.iter()? {
                 let (id, state) = row?;
@@ -167,8 +170,8 @@ impl Index {
     }
 
     /// The run that holds entry `seq`, or else the next run of its lane.
-    pub(crate) fn run(&self, queue: QueueId, level: Level, seq: Seq) -> io::Result<Option<Run>> {
-        self.read(|transaction| Run::find(&transaction.open_table(RUNS)?, queue, level, seq))
+    pub(crate) fn run(&self, queue: QueueId, lane_id: LaneId, seq: Seq) -> io::Result<Option<Run>> {
+        self.read(|transaction| Run::find(&transaction.open_table(RUNS)?, queue, lane_id, seq))
     }
 }
 
@@ -182,12 +185,14 @@ impl Run {
     pub(super) const MAX_LEN: usize = 128;
 
     pub(super) fn find(
-        table: &impl ReadableTable<(QueueId, Level, Seq), &'static [u8]>,
+        table: &impl ReadableTable<(QueueId, LaneId, Seq), &'static [u8]>,
         queue: QueueId,
-        level: Level,
+        lane_id: LaneId,
         seq: Seq,
     ) -> Outcome<Option<Self>> {
-        let Some(row) = table.range((queue, level, seq)..=(queue, level, Seq::MAX))?.next() else { return Ok(None) };
+        let Some(row) = table.range((queue, lane_id, seq)..=(queue, lane_id, Seq::MAX))?.next() else {
+            return Ok(None);
+        };
         let (key, value) = row?;
         let entries = Self::decode(value.value())?;
         Ok(Some(Self { first: (key.value().2 + 1).saturating_sub(entries.len() as u64), entries }))

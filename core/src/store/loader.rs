@@ -9,14 +9,14 @@ use bytes::Bytes;
 use super::index::{RUNS, Run};
 use super::{Store, damaged};
 use crate::message::{Dialects, Message, record};
-use crate::shard::{Item, Load, Need};
+use crate::shard::{LoadItem, LoadKind, LoadRequest};
 use crate::topics;
 
 /// Records this close are fetched with one read.
 const NEAR: u32 = 2048;
 
 /// A record to read: its place in its file, its length, and the item that it is for.
-struct Wanted {
+struct RecordToRead {
     offset: u32,
     len: u32,
     item: usize,
@@ -30,14 +30,14 @@ fn damage(error: &io::Error) -> Option<Arc<str>> {
 
 impl Store {
     /// Fills in the first items of a load, with up to `budget` bytes of bodies but at least one.
-    pub(crate) fn fill(&self, load: &mut Load, budget: usize, dialects: &Dialects) {
+    pub(crate) fn fill(&self, load: &mut LoadRequest, budget: usize, dialects: &Dialects) {
         let mut outcome = self.fill_entries(load);
-        if load.need != Need::Entries {
+        if load.need != LoadKind::Entries {
             outcome = outcome.and_then(|()| self.fill_bodies(load, budget));
         }
         // A later item that failed is asked for again when its turn comes.
         if let (Err(error), Some(first)) = (outcome, load.items.first_mut())
-            && (first.entry.is_none() || (load.need != Need::Entries && first.message.is_none()))
+            && (first.entry.is_none() || (load.need != LoadKind::Entries && first.message.is_none()))
         {
             first.damage = damage(&error);
             load.problem = Some(error.to_string());
@@ -47,11 +47,11 @@ impl Store {
             if !filter.matches(&|name| topics::filtered_value(message, (load.queue.id, seq), name, dialects)) {
                 load.rejected.push(seq);
             }
-            load.screened += 1;
+            load.filtered_below += 1;
         }
     }
 
-    pub(crate) fn fill_entries(&self, load: &mut Load) -> io::Result<()> {
+    pub(crate) fn fill_entries(&self, load: &mut LoadRequest) -> io::Result<()> {
         if load.items.iter().all(|item| item.entry.is_some()) {
             return Ok(());
         }
@@ -59,10 +59,11 @@ impl Store {
             let table = transaction.open_table(RUNS)?;
             let mut last: Option<(u8, Run)> = None;
             for (index, item) in load.items.iter_mut().enumerate().filter(|(_, item)| item.entry.is_none()) {
-                let Item { level, seq, .. } = *item;
-                if !last.as_ref().is_some_and(|(found, run)| *found == level && (run.first..run.end()).contains(&seq)) {
-                    match Run::find(&table, load.queue.id, level, seq) {
-                        Ok(run) => last = run.map(|run| (level, run)),
+                let LoadItem { lane_id, seq, .. } = *item;
+                if !last.as_ref().is_some_and(|(found, run)| *found == lane_id && (run.first..run.end()).contains(&seq))
+                {
+                    match Run::find(&table, load.queue.id, lane_id, seq) {
+                        Ok(run) => last = run.map(|run| (lane_id, run)),
                         Err(_) if index > 0 => break,
                         Err(error) => return Err(error),
                     }
@@ -76,7 +77,7 @@ impl Store {
         })
     }
 
-    fn fill_bodies(&self, load: &mut Load, budget: usize) -> io::Result<()> {
+    fn fill_bodies(&self, load: &mut LoadRequest, budget: usize) -> io::Result<()> {
         let (mut places, mut bytes) = (Vec::new(), 0);
         for (index, item) in load.items.iter().enumerate().filter(|(_, item)| item.message.is_none()) {
             let Some(entry) = item.entry.filter(|entry| entry.position < load.read_below) else { continue };
@@ -91,7 +92,7 @@ impl Store {
         let mut outcome = Ok(());
         for in_segment in places.chunk_by(|a, b| a.0.segment() == b.0.segment()) {
             let wanted =
-                in_segment.iter().map(|&(position, len, item)| Wanted { offset: position.offset(), len, item });
+                in_segment.iter().map(|&(position, len, item)| RecordToRead { offset: position.offset(), len, item });
             let read = self.read_segment(in_segment[0].0.segment(), wanted.collect(), load);
             if in_segment.iter().any(|place| place.2 == 0) {
                 outcome = read;
@@ -101,7 +102,7 @@ impl Store {
     }
 
     /// Fails only for the first item's sake, or if nothing can be read.
-    fn read_segment(&self, number: u32, mut wanted: Vec<Wanted>, load: &mut Load) -> io::Result<()> {
+    fn read_segment(&self, number: u32, mut wanted: Vec<RecordToRead>, load: &mut LoadRequest) -> io::Result<()> {
         let segment = self.segments.open(&self.folder, number).inspect_err(|error| {
             let damage = damage(error);
             for record in &wanted {
@@ -111,7 +112,7 @@ impl Store {
         wanted.retain_mut(|record| segment.locate(record.offset).map(|moved| record.offset = moved).is_some());
         wanted.sort_unstable_by_key(|record| record.offset);
         let mut reads: VecDeque<_> = wanted.chunk_by(|a, b| b.offset <= a.offset + a.len + NEAR).collect();
-        let extent = |read: &[Wanted]| {
+        let extent = |read: &[RecordToRead]| {
             let (start, last) = (read[0].offset, &read[read.len() - 1]);
             (start, last.offset + last.len - start)
         };
@@ -130,8 +131,9 @@ impl Store {
                     continue;
                 }
                 Err(error) => {
-                    load.items[read[0].item].damage =
-                        damage(&self.folder.blame(&segment.name, io::Error::new(error.kind(), error.to_string())));
+                    load.items[read[0].item].damage = damage(
+                        &self.folder.name_in_error(&segment.name, io::Error::new(error.kind(), error.to_string())),
+                    );
                     if read.iter().any(|record| record.item == 0) {
                         problem = error;
                     }
@@ -141,7 +143,7 @@ impl Store {
             // A slice keeps the whole read in memory, gaps and all.
             let is_dense = 2 * read.iter().map(|record| record.len).sum::<u32>() > len;
             load.bytes_read += if is_dense { bytes.len() } else { 0 };
-            for &Wanted { offset, len, item } in read {
+            for &RecordToRead { offset, len, item } in read {
                 let mut found = bytes.slice((offset - start) as usize..(offset - start + len) as usize);
                 if !is_dense {
                     found = Bytes::copy_from_slice(&found);
@@ -152,14 +154,14 @@ impl Store {
                     continue;
                 }
                 let error = || damaged(format!("the record at offset {offset} fails its checksum"));
-                load.items[item].damage = damage(&self.folder.blame(&segment.name, error()));
+                load.items[item].damage = damage(&self.folder.name_in_error(&segment.name, error()));
                 if item == 0 {
                     problem = error();
                 }
             }
         }
         match load.items.first() {
-            Some(Item { message: None, .. }) => Err(self.folder.blame(&segment.name, problem)),
+            Some(LoadItem { message: None, .. }) => Err(self.folder.name_in_error(&segment.name, problem)),
             _ => Ok(()),
         }
     }

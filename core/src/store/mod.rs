@@ -37,11 +37,11 @@ pub(crate) use self::reclaim::Reclaimer;
 pub(crate) use self::recover::recover;
 pub(crate) use self::replica::recover_replica;
 pub(crate) use self::root::Root;
-pub(crate) use self::salvage::Salvage;
+pub(crate) use self::salvage::Repair;
 pub(crate) use self::segments::OPEN_FILES;
 use self::segments::Segments;
-pub(crate) use self::sight::Seen;
-pub(crate) use self::terms::NewTerms;
+pub(crate) use self::sight::BrowsedEntry;
+pub(crate) use self::terms::NewSearchTerms;
 pub(crate) use self::writer::Writer;
 
 /// Every stored file carries this. A release that stores anything differently raises it, and reads all older ones.

@@ -10,7 +10,7 @@ use redb::ReadableTable;
 
 use super::index::{QUEUES, RUNS, Run, SPANS, SpanKey, SpanValue};
 use super::{Store, segments};
-use crate::shard::{Entry, Position, Progress, QueueId, QueueState};
+use crate::shard::{AckState, Entry, Position, QueueId, QueueState};
 
 /// Rewrites in one pass, so that checkpoints do not wait long.
 const PACKS_PER_PASS: usize = 8;
@@ -24,7 +24,7 @@ pub(crate) struct Reclaimer {
 #[derive(Default)]
 struct Survey {
     /// The main reader's progress in each lane. A dropped queue has none.
-    progress: HashMap<QueueId, Vec<Progress>>,
+    acks: HashMap<QueueId, Vec<AckState>>,
     dead_spans: Vec<(SpanKey, SpanValue)>,
     /// An estimate, in which a record counts once for each queue that holds it.
     live_bytes: BTreeMap<u32, u64>,
@@ -80,16 +80,16 @@ impl Store {
             let (queues, mut survey) = (transaction.open_table(QUEUES)?, Survey::default());
             for row in transaction.open_table(SPANS)?.iter()? {
                 let (key, value) = row.map(|(key, value)| (key.value(), value.value()))?;
-                let ((segment, queue, level), (first, end, count, bytes)) = (key, value);
-                let lanes = match survey.progress.entry(queue) {
+                let ((segment, queue, lane_id), (first, end, count, bytes)) = (key, value);
+                let lanes = match survey.acks.entry(queue) {
                     MapEntry::Occupied(known) => known.into_mut(),
                     MapEntry::Vacant(place) => {
                         let state = queues.get(queue)?.map(|state| QueueState::decode(state.value()));
                         let lanes = state.transpose()?.map(|state| state.lanes).unwrap_or_default();
-                        place.insert(lanes.into_iter().map(|(_, progress)| progress).collect())
+                        place.insert(lanes.into_iter().map(|(_, acks)| acks).collect())
                     }
                 };
-                match lanes.get(usize::from(level)).map_or(0, |progress| progress.unsettled_in(first..end)) {
+                match lanes.get(usize::from(lane_id)).map_or(0, |acks| acks.unsettled_in(first..end)) {
                     0 => survey.dead_spans.push((key, value)),
                     live => *survey.live_bytes.entry(segment).or_default() += bytes * live / count.max(1),
                 }
@@ -104,18 +104,18 @@ impl Store {
         self.index.read(|transaction| {
             let (runs, mut entries, mut spans) = (transaction.open_table(RUNS)?, Vec::new(), Vec::new());
             for row in transaction.open_table(SPANS)?.range((segment, 0, 0)..(segment + 1, 0, 0))? {
-                let (key @ (_, queue, level), (first, end, ..)) =
+                let (key @ (_, queue, lane_id), (first, end, ..)) =
                     row.map(|(key, value)| (key.value(), value.value()))?;
-                let Some(progress) = survey.progress.get(&queue).and_then(|lanes| lanes.get(usize::from(level))) else {
+                let Some(acks) = survey.acks.get(&queue).and_then(|lanes| lanes.get(usize::from(lane_id))) else {
                     continue;
                 };
-                let (before, mut seq) = (entries.len(), progress.next_unsettled(first));
+                let (before, mut seq) = (entries.len(), acks.next_unsettled(first));
                 while seq < end {
-                    let run = Run::find(&runs, queue, level, seq)?.filter(|run| run.get(seq).is_some());
+                    let run = Run::find(&runs, queue, lane_id, seq)?.filter(|run| run.get(seq).is_some());
                     let run = run.ok_or("a live entry is missing")?;
                     while let Some(entry) = run.get(seq) {
                         entries.push(*entry);
-                        seq = progress.next_unsettled(seq + 1);
+                        seq = acks.next_unsettled(seq + 1);
                     }
                 }
                 let live = &entries[before..];
@@ -134,9 +134,9 @@ impl Store {
         }
         self.index.write(|transaction| {
             let (mut spans, mut runs) = (transaction.open_table(SPANS)?, transaction.open_table(RUNS)?);
-            for &(key @ (_, queue, level), (first, end, ..)) in dead {
+            for &(key @ (_, queue, lane_id), (first, end, ..)) in dead {
                 spans.remove(key)?;
-                runs.retain_in((queue, level, first)..(queue, level, end), |_, _| false)?;
+                runs.retain_in((queue, lane_id, first)..(queue, lane_id, end), |_, _| false)?;
             }
             for (key, value) in recounted {
                 spans.insert(key, value)?;

@@ -8,29 +8,29 @@ use super::frame::{self, SegmentHeader};
 use super::segments::{self, log_name};
 use super::{Folder, Index, SEGMENT_HEADER_LEN, Store, damaged};
 use crate::codec;
-use crate::shard::{Limits, Mark, Position, Shard};
+use crate::shard::{CheckpointMeta, Limits, Position, Shard};
 use crate::time::Now;
 
 /// The shard's journal ends where the log does, and all of that is synced.
 pub(crate) fn recover(folder: Folder, number: u8, limits: Limits, now: Now) -> io::Result<(Store, Shard)> {
     let segments: Vec<u32> = segments::list(&folder)?.into_keys().collect();
     if !segments.is_empty() && !Index::exists(&folder)? {
-        return Err(folder.blame("", damaged("it has log segments but no index")));
+        return Err(folder.name_in_error("", damaged("it has log segments but no index")));
     }
     let index = Index::open(&folder)?;
     let (mark, mut shard) = restore(&index, number, folder.durable, limits, now)?;
     let mut end = mark.position;
     if end != Position::default() && !segments.contains(&end.segment()) {
-        return Err(folder.blame(&log_name(end.segment()), io::ErrorKind::NotFound.into()));
+        return Err(folder.name_in_error(&log_name(end.segment()), io::ErrorKind::NotFound.into()));
     }
     let mut last = None;
     for &number in segments.iter().filter(|&&number| number >= mark.position.segment()) {
         let tail = Tail::read(&folder, number, end)?;
-        end = tail.replay(&mut shard).map_err(|error| folder.blame(&log_name(number), error))?;
+        end = tail.replay(&mut shard).map_err(|error| folder.name_in_error(&log_name(number), error))?;
         last = Some(tail);
     }
     if let Some(tail) = last {
-        tail.seal(end).map_err(|error| folder.blame(&log_name(end.segment()), error))?;
+        tail.seal(end).map_err(|error| folder.name_in_error(&log_name(end.segment()), error))?;
     }
     folder.remove_unfinished()?;
     folder.sync_names()?;
@@ -41,8 +41,14 @@ pub(crate) fn recover(folder: Folder, number: u8, limits: Limits, now: Now) -> i
 }
 
 /// The shard as the last checkpoint has it.
-pub(super) fn restore(index: &Index, number: u8, durable: bool, limits: Limits, now: Now) -> io::Result<(Mark, Shard)> {
-    let mark: Mark = index.meta("mark")?;
+pub(super) fn restore(
+    index: &Index,
+    number: u8,
+    durable: bool,
+    limits: Limits,
+    now: Now,
+) -> io::Result<(CheckpointMeta, Shard)> {
+    let mark: CheckpointMeta = index.meta("mark")?;
     let mut shard = Shard::new(number, durable, mark, index.first_timers()?, limits);
     shard.begin(now);
     if let Some(anchor) = index.find_meta(super::index::CLOCK)? {
@@ -64,19 +70,20 @@ impl Tail {
     /// `end` is where replay has come to, in this segment or the one before.
     fn read(folder: &Folder, number: u32, end: Position) -> io::Result<Self> {
         let name = log_name(number);
-        let file = folder.open(&name)?.ok_or_else(|| folder.blame(&name, io::ErrorKind::NotFound.into()))?;
+        let file = folder.open(&name)?.ok_or_else(|| folder.name_in_error(&name, io::ErrorKind::NotFound.into()))?;
         let header =
             file.read_vec(0, SEGMENT_HEADER_LEN as usize).and_then(|bytes| SegmentHeader::decode(&bytes, number));
-        let header = header.map_err(|error| folder.blame(&name, error))?;
+        let header = header.map_err(|error| folder.name_in_error(&name, error))?;
         let start = if number == end.segment() { end } else { Position::new(number, SEGMENT_HEADER_LEN) };
         let expected = header.previous_end;
         if start != end && expected != end {
             let offset = if expected.segment() == end.segment() { end.offset() } else { 0 };
-            return Err(folder.blame(&log_name(expected.segment()), lost_data(offset)));
+            return Err(folder.name_in_error(&log_name(expected.segment()), lost_data(offset)));
         }
         let len = file.len()?.checked_sub(start.offset().into());
-        let len = len.ok_or_else(|| folder.blame(&name, damaged("it is shorter than the index says")))?;
-        let bytes = file.read_vec(start.offset().into(), len as usize).map_err(|error| folder.blame(&name, error))?;
+        let len = len.ok_or_else(|| folder.name_in_error(&name, damaged("it is shorter than the index says")))?;
+        let bytes =
+            file.read_vec(start.offset().into(), len as usize).map_err(|error| folder.name_in_error(&name, error))?;
         Ok(Self { file, salt: header.salt, start, bytes })
     }
 

@@ -6,10 +6,10 @@ use std::{fs, io};
 use super::index::NAME as INDEX;
 use super::segments::{self, log_name, pack_name};
 use super::{Folder, Index, Store, recover};
-use crate::shard::{Limits, Lineage, Mark, Shard};
+use crate::shard::{CheckpointMeta, Limits, ReplicationCursor, Shard};
 use crate::time::Now;
 
-pub(super) const LINEAGE: &str = "lineage";
+pub(super) const REPLICATION_CURSOR: &str = "lineage";
 
 /// The shard as its last checkpoint has it. `index` is given if it is open already.
 pub(crate) fn recover_replica(
@@ -21,7 +21,7 @@ pub(crate) fn recover_replica(
 ) -> io::Result<(Store, Shard)> {
     let index = index.map_or_else(|| Index::open(&folder), Ok)?;
     let (mark, mut shard) = recover::restore(&index, number, true, limits, now)?;
-    shard.replicate(index.find_meta(LINEAGE)?.unwrap_or_default());
+    shard.replicate(index.find_meta(REPLICATION_CURSOR)?.unwrap_or_default());
     // A leader may have written frames that were never committed.
     for &later in segments::list(&folder)?.keys().filter(|&&segment| segment > mark.position.segment()) {
         folder.remove(&log_name(later))?;
@@ -32,9 +32,10 @@ pub(crate) fn recover_replica(
 
 impl Store {
     /// Segments are only ever appended to or removed, so links to them will do.
-    pub(crate) fn freeze(&self, directory: &Path) -> io::Result<Vec<u8>> {
-        let _still = self.index.keep_still();
-        let (mark, lineage): (Mark, Lineage) = (self.index.meta("mark")?, self.index.meta(LINEAGE)?);
+    pub(crate) fn snapshot_files(&self, directory: &Path) -> io::Result<Vec<u8>> {
+        let _still = self.index.pause_writes();
+        let (mark, cursor): (CheckpointMeta, ReplicationCursor) =
+            (self.index.meta("mark")?, self.index.meta(REPLICATION_CURSOR)?);
         fs::copy(self.folder.path.join(INDEX), directory.join(INDEX))?;
         for &segment in segments::list(&self.folder)?.keys().filter(|&&segment| segment <= mark.position.segment()) {
             for name in [log_name(segment), pack_name(segment)] {
@@ -43,6 +44,6 @@ impl Store {
                 }
             }
         }
-        Ok(lineage.tag)
+        Ok(cursor.tag)
     }
 }

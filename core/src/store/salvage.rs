@@ -19,16 +19,16 @@ use super::{FRAME_HEADER_LEN, Folder, Index, SEGMENT_HEADER_LEN, Store, damaged}
 use crate::codec;
 use crate::message::Message;
 use crate::message::record::{self, u32_at};
-use crate::shard::{CATALOG, Command, Doubts, Entry, Limits, Mark, Position, QueueId, Shard};
+use crate::shard::{CATALOG, CheckpointMeta, Command, Entry, GapState, Limits, Position, QueueId, Shard};
 use crate::time::{Now, Timestamp};
 
 const DAMAGED_INDEX: &str = "index.redb.damaged";
 const SECTOR: usize = 4096;
 
-pub(crate) struct Salvage {
+pub(crate) struct Repair {
     pub store: Store,
     pub shard: Shard,
-    pub doubts: Doubts,
+    pub gaps: GapState,
     /// Each with the name of its file.
     pub damage: Vec<(String, String)>,
     /// Intact records of which nothing says any more which queue they were for.
@@ -38,7 +38,7 @@ pub(crate) struct Salvage {
     now: Timestamp,
 }
 
-impl Salvage {
+impl Repair {
     pub(crate) fn open(folder: Folder, number: u8, now: Now) -> io::Result<Self> {
         // A file that merely cannot be opened, as for lack of permission, must not count as lost.
         folder.list()?.iter().try_for_each(|(name, _)| folder.open(name).map(drop))?;
@@ -60,12 +60,12 @@ impl Salvage {
         let (has_new_index, end) = (mark.position == Position::default(), mark.position);
         let store = Store { folder, index, segments: Default::default() };
         let mut salvage =
-            Self { store, shard, doubts: Doubts::default(), damage, loose: Vec::new(), has_new_index, end, now };
+            Self { store, shard, gaps: GapState::default(), damage, loose: Vec::new(), has_new_index, end, now };
         if has_new_index {
             salvage.borrow_old_catalog();
         }
         salvage.replay(segments.into_iter().filter(|&number| number >= end.segment()).collect())?;
-        salvage.shard.end_wary_replay(&salvage.doubts);
+        salvage.shard.end_repair_replay(&salvage.gaps);
         salvage.shard.journal().continue_after(salvage.end);
         Ok(salvage)
     }
@@ -152,7 +152,7 @@ impl Salvage {
                 at += len;
             } else {
                 self.damage.push((name.clone(), format!("the bytes from offset {at} to {stop} cannot be replayed")));
-                self.shard.note_gap(&mut self.doubts);
+                self.shard.note_gap(&mut self.gaps);
                 self.loose.extend(segment.records_in(at..stop, self.now));
                 at = stop;
             }
@@ -165,12 +165,12 @@ impl Salvage {
         let problem = format!("it ends at offset {}, and should go on to {} at least", missing.start, missing.end);
         self.damage.push((name.to_owned(), problem));
         if is_before_replay {
-            self.shard.note_gap(&mut self.doubts);
+            self.shard.note_gap(&mut self.gaps);
         }
     }
 
     fn apply(&mut self, commands: Vec<(QueueId, Command)>) {
-        commands.into_iter().for_each(|(id, command)| self.shard.apply_warily(id, command, &mut self.doubts));
+        commands.into_iter().for_each(|(id, command)| self.shard.apply_after_gap(id, command, &mut self.gaps));
     }
 
     fn missing(&mut self, segment: u32) {
@@ -179,12 +179,12 @@ impl Salvage {
         if !self.has_new_index && !self.damage.contains(&damage) {
             self.damage.push(damage);
         }
-        self.shard.note_gap(&mut self.doubts);
+        self.shard.note_gap(&mut self.gaps);
     }
 
     /// A pack has no commands, so only a lost index brings one here.
     fn take_pack(&mut self, number: u32) -> io::Result<()> {
-        self.shard.note_gap(&mut self.doubts);
+        self.shard.note_gap(&mut self.gaps);
         self.end = Position::new(number, 0);
         let Some(file) = self.store.folder.open(&pack_name(number))? else { return Ok(()) };
         let moves = Moves::read(&*file).inspect_err(|error| self.damage.push((pack_name(number), error.to_string())));
@@ -216,7 +216,7 @@ fn without_panic<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(damaged("its structure is damaged")))
 }
 
-fn load(folder: &Folder, number: u8, now: Now) -> io::Result<(Index, Mark, Shard)> {
+fn load(folder: &Folder, number: u8, now: Now) -> io::Result<(Index, CheckpointMeta, Shard)> {
     without_panic(|| {
         let mut index = Index::open(folder)?;
         index.verify()?;

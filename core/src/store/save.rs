@@ -6,7 +6,7 @@ use redb::{ReadableTable, Table, WriteTransaction};
 
 use super::index::{CLOCK, IDS, Index, META, Outcome, QUEUES, ROWS, RUNS, Run, SPANS, SpanKey, SpanValue};
 use crate::codec;
-use crate::shard::{Entry, Level, Progress, QueueId, SavedQueue, Seq, Snapshot};
+use crate::shard::{AckState, Entry, LaneId, QueueId, SavedQueue, Seq, Snapshot};
 use crate::time::NEVER;
 
 impl Index {
@@ -14,8 +14,8 @@ impl Index {
     pub(crate) fn save(&self, snapshot: &Snapshot) -> io::Result<()> {
         self.write(|transaction| {
             transaction.open_table(META)?.insert("mark", &*codec::encode(&snapshot.mark))?;
-            if let Some(lineage) = &snapshot.lineage {
-                transaction.open_table(META)?.insert(super::replica::LINEAGE, &*codec::encode(lineage))?;
+            if let Some(cursor) = &snapshot.cursor {
+                transaction.open_table(META)?.insert(super::replica::REPLICATION_CURSOR, &*codec::encode(cursor))?;
             }
             save_queues(transaction, snapshot)?;
             if let Some(anchor) = &snapshot.clock {
@@ -50,8 +50,8 @@ fn save_queues(transaction: &WriteTransaction, snapshot: &Snapshot) -> Outcome<(
     let has_ids = ids.first()?.is_some();
     for SavedQueue { key, state, tails, new_ids, ids_needed_from } in &snapshot.queues {
         queues.insert(key.id, &*state.encode())?;
-        for (((first, entries), (_, progress)), level) in tails.iter().zip(&state.lanes).zip(0..=Level::MAX) {
-            lanes.save(key.id, level, *first, entries, progress)?;
+        for (((first, entries), (_, acks)), lane_id) in tails.iter().zip(&state.lanes).zip(0..=LaneId::MAX) {
+            lanes.save(key.id, lane_id, *first, entries, acks)?;
         }
         if has_ids {
             ids.retain_in((key.id, 0, 0)..(key.id, *ids_needed_from, 0), |_, _| false)?;
@@ -64,35 +64,28 @@ fn save_queues(transaction: &WriteTransaction, snapshot: &Snapshot) -> Outcome<(
 }
 
 struct Lanes<'t> {
-    runs: Table<'t, (QueueId, Level, Seq), &'static [u8]>,
+    runs: Table<'t, (QueueId, LaneId, Seq), &'static [u8]>,
     spans: Table<'t, SpanKey, SpanValue>,
 }
 
 impl Lanes<'_> {
-    fn save(
-        &mut self,
-        queue: QueueId,
-        level: Level,
-        first: Seq,
-        entries: &[Entry],
-        progress: &Progress,
-    ) -> Outcome<()> {
+    fn save(&mut self, queue: QueueId, lane_id: LaneId, first: Seq, entries: &[Entry], acks: &AckState) -> Outcome<()> {
         let (mut next, mut encoded) = (first, Vec::new());
         for in_segment in entries.chunk_by(|a, b| a.position.segment() == b.position.segment()) {
             let (start, mut count, mut bytes) = (next, 0, 0);
             for run in in_segment.chunks(Run::MAX_LEN) {
                 let before = count;
-                for (entry, _) in run.iter().zip(next..).filter(|&(_, seq)| !progress.is_settled(seq)) {
+                for (entry, _) in run.iter().zip(next..).filter(|&(_, seq)| !acks.is_settled(seq)) {
                     (count, bytes) = (count + 1, bytes + u64::from(entry.record_len));
                 }
                 next += run.len() as u64;
                 if count > before {
                     Run::encode(run, &mut encoded);
-                    self.runs.insert((queue, level, next - 1), &*encoded)?;
+                    self.runs.insert((queue, lane_id, next - 1), &*encoded)?;
                 }
             }
             if count > 0 {
-                let key = (in_segment[0].position.segment(), queue, level);
+                let key = (in_segment[0].position.segment(), queue, lane_id);
                 let old = self.spans.get(key)?.map_or((start, start, 0, 0), |found| found.value());
                 self.spans.insert(key, (old.0, next, old.2 + count, old.3 + bytes))?;
             }

@@ -4,7 +4,7 @@ use std::io;
 use redb::ReadableTable;
 
 use super::index::{Index, ROWS};
-use crate::shard::{Allowance, QueueId};
+use crate::shard::{QueueId, ScanBudget};
 
 impl Index {
     /// The first rows from `start` up to `end`. If there are more, `end` is lowered to the first that was left.
@@ -16,7 +16,7 @@ impl Index {
     ) -> io::Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         self.read(|transaction| {
             let (table, limit) = (transaction.open_table(ROWS)?, end.clone());
-            let (mut found, mut allowance) = (Vec::new(), Allowance::default());
+            let (mut found, mut allowance) = (Vec::new(), ScanBudget::default());
             for row in table.range((owner, start)..(owner, &*limit))? {
                 let (key, value) = row?;
                 let (key, value) = (key.value().1, value.value());

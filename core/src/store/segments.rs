@@ -80,10 +80,10 @@ impl Segments {
 fn open_file(folder: &Folder, number: u32) -> io::Result<Segment> {
     let name = pack_name(number);
     if let Some(file) = folder.open(&name)? {
-        let moves = Moves::read(&*file).map_err(|error| folder.blame(&name, error))?;
+        let moves = Moves::read(&*file).map_err(|error| folder.name_in_error(&name, error))?;
         return Ok(Segment { name, file, moves: Some(moves) });
     }
     let name = log_name(number);
-    let file = folder.open(&name)?.ok_or_else(|| folder.blame(&name, io::ErrorKind::NotFound.into()))?;
+    let file = folder.open(&name)?.ok_or_else(|| folder.name_in_error(&name, io::ErrorKind::NotFound.into()))?;
     Ok(Segment { name, file, moves: None })
 }

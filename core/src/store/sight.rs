@@ -1,15 +1,15 @@
 //! Reading for people: the messages of a glance, and the size of the files.
 
 use super::Store;
-use crate::inspect::State;
+use crate::inspect::MessageState;
 use crate::message::{Dialects, Message};
-use crate::shard::{Entry, Glance, Seq};
+use crate::shard::{BrowsePlan, Entry, Seq};
 
 const BYTES_AT_ONCE: usize = 1 << 20;
 
-pub(crate) struct Seen {
+pub(crate) struct BrowsedEntry {
     pub seq: Seq,
-    pub state: State,
+    pub state: MessageState,
     pub attempts: u32,
     /// Missing only if the index is damaged.
     pub entry: Option<Entry>,
@@ -26,13 +26,13 @@ impl Store {
 
     /// The first messages of the glance. One that cannot be read comes alone. There is none if the first is still on
     /// its way to the disk.
-    pub(crate) fn see(&self, Glance { mut load, states }: Glance) -> Vec<Seen> {
+    pub(crate) fn browse(&self, BrowsePlan { mut load, states }: BrowsePlan) -> Vec<BrowsedEntry> {
         self.fill(&mut load, BYTES_AT_ONCE, &Dialects::default());
         let mut items = load.items.into_iter().zip(states);
         if let Some(problem) = load.problem {
-            let unreadable = items.next().map(|(item, (_, attempts))| Seen {
+            let unreadable = items.next().map(|(item, (_, attempts))| BrowsedEntry {
                 seq: item.seq,
-                state: State::Damaged,
+                state: MessageState::Damaged,
                 attempts,
                 entry: item.entry,
                 message: Err(problem),
@@ -42,7 +42,7 @@ impl Store {
         }
         items
             .map_while(|(item, (state, attempts))| {
-                Some(Seen {
+                Some(BrowsedEntry {
                     seq: item.seq,
                     state,
                     attempts,

@@ -43,7 +43,7 @@ const MERGED_PER_ADDED: u64 = 8;
 const MERGED_AT_LEAST: u64 = LONGEST_RUN;
 
 /// The terms of some neighbouring messages of one topic.
-pub(crate) struct NewTerms {
+pub(crate) struct NewSearchTerms {
     pub topic: QueueId,
     /// The topic no longer has the messages below this.
     pub retained_from: Seq,
@@ -119,12 +119,12 @@ impl Index {
         })
     }
 
-    pub(crate) fn add_terms(&self, all: Vec<NewTerms>) -> io::Result<()> {
+    pub(crate) fn add_terms(&self, all: Vec<NewSearchTerms>) -> io::Result<()> {
         let added: usize = all.iter().map(|new| new.hashes.len()).sum();
         let mut budget = MERGED_AT_LEAST.max(MERGED_PER_ADDED * added as u64);
         self.write(|transaction| {
             let (mut table, mut blocks) = (transaction.open_table(TERM_RUNS)?, transaction.open_table(TERMS)?);
-            for NewTerms { topic, retained_from, end, hashes } in all {
+            for NewSearchTerms { topic, retained_from, end, hashes } in all {
                 let mut runs = runs_of(&table, topic)?;
                 runs.indexed_below = end;
                 runs.parts.resize_with(PARTS, Vec::new);
@@ -236,7 +236,7 @@ mod tests {
     }
 
     fn add(index: &Index, hashes: &[(u64, Seq)], retained_from: Seq, end: Seq) {
-        index.add_terms(vec![NewTerms { topic: 1, retained_from, end, hashes: hashes.to_vec() }]).unwrap();
+        index.add_terms(vec![NewSearchTerms { topic: 1, retained_from, end, hashes: hashes.to_vec() }]).unwrap();
     }
 
     #[test]
@@ -246,15 +246,15 @@ mod tests {
             // Few parts and few terms, so that one term fills several blocks.
             let term =
                 |random: &mut fastrand::Rng| (random.u64(..2) << 32) | (random.u64(..3) * u64::from(u32::MAX / 2));
-            let (mut all, mut floor, mut end) = (Vec::new(), 0, 0);
+            let (mut all, mut ack_floor, mut end) = (Vec::new(), 0, 0);
             for _ in 0..30 {
                 let (before, start) = (all.len(), std::mem::replace(&mut end, all.len() as u64 + random.u64(1..600)));
                 all.extend((start..end).map(|offset| (term(&mut random), offset)));
-                floor = (floor + random.u64(..150)).min(start);
-                add(&index, &all[before..], floor, end);
+                ack_floor = (ack_floor + random.u64(..150)).min(start);
+                add(&index, &all[before..], ack_floor, end);
                 for _ in 0..8 {
                     let (hash, most) = (term(&mut random), random.usize(1..900));
-                    let offsets = floor..random.u64(floor..=end);
+                    let offsets = ack_floor..random.u64(ack_floor..=end);
                     let scanned = all.iter().rev().filter(|found| found.0 == hash && offsets.contains(&found.1));
                     let expected = scanned.map(|found| found.1).take(most).collect();
                     assert_eq!(index.look_up(1, hash, offsets, most).unwrap(), (end, expected), "seed {seed}");

@@ -8,22 +8,22 @@ use twox_hash::XxHash3_64;
 use super::damaged;
 use super::index::{Index, Outcome};
 use crate::codec;
-use crate::shard::{BunchKey, DATE, Level, QueueId, ReaderId, SavedTimers, Seq, Slot, Timer};
+use crate::shard::{DATE, LaneId, MessageRef, QueueId, ReaderId, SavedTimers, Seq, Timer, TimerRunKey};
 use crate::time::{Millis, NEVER, Timestamp};
 
 /// With when the last of the bunch is due.
 pub(super) const TIMERS: TableDefinition<Key, (Timestamp, &[u8])> = TableDefinition::new("timers");
 
-/// Sorts as [`BunchKey`] does.
-type Key = (Timestamp, QueueId, ReaderId, Level, Seq, u32, u32, bool, u32, u64);
+/// Sorts as [`TimerRunKey`] does.
+type Key = (Timestamp, QueueId, ReaderId, LaneId, Seq, u32, u32, bool, u32, u64);
 
-const BUNCH_LEN: usize = 128;
+const RUN_LEN: usize = 128;
 
 /// A bunch is in memory from its first timer to its last, so it covers no more than this.
-const BUNCH_TIME: Millis = 60_000;
+const RUN_TIME: Millis = 60_000;
 
-fn to_key((Timer { due, queue, reader, slot, attempt }, hash): BunchKey) -> Key {
-    (due, queue, reader, slot.level, slot.seq, slot.body_len, slot.key, slot.transient, attempt, hash)
+fn to_key((Timer { due, queue, reader, slot, attempt }, hash): TimerRunKey) -> Key {
+    (due, queue, reader, slot.lane_id, slot.seq, slot.body_len, slot.key, slot.transient, attempt, hash)
 }
 
 fn key_at(due: Timestamp) -> Key {
@@ -32,33 +32,33 @@ fn key_at(due: Timestamp) -> Key {
     key
 }
 
-fn from_key((due, queue, reader, level, seq, body_len, key, transient, attempt, hash): Key) -> BunchKey {
-    (Timer { due, queue, reader, slot: Slot { level, seq, body_len, key, transient }, attempt }, hash)
+fn from_key((due, queue, reader, lane_id, seq, body_len, key, transient, attempt, hash): Key) -> TimerRunKey {
+    (Timer { due, queue, reader, slot: MessageRef { lane_id, seq, body_len, key, transient }, attempt }, hash)
 }
 
 impl Index {
     /// The first bunch of durations, and the first of dates.
-    pub(crate) fn first_timers(&self) -> io::Result<[Option<BunchKey>; 2]> {
+    pub(crate) fn first_timers(&self) -> io::Result<[Option<TimerRunKey>; 2]> {
         Ok([self.timers_from(key_at(0), 0)?.1, self.timers_from(key_at(DATE), 0)?.1])
     }
 
     /// Whole bunches of one kind from `from` on until there are `count` timers, and the bunch after them.
-    pub(crate) fn timers(&self, from: BunchKey, count: usize) -> io::Result<(Vec<Timer>, Option<BunchKey>)> {
+    pub(crate) fn timers(&self, from: TimerRunKey, count: usize) -> io::Result<(Vec<Timer>, Option<TimerRunKey>)> {
         self.timers_from(to_key(from), count)
     }
 
-    fn timers_from(&self, from: Key, count: usize) -> io::Result<(Vec<Timer>, Option<BunchKey>)> {
+    fn timers_from(&self, from: Key, count: usize) -> io::Result<(Vec<Timer>, Option<TimerRunKey>)> {
         self.read(|transaction| {
             let (table, mut found) = (transaction.open_table(TIMERS)?, Vec::new());
             for row in table.range(from..key_at(if from.0 < DATE { DATE } else { NEVER }))? {
-                let (key, bunch) = row?;
+                let (key, timer_run) = row?;
                 if found.len() >= count {
                     return Ok((found, Some(from_key(key.value()))));
                 }
-                if XxHash3_64::oneshot(bunch.value().1) != from_key(key.value()).1 {
+                if XxHash3_64::oneshot(timer_run.value().1) != from_key(key.value()).1 {
                     return Err(damaged("a bunch of timers fails its checksum").into());
                 }
-                found.extend(codec::decode::<Vec<Timer>>(bunch.value().1)?);
+                found.extend(codec::decode::<Vec<Timer>>(timer_run.value().1)?);
             }
             Ok((found, None))
         })
@@ -74,11 +74,14 @@ pub(super) fn save(transaction: &WriteTransaction, saved: &SavedTimers) -> Outco
         let mut timers = timers.clone();
         timers.sort_unstable();
         timers.dedup();
-        for bunch in
-            timers.chunk_by(|a, b| a.due / BUNCH_TIME == b.due / BUNCH_TIME).flat_map(|run| run.chunks(BUNCH_LEN))
+        for timer_run in
+            timers.chunk_by(|a, b| a.due / RUN_TIME == b.due / RUN_TIME).flat_map(|run| run.chunks(RUN_LEN))
         {
-            let encoded = codec::encode(&bunch);
-            table.insert(to_key((bunch[0], XxHash3_64::oneshot(&encoded))), (bunch[bunch.len() - 1].due, &*encoded))?;
+            let encoded = codec::encode(&timer_run);
+            table.insert(
+                to_key((timer_run[0], XxHash3_64::oneshot(&encoded))),
+                (timer_run[timer_run.len() - 1].due, &*encoded),
+            )?;
         }
     }
     Ok(())

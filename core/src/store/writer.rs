@@ -52,7 +52,7 @@ impl Writer {
                 (end, rest) = (frame.end(), after);
             }
             let written = segment.file.write_at(first.position.offset().into(), &self.buffer);
-            written.map_err(|error| self.folder.blame(&log_name(segment.number), error))?;
+            written.map_err(|error| self.folder.name_in_error(&log_name(segment.number), error))?;
             segment.len = segment.len.max(end.offset().into());
             (self.segment, self.written) = (Some(segment), end);
         }
@@ -72,7 +72,7 @@ impl Writer {
                 }
                 segment.file.sync()
             };
-            sync().map_err(|error| self.folder.blame(&log_name(self.written.segment()), error))?;
+            sync().map_err(|error| self.folder.name_in_error(&log_name(self.written.segment()), error))?;
         }
         self.synced = self.written;
         Ok(())

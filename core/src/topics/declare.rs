@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 use super::{Flush, TopicOptions};
 use crate::access::Right;
 use crate::admin::Definition;
-use crate::broker::{Broker, Shared};
-use crate::call::{Call, Venue};
+use crate::broker::{Broker, BrokerState};
+use crate::call::{RpcContext, ShardRpc};
 use crate::client::Client;
 use crate::error::{Error, ErrorKind, Resource, Result};
 use crate::message::{Table, Value};
-use crate::shard::{QueueKind, Settings};
-use crate::topology::{Place, QueueSpec, Vhost, queue_type_name};
+use crate::shard::{QueueConfig, QueueKind};
+use crate::topology::{QueueAddr, QueueSpec, Vhost, queue_type_name};
 
 /// How a topic keeps its messages. What is left out stays as it is, or in a new topic is the broker's default.
 #[derive(Clone, Debug, Default)]
@@ -60,9 +60,9 @@ impl TopicOptions {
 
 /// A topic as the topology has it at one moment.
 pub(super) struct Located {
-    pub place: Place,
+    pub place: QueueAddr,
     pub spec: Arc<QueueSpec>,
-    pub settings: Arc<Settings>,
+    pub settings: Arc<QueueConfig>,
 }
 
 impl Vhost {
@@ -78,24 +78,24 @@ impl Vhost {
     }
 }
 
-impl Shared {
+impl BrokerState {
     /// For a group's first dead letter.
     pub(crate) async fn create_topic(self: &Arc<Self>, vhost: &str, name: &str) -> Result<()> {
         let spec = Arc::new(self.options.topics.stream(name)?);
         Broker(self.clone()).admin().define(Definition::Queue(vhost.into(), spec)).await?;
-        self.ask(self.vhost(vhost)?.topic(name)?.place, OpenTopic).await
+        self.call(self.vhost(vhost)?.topic(name)?.place, OpenTopic).await
     }
 }
 
 impl Client {
     pub(super) fn topic(&self, right: Right, name: &str) -> Result<Located> {
         self.require_queue(right, name)?;
-        self.home().topic(name)
+        self.addr_of().topic(name)
     }
 
     /// Creates the topic unless it exists. Only creating it takes a permission.
     pub async fn open_topic(&mut self, name: &str) -> Result<()> {
-        match self.home().topic(name) {
+        match self.addr_of().topic(name) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 self.declare_topic(name, TopicSpec::default()).await.map(drop)
             }
@@ -112,7 +112,7 @@ impl Client {
             Ok(topic) => {
                 let mut arguments = topic.spec.arguments.clone();
                 wanted.write(&mut arguments)?;
-                self.amend_queue(name, arguments).await?;
+                self.update_queue(name, arguments).await?;
                 false
             }
             Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -122,7 +122,7 @@ impl Client {
             }
             Err(error) => return Err(error),
         };
-        self.broker().0.ask(self.home().topic(name)?.place, OpenTopic).await?;
+        self.broker().0.call(self.addr_of().topic(name)?.place, OpenTopic).await?;
         Ok(is_new)
     }
 }
@@ -131,10 +131,10 @@ impl Client {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct OpenTopic;
 
-impl Call for OpenTopic {
-    type Answer = ();
+impl ShardRpc for OpenTopic {
+    type Response = ();
 
-    async fn run(self, at: Venue) -> Result<()> {
+    async fn run(self, at: RpcContext) -> Result<()> {
         at.engine.with(|shard| shard.open_topic(at.queue)).then_some(()).ok_or_else(Error::topic_gone)
     }
 }

@@ -9,7 +9,7 @@ use twox_hash::XxHash3_64;
 use super::stored::{made_up_id, offset_in_id};
 use super::{KEYS, Start, Stored, each_key};
 use crate::access::Right;
-use crate::call::{Call, Venue};
+use crate::call::{RpcContext, ShardRpc};
 use crate::client::Client;
 use crate::engine::Engine;
 use crate::error::{Error, Resource, Result};
@@ -73,7 +73,7 @@ impl Client {
     /// messages are found once they are released.
     pub async fn find(&self, topic: &str, query: Query, limit: usize) -> Result<Vec<Stored>> {
         let place = self.topic(Right::Read, topic)?.place;
-        self.broker().0.ask(place, Find { query, limit }).await?.ok_or_else(|| Error::WrongState {
+        self.broker().0.call(place, Find { query, limit }).await?.ok_or_else(|| Error::WrongState {
             resource: Resource::in_vhost("topic", topic, self.vhost()),
             state: "is still being indexed: try again in a moment",
         })
@@ -87,10 +87,10 @@ pub(crate) struct Find {
     limit: usize,
 }
 
-impl Call for Find {
-    type Answer = Option<Vec<Stored>>;
+impl ShardRpc for Find {
+    type Response = Option<Vec<Stored>>;
 
-    async fn run(self, at: Venue) -> Result<Self::Answer> {
+    async fn run(self, at: RpcContext) -> Result<Self::Response> {
         let mut offsets = at.engine.with(|shard| shard.visible(at.queue));
         let findings = Findings { found: Vec::new(), limit: self.limit.min(MOST_FOUND), bytes: 0 };
         let (text, before, is_id) = match self.query {
@@ -98,11 +98,11 @@ impl Call for Find {
             Query::Key { key, before } => (key, before, false),
             Query::From(start) => {
                 match at.locate(start).await? {
-                    shard::Start::Offset(offset) => offsets.start = offsets.start.max(offset),
-                    shard::Start::First => {}
-                    shard::Start::Last | shard::Start::Next => offsets.start = offsets.end,
+                    shard::StreamStart::Offset(offset) => offsets.start = offsets.start.max(offset),
+                    shard::StreamStart::First => {}
+                    shard::StreamStart::Last | shard::StreamStart::Next => offsets.start = offsets.end,
                 }
-                return at.read(move |engine, topic| findings.read(engine, topic, offsets).map(Some)).await;
+                return at.run_blocking(move |engine, topic| findings.read(engine, topic, offsets).map(Some)).await;
             }
         };
         at.engine.with(|shard| shard.open_topic(at.queue));
@@ -112,7 +112,7 @@ impl Call for Find {
             let term = if is_id { Term::Id(&text) } else { Term::Key(&text) };
             Search { engine, topic, term, dialects, findings }.run(offsets)
         };
-        at.read(search).await
+        at.run_blocking(search).await
     }
 }
 

@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{DEAD_LETTERS_OF, Query, RetryPolicy, TAG};
 use crate::access::Right;
-use crate::call::{Call, Venue};
-use crate::client::{Client, ConsumerId, Terms};
+use crate::call::{RpcContext, ShardRpc};
+use crate::client::{Client, ConsumeOptions, ConsumerId};
 use crate::error::{Error, Resource, Result};
 use crate::message::{Annotations, Value};
-use crate::shard::{self, Consignment, Hold, Rules, Seq};
+use crate::shard::{self, GroupConfig, Hold, Seq, TopicBatch};
 use crate::topology::MAX_NAME_LEN;
 
 /// Its dead-letter topic needs a name too.
@@ -73,7 +73,7 @@ pub(crate) fn check_group(name: &str) -> Result<String> {
 }
 
 /// The shard knows a filter by the name of the consumer's argument.
-pub(super) fn about_the_filter(error: Error) -> Error {
+pub(super) fn as_filter_error(error: Error) -> Error {
     match error {
         Error::InvalidArgument { name, problem } if name == "x-filter" => Error::invalid("filter", problem),
         other => other,
@@ -87,7 +87,7 @@ impl Client {
         &mut self,
         topic: &str,
         wanted: &Subscription,
-        mut terms: Terms,
+        mut terms: ConsumeOptions,
     ) -> Result<ConsumerId> {
         let (place, shared) = (self.topic(Right::Read, topic)?.place, self.broker().0.clone());
         let filter = wanted.filter.to_sql()?;
@@ -95,7 +95,7 @@ impl Client {
             Some(group) => {
                 let start = wanted.start.unwrap_or(Start::First);
                 let open = OpenGroup { name: check_group(group)?, start, policy: None, filter: filter.clone() };
-                shared.ask(place, open).await?;
+                shared.call(place, open).await?;
                 ("x-group", Value::from(&**group))
             }
             None => {
@@ -104,14 +104,14 @@ impl Client {
                     Start::First => "first".into(),
                     Start::Next => "next".into(),
                     Start::Offset(number) => offset(number),
-                    Start::Time(time) => offset(shared.ask(place, crate::client::calls::OffsetAt(time)).await?),
+                    Start::Time(time) => offset(shared.call(place, crate::client::calls::OffsetAt(time)).await?),
                 };
                 ("x-stream-offset", start)
             }
         };
         terms.arguments.insert(name.into(), value);
         terms.arguments.extend(filter.map(|filter| ("x-filter".into(), filter.into())));
-        self.subscribe(topic, terms).await.map_err(about_the_filter)
+        self.subscribe(topic, terms).await.map_err(as_filter_error)
     }
 
     /// Creates a group at `start` unless it exists, and gives it a `policy` of its own. Returns whether it is new.
@@ -126,14 +126,14 @@ impl Client {
         let detail = policy.as_ref().map(|it| format!("of topic '{topic}', {} attempts", it.max_attempts()));
         let open = OpenGroup { name: check_group(group)?, start: start.unwrap_or(Start::First), policy, filter: None };
         let line = self.audit_log().begin(crate::audit::Kind::Declaration, "retry policy set", group);
-        line.finish(self.broker().0.ask(place, open).await, |_| detail)
+        line.finish(self.broker().0.call(place, open).await, |_| detail)
     }
 
     /// Makes a group go on from `start`, and returns that offset. What its members hold can no longer be settled.
     pub async fn reset_group(&self, topic: &str, group: &str, start: Start) -> Result<u64> {
         let place = self.topic(Right::Configure, topic)?.place;
         let line = self.begin_deletion("group reset", group);
-        let offset = self.broker().0.ask(place, ResetGroup(group.to_owned(), start)).await;
+        let offset = self.broker().0.call(place, ResetGroup(group.to_owned(), start)).await;
         line.finish(offset, |offset| Some(format!("to offset {offset} of topic '{topic}'")))
     }
 
@@ -141,7 +141,7 @@ impl Client {
     pub async fn delete_group(&self, topic: &str, group: &str) -> Result<()> {
         let place = self.topic(Right::Configure, topic)?.place;
         let line = self.begin_deletion("group deleted", group);
-        let deleted = self.broker().0.ask(place, DeleteGroup(group.to_owned())).await;
+        let deleted = self.broker().0.call(place, DeleteGroup(group.to_owned())).await;
         line.finish(deleted, |()| Some(format!("of topic '{topic}'")))
     }
 
@@ -163,26 +163,26 @@ impl Client {
         annotations.origin = Some(origin.clone());
         let mut draft = parts.to_draft(group.is_some().then_some(&annotations));
         draft.routing_key = origin.topic.as_bytes();
-        let mut copy = Consignment::default();
+        let mut copy = TopicBatch::default();
         copy.push(&draft, &self.broker().properties(&letter.message), Hold::None, false)?;
-        self.broker().0.ask(place, Resend { group, original: origin.offset, copy }).await
+        self.broker().0.call(place, Resend { group, original: origin.offset, copy }).await
     }
 }
 
-impl Venue {
-    pub(super) async fn locate(&self, start: Start) -> Result<shard::Start> {
+impl RpcContext {
+    pub(super) async fn locate(&self, start: Start) -> Result<shard::StreamStart> {
         Ok(match start {
-            Start::First => shard::Start::First,
-            Start::Next => shard::Start::Next,
-            Start::Offset(offset) => shard::Start::Offset(offset),
+            Start::First => shard::StreamStart::First,
+            Start::Next => shard::StreamStart::Next,
+            Start::Offset(offset) => shard::StreamStart::Offset(offset),
             Start::Time(time) => {
-                shard::Start::Offset(self.read(move |engine, topic| engine.offset_at(topic, time)).await?)
+                shard::StreamStart::Offset(self.run_blocking(move |engine, topic| engine.offset_at(topic, time)).await?)
             }
         })
     }
 
-    pub(super) fn default_rules(&self) -> Rules {
-        Rules { policy: self.shared.options.topics.retries.clone(), is_own: false }
+    pub(super) fn default_group_config(&self) -> GroupConfig {
+        GroupConfig { policy: self.shared.options.topics.retries.clone(), is_own: false }
     }
 }
 
@@ -195,40 +195,41 @@ pub(crate) struct OpenGroup {
     filter: Option<String>,
 }
 
-impl Call for OpenGroup {
-    type Answer = bool;
+impl ShardRpc for OpenGroup {
+    type Response = bool;
 
-    async fn run(self, at: Venue) -> Result<bool> {
+    async fn run(self, at: RpcContext) -> Result<bool> {
         at.filter_for(&self.name, self.filter).await?;
         let start = at.locate(self.start).await?;
-        let rules = self.policy.map_or_else(|| at.default_rules(), |policy| Rules { policy, is_own: true });
+        let rules =
+            self.policy.map_or_else(|| at.default_group_config(), |policy| GroupConfig { policy, is_own: true });
         let is_new = at.engine.with(|shard| shard.open_group(at.queue, &self.name, start, &rules))?;
-        at.sync().await.map(|()| is_new)
+        at.fsync().await.map(|()| is_new)
     }
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ResetGroup(String, Start);
 
-impl Call for ResetGroup {
-    type Answer = Seq;
+impl ShardRpc for ResetGroup {
+    type Response = Seq;
 
-    async fn run(self, at: Venue) -> Result<Seq> {
+    async fn run(self, at: RpcContext) -> Result<Seq> {
         let start = at.locate(self.1).await?;
         let offset = at.engine.with(|shard| shard.reset_group(at.queue, &self.0, start))?;
-        at.sync().await.map(|()| offset)
+        at.fsync().await.map(|()| offset)
     }
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct DeleteGroup(String);
 
-impl Call for DeleteGroup {
-    type Answer = ();
+impl ShardRpc for DeleteGroup {
+    type Response = ();
 
-    async fn run(self, at: Venue) -> Result<()> {
+    async fn run(self, at: RpcContext) -> Result<()> {
         at.engine.with(|shard| shard.delete_group(at.queue, &self.0))?;
-        at.sync().await
+        at.fsync().await
     }
 }
 
@@ -236,16 +237,16 @@ impl Call for DeleteGroup {
 pub(crate) struct Resend {
     group: Option<String>,
     original: Seq,
-    copy: Consignment,
+    copy: TopicBatch,
 }
 
-impl Call for Resend {
-    type Answer = ();
+impl ShardRpc for Resend {
+    type Response = ();
 
-    async fn run(self, at: Venue) -> Result<()> {
+    async fn run(self, at: RpcContext) -> Result<()> {
         at.await_room().await;
         at.engine.with(|shard| shard.resend(at.queue, self.group.as_deref(), self.original, self.copy))?;
-        at.sync().await
+        at.fsync().await
     }
 }
 

@@ -27,12 +27,12 @@ pub use self::options::{Flush, RetryPolicy, TopicOptions, delay_of_level};
 pub use self::parked::Check;
 pub use self::receipt::Receipt;
 pub use self::receive::{Poll, Received, Resolution};
-pub(crate) use self::report::TopicFigures;
+pub(crate) use self::report::TopicStats;
 pub use self::report::{GroupReport, TopicReport};
 pub use self::send::{Half, Outgoing, Sent};
 pub(crate) use self::stored::filtered_value;
 pub use self::stored::{Origin, Stored};
-use crate::call::Venue;
+use crate::call::RpcContext;
 use crate::client::Mailbox;
 use crate::error::Error;
 
@@ -56,13 +56,13 @@ impl Error {
     }
 }
 
-impl Venue {
+impl RpcContext {
     /// Waits while the disk is behind, as a publisher does.
     async fn await_room(&self) {
         let mailbox = Arc::new(Mailbox::default());
         poll_fn(|cx| {
-            mailbox.wake_on_news(cx.waker());
-            if self.engine.with(|shard| shard.hold_back(&mailbox)) { Readiness::Pending } else { Readiness::Ready(()) }
+            mailbox.register_waker(cx.waker());
+            if self.engine.with(|shard| shard.throttle(&mailbox)) { Readiness::Pending } else { Readiness::Ready(()) }
         })
         .await;
     }

@@ -15,8 +15,8 @@ const MOST_ATTEMPTS: u32 = 1_000_000;
 const MOST_DELAYS: usize = 1000;
 
 /// The delay that RocketMQ means by a level from 1 to 18.
-pub fn delay_of_level(level: u32) -> Option<Duration> {
-    LEVELS.get((level as usize).checked_sub(1)?).copied().map(Duration::from_secs)
+pub fn delay_of_level(lane_id: u32) -> Option<Duration> {
+    LEVELS.get((lane_id as usize).checked_sub(1)?).copied().map(Duration::from_secs)
 }
 
 #[derive(Clone, Debug)]
@@ -100,7 +100,7 @@ mod tests {
 
     #[test]
     fn levels_run_from_one_second_to_two_hours() {
-        let seconds = |level| delay_of_level(level).map(|delay| delay.as_secs());
+        let seconds = |lane_id| delay_of_level(lane_id).map(|delay| delay.as_secs());
         assert_eq!([0, 1, 5, 14, 18, 19].map(seconds), [None, Some(1), Some(60), Some(600), Some(7200), None]);
     }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
 use crate::error::Error;
-use crate::shard::{Level, QueueId, Seq};
+use crate::shard::{LaneId, QueueId, Seq};
 
 /// Stands for one delivery of one message to one group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -60,15 +60,15 @@ impl FromStr for Receipt {
 }
 
 /// A recall handle or a transaction's id. It carries a `note`, which comes back with the message's number.
-pub(super) fn write_ticket(topic: QueueId, level: Level, seq: Seq, note: &str) -> String {
-    let named = [topic, level.into(), seq, XxHash3_64::oneshot(note.as_bytes())].map(u64::to_le_bytes);
+pub(super) fn write_handle(topic: QueueId, lane_id: LaneId, seq: Seq, note: &str) -> String {
+    let named = [topic, lane_id.into(), seq, XxHash3_64::oneshot(note.as_bytes())].map(u64::to_le_bytes);
     format!("{seq:x}-{:x}-{note}", XxHash3_64::oneshot(named.as_flattened()))
 }
 
-pub(super) fn read_ticket(topic: QueueId, level: Level, ticket: &str) -> Option<(Seq, &str)> {
+pub(super) fn read_handle(topic: QueueId, lane_id: LaneId, ticket: &str) -> Option<(Seq, &str)> {
     let (seq, rest) = ticket.split_once('-')?;
     let (seq, note) = (u64::from_str_radix(seq, 16).ok()?, rest.split_once('-')?.1);
-    (write_ticket(topic, level, seq, note) == ticket).then_some((seq, note))
+    (write_handle(topic, lane_id, seq, note) == ticket).then_some((seq, note))
 }
 
 #[cfg(test)]
@@ -104,11 +104,11 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(2);
         for _ in 0..2000 {
             let seq = random.u64(..);
-            let ticket = write_ticket(5, 1, seq, "an-id");
-            assert_eq!(read_ticket(5, 1, &ticket), Some((seq, "an-id")));
-            assert_eq!([read_ticket(6, 1, &ticket), read_ticket(5, 2, &ticket)], [None; 2]);
+            let ticket = write_handle(5, 1, seq, "an-id");
+            assert_eq!(read_handle(5, 1, &ticket), Some((seq, "an-id")));
+            assert_eq!([read_handle(6, 1, &ticket), read_handle(5, 2, &ticket)], [None; 2]);
             let other = mangled(&ticket, &mut random);
-            assert!(other == ticket || read_ticket(5, 1, &other).is_none(), "{other}");
+            assert!(other == ticket || read_handle(5, 1, &other).is_none(), "{other}");
         }
     }
 }

@@ -7,15 +7,15 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
-use super::groups::{about_the_filter, check_group};
+use super::groups::{as_filter_error, check_group};
 use super::{Flush, Receipt, Start, Stored, Subscription};
 use crate::access::Right;
-use crate::call::{Call, Venue};
+use crate::call::{RpcContext, ShardRpc};
 use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::filter::Filter;
 use crate::meters::Count;
-use crate::shard::{Handout, QueueId, Wanted};
+use crate::shard::{PollRequest, PolledMessage, QueueId};
 use crate::time::millis;
 
 const MOST_AT_ONCE: usize = 4096;
@@ -83,19 +83,19 @@ impl Client {
             poll,
             must_sync,
         };
-        let handouts = self.broker().0.ask(place, call).await?;
+        let all_polled = self.broker().0.call(place, call).await?;
         // The permission may have gone meanwhile.
         self.require_queue(Right::Read, topic)?;
-        self.count(Count::Delivered, handouts.len());
-        for handout in handouts.iter().filter(|_| self.is_traced()) {
-            self.trace_delivery(topic, &handout.message, handout.receipt.attempt > 1);
+        self.count(Count::Delivered, all_polled.len());
+        for polled in all_polled.iter().filter(|_| self.is_traced()) {
+            self.trace_delivery(topic, &polled.message, polled.receipt.attempt > 1);
         }
-        let received = |handout: Handout| Received {
-            receipt: handout.receipt,
-            attempt: handout.receipt.attempt,
-            message: handout.into_stored(place.key.id),
+        let received = |polled: PolledMessage| Received {
+            receipt: polled.receipt,
+            attempt: polled.receipt.attempt,
+            message: polled.into_stored(place.key.id),
         };
-        Ok(handouts.into_iter().map(received).collect())
+        Ok(all_polled.into_iter().map(received).collect())
     }
 
     /// Returns for each receipt whether it was still good, once the outcome is as safe as the topic's messages are. A
@@ -109,23 +109,23 @@ impl Client {
         }
         self.count(Count::Acked, all.iter().filter(|(_, how)| *how == Resolution::Ack).count());
         let call = Resolve { group: check_group(group)?, all, must_sync: found.settings.flush == Flush::Sync };
-        self.broker().0.ask(found.place, call).await
+        self.broker().0.call(found.place, call).await
     }
 }
 
-impl Handout {
+impl PolledMessage {
     pub(super) fn into_stored(self, topic: QueueId) -> Stored {
         Stored { offset: self.receipt.offset, arrived_at: self.arrival, message: self.message, topic }
     }
 }
 
-impl Venue {
+impl RpcContext {
     /// A filter comes with every poll, so it is parsed only when it differs from the group's.
     pub(super) async fn filter_for(&self, group: &str, text: Option<String>) -> Result<Option<Arc<Filter>>> {
         let Some(text) = text else { return Ok(None) };
         match self.engine.with(|shard| shard.filter_of_group(self.queue, group)) {
             Some(current) if current.text() == text => Ok(Some(current)),
-            _ => match self.read(move |_, _| Ok(Filter::parse(&text))).await? {
+            _ => match self.run_blocking(move |_, _| Ok(Filter::parse(&text))).await? {
                 Ok(filter) => Ok(Some(Arc::new(filter))),
                 Err(problem) => Err(Error::invalid("filter", problem)),
             },
@@ -135,27 +135,31 @@ impl Venue {
 
 /// A poll that waits in its shard. What it has taken is released if its caller goes before it is answered.
 pub(super) struct OpenPoll<'a> {
-    at: &'a Venue,
+    at: &'a RpcContext,
     /// `None` for a producer's checks.
     group: Option<&'a str>,
-    answer: oneshot::Receiver<Vec<Handout>>,
-    taken: Vec<Handout>,
+    answer: oneshot::Receiver<Vec<PolledMessage>>,
+    taken: Vec<PolledMessage>,
     is_answered: bool,
 }
 
 impl<'a> OpenPoll<'a> {
-    pub(super) fn new(at: &'a Venue, group: Option<&'a str>, answer: oneshot::Receiver<Vec<Handout>>) -> Self {
+    pub(super) fn new(
+        at: &'a RpcContext,
+        group: Option<&'a str>,
+        answer: oneshot::Receiver<Vec<PolledMessage>>,
+    ) -> Self {
         Self { at, group, answer, taken: Vec::new(), is_answered: false }
     }
 
     /// Gives nothing if the topic or the group is deleted meanwhile. With `must_sync`, no crash can undo the leases.
-    pub(super) async fn finish(mut self, wait: Duration, must_sync: bool) -> Result<Vec<Handout>> {
+    pub(super) async fn finish(mut self, wait: Duration, must_sync: bool) -> Result<Vec<PolledMessage>> {
         match tokio::time::timeout(wait, &mut self.answer).await {
             Ok(answer) => self.taken = answer.unwrap_or_default(),
             Err(_) => self.close(),
         }
         if must_sync && !self.taken.is_empty() {
-            self.at.sync().await?;
+            self.at.fsync().await?;
         }
         self.is_answered = true;
         Ok(std::mem::take(&mut self.taken))
@@ -174,7 +178,7 @@ impl Drop for OpenPoll<'_> {
             return;
         }
         self.close();
-        let (receipts, topic) = (self.taken.iter().map(|handout| handout.receipt), self.at.queue);
+        let (receipts, topic) = (self.taken.iter().map(|polled| polled.receipt), self.at.queue);
         self.at.engine.with(|shard| match self.group {
             Some(group) => {
                 let all: Vec<_> = receipts.map(|receipt| (receipt, Resolution::Release)).collect();
@@ -195,24 +199,29 @@ pub(crate) struct Receive {
     must_sync: bool,
 }
 
-impl Call for Receive {
-    type Answer = Vec<Handout>;
+impl ShardRpc for Receive {
+    type Response = Vec<PolledMessage>;
 
-    async fn run(self, at: Venue) -> Result<Vec<Handout>> {
+    async fn run(self, at: RpcContext) -> Result<Vec<PolledMessage>> {
         let Self { group, filter, start, poll, must_sync } = self;
         let (filter, start, rules) =
-            (at.filter_for(&group, filter).await?, at.locate(start).await?, at.default_rules());
+            (at.filter_for(&group, filter).await?, at.locate(start).await?, at.default_group_config());
         let (reply, answer) = oneshot::channel();
         let is_patient = !poll.wait.is_zero();
-        let wanted =
-            Wanted { most: poll.max.min(MOST_AT_ONCE), hide_for: millis(poll.invisible), is_patient, caller: 0, reply };
+        let wanted = PollRequest {
+            most: poll.max.min(MOST_AT_ONCE),
+            hide_for: millis(poll.invisible),
+            is_patient,
+            caller: 0,
+            reply,
+        };
         let is_new = at.engine.with(|shard| {
             let is_new = shard.open_group(at.queue, &group, start, &rules)?;
-            shard.poll(at.queue, &group, filter, wanted).map(|()| is_new).map_err(about_the_filter)
+            shard.poll(at.queue, &group, filter, wanted).map(|()| is_new).map_err(as_filter_error)
         })?;
         let open = OpenPoll::new(&at, Some(&group), answer);
         if is_new {
-            at.sync().await?;
+            at.fsync().await?;
         }
         open.finish(if is_patient { poll.wait } else { READ_WITHIN }, must_sync).await
     }
@@ -225,16 +234,16 @@ pub(crate) struct Resolve {
     must_sync: bool,
 }
 
-impl Call for Resolve {
-    type Answer = Vec<bool>;
+impl ShardRpc for Resolve {
+    type Response = Vec<bool>;
 
-    async fn run(self, at: Venue) -> Result<Vec<bool>> {
+    async fn run(self, at: RpcContext) -> Result<Vec<bool>> {
         let mut good = Vec::with_capacity(self.all.len());
         for slice in self.all.chunks(MOST_AT_ONCE) {
             good.extend(at.engine.with(|shard| shard.resolve(at.queue, &self.group, slice))?);
         }
         if self.must_sync {
-            at.sync().await?;
+            at.fsync().await?;
         }
         Ok(good)
     }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Flush, RetryPolicy};
 use crate::access::Right;
-use crate::broker::Shared;
-use crate::call::{Call, Venue};
+use crate::broker::BrokerState;
+use crate::call::{RpcContext, ShardRpc};
 use crate::client::Client;
 use crate::error::{Error, Result};
 use crate::shard::Seq;
@@ -56,7 +56,7 @@ pub struct GroupReport {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct TopicFigures {
+pub(crate) struct TopicStats {
     pub offsets: Range<Seq>,
     pub bytes: u64,
     pub delayed: u64,
@@ -69,12 +69,13 @@ impl Client {
     pub async fn retry_policy(&self, topic: &str, group: &str) -> Result<RetryPolicy> {
         self.require_queue(Right::Read, topic)?;
         let shared = &self.broker().0;
-        let own = shared.describe_topic(self.home(), topic, Some(group)).await?.groups.pop().and_then(|it| it.policy);
+        let own =
+            shared.describe_topic(self.addr_of(), topic, Some(group)).await?.groups.pop().and_then(|it| it.policy);
         Ok(own.unwrap_or_else(|| shared.options.topics.retries.clone()))
     }
 }
 
-impl Shared {
+impl BrokerState {
     pub(crate) async fn describe_topic(
         self: &Arc<Self>,
         vhost: &Vhost,
@@ -82,8 +83,8 @@ impl Shared {
         group: Option<&str>,
     ) -> Result<TopicReport> {
         let found = vhost.topic(name)?;
-        let TopicFigures { offsets, bytes, delayed, half, mut groups } =
-            self.ask(found.place, DescribeTopic(group.map(str::to_owned))).await?;
+        let TopicStats { offsets, bytes, delayed, half, mut groups } =
+            self.call(found.place, DescribeTopic(group.map(str::to_owned))).await?;
         groups.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         Ok(TopicReport {
             vhost: vhost.name.clone(),
@@ -105,10 +106,10 @@ impl Shared {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct DescribeTopic(Option<String>);
 
-impl Call for DescribeTopic {
-    type Answer = TopicFigures;
+impl ShardRpc for DescribeTopic {
+    type Response = TopicStats;
 
-    async fn run(self, at: Venue) -> Result<TopicFigures> {
-        at.engine.with(|shard| shard.topic_figures(at.queue, self.0.as_deref())).ok_or_else(Error::topic_gone)
+    async fn run(self, at: RpcContext) -> Result<TopicStats> {
+        at.engine.with(|shard| shard.topic_stats(at.queue, self.0.as_deref())).ok_or_else(Error::topic_gone)
     }
 }

@@ -8,16 +8,16 @@ use twox_hash::XxHash3_128;
 
 use super::Flush;
 use super::labels::{DELIVER_AT, MESSAGE_GROUP, time_in};
-use super::receipt::write_ticket;
+use super::receipt::write_handle;
 use super::repeats::locate_originals;
 use crate::access::Right;
-use crate::call::{Call, Venue};
+use crate::call::{RpcContext, ShardRpc};
 use crate::client::Client;
 use crate::codec;
 use crate::engine::Engine;
 use crate::error::{Error, Resource, Result};
 use crate::message::{Draft, Properties, Value};
-use crate::shard::{Consignment, DELAYED, Hold, Parcel, Placed};
+use crate::shard::{DELAYED, Hold, Placed, TopicBatch, TopicRecord};
 use crate::time::{Millis, millis};
 use crate::topology::arguments::LONGEST;
 
@@ -73,18 +73,18 @@ impl Hold {
     }
 }
 
-impl Consignment {
+impl TopicBatch {
     pub(super) fn push(&mut self, draft: &Draft<'_>, properties: &Properties, hold: Hold, dedup: bool) -> Result<()> {
         let needs_id = dedup || matches!(hold, Hold::Until(_) | Hold::For(_));
         let id = properties.message_id.as_ref().filter(|id| needs_id && !id.is_empty());
-        let parcel = Parcel {
+        let item = TopicRecord {
             record_len: draft.write(&mut self.records)?,
             body_len: draft.body.len() as u32,
             key: properties.header(MESSAGE_GROUP).cloned().map_or(0, Value::into_order_key),
             id: id.map(|id| XxHash3_128::oneshot(id.as_bytes())),
             hold,
         };
-        self.parcels.push(parcel);
+        self.items.push(item);
         Ok(())
     }
 }
@@ -98,12 +98,12 @@ impl Client {
     /// permission to write to the topic's name.
     pub async fn send(&self, topic: &str, messages: &[Outgoing]) -> Result<Vec<Sent>> {
         let found = self.topic(Right::Write, topic)?;
-        let goods = self.consign(topic, messages, found.settings.dedup_window.is_some())?;
+        let batch = self.stage_batch(topic, messages, found.settings.dedup_window.is_some())?;
         if messages.is_empty() {
             return Ok(Vec::new());
         }
         let (must_sync, since) = (found.settings.flush == Flush::Sync, Instant::now());
-        let placed = self.broker().0.ask(found.place, Send { goods, must_sync }).await?;
+        let placed = self.broker().0.call(found.place, Send { batch, must_sync }).await?;
         let placed = placed.ok_or_else(|| Error::LimitReached {
             what: "free disk space",
             limit: self.broker().options().disk_free_floor,
@@ -113,26 +113,26 @@ impl Client {
         let id = found.place.key.id;
         let describe = |(placed, message): (Placed, &Outgoing)| match placed {
             Placed::At(0, offset) => Sent::Stored(offset),
-            Placed::At(DELAYED, seq) => Sent::Delayed(write_ticket(
+            Placed::At(DELAYED, seq) => Sent::Delayed(write_handle(
                 id,
                 DELAYED,
                 seq,
                 message.properties.message_id.as_deref().unwrap_or_default(),
             )),
-            Placed::At(level, seq) => Sent::Half(write_ticket(id, level, seq, "tx")),
+            Placed::At(lane_id, seq) => Sent::Half(write_handle(id, lane_id, seq, "tx")),
             Placed::Duplicate | Placed::DelayedAt(..) => Sent::Duplicate,
         };
         Ok(placed.into_iter().zip(messages).map(describe).collect())
     }
 
-    fn consign(&self, topic: &str, messages: &[Outgoing], dedup: bool) -> Result<Consignment> {
+    fn stage_batch(&self, topic: &str, messages: &[Outgoing], dedup: bool) -> Result<TopicBatch> {
         if messages.len() > MAX_BATCH_LEN {
             return Err(Error::invalid("messages", format!("a batch may have at most {MAX_BATCH_LEN}")));
         }
         let shared = &self.broker().0;
         let first_check = FIRST_CHECK.min(shared.options.topics.check_interval);
         let latest = shared.environment.clock.date().saturating_add(LONGEST);
-        let (mut goods, mut encoded) = (Consignment::default(), Vec::new());
+        let (mut batch, mut encoded) = (TopicBatch::default(), Vec::new());
         for (index, Outgoing { properties, body, half, delay }) in messages.iter().enumerate() {
             self.check_size(body.len() as u64)?;
             properties.user_id.iter().try_for_each(|claimed| self.check_user_id(claimed))?;
@@ -152,17 +152,17 @@ impl Client {
                 (None, Some(delay)) => Hold::For(millis(*delay).min(LONGEST)),
                 (None, None) => Hold::by_header(properties),
             };
-            goods.push(&draft, properties, hold, dedup)?;
+            batch.push(&draft, properties, hold, dedup)?;
             if self.is_traced() {
                 self.trace_publish_to(&draft, vec![topic.to_owned()]);
             }
-            if index > 0 && goods.records.len() > MAX_BATCH_BYTES {
+            if index > 0 && batch.records.len() > MAX_BATCH_BYTES {
                 return Err(Error::TooLong { what: "a batch", limit: MAX_BATCH_BYTES });
             }
         }
         // The cache keeps this buffer.
-        goods.records.shrink_to_fit();
-        Ok(goods)
+        batch.records.shrink_to_fit();
+        Ok(batch)
     }
 }
 
@@ -170,29 +170,30 @@ impl Client {
 /// a client sends them again.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Send {
-    goods: Consignment,
+    batch: TopicBatch,
     must_sync: bool,
 }
 
-impl Call for Send {
-    type Answer = Option<Vec<Placed>>;
+impl ShardRpc for Send {
+    type Response = Option<Vec<Placed>>;
 
-    async fn run(self, at: Venue) -> Result<Self::Answer> {
+    async fn run(self, at: RpcContext) -> Result<Self::Response> {
         if at.shared.environment.health.disk_is_low() {
             return Ok(None);
         }
         at.await_room().await;
-        let mut placed = at.engine.with(|shard| shard.consign(at.queue, self.goods)).ok_or_else(Error::topic_gone)?;
+        let mut placed =
+            at.engine.with(|shard| shard.append_batch(at.queue, self.batch)).ok_or_else(Error::topic_gone)?;
         if placed.iter().any(|placed| matches!(placed, Placed::DelayedAt(..))) {
             let locate = |engine: &Engine, topic| {
                 locate_originals(engine, topic, &mut placed);
                 Ok(placed)
             };
-            placed = at.read(locate).await?;
+            placed = at.run_blocking(locate).await?;
         }
         // A handle to a message that a crash has lost would name the next one instead.
         if self.must_sync || placed.iter().any(|placed| matches!(placed, Placed::At(1.., _))) {
-            at.sync().await?;
+            at.fsync().await?;
         }
         Ok(Some(placed))
     }

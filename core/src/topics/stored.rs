@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 use super::{DEAD_LETTERS_OF, KEYS, each_key};
 use crate::broker::Broker;
 use crate::message::{Dialects, Message, Properties, Value};
-use crate::shard::{QueueId, Seq, Settings};
+use crate::shard::{QueueConfig, QueueId, Seq};
 
 /// A message that a topic holds.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,7 +29,7 @@ pub struct Origin {
 
 impl Origin {
     /// `source` is what a topic tells the forwarder. A message that was resent keeps its `earlier` offset, and so its id.
-    pub(crate) fn of(source: &Settings, offset: Seq, earlier: Option<&Self>) -> Option<Self> {
+    pub(crate) fn of(source: &QueueConfig, offset: Seq, earlier: Option<&Self>) -> Option<Self> {
         let target = source.dead_letter.as_ref()?.routing_key.as_ref()?;
         let group = target.strip_prefix(DEAD_LETTERS_OF).unwrap_or_default().to_owned();
         let offset =

@@ -18,14 +18,14 @@ use crate::shards::Shards;
 
 /// Where a queue's messages are.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Home {
+pub(crate) struct Placement {
     pub shard: u8,
     pub id: QueueId,
 }
 
 /// Which kind of shard a new queue needs.
 #[derive(Clone, Copy)]
-pub(crate) enum Housing {
+pub(crate) enum ShardClass {
     Durable { replicas: Option<u8> },
     Scratch,
 }
@@ -36,12 +36,12 @@ pub(crate) enum Record {
     Exchange {
         vhost: Arc<str>,
         spec: Arc<ExchangeSpec>,
-        parking: Option<Home>,
+        delay_queue: Option<Placement>,
     },
     Queue {
         vhost: Arc<str>,
         spec: Arc<QueueSpec>,
-        home: Home,
+        home: Placement,
         owner: Option<ClientId>,
     },
     Binding {
@@ -97,7 +97,7 @@ impl Record {
 pub(crate) struct Edit {
     rows: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     /// Dropped after their records. A crash in between leaves orphans, which the next start sweeps.
-    queues_to_drop: Vec<Home>,
+    queues_to_drop: Vec<Placement>,
 }
 
 impl Edit {
@@ -109,7 +109,7 @@ impl Edit {
         self.rows.push((record.key(), None));
     }
 
-    pub(crate) fn drop_queue(&mut self, home: Home) {
+    pub(crate) fn drop_queue(&mut self, home: Placement) {
         self.queues_to_drop.push(home);
     }
 
@@ -121,13 +121,18 @@ impl Edit {
             self.rows.into_iter().for_each(|(key, value)| state.set_record(key, value));
         } else if durable {
             shards.change_catalog(|shard| {
-                self.rows.into_iter().for_each(|(key, value)| shard.commit(CATALOG, Command::Row { key, value }));
+                self.rows
+                    .into_iter()
+                    .for_each(|(key, value)| shard.log_and_apply(CATALOG, Command::Row { key, value }));
                 let beside_catalog = self.queues_to_drop.extract_if(.., |home| home.shard == 0);
-                beside_catalog.for_each(|home| shard.commit(home.id, Command::Drop));
+                beside_catalog.for_each(|home| shard.log_and_apply(home.id, Command::Drop));
             });
         }
         for home in self.queues_to_drop {
-            shards.serving(home.shard).into_iter().for_each(|it| it.with(|shard| shard.commit(home.id, Command::Drop)));
+            shards
+                .serving(home.shard)
+                .into_iter()
+                .for_each(|it| it.with(|shard| shard.log_and_apply(home.id, Command::Drop)));
         }
         durable
     }
@@ -138,7 +143,8 @@ pub(crate) fn shards_in_use(first: &Engine) -> io::Result<std::collections::BTre
     let (mut keys, mut shards) = (vec![100]..vec![120], std::collections::BTreeSet::new());
     while !keys.is_empty() {
         for encoded in first.next_rows(CATALOG, &mut keys)?.rows.into_values() {
-            if let Record::Queue { home, .. } | Record::Exchange { parking: Some(home), .. } = codec::decode(&encoded)?
+            if let Record::Queue { home, .. } | Record::Exchange { delay_queue: Some(home), .. } =
+                codec::decode(&encoded)?
             {
                 shards.insert(home.shard);
             }

@@ -3,12 +3,12 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::arguments::{Arguments, Comparison};
-use super::catalog::{Home, Housing, Record};
-use super::{Binding, Change, ExchangeSpec, Place, Topology, check_new_name};
+use super::catalog::{Placement, Record, ShardClass};
+use super::{Binding, Change, ExchangeSpec, QueueAddr, Topology, check_new_name};
 use crate::admin::Policy;
 use crate::error::{Error, Resource, Result};
 use crate::route::{HashOn, Matcher};
-use crate::shard::{QueueKind, Settings};
+use crate::shard::{QueueConfig, QueueKind};
 
 const DELAYED: &str = "x-delayed-message";
 
@@ -24,7 +24,7 @@ pub(crate) struct Exchange {
     pub alternate: Option<String>,
     pub policy: Option<Arc<Policy>>,
     /// Where a delayed exchange keeps messages until they are due.
-    pub parking: Option<Place>,
+    pub delay_queue: Option<QueueAddr>,
     pub outgoing: HashSet<Arc<Binding>>,
     pub incoming: HashSet<Arc<Binding>>,
 }
@@ -46,7 +46,7 @@ impl Exchange {
             matcher,
             alternate,
             policy: None,
-            parking: None,
+            delay_queue: None,
             outgoing: HashSet::default(),
             incoming: HashSet::default(),
         })
@@ -67,7 +67,11 @@ impl Exchange {
     }
 
     fn record(&self, vhost: &Arc<str>) -> Record {
-        Record::Exchange { vhost: vhost.clone(), spec: self.spec.clone(), parking: self.parking.map(Place::home) }
+        Record::Exchange {
+            vhost: vhost.clone(),
+            spec: self.spec.clone(),
+            delay_queue: self.delay_queue.map(QueueAddr::placement),
+        }
     }
 }
 
@@ -118,9 +122,9 @@ impl Topology {
         }
     }
 
-    pub(super) fn parking_settings(&self, spec: &ExchangeSpec) -> Settings {
+    pub(super) fn delay_queue_config(&self, spec: &ExchangeSpec) -> QueueConfig {
         let (vhost, name) = (self.vhost.clone(), spec.name.as_str().into());
-        Settings { vhost, name, kind: QueueKind::Parking, ..Settings::default() }
+        QueueConfig { vhost, name, kind: QueueKind::Delay, ..QueueConfig::default() }
     }
 
     pub(crate) fn exchange(&self, name: &str) -> Result<&Exchange> {
@@ -150,13 +154,13 @@ impl Change<'_> {
         Ok(false)
     }
 
-    pub(super) fn add_exchange(&mut self, spec: Arc<ExchangeSpec>, parking: Option<Home>) -> Result<()> {
+    pub(super) fn add_exchange(&mut self, spec: Arc<ExchangeSpec>, delay_queue: Option<Placement>) -> Result<()> {
         let mut exchange = Exchange::new(spec.clone())?;
         if spec.kind == DELAYED {
-            let housing =
-                if self.records(spec.durable) { Housing::Durable { replicas: None } } else { Housing::Scratch };
-            let home = parking.unwrap_or_else(|| self.shards.new_home(housing));
-            exchange.parking = Some(self.start_queue(self.parking_settings(&spec), home).0);
+            let class =
+                if self.records(spec.durable) { ShardClass::Durable { replicas: None } } else { ShardClass::Scratch };
+            let home = delay_queue.unwrap_or_else(|| self.shards.place_queue(class));
+            exchange.delay_queue = Some(self.start_queue(self.delay_queue_config(&spec), home).0);
         }
         if self.records(spec.durable) {
             self.edit.put(&exchange.record(&self.topology.vhost));
@@ -192,8 +196,8 @@ impl Change<'_> {
         if self.records(exchange.spec.durable) {
             self.edit.remove(&exchange.record(&self.topology.vhost));
         }
-        if let Some(parking) = exchange.parking {
-            self.edit.drop_queue(parking.home());
+        if let Some(delay_queue) = exchange.delay_queue {
+            self.edit.drop_queue(delay_queue.placement());
         }
     }
 }

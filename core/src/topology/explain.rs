@@ -8,7 +8,7 @@ use foldhash::HashSet;
 use super::exchanges::DEFAULT;
 use super::router::Message;
 use super::{Binding, Destination, ExchangeSpec, Topology, Vhost};
-use crate::broker::Shared;
+use crate::broker::BrokerState;
 use crate::error::Result;
 use crate::message::Draft;
 use crate::route::{Edge, Matcher, Target, Walk};
@@ -35,13 +35,13 @@ pub struct RouteStep {
     /// Set if the message goes on there.
     pub alternate: Option<String>,
     /// Those that match come first.
-    pub bindings: Vec<BindingVerdict>,
+    pub bindings: Vec<BindingMatch>,
     pub bindings_omitted: usize,
 }
 
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct BindingVerdict {
+pub struct BindingMatch {
     pub binding: Arc<Binding>,
     pub matched: bool,
     pub reason: String,
@@ -56,13 +56,13 @@ struct Visit {
     matcher: Matcher,
 }
 
-impl Shared {
+impl BrokerState {
     pub(crate) fn explain(&self, vhost: &Vhost, draft: &Draft<'_>) -> Result<Route> {
         let message = Message { draft, dialect: self.environment.dialects.get(draft.dialect) };
         let extra_keys = draft.annotations.into_iter().flat_map(|annotations| &annotations.extra_keys);
         let keys: Vec<_> = std::iter::once(draft.routing_key).chain(extra_keys.map(String::as_bytes)).collect();
         let first = String::from_utf8_lossy(draft.exchange).into_owned();
-        vhost.read().entrance(draft, super::Origin::Client)?;
+        vhost.read().entry_exchange(draft, super::Origin::Client)?;
 
         let (mut route, mut queues) = (Route::default(), BTreeSet::new());
         let (mut exchanges, mut known) = (vec![first.clone()], HashSet::from_iter([first]));
@@ -70,7 +70,7 @@ impl Shared {
         while let Some(name) = exchanges.get(next) {
             next += 1;
             let Some(mut visit) = vhost.read().visit(name, &keys, &message) else { continue };
-            visit.judge_bindings(&keys, &message);
+            visit.match_bindings(&keys, &message);
             for destination in visit.reached {
                 match destination {
                     Destination::Queue(name) => drop(queues.insert(name)),
@@ -119,7 +119,7 @@ impl Topology {
             notes.push(format!("The routing key names the queue, and {found} '{}'.", String::from_utf8_lossy(key)));
             targets.extend(queue.map(Target::Queue));
         }
-        if let Some(delay) = exchange.parking.and_then(|_| message.delay()) {
+        if let Some(delay) = exchange.delay_queue.and_then(|_| message.delay()) {
             notes.push(format!("It waits here for {delay} ms, and is routed by the bindings of that moment."));
         }
         if number != DEFAULT && exchange.outgoing.is_empty() {
@@ -149,15 +149,15 @@ impl Topology {
 }
 
 impl Visit {
-    fn judge_bindings(&mut self, keys: &[&[u8]], message: &Message<'_>) {
+    fn match_bindings(&mut self, keys: &[&[u8]], message: &Message<'_>) {
         let reached: HashSet<_> = self.reached.iter().collect();
         let (mut walk, mut found) = (Walk::default(), Vec::new());
         let mut matches = |binding: &Binding| {
-            let mut alone = self.matcher.emptied();
+            let mut standalone = self.matcher.emptied();
             let (key, arguments) = (&*binding.key, &binding.arguments);
-            alone.insert(Edge { target: Target::Queue(0), target_name: "", key, arguments });
+            standalone.insert(Edge { target: Target::Queue(0), target_name: "", key, arguments });
             found.clear();
-            keys.iter().for_each(|key| alone.route(key, message, &mut walk, &mut found));
+            keys.iter().for_each(|key| standalone.route(key, message, &mut walk, &mut found));
             !found.is_empty()
         };
         let judged = self.bindings.iter().map(|it| (reached.contains(&it.destination) && matches(it), it));
@@ -167,7 +167,7 @@ impl Visit {
             (!matched, name, &binding.key)
         });
         self.step.bindings_omitted = judged.len().saturating_sub(MAX_SHOWN_BINDINGS);
-        let shown = judged.into_iter().take(MAX_SHOWN_BINDINGS).map(|(matched, binding)| BindingVerdict {
+        let shown = judged.into_iter().take(MAX_SHOWN_BINDINGS).map(|(matched, binding)| BindingMatch {
             reason: self.matcher.reason(&binding.key, &binding.arguments, matched, keys, message),
             binding: binding.clone(),
             matched,

@@ -24,20 +24,20 @@ use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use slab::Slab;
 
-use self::catalog::{Edit, Home, Record};
+use self::catalog::{Edit, Placement, Record};
 pub(crate) use self::exchanges::{Exchange, FIREHOSE};
-pub use self::explain::{BindingVerdict, Route, RouteStep};
+pub use self::explain::{BindingMatch, Route, RouteStep};
 pub(crate) use self::plan::Plan;
 pub(crate) use self::policy::{Rule, merge_policies};
 pub(crate) use self::queue_settings::{check_queue_type, queue_type_name};
-pub(crate) use self::queues::{Declarer, GENERATED_QUEUE_PREFIX, Queue, REPLY_QUEUE_PREFIX, generate_name};
-pub(crate) use self::request::{Answer, Request};
+pub(crate) use self::queues::{Declarant, GENERATED_QUEUE_PREFIX, Queue, REPLY_QUEUE_PREFIX, generate_name};
+pub(crate) use self::request::{TopologyRequest, TopologyResponse};
 pub(crate) use self::router::{Hop, Origin, Router, delay_in, is_same_name};
 pub use self::spec::{Binding, DeleteIf, Destination, ExchangeSpec, QueueSpec, QueueStatus};
 use crate::access::Quota;
 use crate::admin::{Churn, Traffic, VhostSpec};
 use crate::error::{Error, Resource, Result};
-use crate::shard::{QueueId, QueueKey, Settings};
+use crate::shard::{QueueConfig, QueueId, QueueKey};
 use crate::shards::Shards;
 use crate::stats::Counters;
 
@@ -45,18 +45,18 @@ pub(crate) const MAX_NAME_LEN: usize = 255;
 
 /// A running queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Place {
+pub(crate) struct QueueAddr {
     pub shard: u8,
     pub key: QueueKey,
 }
 
-impl Place {
+impl QueueAddr {
     pub(crate) const fn of(shard: u8, queue: QueueId) -> Self {
         Self { shard, key: QueueKey::by_id(queue) }
     }
 
-    fn home(self) -> Home {
-        Home { shard: self.shard, id: self.key.id }
+    fn placement(self) -> Placement {
+        Placement { shard: self.shard, id: self.key.id }
     }
 }
 
@@ -184,11 +184,11 @@ impl Topology {
     }
 
     /// Those of the queues and delayed exchanges that a shard holds.
-    pub(crate) fn settings_on(&self, shard: u8) -> Vec<Arc<Settings>> {
+    pub(crate) fn settings_on(&self, shard: u8) -> Vec<Arc<QueueConfig>> {
         let queues = self.queues.items.iter().filter(|(_, queue)| queue.place.shard == shard);
         let parkings = self.exchanges.items.iter().filter_map(|(_, exchange)| {
-            let queue_id = exchange.parking.filter(|place| place.shard == shard)?.key.id;
-            Some(Arc::new(Settings { queue_id, ..self.parking_settings(&exchange.spec) }))
+            let queue_id = exchange.delay_queue.filter(|place| place.shard == shard)?.key.id;
+            Some(Arc::new(QueueConfig { queue_id, ..self.delay_queue_config(&exchange.spec) }))
         });
         queues.map(|(_, queue)| queue.settings.clone()).chain(parkings).collect()
     }
@@ -215,7 +215,7 @@ impl Change<'_> {
     /// Brings back what the catalog holds, without writing it again.
     pub(crate) fn restore(&mut self, record: Record) -> Result<()> {
         let restored = match record {
-            Record::Exchange { spec, parking, .. } => self.add_exchange(spec, parking),
+            Record::Exchange { spec, delay_queue, .. } => self.add_exchange(spec, delay_queue),
             Record::Queue { spec, home, owner, .. } => self.add_queue(spec, owner, Some(home)).map(drop),
             Record::Binding { binding, .. } => self.add_binding(binding).map(drop),
             _ => Ok(()),

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::exchanges::Exchange;
 use super::queues::{check_queue_limit, with_default_type};
-use super::{Binding, Declarer, Destination, ExchangeSpec, QueueSpec, Vhost, check_new_name, queue_settings};
+use super::{Binding, Declarant, Destination, ExchangeSpec, QueueSpec, Vhost, check_new_name, queue_settings};
 use crate::error::{Error, Resource, Result};
 use crate::shard::QueueKind;
 
@@ -49,7 +49,7 @@ impl<'a> Plan<'a> {
             return Err(Error::invalid("name", "a defined queue needs a name, and cannot be exclusive"));
         }
         if topology.queues.get(name).is_some() {
-            let current = &topology.queue_for(name, Declarer::OPERATOR)?.spec;
+            let current = &topology.queue_for(name, Declarant::OPERATOR)?.spec;
             let spec = with_default_type(declared, default_type, Some(current));
             return queue_settings::check_equivalent(&spec, current, resource());
         }
@@ -61,7 +61,7 @@ impl<'a> Plan<'a> {
                 resource(),
             );
         }
-        if !Declarer::operator(declared).generated_name {
+        if !Declarant::operator(declared).generated_name {
             check_new_name(name, resource)?;
         }
         queue_settings::resolve(&spec, &topology.vhost)?;
@@ -84,7 +84,7 @@ impl<'a> Plan<'a> {
 
     pub(crate) fn add_binding(&self, binding: &Binding) -> Result<()> {
         let topology = self.vhost.read();
-        topology.check_may_bind(binding, Declarer::OPERATOR)?;
+        topology.check_may_bind(binding, Declarant::OPERATOR)?;
         let exchange = |name: &str| match self.exchanges.get(name) {
             Some(planned) => Ok(planned.as_ref()),
             None => topology.exchange(name).map(Some),

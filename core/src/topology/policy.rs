@@ -14,7 +14,7 @@ use crate::access::Pattern;
 use crate::admin::Policy;
 use crate::error::{Error, Resource, Result};
 use crate::message::{Table, Value};
-use crate::shard::{QueueKind, Settings};
+use crate::shard::{QueueConfig, QueueKind};
 use crate::shards::Shards;
 
 const APPLY_TO: [(&str, Targets); 6] = [
@@ -132,7 +132,7 @@ pub(crate) struct Policies {
 
 impl Policies {
     /// The caller fills in the queue's id.
-    pub(super) fn resolve(&self, spec: &QueueSpec, vhost: &Arc<str>) -> Result<Settings> {
+    pub(super) fn resolve(&self, spec: &QueueSpec, vhost: &Arc<str>) -> Result<QueueConfig> {
         let own = queue_settings::resolve(spec, vhost)?;
         if self.ordinary.is_none() && self.operator.is_none() {
             return Ok(own);

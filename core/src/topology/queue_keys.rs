@@ -22,7 +22,7 @@ pub(super) fn target_of(kind: QueueKind) -> Targets {
     match kind {
         QueueKind::Quorum => QUORUM,
         QueueKind::Stream => STREAMS,
-        QueueKind::Classic | QueueKind::Parking => CLASSIC,
+        QueueKind::Classic | QueueKind::Delay => CLASSIC,
     }
 }
 

@@ -7,7 +7,7 @@ use super::arguments::{Arguments, Comparison, INTERVAL, LONGEST, interval, numbe
 use super::queue_keys::{Key, target_of};
 use crate::error::{Error, Resource, Result};
 use crate::message::Value;
-use crate::shard::{DeadLetterRoute, Overflow, QueueKind, Settings};
+use crate::shard::{DeadLetterRoute, Overflow, QueueConfig, QueueKind};
 use crate::topics::{Flush, MESSAGE_GROUP};
 
 const QUORUM_DELIVERY_LIMIT: u64 = 20;
@@ -29,7 +29,7 @@ pub(crate) fn queue_type_name(kind: QueueKind) -> &'static str {
     KINDS.iter().find(|known| known.1 == kind).map_or("", |known| known.0)
 }
 
-impl Settings {
+impl QueueConfig {
     /// Whether publishers must find each message's id or order key for the queue.
     pub(super) fn reads_properties(&self) -> bool {
         self.dedup_window.is_some() || self.order_key.is_some()
@@ -37,7 +37,7 @@ impl Settings {
 }
 
 /// The caller fills in the queue's id.
-pub(super) fn resolve(spec: &QueueSpec, vhost: &Arc<str>) -> Result<Settings> {
+pub(super) fn resolve(spec: &QueueSpec, vhost: &Arc<str>) -> Result<QueueConfig> {
     let kind = kind_of(spec)?;
     check_kind(spec, kind)?;
     let arguments = Arguments(&spec.arguments);
@@ -55,7 +55,7 @@ pub(super) fn resolve(spec: &QueueSpec, vhost: &Arc<str>) -> Result<Settings> {
             .then_some(QUORUM_DELIVERY_LIMIT),
     };
     let age = |name| arguments.get(name, INTERVAL, |value| interval(value.as_str()?));
-    Ok(Settings {
+    Ok(QueueConfig {
         queue_id: 0,
         vhost: vhost.clone(),
         name: spec.name.as_str().into(),
@@ -116,9 +116,9 @@ fn check_fits(argument: &str, key: &Key, kind: QueueKind) -> Result<()> {
 fn dead_letter_route(arguments: Arguments<'_>) -> Result<Option<DeadLetterRoute>> {
     let routing_key = arguments.name("x-dead-letter-routing-key")?.map(str::to_owned);
     let strategies = [("at-most-once", false), ("at-least-once", true)];
-    let insist = arguments.choice("x-dead-letter-strategy", &strategies)?.unwrap_or(false);
+    let at_least_once = arguments.choice("x-dead-letter-strategy", &strategies)?.unwrap_or(false);
     match arguments.name("x-dead-letter-exchange")? {
-        Some(exchange) => Ok(Some(DeadLetterRoute { exchange: exchange.to_owned(), routing_key, insist })),
+        Some(exchange) => Ok(Some(DeadLetterRoute { exchange: exchange.to_owned(), routing_key, at_least_once })),
         None if routing_key.is_some() => {
             Err(Error::invalid("x-dead-letter-routing-key", "it needs x-dead-letter-exchange"))
         }

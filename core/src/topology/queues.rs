@@ -6,12 +6,12 @@ use foldhash::HashSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::catalog::{Home, Housing, Record};
+use super::catalog::{Placement, Record, ShardClass};
 use super::policy::Policies;
-use super::{Binding, Change, DeleteIf, Place, QueueSpec, Topology, check_new_name, queue_settings};
+use super::{Binding, Change, DeleteIf, QueueAddr, QueueSpec, Topology, check_new_name, queue_settings};
 use crate::error::{Error, Resource, Result};
 use crate::message::{Table, Value};
-use crate::shard::{ClientId, QueueKind, Settings};
+use crate::shard::{ClientId, QueueConfig, QueueKind};
 use crate::stats::QueueStats;
 
 /// Starts the names of the queues behind direct reply-to.
@@ -21,10 +21,10 @@ pub(crate) const GENERATED_QUEUE_PREFIX: &str = "amq.gen-";
 
 pub(crate) struct Queue {
     pub spec: Arc<QueueSpec>,
-    pub settings: Arc<Settings>,
+    pub settings: Arc<QueueConfig>,
     /// Whether publishers must find each message's id or order key for it.
     pub reads_properties: bool,
-    pub place: Place,
+    pub place: QueueAddr,
     /// Of an exclusive queue.
     pub owner: Option<ClientId>,
     pub bindings: HashSet<Arc<Binding>>,
@@ -52,18 +52,18 @@ impl Queue {
 
     fn record(&self) -> Record {
         let (vhost, spec) = (self.settings.vhost.clone(), self.spec.clone());
-        Record::Queue { vhost, spec, home: self.place.home(), owner: self.owner }
+        Record::Queue { vhost, spec, home: self.place.placement(), owner: self.owner }
     }
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Declarer {
+pub(crate) struct Declarant {
     pub client: ClientId,
     /// The broker made the name up, so it may start with `amq.`.
     pub generated_name: bool,
 }
 
-impl Declarer {
+impl Declarant {
     /// No client has this id.
     pub(crate) const OPERATOR: ClientId = ClientId::MAX;
 
@@ -146,7 +146,7 @@ impl Topology {
 
 impl Change<'_> {
     /// Returns where the queue is, and whether it is new.
-    pub(crate) fn declare_queue(&mut self, spec: QueueSpec, by: Declarer) -> Result<(Place, bool)> {
+    pub(crate) fn declare_queue(&mut self, spec: QueueSpec, by: Declarant) -> Result<(QueueAddr, bool)> {
         let is_counted = !spec.is_for_replies();
         let (place, is_new) = self.find_or_add_queue(spec, by)?;
         self.topology.churn.queues_declared += u64::from(is_counted);
@@ -154,7 +154,7 @@ impl Change<'_> {
         Ok((place, is_new))
     }
 
-    fn find_or_add_queue(&mut self, spec: QueueSpec, by: Declarer) -> Result<(Place, bool)> {
+    fn find_or_add_queue(&mut self, spec: QueueSpec, by: Declarant) -> Result<(QueueAddr, bool)> {
         let resource = || Resource::queue(&spec.name, &self.vhost);
         let current = self.queues.get(&spec.name).map(|queue| &*queue.spec);
         let typed = with_default_type(&spec, self.spec.default_queue_type.as_deref(), current);
@@ -180,14 +180,14 @@ impl Change<'_> {
     }
 
     /// Replaces a queue's arguments, as far as a policy could change them.
-    pub(crate) fn amend_queue(&mut self, name: &str, arguments: Table, client: ClientId) -> Result<()> {
+    pub(crate) fn update_queue(&mut self, name: &str, arguments: Table, client: ClientId) -> Result<()> {
         let queue = self.queue_for(name, client)?;
         if queue.spec.arguments == arguments {
             return Ok(());
         }
         let spec = QueueSpec { arguments, ..(*queue.spec).clone() };
         let settings = queue.policies.resolve(&spec, &self.vhost)?;
-        let shape = |settings: &Settings| (settings.kind, settings.max_priority, settings.single_active_consumer);
+        let shape = |settings: &QueueConfig| (settings.kind, settings.max_priority, settings.single_active_consumer);
         if shape(&settings) != shape(&queue.settings) {
             let operation = "changing its type, its priorities or whether it has a single active consumer";
             return Err(Error::Unsupported { resource: Resource::queue(name, &self.vhost), operation });
@@ -202,9 +202,9 @@ impl Change<'_> {
         Ok(())
     }
 
-    pub(super) fn reconfigure_queue(&mut self, number: u32, settings: Settings) {
+    pub(super) fn reconfigure_queue(&mut self, number: u32, settings: QueueConfig) {
         let queue = &self.queues[number];
-        let (_, settings) = self.start_queue(settings, queue.place.home());
+        let (_, settings) = self.start_queue(settings, queue.place.placement());
         let queue = &mut self.topology.queues[number];
         (queue.reads_properties, queue.settings) = (settings.reads_properties(), settings);
     }
@@ -213,16 +213,16 @@ impl Change<'_> {
         &mut self,
         spec: Arc<QueueSpec>,
         owner: Option<ClientId>,
-        home: Option<Home>,
-    ) -> Result<Place> {
+        home: Option<Placement>,
+    ) -> Result<QueueAddr> {
         let policies = self.policies_for_queue(&spec)?;
         let settings = policies.resolve(&spec, &self.vhost)?;
-        let housing = if spec.durable && !spec.exclusive {
-            Housing::Durable { replicas: self.replicas_for(&spec, settings.kind) }
+        let class = if spec.durable && !spec.exclusive {
+            ShardClass::Durable { replicas: self.replicas_for(&spec, settings.kind) }
         } else {
-            Housing::Scratch
+            ShardClass::Scratch
         };
-        let (place, settings) = self.start_queue(settings, home.unwrap_or_else(|| self.shards.new_home(housing)));
+        let (place, settings) = self.start_queue(settings, home.unwrap_or_else(|| self.shards.place_queue(class)));
         let reads_properties = settings.reads_properties();
         let queue = Queue {
             spec: spec.clone(),
@@ -242,10 +242,10 @@ impl Change<'_> {
     }
 
     /// Creates the queue in a shard, or configures the one that recovery found at `home`.
-    pub(super) fn start_queue(&self, settings: Settings, home: Home) -> (Place, Arc<Settings>) {
-        let settings = Arc::new(Settings { queue_id: home.id, ..settings });
+    pub(super) fn start_queue(&self, settings: QueueConfig, home: Placement) -> (QueueAddr, Arc<QueueConfig>) {
+        let settings = Arc::new(QueueConfig { queue_id: home.id, ..settings });
         let key = self.shards.configure(home.shard, settings.clone());
-        (Place { shard: home.shard, key }, settings)
+        (QueueAddr { shard: home.shard, key }, settings)
     }
 
     /// Returns how many messages were ready in it. Deleting a queue that does not exist is no mistake.
@@ -276,6 +276,6 @@ impl Change<'_> {
         if self.records(queue.is_stored()) {
             self.edit.remove(&queue.record());
         }
-        self.edit.drop_queue(queue.place.home());
+        self.edit.drop_queue(queue.place.placement());
     }
 }

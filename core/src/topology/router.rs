@@ -7,21 +7,21 @@ use foldhash::HashSet;
 
 use super::arguments::LONGEST;
 use super::exchanges::{DEFAULT, Exchange};
-use super::{Place, Topology, Vhost};
+use super::{QueueAddr, Topology, Vhost};
 use crate::error::{Error, Resource, Result};
 use crate::message::{Dialect, Dialects, Draft, Value};
-use crate::route::{Facts, HashOn, Target, Walk};
-use crate::shard::Settings;
+use crate::route::{HashOn, MessageFields, Target, Walk};
+use crate::shard::QueueConfig;
 use crate::time::Millis;
 
 /// One queue that a message goes to.
 #[derive(Clone)]
 pub(crate) struct Hop {
-    pub place: Place,
+    pub place: QueueAddr,
     /// If the queue is a delayed exchange's parking.
     pub delay: Option<Millis>,
     /// If the queue needs the message's id or order key.
-    pub settings: Option<Arc<Settings>>,
+    pub settings: Option<Arc<QueueConfig>>,
     /// False if it is the broker that moves the message, which a queue may so rightly see again.
     pub may_be_duplicate: bool,
 }
@@ -60,7 +60,7 @@ pub(super) struct Message<'a> {
     pub dialect: &'static dyn Dialect,
 }
 
-impl Facts for Message<'_> {
+impl MessageFields for Message<'_> {
     fn header(&self, name: &str) -> Option<Value> {
         let added = self.draft.annotations.and_then(|annotations| annotations.header(name));
         added.or_else(|| self.dialect.header(self.draft.properties, name))
@@ -137,7 +137,7 @@ impl Router {
 
     /// Returns whether the route depends on nothing but the exchange and the key.
     fn follow(&mut self, topology: &Topology, message: &Message<'_>, origin: Origin<'_>) -> Result<bool> {
-        let first = topology.entrance(message.draft, origin)?;
+        let first = topology.entry_exchange(message.draft, origin)?;
         self.hops.clear();
         self.found.clear();
         if !self.visited.is_empty() {
@@ -174,8 +174,8 @@ impl Router {
     }
 
     fn visit(&mut self, topology: &Topology, number: u32, message: &Message<'_>, origin: Origin<'_>) -> bool {
-        let Exchange { matcher, alternate, parking, .. } = &topology.exchanges[number];
-        if let Some(place) = *parking
+        let Exchange { matcher, alternate, delay_queue, .. } = &topology.exchanges[number];
+        if let Some(place) = *delay_queue
             && !matches!(origin, Origin::Parking(_))
             && let Some(delay) = message.delay()
         {
@@ -202,12 +202,12 @@ impl Router {
             self.found
                 .extend(alternate.as_ref().and_then(|name| topology.exchanges.number(name)).map(Target::Exchange));
         }
-        parking.is_none() && !matcher.reads_properties()
+        delay_queue.is_none() && !matcher.reads_properties()
     }
 }
 
 impl Topology {
-    pub(super) fn entrance(&self, draft: &Draft<'_>, origin: Origin<'_>) -> Result<u32> {
+    pub(super) fn entry_exchange(&self, draft: &Draft<'_>, origin: Origin<'_>) -> Result<u32> {
         let name = if let Origin::Parking(exchange) = origin { exchange.as_bytes() } else { draft.exchange };
         let resource = || Resource::exchange(&String::from_utf8_lossy(name), &self.vhost);
         let number = self.exchanges.number(name).ok_or_else(|| Error::NotFound(resource()))?;

@@ -115,7 +115,7 @@ impl Vhost {
     }
 
     /// Deletes all that a deleted vhost holds. Its last clients can add nothing from now on.
-    pub(crate) fn dismantle(&self, shards: &Shards) {
+    pub(crate) fn delete_all(&self, shards: &Shards) {
         let (queues, exchanges) = self
             .change(shards, |change| {
                 change.topology.is_deleted = true;

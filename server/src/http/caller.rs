@@ -160,7 +160,7 @@ impl Caller {
     /// Acts in the path's vhost as any other client of this user would, under the same permissions.
     pub(super) fn client(&self) -> Result<Client> {
         let mut info = ClientInfo::new(PROTOCOL, self.peer.clone());
-        info.momentary = true;
+        info.per_request = true;
         Ok(self.broker.open(self.identity.clone(), self.segment("vhost"), info)?)
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use crossdock_core::cluster::Frozen;
+use crossdock_core::cluster::SnapshotFiles;
 use futures_util::{FutureExt, Stream, StreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotOf, StoredMembershipOf};
@@ -33,7 +33,7 @@ pub(crate) enum Contents {
     Catalog(Bytes),
     /// The shard's last checkpoint at the time when it is sent, which may be later than the snapshot says.
     Checkpoint(Arc<Mutex<Shard>>),
-    Received(Frozen),
+    Received(SnapshotFiles),
 }
 
 pub(crate) type Snapshot = SnapshotOf<Types, Contents>;

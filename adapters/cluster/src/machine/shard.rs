@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use crossdock_core::cluster::{Frozen, Replica};
+use crossdock_core::cluster::{Replica, SnapshotFiles};
 use openraft::LogIdOptionExt;
 
 use super::advance;
@@ -24,7 +24,7 @@ impl Shard {
     }
 
     pub(crate) fn saved(&self) -> io::Result<Progress> {
-        let tag = self.replica.saved_tag()?;
+        let tag = self.replica.saved_applied_state()?;
         if tag.is_empty() { Ok(Progress::default()) } else { types::decode(&tag) }
     }
 
@@ -40,7 +40,7 @@ impl Shard {
 
     /// A leader is ahead of what is committed, so it becomes a follower by starting again from its last checkpoint.
     pub(crate) fn step_down(&mut self) -> io::Result<()> {
-        if !self.replica.is_reigning() {
+        if !self.replica.is_leader() {
             return Ok(());
         }
         self.replica.rewind()?;
@@ -60,7 +60,7 @@ impl Shard {
         Ok(())
     }
 
-    pub(super) fn install(&mut self, files: Frozen) -> io::Result<()> {
+    pub(super) fn install(&mut self, files: SnapshotFiles) -> io::Result<()> {
         self.replica.install(files)?;
         self.applied = self.saved()?;
         Ok(())

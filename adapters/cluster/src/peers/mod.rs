@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use crossdock_core::Transport;
-use crossdock_core::cluster::{MemberId, Node, NodeId, Roster};
+use crossdock_core::cluster::{MemberId, Membership, Node, NodeId};
 use futures_util::{SinkExt, StreamExt};
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
 use parking_lot::Mutex;
@@ -103,7 +103,7 @@ pub(crate) struct Peers {
     secret: Vec<u8>,
     network: Arc<dyn Network>,
     configured: BTreeMap<NodeId, String>,
-    roster: watch::Receiver<Arc<Roster>>,
+    membership: watch::Receiver<Arc<Membership>>,
     spare: Mutex<BTreeMap<NodeId, Vec<Connection>>>,
 }
 
@@ -114,14 +114,14 @@ impl Peers {
             secret: settings.secret.clone(),
             network,
             configured: settings.peers.clone(),
-            roster: node.roster(),
+            membership: node.membership(),
             spare: Mutex::default(),
         }
     }
 
     /// The roster may be out of date, and so may the settings, so both are tried.
     async fn connect(&self, node: NodeId) -> io::Result<Connection> {
-        let listed = self.roster.borrow().nodes.get(&node).map(|member| member.address.clone());
+        let listed = self.membership.borrow().nodes.get(&node).map(|member| member.address.clone());
         let configured = self.configured.get(&node).filter(|&address| Some(address) != listed.as_ref());
         let attempts: Vec<_> =
             listed.iter().chain(configured).map(|address| Box::pin(self.dial(node, address))).collect();

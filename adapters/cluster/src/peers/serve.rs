@@ -44,9 +44,9 @@ async fn converse(site: &Site, transport: Box<dyn Transport>, place: OwnedSemaph
     let mut connection = Connection::new(transport);
     loop {
         let answer = match connection.receive().await? {
-            Request::Relay { shard } if site.roster().has(from) => {
+            Request::Relay { shard } if site.membership().has(from) => {
                 reply(&mut connection, encode(&())).await?;
-                return site.node.host(node_of(from), shard, connection.frames.into_inner()).await;
+                return site.node.serve_relay(node_of(from), shard, connection.frames.into_inner()).await;
             }
             Request::Raft { to, shard, request: RaftRequest::Snapshot(vote) } => match site.addressed(to, shard) {
                 Ok(group) => Ok(install(site, &group, vote, &mut connection).await?),
@@ -78,7 +78,7 @@ impl Site {
     }
 
     pub(crate) async fn answer(&self, from: MemberId, request: Request) -> io::Result<Vec<u8>> {
-        let roster = self.roster();
+        let membership = self.membership();
         match request {
             Request::Status => encode(&self.status(from)),
             Request::Join { address } => encoded(self.admit(from, address).await),
@@ -92,7 +92,9 @@ impl Site {
                     RaftRequest::Snapshot(_) => Err(io::ErrorKind::InvalidInput.into()),
                 }
             }
-            _ if !roster.has(from) && !roster.nodes.is_empty() => Err(io::Error::other("this node is not a member")),
+            _ if !membership.has(from) && !membership.nodes.is_empty() => {
+                Err(io::Error::other("this node is not a member"))
+            }
             Request::Renew { applied } => {
                 self.grants.note_applied(node_of(from), applied);
                 encoded(self.grant_lease(node_of(from)).await)

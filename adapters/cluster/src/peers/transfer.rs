@@ -3,7 +3,7 @@
 use std::io;
 
 use bytes::{Bytes, BytesMut};
-use crossdock_core::cluster::{Frozen, Node, Replica};
+use crossdock_core::cluster::{Node, Replica, SnapshotFiles};
 use openraft::raft::SnapshotResponse;
 use serde::{Deserialize, Serialize};
 use tokio::fs::{self, File};
@@ -30,7 +30,7 @@ pub(super) async fn send(connection: &mut Connection, snapshot: Snapshot) -> io:
         Contents::Received(frozen) => send_files(connection, frozen).await?,
         Contents::Checkpoint(shard) => {
             let frozen = blocking(move || {
-                let freeze = shard.lock().replica.freezer()?;
+                let freeze = shard.lock().replica.snapshot_builder()?;
                 freeze()
             });
             send_files(connection, frozen.await?).await?
@@ -39,7 +39,7 @@ pub(super) async fn send(connection: &mut Connection, snapshot: Snapshot) -> io:
     connection.call(&end).await?
 }
 
-async fn send_files(connection: &mut Connection, frozen: Frozen) -> io::Result<Part> {
+async fn send_files(connection: &mut Connection, frozen: SnapshotFiles) -> io::Result<Part> {
     let mut files = fs::read_dir(&frozen.directory).await?;
     while let Some(entry) = files.next_entry().await? {
         connection.send(&Part::File(entry.file_name().to_string_lossy().into_owned())).await?;

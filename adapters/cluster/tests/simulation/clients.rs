@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
 use std::sync::Arc;
 
-use crossdock_core::{Broker, Client, ClientInfo, Draft, Event, Outcome, Peer, QueueSpec, Table, Terms};
+use crossdock_core::{Broker, Client, ClientInfo, ConsumeOptions, Draft, Event, Outcome, Peer, QueueSpec, Table};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
@@ -50,7 +50,7 @@ pub(crate) async fn publish(client: &mut Client, queue: &str, numbers: std::ops:
         draft.persistent = true;
         client.publish(&draft, Some(number)).unwrap();
     }
-    while unanswered > 0 || client.is_held_back() {
+    while unanswered > 0 || client.is_throttled() {
         for event in events(client).await {
             match event {
                 Event::Confirmed(run) => {
@@ -74,7 +74,7 @@ pub(crate) async fn publish_all(broker: &Broker, queue: &str, numbers: std::ops:
 pub(crate) async fn contents(broker: &Broker, queue: &str) -> Vec<u64> {
     let (mut client, mut found) = (connect(broker).await, Vec::new());
     let count = client.find_queue(queue).await.unwrap().ready as usize;
-    client.subscribe(queue, Terms::default()).await.unwrap();
+    client.subscribe(queue, ConsumeOptions::default()).await.unwrap();
     while found.len() < count {
         let deliveries = in_time("deliveries", events(&mut client)).await.into_iter();
         found.extend(
@@ -158,7 +158,8 @@ async fn keep_publishing(node: u8, broker: Broker, mut next: u64, record: Arc<Mu
 
 async fn keep_consuming(broker: Broker, record: Arc<Mutex<Record>>) {
     'connection: loop {
-        let (mut client, mut terms, mut latest) = (reconnect(&broker).await, Terms::default(), BTreeMap::new());
+        let (mut client, mut terms, mut latest) =
+            (reconnect(&broker).await, ConsumeOptions::default(), BTreeMap::new());
         terms.prefetch = 20;
         if client.subscribe(QUEUE, terms).await.is_err() {
             continue;

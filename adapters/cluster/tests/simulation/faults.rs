@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crossdock_core::{Event, Outcome, QueueSpec, Table, Terms};
+use crossdock_core::{ConsumeOptions, Event, Outcome, QueueSpec, Table};
 
 use crate::clients::{Load, QUEUE, connect, declare, events, number, publish, publish_all};
 use crate::world::{World, eventually, in_time};
@@ -90,8 +90,8 @@ async fn timers_and_stream_readers_go_on_under_the_next_leader() {
         let leader = world.leader(queue).await;
         let broker = world.broker(world.others(leader)[0]);
         let (mut worker, mut reader) = (connect(&broker).await, connect(&broker).await);
-        reader.subscribe("log", Terms::default()).await.unwrap();
-        worker.subscribe("work", Terms::default()).await.unwrap();
+        reader.subscribe("log", ConsumeOptions::default()).await.unwrap();
+        worker.subscribe("work", ConsumeOptions::default()).await.unwrap();
         publish_all(&broker, "work", 7..8).await;
         for is_first in [true, false] {
             let delivery = next_delivery(&mut worker).await;

@@ -67,11 +67,11 @@ async fn queue_has_the_replicas_that_it_asks_for() {
         let name = format!("size {asked}");
         declare(&world.broker(1), &name, [("x-quorum-initial-group-size".to_owned(), asked.into())].into()).await;
         publish_all(&world.broker(2), &name, 0..10).await;
-        assert_eq!(world.keepers(&name).await.members.len(), given);
+        assert_eq!(world.replicas(&name).await.members.len(), given);
     }
     connect(&world.broker(3)).await.declare_queue(QueueSpec::new("transient")).await.unwrap();
     publish_all(&world.broker(1), "transient", 0..2000).await;
-    assert_eq!(world.keepers("transient").await.members, [3]);
+    assert_eq!(world.replicas("transient").await.members, [3]);
     assert_eq!(contents(&world.broker(2), "transient").await, Vec::from_iter(0..2000));
     world.end().await;
 }

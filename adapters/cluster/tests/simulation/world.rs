@@ -116,15 +116,15 @@ impl World {
         self.peers.iter().copied().filter(|&other| other != node).collect()
     }
 
-    pub(crate) async fn keepers(&self, queue: &str) -> GroupReport {
+    pub(crate) async fn replicas(&self, queue: &str) -> GroupReport {
         let admin = self.nodes.values().next().unwrap().broker().admin();
         // Of a new group, the leader may be heard of before its members.
         let is_known = |group: &GroupReport| group.leader.is_some() && !group.members.is_empty();
-        eventually("a leader", || admin.queue("/", queue).ok()?.keepers.filter(is_known)).await
+        eventually("a leader", || admin.queue("/", queue).ok()?.replicas.filter(is_known)).await
     }
 
     pub(crate) async fn leader(&self, queue: &str) -> u8 {
-        self.keepers(queue).await.leader.unwrap()
+        self.replicas(queue).await.leader.unwrap()
     }
 
     pub(crate) async fn end(self) {

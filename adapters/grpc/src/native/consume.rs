@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
 
-use crossdock_core::{Client, Delivery, Event, Lease, Ledger, Outcome, Terms};
+use crossdock_core::{Client, ConsumeOptions, Delivery, Event, Lease, Outcome, SeqMap};
 use tonic::{Status, Streaming};
 
 use super::door::unreadable;
@@ -41,8 +41,8 @@ pub(super) async fn take(call: Call, request: TakeRequest) -> Result<TakeRespons
     Ok(TakeResponse { deliveries })
 }
 
-fn terms(credit: u32) -> Terms {
-    let mut terms = Terms::default();
+fn terms(credit: u32) -> ConsumeOptions {
+    let mut terms = ConsumeOptions::default();
     (terms.name, terms.prefetch) = ("grpc".into(), credit);
     terms
 }
@@ -54,7 +54,7 @@ struct Consumer {
     events: Vec<Event>,
     unsent: VecDeque<Delivery>,
     delivered: u64,
-    unsettled: Ledger<Lease>,
+    unsettled: SeqMap<Lease>,
 }
 
 impl Consumer {

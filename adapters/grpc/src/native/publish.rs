@@ -213,7 +213,7 @@ impl Publisher {
 
     /// While the disk is low, the next request is refused and need not wait.
     fn has_room(&self) -> bool {
-        self.unanswered.len() < MAX_UNANSWERED && (self.disk_is_low || !self.client.is_held_back())
+        self.unanswered.len() < MAX_UNANSWERED && (self.disk_is_low || !self.client.is_throttled())
     }
 
     fn has_answer(&self) -> bool {

@@ -9,8 +9,8 @@ use anyhow::{Result, bail};
 use async_trait::async_trait;
 use crossdock_amqp::client::{Message, Property};
 use crossdock_core::{
-    Binding, Broker, Client, ClientInfo, ConsumerId, DeleteIf, Destination, Event, ExchangeSpec, Lease, Outcome, Peer,
-    QueueSpec, Routed, Terms,
+    Binding, Broker, Client, ClientInfo, ConsumeOptions, ConsumerId, DeleteIf, Destination, Event, ExchangeSpec, Lease,
+    Outcome, Peer, QueueSpec, Routed,
 };
 use foldhash::{HashMap, HashSet};
 
@@ -33,13 +33,13 @@ pub(crate) struct Here {
 fn info(address: Ipv4Addr) -> ClientInfo {
     let nowhere = SocketAddr::new(IpAddr::V4(address), 0);
     let mut info = ClientInfo::new("link", Peer::new(nowhere, nowhere));
-    info.momentary = true;
+    info.per_request = true;
     info
 }
 
 /// With every permission.
 pub(crate) fn open_own(broker: &Broker, vhost: &str) -> Result<Client> {
-    Ok(broker.open_own(vhost, info(Ipv4Addr::LOCALHOST))?)
+    Ok(broker.open_internal(vhost, info(Ipv4Addr::LOCALHOST))?)
 }
 
 impl Here {
@@ -121,7 +121,7 @@ impl End for Here {
     }
 
     async fn subscribe(&mut self, subscription: &Subscription) -> Result<()> {
-        let mut terms = Terms::default();
+        let mut terms = ConsumeOptions::default();
         terms.name = subscription.tag.clone();
         terms.prefetch = subscription.prefetch.into();
         terms.arguments = subscription.arguments_for(true);
@@ -194,7 +194,7 @@ impl End for Here {
     }
 
     fn is_held_back(&self) -> bool {
-        self.client.is_held_back()
+        self.client.is_throttled()
     }
 
     fn alarm(&self) -> Option<&str> {

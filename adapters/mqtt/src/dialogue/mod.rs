@@ -95,7 +95,7 @@ impl Dialogue {
         let is_publish = || input.first().is_some_and(|first| first >> 4 == 3);
         !(self.output.is_overflowing()
             || self.replies.is_full()
-            || (self.session.client.is_held_back() && is_publish()))
+            || (self.session.client.is_throttled() && is_publish()))
     }
 
     /// Handles the whole packets at the start of `input`, and leaves the rest in it.

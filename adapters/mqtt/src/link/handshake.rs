@@ -94,7 +94,7 @@ impl Applicant {
         let mut welcome = negotiate(&mut connect, self.version, settings, broker)?;
         let mut client = log_in(settings, broker, &self.peer, self.version, &connect).await?;
         let seat = shared.seats.take(client.vhost(), &connect.client_id).await;
-        client.replace_namesakes().await;
+        client.take_over_client_id().await;
 
         let expiry = welcome.session_expiry.unwrap_or(connect.session_expiry);
         let window = connect.receive_maximum.min(settings.max_in_flight.get());

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use crossdock_core::Bequest;
-
 use crate::codec::connect::Will;
 use crate::dialect::{self, Origin};
 use crate::fault::Result;
@@ -11,7 +9,7 @@ use crate::session::Session;
 use crate::topic;
 
 pub(super) struct StoredWill {
-    stored: Bequest,
+    stored: crossdock_core::Will,
     topic: Box<[u8]>,
     /// In seconds.
     delay: u32,
@@ -30,14 +28,14 @@ impl StoredWill {
     }
 
     pub(super) fn cancel(self, session: &mut Session) {
-        session.client.revoke_bequest(self.stored);
+        session.client.cancel_will(self.stored);
     }
 
     /// The user's permissions may have changed since the will was stored.
     pub(super) fn publish(self, session: &mut Session) {
         let delay = Duration::from_secs(self.delay.min(session.expiry).into());
         let outcome = match session.check_reserved_topic(&self.topic) {
-            Ok(()) => session.client.execute_bequest(self.stored, delay).map_err(Into::into),
+            Ok(()) => session.client.publish_will(self.stored, delay).map_err(Into::into),
             Err(fault) => {
                 self.cancel(session);
                 Err(fault)
@@ -49,7 +47,7 @@ impl StoredWill {
     }
 }
 
-fn store(session: &mut Session, will: &Will) -> Result<Bequest> {
+fn store(session: &mut Session, will: &Will) -> Result<crossdock_core::Will> {
     session.check_reserved_topic(&will.topic)?;
     let (mut key, mut raw) = (Vec::new(), Vec::new());
     dialect::begin(&mut raw, Some(Origin::of(&session.client_id)));
@@ -57,5 +55,5 @@ fn store(session: &mut Session, will: &Will) -> Result<Bequest> {
     let mut draft = topic::draft(&will.topic, &will.payload, &mut key);
     dialect::finish(&mut draft, &mut raw, will.qos, will.retain, will.expiry);
     let (retain, delay) = (will.retain && !draft.exchange.is_empty(), will.delay.min(session.expiry));
-    Ok(session.client.bequeath(&session.client_id, &draft, retain, Duration::from_secs(delay.into()))?)
+    Ok(session.client.set_will(&session.client_id, &draft, retain, Duration::from_secs(delay.into()))?)
 }

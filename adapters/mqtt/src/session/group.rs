@@ -69,6 +69,6 @@ impl Session {
                 deleted => return Ok(deleted.map(drop)?),
             }
         }
-        Ok(self.client.amend_queue(name, queue::lasting_arguments(longest.unwrap_or(0))).await?)
+        Ok(self.client.update_queue(name, queue::lasting_arguments(longest.unwrap_or(0))).await?)
     }
 }

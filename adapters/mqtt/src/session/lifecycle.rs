@@ -76,7 +76,7 @@ impl Session {
             }
         }
         // A delayed will is due when its session ends, and void if the client comes back.
-        self.client.conclude_bequest(&self.client_id, !opening.was_present);
+        self.client.resolve_pending_will(&self.client_id, !opening.was_present);
         if !opening.was_present && self.expiry > 0 {
             self.is_stored = true;
             match self.declare_queue().await {
@@ -134,7 +134,7 @@ impl Session {
     pub(crate) fn stop_consuming(&mut self) {
         let shared = self.memberships.iter().map(|membership| membership.consumer);
         let consumers: Vec<_> = self.consumer.into_iter().chain(self.fetchers.iter().copied()).chain(shared).collect();
-        self.client.abandon(&consumers);
+        self.client.cancel_and_requeue(&consumers);
     }
 
     /// Puts the session away, or ends it.

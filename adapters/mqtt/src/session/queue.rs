@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crossdock_core::{ErrorKind, QueueSpec, QueueStatus, Table, Terms, Value};
+use crossdock_core::{ConsumeOptions, ErrorKind, QueueSpec, QueueStatus, Table, Value};
 use twox_hash::XxHash3_128;
 
 use super::Session;
@@ -64,7 +64,7 @@ impl Session {
         if let Some(kind) = self.client.queue_spec(&self.queue)?.arguments.get(TYPE_ARGUMENT) {
             arguments.insert(TYPE_ARGUMENT.to_owned(), kind.clone());
         }
-        Ok(self.client.amend_queue(&self.queue, arguments).await?)
+        Ok(self.client.update_queue(&self.queue, arguments).await?)
     }
 
     pub(super) async fn consume_queue(&mut self) -> Result<()> {
@@ -75,8 +75,8 @@ impl Session {
         Ok(())
     }
 
-    pub(super) fn terms(&self) -> Terms {
-        let mut terms = Terms::default();
+    pub(super) fn terms(&self) -> ConsumeOptions {
+        let mut terms = ConsumeOptions::default();
         (terms.name, terms.prefetch) = ("mqtt".to_owned(), self.flights.window().into());
         terms
     }

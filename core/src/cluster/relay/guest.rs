@@ -12,70 +12,72 @@ use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::Instant;
 
 use super::lateness;
-use super::protocol::{self, Credit, Heading, Refusals, Reply, Request, Subscription, UNNUMBERED, WINDOW};
-use crate::call::AnyCall;
-use crate::client::{ConsumerId, Event, Fetched, Mailbox, SharedCredit, Work};
+use super::protocol::{
+    self, Credit, Refusals, RelayReply, RelayRequest, RequestHeader, Subscription, UNNUMBERED, WINDOW,
+};
+use crate::call::AnyRpc;
+use crate::client::{ConsumerId, Event, Fetched, Mailbox, ShardBatch, SharedCredit};
 use crate::cluster::NodeId;
 use crate::codec;
 use crate::error::{Error, Result};
-use crate::shard::{Cancel, ClientId, QueueKey, Seq, Start};
+use crate::shard::{Cancel, ClientId, QueueKey, Seq, StreamStart};
 
 /// Publishers wait while more than this is unanswered.
 const UNANSWERED_BYTES: usize = 8 << 20;
 
 /// How long clients wait for a shard that nobody serves.
-const PATIENCE: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
-const UNSERVED: &str = "the nodes that keep a queue cannot be reached, or too few of them are running";
+const NO_LEADER: &str = "the nodes that keep a queue cannot be reached, or too few of them are running";
 
 pub(crate) struct Relay {
     pub(super) shard: u8,
     /// The node that is thought to serve the shard.
     pub(crate) host: watch::Sender<Option<NodeId>>,
     catalog: watch::Receiver<u64>,
-    state: Mutex<State>,
+    state: Mutex<RelayState>,
     pub(super) has_requests: Notify,
 }
 
 #[derive(Default)]
-struct State {
+struct RelayState {
     last_number: u64,
     sent_through: u64,
     epoch: u16,
     /// When the last reply came. A call may take long, but the census is answered every few seconds.
     heard: Option<Instant>,
-    unanswered: BTreeMap<u64, Pending>,
+    unanswered: BTreeMap<u64, PendingRequest>,
     unanswered_bytes: usize,
     awaiting_room: Vec<Arc<Mailbox>>,
     consumers_made: u64,
     /// Their ids rise, so this is the order in which they came.
-    consumers: BTreeMap<ConsumerId, Consumer>,
-    accounts: HashMap<ClientId, Account>,
+    consumers: BTreeMap<ConsumerId, RelayedConsumer>,
+    accounts: HashMap<ClientId, ClientState>,
 }
 
-struct Pending {
+struct PendingRequest {
     frame: Bytes,
     since: Instant,
-    then: Then,
+    on_reply: OnReply,
 }
 
-enum Then {
+enum OnReply {
     /// It is never given up.
     Nothing,
-    Receipt(Arc<Receipt>),
+    Acknowledge(Arc<BatchAck>),
     /// Nobody would hear that it was given up, so its client is sent away.
-    Unwatched(Arc<Mailbox>),
-    Answer(oneshot::Sender<Result<Bytes>>),
+    EvictOnFailure(Arc<Mailbox>),
+    Respond(oneshot::Sender<Result<Bytes>>),
     Subscribed(ConsumerId, oneshot::Sender<Result<Bytes>>),
 }
 
-struct Consumer {
+struct RelayedConsumer {
     subscription: Subscription,
     /// Until then, its request is among the unanswered.
     is_established: bool,
 }
 
-struct Account {
+struct ClientState {
     mailbox: Arc<Mailbox>,
     consumers: Vec<ConsumerId>,
     received: u64,
@@ -83,14 +85,14 @@ struct Account {
 }
 
 /// What became of some work, once that is as safe as its shard makes it.
-pub(crate) struct Receipt {
+pub(crate) struct BatchAck {
     refusals: OnceLock<Refusals>,
     mailbox: Arc<Mailbox>,
     issued: Notify,
     is_patient: bool,
 }
 
-impl Receipt {
+impl BatchAck {
     pub(crate) fn new(mailbox: Arc<Mailbox>, is_patient: bool) -> Arc<Self> {
         Arc::new(Self { refusals: OnceLock::new(), mailbox, issued: Notify::new(), is_patient })
     }
@@ -110,10 +112,10 @@ impl Receipt {
         }
     }
 
-    fn issue(&self, refusals: Refusals) {
+    fn complete(&self, refusals: Refusals) {
         let _ = self.refusals.set(refusals);
         self.issued.notify_one();
-        self.mailbox.nudge_now();
+        self.mailbox.notify_now();
     }
 }
 
@@ -122,27 +124,28 @@ impl Relay {
         Self { shard, host: watch::Sender::new(host), catalog, state: Mutex::default(), has_requests: Notify::new() }
     }
 
-    fn frame(&self, number: u64, request: &Request) -> Bytes {
-        let mut frame = Vec::with_capacity(if let Request::Work { work, .. } = request { work.size() } else { 0 });
-        codec::encode_into(&(Heading { number, catalog: *self.catalog.borrow() }, request), &mut frame);
+    fn frame(&self, number: u64, request: &RelayRequest) -> Bytes {
+        let mut frame =
+            Vec::with_capacity(if let RelayRequest::Batch { work, .. } = request { work.size() } else { 0 });
+        codec::encode_into(&(RequestHeader { number, catalog: *self.catalog.borrow() }, request), &mut frame);
         frame.into()
     }
 
-    fn send(&self, state: &mut State, request: &Request, then: Then) {
+    fn send(&self, state: &mut RelayState, request: &RelayRequest, on_reply: OnReply) {
         state.last_number += 1;
         let frame = self.frame(state.last_number, request);
-        state.unanswered_bytes += frame.len() + size_of::<Pending>();
-        state.unanswered.insert(state.last_number, Pending { frame, since: Instant::now(), then });
+        state.unanswered_bytes += frame.len() + size_of::<PendingRequest>();
+        state.unanswered.insert(state.last_number, PendingRequest { frame, since: Instant::now(), on_reply });
         self.has_requests.notify_one();
     }
 
     /// `mailbox` is that of a client who must not go on if the work is given up, and has no receipt to tell it so.
-    pub(crate) fn work(
+    pub(crate) fn send_batch(
         &self,
-        mut work: Work,
-        verdicts: u32,
+        mut work: ShardBatch,
+        statuses: u32,
         atomic: bool,
-        receipt: Option<Arc<Receipt>>,
+        receipt: Option<Arc<BatchAck>>,
         mailbox: Option<&Arc<Mailbox>>,
     ) {
         let state = &mut *self.state.lock();
@@ -151,20 +154,21 @@ impl Relay {
             && let Some(account) = state.accounts.get_mut(&work.client)
         {
             account.reported = account.received;
-            let collected = Request::Collected { client: work.client, epoch: state.epoch, bytes: account.received };
-            self.send(state, &collected, Then::Nothing);
+            let collected =
+                RelayRequest::Collected { client: work.client, epoch: state.epoch, bytes: account.received };
+            self.send(state, &collected, OnReply::Nothing);
         }
-        let then = match (receipt, mailbox) {
-            (Some(receipt), _) => Then::Receipt(receipt),
-            (None, Some(mailbox)) if work.adds_data() => Then::Unwatched(mailbox.clone()),
-            _ if work.adds_data() || !work.settles.is_empty() => Then::Nothing,
+        let on_reply = match (receipt, mailbox) {
+            (Some(receipt), _) => OnReply::Acknowledge(receipt),
+            (None, Some(mailbox)) if work.adds_data() => OnReply::EvictOnFailure(mailbox.clone()),
+            _ if work.adds_data() || !work.settles.is_empty() => OnReply::Nothing,
             _ => return,
         };
-        self.send(state, &Request::Work { work, verdicts, atomic }, then);
+        self.send(state, &RelayRequest::Batch { work, statuses, atomic }, on_reply);
     }
 
     /// Whether publishers should wait. If so, `mailbox` is nudged when they may go on.
-    pub(crate) fn hold_back(&self, mailbox: &Arc<Mailbox>) -> bool {
+    pub(crate) fn throttle(&self, mailbox: &Arc<Mailbox>) -> bool {
         let mut state = self.state.lock();
         let congested = state.unanswered_bytes > UNANSWERED_BYTES;
         if congested && !state.awaiting_room.iter().any(|waiting| Arc::ptr_eq(waiting, mailbox)) {
@@ -177,10 +181,10 @@ impl Relay {
     pub(crate) fn call<T: DeserializeOwned>(
         &self,
         queue: QueueKey,
-        call: AnyCall,
+        call: AnyRpc,
     ) -> impl Future<Output = Result<T>> + use<T> {
         let (reply, answer) = oneshot::channel();
-        self.send(&mut self.state.lock(), &Request::Call(queue, call), Then::Answer(reply));
+        self.send(&mut self.state.lock(), &RelayRequest::Call(queue, call), OnReply::Respond(reply));
         answered(answer)
     }
 
@@ -191,8 +195,8 @@ impl Relay {
             let state = &mut *self.state.lock();
             let id = self.new_consumer(state);
             state.account(&subscription).consumers.push(id);
-            self.send(state, &Request::Subscribe(id, subscription.clone()), Then::Subscribed(id, reply));
-            state.consumers.insert(id, Consumer { subscription, is_established: false });
+            self.send(state, &RelayRequest::Subscribe(id, subscription.clone()), OnReply::Subscribed(id, reply));
+            state.consumers.insert(id, RelayedConsumer { subscription, is_established: false });
             id
         };
         Ok(answered::<Option<Seq>>(answer).await?.map(|_| id))
@@ -205,7 +209,7 @@ impl Relay {
             let state = &mut *self.state.lock();
             let id = self.new_consumer(state);
             state.account(&subscription);
-            self.send(state, &Request::Fetch(id, subscription), Then::Answer(reply));
+            self.send(state, &RelayRequest::Fetch(id, subscription), OnReply::Respond(reply));
         }
         let asked = Instant::now();
         let mut fetched: Option<Option<Fetched>> = answered(answer).await?;
@@ -215,7 +219,7 @@ impl Relay {
         Ok(fetched)
     }
 
-    fn new_consumer(&self, state: &mut State) -> ConsumerId {
+    fn new_consumer(&self, state: &mut RelayState) -> ConsumerId {
         state.consumers_made += 1;
         self.consumer_id(state.consumers_made)
     }
@@ -229,28 +233,28 @@ impl Relay {
         let state = &mut *self.state.lock();
         for id in &consumers {
             if let Some(consumer) = state.consumers.get_mut(id) {
-                consumer.subscription.demand.prefetch = prefetch;
+                consumer.subscription.config.prefetch = prefetch;
             }
         }
-        self.send(state, &Request::SetPrefetch { consumers, prefetch }, Then::Nothing);
+        self.send(state, &RelayRequest::SetPrefetch { consumers, prefetch }, OnReply::Nothing);
     }
 
     pub(crate) fn cancel(&self, consumers: Vec<ConsumerId>, how: Cancel) {
         let state = &mut *self.state.lock();
         consumers.iter().for_each(|&id| drop(state.forget(id)));
-        self.send(state, &Request::Cancel { consumers, how }, Then::Nothing);
+        self.send(state, &RelayRequest::Cancel { consumers, how }, OnReply::Nothing);
     }
 
     pub(crate) fn share_credit(&self, client: ClientId, credit: &SharedCredit, joining: Vec<ConsumerId>) {
         let (state, credit) = (&mut *self.state.lock(), Credit { id: credit.id(), limit: credit.limit() });
         let Some(account) = state.accounts.get(&client) else { return };
         for id in &account.consumers {
-            let Some(Consumer { subscription, .. }) = state.consumers.get_mut(id) else { continue };
+            let Some(RelayedConsumer { subscription, .. }) = state.consumers.get_mut(id) else { continue };
             if subscription.credit.map_or(joining.contains(id), |known| known.id == credit.id) {
-                subscription.credit = Some(credit).filter(|_| !subscription.demand.auto_ack);
+                subscription.credit = Some(credit).filter(|_| !subscription.config.auto_ack);
             }
         }
-        self.send(state, &Request::ShareCredit { client, credit, joining }, Then::Nothing);
+        self.send(state, &RelayRequest::ShareCredit { client, credit, joining }, OnReply::Nothing);
     }
 
     /// A client's running consumers, each with its queue's name.
@@ -264,7 +268,7 @@ impl Relay {
         let state = &mut *self.state.lock();
         let Some(account) = state.accounts.remove(&client) else { return };
         account.consumers.iter().for_each(|id| drop(state.consumers.remove(id)));
-        self.send(state, &Request::Leave(client, how), Then::Nothing);
+        self.send(state, &RelayRequest::Leave(client, how), OnReply::Nothing);
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -278,7 +282,7 @@ impl Relay {
         (state.epoch, state.sent_through) = (state.epoch.wrapping_add(1), 0);
         state.accounts.values_mut().for_each(|account| (account.received, account.reported) = (0, 0));
         let established = state.consumers.iter().filter(|(_, consumer)| consumer.is_established);
-        let requests = established.map(|(&id, consumer)| Request::Subscribe(id, consumer.subscription.clone()));
+        let requests = established.map(|(&id, consumer)| RelayRequest::Subscribe(id, consumer.subscription.clone()));
         (state.epoch, requests.map(|request| self.frame(UNNUMBERED, &request)).collect())
     }
 
@@ -289,20 +293,20 @@ impl Relay {
         state.unanswered.range(from..).map(|(_, pending)| pending.frame.clone()).collect()
     }
 
-    pub(super) fn receive(&self, reply: Reply, is_late: bool) {
+    pub(super) fn receive(&self, reply: RelayReply, is_late: bool) {
         let state = &mut *self.state.lock();
         state.heard = Some(Instant::now());
         match reply {
-            Reply::Done(number, answer) => {
-                state.conclude(number, answer.map_err(|(kind, text)| Error::Relayed { kind, text }));
+            RelayReply::Done(number, answer) => {
+                state.complete(number, answer.map_err(|(kind, text)| Error::Relayed { kind, text }));
             }
-            Reply::Events(client, mut events) => {
+            RelayReply::Events(client, mut events) => {
                 if is_late {
                     events.iter_mut().for_each(Event::mark_as_redelivered);
                 }
                 events.iter().for_each(|event| state.observe(event));
                 let Some(account) = state.accounts.get_mut(&client) else { return };
-                account.received += protocol::toll(&events);
+                account.received += protocol::window_bytes(&events);
                 // The client resumes this stand-in when it has collected the events, and the host is then told.
                 let stand_in = (account.received - account.reported >= WINDOW / 4).then(|| self.consumer_id(0));
                 account.mailbox.push_relayed(events, stand_in);
@@ -312,29 +316,37 @@ impl Relay {
 
     /// Ends the calls that nobody waits for, and fails what clients have waited too long for. That may still have been
     /// done.
-    pub(crate) fn give_up_overdue(&self) {
+    pub(crate) fn time_out_requests(&self) {
         let state = &mut *self.state.lock();
-        let is_dropped = |pending: &Pending| matches!(&pending.then, Then::Answer(reply) if reply.is_closed());
+        let is_dropped =
+            |pending: &PendingRequest| matches!(&pending.on_reply, OnReply::Respond(reply) if reply.is_closed());
         let dropped = state.unanswered.iter_mut().filter(|(_, pending)| is_dropped(pending));
-        for number in dropped.map(|(&number, pending)| (pending.then = Then::Nothing, number).1).collect::<Vec<_>>() {
-            self.send(state, &Request::Abort(number), Then::Nothing);
+        for number in
+            dropped.map(|(&number, pending)| (pending.on_reply = OnReply::Nothing, number).1).collect::<Vec<_>>()
+        {
+            self.send(state, &RelayRequest::Abort(number), OnReply::Nothing);
         }
-        if state.heard.is_some_and(|heard| heard.elapsed() < PATIENCE) {
+        if state.heard.is_some_and(|heard| heard.elapsed() < REQUEST_TIMEOUT) {
             return;
         }
-        let is_impatient = |pending: &Pending| match &pending.then {
-            Then::Nothing => false,
-            Then::Receipt(receipt) => !receipt.is_patient,
+        let is_impatient = |pending: &PendingRequest| match &pending.on_reply {
+            OnReply::Nothing => false,
+            OnReply::Acknowledge(receipt) => !receipt.is_patient,
             _ => true,
         };
         let impatient = || state.unanswered.iter().filter(|(_, pending)| is_impatient(pending));
         // All at once, so that nothing succeeds that relies on something that failed.
-        if impatient().next().is_some_and(|(_, oldest)| oldest.since.elapsed() >= PATIENCE) {
+        if impatient().next().is_some_and(|(_, oldest)| oldest.since.elapsed() >= REQUEST_TIMEOUT) {
             for number in impatient().map(|(&number, _)| number).collect::<Vec<_>>() {
-                if let Some(Pending { then: Then::Subscribed(id, _), .. }) = state.unanswered.get(&number) {
-                    self.send(state, &Request::Cancel { consumers: vec![*id], how: Cancel::Release }, Then::Nothing);
+                if let Some(PendingRequest { on_reply: OnReply::Subscribed(id, _), .. }) = state.unanswered.get(&number)
+                {
+                    self.send(
+                        state,
+                        &RelayRequest::Cancel { consumers: vec![*id], how: Cancel::Release },
+                        OnReply::Nothing,
+                    );
                 }
-                state.conclude(number, Err(Error::Unavailable(UNSERVED.into())));
+                state.complete(number, Err(Error::Unavailable(NO_LEADER.into())));
             }
         }
     }
@@ -343,22 +355,24 @@ impl Relay {
     pub(crate) fn reset(&self) {
         let state = &mut *self.state.lock();
         while let Some((&number, pending)) = state.unanswered.first_key_value() {
-            let answer = match pending.then {
-                Then::Receipt(_) | Then::Unwatched(_) => Ok(protocol::encode(&Refusals::These(Vec::new()))),
+            let answer = match pending.on_reply {
+                OnReply::Acknowledge(_) | OnReply::EvictOnFailure(_) => {
+                    Ok(protocol::encode(&Refusals::These(Vec::new())))
+                }
                 _ => Err(Error::Unavailable("the node of the queue has stopped".into())),
             };
-            state.conclude(number, answer);
+            state.complete(number, answer);
         }
         while let Some(&id) = state.consumers.keys().next() {
-            state.forget(id).into_iter().for_each(|it| it.demand.mailbox.push_now(Event::Cancelled(id)));
+            state.forget(id).into_iter().for_each(|it| it.config.mailbox.push_now(Event::Cancelled(id)));
         }
     }
 }
 
-impl State {
-    fn account(&mut self, subscription: &Subscription) -> &mut Account {
-        self.accounts.entry(subscription.demand.client).or_insert_with(|| Account {
-            mailbox: subscription.demand.mailbox.clone(),
+impl RelayState {
+    fn account(&mut self, subscription: &Subscription) -> &mut ClientState {
+        self.accounts.entry(subscription.config.client).or_insert_with(|| ClientState {
+            mailbox: subscription.config.mailbox.clone(),
             consumers: Vec::new(),
             received: 0,
             reported: 0,
@@ -367,7 +381,7 @@ impl State {
 
     fn forget(&mut self, id: ConsumerId) -> Option<Subscription> {
         let subscription = self.consumers.remove(&id)?.subscription;
-        self.accounts.get_mut(&subscription.demand.client)?.consumers.retain(|&other| other != id);
+        self.accounts.get_mut(&subscription.config.client)?.consumers.retain(|&other| other != id);
         Some(subscription)
     }
 
@@ -382,21 +396,21 @@ impl State {
     /// A lone reader of a stream has no stored position, so it is kept here.
     fn continue_from(&mut self, id: ConsumerId, offset: Seq) {
         if let Some(stream) = self.consumers.get_mut(&id).and_then(|it| it.subscription.stream.as_mut()) {
-            stream.start = Start::Offset(offset);
+            stream.start = StreamStart::Offset(offset);
         }
     }
 
-    fn conclude(&mut self, number: u64, answer: Result<Bytes>) {
+    fn complete(&mut self, number: u64, answer: Result<Bytes>) {
         let Some(pending) = self.unanswered.remove(&number) else { return };
-        self.unanswered_bytes -= pending.frame.len() + size_of::<Pending>();
-        match pending.then {
-            Then::Receipt(receipt) => {
-                receipt.issue(answer.and_then(|answer| protocol::decode_answer(&answer)).unwrap_or(Refusals::All));
+        self.unanswered_bytes -= pending.frame.len() + size_of::<PendingRequest>();
+        match pending.on_reply {
+            OnReply::Acknowledge(receipt) => {
+                receipt.complete(answer.and_then(|answer| protocol::decode_answer(&answer)).unwrap_or(Refusals::All));
             }
-            Then::Unwatched(mailbox) if answer.is_err() => mailbox.push_now(Event::Evicted(UNSERVED.into())),
-            Then::Nothing | Then::Unwatched(_) => {}
-            Then::Answer(reply) => drop(reply.send(answer)),
-            Then::Subscribed(id, reply) => {
+            OnReply::EvictOnFailure(mailbox) if answer.is_err() => mailbox.push_now(Event::Evicted(NO_LEADER.into())),
+            OnReply::Nothing | OnReply::EvictOnFailure(_) => {}
+            OnReply::Respond(reply) => drop(reply.send(answer)),
+            OnReply::Subscribed(id, reply) => {
                 let start = answer.as_ref().ok().and_then(|answer| protocol::decode_answer(answer).ok().flatten());
                 match (start, self.consumers.get_mut(&id)) {
                     (Some(start), Some(consumer)) => {
@@ -409,7 +423,7 @@ impl State {
             }
         }
         if self.unanswered_bytes <= UNANSWERED_BYTES / 2 {
-            self.awaiting_room.drain(..).for_each(|mailbox| mailbox.nudge_now());
+            self.awaiting_room.drain(..).for_each(|mailbox| mailbox.notify_now());
         }
     }
 }

@@ -11,17 +11,17 @@ use tokio::time::Instant;
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 use tokio_util::sync::CancellationToken;
 
-use super::protocol::{self, Heading, Hello, Reply, Request, Stamp};
-use super::session::Session;
+use super::protocol::{self, Hello, RelayReply, RelayRequest, RequestHeader, SentAt};
+use super::session::PeerSession;
 use crate::adapter::Transport;
-use crate::broker::Shared;
+use crate::broker::BrokerState;
 use crate::cluster::{Cluster, MAX_NODES, NodeId};
 use crate::codec;
 use crate::engine::Engine;
 use crate::shard::Position;
 
 /// How long a guest may wait for this node to begin serving.
-const GRACE: std::time::Duration = std::time::Duration::from_secs(1);
+const LEADER_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(1);
 
 /// Requests that are handled before their replies are put in line.
 const BURST: usize = 64;
@@ -29,29 +29,29 @@ const BURST: usize = 64;
 type Input = FramedRead<ReadHalf<Box<dyn Transport>>, LengthDelimitedCodec>;
 
 /// A shard that this node serves.
-pub(crate) struct Hosting {
+pub(crate) struct LeaderHandle {
     pub engine: Arc<Engine>,
     pub ended: CancellationToken,
     /// By node. Each has one stream at a time.
-    seats: Vec<Seat>,
+    peers: Vec<PeerSlot>,
 }
 
 #[derive(Default)]
-struct Seat {
+struct PeerSlot {
     taken: Mutex<()>,
     claims: watch::Sender<u64>,
 }
 
-impl Hosting {
+impl LeaderHandle {
     pub(crate) fn new(engine: Arc<Engine>) -> Arc<Self> {
-        let seats = (0..=MAX_NODES).map(|_| Seat::default()).collect();
-        Arc::new(Self { engine, ended: CancellationToken::new(), seats })
+        let peers = (0..=MAX_NODES).map(|_| PeerSlot::default()).collect();
+        Arc::new(Self { engine, ended: CancellationToken::new(), peers })
     }
 
     /// Ends a node's stream, which returns all that its consumers hold. Returns the number of this claim.
-    pub(crate) fn unseat(&self, node: NodeId) -> u64 {
+    pub(crate) fn fence(&self, node: NodeId) -> u64 {
         let mut claim = 0;
-        self.seats[usize::from(node)].claims.send_modify(|claims| {
+        self.peers[usize::from(node)].claims.send_modify(|claims| {
             *claims += 1;
             claim = *claims;
         });
@@ -60,32 +60,32 @@ impl Hosting {
 }
 
 pub(crate) async fn serve(
-    shared: Arc<Shared>,
+    shared: Arc<BrokerState>,
     cluster: Arc<Cluster>,
     shard: u8,
-    guest: NodeId,
+    peer: NodeId,
     transport: Box<dyn Transport>,
 ) -> io::Result<()> {
     let (input, output) = tokio::io::split(transport);
     let mut input = FramedRead::new(input, protocol::framing());
     let hello: Hello = codec::decode(&input.next().await.ok_or(io::ErrorKind::UnexpectedEof)??)?;
-    let hosting = tokio::time::timeout(GRACE, cluster.await_hosting(shard)).await?;
-    let hosting = hosting.ok_or(io::ErrorKind::NotFound)?;
-    let seat = hosting.seats.get(usize::from(guest)).ok_or(io::ErrorKind::InvalidInput)?;
-    let (claim, mut claims) = (hosting.unseat(guest), seat.claims.subscribe());
+    let leader = tokio::time::timeout(LEADER_TIMEOUT, cluster.await_leader_handle(shard)).await?;
+    let leader = leader.ok_or(io::ErrorKind::NotFound)?;
+    let peer_slot = leader.peers.get(usize::from(peer)).ok_or(io::ErrorKind::InvalidInput)?;
+    let (claim, mut claims) = (leader.fence(peer), peer_slot.claims.subscribe());
     let converse = async {
-        let _taken = seat.taken.lock().await;
-        let session = Session::open(shared, hosting.engine.clone(), guest, hello).await?;
+        let _taken = peer_slot.taken.lock().await;
+        let session = PeerSession::open(shared, leader.engine.clone(), peer, hello).await?;
         // What is in it is bounded by the guest's unanswered requests and by its clients' windows.
         let (outgoing, lined_up) = mpsc::unbounded_channel();
         tokio::select! {
             outcome = read(&cluster, session, input, outgoing) => outcome,
-            outcome = write(&cluster, &hosting.engine, lined_up, output) => outcome,
+            outcome = write(&cluster, &leader.engine, lined_up, output) => outcome,
         }
     };
     tokio::select! {
         biased;
-        () = hosting.ended.cancelled() => Ok(()),
+        () = leader.ended.cancelled() => Ok(()),
         _ = claims.wait_for(|&latest| latest != claim) => Ok(()),
         outcome = converse => outcome,
     }
@@ -93,27 +93,28 @@ pub(crate) async fn serve(
 
 async fn read(
     cluster: &Cluster,
-    mut session: Session,
+    mut session: PeerSession,
     mut input: Input,
-    outgoing: mpsc::UnboundedSender<(Stamp, Position, Vec<Reply>)>,
+    outgoing: mpsc::UnboundedSender<(SentAt, Position, Vec<RelayReply>)>,
 ) -> io::Result<()> {
     let began = Instant::now();
     loop {
         let is_congested = session.is_congested();
         let mut next = tokio::select! {
             frame = input.next(), if !is_congested => Some(frame),
-            () = session.news() => None,
+            () = session.ready() => None,
         };
         let mut handled = 0;
         while let Some(frame) = next {
-            let (heading, request): (Heading, Request) = codec::decode(&frame.ok_or(io::ErrorKind::UnexpectedEof)??)?;
-            cluster.await_applied(heading.catalog).await;
-            session.handle(heading.number, request)?;
+            let (header, request): (RequestHeader, RelayRequest) =
+                codec::decode(&frame.ok_or(io::ErrorKind::UnexpectedEof)??)?;
+            cluster.await_applied(header.catalog).await;
+            session.handle(header.number, request)?;
             handled += 1;
             next = if handled < BURST && !session.is_congested() { input.next().now_or_never() } else { None };
         }
         if let Some((position, replies)) = session.take_replies() {
-            let _ = outgoing.send((Stamp(began.elapsed().as_micros() as u64), position, replies));
+            let _ = outgoing.send((SentAt(began.elapsed().as_micros() as u64), position, replies));
         }
         tokio::task::coop::consume_budget().await;
     }
@@ -122,7 +123,7 @@ async fn read(
 async fn write(
     cluster: &Cluster,
     engine: &Engine,
-    mut lined_up: mpsc::UnboundedReceiver<(Stamp, Position, Vec<Reply>)>,
+    mut lined_up: mpsc::UnboundedReceiver<(SentAt, Position, Vec<RelayReply>)>,
     output: WriteHalf<Box<dyn Transport>>,
 ) -> io::Result<()> {
     let mut output = FramedWrite::new(output, protocol::framing());

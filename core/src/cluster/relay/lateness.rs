@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::cluster::standing::STALL;
+use crate::cluster::standing::PAUSE_THRESHOLD;
 
 /// Two clocks differ by less than one part in this many.
 const DRIFT: u32 = 1000;
@@ -32,7 +32,7 @@ impl Lateness {
 }
 
 pub(super) fn is_too_long(time: Duration) -> bool {
-    time > Duration::from_millis(STALL)
+    time > Duration::from_millis(PAUSE_THRESHOLD)
 }
 
 #[cfg(test)]

@@ -11,8 +11,8 @@ mod protocol;
 mod session;
 mod stream;
 
-pub(crate) use self::guest::{Receipt, Relay};
-pub(crate) use self::host::{Hosting, serve};
+pub(crate) use self::guest::{BatchAck, Relay};
+pub(crate) use self::host::{LeaderHandle, serve};
 #[cfg(fuzzing)]
 pub(crate) use self::protocol::fuzz_frame;
 pub(crate) use self::protocol::{Refusals, Subscription};

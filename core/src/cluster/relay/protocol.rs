@@ -8,11 +8,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio_util::codec::LengthDelimitedCodec;
 
-use crate::call::AnyCall;
-use crate::client::{ConsumerId, Event, Work};
+use crate::call::AnyRpc;
+use crate::client::{ConsumerId, Event, ShardBatch};
 use crate::codec;
 use crate::error::{Error, ErrorKind, Result};
-use crate::shard::{Cancel, ClientId, Demand, QueueKey, StreamTerms};
+use crate::shard::{Cancel, ClientId, ConsumerConfig, QueueKey, StreamOptions};
 
 /// Bytes of deliveries that a host sends a client ahead of what it has collected.
 pub(super) const WINDOW: u64 = 1 << 20;
@@ -42,18 +42,18 @@ pub(super) struct Hello {
 
 /// Comes before each request.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Heading {
+pub(super) struct RequestHeader {
     pub number: u64,
     /// How much of the catalog's log the guest had applied. The host waits until it knows as much.
     pub catalog: u64,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Request {
+pub(super) enum RelayRequest {
     /// Answered with [`Refusals`]. With `atomic`, none of it is done unless all of it can be.
-    Work {
-        work: Work,
-        verdicts: u32,
+    Batch {
+        work: ShardBatch,
+        statuses: u32,
         atomic: bool,
     },
     /// Answered with where in a stream it starts, or `None` if the queue is gone.
@@ -80,7 +80,7 @@ pub(super) enum Request {
         bytes: u64,
     },
     Leave(ClientId, Cancel),
-    Call(QueueKey, AnyCall),
+    Call(QueueKey, AnyRpc),
     /// Ends the call of this number where it waits.
     Abort(u64),
 }
@@ -88,17 +88,17 @@ pub(super) enum Request {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Subscription {
     pub queue: QueueKey,
-    pub demand: Demand,
-    pub stream: Option<StreamTerms>,
+    pub config: ConsumerConfig,
+    pub stream: Option<StreamOptions>,
     pub(super) credit: Option<Credit>,
     /// For withdrawing it with a permission.
     pub(super) queue_name: Arc<str>,
 }
 
 impl Subscription {
-    pub(crate) fn new(queue: QueueKey, name: &str, demand: Demand, stream: Option<StreamTerms>) -> Self {
-        let credit = demand.shared_credit.as_ref().map(|credit| Credit { id: credit.id(), limit: credit.limit() });
-        Self { queue, demand, stream, credit, queue_name: name.into() }
+    pub(crate) fn new(queue: QueueKey, name: &str, config: ConsumerConfig, stream: Option<StreamOptions>) -> Self {
+        let credit = config.shared_credit.as_ref().map(|credit| Credit { id: credit.id(), limit: credit.limit() });
+        Self { queue, config, stream, credit, queue_name: name.into() }
     }
 }
 
@@ -118,15 +118,15 @@ pub(crate) enum Refusals {
 
 /// Comes before each reply: when it was made, in microseconds since the stream began.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Stamp(pub u64);
+pub(super) struct SentAt(pub u64);
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Reply {
+pub(super) enum RelayReply {
     Done(u64, Result<Bytes, (ErrorKind, String)>),
     Events(ClientId, Vec<Event>),
 }
 
-impl Reply {
+impl RelayReply {
     pub(super) fn done(number: u64, answer: Result<Bytes>) -> Self {
         Self::Done(number, answer.map_err(|error| (error.kind(), error.to_string())))
     }
@@ -137,7 +137,7 @@ pub(super) fn decode_answer<T: DeserializeOwned>(answer: &[u8]) -> Result<T> {
 }
 
 /// What events count for against the window.
-pub(super) fn toll(events: &[Event]) -> u64 {
+pub(super) fn window_bytes(events: &[Event]) -> u64 {
     let bytes = |event: &Event| if let Event::Delivery(delivery) = event { delivery.message.size() + 64 } else { 0 };
     events.iter().map(bytes).sum::<usize>() as u64
 }
@@ -146,13 +146,13 @@ pub(super) fn toll(events: &[Event]) -> u64 {
 #[cfg(fuzzing)]
 pub(crate) fn fuzz_frame(bytes: &[u8]) -> Vec<crate::Message> {
     let mut messages = Vec::new();
-    if let Ok((Heading { .. }, Request::Work { work: Work { batch, .. }, .. })) = codec::decode(bytes)
+    if let Ok((RequestHeader { .. }, RelayRequest::Batch { work: ShardBatch { batch, .. }, .. })) = codec::decode(bytes)
         && batch.is_well_formed()
     {
         let records = batch.arrivals.iter().map(|it| &batch.records[it.record()]);
         messages.extend(records.map(|record| crate::Message::from_record(Bytes::copy_from_slice(record))));
     }
-    if let Ok((Stamp(_), Reply::Events(_, events))) = codec::decode(bytes) {
+    if let Ok((SentAt(_), RelayReply::Events(_, events))) = codec::decode(bytes) {
         let message = |event| if let Event::Delivery(delivery) = event { Some(delivery.message) } else { None };
         messages.extend(events.into_iter().filter_map(message));
     }

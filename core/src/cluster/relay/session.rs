@@ -12,18 +12,18 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::protocol::{self, Credit, Hello, Refusals, Reply, Request, Subscription, UNNUMBERED, WINDOW};
-use crate::broker::Shared;
-use crate::call::Venue;
-use crate::client::{ConsumerId, Event, Fetched, Mailbox, SharedCredit, Work};
+use super::protocol::{self, Credit, Hello, Refusals, RelayReply, RelayRequest, Subscription, UNNUMBERED, WINDOW};
+use crate::broker::BrokerState;
+use crate::call::RpcContext;
+use crate::client::{ConsumerId, Event, Fetched, Mailbox, ShardBatch, SharedCredit};
 use crate::cluster::NodeId;
 use crate::codec;
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::shard::{Cancel, ClientId, Command, Demand, FORWARDER, Position, QueueId, RESERVED, Verdict};
+use crate::shard::{Cancel, ClientId, Command, ConsumerConfig, FORWARDER, Position, PublishStatus, QueueId, RESERVED};
 
 /// Owns a [`Progress`] for each node.
-const GUESTS: QueueId = RESERVED + 15;
+const PEERS: QueueId = RESERVED + 15;
 
 /// How long the consumers of a broken stream have to come back before their auto-delete queues go.
 const RETURN_WITHIN: std::time::Duration = std::time::Duration::from_secs(5);
@@ -32,35 +32,35 @@ const EPOCH_SHIFT: u32 = 48;
 
 /// How far a guest's writes have been taken.
 #[derive(Default, Serialize, Deserialize)]
-struct Progress {
+struct PeerProgress {
     incarnation: u64,
     last: u64,
     /// The verdicts on a repeated write are not known any more, unless it came after this one.
     last_refused: u64,
 }
 
-pub(super) struct Session {
-    shared: Arc<Shared>,
+pub(super) struct PeerSession {
+    shared: Arc<BrokerState>,
     engine: Arc<Engine>,
-    guest: NodeId,
+    peer: NodeId,
     epoch: u16,
-    progress: Progress,
-    accounts: HashMap<ClientId, Account>,
+    progress: PeerProgress,
+    accounts: HashMap<ClientId, ClientState>,
     /// The shard's id for each of the guest's, and the reverse.
     inward: HashMap<ConsumerId, ConsumerId>,
     outward: HashMap<ConsumerId, ConsumerId>,
     /// The shard's ids of consumers that may have ended.
     ending: Vec<ConsumerId>,
-    door: Arc<Door>,
+    ready_list: Arc<ReadyList>,
     /// Nudged when the shard has room again.
-    room: Account,
+    room: ClientState,
     is_congested: bool,
-    replies: Vec<Reply>,
+    replies: Vec<RelayReply>,
     calls: JoinSet<(u64, Result<Bytes>, Option<ConsumerId>)>,
     abortable: HashMap<u64, AbortHandle>,
 }
 
-struct Account {
+struct ClientState {
     mailbox: Arc<Mailbox>,
     waker: Waker,
     credits: HashMap<usize, SharedCredit>,
@@ -70,24 +70,24 @@ struct Account {
 
 /// The clients for whom there is news.
 #[derive(Default)]
-struct Door {
-    knocked: Mutex<Vec<ClientId>>,
-    bell: Notify,
+struct ReadyList {
+    ready: Mutex<Vec<ClientId>>,
+    signal: Notify,
 }
 
-struct Knock(Arc<Door>, ClientId);
+struct ReadyWaker(Arc<ReadyList>, ClientId);
 
-impl Wake for Knock {
+impl Wake for ReadyWaker {
     fn wake(self: Arc<Self>) {
-        self.0.knocked.lock().push(self.1);
-        self.0.bell.notify_one();
+        self.0.ready.lock().push(self.1);
+        self.0.signal.notify_one();
     }
 }
 
-impl Account {
-    fn new(door: &Arc<Door>, client: ClientId) -> Self {
-        let (mailbox, waker) = (Arc::<Mailbox>::default(), Arc::new(Knock(door.clone(), client)).into());
-        mailbox.wake_on_news(&waker);
+impl ClientState {
+    fn new(ready_list: &Arc<ReadyList>, client: ClientId) -> Self {
+        let (mailbox, waker) = (Arc::<Mailbox>::default(), Arc::new(ReadyWaker(ready_list.clone(), client)).into());
+        mailbox.register_waker(&waker);
         Self { mailbox, waker, credits: HashMap::default(), sent: 0, collected: 0 }
     }
 
@@ -98,30 +98,30 @@ impl Account {
     }
 }
 
-impl Session {
+impl PeerSession {
     pub(super) async fn open(
-        shared: Arc<Shared>,
+        shared: Arc<BrokerState>,
         engine: Arc<Engine>,
-        guest: NodeId,
+        peer: NodeId,
         hello: Hello,
     ) -> io::Result<Self> {
         let reader = engine.clone();
-        let row = tokio::task::spawn_blocking(move || reader.rows(GUESTS)).await??.remove(&[guest][..]);
-        let progress = row.map(|row| codec::decode::<Progress>(&row)).transpose()?;
-        let fresh = Progress { incarnation: hello.incarnation, ..Progress::default() };
-        let door = Arc::default();
+        let row = tokio::task::spawn_blocking(move || reader.rows(PEERS)).await??.remove(&[peer][..]);
+        let progress = row.map(|row| codec::decode::<PeerProgress>(&row)).transpose()?;
+        let fresh = PeerProgress { incarnation: hello.incarnation, ..PeerProgress::default() };
+        let ready_list = Arc::default();
         Ok(Self {
             shared,
             engine,
-            guest,
+            peer,
             epoch: hello.epoch,
             progress: progress.filter(|known| known.incarnation == hello.incarnation).unwrap_or(fresh),
             accounts: HashMap::default(),
             inward: HashMap::default(),
             outward: HashMap::default(),
             ending: Vec::new(),
-            room: Account::new(&door, FORWARDER),
-            door,
+            room: ClientState::new(&ready_list, FORWARDER),
+            ready_list,
             is_congested: false,
             replies: Vec::new(),
             calls: JoinSet::new(),
@@ -132,37 +132,37 @@ impl Session {
     /// If so, there is news when that changes.
     pub(super) fn is_congested(&mut self) -> bool {
         if self.is_congested {
-            self.room.mailbox.wake_on_news(&self.room.waker);
-            self.is_congested = self.engine.with(|shard| shard.hold_back(&self.room.mailbox));
+            self.room.mailbox.register_waker(&self.room.waker);
+            self.is_congested = self.engine.with(|shard| shard.throttle(&self.room.mailbox));
         }
         self.is_congested
     }
 
-    pub(super) async fn news(&mut self) {
+    pub(super) async fn ready(&mut self) {
         tokio::select! {
-            () = self.door.bell.notified() => {}
+            () = self.ready_list.signal.notified() => {}
             Some(ended) = self.calls.join_next() => {
                 let Ok((number, answer, fetcher)) = ended else { return };
                 self.abortable.remove(&number);
                 self.ending.extend(fetcher);
-                self.replies.push(Reply::done(number, answer));
+                self.replies.push(RelayReply::done(number, answer));
             }
         }
     }
 
-    pub(super) fn handle(&mut self, number: u64, request: Request) -> io::Result<()> {
+    pub(super) fn handle(&mut self, number: u64, request: RelayRequest) -> io::Result<()> {
         let answer = match request {
-            Request::Work { work, verdicts, atomic } => {
-                Ok(protocol::encode(&self.work(number, work, verdicts, atomic)?))
+            RelayRequest::Batch { work, statuses, atomic } => {
+                Ok(protocol::encode(&self.apply_batch(number, work, statuses, atomic)?))
             }
-            Request::Subscribe(id, subscription) => self.subscribe(number, id, subscription),
-            Request::Fetch(id, subscription) => {
+            RelayRequest::Subscribe(id, subscription) => self.subscribe(number, id, subscription),
+            RelayRequest::Fetch(id, subscription) => {
                 self.fetch(number, id, subscription);
                 return Ok(());
             }
-            Request::Call(queue, call) => {
-                let venue = Venue { shared: self.shared.clone(), engine: self.engine.clone(), queue };
-                let mut running = call.run(venue);
+            RelayRequest::Call(queue, call) => {
+                let context = RpcContext { shared: self.shared.clone(), engine: self.engine.clone(), queue };
+                let mut running = call.run(context);
                 // What it does at once, it does in the order of the requests.
                 let Poll::Ready(answer) = running.as_mut().poll(&mut Context::from_waker(Waker::noop())) else {
                     self.abortable.insert(number, self.calls.spawn(async move { (number, running.await, None) }));
@@ -176,18 +176,18 @@ impl Session {
             }
         };
         if number != UNNUMBERED {
-            self.replies.push(Reply::done(number, answer));
+            self.replies.push(RelayReply::done(number, answer));
         }
         Ok(())
     }
 
-    fn handle_notice(&mut self, request: Request) {
+    fn handle_notice(&mut self, request: RelayRequest) {
         match request {
-            Request::SetPrefetch { consumers, prefetch } => {
+            RelayRequest::SetPrefetch { consumers, prefetch } => {
                 let ids = consumers.iter().filter_map(|id| self.inward.get(id));
                 self.engine.with(|shard| ids.for_each(|&id| shard.set_prefetch(id, prefetch)));
             }
-            Request::Cancel { consumers, how } => {
+            RelayRequest::Cancel { consumers, how } => {
                 let ids: Vec<_> = consumers.iter().filter_map(|id| self.inward.get(id).copied()).collect();
                 self.engine.with(|shard| ids.iter().for_each(|&id| shard.cancel(id, how)));
                 // What they were given comes before the answer.
@@ -195,23 +195,23 @@ impl Session {
                 self.ending.extend(ids);
                 self.accounts.values().for_each(|account| resume_credited(&self.engine, account));
             }
-            Request::ShareCredit { client, credit, joining } => {
+            RelayRequest::ShareCredit { client, credit, joining } => {
                 let Some(account) = self.accounts.get_mut(&client) else { return };
                 let (credit, ids) = (account.credit(credit), joining.iter().filter_map(|id| self.inward.get(id)));
                 self.engine.with(|shard| ids.for_each(|&id| shard.share_credit(id, &credit)));
                 resume_credited(&self.engine, account);
             }
-            Request::Collected { client, epoch, bytes } if epoch == self.epoch => {
+            RelayRequest::Collected { client, epoch, bytes } if epoch == self.epoch => {
                 if let Some(account) = self.accounts.get_mut(&client) {
                     account.collected = bytes;
                     account.waker.wake_by_ref();
                 }
             }
-            Request::Abort(number) => {
+            RelayRequest::Abort(number) => {
                 self.abortable.remove(&number).inspect(AbortHandle::abort);
-                self.replies.push(Reply::done(number, Ok(Bytes::new())));
+                self.replies.push(RelayReply::done(number, Ok(Bytes::new())));
             }
-            Request::Leave(client, how) if self.accounts.remove(&client).is_some() => {
+            RelayRequest::Leave(client, how) if self.accounts.remove(&client).is_some() => {
                 for id in self.engine.with(|shard| shard.cancel_all_of(client, how)) {
                     self.outward.remove(&id).and_then(|alias| self.inward.remove(&alias));
                 }
@@ -220,7 +220,7 @@ impl Session {
         }
     }
 
-    fn work(&mut self, number: u64, mut work: Work, verdicts: u32, atomic: bool) -> io::Result<Refusals> {
+    fn apply_batch(&mut self, number: u64, mut work: ShardBatch, statuses: u32, atomic: bool) -> io::Result<Refusals> {
         if !work.batch.is_well_formed() || !work.resumes.is_empty() {
             return Err(io::ErrorKind::InvalidData.into());
         }
@@ -237,18 +237,18 @@ impl Session {
         let is_void = atomic && work.settles.len() < settles;
         self.ending.extend(work.settles.chunk_by(|a, b| a.0.consumer == b.0.consumer).map(|run| run[0].0.consumer));
         let (adds_data, client) = (work.adds_data(), work.client);
-        let mut verdicts = vec![Verdict::Taken; (verdicts as usize).min(1 << 24)];
+        let mut statuses = vec![PublishStatus::Accepted; (statuses as usize).min(1 << 24)];
         let refusals = self.engine.with(|shard| {
             if !is_void {
-                work.carry_out(shard, &mut verdicts);
+                work.apply(shard, &mut statuses);
             }
-            let refused = (0..).zip(&verdicts).filter(|(_, verdict)| **verdict == Verdict::Refused);
+            let refused = (0..).zip(&statuses).filter(|(_, status)| **status == PublishStatus::Refused);
             let refused: Vec<u32> = refused.map(|(index, _)| index).collect();
             if adds_data || atomic {
                 progress.last = number;
                 progress.last_refused = if is_void || !refused.is_empty() { number } else { progress.last_refused };
-                shard.commit(GUESTS, Command::Row { key: vec![self.guest], value: Some(codec::encode(progress)) });
-                self.is_congested = shard.hold_back(&self.room.mailbox);
+                shard.log_and_apply(PEERS, Command::Row { key: vec![self.peer], value: Some(codec::encode(progress)) });
+                self.is_congested = shard.throttle(&self.room.mailbox);
             }
             if is_void { Refusals::All } else { Refusals::These(refused) }
         });
@@ -256,11 +256,16 @@ impl Session {
         Ok(refusals)
     }
 
-    fn demand(&mut self, id: ConsumerId, subscription: &Subscription) -> Demand {
-        let client = subscription.demand.client;
-        let account = self.accounts.entry(client).or_insert_with(|| Account::new(&self.door, client));
+    fn consumer_config(&mut self, id: ConsumerId, subscription: &Subscription) -> ConsumerConfig {
+        let client = subscription.config.client;
+        let account = self.accounts.entry(client).or_insert_with(|| ClientState::new(&self.ready_list, client));
         let shared_credit = subscription.credit.map(|credit| account.credit(credit));
-        Demand { mailbox: account.mailbox.clone(), shared_credit, alias: Some(id), ..subscription.demand.clone() }
+        ConsumerConfig {
+            mailbox: account.mailbox.clone(),
+            shared_credit,
+            alias: Some(id),
+            ..subscription.config.clone()
+        }
     }
 
     fn pair(&mut self, alias: ConsumerId, id: ConsumerId) {
@@ -269,25 +274,25 @@ impl Session {
     }
 
     fn subscribe(&mut self, number: u64, alias: ConsumerId, subscription: Subscription) -> Result<Bytes> {
-        let demand = self.demand(alias, &subscription);
-        let client = demand.client;
+        let config = self.consumer_config(alias, &subscription);
+        let client = config.client;
         let subscribed = self.engine.with(|shard| {
-            let id = shard.subscribe(subscription.queue, demand, subscription.stream).transpose()?;
+            let id = shard.subscribe(subscription.queue, config, subscription.stream).transpose()?;
             Ok(id.map(|id| (id, shard.next_offset(id))))
         });
         match subscribed {
             Ok(Some((id, _))) => self.pair(alias, id),
-            _ if number == UNNUMBERED => self.replies.push(Reply::Events(client, vec![Event::Cancelled(alias)])),
+            _ if number == UNNUMBERED => self.replies.push(RelayReply::Events(client, vec![Event::Cancelled(alias)])),
             _ => {}
         }
         subscribed.map(|subscribed| protocol::encode(&subscribed.map(|(_, start)| start)))
     }
 
     fn fetch(&mut self, number: u64, alias: ConsumerId, subscription: Subscription) {
-        let (demand, (reply, answer)) = (self.demand(alias, &subscription), oneshot::channel());
-        let id = match self.engine.with(|shard| shard.fetch(subscription.queue, demand, reply)) {
+        let (config, (reply, answer)) = (self.consumer_config(alias, &subscription), oneshot::channel());
+        let id = match self.engine.with(|shard| shard.fetch(subscription.queue, config, reply)) {
             Ok(id) => id,
-            Err(error) => return self.replies.push(Reply::done(number, Err(error))),
+            Err(error) => return self.replies.push(RelayReply::done(number, Err(error))),
         };
         id.into_iter().for_each(|id| self.pair(alias, id));
         let epoch = u64::from(self.epoch) << EPOCH_SHIFT;
@@ -301,14 +306,14 @@ impl Session {
     }
 
     fn collect(&mut self) {
-        let knocked = mem::take(&mut *self.door.knocked.lock());
-        for client in knocked {
+        let ready = mem::take(&mut *self.ready_list.ready.lock());
+        for client in ready {
             let Some(account) = self.accounts.get_mut(&client) else { continue };
             let mut events = Vec::new();
             let has_room = account.sent.saturating_sub(account.collected) < WINDOW;
-            let (_, starved) = account.mailbox.collect(&account.waker, has_room, &mut events);
-            if !starved.is_empty() {
-                self.engine.with(|shard| starved.into_iter().for_each(|id| shard.resume(id)));
+            let (_, waiting) = account.mailbox.collect(&account.waker, has_room, &mut events);
+            if !waiting.is_empty() {
+                self.engine.with(|shard| waiting.into_iter().for_each(|id| shard.resume(id)));
             }
             resume_credited(&self.engine, account);
             events.retain_mut(|event| {
@@ -326,14 +331,14 @@ impl Session {
                 self.outward.get(id).map(|&alias| *id = alias).is_some()
             });
             if !events.is_empty() {
-                account.sent += protocol::toll(&events);
-                self.replies.push(Reply::Events(client, events));
+                account.sent += protocol::window_bytes(&events);
+                self.replies.push(RelayReply::Events(client, events));
             }
         }
     }
 
     /// With the position of the log that must be committed before they are sent.
-    pub(super) fn take_replies(&mut self) -> Option<(Position, Vec<Reply>)> {
+    pub(super) fn take_replies(&mut self) -> Option<(Position, Vec<RelayReply>)> {
         let mut ended = mem::take(&mut self.ending);
         if !ended.is_empty() {
             self.engine.with(|shard| ended.retain(|&id| !shard.has_consumer(id)));
@@ -344,28 +349,28 @@ impl Session {
             self.outward.remove(&id).and_then(|alias| self.inward.remove(&alias));
         }
         let replies = Some(mem::take(&mut self.replies)).filter(|replies| !replies.is_empty())?;
-        Some((self.engine.with(|shard| shard.end_of_log()), replies))
+        Some((self.engine.with(|shard| shard.dispatch_and_close_frame()), replies))
     }
 }
 
-fn resume_credited(engine: &Engine, account: &Account) {
-    let starved: Vec<_> = account.credits.values().flat_map(SharedCredit::take_starved).collect();
-    if !starved.is_empty() {
-        engine.with(|shard| starved.into_iter().for_each(|id| shard.resume(id)));
+fn resume_credited(engine: &Engine, account: &ClientState) {
+    let waiting: Vec<_> = account.credits.values().flat_map(SharedCredit::take_waiting).collect();
+    if !waiting.is_empty() {
+        engine.with(|shard| waiting.into_iter().for_each(|id| shard.resume(id)));
     }
 }
 
-impl Drop for Session {
+impl Drop for PeerSession {
     fn drop(&mut self) {
-        let deserted = self.engine.with(|shard| {
+        let pending_deletes = self.engine.with(|shard| {
             self.accounts.keys().for_each(|&client| drop(shard.cancel_all_of(client, Cancel::Release)));
-            shard.take_deserted()
+            shard.take_pending_deletes()
         });
-        if !deserted.is_empty() {
+        if !pending_deletes.is_empty() {
             let (shared, engine) = (self.shared.clone(), self.engine.clone());
             tokio::spawn(async move {
                 tokio::time::sleep(RETURN_WITHIN).await;
-                shared.delete_deserted(&engine, deserted);
+                shared.delete_unused_queues(&engine, pending_deletes);
             });
         }
     }

@@ -10,9 +10,9 @@ use tokio_util::codec::{FramedRead, FramedWrite};
 
 use super::Relay;
 use super::lateness::Lateness;
-use super::protocol::{self, Hello, Stamp};
+use super::protocol::{self, Hello, SentAt};
 use crate::adapter::Transport;
-use crate::broker::Shared;
+use crate::broker::BrokerState;
 use crate::cluster::{Cluster, NodeId, Replication};
 use crate::codec;
 
@@ -20,7 +20,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(20);
 const LOCAL_BUFFER: usize = 256 << 10;
 
 pub(crate) async fn keep_connected(
-    shared: Arc<Shared>,
+    shared: Arc<BrokerState>,
     cluster: Arc<Cluster>,
     relay: Arc<Relay>,
     replication: Arc<dyn Replication>,
@@ -34,7 +34,7 @@ pub(crate) async fn keep_connected(
         let attempt = async {
             let Some(host) = host else { return std::future::pending().await };
             let started = Instant::now();
-            if let Err(error) = visit(&shared, &cluster, &relay, host, &*replication).await {
+            if let Err(error) = connect(&shared, &cluster, &relay, host, &*replication).await {
                 tracing::debug!(shard = relay.shard, host, %error, "a relay has lost its stream");
             }
             pause = if started.elapsed() > 50 * RETRY_AFTER { RETRY_AFTER } else { (2 * pause).min(10 * RETRY_AFTER) };
@@ -47,23 +47,23 @@ pub(crate) async fn keep_connected(
     }
 }
 
-async fn visit(
-    shared: &Arc<Shared>,
+async fn connect(
+    shared: &Arc<BrokerState>,
     cluster: &Arc<Cluster>,
     relay: &Relay,
     host: NodeId,
     replication: &dyn Replication,
 ) -> io::Result<()> {
     if host != cluster.node {
-        return converse(cluster, relay, replication.dial(host, relay.shard).await?).await;
+        return run_stream(cluster, relay, replication.dial(host, relay.shard).await?).await;
     }
     let (near, far) = tokio::io::duplex(LOCAL_BUFFER);
     // It ends when this end of the stream is dropped.
     tokio::spawn(super::serve(shared.clone(), cluster.clone(), relay.shard, host, Box::new(far)));
-    converse(cluster, relay, Box::new(near)).await
+    run_stream(cluster, relay, Box::new(near)).await
 }
 
-async fn converse(cluster: &Cluster, relay: &Relay, transport: Box<dyn Transport>) -> io::Result<()> {
+async fn run_stream(cluster: &Cluster, relay: &Relay, transport: Box<dyn Transport>) -> io::Result<()> {
     let (input, output) = tokio::io::split(transport);
     let (mut input, mut output) =
         (FramedRead::new(input, protocol::framing()), FramedWrite::new(output, protocol::framing()));
@@ -82,7 +82,7 @@ async fn converse(cluster: &Cluster, relay: &Relay, transport: Box<dyn Transport
     let receive = async {
         let mut lateness = Lateness::default();
         while let Some(frame) = input.next().await {
-            let (Stamp(made), reply) = codec::decode(&frame?)?;
+            let (SentAt(made), reply) = codec::decode(&frame?)?;
             relay.receive(reply, lateness.is_late(Duration::from_micros(made), Instant::now()));
         }
         Err(io::ErrorKind::UnexpectedEof.into())

@@ -7,18 +7,18 @@ use super::RowChanges;
 use crate::shard::{Command, QueueId, Shard};
 
 /// How much of a range one step of a scan takes.
-pub(crate) struct Allowance {
+pub(crate) struct ScanBudget {
     rows: usize,
     bytes: usize,
 }
 
-impl Default for Allowance {
+impl Default for ScanBudget {
     fn default() -> Self {
         Self { rows: 1024, bytes: 256 << 10 }
     }
 }
 
-impl Allowance {
+impl ScanBudget {
     /// Returns false, and counts nothing, once it is used up. So the first row always fits.
     pub(crate) fn take(&mut self, bytes: usize) -> bool {
         let fits = self.rows > 0 && self.bytes > 0;
@@ -35,19 +35,20 @@ pub(crate) struct Overlay {
     pub changes: Vec<(Vec<u8>, Option<Vec<u8>>)>,
     /// They are complete below this key.
     pub end: Vec<u8>,
-    pub era: Era,
+    pub generation: Generation,
 }
 
 /// Tells whether a checkpoint has begun or ended since.
-pub(crate) struct Era(Arc<RowChanges>);
+pub(crate) struct Generation(Arc<RowChanges>);
 
 impl Shard {
     /// The overlay for the start of `keys`, which must not be empty.
     pub(crate) fn row_overlay_in(&self, owner: QueueId, keys: &Range<Vec<u8>>) -> Overlay {
         let rows = &self.cx.rows;
-        let mut overlay = Overlay { changes: Vec::new(), end: keys.end.clone(), era: Era(rows.saving.clone()) };
+        let mut overlay =
+            Overlay { changes: Vec::new(), end: keys.end.clone(), generation: Generation(rows.saving.clone()) };
         for changes in [&*rows.saving, &rows.changed] {
-            let mut allowance = Allowance::default();
+            let mut allowance = ScanBudget::default();
             for ((_, key), value) in changes.range((owner, keys.start.clone())..(owner, overlay.end.clone())) {
                 if !allowance.take(key.len() + value.as_ref().map_or(0, Vec::len)) {
                     overlay.end = key.clone();
@@ -59,11 +60,19 @@ impl Shard {
         overlay
     }
 
-    /// Removes a row that a scan in `era` found with the value `seen`, unless it may have been set again since.
-    pub(crate) fn remove_row_if_unchanged(&mut self, owner: QueueId, key: Vec<u8>, seen: &[u8], era: &Era) {
+    /// Removes a row that a scan in `generation` found with the value `seen`, unless it may have been set again since.
+    pub(crate) fn remove_row_if_unchanged(
+        &mut self,
+        owner: QueueId,
+        key: Vec<u8>,
+        seen: &[u8],
+        generation: &Generation,
+    ) {
         let (rows, row) = (&self.cx.rows, (owner, key));
-        if Arc::ptr_eq(&rows.saving, &era.0) && rows.changed.get(&row).is_none_or(|now| now.as_deref() == Some(seen)) {
-            self.commit(owner, Command::Row { key: row.1, value: None });
+        if Arc::ptr_eq(&rows.saving, &generation.0)
+            && rows.changed.get(&row).is_none_or(|now| now.as_deref() == Some(seen))
+        {
+            self.log_and_apply(owner, Command::Row { key: row.1, value: None });
         }
     }
 }

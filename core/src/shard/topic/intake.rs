@@ -7,20 +7,20 @@ use serde::{Deserialize, Serialize};
 use super::{DELAYED, HALF};
 use crate::shard::cache::Span;
 use crate::shard::{
-    Arrival, Command, Context, DATE, Entry, Level, MAIN, Position, Queue, QueueKey, Seq, Shard, UNWATCHED,
+    Command, Context, DATE, Entry, LaneId, MAIN, Position, Publish, Queue, QueueKey, Seq, Shard, UNCONFIRMED,
 };
 use crate::time::{Millis, Timestamp};
 
 /// Messages for one topic, in the form in which they are logged.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Consignment {
+pub(crate) struct TopicBatch {
     #[serde(with = "serde_bytes")]
     pub records: Vec<u8>,
-    pub parcels: Vec<Parcel>,
+    pub items: Vec<TopicRecord>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Parcel {
+pub(crate) struct TopicRecord {
     pub record_len: u32,
     pub body_len: u32,
     /// The hash of its message group, or zero.
@@ -44,7 +44,7 @@ pub(crate) enum Hold {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Placed {
-    At(Level, Seq),
+    At(LaneId, Seq),
     Duplicate,
     /// A duplicate of the delayed message that arrived at this time, and has this key.
     DelayedAt(Timestamp, u32),
@@ -52,25 +52,25 @@ pub(crate) enum Placed {
 
 impl Shard {
     /// Puts all of it into the open frame, which must have no records yet. `None` if the topic is gone.
-    pub(crate) fn consign(&mut self, key: QueueKey, consignment: Consignment) -> Option<Vec<Placed>> {
+    pub(crate) fn append_batch(&mut self, key: QueueKey, batch: TopicBatch) -> Option<Vec<Placed>> {
         self.topic(key)?;
-        let (base, _) = self.open_block(consignment.records);
+        let (base, _) = self.open_block(batch.records);
         let (queue, cx) = self.topic(key)?;
         let mut offset = 0;
-        let place = |parcel: Parcel| {
-            let placed = queue.place(&parcel, base, offset, cx);
-            offset += parcel.record_len;
+        let place = |item: TopicRecord| {
+            let placed = queue.place(&item, base, offset, cx);
+            offset += item.record_len;
             placed
         };
-        let placed = consignment.parcels.into_iter().map(place).collect();
+        let placed = batch.items.into_iter().map(place).collect();
         self.drop_block_if_unused();
         Some(placed)
     }
 }
 
 impl Queue {
-    fn place(&mut self, parcel: &Parcel, base: Position, offset: u32, cx: &mut Context) -> Placed {
-        let &Parcel { record_len, body_len, key, id, hold } = parcel;
+    fn place(&mut self, item: &TopicRecord, base: Position, offset: u32, cx: &mut Context) -> Placed {
+        let &TopicRecord { record_len, body_len, key, id, hold } = item;
         let position = base.plus(offset as usize);
         let entry = Entry { position, arrival: cx.now, deadline: None, record_len, body_len, key: 0, transient: false };
         let dedup_id = id.filter(|_| self.settings.dedup_window.is_some());
@@ -82,7 +82,7 @@ impl Queue {
         match (hold, deadline) {
             (_, Some(due)) => {
                 let key = id.map_or(0, |id| (id as u32).max(1));
-                if let Some(at) = dedup_id.and_then(|id| self.took_at(id, cx)) {
+                if let Some(at) = dedup_id.and_then(|id| self.accepted_at(id, cx)) {
                     self.counters.duplicates += 1;
                     return Placed::DelayedAt(at, key);
                 }
@@ -96,13 +96,13 @@ impl Queue {
             }
             (Hold::None | Hold::Until(_) | Hold::For(_), None) => {
                 let seq = self.lane(0).end();
-                let arrival = Arrival {
+                let arrival = Publish {
                     queue: self.key,
                     offset,
                     record_len,
                     body_len,
                     key,
-                    verdict: UNWATCHED,
+                    status: UNCONFIRMED,
                     ttl: None,
                     priority: 0,
                     persistent: true,
@@ -114,19 +114,19 @@ impl Queue {
             (Hold::Half { producer, check_after }, None) => {
                 let entry = Entry { key: producer, ..entry };
                 let seq = self.park(HALF, entry, base, cx);
-                self.hide(MAIN, entry.slot(HALF, seq), cx.now.saturating_add(check_after), cx);
+                self.hide(MAIN, entry.message_ref(HALF, seq), cx.now.saturating_add(check_after), cx);
                 Placed::At(HALF, seq)
             }
         }
     }
 
-    fn park(&mut self, level: Level, entry: Entry, base: Position, cx: &mut Context) -> Seq {
-        let seq = self.lane(level).end();
-        self.commit(Command::Append { level, entry }, cx);
-        if std::mem::replace(&mut self.lanes[usize::from(level)].last_frame, base) != base {
-            cx.spans.push(Span { queue: self.key, level, seqs: seq..seq });
+    fn park(&mut self, lane_id: LaneId, entry: Entry, base: Position, cx: &mut Context) -> Seq {
+        let seq = self.lane(lane_id).end();
+        self.log_and_apply(Command::Append { lane_id, entry }, cx);
+        if std::mem::replace(&mut self.lanes[usize::from(lane_id)].last_frame, base) != base {
+            cx.spans.push(Span { queue: self.key, lane_id, seqs: seq..seq });
         }
-        self.touch(cx);
+        self.mark_dirty(cx);
         seq
     }
 }

@@ -13,23 +13,23 @@ mod report;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::intake::{Consignment, Hold, Parcel, Placed};
-pub(crate) use self::parking::Fate;
+pub(crate) use self::intake::{Hold, Placed, TopicBatch, TopicRecord};
+pub(crate) use self::parking::PendingState;
 use self::polls::Polls;
-pub(crate) use self::polls::{Handout, Wanted};
-use super::progress::Progress;
-use super::queue::Exit;
+pub(crate) use self::polls::{PollRequest, PolledMessage};
+use super::progress::AckState;
+use super::queue::DeadLetterBuffer;
 use super::reader::Reader;
 use super::seqs::{Counts, Seqs};
 use super::timers::Timer;
-use super::track::Track;
-use super::{Command, Context, Level, MAIN, Queue, QueueKey, ReaderId, Seq, Shard, Slot};
+use super::track::DeliveryState;
+use super::{Command, Context, LaneId, MAIN, MessageRef, Queue, QueueKey, ReaderId, Seq, Shard};
 use crate::message::Reason;
 use crate::time::Timestamp;
 use crate::topics::RetryPolicy;
 
-pub(crate) const DELAYED: Level = 1;
-pub(crate) const HALF: Level = 2;
+pub(crate) const DELAYED: LaneId = 1;
+pub(crate) const HALF: LaneId = 2;
 
 /// For how many delayed messages, and how many transactions, a topic remembers the outcome.
 const REMEMBERED: u64 = 1 << 20;
@@ -51,15 +51,15 @@ pub(crate) struct Topic {
 
 /// The part of a group that it gets when it is first used through a topic. Without it, a group neither retries on a
 /// schedule nor keeps order.
-pub(crate) struct Managed {
-    rules: Rules,
+pub(crate) struct ConsumerGroup {
+    rules: GroupConfig,
     polls: Polls,
     /// Its dead letters.
-    pub(super) exit: Exit,
+    pub(super) dead_letters: DeadLetterBuffer,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Rules {
+pub(crate) struct GroupConfig {
     pub policy: RetryPolicy,
     /// Set for this group. Otherwise it follows the broker's configuration.
     pub is_own: bool,
@@ -72,7 +72,7 @@ pub(crate) struct TopicState {
     resent: Seqs,
     half: LeaseCounts,
     /// Each with the epoch of its progress.
-    groups: Vec<(ReaderId, Rules, u32, LeaseCounts)>,
+    groups: Vec<(ReaderId, GroupConfig, u32, LeaseCounts)>,
 }
 
 /// The part of a [`Progress`] that only topics use.
@@ -83,13 +83,13 @@ struct LeaseCounts {
 }
 
 impl LeaseCounts {
-    fn of(progress: &Progress) -> Self {
-        Self { renewals: progress.renewals.clone(), polled: progress.polled.clone() }
+    fn of(acks: &AckState) -> Self {
+        Self { renewals: acks.renewals.clone(), polled: acks.polled.clone() }
     }
 
-    fn restore(self, progress: &mut Progress) {
-        progress.renewals = self.renewals;
-        progress.polled = self.polled;
+    fn restore(self, acks: &mut AckState) {
+        acks.renewals = self.renewals;
+        acks.polled = self.polled;
     }
 }
 
@@ -97,7 +97,7 @@ impl LeaseCounts {
 pub(crate) struct TopicStateOfFormat1 {
     withdrawn: [Seqs; 2],
     half_renewals: Counts,
-    groups: Vec<(ReaderId, Rules, u32, Counts)>,
+    groups: Vec<(ReaderId, GroupConfig, u32, Counts)>,
 }
 
 impl From<TopicStateOfFormat1> for TopicState {
@@ -119,15 +119,15 @@ impl From<TopicStateOfFormat1> for TopicState {
 pub(crate) enum TopicCommand {
     Open,
     /// `epoch` counts only for a group that had no rules.
-    SetRules {
+    ConfigureGroup {
         reader: ReaderId,
-        rules: Rules,
+        rules: GroupConfig,
         epoch: u32,
     },
     /// Hides an entry until `due`, whatever time it had, and counts no attempt.
     Hide {
         reader: ReaderId,
-        slot: Slot,
+        slot: MessageRef,
         due: Timestamp,
     },
     Reset {
@@ -145,13 +145,13 @@ pub(crate) enum TopicCommand {
     },
     /// Notes that a parked entry, which is settled next, was never released.
     Withdraw {
-        level: Level,
+        lane_id: LaneId,
         seq: Seq,
     },
     /// A poll has taken an entry, which is hidden until `due`.
     Lease {
         reader: ReaderId,
-        slot: Slot,
+        slot: MessageRef,
         due: Timestamp,
     },
     /// The entry that was just appended is for this group alone.
@@ -161,9 +161,9 @@ pub(crate) enum TopicCommand {
     },
 }
 
-impl Managed {
-    fn new(rules: Rules) -> Box<Self> {
-        Box::new(Self { rules, polls: Polls::default(), exit: Exit::default() })
+impl ConsumerGroup {
+    fn new(rules: GroupConfig) -> Box<Self> {
+        Box::new(Self { rules, polls: Polls::default(), dead_letters: DeadLetterBuffer::default() })
     }
 }
 
@@ -172,20 +172,20 @@ impl Shard {
     fn topic(&mut self, key: QueueKey) -> Option<(&mut Queue, &mut Context)> {
         let (queue, cx) = (self.queues.get_mut(key)?, &mut self.cx);
         if queue.topic.is_none() {
-            queue.decide(TopicCommand::Open, cx);
+            queue.log_topic_command(TopicCommand::Open, cx);
         }
         Some((queue, cx))
     }
 
     /// Returns false if the stream is gone. Otherwise the next checkpoint looks at it.
     pub(crate) fn open_topic(&mut self, key: QueueKey) -> bool {
-        self.topic(key).map(|(queue, cx)| queue.mark_changed(cx)).is_some()
+        self.topic(key).map(|(queue, cx)| queue.mark_unsaved(cx)).is_some()
     }
 }
 
 impl Queue {
-    fn decide(&mut self, command: TopicCommand, cx: &mut Context) {
-        self.commit(Command::Topic(Box::new(command)), cx);
+    fn log_topic_command(&mut self, command: TopicCommand, cx: &mut Context) {
+        self.log_and_apply(Command::Topic(Box::new(command)), cx);
     }
 
     pub(super) fn apply_to_topic(&mut self, command: TopicCommand, cx: &mut Context) {
@@ -194,46 +194,46 @@ impl Queue {
                 self.open_lane(HALF);
                 self.topic.get_or_insert_default();
             }
-            TopicCommand::SetRules { reader, rules, epoch } => match self.reader_mut(reader) {
-                Reader { managed: Some(managed), .. } => managed.rules = rules,
-                Reader { managed, tracks, .. } => {
-                    (*managed, tracks[0].progress.epoch) = (Some(Managed::new(rules)), epoch)
+            TopicCommand::ConfigureGroup { reader, rules, epoch } => match self.reader_mut(reader) {
+                Reader { group: Some(group), .. } => group.rules = rules,
+                Reader { group, delivery_states, .. } => {
+                    (*group, delivery_states[0].acks.epoch) = (Some(ConsumerGroup::new(rules)), epoch)
                 }
             },
             TopicCommand::Hide { reader, slot, due } | TopicCommand::Lease { reader, slot, due } => {
                 let queue = self.key.id;
-                let progress = &mut self.track_mut(reader, slot.level).progress;
+                let acks = &mut self.delivery_state_mut(reader, slot.lane_id).acks;
                 let is_lease = matches!(command, TopicCommand::Lease { .. });
-                (if is_lease { &mut progress.polled } else { &mut progress.renewals }).increment(slot.seq);
-                progress.defer(slot);
-                cx.add_timer(Timer { due, queue, reader, slot, attempt: progress.timer_mark(slot.seq) });
+                (if is_lease { &mut acks.polled } else { &mut acks.renewals }).increment(slot.seq);
+                acks.defer(slot);
+                cx.add_timer(Timer { due, queue, reader, slot, attempt: acks.timer_mark(slot.seq) });
             }
             TopicCommand::Resend { reader: owner, seq } => {
-                let retained_from = self.track(MAIN, 0).progress.floor;
+                let retained_from = self.delivery_state(MAIN, 0).acks.ack_floor;
                 let resent = &mut self.topic.get_or_insert_default().resent;
                 resent.remove_range(0..retained_from);
                 resent.insert(seq);
                 for (_, reader) in (0..).zip(&mut self.readers).filter(|&(id, _)| id != MAIN && id != owner) {
-                    if let Some(track) = reader.tracks.first_mut() {
-                        track.progress.settle(seq..seq + 1, Default::default());
+                    if let Some(delivery_state) = reader.delivery_states.first_mut() {
+                        delivery_state.acks.settle(seq..seq + 1, Default::default());
                     }
                 }
             }
             TopicCommand::Reset { reader, start, epoch } => {
-                let mut progress = self.progress_from(start);
-                progress.epoch = epoch;
+                let mut acks = self.ack_state_from(start);
+                acks.epoch = epoch;
                 let reader = self.reader_mut(reader);
-                (reader.tracks, reader.keys) = (vec![Track::new(progress)], Default::default());
+                (reader.delivery_states, reader.keys) = (vec![DeliveryState::new(acks)], Default::default());
             }
-            TopicCommand::Revive { reader, seq } => self.track_mut(reader, 0).progress.unsettle(seq),
+            TopicCommand::Revive { reader, seq } => self.delivery_state_mut(reader, 0).acks.unsettle(seq),
             TopicCommand::DropGroup { reader } => {
                 let reader = self.reader_mut(reader);
                 // The place stays taken while a load for it is under way.
                 *reader = Reader { loading: reader.loading, ..Reader::default() };
             }
-            TopicCommand::Withdraw { level, seq } => {
-                let forgotten = 0..self.remembered_from(level);
-                let withdrawn = &mut self.topic.get_or_insert_default().withdrawn[usize::from(level - DELAYED)];
+            TopicCommand::Withdraw { lane_id, seq } => {
+                let forgotten = 0..self.remembered_from(lane_id);
+                let withdrawn = &mut self.topic.get_or_insert_default().withdrawn[usize::from(lane_id - DELAYED)];
                 withdrawn.remove_range(forgotten);
                 withdrawn.insert(seq);
             }
@@ -241,59 +241,65 @@ impl Queue {
     }
 
     /// For a new reader of a stream. It passes over what was resent to others.
-    pub(super) fn progress_from(&self, start: Seq) -> Progress {
-        let mut progress = Progress::starting_at(start);
+    pub(super) fn ack_state_from(&self, start: Seq) -> AckState {
+        let mut acks = AckState::starting_at(start);
         if let Some(topic) = &self.topic {
-            progress.settle_all(&topic.resent);
+            acks.settle_all(&topic.resent);
         }
-        progress
+        acks
     }
 
-    fn remembered_from(&self, level: Level) -> Seq {
-        self.track(MAIN, level).progress.floor.saturating_sub(REMEMBERED)
+    fn remembered_from(&self, lane_id: LaneId) -> Seq {
+        self.delivery_state(MAIN, lane_id).acks.ack_floor.saturating_sub(REMEMBERED)
     }
 
     pub(super) fn save_topic(&self) -> Option<TopicState> {
         let Topic { withdrawn, resent, .. } = self.topic.as_deref()?;
         let groups = (0..).zip(&self.readers).filter_map(|(id, reader)| {
-            let (rules, progress) = (reader.managed.as_ref()?.rules.clone(), &reader.tracks[0].progress);
-            Some((id, rules, progress.epoch, LeaseCounts::of(progress)))
+            let (rules, acks) = (reader.group.as_ref()?.rules.clone(), &reader.delivery_states[0].acks);
+            Some((id, rules, acks.epoch, LeaseCounts::of(acks)))
         });
-        let half = LeaseCounts::of(&self.track(MAIN, HALF).progress);
+        let half = LeaseCounts::of(&self.delivery_state(MAIN, HALF).acks);
         Some(TopicState { withdrawn: withdrawn.clone(), resent: resent.clone(), half, groups: groups.collect() })
     }
 
     pub(super) fn restore_topic(&mut self, TopicState { withdrawn, resent, half, groups }: TopicState) {
         self.topic = Some(Box::new(Topic { withdrawn, resent, ..Topic::default() }));
-        half.restore(&mut self.track_mut(MAIN, HALF).progress);
+        half.restore(&mut self.delivery_state_mut(MAIN, HALF).acks);
         for (reader, rules, epoch, counts) in groups {
-            self.reader_mut(reader).managed = Some(Managed::new(rules));
-            let progress = &mut self.track_mut(reader, 0).progress;
-            progress.epoch = epoch;
-            counts.restore(progress);
+            self.reader_mut(reader).group = Some(ConsumerGroup::new(rules));
+            let acks = &mut self.delivery_state_mut(reader, 0).acks;
+            acks.epoch = epoch;
+            counts.restore(acks);
         }
     }
 
     /// All that is due in a topic, apart from deliveries to its groups.
-    pub(super) fn serve_topic(&mut self, cx: &mut Context) {
+    pub(super) fn run_topic(&mut self, cx: &mut Context) {
         self.expire_lane(DELAYED, cx.now, cx);
-        self.give_up_old_halves(cx);
-        self.answer_checkers(cx);
+        self.expire_half_messages(cx);
+        self.dispatch_checks(cx);
         for reader in 0..self.readers.len() as ReaderId {
-            if self.reader(reader).managed.is_some() {
+            if self.reader(reader).group.is_some() {
                 self.feed_forwarder(reader, cx);
             }
         }
     }
 
     /// Takes over an entry that is out and leaves unacknowledged, unless it is simply to be dropped.
-    pub(super) fn divert(&mut self, reader: ReaderId, slot: Slot, reason: Reason, cx: &mut Context) -> bool {
-        match (&mut self.readers[reader as usize].managed, slot.level) {
-            (Some(managed), _) => managed.exit.line.push_back((slot, reason)),
-            (None, DELAYED) => self.exit.line.push_back((slot, reason)),
+    pub(super) fn dead_letter_in_topic(
+        &mut self,
+        reader: ReaderId,
+        slot: MessageRef,
+        reason: Reason,
+        cx: &mut Context,
+    ) -> bool {
+        match (&mut self.readers[reader as usize].group, slot.lane_id) {
+            (Some(group), _) => group.dead_letters.line.push_back((slot, reason)),
+            (None, DELAYED) => self.dead_letters.line.push_back((slot, reason)),
             (None, HALF) => {
-                self.decide(TopicCommand::Withdraw { level: HALF, seq: slot.seq }, cx);
-                self.exit.line.push_back((slot, reason));
+                self.log_topic_command(TopicCommand::Withdraw { lane_id: HALF, seq: slot.seq }, cx);
+                self.dead_letters.line.push_back((slot, reason));
                 self.counters.undecided += 1;
                 self.report(MAIN, super::Cause::Undecided, 1, cx);
             }
@@ -303,20 +309,20 @@ impl Queue {
     }
 
     /// Whether a topic's entry has had all its deliveries, or a half message all its checks.
-    pub(super) fn is_exhausted(&self, reader: ReaderId, slot: Slot) -> bool {
-        let limit = match (&self.reader(reader).managed, slot.level) {
-            (Some(managed), _) => managed.rules.policy.max_attempts,
+    pub(super) fn is_exhausted(&self, reader: ReaderId, slot: MessageRef) -> bool {
+        let limit = match (&self.reader(reader).group, slot.lane_id) {
+            (Some(group), _) => group.rules.policy.max_attempts,
             (None, HALF) => parking::MAX_CHECKS,
             (None, _) => return false,
         };
-        self.track(reader, slot.level).progress.attempts.get(slot.seq) >= limit
+        self.delivery_state(reader, slot.lane_id).acks.attempts.get(slot.seq) >= limit
     }
 
     /// Ends the time for which an entry is hidden. A lease that began before a restart ends without a failure, since the
     /// broker may have been why its holder did not answer.
-    pub(super) fn reveal(&mut self, reader: ReaderId, slot: Slot, cx: &mut Context) {
-        if self.track_mut(reader, slot.level).leased.remove(slot.seq) {
-            self.commit(Command::Fail { reader, slot, due: None }, cx);
+    pub(super) fn end_invisibility(&mut self, reader: ReaderId, slot: MessageRef, cx: &mut Context) {
+        if self.delivery_state_mut(reader, slot.lane_id).leased.remove(slot.seq) {
+            self.log_and_apply(Command::Fail { reader, slot, due: None }, cx);
         }
         if self.is_exhausted(reader, slot) {
             return self.give_up(reader, slot, Reason::DeliveryLimit, cx);
@@ -324,41 +330,41 @@ impl Queue {
         self.unhide(reader, slot, cx);
     }
 
-    fn unhide(&mut self, reader: ReaderId, slot: Slot, cx: &mut Context) {
-        self.track_mut(reader, slot.level).leased.remove(slot.seq);
-        if self.track(reader, slot.level).progress.deferred.contains(slot.seq) {
-            self.commit(Command::Resume { reader, slot }, cx);
-            self.track_mut(reader, slot.level).make_ready(slot.seq);
+    fn unhide(&mut self, reader: ReaderId, slot: MessageRef, cx: &mut Context) {
+        self.delivery_state_mut(reader, slot.lane_id).leased.remove(slot.seq);
+        if self.delivery_state(reader, slot.lane_id).acks.deferred.contains(slot.seq) {
+            self.log_and_apply(Command::Resume { reader, slot }, cx);
+            self.delivery_state_mut(reader, slot.lane_id).make_ready(slot.seq);
         }
-        self.touch(cx);
+        self.mark_dirty(cx);
     }
 
     /// Discards an entry that is hidden or ready.
-    fn give_up(&mut self, reader: ReaderId, slot: Slot, reason: Reason, cx: &mut Context) {
+    fn give_up(&mut self, reader: ReaderId, slot: MessageRef, reason: Reason, cx: &mut Context) {
         self.unhide(reader, slot, cx);
-        self.track_mut(reader, slot.level).take(slot);
+        self.delivery_state_mut(reader, slot.lane_id).take(slot);
         self.discard(reader, slot, reason, cx);
     }
 
     /// Whether an entry is hidden or ready, and so neither settled nor out.
-    fn is_at_rest(&self, reader: ReaderId, level: Level, seq: Seq) -> bool {
-        let track = self.track(reader, level);
-        seq < self.lane(level).end() && (track.progress.deferred.contains(seq) || track.is_ready(seq))
+    fn is_hidden_or_ready(&self, reader: ReaderId, lane_id: LaneId, seq: Seq) -> bool {
+        let delivery_state = self.delivery_state(reader, lane_id);
+        seq < self.lane(lane_id).end() && (delivery_state.acks.deferred.contains(seq) || delivery_state.is_ready(seq))
     }
 
     /// Settles an entry that is at rest.
-    fn settle_at_rest(&mut self, reader: ReaderId, slot: Slot, cx: &mut Context) {
-        self.track_mut(reader, slot.level).leased.remove(slot.seq);
-        self.track_mut(reader, slot.level).take(slot);
-        self.finish(reader, slot, cx);
-        self.touch(cx);
+    fn settle_hidden_or_ready(&mut self, reader: ReaderId, slot: MessageRef, cx: &mut Context) {
+        self.delivery_state_mut(reader, slot.lane_id).leased.remove(slot.seq);
+        self.delivery_state_mut(reader, slot.lane_id).take(slot);
+        self.settle_entry(reader, slot, cx);
+        self.mark_dirty(cx);
     }
 
     /// Hides an entry that is at rest.
-    fn hide(&mut self, reader: ReaderId, slot: Slot, due: Timestamp, cx: &mut Context) {
-        let track = self.track_mut(reader, slot.level);
-        track.take(slot);
-        track.take_back(slot);
-        self.decide(TopicCommand::Hide { reader, slot, due }, cx);
+    fn hide(&mut self, reader: ReaderId, slot: MessageRef, due: Timestamp, cx: &mut Context) {
+        let delivery_state = self.delivery_state_mut(reader, slot.lane_id);
+        delivery_state.take(slot);
+        delivery_state.take_back(slot);
+        self.log_topic_command(TopicCommand::Hide { reader, slot, due }, cx);
     }
 }

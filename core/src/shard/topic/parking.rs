@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::polls::Waiter;
-use super::{Consignment, DELAYED, HALF, TopicCommand, Wanted};
+use super::{DELAYED, HALF, PollRequest, TopicBatch, TopicCommand};
 use crate::message::Reason;
 use crate::shard::dispatch::Found;
-use crate::shard::{Context, Level, MAIN, Queue, QueueKey, Seq, Shard, Slot};
+use crate::shard::{Context, LaneId, MAIN, MessageRef, Queue, QueueKey, Seq, Shard};
 use crate::time::Millis;
 
 /// A half message is rolled back, and kept for the operator, once this many checks have not decided it.
@@ -18,68 +18,72 @@ const WAIT_STEP: Millis = 20;
 
 /// Where a parked message stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Fate {
-    Parked,
+pub(crate) enum PendingState {
+    Pending,
     Released,
     Withdrawn,
     Unknown,
 }
 
 impl Shard {
-    pub(crate) fn fate(&mut self, key: QueueKey, level: Level, seq: Seq) -> Fate {
-        self.topic(key).map_or(Fate::Unknown, |(queue, _)| queue.fate(level, seq))
+    pub(crate) fn pending_state(&mut self, key: QueueKey, lane_id: LaneId, seq: Seq) -> PendingState {
+        self.topic(key).map_or(PendingState::Unknown, |(queue, _)| queue.pending_state(lane_id, seq))
     }
 
     /// Recalls or rolls back a message if it is still parked. Returns what has become of it.
-    pub(crate) fn withdraw(&mut self, key: QueueKey, level: Level, seq: Seq) -> Fate {
-        let Some((queue, cx)) = self.topic(key) else { return Fate::Unknown };
-        if queue.fate(level, seq) == Fate::Parked {
-            queue.restore_damaged(parked(level, seq));
-            queue.decide(TopicCommand::Withdraw { level, seq }, cx);
-            queue.settle_at_rest(MAIN, parked(level, seq), cx);
+    pub(crate) fn withdraw(&mut self, key: QueueKey, lane_id: LaneId, seq: Seq) -> PendingState {
+        let Some((queue, cx)) = self.topic(key) else { return PendingState::Unknown };
+        if queue.pending_state(lane_id, seq) == PendingState::Pending {
+            queue.restore_damaged(parked(lane_id, seq));
+            queue.log_topic_command(TopicCommand::Withdraw { lane_id, seq }, cx);
+            queue.settle_hidden_or_ready(MAIN, parked(lane_id, seq), cx);
         }
-        queue.fate(level, seq)
+        queue.pending_state(lane_id, seq)
     }
 
     /// Exchanges a half message that is still parked for its `copy`, in one frame. Returns what has become of it.
-    pub(crate) fn release_half(&mut self, key: QueueKey, seq: Seq, copy: Consignment) -> Fate {
-        if let Some((queue, cx)) = self.topic(key).filter(|(queue, _)| queue.fate(HALF, seq) == Fate::Parked) {
+    pub(crate) fn release_half(&mut self, key: QueueKey, seq: Seq, copy: TopicBatch) -> PendingState {
+        if let Some((queue, cx)) =
+            self.topic(key).filter(|(queue, _)| queue.pending_state(HALF, seq) == PendingState::Pending)
+        {
             queue.restore_damaged(parked(HALF, seq));
-            queue.settle_at_rest(MAIN, parked(HALF, seq), cx);
-            self.consign(key, copy);
+            queue.settle_hidden_or_ready(MAIN, parked(HALF, seq), cx);
+            self.append_batch(key, copy);
         }
-        self.fate(key, HALF, seq)
+        self.pending_state(key, HALF, seq)
     }
 
     /// The producer is given the half messages that are due for a check.
-    pub(crate) fn await_checks(&mut self, key: QueueKey, wanted: Wanted) {
+    pub(crate) fn await_checks(&mut self, key: QueueKey, wanted: PollRequest) {
         if let Some((queue, cx)) = self.topic(key) {
             queue.topic.get_or_insert_default().checkers.push(wanted);
-            queue.touch(cx);
+            queue.mark_dirty(cx);
         }
     }
 }
 
 /// Nothing looks at the weight of the parking lanes.
-fn parked(level: Level, seq: Seq) -> Slot {
-    Slot { level, seq, body_len: 0, key: 0, transient: false }
+fn parked(lane_id: LaneId, seq: Seq) -> MessageRef {
+    MessageRef { lane_id, seq, body_len: 0, key: 0, transient: false }
 }
 
 impl Queue {
-    fn fate(&self, level: Level, seq: Seq) -> Fate {
-        if !(self.remembered_from(level)..self.lane(level).end()).contains(&seq) {
-            Fate::Unknown
-        } else if self.topic.as_ref().is_some_and(|it| it.withdrawn[usize::from(level - DELAYED)].contains(seq)) {
-            Fate::Withdrawn
-        } else if self.is_at_rest(MAIN, level, seq) || self.track(MAIN, level).damaged.contains(seq) {
-            Fate::Parked
+    fn pending_state(&self, lane_id: LaneId, seq: Seq) -> PendingState {
+        if !(self.remembered_from(lane_id)..self.lane(lane_id).end()).contains(&seq) {
+            PendingState::Unknown
+        } else if self.topic.as_ref().is_some_and(|it| it.withdrawn[usize::from(lane_id - DELAYED)].contains(seq)) {
+            PendingState::Withdrawn
+        } else if self.is_hidden_or_ready(MAIN, lane_id, seq)
+            || self.delivery_state(MAIN, lane_id).damaged.contains(seq)
+        {
+            PendingState::Pending
         } else {
-            Fate::Released
+            PendingState::Released
         }
     }
 
     /// One that no producer is ever there to be asked about waits no longer than the topic's retention.
-    pub(super) fn give_up_old_halves(&mut self, cx: &mut Context) {
+    pub(super) fn expire_half_messages(&mut self, cx: &mut Context) {
         let Some(age) = self.settings.max_age else { return };
         while let Found::Some((slot, entry)) = self.head(HALF, cx) {
             let deadline = entry.arrival.saturating_add(age);
@@ -91,7 +95,7 @@ impl Queue {
     }
 
     /// Asks the sender of each half message that is due, or if the sender is gone another producer.
-    pub(super) fn answer_checkers(&mut self, cx: &mut Context) {
+    pub(super) fn dispatch_checks(&mut self, cx: &mut Context) {
         if self.next_seq(MAIN, HALF).is_none() {
             return;
         }
@@ -110,7 +114,7 @@ impl Queue {
             let index = sender.unwrap_or(0);
             let waiter = &mut checkers.line[index];
             asked.insert(waiter.wanted.caller, cx.now);
-            if !self.hand_out(MAIN, waiter, found, cx) {
+            if !self.add_to_poll(MAIN, waiter, found, cx) {
                 checkers.line.remove(index).into_iter().for_each(Waiter::answer);
             }
         }

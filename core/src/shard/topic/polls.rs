@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot;
 
 use super::TopicCommand;
-use crate::inspect::Happening;
+use crate::inspect::TraceEvent;
 use crate::message::Message;
 use crate::shard::dispatch::Found;
-use crate::shard::{Context, Entry, Queue, ReaderId, Slot};
+use crate::shard::{Context, Entry, MessageRef, Queue, ReaderId};
 use crate::time::{Millis, Timestamp};
 use crate::topics::Receipt;
 
@@ -18,26 +18,26 @@ use crate::topics::Receipt;
 const MAX_BYTES: usize = 1 << 20;
 
 /// What one poll asks for.
-pub(crate) struct Wanted {
+pub(crate) struct PollRequest {
     pub most: usize,
     pub hide_for: Millis,
     /// Whether it waits if there is nothing.
     pub is_patient: bool,
     /// The hash of a producer's name.
     pub caller: u32,
-    pub reply: oneshot::Sender<Vec<Handout>>,
+    pub reply: oneshot::Sender<Vec<PolledMessage>>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Handout {
+pub(crate) struct PolledMessage {
     pub receipt: Receipt,
     pub arrival: Timestamp,
     pub message: Message,
 }
 
 pub(super) struct Waiter {
-    pub wanted: Wanted,
-    taken: Vec<Handout>,
+    pub wanted: PollRequest,
+    taken: Vec<PolledMessage>,
     bytes: usize,
 }
 
@@ -60,7 +60,7 @@ pub(super) struct Polls {
 }
 
 impl Polls {
-    pub(super) fn push(&mut self, wanted: Wanted) {
+    pub(super) fn push(&mut self, wanted: PollRequest) {
         if self.line.len() == self.line.capacity() {
             self.drop_closed();
             self.line.reserve(self.line.len());
@@ -86,12 +86,12 @@ impl Polls {
 
 impl Queue {
     pub(in crate::shard) fn answer_polls(&mut self, reader: ReaderId, cx: &mut Context) {
-        let Some(managed) = &mut self.reader_mut(reader).managed else { return };
-        let mut polls = mem::take(&mut managed.polls);
+        let Some(group) = &mut self.reader_mut(reader).group else { return };
+        let mut polls = mem::take(&mut group.polls);
         while let Some(waiter) = polls.line.front_mut() {
             let wants_more = !waiter.wanted.reply.is_closed()
                 && match self.next_in_lane(reader, 0, cx) {
-                    Found::Some(found) => self.hand_out(reader, waiter, found, cx),
+                    Found::Some(found) => self.add_to_poll(reader, waiter, found, cx),
                     _ if waiter.has_any() => false,
                     Found::None if mem::take(&mut polls.has_impatient) => {
                         polls.answer_where(|waiter| !waiter.wanted.is_patient);
@@ -103,40 +103,43 @@ impl Queue {
                 polls.line.pop_front().into_iter().for_each(Waiter::answer);
             }
         }
-        if let Some(managed) = &mut self.reader_mut(reader).managed {
-            managed.polls = polls;
+        if let Some(group) = &mut self.reader_mut(reader).group {
+            group.polls = polls;
         }
     }
 
     /// Gives the waiter a ready message if it fits, and returns whether there is room for more.
-    pub(super) fn hand_out(
+    pub(super) fn add_to_poll(
         &mut self,
         reader: ReaderId,
         waiter: &mut Waiter,
-        (slot, entry, message): (Slot, Entry, Message),
+        (slot, entry, message): (MessageRef, Entry, Message),
         cx: &mut Context,
     ) -> bool {
         waiter.bytes += message.size();
         if waiter.bytes > MAX_BYTES && waiter.has_any() {
             return false;
         }
-        let track = self.track_mut(reader, slot.level);
-        track.take(slot);
-        track.take_back(slot);
-        track.leased.insert(slot.seq);
-        self.decide(TopicCommand::Lease { reader, slot, due: cx.now.saturating_add(waiter.wanted.hide_for) }, cx);
-        let progress = &self.track(reader, slot.level).progress;
-        let counts = (progress.attempts.get(slot.seq) + 1, progress.polled.get(slot.seq));
-        let receipt = Receipt::new(self.key.id, progress.epoch, slot.seq, counts, slot.key);
-        if slot.level == 0 {
+        let delivery_state = self.delivery_state_mut(reader, slot.lane_id);
+        delivery_state.take(slot);
+        delivery_state.take_back(slot);
+        delivery_state.leased.insert(slot.seq);
+        self.log_topic_command(
+            TopicCommand::Lease { reader, slot, due: cx.now.saturating_add(waiter.wanted.hide_for) },
+            cx,
+        );
+        let acks = &self.delivery_state(reader, slot.lane_id).acks;
+        let counts = (acks.attempts.get(slot.seq) + 1, acks.polled.get(slot.seq));
+        let receipt = Receipt::new(self.key.id, acks.epoch, slot.seq, counts, slot.key);
+        if slot.lane_id == 0 {
             self.counters.fetched += 1;
-            self.trace(slot, cx, |_, _| Happening::Delivered {
+            self.trace(slot, cx, |_, _| TraceEvent::Delivered {
                 consumer: "long poll".into(),
                 redelivered: receipt.attempt > 1,
             });
             self.counters.redelivered += u64::from(receipt.attempt > 1);
         }
-        waiter.taken.push(Handout { receipt, arrival: cx.clock.date_of(entry.arrival), message });
+        waiter.taken.push(PolledMessage { receipt, arrival: cx.clock.date_of(entry.arrival), message });
         waiter.taken.len() < waiter.wanted.most
     }
 }

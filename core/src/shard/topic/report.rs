@@ -3,24 +3,24 @@
 use std::ops::Range;
 
 use super::{DELAYED, HALF};
-use crate::shard::reader::{Reader, Role};
+use crate::shard::reader::{Reader, ReaderRole};
 use crate::shard::{MAIN, QueueKey, Seq, Shard};
-use crate::topics::{GroupReport, TopicFigures};
+use crate::topics::{GroupReport, TopicStats};
 
 impl Shard {
     /// It need not have been used as a topic. With `only`, other groups are left out.
-    pub(crate) fn topic_figures(&self, key: QueueKey, only: Option<&str>) -> Option<TopicFigures> {
+    pub(crate) fn topic_stats(&self, key: QueueKey, only: Option<&str>) -> Option<TopicStats> {
         let queue = self.queues.get(key)?;
         let offsets = self.retained(key);
-        let parked = |level| {
-            let lane = queue.lanes.get(usize::from(level));
-            lane.map_or(0, |lane| queue.track(MAIN, level).progress.unsettled(lane.end()))
+        let parked = |lane_id| {
+            let lane = queue.lanes.get(usize::from(lane_id));
+            lane.map_or(0, |lane| queue.delivery_state(MAIN, lane_id).acks.unsettled(lane.end()))
         };
         let groups = queue.readers.iter().filter_map(|reader| match &reader.role {
-            Role::Group(name) if only.is_none_or(|only| only == name) => Some(describe(name, reader, &offsets)),
+            ReaderRole::Group(name) if only.is_none_or(|only| only == name) => Some(describe(name, reader, &offsets)),
             _ => None,
         });
-        Some(TopicFigures {
+        Some(TopicStats {
             bytes: queue.ready().1,
             delayed: parked(DELAYED),
             half: parked(HALF),
@@ -36,16 +36,16 @@ impl Shard {
 }
 
 fn describe(name: &str, reader: &Reader, offsets: &Range<Seq>) -> GroupReport {
-    let (track, managed) = (&reader.tracks[0], reader.managed.as_ref());
+    let (delivery_state, group) = (&reader.delivery_states[0], reader.group.as_ref());
     GroupReport {
         name: name.to_owned(),
-        offset: track.progress.next_unsettled(offsets.start),
-        lag: track.progress.unsettled_in(offsets.clone()),
-        pending: track.out + track.progress.deferred.len(),
-        consumers: reader.members.len() + managed.map_or(0, |managed| managed.polls.open()),
+        offset: delivery_state.acks.next_unsettled(offsets.start),
+        lag: delivery_state.acks.unsettled_in(offsets.clone()),
+        pending: delivery_state.out + delivery_state.acks.deferred.len(),
+        consumers: reader.members.len() + group.map_or(0, |group| group.polls.open()),
         unread: reader.unread,
         filter: reader.filter.as_ref().map(|filter| filter.text().to_owned()),
-        policy: managed.map(|managed| managed.rules.policy.clone()),
-        has_own_policy: managed.is_some_and(|managed| managed.rules.is_own),
+        policy: group.map(|group| group.rules.policy.clone()),
+        has_own_policy: group.is_some_and(|group| group.rules.is_own),
     }
 }

@@ -50,7 +50,7 @@ impl Root {
             let contents = bytes.split_off(16);
             if crc32fast::hash(&contents) == u32_at(&bytes, 12) { Ok(contents) } else { Err(damaged("it is damaged")) }
         };
-        read().map(Some).map_err(|error| folder.blame(name, error))
+        read().map(Some).map_err(|error| folder.name_in_error(name, error))
     }
 
     pub(crate) fn write_cluster_file(&self, name: &str, contents: &[u8]) -> io::Result<()> {

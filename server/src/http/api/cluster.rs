@@ -19,12 +19,12 @@ fn names(ids: &[u8]) -> Vec<String> {
 }
 
 /// For a queue.
-pub(super) fn write_keepers(fields: &mut Fields<'_>, keepers: Option<&GroupReport>) {
-    let Some(keepers) = keepers else { return fields.put("node", fields.node) };
-    fields.put("node", keepers.leader.or(keepers.members.first().copied()).map(node_name));
-    fields.put("leader", keepers.leader.map(node_name));
-    fields.put("members", names(&keepers.members));
-    fields.put("online", names(&keepers.online));
+pub(super) fn write_keepers(fields: &mut Fields<'_>, replicas: Option<&GroupReport>) {
+    let Some(replicas) = replicas else { return fields.put("node", fields.node) };
+    fields.put("node", replicas.leader.or(replicas.members.first().copied()).map(node_name));
+    fields.put("leader", replicas.leader.map(node_name));
+    fields.put("members", names(&replicas.members));
+    fields.put("online", names(&replicas.online));
 }
 
 /// The groups that would lose their majority if this node stopped.

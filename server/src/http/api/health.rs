@@ -48,7 +48,7 @@ pub(crate) async fn leaders(caller: Caller) -> Result<Response> {
         let pattern = Pattern::new("pattern", caller.segment("pattern"))?;
         let mut queues = super::queues::find_all(caller)?;
         queues.retain(|queue| {
-            queue.keepers.as_ref().is_some_and(|it| it.leader.is_none()) && pattern.matches(&queue.spec.name)
+            queue.replicas.as_ref().is_some_and(|it| it.leader.is_none()) && pattern.matches(&queue.spec.name)
         });
         if queues.is_empty() {
             return verdict(None, json!({}));

@@ -63,7 +63,7 @@ async fn publish_confirmed(client: &mut Client, draft: &Draft<'_>) -> Result<Rou
     client.flush();
     let (mut events, mut is_confirmed) = (Vec::new(), false);
     // Waiting while the disk is behind slows a script down as it would a connection.
-    while !is_confirmed || (client.is_held_back() && !client.broker().admin().node().disk_is_low) {
+    while !is_confirmed || (client.is_throttled() && !client.broker().admin().node().disk_is_low) {
         poll_fn(|cx| client.poll_events(cx, &mut events)).await;
         for event in events.drain(..) {
             match event {

@@ -40,7 +40,7 @@ impl Row for QueueReport {
         fields.put("vhost", &*self.vhost);
         fields.put("arguments", Plain(&self.spec.arguments));
         fields.put("exclusive", self.spec.exclusive);
-        super::cluster::write_keepers(fields, self.keepers.as_ref());
+        super::cluster::write_keepers(fields, self.replicas.as_ref());
         fields.put("state", if self.fault.is_some() { "stopped" } else { "running" });
         fields.put_some("fault", self.fault.as_ref());
         fields.put("messages_damaged", self.damaged);

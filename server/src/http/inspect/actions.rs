@@ -1,7 +1,7 @@
 //! Deleting, moving and redriving chosen messages.
 
 use axum::response::Response;
-use crossdock_core::inspect::{Action, Selection, Skip};
+use crossdock_core::inspect::{Action, Selection, SkipReason};
 
 use super::query;
 use crate::http::api::properties::short_text;
@@ -39,25 +39,25 @@ async fn act(caller: Caller, body: &Object, own_fields: &[&str], action: Action)
         let problem = "choose messages by positions, since, message_id, header, sql or text, or say \"all\": true";
         return Err(Problem::bad(problem));
     }
-    let acted = client.act(query::source(&caller), query, &action).await?;
+    let acted = client.apply_action(query::source(&caller), query, &action).await?;
     caller.object(|fields| {
         fields.put("done", acted.done);
         fields.put("scanned", acted.scanned);
         fields.put_object("skipped", |fields| {
-            Skip::ALL.into_iter().for_each(|why| fields.put(name_of(why), acted.skipped(why)));
+            SkipReason::ALL.into_iter().for_each(|why| fields.put(name_of(why), acted.skipped(why)));
         });
         fields.put("next", acted.next.as_ref().map(ToString::to_string));
     })
 }
 
-fn name_of(skip: Skip) -> &'static str {
+fn name_of(skip: SkipReason) -> &'static str {
     match skip {
-        Skip::Unacked => "unacked",
-        Skip::Gone => "gone",
-        Skip::NoOrigin => "no_origin",
-        Skip::Unroutable => "unroutable",
-        Skip::Refused => "refused",
-        Skip::Forbidden => "forbidden",
-        Skip::Damaged => "damaged",
+        SkipReason::Unacked => "unacked",
+        SkipReason::Gone => "gone",
+        SkipReason::NoOrigin => "no_origin",
+        SkipReason::Unroutable => "unroutable",
+        SkipReason::Refused => "refused",
+        SkipReason::Forbidden => "forbidden",
+        SkipReason::Damaged => "damaged",
     }
 }

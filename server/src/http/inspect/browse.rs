@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use axum::response::Response;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use crossdock_core::inspect::{Query, Sighting, Source, State};
+use crossdock_core::inspect::{BrowseQuery, BrowseSource, BrowsedMessage, MessageState};
 use crossdock_core::{Message, Properties};
 use serde_json::json;
 
@@ -20,43 +20,43 @@ const MAX_LIMIT: usize = 1000;
 const DEFAULT_TRUNCATE: usize = 4096;
 
 struct Shown {
-    sighting: Sighting,
+    browsed: BrowsedMessage,
     properties: Properties,
     is_delayed: bool,
 }
 
 impl Shown {
-    fn new(sighting: Sighting, caller: &Caller) -> Self {
-        let mut properties = caller.broker.properties(&sighting.message);
-        properties.replace_headers(sighting.history());
-        Self { sighting, properties, is_delayed: !matches!(query::source(caller), Source::Queue(_)) }
+    fn new(browsed: BrowsedMessage, caller: &Caller) -> Self {
+        let mut properties = caller.broker.properties(&browsed.message);
+        properties.replace_headers(browsed.history());
+        Self { browsed, properties, is_delayed: !matches!(query::source(caller), BrowseSource::Queue(_)) }
     }
 }
 
 impl Row for Shown {
     fn name(&self) -> Cow<'_, str> {
-        self.sighting.spot().to_string().into()
+        self.browsed.position().to_string().into()
     }
 
     fn write(&self, fields: &mut Fields<'_>) {
-        let sighting = &self.sighting;
-        let state = match sighting.state {
-            State::Ready => "ready",
-            State::Unacked => "unacked",
-            State::Retrying => "retrying",
-            State::Leaving => "leaving",
-            State::Delayed => "delayed",
-            State::Damaged => "damaged",
+        let browsed = &self.browsed;
+        let state = match browsed.state {
+            MessageState::Ready => "ready",
+            MessageState::Unacked => "unacked",
+            MessageState::Retrying => "retrying",
+            MessageState::Leaving => "leaving",
+            MessageState::Delayed => "delayed",
+            MessageState::Damaged => "damaged",
         };
         fields.put("position", self.name());
-        fields.put("offset", sighting.spot().offset());
+        fields.put("offset", browsed.position().offset());
         fields.put("state", state);
-        fields.put("arrived_at", sighting.arrived_at);
-        fields.put("expires_at", sighting.deadline.filter(|_| !self.is_delayed));
-        fields.put_some("due_at", sighting.deadline.filter(|_| self.is_delayed));
-        fields.put("attempts", sighting.attempts);
-        write_message(fields, &sighting.message, &self.properties, sighting.body_len());
-        let death = sighting.death().map(|death| {
+        fields.put("arrived_at", browsed.arrived_at);
+        fields.put("expires_at", browsed.deadline.filter(|_| !self.is_delayed));
+        fields.put_some("due_at", browsed.deadline.filter(|_| self.is_delayed));
+        fields.put("attempts", browsed.attempts);
+        write_message(fields, &browsed.message, &self.properties, browsed.body_len());
+        let death = browsed.death().map(|death| {
             json!({
                 "queue": death.queue, "reason": death.reason, "count": death.count, "time": death.time,
                 "exchange": death.exchange, "routing_keys": death.routing_keys,
@@ -96,7 +96,7 @@ pub(super) async fn page(caller: Caller) -> Result<Response> {
     let truncate = parameters.number("truncate")?.unwrap_or(DEFAULT_TRUNCATE);
     let page = client.browse(query::source(&caller), query, truncate).await?;
     let write = move |caller: &Caller| {
-        let shown: Vec<_> = page.messages.into_iter().map(|sighting| Shown::new(sighting, caller)).collect();
+        let shown: Vec<_> = page.messages.into_iter().map(|browsed| Shown::new(browsed, caller)).collect();
         caller.object(|fields| {
             fields.put_rows("messages", &shown);
             fields.put("next", page.next.map(|cursor| cursor.to_string()));
@@ -107,12 +107,12 @@ pub(super) async fn page(caller: Caller) -> Result<Response> {
 }
 
 pub(super) async fn one(caller: Caller) -> Result<Response> {
-    let (client, mut query) = (caller.client()?, Query::default());
-    (query.selection.spots, query.limit) = (Some(vec![caller.segment("position").parse()?]), 1);
+    let (client, mut query) = (caller.client()?, BrowseQuery::default());
+    (query.selection.positions, query.limit) = (Some(vec![caller.segment("position").parse()?]), 1);
     let truncate = query::parameters(&caller).number("truncate")?.unwrap_or(usize::MAX);
     let found = client.browse(query::source(&caller), query, truncate).await?.messages.pop();
-    let sighting = found.ok_or_else(|| Problem::not_found("there is no message at that position any more"))?;
-    caller.heavy(|caller| caller.show(&Shown::new(sighting, caller))).await
+    let browsed = found.ok_or_else(|| Problem::not_found("there is no message at that position any more"))?;
+    caller.heavy(|caller| caller.show(&Shown::new(browsed, caller))).await
 }
 
 pub(super) async fn delayed_counts(caller: Caller) -> Result<Response> {

@@ -1,7 +1,7 @@
 //! Where a message would go.
 
 use axum::response::Response;
-use crossdock_core::admin::{BindingVerdict, RouteStep};
+use crossdock_core::admin::{BindingMatch, RouteStep};
 use crossdock_core::{Destination, Draft};
 use serde_json::{Value as Json, json};
 
@@ -40,7 +40,7 @@ fn describe_step(step: &RouteStep) -> Json {
     })
 }
 
-fn describe_binding(BindingVerdict { binding, matched, reason, .. }: &BindingVerdict) -> Json {
+fn describe_binding(BindingMatch { binding, matched, reason, .. }: &BindingMatch) -> Json {
     let (destination, kind) = match &binding.destination {
         Destination::Queue(name) => (name, "queue"),
         Destination::Exchange(name) => (name, "exchange"),

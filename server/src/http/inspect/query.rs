@@ -1,6 +1,6 @@
 //! Which messages a request is about. The query of a GET and the body of a POST have the same fields.
 
-use crossdock_core::inspect::{Query, Source};
+use crossdock_core::inspect::{BrowseQuery, BrowseSource};
 use serde_json::Value as Json;
 
 use crate::http::body::Object;
@@ -9,11 +9,11 @@ use crate::http::problem::{Problem, Result};
 
 const FIELDS: [&str; 9] = ["positions", "last", "since", "message_id", "header", "sql", "text", "after", "limit"];
 
-pub(super) fn source(caller: &Caller) -> Source<'_> {
+pub(super) fn source(caller: &Caller) -> BrowseSource<'_> {
     match (caller.optional("exchange"), caller.optional("topic")) {
-        (Some(_), _) => Source::Delayed(caller.exchange("exchange")),
-        (_, Some(topic)) => Source::DelayedInTopic(topic),
-        _ => Source::Queue(caller.segment("name")),
+        (Some(_), _) => BrowseSource::Delayed(caller.exchange("exchange")),
+        (_, Some(topic)) => BrowseSource::DelayedInTopic(topic),
+        _ => BrowseSource::Queue(caller.segment("name")),
     }
 }
 
@@ -32,10 +32,10 @@ pub(crate) fn refuse_unknown(fields: &Object, known: &[&str]) -> Result<()> {
 }
 
 /// Refuses any field but its own and `others`.
-pub(super) fn parse(fields: &Object, others: &[&str], default_limit: usize) -> Result<Query> {
+pub(super) fn parse(fields: &Object, others: &[&str], default_limit: usize) -> Result<BrowseQuery> {
     refuse_unknown(fields, &[&FIELDS, others].concat())?;
     let text = |name| fields.text(name).map(|text| text.filter(|text| !text.is_empty()));
-    let mut query = Query::default();
+    let mut query = BrowseQuery::default();
     query.after = text("after")?.map(str::parse).transpose()?;
     query.last = fields.number("last")?;
     query.limit = fields.number("limit")?.unwrap_or(default_limit);
@@ -43,7 +43,8 @@ pub(super) fn parse(fields: &Object, others: &[&str], default_limit: usize) -> R
         return Err(Problem::bad("'limit' must be at least 1"));
     }
     let selection = &mut query.selection;
-    selection.spots = fields.words("positions")?.map(|all| all.iter().map(|it| it.parse()).collect()).transpose()?;
+    selection.positions =
+        fields.words("positions")?.map(|all| all.iter().map(|it| it.parse()).collect()).transpose()?;
     selection.since = fields.number("since")?;
     selection.message_id = text("message_id")?.map(str::to_owned);
     selection.header = text("header")?.map(|header| match header.split_once('=') {

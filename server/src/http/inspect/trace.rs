@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use axum::response::Response;
 use crossdock_core::Properties;
-use crossdock_core::inspect::{Happening, Scope, Step, Trace};
+use crossdock_core::inspect::{Scope, Trace, TraceEvent, TraceRecord};
 
 use super::{browse, query};
 use crate::http::body::Object;
@@ -86,7 +86,7 @@ pub(super) async fn events(caller: Caller) -> Result<Response> {
     let limit = parameters.number("limit")?.unwrap_or(DEFAULT_LIMIT);
     let read = client.read_trace(caller.segment("name"), parameters.text("after")?, limit).await?;
     let write = move |caller: &Caller| {
-        let decode = |step: &Step| step.message.as_ref().map(|message| caller.broker.properties(message));
+        let decode = |step: &TraceRecord| step.message.as_ref().map(|message| caller.broker.properties(message));
         let events: Vec<_> = read.steps.into_iter().map(|step| Event { properties: decode(&step), step }).collect();
         caller.object(|fields| {
             fields.put_rows("events", &events);
@@ -98,7 +98,7 @@ pub(super) async fn events(caller: Caller) -> Result<Response> {
 }
 
 struct Event {
-    step: Step,
+    step: TraceRecord,
     properties: Option<Properties>,
 }
 
@@ -111,7 +111,7 @@ impl Row for Event {
         let (event, detail) = describe(&self.step.what);
         fields.put("time", self.step.time);
         fields.put("queue", &*self.step.queue);
-        fields.put("position", self.step.spot.map(|spot| spot.to_string()));
+        fields.put("position", self.step.position.map(|position| position.to_string()));
         fields.put("event", event);
         fields.put("detail", Some(detail).filter(|detail| !detail.is_empty()));
         if let Some((message, properties)) = self.step.message.as_ref().zip(self.properties.as_ref()) {
@@ -121,21 +121,21 @@ impl Row for Event {
     }
 }
 
-fn describe(what: &Happening) -> (&'static str, String) {
+fn describe(what: &TraceEvent) -> (&'static str, String) {
     match what {
-        Happening::Published => ("published", String::new()),
-        Happening::Refused => ("refused", "the queue is full".into()),
-        Happening::Duplicate => ("duplicate", "the queue has seen its message id".into()),
-        Happening::Delivered { consumer, redelivered } => {
+        TraceEvent::Published => ("published", String::new()),
+        TraceEvent::Refused => ("refused", "the queue is full".into()),
+        TraceEvent::Duplicate => ("duplicate", "the queue has seen its message id".into()),
+        TraceEvent::Delivered { consumer, redelivered } => {
             let again = if *redelivered { "again, " } else { "" };
             let to = if consumer.is_empty() { "to a client".into() } else { format!("to consumer '{consumer}'") };
             ("delivered", format!("{again}{to}"))
         }
-        Happening::Acked { automatically } => ("acked", if *automatically { "on delivery" } else { "" }.into()),
-        Happening::Requeued { asked: true } => ("requeued", "by its consumer".into()),
-        Happening::Requeued { asked: false } => ("requeued", "its consumer went away or timed out".into()),
-        Happening::Retrying { delay } => ("retrying", format!("in {delay} ms")),
-        Happening::Discarded { reason, exchange } => {
+        TraceEvent::Acked { automatically } => ("acked", if *automatically { "on delivery" } else { "" }.into()),
+        TraceEvent::Requeued { asked: true } => ("requeued", "by its consumer".into()),
+        TraceEvent::Requeued { asked: false } => ("requeued", "its consumer went away or timed out".into()),
+        TraceEvent::Retrying { delay } => ("retrying", format!("in {delay} ms")),
+        TraceEvent::Discarded { reason, exchange } => {
             let (event, why) = match reason.as_str() {
                 "rejected" => ("rejected", ""),
                 "expired" => ("expired", ""),
@@ -149,9 +149,9 @@ fn describe(what: &Happening) -> (&'static str, String) {
             };
             (event, format!("{why}{fate}"))
         }
-        Happening::DeadLettered { arrived: true } => ("dead_lettered", String::new()),
-        Happening::DeadLettered { arrived: false } => ("dropped", "no queue took the dead letter".into()),
-        Happening::Removed => ("removed", "deleted or moved by an operator".into()),
-        Happening::Purged { messages } => ("purged", format!("{messages} messages")),
+        TraceEvent::DeadLettered { arrived: true } => ("dead_lettered", String::new()),
+        TraceEvent::DeadLettered { arrived: false } => ("dropped", "no queue took the dead letter".into()),
+        TraceEvent::Removed => ("removed", "deleted or moved by an operator".into()),
+        TraceEvent::Purged { messages } => ("purged", format!("{messages} messages")),
     }
 }

@@ -1,6 +1,8 @@
 //! crossdock's own names for the figures of the whole broker and of each protocol.
 
-use crossdock_core::admin::{Census, ClusterReport, Count, GroupReport, Histogram, ProtocolReport, QueueReport};
+use crossdock_core::admin::{
+    ClusterReport, Count, GroupReport, Histogram, MetricsSnapshot, ProtocolReport, QueueReport,
+};
 use crossdock_core::topics::TopicReport;
 
 use super::objects;
@@ -44,7 +46,7 @@ pub(super) fn write(page: &mut Page<'_>, context: &Context, topics: Vec<TopicRep
     let listeners = context.node.listeners.read();
     // `mqtt/ssl` and `http/web-mqtt` both count as `mqtt`.
     let protocols = listeners.iter().filter_map(|it| it.protocol.trim_end_matches("/ssl").rsplit('-').next());
-    let census = admin.census(protocols.filter(|&name| name != "https"));
+    let census = admin.metrics_snapshot(protocols.filter(|&name| name != "https"));
     drop(listeners);
     write_node(page, context, &census);
     write_totals(page, &census);
@@ -54,7 +56,7 @@ pub(super) fn write(page: &mut Page<'_>, context: &Context, topics: Vec<TopicRep
     page.record(|| admin.run_collectors());
 }
 
-fn write_node(page: &mut Page<'_>, context: &Context, census: &Census) {
+fn write_node(page: &mut Page<'_>, context: &Context, census: &MetricsSnapshot) {
     let admin = context.broker.admin();
     let (node, process) = (admin.node(), admin.process());
     let identity = [("version", env!("CARGO_PKG_VERSION")), ("node", &context.node.name)];
@@ -87,7 +89,7 @@ fn write_cluster(page: &mut Page<'_>, cluster: ClusterReport) {
     page.table(&OF_RAFT_GROUPS, &cluster.groups.into_iter().map(row).collect::<Vec<_>>());
 }
 
-fn write_totals(page: &mut Page<'_>, census: &Census) {
+fn write_totals(page: &mut Page<'_>, census: &MetricsSnapshot) {
     let sum = |figure: fn(&QueueReport) -> u64| census.queues.iter().map(figure).sum::<u64>();
     for (name, help, value) in [
         ("crossdock_queues", "Queues and streams.", census.queues.len() as u64),

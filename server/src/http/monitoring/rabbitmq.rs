@@ -1,6 +1,6 @@
 //! The names of RabbitMQ's aggregated endpoint, which its Overview dashboard and common alerts use.
 
-use crossdock_core::admin::{Census, Count, ProtocolReport, QueueReport};
+use crossdock_core::admin::{Count, MetricsSnapshot, ProtocolReport, QueueReport};
 
 use super::objects;
 use super::page::Page;
@@ -11,7 +11,7 @@ const HELP: &str = "As in RabbitMQ.";
 
 pub(super) fn write(page: &mut Page<'_>, context: &Context) {
     let (admin, node) = (context.broker.admin(), &*context.node.name);
-    let (census, cluster) = (admin.census(["http"]), name_of_cluster(&admin, node));
+    let (census, cluster) = (admin.metrics_snapshot(["http"]), name_of_cluster(&admin, node));
     let identity = [("rabbitmq_node", node), ("rabbitmq_cluster", &cluster), ("rabbitmq_endpoint", "aggregated")];
     page.gauge("rabbitmq_identity_info", HELP, &identity, 1.0);
     let versions = [("rabbitmq_version", RABBITMQ_VERSION), ("erlang_version", "none")];
@@ -32,7 +32,7 @@ pub(super) fn write(page: &mut Page<'_>, context: &Context) {
     );
 }
 
-fn write_gauges(page: &mut Page<'_>, context: &Context, census: &Census) {
+fn write_gauges(page: &mut Page<'_>, context: &Context, census: &MetricsSnapshot) {
     let process = context.broker.admin().process();
     let queues = |figure: fn(&QueueReport) -> u64| Some(census.queues.iter().map(figure).sum());
     let protocols = |figure: fn(&ProtocolReport) -> u64| Some(census.protocols.iter().map(figure).sum());
@@ -60,7 +60,7 @@ fn write_gauges(page: &mut Page<'_>, context: &Context, census: &Census) {
     }
 }
 
-fn write_counters(page: &mut Page<'_>, Census { counters, churn, protocols, channels, .. }: &Census) {
+fn write_counters(page: &mut Page<'_>, MetricsSnapshot { counters, churn, protocols, channels, .. }: &MetricsSnapshot) {
     let count = |what| protocols.iter().map(|protocol| protocol.count(what)).sum::<u64>();
     for (name, value) in [
         ("rabbitmq_global_messages_received_total", protocols.iter().flat_map(|it| &it.sizes.counts).sum()),
