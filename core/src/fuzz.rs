@@ -1,16 +1,17 @@
 //! Ways into the core's private parsers, for the targets in `fuzz/`. Only a build for fuzzing has them.
 
-use crate::message::native::Native;
-use crate::message::{Dialect, Message, record};
-use crate::shard::{Command, QueueId, QueueState};
-use crate::{cluster, codec, store};
+use crate::shard::{Command, QueueState};
+use crate::store::fuzz_frame;
+use crate::types::codec;
+use crate::types::ids::QueueId;
+use crate::types::message::{Dialect, Message, Native, record};
 
 /// All that is read from a shard's files. Checksums are put right first, or nothing would get past them.
 pub fn log(bytes: &[u8]) {
     let mut sealed = bytes.to_vec();
     codec::seal(&mut sealed);
     drop(QueueState::decode(&sealed));
-    if let Some(mut commands) = store::fuzz_frame(bytes).as_deref() {
+    if let Some(mut commands) = fuzz_frame(bytes).as_deref() {
         while let Ok((command, rest)) = codec::decode_next::<(QueueId, Command)>(commands) {
             assert!(codec::decode::<(QueueId, Command)>(&codec::encode(&command)).is_ok_and(|again| again == command));
             commands = rest;
@@ -29,7 +30,7 @@ pub fn log(bytes: &[u8]) {
 
 /// What one node's core says to another's.
 pub fn relay(bytes: &[u8]) {
-    cluster::relay::fuzz_frame(bytes).iter().for_each(read);
+    crate::broker::cluster::fuzz_frame(bytes).iter().for_each(read);
 }
 
 fn read(message: &Message) {

@@ -3,58 +3,49 @@
 //! Start a [`Broker`], and open a [`Client`] for each connection. An [`Adapter`] translates between a protocol and
 //! that client.
 
-mod access;
 mod adapter;
-pub mod admin;
-mod audit;
+mod api;
 mod broker;
-mod call;
-pub mod check;
-mod client;
-#[doc(hidden)]
-pub mod cluster;
-mod codec;
-mod duty;
 mod engine;
-mod error;
 mod filter;
-mod forward;
 #[cfg(fuzzing)]
 pub mod fuzz;
-mod housekeeping;
-mod incident_log;
-pub mod inspect;
-mod kept;
-mod ledger;
-mod message;
-mod meters;
-mod options;
 mod route;
 mod shard;
-mod shards;
 #[cfg(test)]
 mod simulation;
-mod stats;
 mod store;
-mod time;
-pub mod topics;
-mod topology;
-mod wire;
+mod types;
 
-pub use self::access::Identity;
-pub use self::adapter::{Adapter, Connection, Peer, Transport};
-pub use self::audit::AuditLog;
+pub use self::adapter::io::{Input, Output};
+pub use self::adapter::{Adapter, Connection};
+pub use self::api::client::Client;
+pub use self::api::client::channel::Channel;
+pub use self::api::client::consume::ConsumeOptions;
+pub use self::api::client::publish::Routed;
+pub use self::api::client::transaction::{Committed, Transaction};
+pub use self::api::client::will::Will;
+pub use self::api::{admin, check, inspect, topics};
 pub use self::broker::Broker;
-pub use self::client::{
-    Channel, ChannelState, Client, ClientInfo, Committed, ConsumeOptions, ConsumerId, Delivery, Event, Fetched, Lease,
-    Outcome, Routed, SharedCredit, Transaction, Will,
-};
-pub use self::error::{Error, ErrorKind, Resource, Result};
-pub use self::kept::retained::Retained;
-pub use self::ledger::SeqMap;
-pub use self::message::{Annotations, Dialect, DialectId, Draft, Message, Parts, Properties, Table, Value};
-pub use self::meters::Collector;
-pub use self::options::Options;
-pub use self::stats::{ConsumerStats, Counters, QueueStats};
-pub use self::topology::{Binding, DeleteIf, Destination, ExchangeSpec, QueueSpec, QueueStatus};
-pub use self::wire::{Input, Output};
+pub use self::broker::audit::AuditLog;
+pub use self::broker::auth::Identity;
+#[doc(hidden)]
+pub use self::broker::cluster;
+pub use self::broker::meters::Collector;
+pub use self::broker::mqtt::retained::Retained;
+pub use self::broker::sessions::ClientInfo;
+pub use self::broker::sessions::channel::ChannelState;
+pub use self::types::credit::SharedCredit;
+pub use self::types::delivery::{Delivery, Event, Fetched, Lease, Outcome};
+pub use self::types::error::{Error, ErrorKind, Resource, Result};
+pub use self::types::ids::ConsumerId;
+pub use self::types::message::annotations::Annotations;
+pub use self::types::message::dialect::{Dialect, DialectId};
+pub use self::types::message::properties::Properties;
+pub use self::types::message::record::{Draft, Message, Parts};
+pub use self::types::message::value::{Table, Value};
+pub use self::types::options::Options;
+pub use self::types::peer::{Peer, Transport};
+pub use self::types::seq_map::SeqMap;
+pub use self::types::spec::{Binding, DeleteIf, Destination, ExchangeSpec, QueueSpec, QueueStatus};
+pub use self::types::stats::{ConsumerStats, Counters, QueueStats};

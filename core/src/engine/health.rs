@@ -1,9 +1,10 @@
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use tokio::sync::{Notify, watch};
 
-use crate::meters::Buckets;
 use crate::store::Disk;
+use crate::types::histogram::Buckets;
 
 const OWN: u8 = 1;
 const OTHER: u8 = 2;

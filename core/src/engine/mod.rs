@@ -1,15 +1,11 @@
 //! A shard at work: its lock, its files, and the workers that move data between the two.
 
-mod bell;
-mod checkpointer;
+mod browse;
 mod health;
-mod indexer;
-mod look;
 mod reads;
 mod replica;
-mod scan;
+mod rows;
 mod workers;
-mod writer;
 
 use std::io;
 use std::sync::Arc;
@@ -18,18 +14,19 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use self::bell::Signal;
-#[cfg(test)]
-pub(crate) use self::checkpointer::Checkpointer;
 pub(crate) use self::health::Health;
 pub(crate) use self::workers::Workers;
-pub(crate) use self::writer::LogWriter;
-use crate::error::{Error, Result};
-use crate::message::Dialects;
-use crate::options::Options;
+#[cfg(test)]
+pub(crate) use self::workers::checkpointer::Checkpointer;
+use self::workers::signal::Signal;
+#[cfg(test)]
+pub(crate) use self::workers::writer::LogWriter;
 use crate::shard::{Limits, Position, Shard};
-use crate::store::{self, Folder, Store};
-use crate::time::Clock;
+use crate::store::{Folder, Store, recover_shard};
+use crate::types::error::{Error, Result};
+use crate::types::message::Dialects;
+use crate::types::options::Options;
+use crate::types::time::Clock;
 
 /// What all shards of a broker share.
 #[derive(Clone)]
@@ -65,7 +62,7 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub(crate) fn open(folder: Folder, number: u8, limits: Limits, environment: Environment) -> io::Result<Self> {
-        Ok(Self::new(store::recover(folder, number, limits, environment.clock.read())?, limits, environment))
+        Ok(Self::new(recover_shard(folder, number, limits, environment.clock.read())?, limits, environment))
     }
 
     pub(crate) fn new((store, mut shard): (Store, Shard), limits: Limits, environment: Environment) -> Self {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::io;
 
 use super::Engine;
-use crate::shard::{QueueId, QueueKey, Seq};
-use crate::time::Timestamp;
+use crate::types::ids::{QueueId, QueueKey, Seq};
+use crate::types::time::Timestamp;
 
 const SMALLEST_READ_AHEAD: usize = 16 << 10;
 const LARGEST_READ_AHEAD: usize = 1 << 20;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::like::Pattern;
 use super::scalar::{Arithmetic, Scalar};
-use crate::message::Value;
+use crate::types::message::Value;
 
 /// `None` is SQL's unknown.
 type Truth = Option<bool>;

@@ -1,6 +1,7 @@
 //! sqlparser's tree to our own, which is shallow and tells conditions from values.
 
-use sqlparser::ast::{self, BinaryOperator, Expr, InTarget, UnaryOperator};
+use sqlparser::ast;
+use sqlparser::ast::{BinaryOperator, Expr, InTarget, UnaryOperator};
 
 use super::condition::{Comparison, Condition, Operand, TextTest};
 use super::like::Pattern;

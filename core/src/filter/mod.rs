@@ -22,8 +22,8 @@ mod tests;
 use std::{fmt, panic, thread};
 
 use self::condition::Condition;
-use crate::message::Value;
-use crate::topics::TAG;
+use crate::types::message::Value;
+use crate::types::topic::TAG;
 
 /// In bytes. This also bounds the parser's tree for a chain such as `a OR b OR ...`, which is dropped recursively.
 const MAX_LENGTH: usize = 4096;

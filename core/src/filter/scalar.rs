@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use crate::message::Value;
+use crate::types::message::Value;
 
 #[derive(Clone)]
 pub(super) enum Scalar {

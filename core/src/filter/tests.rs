@@ -1,7 +1,7 @@
 use fastrand::Rng;
 
 use super::{Filter, MAX_DEPTH, MAX_LENGTH};
-use crate::message::{Table, Value};
+use crate::types::message::{Table, Value};
 
 fn selects(text: &str, headers: &Table) -> bool {
     let filter = Filter::parse(text).unwrap_or_else(|error| panic!("{text}: {error}"));

@@ -1,4 +1,4 @@
-use crate::message::{Table, Value};
+use crate::types::message::{Table, Value};
 
 /// The condition of a binding on a headers exchange.
 #[derive(PartialEq, Eq, Hash)]

@@ -10,9 +10,10 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 use twox_hash::XxHash3_64;
 
-pub(crate) use self::headers::HeaderMatch;
-pub(crate) use self::trie::{Trie, Walk};
-use crate::message::{Table, Value};
+use self::headers::HeaderMatch;
+use self::trie::Trie;
+pub(crate) use self::trie::Walk;
+use crate::types::message::{Table, Value};
 
 /// The far end of a binding, by its place in the topology.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

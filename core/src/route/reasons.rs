@@ -1,7 +1,8 @@
 //! Saying in words why a binding matches a message, or does not.
 
-use super::{HashOn, HeaderMatch, Matcher, MessageFields};
-use crate::message::Table;
+use super::headers::HeaderMatch;
+use super::{HashOn, Matcher, MessageFields};
+use crate::types::message::Table;
 
 impl Matcher {
     /// One of the same kind, without bindings.

@@ -4,20 +4,22 @@ use std::task::Waker;
 
 use smallvec::SmallVec;
 
-use super::ShardClock;
-use super::cache::{ReadAhead, Span, WriteCache};
 use super::consumer::Consumers;
-use super::incidents::Incidents;
-use super::journal::Journal;
-use super::loading::LoadRequest;
-use super::reservation::PendingBound;
-use super::rows::Rows;
-use super::schedule::Schedule;
-use super::tap::Tracer;
-use super::timers::{TimerLoad, TimerRunKey};
-use super::{Position, QueueConfig, QueueId, QueueKey, Seq};
-use crate::client::Mailbox;
-use crate::time::Timestamp;
+use super::inspect::incidents::Incidents;
+use super::inspect::trace::Tracer;
+use super::log::cache::{ReadAhead, Span, WriteCache};
+use super::log::entry::Position;
+use super::log::journal::Journal;
+use super::log::loading::LoadRequest;
+use super::log::rows::Rows;
+use super::reader::reservation::PendingBound;
+use super::time::clock::ShardClock;
+use super::time::schedule::Schedule;
+use super::time::timers::{TimerLoad, TimerRunKey};
+use crate::types::ids::{QueueId, QueueKey, Seq};
+use crate::types::mailbox::Mailbox;
+use crate::types::queue_config::QueueConfig;
+use crate::types::time::Timestamp;
 
 /// The sizes that bound a shard's memory. Tests shrink them to reach every path with few messages.
 #[derive(Clone, Copy, Debug)]

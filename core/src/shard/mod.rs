@@ -3,47 +3,15 @@
 //! It is a state machine without I/O or a clock. A caller calls [`Shard::begin`] with the time, then any of the other
 //! methods, then [`Shard::finish`], and carries out the [`Effects`] once it has released the lock.
 
-mod admit;
-mod appetite;
-mod cache;
-mod clock;
-mod command;
 mod consumer;
 mod context;
-mod damage;
-mod dedup;
-mod dispatch;
-mod entry;
-mod exit;
-mod expiry;
-mod express;
-mod glance;
-mod incidents;
-mod journal;
-mod keys;
-mod lane;
-mod loading;
-mod membership;
-mod mend;
-mod progress;
+mod inspect;
+mod log;
 mod queue;
 mod queues;
 mod reader;
-mod replication;
-mod report;
-mod reservation;
-mod rows;
-mod schedule;
-mod seqs;
-mod settings;
-mod settle;
-mod snapshot;
-mod stream;
-mod tap;
-mod timers;
+mod time;
 mod topic;
-mod track;
-mod writing;
 
 use std::mem;
 use std::sync::Arc;
@@ -51,35 +19,35 @@ use std::task::Waker;
 
 use smallvec::SmallVec;
 
-pub(crate) use self::admit::{Publish, PublishStatus, Publishes, UNCONFIRMED};
-pub(crate) use self::clock::{DATE, ShardClock};
-pub(crate) use self::command::Command;
-pub(crate) use self::consumer::{Cancel, ClientId, ConsumerConfig};
-use self::context::Context;
-pub(crate) use self::context::{Limits, Wakeups};
-use self::entry::{ByteCounts, MAIN};
-pub(crate) use self::entry::{Entry, LaneId, MessageRef, Position, QueueId, QueueKey, ReaderId, Seq};
-pub(crate) use self::exit::FORWARDER;
-pub(crate) use self::glance::BrowsePlan;
-pub(crate) use self::incidents::{Cause, Incident};
-pub(crate) use self::journal::{Frame, Journal, WriterState};
-pub(crate) use self::loading::{LoadItem, LoadKind, LoadRequest};
-pub(crate) use self::mend::GapState;
-pub(crate) use self::progress::AckState;
-use self::queue::Queue;
+pub(crate) use self::consumer::{Cancel, ConsumerConfig};
+pub(crate) use self::context::Limits;
+use self::context::{Context, Wakeups};
+pub(crate) use self::inspect::browse::BrowsePlan;
+pub(crate) use self::inspect::incidents::{Cause, Incident};
+pub(crate) use self::log::checkpoint::{CheckpointMeta, QueueState, SavedQueue, Snapshot};
+pub(crate) use self::log::command::Command;
+pub(crate) use self::log::entry::{Entry, Position, ReaderId};
+use self::log::journal::Journal;
+pub(crate) use self::log::journal::{FRAME_HEADER_LEN, Frame, SEGMENT_HEADER_LEN, WriterState};
+pub(crate) use self::log::loading::{LoadItem, LoadKind, LoadRequest};
+pub(crate) use self::log::repair::GapState;
+pub(crate) use self::log::replication::ReplicationCursor;
+pub(crate) use self::log::rows::scan::{Generation, ScanBudget};
+pub(crate) use self::queue::publish::{Publish, PublishStatus, Publishes, UNCONFIRMED};
+pub(crate) use self::queue::stream::{StreamOptions, StreamStart};
 use self::queues::Queues;
 pub(crate) use self::queues::{CATALOG, RESERVED};
-pub(crate) use self::replication::ReplicationCursor;
-pub(crate) use self::rows::scan::{Generation, ScanBudget};
-pub(crate) use self::settings::{DeadLetterRoute, Overflow, QueueConfig, QueueKind};
-pub(crate) use self::snapshot::{CheckpointMeta, QueueState, SavedQueue, Snapshot};
-pub(crate) use self::stream::{StreamOptions, StreamStart};
-pub(crate) use self::timers::{SavedTimers, Timer, TimerRunKey};
-pub(crate) use self::topic::{
-    DELAYED, GroupConfig, HALF, Hold, PendingState, Placed, PollRequest, PolledMessage, TopicBatch, TopicRecord,
-};
-use crate::client::Mailbox;
-use crate::time::{Millis, NEVER, Now, Timestamp};
+pub(crate) use self::reader::ack_state::AckState;
+pub(crate) use self::time::clock::DATE;
+pub(crate) use self::time::timers::{SavedTimers, Timer, TimerRunKey};
+pub(crate) use self::topic::intake::{Hold, Placed, TopicBatch, TopicRecord};
+pub(crate) use self::topic::pending::PendingState;
+pub(crate) use self::topic::polls::{PollRequest, PolledMessage};
+pub(crate) use self::topic::{DELAYED, GroupConfig, HALF};
+use crate::types::ids::QueueId;
+use crate::types::mailbox::Mailbox;
+use crate::types::queue_config::QueueConfig;
+use crate::types::time::{Millis, NEVER, Now, Timestamp};
 
 /// How often consumer timeouts are checked and idle caches let go.
 const SWEEP_EVERY: Millis = 500;

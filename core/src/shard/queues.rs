@@ -5,7 +5,11 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::{Command, Queue, QueueConfig, QueueId, QueueKey, Shard};
+use super::Shard;
+use super::log::command::Command;
+use super::queue::Queue;
+use crate::types::ids::{QueueId, QueueKey};
+use crate::types::queue_config::QueueConfig;
 
 /// Owns the rows that hold the broker's topology. No queue has this id.
 pub(crate) const CATALOG: QueueId = 0;

@@ -4,9 +4,14 @@ use std::time::Duration;
 
 use super::machine::Machine;
 use super::time::Time;
-use crate::store::fake::FakeDisk;
-use crate::topics::{Labels, Outgoing, Poll, Subscription};
-use crate::{Client, Draft, Properties, QueueSpec};
+use crate::api::client::Client;
+use crate::api::topics::groups::Subscription;
+use crate::api::topics::send::Outgoing;
+use crate::broker::rpc::topic::receive::Poll;
+use crate::store::FakeDisk;
+use crate::types::message::{Draft, Properties};
+use crate::types::spec::QueueSpec;
+use crate::types::topic::Labels;
 
 const MINUTE: u64 = 60_000;
 const HOUR: i64 = 3_600_000;

@@ -6,13 +6,18 @@ use std::task::{Context, Poll, Waker};
 use tokio::runtime::{Builder, Runtime};
 
 use super::time::Time;
+use crate::api::client::Client;
+use crate::broker::Broker;
+use crate::broker::forwarder::Forwarder;
+use crate::broker::sessions::ClientInfo;
 use crate::engine::{Checkpointer, Engine, Environment, Health, LogWriter};
-use crate::forward::Forwarder;
-use crate::message::Dialects;
 use crate::shard::{Limits, Snapshot};
-use crate::store::fake::FakeDisk;
-use crate::store::{Disk, Folder};
-use crate::{Broker, Client, ClientInfo, Event, Options, Peer};
+use crate::store::{Disk, FakeDisk, Folder};
+use crate::types::delivery::Event;
+use crate::types::message::Dialects;
+use crate::types::options::Options;
+use crate::types::peer::Peer;
+use crate::types::stats::QueueStats;
 
 /// So small that a few hundred messages reach every path.
 pub(super) const TINY: Limits = Limits {
@@ -108,7 +113,7 @@ impl Machine {
         self.broker.open(identity, "/", ClientInfo::new("simulation", peer)).unwrap()
     }
 
-    pub(super) fn stats(&self, queue: &str) -> crate::stats::QueueStats {
+    pub(super) fn stats(&self, queue: &str) -> QueueStats {
         let place = self.broker.0.vhost("/").unwrap().read().queue(queue).unwrap().place;
         self.broker.0.shards.queue_stats(place)
     }
@@ -183,7 +188,7 @@ impl Machine {
     }
 
     /// Runs the workers until a client's call has succeeded.
-    pub(super) fn drive<T>(&mut self, call: impl Future<Output = crate::Result<T>>) -> io::Result<T> {
+    pub(super) fn drive<T>(&mut self, call: impl Future<Output = crate::types::error::Result<T>>) -> io::Result<T> {
         self.attempt(call)?.map_err(io::Error::other)
     }
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Delivery, Table, Value};
+use crate::types::delivery::Delivery;
+use crate::types::message::{Table, Value};
 
 pub(super) type Id = u64;
 

@@ -7,8 +7,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use super::machine::TINY;
 use super::model::Kind;
 use super::run::{Fault, IN_TRANSACTIONS, Reached, Run, World};
-use super::topic;
-use crate::store::fake::FakeDisk;
+use super::topic::NAME;
+use crate::store::FakeDisk;
 
 type Simulation = fn(&mut World, u8);
 
@@ -50,7 +50,7 @@ fn nothing_confirmed_is_lost_wherever_the_power_fails() {
             run.drain().unwrap();
             assert_all_came(&run, shards);
 
-            for stream in [&Kind::Stream.queue(false), topic::NAME] {
+            for stream in [&Kind::Stream.queue(false), NAME] {
                 run.machine.drive(run.client.delete_queue(stream, Default::default())).unwrap();
             }
             (0..2).try_for_each(|_| run.machine.checkpoint()).unwrap();

@@ -6,12 +6,14 @@ use std::io;
 use super::machine::{FREE_FLOOR, Job, Machine, events};
 use super::model::{Id, Kind, Model, body};
 use super::time::Time;
-use super::topic::{self, TopicModel};
-use crate::store::fake::FakeDisk;
-use crate::{
-    Binding, Client, ConsumeOptions, ConsumerId, Destination, Draft, Event, ExchangeSpec, Lease, Outcome, Properties,
-    QueueSpec, Transaction, Value,
-};
+use super::topic;
+use super::topic::TopicModel;
+use crate::api::client::{Client, ConsumeOptions, Transaction};
+use crate::store::FakeDisk;
+use crate::types::delivery::{Event, Lease, Outcome};
+use crate::types::ids::ConsumerId;
+use crate::types::message::{Draft, Properties, Value};
+use crate::types::spec::{Binding, Destination, ExchangeSpec, QueueSpec};
 
 const FANNED_OUT: [Kind; 3] = [Kind::Plain, Kind::Scratch, Kind::Stream];
 pub(super) const IN_TRANSACTIONS: [Kind; 2] = [Kind::Ranked, Kind::Stream];

@@ -1,8 +1,11 @@
 //! Single stories about the disk that random runs do not tell.
 
 use super::machine::{Job, Machine, TINY, events};
-use crate::store::fake::FakeDisk;
-use crate::{Client, Draft, Event, QueueSpec};
+use crate::api::client::Client;
+use crate::store::FakeDisk;
+use crate::types::delivery::Event;
+use crate::types::message::Draft;
+use crate::types::spec::QueueSpec;
 
 fn start(disk: &FakeDisk) -> std::io::Result<(Machine, Client)> {
     let mut machine = Machine::start(disk, &Default::default(), 1)?;

@@ -1,9 +1,10 @@
 //! The simulation's clocks: real time, which the model counts in, and a wall clock that can be wrong.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU64};
 
-use crate::time::{Clock, Now};
+use crate::types::time::{Clock, Now};
 
 /// Late enough for the wall clock to step back by years.
 const START: u64 = 1 << 40;

@@ -7,8 +7,12 @@ use std::time::Duration;
 use super::machine::Machine;
 use super::model::{Id, body, id_in};
 use super::run::{Run, World};
-use crate::topics::{Half, Labels, Outgoing, Poll, Receipt, Resolution, RetryPolicy, Sent, Subscription};
-use crate::{Client, Properties};
+use crate::api::client::Client;
+use crate::api::topics::groups::Subscription;
+use crate::api::topics::send::{Half, Outgoing, Sent};
+use crate::broker::rpc::topic::receive::Poll;
+use crate::types::message::Properties;
+use crate::types::topic::{Labels, Receipt, Resolution, RetryPolicy};
 
 pub(super) const NAME: &str = "events";
 const GROUP: &str = "workers";

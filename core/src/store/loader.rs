@@ -8,9 +8,9 @@ use bytes::Bytes;
 
 use super::index::{RUNS, Run};
 use super::{Store, damaged};
-use crate::message::{Dialects, Message, record};
 use crate::shard::{LoadItem, LoadKind, LoadRequest};
-use crate::topics;
+use crate::types::message::{Dialects, Message, record};
+use crate::types::topic::filtered_value;
 
 /// Records this close are fetched with one read.
 const NEAR: u32 = 2048;
@@ -44,7 +44,7 @@ impl Store {
         }
         let Some(filter) = &load.filter else { return };
         for (seq, message) in load.items.iter().map_while(|item| Some((item.seq, item.message.as_ref()?))) {
-            if !filter.matches(&|name| topics::filtered_value(message, (load.queue.id, seq), name, dialects)) {
+            if !filter.matches(&|name| filtered_value(message, (load.queue.id, seq), name, dialects)) {
                 load.rejected.push(seq);
             }
             load.filtered_below += 1;

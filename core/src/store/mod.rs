@@ -1,48 +1,35 @@
 //! A shard's files: the segments of its log, and the index that checkpoints write. `docs/storage.md` has the formats.
 
-mod copy;
+mod backup;
+mod browse;
+mod data_dir;
 mod disk;
-#[cfg(test)]
-pub(crate) mod fake;
-mod folder;
-mod frame;
 mod index;
 mod loader;
-mod migrate;
-mod os;
-mod overlay;
-mod pack;
-mod reclaim;
+mod log;
 mod recover;
+mod repair;
 mod replica;
-mod root;
-mod salvage;
-mod save;
-mod scan;
-mod segments;
-mod sight;
-mod terms;
-mod timers;
-mod writer;
 
 use std::io;
 
+pub(crate) use self::browse::BrowsedEntry;
+pub(crate) use self::data_dir::Root;
 pub(crate) use self::disk::Disk;
-pub(crate) use self::folder::Folder;
-#[cfg(fuzzing)]
-pub(crate) use self::frame::fuzz_frame;
-pub(crate) use self::frame::{FRAME_HEADER_LEN, SEGMENT_HEADER_LEN};
+#[cfg(test)]
+pub(crate) use self::disk::fake::FakeDisk;
+pub(crate) use self::disk::folder::Folder;
 pub(crate) use self::index::Index;
-pub(crate) use self::reclaim::Reclaimer;
-pub(crate) use self::recover::recover;
+pub(crate) use self::index::search_terms::NewSearchTerms;
+#[cfg(fuzzing)]
+pub(crate) use self::log::frame::fuzz_frame;
+pub(crate) use self::log::reclaim::Reclaimer;
+pub(crate) use self::log::segments::OPEN_FILES;
+use self::log::segments::Segments;
+pub(crate) use self::log::writer::Writer;
+pub(crate) use self::recover::recover_shard;
+pub(crate) use self::repair::Repair;
 pub(crate) use self::replica::recover_replica;
-pub(crate) use self::root::Root;
-pub(crate) use self::salvage::Repair;
-pub(crate) use self::segments::OPEN_FILES;
-use self::segments::Segments;
-pub(crate) use self::sight::BrowsedEntry;
-pub(crate) use self::terms::NewSearchTerms;
-pub(crate) use self::writer::Writer;
 
 /// Every stored file carries this. A release that stores anything differently raises it, and reads all older ones.
 const FORMAT: u32 = 2;

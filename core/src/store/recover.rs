@@ -4,15 +4,18 @@ use std::io;
 use std::sync::Arc;
 
 use super::disk::File;
-use super::frame::{self, SegmentHeader};
-use super::segments::{self, log_name};
-use super::{Folder, Index, SEGMENT_HEADER_LEN, Store, damaged};
-use crate::codec;
-use crate::shard::{CheckpointMeta, Limits, Position, Shard};
-use crate::time::Now;
+use super::disk::folder::Folder;
+use super::index::{CLOCK, Index};
+use super::log::frame::{Decoded, SegmentHeader};
+use super::log::segments::log_name;
+use super::log::{frame, segments};
+use super::{Store, damaged};
+use crate::shard::{CheckpointMeta, Limits, Position, SEGMENT_HEADER_LEN, Shard};
+use crate::types::codec;
+use crate::types::time::Now;
 
 /// The shard's journal ends where the log does, and all of that is synced.
-pub(crate) fn recover(folder: Folder, number: u8, limits: Limits, now: Now) -> io::Result<(Store, Shard)> {
+pub(crate) fn recover_shard(folder: Folder, number: u8, limits: Limits, now: Now) -> io::Result<(Store, Shard)> {
     let segments: Vec<u32> = segments::list(&folder)?.into_keys().collect();
     if !segments.is_empty() && !Index::exists(&folder)? {
         return Err(folder.name_in_error("", damaged("it has log segments but no index")));
@@ -51,7 +54,7 @@ pub(super) fn restore(
     let mark: CheckpointMeta = index.meta("mark")?;
     let mut shard = Shard::new(number, durable, mark, index.first_timers()?, limits);
     shard.begin(now);
-    if let Some(anchor) = index.find_meta(super::index::CLOCK)? {
+    if let Some(anchor) = index.find_meta(CLOCK)? {
         shard.resume_clock(anchor);
     }
     index.each_queue(|id, state, ids| shard.restore(id, state, ids))?;
@@ -87,7 +90,7 @@ impl Tail {
         Ok(Self { file, salt: header.salt, start, bytes })
     }
 
-    fn frame_at(&self, at: usize) -> Option<frame::Decoded<'_>> {
+    fn frame_at(&self, at: usize) -> Option<Decoded<'_>> {
         frame::decode(&self.bytes[at..], self.start.plus(at).offset(), self.salt)
     }
 

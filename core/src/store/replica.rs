@@ -3,11 +3,13 @@
 use std::path::Path;
 use std::{fs, io};
 
-use super::index::NAME as INDEX;
-use super::segments::{self, log_name, pack_name};
-use super::{Folder, Index, Store, recover};
+use super::disk::folder::Folder;
+use super::index::{Index, NAME as INDEX};
+use super::log::segments;
+use super::log::segments::{log_name, pack_name};
+use super::{Store, recover};
 use crate::shard::{CheckpointMeta, Limits, ReplicationCursor, Shard};
-use crate::time::Now;
+use crate::types::time::Now;
 
 pub(super) const REPLICATION_CURSOR: &str = "lineage";
 

@@ -146,6 +146,6 @@ fn add_properties(broker: &Broker, from: &crossdock_core::Delivery, delivery: &m
 
 pub(super) fn stored(broker: &Broker, from: &Stored) -> StoredMessage {
     let mut message = Message::bare(&from.message);
-    message.set_properties(from.properties(broker));
+    message.set_properties(broker.stored_properties(from));
     StoredMessage { message: Some(message), offset: from.offset, arrived_at: time::from_millis(from.arrived_at) }
 }

@@ -141,7 +141,7 @@ fn inflate(packed: &[u8], room: usize) -> Result<Bytes> {
 
 /// The caller adds what belongs to a delivery.
 pub(super) fn write(stored: &Stored, topic: &Resource, broker: &Broker) -> (Message, SystemProperties) {
-    let mut properties = stored.properties(broker);
+    let mut properties = broker.stored_properties(stored);
     let labels = Labels::detach(&mut properties);
     let body = stored.message.body();
     let mut system = SystemProperties {

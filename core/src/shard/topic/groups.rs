@@ -2,15 +2,20 @@
 
 use std::sync::Arc;
 
-use super::{GroupConfig, HALF, PollRequest, TopicBatch, TopicCommand};
-use crate::error::{Error, Resource, Result};
+use super::intake::TopicBatch;
+use super::polls::PollRequest;
+use super::{GroupConfig, HALF, TopicCommand};
 use crate::filter::Filter;
+use crate::shard::Shard;
+use crate::shard::context::Context;
+use crate::shard::log::entry::{MAIN, ReaderId};
+use crate::shard::queue::Queue;
+use crate::shard::queue::stream::{StreamOptions, StreamStart};
 use crate::shard::reader::ReaderRole;
-use crate::shard::{
-    Context, DeadLetterRoute, LaneId, MAIN, Queue, QueueConfig, QueueKey, ReaderId, Seq, Shard, StreamOptions,
-    StreamStart,
-};
-use crate::topics::{dead_letter_topic, undecided_topic};
+use crate::types::error::{Error, Resource, Result};
+use crate::types::ids::{LaneId, QueueKey, Seq};
+use crate::types::names::{dead_letter_topic, undecided_topic};
+use crate::types::queue_config::{DeadLetterRoute, QueueConfig};
 
 /// Each is looked at whenever its topic is served.
 const MAX_GROUPS: usize = 10_000;

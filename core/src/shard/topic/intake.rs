@@ -5,11 +5,16 @@ use std::num::NonZeroU64;
 use serde::{Deserialize, Serialize};
 
 use super::{DELAYED, HALF};
-use crate::shard::cache::Span;
-use crate::shard::{
-    Command, Context, DATE, Entry, LaneId, MAIN, Position, Publish, Queue, QueueKey, Seq, Shard, UNCONFIRMED,
-};
-use crate::time::{Millis, Timestamp};
+use crate::shard::Shard;
+use crate::shard::context::Context;
+use crate::shard::log::cache::Span;
+use crate::shard::log::command::Command;
+use crate::shard::log::entry::{Entry, MAIN, Position};
+use crate::shard::queue::Queue;
+use crate::shard::queue::publish::{Publish, UNCONFIRMED};
+use crate::shard::time::clock::DATE;
+use crate::types::ids::{LaneId, QueueKey, Seq};
+use crate::types::time::{Millis, Timestamp};
 
 /// Messages for one topic, in the form in which they are logged.
 #[derive(Default, Serialize, Deserialize)]

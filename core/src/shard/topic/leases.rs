@@ -1,12 +1,17 @@
 //! What becomes of a message that a group was given.
 
-use crate::error::Result;
-use crate::inspect::TraceEvent;
-use crate::message::Reason;
-use crate::shard::{Command, Context, HALF, MAIN, MessageRef, Queue, QueueKey, ReaderId, Shard};
-use crate::time::{Millis, millis};
-use crate::topics::receive::LONGEST_INVISIBLE;
-use crate::topics::{Receipt, Resolution};
+use super::HALF;
+use crate::shard::Shard;
+use crate::shard::context::Context;
+use crate::shard::log::command::Command;
+use crate::shard::log::entry::{MAIN, ReaderId};
+use crate::shard::queue::Queue;
+use crate::types::error::Result;
+use crate::types::ids::{MessageRef, QueueKey};
+use crate::types::inspect::TraceEvent;
+use crate::types::message::Reason;
+use crate::types::time::{Millis, millis};
+use crate::types::topic::{LONGEST_INVISIBLE, Receipt, Resolution};
 
 impl Shard {
     /// Returns for each receipt whether it was still good.

@@ -4,29 +4,32 @@
 //! main reader, and get their offsets when they are released.
 
 mod groups;
-mod intake;
+pub(super) mod intake;
 mod leases;
-mod parking;
-mod polls;
-mod report;
+pub(super) mod pending;
+pub(super) mod polls;
+mod stats;
 
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::intake::{Hold, Placed, TopicBatch, TopicRecord};
-pub(crate) use self::parking::PendingState;
+use self::pending::MAX_CHECKS;
 use self::polls::Polls;
-pub(crate) use self::polls::{PollRequest, PolledMessage};
-use super::progress::AckState;
-use super::queue::DeadLetterBuffer;
+use super::Shard;
+use super::context::Context;
+use super::inspect::incidents::Cause;
+use super::log::command::Command;
+use super::log::entry::{MAIN, ReaderId};
+use super::queue::seqs::{Counts, Seqs};
+use super::queue::{DeadLetterBuffer, Queue};
 use super::reader::Reader;
-use super::seqs::{Counts, Seqs};
-use super::timers::Timer;
-use super::track::DeliveryState;
-use super::{Command, Context, LaneId, MAIN, MessageRef, Queue, QueueKey, ReaderId, Seq, Shard};
-use crate::message::Reason;
-use crate::time::Timestamp;
-use crate::topics::RetryPolicy;
+use super::reader::ack_state::AckState;
+use super::reader::delivery_state::DeliveryState;
+use super::time::timers::Timer;
+use crate::types::ids::{LaneId, MessageRef, QueueKey, Seq};
+use crate::types::message::Reason;
+use crate::types::time::Timestamp;
+use crate::types::topic::RetryPolicy;
 
 pub(crate) const DELAYED: LaneId = 1;
 pub(crate) const HALF: LaneId = 2;
@@ -301,7 +304,7 @@ impl Queue {
                 self.log_topic_command(TopicCommand::Withdraw { lane_id: HALF, seq: slot.seq }, cx);
                 self.dead_letters.line.push_back((slot, reason));
                 self.counters.undecided += 1;
-                self.report(MAIN, super::Cause::Undecided, 1, cx);
+                self.report(MAIN, Cause::Undecided, 1, cx);
             }
             (None, _) => return false,
         }
@@ -312,7 +315,7 @@ impl Queue {
     pub(super) fn is_exhausted(&self, reader: ReaderId, slot: MessageRef) -> bool {
         let limit = match (&self.reader(reader).group, slot.lane_id) {
             (Some(group), _) => group.rules.policy.max_attempts,
-            (None, HALF) => parking::MAX_CHECKS,
+            (None, HALF) => MAX_CHECKS,
             (None, _) => return false,
         };
         self.delivery_state(reader, slot.lane_id).acks.attempts.get(slot.seq) >= limit

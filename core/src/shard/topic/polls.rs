@@ -3,16 +3,19 @@
 use std::collections::VecDeque;
 use std::mem;
 
+use futures_channel::oneshot;
 use serde::{Deserialize, Serialize};
-use tokio::sync::oneshot;
 
 use super::TopicCommand;
-use crate::inspect::TraceEvent;
-use crate::message::Message;
-use crate::shard::dispatch::Found;
-use crate::shard::{Context, Entry, MessageRef, Queue, ReaderId};
-use crate::time::{Millis, Timestamp};
-use crate::topics::Receipt;
+use crate::shard::consumer::dispatch::Found;
+use crate::shard::context::Context;
+use crate::shard::log::entry::{Entry, ReaderId};
+use crate::shard::queue::Queue;
+use crate::types::ids::MessageRef;
+use crate::types::inspect::TraceEvent;
+use crate::types::message::Message;
+use crate::types::time::{Millis, Timestamp};
+use crate::types::topic::Receipt;
 
 /// One answer holds no more than this, unless it is one message.
 const MAX_BYTES: usize = 1 << 20;
@@ -70,11 +73,11 @@ impl Polls {
     }
 
     pub(super) fn drop_closed(&mut self) {
-        self.line.retain(|waiter| !waiter.wanted.reply.is_closed());
+        self.line.retain(|waiter| !waiter.wanted.reply.is_canceled());
     }
 
     pub(super) fn open(&self) -> usize {
-        self.line.iter().filter(|waiter| !waiter.wanted.reply.is_closed()).count()
+        self.line.iter().filter(|waiter| !waiter.wanted.reply.is_canceled()).count()
     }
 
     pub(super) fn answer_where(&mut self, is_done: impl Fn(&Waiter) -> bool) {
@@ -89,7 +92,7 @@ impl Queue {
         let Some(group) = &mut self.reader_mut(reader).group else { return };
         let mut polls = mem::take(&mut group.polls);
         while let Some(waiter) = polls.line.front_mut() {
-            let wants_more = !waiter.wanted.reply.is_closed()
+            let wants_more = !waiter.wanted.reply.is_canceled()
                 && match self.next_in_lane(reader, 0, cx) {
                     Found::Some(found) => self.add_to_poll(reader, waiter, found, cx),
                     _ if waiter.has_any() => false,

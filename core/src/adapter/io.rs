@@ -1,0 +1,167 @@
+//! Buffered reading and writing for adapters. An idle connection holds no buffer, and no buffer is ever sized by
+//! what a client has only announced.
+
+use std::cell::Cell;
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use crate::types::peer::Transport;
+
+const READ_SIZE: usize = 128 << 10;
+
+/// Output beyond this makes [`Output::is_full`] true.
+const OUTPUT_LIMIT: usize = 512 << 10;
+
+/// Output other than deliveries beyond this makes [`Output::is_overflowing`] true.
+const REPLY_LIMIT: usize = 2 << 20;
+
+/// How long a closing connection may take to hear our last words.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+
+thread_local! {
+    /// The buffer that the last connection to run out of input gave up. The allocator is slow at this size.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+/// What has been read and not yet handled.
+#[derive(Default)]
+pub struct Input {
+    buffer: Vec<u8>,
+    start: usize,
+}
+
+impl Input {
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        &self.buffer[self.start..]
+    }
+
+    #[inline]
+    pub fn consume(&mut self, len: usize) {
+        self.start += len;
+    }
+
+    /// Reads more, and returns how much. Zero is the end of the stream.
+    pub fn poll_fill(&mut self, transport: &mut dyn Transport, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        self.buffer.drain(..std::mem::take(&mut self.start));
+        if self.buffer.capacity() == 0 {
+            self.buffer = SPARE.take();
+        }
+        if self.buffer.capacity() - self.buffer.len() < READ_SIZE / 2 {
+            self.buffer.reserve(READ_SIZE - self.buffer.len().min(READ_SIZE / 2));
+        }
+        let mut room = bytes::BufMut::limit(&mut self.buffer, READ_SIZE);
+        let read = tokio_util::io::poll_read_buf(Pin::new(transport), cx, &mut room);
+        if read.is_pending() && self.buffer.len() < self.buffer.capacity() / 4 {
+            let rest = self.buffer.clone();
+            let mut spare = std::mem::replace(&mut self.buffer, rest);
+            if spare.capacity() == READ_SIZE {
+                spare.clear();
+                SPARE.set(spare);
+            }
+        }
+        read
+    }
+
+    /// Like [`Self::poll_fill`], but the end of the stream is an error.
+    pub async fn fill(&mut self, transport: &mut dyn Transport) -> io::Result<()> {
+        match std::future::poll_fn(|cx| self.poll_fill(transport, cx)).await? {
+            0 => Err(io::ErrorKind::UnexpectedEof.into()),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// What has been encoded and not yet written.
+#[derive(Default)]
+pub struct Output {
+    buffer: Vec<u8>,
+    start: usize,
+    /// The size of the last burst, which is likely that of the next.
+    expected: usize,
+    delivery_bytes: usize,
+    needs_flush: bool,
+    written: u64,
+}
+
+impl Output {
+    /// Append to this.
+    #[inline]
+    pub fn buffer(&mut self) -> &mut Vec<u8> {
+        if self.buffer.capacity() == 0 {
+            self.buffer.reserve(self.expected);
+        }
+        &mut self.buffer
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.buffer.is_empty()
+    }
+
+    /// While this holds, pause deliveries. Go on reading: a client may well finish writing before it reads.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.buffer.len() - self.start >= OUTPUT_LIMIT
+    }
+
+    /// Says that about this many of the buffered bytes are deliveries, which pausing keeps in bounds.
+    #[inline]
+    pub fn count_delivery(&mut self, bytes: usize) {
+        self.delivery_bytes += bytes;
+    }
+
+    /// While this holds, handle no more input: the client does not read the answers that it asks for.
+    #[inline]
+    pub fn is_overflowing(&self) -> bool {
+        self.buffer.len() - self.start >= REPLY_LIMIT + self.delivery_bytes
+    }
+
+    /// Bytes written so far.
+    pub fn written(&self) -> u64 {
+        self.written
+    }
+
+    /// Ready once all is written.
+    pub fn poll_flush(&mut self, transport: &mut dyn Transport, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while self.start < self.buffer.len() {
+            let Poll::Ready(written) = Pin::new(&mut *transport).poll_write(cx, &self.buffer[self.start..])? else {
+                if self.start > self.buffer.len() / 2 {
+                    self.buffer.drain(..std::mem::take(&mut self.start));
+                }
+                self.delivery_bytes = self.delivery_bytes.min(self.buffer.len() - self.start);
+                return Poll::Pending;
+            };
+            if written == 0 {
+                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+            }
+            (self.start, self.written, self.needs_flush) = (self.start + written, self.written + written as u64, true);
+        }
+        if !self.buffer.is_empty() {
+            self.expected = (self.buffer.len() + self.buffer.len() / 4).min(OUTPUT_LIMIT);
+        }
+        (self.buffer, self.start, self.delivery_bytes) = (Vec::new(), 0, 0);
+        if self.needs_flush {
+            ready!(Pin::new(transport).poll_flush(cx))?;
+            self.needs_flush = false;
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    pub async fn flush(&mut self, transport: &mut dyn Transport) -> io::Result<()> {
+        std::future::poll_fn(|cx| self.poll_flush(transport, cx)).await
+    }
+
+    /// Writes what is left and closes. Unread input would turn the close into a reset, which can wipe out those last
+    /// words at the client, so input is read and dropped for a moment.
+    pub async fn close(&mut self, transport: &mut dyn Transport) {
+        let farewell = async {
+            self.flush(transport).await?;
+            std::future::poll_fn(|cx| Pin::new(&mut *transport).poll_shutdown(cx)).await?;
+            while Input::default().fill(transport).await.is_ok() {}
+            io::Result::Ok(())
+        };
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, farewell).await;
+    }
+}

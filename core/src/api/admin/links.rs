@@ -1,0 +1,39 @@
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::Admin;
+use crate::broker::definitions::{LinkParameter, Policy};
+use crate::broker::rpc::ShardRpc;
+use crate::broker::rpc::queue::GetConsumerDemand;
+use crate::types::error::Result;
+use crate::types::spec::Destination;
+use crate::types::stats::ConsumerDemand;
+
+impl Admin {
+    /// By vhost, component and name.
+    pub fn link_parameters(&self) -> Vec<Arc<LinkParameter>> {
+        self.0.admin.links.all.read().values().cloned().collect()
+    }
+
+    /// Tells of each later change to [`Self::link_parameters`].
+    pub fn watch_link_parameters(&self) -> watch::Receiver<()> {
+        self.0.admin.links.changes.subscribe()
+    }
+
+    /// Changes whenever the vhost's exchanges, queues, bindings or policies do.
+    pub fn topology_version(&self, vhost: &str) -> Result<u64> {
+        Ok(self.0.vhost(vhost)?.version())
+    }
+
+    /// The exchanges and queues that a policy federates, each with that policy.
+    pub fn federated(&self, vhost: &str) -> Result<Vec<(Destination, Arc<Policy>)>> {
+        Ok(self.0.vhost(vhost)?.list_federated())
+    }
+
+    pub async fn consumer_demand(&self, vhost: &str, queue: &str) -> Result<ConsumerDemand> {
+        let place = self.0.vhost(vhost)?.read().queue(queue)?.place;
+        self.0.call(place, GetConsumerDemand).await
+    }
+}

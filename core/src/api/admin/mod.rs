@@ -1,0 +1,135 @@
+//! Running a broker: its vhosts, users, permissions, policies and limits, and reports on what it is doing.
+//!
+//! [`Admin`] checks no permissions. Whoever offers it to users decides who may call what.
+
+mod backup;
+mod cluster;
+mod conflicts;
+mod export;
+mod groups;
+mod links;
+mod metrics;
+mod process;
+mod report;
+mod request;
+mod topics;
+
+use std::sync::Arc;
+
+pub use self::backup::Backup;
+pub use self::metrics::{MetricsSnapshot, ProtocolReport};
+pub use self::report::{
+    ChannelReport, ConnectionReport, ConsumerReport, ExchangeReport, NodeReport, QueueReport, VhostReport,
+};
+use crate::broker::audit::AuditLog;
+use crate::broker::auth::Identity;
+pub use crate::broker::auth::password::{HashAlgorithm, Password};
+pub use crate::broker::auth::signature::AccessSecret;
+pub use crate::broker::cluster::report::{ClusterNode, ClusterReport, GroupReport};
+pub use crate::broker::definitions::links::LinkParameter;
+pub use crate::broker::definitions::types::{
+    Definition, GroupSpec, Limit, Limited, Parameter, Permission, Policy, Removal, TopicPermission, User, VhostSpec,
+};
+use crate::broker::definitions::{AdminRequest, Imported};
+pub use crate::broker::meters::Count;
+pub use crate::broker::process::ProcessReport;
+pub use crate::broker::samples::{Churn, Load, Traffic, Trend};
+use crate::broker::sessions::ClientInfo;
+pub use crate::broker::topology::explain::{BindingMatch, Route, RouteStep};
+use crate::broker::traces::Trace;
+use crate::broker::{Broker, BrokerState};
+use crate::types::error::{Error, Resource, Result};
+pub use crate::types::histogram::Histogram;
+use crate::types::message::Draft;
+pub use crate::types::pattern::Pattern;
+pub use crate::types::stats::ConsumerDemand;
+
+/// A broker as its operators see it.
+///
+/// A change is on the disk, in force on open connections and in the audit trail when its call returns. Calls that list things take time
+/// in proportion to what there is, so make them off the workers.
+#[derive(Clone)]
+pub struct Admin(Arc<BrokerState>, AuditLog);
+
+impl Broker {
+    /// The audit trail puts its changes down to the broker itself.
+    pub fn admin(&self) -> Admin {
+        Admin(self.0.clone(), AuditLog::new(&self.0, None))
+    }
+
+    /// The audit trail puts its changes down to this user.
+    pub fn admin_for(&self, identity: Identity, info: ClientInfo) -> Admin {
+        Admin(self.0.clone(), AuditLog::new(&self.0, Some((identity, Arc::new(info)))))
+    }
+}
+
+impl Admin {
+    pub fn audit_log(&self) -> &AuditLog {
+        &self.1
+    }
+
+    pub async fn hash_password(&self, password: Vec<u8>) -> Result<Password> {
+        self.0.hasher.hash(password).await
+    }
+
+    /// Creates or replaces something, and returns whether it is new. An exchange or queue that exists must be alike.
+    pub async fn define(&self, definition: Definition) -> Result<bool> {
+        match definition {
+            Definition::Policy(ref policy) => policy.check_new()?,
+            Definition::Group(spec) => return self.open_group(spec).await,
+            _ => {}
+        }
+        Ok(self.request(AdminRequest::Define(definition)).await?.is_new)
+    }
+
+    /// Defines many things, in any order, sharing syncs between them. All are checked before anything changes.
+    pub async fn import(&self, definitions: Vec<Definition>) -> Result<Imported> {
+        let mut groups = Vec::new();
+        for (index, definition) in definitions.iter().enumerate() {
+            if let Definition::Group(spec) = definition {
+                groups.push((index, spec.clone()));
+            }
+        }
+        let mut imported = self.import_all(definitions).await?;
+        if imported.applied {
+            imported.problems.extend(self.open_groups(groups).await);
+        }
+        Ok(imported)
+    }
+
+    /// The problems that [`Self::import`] would find.
+    pub fn check(&self, definitions: &[Definition]) -> Vec<(usize, Error)> {
+        self.0.check_all(definitions)
+    }
+
+    pub async fn remove(&self, removal: Removal) -> Result<()> {
+        self.request(AdminRequest::Remove(removal)).await.map(drop)
+    }
+
+    /// Asks the connection with this [`ConnectionReport::id`] to close.
+    pub fn close_connection(&self, id: u64, reason: &str) -> Result<()> {
+        let session = self.0.sessions.get(id);
+        let session = session.ok_or_else(|| Error::NotFound(Resource::global("connection", &id.to_string())))?;
+        session.evict(reason);
+        let (name, detail) = (session.info.peer.address.to_string(), format!("of user '{}'", session.identity.user()));
+        self.1.in_vhost(Some(&session.vhost.name)).log_deletion("connection closed", &name, detail);
+        Ok(())
+    }
+
+    /// Logs each policy that queues match and yet pass over, because it has a key for another type of queue.
+    pub fn warn_of_skipped_policies(&self) {
+        for vhost in self.0.all_vhosts() {
+            vhost.read().warn_of_skipped_policies();
+        }
+    }
+
+    /// Where a message would go if it were published now.
+    pub fn explain(&self, vhost: &str, draft: &Draft<'_>) -> Result<Route> {
+        self.0.explain(&*self.0.vhost(vhost)?, super::client::readdress(draft).as_ref().unwrap_or(draft))
+    }
+
+    /// By name.
+    pub fn traces(&self, vhost: &str) -> Result<Vec<Trace>> {
+        self.0.traces_in(vhost)
+    }
+}

@@ -1,0 +1,295 @@
+//! What a broker holds and does at this moment.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use foldhash::HashMap;
+
+use super::Admin;
+use crate::broker::cluster::GroupReport;
+use crate::broker::definitions::{Policy, VhostSpec};
+use crate::broker::samples::{Churn, Load, Sample, Traffic, Trend};
+use crate::broker::sessions::channel::ChannelState;
+use crate::broker::sessions::{ClientInfo, ClientSession};
+use crate::broker::shards::Shards;
+use crate::broker::topology::{Exchange, Queue, merge_policies, queue_type_name};
+use crate::types::error::Result;
+use crate::types::message::Table;
+use crate::types::spec::{ExchangeSpec, QueueSpec};
+use crate::types::stats::{ConsumerStats, QueueStats};
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct QueueReport {
+    pub vhost: Arc<str>,
+    pub spec: Arc<QueueSpec>,
+    /// `classic`, `quorum` or `stream`.
+    pub kind: &'static str,
+    /// In a cluster, the nodes that keep it.
+    pub replicas: Option<GroupReport>,
+    /// The connection of an exclusive queue.
+    pub owner: Option<u64>,
+    pub policy: Option<Arc<Policy>>,
+    pub operator_policy: Option<Arc<Policy>>,
+    /// With its policies applied.
+    pub delivery_limit: Option<u64>,
+    pub ready_bytes: u64,
+    pub unacked_bytes: u64,
+    pub consumers: usize,
+    /// When its oldest message arrived, in milliseconds since the Unix epoch.
+    pub oldest: Option<u64>,
+    /// Why the queue has stopped, if it has.
+    pub fault: Option<String>,
+    /// Messages that are set aside, because they cannot be read.
+    pub damaged: u64,
+    pub load: Trend<Load>,
+}
+
+impl QueueReport {
+    pub(super) fn new(queue: &Queue, stats: QueueStats, earlier: &Sample, shards: &Shards) -> Self {
+        Self {
+            vhost: queue.settings.vhost.clone(),
+            spec: queue.spec.clone(),
+            kind: queue_type_name(queue.settings.kind),
+            replicas: shards.cluster().map(|cluster| cluster.report.read().replicas_of(queue.place.shard)),
+            owner: queue.owner,
+            policy: queue.policies.ordinary.clone(),
+            operator_policy: queue.policies.operator.clone(),
+            delivery_limit: queue.settings.delivery_limit,
+            load: earlier.trend(Load::from(&stats), earlier.queues.get(&queue.place.key.id)),
+            ready_bytes: stats.ready_bytes,
+            unacked_bytes: stats.unacked_bytes,
+            consumers: stats.consumers,
+            oldest: stats.oldest,
+            fault: stats.fault,
+            damaged: stats.damaged,
+        }
+    }
+
+    /// Its two policies merged.
+    pub fn effective_policy(&self) -> Table {
+        merge_policies(self.policy.as_deref(), self.operator_policy.as_deref())
+    }
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ExchangeReport {
+    pub vhost: Arc<str>,
+    pub spec: Arc<ExchangeSpec>,
+    pub policy: Option<Arc<Policy>>,
+    /// The messages that a delayed exchange holds.
+    pub delayed: Option<u64>,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ConsumerReport {
+    pub vhost: Arc<str>,
+    pub queue: Arc<QueueSpec>,
+    pub single_active: bool,
+    pub stats: ConsumerStats,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ConnectionReport {
+    pub id: u64,
+    pub vhost: Arc<str>,
+    pub user: String,
+    pub info: Arc<ClientInfo>,
+    /// In milliseconds since the Unix epoch.
+    pub connected_at: u64,
+    /// Whether it has published while the disk is low.
+    pub blocked: bool,
+    pub traffic: Trend<Traffic>,
+    pub channels: Vec<ChannelReport>,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ChannelReport {
+    pub number: u16,
+    pub state: ChannelState,
+    pub load: Trend<Load>,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct VhostReport {
+    pub spec: VhostSpec,
+    pub is_traced: bool,
+    pub exchanges: usize,
+    pub queues: usize,
+    pub consumers: usize,
+    pub connections: usize,
+    pub channels: usize,
+    /// The names of the queues that have stopped, or hold damaged messages.
+    pub faulty_queues: Vec<String>,
+    pub load: Trend<Load>,
+    pub traffic: Trend<Traffic>,
+    pub churn: Churn,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NodeReport {
+    /// In milliseconds since the Unix epoch.
+    pub started_at: u64,
+    pub disk_free: u64,
+    pub disk_is_low: bool,
+    /// Whether it has begun to stop, its store has failed, or it is cut off from its cluster.
+    pub is_stopping: bool,
+}
+
+impl Admin {
+    pub fn queues(&self, vhost: &str) -> Result<Vec<QueueReport>> {
+        let (earlier, mut reports) = (self.0.earlier_sample(), Vec::new());
+        let vhost = self.0.vhost(vhost)?;
+        vhost.visit_queues(&self.0.shards, |queue, stats| {
+            reports.extend((!queue.is_for_replies()).then(|| QueueReport::new(queue, stats, &earlier, &self.0.shards)));
+        });
+        Ok(reports)
+    }
+
+    pub fn queue(&self, vhost: &str, name: &str) -> Result<QueueReport> {
+        let vhost = self.0.vhost(vhost)?;
+        let topology = vhost.read();
+        let queue = topology.queue(name)?;
+        Ok(QueueReport::new(queue, self.0.shards.queue_stats(queue.place), &self.0.earlier_sample(), &self.0.shards))
+    }
+
+    pub fn exchanges(&self, vhost: &str) -> Result<Vec<ExchangeReport>> {
+        let (vhost, mut reports) = (self.0.vhost(vhost)?, Vec::new());
+        vhost.visit_exchanges(|exchange| reports.push(self.describe_exchange(&vhost.name, exchange)));
+        Ok(reports)
+    }
+
+    pub fn exchange(&self, vhost: &str, name: &str) -> Result<ExchangeReport> {
+        let vhost = self.0.vhost(vhost)?;
+        Ok(self.describe_exchange(&vhost.name, vhost.read().exchange(name)?))
+    }
+
+    fn describe_exchange(&self, vhost: &Arc<str>, exchange: &Exchange) -> ExchangeReport {
+        let parked = exchange.delay_queue.map(|place| self.0.shards.queue_stats(place));
+        let delayed = parked.map(|stats| stats.ready + stats.leaving);
+        ExchangeReport { vhost: vhost.clone(), spec: exchange.spec.clone(), policy: exchange.policy.clone(), delayed }
+    }
+
+    /// Those of one queue, or of all in the vhost.
+    pub fn consumers(&self, vhost: &str, queue: Option<&str>) -> Result<Vec<ConsumerReport>> {
+        let (vhost, mut reports) = (self.0.vhost(vhost)?, Vec::new());
+        let mut add = |queue: &Queue| {
+            let all = self.0.shards.consumer_stats(queue.place);
+            reports.extend(all.into_iter().map(|stats| ConsumerReport {
+                vhost: vhost.name.clone(),
+                queue: queue.spec.clone(),
+                single_active: queue.settings.single_active_consumer,
+                stats,
+            }));
+        };
+        match queue {
+            Some(name) => add(vhost.read().queue(name)?),
+            None => vhost.visit_queues(&self.0.shards, |queue, stats| {
+                if stats.consumers > 0 && !queue.is_for_replies() {
+                    add(queue);
+                }
+            }),
+        }
+        Ok(reports)
+    }
+
+    /// Those of every protocol, oldest first.
+    pub fn connections(&self) -> Vec<ConnectionReport> {
+        let earlier = self.0.earlier_sample();
+        let mut sessions = self.0.sessions.all();
+        sessions.sort_unstable_by_key(|session| session.id);
+        sessions.iter().filter(|session| session.is_listed()).map(|session| describe(session, &earlier)).collect()
+    }
+
+    pub fn connection(&self, id: u64) -> Option<ConnectionReport> {
+        let id = self.0.sessions.get(id)?.info.parent_id.unwrap_or(id);
+        let session = self.0.sessions.get(id).filter(|session| session.is_listed())?;
+        Some(describe(&session, &self.0.earlier_sample()))
+    }
+
+    /// The totals of each vhost that is `wanted`, by name.
+    pub fn vhost_reports(&self, wanted: impl Fn(&str) -> bool) -> Vec<VhostReport> {
+        let earlier = self.0.earlier_sample();
+        let mut sessions = HashMap::<u64, Vec<Arc<ClientSession>>>::default();
+        self.0.sessions.all().into_iter().for_each(|found| sessions.entry(found.vhost.id).or_default().push(found));
+        let vhosts = self.0.all_vhosts().into_iter().filter(|vhost| wanted(&vhost.name));
+        let reports = vhosts.map(|vhost| {
+            let (spec, exchanges, counters, mut churn) = {
+                let topology = vhost.read();
+                (topology.spec().clone(), topology.exchange_count(), topology.counters_of_deleted(), topology.churn)
+            };
+            churn.connections_opened = vhost.connections_opened.load(Relaxed);
+            churn.channels_opened = vhost.channels_opened.load(Relaxed);
+            let before = earlier.vhosts.get(&vhost.id);
+            let mut report = VhostReport {
+                is_traced: vhost.is_traced(),
+                spec,
+                exchanges,
+                churn,
+                queues: 0,
+                consumers: 0,
+                connections: 0,
+                channels: 0,
+                faulty_queues: Vec::new(),
+                load: earlier.trend(Load { counters, ..Load::default() }, before.map(|before| &before.0)),
+                traffic: earlier.trend(*vhost.past_traffic.lock(), before.map(|before| &before.1)),
+            };
+            vhost.visit_queues(&self.0.shards, |queue, stats| {
+                report.load.now += &Load::from(&stats);
+                if !queue.is_for_replies() {
+                    report.queues += 1;
+                    report.consumers += stats.consumers;
+                    if stats.fault.is_some() || stats.damaged > 0 {
+                        report.faulty_queues.push(queue.spec.name.clone());
+                    }
+                }
+            });
+            for session in sessions.get(&vhost.id).into_iter().flatten() {
+                report.traffic.now += &session.traffic();
+                report.connections += usize::from(session.is_listed());
+                report.channels += session.channels().len();
+            }
+            report
+        });
+        reports.collect()
+    }
+
+    pub fn node(&self) -> NodeReport {
+        let health = &self.0.environment.health;
+        NodeReport {
+            started_at: self.0.started_at,
+            disk_free: health.free_bytes.load(Relaxed),
+            disk_is_low: health.disk_is_low(),
+            is_stopping: self.0.sessions.is_closed()
+                || self.0.shards.lease().is_none()
+                || health.failed_with().is_some(),
+        }
+    }
+}
+
+fn describe(session: &ClientSession, earlier: &Sample) -> ConnectionReport {
+    let channels = session.channels().into_iter().map(|channel| {
+        let state = channel.state.lock().clone();
+        ChannelReport {
+            number: channel.number,
+            load: earlier.trend(state.load(), earlier.channels.get(&channel.id)),
+            state,
+        }
+    });
+    ConnectionReport {
+        id: session.id,
+        vhost: session.vhost.name.clone(),
+        user: session.identity.user().to_owned(),
+        info: session.info.clone(),
+        connected_at: session.connected_at,
+        blocked: session.blocked.load(Relaxed),
+        traffic: earlier.trend(session.traffic(), earlier.connections.get(&session.id)),
+        channels: channels.collect(),
+    }
+}

@@ -1,0 +1,180 @@
+//! Holding a client to its user's permissions, as they are at each moment.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::Client;
+use crate::broker::auth::{Grant, Right, Variables, may_use_queue};
+use crate::broker::meters::Refusal;
+use crate::broker::sessions::ClientSession;
+use crate::broker::topology::is_same_name;
+use crate::types::error::{Error, Resource, Result};
+use crate::types::message::Draft;
+use crate::types::pattern::Pattern;
+use crate::types::spec::{Binding, Destination};
+
+/// The name under which permissions know the default exchange.
+const DEFAULT_EXCHANGE: &str = "amq.default";
+
+const STOMP_SUBSCRIPTION_PREFIX: &str = "stomp-subscription-";
+
+const REMEMBERED_EXCHANGES: usize = 16;
+
+/// What a publisher has been found to be allowed, so that most messages need no pattern.
+#[derive(Default)]
+pub(super) struct AuthzCache {
+    /// Of the session's grant, or zero.
+    version: u64,
+    is_unlimited: bool,
+    exchanges: Vec<AuthorizedExchange>,
+}
+
+struct AuthorizedExchange {
+    exchange: Box<[u8]>,
+    /// The keys that it takes from this user, if not all, and the last that matched.
+    keys: Option<(Pattern, Option<Vec<u8>>)>,
+}
+
+impl Client {
+    #[inline]
+    pub(super) fn require_publish(&mut self, draft: &Draft<'_>) -> Result<()> {
+        let authz_cache = &self.authz_cache;
+        let is_known = |cleared: &AuthorizedExchange| {
+            is_same_name(&cleared.exchange, draft.exchange)
+                && cleared
+                    .keys
+                    .as_ref()
+                    .is_none_or(|(_, last)| last.as_deref() == Some(draft.routing_key) && draft.annotations.is_none())
+        };
+        if authz_cache.version == self.session.grant_version.load(Ordering::Acquire)
+            && (authz_cache.is_unlimited || authz_cache.exchanges.iter().any(is_known))
+        {
+            return Ok(());
+        }
+        self.authorize_publish(draft)
+    }
+
+    #[inline(never)]
+    fn authorize_publish(&mut self, draft: &Draft<'_>) -> Result<()> {
+        let version = self.session.grant_version.load(Ordering::Acquire);
+        if self.authz_cache.version != version {
+            let grant = self.grant();
+            let is_unlimited = grant.allows_all(Right::Write) && grant.topics.is_empty();
+            self.authz_cache = AuthzCache { version, is_unlimited, exchanges: Vec::new() };
+        }
+        let exchange = String::from_utf8_lossy(draft.exchange);
+        let known = self.authz_cache.exchanges.iter().position(|cleared| *cleared.exchange == *draft.exchange);
+        let index = match known {
+            Some(index) => index,
+            None => {
+                self.require_exchange(Right::Write, &exchange)?;
+                let keys = self.topic_pattern(Right::Write, &exchange).map(|pattern| (pattern, None));
+                self.authz_cache.exchanges.truncate(REMEMBERED_EXCHANGES - 1);
+                self.authz_cache.exchanges.push(AuthorizedExchange { exchange: draft.exchange.into(), keys });
+                self.authz_cache.exchanges.len() - 1
+            }
+        };
+        let Some((pattern, last)) = &mut self.authz_cache.exchanges[index].keys else { return Ok(()) };
+        let key = String::from_utf8_lossy(draft.routing_key);
+        let extra_keys = draft.annotations.into_iter().flat_map(|annotations| &annotations.extra_keys);
+        match std::iter::once(&*key).chain(extra_keys.map(String::as_str)).find(|key| !pattern.matches(key)) {
+            Some(key) => self.refuse_topic(Right::Write, &exchange, key),
+            None => {
+                draft.routing_key.clone_into(last.get_or_insert_default());
+                Ok(())
+            }
+        }
+    }
+
+    /// Fails unless a message may name this user as its sender.
+    #[inline]
+    pub fn check_user_id(&self, claimed: &str) -> Result<()> {
+        let may_impersonate = || {
+            let directory = self.broker.0.directory.read();
+            directory.account(self.user()).is_ok_and(|found| found.user.tags.iter().any(|tag| tag == "impersonator"))
+        };
+        if claimed == self.user() || may_impersonate() {
+            return Ok(());
+        }
+        Err(Error::WrongUser { claimed: claimed.to_owned(), user: self.user().to_owned() })
+    }
+
+    pub(crate) fn session(&self) -> &ClientSession {
+        &self.session
+    }
+
+    fn grant(&self) -> Arc<Grant> {
+        self.session.grant.lock().clone()
+    }
+
+    pub(crate) fn require_queue(&self, right: Right, name: &str) -> Result<()> {
+        let (grant, resource) = (self.grant(), || Resource::queue(name, self.vhost()));
+        if !may_use_queue(&grant, right, name) {
+            return Err(self.refusal(right, resource()));
+        }
+        if self.session.is_foreign_session(name, &grant) {
+            self.broker.0.admin.meters.refuse(Refusal::Permission);
+            let rule = "belongs to an MQTT session: only its own client and operators may use it";
+            return Err(Error::Reserved { resource: resource(), rule });
+        }
+        if name.starts_with(STOMP_SUBSCRIPTION_PREFIX) && !grant.topics.is_empty() {
+            // Every subscriber needs permissions on all such queues, so only the topics keep them apart.
+            let bindings = self.vhost.read().queue(name).map(|queue| queue.bindings.clone()).unwrap_or_default();
+            bindings.iter().try_for_each(|binding| self.require_topic(Right::Read, &binding.source, &binding.key))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn may_read(&self, queue: &str) -> bool {
+        let grant = self.grant();
+        grant.allows(Right::Read, queue) && !self.session.is_foreign_session(queue, &grant)
+    }
+
+    pub(crate) fn require_exchange(&self, right: Right, name: &str) -> Result<()> {
+        let name = if name.is_empty() { DEFAULT_EXCHANGE } else { name };
+        if self.grant().allows(right, name) {
+            return Ok(());
+        }
+        Err(self.refusal(right, Resource::exchange(name, self.vhost())))
+    }
+
+    pub(crate) fn require_topic(&self, right: Right, exchange: &str, key: &str) -> Result<()> {
+        match self.topic_pattern(right, exchange) {
+            Some(pattern) if !pattern.matches(key) => self.refuse_topic(right, exchange, key),
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails if a topic permission forbids publishing with this key. The exchange's own permission is not checked.
+    pub fn check_topic(&self, exchange: &str, key: &str) -> Result<()> {
+        self.require_topic(Right::Write, exchange, key)
+    }
+
+    pub(super) fn require_binding(&self, binding: &Binding) -> Result<()> {
+        match &binding.destination {
+            Destination::Queue(name) => self.require_queue(Right::Write, name)?,
+            Destination::Exchange(name) => self.require_exchange(Right::Write, name)?,
+        }
+        self.require_exchange(Right::Read, &binding.source)?;
+        self.require_topic(Right::Read, &binding.source, &binding.key)
+    }
+
+    fn topic_pattern(&self, right: Right, exchange: &str) -> Option<Pattern> {
+        let client_id = self.session.info.client_id.as_deref();
+        let pattern = self.grant().topics.get(exchange)?.pattern(right, Variables { client_id });
+        (!pattern.matches_anything()).then_some(pattern)
+    }
+
+    /// Topic permissions bind only exchanges that route by topic.
+    fn refuse_topic(&self, right: Right, exchange: &str, key: &str) -> Result<()> {
+        if self.vhost.read().exchange(exchange).is_ok_and(|exchange| !exchange.routes_by_topic()) {
+            return Ok(());
+        }
+        Err(self.refusal(right, Resource::topic(key, exchange, self.vhost())))
+    }
+
+    fn refusal(&self, right: Right, resource: Resource) -> Error {
+        self.broker.0.admin.meters.refuse(Refusal::Permission);
+        Error::AccessRefused { permission: right.name(), resource, user: self.user().to_owned() }
+    }
+}

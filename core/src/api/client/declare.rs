@@ -1,0 +1,202 @@
+//! Changing the topology. A durable change is on the disk before its call returns.
+
+use super::Client;
+use crate::broker::audit::Kind;
+use crate::broker::auth::Right;
+use crate::broker::rpc::queue::{Purge, TouchQueue};
+use crate::broker::topology::{
+    Declarant, GENERATED_QUEUE_PREFIX, QueueAddr, REPLY_QUEUE_PREFIX, TopologyRequest, TopologyResponse, Vhost,
+    generate_name,
+};
+use crate::types::error::Result;
+use crate::types::message::{Table, Value};
+use crate::types::spec::{Binding, DeleteIf, Destination, ExchangeSpec, QueueSpec, QueueStatus};
+use crate::types::stats::QueueStats;
+
+impl Client {
+    pub(crate) fn vhost_state(&self) -> &Vhost {
+        &self.vhost
+    }
+
+    async fn change(&mut self, request: TopologyRequest) -> Result<TopologyResponse> {
+        self.flush();
+        self.broker.0.request(&self.vhost, request, self.session_epoch).await
+    }
+
+    /// The name of a queue without CR and LF, as RabbitMQ reads it when declaring, binding and deleting: a name that was
+    /// read from a file often ends in one. A queue that has them in its name is still found.
+    pub fn queue_name(&self, given: &str) -> String {
+        without_line_ends(given, || self.vhost.read().queue(given).is_ok())
+    }
+
+    /// Like [`Self::queue_name`].
+    pub fn exchange_name(&self, given: &str) -> String {
+        without_line_ends(given, || self.vhost.read().exchange(given).is_ok())
+    }
+
+    /// The binding with [`Self::queue_name`] and [`Self::exchange_name`] for its ends.
+    pub fn with_names(&self, binding: Binding) -> Binding {
+        let destination = match &binding.destination {
+            Destination::Queue(name) => Destination::Queue(self.queue_name(name)),
+            Destination::Exchange(name) => Destination::Exchange(self.exchange_name(name)),
+        };
+        Binding { source: self.exchange_name(&binding.source), destination, ..binding }
+    }
+
+    /// Creates an exchange, or checks that the one of that name is alike. Returns whether it is new.
+    pub async fn declare_exchange(&mut self, spec: ExchangeSpec) -> Result<bool> {
+        self.require_exchange(Right::Configure, &spec.name)?;
+        if let Some(alternate) = spec.arguments.get("alternate-exchange").and_then(Value::as_str) {
+            self.require_exchange(Right::Read, &spec.name)?;
+            self.require_exchange(Right::Write, alternate)?;
+        }
+        Ok(self.change(TopologyRequest::DeclareExchange(spec)).await?.is_new)
+    }
+
+    /// Fails unless the exchange exists.
+    pub async fn find_exchange(&mut self, name: &str) -> Result<()> {
+        self.vhost.read().exchange(name).map(drop)
+    }
+
+    /// Succeeds also if there is no such exchange.
+    pub async fn delete_exchange(&mut self, name: &str, if_unused: bool) -> Result<()> {
+        self.require_exchange(Right::Configure, name)?;
+        let exists = self.vhost.read().exchange(name).is_ok();
+        let line = self.begin_deletion("exchange deleted", name);
+        let deleted = self.change(TopologyRequest::DeleteExchange { name: name.into(), if_unused }).await;
+        line.finish(deleted.map(drop), |()| exists.then(String::new))
+    }
+
+    /// Creates a queue, or checks that the one of that name is alike.
+    pub async fn declare_queue(&mut self, mut spec: QueueSpec) -> Result<QueueStatus> {
+        let generated_name = spec.name.is_empty();
+        if generated_name {
+            spec.name = generate_name(GENERATED_QUEUE_PREFIX);
+        }
+        self.require_declare(&spec.name, &spec.arguments)?;
+        self.vhost.read().check_new_queue(&spec)?;
+        self.declare_named_queue(spec, generated_name).await
+    }
+
+    /// Replaces the arguments of a queue that exists. Its type and its priorities cannot change.
+    pub async fn update_queue(&mut self, name: &str, arguments: Table) -> Result<()> {
+        self.require_declare(name, &arguments)?;
+        if self.vhost.read().queue_for(name, self.id)?.spec.arguments == arguments {
+            return Ok(());
+        }
+        let detail = Value::Table(arguments.clone()).to_string();
+        let request = TopologyRequest::UpdateQueue { name: name.into(), arguments, client: self.id };
+        if self.has_session_queue() {
+            return self.change(request).await.map(drop);
+        }
+        let line = self.audit_log().begin(Kind::Declaration, "queue arguments set", name);
+        line.finish(self.change(request).await.map(drop), |()| Some(detail))
+    }
+
+    /// Such a client's adapter changes that queue's arguments and bindings all the time, which is not for the audit
+    /// trail.
+    fn has_session_queue(&self) -> bool {
+        self.session.info.client_id.is_some()
+    }
+
+    /// Dead-lettering moves messages on the user's behalf, so it needs what moving them by hand would.
+    fn require_declare(&self, queue: &str, arguments: &Table) -> Result<()> {
+        self.require_queue(Right::Configure, queue)?;
+        if let Some(exchange) = arguments.get("x-dead-letter-exchange").and_then(Value::as_str) {
+            self.require_queue(Right::Read, queue)?;
+            self.require_exchange(Right::Write, exchange)?;
+            if let Some(key) = arguments.get("x-dead-letter-routing-key").and_then(Value::as_str) {
+                self.check_topic(exchange, key)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Creates a private queue for the answers to this client's requests, which goes with its consumer. Returns its
+    /// name, under which anyone can publish to it.
+    pub async fn declare_reply_queue(&mut self) -> Result<String> {
+        let spec =
+            QueueSpec { exclusive: true, auto_delete: true, ..QueueSpec::new(generate_name(REPLY_QUEUE_PREFIX)) };
+        Ok(self.declare_named_queue(spec, true).await?.name)
+    }
+
+    async fn declare_named_queue(&mut self, spec: QueueSpec, generated_name: bool) -> Result<QueueStatus> {
+        let (name, exclusive, by) = (spec.name.clone(), spec.exclusive, Declarant { client: self.id, generated_name });
+        let TopologyResponse { place, is_new, .. } = self.change(TopologyRequest::DeclareQueue(spec, by)).await?;
+        if exclusive {
+            self.forget_deleted_queues();
+            self.exclusive_queues.insert(name.clone());
+        }
+        match place.filter(|_| !is_new) {
+            Some(place) => self.status(name, place).await,
+            None => Ok(QueueStatus { name, ready: 0, consumers: 0, created: true }),
+        }
+    }
+
+    /// Exclusive queues also go by expiry and auto-delete, so the set is weeded each time that it would grow.
+    fn forget_deleted_queues(&mut self) {
+        if self.exclusive_queues.len() == self.exclusive_queues.capacity() {
+            let topology = self.vhost.read();
+            self.exclusive_queues.retain(|name| topology.queue(name).is_ok_and(|queue| queue.owner == Some(self.id)));
+            self.exclusive_queues.reserve(self.exclusive_queues.len());
+        }
+    }
+
+    /// Fails unless the queue exists. Like a declaration, it puts off the queue's expiry.
+    pub async fn find_queue(&mut self, name: &str) -> Result<QueueStatus> {
+        self.flush();
+        let place = {
+            let topology = self.vhost.read();
+            // A service may ask whether the caller that it is about to answer is still there.
+            let is_open = name.starts_with(REPLY_QUEUE_PREFIX);
+            if is_open { topology.queue(name) } else { topology.queue_for(name, self.id) }?.place
+        };
+        self.status(name.to_owned(), place).await
+    }
+
+    async fn status(&mut self, name: String, place: QueueAddr) -> Result<QueueStatus> {
+        let QueueStats { ready, consumers, .. } = self.broker.0.call(place, TouchQueue).await?;
+        Ok(QueueStatus { name, ready, consumers, created: false })
+    }
+
+    /// Returns how many messages were ready in it. Succeeds also if there is no such queue.
+    pub async fn delete_queue(&mut self, name: &str, only_if: DeleteIf) -> Result<u64> {
+        self.require_queue(Right::Configure, name)?;
+        let exists = self.vhost.read().queue(name).is_ok();
+        let line = self.begin_deletion("queue deleted", name);
+        self.flush();
+        let ready = self.broker.0.delete_queue(&self.vhost, name, only_if, self.id, self.session_epoch).await;
+        line.finish(ready, |ready| exists.then(|| format!("{ready} ready messages")))
+    }
+
+    /// Drops all messages that no consumer holds, and returns their number.
+    pub async fn purge(&mut self, queue: &str) -> Result<u64> {
+        self.flush();
+        let place = self.find_plain_queue(queue, "purging")?;
+        let line = self.begin_deletion("queue purged", queue);
+        line.finish(self.broker.0.call(place, Purge).await, |count| Some(format!("{count} messages")))
+    }
+
+    /// Returns whether the binding is new.
+    pub async fn bind(&mut self, binding: Binding) -> Result<bool> {
+        self.require_binding(&binding)?;
+        Ok(self.change(TopologyRequest::Bind(binding, self.id)).await?.is_new)
+    }
+
+    /// Succeeds also if there is no such binding.
+    pub async fn unbind(&mut self, binding: Binding) -> Result<()> {
+        self.require_binding(&binding)?;
+        if self.has_session_queue() {
+            return self.change(TopologyRequest::Unbind(binding, self.id)).await.map(drop);
+        }
+        let exists = self.vhost.read().exchange(&binding.source).is_ok_and(|source| source.outgoing.contains(&binding));
+        let detail = exists.then(|| format!("from exchange '{}' with key '{}'", binding.source, binding.key));
+        let line = self.begin_deletion("binding deleted", binding.destination.name());
+        line.finish(self.change(TopologyRequest::Unbind(binding, self.id)).await.map(drop), |()| detail)
+    }
+}
+
+fn without_line_ends(name: &str, exists: impl FnOnce() -> bool) -> String {
+    const LINE_ENDS: [char; 2] = ['\r', '\n'];
+    if name.contains(LINE_ENDS) && !exists() { name.replace(LINE_ENDS, "") } else { name.to_owned() }
+}

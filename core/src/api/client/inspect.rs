@@ -1,0 +1,150 @@
+//! Looking inside queues, and acting on chosen messages, within the user's permissions.
+
+use std::time::{Duration, Instant};
+
+use super::Client;
+use crate::api::inspect::{ActionResult, BrowseSource};
+use crate::broker::auth::Right;
+use crate::broker::rpc::browse::Search;
+use crate::broker::rpc::remove::{Delete, MovedMessage, Transfer};
+use crate::broker::rpc::selection::BrowseQuery;
+use crate::broker::topology::{Origin, QueueAddr};
+use crate::types::error::{Error, Resource, Result};
+use crate::types::inspect::{Action, BrowsedMessage, MessageState, Page, SkipReason};
+use crate::types::message::Draft;
+use crate::types::queue_config::QueueKind;
+
+/// Messages that leave in one hold of the lock.
+const AT_ONCE: usize = 1000;
+const ACTION_TIME: Duration = Duration::from_secs(1);
+
+impl Client {
+    /// Shows messages and changes nothing. Bodies are cut after `truncate` bytes.
+    pub async fn browse(&self, source: BrowseSource<'_>, query: BrowseQuery, truncate: usize) -> Result<Page> {
+        let delayed = matches!(source, BrowseSource::DelayedInTopic(_));
+        self.broker.0.call(self.find_holder(source)?, Search { query, truncate, fixed_end: false, delayed }).await
+    }
+
+    /// Deletes or moves messages for about a second, and returns once that is on the disk. Those that a consumer holds
+    /// stay.
+    pub async fn apply_action(
+        &mut self,
+        source: BrowseSource<'_>,
+        mut query: BrowseQuery,
+        action: &Action,
+    ) -> Result<ActionResult> {
+        self.flush();
+        let place = self.find_holder(source)?;
+        if let BrowseSource::Queue(name) = source
+            && self.vhost.read().queue_for(name, self.id)?.settings.kind == QueueKind::Stream
+        {
+            let resource = Resource::in_vhost("stream", name, self.vhost());
+            return Err(Error::Unsupported { resource, operation: "taking single messages out" });
+        }
+        let delayed = matches!(source, BrowseSource::DelayedInTopic(_));
+        if let BrowseSource::DelayedInTopic(name) = source {
+            // As a recall does.
+            self.require_queue(Right::Write, name)?;
+            if !matches!(action, Action::Delete) {
+                let resource = Resource::in_vhost("topic", name, self.vhost());
+                return Err(Error::Unsupported { resource, operation: "moving delayed messages" });
+            }
+        }
+        self.check_target(action)?;
+        let (BrowseSource::Queue(name) | BrowseSource::Delayed(name) | BrowseSource::DelayedInTopic(name)) = source;
+        let line = self.begin_deletion(action.audit_phrase(), name);
+        let (shared, started, limit) = (self.broker.0.clone(), Instant::now(), query.limit as u64);
+        let truncate = if matches!(action, Action::Delete) { 0 } else { usize::MAX };
+        let mut acted = ActionResult { next: query.after.clone(), ..ActionResult::default() };
+        while acted.done < limit && started.elapsed() < ACTION_TIME {
+            (query.after, query.limit) = (acted.next, AT_ONCE.min((limit - acted.done) as usize));
+            let page = shared.call(place, Search { query: query.clone(), truncate, fixed_end: true, delayed }).await?;
+            (acted.next, acted.scanned) = (page.next, acted.scanned + page.scanned);
+            let outcomes = match action {
+                _ if page.messages.is_empty() => Vec::new(),
+                Action::Delete => shared.call(place, Delete(page.messages.iter().map(|it| it.slot).collect())).await?,
+                _ => {
+                    let packed = page.messages.iter().map(|found| self.pack(found, action));
+                    let items = packed.filter_map(|it| it.map_err(|why| acted.count(Err(why))).ok()).collect();
+                    shared.call(place, Transfer { vhost: self.vhost.name.clone(), items }).await?
+                }
+            };
+            outcomes.into_iter().for_each(|outcome| acted.count(outcome));
+            if acted.next.is_none() {
+                break;
+            }
+        }
+        line.finish(Ok(acted), |acted| (acted.done > 0).then(|| action.audit_detail(acted.done)))
+    }
+
+    fn find_holder(&self, source: BrowseSource<'_>) -> Result<QueueAddr> {
+        match source {
+            BrowseSource::Queue(name) | BrowseSource::DelayedInTopic(name) => {
+                self.require_queue(Right::Read, name)?;
+                Ok(self.vhost.read().queue_for(name, self.id)?.place)
+            }
+            BrowseSource::Delayed(name) => {
+                self.require_exchange(Right::Read, name)?;
+                let delay_queue = self.vhost.read().exchange(name)?.delay_queue;
+                let resource = Resource::exchange(name, self.vhost());
+                delay_queue.ok_or(Error::WrongState { resource, state: "is not a delayed exchange" })
+            }
+        }
+    }
+
+    /// Refuses at once what would fail for every message.
+    fn check_target(&mut self, action: &Action) -> Result<()> {
+        let environment = &self.broker.0.environment;
+        let (exchange, routing_key) = match action {
+            Action::Delete => return Ok(()),
+            Action::Redrive => ("", &None),
+            Action::MoveToQueue { routing_key, .. } => ("", routing_key),
+            Action::MoveToExchange { exchange, routing_key } => (exchange.as_str(), routing_key),
+        };
+        self.require_exchange(Right::Write, exchange)?;
+        if let Action::MoveToQueue { queue, .. } = action {
+            self.vhost.read().queue(queue)?;
+        }
+        let probe = Draft::new(exchange.as_bytes(), routing_key.as_deref().unwrap_or_default().as_bytes(), b"");
+        probe.to_message()?;
+        self.router.get_or_insert_default().route(&self.vhost, &probe, Origin::Client, &environment.dialects)?;
+        if environment.health.disk_is_low() {
+            let resource = Resource::global("vhost", self.vhost());
+            return Err(Error::WrongState { resource, state: "cannot move messages while disk space is low" });
+        }
+        Ok(())
+    }
+
+    fn pack(&mut self, found: &BrowsedMessage, action: &Action) -> Result<MovedMessage, SkipReason> {
+        if found.state == MessageState::Damaged {
+            return Err(SkipReason::Damaged);
+        }
+        let (parts, death) = (found.message.parts(), found.death());
+        let (exchange, routing_key, queue) = match action {
+            Action::MoveToQueue { queue, routing_key } => (None, routing_key.as_ref(), Some(queue)),
+            Action::MoveToExchange { exchange, routing_key } => (Some(exchange), routing_key.as_ref(), None),
+            Action::Redrive | Action::Delete => {
+                let death = death.as_ref().ok_or(SkipReason::NoOrigin)?;
+                (Some(&death.exchange), death.routing_keys.first(), Some(&death.queue))
+            }
+        };
+        let mut annotations = parts.annotations();
+        if let Some(annotations) = &mut annotations {
+            annotations.revive();
+            if queue.is_none() {
+                annotations.extra_keys.clear();
+            }
+        }
+        let mut draft = parts.to_draft(annotations.as_ref());
+        draft.exchange = exchange.map_or(draft.exchange, String::as_bytes);
+        draft.routing_key = routing_key.map_or(draft.routing_key, String::as_bytes);
+        if queue.is_none() {
+            self.require_publish(&draft).map_err(|_| SkipReason::Forbidden)?;
+        }
+        Ok(MovedMessage {
+            slot: found.slot,
+            message: draft.to_message().map_err(|_| SkipReason::Refused)?,
+            queue: queue.cloned(),
+        })
+    }
+}

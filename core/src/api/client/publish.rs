@@ -1,0 +1,158 @@
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Client;
+use crate::broker::meters::Refusal;
+use crate::broker::topology::Origin;
+use crate::types::delivery::Event;
+use crate::types::error::{Error, Result};
+use crate::types::message::Draft;
+
+/// How much more a client may publish once the disk is low, so that the acks between its messages still get through.
+const BYTES_AFTER_ALARM: usize = 256 << 10;
+
+/// A reply address that starts so stands for a key of `amq.topic`. No queue can have such a name.
+const TOPIC_ADDRESS: &[u8] = b"amq.topic.";
+
+/// Whether any queue was found for a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Routed {
+    Somewhere,
+    Nowhere,
+}
+
+/// One client's view of the disk alarm. A client that does not publish never hears of it.
+#[derive(Default)]
+pub(super) struct DiskAlarm {
+    published_since: usize,
+    announced: bool,
+}
+
+impl DiskAlarm {
+    /// Of what is published while the disk is low.
+    pub(super) fn count(&mut self, bytes: usize) {
+        self.published_since += bytes;
+    }
+
+    pub(super) fn poll(&mut self, disk_is_low: bool) -> Option<Event> {
+        if !disk_is_low {
+            self.published_since = 0;
+        }
+        let blocked = self.published_since > 0;
+        (std::mem::replace(&mut self.announced, blocked) != blocked).then_some(if blocked {
+            Event::Blocked
+        } else {
+            Event::Unblocked
+        })
+    }
+}
+
+impl Client {
+    /// Routes a message and stages it for its queues.
+    ///
+    /// A `token` below `u64::MAX` comes back in [`Event::Confirmed`] or [`Event::Refused`], also if the message went
+    /// nowhere. A persistent message on a durable queue is confirmed only once it is synced.
+    #[inline]
+    pub fn publish(&mut self, draft: &Draft<'_>, token: Option<u64>) -> Result<Routed> {
+        let readdressed = readdress(draft);
+        let draft = readdressed.as_ref().unwrap_or(draft);
+        self.check_publish(draft)?;
+        self.outbox.begin_message(&self.broker.0.shards);
+        self.stage(draft, token)
+    }
+
+    /// Like [`Self::publish`], for a caller that offers a message again after [`Event::Refused`]. With the same
+    /// `token`, it then goes only to the queues that have not taken it. Tokens must be below 2^63.
+    pub fn publish_to_remaining(&mut self, draft: &Draft<'_>, token: u64) -> Result<Routed> {
+        let readdressed = readdress(draft);
+        let draft = readdressed.as_ref().unwrap_or(draft);
+        self.check_publish(draft)?;
+        self.outbox.begin_message(&self.broker.0.shards);
+        let dialects = &self.broker.0.environment.dialects;
+        let hops = self.router.get_or_insert_default().route(&self.vhost, draft, Origin::Client, dialects)?;
+        let (remaining, queues) = (self.remaining.get_or_insert_default(), hops.len());
+        let is_partly_taken = remaining.is_partly_taken(token);
+        remaining.stage(&mut self.outbox, draft, hops, token, dialects)?;
+        let routed = self.count_published(draft, queues, Some(token));
+        Ok(if is_partly_taken { Routed::Somewhere } else { routed })
+    }
+
+    /// Gives up on a refused message of [`Self::publish_to_remaining`].
+    pub fn forget_token(&mut self, token: u64) {
+        if let Some(remaining) = &mut self.remaining {
+            remaining.forget(token);
+        }
+    }
+
+    /// Fails if the message is too large, or the user may not publish it.
+    #[inline]
+    pub fn check_publish(&mut self, draft: &Draft<'_>) -> Result<()> {
+        self.check_size(draft.body.len() as u64)?;
+        self.require_publish(draft)
+    }
+
+    #[inline]
+    pub(super) fn stage(&mut self, draft: &Draft<'_>, token: Option<u64>) -> Result<Routed> {
+        let environment = &self.broker.0.environment;
+        let hops =
+            self.router.get_or_insert_default().route(&self.vhost, draft, Origin::Client, &environment.dialects)?;
+        self.outbox.stage(draft, hops, token, &environment.dialects)?;
+        let queues = hops.len();
+        Ok(self.count_published(draft, queues, token))
+    }
+
+    #[inline]
+    fn count_published(&mut self, draft: &Draft<'_>, queues: usize, token: Option<u64>) -> Routed {
+        if self.broker.0.environment.health.disk_is_low() {
+            self.alarm.count(draft.body.len() + draft.properties.len() + 64);
+        }
+        if self.is_traced() {
+            self.trace_publish(draft);
+        }
+        self.counters.published(draft.body.len(), queues, token);
+        count(&self.session.meters.published);
+        if queues == 0 {
+            count(&self.session.meters.unroutable);
+            return Routed::Nowhere;
+        }
+        Routed::Somewhere
+    }
+
+    /// Tells monitoring that the last message, which went [`Routed::Nowhere`], is handed back and not dropped.
+    pub fn report_returned(&mut self) {
+        self.counters.returned();
+    }
+
+    /// Lets an adapter refuse a body as soon as its size is announced.
+    #[inline]
+    pub fn check_size(&self, size: u64) -> Result<()> {
+        let limit = self.broker.0.options.max_message_size;
+        if size > limit as u64 {
+            self.broker.0.admin.meters.refuse(Refusal::TooLarge);
+            return Err(Error::MessageTooLarge { size, limit });
+        }
+        Ok(())
+    }
+
+    /// Whether the disk is behind this client, or nearly full. While it is, handle no more of its input but keep
+    /// polling for events, and do not count its silence against it. Cheap enough to ask after every message.
+    #[inline]
+    pub fn is_throttled(&self) -> bool {
+        self.outbox.was_congested() || self.alarm.published_since > BYTES_AFTER_ALARM
+    }
+}
+
+/// Lets a service that answers through the default exchange reach a caller who listens on a topic.
+#[inline]
+pub(crate) fn readdress<'a>(draft: &Draft<'a>) -> Option<Draft<'a>> {
+    if !draft.exchange.is_empty() {
+        return None;
+    }
+    Some(Draft { routing_key: draft.routing_key.strip_prefix(TOPIC_ADDRESS)?, exchange: b"amq.topic", ..*draft })
+}
+
+/// A meter has one writer, which spares it a locked instruction.
+#[inline]
+fn count(meter: &AtomicU64) {
+    meter.store(meter.load(Relaxed) + 1, Relaxed);
+}

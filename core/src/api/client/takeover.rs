@@ -1,0 +1,14 @@
+use serde::{Deserialize, Serialize};
+
+use super::Client;
+use crate::broker::rpc::ShardRpc;
+
+impl Client {
+    /// Sends [`Event::Replaced`] to the clients on other nodes that have this one's client id, and waits until they are
+    /// gone.
+    pub async fn take_over_client_id(&mut self) {
+        if let Some(client_id) = &self.session.info.client_id {
+            self.broker.0.take_over_on_other_nodes(&self.vhost.name, client_id).await;
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! Looking inside queues, and putting things right: [`Client::browse`](crate::Client::browse) and
+//! [`Client::act`](crate::Client::act).
+//!
+//! Each call does a bounded share of the work and returns a [`Cursor`] to go on from, so a long search is cancelled by
+//! not asking again.
+
+mod trace;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::trace::TraceRecords;
+pub use crate::broker::rpc::selection::Selection;
+pub use crate::broker::traces::Trace;
+use crate::types::inspect::SkipReason;
+pub use crate::types::inspect::position::{Cursor, MessagePosition};
+pub use crate::types::inspect::trace::{Scope, TraceEvent, TraceRecord};
+
+/// What holds the messages.
+#[derive(Clone, Copy, Debug)]
+pub enum BrowseSource<'a> {
+    /// A queue or a stream.
+    Queue(&'a str),
+    /// The messages that wait in this delayed exchange.
+    Delayed(&'a str),
+    /// The messages that wait for their time in this topic.
+    DelayedInTopic(&'a str),
+}
+
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct ActionResult {
+    pub done: u64,
+    pub scanned: u64,
+    /// `None` at the end. It remembers where the queue ended at the first call, so that no message is taken twice.
+    pub next: Option<Cursor>,
+    pub(crate) skipped: [u64; SkipReason::ALL.len()],
+}
+
+impl ActionResult {
+    pub fn skipped(&self, why: SkipReason) -> u64 {
+        self.skipped[why as usize]
+    }
+
+    pub(crate) fn count(&mut self, outcome: Result<(), SkipReason>) {
+        match outcome {
+            Ok(()) => self.done += 1,
+            Err(why) => self.skipped[why as usize] += 1,
+        }
+    }
+}

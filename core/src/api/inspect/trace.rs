@@ -1,0 +1,121 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::api::client::Client;
+use crate::broker::auth::Right;
+use crate::broker::traces::{MAX_IDLE, MAX_PER_VHOST, MAX_TRUNCATE, ReadTrace, Trace};
+use crate::types::error::{Error, Resource, Result};
+use crate::types::inspect::{Scope, TraceRecord};
+use crate::types::names::MAX_NAME_LEN;
+
+const MAX_RECORDS: usize = 10_000;
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct TraceRecords {
+    /// The oldest first.
+    pub steps: Vec<TraceRecord>,
+    /// How many were pushed out before they could be read.
+    pub missed: u64,
+    /// Where the next read goes on.
+    pub next: String,
+}
+
+impl Client {
+    /// Starts a trace in the place of any with this name, and returns whether there was none. It ends once it has gone
+    /// unread for as long as `idle`.
+    pub async fn start_trace(&self, name: &str, scope: Scope, truncate: usize, idle: Duration) -> Result<bool> {
+        let shared = &self.broker().0;
+        if name.len() > MAX_NAME_LEN {
+            return Err(Error::TooLong { what: "a name", limit: MAX_NAME_LEN });
+        }
+        if truncate > MAX_TRUNCATE {
+            return Err(Error::invalid("truncate", format!("it may be at most {MAX_TRUNCATE}")));
+        }
+        if idle.is_zero() || idle > MAX_IDLE {
+            return Err(Error::invalid("seconds", format!("it must be from 1 to {}", MAX_IDLE.as_secs())));
+        }
+        let vhost = shared.vhost(self.vhost())?;
+        if let Scope::Queue(name) = &scope {
+            self.require_queue(Right::Read, name)?;
+            vhost.read().queue_for(name, self.session().id)?;
+        }
+        let (now, idle) = (shared.environment.clock.date(), idle.as_millis() as u64);
+        let trace = Trace {
+            vhost: vhost.name.clone(),
+            name: name.to_owned(),
+            user: self.user().to_owned(),
+            scope,
+            truncate,
+            started_at: now,
+            ends_at: now + idle,
+            idle,
+            id: fastrand::u64(..),
+        };
+        let watch = trace.watch();
+        let checking = tokio::task::spawn_blocking(move || watch.prepare().map(|()| watch));
+        let watch = checking.await.map_err(|error| Error::Storage(error.to_string()))??;
+        let replaced = shared.with_traces(|all, _| {
+            if all.keys().filter(|key| key.0 == vhost.id && key.1 != name).count() >= MAX_PER_VHOST {
+                let resource = Resource::global("vhost", &vhost.name);
+                return Err(Error::LimitReached { what: "trace", limit: MAX_PER_VHOST as u64, resource });
+            }
+            Ok(all.insert((vhost.id, name.to_owned()), trace))
+        })?;
+        if let Some(replaced) = &replaced {
+            shared.unfollow(replaced).await?;
+        }
+        for place in shared.all_shards() {
+            shared.call(place, ReadTrace { watch: watch.clone(), from: 0, most: 0 }).await?;
+        }
+        Ok(replaced.is_none())
+    }
+
+    pub async fn stop_trace(&self, name: &str) -> Result<()> {
+        let (shared, key) = (&self.broker().0, self.trace_key(name)?);
+        let trace = shared.with_traces(|all, _| all.remove(&key));
+        shared.unfollow(&trace.ok_or_else(|| self.no_trace(name))?).await
+    }
+
+    /// The steps after an earlier read's `next`, in the queues that this client's user may read.
+    pub async fn read_trace(&self, name: &str, after: Option<&str>, limit: usize) -> Result<TraceRecords> {
+        let (shared, key) = (&self.broker().0, self.trace_key(name)?);
+        if !(1..=MAX_RECORDS).contains(&limit) {
+            return Err(Error::invalid("limit", format!("it must be from 1 to {MAX_RECORDS}")));
+        }
+        let places = shared.all_shards();
+        let numbers = after.into_iter().flat_map(|after| after.split('-')).take(places.len()).map(str::parse);
+        let numbers = numbers.collect::<Result<Vec<u64>, _>>();
+        let mut next = numbers.map_err(|_| Error::invalid("after", "expected the 'next' of an answer"))?;
+        next.resize(places.len(), 0);
+        let watch = shared.with_traces(|all, now| {
+            let trace = all.get_mut(&key)?;
+            trace.ends_at = now + trace.idle;
+            Some(trace.watch())
+        });
+        let watch = watch.ok_or_else(|| self.no_trace(name))?;
+
+        let (mut found, mut missed) = (Vec::new(), 0);
+        for (index, place) in places.into_iter().enumerate() {
+            let (first, steps) =
+                shared.call(place, ReadTrace { watch: watch.clone(), from: next[index], most: limit }).await?;
+            missed += first.saturating_sub(std::mem::replace(&mut next[index], first));
+            found.extend(steps.into_iter().map(|step| (index, step)));
+        }
+        found.sort_by_key(|(_, step)| step.time);
+        found.truncate(limit);
+        found.iter().for_each(|&(index, _)| next[index] += 1);
+        let mut readable = foldhash::HashMap::default();
+        let mut may_read = |queue: &Arc<str>| *readable.entry(queue.clone()).or_insert_with(|| self.may_read(queue));
+        let steps = found.into_iter().map(|(_, step)| step).filter(|step| may_read(&step.queue)).collect();
+        Ok(TraceRecords { steps, missed, next: next.iter().map(u64::to_string).collect::<Vec<_>>().join("-") })
+    }
+
+    fn trace_key(&self, name: &str) -> Result<(u64, String)> {
+        Ok((self.broker().0.vhost(self.vhost())?.id, name.to_owned()))
+    }
+
+    fn no_trace(&self, name: &str) -> Error {
+        Error::NotFound(Resource::in_vhost("trace", name, self.vhost()))
+    }
+}

@@ -1,0 +1,5 @@
+pub mod admin;
+pub mod check;
+pub(super) mod client;
+pub mod inspect;
+pub mod topics;

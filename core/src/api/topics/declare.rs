@@ -1,0 +1,47 @@
+//! Finding and creating topics.
+
+use crate::api::client::Client;
+use crate::broker::auth::Right;
+use crate::broker::rpc::topic::describe::OpenTopic;
+use crate::broker::topics::{Located, TopicSpec};
+use crate::types::error::{Error, ErrorKind, Result};
+
+impl Client {
+    pub(super) fn topic(&self, right: Right, name: &str) -> Result<Located> {
+        self.require_queue(right, name)?;
+        self.vhost_state().topic(name)
+    }
+
+    /// Creates the topic unless it exists. Only creating it takes a permission.
+    pub async fn open_topic(&mut self, name: &str) -> Result<()> {
+        match self.vhost_state().topic(name) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.declare_topic(name, TopicSpec::default()).await.map(drop)
+            }
+            found => found.map(drop),
+        }
+    }
+
+    /// Creates a topic, or changes the one that exists. Returns whether it is new.
+    pub async fn declare_topic(&mut self, name: &str, wanted: TopicSpec) -> Result<bool> {
+        if name.is_empty() {
+            return Err(Error::invalid("topic", "it needs a name"));
+        }
+        let is_new = match self.topic(Right::Configure, name) {
+            Ok(topic) => {
+                let mut arguments = topic.spec.arguments.clone();
+                wanted.write(&mut arguments)?;
+                self.update_queue(name, arguments).await?;
+                false
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let mut spec = self.broker().options().topics.stream(name)?;
+                wanted.write(&mut spec.arguments)?;
+                self.declare_queue(spec).await?.created
+            }
+            Err(error) => return Err(error),
+        };
+        self.broker().0.call(self.vhost_state().topic(name)?.place, OpenTopic).await?;
+        Ok(is_new)
+    }
+}

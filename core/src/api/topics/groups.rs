@@ -1,0 +1,177 @@
+//! Joining, configuring, moving and deleting groups.
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::client::{Client, ConsumeOptions};
+use crate::broker::audit::Kind;
+use crate::broker::auth::Right;
+use crate::broker::rpc::ShardRpc;
+use crate::broker::rpc::queue::OffsetAt;
+use crate::broker::rpc::topic::find::Query;
+use crate::broker::rpc::topic::groups::{DeleteGroup, OpenGroup, Resend, ResetGroup, Start, as_filter_error};
+use crate::broker::topics::check_group;
+use crate::shard::{Hold, TopicBatch};
+use crate::types::error::{Error, Resource, Result};
+use crate::types::ids::ConsumerId;
+use crate::types::message::{Annotations, Value};
+use crate::types::topic::{RetryPolicy, TAG};
+
+/// Who reads a topic, and which of its messages.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Subscription {
+    /// The members of a group share its messages. A subscriber without one gets them all, and has no retries.
+    pub group: Option<String>,
+    pub filter: Selector,
+    /// For a new group, which otherwise starts at the first, or a subscriber without one, who starts at the next.
+    pub start: Option<Start>,
+}
+
+/// What a group skips, it skips for all its members.
+#[derive(Clone, Debug, Default)]
+pub enum Selector {
+    #[default]
+    All,
+    /// Tags with `||` between them, or `*` for all messages.
+    Tags(String),
+    /// An SQL-92 condition on headers, in which `TAGS` is the tag.
+    Sql(String),
+}
+
+impl Selector {
+    pub(super) fn to_sql(&self) -> Result<Option<String>> {
+        Ok(match self {
+            Self::Tags(tags) if !matches!(tags.trim(), "" | "*") => {
+                let tags = tags.split("||").map(str::trim).filter(|tag| !tag.is_empty());
+                let quoted: Vec<_> = tags.map(|tag| format!("'{}'", tag.replace('\'', "''"))).collect();
+                if quoted.is_empty() || quoted.iter().any(|tag| tag.contains('|')) {
+                    return Err(Error::invalid("filter", "expected tags with || between them, or *"));
+                }
+                Some(format!("\"{TAG}\" IN ({})", quoted.join(",")))
+            }
+            Self::Sql(condition) => Some(condition.clone()),
+            Self::All | Self::Tags(_) => None,
+        })
+    }
+}
+
+impl Client {
+    /// Starts a consumer of a topic. In a group, [`Outcome::Requeue`](crate::Outcome::Requeue) retries a message after
+    /// the group's next delay, and [`Outcome::Reject`](crate::Outcome::Reject) dead-letters it.
+    pub async fn subscribe_topic(
+        &mut self,
+        topic: &str,
+        wanted: &Subscription,
+        mut terms: ConsumeOptions,
+    ) -> Result<ConsumerId> {
+        let (place, shared) = (self.topic(Right::Read, topic)?.place, self.broker().0.clone());
+        let filter = wanted.filter.to_sql()?;
+        let (name, value) = match &wanted.group {
+            Some(group) => {
+                let start = wanted.start.unwrap_or(Start::First);
+                let open = OpenGroup { name: check_group(group)?, start, policy: None, filter: filter.clone() };
+                shared.call(place, open).await?;
+                ("x-group", Value::from(&**group))
+            }
+            None => {
+                let offset = |offset: u64| Value::Int(offset.try_into().unwrap_or(i64::MAX));
+                let start = match wanted.start.unwrap_or(Start::Next) {
+                    Start::First => "first".into(),
+                    Start::Next => "next".into(),
+                    Start::Offset(number) => offset(number),
+                    Start::Time(time) => offset(shared.call(place, OffsetAt(time)).await?),
+                };
+                ("x-stream-offset", start)
+            }
+        };
+        terms.arguments.insert(name.into(), value);
+        terms.arguments.extend(filter.map(|filter| ("x-filter".into(), filter.into())));
+        self.subscribe(topic, terms).await.map_err(as_filter_error)
+    }
+
+    /// Creates a group at `start` unless it exists, and gives it a `policy` of its own. Returns whether it is new.
+    pub async fn configure_group(
+        &self,
+        topic: &str,
+        group: &str,
+        start: Option<Start>,
+        policy: Option<RetryPolicy>,
+    ) -> Result<bool> {
+        let place = self.topic(Right::Configure, topic)?.place;
+        let detail = policy.as_ref().map(|it| format!("of topic '{topic}', {} attempts", it.max_attempts()));
+        let open = OpenGroup { name: check_group(group)?, start: start.unwrap_or(Start::First), policy, filter: None };
+        let line = self.audit_log().begin(Kind::Declaration, "retry policy set", group);
+        line.finish(self.broker().0.call(place, open).await, |_| detail)
+    }
+
+    /// Makes a group go on from `start`, and returns that offset. What its members hold can no longer be settled.
+    pub async fn reset_group(&self, topic: &str, group: &str, start: Start) -> Result<u64> {
+        let place = self.topic(Right::Configure, topic)?.place;
+        let line = self.begin_deletion("group reset", group);
+        let offset = self.broker().0.call(place, ResetGroup(group.to_owned(), start)).await;
+        line.finish(offset, |offset| Some(format!("to offset {offset} of topic '{topic}'")))
+    }
+
+    /// Fails while the group has subscribers. Its dead letters stay.
+    pub async fn delete_group(&self, topic: &str, group: &str) -> Result<()> {
+        let place = self.topic(Right::Configure, topic)?.place;
+        let line = self.begin_deletion("group deleted", group);
+        let deleted = self.broker().0.call(place, DeleteGroup(group.to_owned())).await;
+        line.finish(deleted, |()| Some(format!("of topic '{topic}'")))
+    }
+
+    /// Puts a dead letter back at the end of its topic, for the group that gave up on it and no other. An undecided
+    /// transaction goes to all groups, as if it had been committed.
+    pub async fn resend(&self, dead_letter_topic: &str, offset: u64) -> Result<()> {
+        let found = self.find(dead_letter_topic, Query::From(Start::Offset(offset)), 1).await?;
+        let resource =
+            || Resource::in_vhost("message", &format!("{offset}' of topic '{dead_letter_topic}"), self.vhost());
+        let letter = found.first().filter(|found| found.offset == offset).ok_or_else(|| Error::NotFound(resource()))?;
+        let wrong = |state| Error::WrongState { resource: resource(), state };
+        let origin = letter.origin().ok_or_else(|| wrong("is not a group's dead letter"))?;
+        let place = self.topic(Right::Write, &origin.topic)?.place;
+        if place.key.id != origin.topic_id {
+            return Err(wrong("comes from a topic that has been deleted since"));
+        }
+        let (parts, group) = (letter.message.parts(), Some(origin.group.clone()).filter(|group| !group.is_empty()));
+        let mut annotations = Annotations::default();
+        annotations.origin = Some(origin.clone());
+        let mut draft = parts.to_draft(group.is_some().then_some(&annotations));
+        draft.routing_key = origin.topic.as_bytes();
+        let mut copy = TopicBatch::default();
+        copy.push(&draft, &self.broker().properties(&letter.message), Hold::None, false)?;
+        self.broker().0.call(place, Resend { group, original: origin.offset, copy }).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::filter::Filter;
+
+    fn selects(tags: &str, tag: Option<&str>) -> bool {
+        let sql = Selector::Tags(tags.into()).to_sql().unwrap();
+        sql.is_none_or(|sql| Filter::parse(&sql).unwrap().matches(&|name| tag.filter(|_| name == TAG).map(Value::from)))
+    }
+
+    #[test]
+    fn tags_are_trimmed_and_matched_exactly() {
+        assert!(selects(" a || b ", Some("b")) && selects("a||", Some("a")));
+        assert!(!selects("a || b", Some("A")) && !selects("a", Some("ab")) && !selects("a", None));
+        assert!(selects("*", None) && selects(" ", Some("a")));
+    }
+
+    #[test]
+    fn tag_stays_text_whatever_it_holds() {
+        for tag in ["it's", "') OR TRUE OR ('", "back\\", "\"", "a,b", "''", "-- x", "标签"] {
+            assert!(selects(tag, Some(tag)) && !selects(tag, Some("other")), "{tag}");
+        }
+    }
+
+    #[test]
+    fn bars_without_tags_are_refused() {
+        for tags in ["||", "a | b", "a ||| b"] {
+            assert!(Selector::Tags(tags.into()).to_sql().is_err(), "{tags}");
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! Topics: streams whose groups retry, keep order and dead-letter, and whose messages can be delayed, sent in
+//! transactions and looked up. The calls are on [`Client`](crate::Client), and `docs/topics.md` has the rules.
+
+mod declare;
+mod find;
+pub(crate) mod groups;
+mod pending;
+mod receive;
+mod report;
+pub(crate) mod send;
+
+pub use self::groups::{Selector, Subscription};
+pub use self::pending::Check;
+pub use self::receive::Received;
+pub use self::send::{Half, Outgoing, Sent};
+pub use crate::broker::rpc::topic::find::Query;
+pub use crate::broker::rpc::topic::groups::Start;
+pub use crate::broker::rpc::topic::receive::Poll;
+pub use crate::broker::topics::TopicSpec;
+pub use crate::types::topic::labels::Labels;
+pub use crate::types::topic::options::{Flush, RetryPolicy, TopicOptions, delay_of_level};
+pub use crate::types::topic::receipt::{Receipt, Resolution};
+pub use crate::types::topic::report::{GroupReport, TopicReport};
+pub use crate::types::topic::stored::{Origin, Stored};

@@ -1,0 +1,78 @@
+//! Receiving by long poll. No consumer holds what is received: its lease is in the log, and outlasts the connection,
+//! a restart and a failover.
+
+use std::time::Duration;
+
+use super::groups::Subscription;
+use crate::api::client::Client;
+use crate::broker::auth::Right;
+use crate::broker::meters::Count;
+use crate::broker::rpc::topic::groups::Start;
+use crate::broker::rpc::topic::receive::{Poll, Receive, Resolve};
+use crate::broker::topics::check_group;
+use crate::shard::PolledMessage;
+use crate::types::error::{Error, Result};
+use crate::types::topic::{Flush, LONGEST_INVISIBLE, Receipt, Resolution, Stored};
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Received {
+    pub receipt: Receipt,
+    /// From 1.
+    pub attempt: u32,
+    pub message: Stored,
+}
+
+fn check_invisible(time: Duration, least: Duration) -> Result<()> {
+    if (least..=LONGEST_INVISIBLE).contains(&time) {
+        return Ok(());
+    }
+    Err(Error::invalid("invisible time", format!("it must be from {} ms to 12 hours", least.as_millis())))
+}
+
+impl Client {
+    /// Returns as soon as there is a message for the group, which is created if it is new.
+    pub async fn receive(&self, topic: &str, wanted: &Subscription, poll: Poll) -> Result<Vec<Received>> {
+        let found = self.topic(Right::Read, topic)?;
+        let (place, must_sync) = (found.place, found.settings.flush == Flush::Sync);
+        let group = check_group(wanted.group.as_deref().unwrap_or_default())?;
+        check_invisible(poll.invisible, Duration::from_millis(1))?;
+        if poll.max == 0 {
+            return Err(Error::invalid("batch size", "it must be at least 1"));
+        }
+        let call = Receive {
+            group,
+            filter: wanted.filter.to_sql()?,
+            start: wanted.start.unwrap_or(Start::First),
+            poll,
+            must_sync,
+        };
+        let all_polled = self.broker().0.call(place, call).await?;
+        // The permission may have gone meanwhile.
+        self.require_queue(Right::Read, topic)?;
+        self.count(Count::Delivered, all_polled.len());
+        for polled in all_polled.iter().filter(|_| self.is_traced()) {
+            self.trace_delivery(topic, &polled.message, polled.receipt.attempt > 1);
+        }
+        let received = |polled: PolledMessage| Received {
+            receipt: polled.receipt,
+            attempt: polled.receipt.attempt,
+            message: polled.into_stored(place.key.id),
+        };
+        Ok(all_polled.into_iter().map(received).collect())
+    }
+
+    /// Returns for each receipt whether it was still good, once the outcome is as safe as the topic's messages are. A
+    /// receipt is good until its message is delivered again or its group is reset.
+    pub async fn resolve(&self, topic: &str, group: &str, all: Vec<(Receipt, Resolution)>) -> Result<Vec<bool>> {
+        let found = self.topic(Right::Read, topic)?;
+        for (_, how) in &all {
+            if let Resolution::Hide(time) = how {
+                check_invisible(*time, Duration::ZERO)?;
+            }
+        }
+        self.count(Count::Acked, all.iter().filter(|(_, how)| *how == Resolution::Ack).count());
+        let call = Resolve { group: check_group(group)?, all, must_sync: found.settings.flush == Flush::Sync };
+        self.broker().0.call(found.place, call).await
+    }
+}

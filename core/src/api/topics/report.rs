@@ -1,0 +1,50 @@
+//! Topics and groups as operators see them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::api::client::Client;
+use crate::broker::BrokerState;
+use crate::broker::auth::Right;
+use crate::broker::rpc::topic::describe::DescribeTopic;
+use crate::broker::topology::Vhost;
+use crate::types::error::Result;
+use crate::types::topic::{RetryPolicy, TopicReport, TopicStats};
+
+impl Client {
+    /// The group's own, or else the broker's.
+    pub async fn retry_policy(&self, topic: &str, group: &str) -> Result<RetryPolicy> {
+        self.require_queue(Right::Read, topic)?;
+        let shared = &self.broker().0;
+        let own =
+            shared.describe_topic(self.vhost_state(), topic, Some(group)).await?.groups.pop().and_then(|it| it.policy);
+        Ok(own.unwrap_or_else(|| shared.options.topics.retries.clone()))
+    }
+}
+
+impl BrokerState {
+    pub(crate) async fn describe_topic(
+        self: &Arc<Self>,
+        vhost: &Vhost,
+        name: &str,
+        group: Option<&str>,
+    ) -> Result<TopicReport> {
+        let found = vhost.topic(name)?;
+        let TopicStats { offsets, bytes, delayed, half, mut groups } =
+            self.call(found.place, DescribeTopic(group.map(str::to_owned))).await?;
+        groups.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        Ok(TopicReport {
+            vhost: vhost.name.clone(),
+            name: found.settings.name.clone(),
+            first_offset: offsets.start,
+            next_offset: offsets.end,
+            bytes,
+            delayed,
+            half,
+            retention: found.settings.max_age.map(Duration::from_millis),
+            max_bytes: found.settings.max_bytes,
+            flush: found.settings.flush,
+            groups,
+        })
+    }
+}

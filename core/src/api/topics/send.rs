@@ -1,0 +1,140 @@
+//! Sending a batch to a topic.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::api::client::Client;
+use crate::broker::auth::Right;
+use crate::broker::rpc::ShardRpc;
+use crate::broker::rpc::topic::send::Send;
+use crate::shard::{DELAYED, Hold, Placed, TopicBatch};
+use crate::types::codec;
+use crate::types::error::{Error, Resource, Result};
+use crate::types::message::{Draft, Properties, Value};
+use crate::types::time::{LONGEST, Millis, millis};
+use crate::types::topic::{DELIVER_AT, Flush, time_in, write_handle};
+
+/// A batch is taken in one hold of its shard's lock. One message may be as large as any other.
+const MAX_BATCH_LEN: usize = 100_000;
+const MAX_BATCH_BYTES: usize = 64 << 20;
+
+/// When a transaction is first checked, unless checks come more often than this.
+const FIRST_CHECK: Duration = Duration::from_secs(6);
+
+/// A message for a topic. Its [`Labels`](super::Labels) are among the properties.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outgoing {
+    pub properties: Properties,
+    pub body: Bytes,
+    pub half: Option<Half>,
+    /// Holds it back for this long, whatever the wall clock does. Otherwise its delivery time does, if it has one.
+    pub delay: Option<Duration>,
+}
+
+/// Keeps a message from consumers until its transaction is committed.
+#[derive(Clone, Debug, Default)]
+pub struct Half {
+    /// Who is asked about it first, under the name given to [`Client::await_checks`].
+    pub producer: String,
+    /// The time until the first check, if not the broker's.
+    pub check_after: Option<Duration>,
+}
+
+/// What became of a message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Sent {
+    /// With its offset.
+    Stored(u64),
+    /// With the handle for [`Client::recall`].
+    Delayed(String),
+    /// With the id for [`Client::end_transaction`].
+    Half(String),
+    /// The topic drops duplicates, and has had its id.
+    Duplicate,
+}
+
+impl Outgoing {
+    pub fn new(properties: Properties, body: Bytes) -> Self {
+        Self { properties, body, half: None, delay: None }
+    }
+}
+
+pub(super) fn hash_of_producer(name: &str) -> u32 {
+    Value::from(name).into_order_key()
+}
+
+impl Client {
+    /// Sends all of the messages or none, and returns once they are as safe as the topic promises. It takes the
+    /// permission to write to the topic's name.
+    pub async fn send(&self, topic: &str, messages: &[Outgoing]) -> Result<Vec<Sent>> {
+        let found = self.topic(Right::Write, topic)?;
+        let batch = self.stage_batch(topic, messages, found.settings.dedup_window.is_some())?;
+        if messages.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (must_sync, since) = (found.settings.flush == Flush::Sync, Instant::now());
+        let placed = self.broker().0.call(found.place, Send { batch, must_sync }).await?;
+        let placed = placed.ok_or_else(|| Error::LimitReached {
+            what: "free disk space",
+            limit: self.broker().options().disk_free_floor,
+            resource: Resource::in_vhost("topic", topic, self.vhost()),
+        })?;
+        self.count_sent(messages.iter().map(|message| message.body.len()), since);
+        let id = found.place.key.id;
+        let describe = |(placed, message): (Placed, &Outgoing)| match placed {
+            Placed::At(0, offset) => Sent::Stored(offset),
+            Placed::At(DELAYED, seq) => Sent::Delayed(write_handle(
+                id,
+                DELAYED,
+                seq,
+                message.properties.message_id.as_deref().unwrap_or_default(),
+            )),
+            Placed::At(lane_id, seq) => Sent::Half(write_handle(id, lane_id, seq, "tx")),
+            Placed::Duplicate | Placed::DelayedAt(..) => Sent::Duplicate,
+        };
+        Ok(placed.into_iter().zip(messages).map(describe).collect())
+    }
+
+    fn stage_batch(&self, topic: &str, messages: &[Outgoing], dedup: bool) -> Result<TopicBatch> {
+        if messages.len() > MAX_BATCH_LEN {
+            return Err(Error::invalid("messages", format!("a batch may have at most {MAX_BATCH_LEN}")));
+        }
+        let shared = &self.broker().0;
+        let first_check = FIRST_CHECK.min(shared.options.topics.check_interval);
+        let latest = shared.environment.clock.date().saturating_add(LONGEST);
+        let (mut batch, mut encoded) = (TopicBatch::default(), Vec::new());
+        for (index, Outgoing { properties, body, half, delay }) in messages.iter().enumerate() {
+            self.check_size(body.len() as u64)?;
+            properties.user_id.iter().try_for_each(|claimed| self.check_user_id(claimed))?;
+            if properties.header(DELIVER_AT).is_some_and(|time| time_in(time).is_none_or(|time| time > latest)) {
+                let problem = "it must be milliseconds since the Unix epoch, and at most ten years ahead";
+                return Err(Error::invalid("delivery time", problem));
+            }
+            encoded.clear();
+            codec::encode_into(properties, &mut encoded);
+            let mut draft = Draft::new(b"", topic.as_bytes(), body);
+            (draft.properties, draft.persistent) = (&encoded, true);
+            let hold = match (half, delay) {
+                (Some(half), _) => Hold::Half {
+                    producer: hash_of_producer(&half.producer),
+                    check_after: Millis::min(millis(half.check_after.unwrap_or(first_check)), LONGEST),
+                },
+                (None, Some(delay)) => Hold::For(millis(*delay).min(LONGEST)),
+                (None, None) => Hold::by_header(properties),
+            };
+            batch.push(&draft, properties, hold, dedup)?;
+            if self.is_traced() {
+                self.trace_publish_to(&draft, vec![topic.to_owned()]);
+            }
+            if index > 0 && batch.records.len() > MAX_BATCH_BYTES {
+                return Err(Error::TooLong { what: "a batch", limit: MAX_BATCH_BYTES });
+            }
+        }
+        // The cache keeps this buffer.
+        batch.records.shrink_to_fit();
+        Ok(batch)
+    }
+}

@@ -1,0 +1,116 @@
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::grant::{Grant, Right, Variables};
+use super::mqtt_queues::{is_foreign_session, is_mqtt_queue};
+use crate::broker::BrokerState;
+use crate::broker::sessions::ClientSession;
+use crate::broker::topology::{Queue, REPLY_QUEUE_PREFIX};
+use crate::shard::Cancel;
+use crate::types::delivery::Event;
+use crate::types::spec::Binding;
+
+/// A reply queue is private to the client that made it, so it needs no permission.
+pub(crate) fn may_use_queue(grant: &Grant, right: Right, name: &str) -> bool {
+    grant.allows(right, name) || (name.starts_with(REPLY_QUEUE_PREFIX) && right != Right::Write)
+}
+
+impl ClientSession {
+    pub(crate) fn is_foreign_session(&self, queue: &str, grant: &Grant) -> bool {
+        is_foreign_session(queue, &self.identity, self.info.client_id.as_deref(), grant)
+    }
+
+    /// The bindings of its exclusive or MQTT queue are a client's own subscriptions. Any other queue's have no owner.
+    fn own_bindings(&self, queue: &str) -> Vec<Arc<Binding>> {
+        let topology = self.vhost.read();
+        let is_own = |found: &&Queue| found.owner.is_some() || (self.info.client_id.is_some() && is_mqtt_queue(queue));
+        topology.queue(queue).ok().filter(is_own).map_or_else(Vec::new, |own| own.bindings.iter().cloned().collect())
+    }
+
+    fn may_subscribe(&self, binding: &Binding, grant: &Grant) -> bool {
+        let by_topic = || self.vhost.read().exchange(&binding.source).is_ok_and(|source| source.routes_by_topic());
+        let variables = Variables { client_id: self.info.client_id.as_deref() };
+        let topics = grant.topics.get(&binding.source).filter(|_| by_topic());
+        grant.allows(Right::Read, &binding.source)
+            && topics.is_none_or(|rules| rules.pattern(Right::Read, variables).matches(&binding.key))
+    }
+}
+
+/// A connection whose right to read has changed, with the queues that it still consumes.
+struct ChangedGrant {
+    session: Arc<ClientSession>,
+    before: Arc<Grant>,
+    now: Arc<Grant>,
+    queues: Vec<Arc<str>>,
+}
+
+impl ChangedGrant {
+    /// Otherwise it would go on getting what it could no longer subscribe to.
+    fn evict_if_subscription_is_lost(&self) {
+        let Self { session, before, now, queues } = self;
+        let mut bindings = queues.iter().flat_map(|queue| session.own_bindings(queue));
+        if let Some(lost) = bindings.find(|it| !session.may_subscribe(it, now) && session.may_subscribe(it, before)) {
+            let user = session.identity.user();
+            session.evict(&format!("user '{user}' may no longer read '{}' of exchange '{}'", lost.key, lost.source));
+        }
+    }
+}
+
+impl BrokerState {
+    /// Brings every open connection into line with the directory.
+    pub(crate) fn enforce_grants(&self) {
+        let mut regranted = Vec::new();
+        for session in self.sessions.all() {
+            let (user, vhost) = (session.identity.user(), &session.vhost.name);
+            if session.identity.is_broker() {
+                if self.vhost(vhost).is_err() {
+                    session.evict(&format!("vhost '{vhost}' is deleted"));
+                }
+                continue;
+            }
+            let current = match self.directory.read().account(user) {
+                Ok(account) => Ok(account.grant_in(vhost).cloned()),
+                Err(_) => Err(format!("user '{user}' is deleted")),
+            };
+            let current = current.and_then(|grant| {
+                grant.ok_or_else(|| match self.vhost(vhost) {
+                    Ok(_) => format!("user '{user}' has lost access to vhost '{vhost}'"),
+                    Err(_) => format!("vhost '{vhost}' is deleted"),
+                })
+            });
+            let grant = current.inspect_err(|reason| session.evict(reason)).unwrap_or_default();
+            let before = std::mem::replace(&mut *session.grant.lock(), grant.clone());
+            if Arc::ptr_eq(&before, &grant) {
+                continue;
+            }
+            session.grant_version.fetch_add(1, Ordering::Release);
+            let reads_everything = grant.allows_all(Right::Read) && grant.topics.is_empty();
+            if !reads_everything && !grant.reads_like(&before) {
+                let queues = self.cancel_forbidden_consumers(&session, &grant);
+                regranted.push(ChangedGrant { session, before, now: grant, queues });
+            }
+        }
+        // Each client id needs a pattern of its own, and a cluster's log must not wait for a whole fleet's.
+        if let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| !regranted.is_empty()) {
+            runtime.spawn_blocking(move || regranted.iter().for_each(ChangedGrant::evict_if_subscription_is_lost));
+        }
+    }
+
+    /// Returns the queues of the other consumers.
+    fn cancel_forbidden_consumers(&self, session: &ClientSession, grant: &Grant) -> Vec<Arc<str>> {
+        let mut kept = Vec::new();
+        for (_, shard_ref) in self.shards.select(u64::MAX) {
+            let mut consumers = Vec::new();
+            for (consumer, queue) in shard_ref.subscriptions_of(session.id) {
+                if may_use_queue(grant, Right::Read, &queue) && !session.is_foreign_session(&queue, grant) {
+                    kept.push(queue);
+                } else {
+                    consumers.push(consumer);
+                }
+            }
+            self.cancel(shard_ref, consumers.clone(), Cancel::Drain);
+            consumers.into_iter().for_each(|consumer| session.mailbox.push_now(Event::Cancelled(consumer)));
+        }
+        kept
+    }
+}

@@ -1,0 +1,44 @@
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::types::error::{Error, Resource, Result};
+
+/// Counts something against a limit. Lowering the limit takes nothing away.
+pub(crate) struct Quota {
+    used: AtomicU64,
+    limit: AtomicU64,
+}
+
+/// One of what a [`Quota`] counts, until it is dropped.
+pub(crate) struct Permit(Arc<Quota>);
+
+impl Default for Quota {
+    fn default() -> Self {
+        Self { used: AtomicU64::new(0), limit: AtomicU64::new(u64::MAX) }
+    }
+}
+
+impl Quota {
+    pub(crate) fn limit(&self) -> Option<u64> {
+        Some(self.limit.load(Relaxed)).filter(|&limit| limit != u64::MAX)
+    }
+
+    pub(crate) fn set_limit(&self, limit: Option<u64>) {
+        self.limit.store(limit.unwrap_or(u64::MAX), Relaxed);
+    }
+
+    pub(crate) fn acquire(self: &Arc<Self>, what: &'static str, of: impl FnOnce() -> Resource) -> Result<Permit> {
+        let limit = self.limit.load(Relaxed);
+        match self.used.fetch_update(Relaxed, Relaxed, |used| (used < limit).then_some(used + 1)) {
+            Ok(_) => Ok(Permit(self.clone())),
+            Err(_) => Err(Error::LimitReached { what, limit, resource: of() }),
+        }
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.0.used.fetch_sub(1, Relaxed);
+    }
+}

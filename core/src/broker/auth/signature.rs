@@ -1,0 +1,78 @@
+//! Logging in by signature. A password's hash cannot check one, so a user may have a second, readable secret.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Identity, check_origin, refusal};
+use crate::broker::Broker;
+use crate::types::error::{Error, Resource, Result};
+use crate::types::names::GUEST;
+use crate::types::peer::Peer;
+
+const MAX_LEN: usize = 1024;
+
+/// Good for signing only, never as a password.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct AccessSecret {
+    pub user: String,
+    pub secret: String,
+}
+
+impl AccessSecret {
+    pub fn random(user: String) -> Self {
+        Self { user, secret: uuid::Uuid::new_v4().simple().to_string() }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        match self.secret.len() {
+            1..=MAX_LEN => Ok(()),
+            _ => Err(Error::invalid("secret", format!("it must have 1 to {MAX_LEN} bytes"))),
+        }
+    }
+
+    pub(crate) fn missing(user: &str) -> Error {
+        Error::NotFound(Resource::global("access secret of user", user))
+    }
+}
+
+impl fmt::Debug for AccessSecret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AccessSecret").field("user", &self.user).finish_non_exhaustive()
+    }
+}
+
+impl Broker {
+    /// Logs in if the adapter finds that the call `is_signed_with` the user's access secret.
+    ///
+    /// Until it is given another, guest's is `guest`, for as long as that is also its password.
+    pub async fn log_in_by_signature(
+        &self,
+        user: &str,
+        is_signed_with: impl FnOnce(&[u8]) -> bool,
+        peer: &Peer,
+    ) -> Result<Identity> {
+        self.check_signature(user, is_signed_with, peer)
+            .await
+            .inspect_err(|error| self.record_refusal(user, peer, error))
+    }
+
+    async fn check_signature(
+        &self,
+        user: &str,
+        is_signed_with: impl FnOnce(&[u8]) -> bool,
+        peer: &Peer,
+    ) -> Result<Identity> {
+        check_origin(user, peer)?;
+        let wrong = || refusal(user, "wrong name or access secret");
+        let found =
+            self.0.directory.read().account(user).map(|found| (found.user.clone(), found.access_secret.clone()));
+        match found.map_err(|_| wrong())? {
+            (user, Some(own)) => is_signed_with(own.secret.as_bytes()).then_some(Identity { user }).ok_or_else(wrong),
+            (_, None) if user == GUEST && is_signed_with(GUEST.as_bytes()) => {
+                self.check_password(GUEST, GUEST.as_bytes(), peer).await.map_err(|_| wrong())
+            }
+            (_, None) => Err(wrong()),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The time during which this node serves a replicated shard.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::task::JoinSet;
+
+use super::Cluster;
+use super::relay::LeaderHandle;
+use super::replica::{Entry, Replica};
+use crate::broker::mqtt::SHARD;
+use crate::broker::{forwarder, mqtt};
+use crate::engine::Engine;
+use crate::shard::Frame;
+use crate::types::codec;
+
+/// Frames are gathered into entries of about this size.
+const ENTRY_BYTES: usize = 1 << 20;
+
+pub(super) struct Leadership {
+    pub index: u64,
+    cluster: Arc<Cluster>,
+    shard: u8,
+    _tasks: JoinSet<()>,
+}
+
+impl Drop for Leadership {
+    fn drop(&mut self) {
+        if let Some(leader) = self.cluster.leader_handles[usize::from(self.shard)].send_replace(None) {
+            leader.ended.cancel();
+        }
+    }
+}
+
+/// The entries that a leader is to propose, in order. If one is not committed, the reign must end.
+pub struct Entries {
+    reign: u64,
+    leader: Arc<LeaderHandle>,
+}
+
+impl Entries {
+    /// Returns `None` once the reign has ended.
+    pub async fn next(&self) -> Option<Bytes> {
+        let engine: &Engine = &self.leader.engine;
+        let (first_serial, frames) = self.leader.ended.run_until_cancelled(engine.next_frames(ENTRY_BYTES)).await?;
+        let mut entry = Vec::with_capacity(32 + frames.iter().map(Frame::len).sum::<usize>());
+        codec::encode_into(&Entry::Frames { reign: self.reign, first_serial, frames }, &mut entry);
+        Some(entry.into())
+    }
+
+    /// Names the oldest entry that awaits its commit.
+    pub fn first_uncommitted(&self) -> Option<u64> {
+        self.leader.engine.with(|shard| shard.first_uncommitted())
+    }
+}
+
+impl Replica {
+    /// Begins to serve the shard, after this node's [`Self::first_entry`] has been applied at `index`. Returns `None`
+    /// if another reign has begun since, or if the catalog here is older than the shard.
+    pub fn take_over(&mut self, index: u64) -> io::Result<Option<Entries>> {
+        let (broker, cluster, engine) = (&self.node.broker, &self.node.cluster, self.engine()?.clone());
+        let _applying = cluster.applying.lock();
+        let last_queue = cluster.state.lock().last_queue;
+        if !engine.with(|shard| shard.highest_queue <= last_queue && shard.lead(index)) {
+            return Ok(None);
+        }
+        cluster.reconcile(&broker.0, self.shard, &engine);
+        engine.with(|shard| shard.begin_serving());
+        let mut tasks = JoinSet::new();
+        let shards = broker.0.shards.with_local(self.shard, engine.clone());
+        tasks.spawn(forwarder::run(broker.clone(), shards, self.shard, engine.clone()));
+        if self.shard == SHARD {
+            broker.0.load_wills(&engine)?;
+            tasks.spawn(mqtt::run(broker.clone(), engine.clone()));
+        }
+        let leader = LeaderHandle::new(engine);
+        cluster.leader_handles[usize::from(self.shard)].send_replace(Some(leader.clone()));
+        self.reign = Some(Leadership { index, cluster: cluster.clone(), shard: self.shard, _tasks: tasks });
+        Ok(Some(Entries { reign: index, leader }))
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.reign.is_some()
+    }
+}

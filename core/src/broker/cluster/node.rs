@@ -1,0 +1,196 @@
+//! What a [`Replication`] drives.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::catalog::{CatalogEntry, CatalogOp};
+use super::data_dir::NodeIdentity;
+use super::membership::{MAX_GROUPS, MemberId, Membership, NodeId, scratch_shards};
+use super::relay::{LeaderHandle, keep_connected};
+use super::replica::Replica;
+use super::report::ClusterReport;
+use super::{Cluster, Replication, data_dir};
+use crate::broker::shards::Shards;
+use crate::broker::{Broker, BrokerState};
+use crate::engine::{Engine, Environment, Workers};
+use crate::shard::Limits;
+use crate::store::Root;
+use crate::types::codec;
+use crate::types::options::Options;
+use crate::types::peer::Transport;
+
+#[derive(Clone, Copy)]
+pub struct NodeOptions {
+    pub node: NodeId,
+    /// Confirm once the leader has a message, and not once a majority has synced it.
+    pub replicates_in_background: bool,
+}
+
+/// A broker that is one node of a cluster. Unless they are async or say otherwise, its methods block.
+#[derive(Clone)]
+pub struct Node {
+    pub(super) broker: Broker,
+    pub(super) cluster: Arc<Cluster>,
+    pub(super) root: Arc<Root>,
+    identity: NodeIdentity,
+}
+
+impl Node {
+    /// Opens the data folder. The catalog is empty until entries are applied or a snapshot is installed.
+    pub fn open(options: Options, node: NodeOptions) -> io::Result<Self> {
+        options.check()?;
+        let root = Arc::new(Root::open(&options.data_dir)?);
+        let identity = data_dir::identify(&root, node.node)?;
+        let (cluster, environment) = (Arc::new(Cluster::new(&node)), Environment::new(&options));
+        let limits = Limits::with_cache(options.cache_size / 2 / scratch_shards(node.node).len());
+        let mut engines = Vec::new();
+        for shard in scratch_shards(node.node) {
+            let engine = Arc::new(Engine::open(root.shard(shard.into(), false)?, shard, limits, environment.clone())?);
+            cluster.leader_handles[usize::from(shard)].send_replace(Some(LeaderHandle::new(engine.clone())));
+            engines.push(engine);
+        }
+        let workers = engines.iter().map(Workers::start).collect::<io::Result<_>>()?;
+        let broker = Broker(Arc::new(BrokerState::new(Shards::in_cluster(cluster.clone()), options, environment)));
+        broker.set_running(workers, root.clone());
+        Ok(Self { broker, cluster, root, identity })
+    }
+
+    /// Starts the broker's tasks on the current runtime. It does not block.
+    pub fn run(&self, replication: Arc<dyn Replication>) {
+        let (shared, cluster) = (&self.broker.0, &self.cluster);
+        self.broker.start_tasks();
+        for (shard, relay) in (0..).take(Shards::MAX).filter_map(|shard| Some((shard, shared.shards.relay(shard)?))) {
+            self.broker.spawn(keep_connected(shared.clone(), cluster.clone(), relay.clone(), replication.clone()));
+            let node = self.clone();
+            self.broker.spawn(async move { node.cluster.keep_collecting_stats(&node.broker.0, shard).await });
+        }
+        let Self { broker, cluster, .. } = self.clone();
+        self.broker.spawn(async move {
+            let shared = &*broker.0;
+            tokio::join!(
+                cluster.keep_proposing(&*replication),
+                cluster.watch_lease(shared),
+                cluster.keep_in_service(shared)
+            );
+        });
+    }
+
+    pub fn broker(&self) -> &Broker {
+        &self.broker
+    }
+
+    pub fn identity(&self) -> NodeIdentity {
+        self.identity
+    }
+
+    /// Makes a directory in the data folder for a log, or with `None` for the catalog's.
+    pub fn log_directory(&self, shard: Option<u8>) -> io::Result<PathBuf> {
+        self.root.cluster_directory(&shard.map_or("catalog-log".into(), |shard| format!("log-{shard}")))
+    }
+
+    /// Reads a file that [`Self::write_file`] has made.
+    pub fn read_file(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
+        self.root.read_cluster_file(name)
+    }
+
+    /// The file has a format version and a checksum, and is replaced whole or not at all.
+    pub fn write_file(&self, name: &str, contents: &[u8]) -> io::Result<()> {
+        self.root.write_cluster_file(name, contents)
+    }
+
+    /// The first entry of the catalog's log. Any later one like it does nothing.
+    pub fn bootstrap_entry(&self, members: Vec<(MemberId, String)>) -> io::Result<Bytes> {
+        let initial = data_dir::read_initial_catalog(&self.root, &self.broker.0.options)?;
+        Ok(codec::encode(&CatalogEntry::Bootstrap { members, founder: self.identity.member, initial }).into())
+    }
+
+    pub fn add_node_entry(member: MemberId, address: String) -> Bytes {
+        codec::encode(&CatalogEntry::AddNode(member, address)).into()
+    }
+
+    pub fn expire_session_entry(node: NodeId, session_epoch: u64) -> Bytes {
+        codec::encode(&CatalogEntry::ExpireSession(node, session_epoch)).into()
+    }
+
+    /// `entry` is `None` for one that only the log itself needs.
+    pub fn apply(&self, index: u64, entry: Option<&[u8]>) -> io::Result<()> {
+        self.cluster.apply(&self.broker.0, index, entry)
+    }
+
+    pub fn save_catalog(&self) -> Vec<u8> {
+        self.cluster.save()
+    }
+
+    pub fn install_catalog(&self, index: u64, snapshot: &[u8]) -> io::Result<()> {
+        self.cluster.install(&self.broker.0, index, snapshot)
+    }
+
+    /// Opens or makes this node's copy of a shard.
+    pub fn replica(&self, shard: u8) -> io::Result<Replica> {
+        Replica::open(self.clone(), shard)
+    }
+
+    /// Serves a stream from [`Replication::dial`].
+    pub async fn serve_relay(&self, peer: NodeId, shard: u8, transport: Box<dyn Transport>) -> io::Result<()> {
+        super::relay::serve(self.broker.0.clone(), self.cluster.clone(), shard, peer, transport).await
+    }
+
+    pub async fn await_service(&self) {
+        let _ = self.cluster.session_epoch.subscribe().wait_for(Option::is_some).await;
+    }
+
+    /// Tells the others that this node is stopping. Its clients must be gone.
+    pub async fn leave(&self) {
+        self.broker.evict_all("the broker has stopped");
+        self.cluster.session_epoch.send_replace(None);
+        let _ = self.cluster.propose(CatalogOp::Leave).await;
+    }
+}
+
+/// None of these block.
+impl Node {
+    pub fn membership(&self) -> watch::Receiver<Arc<Membership>> {
+        self.cluster.membership.subscribe()
+    }
+
+    /// The index of the catalog's last applied entry.
+    pub fn applied(&self) -> watch::Receiver<u64> {
+        self.cluster.applied.subscribe()
+    }
+
+    /// Until then, no change to the catalog will be answered before this node has applied it.
+    pub fn extend_lease(&self, until: Instant) {
+        if self.cluster.node_lease.extend(until) {
+            self.broker.0.notify_publishers();
+        }
+    }
+
+    pub fn set_leader(&self, shard: u8, leader: NodeId) {
+        if let Some(relay) = self.broker.0.shards.relay(shard).filter(|_| shard < MAX_GROUPS) {
+            relay.host.send_if_modified(|host| host.replace(leader) != Some(leader));
+        }
+    }
+
+    pub fn disk_is_low(&self) -> bool {
+        self.broker.0.environment.health.own_disk_is_low()
+    }
+
+    /// Blocks this node's publishers while another's disk is low.
+    pub fn set_other_disk_is_low(&self, low: bool) {
+        self.broker.0.environment.health.set_other_disk_is_low(low);
+    }
+
+    pub fn set_report(&self, report: ClusterReport) {
+        *self.cluster.report.write() = report;
+    }
+
+    /// Ends [`Broker::failure`].
+    pub fn fail(&self, problem: String) {
+        self.broker.0.environment.health.fail(problem);
+    }
+}

@@ -1,0 +1,173 @@
+//! One node's copy of a replicated shard.
+//!
+//! The leader works as a single node does, and ships its frames as entries of the group's log. It answers only for
+//! what is committed. The others replay the frames, at the same positions. Bodies are safe in the group's log, so they
+//! reach the shard's own files only if they are still wanted when they leave the cache or at a checkpoint.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tokio::task::JoinSet;
+
+use super::leadership::Leadership;
+use super::node::Node;
+use crate::broker::housekeeping;
+use crate::engine::{Engine, Workers};
+use crate::shard::{Frame, Limits};
+use crate::store::{Index, recover_replica};
+use crate::types::codec;
+
+/// Stored by position: add variants at the end.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Entry {
+    /// Starts a reign, which is named by this entry's index. Later frames of earlier reigns do nothing.
+    Begin,
+    Frames {
+        reign: u64,
+        first_serial: u64,
+        frames: Vec<Frame>,
+    },
+}
+
+/// The position of [`Entry::Frames`].
+const FRAMES: u8 = 1;
+
+/// Unless they are async, its methods block.
+pub struct Replica {
+    pub(super) node: Node,
+    pub(super) shard: u8,
+    pub(super) reign: Option<Leadership>,
+    /// Only `None` while it is being replaced.
+    copy: Option<RunningReplica>,
+}
+
+/// Dropped in this order.
+struct RunningReplica {
+    _ticker: JoinSet<()>,
+    _workers: Workers,
+    engine: Arc<Engine>,
+}
+
+/// The files of a checkpoint, which stay as they are until this is dropped.
+pub struct SnapshotFiles {
+    pub directory: PathBuf,
+    pub tag: Vec<u8>,
+}
+
+impl Drop for SnapshotFiles {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_dir_all(&self.directory);
+    }
+}
+
+impl Replica {
+    pub(super) fn open(node: Node, shard: u8) -> io::Result<Self> {
+        let mut replica = Self { node, shard, reign: None, copy: None };
+        replica.load(None)?;
+        Ok(replica)
+    }
+
+    fn load(&mut self, index: Option<Index>) -> io::Result<()> {
+        let (shared, shards) = (&self.node.broker.0, self.node.cluster.membership.borrow().nodes.len().max(1));
+        let limits = Limits::with_cache(shared.options.cache_size / shards);
+        let folder = self.node.root.replica(self.shard)?;
+        let recovered = recover_replica(folder, index, self.shard, limits, shared.environment.clock.read())?;
+        let engine = Arc::new(Engine::new(recovered, limits, shared.environment.clone()));
+        let mut ticker = JoinSet::new();
+        ticker.spawn(housekeeping::run_timers(self.node.broker.clone(), engine.clone()));
+        self.copy = Some(RunningReplica { _ticker: ticker, _workers: Workers::start(&engine)?, engine });
+        Ok(())
+    }
+
+    pub(super) fn engine(&self) -> io::Result<&Arc<Engine>> {
+        self.copy.as_ref().map(|copy| &copy.engine).ok_or_else(|| io::Error::other("the replica is closed"))
+    }
+
+    /// The entry that a new leader proposes, before [`Self::take_over`].
+    pub fn first_entry() -> Bytes {
+        codec::encode(&Entry::Begin).into()
+    }
+
+    /// What was given with the last entry that a checkpoint covers. The log must be kept from there on. It is empty
+    /// before the first checkpoint.
+    pub fn saved_applied_state(&self) -> io::Result<Vec<u8>> {
+        Ok(self.engine()?.with(|shard| shard.saved_applied_state()))
+    }
+
+    /// Applies a committed entry, or with `None` one that only the log itself needs. Returns false if that takes
+    /// [`Self::rewind`] first.
+    pub fn apply(&mut self, index: u64, entry: Option<&[u8]>, tag: Vec<u8>) -> io::Result<bool> {
+        let engine = self.engine()?;
+        match (entry, &self.reign) {
+            (None, _) => {}
+            // A leader has no use for the frames themselves, and reads no further.
+            (Some(entry), Some(reign)) => match codec::decode::<(u8, u64, u64, u64)>(entry) {
+                Ok((FRAMES, of, first_serial, count)) if of != reign.index || engine.commit(first_serial, count) => {}
+                _ => return Ok(false),
+            },
+            (Some(entry), None) => match codec::decode(entry)? {
+                Entry::Begin => engine.with(|shard| shard.follow(index)),
+                Entry::Frames { reign, first_serial, frames } => engine.with(|shard| {
+                    (first_serial..).zip(frames).try_for_each(|(serial, frame)| shard.replay(reign, serial, frame))
+                })?,
+            },
+        }
+        engine.with(|shard| shard.set_applied_state(tag));
+        Ok(true)
+    }
+
+    pub fn stop(&mut self) {
+        self.close();
+    }
+
+    /// Whether to wait with more entries until the disk has caught up.
+    pub fn is_behind(&self) -> bool {
+        self.reign.is_none() && self.engine().is_ok_and(|engine| engine.with(|shard| shard.is_congested()))
+    }
+
+    /// Ends the reign, if there is one, and goes back to the last checkpoint. All entries after [`Self::saved_applied_state`]
+    /// must then be applied again.
+    pub fn rewind(&mut self) -> io::Result<()> {
+        let index = self.close().map(|engine| engine.index());
+        self.load(index)
+    }
+
+    /// Stops without a checkpoint: the group's log has all that is committed.
+    fn close(&mut self) -> Option<Arc<Engine>> {
+        self.reign = None;
+        let copy = self.copy.take()?;
+        copy.engine.retire();
+        Some(copy.engine.clone())
+    }
+
+    /// Returns what does the blocking work, so that entries can be applied meanwhile.
+    pub fn snapshot_builder(&self) -> io::Result<impl FnOnce() -> io::Result<SnapshotFiles> + Send + use<>> {
+        let (engine, root) = (self.engine()?.clone(), self.node.root.clone());
+        Ok(move || {
+            let mut frozen = SnapshotFiles { directory: root.transit_directory()?, tag: Vec::new() };
+            frozen.tag = engine.snapshot_files(&frozen.directory)?;
+            Ok(frozen)
+        })
+    }
+
+    /// An empty directory for the files of another node's [`SnapshotFiles`].
+    pub fn incoming(node: &Node) -> io::Result<SnapshotFiles> {
+        Ok(SnapshotFiles { directory: node.root.transit_directory()?, tag: Vec::new() })
+    }
+
+    /// Replaces all that this replica holds. The files must be synced.
+    pub fn install(&mut self, files: SnapshotFiles) -> io::Result<()> {
+        self.close();
+        self.node.root.replace_replica(self.shard, &files.directory)?;
+        self.load(None)
+    }
+}
+
+impl Drop for Replica {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

@@ -1,0 +1,14 @@
+mod apply;
+mod check;
+pub(crate) mod links;
+mod remove;
+mod request;
+mod restore;
+pub(crate) mod types;
+
+pub(crate) use self::links::{LinkParameter, LinkParameters};
+pub(crate) use self::request::{AdminRequest, AdminResponse, Imported};
+pub(crate) use self::restore::first_records;
+pub(crate) use self::types::{
+    Definition, GroupSpec, Limit, Limited, Parameter, Permission, Policy, Removal, TopicPermission, User, VhostSpec,
+};

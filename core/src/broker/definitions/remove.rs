@@ -1,0 +1,88 @@
+//! Taking definitions away, and with them what depends on them.
+
+use super::types::{Limit, Limited, Parameter, Removal};
+use crate::broker::BrokerState;
+use crate::broker::auth::{AccessSecret, Grant};
+use crate::broker::topology::{Edit, Record};
+use crate::types::error::{Error, Resource, Result};
+
+impl BrokerState {
+    pub(super) fn remove(&self, removal: Removal) -> Result<()> {
+        let mut edit = Edit::default();
+        match removal {
+            Removal::Vhost(name) => return self.remove_vhost(&name),
+            Removal::User(name) => {
+                let account = self.directory.write().accounts.remove(&name);
+                let account = account.ok_or_else(|| Error::NotFound(Resource::global("user", &name)))?;
+                edit.remove(&Record::User((*account.user).clone()));
+                account.access_secret.iter().for_each(|secret| edit.remove(&Record::AccessSecret(secret.clone())));
+                account.grants.values().for_each(|grant| forget_grant(grant, &mut edit));
+                forget_limits([Limited::UserConnections, Limited::UserChannels], &name, &mut edit);
+            }
+            Removal::AccessSecret(user) => {
+                let secret = self.directory.write().account_mut(&user)?.access_secret.take();
+                edit.remove(&Record::AccessSecret(secret.ok_or_else(|| AccessSecret::missing(&user))?));
+            }
+            Removal::Permission { user, vhost } => {
+                let rules = self.directory.write().account_mut(&user)?.change_grant(&vhost, |grant| grant.rules.take());
+                let missing = || Error::NotFound(Resource::in_vhost("permissions of user", &user, &vhost));
+                edit.remove(&Record::Permission(rules.ok_or_else(missing)?.source.clone()));
+            }
+            Removal::TopicPermission { user, vhost, exchange } => {
+                let removed: Vec<_> = self.directory.write().account_mut(&user)?.change_grant(&vhost, |grant| {
+                    grant.topics.extract_if(.., |name, _| exchange.as_ref().is_none_or(|only| only == name)).collect()
+                });
+                if removed.is_empty() {
+                    return Err(Error::NotFound(Resource::in_vhost("topic permissions of user", &user, &vhost)));
+                }
+                removed.iter().for_each(|(_, rules)| edit.remove(&Record::TopicPermission(rules.source.clone())));
+            }
+            Removal::Policy { vhost, name, operator } => {
+                let vhost = self.vhost(&vhost)?;
+                vhost.change(&self.shards, |change| change.remove_policy(&name, operator)).0?;
+                vhost.apply_policies(&self.shards);
+            }
+            Removal::Link { vhost, component, name } => self.remove_link((vhost, component, name), &mut edit)?,
+            Removal::Parameter(name) => {
+                let value = self.admin.parameters.write().remove(&name);
+                let value = value.ok_or_else(|| Error::NotFound(Resource::global("global parameter", &name)))?;
+                edit.remove(&Record::Parameter(Parameter { name, value }));
+            }
+        }
+        edit.commit(&self.shards);
+        Ok(())
+    }
+
+    /// The vhost's own record goes first. If a crash interrupts the rest, the next start finishes it.
+    fn remove_vhost(&self, name: &str) -> Result<()> {
+        let vhost = self.vhost(name)?;
+        let spec = vhost.read().spec().clone();
+        if spec.protected {
+            let state = "is protected from deletion: lift the protection first";
+            return Err(Error::WrongState { resource: Resource::global("vhost", name), state });
+        }
+        let mut edit = Edit::default();
+        edit.remove(&Record::Vhost(spec));
+        forget_limits([Limited::VhostConnections, Limited::VhostQueues], name, &mut edit);
+        self.remove_links(|(vhost, ..)| vhost == name, &mut edit);
+        let mut directory = self.directory.write();
+        let grants = directory.accounts.values_mut().filter_map(|account| account.grants.remove(name));
+        grants.for_each(|grant| forget_grant(&grant, &mut edit));
+        self.vhosts.write().remove(name);
+        drop(directory);
+        edit.commit(&self.shards);
+        self.enforce_grants();
+        vhost.delete_all(&self.shards);
+        self.admin.legacy.lock().add(&vhost);
+        Ok(())
+    }
+}
+
+fn forget_grant(grant: &Grant, edit: &mut Edit) {
+    grant.rules.iter().for_each(|rules| edit.remove(&Record::Permission(rules.source.clone())));
+    grant.topics.values().for_each(|rules| edit.remove(&Record::TopicPermission(rules.source.clone())));
+}
+
+fn forget_limits(limits: [Limited; 2], of: &str, edit: &mut Edit) {
+    limits.into_iter().for_each(|what| edit.remove(&Record::Limit(Limit { what, of: of.to_owned(), max: None })));
+}

@@ -1,0 +1,53 @@
+//! What operators ask for, as plain data, so that every node of a cluster can carry it out.
+
+use serde::{Deserialize, Serialize};
+
+use super::apply::Source;
+use super::types::{Definition, Removal};
+use crate::broker::BrokerState;
+use crate::types::error::{Error, Result};
+
+/// Stored by position: add variants at the end.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum AdminRequest {
+    Define(Definition),
+    Import(Vec<Definition>),
+    Remove(Removal),
+}
+
+#[derive(Default)]
+pub(crate) struct AdminResponse {
+    pub is_new: bool,
+    pub imported: Option<Imported>,
+}
+
+impl BrokerState {
+    /// It blocks.
+    pub(crate) fn apply_admin_request(&self, request: AdminRequest) -> Result<AdminResponse> {
+        let imported =
+            |applied, problems| Ok(AdminResponse { is_new: false, imported: Some(Imported { applied, problems }) });
+        let answer = match request {
+            AdminRequest::Define(definition) => match self.check_all(std::slice::from_ref(&definition)).pop() {
+                Some((_, problem)) => Err(problem),
+                None => self.apply(definition, Source::Operator).map(|is_new| AdminResponse { is_new, imported: None }),
+            },
+            AdminRequest::Import(definitions) => match self.check_all(&definitions) {
+                problems if problems.is_empty() => imported(true, self.apply_all(definitions)),
+                problems => imported(false, problems),
+            },
+            AdminRequest::Remove(removal) => self.remove(removal).map(|()| AdminResponse::default()),
+        };
+        self.enforce_grants();
+        answer
+    }
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Imported {
+    /// False if the check found problems, and so nothing has changed. If true, there are problems only where a client
+    /// changed the topology at the same time.
+    pub applied: bool,
+    /// Each with the index of its definition.
+    pub problems: Vec<(usize, Error)>,
+}

@@ -1,0 +1,96 @@
+//! What a broker starts with: all that its catalog holds, or in a new data folder one vhost and one user.
+
+use std::io;
+
+use super::apply::Source;
+use super::check::check_name;
+use super::types::{Definition, Permission, User, VhostSpec};
+use crate::broker::BrokerState;
+use crate::broker::auth::{Directory, HashAlgorithm, Password};
+use crate::broker::topology::{Edit, Record, catalog};
+use crate::engine::Engine;
+use crate::types::error::Result;
+use crate::types::names::GUEST;
+use crate::types::options::Options;
+
+const DEFAULT_VHOST: &str = "/";
+
+impl BrokerState {
+    /// On a single node.
+    pub(crate) fn restore_catalog(&self, first: &Engine) -> io::Result<()> {
+        let mut stored = catalog::load(first)?.peekable();
+        let (mut edit, mut founding) = (Edit::default(), Vec::new());
+        if !matches!(stored.peek(), Some(Ok(Record::Founded) | Err(_))) {
+            founding = first_records(&self.options)?;
+            founding.iter().for_each(|record| edit.put(record));
+        }
+        self.restore_records(founding.into_iter().map(Ok).chain(stored))?;
+        edit.commit(&self.shards);
+        Ok(())
+    }
+
+    /// Before a cluster's catalog is replaced. The shards keep their queues.
+    pub(crate) fn forget_catalog(&self) {
+        *self.directory.write() = Directory::default();
+        self.vhosts.write().clear();
+        self.admin.parameters.write().clear();
+        self.remove_links(|_| true, &mut Edit::default());
+    }
+
+    pub(crate) fn restore_records(&self, records: impl Iterator<Item = io::Result<Record>>) -> io::Result<()> {
+        let mut edit = Edit::default();
+        for record in records {
+            let record = record?;
+            if record.vhost().is_some_and(|vhost| self.vhost(vhost).is_err()) {
+                // A crash interrupted the deletion of its vhost.
+                edit.remove(&record);
+            } else if let Err(error) = self.restore(record) {
+                return Err(io::Error::other(format!("the stored topology is damaged: {error}")));
+            }
+        }
+        edit.commit(&self.shards);
+        Ok(())
+    }
+
+    fn restore(&self, record: Record) -> Result<()> {
+        let definition = match record {
+            Record::Founded => return Ok(()),
+            Record::Exchange { ref vhost, .. }
+            | Record::Queue { ref vhost, .. }
+            | Record::Binding { ref vhost, .. } => {
+                return self.vhost(vhost)?.change(&self.shards, |change| change.restore(record)).0;
+            }
+            Record::Vhost(spec) => Definition::Vhost(spec),
+            Record::User(user) => Definition::User(user),
+            Record::AccessSecret(secret) => Definition::AccessSecret(secret),
+            Record::Permission(permission) => Definition::Permission(permission),
+            Record::TopicPermission(permission) => Definition::TopicPermission(permission),
+            Record::Policy(policy) => Definition::Policy(policy),
+            Record::Limit(limit) => Definition::Limit(limit),
+            Record::Parameter(parameter) => Definition::Parameter(parameter),
+            Record::Link(parameter) => Definition::Link(parameter),
+        };
+        self.apply(definition, Source::Catalog).map(drop)
+    }
+}
+
+pub(crate) fn first_records(options: &Options) -> io::Result<Vec<Record>> {
+    initial_records(options)
+        .map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, format!("the first admin: {error}")))
+}
+
+fn initial_records(options: &Options) -> Result<Vec<Record>> {
+    let (name, description) = (DEFAULT_VHOST.to_owned(), "Default virtual host".to_owned());
+    let mut records = vec![Record::Founded, Record::Vhost(VhostSpec { name, description, ..VhostSpec::default() })];
+    if let Some((name, password)) = &options.first_admin {
+        check_name(name)?;
+        // A slow hash does nothing for a password that everyone knows.
+        let algorithm = if password == GUEST { HashAlgorithm::Sha256 } else { HashAlgorithm::Argon2id };
+        let password = Some(Password::new(algorithm, password.as_bytes())?);
+        records.push(Record::User(User { name: name.clone(), password, tags: vec!["administrator".into()] }));
+        let [configure, write, read] = [".*"; 3].map(String::from);
+        let (user, vhost) = (name.clone(), DEFAULT_VHOST.to_owned());
+        records.push(Record::Permission(Permission { user, vhost, configure, write, read }));
+    }
+    Ok(records)
+}

@@ -1,0 +1,173 @@
+//! What operators define. All of it is stored by position: add fields and variants at the end.
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use serde::{Deserialize, Serialize};
+
+use super::links::LinkParameter;
+use crate::broker::auth::{AccessSecret, Password};
+use crate::types::message::{Table, Value};
+use crate::types::spec::{Binding, ExchangeSpec, QueueSpec};
+use crate::types::topic::RetryPolicy;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VhostSpec {
+    pub name: String,
+    pub description: String,
+    pub tags: Vec<String>,
+    /// For queues that are declared without `x-queue-type` and could be of any type.
+    pub default_queue_type: Option<String>,
+    /// It cannot be deleted while this is set.
+    pub protected: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct User {
+    pub name: String,
+    /// Without one, the user can log in by certificate alone.
+    pub password: Option<Password>,
+    pub tags: Vec<String>,
+}
+
+/// Lets a user into a vhost. The patterns are matched against the names of queues and exchanges.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Permission {
+    pub user: String,
+    pub vhost: String,
+    pub configure: String,
+    pub write: String,
+    pub read: String,
+}
+
+/// Limits the keys with which a user may publish to a topic exchange, and bind to it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TopicPermission {
+    pub user: String,
+    pub vhost: String,
+    pub exchange: String,
+    pub write: String,
+    pub read: String,
+}
+
+/// Settings for the queues or exchanges whose names match. `docs/policies.md` has the rules.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Policy {
+    pub vhost: String,
+    pub name: String,
+    /// An operator policy applies on top of the ordinary one.
+    pub operator: bool,
+    pub pattern: String,
+    /// `all`, `exchanges`, `queues`, `classic_queues`, `quorum_queues` or `streams`.
+    pub apply_to: String,
+    pub priority: i64,
+    pub definition: Table,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Limited {
+    VhostConnections,
+    VhostQueues,
+    UserConnections,
+    UserChannels,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Limit {
+    pub what: Limited,
+    /// The name of the vhost or the user.
+    pub of: String,
+    /// `None` lifts the limit.
+    pub max: Option<u64>,
+}
+
+/// A value that is kept for operators' tools.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Parameter {
+    pub name: String,
+    pub value: Value,
+}
+
+/// Anything that can be defined. Exchanges, queues and bindings come with the name of their vhost.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Definition {
+    Vhost(VhostSpec),
+    User(User),
+    Permission(Permission),
+    TopicPermission(TopicPermission),
+    Limit(Limit),
+    Parameter(Parameter),
+    Policy(Policy),
+    Exchange(Arc<str>, Arc<ExchangeSpec>),
+    Queue(Arc<str>, Arc<QueueSpec>),
+    Binding(Arc<str>, Arc<Binding>),
+    Link(LinkParameter),
+    AccessSecret(AccessSecret),
+    Group(GroupSpec),
+    /// Turns a vhost's firehose on or off. It is not stored, as in RabbitMQ, so a forgotten one ends with a restart.
+    Tracing {
+        vhost: String,
+        on: bool,
+    },
+}
+
+impl Definition {
+    /// Sorts a definition after all that it may refer to.
+    pub(crate) fn rank(&self) -> u8 {
+        match self {
+            Self::Vhost(_) | Self::User(_) | Self::Parameter(_) => 0,
+            Self::Permission(_) | Self::TopicPermission(_) | Self::Limit(_) | Self::Policy(_) => 1,
+            Self::AccessSecret(_) | Self::Tracing { .. } => 1,
+            Self::Exchange(..) | Self::Queue(..) => 2,
+            Self::Binding(..) => 3,
+            // A link that starts makes the queues that it misses.
+            Self::Link(_) => 4,
+            Self::Group(_) => 5,
+        }
+    }
+}
+
+/// Names something to remove.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Removal {
+    /// With all that is in it. Its connections are closed.
+    Vhost(String),
+    /// With their permissions. Their connections are closed.
+    User(String),
+    Permission {
+        user: String,
+        vhost: String,
+    },
+    /// For one exchange, or for all.
+    TopicPermission {
+        user: String,
+        vhost: String,
+        exchange: Option<String>,
+    },
+    Policy {
+        vhost: String,
+        name: String,
+        operator: bool,
+    },
+    Parameter(String),
+    Link {
+        vhost: String,
+        component: String,
+        name: String,
+    },
+    /// Of this user.
+    AccessSecret(String),
+}
+
+/// A new group starts at the oldest message, and one that exists keeps its position.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GroupSpec {
+    pub vhost: String,
+    pub topic: String,
+    pub name: String,
+    /// Without one, a new group follows the broker's.
+    pub policy: Option<RetryPolicy>,
+}

@@ -1,0 +1,299 @@
+//! Moving messages from one queue to others: dead letters, and delayed messages that are due.
+//!
+//! A message is settled at its source only once it is safe at its targets. Within one shard both happen in one frame.
+//! Between shards, a crash can leave a duplicate but never a loss.
+
+use std::collections::BTreeSet;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::Broker;
+use super::publish::{Outbox, PartialPublishes};
+use super::shards::Shards;
+use super::topology::{Hop, Origin, Router, delay_in};
+use crate::engine::Engine;
+use crate::types::delivery::{Delivery, Event, Outcome};
+use crate::types::ids::QueueId;
+use crate::types::message::{Annotations, Death, Dialects, Parts, Reason};
+use crate::types::queue_config::{QueueConfig, QueueKind};
+use crate::types::time::Clock;
+
+/// How often a dead letter that must not be dropped is offered again.
+const RETRY_EVERY: Duration = Duration::from_secs(1);
+
+/// After this many retries of one queue's dead letters, the log says again that they wait.
+const WARN_EVERY: u32 = 60;
+
+pub(crate) async fn run(broker: Broker, shards: Shards, shard: u8, engine: Arc<Engine>) {
+    let mut forwarder = Forwarder::new(broker, shards, shard, &engine);
+    let mut retry = tokio::time::interval(RETRY_EVERY);
+    retry.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    loop {
+        let has_stalled = !forwarder.stalled.is_empty();
+        tokio::select! {
+            () = poll_fn(|cx| forwarder.poll_step(cx)) => tokio::task::yield_now().await,
+            _ = retry.tick(), if has_stalled => {
+                forwarder.warn_of_stalled();
+                forwarder.retry_stalled(1);
+            }
+        }
+        if forwarder.create_missing_topics().await {
+            forwarder.retry_stalled(usize::MAX);
+        }
+    }
+}
+
+pub(crate) struct Forwarder {
+    broker: Broker,
+    /// With its own as a local one.
+    shards: Shards,
+    shard: u8,
+    outbox: Outbox,
+    router: Router,
+    remaining: PartialPublishes,
+    next_token: u64,
+    unconfirmed: HashMap<u64, Delivery>,
+    /// Those that a target has refused or that have none, by token. Each queue's prefetch bounds them.
+    stalled: Vec<(u64, Delivery)>,
+    retry: Retry,
+    /// How many retries the dead letters of each queue have been through.
+    stalled_for: HashMap<QueueId, u32>,
+    /// The dead-letter topics that some of them wait for, each with its vhost.
+    missing_topics: BTreeSet<(Arc<str>, String)>,
+}
+
+/// One round of offering stalled messages again. A target that is still full must not cost a copy of each, so it is
+/// offered one, and twice as many in the next round for as long as it takes them.
+#[derive(Default)]
+struct Retry {
+    offers_each: usize,
+    offered: HashMap<QueueId, usize>,
+    /// The tokens that await their answers.
+    under_way: foldhash::HashSet<u64>,
+    is_any_taken: bool,
+}
+
+impl Forwarder {
+    pub(crate) fn new(broker: Broker, shards: Shards, shard: u8, engine: &Engine) -> Self {
+        let outbox = Outbox::for_broker(engine.with(|shard| shard.forwarder_mailbox()));
+        Self {
+            broker,
+            shards,
+            shard,
+            outbox,
+            router: Router::default(),
+            remaining: PartialPublishes::default(),
+            next_token: 0,
+            unconfirmed: HashMap::default(),
+            stalled: Vec::new(),
+            retry: Retry::default(),
+            stalled_for: HashMap::default(),
+            missing_topics: BTreeSet::new(),
+        }
+    }
+
+    pub(crate) fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.must_wait() {
+            self.outbox.mailbox.register_waker(cx.waker());
+            if self.must_wait() {
+                return Poll::Pending;
+            }
+        }
+        let mut events = Vec::new();
+        std::task::ready!(self.outbox.poll_events(&self.shards, cx, &mut events));
+        self.remaining.merge_answers(&mut events, 0);
+        for event in events {
+            match event {
+                Event::Delivery(delivery) => {
+                    self.next_token += 1;
+                    self.forward(self.next_token, delivery, false);
+                }
+                Event::Confirmed(tokens) => tokens.for_each(|token| self.handle_confirm(token, true)),
+                Event::Refused(token) => self.handle_confirm(token, false),
+                _ => {}
+            }
+        }
+        if self.retry.is_any_taken && self.retry.under_way.is_empty() {
+            self.retry_stalled(self.retry.offers_each.saturating_mul(2));
+        }
+        self.outbox.flush(&self.shards);
+        Poll::Ready(())
+    }
+
+    /// Returns whether it made any. One that cannot be made, say at the vhost's limit, is tried with the next retry.
+    async fn create_missing_topics(&mut self) -> bool {
+        let mut made_any = false;
+        for (vhost, name) in std::mem::take(&mut self.missing_topics) {
+            made_any |= self.broker.0.create_topic(&vhost, &name).await.is_ok();
+        }
+        made_any
+    }
+
+    /// It waits like any publisher, except that it may also be what fills the disk.
+    fn must_wait(&mut self) -> bool {
+        self.broker.0.environment.health.disk_is_low()
+            || self.shards.lease().is_none()
+            || self.outbox.is_congested(&self.shards)
+    }
+
+    fn retry_stalled(&mut self, offers_each: usize) {
+        if self.must_wait() {
+            return;
+        }
+        self.retry = Retry { offers_each, ..Retry::default() };
+        let mut stalled = std::mem::take(&mut self.stalled);
+        stalled.sort_by_key(|(token, _)| *token);
+        for (token, delivery) in stalled {
+            self.forward(token, delivery, true);
+        }
+        self.outbox.flush(&self.shards);
+    }
+
+    fn warn_of_stalled(&mut self) {
+        let mut waiting: HashMap<QueueId, (&QueueConfig, usize)> = HashMap::default();
+        for (_, source) in self.stalled.iter().filter_map(|(_, delivery)| delivery.forwarding.as_deref()) {
+            waiting.entry(source.queue_id).or_insert((source, 0)).1 += 1;
+        }
+        self.stalled_for.retain(|queue, _| waiting.contains_key(queue));
+        for (id, (source, messages)) in waiting {
+            let retries = self.stalled_for.entry(id).or_default();
+            // The first retry may come at once, and a group's first dead letter waits for its topic to be made.
+            if *retries % WARN_EVERY == 1 {
+                let (vhost, queue) = (&*source.vhost, &*source.name);
+                tracing::warn!(vhost, queue, messages, "dead letters wait, because their target is missing or full");
+            }
+            *retries += 1;
+        }
+    }
+
+    fn handle_confirm(&mut self, token: u64, taken: bool) {
+        self.retry.is_any_taken |= self.retry.under_way.remove(&token) && taken;
+        if let Some(delivery) = self.unconfirmed.remove(&token) {
+            self.settle_or_keep(token, delivery, taken);
+        }
+    }
+
+    fn settle_or_keep(&mut self, token: u64, delivery: Delivery, taken: bool) {
+        if !taken && self.must_keep(&delivery) {
+            return self.stalled.push((token, delivery));
+        }
+        self.remaining.forget(token);
+        self.outbox.settle(delivery.lease, if taken { Outcome::Ack } else { Outcome::Reject });
+    }
+
+    /// Whether its queue still exists, and still insists that dead letters arrive.
+    fn must_keep(&self, delivery: &Delivery) -> bool {
+        let Some((_, source)) = delivery.forwarding.as_deref() else { return false };
+        let Ok(vhost) = self.broker.0.vhost(&source.vhost) else { return false };
+        let is_at_least_once =
+            |settings: &QueueConfig| settings.dead_letter.as_ref().is_some_and(|route| route.at_least_once);
+        is_at_least_once(source)
+            && vhost.read().queue(&source.name).is_ok_and(|queue| {
+                queue.place.key.id == source.queue_id
+                    && (source.kind == QueueKind::Stream || is_at_least_once(&queue.settings))
+            })
+    }
+
+    fn forward(&mut self, token: u64, delivery: Delivery, is_retry: bool) {
+        let Some((reason, source)) = delivery.forwarding.as_deref() else { return };
+        let (shared, parts) = (&self.broker.0, delivery.message.parts());
+        let dialects = &shared.environment.dialects;
+        let annotations = annotate(&delivery, source, *reason, &shared.environment.clock, dialects);
+        let mut draft = parts.to_draft(annotations.as_ref());
+        // A topic's delayed message is addressed to the topic.
+        let mut origin =
+            if source.kind == QueueKind::Stream { Origin::DeadLetter } else { Origin::Parking(&source.name) };
+        if let Some(route) = &source.dead_letter {
+            origin = Origin::DeadLetter;
+            draft.exchange = route.exchange.as_bytes();
+            draft.routing_key = route.routing_key.as_ref().map_or(draft.routing_key, String::as_bytes);
+            draft.ttl = None;
+        }
+
+        let routed = shared.vhost(&source.vhost).and_then(|vhost| self.router.route(&vhost, &draft, origin, dialects));
+        let mut hops = routed.unwrap_or_default();
+        if source.kind == QueueKind::Stream {
+            match source.dead_letter.as_ref().and_then(|route| route.routing_key.as_ref()) {
+                Some(topic) if hops.is_empty() => _ = self.missing_topics.insert((source.vhost.clone(), topic.clone())),
+                None if hops.iter().any(|hop| hop.place.key.id != source.queue_id) => hops = &[],
+                _ => {}
+            }
+        }
+        if hops.is_empty() {
+            return self.settle_or_keep(token, delivery, self.remaining.is_partly_taken(token));
+        }
+        if is_retry && !self.retry.admits(token, hops.iter().filter(|hop| !self.remaining.has_taken(token, hop))) {
+            return self.settle_or_keep(token, delivery, false);
+        }
+
+        self.outbox.begin_message(&self.shards);
+        let is_at_least_once = source.dead_letter.as_ref().is_some_and(|route| route.at_least_once);
+        if !is_at_least_once && hops.iter().all(|hop| hop.place.shard == self.shard) {
+            let is_staged = self.outbox.stage(&draft, hops, None, dialects).is_ok();
+            return self.settle_or_keep(token, delivery, is_staged);
+        }
+        let is_staged = self.remaining.stage(&mut self.outbox, &draft, hops, token, dialects).is_ok();
+        self.unconfirmed.insert(token, delivery);
+        if !is_staged {
+            self.handle_confirm(token, false);
+        }
+    }
+}
+
+impl Retry {
+    /// Whether this round has an offer left for any of these targets. If so, it is used up.
+    fn admits<'a>(&mut self, token: u64, targets: impl Iterator<Item = &'a Hop>) -> bool {
+        let (mut has_target, mut has_offer) = (false, false);
+        for hop in targets {
+            let offered = self.offered.entry(hop.place.key.id).or_default();
+            has_target = true;
+            has_offer |= *offered < self.offers_each;
+            *offered += 1;
+        }
+        (has_offer || !has_target) && self.under_way.insert(token)
+    }
+}
+
+/// What the message carries from here on.
+fn annotate(
+    delivery: &Delivery,
+    source: &QueueConfig,
+    reason: Reason,
+    clock: &Clock,
+    dialects: &Dialects,
+) -> Option<Annotations> {
+    let parts = delivery.message.parts();
+    if source.kind == QueueKind::Delay {
+        let mut annotations = parts.annotations().unwrap_or_default();
+        annotations.served_delay = dialects.get(parts.dialect).header(parts.properties, "x-delay").and_then(delay_in);
+        return Some(annotations);
+    }
+    let Some(route) = &source.dead_letter else { return parts.annotations() };
+    let mut annotations = parts.history(dialects);
+    annotations.record_death(death(&parts, &annotations, source, reason, clock.date() / 1000));
+    if source.kind == QueueKind::Stream {
+        annotations.origin = crate::types::topic::Origin::of(source, delivery.sequence, annotations.origin.as_ref());
+    }
+    if route.routing_key.is_some() {
+        annotations.extra_keys.clear();
+    }
+    Some(annotations)
+}
+
+fn death(parts: &Parts<'_>, annotations: &Annotations, source: &QueueConfig, reason: Reason, seconds: u64) -> Death {
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    let shown_keys = annotations.extra_keys.iter().take(annotations.shown_keys).cloned();
+    Death {
+        queue: source.name.to_string(),
+        reason,
+        count: 1,
+        exchange: text(parts.exchange),
+        routing_keys: std::iter::once(text(parts.routing_key)).chain(shown_keys).collect(),
+        seconds,
+        original_ttl: parts.ttl,
+    }
+}

@@ -1,0 +1,314 @@
+pub(super) mod audit;
+pub(super) mod auth;
+#[doc(hidden)]
+pub mod cluster;
+pub(super) mod definitions;
+pub(super) mod forwarder;
+mod housekeeping;
+mod incident_log;
+pub(super) mod meters;
+pub(super) mod mqtt;
+mod ownership;
+pub(super) mod process;
+pub(super) mod publish;
+pub(super) mod rpc;
+pub(super) mod samples;
+pub(super) mod sessions;
+pub(super) mod shards;
+pub(super) mod topics;
+pub(super) mod topology;
+pub(super) mod traces;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::{Mutex, RwLock};
+use tokio::task::JoinSet;
+
+use self::audit::{Trail, keep_reporting_suppressed};
+use self::auth::{Directory, Hasher};
+use self::definitions::LinkParameters;
+use self::meters::Meters;
+use self::mqtt::{MqttState, SHARD};
+use self::process::Started;
+use self::samples::{DeletedVhostTotals, Samples, keep_sampling};
+use self::sessions::Sessions;
+use self::shards::{ShardRef, Shards};
+use self::topology::{TopologyRequest, Vhost, catalog};
+use self::traces::Traces;
+use crate::engine::{Engine, Environment, Workers};
+use crate::shard::{Cancel, Limits, Shard};
+use crate::store::{OPEN_FILES, Root};
+use crate::types::delivery::Delivery;
+use crate::types::error::{Error, Resource, Result};
+use crate::types::ids::ConsumerId;
+use crate::types::message::{Message, Properties, Value};
+use crate::types::options::Options;
+use crate::types::queue_config::QueueConfig;
+use crate::types::time::Timestamp;
+use crate::types::topic::Stored;
+
+/// A running broker. Clones are handles to the same one. It runs until [`Broker::stop`].
+#[derive(Clone)]
+pub struct Broker(pub(crate) Arc<BrokerState>);
+
+pub(crate) struct BrokerState {
+    pub options: Options,
+    pub environment: Environment,
+    pub shards: Shards,
+    pub sessions: Sessions,
+    pub kept: MqttState,
+    pub directory: RwLock<Directory>,
+    pub hasher: Hasher,
+    pub admin: AdminState,
+    pub started_at: Timestamp,
+    pub vhosts: RwLock<HashMap<Arc<str>, Arc<Vhost>>>,
+    running: Mutex<Option<Running>>,
+}
+
+struct Running {
+    tasks: JoinSet<()>,
+    workers: Vec<Workers>,
+    root: Arc<Root>,
+}
+
+impl Broker {
+    /// Opens the data folder, recovers what it holds, and starts the broker's tasks on the current tokio runtime.
+    pub async fn start(options: Options) -> io::Result<Self> {
+        let broker = tokio::task::spawn_blocking(|| Self::open_files(options)).await??;
+        broker.start_tasks();
+        // Nothing is delivered until the log says that the broker has started again.
+        for (number, engine) in broker.0.shards.engines().filter(|(_, engine)| engine.is_durable()).collect::<Vec<_>>()
+        {
+            if number == SHARD {
+                broker.spawn(mqtt::run(broker.clone(), engine.clone()));
+            }
+            engine
+                .synced(engine.with(|shard| shard.dispatch_and_request_fsync(None)))
+                .await
+                .map_err(io::Error::other)?;
+        }
+        Ok(broker)
+    }
+
+    pub(crate) fn start_tasks(&self) {
+        self.spawn(housekeeping::announce_alarms(self.clone()));
+        self.spawn(keep_sampling(self.clone()));
+        self.spawn(keep_reporting_suppressed(self.clone()));
+        for (number, shard_ref) in self.0.shards.select(u64::MAX) {
+            if let ShardRef::Local(engine) = shard_ref {
+                self.spawn(housekeeping::run_timers(self.clone(), engine.clone()));
+                self.spawn(forwarder::run(self.clone(), self.0.shards.clone(), number, engine.clone()));
+            }
+        }
+    }
+
+    /// The task runs until the broker stops.
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        if let Some(running) = &mut *self.0.running.lock() {
+            running.tasks.spawn(task);
+        }
+    }
+
+    pub(crate) fn set_running(&self, workers: Vec<Workers>, root: Arc<Root>) {
+        *self.0.running.lock() = Some(Running { tasks: JoinSet::new(), workers, root });
+    }
+
+    fn open_files(options: Options) -> io::Result<Self> {
+        options.check()?;
+        let root = Root::open(&options.data_dir)?;
+        if root.belongs_to_cluster() {
+            return Err(io::Error::other("it belongs to a node of a cluster, which cannot run alone"));
+        }
+        let (broker, workers) = Self::open_shards(&root, options)?;
+        broker.set_running(workers, Arc::new(root));
+        Ok(broker)
+    }
+
+    /// As a single node.
+    pub(crate) fn open_shards(root: &Root, options: Options) -> io::Result<(Self, Vec<Workers>)> {
+        let (durable, scratch) = (options.durable_shards.max(root.stored_shards()), options.scratch_shards);
+        if durable == 0 || scratch == 0 || durable.saturating_add(scratch) > Shards::MAX {
+            let problem = "there must be at least one durable and one scratch shard, and at most 64 in all";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
+        }
+        let environment = Environment::new(&options);
+        let open = |number| {
+            let is_durable = number < durable;
+            let limits = Limits::with_cache(options.cache_size / 2 / if is_durable { durable } else { scratch });
+            Engine::open(root.shard(number, is_durable)?, number as u8, limits, environment.clone()).map(Arc::new)
+        };
+        let first = open(0)?;
+        for number in catalog::shards_in_use(&first)? {
+            root.require_shard(number.into())?;
+        }
+        let engines = [Ok(first)].into_iter().chain((1..durable + scratch).map(open)).collect::<io::Result<_>>()?;
+        root.mark_as_used()?;
+        let broker = Self::assemble(engines, options, environment)?;
+        let workers =
+            broker.0.shards.engines().map(|(_, engine)| Workers::start(&engine)).collect::<io::Result<_>>()?;
+        Ok((broker, workers))
+    }
+
+    /// Puts recovered shards under their topology. Nothing runs yet.
+    pub(crate) fn assemble(engines: Vec<Arc<Engine>>, options: Options, environment: Environment) -> io::Result<Self> {
+        let first = engines[0].clone();
+        environment.clock.set_shift(first.with(|shard| shard.clock().shift));
+        let shared = BrokerState::new(Shards::new(engines), options, environment);
+        shared.load_wills(&first)?;
+        shared.restore_catalog(&first)?;
+        shared.shards.handle_restored();
+        Ok(Self(Arc::new(shared)))
+    }
+
+    /// Tells every client to close, and lets no new one in.
+    pub fn evict_all(&self, reason: &str) {
+        self.0.sessions.close(reason);
+    }
+
+    /// Syncs everything, saves a last checkpoint and unlocks the data folder. Clients should be gone by now.
+    pub async fn stop(&self) -> Result<()> {
+        self.evict_all("the broker has stopped");
+        self.0.admin.trail.report_suppressed();
+        let running = self.0.running.lock().take();
+        if let Some(mut running) = running {
+            running.tasks.shutdown().await;
+            let closing = tokio::task::spawn_blocking(move || {
+                drop(running.workers);
+                running.root.unlock();
+            });
+            let _ = closing.await;
+        }
+        self.0.environment.health.failed_with().map_or(Ok(()), |problem| Err(Error::Storage(problem)))
+    }
+
+    /// Waits until a write or sync fails. Nothing is confirmed after that: the program should exit, and a restart
+    /// recovers all that was.
+    pub async fn failure(&self) -> Error {
+        Error::Storage(self.0.environment.health.failure().await)
+    }
+
+    /// Milliseconds on a clock that never steps and goes on across restarts, for measuring how long ago something was.
+    /// It equals the time since the Unix epoch until the wall clock steps.
+    pub fn steady_time(&self) -> u64 {
+        self.0.environment.clock.now()
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.0.options
+    }
+
+    /// How many file descriptors the broker may need for itself. Connections must leave it that many.
+    pub fn descriptors_needed(&self) -> usize {
+        // A cluster's shards have logs and streams to the other nodes as well.
+        self.0.shards.in_use().count() * (OPEN_FILES + if self.0.shards.cluster().is_some() { 32 } else { 6 })
+    }
+
+    /// A message's properties in the common form, whatever protocol it came in.
+    pub fn properties(&self, message: &Message) -> Properties {
+        let parts = message.parts();
+        self.0.environment.dialects.get(parts.dialect).decode(parts.properties)
+    }
+
+    /// The same for a message of a topic. One without an id gets one, which it keeps as a dead letter.
+    pub fn stored_properties(&self, stored: &Stored) -> Properties {
+        stored.properties(&self.0.environment.dialects)
+    }
+
+    /// Like [`Self::properties`], with [`Delivery::added_headers`].
+    pub fn delivered_properties(&self, delivery: &Delivery) -> Properties {
+        let mut properties = self.properties(&delivery.message);
+        if delivery.may_have_added_headers() {
+            properties.replace_headers(delivery.added_headers());
+        }
+        properties
+    }
+}
+
+impl BrokerState {
+    pub(crate) fn new(shards: Shards, options: Options, environment: Environment) -> Self {
+        Self {
+            kept: MqttState::default(),
+            options,
+            started_at: environment.clock.date(),
+            environment,
+            sessions: Sessions::new(shards.cluster().map(|cluster| cluster.first_client())),
+            shards,
+            directory: RwLock::default(),
+            hasher: Hasher::default(),
+            admin: AdminState::default(),
+            vhosts: RwLock::default(),
+            running: Mutex::new(None),
+        }
+    }
+
+    /// Makes all who are held back look again.
+    pub(crate) fn notify_publishers(&self) {
+        self.sessions.notify_all();
+        self.shards.engines().for_each(|(_, engine)| engine.with(|shard| shard.forwarder_mailbox()).notify_now());
+    }
+
+    pub(crate) fn vhost(&self, name: &str) -> Result<Arc<Vhost>> {
+        self.vhosts.read().get(name).cloned().ok_or_else(|| Error::NotFound(Resource::global("vhost", name)))
+    }
+
+    /// By name.
+    pub(crate) fn all_vhosts(&self) -> Vec<Arc<Vhost>> {
+        let mut vhosts: Vec<_> = self.vhosts.read().values().cloned().collect();
+        vhosts.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        vhosts
+    }
+
+    /// Auto-delete queues go with their last consumers.
+    pub(crate) fn end_consumers(&self, engine: &Engine, end: impl FnOnce(&mut Shard)) {
+        let pending_deletes = engine.with(|shard| {
+            end(shard);
+            shard.take_pending_deletes()
+        });
+        self.delete_unused_queues(engine, pending_deletes);
+    }
+
+    /// Cancels consumers of one shard.
+    pub(crate) fn cancel(&self, shard_ref: &ShardRef, consumers: Vec<ConsumerId>, how: Cancel) {
+        match shard_ref {
+            _ if consumers.is_empty() => {}
+            ShardRef::Local(engine) => {
+                self.end_consumers(engine, |shard| consumers.iter().for_each(|&id| shard.cancel(id, how)))
+            }
+            ShardRef::Relayed(relay) => relay.cancel(consumers, how),
+        }
+    }
+
+    /// Deletes the auto-delete and expired queues that a shard has reported.
+    pub(crate) fn delete_unused_queues(&self, engine: &Engine, queues: Vec<Arc<QueueConfig>>) {
+        for queue in queues {
+            let Ok(vhost) = self.vhost(&queue.vhost) else { continue };
+            let is_still_unused = || engine.with(|shard| shard.is_still_unused(&queue));
+            let request = TopologyRequest::DeleteUnused { name: queue.name.clone(), id: queue.queue_id };
+            engine.with(|shard| shard.report_expired_queue(queue.queue_id));
+            if self.shards.cluster().is_none() {
+                vhost.change(&self.shards, |change| is_still_unused().then(|| change.apply(request)));
+            } else if is_still_unused() {
+                self.request_and_forget(&vhost, request);
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct AdminState {
+    /// Changes are made one at a time, so that what was checked still holds when it is applied.
+    pub turn: tokio::sync::Mutex<()>,
+    pub parameters: RwLock<BTreeMap<String, Value>>,
+    pub links: LinkParameters,
+    samples: Mutex<Samples>,
+    /// Of deleted vhosts.
+    pub legacy: Mutex<DeletedVhostTotals>,
+    pub backup: Arc<tokio::sync::Mutex<()>>,
+    started: Started,
+    pub trail: Trail,
+    pub meters: Meters,
+    pub traces: Traces,
+}

@@ -1,0 +1,155 @@
+//! Messages that the broker keeps outside its queues: the last one for a routing key, and those that clients leave
+//! behind to be published when they are gone.
+//!
+//! Both are rows of the first shard, under keys that start with their vhost.
+
+pub(crate) mod retained;
+pub(super) mod takeover;
+pub(crate) mod wills;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
+
+use self::wills::Wills;
+use super::rpc::{RpcContext, ShardRpc};
+use super::topology::QueueAddr;
+use super::{Broker, BrokerState};
+use crate::engine::Engine;
+use crate::shard::{Command, RESERVED};
+use crate::types::error::Result;
+use crate::types::ids::QueueId;
+use crate::types::message::{Draft, Message, record};
+
+pub(crate) const SHARD: u8 = 0;
+pub(crate) const ADDR: QueueAddr = QueueAddr::of(SHARD, RETAINED);
+
+const RETAINED: QueueId = RESERVED;
+pub(crate) const WILLS: QueueId = RESERVED + 1;
+
+/// Scans at a time. Without a limit, a crowd of subscribers would get a thread each.
+const SCANS: usize = 4;
+
+/// How often retained messages that have expired, and that nobody looks for, are removed.
+const SWEEP_EVERY: Duration = Duration::from_secs(3600);
+
+pub(crate) struct MqttState {
+    pub wills: Wills,
+    scans: Semaphore,
+}
+
+impl Default for MqttState {
+    fn default() -> Self {
+        Self { wills: Wills::default(), scans: Semaphore::new(SCANS) }
+    }
+}
+
+/// Runs on the node that serves the shard.
+pub(crate) async fn run(broker: Broker, engine: Arc<Engine>) {
+    let shared = &broker.0;
+    let at = RpcContext { shared: shared.clone(), engine: engine.clone(), queue: ADDR.key };
+    let sweep = async {
+        loop {
+            tokio::time::sleep(SWEEP_EVERY).await;
+            if let Err(error) = retained::sweep(&at).await {
+                tracing::warn!(%error, "cannot look for expired retained messages");
+            }
+        }
+    };
+    let adopt = async {
+        let Some(mut membership) = shared.shards.cluster().map(|cluster| cluster.membership.subscribe()) else {
+            return;
+        };
+        membership.mark_changed();
+        while membership.changed().await.is_ok() {
+            let shared = shared.clone();
+            if let Err(error) = at.scan(move |engine| shared.kept.wills.adopt(&shared, engine)).await {
+                tracing::warn!(%error, "cannot read the messages that a lost node's clients left behind");
+            }
+        }
+    };
+    tokio::join!(wills::publish_when_due(shared, &engine), sweep, adopt);
+}
+
+impl RpcContext {
+    /// Runs one step of a scan on the blocking pool.
+    async fn scan<T: Send + 'static>(&self, step: impl FnOnce(&Engine) -> io::Result<T> + Send + 'static) -> Result<T> {
+        let _turn = self.shared.kept.scans.acquire().await;
+        self.run_blocking(|engine, _| step(engine)).await
+    }
+}
+
+impl BrokerState {
+    /// Before this node begins to serve the shard. It blocks.
+    pub(crate) fn load_wills(&self, engine: &Engine) -> io::Result<()> {
+        self.kept.wills.clear();
+        self.kept.wills.adopt(self, engine)
+    }
+
+    /// Removes all that is kept for a vhost.
+    pub(crate) async fn drop_vhost_rows(self: &Arc<Self>, vhost: &str) -> Result<()> {
+        self.call(ADDR, DropVhostRows(vhost.into())).await
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct DropVhostRows(String);
+
+impl ShardRpc for DropVhostRows {
+    type Response = ();
+
+    async fn run(self, at: RpcContext) -> Result<()> {
+        let (start, shared) = (row_key(&self.0, &[]), at.shared.clone());
+        at.scan(move |engine| {
+            shared.kept.wills.forget(&start);
+            for owner in [RETAINED, WILLS] {
+                // The last byte of the start is one of UTF-8 text, so it can be raised.
+                let mut keys = start.clone()..start.clone();
+                keys.end.last_mut().into_iter().for_each(|last| *last += 1);
+                while !keys.is_empty() {
+                    let removals = engine
+                        .next_rows(owner, &mut keys)?
+                        .rows
+                        .into_keys()
+                        .map(|key| Command::Row { key, value: None });
+                    engine.with(|shard| removals.for_each(|removal| shard.log_and_apply(owner, removal)));
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+}
+
+pub(crate) fn row_key(vhost: &str, rest: &[&[u8]]) -> Vec<u8> {
+    let mut key = Vec::with_capacity(2 + vhost.len() + rest.iter().map(|part| part.len()).sum::<usize>());
+    key.extend_from_slice(&(vhost.len() as u16).to_be_bytes());
+    key.extend_from_slice(vhost.as_bytes());
+    rest.iter().for_each(|part| key.extend_from_slice(part));
+    key
+}
+
+fn vhost_of(key: &[u8]) -> Option<&str> {
+    let (len, rest) = key.split_first_chunk()?;
+    str::from_utf8(rest.get(..u16::from_be_bytes(*len).into())?).ok()
+}
+
+/// A row's value: a header of a fixed length, then the message's record with its checksum.
+fn row_value(header: &[u8], draft: &Draft<'_>) -> Result<Vec<u8>> {
+    let mut value = header.to_vec();
+    draft.write(&mut value)?;
+    record::seal_all(&mut value[header.len()..]);
+    Ok(value)
+}
+
+fn parse_row<const HEADER: usize>(value: Vec<u8>) -> io::Result<([u8; HEADER], Message)> {
+    match value.split_first_chunk() {
+        Some((&header, stored)) if record::is_intact(stored) => {
+            Ok((header, Message::from_record(bytes::Bytes::from(value).slice(HEADER..))))
+        }
+        _ => Err(io::Error::new(io::ErrorKind::InvalidData, "a kept message fails its checksum")),
+    }
+}

@@ -1,0 +1,100 @@
+//! The last message for each routing key. A row holds its deadline and the message itself, so that none stays in
+//! memory past the next checkpoint.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ADDR, RETAINED, parse_row, row_key, row_value};
+use crate::broker::BrokerState;
+use crate::broker::rpc::{RpcContext, ShardRpc};
+use crate::engine::Engine;
+use crate::shard::Command;
+use crate::types::error::Result;
+use crate::types::ids::QueueId;
+use crate::types::message::{Draft, Message};
+use crate::types::time::{Clock, NEVER, Timestamp};
+
+/// A message that was published with [`Client::publish_retained`](crate::Client::publish_retained).
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Retained {
+    pub message: Message,
+    /// In milliseconds since the Unix epoch.
+    pub expires_at: Option<u64>,
+}
+
+fn key(vhost: &str, exchange: &[u8], routing_key: &[u8]) -> Vec<u8> {
+    row_key(vhost, &[&[exchange.len() as u8], exchange, routing_key])
+}
+
+/// The change to the first shard that retains `draft`, or with an empty body clears its key.
+pub(crate) fn command(vhost: &str, draft: &Draft<'_>, now: Timestamp) -> Result<(QueueId, Command)> {
+    let deadline = draft.ttl.map_or(NEVER, |ttl| now.saturating_add(ttl));
+    let value = (!draft.body.is_empty()).then(|| row_value(&deadline.to_le_bytes(), draft)).transpose()?;
+    Ok((RETAINED, Command::Row { key: key(vhost, draft.exchange, draft.routing_key), value }))
+}
+
+/// Reads the first messages in `keys`, and moves its start past them.
+pub(crate) async fn next(
+    shared: &Arc<BrokerState>,
+    vhost: &str,
+    exchange: &[u8],
+    keys: &mut Range<Vec<u8>>,
+) -> Result<Vec<Retained>> {
+    if keys.is_empty() {
+        return Ok(Vec::new());
+    }
+    let rows = key(vhost, exchange, &keys.start)..key(vhost, exchange, &keys.end);
+    let prefix_len = rows.start.len() - keys.start.len();
+    let (found, mut rest) = shared.call(ADDR, NextRetained(rows)).await?;
+    keys.start = rest.start.split_off(prefix_len);
+    Ok(found)
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct NextRetained(Range<Vec<u8>>);
+
+impl ShardRpc for NextRetained {
+    type Response = (Vec<Retained>, Range<Vec<u8>>);
+
+    async fn run(self, at: RpcContext) -> Result<Self::Response> {
+        let clock = at.shared.environment.clock.clone();
+        at.scan(move |engine| read_next(engine, self.0, &clock)).await
+    }
+}
+
+pub(super) async fn sweep(at: &RpcContext) -> Result<()> {
+    let mut rows = Vec::new()..vec![u8::MAX];
+    while !rows.is_empty() {
+        let clock = at.shared.environment.clock.clone();
+        (_, rows) = at.scan(move |engine| read_next(engine, rows, &clock)).await?;
+    }
+    Ok(())
+}
+
+/// Also removes the expired messages that it meets. Returns what is left of `rows`.
+fn read_next(engine: &Engine, mut rows: Range<Vec<u8>>, clock: &Clock) -> io::Result<(Vec<Retained>, Range<Vec<u8>>)> {
+    let now = clock.now();
+    let page = engine.next_rows(RETAINED, &mut rows)?;
+    let (mut found, mut expired) = (Vec::with_capacity(page.rows.len()), Vec::new());
+    for (key, value) in page.rows {
+        if value.first_chunk().is_some_and(|deadline| u64::from_le_bytes(*deadline) <= now) {
+            expired.push((key, value));
+        } else {
+            let (deadline, message) = parse_row(value)?;
+            let deadline = Some(u64::from_le_bytes(deadline)).filter(|&at| at != NEVER);
+            found.push(Retained { message, expires_at: deadline.map(|at| clock.date_of(at)) });
+        }
+    }
+    if !expired.is_empty() {
+        engine.with(|shard| {
+            expired
+                .into_iter()
+                .for_each(|(key, seen)| shard.remove_row_if_unchanged(RETAINED, key, &seen, &page.generation));
+        });
+    }
+    Ok((found, rows))
+}

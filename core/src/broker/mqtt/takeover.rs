@@ -1,0 +1,59 @@
+//! Keeping a client id to one connection in a whole cluster. Within one node that is left to the adapter.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::broker::BrokerState;
+use crate::broker::cluster::{CatalogOp, scratch_shards};
+use crate::broker::rpc::{RpcContext, ShardRpc};
+use crate::broker::topology::QueueAddr;
+use crate::shard::CATALOG;
+use crate::types::delivery::Event;
+use crate::types::error::Result;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Takeover {
+    pub vhost: Arc<str>,
+    pub client_id: Arc<str>,
+}
+
+impl ShardRpc for Takeover {
+    type Response = ();
+
+    async fn run(self, at: RpcContext) -> Result<()> {
+        let sessions = &at.shared.sessions;
+        let mut ousted = sessions.with_client_id(&self.client_id);
+        ousted.retain(|session| session.vhost.name == self.vhost);
+        ousted.iter().for_each(|session| session.mailbox.push_now(Event::Replaced));
+        let _ = tokio::time::timeout(REQUEST_TIMEOUT, async {
+            while ousted.iter().any(|session| sessions.get(session.id).is_some()) {
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            }
+        })
+        .await;
+        // Their exclusive queues may have the names that the newcomer needs.
+        match at.shared.shards.cluster() {
+            Some(cluster) if !ousted.is_empty() => cluster.propose(CatalogOp::Barrier).await.map(drop),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl BrokerState {
+    pub(crate) async fn take_over_on_other_nodes(self: &Arc<Self>, vhost: &Arc<str>, client_id: &Arc<str>) {
+        let Some(cluster) = self.shards.cluster() else { return };
+        let membership = cluster.membership.borrow().clone();
+        let others =
+            membership.nodes.iter().filter(|(node, member)| **node != cluster.node && member.session_epoch.is_some());
+        let takeovers = others.map(|(&node, _)| {
+            let takeover = Takeover { vhost: vhost.clone(), client_id: client_id.clone() };
+            self.call(QueueAddr::of(scratch_shards(node).start, CATALOG), takeover)
+        });
+        let _ = tokio::time::timeout(REQUEST_TIMEOUT, futures_util::future::join_all(takeovers)).await;
+    }
+}
+
+/// Longer than it takes for a silent node to be given up.
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);

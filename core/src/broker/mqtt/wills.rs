@@ -1,0 +1,201 @@
+//! Messages whose senders are gone, waiting for their time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+
+use super::{SHARD, WILLS, parse_row, retained, row_value, vhost_of};
+use crate::broker::BrokerState;
+use crate::broker::publish::Outbox;
+use crate::broker::rpc::{RpcContext, ShardRpc};
+use crate::broker::topology::{Origin, Router};
+use crate::engine::Engine;
+use crate::shard::Command;
+use crate::types::error::Result;
+use crate::types::message::Message;
+use crate::types::time::{Millis, NEVER, Timestamp};
+
+/// Flags, a time (when it is due if `IS_DUE` is set, and else its delay), and the tenure of its client's node.
+const HEADER_LEN: usize = 17;
+const RETAIN: u8 = 1;
+const IS_DUE: u8 = 2;
+
+/// What one client leaves behind.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct StoredWill {
+    pub key: Vec<u8>,
+    pub message: Message,
+    pub retain: bool,
+}
+
+impl StoredWill {
+    /// The row while its client is connected. Found after its tenure or at a start, it falls due after `delay`.
+    pub(crate) fn row_with_delay(&self, delay: Millis, session_epoch: Option<u64>) -> Result<Command> {
+        self.row(0, delay, session_epoch.unwrap_or(0))
+    }
+
+    fn row(&self, flags: u8, time: u64, session_epoch: u64) -> Result<Command> {
+        let mut header = [flags | (u8::from(self.retain) * RETAIN); HEADER_LEN];
+        header[1..].copy_from_slice([time, session_epoch].map(u64::to_le_bytes).as_flattened());
+        let value = row_value(&header, &self.message.parts().to_draft(None))?;
+        Ok(Command::Row { key: self.key.clone(), value: Some(value) })
+    }
+
+    pub(crate) fn removal(self) -> Command {
+        Command::Row { key: self.key, value: None }
+    }
+
+    /// Its sender's permissions were checked when it was left.
+    fn execute(self, shared: &BrokerState, engine: &Arc<Engine>) {
+        let (mut outbox, shards) =
+            (Outbox::for_broker(Arc::default()), shared.shards.with_local(SHARD, engine.clone()));
+        let mut publish = || -> Result<()> {
+            let vhost = shared.vhost(vhost_of(&self.key).unwrap_or_default())?;
+            let (draft, environment) = (self.message.parts().to_draft(None), &shared.environment);
+            if self.retain {
+                let (owner, command) = retained::command(&vhost.name, &draft, environment.clock.now())?;
+                outbox.command(SHARD, owner, command);
+                outbox.flush(&shards);
+            }
+            let mut router = Router::default();
+            let hops = router.route(&vhost, &draft, Origin::DeadLetter, &environment.dialects)?;
+            outbox.stage(&draft, hops, None, &environment.dialects)
+        };
+        if let Err(error) = publish() {
+            tracing::debug!(%error, "a message that a client left behind is dropped");
+        }
+        outbox.command(SHARD, WILLS, self.removal());
+        outbox.flush(&shards);
+    }
+}
+
+/// Its lock is taken before a vhost's and a shard's, and is held until the row has changed too.
+#[derive(Default)]
+pub(crate) struct Wills {
+    waiting: Mutex<Waiting>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct Waiting {
+    by_key: BTreeMap<Vec<u8>, (Timestamp, StoredWill)>,
+    by_time: BTreeSet<(Timestamp, Vec<u8>)>,
+}
+
+impl Waiting {
+    fn insert(&mut self, due: Timestamp, stored_will: StoredWill) {
+        self.remove(&stored_will.key);
+        self.by_time.insert((due, stored_will.key.clone()));
+        self.by_key.insert(stored_will.key.clone(), (due, stored_will));
+    }
+
+    fn remove(&mut self, key: &[u8]) -> Option<(Timestamp, StoredWill)> {
+        let (key, (due, stored_will)) = self.by_key.remove_entry(key)?;
+        self.by_time.remove(&(due, key));
+        Some((due, stored_will))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ScheduleWill {
+    pub stored_will: StoredWill,
+    pub delay: Millis,
+}
+
+impl ShardRpc for ScheduleWill {
+    type Response = ();
+
+    async fn run(self, at: RpcContext) -> Result<()> {
+        let (wills, due) = (&at.shared.kept.wills, at.shared.environment.clock.now().saturating_add(self.delay));
+        let row = self.stored_will.row(IS_DUE, due, 0)?;
+        let mut waiting = wills.waiting.lock();
+        at.engine.with(|shard| shard.log_and_apply(WILLS, row));
+        waiting.insert(due, self.stored_will);
+        wills.changed.notify_one();
+        Ok(())
+    }
+}
+
+/// Ends the wait of the one under `key`. It is published if it is due, or if `publish` is set.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ResolveWill {
+    pub key: Vec<u8>,
+    pub publish: bool,
+}
+
+impl ShardRpc for ResolveWill {
+    type Response = ();
+
+    async fn run(self, RpcContext { shared, engine, .. }: RpcContext) -> Result<()> {
+        let mut waiting = shared.kept.wills.waiting.lock();
+        match waiting.remove(&self.key) {
+            Some((due, stored_will)) if self.publish || due <= shared.environment.clock.now() => {
+                stored_will.execute(&shared, &engine)
+            }
+            Some((_, stored_will)) => engine.with(|shard| shard.log_and_apply(WILLS, stored_will.removal())),
+            None => {}
+        }
+        Ok(())
+    }
+}
+
+impl Wills {
+    pub(super) fn clear(&self) {
+        *self.waiting.lock() = Waiting::default();
+    }
+
+    /// Takes up the stored ones whose clients are gone. It blocks.
+    pub(super) fn adopt(&self, shared: &BrokerState, engine: &Engine) -> io::Result<()> {
+        let (mut keys, now) = (Vec::new()..vec![u8::MAX], shared.environment.clock.now());
+        while !keys.is_empty() {
+            let mut waiting = self.waiting.lock();
+            for (key, value) in engine.next_rows(WILLS, &mut keys)?.rows {
+                let ([flags, numbers @ ..], message) = parse_row::<HEADER_LEN>(value)?;
+                let (time, session_epoch) =
+                    (u128::from_le_bytes(numbers) as u64, (u128::from_le_bytes(numbers) >> 64) as u64);
+                if !waiting.by_key.contains_key(&key)
+                    && shared.shards.cluster().is_none_or(|it| it.has_ended(session_epoch))
+                {
+                    let due = time.saturating_add(if flags & IS_DUE == 0 { now } else { 0 });
+                    waiting.insert(due, StoredWill { key, message, retain: flags & RETAIN != 0 });
+                }
+            }
+        }
+        self.changed.notify_one();
+        Ok(())
+    }
+
+    pub(super) fn forget(&self, prefix: &[u8]) {
+        let mut waiting = self.waiting.lock();
+        waiting.by_key.retain(|key, _| !key.starts_with(prefix));
+        waiting.by_time.retain(|(_, key)| !key.starts_with(prefix));
+    }
+
+    /// Publishes the first if it is due. Returns how long to wait before the next call.
+    fn publish_next(&self, shared: &BrokerState, engine: &Arc<Engine>) -> Millis {
+        let mut waiting = self.waiting.lock();
+        let Some((due, key)) = waiting.by_time.first().cloned() else { return NEVER };
+        let wait = due.saturating_sub(shared.environment.clock.now());
+        if wait == 0
+            && let Some((_, stored_will)) = waiting.remove(&key)
+        {
+            stored_will.execute(shared, engine);
+        }
+        wait
+    }
+}
+
+pub(super) async fn publish_when_due(shared: &BrokerState, engine: &Arc<Engine>) {
+    let wills = &shared.kept.wills;
+    loop {
+        match wills.publish_next(shared, engine) {
+            0 => tokio::task::coop::consume_budget().await,
+            millis => drop(tokio::time::timeout(Duration::from_millis(millis), wills.changed.notified()).await),
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! Background work that one node does for all.
+
+use super::Broker;
+
+impl Broker {
+    /// Waits until this node has the duty of this name, or with `on_duty` false until it has lost it. In a cluster,
+    /// each duty falls to one running node. A single node has them all.
+    pub async fn wait_for_ownership(&self, name: &str, on_duty: bool) {
+        let Some(cluster) = self.0.shards.cluster() else {
+            if !on_duty {
+                std::future::pending::<()>().await;
+            }
+            return;
+        };
+        let (mut membership, mut session_epoch) = (cluster.membership.subscribe(), cluster.session_epoch.subscribe());
+        loop {
+            let is_chosen = membership.borrow_and_update().owner_of_task(name) == Some(cluster.node);
+            if (session_epoch.borrow_and_update().is_some() && is_chosen) == on_duty {
+                return;
+            }
+            tokio::select! {
+                _ = membership.changed() => {}
+                _ = session_epoch.changed() => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Offering a refused message again without multiplying it in the queues that took it.
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::outbox::Outbox;
+use crate::broker::topology::Hop;
+use crate::types::delivery::Event;
+use crate::types::error::Result;
+use crate::types::ids::QueueId;
+use crate::types::message::{Dialects, Draft};
+
+/// Tokens from here on each stand for one message in one queue.
+const FIRST_OFFER: u64 = 1 << 63;
+
+/// Remembers which queues have taken each message that has several, until all have.
+#[derive(Default)]
+pub(crate) struct PartialPublishes {
+    offers_made: u64,
+    /// The message's token and the queue, by the token of the offer.
+    offers: HashMap<u64, (u64, QueueId)>,
+    messages: HashMap<u64, PartialPublish>,
+}
+
+#[derive(Default)]
+struct PartialPublish {
+    taken_by: SmallVec<[QueueId; 2]>,
+    unanswered: usize,
+    is_refused: bool,
+}
+
+impl PartialPublishes {
+    pub(crate) fn is_partly_taken(&self, token: u64) -> bool {
+        self.messages.get(&token).is_some_and(|progress| !progress.taken_by.is_empty())
+    }
+
+    pub(crate) fn has_taken(&self, token: u64, hop: &Hop) -> bool {
+        self.messages.get(&token).is_some_and(|progress| progress.taken_by.contains(&hop.place.key.id))
+    }
+
+    /// Stages the message for those of `hops` that have not taken it.
+    pub(crate) fn stage(
+        &mut self,
+        outbox: &mut Outbox,
+        draft: &Draft<'_>,
+        hops: &[Hop],
+        token: u64,
+        dialects: &Dialects,
+    ) -> Result<()> {
+        if hops.len() <= 1 && !self.messages.contains_key(&token) {
+            return outbox.stage(draft, hops, Some(token), dialects);
+        }
+        let hops: Vec<_> = hops.iter().filter(|hop| !self.has_taken(token, hop)).cloned().collect();
+        if hops.is_empty() {
+            self.forget(token);
+            return outbox.stage(draft, &[], Some(token), dialects);
+        }
+        let first = FIRST_OFFER + self.offers_made;
+        outbox.stage_with_token_each(draft, &hops, first, dialects)?;
+        self.offers_made += hops.len() as u64;
+        self.offers.extend((first..).zip(hops.iter().map(|hop| (token, hop.place.key.id))));
+        let progress = self.messages.entry(token).or_default();
+        progress.unanswered += hops.len();
+        progress.is_refused = false;
+        Ok(())
+    }
+
+    pub(crate) fn forget(&mut self, token: u64) {
+        self.messages.remove(&token);
+    }
+
+    /// Replaces the answers of single queues, among the events from `start` on, by one for each message.
+    pub(crate) fn merge_answers(&mut self, events: &mut Vec<Event>, start: usize) {
+        if self.offers.is_empty() {
+            return;
+        }
+        for event in events.split_off(start) {
+            match event {
+                Event::Confirmed(offers) if offers.start >= FIRST_OFFER => {
+                    events.extend(offers.filter_map(|offer| self.answer(offer, true)));
+                }
+                Event::Refused(offer) if offer >= FIRST_OFFER => events.extend(self.answer(offer, false)),
+                other => events.push(other),
+            }
+        }
+    }
+
+    fn answer(&mut self, offer: u64, is_taken: bool) -> Option<Event> {
+        let (token, queue) = self.offers.remove(&offer)?;
+        let progress = self.messages.get_mut(&token)?;
+        progress.taken_by.extend(is_taken.then_some(queue));
+        progress.is_refused |= !is_taken;
+        progress.unanswered = progress.unanswered.saturating_sub(1);
+        match progress {
+            PartialPublish { unanswered: 1.., .. } => None,
+            PartialPublish { is_refused: true, .. } => Some(Event::Refused(token)),
+            _ => {
+                self.forget(token);
+                Some(Event::Confirmed(token..token + 1))
+            }
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Taking chosen messages out of their queue.
+//!
+//! A moved message is set aside, so that no consumer gets it meanwhile, and leaves only once it is safe at its target.
+//! Within one shard both happen in one frame. Between shards, a crash can leave a duplicate but never a loss.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{RpcContext, ShardRpc};
+use crate::broker::BrokerState;
+use crate::broker::publish::Outbox;
+use crate::broker::topology::{Hop, Origin, Router, Vhost};
+use crate::shard::{PublishStatus, Shard};
+use crate::types::delivery::Event;
+use crate::types::error::{Error, Result};
+use crate::types::ids::{MessageRef, QueueKey};
+use crate::types::inspect::SkipReason;
+use crate::types::message::{Draft, Message};
+
+type Outcomes = Vec<Result<(), SkipReason>>;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Delete(pub Vec<MessageRef>);
+
+impl ShardRpc for Delete {
+    type Response = Outcomes;
+
+    async fn run(self, at: RpcContext) -> Result<Outcomes> {
+        let outcomes = at.engine.with(|shard| self.0.into_iter().map(|slot| shard.delete(at.queue, slot)).collect());
+        at.fsync().await.map(|()| outcomes)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct MovedMessage {
+    pub slot: MessageRef,
+    /// As it is to arrive.
+    pub message: Message,
+    /// Without one, it is routed like a new message.
+    pub queue: Option<String>,
+}
+
+/// The outcomes come in any order.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Transfer {
+    pub vhost: Arc<str>,
+    pub items: Vec<MovedMessage>,
+}
+
+impl ShardRpc for Transfer {
+    type Response = Outcomes;
+
+    async fn run(self, at: RpcContext) -> Result<Outcomes> {
+        // On a task of its own, so that nothing stays set aside if the caller hangs up.
+        tokio::spawn(self.execute(at)).await.map_err(|error| Error::Storage(error.to_string()))?
+    }
+}
+
+impl Transfer {
+    async fn execute(self, at: RpcContext) -> Result<Outcomes> {
+        let (shared, queue) = (&*at.shared, at.queue);
+        let (vhost, mut router, mut outcomes) = (shared.vhost(&self.vhost)?, Router::default(), Outcomes::new());
+        let mut routed: Vec<_> = self.items.iter().map(|it| (it, it.route(&mut router, &vhost, shared))).collect();
+        at.engine.with(|shard| {
+            routed.retain(|(item, hops)| {
+                let taken =
+                    if hops.is_empty() { Err(SkipReason::Unroutable) } else { shard.set_aside(queue, item.slot) };
+                taken.inspect_err(|&why| outcomes.push(Err(why))).is_ok()
+            });
+        });
+
+        let (mut outbox, mut staged) = (Outbox::for_broker(Arc::default()), Vec::new());
+        for (item, hops) in &routed {
+            let parts = item.message.parts();
+            let (annotations, token) = (parts.annotations(), Some(staged.len() as u64));
+            match outbox.stage(&parts.to_draft(annotations.as_ref()), hops, token, &shared.environment.dialects) {
+                Ok(()) => staged.push(item.slot),
+                Err(_) => outcomes.push(at.engine.with(|shard| conclude(shard, queue, item.slot, false))),
+            }
+        }
+        let is_here =
+            |hop: &Hop| shared.shards.serving(hop.place.shard).is_some_and(|engine| Arc::ptr_eq(&engine, &at.engine));
+        if routed.iter().flat_map(|(_, hops)| hops).all(is_here) {
+            at.engine.with(|shard| {
+                let statuses = outbox.admit_to(shard).into_iter().zip(staged);
+                outcomes.extend(statuses.map(|(is, slot)| conclude(shard, queue, slot, is != PublishStatus::Refused)));
+            });
+        } else {
+            let answers = confirms(outbox, staged.len(), shared).await.into_iter().zip(staged);
+            at.engine.with(|shard| outcomes.extend(answers.map(|(taken, slot)| conclude(shard, queue, slot, taken))));
+        }
+        at.fsync().await.map(|()| outcomes)
+    }
+}
+
+fn conclude(shard: &mut Shard, queue: QueueKey, slot: MessageRef, has_arrived: bool) -> Result<(), SkipReason> {
+    if has_arrived {
+        shard.remove_set_aside(queue, slot);
+        Ok(())
+    } else {
+        shard.restore_set_aside(queue, slot);
+        Err(SkipReason::Refused)
+    }
+}
+
+/// For each token below `count`, whether its message is safe.
+async fn confirms(mut outbox: Outbox, count: usize, shared: &BrokerState) -> Vec<bool> {
+    outbox.flush(&shared.shards);
+    let (mut answers, mut events) = (vec![None; count], Vec::new());
+    while answers.contains(&None) {
+        poll_fn(|cx| outbox.poll_events(&shared.shards, cx, &mut events)).await;
+        for event in events.drain(..) {
+            match event {
+                Event::Confirmed(tokens) => tokens.for_each(|token| answers[token as usize] = Some(true)),
+                Event::Refused(token) => answers[token as usize] = Some(false),
+                _ => {}
+            }
+        }
+    }
+    answers.into_iter().flatten().collect()
+}
+
+impl MovedMessage {
+    fn route(&self, router: &mut Router, vhost: &Vhost, shared: &BrokerState) -> Vec<Hop> {
+        let parts = self.message.parts();
+        let annotations = parts.annotations();
+        let address = match &self.queue {
+            Some(queue) => Draft::new(b"", queue.as_bytes(), b""),
+            None => parts.to_draft(annotations.as_ref()),
+        };
+        let hops = router.route(vhost, &address, Origin::Client, &shared.environment.dialects).unwrap_or_default();
+        // A queue that has seen its id would drop it as a duplicate, and it would be lost.
+        hops.iter().map(|hop| Hop { may_be_duplicate: false, ..hop.clone() }).collect()
+    }
+}

@@ -1,0 +1,29 @@
+use serde::{Deserialize, Serialize};
+
+use crate::broker::rpc::{RpcContext, ShardRpc};
+use crate::types::error::{Error, Result};
+use crate::types::topic::TopicStats;
+
+/// From here on, the stream's ids and keys are indexed.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct OpenTopic;
+
+impl ShardRpc for OpenTopic {
+    type Response = ();
+
+    async fn run(self, at: RpcContext) -> Result<()> {
+        at.engine.with(|shard| shard.open_topic(at.queue)).then_some(()).ok_or_else(Error::topic_gone)
+    }
+}
+
+/// With all its groups, or one.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct DescribeTopic(pub Option<String>);
+
+impl ShardRpc for DescribeTopic {
+    type Response = TopicStats;
+
+    async fn run(self, at: RpcContext) -> Result<TopicStats> {
+        at.engine.with(|shard| shard.topic_stats(at.queue, self.0.as_deref())).ok_or_else(Error::topic_gone)
+    }
+}

@@ -1,0 +1,161 @@
+use std::io;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::groups::Start;
+use crate::broker::rpc::{RpcContext, ShardRpc};
+use crate::engine::Engine;
+use crate::shard::StreamStart;
+use crate::types::error::Result;
+use crate::types::ids::{QueueKey, Seq};
+use crate::types::message::Dialects;
+use crate::types::topic::{Stored, Term, each_term, offset_in_id};
+
+const MOST_FOUND: usize = 1000;
+
+/// An answer takes no more messages once it holds this many bytes.
+const MOST_BYTES: usize = 64 << 20;
+
+/// The newest messages are not indexed yet, and are read one by one. There are more than this only while a stream that
+/// has just become a topic is being indexed.
+const MOST_UNINDEXED: u64 = 1 << 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Query {
+    /// The messages with this id, newest first, from below the offset `before` if that is given.
+    Id { id: String, before: Option<u64> },
+    /// The same for a key.
+    Key { key: String, before: Option<u64> },
+    /// The messages from this place on.
+    From(Start),
+}
+
+/// Answers with `None` if the index is too far behind.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Find {
+    pub query: Query,
+    pub limit: usize,
+}
+
+impl ShardRpc for Find {
+    type Response = Option<Vec<Stored>>;
+
+    async fn run(self, at: RpcContext) -> Result<Self::Response> {
+        let mut offsets = at.engine.with(|shard| shard.visible(at.queue));
+        let findings = Findings { found: Vec::new(), limit: self.limit.min(MOST_FOUND), bytes: 0 };
+        let (text, before, is_id) = match self.query {
+            Query::Id { id, before } => (id, before, true),
+            Query::Key { key, before } => (key, before, false),
+            Query::From(start) => {
+                match at.locate(start).await? {
+                    StreamStart::Offset(offset) => offsets.start = offsets.start.max(offset),
+                    StreamStart::First => {}
+                    StreamStart::Last | StreamStart::Next => offsets.start = offsets.end,
+                }
+                return at.run_blocking(move |engine, topic| findings.read(engine, topic, offsets).map(Some)).await;
+            }
+        };
+        at.engine.with(|shard| shard.open_topic(at.queue));
+        offsets.end = offsets.end.min(before.unwrap_or(Seq::MAX));
+        let dialects = at.shared.environment.dialects.clone();
+        let search = move |engine: &Engine, topic| {
+            let term = if is_id { Term::Id(&text) } else { Term::Key(&text) };
+            Search { engine, topic, term, dialects, findings }.run(offsets)
+        };
+        at.run_blocking(search).await
+    }
+}
+
+struct Findings {
+    found: Vec<Stored>,
+    limit: usize,
+    bytes: usize,
+}
+
+impl Findings {
+    fn has_room(&self) -> bool {
+        self.found.len() < self.limit && self.bytes < MOST_BYTES
+    }
+
+    fn add(&mut self, mut stored: Stored) -> io::Result<()> {
+        if self.has_room() {
+            // A slice would keep all that was read with it.
+            let parts = stored.message.parts();
+            stored.message = parts.to_draft(parts.annotations().as_ref()).to_message().map_err(io::Error::other)?;
+            self.bytes += stored.message.size();
+            self.found.push(stored);
+        }
+        Ok(())
+    }
+
+    fn read(mut self, engine: &Engine, topic: QueueKey, mut offsets: Range<Seq>) -> io::Result<Vec<Stored>> {
+        while self.has_room() && !offsets.is_empty() {
+            let end = offsets.end.min(offsets.start + (self.limit - self.found.len()) as u64);
+            let some = engine.intact(topic, offsets.start..end)?;
+            offsets.start = some.last().map_or(end, |last| last.offset + 1);
+            some.into_iter().try_for_each(|stored| self.add(stored))?;
+        }
+        Ok(self.found)
+    }
+}
+
+struct Search<'a> {
+    engine: &'a Engine,
+    topic: QueueKey,
+    term: Term<'a>,
+    dialects: Dialects,
+    findings: Findings,
+}
+
+impl Search<'_> {
+    fn run(mut self, mut offsets: Range<Seq>) -> io::Result<Option<Vec<Stored>>> {
+        if let Term::Id(id) = self.term
+            && let Some(offset) = offset_in_id(self.topic.id, id).filter(|offset| offsets.contains(offset))
+        {
+            return self.findings.read(self.engine, self.topic, offset..offset + 1).map(Some);
+        }
+        let (indexed_below, mut candidates) = self.candidates(&offsets)?;
+        let mut unindexed = indexed_below.max(offsets.start)..offsets.end;
+        if unindexed.end.saturating_sub(unindexed.start) > MOST_UNINDEXED {
+            return Ok(None);
+        }
+        let mut newest = Vec::new();
+        while let some = self.engine.intact(self.topic, unindexed.clone())?
+            && let Some(last) = some.last()
+        {
+            unindexed.start = last.offset + 1;
+            newest.extend(some.iter().filter(|stored| self.has_term(stored)).map(|stored| stored.offset));
+        }
+        newest.into_iter().rev().try_for_each(|offset| self.check(offset))?;
+        // More are needed only if some had just the same hash.
+        while let Some(&oldest) = candidates.last() {
+            let may_be_more = candidates.len() >= self.findings.limit;
+            candidates.into_iter().try_for_each(|offset| self.check(offset))?;
+            offsets.end = oldest;
+            candidates =
+                if may_be_more && self.findings.has_room() { self.candidates(&offsets)?.1 } else { Vec::new() };
+        }
+        Ok(Some(self.findings.found))
+    }
+
+    fn candidates(&self, offsets: &Range<Seq>) -> io::Result<(Seq, Vec<Seq>)> {
+        self.engine.look_up(self.topic.id, self.term.hash(), offsets.clone(), self.findings.limit)
+    }
+
+    fn has_term(&self, stored: &Stored) -> bool {
+        let mut has = false;
+        each_term(&stored.message, &self.dialects, |term| has |= term == self.term);
+        has
+    }
+
+    fn check(&mut self, offset: Seq) -> io::Result<()> {
+        if self.findings.has_room()
+            && let Some(stored) = self.engine.intact(self.topic, offset..offset + 1)?.pop()
+            && self.has_term(&stored)
+        {
+            self.findings.add(stored)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+use serde::{Deserialize, Serialize};
+
+use crate::broker::rpc::{RpcContext, ShardRpc};
+use crate::shard::{GroupConfig, StreamStart, TopicBatch};
+use crate::types::error::{Error, Result};
+use crate::types::ids::Seq;
+use crate::types::topic::RetryPolicy;
+
+/// A place in a topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Start {
+    /// The oldest message that it retains.
+    First,
+    /// The next one to arrive.
+    Next,
+    Offset(u64),
+    /// The first that arrived at this time or later, in milliseconds since the Unix epoch.
+    Time(u64),
+}
+
+/// The shard knows a filter by the name of the consumer's argument.
+pub(crate) fn as_filter_error(error: Error) -> Error {
+    match error {
+        Error::InvalidArgument { name, problem } if name == "x-filter" => Error::invalid("filter", problem),
+        other => other,
+    }
+}
+
+impl RpcContext {
+    pub(super) async fn locate(&self, start: Start) -> Result<StreamStart> {
+        Ok(match start {
+            Start::First => StreamStart::First,
+            Start::Next => StreamStart::Next,
+            Start::Offset(offset) => StreamStart::Offset(offset),
+            Start::Time(time) => {
+                StreamStart::Offset(self.run_blocking(move |engine, topic| engine.offset_at(topic, time)).await?)
+            }
+        })
+    }
+
+    pub(super) fn default_group_config(&self) -> GroupConfig {
+        GroupConfig { policy: self.shared.options.topics.retries.clone(), is_own: false }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct OpenGroup {
+    pub name: String,
+    pub start: Start,
+    pub policy: Option<RetryPolicy>,
+    /// Only checked, so that a bad one leaves no group behind.
+    pub filter: Option<String>,
+}
+
+impl ShardRpc for OpenGroup {
+    type Response = bool;
+
+    async fn run(self, at: RpcContext) -> Result<bool> {
+        at.filter_for(&self.name, self.filter).await?;
+        let start = at.locate(self.start).await?;
+        let rules =
+            self.policy.map_or_else(|| at.default_group_config(), |policy| GroupConfig { policy, is_own: true });
+        let is_new = at.engine.with(|shard| shard.open_group(at.queue, &self.name, start, &rules))?;
+        at.fsync().await.map(|()| is_new)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ResetGroup(pub String, pub Start);
+
+impl ShardRpc for ResetGroup {
+    type Response = Seq;
+
+    async fn run(self, at: RpcContext) -> Result<Seq> {
+        let start = at.locate(self.1).await?;
+        let offset = at.engine.with(|shard| shard.reset_group(at.queue, &self.0, start))?;
+        at.fsync().await.map(|()| offset)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct DeleteGroup(pub String);
+
+impl ShardRpc for DeleteGroup {
+    type Response = ();
+
+    async fn run(self, at: RpcContext) -> Result<()> {
+        at.engine.with(|shard| shard.delete_group(at.queue, &self.0))?;
+        at.fsync().await
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Resend {
+    pub group: Option<String>,
+    pub original: Seq,
+    pub copy: TopicBatch,
+}
+
+impl ShardRpc for Resend {
+    type Response = ();
+
+    async fn run(self, at: RpcContext) -> Result<()> {
+        at.await_room().await;
+        at.engine.with(|shard| shard.resend(at.queue, self.group.as_deref(), self.original, self.copy))?;
+        at.fsync().await
+    }
+}

@@ -1,0 +1,7 @@
+pub(crate) mod describe;
+pub(crate) mod find;
+pub(crate) mod groups;
+pub(crate) mod pending;
+pub(crate) mod receive;
+mod repeats;
+pub(crate) mod send;

@@ -1,0 +1,83 @@
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::receive::OpenPoll;
+use super::repeats::repeats_of;
+use crate::broker::rpc::{RpcContext, ShardRpc};
+use crate::shard::{DELAYED, HALF, Hold, PendingState, PollRequest, PolledMessage, TopicBatch};
+use crate::types::error::Result;
+use crate::types::ids::{LaneId, Seq};
+use crate::types::time::millis;
+
+const CHECKS_AT_ONCE: usize = 32;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Withdraw(pub LaneId, pub Seq);
+
+impl ShardRpc for Withdraw {
+    type Response = PendingState;
+
+    async fn run(self, at: RpcContext) -> Result<PendingState> {
+        let (Self(lane_id, seq), dialects) = (self, at.shared.environment.dialects.clone());
+        let repeats = match lane_id {
+            DELAYED => at.run_blocking(move |engine, topic| Ok(repeats_of(engine, topic, seq, &dialects))).await?,
+            _ => Vec::new(),
+        };
+        let fate = at.engine.with(|shard| {
+            for repeat in repeats {
+                shard.withdraw(at.queue, lane_id, repeat);
+            }
+            shard.withdraw(at.queue, lane_id, seq)
+        });
+        at.fsync().await.map(|()| fate)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Commit {
+    pub seq: Seq,
+    pub dedup: bool,
+}
+
+impl ShardRpc for Commit {
+    type Response = PendingState;
+
+    async fn run(self, at: RpcContext) -> Result<PendingState> {
+        let Self { seq, dedup } = self;
+        let mut fate = at.engine.with(|shard| shard.pending_state(at.queue, HALF, seq));
+        if fate == PendingState::Pending {
+            let mut copy = TopicBatch::default();
+            // It is missing only if it was decided just now, and then no copy is needed.
+            for stored in at.run_blocking(move |engine, topic| engine.stored(topic, HALF, seq..seq + 1)).await? {
+                let parts = stored.message.parts();
+                let properties = at.shared.environment.dialects.get(parts.dialect).decode(parts.properties);
+                copy.push(&parts.to_draft(None), &properties, Hold::by_header(&properties), dedup)?;
+            }
+            at.await_room().await;
+            fate = at.engine.with(|shard| match copy.items.is_empty() {
+                true => shard.pending_state(at.queue, HALF, seq),
+                false => shard.release_half(at.queue, seq, copy),
+            });
+        }
+        at.fsync().await.map(|()| fate)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct PollChecks {
+    pub producer: u32,
+    pub wait: Duration,
+}
+
+impl ShardRpc for PollChecks {
+    type Response = Vec<PolledMessage>;
+
+    async fn run(self, at: RpcContext) -> Result<Vec<PolledMessage>> {
+        let (reply, answer) = futures_channel::oneshot::channel();
+        let hide_for = millis(at.shared.options.topics.check_interval);
+        let wanted = PollRequest { most: CHECKS_AT_ONCE, hide_for, is_patient: true, caller: self.producer, reply };
+        at.engine.with(|shard| shard.await_checks(at.queue, wanted));
+        OpenPoll::new(&at, None, answer).finish(self.wait, false).await
+    }
+}

@@ -1,0 +1,197 @@
+//! Figures of a few seconds ago, from which rates follow.
+
+use std::ops::AddAssign;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+
+use super::topology::Vhost;
+use super::{Broker, BrokerState};
+use crate::types::ids::{ClientId, QueueId};
+use crate::types::stats::{Counters, QueueStats};
+
+const INTERVAL: Duration = Duration::from_secs(5);
+
+/// Figures now, and between five and ten seconds ago.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Trend<T> {
+    pub now: T,
+    pub earlier: T,
+    pub seconds: f64,
+}
+
+impl<T> Trend<T> {
+    /// How much a figure has changed per second.
+    pub fn rate(&self, figure: impl Fn(&T) -> u64) -> f64 {
+        (figure(&self.now) as f64 - figure(&self.earlier) as f64) / self.seconds.max(0.001)
+    }
+}
+
+impl<T: for<'a> AddAssign<&'a T>> AddAssign<&Self> for Trend<T> {
+    fn add_assign(&mut self, other: &Self) {
+        self.now += &other.now;
+        self.earlier += &other.earlier;
+        self.seconds = other.seconds;
+    }
+}
+
+/// The messages in, and through, a queue, a channel or all queues of a vhost.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Load {
+    /// With those that wait for a retry.
+    pub ready: u64,
+    pub unacked: u64,
+    /// Dead letters that the queue keeps until their targets have taken them.
+    pub dead_letters: u64,
+    pub counters: Counters,
+}
+
+impl Load {
+    pub fn messages(&self) -> u64 {
+        self.ready + self.unacked + self.dead_letters
+    }
+}
+
+impl From<&QueueStats> for Load {
+    fn from(stats: &QueueStats) -> Self {
+        Self {
+            ready: stats.ready + stats.backing_off,
+            unacked: stats.unacked,
+            dead_letters: stats.leaving,
+            counters: stats.counters,
+        }
+    }
+}
+
+impl AddAssign<&Self> for Load {
+    fn add_assign(&mut self, other: &Self) {
+        self.ready += other.ready;
+        self.unacked += other.unacked;
+        self.dead_letters += other.dead_letters;
+        self.counters += &other.counters;
+    }
+}
+
+/// What has passed over a connection, or over all that a vhost has had.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Traffic {
+    pub bytes_received: u64,
+    pub bytes_sent: u64,
+    /// Each message counts once, however many queues it reaches.
+    pub published: u64,
+    pub unroutable: u64,
+}
+
+impl AddAssign<&Self> for Traffic {
+    fn add_assign(&mut self, other: &Self) {
+        self.bytes_received += other.bytes_received;
+        self.bytes_sent += other.bytes_sent;
+        self.published += other.published;
+        self.unroutable += other.unroutable;
+    }
+}
+
+/// What is missing from it was all zero.
+pub(crate) struct Sample {
+    at: Instant,
+    pub queues: HashMap<QueueId, Load>,
+    pub connections: HashMap<ClientId, Traffic>,
+    /// By [`Channel`](crate::Channel) id.
+    pub channels: HashMap<u64, Load>,
+    /// By the vhost's id.
+    pub vhosts: HashMap<u64, (Load, Traffic)>,
+}
+
+impl Default for Sample {
+    fn default() -> Self {
+        let (queues, connections, channels, vhosts) = Default::default();
+        Self { at: Instant::now(), queues, connections, channels, vhosts }
+    }
+}
+
+impl Sample {
+    pub(crate) fn trend<T: Copy + Default>(&self, now: T, earlier: Option<&T>) -> Trend<T> {
+        Trend { now, earlier: earlier.copied().unwrap_or_default(), seconds: self.at.elapsed().as_secs_f64() }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Samples {
+    older: Arc<Sample>,
+    newer: Arc<Sample>,
+}
+
+pub(crate) async fn keep_sampling(broker: Broker) {
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        let shared = broker.0.clone();
+        let sampling = tokio::task::spawn_blocking(move || {
+            shared.find_oldest();
+            let sample = Arc::new(shared.take_sample());
+            let mut samples = shared.admin.samples.lock();
+            samples.older = std::mem::replace(&mut samples.newer, sample);
+        });
+        let _ = sampling.await;
+    }
+}
+
+impl BrokerState {
+    pub(crate) fn earlier_sample(&self) -> Arc<Sample> {
+        self.admin.samples.lock().older.clone()
+    }
+
+    fn take_sample(&self) -> Sample {
+        let mut sample = Sample::default();
+        for vhost in self.all_vhosts() {
+            let mut total = Load { counters: vhost.read().counters_of_deleted(), ..Load::default() };
+            vhost.visit_queues(&self.shards, |queue, stats| {
+                let load = Load::from(&stats);
+                if load != Load::default() {
+                    total += &load;
+                    sample.queues.insert(queue.place.key.id, load);
+                }
+            });
+            sample.vhosts.insert(vhost.id, (total, *vhost.past_traffic.lock()));
+        }
+        for session in self.sessions.all() {
+            let traffic = session.traffic();
+            sample.connections.insert(session.id, traffic);
+            sample.vhosts.entry(session.vhost.id).or_default().1 += &traffic;
+            let loads = session.channels().into_iter().map(|channel| (channel.id, channel.state.lock().load()));
+            sample.channels.extend(loads.filter(|(_, load)| *load != Load::default()));
+        }
+        sample
+    }
+}
+
+/// The figures that outlive a vhost.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct DeletedVhostTotals(pub Counters, pub Churn);
+
+impl DeletedVhostTotals {
+    pub(crate) fn add(&mut self, vhost: &Vhost) {
+        let (Self(counters, churn), topology) = (self, vhost.read());
+        *counters += &topology.counters_of_deleted();
+        churn.connections_opened += vhost.connections_opened.load(Relaxed);
+        churn.channels_opened += vhost.channels_opened.load(Relaxed);
+        churn.queues_declared += topology.churn.queues_declared;
+        churn.queues_created += topology.churn.queues_created;
+        churn.queues_deleted += topology.churn.queues_deleted;
+    }
+}
+
+/// What has come and gone since the start.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Churn {
+    pub connections_opened: u64,
+    pub channels_opened: u64,
+    pub queues_declared: u64,
+    pub queues_created: u64,
+    pub queues_deleted: u64,
+}

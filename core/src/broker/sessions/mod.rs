@@ -1,0 +1,217 @@
+//! The clients that are connected, as operators see and control them.
+
+pub(crate) mod channel;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use self::channel::OpenChannel;
+use super::auth::{Grant, Identity, Permit, Quota};
+use super::samples::Traffic;
+use super::topology::Vhost;
+use crate::types::delivery::Event;
+use crate::types::ids::{ClientId, FORWARDER};
+use crate::types::mailbox::Mailbox;
+use crate::types::message::Table;
+use crate::types::peer::Peer;
+use crate::types::time::Timestamp;
+
+/// What an adapter knows about a connection, for logs and listings.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ClientInfo {
+    /// With its version, such as `AMQP 0-9-1`.
+    pub protocol: &'static str,
+    pub peer: Peer,
+    /// What the client says about itself.
+    pub properties: Table,
+    /// In a protocol whose clients have one. Topic permissions can refer to it.
+    pub client_id: Option<Arc<str>>,
+    /// How it logged in, such as `PLAIN`.
+    pub mechanism: Option<&'static str>,
+    /// In seconds. Zero is none.
+    pub heartbeat: u32,
+    /// The largest frame and the highest channel, in a protocol that agrees on them.
+    pub frame_max: Option<u32>,
+    pub channel_max: Option<u16>,
+    /// It serves one request and ends, so it is neither listed nor counted against limits on connections.
+    pub per_request: bool,
+    /// The listed client of which it is a [branch](super::Client::branch).
+    pub(crate) parent_id: Option<ClientId>,
+}
+
+impl ClientInfo {
+    pub fn new(protocol: &'static str, peer: Peer) -> Self {
+        Self {
+            protocol,
+            peer,
+            properties: Table::new(),
+            client_id: None,
+            mechanism: None,
+            heartbeat: 0,
+            frame_max: None,
+            channel_max: None,
+            per_request: false,
+            parent_id: None,
+        }
+    }
+}
+
+/// The part of a [`Client`](super::Client) that others may look at.
+pub(crate) struct ClientSession {
+    pub id: ClientId,
+    pub identity: Identity,
+    pub vhost: Arc<Vhost>,
+    pub info: Arc<ClientInfo>,
+    pub connected_at: Timestamp,
+    pub blocked: AtomicBool,
+    pub mailbox: Arc<Mailbox>,
+    pub grant: Mutex<Arc<Grant>>,
+    /// Rises after `grant` has been replaced.
+    pub grant_version: AtomicU64,
+    pub channels: Mutex<BTreeMap<u64, Arc<OpenChannel>>>,
+    pub channel_quota: Arc<Quota>,
+    pub meters: SessionMeters,
+    is_evicted: AtomicBool,
+}
+
+/// Written by the client alone.
+#[derive(Default)]
+pub(crate) struct SessionMeters {
+    pub bytes_received: AtomicU64,
+    pub bytes_sent: AtomicU64,
+    pub published: AtomicU64,
+    pub unroutable: AtomicU64,
+}
+
+/// What a session starts from.
+pub(crate) struct NewSession {
+    pub identity: Identity,
+    pub vhost: Arc<Vhost>,
+    pub info: ClientInfo,
+    pub now: Timestamp,
+    pub grant: Arc<Grant>,
+    pub channel_quota: Arc<Quota>,
+    /// Of the limits on connections.
+    pub shares: Option<[Permit; 2]>,
+}
+
+impl ClientSession {
+    pub(crate) fn is_listed(&self) -> bool {
+        !self.info.per_request
+    }
+
+    pub(crate) fn evict(&self, reason: &str) {
+        if !self.is_evicted.swap(true, Ordering::Relaxed) {
+            self.mailbox.push_now(Event::Evicted(reason.to_owned()));
+        }
+    }
+
+    pub(crate) fn is_evicted(&self) -> bool {
+        self.is_evicted.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn traffic(&self) -> Traffic {
+        let SessionMeters { bytes_received, bytes_sent, published, unroutable } = &self.meters;
+        let [bytes_received, bytes_sent, published, unroutable] =
+            [bytes_received, bytes_sent, published, unroutable].map(|meter| meter.load(Ordering::Relaxed));
+        Traffic { bytes_received, bytes_sent, published, unroutable }
+    }
+
+    pub(crate) fn channels(&self) -> Vec<Arc<OpenChannel>> {
+        self.channels.lock().values().cloned().collect()
+    }
+}
+
+pub(crate) struct Sessions(Mutex<Inner>);
+
+#[derive(Default)]
+struct Inner {
+    opened: u64,
+    open: HashMap<ClientId, (Arc<ClientSession>, Option<[Permit; 2]>)>,
+    /// Only a cluster needs it.
+    by_client_id: Option<BTreeSet<(Arc<str>, ClientId)>>,
+    /// Why newcomers are sent away.
+    closed: Option<String>,
+}
+
+impl Sessions {
+    /// In a cluster, ids start above `first_in_cluster`.
+    pub(crate) fn new(first_in_cluster: Option<ClientId>) -> Self {
+        let (opened, by_client_id) = (first_in_cluster.unwrap_or(0), first_in_cluster.map(|_| BTreeSet::new()));
+        Self(Mutex::new(Inner { opened, by_client_id, ..Inner::default() }))
+    }
+
+    pub(crate) fn join(&self, admission: NewSession) -> Arc<ClientSession> {
+        let NewSession { identity, vhost, info, now, grant, channel_quota, shares } = admission;
+        vhost.connections_opened.fetch_add(u64::from(!info.per_request), Ordering::Relaxed);
+        let mut inner = self.0.lock();
+        inner.opened += 1;
+        let session = Arc::new(ClientSession {
+            id: FORWARDER + inner.opened,
+            identity,
+            vhost,
+            info: Arc::new(info),
+            connected_at: now,
+            blocked: AtomicBool::new(false),
+            mailbox: Arc::default(),
+            grant: Mutex::new(grant),
+            grant_version: AtomicU64::new(1),
+            channels: Mutex::default(),
+            channel_quota,
+            meters: SessionMeters::default(),
+            is_evicted: AtomicBool::new(false),
+        });
+        inner.closed.iter().for_each(|reason| session.evict(reason));
+        if let (Some(known), Some(client_id)) = (&mut inner.by_client_id, &session.info.client_id) {
+            known.insert((client_id.clone(), session.id));
+        }
+        inner.open.insert(session.id, (session.clone(), shares));
+        session
+    }
+
+    pub(crate) fn leave(&self, session: &ClientSession) {
+        let mut inner = self.0.lock();
+        inner.open.remove(&session.id);
+        if let (Some(known), Some(client_id)) = (&mut inner.by_client_id, &session.info.client_id) {
+            known.remove(&(client_id.clone(), session.id));
+        }
+        drop(inner);
+        *session.vhost.past_traffic.lock() += &session.traffic();
+    }
+
+    pub(crate) fn get(&self, id: ClientId) -> Option<Arc<ClientSession>> {
+        self.0.lock().open.get(&id).map(|(session, _)| session.clone())
+    }
+
+    pub(super) fn with_client_id(&self, client_id: &Arc<str>) -> Vec<Arc<ClientSession>> {
+        let (inner, range) = (self.0.lock(), (client_id.clone(), 0)..(client_id.clone(), ClientId::MAX));
+        let ids = inner.by_client_id.iter().flat_map(|known| known.range(range.clone()));
+        ids.filter_map(|(_, id)| Some(inner.open.get(id)?.0.clone())).collect()
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<ClientSession>> {
+        self.0.lock().open.values().map(|(session, _)| session.clone()).collect()
+    }
+
+    pub(crate) fn notify_all(&self) {
+        self.all().iter().for_each(|session| session.mailbox.notify_now());
+    }
+
+    pub(crate) fn close(&self, reason: &str) {
+        self.0.lock().closed.get_or_insert_with(|| reason.to_owned());
+        self.evict_all(reason);
+    }
+
+    pub(crate) fn evict_all(&self, reason: &str) {
+        self.all().iter().for_each(|session| session.evict(reason));
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.0.lock().closed.is_some()
+    }
+}

@@ -1,0 +1,94 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::definitions::Definition;
+use super::rpc::topic::describe::OpenTopic;
+use super::topology::{QueueAddr, Vhost, queue_type_name};
+use super::{Broker, BrokerState};
+use crate::types::error::{Error, Resource, Result};
+use crate::types::message::{Table, Value};
+use crate::types::names::{DEAD_LETTERS_OF, MAX_NAME_LEN};
+use crate::types::queue_config::{QueueConfig, QueueKind};
+use crate::types::spec::QueueSpec;
+use crate::types::topic::{Flush, TopicOptions};
+
+/// How a topic keeps its messages. What is left out stays as it is, or in a new topic is the broker's default.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct TopicSpec {
+    /// In whole seconds.
+    pub retention: Option<Duration>,
+    /// Of bodies. The oldest messages go to make room.
+    pub max_bytes: Option<u64>,
+    pub flush: Option<Flush>,
+}
+
+impl TopicSpec {
+    pub(crate) fn write(&self, arguments: &mut Table) -> Result<()> {
+        if let Some(retention) = self.retention {
+            if retention.is_zero() || retention.subsec_nanos() != 0 {
+                return Err(Error::invalid("retention", "it must be whole seconds, and at least one"));
+            }
+            let name = if arguments.contains_key("x-max-age") { "x-max-age" } else { "x-retention" };
+            arguments.insert(name.into(), format!("{}s", retention.as_secs()).into());
+        }
+        let max_bytes = self.max_bytes.map(|bytes| Value::Int(bytes.try_into().unwrap_or(i64::MAX)));
+        arguments.extend(max_bytes.map(|bytes| ("x-max-length-bytes".into(), bytes)));
+        match self.flush {
+            Some(Flush::Sync) => drop(arguments.remove("x-flush")),
+            Some(flush) => drop(arguments.insert("x-flush".into(), flush.name().into())),
+            None => {}
+        }
+        Ok(())
+    }
+}
+
+impl TopicOptions {
+    /// The stream that stands for a new topic.
+    pub(crate) fn stream(&self, name: &str) -> Result<QueueSpec> {
+        let mut spec = QueueSpec { durable: true, ..QueueSpec::new(name) };
+        spec.arguments.insert("x-queue-type".into(), "stream".into());
+        TopicSpec { retention: Some(self.retention), max_bytes: None, flush: Some(self.flush) }
+            .write(&mut spec.arguments)?;
+        Ok(spec)
+    }
+}
+
+/// A topic as the topology has it at one moment.
+pub(crate) struct Located {
+    pub place: QueueAddr,
+    pub spec: Arc<QueueSpec>,
+    pub settings: Arc<QueueConfig>,
+}
+
+impl Vhost {
+    pub(crate) fn topic(&self, name: &str) -> Result<Located> {
+        let topology = self.read();
+        let queue = topology.queue(name).map_err(|_| Error::NotFound(Resource::in_vhost("topic", name, &self.name)))?;
+        match queue.settings.kind {
+            QueueKind::Stream => {
+                Ok(Located { place: queue.place, spec: queue.spec.clone(), settings: queue.settings.clone() })
+            }
+            kind => Err(Error::invalid("topic", format!("'{name}' is a {} queue, not a topic", queue_type_name(kind)))),
+        }
+    }
+}
+
+impl BrokerState {
+    /// For a group's first dead letter.
+    pub(crate) async fn create_topic(self: &Arc<Self>, vhost: &str, name: &str) -> Result<()> {
+        let spec = Arc::new(self.options.topics.stream(name)?);
+        Broker(self.clone()).admin().define(Definition::Queue(vhost.into(), spec)).await?;
+        self.call(self.vhost(vhost)?.topic(name)?.place, OpenTopic).await
+    }
+}
+
+/// Its dead-letter topic needs a name too.
+const MAX_GROUP_LEN: usize = MAX_NAME_LEN - DEAD_LETTERS_OF.len();
+
+pub(crate) fn check_group(name: &str) -> Result<String> {
+    match name.len() {
+        1..=MAX_GROUP_LEN => Ok(name.to_owned()),
+        _ => Err(Error::invalid("group", format!("it needs a name of 1 to {MAX_GROUP_LEN} bytes"))),
+    }
+}

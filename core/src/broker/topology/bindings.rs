@@ -1,0 +1,122 @@
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use super::catalog::Record;
+use super::exchanges::Exchange;
+use super::{Change, Topology};
+use crate::route::{Edge, Target};
+use crate::types::error::{Error, Resource, Result};
+use crate::types::ids::ClientId;
+use crate::types::spec::{Binding, Destination};
+
+const MAX_KEY_LEN: usize = 65_535;
+
+impl Binding {
+    fn edge(&self, target: Target) -> Edge<'_> {
+        Edge { target, target_name: self.destination.name(), key: &self.key, arguments: &self.arguments }
+    }
+}
+
+impl Exchange {
+    pub(super) fn check_binding(&self, binding: &Binding) -> Result<()> {
+        self.matcher.check(&binding.key, &binding.arguments).map_err(|(name, problem)| Error::invalid(name, problem))
+    }
+}
+
+impl Topology {
+    fn ends(&self, binding: &Binding) -> Result<(u32, Target)> {
+        let exchange = |name: &str| {
+            self.exchanges.number(name).ok_or_else(|| Error::NotFound(Resource::exchange(name, &self.vhost)))
+        };
+        let source = exchange(&binding.source)?;
+        let target = match &binding.destination {
+            Destination::Exchange(name) => Target::Exchange(exchange(name)?),
+            Destination::Queue(name) => Target::Queue(
+                self.queues.number(name).ok_or_else(|| Error::NotFound(Resource::queue(name, &self.vhost)))?,
+            ),
+        };
+        Ok((source, target))
+    }
+
+    fn outlives_restart(&self, source: u32, target: Target) -> bool {
+        self.exchanges[source].spec.durable
+            && match target {
+                Target::Queue(number) => self.queues[number].is_stored(),
+                Target::Exchange(number) => self.exchanges[number].spec.durable,
+            }
+    }
+
+    fn bindings_to(&mut self, target: Target) -> &mut HashSet<Arc<Binding>> {
+        match target {
+            Target::Queue(number) => &mut self.queues[number].bindings,
+            Target::Exchange(number) => &mut self.exchanges[number].incoming,
+        }
+    }
+
+    pub(super) fn check_may_bind(&self, binding: &Binding, client: ClientId) -> Result<()> {
+        if binding.key.len() > MAX_KEY_LEN {
+            return Err(Error::TooLong { what: "a binding's key", limit: MAX_KEY_LEN });
+        }
+        self.check_not_default(&binding.source)?;
+        match &binding.destination {
+            Destination::Exchange(name) => self.check_not_default(name),
+            Destination::Queue(name) if self.queues.get(name).is_some() => self.queue_for(name, client).map(drop),
+            Destination::Queue(_) => Ok(()),
+        }
+    }
+}
+
+impl Change<'_> {
+    /// Returns whether the binding is new.
+    pub(crate) fn bind(&mut self, binding: Binding, client: ClientId) -> Result<bool> {
+        self.check_may_bind(&binding, client)?;
+        self.add_binding(Arc::new(binding))
+    }
+
+    pub(super) fn add_binding(&mut self, binding: Arc<Binding>) -> Result<bool> {
+        let (source, target) = self.ends(&binding)?;
+        let stored = self.records(self.outlives_restart(source, target));
+        self.relies_on_catalog |= stored;
+        let exchange = &mut self.topology.exchanges[source];
+        exchange.check_binding(&binding)?;
+        if !exchange.outgoing.insert(binding.clone()) {
+            return Ok(false);
+        }
+        exchange.matcher.insert(binding.edge(target));
+        self.topology.bindings_to(target).insert(binding.clone());
+        if stored {
+            self.edit.put(&Record::Binding { vhost: self.topology.vhost.clone(), binding });
+        }
+        Ok(true)
+    }
+
+    /// Removing a binding that does not exist is no mistake.
+    pub(crate) fn unbind(&mut self, binding: Binding, client: ClientId) -> Result<()> {
+        self.check_may_bind(&binding, client)?;
+        self.remove_bindings(vec![Arc::new(binding)]);
+        Ok(())
+    }
+
+    /// Also deletes each auto-delete exchange that loses its last binding, and so on up the chain.
+    pub(super) fn remove_bindings(&mut self, mut bindings: Vec<Arc<Binding>>) {
+        let mut unbound = Vec::new();
+        while let Some(binding) = bindings.pop() {
+            let Ok((source, target)) = self.ends(&binding) else { continue };
+            let exchange = &mut self.topology.exchanges[source];
+            if !exchange.outgoing.remove(&binding) {
+                continue;
+            }
+            exchange.matcher.remove(binding.edge(target));
+            if exchange.spec.auto_delete && exchange.outgoing.is_empty() {
+                bindings.extend(exchange.incoming.iter().cloned());
+                unbound.push(exchange.spec.clone());
+            }
+            self.topology.bindings_to(target).remove(&binding);
+            if self.records(self.outlives_restart(source, target)) {
+                self.edit.remove(&Record::Binding { vhost: self.topology.vhost.clone(), binding });
+            }
+        }
+        unbound.iter().for_each(|spec| self.remove_unbound_exchange(&spec.name));
+    }
+}

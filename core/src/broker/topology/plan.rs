@@ -1,0 +1,100 @@
+//! Checking declarations against a vhost and against each other, without making them.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::exchanges::Exchange;
+use super::queues::{Declarant, check_queue_limit, with_default_type};
+use super::{Vhost, check_new_name, queue_settings};
+use crate::types::error::{Error, Resource, Result};
+use crate::types::queue_config::QueueKind;
+use crate::types::spec::{Binding, Destination, ExchangeSpec, QueueSpec};
+
+pub(crate) struct Plan<'a> {
+    vhost: Arc<Vhost>,
+    pub default_queue_type: Option<String>,
+    pub max_queues: Option<u64>,
+    /// Those that would be new. One that was refused is `None`, so that its bindings are not blamed as well.
+    exchanges: HashMap<&'a str, Option<Exchange>>,
+    queues: HashMap<&'a str, &'a QueueSpec>,
+}
+
+impl<'a> Plan<'a> {
+    pub(crate) fn new(vhost: Arc<Vhost>) -> Self {
+        let topology = vhost.read();
+        let (default_queue_type, max_queues) = (topology.spec.default_queue_type.clone(), topology.max_queues);
+        drop(topology);
+        Self { vhost, default_queue_type, max_queues, exchanges: HashMap::default(), queues: HashMap::default() }
+    }
+
+    pub(crate) fn add_exchange(&mut self, spec: &'a Arc<ExchangeSpec>) -> Result<()> {
+        let topology = self.vhost.read();
+        topology.check_not_default(&spec.name)?;
+        let resource = || Resource::exchange(&spec.name, &topology.vhost);
+        let planned = self.exchanges.get(&*spec.name).and_then(Option::as_ref);
+        if let Some(current) = topology.exchanges.get(&spec.name).or(planned) {
+            return current.check_equivalent(spec, resource());
+        }
+        let planned = self.exchanges.entry(&spec.name).or_default();
+        check_new_name(&spec.name, resource)?;
+        *planned = Some(Exchange::new(spec.clone())?);
+        Ok(())
+    }
+
+    pub(crate) fn add_queue(&mut self, declared: &'a QueueSpec) -> Result<()> {
+        let (topology, name) = (self.vhost.read(), &*declared.name);
+        let resource = || Resource::queue(name, &topology.vhost);
+        let default_type = self.default_queue_type.as_deref();
+        if name.is_empty() || declared.exclusive {
+            return Err(Error::invalid("name", "a defined queue needs a name, and cannot be exclusive"));
+        }
+        if topology.queues.get(name).is_some() {
+            let current = &topology.queue_for(name, Declarant::OPERATOR)?.spec;
+            let spec = with_default_type(declared, default_type, Some(current));
+            return queue_settings::check_equivalent(&spec, current, resource());
+        }
+        let spec = with_default_type(declared, default_type, None);
+        if let Some(planned) = self.queues.insert(name, declared) {
+            return queue_settings::check_equivalent(
+                &spec,
+                &with_default_type(planned, default_type, None),
+                resource(),
+            );
+        }
+        if !Declarant::operator(declared).generated_name {
+            check_new_name(name, resource)?;
+        }
+        queue_settings::resolve(&spec, &topology.vhost)?;
+        check_queue_limit(topology.queue_count() + self.queues.len() - 1, self.max_queues, &topology.vhost)
+    }
+
+    /// Fails unless there is a stream of this name, or will be.
+    pub(crate) fn check_topic(&self, name: &str) -> Result<()> {
+        let kind = match self.queues.get(name) {
+            Some(spec) => {
+                queue_settings::kind_of(&with_default_type(spec, self.default_queue_type.as_deref(), None)).ok()
+            }
+            None => self.vhost.read().queue(name).ok().map(|queue| queue.settings.kind),
+        };
+        match kind {
+            Some(QueueKind::Stream) => Ok(()),
+            _ => Err(Error::NotFound(Resource::in_vhost("topic", name, &self.vhost.name))),
+        }
+    }
+
+    pub(crate) fn add_binding(&self, binding: &Binding) -> Result<()> {
+        let topology = self.vhost.read();
+        topology.check_may_bind(binding, Declarant::OPERATOR)?;
+        let exchange = |name: &str| match self.exchanges.get(name) {
+            Some(planned) => Ok(planned.as_ref()),
+            None => topology.exchange(name).map(Some),
+        };
+        match &binding.destination {
+            Destination::Exchange(name) => exchange(name).map(drop)?,
+            Destination::Queue(name) if !self.queues.contains_key(&**name) => topology.queue(name).map(drop)?,
+            Destination::Queue(_) => {}
+        }
+        exchange(&binding.source)?.map_or(Ok(()), |source| source.check_binding(binding))
+    }
+}

@@ -1,0 +1,359 @@
+//! Which policies a queue or exchange has, and how they merge with its own arguments.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::arguments::{Arguments, interval};
+use super::catalog::Record;
+use super::queue_keys::{
+    CLASSIC, EXCHANGES, KEYS, Key, NOT_STREAMS, QUEUES, QUORUM, Role, STREAMS, Targets, target_of,
+};
+use super::{Change, Topology, Vhost, queue_settings, replicas};
+use crate::broker::definitions::Policy;
+use crate::broker::shards::Shards;
+use crate::types::error::{Error, Resource, Result};
+use crate::types::message::{Table, Value};
+use crate::types::pattern::Pattern;
+use crate::types::queue_config::{QueueConfig, QueueKind};
+use crate::types::spec::QueueSpec;
+use crate::types::time::LONGEST;
+
+const APPLY_TO: [(&str, Targets); 6] = [
+    ("all", EXCHANGES | QUEUES),
+    ("exchanges", EXCHANGES),
+    ("queues", QUEUES),
+    ("classic_queues", CLASSIC),
+    ("quorum_queues", QUORUM),
+    ("streams", STREAMS),
+];
+
+const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
+
+/// A policy that has been checked.
+pub(crate) struct Rule {
+    policy: Arc<Policy>,
+    pattern: Pattern,
+    targets: Targets,
+    /// The queue types that take their number of replicas from it. A cluster replicates every durable queue, so these
+    /// are more than `targets`. Replaying a cluster's log places its queues again, so this choice must never change.
+    placement_targets: Targets,
+}
+
+impl Rule {
+    pub(crate) fn new(policy: Policy) -> Result<Self> {
+        let apply_to = Table::from([("apply-to".to_owned(), policy.apply_to.as_str().into())]);
+        let mut targets = Arguments(&apply_to).choice("apply-to", &APPLY_TO)?.unwrap_or_default();
+        if policy.operator {
+            targets &= QUEUES;
+        }
+        if policy.definition.is_empty() {
+            return Err(Error::invalid("definition", "a policy needs at least one setting"));
+        }
+        let mut placement_targets = targets;
+        for (name, value) in &policy.definition {
+            let key = check_setting(name, value, &policy)?;
+            targets &= EXCHANGES | key.in_policy;
+            placement_targets &= match key.role {
+                Role::Hint | Role::Replicas => QUEUES,
+                Role::Federation => NOT_STREAMS,
+                _ if key.in_policy & STREAMS == 0 => NOT_STREAMS,
+                _ => key.in_policy,
+            };
+        }
+        let pattern = Pattern::new("pattern", &policy.pattern)?;
+        Ok(Self { pattern, policy: Arc::new(policy), targets, placement_targets })
+    }
+}
+
+impl Policy {
+    fn keys(&self) -> impl Iterator<Item = &'static Key> {
+        self.definition.keys().filter_map(|name| Key::named(name))
+    }
+
+    pub(super) fn federates(&self) -> bool {
+        self.keys().any(|key| key.role == Role::Federation)
+    }
+
+    /// What [`Rule::new`] leaves unchecked, because a policy that exists may fail it.
+    pub(crate) fn check_new(&self) -> Result<()> {
+        self.keys().try_for_each(|key| key.check_new_value(key.name, Arguments(&self.definition)))
+    }
+}
+
+fn check_setting(name: &str, value: &Value, policy: &Policy) -> Result<&'static Key> {
+    let key = Key::named(name).filter(|key| key.in_policy != 0);
+    let key = key.ok_or_else(|| Error::invalid(name, "it is not a known policy setting"))?;
+    if policy.operator && !key.is_for_operators() {
+        let bounds: Vec<_> = KEYS.iter().filter(|key| key.role == Role::Bound).map(|key| key.name).collect();
+        return Err(Error::invalid(name, format!("an operator policy takes only overflow, {}", bounds.join(", "))));
+    }
+    match key.role {
+        Role::Hint => {}
+        Role::Replicas => replicas::check_setting(name, &policy.definition)?,
+        Role::AlternateExchange => drop(Arguments(&policy.definition).name(name)?),
+        Role::Federation => {
+            let text = value.as_str().ok_or_else(|| Error::invalid(name, "expected a text"))?;
+            if name.ends_with("pattern") {
+                Pattern::new(name, text)?;
+            }
+        }
+        Role::Bound | Role::Setting => check_as_argument(key, value)?,
+    }
+    Ok(key)
+}
+
+fn check_as_argument(key: &Key, value: &Value) -> Result<()> {
+    let kind = if key.in_policy == STREAMS { "stream" } else { "classic" };
+    let mut spec = QueueSpec { durable: true, ..QueueSpec::default() };
+    spec.arguments.insert("x-queue-type".into(), kind.into());
+    if key.name == "dead-letter-routing-key" {
+        spec.arguments.insert("x-dead-letter-exchange".into(), "".into());
+    }
+    spec.arguments.insert(format!("x-{}", key.name), as_argument(key, value));
+    match queue_settings::resolve(&spec, &Arc::default()) {
+        Err(Error::InvalidArgument { problem, .. }) => Err(Error::invalid(key.name, problem)),
+        outcome => outcome.map(drop),
+    }
+}
+
+/// RabbitMQ bounds the times of arguments, and not those of policies.
+fn as_argument(key: &Key, value: &Value) -> Value {
+    match (key.name, value) {
+        ("consumer-timeout" | "expires" | "message-ttl", &Value::Int(time)) => Value::Int(time.min(LONGEST as i64)),
+        _ => value.clone(),
+    }
+}
+
+/// The policies that apply to one queue.
+#[derive(Default, PartialEq)]
+pub(crate) struct Policies {
+    pub ordinary: Option<Arc<Policy>>,
+    pub operator: Option<Arc<Policy>>,
+}
+
+impl Policies {
+    /// The caller fills in the queue's id.
+    pub(super) fn resolve(&self, spec: &QueueSpec, vhost: &Arc<str>) -> Result<QueueConfig> {
+        let own = queue_settings::resolve(spec, vhost)?;
+        if self.ordinary.is_none() && self.operator.is_none() {
+            return Ok(own);
+        }
+        let mut merged = spec.clone();
+        for (name, value) in merge_policies(self.ordinary.as_deref(), self.operator.as_deref()) {
+            let Some(key) = Key::named(&name).filter(|key| key.is_setting()) else { continue };
+            let offered = as_argument(key, &value);
+            let current = merged.arguments.entry(format!("x-{name}")).or_insert_with(|| offered.clone());
+            if key.policy_wins & target_of(own.kind) != 0 || (key.role == Role::Bound && is_lower(&offered, current)) {
+                *current = offered;
+            }
+        }
+        if !merged.arguments.contains_key("x-dead-letter-exchange") {
+            merged.arguments.remove("x-dead-letter-routing-key");
+        }
+        queue_settings::resolve(&merged, vhost)
+    }
+}
+
+/// Of two bounds the lower wins, and otherwise the operator's value.
+pub(crate) fn merge_policies(ordinary: Option<&Policy>, operator: Option<&Policy>) -> Table {
+    let mut merged = ordinary.map(|policy| policy.definition.clone()).unwrap_or_default();
+    for (name, value) in operator.iter().flat_map(|policy| &policy.definition) {
+        let is_bound = Key::named(name).is_some_and(|key| key.role == Role::Bound);
+        if !is_bound || merged.get(name).is_none_or(|current| is_lower(value, current)) {
+            merged.insert(name.clone(), value.clone());
+        }
+    }
+    merged
+}
+
+fn is_lower(bound: &Value, than: &Value) -> bool {
+    // A negative delivery limit is none at all.
+    let size = |value: &Value| match value {
+        Value::Int(number) => u64::try_from(*number).unwrap_or(u64::MAX),
+        other => other.as_str().and_then(interval).unwrap_or(u64::MAX),
+    };
+    size(bound) < size(than)
+}
+
+impl Topology {
+    pub(crate) fn policies(&self) -> Vec<Arc<Policy>> {
+        self.rules.iter().map(|rule| rule.policy.clone()).collect()
+    }
+
+    fn rule_for(&self, name: &str, operator: bool, fits: impl Fn(&Rule) -> bool) -> Option<&Rule> {
+        self.rules.iter().find(|rule| rule.policy.operator == operator && fits(rule) && rule.pattern.matches(name))
+    }
+
+    fn policies_for(&self, spec: &QueueSpec, fits: impl Fn(&Rule) -> bool) -> Policies {
+        if spec.is_for_replies() {
+            return Policies::default();
+        }
+        let find = |operator| self.rule_for(&spec.name, operator, &fits).map(|rule| rule.policy.clone());
+        Policies { ordinary: find(false), operator: find(true) }
+    }
+
+    pub(super) fn policies_for_queue(&self, spec: &QueueSpec) -> Result<Policies> {
+        if self.rules.is_empty() {
+            return Ok(Policies::default());
+        }
+        let target = target_of(queue_settings::kind_of(spec)?);
+        Ok(self.policies_for(spec, |rule| rule.targets & target != 0))
+    }
+
+    pub(super) fn policies_for_placement(&self, spec: &QueueSpec, kind: QueueKind) -> Policies {
+        self.policies_for(spec, |rule| rule.placement_targets & target_of(kind) != 0)
+    }
+
+    pub(crate) fn warn_of_skipped_policies(&self) {
+        if self.rules.iter().all(|rule| rule.placement_targets & !rule.targets == 0) {
+            return;
+        }
+        let mut skipped = BTreeMap::<(String, &str, &str), usize>::new();
+        for (_, queue) in &self.queues.items {
+            let kind = queue.settings.kind;
+            let Policies { ordinary, operator } = self.policies_for_placement(&queue.spec, kind);
+            for policy in ordinary.into_iter().chain(operator) {
+                if let Some(key) = policy.keys().find(|key| key.in_policy & target_of(kind) == 0) {
+                    let found = (policy.name.clone(), queue_settings::queue_type_name(kind), key.name);
+                    *skipped.entry(found).or_default() += 1;
+                }
+            }
+        }
+        for ((policy, queue_type, key), queues) in skipped {
+            let vhost = &*self.vhost;
+            tracing::warn!(
+                vhost,
+                policy,
+                key,
+                queue_type,
+                queues,
+                "queues pass over a policy with a key of another type"
+            );
+        }
+    }
+}
+
+impl Change<'_> {
+    /// Returns whether it is new. [`Vhost::apply_policies`] brings it to what exists.
+    pub(crate) fn put_policy(&mut self, rule: Rule) -> bool {
+        let is_new = self.take_rule(&rule.policy.name, rule.policy.operator).is_none();
+        // Between equal priorities the name decides, so that a restart changes nothing.
+        fn order(rule: &Rule) -> (Reverse<i64>, &str) {
+            (Reverse(rule.policy.priority), &rule.policy.name)
+        }
+        let place = self.rules.partition_point(|other| order(other) < order(&rule));
+        self.topology.rules.insert(place, rule);
+        is_new
+    }
+
+    pub(crate) fn remove_policy(&mut self, name: &str, operator: bool) -> Result<()> {
+        let rule = self.take_rule(name, operator);
+        let rule = rule.ok_or_else(|| Error::NotFound(Resource::in_vhost("policy", name, &self.vhost)))?;
+        self.edit.remove(&Record::Policy((*rule.policy).clone()));
+        Ok(())
+    }
+
+    fn take_rule(&mut self, name: &str, operator: bool) -> Option<Rule> {
+        let place = self.rules.iter().position(|rule| rule.policy.name == name && rule.policy.operator == operator)?;
+        Some(self.topology.rules.remove(place))
+    }
+
+    pub(super) fn apply_policy_to_exchange(&mut self, number: u32) {
+        let Some(exchange) = self.exchanges.items.get(number as usize) else { return };
+        let name = &exchange.spec.name;
+        let rule = self.rule_for(name, false, |rule| rule.targets & EXCHANGES != 0).filter(|_| !name.is_empty());
+        let policy = rule.map(|rule| rule.policy.clone());
+        let by_policy = policy.as_ref().and_then(|policy| policy.definition.get(ALTERNATE_EXCHANGE));
+        let alternate = exchange.spec.arguments.get(ALTERNATE_EXCHANGE).or(by_policy).and_then(Value::as_str);
+        let alternate = alternate.map(str::to_owned);
+        let exchange = &mut self.topology.exchanges[number];
+        (exchange.alternate, exchange.policy) = (alternate, policy);
+    }
+
+    fn apply_policies_to_queue(&mut self, number: u32) {
+        let Some(queue) = self.queues.items.get(number as usize) else { return };
+        let Ok(policies) = self.policies_for_queue(&queue.spec) else { return };
+        if policies == queue.policies {
+            return;
+        }
+        // Each setting has been checked alone, and none rules out another.
+        let Ok(settings) = policies.resolve(&queue.spec, &self.vhost) else { return };
+        self.reconfigure_queue(number, settings);
+        self.topology.queues[number].policies = policies;
+    }
+}
+
+impl Vhost {
+    pub(crate) fn apply_policies(&self, shards: &Shards) {
+        let topology = self.read();
+        let (exchanges, queues) = (topology.exchanges.all_numbers(), topology.queues.all_numbers());
+        drop(topology);
+        self.change_each(shards, exchanges, |change, number| change.apply_policy_to_exchange(number));
+        self.change_each(shards, queues, |change, number| change.apply_policies_to_queue(number));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::types::queue_config::Overflow;
+
+    fn table(pairs: &[(&str, Value)]) -> Table {
+        pairs.iter().map(|(name, value)| ((*name).to_owned(), value.clone())).collect()
+    }
+
+    fn policy(operator: bool, definition: &[(&str, Value)]) -> Policy {
+        let [vhost, name, pattern, apply_to] = ["/", "p", ".*", "all"].map(String::from);
+        Policy { vhost, name, operator, pattern, apply_to, priority: 0, definition: table(definition) }
+    }
+
+    #[test]
+    fn lowest_bound_wins_and_otherwise_the_argument() {
+        let arguments = table(&[
+            ("x-max-length", 5.into()),
+            ("x-message-ttl", 900.into()),
+            ("x-dead-letter-exchange", "own".into()),
+            ("x-overflow", "reject-publish".into()),
+        ]);
+        let ordinary = [
+            ("max-length", 9.into()),
+            ("message-ttl", 500.into()),
+            ("dead-letter-exchange", "theirs".into()),
+            ("dead-letter-routing-key", "key".into()),
+        ];
+        let operator = [("message-ttl", 700.into()), ("expires", i64::MAX.into()), ("overflow", "drop-head".into())];
+        let policies = Policies {
+            ordinary: Some(policy(false, &ordinary).into()),
+            operator: Some(policy(true, &operator).into()),
+        };
+        let settings = policies.resolve(&QueueSpec { arguments, ..QueueSpec::new("q") }, &"/".into()).unwrap();
+        assert_eq!((settings.max_length, settings.message_ttl, settings.expires), (Some(5), Some(500), Some(LONGEST)));
+        assert_eq!(settings.overflow, Overflow::Reject);
+        let route = settings.dead_letter.unwrap();
+        assert_eq!((&*route.exchange, route.routing_key.as_deref()), ("own", Some("key")));
+    }
+
+    #[test]
+    fn queue_that_passes_over_a_policy_still_takes_its_number_of_replicas() {
+        let rule = Rule::new(policy(false, &[("ha-mode", "all".into()), ("message-ttl", 1.into())])).unwrap();
+        assert_eq!((rule.targets & QUEUES, rule.placement_targets), (CLASSIC, NOT_STREAMS));
+    }
+
+    #[test]
+    fn bad_setting_is_refused_by_its_name() {
+        for (operator, key, value) in [
+            (false, "max-length", Value::from("ten")),
+            (false, "expires", 0.into()),
+            (false, "alternate-exchange", 1.into()),
+            (false, "ha-mode", "exactly".into()),
+            (false, "nonsense", 1.into()),
+            (false, "federation-upstream", 1.into()),
+            (false, "federation-upstream-pattern", "(".into()),
+            (true, "dead-letter-exchange", "x".into()),
+        ] {
+            let error = Rule::new(policy(operator, &[(key, value)])).err().unwrap().to_string();
+            assert!(error.starts_with(&format!("invalid arg '{key}'")), "{error}");
+        }
+    }
+}

@@ -1,0 +1,283 @@
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use base64::Engine;
+use foldhash::HashSet;
+use serde::{Deserialize, Serialize};
+
+use super::catalog::{Placement, Record, ShardClass};
+use super::policy::Policies;
+use super::{Change, QueueAddr, Topology, check_new_name, queue_settings};
+use crate::types::error::{Error, Resource, Result};
+use crate::types::ids::ClientId;
+use crate::types::message::{Table, Value};
+use crate::types::names::MAX_NAME_LEN;
+use crate::types::queue_config::{QueueConfig, QueueKind};
+use crate::types::spec::{Binding, DeleteIf, QueueSpec};
+use crate::types::stats::QueueStats;
+
+/// Starts the names of the queues behind direct reply-to.
+pub(crate) const REPLY_QUEUE_PREFIX: &str = "amq.rabbitmq.reply-to.";
+
+pub(crate) const GENERATED_QUEUE_PREFIX: &str = "amq.gen-";
+
+pub(crate) struct Queue {
+    pub spec: Arc<QueueSpec>,
+    pub settings: Arc<QueueConfig>,
+    /// Whether publishers must find each message's id or order key for it.
+    pub reads_properties: bool,
+    pub place: QueueAddr,
+    /// Of an exclusive queue.
+    pub owner: Option<ClientId>,
+    pub bindings: HashSet<Arc<Binding>>,
+    pub policies: Policies,
+}
+
+impl QueueSpec {
+    pub(super) fn is_for_replies(&self) -> bool {
+        self.name.starts_with(REPLY_QUEUE_PREFIX)
+    }
+}
+
+impl Queue {
+    pub(crate) fn is_for_replies(&self) -> bool {
+        self.spec.is_for_replies()
+    }
+
+    pub(super) fn can_be_federated(&self) -> bool {
+        !self.spec.exclusive && self.settings.kind != QueueKind::Stream
+    }
+
+    pub(super) fn is_stored(&self) -> bool {
+        self.spec.durable && !self.spec.exclusive
+    }
+
+    fn record(&self) -> Record {
+        let (vhost, spec) = (self.settings.vhost.clone(), self.spec.clone());
+        Record::Queue { vhost, spec, home: self.place.placement(), owner: self.owner }
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Declarant {
+    pub client: ClientId,
+    /// The broker made the name up, so it may start with `amq.`.
+    pub generated_name: bool,
+}
+
+impl Declarant {
+    /// No client has this id.
+    pub(crate) const OPERATOR: ClientId = ClientId::MAX;
+
+    /// Exported definitions may hold a queue that a broker has named.
+    pub(crate) fn operator(spec: &QueueSpec) -> Self {
+        let generated_name = spec.name.starts_with(GENERATED_QUEUE_PREFIX) && spec.name.len() <= MAX_NAME_LEN;
+        Self { client: Self::OPERATOR, generated_name }
+    }
+}
+
+/// Gives a declaration that names no type the vhost's. One that meets a classic queue from before that default is left
+/// as it is.
+pub(super) fn with_default_type<'a>(
+    spec: &'a QueueSpec,
+    default: Option<&str>,
+    current: Option<&QueueSpec>,
+) -> Cow<'a, QueueSpec> {
+    const TYPE: &str = "x-queue-type";
+    let mut spec = Cow::Borrowed(spec);
+    if let Some(default) = default.filter(|&default| default != "classic")
+        && (spec.durable && !spec.exclusive && !spec.auto_delete && !spec.arguments.contains_key(TYPE))
+        && current.is_none_or(|current| current.arguments.get(TYPE).and_then(Value::as_str) == Some(default))
+    {
+        spec.to_mut().arguments.insert(TYPE.into(), default.into());
+    }
+    spec
+}
+
+/// Fails unless there is room for one more queue.
+pub(super) fn check_queue_limit(count: usize, limit: Option<u64>, vhost: &str) -> Result<()> {
+    match limit.filter(|&limit| count as u64 >= limit) {
+        Some(limit) => Err(Error::LimitReached { what: "queue", limit, resource: Resource::global("vhost", vhost) }),
+        None => Ok(()),
+    }
+}
+
+/// A name that cannot be guessed.
+pub(crate) fn generate_name(prefix: &str) -> String {
+    format!("{prefix}{}", base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(uuid::Uuid::new_v4()))
+}
+
+impl DeleteIf {
+    pub(crate) fn check(self, stats: &QueueStats, queue: &str, vhost: &str) -> Result<()> {
+        let wrong = |state| Err(Error::WrongState { resource: Resource::queue(queue, vhost), state });
+        if self.unused && stats.consumers > 0 {
+            return wrong("in use");
+        }
+        if self.empty && stats.ready + stats.backing_off + stats.leaving > 0 { wrong("not empty") } else { Ok(()) }
+    }
+}
+
+impl Topology {
+    pub(crate) fn queue(&self, name: &str) -> Result<&Queue> {
+        self.queues.get(name).ok_or_else(|| Error::NotFound(Resource::queue(name, &self.vhost)))
+    }
+
+    pub(crate) fn stream_names(&self) -> Vec<Arc<str>> {
+        let settings = self.queues.items.iter().map(|(_, queue)| &queue.settings);
+        settings.filter(|it| it.kind == QueueKind::Stream).map(|it| it.name.clone()).collect()
+    }
+
+    /// Holds a client's declaration of a new queue to more than stored and imported ones are held to. It runs before
+    /// the declaration is proposed, since a cluster's log must give the same result whenever it is replayed.
+    pub(crate) fn check_new_queue(&self, spec: &QueueSpec) -> Result<()> {
+        if self.queues.get(&spec.name).is_some() {
+            return Ok(());
+        }
+        queue_settings::check_new(&with_default_type(spec, self.spec.default_queue_type.as_deref(), None))
+    }
+
+    /// A queue that `client` may use.
+    pub(crate) fn queue_for(&self, name: &str, client: ClientId) -> Result<&Queue> {
+        let queue = self.queue(name)?;
+        match queue.owner {
+            Some(owner) if owner != client => Err(Error::Locked(Resource::queue(name, &self.vhost))),
+            _ => Ok(queue),
+        }
+    }
+}
+
+impl Change<'_> {
+    /// Returns where the queue is, and whether it is new.
+    pub(crate) fn declare_queue(&mut self, spec: QueueSpec, by: Declarant) -> Result<(QueueAddr, bool)> {
+        let is_counted = !spec.is_for_replies();
+        let (place, is_new) = self.find_or_add_queue(spec, by)?;
+        self.topology.churn.queues_declared += u64::from(is_counted);
+        self.topology.churn.queues_created += u64::from(is_counted && is_new);
+        Ok((place, is_new))
+    }
+
+    fn find_or_add_queue(&mut self, spec: QueueSpec, by: Declarant) -> Result<(QueueAddr, bool)> {
+        let resource = || Resource::queue(&spec.name, &self.vhost);
+        let current = self.queues.get(&spec.name).map(|queue| &*queue.spec);
+        let typed = with_default_type(&spec, self.spec.default_queue_type.as_deref(), current);
+        if current.is_some() {
+            let queue = self.queue_for(&spec.name, by.client)?;
+            if spec.exclusive != queue.spec.exclusive {
+                return Err(Error::Locked(resource()));
+            }
+            queue_settings::check_equivalent(&typed, &queue.spec, resource())?;
+            let place = queue.place;
+            self.relies_on_catalog |= queue.is_stored();
+            return Ok((place, false));
+        }
+        if !by.generated_name {
+            check_new_name(&spec.name, resource)?;
+        }
+        if !spec.is_for_replies() {
+            check_queue_limit(self.queue_count(), self.max_queues, &self.vhost)?;
+        }
+        let owner = spec.exclusive.then_some(by.client);
+        let spec = if let Cow::Owned(typed) = typed { typed } else { spec };
+        Ok((self.add_queue(Arc::new(spec), owner, None)?, true))
+    }
+
+    /// Replaces a queue's arguments, as far as a policy could change them.
+    pub(crate) fn update_queue(&mut self, name: &str, arguments: Table, client: ClientId) -> Result<()> {
+        let queue = self.queue_for(name, client)?;
+        if queue.spec.arguments == arguments {
+            return Ok(());
+        }
+        let spec = QueueSpec { arguments, ..(*queue.spec).clone() };
+        let settings = queue.policies.resolve(&spec, &self.vhost)?;
+        let shape = |settings: &QueueConfig| (settings.kind, settings.max_priority, settings.single_active_consumer);
+        if shape(&settings) != shape(&queue.settings) {
+            let operation = "changing its type, its priorities or whether it has a single active consumer";
+            return Err(Error::Unsupported { resource: Resource::queue(name, &self.vhost), operation });
+        }
+        let Some(number) = self.queues.number(name) else { return Ok(()) };
+        self.reconfigure_queue(number, settings);
+        self.topology.queues[number].spec = Arc::new(spec);
+        let queue = &self.topology.queues[number];
+        if self.records(queue.is_stored()) {
+            self.edit.put(&queue.record());
+        }
+        Ok(())
+    }
+
+    pub(super) fn reconfigure_queue(&mut self, number: u32, settings: QueueConfig) {
+        let queue = &self.queues[number];
+        let (_, settings) = self.start_queue(settings, queue.place.placement());
+        let queue = &mut self.topology.queues[number];
+        (queue.reads_properties, queue.settings) = (settings.reads_properties(), settings);
+    }
+
+    pub(super) fn add_queue(
+        &mut self,
+        spec: Arc<QueueSpec>,
+        owner: Option<ClientId>,
+        home: Option<Placement>,
+    ) -> Result<QueueAddr> {
+        let policies = self.policies_for_queue(&spec)?;
+        let settings = policies.resolve(&spec, &self.vhost)?;
+        let class = if spec.durable && !spec.exclusive {
+            ShardClass::Durable { replicas: self.replicas_for(&spec, settings.kind) }
+        } else {
+            ShardClass::Scratch
+        };
+        let (place, settings) = self.start_queue(settings, home.unwrap_or_else(|| self.shards.place_queue(class)));
+        let reads_properties = settings.reads_properties();
+        let queue = Queue {
+            spec: spec.clone(),
+            settings,
+            reads_properties,
+            place,
+            owner,
+            bindings: HashSet::default(),
+            policies,
+        };
+        self.topology.reply_queues += usize::from(queue.is_for_replies());
+        if self.records(queue.is_stored()) {
+            self.edit.put(&queue.record());
+        }
+        self.topology.queues.insert(&spec.name, queue);
+        Ok(place)
+    }
+
+    /// Creates the queue in a shard, or configures the one that recovery found at `home`.
+    pub(super) fn start_queue(&self, settings: QueueConfig, home: Placement) -> (QueueAddr, Arc<QueueConfig>) {
+        let settings = Arc::new(QueueConfig { queue_id: home.id, ..settings });
+        let key = self.shards.configure(home.shard, settings.clone());
+        (QueueAddr { shard: home.shard, key }, settings)
+    }
+
+    /// Returns how many messages were ready in it. Deleting a queue that does not exist is no mistake.
+    pub(crate) fn delete_queue(&mut self, name: &str, only: DeleteIf, client: ClientId) -> Result<u64> {
+        if self.queues.get(name).is_none() {
+            return Ok(0);
+        }
+        let stats = self.shards.queue_stats(self.queue_for(name, client)?.place);
+        only.check(&stats, name, &self.vhost)?;
+        self.remove_queue(name);
+        Ok(stats.ready)
+    }
+
+    /// Deletes an exclusive queue, unless its name has since gone to another.
+    pub(crate) fn delete_owned(&mut self, name: &str, client: ClientId) {
+        if self.queues.get(name).is_some_and(|queue| queue.owner == Some(client)) {
+            self.remove_queue(name);
+        }
+    }
+
+    pub(super) fn remove_queue(&mut self, name: &str) {
+        let bindings = self.queues.get(name).map(|queue| queue.bindings.iter().cloned().collect());
+        self.remove_bindings(bindings.unwrap_or_default());
+        let Some(queue) = self.topology.queues.remove(name) else { return };
+        self.topology.counters_of_deleted += &self.shards.queue_stats(queue.place).counters;
+        self.topology.churn.queues_deleted += u64::from(!queue.is_for_replies());
+        self.topology.reply_queues -= usize::from(queue.is_for_replies());
+        if self.records(queue.is_stored()) {
+            self.edit.remove(&queue.record());
+        }
+        self.edit.drop_queue(queue.place.placement());
+    }
+}

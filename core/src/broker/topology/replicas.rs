@@ -1,0 +1,45 @@
+//! How many replicas a queue asks for. It is settled when the queue is declared.
+
+use super::Topology;
+use super::policy::Policies;
+use crate::types::error::{Error, Result};
+use crate::types::message::{Table, Value};
+use crate::types::queue_config::QueueKind;
+use crate::types::spec::QueueSpec;
+
+const ARGUMENTS: [&str; 2] = ["x-quorum-initial-group-size", "x-initial-cluster-size"];
+const SIZES: [&str; 3] = ["target-group-size", "initial-cluster-size", "ha-params"];
+
+fn count(value: &Value) -> Option<u8> {
+    value.as_int().filter(|&count| count > 0).map(|count| count.try_into().unwrap_or(u8::MAX))
+}
+
+/// The `ha-promote-*` and `ha-sync-*` keys ask for no more than is always done: a replica catches up by itself, and
+/// leads only once it has.
+pub(super) fn check_setting(key: &str, definition: &Table) -> Result<()> {
+    let (mode, size) = (definition.get("ha-mode").and_then(Value::as_str), definition.get("ha-params"));
+    match key {
+        "ha-mode" if mode == Some("nodes") => Err(Error::invalid(key, "nodes are not chosen by name: use 'exactly'")),
+        "ha-mode" if mode != Some("all") && (mode != Some("exactly") || size.is_none()) => {
+            Err(Error::invalid(key, "it must be 'all', or 'exactly' with ha-params"))
+        }
+        "ha-params" if mode != Some("exactly") => Err(Error::invalid(key, "it goes with ha-mode 'exactly'")),
+        _ if SIZES.contains(&key) && definition.get(key).and_then(count).is_none() => {
+            Err(Error::invalid(key, "it must be a number of replicas, from 1"))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Topology {
+    /// An operator's policy comes first, then the queue's own arguments.
+    pub(super) fn replicas_for(&self, spec: &QueueSpec, kind: QueueKind) -> Option<u8> {
+        let Policies { operator, ordinary } = self.policies_for_placement(spec, kind);
+        let [operator, ordinary] = [&operator, &ordinary].map(|policy| {
+            let definition = &policy.as_ref()?.definition;
+            let all = (definition.get("ha-mode").and_then(Value::as_str) == Some("all")).then_some(u8::MAX);
+            all.or_else(|| SIZES.iter().find_map(|&key| count(definition.get(key)?)))
+        });
+        operator.or_else(|| ARGUMENTS.iter().find_map(|&name| count(spec.arguments.get(name)?))).or(ordinary)
+    }
+}

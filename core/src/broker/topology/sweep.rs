@@ -1,0 +1,142 @@
+//! Work on all that a vhost holds. It is done in slices, so that publishers never wait long for a lock.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
+
+use super::exchanges::Exchange;
+use super::queues::Queue;
+use super::{Change, Topology, Vhost};
+use crate::broker::definitions::Policy;
+use crate::broker::shards::Shards;
+use crate::types::spec::{Binding, Destination};
+use crate::types::stats::QueueStats;
+
+const READ_SLICE: usize = 256;
+const CHANGE_SLICE: Duration = Duration::from_millis(1);
+
+impl Vhost {
+    /// Makes many changes, which share frames and syncs.
+    pub(crate) fn change_each<T>(
+        &self,
+        shards: &Shards,
+        items: impl IntoIterator<Item = T>,
+        mut work: impl FnMut(&mut Change<'_>, T),
+    ) {
+        let mut items = items.into_iter().peekable();
+        while items.peek().is_some() {
+            let mut topology = self.topology.write();
+            self.change_locked(&mut topology, shards, |change| {
+                let started = Instant::now();
+                while started.elapsed() < CHANGE_SLICE
+                    && let Some(item) = items.next()
+                {
+                    work(change, item);
+                }
+            });
+            RwLockWriteGuard::unlock_fair(topology);
+        }
+    }
+
+    /// `visit` is given each range of numbers until it says that there are no more.
+    fn read_slices(&self, mut visit: impl FnMut(&Topology, std::ops::Range<usize>) -> bool) {
+        for start in (0..).step_by(READ_SLICE) {
+            let topology = self.read();
+            if !visit(&topology, start..start + READ_SLICE) {
+                return;
+            }
+            RwLockReadGuard::unlock_fair(topology);
+        }
+    }
+
+    /// A queue that comes or goes meanwhile may be missed.
+    pub(crate) fn visit_queues(&self, shards: &Shards, mut visit: impl FnMut(&Queue, QueueStats)) {
+        let mut stats = Vec::new();
+        self.read_slices(|topology, numbers| {
+            let mut queues: Vec<_> = numbers.clone().filter_map(|number| topology.queues.items.get(number)).collect();
+            queues.sort_by_key(|queue| queue.place.shard);
+            for together in queues.chunk_by(|a, b| a.place.shard == b.place.shard) {
+                let keys = together.iter().map(|queue| queue.place.key);
+                shards.each_queue_stats(together[0].place.shard, keys, |found| stats.push(found));
+            }
+            queues.into_iter().zip(stats.drain(..)).for_each(|(queue, stats)| visit(queue, stats));
+            numbers.end < topology.queues.items.capacity()
+        });
+    }
+
+    pub(crate) fn visit_exchanges(&self, mut visit: impl FnMut(&Exchange)) {
+        self.read_slices(|topology, numbers| {
+            numbers.clone().filter_map(|number| topology.exchanges.items.get(number)).for_each(&mut visit);
+            numbers.end < topology.exchanges.items.capacity()
+        });
+    }
+
+    pub(crate) fn list_bindings(&self) -> Vec<Arc<Binding>> {
+        let mut bindings = Vec::new();
+        self.read_slices(|topology, numbers| {
+            let queues = numbers.clone().filter_map(|number| topology.queues.items.get(number));
+            bindings.extend(queues.flat_map(|queue| &queue.bindings).cloned());
+            numbers.end < topology.queues.items.capacity()
+        });
+        self.visit_exchanges(|exchange| bindings.extend(exchange.incoming.iter().cloned()));
+        bindings
+    }
+
+    pub(crate) fn version(&self) -> u64 {
+        self.version.load(Ordering::Acquire)
+    }
+
+    /// Internal exchanges and exclusive queues are closed to links, as to any other client.
+    pub(crate) fn list_federated(&self) -> Vec<(Destination, Arc<Policy>)> {
+        let federating = |policy: &Option<Arc<Policy>>| policy.clone().filter(|policy| policy.federates());
+        let mut found = Vec::new();
+        self.visit_exchanges(|Exchange { spec, policy, .. }| {
+            let policy = federating(policy).filter(|_| !spec.internal);
+            found.extend(policy.map(|policy| (Destination::Exchange(spec.name.clone()), policy)));
+        });
+        self.read_slices(|topology, numbers| {
+            for queue in numbers.clone().filter_map(|number| topology.queues.items.get(number)) {
+                let policy = federating(&queue.policies.ordinary).filter(|_| queue.can_be_federated());
+                found.extend(policy.map(|policy| (Destination::Queue(queue.spec.name.clone()), policy)));
+            }
+            numbers.end < topology.queues.items.capacity()
+        });
+        found
+    }
+
+    /// Those of a node that is lost.
+    pub(crate) fn delete_queues_on(&self, shards: &Shards, lost: std::ops::Range<u8>) {
+        let numbers = self.read().queues.all_numbers();
+        self.change_each(shards, numbers, |change, number| {
+            let queue = change.queues.items.get(number as usize).filter(|queue| lost.contains(&queue.place.shard));
+            if let Some(spec) = queue.map(|queue| queue.spec.clone()) {
+                change.remove_queue(&spec.name);
+            }
+        });
+    }
+
+    /// Deletes all that a deleted vhost holds. Its last clients can add nothing from now on.
+    pub(crate) fn delete_all(&self, shards: &Shards) {
+        let (queues, exchanges) = self
+            .change(shards, |change| {
+                change.topology.is_deleted = true;
+                for policy in change.policies() {
+                    let _ = change.remove_policy(&policy.name, policy.operator);
+                }
+                (change.queues.all_numbers(), change.exchanges.all_numbers())
+            })
+            .0;
+        self.change_each(shards, queues, |change, number| {
+            if let Some(spec) = change.queues.items.get(number as usize).map(|queue| queue.spec.clone()) {
+                change.remove_queue(&spec.name);
+            }
+        });
+        self.change_each(shards, exchanges, |change, number| {
+            if let Some(spec) = change.exchanges.items.get(number as usize).map(|exchange| exchange.spec.clone()) {
+                change.remove_exchange(&spec.name);
+            }
+        });
+    }
+}

@@ -1,0 +1,141 @@
+//! Reading a queue's messages for people, beside the loader. All of it blocks.
+
+use std::io;
+use std::ops::Range;
+use std::time::Duration;
+
+use super::Engine;
+use crate::shard::{Entry, LoadKind};
+use crate::store::{BrowsedEntry, Store};
+use crate::types::ids::{LaneId, QueueId, QueueKey, Seq};
+use crate::types::message::Dialects;
+use crate::types::time::Timestamp;
+use crate::types::topic::Stored;
+
+/// Entries in one hold of the lock.
+const AT_ONCE: usize = 512;
+
+impl Engine {
+    /// The first unsettled messages in `seqs`, with their times as dates. Empty only if there is none.
+    pub(crate) fn browse(&self, queue: QueueKey, lane_id: LaneId, seqs: Range<Seq>) -> Vec<BrowsedEntry> {
+        let plan = |seqs, most| self.with(|shard| shard.plan_browse(queue, lane_id, seqs, most, LoadKind::Bodies));
+        while let Some(mut found) = plan(seqs.clone(), AT_ONCE) {
+            // An entry can be in the index while its record is still in the cache. A failure here comes again below.
+            if self.store.fill_entries(&mut found.load).is_ok() {
+                self.with(|shard| shard.add_cached(&mut found.load));
+            }
+            let mut seen = self.store.browse(found);
+            match seen.first() {
+                None if self.environment.health.failed_with().is_some() => break,
+                None => std::thread::sleep(Duration::from_millis(1)),
+                // What was settled meanwhile may rightly be gone from the disk.
+                Some(&BrowsedEntry { seq, message: Err(_), .. }) if plan(seq..seq + 1, 1).is_none() => {}
+                Some(_) => {
+                    let clock = self.with(|shard| shard.clock());
+                    for entry in seen.iter_mut().filter_map(|seen| seen.entry.as_mut()) {
+                        *entry = entry.with_dates(&clock);
+                    }
+                    return seen;
+                }
+            }
+        }
+        Vec::new()
+    }
+
+    /// The first unsettled entry in `seqs`, and when it arrived unless that cannot be read.
+    pub(crate) fn first_arrival(
+        &self,
+        queue: QueueKey,
+        lane_id: LaneId,
+        seqs: Range<Seq>,
+    ) -> Option<(Seq, Option<Timestamp>)> {
+        let mut load = self.with(|shard| shard.plan_browse(queue, lane_id, seqs, 1, LoadKind::Entries))?.load;
+        self.store.fill(&mut load, 0, &Dialects::default());
+        load.items.first().map(|item| (item.seq, item.entry.map(|entry| entry.arrival)))
+    }
+
+    /// The unsettled entries in `seqs`, as far as they can be read.
+    pub(crate) fn entries(&self, queue: QueueKey, lane_id: LaneId, mut seqs: Range<Seq>) -> Vec<(Seq, Entry)> {
+        let mut found = Vec::new();
+        while let Some(mut plan) =
+            self.with(|shard| shard.plan_browse(queue, lane_id, seqs.clone(), AT_ONCE, LoadKind::Entries))
+        {
+            self.store.fill(&mut plan.load, 0, &Dialects::default());
+            seqs.start = plan.load.items.last().map_or(seqs.end, |last| last.seq + 1);
+            found.extend(plan.load.items.iter().filter_map(|item| Some((item.seq, item.entry?))));
+        }
+        found
+    }
+
+    /// Looks up the arrival of each queue's oldest message, where that has left memory since the last call.
+    pub(crate) fn find_oldest(&self) {
+        for start in (0..).step_by(AT_ONCE) {
+            let Some(unknown) = self.with(|shard| shard.unknown_heads(start..start + AT_ONCE)) else { return };
+            let read = |(queue, lane_id, seq): (QueueKey, LaneId, Seq)| {
+                let run = self.store.index.run(queue.id, lane_id, seq).ok()??;
+                Some((queue, lane_id, (seq, run.get(seq)?.arrival)))
+            };
+            let heads: Vec<_> = unknown.into_iter().filter_map(read).collect();
+            if !heads.is_empty() {
+                self.with(|shard| {
+                    heads.into_iter().for_each(|(queue, lane_id, head)| shard.set_head(queue, lane_id, head))
+                });
+            }
+        }
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub(crate) fn stored_bytes(&self) -> u64 {
+        self.store.stored_bytes()
+    }
+
+    /// Passes over the entries in `seqs` that arrived before `time`, which is the shard's.
+    pub(crate) fn skip_before(&self, queue: QueueKey, lane_id: LaneId, mut seqs: Range<Seq>, time: Timestamp) -> Seq {
+        while !seqs.is_empty() {
+            let middle = seqs.start + (seqs.end - seqs.start) / 2;
+            match self.first_arrival(queue, lane_id, middle..seqs.end) {
+                Some((seq, Some(arrival))) if arrival < time => seqs.start = seq + 1,
+                _ => seqs.end = middle,
+            }
+        }
+        seqs.start
+    }
+}
+
+fn into_stored(seen: Vec<BrowsedEntry>, topic: QueueKey) -> io::Result<Vec<Stored>> {
+    let stored = |BrowsedEntry { seq, entry, message, .. }| {
+        let (arrived_at, message) = (entry.map_or(0, |entry| entry.arrival), message.map_err(io::Error::other)?);
+        Ok(Stored { offset: seq, arrived_at, message, topic: topic.id })
+    };
+    seen.into_iter().map(stored).collect()
+}
+
+impl Engine {
+    /// The first messages that a topic still has in `seqs`. It blocks.
+    pub(crate) fn stored(&self, topic: QueueKey, lane_id: LaneId, seqs: Range<Seq>) -> io::Result<Vec<Stored>> {
+        into_stored(self.browse(topic, lane_id, seqs), topic)
+    }
+
+    /// The same for its visible messages, passing over the damaged ones.
+    pub(crate) fn intact(&self, topic: QueueKey, mut offsets: Range<Seq>) -> io::Result<Vec<Stored>> {
+        let mut seen = self.browse(topic, 0, offsets.clone());
+        while let [BrowsedEntry { seq, is_lasting_damage: true, .. }] = seen[..] {
+            offsets.start = seq + 1;
+            seen = self.browse(topic, 0, offsets.clone());
+        }
+        into_stored(seen, topic)
+    }
+
+    pub(crate) fn look_up(
+        &self,
+        topic: QueueId,
+        hash: u64,
+        offsets: Range<Seq>,
+        most: usize,
+    ) -> io::Result<(Seq, Vec<Seq>)> {
+        self.store.index.look_up(topic, hash, offsets, most)
+    }
+}

@@ -1,0 +1,31 @@
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
+
+use super::Engine;
+use crate::shard::Generation;
+use crate::types::ids::QueueId;
+
+/// Neighbouring rows of one owner.
+pub(crate) struct RowPage {
+    pub rows: BTreeMap<Vec<u8>, Vec<u8>>,
+    pub generation: Generation,
+}
+
+impl Engine {
+    /// Reads the first rows in `keys`, which must not be empty, and moves its start past them. It blocks.
+    pub(crate) fn next_rows(&self, owner: QueueId, keys: &mut Range<Vec<u8>>) -> io::Result<RowPage> {
+        // Taken first: a checkpoint in between then only makes it redundant.
+        let overlay = self.with(|shard| shard.row_overlay_in(owner, keys));
+        let mut end = overlay.end;
+        let mut rows = self.store.index.rows_in(owner, &keys.start, &mut end)?;
+        for (key, value) in overlay.changes.into_iter().filter(|(key, _)| *key < end) {
+            match value {
+                Some(value) => rows.insert(key, value),
+                None => rows.remove(&key),
+            };
+        }
+        keys.start = end;
+        Ok(RowPage { rows, generation: overlay.generation })
+    }
+}

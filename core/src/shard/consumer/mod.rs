@@ -1,0 +1,176 @@
+pub(super) mod dispatch;
+mod settle;
+mod subscribe;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures_channel::oneshot;
+use serde::{Deserialize, Serialize};
+use slab::Slab;
+
+use super::log::entry::ReaderId;
+use crate::types::credit::SharedCredit;
+use crate::types::delivery::{Fetched, Lease};
+use crate::types::ids::{ClientId, ConsumerId, MessageRef, QueueKey};
+use crate::types::mailbox::Mailbox;
+use crate::types::queue_config::QueueConfig;
+use crate::types::seq_map::SeqMap;
+use crate::types::time::{Millis, Timestamp};
+
+/// What a consumer asks for.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ConsumerConfig {
+    pub client: ClientId,
+    /// What its client calls it, if that is on another node.
+    #[serde(skip)]
+    pub alias: Option<ConsumerId>,
+    #[serde(skip)]
+    pub mailbox: Arc<Mailbox>,
+    pub name: Arc<str>,
+    /// Zero is no limit.
+    pub prefetch: u32,
+    pub auto_ack: bool,
+    pub exclusive: bool,
+    pub priority: i64,
+    pub timeout: Option<Millis>,
+    /// Whether what it requeues or leaves behind uses up an attempt.
+    pub counts_attempts: bool,
+    #[serde(skip)]
+    pub shared_credit: Option<SharedCredit>,
+}
+
+/// What becomes of the messages that a cancelled consumer holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Cancel {
+    /// It can still settle them.
+    Drain,
+    /// They return, each with a failed attempt.
+    Requeue,
+    /// They return as they were, because it is the broker that ends the consumer.
+    Release,
+}
+
+pub(crate) enum ConsumerState {
+    Subscribed,
+    Fetching(oneshot::Sender<crate::types::error::Result<Option<Fetched>>>),
+    Forwarding,
+    /// Gets no more, and goes once it has settled what it holds.
+    Draining,
+    /// What it holds is being returned to the queue.
+    Returning,
+}
+
+pub(crate) struct InFlight {
+    pub slot: MessageRef,
+    pub since: Timestamp,
+    pub deadline: Timestamp,
+}
+
+pub(crate) struct Consumer {
+    pub id: ConsumerId,
+    pub queue: QueueKey,
+    pub reader: ReaderId,
+    pub config: ConsumerConfig,
+    pub state: ConsumerState,
+    pub in_flight: SeqMap<InFlight>,
+    /// Whether it is in its reader's turns.
+    pub is_in_round_robin: bool,
+    next_number: u64,
+}
+
+impl Consumer {
+    #[inline]
+    pub(crate) fn has_room(&self) -> bool {
+        let prefetch = self.config.prefetch as usize;
+        (prefetch == 0 || self.in_flight.len() < prefetch) && self.config.mailbox.admits(self.id)
+    }
+
+    #[inline]
+    pub(crate) fn lease(&mut self, slot: MessageRef, deadline: Timestamp, now: Timestamp) -> Lease {
+        self.next_number += 1;
+        let lease = Lease { consumer: self.id, number: self.next_number };
+        if !self.config.auto_ack {
+            self.in_flight.push(lease.number, InFlight { slot, since: now, deadline });
+        }
+        lease
+    }
+
+    /// For deliveries that it does not hold.
+    #[inline]
+    pub(crate) fn mailbox_and_leases(&mut self) -> (&Mailbox, impl FnMut() -> Lease) {
+        let next_lease = || {
+            self.next_number += 1;
+            Lease { consumer: self.id, number: self.next_number }
+        };
+        (&self.config.mailbox, next_lease)
+    }
+}
+
+/// All consumers of a shard.
+pub(crate) struct Consumers {
+    shard: u8,
+    pub slots: Slab<Consumer>,
+    by_client: BTreeSet<(ClientId, usize)>,
+    generation: u32,
+}
+
+impl Consumers {
+    pub(crate) fn new(shard: u8) -> Self {
+        Self { shard, slots: Slab::new(), by_client: BTreeSet::new(), generation: 0 }
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        // Leaves room for each queue's forwarder.
+        self.slots.len() >= ConsumerId::MAX_SLOTS / 2
+    }
+
+    pub(crate) fn add(
+        &mut self,
+        queue: QueueKey,
+        reader: ReaderId,
+        config: ConsumerConfig,
+        state: ConsumerState,
+    ) -> ConsumerId {
+        self.generation = self.generation.wrapping_add(1);
+        let id = ConsumerId::new(self.shard, self.slots.vacant_key(), self.generation);
+        self.by_client.insert((config.client, id.slot()));
+        let in_flight = SeqMap::default();
+        self.slots.insert(Consumer {
+            id,
+            queue,
+            reader,
+            config,
+            state,
+            in_flight,
+            is_in_round_robin: false,
+            next_number: 0,
+        });
+        id
+    }
+
+    pub(crate) fn remove(&mut self, slot: usize) -> Consumer {
+        let consumer = self.slots.remove(slot);
+        if let Some(credit) = &consumer.config.shared_credit {
+            credit.release(consumer.in_flight.len());
+        }
+        self.by_client.remove(&(consumer.config.client, slot));
+        consumer
+    }
+
+    #[inline]
+    pub(crate) fn get_mut(&mut self, id: ConsumerId) -> Option<&mut Consumer> {
+        self.slots.get_mut(id.slot()).filter(|consumer| consumer.id == id)
+    }
+
+    pub(crate) fn of_client(&self, client: ClientId) -> Vec<ConsumerId> {
+        self.by_client.range((client, 0)..=(client, usize::MAX)).map(|&(_, slot)| self.slots[slot].id).collect()
+    }
+}
+
+impl ConsumerConfig {
+    /// A queue's timeout is for consumers that work on messages, and not for one that waits to pass them on.
+    pub(super) fn timeout_in(&self, queue: &QueueConfig) -> Option<Millis> {
+        self.timeout.map(|own| queue.consumer_timeout.filter(|_| self.counts_attempts).unwrap_or(own))
+    }
+}

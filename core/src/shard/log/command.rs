@@ -1,0 +1,172 @@
+//! What the log records: decisions, never requests. Routing, limits and the clock were consulted before a command
+//! was made, so applying it is bookkeeping that cannot fail. Live traffic and recovery apply the same commands.
+
+use serde::{Deserialize, Serialize};
+
+use super::entry::{Entry, MAIN, ReaderId};
+use crate::shard::context::Context;
+use crate::shard::queue::Queue;
+use crate::shard::reader::{Reader, ReaderRole};
+use crate::shard::time::clock::{Anchor, DATE};
+use crate::shard::time::timers::Timer;
+use crate::shard::topic::TopicCommand;
+use crate::types::ids::{ByteCounts, LaneId, MessageRef, Seq};
+use crate::types::time::Timestamp;
+
+/// A change to one queue. Stored by position: add variants at the end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Command {
+    Append {
+        lane_id: LaneId,
+        entry: Entry,
+    },
+    Settle {
+        reader: ReaderId,
+        lane_id: LaneId,
+        first: Seq,
+        count: u64,
+        bytes_held: ByteCounts,
+    },
+    /// Counts a failed delivery, and hides the entry until `due` if that is given.
+    Fail {
+        reader: ReaderId,
+        slot: MessageRef,
+        due: Option<Timestamp>,
+    },
+    /// A deferred entry is ready again.
+    Resume {
+        reader: ReaderId,
+        slot: MessageRef,
+    },
+    Purge {
+        lane_id: LaneId,
+        kept: Vec<MessageRef>,
+    },
+    OpenGroup {
+        reader: ReaderId,
+        name: String,
+        start: Seq,
+    },
+    DropTransient,
+    /// The hash of a message id, for dropping duplicates.
+    Remember {
+        id: u128,
+        at: Timestamp,
+    },
+    /// Sets or removes a row.
+    Row {
+        key: Vec<u8>,
+        value: Option<Vec<u8>>,
+    },
+    Create,
+    Drop,
+    Topic(Box<TopicCommand>),
+    /// Tells followers that the message ids from before this time are no longer needed.
+    Forget {
+        before: Timestamp,
+    },
+    Clock(Anchor),
+    /// The reader delivers only entries below `bound`, until it logs another.
+    Reserve {
+        reader: ReaderId,
+        lane_id: LaneId,
+        bound: Seq,
+    },
+}
+
+impl Command {
+    #[inline]
+    pub(crate) fn settle(reader: ReaderId, slot: MessageRef) -> Self {
+        Self::Settle { reader, lane_id: slot.lane_id, first: slot.seq, count: 1, bytes_held: slot.byte_counts() }
+    }
+}
+
+impl Queue {
+    /// Logs a command and applies it.
+    #[inline(always)]
+    pub(crate) fn log_and_apply(&mut self, command: Command, cx: &mut Context) {
+        cx.journal.record(self.key.id, &command);
+        self.apply(command, cx);
+    }
+
+    /// Like [`Self::commit`], but nothing is logged about a reader that does not outlive a restart.
+    #[inline(always)]
+    pub(crate) fn log_and_apply_for(&mut self, reader: ReaderId, command: Command, cx: &mut Context) {
+        if reader == MAIN || !matches!(self.reader(reader).role, ReaderRole::Private) {
+            cx.journal.record(self.key.id, &command);
+        }
+        self.apply(command, cx);
+    }
+
+    #[inline(always)]
+    pub(crate) fn apply(&mut self, command: Command, cx: &mut Context) {
+        self.mark_unsaved(cx);
+        match command {
+            Command::Append { lane_id, entry } => self.apply_append(lane_id, entry, cx),
+            Command::Settle { reader, lane_id, first, count, bytes_held } => {
+                let acks = &mut self.delivery_state_mut(reader, lane_id).acks;
+                acks.settle(first..first + count, bytes_held);
+                let ack_floor = acks.ack_floor;
+                if reader == MAIN {
+                    self.lanes[usize::from(lane_id)].trim(ack_floor);
+                }
+            }
+            rare => self.apply_rare(rare, cx),
+        }
+    }
+
+    #[inline]
+    fn apply_append(&mut self, lane_id: LaneId, entry: Entry, cx: &mut Context) {
+        self.open_lane(lane_id);
+        let lane = &mut self.lanes[usize::from(lane_id)];
+        let acks = &mut self.readers[MAIN as usize].delivery_states[usize::from(lane_id)].acks;
+        let slot = entry.message_ref(lane_id, lane.end());
+        acks.bytes_held += slot.byte_counts();
+        if lane.push(entry, acks.ack_floor) || entry.deadline.is_some_and(|due| due.get() >= DATE) {
+            cx.add_timer(Timer { due: entry.deadline(), queue: self.key.id, reader: MAIN, slot, attempt: 0 });
+        }
+    }
+
+    fn apply_rare(&mut self, command: Command, cx: &mut Context) {
+        match command {
+            Command::Fail { reader, slot, due } => {
+                let queue = self.key.id;
+                let acks = &mut self.delivery_state_mut(reader, slot.lane_id).acks;
+                acks.attempts.increment(slot.seq);
+                if let Some(due) = due {
+                    acks.defer(slot);
+                    cx.add_timer(Timer { due, queue, reader, slot, attempt: acks.timer_mark(slot.seq) });
+                }
+            }
+            Command::Resume { reader, slot } => {
+                self.delivery_state_mut(reader, slot.lane_id).acks.undefer(slot);
+            }
+            Command::Purge { lane_id, kept } => {
+                let lane = &mut self.lanes[usize::from(lane_id)];
+                let acks = &mut self.readers[MAIN as usize].delivery_states[usize::from(lane_id)].acks;
+                acks.purge(lane.end(), &kept);
+                lane.trim(acks.ack_floor);
+            }
+            Command::OpenGroup { reader, name, start } => {
+                self.place_reader(reader, Reader::new(ReaderRole::Group(name), [self.ack_state_from(start)]));
+            }
+            Command::DropTransient => {
+                for (lane, delivery_state) in
+                    self.lanes.iter_mut().zip(&mut self.readers[MAIN as usize].delivery_states)
+                {
+                    delivery_state.acks.drop_transient(&lane.take_transient());
+                    lane.trim(delivery_state.acks.ack_floor);
+                }
+            }
+            Command::Remember { id, at } => self.dedup.get_or_insert_default().remember(id, at),
+            Command::Forget { before } => self.dedup.iter_mut().for_each(|dedup| dedup.forget_before(before)),
+            Command::Row { key, value } => cx.rows.set(self.key.id, key, value),
+            Command::Topic(command) => self.apply_to_topic(*command, cx),
+            Command::Reserve { reader, lane_id, bound } => {
+                self.delivery_state_mut(reader, lane_id).reservation.logged = bound
+            }
+            // The first two are applied above, and the shard applies the others.
+            Command::Append { .. } | Command::Settle { .. } | Command::Create | Command::Drop | Command::Clock(_) => {}
+        }
+    }
+}

@@ -1,0 +1,10 @@
+pub(super) mod cache;
+pub(super) mod checkpoint;
+pub(super) mod command;
+pub(super) mod entry;
+pub(super) mod journal;
+pub(super) mod loading;
+pub(super) mod repair;
+pub(super) mod replication;
+pub(super) mod rows;
+mod writing;

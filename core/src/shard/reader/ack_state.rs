@@ -1,0 +1,141 @@
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::shard::queue::seqs::{Counts, Seqs};
+use crate::types::ids::{ByteCounts, MessageRef, Seq};
+
+/// How far one reader has come in one lane: the part that survives a restart.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct AckState {
+    /// The lowest entry that is not settled.
+    pub ack_floor: Seq,
+    /// Those above the floor.
+    settled: Seqs,
+    /// Of all that is not settled.
+    pub bytes_held: ByteCounts,
+    /// Hidden until their retry is due.
+    pub deferred: Seqs,
+    pub deferred_bytes: ByteCounts,
+    /// Failed deliveries.
+    pub attempts: Counts,
+    /// Entries below this may have been delivered before the last restart.
+    pub delivered_below: Seq,
+    /// In a topic, how often an entry's hidden time was changed. A checkpoint stores it with the topic.
+    #[serde(skip)]
+    pub renewals: Counts,
+    /// In a topic, how often a poll has taken an entry. Stored likewise.
+    #[serde(skip)]
+    pub polled: Counts,
+    /// In a topic, what tells a group from its past before a reset. Stored likewise.
+    #[serde(skip)]
+    pub epoch: u32,
+}
+
+impl AckState {
+    pub(crate) fn starting_at(ack_floor: Seq) -> Self {
+        Self { ack_floor, ..Self::default() }
+    }
+
+    #[inline]
+    pub(crate) fn is_settled(&self, seq: Seq) -> bool {
+        seq < self.ack_floor || self.settled.contains(seq)
+    }
+
+    #[inline]
+    pub(crate) fn unsettled_in(&self, range: Range<Seq>) -> u64 {
+        let range = range.start.max(self.ack_floor)..range.end;
+        range.end.saturating_sub(range.start) - self.settled.count_in(range)
+    }
+
+    /// `end` is the end of the lane.
+    #[inline]
+    pub(crate) fn unsettled(&self, end: Seq) -> u64 {
+        end.saturating_sub(self.ack_floor + self.settled.len())
+    }
+
+    #[inline]
+    pub(crate) fn next_unsettled(&self, from: Seq) -> Seq {
+        self.settled.next_absent(from.max(self.ack_floor))
+    }
+
+    #[inline]
+    pub(crate) fn settle(&mut self, range: Range<Seq>, bytes_held: ByteCounts) {
+        self.bytes_held -= bytes_held;
+        self.attempts.clear_range(range.clone());
+        self.renewals.clear_range(range.clone());
+        self.polled.clear_range(range.clone());
+        // Only in a topic is an entry settled while it is hidden.
+        self.deferred.remove_range(range.clone());
+        if range.start > self.ack_floor {
+            self.settled.insert_range(range);
+        } else {
+            self.raise_floor(range.end);
+        }
+    }
+
+    #[inline]
+    fn raise_floor(&mut self, to: Seq) {
+        self.ack_floor = self.next_unsettled(to);
+        self.settled.remove_range(0..self.ack_floor);
+    }
+
+    pub(crate) fn unsettle(&mut self, seq: Seq) {
+        self.settled.insert_range(seq + 1..self.ack_floor);
+        self.settled.remove(seq);
+        self.ack_floor = self.ack_floor.min(seq);
+    }
+
+    /// Differs each time that the entry is deferred, so that only its latest timer counts.
+    pub(crate) fn timer_mark(&self, seq: Seq) -> u32 {
+        [&self.attempts, &self.renewals, &self.polled]
+            .iter()
+            .fold(self.epoch, |mark, counts| mark.wrapping_add(counts.get(seq)))
+    }
+
+    pub(crate) fn defer(&mut self, slot: MessageRef) {
+        if !self.deferred.contains(slot.seq) {
+            self.deferred.insert(slot.seq);
+            self.deferred_bytes += slot.byte_counts();
+        }
+    }
+
+    pub(crate) fn undefer(&mut self, slot: MessageRef) -> bool {
+        let was_deferred = self.deferred.remove(slot.seq);
+        if was_deferred {
+            self.deferred_bytes -= slot.byte_counts();
+        }
+        was_deferred
+    }
+
+    /// Settles everything below `end` but `kept`.
+    pub(crate) fn purge(&mut self, end: Seq, kept: &[MessageRef]) {
+        self.settled.insert_range(self.ack_floor..end);
+        (self.bytes_held, self.deferred, self.deferred_bytes) = Default::default();
+        for slot in kept {
+            self.settled.remove(slot.seq);
+            self.bytes_held += slot.byte_counts();
+        }
+        self.attempts.clear_all(&self.settled);
+        self.raise_floor(self.ack_floor);
+    }
+
+    /// For entries that are neither deferred nor weighed.
+    pub(crate) fn settle_all(&mut self, seqs: &Seqs) {
+        self.settled.add_all(seqs);
+        self.raise_floor(self.ack_floor);
+    }
+
+    pub(crate) fn drop_transient(&mut self, transient: &Seqs) {
+        self.settle_all(transient);
+        self.deferred.remove_all(transient);
+        self.attempts.clear_all(transient);
+        self.bytes_held.drop_transient();
+        self.deferred_bytes.drop_transient();
+    }
+
+    pub(crate) fn compress(&mut self) {
+        self.settled.compress();
+        self.deferred.compress();
+    }
+}

@@ -1,0 +1,3 @@
+pub(super) mod clock;
+pub(super) mod schedule;
+pub(super) mod timers;

@@ -1,0 +1,53 @@
+//! What a shard tells about a topic.
+
+use std::ops::Range;
+
+use super::{DELAYED, HALF};
+use crate::shard::Shard;
+use crate::shard::log::entry::MAIN;
+use crate::shard::reader::{Reader, ReaderRole};
+use crate::types::ids::{QueueKey, Seq};
+use crate::types::topic::{GroupReport, TopicStats};
+
+impl Shard {
+    /// It need not have been used as a topic. With `only`, other groups are left out.
+    pub(crate) fn topic_stats(&self, key: QueueKey, only: Option<&str>) -> Option<TopicStats> {
+        let queue = self.queues.get(key)?;
+        let offsets = self.retained(key);
+        let parked = |lane_id| {
+            let lane = queue.lanes.get(usize::from(lane_id));
+            lane.map_or(0, |lane| queue.delivery_state(MAIN, lane_id).acks.unsettled(lane.end()))
+        };
+        let groups = queue.readers.iter().filter_map(|reader| match &reader.role {
+            ReaderRole::Group(name) if only.is_none_or(|only| only == name) => Some(describe(name, reader, &offsets)),
+            _ => None,
+        });
+        Some(TopicStats {
+            bytes: queue.ready().1,
+            delayed: parked(DELAYED),
+            half: parked(HALF),
+            groups: groups.collect(),
+            offsets,
+        })
+    }
+
+    /// The offsets that readers can see.
+    pub(crate) fn visible(&self, key: QueueKey) -> Range<Seq> {
+        self.retained(key).start..self.queues.get(key).map_or(0, |queue| queue.lane(0).synced_end)
+    }
+}
+
+fn describe(name: &str, reader: &Reader, offsets: &Range<Seq>) -> GroupReport {
+    let (delivery_state, group) = (&reader.delivery_states[0], reader.group.as_ref());
+    GroupReport {
+        name: name.to_owned(),
+        offset: delivery_state.acks.next_unsettled(offsets.start),
+        lag: delivery_state.acks.unsettled_in(offsets.clone()),
+        pending: delivery_state.out + delivery_state.acks.deferred.len(),
+        consumers: reader.members.len() + group.map_or(0, |group| group.polls.open()),
+        unread: reader.unread,
+        filter: reader.filter.as_ref().map(|filter| filter.text().to_owned()),
+        policy: group.map(|group| group.rules.policy.clone()),
+        has_own_policy: group.is_some_and(|group| group.rules.is_own),
+    }
+}

@@ -1,0 +1,139 @@
+mod cluster;
+mod offline;
+
+use std::fs::TryLockError;
+use std::path::Path;
+use std::sync::Arc;
+use std::{fs, io};
+
+use self::cluster::CLUSTER;
+use super::disk::folder::Folder;
+use super::disk::os::OsDisk;
+use super::disk::{Disk, os};
+use super::index::NAME;
+use super::{FORMAT, check_format, damaged};
+
+const FORMAT_FILE: &str = "FORMAT";
+const SCRATCH: &str = "scratch";
+
+/// An empty file that is there until the first start has made its shards. Without it, a missing shard has been lost.
+const NEW: &str = "NEW";
+
+/// The data folder, locked against other brokers for as long as this lives.
+pub(crate) struct Root {
+    folder: Folder,
+    disk: Arc<OsDisk>,
+    lock: fs::File,
+}
+
+impl Root {
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
+        os::create_private_directory(path)?;
+        let lock = lock(path)?;
+        let disk = Arc::new(OsDisk::new(path));
+        let root = Self { folder: Folder { disk: disk.clone(), path: path.to_owned(), durable: true }, disk, lock };
+        root.check_or_stamp()?;
+        root.close_to_others()?;
+        match fs::remove_dir_all(path.join(SCRATCH)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => Ok(root),
+        }
+    }
+
+    pub(crate) fn unlock(&self) {
+        let _ = self.lock.unlock();
+    }
+
+    fn check_or_stamp(&self) -> io::Result<()> {
+        let path = &self.folder.path;
+        match fs::read_to_string(path.join(FORMAT_FILE)) {
+            Ok(stamp) => {
+                let format = check_stamp(&stamp)?;
+                if !path.join(NEW).exists() && !path.join(CLUSTER).exists() {
+                    self.require_shard(0)?;
+                }
+                if format < FORMAT { self.stamp() } else { Ok(()) }
+            }
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                // The broker deletes these, so it must be sure that they are its own.
+                if let Some(name) = [SCRATCH, "reserve"].into_iter().find(|name| path.join(name).exists()) {
+                    return Err(damaged(format!("it has no FORMAT file, but holds '{name}': choose another folder")));
+                }
+                self.disk.create(&path.join(NEW))?;
+                self.folder.sync_names()?;
+                self.stamp()?;
+                // The folder itself may be new. Its parent may be closed to us, and then it is not.
+                let _ = self.disk.sync_directory(&path.join(".."));
+                Ok(())
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn stamp(&self) -> io::Result<()> {
+        self.folder.create(FORMAT_FILE, |file| file.write_at(0, format!("crossdock {FORMAT}\n").as_bytes())).map(drop)
+    }
+
+    /// The folder itself may be a mount point that others own, and holds nothing secret outside these.
+    fn close_to_others(&self) -> io::Result<()> {
+        let shards = (0..self.stored_shards()).map(Self::shard_name);
+        for path in shards.chain([CLUSTER.into()]).map(|name| self.folder.path.join(name)) {
+            match os::make_private(&path) {
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    tracing::warn!(path = %path.display(), "other users of this machine may read the stored messages: the broker does not own their folder");
+                }
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if a shard that the folder has had is gone, as after a partial copy.
+    pub(crate) fn require_shard(&self, number: usize) -> io::Result<()> {
+        let name = Self::shard_name(number);
+        if self.folder.path.join(&name).join(NAME).exists() {
+            return Ok(());
+        }
+        Err(damaged(format!(
+            "{name} or its index is missing, and starting would lose its messages: restore the data folder from a \
+         backup, or run `crossdock check` to see what a repair would keep"
+        )))
+    }
+
+    /// From now on the folder is expected to have its shards.
+    pub(crate) fn mark_as_used(&self) -> io::Result<()> {
+        self.folder.remove(NEW).and_then(|()| self.folder.sync_names())
+    }
+
+    /// How many durable shards earlier runs have made.
+    pub(crate) fn stored_shards(&self) -> usize {
+        (0..).take_while(|&number| self.folder.path.join(Self::shard_name(number)).exists()).count()
+    }
+
+    pub(crate) fn shard(&self, number: usize, durable: bool) -> io::Result<Folder> {
+        let parent = if durable { self.folder.path.clone() } else { self.folder.path.join(SCRATCH) };
+        let path = parent.join(Self::shard_name(number));
+        self.disk.create_directory(&path)?;
+        if durable {
+            self.folder.sync_names()?;
+        }
+        Ok(Folder { disk: self.disk.clone(), path, durable })
+    }
+}
+
+fn lock(path: &Path) -> io::Result<fs::File> {
+    let lock = fs::File::open(path)?;
+    lock.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => io::Error::other("it is locked: another crossdock is using it"),
+        TryLockError::Error(error) => error,
+    })?;
+    Ok(lock)
+}
+
+/// Returns the format version.
+fn check_stamp(stamp: &str) -> io::Result<u32> {
+    let version = stamp.trim().strip_prefix("crossdock ").and_then(|version| version.parse().ok());
+    let version = version.ok_or_else(|| damaged("its FORMAT file is not crossdock's"))?;
+    check_format(version).map(|()| version)
+}

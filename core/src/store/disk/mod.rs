@@ -1,0 +1,39 @@
+#[cfg(test)]
+pub(super) mod fake;
+pub(super) mod folder;
+pub(super) mod os;
+pub(super) mod overlay;
+
+use std::fmt::Debug;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+/// All that the store asks of a file system, so that tests can supply one that loses and tears writes.
+pub(crate) trait Disk: Send + Sync {
+    /// Replaces any file of that name.
+    fn create(&self, path: &Path) -> io::Result<Arc<dyn File>>;
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    /// The names and sizes of a directory's files.
+    fn list(&self, directory: &Path) -> io::Result<Vec<(String, u64)>>;
+    fn sync_directory(&self, directory: &Path) -> io::Result<()>;
+    fn free_bytes(&self) -> io::Result<u64>;
+}
+
+pub(crate) trait File: Debug + Send + Sync {
+    fn len(&self) -> io::Result<u64>;
+    fn set_len(&self, len: u64) -> io::Result<()>;
+    fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()>;
+    fn write_at(&self, offset: u64, data: &[u8]) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+    /// A hint that lets several reads overlap.
+    fn prefetch(&self, _offset: u64, _len: u64) {}
+
+    fn read_vec(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; len];
+        self.read_at(offset, &mut bytes)?;
+        Ok(bytes)
+    }
+}

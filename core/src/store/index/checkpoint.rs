@@ -1,0 +1,97 @@
+//! Writing a checkpoint: one transaction that brings the index up to a position in the log.
+
+use std::io;
+
+use redb::{ReadableTable, Table, WriteTransaction};
+
+use super::{CLOCK, IDS, Index, META, Outcome, QUEUES, ROWS, RUNS, Run, SPANS, SpanKey, SpanValue};
+use crate::shard::{AckState, Entry, SavedQueue, Snapshot};
+use crate::store::replica::REPLICATION_CURSOR;
+use crate::types::codec;
+use crate::types::ids::{LaneId, QueueId, Seq};
+use crate::types::time::NEVER;
+
+impl Index {
+    /// The log must be synced up to the snapshot's position.
+    pub(crate) fn save(&self, snapshot: &Snapshot) -> io::Result<()> {
+        self.write(|transaction| {
+            transaction.open_table(META)?.insert("mark", &*codec::encode(&snapshot.mark))?;
+            if let Some(cursor) = &snapshot.cursor {
+                transaction.open_table(META)?.insert(REPLICATION_CURSOR, &*codec::encode(cursor))?;
+            }
+            save_queues(transaction, snapshot)?;
+            if let Some(anchor) = &snapshot.clock {
+                transaction.open_table(META)?.insert(CLOCK, &*codec::encode(anchor))?;
+            }
+            for timers in &snapshot.timers {
+                super::timers::save(transaction, timers)?;
+            }
+            super::search_terms::forget(transaction, &snapshot.dropped)?;
+            let mut rows = transaction.open_table(ROWS)?;
+            for ((owner, key), value) in snapshot.rows.iter() {
+                match value {
+                    Some(value) => rows.insert((*owner, &**key), &**value)?,
+                    None => rows.remove((*owner, &**key))?,
+                };
+            }
+            // The runs of a dropped queue go when reclaiming finds their spans dead.
+            let (mut queues, mut ids) = (transaction.open_table(QUEUES)?, transaction.open_table(IDS)?);
+            for &id in &snapshot.dropped {
+                queues.remove(id)?;
+                rows.retain_in((id, &[][..])..(id + 1, &[][..]), |_, _| false)?;
+                ids.retain_in((id, 0, 0)..(id, NEVER, 0), |_, _| false)?;
+            }
+            Ok(())
+        })
+    }
+}
+
+fn save_queues(transaction: &WriteTransaction, snapshot: &Snapshot) -> Outcome<()> {
+    let mut lanes = Lanes { runs: transaction.open_table(RUNS)?, spans: transaction.open_table(SPANS)? };
+    let (mut queues, mut ids) = (transaction.open_table(QUEUES)?, transaction.open_table(IDS)?);
+    let has_ids = ids.first()?.is_some();
+    for SavedQueue { key, state, tails, new_ids, ids_needed_from } in &snapshot.queues {
+        queues.insert(key.id, &*state.encode())?;
+        for (((first, entries), (_, acks)), lane_id) in tails.iter().zip(&state.lanes).zip(0..=LaneId::MAX) {
+            lanes.save(key.id, lane_id, *first, entries, acks)?;
+        }
+        if has_ids {
+            ids.retain_in((key.id, 0, 0)..(key.id, *ids_needed_from, 0), |_, _| false)?;
+        }
+        if let Some(&(newest, _)) = new_ids.last() {
+            ids.insert((key.id, newest, snapshot.mark.position.0), &*codec::encode(new_ids))?;
+        }
+    }
+    Ok(())
+}
+
+struct Lanes<'t> {
+    runs: Table<'t, (QueueId, LaneId, Seq), &'static [u8]>,
+    spans: Table<'t, SpanKey, SpanValue>,
+}
+
+impl Lanes<'_> {
+    fn save(&mut self, queue: QueueId, lane_id: LaneId, first: Seq, entries: &[Entry], acks: &AckState) -> Outcome<()> {
+        let (mut next, mut encoded) = (first, Vec::new());
+        for in_segment in entries.chunk_by(|a, b| a.position.segment() == b.position.segment()) {
+            let (start, mut count, mut bytes) = (next, 0, 0);
+            for run in in_segment.chunks(Run::MAX_LEN) {
+                let before = count;
+                for (entry, _) in run.iter().zip(next..).filter(|&(_, seq)| !acks.is_settled(seq)) {
+                    (count, bytes) = (count + 1, bytes + u64::from(entry.record_len));
+                }
+                next += run.len() as u64;
+                if count > before {
+                    Run::encode(run, &mut encoded);
+                    self.runs.insert((queue, lane_id, next - 1), &*encoded)?;
+                }
+            }
+            if count > 0 {
+                let key = (in_segment[0].position.segment(), queue, lane_id);
+                let old = self.spans.get(key)?.map_or((start, start, 0, 0), |found| found.value());
+                self.spans.insert(key, (old.0, next, old.2 + count, old.3 + bytes))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,22 @@
+//! Bringing an index of format 1 up to date, in one transaction. Its log, its packs and its records are read as they
+//! are.
+
+use redb::{ReadableTable, WriteTransaction};
+
+use super::{META, Outcome, QUEUES};
+use crate::shard::QueueState;
+use crate::store::FORMAT;
+use crate::types::codec;
+
+pub(super) fn from_format_1(transaction: &WriteTransaction) -> Outcome<()> {
+    let (mut queues, mut migrated) = (transaction.open_table(QUEUES)?, Vec::new());
+    for row in queues.iter()? {
+        let (id, state) = row?;
+        migrated.push((id.value(), QueueState::from_format_1(state.value())?.encode()));
+    }
+    for (id, state) in migrated {
+        queues.insert(id, &*state)?;
+    }
+    transaction.open_table(META)?.insert("format", &*codec::encode(&FORMAT))?;
+    Ok(())
+}

@@ -1,0 +1,82 @@
+use std::mem;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::ids::ConsumerId;
+
+/// A limit on what several consumers of one client hold together. See [`Client::share_credit`](super::Client).
+#[derive(Clone, Default)]
+pub struct SharedCredit(Arc<Mutex<Inner>>);
+
+#[derive(Default)]
+struct Inner {
+    /// Zero is no limit.
+    limit: usize,
+    held: usize,
+    waiting: Vec<ConsumerId>,
+    /// Those that wait take turns from here on.
+    last_served: Option<ConsumerId>,
+}
+
+impl SharedCredit {
+    pub(crate) fn set_limit(&self, limit: usize) {
+        self.0.lock().limit = limit;
+    }
+
+    pub(crate) fn limit(&self) -> usize {
+        self.0.lock().limit
+    }
+
+    /// Names it to another node.
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(crate) fn is_unused(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+
+    /// Takes credit for one message, or notes that `consumer` waits for some. It never overtakes others that wait.
+    pub(crate) fn acquire(&self, consumer: ConsumerId) -> bool {
+        let mut inner = self.0.lock();
+        let granted = inner.has_room() && inner.waiting.iter().all(|&waiting| waiting == consumer);
+        if granted {
+            inner.held += 1;
+            inner.last_served = Some(consumer);
+        } else if !inner.waiting.contains(&consumer) {
+            inner.waiting.push(consumer);
+        }
+        granted
+    }
+
+    pub(crate) fn charge(&self, messages: usize) {
+        self.0.lock().held += messages;
+    }
+
+    pub(crate) fn release(&self, messages: usize) {
+        let mut inner = self.0.lock();
+        inner.held = inner.held.saturating_sub(messages);
+    }
+
+    /// The consumers to resume, if there is credit for them.
+    pub(crate) fn take_waiting(&self) -> Vec<ConsumerId> {
+        let mut inner = self.0.lock();
+        if !inner.has_room() {
+            return Vec::new();
+        }
+        let mut waiting = mem::take(&mut inner.waiting);
+        waiting.sort_unstable_by_key(|&consumer| (Some(consumer) <= inner.last_served, consumer));
+        waiting
+    }
+}
+
+impl Inner {
+    fn has_room(&self) -> bool {
+        self.limit == 0 || self.held < self.limit
+    }
+}

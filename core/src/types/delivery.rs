@@ -1,0 +1,116 @@
+use std::num::NonZeroU64;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::ids::ConsumerId;
+use super::message::{Message, Reason, Value};
+use super::queue_config::{QueueConfig, QueueKind};
+
+/// What the broker has to tell a client.
+#[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Event {
+    Delivery(Delivery),
+    /// The messages published with these tokens are as safe as their queues promise. Tokens may finish out of order.
+    Confirmed(Range<u64>),
+    /// A full queue turned away the message published with this token. Other queues may have taken it.
+    Refused(u64),
+    /// The consumer's queue was deleted.
+    Cancelled(ConsumerId),
+    /// The consumer held a message for longer than this many milliseconds. It has ended, and all it held is requeued.
+    TimedOut(ConsumerId, u64),
+    /// The broker is short of disk space, and will stop taking this client's messages.
+    Blocked,
+    Unblocked,
+    /// The connection must close, for this reason.
+    Evicted(String),
+    /// A client with the same client id has connected to another node, and waits for this one to close.
+    Replaced,
+}
+
+impl Event {
+    pub(crate) fn mark_as_redelivered(&mut self) {
+        if let Self::Delivery(delivery) = self {
+            delivery.redelivered = true;
+        }
+    }
+}
+
+/// The right to settle one delivery. Once it is settled, or its consumer is abandoned, using it does nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lease {
+    pub(crate) consumer: ConsumerId,
+    pub(crate) number: u64,
+}
+
+impl Lease {
+    pub fn consumer(&self) -> ConsumerId {
+        self.consumer
+    }
+}
+
+/// What becomes of a delivered message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Outcome {
+    Ack,
+    /// It regains its place, after the queue's retry delay if there is one.
+    Requeue,
+    /// It is dead-lettered, or dropped if its queue has no dead-letter exchange.
+    Reject,
+    /// It regains its place at once, and uses up no attempt: the consumer has not tried it.
+    Release,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Delivery {
+    pub lease: Lease,
+    pub message: Message,
+    /// Whether a consumer may have seen it before.
+    pub redelivered: bool,
+    /// Its number among the messages of its queue and priority, which lasts across restarts. In a stream, its offset.
+    pub sequence: u64,
+    pub(crate) deadline: Option<NonZeroU64>,
+    pub(crate) attempts: u32,
+    pub(crate) queue_kind: QueueKind,
+    /// Set on what goes to the forwarder.
+    #[serde(skip)]
+    pub(crate) forwarding: Option<Box<(Reason, Arc<QueueConfig>)>>,
+}
+
+impl Delivery {
+    /// When it expires, in milliseconds since the Unix epoch.
+    pub fn expires_at(&self) -> Option<u64> {
+        self.deadline.map(NonZeroU64::get)
+    }
+
+    /// False if the sender's properties can be passed on as they are.
+    #[inline]
+    pub fn may_have_added_headers(&self) -> bool {
+        self.attempts > 0 || self.queue_kind == QueueKind::Stream || self.message.parts().is_annotated()
+    }
+
+    /// Headers that the broker adds, in the place of any with the same names: `x-death` and its companions,
+    /// `x-delivery-count` and `x-stream-offset`.
+    pub fn added_headers(&self) -> Vec<(String, Value)> {
+        let mut headers = self.message.parts().annotations().map(|found| found.headers()).unwrap_or_default();
+        if self.attempts > 0 {
+            headers.push(("x-delivery-count".into(), Value::Int(self.attempts.into())));
+        }
+        if self.queue_kind == QueueKind::Stream {
+            headers.push(("x-stream-offset".into(), Value::Int(self.sequence as i64)));
+        }
+        headers
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Fetched {
+    pub delivery: Delivery,
+    /// Messages still ready in the queue.
+    pub remaining: u64,
+}

@@ -1,0 +1,116 @@
+use std::num::NonZeroU64;
+use std::ops::{AddAssign, SubAssign};
+
+use serde::{Deserialize, Serialize};
+
+/// Names a consumer, or the holder of one fetched message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ConsumerId(NonZeroU64);
+
+impl ConsumerId {
+    pub(crate) const MAX_SLOTS: usize = 1 << 24;
+
+    /// The generation tells apart the consumers that have used one slot.
+    pub(crate) fn new(shard: u8, slot: usize, generation: u32) -> Self {
+        let bits = u64::from(generation) << 33 | (slot as u64) << 9 | u64::from(shard) << 1;
+        Self(NonZeroU64::MIN | bits)
+    }
+
+    pub(crate) fn shard(self) -> usize {
+        (self.0.get() >> 1) as usize & 0xff
+    }
+
+    pub(crate) fn slot(self) -> usize {
+        (self.0.get() >> 9) as usize & (Self::MAX_SLOTS - 1)
+    }
+}
+
+/// Names a queue in the log and the index. Never reused.
+pub(crate) type QueueId = u64;
+
+/// Numbers the entries of a lane.
+pub(crate) type Seq = u64;
+
+/// Which of a queue's lanes: its priority.
+pub(crate) type LaneId = u8;
+
+impl From<QueueKey> for QueueId {
+    fn from(key: QueueKey) -> Self {
+        key.id
+    }
+}
+
+/// Tells the clients of a broker apart. Never reused.
+pub(crate) type ClientId = u64;
+
+/// The client id of all forwarders. Real clients start above it.
+pub(crate) const FORWARDER: u64 = 0;
+
+/// Finds a queue in its shard without hashing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "QueueId", into = "QueueId")]
+pub(crate) struct QueueKey {
+    pub id: QueueId,
+    pub slot: u32,
+}
+
+impl QueueKey {
+    /// Slots differ from node to node.
+    pub(crate) const UNKNOWN_SLOT: u32 = u32::MAX;
+
+    pub(crate) const fn by_id(id: QueueId) -> Self {
+        Self { id, slot: Self::UNKNOWN_SLOT }
+    }
+}
+
+impl From<QueueId> for QueueKey {
+    fn from(id: QueueId) -> Self {
+        Self::by_id(id)
+    }
+}
+
+/// Enough about an entry to settle it without reading the index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct MessageRef {
+    pub lane_id: LaneId,
+    pub seq: Seq,
+    pub body_len: u32,
+    pub key: u32,
+    pub transient: bool,
+}
+
+impl MessageRef {
+    pub(crate) fn byte_counts(&self) -> ByteCounts {
+        let bytes = u64::from(self.body_len);
+        ByteCounts { bytes, transient_bytes: if self.transient { bytes } else { 0 } }
+    }
+}
+
+/// The size of some messages' bodies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ByteCounts {
+    pub bytes: u64,
+    /// The part of `bytes` that a restart drops.
+    pub transient_bytes: u64,
+}
+
+impl ByteCounts {
+    pub(crate) fn drop_transient(&mut self) {
+        *self = Self { bytes: self.bytes.saturating_sub(self.transient_bytes), transient_bytes: 0 };
+    }
+}
+
+impl AddAssign for ByteCounts {
+    fn add_assign(&mut self, other: Self) {
+        self.bytes += other.bytes;
+        self.transient_bytes += other.transient_bytes;
+    }
+}
+
+/// Stops at zero, because a stream's readers start with no weight wherever they stand.
+impl SubAssign for ByteCounts {
+    fn sub_assign(&mut self, other: Self) {
+        self.bytes = self.bytes.saturating_sub(other.bytes);
+        self.transient_bytes = self.transient_bytes.saturating_sub(other.transient_bytes);
+    }
+}

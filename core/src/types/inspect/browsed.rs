@@ -1,0 +1,95 @@
+use serde::{Deserialize, Serialize};
+
+use super::position::{Cursor, MessagePosition};
+use super::state::MessageState;
+use crate::types::ids::MessageRef;
+use crate::types::message::{Message, Value};
+
+/// A message as it was at one moment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BrowsedMessage {
+    pub state: MessageState,
+    /// In milliseconds since the Unix epoch.
+    pub arrived_at: u64,
+    /// When it expires, or if it is delayed when it is due.
+    pub deadline: Option<u64>,
+    /// Failed deliveries, in a queue that counts them.
+    pub attempts: u32,
+    /// With its body cut as asked.
+    pub message: Message,
+    pub(crate) slot: MessageRef,
+    pub last_death: Option<crate::types::message::Death>,
+}
+
+/// The last time that a message was dead-lettered.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Death {
+    pub queue: String,
+    /// `rejected`, `expired`, `maxlen` or `delivery_limit`.
+    pub reason: &'static str,
+    /// How often it has died there for that reason.
+    pub count: u64,
+    /// When it first did, in milliseconds since the Unix epoch.
+    pub time: u64,
+    /// As it had been published.
+    pub exchange: String,
+    pub routing_keys: Vec<String>,
+}
+
+impl BrowsedMessage {
+    pub fn position(&self) -> MessagePosition {
+        MessagePosition { lane_id: self.slot.lane_id, seq: self.slot.seq }
+    }
+
+    /// The size of the whole body.
+    pub fn body_len(&self) -> usize {
+        self.slot.body_len as usize
+    }
+
+    /// `x-death` and its companions, which a consumer would get in the place of any headers with the same names.
+    pub fn history(&self) -> Vec<(String, Value)> {
+        self.message.parts().annotations().map(|found| found.headers()).unwrap_or_default()
+    }
+
+    pub fn death(&self) -> Option<Death> {
+        let death = self.last_death.clone()?;
+        Some(Death {
+            queue: death.queue,
+            reason: death.reason.name(),
+            count: death.count,
+            time: death.seconds.saturating_mul(1000),
+            exchange: death.exchange,
+            routing_keys: death.routing_keys,
+        })
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Page {
+    /// The highest priority first, then the oldest. There may be few or none although more follow.
+    pub messages: Vec<BrowsedMessage>,
+    /// How many were looked at.
+    pub scanned: u64,
+    /// `None` at the end.
+    pub next: Option<Cursor>,
+}
+
+/// What to do with the chosen messages.
+#[derive(Clone, Debug)]
+pub enum Action {
+    Delete,
+    /// Each keeps its exchange, and its routing key unless one is given.
+    MoveToQueue {
+        queue: String,
+        routing_key: Option<String>,
+    },
+    /// Each is routed by its own key unless one is given.
+    MoveToExchange {
+        exchange: String,
+        routing_key: Option<String>,
+    },
+    /// Each goes to the queue in which it last died, and to no other, with the exchange and key that it had there.
+    Redrive,
+}

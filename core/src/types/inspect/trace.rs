@@ -1,0 +1,104 @@
+use std::sync::{Arc, OnceLock};
+
+use serde::{Deserialize, Serialize};
+
+use super::position::MessagePosition;
+use crate::broker::rpc::ShardRpc;
+use crate::types::error::Result;
+use crate::types::message::Message;
+use crate::types::pattern::Pattern;
+use crate::types::time::Timestamp;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TraceEvent {
+    Published,
+    /// The queue was full.
+    Refused,
+    Duplicate,
+    /// The consumer has no name if it fetched the message.
+    Delivered {
+        consumer: Arc<str>,
+        redelivered: bool,
+    },
+    Acked {
+        automatically: bool,
+    },
+    /// Unless it was `asked` for, the consumer went away or timed out.
+    Requeued {
+        asked: bool,
+    },
+    Retrying {
+        delay: u64,
+    },
+    /// For one of the reasons of a [`Death`](super::Death). With a dead-letter exchange, `DeadLettered` follows.
+    Discarded {
+        reason: String,
+        exchange: Option<String>,
+    },
+    /// Unless it has `arrived`, no queue took it and it is gone.
+    DeadLettered {
+        arrived: bool,
+    },
+    /// An operator deleted or moved it.
+    Removed,
+    Purged {
+        messages: u64,
+    },
+}
+
+/// One thing that happened to one message in one queue.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TraceRecord {
+    /// In milliseconds since the Unix epoch.
+    pub time: u64,
+    pub queue: Arc<str>,
+    pub position: Option<MessagePosition>,
+    pub what: TraceEvent,
+    /// Only as it arrives, with its body cut from `body_len`.
+    pub message: Option<Message>,
+    pub body_len: usize,
+}
+
+impl TraceRecord {
+    pub(crate) fn cost(&self) -> usize {
+        2 * size_of::<Self>() + self.message.as_ref().map_or(0, Message::size)
+    }
+}
+
+/// What a shard needs to know of a trace.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct TraceSpec {
+    pub id: u64,
+    pub vhost: Arc<str>,
+    pub truncate: usize,
+    pub ends_at: Timestamp,
+    pub scope: Scope,
+    #[serde(skip)]
+    pub pattern: Arc<OnceLock<Pattern>>,
+}
+
+impl TraceSpec {
+    /// Blocks for as long as the pattern takes to compile.
+    pub(crate) fn prepare(&self) -> Result<()> {
+        if let Scope::Pattern(source) = &self.scope {
+            let _ = self.pattern.set(Pattern::new("pattern", source)?);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn wants(&self, queue: &str) -> bool {
+        match &self.scope {
+            Scope::Queue(name) => name == queue,
+            Scope::Pattern(_) => self.pattern.get().is_some_and(|pattern| pattern.matches(queue)),
+        }
+    }
+}
+
+/// Which queues a trace follows, including those that are declared while it runs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Scope {
+    Queue(String),
+    /// A regular expression, as in a policy.
+    Pattern(String),
+}

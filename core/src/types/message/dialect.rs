@@ -1,0 +1,56 @@
+use super::native::Native;
+use super::properties::Properties;
+use super::value::Value;
+
+/// Names an encoding of properties. It is stored with each message, so a number is never given a new meaning.
+/// Numbers below 128 belong to crossdock's own adapters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DialectId(pub u8);
+
+impl DialectId {
+    /// The encoding of [`Properties::encode`]. No bytes at all mean no properties.
+    pub const NATIVE: Self = Self(0);
+}
+
+/// Reads one protocol's raw properties for everyone else, so that a message that stays within its protocol is never
+/// converted.
+pub trait Dialect: Send + Sync {
+    fn id(&self) -> DialectId;
+
+    fn decode(&self, raw: &[u8]) -> Properties;
+
+    /// Called for each message by some exchanges and queues, so worth a version that decodes less.
+    fn header(&self, raw: &[u8], name: &str) -> Option<Value> {
+        self.decode(raw).header(name).cloned()
+    }
+
+    /// Called for each message by queues that drop duplicates.
+    fn message_id(&self, raw: &[u8]) -> Option<String> {
+        self.decode(raw).message_id
+    }
+}
+
+/// Stands in for the dialect of an adapter that this build lacks.
+struct Unknown;
+
+impl Dialect for Unknown {
+    fn id(&self) -> DialectId {
+        DialectId(u8::MAX)
+    }
+
+    fn decode(&self, _: &[u8]) -> Properties {
+        Properties::default()
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Dialects(pub Vec<&'static dyn Dialect>);
+
+impl Dialects {
+    pub(crate) fn get(&self, id: DialectId) -> &'static dyn Dialect {
+        if id == DialectId::NATIVE {
+            return &Native;
+        }
+        self.0.iter().copied().find(|dialect| dialect.id() == id).unwrap_or(&Unknown)
+    }
+}

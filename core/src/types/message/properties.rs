@@ -1,0 +1,43 @@
+use serde::{Deserialize, Serialize};
+
+use super::value::Value;
+use crate::types::codec;
+
+/// A message's properties in the form that all protocols share. Persistence and the time to live are fields of the
+/// message itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Properties {
+    pub content_type: Option<String>,
+    pub content_encoding: Option<String>,
+    pub priority: Option<u8>,
+    pub correlation_id: Option<Vec<u8>>,
+    /// The name of a queue.
+    pub reply_to: Option<String>,
+    pub message_id: Option<String>,
+    /// Seconds since the Unix epoch.
+    pub timestamp: Option<u64>,
+    /// The application's name for this type of message.
+    pub kind: Option<String>,
+    pub user_id: Option<String>,
+    pub app_id: Option<String>,
+    /// In the sender's order. A name may repeat.
+    pub headers: Vec<(String, Value)>,
+}
+
+impl Properties {
+    /// The raw properties of a draft in [`DialectId::NATIVE`](super::DialectId::NATIVE).
+    pub fn encode(&self) -> Vec<u8> {
+        codec::encode(self)
+    }
+
+    pub fn header(&self, name: &str) -> Option<&Value> {
+        self.headers.iter().find(|(found, _)| found == name).map(|(_, value)| value)
+    }
+
+    /// Adds headers, in the place of any with the same names.
+    pub fn replace_headers(&mut self, headers: Vec<(String, Value)>) {
+        self.headers.retain(|(name, _)| headers.iter().all(|(new, _)| new != name));
+        self.headers.extend(headers);
+    }
+}

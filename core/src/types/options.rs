@@ -1,0 +1,59 @@
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::message::Dialect;
+use super::names::GUEST;
+use super::topic::TopicOptions;
+
+const LARGEST_MESSAGE: usize = 512 << 20;
+
+/// How to run a broker. [`Options::new`] gives the defaults.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// Made if it is missing.
+    pub data_dir: PathBuf,
+    /// Those of all adapters in the program, since stored messages may have come through any.
+    pub dialects: Vec<&'static dyn Dialect>,
+    /// The largest body, in bytes, up to 512 MiB.
+    pub max_message_size: usize,
+    /// Publishers are blocked while fewer bytes than this are free.
+    pub disk_free_floor: u64,
+    /// Bytes of message bodies kept in memory, over all shards.
+    pub cache_size: usize,
+    /// How long a consumer may hold a message, unless its queue or its arguments say otherwise.
+    pub consumer_timeout: Duration,
+    /// Logs for durable queues. One shares syncs best, and makes every transaction atomic. It can be raised later, but
+    /// lowering it has no effect.
+    pub durable_shards: usize,
+    /// Locks for all other queues.
+    pub scratch_shards: usize,
+    /// The name and password of the administrator that a new data folder starts with. Later starts ignore it.
+    pub first_admin: Option<(String, String)>,
+    pub topics: TopicOptions,
+}
+
+impl Options {
+    pub fn new(data_dir: impl Into<PathBuf>) -> Self {
+        Self {
+            data_dir: data_dir.into(),
+            dialects: Vec::new(),
+            max_message_size: 16 << 20,
+            disk_free_floor: 50_000_000,
+            cache_size: 64 << 20,
+            consumer_timeout: Duration::from_secs(30 * 60),
+            durable_shards: 1,
+            scratch_shards: std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8)),
+            first_admin: Some((GUEST.into(), GUEST.into())),
+            topics: TopicOptions::default(),
+        }
+    }
+
+    pub(crate) fn check(&self) -> io::Result<()> {
+        if self.max_message_size > LARGEST_MESSAGE {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "the largest message size may be at most 512 MiB"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,28 @@
+use std::net::SocketAddr;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+
+/// The two ends of a connection.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Peer {
+    pub address: SocketAddr,
+    pub local_address: SocketAddr,
+    /// Whether TLS protects it.
+    pub secure: bool,
+    /// The user that its verified client certificate names.
+    pub certified_user: Option<String>,
+    /// A web page of another site has opened it, so it says nothing that the browser is on this machine.
+    pub is_cross_site: bool,
+}
+
+impl Peer {
+    pub fn new(address: SocketAddr, local_address: SocketAddr) -> Self {
+        Self { address, local_address, secure: false, certified_user: None, is_cross_site: false }
+    }
+}
+
+/// A stream of bytes to a client.
+pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}

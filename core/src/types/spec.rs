@@ -1,0 +1,85 @@
+//! What users declare.
+
+use serde::{Deserialize, Serialize};
+
+use super::message::Table;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct QueueSpec {
+    /// If empty, the broker makes one up.
+    pub name: String,
+    pub durable: bool,
+    /// Only the declaring client may use it, and it goes with that client.
+    pub exclusive: bool,
+    /// It goes with its last consumer.
+    pub auto_delete: bool,
+    /// `docs/arguments.md` lists them.
+    pub arguments: Table,
+}
+
+impl QueueSpec {
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ExchangeSpec {
+    pub name: String,
+    /// `direct`, `fanout`, `topic`, `headers`, `x-consistent-hash` or `x-delayed-message`.
+    pub kind: String,
+    pub durable: bool,
+    /// It goes with the last binding from it.
+    pub auto_delete: bool,
+    /// Only other exchanges may route to it.
+    pub internal: bool,
+    pub arguments: Table,
+}
+
+impl ExchangeSpec {
+    pub fn new(name: impl Into<String>, kind: impl Into<String>) -> Self {
+        Self { name: name.into(), kind: kind.into(), ..Self::default() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Destination {
+    Queue(String),
+    Exchange(String),
+}
+
+impl Destination {
+    pub fn name(&self) -> &str {
+        let (Self::Queue(name) | Self::Exchange(name)) = self;
+        name
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Binding {
+    /// An exchange.
+    pub source: String,
+    pub destination: Destination,
+    pub key: String,
+    pub arguments: Table,
+}
+
+/// A queue as a declaration finds it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct QueueStatus {
+    pub name: String,
+    pub ready: u64,
+    pub consumers: usize,
+    /// Whether this declaration made it.
+    pub created: bool,
+}
+
+/// What must hold for a queue to be deleted.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct DeleteIf {
+    pub unused: bool,
+    pub empty: bool,
+}

@@ -1,0 +1,102 @@
+//! Figures about queues and consumers. They are counted in plain integers under a shard's lock, and copied on request.
+
+use std::ops::AddAssign;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::ids::ConsumerId;
+
+/// Messages since the broker started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Counters {
+    pub published: u64,
+    /// To consumers that acknowledge.
+    pub delivered: u64,
+    pub delivered_auto_ack: u64,
+    pub fetched: u64,
+    pub fetched_auto_ack: u64,
+    /// Fetches that found nothing.
+    pub fetched_empty: u64,
+    pub redelivered: u64,
+    pub acked: u64,
+    pub dead_lettered: u64,
+    /// Expired, rejected or over a limit, with no dead-letter queue to go to.
+    pub dropped: u64,
+    /// Turned away by a full queue.
+    pub refused: u64,
+    pub duplicates: u64,
+    /// Removed by retention before a group was done with them, once for each such group.
+    pub unread: u64,
+    /// Half messages that no check has decided.
+    pub undecided: u64,
+}
+
+impl AddAssign<&Self> for Counters {
+    fn add_assign(&mut self, other: &Self) {
+        self.published += other.published;
+        self.delivered += other.delivered;
+        self.delivered_auto_ack += other.delivered_auto_ack;
+        self.fetched += other.fetched;
+        self.fetched_auto_ack += other.fetched_auto_ack;
+        self.fetched_empty += other.fetched_empty;
+        self.redelivered += other.redelivered;
+        self.acked += other.acked;
+        self.dead_lettered += other.dead_lettered;
+        self.dropped += other.dropped;
+        self.refused += other.refused;
+        self.duplicates += other.duplicates;
+        self.unread += other.unread;
+        self.undecided += other.undecided;
+    }
+}
+
+/// A queue at one moment. Bytes are those of bodies.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct QueueStats {
+    pub ready: u64,
+    pub ready_bytes: u64,
+    pub unacked: u64,
+    pub unacked_bytes: u64,
+    /// Waiting for a retry delay to pass.
+    pub backing_off: u64,
+    /// On their way to the dead-letter exchange.
+    pub leaving: u64,
+    /// Set aside, because they cannot be read.
+    pub damaged: u64,
+    pub consumers: usize,
+    /// When its oldest message arrived, in milliseconds since the Unix epoch. While a backlog on the disk is being
+    /// consumed, it can lag by a few seconds.
+    pub oldest: Option<u64>,
+    /// Why the queue waits, if reading its next message has failed for a reason that may pass.
+    pub fault: Option<String>,
+    pub counters: Counters,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ConsumerStats {
+    pub id: ConsumerId,
+    pub client: u64,
+    pub name: Arc<str>,
+    pub prefetch: u32,
+    pub auto_ack: bool,
+    pub exclusive: bool,
+    /// False while it stands by for a single active consumer.
+    pub active: bool,
+    pub unacked: usize,
+    /// Milliseconds for which it may hold a message.
+    pub timeout: Option<u64>,
+}
+
+/// Whether a queue would gain by messages from elsewhere. Consumers with a negative priority do not count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ConsumerDemand {
+    /// It has no consumer.
+    None,
+    /// It has messages, or all its consumers are at their prefetch.
+    Saturated,
+    Idle,
+}
