@@ -1,7 +1,6 @@
 pub(super) mod io;
 
 use async_trait::async_trait;
-use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::broker::Broker;
 use crate::types::message::Dialect;

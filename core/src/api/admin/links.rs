@@ -1,11 +1,9 @@
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::Admin;
 use crate::broker::definitions::{LinkParameter, Policy};
-use crate::broker::rpc::ShardRpc;
 use crate::broker::rpc::queue::GetConsumerDemand;
 use crate::types::error::Result;
 use crate::types::spec::Destination;

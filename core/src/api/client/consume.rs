@@ -1,7 +1,6 @@
 use std::sync::Arc;
 
 use futures_channel::oneshot;
-use serde::{Deserialize, Serialize};
 
 use super::Client;
 use crate::broker::auth::Right;

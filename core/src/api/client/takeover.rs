@@ -1,7 +1,4 @@
-use serde::{Deserialize, Serialize};
-
 use super::Client;
-use crate::broker::rpc::ShardRpc;
 
 impl Client {
     /// Sends [`Event::Replaced`] to the clients on other nodes that have this one's client id, and waits until they are

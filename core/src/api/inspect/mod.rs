@@ -6,8 +6,6 @@
 
 mod trace;
 
-use serde::{Deserialize, Serialize};
-
 pub use self::trace::TraceRecords;
 pub use crate::broker::rpc::selection::Selection;
 pub use crate::broker::traces::Trace;

@@ -1,11 +1,8 @@
 //! Joining, configuring, moving and deleting groups.
 
-use serde::{Deserialize, Serialize};
-
 use crate::api::client::{Client, ConsumeOptions};
 use crate::broker::audit::Kind;
 use crate::broker::auth::Right;
-use crate::broker::rpc::ShardRpc;
 use crate::broker::rpc::queue::OffsetAt;
 use crate::broker::rpc::topic::find::Query;
 use crate::broker::rpc::topic::groups::{DeleteGroup, OpenGroup, Resend, ResetGroup, Start, as_filter_error};

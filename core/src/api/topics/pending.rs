@@ -2,12 +2,9 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::send::hash_of_producer;
 use crate::api::client::Client;
 use crate::broker::auth::Right;
-use crate::broker::rpc::ShardRpc;
 use crate::broker::rpc::topic::pending::{Commit, PollChecks, Withdraw};
 use crate::shard::{DELAYED, HALF, PendingState, PolledMessage};
 use crate::types::error::{Error, Result};

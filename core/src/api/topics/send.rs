@@ -3,11 +3,9 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
 use crate::api::client::Client;
 use crate::broker::auth::Right;
-use crate::broker::rpc::ShardRpc;
 use crate::broker::rpc::topic::send::Send;
 use crate::shard::{DELAYED, Hold, Placed, TopicBatch};
 use crate::types::codec;

@@ -3,7 +3,6 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 
 use super::position::MessagePosition;
-use crate::broker::rpc::ShardRpc;
 use crate::types::error::Result;
 use crate::types::message::Message;
 use crate::types::pattern::Pattern;
