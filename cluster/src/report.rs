@@ -9,7 +9,7 @@ impl Site {
     pub(crate) fn draw_conclusions(&self) {
         let (membership, own) = (self.membership(), self.peers.member);
         let mut statuses = self.gossip.all_recent();
-        if statuses.iter().any(|status| status.removed_you) || membership.expelled.contains(&own) {
+        if statuses.iter().any(|status| status.expelled_you) || membership.removed.contains(&own) {
             return self
                 .node
                 .fail("this node has been removed from its cluster: empty its data folder to add it again".into());

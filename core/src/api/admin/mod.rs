@@ -26,11 +26,12 @@ use crate::broker::auth::Identity;
 pub use crate::broker::auth::password::{HashAlgorithm, Password};
 pub use crate::broker::auth::signature::AccessSecret;
 pub use crate::broker::cluster::report::{ClusterNode, ClusterReport, GroupReport};
+use crate::broker::definitions::AdminRequest;
 pub use crate::broker::definitions::links::LinkParameter;
+pub use crate::broker::definitions::request::Imported;
 pub use crate::broker::definitions::types::{
     Definition, GroupSpec, Limit, Limited, Parameter, Permission, Policy, Removal, TopicPermission, User, VhostSpec,
 };
-use crate::broker::definitions::{AdminRequest, Imported};
 pub use crate::broker::meters::Count;
 pub use crate::broker::process::ProcessReport;
 pub use crate::broker::samples::{Churn, Load, Traffic, Trend};

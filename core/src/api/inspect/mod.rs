@@ -7,10 +7,11 @@
 mod trace;
 
 pub use self::trace::TraceRecords;
-pub use crate::broker::rpc::selection::Selection;
+pub use crate::broker::rpc::selection::{BrowseQuery, Selection};
 pub use crate::broker::traces::Trace;
-use crate::types::inspect::SkipReason;
+pub use crate::types::inspect::browsed::{Action, BrowsedMessage, Death, Page};
 pub use crate::types::inspect::position::{Cursor, MessagePosition};
+pub use crate::types::inspect::state::{MessageState, SkipReason};
 pub use crate::types::inspect::trace::{Scope, TraceEvent, TraceRecord};
 
 /// What holds the messages.

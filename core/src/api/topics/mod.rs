@@ -17,6 +17,7 @@ pub use crate::broker::rpc::topic::find::Query;
 pub use crate::broker::rpc::topic::groups::Start;
 pub use crate::broker::rpc::topic::receive::Poll;
 pub use crate::broker::topics::TopicSpec;
+pub use crate::types::names::{dead_letter_topic, undecided_topic};
 pub use crate::types::topic::labels::Labels;
 pub use crate::types::topic::options::{Flush, RetryPolicy, TopicOptions, delay_of_level};
 pub use crate::types::topic::receipt::{Receipt, Resolution};

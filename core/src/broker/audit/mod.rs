@@ -26,9 +26,9 @@ const BROKER: &str = "(broker)";
 /// `what` is a fixed phrase, such as "queue purged". All other texts may come from users: they are escaped and cut.
 #[derive(Clone)]
 pub struct AuditLog {
-    pub shared: Arc<BrokerState>,
-    pub actor: Option<(Identity, Arc<ClientInfo>)>,
-    pub vhost: Option<Arc<str>>,
+    pub(crate) shared: Arc<BrokerState>,
+    pub(crate) actor: Option<(Identity, Arc<ClientInfo>)>,
+    pub(crate) vhost: Option<Arc<str>>,
 }
 
 impl AuditLog {

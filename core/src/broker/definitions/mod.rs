@@ -2,7 +2,7 @@ mod apply;
 mod check;
 pub(crate) mod links;
 mod remove;
-mod request;
+pub(crate) mod request;
 mod restore;
 pub(crate) mod types;
 

@@ -18,7 +18,7 @@ pub struct BrowsedMessage {
     /// With its body cut as asked.
     pub message: Message,
     pub(crate) slot: MessageRef,
-    pub last_death: Option<crate::types::message::Death>,
+    pub(crate) last_death: Option<crate::types::message::Death>,
 }
 
 /// The last time that a message was dead-lettered.

@@ -1,6 +1,6 @@
-mod browsed;
+pub(crate) mod browsed;
 pub(crate) mod position;
-mod state;
+pub(crate) mod state;
 pub(crate) mod trace;
 
 pub(crate) use self::browsed::{Action, BrowsedMessage, Page};

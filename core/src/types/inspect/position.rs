@@ -53,9 +53,9 @@ impl FromStr for MessagePosition {
 /// How far a pass through a queue has come. The text of a [`Spot`] is also that of the cursor just after it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
-    pub last: MessagePosition,
+    pub(crate) last: MessagePosition,
     /// By level, where the pass ends. Empty if it follows the queue as it grows.
-    pub ends: Vec<Seq>,
+    pub(crate) ends: Vec<Seq>,
 }
 
 impl Cursor {

@@ -140,7 +140,7 @@ pub(crate) async fn find(caller: Caller) -> Result<Response> {
     let describe = move |caller: &Caller| {
         Ok(found
             .into_iter()
-            .map(|stored| Found { properties: stored.properties(&caller.broker), stored, truncate })
+            .map(|stored| Found { properties: caller.broker.stored_properties(&stored), stored, truncate })
             .collect())
     };
     caller.list(describe).await
