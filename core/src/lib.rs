@@ -17,8 +17,12 @@ mod simulation;
 mod store;
 mod types;
 
-pub use self::adapter::io::{Input, Output};
-pub use self::adapter::{Adapter, Connection};
+pub use self::adapter::driver::{HANDSHAKE_TIMEOUT, drive};
+pub use self::adapter::heartbeat::{Heartbeat, HeartbeatEvent};
+pub use self::adapter::io::{Input, Output, Socket};
+pub use self::adapter::protocol::{End, Handshake, Protocol, Step};
+pub use self::adapter::replies::ReplyQueue;
+pub use self::adapter::{Adapter, Connection, connection_span};
 pub use self::api::client::Client;
 pub use self::api::client::channel::Channel;
 pub use self::api::client::consume::ConsumeOptions;
@@ -28,7 +32,7 @@ pub use self::api::client::will::Will;
 pub use self::api::{admin, check, inspect, topics};
 pub use self::broker::Broker;
 pub use self::broker::audit::AuditLog;
-pub use self::broker::auth::Identity;
+pub use self::broker::auth::{Credentials, Identity};
 #[doc(hidden)]
 pub use self::broker::cluster;
 pub use self::broker::meters::Collector;

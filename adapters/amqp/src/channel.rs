@@ -1,23 +1,26 @@
-use crossdock_core::{ChannelState, ConsumerId, Counters, Lease, Outcome, SeqMap, SharedCredit, Transaction};
+//! The state of a connection's channels.
+
+use crossdock_core::{ChannelState, ConsumerId, Counters, Lease, SeqMap, SharedCredit};
 use foldhash::HashMap;
 
 use crate::confirms::Confirms;
-use crate::content::Partial;
 use crate::fault::{Code, Fault};
+use crate::partial::PartialMessage;
 use crate::prefetch::PrefetchScope;
+use crate::transaction::Uncommitted;
 
 /// The state of one open channel.
 #[derive(Default)]
 pub(crate) struct Channel {
-    /// We have sent `channel.close`, and ignore all but the answer.
+    /// The broker has sent `channel.close`, and ignores all but the answer.
     pub closing: bool,
     pub mode: Mode,
-    pub partial: Option<Box<Partial>>,
+    pub partial: Option<Box<PartialMessage>>,
     pub last_tag: u64,
-    /// By delivery tag.
+    /// Unacknowledged deliveries, by delivery tag.
     pub unacked: SeqMap<Lease>,
     pub consumers: HashMap<String, ConsumerId>,
-    /// For each consumer that starts from now on.
+    /// The prefetch limit of each consumer that starts from now on.
     pub prefetch: u16,
     pub prefetch_scope: PrefetchScope,
     pub shared_credit: Option<SharedCredit>,
@@ -25,27 +28,20 @@ pub(crate) struct Channel {
     pub last_queue: Option<String>,
     /// The consumer of direct replies, and the queue that it reads.
     pub replies: Option<(ConsumerId, String)>,
-    /// Keeps it listed until it closes.
+    /// Keeps the channel in the management API's listings until it closes.
     pub listing: Option<crossdock_core::Channel>,
     pub counters: Counters,
-    /// Whether it has been used since its last report.
+    /// Whether the channel has been used since its listing was last updated.
     pub is_stale: bool,
 }
 
+/// How a channel's publisher learns that its messages are safe.
 #[derive(Default)]
 pub(crate) enum Mode {
     #[default]
     Plain,
     Confirming(Confirms),
     Transacting(Box<Uncommitted>),
-}
-
-#[derive(Default)]
-pub(crate) struct Uncommitted {
-    pub transaction: Transaction,
-    pub messages: u64,
-    /// With their delivery tags, for a rollback.
-    pub settles: Vec<(u64, Lease, Outcome)>,
 }
 
 impl Channel {
@@ -57,27 +53,7 @@ impl Channel {
         }
     }
 
-    pub(crate) fn uncommitted(&mut self) -> Result<Uncommitted, Fault> {
-        match &mut self.mode {
-            Mode::Transacting(uncommitted) => Ok(std::mem::take(uncommitted)),
-            _ => Err(Code::PreconditionFailed.because("channel is not transactional: call tx.select first")),
-        }
-    }
-
-    /// What the transaction had settled is unacknowledged again.
-    pub(crate) fn roll_back(&mut self) -> Result<(), Fault> {
-        let settles = self.uncommitted()?.settles;
-        if !settles.is_empty() {
-            let mut all: Vec<_> = self.unacked.iter().map(|(tag, &lease)| (tag, lease)).collect();
-            all.extend(settles.into_iter().map(|(tag, lease, _)| (tag, lease)));
-            all.sort_by_key(|&(tag, _)| tag);
-            self.unacked = SeqMap::default();
-            all.into_iter().for_each(|(tag, lease)| self.unacked.push(tag, lease));
-        }
-        Ok(())
-    }
-
-    pub(crate) fn list(&self, update: impl FnOnce(&mut ChannelState)) {
+    pub(crate) fn update_listing(&self, update: impl FnOnce(&mut ChannelState)) {
         if let Some(listing) = &self.listing {
             listing.report(update);
         }
@@ -85,28 +61,33 @@ impl Channel {
 
     fn report(&mut self) {
         self.is_stale = false;
-        self.list(|state| {
-            (state.counters, state.unacked) = (self.counters, self.unacked.len() as u64);
+        self.update_listing(|state| {
+            state.counters = self.counters;
+            state.unacked = self.unacked.len() as u64;
             state.prefetch = self.prefetch.into();
             match &self.mode {
                 Mode::Plain => {}
-                Mode::Confirming(confirms) => (state.confirms, state.unconfirmed) = (true, confirms.unanswered()),
+                Mode::Confirming(confirms) => {
+                    state.confirms = true;
+                    state.unconfirmed = confirms.unconfirmed();
+                }
                 Mode::Transacting(open) => {
                     state.transactional = true;
-                    (state.uncommitted, state.uncommitted_acks) = (open.messages, open.settles.len() as u64);
+                    state.uncommitted = open.messages;
+                    state.uncommitted_acks = open.settles.len() as u64;
                 }
             }
         });
     }
 
-    /// Its consumers, and the ended ones whose messages it still holds.
-    pub(crate) fn holders(&self) -> Vec<ConsumerId> {
-        let mut holders: foldhash::HashSet<_> = self.consumers.values().copied().collect();
-        holders.extend(self.unacked.iter().map(|(_, lease)| lease.consumer()));
+    /// The channel's consumers, and the cancelled ones whose messages it still holds.
+    pub(crate) fn lease_holders(&self) -> Vec<ConsumerId> {
+        let mut lease_holders: foldhash::HashSet<_> = self.consumers.values().copied().collect();
+        lease_holders.extend(self.unacked.iter().map(|(_, lease)| lease.consumer()));
         if let Mode::Transacting(uncommitted) = &self.mode {
-            holders.extend(uncommitted.settles.iter().map(|(_, lease, _)| lease.consumer()));
+            lease_holders.extend(uncommitted.settles.iter().map(|(_, lease, _)| lease.consumer()));
         }
-        holders.into_iter().collect()
+        lease_holders.into_iter().collect()
     }
 }
 
@@ -131,7 +112,9 @@ impl Channels {
     /// Brings the listings of the channels that have been used up to date.
     pub(crate) fn report(&mut self) {
         for number in self.stale.drain(..) {
-            self.open[usize::from(number)].iter_mut().for_each(|channel| channel.report());
+            if let Some(channel) = &mut self.open[usize::from(number)] {
+                channel.report();
+            }
         }
     }
 
@@ -147,8 +130,9 @@ impl Channels {
 
     /// The channel that holds a message of a consumer which has ended.
     pub(crate) fn holding_for(&self, consumer: ConsumerId) -> Option<u16> {
-        let holds =
-            |channel: &Option<Box<Channel>>| channel.as_ref().is_some_and(|open| open.holders().contains(&consumer));
+        let holds = |channel: &Option<Box<Channel>>| {
+            channel.as_ref().is_some_and(|open| open.lease_holders().contains(&consumer))
+        };
         self.open.iter().position(holds).map(|number| number as u16)
     }
 

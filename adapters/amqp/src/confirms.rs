@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::frame::{self, ACK, METHOD, NACK};
+use crate::codec::frame::{self, ACK, METHOD, NACK};
 
 /// A token is the channel, a generation that tells its openings apart, and the low bits of the message's number. One
 /// spare bit keeps a run of tokens from crossing into the next generation.
@@ -19,10 +19,11 @@ pub(crate) fn channel_of(token: u64) -> u16 {
 pub(crate) struct Confirms {
     prefix: u64,
     published: u64,
+    /// How many messages have been acked or nacked.
     answers: u64,
-    /// The lowest number that is not answered.
-    floor: u64,
-    /// Runs above the floor that are, by their start.
+    /// The lowest message number that has been neither acked nor nacked.
+    confirmed_below: u64,
+    /// The runs of higher numbers that have been, each from its start to its end.
     answered: BTreeMap<u64, u64>,
 }
 
@@ -31,7 +32,7 @@ impl Confirms {
     pub(crate) fn new(channel: u16, generation: u32) -> Self {
         let generation = u64::from(generation) & ((1 << GENERATION_BITS) - 1);
         let prefix = u64::from(channel) << CHANNEL_SHIFT | generation << (NUMBER_BITS + 1);
-        Self { prefix, published: 0, answers: 0, floor: 1, answered: BTreeMap::new() }
+        Self { prefix, published: 0, answers: 0, confirmed_below: 1, answered: BTreeMap::new() }
     }
 
     #[inline]
@@ -40,12 +41,12 @@ impl Confirms {
         self.prefix | self.published & NUMBER_MASK
     }
 
-    pub(crate) fn unanswered(&self) -> u64 {
+    pub(crate) fn unconfirmed(&self) -> u64 {
         self.published - self.answers
     }
 
     /// Writes acks or nacks. `multiple` is used only where nothing before the run is still open.
-    pub(crate) fn answer(&mut self, tokens: Range<u64>, taken: bool, out: &mut Vec<u8>) {
+    pub(crate) fn answer(&mut self, tokens: Range<u64>, is_ack: bool, out: &mut Vec<u8>) {
         if tokens.start & !NUMBER_MASK != self.prefix {
             return;
         }
@@ -54,19 +55,21 @@ impl Confirms {
         self.answers += end - start;
         let mut write = |number: u64, multiple: bool| {
             frame::write(out, METHOD, channel_of(tokens.start), |out| {
-                frame::write_method_id(out, if taken { ACK } else { NACK });
+                frame::write_method_id(out, if is_ack { ACK } else { NACK });
                 out.extend(number.to_be_bytes());
                 out.push(multiple.into());
             });
         };
-        if start == self.floor {
+        if start == self.confirmed_below {
             write(end - 1, end - start > 1);
-            self.floor = end;
-            while let Some(end) = self.answered.remove(&self.floor) {
-                self.floor = end;
+            self.confirmed_below = end;
+            while let Some(end) = self.answered.remove(&self.confirmed_below) {
+                self.confirmed_below = end;
             }
         } else {
-            (start..end).for_each(|number| write(number, false));
+            for number in start..end {
+                write(number, false);
+            }
             match self.answered.range_mut(..start).next_back() {
                 Some((_, earlier_end)) if *earlier_end == start => *earlier_end = end,
                 _ => drop(self.answered.insert(start, end)),
@@ -80,7 +83,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::frame::Frame;
+    use crate::codec::frame::Frame;
 
     /// What a client would take as confirmed.
     fn read(mut wire: &[u8], open: &mut BTreeSet<u64>) -> Vec<u64> {
@@ -100,7 +103,8 @@ mod tests {
             let mut rng = fastrand::Rng::with_seed(seed);
             let mut confirms = Confirms::new(2047, 5);
             // Close to where the number in a token starts over.
-            (confirms.published, confirms.floor) = (NUMBER_MASK - 20, NUMBER_MASK - 19);
+            confirms.published = NUMBER_MASK - 20;
+            confirms.confirmed_below = NUMBER_MASK - 19;
             let sent: Vec<_> = (0..40).map(|_| (confirms.next_token(), confirms.published)).collect();
             let mut open: BTreeSet<_> = sent.iter().map(|sent| sent.1).collect();
             let mut runs: Vec<_> = sent.chunk_by(|a, b| a.0 + 1 == b.0 && rng.bool()).collect();
@@ -116,7 +120,9 @@ mod tests {
 
     #[test]
     fn confirm_for_an_earlier_opening_of_the_channel_is_ignored() {
-        let (token, mut reopened, mut wire) = (Confirms::new(1, 1).next_token(), Confirms::new(1, 2), Vec::new());
+        let token = Confirms::new(1, 1).next_token();
+        let mut reopened = Confirms::new(1, 2);
+        let mut wire = Vec::new();
         reopened.next_token();
         reopened.answer(token..token + 1, true, &mut wire);
         assert!(wire.is_empty());

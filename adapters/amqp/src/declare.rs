@@ -4,12 +4,13 @@ use amq_protocol::protocol::{exchange, queue};
 use amq_protocol::types::{FieldTable, ShortString};
 use crossdock_core::{Binding, DeleteIf, Destination, ExchangeSpec, QueueSpec};
 
-use crate::consume::DIRECT_REPLY_TO;
+use crate::codec::table;
+use crate::connection::Connection;
+use crate::dispatch::not_for_servers;
 use crate::fault::Fault;
-use crate::session::{Session, not_for_servers};
-use crate::table;
+use crate::subscribe::DIRECT_REPLY_TO;
 
-impl Session {
+impl Connection {
     pub(crate) async fn handle_exchange_method(
         &mut self,
         method: exchange::AMQPMethod,
@@ -22,8 +23,9 @@ impl Session {
                     self.client.find_exchange(&name).await?;
                 } else {
                     let mut spec = ExchangeSpec::new(name, declare.kind);
-                    (spec.durable, spec.auto_delete, spec.internal) =
-                        (declare.durable, declare.auto_delete, declare.internal);
+                    spec.durable = declare.durable;
+                    spec.auto_delete = declare.auto_delete;
+                    spec.internal = declare.internal;
                     spec.arguments = table::from_method(&declare.arguments);
                     self.client.declare_exchange(spec).await?;
                 }
@@ -93,15 +95,17 @@ impl Session {
     }
 
     async fn declare_queue(&mut self, number: u16, declare: queue::Declare) -> Result<queue::DeclareOk, Fault> {
-        let (channel, name) = (self.channels.get(number)?, &*self.client.queue_name(declare.queue.as_str()));
+        let channel = self.channels.get(number)?;
+        let name = &*self.client.queue_name(declare.queue.as_str());
         let status = if name == DIRECT_REPLY_TO {
             return Ok(queue::DeclareOk { queue: declare.queue, message_count: 0, consumer_count: 1 });
         } else if declare.passive || name.starts_with(DIRECT_REPLY_TO) {
             self.client.find_queue(&channel.queue_name(name)?).await?
         } else {
             let mut spec = QueueSpec::new(name);
-            (spec.durable, spec.exclusive, spec.auto_delete) =
-                (declare.durable, declare.exclusive, declare.auto_delete);
+            spec.durable = declare.durable;
+            spec.exclusive = declare.exclusive;
+            spec.auto_delete = declare.auto_delete;
             spec.arguments = table::from_method(&declare.arguments);
             self.client.declare_queue(spec).await?
         };

@@ -4,38 +4,30 @@ use std::ops::Range;
 use std::task::{Context, Waker};
 
 use amq_protocol::protocol::{AMQPClass, basic, connection};
-use crossdock_core::{Broker, ConsumerId, Counters, Delivery, Event, Fetched, Parts};
+use crossdock_core::{Broker, ConsumerId, Delivery, Event, Fetched, Parts};
 
 use crate::channel::{Channel, Mode};
+use crate::codec::content::write_content;
+use crate::codec::frame::{self, BASIC, DELIVER, METHOD};
 use crate::confirms::channel_of;
-use crate::content::write_content;
+use crate::connection::Connection;
+use crate::dialect::{self, DIALECT};
 use crate::fault::{Code, Fault};
-use crate::frame::{self, BASIC, DELIVER, METHOD};
-use crate::properties::{self, DIALECT};
-use crate::session::Session;
 
-pub(crate) struct Subscription {
-    pub channel: u16,
-    pub tag: String,
-    pub auto_ack: bool,
-    /// The limit that it started with.
-    pub prefetch: u16,
-}
-
-impl Session {
-    pub(crate) fn handle_events(&mut self, events: &mut Vec<Event>) -> Result<(), Fault> {
+impl Connection {
+    pub(crate) fn write_events(&mut self, events: &mut Vec<Event>) -> Result<(), Fault> {
         for event in events.drain(..) {
             match event {
                 Event::Delivery(delivery) => self.deliver(&delivery),
-                Event::Confirmed(tokens) => self.answer_publisher(tokens, true),
-                Event::Refused(token) => self.answer_publisher(token..token + 1, false),
-                Event::Cancelled(consumer) => self.announce_cancel(consumer),
+                Event::Confirmed(tokens) => self.confirm_publishes(tokens, true),
+                Event::Refused(token) => self.confirm_publishes(token..token + 1, false),
+                Event::Cancelled(consumer) => self.notify_cancel(consumer),
                 Event::TimedOut(consumer, millis) => self.time_out(consumer, millis)?,
-                Event::Blocked if self.tuning.hears_of_blocking => {
+                Event::Blocked if self.tuning.wants_blocked_notify => {
                     let blocked = connection::Blocked { reason: "low on disk".into() };
                     self.send(0, &AMQPClass::Connection(connection::AMQPMethod::Blocked(blocked)));
                 }
-                Event::Unblocked if self.tuning.hears_of_blocking => {
+                Event::Unblocked if self.tuning.wants_blocked_notify => {
                     self.send(0, &AMQPClass::Connection(connection::AMQPMethod::Unblocked(connection::Unblocked {})));
                 }
                 Event::Evicted(reason) => return Err(Code::ConnectionForced.because(reason)),
@@ -45,12 +37,12 @@ impl Session {
         Ok(())
     }
 
-    /// Handles the events that are there now. The connection's loop polls again afterwards, with its own waker.
+    /// Handles the events that are there now. The driver polls again afterwards, with its own waker.
     pub(crate) fn drain_events(&mut self) -> Result<(), Fault> {
         let mut events = Vec::new();
         self.client.pause_deliveries(true);
         let _ = self.client.poll_events(&mut Context::from_waker(Waker::noop()), &mut events);
-        self.handle_events(&mut events)
+        self.write_events(&mut events)
     }
 
     #[inline]
@@ -58,9 +50,13 @@ impl Session {
         // Without a subscription its channel has closed, and the core has taken the message back.
         let Some(subscription) = self.subscriptions.get(&delivery.lease.consumer()) else { return };
         let Some(channel) = self.channels.find(subscription.channel) else { return };
-        let (parts, tag) = (delivery.message.parts(), channel.tag(delivery, subscription.auto_ack));
-        let Counters { delivered, delivered_auto_ack, .. } = &mut channel.counters;
-        *if subscription.auto_ack { delivered_auto_ack } else { delivered } += 1;
+        let parts = delivery.message.parts();
+        let tag = channel.tag(delivery, subscription.auto_ack);
+        if subscription.auto_ack {
+            channel.counters.delivered_auto_ack += 1;
+        } else {
+            channel.counters.delivered += 1;
+        }
         let out = self.output.buffer();
         let before = out.len();
         frame::write(out, METHOD, subscription.channel, |out| {
@@ -78,9 +74,13 @@ impl Session {
         const GET_OK: (u16, u16) = (BASIC, 71);
         let delivery = &fetched.delivery;
         let channel = self.channels.get(number)?;
-        let (parts, tag) = (delivery.message.parts(), channel.tag(delivery, auto_ack));
-        let Counters { fetched: with_ack, fetched_auto_ack, .. } = &mut channel.counters;
-        *if auto_ack { fetched_auto_ack } else { with_ack } += 1;
+        let parts = delivery.message.parts();
+        let tag = channel.tag(delivery, auto_ack);
+        if auto_ack {
+            channel.counters.fetched_auto_ack += 1;
+        } else {
+            channel.counters.fetched += 1;
+        }
         let out = self.output.buffer();
         frame::write(out, METHOD, number, |out| {
             frame::write_method_id(out, GET_OK);
@@ -92,14 +92,14 @@ impl Session {
         Ok(())
     }
 
-    fn answer_publisher(&mut self, tokens: Range<u64>, taken: bool) {
+    fn confirm_publishes(&mut self, tokens: Range<u64>, is_ack: bool) {
         if let Some(Channel { mode: Mode::Confirming(confirms), .. }) = self.channels.find(channel_of(tokens.start)) {
-            confirms.answer(tokens, taken, self.output.buffer());
+            confirms.answer(tokens, is_ack, self.output.buffer());
         }
     }
 
-    fn announce_cancel(&mut self, consumer: ConsumerId) {
-        if let Some(ended) = self.forget(consumer).filter(|_| self.tuning.hears_of_cancels) {
+    fn notify_cancel(&mut self, consumer: ConsumerId) {
+        if let Some(ended) = self.remove_consumer(consumer).filter(|_| self.tuning.wants_cancel_notify) {
             let cancel = basic::Cancel { consumer_tag: ended.tag.as_str().into(), nowait: true };
             self.send(ended.channel, &AMQPClass::Basic(basic::AMQPMethod::Cancel(cancel)));
         }
@@ -112,11 +112,12 @@ impl Session {
             "delivery acknowledgement on channel {number} timed out. Timeout value used: {millis} ms. Acknowledge sooner, \
              or raise x-consumer-timeout"
         );
-        self.fail(number, Code::PreconditionFailed.because(reason))
+        self.close_channel_with(number, Code::PreconditionFailed.because(reason))
     }
 }
 
 impl Channel {
+    /// Gives a delivery the next tag, and keeps its lease if it is to be acknowledged.
     #[inline]
     fn tag(&mut self, delivery: &Delivery, auto_ack: bool) -> u64 {
         self.last_tag += 1;
@@ -140,9 +141,9 @@ fn write_route(out: &mut Vec<u8>, tag: u64, delivery: &Delivery, parts: &Parts<'
 #[inline(always)]
 pub(crate) fn write_properties(out: &mut Vec<u8>, delivery: &Delivery, parts: &Parts<'_>, broker: &Broker) {
     if parts.dialect != DIALECT {
-        properties::write_converted(parts, broker.delivered_properties(delivery), out);
+        dialect::write_converted(parts, broker.delivered_properties(delivery), out);
     } else if delivery.may_have_added_headers() {
-        properties::write_amended(parts, &delivery.added_headers(), out);
+        dialect::write_amended(parts, &delivery.added_headers(), out);
     } else {
         out.extend_from_slice(parts.properties);
     }

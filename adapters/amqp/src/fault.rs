@@ -1,3 +1,5 @@
+//! The errors that close a channel or a connection, and their reply codes.
+
 use std::fmt::Display;
 
 use amq_protocol::protocol::{AMQPClass, channel, connection};
@@ -75,7 +77,7 @@ impl Fault {
         self
     }
 
-    pub(crate) fn spares_the_connection(&self) -> bool {
+    pub(crate) fn is_channel_error(&self) -> bool {
         (400..500).contains(&(self.code() as u16))
     }
 

@@ -1,21 +1,24 @@
 //! From the protocol header to `connection.open-ok`.
 
+use std::io;
+
 use amq_protocol::protocol::AMQPClass;
 use amq_protocol::protocol::connection::{self, AMQPMethod as Method};
-use crossdock_core::{Broker, Client, ClientInfo, Identity, Peer, Table, Value};
+use crossdock_core::{Broker, ClientInfo, End, Handshake, Heartbeat, Identity, Peer, Socket, Table, Value};
 
-use crate::connection::{End, Link};
+use crate::close::{DROPPING, close_as_server};
+use crate::codec::frame::{FRAME_MAX, MIN_FRAME_MAX};
+use crate::codec::socket::{PROTOCOL_HEADER, read_method, write_method};
+use crate::codec::table;
+use crate::connection::{Connection, heartbeat};
 use crate::fault::{Code, Fault};
-use crate::frame::{self, Frame, HEARTBEAT, METHOD};
-use crate::{Amqp, table};
+use crate::{Amqp, sasl};
 
-pub(crate) const GREETING: &[u8; 8] = b"AMQP\0\0\x09\x01";
-pub(crate) const FRAME_MAX: u32 = 128 << 10;
-pub(crate) const SMALLEST_FRAME_MAX: u32 = 4096;
+/// How py-amqp and other old clients spell 0-9.
+const OLD_PROTOCOL_HEADER: &[u8; 8] = b"AMQP\x01\x01\0\x09";
+
 const CHANNEL_MAX: u16 = 2047;
-
-/// Who an anonymous client is, by name and password.
-const GUEST: &str = "guest";
+const CONNECTION_OPEN: (u16, u16) = (10, 40);
 
 /// The release whose behaviour we follow. Clients choose features by it.
 const RABBITMQ_VERSION: &str = "4.2.0";
@@ -26,57 +29,123 @@ pub(crate) struct Tuning {
     pub frame_max: usize,
     pub channel_max: u16,
     pub heartbeat: u16,
-    pub hears_of_cancels: bool,
-    pub hears_of_blocking: bool,
+    pub wants_cancel_notify: bool,
+    pub wants_blocked_notify: bool,
 }
 
-pub(crate) async fn open(
-    link: &mut Link,
-    settings: &Amqp,
-    peer: &Peer,
-    broker: &Broker,
-) -> Result<(Client, Tuning), End> {
-    link.greet().await?;
-    let cluster_name = broker.admin().cluster_name().unwrap_or_else(|| settings.node_name.clone());
-    link.send(Method::Start(start(peer, cluster_name)));
-    let Method::StartOk(login) = link.next_method().await? else { return Err(out_of_turn("start-ok")) };
-    let mut info = ClientInfo::new("AMQP 0-9-1", peer.clone());
-    info.properties = table::from_method(&login.client_properties);
-    let identity = match log_in(link, &login, peer, broker).await {
-        // AMQP itself has the socket closed without a word.
-        Err(End::Refused(fault))
-            if fault.code() == Code::AccessRefused && !is_capable(&info.properties, "authentication_failure_close") =>
-        {
-            log_refusal(broker, peer, &fault);
-            return Err(End::Dropped);
+pub(crate) struct AmqpHandshake<'a> {
+    settings: &'a Amqp,
+    /// Whether a refused login gets `connection.close`. AMQP itself only closes the socket.
+    explains_refused_login: bool,
+}
+
+/// A client that has logged in and sent `connection.open`.
+pub(crate) struct OpenRequest {
+    identity: Identity,
+    vhost: String,
+    info: ClientInfo,
+    tuning: Tuning,
+}
+
+impl<'a> AmqpHandshake<'a> {
+    pub(crate) fn new(settings: &'a Amqp) -> Self {
+        Self { settings, explains_refused_login: false }
+    }
+}
+
+impl Handshake for AmqpHandshake<'_> {
+    const NAME: &'static str = "amqp";
+
+    type Request = OpenRequest;
+    type Fault = Fault;
+    type Protocol = Connection;
+
+    async fn negotiate(
+        &mut self,
+        socket: &mut Socket,
+        peer: &Peer,
+        broker: &Broker,
+    ) -> Result<OpenRequest, End<Fault>> {
+        read_protocol_header(socket).await.map_err(End::Lost)?;
+        let cluster_name = broker.admin().cluster_name().unwrap_or_else(|| self.settings.node_name.clone());
+        let Method::StartOk(login) = exchange(socket, Method::Start(start(peer, cluster_name))).await? else {
+            return Err(unexpected_method("start-ok"));
+        };
+        let mut info = ClientInfo::new("AMQP 0-9-1", peer.clone());
+        info.properties = table::from_method(&login.client_properties);
+        info.mechanism = sasl::mechanisms(peer).iter().copied().find(|&known| known == login.mechanism.as_str());
+        self.explains_refused_login = is_capable(&info.properties, "authentication_failure_close");
+        let identity = log_in(socket, login, peer, broker).await?;
+
+        let heartbeat = self.settings.heartbeat;
+        let offer = connection::Tune { channel_max: CHANNEL_MAX, frame_max: FRAME_MAX, heartbeat };
+        let Method::TuneOk(answer) = exchange(socket, Method::Tune(offer)).await? else {
+            return Err(unexpected_method("tune-ok"));
+        };
+        let tuning = tune(&answer, &info.properties)?;
+        info.frame_max = Some(tuning.frame_max as u32);
+        info.channel_max = Some(tuning.channel_max);
+        info.heartbeat = tuning.heartbeat.into();
+
+        let Method::Open(open) = next_method(socket).await? else { return Err(unexpected_method("open")) };
+        Ok(OpenRequest { identity, vhost: open.virtual_host.into(), info, tuning })
+    }
+
+    async fn open(
+        &mut self,
+        request: OpenRequest,
+        _: &Peer,
+        broker: &Broker,
+    ) -> Result<(Connection, Heartbeat), Fault> {
+        let opened = broker.open(request.identity, &request.vhost, request.info);
+        let client = opened.map_err(|error| Code::NotAllowed.because(error).caused_by(CONNECTION_OPEN))?;
+        let mut connection = Connection::new(client, request.tuning);
+        connection.send(0, &AMQPClass::Connection(Method::OpenOk(connection::OpenOk {})));
+        Ok((connection, heartbeat(request.tuning.heartbeat)))
+    }
+
+    async fn refuse(self, end: End<Fault>, socket: &mut Socket, peer: &Peer, broker: &Broker) {
+        match &end {
+            End::TimedOut => broker.log_peer_error(peer, DROPPING, "the handshake took too long"),
+            End::Fault(fault) => {
+                broker.log_peer_error(peer, "refusing an AMQP connection", fault.text());
+                if fault.code() == Code::AccessRefused && !self.explains_refused_login {
+                    return;
+                }
+            }
+            End::Closed | End::Lost(_) => {}
         }
-        outcome => outcome?,
-    };
-
-    let offer = connection::Tune { channel_max: CHANNEL_MAX, frame_max: FRAME_MAX, heartbeat: settings.heartbeat };
-    link.send(Method::Tune(offer));
-    let Method::TuneOk(answer) = link.next_method().await? else { return Err(out_of_turn("tune-ok")) };
-    let tuning = tune(&answer, &info.properties)?;
-    info.mechanism = mechanisms(peer).iter().copied().find(|&known| known == login.mechanism.as_str());
-    (info.frame_max, info.channel_max) = (Some(tuning.frame_max as u32), Some(tuning.channel_max));
-    info.heartbeat = tuning.heartbeat.into();
-
-    let Method::Open(open) = link.next_method().await? else { return Err(out_of_turn("open")) };
-    let opened = broker.open(identity, open.virtual_host.as_str(), info);
-    let client = opened.map_err(|error| Code::NotAllowed.because(error).caused_by((10, 40)))?;
-    link.send(Method::OpenOk(connection::OpenOk {}));
-    Ok((client, tuning))
+        close_as_server(socket, end).await;
+    }
 }
 
-pub(crate) fn log_refusal(broker: &Broker, peer: &Peer, fault: &Fault) {
-    broker.log_peer_error(peer, "refusing an AMQP connection", fault.text());
+/// A client that asks for another protocol is answered with the header of this one.
+async fn read_protocol_header(socket: &mut Socket) -> io::Result<()> {
+    loop {
+        let input = socket.input.bytes();
+        let seen = &input[..input.len().min(PROTOCOL_HEADER.len())];
+        if !PROTOCOL_HEADER.starts_with(seen) && !OLD_PROTOCOL_HEADER.starts_with(seen) {
+            socket.output.buffer().extend(PROTOCOL_HEADER);
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "the client does not speak AMQP 0-9-1"));
+        }
+        if seen.len() == PROTOCOL_HEADER.len() {
+            socket.input.consume(PROTOCOL_HEADER.len());
+            return Ok(());
+        }
+        socket.fill().await?;
+    }
 }
 
-/// Clients take the first that they know.
-fn mechanisms(peer: &Peer) -> &'static [&'static str] {
-    match peer.certified_user {
-        Some(_) => &["PLAIN", "AMQPLAIN", "EXTERNAL", "ANONYMOUS"],
-        None => &["PLAIN", "AMQPLAIN", "ANONYMOUS"],
+/// Sends a method, and waits for the client's next.
+async fn exchange(socket: &mut Socket, method: Method) -> Result<Method, End<Fault>> {
+    write_method(socket, method);
+    next_method(socket).await
+}
+
+async fn next_method(socket: &mut Socket) -> Result<Method, End<Fault>> {
+    match read_method(socket).await? {
+        Method::Close(_) => Err(End::Closed),
+        method => Ok(method),
     }
 }
 
@@ -84,7 +153,7 @@ fn is_capable(properties: &Table, capability: &str) -> bool {
     matches!(properties.get("capabilities"), Some(Value::Table(all)) if all.get(capability) == Some(&true.into()))
 }
 
-fn out_of_turn(expected: &str) -> End {
+fn unexpected_method(expected: &str) -> End<Fault> {
     Code::CommandInvalid.because(format!("expected connection.{expected}")).into()
 }
 
@@ -114,59 +183,37 @@ fn start(peer: &Peer, cluster_name: String) -> connection::Start {
         version_major: 0,
         version_minor: 9,
         server_properties: table::for_method(properties.map(|(name, value)| (name.to_owned(), value)).into()),
-        mechanisms: mechanisms(peer).join(" ").into(),
+        mechanisms: sasl::mechanisms(peer).join(" ").into(),
         locales: "en_US".into(),
     }
 }
 
-async fn log_in(link: &mut Link, login: &connection::StartOk, peer: &Peer, broker: &Broker) -> Result<Identity, End> {
-    let (mechanism, mut response) = (login.mechanism.as_str(), login.response.as_bytes().to_vec());
-    if mechanism == "PLAIN" && response.is_empty() {
-        // SASL lets a client wait to be asked.
-        link.send(Method::Secure(connection::Secure::default()));
-        let Method::SecureOk(answer) = link.next_method().await? else { return Err(out_of_turn("secure-ok")) };
-        response = answer.response.as_bytes().to_vec();
+async fn log_in(
+    socket: &mut Socket,
+    login: connection::StartOk,
+    peer: &Peer,
+    broker: &Broker,
+) -> Result<Identity, End<Fault>> {
+    let mechanism = login.mechanism.as_str();
+    let mut response = login.response;
+    // SASL lets a client wait to be asked.
+    if mechanism == "PLAIN" && response.as_bytes().is_empty() {
+        let Method::SecureOk(answer) = exchange(socket, Method::Secure(connection::Secure::default())).await? else {
+            return Err(unexpected_method("secure-ok"));
+        };
+        response = answer.response;
     }
-    let refuse = |reason: &dyn std::fmt::Display| {
-        Code::AccessRefused.because(format!("Login was refused using authentication mechanism {mechanism}: {reason}"))
-    };
-    let credentials = match mechanism {
-        "PLAIN" => plain(&response),
-        "AMQPLAIN" => amqplain(&response),
-        "ANONYMOUS" => Some((GUEST.to_owned(), GUEST.into())),
-        "EXTERNAL" => return Ok(broker.log_in_by_certificate(peer).await.map_err(|error| refuse(&error))?),
-        _ => {
-            return Err(Code::CommandInvalid.because(format!("unknown authentication mechanism '{mechanism}'")).into());
-        }
-    };
-    let (user, password) = credentials.ok_or_else(|| refuse(&"the response is malformed"))?;
-    Ok(broker.log_in(&user, &password, peer).await.map_err(|error| refuse(&error))?)
+    Ok(sasl::authenticate(mechanism, response.as_bytes(), peer, broker).await?)
 }
 
-fn plain(response: &[u8]) -> Option<(String, Vec<u8>)> {
-    let mut parts = response.splitn(3, |&byte| byte == 0).skip(1);
-    Some((str::from_utf8(parts.next()?).ok()?.to_owned(), parts.next()?.to_vec()))
-}
-
-fn amqplain(response: &[u8]) -> Option<(String, Vec<u8>)> {
-    let find = |name: &[u8]| {
-        let entry = table::entries(response).flatten().find(|entry| entry.name == name && entry.field.is_sound())?;
-        match entry.field.decode() {
-            Value::Text(text) => Some(text.into_bytes()),
-            Value::Bytes(bytes) => Some(bytes),
-            _ => None,
-        }
-    };
-    Some((String::from_utf8(find(b"LOGIN")?).ok()?, find(b"PASSWORD")?))
-}
-
-/// Zero leaves a limit to the broker.
+/// Checks the limits that the client has chosen. Zero leaves a limit to the broker.
 fn tune(answer: &connection::TuneOk, properties: &Table) -> Result<Tuning, Fault> {
     let frame_max = if answer.frame_max == 0 { FRAME_MAX } else { answer.frame_max };
     let channel_max = if answer.channel_max == 0 { CHANNEL_MAX } else { answer.channel_max };
-    if !(SMALLEST_FRAME_MAX..=FRAME_MAX).contains(&frame_max) {
-        return Err(Code::NotAllowed
-            .because(format!("frame_max must be from {SMALLEST_FRAME_MAX} to {FRAME_MAX}, not {frame_max}")));
+    if !(MIN_FRAME_MAX..=FRAME_MAX).contains(&frame_max) {
+        return Err(
+            Code::NotAllowed.because(format!("frame_max must be from {MIN_FRAME_MAX} to {FRAME_MAX}, not {frame_max}"))
+        );
     }
     if channel_max > CHANNEL_MAX {
         return Err(Code::NotAllowed.because(format!("channel_max may be at most {CHANNEL_MAX}, not {channel_max}")));
@@ -175,55 +222,7 @@ fn tune(answer: &connection::TuneOk, properties: &Table) -> Result<Tuning, Fault
         frame_max: frame_max as usize,
         channel_max,
         heartbeat: answer.heartbeat,
-        hears_of_cancels: is_capable(properties, "consumer_cancel_notify"),
-        hears_of_blocking: is_capable(properties, "connection.blocked"),
+        wants_cancel_notify: is_capable(properties, "consumer_cancel_notify"),
+        wants_blocked_notify: is_capable(properties, "connection.blocked"),
     })
-}
-
-impl Link {
-    async fn greet(&mut self) -> Result<(), End> {
-        loop {
-            let seen = &self.input.bytes()[..self.input.bytes().len().min(GREETING.len())];
-            // The second is how py-amqp and other old clients spell 0-9.
-            let known = [GREETING, b"AMQP\x01\x01\0\x09"];
-            if !known.iter().any(|greeting| greeting.starts_with(seen)) {
-                self.output.buffer().extend(GREETING);
-                return Err(End::Dropped);
-            }
-            if seen.len() == GREETING.len() {
-                self.input.consume(GREETING.len());
-                return Ok(());
-            }
-            self.input.fill(&mut *self.transport).await?;
-        }
-    }
-
-    pub(crate) fn send(&mut self, method: Method) {
-        frame::write_method(self.output.buffer(), 0, &AMQPClass::Connection(method));
-    }
-
-    async fn next_method(&mut self) -> Result<Method, End> {
-        match self.read_method().await? {
-            Method::Close(_) => Err(End::Closed),
-            method => Ok(method),
-        }
-    }
-
-    pub(crate) async fn read_method(&mut self) -> Result<Method, End> {
-        self.output.flush(&mut *self.transport).await?;
-        loop {
-            let Some((frame, _)) = Frame::split(self.input.bytes(), FRAME_MAX as usize)? else {
-                self.input.fill(&mut *self.transport).await?;
-                continue;
-            };
-            let (place, len) = ((frame.kind, frame.channel), frame.payload.len() + frame::OVERHEAD);
-            let method = (place == (METHOD, 0)).then(|| frame.method()).transpose()?;
-            self.input.consume(len);
-            match method {
-                Some(AMQPClass::Connection(method)) => return Ok(method),
-                None if place == (HEARTBEAT, 0) => {}
-                _ => return Err(Code::CommandInvalid.because("the connection is not open yet").into()),
-            }
-        }
-    }
 }

@@ -1,32 +1,35 @@
 //! AMQP 0-9-1 for crossdock, with RabbitMQ's extensions.
 
+mod ack;
 mod channel;
 pub mod client;
 mod close;
+mod codec;
 mod confirms;
 mod connection;
-mod consume;
-mod content;
 mod declare;
 mod deliver;
+mod dialect;
+mod dispatch;
 mod fault;
-mod frame;
 mod handshake;
-mod heartbeat;
+mod partial;
 mod prefetch;
-mod properties;
 mod publish;
-mod session;
-mod table;
+mod sasl;
+mod subscribe;
+mod transaction;
 
 use async_trait::async_trait;
-use crossdock_core::{Adapter, Broker, Connection, Dialect};
+use crossdock_core::{Adapter, Broker, Connection, Dialect, Handshake};
+
+use self::handshake::AmqpHandshake;
 
 /// The AMQP 0-9-1 adapter.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Amqp {
-    /// The heartbeat interval in seconds that clients are offered. Their answer holds, and zero is none.
+    /// The heartbeat interval in seconds that clients are offered. The client's answer is used, and zero is none.
     pub heartbeat: u16,
     /// What clients are told as the cluster's name, until an operator gives it one.
     pub node_name: String,
@@ -41,14 +44,14 @@ impl Default for Amqp {
 #[async_trait]
 impl Adapter for Amqp {
     fn name(&self) -> &'static str {
-        "amqp"
+        AmqpHandshake::NAME
     }
 
     fn dialect(&self) -> Option<&'static dyn Dialect> {
-        Some(&properties::AmqpDialect)
+        Some(&dialect::AmqpDialect)
     }
 
     async fn serve(&self, connection: Connection, broker: Broker) {
-        connection::serve(self, connection, broker).await;
+        crossdock_core::drive(AmqpHandshake::new(self), connection, broker).await;
     }
 }

@@ -11,8 +11,8 @@ use amq_protocol::protocol::basic;
 use crossdock_core::ConsumerId;
 use tokio::time::{Instant, sleep_until};
 
+use crate::connection::Connection;
 use crate::fault::Fault;
-use crate::session::Session;
 
 /// How long a channel's first new limit waits for a `basic.consume`.
 const CONSUME_TIMEOUT: Duration = Duration::from_millis(500);
@@ -35,7 +35,7 @@ impl PrefetchScope {
     }
 }
 
-impl Session {
+impl Connection {
     pub(crate) fn set_prefetch(&mut self, number: u16, qos: &basic::Qos) -> Result<(), Fault> {
         if qos.global {
             return self.set_shared_prefetch(number, qos.prefetch_count.into());
@@ -65,7 +65,7 @@ impl Session {
         if limit > 0 || channel.shared_credit.is_some() {
             let consumers: Vec<_> = channel.consumers.values().copied().collect();
             self.client.share_credit(channel.shared_credit.get_or_insert_default(), limit, &consumers);
-            channel.list(|state| state.shared_prefetch = limit);
+            channel.update_listing(|state| state.shared_prefetch = limit);
         }
         Ok(())
     }

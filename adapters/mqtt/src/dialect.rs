@@ -46,7 +46,9 @@ pub(crate) fn begin(raw: &mut Vec<u8>, origin: Option<Origin>) {
 #[inline]
 pub(crate) fn finish<'a>(draft: &mut Draft<'a>, raw: &'a mut [u8], qos: Qos, retain: bool, expiry: Option<u32>) {
     raw[0] |= qos as u8 | (u8::from(retain) * RETAIN);
-    (draft.dialect, draft.properties, draft.persistent) = (ID, raw, qos != Qos::Zero);
+    draft.dialect = ID;
+    draft.properties = raw;
+    draft.persistent = qos != Qos::Zero;
     draft.ttl = expiry.map(|seconds| u64::from(seconds) * 1000);
 }
 
@@ -55,7 +57,7 @@ pub(crate) struct Envelope<'a> {
     pub qos: Qos,
     pub retain: bool,
     pub origin: Option<Origin>,
-    /// `None` if they are in another dialect, and need [`translate`].
+    /// The encoded properties. `None` if they are in another dialect, and need [`translate`].
     pub properties: Option<&'a [u8]>,
 }
 
@@ -118,7 +120,9 @@ pub(crate) fn translate(common: &Properties) -> Vec<u8> {
     let mut out = Vec::new();
     let mut put = |id, fields: &[&[u8]]| {
         out.push(id);
-        fields.iter().for_each(|field| put_binary(&mut out, field));
+        for field in fields {
+            put_binary(&mut out, field);
+        }
     };
     if let Some(content_type) = common.content_type.as_deref().filter(|text| is_text(text)) {
         put(CONTENT_TYPE, &[content_type.as_bytes()]);
@@ -134,9 +138,9 @@ pub(crate) fn translate(common: &Properties) -> Vec<u8> {
     if let Some(data) = correlation.filter(|data| fits(data)) {
         put(CORRELATION_DATA, &[data]);
     }
-    let is_used_up =
+    let is_mapped =
         |name: &str| name == REPLY_TOPIC_HEADER || (name == CORRELATION_HEADER && common.correlation_id.is_none());
-    for (name, value) in common.headers.iter().filter(|(name, _)| is_text(name) && !is_used_up(name)) {
+    for (name, value) in common.headers.iter().filter(|(name, _)| is_text(name) && !is_mapped(name)) {
         if let Some(text) = value.to_text().filter(|text| is_text(text)) {
             put(USER_PROPERTY, &[name.as_bytes(), text.as_bytes()]);
         }
@@ -166,7 +170,8 @@ mod tests {
     #[test]
     fn properties_come_back_as_they_went() {
         let mut common = Properties::default();
-        (common.content_type, common.correlation_id) = (Some("text/plain".into()), Some(vec![0, 255]));
+        common.content_type = Some("text/plain".into());
+        common.correlation_id = Some(vec![0, 255]);
         common.reply_to = Some("amq.gen-a/b".into());
         common.headers = [("z", "1"), ("a", "2"), ("z", "3")].map(|(name, value)| (name.into(), value.into())).into();
         assert_eq!(round_trip(&common), common);
@@ -179,7 +184,8 @@ mod tests {
     #[test]
     fn what_mqtt_cannot_express_is_left_out() {
         let mut common = Properties::default();
-        (common.content_type, common.reply_to) = (Some("a\0".into()), Some("a+b".into()));
+        common.content_type = Some("a\0".into());
+        common.reply_to = Some("a+b".into());
         let values = ["x".repeat(70_000).into(), Value::List(Vec::new()), Value::Bytes(vec![255]), Value::Int(7)];
         common.headers = values.map(|value| ("h".to_owned(), value)).into();
         let mut expected = Properties::default();

@@ -1,4 +1,4 @@
-//! Why a connection ends.
+//! The errors that refuse a packet or end a connection, and their reason codes.
 
 use std::borrow::Cow;
 

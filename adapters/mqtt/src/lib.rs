@@ -3,43 +3,59 @@
 //! A topic is a routing key of the exchange `amq.topic`. A session is a queue, with a binding for each subscription
 //! and rows for the rest of its state.
 
+mod ack;
+mod aliases;
+mod client_ids;
+mod close;
 mod codec;
+mod connection;
+mod deliver;
 mod dialect;
-mod dialogue;
+mod events;
 mod fault;
-mod link;
-mod seats;
+mod handshake;
+mod publish;
+mod replies;
+mod send;
 mod session;
 mod settings;
+mod subscribe;
 mod topic;
+mod will;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use crossdock_core::{Adapter, Broker, Connection, Dialect};
+use crossdock_core::{Adapter, Broker, Connection, Dialect, Handshake};
 use tokio::sync::{Mutex, Semaphore};
 
-use self::seats::Seats;
+use self::client_ids::ClientIdRegistry;
+use self::handshake::MqttHandshake;
 pub use self::settings::Settings;
 
 /// Sessions that are read from the disk at a time. Without a limit, a crowd of clients would get a thread each.
 const SESSION_READS: usize = 4;
 
 /// The MQTT adapter. It knows which client ids are in use, so all listeners of a broker must share one.
-pub struct Mqtt(Arc<Shared>);
+pub struct Mqtt(Arc<AdapterState>);
 
-struct Shared {
+/// What all connections share.
+struct AdapterState {
     settings: Settings,
-    seats: Seats,
+    client_ids: ClientIdRegistry,
     session_reads: Semaphore,
     /// Held while the members of a shared subscription change.
-    groups: Mutex<()>,
+    shared_subscriptions: Mutex<()>,
 }
 
 impl Mqtt {
     pub fn new(settings: Settings) -> Self {
-        let session_reads = Semaphore::new(SESSION_READS);
-        Self(Arc::new(Shared { settings, seats: Seats::default(), session_reads, groups: Mutex::new(()) }))
+        Self(Arc::new(AdapterState {
+            settings,
+            client_ids: ClientIdRegistry::default(),
+            session_reads: Semaphore::new(SESSION_READS),
+            shared_subscriptions: Mutex::new(()),
+        }))
     }
 }
 
@@ -52,7 +68,7 @@ impl Default for Mqtt {
 #[async_trait]
 impl Adapter for Mqtt {
     fn name(&self) -> &'static str {
-        "mqtt"
+        MqttHandshake::NAME
     }
 
     fn dialect(&self) -> Option<&'static dyn Dialect> {
@@ -60,9 +76,6 @@ impl Adapter for Mqtt {
     }
 
     async fn serve(&self, connection: Connection, broker: Broker) {
-        // The start and the end are boxed, so that an idle connection does not hold room for them.
-        let Some(mut link) = Box::pin(link::accept(self.0.clone(), connection, broker)).await else { return };
-        let end = link.run().await;
-        Box::pin(link.close(end)).await;
+        crossdock_core::drive(MqttHandshake::new(&self.0), connection, broker).await;
     }
 }

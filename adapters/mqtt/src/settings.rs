@@ -1,15 +1,17 @@
+//! The adapter's settings.
+
 use std::num::NonZeroU16;
 
 /// How to serve MQTT.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
-    /// For clients whose user name does not name a vhost.
+    /// The vhost of clients whose user name does not name one.
     pub vhost: String,
     /// Whether a user name with a colon is read as `vhost:user`.
     pub vhost_in_user_name: bool,
-    /// In seconds. An MQTT 5 client that asks for more, or for no keep-alive, is given this. An older one cannot be
-    /// told, and is refused.
+    /// The longest keep-alive, in seconds. An MQTT 5 client that asks for more, or for none, is given this. An older
+    /// client cannot be told, and is refused.
     pub max_keep_alive: Option<NonZeroU16>,
     /// The longest that a session outlasts its connection, in seconds.
     pub max_session_expiry: Option<u32>,

@@ -12,7 +12,7 @@ use crate::fault::{Fault, Reason, Result};
 
 pub(crate) const EXCHANGE: &str = "amq.topic";
 
-/// Under this, a topic names a queue. Response topics use it for callers that wait on one.
+/// A topic with this prefix names a queue. Response topics use it for callers that wait on a queue.
 pub(crate) const QUEUE_PREFIX: &str = "$reply-queue/";
 
 /// The argument of a binding that holds its filter, where the key alone would not tell it.
@@ -113,7 +113,7 @@ impl Filter {
     }
 
     /// Whether its binding lets `key` through. That knows nothing of `$` topics, and takes a level `*` for a wildcard.
-    pub(crate) fn attracts(&self, key: &[u8]) -> bool {
+    pub(crate) fn binding_matches(&self, key: &[u8]) -> bool {
         self.matches_with(key, |word| word == b"+" || word == b"*")
     }
 
@@ -185,9 +185,10 @@ mod tests {
             ("+/b", "温/b", true),
         ];
         for (text, topic, expected) in cases {
-            let (filter, key) = (Filter::parse(text).unwrap().0, swap(topic).into_bytes());
+            let filter = Filter::parse(text).unwrap().0;
+            let key = swap(topic).into_bytes();
             assert_eq!(filter.matches(&key), expected, "{text} on {topic}");
-            assert!(!expected || (filter.attracts(&key) && filter.keys().contains(&key)), "{text} on {topic}");
+            assert!(!expected || (filter.binding_matches(&key) && filter.keys().contains(&key)), "{text} on {topic}");
         }
     }
 

@@ -1,196 +1,123 @@
-//! The task of one connection: it moves bytes and time, and leaves their meaning to the session.
+//! The state of a connection after its CONNECT, and how the core's driver runs it.
 
-use std::convert::Infallible;
-use std::future::poll_fn;
-use std::io;
-use std::task::{Context, Poll};
-use std::time::Duration;
+use std::mem;
 
-use crossdock_core::{Broker, Connection, Input, Output, Peer, Transport};
-use tokio::time::timeout;
+use base64::Engine;
+use crossdock_core::{Client, End, Event, Output, Protocol, Socket, Step};
 
-use crate::decode::{Decoder, padding};
-use crate::fault::Fault;
-use crate::heartbeat::{Beat, Heartbeat};
-use crate::session::{Handled, Session};
-use crate::{Stomp, login};
+use crate::codec::decode::{Decoder, padding};
+use crate::codec::version::Version;
+use crate::declare::DeclaredQueues;
+use crate::deliver::LastRoute;
+use crate::dispatch::Handled;
+use crate::fault::{Fault, Result};
+use crate::publish::Target;
+use crate::replies::Receipts;
+use crate::subscriptions::Subscriptions;
+use crate::transaction::Transactions;
 
-const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// How long the receipts for earlier frames may hold up a close that the client did not ask for.
-const LAST_RECEIPTS: Duration = Duration::from_secs(1);
-
-/// After handling this much, a connection lets the others run, so that consumers get messages while they are in the
-/// processor's cache.
-const TURN_BYTES: usize = 32 << 10;
-
-pub(crate) struct Link {
-    pub transport: Box<dyn Transport>,
-    pub input: Input,
-    pub decoder: Decoder,
-    pub received: u64,
+pub(crate) struct Connection {
+    pub client: Client,
+    pub output: Output,
+    pub version: Version,
+    /// A random text that starts every message id, so that an id from another connection settles nothing here.
+    pub session_id: String,
+    pub receipts: Receipts,
+    pub subscriptions: Subscriptions,
+    pub transactions: Transactions,
+    pub declared: DeclaredQueues,
+    pub target: Target,
+    pub last_route: LastRoute,
+    /// Room for the headers of the message at hand.
+    pub header_buffer: Vec<u8>,
+    /// Taken out while frames are handled, since they borrow from it.
+    decoder: Decoder,
 }
 
-/// How a connection ends.
-pub(crate) enum End {
-    Disconnected,
-    Lost(io::Error),
-    Refused(Fault),
-}
+/// The frame at the start of the input has to wait for something. It stays there, so that its body is not copied.
+pub(crate) struct AsyncFrame;
 
-impl From<io::Error> for End {
-    fn from(error: io::Error) -> Self {
-        Self::Lost(error)
-    }
-}
-
-impl From<Fault> for End {
-    fn from(fault: Fault) -> Self {
-        Self::Refused(fault)
-    }
-}
-
-pub(crate) async fn serve(settings: &Stomp, connection: Connection, broker: Broker) {
-    let Connection { transport, peer, .. } = connection;
-    let mut link = Link { transport, input: Input::default(), decoder: Decoder::default(), received: 0 };
-    let opened = Box::pin(timeout(LOGIN_TIMEOUT, async {
-        let (session, intervals) = login::open(&mut link, settings, &peer, &broker).await?;
-        Ok(Box::new(Running { session, heartbeat: Heartbeat::new(intervals) }))
-    }));
-    let (mut output, end) = match opened.await {
-        Ok(Ok(mut running)) => {
-            let Err(end) = running.run(&mut link).await;
-            Box::pin(running.finish(end)).await
+impl Connection {
+    pub(crate) fn new(client: Client, version: Version) -> Self {
+        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+        let max_message_size = client.broker().options().max_message_size;
+        Self {
+            client,
+            output: Output::default(),
+            version,
+            session_id: base64::engine::general_purpose::URL_SAFE_NO_PAD.encode((high ^ low).to_le_bytes()),
+            receipts: Receipts::default(),
+            subscriptions: Subscriptions::default(),
+            transactions: Transactions::new(max_message_size),
+            declared: DeclaredQueues::default(),
+            target: Target::default(),
+            last_route: LastRoute::default(),
+            header_buffer: Vec::new(),
+            decoder: Decoder::new(version, max_message_size),
         }
-        Ok(Err(end)) => refuse(&broker, &peer, end),
-        Err(_) => refuse(&broker, &peer, Fault::new("Timeout", "no login within 10 seconds").into()),
-    };
-    match end {
-        End::Disconnected => {}
-        End::Lost(error) => tracing::debug!(peer = %peer.address, %error, "a STOMP connection was lost"),
-        End::Refused(fault) => fault.write(link.decoder.version, output.buffer()),
     }
-    link.input = Input::default();
-    Box::pin(output.close(&mut *link.transport)).await;
-}
 
-/// For a connection that ends before its login.
-fn refuse(broker: &Broker, peer: &Peer, end: End) -> (Output, End) {
-    if let End::Refused(fault) = &end {
-        broker.log_peer_error(peer, "refusing a STOMP connection", fault.detail());
-    }
-    (Output::default(), end)
-}
-
-struct Running {
-    session: Session,
-    heartbeat: Heartbeat,
-}
-
-impl Running {
-    async fn run(&mut self, link: &mut Link) -> Result<Infallible, End> {
-        loop {
-            let before = link.input.bytes().len();
-            while self.handle_frames(link)? == Handled::NotYet {
-                Box::pin(self.handle_slow_frame(link)).await?;
+    fn handle_frames(&mut self, decoder: &mut Decoder, input: &mut &[u8]) -> Result<Step<AsyncFrame>> {
+        while self.accepts_input(input) {
+            *input = &input[padding(input)..];
+            let Some(frame) = decoder.next(input)? else { return Ok(Step::NeedsInput) };
+            if self.handle_frame(&frame)? == Handled::NeedsAsync {
+                return Ok(Step::Run(AsyncFrame));
             }
-            let is_starved = self.session.takes_input();
-            self.session.client.flush();
-            if before - link.input.bytes().len() >= TURN_BYTES {
-                // Receipts should not wait for the other tasks.
-                poll_fn(|cx| Poll::Ready(self.poll_output(link, cx))).await?;
-                tokio::task::yield_now().await;
-            }
-            poll_fn(|cx| self.poll_for_input(link, cx, is_starved)).await?;
+            *input = &input[frame.bytes.len()..];
         }
+        Ok(Step::Paused)
+    }
+}
+
+impl Protocol for Connection {
+    const HEARTBEAT: &'static [u8] = b"\n";
+
+    type AsyncOp = AsyncFrame;
+    type Fault = Fault;
+
+    fn client(&mut self) -> &mut Client {
+        &mut self.client
     }
 
-    /// Stops in front of a frame that has to wait for something.
-    fn handle_frames(&mut self, link: &mut Link) -> Result<Handled, End> {
-        let (mut rest, mut handled) = (link.input.bytes(), Handled::Done);
-        while self.session.takes_input() {
-            rest = &rest[padding(rest)..];
-            let Some(frame) = link.decoder.next(rest)? else { break };
-            handled = self.session.handle(&frame)?;
-            if handled == Handled::NotYet {
-                break;
-            }
-            rest = &rest[frame.bytes.len()..];
-        }
-        link.input.consume(link.input.bytes().len() - rest.len());
-        Ok(handled)
+    fn output(&mut self) -> &mut Output {
+        &mut self.output
     }
 
-    async fn handle_slow_frame(&mut self, link: &mut Link) -> Result<(), End> {
-        if let Some(frame) = link.decoder.next(link.input.bytes())? {
-            self.session.handle_slowly(&frame).await?;
-            link.input.consume(frame.bytes.len());
-            // A long run of such frames must neither hold back their receipts nor look like silence.
-            self.heartbeat.heard();
-            poll_fn(|cx| Poll::Ready(self.poll_output(link, cx))).await?;
-            tokio::task::coop::consume_budget().await;
+    #[inline]
+    fn accepts_input(&self, _input: &[u8]) -> bool {
+        !self.client.is_throttled() && !self.output.is_overflowing() && !self.receipts.is_full()
+    }
+
+    fn handle_input(&mut self, input: &mut &[u8]) -> Result<Step<AsyncFrame>, End<Fault>> {
+        let mut decoder = mem::take(&mut self.decoder);
+        let step = self.handle_frames(&mut decoder, input);
+        self.decoder = decoder;
+        Ok(step?)
+    }
+
+    fn handle_events(&mut self, events: &mut Vec<Event>) -> Result<bool> {
+        self.write_events(events)?;
+        Ok(false)
+    }
+
+    async fn run(&mut self, _: AsyncFrame, input: &mut &[u8]) -> Result<(), End<Fault>> {
+        let mut decoder = mem::take(&mut self.decoder);
+        if let Some(frame) = decoder.next(input)? {
+            self.handle_async_frame(&frame).await?;
+            *input = &input[frame.bytes.len()..];
         }
+        self.decoder = decoder;
         Ok(())
     }
 
-    /// Serves events and heart-beats until there is input to handle.
-    fn poll_for_input(&mut self, link: &mut Link, cx: &mut Context<'_>, is_starved: bool) -> Poll<Result<(), End>> {
-        loop {
-            let had_news = self.poll_output(link, cx)?;
-            if !self.session.takes_input() {
-                if !self.session.output.is_overflowing() {
-                    self.heartbeat.heard();
-                }
-            } else if !is_starved {
-                return Poll::Ready(Ok(()));
-            } else if let Poll::Ready(read) = link.input.poll_fill(&mut *link.transport, cx)? {
-                self.heartbeat.heard();
-                link.received += read as u64;
-                return Poll::Ready(if read == 0 {
-                    Err(End::Lost(io::ErrorKind::UnexpectedEof.into()))
-                } else {
-                    Ok(())
-                });
-            }
-            if !had_news {
-                link.decoder.rest();
-                self.session.rest();
-                return Poll::Pending;
-            }
-        }
+    fn close(self, end: End<Fault>, socket: &mut Socket) -> impl Future<Output = ()> + Send {
+        self.shut_down(end, socket)
     }
 
-    /// Turns events and time into output and writes it. Returns whether it is worth calling again at once.
-    fn poll_output(&mut self, link: &mut Link, cx: &mut Context<'_>) -> Result<bool, End> {
-        let session = &mut self.session;
-        let paused = session.output.is_full();
-        session.client.pause_deliveries(paused);
-        let had_news = session.poll_events(cx)?.is_ready();
-        // Also while input never runs dry: a busy sender expects heart-beats like any other client.
-        while let Poll::Ready(beat) = self.heartbeat.poll(cx, session.output.written()) {
-            match beat {
-                Beat::Send if session.output.is_empty() => session.output.buffer().push(b'\n'),
-                Beat::Send => {}
-                Beat::PeerIsDead => return Err(Fault::new("Timeout", "the client has missed two heart-beats").into()),
-            }
-        }
-        let _ = session.output.poll_flush(&mut *link.transport, cx)?;
-        session.client.report_traffic(link.received, session.output.written());
-        Ok(had_news || (paused && !session.output.is_full()))
-    }
-
-    /// The client goes before the last words, so they come after its messages are requeued and its queues deleted.
-    async fn finish(mut self: Box<Self>, mut end: End) -> (Output, End) {
-        if let Ok(Err(fault)) = timeout(LAST_RECEIPTS, self.session.wind_down()).await
-            && !matches!(end, End::Refused(_))
-        {
-            end = fault.into();
-        }
-        if let End::Refused(fault) = &end
-            && fault.message() != Fault::FORCED
-        {
-            self.session.client.log_error("closing a STOMP connection", fault.detail());
-        }
-        (std::mem::take(&mut self.session.output), end)
+    fn release_buffers(&mut self) {
+        self.header_buffer = Vec::new();
+        self.decoder.release_buffers();
+        self.receipts.release_buffers();
     }
 }

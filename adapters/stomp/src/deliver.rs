@@ -2,30 +2,31 @@
 
 use crossdock_core::{Client, Delivery, DialectId, Outcome, Parts};
 
-use crate::session::Session;
+use crate::codec::encode;
+use crate::codec::version::Version;
+use crate::connection::Connection;
 use crate::subscriptions::AckMode;
-use crate::version::Version;
-use crate::{destination, encode, properties};
+use crate::{destination, dialect};
 
 /// The `destination` header of the last delivery, which is mostly also that of the next.
 #[derive(Default)]
 pub(crate) struct LastRoute {
     exchange: Vec<u8>,
     key: Vec<u8>,
-    /// Between two line ends. Empty before the first delivery.
+    /// The encoded header, with a line end on both sides. Empty before the first delivery.
     header: Vec<u8>,
 }
 
 impl LastRoute {
     #[inline]
-    fn header(&mut self, parts: &Parts<'_>, version: Version, scratch: &mut Vec<u8>) -> &[u8] {
+    fn header(&mut self, parts: &Parts<'_>, version: Version, buffer: &mut Vec<u8>) -> &[u8] {
         if !same(&self.key, parts.routing_key) || !same(&self.exchange, parts.exchange) || self.header.is_empty() {
             parts.exchange.clone_into(&mut self.exchange);
             parts.routing_key.clone_into(&mut self.key);
-            scratch.clear();
-            destination::write(parts.exchange, parts.routing_key, scratch);
+            buffer.clear();
+            destination::write(parts.exchange, parts.routing_key, buffer);
             b"\n"[..].clone_into(&mut self.header);
-            encode::header(&mut self.header, version, b"destination", scratch);
+            encode::header(&mut self.header, version, b"destination", buffer);
         }
         &self.header
     }
@@ -38,10 +39,10 @@ fn same(a: &[u8], b: &[u8]) -> bool {
     a.len() == b.len() && (a.is_empty() || a == b)
 }
 
-impl Session {
+impl Connection {
     #[inline]
     pub(crate) fn deliver(&mut self, delivery: &Delivery) {
-        let Some(subscription) = self.subscriptions.of_consumer(delivery.lease.consumer()) else { return };
+        let Some(subscription) = self.subscriptions.by_consumer(delivery.lease.consumer()) else { return };
         subscription.delivered += 1;
         if subscription.mode != AckMode::Auto {
             if subscription.has_ended {
@@ -49,7 +50,8 @@ impl Session {
             }
             subscription.unacked.push(subscription.delivered, delivery.lease);
         }
-        let (parts, out) = (delivery.message.parts(), self.output.buffer());
+        let parts = delivery.message.parts();
+        let out = self.output.buffer();
         let start = out.len();
         out.extend_from_slice(&subscription.preamble);
         out.extend_from_slice(itoa::Buffer::new().format(subscription.delivered).as_bytes());
@@ -58,7 +60,7 @@ impl Session {
             out.extend_from_slice(b"\nack:");
             out.extend_from_within(message_id);
         }
-        out.extend_from_slice(self.last_route.header(&parts, self.version, &mut self.scratch));
+        out.extend_from_slice(self.last_route.header(&parts, self.version, &mut self.header_buffer));
         if delivery.redelivered {
             out.extend_from_slice(b"redelivered:true\n");
         } else {
@@ -70,11 +72,11 @@ impl Session {
         if let Some(ttl) = parts.ttl {
             encode::number(out, b"expiration:", ttl);
         }
-        let is_ready_made = match parts.dialect {
-            properties::DIALECT => self.version == Version::V1_2,
+        let is_encoded = match parts.dialect {
+            dialect::DIALECT => self.version == Version::V1_2,
             dialect => dialect == DialectId::NATIVE && parts.properties.is_empty(),
         };
-        if is_ready_made && !delivery.may_have_added_headers() {
+        if is_encoded && !delivery.may_have_added_headers() {
             out.extend_from_slice(parts.properties);
         } else {
             convert_headers(out, self.version, delivery, &self.client);
@@ -87,12 +89,12 @@ impl Session {
 
 fn convert_headers(out: &mut Vec<u8>, version: Version, delivery: &Delivery, client: &Client) {
     let parts = delivery.message.parts();
-    if parts.dialect != properties::DIALECT {
-        return properties::write(out, version, &client.broker().delivered_properties(delivery));
+    if parts.dialect != dialect::DIALECT {
+        return dialect::write(out, version, &client.broker().delivered_properties(delivery));
     }
     let added = delivery.added_headers();
-    properties::write_headers(out, version, &added);
-    for (name, value) in properties::lines(parts.properties) {
+    dialect::write_headers(out, version, &added);
+    for (name, value) in dialect::lines(parts.properties) {
         if added.iter().all(|(newer, _)| *newer.as_bytes() != *name) {
             encode::header(out, version, &name, &value);
         }

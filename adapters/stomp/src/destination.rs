@@ -8,7 +8,7 @@ pub(crate) const TOPIC_EXCHANGE: &str = "amq.topic";
 pub(crate) const TEMP_QUEUE: &str = "/temp-queue/";
 pub(crate) const REPLY_QUEUE: &str = "/reply-queue/";
 
-/// With the slashes of its names restored.
+/// A parsed `destination` header, with each `%2F` in a name turned back into a slash.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Destination<'a> {
     /// Declared by its first use.
@@ -63,7 +63,7 @@ impl<'a> Destination<'a> {
     }
 }
 
-/// Appends the destination that leads this way.
+/// Appends the destination that stands for an exchange and a routing key.
 pub(crate) fn write(exchange: &[u8], key: &[u8], out: &mut Vec<u8>) {
     if exchange.is_empty() {
         segment(b"/queue/", key, out);

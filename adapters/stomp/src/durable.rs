@@ -6,10 +6,10 @@
 
 use crossdock_core::{Binding, Destination, Parts, Table};
 
+use crate::connection::Connection;
+use crate::declare::subscription_queue_name;
 use crate::destination::TOPIC_EXCHANGE;
 use crate::fault::Result;
-use crate::queues::subscription_queue_name;
-use crate::session::Session;
 
 pub(crate) struct DurableQueue {
     pub name: String,
@@ -22,7 +22,7 @@ pub(crate) fn binding(exchange: &str, key: &str, queue: &str) -> Binding {
     Binding { source: exchange.into(), destination, key: key.into(), arguments: Table::new() }
 }
 
-impl Session {
+impl Connection {
     pub(crate) async fn find_durable_queue(&mut self, exchange: &str, key: &str, id: &[u8]) -> Result<DurableQueue> {
         let short = subscription_queue_name(&[key.as_bytes(), id]);
         let full = subscription_queue_name(&[exchange.as_bytes(), key.as_bytes(), id]);

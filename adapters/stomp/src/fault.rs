@@ -1,20 +1,21 @@
-//! Why a connection gets an ERROR frame, which is always its last.
+//! The errors that end a connection, and their ERROR frame.
 
 use std::fmt::Display;
 
 use crossdock_core::{Error, ErrorKind};
 
-use crate::encode;
-use crate::version::Version;
+use crate::codec::encode;
+use crate::codec::version::Version;
 
-pub(crate) type Result<T> = std::result::Result<T, Fault>;
+pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
 
+/// Something that the broker refuses. It is boxed to keep the results on the hot path small.
 #[derive(Debug)]
 pub(crate) struct Fault(Box<Inner>);
 
 #[derive(Debug)]
 struct Inner {
-    /// Short and fixed, and RabbitMQ's where it has one: clients match on it.
+    /// The `message` header. Clients match on it, so it is fixed, and the same as RabbitMQ's where that has one.
     message: &'static str,
     detail: String,
     headers: Vec<(&'static str, Vec<u8>)>,
@@ -68,7 +69,7 @@ impl From<Error> for Fault {
     }
 }
 
-/// The start of a client's text, for a detail.
+/// The start of a client's text in quotes, for an error message.
 pub(crate) fn quoted(text: &[u8]) -> String {
     const SHOWN: usize = 200;
     format!(

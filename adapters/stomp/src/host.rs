@@ -6,9 +6,10 @@ use std::net::{IpAddr, SocketAddr};
 use crossdock_core::admin::Admin;
 
 use crate::Stomp;
-use crate::version::unescape;
+use crate::codec::version::unescape;
 
-/// Any other name that is no vhost's stays as it is, to be refused: a mistake must not lead into the default vhost.
+/// The vhost that a `host` header means. An unknown name that does not mean this machine is returned as it is, to be
+/// refused: a mistake must not lead into the default vhost.
 pub(crate) fn choose_vhost(host: Option<String>, user: &str, settings: &Stomp, admin: &Admin) -> String {
     let Some(host) = host else { return settings.vhost.clone() };
     if admin.vhost(&host).is_ok() {

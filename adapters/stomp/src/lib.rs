@@ -1,38 +1,36 @@
 //! STOMP 1.0, 1.1 and 1.2 for crossdock, with RabbitMQ's destinations and headers.
 
 mod ack;
+mod close;
+mod codec;
 mod connection;
-mod decode;
+mod declare;
 mod deliver;
 mod destination;
+mod dialect;
+mod dispatch;
 mod durable;
-mod encode;
+mod events;
 mod fault;
-mod frame;
-mod heartbeat;
+mod handshake;
 mod host;
-mod login;
-mod properties;
-mod queues;
-mod receipts;
-mod send;
-mod session;
+mod publish;
+mod replies;
 mod subscribe;
 mod subscriptions;
 mod transaction;
-mod unacked;
-mod version;
 
 use async_trait::async_trait;
-use crossdock_core::{Adapter, Broker, Connection, Dialect};
+use crossdock_core::{Adapter, Broker, Connection, Dialect, Handshake};
 
-pub use self::encode::frame_len;
+pub use self::codec::encode::frame_len;
+use self::handshake::StompHandshake;
 
 /// The STOMP adapter.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Stomp {
-    /// For clients whose `host` header is missing, or names the machine.
+    /// The vhost of clients whose `host` header is missing, or names the machine.
     pub vhost: String,
     /// This machine's host name.
     pub machine_name: String,
@@ -47,14 +45,14 @@ impl Default for Stomp {
 #[async_trait]
 impl Adapter for Stomp {
     fn name(&self) -> &'static str {
-        "stomp"
+        StompHandshake::NAME
     }
 
     fn dialect(&self) -> Option<&'static dyn Dialect> {
-        Some(&properties::StompDialect)
+        Some(&dialect::StompDialect)
     }
 
     async fn serve(&self, connection: Connection, broker: Broker) {
-        connection::serve(self, connection, broker).await;
+        crossdock_core::drive(StompHandshake::new(self), connection, broker).await;
     }
 }

@@ -4,56 +4,58 @@ use std::borrow::Cow;
 use std::future::poll_fn;
 use std::task::Poll;
 
-use crossdock_core::{ConsumeOptions, ConsumerId, DeleteIf};
+use crossdock_core::{ConsumeOptions, ConsumerId, DeleteIf, SeqMap};
 
+use crate::codec::encode;
+use crate::codec::frame::Frame;
+use crate::connection::Connection;
 use crate::destination::{Destination, TEMP_QUEUE};
 use crate::fault::{Fault, Result, quoted};
-use crate::frame::Frame;
-use crate::session::Session;
 use crate::subscriptions::{AckMode, Subscription};
-use crate::unacked::Unacked;
-use crate::{durable, encode, queues};
+use crate::{declare, durable};
 
 /// A subscription that is about to be made.
-struct Request<'a> {
+struct NewSubscription<'a> {
     id: &'a [u8],
     /// False if the destination stands in for the id.
     id_was_given: bool,
     number: u64,
     mode: AckMode,
-    terms: ConsumeOptions,
+    options: ConsumeOptions,
 }
 
-impl Session {
+impl Connection {
     pub(crate) async fn subscribe(&mut self, frame: &Frame<'_>) -> Result<()> {
         let header = frame.require("destination")?;
-        let (destination, id) = (Destination::parse(&header)?, subscription_id(frame)?);
+        let destination = Destination::parse(&header)?;
+        let id = subscription_id(frame)?;
         let modes =
             [("auto", AckMode::Auto), ("client", AckMode::Cumulative), ("client-individual", AckMode::Individual)];
         let mode = |text: &str| modes.iter().find(|(name, _)| *name == text).map(|&(_, mode)| mode);
         let mode = frame.read("ack", "auto, client or client-individual", mode)?.unwrap_or(AckMode::Auto);
-        let mut request = self.request(&id, mode)?;
-        request.id_was_given = frame.get("id").is_some();
-        request.terms.prefetch =
+        let mut new = self.new_subscription(&id, mode)?;
+        new.id_was_given = frame.get("id").is_some();
+        new.options.prefetch =
             frame.read("prefetch-count", "a whole number", |text| text.trim().parse().ok())?.unwrap_or(0);
-        request.terms.arguments = queues::consumer_arguments(frame)?;
+        new.options.arguments = declare::consumer_arguments(frame)?;
         match destination {
             Destination::Queue(name) => {
-                let is_known = self.declared.contains(&name) && !queues::describes_queue(frame);
+                let is_known = self.declared.contains(&name) && !declare::describes_queue(frame);
                 if !is_known || self.client.find_queue(&name).await.is_err() {
                     self.declare_queue(&name, frame).await?;
                 }
-                self.consume(&name, false, request).await
+                self.consume(&name, false, new).await
             }
-            Destination::ExistingQueue(name) => self.consume(&name, false, request).await,
-            Destination::Exchange { name, key } => self.subscribe_to_exchange(&name, &key, frame, request).await,
+            Destination::ExistingQueue(name) => self.consume(&name, false, new).await,
+            Destination::Exchange { name, key } => self.subscribe_to_exchange(&name, &key, frame, new).await,
         }
     }
 
-    fn request<'a>(&mut self, id: &'a [u8], mode: AckMode) -> Result<Request<'a>> {
-        let mut terms = ConsumeOptions::default();
-        (terms.name, terms.auto_ack) = (format!("T_{}", String::from_utf8_lossy(id)), mode == AckMode::Auto);
-        Ok(Request { id, id_was_given: true, number: self.subscriptions.admit(id)?, mode, terms })
+    fn new_subscription<'a>(&mut self, id: &'a [u8], mode: AckMode) -> Result<NewSubscription<'a>> {
+        let mut options = ConsumeOptions::default();
+        options.name = format!("T_{}", String::from_utf8_lossy(id));
+        options.auto_ack = mode == AckMode::Auto;
+        Ok(NewSubscription { id, id_was_given: true, number: self.subscriptions.next_number(id)?, mode, options })
     }
 
     async fn subscribe_to_exchange(
@@ -61,22 +63,22 @@ impl Session {
         exchange: &str,
         key: &str,
         frame: &Frame<'_>,
-        request: Request<'_>,
+        new: NewSubscription<'_>,
     ) -> Result<()> {
-        let (name, shared) = if queues::is_durable_subscription(frame)? {
+        let (name, shared) = if declare::is_durable_subscription(frame)? {
             let found = self.find_durable_queue(exchange, key, &frame.require("id")?).await?;
             (found.name, found.shared.filter(|_| frame.get("x-queue-name").is_none()))
         } else {
-            let id = format!("{}.{}", self.id, request.number);
-            (queues::subscription_queue_name(&[key.as_bytes(), id.as_bytes()]), None)
+            let id = format!("{}.{}", self.session_id, new.number);
+            (declare::subscription_queue_name(&[key.as_bytes(), id.as_bytes()]), None)
         };
-        let queue = self.client.declare_queue(queues::for_subscription(frame, name)?).await?;
+        let queue = self.client.declare_queue(declare::for_subscription(frame, name)?).await?;
         let outcome = match self.client.bind(durable::binding(exchange, key, &queue.name)).await {
             Ok(_) => {
                 if let Some(shared) = &shared {
                     self.leave_shared_queue(exchange, key, shared, &queue.name).await?;
                 }
-                self.consume(&queue.name, true, request).await
+                self.consume(&queue.name, true, new).await
             }
             Err(error) => Err(error.into()),
         };
@@ -89,21 +91,21 @@ impl Session {
 
     /// `address` starts with `/temp-queue/`, and becomes the id of the subscription.
     pub(crate) async fn subscribe_to_replies(&mut self, address: &[u8]) -> Result<()> {
-        let request = self.request(address, AckMode::Auto)?;
+        let new = self.new_subscription(address, AckMode::Auto)?;
         let queue = self.client.declare_reply_queue().await?;
-        self.consume(&queue, true, request).await
+        self.consume(&queue, true, new).await
     }
 
-    async fn consume(&mut self, queue: &str, owns_queue: bool, request: Request<'_>) -> Result<()> {
-        let Request { id, id_was_given, number, mode, terms } = request;
-        let consumer = self.client.subscribe(queue, terms).await?;
+    async fn consume(&mut self, queue: &str, owns_queue: bool, new: NewSubscription<'_>) -> Result<()> {
+        let NewSubscription { id, id_was_given, number, mode, options } = new;
+        let consumer = self.client.subscribe(queue, options).await?;
         let mut preamble = b"MESSAGE\n".to_vec();
         if id_was_given {
             encode::header(&mut preamble, self.version, b"subscription", id);
         }
         preamble.extend_from_slice(b"message-id:");
         let message_id_at = preamble.len();
-        preamble.extend_from_slice(format!("{}.{number}.", self.id).as_bytes());
+        preamble.extend_from_slice(format!("{}.{number}.", self.session_id).as_bytes());
         let subscription = Subscription {
             id: id.into(),
             number,
@@ -113,7 +115,7 @@ impl Session {
             preamble,
             message_id_at,
             delivered: 0,
-            unacked: Unacked::default(),
+            unacked: SeqMap::default(),
             has_ended: false,
         };
         self.subscriptions.insert(consumer, subscription);
@@ -121,25 +123,26 @@ impl Session {
     }
 
     pub(crate) async fn unsubscribe(&mut self, frame: &Frame<'_>) -> Result<()> {
-        let (id, is_durable) = (subscription_id(frame)?, queues::is_durable_subscription(frame)?);
+        let id = subscription_id(frame)?;
+        let is_durable = declare::is_durable_subscription(frame)?;
         let Some((consumer, subscription)) = self.subscriptions.end(&id) else {
             return Err(Fault::new("No subscription found", format!("there is no subscription {}", quoted(&id))));
         };
-        let doomed = (is_durable && subscription.owns_queue).then(|| subscription.queue.clone());
+        let queue_to_delete = (is_durable && subscription.owns_queue).then(|| subscription.queue.clone());
         self.client.unsubscribe(consumer);
-        // What it has already been given goes out before the receipt.
+        // Deliveries that are already on their way go out before the receipt.
         self.client.catch_up().await;
         let _ = poll_fn(|cx| Poll::Ready(self.poll_events(cx))).await?;
         self.client.flush();
         self.subscriptions.remove_if_finished(consumer);
-        if let Some(queue) = doomed {
+        if let Some(queue) = queue_to_delete {
             self.client.delete_queue(&queue, DeleteIf::default()).await?;
         }
         Ok(())
     }
 
     /// The broker has ended a consumer. Only closing the connection can tell the client.
-    pub(crate) fn lose(&mut self, consumer: ConsumerId, reason: &str) -> Result<()> {
+    pub(crate) fn cancel_subscription(&mut self, consumer: ConsumerId, reason: &str) -> Result<()> {
         match self.subscriptions.remove(consumer).filter(|subscription| !subscription.has_ended) {
             Some(Subscription { id, .. }) => {
                 let detail = format!("the subscription {} has ended: {reason}", quoted(&id));

@@ -1,10 +1,9 @@
-//! A connection's subscriptions, by each of the names that they go under.
+//! A connection's subscriptions, found by the client's id, by their number, or by the core's consumer.
 
-use crossdock_core::ConsumerId;
+use crossdock_core::{ConsumerId, Lease, SeqMap};
 use foldhash::HashMap;
 
 use crate::fault::{Fault, Result, quoted};
-use crate::unacked::Unacked;
 
 const MAX_SUBSCRIPTIONS: usize = 1 << 16;
 const MAX_ID: usize = 1024;
@@ -19,10 +18,10 @@ pub(crate) enum AckMode {
 
 pub(crate) struct Subscription {
     pub id: Box<[u8]>,
-    /// Names it in its message ids.
+    /// The number that stands for the subscription in its message ids.
     pub number: u64,
     pub queue: String,
-    /// Whether the queue was made for it.
+    /// Whether the queue was declared for this subscription.
     pub owns_queue: bool,
     pub mode: AckMode,
     /// How each of its MESSAGE frames starts, up to the number of the delivery.
@@ -30,7 +29,8 @@ pub(crate) struct Subscription {
     /// Where the message id starts in the preamble.
     pub message_id_at: usize,
     pub delivered: u64,
-    pub unacked: Unacked,
+    /// Unacknowledged deliveries, by their number.
+    pub unacked: SeqMap<Lease>,
     /// An ended subscription stays until its messages are acknowledged.
     pub has_ended: bool,
 }
@@ -39,14 +39,14 @@ pub(crate) struct Subscription {
 pub(crate) struct Subscriptions {
     all: HashMap<ConsumerId, Subscription>,
     by_number: HashMap<u64, ConsumerId>,
-    /// Those that have not ended.
+    /// Only the subscriptions that have not ended.
     by_id: HashMap<Box<[u8]>, ConsumerId>,
-    made: u64,
+    last_number: u64,
 }
 
 impl Subscriptions {
-    /// Checks that one more may be made, and gives its number.
-    pub(crate) fn admit(&mut self, id: &[u8]) -> Result<u64> {
+    /// Checks that a subscription with this id may be made, and returns its number.
+    pub(crate) fn next_number(&mut self, id: &[u8]) -> Result<u64> {
         if id.len() > MAX_ID {
             return Err(Fault::new("Invalid id", format!("a subscription's id may be at most {MAX_ID} bytes long")));
         }
@@ -56,8 +56,8 @@ impl Subscriptions {
         if self.all.len() == MAX_SUBSCRIPTIONS {
             return Err(Fault::new("Too many subscriptions", format!("a connection may have {MAX_SUBSCRIPTIONS}")));
         }
-        self.made += 1;
-        Ok(self.made)
+        self.last_number += 1;
+        Ok(self.last_number)
     }
 
     pub(crate) fn insert(&mut self, consumer: ConsumerId, subscription: Subscription) {
@@ -67,12 +67,12 @@ impl Subscriptions {
     }
 
     #[inline]
-    pub(crate) fn of_consumer(&mut self, consumer: ConsumerId) -> Option<&mut Subscription> {
+    pub(crate) fn by_consumer(&mut self, consumer: ConsumerId) -> Option<&mut Subscription> {
         self.all.get_mut(&consumer)
     }
 
     #[inline]
-    pub(crate) fn numbered(&mut self, number: u64) -> Option<(ConsumerId, &mut Subscription)> {
+    pub(crate) fn by_number(&mut self, number: u64) -> Option<(ConsumerId, &mut Subscription)> {
         let consumer = *self.by_number.get(&number)?;
         Some((consumer, self.all.get_mut(&consumer)?))
     }
@@ -81,7 +81,7 @@ impl Subscriptions {
         Some(&self.all.get(self.by_id.get(id)?)?.queue)
     }
 
-    /// Frees its id for another.
+    /// Marks a subscription as ended, and frees its id.
     pub(crate) fn end(&mut self, id: &[u8]) -> Option<(ConsumerId, &Subscription)> {
         let consumer = self.by_id.remove(id)?;
         let subscription = self.all.get_mut(&consumer)?;
@@ -89,9 +89,11 @@ impl Subscriptions {
         Some((consumer, subscription))
     }
 
-    /// Returns the consumers of those that had not ended yet.
+    /// Ends all subscriptions, and returns the consumers that were still running.
     pub(crate) fn end_all(&mut self) -> Vec<ConsumerId> {
-        self.all.values_mut().for_each(|subscription| subscription.has_ended = true);
+        for subscription in self.all.values_mut() {
+            subscription.has_ended = true;
+        }
         self.by_id.drain().map(|(_, consumer)| consumer).collect()
     }
 

@@ -4,26 +4,26 @@ use crossdock_core::Transaction;
 use foldhash::HashMap;
 
 use crate::ack::Ack;
+use crate::codec::frame::Frame;
+use crate::connection::Connection;
 use crate::fault::{Fault, Result, quoted};
-use crate::frame::Frame;
-use crate::session::Session;
 
-/// For all open transactions of a connection together, unless one message may be larger.
+/// The bytes that all open transactions of a connection may hold together, unless two messages may be larger.
 const MAX_BYTES: usize = 128 << 20;
 
 /// About what a frame costs to keep, beyond its own bytes.
 const OVERHEAD: usize = 128;
 
 #[derive(Default)]
-pub(crate) struct Open {
-    pub work: Transaction,
-    /// They take their messages only at the commit, since an abort leaves those with the client.
+pub(crate) struct OpenTransaction {
+    pub staged: Transaction,
+    /// Acknowledgements are applied only at the commit, since an abort leaves their messages with the client.
     pub acks: Vec<Ack>,
     bytes: usize,
 }
 
 pub(crate) struct Transactions {
-    open: HashMap<Box<[u8]>, Open>,
+    open: HashMap<Box<[u8]>, OpenTransaction>,
     bytes: usize,
     limit: usize,
 }
@@ -38,12 +38,12 @@ impl Transactions {
         if self.open.contains_key(&*name) {
             return Err(Fault::new("Bad transaction", format!("the transaction {} has already begun", quoted(&name))));
         }
-        self.open.insert((*name).into(), Open::default());
-        self.grow(&name, name.len() + size_of::<Open>()).map(drop)
+        self.open.insert((*name).into(), OpenTransaction::default());
+        self.reserve(&name, name.len() + size_of::<OpenTransaction>()).map(drop)
     }
 
     /// Finds a transaction that is about to hold `bytes` more.
-    pub(crate) fn grow(&mut self, name: &[u8], bytes: usize) -> Result<&mut Open> {
+    pub(crate) fn reserve(&mut self, name: &[u8], bytes: usize) -> Result<&mut OpenTransaction> {
         let open = self.open.get_mut(name).ok_or_else(|| unknown(name))?;
         open.bytes += bytes + OVERHEAD;
         self.bytes += bytes + OVERHEAD;
@@ -54,7 +54,7 @@ impl Transactions {
         Ok(open)
     }
 
-    pub(crate) fn end(&mut self, frame: &Frame<'_>) -> Result<Open> {
+    pub(crate) fn end(&mut self, frame: &Frame<'_>) -> Result<OpenTransaction> {
         let name = frame.require("transaction")?;
         let open = self.open.remove(&*name).ok_or_else(|| unknown(&name))?;
         self.bytes -= open.bytes;
@@ -66,14 +66,14 @@ fn unknown(name: &[u8]) -> Fault {
     Fault::new("Bad transaction", format!("no transaction {} is open", quoted(name)))
 }
 
-impl Session {
+impl Connection {
     pub(crate) async fn commit(&mut self, frame: &Frame<'_>) -> Result<()> {
-        let Open { mut work, acks, .. } = self.transactions.end(frame)?;
+        let OpenTransaction { mut staged, acks, .. } = self.transactions.end(frame)?;
         for ack in acks {
             // A cumulative acknowledgement may have covered it since.
-            ack.apply(&mut self.subscriptions, |lease, outcome| work.settle(lease, outcome));
+            ack.apply(&mut self.subscriptions, |lease, outcome| staged.settle(lease, outcome));
         }
-        if self.client.commit(work).await?.partly_refused {
+        if self.client.commit(staged).await?.partly_refused {
             return Err(Fault::new("Message refused", "a queue is full; the rest of the transaction has taken effect"));
         }
         Ok(())

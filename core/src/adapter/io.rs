@@ -17,7 +17,7 @@ const OUTPUT_LIMIT: usize = 512 << 10;
 /// Output other than deliveries beyond this makes [`Output::is_overflowing`] true.
 const REPLY_LIMIT: usize = 2 << 20;
 
-/// How long a closing connection may take to hear our last words.
+/// How long a closing connection may take to read the rest of its output.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 thread_local! {
@@ -30,6 +30,7 @@ thread_local! {
 pub struct Input {
     buffer: Vec<u8>,
     start: usize,
+    received: u64,
 }
 
 impl Input {
@@ -43,6 +44,11 @@ impl Input {
         self.start += len;
     }
 
+    /// Bytes read so far.
+    pub fn received(&self) -> u64 {
+        self.received
+    }
+
     /// Reads more, and returns how much. Zero is the end of the stream.
     pub fn poll_fill(&mut self, transport: &mut dyn Transport, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         self.buffer.drain(..std::mem::take(&mut self.start));
@@ -54,15 +60,30 @@ impl Input {
         }
         let mut room = bytes::BufMut::limit(&mut self.buffer, READ_SIZE);
         let read = tokio_util::io::poll_read_buf(Pin::new(transport), cx, &mut room);
-        if read.is_pending() && self.buffer.len() < self.buffer.capacity() / 4 {
-            let rest = self.buffer.clone();
-            let mut spare = std::mem::replace(&mut self.buffer, rest);
-            if spare.capacity() == READ_SIZE {
-                spare.clear();
-                SPARE.set(spare);
-            }
+        match read {
+            Poll::Ready(Ok(len)) => self.received += len as u64,
+            Poll::Pending if self.buffer.len() < self.buffer.capacity() / 4 => self.shrink(),
+            _ => {}
         }
         read
+    }
+
+    /// Gives up the buffer if all of it is handled. Call it before a long wait that does not read.
+    pub fn release_if_empty(&mut self) {
+        if self.bytes().is_empty() {
+            self.shrink();
+        }
+    }
+
+    /// Keeps only the bytes that are not handled yet.
+    fn shrink(&mut self) {
+        let rest = self.bytes().to_vec();
+        let mut spare = std::mem::replace(&mut self.buffer, rest);
+        self.start = 0;
+        if spare.capacity() == READ_SIZE {
+            spare.clear();
+            SPARE.set(spare);
+        }
     }
 
     /// Like [`Self::poll_fill`], but the end of the stream is an error.
@@ -87,7 +108,7 @@ pub struct Output {
 }
 
 impl Output {
-    /// Append to this.
+    /// The buffer to append frames to.
     #[inline]
     pub fn buffer(&mut self) -> &mut Vec<u8> {
         if self.buffer.capacity() == 0 {
@@ -123,6 +144,20 @@ impl Output {
         self.written
     }
 
+    /// Puts what is left of `earlier` in front of this output, which has not been written from yet.
+    pub(super) fn continue_from(&mut self, earlier: Self) {
+        self.buffer.splice(..0, earlier.buffer[earlier.start..].iter().copied());
+        self.needs_flush = earlier.needs_flush;
+        self.written = earlier.written;
+    }
+
+    /// Drops all that has not been written, and frees the buffer.
+    pub fn discard(&mut self) {
+        self.buffer = Vec::new();
+        self.start = 0;
+        self.delivery_bytes = 0;
+    }
+
     /// Ready once all is written.
     pub fn poll_flush(&mut self, transport: &mut dyn Transport, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while self.start < self.buffer.len() {
@@ -136,12 +171,14 @@ impl Output {
             if written == 0 {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
             }
-            (self.start, self.written, self.needs_flush) = (self.start + written, self.written + written as u64, true);
+            self.start += written;
+            self.written += written as u64;
+            self.needs_flush = true;
         }
         if !self.buffer.is_empty() {
             self.expected = (self.buffer.len() + self.buffer.len() / 4).min(OUTPUT_LIMIT);
         }
-        (self.buffer, self.start, self.delivery_bytes) = (Vec::new(), 0, 0);
+        self.discard();
         if self.needs_flush {
             ready!(Pin::new(transport).poll_flush(cx))?;
             self.needs_flush = false;
@@ -153,15 +190,45 @@ impl Output {
         std::future::poll_fn(|cx| self.poll_flush(transport, cx)).await
     }
 
-    /// Writes what is left and closes. Unread input would turn the close into a reset, which can wipe out those last
-    /// words at the client, so input is read and dropped for a moment.
+    /// Writes what is left and closes. Unread input would turn the close into a reset, which can discard the last
+    /// frames at the client, so input is read and dropped for a moment.
     pub async fn close(&mut self, transport: &mut dyn Transport) {
-        let farewell = async {
+        let closing = async {
             self.flush(transport).await?;
             std::future::poll_fn(|cx| Pin::new(&mut *transport).poll_shutdown(cx)).await?;
             while Input::default().fill(transport).await.is_ok() {}
             io::Result::Ok(())
         };
-        let _ = tokio::time::timeout(CLOSE_TIMEOUT, farewell).await;
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, closing).await;
+    }
+}
+
+/// A transport with its buffers, for the parts of a protocol that go step by step: the handshake and the close.
+pub struct Socket {
+    pub transport: Box<dyn Transport>,
+    pub input: Input,
+    pub output: Output,
+}
+
+impl Socket {
+    pub fn new(transport: Box<dyn Transport>) -> Self {
+        Self { transport, input: Input::default(), output: Output::default() }
+    }
+
+    /// Reads more input. The end of the stream is an error.
+    pub async fn fill(&mut self) -> io::Result<()> {
+        self.input.fill(&mut *self.transport).await
+    }
+
+    /// Writes all output.
+    pub async fn flush(&mut self) -> io::Result<()> {
+        self.output.flush(&mut *self.transport).await
+    }
+
+    /// Drops the input, and [closes](Output::close).
+    pub async fn close(&mut self) {
+        self.input.consume(self.input.bytes().len());
+        self.input.shrink();
+        self.output.close(&mut *self.transport).await;
     }
 }

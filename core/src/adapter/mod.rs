@@ -1,6 +1,18 @@
+//! What a protocol adapter is made of.
+//!
+//! [`Adapter`] is all that the server knows of a protocol. One that runs over a byte stream implements
+//! [`Handshake`](protocol::Handshake) and [`Protocol`](protocol::Protocol), and hands each connection to
+//! [`drive`](driver::drive). `docs/writing-an-adapter.md` walks through one.
+
+pub(super) mod driver;
+pub(super) mod heartbeat;
 pub(super) mod io;
+pub(super) mod protocol;
+pub(super) mod replies;
 
 use async_trait::async_trait;
+use tracing::Span;
+use tracing::field::Empty;
 
 use crate::broker::Broker;
 use crate::types::message::Dialect;
@@ -9,7 +21,7 @@ use crate::types::peer::{Peer, Transport};
 /// One protocol. The server accepts connections and sets up their transport; the adapter speaks to them.
 #[async_trait]
 pub trait Adapter: Send + Sync {
-    /// In lower case, for logs and listings.
+    /// The protocol's name in lower case, for logs and listings.
     fn name(&self) -> &'static str;
 
     /// Reads the properties of the messages that this adapter publishes, unless they are in the native dialect.
@@ -20,7 +32,7 @@ pub trait Adapter: Send + Sync {
     /// Serves one connection to its end. It must end soon after an [`Event::Evicted`](crate::Event::Evicted).
     async fn serve(&self, connection: Connection, broker: Broker);
 
-    /// The server is stopping. This is for connections that have no [`Client`](crate::Client) to be evicted by.
+    /// Called when the server stops, to end the connections that have no [`Client`](crate::Client) to evict.
     fn close(&self) {}
 }
 
@@ -35,4 +47,10 @@ impl Connection {
     pub fn new(transport: impl Transport + 'static, peer: Peer) -> Self {
         Self { transport: Box::new(transport), peer }
     }
+}
+
+/// The `tracing` span of one connection, with the fields `user` and `vhost` still empty. It is enabled at every log
+/// level. [`drive`](crate::drive) makes and fills its own.
+pub fn connection_span(protocol: &'static str, peer: &Peer) -> Span {
+    tracing::error_span!("connection", peer = %peer.address, protocol, user = Empty, vhost = Empty)
 }

@@ -3,69 +3,80 @@
 use amq_protocol::protocol::connection::{self, AMQPMethod as Method};
 use amq_protocol::types::ShortString;
 use amq_protocol::uri::{AMQPUri, AMQPUserInfo, SASLMechanism};
-use crossdock_core::{Input, Output, Table, Transport, Value};
+use crossdock_core::{End, Socket, Table, Transport, Value};
 
 use super::{Channel, Error};
-use crate::connection::{End, Link};
-use crate::handshake::{FRAME_MAX, GREETING, SMALLEST_FRAME_MAX};
-use crate::table;
+use crate::close::write_close_ok;
+use crate::codec::frame::{FRAME_MAX, MIN_FRAME_MAX};
+use crate::codec::socket::{PROTOCOL_HEADER, read_method, write_method};
+use crate::codec::table;
 
 pub(super) struct Opened {
-    pub link: Link,
+    pub socket: Socket,
     pub frame_max: usize,
     pub heartbeat: u16,
-    /// Those of the server.
+    /// The server properties from `connection.start`.
     pub properties: Table,
 }
 
 pub(super) async fn open(transport: Box<dyn Transport>, uri: &AMQPUri, name: &str) -> Result<Opened, Error> {
-    let mut link = Link { transport, input: Input::default(), output: Output::default() };
-    link.output.buffer().extend(GREETING);
-    let Method::Start(start) = answer(&mut link).await? else { return Err(out_of_turn()) };
-    let (mechanism, login) = (uri.query.auth_mechanism.unwrap_or_default(), &uri.authority.userinfo);
-    link.send(Method::StartOk(connection::StartOk {
-        client_properties: table::for_method(client_properties(name)),
-        mechanism: mechanism.name().into(),
-        response: response(mechanism, login).into(),
-        locale: "en_US".into(),
-    }));
-    let mut next = answer(&mut link).await?;
+    let mut socket = Socket::new(transport);
+    socket.output.buffer().extend(PROTOCOL_HEADER);
+    let Method::Start(start) = answer(&mut socket).await? else { return Err(unexpected_method()) };
+    let mechanism = uri.query.auth_mechanism.unwrap_or_default();
+    let login = &uri.authority.userinfo;
+    write_method(
+        &mut socket,
+        Method::StartOk(connection::StartOk {
+            client_properties: table::for_method(client_properties(name)),
+            mechanism: mechanism.name().into(),
+            response: response(mechanism, login).into(),
+            locale: "en_US".into(),
+        }),
+    );
+    let mut next = answer(&mut socket).await?;
     if let (Method::Secure(_), SASLMechanism::RabbitCrDemo) = (&next, mechanism) {
         let response = format!("My password is {}", login.password).into();
-        link.send(Method::SecureOk(connection::SecureOk { response }));
-        next = answer(&mut link).await?;
+        write_method(&mut socket, Method::SecureOk(connection::SecureOk { response }));
+        next = answer(&mut socket).await?;
     }
-    let Method::Tune(offer) = next else { return Err(out_of_turn()) };
+    let Method::Tune(offer) = next else { return Err(unexpected_method()) };
 
     // Zero is no limit.
     let limits = [offer.frame_max, uri.query.frame_max.unwrap_or(0)].into_iter().filter(|&limit| limit > 0);
-    let frame_max = limits.min().unwrap_or(FRAME_MAX).max(SMALLEST_FRAME_MAX);
+    let frame_max = limits.min().unwrap_or(FRAME_MAX).max(MIN_FRAME_MAX);
     let heartbeat = uri.query.heartbeat.unwrap_or(offer.heartbeat);
-    link.send(Method::TuneOk(connection::TuneOk { channel_max: Channel::Declarations as u16, frame_max, heartbeat }));
-    link.send(Method::Open(connection::Open { virtual_host: ShortString::truncated(uri.vhost.clone()) }));
-    let Method::OpenOk(_) = answer(&mut link).await? else { return Err(out_of_turn()) };
+    write_method(
+        &mut socket,
+        Method::TuneOk(connection::TuneOk { channel_max: Channel::Declarations as u16, frame_max, heartbeat }),
+    );
+    write_method(
+        &mut socket,
+        Method::Open(connection::Open { virtual_host: ShortString::truncated(uri.vhost.clone()) }),
+    );
+    let Method::OpenOk(_) = answer(&mut socket).await? else { return Err(unexpected_method()) };
     Ok(Opened {
-        link,
+        socket,
         frame_max: frame_max as usize,
         heartbeat,
         properties: table::from_method(&start.server_properties),
     })
 }
 
-async fn answer(link: &mut Link) -> Result<Method, Error> {
-    match link.read_method().await {
+async fn answer(socket: &mut Socket) -> Result<Method, Error> {
+    match read_method(socket).await {
         Ok(Method::Close(close)) => {
-            link.send(Method::CloseOk(connection::CloseOk {}));
-            let _ = link.output.flush(&mut *link.transport).await;
+            write_close_ok(socket);
+            let _ = socket.flush().await;
             Err(Error::Refused { code: close.reply_code, text: close.reply_text.into() })
         }
         Ok(method) => Ok(method),
         Err(End::Lost(error)) => Err(Error::Lost(error.to_string())),
-        Err(_) => Err(out_of_turn()),
+        Err(_) => Err(unexpected_method()),
     }
 }
 
-fn out_of_turn() -> Error {
+fn unexpected_method() -> Error {
     Error::Lost("it does not speak AMQP 0-9-1".into())
 }
 

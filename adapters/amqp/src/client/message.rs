@@ -3,36 +3,43 @@
 use crossdock_core::{Annotations, Broker, Delivery, Draft, Value};
 
 use super::{Error, Property};
+use crate::codec::{frame, table};
 use crate::deliver::write_properties;
+use crate::dialect::{DIALECT, Fields};
 use crate::fault::Fault;
-use crate::properties::{DIALECT, Fields};
 use crate::publish::{expiration, routing_keys};
-use crate::{frame, table};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
     pub exchange: Vec<u8>,
     pub routing_key: Vec<u8>,
     pub redelivered: bool,
-    /// As in a content header.
+    /// The properties, encoded as in a content header.
     pub(super) properties: Vec<u8>,
     pub body: Vec<u8>,
 }
 
 impl Default for Message {
     fn default() -> Self {
-        let (exchange, routing_key, body) = Default::default();
-        Self { exchange, routing_key, redelivered: false, properties: vec![0, 0], body }
+        Self {
+            exchange: Vec::new(),
+            routing_key: Vec::new(),
+            redelivered: false,
+            properties: vec![0, 0],
+            body: Vec::new(),
+        }
     }
 }
 
 impl Message {
-    /// As an AMQP consumer would get it.
+    /// The message as an AMQP consumer would get it.
     pub fn from_delivery(delivery: &Delivery, broker: &Broker) -> Self {
         let parts = delivery.message.parts();
         let mut properties = Vec::new();
         write_properties(&mut properties, delivery, &parts, broker);
-        let (exchange, routing_key, body) = (parts.exchange.to_vec(), parts.routing_key.to_vec(), parts.body.to_vec());
+        let exchange = parts.exchange.to_vec();
+        let routing_key = parts.routing_key.to_vec();
+        let body = parts.body.to_vec();
         Self { exchange, routing_key, redelivered: delivery.redelivered, properties, body }
     }
 
@@ -42,10 +49,10 @@ impl Message {
 
     /// The routing key as far as AMQP can carry it.
     pub(super) fn sent_key(&self) -> &[u8] {
-        frame::cut_short(&self.routing_key)
+        frame::truncate_short_string(&self.routing_key)
     }
 
-    /// Without its length. Numbers are big-endian.
+    /// The bytes of a property, without its length. Numbers are big-endian.
     pub fn property(&self, name: Property) -> Option<&[u8]> {
         Fields::split(&self.properties)?[name]
     }
@@ -61,7 +68,9 @@ impl Message {
 
     pub fn header(&self, name: &str) -> Option<Value> {
         let mut entries = table::entries(self.property(Property::Headers)?).flatten();
-        entries.find(|entry| entry.name == name.as_bytes() && entry.field.is_sound()).map(|entry| entry.field.decode())
+        entries
+            .find(|entry| entry.name == name.as_bytes() && entry.field.is_well_formed())
+            .map(|entry| entry.field.decode())
     }
 
     pub fn set_header(&mut self, name: &str, value: Option<Value>) {
@@ -80,14 +89,14 @@ impl Message {
         Some(Annotations::with_extra_keys(routing_keys("CC", self.header("CC")?).ok()?, Vec::new()))
     }
 
-    /// Fails where publishing it over AMQP would, for its form.
+    /// Fails if the broker would refuse the message's properties from an AMQP publisher.
     pub fn to_draft(&self) -> Result<Draft<'_>, Error> {
         let invalid = |text: &str| Error::Refused { code: 406, text: text.to_owned() };
-        let is_sound = |fields: &Fields<'_>| {
+        let is_well_formed = |fields: &Fields<'_>| {
             let mut entries = table::entries(fields[Property::Headers].unwrap_or_default());
-            entries.all(|entry| entry.is_some_and(|entry| entry.field.is_sound()))
+            entries.all(|entry| entry.is_some_and(|entry| entry.field.is_well_formed()))
         };
-        let fields = Fields::split(&self.properties).filter(is_sound);
+        let fields = Fields::split(&self.properties).filter(is_well_formed);
         let fields = fields.ok_or_else(|| invalid("its properties are malformed, or nested over 64 deep"))?;
         let mut draft = Draft::new(&self.exchange, &self.routing_key, &self.body);
         draft.dialect = DIALECT;

@@ -4,9 +4,9 @@
 //! link must pass on any message byte for byte, and know exactly which have arrived.
 
 mod confirms;
-mod driver;
 mod handshake;
 mod message;
+mod task;
 
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -17,18 +17,18 @@ use amq_protocol::uri::AMQPUri;
 use crossdock_core::{ErrorKind, Table, Transport};
 use tokio::sync::{mpsc, oneshot};
 
-use self::driver::{Command, Driver};
 pub use self::message::Message;
-use crate::frame;
-pub use crate::properties::Name as Property;
+use self::task::{Command, Task};
+use crate::codec::frame;
+pub use crate::dialect::Property;
 
-/// Above any prefetch. A broker that sends more than this unasked loses its connection.
+/// Events that may wait for the caller, which is more than any prefetch allows. Beyond it the connection is closed.
 const MAX_EVENTS: usize = 1 << 18;
 
 /// A connection's two channels. One that the broker closes is opened again.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Channel {
-    /// In confirm mode.
+    /// For publishing and consuming, in confirm mode.
     Messages = 1,
     /// For declarations, since one that fails closes its channel.
     Declarations = 2,
@@ -71,13 +71,13 @@ pub enum Confirm {
 }
 
 pub enum Event {
-    /// With its delivery tag.
+    /// A message and its delivery tag.
     Delivery(u64, Message),
-    /// With the token of the message.
+    /// The answer to the message that was published with this token.
     Confirm(u64, Confirm),
     /// The broker has ended a consumer.
     Cancelled,
-    /// With the reason, or `None` once the broker reads again.
+    /// The broker has stopped reading for this reason, or with `None` reads again.
     Blocked(Option<String>),
     /// The channel for messages has lost its consumers and deliveries, and no more confirms come for what was sent.
     ChannelClosed(Error),
@@ -102,8 +102,8 @@ impl Connection {
         let (commands, command_receiver) = mpsc::unbounded_channel();
         let (event_sender, events) = mpsc::channel(MAX_EVENTS);
         let (end_sender, end) = oneshot::channel();
-        let driver = Driver::new(opened.link, opened.frame_max, opened.heartbeat, command_receiver, event_sender);
-        tokio::spawn(driver.run(end_sender));
+        let task = Task::new(opened.socket, opened.frame_max, opened.heartbeat, command_receiver, event_sender);
+        tokio::spawn(task.run(end_sender));
         Ok(Self { commands, events, end, epoch: 0, frame_max: opened.frame_max, server_properties: opened.properties })
     }
 
@@ -124,7 +124,7 @@ impl Connection {
         outcome
     }
 
-    /// Its [`Event::Confirm`] has the `token`. It fails only if this connection cannot carry the message.
+    /// Publishes a message, whose [`Event::Confirm`] will have `token`. Fails only if `frame_max` is too small for it.
     pub fn publish(&mut self, message: &Arc<Message>, mandatory: bool, token: u64) -> Result<(), Error> {
         let limit = self.frame_max - frame::OVERHEAD - 12;
         if message.properties.len() > limit {
@@ -151,5 +151,5 @@ impl Connection {
 
 /// Arguments as a method has them.
 pub fn field_table(arguments: Table) -> FieldTable {
-    crate::table::for_method(arguments)
+    crate::codec::table::for_method(arguments)
 }

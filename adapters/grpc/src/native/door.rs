@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
-use crossdock_core::{AuditLog, Client, Identity};
+use crossdock_core::{AuditLog, Client, Credentials, Identity};
 use hyper::http::{self, HeaderMap};
 use tokio_stream::StreamExt;
 use tonic::body::Body;
@@ -19,7 +19,6 @@ use super::stream::Responses;
 use super::{Reply, Result};
 use crate::line::{Line, Login};
 
-const GUEST: &str = "guest";
 const REFUSING: &str = "refusing a gRPC call";
 
 /// A call that has logged in.
@@ -128,8 +127,10 @@ async fn log_in(Line { broker, peer, .. }: &Line, headers: &HeaderMap) -> Result
             let (user, password) = header.to_str().ok().and_then(credentials).ok_or_else(malformed)?;
             ("PLAIN", broker.log_in(&user, &password, peer).await)
         }
-        None if peer.certified_user.is_some() => ("EXTERNAL", broker.log_in_by_certificate(peer).await),
-        None => ("ANONYMOUS", broker.log_in(GUEST, GUEST.as_bytes(), peer).await),
+        None if peer.certified_user.is_some() => {
+            ("EXTERNAL", broker.authenticate(Credentials::Certificate, peer).await)
+        }
+        None => ("ANONYMOUS", broker.authenticate(Credentials::Anonymous, peer).await),
     };
     Ok(Proof { identity: identity.map_err(refusal)?, mechanism })
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use crossdock_core::{Client, ErrorKind, Identity};
+use crossdock_core::{Client, Credentials, ErrorKind, Identity};
 use hyper::http::{self, HeaderMap};
 use ring::hmac;
 use tonic::Request;
@@ -22,7 +22,6 @@ use super::status::refusal;
 use crate::line::{Line, Login};
 use crate::rocketmq_v2::{Code, HeartbeatResponse, Resource, Status};
 
-const GUEST: &str = "guest";
 const SCHEME: &str = "MQv2-HMAC-SHA1";
 const SIGNED_HEADER: &str = "x-mq-date-time";
 const MAX_TOPIC_LEN: usize = 255;
@@ -168,10 +167,20 @@ async fn log_in(Line { broker, peer, .. }: &Line, headers: &HeaderMap) -> Result
             let is_signed_with = |secret: &[u8]| {
                 hmac::verify(&hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, secret), date, &signature).is_ok()
             };
-            (SCHEME, broker.log_in_by_signature(user, is_signed_with, peer).await)
+            (
+                SCHEME,
+                broker
+                    .authenticate(
+                        Credentials::Signature { user, scheme: SCHEME, is_signed_with: &is_signed_with },
+                        peer,
+                    )
+                    .await,
+            )
         }
-        None if peer.certified_user.is_some() => ("EXTERNAL", broker.log_in_by_certificate(peer).await),
-        None => ("ANONYMOUS", broker.log_in(GUEST, GUEST.as_bytes(), peer).await),
+        None if peer.certified_user.is_some() => {
+            ("EXTERNAL", broker.authenticate(Credentials::Certificate, peer).await)
+        }
+        None => ("ANONYMOUS", broker.authenticate(Credentials::Anonymous, peer).await),
     };
     Ok(Proof { identity: identity.map_err(refusal)?, mechanism })
 }

@@ -1,6 +1,6 @@
 //! CONNECT and CONNACK.
 
-use rumqttd::protocol::{ConnAck, ConnAckProperties, ConnectProperties, ConnectReturnCode as Code, Packet};
+use rumqttd::protocol::{ConnAckProperties, ConnectProperties, ConnectReturnCode as Code, Packet};
 
 use super::frame::{CONNECT, MAX_PACKET};
 use super::property::{self, Allowed};
@@ -28,7 +28,7 @@ const ALLOWED: Allowed = Allowed::of(&[
 ]);
 const ALLOWED_IN_WILL: Allowed = Allowed::MESSAGE.and(&[property::MESSAGE_EXPIRY, property::WILL_DELAY]);
 
-/// Times are in seconds.
+/// A CONNECT of any version. Its times are in seconds.
 pub(crate) struct Connect {
     pub client_id: String,
     pub clean_start: bool,
@@ -41,7 +41,7 @@ pub(crate) struct Connect {
     pub user: Option<String>,
     pub password: Option<Vec<u8>>,
     pub will: Option<Will>,
-    /// Another broker, which gets its subscriptions with No Local and Retain As Published.
+    /// Whether the client is another broker, which gets its subscriptions with No Local and Retain As Published.
     pub is_bridge: bool,
 }
 
@@ -52,14 +52,15 @@ pub(crate) struct Will {
     pub retain: bool,
     pub delay: u32,
     pub expiry: Option<u32>,
-    /// Those that travel with the message, encoded.
+    /// The encoded properties that travel with the message.
     pub properties: Vec<u8>,
 }
 
 /// Reads the start of a CONNECT. Also returns whether it is from a bridge, and the rest.
 pub(crate) fn read_version(body: &[u8]) -> Result<(Version, bool, &[u8])> {
     let mut reader = Reader(body);
-    let (name, level) = (reader.binary()?, reader.u8()?);
+    let name = reader.binary()?;
+    let level = reader.u8()?;
     let version = match (name, level & !BRIDGE) {
         (b"MQIsdp", 3) => Version::V31,
         (b"MQTT", 4) => Version::V311,
@@ -73,8 +74,8 @@ pub(crate) fn read_version(body: &[u8]) -> Result<(Version, bool, &[u8])> {
     Ok((version, level & BRIDGE != 0 && version != Version::V5, reader.0))
 }
 
-/// What rumqttd cannot be left to read.
-struct Vetted<'a> {
+/// A checked CONNECT, split into what rumqttd may decode and what it would get wrong.
+struct Validated<'a> {
     /// The flags and fields, without the login.
     fields: Vec<u8>,
     will_properties: Vec<u8>,
@@ -83,9 +84,10 @@ struct Vetted<'a> {
 }
 
 /// rumqttd lets reserved bits, repeated properties, NUL and trailing bytes through, and refuses binary passwords.
-fn vet(version: Version, rest: &[u8]) -> Result<Vetted<'_>> {
+fn validate(version: Version, rest: &[u8]) -> Result<Validated<'_>> {
     let mut reader = Reader(rest);
-    let (flags, _keep_alive) = (reader.u8()?, reader.u16()?);
+    let flags = reader.u8()?;
+    let _keep_alive = reader.u16()?;
     if flags & RESERVED != 0 && version != Version::V31 {
         return Err(Fault::malformed("a reserved flag of CONNECT is set"));
     }
@@ -116,16 +118,16 @@ fn vet(version: Version, rest: &[u8]) -> Result<Vetted<'_>> {
     let user = has(HAS_USER, reader).then(|| reader.text()).transpose()?;
     let password = has(HAS_PASSWORD, reader).then(|| reader.binary()).transpose()?;
     reader.finish()?;
-    Ok(Vetted { fields, will_properties, user, password })
+    Ok(Validated { fields, will_properties, user, password })
 }
 
 impl Connect {
     /// `rest` follows the protocol level.
     pub(crate) fn read(version: Version, is_bridge: bool, rest: &[u8]) -> Result<Self> {
-        let vetted = vet(version, rest)?;
+        let validated = validate(version, rest)?;
         // rumqttd does not know MQTT 3.1, which has the same fields as 3.1.1.
         let start = if version == Version::V5 { b"\0\x04MQTT\x05" } else { b"\0\x04MQTT\x04" };
-        let packet = version.read(CONNECT, &[start, &vetted.fields[..]].concat())?;
+        let packet = version.read(CONNECT, &[start, &validated.fields[..]].concat())?;
         let Packet::Connect(connect, properties, will, will_properties, _) = packet else {
             return Err(Fault::malformed("the packet is not a CONNECT"));
         };
@@ -147,8 +149,8 @@ impl Connect {
             topic_alias_maximum: given.and_then(|given| given.topic_alias_max).unwrap_or(0),
             authentication_method,
             is_bridge,
-            user: vetted.user.map(str::to_owned),
-            password: vetted.password.map(<[u8]>::to_vec),
+            user: validated.user.map(str::to_owned),
+            password: validated.password.map(<[u8]>::to_vec),
             will: will.map(|will| Will {
                 topic: will.topic.into(),
                 payload: will.message.into(),
@@ -156,14 +158,14 @@ impl Connect {
                 retain: will.retain,
                 delay: will_properties.as_ref().and_then(|given| given.delay_interval).unwrap_or(0),
                 expiry: will_properties.as_ref().and_then(|given| given.message_expiry_interval),
-                properties: vetted.will_properties,
+                properties: validated.will_properties,
             }),
         })
     }
 }
 
 /// What a CONNACK tells a client that is let in. Options are set where the broker overrides the client.
-pub(crate) struct Welcome {
+pub(crate) struct ConnAck {
     pub session_present: bool,
     pub assigned_id: Option<String>,
     pub session_expiry: Option<u32>,
@@ -172,7 +174,7 @@ pub(crate) struct Welcome {
     pub topic_alias_maximum: u16,
 }
 
-impl Welcome {
+impl ConnAck {
     pub(crate) fn write(&self, version: Version, out: &mut Vec<u8>) {
         let properties = (version == Version::V5).then(|| ConnAckProperties {
             session_expiry_interval: self.session_expiry,
@@ -183,7 +185,12 @@ impl Welcome {
             ..ConnAckProperties::default()
         });
         let session_present = self.session_present && version != Version::V31;
-        out.extend(version.write(Packet::ConnAck(ConnAck { session_present, code: Code::Success }, properties)));
+        out.extend(
+            version.write(Packet::ConnAck(
+                rumqttd::protocol::ConnAck { session_present, code: Code::Success },
+                properties,
+            )),
+        );
     }
 }
 
@@ -203,8 +210,9 @@ pub(crate) fn write_refusal(fault: &Fault, version: Version, max_packet: usize, 
         Reason::ImplementationSpecific => (Code::ImplementationSpecificError, Some(Code::ServiceUnavailable)),
         _ => (Code::ServerUnavailable, Some(Code::ServiceUnavailable)),
     };
-    let connack =
-        |code, properties| version.write(Packet::ConnAck(ConnAck { session_present: false, code }, properties));
+    let connack = |code, properties| {
+        version.write(Packet::ConnAck(rumqttd::protocol::ConnAck { session_present: false, code }, properties))
+    };
     if version == Version::V5 {
         let text =
             ConnAckProperties { reason_string: Some(reason_string(fault.text())), ..ConnAckProperties::default() };

@@ -4,10 +4,10 @@ use super::Version;
 use super::reader::{check_shortest, varint};
 use crate::fault::{Fault, Reason, Result};
 
-/// Holds the longest client id, will, user name and password, with room for properties.
+/// The largest CONNECT. It fits the longest client id, will, user name and password, with room for properties.
 const MAX_CONNECT: usize = 512 << 10;
 
-/// For all but PUBLISH.
+/// The largest packet other than CONNECT and PUBLISH.
 const MAX_CONTROL: usize = 1 << 20;
 
 /// The most that the protocol can express.
@@ -25,11 +25,12 @@ const AUTH: u8 = 0xF0;
 /// The packets that answer a PUBLISH or each other, by their first bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
+#[expect(clippy::enum_variant_names, reason = "the names in the specification")]
 pub(crate) enum Ack {
-    Accepted = 0x40,
-    Received = 0x50,
-    Released = 0x62,
-    Completed = 0x70,
+    PubAck = 0x40,
+    PubRec = 0x50,
+    PubRel = 0x62,
+    PubComp = 0x70,
 }
 
 /// What a client may send after its CONNECT.
@@ -47,8 +48,13 @@ pub(crate) enum Kind {
 pub(crate) struct Frame<'a, K> {
     pub kind: K,
     pub body: &'a [u8],
-    /// With the fixed header.
+    /// The length of the whole packet, with its fixed header.
     pub len: usize,
+}
+
+#[inline]
+pub(crate) fn starts_with_publish(input: &[u8]) -> bool {
+    input.first().is_some_and(|first| first & 0xF0 == PUBLISH)
 }
 
 /// The CONNECT that must start `input`, once it is all there.
@@ -75,10 +81,10 @@ pub(crate) fn next(input: &[u8], version: Version, max_publish: usize) -> Result
 #[inline]
 fn control(first: u8) -> Result<Kind> {
     Ok(match first {
-        0x40 => Kind::Ack(Ack::Accepted),
-        0x50 => Kind::Ack(Ack::Received),
-        0x62 => Kind::Ack(Ack::Released),
-        0x70 => Kind::Ack(Ack::Completed),
+        0x40 => Kind::Ack(Ack::PubAck),
+        0x50 => Kind::Ack(Ack::PubRec),
+        0x62 => Kind::Ack(Ack::PubRel),
+        0x70 => Kind::Ack(Ack::PubComp),
         SUBSCRIBE => Kind::Subscribe,
         UNSUBSCRIBE => Kind::Unsubscribe,
         PINGREQ => Kind::Ping,

@@ -3,12 +3,13 @@
 //! rumqttd reads CONNECT, SUBSCRIBE and UNSUBSCRIBE and writes their answers, in `connect.rs` and `subscribe.rs`.
 //! All else is coded here: rumqttd hides a PUBLISH's QoS and id, and gets DISCONNECT wrong.
 
+pub(crate) mod ack;
 pub(crate) mod connect;
+pub(crate) mod disconnect;
 pub(crate) mod frame;
 pub(crate) mod property;
 pub(crate) mod publish;
 mod reader;
-pub(crate) mod short;
 pub(crate) mod subscribe;
 #[cfg(test)]
 mod tests;
@@ -38,7 +39,7 @@ impl Version {
         }
     }
 
-    /// Only for CONNECT, SUBSCRIBE and UNSUBSCRIBE: rumqttd panics on some others.
+    /// Decodes with rumqttd. Use it only for CONNECT, SUBSCRIBE and UNSUBSCRIBE: rumqttd panics on some others.
     fn read(self, first_byte: u8, body: &[u8]) -> Result<Packet> {
         let mut header = vec![first_byte];
         put_varint(&mut header, body.len());
@@ -58,7 +59,7 @@ impl Version {
     }
 }
 
-/// Stored by position.
+/// Quality of service. Rows store it by position, so the variants must keep their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Qos {
     Zero,
@@ -67,7 +68,7 @@ pub(crate) enum Qos {
 }
 
 impl Qos {
-    /// From the lowest two bits.
+    /// Reads the lowest two bits.
     #[inline]
     pub(crate) fn from_bits(bits: u8) -> Option<Self> {
         match bits & 3 {

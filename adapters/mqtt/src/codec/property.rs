@@ -31,10 +31,10 @@ pub(crate) const MAX_LEN: usize = 256 << 10;
 pub(crate) struct Allowed(u64);
 
 impl Allowed {
-    /// Those that travel with a message.
+    /// The properties that travel with a message.
     pub(crate) const MESSAGE: Self = Self::of(&[PAYLOAD_FORMAT, CONTENT_TYPE, RESPONSE_TOPIC, CORRELATION_DATA]);
 
-    /// These, and user properties.
+    /// Allows `ids` and user properties.
     pub(crate) const fn of(ids: &[u8]) -> Self {
         Self(1 << USER_PROPERTY).and(ids)
     }
@@ -62,7 +62,7 @@ pub(crate) enum Value<'a> {
 pub(crate) struct Property<'a> {
     pub id: u8,
     pub value: Value<'a>,
-    /// As it was sent, with its identifier.
+    /// The property as it was sent, with its identifier.
     pub encoded: &'a [u8],
 }
 
@@ -96,7 +96,8 @@ impl<'a> Properties<'a> {
     }
 
     fn read(&mut self) -> Result<Property<'a>> {
-        let (start, reader) = (self.reader.0, &mut self.reader);
+        let start = self.reader.0;
+        let reader = &mut self.reader;
         let id = reader.u8()?;
         if !self.allowed.contains(id) {
             return Err(Fault::malformed(format!("property {id:#04x} does not belong in this packet")));

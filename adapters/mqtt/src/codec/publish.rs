@@ -10,20 +10,20 @@ const ALLOWED: Allowed = Allowed::MESSAGE.and(&[MESSAGE_EXPIRY, TOPIC_ALIAS, SUB
 
 /// A PUBLISH from a client.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Incoming<'a> {
-    /// Not yet checked, as an alias may stand in for it.
+pub(crate) struct IncomingPublish<'a> {
+    /// The topic is not checked yet, since an alias may stand in for it.
     pub topic: &'a [u8],
     pub qos: Qos,
     pub retain: bool,
-    /// Zero at QoS 0.
+    /// The packet identifier, or zero at QoS 0.
     pub id: u16,
     pub alias: Option<u16>,
-    /// In seconds.
+    /// The Message Expiry Interval, in seconds.
     pub expiry: Option<u32>,
     pub payload: &'a [u8],
 }
 
-impl<'a> Incoming<'a> {
+impl<'a> IncomingPublish<'a> {
     /// Appends the properties that travel with the message to `passed_on`.
     #[inline]
     pub(crate) fn read(flags: u8, body: &'a [u8], version: Version, passed_on: &mut Vec<u8>) -> Result<Self> {
@@ -34,7 +34,8 @@ impl<'a> Incoming<'a> {
         let mut reader = Reader(body);
         let topic = reader.binary()?;
         let id = if qos == Qos::Zero { 0 } else { reader.packet_id()? };
-        let (mut alias, mut expiry) = (None, None);
+        let mut alias = None;
+        let mut expiry = None;
         if version == Version::V5 {
             for property in reader.properties(ALLOWED)? {
                 let property = property?;
@@ -54,7 +55,7 @@ impl<'a> Incoming<'a> {
 
 /// A PUBLISH for a client.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Outgoing<'a> {
+pub(crate) struct OutgoingPublish<'a> {
     /// The topic as a routing key. Empty if the client knows the alias.
     pub key: &'a [u8],
     pub qos: Qos,
@@ -62,7 +63,7 @@ pub(crate) struct Outgoing<'a> {
     pub duplicate: bool,
     pub id: u16,
     pub alias: Option<u16>,
-    /// In seconds.
+    /// The Message Expiry Interval, in seconds.
     pub expiry: Option<u32>,
     pub subscription_ids: &'a [u32],
     /// The other properties, encoded.
@@ -70,7 +71,7 @@ pub(crate) struct Outgoing<'a> {
     pub payload: &'a [u8],
 }
 
-impl Outgoing<'_> {
+impl OutgoingPublish<'_> {
     #[inline]
     fn properties_len(&self) -> usize {
         let ids: usize = self.subscription_ids.iter().map(|&id| 1 + varint_len(id as usize)).sum();

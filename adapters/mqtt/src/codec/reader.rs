@@ -1,3 +1,5 @@
+//! Reading the basic types of a packet's fields.
+
 use super::varint_len;
 use crate::fault::{Fault, Result};
 

@@ -21,17 +21,18 @@ impl From<QoS> for Qos {
     }
 }
 
-/// How a subscription wants its messages. Stored by position.
+/// A subscription's options. Rows store them by position, so the fields must keep their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Options {
     pub qos: Qos,
     pub no_local: bool,
     pub retain_as_published: bool,
-    /// Zero is none.
+    /// The subscription identifier, or zero for none.
     pub id: u32,
 }
 
-pub(crate) struct Wish {
+/// One topic filter of a SUBSCRIBE.
+pub(crate) struct SubscribeFilter {
     pub filter: String,
     pub options: Options,
     /// Whether to send retained messages if the subscription is new, and if it exists.
@@ -40,7 +41,7 @@ pub(crate) struct Wish {
 }
 
 /// rumqttd lets reserved bits, repeated properties, NUL and an identifier of zero through.
-fn vet(body: &[u8], version: Version, allowed: Allowed, has_options: bool) -> Result<()> {
+fn validate(body: &[u8], version: Version, allowed: Allowed, has_options: bool) -> Result<()> {
     let mut reader = Reader(body);
     reader.packet_id()?;
     if version == Version::V5 {
@@ -62,13 +63,13 @@ fn vet(body: &[u8], version: Version, allowed: Allowed, has_options: bool) -> Re
     Ok(())
 }
 
-pub(crate) fn read_subscribe(body: &[u8], version: Version) -> Result<(u16, Vec<Wish>)> {
-    vet(body, version, const { Allowed::of(&[SUBSCRIPTION_ID]) }, true)?;
+pub(crate) fn read_subscribe(body: &[u8], version: Version) -> Result<(u16, Vec<SubscribeFilter>)> {
+    validate(body, version, const { Allowed::of(&[SUBSCRIPTION_ID]) }, true)?;
     let Packet::Subscribe(packet, properties) = version.read(SUBSCRIBE, body)? else {
         return Err(Fault::malformed("the packet is not a SUBSCRIBE"));
     };
     let id = properties.and_then(|properties| properties.id).unwrap_or(0) as u32;
-    let wishes = packet.filters.into_iter().map(|filter| Wish {
+    let filters = packet.filters.into_iter().map(|filter| SubscribeFilter {
         filter: filter.path,
         options: Options {
             qos: filter.qos.into(),
@@ -79,11 +80,11 @@ pub(crate) fn read_subscribe(body: &[u8], version: Version) -> Result<(u16, Vec<
         retained_if_new: filter.retain_forward_rule != RetainForwardRule::Never,
         retained_again: filter.retain_forward_rule == RetainForwardRule::OnEverySubscribe,
     });
-    Ok((packet.pkid, wishes.collect()))
+    Ok((packet.pkid, filters.collect()))
 }
 
 pub(crate) fn read_unsubscribe(body: &[u8], version: Version) -> Result<(u16, Vec<String>)> {
-    vet(body, version, const { Allowed::of(&[]) }, false)?;
+    validate(body, version, const { Allowed::of(&[]) }, false)?;
     match version.read(UNSUBSCRIBE, body)? {
         Packet::Unsubscribe(packet, _) => Ok((packet.pkid, packet.filters)),
         _ => Err(Fault::malformed("the packet is not an UNSUBSCRIBE")),

@@ -1,7 +1,9 @@
+//! The codec on whole, cut and damaged packets.
+
 use super::connect::{self, Connect};
 use super::frame::{self, Ack, Kind, MAX_PACKET};
-use super::publish::{Incoming, Outgoing};
-use super::{Qos, Version, put_varint, short, subscribe};
+use super::publish::{IncomingPublish, OutgoingPublish};
+use super::{Qos, Version, put_varint, subscribe};
 use crate::fault::{Reason, Result};
 
 const VERSIONS: [Version; 3] = [Version::V31, Version::V311, Version::V5];
@@ -21,11 +23,11 @@ fn read_connect(body: &[u8]) -> Result<Connect> {
 fn read(bytes: &[u8], version: Version) -> Result<()> {
     let Some(frame) = frame::next(bytes, version, MAX_PACKET)? else { return Ok(()) };
     match frame.kind {
-        Kind::Publish { flags } => Incoming::read(flags, frame.body, version, &mut Vec::new()).map(drop),
-        Kind::Ack(ack) => short::read_ack(ack, frame.body, version).map(drop),
+        Kind::Publish { flags } => IncomingPublish::read(flags, frame.body, version, &mut Vec::new()).map(drop),
+        Kind::Ack(ack) => ack::read_ack(ack, frame.body, version).map(drop),
         Kind::Subscribe => subscribe::read_subscribe(frame.body, version).map(drop),
         Kind::Unsubscribe => subscribe::read_unsubscribe(frame.body, version).map(drop),
-        Kind::Disconnect => short::read_disconnect(frame.body, version).map(drop),
+        Kind::Disconnect => disconnect::read_disconnect(frame.body, version).map(drop),
         Kind::Ping => Ok(()),
     }
 }
@@ -65,12 +67,14 @@ fn damaged_packets_are_read_or_refused_without_a_panic() {
     let mut damage = |bytes: &[u8]| {
         let mut bytes = bytes.to_vec();
         for _ in 0..rng.usize(1..4) {
-            let (at, any) = (rng.usize(..bytes.len().min(60)), rng.u8(..));
+            let at = rng.usize(..bytes.len().min(60));
+            let any = rng.u8(..);
             bytes[at] = [0, 1, 0x7F, 0x80, 0xFF, any][rng.usize(..6)];
         }
         bytes
     };
-    let (samples, mut refused) = (samples(), 0);
+    let samples = samples();
+    let mut refused = 0;
     for round in 0..30_000 {
         refused += usize::from(read(&damage(&samples[round % 6]), VERSIONS[round / 6 % 3]).is_err());
         refused += usize::from(read_connect(&damage(CONNECT_5)).is_err());
@@ -142,16 +146,22 @@ fn each_mistake_in_a_later_packet_has_its_reason() {
 #[test]
 fn only_version_3_1_may_repeat_a_release_with_the_duplicate_flag() {
     let kind = |version| frame::next(b"\x6a\x02\0\x01", version, MAX_PACKET).map(|frame| frame.unwrap().kind).ok();
-    assert_eq!(VERSIONS.map(kind), [Some(Kind::Ack(Ack::Released)), None, None]);
+    assert_eq!(VERSIONS.map(kind), [Some(Kind::Ack(Ack::PubRel)), None, None]);
 }
 
 #[test]
 fn a_publish_has_the_size_that_was_foretold_and_reads_back() {
     for len in (100..140).chain(16_350..16_390) {
         let payload = vec![7; len];
-        let (key, properties) = (&b"a.b"[..], &b"\x01\x01"[..]);
-        let (qos, retain, duplicate, id, alias, expiry) = (Qos::Two, true, true, 9, Some(3), Some(60));
-        let sent = Outgoing {
+        let key = &b"a.b"[..];
+        let properties = &b"\x01\x01"[..];
+        let qos = Qos::Two;
+        let retain = true;
+        let duplicate = true;
+        let id = 9;
+        let alias = Some(3);
+        let expiry = Some(60);
+        let sent = OutgoingPublish {
             key,
             qos,
             retain,
@@ -163,12 +173,13 @@ fn a_publish_has_the_size_that_was_foretold_and_reads_back() {
             properties,
             payload: &payload,
         };
-        let (mut bytes, mut passed_on) = (Vec::new(), Vec::new());
+        let mut bytes = Vec::new();
+        let mut passed_on = Vec::new();
         sent.write(Version::V5, &mut bytes);
         assert_eq!(bytes.len(), sent.size(Version::V5));
         let frame = frame::next(&bytes, Version::V5, MAX_PACKET).unwrap().unwrap();
-        let found = Incoming::read(bytes[0] & 15, frame.body, Version::V5, &mut passed_on);
-        assert_eq!(found, Ok(Incoming { topic: b"a/b", qos, retain, id, alias, expiry, payload: &payload }));
+        let found = IncomingPublish::read(bytes[0] & 15, frame.body, Version::V5, &mut passed_on);
+        assert_eq!(found, Ok(IncomingPublish { topic: b"a/b", qos, retain, id, alias, expiry, payload: &payload }));
         assert_eq!(passed_on, properties);
     }
 }

@@ -3,15 +3,15 @@
 //! A session that ends with its connection has an exclusive queue from its first subscription on. One that is *stored*
 //! has a durable queue, and rows beside it.
 
-mod flights;
-mod group;
 mod import;
+mod inflight;
 mod lifecycle;
 mod queue;
-mod replay;
 mod resend;
 mod reserved;
+mod retained;
 mod rows;
+mod shared;
 mod subscribe;
 mod subscriptions;
 
@@ -21,40 +21,39 @@ use std::sync::Arc;
 use crossdock_core::{Client, ConsumerId};
 use foldhash::HashSet;
 
-pub(crate) use self::flights::{Flight, Flights, Unsent};
-pub(crate) use self::group::Membership;
-pub(crate) use self::lifecycle::Opening;
-pub(crate) use self::replay::Replay;
-pub(crate) use self::reserved::{is_forged, is_system_topic};
-pub(crate) use self::rows::{Parcel, Row, Unfinished, decode, now};
+pub(crate) use self::inflight::{Inflight, InflightMessage, Resend};
+pub(crate) use self::reserved::{is_spoofed_system_message, is_system_topic};
+pub(crate) use self::retained::RetainedReplay;
+pub(crate) use self::rows::{Row, StoredInflight, StoredPublish, decode, now};
+pub(crate) use self::shared::SharedSubscription;
 pub(crate) use self::subscriptions::{Grant, Subscriptions};
-use crate::Shared;
+use crate::AdapterState;
 use crate::fault::{Fault, Result};
 
 pub(crate) struct Session {
     pub client: Client,
-    pub shared: Arc<Shared>,
+    pub adapter: Arc<AdapterState>,
     pub client_id: Box<str>,
-    /// How many seconds it outlasts its connection.
+    /// How many seconds the session outlasts its connection.
     pub expiry: u32,
     pub is_stored: bool,
     queue: Box<str>,
     /// Whether the queue drops its oldest messages when it grows long.
-    sheds: bool,
+    is_queue_limited: bool,
     pub consumer: Option<ConsumerId>,
-    /// The holders of the messages that were fetched on resumption. Sorted.
+    /// The consumers that hold the messages fetched on resumption, sorted.
     fetchers: Box<[ConsumerId]>,
-    /// As in [`Row::ResendBelow`].
+    /// Messages below this sequence number may have been sent at a higher QoS than their subscription has now.
     resend_below: u64,
     pub subscriptions: Subscriptions,
-    pub memberships: Vec<Membership>,
+    pub shared_subscriptions: Vec<SharedSubscription>,
     /// Subscriptions that are still owed retained messages.
-    pub replays: VecDeque<Replay>,
+    pub replays: VecDeque<RetainedReplay>,
     /// Whether a subscription has asked not to get the client's own messages.
-    pub avoids_own: bool,
+    pub uses_no_local: bool,
     /// The identifiers of the client's QoS 2 messages that it has not released.
     received: Option<Box<HashSet<u16>>>,
-    pub flights: Flights,
+    pub inflight: Inflight,
 }
 
 impl Session {
@@ -73,7 +72,7 @@ impl Session {
         self.store(Row::Received(id), &())
     }
 
-    /// Returns whether it was known.
+    /// Returns whether the packet identifier was known.
     pub(crate) fn forget_received(&mut self, id: u16) -> Result<bool> {
         let was_known = self.received.as_mut().is_some_and(|ids| ids.remove(&id));
         if was_known {
@@ -82,10 +81,10 @@ impl Session {
         Ok(was_known)
     }
 
-    /// Lets go of memory that an idle client does not need.
-    pub(crate) fn rest(&mut self) {
+    /// Frees the memory that an idle client does not need.
+    pub(crate) fn release_buffers(&mut self) {
         self.received.take_if(|ids| ids.is_empty());
-        self.flights.rest();
+        self.inflight.release_buffers();
         if self.replays.is_empty() {
             self.replays = VecDeque::new();
         }

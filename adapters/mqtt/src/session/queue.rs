@@ -13,10 +13,10 @@ const MAX_NAME: usize = 255;
 const TYPE_ARGUMENT: &str = "x-queue-type";
 
 /// The longest `x-expires` that the core takes, in seconds. A session that is to last longer keeps its queue for good.
-const LONGEST_EXPIRY: u32 = 315_000_000;
+const MAX_EXPIRY: u32 = 315_000_000;
 
 /// A queue outlasts its session by this many seconds, so that it cannot expire before its consumer has started.
-const GRACE: u32 = 3;
+const EXPIRY_MARGIN: u32 = 3;
 
 /// What waits for a client whose subscriptions are all at QoS 0, before the oldest is dropped.
 const QOS0_MESSAGES: i64 = 1_000_000;
@@ -32,19 +32,19 @@ pub(super) fn name(prefix: &str, text: &str, suffix: &str) -> String {
     format!("{prefix}{start}{:032x}{suffix}", XxHash3_128::oneshot(text.as_bytes()))
 }
 
-/// For a durable queue that is to last `expiry` seconds without a consumer.
-pub(super) fn lasting_arguments(expiry: u32) -> Table {
+/// The arguments of a durable queue that is to last `expiry` seconds without a consumer.
+pub(super) fn durable_arguments(expiry: u32) -> Table {
     let mut arguments = Table::from([(TYPE_ARGUMENT.to_owned(), "classic".into())]);
-    if expiry <= LONGEST_EXPIRY {
-        arguments.insert("x-expires".to_owned(), Value::Int(i64::from(expiry + GRACE) * 1000));
+    if expiry <= MAX_EXPIRY {
+        arguments.insert("x-expires".to_owned(), Value::Int(i64::from(expiry + EXPIRY_MARGIN) * 1000));
     }
     arguments
 }
 
 impl Session {
     fn arguments(&self) -> Table {
-        let mut arguments = if self.is_stored { lasting_arguments(self.expiry) } else { Table::new() };
-        if self.sheds {
+        let mut arguments = if self.is_stored { durable_arguments(self.expiry) } else { Table::new() };
+        if self.is_queue_limited {
             arguments.insert("x-max-length".to_owned(), Value::Int(QOS0_MESSAGES));
             arguments.insert("x-max-length-bytes".to_owned(), Value::Int(QOS0_BYTES));
         }
@@ -53,12 +53,14 @@ impl Session {
 
     pub(super) async fn declare_queue(&mut self) -> Result<()> {
         let mut spec = QueueSpec::new(&*self.queue);
-        (spec.durable, spec.exclusive, spec.arguments) = (self.is_stored, !self.is_stored, self.arguments());
+        spec.durable = self.is_stored;
+        spec.exclusive = !self.is_stored;
+        spec.arguments = self.arguments();
         self.client.declare_queue(spec).await?;
         Ok(())
     }
 
-    pub(super) async fn amend_queue(&mut self) -> Result<()> {
+    pub(super) async fn update_queue(&mut self) -> Result<()> {
         let mut arguments = self.arguments();
         // An imported queue may be of another type, which cannot change.
         if let Some(kind) = self.client.queue_spec(&self.queue)?.arguments.get(TYPE_ARGUMENT) {
@@ -68,17 +70,18 @@ impl Session {
     }
 
     pub(super) async fn consume_queue(&mut self) -> Result<()> {
-        let mut terms = self.terms();
+        let mut options = self.consume_options();
         // Only a session that outlasts its connection ever sends a message again.
-        terms.auto_ack = !self.is_stored;
-        self.consumer = Some(self.client.subscribe(&self.queue, terms).await?);
+        options.auto_ack = !self.is_stored;
+        self.consumer = Some(self.client.subscribe(&self.queue, options).await?);
         Ok(())
     }
 
-    pub(super) fn terms(&self) -> ConsumeOptions {
-        let mut terms = ConsumeOptions::default();
-        (terms.name, terms.prefetch) = ("mqtt".to_owned(), self.flights.window().into());
-        terms
+    pub(super) fn consume_options(&self) -> ConsumeOptions {
+        let mut options = ConsumeOptions::default();
+        options.name = "mqtt".to_owned();
+        options.prefetch = self.inflight.window().into();
+        options
     }
 
     pub(super) async fn find(&mut self, queue: &str) -> Result<Option<QueueStatus>> {
@@ -89,19 +92,20 @@ impl Session {
     }
 
     pub(super) async fn read_rows(&mut self, queue: &str) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
-        let _turn = self.shared.session_reads.acquire().await;
+        let _turn = self.adapter.session_reads.acquire().await;
         Ok(self.client.rows(queue).await?)
     }
 
-    /// Whether [`Self::shed`] is called for, now that the client has fallen behind or gone.
-    pub(crate) fn should_shed(&self) -> bool {
-        !self.sheds && self.subscriptions.highest_qos() == Some(Qos::Zero)
+    /// Whether [`Self::limit_queue`] is called for, now that the client has fallen behind or gone.
+    pub(crate) fn should_limit_queue(&self) -> bool {
+        !self.is_queue_limited && self.subscriptions.highest_qos() == Some(Qos::Zero)
     }
 
-    /// Limits the queue. A client that keeps up never needs it, and is spared the memory for the arguments.
-    pub(crate) async fn shed(&mut self) -> Result<()> {
-        self.sheds = true;
-        self.amend_queue().await
+    /// Makes the queue drop its oldest messages. It is done late, so that a client that keeps up needs no memory for
+    /// the arguments.
+    pub(crate) async fn limit_queue(&mut self) -> Result<()> {
+        self.is_queue_limited = true;
+        self.update_queue().await
     }
 }
 

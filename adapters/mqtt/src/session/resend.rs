@@ -9,10 +9,10 @@ use crossdock_core::{ConsumerId, Delivery};
 use super::{Row, Session};
 use crate::fault::Result;
 
-/// Beyond this, the rows go first.
+/// How many bytes are fetched from the queue to restore the order. Beyond this, the rows go first.
 const MAX_INTERLEAVED_BYTES: usize = 16 << 20;
 
-/// As `resend_below`: no message has been sent for the first time since a subscription was lowered.
+/// The value of `resend_below` from the lowering of a subscription until the next first delivery.
 const UNBOUNDED: u64 = u64::MAX;
 
 impl Session {
@@ -20,13 +20,13 @@ impl Session {
     pub(super) async fn fetch_interleaved(&mut self) -> Result<VecDeque<Delivery>> {
         let mut found = VecDeque::new();
         let mut bytes = 0;
-        let mut wants_more = !self.flights.unsent.is_empty();
+        let mut wants_more = !self.inflight.resends.is_empty();
         while wants_more && let Some(fetched) = self.client.fetch(&self.queue, false).await? {
             let delivery = fetched.delivery;
             bytes += delivery.message.size();
-            wants_more = self.flights.precedes_last_unsent(&delivery)
+            wants_more = self.inflight.precedes_last_resend(&delivery)
                 && bytes < MAX_INTERLEAVED_BYTES
-                && found.len() < self.flights.window().into();
+                && found.len() < self.inflight.window().into();
             found.push_back(delivery);
         }
         let mut fetchers: Vec<_> = found.iter().map(|delivery| delivery.lease.consumer()).collect();

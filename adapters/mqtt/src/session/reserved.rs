@@ -23,7 +23,7 @@ pub(crate) fn is_system_topic(topic: &[u8]) -> bool {
 
 /// Whether a message claims to be the broker's own. To other protocols `$SYS` is a key like any other.
 #[inline]
-pub(crate) fn is_forged(parts: &Parts<'_>, envelope: &Envelope<'_>) -> bool {
+pub(crate) fn is_spoofed_system_message(parts: &Parts<'_>, envelope: &Envelope<'_>) -> bool {
     let is_bridge_state = || {
         let topic = topic::swap(&String::from_utf8_lossy(parts.routing_key));
         envelope.properties.is_some() && bridge_of(topic.as_bytes()).is_some()

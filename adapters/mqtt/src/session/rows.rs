@@ -13,11 +13,11 @@ use crate::fault::{Fault, Reason, Result};
 pub(crate) enum Row<'a> {
     /// Holds a [`Lifetime`].
     Lifetime,
-    /// By filter as the client wrote it. Holds its options.
+    /// A subscription, by its filter as the client wrote it. Holds its options.
     Subscription(&'a str),
     /// A QoS 2 message from the client. Holds nothing.
     Received(u16),
-    /// A message to the client. Holds an [`Unfinished`].
+    /// A message to the client. Holds a [`StoredInflight`].
     Sent(u16),
     /// Holds the replays that the last connection did not finish.
     Replays,
@@ -27,7 +27,7 @@ pub(crate) enum Row<'a> {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Lifetime {
-    /// In seconds.
+    /// The session expiry interval, in seconds.
     pub expiry: u32,
     /// When its connection ended, in the broker's steady time. Unknown after a crash, when the expiry of its queue is
     /// all that counts.
@@ -43,17 +43,17 @@ impl Lifetime {
 
 /// A delivery that the session's queue could not repeat as it was.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Unfinished<'a> {
+pub(crate) struct StoredInflight<'a> {
     /// Its place among the other rows and the messages of the queue, so that all are repeated in order.
     pub number: u64,
-    /// `None` once it is released.
+    /// The message, or `None` once the client has sent PUBREC.
     #[serde(borrow)]
-    pub parcel: Option<Parcel<'a>>,
+    pub publish: Option<StoredPublish<'a>>,
 }
 
 /// A message as one client is to get it.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Parcel<'a> {
+pub(crate) struct StoredPublish<'a> {
     pub key: &'a [u8],
     pub qos: Qos,
     pub retain: bool,

@@ -2,12 +2,12 @@
 
 use super::{Row, Session};
 use crate::codec::Qos;
-use crate::codec::subscribe::{Options, Wish};
+use crate::codec::subscribe::{Options, SubscribeFilter};
 use crate::fault::{Fault, Reason, Result};
 use crate::topic::Filter;
 
 pub(super) const MAX_SUBSCRIPTIONS: usize = 50_000;
-const MAX_MEMBERSHIPS: usize = 1000;
+const MAX_SHARED_SUBSCRIPTIONS: usize = 1000;
 
 fn quota(limit: usize, what: &str) -> Fault {
     Fault::new(Reason::QuotaExceeded, format!("a session may have at most {limit} {what}"))
@@ -15,33 +15,33 @@ fn quota(limit: usize, what: &str) -> Fault {
 
 impl Session {
     /// Call [`Self::commit`] before telling the client.
-    pub(crate) async fn subscribe(&mut self, wish: &Wish) -> Result<()> {
+    pub(crate) async fn subscribe(&mut self, wanted: &SubscribeFilter) -> Result<()> {
         if self.replays.len() >= MAX_SUBSCRIPTIONS {
             return Err(quota(MAX_SUBSCRIPTIONS, "subscriptions that wait for retained messages"));
         }
-        if self.consumer.is_none() && !self.is_stored && !Filter::parse(&wish.filter)?.1 {
+        if self.consumer.is_none() && !self.is_stored && !Filter::parse(&wanted.filter)?.1 {
             self.declare_queue().await?;
             self.consume_queue().await?;
         }
-        let added = self.add_subscription(&wish.filter, wish.options).await?;
-        self.store(Row::Subscription(&wish.filter), &wish.options)?;
+        let added = self.add_subscription(&wanted.filter, wanted.options).await?;
+        self.store(Row::Subscription(&wanted.filter), &wanted.options)?;
         match added {
-            Some((filter, true)) if wish.retained_if_new => self.start_replay(filter).await,
-            Some((filter, false)) if wish.retained_again => self.start_replay(filter).await,
+            Some((filter, true)) if wanted.retained_if_new => self.start_replay(filter).await,
+            Some((filter, false)) if wanted.retained_again => self.start_replay(filter).await,
             _ => Ok(()),
         }
     }
 
-    /// Unless it is shared, returns its filter and whether it is new.
+    /// Unless the subscription is shared, returns its filter and whether it is new.
     pub(super) async fn add_subscription(&mut self, text: &str, options: Options) -> Result<Option<(Filter, bool)>> {
         let (filter, is_shared) = Filter::parse(text)?;
         if is_shared {
-            match self.memberships.iter().position(|membership| *membership.text == *text) {
-                Some(index) => self.memberships[index].options = options,
-                None if self.memberships.len() >= MAX_MEMBERSHIPS => {
-                    return Err(quota(MAX_MEMBERSHIPS, "shared subscriptions"));
+            match self.shared_subscriptions.iter().position(|member| *member.text == *text) {
+                Some(index) => self.shared_subscriptions[index].options = options,
+                None if self.shared_subscriptions.len() >= MAX_SHARED_SUBSCRIPTIONS => {
+                    return Err(quota(MAX_SHARED_SUBSCRIPTIONS, "shared subscriptions"));
                 }
-                None => self.join_group(text, filter, options).await?,
+                None => self.join_shared(text, filter, options).await?,
             }
             return Ok(None);
         }
@@ -49,16 +49,16 @@ impl Session {
         if is_new && self.subscriptions.len() >= MAX_SUBSCRIPTIONS {
             return Err(quota(MAX_SUBSCRIPTIONS, "subscriptions"));
         }
-        if self.sheds && options.qos != Qos::Zero {
-            self.sheds = false;
-            self.amend_queue().await?;
+        if self.is_queue_limited && options.qos != Qos::Zero {
+            self.is_queue_limited = false;
+            self.update_queue().await?;
         }
         self.client.bind(filter.binding(&self.queue)).await?;
         if options.qos == Qos::Zero && self.subscriptions.get(&filter).is_some_and(|old| old.qos != Qos::Zero) {
             self.note_lowered_subscription()?;
         }
         self.subscriptions.insert(filter.clone(), options);
-        self.avoids_own |= options.no_local;
+        self.uses_no_local |= options.no_local;
         Ok(Some((filter, is_new)))
     }
 
@@ -66,11 +66,11 @@ impl Session {
     pub(crate) async fn unsubscribe(&mut self, text: &str) -> Result<bool> {
         let (filter, is_shared) = Filter::parse(text)?;
         if is_shared {
-            let found = self.memberships.iter().position(|membership| *membership.text == *text);
+            let found = self.shared_subscriptions.iter().position(|member| *member.text == *text);
             let Some(index) = found else { return Ok(false) };
-            self.client.unsubscribe(self.memberships.swap_remove(index).consumer);
+            self.client.unsubscribe(self.shared_subscriptions.swap_remove(index).consumer);
             self.erase(Row::Subscription(text))?;
-            self.review_group(text, None).await?;
+            self.leave_shared(text, None).await?;
         } else if let Some(options) = self.subscriptions.get(&filter) {
             if options.qos != Qos::Zero {
                 self.note_lowered_subscription()?;

@@ -6,7 +6,7 @@ use crate::codec::Qos;
 use crate::codec::subscribe::Options;
 use crate::topic::Filter;
 
-/// Up to this many are tried one by one.
+/// Up to this many subscriptions are tried one by one, without a search.
 const FEW: usize = 4;
 
 type Entry = (Filter, Options);
@@ -83,14 +83,15 @@ impl Subscriptions {
     }
 
     /// Whether one of their bindings explains how `key` got into the queue.
-    pub(crate) fn attract(&self, key: &[u8]) -> bool {
-        self.entries.iter().any(|(filter, _)| filter.attracts(key))
+    pub(crate) fn any_binding_matches(&self, key: &[u8]) -> bool {
+        self.entries.iter().any(|(filter, _)| filter.binding_matches(key))
     }
 
     /// `is_own` says that the client itself published the message.
     #[inline(always)]
     pub(crate) fn grant(&self, key: &[u8], is_own: bool) -> Option<Grant> {
-        let (mut grant, mut is_wanted) = (Grant::new(Qos::Zero), false);
+        let mut grant = Grant::new(Qos::Zero);
+        let mut is_wanted = false;
         let mut consider = |(filter, options): &Entry| {
             if filter.matches(key) && !(is_own && options.no_local) {
                 is_wanted = true;
@@ -98,7 +99,9 @@ impl Subscriptions {
             }
         };
         if self.entries.len() <= FEW {
-            self.entries.iter().for_each(consider);
+            for entry in &self.entries {
+                consider(entry);
+            }
         } else {
             narrow(&self.entries, 0, Some(key), &mut consider);
         }
@@ -110,17 +113,25 @@ impl Subscriptions {
 /// match the key up to `rest`.
 fn narrow(entries: &[Entry], at: usize, rest: Option<&[u8]>, consider: &mut dyn FnMut(&Entry)) {
     if entries.len() <= FEW {
-        return entries.iter().for_each(consider);
+        for entry in entries {
+            consider(entry);
+        }
+        return;
     }
-    starting_with(entries, at, b"#").iter().for_each(&mut *consider);
+    for entry in starting_with(entries, at, b"#") {
+        consider(entry);
+    }
     let Some(rest) = rest else { return };
     let (level, rest) = match rest.iter().position(|&byte| byte == b'.') {
         Some(dot) => (&rest[..dot], Some(&rest[dot + 1..])),
         None => (rest, None),
     };
     for word in [level, b"+"] {
-        let (found, end) = (starting_with(entries, at, word), at + word.len());
-        found.first().filter(|entry| entry.0.as_bytes().len() == end).into_iter().for_each(&mut *consider);
+        let found = starting_with(entries, at, word);
+        let end = at + word.len();
+        if let Some(entry) = found.first().filter(|entry| entry.0.as_bytes().len() == end) {
+            consider(entry);
+        }
         narrow(starting_with(found, end, b"."), end + 1, rest, consider);
     }
 }

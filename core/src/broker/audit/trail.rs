@@ -48,12 +48,14 @@ impl Trail {
         let (audit, peer, protocol) = (kind.name(), line.peer.map(display), line.protocol);
         let masked = mask_passwords(line.text);
         let text = Some(clip(&masked, MAX_TEXT_LEN)).filter(|text| !text.is_empty());
+        // A line that names its protocol has all the fields of the connection's span, and would show them twice.
+        let span = if protocol.is_some() { None } else { tracing::Span::current().id() };
         match kind {
             Kind::RefusedLogin | Kind::Error => {
-                tracing::warn!(audit, user, vhost, peer, protocol, client_id, error = text, "{what}");
+                tracing::warn!(parent: span, audit, user, vhost, peer, protocol, client_id, error = text, "{what}");
             }
             Kind::Change | Kind::BulkChange | Kind::Declaration | Kind::Deletion => {
-                tracing::info!(audit, name, user, vhost, peer, protocol, client_id, detail = text, "{what}");
+                tracing::info!(parent: span, audit, name, user, vhost, peer, protocol, client_id, detail = text, "{what}");
             }
         }
     }

@@ -50,15 +50,68 @@ impl Identity {
     }
 }
 
-impl Broker {
-    /// Only a user's first login after a start hashes the password, and never on the caller's thread.
-    pub async fn log_in(&self, user: &str, password: &[u8], peer: &Peer) -> Result<Identity> {
-        self.check_password(user, password, peer).await.inspect_err(|error| self.record_refusal(user, peer, error))
+/// How a client proves who it is.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub enum Credentials<'a> {
+    Password {
+        user: &'a str,
+        password: &'a [u8],
+    },
+    /// The client is the user that its TLS certificate names.
+    Certificate,
+    /// The client is `guest`, for as long as that user has its default password.
+    Anonymous,
+    /// The client has signed its request with the user's access secret, by the protocol's own `scheme`.
+    Signature {
+        user: &'a str,
+        scheme: &'static str,
+        is_signed_with: &'a (dyn Fn(&[u8]) -> bool + Sync),
+    },
+}
+
+impl Credentials<'_> {
+    /// The credentials of a client that has sent none: its certificate if it has one, and otherwise anonymous.
+    pub fn implied_by(peer: &Peer) -> Self {
+        if peer.certified_user.is_some() { Self::Certificate } else { Self::Anonymous }
     }
 
-    fn record_refusal(&self, user: &str, peer: &Peer, error: &Error) {
-        self.0.admin.meters.refuse(Refusal::Login);
-        self.log_refused_login(user, peer.address, None, error);
+    /// The name for [`ClientInfo::mechanism`](crate::ClientInfo::mechanism), which is SASL's where there is one.
+    pub fn mechanism(&self) -> &'static str {
+        match self {
+            Self::Password { .. } => "PLAIN",
+            Self::Certificate => "EXTERNAL",
+            Self::Anonymous => "ANONYMOUS",
+            Self::Signature { scheme, .. } => scheme,
+        }
+    }
+}
+
+impl Broker {
+    /// Checks a client's credentials, and logs and counts a refusal. Every login of every protocol comes through here.
+    ///
+    /// Only a user's first login after a start hashes the password, and never on the caller's thread.
+    pub async fn authenticate(&self, credentials: Credentials<'_>, peer: &Peer) -> Result<Identity> {
+        let (user, outcome) = match credentials {
+            Credentials::Password { user, password } => (user, self.check_password(user, password, peer).await),
+            Credentials::Certificate => {
+                (peer.certified_user.as_deref().unwrap_or_default(), self.check_certificate(peer))
+            }
+            Credentials::Anonymous => (GUEST, self.check_password(GUEST, GUEST.as_bytes(), peer).await),
+            Credentials::Signature { user, is_signed_with, .. } => {
+                (user, self.check_signature(user, is_signed_with, peer).await)
+            }
+        };
+        if let Err(error) = &outcome {
+            self.0.admin.meters.refuse(Refusal::Login);
+            self.log_refused_login(user, peer.address, None, error);
+        }
+        outcome
+    }
+
+    /// [`Self::authenticate`] with a user name and a password.
+    pub async fn log_in(&self, user: &str, password: &[u8], peer: &Peer) -> Result<Identity> {
+        self.authenticate(Credentials::Password { user, password }, peer).await
     }
 
     async fn check_password(&self, user: &str, password: &[u8], peer: &Peer) -> Result<Identity> {
@@ -80,12 +133,6 @@ impl Broker {
     /// For work that the broker does for a user who is not connected. The caller vouches that they have asked for it.
     pub fn identity_of(&self, user: &str) -> Result<Identity> {
         Ok(Identity { user: self.0.directory.read().account(user)?.user.clone() })
-    }
-
-    /// Logs in as the user that the peer's certificate names.
-    pub async fn log_in_by_certificate(&self, peer: &Peer) -> Result<Identity> {
-        let user = peer.certified_user.as_deref().unwrap_or_default();
-        self.check_certificate(peer).inspect_err(|error| self.record_refusal(user, peer, error))
     }
 
     fn check_certificate(&self, peer: &Peer) -> Result<Identity> {

@@ -43,21 +43,10 @@ impl fmt::Debug for AccessSecret {
 }
 
 impl Broker {
-    /// Logs in if the adapter finds that the call `is_signed_with` the user's access secret.
+    /// Passes if the adapter finds that the call `is_signed_with` the user's access secret.
     ///
     /// Until it is given another, guest's is `guest`, for as long as that is also its password.
-    pub async fn log_in_by_signature(
-        &self,
-        user: &str,
-        is_signed_with: impl FnOnce(&[u8]) -> bool,
-        peer: &Peer,
-    ) -> Result<Identity> {
-        self.check_signature(user, is_signed_with, peer)
-            .await
-            .inspect_err(|error| self.record_refusal(user, peer, error))
-    }
-
-    async fn check_signature(
+    pub(super) async fn check_signature(
         &self,
         user: &str,
         is_signed_with: impl FnOnce(&[u8]) -> bool,

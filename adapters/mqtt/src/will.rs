@@ -1,0 +1,61 @@
+//! A client's last will, from its CONNECT to the end of its connection.
+
+use std::time::Duration;
+
+use crate::codec::connect::Will;
+use crate::dialect::{self, Origin};
+use crate::fault::Result;
+use crate::session::Session;
+use crate::topic;
+
+pub(crate) struct StoredWill {
+    stored: crossdock_core::Will,
+    topic: Box<[u8]>,
+    /// The Will Delay Interval, in seconds.
+    delay: u32,
+}
+
+impl StoredWill {
+    /// As in RabbitMQ, a client whose will would be refused may still connect.
+    pub(crate) fn store(session: &mut Session, will: Will) -> Option<Self> {
+        match store(session, &will) {
+            Ok(stored) => Some(Self { stored, topic: will.topic.into(), delay: will.delay }),
+            Err(fault) => {
+                session.log_error("an MQTT will is ignored", &fault);
+                None
+            }
+        }
+    }
+
+    pub(crate) fn cancel(self, session: &mut Session) {
+        session.client.cancel_will(self.stored);
+    }
+
+    /// The user's permissions may have changed since the will was stored.
+    pub(crate) fn publish(self, session: &mut Session) {
+        let delay = Duration::from_secs(self.delay.min(session.expiry).into());
+        let outcome = match session.check_reserved_topic(&self.topic) {
+            Ok(()) => session.client.publish_will(self.stored, delay).map_err(Into::into),
+            Err(fault) => {
+                self.cancel(session);
+                Err(fault)
+            }
+        };
+        if let Err(fault) = outcome {
+            session.log_error("an MQTT will is not published", &fault);
+        }
+    }
+}
+
+fn store(session: &mut Session, will: &Will) -> Result<crossdock_core::Will> {
+    session.check_reserved_topic(&will.topic)?;
+    let mut key = Vec::new();
+    let mut raw = Vec::new();
+    dialect::begin(&mut raw, Some(Origin::of(&session.client_id)));
+    raw.extend_from_slice(&will.properties);
+    let mut draft = topic::draft(&will.topic, &will.payload, &mut key);
+    dialect::finish(&mut draft, &mut raw, will.qos, will.retain, will.expiry);
+    let retain = will.retain && !draft.exchange.is_empty();
+    let delay = will.delay.min(session.expiry);
+    Ok(session.client.set_will(&session.client_id, &draft, retain, Duration::from_secs(delay.into()))?)
+}
