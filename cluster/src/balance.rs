@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crossdock_core::cluster::{MemberId, node_of};
+use crossdock_core::cluster::{MemberId, ShardId, node_of};
 use futures_util::future::join_all;
 use tokio::time::Instant;
 
@@ -17,10 +17,10 @@ const BETTER_FOR: Duration = Duration::from_secs(1);
 const IDLE_FOR: Duration = Duration::from_secs(10);
 const MISPLACED_FOR: Duration = Duration::from_secs(120);
 
-pub(crate) fn preferred(voters: &BTreeSet<MemberId>, shard: u8) -> Option<MemberId> {
+pub(crate) fn preferred(voters: &BTreeSet<MemberId>, shard: ShardId) -> Option<MemberId> {
     let mut voters = Vec::from_iter(voters.iter().copied());
     voters.sort_unstable_by_key(|&member| node_of(member));
-    voters.get(usize::from(shard) % voters.len().max(1)).copied()
+    voters.get(shard.index() % voters.len().max(1)).copied()
 }
 
 #[derive(Default)]
@@ -68,7 +68,7 @@ impl Site {
         let own = Some(self.peers.member);
         join_all(self.groups().iter().filter(|group| group.leader() == own).map(|group| async move {
             let heirs = self.heirs(group).into_iter().map(|heir| heir.0).collect();
-            if let Some(heir) = preferred(&heirs, group.shard.unwrap_or(0))
+            if let Some(heir) = preferred(&heirs, group.shard.unwrap_or(ShardId(0)))
                 && group.raft.trigger().transfer_leader(heir).await.is_ok()
             {
                 group.leader_changes_from(own).await;

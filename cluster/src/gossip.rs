@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crossdock_core::cluster::{MAX_NODES, MemberId, NodeId, node_of};
+use crossdock_core::cluster::{MAX_NODES, MemberId, NodeId, ShardId, node_of};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -37,7 +37,7 @@ pub(crate) struct Status {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct GroupStatus {
-    pub shard: Option<u8>,
+    pub shard: Option<ShardId>,
     pub term: u64,
     pub leader: Option<MemberId>,
     pub voters: Vec<MemberId>,
@@ -80,7 +80,7 @@ impl Gossip {
     }
 
     /// As it last said, however long ago.
-    pub(crate) fn applied_by(&self, member: MemberId, shard: u8) -> u64 {
+    pub(crate) fn applied_by(&self, member: MemberId, shard: ShardId) -> u64 {
         let status = self.0.lock().get(&node_of(member)).and_then(|heard| heard.status.clone());
         let status = status.map(|status| status.0).filter(|status| status.member == member);
         status.and_then(|status| Some(status.groups.iter().find(|it| it.shard == Some(shard))?.applied)).unwrap_or(0)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
-use crossdock_core::cluster::{MemberId, Node};
+use crossdock_core::cluster::{MemberId, Node, ShardId};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{ChangeMembers, Config, EmptyNode, RaftMetrics, SnapshotPolicy};
 use parking_lot::Mutex;
@@ -27,7 +27,7 @@ const CLOSE_BEHIND: u64 = 64;
 
 pub(crate) struct Group {
     /// `None` for the catalog.
-    pub shard: Option<u8>,
+    pub shard: Option<ShardId>,
     pub raft: Raft,
     pub machine: Machine,
     pub wal: Wal,
@@ -37,7 +37,7 @@ impl Group {
     pub(crate) async fn open(
         node: &Node,
         peers: &Arc<Peers>,
-        shard: Option<u8>,
+        shard: Option<ShardId>,
         settings: &Settings,
     ) -> io::Result<Arc<Self>> {
         let (own, file_bytes) = (node.clone(), settings.catch_up_bytes / 4);

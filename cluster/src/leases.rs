@@ -11,7 +11,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use crossdock_core::Transport;
-use crossdock_core::cluster::{Node, NodeId, Replication, node_of};
+use crossdock_core::cluster::{Node, NodeId, Replication, ShardId, node_of};
 use openraft::ReadPolicy;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
@@ -112,7 +112,7 @@ impl Site {
 
 #[async_trait]
 impl Replication for Site {
-    async fn dial(&self, node: NodeId, shard: u8) -> io::Result<Box<dyn Transport>> {
+    async fn dial(&self, node: NodeId, shard: ShardId) -> io::Result<Box<dyn Transport>> {
         self.peers.open_relay(node, shard).await
     }
 

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use crossdock_core::cluster::{Node, NodeOptions};
+use crossdock_core::cluster::{Node, NodeOptions, ShardId};
 use crossdock_core::{Broker, Options, Transport};
 use parking_lot::RwLock;
 use tokio::task::JoinSet;
@@ -83,7 +83,7 @@ struct Site {
     node: Node,
     peers: Arc<Peers>,
     catalog: Arc<Group>,
-    shards: RwLock<BTreeMap<u8, Arc<Group>>>,
+    shards: RwLock<BTreeMap<ShardId, Arc<Group>>>,
     gossip: gossip::Gossip,
     grants: leases::Grants,
 }
@@ -147,7 +147,7 @@ impl Site {
         self.shards.read().values().chain([&self.catalog]).cloned().collect()
     }
 
-    fn group(&self, shard: Option<u8>) -> Option<Arc<Group>> {
+    fn group(&self, shard: Option<ShardId>) -> Option<Arc<Group>> {
         shard.map_or(Some(self.catalog.clone()), |shard| self.shards.read().get(&shard).cloned())
     }
 

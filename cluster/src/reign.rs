@@ -68,10 +68,10 @@ async fn reign(group: &Group, shard: &Arc<Mutex<Shard>>) -> io::Result<()> {
             None => sleep(RETRY_AFTER).await,
         }
     };
-    tracing::info!(shard = group.shard, "this node leads a shard");
+    tracing::info!(shard = group.shard.map(|shard| shard.0), "this node leads a shard");
     tokio::select! {
         () = ship(group, &entries) => {}
-        () = watch_for_trouble(group, &entries) => tracing::warn!(shard = group.shard, "a shard has no majority"),
+        () = watch_for_trouble(group, &entries) => tracing::warn!(shard = group.shard.map(|shard| shard.0), "a shard has no majority"),
     }
     Ok(())
 }

@@ -25,7 +25,7 @@ impl Site {
             let running = member.session_epoch.is_some() && is_online(&member.id);
             report.nodes.push(ClusterNode::new(id, member.address.clone(), running));
         }
-        for shard in [None].into_iter().chain((0..).take(membership.groups.len()).map(Some)) {
+        for shard in [None].into_iter().chain(membership.replicated_shards().map(Some)) {
             let views = statuses.iter().filter_map(|status| status.groups.iter().find(|view| view.shard == shard));
             let mut group = GroupReport::default();
             group.shard = shard;

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crossdock_core::cluster::node_of;
+use crossdock_core::cluster::{ShardId, node_of};
 use openraft::ServerState;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -31,7 +31,7 @@ async fn supervise(site: &Arc<Site>) -> io::Result<()> {
     tasks.spawn(tend(site.clone(), site.catalog.clone()));
     loop {
         let membership = rosters.borrow_and_update().clone();
-        for shard in (0..).take(membership.groups.len()) {
+        for shard in membership.replicated_shards() {
             if site.group(Some(shard)).is_none() && membership.members_of(Some(shard)).contains(&site.peers.member) {
                 let group = Group::open(&site.node, &site.peers, Some(shard), &site.settings).await?;
                 site.shards.write().insert(shard, group.clone());
@@ -58,10 +58,9 @@ async fn tend(site: Arc<Site>, group: Arc<Group>) -> io::Result<()> {
     tokio::try_join!(serve, maintain(&site, &group)).map(drop)
 }
 
-async fn found(site: &Site, group: &Group, shard: u8) -> io::Result<()> {
+async fn found(site: &Site, group: &Group, shard: ShardId) -> io::Result<()> {
     let membership = site.membership();
-    let first_voters =
-        membership.groups.get(usize::from(shard)).map(|group| group.first_voters.clone()).unwrap_or_default();
+    let first_voters = membership.groups.get(shard.index()).map(|group| group.first_voters.clone()).unwrap_or_default();
     if first_voters.contains(&site.peers.member) {
         if crate::balance::preferred(&first_voters, shard) != Some(site.peers.member) {
             sleep(HEAD_START).await;
@@ -71,7 +70,7 @@ async fn found(site: &Site, group: &Group, shard: u8) -> io::Result<()> {
     Ok(())
 }
 
-async fn follow_leader(site: &Site, group: &Group, shard: u8) -> io::Result<()> {
+async fn follow_leader(site: &Site, group: &Group, shard: ShardId) -> io::Result<()> {
     loop {
         let leader = group.leader();
         leader.into_iter().for_each(|leader| site.node.set_leader(shard, node_of(leader)));
@@ -89,7 +88,7 @@ async fn maintain(site: &Site, group: &Group) -> io::Result<()> {
         let may_grow = trim_log(site, group).await?;
         if metrics.state == ServerState::Leader && !wanted.is_empty() {
             if may_grow && let Ok(Err(error)) = timeout(20 * LOOK_EVERY, group.move_towards(wanted)).await {
-                tracing::debug!(shard = group.shard, %error, "a group's members cannot change yet");
+                tracing::debug!(shard = group.shard.map(|shard| shard.0), %error, "a group's members cannot change yet");
             }
             balancer.consider(site, group).await;
         }

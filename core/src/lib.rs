@@ -47,5 +47,6 @@ pub use self::types::message::value::{Table, Value};
 pub use self::types::options::Options;
 pub use self::types::peer::{Peer, Transport};
 pub use self::types::seq_map::SeqMap;
+pub use self::types::shard_id::MAX_SHARDS;
 pub use self::types::spec::{Binding, DeleteIf, Destination, ExchangeSpec, QueueSpec, QueueStatus};
 pub use self::types::stats::{ConsumerStats, Counters, QueueStats};

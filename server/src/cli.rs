@@ -92,7 +92,7 @@ pub(crate) struct ServeFlags {
     #[arg(long, value_name = "ADDR")]
     stomp: Option<String>,
 
-    /// This node's id in a cluster, from 1 to 9
+    /// This node's id in a cluster, from 1 to 64
     #[cfg(feature = "cluster")]
     #[arg(long, value_name = "ID")]
     node_id: Option<String>,

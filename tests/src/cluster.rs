@@ -14,13 +14,18 @@ pub fn start_cluster(settings: impl Fn(SocketAddr) -> Settings) -> [Broker; 3] {
 
 /// Nodes 1 to 3 with empty data folders.
 pub fn stopped_cluster(settings: impl Fn(SocketAddr) -> Settings) -> [Broker; 3] {
+    stopped_nodes([1, 2, 3], settings)
+}
+
+/// Nodes with these ids and empty data folders.
+pub fn stopped_nodes<const N: usize>(ids: [u16; N], settings: impl Fn(SocketAddr) -> Settings) -> [Broker; N] {
     static CLUSTERS: AtomicU16 = AtomicU16::new(0);
     // Nodes must know each other's ports beforehand, so each test process takes a loopback address of its own.
     let host = Ipv4Addr::from_bits(0x7F40_0000 | std::process::id() & 0x3F_FFFF);
-    let first_port = 20_000 + 3 * CLUSTERS.fetch_add(1, Relaxed);
+    let first_port = 20_000 + 64 * CLUSTERS.fetch_add(1, Relaxed);
     let address = |node: u16| SocketAddr::from((host, first_port + node));
-    let peers = [1, 2, 3].map(|node| format!("{node}={}", address(node))).join(",");
-    [1, 2, 3].map(|node| {
+    let peers = ids.map(|node| format!("{node}={}", address(node))).join(",");
+    ids.map(|node| {
         let own = settings(address(node)).flag("--node-id", node).flag("--cluster", address(node));
         Broker::stopped(own.flag("--peers", &peers).env("CROSSDOCK_CLUSTER__SECRET", "the nodes' own secret"))
     })

@@ -10,7 +10,7 @@ mod programs;
 mod waiting;
 
 pub use broker::{Broker, Settings};
-pub use cluster::{resume_all, start_cluster, stopped_cluster};
+pub use cluster::{resume_all, start_cluster, stopped_cluster, stopped_nodes};
 pub use command_line::{CommandLine, Outcome, Running};
 pub use process::Ended;
 pub use programs::run_example;

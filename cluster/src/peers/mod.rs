@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use crossdock_core::Transport;
-use crossdock_core::cluster::{MemberId, Membership, Node, NodeId};
+use crossdock_core::cluster::{MemberId, Membership, Node, NodeId, ShardId};
 use futures_util::{SinkExt, StreamExt};
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
 use parking_lot::Mutex;
@@ -44,12 +44,12 @@ pub(crate) enum Request {
     Propose(Bytes),
     /// Once it is answered, the stream belongs to the core.
     Relay {
-        shard: u8,
+        shard: ShardId,
     },
     /// `to` keeps a node with a new disk from answering for the old.
     Raft {
         to: MemberId,
-        shard: Option<u8>,
+        shard: Option<ShardId>,
         request: RaftRequest,
     },
 }
@@ -154,7 +154,7 @@ impl Peers {
         answer
     }
 
-    pub(crate) async fn open_relay(&self, node: NodeId, shard: u8) -> io::Result<Box<dyn Transport>> {
+    pub(crate) async fn open_relay(&self, node: NodeId, shard: ShardId) -> io::Result<Box<dyn Transport>> {
         let mut connection = self.connect(node).await?;
         connection.call::<()>(&Request::Relay { shard }).await??;
         // A host says nothing before its guest has, so nothing is left in the buffer.

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crossdock_core::cluster::{MemberId, node_of};
+use crossdock_core::cluster::{MemberId, ShardId, node_of};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
@@ -27,7 +27,7 @@ const MOST_OWED: usize = 16;
 
 pub(crate) struct RaftPeers {
     pub peers: Arc<Peers>,
-    pub shard: Option<u8>,
+    pub shard: Option<ShardId>,
 }
 
 impl RaftNetworkFactory<Types> for RaftPeers {
@@ -40,7 +40,7 @@ impl RaftNetworkFactory<Types> for RaftPeers {
 
 pub(crate) struct RaftPeer {
     peers: Arc<Peers>,
-    shard: Option<u8>,
+    shard: Option<ShardId>,
     to: MemberId,
     /// Never locked: openraft only needs the whole to be `Sync`.
     connection: Mutex<Option<Connection>>,
@@ -65,7 +65,7 @@ impl RaftPeer {
         let mut connection = self.peers.connect(node_of(self.to)).await?;
         let request = Request::Raft { to: self.to, shard: self.shard, request: RaftRequest::Snapshot(vote) };
         connection.call::<()>(&request).await??;
-        tracing::info!(node = node_of(self.to), shard = self.shard, "sending a snapshot");
+        tracing::info!(node = node_of(self.to), shard = self.shard.map(|shard| shard.0), "sending a snapshot");
         transfer::send(&mut connection, snapshot).await
     }
 }

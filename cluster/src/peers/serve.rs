@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use crossdock_core::Transport;
-use crossdock_core::cluster::{MemberId, node_of};
+use crossdock_core::cluster::{MemberId, ShardId, node_of};
 use serde::Serialize;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
@@ -73,7 +73,7 @@ fn encoded(answer: Result<impl Serialize, impl std::error::Error + Send + Sync +
 }
 
 impl Site {
-    fn addressed(&self, to: MemberId, shard: Option<u8>) -> io::Result<Arc<Group>> {
+    fn addressed(&self, to: MemberId, shard: Option<ShardId>) -> io::Result<Arc<Group>> {
         self.group(shard).filter(|_| to == self.peers.member).ok_or_else(|| io::Error::other("it is not in this group"))
     }
 

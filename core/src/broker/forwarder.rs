@@ -18,8 +18,9 @@ use super::topology::{Hop, Origin, Router, delay_in};
 use crate::engine::Engine;
 use crate::types::delivery::{Delivery, Event, Outcome};
 use crate::types::ids::QueueId;
-use crate::types::message::{Annotations, Death, Dialects, Parts, Reason};
+use crate::types::message::{Annotations, Death, Dialects, Draft, Parts, Reason};
 use crate::types::queue_config::{QueueConfig, QueueKind};
+use crate::types::shard_id::ShardId;
 use crate::types::time::Clock;
 
 /// How often a dead letter that must not be dropped is offered again.
@@ -28,7 +29,7 @@ const RETRY_EVERY: Duration = Duration::from_secs(1);
 /// After this many retries of one queue's dead letters, the log says again that they wait.
 const WARN_EVERY: u32 = 60;
 
-pub(crate) async fn run(broker: Broker, shards: Shards, shard: u8, engine: Arc<Engine>) {
+pub(crate) async fn run(broker: Broker, shards: Shards, shard: ShardId, engine: Arc<Engine>) {
     let mut forwarder = Forwarder::new(broker, shards, shard, &engine);
     let mut retry = tokio::time::interval(RETRY_EVERY);
     retry.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -51,7 +52,7 @@ pub(crate) struct Forwarder {
     broker: Broker,
     /// With its own as a local one.
     shards: Shards,
-    shard: u8,
+    shard: ShardId,
     outbox: Outbox,
     router: Router,
     remaining: PartialPublishes,
@@ -78,7 +79,7 @@ struct Retry {
 }
 
 impl Forwarder {
-    pub(crate) fn new(broker: Broker, shards: Shards, shard: u8, engine: &Engine) -> Self {
+    pub(crate) fn new(broker: Broker, shards: Shards, shard: ShardId, engine: &Engine) -> Self {
         let outbox = Outbox::for_broker(engine.with(|shard| shard.forwarder_mailbox()));
         Self {
             broker,
@@ -137,7 +138,7 @@ impl Forwarder {
     fn must_wait(&mut self) -> bool {
         self.broker.0.environment.health.disk_is_low()
             || self.shards.lease().is_none()
-            || self.outbox.is_congested(&self.shards)
+            || self.outbox.is_throttled(&self.shards)
     }
 
     fn retry_stalled(&mut self, offers_each: usize) {
@@ -204,7 +205,6 @@ impl Forwarder {
         let dialects = &shared.environment.dialects;
         let annotations = annotate(&delivery, source, *reason, &shared.environment.clock, dialects);
         let mut draft = parts.to_draft(annotations.as_ref());
-        // A topic's delayed message is addressed to the topic.
         let mut origin =
             if source.kind == QueueKind::Stream { Origin::DeadLetter } else { Origin::Parking(&source.name) };
         if let Some(route) = &source.dead_letter {
@@ -214,7 +214,11 @@ impl Forwarder {
             draft.ttl = None;
         }
 
-        let routed = shared.vhost(&source.vhost).and_then(|vhost| self.router.route(&vhost, &draft, origin, dialects));
+        // A topic's delayed message enters that topic, by whatever exchange it came.
+        let is_due_in_topic = source.kind == QueueKind::Stream && source.dead_letter.is_none();
+        let address = if is_due_in_topic { Draft::new(b"", source.name.as_bytes(), b"") } else { draft };
+        let routed =
+            shared.vhost(&source.vhost).and_then(|vhost| self.router.route(&vhost, &address, origin, dialects));
         let mut hops = routed.unwrap_or_default();
         if source.kind == QueueKind::Stream {
             match source.dead_letter.as_ref().and_then(|route| route.routing_key.as_ref()) {

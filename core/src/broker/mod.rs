@@ -35,18 +35,18 @@ use self::mqtt::{MqttState, SHARD};
 use self::process::Started;
 use self::samples::{DeletedVhostTotals, Samples, keep_sampling};
 use self::sessions::Sessions;
-use self::shards::{ShardRef, Shards};
+use self::shards::Shards;
 use self::topology::{TopologyRequest, Vhost, catalog};
 use self::traces::Traces;
 use crate::engine::{Engine, Environment, Workers};
-use crate::shard::{Cancel, Limits, Shard};
+use crate::shard::{Limits, Shard};
 use crate::store::{OPEN_FILES, Root};
 use crate::types::delivery::Delivery;
 use crate::types::error::{Error, Resource, Result};
-use crate::types::ids::ConsumerId;
 use crate::types::message::{Message, Properties, Value};
 use crate::types::options::Options;
 use crate::types::queue_config::QueueConfig;
+use crate::types::shard_id::ShardId;
 use crate::types::time::Timestamp;
 use crate::types::topic::Stored;
 
@@ -80,8 +80,7 @@ impl Broker {
         let broker = tokio::task::spawn_blocking(|| Self::open_files(options)).await??;
         broker.start_tasks();
         // Nothing is delivered until the log says that the broker has started again.
-        for (number, engine) in broker.0.shards.engines().filter(|(_, engine)| engine.is_durable()).collect::<Vec<_>>()
-        {
+        for (number, engine) in broker.0.shards.engines().into_iter().filter(|(_, engine)| engine.is_durable()) {
             if number == SHARD {
                 broker.spawn(mqtt::run(broker.clone(), engine.clone()));
             }
@@ -97,11 +96,12 @@ impl Broker {
         self.spawn(housekeeping::announce_alarms(self.clone()));
         self.spawn(keep_sampling(self.clone()));
         self.spawn(keep_reporting_suppressed(self.clone()));
-        for (number, shard_ref) in self.0.shards.select(u64::MAX) {
-            if let ShardRef::Local(engine) = shard_ref {
-                self.spawn(housekeeping::run_timers(self.clone(), engine.clone()));
-                self.spawn(forwarder::run(self.clone(), self.0.shards.clone(), number, engine.clone()));
-            }
+        // A replicated shard gets its tasks with its replica and its leadership.
+        let local =
+            self.0.shards.engines().into_iter().filter(|(shard, _)| self.0.shards.get(*shard).relay().is_none());
+        for (shard, engine) in local {
+            self.spawn(housekeeping::run_timers(self.clone(), engine.clone()));
+            self.spawn(forwarder::run(self.clone(), self.0.shards.clone(), shard, engine));
         }
     }
 
@@ -130,25 +130,22 @@ impl Broker {
     /// As a single node.
     pub(crate) fn open_shards(root: &Root, options: Options) -> io::Result<(Self, Vec<Workers>)> {
         let (durable, scratch) = (options.durable_shards.max(root.stored_shards()), options.scratch_shards);
-        if durable == 0 || scratch == 0 || durable.saturating_add(scratch) > Shards::MAX {
-            let problem = "there must be at least one durable and one scratch shard, and at most 64 in all";
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
-        }
         let environment = Environment::new(&options);
         let open = |number| {
             let is_durable = number < durable;
             let limits = Limits::with_cache(options.cache_size / 2 / if is_durable { durable } else { scratch });
-            Engine::open(root.shard(number, is_durable)?, number as u8, limits, environment.clone()).map(Arc::new)
+            Engine::open(root.shard(number, is_durable)?, ShardId::from_index(number), limits, environment.clone())
+                .map(Arc::new)
         };
         let first = open(0)?;
         for number in catalog::shards_in_use(&first)? {
-            root.require_shard(number.into())?;
+            root.require_shard(number.index())?;
         }
         let engines = [Ok(first)].into_iter().chain((1..durable + scratch).map(open)).collect::<io::Result<_>>()?;
         root.mark_as_used()?;
         let broker = Self::assemble(engines, options, environment)?;
         let workers =
-            broker.0.shards.engines().map(|(_, engine)| Workers::start(&engine)).collect::<io::Result<_>>()?;
+            broker.0.shards.engines().iter().map(|(_, engine)| Workers::start(engine)).collect::<io::Result<_>>()?;
         Ok((broker, workers))
     }
 
@@ -156,7 +153,7 @@ impl Broker {
     pub(crate) fn assemble(engines: Vec<Arc<Engine>>, options: Options, environment: Environment) -> io::Result<Self> {
         let first = engines[0].clone();
         environment.clock.set_shift(first.with(|shard| shard.clock().shift));
-        let shared = BrokerState::new(Shards::new(engines), options, environment);
+        let shared = BrokerState::new(Shards::standalone(engines), options, environment);
         shared.load_wills(&first)?;
         shared.restore_catalog(&first)?;
         shared.shards.handle_restored();
@@ -203,7 +200,7 @@ impl Broker {
     /// How many file descriptors the broker may need for itself. Connections must leave it that many.
     pub fn descriptors_needed(&self) -> usize {
         // A cluster's shards have logs and streams to the other nodes as well.
-        self.0.shards.in_use().count() * (OPEN_FILES + if self.0.shards.cluster().is_some() { 32 } else { 6 })
+        self.0.shards.in_use().len() * (OPEN_FILES + if self.0.shards.cluster().is_some() { 32 } else { 6 })
     }
 
     /// A message's properties in the common form, whatever protocol it came in.
@@ -247,7 +244,9 @@ impl BrokerState {
     /// Makes all who are held back look again.
     pub(crate) fn notify_publishers(&self) {
         self.sessions.notify_all();
-        self.shards.engines().for_each(|(_, engine)| engine.with(|shard| shard.forwarder_mailbox()).notify_now());
+        for (_, engine) in self.shards.engines() {
+            engine.with(|shard| shard.forwarder_mailbox()).notify_now();
+        }
     }
 
     pub(crate) fn vhost(&self, name: &str) -> Result<Arc<Vhost>> {
@@ -268,17 +267,6 @@ impl BrokerState {
             shard.take_pending_deletes()
         });
         self.delete_unused_queues(engine, pending_deletes);
-    }
-
-    /// Cancels consumers of one shard.
-    pub(crate) fn cancel(&self, shard_ref: &ShardRef, consumers: Vec<ConsumerId>, how: Cancel) {
-        match shard_ref {
-            _ if consumers.is_empty() => {}
-            ShardRef::Local(engine) => {
-                self.end_consumers(engine, |shard| consumers.iter().for_each(|&id| shard.cancel(id, how)))
-            }
-            ShardRef::Relayed(relay) => relay.cancel(consumers, how),
-        }
     }
 
     /// Deletes the auto-delete and expired queues that a shard has reported.

@@ -36,7 +36,7 @@ pub struct ProcessReport {
     pub disk_is_low: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct DescribeProcess;
 
 impl ShardRpc for DescribeProcess {

@@ -41,7 +41,7 @@ pub struct Trace {
 }
 
 /// Reads a shard's steps. It starts the trace there if the shard lacks it, as it does after a failover.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ReadTrace {
     pub watch: TraceSpec,
     pub from: u64,
@@ -72,7 +72,7 @@ impl ShardRpc for ReadTrace {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct StopTrace(u64);
 
 impl ShardRpc for StopTrace {
@@ -111,7 +111,7 @@ impl BrokerState {
 
     /// Each shard as a whole.
     pub(crate) fn all_shards(&self) -> Vec<QueueAddr> {
-        self.shards.in_use().map(|shard| QueueAddr::of(shard, CATALOG)).collect()
+        self.shards.in_use().into_iter().map(|shard| QueueAddr::of(shard, CATALOG)).collect()
     }
 
     pub(crate) async fn unfollow(self: &Arc<Self>, trace: &Trace) -> Result<()> {

@@ -26,6 +26,7 @@ use crate::store::{Folder, Store, recover_shard};
 use crate::types::error::{Error, Result};
 use crate::types::message::Dialects;
 use crate::types::options::Options;
+use crate::types::shard_id::ShardId;
 use crate::types::time::Clock;
 
 /// What all shards of a broker share.
@@ -61,7 +62,7 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn open(folder: Folder, number: u8, limits: Limits, environment: Environment) -> io::Result<Self> {
+    pub(crate) fn open(folder: Folder, number: ShardId, limits: Limits, environment: Environment) -> io::Result<Self> {
         Ok(Self::new(recover_shard(folder, number, limits, environment.clock.read())?, limits, environment))
     }
 

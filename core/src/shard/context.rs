@@ -19,6 +19,7 @@ use super::time::timers::{TimerLoad, TimerRunKey};
 use crate::types::ids::{QueueId, QueueKey, Seq};
 use crate::types::mailbox::Mailbox;
 use crate::types::queue_config::QueueConfig;
+use crate::types::shard_id::ShardId;
 use crate::types::time::Timestamp;
 
 /// The sizes that bound a shard's memory. Tests shrink them to reach every path with few messages.
@@ -108,7 +109,12 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub(super) fn new(index: u8, journal: Journal, first_timers: [Option<TimerRunKey>; 2], limits: Limits) -> Self {
+    pub(super) fn new(
+        index: ShardId,
+        journal: Journal,
+        first_timers: [Option<TimerRunKey>; 2],
+        limits: Limits,
+    ) -> Self {
         Self {
             now: 0,
             clock: ShardClock::default(),

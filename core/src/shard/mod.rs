@@ -33,20 +33,21 @@ pub(crate) use self::log::loading::{LoadItem, LoadKind, LoadRequest};
 pub(crate) use self::log::repair::GapState;
 pub(crate) use self::log::replication::ReplicationCursor;
 pub(crate) use self::log::rows::scan::{Generation, ScanBudget};
-pub(crate) use self::queue::publish::{Publish, PublishStatus, Publishes, UNCONFIRMED};
+pub(crate) use self::queue::publish::{Admitted, Extras, Publish, PublishStatus, Publishes, UNCONFIRMED};
 pub(crate) use self::queue::stream::{StreamOptions, StreamStart};
 use self::queues::Queues;
 pub(crate) use self::queues::{CATALOG, RESERVED};
 pub(crate) use self::reader::ack_state::AckState;
 pub(crate) use self::time::clock::DATE;
 pub(crate) use self::time::timers::{SavedTimers, Timer, TimerRunKey};
-pub(crate) use self::topic::intake::{Hold, Placed, TopicBatch, TopicRecord};
+pub(crate) use self::topic::hold::{Hold, Placed};
 pub(crate) use self::topic::pending::PendingState;
 pub(crate) use self::topic::polls::{PollRequest, PolledMessage};
 pub(crate) use self::topic::{DELAYED, GroupConfig, HALF};
 use crate::types::ids::QueueId;
 use crate::types::mailbox::Mailbox;
 use crate::types::queue_config::QueueConfig;
+use crate::types::shard_id::ShardId;
 use crate::types::time::{Millis, NEVER, Now, Timestamp};
 
 /// How often consumer timeouts are checked and idle caches let go.
@@ -73,7 +74,7 @@ pub(crate) struct Effects {
 
 impl Shard {
     pub(crate) fn new(
-        index: u8,
+        index: ShardId,
         durable: bool,
         mark: CheckpointMeta,
         first_timers: [Option<TimerRunKey>; 2],

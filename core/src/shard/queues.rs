@@ -122,6 +122,10 @@ impl Shard {
         key
     }
 
+    pub(crate) fn config_of(&self, key: QueueKey) -> Option<Arc<QueueConfig>> {
+        Some(self.queues.get(key)?.settings.clone())
+    }
+
     pub(crate) fn queue_keys(&self) -> Vec<QueueKey> {
         self.queues.slots.iter().map(|(_, queue)| queue.key).collect()
     }

@@ -17,6 +17,7 @@ use crate::types::delivery::Event;
 use crate::types::message::Dialects;
 use crate::types::options::Options;
 use crate::types::peer::Peer;
+use crate::types::shard_id::ShardId;
 use crate::types::stats::QueueStats;
 
 /// So small that a few hundred messages reach every path.
@@ -81,15 +82,15 @@ impl Machine {
             dialects: Dialects::default(),
             health: Arc::new(Health::new(FREE_FLOOR)),
         };
-        let open = |number| {
+        let open = |number: u8| {
             let durable = number < durable_shards;
             let disk: Arc<dyn Disk> = Arc::new(if durable { disk.clone() } else { FakeDisk::default() });
             let folder = Folder { disk, path: format!("shard-{number}").into(), durable };
-            Engine::open(folder, number, TINY, environment.clone()).map(Arc::new)
+            Engine::open(folder, ShardId(number.into()), TINY, environment.clone()).map(Arc::new)
         };
         let engines = (0..=durable_shards).map(open).collect::<io::Result<_>>()?;
         let broker = Broker::assemble(engines, Options::new(""), environment)?;
-        let workers = broker.0.shards.engines().map(|(number, engine)| Workers {
+        let workers = broker.0.shards.engines().into_iter().map(|(number, engine)| Workers {
             engine: engine.clone(),
             writer: LogWriter::new(&engine),
             checkpointer: Checkpointer::default(),
@@ -121,7 +122,7 @@ impl Machine {
     /// The first bodies in a queue, as the message browser reads them.
     pub(super) fn browse(&self, queue: &str) -> Vec<bytes::Bytes> {
         let place = self.broker.0.vhost("/").unwrap().read().queue(queue).unwrap().place;
-        let engine = &self.workers[usize::from(place.shard)].engine;
+        let engine = &self.workers[place.shard.index()].engine;
         let end = engine.with(|shard| shard.lane_ends(place.key, false))[0];
         engine.browse(place.key, 0, 0..end).into_iter().map(|seen| seen.message.unwrap().body()).collect()
     }

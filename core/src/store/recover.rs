@@ -12,10 +12,11 @@ use super::log::{frame, segments};
 use super::{Store, damaged};
 use crate::shard::{CheckpointMeta, Limits, Position, SEGMENT_HEADER_LEN, Shard};
 use crate::types::codec;
+use crate::types::shard_id::ShardId;
 use crate::types::time::Now;
 
 /// The shard's journal ends where the log does, and all of that is synced.
-pub(crate) fn recover_shard(folder: Folder, number: u8, limits: Limits, now: Now) -> io::Result<(Store, Shard)> {
+pub(crate) fn recover_shard(folder: Folder, number: ShardId, limits: Limits, now: Now) -> io::Result<(Store, Shard)> {
     let segments: Vec<u32> = segments::list(&folder)?.into_keys().collect();
     if !segments.is_empty() && !Index::exists(&folder)? {
         return Err(folder.name_in_error("", damaged("it has log segments but no index")));
@@ -46,7 +47,7 @@ pub(crate) fn recover_shard(folder: Folder, number: u8, limits: Limits, now: Now
 /// The shard as the last checkpoint has it.
 pub(super) fn restore(
     index: &Index,
-    number: u8,
+    number: ShardId,
     durable: bool,
     limits: Limits,
     now: Now,

@@ -24,6 +24,7 @@ use crate::shard::{
 use crate::types::codec;
 use crate::types::ids::QueueId;
 use crate::types::message::{Message, record, u32_at};
+use crate::types::shard_id::ShardId;
 use crate::types::time::{Now, Timestamp};
 
 const DAMAGED_INDEX: &str = "index.redb.damaged";
@@ -43,7 +44,7 @@ pub(crate) struct Repair {
 }
 
 impl Repair {
-    pub(crate) fn open(folder: Folder, number: u8, now: Now) -> io::Result<Self> {
+    pub(crate) fn open(folder: Folder, number: ShardId, now: Now) -> io::Result<Self> {
         // A file that merely cannot be opened, as for lack of permission, must not count as lost.
         folder.list()?.iter().try_for_each(|(name, _)| folder.open(name).map(drop))?;
         let segments: Vec<u32> = segments::list(&folder)?.into_keys().collect();
@@ -220,7 +221,7 @@ fn without_panic<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(damaged("its structure is damaged")))
 }
 
-fn load(folder: &Folder, number: u8, now: Now) -> io::Result<(Index, CheckpointMeta, Shard)> {
+fn load(folder: &Folder, number: ShardId, now: Now) -> io::Result<(Index, CheckpointMeta, Shard)> {
     without_panic(|| {
         let mut index = Index::open(folder)?;
         index.verify()?;

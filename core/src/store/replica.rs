@@ -9,6 +9,7 @@ use super::log::segments;
 use super::log::segments::{log_name, pack_name};
 use super::{Store, recover};
 use crate::shard::{CheckpointMeta, Limits, ReplicationCursor, Shard};
+use crate::types::shard_id::ShardId;
 use crate::types::time::Now;
 
 pub(super) const REPLICATION_CURSOR: &str = "lineage";
@@ -17,7 +18,7 @@ pub(super) const REPLICATION_CURSOR: &str = "lineage";
 pub(crate) fn recover_replica(
     folder: Folder,
     index: Option<Index>,
-    number: u8,
+    number: ShardId,
     limits: Limits,
     now: Now,
 ) -> io::Result<(Store, Shard)> {

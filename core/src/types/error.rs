@@ -136,6 +136,10 @@ impl Error {
 }
 
 impl Error {
+    pub(crate) fn cut_off() -> Self {
+        Self::Unavailable("this node is cut off from the cluster: connect to another".into())
+    }
+
     /// It was deleted while a call was on its way.
     pub(crate) fn topic_gone() -> Self {
         Self::invalid("topic", "it has just been deleted")

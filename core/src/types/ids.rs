@@ -3,6 +3,8 @@ use std::ops::{AddAssign, SubAssign};
 
 use serde::{Deserialize, Serialize};
 
+use super::shard_id::ShardId;
+
 /// Names a consumer, or the holder of one fetched message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ConsumerId(NonZeroU64);
@@ -10,18 +12,24 @@ pub struct ConsumerId(NonZeroU64);
 impl ConsumerId {
     pub(crate) const MAX_SLOTS: usize = 1 << 24;
 
-    /// The generation tells apart the consumers that have used one slot.
-    pub(crate) fn new(shard: u8, slot: usize, generation: u32) -> Self {
-        let bits = u64::from(generation) << 33 | (slot as u64) << 9 | u64::from(shard) << 1;
+    // From the low end: a bit that is always set, the shard, the slot and the generation.
+    const SLOT_SHIFT: u32 = 1 + ShardId::BITS;
+    const GENERATION_SHIFT: u32 = Self::SLOT_SHIFT + Self::MAX_SLOTS.ilog2();
+
+    /// The generation tells apart the consumers that have used one slot. Only its low 25 bits count.
+    pub(crate) fn new(shard: ShardId, slot: usize, generation: u32) -> Self {
+        let bits = u64::from(generation) << Self::GENERATION_SHIFT
+            | (slot as u64) << Self::SLOT_SHIFT
+            | u64::from(shard.0) << 1;
         Self(NonZeroU64::MIN | bits)
     }
 
-    pub(crate) fn shard(self) -> usize {
-        (self.0.get() >> 1) as usize & 0xff
+    pub(crate) fn shard(self) -> ShardId {
+        ShardId((self.0.get() >> 1) as u16 & ((1 << ShardId::BITS) - 1))
     }
 
     pub(crate) fn slot(self) -> usize {
-        (self.0.get() >> 9) as usize & (Self::MAX_SLOTS - 1)
+        (self.0.get() >> Self::SLOT_SHIFT) as usize & (Self::MAX_SLOTS - 1)
     }
 }
 

@@ -13,6 +13,7 @@ pub(super) mod pattern;
 pub(super) mod peer;
 pub(super) mod queue_config;
 pub(super) mod seq_map;
+pub(super) mod shard_id;
 pub(super) mod spec;
 pub(super) mod stats;
 pub(super) mod time;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::message::Dialect;
 use super::names::GUEST;
+use super::shard_id::MAX_SHARDS;
 use super::topic::TopicOptions;
 
 const LARGEST_MESSAGE: usize = 512 << 20;
@@ -53,6 +54,10 @@ impl Options {
     pub(crate) fn check(&self) -> io::Result<()> {
         if self.max_message_size > LARGEST_MESSAGE {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "the largest message size may be at most 512 MiB"));
+        }
+        if [self.durable_shards, self.scratch_shards].iter().any(|count| !(1..=MAX_SHARDS).contains(count)) {
+            let problem = format!("there must be 1 to {MAX_SHARDS} durable shards, and as many scratch shards");
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use config::Value;
 use crossdock_cluster::{Cluster, Settings};
 use crossdock_core::Options;
+use crossdock_core::cluster::MAX_NODES;
 use serde::Deserialize;
 
 use self::network::Tcp;
@@ -62,7 +63,7 @@ impl Section {
     /// `None` for a single node.
     pub(crate) fn plan(&self, tls: Option<&Arc<Tls>>) -> Result<Option<Plan>> {
         let secret = read_secret("cluster.secret", self.secret.as_ref(), self.secret_file.as_deref())?;
-        let node = self.node_id.within("cluster.node_id", Count(1)..=Count(9))?.map(|id| id.0 as u8);
+        let node = self.node_id.within("cluster.node_id", Count(1)..=Count(MAX_NODES.into()))?.map(|id| id.0 as u8);
         let (node, listen, peers) = match (node, &self.listen, &self.peers) {
             (None, None, None) if !self.tls && self.replication.is_none() && self.catch_up_size.is_none() => {
                 return Ok(None);
@@ -93,10 +94,11 @@ fn parse_peers(list: &str) -> Result<BTreeMap<u8, String>> {
         let parse = || {
             let (node, address) = peer.split_once('=')?;
             address.rsplit_once(':').filter(|(host, port)| !host.trim().is_empty() && port.parse::<u16>().is_ok())?;
-            Some((node.trim().parse().ok().filter(|node| (1..=9).contains(node))?, address.trim().to_owned()))
+            Some((node.trim().parse().ok().filter(|node| (1..=MAX_NODES).contains(node))?, address.trim().to_owned()))
         };
-        let (node, address) = parse()
-            .with_context(|| format!("`cluster.peers` takes ID=HOST:PORT with an id from 1 to 9, not {peer:?}"))?;
+        let (node, address) = parse().with_context(|| {
+            format!("`cluster.peers` takes ID=HOST:PORT with an id from 1 to {MAX_NODES}, not {peer:?}")
+        })?;
         ensure!(!peers.values().any(|other| *other == address), "`cluster.peers` has {address} twice");
         ensure!(peers.insert(node, address).is_none(), "`cluster.peers` has node {node} twice");
     }

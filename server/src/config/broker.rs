@@ -11,7 +11,6 @@ use super::{Config, Count, Setting, Size, Span};
 
 pub(super) const DATA_DIR: &str = "crossdock-data";
 pub(super) const HANDSHAKE_TIMEOUT: Span = Span::seconds(10);
-const MAX_SHARDS: u64 = 64;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -42,18 +41,13 @@ impl Config {
         if let Some(Size(bytes)) = storage.cache_size.within("storage.cache_size", Size(1 << 20)..=Size(1 << 40))? {
             options.cache_size = bytes.try_into()?;
         }
-        let shards = Count(1)..=Count(MAX_SHARDS - 1);
+        let shards = Count(1)..=Count(crossdock_core::MAX_SHARDS as u64);
         if let Some(Count(count)) = storage.durable_shards.within("storage.durable_shards", shards.clone())? {
             options.durable_shards = count as usize;
         }
         if let Some(Count(count)) = storage.scratch_shards.within("storage.scratch_shards", shards)? {
             options.scratch_shards = count as usize;
         }
-        let all = (options.durable_shards + options.scratch_shards) as u64;
-        ensure!(
-            all <= MAX_SHARDS,
-            "`storage.durable_shards` and `storage.scratch_shards` may add up to {MAX_SHARDS}, not {all}"
-        );
         let sizes = Size(1)..=Size(512 << 20);
         if let Some(Size(bytes)) = limits.max_message_size.within("limits.max_message_size", sizes)? {
             options.max_message_size = bytes as usize;

@@ -78,7 +78,7 @@ fn mistakes_in_the_file_are_named() {
         ("[storage]\ncache_size = 'lots'", "storage.cache_size"),
         ("[storage]\ndurable_shards = 1.5", "storage.durable_shards"),
         ("[storage]\ndurable_shards = 0", "storage.durable_shards"),
-        ("[storage]\ndurable_shards = 40\nscratch_shards = 40", "storage.scratch_shards"),
+        ("[storage]\nscratch_shards = 129", "storage.scratch_shards"),
         ("[limits]\nmax_message_size = '1 GiB'", "limits.max_message_size"),
         ("[limits]\nconsumer_timeout = 1800000", "limits.consumer_timeout"),
         ("[amqp]\nheartbeat = '1500ms'", "amqp.heartbeat"),

@@ -15,6 +15,7 @@ mod content;
 mod dead_letters;
 mod dedup;
 mod delays;
+mod delivery_times;
 mod errors;
 mod examples;
 mod expiry;

@@ -47,7 +47,7 @@ impl Admin {
         let turn = turn.map_err(|_| refusal("is busy with another backup"))?;
         let shared = self.0.clone();
         let work = tokio::task::spawn_blocking(move || -> io::Result<_> {
-            let engines = shared.shards.engines().map(|(_, engine)| engine);
+            let engines = shared.shards.engines().into_iter().map(|(_, engine)| engine);
             let engines: Vec<_> = engines.filter(|engine| engine.is_durable()).collect();
             if !shared.has_room_to_copy(&engines)? {
                 return Ok(None);

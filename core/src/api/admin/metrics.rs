@@ -75,7 +75,7 @@ impl Admin {
             protocols,
             refusals: Refusal::NAMES.into_iter().zip(meters.refusals.iter().map(|it| it.load(Relaxed))).collect(),
             sync_times: shared.environment.health.sync_times.read(),
-            stored_bytes: shared.shards.engines().map(|(_, engine)| engine.stored_bytes()).sum(),
+            stored_bytes: shared.shards.engines().into_iter().map(|(_, engine)| engine.stored_bytes()).sum(),
         }
     }
 
@@ -87,7 +87,7 @@ impl Admin {
 
 impl BrokerState {
     pub(crate) fn find_oldest(&self) {
-        self.shards.engines().for_each(|(_, engine)| engine.find_oldest());
+        self.shards.engines().into_iter().for_each(|(_, engine)| engine.find_oldest());
     }
 
     /// With the number of open channels.

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::Admin;
-use crate::broker::cluster::scratch_shards;
+use crate::broker::cluster::scratch_shard;
 use crate::broker::process::{DescribeProcess, ProcessReport};
 use crate::broker::topology::QueueAddr;
 use crate::shard::CATALOG;
@@ -21,7 +21,7 @@ impl Admin {
         if !self.cluster().nodes.iter().any(|known| known.id == node && known.running) {
             return Err(silent());
         }
-        let asking = self.0.call(QueueAddr::of(scratch_shards(node).start, CATALOG), DescribeProcess);
+        let asking = self.0.call(QueueAddr::of(scratch_shard(node, 0), CATALOG), DescribeProcess);
         tokio::time::timeout(OTHER_NODE_TIMEOUT, asking).await.map_err(|_| silent())?
     }
 }

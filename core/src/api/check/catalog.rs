@@ -10,6 +10,7 @@ use crate::shard::Command;
 use crate::store::Repair;
 use crate::types::codec;
 use crate::types::ids::QueueId;
+use crate::types::shard_id::ShardId;
 use crate::types::spec::{Destination, QueueSpec};
 
 const TYPE: &str = "x-queue-type";
@@ -18,7 +19,7 @@ const TYPE: &str = "x-queue-type";
 pub(super) struct Catalog {
     records: BTreeMap<Vec<u8>, Record>,
     pub holders: BTreeMap<QueueId, Holder>,
-    pub highest_shard: Option<u8>,
+    pub highest_shard: Option<ShardId>,
     pub edits: Vec<(Vec<u8>, Option<Vec<u8>>)>,
 }
 
@@ -83,7 +84,7 @@ impl Catalog {
                     self.add(Record::Queue {
                         vhost: RECOVERY_VHOST.into(),
                         spec,
-                        home: Placement { shard: number, id: key.id },
+                        home: Placement { shard: ShardId(number), id: key.id },
                         owner: None,
                     });
                     findings.recovered.push((name, count));
@@ -97,7 +98,7 @@ impl Catalog {
             if let Record::Queue { spec, home, .. } = record
                 && spec.arguments.get(TYPE).is_some_and(|kind| kind.as_str() == Some("stream"))
             {
-                shards[usize::from(home.shard)].shard.repair_stream(home.id);
+                shards[home.shard.index()].shard.repair_stream(home.id);
             }
         }
     }

@@ -13,6 +13,7 @@ use self::catalog::Catalog;
 use crate::shard::{CATALOG, Command};
 use crate::store::{Folder, Repair, Root};
 use crate::types::inspect::MessagePosition;
+use crate::types::shard_id::ShardId;
 use crate::types::time::Clock;
 
 /// Where messages go whose queue is no longer known.
@@ -87,7 +88,7 @@ fn run((_lock, folders): (File, Vec<Folder>), acks: &dyn Fn(u64, u64)) -> io::Re
     let mut shards = folders
         .into_iter()
         .zip(0..)
-        .map(|(folder, number)| Repair::open(folder, number, now))
+        .map(|(folder, number)| Repair::open(folder, ShardId(number), now))
         .collect::<io::Result<Vec<_>>>()?;
     for (number, shard) in shards.iter().enumerate() {
         let path = |name: &str| format!("{}/{name}", Root::shard_name(number));
@@ -96,8 +97,8 @@ fn run((_lock, folders): (File, Vec<Folder>), acks: &dyn Fn(u64, u64)) -> io::Re
         findings.has_lost_index |= shard.gaps.has_gap && shard.has_new_index;
     }
     let mut catalog = Catalog::read(shards[0].catalog()?, &mut findings);
-    if let Some(number) = catalog.highest_shard.filter(|&number| usize::from(number) >= shards.len()) {
-        let name = Root::shard_name(shards.len().min(number.into()));
+    if let Some(number) = catalog.highest_shard.filter(|&number| number.index() >= shards.len()) {
+        let name = Root::shard_name(shards.len().min(number.index()));
         let problem =
             format!("{name} is missing: restore it, or give up all its messages by making it as an empty folder");
         return Err(io::Error::new(io::ErrorKind::NotFound, problem));

@@ -1,13 +1,9 @@
 use std::sync::Arc;
 
-use futures_channel::oneshot;
-
 use super::Client;
 use crate::broker::auth::Right;
-use crate::broker::cluster::Subscription;
 use crate::broker::meters::Count;
 use crate::broker::rpc::queue::OffsetAt;
-use crate::broker::shards::ShardRef;
 use crate::broker::topology::{Arguments, INTERVAL, QueueAddr, interval};
 use crate::filter::Filter;
 use crate::shard::{Cancel, ConsumerConfig, StreamOptions, StreamStart};
@@ -17,6 +13,7 @@ use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::ConsumerId;
 use crate::types::message::{Table, Value};
 use crate::types::queue_config::QueueKind;
+use crate::types::shard_id::ShardId;
 use crate::types::time::{LONGEST, Timestamp};
 
 /// How a consumer wants its messages.
@@ -65,12 +62,7 @@ impl Client {
         config.priority = priority;
         config.timeout = timeout.or(config.timeout);
         config.counts_attempts = counts_attempts;
-        let subscribed = match self.broker.0.shards.get(place.shard) {
-            ShardRef::Local(engine) => engine.with(|shard| shard.subscribe(place.key, config, stream)).transpose(),
-            ShardRef::Relayed(relay) => {
-                Box::pin(relay.subscribe(Subscription::new(place.key, queue, config, stream))).await
-            }
-        };
+        let subscribed = self.broker.0.shards.get(place.shard).subscribe((place.key, queue), config, stream).await;
         let consumer = subscribed?.ok_or_else(|| self.queue_not_found(queue))?;
         // A permission that was withdrawn just now has not found this consumer.
         self.require_queue(Right::Read, queue).inspect_err(|_| self.cancel_consumers(&[consumer], Cancel::Release))?;
@@ -119,16 +111,7 @@ impl Client {
         self.flush();
         let place = self.find_plain_queue(queue, "fetching single messages: subscribe to it")?;
         let config = self.consumer_config(place, ConsumeOptions { auto_ack, ..ConsumeOptions::default() });
-        let answer = match self.broker.0.shards.get(place.shard) {
-            ShardRef::Local(engine) => {
-                let (reply, answer) = oneshot::channel();
-                engine.with(|shard| shard.fetch(place.key, config, reply))?;
-                answer.await.ok().transpose()?
-            }
-            ShardRef::Relayed(relay) => {
-                Box::pin(relay.fetch(Subscription::new(place.key, queue, config, None))).await?
-            }
-        };
+        let answer = self.broker.0.shards.get(place.shard).fetch((place.key, queue), config).await?;
         let fetched = answer.ok_or_else(|| self.queue_not_found(queue))?;
         if let Some(Fetched { delivery, .. }) = fetched.as_ref().filter(|_| self.is_traced()) {
             self.trace_delivery(queue, &delivery.message, delivery.redelivered);
@@ -139,7 +122,7 @@ impl Client {
     }
 
     fn consumer_config(&mut self, place: QueueAddr, terms: ConsumeOptions) -> ConsumerConfig {
-        self.consumes_from |= 1 << place.shard;
+        self.consumes_from.insert(place.shard);
         ConsumerConfig {
             client: self.id,
             alias: None,
@@ -207,22 +190,16 @@ impl Client {
     /// Changes how many messages each of these running consumers may hold. Zero is no limit.
     pub fn set_prefetch(&mut self, consumers: &[ConsumerId], prefetch: u32) {
         self.flush();
-        for (number, shard_ref) in self.broker.0.shards.select(self.consumes_from) {
-            let consumers = of_shard(consumers, number);
-            match shard_ref {
-                ShardRef::Local(engine) => {
-                    engine.with(|shard| consumers.iter().for_each(|&id| shard.set_prefetch(id, prefetch)))
-                }
-                ShardRef::Relayed(relay) => relay.set_prefetch(consumers, prefetch),
-            }
+        for shard in self.consumes_from.iter() {
+            self.broker.0.shards.get(shard).set_prefetch(of_shard(consumers, shard), prefetch);
         }
     }
 
     fn cancel_consumers(&mut self, consumers: &[ConsumerId], how: Cancel) {
         self.flush();
         let shared = &self.broker.0;
-        for (number, shard_ref) in shared.shards.select(self.consumes_from) {
-            shared.cancel(shard_ref, of_shard(consumers, number), how);
+        for shard in self.consumes_from.iter() {
+            shared.shards.get(shard).cancel(shared, of_shard(consumers, shard), how);
         }
         self.resume_credited();
     }
@@ -235,14 +212,8 @@ impl Client {
         if !self.credits.iter().any(|known| known.is(credit)) {
             self.credits.push(credit.clone());
         }
-        for (number, shard_ref) in self.broker.0.shards.select(self.consumes_from) {
-            let joining = of_shard(joining, number);
-            match shard_ref {
-                ShardRef::Local(engine) => {
-                    engine.with(|shard| joining.iter().for_each(|&id| shard.share_credit(id, credit)))
-                }
-                ShardRef::Relayed(relay) => relay.share_credit(self.id, credit, joining),
-            }
+        for shard in self.consumes_from.iter() {
+            self.broker.0.shards.get(shard).share_credit(self.id, credit, of_shard(joining, shard));
         }
         self.resume_credited();
     }
@@ -262,6 +233,6 @@ fn filter_values_condition(arguments: Arguments<'_>) -> Result<Option<String>> {
     Ok(Some(format!("{HEADER} IN ({}){or_none}", values.join(","))))
 }
 
-fn of_shard(consumers: &[ConsumerId], shard: u8) -> Vec<ConsumerId> {
-    consumers.iter().copied().filter(|consumer| consumer.shard() == usize::from(shard)).collect()
+fn of_shard(consumers: &[ConsumerId], shard: ShardId) -> Vec<ConsumerId> {
+    consumers.iter().copied().filter(|consumer| consumer.shard() == shard).collect()
 }

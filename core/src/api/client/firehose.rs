@@ -12,7 +12,7 @@ impl Client {
     pub(super) fn trace_publish(&mut self, draft: &Draft<'_>) {
         let queues = self.router.as_ref().map(|router| router.queue_names(&self.vhost)).unwrap_or_default();
         let copy = self.trace_publish_to(draft, queues);
-        self.outbox.inherit_congestion(&copy);
+        self.outbox.inherit_throttling(&copy);
     }
 
     pub(crate) fn trace_publish_to(&self, draft: &Draft<'_>, queues: Vec<String>) -> Outbox {
@@ -26,8 +26,8 @@ impl Client {
         for event in events {
             let Event::Delivery(Delivery { lease, message, redelivered, .. }) = event else { continue };
             let queues = queues.get_or_insert_with(|| {
-                let refs = self.broker.0.shards.select(self.consumes_from);
-                refs.flat_map(|(_, shard_ref)| shard_ref.subscriptions_of(self.id)).collect::<Vec<_>>()
+                let shards = self.consumes_from.iter().map(|shard| self.broker.0.shards.get(shard));
+                shards.flat_map(|shard| shard.subscriptions_of(self.id)).collect::<Vec<_>>()
             });
             if let Some((_, queue)) = queues.iter().find(|(consumer, _)| *consumer == lease.consumer) {
                 self.trace_delivery(queue, message, *redelivered);

@@ -35,12 +35,12 @@ use crate::broker::auth::{Grant, Identity};
 use crate::broker::meters::Refusal;
 use crate::broker::publish::{Outbox, PartialPublishes};
 use crate::broker::sessions::{ClientInfo, ClientSession, NewSession};
-use crate::broker::shards::ShardRef;
 use crate::broker::topology::{Router, TopologyRequest, Vhost};
 use crate::types::credit::SharedCredit;
 use crate::types::delivery::Event;
 use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::ClientId;
+use crate::types::shard_id::ShardSet;
 
 /// One user's presence in one vhost.
 ///
@@ -68,8 +68,8 @@ pub struct Client {
     counters: LocalCounters,
     credits: Vec<SharedCredit>,
     exclusive_queues: HashSet<String>,
-    /// The shards in which it may have consumers, as bits.
-    consumes_from: u64,
+    /// The shards in which it may have consumers.
+    consumes_from: ShardSet,
 }
 
 impl Broker {
@@ -82,7 +82,7 @@ impl Broker {
     }
 
     fn try_open(&self, identity: Identity, vhost: &str, info: ClientInfo) -> Result<Client> {
-        self.0.shards.cluster().map_or(Ok(()), |cluster| cluster.check_in_service())?;
+        let session_epoch = self.0.shards.session_epoch()?;
         // Held until the session is listed, so that it misses no change of permissions.
         let directory = self.0.directory.read();
         let vhost = self.0.vhost(vhost)?;
@@ -98,40 +98,46 @@ impl Broker {
             Ok([of_vhost, account.connections.acquire("connection", || Resource::global("user", identity.user()))?])
         };
         let shares: Result<_> = (!info.per_request).then(take_shares).transpose();
-        Ok(self.admit(NewSession {
-            shares: shares.inspect_err(|_| meters.refuse(Refusal::ConnectionLimit))?,
-            identity,
-            vhost,
-            info,
-            now: self.0.environment.clock.date(),
-            grant,
-            channel_quota: account.channels.clone(),
-        }))
+        Ok(self.admit(
+            session_epoch,
+            NewSession {
+                shares: shares.inspect_err(|_| meters.refuse(Refusal::ConnectionLimit))?,
+                identity,
+                vhost,
+                info,
+                now: self.0.environment.clock.date(),
+                grant,
+                channel_quota: account.channels.clone(),
+            },
+        ))
     }
 
     /// A client with every permission, for work that the broker does itself. It counts against no limit.
     pub fn open_internal(&self, vhost: &str, info: ClientInfo) -> Result<Client> {
-        self.0.shards.cluster().map_or(Ok(()), |cluster| cluster.check_in_service())?;
+        let session_epoch = self.0.shards.session_epoch()?;
         // Held until the session is listed, so that it does not miss the deletion of its vhost.
         let _directory = self.0.directory.read();
-        Ok(self.admit(NewSession {
-            shares: None,
-            identity: Identity::of_broker(),
-            vhost: self.0.vhost(vhost)?,
-            info,
-            now: self.0.environment.clock.date(),
-            grant: Arc::new(Grant::unlimited()?),
-            channel_quota: Arc::default(),
-        }))
+        Ok(self.admit(
+            session_epoch,
+            NewSession {
+                shares: None,
+                identity: Identity::of_broker(),
+                vhost: self.0.vhost(vhost)?,
+                info,
+                now: self.0.environment.clock.date(),
+                grant: Arc::new(Grant::unlimited()?),
+                channel_quota: Arc::default(),
+            },
+        ))
     }
 
-    fn admit(&self, admission: NewSession) -> Client {
+    fn admit(&self, session_epoch: Option<u64>, admission: NewSession) -> Client {
         let (session, meters) = (self.0.sessions.join(admission), &self.0.admin.meters);
         Client {
             broker: self.clone(),
             vhost: session.vhost.clone(),
             id: session.id,
-            session_epoch: self.0.shards.cluster().map(|cluster| cluster.session_epoch.borrow().unwrap_or(0)),
+            session_epoch,
             outbox: Outbox::new(session.id, session.mailbox.clone()),
             counters: LocalCounters::new(meters.of(session.info.protocol), session.is_listed()),
             session,
@@ -143,7 +149,7 @@ impl Broker {
             alarm: DiskAlarm::default(),
             credits: Vec::new(),
             exclusive_queues: HashSet::default(),
-            consumes_from: 0,
+            consumes_from: ShardSet::default(),
         }
     }
 }
@@ -195,7 +201,7 @@ impl Client {
     /// delivered before that can then be polled.
     pub async fn catch_up(&mut self) {
         self.flush();
-        self.outbox.catch_up(&self.broker.0.shards, self.consumes_from).await;
+        self.outbox.catch_up(&self.broker.0.shards, &self.consumes_from).await;
     }
 
     /// Appends events to `out`. Ready whenever there is news, even if that is only a change of
@@ -205,7 +211,7 @@ impl Client {
         let shards = &self.broker.0.shards;
         let news = self.outbox.poll_events(shards, cx, out).is_ready();
         if news {
-            self.outbox.is_congested(shards);
+            self.outbox.is_throttled(shards);
             self.resume_credited();
             if let Some(remaining) = &mut self.remaining {
                 remaining.merge_answers(out, before);
@@ -247,13 +253,8 @@ impl Drop for Client {
             shared.request_and_forget(&self.vhost, TopologyRequest::DeleteOwned { name, client: self.id });
         }
         let how = self.cancel_mode();
-        for (_, shard_ref) in shared.shards.select(self.consumes_from) {
-            match shard_ref {
-                ShardRef::Local(engine) => {
-                    shared.end_consumers(engine, |shard| drop(shard.cancel_all_of(self.id, how)))
-                }
-                ShardRef::Relayed(relay) => relay.leave(self.id, how),
-            }
+        for shard in self.consumes_from.iter() {
+            shared.shards.get(shard).leave(shared, self.id, how);
         }
         shared.sessions.leave(&self.session);
     }

@@ -138,7 +138,7 @@ impl Client {
     /// polling for events, and do not count its silence against it. Cheap enough to ask after every message.
     #[inline]
     pub fn is_throttled(&self) -> bool {
-        self.outbox.was_congested() || self.alarm.published_since > BYTES_AFTER_ALARM
+        self.outbox.was_throttled() || self.alarm.published_since > BYTES_AFTER_ALARM
     }
 }
 

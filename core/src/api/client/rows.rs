@@ -32,6 +32,6 @@ impl Client {
 
     /// Like [`Self::sync`] without the wait: `token` comes back in [`Event::Confirmed`](super::Event::Confirmed).
     pub fn confirm_when_synced(&mut self, token: u64) {
-        self.outbox.barrier(token);
+        self.outbox.confirm_after_fsync(token);
     }
 }

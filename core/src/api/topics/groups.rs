@@ -3,11 +3,13 @@
 use crate::api::client::{Client, ConsumeOptions};
 use crate::broker::audit::Kind;
 use crate::broker::auth::Right;
+use crate::broker::publish::PublishBuffer;
 use crate::broker::rpc::queue::OffsetAt;
 use crate::broker::rpc::topic::find::Query;
 use crate::broker::rpc::topic::groups::{DeleteGroup, OpenGroup, Resend, ResetGroup, Start, as_filter_error};
-use crate::broker::topics::check_group;
-use crate::shard::{Hold, TopicBatch};
+use crate::broker::topics::{Located, check_group};
+use crate::broker::topology::Hop;
+use crate::shard::UNCONFIRMED;
 use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::ConsumerId;
 use crate::types::message::{Annotations, Value};
@@ -126,7 +128,7 @@ impl Client {
         let letter = found.first().filter(|found| found.offset == offset).ok_or_else(|| Error::NotFound(resource()))?;
         let wrong = |state| Error::WrongState { resource: resource(), state };
         let origin = letter.origin().ok_or_else(|| wrong("is not a group's dead letter"))?;
-        let place = self.topic(Right::Write, &origin.topic)?.place;
+        let Located { place, settings, .. } = self.topic(Right::Write, &origin.topic)?;
         if place.key.id != origin.topic_id {
             return Err(wrong("comes from a topic that has been deleted since"));
         }
@@ -135,9 +137,10 @@ impl Client {
         annotations.origin = Some(origin.clone());
         let mut draft = parts.to_draft(group.is_some().then_some(&annotations));
         draft.routing_key = origin.topic.as_bytes();
-        let mut copy = TopicBatch::default();
-        copy.push(&draft, &self.broker().properties(&letter.message), Hold::None, false)?;
-        self.broker().0.call(place, Resend { group, original: origin.offset, copy }).await
+        let hop = Hop { may_be_duplicate: false, is_from_client: false, ..Hop::to_topic(place, settings) };
+        let mut copy = PublishBuffer::default();
+        copy.push(&hop, &draft, UNCONFIRMED, None, &self.broker().0.environment.dialects)?;
+        self.broker().0.call(place, Resend { group, original: origin.offset, copy: copy.finish() }).await
     }
 }
 

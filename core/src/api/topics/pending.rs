@@ -39,9 +39,7 @@ impl Client {
         let (found, shared) = (self.topic(Right::Write, topic)?, &self.broker().0);
         let refuse = |problem: &str| Err(Error::invalid("transaction", problem));
         let fate = match read_handle(found.place.key.id, HALF, transaction_id) {
-            Some((seq, _)) if commit => {
-                shared.call(found.place, Commit { seq, dedup: found.settings.dedup_window.is_some() }).await?
-            }
+            Some((seq, _)) if commit => shared.call(found.place, Commit { seq, shard: found.place.shard }).await?,
             Some((seq, _)) => shared.call(found.place, Withdraw(HALF, seq)).await?,
             None => PendingState::Unknown,
         };

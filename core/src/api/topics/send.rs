@@ -6,13 +6,14 @@ use bytes::Bytes;
 
 use crate::api::client::Client;
 use crate::broker::auth::Right;
-use crate::broker::rpc::topic::send::Send;
-use crate::shard::{DELAYED, Hold, Placed, TopicBatch};
+use crate::broker::publish::PublishBuffer;
+use crate::broker::topology::Hop;
+use crate::shard::{DELAYED, Hold, Placed};
 use crate::types::codec;
 use crate::types::error::{Error, Resource, Result};
 use crate::types::message::{Draft, Properties, Value};
-use crate::types::time::{LONGEST, Millis, millis};
-use crate::types::topic::{DELIVER_AT, Flush, time_in, write_handle};
+use crate::types::time::{LONGEST, millis};
+use crate::types::topic::{DELIVER_AT, time_in, write_handle};
 
 /// A batch is taken in one hold of its shard's lock. One message may be as large as any other.
 const MAX_BATCH_LEN: usize = 100_000;
@@ -69,17 +70,20 @@ impl Client {
     /// permission to write to the topic's name.
     pub async fn send(&self, topic: &str, messages: &[Outgoing]) -> Result<Vec<Sent>> {
         let found = self.topic(Right::Write, topic)?;
-        let batch = self.stage_batch(topic, messages, found.settings.dedup_window.is_some())?;
+        let buffer = self.stage_batch(topic, &Hop::to_topic(found.place, found.settings), messages)?;
         if messages.is_empty() {
             return Ok(Vec::new());
         }
-        let (must_sync, since) = (found.settings.flush == Flush::Sync, Instant::now());
-        let placed = self.broker().0.call(found.place, Send { batch, must_sync }).await?;
-        let placed = placed.ok_or_else(|| Error::LimitReached {
-            what: "free disk space",
-            limit: self.broker().options().disk_free_floor,
-            resource: Resource::in_vhost("topic", topic, self.vhost()),
-        })?;
+        let (shared, since) = (&self.broker().0, Instant::now());
+        if shared.environment.health.disk_is_low() {
+            let resource = Resource::in_vhost("topic", topic, self.vhost());
+            return Err(Error::LimitReached {
+                what: "free disk space",
+                limit: shared.options.disk_free_floor,
+                resource,
+            });
+        }
+        let placed = shared.send_to_topic(self.session().id, found.place, buffer.finish()).await?;
         self.count_sent(messages.iter().map(|message| message.body.len()), since);
         let id = found.place.key.id;
         let describe = |(placed, message): (Placed, &Outgoing)| match placed {
@@ -96,14 +100,15 @@ impl Client {
         Ok(placed.into_iter().zip(messages).map(describe).collect())
     }
 
-    fn stage_batch(&self, topic: &str, messages: &[Outgoing], dedup: bool) -> Result<TopicBatch> {
+    fn stage_batch(&self, topic: &str, hop: &Hop, messages: &[Outgoing]) -> Result<PublishBuffer> {
         if messages.len() > MAX_BATCH_LEN {
             return Err(Error::invalid("messages", format!("a batch may have at most {MAX_BATCH_LEN}")));
         }
         let shared = &self.broker().0;
         let first_check = FIRST_CHECK.min(shared.options.topics.check_interval);
         let latest = shared.environment.clock.date().saturating_add(LONGEST);
-        let (mut batch, mut encoded) = (TopicBatch::default(), Vec::new());
+        let mut buffer = PublishBuffer::default();
+        let mut encoded = Vec::new();
         for (index, Outgoing { properties, body, half, delay }) in messages.iter().enumerate() {
             self.check_size(body.len() as u64)?;
             properties.user_id.iter().try_for_each(|claimed| self.check_user_id(claimed))?;
@@ -114,25 +119,23 @@ impl Client {
             encoded.clear();
             codec::encode_into(properties, &mut encoded);
             let mut draft = Draft::new(b"", topic.as_bytes(), body);
-            (draft.properties, draft.persistent) = (&encoded, true);
-            let hold = match (half, delay) {
-                (Some(half), _) => Hold::Half {
+            draft.properties = &encoded;
+            draft.persistent = true;
+            let hold = match half {
+                Some(half) => Some(Hold::Half {
                     producer: hash_of_producer(&half.producer),
-                    check_after: Millis::min(millis(half.check_after.unwrap_or(first_check)), LONGEST),
-                },
-                (None, Some(delay)) => Hold::For(millis(*delay).min(LONGEST)),
-                (None, None) => Hold::by_header(properties),
+                    check_after: millis(half.check_after.unwrap_or(first_check)).min(LONGEST),
+                }),
+                None => delay.map(|delay| Hold::For(millis(delay).min(LONGEST))),
             };
-            batch.push(&draft, properties, hold, dedup)?;
+            buffer.push(hop, &draft, 1, hold, &shared.environment.dialects)?;
             if self.is_traced() {
                 self.trace_publish_to(&draft, vec![topic.to_owned()]);
             }
-            if index > 0 && batch.records.len() > MAX_BATCH_BYTES {
+            if index > 0 && buffer.size().0 > MAX_BATCH_BYTES {
                 return Err(Error::TooLong { what: "a batch", limit: MAX_BATCH_BYTES });
             }
         }
-        // The cache keeps this buffer.
-        batch.records.shrink_to_fit();
-        Ok(batch)
+        Ok(buffer)
     }
 }

@@ -99,7 +99,7 @@ impl BrokerState {
     /// Returns the queues of the other consumers.
     fn cancel_forbidden_consumers(&self, session: &ClientSession, grant: &Grant) -> Vec<Arc<str>> {
         let mut kept = Vec::new();
-        for (_, shard_ref) in self.shards.select(u64::MAX) {
+        for shard_ref in self.shards.in_use().into_iter().map(|shard| self.shards.get(shard)) {
             let mut consumers = Vec::new();
             for (consumer, queue) in shard_ref.subscriptions_of(session.id) {
                 if may_use_queue(grant, Right::Read, &queue) && !session.is_foreign_session(&queue, grant) {
@@ -108,7 +108,7 @@ impl BrokerState {
                     consumers.push(consumer);
                 }
             }
-            self.cancel(shard_ref, consumers.clone(), Cancel::Drain);
+            shard_ref.cancel(self, consumers.clone(), Cancel::Drain);
             consumers.into_iter().for_each(|consumer| session.mailbox.push_now(Event::Cancelled(consumer)));
         }
         kept

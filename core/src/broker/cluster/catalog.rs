@@ -7,9 +7,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::Cluster;
 use super::data_dir::InitialCatalog;
-use super::membership::{MemberId, Membership, NodeId, SCRATCH_PER_NODE, node_of, scratch_shards};
+use super::membership::{MemberId, Membership, NodeId, node_of, owner_of, scratch_shard};
+use super::migrate::SCRATCH_PER_NODE;
+use super::{Cluster, migrate};
 use crate::broker::BrokerState;
 use crate::broker::definitions::{AdminRequest, AdminResponse};
 use crate::broker::topology::{Placement, ShardClass, TopologyRequest, TopologyResponse};
@@ -17,6 +18,7 @@ use crate::engine::Engine;
 use crate::types::codec;
 use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::QueueId;
+use crate::types::shard_id::{MAX_SHARDS, ShardId};
 
 /// All of the catalog, as a snapshot stores it.
 #[derive(Default, Serialize, Deserialize)]
@@ -57,8 +59,8 @@ pub(super) enum CatalogEntry {
 /// Stored by position: add variants at the end.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum CatalogOp {
-    /// The node begins a tenure, which ends any earlier one.
-    Join,
+    /// Only logs of format 1 have it, in which every node had four scratch shards.
+    JoinOfFormat1,
     Leave,
     /// Answered after all that its node has asked for before.
     Barrier,
@@ -70,6 +72,10 @@ pub(crate) enum CatalogOp {
         request: TopologyRequest,
         session_epoch: Option<u64>,
     },
+    /// The node begins a session, which ends any earlier one.
+    Join {
+        scratch_shards: u16,
+    },
 }
 
 pub(crate) enum CatalogOutcome {
@@ -80,6 +86,20 @@ pub(crate) enum CatalogOutcome {
 }
 
 impl CatalogState {
+    fn decode(snapshot: &[u8]) -> io::Result<Self> {
+        let (mut state, rest) = codec::decode_next::<Self>(snapshot)?;
+        let scratch_shards: Vec<u16> = if rest.is_empty() {
+            migrate::renumber_scratch_shards(state.records.values_mut())?;
+            vec![SCRATCH_PER_NODE; state.membership.nodes.len()]
+        } else {
+            codec::decode(rest)?
+        };
+        for (member, count) in state.membership.nodes.values_mut().zip(scratch_shards) {
+            member.scratch_shards = count;
+        }
+        Ok(state)
+    }
+
     pub(crate) fn set_record(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
         match value {
             Some(value) => self.records.insert(key.into(), value.into()),
@@ -92,7 +112,8 @@ impl CatalogState {
         let shard = match class {
             ShardClass::Durable { replicas } => self.membership.place(self.last_queue, replicas),
             ShardClass::Scratch => {
-                scratch_shards(self.origin).start + (self.last_queue % u64::from(SCRATCH_PER_NODE)) as u8
+                let count = self.membership.nodes.get(&self.origin).map_or(1, |member| member.scratch_shards);
+                scratch_shard(self.origin, (self.last_queue % u64::from(count)) as u16)
             }
         };
         Placement { shard, id: self.last_queue }
@@ -171,9 +192,15 @@ impl Cluster {
 
     fn apply_op(&self, shared: &BrokerState, node: NodeId, index: u64, op: CatalogOp) -> Result<CatalogOutcome> {
         match op {
-            CatalogOp::Join => {
+            CatalogOp::JoinOfFormat1 => {
+                return self.apply_op(shared, node, index, CatalogOp::Join { scratch_shards: SCRATCH_PER_NODE });
+            }
+            CatalogOp::Join { scratch_shards } => {
                 self.end_node_session(shared, node);
-                self.state.lock().membership.nodes.entry(node).and_modify(|member| member.session_epoch = Some(index));
+                if let Some(member) = self.state.lock().membership.nodes.get_mut(&node) {
+                    member.session_epoch = Some(index);
+                    member.scratch_shards = scratch_shards.clamp(1, MAX_SHARDS as u16);
+                }
                 return Ok(CatalogOutcome::Joined(index));
             }
             CatalogOp::Barrier => {}
@@ -209,7 +236,7 @@ impl Cluster {
     fn end_node_session(&self, shared: &BrokerState, node: NodeId) {
         if self.state.lock().membership.nodes.get_mut(&node).and_then(|member| member.session_epoch.take()).is_some() {
             for vhost in shared.all_vhosts() {
-                vhost.delete_queues_on(&shared.shards, scratch_shards(node));
+                vhost.delete_queues_on(&shared.shards, |shard| owner_of(shard) == Some(node));
             }
         }
     }
@@ -232,11 +259,12 @@ impl Cluster {
 
     fn handle_node_session_ended(&self, shared: &BrokerState, node: NodeId, session_epoch: Option<u64>) {
         if node != self.node {
-            scratch_shards(node).filter_map(|shard| shared.shards.relay(shard)).for_each(|relay| relay.reset());
-            (0..)
-                .take(self.leader_handles.len())
-                .filter_map(|shard| self.leader_handle(shard))
-                .for_each(|it| _ = it.fence(node));
+            for relay in shared.shards.relays().filter(|relay| owner_of(relay.shard) == Some(node)) {
+                relay.reset();
+            }
+            for leader in self.leader_handles.borrow().values() {
+                leader.fence(node);
+            }
         } else if *self.session_epoch.borrow() == session_epoch {
             self.leave_service(shared);
         }
@@ -250,25 +278,27 @@ impl Cluster {
     }
 
     pub(super) fn save(&self) -> Vec<u8> {
-        codec::encode(&*self.state.lock())
+        let state = self.state.lock();
+        let scratch_shards: Vec<_> = state.membership.nodes.values().map(|member| member.scratch_shards).collect();
+        codec::encode(&(&*state, scratch_shards))
     }
 
     /// Replaces the whole catalog. A node that needs this has been away for too long to keep its clients. It blocks.
     pub(super) fn install(&self, shared: &BrokerState, index: u64, snapshot: &[u8]) -> io::Result<()> {
         let _applying = self.applying.lock();
         self.leave_service(shared);
-        *self.state.lock() = codec::decode(snapshot)?;
+        *self.state.lock() = CatalogState::decode(snapshot)?;
         shared.forget_catalog();
         self.restore_records(shared)?;
-        for shard in (0..).take(self.leader_handles.len()) {
-            self.serving(shard).into_iter().for_each(|engine| self.reconcile(shared, shard, &engine));
+        for (shard, engine) in self.led_shards() {
+            self.reconcile(shared, shard, &engine);
         }
         self.publish(shared, index);
         Ok(())
     }
 
     /// Gives a shard the queues that the catalog says it has. `applying` must be held.
-    pub(super) fn reconcile(&self, shared: &BrokerState, shard: u8, engine: &Engine) {
+    pub(super) fn reconcile(&self, shared: &BrokerState, shard: ShardId, engine: &Engine) {
         let mut queues: Vec<_> = shared.all_vhosts().iter().flat_map(|vhost| vhost.read().settings_on(shard)).collect();
         queues.sort_unstable_by_key(|settings| settings.queue_id);
         let last_queue = self.state.lock().last_queue;

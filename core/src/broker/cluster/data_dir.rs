@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::membership::{MAX_GROUPS, MAX_NODES, MemberId, NodeId, node_of};
+use super::membership::{BASE_GROUPS, MAX_NODES, MemberId, NodeId, node_of};
 use crate::broker::Broker;
 use crate::broker::definitions::first_records;
 use crate::shard::CATALOG;
@@ -61,12 +61,12 @@ pub(super) fn read_initial_catalog(root: &Root, options: &Options) -> io::Result
         let records = first_records(options)?.iter().map(|it| (it.key().into(), codec::encode(it).into())).collect();
         return Ok(InitialCatalog { records, last_queue: 0, shards: 0 });
     }
-    if shards > MAX_GROUPS.into() {
-        return Err(io::Error::other(format!("it has {shards} durable shards, and a cluster takes {MAX_GROUPS}")));
+    if shards > BASE_GROUPS {
+        return Err(io::Error::other(format!("it has {shards} durable shards, and a cluster takes {BASE_GROUPS}")));
     }
     let options = Options { durable_shards: shards, scratch_shards: 1, ..options.clone() };
     let (broker, workers) = Broker::open_shards(root, options)?;
-    let engines: Vec<Arc<_>> = broker.0.shards.engines().map(|(_, engine)| engine).collect();
+    let engines: Vec<Arc<_>> = broker.0.shards.engines().into_iter().map(|(_, engine)| engine).collect();
     let records = engines[0].rows(CATALOG)?.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
     let last_queue = engines.iter().map(|engine| engine.with(|shard| shard.highest_queue)).max().unwrap_or(0);
     drop(workers);

@@ -14,6 +14,7 @@ use crate::broker::{forwarder, mqtt};
 use crate::engine::Engine;
 use crate::shard::Frame;
 use crate::types::codec;
+use crate::types::shard_id::ShardId;
 
 /// Frames are gathered into entries of about this size.
 const ENTRY_BYTES: usize = 1 << 20;
@@ -21,13 +22,15 @@ const ENTRY_BYTES: usize = 1 << 20;
 pub(super) struct Leadership {
     pub index: u64,
     cluster: Arc<Cluster>,
-    shard: u8,
+    shard: ShardId,
     _tasks: JoinSet<()>,
 }
 
 impl Drop for Leadership {
     fn drop(&mut self) {
-        if let Some(leader) = self.cluster.leader_handles[usize::from(self.shard)].send_replace(None) {
+        let mut removed = None;
+        self.cluster.leader_handles.send_modify(|all| removed = all.remove(&self.shard));
+        if let Some(leader) = removed {
             leader.ended.cancel();
         }
     }
@@ -75,7 +78,7 @@ impl Replica {
             tasks.spawn(mqtt::run(broker.clone(), engine.clone()));
         }
         let leader = LeaderHandle::new(engine);
-        cluster.leader_handles[usize::from(self.shard)].send_replace(Some(leader.clone()));
+        cluster.set_leader_handle(self.shard, leader.clone());
         self.reign = Some(Leadership { index, cluster: cluster.clone(), shard: self.shard, _tasks: tasks });
         Ok(Some(Entries { reign: index, leader }))
     }

@@ -7,6 +7,7 @@ mod catalog;
 mod data_dir;
 mod leadership;
 mod membership;
+mod migrate;
 mod node;
 mod node_lease;
 mod node_session;
@@ -16,6 +17,7 @@ mod remote_stats;
 mod replica;
 pub(crate) mod report;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
@@ -28,32 +30,33 @@ use self::catalog::CatalogState;
 pub(crate) use self::catalog::{CatalogOp, CatalogOutcome};
 pub use self::data_dir::{InitialCatalog, NodeIdentity};
 pub use self::leadership::Entries;
-pub use self::membership::{Group, MAX_GROUPS, MAX_NODES, Member, MemberId, Membership, NodeId, node_of};
-pub(crate) use self::membership::{owner_of, scratch_shards};
+pub use self::membership::{Group, MAX_NODES, Member, MemberId, Membership, NodeId, node_of};
+pub(crate) use self::membership::{SHARD_IDS, owner_of, scratch_shard};
 pub use self::node::{Node, NodeOptions};
 pub(crate) use self::node_lease::LeaseEpoch;
 use self::node_lease::NodeLease;
 use self::proposer::Proposer;
 use self::relay::LeaderHandle;
 pub(crate) use self::relay::client::{BatchAck, Relay};
+pub(crate) use self::relay::payload::Payload;
+pub(crate) use self::relay::protocol::Subscription;
 #[cfg(fuzzing)]
 pub(crate) use self::relay::protocol::fuzz_frame;
-pub(crate) use self::relay::protocol::{Refusals, Subscription};
 pub(crate) use self::remote_stats::CollectStats;
 use self::remote_stats::RemoteStats;
 pub use self::replica::{Replica, SnapshotFiles};
 pub(crate) use self::report::{ClusterReport, GroupReport};
-use super::shards::Shards;
 use crate::engine::Engine;
 use crate::types::error::{Error, Result};
 use crate::types::ids::ClientId;
 use crate::types::peer::Transport;
+pub use crate::types::shard_id::ShardId;
 
 /// What the core needs from the other nodes.
 #[async_trait]
 pub trait Replication: Send + Sync + 'static {
     /// Opens a stream, which the other node hands to [`Node::host`].
-    async fn dial(&self, node: NodeId, shard: u8) -> io::Result<Box<dyn Transport>>;
+    async fn dial(&self, node: NodeId, shard: ShardId) -> io::Result<Box<dyn Transport>>;
 
     /// Adds an entry to the catalog's log, and returns once every node with a lease has applied it. After an error it
     /// may have been added or not.
@@ -68,6 +71,7 @@ pub(crate) struct Cluster {
     /// Tells this run of the node from all others.
     pub incarnation: u64,
     replicates_in_background: bool,
+    scratch_shards: u16,
     pub node_lease: NodeLease,
     pub remote_stats: RemoteStats,
     pub report: RwLock<ClusterReport>,
@@ -80,16 +84,17 @@ pub(crate) struct Cluster {
     /// This node's, while it serves clients.
     pub session_epoch: watch::Sender<Option<u64>>,
     proposer: Proposer,
-    /// By shard.
-    leader_handles: Vec<watch::Sender<Option<Arc<LeaderHandle>>>>,
+    /// The shards that this node leads, with its scratch shards.
+    leader_handles: watch::Sender<BTreeMap<ShardId, Arc<LeaderHandle>>>,
 }
 
 impl Cluster {
-    fn new(options: &NodeOptions) -> Self {
+    fn new(options: &NodeOptions, scratch_shards: u16) -> Self {
         Self {
             node: options.node,
             incarnation: uuid::Uuid::new_v4().as_u64_pair().1,
             replicates_in_background: options.replicates_in_background,
+            scratch_shards,
             node_lease: NodeLease::new(),
             remote_stats: RemoteStats::default(),
             report: RwLock::default(),
@@ -99,7 +104,7 @@ impl Cluster {
             membership: watch::Sender::default(),
             session_epoch: watch::Sender::new(None),
             proposer: Proposer::default(),
-            leader_handles: (0..Shards::MAX).map(|_| watch::Sender::new(None)).collect(),
+            leader_handles: watch::Sender::default(),
         }
     }
 
@@ -108,27 +113,26 @@ impl Cluster {
         u64::from(self.node) << NODE_SHIFT
     }
 
-    pub(crate) fn is_in_use(&self, shard: u8) -> bool {
-        let membership = self.membership.borrow();
-        match owner_of(shard) {
-            Some(node) => membership.nodes.get(&node).is_some_and(|member| member.session_epoch.is_some()),
-            None => usize::from(shard) < membership.groups.len(),
-        }
+    pub(crate) fn led_shards(&self) -> Vec<(ShardId, Arc<Engine>)> {
+        self.leader_handles.borrow().iter().map(|(&shard, leader)| (shard, leader.engine.clone())).collect()
+    }
+
+    fn set_leader_handle(&self, shard: ShardId, leader: Arc<LeaderHandle>) {
+        self.leader_handles.send_modify(|all| drop(all.insert(shard, leader)));
     }
 
     /// The shard, while this node serves it.
-    pub(crate) fn serving(&self, shard: u8) -> Option<Arc<Engine>> {
+    pub(crate) fn serving(&self, shard: ShardId) -> Option<Arc<Engine>> {
         self.leader_handle(shard).map(|leader| leader.engine.clone())
     }
 
-    fn leader_handle(&self, shard: u8) -> Option<Arc<LeaderHandle>> {
-        self.leader_handles.get(usize::from(shard))?.borrow().clone()
+    fn leader_handle(&self, shard: ShardId) -> Option<Arc<LeaderHandle>> {
+        self.leader_handles.borrow().get(&shard).cloned()
     }
 
-    async fn await_leader_handle(&self, shard: u8) -> Option<Arc<LeaderHandle>> {
-        let mut leader = self.leader_handles.get(usize::from(shard))?.subscribe();
+    async fn await_leader_handle(&self, shard: ShardId) -> Option<Arc<LeaderHandle>> {
         let _ = self.session_epoch.subscribe().wait_for(Option::is_some).await;
-        leader.wait_for(Option::is_some).await.ok()?.clone()
+        self.leader_handles.subscribe().wait_for(|all| all.contains_key(&shard)).await.ok()?.get(&shard).cloned()
     }
 
     async fn await_applied(&self, index: u64) {
@@ -137,11 +141,9 @@ impl Cluster {
         }
     }
 
-    pub(crate) fn check_in_service(&self) -> Result<()> {
-        if self.session_epoch.borrow().is_none() {
-            return Err(Error::Unavailable("this node is cut off from the cluster: connect to another".into()));
-        }
-        Ok(())
+    /// The epoch of this node's session. Fails while it has none, and so takes no clients.
+    pub(crate) fn current_session(&self) -> Result<u64> {
+        self.session_epoch.borrow().ok_or_else(Error::cut_off)
     }
 
     /// Whether the clients of this tenure are gone for good.

@@ -1,5 +1,6 @@
 //! What a [`Replication`] drives.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,8 +11,8 @@ use tokio::time::Instant;
 
 use super::catalog::{CatalogEntry, CatalogOp};
 use super::data_dir::NodeIdentity;
-use super::membership::{MAX_GROUPS, MemberId, Membership, NodeId, scratch_shards};
-use super::relay::{LeaderHandle, keep_connected};
+use super::membership::{MemberId, Membership, NodeId, owner_of, scratch_shard};
+use super::relay::{LeaderHandle, keep_connected, serve_remote};
 use super::replica::Replica;
 use super::report::ClusterReport;
 use super::{Cluster, Replication, data_dir};
@@ -23,6 +24,7 @@ use crate::store::Root;
 use crate::types::codec;
 use crate::types::options::Options;
 use crate::types::peer::Transport;
+use crate::types::shard_id::ShardId;
 
 #[derive(Clone, Copy)]
 pub struct NodeOptions {
@@ -46,12 +48,14 @@ impl Node {
         options.check()?;
         let root = Arc::new(Root::open(&options.data_dir)?);
         let identity = data_dir::identify(&root, node.node)?;
-        let (cluster, environment) = (Arc::new(Cluster::new(&node)), Environment::new(&options));
-        let limits = Limits::with_cache(options.cache_size / 2 / scratch_shards(node.node).len());
+        let cluster = Arc::new(Cluster::new(&node, options.scratch_shards as u16));
+        let environment = Environment::new(&options);
+        let limits = Limits::with_cache(options.cache_size / 2 / options.scratch_shards);
         let mut engines = Vec::new();
-        for shard in scratch_shards(node.node) {
-            let engine = Arc::new(Engine::open(root.shard(shard.into(), false)?, shard, limits, environment.clone())?);
-            cluster.leader_handles[usize::from(shard)].send_replace(Some(LeaderHandle::new(engine.clone())));
+        for index in 0..cluster.scratch_shards {
+            let shard = scratch_shard(node.node, index);
+            let engine = Arc::new(Engine::open(root.shard(index.into(), false)?, shard, limits, environment.clone())?);
+            cluster.set_leader_handle(shard, LeaderHandle::new(engine.clone()));
             engines.push(engine);
         }
         let workers = engines.iter().map(Workers::start).collect::<io::Result<_>>()?;
@@ -62,13 +66,8 @@ impl Node {
 
     /// Starts the broker's tasks on the current runtime. It does not block.
     pub fn run(&self, replication: Arc<dyn Replication>) {
-        let (shared, cluster) = (&self.broker.0, &self.cluster);
         self.broker.start_tasks();
-        for (shard, relay) in (0..).take(Shards::MAX).filter_map(|shard| Some((shard, shared.shards.relay(shard)?))) {
-            self.broker.spawn(keep_connected(shared.clone(), cluster.clone(), relay.clone(), replication.clone()));
-            let node = self.clone();
-            self.broker.spawn(async move { node.cluster.keep_collecting_stats(&node.broker.0, shard).await });
-        }
+        self.broker.spawn(self.clone().start_relays(replication.clone()));
         let Self { broker, cluster, .. } = self.clone();
         self.broker.spawn(async move {
             let shared = &*broker.0;
@@ -80,6 +79,24 @@ impl Node {
         });
     }
 
+    /// Gives each shard of another node, and each replicated one, its tasks when it first comes into use.
+    async fn start_relays(self, replication: Arc<dyn Replication>) {
+        let mut membership = self.cluster.membership.subscribe();
+        let mut started = BTreeSet::new();
+        loop {
+            let in_use: Vec<_> = membership.borrow_and_update().shards_in_use().collect();
+            for shard in in_use.into_iter().filter(|&shard| started.insert(shard)) {
+                let (shared, cluster) = (self.broker.0.clone(), self.cluster.clone());
+                let Some(relay) = shared.shards.get(shard).relay().cloned() else { continue };
+                self.broker.spawn(keep_connected(shared.clone(), cluster.clone(), relay, replication.clone()));
+                self.broker.spawn(async move { cluster.keep_collecting_stats(&shared, shard).await });
+            }
+            if membership.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
     pub fn broker(&self) -> &Broker {
         &self.broker
     }
@@ -89,7 +106,7 @@ impl Node {
     }
 
     /// Makes a directory in the data folder for a log, or with `None` for the catalog's.
-    pub fn log_directory(&self, shard: Option<u8>) -> io::Result<PathBuf> {
+    pub fn log_directory(&self, shard: Option<ShardId>) -> io::Result<PathBuf> {
         self.root.cluster_directory(&shard.map_or("catalog-log".into(), |shard| format!("log-{shard}")))
     }
 
@@ -131,13 +148,13 @@ impl Node {
     }
 
     /// Opens or makes this node's copy of a shard.
-    pub fn replica(&self, shard: u8) -> io::Result<Replica> {
+    pub fn replica(&self, shard: ShardId) -> io::Result<Replica> {
         Replica::open(self.clone(), shard)
     }
 
     /// Serves a stream from [`Replication::dial`].
-    pub async fn serve_relay(&self, peer: NodeId, shard: u8, transport: Box<dyn Transport>) -> io::Result<()> {
-        super::relay::serve(self.broker.0.clone(), self.cluster.clone(), shard, peer, transport).await
+    pub async fn serve_relay(&self, peer: NodeId, shard: ShardId, transport: Box<dyn Transport>) -> io::Result<()> {
+        serve_remote(self.broker.0.clone(), self.cluster.clone(), shard, peer, transport).await
     }
 
     pub async fn await_service(&self) {
@@ -170,9 +187,11 @@ impl Node {
         }
     }
 
-    pub fn set_leader(&self, shard: u8, leader: NodeId) {
-        if let Some(relay) = self.broker.0.shards.relay(shard).filter(|_| shard < MAX_GROUPS) {
-            relay.host.send_if_modified(|host| host.replace(leader) != Some(leader));
+    pub fn set_leader(&self, shard: ShardId, leader: NodeId) {
+        if owner_of(shard).is_none()
+            && let Some(relay) = self.broker.0.shards.get(shard).relay()
+        {
+            relay.leader.send_if_modified(|known| known.replace(leader) != Some(leader));
         }
     }
 

@@ -29,7 +29,8 @@ impl Cluster {
             let is_member = self.membership.borrow().nodes.contains_key(&self.node);
             if is_member
                 && self.node_lease.lease().is_some()
-                && let Ok(CatalogOutcome::Joined(index)) = self.propose(CatalogOp::Join).await
+                && let Ok(CatalogOutcome::Joined(index)) =
+                    self.propose(CatalogOp::Join { scratch_shards: self.scratch_shards }).await
             {
                 // Locked so that the end of this tenure is not applied between the look and the change.
                 let membership = self.membership.borrow();

@@ -15,6 +15,7 @@ use crate::broker::topology::QueueAddr;
 use crate::shard::CATALOG;
 use crate::types::error::Result;
 use crate::types::ids::QueueId;
+use crate::types::shard_id::ShardId;
 use crate::types::stats::{ConsumerStats, QueueStats};
 
 const EVERY: Duration = Duration::from_secs(1);
@@ -26,7 +27,7 @@ type QueueAndConsumerStats = (QueueStats, Vec<ConsumerStats>);
 
 /// By shard. A queue that is missing has had nothing to count.
 #[derive(Default)]
-pub(crate) struct RemoteStats(RwLock<HashMap<u8, HashMap<QueueId, QueueAndConsumerStats>>>);
+pub(crate) struct RemoteStats(RwLock<HashMap<ShardId, HashMap<QueueId, QueueAndConsumerStats>>>);
 
 impl RemoteStats {
     pub(crate) fn with<T>(&self, place: QueueAddr, read: impl FnOnce(&QueueAndConsumerStats) -> T) -> Option<T> {
@@ -34,7 +35,7 @@ impl RemoteStats {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct CollectStats;
 
 impl ShardRpc for CollectStats {
@@ -55,12 +56,11 @@ impl ShardRpc for CollectStats {
 }
 
 impl Cluster {
-    pub(super) async fn keep_collecting_stats(&self, shared: &Arc<BrokerState>, shard: u8) {
+    pub(super) async fn keep_collecting_stats(&self, shared: &Arc<BrokerState>, shard: ShardId) {
         loop {
             let started = Instant::now();
-            if self.is_in_use(shard)
-                && let Ok(figures) = shared.call(QueueAddr::of(shard, CATALOG), CollectStats).await
-            {
+            let is_in_use = self.membership.borrow().shards_in_use().any(|in_use| in_use == shard);
+            if is_in_use && let Ok(figures) = shared.call(QueueAddr::of(shard, CATALOG), CollectStats).await {
                 let figures = figures.into_iter().collect();
                 let _outdated = self.remote_stats.0.write().insert(shard, figures);
             }

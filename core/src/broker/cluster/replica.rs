@@ -19,6 +19,7 @@ use crate::engine::{Engine, Workers};
 use crate::shard::{Frame, Limits};
 use crate::store::{Index, recover_replica};
 use crate::types::codec;
+use crate::types::shard_id::ShardId;
 
 /// Stored by position: add variants at the end.
 #[derive(Serialize, Deserialize)]
@@ -38,7 +39,7 @@ const FRAMES: u8 = 1;
 /// Unless they are async, its methods block.
 pub struct Replica {
     pub(super) node: Node,
-    pub(super) shard: u8,
+    pub(super) shard: ShardId,
     pub(super) reign: Option<Leadership>,
     /// Only `None` while it is being replaced.
     copy: Option<RunningReplica>,
@@ -64,7 +65,7 @@ impl Drop for SnapshotFiles {
 }
 
 impl Replica {
-    pub(super) fn open(node: Node, shard: u8) -> io::Result<Self> {
+    pub(super) fn open(node: Node, shard: ShardId) -> io::Result<Self> {
         let mut replica = Self { node, shard, reign: None, copy: None };
         replica.load(None)?;
         Ok(replica)

@@ -1,4 +1,5 @@
 use super::membership::owner_of;
+use crate::types::shard_id::ShardId;
 
 /// As one node sees it. That of a single node is empty.
 #[derive(Clone, Debug, Default)]
@@ -30,7 +31,7 @@ impl ClusterNode {
 #[non_exhaustive]
 pub struct GroupReport {
     /// `None` for the catalog.
-    pub shard: Option<u8>,
+    pub shard: Option<ShardId>,
     pub leader: Option<u8>,
     pub term: u64,
     pub members: Vec<u8>,
@@ -42,7 +43,7 @@ pub struct GroupReport {
 }
 
 impl ClusterReport {
-    pub(crate) fn replicas_of(&self, shard: u8) -> GroupReport {
+    pub(crate) fn replicas_of(&self, shard: ShardId) -> GroupReport {
         let Some(node) = owner_of(shard) else {
             return self.groups.iter().find(|group| group.shard == Some(shard)).cloned().unwrap_or_default();
         };

@@ -23,8 +23,9 @@ use crate::shard::{Command, RESERVED};
 use crate::types::error::Result;
 use crate::types::ids::QueueId;
 use crate::types::message::{Draft, Message, record};
+use crate::types::shard_id::ShardId;
 
-pub(crate) const SHARD: u8 = 0;
+pub(crate) const SHARD: ShardId = ShardId::FIRST;
 pub(crate) const ADDR: QueueAddr = QueueAddr::of(SHARD, RETAINED);
 
 const RETAINED: QueueId = RESERVED;
@@ -95,7 +96,7 @@ impl BrokerState {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct DropVhostRows(String);
 
 impl ShardRpc for DropVhostRows {

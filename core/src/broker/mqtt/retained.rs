@@ -54,7 +54,7 @@ pub(crate) async fn next(
     Ok(found)
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct NextRetained(Range<Vec<u8>>);
 
 impl ShardRpc for NextRetained {

@@ -6,14 +6,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::broker::BrokerState;
-use crate::broker::cluster::{CatalogOp, scratch_shards};
+use crate::broker::cluster::{CatalogOp, scratch_shard};
 use crate::broker::rpc::{RpcContext, ShardRpc};
 use crate::broker::topology::QueueAddr;
 use crate::shard::CATALOG;
 use crate::types::delivery::Event;
 use crate::types::error::Result;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Takeover {
     pub vhost: Arc<str>,
     pub client_id: Arc<str>,
@@ -49,7 +49,7 @@ impl BrokerState {
             membership.nodes.iter().filter(|(node, member)| **node != cluster.node && member.session_epoch.is_some());
         let takeovers = others.map(|(&node, _)| {
             let takeover = Takeover { vhost: vhost.clone(), client_id: client_id.clone() };
-            self.call(QueueAddr::of(scratch_shards(node).start, CATALOG), takeover)
+            self.call(QueueAddr::of(scratch_shard(node, 0), CATALOG), takeover)
         });
         let _ = tokio::time::timeout(REQUEST_TIMEOUT, futures_util::future::join_all(takeovers)).await;
     }

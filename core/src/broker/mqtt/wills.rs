@@ -25,8 +25,8 @@ const HEADER_LEN: usize = 17;
 const RETAIN: u8 = 1;
 const IS_DUE: u8 = 2;
 
-/// What one client leaves behind.
-#[derive(Debug, Serialize, Deserialize)]
+/// A will as it is stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct StoredWill {
     pub key: Vec<u8>,
     pub message: Message,
@@ -101,7 +101,7 @@ impl Waiting {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ScheduleWill {
     pub stored_will: StoredWill,
     pub delay: Millis,
@@ -122,7 +122,7 @@ impl ShardRpc for ScheduleWill {
 }
 
 /// Ends the wait of the one under `key`. It is published if it is due, or if `publish` is set.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ResolveWill {
     pub key: Vec<u8>,
     pub publish: bool,

@@ -1,36 +1,76 @@
+//! What one client hands to one shard at a time, and what comes of it.
+
 use serde::{Deserialize, Serialize};
 
-use crate::shard::{Command, PublishStatus, Publishes, Shard};
+use crate::shard::{Admitted, Command, Placed, PublishStatus, Publishes, Shard};
 use crate::types::delivery::{Lease, Outcome};
 use crate::types::ids::{ClientId, ConsumerId, QueueId};
 
-/// All that one client has staged for one shard. It takes effect in one frame.
-#[derive(Default, Serialize, Deserialize)]
+/// It takes effect in one frame of the log. A clone shares the messages' bytes.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ShardBatch {
     pub client: ClientId,
-    pub batch: Publishes,
+    pub publishes: Publishes,
     pub settles: Vec<(Lease, Outcome)>,
     pub commands: Vec<(QueueId, Command)>,
+    /// Consumers that have room for messages again.
     pub resumes: Vec<ConsumerId>,
 }
 
+/// What a shard's leader says of a batch.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum BatchOutcome {
+    /// With the numbers of the statuses that are refusals, and for a topic's send where its messages went.
+    Applied { refused: Vec<u32>, placed: Vec<Placed> },
+    /// An earlier leader has applied it, and refused nothing.
+    AppliedBefore,
+    /// Any of it may or may not have been applied.
+    Unknown,
+}
+
 impl ShardBatch {
+    pub(crate) fn new(client: ClientId) -> Self {
+        Self { client, publishes: Publishes::default(), settles: Vec::new(), commands: Vec::new(), resumes: Vec::new() }
+    }
+
     pub(crate) fn adds_data(&self) -> bool {
-        !self.batch.arrivals.is_empty() || !self.commands.is_empty()
+        !self.publishes.list.is_empty() || !self.commands.is_empty()
     }
 
-    /// About what it takes when encoded.
+    /// Roughly, in bytes.
     pub(crate) fn size(&self) -> usize {
-        64 + self.batch.records.len() + 24 * (self.batch.arrivals.len() + self.settles.len())
+        64 + self.publishes.records.len() + 24 * (self.publishes.list.len() + self.settles.len())
     }
 
-    /// Returns whether any of it must be synced before it is confirmed.
     #[inline]
-    pub(crate) fn apply(mut self, shard: &mut Shard, statuses: &mut [PublishStatus]) -> bool {
-        self.settles.iter().for_each(|&(lease, outcome)| shard.settle(lease, outcome));
-        self.resumes.iter().for_each(|&consumer| shard.resume(consumer));
-        let needs_sync = shard.admit(&mut self.batch, statuses);
-        self.commands.into_iter().for_each(|(queue, command)| shard.log_and_apply(queue, command));
-        needs_sync
+    pub(crate) fn apply(self, shard: &mut Shard, statuses: &mut [PublishStatus]) -> Admitted {
+        for (lease, outcome) in self.settles {
+            shard.settle(lease, outcome);
+        }
+        for consumer in self.resumes {
+            shard.resume(consumer);
+        }
+        let admitted = shard.admit(self.publishes, statuses);
+        for (queue, command) in self.commands {
+            shard.log_and_apply(queue, command);
+        }
+        admitted
+    }
+}
+
+impl BatchOutcome {
+    /// Marks the statuses of the messages that cannot be confirmed.
+    pub(super) fn mark_refused(&self, statuses: &mut [PublishStatus]) {
+        match self {
+            Self::Applied { refused, .. } => {
+                for &number in refused {
+                    if let Some(status) = statuses.get_mut(number as usize) {
+                        *status = PublishStatus::Refused;
+                    }
+                }
+            }
+            Self::AppliedBefore => {}
+            Self::Unknown => statuses.fill(PublishStatus::Refused),
+        }
     }
 }

@@ -1,71 +1,82 @@
-//! What a publisher stages for the shards.
+//! One client's publishes and settlements: staged as they come, and submitted to each shard once for each flush.
 
 use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use twox_hash::XxHash3_128;
-
 use super::batch::ShardBatch;
-use super::confirms::{Barrier, Barriers, PendingConfirms};
-use crate::broker::cluster::{BatchAck, LeaseEpoch, Relay};
-use crate::broker::shards::{ShardRef, Shards};
+use super::buffer::PublishBuffer;
+use super::confirms::PendingConfirms;
+use crate::broker::cluster::LeaseEpoch;
+use crate::broker::shards::Shards;
+use crate::broker::shards::barrier::Barriers;
+use crate::broker::shards::shard_ref::Submission;
 use crate::broker::topology::Hop;
-use crate::shard::{Command, Publish, PublishStatus, Shard, UNCONFIRMED};
+use crate::shard::{Command, PublishStatus, Shard, UNCONFIRMED};
 use crate::types::delivery::{Event, Lease, Outcome};
 use crate::types::error::{Error, Result};
 use crate::types::ids::{ClientId, ConsumerId, FORWARDER, QueueId};
 use crate::types::mailbox::Mailbox;
-use crate::types::message::{Dialects, Draft, Value};
-use crate::types::queue_config::QueueConfig;
+use crate::types::message::{Dialects, Draft};
+use crate::types::shard_id::{ShardId, ShardSet};
 
 /// A batch this large is flushed without waiting for the adapter, which keeps each hold of a lock short.
-const FULL_ARRIVALS: usize = 2048;
-const FULL_BYTES: usize = 1 << 20;
+const MAX_PUBLISHES: usize = 2048;
+const MAX_BYTES: usize = 1 << 20;
 
 pub(crate) struct Outbox {
     client: ClientId,
     pub mailbox: Arc<Mailbox>,
-    /// No more deliveries are wanted for now.
+    /// The client wants no more deliveries for now.
     pub paused: bool,
-    staged: Vec<(u8, ShardBatch)>,
-    /// The node's lease as it was before this batch's first message was routed.
+    staged: Vec<Staged>,
+    staged_publishes: usize,
+    staged_bytes: usize,
+    /// The size of the last buffer, which is likely that of the next.
+    expected_size: (usize, usize),
+    /// The node's lease as it was before the first staged message was routed.
     routed_under: Option<Option<LeaseEpoch>>,
     lacks_lease: bool,
-    arrivals: usize,
-    bytes: usize,
-    /// The size of the last batch for one shard, in bytes and arrivals.
-    expected: (usize, usize),
-    /// The tokens of this batch. The verdict on each is one further on, after that on all unwatched messages.
+    /// The tokens that are staged. The status of `tokens[n]` is `statuses[n + 1]`, after that of [`UNCONFIRMED`].
     tokens: Vec<u64>,
     statuses: Vec<PublishStatus>,
-    wants_barrier: bool,
+    wants_fsync: bool,
     pending_confirms: PendingConfirms,
-    answers: Vec<Event>,
-    /// Shards, as bits: those changed since the last barrier, and those that asked this publisher to wait.
-    changed: u64,
-    congested: u64,
+    ready_confirms: Vec<Event>,
+    /// The shards that this client has changed since it last asked for an fsync.
+    changed: ShardSet,
+    /// The shards that have asked this publisher to wait.
+    throttled_by: ShardSet,
+}
+
+/// What is staged for one shard.
+struct Staged {
+    shard: ShardId,
+    buffer: PublishBuffer,
+    /// The value of `staged_publishes` after the last publish that was added to the buffer.
+    newest_publish: usize,
+    batch: ShardBatch,
 }
 
 impl Outbox {
     pub(crate) fn new(client: ClientId, mailbox: Arc<Mailbox>) -> Self {
         Self {
             client,
-            routed_under: None,
-            lacks_lease: false,
             mailbox,
             paused: false,
             staged: Vec::new(),
-            arrivals: 0,
-            bytes: 0,
-            expected: (0, 0),
+            staged_publishes: 0,
+            staged_bytes: 0,
+            expected_size: (0, 0),
+            routed_under: None,
+            lacks_lease: false,
             tokens: Vec::new(),
             statuses: Vec::new(),
-            wants_barrier: false,
+            wants_fsync: false,
             pending_confirms: PendingConfirms::default(),
-            answers: Vec::new(),
-            changed: 0,
-            congested: 0,
+            ready_confirms: Vec::new(),
+            changed: ShardSet::default(),
+            throttled_by: ShardSet::default(),
         }
     }
 
@@ -75,18 +86,28 @@ impl Outbox {
     }
 
     #[inline]
-    fn staged_for(staged: &mut Vec<(u8, ShardBatch)>, shard: u8) -> &mut ShardBatch {
-        let index = staged.iter().position(|staged| staged.0 == shard).unwrap_or_else(|| {
-            staged.push((shard, ShardBatch::default()));
+    fn staged_for(staged: &mut Vec<Staged>, client: ClientId, shard: ShardId) -> &mut Staged {
+        let index = staged.iter().position(|staged| staged.shard == shard).unwrap_or_else(|| {
+            staged.push(Staged {
+                shard,
+                buffer: PublishBuffer::default(),
+                newest_publish: 0,
+                batch: ShardBatch::new(client),
+            });
             staged.len() - 1
         });
-        &mut staged[index].1
+        &mut staged[index]
     }
 
-    /// Call it before routing.
+    #[inline]
+    fn batch_for(&mut self, shard: ShardId) -> &mut ShardBatch {
+        &mut Self::staged_for(&mut self.staged, self.client, shard).batch
+    }
+
+    /// Call it before a message is routed. It flushes if enough is staged.
     #[inline]
     pub(crate) fn begin_message(&mut self, shards: &Shards) {
-        if self.arrivals >= FULL_ARRIVALS || self.bytes >= FULL_BYTES {
+        if self.staged_publishes >= MAX_PUBLISHES || self.staged_bytes >= MAX_BYTES {
             self.flush(shards);
         }
         self.routed_under.get_or_insert_with(|| shards.lease());
@@ -109,7 +130,7 @@ impl Outbox {
         Ok(())
     }
 
-    /// Like [`Self::stage`], but each hop answers for itself, with the tokens from `first` on.
+    /// Like [`Self::stage`], but each hop is confirmed by itself, with the tokens from `first` on.
     pub(crate) fn stage_with_token_each(
         &mut self,
         draft: &Draft<'_>,
@@ -124,7 +145,7 @@ impl Outbox {
         Ok(())
     }
 
-    /// Each hop comes with the number of its verdict.
+    /// Each hop comes with the number of its status.
     #[inline]
     fn copy_for<'a>(
         &mut self,
@@ -132,34 +153,18 @@ impl Outbox {
         hops: impl Iterator<Item = (&'a Hop, u32)>,
         dialects: &Dialects,
     ) -> Result<()> {
-        let (mut copied_to, mut record_len) = (0u64, 0);
+        let before_message = self.staged_publishes;
         for (hop, status) in hops {
-            self.arrivals += 1;
-            let batch = &mut Self::staged_for(&mut self.staged, hop.place.shard).batch;
-            if copied_to & 1 << hop.place.shard == 0 {
-                copied_to |= 1 << hop.place.shard;
-                if batch.records.is_empty() {
-                    batch.records.reserve_exact(self.expected.0);
-                    batch.arrivals.reserve_exact(self.expected.1);
+            let staged = Self::staged_for(&mut self.staged, self.client, hop.place.shard);
+            if staged.newest_publish <= before_message {
+                if staged.buffer.is_empty() {
+                    staged.buffer.reserve(self.expected_size);
                 }
-                record_len = draft.write(&mut batch.records)?;
-                self.bytes += record_len as usize;
+                self.staged_bytes += staged.buffer.write_record(draft)?;
             }
-            let (key, id) = hop.settings.as_ref().map_or((0, None), |settings| key_and_id(draft, settings, dialects));
-            let id = id.filter(|_| hop.may_be_duplicate);
-            batch.ids.extend(id);
-            batch.arrivals.push(Publish {
-                queue: hop.place.key,
-                offset: batch.records.len() as u32 - record_len,
-                record_len,
-                body_len: draft.body.len() as u32,
-                key,
-                status,
-                ttl: hop.delay.or(draft.ttl),
-                priority: draft.priority,
-                persistent: draft.persistent,
-                has_id: id.is_some(),
-            });
+            staged.buffer.address_to(hop, draft, status, None, dialects);
+            self.staged_publishes += 1;
+            staged.newest_publish = self.staged_publishes;
         }
         Ok(())
     }
@@ -175,63 +180,62 @@ impl Outbox {
 
     #[inline]
     pub(crate) fn settle(&mut self, lease: Lease, outcome: Outcome) {
-        Self::staged_for(&mut self.staged, lease.consumer.shard() as u8).settles.push((lease, outcome));
+        self.batch_for(lease.consumer.shard()).settles.push((lease, outcome));
     }
 
-    pub(crate) fn command(&mut self, shard: u8, queue: QueueId, command: Command) {
-        Self::staged_for(&mut self.staged, shard).commands.push((queue, command));
+    pub(crate) fn command(&mut self, shard: ShardId, queue: QueueId, command: Command) {
+        self.batch_for(shard).commands.push((queue, command));
     }
 
     pub(crate) fn resume(&mut self, consumer: ConsumerId) {
-        Self::staged_for(&mut self.staged, consumer.shard() as u8).resumes.push(consumer);
+        self.batch_for(consumer.shard()).resumes.push(consumer);
     }
 
-    /// Confirms `token` once all that this publisher has staged so far is synced.
-    pub(crate) fn barrier(&mut self, token: u64) {
-        self.wants_barrier = true;
+    /// Confirms `token` once all that this client has staged so far is fsynced.
+    pub(crate) fn confirm_after_fsync(&mut self, token: u64) {
+        self.wants_fsync = true;
         self.await_confirm(token, PublishStatus::AcceptedAfterFsync);
     }
 
-    pub(crate) fn mark_changed(&mut self, shard: u8) {
-        self.changed |= 1 << shard;
+    pub(crate) fn mark_changed(&mut self, shard: ShardId) {
+        self.changed.insert(shard);
     }
 
-    /// Takes each shard's lock once.
+    /// Submits what is staged, which takes each shard's lock once.
     pub(crate) fn flush(&mut self, shards: &Shards) {
         if self.staged.is_empty() && self.tokens.is_empty() {
             self.routed_under = None;
             return;
         }
-        let waits = self.submit(shards, false);
+        let barriers = self.submit(shards, false);
         if self.lease_lapsed_since_routing(shards) {
             self.statuses.fill(PublishStatus::Refused);
         }
-        self.pending_confirms.push(
-            mem::take(&mut self.tokens),
-            mem::take(&mut self.statuses),
-            waits,
-            &mut self.answers,
-        );
+        let (tokens, statuses) = (mem::take(&mut self.tokens), mem::take(&mut self.statuses));
+        self.pending_confirms.push(tokens, statuses, barriers, &mut self.ready_confirms);
     }
 
     /// Flushes a transaction, which has no tokens, and waits until it is safe. Returns whether a message was refused.
     pub(crate) async fn commit(&mut self, shards: &Shards) -> Result<bool> {
-        let mut waits = self.submit(shards, true);
-        let mut refused = mem::take(&mut self.statuses)[UNCONFIRMED as usize] == PublishStatus::Refused;
+        let mut barriers = self.submit(shards, true);
+        let mut statuses = mem::take(&mut self.statuses);
         if self.lease_lapsed_since_routing(shards) {
-            return Err(Error::Unavailable("this node is cut off from the cluster".into()));
+            return Err(Error::cut_off());
         }
-        waits.extend(self.request_fsyncs(shards));
-        for wait in &waits {
-            refused |= wait.wait(shards).await?;
+        self.request_fsyncs(shards, &mut barriers);
+        for barrier in &barriers {
+            barrier.wait().await?;
+            if let Some(outcome) = barrier.outcome() {
+                outcome.mark_refused(&mut statuses);
+            }
         }
-        if !waits.is_empty() {
+        if !barriers.is_empty() {
             shards.catalog_synced().await?;
         }
-        Ok(refused)
+        Ok(statuses[UNCONFIRMED as usize] == PublishStatus::Refused)
     }
 
-    /// Whether the topology may have been out of date at any time since the batch began.
+    /// Whether the topology may have been out of date at any time since the first staged message was routed.
     fn lease_lapsed_since_routing(&mut self, shards: &Shards) -> bool {
         let Some(at_first) = self.routed_under.take().filter(|_| self.client != FORWARDER) else { return false };
         let now = shards.lease();
@@ -239,131 +243,96 @@ impl Outbox {
         now.is_none() || now != at_first
     }
 
-    fn submit(&mut self, shards: &Shards, atomic: bool) -> Barriers {
+    fn submit(&mut self, shards: &Shards, is_atomic: bool) -> Barriers {
         if self.statuses.is_empty() {
             self.statuses.push(PublishStatus::Accepted);
         }
-        let mut waits = Barriers::new();
-        for (number, mut work) in mem::take(&mut self.staged) {
-            let (publishes, adds_data) = (!work.batch.arrivals.is_empty(), work.adds_data());
-            self.mark_changed(number);
-            if publishes {
-                let records = &mut work.batch.records;
-                self.expected = ((records.len() + records.len() / 8).min(FULL_BYTES), work.batch.arrivals.len());
-                if records.len() < records.capacity() / 2 {
-                    *records = records.clone();
-                }
+        let mut barriers = Barriers::new();
+        for Staged { shard, buffer, mut batch, .. } in mem::take(&mut self.staged) {
+            let is_awaited = is_atomic || !(buffer.is_empty() || self.tokens.is_empty());
+            if !buffer.is_empty() {
+                let (bytes, publishes) = buffer.size();
+                self.expected_size = ((bytes + bytes / 8).min(MAX_BYTES), publishes);
+                batch.publishes = buffer.finish();
             }
-            let is_congested = match shards.get(number) {
-                ShardRef::Local(engine) => engine.with(|shard| {
-                    if work.apply(shard, &mut self.statuses) {
-                        waits.push(Barrier::Sync(number, shard.dispatch_and_request_fsync(Some(&self.mailbox))));
-                    }
-                    adds_data && shard.throttle(&self.mailbox)
-                }),
-                ShardRef::Relayed(relay) => {
-                    waits.extend(self.relay(relay, work, atomic, atomic || (publishes && !self.tokens.is_empty())));
-                    adds_data && relay.throttle(&self.mailbox)
-                }
-            };
-            self.congested |= u64::from(is_congested) << number;
+            let how = Submission { mailbox: &self.mailbox, is_atomic, is_awaited };
+            let submitted = shards.get(shard).submit(batch, &mut self.statuses, how);
+            barriers.extend(submitted.barrier);
+            self.changed.insert(shard);
+            if submitted.is_throttled {
+                self.throttled_by.insert(shard);
+            }
         }
-        (self.arrivals, self.bytes) = (0, 0);
-        if mem::take(&mut self.wants_barrier) {
-            waits.extend(self.request_fsyncs(shards));
+        self.staged_publishes = 0;
+        self.staged_bytes = 0;
+        if mem::take(&mut self.wants_fsync) {
+            self.request_fsyncs(shards, &mut barriers);
         }
-        // A message on another shard is no safer than the declaration of its queue.
-        if !waits.is_empty()
-            && !waits.iter().any(|wait| matches!(wait, Barrier::Sync(0, _)))
-            && let Some((engine, _)) = shards.unsynced_catalog()
-        {
-            waits.push(Barrier::Sync(0, engine.with(|shard| shard.dispatch_and_request_fsync(Some(&self.mailbox)))));
-        }
-        waits
+        shards.add_catalog_barrier(&mut barriers, &self.mailbox);
+        barriers
     }
 
-    fn relay(&self, relay: &Relay, work: ShardBatch, atomic: bool, is_awaited: bool) -> Option<Barrier> {
-        let is_patient = self.client == FORWARDER;
-        let receipt = is_awaited.then(|| BatchAck::new(self.mailbox.clone(), is_patient));
-        let (work, mailbox) = (ShardBatch { client: self.client, ..work }, Some(&self.mailbox).filter(|_| !is_patient));
-        relay.send_batch(work, self.statuses.len() as u32, atomic, receipt.clone(), mailbox);
-        receipt.map(Barrier::Ack)
-    }
-
-    /// In the place of a flush, for messages that all go to a shard whose lock the caller holds. Returns the verdict on
+    /// In the place of a flush, for messages that all go to a shard whose lock the caller holds. Returns the status of
     /// each token.
     pub(crate) fn admit_to(mut self, shard: &mut Shard) -> Vec<PublishStatus> {
-        self.staged.iter_mut().for_each(|(_, work)| _ = shard.admit(&mut work.batch, &mut self.statuses));
+        for staged in self.staged {
+            shard.admit(staged.buffer.finish(), &mut self.statuses);
+        }
         self.statuses.into_iter().skip(1).collect()
     }
 
-    /// Asks each durable shard that was changed since the last call for a sync.
-    fn request_fsyncs(&mut self, shards: &Shards) -> Barriers {
-        let changed = shards.select(mem::take(&mut self.changed));
-        let waits = changed.filter_map(|(number, shard_ref)| match shard_ref {
-            ShardRef::Local(engine) if !engine.is_durable() => None,
-            ShardRef::Local(engine) => {
-                Some(Barrier::Sync(number, engine.with(|shard| shard.dispatch_and_request_fsync(Some(&self.mailbox)))))
-            }
-            ShardRef::Relayed(relay) => self.relay(relay, ShardBatch::default(), false, true),
-        });
-        waits.collect()
-    }
-
-    /// Waits for the answers of other nodes to all that was flushed to these shards, or to any that was changed.
-    pub(crate) async fn catch_up(&mut self, shards: &Shards, bits: u64) {
-        let relays = shards.select(bits | self.changed).filter_map(|(number, _)| shards.relay(number));
-        for wait in relays.filter_map(|relay| self.relay(relay, ShardBatch::default(), false, true)).collect::<Vec<_>>()
-        {
-            let _ = wait.wait(shards).await;
+    /// Asks each shard that was changed since the last call for an fsync.
+    fn request_fsyncs(&mut self, shards: &Shards, barriers: &mut Barriers) {
+        for shard in mem::take(&mut self.changed).iter() {
+            barriers.extend(shards.get(shard).request_fsync(self.client, &self.mailbox));
         }
     }
 
-    /// Makes this publisher wait for the shards that asked the other outbox to.
-    pub(crate) fn inherit_congestion(&mut self, other: &Self) {
-        self.congested |= other.congested;
+    /// Waits until the shards that were changed, and those in `also`, have done all that was flushed to them.
+    pub(crate) async fn catch_up(&mut self, shards: &Shards, also: &ShardSet) {
+        let mut all = self.changed.clone();
+        all.insert_all(also);
+        let barriers: Vec<_> =
+            all.iter().filter_map(|shard| shards.get(shard).request_round_trip(self.client, &self.mailbox)).collect();
+        for barrier in barriers {
+            let _ = barrier.wait().await;
+        }
+    }
+
+    /// Makes this publisher wait for the shards that have throttled the other outbox.
+    pub(crate) fn inherit_throttling(&mut self, other: &Self) {
+        self.throttled_by.insert_all(&other.throttled_by);
     }
 
     #[inline]
-    pub(crate) fn was_congested(&self) -> bool {
-        self.congested != 0 || self.lacks_lease
+    pub(crate) fn was_throttled(&self) -> bool {
+        !self.throttled_by.is_empty() || self.lacks_lease
     }
 
-    /// Asks the shards again. The mailbox is nudged when the answer changes.
-    pub(crate) fn is_congested(&mut self, shards: &Shards) -> bool {
+    /// Asks the shards again. The mailbox is notified when the answer changes.
+    pub(crate) fn is_throttled(&mut self, shards: &Shards) -> bool {
         self.lacks_lease = self.lacks_lease && shards.lease().is_none();
-        for (number, shard_ref) in shards.select(self.congested) {
-            let is_congested = match shard_ref {
-                ShardRef::Local(engine) => engine.with(|shard| shard.throttle(&self.mailbox)),
-                ShardRef::Relayed(relay) => relay.throttle(&self.mailbox),
-            };
-            self.congested &= !(u64::from(!is_congested) << number);
-        }
-        self.was_congested()
+        self.throttled_by.retain(|shard| shards.get(shard).throttle(&self.mailbox));
+        self.was_throttled()
     }
 
-    /// Ready when there is news, which need not be an event.
+    /// Ready when there are events, or the mailbox has been notified.
     pub(crate) fn poll_events(&mut self, shards: &Shards, cx: &mut Context<'_>, out: &mut Vec<Event>) -> Poll<()> {
         let before = out.len();
-        let (news, waiting) = self.mailbox.collect(cx.waker(), !self.paused, out);
+        let (has_news, waiting) = self.mailbox.collect(cx.waker(), !self.paused, out);
         if !waiting.is_empty() {
-            waiting.into_iter().for_each(|consumer| self.resume(consumer));
+            for consumer in waiting {
+                self.resume(consumer);
+            }
             self.flush(shards);
         }
-        out.extend(mem::take(&mut self.answers));
-        self.pending_confirms.drain_ready(shards, out);
-        if out.len() > before && shards.cluster().is_some_and(|cluster| cluster.node_lease.recently_paused()) {
-            out[before..].iter_mut().for_each(Event::mark_as_redelivered);
+        out.extend(mem::take(&mut self.ready_confirms));
+        self.pending_confirms.drain_ready(out);
+        if out.len() > before && shards.recently_paused() {
+            for event in &mut out[before..] {
+                event.mark_as_redelivered();
+            }
         }
-        if news || out.len() > before { Poll::Ready(()) } else { Poll::Pending }
+        if has_news || out.len() > before { Poll::Ready(()) } else { Poll::Pending }
     }
-}
-
-/// The hashes of the order key (or zero) and of the message id, as far as the queue uses them.
-#[cold]
-fn key_and_id(draft: &Draft<'_>, settings: &QueueConfig, dialects: &Dialects) -> (u32, Option<u128>) {
-    let dialect = dialects.get(draft.dialect);
-    let key = settings.order_key.as_ref().and_then(|name| dialect.header(draft.properties, name));
-    let id = settings.dedup_window.and_then(|_| dialect.message_id(draft.properties)).filter(|id| !id.is_empty());
-    (key.map_or(0, Value::into_order_key), id.map(|id| XxHash3_128::oneshot(id.as_bytes())))
 }

@@ -25,7 +25,7 @@ const TURN_TIME: Duration = Duration::from_millis(5);
 /// All searches of a process share one core.
 static TURNS: Semaphore = Semaphore::const_new(1);
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Search {
     pub query: BrowseQuery,
     /// How much of each body to keep.

@@ -1,7 +1,7 @@
-//! Asking a shard something outside the flow of messages.
+//! Requests to a shard outside the flow of messages, such as a purge or a look-up.
 //!
-//! A call is plain data, so that in a cluster it can travel to the node that leads the shard. If that node fails
-//! before it answers, the call runs again on the next leader, so running twice must do no harm.
+//! An RPC is plain data, so that in a cluster it can travel to the shard's leader. If that fails before it responds,
+//! the RPC runs again on the next leader, so each must be idempotent.
 
 pub(crate) mod browse;
 pub(crate) mod queue;
@@ -9,33 +9,29 @@ pub(crate) mod remove;
 pub(crate) mod selection;
 pub(crate) mod topic;
 
-use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
-use std::task::Poll as Readiness;
 
-use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::BrokerState;
-use super::shards::ShardRef;
+use super::cluster::Payload;
+use super::shards::shard_ref::ShardRef;
 use super::topology::QueueAddr;
 use crate::engine::Engine;
-use crate::types::codec;
 use crate::types::error::{Error, Result};
 use crate::types::ids::QueueKey;
-use crate::types::mailbox::Mailbox;
 
-pub(crate) trait ShardRpc: Serialize + DeserializeOwned + Send + 'static {
-    type Response: Serialize + DeserializeOwned + Send + 'static;
+pub(crate) trait ShardRpc: Clone + Serialize + DeserializeOwned + Send + 'static {
+    type Response: Serialize + DeserializeOwned + Send + Sync + 'static;
 
     fn run(self, at: RpcContext) -> impl Future<Output = Result<Self::Response>> + Send;
 }
 
-/// Where a call runs.
+/// Where an RPC runs.
 pub(crate) struct RpcContext {
     pub shared: Arc<BrokerState>,
     pub engine: Arc<Engine>,
@@ -43,7 +39,7 @@ pub(crate) struct RpcContext {
 }
 
 impl RpcContext {
-    /// Runs work that reads files, off the workers.
+    /// Runs work that reads files, off the threads that serve clients.
     pub(crate) async fn run_blocking<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Engine, QueueKey) -> io::Result<T> + Send + 'static,
@@ -60,41 +56,40 @@ impl RpcContext {
         }
         Ok(())
     }
+
+    /// Waits while the disk is behind, as a publisher does.
+    async fn wait_while_throttled(&self) {
+        ShardRef::Local(self.engine.clone()).wait_while_throttled(&Arc::default()).await;
+    }
 }
 
 impl BrokerState {
     pub(crate) async fn call<C: ShardRpc + Into<AnyRpc>>(
         self: &Arc<Self>,
-        place: QueueAddr,
+        addr: QueueAddr,
         call: C,
     ) -> Result<C::Response> {
-        match self.shards.get(place.shard) {
-            ShardRef::Local(engine) => {
-                call.run(RpcContext { shared: self.clone(), engine: engine.clone(), queue: place.key }).await
-            }
-            ShardRef::Relayed(relay) => relay.call(place.key, call.into()).await,
-        }
+        self.shards.get(addr.shard).call(self, addr.key, call).await
     }
 
-    /// For a call that does all its work without waiting. It runs after what has been flushed, and before what will be.
-    pub(crate) fn cast<C: ShardRpc + Into<AnyRpc>>(self: &Arc<Self>, place: QueueAddr, call: C) {
-        self.call(place, call).now_or_never();
+    /// For an RPC that does all its work without waiting. It runs after what has been flushed, and before what will be.
+    pub(crate) fn cast<C: ShardRpc + Into<AnyRpc>>(self: &Arc<Self>, addr: QueueAddr, call: C) {
+        self.call(addr, call).now_or_never();
     }
 }
 
-macro_rules! calls {
+macro_rules! rpcs {
     ($($name:ident: $call:ty,)*) => {
-        /// A call on its way to another node. Sent by position: add variants at the end.
-        #[derive(Serialize, Deserialize)]
+        /// An RPC on its way to a shard's leader. Sent by position: add variants at the end.
+        #[derive(Clone, Serialize, Deserialize)]
         pub(crate) enum AnyRpc {
             $($name($call),)*
         }
 
         impl AnyRpc {
-            /// With the answer encoded.
-            pub(crate) fn run(self, at: RpcContext) -> BoxFuture<'static, Result<Bytes>> {
+            pub(crate) fn run(self, at: RpcContext) -> BoxFuture<'static, Result<Payload>> {
                 match self {
-                    $(Self::$name(call) => Box::pin(async { Ok(codec::encode(&call.run(at).await?).into()) }),)*
+                    $(Self::$name(call) => Box::pin(async { Ok(Payload::new(call.run(at).await?)) }),)*
                 }
             }
         }
@@ -107,8 +102,8 @@ macro_rules! calls {
     };
 }
 
-calls! {
-    Visit: queue::TouchQueue,
+rpcs! {
+    TouchQueue: queue::TouchQueue,
     Purge: queue::Purge,
     ReadRows: queue::ReadRows,
     OffsetAt: queue::OffsetAt,
@@ -121,7 +116,7 @@ calls! {
     Search: browse::Search,
     Delete: remove::Delete,
     Transfer: remove::Transfer,
-    Follow: super::traces::ReadTrace,
+    ReadTrace: super::traces::ReadTrace,
     StopTrace: super::traces::StopTrace,
     GetConsumerDemand: queue::GetConsumerDemand,
     Find: topic::find::Find,
@@ -133,21 +128,9 @@ calls! {
     OpenGroup: topic::groups::OpenGroup,
     ResetGroup: topic::groups::ResetGroup,
     DeleteGroup: topic::groups::DeleteGroup,
-Resend: topic::groups::Resend,
+    Resend: topic::groups::Resend,
     DescribeTopic: topic::describe::DescribeTopic,
     OpenTopic: topic::describe::OpenTopic,
-    Send: topic::send::Send,
+    LocateOriginals: topic::repeats::LocateOriginals,
     DescribeProcess: super::process::DescribeProcess,
-}
-
-impl RpcContext {
-    /// Waits while the disk is behind, as a publisher does.
-    async fn await_room(&self) {
-        let mailbox = Arc::new(Mailbox::default());
-        poll_fn(|cx| {
-            mailbox.register_waker(cx.waker());
-            if self.engine.with(|shard| shard.throttle(&mailbox)) { Readiness::Pending } else { Readiness::Ready(()) }
-        })
-        .await;
-    }
 }

@@ -11,7 +11,7 @@ use crate::types::stats::{ConsumerDemand, QueueStats};
 use crate::types::time::Timestamp;
 
 /// Puts off the queue's expiry.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct TouchQueue;
 
 impl ShardRpc for TouchQueue {
@@ -25,7 +25,7 @@ impl ShardRpc for TouchQueue {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Purge;
 
 impl ShardRpc for Purge {
@@ -37,7 +37,7 @@ impl ShardRpc for Purge {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ReadRows;
 
 impl ShardRpc for ReadRows {
@@ -49,7 +49,7 @@ impl ShardRpc for ReadRows {
 }
 
 /// The offset of a stream's first message that arrived at this time or later.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct OffsetAt(pub Timestamp);
 
 impl ShardRpc for OffsetAt {
@@ -60,7 +60,7 @@ impl ShardRpc for OffsetAt {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct GetConsumerDemand;
 
 impl ShardRpc for GetConsumerDemand {

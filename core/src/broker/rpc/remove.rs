@@ -21,7 +21,7 @@ use crate::types::message::{Draft, Message};
 
 type Outcomes = Vec<Result<(), SkipReason>>;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Delete(pub Vec<MessageRef>);
 
 impl ShardRpc for Delete {
@@ -33,7 +33,7 @@ impl ShardRpc for Delete {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct MovedMessage {
     pub slot: MessageRef,
     /// As it is to arrive.
@@ -43,7 +43,7 @@ pub(crate) struct MovedMessage {
 }
 
 /// The outcomes come in any order.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Transfer {
     pub vhost: Arc<str>,
     pub items: Vec<MovedMessage>,

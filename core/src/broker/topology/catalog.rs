@@ -16,12 +16,13 @@ use crate::engine::Engine;
 use crate::shard::{CATALOG, Command};
 use crate::types::codec;
 use crate::types::ids::{ClientId, QueueId};
+use crate::types::shard_id::ShardId;
 use crate::types::spec::{Binding, ExchangeSpec, QueueSpec};
 
 /// Where a queue's messages are.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Placement {
-    pub shard: u8,
+    pub shard: ShardId,
     pub id: QueueId,
 }
 
@@ -126,7 +127,7 @@ impl Edit {
                 self.rows
                     .into_iter()
                     .for_each(|(key, value)| shard.log_and_apply(CATALOG, Command::Row { key, value }));
-                let beside_catalog = self.queues_to_drop.extract_if(.., |home| home.shard == 0);
+                let beside_catalog = self.queues_to_drop.extract_if(.., |home| home.shard == ShardId::FIRST);
                 beside_catalog.for_each(|home| shard.log_and_apply(home.id, Command::Drop));
             });
         }
@@ -141,7 +142,7 @@ impl Edit {
 }
 
 /// The shards that hold queues or delayed exchanges. It blocks.
-pub(crate) fn shards_in_use(first: &Engine) -> io::Result<std::collections::BTreeSet<u8>> {
+pub(crate) fn shards_in_use(first: &Engine) -> io::Result<std::collections::BTreeSet<ShardId>> {
     let (mut keys, mut shards) = (vec![100]..vec![120], std::collections::BTreeSet::new());
     while !keys.is_empty() {
         for encoded in first.next_rows(CATALOG, &mut keys)?.rows.into_values() {

@@ -40,17 +40,18 @@ use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::{QueueId, QueueKey};
 use crate::types::names::MAX_NAME_LEN;
 use crate::types::queue_config::QueueConfig;
+use crate::types::shard_id::ShardId;
 use crate::types::stats::Counters;
 
 /// A running queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct QueueAddr {
-    pub shard: u8,
+    pub shard: ShardId,
     pub key: QueueKey,
 }
 
 impl QueueAddr {
-    pub(crate) const fn of(shard: u8, queue: QueueId) -> Self {
+    pub(crate) const fn of(shard: ShardId, queue: QueueId) -> Self {
         Self { shard, key: QueueKey::by_id(queue) }
     }
 
@@ -183,7 +184,7 @@ impl Topology {
     }
 
     /// Those of the queues and delayed exchanges that a shard holds.
-    pub(crate) fn settings_on(&self, shard: u8) -> Vec<Arc<QueueConfig>> {
+    pub(crate) fn settings_on(&self, shard: ShardId) -> Vec<Arc<QueueConfig>> {
         let queues = self.queues.items.iter().filter(|(_, queue)| queue.place.shard == shard);
         let parkings = self.exchanges.items.iter().filter_map(|(_, exchange)| {
             let queue_id = exchange.delay_queue.filter(|place| place.shard == shard)?.key.id;

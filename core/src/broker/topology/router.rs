@@ -23,6 +23,15 @@ pub(crate) struct Hop {
     pub settings: Option<Arc<QueueConfig>>,
     /// False if it is the broker that moves the message, which a queue may so rightly see again.
     pub may_be_duplicate: bool,
+    /// False for a message that has waited in the broker, and whose delivery time therefore counts no more.
+    pub is_from_client: bool,
+}
+
+impl Hop {
+    /// For a message that is sent to a topic by its name.
+    pub(crate) fn to_topic(place: QueueAddr, config: Arc<QueueConfig>) -> Self {
+        Self { place, delay: None, settings: Some(config), may_be_duplicate: true, is_from_client: true }
+    }
 }
 
 /// Who hands a message to the router.
@@ -166,7 +175,8 @@ impl Router {
             let queue = &topology.queues[number];
             if history.is_none_or(|history| !history.would_cycle(&queue.spec.name)) {
                 let settings = queue.reads_properties.then(|| queue.settings.clone());
-                self.hops.push(Hop { place: queue.place, delay: None, settings, may_be_duplicate });
+                let is_from_client = origin != Origin::DeadLetter;
+                self.hops.push(Hop { place: queue.place, delay: None, settings, may_be_duplicate, is_from_client });
             }
         }
         Ok(by_key_alone)
@@ -178,7 +188,13 @@ impl Router {
             && !matches!(origin, Origin::Parking(_))
             && let Some(delay) = message.delay()
         {
-            self.hops.push(Hop { place, delay: Some(delay), settings: None, may_be_duplicate: false });
+            self.hops.push(Hop {
+                place,
+                delay: Some(delay),
+                settings: None,
+                may_be_duplicate: false,
+                is_from_client: false,
+            });
             return false;
         }
         let before = self.found.len();

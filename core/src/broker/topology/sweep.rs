@@ -11,6 +11,7 @@ use super::queues::Queue;
 use super::{Change, Topology, Vhost};
 use crate::broker::definitions::Policy;
 use crate::broker::shards::Shards;
+use crate::types::shard_id::ShardId;
 use crate::types::spec::{Binding, Destination};
 use crate::types::stats::QueueStats;
 
@@ -107,10 +108,10 @@ impl Vhost {
     }
 
     /// Those of a node that is lost.
-    pub(crate) fn delete_queues_on(&self, shards: &Shards, lost: std::ops::Range<u8>) {
+    pub(crate) fn delete_queues_on(&self, shards: &Shards, is_lost: impl Fn(ShardId) -> bool) {
         let numbers = self.read().queues.all_numbers();
         self.change_each(shards, numbers, |change, number| {
-            let queue = change.queues.items.get(number as usize).filter(|queue| lost.contains(&queue.place.shard));
+            let queue = change.queues.items.get(number as usize).filter(|queue| is_lost(queue.place.shard));
             if let Some(spec) = queue.map(|queue| queue.spec.clone()) {
                 change.remove_queue(&spec.name);
             }

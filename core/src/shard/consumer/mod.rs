@@ -16,6 +16,7 @@ use crate::types::ids::{ClientId, ConsumerId, MessageRef, QueueKey};
 use crate::types::mailbox::Mailbox;
 use crate::types::queue_config::QueueConfig;
 use crate::types::seq_map::SeqMap;
+use crate::types::shard_id::ShardId;
 use crate::types::time::{Millis, Timestamp};
 
 /// What a consumer asks for.
@@ -109,14 +110,14 @@ impl Consumer {
 
 /// All consumers of a shard.
 pub(crate) struct Consumers {
-    shard: u8,
+    shard: ShardId,
     pub slots: Slab<Consumer>,
     by_client: BTreeSet<(ClientId, usize)>,
     generation: u32,
 }
 
 impl Consumers {
-    pub(crate) fn new(shard: u8) -> Self {
+    pub(crate) fn new(shard: ShardId) -> Self {
         Self { shard, slots: Slab::new(), by_client: BTreeSet::new(), generation: 0 }
     }
 

@@ -47,10 +47,9 @@ impl Shard {
     }
 
     /// Puts a batch's records into the open frame and the cache, and returns them with where they start.
-    pub(crate) fn open_block(&mut self, records: Vec<u8>) -> (Position, Bytes) {
-        let (capacity, records) = (records.capacity(), Bytes::from(records));
-        self.cache_block(self.cx.journal.head, capacity, records.clone());
-        (self.cx.journal.set_records(records.clone()), records)
+    pub(crate) fn open_block(&mut self, records: Bytes, capacity: usize) -> Position {
+        self.cache_block(self.cx.journal.head, capacity.max(records.len()), records.clone());
+        self.cx.journal.set_records(records)
     }
 
     /// Takes the records out of the open frame again if no queue has taken any, so that refusals cost no write.

@@ -21,7 +21,7 @@ pub(super) fn fan_out(arrivals: &[Publish]) -> usize {
 impl Publish {
     #[inline]
     fn is_plain(&self) -> bool {
-        self.ttl.is_none() && !self.has_id
+        self.ttl.is_none() && !self.has_extras
     }
 }
 

@@ -3,6 +3,7 @@
 use std::num::NonZeroU64;
 use std::ops::Range;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Queue, fast_path};
@@ -12,7 +13,8 @@ use crate::shard::inspect::incidents::Cause;
 use crate::shard::log::cache::Span;
 use crate::shard::log::command::Command;
 use crate::shard::log::entry::{Entry, MAIN, Position};
-use crate::types::ids::QueueKey;
+use crate::shard::topic::hold::{Hold, Placed};
+use crate::types::ids::{LaneId, QueueKey, Seq};
 use crate::types::inspect::TraceEvent;
 use crate::types::message::{Reason, record};
 use crate::types::queue_config::{Overflow, QueueKind};
@@ -22,23 +24,51 @@ use crate::types::topic::Flush;
 /// The verdict shared by all messages for which nobody awaits a confirm.
 pub(crate) const UNCONFIRMED: u32 = 0;
 
-/// What one client has staged for one shard.
-#[derive(Default, Serialize, Deserialize)]
+/// The messages that one client has staged for one shard.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Publishes {
-    #[serde(with = "serde_bytes")]
-    pub records: Vec<u8>,
-    pub arrivals: Vec<Publish>,
-    /// The hashed message ids of the arrivals that have one, in order.
-    pub ids: Vec<u128>,
+    /// Their log records, one after another.
+    pub records: Bytes,
+    /// The size of the allocation behind `records`, if that is known.
+    #[serde(skip)]
+    pub capacity: usize,
+    pub list: Vec<Publish>,
+    /// For those of `list` that have any, in order.
+    pub extras: Vec<Extras>,
+    /// The sender wants to know where each went, and their stream is to be a topic.
+    pub is_topic_send: bool,
 }
 
 impl Publishes {
-    /// For one that has come from another node.
+    /// For those that have come from another node.
     pub(crate) fn is_well_formed(&self) -> bool {
         let record = |it: &Publish| self.records.get(it.record());
         record::are_well_formed(&self.records)
-            && self.arrivals.iter().all(|it| record(it).is_some_and(record::is_well_formed))
+            && self.list.iter().all(|it| record(it).is_some_and(record::is_well_formed))
     }
+}
+
+/// What few publishes have. It is kept apart, so that [`Publish`] stays small.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Extras {
+    /// The hash of the message's id.
+    pub id: Option<u128>,
+    pub drops_duplicates: bool,
+    pub hold: Option<Hold>,
+}
+
+impl Extras {
+    pub(crate) fn dedup_id(&self) -> Option<u128> {
+        self.id.filter(|_| self.drops_duplicates)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Admitted {
+    /// Some of the messages may be confirmed only after an fsync.
+    pub needs_fsync: bool,
+    /// Only for a topic's send.
+    pub placed: Vec<Placed>,
 }
 
 /// One staged message for one queue.
@@ -56,7 +86,7 @@ pub(crate) struct Publish {
     pub ttl: Option<Millis>,
     pub priority: u8,
     pub persistent: bool,
-    pub has_id: bool,
+    pub has_extras: bool,
 }
 
 impl Publish {
@@ -76,29 +106,37 @@ pub(crate) enum PublishStatus {
 }
 
 impl Shard {
-    /// Empties the batch into the open frame. Returns whether any of it must be synced before it is confirmed.
-    pub(crate) fn admit(&mut self, batch: &mut Publishes, statuses: &mut [PublishStatus]) -> bool {
-        if batch.arrivals.is_empty() {
-            return false;
+    /// Takes published messages into their queues, and their records into the open frame. Each status becomes the worst
+    /// outcome among the publishes that have its number.
+    pub(crate) fn admit(&mut self, publishes: Publishes, statuses: &mut [PublishStatus]) -> Admitted {
+        let Publishes { records, capacity, list, extras, is_topic_send } = publishes;
+        let mut admitted = Admitted::default();
+        if list.is_empty() {
+            return admitted;
         }
-        let (base, records) = self.open_block(std::mem::take(&mut batch.records));
+        let base = self.open_block(records.clone(), capacity);
         let cx = &mut self.cx;
         // A fan-out goes queue by queue, which is kinder to the processor's caches.
-        let stride = if cx.journal.durable || !batch.ids.is_empty() { 1 } else { fast_path::fan_out(&batch.arrivals) };
-        let mut ids = batch.ids.drain(..);
-        let mut needs_sync = false;
+        let stride = if cx.journal.durable || !extras.is_empty() { 1 } else { fast_path::fan_out(&list) };
+        let mut extras = extras.iter();
         for mut next in 0..stride {
-            while let Some(rest @ [arrival, ..]) = batch.arrivals.get(next..) {
-                let id = if arrival.has_id { ids.next() } else { None };
+            while let Some(rest @ [publish, ..]) = list.get(next..) {
+                let extras = if publish.has_extras { extras.next() } else { None };
                 let mut taken = 1;
                 // A queue deleted since routing is as if it had been deleted just after.
-                if let Some(queue) = self.queues.get_mut(arrival.queue) {
-                    if let Some(consumer) = queue.fast_path_consumer(arrival, cx) {
+                if let Some(queue) = self.queues.get_mut(publish.queue) {
+                    if let Some(consumer) = queue.fast_path_consumer(publish, cx) {
                         taken = queue.deliver_on_fast_path(consumer, rest.iter().step_by(stride), &records, cx);
                     } else {
-                        let status = queue.admit(arrival, id, base, cx);
-                        needs_sync |= status == PublishStatus::AcceptedAfterFsync && arrival.status != UNCONFIRMED;
-                        if let Some(worst) = statuses.get_mut(arrival.status as usize) {
+                        let status = if extras.is_none() && !is_topic_send {
+                            queue.admit(publish, None, base, cx)
+                        } else {
+                            let placed = is_topic_send.then_some(&mut admitted.placed);
+                            queue.admit_with_extras(publish, extras, placed, base, cx)
+                        };
+                        admitted.needs_fsync |=
+                            status == PublishStatus::AcceptedAfterFsync && publish.status != UNCONFIRMED;
+                        if let Some(worst) = statuses.get_mut(publish.status as usize) {
                             *worst = status.max(*worst);
                         }
                     }
@@ -106,13 +144,49 @@ impl Shard {
                 next += taken * stride;
             }
         }
-        batch.arrivals.clear();
         self.drop_block_if_unused();
-        needs_sync
+        admitted
     }
 }
 
 impl Queue {
+    /// With `placed`, the stream becomes a topic, and where the message went is added there.
+    fn admit_with_extras(
+        &mut self,
+        publish: &Publish,
+        extras: Option<&Extras>,
+        placed: Option<&mut Vec<Placed>>,
+        base: Position,
+        cx: &mut Context,
+    ) -> PublishStatus {
+        let seq = self.lane(0).end();
+        let held = extras.filter(|_| self.is_stream()).and_then(|extras| self.hold(publish, extras, base, cx));
+        let status = match held {
+            // Whatever the topic's flush setting: a handle to a message that a crash has lost would name the next one.
+            Some(_) => PublishStatus::AcceptedAfterFsync,
+            None => self.admit(publish, extras.and_then(Extras::dedup_id), base, cx),
+        };
+        if let Some(placed) = placed {
+            self.open_topic(cx);
+            placed.push(held.unwrap_or(if self.lane(0).end() > seq { Placed::At(0, seq) } else { Placed::Duplicate }));
+        }
+        status
+    }
+
+    /// Logs a new entry, whose record is in the frame that starts at `base`.
+    #[inline]
+    pub(crate) fn append(&mut self, lane_id: LaneId, entry: Entry, base: Position, cx: &mut Context) -> Seq {
+        self.mark_dirty(cx);
+        self.log_and_apply(Command::Append { lane_id, entry }, cx);
+        let lane = &mut self.lanes[usize::from(lane_id)];
+        let seq = lane.end() - 1;
+        if lane.last_frame != base {
+            lane.last_frame = base;
+            cx.spans.push(Span { queue: self.key, lane_id, seqs: seq..seq });
+        }
+        seq
+    }
+
     #[inline]
     pub(crate) fn admit(
         &mut self,
@@ -159,15 +233,7 @@ impl Queue {
             transient: cx.journal.durable && !kept,
         };
         let lane_id = self.settings.lane_for(arrival.priority);
-        self.log_and_apply(Command::Append { lane_id, entry }, cx);
-        let lane = &mut self.lanes[usize::from(lane_id)];
-        let seq = lane.end() - 1;
-        if lane.last_frame != base {
-            lane.last_frame = base;
-            cx.spans.push(Span { queue: self.key, lane_id, seqs: seq..seq });
-        }
-
-        let slot = entry.message_ref(lane_id, seq);
+        let slot = entry.message_ref(lane_id, self.append(lane_id, entry, base, cx));
         let what = || if refused { TraceEvent::Refused } else { TraceEvent::Published };
         self.trace_publish((arrival, base), Some(slot), what, cx);
         if refused {

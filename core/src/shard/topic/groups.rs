@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::intake::TopicBatch;
 use super::polls::PollRequest;
 use super::{GroupConfig, HALF, TopicCommand};
 use crate::filter::Filter;
@@ -10,6 +9,7 @@ use crate::shard::Shard;
 use crate::shard::context::Context;
 use crate::shard::log::entry::{MAIN, ReaderId};
 use crate::shard::queue::Queue;
+use crate::shard::queue::publish::Publishes;
 use crate::shard::queue::stream::{StreamOptions, StreamStart};
 use crate::shard::reader::ReaderRole;
 use crate::types::error::{Error, Resource, Result};
@@ -98,7 +98,7 @@ impl Shard {
 
     /// Appends a copy of the message that was at offset `original`, for this group alone or with none for all. It does
     /// nothing while an earlier copy is still waiting.
-    pub(crate) fn resend(&mut self, key: QueueKey, group: Option<&str>, original: Seq, copy: TopicBatch) -> Result<()> {
+    pub(crate) fn resend(&mut self, key: QueueKey, group: Option<&str>, original: Seq, copy: Publishes) -> Result<()> {
         let reader = group.map_or(Ok(MAIN), |name| self.group(key, name).map(|(_, reader, _)| reader))?;
         let (queue, _) = self.topic_or_gone(key)?;
         let (seq, readers) = (queue.lane(0).end(), &queue.readers);
@@ -117,7 +117,7 @@ impl Shard {
             copies.reserve(copies.len());
         }
         copies.insert((reader, original), seq);
-        self.append_batch(key, copy);
+        self.admit(copy, &mut []);
         if reader != MAIN {
             let (queue, cx) = self.topic_or_gone(key)?;
             queue.log_topic_command(TopicCommand::Resend { reader, seq }, cx);

@@ -4,7 +4,7 @@
 //! main reader, and get their offsets when they are released.
 
 mod groups;
-pub(super) mod intake;
+pub(super) mod hold;
 mod leases;
 pub(super) mod pending;
 pub(super) mod polls;
@@ -174,9 +174,7 @@ impl Shard {
     /// Makes a topic of the stream, unless it is gone.
     fn topic(&mut self, key: QueueKey) -> Option<(&mut Queue, &mut Context)> {
         let (queue, cx) = (self.queues.get_mut(key)?, &mut self.cx);
-        if queue.topic.is_none() {
-            queue.log_topic_command(TopicCommand::Open, cx);
-        }
+        queue.open_topic(cx);
         Some((queue, cx))
     }
 
@@ -187,6 +185,12 @@ impl Shard {
 }
 
 impl Queue {
+    pub(crate) fn open_topic(&mut self, cx: &mut Context) {
+        if self.topic.is_none() {
+            self.log_topic_command(TopicCommand::Open, cx);
+        }
+    }
+
     fn log_topic_command(&mut self, command: TopicCommand, cx: &mut Context) {
         self.log_and_apply(Command::Topic(Box::new(command)), cx);
     }

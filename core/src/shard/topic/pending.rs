@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::intake::TopicBatch;
 use super::polls::{PollRequest, Waiter};
 use super::{DELAYED, HALF, TopicCommand};
 use crate::shard::Shard;
@@ -10,6 +9,7 @@ use crate::shard::consumer::dispatch::Found;
 use crate::shard::context::Context;
 use crate::shard::log::entry::MAIN;
 use crate::shard::queue::Queue;
+use crate::shard::queue::publish::Publishes;
 use crate::types::ids::{LaneId, MessageRef, QueueKey, Seq};
 use crate::types::message::Reason;
 use crate::types::time::Millis;
@@ -47,13 +47,13 @@ impl Shard {
     }
 
     /// Exchanges a half message that is still parked for its `copy`, in one frame. Returns what has become of it.
-    pub(crate) fn release_half(&mut self, key: QueueKey, seq: Seq, copy: TopicBatch) -> PendingState {
+    pub(crate) fn release_half(&mut self, key: QueueKey, seq: Seq, copy: Publishes) -> PendingState {
         if let Some((queue, cx)) =
             self.topic(key).filter(|(queue, _)| queue.pending_state(HALF, seq) == PendingState::Pending)
         {
             queue.restore_damaged(parked(HALF, seq));
             queue.settle_hidden_or_ready(MAIN, parked(HALF, seq), cx);
-            self.append_batch(key, copy);
+            self.admit(copy, &mut []);
         }
         self.pending_state(key, HALF, seq)
     }

@@ -12,6 +12,7 @@ use crate::store::disk::folder::Folder;
 use crate::store::disk::{Disk, File};
 use crate::store::{FORMAT, check_format, damaged};
 use crate::types::message::u32_at;
+use crate::types::shard_id::ShardId;
 
 pub(super) const CLUSTER: &str = "cluster";
 const MAGIC: &[u8; 8] = b"XDOCKCLU";
@@ -19,14 +20,15 @@ const MAGIC: &[u8; 8] = b"XDOCKCLU";
 impl Root {
     /// A single node's shards are its own until the cluster has taken the first.
     pub(crate) fn belongs_to_cluster(&self) -> bool {
-        self.folder.path.join(CLUSTER).exists() && (self.stored_shards() == 0 || self.replica_path(0).exists())
+        self.folder.path.join(CLUSTER).exists()
+            && (self.stored_shards() == 0 || self.replica_path(ShardId::FIRST).exists())
     }
 
     fn cluster_folder(&self) -> Folder {
         Folder { path: self.folder.path.join(CLUSTER), ..self.folder.clone() }
     }
 
-    fn replica_path(&self, shard: u8) -> PathBuf {
+    fn replica_path(&self, shard: ShardId) -> PathBuf {
         self.cluster_folder().path.join(format!("shard-{shard}"))
     }
 
@@ -65,7 +67,7 @@ impl Root {
     }
 
     /// Takes over a single node's shard of that number, and finishes a replacement that a crash interrupted.
-    pub(crate) fn replica(&self, shard: u8) -> io::Result<Folder> {
+    pub(crate) fn replica(&self, shard: ShardId) -> io::Result<Folder> {
         let path = self.replica_path(shard);
         for successor in [self.folder.path.join(format!("shard-{shard}")), path.with_extension("ready")] {
             if successor.exists() {
@@ -81,7 +83,7 @@ impl Root {
     }
 
     /// [`Self::replica`] finds the new files from now on.
-    pub(crate) fn replace_replica(&self, shard: u8, files: &Path) -> io::Result<()> {
+    pub(crate) fn replace_replica(&self, shard: ShardId, files: &Path) -> io::Result<()> {
         self.disk.sync_directory(files)?;
         fs::rename(files, self.replica_path(shard).with_extension("ready"))?;
         self.sync_cluster_names()

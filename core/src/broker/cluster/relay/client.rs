@@ -4,25 +4,28 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::Instant;
 
-use super::protocol::{Credit, Refusals, RelayReply, RelayRequest, RequestHeader, Subscription, UNNUMBERED, WINDOW};
+use super::payload::Payload;
+use super::protocol::{
+    Credit, RelayReply, RelayRequest, RequestFrame, RequestHeader, Subscription, UNNUMBERED, WINDOW,
+};
 use super::{lateness, protocol};
 use crate::broker::cluster::membership::NodeId;
-use crate::broker::publish::ShardBatch;
+use crate::broker::publish::{BatchOutcome, ShardBatch};
 use crate::broker::rpc::AnyRpc;
+use crate::broker::shards::shard_ref::Submission;
 use crate::shard::{Cancel, StreamStart};
-use crate::types::codec;
 use crate::types::credit::SharedCredit;
 use crate::types::delivery::{Event, Fetched};
 use crate::types::error::{Error, Result};
-use crate::types::ids::{ClientId, ConsumerId, QueueKey, Seq};
+use crate::types::ids::{ClientId, ConsumerId, FORWARDER, QueueKey, Seq};
 use crate::types::mailbox::Mailbox;
+use crate::types::shard_id::ShardId;
 
 /// Publishers wait while more than this is unanswered.
 const UNANSWERED_BYTES: usize = 8 << 20;
@@ -33,9 +36,9 @@ pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const NO_LEADER: &str = "the nodes that keep a queue cannot be reached, or too few of them are running";
 
 pub(crate) struct Relay {
-    pub(super) shard: u8,
+    pub(crate) shard: ShardId,
     /// The node that is thought to serve the shard.
-    pub(crate) host: watch::Sender<Option<NodeId>>,
+    pub(crate) leader: watch::Sender<Option<NodeId>>,
     catalog: watch::Receiver<u64>,
     state: Mutex<RelayState>,
     pub(super) has_requests: Notify,
@@ -58,7 +61,7 @@ struct RelayState {
 }
 
 struct PendingRequest {
-    frame: Bytes,
+    frame: RequestFrame,
     since: Instant,
     on_reply: OnReply,
 }
@@ -69,8 +72,8 @@ enum OnReply {
     Acknowledge(Arc<BatchAck>),
     /// Nobody would hear that it was given up, so its client is sent away.
     EvictOnFailure(Arc<Mailbox>),
-    Respond(oneshot::Sender<Result<Bytes>>),
-    Subscribed(ConsumerId, oneshot::Sender<Result<Bytes>>),
+    Respond(oneshot::Sender<Result<Payload>>),
+    Subscribed(ConsumerId, oneshot::Sender<Result<Option<Seq>>>),
 }
 
 struct RelayedConsumer {
@@ -86,87 +89,97 @@ struct ClientState {
     reported: u64,
 }
 
-/// What became of some work, once that is as safe as its shard makes it.
+/// The leader's answer to a batch, which comes once the batch is as safe as its shard makes it.
 pub(crate) struct BatchAck {
-    refusals: OnceLock<Refusals>,
+    outcome: OnceLock<BatchOutcome>,
     mailbox: Arc<Mailbox>,
-    issued: Notify,
-    is_patient: bool,
+    completed: Notify,
+    /// The broker's own moves wait for a leader however long that takes.
+    never_times_out: bool,
 }
 
 impl BatchAck {
-    pub(crate) fn new(mailbox: Arc<Mailbox>, is_patient: bool) -> Arc<Self> {
-        Arc::new(Self { refusals: OnceLock::new(), mailbox, issued: Notify::new(), is_patient })
+    pub(crate) fn outcome(&self) -> Option<&BatchOutcome> {
+        self.outcome.get()
     }
 
-    pub(crate) fn get(&self) -> Option<&Refusals> {
-        self.refusals.get()
-    }
-
-    /// Fails if the work may not have been done. Otherwise returns whether a full queue refused a message.
-    pub(crate) async fn wait(&self) -> Result<bool> {
+    /// Fails if the batch may not have been applied.
+    pub(crate) async fn wait(&self) -> Result<()> {
         loop {
-            match self.get() {
-                None => self.issued.notified().await,
-                Some(Refusals::These(refused)) => return Ok(!refused.is_empty()),
-                Some(Refusals::All) => return Err(Error::Unavailable("a queue lost its leader meanwhile".into())),
+            match self.outcome() {
+                None => self.completed.notified().await,
+                Some(BatchOutcome::Unknown) => {
+                    return Err(Error::Unavailable("a queue lost its leader meanwhile".into()));
+                }
+                Some(_) => return Ok(()),
             }
         }
     }
 
-    fn complete(&self, refusals: Refusals) {
-        let _ = self.refusals.set(refusals);
-        self.issued.notify_one();
+    fn complete(&self, outcome: BatchOutcome) {
+        let _ = self.outcome.set(outcome);
+        self.completed.notify_one();
         self.mailbox.notify_now();
     }
 }
 
 impl Relay {
-    pub(crate) fn new(shard: u8, host: Option<NodeId>, catalog: watch::Receiver<u64>) -> Self {
-        Self { shard, host: watch::Sender::new(host), catalog, state: Mutex::default(), has_requests: Notify::new() }
+    pub(crate) fn new(shard: ShardId, leader: Option<NodeId>, catalog: watch::Receiver<u64>) -> Self {
+        Self {
+            shard,
+            leader: watch::Sender::new(leader),
+            catalog,
+            state: Mutex::default(),
+            has_requests: Notify::new(),
+        }
     }
 
-    fn frame(&self, number: u64, request: &RelayRequest) -> Bytes {
-        let mut frame =
-            Vec::with_capacity(if let RelayRequest::Batch { work, .. } = request { work.size() } else { 0 });
-        codec::encode_into(&(RequestHeader { number, catalog: *self.catalog.borrow() }, request), &mut frame);
-        frame.into()
+    fn frame(&self, number: u64, request: RelayRequest) -> RequestFrame {
+        (RequestHeader { number, catalog: *self.catalog.borrow() }, request)
     }
 
-    fn send(&self, state: &mut RelayState, request: &RelayRequest, on_reply: OnReply) {
+    fn send(&self, state: &mut RelayState, request: RelayRequest, on_reply: OnReply) {
         state.last_number += 1;
+        state.unanswered_bytes += request.size();
         let frame = self.frame(state.last_number, request);
-        state.unanswered_bytes += frame.len() + size_of::<PendingRequest>();
         state.unanswered.insert(state.last_number, PendingRequest { frame, since: Instant::now(), on_reply });
         self.has_requests.notify_one();
     }
 
-    /// `mailbox` is that of a client who must not go on if the work is given up, and has no receipt to tell it so.
+    /// Returns the leader's answer to come, if the batch is awaited.
     pub(crate) fn send_batch(
         &self,
-        mut work: ShardBatch,
+        mut batch: ShardBatch,
         statuses: u32,
-        atomic: bool,
-        receipt: Option<Arc<BatchAck>>,
-        mailbox: Option<&Arc<Mailbox>>,
-    ) {
+        how: Submission<'_>,
+    ) -> Option<Arc<BatchAck>> {
         let state = &mut *self.state.lock();
         // The only consumers that a relay has resumed are the stand-ins that `receive` names.
-        if !std::mem::take(&mut work.resumes).is_empty()
-            && let Some(account) = state.accounts.get_mut(&work.client)
+        if !std::mem::take(&mut batch.resumes).is_empty()
+            && let Some(account) = state.accounts.get_mut(&batch.client)
         {
             account.reported = account.received;
             let collected =
-                RelayRequest::Collected { client: work.client, epoch: state.epoch, bytes: account.received };
-            self.send(state, &collected, OnReply::Nothing);
+                RelayRequest::Collected { client: batch.client, epoch: state.epoch, bytes: account.received };
+            self.send(state, collected, OnReply::Nothing);
         }
-        let on_reply = match (receipt, mailbox) {
-            (Some(receipt), _) => OnReply::Acknowledge(receipt),
-            (None, Some(mailbox)) if work.adds_data() => OnReply::EvictOnFailure(mailbox.clone()),
-            _ if work.adds_data() || !work.settles.is_empty() => OnReply::Nothing,
-            _ => return,
+        let is_brokers_own = batch.client == FORWARDER;
+        let ack = how.is_awaited.then(|| {
+            Arc::new(BatchAck {
+                outcome: OnceLock::new(),
+                mailbox: how.mailbox.clone(),
+                completed: Notify::new(),
+                never_times_out: is_brokers_own,
+            })
+        });
+        let on_reply = match &ack {
+            Some(ack) => OnReply::Acknowledge(ack.clone()),
+            None if batch.adds_data() && !is_brokers_own => OnReply::EvictOnFailure(how.mailbox.clone()),
+            None if batch.adds_data() || !batch.settles.is_empty() => OnReply::Nothing,
+            None => return None,
         };
-        self.send(state, &RelayRequest::Batch { work, statuses, atomic }, on_reply);
+        self.send(state, RelayRequest::Batch { batch, statuses, is_atomic: how.is_atomic }, on_reply);
+        ack
     }
 
     /// Whether publishers should wait. If so, `mailbox` is nudged when they may go on.
@@ -180,13 +193,13 @@ impl Relay {
     }
 
     /// The call is in line when this returns, whether or not its answer is awaited.
-    pub(crate) fn call<T: DeserializeOwned>(
+    pub(crate) fn call<T: DeserializeOwned + 'static>(
         &self,
         queue: QueueKey,
         call: AnyRpc,
     ) -> impl Future<Output = Result<T>> + use<T> {
         let (reply, answer) = oneshot::channel();
-        self.send(&mut self.state.lock(), &RelayRequest::Call(queue, call), OnReply::Respond(reply));
+        self.send(&mut self.state.lock(), RelayRequest::Call(queue, call), OnReply::Respond(reply));
         answered(answer)
     }
 
@@ -197,11 +210,11 @@ impl Relay {
             let state = &mut *self.state.lock();
             let id = self.new_consumer(state);
             state.account(&subscription).consumers.push(id);
-            self.send(state, &RelayRequest::Subscribe(id, subscription.clone()), OnReply::Subscribed(id, reply));
+            self.send(state, RelayRequest::Subscribe(id, subscription.clone()), OnReply::Subscribed(id, reply));
             state.consumers.insert(id, RelayedConsumer { subscription, is_established: false });
             id
         };
-        Ok(answered::<Option<Seq>>(answer).await?.map(|_| id))
+        Ok(answer.await.map_err(|_| stopping())??.map(|_| id))
     }
 
     /// Returns `None` if the queue is gone.
@@ -211,7 +224,7 @@ impl Relay {
             let state = &mut *self.state.lock();
             let id = self.new_consumer(state);
             state.account(&subscription);
-            self.send(state, &RelayRequest::Fetch(id, subscription), OnReply::Respond(reply));
+            self.send(state, RelayRequest::Fetch(id, subscription), OnReply::Respond(reply));
         }
         let asked = Instant::now();
         let mut fetched: Option<Option<Fetched>> = answered(answer).await?;
@@ -238,13 +251,13 @@ impl Relay {
                 consumer.subscription.config.prefetch = prefetch;
             }
         }
-        self.send(state, &RelayRequest::SetPrefetch { consumers, prefetch }, OnReply::Nothing);
+        self.send(state, RelayRequest::SetPrefetch { consumers, prefetch }, OnReply::Nothing);
     }
 
     pub(crate) fn cancel(&self, consumers: Vec<ConsumerId>, how: Cancel) {
         let state = &mut *self.state.lock();
         consumers.iter().for_each(|&id| drop(state.forget(id)));
-        self.send(state, &RelayRequest::Cancel { consumers, how }, OnReply::Nothing);
+        self.send(state, RelayRequest::Cancel { consumers, how }, OnReply::Nothing);
     }
 
     pub(crate) fn share_credit(&self, client: ClientId, credit: &SharedCredit, joining: Vec<ConsumerId>) {
@@ -256,7 +269,7 @@ impl Relay {
                 subscription.credit = Some(credit).filter(|_| !subscription.config.auto_ack);
             }
         }
-        self.send(state, &RelayRequest::ShareCredit { client, credit, joining }, OnReply::Nothing);
+        self.send(state, RelayRequest::ShareCredit { client, credit, joining }, OnReply::Nothing);
     }
 
     /// A client's running consumers, each with its queue's name.
@@ -270,7 +283,7 @@ impl Relay {
         let state = &mut *self.state.lock();
         let Some(account) = state.accounts.remove(&client) else { return };
         account.consumers.iter().for_each(|id| drop(state.consumers.remove(id)));
-        self.send(state, &RelayRequest::Leave(client, how), OnReply::Nothing);
+        self.send(state, RelayRequest::Leave(client, how), OnReply::Nothing);
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -279,16 +292,16 @@ impl Relay {
     }
 
     /// Returns the epoch of a new stream, and the requests that bring the consumers back.
-    pub(super) fn begin_stream(&self) -> (u16, Vec<Bytes>) {
+    pub(super) fn begin_stream(&self) -> (u16, Vec<RequestFrame>) {
         let state = &mut *self.state.lock();
         (state.epoch, state.sent_through) = (state.epoch.wrapping_add(1), 0);
         state.accounts.values_mut().for_each(|account| (account.received, account.reported) = (0, 0));
         let established = state.consumers.iter().filter(|(_, consumer)| consumer.is_established);
         let requests = established.map(|(&id, consumer)| RelayRequest::Subscribe(id, consumer.subscription.clone()));
-        (state.epoch, requests.map(|request| self.frame(UNNUMBERED, &request)).collect())
+        (state.epoch, requests.map(|request| self.frame(UNNUMBERED, request)).collect())
     }
 
-    pub(super) fn take_unsent(&self) -> Vec<Bytes> {
+    pub(super) fn take_unsent(&self) -> Vec<RequestFrame> {
         let mut state = self.state.lock();
         let from = std::mem::replace(&mut state.sent_through, 0) + 1;
         state.sent_through = state.last_number;
@@ -326,14 +339,14 @@ impl Relay {
         for number in
             dropped.map(|(&number, pending)| (pending.on_reply = OnReply::Nothing, number).1).collect::<Vec<_>>()
         {
-            self.send(state, &RelayRequest::Abort(number), OnReply::Nothing);
+            self.send(state, RelayRequest::Abort(number), OnReply::Nothing);
         }
         if state.heard.is_some_and(|heard| heard.elapsed() < REQUEST_TIMEOUT) {
             return;
         }
         let is_impatient = |pending: &PendingRequest| match &pending.on_reply {
             OnReply::Nothing => false,
-            OnReply::Acknowledge(receipt) => !receipt.is_patient,
+            OnReply::Acknowledge(ack) => !ack.never_times_out,
             _ => true,
         };
         let impatient = || state.unanswered.iter().filter(|(_, pending)| is_impatient(pending));
@@ -344,7 +357,7 @@ impl Relay {
                 {
                     self.send(
                         state,
-                        &RelayRequest::Cancel { consumers: vec![*id], how: Cancel::Release },
+                        RelayRequest::Cancel { consumers: vec![*id], how: Cancel::Release },
                         OnReply::Nothing,
                     );
                 }
@@ -359,7 +372,7 @@ impl Relay {
         while let Some((&number, pending)) = state.unanswered.first_key_value() {
             let answer = match pending.on_reply {
                 OnReply::Acknowledge(_) | OnReply::EvictOnFailure(_) => {
-                    Ok(protocol::encode(&Refusals::These(Vec::new())))
+                    Ok(Payload::new(BatchOutcome::Applied { refused: Vec::new(), placed: Vec::new() }))
                 }
                 _ => Err(Error::Unavailable("the node of the queue has stopped".into())),
             };
@@ -402,18 +415,17 @@ impl RelayState {
         }
     }
 
-    fn complete(&mut self, number: u64, answer: Result<Bytes>) {
+    fn complete(&mut self, number: u64, answer: Result<Payload>) {
         let Some(pending) = self.unanswered.remove(&number) else { return };
-        self.unanswered_bytes -= pending.frame.len() + size_of::<PendingRequest>();
+        self.unanswered_bytes -= pending.frame.1.size();
         match pending.on_reply {
-            OnReply::Acknowledge(receipt) => {
-                receipt.complete(answer.and_then(|answer| protocol::decode_answer(&answer)).unwrap_or(Refusals::All));
-            }
+            OnReply::Acknowledge(ack) => ack.complete(answer.and_then(Payload::take).unwrap_or(BatchOutcome::Unknown)),
             OnReply::EvictOnFailure(mailbox) if answer.is_err() => mailbox.push_now(Event::Evicted(NO_LEADER.into())),
             OnReply::Nothing | OnReply::EvictOnFailure(_) => {}
             OnReply::Respond(reply) => drop(reply.send(answer)),
             OnReply::Subscribed(id, reply) => {
-                let start = answer.as_ref().ok().and_then(|answer| protocol::decode_answer(answer).ok().flatten());
+                let answer = answer.and_then(Payload::take::<Option<Seq>>);
+                let start = answer.as_ref().ok().copied().flatten();
                 match (start, self.consumers.get_mut(&id)) {
                     (Some(start), Some(consumer)) => {
                         consumer.is_established = true;
@@ -430,6 +442,10 @@ impl RelayState {
     }
 }
 
-async fn answered<T: DeserializeOwned>(answer: oneshot::Receiver<Result<Bytes>>) -> Result<T> {
-    protocol::decode_answer(&answer.await.map_err(|_| Error::Unavailable("the broker is stopping".into()))??)
+async fn answered<T: DeserializeOwned + 'static>(answer: oneshot::Receiver<Result<Payload>>) -> Result<T> {
+    answer.await.map_err(|_| stopping())??.take()
+}
+
+fn stopping() -> Error {
+    Error::Unavailable("the broker is stopping".into())
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::{io, mem};
 
-use bytes::Bytes;
 use foldhash::HashMap;
 use futures_channel::oneshot;
 use parking_lot::Mutex;
@@ -12,14 +11,15 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinSet};
 
+use super::payload::Payload;
 use super::protocol;
-use super::protocol::{Credit, Hello, Refusals, RelayReply, RelayRequest, Subscription, UNNUMBERED, WINDOW};
+use super::protocol::{Credit, Hello, RelayReply, RelayRequest, Subscription, UNNUMBERED, WINDOW};
 use crate::broker::BrokerState;
 use crate::broker::cluster::membership::NodeId;
-use crate::broker::publish::ShardBatch;
+use crate::broker::publish::{BatchOutcome, ShardBatch};
 use crate::broker::rpc::RpcContext;
 use crate::engine::Engine;
-use crate::shard::{Cancel, Command, ConsumerConfig, Position, PublishStatus, RESERVED};
+use crate::shard::{Admitted, Cancel, Command, ConsumerConfig, Position, PublishStatus, RESERVED};
 use crate::types::codec;
 use crate::types::credit::SharedCredit;
 use crate::types::delivery::{Event, Fetched};
@@ -61,8 +61,17 @@ pub(super) struct PeerSession {
     room: ClientState,
     is_congested: bool,
     replies: Vec<RelayReply>,
-    calls: JoinSet<(u64, Result<Bytes>, Option<ConsumerId>)>,
+    /// Whether the replies must wait for their commit even with background replication.
+    needs_commit: bool,
+    calls: JoinSet<(u64, Result<Payload>, Option<ConsumerId>)>,
     abortable: HashMap<u64, AbortHandle>,
+}
+
+pub(super) struct Replies {
+    pub list: Vec<RelayReply>,
+    /// What the replies rest on ends here.
+    pub end_of_log: Position,
+    pub needs_commit: bool,
 }
 
 struct ClientState {
@@ -129,6 +138,7 @@ impl PeerSession {
             ready_list,
             is_congested: false,
             replies: Vec::new(),
+            needs_commit: false,
             calls: JoinSet::new(),
             abortable: HashMap::default(),
         })
@@ -155,35 +165,31 @@ impl PeerSession {
         }
     }
 
-    pub(super) fn handle(&mut self, number: u64, request: RelayRequest) -> io::Result<()> {
-        let answer = match request {
-            RelayRequest::Batch { work, statuses, atomic } => {
-                Ok(protocol::encode(&self.apply_batch(number, work, statuses, atomic)?))
+    pub(super) fn handle(&mut self, number: u64, request: RelayRequest) {
+        let response = match request {
+            RelayRequest::Batch { batch, statuses, is_atomic } => {
+                Ok(Payload::new(self.apply_batch(number, batch, statuses, is_atomic)))
             }
             RelayRequest::Subscribe(id, subscription) => self.subscribe(number, id, subscription),
-            RelayRequest::Fetch(id, subscription) => {
-                self.fetch(number, id, subscription);
-                return Ok(());
-            }
+            RelayRequest::Fetch(id, subscription) => return self.fetch(number, id, subscription),
             RelayRequest::Call(queue, call) => {
                 let context = RpcContext { shared: self.shared.clone(), engine: self.engine.clone(), queue };
                 let mut running = call.run(context);
-                // What it does at once, it does in the order of the requests.
-                let Poll::Ready(answer) = running.as_mut().poll(&mut Context::from_waker(Waker::noop())) else {
+                // What an RPC does at once, it does in the order of the requests.
+                let Poll::Ready(response) = running.as_mut().poll(&mut Context::from_waker(Waker::noop())) else {
                     self.abortable.insert(number, self.calls.spawn(async move { (number, running.await, None) }));
-                    return Ok(());
+                    return;
                 };
-                answer
+                response
             }
             other => {
                 self.handle_notice(other);
-                Ok(Bytes::new())
+                Ok(Payload::new(()))
             }
         };
         if number != UNNUMBERED {
-            self.replies.push(RelayReply::done(number, answer));
+            self.replies.push(RelayReply::done(number, response));
         }
-        Ok(())
     }
 
     fn handle_notice(&mut self, request: RelayRequest) {
@@ -214,7 +220,7 @@ impl PeerSession {
             }
             RelayRequest::Abort(number) => {
                 self.abortable.remove(&number).inspect(AbortHandle::abort);
-                self.replies.push(RelayReply::done(number, Ok(Bytes::new())));
+                self.replies.push(RelayReply::done(number, Ok(Payload::new(()))));
             }
             RelayRequest::Leave(client, how) if self.accounts.remove(&client).is_some() => {
                 for id in self.engine.with(|shard| shard.cancel_all_of(client, how)) {
@@ -225,40 +231,40 @@ impl PeerSession {
         }
     }
 
-    fn apply_batch(&mut self, number: u64, mut work: ShardBatch, statuses: u32, atomic: bool) -> io::Result<Refusals> {
-        if !work.batch.is_well_formed() || !work.resumes.is_empty() {
-            return Err(io::ErrorKind::InvalidData.into());
-        }
+    fn apply_batch(&mut self, number: u64, mut batch: ShardBatch, statuses: u32, is_atomic: bool) -> BatchOutcome {
         let progress = &mut self.progress;
         if number <= progress.last {
-            return Ok(if number <= progress.last_refused { Refusals::All } else { Refusals::These(Vec::new()) });
+            return if number <= progress.last_refused { BatchOutcome::Unknown } else { BatchOutcome::AppliedBefore };
         }
-        let settles = work.settles.len();
-        work.settles.retain_mut(|(lease, _)| {
+        let settles = batch.settles.len();
+        batch.settles.retain_mut(|(lease, _)| {
             let is_current = lease.number >> EPOCH_SHIFT == u64::from(self.epoch);
             lease.number &= (1 << EPOCH_SHIFT) - 1;
             is_current && self.inward.get(&lease.consumer).map(|&id| lease.consumer = id).is_some()
         });
-        let is_void = atomic && work.settles.len() < settles;
-        self.ending.extend(work.settles.chunk_by(|a, b| a.0.consumer == b.0.consumer).map(|run| run[0].0.consumer));
-        let (adds_data, client) = (work.adds_data(), work.client);
+        let is_void = is_atomic && batch.settles.len() < settles;
+        self.ending.extend(batch.settles.chunk_by(|a, b| a.0.consumer == b.0.consumer).map(|run| run[0].0.consumer));
+        let (adds_data, is_topic_send, client) = (batch.adds_data(), batch.publishes.is_topic_send, batch.client);
         let mut statuses = vec![PublishStatus::Accepted; (statuses as usize).min(1 << 24)];
-        let refusals = self.engine.with(|shard| {
-            if !is_void {
-                work.apply(shard, &mut statuses);
-            }
+        let outcome = self.engine.with(|shard| {
+            let admitted = if is_void { Admitted::default() } else { batch.apply(shard, &mut statuses) };
+            self.needs_commit |= is_topic_send && admitted.needs_fsync;
             let refused = (0..).zip(&statuses).filter(|(_, status)| **status == PublishStatus::Refused);
             let refused: Vec<u32> = refused.map(|(index, _)| index).collect();
-            if adds_data || atomic {
+            if adds_data || is_atomic {
                 progress.last = number;
-                progress.last_refused = if is_void || !refused.is_empty() { number } else { progress.last_refused };
+                if is_void || !refused.is_empty() {
+                    progress.last_refused = number;
+                }
                 shard.log_and_apply(PEERS, Command::Row { key: vec![self.peer], value: Some(codec::encode(progress)) });
                 self.is_congested = shard.throttle(&self.room.mailbox);
             }
-            if is_void { Refusals::All } else { Refusals::These(refused) }
+            if is_void { BatchOutcome::Unknown } else { BatchOutcome::Applied { refused, placed: admitted.placed } }
         });
-        self.accounts.get(&client).into_iter().for_each(|account| resume_credited(&self.engine, account));
-        Ok(refusals)
+        if let Some(account) = self.accounts.get(&client) {
+            resume_credited(&self.engine, account);
+        }
+        outcome
     }
 
     fn consumer_config(&mut self, id: ConsumerId, subscription: &Subscription) -> ConsumerConfig {
@@ -278,7 +284,7 @@ impl PeerSession {
         self.outward.insert(id, alias);
     }
 
-    fn subscribe(&mut self, number: u64, alias: ConsumerId, subscription: Subscription) -> Result<Bytes> {
+    fn subscribe(&mut self, number: u64, alias: ConsumerId, subscription: Subscription) -> Result<Payload> {
         let config = self.consumer_config(alias, &subscription);
         let client = config.client;
         let subscribed = self.engine.with(|shard| {
@@ -290,7 +296,7 @@ impl PeerSession {
             _ if number == UNNUMBERED => self.replies.push(RelayReply::Events(client, vec![Event::Cancelled(alias)])),
             _ => {}
         }
-        subscribed.map(|subscribed| protocol::encode(&subscribed.map(|(_, start)| start)))
+        subscribed.map(|subscribed| Payload::new(subscribed.map(|(_, start)| start)))
     }
 
     fn fetch(&mut self, number: u64, alias: ConsumerId, subscription: Subscription) {
@@ -306,7 +312,7 @@ impl PeerSession {
             if let Ok(Some(Some(Fetched { delivery, .. }))) = &mut fetched {
                 (delivery.lease.consumer, delivery.lease.number) = (alias, delivery.lease.number | epoch);
             }
-            (number, fetched.map(|fetched| protocol::encode(&fetched)), id)
+            (number, fetched.map(Payload::new), id)
         });
     }
 
@@ -342,8 +348,7 @@ impl PeerSession {
         }
     }
 
-    /// With the position of the log that must be committed before they are sent.
-    pub(super) fn take_replies(&mut self) -> Option<(Position, Vec<RelayReply>)> {
+    pub(super) fn take_replies(&mut self) -> Option<Replies> {
         let mut ended = mem::take(&mut self.ending);
         if !ended.is_empty() {
             self.engine.with(|shard| ended.retain(|&id| !shard.has_consumer(id)));
@@ -353,8 +358,9 @@ impl PeerSession {
         for id in ended {
             self.outward.remove(&id).and_then(|alias| self.inward.remove(&alias));
         }
-        let replies = Some(mem::take(&mut self.replies)).filter(|replies| !replies.is_empty())?;
-        Some((self.engine.with(|shard| shard.dispatch_and_close_frame()), replies))
+        let list = Some(mem::take(&mut self.replies)).filter(|replies| !replies.is_empty())?;
+        let end_of_log = self.engine.with(|shard| shard.dispatch_and_close_frame());
+        Some(Replies { list, end_of_log, needs_commit: mem::take(&mut self.needs_commit) })
     }
 }
 

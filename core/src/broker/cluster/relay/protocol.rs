@@ -1,66 +1,53 @@
-//! What a guest and a host say to each other: postcard in frames, each after its length.
+//! What the two sides of a relay say to each other.
 
-use std::io;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio_util::codec::LengthDelimitedCodec;
 
+use super::payload::Payload;
 use crate::broker::publish::ShardBatch;
 use crate::broker::rpc::AnyRpc;
 use crate::shard::{Cancel, ConsumerConfig, StreamOptions};
-use crate::types::codec;
 use crate::types::delivery::Event;
-use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::error::{ErrorKind, Result};
 use crate::types::ids::{ClientId, ConsumerId, QueueKey};
 
-/// Bytes of deliveries that a host sends a client ahead of what it has collected.
+/// Bytes of deliveries that a leader sends to a client ahead of what that has collected.
 pub(super) const WINDOW: u64 = 1 << 20;
 
-/// Above the largest transaction of the largest messages.
-const LONGEST_FRAME: usize = 2047 << 20;
-
-/// The number of a request that the guest repeats by itself, and that gets no answer.
+/// The number of a request that the client side repeats by itself, and that gets no reply.
 pub(super) const UNNUMBERED: u64 = 0;
 
-pub(super) fn framing() -> LengthDelimitedCodec {
-    LengthDelimitedCodec::builder().max_frame_length(LONGEST_FRAME).new_codec()
-}
+pub(super) type RequestFrame = (RequestHeader, RelayRequest);
+pub(super) type ReplyFrame = (SentAt, RelayReply);
 
-pub(crate) fn encode(value: &impl Serialize) -> Bytes {
-    codec::encode(value).into()
-}
-
-/// A guest's first frame.
+/// The first frame of a stream.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Hello {
     /// Tells this run of the node from earlier ones.
     pub incarnation: u64,
-    /// Counts its streams. It is in the top bits of each lease, so that one from an earlier stream settles nothing.
+    /// Counts the relay's streams. It is in the top bits of each lease, so that an earlier stream's settles nothing.
     pub epoch: u16,
 }
 
-/// Comes before each request.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct RequestHeader {
     pub number: u64,
-    /// How much of the catalog's log the guest had applied. The host waits until it knows as much.
+    /// How much of the catalog's log the sender had applied. The leader waits until it knows as much.
     pub catalog: u64,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) enum RelayRequest {
-    /// Answered with [`Refusals`]. With `atomic`, none of it is done unless all of it can be.
+    /// The reply is a `BatchOutcome`. With `is_atomic`, none of it is applied unless all of it can be.
     Batch {
-        work: ShardBatch,
+        batch: ShardBatch,
         statuses: u32,
-        atomic: bool,
+        is_atomic: bool,
     },
-    /// Answered with where in a stream it starts, or `None` if the queue is gone.
+    /// The reply says where in a stream the consumer starts, or is `None` if the queue is gone.
     Subscribe(ConsumerId, Subscription),
-    /// Answered with what was fetched, or `None` if the queue is gone.
+    /// The reply has what was fetched, or is `None` if the queue is gone.
     Fetch(ConsumerId, Subscription),
     Cancel {
         consumers: Vec<ConsumerId>,
@@ -83,8 +70,21 @@ pub(super) enum RelayRequest {
     },
     Leave(ClientId, Cancel),
     Call(QueueKey, AnyRpc),
-    /// Ends the call of this number where it waits.
+    /// Ends the RPC of this number where it waits.
     Abort(u64),
+}
+
+impl RelayRequest {
+    /// For one that has come from another node.
+    pub(super) fn is_well_formed(&self) -> bool {
+        let Self::Batch { batch, .. } = self else { return true };
+        batch.publishes.is_well_formed() && batch.resumes.is_empty()
+    }
+
+    /// Roughly the memory that it holds, in bytes.
+    pub(super) fn size(&self) -> usize {
+        size_of::<Self>() + if let Self::Batch { batch, .. } = self { batch.size() } else { 0 }
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -93,7 +93,7 @@ pub(crate) struct Subscription {
     pub config: ConsumerConfig,
     pub stream: Option<StreamOptions>,
     pub(super) credit: Option<Credit>,
-    /// For withdrawing it with a permission.
+    /// For cancelling the consumer when a permission is withdrawn.
     pub(super) queue_name: Arc<str>,
 }
 
@@ -110,35 +110,23 @@ pub(super) struct Credit {
     pub limit: usize,
 }
 
-/// Which of a batch's verdicts are refusals.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Refusals {
-    These(Vec<u32>),
-    /// Any of the work may or may not have been done.
-    All,
-}
-
-/// Comes before each reply: when it was made, in microseconds since the stream began.
+/// When a reply was made, in microseconds since its stream began.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct SentAt(pub u64);
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum RelayReply {
-    Done(u64, Result<Bytes, (ErrorKind, String)>),
+    Done(u64, Result<Payload, (ErrorKind, String)>),
     Events(ClientId, Vec<Event>),
 }
 
 impl RelayReply {
-    pub(super) fn done(number: u64, answer: Result<Bytes>) -> Self {
-        Self::Done(number, answer.map_err(|error| (error.kind(), error.to_string())))
+    pub(super) fn done(number: u64, response: Result<Payload>) -> Self {
+        Self::Done(number, response.map_err(|error| (error.kind(), error.to_string())))
     }
 }
 
-pub(super) fn decode_answer<T: DeserializeOwned>(answer: &[u8]) -> Result<T> {
-    codec::decode(answer).map_err(|error: io::Error| Error::Unavailable(format!("another node's answer: {error}")))
-}
-
-/// What events count for against the window.
+/// What events count for against the [`WINDOW`].
 pub(super) fn window_bytes(events: &[Event]) -> u64 {
     let bytes = |event: &Event| if let Event::Delivery(delivery) = event { delivery.message.size() + 64 } else { 0 };
     events.iter().map(bytes).sum::<usize>() as u64
@@ -147,14 +135,18 @@ pub(super) fn window_bytes(events: &[Event]) -> u64 {
 /// The messages that a node would take from `bytes`, as a request or as a reply.
 #[cfg(fuzzing)]
 pub(crate) fn fuzz_frame(bytes: &[u8]) -> Vec<Message> {
+    use Message;
+
+    use crate::types::codec;
+
     let mut messages = Vec::new();
-    if let Ok((RequestHeader { .. }, RelayRequest::Batch { work: ShardBatch { batch, .. }, .. })) = codec::decode(bytes)
-        && batch.is_well_formed()
+    if let Ok((_, RelayRequest::Batch { batch: ShardBatch { publishes, .. }, .. })) =
+        codec::decode::<RequestFrame>(bytes)
+        && publishes.is_well_formed()
     {
-        let records = batch.arrivals.iter().map(|it| &batch.records[it.record()]);
-        messages.extend(records.map(|record| Message::from_record(Bytes::copy_from_slice(record))));
+        messages.extend(publishes.list.iter().map(|it| Message::from_record(publishes.records.slice(it.record()))));
     }
-    if let Ok((SentAt(_), RelayReply::Events(_, events))) = codec::decode(bytes) {
+    if let Ok((_, RelayReply::Events(_, events))) = codec::decode::<ReplyFrame>(bytes) {
         let message = |event| if let Event::Delivery(delivery) = event { Some(delivery.message) } else { None };
         messages.extend(events.into_iter().filter_map(message));
     }

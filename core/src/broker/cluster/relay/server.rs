@@ -1,36 +1,32 @@
-//! The side of a relay where the shard is: reading requests, and sending replies once what they rest on is committed.
+//! The leader's side of a relay: reading requests, and sending each reply once what it rests on is committed.
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::{FutureExt, SinkExt, StreamExt};
-use tokio::io::{ReadHalf, WriteHalf};
+use futures_util::{FutureExt, Sink, SinkExt, Stream, StreamExt};
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::time::Instant;
-use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
+use tokio_util::codec::{FramedRead, FramedWrite};
 use tokio_util::sync::CancellationToken;
 
-use super::peer_session::PeerSession;
-use super::protocol;
-use super::protocol::{Hello, RelayReply, RelayRequest, RequestHeader, SentAt};
+use super::peer_session::{PeerSession, Replies};
+use super::protocol::{Hello, ReplyFrame, RequestFrame, SentAt};
+use super::wire::Frames;
 use crate::broker::BrokerState;
 use crate::broker::cluster::Cluster;
 use crate::broker::cluster::membership::{MAX_NODES, NodeId};
 use crate::engine::Engine;
-use crate::shard::Position;
-use crate::types::codec;
 use crate::types::peer::Transport;
+use crate::types::shard_id::ShardId;
 
-/// How long a guest may wait for this node to begin serving.
-const LEADER_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(1);
+/// How long a peer may wait for this node to begin leading.
+const LEADER_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Requests that are handled before their replies are put in line.
+/// How many requests are handled before their replies are queued.
 const BURST: usize = 64;
 
-type Input = FramedRead<ReadHalf<Box<dyn Transport>>, LengthDelimitedCodec>;
-
-/// A shard that this node serves.
+/// A shard that this node leads.
 pub(crate) struct LeaderHandle {
     pub engine: Arc<Engine>,
     pub ended: CancellationToken,
@@ -40,8 +36,9 @@ pub(crate) struct LeaderHandle {
 
 #[derive(Default)]
 struct PeerSlot {
+    /// Held by the running stream.
     taken: Mutex<()>,
-    claims: watch::Sender<u64>,
+    generation: watch::Sender<u64>,
 }
 
 impl LeaderHandle {
@@ -50,73 +47,90 @@ impl LeaderHandle {
         Arc::new(Self { engine, ended: CancellationToken::new(), peers })
     }
 
-    /// Ends a node's stream, which returns all that its consumers hold. Returns the number of this claim.
+    /// Ends a node's stream, which returns all that its consumers hold. Returns the generation of its next one.
     pub(crate) fn fence(&self, node: NodeId) -> u64 {
-        let mut claim = 0;
-        self.peers[usize::from(node)].claims.send_modify(|claims| {
-            *claims += 1;
-            claim = *claims;
+        let mut next = 0;
+        self.peers[usize::from(node)].generation.send_modify(|generation| {
+            *generation += 1;
+            next = *generation;
         });
-        claim
+        next
     }
 }
 
-pub(crate) async fn serve(
+pub(crate) async fn serve_remote(
     shared: Arc<BrokerState>,
     cluster: Arc<Cluster>,
-    shard: u8,
+    shard: ShardId,
     peer: NodeId,
     transport: Box<dyn Transport>,
 ) -> io::Result<()> {
     let (input, output) = tokio::io::split(transport);
-    let mut input = FramedRead::new(input, protocol::framing());
-    let hello: Hello = codec::decode(&input.next().await.ok_or(io::ErrorKind::UnexpectedEof)??)?;
+    let mut input = FramedRead::new(input, Frames::<Hello>::default());
+    let hello = input.next().await.ok_or(io::ErrorKind::UnexpectedEof)??;
+    let requests = input.map_decoder(|_| Frames::<RequestFrame>::default()).map(|frame| match frame {
+        Ok((_, request)) if !request.is_well_formed() => Err(io::ErrorKind::InvalidData.into()),
+        frame => frame,
+    });
+    serve(shared, cluster, shard, (peer, hello), (requests, FramedWrite::new(output, Frames::<()>::default()))).await
+}
+
+pub(super) async fn serve(
+    shared: Arc<BrokerState>,
+    cluster: Arc<Cluster>,
+    shard: ShardId,
+    (peer, hello): (NodeId, Hello),
+    (requests, replies): (
+        impl Stream<Item = io::Result<RequestFrame>> + Unpin,
+        impl Sink<ReplyFrame, Error = io::Error> + Unpin,
+    ),
+) -> io::Result<()> {
     let leader = tokio::time::timeout(LEADER_TIMEOUT, cluster.await_leader_handle(shard)).await?;
     let leader = leader.ok_or(io::ErrorKind::NotFound)?;
-    let peer_slot = leader.peers.get(usize::from(peer)).ok_or(io::ErrorKind::InvalidInput)?;
-    let (claim, mut claims) = (leader.fence(peer), peer_slot.claims.subscribe());
-    let converse = async {
-        let _taken = peer_slot.taken.lock().await;
+    let slot = leader.peers.get(usize::from(peer)).ok_or(io::ErrorKind::InvalidInput)?;
+    let generation = leader.fence(peer);
+    let mut generations = slot.generation.subscribe();
+    let run = async {
+        let _taken = slot.taken.lock().await;
         let session = PeerSession::open(shared, leader.engine.clone(), peer, hello).await?;
-        // What is in it is bounded by the guest's unanswered requests and by its clients' windows.
-        let (outgoing, lined_up) = mpsc::unbounded_channel();
+        // What is in it is bounded by the peer's unanswered requests, and by its clients' windows.
+        let (outgoing, queued) = mpsc::unbounded_channel();
         tokio::select! {
-            outcome = read(&cluster, session, input, outgoing) => outcome,
-            outcome = write(&cluster, &leader.engine, lined_up, output) => outcome,
+            outcome = read(&cluster, session, requests, outgoing) => outcome,
+            outcome = write(&cluster, &leader.engine, queued, replies) => outcome,
         }
     };
     tokio::select! {
         biased;
         () = leader.ended.cancelled() => Ok(()),
-        _ = claims.wait_for(|&latest| latest != claim) => Ok(()),
-        outcome = converse => outcome,
+        _ = generations.wait_for(|&latest| latest != generation) => Ok(()),
+        outcome = run => outcome,
     }
 }
 
 async fn read(
     cluster: &Cluster,
     mut session: PeerSession,
-    mut input: Input,
-    outgoing: mpsc::UnboundedSender<(SentAt, Position, Vec<RelayReply>)>,
+    mut requests: impl Stream<Item = io::Result<RequestFrame>> + Unpin,
+    outgoing: mpsc::UnboundedSender<(SentAt, Replies)>,
 ) -> io::Result<()> {
     let began = Instant::now();
     loop {
         let is_congested = session.is_congested();
         let mut next = tokio::select! {
-            frame = input.next(), if !is_congested => Some(frame),
+            frame = requests.next(), if !is_congested => Some(frame),
             () = session.ready() => None,
         };
         let mut handled = 0;
         while let Some(frame) = next {
-            let (header, request): (RequestHeader, RelayRequest) =
-                codec::decode(&frame.ok_or(io::ErrorKind::UnexpectedEof)??)?;
+            let (header, request) = frame.ok_or(io::ErrorKind::UnexpectedEof)??;
             cluster.await_applied(header.catalog).await;
-            session.handle(header.number, request)?;
+            session.handle(header.number, request);
             handled += 1;
-            next = if handled < BURST && !session.is_congested() { input.next().now_or_never() } else { None };
+            next = if handled < BURST && !session.is_congested() { requests.next().now_or_never() } else { None };
         }
-        if let Some((position, replies)) = session.take_replies() {
-            let _ = outgoing.send((SentAt(began.elapsed().as_micros() as u64), position, replies));
+        if let Some(replies) = session.take_replies() {
+            let _ = outgoing.send((SentAt(began.elapsed().as_micros() as u64), replies));
         }
         tokio::task::coop::consume_budget().await;
     }
@@ -125,21 +139,20 @@ async fn read(
 async fn write(
     cluster: &Cluster,
     engine: &Engine,
-    mut lined_up: mpsc::UnboundedReceiver<(SentAt, Position, Vec<RelayReply>)>,
-    output: WriteHalf<Box<dyn Transport>>,
+    mut queued: mpsc::UnboundedReceiver<(SentAt, Replies)>,
+    mut output: impl Sink<ReplyFrame, Error = io::Error> + Unpin,
 ) -> io::Result<()> {
-    let mut output = FramedWrite::new(output, protocol::framing());
-    let must_wait = engine.is_durable() && !cluster.replicates_in_background;
-    while let Some((stamp, position, replies)) = lined_up.recv().await {
-        if must_wait && !engine.is_synced(position) {
-            SinkExt::<Bytes>::flush(&mut output).await?;
-            engine.synced(position).await.map_err(io::Error::other)?;
+    while let Some((sent_at, Replies { list, end_of_log, needs_commit })) = queued.recv().await {
+        let must_wait = engine.is_durable() && (needs_commit || !cluster.replicates_in_background);
+        if must_wait && !engine.is_synced(end_of_log) {
+            output.flush().await?;
+            engine.synced(end_of_log).await.map_err(io::Error::other)?;
         }
-        for reply in replies {
-            output.feed(protocol::encode(&(stamp, reply))).await?;
+        for reply in list {
+            output.feed((sent_at, reply)).await?;
         }
-        if lined_up.is_empty() {
-            SinkExt::<Bytes>::flush(&mut output).await?;
+        if queued.is_empty() {
+            output.flush().await?;
         }
     }
     Ok(())

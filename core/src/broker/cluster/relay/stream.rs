@@ -1,25 +1,24 @@
-//! Keeping a relay connected to whichever node serves its shard.
+//! Keeping a relay connected to whichever node leads its shard.
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{SinkExt, StreamExt};
+use futures_channel::mpsc;
+use futures_util::{Sink, SinkExt, Stream, StreamExt};
 use tokio::time::Instant;
 use tokio_util::codec::{FramedRead, FramedWrite};
 
 use super::client::Relay;
 use super::lateness::Lateness;
-use super::protocol;
-use super::protocol::{Hello, SentAt};
+use super::protocol::{Hello, ReplyFrame, RequestFrame, SentAt};
+use super::server::serve;
+use super::wire::Frames;
 use crate::broker::BrokerState;
 use crate::broker::cluster::membership::NodeId;
 use crate::broker::cluster::{Cluster, Replication};
-use crate::types::codec;
-use crate::types::peer::Transport;
 
 const RETRY_AFTER: Duration = Duration::from_millis(20);
-const LOCAL_BUFFER: usize = 256 << 10;
 
 pub(crate) async fn keep_connected(
     shared: Arc<BrokerState>,
@@ -27,65 +26,75 @@ pub(crate) async fn keep_connected(
     relay: Arc<Relay>,
     replication: Arc<dyn Replication>,
 ) {
-    let (mut hosts, mut pause) = (relay.host.subscribe(), RETRY_AFTER);
+    let mut leaders = relay.leader.subscribe();
+    let mut pause = RETRY_AFTER;
     loop {
         while relay.is_idle() {
             relay.has_requests.notified().await;
         }
-        let host = *hosts.borrow_and_update();
+        let leader = *leaders.borrow_and_update();
         let attempt = async {
-            let Some(host) = host else { return std::future::pending().await };
+            let Some(leader) = leader else { return std::future::pending().await };
             let started = Instant::now();
-            if let Err(error) = connect(&shared, &cluster, &relay, host, &*replication).await {
-                tracing::debug!(shard = relay.shard, host, %error, "a relay has lost its stream");
+            let outcome = match leader == cluster.node {
+                true => connect_locally(&shared, &cluster, &relay).await,
+                false => connect(&cluster, &relay, leader, &*replication).await,
+            };
+            if let Err(error) = outcome {
+                tracing::debug!(shard = %relay.shard, leader, %error, "a relay has lost its stream");
             }
             pause = if started.elapsed() > 50 * RETRY_AFTER { RETRY_AFTER } else { (2 * pause).min(10 * RETRY_AFTER) };
             tokio::time::sleep(pause).await;
         };
         tokio::select! {
             () = attempt => {}
-            _ = hosts.changed() => {}
+            _ = leaders.changed() => {}
         }
     }
 }
 
-async fn connect(
-    shared: &Arc<BrokerState>,
-    cluster: &Arc<Cluster>,
-    relay: &Relay,
-    host: NodeId,
-    replication: &dyn Replication,
-) -> io::Result<()> {
-    if host != cluster.node {
-        return run_stream(cluster, relay, replication.dial(host, relay.shard).await?).await;
-    }
-    let (near, far) = tokio::io::duplex(LOCAL_BUFFER);
-    // It ends when this end of the stream is dropped.
-    tokio::spawn(super::server::serve(shared.clone(), cluster.clone(), relay.shard, host, Box::new(far)));
-    run_stream(cluster, relay, Box::new(near)).await
+async fn connect(cluster: &Cluster, relay: &Relay, leader: NodeId, replication: &dyn Replication) -> io::Result<()> {
+    let (input, output) = tokio::io::split(replication.dial(leader, relay.shard).await?);
+    let mut output = FramedWrite::new(output, Frames::<()>::default());
+    let (epoch, subscriptions) = relay.begin_stream();
+    output.feed(Hello { incarnation: cluster.incarnation, epoch }).await?;
+    run_stream(relay, subscriptions, FramedRead::new(input, Frames::default()), output).await
 }
 
-async fn run_stream(cluster: &Cluster, relay: &Relay, transport: Box<dyn Transport>) -> io::Result<()> {
-    let (input, output) = tokio::io::split(transport);
-    let (mut input, mut output) =
-        (FramedRead::new(input, protocol::framing()), FramedWrite::new(output, protocol::framing()));
-    let (epoch, mut frames) = relay.begin_stream();
-    frames.insert(0, protocol::encode(&Hello { incarnation: cluster.incarnation, epoch }));
+/// What is in the channels is bounded by the relay's unanswered requests, and by its clients' windows.
+async fn connect_locally(shared: &Arc<BrokerState>, cluster: &Arc<Cluster>, relay: &Relay) -> io::Result<()> {
+    let (request_sender, requests) = mpsc::unbounded();
+    let (reply_sender, replies) = mpsc::unbounded();
+    let (epoch, subscriptions) = relay.begin_stream();
+    let hello = Hello { incarnation: cluster.incarnation, epoch };
+    let streams = (requests.map(Ok), reply_sender.sink_map_err(io::Error::other));
+    // The task ends when this end of the channels is dropped.
+    tokio::spawn(serve(shared.clone(), cluster.clone(), relay.shard, (cluster.node, hello), streams));
+    run_stream(relay, subscriptions, replies.map(Ok), request_sender.sink_map_err(io::Error::other)).await
+}
+
+async fn run_stream(
+    relay: &Relay,
+    mut unsent: Vec<RequestFrame>,
+    mut replies: impl Stream<Item = io::Result<ReplyFrame>> + Unpin,
+    mut requests: impl Sink<RequestFrame, Error = io::Error> + Unpin,
+) -> io::Result<()> {
     let send = async {
         loop {
-            frames.extend(relay.take_unsent());
-            for frame in frames.drain(..) {
-                output.feed(frame).await?;
+            unsent.extend(relay.take_unsent());
+            for frame in unsent.drain(..) {
+                requests.feed(frame).await?;
             }
-            SinkExt::<bytes::Bytes>::flush(&mut output).await?;
+            requests.flush().await?;
             relay.has_requests.notified().await;
         }
     };
     let receive = async {
         let mut lateness = Lateness::default();
-        while let Some(frame) = input.next().await {
-            let (SentAt(made), reply) = codec::decode(&frame?)?;
-            relay.receive(reply, lateness.is_late(Duration::from_micros(made), Instant::now()));
+        while let Some(frame) = replies.next().await {
+            let (SentAt(sent_at), reply) = frame?;
+            relay.receive(reply, lateness.is_late(Duration::from_micros(sent_at), Instant::now()));
+            tokio::task::coop::consume_budget().await;
         }
         Err(io::ErrorKind::UnexpectedEof.into())
     };

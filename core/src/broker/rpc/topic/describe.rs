@@ -5,7 +5,7 @@ use crate::types::error::{Error, Result};
 use crate::types::topic::TopicStats;
 
 /// From here on, the stream's ids and keys are indexed.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct OpenTopic;
 
 impl ShardRpc for OpenTopic {
@@ -17,7 +17,7 @@ impl ShardRpc for OpenTopic {
 }
 
 /// With all its groups, or one.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct DescribeTopic(pub Option<String>);
 
 impl ShardRpc for DescribeTopic {

@@ -32,7 +32,7 @@ pub enum Query {
 }
 
 /// Answers with `None` if the index is too far behind.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Find {
     pub query: Query,
     pub limit: usize,

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::broker::rpc::{RpcContext, ShardRpc};
-use crate::shard::{GroupConfig, StreamStart, TopicBatch};
+use crate::shard::{GroupConfig, Publishes, StreamStart};
 use crate::types::error::{Error, Result};
 use crate::types::ids::Seq;
 use crate::types::topic::RetryPolicy;
@@ -43,7 +43,7 @@ impl RpcContext {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct OpenGroup {
     pub name: String,
     pub start: Start,
@@ -65,7 +65,7 @@ impl ShardRpc for OpenGroup {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ResetGroup(pub String, pub Start);
 
 impl ShardRpc for ResetGroup {
@@ -78,7 +78,7 @@ impl ShardRpc for ResetGroup {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct DeleteGroup(pub String);
 
 impl ShardRpc for DeleteGroup {
@@ -90,18 +90,18 @@ impl ShardRpc for DeleteGroup {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Resend {
     pub group: Option<String>,
     pub original: Seq,
-    pub copy: TopicBatch,
+    pub copy: Publishes,
 }
 
 impl ShardRpc for Resend {
     type Response = ();
 
     async fn run(self, at: RpcContext) -> Result<()> {
-        at.await_room().await;
+        at.wait_while_throttled().await;
         at.engine.with(|shard| shard.resend(at.queue, self.group.as_deref(), self.original, self.copy))?;
         at.fsync().await
     }

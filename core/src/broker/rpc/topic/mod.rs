@@ -3,5 +3,4 @@ pub(crate) mod find;
 pub(crate) mod groups;
 pub(crate) mod pending;
 pub(crate) mod receive;
-mod repeats;
-pub(crate) mod send;
+pub(crate) mod repeats;

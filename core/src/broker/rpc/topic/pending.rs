@@ -4,15 +4,18 @@ use serde::{Deserialize, Serialize};
 
 use super::receive::OpenPoll;
 use super::repeats::repeats_of;
+use crate::broker::publish::PublishBuffer;
 use crate::broker::rpc::{RpcContext, ShardRpc};
-use crate::shard::{DELAYED, HALF, Hold, PendingState, PollRequest, PolledMessage, TopicBatch};
+use crate::broker::topology::{Hop, QueueAddr};
+use crate::shard::{DELAYED, HALF, PendingState, PollRequest, PolledMessage, UNCONFIRMED};
 use crate::types::error::Result;
 use crate::types::ids::{LaneId, Seq};
+use crate::types::shard_id::ShardId;
 use crate::types::time::millis;
 
 const CHECKS_AT_ONCE: usize = 32;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Withdraw(pub LaneId, pub Seq);
 
 impl ShardRpc for Withdraw {
@@ -34,37 +37,43 @@ impl ShardRpc for Withdraw {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Commit {
     pub seq: Seq,
-    pub dedup: bool,
+    pub shard: ShardId,
 }
 
 impl ShardRpc for Commit {
     type Response = PendingState;
 
     async fn run(self, at: RpcContext) -> Result<PendingState> {
-        let Self { seq, dedup } = self;
-        let mut fate = at.engine.with(|shard| shard.pending_state(at.queue, HALF, seq));
-        if fate == PendingState::Pending {
-            let mut copy = TopicBatch::default();
-            // It is missing only if it was decided just now, and then no copy is needed.
+        let Self { seq, shard } = self;
+        let (mut state, config) =
+            at.engine.with(|shard| (shard.pending_state(at.queue, HALF, seq), shard.config_of(at.queue)));
+        if let (PendingState::Pending, Some(config)) = (state, config) {
+            let hop = Hop::to_topic(QueueAddr { shard, key: at.queue }, config);
+            let mut copy = PublishBuffer::default();
+            // The message is missing only if it was decided just now, and then no copy is needed.
             for stored in at.run_blocking(move |engine, topic| engine.stored(topic, HALF, seq..seq + 1)).await? {
-                let parts = stored.message.parts();
-                let properties = at.shared.environment.dialects.get(parts.dialect).decode(parts.properties);
-                copy.push(&parts.to_draft(None), &properties, Hold::by_header(&properties), dedup)?;
+                copy.push(
+                    &hop,
+                    &stored.message.parts().to_draft(None),
+                    UNCONFIRMED,
+                    None,
+                    &at.shared.environment.dialects,
+                )?;
             }
-            at.await_room().await;
-            fate = at.engine.with(|shard| match copy.items.is_empty() {
+            at.wait_while_throttled().await;
+            state = at.engine.with(|shard| match copy.is_empty() {
                 true => shard.pending_state(at.queue, HALF, seq),
-                false => shard.release_half(at.queue, seq, copy),
+                false => shard.release_half(at.queue, seq, copy.finish()),
             });
         }
-        at.fsync().await.map(|()| fate)
+        at.fsync().await.map(|()| state)
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct PollChecks {
     pub producer: u32,
     pub wait: Duration,

@@ -106,7 +106,7 @@ impl Drop for OpenPoll<'_> {
 }
 
 /// If it runs twice, what the first run took comes again when its time is up.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Receive {
     pub group: String,
     pub filter: Option<String>,
@@ -143,7 +143,7 @@ impl ShardRpc for Receive {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Resolve {
     pub group: String,
     pub all: Vec<(Receipt, Resolution)>,

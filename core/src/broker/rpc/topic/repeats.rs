@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
+use crate::broker::rpc::{RpcContext, ShardRpc};
 use crate::engine::Engine;
 use crate::shard::{DELAYED, Entry, Placed};
+use crate::types::error::Result;
 use crate::types::ids::{QueueKey, Seq};
 use crate::types::message::Dialects;
 use crate::types::time::Millis;
@@ -36,8 +39,23 @@ pub(super) fn repeats_of(engine: &Engine, topic: QueueKey, seq: Seq, dialects: &
     alike.filter(|&other| content(other).is_some_and(|found| Some(found) == content(seq))).collect()
 }
 
-/// Gives each duplicate of a message that still waits the place of that one, so that it can be recalled. It blocks.
-pub(super) fn locate_originals(engine: &Engine, topic: QueueKey, all: &mut [Placed]) {
+/// Gives each duplicate of a delayed message that still waits the place of that one, so that it can be recalled.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct LocateOriginals(pub Vec<Placed>);
+
+impl ShardRpc for LocateOriginals {
+    type Response = Vec<Placed>;
+
+    async fn run(mut self, at: RpcContext) -> Result<Vec<Placed>> {
+        at.run_blocking(|engine, topic| {
+            locate_originals(engine, topic, &mut self.0);
+            Ok(self.0)
+        })
+        .await
+    }
+}
+
+fn locate_originals(engine: &Engine, topic: QueueKey, all: &mut [Placed]) {
     let (end, mut by_arrival) = (lane_end(engine, topic), BTreeMap::new());
     for placed in all {
         let Placed::DelayedAt(arrival, key) = *placed else { continue };
