@@ -81,7 +81,6 @@ impl Protocol for Connection {
 
     fn handle_events(&mut self, events: &mut Vec<Event>) -> Result<bool, Fault> {
         self.write_events(events)?;
-        self.channels.report();
         Ok(false)
     }
 
@@ -95,6 +94,7 @@ impl Protocol for Connection {
 
     fn poll_background(&mut self, cx: &mut Context<'_>) -> Result<(), Fault> {
         self.poll_prefetch_timer(cx);
+        self.channels.report();
         Ok(())
     }
 }

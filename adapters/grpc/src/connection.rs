@@ -1,84 +1,123 @@
-//! HTTP/2 on one connection.
+//! What the calls on one connection share: its peer, its traffic counts, and its entries in the connection list.
 
 use std::future::poll_fn;
-use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use crossdock_core::Transport;
-use hyper::Request;
-use hyper::body::Incoming;
-use hyper::server::conn::http2;
-use hyper::service::{Service, service_fn};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
-use tokio_util::io::{InspectReader, InspectWriter};
-use tonic::service::Routes;
+use crossdock_core::{Broker, Client, ClientInfo, Event, Identity, Peer};
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use tonic::metadata::MetadataMap;
+use tonic::{Request, Status};
+use tracing::Span;
 
-use crate::line::Line;
-
-const MAX_CALLS: u32 = 1024;
-const MAX_METADATA_BYTES: u32 = 16 << 10;
-const MAX_FRAME_BYTES: u32 = 128 << 10;
-
-/// What a client may send ahead of what has been read. The connection's window is many times a stream's, so that
-/// acknowledgements pass publishers that are held back.
-const STREAM_WINDOW: u32 = 1 << 20;
-const CONNECTION_WINDOW: u32 = 32 << 20;
-
-/// Pings start only once a client has sent this much.
-const PREFACE_LEN: u64 = 24;
-
-/// How long calls may go on once the connection is to end.
-const FAREWELL: Duration = Duration::from_secs(1);
-
-pub(crate) async fn serve(transport: Box<dyn Transport>, line: Arc<Line>, routes: Routes) {
-    let _closes_with_the_connection = line.closing.clone().drop_guard();
-    let transport = InspectReader::new(transport, |bytes| _ = line.received.fetch_add(bytes.len() as u64, Relaxed));
-    let transport = InspectWriter::new(transport, |bytes| _ = line.sent.fetch_add(bytes.len() as u64, Relaxed));
-    let routes = TowerToHyperService::new(routes);
-    let service = service_fn(|mut request: Request<Incoming>| {
-        request.extensions_mut().insert(line.clone());
-        routes.call(request)
-    });
-    let mut serving = pin!(
-        http2::Builder::new(TokioExecutor::new())
-            .timer(TokioTimer::new())
-            .keep_alive_interval(line.keep_alive)
-            .keep_alive_timeout(line.keep_alive)
-            .max_concurrent_streams(MAX_CALLS)
-            .max_pending_accept_reset_streams(MAX_CALLS as usize)
-            .max_header_list_size(MAX_METADATA_BYTES)
-            .max_frame_size(MAX_FRAME_BYTES)
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(CONNECTION_WINDOW)
-            .auto_date_header(false)
-            .serve_connection(TokioIo::new(transport), service)
-    );
-    let serve_and_report = poll_fn(|cx| {
-        let polled = serving.as_mut().poll(cx);
-        line.report_traffic();
-        polled
-    });
-    tokio::select! {
-        biased;
-        outcome = serve_and_report => {
-            if let Err(error) = outcome {
-                tracing::debug!(peer = %line.peer.address, %error, "a gRPC connection failed");
-            }
-        }
-        () = line.closing.cancelled() => {
-            serving.as_mut().graceful_shutdown();
-            let _ = tokio::time::timeout(FAREWELL, serving).await;
-        }
-        () = stalled_at_the_start(&line) => {}
-    }
+/// The state of one HTTP/2 connection. Each request carries it in its extensions.
+pub(crate) struct ConnectionState {
+    pub broker: Broker,
+    pub peer: Peer,
+    /// Names the user and vhost of the first call. It is never entered, since that would cost each message.
+    pub span: Span,
+    pub keep_alive: Duration,
+    pub received: AtomicU64,
+    pub sent: AtomicU64,
+    /// Bytes of RocketMQ's answers that wait for the client to read them.
+    pub unread: AtomicUsize,
+    /// Cancelled when the connection has ended, or must end.
+    pub closing: CancellationToken,
+    eviction_reason: OnceLock<String>,
+    /// One listing for each protocol, user and vhost, since each call logs in by itself.
+    listings: Mutex<HashMap<(&'static str, String, String), Listing>>,
+    /// The listing to which all of the connection's traffic is counted.
+    first_listing: OnceLock<Listing>,
 }
 
-async fn stalled_at_the_start(line: &Line) {
-    tokio::time::sleep(line.keep_alive).await;
-    if line.received.load(Relaxed) >= PREFACE_LEN {
-        std::future::pending().await
+/// A client that keeps the connection listed, and counted against its user's and its vhost's limits.
+type Listing = Arc<Mutex<Client>>;
+
+/// How a call has logged in.
+pub(crate) struct Login<'a> {
+    pub protocol: &'static str,
+    pub mechanism: &'static str,
+    pub identity: Identity,
+    pub vhost: &'a str,
+    pub metadata: &'a MetadataMap,
+}
+
+impl ConnectionState {
+    pub(crate) fn new(
+        broker: Broker,
+        span: Span,
+        peer: Peer,
+        keep_alive: Duration,
+        closing: CancellationToken,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            broker,
+            peer,
+            span,
+            keep_alive,
+            received: AtomicU64::new(0),
+            sent: AtomicU64::new(0),
+            unread: AtomicUsize::new(0),
+            closing,
+            eviction_reason: OnceLock::new(),
+            listings: Mutex::default(),
+            first_listing: OnceLock::new(),
+        })
+    }
+
+    pub(crate) fn of<T>(request: &Request<T>) -> Result<Arc<Self>, Status> {
+        request.extensions().get().cloned().ok_or_else(|| Status::internal("the call has no connection"))
+    }
+
+    /// A client for one call, with events and leases of its own. Operators see it as part of this connection.
+    pub(crate) fn open(self: &Arc<Self>, login: Login<'_>) -> crossdock_core::Result<Client> {
+        let key = (login.protocol, login.identity.user().to_owned(), login.vhost.to_owned());
+        let mut listings = self.listings.lock();
+        if let Some(listing) = listings.get(&key) {
+            return listing.lock().child();
+        }
+        let mut info = ClientInfo::new(login.protocol, self.peer.clone());
+        info.mechanism = Some(login.mechanism);
+        info.heartbeat = self.keep_alive.as_secs() as u32;
+        let agent = login.metadata.get("user-agent").and_then(|agent| agent.to_str().ok());
+        info.properties.extend(agent.map(|agent| ("product".into(), agent.into())));
+        let listed = self.broker.open(login.identity, login.vhost, info)?;
+        let client = listed.child()?;
+        let listing = Arc::new(Mutex::new(listed));
+        if self.first_listing.set(listing.clone()).is_ok() {
+            tracing::record_all!(self.span, user = client.user(), vhost = client.vhost());
+        }
+        listings.insert(key, listing.clone());
+        tokio::spawn(self.closing.clone().run_until_cancelled_owned(self.clone().close_once_evicted(listing)));
+        Ok(client)
+    }
+
+    async fn close_once_evicted(self: Arc<Self>, listing: Listing) {
+        let mut events = Vec::new();
+        loop {
+            poll_fn(|cx| listing.lock().poll_events(cx, &mut events)).await;
+            for event in events.drain(..) {
+                if let Event::Evicted(reason) = event {
+                    tracing::info!(parent: &self.span, reason, "closing a gRPC connection");
+                    self.eviction_reason.get_or_init(|| reason);
+                    return self.closing.cancel();
+                }
+            }
+        }
+    }
+
+    /// Waits until the connection must end, and returns the status with which to end its open streams.
+    pub(crate) async fn closed(&self) -> Status {
+        self.closing.cancelled().await;
+        Status::unavailable(self.eviction_reason.get().map_or("the broker is shutting down", String::as_str))
+    }
+
+    pub(crate) fn report_traffic(&self) {
+        if let Some(listing) = self.first_listing.get() {
+            listing.lock().report_traffic(self.received.load(Relaxed), self.sent.load(Relaxed));
+        }
     }
 }

@@ -1,8 +1,9 @@
 //! crossdock's gRPC port. Its services share the connections, the limits on requests, health checks and reflection.
 
+mod auth;
 mod codec;
 mod connection;
-mod line;
+mod http2;
 mod native;
 mod rocketmq;
 mod services;
@@ -10,10 +11,12 @@ mod services;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use crossdock_core::{Adapter, Broker, Connection};
+use crossdock_core::{Adapter, Broker, Connection, connection_span};
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
+
+use crate::connection::ConnectionState;
 
 /// The native API, as generated from `proto/crossdock/v1/broker.proto`.
 #[allow(clippy::large_enum_variant, reason = "generated code")]
@@ -63,8 +66,10 @@ impl Adapter for Grpc {
 
     async fn serve(&self, connection: Connection, broker: Broker) {
         let routes = self.routes.get_or_init(|| services::routes(&broker, &self.closing)).await;
-        let line = line::Line::new(broker, connection.peer, self.settings.keep_alive, self.closing.child_token());
-        connection::serve(connection.transport, line, routes.clone()).await;
+        let span = connection_span(self.name(), &connection.peer);
+        let state =
+            ConnectionState::new(broker, span, connection.peer, self.settings.keep_alive, self.closing.child_token());
+        http2::serve(connection.transport, state, routes.clone()).await;
     }
 
     fn close(&self) {

@@ -1,4 +1,4 @@
-//! What the port serves.
+//! The port's services: the native API, RocketMQ's, health checks and reflection.
 
 use crossdock_core::Broker;
 use tokio_util::sync::CancellationToken;
@@ -35,7 +35,7 @@ async fn with_health(routes: Routes, closing: CancellationToken) -> Routes {
     routes.add_service(service.max_decoding_message_size(SMALL_REQUEST))
 }
 
-/// In both versions, since tools know one or the other.
+/// Adds both versions of reflection, since tools know one or the other.
 fn with_reflection(routes: Routes) -> Routes {
     let builder = || {
         tonic_reflection::server::Builder::configure()

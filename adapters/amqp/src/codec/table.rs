@@ -129,7 +129,11 @@ fn encode_value(value: &Value, out: &mut Vec<u8>) {
         Value::Timestamp(seconds) => fixed(b'T', &seconds.to_be_bytes()),
         Value::Text(text) => sized(b'S', out, |out| out.extend(text.as_bytes())),
         Value::Bytes(bytes) => sized(b'x', out, |out| out.extend(bytes)),
-        Value::List(items) => sized(b'A', out, |out| items.iter().for_each(|item| encode_value(item, out))),
+        Value::List(items) => sized(b'A', out, |out| {
+            for item in items {
+                encode_value(item, out);
+            }
+        }),
         Value::Table(table) => sized(b'F', out, |out| encode(table, out)),
     }
 }

@@ -11,7 +11,8 @@ const LOOK_UPS: usize = 2000;
 const SETTLE: Duration = Duration::from_secs(8);
 
 pub(crate) async fn run(grpc: &str, http: &str, most: u64) -> Result<()> {
-    let (rocket, mut sent) = (Rocket::connect(grpc, "archive").await?, 0);
+    let rocket = Rocket::connect(grpc, "archive").await?;
+    let mut sent = 0;
     for count in [most / 10, most * 3 / 10, most] {
         rocket.send_all(sent..count).await?;
         sent = count;
@@ -29,7 +30,8 @@ pub(crate) async fn run(grpc: &str, http: &str, most: u64) -> Result<()> {
 /// Returns the times in order.
 fn measure(url: &str, term: fn(u64) -> String, count: u64) -> Result<Vec<Duration>> {
     let agent = ureq::Agent::config_builder().proxy(None).build().new_agent();
-    let (mut random, mut times) = (fastrand::Rng::with_seed(count), Vec::new());
+    let mut random = fastrand::Rng::with_seed(count);
+    let mut times = Vec::new();
     for number in (0..LOOK_UPS).map(|_| random.u64(..count)) {
         let start = Instant::now();
         let answer = agent.get(format!("{url}{}", term(number))).call()?.body_mut().read_to_string()?;

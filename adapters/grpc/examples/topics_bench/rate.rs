@@ -11,7 +11,8 @@ pub(crate) async fn run(address: &str, count: u64) -> Result<()> {
     time("send", count, backlog.send_all(0..count)).await?;
     time("receive and acknowledge", count, backlog.receive_all(count)).await?;
 
-    let (producer, consumer) = (Rocket::connect(address, "live").await?, Rocket::connect(address, "live").await?);
+    let producer = Rocket::connect(address, "live").await?;
+    let consumer = Rocket::connect(address, "live").await?;
     time("all at once", count, async { tokio::try_join!(producer.send_all(0..count), consumer.receive_all(count)) })
         .await
 }

@@ -58,7 +58,8 @@ impl Rocket {
     pub(crate) async fn send_all(&self, numbers: Range<u64>) -> Result<()> {
         let mut senders = JoinSet::new();
         for first in (0..CALLS).map(|call| numbers.start + call * BATCH) {
-            let (mut rocket, end) = (self.clone(), numbers.end);
+            let mut rocket = self.clone();
+            let end = numbers.end;
             senders.spawn(async move {
                 for start in (first..end).step_by((CALLS * BATCH) as usize) {
                     rocket.send(start..end.min(start + BATCH)).await?;
@@ -93,9 +94,12 @@ impl Rocket {
     /// Receives and acknowledges the numbers below `count`, each exactly once.
     pub(crate) async fn receive_all(&self, count: u64) -> Result<()> {
         let seen: Arc<[AtomicBool]> = (0..count).map(|_| AtomicBool::new(false)).collect();
-        let (acknowledged, mut receivers) = (Arc::new(AtomicU64::new(0)), JoinSet::<Result<()>>::new());
+        let acknowledged = Arc::new(AtomicU64::new(0));
+        let mut receivers = JoinSet::<Result<()>>::new();
         for _ in 0..CALLS {
-            let (mut rocket, seen, acknowledged) = (self.clone(), seen.clone(), acknowledged.clone());
+            let mut rocket = self.clone();
+            let seen = seen.clone();
+            let acknowledged = acknowledged.clone();
             receivers.spawn(async move {
                 while acknowledged.load(Relaxed) < count {
                     acknowledged.fetch_add(rocket.receive(&seen).await?, Relaxed);
@@ -108,7 +112,8 @@ impl Rocket {
     }
 
     async fn receive(&mut self, seen: &[AtomicBool]) -> Result<u64> {
-        let (topic, group) = (resource(self.topic), resource("bench"));
+        let topic = resource(self.topic);
+        let group = resource("bench");
         let asked = ReceiveMessageRequest {
             group: group.clone(),
             message_queue: Some(MessageQueue { topic: topic.clone(), ..MessageQueue::default() }),
@@ -116,7 +121,8 @@ impl Rocket {
             invisible_duration: Duration::from_secs(60).try_into().ok(),
             ..ReceiveMessageRequest::default()
         };
-        let (mut replies, mut entries) = (self.stub.receive_message(asked).await?.into_inner(), Vec::new());
+        let mut replies = self.stub.receive_message(asked).await?.into_inner();
+        let mut entries = Vec::new();
         while let Some(reply) = replies.message().await? {
             match reply.content {
                 Some(Content::Status(status)) => check(Some(status))?,

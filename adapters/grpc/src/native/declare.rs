@@ -2,7 +2,7 @@
 
 use crossdock_core::{DeleteIf, Destination, ExchangeSpec, QueueSpec};
 
-use super::status::{invalid, refusal, required};
+use super::fault::{invalid, refusal, required};
 use super::values::arguments as table;
 use super::{Call, Result};
 use crate::v1::delete_request::Target;
@@ -10,7 +10,8 @@ use crate::v1::*;
 
 pub(super) async fn queue(mut call: Call, request: DeclareQueueRequest) -> Result<DeclareQueueResponse> {
     let mut spec = QueueSpec::new(required("name", request.name)?);
-    (spec.durable, spec.auto_delete) = (!request.transient, request.auto_delete);
+    spec.durable = !request.transient;
+    spec.auto_delete = request.auto_delete;
     spec.arguments = table(request.arguments);
     let status = call.client.declare_queue(spec).await.map_err(refusal)?;
     Ok(DeclareQueueResponse { created: status.created, ready: status.ready, consumers: status.consumers as u32 })
@@ -19,7 +20,8 @@ pub(super) async fn queue(mut call: Call, request: DeclareQueueRequest) -> Resul
 pub(super) async fn exchange(mut call: Call, request: DeclareExchangeRequest) -> Result<DeclareExchangeResponse> {
     let kind = if request.r#type.is_empty() { "direct" } else { &request.r#type };
     let mut spec = ExchangeSpec::new(required("name", request.name)?, kind);
-    (spec.durable, spec.arguments) = (!request.transient, table(request.arguments));
+    spec.durable = !request.transient;
+    spec.arguments = table(request.arguments);
     Ok(DeclareExchangeResponse { created: call.client.declare_exchange(spec).await.map_err(refusal)? })
 }
 

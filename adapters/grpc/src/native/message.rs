@@ -6,7 +6,7 @@ use std::time::Duration;
 use crossdock_core::topics::{Labels, Stored, delay_of_level};
 use crossdock_core::{Broker, Client, Properties, Value};
 
-use super::status::{invalid, refusal};
+use super::fault::{invalid, refusal};
 use super::{Result, time, values};
 use crate::v1::message::Schedule;
 use crate::v1::{Delivery, Message, StoredMessage};
@@ -14,11 +14,11 @@ use crate::v1::{Delivery, Message, StoredMessage};
 /// Clients take responses of 4 MiB by default, so only a message by itself makes a larger one than this.
 pub(super) const RESPONSE_BYTES: usize = 1 << 20;
 
-/// Far from the size of an AMQP frame, in which they must fit.
+/// A message's properties must fit one AMQP frame, so this stays well below a frame's size.
 const MAX_PROPERTY_BYTES: usize = 64 << 10;
 
 impl Message {
-    /// Most messages of a fast stream have none, and skip the conversion.
+    /// Most messages of a fast stream have no properties, and skip the conversion.
     #[inline]
     pub(super) fn has_properties(&self) -> bool {
         let Self { id, tag, message_group, content_type, content_encoding, reply_to, r#type, app_id, user_id, .. } =
@@ -31,7 +31,7 @@ impl Message {
             || self.timestamp.is_some()
     }
 
-    /// How long it is to wait, unless it names a time.
+    /// The message's delay, unless it names an absolute time.
     pub(super) fn delay(&self) -> Result<Option<Duration>> {
         match self.schedule {
             None | Some(Schedule::DeliverAt(_)) => Ok(None),
@@ -42,7 +42,7 @@ impl Message {
         }
     }
 
-    /// When it is to be delivered, in milliseconds since the Unix epoch.
+    /// When the message is to be delivered, in milliseconds since the Unix epoch.
     pub(super) fn due(&self) -> Result<Option<u64>> {
         if let Some(Schedule::DeliverAt(at)) = self.schedule {
             return time::instant("deliver_at", at).map(Some);
@@ -50,7 +50,7 @@ impl Message {
         Ok(self.delay()?.map(|delay| time::now() + delay.as_millis() as u64))
     }
 
-    /// Moves them out, and leaves the body, the routing key, the priority and the lifetime.
+    /// Moves the properties out, and leaves the body, the routing key, the priority and the TTL.
     pub(super) fn take_properties(&mut self, sender: &Client) -> Result<Properties> {
         let given = |text: &mut String| Some(take(text)).filter(|text| !text.is_empty());
         let mut properties = Properties::default();
@@ -64,13 +64,17 @@ impl Message {
         properties.kind = given(&mut self.r#type);
         properties.app_id = given(&mut self.app_id);
         properties.user_id = given(&mut self.user_id);
-        properties.user_id.iter().try_for_each(|claimed| sender.check_user_id(claimed)).map_err(refusal)?;
+        if let Some(claimed) = &properties.user_id {
+            sender.check_user_id(claimed).map_err(refusal)?;
+        }
         properties.timestamp = self.timestamp.map(|at| time::instant("timestamp", at)).transpose()?.map(|at| at / 1000);
         properties.headers = take(&mut self.headers).into_iter().map(values::read_header).collect::<Result<_>>()?;
 
         let mut labels = Labels::default();
-        (labels.tag, labels.message_group) = (given(&mut self.tag), given(&mut self.message_group));
-        (labels.keys, labels.deliver_at) = (take(&mut self.keys), self.due()?);
+        labels.tag = given(&mut self.tag);
+        labels.message_group = given(&mut self.message_group);
+        labels.keys = take(&mut self.keys);
+        labels.deliver_at = self.due()?;
         labels.attach(&mut properties);
         Ok(properties)
     }
@@ -89,9 +93,10 @@ impl Message {
 
     fn set_properties(&mut self, mut properties: Properties) {
         let labels = Labels::detach(&mut properties);
-        (self.tag, self.message_group) = (labels.tag.unwrap_or_default(), labels.message_group.unwrap_or_default());
-        (self.keys, self.schedule) =
-            (labels.keys, labels.deliver_at.and_then(time::from_millis).map(Schedule::DeliverAt));
+        self.tag = labels.tag.unwrap_or_default();
+        self.message_group = labels.message_group.unwrap_or_default();
+        self.keys = labels.keys;
+        self.schedule = labels.deliver_at.and_then(time::from_millis).map(Schedule::DeliverAt);
         self.priority = properties.priority.unwrap_or_default().into();
         self.id = properties.message_id.unwrap_or_default();
         self.content_type = properties.content_type.unwrap_or_default();
@@ -131,7 +136,8 @@ pub(super) fn delivered(broker: &Broker, id: u64, from: &crossdock_core::Deliver
 
 /// Two of the broker's headers have fields of their own here.
 fn add_properties(broker: &Broker, from: &crossdock_core::Delivery, delivery: &mut Delivery) {
-    let (mut properties, mut added) = (broker.properties(&from.message), from.added_headers());
+    let mut properties = broker.properties(&from.message);
+    let mut added = from.added_headers();
     added.retain(|(name, value)| {
         match (&**name, value) {
             ("x-stream-offset", &Value::Int(offset)) => delivery.offset = Some(offset as u64),

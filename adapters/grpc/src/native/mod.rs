@@ -1,14 +1,15 @@
 //! The service `crossdock.v1.Broker`.
 
-mod consume;
+mod auth;
+mod call;
 mod declare;
-mod door;
+mod fault;
 mod message;
 mod publish;
-mod send;
-mod status;
 mod stream;
+mod subscribe;
 mod time;
+mod topic_batch;
 mod topics;
 mod values;
 
@@ -17,7 +18,9 @@ use tonic::codec::CompressionEncoding;
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use self::door::{Call, Door};
+use self::auth::BasicAuth;
+use self::call::Call;
+use crate::auth::AuthLayer;
 use crate::v1::broker_server::{Broker, BrokerServer};
 use crate::v1::*;
 
@@ -25,13 +28,15 @@ type Result<T, E = Status> = std::result::Result<T, E>;
 type Reply<T> = Result<Response<T>>;
 
 /// What a request may hold beside the largest body. With small bodies, that is what bounds a batch.
-const BESIDE_THE_BODY: usize = 8 << 20;
+const REQUEST_OVERHEAD: usize = 8 << 20;
 
 pub(crate) struct Native;
 
-pub(crate) fn service(broker: &crossdock_core::Broker) -> Door<BrokerServer<Native>> {
-    let limit = broker.options().max_message_size + BESIDE_THE_BODY;
-    Door(BrokerServer::new(Native).max_decoding_message_size(limit).accept_compressed(CompressionEncoding::Gzip))
+pub(crate) fn service(broker: &crossdock_core::Broker) -> AuthLayer<BasicAuth, BrokerServer<Native>> {
+    let limit = broker.options().max_message_size + REQUEST_OVERHEAD;
+    AuthLayer::new(
+        BrokerServer::new(Native).max_decoding_message_size(limit).accept_compressed(CompressionEncoding::Gzip),
+    )
 }
 
 #[async_trait]
@@ -49,11 +54,11 @@ impl Broker for Native {
     }
 
     async fn consume(&self, request: Request<Streaming<ConsumeRequest>>) -> Reply<Self::ConsumeStream> {
-        Call::answer_with_stream(request, consume::stream).await
+        Call::answer_with_stream(request, subscribe::stream).await
     }
 
     async fn take(&self, request: Request<TakeRequest>) -> Reply<TakeResponse> {
-        Call::answer(request, consume::take).await
+        Call::answer(request, subscribe::take).await
     }
 
     async fn receive(&self, request: Request<ReceiveRequest>) -> Reply<ReceiveResponse> {

@@ -1,4 +1,4 @@
-//! `Publish` and `PublishStream`.
+//! `Publish` and `PublishStream`: routing each request, and answering it in order once all its messages are confirmed.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -8,10 +8,9 @@ use std::task::{Context, Poll, ready};
 use crossdock_core::{Client, Draft, Event, Routed};
 use tonic::{Status, Streaming};
 
-use super::door::unreadable;
-use super::send::Consignment;
-use super::status::{about_message, invalid, refusal, required};
-use super::stream::{self, Outlet, Responses};
+use super::fault::{about_message, decoding_error, invalid, refusal, required};
+use super::stream::{self, ResponseSender, Responses};
+use super::topic_batch::TopicBatch;
 use super::{Call, Result, message, time};
 use crate::v1::publish_request::Destination;
 use crate::v1::{Message, PublishRequest, PublishResponse};
@@ -27,9 +26,9 @@ pub(super) async fn once(call: Call, request: PublishRequest) -> Result<PublishR
     }
     let mut publisher = Publisher::new(call.client);
     publisher.accept(request).await?;
-    publisher.send_consignment().await?;
+    publisher.send_topic_batch().await?;
     loop {
-        // Its next call starts afresh, so this is the only time to hold the caller back.
+        // The caller's next call gets a new client, so this is the only chance to throttle it.
         if publisher.has_room()
             && let Some(response) = publisher.next_answer()
         {
@@ -40,19 +39,20 @@ pub(super) async fn once(call: Call, request: PublishRequest) -> Result<PublishR
 }
 
 pub(super) async fn stream(call: Call, requests: Streaming<PublishRequest>) -> Result<Responses<PublishResponse>> {
-    Ok(stream::respond(call.line, |outlet| Publisher::new(call.client).serve(requests, outlet)))
+    Ok(stream::respond(call.connection, |sender| Publisher::new(call.client).serve(requests, sender)))
 }
 
 struct Publisher {
     client: Client,
     unanswered: VecDeque<Answer>,
     next_token: u64,
-    /// Requests for one topic that came together, and so share a sync.
-    consignment: Option<Consignment>,
+    /// Requests for one topic that came together, and so share an fsync.
+    topic_batch: Option<TopicBatch>,
     events: Vec<Event>,
     disk_is_low: bool,
 }
 
+/// The response to one request, and the confirms that it waits for.
 struct Answer {
     tokens: Range<u64>,
     unconfirmed: u64,
@@ -68,35 +68,45 @@ struct Checked {
 
 impl Publisher {
     fn new(client: Client) -> Self {
-        let (unanswered, next_token, consignment, events, disk_is_low) = Default::default();
-        Self { client, unanswered, next_token, consignment, events, disk_is_low }
+        Self {
+            client,
+            unanswered: VecDeque::new(),
+            next_token: 0,
+            topic_batch: None,
+            events: Vec::new(),
+            disk_is_low: false,
+        }
     }
 
-    async fn serve(mut self, mut requests: Streaming<PublishRequest>, outlet: Outlet<PublishResponse>) -> Result<()> {
-        // Once there is one, only the answers to earlier requests remain to be sent.
-        let mut ending = None;
-        while ending.is_none() || self.consignment.is_some() || !self.unanswered.is_empty() {
+    async fn serve(
+        mut self,
+        mut requests: Streaming<PublishRequest>,
+        sender: ResponseSender<PublishResponse>,
+    ) -> Result<()> {
+        // Once the outcome is known, only the answers to earlier requests remain to be sent.
+        let mut outcome = None;
+        while outcome.is_none() || self.topic_batch.is_some() || !self.unanswered.is_empty() {
             tokio::select! {
                 biased;
-                Ok(room) = outlet.reserve(), if self.has_answer() => {
+                Ok(room) = sender.reserve(), if self.has_answer() => {
                     if let Some(answer) = self.next_answer() {
                         room.send(Ok(answer));
                     }
                 }
-                request = requests.message(), if ending.is_none() && self.has_room() => match request {
-                    Ok(Some(request)) => ending = self.accept(request).await.err().map(Err),
-                    Ok(None) => ending = Some(Ok(())),
-                    Err(status) => ending = Some(Err(unreadable(status))),
+                request = requests.message(), if outcome.is_none() && self.has_room() => match request {
+                    Ok(Some(request)) => outcome = self.accept(request).await.err().map(Err),
+                    Ok(None) => outcome = Some(Ok(())),
+                    Err(status) => outcome = Some(Err(decoding_error(status))),
                 },
-                () = async {}, if self.consignment.is_some() => {
-                    ending = self.send_consignment().await.err().map(Err).or(ending);
+                () = async {}, if self.topic_batch.is_some() => {
+                    outcome = self.send_topic_batch().await.err().map(Err).or(outcome);
                 }
                 news = poll_fn(|cx| self.poll_confirms(cx)) => news?,
             }
         }
         // One-way messages are as safe as the others when the call ends.
         self.client.sync().await.map_err(refusal)?;
-        ending.unwrap_or(Ok(()))
+        outcome.unwrap_or(Ok(()))
     }
 
     async fn accept(&mut self, mut request: PublishRequest) -> Result<()> {
@@ -107,34 +117,36 @@ impl Publisher {
         }
         let (exchange, queue) = match request.destination.take() {
             None => return Err(invalid("name a queue, topic or exchange to publish to")),
-            Some(Destination::Topic(topic)) => return self.consign(required("topic", topic)?, request).await,
+            Some(Destination::Topic(topic)) => {
+                return self.add_to_topic_batch(required("topic", topic)?, request).await;
+            }
             Some(Destination::Queue(queue)) => (String::new(), Some(required("queue", queue)?)),
             Some(Destination::Exchange(exchange)) => (exchange, None),
         };
         if request.transaction.is_some() {
             return Err(invalid("'transaction' is for topics"));
         }
-        self.send_consignment().await?;
+        self.send_topic_batch().await?;
         self.route(&exchange, queue.as_deref(), request)
     }
 
-    async fn consign(&mut self, topic: String, request: PublishRequest) -> Result<()> {
-        let next = Consignment::new(&self.client, topic, request)?;
-        let next = match &mut self.consignment {
+    async fn add_to_topic_batch(&mut self, topic: String, request: PublishRequest) -> Result<()> {
+        let next = TopicBatch::new(&self.client, topic, request)?;
+        let next = match &mut self.topic_batch {
             Some(waiting) => waiting.try_merge(next),
             None => Some(next),
         };
         if next.is_some() {
-            self.send_consignment().await?;
-            self.consignment = next;
+            self.send_topic_batch().await?;
+            self.topic_batch = next;
         }
         Ok(())
     }
 
-    async fn send_consignment(&mut self) -> Result<()> {
-        let Some(consignment) = self.consignment.take() else { return Ok(()) };
+    async fn send_topic_batch(&mut self) -> Result<()> {
+        let Some(topic_batch) = self.topic_batch.take() else { return Ok(()) };
         self.client.flush();
-        let responses = consignment.send(&self.client).await?;
+        let responses = topic_batch.send(&self.client).await?;
         let tokens = self.next_token..self.next_token;
         let answers = responses.into_iter().map(|response| Answer { tokens: tokens.clone(), unconfirmed: 0, response });
         self.unanswered.extend(answers);
@@ -146,7 +158,8 @@ impl Publisher {
         for (index, message) in request.messages.iter_mut().enumerate() {
             checked.push(self.check(exchange, queue, message).map_err(|status| about_message(index, &status))?);
         }
-        let (first, mut response) = (self.next_token, PublishResponse::default());
+        let first = self.next_token;
+        let mut response = PublishResponse::default();
         for (index, (message, checked)) in request.messages.iter().zip(&checked).enumerate() {
             let token = (!request.one_way).then_some(self.next_token);
             let routed = self.client.publish(&draft(exchange, queue, message, checked), token).map_err(refusal)?;
@@ -154,7 +167,8 @@ impl Publisher {
             match (routed, queue) {
                 (Routed::Somewhere, _) => {}
                 (Routed::Nowhere, Some(queue)) if index == 0 => {
-                    let (queue, vhost) = (&queue[..queue.floor_char_boundary(255)], self.client.vhost());
+                    let queue = &queue[..queue.floor_char_boundary(255)];
+                    let vhost = self.client.vhost();
                     return Err(Status::not_found(format!("no queue '{queue}' in vhost '{vhost}'")));
                 }
                 (Routed::Nowhere, _) => response.unroutable.push(index as u32),
@@ -203,7 +217,8 @@ impl Publisher {
     fn settle(&mut self, tokens: Range<u64>, is_refused: bool) {
         let first = self.unanswered.partition_point(|answer| answer.tokens.end <= tokens.start);
         for answer in self.unanswered.range_mut(first..).take_while(|answer| answer.tokens.start < tokens.end) {
-            let (start, end) = (tokens.start.max(answer.tokens.start), tokens.end.min(answer.tokens.end));
+            let start = tokens.start.max(answer.tokens.start);
+            let end = tokens.end.min(answer.tokens.end);
             answer.unconfirmed -= end - start;
             if is_refused {
                 answer.response.refused.push((start - answer.tokens.start) as u32);
@@ -228,7 +243,9 @@ impl Publisher {
 #[inline]
 fn draft<'a>(exchange: &'a str, queue: Option<&'a str>, message: &'a Message, checked: &'a Checked) -> Draft<'a> {
     let mut draft = Draft::new(exchange.as_bytes(), queue.unwrap_or(&message.routing_key).as_bytes(), &message.body);
-    (draft.properties, draft.ttl) = (&checked.properties, checked.ttl);
-    (draft.persistent, draft.priority) = (!message.transient, message.priority as u8);
+    draft.properties = &checked.properties;
+    draft.ttl = checked.ttl;
+    draft.persistent = !message.transient;
+    draft.priority = message.priority as u8;
     draft
 }

@@ -5,17 +5,17 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use prost_types::Timestamp;
 
 use super::Result;
-use super::status::invalid;
+use super::fault::invalid;
 
 /// Ten years, as for the other protocols.
-const LONGEST: Duration = Duration::from_secs(315_360_000);
-const LONGEST_WAIT: Duration = Duration::from_secs(600);
+const MAX_DURATION: Duration = Duration::from_secs(315_360_000);
+const MAX_WAIT: Duration = Duration::from_secs(600);
 
 /// The end of the year 9999, and of what a `Timestamp` may hold.
 const LAST_SECOND: u64 = 253_402_300_799;
 
 pub(super) fn duration(field: &str, given: prost_types::Duration) -> Result<Duration> {
-    let length = Duration::try_from(given).ok().filter(|length| *length <= LONGEST);
+    let length = Duration::try_from(given).ok().filter(|length| *length <= MAX_DURATION);
     length.ok_or_else(|| invalid(format!("'{field}' must be from zero to ten years")))
 }
 
@@ -25,7 +25,7 @@ pub(super) fn optional_duration(field: &str, given: Option<prost_types::Duration
 
 pub(super) fn wait(given: Option<prost_types::Duration>) -> Result<Duration> {
     let wait = optional_duration("wait", given)?.unwrap_or_default();
-    if wait > LONGEST_WAIT { Err(invalid("'wait' may be at most 10 minutes")) } else { Ok(wait) }
+    if wait > MAX_WAIT { Err(invalid("'wait' may be at most 10 minutes")) } else { Ok(wait) }
 }
 
 /// Milliseconds since the Unix epoch.

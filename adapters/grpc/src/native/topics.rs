@@ -5,8 +5,8 @@ use std::time::Duration;
 use crossdock_core::topics::{self, Poll, Query, Resolution, Selector, Start, Subscription, TopicSpec};
 use tonic::Status;
 
+use super::fault::{count, invalid, refusal, required};
 use super::message::{self, RESPONSE_BYTES};
-use super::status::{count, invalid, refusal, required};
 use super::stream::{self, Responses};
 use super::{Call, Result, time};
 use crate::v1::declare_topic_request::Flush;
@@ -15,11 +15,11 @@ use crate::v1::position::Edge;
 use crate::v1::resolve_request::Outcome;
 use crate::v1::*;
 
-const DEFAULT_HIDING: Duration = Duration::from_secs(30);
+const DEFAULT_INVISIBLE_TIME: Duration = Duration::from_secs(30);
 const DEFAULT_PAGE: u32 = 32;
 
-/// How long one look for open transactions lasts.
-const CHECK_POLL: Duration = Duration::from_secs(20);
+/// How long one long poll for transaction checks lasts.
+const CHECK_POLL_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(super) fn subscription(group: String, filter: Option<Filter>, from: Option<Position>) -> Result<Subscription> {
     let mut subscription = Subscription::default();
@@ -45,7 +45,8 @@ fn start(position: Position) -> Result<Start> {
 
 pub(super) async fn declare(mut call: Call, request: DeclareTopicRequest) -> Result<DeclareTopicResponse> {
     let mut spec = TopicSpec::default();
-    (spec.retention, spec.max_bytes) = (time::optional_duration("retention", request.retention)?, request.max_bytes);
+    spec.retention = time::optional_duration("retention", request.retention)?;
+    spec.max_bytes = request.max_bytes;
     spec.flush = match Flush::try_from(request.flush).map_err(|_| invalid("'flush' is not a known one"))? {
         Flush::Unspecified => None,
         Flush::Sync => Some(topics::Flush::Sync),
@@ -56,7 +57,8 @@ pub(super) async fn declare(mut call: Call, request: DeclareTopicRequest) -> Res
 }
 
 pub(super) async fn declare_group(call: Call, request: DeclareGroupRequest) -> Result<DeclareGroupResponse> {
-    let (from, retries) = (request.start.map(start).transpose()?, request.retries.map(retry_policy).transpose()?);
+    let from = request.start.map(start).transpose()?;
+    let retries = request.retries.map(retry_policy).transpose()?;
     let created = call.client.configure_group(&request.topic, &request.name, from, retries).await.map_err(refusal)?;
     Ok(DeclareGroupResponse { created })
 }
@@ -77,7 +79,7 @@ pub(super) async fn receive(call: Call, request: ReceiveRequest) -> Result<Recei
     let subscription = subscription(required("group", request.group)?, request.filter, None)?;
     let poll = Poll {
         max: count(request.max_messages, 1)?,
-        invisible: time::optional_duration("hide_for", request.hide_for)?.unwrap_or(DEFAULT_HIDING),
+        invisible: time::optional_duration("hide_for", request.hide_for)?.unwrap_or(DEFAULT_INVISIBLE_TIME),
         wait: time::wait(request.wait)?,
     };
     let all = call.client.receive(&request.topic, &subscription, poll).await.map_err(refusal)?;
@@ -122,15 +124,16 @@ pub(super) async fn end_transaction(call: Call, request: EndTransactionRequest) 
 }
 
 pub(super) async fn check_transactions(
-    Call { client, line }: Call,
+    Call { client, connection }: Call,
     request: CheckTransactionsRequest,
 ) -> Result<Responses<TransactionCheck>> {
-    let (topic, producer) = (request.topic, required("producer", request.producer)?);
-    Ok(stream::respond(line, async move |outlet| {
+    let topic = request.topic;
+    let producer = required("producer", request.producer)?;
+    Ok(stream::respond(connection, async move |sender| {
         loop {
-            for check in client.await_checks(&topic, &producer, CHECK_POLL).await.map_err(refusal)? {
+            for check in client.await_checks(&topic, &producer, CHECK_POLL_TIMEOUT).await.map_err(refusal)? {
                 let message = message::stored(client.broker(), &check.message).message;
-                let _ = outlet.send(Ok(TransactionCheck { transaction_id: check.transaction_id, message })).await;
+                let _ = sender.send(Ok(TransactionCheck { transaction_id: check.transaction_id, message })).await;
             }
         }
     }))

@@ -22,7 +22,7 @@ const TRACE_CONTEXT: &str = "x-trace-context";
 const TRANSACTIONAL: &str = "x-transactional";
 const HEADERS: [&str; 4] = [BORN_AT, BORN_HOST, TRACE_CONTEXT, TRANSACTIONAL];
 
-/// Of an id, and of a property's name. An AMQP consumer can be given no more.
+/// The longest message id or property name. An AMQP consumer can be given no more.
 const MAX_NAME: usize = 255;
 const MAX_PROPERTIES: usize = 1024;
 const MAX_PROPERTY_BYTES: usize = 64 << 10;
@@ -37,7 +37,7 @@ fn millis(time: Timestamp) -> u64 {
     u64::try_from(time.seconds).map_or(0, |seconds| seconds.saturating_mul(1000).saturating_add(part))
 }
 
-/// `None` if it is negative.
+/// Returns `None` for a negative duration.
 pub(super) fn duration(given: prost_types::Duration) -> Option<Duration> {
     Duration::from_secs(given.seconds.try_into().ok()?).checked_add(Duration::from_nanos(given.nanos.try_into().ok()?))
 }
@@ -46,7 +46,7 @@ pub(super) fn wire_duration(time: Duration) -> prost_types::Duration {
     prost_types::Duration { seconds: time.as_secs() as i64, nanos: time.subsec_nanos() as i32 }
 }
 
-pub(super) fn is_packed(message: &Message) -> bool {
+pub(super) fn is_compressed(message: &Message) -> bool {
     message.system_properties.as_ref().is_some_and(|system| system.body_encoding() == Encoding::Gzip)
 }
 
@@ -67,10 +67,13 @@ pub(super) fn read(message: Message, producer: &str, room: usize) -> Result<Outg
 
     let mut properties = Properties::default();
     let born_at = system.born_timestamp.map(millis);
-    (properties.message_id, properties.timestamp) = (Some(system.message_id), born_at.map(|millis| millis / 1000));
+    properties.message_id = Some(system.message_id);
+    properties.timestamp = born_at.map(|millis| millis / 1000);
     let given = |text: Option<String>| text.filter(|text| !text.is_empty());
     let mut labels = Labels::default();
-    (labels.tag, labels.keys, labels.message_group) = (given(system.tag), system.keys, given(system.message_group));
+    labels.tag = given(system.tag);
+    labels.keys = system.keys;
+    labels.message_group = given(system.message_group);
     labels.deliver_at = system.delivery_timestamp.map(millis);
     labels.attach(&mut properties);
     let values = [
@@ -127,14 +130,15 @@ fn check<'a>(system: &SystemProperties, own: impl ExactSizeIterator<Item = (&'a 
 }
 
 /// Stops one byte past `room`. Apache's C++ client sends zlib under the name of gzip.
-fn inflate(packed: &[u8], room: usize) -> Result<Bytes> {
-    let (mut body, most) = (Vec::new(), room as u64 + 1);
-    let read = match packed {
-        [0x1f, 0x8b, ..] => MultiGzDecoder::new(packed).take(most).read_to_end(&mut body),
-        _ => ZlibDecoder::new(packed).take(most).read_to_end(&mut body),
+fn inflate(compressed: &[u8], room: usize) -> Result<Bytes> {
+    let mut body = Vec::new();
+    let most = room as u64 + 1;
+    let read = match compressed {
+        [0x1f, 0x8b, ..] => MultiGzDecoder::new(compressed).take(most).read_to_end(&mut body),
+        _ => ZlibDecoder::new(compressed).take(most).read_to_end(&mut body),
     };
     match read {
-        Ok(_) if !packed.is_empty() => Ok(body.into()),
+        Ok(_) if !compressed.is_empty() => Ok(body.into()),
         _ => Err(Status::new(Code::MessageCorrupted, "the body is neither gzip nor zlib, or is damaged")),
     }
 }
@@ -172,7 +176,9 @@ pub(super) fn write(stored: &Stored, topic: &Resource, broker: &Broker) -> (Mess
             (TRANSACTIONAL, _) => system.set_message_type(MessageType::Transaction),
             (_, Value::Text(text)) => _ = message.user_properties.entry(name).or_insert(text),
             (_, other) => {
-                other.to_text().into_iter().for_each(|text| _ = message.user_properties.insert(name.clone(), text))
+                if let Some(text) = other.to_text() {
+                    message.user_properties.insert(name, text);
+                }
             }
         }
     }
@@ -201,26 +207,26 @@ mod tests {
     use super::*;
 
     fn both_ways(plain: &[u8]) -> [Vec<u8>; 2] {
-        let (mut gzip, mut zlib) =
-            (GzEncoder::new(Vec::new(), Compression::fast()), ZlibEncoder::new(Vec::new(), Compression::fast()));
+        let mut gzip = GzEncoder::new(Vec::new(), Compression::fast());
+        let mut zlib = ZlibEncoder::new(Vec::new(), Compression::fast());
         gzip.write_all(plain).and(zlib.write_all(plain)).unwrap();
         [gzip.finish().unwrap(), zlib.finish().unwrap()]
     }
 
     #[test]
     fn inflating_stops_just_past_the_room() {
-        for packed in both_ways(&[7; 100_000]) {
-            assert_eq!(inflate(&packed, 100_000).unwrap(), [7; 100_000][..]);
-            assert_eq!(inflate(&packed, 10).unwrap().len(), 11);
+        for compressed in both_ways(&[7; 100_000]) {
+            assert_eq!(inflate(&compressed, 100_000).unwrap(), [7; 100_000][..]);
+            assert_eq!(inflate(&compressed, 10).unwrap().len(), 11);
         }
     }
 
     #[test]
     fn body_that_is_cut_anywhere_is_corrupted() {
-        for packed in both_ways(b"some words, some words, some words") {
-            for cut in 0..packed.len() {
+        for compressed in both_ways(b"some words, some words, some words") {
+            for cut in 0..compressed.len() {
                 assert_eq!(
-                    inflate(&packed[..cut], 100).map_err(|status| status.code()),
+                    inflate(&compressed[..cut], 100).map_err(|status| status.code()),
                     Err(Code::MessageCorrupted),
                     "{cut}"
                 );

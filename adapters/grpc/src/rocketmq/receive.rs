@@ -1,4 +1,4 @@
-//! The long poll.
+//! `ReceiveMessage`, the long poll by which simple and push consumers get their messages.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -10,34 +10,35 @@ use crossdock_core::topics::{Poll, Receipt, Received, Resolution, Selector, Subs
 use tokio::time::Instant;
 use tokio_stream::Stream;
 
-use super::door::Call;
-use super::held::{Predecessor, PushPoll};
-use super::presence::{self, Source};
-use super::resolve::Handle;
-use super::status::refusal;
+use super::ack::Handle;
+use super::call::Call;
+use super::fault::refusal;
+use super::inflight::{LastAnswer, PushPoll};
+use super::session::{self, Source};
 use super::{Result, message};
-use crate::line::Line;
+use crate::connection::ConnectionState;
 use crate::rocketmq_v2::receive_message_response::Content;
 use crate::rocketmq_v2::{
     Code, FilterExpression, FilterType, Message, ReceiveMessageRequest, ReceiveMessageResponse, Resource, Status,
 };
 
-pub(super) const LONGEST_POLL: Duration = Duration::from_secs(20);
+pub(super) const MAX_POLL_TIME: Duration = Duration::from_secs(20);
 
 /// An empty answer must reach the client before it gives up on the call.
-const BEFORE_THE_DEADLINE: Duration = Duration::from_millis(500);
+const DEADLINE_MARGIN: Duration = Duration::from_millis(500);
 
 /// Bytes of answers that one connection may leave unread.
 const MAX_UNREAD: usize = 64 << 20;
 
 pub(super) type Answer = Pin<Box<dyn Stream<Item = tonic::Result<ReceiveMessageResponse>> + Send>>;
 
-pub(super) async fn answer(call: &Call, asked: ReceiveMessageRequest) -> Answer {
+pub(super) async fn answer(call: &Call, request: ReceiveMessageRequest) -> Answer {
     let reply = |content| Ok(ReceiveMessageResponse { content: Some(content) });
-    match receive(call, asked).await {
+    match receive(call, request).await {
         Ok(messages) => {
             // Clients drop the messages of an answer that has no time.
-            let (ok, time) = (Status::new(Code::Ok, ""), Content::DeliveryTimestamp(SystemTime::now().into()));
+            let ok = Status::new(Code::Ok, "");
+            let time = Content::DeliveryTimestamp(SystemTime::now().into());
             let all = [Content::Status(ok)].into_iter().chain(messages.map(Content::Message)).chain([time]);
             Box::pin(tokio_stream::iter(all.map(reply)))
         }
@@ -54,19 +55,20 @@ fn selector(filter: Option<FilterExpression>) -> Result<Selector> {
     }
 }
 
-async fn receive(call: &Call, asked: ReceiveMessageRequest) -> Result<impl Iterator<Item = Message> + use<>> {
-    let poll = terms(call, &asked)?;
-    let topic = asked.message_queue.and_then(|queue| queue.topic).unwrap_or_default();
-    let (mut client, name) = call.enter(Some(&topic))?;
-    let group = asked.group.unwrap_or_default().name;
+async fn receive(call: &Call, request: ReceiveMessageRequest) -> Result<impl Iterator<Item = Message> + use<>> {
+    let poll = poll_options(call, &request)?;
+    let topic = request.message_queue.and_then(|queue| queue.topic).unwrap_or_default();
+    let (mut client, name) = call.open_for_topic(Some(&topic))?;
+    let group = request.group.unwrap_or_default().name;
     let mut wanted = Subscription::default();
-    (wanted.group, wanted.filter) = (Some(group.clone()), selector(asked.filter_expression)?);
-    Unread::check(&call.line)?;
+    wanted.group = Some(group.clone());
+    wanted.filter = selector(request.filter_expression)?;
+    Unread::check(&call.connection)?;
     client.open_topic(name).await.map_err(refusal)?;
     let source = Source { vhost: client.vhost().to_owned(), topic: name.to_owned(), group };
-    let push = asked.auto_renew.then(|| PushPoll {
-        attempt_id: asked.attempt_id.filter(|id| !id.is_empty()),
-        connection: call.line.peer.address,
+    let push = request.auto_renew.then(|| PushPoll {
+        attempt_id: request.attempt_id.filter(|id| !id.is_empty()),
+        connection: call.connection.peer.address,
         deadline: call.timeout().and_then(|timeout| Instant::now().checked_add(timeout)),
         superseded: Default::default(),
     });
@@ -74,8 +76,9 @@ async fn receive(call: &Call, asked: ReceiveMessageRequest) -> Result<impl Itera
     if received.is_empty() {
         return Err(Status::new(Code::MessageNotFound, "no new message"));
     }
-    let unread = Unread::add(&call.line, received.iter().map(|it| it.message.message.size()).sum());
-    let (is_renewed, invisible) = (asked.auto_renew, poll.invisible);
+    let unread = Unread::add(&call.connection, received.iter().map(|it| it.message.message.size()).sum());
+    let is_renewed = request.auto_renew;
+    let invisible = poll.invisible;
     Ok(received.into_iter().map(move |received| deliver(&received, &topic, is_renewed, invisible, &unread)))
 }
 
@@ -88,26 +91,26 @@ async fn take(
     poll: Poll,
     push: Option<PushPoll>,
 ) -> Result<Vec<Received>> {
-    let presence = call.presences.get(&call.client_key);
-    if presence.terminated.is_cancelled() {
+    let session = call.sessions.get(&call.client_key);
+    if session.terminated.is_cancelled() {
         // A client that is still looping must not spin.
         tokio::time::sleep(poll.wait.min(Duration::from_secs(1))).await;
         return Ok(Vec::new());
     }
-    match push.as_ref().map(|push| presence.begin_poll(source, client, push)).transpose()? {
-        Some(Predecessor::Repeated(received)) => return Ok(received),
-        Some(Predecessor::Lost(receipts)) => release(client, source, receipts).await?,
-        Some(Predecessor::Arrived) | None => {}
+    match push.as_ref().map(|push| session.begin_poll(source, client, push)).transpose()? {
+        Some(LastAnswer::Repeated(received)) => return Ok(received),
+        Some(LastAnswer::Lost(receipts)) => release(client, source, receipts).await?,
+        Some(LastAnswer::Arrived) | None => {}
     }
     let superseded = push.as_ref().map(|push| push.superseded.clone()).unwrap_or_default();
     let received = tokio::select! {
         received = client.receive(&source.topic, wanted, poll) => received.map_err(refusal)?,
-        () = presence.terminated.cancelled() => Vec::new(),
+        () = session.terminated.cancelled() => Vec::new(),
         () = superseded.cancelled() => Vec::new(),
     };
     // The connection may have stalled meanwhile.
-    let room = Unread::check(&call.line);
-    if received.is_empty() || (room.is_ok() && push.is_none_or(|push| presence.hold(source, client, push, &received))) {
+    let room = Unread::check(&call.connection);
+    if received.is_empty() || (room.is_ok() && push.is_none_or(|push| session.hold(source, client, push, &received))) {
         return Ok(received);
     }
     release(client, source, received.iter().map(|received| received.receipt).collect()).await?;
@@ -119,18 +122,18 @@ async fn release(client: &Client, source: &Source, receipts: Vec<Receipt>) -> Re
     client.resolve(&source.topic, &source.group, all).await.map(drop).map_err(refusal)
 }
 
-fn terms(call: &Call, asked: &ReceiveMessageRequest) -> Result<Poll> {
+fn poll_options(call: &Call, request: &ReceiveMessageRequest) -> Result<Poll> {
     let invisible =
-        if asked.auto_renew { Some(presence::LEASE) } else { asked.invisible_duration.and_then(message::duration) };
+        if request.auto_renew { Some(session::LEASE) } else { request.invisible_duration.and_then(message::duration) };
     let invisible = invisible.ok_or_else(|| Status::new(Code::IllegalInvisibleTime, "it is missing or negative"))?;
-    let wait = asked.long_polling_timeout.map_or(Some(LONGEST_POLL), message::duration);
+    let wait = request.long_polling_timeout.map_or(Some(MAX_POLL_TIME), message::duration);
     let wait = wait.ok_or_else(|| Status::new(Code::BadRequest, "the time to wait is negative"))?;
-    let in_time = call.timeout().map_or(Duration::MAX, |timeout| timeout.saturating_sub(BEFORE_THE_DEADLINE));
-    Ok(Poll { max: asked.batch_size.try_into().unwrap_or(0), invisible, wait: wait.min(in_time).min(LONGEST_POLL) })
+    let in_time = call.timeout().map_or(Duration::MAX, |timeout| timeout.saturating_sub(DEADLINE_MARGIN));
+    Ok(Poll { max: request.batch_size.try_into().unwrap_or(0), invisible, wait: wait.min(in_time).min(MAX_POLL_TIME) })
 }
 
 fn deliver(received: &Received, topic: &Resource, is_renewed: bool, invisible: Duration, unread: &Unread) -> Message {
-    let (message, mut system) = message::write(&received.message, topic, &unread.line.broker);
+    let (message, mut system) = message::write(&received.message, topic, &unread.connection.broker);
     system.receipt_handle = Some(Handle { receipt: received.receipt, is_renewed }.to_string());
     system.delivery_attempt = Some(received.attempt.try_into().unwrap_or(i32::MAX));
     system.queue_offset = Some(received.message.offset as i64);
@@ -140,26 +143,26 @@ fn deliver(received: &Received, topic: &Resource, is_renewed: bool, invisible: D
 
 /// Counts an answer against its connection until it is dropped.
 struct Unread {
-    line: Arc<Line>,
+    connection: Arc<ConnectionState>,
     bytes: usize,
 }
 
 impl Unread {
-    fn check(line: &Line) -> Result<()> {
-        if line.unread.load(Relaxed) < MAX_UNREAD {
+    fn check(connection: &ConnectionState) -> Result<()> {
+        if connection.unread.load(Relaxed) < MAX_UNREAD {
             return Ok(());
         }
         Err(Status::new(Code::TooManyRequests, format!("{MAX_UNREAD} bytes of earlier answers have not been read")))
     }
 
-    fn add(line: &Arc<Line>, bytes: usize) -> Self {
-        line.unread.fetch_add(bytes, Relaxed);
-        Self { line: line.clone(), bytes }
+    fn add(connection: &Arc<ConnectionState>, bytes: usize) -> Self {
+        connection.unread.fetch_add(bytes, Relaxed);
+        Self { connection: connection.clone(), bytes }
     }
 }
 
 impl Drop for Unread {
     fn drop(&mut self) {
-        self.line.unread.fetch_sub(self.bytes, Relaxed);
+        self.connection.unread.fetch_sub(self.bytes, Relaxed);
     }
 }

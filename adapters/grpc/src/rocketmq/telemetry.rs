@@ -11,11 +11,11 @@ use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
 
-use super::door::Call;
+use super::call::Call;
 use super::message::{self, wire_duration};
-use super::presence::Presence;
-use super::receive::LONGEST_POLL;
-use super::{Result, send, status};
+use super::receive::MAX_POLL_TIME;
+use super::session::ClientSession;
+use super::{Result, fault, publish};
 use crate::rocketmq_v2::retry_policy::Strategy;
 use crate::rocketmq_v2::settings::PubSub;
 use crate::rocketmq_v2::telemetry_command::Command;
@@ -25,47 +25,49 @@ use crate::rocketmq_v2::*;
 const REPEATS: [Duration; 3] = [Duration::from_millis(200), Duration::from_secs(1), Duration::from_secs(5)];
 
 /// Some clients stop reading. Settings that do not fit are dropped, and such a producer is asked nothing more.
-const UNREAD_COMMANDS: usize = 8;
+const MAX_UNREAD_COMMANDS: usize = 8;
 
 const RECEIVE_BATCH: i32 = 32;
-const CHECK_POLL: Duration = Duration::from_secs(60);
-const CHECK_AGAIN_AFTER: Duration = Duration::from_secs(1);
+const CHECK_POLL_TIMEOUT: Duration = Duration::from_secs(60);
+const CHECK_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 pub(super) type Commands = ReceiverStream<tonic::Result<TelemetryCommand>>;
-type Outlet = mpsc::Sender<tonic::Result<TelemetryCommand>>;
+type ResponseSender = mpsc::Sender<tonic::Result<TelemetryCommand>>;
 
 pub(super) fn start(call: Call, commands: Streaming<TelemetryCommand>) -> Commands {
-    let (outlet, stream) = mpsc::channel(UNREAD_COMMANDS);
+    let (sender, stream) = mpsc::channel(MAX_UNREAD_COMMANDS);
     tokio::spawn(async move {
         tokio::select! {
-            outcome = converse(&call, commands, &outlet) => {
+            outcome = serve(&call, commands, &sender) => {
                 if let Err(status) = outcome {
                     let error = status.to_grpc();
-                    let _ = outlet.try_send(Ok(TelemetryCommand { status: Some(status), command: None }));
-                    let _ = outlet.try_send(Err(error));
+                    let _ = sender.try_send(Ok(TelemetryCommand { status: Some(status), command: None }));
+                    let _ = sender.try_send(Err(error));
                 }
             }
-            closed = call.line.closed() => drop(outlet.try_send(Err(closed))),
-            () = outlet.closed() => {}
+            closed = call.connection.closed() => drop(sender.try_send(Err(closed))),
+            () = sender.closed() => {}
         }
     });
     stream.into()
 }
 
-async fn converse(call: &Call, mut commands: Streaming<TelemetryCommand>, outlet: &Outlet) -> Result<()> {
-    let attendance = call.presences.attend(&call.client_key);
-    let mut topics = attendance.0.topics.subscribe();
+async fn serve(call: &Call, mut commands: Streaming<TelemetryCommand>, sender: &ResponseSender) -> Result<()> {
+    let guard = call.sessions.attach(&call.client_key);
+    let mut topics = guard.0.topics.subscribe();
     topics.mark_changed();
-    let (mut checked, mut checkers) = (BTreeSet::new(), JoinSet::new());
-    let (mut answer, mut repeats) = (None, Vec::new());
+    let mut checked = BTreeSet::new();
+    let mut checkers = JoinSet::new();
+    let mut answer = None;
+    let mut repeats = Vec::new();
     loop {
         let repeat_at = repeats.last().copied();
         tokio::select! {
             command = commands.message() => {
                 let Ok(Some(command)) = command else { return Ok(()) };
-                let Some(Command::Settings(asked)) = command.command else { continue };
-                let settings = Command::Settings(complete(call, asked, &attendance.0).await?);
-                if answer.replace(TelemetryCommand { status: status::ok(), command: Some(settings) }).is_none() {
+                let Some(Command::Settings(request)) = command.command else { continue };
+                let settings = Command::Settings(negotiate_settings(call, request, &guard.0).await?);
+                if answer.replace(TelemetryCommand { status: fault::ok(), command: Some(settings) }).is_none() {
                     repeats = REPEATS.iter().rev().map(|&delay| Instant::now() + delay).collect();
                 }
             }
@@ -76,22 +78,24 @@ async fn converse(call: &Call, mut commands: Streaming<TelemetryCommand>, outlet
                 let new: Vec<_> = topics.borrow_and_update().difference(&checked).cloned().collect();
                 for (vhost, topic) in new {
                     let producer = call.client_key.id.clone();
-                    let checks = pass_on_checks(call.open(&vhost)?, topic.clone(), producer, outlet.clone());
-                    checkers.spawn(attendance.0.terminated.clone().run_until_cancelled_owned(checks));
+                    let checks = forward_checks(call.open(&vhost)?, topic.clone(), producer, sender.clone());
+                    checkers.spawn(guard.0.terminated.clone().run_until_cancelled_owned(checks));
                     checked.insert((vhost, topic));
                 }
                 continue;
             }
         }
-        answer.iter().for_each(|answer| _ = outlet.try_send(Ok(answer.clone())));
+        if let Some(answer) = &answer {
+            let _ = sender.try_send(Ok(answer.clone()));
+        }
     }
 }
 
 /// Fills in what the broker decides.
-async fn complete(call: &Call, mut settings: Settings, presence: &Presence) -> Result<Settings> {
+async fn negotiate_settings(call: &Call, mut settings: Settings, session: &ClientSession) -> Result<Settings> {
     let is_known_type = ClientType::try_from(settings.client_type.unwrap_or_default()).is_ok();
     settings.backoff_policy = Some(match &mut settings.pub_sub {
-        Some(PubSub::Publishing(publishing)) if is_known_type => for_producer(call, publishing, presence)?,
+        Some(PubSub::Publishing(publishing)) if is_known_type => for_producer(call, publishing, session)?,
         Some(PubSub::Subscription(subscription)) if is_known_type => for_consumer(call, subscription).await?,
         _ => {
             return Err(Status::new(
@@ -104,16 +108,16 @@ async fn complete(call: &Call, mut settings: Settings, presence: &Presence) -> R
     Ok(settings)
 }
 
-fn for_producer(call: &Call, publishing: &mut Publishing, presence: &Presence) -> Result<RetryPolicy> {
+fn for_producer(call: &Call, publishing: &mut Publishing, session: &ClientSession) -> Result<RetryPolicy> {
     for topic in &publishing.topics {
-        let (client, name) = call.enter(Some(topic))?;
-        presence.produces(client.vhost(), name);
+        let (client, name) = call.open_for_topic(Some(topic))?;
+        session.produces(client.vhost(), name);
     }
     // Without a topic, a client that names its namespace in no header has not said where it wants to go.
     if let Some(vhost) = Some(call.vhost(None)?).filter(|&vhost| publishing.topics.is_empty() && vhost != "/") {
         call.open(vhost)?;
     }
-    publishing.max_body_size = send::max_body_size(&call.line.broker) as i32;
+    publishing.max_body_size = publish::max_body_size(&call.connection.broker) as i32;
     let [initial, max] = [10, 1000].map(|millis| Some(wire_duration(Duration::from_millis(millis))));
     let backoff = ExponentialBackoff { initial, max, multiplier: 2.0 };
     Ok(RetryPolicy { max_attempts: 3, strategy: Some(Strategy::ExponentialBackoff(backoff)) })
@@ -129,23 +133,23 @@ async fn for_consumer(call: &Call, subscription: &mut Subscription) -> Result<Re
         client.retry_policy(topic, group).await.unwrap_or_else(|_| client.broker().options().topics.retries.clone());
     subscription.fifo = Some(false);
     subscription.receive_batch_size = Some(RECEIVE_BATCH);
-    subscription.long_polling_timeout = Some(wire_duration(LONGEST_POLL));
+    subscription.long_polling_timeout = Some(wire_duration(MAX_POLL_TIME));
     let next = policy.delays_ms().iter().map(|&millis| wire_duration(Duration::from_millis(millis))).collect();
     let strategy = Some(Strategy::CustomizedBackoff(CustomizedBackoff { next }));
     Ok(RetryPolicy { max_attempts: policy.max_attempts() as i32, strategy })
 }
 
-async fn pass_on_checks(client: Client, topic: String, producer: String, outlet: Outlet) {
+async fn forward_checks(client: Client, topic: String, producer: String, sender: ResponseSender) {
     let namespace = Some(client.vhost()).filter(|&vhost| vhost != "/").unwrap_or_default();
     let resource = Resource { resource_namespace: namespace.to_owned(), name: topic };
     loop {
         // A producer that has stopped reading is asked nothing, so that it uses up no checks.
-        if outlet.reserve().await.is_err() {
+        if sender.reserve().await.is_err() {
             return;
         }
         // The topic may not exist yet.
-        let Ok(checks) = client.await_checks(&resource.name, &producer, CHECK_POLL).await else {
-            tokio::time::sleep(CHECK_AGAIN_AFTER).await;
+        let Ok(checks) = client.await_checks(&resource.name, &producer, CHECK_POLL_TIMEOUT).await else {
+            tokio::time::sleep(CHECK_RETRY_DELAY).await;
             continue;
         };
         for Check { transaction_id, message: stored, .. } in checks {
@@ -155,7 +159,7 @@ async fn pass_on_checks(client: Client, topic: String, producer: String, outlet:
                 message,
                 transaction_id,
             });
-            if outlet.send(Ok(TelemetryCommand { status: status::ok(), command: Some(check) })).await.is_err() {
+            if sender.send(Ok(TelemetryCommand { status: fault::ok(), command: Some(check) })).await.is_err() {
                 return;
             }
         }

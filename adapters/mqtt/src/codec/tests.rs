@@ -4,6 +4,7 @@ use super::connect::{self, Connect};
 use super::frame::{self, Ack, Kind, MAX_PACKET};
 use super::publish::{IncomingPublish, OutgoingPublish};
 use super::{Qos, Version, put_varint, subscribe};
+use super::{ack, disconnect};
 use crate::fault::{Reason, Result};
 
 const VERSIONS: [Version; 3] = [Version::V31, Version::V311, Version::V5];

@@ -1,3 +1,5 @@
+//! The users in memory, each with its secrets, its permissions and its quotas.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -35,7 +37,8 @@ impl Directory {
 
     /// Returns whether the user is new.
     pub(crate) fn put(&mut self, user: User) -> bool {
-        let (secret, user) = (Secret::new(user.password.clone()), Arc::new(user));
+        let secret = Secret::new(user.password.clone());
+        let user = Arc::new(user);
         let Some(account) = self.accounts.get_mut(&user.name) else {
             let (access_secret, grants, connections, channels) = Default::default();
             self.accounts

@@ -1,3 +1,5 @@
+//! Applies changed users and permissions to the connections that are already open.
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -61,7 +63,8 @@ impl BrokerState {
     pub(crate) fn enforce_grants(&self) {
         let mut regranted = Vec::new();
         for session in self.sessions.all() {
-            let (user, vhost) = (session.identity.user(), &session.vhost.name);
+            let user = session.identity.user();
+            let vhost = &session.vhost.name;
             if session.identity.is_broker() {
                 if self.vhost(vhost).is_err() {
                     session.evict(&format!("vhost '{vhost}' is deleted"));
@@ -92,7 +95,11 @@ impl BrokerState {
         }
         // Each client id needs a pattern of its own, and a cluster's log must not wait for a whole fleet's.
         if let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| !regranted.is_empty()) {
-            runtime.spawn_blocking(move || regranted.iter().for_each(ChangedGrant::evict_if_subscription_is_lost));
+            runtime.spawn_blocking(move || {
+                for changed in &regranted {
+                    changed.evict_if_subscription_is_lost();
+                }
+            });
         }
     }
 
@@ -109,7 +116,9 @@ impl BrokerState {
                 }
             }
             shard_ref.cancel(self, consumers.clone(), Cancel::Drain);
-            consumers.into_iter().for_each(|consumer| session.mailbox.push_now(Event::Cancelled(consumer)));
+            for consumer in consumers {
+                session.mailbox.push_now(Event::Cancelled(consumer));
+            }
         }
         kept
     }

@@ -37,8 +37,8 @@ pub(crate) struct Grant {
 
 impl Grant {
     pub(crate) fn unlimited() -> Result<Self> {
-        let ([user, vhost], [configure, write, read]) = (Default::default(), [".*"; 3].map(String::from));
-        let rules = Rules::new(Permission { user, vhost, configure, write, read })?;
+        let [configure, write, read] = [".*"; 3].map(String::from);
+        let rules = Rules::new(Permission { user: String::new(), vhost: String::new(), configure, write, read })?;
         Ok(Self { rules: Some(Arc::new(rules)), topics: BTreeMap::new() })
     }
 

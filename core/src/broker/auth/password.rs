@@ -162,7 +162,8 @@ impl Hasher {
         if let Some(answer) = secret.verify_cached(given) {
             return answer;
         }
-        let (secret, given) = (secret.clone(), given.to_vec());
+        let secret = secret.clone();
+        let given = given.to_vec();
         self.run(move || (secret.verify_hash(&given), drop(turn)).0).await.unwrap_or(false)
     }
 

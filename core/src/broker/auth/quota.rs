@@ -1,3 +1,5 @@
+//! Limits on how many connections or channels a user or vhost may have.
+
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;

@@ -1,12 +1,12 @@
-//! What producers ask for.
+//! A producer's calls: sending a batch, ending a transaction, and recalling a delayed message.
 
 use crossdock_core::Broker;
 use crossdock_core::topics::{Outgoing, Sent};
 use prost::Message as _;
 use tokio::sync::Semaphore;
 
-use super::door::Call;
-use super::status::{self, refusal};
+use super::call::Call;
+use super::fault::{self, refusal};
 use super::{Result, message};
 use crate::rocketmq_v2::{
     Code, EndTransactionRequest, Message, RecallMessageRequest, SendResultEntry, Status, TransactionResolution,
@@ -20,16 +20,17 @@ pub(super) fn max_body_size(broker: &Broker) -> usize {
 /// Takes the batch whole or not at all, since clients read a mixed result as success.
 pub(super) async fn messages(call: &Call, messages: Vec<Message>, sending: &Semaphore) -> Result<Vec<SendResultEntry>> {
     let topic = messages.first().ok_or_else(|| Status::new(Code::BadRequest, "there is no message"))?.topic.clone();
-    let (mut client, name) = call.enter(topic.as_ref())?;
+    let (mut client, name) = call.open_for_topic(topic.as_ref())?;
     if messages.iter().any(|message| message.topic != topic) {
         return Err(Status::new(Code::IllegalTopic, "the messages of a batch must have one topic"));
     }
-    let (limit, producer) = (max_body_size(client.broker()), call.client_key.id.clone());
-    let any_packed = messages.iter().any(message::is_packed);
-    let size = messages.iter().map(Message::encoded_len).sum::<usize>() + if any_packed { limit } else { 0 };
+    let limit = max_body_size(client.broker());
+    let producer = call.client_key.id.clone();
+    let any_compressed = messages.iter().any(message::is_compressed);
+    let size = messages.iter().map(Message::encoded_len).sum::<usize>() + if any_compressed { limit } else { 0 };
     let busy = |_| Status::new(Code::TooManyRequests, "the disk is behind: send again in a moment");
     let _room = sending.try_acquire_many(size as u32).map_err(busy)?;
-    let batch = if any_packed {
+    let batch = if any_compressed {
         let inflating = tokio::task::spawn_blocking(move || read_all(messages, &producer, limit));
         inflating.await.map_err(|error| Status::new(Code::InternalServerError, error.to_string()))??
     } else {
@@ -39,14 +40,15 @@ pub(super) async fn messages(call: &Call, messages: Vec<Message>, sending: &Sema
     client.open_topic(name).await.map_err(refusal)?;
     let sent = client.send(name, &batch).await.map_err(refusal)?;
     if batch.iter().any(|message| message.half.is_some()) {
-        call.presences.get(&call.client_key).produces(client.vhost(), name);
+        call.sessions.get(&call.client_key).produces(client.vhost(), name);
     }
     Ok(batch.into_iter().zip(sent).map(entry).collect())
 }
 
 fn read_all(messages: Vec<Message>, producer: &str, limit: usize) -> Result<Vec<Outgoing>> {
     let too_large = || Status::new(Code::MessageBodyTooLarge, format!("the bodies may add up to {limit} bytes"));
-    let (mut batch, mut room) = (Vec::with_capacity(messages.len()), limit);
+    let mut batch = Vec::with_capacity(messages.len());
+    let mut room = limit;
     for message in messages {
         let outgoing = message::read(message, producer, room)?;
         room = room.checked_sub(outgoing.body.len()).ok_or_else(too_large)?;
@@ -57,7 +59,7 @@ fn read_all(messages: Vec<Message>, producer: &str, limit: usize) -> Result<Vec<
 
 fn entry((message, sent): (Outgoing, Sent)) -> SendResultEntry {
     let message_id = message.properties.message_id.unwrap_or_default();
-    let entry = SendResultEntry { status: status::ok(), message_id, ..SendResultEntry::default() };
+    let entry = SendResultEntry { status: fault::ok(), message_id, ..SendResultEntry::default() };
     match sent {
         Sent::Stored(offset) => SendResultEntry { offset: offset as i64, ..entry },
         Sent::Delayed(recall_handle) => SendResultEntry { recall_handle, ..entry },
@@ -66,21 +68,21 @@ fn entry((message, sent): (Outgoing, Sent)) -> SendResultEntry {
     }
 }
 
-pub(super) async fn end_transaction(call: &Call, asked: EndTransactionRequest) -> Result<()> {
-    let (client, topic) = call.enter(asked.topic.as_ref())?;
-    let commit = match TransactionResolution::try_from(asked.resolution) {
+pub(super) async fn end_transaction(call: &Call, request: EndTransactionRequest) -> Result<()> {
+    let (client, topic) = call.open_for_topic(request.topic.as_ref())?;
+    let commit = match TransactionResolution::try_from(request.resolution) {
         Ok(TransactionResolution::Commit) => true,
         Ok(TransactionResolution::Rollback) => false,
         Ok(TransactionResolution::Unspecified) => return Ok(()),
         Err(_) => return Err(Status::new(Code::BadRequest, "the resolution is unknown")),
     };
-    client.end_transaction(topic, &asked.transaction_id, commit).await.map_err(|error| match refusal(error) {
+    client.end_transaction(topic, &request.transaction_id, commit).await.map_err(|error| match refusal(error) {
         status if status.code() == Code::TopicNotFound => Status::new(Code::InvalidTransactionId, status.message),
         status => status,
     })
 }
 
-pub(super) async fn recall(call: &Call, asked: RecallMessageRequest) -> Result<String> {
-    let (client, topic) = call.enter(asked.topic.as_ref())?;
-    client.recall(topic, &asked.recall_handle).await.map_err(refusal)
+pub(super) async fn recall(call: &Call, request: RecallMessageRequest) -> Result<String> {
+    let (client, topic) = call.open_for_topic(request.topic.as_ref())?;
+    client.recall(topic, &request.recall_handle).await.map_err(refusal)
 }

@@ -1,31 +1,32 @@
-//! Publishing to a topic.
+//! Publishing to a topic. Requests that arrive together are merged, so that they share one fsync.
 
 use crossdock_core::Client;
 use crossdock_core::topics::{self, Half, Outgoing};
 
-use super::status::{about_message, invalid, refusal, required};
+use super::fault::{about_message, invalid, refusal, required};
 use super::{Result, message, time};
 use crate::v1::sent::Outcome;
 use crate::v1::{Message, PublishRequest, PublishResponse, Sent, Transaction};
 
-/// Requests are sent together up to this many bytes, with each message counted as at least [`LEAST_BYTES`].
-const MERGED_BYTES: usize = 1 << 20;
-const LEAST_BYTES: usize = 128;
+/// Requests are sent together up to this many bytes, with each message counted as at least [`MIN_MESSAGE_BYTES`].
+const MAX_BATCH_BYTES: usize = 1 << 20;
+const MIN_MESSAGE_BYTES: usize = 128;
 
 /// The messages of one or more requests, which the topic takes all or none of.
-pub(super) struct Consignment {
+pub(super) struct TopicBatch {
     topic: String,
     messages: Vec<Outgoing>,
-    /// How many messages each has, and whether it is to be answered.
+    /// For each request, how many messages it has and whether it wants a response.
     requests: Vec<(usize, bool)>,
     bytes: usize,
 }
 
-impl Consignment {
+impl TopicBatch {
     pub(super) fn new(sender: &Client, topic: String, request: PublishRequest) -> Result<Self> {
         let half = request.transaction.map(half).transpose()?;
-        let (count, requests) = (request.messages.len(), vec![(request.messages.len(), !request.one_way)]);
-        let mut this = Self { topic, messages: Vec::with_capacity(count), requests, bytes: LEAST_BYTES };
+        let count = request.messages.len();
+        let requests = vec![(request.messages.len(), !request.one_way)];
+        let mut this = Self { topic, messages: Vec::with_capacity(count), requests, bytes: MIN_MESSAGE_BYTES };
         for (index, message) in request.messages.into_iter().enumerate() {
             this.add(sender, message, half.clone()).map_err(|status| about_message(index, &status))?;
         }
@@ -37,12 +38,13 @@ impl Consignment {
             return Err(invalid("'time_to_live' is for queues: a topic keeps messages for its retention"));
         }
         sender.check_size(message.body.len() as u64).map_err(refusal)?;
-        let (mut properties, delay) = (Default::default(), message.delay()?);
+        let mut properties = Default::default();
+        let delay = message.delay()?;
         if message.has_properties() {
             properties = message.take_properties(sender)?;
             self.bytes += message::encode(&properties)?.len();
         }
-        self.bytes += message.body.len().max(LEAST_BYTES);
+        self.bytes += message.body.len().max(MIN_MESSAGE_BYTES);
         let mut outgoing = Outgoing::new(properties, message.body);
         outgoing.half = half;
         outgoing.delay = delay;
@@ -50,9 +52,9 @@ impl Consignment {
         Ok(())
     }
 
-    /// Hands `next` back if it must go by itself.
+    /// Returns `next` if it cannot join this batch.
     pub(super) fn try_merge(&mut self, next: Self) -> Option<Self> {
-        if next.topic != self.topic || self.bytes + next.bytes > MERGED_BYTES {
+        if next.topic != self.topic || self.bytes + next.bytes > MAX_BATCH_BYTES {
             return Some(next);
         }
         self.messages.extend(next.messages);

@@ -26,7 +26,7 @@ pub(super) fn ok() -> Option<Status> {
 }
 
 /// A reply's status, and the rest of it if there is any.
-pub(super) fn verdict<T>(outcome: Result<T>) -> (Option<Status>, Option<T>) {
+pub(super) fn split_status<T>(outcome: Result<T>) -> (Option<Status>, Option<T>) {
     match outcome {
         Ok(rest) => (ok(), Some(rest)),
         Err(status) => (Some(status), None),

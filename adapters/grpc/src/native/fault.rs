@@ -23,6 +23,11 @@ pub(super) fn refusal(error: Error) -> Status {
     Status::new(code, &text[..text.floor_char_boundary(MAX_TEXT)])
 }
 
+/// tonic says `OUT_OF_RANGE` of a request that is too large, where the rest of gRPC says `RESOURCE_EXHAUSTED`.
+pub(super) fn decoding_error(status: Status) -> Status {
+    if status.code() == Code::OutOfRange { Status::resource_exhausted(status.message()) } else { status }
+}
+
 /// Says which message of a batch a refusal is for.
 #[cold]
 pub(super) fn about_message(index: usize, status: &Status) -> Status {

@@ -1,4 +1,4 @@
-//! What a push consumer holds of one topic, and whether the last answer has reached it.
+//! A push consumer's in-flight messages of one topic, and whether the last answer has reached it.
 //!
 //! A push consumer has one poll open at a time, and starts the next as soon as that ends. So the next poll tells what
 //! became of the last answer, whose messages would otherwise be renewed for a client that never saw them.
@@ -13,24 +13,25 @@ use foldhash::HashMap;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-/// So that a handler that hangs does not keep a message for ever.
-const LONGEST_HOLD: Duration = Duration::from_secs(3 * 3600);
+/// Renewal stops after this time, so that a handler that hangs does not keep a message for ever.
+const MAX_INFLIGHT_TIME: Duration = Duration::from_secs(3 * 3600);
 
 /// A client that holds this many messages, or bytes, may put off its next poll because its cache is full.
-const FULL_CACHE: (usize, usize) = (256, 16 << 20);
+const FULL_CACHE_MESSAGES: usize = 256;
+const FULL_CACHE_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
 pub(super) struct PushPoll {
     /// The client repeats it when it has had no answer. Old clients send none.
     pub attempt_id: Option<String>,
     pub connection: SocketAddr,
-    /// When the client gives up on it.
+    /// When the client gives up on the poll.
     pub deadline: Option<Instant>,
     pub superseded: CancellationToken,
 }
 
 /// What a new poll says about the answer before it.
-pub(super) enum Predecessor {
+pub(super) enum LastAnswer {
     Arrived,
     /// The client asks for these again.
     Repeated(Vec<Received>),
@@ -38,16 +39,16 @@ pub(super) enum Predecessor {
     Lost(Vec<Receipt>),
 }
 
-pub(super) struct Held {
+pub(super) struct Inflight {
     pub client: Arc<Client>,
-    /// Since when each is held, and its size.
+    /// For each message, when it was delivered and its size.
     messages: HashMap<Receipt, (Instant, usize)>,
     last_poll: Option<PushPoll>,
-    /// Empty once the client has shown that it has it.
+    /// Empty once the client has shown that the answer arrived.
     last_answer: Vec<Received>,
 }
 
-impl Held {
+impl Inflight {
     pub(super) fn new(client: Arc<Client>) -> Self {
         Self { client, messages: HashMap::default(), last_poll: None, last_answer: Vec::new() }
     }
@@ -56,8 +57,8 @@ impl Held {
         self.messages.len()
     }
 
-    pub(super) fn begin_poll(&mut self, poll: &PushPoll) -> Predecessor {
-        let Some(last) = self.last_poll.replace(poll.clone()) else { return Predecessor::Arrived };
+    pub(super) fn begin_poll(&mut self, poll: &PushPoll) -> LastAnswer {
+        let Some(last) = self.last_poll.replace(poll.clone()) else { return LastAnswer::Arrived };
         let is_repeat = poll.attempt_id.is_some() && poll.attempt_id == last.attempt_id;
         let has_timed_out = poll.attempt_id.is_none() && last.deadline.is_some_and(|at| at <= Instant::now());
         let is_abandoned = last.connection != poll.connection || (has_timed_out && !self.may_be_full());
@@ -65,19 +66,20 @@ impl Held {
             last.superseded.cancel();
         }
         if is_repeat && !self.last_answer.is_empty() {
-            return Predecessor::Repeated(self.last_answer.clone());
+            return LastAnswer::Repeated(self.last_answer.clone());
         }
         let answer = std::mem::take(&mut self.last_answer);
         if !is_abandoned || answer.is_empty() {
-            return Predecessor::Arrived;
+            return LastAnswer::Arrived;
         }
         let lost: Vec<_> = answer.iter().map(|received| received.receipt).collect();
         self.remove(lost.iter().copied());
-        Predecessor::Lost(lost)
+        LastAnswer::Lost(lost)
     }
 
     fn may_be_full(&self) -> bool {
-        self.len() >= FULL_CACHE.0 || self.messages.values().map(|(_, size)| size).sum::<usize>() >= FULL_CACHE.1
+        self.len() >= FULL_CACHE_MESSAGES
+            || self.messages.values().map(|(_, size)| size).sum::<usize>() >= FULL_CACHE_BYTES
     }
 
     pub(super) fn add(&mut self, poll: PushPoll, answer: &[Received]) {
@@ -98,9 +100,9 @@ impl Held {
 
     /// Gives up what has been held for too long, and returns whether there is anything left to remember.
     pub(super) fn prune(&mut self) -> bool {
-        self.remove(self.older_than(LONGEST_HOLD).into_iter());
+        self.remove(self.older_than(MAX_INFLIGHT_TIME).into_iter());
         let deadline = self.last_poll.as_ref().and_then(|poll| poll.deadline);
-        !self.messages.is_empty() || deadline.is_some_and(|at| at + super::presence::LEASE > Instant::now())
+        !self.messages.is_empty() || deadline.is_some_and(|at| at + super::session::LEASE > Instant::now())
     }
 
     pub(super) fn older_than(&self, age: Duration) -> Vec<Receipt> {

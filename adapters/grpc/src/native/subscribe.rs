@@ -1,4 +1,4 @@
-//! `Consume` and `Take`.
+//! `Consume` and `Take`: subscribing to a queue or topic, sending its deliveries, and settling them.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -7,10 +7,9 @@ use std::task::{Context, Poll, ready};
 use crossdock_core::{Client, ConsumeOptions, Delivery, Event, Lease, Outcome, SeqMap};
 use tonic::{Status, Streaming};
 
-use super::door::unreadable;
+use super::fault::{count, decoding_error, invalid, refusal, required};
 use super::message::{self, RESPONSE_BYTES};
-use super::status::{count, invalid, refusal, required};
-use super::stream::{self, Outlet, Responses};
+use super::stream::{self, ResponseSender, Responses};
 use super::{Call, Result, time, topics, values};
 use crate::v1::subscription::Source;
 use crate::v1::{ConsumeRequest, ConsumeResponse, Subscription, TakeRequest, TakeResponse};
@@ -19,21 +18,23 @@ const DEFAULT_CREDIT: u32 = 100;
 const MAX_CREDIT: u32 = 1_000_000;
 
 pub(super) async fn stream(call: Call, requests: Streaming<ConsumeRequest>) -> Result<Responses<ConsumeResponse>> {
-    Ok(stream::respond(call.line, |outlet| Consumer::new(call.client).serve(requests, outlet)))
+    Ok(stream::respond(call.connection, |sender| Consumer::new(call.client).serve(requests, sender)))
 }
 
 pub(super) async fn take(call: Call, request: TakeRequest) -> Result<TakeResponse> {
-    let (queue, wait) = (required("queue", request.queue)?, time::wait(request.wait)?);
-    let (wanted, mut consumer) = (count(request.max_messages, 1)?, Consumer::new(call.client));
+    let queue = required("queue", request.queue)?;
+    let wait = time::wait(request.wait)?;
+    let wanted = count(request.max_messages, 1)?;
+    let mut consumer = Consumer::new(call.client);
     consumer.fetch(&queue, wanted).await?;
     if consumer.unsent.is_empty() && !wait.is_zero() {
-        let id = consumer.client.subscribe(&queue, terms(1)).await.map_err(refusal)?;
+        let id = consumer.client.subscribe(&queue, consume_options(1)).await.map_err(refusal)?;
         tokio::time::timeout(wait, consumer.await_delivery()).await.unwrap_or(Ok(()))?;
         if !consumer.unsent.is_empty() {
             consumer.fetch(&queue, wanted).await?;
         }
         consumer.client.unsubscribe(id);
-        // One may have come since the wait ended.
+        // A delivery may have come since the wait ended.
         let _ = poll_fn(|cx| Poll::Ready(consumer.poll_deliveries(cx))).await?;
     }
     let deliveries = consumer.next_response(usize::MAX).deliveries;
@@ -41,13 +42,14 @@ pub(super) async fn take(call: Call, request: TakeRequest) -> Result<TakeRespons
     Ok(TakeResponse { deliveries })
 }
 
-fn terms(credit: u32) -> ConsumeOptions {
-    let mut terms = ConsumeOptions::default();
-    (terms.name, terms.prefetch) = ("grpc".into(), credit);
-    terms
+fn consume_options(credit: u32) -> ConsumeOptions {
+    let mut options = ConsumeOptions::default();
+    options.name = "grpc".into();
+    options.prefetch = credit;
+    options
 }
 
-/// Dropping it gives back all that is unsettled.
+/// The consumer of one call. Dropping it requeues all unsettled deliveries.
 struct Consumer {
     client: Client,
     auto_ack: bool,
@@ -59,25 +61,35 @@ struct Consumer {
 
 impl Consumer {
     fn new(client: Client) -> Self {
-        let (auto_ack, events, unsent, delivered, unsettled) = Default::default();
-        Self { client, auto_ack, events, unsent, delivered, unsettled }
+        Self {
+            client,
+            auto_ack: false,
+            events: Vec::new(),
+            unsent: VecDeque::new(),
+            delivered: 0,
+            unsettled: SeqMap::default(),
+        }
     }
 
-    async fn serve(mut self, mut requests: Streaming<ConsumeRequest>, outlet: Outlet<ConsumeResponse>) -> Result<()> {
-        let mut first = requests.message().await.map_err(unreadable)?.unwrap_or_default();
+    async fn serve(
+        mut self,
+        mut requests: Streaming<ConsumeRequest>,
+        sender: ResponseSender<ConsumeResponse>,
+    ) -> Result<()> {
+        let mut first = requests.message().await.map_err(decoding_error)?.unwrap_or_default();
         self.subscribe(first.subscription.take().ok_or_else(|| invalid("the first request must subscribe"))?).await?;
         self.settle(first)?;
-        let _ = outlet.send(Ok(ConsumeResponse::default())).await;
+        let _ = sender.send(Ok(ConsumeResponse::default())).await;
         let mut is_listening = true;
         loop {
             tokio::select! {
                 biased;
-                request = requests.message(), if is_listening => match request.map_err(unreadable)? {
+                request = requests.message(), if is_listening => match request.map_err(decoding_error)? {
                     Some(request) => self.settle(request)?,
                     None if self.auto_ack => is_listening = false,
                     None => return self.client.sync().await.map_err(refusal),
                 },
-                Ok(room) = outlet.reserve(), if !self.unsent.is_empty() => {
+                Ok(room) = sender.reserve(), if !self.unsent.is_empty() => {
                     room.send(Ok(self.next_response(RESPONSE_BYTES)));
                 }
                 news = poll_fn(|cx| self.poll_deliveries(cx)) => news?,
@@ -90,15 +102,17 @@ impl Consumer {
         if credit > MAX_CREDIT {
             return Err(invalid(format!("'credit' may be at most {MAX_CREDIT}")));
         }
-        let mut terms = terms(if credit == 0 { DEFAULT_CREDIT } else { credit });
-        (terms.auto_ack, terms.arguments, self.auto_ack) = (auto_ack, values::arguments(arguments), auto_ack);
+        let mut options = consume_options(if credit == 0 { DEFAULT_CREDIT } else { credit });
+        options.auto_ack = auto_ack;
+        options.arguments = values::arguments(arguments);
+        self.auto_ack = auto_ack;
         let subscribed = match source.ok_or_else(|| invalid("name a queue or topic to consume"))? {
             Source::Queue(_) if !group.is_empty() || filter.is_some() || start.is_some() => {
                 return Err(invalid("'group', 'filter' and 'start' are for topics"));
             }
-            Source::Queue(queue) => self.client.subscribe(&queue, terms).await,
+            Source::Queue(queue) => self.client.subscribe(&queue, options).await,
             Source::Topic(topic) => {
-                self.client.subscribe_topic(&topic, &topics::subscription(group, filter, start)?, terms).await
+                self.client.subscribe_topic(&topic, &topics::subscription(group, filter, start)?, options).await
             }
         };
         subscribed.map(drop).map_err(refusal)
@@ -115,7 +129,9 @@ impl Consumer {
         }
         for (ids, outcome) in lists {
             let leases = ids.into_iter().filter_map(|id| self.unsettled.remove(id));
-            leases.for_each(|lease| self.client.settle(lease, outcome));
+            for lease in leases {
+                self.client.settle(lease, outcome);
+            }
         }
         while let Some((_, lease)) = self.unsettled.pop_through(request.ack_through) {
             self.client.settle(lease, Outcome::Ack);
@@ -128,21 +144,22 @@ impl Consumer {
     fn poll_deliveries(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
         self.client.pause_deliveries(!self.unsent.is_empty());
         ready!(self.client.poll_events(cx, &mut self.events));
-        Poll::Ready(self.events.drain(..).try_for_each(|event| {
+        for event in self.events.drain(..) {
             match event {
                 Event::Delivery(delivery) => self.unsent.push_back(delivery),
                 Event::Cancelled(_) => {
                     self.client.mark_as_closed_by_broker();
-                    return Err(Status::not_found("the queue is deleted, or may no longer be read"));
+                    return Poll::Ready(Err(Status::not_found("the queue is deleted, or may no longer be read")));
                 }
                 Event::TimedOut(_, limit) => {
-                    return Err(Status::aborted(format!("a delivery was unsettled for more than {limit} ms")));
+                    let problem = format!("a delivery was unsettled for more than {limit} ms");
+                    return Poll::Ready(Err(Status::aborted(problem)));
                 }
-                Event::Evicted(reason) => return Err(Status::unavailable(reason)),
+                Event::Evicted(reason) => return Poll::Ready(Err(Status::unavailable(reason))),
                 _ => {}
             }
-            Ok(())
-        }))
+        }
+        Poll::Ready(Ok(()))
     }
 
     async fn await_delivery(&mut self) -> Result<()> {
