@@ -8,6 +8,7 @@ mod check;
 mod cluster;
 mod command_line;
 mod configuration;
+mod conformance;
 mod connections;
 mod console;
 mod consuming;
