@@ -54,3 +54,8 @@ impl Connection {
 pub fn connection_span(protocol: &'static str, peer: &Peer) -> Span {
     tracing::error_span!("connection", peer = %peer.address, protocol, user = Empty, vhost = Empty)
 }
+
+/// Compiles the guide's example as a documentation test.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/writing-an-adapter.md")]
+struct WritingAnAdapter;
