@@ -1,7 +1,7 @@
 //! What a message from MQTT carries beside its topic and payload, and how that maps to other protocols.
 //!
 //! ```text
-//! flags u8 (QoS in bits 0 and 1, retain, has origin) | [origin u64] | the properties that travel, as MQTT 5 encodes them
+//! flags u8 (QoS in bits 0 and 1, retain, has origin) | [origin u64] | the forwarded properties, as MQTT 5 encodes them
 //! ```
 
 use crossdock_core::{Dialect, DialectId, Draft, Parts, Properties, Value};

@@ -26,7 +26,7 @@ const RENEW_INTERVAL: Duration = Duration::from_secs(10);
 /// A client without a telemetry stream counts as gone after this.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// How long a client has to call again after its stream has ended or it has announced its termination. It may still be at work.
+/// How long a session outlasts the end of its stream or its termination, since the client may still be at work.
 const RECONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 const MAX_INFLIGHT: usize = 100_000;
@@ -119,7 +119,7 @@ impl SessionRegistry {
             let wake_at = session.expires_at().map_or(renew_at, |expires_at| expires_at.min(renew_at));
             let _ = tokio::time::timeout_at(wake_at, session.leaving.notified()).await;
             if self.remove_if_expired(&key, &session) {
-                // What a client leaves when it stops in order has mostly just waited in its cache.
+                // After an orderly stop, most in-flight messages have only waited in the cache, and were never tried.
                 let has_stopped = session.terminated.is_cancelled();
                 let how = if has_stopped { Resolution::Release } else { Resolution::Hide(Duration::ZERO) };
                 return session.resolve_inflight(Duration::ZERO, how).await;
