@@ -120,10 +120,11 @@ impl Session {
             true => self.client.declare_reply_queue().await?,
         };
         let mut terms = ConsumeOptions::default();
-        (terms.name, terms.arguments) = (tag.clone(), table::from_method(&consume.arguments));
+        terms.name = tag.clone();
         (terms.auto_ack, terms.exclusive) = (consume.no_ack, consume.exclusive);
         (terms.prefetch, terms.shared_credit) = (channel.prefetch.into(), channel.shared_credit.clone());
-        let arguments = terms.arguments.clone();
+        let arguments = table::from_method(&consume.arguments);
+        terms.read_arguments(&arguments)?;
         let consumer = self.client.subscribe(&queue, terms).await?;
         channel.list(|state| drop(state.consumers.insert(consumer, arguments)));
         if takes_replies {

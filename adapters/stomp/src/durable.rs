@@ -53,8 +53,8 @@ impl Session {
     ) -> Result<()> {
         let is_own = |parts: &Parts<'_>| parts.exchange == exchange.as_bytes();
         // While the binding is there, a crash leaves the next SUBSCRIBE to finish the move.
-        self.client.move_messages(shared, own, is_own).await?;
+        self.client.messages().move_where(shared, own, is_own).await?;
         self.client.unbind(binding(exchange, key, shared)).await?;
-        Ok(self.client.move_messages(shared, own, is_own).await?)
+        Ok(self.client.messages().move_where(shared, own, is_own).await?)
     }
 }

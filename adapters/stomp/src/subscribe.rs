@@ -36,7 +36,7 @@ impl Session {
         request.id_was_given = frame.get("id").is_some();
         request.terms.prefetch =
             frame.read("prefetch-count", "a whole number", |text| text.trim().parse().ok())?.unwrap_or(0);
-        request.terms.arguments = queues::consumer_arguments(frame)?;
+        request.terms.read_arguments(&queues::consumer_arguments(frame)?)?;
         match destination {
             Destination::Queue(name) => {
                 let is_known = self.declared.contains(&name) && !queues::describes_queue(frame);

@@ -19,6 +19,7 @@ use crate::engine::Engine;
 use crate::types::delivery::{Delivery, Event, Outcome};
 use crate::types::ids::QueueId;
 use crate::types::message::{Annotations, Death, Dialects, Draft, Parts, Reason};
+use crate::types::names;
 use crate::types::queue_config::{QueueConfig, QueueKind};
 use crate::types::shard_id::ShardId;
 use crate::types::time::Clock;
@@ -113,7 +114,11 @@ impl Forwarder {
                     self.next_token += 1;
                     self.forward(self.next_token, delivery, false);
                 }
-                Event::Confirmed(tokens) => tokens.for_each(|token| self.handle_confirm(token, true)),
+                Event::Confirmed(tokens) => {
+                    for token in tokens {
+                        self.handle_confirm(token, true);
+                    }
+                }
                 Event::Refused(token) => self.handle_confirm(token, false),
                 _ => {}
             }
@@ -164,7 +169,8 @@ impl Forwarder {
             let retries = self.stalled_for.entry(id).or_default();
             // The first retry may come at once, and a group's first dead letter waits for its topic to be made.
             if *retries % WARN_EVERY == 1 {
-                let (vhost, queue) = (&*source.vhost, &*source.name);
+                let vhost = &*source.vhost;
+                let queue = &*source.name;
                 tracing::warn!(vhost, queue, messages, "dead letters wait, because their target is missing or full");
             }
             *retries += 1;
@@ -201,7 +207,8 @@ impl Forwarder {
 
     fn forward(&mut self, token: u64, delivery: Delivery, is_retry: bool) {
         let Some((reason, source)) = delivery.forwarding.as_deref() else { return };
-        let (shared, parts) = (&self.broker.0, delivery.message.parts());
+        let shared = &self.broker.0;
+        let parts = delivery.message.parts();
         let dialects = &shared.environment.dialects;
         let annotations = annotate(&delivery, source, *reason, &shared.environment.clock, dialects);
         let mut draft = parts.to_draft(annotations.as_ref());
@@ -251,7 +258,8 @@ impl Forwarder {
 impl Retry {
     /// Whether this round has an offer left for any of these targets. If so, it is used up.
     fn admits<'a>(&mut self, token: u64, targets: impl Iterator<Item = &'a Hop>) -> bool {
-        let (mut has_target, mut has_offer) = (false, false);
+        let mut has_target = false;
+        let mut has_offer = false;
         for hop in targets {
             let offered = self.offered.entry(hop.place.key.id).or_default();
             has_target = true;
@@ -273,7 +281,8 @@ fn annotate(
     let parts = delivery.message.parts();
     if source.kind == QueueKind::Delay {
         let mut annotations = parts.annotations().unwrap_or_default();
-        annotations.served_delay = dialects.get(parts.dialect).header(parts.properties, "x-delay").and_then(delay_in);
+        annotations.served_delay =
+            dialects.get(parts.dialect).header(parts.properties, names::DELAY).and_then(delay_in);
         return Some(annotations);
     }
     let Some(route) = &source.dead_letter else { return parts.annotations() };

@@ -13,7 +13,7 @@ pub(crate) async fn run_timers(broker: Broker, engine: Arc<Engine>) {
     let mut log = IncidentLog::default();
     loop {
         let (wait, pending_deletes, incidents) =
-            engine.with(|shard| (shard.handle_tick(), shard.take_pending_deletes(), shard.take_incidents()));
+            engine.with(|shard| (shard.handle_tick(), shard.take_pending_deletes(), shard.inspect().take_incidents()));
         shared.delete_unused_queues(&engine, pending_deletes);
         log.write(incidents);
         match wait {

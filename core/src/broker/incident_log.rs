@@ -46,7 +46,9 @@ impl IncidentLog {
         let mut subject = (incident.vhost.clone(), incident.queue.clone(), incident.group.clone());
         if subjects.len() >= QUEUES_NAMED && !subjects.contains_key(&subject) {
             subject = Subject::default();
-            (incident.vhost, incident.queue, incident.group) = ("(several)".into(), "(several)".into(), None);
+            incident.vhost = "(several)".into();
+            incident.queue = "(several)".into();
+            incident.group = None;
         }
         match &mut subjects.entry(subject).or_insert(QuietPeriod { unlogged: None, quiet_until: now }).unlogged {
             Some(earlier) => earlier.messages += incident.messages,
@@ -58,13 +60,18 @@ impl IncidentLog {
 impl Drop for IncidentLog {
     fn drop(&mut self) {
         for tally in self.0.values().flat_map(BTreeMap::values) {
-            tally.unlogged.iter().for_each(log);
+            if let Some(incident) = &tally.unlogged {
+                log(incident);
+            }
         }
     }
 }
 
 fn log(Incident { cause, vhost, queue, group, messages, problem }: &Incident) {
-    let (vhost, queue, group, problem) = (&**vhost, &**queue, group.as_deref(), problem.as_deref());
+    let vhost = &**vhost;
+    let queue = &**queue;
+    let group = group.as_deref();
+    let problem = problem.as_deref();
     let text = match cause {
         Cause::Expired => "messages have expired, and the queue has no dead-letter exchange",
         Cause::Overflowed => "messages are dropped from a full queue that has no dead-letter exchange",

@@ -66,7 +66,8 @@ pub(crate) fn family(protocol: &str) -> &str {
 impl Meters {
     pub(crate) fn of(&self, protocol: &str) -> Arc<ProtocolMeters> {
         let fresh = || {
-            let (sizes, confirm_times) = (Buckets::new(&SIZES), Buckets::of_times());
+            let sizes = Buckets::new(&SIZES);
+            let confirm_times = Buckets::of_times();
             Arc::new(ProtocolMeters { counts: Default::default(), sizes, confirm_times })
         };
         self.protocols.lock().entry(family(protocol).to_ascii_lowercase()).or_insert_with(fresh).clone()
@@ -79,7 +80,9 @@ impl Meters {
 
     pub(crate) fn run_collectors(&self) {
         let alive: Vec<_> = self.collectors.lock().iter().filter_map(Weak::upgrade).collect();
-        alive.iter().for_each(|collect| collect());
+        for collect in alive.iter() {
+            collect();
+        }
     }
 }
 

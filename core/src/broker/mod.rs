@@ -1,3 +1,5 @@
+//! The state that all clients share, and starting and stopping a broker.
+
 pub(super) mod audit;
 pub(super) mod auth;
 #[doc(hidden)]
@@ -85,7 +87,7 @@ impl Broker {
                 broker.spawn(mqtt::run(broker.clone(), engine.clone()));
             }
             engine
-                .synced(engine.with(|shard| shard.dispatch_and_request_fsync(None)))
+                .synced(engine.with(|shard| shard.log().dispatch_and_request_fsync(None)))
                 .await
                 .map_err(io::Error::other)?;
         }
@@ -129,7 +131,8 @@ impl Broker {
 
     /// As a single node.
     pub(crate) fn open_shards(root: &Root, options: Options) -> io::Result<(Self, Vec<Workers>)> {
-        let (durable, scratch) = (options.durable_shards.max(root.stored_shards()), options.scratch_shards);
+        let durable = options.durable_shards.max(root.stored_shards());
+        let scratch = options.scratch_shards;
         let environment = Environment::new(&options);
         let open = |number| {
             let is_durable = number < durable;
@@ -275,7 +278,7 @@ impl BrokerState {
             let Ok(vhost) = self.vhost(&queue.vhost) else { continue };
             let is_still_unused = || engine.with(|shard| shard.is_still_unused(&queue));
             let request = TopologyRequest::DeleteUnused { name: queue.name.clone(), id: queue.queue_id };
-            engine.with(|shard| shard.report_expired_queue(queue.queue_id));
+            engine.with(|shard| shard.inspect().report_expired_queue(queue.queue_id));
             if self.shards.cluster().is_none() {
                 vhost.change(&self.shards, |change| is_still_unused().then(|| change.apply(request)));
             } else if is_still_unused() {

@@ -12,7 +12,8 @@ impl Broker {
             }
             return;
         };
-        let (mut membership, mut session_epoch) = (cluster.membership.subscribe(), cluster.session_epoch.subscribe());
+        let mut membership = cluster.membership.subscribe();
+        let mut session_epoch = cluster.session_epoch.subscribe();
         loop {
             let is_chosen = membership.borrow_and_update().owner_of_task(name) == Some(cluster.node);
             if (session_epoch.borrow_and_update().is_some() && is_chosen) == on_duty {

@@ -175,7 +175,8 @@ pub(crate) struct DeletedVhostTotals(pub Counters, pub Churn);
 
 impl DeletedVhostTotals {
     pub(crate) fn add(&mut self, vhost: &Vhost) {
-        let (Self(counters, churn), topology) = (self, vhost.read());
+        let Self(counters, churn) = self;
+        let topology = vhost.read();
         *counters += &topology.counters_of_deleted();
         churn.connections_opened += vhost.connections_opened.load(Relaxed);
         churn.channels_opened += vhost.channels_opened.load(Relaxed);

@@ -1,3 +1,5 @@
+//! A topic as a stream with certain arguments: declaring and finding one.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,6 +9,7 @@ use super::topology::{QueueAddr, Vhost, queue_type_name};
 use super::{Broker, BrokerState};
 use crate::types::error::{Error, Resource, Result};
 use crate::types::message::{Table, Value};
+use crate::types::names;
 use crate::types::names::{DEAD_LETTERS_OF, MAX_NAME_LEN};
 use crate::types::queue_config::{QueueConfig, QueueKind};
 use crate::types::spec::QueueSpec;
@@ -29,14 +32,14 @@ impl TopicSpec {
             if retention.is_zero() || retention.subsec_nanos() != 0 {
                 return Err(Error::invalid("retention", "it must be whole seconds, and at least one"));
             }
-            let name = if arguments.contains_key("x-max-age") { "x-max-age" } else { "x-retention" };
+            let name = if arguments.contains_key(names::MAX_AGE) { names::MAX_AGE } else { names::RETENTION };
             arguments.insert(name.into(), format!("{}s", retention.as_secs()).into());
         }
         let max_bytes = self.max_bytes.map(|bytes| Value::Int(bytes.try_into().unwrap_or(i64::MAX)));
-        arguments.extend(max_bytes.map(|bytes| ("x-max-length-bytes".into(), bytes)));
+        arguments.extend(max_bytes.map(|bytes| (names::MAX_LENGTH_BYTES.into(), bytes)));
         match self.flush {
-            Some(Flush::Sync) => drop(arguments.remove("x-flush")),
-            Some(flush) => drop(arguments.insert("x-flush".into(), flush.name().into())),
+            Some(Flush::Sync) => drop(arguments.remove(names::FLUSH)),
+            Some(flush) => drop(arguments.insert(names::FLUSH.into(), flush.name().into())),
             None => {}
         }
         Ok(())
@@ -47,7 +50,7 @@ impl TopicOptions {
     /// The stream that stands for a new topic.
     pub(crate) fn stream(&self, name: &str) -> Result<QueueSpec> {
         let mut spec = QueueSpec { durable: true, ..QueueSpec::new(name) };
-        spec.arguments.insert("x-queue-type".into(), "stream".into());
+        spec.arguments.insert(names::QUEUE_TYPE.into(), "stream".into());
         TopicSpec { retention: Some(self.retention), max_bytes: None, flush: Some(self.flush) }
             .write(&mut spec.arguments)?;
         Ok(spec)

@@ -54,19 +54,21 @@ impl ShardRpc for ReadTrace {
     async fn run(self, at: RpcContext) -> Result<Self::Response> {
         let Self { watch, from, most } = self;
         at.run_blocking(move |engine, _| {
-            if !engine.with(|shard| shard.renew_trace(&watch)) {
+            if !engine.with(|shard| shard.tracer().renew(&watch)) {
                 if let Err(error) = watch.prepare() {
                     return Ok(Err(error));
                 }
-                engine.with(|shard| shard.start_trace(watch.clone()));
+                engine.with(|shard| shard.tracer().start(watch.clone()));
                 for start in (0..).step_by(QUEUES_AT_ONCE) {
-                    let found = engine.with(|shard| shard.settings_in(start..start + QUEUES_AT_ONCE));
+                    let found = engine.with(|shard| shard.inspect().settings_in(start..start + QUEUES_AT_ONCE));
                     let Some(mut queues) = found else { break };
                     queues.retain(|queue| watch.covers(queue));
-                    engine.with(|shard| shard.attach_trace(watch.id, queues.iter().map(|queue| queue.queue_id)));
+                    engine.with(|shard| {
+                        shard.inspect().attach_trace(watch.id, queues.iter().map(|queue| queue.queue_id))
+                    });
                 }
             }
-            Ok(Ok(engine.with(|shard| shard.read_trace(watch.id, from, most))))
+            Ok(Ok(engine.with(|shard| shard.tracer().read(watch.id, from, most))))
         })
         .await?
     }
@@ -79,7 +81,7 @@ impl ShardRpc for StopTrace {
     type Response = ();
 
     async fn run(self, at: RpcContext) -> Result<()> {
-        at.engine.with(|shard| shard.stop_trace(self.0));
+        at.engine.with(|shard| shard.tracer().stop(self.0));
         Ok(())
     }
 }
@@ -104,7 +106,8 @@ impl Trace {
 
 impl BrokerState {
     pub(crate) fn with_traces<T>(&self, work: impl FnOnce(&mut BTreeMap<(u64, String), Trace>, Timestamp) -> T) -> T {
-        let (mut traces, now) = (self.admin.traces.0.lock(), self.environment.clock.date());
+        let mut traces = self.admin.traces.0.lock();
+        let now = self.environment.clock.date();
         traces.retain(|_, trace| trace.ends_at >= now);
         work(&mut traces, now)
     }

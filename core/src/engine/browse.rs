@@ -18,11 +18,12 @@ const AT_ONCE: usize = 512;
 impl Engine {
     /// The first unsettled messages in `seqs`, with their times as dates. Empty only if there is none.
     pub(crate) fn browse(&self, queue: QueueKey, lane_id: LaneId, seqs: Range<Seq>) -> Vec<BrowsedEntry> {
-        let plan = |seqs, most| self.with(|shard| shard.plan_browse(queue, lane_id, seqs, most, LoadKind::Bodies));
+        let plan =
+            |seqs, most| self.with(|shard| shard.inspect().plan_browse(queue, lane_id, seqs, most, LoadKind::Bodies));
         while let Some(mut found) = plan(seqs.clone(), AT_ONCE) {
             // An entry can be in the index while its record is still in the cache. A failure here comes again below.
             if self.store.fill_entries(&mut found.load).is_ok() {
-                self.with(|shard| shard.add_cached(&mut found.load));
+                self.with(|shard| shard.inspect().add_cached(&mut found.load));
             }
             let mut seen = self.store.browse(found);
             match seen.first() {
@@ -49,7 +50,7 @@ impl Engine {
         lane_id: LaneId,
         seqs: Range<Seq>,
     ) -> Option<(Seq, Option<Timestamp>)> {
-        let mut load = self.with(|shard| shard.plan_browse(queue, lane_id, seqs, 1, LoadKind::Entries))?.load;
+        let mut load = self.with(|shard| shard.inspect().plan_browse(queue, lane_id, seqs, 1, LoadKind::Entries))?.load;
         self.store.fill(&mut load, 0, &Dialects::default());
         load.items.first().map(|item| (item.seq, item.entry.map(|entry| entry.arrival)))
     }
@@ -58,7 +59,7 @@ impl Engine {
     pub(crate) fn entries(&self, queue: QueueKey, lane_id: LaneId, mut seqs: Range<Seq>) -> Vec<(Seq, Entry)> {
         let mut found = Vec::new();
         while let Some(mut plan) =
-            self.with(|shard| shard.plan_browse(queue, lane_id, seqs.clone(), AT_ONCE, LoadKind::Entries))
+            self.with(|shard| shard.inspect().plan_browse(queue, lane_id, seqs.clone(), AT_ONCE, LoadKind::Entries))
         {
             self.store.fill(&mut plan.load, 0, &Dialects::default());
             seqs.start = plan.load.items.last().map_or(seqs.end, |last| last.seq + 1);
@@ -70,7 +71,9 @@ impl Engine {
     /// Looks up the arrival of each queue's oldest message, where that has left memory since the last call.
     pub(crate) fn find_oldest(&self) {
         for start in (0..).step_by(AT_ONCE) {
-            let Some(unknown) = self.with(|shard| shard.unknown_heads(start..start + AT_ONCE)) else { return };
+            let Some(unknown) = self.with(|shard| shard.inspect().unknown_heads(start..start + AT_ONCE)) else {
+                return;
+            };
             let read = |(queue, lane_id, seq): (QueueKey, LaneId, Seq)| {
                 let run = self.store.index.run(queue.id, lane_id, seq).ok()??;
                 Some((queue, lane_id, (seq, run.get(seq)?.arrival)))
@@ -78,7 +81,9 @@ impl Engine {
             let heads: Vec<_> = unknown.into_iter().filter_map(read).collect();
             if !heads.is_empty() {
                 self.with(|shard| {
-                    heads.into_iter().for_each(|(queue, lane_id, head)| shard.set_head(queue, lane_id, head))
+                    for (queue, lane_id, head) in heads {
+                        shard.inspect().set_head(queue, lane_id, head);
+                    }
                 });
             }
         }
@@ -107,7 +112,8 @@ impl Engine {
 
 fn into_stored(seen: Vec<BrowsedEntry>, topic: QueueKey) -> io::Result<Vec<Stored>> {
     let stored = |BrowsedEntry { seq, entry, message, .. }| {
-        let (arrived_at, message) = (entry.map_or(0, |entry| entry.arrival), message.map_err(io::Error::other)?);
+        let arrived_at = entry.map_or(0, |entry| entry.arrival);
+        let message = message.map_err(io::Error::other)?;
         Ok(Stored { offset: seq, arrived_at, message, topic: topic.id })
     };
     seen.into_iter().map(stored).collect()

@@ -1,3 +1,5 @@
+//! Whether the broker can still write: free disk space, and the first storage failure.
+
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64};
 

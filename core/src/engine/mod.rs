@@ -114,7 +114,9 @@ impl Engine {
         if wakeups.shipper {
             self.shipper.notify_one();
         }
-        effects.wakers.into_iter().for_each(std::task::Waker::wake);
+        for waker in effects.wakers {
+            waker.wake();
+        }
         result
     }
 

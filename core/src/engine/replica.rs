@@ -12,7 +12,7 @@ impl Engine {
     /// Waits for frames to ship. Returns the serial of the first.
     pub(crate) async fn next_frames(&self, most_bytes: usize) -> (u64, Vec<Frame>) {
         loop {
-            match self.with(|shard| shard.ship(most_bytes)) {
+            match self.with(|shard| shard.replication().ship(most_bytes)) {
                 Some(shipment) => return shipment,
                 None => self.shipper.notified().await,
             }
@@ -22,7 +22,10 @@ impl Engine {
     /// Returns false if an earlier entry is lost, after which no more can be committed.
     pub(crate) fn commit(&self, first_serial: u64, count: u64) -> bool {
         let committed = self.with(|shard| {
-            shard.handle_committed(first_serial, count).inspect(|end| self.synced.store(end.0, Ordering::Release))
+            shard
+                .replica()
+                .handle_committed(first_serial, count)
+                .inspect(|end| self.synced.store(end.0, Ordering::Release))
         });
         self.has_synced.notify_waiters();
         committed.is_some()

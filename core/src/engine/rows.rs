@@ -1,3 +1,5 @@
+//! Reading rows: what the index has, with the shard's later changes applied.
+
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
@@ -16,7 +18,7 @@ impl Engine {
     /// Reads the first rows in `keys`, which must not be empty, and moves its start past them. It blocks.
     pub(crate) fn next_rows(&self, owner: QueueId, keys: &mut Range<Vec<u8>>) -> io::Result<RowPage> {
         // Taken first: a checkpoint in between then only makes it redundant.
-        let overlay = self.with(|shard| shard.row_overlay_in(owner, keys));
+        let overlay = self.with(|shard| shard.rows().overlay_in(owner, keys));
         let mut end = overlay.end;
         let mut rows = self.store.index.rows_in(owner, &keys.start, &mut end)?;
         for (key, value) in overlay.changes.into_iter().filter(|(key, _)| *key < end) {

@@ -1,4 +1,5 @@
-use std::collections::{BTreeSet, VecDeque};
+//! The parts of a shard that all its queues share.
+
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -7,20 +8,19 @@ use smallvec::SmallVec;
 use super::consumer::Consumers;
 use super::inspect::incidents::Incidents;
 use super::inspect::trace::Tracer;
-use super::log::cache::{ReadAhead, Span, WriteCache};
+use super::log::cache::{ReadAhead, WriteCache};
 use super::log::entry::Position;
 use super::log::journal::Journal;
-use super::log::loading::LoadRequest;
+use super::log::loading::Loads;
 use super::log::rows::Rows;
-use super::reader::reservation::PendingBound;
+use super::log::unsaved::Unsaved;
+use super::log::waiters::Waiters;
+use super::run_queue::RunQueue;
 use super::time::clock::ShardClock;
 use super::time::schedule::Schedule;
-use super::time::timers::{TimerLoad, TimerRunKey};
-use crate::types::ids::{QueueId, QueueKey, Seq};
-use crate::types::mailbox::Mailbox;
+use super::time::timers::TimerRunKey;
 use crate::types::queue_config::QueueConfig;
 use crate::types::shard_id::ShardId;
-use crate::types::time::Timestamp;
 
 /// The sizes that bound a shard's memory. Tests shrink them to reach every path with few messages.
 #[derive(Clone, Copy, Debug)]
@@ -53,59 +53,28 @@ impl Limits {
     }
 }
 
-/// Which of the shard's workers have something to do.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Wakeups {
-    pub writer: bool,
-    pub loader: bool,
-    pub checkpointer: bool,
-    pub ticker: bool,
-    pub shipper: bool,
-}
-
-/// All of a shard but its queues, so that a queue can use it while being borrowed.
+/// All of a shard but its queues, so that a queue can use it while being borrowed. Each part keeps its own state.
 pub(crate) struct Context {
-    /// Never steps back.
-    pub now: Timestamp,
     pub clock: ShardClock,
     pub limits: Limits,
+    pub run_queue: RunQueue,
+    pub timers: Schedule,
+    pub consumers: Consumers,
+
     pub journal: Journal,
     pub write_cache: WriteCache,
     pub read_ahead: ReadAhead,
-    pub consumers: Consumers,
-    pub timers: Schedule,
-    pub incidents: Incidents,
+    pub loads: Loads,
+    pub waiters: Waiters,
     pub rows: Rows,
-    pub tracer: Tracer,
-    pub forwarder: Arc<Mailbox>,
-    pub wakes: BTreeSet<(Timestamp, QueueKey)>,
+    pub unsaved: Unsaved,
 
-    // This hold of the lock.
-    pub work_left: usize,
-    pub dirty: Vec<QueueKey>,
-    pub spans: SmallVec<[Span; 1]>,
+    pub incidents: Incidents,
+    pub tracer: Tracer,
+    /// Tasks to wake once the lock is released.
     pub wakers: SmallVec<[Waker; 4]>,
-    pub wakeups: Wakeups,
-    pub new_bounds: Vec<PendingBound>,
     /// Queues that the topology should delete, if they are still unused by then.
     pub pending_deletes: Vec<Arc<QueueConfig>>,
-
-    // Waiting for the disk.
-    pub loads: Vec<LoadRequest>,
-    pub timer_loads: Vec<TimerLoad>,
-    pub unsynced_bounds: VecDeque<(Position, PendingBound)>,
-    pub awaiting_write: Vec<QueueKey>,
-    pub awaiting_sync: VecDeque<(Position, Arc<Mailbox>)>,
-    pub unsynced_streams: VecDeque<(Position, QueueKey, Seq)>,
-    pub awaiting_room: Vec<Arc<Mailbox>>,
-
-    // Since the last checkpoint.
-    pub changed: Vec<QueueKey>,
-    pub dropped: Vec<QueueId>,
-    /// Entries in the lanes' tails.
-    pub resident: usize,
-    pub saved_bytes: u64,
-    pub checkpoint_called: bool,
 }
 
 impl Context {
@@ -116,7 +85,6 @@ impl Context {
         limits: Limits,
     ) -> Self {
         Self {
-            now: 0,
             clock: ShardClock::default(),
             limits,
             journal,
@@ -127,35 +95,13 @@ impl Context {
             incidents: Incidents::default(),
             rows: Rows::default(),
             tracer: Tracer::default(),
-            forwarder: Arc::default(),
-            wakes: BTreeSet::new(),
-            work_left: 0,
-            dirty: Vec::new(),
-            spans: SmallVec::new(),
+            run_queue: RunQueue::default(),
+            loads: Loads::default(),
+            waiters: Waiters::default(),
+            unsaved: Unsaved::default(),
             wakers: SmallVec::new(),
-            wakeups: Wakeups::default(),
             pending_deletes: Vec::new(),
-            loads: Vec::new(),
-            new_bounds: Vec::new(),
-            timer_loads: Vec::new(),
-            unsynced_bounds: VecDeque::new(),
-            awaiting_write: Vec::new(),
-            awaiting_sync: VecDeque::new(),
-            unsynced_streams: VecDeque::new(),
-            awaiting_room: Vec::new(),
-            changed: Vec::new(),
-            dropped: Vec::new(),
-            resident: 0,
-            saved_bytes: 0,
-            checkpoint_called: false,
         }
-    }
-
-    #[inline]
-    pub(super) fn spend_work(&mut self) -> bool {
-        let allowed = self.work_left > 0;
-        self.work_left -= usize::from(allowed);
-        allowed
     }
 
     /// Records from here on are in memory, or not written yet.
@@ -164,7 +110,7 @@ impl Context {
     }
 
     pub(super) fn unsaved_items(&self) -> usize {
-        self.resident + self.timers.changes() + self.rows.changes()
+        self.unsaved.entries() + self.timers.changes() + self.rows.changes()
     }
 
     pub(super) fn is_congested(&self) -> bool {

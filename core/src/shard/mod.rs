@@ -1,7 +1,9 @@
 //! A shard: queues that share one lock and one log.
 //!
 //! It is a state machine without I/O or a clock. A caller calls [`Shard::begin`] with the time, then any of the other
-//! methods, then [`Shard::finish`], and carries out the [`Effects`] once it has released the lock.
+//! methods, then [`Shard::end`], and carries out the [`Effects`] once it has released the lock.
+//!
+//! A shard is its [`Queues`] and the [`Context`] that they share. `views.rs` lists what callers can do with it.
 
 mod consumer;
 mod context;
@@ -10,8 +12,12 @@ mod log;
 mod queue;
 mod queues;
 mod reader;
+mod run_queue;
+#[cfg(test)]
+mod tests;
 mod time;
 mod topic;
+mod views;
 
 use std::mem;
 use std::sync::Arc;
@@ -20,8 +26,8 @@ use std::task::Waker;
 use smallvec::SmallVec;
 
 pub(crate) use self::consumer::{Cancel, ConsumerConfig};
+use self::context::Context;
 pub(crate) use self::context::Limits;
-use self::context::{Context, Wakeups};
 pub(crate) use self::inspect::browse::BrowsePlan;
 pub(crate) use self::inspect::incidents::{Cause, Incident};
 pub(crate) use self::log::checkpoint::{CheckpointMeta, QueueState, SavedQueue, Snapshot};
@@ -39,11 +45,14 @@ use self::queues::Queues;
 pub(crate) use self::queues::{CATALOG, RESERVED};
 pub(crate) use self::reader::ack_state::AckState;
 pub(crate) use self::time::clock::DATE;
+use self::time::clock::ShardClock;
 pub(crate) use self::time::timers::{SavedTimers, Timer, TimerRunKey};
 pub(crate) use self::topic::hold::{Hold, Placed};
 pub(crate) use self::topic::pending::PendingState;
 pub(crate) use self::topic::polls::{PollRequest, PolledMessage};
 pub(crate) use self::topic::{DELAYED, GroupConfig, HALF};
+use crate::shard::queue::expiry;
+use crate::shard::queue::run;
 use crate::types::ids::QueueId;
 use crate::types::mailbox::Mailbox;
 use crate::types::queue_config::QueueConfig;
@@ -72,6 +81,16 @@ pub(crate) struct Effects {
     pub wakeups: Wakeups,
 }
 
+/// Which of the shard's workers have something to do.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Wakeups {
+    pub writer: bool,
+    pub loader: bool,
+    pub checkpointer: bool,
+    pub ticker: bool,
+    pub shipper: bool,
+}
+
 impl Shard {
     pub(crate) fn new(
         index: ShardId,
@@ -92,47 +111,45 @@ impl Shard {
     }
 
     pub(crate) fn forwarder_mailbox(&self) -> Arc<Mailbox> {
-        self.cx.forwarder.clone()
+        self.cx.consumers.forwarder_mailbox()
     }
 
-    pub(crate) fn row_overlay(&self, owner: QueueId) -> Vec<(Vec<u8>, Option<Vec<u8>>)> {
-        self.cx.rows.overlay(owner)
+    pub(crate) fn clock(&self) -> ShardClock {
+        self.cx.clock
     }
 
     pub(crate) fn begin(&mut self, now: Now) {
-        self.read_clock(now);
-        self.cx.work_left = self.cx.limits.work;
+        if self.cx.clock.read(now) && self.cx.journal.is_serving() {
+            self.cx.log_clock();
+        }
+        self.cx.run_queue.allow_work(self.cx.limits.work);
     }
 
     /// Serves the queues that were touched, and closes the frame.
     pub(crate) fn run_dirty_queues(&mut self) {
-        let mut next = 0;
-        while let Some(&key) = self.cx.dirty.get(next) {
-            next += 1;
+        while let Some(key) = self.cx.run_queue.pop_dirty() {
             if let Some(queue) = self.queues.get_mut(key) {
                 queue.is_dirty = false;
                 if self.cx.journal.is_serving() {
-                    queue.run(&mut self.cx);
+                    run::run(queue, &mut self.cx);
                 }
             }
         }
-        self.cx.dirty.clear();
-        self.close_frame();
+        self.log().close_frame();
     }
 
     pub(crate) fn end(&mut self) -> Effects {
         self.run_dirty_queues();
-        self.trim_write_cache();
-        let checkpoint = !self.cx.checkpoint_called && self.is_due_for_checkpoint();
+        self.log().trim_write_cache();
+        let checkpoint = self.checkpoints().is_due_for_checkpoint() && self.cx.unsaved.request_checkpoint();
         let wake_at = self.next_wake();
         let cx = &mut self.cx;
-        if !cx.awaiting_room.is_empty() && !cx.is_congested() {
-            cx.wakers.extend(cx.awaiting_room.drain(..).filter_map(|mailbox| mailbox.notify()));
+        if cx.waiters.has_throttled() && !cx.is_congested() {
+            cx.wakers.extend(cx.waiters.release_throttled());
         }
-        cx.checkpoint_called |= checkpoint;
         let wakeups = Wakeups {
             writer: cx.journal.take_writer_wakeup(),
-            loader: mem::take(&mut cx.wakeups.loader),
+            loader: cx.loads.take_wakeup(),
             checkpointer: checkpoint,
             shipper: cx.journal.replication.as_ref().is_some_and(|replication| replication.can_ship()),
             ticker: wake_at < self.tick_at || !cx.pending_deletes.is_empty(),
@@ -147,52 +164,53 @@ impl Shard {
     }
 
     fn next_wake(&self) -> Timestamp {
-        let queue = self.cx.wakes.first().map_or(NEVER, |wake| wake.0);
+        let queue = self.cx.run_queue.next_wake();
         queue.min(self.cx.timers.next_wake(&self.cx.clock)).min(self.next_sweep)
     }
 
     /// Does what is due, and returns how long to wait before the next call.
     pub(crate) fn handle_tick(&mut self) -> Millis {
-        let now = self.cx.now;
-        let crowded = self.fire_timers();
+        let now = self.cx.clock.now();
+        let is_waiting = self.fire_timers();
         let cx = &mut self.cx;
         for _ in 0..cx.limits.work.div_ceil(16) {
-            let Some((_, key)) = cx.wakes.first().copied().filter(|wake| wake.0 <= now) else { break };
-            cx.wakes.pop_first();
+            let Some(key) = cx.run_queue.pop_due(now) else { break };
             let Some(queue) = self.queues.get_mut(key) else { continue };
             queue.wake_at = NEVER;
             queue.mark_dirty(cx);
             if queue.is_expired(now) {
-                cx.pending_deletes.push(queue.settings.clone());
+                cx.pending_deletes.push(queue.config.clone());
             }
         }
-        let presents = cx.current_times();
-        cx.timer_loads.extend(cx.timers.poll_loads(presents));
-        cx.wakeups.loader |= !cx.timer_loads.is_empty();
+        let times = cx.current_times();
+        cx.loads.add_timer_loads(cx.timers.poll_loads(times));
         if now >= self.next_sweep {
             self.next_sweep = now + SWEEP_EVERY;
             cx.read_ahead.evict_older_than(now.saturating_sub(CACHE_AGE));
             cx.tracer.expire(cx.clock.date_of(now));
             self.has_swept = true;
-            self.time_out_consumers();
+            self.consumers().time_out_consumers();
         }
         self.run_dirty_queues();
         self.tick_at = self.next_wake();
-        self.tick_at.saturating_sub(now).max(crowded.into())
+        self.tick_at.saturating_sub(now).max(is_waiting.into())
     }
 
     /// Returns whether it stopped to let the forwarder or the loader catch up.
     fn fire_timers(&mut self) -> bool {
         let cx = &mut self.cx;
         for _ in 0..cx.limits.work.div_ceil(4) {
-            let Some(timer) = cx.timers.first(&cx.clock).filter(|timer| cx.clock.due_at(timer.due) < cx.now) else {
+            let Some(timer) = cx.timers.first(&cx.clock).filter(|timer| cx.clock.due_at(timer.due) < cx.clock.now())
+            else {
                 break;
             };
             if let Some(queue) = self.queues.by_id_mut(timer.queue).filter(|_| cx.journal.is_serving()) {
-                if queue.has_dead_letter_backlog(cx.now) || !queue.expire_heads_before(&timer, cx) {
+                if expiry::has_dead_letter_backlog(queue, cx.clock.now())
+                    || !expiry::expire_heads_before(queue, &timer, cx)
+                {
                     return true;
                 }
-                queue.handle_timer(&timer, cx);
+                expiry::handle_timer(queue, &timer, cx);
             }
             cx.timers.pop(&timer);
         }

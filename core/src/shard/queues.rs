@@ -1,4 +1,4 @@
-//! A shard's queues coming and going.
+//! Creating, configuring and dropping a shard's queues.
 
 use std::sync::Arc;
 
@@ -8,6 +8,8 @@ use slab::Slab;
 use super::Shard;
 use super::log::command::Command;
 use super::queue::Queue;
+use crate::shard::consumer::subscribe;
+use crate::shard::queue::remove;
 use crate::types::ids::{QueueId, QueueKey};
 use crate::types::queue_config::QueueConfig;
 
@@ -82,17 +84,17 @@ impl Shard {
             }
             Command::Drop => {
                 let Some(mut queue) = self.queues.remove(id) else { return };
-                queue.cancel_all_consumers(cx);
-                cx.wakes.remove(&(queue.wake_at, queue.key));
-                cx.resident -= queue.resident;
+                subscribe::cancel_all_consumers(&mut queue, cx);
+                cx.run_queue.cancel_wake(queue.key, queue.wake_at);
+                cx.unsaved.recount_entries(queue.resident, 0);
                 cx.tracer.forget(id);
-                cx.dropped.push(id);
+                cx.unsaved.add_dropped(id);
             }
             Command::Row { key, value } if id == CATALOG || id >= RESERVED => cx.rows.set(id, key, value),
-            Command::Clock(anchor) => self.resume_clock(anchor),
+            Command::Clock(anchor) => cx.clock.resume(anchor, cx.journal.replication.is_some()),
             command => {
                 if let Command::Append { entry, .. } = &command {
-                    self.advance_clock_to(entry.arrival);
+                    cx.clock.advance_to(entry.arrival);
                 }
                 if let Some(queue) = self.queues.by_id_mut(id) {
                     queue.apply(command, &mut self.cx);
@@ -106,24 +108,24 @@ impl Shard {
         self.apply(id, command);
     }
 
-    /// Creates the queue if the shard lacks it, and gives it these settings.
-    pub(crate) fn configure(&mut self, id: QueueId, settings: Arc<QueueConfig>) -> QueueKey {
+    /// Creates the queue if the shard lacks it, and gives it this configuration.
+    pub(crate) fn configure(&mut self, id: QueueId, config: Arc<QueueConfig>) -> QueueKey {
         if !self.queues.keys.contains_key(&id) {
             self.log_and_apply(id, Command::Create);
         }
         let key = self.queues.keys[&id];
         let queue = &mut self.queues.slots[key.slot as usize];
-        if queue.settings.expires != settings.expires {
-            queue.last_used = self.cx.now;
+        if queue.config.expires != config.expires {
+            queue.subscribers.mark_used(self.cx.clock.now());
         }
-        queue.is_traced = queue.is_traced || self.cx.tracer.offer(&settings);
-        queue.settings = settings;
+        queue.is_traced = queue.is_traced || self.cx.tracer.offer(&config);
+        queue.config = config;
         queue.mark_dirty(&mut self.cx);
         key
     }
 
     pub(crate) fn config_of(&self, key: QueueKey) -> Option<Arc<QueueConfig>> {
-        Some(self.queues.get(key)?.settings.clone())
+        Some(self.queues.get(key)?.config.clone())
     }
 
     pub(crate) fn queue_keys(&self) -> Vec<QueueKey> {
@@ -133,7 +135,7 @@ impl Shard {
     /// Drops the queues whose deletion a crash interrupted.
     pub(crate) fn drop_unconfigured(&mut self) {
         let orphans =
-            self.queues.slots.iter().filter(|(_, queue)| Arc::ptr_eq(&queue.settings, &self.queues.unconfigured));
+            self.queues.slots.iter().filter(|(_, queue)| Arc::ptr_eq(&queue.config, &self.queues.unconfigured));
         for id in orphans.map(|(_, queue)| queue.key.id).collect::<Vec<_>>() {
             self.log_and_apply(id, Command::Drop);
         }
@@ -141,21 +143,21 @@ impl Shard {
 
     /// Returns how many messages went.
     pub(crate) fn purge(&mut self, key: QueueKey) -> u64 {
-        self.queues.get_mut(key).map_or(0, |queue| queue.purge(&mut self.cx))
+        self.queues.get_mut(key).map_or(0, |queue| remove::purge(queue, &mut self.cx))
     }
 
     /// Puts off the queue's expiry.
     pub(crate) fn mark_used(&mut self, key: QueueKey) {
         if let Some(queue) = self.queues.get_mut(key) {
-            queue.last_used = self.cx.now;
+            queue.subscribers.mark_used(self.cx.clock.now());
         }
     }
 
-    /// Whether a queue that was reported as deserted is still to be deleted.
+    /// Whether a queue that was reported as unused is still to be deleted.
     pub(crate) fn is_still_unused(&self, reported: &QueueConfig) -> bool {
         self.queues.by_id(reported.queue_id).is_some_and(|queue| {
-            let lost_its_consumers = reported.auto_delete && queue.subscribers == 0;
-            lost_its_consumers || queue.is_expired(self.cx.now)
+            let lost_its_consumers = reported.auto_delete && queue.subscribers.count() == 0;
+            lost_its_consumers || queue.is_expired(self.cx.clock.now())
         })
     }
 }

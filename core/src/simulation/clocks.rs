@@ -67,13 +67,13 @@ impl Story {
             Outgoing { delay, ..Outgoing::new(Properties::default(), "delay".into()) },
         ];
         self.machine.drive(self.client.open_topic("events")).unwrap();
-        self.machine.drive(self.client.send("events", &batch)).unwrap();
+        self.machine.drive(self.client.topics().send("events", &batch)).unwrap();
     }
 
     fn receive(&mut self) -> Vec<bytes::Bytes> {
         let wanted = Subscription { group: Some("all".into()), ..Subscription::default() };
         let poll = Poll { max: 10, invisible: Duration::from_secs(12 * 3600), wait: Duration::ZERO };
-        let received = self.machine.drive(self.client.receive("events", &wanted, poll)).unwrap();
+        let received = self.machine.drive(self.client.topics().receive("events", &wanted, poll)).unwrap();
         received.iter().map(|received| received.message.message.body()).collect()
     }
 }

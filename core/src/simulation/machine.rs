@@ -1,3 +1,5 @@
+//! A broker on a fake disk and clock, whose workers the test runs step by step.
+
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
@@ -123,13 +125,14 @@ impl Machine {
     pub(super) fn browse(&self, queue: &str) -> Vec<bytes::Bytes> {
         let place = self.broker.0.vhost("/").unwrap().read().queue(queue).unwrap().place;
         let engine = &self.workers[place.shard.index()].engine;
-        let end = engine.with(|shard| shard.lane_ends(place.key, false))[0];
+        let end = engine.with(|shard| shard.inspect().lane_ends(place.key, false))[0];
         engine.browse(place.key, 0, 0..end).into_iter().map(|seen| seen.message.unwrap().body()).collect()
     }
 
     /// What the shards have reported about messages that they cannot read.
     pub(super) fn read_problems(&self) -> Vec<String> {
-        let incidents = self.workers.iter().flat_map(|workers| workers.engine.with(|shard| shard.take_incidents()));
+        let incidents =
+            self.workers.iter().flat_map(|workers| workers.engine.with(|shard| shard.inspect().take_incidents()));
         incidents.flatten().filter_map(|incident| incident.problem).collect()
     }
 
@@ -177,7 +180,7 @@ impl Machine {
     pub(super) fn turn(&mut self) -> io::Result<()> {
         for shard in 0..self.shards() {
             self.run(shard, Job::SaveCheckpoint)?;
-            if self.workers[shard].engine.with(|shard| shard.is_due_for_checkpoint()) {
+            if self.workers[shard].engine.with(|shard| shard.checkpoints().is_due_for_checkpoint()) {
                 self.run(shard, Job::BeginCheckpoint)?;
             }
         }
@@ -195,7 +198,8 @@ impl Machine {
 
     /// Runs the workers until a client's call is done.
     pub(super) fn attempt<T>(&mut self, call: impl Future<Output = T>) -> io::Result<T> {
-        let (mut call, handle) = (pin!(call), self.runtime.handle().clone());
+        let mut call = pin!(call);
+        let handle = self.runtime.handle().clone();
         let _context = handle.enter();
         for _ in 0..1000 {
             // The second look follows any read that the first began, so that its speed changes nothing.
@@ -215,7 +219,9 @@ impl Machine {
     /// Syncs, and then lets the log say so, as a broker does once it has been idle for a moment.
     pub(super) fn come_to_rest(&mut self) -> io::Result<()> {
         self.on_all_shards(&[Job::Sync])?;
-        self.workers.iter().for_each(|workers| workers.engine.with(|shard| shard.journal().force_frame()));
+        for workers in self.workers.iter() {
+            workers.engine.with(|shard| shard.journal().force_frame());
+        }
         self.on_all_shards(&[Job::Sync])
     }
 

@@ -138,7 +138,8 @@ impl Model {
             }
             fate.seen = true;
         }
-        (fate.held, fate.ever_delivered) = (true, true);
+        fate.held = true;
+        fate.ever_delivered = true;
         id
     }
 
@@ -150,19 +151,26 @@ impl Model {
     pub(super) fn acked(&mut self, kind: Kind, id: Id) {
         self.returned(kind, id);
         let fate = self.fates.entry((kind, id)).or_default();
-        (fate.owed, fate.gone, fate.ever_acked) = (false, Gone::Unsynced, true);
+        fate.owed = false;
+        fate.gone = Gone::Unsynced;
+        fate.ever_acked = true;
     }
 
     pub(super) fn purging(&mut self, kind: Kind) {
         let unheld =
             self.fates.range_mut((kind, 0)..=(kind, Id::MAX)).filter(|(_, fate)| !fate.held && fate.gone == Gone::No);
-        unheld.for_each(|(_, fate)| (fate.owed, fate.gone) = (false, Gone::Unsynced));
+        for (_, fate) in unheld {
+            fate.owed = false;
+            fate.gone = Gone::Unsynced;
+        }
     }
 
     pub(super) fn synced(&mut self, kinds: &[Kind]) {
         let settled =
             self.fates.iter_mut().filter(|((kind, _), fate)| kinds.contains(kind) && fate.gone == Gone::Unsynced);
-        settled.for_each(|(_, fate)| fate.gone = Gone::ForGood);
+        for (_, fate) in settled {
+            fate.gone = Gone::ForGood;
+        }
     }
 
     pub(super) fn restarted(&mut self, several_shards: bool) {
@@ -171,7 +179,8 @@ impl Model {
             fate.held = false;
             fate.may_be_doubled |= several_shards && (kind.has_dead_letters() || *kind == Kind::Delayed);
             if !fate.survives_restart {
-                (fate.owed, fate.gone) = (false, Gone::ForGood);
+                fate.owed = false;
+                fate.gone = Gone::ForGood;
             } else if fate.gone == Gone::Unsynced {
                 fate.gone = Gone::No;
             }

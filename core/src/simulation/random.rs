@@ -19,7 +19,10 @@ const FRESH_SEEDS: usize = 4;
 fn for_each_seed(faults: &[Fault], simulate: Simulation) {
     if let Ok(seeds) = std::env::var("SIM_SEEDS") {
         let (first, end) = seeds.split_once("..").expect("SIM_SEEDS looks like 0..100");
-        return (first.parse().unwrap()..end.parse().unwrap()).for_each(|seed| drop(simulate_from(seed, simulate)));
+        for seed in first.parse().unwrap()..end.parse().unwrap() {
+            simulate_from(seed, simulate);
+        }
+        return;
     }
     let fresh = [(); FRESH_SEEDS].map(|()| fastrand::u64(..1 << 48));
     let reached: Vec<_> = FIXED_SEEDS.chain(fresh).flat_map(|seed| simulate_from(seed, simulate).into_keys()).collect();
@@ -92,7 +95,9 @@ fn flip_a_bit(world: &mut World, shards: u8) {
             run.world.reach(Fault::HarmlessFlip);
         }
         (Ok(()), problems) => {
-            problems.iter().for_each(|problem| names_the_shard(problem));
+            for problem in problems.iter() {
+                names_the_shard(problem);
+            }
             if damaged.extension().is_some_and(|extension| extension == "log")
                 && problems[0].contains("fails its checksum")
             {

@@ -8,6 +8,7 @@ use super::model::{Id, Kind, Model, body};
 use super::time::Time;
 use super::topic;
 use super::topic::TopicModel;
+use crate::api::client::consume_options::StreamSelection;
 use crate::api::client::{Client, ConsumeOptions, Transaction};
 use crate::store::FakeDisk;
 use crate::types::delivery::{Event, Lease, Outcome};
@@ -119,7 +120,9 @@ impl<'a> Run<'a> {
         let disk_is_low = self.machine.measure_disk();
         match rng.u8(..112) {
             0..20 if !self.client.is_throttled() => {
-                (0..rng.u8(1..8)).for_each(|_| self.publish());
+                for _ in 0..rng.u8(1..8) {
+                    self.publish();
+                }
                 self.look();
                 assert_eq!(self.is_blocked, disk_is_low, "a publisher is blocked just while the disk is low");
                 if disk_is_low {
@@ -127,7 +130,11 @@ impl<'a> Run<'a> {
                 }
             }
             0..20 => {}
-            20..36 => (0..rng.u8(1..8)).for_each(|_| self.settle()),
+            20..36 => {
+                for _ in 0..rng.u8(1..8) {
+                    self.settle();
+                }
+            }
             36..41 => self.subscribe_to_any()?,
             41..43 => self.abandon_one(),
             104 => self.skim()?,
@@ -169,24 +176,28 @@ impl<'a> Run<'a> {
     fn publish(&mut self) {
         let World { rng, model, last_id, time, .. } = &mut *self.world;
         *last_id += 1;
-        let (now, kind) = (time.now(), Kind::ALL[rng.usize(..Kind::ALL.len())]);
+        let now = time.now();
+        let kind = Kind::ALL[rng.usize(..Kind::ALL.len())];
         let sent_before = (kind == Kind::Deduped && rng.bool()).then(|| rng.choice(model.published_to(kind)));
         let id = sent_before.flatten().unwrap_or(*last_id);
         let fans_out = FANNED_OUT.contains(&kind) && rng.bool();
         let exchange = if kind == Kind::Delayed { "later" } else { ["", "all"][usize::from(fans_out)] };
-        let (key, delay) =
-            (if kind == Kind::Keyed { rng.u64(1..5) } else { 0 }, rng.u64(..[2000, 30_000][id as usize % 2]));
+        let key = if kind == Kind::Keyed { rng.u64(1..5) } else { 0 };
+        let delay = rng.u64(..[2000, 30_000][id as usize % 2]);
         let headers = vec![("key".into(), Value::Int(key as i64)), ("x-delay".into(), Value::Int(delay as i64))];
         let properties = Properties { headers, message_id: Some(id.to_string()), ..Default::default() }.encode();
-        let (queue, body) = (kind.queue(false), body(id));
+        let queue = kind.queue(false);
+        let body = body(id);
         let mut draft = Draft::new(exchange.as_bytes(), queue.as_bytes(), &body);
-        (draft.properties, draft.priority) = (&properties, rng.u8(..4));
+        draft.properties = &properties;
+        draft.priority = rng.u8(..4);
         draft.persistent = !(matches!(kind, Kind::Plain | Kind::Ranked) && rng.u8(..3) == 0);
         draft.ttl = (kind == Kind::Mortal && rng.u8(..5) > 0).then_some(delay);
         for &kind in if fans_out { &FANNED_OUT[..] } else { std::slice::from_ref(&kind) } {
             model.published(kind, id, |fate| {
                 fate.survives_restart = kind == Kind::Stream || (draft.persistent && kind != Kind::Scratch);
-                (fate.key, fate.expires) = (key, draft.ttl.map(|ttl| now + ttl));
+                fate.key = key;
+                fate.expires = draft.ttl.map(|ttl| now + ttl);
                 fate.not_before = if kind == Kind::Delayed { now + delay } else { 0 };
             });
         }
@@ -195,10 +206,12 @@ impl<'a> Run<'a> {
 
     fn transact(&mut self) -> io::Result<()> {
         self.world.last_id += 1;
-        let (id, mut transaction) = (self.world.last_id, Transaction::default());
+        let id = self.world.last_id;
+        let mut transaction = Transaction::default();
         self.world.transactions.push(id);
         for kind in IN_TRANSACTIONS {
-            let (queue, body) = (kind.queue(false), body(id));
+            let queue = kind.queue(false);
+            let body = body(id);
             let draft = Draft { persistent: true, ..Draft::new(b"", queue.as_bytes(), &body) };
             self.client.publish_in(&mut transaction, &draft, false).unwrap();
             self.world.model.published(kind, id, |fate| fate.survives_restart = true);
@@ -234,16 +247,18 @@ impl<'a> Run<'a> {
     }
 
     fn subscribe(&mut self, kind: Kind, dead: bool, prefetch: u32) -> io::Result<()> {
-        let arguments = (kind == Kind::Stream).then(|| ("x-group".to_owned(), "group".into())).into_iter().collect();
-        let (queue, terms) = (kind.queue(dead), ConsumeOptions { prefetch, arguments, ..ConsumeOptions::default() });
+        let stream =
+            StreamSelection { group: (kind == Kind::Stream).then(|| "group".to_owned()), ..Default::default() };
+        let queue = kind.queue(dead);
+        let terms = ConsumeOptions { prefetch, stream, ..ConsumeOptions::default() };
         self.consumers.insert(self.machine.drive(self.client.subscribe(&queue, terms))?, (kind, dead));
         Ok(())
     }
 
     /// For a moment, the scratch queue also has a consumer that does not acknowledge.
     fn skim(&mut self) -> io::Result<()> {
-        let (queue, terms) =
-            (Kind::Scratch.queue(false), ConsumeOptions { auto_ack: true, ..ConsumeOptions::default() });
+        let queue = Kind::Scratch.queue(false);
+        let terms = ConsumeOptions { auto_ack: true, ..ConsumeOptions::default() };
         let consumer = self.machine.drive(self.client.subscribe(&queue, terms))?;
         self.consumers.insert(consumer, (Kind::Scratch, false));
         for _ in 0..10 {
@@ -286,7 +301,11 @@ impl<'a> Run<'a> {
         {
             for event in events {
                 match event {
-                    Event::Confirmed(ids) => ids.for_each(|id| self.world.model.confirmed(id)),
+                    Event::Confirmed(ids) => {
+                        for id in ids {
+                            self.world.model.confirmed(id);
+                        }
+                    }
                     Event::Delivery(delivery) => {
                         let (kind, dead) = self.consumers[&delivery.lease.consumer()];
                         let id = self.world.model.delivered(kind, dead, &delivery, self.last_look, now);

@@ -65,7 +65,9 @@ fn bytes_that_a_failed_sync_left_in_the_cache_are_written_again() {
 fn damage_to_a_synced_frame_stops_the_start_and_names_the_file() {
     let disk = FakeDisk::default();
     let (mut machine, mut client) = start(&disk).unwrap();
-    ["precious", "later"].into_iter().for_each(|body| store(&mut machine, &mut client, "jobs", body));
+    for body in ["precious", "later"] {
+        store(&mut machine, &mut client, "jobs", body);
+    }
     assert!(disk.flip_bit_in(b"precious"));
     let problem = start(&disk.after_kill()).err().unwrap().to_string();
     assert!(problem.contains("0000000001.log") && problem.contains("at offset"), "{problem}");
@@ -103,7 +105,9 @@ fn thinly_spread_backlog_keeps_only_about_its_own_space() {
         store(&mut machine, &mut client, "other", &"x".repeat(TINY.segment_bytes as usize));
     }
     machine.drive(client.purge("other")).unwrap();
-    (0..4).for_each(|_| machine.checkpoint().unwrap());
+    for _ in 0..4 {
+        machine.checkpoint().unwrap();
+    }
     assert!(disk.message_bytes() < TINY.segment_bytes as usize / 2, "{} bytes", disk.message_bytes());
 
     let (mut machine, mut client) = start(&disk.after_power_cut(&mut fastrand::Rng::with_seed(1))).unwrap();

@@ -34,7 +34,8 @@ impl Time {
 
     /// As a process that starts now sees it.
     pub(super) fn clock(&self) -> Clock {
-        let (time, error_at_start) = (self.clone(), self.wall_error.load(Relaxed));
+        let time = self.clone();
+        let error_at_start = self.wall_error.load(Relaxed);
         Clock::new(move || Now { steady: time.now().saturating_add_signed(error_at_start), date: time.date() })
     }
 }

@@ -74,7 +74,8 @@ impl TopicModel {
         let fate = self.pending_state(id);
         assert!(fate.due != Due::Never && now >= fate.not_before.max(fate.hidden_until), "message {id}: {fate:?}");
         assert_eq!(fate.awaited_date, None, "message {id} has come before its date");
-        (fate.hidden_until, fate.ever_delivered) = (asked_at + INVISIBLE_MS, true);
+        fate.hidden_until = asked_at + INVISIBLE_MS;
+        fate.ever_delivered = true;
     }
 
     pub(super) fn restarted(&mut self) {
@@ -98,7 +99,7 @@ impl TopicModel {
 pub(super) fn declare(machine: &mut Machine, client: &mut Client) -> io::Result<()> {
     let policy = RetryPolicy::new(1000, vec![0, 50, 400]).ok();
     machine.drive(client.declare_topic(NAME, Default::default()))?;
-    machine.drive(client.configure_group(NAME, GROUP, None, policy)).map(drop)
+    machine.drive(client.topics().configure_group(NAME, GROUP, None, policy)).map(drop)
 }
 
 impl Run<'_> {
@@ -130,10 +131,15 @@ impl Run<'_> {
 
     fn send_batch(&mut self, count: usize) -> io::Result<()> {
         let World { rng, topic, last_id, time, .. } = &mut *self.world;
-        let (ids, mut batch, mut plain) = (*last_id + 1..=*last_id + count as Id, Vec::new(), Vec::new());
+        let ids = *last_id + 1..=*last_id + count as Id;
+        let mut batch = Vec::new();
+        let mut plain = Vec::new();
         *last_id = *ids.end();
         for id in ids.clone() {
-            let (mut fate, mut labels, mut half, mut delay) = (PendingState::default(), Labels::default(), None, None);
+            let mut fate = PendingState::default();
+            let mut labels = Labels::default();
+            let mut half = None;
+            let mut delay = None;
             match rng.u8(..5) {
                 0 => (fate.due, half) = (Due::Never, Some(Half::default())),
                 1 if rng.bool() => {
@@ -155,7 +161,7 @@ impl Run<'_> {
             topic.fates.insert(id, fate);
         }
         topic.batches.push(plain);
-        for (id, sent) in ids.zip(self.machine.drive(self.client.send(NAME, &batch))?) {
+        for (id, sent) in ids.zip(self.machine.drive(self.client.topics().send(NAME, &batch))?) {
             match sent {
                 Sent::Half(transaction) => topic.undecided.push((id, transaction, rng.bool())),
                 Sent::Delayed(handle) => {
@@ -176,7 +182,7 @@ impl Run<'_> {
         if is_first_to_bring_it {
             topic.pending_state(id).due = Due::Perhaps;
         }
-        self.machine.drive(self.client.end_transaction(NAME, &transaction, commit))?;
+        self.machine.drive(self.client.topics().end_transaction(NAME, &transaction, commit))?;
         if is_first_to_bring_it {
             topic.pending_state(id).due = Due::PendingBatch;
         }
@@ -193,7 +199,7 @@ impl Run<'_> {
         if before == Due::PendingBatch {
             fate.due = Due::Perhaps;
         }
-        let is_recalled = self.machine.attempt(self.client.recall(NAME, &handle))?.is_ok();
+        let is_recalled = self.machine.attempt(self.client.topics().recall(NAME, &handle))?.is_ok();
         let is_due = time.now() >= fate.not_before && fate.awaited_date.is_none();
         assert!(is_recalled || is_due, "message {id} cannot be recalled: {fate:?}");
         assert!(!(is_recalled && fate.ever_delivered), "message {id} is recalled too late: {fate:?}");
@@ -205,7 +211,7 @@ impl Run<'_> {
         let wanted = Subscription { group: Some(GROUP.into()), ..Subscription::default() };
         let poll = Poll { max, invisible: Duration::from_millis(INVISIBLE_MS), wait: Duration::ZERO };
         let asked_at = self.world.time.now();
-        let received = self.machine.drive(self.client.receive(NAME, &wanted, poll))?;
+        let received = self.machine.drive(self.client.topics().receive(NAME, &wanted, poll))?;
         let World { topic, time, .. } = &mut *self.world;
         topic.wall_shows(time.date());
         for received in &received {
@@ -226,7 +232,7 @@ impl Run<'_> {
             Resolution::Ack => fate.due = Due::Perhaps,
             _ => fate.hidden_until = 0,
         }
-        let good = self.machine.drive(self.client.resolve(NAME, GROUP, vec![(receipt, how)]))?;
+        let good = self.machine.drive(self.client.topics().resolve(NAME, GROUP, vec![(receipt, how)]))?;
         assert_eq!(good, [true], "the newest receipt of message {id} is refused");
         if how == Resolution::Ack {
             fate.due = Due::Never;

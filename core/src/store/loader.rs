@@ -78,7 +78,8 @@ impl Store {
     }
 
     fn fill_bodies(&self, load: &mut LoadRequest, budget: usize) -> io::Result<()> {
-        let (mut places, mut bytes) = (Vec::new(), 0);
+        let mut places = Vec::new();
+        let mut bytes = 0;
         for (index, item) in load.items.iter().enumerate().filter(|(_, item)| item.message.is_none()) {
             let Some(entry) = item.entry.filter(|entry| entry.position < load.read_below) else { continue };
             bytes += entry.record_len as usize;
@@ -113,7 +114,8 @@ impl Store {
         wanted.sort_unstable_by_key(|record| record.offset);
         let mut reads: VecDeque<_> = wanted.chunk_by(|a, b| b.offset <= a.offset + a.len + NEAR).collect();
         let extent = |read: &[RecordToRead]| {
-            let (start, last) = (read[0].offset, &read[read.len() - 1]);
+            let start = read[0].offset;
+            let last = &read[read.len() - 1];
             (start, last.offset + last.len - start)
         };
         for (start, len) in reads.iter().skip(1).map(|read| extent(read)) {

@@ -10,7 +10,7 @@ use super::log::frame::{Decoded, SegmentHeader};
 use super::log::segments::log_name;
 use super::log::{frame, segments};
 use super::{Store, damaged};
-use crate::shard::{CheckpointMeta, Limits, Position, SEGMENT_HEADER_LEN, Shard};
+use crate::shard::{CATALOG, CheckpointMeta, Command, Limits, Position, SEGMENT_HEADER_LEN, Shard};
 use crate::types::codec;
 use crate::types::shard_id::ShardId;
 use crate::types::time::Now;
@@ -40,7 +40,7 @@ pub(crate) fn recover_shard(folder: Folder, number: ShardId, limits: Limits, now
     folder.sync_names()?;
 
     shard.journal().continue_after(end);
-    shard.handle_replayed(mark.is_final && end == mark.position);
+    shard.checkpoints().handle_replayed(mark.is_final && end == mark.position);
     Ok((Store { folder, index, segments: Default::default() }, shard))
 }
 
@@ -56,9 +56,9 @@ pub(super) fn restore(
     let mut shard = Shard::new(number, durable, mark, index.first_timers()?, limits);
     shard.begin(now);
     if let Some(anchor) = index.find_meta(CLOCK)? {
-        shard.resume_clock(anchor);
+        shard.apply(CATALOG, Command::Clock(anchor));
     }
-    index.each_queue(|id, state, ids| shard.restore(id, state, ids))?;
+    index.each_queue(|id, state, ids| shard.checkpoints().restore(id, state, ids))?;
     Ok((mark, shard))
 }
 
@@ -117,9 +117,11 @@ impl Tail {
             return Err(lost_data(end.offset()));
         }
         // After a failed sync the page cache can show bytes that the disk lacks, and will never write them by itself.
-        let (mut at, mut vouched) = (0, self.start);
+        let mut at = 0;
+        let mut vouched = self.start;
         while let Some(frame) = self.frame_at(at).filter(|_| at < good) {
-            (at, vouched) = (at + frame.len, vouched.max(frame.synced));
+            at = at + frame.len;
+            vouched = vouched.max(frame.synced);
         }
         self.file.write_at(vouched.offset().into(), &self.bytes[(vouched.0 - self.start.0) as usize..good])?;
         self.file.set_len(end.offset().into())?;

@@ -62,7 +62,8 @@ impl Repair {
             loaded => loaded?,
         };
         let now = shard.clock().time_of(now.date);
-        let (has_new_index, end) = (mark.position == Position::default(), mark.position);
+        let has_new_index = mark.position == Position::default();
+        let end = mark.position;
         let store = Store { folder, index, segments: Default::default() };
         let mut salvage =
             Self { store, shard, gaps: GapState::default(), damage, loose: Vec::new(), has_new_index, end, now };
@@ -70,7 +71,7 @@ impl Repair {
             salvage.borrow_old_catalog();
         }
         salvage.replay(segments.into_iter().filter(|&number| number >= end.segment()).collect())?;
-        salvage.shard.end_repair_replay(&salvage.gaps);
+        salvage.shard.repair().end_repair_replay(&salvage.gaps);
         salvage.shard.journal().continue_after(salvage.end);
         Ok(salvage)
     }
@@ -85,7 +86,7 @@ impl Repair {
 
     pub(crate) fn catalog(&self) -> io::Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         let mut rows = self.store.index.rows(CATALOG)?;
-        for (key, value) in self.shard.row_overlay(CATALOG) {
+        for (key, value) in self.shard.rows().overlay(CATALOG) {
             match value {
                 Some(value) => rows.insert(key, value),
                 None => rows.remove(&key),
@@ -115,7 +116,8 @@ impl Repair {
 
     /// `next` is missing for the last segment, and else has its end if the following segment tells that.
     fn replay_segment(&mut self, number: u32, mut bytes: Vec<u8>, next: Option<Option<Position>>) {
-        let (name, header_len) = (log_name(number), SEGMENT_HEADER_LEN as usize);
+        let name = log_name(number);
+        let header_len = SEGMENT_HEADER_LEN as usize;
         let is_entered = number == self.end.segment();
         let mut at = if is_entered { self.end.offset() as usize } else { header_len };
         match SegmentHeader::decode(bytes.get(..header_len).unwrap_or_default(), number) {
@@ -129,7 +131,8 @@ impl Repair {
             Ok(header) => self.missing(header.previous_end.segment()),
         }
         let stated = next.flatten().map(|end| end.offset() as usize);
-        let (found_len, len) = (bytes.len(), stated.unwrap_or(bytes.len()).max(at));
+        let found_len = bytes.len();
+        let len = stated.unwrap_or(bytes.len()).max(at);
         if found_len < len {
             self.gap_at_end(&name, found_len..len, found_len < at);
         }
@@ -157,7 +160,7 @@ impl Repair {
                 at += len;
             } else {
                 self.damage.push((name.clone(), format!("the bytes from offset {at} to {stop} cannot be replayed")));
-                self.shard.note_gap(&mut self.gaps);
+                self.shard.repair().note_gap(&mut self.gaps);
                 self.loose.extend(segment.records_in(at..stop, self.now));
                 at = stop;
             }
@@ -170,12 +173,14 @@ impl Repair {
         let problem = format!("it ends at offset {}, and should go on to {} at least", missing.start, missing.end);
         self.damage.push((name.to_owned(), problem));
         if is_before_replay {
-            self.shard.note_gap(&mut self.gaps);
+            self.shard.repair().note_gap(&mut self.gaps);
         }
     }
 
     fn apply(&mut self, commands: Vec<(QueueId, Command)>) {
-        commands.into_iter().for_each(|(id, command)| self.shard.apply_after_gap(id, command, &mut self.gaps));
+        for (id, command) in commands {
+            self.shard.repair().apply_after_gap(id, command, &mut self.gaps);
+        }
     }
 
     fn missing(&mut self, segment: u32) {
@@ -184,12 +189,12 @@ impl Repair {
         if !self.has_new_index && !self.damage.contains(&damage) {
             self.damage.push(damage);
         }
-        self.shard.note_gap(&mut self.gaps);
+        self.shard.repair().note_gap(&mut self.gaps);
     }
 
     /// A pack has no commands, so only a lost index brings one here.
     fn take_pack(&mut self, number: u32) -> io::Result<()> {
-        self.shard.note_gap(&mut self.gaps);
+        self.shard.repair().note_gap(&mut self.gaps);
         self.end = Position::new(number, 0);
         let Some(file) = self.store.folder.open(&pack_name(number))? else { return Ok(()) };
         let moves = Moves::read(&*file).inspect_err(|error| self.damage.push((pack_name(number), error.to_string())));
@@ -210,7 +215,7 @@ impl Repair {
         let header = SegmentHeader { number, salt: fastrand::u32(..), previous_end: self.end };
         folder.create(&log_name(number), |file| file.write_at(0, &header.encode()))?;
         self.shard.journal().continue_after(Position::new(number, SEGMENT_HEADER_LEN));
-        self.store.index.save(&self.shard.snapshot(false))?;
+        self.store.index.save(&self.shard.checkpoints().snapshot(false))?;
         folder.remove(DAMAGED_INDEX)?;
         folder.sync_names()
     }
@@ -288,7 +293,8 @@ impl Segment {
     }
 
     fn records_in(&self, mut range: Range<usize>, now: Timestamp) -> Vec<Entry> {
-        let (within, mut found) = (self.bytes.slice(..range.end), Vec::new());
+        let within = self.bytes.slice(..range.end);
+        let mut found = Vec::new();
         while !range.is_empty() {
             let entry = entry_at(&within, range.start, Position::new(self.number, range.start as u32), now);
             range.start += entry.map_or(1, |entry| entry.record_len as usize);

@@ -24,7 +24,7 @@ pub(crate) fn recover_replica(
 ) -> io::Result<(Store, Shard)> {
     let index = index.map_or_else(|| Index::open(&folder), Ok)?;
     let (mark, mut shard) = recover::restore(&index, number, true, limits, now)?;
-    shard.replicate(index.find_meta(REPLICATION_CURSOR)?.unwrap_or_default());
+    shard.replica().replicate(index.find_meta(REPLICATION_CURSOR)?.unwrap_or_default());
     // A leader may have written frames that were never committed.
     for &later in segments::list(&folder)?.keys().filter(|&&segment| segment > mark.position.segment()) {
         folder.remove(&log_name(later))?;
@@ -47,6 +47,6 @@ impl Store {
                 }
             }
         }
-        Ok(cursor.tag)
+        Ok(cursor.applied_state)
     }
 }

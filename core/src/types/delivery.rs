@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::ids::ConsumerId;
 use super::message::{Message, Reason, Value};
 use super::queue_config::{QueueConfig, QueueKind};
+use crate::types::names;
 
 /// What the broker has to tell a client.
 #[derive(Debug, Serialize, Deserialize)]
@@ -98,10 +99,10 @@ impl Delivery {
     pub fn added_headers(&self) -> Vec<(String, Value)> {
         let mut headers = self.message.parts().annotations().map(|found| found.headers()).unwrap_or_default();
         if self.attempts > 0 {
-            headers.push(("x-delivery-count".into(), Value::Int(self.attempts.into())));
+            headers.push((names::DELIVERY_COUNT.into(), Value::Int(self.attempts.into())));
         }
         if self.queue_kind == QueueKind::Stream {
-            headers.push(("x-stream-offset".into(), Value::Int(self.sequence as i64)));
+            headers.push((names::STREAM_OFFSET.into(), Value::Int(self.sequence as i64)));
         }
         headers
     }

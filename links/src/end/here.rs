@@ -124,7 +124,7 @@ impl End for Here {
         let mut terms = ConsumeOptions::default();
         terms.name = subscription.tag.clone();
         terms.prefetch = subscription.prefetch.into();
-        terms.arguments = subscription.arguments_for(true);
+        terms.read_arguments(&subscription.arguments_for(true))?;
         let consumer = self.client.subscribe(&subscription.queue, terms).await?;
         // The old one goes last, or an auto-delete queue would go with it.
         if let Some(old) = self.consumer.replace(consumer) {

@@ -87,6 +87,7 @@ impl Progress {
             let queue = if let Source::Queue(queue) = &shovel.source { queue.name.clone() } else { String::new() };
             let uris: Vec<_> = shovel.from.iter().map(ToString::to_string).collect();
             let stored = client
+                .stored_state()
                 .load_link_state(&name)
                 .await?
                 .and_then(|bytes| postcard::from_bytes::<Stored<State>>(&bytes).ok());
@@ -115,7 +116,7 @@ impl Progress {
 
     pub(crate) async fn erase(attempt: &Attempt, shovel: &Shovel) -> Result<()> {
         let mut client = open_own(&attempt.home.broker, &attempt.key.vhost)?;
-        client.save_link_state(&name_of(shovel), &[])?;
+        client.stored_state().save_link_state(&name_of(shovel), &[])?;
         Ok(client.sync().await?)
     }
 
@@ -167,7 +168,7 @@ impl Progress {
         self.unsaved = 0;
         self.state.quota.iter_mut().for_each(|quota| quota.prepare_to_store(self.prefetch));
         if let Some((client, name)) = &mut self.store {
-            client.save_link_state(name, &postcard::to_stdvec(&Stored::First(&self.state))?)?;
+            client.stored_state().save_link_state(name, &postcard::to_stdvec(&Stored::First(&self.state))?)?;
             client.flush();
         }
         Ok(())

@@ -126,7 +126,7 @@ mod tests {
     fn peers_are_read_as_people_type_them() {
         let peers = parse_peers(" 1 = a.example:7 , 2=[::1]:8,").unwrap();
         assert_eq!(Vec::from_iter(peers), [(1, "a.example:7".into()), (2, "[::1]:8".into())]);
-        for wrong in ["a:1", "0=a:1", "10=a:1", "1=a", "1=:1", "1=a:1,1=b:1", "1=a:1,2=a:1"] {
+        for wrong in ["a:1", "0=a:1", "65=a:1", "1=a", "1=:1", "1=a:1,1=b:1", "1=a:1,2=a:1"] {
             assert!(parse_peers(wrong).is_err(), "{wrong}");
         }
     }

@@ -91,7 +91,9 @@ impl Consumer {
             return Err(invalid(format!("'credit' may be at most {MAX_CREDIT}")));
         }
         let mut terms = terms(if credit == 0 { DEFAULT_CREDIT } else { credit });
-        (terms.auto_ack, terms.arguments, self.auto_ack) = (auto_ack, values::arguments(arguments), auto_ack);
+        terms.auto_ack = auto_ack;
+        terms.read_arguments(&values::arguments(arguments)).map_err(refusal)?;
+        self.auto_ack = auto_ack;
         let subscribed = match source.ok_or_else(|| invalid("name a queue or topic to consume"))? {
             Source::Queue(_) if !group.is_empty() || filter.is_some() || start.is_some() => {
                 return Err(invalid("'group', 'filter' and 'start' are for topics"));

@@ -62,7 +62,7 @@ impl Consignment {
     }
 
     pub(super) async fn send(self, sender: &Client) -> Result<Vec<PublishResponse>> {
-        let mut all = sender.send(&self.topic, &self.messages).await.map_err(refusal)?.into_iter().map(sent);
+        let mut all = sender.topics().send(&self.topic, &self.messages).await.map_err(refusal)?.into_iter().map(sent);
         let answer = |(count, is_wanted): (usize, bool)| {
             let sent = all.by_ref().take(count).collect();
             is_wanted.then_some(PublishResponse { sent, ..PublishResponse::default() })

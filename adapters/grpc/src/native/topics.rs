@@ -57,7 +57,8 @@ pub(super) async fn declare(mut call: Call, request: DeclareTopicRequest) -> Res
 
 pub(super) async fn declare_group(call: Call, request: DeclareGroupRequest) -> Result<DeclareGroupResponse> {
     let (from, retries) = (request.start.map(start).transpose()?, request.retries.map(retry_policy).transpose()?);
-    let created = call.client.configure_group(&request.topic, &request.name, from, retries).await.map_err(refusal)?;
+    let created =
+        call.client.topics().configure_group(&request.topic, &request.name, from, retries).await.map_err(refusal)?;
     Ok(DeclareGroupResponse { created })
 }
 
@@ -69,7 +70,7 @@ fn retry_policy(RetryPolicy { max_attempts, delays }: RetryPolicy) -> Result<top
 pub(super) async fn reset_group(call: Call, request: ResetGroupRequest) -> Result<ResetGroupResponse> {
     let to = start(request.to.unwrap_or_default())?;
     Ok(ResetGroupResponse {
-        offset: call.client.reset_group(&request.topic, &request.group, to).await.map_err(refusal)?,
+        offset: call.client.topics().reset_group(&request.topic, &request.group, to).await.map_err(refusal)?,
     })
 }
 
@@ -80,7 +81,7 @@ pub(super) async fn receive(call: Call, request: ReceiveRequest) -> Result<Recei
         invisible: time::optional_duration("hide_for", request.hide_for)?.unwrap_or(DEFAULT_HIDING),
         wait: time::wait(request.wait)?,
     };
-    let all = call.client.receive(&request.topic, &subscription, poll).await.map_err(refusal)?;
+    let all = call.client.topics().receive(&request.topic, &subscription, poll).await.map_err(refusal)?;
     let received = all.iter().map(|one| Received {
         receipt: one.receipt.to_string(),
         stored: Some(message::stored(call.client.broker(), &one.message)),
@@ -98,7 +99,7 @@ pub(super) async fn resolve(call: Call, request: ResolveRequest) -> Result<Resol
         Some(resolve_request::Resolution::Outcome(it)) if it == Outcome::Reject as i32 => Resolution::DeadLetter,
         _ => return Err(invalid("give 'outcome' or 'hide_for'")),
     };
-    let resolved = call.client.resolve(&request.topic, &request.group, vec![(receipt, resolution)]).await;
+    let resolved = call.client.topics().resolve(&request.topic, &request.group, vec![(receipt, resolution)]).await;
     if resolved.map_err(refusal)?.contains(&false) {
         return Err(Status::failed_precondition("the receipt is stale: its message was resolved, or received again"));
     }
@@ -107,7 +108,7 @@ pub(super) async fn resolve(call: Call, request: ResolveRequest) -> Result<Resol
 
 pub(super) async fn recall(call: Call, request: RecallRequest) -> Result<RecallResponse> {
     Ok(RecallResponse {
-        message_id: call.client.recall(&request.topic, &request.recall_handle).await.map_err(refusal)?,
+        message_id: call.client.topics().recall(&request.topic, &request.recall_handle).await.map_err(refusal)?,
     })
 }
 
@@ -117,7 +118,7 @@ pub(super) async fn end_transaction(call: Call, request: EndTransactionRequest) 
         Decision::RollBack => false,
         Decision::Unspecified => return Err(invalid("'decision' is required")),
     };
-    call.client.end_transaction(&request.topic, &request.transaction_id, commit).await.map_err(refusal)?;
+    call.client.topics().end_transaction(&request.topic, &request.transaction_id, commit).await.map_err(refusal)?;
     Ok(EndTransactionResponse {})
 }
 
@@ -128,7 +129,7 @@ pub(super) async fn check_transactions(
     let (topic, producer) = (request.topic, required("producer", request.producer)?);
     Ok(stream::respond(line, async move |outlet| {
         loop {
-            for check in client.await_checks(&topic, &producer, CHECK_POLL).await.map_err(refusal)? {
+            for check in client.topics().await_checks(&topic, &producer, CHECK_POLL).await.map_err(refusal)? {
                 let message = message::stored(client.broker(), &check.message).message;
                 let _ = outlet.send(Ok(TransactionCheck { transaction_id: check.transaction_id, message })).await;
             }
@@ -146,7 +147,7 @@ pub(super) async fn find(
         find_request::Query::Start(_) if before.is_some() => return Err(invalid("'before' goes with an id or a key")),
         find_request::Query::Start(position) => Query::From(start(position)?),
     };
-    let all = call.client.find(&topic, query, count(max_messages, DEFAULT_PAGE)?).await.map_err(refusal)?;
+    let all = call.client.topics().find(&topic, query, count(max_messages, DEFAULT_PAGE)?).await.map_err(refusal)?;
     let mut bytes = 0;
     let page = all.iter().enumerate().take_while(|(index, one)| {
         bytes += one.message.size();

@@ -196,7 +196,7 @@ impl Presence {
         let _renewing = self.renewing.write().await;
         for (source, client, receipts) in self.held_for(age) {
             let all = receipts.iter().map(|&receipt| (receipt, how)).collect();
-            let good = client.resolve(&source.topic, &source.group, all).await.unwrap_or_default();
+            let good = client.topics().resolve(&source.topic, &source.group, all).await.unwrap_or_default();
             let lost = (0..receipts.len()).filter(|&index| good.get(index) != Some(&true));
             self.forget(&source, lost.map(|index| receipts[index]));
         }

@@ -101,7 +101,7 @@ async fn take(
     }
     let superseded = push.as_ref().map(|push| push.superseded.clone()).unwrap_or_default();
     let received = tokio::select! {
-        received = client.receive(&source.topic, wanted, poll) => received.map_err(refusal)?,
+        received = client.topics().receive(&source.topic, wanted, poll) => received.map_err(refusal)?,
         () = presence.terminated.cancelled() => Vec::new(),
         () = superseded.cancelled() => Vec::new(),
     };
@@ -116,7 +116,7 @@ async fn take(
 
 async fn release(client: &Client, source: &Source, receipts: Vec<Receipt>) -> Result<()> {
     let all = receipts.into_iter().map(|receipt| (receipt, Resolution::Release)).collect();
-    client.resolve(&source.topic, &source.group, all).await.map(drop).map_err(refusal)
+    client.topics().resolve(&source.topic, &source.group, all).await.map(drop).map_err(refusal)
 }
 
 fn terms(call: &Call, asked: &ReceiveMessageRequest) -> Result<Poll> {

@@ -56,10 +56,11 @@ async fn resolve(
         let source = Source { vhost: client.vhost().to_owned(), topic: topic.to_owned(), group: group.to_owned() };
         presence.let_go(&source, receipts()).await;
     }
-    let mut verdicts = match client.resolve(topic, group, receipts().map(|receipt| (receipt, how)).collect()).await {
-        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new().into_iter(),
-        outcome => outcome.map_err(refusal)?.into_iter(),
-    };
+    let mut verdicts =
+        match client.topics().resolve(topic, group, receipts().map(|receipt| (receipt, how)).collect()).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new().into_iter(),
+            outcome => outcome.map_err(refusal)?.into_iter(),
+        };
     Ok(handles.iter().map(|handle| handle.is_some() && verdicts.next() == Some(true)).collect())
 }
 

@@ -37,7 +37,7 @@ pub(super) async fn messages(call: &Call, messages: Vec<Message>, sending: &Sema
     };
 
     client.open_topic(name).await.map_err(refusal)?;
-    let sent = client.send(name, &batch).await.map_err(refusal)?;
+    let sent = client.topics().send(name, &batch).await.map_err(refusal)?;
     if batch.iter().any(|message| message.half.is_some()) {
         call.presences.get(&call.client_key).produces(client.vhost(), name);
     }
@@ -74,7 +74,7 @@ pub(super) async fn end_transaction(call: &Call, asked: EndTransactionRequest) -
         Ok(TransactionResolution::Unspecified) => return Ok(()),
         Err(_) => return Err(Status::new(Code::BadRequest, "the resolution is unknown")),
     };
-    client.end_transaction(topic, &asked.transaction_id, commit).await.map_err(|error| match refusal(error) {
+    client.topics().end_transaction(topic, &asked.transaction_id, commit).await.map_err(|error| match refusal(error) {
         status if status.code() == Code::TopicNotFound => Status::new(Code::InvalidTransactionId, status.message),
         status => status,
     })
@@ -82,5 +82,5 @@ pub(super) async fn end_transaction(call: &Call, asked: EndTransactionRequest) -
 
 pub(super) async fn recall(call: &Call, asked: RecallMessageRequest) -> Result<String> {
     let (client, topic) = call.enter(asked.topic.as_ref())?;
-    client.recall(topic, &asked.recall_handle).await.map_err(refusal)
+    client.topics().recall(topic, &asked.recall_handle).await.map_err(refusal)
 }

@@ -125,8 +125,11 @@ async fn for_consumer(call: &Call, subscription: &mut Subscription) -> Result<Re
     let topic =
         subscription.subscriptions.first().and_then(|entry| entry.topic.as_ref()).map_or("", |topic| &topic.name);
     // The broker keeps the order and the schedule itself, so the client is told this only for its logs.
-    let policy =
-        client.retry_policy(topic, group).await.unwrap_or_else(|_| client.broker().options().topics.retries.clone());
+    let policy = client
+        .topics()
+        .retry_policy(topic, group)
+        .await
+        .unwrap_or_else(|_| client.broker().options().topics.retries.clone());
     subscription.fifo = Some(false);
     subscription.receive_batch_size = Some(RECEIVE_BATCH);
     subscription.long_polling_timeout = Some(wire_duration(LONGEST_POLL));
@@ -144,7 +147,7 @@ async fn pass_on_checks(client: Client, topic: String, producer: String, outlet:
             return;
         }
         // The topic may not exist yet.
-        let Ok(checks) = client.await_checks(&resource.name, &producer, CHECK_POLL).await else {
+        let Ok(checks) = client.topics().await_checks(&resource.name, &producer, CHECK_POLL).await else {
             tokio::time::sleep(CHECK_AGAIN_AFTER).await;
             continue;
         };

@@ -41,7 +41,7 @@ impl Dialogue {
 
         let (session, replies) = (&mut self.session, &mut self.replies);
         let ack = match packet.qos {
-            Qos::Zero if retain => return Ok(session.client.publish_retained(&draft, None).map(drop)?),
+            Qos::Zero if retain => return Ok(session.client.retained().publish(&draft, None).map(drop)?),
             Qos::Zero => return Ok(session.client.publish(&draft, None).map(drop)?),
             Qos::One => Ack::Accepted,
             Qos::Two if session.has_received(packet.id) => {
@@ -54,7 +54,7 @@ impl Dialogue {
         let has_rows = retain || (ack == Ack::Received && session.is_stored);
         let token = Some(replies.next_token() + u64::from(has_rows));
         let client = &mut session.client;
-        let routed = if retain { client.publish_retained(&draft, token) } else { client.publish(&draft, token) };
+        let routed = if retain { client.retained().publish(&draft, token) } else { client.publish(&draft, token) };
         let reason = match routed {
             Ok(Routed::Somewhere) => Reason::Success,
             Ok(Routed::Nowhere) => Reason::NoMatchingSubscribers,

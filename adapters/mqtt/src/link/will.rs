@@ -28,14 +28,14 @@ impl StoredWill {
     }
 
     pub(super) fn cancel(self, session: &mut Session) {
-        session.client.cancel_will(self.stored);
+        session.client.wills().cancel(self.stored);
     }
 
     /// The user's permissions may have changed since the will was stored.
     pub(super) fn publish(self, session: &mut Session) {
         let delay = Duration::from_secs(self.delay.min(session.expiry).into());
         let outcome = match session.check_reserved_topic(&self.topic) {
-            Ok(()) => session.client.publish_will(self.stored, delay).map_err(Into::into),
+            Ok(()) => session.client.wills().publish(self.stored, delay).map_err(Into::into),
             Err(fault) => {
                 self.cancel(session);
                 Err(fault)
@@ -55,5 +55,5 @@ fn store(session: &mut Session, will: &Will) -> Result<crossdock_core::Will> {
     let mut draft = topic::draft(&will.topic, &will.payload, &mut key);
     dialect::finish(&mut draft, &mut raw, will.qos, will.retain, will.expiry);
     let (retain, delay) = (will.retain && !draft.exchange.is_empty(), will.delay.min(session.expiry));
-    Ok(session.client.set_will(&session.client_id, &draft, retain, Duration::from_secs(delay.into()))?)
+    Ok(session.client.wills().set(&session.client_id, &draft, retain, Duration::from_secs(delay.into()))?)
 }

@@ -55,11 +55,13 @@ impl Session {
     /// Also drops the members whose sessions have expired, and the queue if nobody is left.
     async fn record_member(&mut self, name: &str, lifetime: Option<Lifetime>) -> Result<()> {
         let own = lifetime.as_ref().map(encode).transpose()?;
-        self.client.set_row(name, self.client_id.as_bytes(), own.as_deref())?;
+        self.client.stored_state().set_row(name, self.client_id.as_bytes(), own.as_deref())?;
         let mut longest = None;
         for (member, value) in self.read_rows(name).await? {
             match decode::<Lifetime>(&value)? {
-                lifetime if lifetime.is_over(self.steady_time()) => self.client.set_row(name, &member, None)?,
+                lifetime if lifetime.is_over(self.steady_time()) => {
+                    self.client.stored_state().set_row(name, &member, None)?
+                }
                 lifetime => longest = longest.max(Some(lifetime.expiry)),
             }
         }

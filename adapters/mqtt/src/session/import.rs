@@ -56,7 +56,7 @@ impl Session {
     pub(super) async fn merge_qos0_queue(&mut self) -> Result<()> {
         let name = self.qos0_queue();
         self.import_subscriptions(&name, Qos::Zero).await?;
-        self.client.move_messages(&name, &self.queue, |_| true).await?;
+        self.client.messages().move_where(&name, &self.queue, |_| true).await?;
         // What could not be moved waits for the next connection.
         if self.find(&name).await?.is_some_and(|status| status.ready == 0) {
             self.client.delete_queue(&name, DeleteIf::default()).await?;

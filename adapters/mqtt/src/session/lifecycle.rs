@@ -76,7 +76,7 @@ impl Session {
             }
         }
         // A delayed will is due when its session ends, and void if the client comes back.
-        self.client.resolve_pending_will(&self.client_id, !opening.was_present);
+        self.client.wills().resolve_pending(&self.client_id, !opening.was_present);
         if !opening.was_present && self.expiry > 0 {
             self.is_stored = true;
             match self.declare_queue().await {

@@ -90,7 +90,7 @@ impl Session {
 
     pub(super) async fn read_rows(&mut self, queue: &str) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         let _turn = self.shared.session_reads.acquire().await;
-        Ok(self.client.rows(queue).await?)
+        Ok(self.client.stored_state().rows(queue).await?)
     }
 
     /// Whether [`Self::shed`] is called for, now that the client has fallen behind or gone.

@@ -37,7 +37,7 @@ impl Session {
         let Some(Replay { filter, keys, found }) = self.replays.front_mut() else { return Ok(()) };
         let is_wanted = self.subscriptions.get(filter).is_some();
         if is_wanted {
-            let page = self.client.next_retained(EXCHANGE, keys).await?;
+            let page = self.client.retained().next(EXCHANGE, keys).await?;
             found.extend(page.into_iter().filter(|retained| filter.matches(retained.message.parts().routing_key)));
         }
         if !is_wanted || (found.is_empty() && keys.is_empty()) {

@@ -87,14 +87,14 @@ impl Session {
     /// Stages setting a row, if the session is stored.
     pub(crate) fn store(&mut self, row: Row<'_>, value: &impl Serialize) -> Result<()> {
         if self.is_stored {
-            self.client.set_row(&self.queue, &encode(&row)?, Some(&encode(value)?))?;
+            self.client.stored_state().set_row(&self.queue, &encode(&row)?, Some(&encode(value)?))?;
         }
         Ok(())
     }
 
     pub(crate) fn erase(&mut self, row: Row<'_>) -> Result<()> {
         if self.is_stored {
-            self.client.set_row(&self.queue, &encode(&row)?, None)?;
+            self.client.stored_state().set_row(&self.queue, &encode(&row)?, None)?;
         }
         Ok(())
     }

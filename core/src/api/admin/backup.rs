@@ -85,7 +85,7 @@ fn copy(engines: &[Arc<Engine>], to: &Path) -> io::Result<()> {
 fn cut(engines: &[Arc<Engine>], ends: &mut Vec<Position>) {
     if let Some((first, rest)) = engines.split_first() {
         first.with(|shard| {
-            ends.push(shard.dispatch_and_request_fsync(None));
+            ends.push(shard.log().dispatch_and_request_fsync(None));
             cut(rest, ends);
         });
     }

@@ -48,6 +48,6 @@ impl Admin {
         let nowhere = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0));
         let info = ClientInfo { per_request: true, ..ClientInfo::new("HTTP", Peer::new(nowhere, nowhere)) };
         let client = Broker(self.0.clone()).open_internal(&spec.vhost, info)?;
-        client.configure_group(&spec.topic, &spec.name, None, spec.policy).await
+        client.topics().configure_group(&spec.topic, &spec.name, None, spec.policy).await
     }
 }

@@ -74,12 +74,13 @@ impl Catalog {
                 shard.apply(last_id, Command::Create);
                 salvage.loose.drain(..).for_each(|entry| shard.apply(last_id, Command::Append { lane_id: 0, entry }));
             }
-            for key in shard.all_queues() {
-                let count = shard.lane_contents(key).iter().map(|&(_, count, _)| count).sum();
+            for key in shard.queue_keys() {
+                let count = shard.repair().lane_contents(key).iter().map(|&(_, count, _)| count).sum();
                 if count > 0 && !self.holders.contains_key(&key.id) {
                     let name = format!("{}-{}", if loose_id == Some(key.id) { "unplaced" } else { "queue" }, key.id);
                     let mut spec = QueueSpec { durable: true, ..QueueSpec::new(&name) };
-                    spec.arguments.extend(shard.looks_like_stream(key).then(|| (TYPE.into(), "stream".into())));
+                    spec.arguments
+                        .extend(shard.repair().looks_like_stream(key).then(|| (TYPE.into(), "stream".into())));
                     let spec = Arc::new(spec);
                     self.add(Record::Queue {
                         vhost: RECOVERY_VHOST.into(),
@@ -98,7 +99,7 @@ impl Catalog {
             if let Record::Queue { spec, home, .. } = record
                 && spec.arguments.get(TYPE).is_some_and(|kind| kind.as_str() == Some("stream"))
             {
-                shards[home.shard.index()].shard.repair_stream(home.id);
+                shards[home.shard.index()].shard.repair().repair_stream(home.id);
             }
         }
     }

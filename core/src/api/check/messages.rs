@@ -12,13 +12,13 @@ const AT_ONCE: usize = 1024;
 pub(super) fn read_all(shards: &mut [Repair], catalog: &Catalog, findings: &mut Findings, acks: &dyn Fn(u64, u64)) {
     let mut lanes = Vec::new();
     for (number, salvage) in shards.iter_mut().enumerate() {
-        for key in salvage.shard.all_queues() {
+        for key in salvage.shard.queue_keys() {
             // A crash interrupted the deletion of any other, and the next start finishes that.
             let Some(holder) = catalog.holders.get(&key.id) else { continue };
             findings.queues += u64::from(!holder.is_exchange);
             let unmatched = salvage.gaps.unmatched.get(&key.id).filter(|&&count| count > 0);
             findings.returning.extend(unmatched.map(|&count| (holder.clone(), count)));
-            let contents = (0..=LaneId::MAX).zip(salvage.shard.lane_contents(key));
+            let contents = (0..=LaneId::MAX).zip(salvage.shard.repair().lane_contents(key));
             lanes.extend(
                 contents
                     .map(|(lane_id, (end, count, bytes))| (number, Lane { holder, key, lane_id, end, bytes }, count)),
@@ -47,7 +47,9 @@ impl Lane<'_> {
         let (mut next, mut most, mut unexplained) = (0, AT_ONCE, self.bytes);
         let (mut lost, mut losses) = (Vec::new(), Vec::<Loss>::new());
         let mut is_in_a_loss = false;
-        while let Some(plan) = shard.plan_browse(self.key, self.lane_id, next..self.end, most, LoadKind::Bodies) {
+        while let Some(plan) =
+            shard.inspect().plan_browse(self.key, self.lane_id, next..self.end, most, LoadKind::Bodies)
+        {
             let seen = store.browse(plan);
             let Some(last) = seen.last() else { break };
             // One that cannot be read comes alone, and is seldom the only one.
@@ -72,7 +74,7 @@ impl Lane<'_> {
         for (seq, entry) in lost {
             // Only the lane's total tells the size of those that the index has lost.
             let bytes = if entry.is_none() { std::mem::take(&mut unexplained) } else { 0 };
-            shard.drop_unreadable(self.key, self.lane_id, seq, entry, bytes);
+            shard.repair().drop_unreadable(self.key, self.lane_id, seq, entry, bytes);
         }
         findings.losses.append(&mut losses);
     }

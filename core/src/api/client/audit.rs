@@ -1,3 +1,5 @@
+//! A client's lines in the audit log.
+
 use std::fmt::Display;
 
 use super::Client;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::Client;
+use crate::broker::BrokerState;
 use crate::broker::auth::{Grant, Right, Variables, may_use_queue};
 use crate::broker::meters::Refusal;
 use crate::broker::sessions::ClientSession;
@@ -35,55 +36,17 @@ struct AuthorizedExchange {
     keys: Option<(Pattern, Option<Vec<u8>>)>,
 }
 
+/// The permission checks for one client.
+#[derive(Clone, Copy)]
+pub(crate) struct Access<'a> {
+    pub(super) broker: &'a BrokerState,
+    pub(super) session: &'a ClientSession,
+}
+
 impl Client {
     #[inline]
-    pub(super) fn require_publish(&mut self, draft: &Draft<'_>) -> Result<()> {
-        let authz_cache = &self.authz_cache;
-        let is_known = |cleared: &AuthorizedExchange| {
-            is_same_name(&cleared.exchange, draft.exchange)
-                && cleared
-                    .keys
-                    .as_ref()
-                    .is_none_or(|(_, last)| last.as_deref() == Some(draft.routing_key) && draft.annotations.is_none())
-        };
-        if authz_cache.version == self.session.grant_version.load(Ordering::Acquire)
-            && (authz_cache.is_unlimited || authz_cache.exchanges.iter().any(is_known))
-        {
-            return Ok(());
-        }
-        self.authorize_publish(draft)
-    }
-
-    #[inline(never)]
-    fn authorize_publish(&mut self, draft: &Draft<'_>) -> Result<()> {
-        let version = self.session.grant_version.load(Ordering::Acquire);
-        if self.authz_cache.version != version {
-            let grant = self.grant();
-            let is_unlimited = grant.allows_all(Right::Write) && grant.topics.is_empty();
-            self.authz_cache = AuthzCache { version, is_unlimited, exchanges: Vec::new() };
-        }
-        let exchange = String::from_utf8_lossy(draft.exchange);
-        let known = self.authz_cache.exchanges.iter().position(|cleared| *cleared.exchange == *draft.exchange);
-        let index = match known {
-            Some(index) => index,
-            None => {
-                self.require_exchange(Right::Write, &exchange)?;
-                let keys = self.topic_pattern(Right::Write, &exchange).map(|pattern| (pattern, None));
-                self.authz_cache.exchanges.truncate(REMEMBERED_EXCHANGES - 1);
-                self.authz_cache.exchanges.push(AuthorizedExchange { exchange: draft.exchange.into(), keys });
-                self.authz_cache.exchanges.len() - 1
-            }
-        };
-        let Some((pattern, last)) = &mut self.authz_cache.exchanges[index].keys else { return Ok(()) };
-        let key = String::from_utf8_lossy(draft.routing_key);
-        let extra_keys = draft.annotations.into_iter().flat_map(|annotations| &annotations.extra_keys);
-        match std::iter::once(&*key).chain(extra_keys.map(String::as_str)).find(|key| !pattern.matches(key)) {
-            Some(key) => self.refuse_topic(Right::Write, &exchange, key),
-            None => {
-                draft.routing_key.clone_into(last.get_or_insert_default());
-                Ok(())
-            }
-        }
+    pub(crate) fn access(&self) -> Access<'_> {
+        Access { broker: &self.broker.0, session: &self.session }
     }
 
     /// Fails unless a message may name this user as its sender.
@@ -99,27 +62,83 @@ impl Client {
         Err(Error::WrongUser { claimed: claimed.to_owned(), user: self.user().to_owned() })
     }
 
-    pub(crate) fn session(&self) -> &ClientSession {
-        &self.session
+    /// Fails if a topic permission forbids publishing with this key. The exchange's own permission is not checked.
+    pub fn check_topic(&self, exchange: &str, key: &str) -> Result<()> {
+        self.access().require_topic(Right::Write, exchange, key)
+    }
+}
+
+impl AuthzCache {
+    #[inline]
+    pub(super) fn require_publish(&mut self, access: Access<'_>, draft: &Draft<'_>) -> Result<()> {
+        let is_known = |authorized: &AuthorizedExchange| {
+            is_same_name(&authorized.exchange, draft.exchange)
+                && authorized
+                    .keys
+                    .as_ref()
+                    .is_none_or(|(_, last)| last.as_deref() == Some(draft.routing_key) && draft.annotations.is_none())
+        };
+        if self.version == access.session.grant_version.load(Ordering::Acquire)
+            && (self.is_unlimited || self.exchanges.iter().any(is_known))
+        {
+            return Ok(());
+        }
+        self.authorize_publish(access, draft)
     }
 
+    #[inline(never)]
+    fn authorize_publish(&mut self, access: Access<'_>, draft: &Draft<'_>) -> Result<()> {
+        let version = access.session.grant_version.load(Ordering::Acquire);
+        if self.version != version {
+            let grant = access.grant();
+            let is_unlimited = grant.allows_all(Right::Write) && grant.topics.is_empty();
+            *self = AuthzCache { version, is_unlimited, exchanges: Vec::new() };
+        }
+        let exchange = String::from_utf8_lossy(draft.exchange);
+        let known = self.exchanges.iter().position(|authorized| *authorized.exchange == *draft.exchange);
+        let index = match known {
+            Some(index) => index,
+            None => {
+                access.require_exchange(Right::Write, &exchange)?;
+                let keys = access.topic_pattern(Right::Write, &exchange).map(|pattern| (pattern, None));
+                self.exchanges.truncate(REMEMBERED_EXCHANGES - 1);
+                self.exchanges.push(AuthorizedExchange { exchange: draft.exchange.into(), keys });
+                self.exchanges.len() - 1
+            }
+        };
+        let Some((pattern, last)) = &mut self.exchanges[index].keys else { return Ok(()) };
+        let key = String::from_utf8_lossy(draft.routing_key);
+        let extra_keys = draft.annotations.into_iter().flat_map(|annotations| &annotations.extra_keys);
+        match std::iter::once(&*key).chain(extra_keys.map(String::as_str)).find(|key| !pattern.matches(key)) {
+            Some(key) => access.refuse_topic(Right::Write, &exchange, key),
+            None => {
+                draft.routing_key.clone_into(last.get_or_insert_default());
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Access<'_> {
     fn grant(&self) -> Arc<Grant> {
         self.session.grant.lock().clone()
     }
 
     pub(crate) fn require_queue(&self, right: Right, name: &str) -> Result<()> {
-        let (grant, resource) = (self.grant(), || Resource::queue(name, self.vhost()));
+        let grant = self.grant();
+        let resource = || Resource::queue(name, &self.session.vhost.name);
         if !may_use_queue(&grant, right, name) {
             return Err(self.refusal(right, resource()));
         }
         if self.session.is_foreign_session(name, &grant) {
-            self.broker.0.admin.meters.refuse(Refusal::Permission);
+            self.broker.admin.meters.refuse(Refusal::Permission);
             let rule = "belongs to an MQTT session: only its own client and operators may use it";
             return Err(Error::Reserved { resource: resource(), rule });
         }
         if name.starts_with(STOMP_SUBSCRIPTION_PREFIX) && !grant.topics.is_empty() {
             // Every subscriber needs permissions on all such queues, so only the topics keep them apart.
-            let bindings = self.vhost.read().queue(name).map(|queue| queue.bindings.clone()).unwrap_or_default();
+            let bindings =
+                self.session.vhost.read().queue(name).map(|queue| queue.bindings.clone()).unwrap_or_default();
             bindings.iter().try_for_each(|binding| self.require_topic(Right::Read, &binding.source, &binding.key))?;
         }
         Ok(())
@@ -135,7 +154,7 @@ impl Client {
         if self.grant().allows(right, name) {
             return Ok(());
         }
-        Err(self.refusal(right, Resource::exchange(name, self.vhost())))
+        Err(self.refusal(right, Resource::exchange(name, &self.session.vhost.name)))
     }
 
     pub(crate) fn require_topic(&self, right: Right, exchange: &str, key: &str) -> Result<()> {
@@ -143,11 +162,6 @@ impl Client {
             Some(pattern) if !pattern.matches(key) => self.refuse_topic(right, exchange, key),
             _ => Ok(()),
         }
-    }
-
-    /// Fails if a topic permission forbids publishing with this key. The exchange's own permission is not checked.
-    pub fn check_topic(&self, exchange: &str, key: &str) -> Result<()> {
-        self.require_topic(Right::Write, exchange, key)
     }
 
     pub(super) fn require_binding(&self, binding: &Binding) -> Result<()> {
@@ -167,14 +181,14 @@ impl Client {
 
     /// Topic permissions bind only exchanges that route by topic.
     fn refuse_topic(&self, right: Right, exchange: &str, key: &str) -> Result<()> {
-        if self.vhost.read().exchange(exchange).is_ok_and(|exchange| !exchange.routes_by_topic()) {
+        if self.session.vhost.read().exchange(exchange).is_ok_and(|exchange| !exchange.routes_by_topic()) {
             return Ok(());
         }
-        Err(self.refusal(right, Resource::topic(key, exchange, self.vhost())))
+        Err(self.refusal(right, Resource::topic(key, exchange, &self.session.vhost.name)))
     }
 
     fn refusal(&self, right: Right, resource: Resource) -> Error {
-        self.broker.0.admin.meters.refuse(Refusal::Permission);
-        Error::AccessRefused { permission: right.name(), resource, user: self.user().to_owned() }
+        self.broker.admin.meters.refuse(Refusal::Permission);
+        Error::AccessRefused { permission: right.name(), resource, user: self.session.identity.user().to_owned() }
     }
 }

@@ -26,8 +26,16 @@ pub(super) struct LocalCounters {
 impl LocalCounters {
     pub(super) fn new(meters: Arc<ProtocolMeters>, is_connection: bool) -> Self {
         meters.counts[Count::ConnectionsOpened as usize].fetch_add(is_connection.into(), Relaxed);
-        let (counts, sizes) = Default::default();
-        Self { meters, is_connection, counts, sizes, bytes: 0, unanswered: 0, probe: None }
+
+        Self {
+            meters,
+            is_connection,
+            counts: Default::default(),
+            sizes: Default::default(),
+            bytes: 0,
+            unanswered: 0,
+            probe: None,
+        }
     }
 
     #[inline]
@@ -96,7 +104,7 @@ impl LocalCounters {
     }
 }
 
-/// A topic's calls run side by side, so they add to the meters at once.
+// A topic's calls run side by side, so they add to the meters at once.
 impl Client {
     pub(crate) fn count(&self, what: Count, count: usize) {
         self.counters.meters.counts[what as usize].fetch_add(count as u64, Relaxed);
@@ -104,7 +112,9 @@ impl Client {
 
     pub(crate) fn count_sent(&self, body_lens: impl Iterator<Item = usize>, since: Instant) {
         let mut counters = LocalCounters::new(self.counters.meters.clone(), false);
-        body_lens.for_each(|len| counters.published(len, 1, Some(0)));
+        for len in body_lens {
+            counters.published(len, 1, Some(0));
+        }
         self.session.meters.published.fetch_add(counters.unanswered.into(), Relaxed);
         counters.probe = Some((0, since));
         counters.count_confirms(Count::Confirmed, 0..u64::MAX);

@@ -1,5 +1,7 @@
 //! Changing the topology. A durable change is on the disk before its call returns.
 
+use std::sync::Arc;
+
 use super::Client;
 use crate::broker::audit::Kind;
 use crate::broker::auth::Right;
@@ -10,6 +12,7 @@ use crate::broker::topology::{
 };
 use crate::types::error::Result;
 use crate::types::message::{Table, Value};
+use crate::types::names;
 use crate::types::spec::{Binding, DeleteIf, Destination, ExchangeSpec, QueueSpec, QueueStatus};
 use crate::types::stats::QueueStats;
 
@@ -43,12 +46,21 @@ impl Client {
         Binding { source: self.exchange_name(&binding.source), destination, ..binding }
     }
 
+    /// How the queue was declared.
+    pub fn queue_spec(&self, queue: &str) -> Result<Arc<QueueSpec>> {
+        Ok(self.vhost.read().queue_for(queue, self.id)?.spec.clone())
+    }
+
+    pub fn bindings_to(&self, queue: &str) -> Result<Vec<Arc<Binding>>> {
+        self.broker.admin().bindings_to(self.vhost(), &Destination::Queue(queue.to_owned()))
+    }
+
     /// Creates an exchange, or checks that the one of that name is alike. Returns whether it is new.
     pub async fn declare_exchange(&mut self, spec: ExchangeSpec) -> Result<bool> {
-        self.require_exchange(Right::Configure, &spec.name)?;
+        self.access().require_exchange(Right::Configure, &spec.name)?;
         if let Some(alternate) = spec.arguments.get("alternate-exchange").and_then(Value::as_str) {
-            self.require_exchange(Right::Read, &spec.name)?;
-            self.require_exchange(Right::Write, alternate)?;
+            self.access().require_exchange(Right::Read, &spec.name)?;
+            self.access().require_exchange(Right::Write, alternate)?;
         }
         Ok(self.change(TopologyRequest::DeclareExchange(spec)).await?.is_new)
     }
@@ -60,7 +72,7 @@ impl Client {
 
     /// Succeeds also if there is no such exchange.
     pub async fn delete_exchange(&mut self, name: &str, if_unused: bool) -> Result<()> {
-        self.require_exchange(Right::Configure, name)?;
+        self.access().require_exchange(Right::Configure, name)?;
         let exists = self.vhost.read().exchange(name).is_ok();
         let line = self.begin_deletion("exchange deleted", name);
         let deleted = self.change(TopologyRequest::DeleteExchange { name: name.into(), if_unused }).await;
@@ -101,11 +113,11 @@ impl Client {
 
     /// Dead-lettering moves messages on the user's behalf, so it needs what moving them by hand would.
     fn require_declare(&self, queue: &str, arguments: &Table) -> Result<()> {
-        self.require_queue(Right::Configure, queue)?;
-        if let Some(exchange) = arguments.get("x-dead-letter-exchange").and_then(Value::as_str) {
-            self.require_queue(Right::Read, queue)?;
-            self.require_exchange(Right::Write, exchange)?;
-            if let Some(key) = arguments.get("x-dead-letter-routing-key").and_then(Value::as_str) {
+        self.access().require_queue(Right::Configure, queue)?;
+        if let Some(exchange) = arguments.get(names::DEAD_LETTER_EXCHANGE).and_then(Value::as_str) {
+            self.access().require_queue(Right::Read, queue)?;
+            self.access().require_exchange(Right::Write, exchange)?;
+            if let Some(key) = arguments.get(names::DEAD_LETTER_ROUTING_KEY).and_then(Value::as_str) {
                 self.check_topic(exchange, key)?;
             }
         }
@@ -121,24 +133,16 @@ impl Client {
     }
 
     async fn declare_named_queue(&mut self, spec: QueueSpec, generated_name: bool) -> Result<QueueStatus> {
-        let (name, exclusive, by) = (spec.name.clone(), spec.exclusive, Declarant { client: self.id, generated_name });
+        let name = spec.name.clone();
+        let exclusive = spec.exclusive;
+        let by = Declarant { client: self.id, generated_name };
         let TopologyResponse { place, is_new, .. } = self.change(TopologyRequest::DeclareQueue(spec, by)).await?;
         if exclusive {
-            self.forget_deleted_queues();
-            self.exclusive_queues.insert(name.clone());
+            self.exclusive_queues.add(name.clone(), &self.vhost, self.id);
         }
         match place.filter(|_| !is_new) {
             Some(place) => self.status(name, place).await,
             None => Ok(QueueStatus { name, ready: 0, consumers: 0, created: true }),
-        }
-    }
-
-    /// Exclusive queues also go by expiry and auto-delete, so the set is weeded each time that it would grow.
-    fn forget_deleted_queues(&mut self) {
-        if self.exclusive_queues.len() == self.exclusive_queues.capacity() {
-            let topology = self.vhost.read();
-            self.exclusive_queues.retain(|name| topology.queue(name).is_ok_and(|queue| queue.owner == Some(self.id)));
-            self.exclusive_queues.reserve(self.exclusive_queues.len());
         }
     }
 
@@ -161,7 +165,7 @@ impl Client {
 
     /// Returns how many messages were ready in it. Succeeds also if there is no such queue.
     pub async fn delete_queue(&mut self, name: &str, only_if: DeleteIf) -> Result<u64> {
-        self.require_queue(Right::Configure, name)?;
+        self.access().require_queue(Right::Configure, name)?;
         let exists = self.vhost.read().queue(name).is_ok();
         let line = self.begin_deletion("queue deleted", name);
         self.flush();
@@ -179,13 +183,13 @@ impl Client {
 
     /// Returns whether the binding is new.
     pub async fn bind(&mut self, binding: Binding) -> Result<bool> {
-        self.require_binding(&binding)?;
+        self.access().require_binding(&binding)?;
         Ok(self.change(TopologyRequest::Bind(binding, self.id)).await?.is_new)
     }
 
     /// Succeeds also if there is no such binding.
     pub async fn unbind(&mut self, binding: Binding) -> Result<()> {
-        self.require_binding(&binding)?;
+        self.access().require_binding(&binding)?;
         if self.has_session_queue() {
             return self.change(TopologyRequest::Unbind(binding, self.id)).await.map(drop);
         }

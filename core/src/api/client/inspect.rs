@@ -8,21 +8,41 @@ use crate::broker::auth::Right;
 use crate::broker::rpc::browse::Search;
 use crate::broker::rpc::remove::{Delete, MovedMessage, Transfer};
 use crate::broker::rpc::selection::BrowseQuery;
-use crate::broker::topology::{Origin, QueueAddr};
+use crate::broker::sessions::ClientInfo;
+use crate::broker::topology::QueueAddr;
 use crate::types::error::{Error, Resource, Result};
 use crate::types::inspect::{Action, BrowsedMessage, MessageState, Page, SkipReason};
 use crate::types::message::Draft;
+use crate::types::message::Parts;
 use crate::types::queue_config::QueueKind;
 
 /// Messages that leave in one hold of the lock.
 const AT_ONCE: usize = 1000;
 const ACTION_TIME: Duration = Duration::from_secs(1);
 
+/// Messages that one step of [`Messages::move_where`] looks at.
+const PAGE_SIZE: usize = 1000;
+
+/// Browsing, deleting and moving single messages, from [`Client::messages`].
+pub struct Messages<'a> {
+    pub(crate) client: &'a mut Client,
+}
+
 impl Client {
+    pub fn messages(&mut self) -> Messages<'_> {
+        Messages { client: self }
+    }
+}
+
+impl Messages<'_> {
     /// Shows messages and changes nothing. Bodies are cut after `truncate` bytes.
     pub async fn browse(&self, source: BrowseSource<'_>, query: BrowseQuery, truncate: usize) -> Result<Page> {
         let delayed = matches!(source, BrowseSource::DelayedInTopic(_));
-        self.broker.0.call(self.find_holder(source)?, Search { query, truncate, fixed_end: false, delayed }).await
+        self.client
+            .broker
+            .0
+            .call(self.find_holder(source)?, Search { query, truncate, fixed_end: false, delayed })
+            .await
     }
 
     /// Deletes or moves messages for about a second, and returns once that is on the disk. Those that a consumer holds
@@ -33,43 +53,51 @@ impl Client {
         mut query: BrowseQuery,
         action: &Action,
     ) -> Result<ActionResult> {
-        self.flush();
+        self.client.flush();
         let place = self.find_holder(source)?;
         if let BrowseSource::Queue(name) = source
-            && self.vhost.read().queue_for(name, self.id)?.settings.kind == QueueKind::Stream
+            && self.client.vhost.read().queue_for(name, self.client.id)?.settings.kind == QueueKind::Stream
         {
-            let resource = Resource::in_vhost("stream", name, self.vhost());
+            let resource = Resource::in_vhost("stream", name, self.client.vhost());
             return Err(Error::Unsupported { resource, operation: "taking single messages out" });
         }
         let delayed = matches!(source, BrowseSource::DelayedInTopic(_));
         if let BrowseSource::DelayedInTopic(name) = source {
             // As a recall does.
-            self.require_queue(Right::Write, name)?;
+            self.client.access().require_queue(Right::Write, name)?;
             if !matches!(action, Action::Delete) {
-                let resource = Resource::in_vhost("topic", name, self.vhost());
+                let resource = Resource::in_vhost("topic", name, self.client.vhost());
                 return Err(Error::Unsupported { resource, operation: "moving delayed messages" });
             }
         }
         self.check_target(action)?;
         let (BrowseSource::Queue(name) | BrowseSource::Delayed(name) | BrowseSource::DelayedInTopic(name)) = source;
-        let line = self.begin_deletion(action.audit_phrase(), name);
-        let (shared, started, limit) = (self.broker.0.clone(), Instant::now(), query.limit as u64);
+        let line = self.client.begin_deletion(action.audit_phrase(), name);
+        let shared = self.client.broker.0.clone();
+        let started = Instant::now();
+        let limit = query.limit as u64;
         let truncate = if matches!(action, Action::Delete) { 0 } else { usize::MAX };
         let mut acted = ActionResult { next: query.after.clone(), ..ActionResult::default() };
         while acted.done < limit && started.elapsed() < ACTION_TIME {
-            (query.after, query.limit) = (acted.next, AT_ONCE.min((limit - acted.done) as usize));
+            query.after = acted.next;
+            query.limit = AT_ONCE.min((limit - acted.done) as usize);
             let page = shared.call(place, Search { query: query.clone(), truncate, fixed_end: true, delayed }).await?;
-            (acted.next, acted.scanned) = (page.next, acted.scanned + page.scanned);
+            acted.next = page.next;
+            acted.scanned = acted.scanned + page.scanned;
             let outcomes = match action {
                 _ if page.messages.is_empty() => Vec::new(),
-                Action::Delete => shared.call(place, Delete(page.messages.iter().map(|it| it.slot).collect())).await?,
+                Action::Delete => {
+                    shared.call(place, Delete(page.messages.iter().map(|it| it.message_ref).collect())).await?
+                }
                 _ => {
                     let packed = page.messages.iter().map(|found| self.pack(found, action));
                     let items = packed.filter_map(|it| it.map_err(|why| acted.count(Err(why))).ok()).collect();
-                    shared.call(place, Transfer { vhost: self.vhost.name.clone(), items }).await?
+                    shared.call(place, Transfer { vhost: self.client.vhost.name.clone(), items }).await?
                 }
             };
-            outcomes.into_iter().for_each(|outcome| acted.count(outcome));
+            for outcome in outcomes {
+                acted.count(outcome);
+            }
             if acted.next.is_none() {
                 break;
             }
@@ -80,13 +108,13 @@ impl Client {
     fn find_holder(&self, source: BrowseSource<'_>) -> Result<QueueAddr> {
         match source {
             BrowseSource::Queue(name) | BrowseSource::DelayedInTopic(name) => {
-                self.require_queue(Right::Read, name)?;
-                Ok(self.vhost.read().queue_for(name, self.id)?.place)
+                self.client.access().require_queue(Right::Read, name)?;
+                Ok(self.client.vhost.read().queue_for(name, self.client.id)?.place)
             }
             BrowseSource::Delayed(name) => {
-                self.require_exchange(Right::Read, name)?;
-                let delay_queue = self.vhost.read().exchange(name)?.delay_queue;
-                let resource = Resource::exchange(name, self.vhost());
+                self.client.access().require_exchange(Right::Read, name)?;
+                let delay_queue = self.client.vhost.read().exchange(name)?.delay_queue;
+                let resource = Resource::exchange(name, self.client.vhost());
                 delay_queue.ok_or(Error::WrongState { resource, state: "is not a delayed exchange" })
             }
         }
@@ -94,22 +122,22 @@ impl Client {
 
     /// Refuses at once what would fail for every message.
     fn check_target(&mut self, action: &Action) -> Result<()> {
-        let environment = &self.broker.0.environment;
+        let environment = &self.client.broker.0.environment;
         let (exchange, routing_key) = match action {
             Action::Delete => return Ok(()),
             Action::Redrive => ("", &None),
             Action::MoveToQueue { routing_key, .. } => ("", routing_key),
             Action::MoveToExchange { exchange, routing_key } => (exchange.as_str(), routing_key),
         };
-        self.require_exchange(Right::Write, exchange)?;
+        self.client.access().require_exchange(Right::Write, exchange)?;
         if let Action::MoveToQueue { queue, .. } = action {
-            self.vhost.read().queue(queue)?;
+            self.client.vhost.read().queue(queue)?;
         }
         let probe = Draft::new(exchange.as_bytes(), routing_key.as_deref().unwrap_or_default().as_bytes(), b"");
         probe.to_message()?;
-        self.router.get_or_insert_default().route(&self.vhost, &probe, Origin::Client, &environment.dialects)?;
+        self.client.publisher.count_queues(&self.client.broker.0, &self.client.vhost, &probe)?;
         if environment.health.disk_is_low() {
-            let resource = Resource::global("vhost", self.vhost());
+            let resource = Resource::global("vhost", self.client.vhost());
             return Err(Error::WrongState { resource, state: "cannot move messages while disk space is low" });
         }
         Ok(())
@@ -119,7 +147,8 @@ impl Client {
         if found.state == MessageState::Damaged {
             return Err(SkipReason::Damaged);
         }
-        let (parts, death) = (found.message.parts(), found.death());
+        let parts = found.message.parts();
+        let death = found.death();
         let (exchange, routing_key, queue) = match action {
             Action::MoveToQueue { queue, routing_key } => (None, routing_key.as_ref(), Some(queue)),
             Action::MoveToExchange { exchange, routing_key } => (Some(exchange), routing_key.as_ref(), None),
@@ -139,12 +168,41 @@ impl Client {
         draft.exchange = exchange.map_or(draft.exchange, String::as_bytes);
         draft.routing_key = routing_key.map_or(draft.routing_key, String::as_bytes);
         if queue.is_none() {
-            self.require_publish(&draft).map_err(|_| SkipReason::Forbidden)?;
+            self.client.require_publish(&draft).map_err(|_| SkipReason::Forbidden)?;
         }
         Ok(MovedMessage {
-            slot: found.slot,
+            message_ref: found.message_ref,
             message: draft.to_message().map_err(|_| SkipReason::Refused)?,
             queue: queue.cloned(),
         })
+    }
+
+    /// Moves the messages that are `wanted` and that no consumer holds. Each keeps its exchange and routing key.
+    /// `wanted` is not shown their bodies.
+    pub async fn move_where(&mut self, from: &str, to: &str, wanted: impl Fn(&Parts<'_>) -> bool) -> Result<()> {
+        self.client.access().require_queue(Right::Read, from)?;
+        self.client.access().require_queue(Right::Write, to)?;
+        // The user need not be one who may publish to the default exchange.
+        let info = ClientInfo { per_request: true, client_id: None, ..(*self.client.session.info).clone() };
+        let mut mover = self.client.broker.open_internal(self.client.vhost(), info)?;
+        let action = Action::MoveToQueue { queue: to.to_owned(), routing_key: None };
+        let mut listing = BrowseQuery { limit: PAGE_SIZE, ..BrowseQuery::default() };
+        loop {
+            let page = mover.messages().browse(BrowseSource::Queue(from), listing.clone(), 0).await?;
+            let chosen = page.messages.iter().filter(|found| wanted(&found.message.parts()));
+            let positions: Vec<_> = chosen.map(|found| found.position()).collect();
+            let mut is_moving = !positions.is_empty();
+            let mut moving = BrowseQuery { limit: PAGE_SIZE, ..BrowseQuery::default() };
+            moving.selection.positions = Some(positions);
+            while is_moving {
+                moving.after =
+                    mover.messages().apply_action(BrowseSource::Queue(from), moving.clone(), &action).await?.next;
+                is_moving = moving.after.is_some();
+            }
+            listing.after = page.next;
+            if listing.after.is_none() {
+                return Ok(());
+            }
+        }
     }
 }

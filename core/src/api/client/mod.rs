@@ -1,18 +1,20 @@
 //! The handle through which an adapter acts for one connection.
 
-mod adopt;
 mod audit;
 mod authorize;
 pub(crate) mod channel;
 pub(crate) mod consume;
+pub(crate) mod consume_options;
+mod consumers;
 mod counters;
 mod declare;
+mod exclusive;
 mod firehose;
-mod inspect;
+pub(crate) mod inspect;
 mod link_state;
 pub(crate) mod publish;
-mod retain;
-mod rows;
+pub(crate) mod retain;
+pub(crate) mod rows;
 mod takeover;
 pub(crate) mod transaction;
 pub(crate) mod will;
@@ -21,28 +23,25 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
-use foldhash::HashSet;
-
-use self::authorize::AuthzCache;
-pub(crate) use self::consume::ConsumeOptions;
+pub(crate) use self::consume_options::ConsumeOptions;
+use self::consumers::ClientConsumers;
 use self::counters::LocalCounters;
-use self::publish::DiskAlarm;
+use self::exclusive::ExclusiveQueues;
+use self::publish::Publisher;
 pub(crate) use self::publish::readdress;
 #[cfg(test)]
 pub(crate) use self::transaction::Transaction;
 use crate::broker::Broker;
 use crate::broker::auth::{Grant, Identity};
 use crate::broker::meters::Refusal;
-use crate::broker::publish::{Outbox, PartialPublishes};
+use crate::broker::publish::Outbox;
 use crate::broker::sessions::{ClientInfo, ClientSession, NewSession};
-use crate::broker::topology::{Router, TopologyRequest, Vhost};
-use crate::types::credit::SharedCredit;
+use crate::broker::topology::{TopologyRequest, Vhost};
 use crate::types::delivery::Event;
 use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::ClientId;
-use crate::types::shard_id::ShardSet;
 
-/// One user's presence in one vhost.
+/// One user's session in one vhost.
 ///
 /// [`publish`](Self::publish) and [`settle`](Self::settle) only stage their work, so that [`flush`](Self::flush) can
 /// do a whole read's worth under one lock. An adapter loops: handle all complete input, `flush`,
@@ -53,29 +52,25 @@ pub struct Client {
     broker: Broker,
     vhost: Arc<Vhost>,
     session: Arc<ClientSession>,
-    /// Of the connection, if this is a branch.
+    /// The connection's session, if this is a [child](Self::child).
     parent: Option<Arc<ClientSession>>,
     is_closed_by_broker: bool,
     id: ClientId,
-    /// That of its node, in a cluster.
+    /// The epoch of this node's lease when the client was opened. A change of the topology is refused once it has ended.
     session_epoch: Option<u64>,
-    authz_cache: AuthzCache,
     outbox: Outbox,
-    /// Made for the first message, since many clients never publish one.
-    router: Option<Box<Router>>,
-    remaining: Option<Box<PartialPublishes>>,
-    alarm: DiskAlarm,
+    publisher: Publisher,
+    consumers: ClientConsumers,
+    exclusive_queues: ExclusiveQueues,
     counters: LocalCounters,
-    credits: Vec<SharedCredit>,
-    exclusive_queues: HashSet<String>,
-    /// The shards in which it may have consumers.
-    consumes_from: ShardSet,
 }
 
 impl Broker {
     /// Fails unless the user has permissions in the vhost, and both have room for another connection.
     pub fn open(&self, identity: Identity, vhost: &str, info: ClientInfo) -> Result<Client> {
-        let (user, peer, protocol) = (identity.clone(), info.peer.address, info.protocol);
+        let user = identity.clone();
+        let peer = info.peer.address;
+        let protocol = info.protocol;
         self.try_open(identity, vhost, info)
             .inspect(|_| tracing::debug!(protocol, %peer, user = user.user(), "client connected"))
             .inspect_err(|error| self.log_refused_login(user.user(), peer, Some((vhost, protocol)), error))
@@ -93,11 +88,11 @@ impl Broker {
         };
         let account = directory.account(identity.user()).map_err(|_| refusal())?;
         let grant = account.grant_in(&vhost.name).ok_or_else(refusal)?.clone();
-        let take_shares = || {
+        let take_permits = || {
             let of_vhost = vhost.connections.acquire("connection", || Resource::global("vhost", &vhost.name))?;
             Ok([of_vhost, account.connections.acquire("connection", || Resource::global("user", identity.user()))?])
         };
-        let shares: Result<_> = (!info.per_request).then(take_shares).transpose();
+        let shares: Result<_> = (!info.per_request).then(take_permits).transpose();
         Ok(self.admit(
             session_epoch,
             NewSession {
@@ -132,7 +127,8 @@ impl Broker {
     }
 
     fn admit(&self, session_epoch: Option<u64>, admission: NewSession) -> Client {
-        let (session, meters) = (self.0.sessions.join(admission), &self.0.admin.meters);
+        let session = self.0.sessions.join(admission);
+        let meters = &self.0.admin.meters;
         Client {
             broker: self.clone(),
             vhost: session.vhost.clone(),
@@ -143,13 +139,9 @@ impl Broker {
             session,
             parent: None,
             is_closed_by_broker: false,
-            authz_cache: AuthzCache::default(),
-            router: None,
-            remaining: None,
-            alarm: DiskAlarm::default(),
-            credits: Vec::new(),
-            exclusive_queues: HashSet::default(),
-            consumes_from: ShardSet::default(),
+            publisher: Publisher::default(),
+            consumers: ClientConsumers::default(),
+            exclusive_queues: ExclusiveQueues::default(),
         }
     }
 }
@@ -164,9 +156,13 @@ impl Client {
     pub fn child(&self) -> Result<Self> {
         let info = &self.session.info;
         let info = ClientInfo { per_request: true, parent_id: info.parent_id.or(Some(self.id)), ..(**info).clone() };
-        let mut branch = self.broker.open(self.session.identity.clone(), self.vhost(), info)?;
-        branch.parent = Some(self.parent.as_ref().unwrap_or(&self.session).clone());
-        Ok(branch)
+        let mut child = self.broker.open(self.session.identity.clone(), self.vhost(), info)?;
+        child.parent = Some(self.parent.as_ref().unwrap_or(&self.session).clone());
+        Ok(child)
+    }
+
+    pub(crate) fn session(&self) -> &ClientSession {
+        &self.session
     }
 
     pub fn user(&self) -> &str {
@@ -187,7 +183,7 @@ impl Client {
     /// Hands what is staged to the queues.
     pub fn flush(&mut self) {
         self.outbox.flush(&self.broker.0.shards);
-        self.resume_credited();
+        self.consumers.resume_credited(&mut self.outbox, &self.broker.0.shards);
         self.counters.report();
     }
 
@@ -201,31 +197,32 @@ impl Client {
     /// delivered before that can then be polled.
     pub async fn catch_up(&mut self) {
         self.flush();
-        self.outbox.catch_up(&self.broker.0.shards, &self.consumes_from).await;
+        self.outbox.catch_up(&self.broker.0.shards, &self.consumers.shards).await;
     }
 
     /// Appends events to `out`. Ready whenever there is news, even if that is only a change of
-    /// [`is_throttled`](Self::is_held_back). The more slowly it is called, the fewer deliveries the client gets.
+    /// [`is_throttled`](Self::is_throttled). The more slowly it is called, the fewer deliveries the client gets.
     pub fn poll_events(&mut self, cx: &mut Context<'_>, out: &mut Vec<Event>) -> Poll<()> {
-        let (before, was_held_back) = (out.len(), self.is_throttled());
+        let before = out.len();
+        let was_throttled = self.is_throttled();
         let shards = &self.broker.0.shards;
         let news = self.outbox.poll_events(shards, cx, out).is_ready();
         if news {
             self.outbox.is_throttled(shards);
-            self.resume_credited();
-            if let Some(remaining) = &mut self.remaining {
+            self.consumers.resume_credited(&mut self.outbox, &self.broker.0.shards);
+            if let Some(remaining) = &mut self.publisher.remaining {
                 remaining.merge_answers(out, before);
             }
             self.counters.count_events(&out[before..]);
             if self.is_traced() {
-                self.trace_deliveries(&out[before..]);
+                self.firehose().copy_deliveries(&out[before..]);
             }
         }
-        if let Some(event) = self.alarm.poll(self.broker.0.environment.health.disk_is_low()) {
+        if let Some(event) = self.publisher.alarm.poll(self.broker.0.environment.health.disk_is_low()) {
             self.session.blocked.store(matches!(event, Event::Blocked), Relaxed);
             out.push(event);
         }
-        if news || out.len() > before || was_held_back != self.is_throttled() { Poll::Ready(()) } else { Poll::Pending }
+        if news || out.len() > before || was_throttled != self.is_throttled() { Poll::Ready(()) } else { Poll::Pending }
     }
 
     /// While paused, at most one more window of deliveries comes, and other events go on. Takes effect with the next
@@ -233,15 +230,6 @@ impl Client {
     #[inline]
     pub fn pause_deliveries(&mut self, paused: bool) {
         self.outbox.paused = paused;
-    }
-
-    fn resume_credited(&mut self) {
-        if self.credits.is_empty() {
-            return;
-        }
-        self.credits.retain(|credit| !credit.is_unused());
-        self.credits.iter().flat_map(SharedCredit::take_waiting).for_each(|consumer| self.outbox.resume(consumer));
-        self.outbox.flush(&self.broker.0.shards);
     }
 }
 
@@ -253,7 +241,7 @@ impl Drop for Client {
             shared.request_and_forget(&self.vhost, TopologyRequest::DeleteOwned { name, client: self.id });
         }
         let how = self.cancel_mode();
-        for shard in self.consumes_from.iter() {
+        for shard in self.consumers.shards.iter() {
             shared.shards.get(shard).leave(shared, self.id, how);
         }
         shared.sessions.leave(&self.session);

@@ -1,9 +1,15 @@
+//! Publishing: authorize, route, and stage for the shards.
+
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Client;
+use super::authorize::{Access, AuthzCache};
+use crate::broker::BrokerState;
 use crate::broker::meters::Refusal;
+use crate::broker::publish::PartialPublishes;
 use crate::broker::topology::Origin;
+use crate::broker::topology::{Hop, Router, Vhost};
 use crate::types::delivery::Event;
 use crate::types::error::{Error, Result};
 use crate::types::message::Draft;
@@ -19,6 +25,34 @@ const TOPIC_ADDRESS: &[u8] = b"amq.topic.";
 pub enum Routed {
     Somewhere,
     Nowhere,
+}
+
+/// What a client keeps from one publish to the next.
+#[derive(Default)]
+pub(super) struct Publisher {
+    authz_cache: AuthzCache,
+    router: LazyRouter,
+    /// Only for [`Client::publish_to_remaining`].
+    pub remaining: Option<Box<PartialPublishes>>,
+    pub alarm: DiskAlarm,
+}
+
+/// Made for the first message, since many clients never publish one.
+#[derive(Default)]
+struct LazyRouter(Option<Box<Router>>);
+
+impl LazyRouter {
+    #[inline]
+    fn route(&mut self, broker: &BrokerState, vhost: &Vhost, draft: &Draft<'_>) -> Result<&[Hop]> {
+        self.0.get_or_insert_default().route(vhost, draft, Origin::Client, &broker.environment.dialects)
+    }
+}
+
+impl Publisher {
+    /// Returns how many queues the message would go to.
+    pub(super) fn count_queues(&mut self, broker: &BrokerState, vhost: &Vhost, draft: &Draft<'_>) -> Result<usize> {
+        self.router.route(broker, vhost, draft).map(<[Hop]>::len)
+    }
 }
 
 /// One client's view of the disk alarm. A client that does not publish never hears of it.
@@ -69,8 +103,9 @@ impl Client {
         self.check_publish(draft)?;
         self.outbox.begin_message(&self.broker.0.shards);
         let dialects = &self.broker.0.environment.dialects;
-        let hops = self.router.get_or_insert_default().route(&self.vhost, draft, Origin::Client, dialects)?;
-        let (remaining, queues) = (self.remaining.get_or_insert_default(), hops.len());
+        let hops = self.publisher.router.route(&self.broker.0, &self.vhost, draft)?;
+        let remaining = self.publisher.remaining.get_or_insert_default();
+        let queues = hops.len();
         let is_partly_taken = remaining.is_partly_taken(token);
         remaining.stage(&mut self.outbox, draft, hops, token, dialects)?;
         let routed = self.count_published(draft, queues, Some(token));
@@ -79,7 +114,7 @@ impl Client {
 
     /// Gives up on a refused message of [`Self::publish_to_remaining`].
     pub fn forget_token(&mut self, token: u64) {
-        if let Some(remaining) = &mut self.remaining {
+        if let Some(remaining) = &mut self.publisher.remaining {
             remaining.forget(token);
         }
     }
@@ -92,10 +127,14 @@ impl Client {
     }
 
     #[inline]
+    pub(super) fn require_publish(&mut self, draft: &Draft<'_>) -> Result<()> {
+        self.publisher.authz_cache.require_publish(Access { broker: &self.broker.0, session: &self.session }, draft)
+    }
+
+    #[inline]
     pub(super) fn stage(&mut self, draft: &Draft<'_>, token: Option<u64>) -> Result<Routed> {
         let environment = &self.broker.0.environment;
-        let hops =
-            self.router.get_or_insert_default().route(&self.vhost, draft, Origin::Client, &environment.dialects)?;
+        let hops = self.publisher.router.route(&self.broker.0, &self.vhost, draft)?;
         self.outbox.stage(draft, hops, token, &environment.dialects)?;
         let queues = hops.len();
         Ok(self.count_published(draft, queues, token))
@@ -104,7 +143,7 @@ impl Client {
     #[inline]
     fn count_published(&mut self, draft: &Draft<'_>, queues: usize, token: Option<u64>) -> Routed {
         if self.broker.0.environment.health.disk_is_low() {
-            self.alarm.count(draft.body.len() + draft.properties.len() + 64);
+            self.publisher.alarm.count(draft.body.len() + draft.properties.len() + 64);
         }
         if self.is_traced() {
             self.trace_publish(draft);
@@ -116,6 +155,14 @@ impl Client {
             return Routed::Nowhere;
         }
         Routed::Somewhere
+    }
+
+    /// Call it right after the message was routed.
+    #[cold]
+    fn trace_publish(&mut self, draft: &Draft<'_>) {
+        let queues = self.publisher.router.0.as_ref().map(|router| router.queue_names(&self.vhost)).unwrap_or_default();
+        let copy = self.firehose().copy_publish(draft, queues);
+        self.outbox.inherit_throttling(&copy);
     }
 
     /// Tells monitoring that the last message, which went [`Routed::Nowhere`], is handed back and not dropped.
@@ -138,7 +185,7 @@ impl Client {
     /// polling for events, and do not count its silence against it. Cheap enough to ask after every message.
     #[inline]
     pub fn is_throttled(&self) -> bool {
-        self.outbox.was_throttled() || self.alarm.published_since > BYTES_AFTER_ALARM
+        self.outbox.was_throttled() || self.publisher.alarm.published_since > BYTES_AFTER_ALARM
     }
 }
 

@@ -1,3 +1,5 @@
+//! Session takeover: a client id can be in use once in a cluster.
+
 use super::Client;
 
 impl Client {

@@ -1,6 +1,7 @@
+//! Transactions: publishes and settlements that take effect together.
+
 use super::Client;
 use super::publish::Routed;
-use crate::broker::topology::Origin;
 use crate::types::delivery::{Lease, Outcome};
 use crate::types::error::{Error, Result};
 use crate::types::message::{Draft, Message};
@@ -41,21 +42,16 @@ impl Client {
         let draft = readdressed.as_ref().unwrap_or(draft);
         self.check_publish(draft)?;
         let shared = &self.broker.0;
-        let hops = self.router.get_or_insert_default().route(
-            &self.vhost,
-            draft,
-            Origin::Client,
-            &shared.environment.dialects,
-        )?;
+        let queues = self.publisher.count_queues(shared, &self.vhost, draft)?;
         let message = draft.to_message()?;
-        let (bytes, limit) =
-            (message.size() + 64 * (1 + hops.len()), MAX_BYTES.max(2 * shared.options.max_message_size));
+        let bytes = message.size() + 64 * (1 + queues);
+        let limit = MAX_BYTES.max(2 * shared.options.max_message_size);
         if transaction.bytes + bytes > limit {
             return Err(Error::TooLong { what: "a transaction", limit });
         }
         transaction.bytes += bytes;
         if shared.environment.health.disk_is_low() {
-            self.alarm.count(bytes);
+            self.publisher.alarm.count(bytes);
         }
         transaction.messages.push((message, mandatory));
         Ok(())
@@ -76,7 +72,9 @@ impl Client {
                 returned.push(message);
             }
         }
-        transaction.settles.into_iter().for_each(|(lease, outcome)| self.settle(lease, outcome));
+        for (lease, outcome) in transaction.settles {
+            self.settle(lease, outcome);
+        }
         let partly_refused = self.outbox.commit(&self.broker.0.shards).await?;
         self.flush();
         Ok(Committed { returned, partly_refused })

@@ -1,4 +1,4 @@
-//! Messages that a client leaves with the broker, to be published if it goes without a goodbye.
+//! Wills: messages that a client leaves with the broker, to be published if it goes without disconnecting.
 
 use std::time::Duration;
 
@@ -10,52 +10,66 @@ use crate::types::error::Result;
 use crate::types::message::Draft;
 use crate::types::time::millis;
 
-/// A stored message that is yet to be revoked or executed. If neither happens, it is published after the broker's
+/// A stored message that is yet to be cancelled or published. If neither happens, it is published after the broker's
 /// next start, or in a cluster once the client's node is lost.
 #[derive(Debug)]
 pub struct Will(Box<StoredWill>);
 
+/// A client's wills, from [`Client::wills`].
+pub struct Wills<'a> {
+    pub(crate) client: &'a mut Client,
+}
+
 impl Client {
+    pub fn wills(&mut self) -> Wills<'_> {
+        Wills { client: self }
+    }
+}
+
+impl Wills<'_> {
     /// Stages storing a message under `name`, which no other client of the vhost may be using. If the broker goes down
     /// first, the message is published `delay` after it starts again. With `retain` it is published as by
-    /// [`Self::publish_retained`].
-    pub fn set_will(&mut self, name: &str, draft: &Draft<'_>, retain: bool, delay: Duration) -> Result<Will> {
+    /// [`RetainedMessages::publish`](super::retain::RetainedMessages::publish).
+    pub fn set(&mut self, name: &str, draft: &Draft<'_>, retain: bool, delay: Duration) -> Result<Will> {
         let draft = &readdress(draft).unwrap_or(*draft);
-        self.check_publish(draft)?;
-        let stored_will =
-            StoredWill { key: row_key(&self.vhost.name, &[name.as_bytes()]), message: draft.to_message()?, retain };
-        self.outbox.command(SHARD, WILLS, stored_will.row_with_delay(millis(delay), self.session_epoch)?);
+        self.client.check_publish(draft)?;
+        let stored_will = StoredWill {
+            key: row_key(&self.client.vhost.name, &[name.as_bytes()]),
+            message: draft.to_message()?,
+            retain,
+        };
+        self.client.outbox.command(SHARD, WILLS, stored_will.row_with_delay(millis(delay), self.client.session_epoch)?);
         Ok(Will(Box::new(stored_will)))
     }
 
     /// Stages dropping the message.
-    pub fn cancel_will(&mut self, will: Will) {
-        self.outbox.command(SHARD, WILLS, will.0.removal());
+    pub fn cancel(&mut self, will: Will) {
+        self.client.outbox.command(SHARD, WILLS, will.0.removal());
     }
 
     /// Publishes the message after `delay`, whether or not this client is still there by then.
-    pub fn publish_will(&mut self, will: Will, delay: Duration) -> Result<()> {
+    pub fn publish(&mut self, will: Will, delay: Duration) -> Result<()> {
         let stored_will = &will.0;
         let draft = stored_will.message.parts().to_draft(None);
-        let outcome = match self.check_publish(&draft) {
+        let outcome = match self.client.check_publish(&draft) {
             Ok(()) if !delay.is_zero() => {
-                self.flush();
-                self.broker.0.cast(ADDR, ScheduleWill { stored_will: *will.0, delay: millis(delay) });
+                self.client.flush();
+                self.client.broker.0.cast(ADDR, ScheduleWill { stored_will: *will.0, delay: millis(delay) });
                 return Ok(());
             }
-            Ok(()) if stored_will.retain => self.publish_retained(&draft, None),
-            Ok(()) => self.publish(&draft, None),
+            Ok(()) if stored_will.retain => self.client.retained().publish(&draft, None),
+            Ok(()) => self.client.publish(&draft, None),
             Err(error) => Err(error),
         };
-        self.cancel_will(will);
-        self.flush();
+        self.cancel(will);
+        self.client.flush();
         outcome.map(drop)
     }
 
     /// Ends the delay of the message that an earlier client left under `name`, if there is one. It is published now,
     /// or without `publish` dropped.
-    pub fn resolve_pending_will(&mut self, name: &str, publish: bool) {
-        let key = row_key(&self.vhost.name, &[name.as_bytes()]);
-        self.broker.0.cast(ADDR, ResolveWill { key, publish });
+    pub fn resolve_pending(&mut self, name: &str, publish: bool) {
+        let key = row_key(&self.client.vhost.name, &[name.as_bytes()]);
+        self.client.broker.0.cast(ADDR, ResolveWill { key, publish });
     }
 }

@@ -7,6 +7,8 @@
 mod trace;
 
 pub use self::trace::TraceRecords;
+pub use self::trace::Traces;
+pub use super::client::inspect::Messages;
 pub use crate::broker::rpc::selection::{BrowseQuery, Selection};
 pub use crate::broker::traces::Trace;
 pub use crate::types::inspect::browsed::{Action, BrowsedMessage, Death, Page};

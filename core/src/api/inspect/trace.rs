@@ -1,3 +1,5 @@
+//! Starting, reading and stopping traces.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,11 +23,23 @@ pub struct TraceRecords {
     pub next: String,
 }
 
+/// A client's traces of what happens to messages, from [`Client::traces`].
+#[derive(Clone, Copy)]
+pub struct Traces<'a> {
+    pub(crate) client: &'a Client,
+}
+
 impl Client {
+    pub fn traces(&self) -> Traces<'_> {
+        Traces { client: self }
+    }
+}
+
+impl Traces<'_> {
     /// Starts a trace in the place of any with this name, and returns whether there was none. It ends once it has gone
     /// unread for as long as `idle`.
-    pub async fn start_trace(&self, name: &str, scope: Scope, truncate: usize, idle: Duration) -> Result<bool> {
-        let shared = &self.broker().0;
+    pub async fn start(self, name: &str, scope: Scope, truncate: usize, idle: Duration) -> Result<bool> {
+        let shared = &self.client.broker().0;
         if name.len() > MAX_NAME_LEN {
             return Err(Error::TooLong { what: "a name", limit: MAX_NAME_LEN });
         }
@@ -35,16 +49,17 @@ impl Client {
         if idle.is_zero() || idle > MAX_IDLE {
             return Err(Error::invalid("seconds", format!("it must be from 1 to {}", MAX_IDLE.as_secs())));
         }
-        let vhost = shared.vhost(self.vhost())?;
+        let vhost = shared.vhost(self.client.vhost())?;
         if let Scope::Queue(name) = &scope {
-            self.require_queue(Right::Read, name)?;
-            vhost.read().queue_for(name, self.session().id)?;
+            self.client.access().require_queue(Right::Read, name)?;
+            vhost.read().queue_for(name, self.client.session().id)?;
         }
-        let (now, idle) = (shared.environment.clock.date(), idle.as_millis() as u64);
+        let now = shared.environment.clock.date();
+        let idle = idle.as_millis() as u64;
         let trace = Trace {
             vhost: vhost.name.clone(),
             name: name.to_owned(),
-            user: self.user().to_owned(),
+            user: self.client.user().to_owned(),
             scope,
             truncate,
             started_at: now,
@@ -71,15 +86,17 @@ impl Client {
         Ok(replaced.is_none())
     }
 
-    pub async fn stop_trace(&self, name: &str) -> Result<()> {
-        let (shared, key) = (&self.broker().0, self.trace_key(name)?);
+    pub async fn stop(self, name: &str) -> Result<()> {
+        let shared = &self.client.broker().0;
+        let key = self.trace_key(name)?;
         let trace = shared.with_traces(|all, _| all.remove(&key));
         shared.unfollow(&trace.ok_or_else(|| self.no_trace(name))?).await
     }
 
     /// The steps after an earlier read's `next`, in the queues that this client's user may read.
-    pub async fn read_trace(&self, name: &str, after: Option<&str>, limit: usize) -> Result<TraceRecords> {
-        let (shared, key) = (&self.broker().0, self.trace_key(name)?);
+    pub async fn read(self, name: &str, after: Option<&str>, limit: usize) -> Result<TraceRecords> {
+        let shared = &self.client.broker().0;
+        let key = self.trace_key(name)?;
         if !(1..=MAX_RECORDS).contains(&limit) {
             return Err(Error::invalid("limit", format!("it must be from 1 to {MAX_RECORDS}")));
         }
@@ -95,7 +112,8 @@ impl Client {
         });
         let watch = watch.ok_or_else(|| self.no_trace(name))?;
 
-        let (mut found, mut missed) = (Vec::new(), 0);
+        let mut found = Vec::new();
+        let mut missed = 0;
         for (index, place) in places.into_iter().enumerate() {
             let (first, steps) =
                 shared.call(place, ReadTrace { watch: watch.clone(), from: next[index], most: limit }).await?;
@@ -104,18 +122,21 @@ impl Client {
         }
         found.sort_by_key(|(_, step)| step.time);
         found.truncate(limit);
-        found.iter().for_each(|&(index, _)| next[index] += 1);
+        for &(index, _) in found.iter() {
+            next[index] += 1;
+        }
         let mut readable = foldhash::HashMap::default();
-        let mut may_read = |queue: &Arc<str>| *readable.entry(queue.clone()).or_insert_with(|| self.may_read(queue));
+        let mut may_read =
+            |queue: &Arc<str>| *readable.entry(queue.clone()).or_insert_with(|| self.client.access().may_read(queue));
         let steps = found.into_iter().map(|(_, step)| step).filter(|step| may_read(&step.queue)).collect();
         Ok(TraceRecords { steps, missed, next: next.iter().map(u64::to_string).collect::<Vec<_>>().join("-") })
     }
 
-    fn trace_key(&self, name: &str) -> Result<(u64, String)> {
-        Ok((self.broker().0.vhost(self.vhost())?.id, name.to_owned()))
+    fn trace_key(self, name: &str) -> Result<(u64, String)> {
+        Ok((self.client.broker().0.vhost(self.client.vhost())?.id, name.to_owned()))
     }
 
-    fn no_trace(&self, name: &str) -> Error {
-        Error::NotFound(Resource::in_vhost("trace", name, self.vhost()))
+    fn no_trace(self, name: &str) -> Error {
+        Error::NotFound(Resource::in_vhost("trace", name, self.client.vhost()))
     }
 }

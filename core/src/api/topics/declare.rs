@@ -7,8 +7,8 @@ use crate::broker::topics::{Located, TopicSpec};
 use crate::types::error::{Error, ErrorKind, Result};
 
 impl Client {
-    pub(super) fn topic(&self, right: Right, name: &str) -> Result<Located> {
-        self.require_queue(right, name)?;
+    pub(super) fn locate_topic(&self, right: Right, name: &str) -> Result<Located> {
+        self.access().require_queue(right, name)?;
         self.vhost_state().topic(name)
     }
 
@@ -27,7 +27,7 @@ impl Client {
         if name.is_empty() {
             return Err(Error::invalid("topic", "it needs a name"));
         }
-        let is_new = match self.topic(Right::Configure, name) {
+        let is_new = match self.locate_topic(Right::Configure, name) {
             Ok(topic) => {
                 let mut arguments = topic.spec.arguments.clone();
                 wanted.write(&mut arguments)?;

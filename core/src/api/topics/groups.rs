@@ -1,10 +1,11 @@
 //! Joining, configuring, moving and deleting groups.
 
+use crate::api::client::consume_options::StreamOffset;
 use crate::api::client::{Client, ConsumeOptions};
+use crate::api::topics::Topics;
 use crate::broker::audit::Kind;
 use crate::broker::auth::Right;
 use crate::broker::publish::PublishBuffer;
-use crate::broker::rpc::queue::OffsetAt;
 use crate::broker::rpc::topic::find::Query;
 use crate::broker::rpc::topic::groups::{DeleteGroup, OpenGroup, Resend, ResetGroup, Start, as_filter_error};
 use crate::broker::topics::{Located, check_group};
@@ -12,7 +13,7 @@ use crate::broker::topology::Hop;
 use crate::shard::UNCONFIRMED;
 use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::ConsumerId;
-use crate::types::message::{Annotations, Value};
+use crate::types::message::Annotations;
 use crate::types::topic::{RetryPolicy, TAG};
 
 /// Who reads a topic, and which of its messages.
@@ -61,86 +62,87 @@ impl Client {
         &mut self,
         topic: &str,
         wanted: &Subscription,
-        mut terms: ConsumeOptions,
+        mut options: ConsumeOptions,
     ) -> Result<ConsumerId> {
-        let (place, shared) = (self.topic(Right::Read, topic)?.place, self.broker().0.clone());
+        let place = self.locate_topic(Right::Read, topic)?.place;
+        let shared = self.broker().0.clone();
         let filter = wanted.filter.to_sql()?;
-        let (name, value) = match &wanted.group {
+        match &wanted.group {
             Some(group) => {
                 let start = wanted.start.unwrap_or(Start::First);
                 let open = OpenGroup { name: check_group(group)?, start, policy: None, filter: filter.clone() };
                 shared.call(place, open).await?;
-                ("x-group", Value::from(&**group))
+                options.stream.group = Some(group.clone());
             }
             None => {
-                let offset = |offset: u64| Value::Int(offset.try_into().unwrap_or(i64::MAX));
-                let start = match wanted.start.unwrap_or(Start::Next) {
-                    Start::First => "first".into(),
-                    Start::Next => "next".into(),
-                    Start::Offset(number) => offset(number),
-                    Start::Time(time) => offset(shared.call(place, OffsetAt(time)).await?),
-                };
-                ("x-stream-offset", start)
+                options.stream.offset = Some(match wanted.start.unwrap_or(Start::Next) {
+                    Start::First => StreamOffset::First,
+                    Start::Next => StreamOffset::Next,
+                    Start::Offset(offset) => StreamOffset::Offset(offset),
+                    Start::Time(time) => StreamOffset::Time(time),
+                });
             }
-        };
-        terms.arguments.insert(name.into(), value);
-        terms.arguments.extend(filter.map(|filter| ("x-filter".into(), filter.into())));
-        self.subscribe(topic, terms).await.map_err(as_filter_error)
+        }
+        options.stream.filter = filter.or(options.stream.filter);
+        self.subscribe(topic, options).await.map_err(as_filter_error)
     }
+}
 
+impl Topics<'_> {
     /// Creates a group at `start` unless it exists, and gives it a `policy` of its own. Returns whether it is new.
     pub async fn configure_group(
-        &self,
+        self,
         topic: &str,
         group: &str,
         start: Option<Start>,
         policy: Option<RetryPolicy>,
     ) -> Result<bool> {
-        let place = self.topic(Right::Configure, topic)?.place;
+        let place = self.client.locate_topic(Right::Configure, topic)?.place;
         let detail = policy.as_ref().map(|it| format!("of topic '{topic}', {} attempts", it.max_attempts()));
         let open = OpenGroup { name: check_group(group)?, start: start.unwrap_or(Start::First), policy, filter: None };
-        let line = self.audit_log().begin(Kind::Declaration, "retry policy set", group);
-        line.finish(self.broker().0.call(place, open).await, |_| detail)
+        let line = self.client.audit_log().begin(Kind::Declaration, "retry policy set", group);
+        line.finish(self.client.broker().0.call(place, open).await, |_| detail)
     }
 
     /// Makes a group go on from `start`, and returns that offset. What its members hold can no longer be settled.
-    pub async fn reset_group(&self, topic: &str, group: &str, start: Start) -> Result<u64> {
-        let place = self.topic(Right::Configure, topic)?.place;
-        let line = self.begin_deletion("group reset", group);
-        let offset = self.broker().0.call(place, ResetGroup(group.to_owned(), start)).await;
+    pub async fn reset_group(self, topic: &str, group: &str, start: Start) -> Result<u64> {
+        let place = self.client.locate_topic(Right::Configure, topic)?.place;
+        let line = self.client.begin_deletion("group reset", group);
+        let offset = self.client.broker().0.call(place, ResetGroup(group.to_owned(), start)).await;
         line.finish(offset, |offset| Some(format!("to offset {offset} of topic '{topic}'")))
     }
 
     /// Fails while the group has subscribers. Its dead letters stay.
-    pub async fn delete_group(&self, topic: &str, group: &str) -> Result<()> {
-        let place = self.topic(Right::Configure, topic)?.place;
-        let line = self.begin_deletion("group deleted", group);
-        let deleted = self.broker().0.call(place, DeleteGroup(group.to_owned())).await;
+    pub async fn delete_group(self, topic: &str, group: &str) -> Result<()> {
+        let place = self.client.locate_topic(Right::Configure, topic)?.place;
+        let line = self.client.begin_deletion("group deleted", group);
+        let deleted = self.client.broker().0.call(place, DeleteGroup(group.to_owned())).await;
         line.finish(deleted, |()| Some(format!("of topic '{topic}'")))
     }
 
     /// Puts a dead letter back at the end of its topic, for the group that gave up on it and no other. An undecided
     /// transaction goes to all groups, as if it had been committed.
-    pub async fn resend(&self, dead_letter_topic: &str, offset: u64) -> Result<()> {
+    pub async fn resend(self, dead_letter_topic: &str, offset: u64) -> Result<()> {
         let found = self.find(dead_letter_topic, Query::From(Start::Offset(offset)), 1).await?;
         let resource =
-            || Resource::in_vhost("message", &format!("{offset}' of topic '{dead_letter_topic}"), self.vhost());
+            || Resource::in_vhost("message", &format!("{offset}' of topic '{dead_letter_topic}"), self.client.vhost());
         let letter = found.first().filter(|found| found.offset == offset).ok_or_else(|| Error::NotFound(resource()))?;
         let wrong = |state| Error::WrongState { resource: resource(), state };
         let origin = letter.origin().ok_or_else(|| wrong("is not a group's dead letter"))?;
-        let Located { place, settings, .. } = self.topic(Right::Write, &origin.topic)?;
+        let Located { place, settings, .. } = self.client.locate_topic(Right::Write, &origin.topic)?;
         if place.key.id != origin.topic_id {
             return Err(wrong("comes from a topic that has been deleted since"));
         }
-        let (parts, group) = (letter.message.parts(), Some(origin.group.clone()).filter(|group| !group.is_empty()));
+        let parts = letter.message.parts();
+        let group = Some(origin.group.clone()).filter(|group| !group.is_empty());
         let mut annotations = Annotations::default();
         annotations.origin = Some(origin.clone());
         let mut draft = parts.to_draft(group.is_some().then_some(&annotations));
         draft.routing_key = origin.topic.as_bytes();
         let hop = Hop { may_be_duplicate: false, is_from_client: false, ..Hop::to_topic(place, settings) };
         let mut copy = PublishBuffer::default();
-        copy.push(&hop, &draft, UNCONFIRMED, None, &self.broker().0.environment.dialects)?;
-        self.broker().0.call(place, Resend { group, original: origin.offset, copy: copy.finish() }).await
+        copy.push(&hop, &draft, UNCONFIRMED, None, &self.client.broker().0.environment.dialects)?;
+        self.client.broker().0.call(place, Resend { group, original: origin.offset, copy: copy.finish() }).await
     }
 }
 
@@ -148,6 +150,7 @@ impl Client {
 mod tests {
     use super::*;
     use crate::filter::Filter;
+    use crate::types::message::Value;
 
     fn selects(tags: &str, tag: Option<&str>) -> bool {
         let sql = Selector::Tags(tags.into()).to_sql().unwrap();

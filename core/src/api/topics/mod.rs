@@ -1,5 +1,5 @@
 //! Topics: streams whose groups retry, keep order and dead-letter, and whose messages can be delayed, sent in
-//! transactions and looked up. The calls are on [`Client`](crate::Client), and `docs/topics.md` has the rules.
+//! transactions and looked up. The calls are on [`Topics`], and `docs/topics.md` has the rules.
 
 mod declare;
 mod find;
@@ -13,6 +13,7 @@ pub use self::groups::{Selector, Subscription};
 pub use self::pending::Check;
 pub use self::receive::Received;
 pub use self::send::{Half, Outgoing, Sent};
+use crate::api::client::Client;
 pub use crate::broker::rpc::topic::find::Query;
 pub use crate::broker::rpc::topic::groups::Start;
 pub use crate::broker::rpc::topic::receive::Poll;
@@ -23,3 +24,15 @@ pub use crate::types::topic::options::{Flush, RetryPolicy, TopicOptions, delay_o
 pub use crate::types::topic::receipt::{Receipt, Resolution};
 pub use crate::types::topic::report::{GroupReport, TopicReport};
 pub use crate::types::topic::stored::{Origin, Stored};
+
+/// A client's calls on topics, from [`Client::topics`]. They need no `&mut`, so they can run side by side.
+#[derive(Clone, Copy)]
+pub struct Topics<'a> {
+    pub(crate) client: &'a Client,
+}
+
+impl Client {
+    pub fn topics(&self) -> Topics<'_> {
+        Topics { client: self }
+    }
+}

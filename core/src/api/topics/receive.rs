@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::groups::Subscription;
-use crate::api::client::Client;
+use crate::api::topics::Topics;
 use crate::broker::auth::Right;
 use crate::broker::meters::Count;
 use crate::broker::rpc::topic::groups::Start;
@@ -30,11 +30,12 @@ fn check_invisible(time: Duration, least: Duration) -> Result<()> {
     Err(Error::invalid("invisible time", format!("it must be from {} ms to 12 hours", least.as_millis())))
 }
 
-impl Client {
+impl Topics<'_> {
     /// Returns as soon as there is a message for the group, which is created if it is new.
-    pub async fn receive(&self, topic: &str, wanted: &Subscription, poll: Poll) -> Result<Vec<Received>> {
-        let found = self.topic(Right::Read, topic)?;
-        let (place, must_sync) = (found.place, found.settings.flush == Flush::Sync);
+    pub async fn receive(self, topic: &str, wanted: &Subscription, poll: Poll) -> Result<Vec<Received>> {
+        let found = self.client.locate_topic(Right::Read, topic)?;
+        let place = found.place;
+        let must_sync = found.settings.flush == Flush::Sync;
         let group = check_group(wanted.group.as_deref().unwrap_or_default())?;
         check_invisible(poll.invisible, Duration::from_millis(1))?;
         if poll.max == 0 {
@@ -47,12 +48,12 @@ impl Client {
             poll,
             must_sync,
         };
-        let all_polled = self.broker().0.call(place, call).await?;
+        let all_polled = self.client.broker().0.call(place, call).await?;
         // The permission may have gone meanwhile.
-        self.require_queue(Right::Read, topic)?;
-        self.count(Count::Delivered, all_polled.len());
-        for polled in all_polled.iter().filter(|_| self.is_traced()) {
-            self.trace_delivery(topic, &polled.message, polled.receipt.attempt > 1);
+        self.client.access().require_queue(Right::Read, topic)?;
+        self.client.count(Count::Delivered, all_polled.len());
+        for polled in all_polled.iter().filter(|_| self.client.is_traced()) {
+            self.client.firehose().copy_delivery(topic, &polled.message, polled.receipt.attempt > 1);
         }
         let received = |polled: PolledMessage| Received {
             receipt: polled.receipt,
@@ -64,15 +65,15 @@ impl Client {
 
     /// Returns for each receipt whether it was still good, once the outcome is as safe as the topic's messages are. A
     /// receipt is good until its message is delivered again or its group is reset.
-    pub async fn resolve(&self, topic: &str, group: &str, all: Vec<(Receipt, Resolution)>) -> Result<Vec<bool>> {
-        let found = self.topic(Right::Read, topic)?;
+    pub async fn resolve(self, topic: &str, group: &str, all: Vec<(Receipt, Resolution)>) -> Result<Vec<bool>> {
+        let found = self.client.locate_topic(Right::Read, topic)?;
         for (_, how) in &all {
             if let Resolution::Hide(time) = how {
                 check_invisible(*time, Duration::ZERO)?;
             }
         }
-        self.count(Count::Acked, all.iter().filter(|(_, how)| *how == Resolution::Ack).count());
+        self.client.count(Count::Acked, all.iter().filter(|(_, how)| *how == Resolution::Ack).count());
         let call = Resolve { group: check_group(group)?, all, must_sync: found.settings.flush == Flush::Sync };
-        self.broker().0.call(found.place, call).await
+        self.client.broker().0.call(found.place, call).await
     }
 }

@@ -3,24 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::api::client::Client;
+use crate::api::topics::Topics;
 use crate::broker::BrokerState;
 use crate::broker::auth::Right;
 use crate::broker::rpc::topic::describe::DescribeTopic;
 use crate::broker::topology::Vhost;
 use crate::types::error::Result;
 use crate::types::topic::{RetryPolicy, TopicReport, TopicStats};
-
-impl Client {
-    /// The group's own, or else the broker's.
-    pub async fn retry_policy(&self, topic: &str, group: &str) -> Result<RetryPolicy> {
-        self.require_queue(Right::Read, topic)?;
-        let shared = &self.broker().0;
-        let own =
-            shared.describe_topic(self.vhost_state(), topic, Some(group)).await?.groups.pop().and_then(|it| it.policy);
-        Ok(own.unwrap_or_else(|| shared.options.topics.retries.clone()))
-    }
-}
 
 impl BrokerState {
     pub(crate) async fn describe_topic(
@@ -46,5 +35,20 @@ impl BrokerState {
             flush: found.settings.flush,
             groups,
         })
+    }
+}
+
+impl Topics<'_> {
+    /// The group's own, or else the broker's.
+    pub async fn retry_policy(self, topic: &str, group: &str) -> Result<RetryPolicy> {
+        self.client.access().require_queue(Right::Read, topic)?;
+        let shared = &self.client.broker().0;
+        let own = shared
+            .describe_topic(self.client.vhost_state(), topic, Some(group))
+            .await?
+            .groups
+            .pop()
+            .and_then(|it| it.policy);
+        Ok(own.unwrap_or_else(|| shared.options.topics.retries.clone()))
     }
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use crate::api::client::Client;
+use crate::api::topics::Topics;
 use crate::broker::auth::Right;
 use crate::broker::publish::PublishBuffer;
 use crate::broker::topology::Hop;
@@ -36,7 +36,7 @@ pub struct Outgoing {
 /// Keeps a message from consumers until its transaction is committed.
 #[derive(Clone, Debug, Default)]
 pub struct Half {
-    /// Who is asked about it first, under the name given to [`Client::await_checks`].
+    /// Who is asked about it first, under the name given to [`Topics::await_checks`].
     pub producer: String,
     /// The time until the first check, if not the broker's.
     pub check_after: Option<Duration>,
@@ -47,9 +47,9 @@ pub struct Half {
 pub enum Sent {
     /// With its offset.
     Stored(u64),
-    /// With the handle for [`Client::recall`].
+    /// With the handle for [`Topics::recall`].
     Delayed(String),
-    /// With the id for [`Client::end_transaction`].
+    /// With the id for [`Topics::end_transaction`].
     Half(String),
     /// The topic drops duplicates, and has had its id.
     Duplicate,
@@ -65,26 +65,27 @@ pub(super) fn hash_of_producer(name: &str) -> u32 {
     Value::from(name).into_order_key()
 }
 
-impl Client {
+impl Topics<'_> {
     /// Sends all of the messages or none, and returns once they are as safe as the topic promises. It takes the
     /// permission to write to the topic's name.
-    pub async fn send(&self, topic: &str, messages: &[Outgoing]) -> Result<Vec<Sent>> {
-        let found = self.topic(Right::Write, topic)?;
+    pub async fn send(self, topic: &str, messages: &[Outgoing]) -> Result<Vec<Sent>> {
+        let found = self.client.locate_topic(Right::Write, topic)?;
         let buffer = self.stage_batch(topic, &Hop::to_topic(found.place, found.settings), messages)?;
         if messages.is_empty() {
             return Ok(Vec::new());
         }
-        let (shared, since) = (&self.broker().0, Instant::now());
+        let shared = &self.client.broker().0;
+        let since = Instant::now();
         if shared.environment.health.disk_is_low() {
-            let resource = Resource::in_vhost("topic", topic, self.vhost());
+            let resource = Resource::in_vhost("topic", topic, self.client.vhost());
             return Err(Error::LimitReached {
                 what: "free disk space",
                 limit: shared.options.disk_free_floor,
                 resource,
             });
         }
-        let placed = shared.send_to_topic(self.session().id, found.place, buffer.finish()).await?;
-        self.count_sent(messages.iter().map(|message| message.body.len()), since);
+        let placed = shared.send_to_topic(self.client.session().id, found.place, buffer.finish()).await?;
+        self.client.count_sent(messages.iter().map(|message| message.body.len()), since);
         let id = found.place.key.id;
         let describe = |(placed, message): (Placed, &Outgoing)| match placed {
             Placed::At(0, offset) => Sent::Stored(offset),
@@ -100,18 +101,18 @@ impl Client {
         Ok(placed.into_iter().zip(messages).map(describe).collect())
     }
 
-    fn stage_batch(&self, topic: &str, hop: &Hop, messages: &[Outgoing]) -> Result<PublishBuffer> {
+    fn stage_batch(self, topic: &str, hop: &Hop, messages: &[Outgoing]) -> Result<PublishBuffer> {
         if messages.len() > MAX_BATCH_LEN {
             return Err(Error::invalid("messages", format!("a batch may have at most {MAX_BATCH_LEN}")));
         }
-        let shared = &self.broker().0;
+        let shared = &self.client.broker().0;
         let first_check = FIRST_CHECK.min(shared.options.topics.check_interval);
         let latest = shared.environment.clock.date().saturating_add(LONGEST);
         let mut buffer = PublishBuffer::default();
         let mut encoded = Vec::new();
         for (index, Outgoing { properties, body, half, delay }) in messages.iter().enumerate() {
-            self.check_size(body.len() as u64)?;
-            properties.user_id.iter().try_for_each(|claimed| self.check_user_id(claimed))?;
+            self.client.check_size(body.len() as u64)?;
+            properties.user_id.iter().try_for_each(|claimed| self.client.check_user_id(claimed))?;
             if properties.header(DELIVER_AT).is_some_and(|time| time_in(time).is_none_or(|time| time > latest)) {
                 let problem = "it must be milliseconds since the Unix epoch, and at most ten years ahead";
                 return Err(Error::invalid("delivery time", problem));
@@ -129,8 +130,8 @@ impl Client {
                 None => delay.map(|delay| Hold::For(millis(delay).min(LONGEST))),
             };
             buffer.push(hop, &draft, 1, hold, &shared.environment.dialects)?;
-            if self.is_traced() {
-                self.trace_publish_to(&draft, vec![topic.to_owned()]);
+            if self.client.is_traced() {
+                self.client.firehose().copy_publish(&draft, vec![topic.to_owned()]);
             }
             if index > 0 && buffer.size().0 > MAX_BATCH_BYTES {
                 return Err(Error::TooLong { what: "a batch", limit: MAX_BATCH_BYTES });

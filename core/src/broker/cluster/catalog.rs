@@ -302,9 +302,11 @@ impl Cluster {
         let mut queues: Vec<_> = shared.all_vhosts().iter().flat_map(|vhost| vhost.read().settings_on(shard)).collect();
         queues.sort_unstable_by_key(|settings| settings.queue_id);
         let last_queue = self.state.lock().last_queue;
-        engine.with(|shard| shard.drop_others(&queues, last_queue));
+        engine.with(|shard| shard.replica().drop_others(&queues, last_queue));
         for some in queues.chunks(1024) {
-            engine.with(|shard| some.iter().for_each(|settings| _ = shard.configure_unless_dropped(settings.clone())));
+            engine.with(|shard| {
+                some.iter().for_each(|settings| _ = shard.replica().configure_unless_dropped(settings.clone()))
+            });
         }
     }
 }

@@ -54,7 +54,7 @@ impl Entries {
 
     /// Names the oldest entry that awaits its commit.
     pub fn first_uncommitted(&self) -> Option<u64> {
-        self.leader.engine.with(|shard| shard.first_uncommitted())
+        self.leader.engine.with(|shard| shard.replication().first_uncommitted())
     }
 }
 
@@ -65,11 +65,11 @@ impl Replica {
         let (broker, cluster, engine) = (&self.node.broker, &self.node.cluster, self.engine()?.clone());
         let _applying = cluster.applying.lock();
         let last_queue = cluster.state.lock().last_queue;
-        if !engine.with(|shard| shard.highest_queue <= last_queue && shard.lead(index)) {
+        if !engine.with(|shard| shard.highest_queue <= last_queue && shard.replication().lead(index)) {
             return Ok(None);
         }
         cluster.reconcile(&broker.0, self.shard, &engine);
-        engine.with(|shard| shard.begin_serving());
+        engine.with(|shard| shard.replica().begin_serving());
         let mut tasks = JoinSet::new();
         let shards = broker.0.shards.with_local(self.shard, engine.clone());
         tasks.spawn(forwarder::run(broker.clone(), shards, self.shard, engine.clone()));

@@ -45,9 +45,10 @@ impl ShardRpc for CollectStats {
         let mut figures = Vec::new();
         for keys in at.engine.with(|shard| shard.queue_keys()).chunks(SLICE) {
             at.engine.with(|shard| {
-                let stats = keys.iter().filter_map(|&key| Some((key, shard.queue_stats(key)?)));
+                let inspect = shard.inspect();
+                let stats = keys.iter().filter_map(|&key| Some((key, inspect.queue_stats(key)?)));
                 let used = stats.filter(|(_, stats)| *stats != QueueStats::default());
-                figures.extend(used.map(|(key, stats)| (key.id, (stats, shard.consumer_stats(key)))));
+                figures.extend(used.map(|(key, stats)| (key.id, (stats, inspect.consumer_stats(key)))));
             });
             tokio::task::yield_now().await;
         }

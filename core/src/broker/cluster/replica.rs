@@ -72,7 +72,8 @@ impl Replica {
     }
 
     fn load(&mut self, index: Option<Index>) -> io::Result<()> {
-        let (shared, shards) = (&self.node.broker.0, self.node.cluster.membership.borrow().nodes.len().max(1));
+        let shared = &self.node.broker.0;
+        let shards = self.node.cluster.membership.borrow().nodes.len().max(1);
         let limits = Limits::with_cache(shared.options.cache_size / shards);
         let folder = self.node.root.replica(self.shard)?;
         let recovered = recover_replica(folder, index, self.shard, limits, shared.environment.clock.read())?;
@@ -95,7 +96,7 @@ impl Replica {
     /// What was given with the last entry that a checkpoint covers. The log must be kept from there on. It is empty
     /// before the first checkpoint.
     pub fn saved_applied_state(&self) -> io::Result<Vec<u8>> {
-        Ok(self.engine()?.with(|shard| shard.saved_applied_state()))
+        Ok(self.engine()?.with(|shard| shard.replication().saved_applied_state()))
     }
 
     /// Applies a committed entry, or with `None` one that only the log itself needs. Returns false if that takes
@@ -110,13 +111,15 @@ impl Replica {
                 _ => return Ok(false),
             },
             (Some(entry), None) => match codec::decode(entry)? {
-                Entry::Begin => engine.with(|shard| shard.follow(index)),
+                Entry::Begin => engine.with(|shard| shard.replication().follow(index)),
                 Entry::Frames { reign, first_serial, frames } => engine.with(|shard| {
-                    (first_serial..).zip(frames).try_for_each(|(serial, frame)| shard.replay(reign, serial, frame))
+                    (first_serial..)
+                        .zip(frames)
+                        .try_for_each(|(serial, frame)| shard.replica().replay(reign, serial, frame))
                 })?,
             },
         }
-        engine.with(|shard| shard.set_applied_state(tag));
+        engine.with(|shard| shard.replication().set_applied_state(tag));
         Ok(true)
     }
 
@@ -126,7 +129,7 @@ impl Replica {
 
     /// Whether to wait with more entries until the disk has caught up.
     pub fn is_behind(&self) -> bool {
-        self.reign.is_none() && self.engine().is_ok_and(|engine| engine.with(|shard| shard.is_congested()))
+        self.reign.is_none() && self.engine().is_ok_and(|engine| engine.with(|shard| shard.log().is_congested()))
     }
 
     /// Ends the reign, if there is one, and goes back to the last checkpoint. All entries after [`Self::saved_applied_state`]
@@ -146,7 +149,8 @@ impl Replica {
 
     /// Returns what does the blocking work, so that entries can be applied meanwhile.
     pub fn snapshot_builder(&self) -> io::Result<impl FnOnce() -> io::Result<SnapshotFiles> + Send + use<>> {
-        let (engine, root) = (self.engine()?.clone(), self.node.root.clone());
+        let engine = self.engine()?.clone();
+        let root = self.node.root.clone();
         Ok(move || {
             let mut frozen = SnapshotFiles { directory: root.transit_directory()?, tag: Vec::new() };
             frozen.tag = engine.snapshot_files(&frozen.directory)?;

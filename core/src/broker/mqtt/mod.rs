@@ -103,20 +103,27 @@ impl ShardRpc for DropVhostRows {
     type Response = ();
 
     async fn run(self, at: RpcContext) -> Result<()> {
-        let (start, shared) = (row_key(&self.0, &[]), at.shared.clone());
+        let start = row_key(&self.0, &[]);
+        let shared = at.shared.clone();
         at.scan(move |engine| {
             shared.kept.wills.forget(&start);
             for owner in [RETAINED, WILLS] {
                 // The last byte of the start is one of UTF-8 text, so it can be raised.
                 let mut keys = start.clone()..start.clone();
-                keys.end.last_mut().into_iter().for_each(|last| *last += 1);
+                if let Some(last) = keys.end.last_mut() {
+                    *last += 1;
+                }
                 while !keys.is_empty() {
                     let removals = engine
                         .next_rows(owner, &mut keys)?
                         .rows
                         .into_keys()
                         .map(|key| Command::Row { key, value: None });
-                    engine.with(|shard| removals.for_each(|removal| shard.log_and_apply(owner, removal)));
+                    engine.with(|shard| {
+                        for removal in removals {
+                            shard.log_and_apply(owner, removal);
+                        }
+                    });
                 }
             }
             Ok(())
@@ -129,7 +136,9 @@ pub(crate) fn row_key(vhost: &str, rest: &[&[u8]]) -> Vec<u8> {
     let mut key = Vec::with_capacity(2 + vhost.len() + rest.iter().map(|part| part.len()).sum::<usize>());
     key.extend_from_slice(&(vhost.len() as u16).to_be_bytes());
     key.extend_from_slice(vhost.as_bytes());
-    rest.iter().for_each(|part| key.extend_from_slice(part));
+    for part in rest.iter() {
+        key.extend_from_slice(part);
+    }
     key
 }
 

@@ -79,7 +79,8 @@ pub(super) async fn sweep(at: &RpcContext) -> Result<()> {
 fn read_next(engine: &Engine, mut rows: Range<Vec<u8>>, clock: &Clock) -> io::Result<(Vec<Retained>, Range<Vec<u8>>)> {
     let now = clock.now();
     let page = engine.next_rows(RETAINED, &mut rows)?;
-    let (mut found, mut expired) = (Vec::with_capacity(page.rows.len()), Vec::new());
+    let mut found = Vec::with_capacity(page.rows.len());
+    let mut expired = Vec::new();
     for (key, value) in page.rows {
         if value.first_chunk().is_some_and(|deadline| u64::from_le_bytes(*deadline) <= now) {
             expired.push((key, value));
@@ -91,9 +92,9 @@ fn read_next(engine: &Engine, mut rows: Range<Vec<u8>>, clock: &Clock) -> io::Re
     }
     if !expired.is_empty() {
         engine.with(|shard| {
-            expired
-                .into_iter()
-                .for_each(|(key, seen)| shard.remove_row_if_unchanged(RETAINED, key, &seen, &page.generation));
+            for (key, seen) in expired {
+                shard.remove_row_if_unchanged(RETAINED, key, &seen, &page.generation);
+            }
         });
     }
     Ok((found, rows))

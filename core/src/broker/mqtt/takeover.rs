@@ -26,7 +26,9 @@ impl ShardRpc for Takeover {
         let sessions = &at.shared.sessions;
         let mut ousted = sessions.with_client_id(&self.client_id);
         ousted.retain(|session| session.vhost.name == self.vhost);
-        ousted.iter().for_each(|session| session.mailbox.push_now(Event::Replaced));
+        for session in ousted.iter() {
+            session.mailbox.push_now(Event::Replaced);
+        }
         let _ = tokio::time::timeout(REQUEST_TIMEOUT, async {
             while ousted.iter().any(|session| sessions.get(session.id).is_some()) {
                 tokio::time::sleep(Duration::from_millis(2)).await;

@@ -52,11 +52,12 @@ impl StoredWill {
 
     /// Its sender's permissions were checked when it was left.
     fn execute(self, shared: &BrokerState, engine: &Arc<Engine>) {
-        let (mut outbox, shards) =
-            (Outbox::for_broker(Arc::default()), shared.shards.with_local(SHARD, engine.clone()));
+        let mut outbox = Outbox::for_broker(Arc::default());
+        let shards = shared.shards.with_local(SHARD, engine.clone());
         let mut publish = || -> Result<()> {
             let vhost = shared.vhost(vhost_of(&self.key).unwrap_or_default())?;
-            let (draft, environment) = (self.message.parts().to_draft(None), &shared.environment);
+            let draft = self.message.parts().to_draft(None);
+            let environment = &shared.environment;
             if self.retain {
                 let (owner, command) = retained::command(&vhost.name, &draft, environment.clock.now())?;
                 outbox.command(SHARD, owner, command);
@@ -111,7 +112,8 @@ impl ShardRpc for ScheduleWill {
     type Response = ();
 
     async fn run(self, at: RpcContext) -> Result<()> {
-        let (wills, due) = (&at.shared.kept.wills, at.shared.environment.clock.now().saturating_add(self.delay));
+        let wills = &at.shared.kept.wills;
+        let due = at.shared.environment.clock.now().saturating_add(self.delay);
         let row = self.stored_will.row(IS_DUE, due, 0)?;
         let mut waiting = wills.waiting.lock();
         at.engine.with(|shard| shard.log_and_apply(WILLS, row));
@@ -151,13 +153,14 @@ impl Wills {
 
     /// Takes up the stored ones whose clients are gone. It blocks.
     pub(super) fn adopt(&self, shared: &BrokerState, engine: &Engine) -> io::Result<()> {
-        let (mut keys, now) = (Vec::new()..vec![u8::MAX], shared.environment.clock.now());
+        let mut keys = Vec::new()..vec![u8::MAX];
+        let now = shared.environment.clock.now();
         while !keys.is_empty() {
             let mut waiting = self.waiting.lock();
             for (key, value) in engine.next_rows(WILLS, &mut keys)?.rows {
                 let ([flags, numbers @ ..], message) = parse_row::<HEADER_LEN>(value)?;
-                let (time, session_epoch) =
-                    (u128::from_le_bytes(numbers) as u64, (u128::from_le_bytes(numbers) >> 64) as u64);
+                let time = u128::from_le_bytes(numbers) as u64;
+                let session_epoch = (u128::from_le_bytes(numbers) >> 64) as u64;
                 if !waiting.by_key.contains_key(&key)
                     && shared.shards.cluster().is_none_or(|it| it.has_ended(session_epoch))
                 {

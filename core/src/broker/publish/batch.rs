@@ -48,7 +48,7 @@ impl ShardBatch {
             shard.settle(lease, outcome);
         }
         for consumer in self.resumes {
-            shard.resume(consumer);
+            shard.consumers().resume(consumer);
         }
         let admitted = shard.admit(self.publishes, statuses);
         for (queue, command) in self.commands {

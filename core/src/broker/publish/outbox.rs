@@ -211,7 +211,8 @@ impl Outbox {
         if self.lease_lapsed_since_routing(shards) {
             self.statuses.fill(PublishStatus::Refused);
         }
-        let (tokens, statuses) = (mem::take(&mut self.tokens), mem::take(&mut self.statuses));
+        let tokens = mem::take(&mut self.tokens);
+        let statuses = mem::take(&mut self.statuses);
         self.pending_confirms.push(tokens, statuses, barriers, &mut self.ready_confirms);
     }
 

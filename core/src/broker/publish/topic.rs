@@ -21,7 +21,8 @@ impl BrokerState {
     ) -> Result<Vec<Placed>> {
         let count = publishes.list.len();
         let batch = ShardBatch { publishes: Publishes { is_topic_send: true, ..publishes }, ..ShardBatch::new(client) };
-        let (shard, mailbox) = (self.shards.get(topic.shard), Arc::default());
+        let shard = self.shards.get(topic.shard);
+        let mailbox = Arc::default();
         let placed = loop {
             shard.wait_while_throttled(&mailbox).await;
             let how = Submission { mailbox: &mailbox, is_atomic: false, is_awaited: true };

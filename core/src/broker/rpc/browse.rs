@@ -40,16 +40,18 @@ impl ShardRpc for Search {
     type Response = Page;
 
     async fn run(self, at: RpcContext) -> Result<Page> {
-        let (started, dialects) = (Instant::now(), at.shared.environment.dialects.clone());
+        let started = Instant::now();
+        let dialects = at.shared.environment.dialects.clone();
         let BrowseQuery { selection, after, last: tail, limit } = self.query;
         let for_sieve = dialects.clone();
         let matcher = at.run_blocking(move |_, _| Ok(Matcher::new(selection, for_sieve))).await??;
-        let mut ends = at.engine.with(|shard| shard.lane_ends(at.queue, self.delayed));
+        let mut ends = at.engine.with(|shard| shard.inspect().lane_ends(at.queue, self.delayed));
         if let Some(fixed) = after.as_ref().map(|cursor| &cursor.ends).filter(|fixed| !fixed.is_empty()) {
             ends = ends.iter().zip(fixed).map(|(now, fixed)| *now.min(fixed)).collect();
         }
         let last = after.map(|cursor| cursor.last);
-        let (mut stretches, truncate) = (stretches(&matcher, &ends, last), self.truncate);
+        let mut stretches = stretches(&matcher, &ends, last);
+        let truncate = self.truncate;
         if let Some(tail) = tail {
             for (lane_id, seqs) in
                 stretches.iter_mut().filter(|(lane_id, _)| last.is_none_or(|last| last.lane_id != *lane_id))
@@ -134,7 +136,8 @@ impl Pass {
                 if is_full {
                     break;
                 }
-                (self.last, seqs.start) = (Some(MessagePosition { lane_id, seq: seen.seq }), seen.seq + 1);
+                self.last = Some(MessagePosition { lane_id, seq: seen.seq });
+                seqs.start = seen.seq + 1;
                 self.page.scanned += 1;
                 self.consider(lane_id, seen);
             }
@@ -165,7 +168,7 @@ impl Pass {
             attempts: seen.attempts,
             last_death: message.parts().history(&self.dialects).last_death().cloned(),
             message,
-            slot: seen.entry.map_or(unknown, |entry| entry.message_ref(lane_id, seen.seq)),
+            message_ref: seen.entry.map_or(unknown, |entry| entry.message_ref(lane_id, seen.seq)),
         });
     }
 }

@@ -44,7 +44,8 @@ impl RpcContext {
         &self,
         read: impl FnOnce(&Engine, QueueKey) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (engine, queue) = (self.engine.clone(), self.queue);
+        let engine = self.engine.clone();
+        let queue = self.queue;
         let outcome = tokio::task::spawn_blocking(move || read(&engine, queue)).await;
         outcome.unwrap_or_else(|error| Err(error.into())).map_err(|error| Error::Storage(error.to_string()))
     }
@@ -52,7 +53,7 @@ impl RpcContext {
     /// Waits until all changes to the shard so far are as safe as it can make them.
     pub(crate) async fn fsync(&self) -> Result<()> {
         if self.engine.is_durable() {
-            self.engine.synced(self.engine.with(|shard| shard.dispatch_and_request_fsync(None))).await?;
+            self.engine.synced(self.engine.with(|shard| shard.log().dispatch_and_request_fsync(None))).await?;
         }
         Ok(())
     }

@@ -20,7 +20,7 @@ impl ShardRpc for TouchQueue {
     async fn run(self, at: RpcContext) -> Result<Self::Response> {
         Ok(at.engine.with(|shard| {
             shard.mark_used(at.queue);
-            shard.queue_stats(at.queue).unwrap_or_default()
+            shard.inspect().queue_stats(at.queue).unwrap_or_default()
         }))
     }
 }
@@ -67,6 +67,6 @@ impl ShardRpc for GetConsumerDemand {
     type Response = ConsumerDemand;
 
     async fn run(self, at: RpcContext) -> Result<ConsumerDemand> {
-        Ok(at.engine.with(|shard| shard.consumer_demand(at.queue)))
+        Ok(at.engine.with(|shard| shard.inspect().consumer_demand(at.queue)))
     }
 }

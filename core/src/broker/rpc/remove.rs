@@ -28,14 +28,16 @@ impl ShardRpc for Delete {
     type Response = Outcomes;
 
     async fn run(self, at: RpcContext) -> Result<Outcomes> {
-        let outcomes = at.engine.with(|shard| self.0.into_iter().map(|slot| shard.delete(at.queue, slot)).collect());
+        let outcomes = at.engine.with(|shard| {
+            self.0.into_iter().map(|message_ref| shard.inspect().delete(at.queue, message_ref)).collect()
+        });
         at.fsync().await.map(|()| outcomes)
     }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct MovedMessage {
-    pub slot: MessageRef,
+    pub message_ref: MessageRef,
     /// As it is to arrive.
     pub message: Message,
     /// Without one, it is routed like a new message.
@@ -60,24 +62,32 @@ impl ShardRpc for Transfer {
 
 impl Transfer {
     async fn execute(self, at: RpcContext) -> Result<Outcomes> {
-        let (shared, queue) = (&*at.shared, at.queue);
-        let (vhost, mut router, mut outcomes) = (shared.vhost(&self.vhost)?, Router::default(), Outcomes::new());
+        let shared = &*at.shared;
+        let queue = at.queue;
+        let vhost = shared.vhost(&self.vhost)?;
+        let mut router = Router::default();
+        let mut outcomes = Outcomes::new();
         let mut routed: Vec<_> = self.items.iter().map(|it| (it, it.route(&mut router, &vhost, shared))).collect();
         at.engine.with(|shard| {
             routed.retain(|(item, hops)| {
-                let taken =
-                    if hops.is_empty() { Err(SkipReason::Unroutable) } else { shard.set_aside(queue, item.slot) };
+                let taken = if hops.is_empty() {
+                    Err(SkipReason::Unroutable)
+                } else {
+                    shard.inspect().set_aside(queue, item.message_ref)
+                };
                 taken.inspect_err(|&why| outcomes.push(Err(why))).is_ok()
             });
         });
 
-        let (mut outbox, mut staged) = (Outbox::for_broker(Arc::default()), Vec::new());
+        let mut outbox = Outbox::for_broker(Arc::default());
+        let mut staged = Vec::new();
         for (item, hops) in &routed {
             let parts = item.message.parts();
-            let (annotations, token) = (parts.annotations(), Some(staged.len() as u64));
+            let annotations = parts.annotations();
+            let token = Some(staged.len() as u64);
             match outbox.stage(&parts.to_draft(annotations.as_ref()), hops, token, &shared.environment.dialects) {
-                Ok(()) => staged.push(item.slot),
-                Err(_) => outcomes.push(at.engine.with(|shard| conclude(shard, queue, item.slot, false))),
+                Ok(()) => staged.push(item.message_ref),
+                Err(_) => outcomes.push(at.engine.with(|shard| conclude(shard, queue, item.message_ref, false))),
             }
         }
         let is_here =
@@ -85,22 +95,26 @@ impl Transfer {
         if routed.iter().flat_map(|(_, hops)| hops).all(is_here) {
             at.engine.with(|shard| {
                 let statuses = outbox.admit_to(shard).into_iter().zip(staged);
-                outcomes.extend(statuses.map(|(is, slot)| conclude(shard, queue, slot, is != PublishStatus::Refused)));
+                outcomes.extend(
+                    statuses.map(|(is, message_ref)| conclude(shard, queue, message_ref, is != PublishStatus::Refused)),
+                );
             });
         } else {
             let answers = confirms(outbox, staged.len(), shared).await.into_iter().zip(staged);
-            at.engine.with(|shard| outcomes.extend(answers.map(|(taken, slot)| conclude(shard, queue, slot, taken))));
+            at.engine.with(|shard| {
+                outcomes.extend(answers.map(|(taken, message_ref)| conclude(shard, queue, message_ref, taken)))
+            });
         }
         at.fsync().await.map(|()| outcomes)
     }
 }
 
-fn conclude(shard: &mut Shard, queue: QueueKey, slot: MessageRef, has_arrived: bool) -> Result<(), SkipReason> {
+fn conclude(shard: &mut Shard, queue: QueueKey, message_ref: MessageRef, has_arrived: bool) -> Result<(), SkipReason> {
     if has_arrived {
-        shard.remove_set_aside(queue, slot);
+        shard.inspect().remove_set_aside(queue, message_ref);
         Ok(())
     } else {
-        shard.restore_set_aside(queue, slot);
+        shard.inspect().restore_set_aside(queue, message_ref);
         Err(SkipReason::Refused)
     }
 }
@@ -108,12 +122,17 @@ fn conclude(shard: &mut Shard, queue: QueueKey, slot: MessageRef, has_arrived: b
 /// For each token below `count`, whether its message is safe.
 async fn confirms(mut outbox: Outbox, count: usize, shared: &BrokerState) -> Vec<bool> {
     outbox.flush(&shared.shards);
-    let (mut answers, mut events) = (vec![None; count], Vec::new());
+    let mut answers = vec![None; count];
+    let mut events = Vec::new();
     while answers.contains(&None) {
         poll_fn(|cx| outbox.poll_events(&shared.shards, cx, &mut events)).await;
         for event in events.drain(..) {
             match event {
-                Event::Confirmed(tokens) => tokens.for_each(|token| answers[token as usize] = Some(true)),
+                Event::Confirmed(tokens) => {
+                    for token in tokens {
+                        answers[token as usize] = Some(true);
+                    }
+                }
                 Event::Refused(token) => answers[token as usize] = Some(false),
                 _ => {}
             }

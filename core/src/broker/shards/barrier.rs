@@ -23,7 +23,7 @@ pub(crate) type Barriers = SmallVec<[Barrier; 2]>;
 
 impl Barrier {
     pub(super) fn request_fsync(engine: &Arc<Engine>, mailbox: &Arc<Mailbox>) -> Self {
-        Self::Fsync(engine.clone(), engine.with(|shard| shard.dispatch_and_request_fsync(Some(mailbox))))
+        Self::Fsync(engine.clone(), engine.with(|shard| shard.log().dispatch_and_request_fsync(Some(mailbox))))
     }
 
     pub(super) fn is_fsync_of(&self, engine: &Arc<Engine>) -> bool {

@@ -151,7 +151,7 @@ impl Shards {
         if let Some(engine) = self.serving(shard) {
             return engine.with(|shard| {
                 for key in keys {
-                    take(shard.queue_stats(key).unwrap_or_default());
+                    take(shard.inspect().queue_stats(key).unwrap_or_default());
                 }
             });
         }
@@ -163,7 +163,7 @@ impl Shards {
 
     pub(crate) fn consumer_stats(&self, addr: QueueAddr) -> Vec<ConsumerStats> {
         match self.serving(addr.shard) {
-            Some(engine) => engine.with(|shard| shard.consumer_stats(addr.key)),
+            Some(engine) => engine.with(|shard| shard.inspect().consumer_stats(addr.key)),
             None => self.cluster().and_then(|it| it.remote_stats.with(addr, |it| it.1.clone())).unwrap_or_default(),
         }
     }
@@ -173,7 +173,7 @@ impl Shards {
         let Mode::Standalone(standalone) = &self.mode else { return };
         standalone.first.with(|shard| {
             change(shard);
-            standalone.catalog_end.store(shard.dispatch_and_request_fsync(None).0, Ordering::Release);
+            standalone.catalog_end.store(shard.log().dispatch_and_request_fsync(None).0, Ordering::Release);
         });
     }
 

@@ -31,7 +31,9 @@ impl Shards {
         let is_restoring = self.cluster().is_some_and(|cluster| cluster.state.lock().is_restoring);
         match (self.serving(shard).filter(|_| !is_restoring), self.get(shard)) {
             (Some(engine), ShardRef::Local(_)) => return engine.with(|shard| shard.configure(id, config)),
-            (Some(engine), ShardRef::Relayed(_)) => drop(engine.with(|shard| shard.configure_unless_dropped(config))),
+            (Some(engine), ShardRef::Relayed(_)) => {
+                engine.with(|shard| shard.replica().configure_unless_dropped(config));
+            }
             (None, _) => {}
         }
         QueueKey::by_id(id)

@@ -59,10 +59,10 @@ impl ShardRef {
         match self {
             Self::Local(engine) => engine.with(|shard| {
                 let applied = batch.apply(shard, statuses);
-                let end = applied.needs_fsync.then(|| shard.dispatch_and_request_fsync(Some(how.mailbox)));
+                let end = applied.needs_fsync.then(|| shard.log().dispatch_and_request_fsync(Some(how.mailbox)));
                 Submitted {
                     barrier: end.map(|end| Barrier::Fsync(engine.clone(), end)),
-                    is_throttled: adds_data && shard.throttle(how.mailbox),
+                    is_throttled: adds_data && shard.log().throttle(how.mailbox),
                     placed: applied.placed,
                 }
             }),
@@ -91,7 +91,7 @@ impl ShardRef {
     /// Whether publishers should wait. If so, `mailbox` is notified when they may go on.
     pub(crate) fn throttle(&self, mailbox: &Arc<Mailbox>) -> bool {
         match self {
-            Self::Local(engine) => engine.with(|shard| shard.throttle(mailbox)),
+            Self::Local(engine) => engine.with(|shard| shard.log().throttle(mailbox)),
             Self::Relayed(relay) => relay.throttle(mailbox),
         }
     }
@@ -125,7 +125,7 @@ impl ShardRef {
         stream: Option<StreamOptions>,
     ) -> Result<Option<ConsumerId>> {
         match self {
-            Self::Local(engine) => engine.with(|shard| shard.subscribe(queue, config, stream)).transpose(),
+            Self::Local(engine) => engine.with(|shard| shard.consumers().subscribe(queue, config, stream)).transpose(),
             // Boxed, so that it does not enlarge the future of every connection.
             Self::Relayed(relay) => Box::pin(relay.subscribe(Subscription::new(queue, name, config, stream))).await,
         }
@@ -140,7 +140,7 @@ impl ShardRef {
         match self {
             Self::Local(engine) => {
                 let (reply, response) = oneshot::channel();
-                engine.with(|shard| shard.fetch(queue, config, reply))?;
+                engine.with(|shard| shard.consumers().fetch(queue, config, reply))?;
                 response.await.ok().transpose()
             }
             Self::Relayed(relay) => Box::pin(relay.fetch(Subscription::new(queue, name, config, None))).await,
@@ -153,7 +153,7 @@ impl ShardRef {
             _ if consumers.is_empty() => {}
             Self::Local(engine) => broker.end_consumers(engine, |shard| {
                 for id in consumers {
-                    shard.cancel(id, how);
+                    shard.consumers().cancel(id, how);
                 }
             }),
             Self::Relayed(relay) => relay.cancel(consumers, how),
@@ -163,7 +163,9 @@ impl ShardRef {
     /// Cancels all consumers of a client that has closed.
     pub(crate) fn leave(&self, broker: &BrokerState, client: ClientId, how: Cancel) {
         match self {
-            Self::Local(engine) => broker.end_consumers(engine, |shard| drop(shard.cancel_all_of(client, how))),
+            Self::Local(engine) => {
+                broker.end_consumers(engine, |shard| drop(shard.consumers().cancel_all_of(client, how)))
+            }
             Self::Relayed(relay) => relay.leave(client, how),
         }
     }
@@ -172,7 +174,7 @@ impl ShardRef {
         match self {
             Self::Local(engine) => engine.with(|shard| {
                 for id in consumers {
-                    shard.set_prefetch(id, prefetch);
+                    shard.consumers().set_prefetch(id, prefetch);
                 }
             }),
             Self::Relayed(relay) => relay.set_prefetch(consumers, prefetch),
@@ -183,7 +185,7 @@ impl ShardRef {
         match self {
             Self::Local(engine) => engine.with(|shard| {
                 for id in joining {
-                    shard.share_credit(id, credit);
+                    shard.consumers().share_credit(id, credit);
                 }
             }),
             Self::Relayed(relay) => relay.share_credit(client, credit, joining),
@@ -193,7 +195,7 @@ impl ShardRef {
     /// A client's consumers, each with the name of its queue.
     pub(crate) fn subscriptions_of(&self, client: ClientId) -> Vec<(ConsumerId, Arc<str>)> {
         match self {
-            Self::Local(engine) => engine.with(|shard| shard.subscriptions_of(client)),
+            Self::Local(engine) => engine.with(|shard| shard.inspect().subscriptions_of(client)),
             Self::Relayed(relay) => relay.subscriptions_of(client),
         }
     }

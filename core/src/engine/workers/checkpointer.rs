@@ -33,16 +33,17 @@ impl Checkpointer {
                 journal.force_frame();
             }
             shard.run_dirty_queues();
-            shard.snapshot(is_final)
+            shard.checkpoints().snapshot(is_final)
         })
     }
 
     pub(crate) fn save(&mut self, engine: &Engine, snapshot: &Snapshot) -> io::Result<()> {
         let _still = engine.store.index.pause_writes();
         engine.store.index.save(snapshot)?;
-        engine.with(|shard| shard.handle_saved(snapshot));
+        engine.with(|shard| shard.checkpoints().handle_saved(snapshot));
         self.indexer.note(snapshot);
-        (self.reclaim_below, self.saved_since_reclaim) = (snapshot.stored_below, true);
+        self.reclaim_below = snapshot.stored_below;
+        self.saved_since_reclaim = true;
         Ok(())
     }
 
@@ -68,12 +69,15 @@ impl Checkpointer {
 
     pub(super) fn run(&mut self, engine: &Engine, should_stop: impl Fn() -> bool) -> io::Result<()> {
         let health = &engine.environment.health;
-        let (mut last_checkpoint, mut next_reclaim) = (Instant::now(), Instant::now());
+        let mut last_checkpoint = Instant::now();
+        let mut next_reclaim = Instant::now();
         while !should_stop() && !engine.is_retired.load(Ordering::Acquire) {
             health.measure(&*engine.store.folder.disk);
             let period = if health.disk_is_low() { 2 * LOOK_EVERY } else { CHECKPOINT_EVERY };
             let is_time = last_checkpoint.elapsed() >= period;
-            if engine.with(|shard| shard.is_due_for_checkpoint() || (is_time && shard.has_unsaved_changes())) {
+            if engine.with(|shard| {
+                shard.checkpoints().is_due_for_checkpoint() || (is_time && shard.checkpoints().has_unsaved_changes())
+            }) {
                 self.checkpoint(engine, false)?;
                 last_checkpoint = Instant::now();
             }
@@ -87,7 +91,9 @@ impl Checkpointer {
                 self.reclaim(engine)?;
                 next_reclaim = Instant::now() + RECLAIM_PAUSE.max(3 * started.elapsed());
             }
-            if !((may_index && self.indexer.has_work_left()) || engine.with(|shard| shard.is_due_for_checkpoint())) {
+            if !((may_index && self.indexer.has_work_left())
+                || engine.with(|shard| shard.checkpoints().is_due_for_checkpoint()))
+            {
                 engine.checkpointer.wait(LOOK_EVERY);
             }
         }

@@ -32,13 +32,14 @@ impl Indexer {
     }
 
     pub(super) fn pass(&mut self, engine: &Engine) -> io::Result<()> {
-        let (mut all, mut left) = (Vec::new(), PASS);
+        let mut all = Vec::new();
+        let mut left = PASS;
         while left.0 > 0
             && left.1 > 0
             && let Some(topic) = self.behind.pop_first()
         {
-            let (retained, indexed_below) =
-                (engine.with(|shard| shard.visible(topic)), engine.store.index.indexed_below(topic.id)?);
+            let retained = engine.with(|shard| shard.inspect().visible(topic));
+            let indexed_below = engine.store.index.indexed_below(topic.id)?;
             let start = indexed_below.max(retained.start);
             let mut new =
                 NewSearchTerms { topic: topic.id, retained_from: retained.start, end: start, hashes: Vec::new() };

@@ -1,3 +1,5 @@
+//! The threads that do a shard's I/O, so that none of it happens under the shard's lock.
+
 pub(super) mod checkpointer;
 mod indexer;
 pub(super) mod signal;
@@ -44,7 +46,8 @@ impl Workers {
     }
 
     fn spawn(&mut self, name: &'static str, signal: fn(&Engine) -> &Signal, job: Job) -> io::Result<()> {
-        let (engine, stop) = (self.engine.clone(), Arc::new(AtomicBool::new(false)));
+        let engine = self.engine.clone();
+        let stop = Arc::new(AtomicBool::new(false));
         let asked = stop.clone();
         let thread = thread::Builder::new().name(name.into()).spawn(move || {
             let outcome = catch_unwind(AssertUnwindSafe(|| job(&engine, &|| asked.load(Ordering::Acquire))));

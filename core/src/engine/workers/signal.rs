@@ -1,3 +1,5 @@
+//! Waking a worker thread.
+
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};

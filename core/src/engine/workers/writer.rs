@@ -42,7 +42,8 @@ impl LogWriter {
         let (frames, sync) = engine.with(|shard| {
             shard.run_dirty_queues();
             let journal = shard.journal();
-            let (frames, sync) = (journal.take_pending(), journal.wants_sync() || force_sync);
+            let frames = journal.take_pending();
+            let sync = journal.wants_sync() || force_sync;
             journal.writer = match (sync, frames.is_empty()) {
                 (true, _) => WriterState::Busy,
                 (false, false) => WriterState::Lingering,
@@ -59,7 +60,7 @@ impl LogWriter {
             }
             self.log.write(&frames)?;
             self.unvouched = frames.iter().any(|frame| !frame.commands.is_empty());
-            engine.with(|shard| shard.handle_written(self.log.written, bytes));
+            engine.with(|shard| shard.log().handle_written(self.log.written, bytes));
         }
         if !sync {
             return Ok(if frames.is_empty() { Step::Nothing } else { Step::Wrote });
@@ -69,13 +70,13 @@ impl LogWriter {
         self.log.sync()?;
         started.inspect(|started| engine.environment.health.sync_times.add_time(started.elapsed()));
         if engine.is_replica {
-            engine.with(|shard| shard.handle_flushed());
+            engine.with(|shard| shard.replication().handle_flushed());
             return Ok(Step::Synced);
         }
         let synced = self.log.synced;
         engine.with(|shard| {
             engine.synced.store(synced.0, Ordering::Release);
-            shard.handle_synced(synced);
+            shard.log().handle_synced(synced);
         });
         engine.has_synced.notify_waiters();
         Ok(Step::Synced)

@@ -3,11 +3,18 @@
 use std::mem;
 
 use super::ConsumerState;
+use crate::shard::consumer::subscribe;
 use crate::shard::context::Context;
 use crate::shard::log::entry::{Entry, MAIN, ReaderId};
+use crate::shard::log::loading;
 use crate::shard::log::loading::LoadKind;
 use crate::shard::queue::Queue;
+use crate::shard::queue::remove;
+use crate::shard::queue::stream;
 use crate::shard::reader::order_keys::Claim;
+use crate::shard::reader::reservation;
+use crate::shard::topic::polls;
+use crate::shard::topic::visibility;
 use crate::types::delivery::{Delivery, Event, Fetched};
 use crate::types::error::{Error, Result};
 use crate::types::ids::{LaneId, MessageRef, Seq};
@@ -23,229 +30,230 @@ pub(crate) enum Found<T> {
 }
 
 impl Queue {
-    pub(crate) fn dispatch(&mut self, reader: ReaderId, cx: &mut Context) {
-        if self.is_stream() && reader != MAIN {
-            self.skip_what_retention_dropped(reader, cx);
-            self.answer_polls(reader, cx);
-        }
-        while let Some(consumer) = self.next_consumer(reader, cx) {
-            match self.next_message(reader, cx) {
-                Found::Some((slot, ..)) if !self.may_deliver(reader, slot, cx) => {
-                    return self.reserve_in_every_lane(reader, cx);
-                }
-                Found::Some((slot, entry, message)) => self.deliver(consumer, slot, &entry, message, cx),
-                Found::None => return self.reply_empty(reader, cx),
-                Found::Later if self.fault.is_some() => return self.fail_fetchers(reader, cx),
-                Found::Later => return,
-            }
-        }
-    }
-
-    #[inline]
-    fn next_consumer(&mut self, reader: ReaderId, cx: &mut Context) -> Option<usize> {
-        let reader = self.reader_mut(reader);
-        if let Some(&fetcher) = reader.fetchers.front() {
-            return Some(fetcher);
-        }
-        loop {
-            let slot = reader.round_robin.first()?;
-            let consumer = &mut cx.consumers.slots[slot];
-            if consumer.has_room() {
-                return Some(slot);
-            }
-            consumer.is_in_round_robin = false;
-            reader.round_robin.drop_first();
-        }
-    }
-
-    #[inline]
-    fn next_message(&mut self, reader: ReaderId, cx: &mut Context) -> Found<(MessageRef, Entry, Message)> {
-        let normal_is_owed = self.reader(reader).high_streak >= 2;
-        for lane_id in normal_is_owed.then_some(0).into_iter().chain(self.lane_ids()) {
-            match self.next_in_lane(reader, lane_id, cx) {
-                Found::None => {}
-                found => return found,
-            }
-        }
-        Found::None
-    }
-
-    #[inline]
-    pub(crate) fn next_in_lane(
-        &mut self,
-        reader: ReaderId,
-        lane_id: LaneId,
-        cx: &mut Context,
-    ) -> Found<(MessageRef, Entry, Message)> {
-        loop {
-            let Some(seq) = self.next_seq(reader, lane_id) else { return Found::None };
-            if !cx.spend_work() {
-                return Found::Later;
-            }
-            let mut is_rejected = false;
-            if self.reader(reader).filter.is_some() {
-                if seq >= self.delivery_state(reader, lane_id).filtered_below {
-                    self.load_filter_results(reader, seq, cx);
-                    return Found::Later;
-                }
-                // While a message group is busy, a rejected entry may belong to it, and is then not reached yet.
-                if self.reader(reader).keys.is_idle() && self.skip_rejected(reader, seq, cx) {
-                    continue;
-                }
-                is_rejected = self.delivery_state(reader, lane_id).rejected.contains(seq);
-            }
-            let Some(entry) = self.entry(lane_id, seq, cx) else {
-                self.load_upcoming(reader, lane_id, seq, LoadKind::Bodies, cx);
-                return Found::Later;
-            };
-            let slot = entry.message_ref(lane_id, seq);
-            if self.pass_deferred(reader, slot) {
-                continue;
-            }
-            if entry.deadline() < cx.now {
-                self.delivery_state_mut(reader, lane_id).take(slot);
-                self.discard(reader, slot, Reason::Expired, cx);
-                continue;
-            }
-            if slot.key != 0 && self.orders_by_key(reader) {
-                match self.reader_mut(reader).keys.claim(slot) {
-                    Claim::Granted => {}
-                    Claim::Queued => {
-                        self.delivery_state_mut(reader, lane_id).wait_for_key(seq);
-                        continue;
-                    }
-                    Claim::NoRoomToWait => return Found::None,
-                }
-            }
-            if is_rejected {
-                let delivery_state = self.delivery_state_mut(reader, lane_id);
-                delivery_state.rejected.remove(seq);
-                delivery_state.take(slot);
-                self.settle_entry(reader, slot, cx);
-                continue;
-            }
-            if self.topic.is_some() && self.is_exhausted(reader, slot) {
-                self.delivery_state_mut(reader, lane_id).take(slot);
-                self.discard(reader, slot, Reason::DeliveryLimit, cx);
-                continue;
-            }
-            return match self.message(slot, &entry, cx) {
-                Some(message) => Found::Some((slot, entry, message)),
-                None => {
-                    self.load_upcoming(reader, lane_id, seq, LoadKind::Bodies, cx);
-                    Found::Later
-                }
-            };
-        }
-    }
-
-    /// The next entry to deliver, or a deferred one for [`Self::pass_deferred`].
-    #[inline]
-    pub(crate) fn next_seq(&mut self, reader: ReaderId, lane_id: LaneId) -> Option<Seq> {
-        let end = self.visible_end(reader, lane_id);
-        let keyed = self.settings.order_key.is_some() && self.orders_by_key(reader);
-        let delivery_state = self.delivery_state_mut(reader, lane_id);
-        delivery_state.returned.min().or_else(|| Some(delivery_state.advance(keyed)).filter(|&seq| seq < end))
-    }
-
-    /// A stream's other readers get its messages as they lie.
-    #[inline]
-    fn orders_by_key(&self, reader: ReaderId) -> bool {
-        !self.is_stream() || self.reader(reader).group.is_some()
-    }
-
-    /// After a restart the cursor meets entries that are backing off. Each still holds its order key.
-    #[inline]
-    pub(crate) fn pass_deferred(&mut self, reader: ReaderId, slot: MessageRef) -> bool {
-        let deferred = self.delivery_state(reader, slot.lane_id).acks.deferred.contains(slot.seq);
-        if deferred {
-            self.delivery_state_mut(reader, slot.lane_id).cursor = slot.seq + 1;
-            if slot.key != 0 && self.orders_by_key(reader) {
-                self.reader_mut(reader).keys.claim(slot);
-            }
-        }
-        deferred
-    }
-
     /// An offset that a reader has seen must never name another message, so streams show only what is synced.
     #[inline]
     pub(crate) fn visible_end(&self, reader: ReaderId, lane_id: LaneId) -> Seq {
         if reader == MAIN { self.lane(lane_id).end() } else { self.lane(lane_id).synced_end }
     }
+}
 
-    #[inline]
-    fn deliver(&mut self, to: usize, slot: MessageRef, entry: &Entry, message: Message, cx: &mut Context) {
-        let consumer = &mut cx.consumers.slots[to];
-        let (reader, auto_ack) = (consumer.reader, consumer.config.auto_ack);
-        if consumer.config.shared_credit.as_ref().is_some_and(|credit| !credit.acquire(consumer.id)) {
-            consumer.is_in_round_robin = false;
-            return self.reader_mut(reader).round_robin.drop_first();
+pub(crate) fn dispatch(queue: &mut Queue, reader: ReaderId, cx: &mut Context) {
+    if queue.is_stream() && reader != MAIN {
+        stream::skip_what_retention_dropped(queue, reader, cx);
+        polls::answer_polls(queue, reader, cx);
+    }
+    while let Some(consumer) = next_consumer(queue, reader, cx) {
+        match next_message(queue, reader, cx) {
+            Found::Some((message_ref, ..)) if !reservation::may_deliver(queue, reader, message_ref, cx) => {
+                return reservation::reserve_in_every_lane(queue, reader, cx);
+            }
+            Found::Some((message_ref, entry, message)) => deliver(queue, consumer, message_ref, &entry, message, cx),
+            Found::None => return reply_empty(queue, reader, cx),
+            Found::Later if queue.fault.is_some() => return fail_fetchers(queue, reader, cx),
+            Found::Later => return,
         }
-        let delivery_state = self.delivery_state_mut(reader, slot.lane_id);
-        let delivery = Delivery {
-            lease: consumer.lease(slot, entry.deadline(), cx.now),
-            message,
-            redelivered: delivery_state.take(slot) || delivery_state.acks.polled.get(slot.seq) > 0,
-            sequence: slot.seq,
-            deadline: entry.deadline.and_then(|_| entry.with_dates(&cx.clock).deadline),
-            attempts: delivery_state.acks.attempts.get(slot.seq),
-            queue_kind: self.settings.kind,
-            forwarding: None,
+    }
+}
+
+#[inline]
+fn next_consumer(queue: &mut Queue, reader: ReaderId, cx: &mut Context) -> Option<usize> {
+    let reader = &mut queue.readers[reader];
+    if let Some(&fetcher) = reader.fetchers.front() {
+        return Some(fetcher);
+    }
+    loop {
+        let slot = reader.round_robin.first()?;
+        let consumer = &mut cx.consumers.slots[slot];
+        if consumer.has_room() {
+            return Some(slot);
+        }
+        consumer.is_in_round_robin = false;
+        reader.round_robin.drop_first();
+    }
+}
+
+#[inline]
+fn next_message(queue: &mut Queue, reader: ReaderId, cx: &mut Context) -> Found<(MessageRef, Entry, Message)> {
+    let normal_is_owed = queue.readers[reader].high_streak >= 2;
+    for lane_id in normal_is_owed.then_some(0).into_iter().chain(queue.lane_ids()) {
+        match next_in_lane(queue, reader, lane_id, cx) {
+            Found::None => {}
+            found => return found,
+        }
+    }
+    Found::None
+}
+
+#[inline]
+pub(crate) fn next_in_lane(
+    queue: &mut Queue,
+    reader: ReaderId,
+    lane_id: LaneId,
+    cx: &mut Context,
+) -> Found<(MessageRef, Entry, Message)> {
+    loop {
+        let Some(seq) = next_seq(queue, reader, lane_id) else { return Found::None };
+        if !cx.run_queue.spend_work() {
+            return Found::Later;
+        }
+        let mut is_rejected = false;
+        if queue.readers[reader].filter.is_some() {
+            if seq >= queue.delivery_state(reader, lane_id).filtered_below {
+                loading::load_filter_results(queue, reader, seq, cx);
+                return Found::Later;
+            }
+            // While a message group is busy, a rejected entry may belong to it, and is then not reached yet.
+            if queue.readers[reader].keys.is_idle() && stream::skip_rejected(queue, reader, seq, cx) {
+                continue;
+            }
+            is_rejected = queue.delivery_state(reader, lane_id).rejected.contains(seq);
+        }
+        let Some(entry) = queue.entry(lane_id, seq, cx) else {
+            loading::load_upcoming(queue, reader, lane_id, seq, LoadKind::Bodies, cx);
+            return Found::Later;
         };
-        let redelivered = delivery.redelivered;
-        self.counters.redelivered += u64::from(redelivered);
-        if self.settings.shares_between_priorities() {
-            let streak = &mut self.reader_mut(reader).high_streak;
-            *streak = if slot.lane_id == 0 { 0 } else { streak.saturating_add(1) };
+        let message_ref = entry.message_ref(lane_id, seq);
+        if pass_deferred(queue, reader, message_ref) {
+            continue;
         }
-        if reader == MAIN {
-            cx.read_ahead.forget((self.key.id, slot.lane_id, slot.seq));
+        if entry.deadline() < cx.clock.now() {
+            queue.delivery_state_mut(reader, lane_id).take(message_ref);
+            remove::discard(queue, reader, message_ref, Reason::Expired, cx);
+            continue;
         }
+        if message_ref.key != 0 && orders_by_key(queue, reader) {
+            match queue.readers[reader].keys.claim(message_ref) {
+                Claim::Granted => {}
+                Claim::Queued => {
+                    queue.delivery_state_mut(reader, lane_id).wait_for_key(seq);
+                    continue;
+                }
+                Claim::NoRoomToWait => return Found::None,
+            }
+        }
+        if is_rejected {
+            let delivery_state = queue.delivery_state_mut(reader, lane_id);
+            delivery_state.rejected.remove(seq);
+            delivery_state.take(message_ref);
+            remove::settle(queue, reader, message_ref, cx);
+            continue;
+        }
+        if queue.topic.is_some() && visibility::is_exhausted(queue, reader, message_ref) {
+            queue.delivery_state_mut(reader, lane_id).take(message_ref);
+            remove::discard(queue, reader, message_ref, Reason::DeliveryLimit, cx);
+            continue;
+        }
+        return match queue.message(message_ref, &entry, cx) {
+            Some(message) => Found::Some((message_ref, entry, message)),
+            None => {
+                loading::load_upcoming(queue, reader, lane_id, seq, LoadKind::Bodies, cx);
+                Found::Later
+            }
+        };
+    }
+}
 
-        self.trace(slot, cx, |_, cx| TraceEvent::Delivered {
-            consumer: cx.consumers.slots[to].config.name.clone(),
-            redelivered,
-        });
-        let consumer = &cx.consumers.slots[to];
-        if matches!(consumer.state, ConsumerState::Subscribed) {
-            cx.wakers.extend(consumer.config.mailbox.push(Event::Delivery(delivery)));
-            self.reader_mut(reader).round_robin.rotate();
-            *(if auto_ack { &mut self.counters.delivered_auto_ack } else { &mut self.counters.delivered }) += 1;
-        } else {
-            *(if auto_ack { &mut self.counters.fetched_auto_ack } else { &mut self.counters.fetched }) += 1;
-            let fetched = Fetched { delivery, remaining: self.ready().0 };
-            self.reply_to_fetcher(reader, Ok(Some(fetched)), cx);
-        }
-        if auto_ack {
-            self.trace(slot, cx, |_, _| TraceEvent::Acked { automatically: true });
-            self.settle_entry(reader, slot, cx);
+/// The next entry to deliver, or a deferred one for [`pass_deferred`].
+#[inline]
+pub(crate) fn next_seq(queue: &mut Queue, reader: ReaderId, lane_id: LaneId) -> Option<Seq> {
+    let end = queue.visible_end(reader, lane_id);
+    let keyed = queue.config.order_key.is_some() && orders_by_key(queue, reader);
+    let delivery_state = queue.delivery_state_mut(reader, lane_id);
+    delivery_state.returned.min().or_else(|| Some(delivery_state.advance(keyed)).filter(|&seq| seq < end))
+}
+
+/// In a stream, only a topic's consumer groups keep order by key.
+#[inline]
+fn orders_by_key(queue: &Queue, reader: ReaderId) -> bool {
+    !queue.is_stream() || queue.readers[reader].group.is_some()
+}
+
+/// After a restart the cursor meets entries that are backing off. Each still holds its order key.
+#[inline]
+pub(crate) fn pass_deferred(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef) -> bool {
+    let deferred = queue.delivery_state(reader, message_ref.lane_id).acks.deferred.contains(message_ref.seq);
+    if deferred {
+        queue.delivery_state_mut(reader, message_ref.lane_id).cursor = message_ref.seq + 1;
+        if message_ref.key != 0 && orders_by_key(queue, reader) {
+            queue.readers[reader].keys.claim(message_ref);
         }
     }
+    deferred
+}
 
-    fn reply_empty(&mut self, reader: ReaderId, cx: &mut Context) {
-        while !self.reader(reader).fetchers.is_empty() {
-            self.counters.fetched_empty += 1;
-            self.reply_to_fetcher(reader, Ok(None), cx);
-        }
+#[inline]
+fn deliver(queue: &mut Queue, to: usize, message_ref: MessageRef, entry: &Entry, message: Message, cx: &mut Context) {
+    let consumer = &mut cx.consumers.slots[to];
+    let reader = consumer.reader;
+    let auto_ack = consumer.config.auto_ack;
+    if consumer.config.shared_credit.as_ref().is_some_and(|credit| !credit.acquire(consumer.id)) {
+        consumer.is_in_round_robin = false;
+        return queue.readers[reader].round_robin.drop_first();
+    }
+    let delivery_state = queue.delivery_state_mut(reader, message_ref.lane_id);
+    let delivery = Delivery {
+        lease: consumer.lease(message_ref, entry.deadline(), cx.clock.now()),
+        message,
+        redelivered: delivery_state.take(message_ref) || delivery_state.acks.polled.get(message_ref.seq) > 0,
+        sequence: message_ref.seq,
+        deadline: entry.deadline.and_then(|_| entry.with_dates(&cx.clock).deadline),
+        attempts: delivery_state.acks.attempts.get(message_ref.seq),
+        queue_kind: queue.config.kind,
+        forwarding: None,
+    };
+    let redelivered = delivery.redelivered;
+    queue.counters.redelivered += u64::from(redelivered);
+    if queue.config.shares_between_priorities() {
+        let streak = &mut queue.readers[reader].high_streak;
+        *streak = if message_ref.lane_id == 0 { 0 } else { streak.saturating_add(1) };
+    }
+    if reader == MAIN {
+        cx.read_ahead.forget((queue.key.id, message_ref.lane_id, message_ref.seq));
     }
 
-    /// A queue that cannot read its next message is not empty.
-    fn fail_fetchers(&mut self, reader: ReaderId, cx: &mut Context) {
-        while !self.reader(reader).fetchers.is_empty() {
-            let problem = self.fault.as_ref().map_or("", |fault| &fault.problem);
-            let error = Error::Unavailable(format!("{} cannot read its next message: {problem}", self.resource()));
-            self.reply_to_fetcher(reader, Err(error), cx);
-        }
+    queue.trace(message_ref, cx, |_, cx| TraceEvent::Delivered {
+        consumer: cx.consumers.slots[to].config.name.clone(),
+        redelivered,
+    });
+    let consumer = &cx.consumers.slots[to];
+    if matches!(consumer.state, ConsumerState::Subscribed) {
+        cx.wakers.extend(consumer.config.mailbox.push(Event::Delivery(delivery)));
+        queue.readers[reader].round_robin.rotate();
+        *(if auto_ack { &mut queue.counters.delivered_auto_ack } else { &mut queue.counters.delivered }) += 1;
+    } else {
+        *(if auto_ack { &mut queue.counters.fetched_auto_ack } else { &mut queue.counters.fetched }) += 1;
+        let fetched = Fetched { delivery, remaining: queue.ready().0 };
+        reply_to_fetcher(queue, reader, Ok(Some(fetched)), cx);
     }
+    if auto_ack {
+        queue.trace(message_ref, cx, |_, _| TraceEvent::Acked { automatically: true });
+        remove::settle(queue, reader, message_ref, cx);
+    }
+}
 
-    fn reply_to_fetcher(&mut self, reader: ReaderId, answer: Result<Option<Fetched>>, cx: &mut Context) {
-        let Some(fetcher) = self.reader_mut(reader).fetchers.pop_front() else { return };
-        if let ConsumerState::Fetching(reply) =
-            mem::replace(&mut cx.consumers.slots[fetcher].state, ConsumerState::Draining)
-        {
-            // If nobody listens any more, the message returns when the client goes.
-            let _ = reply.send(answer);
-        }
-        self.detach_if_done(fetcher, cx);
+fn reply_empty(queue: &mut Queue, reader: ReaderId, cx: &mut Context) {
+    while !queue.readers[reader].fetchers.is_empty() {
+        queue.counters.fetched_empty += 1;
+        reply_to_fetcher(queue, reader, Ok(None), cx);
     }
+}
+
+/// A queue that cannot read its next message is not empty.
+fn fail_fetchers(queue: &mut Queue, reader: ReaderId, cx: &mut Context) {
+    while !queue.readers[reader].fetchers.is_empty() {
+        let problem = queue.fault.as_ref().map_or("", |fault| &fault.problem);
+        let error = Error::Unavailable(format!("{} cannot read its next message: {problem}", queue.resource()));
+        reply_to_fetcher(queue, reader, Err(error), cx);
+    }
+}
+
+fn reply_to_fetcher(queue: &mut Queue, reader: ReaderId, answer: Result<Option<Fetched>>, cx: &mut Context) {
+    let Some(fetcher) = queue.readers[reader].fetchers.pop_front() else { return };
+    if let ConsumerState::Fetching(reply) =
+        mem::replace(&mut cx.consumers.slots[fetcher].state, ConsumerState::Draining)
+    {
+        // If nobody listens any more, the message returns when the client goes.
+        let _ = reply.send(answer);
+    }
+    subscribe::detach_if_done(queue, fetcher, cx);
 }

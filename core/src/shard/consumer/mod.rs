@@ -1,6 +1,8 @@
+//! Consumers, and the messages that each has in flight.
+
 pub(super) mod dispatch;
-mod settle;
-mod subscribe;
+pub(super) mod settle;
+pub(super) mod subscribe;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -63,7 +65,7 @@ pub(crate) enum ConsumerState {
 }
 
 pub(crate) struct InFlight {
-    pub slot: MessageRef,
+    pub message_ref: MessageRef,
     pub since: Timestamp,
     pub deadline: Timestamp,
 }
@@ -75,7 +77,7 @@ pub(crate) struct Consumer {
     pub config: ConsumerConfig,
     pub state: ConsumerState,
     pub in_flight: SeqMap<InFlight>,
-    /// Whether it is in its reader's turns.
+    /// Whether its reader's round robin has it.
     pub is_in_round_robin: bool,
     next_number: u64,
 }
@@ -88,16 +90,16 @@ impl Consumer {
     }
 
     #[inline]
-    pub(crate) fn lease(&mut self, slot: MessageRef, deadline: Timestamp, now: Timestamp) -> Lease {
+    pub(crate) fn lease(&mut self, message_ref: MessageRef, deadline: Timestamp, now: Timestamp) -> Lease {
         self.next_number += 1;
         let lease = Lease { consumer: self.id, number: self.next_number };
         if !self.config.auto_ack {
-            self.in_flight.push(lease.number, InFlight { slot, since: now, deadline });
+            self.in_flight.push(lease.number, InFlight { message_ref, since: now, deadline });
         }
         lease
     }
 
-    /// For deliveries that it does not hold.
+    /// For deliveries with auto-ack, which are never in flight.
     #[inline]
     pub(crate) fn mailbox_and_leases(&mut self) -> (&Mailbox, impl FnMut() -> Lease) {
         let next_lease = || {
@@ -114,11 +116,17 @@ pub(crate) struct Consumers {
     pub slots: Slab<Consumer>,
     by_client: BTreeSet<(ClientId, usize)>,
     generation: u32,
+    /// The one mailbox of the consumers through which dead letters and due messages leave.
+    forwarder: Arc<Mailbox>,
 }
 
 impl Consumers {
     pub(crate) fn new(shard: ShardId) -> Self {
-        Self { shard, slots: Slab::new(), by_client: BTreeSet::new(), generation: 0 }
+        Self { shard, slots: Slab::new(), by_client: BTreeSet::new(), generation: 0, forwarder: Arc::default() }
+    }
+
+    pub(crate) fn forwarder_mailbox(&self) -> Arc<Mailbox> {
+        self.forwarder.clone()
     }
 
     pub(crate) fn is_full(&self) -> bool {

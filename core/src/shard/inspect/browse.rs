@@ -4,15 +4,18 @@ use std::ops::Range;
 
 use foldhash::HashSet;
 
-use crate::shard::Shard;
 use crate::shard::context::Context;
 use crate::shard::log::command::Command;
-use crate::shard::log::entry::{MAIN, ReaderId};
+use crate::shard::log::entry::MAIN;
+use crate::shard::log::loading;
 use crate::shard::log::loading::{LoadItem, LoadKind, LoadRequest};
 use crate::shard::queue::Queue;
+use crate::shard::queue::damage;
+use crate::shard::queue::remove;
 use crate::shard::topic::DELAYED;
 use crate::shard::topic::pending::PendingState;
-use crate::types::ids::{ByteCounts, LaneId, MessageRef, QueueKey, Seq};
+use crate::shard::views::InspectView;
+use crate::types::ids::{LaneId, MessageRef, QueueKey, Seq};
 use crate::types::inspect::{MessageState, SkipReason, TraceEvent};
 use crate::types::queue_config::QueueKind;
 use crate::types::time::Timestamp;
@@ -24,10 +27,10 @@ pub(crate) struct BrowsePlan {
     pub states: Vec<(MessageState, u32)>,
 }
 
-impl Shard {
-    /// By level, or those of a topic's `delayed` messages alone. Empty if the queue is gone.
+impl InspectView<'_> {
+    /// The ends of the lanes by priority, or that of a topic's `delayed` messages alone. Empty if the queue is gone.
     pub(crate) fn lane_ends(&self, key: QueueKey, delayed: bool) -> Vec<Seq> {
-        let Some(queue) = self.queues.get(key) else { return Vec::new() };
+        let Some(queue) = self.shard.queues.get(key) else { return Vec::new() };
         if delayed {
             return queue.topic.as_ref().map_or(Vec::new(), |_| vec![0, queue.lane(DELAYED).end()]);
         }
@@ -43,15 +46,19 @@ impl Shard {
         most: usize,
         need: LoadKind,
     ) -> Option<BrowsePlan> {
-        let (queue, cx) = (self.queues.get(key)?, &mut self.cx);
-        let delivery_state = queue.reader(MAIN).delivery_states.get(usize::from(lane_id))?;
+        let queue = self.shard.queues.get(key)?;
+        let cx = &mut self.shard.cx;
+        let delivery_state = queue.readers[MAIN].delivery_states.get(usize::from(lane_id))?;
         let acks = &delivery_state.acks;
         let first = acks.next_unsettled(seqs.start);
         let unsettled = std::iter::successors(Some(first), |seq| Some(acks.next_unsettled(seq.saturating_add(1))));
-        let items: Vec<_> =
-            unsettled.take_while(|&seq| seq < seqs.end).take(most).map(|seq| queue.item(lane_id, seq, cx)).collect();
-        let leaving = queue.leaving_in(lane_id, first..items.last()?.seq + 1, cx);
-        let state = |seq| match queue.settings.kind {
+        let items: Vec<_> = unsettled
+            .take_while(|&seq| seq < seqs.end)
+            .take(most)
+            .map(|seq| loading::item_for(queue, lane_id, seq, cx))
+            .collect();
+        let leaving = leaving_in(queue, lane_id, first..items.last()?.seq + 1, cx);
+        let state = |seq| match queue.config.kind {
             QueueKind::Delay if delivery_state.is_ready(seq) => MessageState::Delayed,
             QueueKind::Stream if lane_id == DELAYED && delivery_state.is_ready(seq) => MessageState::Delayed,
             _ if delivery_state.is_ready(seq) => MessageState::Ready,
@@ -63,18 +70,18 @@ impl Shard {
         Some(BrowsePlan { load: LoadRequest::new(key, need, items, cx), states })
     }
 
-    /// Gives a glance the bodies that are in the cache, once it knows where they are.
+    /// Fills in the bodies that are in the write cache, once their entries are known.
     pub(crate) fn add_cached(&mut self, load: &mut LoadRequest) {
         for item in load.items.iter_mut().filter(|item| item.message.is_none()) {
-            item.message = item.entry.and_then(|entry| self.cx.write_cache.get(&entry));
+            item.message = item.entry.and_then(|entry| self.shard.cx.write_cache.get(&entry));
         }
-        load.read_below = self.cx.readable_below();
+        load.read_below = self.shard.cx.readable_below();
     }
 
     /// The oldest entries of the queues in these slots, where only the index knows when they arrived. `None` past the
-    /// last slot.
+    /// last message_ref.
     pub(crate) fn unknown_heads(&self, slots: Range<usize>) -> Option<Vec<(QueueKey, LaneId, Seq)>> {
-        let heads = self.queues.in_slots(slots)?.flat_map(|queue| {
+        let heads = self.shard.queues.in_slots(slots)?.flat_map(|queue| {
             let floors = queue
                 .lane_ids()
                 .map(|lane_id| (queue.key, lane_id, queue.delivery_state(MAIN, lane_id).acks.ack_floor));
@@ -87,83 +94,65 @@ impl Shard {
     }
 
     pub(crate) fn set_head(&mut self, key: QueueKey, lane_id: LaneId, head: (Seq, Timestamp)) {
-        if let Some(queue) = self.queues.get_mut(key) {
+        if let Some(queue) = self.shard.queues.get_mut(key) {
             queue.lanes[usize::from(lane_id)].head = Some(head);
         }
     }
 
     /// In a stream, only a delayed message can go.
-    pub(crate) fn delete(&mut self, key: QueueKey, slot: MessageRef) -> Result<(), SkipReason> {
-        if !self.queues.get(key).is_some_and(Queue::is_stream) {
-            return self.set_aside(key, slot).map(|()| self.remove_set_aside(key, slot));
+    pub(crate) fn delete(&mut self, key: QueueKey, message_ref: MessageRef) -> Result<(), SkipReason> {
+        if !self.shard.queues.get(key).is_some_and(Queue::is_stream) {
+            return self.set_aside(key, message_ref).map(|()| self.remove_set_aside(key, message_ref));
         }
-        let is_parked = self.pending_state(key, DELAYED, slot.seq) == PendingState::Pending;
-        is_parked.then(|| _ = self.withdraw(key, DELAYED, slot.seq)).ok_or(SkipReason::Gone)
+        let is_pending = self.shard.topics().pending_state(key, DELAYED, message_ref.seq) == PendingState::Pending;
+        is_pending.then(|| _ = self.shard.topics().withdraw(key, DELAYED, message_ref.seq)).ok_or(SkipReason::Gone)
     }
 
     /// Keeps a waiting message from consumers, until [`Self::remove_set_aside`] or [`Self::restore_set_aside`].
-    pub(crate) fn set_aside(&mut self, key: QueueKey, slot: MessageRef) -> Result<(), SkipReason> {
-        let (queue, cx) = (self.queues.get_mut(key).ok_or(SkipReason::Gone)?, &mut self.cx);
-        if queue.delivery_state(MAIN, slot.lane_id).acks.is_settled(slot.seq) {
+    pub(crate) fn set_aside(&mut self, key: QueueKey, message_ref: MessageRef) -> Result<(), SkipReason> {
+        let queue = self.shard.queues.get_mut(key).ok_or(SkipReason::Gone)?;
+        let cx = &mut self.shard.cx;
+        if queue.delivery_state(MAIN, message_ref.lane_id).acks.is_settled(message_ref.seq) {
             return Err(SkipReason::Gone);
         }
-        queue.restore_damaged(slot);
-        if queue.delivery_state(MAIN, slot.lane_id).acks.deferred.contains(slot.seq) {
-            queue.log_and_apply(Command::Resume { reader: MAIN, slot }, cx);
-            queue.delivery_state_mut(MAIN, slot.lane_id).make_ready(slot.seq);
+        damage::restore(queue, message_ref);
+        if queue.delivery_state(MAIN, message_ref.lane_id).acks.deferred.contains(message_ref.seq) {
+            queue.log_and_apply(Command::Resume { reader: MAIN, message_ref }, cx);
+            queue.delivery_state_mut(MAIN, message_ref.lane_id).make_ready(message_ref.seq);
         }
-        let delivery_state = queue.delivery_state_mut(MAIN, slot.lane_id);
-        if !delivery_state.is_ready(slot.seq) {
+        let delivery_state = queue.delivery_state_mut(MAIN, message_ref.lane_id);
+        if !delivery_state.is_ready(message_ref.seq) {
             return Err(SkipReason::Unacked);
         }
-        delivery_state.take(slot);
+        delivery_state.take(message_ref);
         Ok(())
     }
 
-    pub(crate) fn remove_set_aside(&mut self, key: QueueKey, slot: MessageRef) {
-        let Some(queue) = self.queues.get_mut(key) else { return };
-        let delivery_state = queue.delivery_state_mut(MAIN, slot.lane_id);
+    pub(crate) fn remove_set_aside(&mut self, key: QueueKey, message_ref: MessageRef) {
+        let Some(queue) = self.shard.queues.get_mut(key) else { return };
+        let delivery_state = queue.delivery_state_mut(MAIN, message_ref.lane_id);
         // A purge does not spare what is set aside.
-        if delivery_state.acks.is_settled(slot.seq) {
-            return delivery_state.take_back(slot);
+        if delivery_state.acks.is_settled(message_ref.seq) {
+            return delivery_state.take_back(message_ref);
         }
-        queue.trace(slot, &mut self.cx, |_, _| TraceEvent::Removed);
-        queue.settle_entry(MAIN, slot, &mut self.cx);
-        queue.mark_dirty(&mut self.cx);
+        queue.trace(message_ref, &mut self.shard.cx, |_, _| TraceEvent::Removed);
+        remove::settle(queue, MAIN, message_ref, &mut self.shard.cx);
+        queue.mark_dirty(&mut self.shard.cx);
     }
 
-    pub(crate) fn restore_set_aside(&mut self, key: QueueKey, slot: MessageRef) {
-        let Some(queue) = self.queues.get_mut(key) else { return };
-        let delivery_state = queue.delivery_state_mut(MAIN, slot.lane_id);
-        delivery_state.take_back(slot);
-        delivery_state.make_ready(slot.seq);
-        queue.mark_dirty(&mut self.cx);
+    pub(crate) fn restore_set_aside(&mut self, key: QueueKey, message_ref: MessageRef) {
+        let Some(queue) = self.shard.queues.get_mut(key) else { return };
+        let delivery_state = queue.delivery_state_mut(MAIN, message_ref.lane_id);
+        delivery_state.take_back(message_ref);
+        delivery_state.make_ready(message_ref.seq);
+        queue.mark_dirty(&mut self.shard.cx);
     }
 }
 
-impl Queue {
-    /// Moves a stream's reader past the entries from `first` on that the stream itself no longer has.
-    pub(crate) fn pass_hole(&mut self, reader: ReaderId, first: Seq, cx: &mut Context) {
-        let kept = &self.delivery_state(MAIN, 0).acks;
-        if first < kept.ack_floor || self.reader(reader).delivery_states.is_empty() {
-            return;
-        }
-        for first in (first..kept.next_unsettled(first)).take(cx.limits.work) {
-            let delivery_state = self.delivery_state_mut(reader, 0);
-            if delivery_state.is_ready(first) {
-                delivery_state.returned.remove(first);
-                let bytes_held = ByteCounts::default();
-                self.log_and_apply_for(reader, Command::Settle { reader, lane_id: 0, first, count: 1, bytes_held }, cx);
-            }
-        }
-    }
-
-    /// The entries on their way to the forwarder, or with it.
-    fn leaving_in(&self, lane_id: LaneId, seqs: Range<Seq>, cx: &Context) -> HashSet<Seq> {
-        let forwarded =
-            self.dead_letters.forwarder.into_iter().flat_map(|slot| cx.consumers.slots[slot].in_flight.iter());
-        let slots =
-            forwarded.map(|(_, in_flight)| in_flight.slot).chain(self.dead_letters.line.iter().map(|&(slot, _)| slot));
-        slots.filter(|slot| slot.lane_id == lane_id && seqs.contains(&slot.seq)).map(|slot| slot.seq).collect()
-    }
+/// The entries on their way to the forwarder, or with it.
+fn leaving_in(queue: &Queue, lane_id: LaneId, seqs: Range<Seq>, cx: &Context) -> HashSet<Seq> {
+    let forwarded = queue.dead_letters.forwarder.into_iter().flat_map(|slot| cx.consumers.slots[slot].in_flight.iter());
+    let waiting = queue.dead_letters.waiting.iter().map(|&(message_ref, _)| message_ref);
+    let all = forwarded.map(|(_, in_flight)| in_flight.message_ref).chain(waiting);
+    all.filter(|it| it.lane_id == lane_id && seqs.contains(&it.seq)).map(|it| it.seq).collect()
 }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use crate::shard::Shard;
 use crate::shard::context::Context;
 use crate::shard::log::entry::{MAIN, ReaderId};
 use crate::shard::queue::Queue;
 use crate::shard::reader::ReaderRole;
+use crate::shard::views::InspectView;
 use crate::types::ids::QueueId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,9 +49,9 @@ impl Queue {
     ) -> &'a mut Incident {
         let incident = cx.incidents.entry((self.key.id, reader, cause)).or_insert_with(|| Incident {
             cause,
-            vhost: self.settings.vhost.clone(),
-            queue: self.settings.name.clone(),
-            group: if let ReaderRole::Group(name) = &self.reader(reader).role { Some(name.clone()) } else { None },
+            vhost: self.config.vhost.clone(),
+            queue: self.config.name.clone(),
+            group: if let ReaderRole::Group(name) = &self.readers[reader].role { Some(name.clone()) } else { None },
             messages: 0,
             problem: None,
         });
@@ -60,19 +60,20 @@ impl Queue {
     }
 }
 
-impl Shard {
-    /// Gives something once after each sweep, if only an empty list.
+impl InspectView<'_> {
+    /// Returns the incidents once after each sweep, even if there are none, and otherwise `None`.
     pub(crate) fn take_incidents(&mut self) -> Option<Vec<Incident>> {
-        std::mem::take(&mut self.has_swept).then(|| std::mem::take(&mut self.cx.incidents).into_values().collect())
+        std::mem::take(&mut self.shard.has_swept)
+            .then(|| std::mem::take(&mut self.shard.cx.incidents).into_values().collect())
     }
 
     /// Call it before a queue is deleted for being unused.
     pub(crate) fn report_expired_queue(&mut self, id: QueueId) {
-        if let Some(queue) = self.queues.by_id_mut(id).filter(|queue| queue.is_expired(self.cx.now))
+        if let Some(queue) = self.shard.queues.by_id_mut(id).filter(|queue| queue.is_expired(self.shard.cx.clock.now()))
             && let messages @ 1.. = queue.ready().0
         {
             queue.counters.dropped += messages;
-            queue.report(MAIN, Cause::QueueExpired, messages, &mut self.cx);
+            queue.report(MAIN, Cause::QueueExpired, messages, &mut self.shard.cx);
         }
     }
 }

@@ -39,6 +39,8 @@ pub(crate) struct WriteCache {
     pub bytes: usize,
     /// The index of the last hit: readers mostly go on where they were.
     hint: usize,
+    /// What the open frame has added to lanes so far. Their ends are set when it closes.
+    pub open_spans: SmallVec<[Span; 1]>,
 }
 
 impl WriteCache {
@@ -50,7 +52,9 @@ impl WriteCache {
     pub(crate) fn set_newest_spans(&mut self, spans: SmallVec<[Span; 1]>) {
         if let Some(block) = self.blocks.back_mut() {
             let cost = spans.len() * size_of::<Span>();
-            (block.spans, block.cost, self.bytes) = (spans, block.cost + cost, self.bytes + cost);
+            block.spans = spans;
+            block.cost = block.cost + cost;
+            self.bytes = self.bytes + cost;
         }
     }
 
@@ -150,7 +154,9 @@ impl ReadAhead {
     fn evict(&mut self) -> bool {
         let Some(load) = self.loads.pop_front() else { return false };
         self.bytes -= load.cost;
-        load.addresses.into_iter().for_each(|address| self.forget(address));
+        for address in load.addresses {
+            self.forget(address);
+        }
         true
     }
 }

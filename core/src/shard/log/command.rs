@@ -9,6 +9,7 @@ use crate::shard::queue::Queue;
 use crate::shard::reader::{Reader, ReaderRole};
 use crate::shard::time::clock::{Anchor, DATE};
 use crate::shard::time::timers::Timer;
+use crate::shard::topic;
 use crate::shard::topic::TopicCommand;
 use crate::types::ids::{ByteCounts, LaneId, MessageRef, Seq};
 use crate::types::time::Timestamp;
@@ -30,13 +31,13 @@ pub(crate) enum Command {
     /// Counts a failed delivery, and hides the entry until `due` if that is given.
     Fail {
         reader: ReaderId,
-        slot: MessageRef,
+        message_ref: MessageRef,
         due: Option<Timestamp>,
     },
     /// A deferred entry is ready again.
     Resume {
         reader: ReaderId,
-        slot: MessageRef,
+        message_ref: MessageRef,
     },
     Purge {
         lane_id: LaneId,
@@ -76,8 +77,14 @@ pub(crate) enum Command {
 
 impl Command {
     #[inline]
-    pub(crate) fn settle(reader: ReaderId, slot: MessageRef) -> Self {
-        Self::Settle { reader, lane_id: slot.lane_id, first: slot.seq, count: 1, bytes_held: slot.byte_counts() }
+    pub(crate) fn settle(reader: ReaderId, message_ref: MessageRef) -> Self {
+        Self::Settle {
+            reader,
+            lane_id: message_ref.lane_id,
+            first: message_ref.seq,
+            count: 1,
+            bytes_held: message_ref.byte_counts(),
+        }
     }
 }
 
@@ -89,10 +96,10 @@ impl Queue {
         self.apply(command, cx);
     }
 
-    /// Like [`Self::commit`], but nothing is logged about a reader that does not outlive a restart.
+    /// Like [`Self::log_and_apply`], but nothing is logged about a reader that does not outlive a restart.
     #[inline(always)]
     pub(crate) fn log_and_apply_for(&mut self, reader: ReaderId, command: Command, cx: &mut Context) {
-        if reader == MAIN || !matches!(self.reader(reader).role, ReaderRole::Private) {
+        if reader == MAIN || !matches!(self.readers[reader].role, ReaderRole::Private) {
             cx.journal.record(self.key.id, &command);
         }
         self.apply(command, cx);
@@ -119,49 +126,51 @@ impl Queue {
     fn apply_append(&mut self, lane_id: LaneId, entry: Entry, cx: &mut Context) {
         self.open_lane(lane_id);
         let lane = &mut self.lanes[usize::from(lane_id)];
-        let acks = &mut self.readers[MAIN as usize].delivery_states[usize::from(lane_id)].acks;
-        let slot = entry.message_ref(lane_id, lane.end());
-        acks.bytes_held += slot.byte_counts();
+        let acks = &mut self.readers[MAIN].delivery_states[usize::from(lane_id)].acks;
+        let message_ref = entry.message_ref(lane_id, lane.end());
+        acks.bytes_held += message_ref.byte_counts();
         if lane.push(entry, acks.ack_floor) || entry.deadline.is_some_and(|due| due.get() >= DATE) {
-            cx.add_timer(Timer { due: entry.deadline(), queue: self.key.id, reader: MAIN, slot, attempt: 0 });
+            cx.add_timer(Timer { due: entry.deadline(), queue: self.key.id, reader: MAIN, message_ref, attempt: 0 });
         }
     }
 
     fn apply_rare(&mut self, command: Command, cx: &mut Context) {
         match command {
-            Command::Fail { reader, slot, due } => {
+            Command::Fail { reader, message_ref, due } => {
                 let queue = self.key.id;
-                let acks = &mut self.delivery_state_mut(reader, slot.lane_id).acks;
-                acks.attempts.increment(slot.seq);
+                let acks = &mut self.delivery_state_mut(reader, message_ref.lane_id).acks;
+                acks.attempts.increment(message_ref.seq);
                 if let Some(due) = due {
-                    acks.defer(slot);
-                    cx.add_timer(Timer { due, queue, reader, slot, attempt: acks.timer_mark(slot.seq) });
+                    acks.defer(message_ref);
+                    cx.add_timer(Timer { due, queue, reader, message_ref, attempt: acks.timer_mark(message_ref.seq) });
                 }
             }
-            Command::Resume { reader, slot } => {
-                self.delivery_state_mut(reader, slot.lane_id).acks.undefer(slot);
+            Command::Resume { reader, message_ref } => {
+                self.delivery_state_mut(reader, message_ref.lane_id).acks.undefer(message_ref);
             }
             Command::Purge { lane_id, kept } => {
                 let lane = &mut self.lanes[usize::from(lane_id)];
-                let acks = &mut self.readers[MAIN as usize].delivery_states[usize::from(lane_id)].acks;
+                let acks = &mut self.readers[MAIN].delivery_states[usize::from(lane_id)].acks;
                 acks.purge(lane.end(), &kept);
                 lane.trim(acks.ack_floor);
             }
             Command::OpenGroup { reader, name, start } => {
-                self.place_reader(reader, Reader::new(ReaderRole::Group(name), [self.ack_state_from(start)]));
+                self.readers.place(reader, Reader::new(ReaderRole::Group(name), [topic::ack_state_from(self, start)]));
             }
             Command::DropTransient => {
-                for (lane, delivery_state) in
-                    self.lanes.iter_mut().zip(&mut self.readers[MAIN as usize].delivery_states)
-                {
+                for (lane, delivery_state) in self.lanes.iter_mut().zip(&mut self.readers[MAIN].delivery_states) {
                     delivery_state.acks.drop_transient(&lane.take_transient());
                     lane.trim(delivery_state.acks.ack_floor);
                 }
             }
             Command::Remember { id, at } => self.dedup.get_or_insert_default().remember(id, at),
-            Command::Forget { before } => self.dedup.iter_mut().for_each(|dedup| dedup.forget_before(before)),
+            Command::Forget { before } => {
+                if let Some(dedup) = &mut self.dedup {
+                    dedup.forget_before(before);
+                }
+            }
             Command::Row { key, value } => cx.rows.set(self.key.id, key, value),
-            Command::Topic(command) => self.apply_to_topic(*command, cx),
+            Command::Topic(command) => topic::apply(self, *command, cx),
             Command::Reserve { reader, lane_id, bound } => {
                 self.delivery_state_mut(reader, lane_id).reservation.logged = bound
             }

@@ -1,4 +1,4 @@
-//! The small values that shards pass around.
+//! Entries, and their positions in the log.
 
 use std::num::NonZeroU64;
 
@@ -55,7 +55,7 @@ impl Entry {
         self.deadline.map_or(NEVER, NonZeroU64::get)
     }
 
-    /// For showing it outside the shard.
+    /// Turns the shard's times into dates, for showing the entry outside the shard.
     pub(crate) fn with_dates(self, clock: &ShardClock) -> Self {
         let deadline = self.deadline.and_then(|deadline| NonZeroU64::new(clock.date_of(deadline.get())));
         Self { arrival: clock.date_of(self.arrival), deadline, ..self }

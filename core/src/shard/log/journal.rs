@@ -162,7 +162,8 @@ impl Journal {
 
     fn advance(&mut self, end: Position, bytes: usize) {
         self.total_bytes += bytes as u64;
-        (self.head, self.end) = (end, end);
+        self.head = end;
+        self.end = end;
         if self.head.offset() >= self.segment_size {
             self.start_segment();
         }

@@ -7,40 +7,37 @@ use std::collections::BTreeMap;
 
 use super::command::Command;
 use super::entry::{Entry, MAIN, ReaderId};
-use crate::shard::Shard;
+use crate::shard::log::checkpoint;
 use crate::shard::topic::TopicCommand;
+use crate::shard::views::RepairView;
 use crate::types::ids::{ByteCounts, LaneId, MessageRef, QueueId, QueueKey, Seq};
 
 /// What is unsure about the queues that have been through a gap.
 #[derive(Default)]
 pub(crate) struct GapState {
     pub has_gap: bool,
-    /// By level, the end of the entries whose numbers are sure.
+    /// By lane, the end of the entries whose numbers are sure.
     sure_below: BTreeMap<QueueId, Vec<Seq>>,
     /// How many settlements of each queue were left out.
     pub unmatched: BTreeMap<QueueId, u64>,
 }
 
-impl Shard {
-    pub(crate) fn all_queues(&mut self) -> Vec<QueueKey> {
-        self.queues.iter_mut().map(|queue| queue.key).collect()
-    }
-
+impl RepairView<'_> {
     pub(crate) fn note_gap(&mut self, gaps: &mut GapState) {
         gaps.has_gap = true;
-        for queue in self.queues.iter_mut() {
+        for queue in self.shard.queues.iter_mut() {
             gaps.sure_below.entry(queue.key.id).or_insert_with(|| queue.lanes.iter().map(|it| it.end()).collect());
         }
     }
 
-    /// Like [`Self::apply`], as far as the gaps so far allow.
+    /// Like `Shard::apply`, as far as the gaps so far allow.
     pub(crate) fn apply_after_gap(&mut self, id: QueueId, mut command: Command, gaps: &mut GapState) {
-        if gaps.has_gap && matches!(command, Command::Append { .. }) && self.queues.by_id(id).is_none() {
-            self.apply(id, Command::Create);
+        if gaps.has_gap && matches!(command, Command::Append { .. }) && self.shard.queues.by_id(id).is_none() {
+            self.shard.apply(id, Command::Create);
             gaps.sure_below.insert(id, Vec::new());
         }
-        let (Some(sure_below), Some(queue)) = (gaps.sure_below.get(&id), self.queues.by_id(id)) else {
-            return self.apply(id, command);
+        let (Some(sure_below), Some(queue)) = (gaps.sure_below.get(&id), self.shard.queues.by_id(id)) else {
+            return self.shard.apply(id, command);
         };
         let sure_end = |lane_id: LaneId| sure_below.get(usize::from(lane_id)).copied().unwrap_or(0);
         // A group's number may have gone to another group in the gap.
@@ -53,7 +50,7 @@ impl Shard {
             }
             Command::OpenGroup { reader, start, .. } => {
                 *start = sure_end(0).min(*start).max(queue.delivery_state(MAIN, 0).acks.ack_floor);
-                *reader = queue.readers.len() as ReaderId;
+                *reader = queue.readers.ids().end;
                 true
             }
             Command::Topic(command) => **command == TopicCommand::Open,
@@ -65,43 +62,43 @@ impl Shard {
             _ => false,
         };
         if is_safe {
-            self.apply(id, command);
+            self.shard.apply(id, command);
         }
     }
 
     /// Does what a start would do with transient messages. Retries whose end may have been in a gap are due at once.
     pub(crate) fn end_repair_replay(&mut self, gaps: &GapState) {
-        for queue in self.queues.iter_mut() {
+        for queue in self.shard.queues.iter_mut() {
             // What says how far deliveries had come may be lost.
-            queue.reserve_everything(&mut self.cx);
+            checkpoint::reserve_everything(queue, &mut self.shard.cx);
             if gaps.sure_below.contains_key(&queue.key.id) {
                 for delivery_state in queue.readers.iter_mut().flat_map(|reader| &mut reader.delivery_states) {
-                    (delivery_state.acks.deferred, delivery_state.acks.deferred_bytes) = Default::default();
+                    delivery_state.acks.undefer_all();
                 }
-                queue.mark_unsaved(&mut self.cx);
+                queue.mark_unsaved(&mut self.shard.cx);
             }
             if queue.lanes.iter().any(|lane| lane.has_transient()) {
-                queue.apply(Command::DropTransient, &mut self.cx);
+                queue.apply(Command::DropTransient, &mut self.shard.cx);
             }
         }
     }
 
-    /// Whether it has anything that only a stream can have.
+    /// Whether the queue has anything that only a stream can have.
     pub(crate) fn looks_like_stream(&self, key: QueueKey) -> bool {
-        self.queues.get(key).is_some_and(|queue| queue.topic.is_some() || queue.readers.len() > 1)
+        self.shard.queues.get(key).is_some_and(|queue| queue.topic.is_some() || queue.readers.ids().len() > 1)
     }
 
     /// A stream with several lanes is a topic, even if the command that made it one is lost.
     pub(crate) fn repair_stream(&mut self, id: QueueId) {
-        if self.queues.by_id(id).is_some_and(|queue| queue.lanes.len() > 1) {
-            self.apply(id, Command::Topic(Box::new(TopicCommand::Open)));
+        if self.shard.queues.by_id(id).is_some_and(|queue| queue.lanes.len() > 1) {
+            self.shard.apply(id, Command::Topic(Box::new(TopicCommand::Open)));
         }
     }
 
     /// For each lane, hidden ones too: its end, how many entries it holds, and the size of their bodies.
     pub(crate) fn lane_contents(&self, key: QueueKey) -> Vec<(Seq, u64, u64)> {
-        let Some(queue) = self.queues.get(key) else { return Vec::new() };
-        let lanes = queue.lanes.iter().zip(&queue.reader(MAIN).delivery_states);
+        let Some(queue) = self.shard.queues.get(key) else { return Vec::new() };
+        let lanes = queue.lanes.iter().zip(&queue.readers[MAIN].delivery_states);
         lanes.map(|(lane, it)| (lane.end(), it.acks.unsettled(lane.end()), it.acks.bytes_held.bytes)).collect()
     }
 
@@ -115,9 +112,10 @@ impl Shard {
         bytes: u64,
     ) {
         let unknown = MessageRef { lane_id, seq, body_len: 0, key: 0, transient: false };
-        let slot = entry.map_or(unknown, |entry| entry.message_ref(lane_id, seq));
-        let bytes_held = if entry.is_some() { slot.byte_counts() } else { ByteCounts { bytes, transient_bytes: 0 } };
-        self.apply(key.id, Command::Resume { reader: MAIN, slot });
-        self.apply(key.id, Command::Settle { reader: MAIN, lane_id, first: seq, count: 1, bytes_held });
+        let message_ref = entry.map_or(unknown, |entry| entry.message_ref(lane_id, seq));
+        let bytes_held =
+            if entry.is_some() { message_ref.byte_counts() } else { ByteCounts { bytes, transient_bytes: 0 } };
+        self.shard.apply(key.id, Command::Resume { reader: MAIN, message_ref });
+        self.shard.apply(key.id, Command::Settle { reader: MAIN, lane_id, first: seq, count: 1, bytes_held });
     }
 }

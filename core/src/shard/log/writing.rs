@@ -8,8 +8,11 @@ use bytes::Bytes;
 use super::cache::{Block, Span};
 use super::entry::{MAIN, Position};
 use super::journal::{Frame, Journal};
+use super::waiters::FsyncWaiter;
+use crate::shard::CACHE_AGE;
 use crate::shard::queues::Queues;
-use crate::shard::{CACHE_AGE, Shard};
+use crate::shard::reader::reservation;
+use crate::shard::views::LogView;
 use crate::types::mailbox::Mailbox;
 
 /// Messages that wait in files for a consumer to come may fill one part in this many of the cache.
@@ -29,8 +32,9 @@ impl Block {
 
     /// Whether it is in a file, and no consumer could want it soon.
     fn is_backlog(&self, queues: &Queues, journal: &Journal) -> bool {
-        let is_unread =
-            |span: &Span| queues.get(span.queue).is_none_or(|queue| queue.attached.is_empty() && !queue.is_stream());
+        let is_unread = |span: &Span| {
+            queues.get(span.queue).is_none_or(|queue| queue.subscribers.attached.is_empty() && !queue.is_stream())
+        };
         self.is_written && self.frame < journal.written && self.spans.iter().all(is_unread)
     }
 
@@ -41,46 +45,48 @@ impl Block {
     }
 }
 
-impl Shard {
-    pub(crate) fn journal(&mut self) -> &mut Journal {
-        &mut self.cx.journal
-    }
-
-    /// Puts a batch's records into the open frame and the cache, and returns them with where they start.
+impl LogView<'_> {
+    /// Puts a batch's records into the open frame and the cache, and returns where they start.
     pub(crate) fn open_block(&mut self, records: Bytes, capacity: usize) -> Position {
-        self.cache_block(self.cx.journal.head, capacity.max(records.len()), records.clone());
-        self.cx.journal.set_records(records)
+        self.cache_block(self.shard.cx.journal.head, capacity.max(records.len()), records.clone());
+        self.shard.cx.journal.set_records(records)
     }
 
     /// Takes the records out of the open frame again if no queue has taken any, so that refusals cost no write.
     pub(crate) fn drop_block_if_unused(&mut self) {
-        if self.cx.spans.is_empty() {
-            self.cx.journal.set_records(Bytes::new());
-            self.cx.write_cache.pop_newest();
+        if self.shard.cx.write_cache.open_spans.is_empty() {
+            self.shard.cx.journal.set_records(Bytes::new());
+            self.shard.cx.write_cache.pop_newest();
         }
     }
 
     pub(super) fn cache_block(&mut self, frame: Position, capacity: usize, records: Bytes) {
-        let cx = &mut self.cx;
-        let (cost, is_written) = (capacity + 2 * size_of::<Block>(), cx.journal.writes_all());
-        cx.write_cache.push(Block { frame, records, spans: Default::default(), cost, made: cx.now, is_written });
+        let cx = &mut self.shard.cx;
+        let cost = capacity + 2 * size_of::<Block>();
+        let is_written = cx.journal.writes_all();
+        cx.write_cache.push(Block {
+            frame,
+            records,
+            spans: Default::default(),
+            cost,
+            made: cx.clock.now(),
+            is_written,
+        });
     }
 
     pub(crate) fn close_frame(&mut self) {
-        let cx = &mut self.cx;
+        let cx = &mut self.shard.cx;
         cx.journal.close_frame();
-        for pending in cx.new_bounds.drain(..) {
-            cx.unsynced_bounds.push_back((cx.journal.request_fsync(), pending));
-        }
-        if cx.spans.is_empty() {
+        cx.waiters.handle_frame_closed(&mut cx.journal);
+        if cx.write_cache.open_spans.is_empty() {
             return;
         }
-        let mut spans = mem::take(&mut cx.spans);
+        let mut spans = mem::take(&mut cx.write_cache.open_spans);
         for span in &mut spans {
-            let Some(queue) = self.queues.get(span.queue) else { continue };
+            let Some(queue) = self.shard.queues.get(span.queue) else { continue };
             span.seqs.end = queue.lane(span.lane_id).end();
             if queue.is_stream() && span.lane_id == 0 && cx.journal.is_serving() {
-                cx.unsynced_streams.push_back((cx.journal.request_fsync(), span.queue, span.seqs.end));
+                cx.waiters.await_fsync(cx.journal.request_fsync(), FsyncWaiter::Stream(span.queue, span.seqs.end));
             }
         }
         cx.write_cache.set_newest_spans(spans);
@@ -89,14 +95,17 @@ impl Shard {
     /// Drops the oldest blocks while they are dead or in the way. One that has not been written is written now, if it
     /// is still alive.
     pub(crate) fn trim_write_cache(&mut self) {
-        let cx = &mut self.cx;
+        let cx = &mut self.shard.cx;
         loop {
             let over_budget = cx.write_cache.bytes > cx.limits.write_cache_bytes;
-            let is_ample = cx.write_cache.bytes > cx.limits.write_cache_bytes / BACKLOG_SHARE;
+            let is_over_backlog_share = cx.write_cache.bytes > cx.limits.write_cache_bytes / BACKLOG_SHARE;
             let Some(oldest) = cx.write_cache.oldest_mut() else { return };
-            if oldest.is_alive(&self.queues) {
-                let is_stale = cx.journal.durable && oldest.made + CACHE_AGE < cx.now;
-                if !(over_budget || is_stale || is_ample && oldest.is_backlog(&self.queues, &cx.journal)) {
+            if oldest.is_alive(&self.shard.queues) {
+                let is_stale = cx.journal.durable && oldest.made + CACHE_AGE < cx.clock.now();
+                if !(over_budget
+                    || is_stale
+                    || is_over_backlog_share && oldest.is_backlog(&self.shard.queues, &cx.journal))
+                {
                     return;
                 }
                 oldest.write(&mut cx.journal);
@@ -107,9 +116,9 @@ impl Shard {
 
     /// A replica's checkpoint needs all that is alive in the shard's own files.
     pub(super) fn flush_write_cache(&mut self) {
-        let cx = &mut self.cx;
+        let cx = &mut self.shard.cx;
         for block in cx.write_cache.iter_mut().filter(|block| !block.is_written) {
-            if block.is_alive(&self.queues) {
+            if block.is_alive(&self.shard.queues) {
                 block.write(&mut cx.journal);
             }
         }
@@ -117,40 +126,40 @@ impl Shard {
 
     /// Closes the frame, and returns where it ends.
     pub(crate) fn dispatch_and_close_frame(&mut self) -> Position {
-        self.run_dirty_queues();
-        self.cx.journal.end
+        self.shard.run_dirty_queues();
+        self.shard.cx.journal.end
     }
 
     pub(crate) fn is_congested(&self) -> bool {
-        self.cx.is_congested()
+        self.shard.cx.is_congested()
     }
 
-    /// Closes the frame and has it synced. Returns the position to wait for, at which `mailbox` is nudged.
+    /// Closes the frame and has it synced. Returns the position to wait for, at which `mailbox` is notified.
     pub(crate) fn dispatch_and_request_fsync(&mut self, mailbox: Option<&Arc<Mailbox>>) -> Position {
-        self.run_dirty_queues();
-        let position = self.cx.journal.request_fsync();
-        if let Some(mailbox) = mailbox.filter(|_| position > self.cx.journal.synced) {
-            self.cx.awaiting_sync.push_back((position, mailbox.clone()));
+        self.shard.run_dirty_queues();
+        let position = self.shard.cx.journal.request_fsync();
+        if let Some(mailbox) = mailbox.filter(|_| position > self.shard.cx.journal.synced) {
+            self.shard.cx.waiters.await_fsync(position, FsyncWaiter::Client(mailbox.clone()));
         }
         position
     }
 
-    /// Whether publishers should wait for the disk. If so, `mailbox` is nudged when they may go on.
+    /// Whether publishers should wait for the disk. If so, `mailbox` is notified when they may go on.
     pub(crate) fn throttle(&mut self, mailbox: &Arc<Mailbox>) -> bool {
-        let cx = &mut self.cx;
+        let cx = &mut self.shard.cx;
         let congested = cx.is_congested();
-        if congested && !cx.awaiting_room.iter().any(|waiting| Arc::ptr_eq(waiting, mailbox)) {
-            cx.awaiting_room.push(mailbox.clone());
+        if congested {
+            cx.waiters.throttle(mailbox);
         }
         congested
     }
 
     pub(crate) fn handle_written(&mut self, end: Position, bytes: usize) {
-        let cx = &mut self.cx;
+        let cx = &mut self.shard.cx;
         cx.journal.written = end;
         cx.journal.unwritten_bytes -= bytes;
-        for key in mem::take(&mut cx.awaiting_write) {
-            if let Some(queue) = self.queues.get_mut(key) {
+        for key in cx.waiters.take_written() {
+            if let Some(queue) = self.shard.queues.get_mut(key) {
                 queue.awaits_write = false;
                 queue.mark_dirty(cx);
             }
@@ -158,20 +167,22 @@ impl Shard {
     }
 
     pub(crate) fn handle_synced(&mut self, end: Position) {
-        let cx = &mut self.cx;
+        let cx = &mut self.shard.cx;
         cx.journal.synced = end;
-        while let Some((_, mailbox)) = cx.awaiting_sync.pop_front_if(|waiting| waiting.0 <= end) {
-            cx.wakers.extend(mailbox.notify());
-        }
-        while let Some((_, pending)) = cx.unsynced_bounds.pop_front_if(|waiting| waiting.0 <= end) {
-            if let Some(queue) = self.queues.get_mut(pending.queue) {
-                queue.handle_bound_synced(&pending, cx);
-            }
-        }
-        while let Some((_, key, seq)) = cx.unsynced_streams.pop_front_if(|waiting| waiting.0 <= end) {
-            if let Some(queue) = self.queues.get_mut(key) {
-                queue.lanes[0].synced_end = seq;
-                queue.mark_dirty(cx);
+        while let Some(waiter) = cx.waiters.pop_synced(end) {
+            match waiter {
+                FsyncWaiter::Client(mailbox) => cx.wakers.extend(mailbox.notify()),
+                FsyncWaiter::Bound(bound) => {
+                    if let Some(queue) = self.shard.queues.get_mut(bound.queue) {
+                        reservation::handle_bound_synced(queue, &bound, cx);
+                    }
+                }
+                FsyncWaiter::Stream(key, end) => {
+                    if let Some(queue) = self.shard.queues.get_mut(key) {
+                        queue.lanes[0].synced_end = end;
+                        queue.mark_dirty(cx);
+                    }
+                }
             }
         }
     }

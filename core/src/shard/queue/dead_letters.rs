@@ -3,88 +3,110 @@
 use super::{DeadLetterBuffer, Queue};
 use crate::shard::consumer::{ConsumerConfig, ConsumerState};
 use crate::shard::context::Context;
+use crate::shard::inspect::incidents::Cause;
 use crate::shard::log::entry::{MAIN, ReaderId};
+use crate::shard::log::loading;
+use crate::shard::queue::remove;
 use crate::shard::topic::HALF;
+use crate::shard::topic::groups;
 use crate::types::delivery::{Delivery, Event};
-use crate::types::ids::FORWARDER;
+use crate::types::ids::{FORWARDER, MessageRef};
+use crate::types::inspect::TraceEvent;
 use crate::types::time::NEVER;
 
 /// How many of one queue's messages the forwarder may hold.
 const PREFETCH: u32 = 4096;
 
 impl Queue {
-    pub(crate) fn feed_forwarder(&mut self, reader: ReaderId, cx: &mut Context) {
-        let mut sources = [None, None];
-        while let Some(&(slot, reason)) = self.dead_letters_of(reader).line.front() {
-            if !cx.spend_work() {
-                return;
-            }
-            // A policy may have taken the dead-letter exchange away, or retention the message.
-            let is_void = if self.is_stream() {
-                self.delivery_state(MAIN, slot.lane_id).acks.is_settled(slot.seq)
-            } else {
-                !self.settings.forwards()
-            };
-            if is_void {
-                self.dead_letters_of(reader).line.pop_front();
-                self.settle_entry(reader, slot, cx);
-                continue;
-            }
-            let forwarder = self.forwarder(reader, cx);
-            if !cx.consumers.slots[forwarder].has_room() {
-                return;
-            }
-            let Some(message) = self.entry(slot.lane_id, slot.seq, cx).and_then(|entry| self.message(slot, &entry, cx))
-            else {
-                return self.load_dead_letters(reader, cx);
-            };
-            self.dead_letters_of(reader).line.pop_front();
-            cx.read_ahead.forget((self.key.id, slot.lane_id, slot.seq));
-            let consumer = &mut cx.consumers.slots[forwarder];
-            let source = sources[usize::from(slot.lane_id == HALF)]
-                .get_or_insert_with(|| self.dead_letter_config(reader, slot.lane_id));
-            let delivery = Delivery {
-                lease: consumer.lease(slot, NEVER, cx.now),
-                message,
-                redelivered: false,
-                sequence: slot.seq,
-                deadline: None,
-                attempts: 0,
-                queue_kind: self.settings.kind,
-                forwarding: Some(Box::new((reason, source.clone()))),
-            };
-            cx.wakers.extend(consumer.config.mailbox.push(Event::Delivery(delivery)));
-        }
-        if self.dead_letters_of(reader).line.capacity() > PREFETCH as usize {
-            self.dead_letters_of(reader).line.shrink_to_fit();
-        }
-    }
-
-    /// A topic's groups have one each.
+    /// The buffer for a reader's dead letters. Each group of a topic has its own.
     #[inline]
     pub(crate) fn dead_letters_of(&mut self, reader: ReaderId) -> &mut DeadLetterBuffer {
-        self.readers[reader as usize].group.as_mut().map_or(&mut self.dead_letters, |group| &mut group.dead_letters)
+        self.readers[reader].group.as_mut().map_or(&mut self.dead_letters, |group| &mut group.dead_letters)
     }
+}
 
-    fn forwarder(&mut self, reader: ReaderId, cx: &mut Context) -> usize {
-        if let Some(slot) = self.dead_letters_of(reader).forwarder {
-            return slot;
+pub(crate) fn feed_forwarder(queue: &mut Queue, reader: ReaderId, cx: &mut Context) {
+    let mut sources = [None, None];
+    while let Some(&(message_ref, reason)) = queue.dead_letters_of(reader).waiting.front() {
+        if !cx.run_queue.spend_work() {
+            return;
         }
-        let config = ConsumerConfig {
-            client: FORWARDER,
-            alias: None,
-            mailbox: cx.forwarder.clone(),
-            name: "".into(),
-            prefetch: PREFETCH,
-            auto_ack: false,
-            exclusive: false,
-            priority: 0,
-            timeout: None,
-            counts_attempts: false,
-            shared_credit: None,
+        // A policy may have taken the dead-letter exchange away, or retention the message.
+        let is_void = if queue.is_stream() {
+            queue.delivery_state(MAIN, message_ref.lane_id).acks.is_settled(message_ref.seq)
+        } else {
+            !queue.config.forwards()
         };
-        let slot = cx.consumers.add(self.key, reader, config, ConsumerState::Forwarding).slot();
-        self.attached.insert(slot);
-        *self.dead_letters_of(reader).forwarder.insert(slot)
+        if is_void {
+            queue.dead_letters_of(reader).waiting.pop_front();
+            remove::settle(queue, reader, message_ref, cx);
+            continue;
+        }
+        let forwarder = forwarder_slot(queue, reader, cx);
+        if !cx.consumers.slots[forwarder].has_room() {
+            return;
+        }
+        let Some(message) = queue
+            .entry(message_ref.lane_id, message_ref.seq, cx)
+            .and_then(|entry| queue.message(message_ref, &entry, cx))
+        else {
+            return loading::load_dead_letters(queue, reader, cx);
+        };
+        queue.dead_letters_of(reader).waiting.pop_front();
+        cx.read_ahead.forget((queue.key.id, message_ref.lane_id, message_ref.seq));
+        let consumer = &mut cx.consumers.slots[forwarder];
+        let source = sources[usize::from(message_ref.lane_id == HALF)]
+            .get_or_insert_with(|| groups::dead_letter_config(queue, reader, message_ref.lane_id));
+        let delivery = Delivery {
+            lease: consumer.lease(message_ref, NEVER, cx.clock.now()),
+            message,
+            redelivered: false,
+            sequence: message_ref.seq,
+            deadline: None,
+            attempts: 0,
+            queue_kind: queue.config.kind,
+            forwarding: Some(Box::new((reason, source.clone()))),
+        };
+        cx.wakers.extend(consumer.config.mailbox.push(Event::Delivery(delivery)));
     }
+    if queue.dead_letters_of(reader).waiting.capacity() > PREFETCH as usize {
+        queue.dead_letters_of(reader).waiting.shrink_to_fit();
+    }
+}
+
+fn forwarder_slot(queue: &mut Queue, reader: ReaderId, cx: &mut Context) -> usize {
+    if let Some(slot) = queue.dead_letters_of(reader).forwarder {
+        return slot;
+    }
+    let config = ConsumerConfig {
+        client: FORWARDER,
+        alias: None,
+        mailbox: cx.consumers.forwarder_mailbox(),
+        name: "".into(),
+        prefetch: PREFETCH,
+        auto_ack: false,
+        exclusive: false,
+        priority: 0,
+        timeout: None,
+        counts_attempts: false,
+        shared_credit: None,
+    };
+    let slot = cx.consumers.add(queue.key, reader, config, ConsumerState::Forwarding).slot();
+    queue.subscribers.attached.insert(slot);
+    *queue.dead_letters_of(reader).forwarder.insert(slot)
+}
+
+/// Settles a message that the forwarder is done with. It has `arrived` unless no queue took it.
+pub(crate) fn finish(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, arrived: bool, cx: &mut Context) {
+    // A topic's main reader forwards only delayed messages that are due.
+    if reader != MAIN || !queue.is_stream() {
+        queue.counters.dead_lettered += u64::from(arrived);
+        queue.counters.dropped += u64::from(!arrived);
+        queue.trace(message_ref, cx, |_, _| TraceEvent::DeadLettered { arrived });
+    }
+    if !arrived {
+        queue.report(reader, Cause::NotForwarded, 1, cx);
+    }
+    queue.dead_letters.last_moved = cx.clock.now();
+    remove::settle(queue, reader, message_ref, cx);
 }

@@ -1,9 +1,14 @@
+//! Dropping a message whose id the queue has already taken within its dedup window.
+
 use std::collections::VecDeque;
 use std::mem;
 
 use foldhash::HashMap;
 
-use crate::types::time::Timestamp;
+use super::Queue;
+use crate::shard::context::Context;
+use crate::shard::log::command::Command;
+use crate::types::time::{NEVER, Timestamp};
 
 /// The hashes of the message ids that a queue took lately.
 #[derive(Default)]
@@ -58,7 +63,52 @@ impl Dedup {
 
     pub(crate) fn restore(ids: Vec<(Timestamp, u128)>) -> Self {
         let mut dedup = Self::default();
-        ids.into_iter().for_each(|(at, id)| dedup.remember_until_restart(id, at));
+        for (at, id) in ids {
+            dedup.remember_until_restart(id, at);
+        }
         dedup
+    }
+}
+
+#[inline]
+pub(crate) fn forget_old_ids(queue: &mut Queue, cx: &mut Context) {
+    let oldest = |queue: &Queue| queue.dedup.as_ref().and_then(|dedup| dedup.oldest()).unwrap_or(NEVER);
+    if queue.dedup.is_some() {
+        let was = oldest(queue);
+        forget_some_ids(queue, cx);
+        if cx.journal.replication.is_some() && oldest(queue) != was {
+            cx.journal.record(queue.key.id, &Command::Forget { before: oldest(queue) });
+        }
+    }
+}
+
+fn forget_some_ids(queue: &mut Queue, cx: &mut Context) {
+    let window = queue.config.dedup_window.unwrap_or(0);
+    while let Some(dedup) = &mut queue.dedup {
+        match dedup.oldest() {
+            None => queue.dedup = None,
+            // Waking a little late lets ids go in bunches.
+            Some(at) if at.saturating_add(window) >= cx.clock.now() => {
+                return queue.wake_at(at.saturating_add(window).saturating_add(100), cx);
+            }
+            Some(_) if cx.run_queue.spend_work() => dedup.forget_oldest(),
+            Some(_) => return,
+        }
+        queue.mark_unsaved(cx);
+    }
+}
+
+/// When the queue took a message with this id, if that is within its dedup window.
+pub(crate) fn accepted_at(queue: &Queue, id: u128, cx: &Context) -> Option<Timestamp> {
+    let since = cx.clock.now().saturating_sub(queue.config.dedup_window?);
+    queue.dedup.as_ref()?.taken_at(id).filter(|&at| at >= since)
+}
+
+pub(crate) fn remember(queue: &mut Queue, id: u128, transient: bool, cx: &mut Context) {
+    // A restart drops such a message, so its id must not keep out the copy that is sent again.
+    if transient || !cx.journal.durable {
+        queue.dedup.get_or_insert_default().remember_until_restart(id, cx.clock.now());
+    } else {
+        queue.log_and_apply(Command::Remember { id, at: cx.clock.now() }, cx);
     }
 }

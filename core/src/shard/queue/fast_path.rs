@@ -1,4 +1,4 @@
-//! The short way through a queue, for a message that would be delivered and settled the moment that it arrived.
+//! The fast path through a queue, for a message that would be delivered and settled the moment that it arrived.
 
 use bytes::Bytes;
 
@@ -12,9 +12,9 @@ use crate::types::message::Message;
 use crate::types::queue_config::{Overflow, QueueKind};
 
 /// The number of queues that each message goes to, if all go to the same ones in the same order. Otherwise one.
-pub(super) fn fan_out(arrivals: &[Publish]) -> usize {
-    let width = arrivals.chunk_by(|a, b| a.offset == b.offset).next().map_or(1, <[_]>::len);
-    let repeats = || arrivals.iter().zip(&arrivals[width..]).all(|(earlier, later)| earlier.queue == later.queue);
+pub(super) fn fan_out(publishes: &[Publish]) -> usize {
+    let width = publishes.chunk_by(|a, b| a.offset == b.offset).next().map_or(1, <[_]>::len);
+    let repeats = || publishes.iter().zip(&publishes[width..]).all(|(earlier, later)| earlier.queue == later.queue);
     if width > 1 && repeats() { width } else { 1 }
 }
 
@@ -25,69 +25,70 @@ impl Publish {
     }
 }
 
-impl Queue {
-    /// The consumer that takes the next message at once and for good, if nothing else is to be done about it. Only in
-    /// a scratch shard, where the long way would not log it either.
-    #[inline]
-    pub(super) fn fast_path_consumer(&self, arrival: &Publish, cx: &Context) -> Option<usize> {
-        let ([lane], [reader]) = (&self.lanes[..], &self.readers[..]) else { return None };
-        let settings = &*self.settings;
-        let is_plain = settings.kind == QueueKind::Classic
-            && (settings.max_priority, settings.message_ttl) == (None, None)
-            && settings.overflow == Overflow::DropHead
-            && arrival.is_plain()
-            && !(self.is_traced || cx.journal.durable);
-        if !is_plain || reader.delivery_states[0].acks.ack_floor != lane.end() || !reader.fetchers.is_empty() {
-            return None;
+/// The consumer that takes the next message at once and for good, if nothing else is to be done about it. Only in
+/// a scratch shard, where the usual path would not log it either.
+#[inline]
+pub(crate) fn consumer_for(queue: &Queue, publish: &Publish, cx: &Context) -> Option<usize> {
+    let ([lane], [reader]) = (&queue.lanes[..], queue.readers.as_slice()) else { return None };
+    let config = &*queue.config;
+    let is_plain = config.kind == QueueKind::Classic
+        && (config.max_priority, config.message_ttl) == (None, None)
+        && config.overflow == Overflow::DropHead
+        && publish.is_plain()
+        && !(queue.is_traced || cx.journal.durable);
+    if !is_plain || reader.delivery_states[0].acks.ack_floor != lane.end() || !reader.fetchers.is_empty() {
+        return None;
+    }
+    let slot = reader.round_robin.first()?;
+    let consumer = &cx.consumers.slots[slot];
+    let takes_it = consumer.config.auto_ack && consumer.config.shared_credit.is_none();
+    (takes_it && matches!(consumer.state, ConsumerState::Subscribed) && consumer.config.mailbox.has_room())
+        .then_some(slot)
+}
+
+/// Delivers the first publish, and those after it that would go the same way. Returns how many.
+#[inline]
+pub(crate) fn deliver<'a>(
+    queue: &mut Queue,
+    to: usize,
+    publishes: impl Iterator<Item = &'a Publish>,
+    records: &Bytes,
+    cx: &mut Context,
+) -> usize {
+    let id = queue.key.id;
+    let first = queue.lanes[0].end();
+    let most = if queue.readers[MAIN].round_robin.is_shared() { 1 } else { usize::MAX };
+    let run = publishes.take(most).take_while(|publish| publish.queue.id == id && publish.is_plain());
+    let (mailbox, mut next_lease) = cx.consumers.slots[to].mailbox_and_leases();
+    let mut mailbox = mailbox.open();
+    let mut count = 0;
+    for publish in run {
+        let has_room = mailbox.push(Event::Delivery(Delivery {
+            lease: next_lease(),
+            message: Message::from_record(records.slice(publish.record())),
+            redelivered: false,
+            sequence: first + count as u64,
+            deadline: None,
+            attempts: 0,
+            queue_kind: QueueKind::Classic,
+            forwarding: None,
+        }));
+        count += 1;
+        if !has_room {
+            break;
         }
-        let slot = reader.round_robin.first()?;
-        let consumer = &cx.consumers.slots[slot];
-        let takes_it = consumer.config.auto_ack && consumer.config.shared_credit.is_none();
-        (takes_it && matches!(consumer.state, ConsumerState::Subscribed) && consumer.config.mailbox.has_room())
-            .then_some(slot)
+    }
+    if let Some(waker) = mailbox.close() {
+        cx.wakers.push(waker);
     }
 
-    /// Sends the first arrival, and those after it that would go the same way. Returns how many.
-    #[inline]
-    pub(super) fn deliver_on_fast_path<'a>(
-        &mut self,
-        to: usize,
-        arrivals: impl Iterator<Item = &'a Publish>,
-        records: &Bytes,
-        cx: &mut Context,
-    ) -> usize {
-        let (id, first) = (self.key.id, self.lanes[0].end());
-        let most = if self.reader(MAIN).round_robin.is_shared() { 1 } else { usize::MAX };
-        let run = arrivals.take(most).take_while(|arrival| arrival.queue.id == id && arrival.is_plain());
-        let (mailbox, mut next_lease) = cx.consumers.slots[to].mailbox_and_leases();
-        let (mut mailbox, mut count) = (mailbox.open(), 0);
-        for arrival in run {
-            let has_room = mailbox.push(Event::Delivery(Delivery {
-                lease: next_lease(),
-                message: Message::from_record(records.slice(arrival.record())),
-                redelivered: false,
-                sequence: first + count as u64,
-                deadline: None,
-                attempts: 0,
-                queue_kind: QueueKind::Classic,
-                forwarding: None,
-            }));
-            count += 1;
-            if !has_room {
-                break;
-            }
-        }
-        if let Some(waker) = mailbox.close() {
-            cx.wakers.push(waker);
-        }
-
-        let end = self.lanes[0].skip(count as u64);
-        let reader = self.reader_mut(MAIN);
-        reader.round_robin.rotate();
-        let delivery_state = &mut reader.delivery_states[0];
-        (delivery_state.cursor, delivery_state.acks.ack_floor) = (end, end);
-        self.counters.published += count as u64;
-        self.counters.delivered_auto_ack += count as u64;
-        count
-    }
+    let end = queue.lanes[0].skip(count as u64);
+    let reader = &mut queue.readers[MAIN];
+    reader.round_robin.rotate();
+    let delivery_state = &mut reader.delivery_states[0];
+    delivery_state.cursor = end;
+    delivery_state.acks.ack_floor = end;
+    queue.counters.published += count as u64;
+    queue.counters.delivered_auto_ack += count as u64;
+    count
 }

@@ -1,3 +1,5 @@
+//! A lane: the entries of one priority of a queue, in the order of their arrival.
+
 use std::collections::VecDeque;
 use std::mem;
 
@@ -24,7 +26,7 @@ pub(crate) struct Lane {
     pub head: Option<(Seq, Timestamp)>,
     /// The oldest ready entry when expiry last looked, with its deadline, or in a stream its arrival. Otherwise the
     /// heads of many lanes could push each other out of the read-ahead cache for ever.
-    pub spared: Option<(Seq, Timestamp)>,
+    pub checked_head: Option<(Seq, Timestamp)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -32,7 +34,7 @@ pub(crate) struct LaneState {
     end: Seq,
     transient: Seqs,
     /// No entry from here on has a deadline.
-    mortal_end: Seq,
+    deadlines_end: Seq,
     /// The latest deadline among unsettled entries, or one that is later still, and the entry that set it.
     latest: (Timestamp, Seq),
     /// The latest deadline among the entries after that one.
@@ -71,7 +73,7 @@ impl Lane {
     }
 
     pub(crate) fn has_deadlines_from(&self, seq: Seq) -> bool {
-        seq < self.state.mortal_end
+        seq < self.state.deadlines_end
     }
 
     /// Returns whether the entry is due before one ahead of it. Only such an entry needs a timer: all others are
@@ -87,7 +89,7 @@ impl Lane {
         let state = &mut self.state;
         state.end += 1;
         if entry.deadline.is_some() {
-            state.mortal_end = state.end;
+            state.deadlines_end = state.end;
         }
         if ack_floor > state.latest.1 {
             state.latest = (if ack_floor == seq { 0 } else { state.latest_since }, seq.saturating_sub(1));
@@ -97,7 +99,8 @@ impl Lane {
         if overtakes {
             state.latest_since = state.latest_since.max(entry.deadline());
         } else {
-            (state.latest, state.latest_since) = ((entry.deadline(), seq), 0);
+            state.latest = (entry.deadline(), seq);
+            state.latest_since = 0;
         }
         overtakes
     }

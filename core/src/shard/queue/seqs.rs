@@ -1,3 +1,5 @@
+//! Compact sets of sequence numbers, and counts by sequence number.
+
 use std::mem;
 use std::ops::Range;
 
@@ -109,7 +111,9 @@ impl Seqs {
     }
 
     pub(crate) fn compress(&mut self) {
-        self.0.iter_mut().for_each(|filled| _ = filled.set.optimize());
+        for filled in self.0.iter_mut() {
+            _ = filled.set.optimize();
+        }
     }
 
     /// The lowest number from `from` on that is not in the set. A long run is crossed in logarithmic time.
@@ -165,10 +169,14 @@ impl Counts {
 
     #[inline]
     pub(crate) fn clear_range(&mut self, range: Range<Seq>) {
-        self.digits.iter_mut().for_each(|digit| digit.remove_range(range.clone()));
+        for digit in self.digits.iter_mut() {
+            digit.remove_range(range.clone());
+        }
     }
 
     pub(crate) fn clear_all(&mut self, seqs: &Seqs) {
-        self.digits.iter_mut().for_each(|digit| digit.remove_all(seqs));
+        for digit in self.digits.iter_mut() {
+            digit.remove_all(seqs);
+        }
     }
 }

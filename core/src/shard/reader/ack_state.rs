@@ -1,3 +1,5 @@
+//! Which entries a reader has settled, deferred or failed at. This is what a checkpoint stores.
+
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -10,9 +12,9 @@ use crate::types::ids::{ByteCounts, MessageRef, Seq};
 pub(crate) struct AckState {
     /// The lowest entry that is not settled.
     pub ack_floor: Seq,
-    /// Those above the floor.
+    /// The settled entries above the floor.
     settled: Seqs,
-    /// Of all that is not settled.
+    /// The size of all that is not settled.
     pub bytes_held: ByteCounts,
     /// Hidden until their retry is due.
     pub deferred: Seqs,
@@ -93,34 +95,40 @@ impl AckState {
             .fold(self.epoch, |mark, counts| mark.wrapping_add(counts.get(seq)))
     }
 
-    pub(crate) fn defer(&mut self, slot: MessageRef) {
-        if !self.deferred.contains(slot.seq) {
-            self.deferred.insert(slot.seq);
-            self.deferred_bytes += slot.byte_counts();
+    pub(crate) fn defer(&mut self, message_ref: MessageRef) {
+        if !self.deferred.contains(message_ref.seq) {
+            self.deferred.insert(message_ref.seq);
+            self.deferred_bytes += message_ref.byte_counts();
         }
     }
 
-    pub(crate) fn undefer(&mut self, slot: MessageRef) -> bool {
-        let was_deferred = self.deferred.remove(slot.seq);
+    pub(crate) fn undefer(&mut self, message_ref: MessageRef) -> bool {
+        let was_deferred = self.deferred.remove(message_ref.seq);
         if was_deferred {
-            self.deferred_bytes -= slot.byte_counts();
+            self.deferred_bytes -= message_ref.byte_counts();
         }
         was_deferred
+    }
+
+    pub(crate) fn undefer_all(&mut self) {
+        self.deferred = Seqs::default();
+        self.deferred_bytes = ByteCounts::default();
     }
 
     /// Settles everything below `end` but `kept`.
     pub(crate) fn purge(&mut self, end: Seq, kept: &[MessageRef]) {
         self.settled.insert_range(self.ack_floor..end);
-        (self.bytes_held, self.deferred, self.deferred_bytes) = Default::default();
-        for slot in kept {
-            self.settled.remove(slot.seq);
-            self.bytes_held += slot.byte_counts();
+        self.bytes_held = ByteCounts::default();
+        self.undefer_all();
+        for message_ref in kept {
+            self.settled.remove(message_ref.seq);
+            self.bytes_held += message_ref.byte_counts();
         }
         self.attempts.clear_all(&self.settled);
         self.raise_floor(self.ack_floor);
     }
 
-    /// For entries that are neither deferred nor weighed.
+    /// For entries that are neither deferred nor in the byte counts.
     pub(crate) fn settle_all(&mut self, seqs: &Seqs) {
         self.settled.add_all(seqs);
         self.raise_floor(self.ack_floor);

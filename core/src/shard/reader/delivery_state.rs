@@ -1,3 +1,5 @@
+//! Which entries a reader can deliver next. A restart rebuilds this from the ack state.
+
 use super::ack_state::AckState;
 use super::reservation::Reservation;
 use crate::shard::queue::seqs::Seqs;
@@ -76,10 +78,10 @@ impl DeliveryState {
 
     /// Marks a ready entry as out. Returns whether a consumer may have seen it before.
     #[inline]
-    pub(crate) fn take(&mut self, slot: MessageRef) -> bool {
-        let seq = slot.seq;
+    pub(crate) fn take(&mut self, message_ref: MessageRef) -> bool {
+        let seq = message_ref.seq;
         self.out += 1;
-        self.out_bytes += u64::from(slot.body_len);
+        self.out_bytes += u64::from(message_ref.body_len);
         let mut seen = seq < self.acks.delivered_below;
         if seq == self.cursor {
             self.cursor += 1;
@@ -93,10 +95,10 @@ impl DeliveryState {
 
     /// The entry is no longer out. The caller settles, defers or returns it.
     #[inline]
-    pub(crate) fn take_back(&mut self, slot: MessageRef) {
+    pub(crate) fn take_back(&mut self, message_ref: MessageRef) {
         self.out = self.out.saturating_sub(1);
-        self.out_bytes = self.out_bytes.saturating_sub(slot.body_len.into());
-        self.taken.remove(slot.seq);
+        self.out_bytes = self.out_bytes.saturating_sub(message_ref.body_len.into());
+        self.taken.remove(message_ref.seq);
     }
 
     /// Passes over the next ready entry, because its key is busy.

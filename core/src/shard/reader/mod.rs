@@ -1,6 +1,9 @@
+//! Readers. A queue has one. A stream has one more for each consumer group and each lone consumer.
+
 pub(super) mod ack_state;
 pub(super) mod delivery_state;
 pub(super) mod order_keys;
+pub(super) mod readers;
 pub(super) mod reservation;
 
 use std::collections::VecDeque;
@@ -72,33 +75,33 @@ impl RoundRobin {
     }
 
     pub(crate) fn leave(&mut self, consumer: usize) {
-        self.ranks.retain_mut(|(_, line)| {
-            line.retain(|&other| other != consumer);
-            !line.is_empty()
+        self.ranks.retain_mut(|(_, waiting)| {
+            waiting.retain(|&other| other != consumer);
+            !waiting.is_empty()
         });
     }
 
     #[inline]
     pub(crate) fn first(&self) -> Option<usize> {
-        self.ranks.iter().find_map(|(_, line)| line.front().copied())
+        self.ranks.iter().find_map(|(_, waiting)| waiting.front().copied())
     }
 
     /// Whether the turn passes on after each message.
     #[inline]
     pub(crate) fn is_shared(&self) -> bool {
-        self.ranks.iter().find(|(_, line)| !line.is_empty()).is_some_and(|(_, line)| line.len() > 1)
+        self.ranks.iter().find(|(_, waiting)| !waiting.is_empty()).is_some_and(|(_, waiting)| waiting.len() > 1)
     }
 
     pub(crate) fn drop_first(&mut self) {
-        self.ranks.iter_mut().find_map(|(_, line)| line.pop_front());
+        self.ranks.iter_mut().find_map(|(_, waiting)| waiting.pop_front());
     }
 
     #[inline]
     pub(crate) fn rotate(&mut self) {
-        if let Some((_, line)) = self.ranks.iter_mut().find(|(_, line)| !line.is_empty())
-            && line.len() > 1
+        if let Some((_, waiting)) = self.ranks.iter_mut().find(|(_, waiting)| !waiting.is_empty())
+            && waiting.len() > 1
         {
-            line.rotate_left(1);
+            waiting.rotate_left(1);
         }
     }
 }

@@ -4,6 +4,7 @@
 //! a restart, what lies below the bound is flagged as redelivered. The bound moves by about a second's worth at a time.
 
 use super::ReaderRole;
+use crate::shard::consumer::dispatch;
 use crate::shard::context::Context;
 use crate::shard::log::command::Command;
 use crate::shard::log::entry::ReaderId;
@@ -46,79 +47,76 @@ pub(crate) struct PendingBound {
     bound: Seq,
 }
 
-impl Queue {
-    /// If not, the queue is served again when it may.
-    #[inline]
-    pub(crate) fn may_deliver(&mut self, reader: ReaderId, slot: MessageRef, cx: &mut Context) -> bool {
-        slot.transient
-            || slot.seq < self.delivery_state(reader, slot.lane_id).reservation.unchecked
-            || self.reserve(reader, slot.lane_id, slot.seq, cx)
+/// If not, the queue is served again when it may.
+#[inline]
+pub(crate) fn may_deliver(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, cx: &mut Context) -> bool {
+    message_ref.transient
+        || message_ref.seq < queue.delivery_state(reader, message_ref.lane_id).reservation.unchecked
+        || reserve(queue, reader, message_ref.lane_id, message_ref.seq, cx)
+}
+
+#[cold]
+fn reserve(queue: &mut Queue, reader: ReaderId, lane_id: LaneId, seq: Seq, cx: &mut Context) -> bool {
+    if !cx.journal.durable || queue.readers[reader].role == ReaderRole::Private {
+        queue.delivery_state_mut(reader, lane_id).reservation.unchecked = Seq::MAX;
+        return true;
     }
+    let reservation = &mut queue.delivery_state_mut(reader, lane_id).reservation;
+    if seq + u64::from(reservation.step / 2) >= reservation.logged {
+        let is_fast = cx.clock.now() < reservation.moved_at + STEP_TIME;
+        reservation.step =
+            (if is_fast { 4 * reservation.step } else { reservation.step / 2 }).clamp(SMALLEST_STEP, LARGEST_STEP);
+        reservation.moved_at = cx.clock.now();
+        let bound = reservation.logged.max(seq + u64::from(reservation.step));
+        let first_new = reservation.safe.max(seq);
+        queue.log_and_apply(Command::Reserve { reader, lane_id, bound }, cx);
 
-    #[cold]
-    fn reserve(&mut self, reader: ReaderId, lane_id: LaneId, seq: Seq, cx: &mut Context) -> bool {
-        if !cx.journal.durable || self.reader(reader).role == ReaderRole::Private {
-            self.delivery_state_mut(reader, lane_id).reservation.unchecked = Seq::MAX;
-            return true;
-        }
-        let reservation = &mut self.delivery_state_mut(reader, lane_id).reservation;
-        if seq + u64::from(reservation.step / 2) >= reservation.logged {
-            let is_brisk = cx.now < reservation.moved_at + STEP_TIME;
-            reservation.step =
-                (if is_brisk { 4 * reservation.step } else { reservation.step / 2 }).clamp(SMALLEST_STEP, LARGEST_STEP);
-            reservation.moved_at = cx.now;
-            let (bound, first_new) =
-                (reservation.logged.max(seq + u64::from(reservation.step)), reservation.safe.max(seq));
-            self.log_and_apply(Command::Reserve { reader, lane_id, bound }, cx);
-
-            // An entry that is not in the log before this frame cannot survive a crash without the bound.
-            let lane = self.lane(lane_id);
-            let is_atomic =
-                first_new >= lane.end() || lane.get(first_new).is_some_and(|entry| entry.position >= cx.journal.head);
-            let queue = self.key;
-            let reservation = &mut self.delivery_state_mut(reader, lane_id).reservation;
-            if is_atomic {
-                reservation.set_safe(bound);
-            } else {
-                reservation.set_safe(reservation.safe);
-                cx.new_bounds.push(PendingBound { queue, reader, lane_id, bound });
-            }
-        }
-        seq < self.delivery_state(reader, lane_id).reservation.safe
-    }
-
-    /// Lets all priorities share the sync that one of them waits for, so that their messages leave together.
-    #[cold]
-    pub(crate) fn reserve_in_every_lane(&mut self, reader: ReaderId, cx: &mut Context) {
-        for lane_id in self.lane_ids() {
-            if let Some(seq) = self.next_seq(reader, lane_id)
-                && seq >= self.delivery_state(reader, lane_id).reservation.logged
-            {
-                self.reserve(reader, lane_id, seq, cx);
-            }
+        // An entry that is not in the log before this frame cannot survive a crash without the bound.
+        let lane = queue.lane(lane_id);
+        let is_atomic =
+            first_new >= lane.end() || lane.get(first_new).is_some_and(|entry| entry.position >= cx.journal.head);
+        let key = queue.key;
+        let reservation = &mut queue.delivery_state_mut(reader, lane_id).reservation;
+        if is_atomic {
+            reservation.set_safe(bound);
+        } else {
+            reservation.set_safe(reservation.safe);
+            cx.waiters.add_bound(PendingBound { queue: key, reader, lane_id, bound });
         }
     }
+    seq < queue.delivery_state(reader, lane_id).reservation.safe
+}
 
-    pub(crate) fn handle_bound_synced(&mut self, pending: &PendingBound, cx: &mut Context) {
-        // The group may have been reset or deleted since.
-        if let Some(delivery_state) =
-            self.reader_mut(pending.reader).delivery_states.get_mut(usize::from(pending.lane_id))
+/// Lets all priorities share the sync that one of them waits for, so that their messages leave together.
+#[cold]
+pub(crate) fn reserve_in_every_lane(queue: &mut Queue, reader: ReaderId, cx: &mut Context) {
+    for lane_id in queue.lane_ids() {
+        if let Some(seq) = dispatch::next_seq(queue, reader, lane_id)
+            && seq >= queue.delivery_state(reader, lane_id).reservation.logged
         {
-            let reservation = &mut delivery_state.reservation;
-            reservation.set_safe(reservation.safe.max(pending.bound.min(reservation.logged)));
-            self.mark_dirty(cx);
+            reserve(queue, reader, lane_id, seq, cx);
         }
     }
+}
 
-    /// Lowers the bounds of a reader that has lost its last consumer to what was really delivered.
-    pub(crate) fn give_back_reservations(&mut self, reader: ReaderId, cx: &mut Context) {
-        for lane_id in 0..self.reader(reader).delivery_states.len() {
-            let delivery_state = self.delivery_state(reader, lane_id as LaneId);
-            let (bound, reservation) = (delivery_state.delivered_below(), &delivery_state.reservation);
-            if bound < reservation.logged && reservation.safe == reservation.logged {
-                self.log_and_apply(Command::Reserve { reader, lane_id: lane_id as LaneId, bound }, cx);
-                self.delivery_state_mut(reader, lane_id as LaneId).reservation = Reservation::restored(bound);
-            }
+pub(crate) fn handle_bound_synced(queue: &mut Queue, pending: &PendingBound, cx: &mut Context) {
+    // The group may have been reset or deleted since.
+    if let Some(delivery_state) = queue.readers[pending.reader].delivery_states.get_mut(usize::from(pending.lane_id)) {
+        let reservation = &mut delivery_state.reservation;
+        reservation.set_safe(reservation.safe.max(pending.bound.min(reservation.logged)));
+        queue.mark_dirty(cx);
+    }
+}
+
+/// Lowers the bounds of a reader that has lost its last consumer to what was really delivered.
+pub(crate) fn give_back(queue: &mut Queue, reader: ReaderId, cx: &mut Context) {
+    for lane_id in 0..queue.readers[reader].delivery_states.len() {
+        let delivery_state = queue.delivery_state(reader, lane_id as LaneId);
+        let bound = delivery_state.delivered_below();
+        let reservation = &delivery_state.reservation;
+        if bound < reservation.logged && reservation.safe == reservation.logged {
+            queue.log_and_apply(Command::Reserve { reader, lane_id: lane_id as LaneId, bound }, cx);
+            queue.delivery_state_mut(reader, lane_id as LaneId).reservation = Reservation::restored(bound);
         }
     }
 }

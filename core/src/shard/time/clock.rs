@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::shard::Shard;
+use crate::shard::context::Context;
 use crate::shard::log::command::Command;
 use crate::shard::queues::CATALOG;
 use crate::types::time::{Now, Timestamp, difference};
@@ -35,7 +35,9 @@ pub(crate) struct ShardClock {
 }
 
 impl ShardClock {
-    fn time(&self) -> Timestamp {
+    /// Never steps back.
+    #[inline]
+    pub(crate) fn now(&self) -> Timestamp {
         self.last_reading.steady.saturating_add_signed(self.shift)
     }
 
@@ -44,7 +46,7 @@ impl ShardClock {
         self.last_reading.date | DATE
     }
 
-    /// For an arrival or a deadline.
+    /// The wall-clock time of an arrival or a deadline.
     #[inline]
     pub(crate) fn date_of(&self, time: Timestamp) -> Timestamp {
         if time >= DATE { time - DATE } else { time.saturating_add_signed(self.offset) }
@@ -57,69 +59,63 @@ impl ShardClock {
     /// A deadline of either kind in the shard's time.
     pub(crate) fn due_at(&self, deadline: Timestamp) -> Timestamp {
         match deadline.checked_sub(DATE) {
-            Some(date) => date.saturating_add_signed(difference(self.time(), self.last_reading.date)),
+            Some(date) => date.saturating_add_signed(difference(self.now(), self.last_reading.date)),
             None => deadline,
         }
     }
 
     pub(crate) fn anchor(&self) -> Anchor {
-        Anchor { time: self.time(), offset: self.offset }
+        Anchor { time: self.now(), offset: self.offset }
     }
 
     fn set_time(&mut self, time: Timestamp) {
         self.shift = difference(time, self.last_reading.steady);
         self.offset = difference(self.last_reading.date, time);
     }
-}
 
-impl Shard {
-    pub(crate) fn clock(&self) -> ShardClock {
-        self.cx.clock
-    }
-
-    pub(crate) fn read_clock(&mut self, now: Now) {
-        let (cx, clock) = (&mut self.cx.now, &mut self.cx.clock);
+    /// Takes a reading of the clocks. Returns whether the wall clock has stepped, which the log must record.
+    pub(crate) fn read(&mut self, now: Now) -> bool {
         // Threads read the clocks before they wait for the lock, so a reading can be older than the last.
-        if now.steady < clock.last_reading.steady {
-            return;
+        if now.steady < self.last_reading.steady {
+            return false;
         }
-        clock.last_reading = now;
-        *cx = clock.time();
-        let offset = difference(now.date, clock.time());
-        if offset.abs_diff(clock.offset) >= SMALLEST_STEP {
-            clock.offset = offset;
-            if clock.is_anchored && self.cx.journal.is_serving() {
-                self.log_clock();
-            }
+        self.last_reading = now;
+        let offset = difference(now.date, self.now());
+        let has_stepped = offset.abs_diff(self.offset) >= SMALLEST_STEP;
+        if has_stepped {
+            self.offset = offset;
         }
-    }
-
-    pub(crate) fn log_clock(&mut self) {
-        self.cx.clock.is_anchored = true;
-        self.cx.journal.record(CATALOG, &Command::Clock(self.cx.clock.anchor()));
+        has_stepped && self.is_anchored
     }
 
     /// Goes on from a stored time. The wall clock alone can tell how long the broker has been down since.
-    pub(crate) fn resume_clock(&mut self, Anchor { time, offset }: Anchor) {
-        let clock = &mut self.cx.clock;
-        if clock.is_anchored && self.cx.journal.replication.is_some() {
+    pub(crate) fn resume(&mut self, Anchor { time, offset }: Anchor, is_replica: bool) {
+        if self.is_anchored && is_replica {
             // The leader's wall clock says nothing about this node's.
-            return self.advance_clock_to(time);
+            return self.advance_to(time);
         }
-        let resumed = time.max(clock.last_reading.date.saturating_add_signed(-offset));
+        let resumed = time.max(self.last_reading.date.saturating_add_signed(-offset));
         // Without a step the two clocks agree, and rounding must not part them.
-        let is_unstepped = resumed.abs_diff(clock.last_reading.steady) <= 1;
-        clock.set_time(if is_unstepped { clock.last_reading.steady } else { resumed });
-        clock.offset = if is_unstepped { 0 } else { clock.offset };
-        clock.is_anchored = true;
-        self.cx.now = clock.time();
+        if resumed.abs_diff(self.last_reading.steady) <= 1 {
+            self.shift = 0;
+            self.offset = 0;
+        } else {
+            self.set_time(resumed);
+        }
+        self.is_anchored = true;
     }
 
-    /// For a time that the log shows to have passed.
-    pub(crate) fn advance_clock_to(&mut self, time: Timestamp) {
-        if time > self.cx.now {
-            self.cx.clock.set_time(time);
-            self.cx.now = time;
+    /// Moves on to a time that the log shows to have passed.
+    pub(crate) fn advance_to(&mut self, time: Timestamp) {
+        if time > self.now() {
+            self.set_time(time);
         }
+    }
+}
+
+impl Context {
+    pub(crate) fn log_clock(&mut self) {
+        self.clock.is_anchored = true;
+        self.journal.record(CATALOG, &Command::Clock(self.clock.anchor()));
     }
 }

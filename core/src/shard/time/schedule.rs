@@ -13,12 +13,13 @@ pub(crate) struct Schedule([Timers; 2]);
 impl Context {
     #[inline]
     pub(crate) fn current_times(&self) -> CurrentTimes {
-        [self.now, self.clock.date_deadline()]
+        [self.clock.now(), self.clock.date_deadline()]
     }
 
     pub(crate) fn add_timer(&mut self, timer: Timer) {
-        let (set, presents) = (usize::from(timer.due >= DATE), self.current_times());
-        self.timers.0[set].add(timer, presents[set]);
+        let set = usize::from(timer.due >= DATE);
+        let times = self.current_times();
+        self.timers.0[set].add(timer, times[set]);
     }
 }
 
@@ -36,8 +37,8 @@ impl Schedule {
         self.0.iter().map(Timers::changes).sum()
     }
 
-    pub(crate) fn need_saving(&self, presents: CurrentTimes) -> bool {
-        self.0.iter().zip(presents).any(|(set, now)| set.need_saving(now))
+    pub(crate) fn need_saving(&self, times: CurrentTimes) -> bool {
+        self.0.iter().zip(times).any(|(set, now)| set.need_saving(now))
     }
 
     /// The next timer to fire.
@@ -61,22 +62,26 @@ impl Schedule {
     }
 
     pub(crate) fn refire(&mut self) {
-        self.0.iter_mut().for_each(Timers::refire);
+        for set in &mut self.0 {
+            set.refire();
+        }
     }
 
-    pub(crate) fn poll_loads(&mut self, presents: CurrentTimes) -> impl Iterator<Item = TimerLoad> {
-        self.0.iter_mut().zip(presents).filter_map(|(set, now)| set.poll_load(now))
+    pub(crate) fn poll_loads(&mut self, times: CurrentTimes) -> impl Iterator<Item = TimerLoad> {
+        self.0.iter_mut().zip(times).filter_map(|(set, now)| set.poll_load(now))
     }
 
     pub(crate) fn handle_loaded(&mut self, load: &TimerLoad, found: Vec<Timer>, next: Option<TimerRunKey>) {
         self.set_of(load.from.0.due).handle_loaded(load, found, next);
     }
 
-    pub(crate) fn save(&mut self, presents: CurrentTimes, is_needed: impl Fn(&Timer) -> bool) -> [SavedTimers; 2] {
-        [0, 1].map(|set| self.0[set].save(presents[set], &is_needed))
+    pub(crate) fn save(&mut self, times: CurrentTimes, is_needed: impl Fn(&Timer) -> bool) -> [SavedTimers; 2] {
+        [0, 1].map(|set| self.0[set].save(times[set], &is_needed))
     }
 
     pub(crate) fn handle_saved(&mut self) {
-        self.0.iter_mut().for_each(Timers::handle_saved);
+        for set in &mut self.0 {
+            set.handle_saved();
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Timers for single messages. Only those due soon are in memory.
 //!
-//! A checkpoint stores its new timers as sorted bunches, since inserting each into the index would touch a page for
-//! each. Bunches overlap in time. Reading them in the order of their first timers merges them.
+//! A checkpoint stores its new timers as sorted runs, since inserting each into the index would touch a page for
+//! each. Runs overlap in time. Reading them in the order of their first timers merges them.
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -21,12 +21,12 @@ pub(crate) struct Timer {
     pub due: Timestamp,
     pub queue: QueueId,
     pub reader: ReaderId,
-    pub slot: MessageRef,
-    /// The `Progress::timer_mark` of the wait that ends, or zero if the message expires.
+    pub message_ref: MessageRef,
+    /// The `AckState::timer_mark` of the wait that ends, or zero if the message expires.
     pub attempt: u32,
 }
 
-/// A stored bunch: its first timer, and a number that tells it from others that start alike.
+/// A stored run: its first timer, and a number that tells it from others that start alike.
 pub(crate) type TimerRunKey = (Timer, u64);
 
 pub(crate) struct TimerLoad {
@@ -55,7 +55,7 @@ pub(crate) struct Timers {
     first_distant: Option<Timer>,
     /// The first of the distant ones that are being saved.
     first_saving: Option<Timer>,
-    /// The first stored bunch that may not have been read.
+    /// The first stored run that may not have been read.
     horizon: Option<TimerRunKey>,
     /// Changes when the horizon moves back, which outdates a load in progress.
     epoch: u64,
@@ -159,7 +159,8 @@ impl Timers {
         self.fired.retain(&is_needed);
         self.fired_since_save = 0;
         self.first_saving = self.first_distant.take();
-        let (mut kept, mut distant) = (mem::take(&mut self.unsaved), mem::take(&mut self.distant));
+        let mut kept = mem::take(&mut self.unsaved);
+        let mut distant = mem::take(&mut self.distant);
         kept.retain(&is_needed);
         kept.extend(&self.fired);
         distant.retain(&is_needed);

@@ -8,8 +8,12 @@ use super::{DELAYED, HALF};
 use crate::shard::context::Context;
 use crate::shard::log::entry::{Entry, MAIN, Position};
 use crate::shard::queue::Queue;
+use crate::shard::queue::dedup;
+use crate::shard::queue::publish;
 use crate::shard::queue::publish::{Extras, Publish};
 use crate::shard::time::clock::DATE;
+use crate::shard::topic;
+use crate::shard::topic::visibility;
 use crate::types::ids::{LaneId, Seq};
 use crate::types::time::{LONGEST, Millis, Timestamp};
 
@@ -35,52 +39,50 @@ pub(crate) enum Placed {
     DelayedAt(Timestamp, u32),
 }
 
-impl Queue {
-    /// Appends a message to the delayed or the half lane. Returns `None` if it is due already.
-    pub(crate) fn hold(
-        &mut self,
-        publish: &Publish,
-        extras: &Extras,
-        base: Position,
-        cx: &mut Context,
-    ) -> Option<Placed> {
-        let entry = Entry {
-            position: base.plus(publish.offset as usize),
-            arrival: cx.now,
-            deadline: None,
-            record_len: publish.record_len,
-            body_len: publish.body_len,
-            key: 0,
-            transient: false,
-        };
-        let due = match extras.hold? {
-            Hold::Until(date) => {
-                let latest = cx.clock.date_of(cx.now).saturating_add(LONGEST);
-                Some(date.min(latest) | DATE).filter(|&due| due > cx.clock.date_deadline())?
-            }
-            Hold::For(0) => return None,
-            Hold::For(delay) => cx.now.saturating_add(delay),
-            Hold::Half { producer, check_after } => {
-                self.open_topic(cx);
-                let entry = Entry { key: producer, ..entry };
-                let seq = self.append(HALF, entry, base, cx);
-                self.hide(MAIN, entry.message_ref(HALF, seq), cx.now.saturating_add(check_after), cx);
-                return Some(Placed::At(HALF, seq));
-            }
-        };
-        self.open_topic(cx);
-        // A recall finds the repeats of a message by this key.
-        let key = extras.id.map_or(0, |id| (id as u32).max(1));
-        if let Some(id) = extras.dedup_id() {
-            if let Some(at) = self.accepted_at(id, cx) {
-                self.counters.duplicates += 1;
-                return Some(Placed::DelayedAt(at, key));
-            }
-            self.remember(id, false, cx);
+/// Appends a message to the delayed or the half lane. Returns `None` if it is due already.
+pub(crate) fn append_held(
+    queue: &mut Queue,
+    publish: &Publish,
+    extras: &Extras,
+    base: Position,
+    cx: &mut Context,
+) -> Option<Placed> {
+    let entry = Entry {
+        position: base.plus(publish.offset as usize),
+        arrival: cx.clock.now(),
+        deadline: None,
+        record_len: publish.record_len,
+        body_len: publish.body_len,
+        key: 0,
+        transient: false,
+    };
+    let due = match extras.hold? {
+        Hold::Until(date) => {
+            let latest = cx.clock.date_of(cx.clock.now()).saturating_add(LONGEST);
+            Some(date.min(latest) | DATE).filter(|&due| due > cx.clock.date_deadline())?
         }
-        Some(Placed::At(
-            DELAYED,
-            self.append(DELAYED, Entry { deadline: NonZeroU64::new(due), key, ..entry }, base, cx),
-        ))
+        Hold::For(0) => return None,
+        Hold::For(delay) => cx.clock.now().saturating_add(delay),
+        Hold::Half { producer, check_after } => {
+            topic::open(queue, cx);
+            let entry = Entry { key: producer, ..entry };
+            let seq = publish::append(queue, HALF, entry, base, cx);
+            visibility::hide(queue, MAIN, entry.message_ref(HALF, seq), cx.clock.now().saturating_add(check_after), cx);
+            return Some(Placed::At(HALF, seq));
+        }
+    };
+    topic::open(queue, cx);
+    // A recall finds the repeats of a message by this key.
+    let key = extras.id.map_or(0, |id| (id as u32).max(1));
+    if let Some(id) = extras.dedup_id() {
+        if let Some(at) = dedup::accepted_at(queue, id, cx) {
+            queue.counters.duplicates += 1;
+            return Some(Placed::DelayedAt(at, key));
+        }
+        dedup::remember(queue, id, false, cx);
     }
+    Some(Placed::At(
+        DELAYED,
+        publish::append(queue, DELAYED, Entry { deadline: NonZeroU64::new(due), key, ..entry }, base, cx),
+    ))
 }

@@ -3,18 +3,18 @@
 use std::ops::Range;
 
 use super::{DELAYED, HALF};
-use crate::shard::Shard;
 use crate::shard::log::entry::MAIN;
 use crate::shard::reader::{Reader, ReaderRole};
+use crate::shard::views::InspectView;
 use crate::types::ids::{QueueKey, Seq};
 use crate::types::topic::{GroupReport, TopicStats};
 
-impl Shard {
-    /// It need not have been used as a topic. With `only`, other groups are left out.
+impl InspectView<'_> {
+    /// The stream need not have been used as a topic. With `only`, other groups are left out.
     pub(crate) fn topic_stats(&self, key: QueueKey, only: Option<&str>) -> Option<TopicStats> {
-        let queue = self.queues.get(key)?;
+        let queue = self.shard.queues.get(key)?;
         let offsets = self.retained(key);
-        let parked = |lane_id| {
+        let held = |lane_id| {
             let lane = queue.lanes.get(usize::from(lane_id));
             lane.map_or(0, |lane| queue.delivery_state(MAIN, lane_id).acks.unsettled(lane.end()))
         };
@@ -24,8 +24,8 @@ impl Shard {
         });
         Some(TopicStats {
             bytes: queue.ready().1,
-            delayed: parked(DELAYED),
-            half: parked(HALF),
+            delayed: held(DELAYED),
+            half: held(HALF),
             groups: groups.collect(),
             offsets,
         })
@@ -33,12 +33,13 @@ impl Shard {
 
     /// The offsets that readers can see.
     pub(crate) fn visible(&self, key: QueueKey) -> Range<Seq> {
-        self.retained(key).start..self.queues.get(key).map_or(0, |queue| queue.lane(0).synced_end)
+        self.retained(key).start..self.shard.queues.get(key).map_or(0, |queue| queue.lane(0).synced_end)
     }
 }
 
 fn describe(name: &str, reader: &Reader, offsets: &Range<Seq>) -> GroupReport {
-    let (delivery_state, group) = (&reader.delivery_states[0], reader.group.as_ref());
+    let delivery_state = &reader.delivery_states[0];
+    let group = reader.group.as_ref();
     GroupReport {
         name: name.to_owned(),
         offset: delivery_state.acks.next_unsettled(offsets.start),
@@ -47,7 +48,7 @@ fn describe(name: &str, reader: &Reader, offsets: &Range<Seq>) -> GroupReport {
         consumers: reader.members.len() + group.map_or(0, |group| group.polls.open()),
         unread: reader.unread,
         filter: reader.filter.as_ref().map(|filter| filter.text().to_owned()),
-        policy: group.map(|group| group.rules.policy.clone()),
-        has_own_policy: group.is_some_and(|group| group.rules.is_own),
+        policy: group.map(|group| group.config.policy.clone()),
+        has_own_policy: group.is_some_and(|group| group.config.is_own),
     }
 }

@@ -23,8 +23,19 @@ const RUN_LEN: usize = 128;
 /// A bunch is in memory from its first timer to its last, so it covers no more than this.
 const RUN_TIME: Millis = 60_000;
 
-fn to_key((Timer { due, queue, reader, slot, attempt }, hash): TimerRunKey) -> Key {
-    (due, queue, reader, slot.lane_id, slot.seq, slot.body_len, slot.key, slot.transient, attempt, hash)
+fn to_key((Timer { due, queue, reader, message_ref, attempt }, hash): TimerRunKey) -> Key {
+    (
+        due,
+        queue,
+        reader,
+        message_ref.lane_id,
+        message_ref.seq,
+        message_ref.body_len,
+        message_ref.key,
+        message_ref.transient,
+        attempt,
+        hash,
+    )
 }
 
 fn key_at(due: Timestamp) -> Key {
@@ -34,7 +45,7 @@ fn key_at(due: Timestamp) -> Key {
 }
 
 fn from_key((due, queue, reader, lane_id, seq, body_len, key, transient, attempt, hash): Key) -> TimerRunKey {
-    (Timer { due, queue, reader, slot: MessageRef { lane_id, seq, body_len, key, transient }, attempt }, hash)
+    (Timer { due, queue, reader, message_ref: MessageRef { lane_id, seq, body_len, key, transient }, attempt }, hash)
 }
 
 impl Index {

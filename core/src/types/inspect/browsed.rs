@@ -17,7 +17,7 @@ pub struct BrowsedMessage {
     pub attempts: u32,
     /// With its body cut as asked.
     pub message: Message,
-    pub(crate) slot: MessageRef,
+    pub(crate) message_ref: MessageRef,
     pub(crate) last_death: Option<crate::types::message::Death>,
 }
 
@@ -39,12 +39,12 @@ pub struct Death {
 
 impl BrowsedMessage {
     pub fn position(&self) -> MessagePosition {
-        MessagePosition { lane_id: self.slot.lane_id, seq: self.slot.seq }
+        MessagePosition { lane_id: self.message_ref.lane_id, seq: self.message_ref.seq }
     }
 
     /// The size of the whole body.
     pub fn body_len(&self) -> usize {
-        self.slot.body_len as usize
+        self.message_ref.body_len as usize
     }
 
     /// `x-death` and its companions, which a consumer would get in the place of any headers with the same names.

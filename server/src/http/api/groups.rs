@@ -123,19 +123,19 @@ pub(crate) async fn put(caller: Caller, body: Object) -> Result<StatusCode> {
     let (client, topic, name) = (caller.client()?, caller.segment("topic"), caller.segment("name"));
     let policy = match (body.number("max_attempts")?, delays(&body)?) {
         (None, None) => None,
-        (attempts, delays) => Some(amend(&client.retry_policy(topic, name).await?, attempts, delays)?),
+        (attempts, delays) => Some(amend(&client.topics().retry_policy(topic, name).await?, attempts, delays)?),
     };
-    Ok(created_if(client.configure_group(topic, name, start(&body)?, policy).await?))
+    Ok(created_if(client.topics().configure_group(topic, name, start(&body)?, policy).await?))
 }
 
 pub(crate) async fn reset(caller: Caller, body: Object) -> Result<Response> {
     refuse_unknown(&body, &PLACES)?;
     let start = start(&body)?.ok_or_else(no_place)?;
-    let offset = caller.client()?.reset_group(caller.segment("topic"), caller.segment("name"), start).await?;
+    let offset = caller.client()?.topics().reset_group(caller.segment("topic"), caller.segment("name"), start).await?;
     caller.show(&json!({ "offset": offset }))
 }
 
 pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
-    caller.client()?.delete_group(caller.segment("topic"), caller.segment("name")).await?;
+    caller.client()?.topics().delete_group(caller.segment("topic"), caller.segment("name")).await?;
     Ok(DONE)
 }

@@ -136,7 +136,7 @@ pub(crate) async fn find(caller: Caller) -> Result<Response> {
     let limit = Some(limit?.unwrap_or(DEFAULT_LIMIT)).filter(|limit| (1..=MAX_LIMIT).contains(limit));
     let limit = limit.ok_or_else(|| Problem::bad(format!("'limit' must be from 1 to {MAX_LIMIT}")))?;
     let truncate = truncate?.map_or(usize::MAX, |bytes| bytes as usize);
-    let found = caller.client()?.find(caller.segment("topic"), query, limit as usize).await?;
+    let found = caller.client()?.topics().find(caller.segment("topic"), query, limit as usize).await?;
     let describe = move |caller: &Caller| {
         Ok(found
             .into_iter()
@@ -148,6 +148,6 @@ pub(crate) async fn find(caller: Caller) -> Result<Response> {
 
 pub(crate) async fn resend(caller: Caller) -> Result<StatusCode> {
     let offset = number("offset", caller.optional("offset"))?.unwrap_or_default();
-    caller.client()?.resend(caller.segment("topic"), offset).await?;
+    caller.client()?.topics().resend(caller.segment("topic"), offset).await?;
     Ok(DONE)
 }

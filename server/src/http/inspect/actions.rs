@@ -39,7 +39,7 @@ async fn act(caller: Caller, body: &Object, own_fields: &[&str], action: Action)
         let problem = "choose messages by positions, since, message_id, header, sql or text, or say \"all\": true";
         return Err(Problem::bad(problem));
     }
-    let acted = client.apply_action(query::source(&caller), query, &action).await?;
+    let acted = client.messages().apply_action(query::source(&caller), query, &action).await?;
     caller.object(|fields| {
         fields.put("done", acted.done);
         fields.put("scanned", acted.scanned);

@@ -94,7 +94,7 @@ pub(super) async fn page(caller: Caller) -> Result<Response> {
         return Err(Problem::bad(format!("'limit' may be at most {MAX_LIMIT}")));
     }
     let truncate = parameters.number("truncate")?.unwrap_or(DEFAULT_TRUNCATE);
-    let page = client.browse(query::source(&caller), query, truncate).await?;
+    let page = client.messages().browse(query::source(&caller), query, truncate).await?;
     let write = move |caller: &Caller| {
         let shown: Vec<_> = page.messages.into_iter().map(|browsed| Shown::new(browsed, caller)).collect();
         caller.object(|fields| {
@@ -107,10 +107,11 @@ pub(super) async fn page(caller: Caller) -> Result<Response> {
 }
 
 pub(super) async fn one(caller: Caller) -> Result<Response> {
-    let (client, mut query) = (caller.client()?, BrowseQuery::default());
+    let mut client = caller.client()?;
+    let mut query = BrowseQuery::default();
     (query.selection.positions, query.limit) = (Some(vec![caller.segment("position").parse()?]), 1);
     let truncate = query::parameters(&caller).number("truncate")?.unwrap_or(usize::MAX);
-    let found = client.browse(query::source(&caller), query, truncate).await?.messages.pop();
+    let found = client.messages().browse(query::source(&caller), query, truncate).await?.messages.pop();
     let browsed = found.ok_or_else(|| Problem::not_found("there is no message at that position any more"))?;
     caller.heavy(|caller| caller.show(&Shown::new(browsed, caller))).await
 }

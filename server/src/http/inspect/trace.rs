@@ -68,7 +68,7 @@ pub(super) async fn start(caller: Caller, body: Object) -> Result<StatusCode> {
     let idle = Duration::from_secs(body.number("seconds")?.unwrap_or(DEFAULT_SECONDS));
     let truncate = body.number("truncate")?.unwrap_or(DEFAULT_TRUNCATE);
     let (Scope::Queue(queues) | Scope::Pattern(queues)) = scope.clone();
-    let is_new = client.start_trace(caller.segment("name"), scope, truncate, idle).await?;
+    let is_new = client.traces().start(caller.segment("name"), scope, truncate, idle).await?;
     caller.audit_log().log_change("trace started", caller.optional("name"), format_args!("of '{queues}'"));
     Ok(if is_new { StatusCode::CREATED } else { StatusCode::NO_CONTENT })
 }
@@ -76,7 +76,7 @@ pub(super) async fn start(caller: Caller, body: Object) -> Result<StatusCode> {
 pub(super) async fn stop(caller: Caller) -> Result<StatusCode> {
     let client = caller.client()?;
     require_owner(&caller)?;
-    client.stop_trace(caller.segment("name")).await?;
+    client.traces().stop(caller.segment("name")).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -84,7 +84,7 @@ pub(super) async fn events(caller: Caller) -> Result<Response> {
     let (client, parameters) = (caller.client()?, query::parameters(&caller));
     query::refuse_unknown(&parameters, &["after", "limit", "columns"])?;
     let limit = parameters.number("limit")?.unwrap_or(DEFAULT_LIMIT);
-    let read = client.read_trace(caller.segment("name"), parameters.text("after")?, limit).await?;
+    let read = client.traces().read(caller.segment("name"), parameters.text("after")?, limit).await?;
     let write = move |caller: &Caller| {
         let decode = |step: &TraceRecord| step.message.as_ref().map(|message| caller.broker.properties(message));
         let events: Vec<_> = read.steps.into_iter().map(|step| Event { properties: decode(&step), step }).collect();

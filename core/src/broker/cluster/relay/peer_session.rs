@@ -148,7 +148,7 @@ impl PeerSession {
     pub(super) fn is_congested(&mut self) -> bool {
         if self.is_congested {
             self.room.mailbox.register_waker(&self.room.waker);
-            self.is_congested = self.engine.with(|shard| shard.throttle(&self.room.mailbox));
+            self.is_congested = self.engine.with(|shard| shard.log().throttle(&self.room.mailbox));
         }
         self.is_congested
     }
@@ -196,11 +196,11 @@ impl PeerSession {
         match request {
             RelayRequest::SetPrefetch { consumers, prefetch } => {
                 let ids = consumers.iter().filter_map(|id| self.inward.get(id));
-                self.engine.with(|shard| ids.for_each(|&id| shard.set_prefetch(id, prefetch)));
+                self.engine.with(|shard| ids.for_each(|&id| shard.consumers().set_prefetch(id, prefetch)));
             }
             RelayRequest::Cancel { consumers, how } => {
                 let ids: Vec<_> = consumers.iter().filter_map(|id| self.inward.get(id).copied()).collect();
-                self.engine.with(|shard| ids.iter().for_each(|&id| shard.cancel(id, how)));
+                self.engine.with(|shard| ids.iter().for_each(|&id| shard.consumers().cancel(id, how)));
                 // What they were given comes before the answer.
                 self.collect();
                 self.ending.extend(ids);
@@ -209,7 +209,7 @@ impl PeerSession {
             RelayRequest::ShareCredit { client, credit, joining } => {
                 let Some(account) = self.accounts.get_mut(&client) else { return };
                 let (credit, ids) = (account.credit(credit), joining.iter().filter_map(|id| self.inward.get(id)));
-                self.engine.with(|shard| ids.for_each(|&id| shard.share_credit(id, &credit)));
+                self.engine.with(|shard| ids.for_each(|&id| shard.consumers().share_credit(id, &credit)));
                 resume_credited(&self.engine, account);
             }
             RelayRequest::Collected { client, epoch, bytes } if epoch == self.epoch => {
@@ -223,7 +223,7 @@ impl PeerSession {
                 self.replies.push(RelayReply::done(number, Ok(Payload::new(()))));
             }
             RelayRequest::Leave(client, how) if self.accounts.remove(&client).is_some() => {
-                for id in self.engine.with(|shard| shard.cancel_all_of(client, how)) {
+                for id in self.engine.with(|shard| shard.consumers().cancel_all_of(client, how)) {
                     self.outward.remove(&id).and_then(|alias| self.inward.remove(&alias));
                 }
             }
@@ -257,7 +257,7 @@ impl PeerSession {
                     progress.last_refused = number;
                 }
                 shard.log_and_apply(PEERS, Command::Row { key: vec![self.peer], value: Some(codec::encode(progress)) });
-                self.is_congested = shard.throttle(&self.room.mailbox);
+                self.is_congested = shard.log().throttle(&self.room.mailbox);
             }
             if is_void { BatchOutcome::Unknown } else { BatchOutcome::Applied { refused, placed: admitted.placed } }
         });
@@ -288,8 +288,8 @@ impl PeerSession {
         let config = self.consumer_config(alias, &subscription);
         let client = config.client;
         let subscribed = self.engine.with(|shard| {
-            let id = shard.subscribe(subscription.queue, config, subscription.stream).transpose()?;
-            Ok(id.map(|id| (id, shard.next_offset(id))))
+            let id = shard.consumers().subscribe(subscription.queue, config, subscription.stream).transpose()?;
+            Ok(id.map(|id| (id, shard.consumers().next_offset(id))))
         });
         match subscribed {
             Ok(Some((id, _))) => self.pair(alias, id),
@@ -301,7 +301,7 @@ impl PeerSession {
 
     fn fetch(&mut self, number: u64, alias: ConsumerId, subscription: Subscription) {
         let (config, (reply, answer)) = (self.consumer_config(alias, &subscription), oneshot::channel());
-        let id = match self.engine.with(|shard| shard.fetch(subscription.queue, config, reply)) {
+        let id = match self.engine.with(|shard| shard.consumers().fetch(subscription.queue, config, reply)) {
             Ok(id) => id,
             Err(error) => return self.replies.push(RelayReply::done(number, Err(error))),
         };
@@ -324,7 +324,7 @@ impl PeerSession {
             let has_room = account.sent.saturating_sub(account.collected) < WINDOW;
             let (_, waiting) = account.mailbox.collect(&account.waker, has_room, &mut events);
             if !waiting.is_empty() {
-                self.engine.with(|shard| waiting.into_iter().for_each(|id| shard.resume(id)));
+                self.engine.with(|shard| waiting.into_iter().for_each(|id| shard.consumers().resume(id)));
             }
             resume_credited(&self.engine, account);
             events.retain_mut(|event| {
@@ -351,7 +351,7 @@ impl PeerSession {
     pub(super) fn take_replies(&mut self) -> Option<Replies> {
         let mut ended = mem::take(&mut self.ending);
         if !ended.is_empty() {
-            self.engine.with(|shard| ended.retain(|&id| !shard.has_consumer(id)));
+            self.engine.with(|shard| ended.retain(|&id| !shard.consumers().has_consumer(id)));
         }
         // Nothing more comes for those that have ended, so this is the last use of their names.
         self.collect();
@@ -359,7 +359,7 @@ impl PeerSession {
             self.outward.remove(&id).and_then(|alias| self.inward.remove(&alias));
         }
         let list = Some(mem::take(&mut self.replies)).filter(|replies| !replies.is_empty())?;
-        let end_of_log = self.engine.with(|shard| shard.dispatch_and_close_frame());
+        let end_of_log = self.engine.with(|shard| shard.log().dispatch_and_close_frame());
         Some(Replies { list, end_of_log, needs_commit: mem::take(&mut self.needs_commit) })
     }
 }
@@ -367,14 +367,14 @@ impl PeerSession {
 fn resume_credited(engine: &Engine, account: &ClientState) {
     let waiting: Vec<_> = account.credits.values().flat_map(SharedCredit::take_waiting).collect();
     if !waiting.is_empty() {
-        engine.with(|shard| waiting.into_iter().for_each(|id| shard.resume(id)));
+        engine.with(|shard| waiting.into_iter().for_each(|id| shard.consumers().resume(id)));
     }
 }
 
 impl Drop for PeerSession {
     fn drop(&mut self) {
         let pending_deletes = self.engine.with(|shard| {
-            self.accounts.keys().for_each(|&client| drop(shard.cancel_all_of(client, Cancel::Release)));
+            self.accounts.keys().for_each(|&client| drop(shard.consumers().cancel_all_of(client, Cancel::Release)));
             shard.take_pending_deletes()
         });
         if !pending_deletes.is_empty() {

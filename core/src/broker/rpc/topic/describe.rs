@@ -1,3 +1,5 @@
+//! Opening a topic, and reading its statistics.
+
 use serde::{Deserialize, Serialize};
 
 use crate::broker::rpc::{RpcContext, ShardRpc};
@@ -12,7 +14,7 @@ impl ShardRpc for OpenTopic {
     type Response = ();
 
     async fn run(self, at: RpcContext) -> Result<()> {
-        at.engine.with(|shard| shard.open_topic(at.queue)).then_some(()).ok_or_else(Error::topic_gone)
+        at.engine.with(|shard| shard.topics().open_topic(at.queue)).then_some(()).ok_or_else(Error::topic_gone)
     }
 }
 
@@ -24,6 +26,6 @@ impl ShardRpc for DescribeTopic {
     type Response = TopicStats;
 
     async fn run(self, at: RpcContext) -> Result<TopicStats> {
-        at.engine.with(|shard| shard.topic_stats(at.queue, self.0.as_deref())).ok_or_else(Error::topic_gone)
+        at.engine.with(|shard| shard.inspect().topic_stats(at.queue, self.0.as_deref())).ok_or_else(Error::topic_gone)
     }
 }

@@ -1,3 +1,5 @@
+//! Finding a topic's messages by id, key, offset or time.
+
 use std::io;
 use std::ops::Range;
 
@@ -42,7 +44,7 @@ impl ShardRpc for Find {
     type Response = Option<Vec<Stored>>;
 
     async fn run(self, at: RpcContext) -> Result<Self::Response> {
-        let mut offsets = at.engine.with(|shard| shard.visible(at.queue));
+        let mut offsets = at.engine.with(|shard| shard.inspect().visible(at.queue));
         let findings = Findings { found: Vec::new(), limit: self.limit.min(MOST_FOUND), bytes: 0 };
         let (text, before, is_id) = match self.query {
             Query::Id { id, before } => (id, before, true),
@@ -56,7 +58,7 @@ impl ShardRpc for Find {
                 return at.run_blocking(move |engine, topic| findings.read(engine, topic, offsets).map(Some)).await;
             }
         };
-        at.engine.with(|shard| shard.open_topic(at.queue));
+        at.engine.with(|shard| shard.topics().open_topic(at.queue));
         offsets.end = offsets.end.min(before.unwrap_or(Seq::MAX));
         let dialects = at.shared.environment.dialects.clone();
         let search = move |engine: &Engine, topic| {

@@ -1,9 +1,12 @@
+//! Opening, resetting and deleting consumer groups, and resending their dead letters.
+
 use serde::{Deserialize, Serialize};
 
 use crate::broker::rpc::{RpcContext, ShardRpc};
 use crate::shard::{GroupConfig, Publishes, StreamStart};
 use crate::types::error::{Error, Result};
 use crate::types::ids::Seq;
+use crate::types::names;
 use crate::types::topic::RetryPolicy;
 
 /// A place in a topic.
@@ -21,7 +24,7 @@ pub enum Start {
 /// The shard knows a filter by the name of the consumer's argument.
 pub(crate) fn as_filter_error(error: Error) -> Error {
     match error {
-        Error::InvalidArgument { name, problem } if name == "x-filter" => Error::invalid("filter", problem),
+        Error::InvalidArgument { name, problem } if name == names::FILTER => Error::invalid("filter", problem),
         other => other,
     }
 }
@@ -60,7 +63,7 @@ impl ShardRpc for OpenGroup {
         let start = at.locate(self.start).await?;
         let rules =
             self.policy.map_or_else(|| at.default_group_config(), |policy| GroupConfig { policy, is_own: true });
-        let is_new = at.engine.with(|shard| shard.open_group(at.queue, &self.name, start, &rules))?;
+        let is_new = at.engine.with(|shard| shard.topics().open_group(at.queue, &self.name, start, &rules))?;
         at.fsync().await.map(|()| is_new)
     }
 }
@@ -73,7 +76,7 @@ impl ShardRpc for ResetGroup {
 
     async fn run(self, at: RpcContext) -> Result<Seq> {
         let start = at.locate(self.1).await?;
-        let offset = at.engine.with(|shard| shard.reset_group(at.queue, &self.0, start))?;
+        let offset = at.engine.with(|shard| shard.topics().reset_group(at.queue, &self.0, start))?;
         at.fsync().await.map(|()| offset)
     }
 }
@@ -85,7 +88,7 @@ impl ShardRpc for DeleteGroup {
     type Response = ();
 
     async fn run(self, at: RpcContext) -> Result<()> {
-        at.engine.with(|shard| shard.delete_group(at.queue, &self.0))?;
+        at.engine.with(|shard| shard.topics().delete_group(at.queue, &self.0))?;
         at.fsync().await
     }
 }
@@ -102,7 +105,7 @@ impl ShardRpc for Resend {
 
     async fn run(self, at: RpcContext) -> Result<()> {
         at.wait_while_throttled().await;
-        at.engine.with(|shard| shard.resend(at.queue, self.group.as_deref(), self.original, self.copy))?;
+        at.engine.with(|shard| shard.topics().resend(at.queue, self.group.as_deref(), self.original, self.copy))?;
         at.fsync().await
     }
 }

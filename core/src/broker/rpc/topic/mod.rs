@@ -1,3 +1,5 @@
+//! The calls on a topic, which run where its shard is.
+
 pub(crate) mod describe;
 pub(crate) mod find;
 pub(crate) mod groups;

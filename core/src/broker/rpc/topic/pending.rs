@@ -1,3 +1,5 @@
+//! Committing, rolling back, recalling and checking the messages that a topic holds back.
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -22,16 +24,17 @@ impl ShardRpc for Withdraw {
     type Response = PendingState;
 
     async fn run(self, at: RpcContext) -> Result<PendingState> {
-        let (Self(lane_id, seq), dialects) = (self, at.shared.environment.dialects.clone());
+        let Self(lane_id, seq) = self;
+        let dialects = at.shared.environment.dialects.clone();
         let repeats = match lane_id {
             DELAYED => at.run_blocking(move |engine, topic| Ok(repeats_of(engine, topic, seq, &dialects))).await?,
             _ => Vec::new(),
         };
         let fate = at.engine.with(|shard| {
             for repeat in repeats {
-                shard.withdraw(at.queue, lane_id, repeat);
+                shard.topics().withdraw(at.queue, lane_id, repeat);
             }
-            shard.withdraw(at.queue, lane_id, seq)
+            shard.topics().withdraw(at.queue, lane_id, seq)
         });
         at.fsync().await.map(|()| fate)
     }
@@ -49,7 +52,7 @@ impl ShardRpc for Commit {
     async fn run(self, at: RpcContext) -> Result<PendingState> {
         let Self { seq, shard } = self;
         let (mut state, config) =
-            at.engine.with(|shard| (shard.pending_state(at.queue, HALF, seq), shard.config_of(at.queue)));
+            at.engine.with(|shard| (shard.topics().pending_state(at.queue, HALF, seq), shard.config_of(at.queue)));
         if let (PendingState::Pending, Some(config)) = (state, config) {
             let hop = Hop::to_topic(QueueAddr { shard, key: at.queue }, config);
             let mut copy = PublishBuffer::default();
@@ -65,8 +68,8 @@ impl ShardRpc for Commit {
             }
             at.wait_while_throttled().await;
             state = at.engine.with(|shard| match copy.is_empty() {
-                true => shard.pending_state(at.queue, HALF, seq),
-                false => shard.release_half(at.queue, seq, copy.finish()),
+                true => shard.topics().pending_state(at.queue, HALF, seq),
+                false => shard.topics().release_half(at.queue, seq, copy.finish()),
             });
         }
         at.fsync().await.map(|()| state)
@@ -85,8 +88,8 @@ impl ShardRpc for PollChecks {
     async fn run(self, at: RpcContext) -> Result<Vec<PolledMessage>> {
         let (reply, answer) = futures_channel::oneshot::channel();
         let hide_for = millis(at.shared.options.topics.check_interval);
-        let wanted = PollRequest { most: CHECKS_AT_ONCE, hide_for, is_patient: true, caller: self.producer, reply };
-        at.engine.with(|shard| shard.await_checks(at.queue, wanted));
+        let wanted = PollRequest { most: CHECKS_AT_ONCE, hide_for, waits: true, caller: self.producer, reply };
+        at.engine.with(|shard| shard.topics().await_checks(at.queue, wanted));
         OpenPoll::new(&at, None, answer).finish(self.wait, false).await
     }
 }

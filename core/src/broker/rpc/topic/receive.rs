@@ -1,3 +1,5 @@
+//! Long polls, and resolving their receipts.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,7 +41,7 @@ impl RpcContext {
     /// A filter comes with every poll, so it is parsed only when it differs from the group's.
     pub(super) async fn filter_for(&self, group: &str, text: Option<String>) -> Result<Option<Arc<Filter>>> {
         let Some(text) = text else { return Ok(None) };
-        match self.engine.with(|shard| shard.filter_of_group(self.queue, group)) {
+        match self.engine.with(|shard| shard.topics().filter_of_group(self.queue, group)) {
             Some(current) if current.text() == text => Ok(Some(current)),
             _ => match self.run_blocking(move |_, _| Ok(Filter::parse(&text))).await? {
                 Ok(filter) => Ok(Some(Arc::new(filter))),
@@ -94,13 +96,14 @@ impl Drop for OpenPoll<'_> {
             return;
         }
         self.close();
-        let (receipts, topic) = (self.taken.iter().map(|polled| polled.receipt), self.at.queue);
+        let receipts = self.taken.iter().map(|polled| polled.receipt);
+        let topic = self.at.queue;
         self.at.engine.with(|shard| match self.group {
             Some(group) => {
                 let all: Vec<_> = receipts.map(|receipt| (receipt, Resolution::Release)).collect();
-                drop(shard.resolve(topic, group, &all));
+                drop(shard.topics().resolve(topic, group, &all));
             }
-            None => shard.release_checks(topic, receipts),
+            None => shard.topics().release_checks(topic, receipts),
         });
     }
 }
@@ -120,26 +123,22 @@ impl ShardRpc for Receive {
 
     async fn run(self, at: RpcContext) -> Result<Vec<PolledMessage>> {
         let Self { group, filter, start, poll, must_sync } = self;
-        let (filter, start, rules) =
-            (at.filter_for(&group, filter).await?, at.locate(start).await?, at.default_group_config());
+        let filter = at.filter_for(&group, filter).await?;
+        let start = at.locate(start).await?;
+        let rules = at.default_group_config();
         let (reply, answer) = oneshot::channel();
-        let is_patient = !poll.wait.is_zero();
-        let wanted = PollRequest {
-            most: poll.max.min(MOST_AT_ONCE),
-            hide_for: millis(poll.invisible),
-            is_patient,
-            caller: 0,
-            reply,
-        };
+        let waits = !poll.wait.is_zero();
+        let wanted =
+            PollRequest { most: poll.max.min(MOST_AT_ONCE), hide_for: millis(poll.invisible), waits, caller: 0, reply };
         let is_new = at.engine.with(|shard| {
-            let is_new = shard.open_group(at.queue, &group, start, &rules)?;
-            shard.poll(at.queue, &group, filter, wanted).map(|()| is_new).map_err(as_filter_error)
+            let is_new = shard.topics().open_group(at.queue, &group, start, &rules)?;
+            shard.topics().poll(at.queue, &group, filter, wanted).map(|()| is_new).map_err(as_filter_error)
         })?;
         let open = OpenPoll::new(&at, Some(&group), answer);
         if is_new {
             at.fsync().await?;
         }
-        open.finish(if is_patient { poll.wait } else { READ_WITHIN }, must_sync).await
+        open.finish(if waits { poll.wait } else { READ_WITHIN }, must_sync).await
     }
 }
 
@@ -156,7 +155,7 @@ impl ShardRpc for Resolve {
     async fn run(self, at: RpcContext) -> Result<Vec<bool>> {
         let mut good = Vec::with_capacity(self.all.len());
         for slice in self.all.chunks(MOST_AT_ONCE) {
-            good.extend(at.engine.with(|shard| shard.resolve(at.queue, &self.group, slice))?);
+            good.extend(at.engine.with(|shard| shard.topics().resolve(at.queue, &self.group, slice))?);
         }
         if self.must_sync {
             at.fsync().await?;

@@ -56,7 +56,8 @@ impl ShardRpc for LocateOriginals {
 }
 
 fn locate_originals(engine: &Engine, topic: QueueKey, all: &mut [Placed]) {
-    let (end, mut by_arrival) = (lane_end(engine, topic), BTreeMap::new());
+    let end = lane_end(engine, topic);
+    let mut by_arrival = BTreeMap::new();
     for placed in all {
         let Placed::DelayedAt(arrival, key) = *placed else { continue };
         let by_key = by_arrival.entry(arrival).or_insert_with(|| {
@@ -73,5 +74,5 @@ fn locate_originals(engine: &Engine, topic: QueueKey, all: &mut [Placed]) {
 }
 
 fn lane_end(engine: &Engine, topic: QueueKey) -> Seq {
-    engine.with(|shard| shard.lane_ends(topic, true)).last().copied().unwrap_or(0)
+    engine.with(|shard| shard.inspect().lane_ends(topic, true)).last().copied().unwrap_or(0)
 }

@@ -1,3 +1,5 @@
+//! Rows: small keys and values that a shard stores beside its queues, such as the catalog and MQTT sessions.
+
 pub(crate) mod scan;
 
 use std::collections::BTreeMap;

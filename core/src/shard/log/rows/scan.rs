@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::RowChanges;
+use super::{RowChanges, Rows};
 use crate::shard::Shard;
 use crate::shard::log::command::Command;
 use crate::types::ids::QueueId;
@@ -25,7 +25,8 @@ impl ScanBudget {
     pub(crate) fn take(&mut self, bytes: usize) -> bool {
         let fits = self.rows > 0 && self.bytes > 0;
         if fits {
-            (self.rows, self.bytes) = (self.rows - 1, self.bytes.saturating_sub(bytes));
+            self.rows = self.rows - 1;
+            self.bytes = self.bytes.saturating_sub(bytes);
         }
         fits
     }
@@ -43,13 +44,12 @@ pub(crate) struct Overlay {
 /// Tells whether a checkpoint has begun or ended since.
 pub(crate) struct Generation(Arc<RowChanges>);
 
-impl Shard {
+impl Rows {
     /// The overlay for the start of `keys`, which must not be empty.
-    pub(crate) fn row_overlay_in(&self, owner: QueueId, keys: &Range<Vec<u8>>) -> Overlay {
-        let rows = &self.cx.rows;
+    pub(crate) fn overlay_in(&self, owner: QueueId, keys: &Range<Vec<u8>>) -> Overlay {
         let mut overlay =
-            Overlay { changes: Vec::new(), end: keys.end.clone(), generation: Generation(rows.saving.clone()) };
-        for changes in [&*rows.saving, &rows.changed] {
+            Overlay { changes: Vec::new(), end: keys.end.clone(), generation: Generation(self.saving.clone()) };
+        for changes in [&*self.saving, &self.changed] {
             let mut allowance = ScanBudget::default();
             for ((_, key), value) in changes.range((owner, keys.start.clone())..(owner, overlay.end.clone())) {
                 if !allowance.take(key.len() + value.as_ref().map_or(0, Vec::len)) {
@@ -61,7 +61,9 @@ impl Shard {
         }
         overlay
     }
+}
 
+impl Shard {
     /// Removes a row that a scan in `generation` found with the value `seen`, unless it may have been set again since.
     pub(crate) fn remove_row_if_unchanged(
         &mut self,
@@ -70,7 +72,8 @@ impl Shard {
         seen: &[u8],
         generation: &Generation,
     ) {
-        let (rows, row) = (&self.cx.rows, (owner, key));
+        let rows = &self.cx.rows;
+        let row = (owner, key);
         if Arc::ptr_eq(&rows.saving, &generation.0)
             && rows.changed.get(&row).is_none_or(|now| now.as_deref() == Some(seen))
         {

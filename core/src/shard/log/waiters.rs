@@ -1,0 +1,74 @@
+//! Who waits for the shard's log: for a write, for an fsync, or for the disk to catch up.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+use std::task::Waker;
+
+use super::entry::Position;
+use super::journal::Journal;
+use crate::shard::reader::reservation::PendingBound;
+use crate::types::ids::{QueueKey, Seq};
+use crate::types::mailbox::Mailbox;
+
+pub(crate) enum FsyncWaiter {
+    /// A client with confirms to send.
+    Client(Arc<Mailbox>),
+    /// A reader that may deliver further once its bound is safe.
+    Bound(PendingBound),
+    /// A stream, whose readers may then see the entries below this one.
+    Stream(QueueKey, Seq),
+}
+
+#[derive(Default)]
+pub(crate) struct Waiters {
+    /// Their frame is still open, so its end is not known yet.
+    new_bounds: Vec<PendingBound>,
+    /// In the order of their positions.
+    for_fsync: VecDeque<(Position, FsyncWaiter)>,
+    /// Queues whose next message has left the cache and is not in a file yet.
+    for_write: Vec<QueueKey>,
+    throttled: Vec<Arc<Mailbox>>,
+}
+
+impl Waiters {
+    pub(crate) fn add_bound(&mut self, bound: PendingBound) {
+        self.new_bounds.push(bound);
+    }
+
+    pub(super) fn handle_frame_closed(&mut self, journal: &mut Journal) {
+        for bound in self.new_bounds.drain(..) {
+            self.for_fsync.push_back((journal.request_fsync(), FsyncWaiter::Bound(bound)));
+        }
+    }
+
+    pub(super) fn await_fsync(&mut self, position: Position, waiter: FsyncWaiter) {
+        self.for_fsync.push_back((position, waiter));
+    }
+
+    pub(super) fn pop_synced(&mut self, end: Position) -> Option<FsyncWaiter> {
+        self.for_fsync.pop_front_if(|(position, _)| *position <= end).map(|(_, waiter)| waiter)
+    }
+
+    pub(super) fn await_write(&mut self, queue: QueueKey) {
+        self.for_write.push(queue);
+    }
+
+    pub(super) fn take_written(&mut self) -> Vec<QueueKey> {
+        mem::take(&mut self.for_write)
+    }
+
+    pub(super) fn throttle(&mut self, publisher: &Arc<Mailbox>) {
+        if !self.throttled.iter().any(|waiting| Arc::ptr_eq(waiting, publisher)) {
+            self.throttled.push(publisher.clone());
+        }
+    }
+
+    pub(crate) fn has_throttled(&self) -> bool {
+        !self.throttled.is_empty()
+    }
+
+    pub(crate) fn release_throttled(&mut self) -> impl Iterator<Item = Waker> {
+        self.throttled.drain(..).filter_map(|mailbox| mailbox.notify())
+    }
+}

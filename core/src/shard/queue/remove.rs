@@ -1,0 +1,89 @@
+//! The ways in which a message leaves a queue for good: settled, discarded or purged.
+
+use super::Queue;
+use crate::shard::context::Context;
+use crate::shard::inspect::incidents::Cause;
+use crate::shard::inspect::trace;
+use crate::shard::log::command::Command;
+use crate::shard::log::entry::{MAIN, ReaderId};
+use crate::shard::queue::damage;
+use crate::shard::reader::Reader;
+use crate::shard::topic;
+use crate::types::ids::MessageRef;
+use crate::types::ids::Seq;
+use crate::types::inspect::TraceEvent;
+use crate::types::message::Reason;
+
+/// Settles an entry that is out, and passes its order key on.
+#[inline]
+pub(crate) fn settle(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, cx: &mut Context) {
+    queue.delivery_state_mut(reader, message_ref.lane_id).take_back(message_ref);
+    queue.log_and_apply_for(reader, Command::settle(reader, message_ref), cx);
+    if message_ref.key != 0 {
+        release_order_key(queue, reader, message_ref, cx);
+    }
+}
+
+pub(crate) fn release_order_key(queue: &mut Queue, reader: ReaderId, settled: MessageRef, cx: &mut Context) {
+    let Reader { keys, delivery_states, .. } = &mut queue.readers[reader];
+    let next = keys.release(settled, |lane_id, seq| delivery_states[usize::from(lane_id)].waiting.contains(seq));
+    if let Some((lane_id, seq)) = next {
+        delivery_states[usize::from(lane_id)].make_ready(seq);
+        queue.mark_dirty(cx);
+    }
+}
+
+/// Dead-letters or drops an entry that is out.
+pub(crate) fn discard(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, reason: Reason, cx: &mut Context) {
+    queue.trace(message_ref, cx, |queue, _| trace::discarding(queue, reader, reason));
+    if queue.topic.is_some() && topic::dead_letter(queue, reader, message_ref, reason, cx) {
+        return;
+    }
+    if reader == MAIN && queue.config.forwards() {
+        queue.dead_letters.waiting.push_back((message_ref, reason));
+    } else {
+        queue.counters.dropped += u64::from(reader == MAIN);
+        let cause = match reason {
+            // That a stream forgets is no news, unless a group is behind.
+            _ if queue.is_stream() && reader == MAIN => None,
+            Reason::Rejected => None,
+            Reason::Expired => Some(Cause::Expired),
+            Reason::Overflowed => Some(Cause::Overflowed),
+            Reason::DeliveryLimit => Some(Cause::DeliveryLimit),
+        };
+        if let Some(cause) = cause {
+            queue.report(reader, cause, 1, cx);
+        }
+        settle(queue, reader, message_ref, cx);
+    }
+}
+
+/// Settles all that is not out, and returns how many messages that was.
+pub(crate) fn purge(queue: &mut Queue, cx: &mut Context) -> u64 {
+    let mut kept = vec![Vec::new(); queue.lanes.len()];
+    let in_flight = queue.subscribers.attached.iter().flat_map(|&slot| cx.consumers.slots[slot].in_flight.iter());
+    let leaving = queue.dead_letters.waiting.iter().map(|&(message_ref, _)| message_ref);
+    for message_ref in in_flight.map(|(_, in_flight)| in_flight.message_ref).chain(leaving) {
+        kept[usize::from(message_ref.lane_id)].push(message_ref);
+    }
+    let mut purged = 0;
+    for (lane_id, kept) in queue.lane_ids().zip(kept.into_iter().rev()) {
+        let count = queue.delivery_state(MAIN, lane_id).acks.unsettled(queue.lane(lane_id).end()) - kept.len() as u64;
+        if count > 0 {
+            purged += count;
+            queue.log_and_apply(Command::Purge { lane_id, kept }, cx);
+            let delivery_state = queue.delivery_state_mut(MAIN, lane_id);
+            delivery_state.returned = Default::default();
+            delivery_state.waiting = Default::default();
+            damage::forget(queue, MAIN, lane_id, Seq::MAX);
+        }
+    }
+    let main = &mut queue.readers[MAIN];
+    main.keys.retain_owners(|lane_id, seq| !main.delivery_states[usize::from(lane_id)].acks.is_settled(seq));
+    if queue.is_traced {
+        queue.note(None, TraceEvent::Purged { messages: purged }, None, cx);
+    }
+    queue.fault = None;
+    queue.mark_dirty(cx);
+    purged
+}

@@ -1,0 +1,188 @@
+//! One queue in one shard, driven as the engine would drive it.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use crate::shard::{CheckpointMeta, ConsumerConfig, Limits, Publish, PublishStatus, Publishes, Shard};
+use crate::types::delivery::{Delivery, Event, Outcome};
+use crate::types::ids::{ConsumerId, QueueKey};
+use crate::types::mailbox::Mailbox;
+use crate::types::message::{Draft, Reason};
+use crate::types::queue_config::{DeadLetterRoute, QueueConfig};
+use crate::types::shard_id::ShardId;
+use crate::types::stats::QueueStats;
+use crate::types::time::{Millis, Now, Timestamp};
+
+pub(super) const NOTHING: [&str; 0] = [];
+
+pub(super) struct Harness {
+    shard: Shard,
+    pub queue: QueueKey,
+    now: Timestamp,
+}
+
+pub(super) struct TestConsumer {
+    pub id: ConsumerId,
+    mailbox: Arc<Mailbox>,
+}
+
+/// What a publisher says about a message, besides its body.
+#[derive(Clone, Copy, Default)]
+pub(super) struct With {
+    pub ttl: Option<Millis>,
+    pub priority: u8,
+    /// The hash of its order key.
+    pub key: u32,
+}
+
+pub(super) fn dead_letter_route() -> Option<DeadLetterRoute> {
+    Some(DeadLetterRoute { exchange: "dead".into(), routing_key: None, at_least_once: false })
+}
+
+pub(super) fn body(delivery: &Delivery) -> &str {
+    str::from_utf8(delivery.message.parts().body).unwrap()
+}
+
+pub(super) fn bodies(deliveries: &[Delivery]) -> Vec<&str> {
+    deliveries.iter().map(body).collect()
+}
+
+impl Harness {
+    pub(super) fn new(config: QueueConfig) -> Self {
+        let limits = Limits::with_cache(64 << 20);
+        let shard = Shard::new(ShardId(0), false, CheckpointMeta::default(), [None, None], limits);
+        let mut harness = Self { shard, queue: QueueKey::by_id(1), now: 1_800_000_000_000 };
+        harness.queue = harness.with(|shard, _| shard.configure(1, Arc::new(QueueConfig { queue_id: 1, ..config })));
+        harness
+    }
+
+    /// One hold of the lock, after which the log's writer catches up.
+    pub(super) fn with<T>(&mut self, work: impl FnOnce(&mut Shard, QueueKey) -> T) -> T {
+        self.shard.begin(Now { steady: self.now, date: self.now });
+        let result = work(&mut self.shard, self.queue);
+        let end = self.shard.log().dispatch_and_close_frame();
+        self.shard.log().handle_synced(end);
+        self.shard.end();
+        result
+    }
+
+    /// Moves the clock, and ticks only at the times that the shard asks for.
+    pub(super) fn advance(&mut self, time: Millis) {
+        let end = self.now + time;
+        loop {
+            let wait = self.with(|shard, _| shard.handle_tick());
+            if wait > end - self.now {
+                self.now = end;
+                return;
+            }
+            self.now += wait;
+        }
+    }
+
+    pub(super) fn publish(&mut self, bodies: &[&str]) {
+        for body in bodies {
+            assert_eq!(self.publish_with(body, With::default()), PublishStatus::Accepted);
+        }
+    }
+
+    pub(super) fn publish_with(&mut self, body: &str, with: With) -> PublishStatus {
+        let mut records = Vec::new();
+        Draft::new(b"", b"jobs", body.as_bytes()).write(&mut records).unwrap();
+        let publish = Publish {
+            queue: self.queue,
+            offset: 0,
+            record_len: records.len() as u32,
+            body_len: body.len() as u32,
+            key: with.key,
+            status: 1,
+            ttl: with.ttl,
+            priority: with.priority,
+            persistent: false,
+            has_extras: false,
+        };
+        let publishes = Publishes { records: records.into(), list: vec![publish], ..Publishes::default() };
+        let mut statuses = [PublishStatus::Accepted; 2];
+        self.with(|shard, _| shard.admit(publishes, &mut statuses));
+        statuses[1]
+    }
+
+    pub(super) fn subscribe(&mut self, prefetch: u32) -> TestConsumer {
+        self.subscribe_with(|config| config.prefetch = prefetch)
+    }
+
+    pub(super) fn subscribe_with(&mut self, change: impl FnOnce(&mut ConsumerConfig)) -> TestConsumer {
+        let mailbox = Arc::<Mailbox>::default();
+        let mut config = ConsumerConfig {
+            client: 7,
+            alias: None,
+            mailbox: mailbox.clone(),
+            name: "worker".into(),
+            prefetch: 0,
+            auto_ack: false,
+            exclusive: false,
+            priority: 0,
+            timeout: None,
+            counts_attempts: true,
+            shared_credit: None,
+        };
+        change(&mut config);
+        let id = self.with(|shard, queue| shard.consumers().subscribe(queue, config, None)).unwrap().unwrap();
+        TestConsumer { id, mailbox }
+    }
+
+    pub(super) fn settle(&mut self, delivery: &Delivery, outcome: Outcome) {
+        self.with(|shard, _| shard.settle(delivery.lease, outcome));
+    }
+
+    /// The bodies of all that is ready, in the order of delivery.
+    pub(super) fn drain(&mut self) -> Vec<String> {
+        let consumer = self.subscribe_with(|config| config.auto_ack = true);
+        consumer.deliveries().iter().map(|delivery| body(delivery).to_owned()).collect()
+    }
+
+    /// Takes what has left for the dead-letter exchange since the last call.
+    pub(super) fn dead_letters(&mut self) -> Vec<(String, Reason)> {
+        let mut letters = Vec::new();
+        for delivery in deliveries(&self.shard.forwarder_mailbox()) {
+            self.settle(&delivery, Outcome::Ack);
+            letters.push((body(&delivery).to_owned(), delivery.forwarding.unwrap().0));
+        }
+        letters
+    }
+
+    pub(super) fn stats(&mut self) -> QueueStats {
+        self.with(|shard, queue| shard.inspect().queue_stats(queue)).unwrap()
+    }
+}
+
+impl TestConsumer {
+    pub(super) fn events(&self) -> Vec<Event> {
+        events(&self.mailbox)
+    }
+
+    /// Those that have come since the last call.
+    pub(super) fn deliveries(&self) -> Vec<Delivery> {
+        deliveries(&self.mailbox)
+    }
+
+    #[track_caller]
+    pub(super) fn expect(&self, expected: &str) -> Delivery {
+        let mut deliveries = self.deliveries();
+        assert_eq!(bodies(&deliveries), [expected]);
+        deliveries.remove(0)
+    }
+}
+
+fn events(mailbox: &Mailbox) -> Vec<Event> {
+    let mut events = Vec::new();
+    mailbox.collect(Waker::noop(), true, &mut events);
+    events
+}
+
+fn deliveries(mailbox: &Mailbox) -> Vec<Delivery> {
+    let delivery = |event| match event {
+        Event::Delivery(delivery) => delivery,
+        other => panic!("expected a delivery, not {other:?}"),
+    };
+    events(mailbox).into_iter().map(delivery).collect()
+}
