@@ -1,4 +1,6 @@
-//! What each node knows of the others, from asking them a few times a second. Nothing that must be right rests on it.
+//! Polls the other nodes for their status a few times a second.
+//!
+//! The answers can be stale, so they are used only for reports and hints. No safety property depends on them.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -11,30 +13,35 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::Site;
+use crate::NodeState;
 use crate::peers::Request;
 
-const EVERY: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-/// A node that has not answered for this long is out of reach.
-const SILENCE: Duration = Duration::from_millis(1500);
+/// A node that has not answered for this long counts as unreachable.
+const STATUS_TIMEOUT: Duration = Duration::from_millis(1500);
 
+/// A node's answer to [`Request::Status`]. Sent by position: do not reorder the fields.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Status {
     pub member: MemberId,
-    pub has_legacy: bool,
-    /// Whether its catalog's log has begun, and whether it has a roster.
+    /// Whether its data folder holds what it stored as a single node.
+    pub has_standalone_data: bool,
+    /// Whether its catalog's Raft log has any entry.
     pub has_log: bool,
-    pub is_founded: bool,
-    /// Whether its roster has the node that asks, and whether it had.
-    pub knows_you: bool,
-    pub expelled_you: bool,
-    /// How many nodes it reaches.
-    pub reach: usize,
+    /// Whether it has applied the bootstrap entry, and so has a membership.
+    pub is_bootstrapped: bool,
+    /// Whether its membership includes the calling node.
+    pub caller_is_member: bool,
+    /// Whether its membership lists the calling node as removed.
+    pub caller_was_removed: bool,
+    /// How many other nodes answer it and count it as a member.
+    pub reachable_peers: usize,
     pub disk_is_low: bool,
     pub groups: Vec<GroupStatus>,
 }
 
+/// One node's view of one Raft group.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct GroupStatus {
     pub shard: Option<ShardId>,
@@ -45,20 +52,22 @@ pub(crate) struct GroupStatus {
     pub applied: u64,
 }
 
+/// The latest status of each other node.
 #[derive(Default)]
-pub(crate) struct Gossip(Mutex<BTreeMap<NodeId, Heard>>);
+pub(crate) struct Gossip(Mutex<BTreeMap<NodeId, PeerStatus>>);
 
 #[derive(Default)]
-struct Heard {
+struct PeerStatus {
+    /// The last answer, and when it arrived.
     status: Option<(Arc<Status>, Instant)>,
-    /// When the last attempt began, if it found nothing listening.
-    refused: Option<Instant>,
+    /// When the last poll began, if its connection was refused.
+    refused_at: Option<Instant>,
 }
 
-impl Heard {
+impl PeerStatus {
     fn recent(&self) -> Option<Arc<Status>> {
         let (status, at) = self.status.as_ref()?;
-        (self.refused.is_none() && at.elapsed() < SILENCE).then(|| status.clone())
+        (self.refused_at.is_none() && at.elapsed() < STATUS_TIMEOUT).then(|| status.clone())
     }
 }
 
@@ -68,28 +77,31 @@ impl Gossip {
     }
 
     pub(crate) fn all_recent(&self) -> Vec<Arc<Status>> {
-        self.0.lock().values().filter_map(Heard::recent).collect()
+        self.0.lock().values().filter_map(PeerStatus::recent).collect()
     }
 
-    pub(crate) fn reach(&self) -> usize {
-        self.all_recent().iter().filter(|status| status.knows_you).count()
+    /// How many other nodes answer this one and count it as a member.
+    pub(crate) fn reachable_peers(&self) -> usize {
+        self.all_recent().iter().filter(|status| status.caller_is_member).count()
     }
 
+    /// Whether a poll that began after `since` found nothing listening, which suggests that the process has died.
     pub(crate) fn refused_since(&self, node: NodeId, since: Instant) -> bool {
-        self.0.lock().get(&node).and_then(|heard| heard.refused).is_some_and(|at| at > since)
+        self.0.lock().get(&node).and_then(|peer| peer.refused_at).is_some_and(|at| at > since)
     }
 
-    /// As it last said, however long ago.
+    /// The last index that a member reported as applied in a shard's group, however old the report is. Zero if unknown.
     pub(crate) fn applied_by(&self, member: MemberId, shard: ShardId) -> u64 {
-        let status = self.0.lock().get(&node_of(member)).and_then(|heard| heard.status.clone());
+        let status = self.0.lock().get(&node_of(member)).and_then(|peer| peer.status.clone());
         let status = status.map(|status| status.0).filter(|status| status.member == member);
         status.and_then(|status| Some(status.groups.iter().find(|it| it.shard == Some(shard))?.applied)).unwrap_or(0)
     }
 }
 
-impl Site {
-    pub(crate) fn status(&self, asker: MemberId) -> Status {
-        let (membership, identity) = (self.membership(), self.node.identity());
+impl NodeState {
+    pub(crate) fn status(&self, caller: MemberId) -> Status {
+        let membership = self.membership();
+        let identity = self.node.identity();
         let groups = self.groups().into_iter().map(|group| {
             let metrics = group.metrics();
             let raft_membership = metrics.membership_config.membership();
@@ -104,48 +116,48 @@ impl Site {
         });
         Status {
             member: identity.member,
-            has_legacy: identity.has_legacy,
+            has_standalone_data: identity.has_standalone_data,
             has_log: self.catalog.metrics().last_log_index.is_some(),
-            is_founded: !membership.nodes.is_empty(),
-            knows_you: membership.has(asker),
-            expelled_you: membership.removed.contains(&asker),
-            reach: self.gossip.reach(),
+            is_bootstrapped: !membership.nodes.is_empty(),
+            caller_is_member: membership.has(caller),
+            caller_was_removed: membership.removed.contains(&caller),
+            reachable_peers: self.gossip.reachable_peers(),
             disk_is_low: self.node.disk_is_low(),
             groups: groups.collect(),
         }
     }
 }
 
-pub(crate) async fn run(site: Arc<Site>) {
-    let others = (1..=MAX_NODES).filter(|&node| node != site.settings.node);
-    let conclude = async {
+pub(crate) async fn run(state: Arc<NodeState>) {
+    let others = (1..=MAX_NODES).filter(|&node| node != state.settings.node);
+    let report = async {
         loop {
-            site.draw_conclusions();
-            sleep(EVERY / 2).await;
+            state.publish_report();
+            sleep(POLL_INTERVAL / 2).await;
         }
     };
-    tokio::join!(join_all(others.map(|node| keep_asking(&site, node))), conclude);
+    tokio::join!(join_all(others.map(|node| poll_peer(&state, node))), report);
 }
 
-async fn keep_asking(site: &Site, node: NodeId) {
-    let mut reported = None;
+async fn poll_peer(state: &NodeState, node: NodeId) {
+    let mut last_error_kind = None;
     loop {
-        let asked = Instant::now();
-        match timeout(SILENCE, site.peers.call::<Status>(node, &Request::Status)).await {
+        let sent_at = Instant::now();
+        match timeout(STATUS_TIMEOUT, state.peers.call::<Status>(node, &Request::Status)).await {
             Ok(Ok(status)) => {
-                reported = None;
+                last_error_kind = None;
                 let status = Some((Arc::new(status), Instant::now()));
-                site.gossip.0.lock().insert(node, Heard { status, refused: None });
+                state.gossip.0.lock().insert(node, PeerStatus { status, refused_at: None });
             }
             Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {
-                site.gossip.0.lock().entry(node).or_default().refused = Some(asked);
+                state.gossip.0.lock().entry(node).or_default().refused_at = Some(sent_at);
             }
             Ok(Err(error)) if error.kind() == io::ErrorKind::AddrNotAvailable => {}
-            Ok(Err(error)) if reported.replace(error.kind()) != Some(error.kind()) => {
+            Ok(Err(error)) if last_error_kind.replace(error.kind()) != Some(error.kind()) => {
                 tracing::warn!(node, %error, "cannot talk to another node");
             }
             _ => {}
         }
-        sleep(EVERY).await;
+        sleep(POLL_INTERVAL).await;
     }
 }

@@ -1,7 +1,7 @@
-//! Changing the catalog, so that no node goes on routing by what it was before.
+//! Node leases, which keep a node from confirming messages that it routed with an outdated catalog.
 //!
-//! A node may confirm messages only while it has a lease from the catalog's leader. The leader answers a change once
-//! each node has applied it or has let its lease run out.
+//! A node may confirm only while it holds a lease from the catalog's leader. The leader answers a catalog change only
+//! when every node has applied it, or that node's lease has expired.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -17,155 +17,167 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::Site;
+use crate::NodeState;
 use crate::peers::Request;
 use crate::types::{self, Payload};
 
-/// Longer than an election, so that one goes unnoticed.
-const LEASE: Duration = Duration::from_secs(2);
+/// Longer than an election, so that leases outlast a change of leader.
+const LEASE_DURATION: Duration = Duration::from_secs(2);
 
-/// The holder counts on this much less, in case its clock is the slower.
-const MARGIN: Duration = Duration::from_millis(100);
+/// The holder treats its lease as this much shorter, in case its clock runs slower than the leader's.
+const CLOCK_MARGIN: Duration = Duration::from_millis(100);
 
-const RENEW_EVERY: Duration = Duration::from_millis(250);
+const RENEW_INTERVAL: Duration = Duration::from_millis(250);
 
-/// A node that has not asked for a lease for this long is taken to have lost its clients.
-const LOST_AFTER: Duration = Duration::from_secs(5);
+/// The session of a node that has not asked for a lease for this long is expired.
+const SESSION_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// What the leader has granted.
+/// The leases that this node has granted as the catalog's leader.
 #[derive(Default)]
-pub(crate) struct Grants(watch::Sender<Ledger>);
+pub(crate) struct LeaseGrants(watch::Sender<GrantTable>);
 
 #[derive(Default)]
-struct Ledger {
-    /// An earlier leader may have granted anything up to the start of this term.
+struct GrantTable {
+    /// The current term, and when this node first saw it. An earlier leader may have granted leases until then.
     term: Option<(u64, Instant)>,
+    /// When each node last asked for a lease.
     granted: BTreeMap<NodeId, Instant>,
+    /// The catalog index that each node last reported as applied.
     applied: BTreeMap<NodeId, u64>,
 }
 
-impl Grants {
-    /// When a node's latest lease may have begun.
-    fn last(&self, term: u64, node: NodeId) -> Instant {
-        let mut last = Instant::now();
-        self.0.send_if_modified(|ledger| {
-            ledger.term.take_if(|known| known.0 != term);
-            let since = ledger.term.get_or_insert((term, last)).1;
-            last = ledger.granted.get(&node).map_or(since, |&granted| granted.max(since));
+impl LeaseGrants {
+    /// The latest time at which a node's current lease may have begun.
+    fn last_grant(&self, term: u64, node: NodeId) -> Instant {
+        let mut last_grant = Instant::now();
+        self.0.send_if_modified(|table| {
+            table.term.take_if(|known| known.0 != term);
+            let since = table.term.get_or_insert((term, last_grant)).1;
+            last_grant = table.granted.get(&node).map_or(since, |&granted| granted.max(since));
             false
         });
-        last
+        last_grant
     }
 
     pub(crate) fn note_applied(&self, node: NodeId, index: u64) {
-        self.0.send_modify(|ledger| _ = ledger.applied.insert(node, index));
+        self.0.send_modify(|table| _ = table.applied.insert(node, index));
     }
 }
 
-impl Site {
-    /// Returns the index that the node must apply before its lease holds.
+impl NodeState {
+    /// Grants a lease. Returns the catalog index that the node must apply before the lease is valid.
     pub(crate) async fn grant_lease(&self, node: NodeId) -> io::Result<u64> {
-        // Noted first: a change that does not wait for this lease is then covered by the index.
-        self.grants.0.send_modify(|ledger| _ = ledger.granted.insert(node, Instant::now()));
+        // Record the grant before reading the index. A concurrent change then either waits for this lease, or is
+        // included in the index.
+        self.grants.0.send_modify(|table| _ = table.granted.insert(node, Instant::now()));
         let read = self.catalog.raft.get_read_log_id(ReadPolicy::ReadIndex).await;
         Ok(read.map_err(io::Error::other)?.0.index())
     }
 
+    /// On the leader, commits a catalog entry, and waits until each node has applied it or its lease has expired.
     pub(crate) async fn commit(&self, entry: Bytes) -> io::Result<()> {
         let before = self.membership();
         let written = self.catalog.raft.client_write(Payload(entry)).await.map_err(io::Error::other)?.log_id;
         let term = self.catalog.metrics().current_term;
-        let expiries: Vec<_> = before.nodes.keys().map(|&node| (node, self.grants.last(term, node) + LEASE)).collect();
-        let mut ledger = self.grants.0.subscribe();
+        let expiries: Vec<_> =
+            before.nodes.keys().map(|&node| (node, self.grants.last_grant(term, node) + LEASE_DURATION)).collect();
+        let mut table = self.grants.0.subscribe();
         for (node, expiry) in expiries {
-            let has_applied = |ledger: &Ledger| ledger.applied.get(&node).is_some_and(|&index| index >= written.index);
-            let _ = timeout_at(expiry, ledger.wait_for(has_applied)).await;
+            let has_applied =
+                |table: &GrantTable| table.applied.get(&node).is_some_and(|&index| index >= written.index);
+            let _ = timeout_at(expiry, table.wait_for(has_applied)).await;
         }
         Ok(())
     }
 
-    /// Fails as soon as the leader changes.
-    async fn ask_leader<T: DeserializeOwned>(&self, request: Request) -> io::Result<T> {
+    /// Sends a request to the catalog's leader, which may be this node. Fails as soon as the leader changes.
+    async fn call_leader<T: DeserializeOwned>(&self, request: Request) -> io::Result<T> {
         let leader = self.catalog.leader();
-        let ask = async {
+        let call = async {
             match leader.ok_or_else(|| io::Error::other("the catalog has no leader"))? {
                 leader if leader == self.peers.member => types::decode(&self.answer(leader, request).await?),
                 leader => self.peers.call(node_of(leader), &request).await,
             }
         };
         tokio::select! {
-            answer = ask => answer,
-            () = self.catalog.leader_changes_from(leader) => Err(io::Error::other("the catalog's leader has changed")),
+            answer = call => answer,
+            () = self.catalog.wait_for_leader_change(leader) => Err(io::Error::other("the catalog's leader has changed")),
         }
     }
 
-    /// Returns once this node has applied all that was committed before the call.
+    /// Renews this node's lease. On success, the node has applied every entry that was committed before the call.
     pub(crate) async fn renew_lease(&self) -> io::Result<()> {
-        let (asked, mut applied) = (Instant::now(), self.node.applied());
+        let sent_at = Instant::now();
+        let mut applied = self.node.applied();
         let request = Request::Renew { applied: *applied.borrow() };
-        let index: u64 = timeout(LEASE / 4, self.ask_leader(request)).await??;
-        timeout(LEASE / 2, applied.wait_for(|&applied| applied >= index)).await?.map_err(io::Error::other)?;
-        self.node.extend_lease(asked + LEASE - MARGIN);
+        let index: u64 = timeout(LEASE_DURATION / 4, self.call_leader(request)).await??;
+        timeout(LEASE_DURATION / 2, applied.wait_for(|&applied| applied >= index)).await?.map_err(io::Error::other)?;
+        self.node.extend_lease(sent_at + LEASE_DURATION - CLOCK_MARGIN);
         Ok(())
     }
 }
 
 #[async_trait]
-impl Replication for Site {
+impl Replication for NodeState {
     async fn dial(&self, node: NodeId, shard: ShardId) -> io::Result<Box<dyn Transport>> {
         self.peers.open_relay(node, shard).await
     }
 
     async fn propose(&self, entry: Bytes) -> io::Result<()> {
-        self.ask_leader(Request::Propose(entry)).await
+        self.call_leader(Request::Propose(entry)).await
     }
 }
 
-pub(crate) async fn run(site: Arc<Site>) {
-    tokio::join!(keep_renewing(&site), keep_reporting(&site), watch_for_losses(&site));
+pub(crate) async fn run(state: Arc<NodeState>) {
+    tokio::join!(keep_renewing(&state), keep_reporting_applied(&state), expire_sessions(&state));
 }
 
-async fn keep_renewing(site: &Site) {
+async fn keep_renewing(state: &NodeState) {
     loop {
-        sleep(if site.renew_lease().await.is_ok() { RENEW_EVERY } else { RENEW_EVERY / 8 }).await;
+        sleep(if state.renew_lease().await.is_ok() { RENEW_INTERVAL } else { RENEW_INTERVAL / 8 }).await;
     }
 }
 
-async fn keep_reporting(site: &Site) {
-    let mut applied = site.node.applied();
+/// Tells the leader of each applied entry at once, so that it can answer a change without waiting for a renewal.
+async fn keep_reporting_applied(state: &NodeState) {
+    let mut applied = state.node.applied();
     while applied.changed().await.is_ok() {
         let request = Request::Applied(*applied.borrow_and_update());
-        // If this is lost, the next renewal says as much.
-        let _ = timeout(RENEW_EVERY, site.ask_leader::<()>(request)).await;
+        // If this request is lost, the next renewal reports the index too.
+        let _ = timeout(RENEW_INTERVAL, state.call_leader::<()>(request)).await;
     }
 }
 
-async fn watch_for_losses(site: &Site) {
+/// On the catalog's leader, ends the session of each node that has stopped renewing its lease or refuses connections.
+async fn expire_sessions(state: &NodeState) {
     loop {
-        sleep(RENEW_EVERY).await;
-        if site.catalog.leader() != Some(site.peers.member) {
+        sleep(RENEW_INTERVAL).await;
+        if state.catalog.leader() != Some(state.peers.member) {
             continue;
         }
-        let term = site.catalog.metrics().current_term;
-        for (&node, member) in site.membership().nodes.iter().filter(|(node, _)| **node != site.settings.node) {
-            let last = site.grants.last(term, node);
+        let term = state.catalog.metrics().current_term;
+        for (&node, member) in state.membership().nodes.iter().filter(|(node, _)| **node != state.settings.node) {
+            let last_grant = state.grants.last_grant(term, node);
             if let Some(session_epoch) = member.session_epoch
-                && (last.elapsed() > LOST_AFTER || site.gossip.refused_since(node, last))
-                && site.is_still_leader().await
-                && site.grants.last(term, node) == last
+                && (last_grant.elapsed() > SESSION_TIMEOUT || state.gossip.refused_since(node, last_grant))
+                && state.is_still_leader().await
+                && state.grants.last_grant(term, node) == last_grant
             {
                 tracing::warn!(node, "another node is lost: its exclusive and transient queues are deleted");
                 let entry = Payload(Node::expire_session_entry(node, session_epoch));
-                let _ = timeout(LEASE, site.catalog.raft.client_write(entry)).await;
+                let _ = timeout(LEASE_DURATION, state.catalog.raft.client_write(entry)).await;
             }
         }
     }
 }
 
-impl Site {
-    /// Also leaves the others time to be heard, in case it was this node that stood still.
+impl NodeState {
+    /// Confirms the leadership with a majority. It sleeps first so that other nodes can renew, in case it was this node
+    /// that was paused.
     async fn is_still_leader(&self) -> bool {
-        sleep(2 * RENEW_EVERY).await;
-        timeout(LEASE, self.catalog.raft.get_read_log_id(ReadPolicy::ReadIndex)).await.is_ok_and(|read| read.is_ok())
+        sleep(2 * RENEW_INTERVAL).await;
+        timeout(LEASE_DURATION, self.catalog.raft.get_read_log_id(ReadPolicy::ReadIndex))
+            .await
+            .is_ok_and(|read| read.is_ok())
     }
 }

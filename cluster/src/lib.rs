@@ -1,16 +1,16 @@
-//! Makes several crossdock brokers act as one. `docs/cluster.md` has the guarantees and the design.
+//! Makes several crossdock brokers act as one. There is one Raft group for the catalog, and one for each durable shard.
 //!
-//! There is one Raft group for the catalog, and one for each durable shard.
+//! `docs/cluster.md` has the guarantees, and `docs/cluster-internals.md` the design.
 
 mod balance;
-mod founding;
+mod bootstrap;
 mod gossip;
 mod group;
+mod leadership;
 mod leases;
-mod machine;
 mod peers;
-mod reign;
 mod report;
+mod state_machine;
 mod supervisor;
 mod types;
 mod wal;
@@ -32,36 +32,37 @@ use self::peers::Peers;
 pub use self::peers::fuzz_stream;
 use self::types::blocking;
 
-/// How long a stopping node tries to hand its work to the others.
-const HANDOVER: Duration = Duration::from_secs(3);
+/// How long a stopping node tries to transfer its leaderships to other nodes.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Streams between nodes. One whose far end has vanished must fail within a few seconds.
+/// Opens streams between nodes. A stream whose other end has vanished must fail within a few seconds.
 #[async_trait]
 pub trait Network: Send + Sync + 'static {
     async fn dial(&self, address: &str) -> io::Result<Box<dyn Transport>>;
 
-    /// The next stream that another node has dialled.
+    /// Waits for the next stream that another node has dialled.
     async fn accept(&self) -> Box<dyn Transport>;
 
-    /// Does for an accepted stream what may take time, such as a TLS handshake.
+    /// Runs the slow part of accepting a stream, such as a TLS handshake, so that it does not delay other accepts.
     async fn secure(&self, accepted: Box<dyn Transport>) -> io::Result<Box<dyn Transport>> {
         Ok(accepted)
     }
 }
 
+/// How one node takes part in a cluster.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Settings {
-    /// From 1 to 9.
+    /// This node's id, from 1 to 64.
     pub node: u8,
-    /// The addresses of the nodes, with this one's. A new cluster is made of exactly these. Later they only serve to
-    /// find the others.
+    /// The addresses of all nodes, including this one. A new cluster consists of exactly these. Later they are only
+    /// used to find the other nodes.
     pub peers: BTreeMap<u8, String>,
-    /// The same on all nodes.
+    /// The shared secret with which nodes authenticate each other.
     pub secret: Vec<u8>,
-    /// Confirm once the leader has a message, and not once a majority has synced it.
+    /// Confirm as soon as the leader has a message, without waiting for a majority to fsync it.
     pub replicates_in_background: bool,
-    /// How much of a shard's log is kept for a node that is away, which beyond that gets a snapshot.
+    /// How much of a shard's Raft log is kept for an absent node. A node that misses more is sent a snapshot.
     pub catch_up_bytes: u64,
 }
 
@@ -71,21 +72,21 @@ impl Settings {
     }
 }
 
-/// One node. It runs until [`Cluster::stop`].
+/// One running node of a cluster. It runs until [`Cluster::stop`].
 pub struct Cluster {
-    site: Arc<Site>,
+    state: Arc<NodeState>,
     tasks: JoinSet<()>,
 }
 
-/// What a node's tasks share.
-struct Site {
+/// The state that all of a node's tasks share.
+struct NodeState {
     settings: Settings,
     node: Node,
     peers: Arc<Peers>,
     catalog: Arc<Group>,
     shards: RwLock<BTreeMap<ShardId, Arc<Group>>>,
     gossip: gossip::Gossip,
-    grants: leases::Grants,
+    grants: leases::LeaseGrants,
 }
 
 impl Cluster {
@@ -95,58 +96,67 @@ impl Cluster {
             let problem = format!("the peers must include this node, {}", settings.node);
             return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
         }
-        let own = NodeOptions { node: settings.node, replicates_in_background: settings.replicates_in_background };
-        let node = blocking(move || Node::open(options, own)).await?;
+        let node_options =
+            NodeOptions { node: settings.node, replicates_in_background: settings.replicates_in_background };
+        let node = blocking(move || Node::open(options, node_options)).await?;
         let peers = Arc::new(Peers::new(&settings, &node, network));
         let catalog = Group::open(&node, &peers, None, &settings).await?;
-        let (shards, gossip, grants) = Default::default();
-        let site = Arc::new(Site { settings, node, peers, catalog, shards, gossip, grants });
-        site.node.run(site.clone());
+        let state = Arc::new(NodeState {
+            settings,
+            node,
+            peers,
+            catalog,
+            shards: RwLock::default(),
+            gossip: gossip::Gossip::default(),
+            grants: leases::LeaseGrants::default(),
+        });
+        state.node.run(state.clone());
         let mut tasks = JoinSet::new();
-        tasks.spawn(peers::serve::accept_all(site.clone()));
-        tasks.spawn(gossip::run(site.clone()));
-        tasks.spawn(leases::run(site.clone()));
-        tasks.spawn(founding::run(site.clone()));
-        tasks.spawn(supervisor::run(site.clone()));
-        Ok(Self { site, tasks })
+        tasks.spawn(peers::serve::accept_all(state.clone()));
+        tasks.spawn(gossip::run(state.clone()));
+        tasks.spawn(leases::run(state.clone()));
+        tasks.spawn(bootstrap::run(state.clone()));
+        tasks.spawn(supervisor::run(state.clone()));
+        Ok(Self { state, tasks })
     }
 
-    /// It refuses clients until [`Self::joined`].
+    /// This node's broker. It refuses clients until [`Self::joined`] returns.
     pub fn broker(&self) -> &Broker {
-        self.site.node.broker()
+        self.state.node.broker()
     }
 
-    /// Waits until this node is in touch with a majority, and knows all that they do.
+    /// Waits until this node is in contact with a majority and has an up-to-date catalog.
     pub async fn joined(&self) {
-        self.site.node.await_service().await;
+        self.state.node.wait_until_in_service().await;
     }
 
-    /// Hands this node's work to the others, and unlocks the data folder. Clients should be gone by now.
+    /// Transfers this node's leaderships to other nodes, and unlocks the data folder. Disconnect the clients first.
     pub async fn stop(self) -> crossdock_core::Result<()> {
-        let _ = tokio::time::timeout(HANDOVER, async {
-            self.site.node.leave().await;
-            self.site.hand_over_all().await;
+        let _ = tokio::time::timeout(HANDOVER_TIMEOUT, async {
+            self.state.node.leave().await;
+            self.state.transfer_all_leaderships().await;
         })
         .await;
         self.halt().await
     }
 
-    /// Stops without a word to the others, who see what they would after a crash.
+    /// Stops without telling the other nodes, to which it looks like a crash.
     pub async fn halt(mut self) -> crossdock_core::Result<()> {
         self.tasks.shutdown().await;
-        for group in self.site.groups() {
+        for group in self.state.groups() {
             group.close().await;
         }
         self.broker().stop().await
     }
 }
 
-impl Site {
-    /// The catalog's comes last.
+impl NodeState {
+    /// All Raft groups of this node. The catalog's comes last, so that it is closed last.
     fn groups(&self) -> Vec<Arc<Group>> {
         self.shards.read().values().chain([&self.catalog]).cloned().collect()
     }
 
+    /// The Raft group of a shard, or with `None` that of the catalog.
     fn group(&self, shard: Option<ShardId>) -> Option<Arc<Group>> {
         shard.map_or(Some(self.catalog.clone()), |shard| self.shards.read().get(&shard).cloned())
     }

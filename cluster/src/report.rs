@@ -1,15 +1,17 @@
-//! Telling the core what the nodes say of each other.
+//! Passes what gossip has learned on to the core: the cluster report, leader hints and other nodes' disk alarms.
 
 use crossdock_core::admin::{ClusterNode, ClusterReport, GroupReport};
 use crossdock_core::cluster::{MemberId, node_of};
 
-use crate::Site;
+use crate::NodeState;
 
-impl Site {
-    pub(crate) fn draw_conclusions(&self) {
-        let (membership, own) = (self.membership(), self.peers.member);
+impl NodeState {
+    /// Also stops the broker if this node has been removed from the cluster.
+    pub(crate) fn publish_report(&self) {
+        let membership = self.membership();
+        let own = self.peers.member;
         let mut statuses = self.gossip.all_recent();
-        if statuses.iter().any(|status| status.expelled_you) || membership.removed.contains(&own) {
+        if statuses.iter().any(|status| status.caller_was_removed) || membership.removed.contains(&own) {
             return self
                 .node
                 .fail("this node has been removed from its cluster: empty its data folder to add it again".into());
@@ -33,13 +35,14 @@ impl Site {
                 let nodes = |members: &mut dyn Iterator<Item = MemberId>| {
                     Vec::from_iter(members.map(node_of).collect::<std::collections::BTreeSet<_>>())
                 };
-                (group.term, group.committed) = (view.term, view.applied);
+                group.term = view.term;
+                group.committed = view.applied;
                 group.leader = view.leader.filter(is_online).map(node_of);
                 group.members = nodes(&mut view.voters.iter().copied());
                 group.learners = nodes(&mut view.learners.iter().copied());
                 group.online = nodes(&mut view.voters.iter().copied().filter(is_online));
                 if let (Some(shard), Some(leader)) = (shard, view.leader) {
-                    // This node's own vote may be newer than the statuses above.
+                    // Do not overwrite a leader that this node knows from a later term than the gossip.
                     let own_view = self.group(Some(shard)).map(|group| group.metrics());
                     if own_view.is_none_or(|own| own.current_leader.is_none() || own.current_term <= view.term) {
                         self.node.set_leader(shard, node_of(leader));

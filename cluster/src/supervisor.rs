@@ -1,4 +1,4 @@
-//! Keeping this node's groups as the roster says they should be.
+//! Keeps this node's Raft groups in line with the membership: opens them, changes their voters, and purges their logs.
 
 use std::io;
 use std::sync::Arc;
@@ -11,102 +11,113 @@ use tokio::time::{sleep, timeout};
 
 use crate::balance::Balancer;
 use crate::group::Group;
-use crate::machine::Machine;
+use crate::state_machine::StateMachine;
 use crate::types::blocking;
-use crate::{Site, reign};
+use crate::{NodeState, leadership};
 
-const LOOK_EVERY: Duration = Duration::from_millis(250);
+const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(250);
 
-/// How long the other founders of a group leave to the one that should lead it.
-const HEAD_START: Duration = Duration::from_secs(1);
+/// How long a new group's other voters wait before initialising it, so that the preferred leader wins the first
+/// election.
+const INITIALIZE_DELAY: Duration = Duration::from_secs(1);
 
-pub(crate) async fn run(site: Arc<Site>) {
-    if let Err(error) = supervise(&site).await {
-        site.node.fail(error.to_string());
+pub(crate) async fn run(state: Arc<NodeState>) {
+    if let Err(error) = supervise(&state).await {
+        state.node.fail(error.to_string());
     }
 }
 
-async fn supervise(site: &Arc<Site>) -> io::Result<()> {
-    let (mut rosters, mut tasks) = (site.node.membership(), JoinSet::new());
-    tasks.spawn(tend(site.clone(), site.catalog.clone()));
+async fn supervise(state: &Arc<NodeState>) -> io::Result<()> {
+    let mut memberships = state.node.membership();
+    let mut tasks = JoinSet::new();
+    tasks.spawn(run_group(state.clone(), state.catalog.clone()));
     loop {
-        let membership = rosters.borrow_and_update().clone();
+        let membership = memberships.borrow_and_update().clone();
         for shard in membership.replicated_shards() {
-            if site.group(Some(shard)).is_none() && membership.members_of(Some(shard)).contains(&site.peers.member) {
-                let group = Group::open(&site.node, &site.peers, Some(shard), &site.settings).await?;
-                site.shards.write().insert(shard, group.clone());
-                tasks.spawn(tend(site.clone(), group));
+            if state.group(Some(shard)).is_none() && membership.members_of(Some(shard)).contains(&state.peers.member) {
+                let group = Group::open(&state.node, &state.peers, Some(shard), &state.settings).await?;
+                state.shards.write().insert(shard, group.clone());
+                tasks.spawn(run_group(state.clone(), group));
             }
         }
         tokio::select! {
-            _ = rosters.changed() => {}
+            _ = memberships.changed() => {}
             Some(ended) = tasks.join_next() => ended??,
         }
     }
 }
 
-async fn tend(site: Arc<Site>, group: Arc<Group>) -> io::Result<()> {
+/// Runs the tasks of one group. It returns only with a fatal error.
+async fn run_group(state: Arc<NodeState>, group: Arc<Group>) -> io::Result<()> {
     let serve = async {
-        let (Some(number), Machine::Shard(shard)) = (group.shard, &group.machine) else { return Ok(()) };
+        let (Some(shard_id), StateMachine::Shard(shard)) = (group.shard, &group.machine) else { return Ok(()) };
         tokio::try_join!(
-            found(&site, &group, number),
-            follow_leader(&site, &group, number),
-            reign::run(&site, &group, shard)
+            initialize_group(&state, &group, shard_id),
+            track_leader(&state, &group, shard_id),
+            leadership::run(&state, &group, shard)
         )
         .map(drop)
     };
-    tokio::try_join!(serve, maintain(&site, &group)).map(drop)
+    tokio::try_join!(serve, maintain(&state, &group)).map(drop)
 }
 
-async fn found(site: &Site, group: &Group, shard: ShardId) -> io::Result<()> {
-    let membership = site.membership();
+async fn initialize_group(state: &NodeState, group: &Group, shard: ShardId) -> io::Result<()> {
+    let membership = state.membership();
     let first_voters = membership.groups.get(shard.index()).map(|group| group.first_voters.clone()).unwrap_or_default();
-    if first_voters.contains(&site.peers.member) {
-        if crate::balance::preferred(&first_voters, shard) != Some(site.peers.member) {
-            sleep(HEAD_START).await;
+    if first_voters.contains(&state.peers.member) {
+        if crate::balance::preferred_leader(&first_voters, shard) != Some(state.peers.member) {
+            sleep(INITIALIZE_DELAY).await;
         }
-        group.found(first_voters).await;
+        group.initialize(first_voters).await;
     }
     Ok(())
 }
 
-async fn follow_leader(site: &Site, group: &Group, shard: ShardId) -> io::Result<()> {
+/// Points the shard's relay at each new leader.
+async fn track_leader(state: &NodeState, group: &Group, shard: ShardId) -> io::Result<()> {
     loop {
         let leader = group.leader();
-        leader.into_iter().for_each(|leader| site.node.set_leader(shard, node_of(leader)));
-        group.leader_changes_from(leader).await;
+        if let Some(leader) = leader {
+            state.node.set_leader(shard, node_of(leader));
+        }
+        group.wait_for_leader_change(leader).await;
     }
 }
 
-async fn maintain(site: &Site, group: &Group) -> io::Result<()> {
+async fn maintain(state: &NodeState, group: &Group) -> io::Result<()> {
     let mut balancer = Balancer::default();
     loop {
-        sleep(LOOK_EVERY).await;
+        sleep(MAINTENANCE_INTERVAL).await;
         let metrics = group.metrics();
         metrics.running_state.clone().map_err(io::Error::other)?;
-        let wanted = site.membership().members_of(group.shard);
-        let may_grow = trim_log(site, group).await?;
+        let wanted = state.membership().members_of(group.shard);
+        let may_add_members = purge_log(state, group).await?;
         if metrics.state == ServerState::Leader && !wanted.is_empty() {
-            if may_grow && let Ok(Err(error)) = timeout(20 * LOOK_EVERY, group.move_towards(wanted)).await {
+            if may_add_members
+                && let Ok(Err(error)) = timeout(20 * MAINTENANCE_INTERVAL, group.change_members_towards(wanted)).await
+            {
                 tracing::debug!(shard = group.shard.map(|shard| shard.0), %error, "a group's members cannot change yet");
             }
-            balancer.consider(site, group).await;
+            balancer.transfer_if_due(state, group).await;
         }
     }
 }
 
-/// Purges what a checkpoint covers and no member needs. Returns false while a newcomer would be sent the log from its
-/// start, although the shard may have begun with a single node's messages.
-async fn trim_log(site: &Site, group: &Group) -> io::Result<bool> {
-    let (Some(number), Machine::Shard(shard)) = (group.shard, group.machine.clone()) else { return Ok(true) };
-    let (saved, metrics) = (blocking(move || shard.lock().saved()).await?.last_log_id, group.metrics());
+/// Purges the entries that a checkpoint covers and that no member still needs.
+///
+/// Returns whether members may be added. The sole member of a group must purge first, so that a new one is sent a
+/// snapshot: a shard that was imported from a single node has messages that are not in the Raft log.
+async fn purge_log(state: &NodeState, group: &Group) -> io::Result<bool> {
+    let (Some(shard_id), StateMachine::Shard(shard)) = (group.shard, group.machine.clone()) else { return Ok(true) };
+    let saved = blocking(move || shard.lock().saved()).await?.last_log_id;
+    let metrics = group.metrics();
     if saved > metrics.snapshot {
         group.raft.trigger().snapshot().await.map_err(io::Error::other)?;
     }
     if let Some(snapshot) = metrics.snapshot {
         let others = metrics.membership_config.nodes().map(|(&id, _)| id).filter(|&id| id != metrics.id);
-        let needed_after = others.map(|member| site.gossip.applied_by(member, number)).min().unwrap_or(u64::MAX);
-        let is_too_long = needed_after < snapshot.index && group.wal.size().await? > site.settings.catch_up_bytes;
+        let needed_after = others.map(|member| state.gossip.applied_by(member, shard_id)).min().unwrap_or(u64::MAX);
+        let is_too_long = needed_after < snapshot.index && group.wal.size().await? > state.settings.catch_up_bytes;
         let through = if is_too_long { snapshot.index } else { snapshot.index.min(needed_after) };
         if through > metrics.purged.map_or(0, |purged| purged.index) {
             group.raft.trigger().purge_log(through).await.map_err(io::Error::other)?;

@@ -1,4 +1,4 @@
-//! openraft's types as this crate uses them, and how they become bytes.
+//! This crate's openraft type configuration, and small helpers for encoding and for blocking work.
 
 use std::{fmt, io};
 
@@ -12,15 +12,15 @@ openraft::declare_raft_types!(
     pub(crate) Types: D = Payload, R = (), NodeId = MemberId, Node = openraft::EmptyNode
 );
 
-pub(crate) type Raft = openraft::Raft<Types, crate::machine::Machine>;
+pub(crate) type Raft = openraft::Raft<Types, crate::state_machine::StateMachine>;
 pub(crate) type Entry = alias::EntryOf<Types>;
 pub(crate) type LogId = alias::LogIdOf<Types>;
 pub(crate) type Vote = alias::VoteOf<Types>;
 
-/// How far a state machine has come, and the group's members at that point.
-pub(crate) type Progress = alias::SnapshotMetaOf<Types>;
+/// The last entry that a state machine has applied, and the group's members at that entry.
+pub(crate) type AppliedState = alias::SnapshotMetaOf<Types>;
 
-/// Only the core knows what is in it.
+/// The contents of a Raft entry. Only the core interprets them.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Payload(pub Bytes);
 
@@ -48,6 +48,7 @@ pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
     postcard::from_bytes(bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }
 
+/// Runs `work` on tokio's blocking pool.
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {

@@ -1,4 +1,4 @@
-//! A Raft group's log and vote on the disk, kept by the raft-log crate.
+//! Stores a Raft group's log and vote on disk, with the raft-log crate.
 
 use std::fmt::Debug;
 use std::fs::{self, File};
@@ -20,27 +20,28 @@ use tokio::sync::oneshot;
 
 use crate::types::{self, Entry, LogId, Types, Vote, blocking, payload_of};
 
-/// Every file of the log starts with this. A release that stores anything differently raises it.
+/// The format version, which every file of the log records. Raise it when anything is stored differently.
 const FORMAT: u32 = 1;
 
 const CACHE_BYTES: usize = 8 << 20;
-const LARGEST_FILE: u64 = 16 << 20;
+const MAX_FILE_BYTES: u64 = 16 << 20;
 
-/// Entries are sent to a follower, and replayed, about this much at a time.
+/// Entries are sent to a follower, and replayed, in batches of about this size.
 const BATCH_BYTES: usize = 4 << 20;
 
+/// A shared handle to one group's log. The option is `None` once the log is closed.
 #[derive(Clone)]
-pub(crate) struct Wal(Arc<RwLock<Option<RaftLog<Stored>>>>);
+pub(crate) struct Wal(Arc<RwLock<Option<RaftLog<WalTypes>>>>);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-struct Stored;
+struct WalTypes;
 
-impl raft_log::Types for Stored {
-    type LogId = Coded<LogId>;
-    type LogPayload = Coded<<Types as openraft::RaftTypeConfig>::Payload>;
-    type Vote = Coded<Vote>;
-    type Callback = Synced;
-    type UserData = Coded<u32>;
+impl raft_log::Types for WalTypes {
+    type LogId = Postcard<LogId>;
+    type LogPayload = Postcard<<Types as openraft::RaftTypeConfig>::Payload>;
+    type Vote = Postcard<Vote>;
+    type Callback = OnFsync;
+    type UserData = Postcard<u32>;
 
     fn log_index(log_id: &Self::LogId) -> u64 {
         log_id.0.index
@@ -51,11 +52,11 @@ impl raft_log::Types for Stored {
     }
 }
 
-/// In postcard, after its length.
+/// Stores a value as its length followed by its postcard encoding.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Coded<T>(T);
+struct Postcard<T>(T);
 
-impl<T: Serialize> raft_log::codeq::Encode for Coded<T> {
+impl<T: Serialize> raft_log::codeq::Encode for Postcard<T> {
     fn encode<W: io::Write>(&self, mut out: W) -> io::Result<usize> {
         let len = postcard::experimental::serialized_size(&self.0).map_err(io::Error::other)?;
         out.write_all(&(len as u32).to_le_bytes())?;
@@ -64,9 +65,10 @@ impl<T: Serialize> raft_log::codeq::Encode for Coded<T> {
     }
 }
 
-impl<T: DeserializeOwned> raft_log::codeq::Decode for Coded<T> {
+impl<T: DeserializeOwned> raft_log::codeq::Decode for Postcard<T> {
     fn decode<R: io::Read>(mut input: R) -> io::Result<Self> {
-        let (mut len, mut bytes) = ([0; 4], Vec::new());
+        let mut len = [0; 4];
+        let mut bytes = Vec::new();
         input.read_exact(&mut len)?;
         let len = u32::from_le_bytes(len);
         if input.take(len.into()).read_to_end(&mut bytes)? < len as usize {
@@ -76,33 +78,34 @@ impl<T: DeserializeOwned> raft_log::codeq::Decode for Coded<T> {
     }
 }
 
-struct Synced(Box<dyn FnOnce(io::Result<()>) + Send>);
+struct OnFsync(Box<dyn FnOnce(io::Result<()>) + Send>);
 
-impl raft_log::Callback for Synced {
+impl raft_log::Callback for OnFsync {
     fn send(self, outcome: io::Result<()>) {
         (self.0)(outcome);
     }
 }
 
 impl Wal {
-    /// It blocks. No file is much larger than `file_bytes`, since space comes back a file at a time.
+    /// Opens or creates the log. Blocks. Files are limited to about `file_bytes`, because purging frees whole files.
     pub(crate) fn open(directory: &Path, file_bytes: u64) -> io::Result<Self> {
         let name = directory.to_str().ok_or_else(|| io::Error::other("the path of a cluster's data must be UTF-8"))?;
         let mut config = raft_log::Config::new(name);
         config.log_cache_capacity = Some(CACHE_BYTES);
-        config.wal.chunk_max_size = Some(file_bytes.min(LARGEST_FILE) as usize);
+        config.wal.chunk_max_size = Some(file_bytes.min(MAX_FILE_BYTES) as usize);
         config.wal.read_buffer_size = Some(1 << 20);
         config.wal.flush_batch_wait = Some(Duration::ZERO);
-        let mut log =
-            RaftLog::<Stored>::open(Arc::new(config)).map_err(|error| io::Error::other(format!("{name}: {error}")))?;
-        // openraft takes all that it finds for synced, and raft-log also finds what a killed process left in the cache.
+        let mut log = RaftLog::<WalTypes>::open(Arc::new(config))
+            .map_err(|error| io::Error::other(format!("{name}: {error}")))?;
+        // openraft assumes that every entry it finds is durable, but a killed process may have left some only in the
+        // page cache. So fsync all files first.
         for entry in fs::read_dir(directory)? {
             File::open(entry?.path())?.sync_all()?;
         }
         File::open(directory)?.sync_all()?;
         match log.log_state().user_data {
-            None => drop(log.save_user_data(Some(Coded(FORMAT)))?),
-            Some(Coded(found)) if found > FORMAT => {
+            None => drop(log.save_user_data(Some(Postcard(FORMAT)))?),
+            Some(Postcard(found)) if found > FORMAT => {
                 return Err(io::Error::other(format!("{name} has format version {found}: use a newer crossdock")));
             }
             Some(_) => {}
@@ -110,30 +113,30 @@ impl Wal {
         Ok(Self(Arc::new(RwLock::new(Some(log)))))
     }
 
-    /// Unlocks its directory. It blocks.
+    /// Closes the log and unlocks its directory. Blocks.
     pub(crate) fn close(&self) {
         self.0.write().take();
     }
 
-    fn look<T>(&self, look: impl FnOnce(&RaftLog<Stored>) -> io::Result<T>) -> io::Result<T> {
-        look(self.0.read().as_ref().ok_or_else(closed)?)
+    fn with_log<T>(&self, read: impl FnOnce(&RaftLog<WalTypes>) -> io::Result<T>) -> io::Result<T> {
+        read(self.0.read().as_ref().ok_or_else(closed)?)
     }
 
     pub(crate) async fn size(&self) -> io::Result<u64> {
         let wal = self.clone();
-        blocking(move || wal.look(|log| Ok(log.on_disk_size()))).await
+        blocking(move || wal.with_log(|log| Ok(log.on_disk_size()))).await
     }
 
-    /// The first entries of a range. It blocks.
-    pub(crate) fn read_some(&self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+    /// Reads the first entries of a range, up to about [`BATCH_BYTES`]. Blocks.
+    pub(crate) fn read_batch(&self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
         self.read(start, end, BATCH_BYTES)
     }
 
     fn read(&self, start: u64, end: u64, mut bytes_left: usize) -> io::Result<Vec<Entry>> {
-        self.look(|log| {
+        self.with_log(|log| {
             let mut entries = Vec::new();
             for found in log.read(start, end.max(start)) {
-                let (Coded(log_id), Coded(payload)) = found?;
+                let (Postcard(log_id), Postcard(payload)) = found?;
                 let entry = entries.push_mut(Entry { log_id, payload });
                 bytes_left = bytes_left.saturating_sub(payload_of(entry).map_or(0, <[u8]>::len));
                 if bytes_left == 0 {
@@ -144,33 +147,34 @@ impl Wal {
         })
     }
 
-    /// Returns once the change can be read. `synced` is called when it is on the disk.
+    /// Returns as soon as the change can be read. `on_fsync` is called when it is durable.
     async fn change<T>(
         &self,
-        change: impl FnOnce(&mut RaftLog<Stored>) -> io::Result<T> + Send + 'static,
-        synced: Synced,
+        change: impl FnOnce(&mut RaftLog<WalTypes>) -> io::Result<T> + Send + 'static,
+        on_fsync: OnFsync,
     ) -> io::Result<()> {
         let wal = self.clone();
         blocking(move || {
             let mut log = wal.0.write();
             let log = log.as_mut().ok_or_else(closed)?;
             change(log)?;
-            log.flush(true, Some(synced))
+            log.flush(true, Some(on_fsync))
         })
         .await
     }
 
-    async fn change_and_sync<T>(
+    async fn change_and_fsync<T>(
         &self,
-        change: impl FnOnce(&mut RaftLog<Stored>) -> io::Result<T> + Send + 'static,
+        change: impl FnOnce(&mut RaftLog<WalTypes>) -> io::Result<T> + Send + 'static,
     ) -> io::Result<()> {
-        let (tell, outcome) = oneshot::channel();
-        self.change(change, Synced(Box::new(|outcome| drop(tell.send(outcome))))).await?;
+        let (sender, outcome) = oneshot::channel();
+        self.change(change, OnFsync(Box::new(|outcome| drop(sender.send(outcome))))).await?;
         outcome.await.map_err(io::Error::other)?
     }
 }
 
-fn ends(range: impl RangeBounds<u64>) -> (u64, u64) {
+/// The start and the exclusive end of a range.
+fn bounds_of(range: impl RangeBounds<u64>) -> (u64, u64) {
     let start = match range.start_bound() {
         Bound::Included(&start) => start,
         Bound::Excluded(&before) => before + 1,
@@ -193,22 +197,22 @@ impl RaftLogReader<Types> for Wal {
         &mut self,
         range: R,
     ) -> io::Result<Vec<Entry>> {
-        let (start, end) = ends(range);
+        let (start, end) = bounds_of(range);
         let wal = self.clone();
         blocking(move || wal.read(start, end, usize::MAX)).await
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
         let wal = self.clone();
-        blocking(move || wal.read_some(start, end)).await
+        blocking(move || wal.read_batch(start, end)).await
     }
 
-    /// A node that has been away applies much at once, and must not hold it all.
+    /// Reads in batches, because a node that is catching up may apply more than fits in memory.
     async fn entries_stream<R: RangeBounds<u64> + Clone + Debug + Send>(
         &mut self,
         range: R,
     ) -> impl Stream<Item = io::Result<Entry>> + Send {
-        let (start, end) = ends(range);
+        let (start, end) = bounds_of(range);
         let batches = stream::try_unfold((self.clone(), start), move |(mut wal, next)| async move {
             let entries = if next < end { wal.limited_get_log_entries(next, end).await? } else { Vec::new() };
             let after = next + entries.len() as u64;
@@ -219,7 +223,7 @@ impl RaftLogReader<Types> for Wal {
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
         let wal = self.clone();
-        blocking(move || wal.look(|log| Ok(log.log_state().vote().map(|vote| vote.0)))).await
+        blocking(move || wal.with_log(|log| Ok(log.log_state().vote().map(|vote| vote.0)))).await
     }
 }
 
@@ -227,7 +231,7 @@ impl RaftLogStorage<Types> for Wal {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        self.look(|log| {
+        self.with_log(|log| {
             let [purged, last] = [log.log_state().purged(), log.log_state().last()].map(|id| id.map(|id| id.0));
             Ok(LogState { last_purged_log_id: purged, last_log_id: last.max(purged) })
         })
@@ -238,8 +242,8 @@ impl RaftLogStorage<Types> for Wal {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        let vote = Coded(*vote);
-        self.change_and_sync(|log| log.save_vote(vote)).await
+        let vote = Postcard(*vote);
+        self.change_and_fsync(|log| log.save_vote(vote)).await
     }
 
     async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
@@ -247,16 +251,17 @@ impl RaftLogStorage<Types> for Wal {
         I: IntoIterator<Item = Entry> + Send,
         I::IntoIter: Send,
     {
-        let entries: Vec<_> = entries.into_iter().map(|entry| (Coded(entry.log_id), Coded(entry.payload))).collect();
-        self.change(|log| log.append(entries), Synced(Box::new(|outcome| flushed.io_completed(outcome)))).await
+        let entries: Vec<_> =
+            entries.into_iter().map(|entry| (Postcard(entry.log_id), Postcard(entry.payload))).collect();
+        self.change(|log| log.append(entries), OnFsync(Box::new(|outcome| flushed.io_completed(outcome)))).await
     }
 
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
-        self.change_and_sync(move |log| log.truncate(last.map_or(0, |last| last.index + 1))).await
+        self.change_and_fsync(move |log| log.truncate(last.map_or(0, |last| last.index + 1))).await
     }
 
-    /// A purge that a crash undoes is done again.
+    /// Does not wait for the fsync: if a crash undoes a purge, it is simply repeated.
     async fn purge(&mut self, through: LogId) -> io::Result<()> {
-        self.change(move |log| log.purge(Coded(through)), Synced(Box::new(drop))).await
+        self.change(move |log| log.purge(Postcard(through)), OnFsync(Box::new(drop))).await
     }
 }

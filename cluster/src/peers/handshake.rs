@@ -1,4 +1,5 @@
-//! Two nodes agree on the protocol, and each proves that it knows the secret. Nothing here has a length to be believed.
+//! The handshake between two nodes: they check the protocol version, and each proves that it knows the secret. Every
+//! field has a fixed size, so an unauthenticated peer cannot cause an allocation.
 //!
 //! ```text
 //! greeting: "XDOCKNET" | version u16 | member u64 | random 16 bytes
@@ -19,7 +20,7 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(3);
 
 const MAGIC: &[u8; 8] = b"XDOCKNET";
 
-/// Raised by any release that older nodes could not work with.
+/// The protocol version. Raise it in any release that older nodes cannot work with.
 const VERSION: u16 = 2;
 
 const CALLER: &[u8] = b"caller";
@@ -70,31 +71,34 @@ async fn check_proof(stream: &mut dyn Transport, expected: Hmac<Sha256>) -> io::
     if is_right { Ok(()) } else { Err(refusal("the two nodes do not have the same `cluster.secret`".into())) }
 }
 
-async fn say(stream: &mut dyn Transport, bytes: &[u8]) -> io::Result<()> {
+async fn send(stream: &mut dyn Transport, bytes: &[u8]) -> io::Result<()> {
     stream.write_all(bytes).await?;
     stream.flush().await
 }
 
+/// The dialling side. Fails unless the other end is node `to` and knows the secret.
 pub(super) async fn call(stream: &mut dyn Transport, secret: &[u8], own: MemberId, to: NodeId) -> io::Result<()> {
-    let (caller, answerer) = (Greeting::new(own), Greeting::read(stream).await?);
+    let caller = Greeting::new(own);
+    let answerer = Greeting::read(stream).await?;
     if node_of(answerer.member()) != to {
         return Err(refusal(format!("its address leads to node {}", node_of(answerer.member()))));
     }
     let own_proof = proof(secret, CALLER, &caller, &answerer)?.finalize().into_bytes();
-    say(stream, &[&caller.0[..], &own_proof].concat()).await?;
+    send(stream, &[&caller.0[..], &own_proof].concat()).await?;
     check_proof(stream, proof(secret, ANSWERER, &caller, &answerer)?).await
 }
 
-/// The caller proves itself first, so that a stranger gets nothing to guess the secret from.
+/// The accepting side. Returns the caller's member id. The caller sends its proof first, so that an attacker who
+/// connects gets no HMAC to guess the secret from.
 pub(super) async fn answer(stream: &mut dyn Transport, secret: &[u8], own: MemberId) -> io::Result<MemberId> {
     let answerer = Greeting::new(own);
-    say(stream, &answerer.0).await?;
+    send(stream, &answerer.0).await?;
     let caller = Greeting::read(stream).await?;
     check_proof(stream, proof(secret, CALLER, &caller, &answerer)?).await?;
     if !(1..=MAX_NODES).contains(&node_of(caller.member())) || node_of(caller.member()) == node_of(own) {
         return Err(refusal("it has this node's id, or one that no node can have".into()));
     }
-    say(stream, &proof(secret, ANSWERER, &caller, &answerer)?.finalize().into_bytes()).await?;
+    send(stream, &proof(secret, ANSWERER, &caller, &answerer)?.finalize().into_bytes()).await?;
     Ok(caller.member())
 }
 
@@ -102,7 +106,7 @@ pub(super) async fn answer(stream: &mut dyn Transport, secret: &[u8], own: Membe
 mod tests {
     use super::*;
 
-    async fn meet(secret: &[u8], expected: NodeId) -> (io::Result<()>, io::Result<MemberId>) {
+    async fn handshake(secret: &[u8], expected: NodeId) -> (io::Result<()>, io::Result<MemberId>) {
         let (mut near, mut far) = tokio::io::duplex(256);
         tokio::join!(async move { call(&mut near, secret, 0x101, expected).await }, async move {
             answer(&mut far, b"right", 0x202).await
@@ -111,10 +115,10 @@ mod tests {
 
     #[tokio::test]
     async fn nodes_meet_only_with_the_same_secret_and_the_expected_id() {
-        assert!(matches!(meet(b"right", 2).await, (Ok(()), Ok(0x101))));
-        let (caller, answerer) = meet(b"wrong", 2).await;
+        assert!(matches!(handshake(b"right", 2).await, (Ok(()), Ok(0x101))));
+        let (caller, answerer) = handshake(b"wrong", 2).await;
         assert!(caller.unwrap_err().to_string().contains("cluster.secret") && answerer.is_err());
-        assert!(meet(b"right", 3).await.0.unwrap_err().to_string().contains("leads to node 2"));
+        assert!(handshake(b"right", 3).await.0.unwrap_err().to_string().contains("leads to node 2"));
     }
 
     #[tokio::test]

@@ -1,10 +1,10 @@
-//! Talking to other nodes. After the handshake a stream carries requests and answers in turn: postcard in frames, each
-//! after its length.
+//! Connections to other nodes. After the handshake, a stream carries requests and replies in turn, as length-prefixed
+//! postcard frames.
 
 mod handshake;
 mod raft;
 pub(crate) mod serve;
-mod transfer;
+mod snapshot;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -25,28 +25,33 @@ pub(crate) use self::raft::RaftPeers;
 use crate::types::{self, Types, Vote};
 use crate::{Network, Settings};
 
-/// Above the largest transaction of the largest messages.
-const LONGEST_FRAME: usize = 2047 << 20;
+/// Large enough for the largest transaction of the largest messages.
+const MAX_FRAME_LEN: usize = 2047 << 20;
 
-/// Idle streams that are kept to one node.
-const SPARE: usize = 4;
+/// How many idle connections to one node are kept for reuse.
+const MAX_IDLE_CONNECTIONS: usize = 4;
 
+/// A request to another node. Sent by position: add variants at the end.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
     Status,
+    /// Asks for the calling node to be added to the membership.
     Join {
         address: String,
     },
+    /// Asks the catalog's leader for a lease, and reports the caller's applied index.
     Renew {
         applied: u64,
     },
+    /// Reports the caller's applied index to the catalog's leader.
     Applied(u64),
+    /// Asks the catalog's leader to commit an entry.
     Propose(Bytes),
-    /// Once it is answered, the stream belongs to the core.
+    /// After the reply, the stream is handed to the core as a relay stream.
     Relay {
         shard: ShardId,
     },
-    /// `to` keeps a node with a new disk from answering for the old.
+    /// A Raft RPC. `to` names the member, so that a node with a new data folder cannot answer for its old one.
     Raft {
         to: MemberId,
         shard: Option<ShardId>,
@@ -60,19 +65,22 @@ pub(crate) enum RaftRequest {
     Vote(VoteRequest<Types>),
     PreVote(VoteRequest<Types>),
     TransferLeader(TransferLeaderRequest<Types>),
-    /// Answered twice: before the parts of the snapshot, and after them.
+    /// Has two replies: one before the parts of the snapshot are sent, and one after.
     Snapshot(Vote),
 }
 
 pub(crate) struct Connection {
     frames: Framed<Box<dyn Transport>, LengthDelimitedCodec>,
-    /// Answers that are still to come, if only to calls that were dropped.
-    owed: usize,
+    /// Replies that have not arrived yet, including those to cancelled calls.
+    pending_replies: usize,
 }
 
 impl Connection {
     fn new(transport: Box<dyn Transport>) -> Self {
-        Self { frames: LengthDelimitedCodec::builder().max_frame_length(LONGEST_FRAME).new_framed(transport), owed: 0 }
+        Self {
+            frames: LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_LEN).new_framed(transport),
+            pending_replies: 0,
+        }
     }
 
     async fn send(&mut self, value: &impl Serialize) -> io::Result<()> {
@@ -83,28 +91,30 @@ impl Connection {
         types::decode(&self.frames.next().await.ok_or(io::ErrorKind::UnexpectedEof)??)
     }
 
-    /// It can be dropped at any point. The outer error is the stream's, the inner the other node's.
+    /// Sends a request and waits for its reply. Cancel safe. The outer error is the stream's, and the inner one is the
+    /// other node's.
     async fn call<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> io::Result<io::Result<T>> {
         self.frames.feed(Bytes::from(types::encode(request)?)).await?;
-        self.owed += 1;
+        self.pending_replies += 1;
         SinkExt::<Bytes>::flush(&mut self.frames).await?;
         loop {
             let answer: Result<Bytes, String> = self.receive().await?;
-            self.owed -= 1;
-            if self.owed == 0 {
+            self.pending_replies -= 1;
+            if self.pending_replies == 0 {
                 return Ok(answer.map_err(io::Error::other).and_then(|answer| types::decode(&answer)));
             }
         }
     }
 }
 
+/// Opens, authenticates and pools this node's connections to the others.
 pub(crate) struct Peers {
     pub member: MemberId,
     secret: Vec<u8>,
     network: Arc<dyn Network>,
     configured: BTreeMap<NodeId, String>,
     membership: watch::Receiver<Arc<Membership>>,
-    spare: Mutex<BTreeMap<NodeId, Vec<Connection>>>,
+    idle: Mutex<BTreeMap<NodeId, Vec<Connection>>>,
 }
 
 impl Peers {
@@ -115,11 +125,11 @@ impl Peers {
             network,
             configured: settings.peers.clone(),
             membership: node.membership(),
-            spare: Mutex::default(),
+            idle: Mutex::default(),
         }
     }
 
-    /// The roster may be out of date, and so may the settings, so both are tried.
+    /// Tries both the address in the membership and the configured one, because either may be out of date.
     async fn connect(&self, node: NodeId) -> io::Result<Connection> {
         let listed = self.membership.borrow().nodes.get(&node).map(|member| member.address.clone());
         let configured = self.configured.get(&node).filter(|&address| Some(address) != listed.as_ref());
@@ -132,37 +142,39 @@ impl Peers {
     }
 
     async fn dial(&self, node: NodeId, address: &str) -> io::Result<Connection> {
-        let greeting = async {
+        let connect = async {
             let mut transport = self.network.dial(address).await?;
             handshake::call(&mut transport, &self.secret, self.member, node).await?;
             Ok(Connection::new(transport))
         };
-        tokio::time::timeout(handshake::TIMEOUT, greeting).await?
+        tokio::time::timeout(handshake::TIMEOUT, connect).await?
     }
 
     pub(crate) async fn call<T: DeserializeOwned>(&self, node: NodeId, request: &Request) -> io::Result<T> {
-        let spare = self.spare.lock().get_mut(&node).and_then(Vec::pop);
-        let mut connection = match spare {
+        let idle = self.idle.lock().get_mut(&node).and_then(Vec::pop);
+        let mut connection = match idle {
             Some(connection) => connection,
             None => self.connect(node).await?,
         };
-        // Whatever broke one stream has broken the others too.
-        let answer = connection.call(request).await.inspect_err(|_| drop(self.spare.lock().remove(&node)))?;
-        let mut spare = self.spare.lock();
-        let spare = spare.entry(node).or_default();
-        spare.extend(Some(connection).filter(|_| spare.len() < SPARE));
+        // If one connection fails, the idle ones to that node have probably failed too.
+        let answer = connection.call(request).await.inspect_err(|_| drop(self.idle.lock().remove(&node)))?;
+        let mut idle = self.idle.lock();
+        let idle = idle.entry(node).or_default();
+        if idle.len() < MAX_IDLE_CONNECTIONS {
+            idle.push(connection);
+        }
         answer
     }
 
     pub(crate) async fn open_relay(&self, node: NodeId, shard: ShardId) -> io::Result<Box<dyn Transport>> {
         let mut connection = self.connect(node).await?;
         connection.call::<()>(&Request::Relay { shard }).await??;
-        // A host says nothing before its guest has, so nothing is left in the buffer.
+        // The relay's server sends nothing before its client does, so the read buffer is empty.
         Ok(connection.frames.into_inner())
     }
 }
 
-/// Takes `bytes` for a stranger's greeting, and for the frames that follow a good one. See `fuzz/`.
+/// Reads `bytes` as an unauthenticated peer's greeting, and as the frames that follow a valid one. See `fuzz/`.
 #[cfg(fuzzing)]
 pub async fn fuzz_stream(bytes: Vec<u8>) {
     let stream = || Box::new(tokio::io::join(io::Cursor::new(bytes.clone()), tokio::io::sink()));

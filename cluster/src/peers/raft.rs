@@ -1,4 +1,4 @@
-//! openraft's calls to other nodes.
+//! openraft's network: sends its RPCs to the other members of a group.
 
 use std::io;
 use std::sync::Arc;
@@ -15,15 +15,15 @@ use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
-use super::{Connection, Peers, RaftRequest, Request, transfer};
-use crate::machine::{Contents, Snapshot};
+use super::{Connection, Peers, RaftRequest, Request};
+use crate::state_machine::{Snapshot, SnapshotData};
 use crate::types::{Types, Vote};
 
-/// A follower answers once it has synced, which a busy disk can put off.
-const TIMEOUT: Duration = Duration::from_secs(30);
+/// Generous, because a follower replies only after its fsync, which a busy disk can delay.
+const RPC_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A stream with this many calls unanswered is replaced.
-const MOST_OWED: usize = 16;
+/// A connection with this many unanswered calls is replaced.
+const MAX_PENDING_REPLIES: usize = 16;
 
 pub(crate) struct RaftPeers {
     pub peers: Arc<Peers>,
@@ -42,23 +42,23 @@ pub(crate) struct RaftPeer {
     peers: Arc<Peers>,
     shard: Option<ShardId>,
     to: MemberId,
-    /// Never locked: openraft only needs the whole to be `Sync`.
+    /// Never locked. The mutex only makes this type `Sync`, which openraft requires.
     connection: Mutex<Option<Connection>>,
 }
 
 impl RaftPeer {
     async fn call<T: DeserializeOwned>(&mut self, request: RaftRequest) -> Result<T, RPCError<Types>> {
-        let kept = self.connection.get_mut();
-        kept.take_if(|connection| connection.owed >= MOST_OWED);
+        let cached = self.connection.get_mut();
+        cached.take_if(|connection| connection.pending_replies >= MAX_PENDING_REPLIES);
         let call = async {
-            let connection = match &mut *kept {
+            let connection = match &mut *cached {
                 Some(connection) => connection,
                 none => none.insert(self.peers.connect(node_of(self.to)).await?),
             };
             connection.call(&Request::Raft { to: self.to, shard: self.shard, request }).await
         };
-        let answer = tokio::time::timeout(TIMEOUT, call).await.unwrap_or_else(|late| Err(late.into()));
-        answer.inspect_err(|_| *kept = None).flatten().map_err(|error| Unreachable::new(&error).into())
+        let answer = tokio::time::timeout(RPC_TIMEOUT, call).await.unwrap_or_else(|late| Err(late.into()));
+        answer.inspect_err(|_| *cached = None).flatten().map_err(|error| Unreachable::new(&error).into())
     }
 
     async fn send_snapshot(&self, vote: Vote, snapshot: Snapshot) -> io::Result<SnapshotResponse<Types>> {
@@ -66,12 +66,12 @@ impl RaftPeer {
         let request = Request::Raft { to: self.to, shard: self.shard, request: RaftRequest::Snapshot(vote) };
         connection.call::<()>(&request).await??;
         tracing::info!(node = node_of(self.to), shard = self.shard.map(|shard| shard.0), "sending a snapshot");
-        transfer::send(&mut connection, snapshot).await
+        super::snapshot::send(&mut connection, snapshot).await
     }
 }
 
 impl RaftNetworkV2<Types> for RaftPeer {
-    type SnapshotData = Contents;
+    type SnapshotData = SnapshotData;
 
     async fn append_entries(
         &mut self,

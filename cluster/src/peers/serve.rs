@@ -1,4 +1,4 @@
-//! Answering other nodes.
+//! Accepts connections from other nodes, and handles their requests.
 
 use std::io;
 use std::sync::Arc;
@@ -11,48 +11,54 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::{Connection, RaftRequest, Request, handshake, transfer};
-use crate::Site;
+use super::{Connection, RaftRequest, Request, handshake, snapshot};
+use crate::NodeState;
 use crate::group::Group;
 use crate::types::{Vote, encode};
 
-/// Streams that have not proved the secret yet. More are closed at once.
-const STRANGERS: usize = 512;
+/// How many connections may be in their handshake at once. Further ones are closed immediately.
+const MAX_UNAUTHENTICATED: usize = 512;
 
-pub(crate) async fn accept_all(site: Arc<Site>) {
-    let (mut conversations, strangers) = (JoinSet::new(), Arc::new(Semaphore::new(STRANGERS)));
+pub(crate) async fn accept_all(state: Arc<NodeState>) {
+    let mut connections = JoinSet::new();
+    let unauthenticated = Arc::new(Semaphore::new(MAX_UNAUTHENTICATED));
     loop {
-        let (transport, site) = (site.peers.network.accept().await, site.clone());
-        let Ok(place) = strangers.clone().try_acquire_owned() else { continue };
-        conversations.spawn(async move {
-            if let Err(error) = converse(&site, transport, place).await {
+        let transport = state.peers.network.accept().await;
+        let state = state.clone();
+        let Ok(permit) = unauthenticated.clone().try_acquire_owned() else { continue };
+        connections.spawn(async move {
+            if let Err(error) = serve_connection(&state, transport, permit).await {
                 tracing::debug!(%error, "a stream from another node has ended");
             }
         });
-        while conversations.try_join_next().is_some() {}
+        while connections.try_join_next().is_some() {}
     }
 }
 
-async fn converse(site: &Site, transport: Box<dyn Transport>, place: OwnedSemaphorePermit) -> io::Result<()> {
-    let peers = &site.peers;
-    let greet = async {
+async fn serve_connection(
+    state: &NodeState,
+    transport: Box<dyn Transport>,
+    permit: OwnedSemaphorePermit,
+) -> io::Result<()> {
+    let peers = &state.peers;
+    let authenticate = async {
         let mut transport = peers.network.secure(transport).await?;
         io::Result::Ok((handshake::answer(&mut transport, &peers.secret, peers.member).await?, transport))
     };
-    let (from, transport) = timeout(handshake::TIMEOUT, greet).await??;
-    drop(place);
+    let (from, transport) = timeout(handshake::TIMEOUT, authenticate).await??;
+    drop(permit);
     let mut connection = Connection::new(transport);
     loop {
         let answer = match connection.receive().await? {
-            Request::Relay { shard } if site.membership().has(from) => {
+            Request::Relay { shard } if state.membership().has(from) => {
                 reply(&mut connection, encode(&())).await?;
-                return site.node.serve_relay(node_of(from), shard, connection.frames.into_inner()).await;
+                return state.node.serve_relay(node_of(from), shard, connection.frames.into_inner()).await;
             }
-            Request::Raft { to, shard, request: RaftRequest::Snapshot(vote) } => match site.addressed(to, shard) {
-                Ok(group) => Ok(install(site, &group, vote, &mut connection).await?),
+            Request::Raft { to, shard, request: RaftRequest::Snapshot(vote) } => match state.group_for(to, shard) {
+                Ok(group) => Ok(receive_snapshot(state, &group, vote, &mut connection).await?),
                 Err(error) => Err(error),
             },
-            request => site.answer(from, request).await,
+            request => state.answer(from, request).await,
         };
         reply(&mut connection, answer).await?;
     }
@@ -62,9 +68,14 @@ async fn reply(connection: &mut Connection, answer: io::Result<Vec<u8>>) -> io::
     connection.send(&answer.map(Bytes::from).map_err(|error| error.to_string())).await
 }
 
-async fn install(site: &Site, group: &Group, vote: Vote, connection: &mut Connection) -> io::Result<Vec<u8>> {
+async fn receive_snapshot(
+    state: &NodeState,
+    group: &Group,
+    vote: Vote,
+    connection: &mut Connection,
+) -> io::Result<Vec<u8>> {
     reply(connection, encode(&())).await?;
-    let snapshot = transfer::receive(connection, &site.node).await?;
+    let snapshot = snapshot::receive(connection, &state.node).await?;
     encoded(group.raft.install_full_snapshot(vote, snapshot).await)
 }
 
@@ -72,18 +83,20 @@ fn encoded(answer: Result<impl Serialize, impl std::error::Error + Send + Sync +
     encode(&answer.map_err(io::Error::other)?)
 }
 
-impl Site {
-    fn addressed(&self, to: MemberId, shard: Option<ShardId>) -> io::Result<Arc<Group>> {
+impl NodeState {
+    /// The group that a Raft RPC is for. Fails if the RPC is addressed to another member with this node id.
+    fn group_for(&self, to: MemberId, shard: Option<ShardId>) -> io::Result<Arc<Group>> {
         self.group(shard).filter(|_| to == self.peers.member).ok_or_else(|| io::Error::other("it is not in this group"))
     }
 
+    /// Handles a request that has a single reply, and returns that reply encoded.
     pub(crate) async fn answer(&self, from: MemberId, request: Request) -> io::Result<Vec<u8>> {
         let membership = self.membership();
         match request {
             Request::Status => encode(&self.status(from)),
-            Request::Join { address } => encoded(self.admit(from, address).await),
+            Request::Join { address } => encoded(self.handle_join(from, address).await),
             Request::Raft { to, shard, request } => {
-                let raft = &self.addressed(to, shard)?.raft;
+                let raft = &self.group_for(to, shard)?.raft;
                 match request {
                     RaftRequest::Append(request) => encoded(raft.append_entries(request).await),
                     RaftRequest::Vote(request) => encoded(raft.vote(request).await),

@@ -1,3 +1,5 @@
+//! Clients for the simulation: helpers to publish and consume, and a background load that checks what it receives.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -20,7 +22,8 @@ pub(crate) async fn connect(broker: &Broker) -> Client {
 
 pub(crate) async fn declare(broker: &Broker, name: &str, arguments: Table) {
     let mut spec = QueueSpec::new(name);
-    (spec.durable, spec.arguments) = (true, arguments);
+    spec.durable = true;
+    spec.arguments = arguments;
     connect(broker).await.declare_queue(spec).await.unwrap();
 }
 
@@ -41,9 +44,10 @@ pub(crate) fn number(message: &crossdock_core::Message) -> u64 {
     number
 }
 
-/// Returns those that were confirmed, or `None` once the client is sent away.
+/// Returns the numbers that were confirmed, or `None` if the client is disconnected.
 pub(crate) async fn publish(client: &mut Client, queue: &str, numbers: std::ops::Range<u64>) -> Option<Vec<u64>> {
-    let (mut unanswered, mut confirmed) = (numbers.end - numbers.start, Vec::new());
+    let mut unanswered = numbers.end - numbers.start;
+    let mut confirmed = Vec::new();
     for number in numbers {
         let body = body(number);
         let mut draft = Draft::new(b"", queue.as_bytes(), &body);
@@ -70,9 +74,10 @@ pub(crate) async fn publish_all(broker: &Broker, queue: &str, numbers: std::ops:
     assert_eq!(confirmed, Some(numbers.collect()));
 }
 
-/// Leaves the messages in the queue.
+/// Reads the numbers of all messages in a queue, and leaves the messages there.
 pub(crate) async fn contents(broker: &Broker, queue: &str) -> Vec<u64> {
-    let (mut client, mut found) = (connect(broker).await, Vec::new());
+    let mut client = connect(broker).await;
+    let mut found = Vec::new();
     let count = client.find_queue(queue).await.unwrap().ready as usize;
     client.subscribe(queue, ConsumeOptions::default()).await.unwrap();
     while found.len() < count {
@@ -89,16 +94,16 @@ pub(crate) async fn contents(broker: &Broker, queue: &str) -> Vec<u64> {
 /// Publishers and consumers of one queue, and all that they have seen. A number's high bits name its publisher.
 #[derive(Default)]
 pub(crate) struct Load {
-    record: Arc<Mutex<Record>>,
+    history: Arc<Mutex<History>>,
     publishers: JoinSet<()>,
     consumers: JoinSet<()>,
     started: u64,
 }
 
 #[derive(Default)]
-struct Record {
+struct History {
     confirmed: BTreeSet<u64>,
-    /// By node.
+    /// How many confirms each node has sent.
     confirms: BTreeMap<u8, u64>,
     consumed: BTreeSet<u64>,
     problems: Vec<String>,
@@ -107,30 +112,31 @@ struct Record {
 pub(crate) const QUEUE: &str = "load";
 
 impl Load {
-    /// Both connect again when they are sent away, until their node stops.
+    /// Starts a publisher and a consumer on a node. Both reconnect when they are disconnected.
     pub(crate) fn start_on(&mut self, node: u8, broker: Broker) {
         self.started += 1;
-        self.publishers.spawn(keep_publishing(node, broker.clone(), self.started << 32, self.record.clone()));
-        self.consumers.spawn(keep_consuming(broker, self.record.clone()));
+        self.publishers.spawn(keep_publishing(node, broker.clone(), self.started << 32, self.history.clone()));
+        self.consumers.spawn(keep_consuming(broker, self.history.clone()));
     }
 
     pub(crate) async fn confirms_resume(&self, nodes: &[u8]) {
         for node in nodes {
-            let count = || self.record.lock().confirms.get(node).copied().unwrap_or(0);
+            let count = || self.history.lock().confirms.get(node).copied().unwrap_or(0);
             let before = count();
             eventually(&format!("confirms on node {node}"), || (count() > before + 30).then_some(())).await;
         }
     }
 
+    /// Checks that every confirmed message was consumed, and that duplicates and reordering were flagged.
     pub(crate) async fn audit(mut self) {
         self.publishers.shutdown().await;
         let is_all_consumed = || {
-            let record = self.record.lock();
-            record.confirmed.is_subset(&record.consumed).then_some(())
+            let history = self.history.lock();
+            history.confirmed.is_subset(&history.consumed).then_some(())
         };
         eventually("every confirmed message", is_all_consumed).await;
         self.consumers.shutdown().await;
-        assert_eq!(self.record.lock().problems, [""; 0]);
+        assert_eq!(self.history.lock().problems, [""; 0]);
     }
 }
 
@@ -143,34 +149,36 @@ async fn reconnect(broker: &Broker) -> Client {
     }
 }
 
-async fn keep_publishing(node: u8, broker: Broker, mut next: u64, record: Arc<Mutex<Record>>) {
+async fn keep_publishing(node: u8, broker: Broker, mut next: u64, history: Arc<Mutex<History>>) {
     loop {
         let mut client = reconnect(&broker).await;
         loop {
             next += 10;
             let Some(confirmed) = publish(&mut client, QUEUE, next - 10..next).await else { break };
-            *record.lock().confirms.entry(node).or_default() += confirmed.len() as u64;
-            record.lock().confirmed.extend(confirmed);
+            *history.lock().confirms.entry(node).or_default() += confirmed.len() as u64;
+            history.lock().confirmed.extend(confirmed);
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }
     }
 }
 
-async fn keep_consuming(broker: Broker, record: Arc<Mutex<Record>>) {
+async fn keep_consuming(broker: Broker, history: Arc<Mutex<History>>) {
     'connection: loop {
-        let (mut client, mut terms, mut latest) =
-            (reconnect(&broker).await, ConsumeOptions::default(), BTreeMap::new());
-        terms.prefetch = 20;
-        if client.subscribe(QUEUE, terms).await.is_err() {
+        let mut client = reconnect(&broker).await;
+        let mut options = ConsumeOptions::default();
+        let mut latest = BTreeMap::new();
+        options.prefetch = 20;
+        if client.subscribe(QUEUE, options).await.is_err() {
             continue;
         }
         loop {
             for event in events(&mut client).await {
                 let Event::Delivery(delivery) = event else { continue 'connection };
-                let (number, mut record) = (number(&delivery.message), record.lock());
-                let is_repeat = !record.consumed.insert(number);
+                let number = number(&delivery.message);
+                let mut history = history.lock();
+                let is_repeat = !history.consumed.insert(number);
                 if !delivery.redelivered && (is_repeat || latest.insert(number >> 32, number) > Some(number)) {
-                    record.problems.push(format!("{number:#x} is out of order or a repeat, and not flagged"));
+                    history.problems.push(format!("{number:#x} is out of order or a repeat, and not flagged"));
                 }
                 client.settle(delivery.lease, Outcome::Ack);
             }

@@ -1,3 +1,5 @@
+//! Crashes and partitions must lose no confirmed message, and clients must be able to continue.
+
 use std::time::Duration;
 
 use crossdock_core::{ConsumeOptions, Event, Outcome, QueueSpec, Table};
@@ -6,9 +8,12 @@ use crate::clients::{Load, QUEUE, connect, declare, events, number, publish, pub
 use crate::world::{World, eventually, in_time};
 
 async fn under_load() -> (World, Load) {
-    let (world, mut load) = (World::running(3).await, Load::default());
+    let world = World::running(3).await;
+    let mut load = Load::default();
     declare(&world.broker(1), QUEUE, Table::new()).await;
-    world.peers.iter().for_each(|&node| load.start_on(node, world.broker(node)));
+    for &node in world.peers.iter() {
+        load.start_on(node, world.broker(node));
+    }
     load.confirms_resume(&world.peers).await;
     (world, load)
 }
@@ -38,7 +43,9 @@ async fn random_faults_lose_nothing_confirmed() {
             load.confirms_resume(&world.others(victim)).await;
         }
         world.restore().await;
-        down.into_iter().for_each(|node| load.start_on(node, world.broker(node)));
+        for node in down {
+            load.start_on(node, world.broker(node));
+        }
         load.confirms_resume(&world.peers).await;
     }
     load.audit().await;
@@ -60,11 +67,13 @@ async fn one_broken_link_stops_no_client_for_good() {
 #[tokio::test(flavor = "multi_thread")]
 async fn node_that_is_cut_off_confirms_nothing_and_loses_its_exclusive_queues() {
     let mut world = World::running(3).await;
-    let (mut stranded, mut private) = (connect(&world.broker(1)).await, QueueSpec::new("private"));
+    let mut stranded = connect(&world.broker(1)).await;
+    let mut private = QueueSpec::new("private");
     private.exclusive = true;
     stranded.declare_queue(private).await.unwrap();
     world.isolate(1);
-    // Answered only once node 1 can no longer confirm a message for it, and drop that as unroutable.
+    // This returns only once node 1's lease has expired, so node 1 cannot confirm a message to the new queue and drop
+    // it as unroutable.
     declare(&world.broker(2), "new", Table::new()).await;
     let mut attempt = Box::pin(publish(&mut stranded, "new", 0..1));
     let admin = world.broker(2).admin();
@@ -89,7 +98,8 @@ async fn timers_and_stream_readers_go_on_under_the_next_leader() {
     for queue in ["work", "log"] {
         let leader = world.leader(queue).await;
         let broker = world.broker(world.others(leader)[0]);
-        let (mut worker, mut reader) = (connect(&broker).await, connect(&broker).await);
+        let mut worker = connect(&broker).await;
+        let mut reader = connect(&broker).await;
         reader.subscribe("log", ConsumeOptions::default()).await.unwrap();
         worker.subscribe("work", ConsumeOptions::default()).await.unwrap();
         publish_all(&broker, "work", 7..8).await;

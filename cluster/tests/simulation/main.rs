@@ -1,4 +1,4 @@
-//! Whole nodes in one process, on a network whose delays and faults come from a seed. `SEED` picks another.
+//! Runs whole nodes in one process, on a network whose delays and faults come from a seed. Set `SEED` to change it.
 
 mod clients;
 mod faults;

@@ -1,3 +1,5 @@
+//! Adding, replacing and removing nodes, and the number of replicas that a queue gets.
+
 use crossdock_core::{Broker, ErrorKind, QueueSpec, Table};
 
 use crate::clients::{connect, contents, declare, publish_all};
@@ -8,9 +10,10 @@ async fn nodes_with_new_disks_are_filled_from_the_others() {
     let mut world = World::running(3).await;
     declare(&world.broker(1), "kept", Table::new()).await;
     publish_all(&world.broker(1), "kept", 0..3000).await;
-    let (mut victims, mut stored) = (world.peers.clone(), 3000);
+    let mut victims = world.peers.clone();
+    let mut stored = 3000;
     world.rng.shuffle(&mut victims);
-    // In the end, no copy is left that was made by the log alone.
+    // Every node is wiped once, so in the end every replica has been restored from another node.
     for victim in victims {
         world.crash(victim).await;
         world.wipe(victim);

@@ -1,3 +1,5 @@
+//! An in-memory network with random delays, whose links a test can cut.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
@@ -12,12 +14,12 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 /// A stream on a broken link stalls, and fails after this long.
-const GIVE_UP_AFTER: Duration = Duration::from_secs(1);
+const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A node's address is its id.
-pub(crate) struct Switch(Mutex<State>);
+/// Connects all nodes. A node's address is its id.
+pub(crate) struct Switch(Mutex<SwitchState>);
 
-struct State {
+struct SwitchState {
     rng: fastrand::Rng,
     listeners: BTreeMap<u8, mpsc::UnboundedSender<DuplexStream>>,
     broken: BTreeSet<(u8, u8)>,
@@ -31,7 +33,7 @@ pub(crate) struct Port {
 
 impl Switch {
     pub(crate) fn new(rng: fastrand::Rng) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(State { rng, listeners: BTreeMap::new(), broken: BTreeSet::new() })))
+        Arc::new(Self(Mutex::new(SwitchState { rng, listeners: BTreeMap::new(), broken: BTreeSet::new() })))
     }
 
     pub(crate) fn plug(self: &Arc<Self>, node: u8) -> Arc<Port> {
@@ -52,13 +54,14 @@ impl Switch {
         self.0.lock().broken.clear();
     }
 
-    async fn pass(&self, link: (u8, u8)) -> io::Result<()> {
-        let (started, delay) = (Instant::now(), self.0.lock().rng.u64(0..40).saturating_sub(34));
+    async fn delay_or_fail(&self, link: (u8, u8)) -> io::Result<()> {
+        let started = Instant::now();
+        let delay = self.0.lock().rng.u64(0..40).saturating_sub(34);
         if delay > 0 {
             sleep(Duration::from_millis(delay)).await;
         }
         while self.0.lock().broken.contains(&link) {
-            if started.elapsed() > GIVE_UP_AFTER {
+            if started.elapsed() > STALL_TIMEOUT {
                 return Err(io::ErrorKind::TimedOut.into());
             }
             sleep(Duration::from_millis(20)).await;
@@ -66,7 +69,7 @@ impl Switch {
         Ok(())
     }
 
-    async fn carry(
+    async fn forward(
         &self,
         link: (u8, u8),
         mut from: impl AsyncRead + Unpin,
@@ -74,7 +77,7 @@ impl Switch {
     ) -> io::Result<()> {
         let mut bytes = Vec::with_capacity(64 << 10);
         while from.read_buf(&mut bytes).await? > 0 {
-            self.pass(link).await?;
+            self.delay_or_fail(link).await?;
             to.write_all(&bytes).await?;
             bytes.clear();
         }
@@ -85,16 +88,19 @@ impl Switch {
 #[async_trait]
 impl Network for Port {
     async fn dial(&self, address: &str) -> io::Result<Box<dyn Transport>> {
-        let (switch, link) = (self.switch.clone(), (self.node, address.parse().unwrap()));
-        switch.pass(link).await?;
-        let ((near, near_wire), (far, far_wire)) = (duplex(64 << 10), duplex(64 << 10));
+        let switch = self.switch.clone();
+        let link = (self.node, address.parse().unwrap());
+        switch.delay_or_fail(link).await?;
+        let (near, near_wire) = duplex(64 << 10);
+        let (far, far_wire) = duplex(64 << 10);
         let listener = switch.0.lock().listeners.get(&link.1).cloned();
         listener.and_then(|listener| listener.send(far).ok()).ok_or(io::ErrorKind::ConnectionRefused)?;
         tokio::spawn(async move {
-            let ((near_in, near_out), (far_in, far_out)) = (split(near_wire), split(far_wire));
+            let (near_in, near_out) = split(near_wire);
+            let (far_in, far_out) = split(far_wire);
             tokio::select! {
-                _ = switch.carry(link, near_in, far_out) => {}
-                _ = switch.carry(link, far_in, near_out) => {}
+                _ = switch.forward(link, near_in, far_out) => {}
+                _ = switch.forward(link, far_in, near_out) => {}
             }
         });
         Ok(Box::new(near))

@@ -1,3 +1,5 @@
+//! A cluster of real nodes in one process, which a test can start, crash, partition and restore.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,16 +11,16 @@ use tempfile::TempDir;
 
 use crate::network::Switch;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) async fn in_time<T>(what: &str, work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, work).await.unwrap_or_else(|_| panic!("waited in vain for {what}"))
+    tokio::time::timeout(WAIT_TIMEOUT, work).await.unwrap_or_else(|_| panic!("waited in vain for {what}"))
 }
 
-pub(crate) async fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+pub(crate) async fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     in_time(what, async {
         loop {
-            match look() {
+            match check() {
                 Some(found) => return found,
                 None => tokio::time::sleep(Duration::from_millis(20)).await,
             }
@@ -33,19 +35,21 @@ pub(crate) struct World {
     pub peers: Vec<u8>,
     nodes: BTreeMap<u8, Cluster>,
     folder: TempDir,
-    /// Dropped last. A machine with few cores has no room for two clusters, whose timeouts are real.
-    _turn: tokio::sync::MutexGuard<'static, ()>,
+    /// Dropped last. Only one cluster runs at a time, because its timeouts are real and cores may be few.
+    _exclusive: tokio::sync::MutexGuard<'static, ()>,
 }
 
 impl World {
-    /// Nothing runs yet.
+    /// Prepares a cluster without starting any node.
     pub(crate) async fn new(nodes: u8) -> Self {
-        static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+        static ONE_CLUSTER: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
         let seed = std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap());
         println!("seed {seed}");
-        let (mut rng, _turn) = (fastrand::Rng::with_seed(seed), TURN.lock().await);
-        let (switch, folder) = (Switch::new(rng.fork()), tempfile::tempdir().unwrap());
-        Self { rng, switch, peers: (1..=nodes).collect(), nodes: BTreeMap::new(), folder, _turn }
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let _exclusive = ONE_CLUSTER.lock().await;
+        let switch = Switch::new(rng.fork());
+        let folder = tempfile::tempdir().unwrap();
+        Self { rng, switch, peers: (1..=nodes).collect(), nodes: BTreeMap::new(), folder, _exclusive }
     }
 
     pub(crate) async fn running(nodes: u8) -> Self {
@@ -56,8 +60,9 @@ impl World {
 
     pub(crate) fn options(&self, node: u8) -> Options {
         let mut options = Options::new(self.folder.path().join(node.to_string()));
-        // So small that bodies reach the shards' own files.
-        (options.cache_size, options.disk_free_floor) = (1 << 20, 0);
+        // A cache this small makes bodies spill into the shards' own files.
+        options.cache_size = 1 << 20;
+        options.disk_free_floor = 0;
         options
     }
 
@@ -82,27 +87,29 @@ impl World {
     }
 
     pub(crate) fn isolate(&self, node: u8) {
-        self.peers.iter().for_each(|&other| self.switch.cut(node, other));
+        for &other in self.peers.iter() {
+            self.switch.cut(node, other);
+        }
     }
 
-    /// Ends every fault, and waits until each node sees all others running, and keeping what they should.
+    /// Ends every fault, and waits until each node sees all others running and every group at full size.
     pub(crate) async fn restore(&mut self) {
         self.switch.heal();
         for node in self.peers.clone().into_iter().filter(|node| !self.nodes.contains_key(node)).collect::<Vec<_>>() {
             self.start(node).await;
         }
         for node in self.nodes.values() {
-            let is_whole = |group: &GroupReport| {
+            let is_healthy = |group: &GroupReport| {
                 group.leader.is_some() && group.learners.is_empty() && group.online == group.members
             };
-            let whole = eventually("the cluster to be whole", || {
+            let healthy = eventually("the cluster to be whole", || {
                 let report = node.broker().admin().cluster();
                 let running: Vec<_> = report.nodes.iter().filter(|node| node.running).map(|node| node.id).collect();
                 let has_all = report.groups.iter().take(4).all(|group| group.members.len() >= self.peers.len().min(5));
-                (running == self.peers && has_all && report.groups.iter().all(is_whole)).then_some(())
+                (running == self.peers && has_all && report.groups.iter().all(is_healthy)).then_some(())
             });
             tokio::select! {
-                _ = async { tokio::join!(whole, in_time("a node to join", node.joined())) } => {}
+                _ = async { tokio::join!(healthy, in_time("a node to join", node.joined())) } => {}
                 failure = node.broker().failure() => panic!("{failure}"),
             }
         }

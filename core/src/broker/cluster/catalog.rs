@@ -1,4 +1,4 @@
-//! The catalog of a cluster: every node applies the same requests in the same order, and so comes to the same topology.
+//! The catalog's state machine. Every node applies the same requests in the same order, and so has the same topology.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -20,19 +20,20 @@ use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::QueueId;
 use crate::types::shard_id::{MAX_SHARDS, ShardId};
 
-/// All of the catalog, as a snapshot stores it.
+/// The whole catalog, as a snapshot stores it. Stored by position: do not reorder the fields.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct CatalogState {
-    /// As a single node stores them, but with what is transient too.
+    /// The records that a single node would store, plus those of transient queues, exchanges and bindings.
     records: BTreeMap<ByteBuf, ByteBuf>,
     membership: Membership,
+    /// The highest queue id that has been assigned.
     pub last_queue: QueueId,
-    /// The incarnation and serial of each node's last batch, by which a repeat is dropped.
+    /// The incarnation and serial of each node's last batch, for dropping duplicates.
     last_batches: BTreeMap<NodeId, (u64, u64)>,
     /// The node whose batch is being applied.
     #[serde(skip)]
     origin: NodeId,
-    /// Queues come back in no order, so shards are left alone until all have.
+    /// Set while records are restored. Shards need their queues in id order, so they are configured only afterwards.
     #[serde(skip)]
     pub is_restoring: bool,
 }
@@ -42,12 +43,13 @@ pub(crate) struct CatalogState {
 pub(super) enum CatalogEntry {
     Bootstrap {
         members: Vec<(MemberId, String)>,
-        founder: MemberId,
+        bootstrapper: MemberId,
         initial: InitialCatalog,
     },
     AddNode(MemberId, String),
-    /// A node has not been heard from during this tenure.
+    /// Ends the session with this epoch, because its node has stopped renewing its lease.
     ExpireSession(NodeId, u64),
+    /// Requests from one node. See `proposer.rs`.
     Batch {
         node: NodeId,
         incarnation: u64,
@@ -56,17 +58,18 @@ pub(super) enum CatalogEntry {
     },
 }
 
-/// Stored by position: add variants at the end.
+/// One request in a batch. Stored by position: add variants at the end.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum CatalogOp {
-    /// Only logs of format 1 have it, in which every node had four scratch shards.
+    /// A `Join` in a log of format 1, where every node had four scratch shards.
     JoinOfFormat1,
+    /// The node ends its session.
     Leave,
-    /// Answered after all that its node has asked for before.
+    /// Does nothing. Its answer shows that all the node's earlier requests have been applied.
     Barrier,
     RemoveNode(NodeId),
     Admin(AdminRequest),
-    /// With the tenure of the client that asks, after which nothing more is done for it.
+    /// A client's request. It is refused if the node session that the client belongs to has ended.
     Topology {
         vhost: Arc<str>,
         request: TopologyRequest,
@@ -78,6 +81,7 @@ pub(crate) enum CatalogOp {
     },
 }
 
+/// The result of a [`CatalogOp`]. Only the node that proposed it uses it.
 pub(crate) enum CatalogOutcome {
     Done,
     Joined(u64),
@@ -107,10 +111,11 @@ impl CatalogState {
         };
     }
 
+    /// Assigns an id and a shard to a new queue. A scratch queue goes to the node that asked for it.
     pub(crate) fn place_queue(&mut self, class: ShardClass) -> Placement {
         self.last_queue += 1;
         let shard = match class {
-            ShardClass::Durable { replicas } => self.membership.place(self.last_queue, replicas),
+            ShardClass::Durable { replicas } => self.membership.place_queue(self.last_queue, replicas),
             ShardClass::Scratch => {
                 let count = self.membership.nodes.get(&self.origin).map_or(1, |member| member.scratch_shards);
                 scratch_shard(self.origin, (self.last_queue % u64::from(count)) as u16)
@@ -121,14 +126,14 @@ impl CatalogState {
 }
 
 impl Cluster {
-    /// It blocks.
+    /// Applies a committed entry. `None` is an entry that only Raft itself uses. Blocks.
     pub(super) fn apply(&self, shared: &BrokerState, index: u64, entry: Option<&[u8]>) -> io::Result<()> {
         let _applying = self.applying.lock();
         let mut outcomes = None;
         match entry.map(codec::decode).transpose()? {
             None => {}
-            Some(CatalogEntry::Bootstrap { members, founder, initial }) => {
-                self.bootstrap(shared, members, founder, initial)?
+            Some(CatalogEntry::Bootstrap { members, bootstrapper, initial }) => {
+                self.bootstrap(shared, members, bootstrapper, initial)?
             }
             Some(CatalogEntry::AddNode(member, address)) => {
                 let is_new = !self.state.lock().membership.has(member);
@@ -151,11 +156,14 @@ impl Cluster {
             }
             Some(CatalogEntry::Batch { .. }) => {}
         }
-        self.publish(shared, index);
-        outcomes.into_iter().for_each(|(serial, outcomes)| self.proposer.handle_applied(serial, outcomes));
+        self.publish_applied(shared, index);
+        if let Some((serial, outcomes)) = outcomes {
+            self.proposer.handle_applied(serial, outcomes);
+        }
         Ok(())
     }
 
+    /// Whether to apply a batch: it is no duplicate, and its node is a member. If so, this also records it as applied.
     fn is_new_batch(&self, node: NodeId, incarnation: u64, serial: u64) -> bool {
         let mut state = self.state.lock();
         let is_repeat = state.last_batches.get(&node).is_some_and(|last| last.0 == incarnation && last.1 >= serial);
@@ -171,15 +179,16 @@ impl Cluster {
         &self,
         shared: &BrokerState,
         members: Vec<(MemberId, String)>,
-        founder: MemberId,
+        bootstrapper: MemberId,
         initial: InitialCatalog,
     ) -> io::Result<()> {
         let mut state = self.state.lock();
         if !state.membership.nodes.is_empty() {
             return Ok(());
         }
-        state.membership = Membership::bootstrap(members, founder, initial.shards);
-        (state.records, state.last_queue) = (initial.records, initial.last_queue);
+        state.membership = Membership::bootstrap(members, bootstrapper, initial.shards);
+        state.records = initial.records;
+        state.last_queue = initial.last_queue;
         drop(state);
         self.restore_records(shared)
     }
@@ -232,7 +241,7 @@ impl Cluster {
         self.state.lock().membership.nodes.get(&node)?.session_epoch
     }
 
-    /// Its transient and exclusive queues go.
+    /// Ends a node's session, and deletes its transient and exclusive queues.
     fn end_node_session(&self, shared: &BrokerState, node: NodeId) {
         if self.state.lock().membership.nodes.get_mut(&node).and_then(|member| member.session_epoch.take()).is_some() {
             for vhost in shared.all_vhosts() {
@@ -241,8 +250,8 @@ impl Cluster {
         }
     }
 
-    /// Makes known what has been applied.
-    fn publish(&self, shared: &BrokerState, index: u64) {
+    /// Publishes the membership and the applied index to this node's tasks.
+    fn publish_applied(&self, shared: &BrokerState, index: u64) {
         let before = self.membership.borrow().clone();
         let changed =
             Some(self.state.lock()).filter(|state| state.membership != *before).map(|state| state.membership.clone());
@@ -270,6 +279,7 @@ impl Cluster {
         }
     }
 
+    /// Disconnects this node's clients, and refuses new ones until it has a new session.
     pub(super) fn leave_service(&self, shared: &BrokerState) {
         if self.session_epoch.send_replace(None).is_some() {
             tracing::warn!("this node is out of touch with the cluster: its clients are sent away");
@@ -283,7 +293,8 @@ impl Cluster {
         codec::encode(&(&*state, scratch_shards))
     }
 
-    /// Replaces the whole catalog. A node that needs this has been away for too long to keep its clients. It blocks.
+    /// Replaces the whole catalog with a snapshot. A node that needs one has been away too long to keep its clients.
+    /// Blocks.
     pub(super) fn install(&self, shared: &BrokerState, index: u64, snapshot: &[u8]) -> io::Result<()> {
         let _applying = self.applying.lock();
         self.leave_service(shared);
@@ -293,18 +304,22 @@ impl Cluster {
         for (shard, engine) in self.led_shards() {
             self.reconcile(shared, shard, &engine);
         }
-        self.publish(shared, index);
+        self.publish_applied(shared, index);
         Ok(())
     }
 
-    /// Gives a shard the queues that the catalog says it has. `applying` must be held.
+    /// Creates, configures and drops a shard's queues to match the catalog. `applying` must be held.
     pub(super) fn reconcile(&self, shared: &BrokerState, shard: ShardId, engine: &Engine) {
         let mut queues: Vec<_> = shared.all_vhosts().iter().flat_map(|vhost| vhost.read().settings_on(shard)).collect();
         queues.sort_unstable_by_key(|settings| settings.queue_id);
         let last_queue = self.state.lock().last_queue;
         engine.with(|shard| shard.drop_others(&queues, last_queue));
-        for some in queues.chunks(1024) {
-            engine.with(|shard| some.iter().for_each(|settings| _ = shard.configure_unless_dropped(settings.clone())));
+        for chunk in queues.chunks(1024) {
+            engine.with(|shard| {
+                for settings in chunk {
+                    shard.configure_unless_dropped(settings.clone());
+                }
+            });
         }
     }
 }

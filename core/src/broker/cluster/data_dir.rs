@@ -1,4 +1,4 @@
-//! A node's data folder: who it is, and what it kept as a single node.
+//! Reads a node's identity from its data folder, and the data that it stored as a single node.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -16,13 +16,13 @@ use crate::types::codec;
 use crate::types::ids::QueueId;
 use crate::types::options::Options;
 
-const IDENTITY: &str = "member";
+const IDENTITY_FILE: &str = "member";
 
 #[derive(Clone, Copy, Debug)]
 pub struct NodeIdentity {
     pub member: MemberId,
-    /// Whether the folder holds what a single node stored.
-    pub has_legacy: bool,
+    /// Whether the folder holds shards from running as a single node.
+    pub has_standalone_data: bool,
 }
 
 /// The catalog that a cluster starts with.
@@ -30,20 +30,21 @@ pub struct NodeIdentity {
 pub struct InitialCatalog {
     pub(super) records: BTreeMap<ByteBuf, ByteBuf>,
     pub(super) last_queue: QueueId,
-    /// How many shards the founder brings.
+    /// How many shards the bootstrapping node brings from running as a single node.
     pub(super) shards: u8,
 }
 
+/// Reads this node's member id, or creates it on the first start.
 pub(super) fn identify(root: &Root, node: NodeId) -> io::Result<NodeIdentity> {
     let refuse = |problem: String| Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
     if !(1..=MAX_NODES).contains(&node) {
         return refuse(format!("a node's id must be from 1 to {MAX_NODES}"));
     }
-    let member = match root.read_cluster_file(IDENTITY)? {
+    let member = match root.read_cluster_file(IDENTITY_FILE)? {
         Some(stored) => codec::decode(&stored)?,
         None => {
             let member = uuid::Uuid::new_v4().as_u64_pair().1 << 8 | u64::from(node);
-            root.write_cluster_file(IDENTITY, &codec::encode(&member))?;
+            root.write_cluster_file(IDENTITY_FILE, &codec::encode(&member))?;
             member
         }
     };
@@ -51,10 +52,11 @@ pub(super) fn identify(root: &Root, node: NodeId) -> io::Result<NodeIdentity> {
     if node_of(member) != node {
         return refuse(format!("it belongs to node {}, not to node {node}", node_of(member)));
     }
-    Ok(NodeIdentity { member, has_legacy: root.stored_shards() > 0 })
+    Ok(NodeIdentity { member, has_standalone_data: root.stored_shards() > 0 })
 }
 
-/// Leaves a single node's shards with all that they hold in their indexes, so that they can become replicas.
+/// Builds the catalog of a new cluster: the default records, or those that this node stored as a single node. In that
+/// case it also opens and closes the shards, so that their indexes are complete and they can become replicas.
 pub(super) fn read_initial_catalog(root: &Root, options: &Options) -> io::Result<InitialCatalog> {
     let shards = root.stored_shards();
     if shards == 0 {

@@ -1,4 +1,4 @@
-//! The time during which this node serves a replicated shard.
+//! Starts and ends this node's leadership of a replicated shard, and turns the shard's frames into Raft entries.
 
 use std::io;
 use std::sync::Arc;
@@ -19,7 +19,9 @@ use crate::types::shard_id::ShardId;
 /// Frames are gathered into entries of about this size.
 const ENTRY_BYTES: usize = 1 << 20;
 
+/// Exists while this node leads a shard. Dropping it closes the shard's relay streams and stops its leader-only tasks.
 pub(super) struct Leadership {
+    /// The leader epoch: the index of the entry with which this leadership began.
     pub index: u64,
     cluster: Arc<Cluster>,
     shard: ShardId,
@@ -36,23 +38,23 @@ impl Drop for Leadership {
     }
 }
 
-/// The entries that a leader is to propose, in order. If one is not committed, the reign must end.
+/// The entries that a leader must propose, in order. If one of them is not committed, the leader must step down.
 pub struct Entries {
-    reign: u64,
+    leader_epoch: u64,
     leader: Arc<LeaderHandle>,
 }
 
 impl Entries {
-    /// Returns `None` once the reign has ended.
+    /// Waits for the next entry. Returns `None` once the leadership has ended.
     pub async fn next(&self) -> Option<Bytes> {
         let engine: &Engine = &self.leader.engine;
         let (first_serial, frames) = self.leader.ended.run_until_cancelled(engine.next_frames(ENTRY_BYTES)).await?;
         let mut entry = Vec::with_capacity(32 + frames.iter().map(Frame::len).sum::<usize>());
-        codec::encode_into(&Entry::Frames { reign: self.reign, first_serial, frames }, &mut entry);
+        codec::encode_into(&Entry::Frames { reign: self.leader_epoch, first_serial, frames }, &mut entry);
         Some(entry.into())
     }
 
-    /// Names the oldest entry that awaits its commit.
+    /// The serial of the first frame that has been proposed but not committed.
     pub fn first_uncommitted(&self) -> Option<u64> {
         self.leader.engine.with(|shard| shard.first_uncommitted())
     }
@@ -60,9 +62,11 @@ impl Entries {
 
 impl Replica {
     /// Begins to serve the shard, after this node's [`Self::first_entry`] has been applied at `index`. Returns `None`
-    /// if another reign has begun since, or if the catalog here is older than the shard.
+    /// if a later leader epoch has begun, or if the shard has queues that this node's catalog does not know yet.
     pub fn take_over(&mut self, index: u64) -> io::Result<Option<Entries>> {
-        let (broker, cluster, engine) = (&self.node.broker, &self.node.cluster, self.engine()?.clone());
+        let broker = &self.node.broker;
+        let cluster = &self.node.cluster;
+        let engine = self.engine()?.clone();
         let _applying = cluster.applying.lock();
         let last_queue = cluster.state.lock().last_queue;
         if !engine.with(|shard| shard.highest_queue <= last_queue && shard.lead(index)) {
@@ -80,7 +84,7 @@ impl Replica {
         let leader = LeaderHandle::new(engine);
         cluster.set_leader_handle(self.shard, leader.clone());
         self.reign = Some(Leadership { index, cluster: cluster.clone(), shard: self.shard, _tasks: tasks });
-        Ok(Some(Entries { reign: index, leader }))
+        Ok(Some(Entries { leader_epoch: index, leader }))
     }
 
     pub fn is_leader(&self) -> bool {

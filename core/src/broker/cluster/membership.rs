@@ -1,4 +1,6 @@
-//! Which nodes a cluster has, and which of them keep each replicated shard. Every node works it out alike.
+//! The nodes of a cluster, and which of them hold each replicated shard.
+//!
+//! This is part of the catalog's state machine, so every change must be deterministic.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,11 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::types::shard_id::{MAX_SHARDS, ShardId};
 
-/// From 1 to [`MAX_NODES`].
+/// A node's id, from 1 to [`MAX_NODES`].
 pub type NodeId = u8;
 
-/// Names one data folder of a node, so that a node that has lost its disk never passes for the one that voted. The low
-/// byte is its [`NodeId`].
+/// A node's id in Raft: its [`NodeId`] in the low byte, and a random number that is stored in its data folder. A node
+/// that has lost its disk is thus a new member, and cannot vote twice in one term.
 pub type MemberId = u64;
 
 pub const MAX_NODES: NodeId = 64;
@@ -25,10 +27,10 @@ pub(crate) const BASE_GROUPS: usize = 28;
 
 const DEFAULT_REPLICAS: u8 = 5;
 
-/// More replicas would slow every commit, for failures that no cluster survives otherwise.
+/// The most replicas of one shard. Each additional replica slows every commit.
 const MAX_REPLICAS: u8 = 9;
 
-/// How many shards there are for each other number of replicas.
+/// The most shards for each replica count other than the default.
 const GROUPS_PER_SIZE: usize = 3;
 
 pub fn node_of(member: MemberId) -> NodeId {
@@ -44,11 +46,13 @@ pub(crate) fn owner_of(shard: ShardId) -> Option<NodeId> {
     shard.0.checked_sub(GROUP_IDS).map(|index| (index / SCRATCH_IDS_PER_NODE + 1) as NodeId)
 }
 
+/// The nodes and the replicated shards. Stored by position: do not reorder the fields.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Membership {
     pub nodes: BTreeMap<NodeId, Member>,
-    /// By shard.
+    /// The replicated shards, indexed by shard id.
     pub groups: Vec<Group>,
+    /// Members that were removed or replaced. They may never join again.
     pub removed: BTreeSet<MemberId>,
 }
 
@@ -56,30 +60,34 @@ pub struct Membership {
 pub struct Member {
     pub id: MemberId,
     pub address: String,
-    /// While it serves clients: the index of the entry with which it began to.
+    /// The index of the `Join` entry that began the node's session, or `None` while it does not serve clients.
     pub session_epoch: Option<u64>,
-    /// How many scratch shards it had when it last joined. A snapshot stores this after the rest.
+    /// How many scratch shards the node had when it last joined. A snapshot stores this separately, at its end.
     #[serde(skip)]
     pub(super) scratch_shards: u16,
 }
 
+/// The assignment of one replicated shard to nodes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Group {
+    /// The wanted number of replicas. A small cluster has fewer.
     replicas: u8,
     pub nodes: BTreeSet<NodeId>,
-    /// Its first voters.
+    /// The members with which the Raft group is initialised.
     pub first_voters: BTreeSet<MemberId>,
 }
 
 impl Membership {
-    /// The first `adopted` shards hold what `founder` stored as a single node.
-    pub(crate) fn bootstrap(members: Vec<(MemberId, String)>, founder: MemberId, adopted: u8) -> Self {
+    /// The membership of a new cluster. The first `imported_shards` shards hold what `bootstrapper` stored as a single
+    /// node, so it is their only first voter.
+    pub(crate) fn bootstrap(members: Vec<(MemberId, String)>, bootstrapper: MemberId, imported_shards: u8) -> Self {
         let mut membership = Self::default();
         for (id, address) in members {
             membership.nodes.insert(node_of(id), Member { id, address, session_epoch: None, scratch_shards: 1 });
         }
-        let (nodes, first_voters) = (BTreeSet::from([node_of(founder)]), BTreeSet::from([founder]));
-        membership.groups = vec![Group { replicas: DEFAULT_REPLICAS, nodes, first_voters }; adopted.into()];
+        let nodes = BTreeSet::from([node_of(bootstrapper)]);
+        let first_voters = BTreeSet::from([bootstrapper]);
+        membership.groups = vec![Group { replicas: DEFAULT_REPLICAS, nodes, first_voters }; imported_shards.into()];
         membership.fill_groups();
         membership
     }
@@ -100,11 +108,11 @@ impl Membership {
         self.replicated_shards().chain(scratch)
     }
 
-    /// Those that should keep a shard, or with `None` the catalog.
+    /// The members that should hold a shard, or with `None` the catalog.
     pub fn members_of(&self, shard: Option<ShardId>) -> BTreeSet<MemberId> {
         let group = shard.map(|shard| self.groups.get(shard.index()));
-        let keeps = |node| group.is_none_or(|group| group.is_some_and(|group| group.nodes.contains(node)));
-        self.nodes.iter().filter(|(node, _)| keeps(node)).map(|(_, member)| member.id).collect()
+        let is_assigned = |node| group.is_none_or(|group| group.is_some_and(|group| group.nodes.contains(node)));
+        self.nodes.iter().filter(|(node, _)| is_assigned(node)).map(|(_, member)| member.id).collect()
     }
 
     /// Adds a node, gives one a new address, or replaces one whose data is lost.
@@ -132,11 +140,13 @@ impl Membership {
         }
     }
 
-    /// A node leaves a group only by leaving the cluster, so no member ever keeps one shard twice.
+    /// Creates one default group for each node, and brings every group up to its replica count with the least loaded
+    /// nodes. A member leaves a group only by leaving the cluster, so it never rejoins a group with an outdated
+    /// replica.
     fn fill_groups(&mut self) {
         while self.shards_with(DEFAULT_REPLICAS).len() < self.nodes.len() && self.add_group(DEFAULT_REPLICAS) {}
         for shard in 0..self.groups.len() {
-            // One that has lost its only replica starts again, empty.
+            // A group without nodes is new, or has lost its only replica. Either way it starts empty.
             let is_new = self.groups[shard].nodes.is_empty();
             while self.groups[shard].nodes.len() < self.groups[shard].replicas.into() {
                 let load = |node: &&NodeId| self.groups.iter().filter(|group| group.nodes.contains(node)).count();
@@ -166,9 +176,9 @@ impl Membership {
             .collect()
     }
 
-    /// The shard for a new durable queue. An even number of replicas is raised by one, since it survives no more than
-    /// the odd number below it.
-    pub(crate) fn place(&mut self, queue: u64, replicas: Option<u8>) -> ShardId {
+    /// Chooses the shard for a new durable queue. An even replica count is rounded up, because it tolerates no more
+    /// failures than the odd count below it.
+    pub(crate) fn place_queue(&mut self, queue: u64, replicas: Option<u8>) -> ShardId {
         let replicas = replicas.map_or(DEFAULT_REPLICAS, |replicas| (replicas | 1).min(MAX_REPLICAS));
         if replicas != DEFAULT_REPLICAS
             && self.shards_with(replicas).len() < GROUPS_PER_SIZE.min(self.nodes.len())
@@ -181,10 +191,11 @@ impl Membership {
         shards.get(queue as usize % shards.len().max(1)).copied().unwrap_or(ShardId::FIRST)
     }
 
-    /// The running node to which a duty falls. A node's coming or going moves only its own.
-    pub(crate) fn owner_of_task(&self, duty: &str) -> Option<NodeId> {
+    /// The running node that owns a cluster-wide singleton task. With rendezvous hashing, a node that joins or leaves
+    /// moves only its own tasks.
+    pub(crate) fn owner_of_task(&self, task: &str) -> Option<NodeId> {
         let running = self.nodes.iter().filter(|(_, member)| member.session_epoch.is_some()).map(|(&node, _)| node);
-        running.max_by_key(|&node| twox_hash::XxHash3_64::oneshot_with_seed(node.into(), duty.as_bytes()))
+        running.max_by_key(|&node| twox_hash::XxHash3_64::oneshot_with_seed(node.into(), task.as_bytes()))
     }
 }
 
@@ -192,28 +203,31 @@ impl Membership {
 mod tests {
     use super::*;
 
-    fn founded(nodes: u64) -> Membership {
+    fn bootstrapped(nodes: u64) -> Membership {
         Membership::bootstrap((1..=nodes).map(|node| (0x100 | node, String::new())).collect(), 0x101, 0)
     }
 
     #[test]
     fn groups_keep_their_size_as_nodes_come_and_go() {
         for seed in 0..50 {
-            let (mut rng, mut membership) = (fastrand::Rng::with_seed(seed), founded(3));
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut membership = bootstrapped(3);
             for step in 2..40 {
-                let (node, before) = (rng.u8(1..=MAX_NODES), membership.clone());
+                let node = rng.u8(1..=MAX_NODES);
+                let before = membership.clone();
                 match rng.u8(0..3) {
                     0 => membership.add_node(step << 8 | u64::from(node), String::new()),
                     1 if membership.nodes.len() > 3 => membership.remove_node(node),
                     _ => {
                         let replicas = rng.u8(1..12);
-                        let shard = membership.place(step, Some(replicas)).index();
+                        let shard = membership.place_queue(step, Some(replicas)).index();
                         assert!(membership.groups[shard].replicas >= replicas.min(MAX_REPLICAS), "seed {seed}");
                     }
                 }
                 for (shard, group) in (0..).map(ShardId).zip(&membership.groups) {
                     assert_eq!(group.nodes.len(), membership.nodes.len().min(group.replicas.into()), "seed {seed}");
-                    let (was, is) = (before.members_of(Some(shard)), membership.members_of(Some(shard)));
+                    let was = before.members_of(Some(shard));
+                    let is = membership.members_of(Some(shard));
                     assert!(was.difference(&is).all(|gone| membership.removed.contains(gone)), "seed {seed}");
                 }
             }
@@ -221,8 +235,8 @@ mod tests {
     }
 
     #[test]
-    fn expelled_member_cannot_come_back() {
-        let mut membership = founded(3);
+    fn removed_member_cannot_come_back() {
+        let mut membership = bootstrapped(3);
         membership.add_node(0x203, String::new());
         membership.add_node(0x103, String::new());
         assert!(membership.has(0x203) && !membership.has(0x103));

@@ -1,4 +1,4 @@
-//! Bringing a catalog's snapshot of format 1 up to date.
+//! Upgrades a catalog snapshot of format 1, whose scratch shards had other ids.
 
 use std::io;
 

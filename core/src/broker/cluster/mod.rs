@@ -1,7 +1,7 @@
-//! The core's part in a cluster: what is replicated, and how clients reach it. Agreeing on logs and talking to other
-//! nodes are left to a [`Replication`].
+//! The core's part of a cluster: what is replicated, and how clients reach it. Consensus and connections between nodes
+//! are left to a [`Replication`]. `docs/cluster-internals.md` has the design.
 //!
-//! This module is between the core and `crossdock-cluster` alone, and may change with any release.
+//! Only `crossdock-cluster` should use this module. It may change in any release.
 
 mod catalog;
 mod data_dir;
@@ -52,23 +52,24 @@ use crate::types::ids::ClientId;
 use crate::types::peer::Transport;
 pub use crate::types::shard_id::ShardId;
 
-/// What the core needs from the other nodes.
+/// What the core needs from the consensus layer.
 #[async_trait]
 pub trait Replication: Send + Sync + 'static {
-    /// Opens a stream, which the other node hands to [`Node::host`].
+    /// Opens a relay stream, which the other node passes to [`Node::serve_relay`].
     async fn dial(&self, node: NodeId, shard: ShardId) -> io::Result<Box<dyn Transport>>;
 
-    /// Adds an entry to the catalog's log, and returns once every node with a lease has applied it. After an error it
-    /// may have been added or not.
+    /// Appends an entry to the catalog's log, and returns once every node with a lease has applied it. After an error,
+    /// the entry may or may not have been committed.
     async fn propose(&self, entry: Bytes) -> io::Result<()>;
 }
 
-/// Where a client's id holds its node.
+/// A client id has its node's id in the bits from here up, which makes it unique in the cluster.
 const NODE_SHIFT: u32 = 48;
 
+/// The cluster state of this node's broker.
 pub(crate) struct Cluster {
     pub node: NodeId,
-    /// Tells this run of the node from all others.
+    /// A random number that distinguishes this run of the node from all others.
     pub incarnation: u64,
     replicates_in_background: bool,
     scratch_shards: u16,
@@ -76,15 +77,15 @@ pub(crate) struct Cluster {
     pub remote_stats: RemoteStats,
     pub report: RwLock<ClusterReport>,
     pub state: Mutex<CatalogState>,
-    /// Held while the catalog changes, and while a shard is brought into line with it.
+    /// Held while the catalog changes, and while a shard is reconciled with it.
     applying: Mutex<()>,
     /// The index of the catalog's last applied entry.
     pub applied: watch::Sender<u64>,
     pub membership: watch::Sender<Arc<Membership>>,
-    /// This node's, while it serves clients.
+    /// The epoch of this node's session, or `None` while it does not serve clients.
     pub session_epoch: watch::Sender<Option<u64>>,
     proposer: Proposer,
-    /// The shards that this node leads, with its scratch shards.
+    /// The shards that this node leads, including its scratch shards.
     leader_handles: watch::Sender<BTreeMap<ShardId, Arc<LeaderHandle>>>,
 }
 
@@ -121,7 +122,7 @@ impl Cluster {
         self.leader_handles.send_modify(|all| drop(all.insert(shard, leader)));
     }
 
-    /// The shard, while this node serves it.
+    /// The shard's engine, if this node currently leads the shard.
     pub(crate) fn serving(&self, shard: ShardId) -> Option<Arc<Engine>> {
         self.leader_handle(shard).map(|leader| leader.engine.clone())
     }
@@ -141,14 +142,14 @@ impl Cluster {
         }
     }
 
-    /// The epoch of this node's session. Fails while it has none, and so takes no clients.
+    /// The epoch of this node's session. Fails while it has none, and so accepts no clients.
     pub(crate) fn current_session(&self) -> Result<u64> {
         self.session_epoch.borrow().ok_or_else(Error::cut_off)
     }
 
-    /// Whether the clients of this tenure are gone for good.
+    /// Whether the node session with this epoch has ended, so that its clients are gone for good.
     pub(crate) fn has_ended(&self, session_epoch: u64) -> bool {
-        // Read first: the roster is published before the index.
+        // Read the index first. The membership is published before the index, so it is then at least as new.
         let applied = *self.applied.borrow();
         session_epoch <= applied
             && self.membership.borrow().nodes.values().all(|member| member.session_epoch != Some(session_epoch))

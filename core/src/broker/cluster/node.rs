@@ -1,4 +1,4 @@
-//! What a [`Replication`] drives.
+//! [`Node`], the interface through which the consensus layer drives a broker.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -29,11 +29,11 @@ use crate::types::shard_id::ShardId;
 #[derive(Clone, Copy)]
 pub struct NodeOptions {
     pub node: NodeId,
-    /// Confirm once the leader has a message, and not once a majority has synced it.
+    /// Confirm as soon as the leader has a message, without waiting for a majority to fsync it.
     pub replicates_in_background: bool,
 }
 
-/// A broker that is one node of a cluster. Unless they are async or say otherwise, its methods block.
+/// A broker that is one node of a cluster. Its methods may block, unless they are async or say otherwise.
 #[derive(Clone)]
 pub struct Node {
     pub(super) broker: Broker,
@@ -79,14 +79,15 @@ impl Node {
         });
     }
 
-    /// Gives each shard of another node, and each replicated one, its tasks when it first comes into use.
+    /// Starts the relay and the metrics polling of each relayed shard, when that shard first comes into use.
     async fn start_relays(self, replication: Arc<dyn Replication>) {
         let mut membership = self.cluster.membership.subscribe();
         let mut started = BTreeSet::new();
         loop {
             let in_use: Vec<_> = membership.borrow_and_update().shards_in_use().collect();
             for shard in in_use.into_iter().filter(|&shard| started.insert(shard)) {
-                let (shared, cluster) = (self.broker.0.clone(), self.cluster.clone());
+                let shared = self.broker.0.clone();
+                let cluster = self.cluster.clone();
                 let Some(relay) = shared.shards.get(shard).relay().cloned() else { continue };
                 self.broker.spawn(keep_connected(shared.clone(), cluster.clone(), relay, replication.clone()));
                 self.broker.spawn(async move { cluster.keep_collecting_stats(&shared, shard).await });
@@ -105,7 +106,7 @@ impl Node {
         self.identity
     }
 
-    /// Makes a directory in the data folder for a log, or with `None` for the catalog's.
+    /// Creates the directory for a shard's Raft log, or with `None` for the catalog's.
     pub fn log_directory(&self, shard: Option<ShardId>) -> io::Result<PathBuf> {
         self.root.cluster_directory(&shard.map_or("catalog-log".into(), |shard| format!("log-{shard}")))
     }
@@ -115,15 +116,15 @@ impl Node {
         self.root.read_cluster_file(name)
     }
 
-    /// The file has a format version and a checksum, and is replaced whole or not at all.
+    /// Replaces a file atomically. It is stored with a format version and a checksum.
     pub fn write_file(&self, name: &str, contents: &[u8]) -> io::Result<()> {
         self.root.write_cluster_file(name, contents)
     }
 
-    /// The first entry of the catalog's log. Any later one like it does nothing.
+    /// Builds the first entry of the catalog's log. Applying a second one does nothing.
     pub fn bootstrap_entry(&self, members: Vec<(MemberId, String)>) -> io::Result<Bytes> {
         let initial = data_dir::read_initial_catalog(&self.root, &self.broker.0.options)?;
-        Ok(codec::encode(&CatalogEntry::Bootstrap { members, founder: self.identity.member, initial }).into())
+        Ok(codec::encode(&CatalogEntry::Bootstrap { members, bootstrapper: self.identity.member, initial }).into())
     }
 
     pub fn add_node_entry(member: MemberId, address: String) -> Bytes {
@@ -134,11 +135,12 @@ impl Node {
         codec::encode(&CatalogEntry::ExpireSession(node, session_epoch)).into()
     }
 
-    /// `entry` is `None` for one that only the log itself needs.
+    /// Applies a committed catalog entry. `None` is an entry that only Raft itself uses.
     pub fn apply(&self, index: u64, entry: Option<&[u8]>) -> io::Result<()> {
         self.cluster.apply(&self.broker.0, index, entry)
     }
 
+    /// Encodes a snapshot of the catalog.
     pub fn save_catalog(&self) -> Vec<u8> {
         self.cluster.save()
     }
@@ -147,7 +149,7 @@ impl Node {
         self.cluster.install(&self.broker.0, index, snapshot)
     }
 
-    /// Opens or makes this node's copy of a shard.
+    /// Opens or creates this node's replica of a shard.
     pub fn replica(&self, shard: ShardId) -> io::Result<Replica> {
         Replica::open(self.clone(), shard)
     }
@@ -157,11 +159,11 @@ impl Node {
         serve_remote(self.broker.0.clone(), self.cluster.clone(), shard, peer, transport).await
     }
 
-    pub async fn await_service(&self) {
+    pub async fn wait_until_in_service(&self) {
         let _ = self.cluster.session_epoch.subscribe().wait_for(Option::is_some).await;
     }
 
-    /// Tells the others that this node is stopping. Its clients must be gone.
+    /// Disconnects any remaining clients, and ends this node's session.
     pub async fn leave(&self) {
         self.broker.evict_all("the broker has stopped");
         self.cluster.session_epoch.send_replace(None);
@@ -169,7 +171,7 @@ impl Node {
     }
 }
 
-/// None of these block.
+/// Methods that never block.
 impl Node {
     pub fn membership(&self) -> watch::Receiver<Arc<Membership>> {
         self.cluster.membership.subscribe()
@@ -180,13 +182,14 @@ impl Node {
         self.cluster.applied.subscribe()
     }
 
-    /// Until then, no change to the catalog will be answered before this node has applied it.
+    /// Extends this node's lease. Until `until`, no catalog change is answered before this node has applied it.
     pub fn extend_lease(&self, until: Instant) {
         if self.cluster.node_lease.extend(until) {
             self.broker.0.notify_publishers();
         }
     }
 
+    /// Tells a shard's relay which node to connect to.
     pub fn set_leader(&self, shard: ShardId, leader: NodeId) {
         if owner_of(shard).is_none()
             && let Some(relay) = self.broker.0.shards.get(shard).relay()
@@ -208,7 +211,7 @@ impl Node {
         *self.cluster.report.write() = report;
     }
 
-    /// Ends [`Broker::failure`].
+    /// Reports a fatal error, which [`Broker::failure`] returns.
     pub fn fail(&self, problem: String) {
         self.broker.0.environment.health.fail(problem);
     }

@@ -1,4 +1,4 @@
-//! Getting this node's requests into the catalog's log: in order, each once, and many to an entry.
+//! Proposes this node's catalog requests: in order, each exactly once, and batched into few entries.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -13,8 +13,8 @@ use super::{Cluster, Replication};
 use crate::types::codec;
 use crate::types::error::{Error, Result};
 
-const BATCH: usize = 256;
-const RETRY_AFTER: Duration = Duration::from_millis(25);
+const MAX_BATCH: usize = 256;
+const RETRY_DELAY: Duration = Duration::from_millis(25);
 
 /// How long a caller waits for a majority.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -23,8 +23,9 @@ type Reply = oneshot::Sender<Result<CatalogOutcome>>;
 
 #[derive(Default)]
 pub(super) struct Proposer {
-    line: Mutex<VecDeque<(CatalogOp, Option<Reply>)>>,
-    has_line: Notify,
+    /// The requests that are not in a batch yet.
+    queue: Mutex<VecDeque<(CatalogOp, Option<Reply>)>>,
+    has_requests: Notify,
     /// The serial of this node's last applied batch, and its outcomes.
     applied: Mutex<Option<(u64, Vec<Result<CatalogOutcome>>)>>,
     has_applied: Notify,
@@ -47,7 +48,7 @@ impl Proposer {
 }
 
 impl Cluster {
-    /// Returns once every node that serves clients has carried it out.
+    /// Returns once every node with a lease has applied the request.
     pub(crate) async fn propose(&self, op: CatalogOp) -> Result<CatalogOutcome> {
         let (reply, outcome) = oneshot::channel();
         self.enqueue(op, Some(reply));
@@ -60,8 +61,8 @@ impl Cluster {
     }
 
     fn enqueue(&self, op: CatalogOp, reply: Option<Reply>) {
-        self.proposer.line.lock().push_back((op, reply));
-        self.proposer.has_line.notify_one();
+        self.proposer.queue.lock().push_back((op, reply));
+        self.proposer.has_requests.notify_one();
     }
 
     pub(super) async fn keep_proposing(&self, replication: &dyn Replication) {
@@ -71,27 +72,33 @@ impl Cluster {
             let entry = Bytes::from(codec::encode(&batch));
             while let Err(error) = replication.propose(entry.clone()).await {
                 tracing::debug!(%error, "a change to the catalog is proposed again");
-                tokio::time::sleep(RETRY_AFTER).await;
+                tokio::time::sleep(RETRY_DELAY).await;
             }
-            // They never come if a snapshot takes this node past the batch.
+            // The outcomes never arrive if this node skips the batch by installing a snapshot.
             let outcomes = timeout(REQUEST_TIMEOUT / 3, self.proposer.outcomes(serial)).await.unwrap_or_default();
             for (reply, outcome) in replies.into_iter().zip(outcomes) {
-                let _ = reply.map(|reply| reply.send(outcome));
+                if let Some(reply) = reply {
+                    let _ = reply.send(outcome);
+                }
             }
         }
     }
 
+    /// Waits for requests, and skips those whose callers have given up.
     async fn next_batch(&self) -> (Vec<CatalogOp>, Vec<Option<Reply>>) {
         loop {
             let batch: (Vec<_>, Vec<_>) = {
-                let mut line = self.proposer.line.lock();
-                let wanted = std::iter::from_fn(|| line.pop_front());
-                wanted.filter(|(_, reply)| reply.as_ref().is_none_or(|reply| !reply.is_closed())).take(BATCH).unzip()
+                let mut queue = self.proposer.queue.lock();
+                let queued = std::iter::from_fn(|| queue.pop_front());
+                queued
+                    .filter(|(_, reply)| reply.as_ref().is_none_or(|reply| !reply.is_closed()))
+                    .take(MAX_BATCH)
+                    .unzip()
             };
             if !batch.0.is_empty() {
                 return batch;
             }
-            self.proposer.has_line.notified().await;
+            self.proposer.has_requests.notified().await;
         }
     }
 }

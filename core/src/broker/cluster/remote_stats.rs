@@ -1,4 +1,4 @@
-//! Figures about queues that other nodes serve, at most a few seconds old.
+//! A cache of the metrics of queues that are served through a relay. It is at most a few seconds old.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,40 +18,41 @@ use crate::types::ids::QueueId;
 use crate::types::shard_id::ShardId;
 use crate::types::stats::{ConsumerStats, QueueStats};
 
-const EVERY: Duration = Duration::from_secs(1);
+const MIN_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Queues in one hold of a shard's lock.
-const SLICE: usize = 512;
+/// How many queues are read in one hold of a shard's lock.
+const QUEUES_PER_LOCK: usize = 512;
 
 type QueueAndConsumerStats = (QueueStats, Vec<ConsumerStats>);
 
-/// By shard. A queue that is missing has had nothing to count.
+/// Metrics by shard and queue. A queue whose metrics are all zero is left out.
 #[derive(Default)]
 pub(crate) struct RemoteStats(RwLock<HashMap<ShardId, HashMap<QueueId, QueueAndConsumerStats>>>);
 
 impl RemoteStats {
-    pub(crate) fn with<T>(&self, place: QueueAddr, read: impl FnOnce(&QueueAndConsumerStats) -> T) -> Option<T> {
-        self.0.read().get(&place.shard)?.get(&place.key.id).map(read)
+    pub(crate) fn with<T>(&self, addr: QueueAddr, read: impl FnOnce(&QueueAndConsumerStats) -> T) -> Option<T> {
+        self.0.read().get(&addr.shard)?.get(&addr.key.id).map(read)
     }
 }
 
+/// Asks a shard's leader for the metrics of all its queues.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct CollectStats;
 
 impl ShardRpc for CollectStats {
     type Response = Vec<(QueueId, QueueAndConsumerStats)>;
 
-    async fn run(self, at: RpcContext) -> Result<Self::Response> {
-        let mut figures = Vec::new();
-        for keys in at.engine.with(|shard| shard.queue_keys()).chunks(SLICE) {
-            at.engine.with(|shard| {
+    async fn run(self, context: RpcContext) -> Result<Self::Response> {
+        let mut collected = Vec::new();
+        for keys in context.engine.with(|shard| shard.queue_keys()).chunks(QUEUES_PER_LOCK) {
+            context.engine.with(|shard| {
                 let stats = keys.iter().filter_map(|&key| Some((key, shard.queue_stats(key)?)));
                 let used = stats.filter(|(_, stats)| *stats != QueueStats::default());
-                figures.extend(used.map(|(key, stats)| (key.id, (stats, shard.consumer_stats(key)))));
+                collected.extend(used.map(|(key, stats)| (key.id, (stats, shard.consumer_stats(key)))));
             });
             tokio::task::yield_now().await;
         }
-        Ok(figures)
+        Ok(collected)
     }
 }
 
@@ -60,11 +61,11 @@ impl Cluster {
         loop {
             let started = Instant::now();
             let is_in_use = self.membership.borrow().shards_in_use().any(|in_use| in_use == shard);
-            if is_in_use && let Ok(figures) = shared.call(QueueAddr::of(shard, CATALOG), CollectStats).await {
-                let figures = figures.into_iter().collect();
-                let _outdated = self.remote_stats.0.write().insert(shard, figures);
+            if is_in_use && let Ok(collected) = shared.call(QueueAddr::of(shard, CATALOG), CollectStats).await {
+                let collected = collected.into_iter().collect();
+                let _outdated = self.remote_stats.0.write().insert(shard, collected);
             }
-            tokio::time::sleep((10 * started.elapsed()).clamp(EVERY, 5 * EVERY)).await;
+            tokio::time::sleep((10 * started.elapsed()).clamp(MIN_POLL_INTERVAL, 5 * MIN_POLL_INTERVAL)).await;
         }
     }
 }

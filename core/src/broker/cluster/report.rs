@@ -1,10 +1,13 @@
+//! The state of a cluster, as operators see it.
+
 use super::membership::owner_of;
 use crate::types::shard_id::ShardId;
 
-/// As one node sees it. That of a single node is empty.
+/// The cluster as one node sees it. A broker that is not in a cluster has an empty report.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ClusterReport {
+    /// The id of the reporting node.
     pub node: Option<u8>,
     pub nodes: Vec<ClusterNode>,
     pub groups: Vec<GroupReport>,
@@ -15,7 +18,7 @@ pub struct ClusterReport {
 pub struct ClusterNode {
     pub id: u8,
     pub address: String,
-    /// Whether it serves clients, and answers this node.
+    /// Whether the node serves clients, and answers the reporting node.
     pub running: bool,
 }
 
@@ -26,7 +29,7 @@ impl ClusterNode {
     }
 }
 
-/// The nodes that keep one shard.
+/// The Raft group of one shard, or of the catalog. Nodes are given by their ids.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct GroupReport {
@@ -34,21 +37,25 @@ pub struct GroupReport {
     pub shard: Option<ShardId>,
     pub leader: Option<u8>,
     pub term: u64,
+    /// The voters.
     pub members: Vec<u8>,
-    /// They become members once they have caught up.
+    /// Nodes that become voters once they have caught up.
     pub learners: Vec<u8>,
+    /// The voters that answer the reporting node.
     pub online: Vec<u8>,
     /// The index of the last committed entry.
     pub committed: u64,
 }
 
 impl ClusterReport {
+    /// The group of a shard. A scratch shard is reported as a group whose only member is its owner.
     pub(crate) fn replicas_of(&self, shard: ShardId) -> GroupReport {
         let Some(node) = owner_of(shard) else {
             return self.groups.iter().find(|group| group.shard == Some(shard)).cloned().unwrap_or_default();
         };
         let leader = self.nodes.iter().any(|known| known.id == node && known.running).then_some(node);
-        let (members, online) = (vec![node], Vec::from_iter(leader));
+        let members = vec![node];
+        let online = Vec::from_iter(leader);
         GroupReport { shard: Some(shard), leader, members, online, ..GroupReport::default() }
     }
 }

@@ -1,4 +1,4 @@
-//! The side of a relay where the clients are.
+//! The client side of a relay. It runs on the clients' node, and keeps what is needed to resume with another leader.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -27,18 +27,20 @@ use crate::types::ids::{ClientId, ConsumerId, FORWARDER, QueueKey, Seq};
 use crate::types::mailbox::Mailbox;
 use crate::types::shard_id::ShardId;
 
-/// Publishers wait while more than this is unanswered.
-const UNANSWERED_BYTES: usize = 8 << 20;
+/// Publishers are throttled while the unanswered requests are larger than this.
+const MAX_UNANSWERED_BYTES: usize = 8 << 20;
 
-/// How long clients wait for a shard that nobody serves.
+/// How long clients wait for a shard that has no leader.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 const NO_LEADER: &str = "the nodes that keep a queue cannot be reached, or too few of them are running";
 
+/// This node's connection to one shard, shared by all its clients.
 pub(crate) struct Relay {
     pub(crate) shard: ShardId,
-    /// The node that is thought to serve the shard.
+    /// The node that is believed to lead the shard.
     pub(crate) leader: watch::Sender<Option<NodeId>>,
+    /// The index of the catalog's last applied entry, which goes into each request.
     catalog: watch::Receiver<u64>,
     state: Mutex<RelayState>,
     pub(super) has_requests: Notify,
@@ -47,17 +49,20 @@ pub(crate) struct Relay {
 #[derive(Default)]
 struct RelayState {
     last_number: u64,
+    /// The number of the last request that was sent on the current stream.
     sent_through: u64,
+    /// Counts the streams. See [`Hello`](protocol::Hello).
     epoch: u16,
-    /// When the last reply came. A call may take long, but the census is answered every few seconds.
-    heard: Option<Instant>,
+    /// When the last reply arrived. One call may take long, but a live leader answers the metrics poll every few
+    /// seconds.
+    last_reply_at: Option<Instant>,
     unanswered: BTreeMap<u64, PendingRequest>,
     unanswered_bytes: usize,
-    awaiting_room: Vec<Arc<Mailbox>>,
-    consumers_made: u64,
-    /// Their ids rise, so this is the order in which they came.
+    throttled: Vec<Arc<Mailbox>>,
+    last_consumer_number: u64,
+    /// Ordered by id, which is the order in which they subscribed.
     consumers: BTreeMap<ConsumerId, RelayedConsumer>,
-    accounts: HashMap<ClientId, ClientState>,
+    clients: HashMap<ClientId, ClientState>,
 }
 
 struct PendingRequest {
@@ -66,11 +71,12 @@ struct PendingRequest {
     on_reply: OnReply,
 }
 
+/// What to do when a request is answered or times out.
 enum OnReply {
-    /// It is never given up.
+    /// Nobody waits for the reply. The request is resent until it is answered, and never times out.
     Nothing,
     Acknowledge(Arc<BatchAck>),
-    /// Nobody would hear that it was given up, so its client is sent away.
+    /// A publish without a confirm. If it fails, its client is disconnected, which is the only way to report that.
     EvictOnFailure(Arc<Mailbox>),
     Respond(oneshot::Sender<Result<Payload>>),
     Subscribed(ConsumerId, oneshot::Sender<Result<Option<Seq>>>),
@@ -78,23 +84,25 @@ enum OnReply {
 
 struct RelayedConsumer {
     subscription: Subscription,
-    /// Until then, its request is among the unanswered.
+    /// Whether the leader has accepted it. Until then, its `Subscribe` request is still among the unanswered.
     is_established: bool,
 }
 
 struct ClientState {
     mailbox: Arc<Mailbox>,
     consumers: Vec<ConsumerId>,
+    /// Bytes of deliveries that have arrived on the current stream.
     received: u64,
+    /// How many of the received bytes the leader has been told are collected.
     reported: u64,
 }
 
-/// The leader's answer to a batch, which comes once the batch is as safe as its shard makes it.
+/// The leader's answer to a batch. It arrives once the batch is as durable as the shard's replication mode requires.
 pub(crate) struct BatchAck {
     outcome: OnceLock<BatchOutcome>,
     mailbox: Arc<Mailbox>,
     completed: Notify,
-    /// The broker's own moves wait for a leader however long that takes.
+    /// Set for messages that the broker moves itself, such as dead letters. They wait for a leader indefinitely.
     never_times_out: bool,
 }
 
@@ -103,7 +111,7 @@ impl BatchAck {
         self.outcome.get()
     }
 
-    /// Fails if the batch may not have been applied.
+    /// Waits for the answer. Fails if it is unknown whether the batch was applied.
     pub(crate) async fn wait(&self) -> Result<()> {
         loop {
             match self.outcome() {
@@ -146,7 +154,7 @@ impl Relay {
         self.has_requests.notify_one();
     }
 
-    /// Returns the leader's answer to come, if the batch is awaited.
+    /// Queues a batch. Returns a handle for the leader's answer if the caller waits for it.
     pub(crate) fn send_batch(
         &self,
         mut batch: ShardBatch,
@@ -154,27 +162,28 @@ impl Relay {
         how: Submission<'_>,
     ) -> Option<Arc<BatchAck>> {
         let state = &mut *self.state.lock();
-        // The only consumers that a relay has resumed are the stand-ins that `receive` names.
+        // The only consumer that is ever resumed here is the placeholder from `receive`. It means that the client has
+        // collected its deliveries, so the leader may send more.
         if !std::mem::take(&mut batch.resumes).is_empty()
-            && let Some(account) = state.accounts.get_mut(&batch.client)
+            && let Some(client_state) = state.clients.get_mut(&batch.client)
         {
-            account.reported = account.received;
+            client_state.reported = client_state.received;
             let collected =
-                RelayRequest::Collected { client: batch.client, epoch: state.epoch, bytes: account.received };
+                RelayRequest::Collected { client: batch.client, epoch: state.epoch, bytes: client_state.received };
             self.send(state, collected, OnReply::Nothing);
         }
-        let is_brokers_own = batch.client == FORWARDER;
+        let is_from_forwarder = batch.client == FORWARDER;
         let ack = how.is_awaited.then(|| {
             Arc::new(BatchAck {
                 outcome: OnceLock::new(),
                 mailbox: how.mailbox.clone(),
                 completed: Notify::new(),
-                never_times_out: is_brokers_own,
+                never_times_out: is_from_forwarder,
             })
         });
         let on_reply = match &ack {
             Some(ack) => OnReply::Acknowledge(ack.clone()),
-            None if batch.adds_data() && !is_brokers_own => OnReply::EvictOnFailure(how.mailbox.clone()),
+            None if batch.adds_data() && !is_from_forwarder => OnReply::EvictOnFailure(how.mailbox.clone()),
             None if batch.adds_data() || !batch.settles.is_empty() => OnReply::Nothing,
             None => return None,
         };
@@ -182,17 +191,17 @@ impl Relay {
         ack
     }
 
-    /// Whether publishers should wait. If so, `mailbox` is nudged when they may go on.
+    /// Whether publishers should wait. If so, `mailbox` is notified when they may continue.
     pub(crate) fn throttle(&self, mailbox: &Arc<Mailbox>) -> bool {
         let mut state = self.state.lock();
-        let congested = state.unanswered_bytes > UNANSWERED_BYTES;
-        if congested && !state.awaiting_room.iter().any(|waiting| Arc::ptr_eq(waiting, mailbox)) {
-            state.awaiting_room.push(mailbox.clone());
+        let congested = state.unanswered_bytes > MAX_UNANSWERED_BYTES;
+        if congested && !state.throttled.iter().any(|waiting| Arc::ptr_eq(waiting, mailbox)) {
+            state.throttled.push(mailbox.clone());
         }
         congested
     }
 
-    /// The call is in line when this returns, whether or not its answer is awaited.
+    /// Calls an RPC on the leader. The request is queued when this returns, even if the future is never polled.
     pub(crate) fn call<T: DeserializeOwned + 'static>(
         &self,
         queue: QueueKey,
@@ -200,7 +209,7 @@ impl Relay {
     ) -> impl Future<Output = Result<T>> + use<T> {
         let (reply, answer) = oneshot::channel();
         self.send(&mut self.state.lock(), RelayRequest::Call(queue, call), OnReply::Respond(reply));
-        answered(answer)
+        receive_response(answer)
     }
 
     /// Returns `None` if the queue is gone.
@@ -209,7 +218,7 @@ impl Relay {
         let id = {
             let state = &mut *self.state.lock();
             let id = self.new_consumer(state);
-            state.account(&subscription).consumers.push(id);
+            state.client_state(&subscription).consumers.push(id);
             self.send(state, RelayRequest::Subscribe(id, subscription.clone()), OnReply::Subscribed(id, reply));
             state.consumers.insert(id, RelayedConsumer { subscription, is_established: false });
             id
@@ -223,20 +232,20 @@ impl Relay {
         {
             let state = &mut *self.state.lock();
             let id = self.new_consumer(state);
-            state.account(&subscription);
+            state.client_state(&subscription);
             self.send(state, RelayRequest::Fetch(id, subscription), OnReply::Respond(reply));
         }
-        let asked = Instant::now();
-        let mut fetched: Option<Option<Fetched>> = answered(answer).await?;
+        let sent_at = Instant::now();
+        let mut fetched: Option<Option<Fetched>> = receive_response(answer).await?;
         if let Some(Some(Fetched { delivery, .. })) = &mut fetched {
-            delivery.redelivered |= lateness::is_too_long(asked.elapsed());
+            delivery.redelivered |= lateness::is_too_long(sent_at.elapsed());
         }
         Ok(fetched)
     }
 
     fn new_consumer(&self, state: &mut RelayState) -> ConsumerId {
-        state.consumers_made += 1;
-        self.consumer_id(state.consumers_made)
+        state.last_consumer_number += 1;
+        self.consumer_id(state.last_consumer_number)
     }
 
     fn consumer_id(&self, number: u64) -> ConsumerId {
@@ -256,14 +265,17 @@ impl Relay {
 
     pub(crate) fn cancel(&self, consumers: Vec<ConsumerId>, how: Cancel) {
         let state = &mut *self.state.lock();
-        consumers.iter().for_each(|&id| drop(state.forget(id)));
+        for &id in &consumers {
+            state.remove_consumer(id);
+        }
         self.send(state, RelayRequest::Cancel { consumers, how }, OnReply::Nothing);
     }
 
     pub(crate) fn share_credit(&self, client: ClientId, credit: &SharedCredit, joining: Vec<ConsumerId>) {
-        let (state, credit) = (&mut *self.state.lock(), Credit { id: credit.id(), limit: credit.limit() });
-        let Some(account) = state.accounts.get(&client) else { return };
-        for id in &account.consumers {
+        let state = &mut *self.state.lock();
+        let credit = Credit { id: credit.id(), limit: credit.limit() };
+        let Some(client_state) = state.clients.get(&client) else { return };
+        for id in &client_state.consumers {
             let Some(RelayedConsumer { subscription, .. }) = state.consumers.get_mut(id) else { continue };
             if subscription.credit.map_or(joining.contains(id), |known| known.id == credit.id) {
                 subscription.credit = Some(credit).filter(|_| !subscription.config.auto_ack);
@@ -275,14 +287,16 @@ impl Relay {
     /// A client's running consumers, each with its queue's name.
     pub(crate) fn subscriptions_of(&self, client: ClientId) -> Vec<(ConsumerId, Arc<str>)> {
         let state = self.state.lock();
-        let ids = state.accounts.get(&client).into_iter().flat_map(|account| &account.consumers);
+        let ids = state.clients.get(&client).into_iter().flat_map(|client_state| &client_state.consumers);
         ids.filter_map(|id| Some((*id, state.consumers.get(id)?.subscription.queue_name.clone()))).collect()
     }
 
     pub(crate) fn leave(&self, client: ClientId, how: Cancel) {
         let state = &mut *self.state.lock();
-        let Some(account) = state.accounts.remove(&client) else { return };
-        account.consumers.iter().for_each(|id| drop(state.consumers.remove(id)));
+        let Some(client_state) = state.clients.remove(&client) else { return };
+        for id in &client_state.consumers {
+            state.consumers.remove(id);
+        }
         self.send(state, RelayRequest::Leave(client, how), OnReply::Nothing);
     }
 
@@ -291,11 +305,15 @@ impl Relay {
         state.unanswered.is_empty() && state.consumers.is_empty()
     }
 
-    /// Returns the epoch of a new stream, and the requests that bring the consumers back.
+    /// Begins a new stream. Returns its epoch, and the requests that subscribe the existing consumers again.
     pub(super) fn begin_stream(&self) -> (u16, Vec<RequestFrame>) {
         let state = &mut *self.state.lock();
-        (state.epoch, state.sent_through) = (state.epoch.wrapping_add(1), 0);
-        state.accounts.values_mut().for_each(|account| (account.received, account.reported) = (0, 0));
+        state.epoch = state.epoch.wrapping_add(1);
+        state.sent_through = 0;
+        for client_state in state.clients.values_mut() {
+            client_state.received = 0;
+            client_state.reported = 0;
+        }
         let established = state.consumers.iter().filter(|(_, consumer)| consumer.is_established);
         let requests = established.map(|(&id, consumer)| RelayRequest::Subscribe(id, consumer.subscription.clone()));
         (state.epoch, requests.map(|request| self.frame(UNNUMBERED, request)).collect())
@@ -310,49 +328,59 @@ impl Relay {
 
     pub(super) fn receive(&self, reply: RelayReply, is_late: bool) {
         let state = &mut *self.state.lock();
-        state.heard = Some(Instant::now());
+        state.last_reply_at = Some(Instant::now());
         match reply {
             RelayReply::Done(number, answer) => {
                 state.complete(number, answer.map_err(|(kind, text)| Error::Relayed { kind, text }));
             }
             RelayReply::Events(client, mut events) => {
                 if is_late {
-                    events.iter_mut().for_each(Event::mark_as_redelivered);
+                    for event in &mut events {
+                        event.mark_as_redelivered();
+                    }
                 }
-                events.iter().for_each(|event| state.observe(event));
-                let Some(account) = state.accounts.get_mut(&client) else { return };
-                account.received += protocol::window_bytes(&events);
-                // The client resumes this stand-in when it has collected the events, and the host is then told.
-                let stand_in = (account.received - account.reported >= WINDOW / 4).then(|| self.consumer_id(0));
-                account.mailbox.push_relayed(events, stand_in);
+                for event in events.iter() {
+                    state.observe(event);
+                }
+                let Some(client_state) = state.clients.get_mut(&client) else { return };
+                client_state.received += protocol::window_bytes(&events);
+                // The client resumes this placeholder consumer once it has collected the events. `send_batch` then
+                // reports that to the leader.
+                let placeholder =
+                    (client_state.received - client_state.reported >= WINDOW / 4).then(|| self.consumer_id(0));
+                client_state.mailbox.push_relayed(events, placeholder);
             }
         }
     }
 
-    /// Ends the calls that nobody waits for, and fails what clients have waited too long for. That may still have been
-    /// done.
+    /// Aborts calls that nobody waits for any more, and fails requests that have waited too long for a leader. A
+    /// request that fails here may still have been applied.
     pub(crate) fn time_out_requests(&self) {
         let state = &mut *self.state.lock();
-        let is_dropped =
+        let is_abandoned =
             |pending: &PendingRequest| matches!(&pending.on_reply, OnReply::Respond(reply) if reply.is_closed());
-        let dropped = state.unanswered.iter_mut().filter(|(_, pending)| is_dropped(pending));
-        for number in
-            dropped.map(|(&number, pending)| (pending.on_reply = OnReply::Nothing, number).1).collect::<Vec<_>>()
-        {
+        let mut abandoned = Vec::new();
+        for (&number, pending) in &mut state.unanswered {
+            if is_abandoned(pending) {
+                pending.on_reply = OnReply::Nothing;
+                abandoned.push(number);
+            }
+        }
+        for number in abandoned {
             self.send(state, RelayRequest::Abort(number), OnReply::Nothing);
         }
-        if state.heard.is_some_and(|heard| heard.elapsed() < REQUEST_TIMEOUT) {
+        if state.last_reply_at.is_some_and(|last_reply_at| last_reply_at.elapsed() < REQUEST_TIMEOUT) {
             return;
         }
-        let is_impatient = |pending: &PendingRequest| match &pending.on_reply {
+        let can_time_out = |pending: &PendingRequest| match &pending.on_reply {
             OnReply::Nothing => false,
             OnReply::Acknowledge(ack) => !ack.never_times_out,
             _ => true,
         };
-        let impatient = || state.unanswered.iter().filter(|(_, pending)| is_impatient(pending));
-        // All at once, so that nothing succeeds that relies on something that failed.
-        if impatient().next().is_some_and(|(_, oldest)| oldest.since.elapsed() >= REQUEST_TIMEOUT) {
-            for number in impatient().map(|(&number, _)| number).collect::<Vec<_>>() {
+        let expirable = || state.unanswered.iter().filter(|(_, pending)| can_time_out(pending));
+        // Fail them all together, so that no request succeeds that depends on a failed one.
+        if expirable().next().is_some_and(|(_, oldest)| oldest.since.elapsed() >= REQUEST_TIMEOUT) {
+            for number in expirable().map(|(&number, _)| number).collect::<Vec<_>>() {
                 if let Some(PendingRequest { on_reply: OnReply::Subscribed(id, _), .. }) = state.unanswered.get(&number)
                 {
                     self.send(
@@ -366,7 +394,8 @@ impl Relay {
         }
     }
 
-    /// The shard's queues are gone with their node. What was sent to them is as if they had been deleted just after.
+    /// Called when a scratch shard has been lost with its node. Pending batches succeed, as if their queues had been
+    /// deleted just afterwards. Other requests fail, and consumers are cancelled.
     pub(crate) fn reset(&self) {
         let state = &mut *self.state.lock();
         while let Some((&number, pending)) = state.unanswered.first_key_value() {
@@ -379,14 +408,16 @@ impl Relay {
             state.complete(number, answer);
         }
         while let Some(&id) = state.consumers.keys().next() {
-            state.forget(id).into_iter().for_each(|it| it.config.mailbox.push_now(Event::Cancelled(id)));
+            if let Some(subscription) = state.remove_consumer(id) {
+                subscription.config.mailbox.push_now(Event::Cancelled(id));
+            }
         }
     }
 }
 
 impl RelayState {
-    fn account(&mut self, subscription: &Subscription) -> &mut ClientState {
-        self.accounts.entry(subscription.config.client).or_insert_with(|| ClientState {
+    fn client_state(&mut self, subscription: &Subscription) -> &mut ClientState {
+        self.clients.entry(subscription.config.client).or_insert_with(|| ClientState {
             mailbox: subscription.config.mailbox.clone(),
             consumers: Vec::new(),
             received: 0,
@@ -394,21 +425,21 @@ impl RelayState {
         })
     }
 
-    fn forget(&mut self, id: ConsumerId) -> Option<Subscription> {
+    fn remove_consumer(&mut self, id: ConsumerId) -> Option<Subscription> {
         let subscription = self.consumers.remove(&id)?.subscription;
-        self.accounts.get_mut(&subscription.config.client)?.consumers.retain(|&other| other != id);
+        self.clients.get_mut(&subscription.config.client)?.consumers.retain(|&other| other != id);
         Some(subscription)
     }
 
     fn observe(&mut self, event: &Event) {
         match event {
             Event::Delivery(delivery) => self.continue_from(delivery.lease.consumer, delivery.sequence + 1),
-            Event::Cancelled(id) | Event::TimedOut(id, _) => drop(self.forget(*id)),
+            Event::Cancelled(id) | Event::TimedOut(id, _) => drop(self.remove_consumer(*id)),
             _ => {}
         }
     }
 
-    /// A lone reader of a stream has no stored position, so it is kept here.
+    /// Remembers a stream consumer's next offset for resubscribing, because the leader stores none outside a group.
     fn continue_from(&mut self, id: ConsumerId, offset: Seq) {
         if let Some(stream) = self.consumers.get_mut(&id).and_then(|it| it.subscription.stream.as_mut()) {
             stream.start = StreamStart::Offset(offset);
@@ -431,18 +462,20 @@ impl RelayState {
                         consumer.is_established = true;
                         self.continue_from(id, start);
                     }
-                    _ => drop(self.forget(id)),
+                    _ => drop(self.remove_consumer(id)),
                 }
                 drop(reply.send(answer));
             }
         }
-        if self.unanswered_bytes <= UNANSWERED_BYTES / 2 {
-            self.awaiting_room.drain(..).for_each(|mailbox| mailbox.notify_now());
+        if self.unanswered_bytes <= MAX_UNANSWERED_BYTES / 2 {
+            for mailbox in self.throttled.drain(..) {
+                mailbox.notify_now();
+            }
         }
     }
 }
 
-async fn answered<T: DeserializeOwned + 'static>(answer: oneshot::Receiver<Result<Payload>>) -> Result<T> {
+async fn receive_response<T: DeserializeOwned + 'static>(answer: oneshot::Receiver<Result<Payload>>) -> Result<T> {
     answer.await.map_err(|_| stopping())??.take()
 }
 

@@ -1,4 +1,4 @@
-//! Noticing replies that were held up, by a commit or on the way, without clocks that agree.
+//! Detects replies that were delayed by a slow commit or by the network, without synchronised clocks.
 //!
 //! The message in a late delivery may have gone to another consumer meanwhile, so it is flagged as redelivered.
 
@@ -8,24 +8,24 @@ use tokio::time::Instant;
 
 use crate::broker::cluster::node_lease::PAUSE_THRESHOLD;
 
-/// Two clocks differ by less than one part in this many.
+/// Two nodes' clocks are assumed to run at rates that differ by less than one part in this many.
 const DRIFT: u32 = 1000;
 
-/// Of one stream.
+/// Tracks the delay of one stream's replies.
 #[derive(Default)]
 pub(super) struct Lateness {
-    /// When the last reply was made and when it came.
+    /// When the last reply was made, by the leader's clock, and when it arrived, by this node's.
     last: Option<(Duration, Instant)>,
-    /// How much longer it took than the quickest.
+    /// How much longer the last reply took than the quickest one.
     lag: Duration,
 }
 
 impl Lateness {
-    /// `made` is by the host's clock.
-    pub(super) fn is_late(&mut self, made: Duration, came: Instant) -> bool {
-        if let Some((last_made, last_came)) = self.last.replace((made, came)) {
-            let gap = came - last_came;
-            self.lag = (self.lag + gap - gap / DRIFT).saturating_sub(made.saturating_sub(last_made));
+    /// Records a reply, and returns whether it is late. `sent` is by the leader's clock.
+    pub(super) fn is_late(&mut self, sent: Duration, arrived: Instant) -> bool {
+        if let Some((last_sent, last_arrived)) = self.last.replace((sent, arrived)) {
+            let gap = arrived - last_arrived;
+            self.lag = (self.lag + gap - gap / DRIFT).saturating_sub(sent.saturating_sub(last_sent));
         }
         is_too_long(self.lag)
     }
@@ -39,12 +39,14 @@ pub(super) fn is_too_long(time: Duration) -> bool {
 mod tests {
     use super::*;
 
-    /// Each reply is when it was made and when it came, in milliseconds.
+    /// Each reply is given as the times at which it was made and arrived, in milliseconds.
     fn late_ones(replies: impl IntoIterator<Item = (u64, u64)>) -> Vec<u64> {
-        let (start, mut lateness, ms) = (Instant::now(), Lateness::default(), Duration::from_millis);
+        let start = Instant::now();
+        let mut lateness = Lateness::default();
+        let ms = Duration::from_millis;
         replies
             .into_iter()
-            .filter(|&(made, came)| lateness.is_late(ms(made), start + ms(came)))
+            .filter(|&(sent, arrived)| lateness.is_late(ms(sent), start + ms(arrived)))
             .map(|it| it.0)
             .collect()
     }

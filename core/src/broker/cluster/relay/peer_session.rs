@@ -1,4 +1,4 @@
-//! What a host does for one guest's clients, while one stream lasts.
+//! The leader's state for one relay stream: it applies a peer node's requests to the shard, and collects the replies.
 
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
@@ -27,20 +27,23 @@ use crate::types::error::Result;
 use crate::types::ids::{ClientId, ConsumerId, FORWARDER, QueueId};
 use crate::types::mailbox::Mailbox;
 
-/// Owns a [`Progress`] for each node.
+/// The reserved queue id under which the shard stores a [`PeerProgress`] row for each node.
 const PEERS: QueueId = RESERVED + 15;
 
-/// How long the consumers of a broken stream have to come back before their auto-delete queues go.
-const RETURN_WITHIN: std::time::Duration = std::time::Duration::from_secs(5);
+/// How long the consumers of a broken stream have to resubscribe before their auto-delete queues are deleted.
+const RESUBSCRIBE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
 
+/// A lease number has the stream's epoch in the bits from here up.
 const EPOCH_SHIFT: u32 = 48;
 
-/// How far a guest's writes have been taken.
+/// Which of a peer's batches have been applied. It is logged with each batch, so that any leader can drop duplicates.
 #[derive(Default, Serialize, Deserialize)]
 struct PeerProgress {
     incarnation: u64,
+    /// The number of the last applied batch.
     last: u64,
-    /// The verdicts on a repeated write are not known any more, unless it came after this one.
+    /// The number of the last batch that was refused in whole or in part. A resent batch with a higher number is known
+    /// to have been accepted. The outcome of any other is unknown.
     last_refused: u64,
 }
 
@@ -50,15 +53,15 @@ pub(super) struct PeerSession {
     peer: NodeId,
     epoch: u16,
     progress: PeerProgress,
-    accounts: HashMap<ClientId, ClientState>,
-    /// The shard's id for each of the guest's, and the reverse.
-    inward: HashMap<ConsumerId, ConsumerId>,
-    outward: HashMap<ConsumerId, ConsumerId>,
+    clients: HashMap<ClientId, ClientState>,
+    /// Maps the peer's id for a consumer, its alias, to the shard's id for it.
+    id_by_alias: HashMap<ConsumerId, ConsumerId>,
+    alias_by_id: HashMap<ConsumerId, ConsumerId>,
     /// The shard's ids of consumers that may have ended.
     ending: Vec<ConsumerId>,
     ready_list: Arc<ReadyList>,
-    /// Nudged when the shard has room again.
-    room: ClientState,
+    /// Notified when the shard is no longer congested.
+    throttle_waiter: ClientState,
     is_congested: bool,
     replies: Vec<RelayReply>,
     /// Whether the replies must wait for their commit even with background replication.
@@ -69,7 +72,7 @@ pub(super) struct PeerSession {
 
 pub(super) struct Replies {
     pub list: Vec<RelayReply>,
-    /// What the replies rest on ends here.
+    /// The end of the shard's log when the replies were made. They may be sent once this is committed.
     pub end_of_log: Position,
     pub needs_commit: bool,
 }
@@ -82,7 +85,7 @@ struct ClientState {
     collected: u64,
 }
 
-/// The clients for whom there is news.
+/// The clients whose mailboxes have events.
 #[derive(Default)]
 struct ReadyList {
     ready: Mutex<Vec<ClientId>>,
@@ -100,7 +103,8 @@ impl Wake for ReadyWaker {
 
 impl ClientState {
     fn new(ready_list: &Arc<ReadyList>, client: ClientId) -> Self {
-        let (mailbox, waker) = (Arc::<Mailbox>::default(), Arc::new(ReadyWaker(ready_list.clone(), client)).into());
+        let mailbox = Arc::<Mailbox>::default();
+        let waker = Arc::new(ReadyWaker(ready_list.clone(), client)).into();
         mailbox.register_waker(&waker);
         Self { mailbox, waker, credits: HashMap::default(), sent: 0, collected: 0 }
     }
@@ -130,11 +134,11 @@ impl PeerSession {
             peer,
             epoch: hello.epoch,
             progress: progress.filter(|known| known.incarnation == hello.incarnation).unwrap_or(fresh),
-            accounts: HashMap::default(),
-            inward: HashMap::default(),
-            outward: HashMap::default(),
+            clients: HashMap::default(),
+            id_by_alias: HashMap::default(),
+            alias_by_id: HashMap::default(),
             ending: Vec::new(),
-            room: ClientState::new(&ready_list, FORWARDER),
+            throttle_waiter: ClientState::new(&ready_list, FORWARDER),
             ready_list,
             is_congested: false,
             replies: Vec::new(),
@@ -144,15 +148,16 @@ impl PeerSession {
         })
     }
 
-    /// If so, there is news when that changes.
+    /// Whether to stop reading requests. If so, [`Self::ready`] returns when that may have changed.
     pub(super) fn is_congested(&mut self) -> bool {
         if self.is_congested {
-            self.room.mailbox.register_waker(&self.room.waker);
-            self.is_congested = self.engine.with(|shard| shard.throttle(&self.room.mailbox));
+            self.throttle_waiter.mailbox.register_waker(&self.throttle_waiter.waker);
+            self.is_congested = self.engine.with(|shard| shard.throttle(&self.throttle_waiter.mailbox));
         }
         self.is_congested
     }
 
+    /// Waits until a client has events, or an RPC has finished.
     pub(super) async fn ready(&mut self) {
         tokio::select! {
             () = self.ready_list.signal.notified() => {}
@@ -175,7 +180,7 @@ impl PeerSession {
             RelayRequest::Call(queue, call) => {
                 let context = RpcContext { shared: self.shared.clone(), engine: self.engine.clone(), queue };
                 let mut running = call.run(context);
-                // What an RPC does at once, it does in the order of the requests.
+                // Poll once here, so that whatever the RPC does without waiting happens in request order.
                 let Poll::Ready(response) = running.as_mut().poll(&mut Context::from_waker(Waker::noop())) else {
                     self.abortable.insert(number, self.calls.spawn(async move { (number, running.await, None) }));
                     return;
@@ -183,7 +188,7 @@ impl PeerSession {
                 response
             }
             other => {
-                self.handle_notice(other);
+                self.handle_control(other);
                 Ok(Payload::new(()))
             }
         };
@@ -192,39 +197,57 @@ impl PeerSession {
         }
     }
 
-    fn handle_notice(&mut self, request: RelayRequest) {
+    /// Handles the requests whose reply carries no data.
+    fn handle_control(&mut self, request: RelayRequest) {
         match request {
             RelayRequest::SetPrefetch { consumers, prefetch } => {
-                let ids = consumers.iter().filter_map(|id| self.inward.get(id));
-                self.engine.with(|shard| ids.for_each(|&id| shard.set_prefetch(id, prefetch)));
+                let ids = consumers.iter().filter_map(|id| self.id_by_alias.get(id));
+                self.engine.with(|shard| {
+                    for &id in ids {
+                        shard.set_prefetch(id, prefetch);
+                    }
+                });
             }
             RelayRequest::Cancel { consumers, how } => {
-                let ids: Vec<_> = consumers.iter().filter_map(|id| self.inward.get(id).copied()).collect();
-                self.engine.with(|shard| ids.iter().for_each(|&id| shard.cancel(id, how)));
-                // What they were given comes before the answer.
+                let ids: Vec<_> = consumers.iter().filter_map(|id| self.id_by_alias.get(id).copied()).collect();
+                self.engine.with(|shard| {
+                    for &id in &ids {
+                        shard.cancel(id, how);
+                    }
+                });
+                // Deliveries to the cancelled consumers must precede the reply.
                 self.collect();
                 self.ending.extend(ids);
-                self.accounts.values().for_each(|account| resume_credited(&self.engine, account));
+                for client_state in self.clients.values() {
+                    resume_waiting_for_credit(&self.engine, client_state);
+                }
             }
             RelayRequest::ShareCredit { client, credit, joining } => {
-                let Some(account) = self.accounts.get_mut(&client) else { return };
-                let (credit, ids) = (account.credit(credit), joining.iter().filter_map(|id| self.inward.get(id)));
-                self.engine.with(|shard| ids.for_each(|&id| shard.share_credit(id, &credit)));
-                resume_credited(&self.engine, account);
+                let Some(client_state) = self.clients.get_mut(&client) else { return };
+                let credit = client_state.credit(credit);
+                let ids = joining.iter().filter_map(|id| self.id_by_alias.get(id));
+                self.engine.with(|shard| {
+                    for &id in ids {
+                        shard.share_credit(id, &credit);
+                    }
+                });
+                resume_waiting_for_credit(&self.engine, client_state);
             }
             RelayRequest::Collected { client, epoch, bytes } if epoch == self.epoch => {
-                if let Some(account) = self.accounts.get_mut(&client) {
-                    account.collected = bytes;
-                    account.waker.wake_by_ref();
+                if let Some(client_state) = self.clients.get_mut(&client) {
+                    client_state.collected = bytes;
+                    client_state.waker.wake_by_ref();
                 }
             }
             RelayRequest::Abort(number) => {
-                self.abortable.remove(&number).inspect(AbortHandle::abort);
+                if let Some(call) = self.abortable.remove(&number) {
+                    call.abort();
+                }
                 self.replies.push(RelayReply::done(number, Ok(Payload::new(()))));
             }
-            RelayRequest::Leave(client, how) if self.accounts.remove(&client).is_some() => {
+            RelayRequest::Leave(client, how) if self.clients.remove(&client).is_some() => {
                 for id in self.engine.with(|shard| shard.cancel_all_of(client, how)) {
-                    self.outward.remove(&id).and_then(|alias| self.inward.remove(&alias));
+                    self.remove_alias(id);
                 }
             }
             _ => {}
@@ -240,48 +263,56 @@ impl PeerSession {
         batch.settles.retain_mut(|(lease, _)| {
             let is_current = lease.number >> EPOCH_SHIFT == u64::from(self.epoch);
             lease.number &= (1 << EPOCH_SHIFT) - 1;
-            is_current && self.inward.get(&lease.consumer).map(|&id| lease.consumer = id).is_some()
+            is_current && self.id_by_alias.get(&lease.consumer).map(|&id| lease.consumer = id).is_some()
         });
-        let is_void = is_atomic && batch.settles.len() < settles;
+        let is_rejected = is_atomic && batch.settles.len() < settles;
         self.ending.extend(batch.settles.chunk_by(|a, b| a.0.consumer == b.0.consumer).map(|run| run[0].0.consumer));
-        let (adds_data, is_topic_send, client) = (batch.adds_data(), batch.publishes.is_topic_send, batch.client);
+        let adds_data = batch.adds_data();
+        let is_topic_send = batch.publishes.is_topic_send;
+        let client = batch.client;
         let mut statuses = vec![PublishStatus::Accepted; (statuses as usize).min(1 << 24)];
         let outcome = self.engine.with(|shard| {
-            let admitted = if is_void { Admitted::default() } else { batch.apply(shard, &mut statuses) };
+            let admitted = if is_rejected { Admitted::default() } else { batch.apply(shard, &mut statuses) };
             self.needs_commit |= is_topic_send && admitted.needs_fsync;
             let refused = (0..).zip(&statuses).filter(|(_, status)| **status == PublishStatus::Refused);
             let refused: Vec<u32> = refused.map(|(index, _)| index).collect();
             if adds_data || is_atomic {
                 progress.last = number;
-                if is_void || !refused.is_empty() {
+                if is_rejected || !refused.is_empty() {
                     progress.last_refused = number;
                 }
                 shard.log_and_apply(PEERS, Command::Row { key: vec![self.peer], value: Some(codec::encode(progress)) });
-                self.is_congested = shard.throttle(&self.room.mailbox);
+                self.is_congested = shard.throttle(&self.throttle_waiter.mailbox);
             }
-            if is_void { BatchOutcome::Unknown } else { BatchOutcome::Applied { refused, placed: admitted.placed } }
+            if is_rejected { BatchOutcome::Unknown } else { BatchOutcome::Applied { refused, placed: admitted.placed } }
         });
-        if let Some(account) = self.accounts.get(&client) {
-            resume_credited(&self.engine, account);
+        if let Some(client_state) = self.clients.get(&client) {
+            resume_waiting_for_credit(&self.engine, client_state);
         }
         outcome
     }
 
     fn consumer_config(&mut self, id: ConsumerId, subscription: &Subscription) -> ConsumerConfig {
         let client = subscription.config.client;
-        let account = self.accounts.entry(client).or_insert_with(|| ClientState::new(&self.ready_list, client));
-        let shared_credit = subscription.credit.map(|credit| account.credit(credit));
+        let client_state = self.clients.entry(client).or_insert_with(|| ClientState::new(&self.ready_list, client));
+        let shared_credit = subscription.credit.map(|credit| client_state.credit(credit));
         ConsumerConfig {
-            mailbox: account.mailbox.clone(),
+            mailbox: client_state.mailbox.clone(),
             shared_credit,
             alias: Some(id),
             ..subscription.config.clone()
         }
     }
 
-    fn pair(&mut self, alias: ConsumerId, id: ConsumerId) {
-        self.inward.insert(alias, id);
-        self.outward.insert(id, alias);
+    fn add_alias(&mut self, alias: ConsumerId, id: ConsumerId) {
+        self.id_by_alias.insert(alias, id);
+        self.alias_by_id.insert(id, alias);
+    }
+
+    fn remove_alias(&mut self, id: ConsumerId) {
+        if let Some(alias) = self.alias_by_id.remove(&id) {
+            self.id_by_alias.remove(&alias);
+        }
     }
 
     fn subscribe(&mut self, number: u64, alias: ConsumerId, subscription: Subscription) -> Result<Payload> {
@@ -292,7 +323,7 @@ impl PeerSession {
             Ok(id.map(|id| (id, shard.next_offset(id))))
         });
         match subscribed {
-            Ok(Some((id, _))) => self.pair(alias, id),
+            Ok(Some((id, _))) => self.add_alias(alias, id),
             _ if number == UNNUMBERED => self.replies.push(RelayReply::Events(client, vec![Event::Cancelled(alias)])),
             _ => {}
         }
@@ -300,33 +331,42 @@ impl PeerSession {
     }
 
     fn fetch(&mut self, number: u64, alias: ConsumerId, subscription: Subscription) {
-        let (config, (reply, answer)) = (self.consumer_config(alias, &subscription), oneshot::channel());
+        let config = self.consumer_config(alias, &subscription);
+        let (reply, answer) = oneshot::channel();
         let id = match self.engine.with(|shard| shard.fetch(subscription.queue, config, reply)) {
             Ok(id) => id,
             Err(error) => return self.replies.push(RelayReply::done(number, Err(error))),
         };
-        id.into_iter().for_each(|id| self.pair(alias, id));
+        if let Some(id) = id {
+            self.add_alias(alias, id);
+        }
         let epoch = u64::from(self.epoch) << EPOCH_SHIFT;
         self.calls.spawn(async move {
             let mut fetched = answer.await.ok().transpose();
             if let Ok(Some(Some(Fetched { delivery, .. }))) = &mut fetched {
-                (delivery.lease.consumer, delivery.lease.number) = (alias, delivery.lease.number | epoch);
+                delivery.lease.consumer = alias;
+                delivery.lease.number = delivery.lease.number | epoch;
             }
             (number, fetched.map(Payload::new), id)
         });
     }
 
+    /// Turns the ready clients' events into replies, with the peer's consumer ids.
     fn collect(&mut self) {
         let ready = mem::take(&mut *self.ready_list.ready.lock());
         for client in ready {
-            let Some(account) = self.accounts.get_mut(&client) else { continue };
+            let Some(client_state) = self.clients.get_mut(&client) else { continue };
             let mut events = Vec::new();
-            let has_room = account.sent.saturating_sub(account.collected) < WINDOW;
-            let (_, waiting) = account.mailbox.collect(&account.waker, has_room, &mut events);
+            let has_room = client_state.sent.saturating_sub(client_state.collected) < WINDOW;
+            let (_, waiting) = client_state.mailbox.collect(&client_state.waker, has_room, &mut events);
             if !waiting.is_empty() {
-                self.engine.with(|shard| waiting.into_iter().for_each(|id| shard.resume(id)));
+                self.engine.with(|shard| {
+                    for id in waiting {
+                        shard.resume(id);
+                    }
+                });
             }
-            resume_credited(&self.engine, account);
+            resume_waiting_for_credit(&self.engine, client_state);
             events.retain_mut(|event| {
                 let id = match event {
                     Event::Delivery(delivery) => {
@@ -339,10 +379,10 @@ impl PeerSession {
                     }
                     _ => return true,
                 };
-                self.outward.get(id).map(|&alias| *id = alias).is_some()
+                self.alias_by_id.get(id).map(|&alias| *id = alias).is_some()
             });
             if !events.is_empty() {
-                account.sent += protocol::window_bytes(&events);
+                client_state.sent += protocol::window_bytes(&events);
                 self.replies.push(RelayReply::Events(client, events));
             }
         }
@@ -353,10 +393,10 @@ impl PeerSession {
         if !ended.is_empty() {
             self.engine.with(|shard| ended.retain(|&id| !shard.has_consumer(id)));
         }
-        // Nothing more comes for those that have ended, so this is the last use of their names.
+        // Collect before removing the aliases of ended consumers, because their last events still need them.
         self.collect();
         for id in ended {
-            self.outward.remove(&id).and_then(|alias| self.inward.remove(&alias));
+            self.remove_alias(id);
         }
         let list = Some(mem::take(&mut self.replies)).filter(|replies| !replies.is_empty())?;
         let end_of_log = self.engine.with(|shard| shard.dispatch_and_close_frame());
@@ -364,23 +404,30 @@ impl PeerSession {
     }
 }
 
-fn resume_credited(engine: &Engine, account: &ClientState) {
-    let waiting: Vec<_> = account.credits.values().flat_map(SharedCredit::take_waiting).collect();
+fn resume_waiting_for_credit(engine: &Engine, client_state: &ClientState) {
+    let waiting: Vec<_> = client_state.credits.values().flat_map(SharedCredit::take_waiting).collect();
     if !waiting.is_empty() {
-        engine.with(|shard| waiting.into_iter().for_each(|id| shard.resume(id)));
+        engine.with(|shard| {
+            for id in waiting {
+                shard.resume(id);
+            }
+        });
     }
 }
 
 impl Drop for PeerSession {
     fn drop(&mut self) {
         let pending_deletes = self.engine.with(|shard| {
-            self.accounts.keys().for_each(|&client| drop(shard.cancel_all_of(client, Cancel::Release)));
+            for &client in self.clients.keys() {
+                shard.cancel_all_of(client, Cancel::Release);
+            }
             shard.take_pending_deletes()
         });
         if !pending_deletes.is_empty() {
-            let (shared, engine) = (self.shared.clone(), self.engine.clone());
+            let shared = self.shared.clone();
+            let engine = self.engine.clone();
             tokio::spawn(async move {
-                tokio::time::sleep(RETURN_WITHIN).await;
+                tokio::time::sleep(RESUBSCRIBE_TIMEOUT).await;
                 shared.delete_unused_queues(&engine, pending_deletes);
             });
         }

@@ -1,4 +1,4 @@
-//! What the two sides of a relay say to each other.
+//! The messages between the two sides of a relay. They are sent by position: add variants at the end.
 
 use std::sync::Arc;
 
@@ -12,10 +12,10 @@ use crate::types::delivery::Event;
 use crate::types::error::{ErrorKind, Result};
 use crate::types::ids::{ClientId, ConsumerId, QueueKey};
 
-/// Bytes of deliveries that a leader sends to a client ahead of what that has collected.
+/// How many bytes of deliveries a leader may send beyond what the client has collected.
 pub(super) const WINDOW: u64 = 1 << 20;
 
-/// The number of a request that the client side repeats by itself, and that gets no reply.
+/// The number of a `Subscribe` request that restores a consumer on a new stream. It gets no reply.
 pub(super) const UNNUMBERED: u64 = 0;
 
 pub(super) type RequestFrame = (RequestHeader, RelayRequest);
@@ -24,16 +24,17 @@ pub(super) type ReplyFrame = (SentAt, RelayReply);
 /// The first frame of a stream.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Hello {
-    /// Tells this run of the node from earlier ones.
+    /// Distinguishes this run of the node from earlier ones, whose request numbers mean nothing now.
     pub incarnation: u64,
-    /// Counts the relay's streams. It is in the top bits of each lease, so that an earlier stream's settles nothing.
+    /// Counts the relay's streams. It goes into the top bits of each delivery's lease, so that the leader can ignore
+    /// acks for deliveries of an earlier stream.
     pub epoch: u16,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct RequestHeader {
     pub number: u64,
-    /// How much of the catalog's log the sender had applied. The leader waits until it knows as much.
+    /// The sender's applied catalog index. The leader handles the request only once it has applied as much.
     pub catalog: u64,
 }
 
@@ -62,31 +63,33 @@ pub(super) enum RelayRequest {
         credit: Credit,
         joining: Vec<ConsumerId>,
     },
-    /// The client has taken so many bytes of deliveries from this stream.
+    /// The client has collected this many bytes of deliveries from the stream with this epoch.
     Collected {
         client: ClientId,
         epoch: u16,
         bytes: u64,
     },
+    /// The client has disconnected, so all its consumers are cancelled.
     Leave(ClientId, Cancel),
     Call(QueueKey, AnyRpc),
-    /// Ends the RPC of this number where it waits.
+    /// Cancels the running RPC with this request number.
     Abort(u64),
 }
 
 impl RelayRequest {
-    /// For one that has come from another node.
+    /// Validates a request that was decoded from the network.
     pub(super) fn is_well_formed(&self) -> bool {
         let Self::Batch { batch, .. } = self else { return true };
         batch.publishes.is_well_formed() && batch.resumes.is_empty()
     }
 
-    /// Roughly the memory that it holds, in bytes.
+    /// Roughly how many bytes of memory the request holds.
     pub(super) fn size(&self) -> usize {
         size_of::<Self>() + if let Self::Batch { batch, .. } = self { batch.size() } else { 0 }
     }
 }
 
+/// All that is needed to subscribe a consumer, and to subscribe it again with another leader.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Subscription {
     pub queue: QueueKey,
@@ -104,6 +107,7 @@ impl Subscription {
     }
 }
 
+/// A prefetch limit that several consumers of one client share.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Credit {
     pub id: usize,
@@ -126,7 +130,7 @@ impl RelayReply {
     }
 }
 
-/// What events count for against the [`WINDOW`].
+/// How much of the [`WINDOW`] these events use.
 pub(super) fn window_bytes(events: &[Event]) -> u64 {
     let bytes = |event: &Event| if let Event::Delivery(delivery) = event { delivery.message.size() + 64 } else { 0 };
     events.iter().map(bytes).sum::<usize>() as u64
@@ -134,10 +138,9 @@ pub(super) fn window_bytes(events: &[Event]) -> u64 {
 
 /// The messages that a node would take from `bytes`, as a request or as a reply.
 #[cfg(fuzzing)]
-pub(crate) fn fuzz_frame(bytes: &[u8]) -> Vec<Message> {
-    use Message;
-
+pub(crate) fn fuzz_frame(bytes: &[u8]) -> Vec<crate::types::message::Message> {
     use crate::types::codec;
+    use crate::types::message::Message;
 
     let mut messages = Vec::new();
     if let Ok((_, RelayRequest::Batch { batch: ShardBatch { publishes, .. }, .. })) =

@@ -1,4 +1,4 @@
-//! The leader's side of a relay: reading requests, and sending each reply once what it rests on is committed.
+//! The leader's side of a relay. It reads requests, and sends each reply once the changes behind it are committed.
 
 use std::io;
 use std::sync::Arc;
@@ -24,20 +24,20 @@ use crate::types::shard_id::ShardId;
 const LEADER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How many requests are handled before their replies are queued.
-const BURST: usize = 64;
+const MAX_BATCH: usize = 64;
 
 /// A shard that this node leads.
 pub(crate) struct LeaderHandle {
     pub engine: Arc<Engine>,
     pub ended: CancellationToken,
-    /// By node. Each has one stream at a time.
+    /// Indexed by node id. Each node has one stream at a time.
     peers: Vec<PeerSlot>,
 }
 
 #[derive(Default)]
 struct PeerSlot {
-    /// Held by the running stream.
-    taken: Mutex<()>,
+    /// Held by the running stream, so that a new one starts only after the old one has cleaned up.
+    in_use: Mutex<()>,
     generation: watch::Sender<u64>,
 }
 
@@ -47,7 +47,7 @@ impl LeaderHandle {
         Arc::new(Self { engine, ended: CancellationToken::new(), peers })
     }
 
-    /// Ends a node's stream, which returns all that its consumers hold. Returns the generation of its next one.
+    /// Ends a node's stream, which requeues what its consumers hold. Returns the generation of its next stream.
     pub(crate) fn fence(&self, node: NodeId) -> u64 {
         let mut next = 0;
         self.peers[usize::from(node)].generation.send_modify(|generation| {
@@ -91,9 +91,9 @@ pub(super) async fn serve(
     let generation = leader.fence(peer);
     let mut generations = slot.generation.subscribe();
     let run = async {
-        let _taken = slot.taken.lock().await;
+        let _in_use = slot.in_use.lock().await;
         let session = PeerSession::open(shared, leader.engine.clone(), peer, hello).await?;
-        // What is in it is bounded by the peer's unanswered requests, and by its clients' windows.
+        // The channel is bounded in effect by the peer's unanswered requests and by its clients' windows.
         let (outgoing, queued) = mpsc::unbounded_channel();
         tokio::select! {
             outcome = read(&cluster, session, requests, outgoing) => outcome,
@@ -127,7 +127,7 @@ async fn read(
             cluster.await_applied(header.catalog).await;
             session.handle(header.number, request);
             handled += 1;
-            next = if handled < BURST && !session.is_congested() { requests.next().now_or_never() } else { None };
+            next = if handled < MAX_BATCH && !session.is_congested() { requests.next().now_or_never() } else { None };
         }
         if let Some(replies) = session.take_replies() {
             let _ = outgoing.send((SentAt(began.elapsed().as_micros() as u64), replies));

@@ -1,4 +1,4 @@
-//! Keeping a relay connected to whichever node leads its shard.
+//! Keeps a relay connected to whichever node leads its shard.
 
 use std::io;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use crate::broker::BrokerState;
 use crate::broker::cluster::membership::NodeId;
 use crate::broker::cluster::{Cluster, Replication};
 
-const RETRY_AFTER: Duration = Duration::from_millis(20);
+const RETRY_DELAY: Duration = Duration::from_millis(20);
 
 pub(crate) async fn keep_connected(
     shared: Arc<BrokerState>,
@@ -27,7 +27,7 @@ pub(crate) async fn keep_connected(
     replication: Arc<dyn Replication>,
 ) {
     let mut leaders = relay.leader.subscribe();
-    let mut pause = RETRY_AFTER;
+    let mut backoff = RETRY_DELAY;
     loop {
         while relay.is_idle() {
             relay.has_requests.notified().await;
@@ -43,8 +43,9 @@ pub(crate) async fn keep_connected(
             if let Err(error) = outcome {
                 tracing::debug!(shard = %relay.shard, leader, %error, "a relay has lost its stream");
             }
-            pause = if started.elapsed() > 50 * RETRY_AFTER { RETRY_AFTER } else { (2 * pause).min(10 * RETRY_AFTER) };
-            tokio::time::sleep(pause).await;
+            backoff =
+                if started.elapsed() > 50 * RETRY_DELAY { RETRY_DELAY } else { (2 * backoff).min(10 * RETRY_DELAY) };
+            tokio::time::sleep(backoff).await;
         };
         tokio::select! {
             () = attempt => {}
@@ -61,7 +62,8 @@ async fn connect(cluster: &Cluster, relay: &Relay, leader: NodeId, replication: 
     run_stream(relay, subscriptions, FramedRead::new(input, Frames::default()), output).await
 }
 
-/// What is in the channels is bounded by the relay's unanswered requests, and by its clients' windows.
+/// Runs a stream to a leader on this node. The channels are bounded in effect by the relay's unanswered requests and by
+/// its clients' windows.
 async fn connect_locally(shared: &Arc<BrokerState>, cluster: &Arc<Cluster>, relay: &Relay) -> io::Result<()> {
     let (request_sender, requests) = mpsc::unbounded();
     let (reply_sender, replies) = mpsc::unbounded();

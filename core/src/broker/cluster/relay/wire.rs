@@ -1,4 +1,4 @@
-//! A relay's stream between two nodes: postcard in frames, each after its length.
+//! The encoding of a relay stream between two nodes: length-prefixed postcard frames.
 
 use std::io;
 use std::marker::PhantomData;
@@ -10,7 +10,7 @@ use tokio_util::codec::{Decoder, Encoder, LengthDelimitedCodec};
 
 use crate::types::codec;
 
-/// Above the largest transaction of the largest messages.
+/// Large enough for the largest transaction of the largest messages.
 const MAX_FRAME_LEN: usize = 2047 << 20;
 
 /// Decodes frames as `T`, and encodes any value.
@@ -37,7 +37,7 @@ impl<T: DeserializeOwned> Decoder for Frames<T> {
 impl<T, V: Serialize> Encoder<V> for Frames<T> {
     type Error = io::Error;
 
-    /// Straight into the output buffer, which saves a copy of each body.
+    /// Encodes straight into the output buffer, which saves a copy of each body.
     fn encode(&mut self, value: V, output: &mut BytesMut) -> io::Result<()> {
         let start = output.len();
         output.put_u32(0);

@@ -1,4 +1,4 @@
-//! Handing committed entries and snapshots to the core.
+//! openraft's state machine for both kinds of group. It passes committed entries and snapshots on to the core.
 
 mod catalog;
 mod shard;
@@ -17,36 +17,39 @@ use parking_lot::Mutex;
 
 pub(crate) use self::catalog::Catalog;
 pub(crate) use self::shard::Shard;
-use crate::types::{Entry, LogId, Progress, Types, blocking};
+use crate::types::{AppliedState, Entry, LogId, Types, blocking};
 
-/// Entries that are applied in one visit to the blocking pool.
-const BURST: usize = 16;
+/// The most entries that one blocking task applies.
+const MAX_BATCH: usize = 16;
 
 #[derive(Clone)]
-pub(crate) enum Machine {
+pub(crate) enum StateMachine {
     Catalog(Arc<Catalog>),
     Shard(Arc<Mutex<Shard>>),
 }
 
 /// What a snapshot holds.
-pub(crate) enum Contents {
+pub(crate) enum SnapshotData {
     Catalog(Bytes),
-    /// The shard's last checkpoint at the time when it is sent, which may be later than the snapshot says.
+    /// A shard to be sent. Its latest checkpoint is taken at the time of sending, and may be newer than the snapshot's
+    /// metadata says.
     Checkpoint(Arc<Mutex<Shard>>),
+    /// A shard's files, as received from another node.
     Received(SnapshotFiles),
 }
 
-pub(crate) type Snapshot = SnapshotOf<Types, Contents>;
+pub(crate) type Snapshot = SnapshotOf<Types, SnapshotData>;
 
-fn advance(progress: &mut Progress, entry: &Entry) {
+/// Moves an applied state past `entry`.
+fn advance(progress: &mut AppliedState, entry: &Entry) {
     progress.last_log_id = Some(entry.log_id);
     if let EntryPayload::Membership(membership) = &entry.payload {
         progress.last_membership = StoredMembership::new(Some(entry.log_id), membership.clone());
     }
 }
 
-impl Machine {
-    /// Returns whether the disk needs time to catch up.
+impl StateMachine {
+    /// Applies entries in order. Returns whether the caller should pause until the disk has caught up.
     fn apply_all(&self, entries: &[Entry]) -> io::Result<bool> {
         match self {
             Self::Catalog(catalog) => entries.iter().try_for_each(|entry| catalog.apply(entry)).map(|()| false),
@@ -57,16 +60,18 @@ impl Machine {
         }
     }
 
+    /// The latest stored snapshot.
     fn saved(&self) -> io::Result<Option<Snapshot>> {
         match self {
             Self::Catalog(catalog) => catalog.read_saved(),
             Self::Shard(shard) => {
                 let meta = Some(shard.lock().saved()?).filter(|saved| saved.last_log_id.is_some());
-                Ok(meta.map(|meta| Snapshot { meta, snapshot: Contents::Checkpoint(shard.clone()) }))
+                Ok(meta.map(|meta| Snapshot { meta, snapshot: SnapshotData::Checkpoint(shard.clone()) }))
             }
         }
     }
 
+    /// Runs `work` on the blocking pool.
     pub(crate) async fn with<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Self) -> io::Result<T> + Send + 'static,
@@ -76,8 +81,8 @@ impl Machine {
     }
 }
 
-impl RaftStateMachine<Types> for Machine {
-    type SnapshotData = Contents;
+impl RaftStateMachine<Types> for StateMachine {
+    type SnapshotData = SnapshotData;
     type SnapshotBuilder = Self;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
@@ -95,10 +100,12 @@ impl RaftStateMachine<Types> for Machine {
         let mut stream = stream.fuse();
         while let Some(first) = stream.next().await {
             let ready = std::iter::from_fn(|| stream.next().now_or_never().flatten());
-            let burst = [first].into_iter().chain(ready).take(BURST).collect::<io::Result<(Vec<_>, Vec<_>)>>();
-            let (entries, responders) = burst?;
+            let batch = [first].into_iter().chain(ready).take(MAX_BATCH).collect::<io::Result<(Vec<_>, Vec<_>)>>();
+            let (entries, responders) = batch?;
             let mut is_behind = self.with(move |machine| machine.apply_all(&entries)).await?;
-            responders.into_iter().flatten().for_each(|responder| responder.send(()));
+            for responder in responders.into_iter().flatten() {
+                responder.send(());
+            }
             while is_behind {
                 tokio::time::sleep(Duration::from_millis(2)).await;
                 is_behind = self.with(|machine| machine.apply_all(&[])).await?;
@@ -111,11 +118,11 @@ impl RaftStateMachine<Types> for Machine {
         self.clone()
     }
 
-    async fn install_snapshot(&mut self, meta: &Progress, contents: Contents) -> io::Result<()> {
+    async fn install_snapshot(&mut self, meta: &AppliedState, contents: SnapshotData) -> io::Result<()> {
         let meta = meta.clone();
         self.with(|machine| match (machine, contents) {
-            (Self::Catalog(catalog), Contents::Catalog(bytes)) => catalog.install(meta, bytes),
-            (Self::Shard(shard), Contents::Received(files)) => shard.lock().install(files),
+            (Self::Catalog(catalog), SnapshotData::Catalog(bytes)) => catalog.install(meta, bytes),
+            (Self::Shard(shard), SnapshotData::Received(files)) => shard.lock().install(files),
             _ => Err(io::Error::other("a snapshot is of the wrong kind")),
         })
         .await
@@ -126,10 +133,10 @@ impl RaftStateMachine<Types> for Machine {
     }
 }
 
-impl RaftSnapshotBuilder<Types> for Machine {
-    type SnapshotData = Contents;
+impl RaftSnapshotBuilder<Types> for StateMachine {
+    type SnapshotData = SnapshotData;
 
-    /// A shard takes checkpoints by itself, so this only names the last.
+    /// Saves the catalog. A shard takes checkpoints by itself, so for a shard this only returns the latest.
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         self.with(|machine| {
             if let Self::Catalog(catalog) = machine {

@@ -1,4 +1,4 @@
-//! A replica, with how much of its group's log it has applied. All of this blocks.
+//! A shard's state machine: its replica, and how much of the Raft log that has applied. Every method may block.
 
 use std::io;
 use std::time::Duration;
@@ -7,25 +7,26 @@ use crossdock_core::cluster::{Replica, SnapshotFiles};
 use openraft::LogIdOptionExt;
 
 use super::advance;
-use crate::types::{self, Entry, Progress, payload_of};
+use crate::types::{self, AppliedState, Entry, payload_of};
 use crate::wal::Wal;
 
 pub(crate) struct Shard {
     pub replica: Replica,
-    pub(super) applied: Progress,
+    pub(super) applied: AppliedState,
     wal: Wal,
 }
 
 impl Shard {
     pub(crate) fn new(replica: Replica, wal: Wal) -> io::Result<Self> {
-        let mut shard = Self { replica, applied: Progress::default(), wal };
+        let mut shard = Self { replica, applied: AppliedState::default(), wal };
         shard.applied = shard.saved()?;
         Ok(shard)
     }
 
-    pub(crate) fn saved(&self) -> io::Result<Progress> {
-        let tag = self.replica.saved_applied_state()?;
-        if tag.is_empty() { Ok(Progress::default()) } else { types::decode(&tag) }
+    /// The applied state that the replica's last checkpoint recorded.
+    pub(crate) fn saved(&self) -> io::Result<AppliedState> {
+        let encoded = self.replica.saved_applied_state()?;
+        if encoded.is_empty() { Ok(AppliedState::default()) } else { types::decode(&encoded) }
     }
 
     pub(super) fn apply(&mut self, entry: &Entry) -> io::Result<()> {
@@ -38,7 +39,8 @@ impl Shard {
         Ok(())
     }
 
-    /// A leader is ahead of what is committed, so it becomes a follower by starting again from its last checkpoint.
+    /// Turns a leader into a follower. A leader's memory is ahead of the committed log, so it reloads its last
+    /// checkpoint and replays the committed entries.
     pub(crate) fn step_down(&mut self) -> io::Result<()> {
         if !self.replica.is_leader() {
             return Ok(());
@@ -48,7 +50,7 @@ impl Shard {
         self.applied = self.saved()?;
         while self.applied.last_log_id.next_index() < end {
             let next = self.applied.last_log_id.next_index();
-            let entries = self.wal.read_some(next, end)?;
+            let entries = self.wal.read_batch(next, end)?;
             if entries.first().is_none_or(|first| first.log_id.index != next) {
                 return Err(io::Error::other(format!("entry {next} is missing from a shard's log")));
             }

@@ -1,4 +1,4 @@
-//! Sending a snapshot, a megabyte at a time, on a stream of its own.
+//! Sends and receives a Raft snapshot, in chunks, on a connection of its own.
 
 use std::io;
 
@@ -10,53 +10,54 @@ use tokio::fs::{self, File};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::Connection;
-use crate::machine::{Contents, Snapshot};
-use crate::types::{self, Progress, Types, blocking};
+use crate::state_machine::{Snapshot, SnapshotData};
+use crate::types::{self, AppliedState, Types, blocking};
 
-const CHUNK: usize = 1 << 20;
+const CHUNK_BYTES: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
 enum Part {
     /// The chunks that follow belong to a file of this name.
     File(String),
     Chunk(Bytes),
-    /// With the catalog, unless there were files.
-    End(Progress, Option<Bytes>),
+    /// The last part, with the snapshot's metadata. It holds the catalog, or `None` after a shard's files.
+    End(AppliedState, Option<Bytes>),
 }
 
 pub(super) async fn send(connection: &mut Connection, snapshot: Snapshot) -> io::Result<SnapshotResponse<Types>> {
     let end = match snapshot.snapshot {
-        Contents::Catalog(bytes) => Part::End(snapshot.meta, Some(bytes)),
-        Contents::Received(frozen) => send_files(connection, frozen).await?,
-        Contents::Checkpoint(shard) => {
-            let frozen = blocking(move || {
-                let freeze = shard.lock().replica.snapshot_builder()?;
-                freeze()
+        SnapshotData::Catalog(bytes) => Part::End(snapshot.meta, Some(bytes)),
+        SnapshotData::Received(snapshot_files) => send_files(connection, snapshot_files).await?,
+        SnapshotData::Checkpoint(shard) => {
+            let snapshot_files = blocking(move || {
+                let build = shard.lock().replica.snapshot_builder()?;
+                build()
             });
-            send_files(connection, frozen.await?).await?
+            send_files(connection, snapshot_files.await?).await?
         }
     };
     connection.call(&end).await?
 }
 
-async fn send_files(connection: &mut Connection, frozen: SnapshotFiles) -> io::Result<Part> {
-    let mut files = fs::read_dir(&frozen.directory).await?;
+async fn send_files(connection: &mut Connection, snapshot_files: SnapshotFiles) -> io::Result<Part> {
+    let mut files = fs::read_dir(&snapshot_files.directory).await?;
     while let Some(entry) = files.next_entry().await? {
         connection.send(&Part::File(entry.file_name().to_string_lossy().into_owned())).await?;
         let mut file = File::open(entry.path()).await?;
-        let mut chunk = BytesMut::with_capacity(CHUNK);
+        let mut chunk = BytesMut::with_capacity(CHUNK_BYTES);
         while file.read_buf(&mut chunk).await? > 0 {
             connection.send(&Part::Chunk(chunk.split().freeze())).await?;
-            chunk.reserve(CHUNK);
+            chunk.reserve(CHUNK_BYTES);
         }
     }
-    Ok(Part::End(types::decode(&frozen.tag)?, None))
+    Ok(Part::End(types::decode(&snapshot_files.tag)?, None))
 }
 
 pub(super) async fn receive(connection: &mut Connection, node: &Node) -> io::Result<Snapshot> {
     let node = node.clone();
     let files = blocking(move || Replica::incoming(&node)).await?;
-    let (mut open, invalid) = (None::<File>, || io::Error::from(io::ErrorKind::InvalidData));
+    let mut open = None::<File>;
+    let invalid = || io::Error::from(io::ErrorKind::InvalidData);
     loop {
         let part = connection.receive().await?;
         if let Some(mut file) = open.take_if(|_| !matches!(part, Part::Chunk(_))) {
@@ -68,7 +69,10 @@ pub(super) async fn receive(connection: &mut Connection, node: &Node) -> io::Res
             Part::File(name) => open = Some(File::create_new(files.directory.join(name)).await?),
             Part::Chunk(chunk) => open.as_mut().ok_or_else(invalid)?.write_all(&chunk).await?,
             Part::End(meta, catalog) => {
-                return Ok(Snapshot { meta, snapshot: catalog.map_or(Contents::Received(files), Contents::Catalog) });
+                return Ok(Snapshot {
+                    meta,
+                    snapshot: catalog.map_or(SnapshotData::Received(files), SnapshotData::Catalog),
+                });
             }
         }
     }
