@@ -50,7 +50,8 @@ impl Condition {
     }
 }
 
-/// One `decisive` part settles the whole: false for `AND`, true for `OR`. Without one, an unknown part spreads.
+/// Three-valued `AND` and `OR`. One `decisive` part decides the result: false for `AND`, true for `OR`. Otherwise any
+/// unknown part makes the result unknown.
 fn decided_by(decisive: bool, parts: impl Iterator<Item = Truth>) -> Truth {
     let mut whole = Some(!decisive);
     for part in parts {

@@ -1,4 +1,4 @@
-//! `LIKE` patterns.
+//! Parses and matches the patterns of SQL's `LIKE`.
 
 use super::FilterError;
 
@@ -33,7 +33,8 @@ impl Pattern {
     /// Only the latest `%` is ever retried, because it can absorb whatever an earlier one could. That bounds the work
     /// by the product of the two lengths.
     pub(super) fn matches(&self, text: &str) -> bool {
-        let (mut symbols, mut chars) = (self.0.iter(), text.chars());
+        let mut symbols = self.0.iter();
+        let mut chars = text.chars();
         let mut latest_run = None;
         loop {
             let fits = match symbols.next() {
@@ -52,7 +53,8 @@ impl Pattern {
                 if unabsorbed.next().is_none() {
                     return false;
                 }
-                (symbols, chars) = (after_run.clone(), unabsorbed.clone());
+                symbols = after_run.clone();
+                chars = unabsorbed.clone();
             }
         }
     }

@@ -1,4 +1,4 @@
-//! sqlparser's tree to our own, which is shallow and tells conditions from values.
+//! Converts sqlparser's tree to a [`Condition`], which is shallow and distinguishes conditions from values.
 
 use sqlparser::ast;
 use sqlparser::ast::{BinaryOperator, Expr, InTarget, UnaryOperator};
@@ -49,17 +49,18 @@ pub(super) fn condition(expr: &Expr, depth: usize) -> Result<Condition, FilterEr
     })
 }
 
-/// The parser leans `a OR b OR c` to the left; walking that side in a loop makes a chain's length cost no depth.
-fn chain(mut expr: &Expr, joint: &BinaryOperator, depth: usize) -> Result<Vec<Condition>, FilterError> {
-    let mut links = Vec::new();
+/// Flattens a chain such as `a OR b OR c`. The parser nests it to the left, so a loop over that side keeps a long chain
+/// from counting as deep.
+fn chain(mut expr: &Expr, operator: &BinaryOperator, depth: usize) -> Result<Vec<Condition>, FilterError> {
+    let mut operands = Vec::new();
     while let Expr::BinaryOp { left, op, right } = expr
-        && op == joint
+        && op == operator
     {
-        links.push(&**right);
+        operands.push(&**right);
         expr = left;
     }
-    links.push(expr);
-    links.into_iter().rev().map(|link| condition(link, depth)).collect()
+    operands.push(expr);
+    operands.into_iter().rev().map(|part| condition(part, depth)).collect()
 }
 
 fn operand(expr: &Expr, depth: usize) -> Result<Operand, FilterError> {

@@ -25,7 +25,8 @@ use self::condition::Condition;
 use crate::types::message::Value;
 use crate::types::topic::TAG;
 
-/// In bytes. This also bounds the parser's tree for a chain such as `a OR b OR ...`, which is dropped recursively.
+/// The longest condition, in bytes. This also bounds the parser's tree for a chain such as `a OR b OR ...`, which is
+/// dropped recursively.
 const MAX_LENGTH: usize = 4096;
 
 /// How far brackets and operators may nest. A chain of `AND` or of `OR` counts once.
@@ -64,8 +65,8 @@ impl Filter {
 
     /// Whether the condition is true of the message whose headers `header` looks up by name.
     pub(crate) fn matches(&self, header: &dyn Fn(&str) -> Option<Value>) -> bool {
-        let or_the_tag = |name: &str| header(name).or_else(|| header(Some(TAG).filter(|_| name == "TAGS")?));
-        self.condition.evaluate(&or_the_tag) == Some(true)
+        let header_or_tag = |name: &str| header(name).or_else(|| header(Some(TAG).filter(|_| name == "TAGS")?));
+        self.condition.evaluate(&header_or_tag) == Some(true)
     }
 }
 
@@ -100,7 +101,7 @@ impl FilterError {
     }
 }
 
-/// It travels to other nodes as its text.
+/// A filter is sent to other nodes as its text, and parsed again there.
 impl serde::Serialize for Filter {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.text())

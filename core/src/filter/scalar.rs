@@ -1,4 +1,4 @@
-//! The values that a condition works on, and how unlike kinds meet.
+//! The values in a condition, and the conversions between their types.
 
 use std::cmp::Ordering;
 
@@ -119,7 +119,8 @@ impl Arithmetic {
             };
             return result.map(Number::Int);
         }
-        let (left, right) = (left.to_float(), right.to_float());
+        let left = left.to_float();
+        let right = right.to_float();
         Number::finite(match self {
             Self::Add => left + right,
             Self::Subtract => left - right,

@@ -1,4 +1,4 @@
-//! Text to sqlparser's tree, with the parser held to the small part of SQL that a filter needs.
+//! Parses text with sqlparser, restricted to the small part of SQL that a filter needs.
 
 use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
 use sqlparser::dialect::{Dialect, Precedence};
@@ -12,7 +12,8 @@ pub(super) const CONTAINS: &str = "CONTAINS";
 pub(super) const STARTS_WITH: &str = "STARTSWITH";
 pub(super) const ENDS_WITH: &str = "ENDSWITH";
 
-/// Every other word is a header's name, so `user`, `date` and `select` need no quotes and start no subquery.
+/// The only keywords. Every other word is a header name, so `user`, `date` and `select` need no quotes and start no
+/// subquery.
 const RESERVED: [Keyword; 12] = [
     Keyword::AND,
     Keyword::BETWEEN,
@@ -31,7 +32,7 @@ const RESERVED: [Keyword; 12] = [
 pub(super) fn parse(text: &str) -> Result<Expr, FilterError> {
     let mut tokens = Tokenizer::new(&FilterDialect, text).tokenize_with_location().map_err(ParserError::from)?;
     refuse_unquoted_dashes(&tokens)?;
-    tokens.iter_mut().try_for_each(screen)?;
+    tokens.iter_mut().try_for_each(restrict_token)?;
 
     let mut parser = Parser::new(&FilterDialect).with_recursion_limit(MAX_DEPTH).with_tokens_with_locations(tokens);
     let expr = parser.parse_expr()?;
@@ -55,7 +56,7 @@ fn refuse_unquoted_dashes(tokens: &[TokenWithSpan]) -> Result<(), FilterError> {
     Ok(())
 }
 
-fn screen(token: &mut TokenWithSpan) -> Result<(), FilterError> {
+fn restrict_token(token: &mut TokenWithSpan) -> Result<(), FilterError> {
     match &mut token.token {
         Token::Word(word) if !RESERVED.contains(&word.keyword) => word.keyword = Keyword::NoKeyword,
         Token::Word(_) | Token::Number(..) | Token::SingleQuotedString(_) | Token::Whitespace(_) => {}
@@ -83,7 +84,7 @@ impl Dialect for FilterDialect {
         ch.is_alphanumeric() || matches!(ch, '_' | '.' | '$')
     }
 
-    /// The stock one also takes functions, tuples and typed literals.
+    /// Replaces the default, which also accepts functions, tuples and typed literals.
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
         Some(parse_operand(parser))
     }
@@ -133,7 +134,7 @@ fn parse_operand(parser: &mut Parser) -> Result<Expr, ParserError> {
     Ok(Expr::UnaryOp { op, expr })
 }
 
-/// The operator's name, if `[NOT] CONTAINS` or one of its kin comes next.
+/// The operator's name, if `[NOT] CONTAINS`, `STARTSWITH` or `ENDSWITH` comes next.
 fn peek_text_operator(parser: &Parser) -> Option<&'static str> {
     let negated = matches!(&parser.peek_token_ref().token, Token::Word(word) if word.keyword == Keyword::NOT);
     match &parser.peek_nth_token_ref(usize::from(negated)).token {

@@ -1,3 +1,5 @@
+//! Tests of parsing and evaluating filters.
+
 use fastrand::Rng;
 
 use super::{Filter, MAX_DEPTH, MAX_LENGTH};
@@ -190,7 +192,8 @@ fn like_agrees_with_trying_every_split() {
     }
     for seed in 0..3000 {
         let rng = &mut Rng::with_seed(seed);
-        let (pattern, text) = (random_text(rng, &["a", "é", "%", "_"], 6), random_text(rng, &["a", "é"], 7));
+        let pattern = random_text(rng, &["a", "é", "%", "_"], 6);
+        let text = random_text(rng, &["a", "é"], 7);
         let expected = fits(&Vec::from_iter(pattern.chars()), &Vec::from_iter(text.chars()));
         assert_eq!(selects(&format!("'{text}' LIKE '{pattern}'"), &Table::new()), expected, "seed {seed}");
     }
@@ -202,7 +205,8 @@ fn random_condition(rng: &mut Rng, depth: u32) -> (String, usize) {
         let rank = rng.usize(..3);
         return (["weight > 12", "absent = 1", "floor IN (9)"][rank].to_owned(), rank);
     }
-    let ((left, a), (right, b)) = (random_condition(rng, depth - 1), random_condition(rng, depth - 1));
+    let (left, a) = random_condition(rng, depth - 1);
+    let (right, b) = random_condition(rng, depth - 1);
     match rng.u8(..3) {
         0 => (format!("NOT {left}"), 2 - a),
         1 => (format!("({left} AND {right})"), a.min(b)),

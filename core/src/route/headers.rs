@@ -1,14 +1,16 @@
+//! Matching for headers exchanges.
+
 use crate::types::message::{Table, Value};
 
 /// The condition of a binding on a headers exchange.
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct HeaderMatch {
     needs_all: bool,
-    /// A null value asks only for the header to be there.
+    /// The headers to match. A null value requires only that the header is present.
     wanted: Vec<(String, Value)>,
 }
 
-/// As in RabbitMQ, text equals its bytes.
+/// Whether a header matches a wanted value. As in RabbitMQ, text equals a byte string with the same bytes.
 fn satisfies(found: &Value, wanted: &Value) -> bool {
     match (found, wanted) {
         (_, Value::Null) => true,
@@ -37,7 +39,7 @@ impl HeaderMatch {
         if self.needs_all { self.wanted.iter().all(holds) } else { self.wanted.iter().any(holds) }
     }
 
-    /// Names the headers that decide.
+    /// Explains a match or a mismatch by the headers that decided it.
     pub(super) fn reason(&self, matched: bool, header: impl Fn(&str) -> Option<Value>) -> String {
         let judge = |(name, wanted): &(String, Value)| match header(name) {
             None => (false, format!("header '{name}' is missing")),

@@ -1,4 +1,4 @@
-//! Which of an exchange's bindings a message matches.
+//! Matches a message against the bindings of one exchange.
 
 mod headers;
 mod reasons;
@@ -11,18 +11,19 @@ use indexmap::IndexMap;
 use twox_hash::XxHash3_64;
 
 use self::headers::HeaderMatch;
+pub(crate) use self::trie::MatchBuffers;
 use self::trie::Trie;
-pub(crate) use self::trie::Walk;
 use crate::types::message::{Table, Value};
 
-/// The far end of a binding, by its place in the topology.
+/// The destination of a binding, by its number in the topology.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Target {
     Queue(u32),
     Exchange(u32),
 }
 
-/// The targets of one key. Bindings that differ only in their arguments count a target more than once.
+/// The targets of one binding key. A target is counted once for each binding, since bindings can differ only in their
+/// arguments.
 #[derive(Default)]
 pub(crate) enum Targets {
     #[default]
@@ -80,7 +81,7 @@ pub(crate) enum HashOn {
 
 /// One binding, as a matcher sees it.
 #[derive(Clone, Copy)]
-pub(crate) struct Edge<'a> {
+pub(crate) struct BindingView<'a> {
     pub target: Target,
     pub target_name: &'a str,
     pub key: &'a str,
@@ -93,20 +94,21 @@ pub(crate) trait MessageFields {
     fn hashed(&self, on: &HashOn) -> Vec<u8>;
 }
 
-/// The bindings of one exchange, arranged for its way of matching. They change in place.
+/// The bindings of one exchange, indexed for its type. They are updated in place, because copying would be quadratic
+/// with many subscribers.
 pub(crate) enum Matcher {
     Direct(HashMap<Box<[u8]>, Targets>),
     Fanout(Targets),
-    /// One of its targets, by chance.
+    /// Picks one target at random for each message.
     Random(Targets),
     Topic(Trie),
     Headers(HashMap<HeaderMatch, Targets>),
-    /// Each target with the hash of its name and its weight.
+    /// Consistent hashing. Each target comes with the hash of its name and its weight.
     Hash(HashOn, Vec<(Target, u64, u32)>),
 }
 
 impl Matcher {
-    /// Says what is wrong with a binding that this exchange cannot take.
+    /// Validates a binding for this exchange type. The error has the name of the bad setting and the problem.
     pub(crate) fn check(&self, key: &str, arguments: &Table) -> Result<(), (&'static str, String)> {
         match self {
             Self::Headers(_) => HeaderMatch::parse(arguments).map(drop).map_err(|problem| ("x-match", problem)),
@@ -117,60 +119,72 @@ impl Matcher {
         }
     }
 
-    pub(crate) fn insert(&mut self, edge: Edge<'_>) {
+    pub(crate) fn insert(&mut self, binding: BindingView<'_>) {
         match self {
-            Self::Direct(keys) => keys.entry(edge.key.as_bytes().into()).or_default().insert(edge.target),
-            Self::Fanout(targets) | Self::Random(targets) => targets.insert(edge.target),
-            Self::Topic(trie) => trie.insert(edge.key.as_bytes(), edge.target),
+            Self::Direct(keys) => keys.entry(binding.key.as_bytes().into()).or_default().insert(binding.target),
+            Self::Fanout(targets) | Self::Random(targets) => targets.insert(binding.target),
+            Self::Topic(trie) => trie.insert(binding.key.as_bytes(), binding.target),
             Self::Headers(matches) => {
-                if let Ok(condition) = HeaderMatch::parse(edge.arguments) {
-                    matches.entry(condition).or_default().insert(edge.target);
+                if let Ok(condition) = HeaderMatch::parse(binding.arguments) {
+                    matches.entry(condition).or_default().insert(binding.target);
                 }
             }
-            Self::Hash(_, shares) => shares.push(share(edge)),
+            Self::Hash(_, hash_targets) => hash_targets.push(hash_target(binding)),
         }
     }
 
-    /// The edge must have been inserted.
-    pub(crate) fn remove(&mut self, edge: Edge<'_>) {
+    /// Removes a binding, which must have been inserted.
+    pub(crate) fn remove(&mut self, binding: BindingView<'_>) {
         match self {
-            Self::Direct(keys) => remove_from(keys, edge.key.as_bytes(), edge.target),
-            Self::Fanout(targets) | Self::Random(targets) => targets.remove(edge.target),
-            Self::Topic(trie) => trie.remove(edge.key.as_bytes(), edge.target),
+            Self::Direct(keys) => remove_from(keys, binding.key.as_bytes(), binding.target),
+            Self::Fanout(targets) | Self::Random(targets) => targets.remove(binding.target),
+            Self::Topic(trie) => trie.remove(binding.key.as_bytes(), binding.target),
             Self::Headers(matches) => {
-                if let Ok(condition) = HeaderMatch::parse(edge.arguments) {
-                    remove_from(matches, &condition, edge.target);
+                if let Ok(condition) = HeaderMatch::parse(binding.arguments) {
+                    remove_from(matches, &condition, binding.target);
                 }
             }
-            Self::Hash(_, shares) => {
-                if let Some(index) = shares.iter().position(|found| *found == share(edge)) {
-                    shares.swap_remove(index);
+            Self::Hash(_, hash_targets) => {
+                if let Some(index) = hash_targets.iter().position(|found| *found == hash_target(binding)) {
+                    hash_targets.swap_remove(index);
                 }
             }
         }
     }
 
-    /// Whether messages with one routing key may go different ways.
+    /// Whether two messages with the same routing key can be routed differently.
     pub(crate) fn reads_properties(&self) -> bool {
         matches!(self, Self::Headers(_) | Self::Random(_))
             || matches!(self, Self::Hash(on, _) if *on != HashOn::RoutingKey)
     }
 
-    /// Appends the targets, of which some may repeat.
+    /// Appends the matching targets to `out`. Some may appear more than once.
     #[inline]
-    pub(crate) fn route(&self, key: &[u8], facts: &impl MessageFields, walk: &mut Walk, out: &mut Vec<Target>) {
+    pub(crate) fn route(
+        &self,
+        key: &[u8],
+        fields: &impl MessageFields,
+        buffers: &mut MatchBuffers,
+        out: &mut Vec<Target>,
+    ) {
         match self {
-            Self::Direct(keys) => keys.get(key).into_iter().for_each(|targets| targets.add_to(out)),
+            Self::Direct(keys) => {
+                if let Some(targets) = keys.get(key) {
+                    targets.add_to(out);
+                }
+            }
             Self::Random(Targets::Many(counts)) => {
                 out.extend(counts.get_index(fastrand::usize(..counts.len())).map(|(target, _)| target))
             }
             Self::Fanout(targets) | Self::Random(targets) => targets.add_to(out),
-            Self::Topic(trie) => trie.route(key, walk, out),
+            Self::Topic(trie) => trie.route(key, buffers, out),
             Self::Headers(matches) => {
-                let matching = matches.iter().filter(|(condition, _)| condition.matches(|name| facts.header(name)));
-                matching.for_each(|(_, targets)| targets.add_to(out));
+                let matching = matches.iter().filter(|(condition, _)| condition.matches(|name| fields.header(name)));
+                for (_, targets) in matching {
+                    targets.add_to(out);
+                }
             }
-            Self::Hash(on, shares) => out.extend(draw(&facts.hashed(on), shares)),
+            Self::Hash(on, hash_targets) => out.extend(pick_by_hash(&fields.hashed(on), hash_targets)),
         }
     }
 }
@@ -192,15 +206,15 @@ fn weight(key: &str) -> Option<u32> {
     key.parse().ok().filter(|&weight| weight > 0)
 }
 
-fn share(edge: Edge<'_>) -> (Target, u64, u32) {
-    (edge.target, XxHash3_64::oneshot(edge.target_name.as_bytes()), weight(edge.key).unwrap_or(1))
+fn hash_target(binding: BindingView<'_>) -> (Target, u64, u32) {
+    (binding.target, XxHash3_64::oneshot(binding.target_name.as_bytes()), weight(binding.key).unwrap_or(1))
 }
 
 /// Weighted rendezvous hashing. The result depends only on the targets' names and weights, so it lasts across
 /// restarts, and a new or lost target moves only its own keys.
-fn draw(value: &[u8], shares: &[(Target, u64, u32)]) -> Option<Target> {
+fn pick_by_hash(value: &[u8], hash_targets: &[(Target, u64, u32)]) -> Option<Target> {
     let hash = XxHash3_64::oneshot(value).to_le_bytes();
-    let scores = shares.iter().map(|&(target, seed, weight)| {
+    let scores = hash_targets.iter().map(|&(target, seed, weight)| {
         let uniform = ((XxHash3_64::oneshot_with_seed(seed, &hash) >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
         (f64::from(weight) / -uniform.ln(), target)
     });

@@ -1,12 +1,12 @@
-//! Saying in words why a binding matches a message, or does not.
+//! Explains in words why a binding does or does not match a message.
 
 use super::headers::HeaderMatch;
 use super::{HashOn, Matcher, MessageFields};
 use crate::types::message::Table;
 
 impl Matcher {
-    /// One of the same kind, without bindings.
-    pub(crate) fn emptied(&self) -> Self {
+    /// An empty matcher of the same type.
+    pub(crate) fn without_bindings(&self) -> Self {
         match self {
             Self::Direct(_) => Self::Direct(Default::default()),
             Self::Fanout(_) => Self::Fanout(Default::default()),
@@ -24,7 +24,7 @@ impl Matcher {
         arguments: &Table,
         matched: bool,
         keys: &[&[u8]],
-        facts: &impl MessageFields,
+        fields: &impl MessageFields,
     ) -> String {
         let mut given = format!("'{}'", String::from_utf8_lossy(keys[0]));
         if keys.len() > 1 {
@@ -38,7 +38,7 @@ impl Matcher {
             Self::Topic(_) if matched => format!("'{key}' matches {given}"),
             Self::Topic(_) => format!("'{key}' does not match {given}"),
             Self::Headers(_) => match HeaderMatch::parse(arguments) {
-                Ok(condition) => condition.reason(matched, |name| facts.header(name)),
+                Ok(condition) => condition.reason(matched, |name| fields.header(name)),
                 Err(problem) => problem,
             },
             Self::Hash(on, _) => {

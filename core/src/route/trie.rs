@@ -24,18 +24,20 @@ pub(crate) struct Trie {
 #[derive(Default)]
 struct Node {
     parent: u32,
+    /// The child for `*`.
     one_word: u32,
+    /// The child for `#`.
     any_words: u32,
     literal_children: u32,
-    /// It is a `#`, and so stays live whatever follows.
+    /// Whether the node is a `#`, which stays live whatever words follow.
     repeats: bool,
     word: Box<[u8]>,
     targets: Targets,
 }
 
-/// Room for matching, kept between messages.
+/// The sets of live nodes. They are reused between messages to avoid allocation.
 #[derive(Default)]
-pub(crate) struct Walk {
+pub(crate) struct MatchBuffers {
     live: Vec<u32>,
     next: Vec<u32>,
 }
@@ -55,21 +57,22 @@ impl Default for Trie {
 
 impl Trie {
     pub(crate) fn insert(&mut self, pattern: &[u8], target: Target) {
-        let end = words(pattern).fold(ROOT, |at, word| self.child(at, word).unwrap_or_else(|| self.grow(at, word)));
+        let end =
+            words(pattern).fold(ROOT, |at, word| self.child(at, word).unwrap_or_else(|| self.add_child(at, word)));
         self.nodes[end as usize].targets.insert(target);
     }
 
     pub(crate) fn remove(&mut self, pattern: &[u8], target: Target) {
         let Some(mut at) = words(pattern).try_fold(ROOT, |at, word| self.child(at, word)) else { return };
         self.nodes[at as usize].targets.remove(target);
-        while at != ROOT && self.node(at).is_bare() {
+        while at != ROOT && self.node(at).is_unused() {
             let Node { parent, word, .. } = self.nodes.remove(at as usize);
-            let above = &mut self.nodes[parent as usize];
+            let parent_node = &mut self.nodes[parent as usize];
             match &*word {
-                b"*" => above.one_word = ROOT,
-                b"#" => above.any_words = ROOT,
+                b"*" => parent_node.one_word = ROOT,
+                b"#" => parent_node.any_words = ROOT,
                 word => {
-                    above.literal_children -= 1;
+                    parent_node.literal_children -= 1;
                     let found = self.literals.find_entry(self.hasher.hash_one((parent, word)), |&node| node == at);
                     found.map(|entry| entry.remove()).ok();
                 }
@@ -78,8 +81,8 @@ impl Trie {
         }
     }
 
-    pub(crate) fn route(&self, key: &[u8], walk: &mut Walk, out: &mut Vec<Target>) {
-        let Walk { live, next } = walk;
+    pub(crate) fn route(&self, key: &[u8], buffers: &mut MatchBuffers, out: &mut Vec<Target>) {
+        let MatchBuffers { live, next } = buffers;
         live.clear();
         self.enter(ROOT, live);
         for word in words(key) {
@@ -108,7 +111,9 @@ impl Trie {
                 return;
             }
         }
-        live.iter().for_each(|&at| self.node(at).targets.add_to(out));
+        for &at in live.iter() {
+            self.node(at).targets.add_to(out);
+        }
     }
 
     /// A `#` may stand for no words, so it is live as soon as its parent is.
@@ -142,14 +147,14 @@ impl Trie {
         }
     }
 
-    fn grow(&mut self, parent: u32, word: &[u8]) -> u32 {
+    fn add_child(&mut self, parent: u32, word: &[u8]) -> u32 {
         let at = self.nodes.insert(Node { parent, repeats: word == b"#", word: word.into(), ..Node::default() }) as u32;
-        let above = &mut self.nodes[parent as usize];
+        let parent_node = &mut self.nodes[parent as usize];
         match word {
-            b"*" => above.one_word = at,
-            b"#" => above.any_words = at,
+            b"*" => parent_node.one_word = at,
+            b"#" => parent_node.any_words = at,
             _ => {
-                above.literal_children += 1;
+                parent_node.literal_children += 1;
                 let hash =
                     |&at: &u32| self.hasher.hash_one((self.nodes[at as usize].parent, &*self.nodes[at as usize].word));
                 self.literals.insert_unique(hash(&at), at, hash);
@@ -160,7 +165,7 @@ impl Trie {
 }
 
 impl Node {
-    fn is_bare(&self) -> bool {
+    fn is_unused(&self) -> bool {
         self.targets.is_empty() && self.literal_children == 0 && self.one_word == ROOT && self.any_words == ROOT
     }
 }
@@ -182,7 +187,7 @@ mod tests {
 
     fn routed(trie: &Trie, key: &str) -> BTreeSet<Target> {
         let mut out = Vec::new();
-        trie.route(key.as_bytes(), &mut Walk::default(), &mut out);
+        trie.route(key.as_bytes(), &mut MatchBuffers::default(), &mut out);
         out.into_iter().collect()
     }
 
@@ -193,7 +198,8 @@ mod tests {
             let mut phrase = |choices: &[&'static str]| {
                 (0..rng.usize(0..5)).map(|_| choices[rng.usize(..choices.len())]).collect::<Vec<_>>().join(".")
             };
-            let (mut trie, mut patterns) = (Trie::default(), Vec::new());
+            let mut trie = Trie::default();
+            let mut patterns = Vec::new();
             for number in 0..150 {
                 patterns.push((phrase(&["a", "b", "", "*", "#"]), Target::Queue(number)));
                 trie.insert(patterns[patterns.len() - 1].0.as_bytes(), Target::Queue(number));
@@ -206,7 +212,9 @@ mod tests {
                 let expected = patterns.iter().filter(|(pattern, _)| matches(&split(pattern), &split(&key)));
                 assert_eq!(routed(&trie, &key), expected.map(|found| found.1).collect(), "seed {seed}, key {key}");
             }
-            patterns.iter().for_each(|(pattern, target)| trie.remove(pattern.as_bytes(), *target));
+            for (pattern, target) in &patterns {
+                trie.remove(pattern.as_bytes(), *target);
+            }
             assert_eq!((trie.nodes.len(), trie.literals.len()), (1, 0));
         }
     }

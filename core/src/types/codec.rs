@@ -1,5 +1,5 @@
-//! How structured data is stored: postcard, which has no field names. So the order of fields and variants in every
-//! stored type is part of the format.
+//! Encodes stored data with postcard, which has no field names. The order of fields and variants in every stored type
+//! is therefore part of the format.
 
 use std::io;
 
@@ -29,7 +29,7 @@ pub(crate) fn seal(encoded: &mut Vec<u8>) {
     encoded.extend(crc32fast::hash(encoded).to_le_bytes());
 }
 
-/// What [`seal`] was given. `what` names it if it has changed since.
+/// Verifies and removes the checksum that [`seal`] added. `what` names the data in the error.
 pub(crate) fn unseal<'a>(sealed: &'a [u8], what: &str) -> io::Result<&'a [u8]> {
     match sealed.split_last_chunk() {
         Some((encoded, sum)) if crc32fast::hash(encoded).to_le_bytes() == *sum => Ok(encoded),

@@ -1,3 +1,5 @@
+//! A prefetch limit that several consumers share, such as a channel's global prefetch.
+
 use std::mem;
 use std::sync::Arc;
 
@@ -5,17 +7,17 @@ use parking_lot::Mutex;
 
 use super::ids::ConsumerId;
 
-/// A limit on what several consumers of one client hold together. See [`Client::share_credit`](super::Client).
+/// A limit on how many unacknowledged messages several consumers of one client hold together.
 #[derive(Clone, Default)]
 pub struct SharedCredit(Arc<Mutex<Inner>>);
 
 #[derive(Default)]
 struct Inner {
-    /// Zero is no limit.
+    /// The most messages that may be held. Zero means no limit.
     limit: usize,
     held: usize,
     waiting: Vec<ConsumerId>,
-    /// Those that wait take turns from here on.
+    /// The consumer that last got credit. Waiting consumers are served in round robin after it.
     last_served: Option<ConsumerId>,
 }
 
@@ -28,7 +30,7 @@ impl SharedCredit {
         self.0.lock().limit
     }
 
-    /// Names it to another node.
+    /// An id for this limit, by which a shard's leader on another node knows it.
     pub(crate) fn id(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }
@@ -41,7 +43,7 @@ impl SharedCredit {
         Arc::strong_count(&self.0) == 1
     }
 
-    /// Takes credit for one message, or notes that `consumer` waits for some. It never overtakes others that wait.
+    /// Takes credit for one message, or records that `consumer` is waiting. It never overtakes other waiting consumers.
     pub(crate) fn acquire(&self, consumer: ConsumerId) -> bool {
         let mut inner = self.0.lock();
         let granted = inner.has_room() && inner.waiting.iter().all(|&waiting| waiting == consumer);

@@ -1,3 +1,5 @@
+//! The events that a client receives, and the ways to settle a delivery.
+
 use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Arc;
@@ -38,7 +40,7 @@ impl Event {
     }
 }
 
-/// The right to settle one delivery. Once it is settled, or its consumer is abandoned, using it does nothing.
+/// Identifies one delivery, for settling it. Using it does nothing once it is settled or its message has been requeued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
     pub(crate) consumer: ConsumerId,
@@ -56,11 +58,11 @@ impl Lease {
 #[non_exhaustive]
 pub enum Outcome {
     Ack,
-    /// It regains its place, after the queue's retry delay if there is one.
+    /// Return it to its position in the queue, after the queue's retry delay if there is one.
     Requeue,
-    /// It is dead-lettered, or dropped if its queue has no dead-letter exchange.
+    /// Dead-letter it, or drop it if its queue has no dead-letter exchange.
     Reject,
-    /// It regains its place at once, and uses up no attempt: the consumer has not tried it.
+    /// Return it to its position at once, without counting an attempt, because the consumer has not tried it.
     Release,
 }
 
@@ -76,7 +78,7 @@ pub struct Delivery {
     pub(crate) deadline: Option<NonZeroU64>,
     pub(crate) attempts: u32,
     pub(crate) queue_kind: QueueKind,
-    /// Set on what goes to the forwarder.
+    /// Set only on deliveries to the forwarder, which moves dead letters and delayed messages.
     #[serde(skip)]
     pub(crate) forwarding: Option<Box<(Reason, Arc<QueueConfig>)>>,
 }

@@ -1,3 +1,5 @@
+//! The errors of the core's API.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -83,7 +85,7 @@ pub enum Error {
     Storage(String),
     #[error("{0}")]
     Unavailable(String),
-    /// Another node of the cluster has refused.
+    /// An error that another node of the cluster returned.
     #[error("{text}")]
     Relayed { kind: ErrorKind, text: String },
 }
@@ -101,7 +103,7 @@ pub enum ErrorKind {
     Forbidden,
     Unauthenticated,
     Unsupported,
-    /// Too few nodes of the cluster are in reach. What was asked may have been done or not.
+    /// Too few nodes of the cluster are reachable. The request may or may not have taken effect.
     Unavailable,
     Internal,
 }
@@ -140,7 +142,7 @@ impl Error {
         Self::Unavailable("this node is cut off from the cluster: connect to another".into())
     }
 
-    /// It was deleted while a call was on its way.
+    /// The error for a topic that was deleted while a call was in flight.
     pub(crate) fn topic_gone() -> Self {
         Self::invalid("topic", "it has just been deleted")
     }

@@ -1,15 +1,17 @@
+//! Histograms with fixed buckets, for metrics.
+
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-/// In bytes. They are RabbitMQ's, whose dashboard names them.
+/// The bucket bounds for message sizes, in bytes. They equal RabbitMQ's, because its dashboard names them.
 pub(crate) const SIZES: [u64; 8] = [100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 50_000_000, 100_000_000];
 
-/// In microseconds.
+/// The bucket bounds for durations, in microseconds.
 const TIMES: [u64; 14] =
     [100, 250, 500, 1000, 2500, 5000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 5_000_000];
 
-/// Values counted by size.
+/// How many values fell into each bucket.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Histogram {

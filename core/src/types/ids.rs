@@ -1,3 +1,5 @@
+//! The ids of consumers, clients, queues and messages.
+
 use std::num::NonZeroU64;
 use std::ops::{AddAssign, SubAssign};
 
@@ -36,10 +38,11 @@ impl ConsumerId {
 /// Names a queue in the log and the index. Never reused.
 pub(crate) type QueueId = u64;
 
-/// Numbers the entries of a lane.
+/// The sequence number of an entry in its lane.
 pub(crate) type Seq = u64;
 
-/// Which of a queue's lanes: its priority.
+/// Identifies one of a queue's lanes. In a queue it is a priority. A topic has extra lanes for delayed and half
+/// messages.
 pub(crate) type LaneId = u8;
 
 impl From<QueueKey> for QueueId {
@@ -48,7 +51,7 @@ impl From<QueueKey> for QueueId {
     }
 }
 
-/// Tells the clients of a broker apart. Never reused.
+/// Identifies a client within a broker. Never reused.
 pub(crate) type ClientId = u64;
 
 /// The client id of all forwarders. Real clients start above it.
@@ -63,7 +66,7 @@ pub(crate) struct QueueKey {
 }
 
 impl QueueKey {
-    /// Slots differ from node to node.
+    /// The slot of a key that has only the queue's id. Slots differ from node to node, so a cluster uses ids.
     pub(crate) const UNKNOWN_SLOT: u32 = u32::MAX;
 
     pub(crate) const fn by_id(id: QueueId) -> Self {
@@ -94,7 +97,7 @@ impl MessageRef {
     }
 }
 
-/// The size of some messages' bodies.
+/// The total body size of a set of messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct ByteCounts {
     pub bytes: u64,
@@ -115,7 +118,7 @@ impl AddAssign for ByteCounts {
     }
 }
 
-/// Stops at zero, because a stream's readers start with no weight wherever they stand.
+/// Saturates at zero, because a stream's reader starts with zero bytes wherever it is positioned.
 impl SubAssign for ByteCounts {
     fn sub_assign(&mut self, other: Self) {
         self.bytes = self.bytes.saturating_sub(other.bytes);

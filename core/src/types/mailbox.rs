@@ -1,3 +1,5 @@
+//! The mailbox through which shards pass events to a client.
+
 use std::mem;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,7 +17,7 @@ const WINDOW: usize = 256 << 10;
 #[derive(Default)]
 pub(crate) struct Mailbox {
     inner: Mutex<Inner>,
-    /// Lets a shard skip the lock while there is room.
+    /// Whether the window is full. It lets a shard skip the lock while there is room.
     full: AtomicBool,
 }
 
@@ -77,7 +79,8 @@ impl Mailbox {
         MailboxGuard { inner: self.inner.lock(), full: &self.full }
     }
 
-    /// For events from another node, which keeps to a window itself. `stand_in` is resumed once they are collected.
+    /// Pushes events from a relay, whose leader enforces a window of its own. The consumer `stand_in` is resumed once
+    /// they are collected.
     pub(crate) fn push_relayed(&self, mut events: Vec<Event>, stand_in: Option<ConsumerId>) {
         let mut inner = self.inner.lock();
         inner.events.append(&mut events);
@@ -89,7 +92,7 @@ impl Mailbox {
         waker.into_iter().for_each(Waker::wake);
     }
 
-    /// Makes the client look at things that are not events, such as how far a log is synced.
+    /// Wakes the client to check state that is not an event, such as how far a log is fsynced.
     #[must_use]
     pub(crate) fn notify(&self) -> Option<Waker> {
         let mut inner = self.inner.lock();
@@ -97,7 +100,7 @@ impl Mailbox {
         inner.waker.take()
     }
 
-    /// For callers that hold no shard's lock.
+    /// Pushes an event and wakes the client at once. The caller must not hold a shard's lock.
     pub(crate) fn push_now(&self, event: Event) {
         self.push(event).into_iter().for_each(Waker::wake);
     }
@@ -106,7 +109,7 @@ impl Mailbox {
         self.notify().into_iter().for_each(Waker::wake);
     }
 
-    /// For a client that cannot take events now.
+    /// Registers a waker without collecting, for a client that cannot take events now.
     pub(crate) fn register_waker(&self, waker: &Waker) {
         self.inner.lock().waker = Some(waker.clone());
     }
@@ -130,8 +133,8 @@ impl Mailbox {
         !full
     }
 
-    /// Moves all events to `out`. Returns whether there was any news, and the consumers to resume. Unless it is to
-    /// `reopen`, the window stays as used as it is.
+    /// Moves all events to `out`. Returns whether there was anything new, and the consumers to resume. The window is
+    /// reset only if `reopen` is set.
     pub(crate) fn collect(&self, waker: &Waker, reopen: bool, out: &mut Vec<Event>) -> (bool, Vec<ConsumerId>) {
         let mut inner = self.inner.lock();
         let news = mem::take(&mut inner.notified) || !inner.events.is_empty();

@@ -1,3 +1,5 @@
+//! Plain data that every layer uses: errors, ids, messages, options and metrics. It imports no other layer.
+
 pub(super) mod codec;
 pub(super) mod credit;
 pub(super) mod delivery;

@@ -1,3 +1,5 @@
+//! The options with which a broker is started.
+
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -13,9 +15,9 @@ const LARGEST_MESSAGE: usize = 512 << 20;
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Options {
-    /// Made if it is missing.
+    /// The data folder. It is created if it is missing.
     pub data_dir: PathBuf,
-    /// Those of all adapters in the program, since stored messages may have come through any.
+    /// The dialects of all adapters in the program, since a stored message may have come through any of them.
     pub dialects: Vec<&'static dyn Dialect>,
     /// The largest body, in bytes, up to 512 MiB.
     pub max_message_size: usize,
@@ -25,10 +27,10 @@ pub struct Options {
     pub cache_size: usize,
     /// How long a consumer may hold a message, unless its queue or its arguments say otherwise.
     pub consumer_timeout: Duration,
-    /// Logs for durable queues. One shares syncs best, and makes every transaction atomic. It can be raised later, but
-    /// lowering it has no effect.
+    /// How many shards, each with its own log, hold the durable queues. A single one shares fsyncs best, and makes
+    /// every transaction atomic. The number can be raised later, but lowering it has no effect.
     pub durable_shards: usize,
-    /// Locks for all other queues.
+    /// How many shards, each with its own lock, hold the non-durable and exclusive queues.
     pub scratch_shards: usize,
     /// The name and password of the administrator that a new data folder starts with. Later starts ignore it.
     pub first_admin: Option<(String, String)>,

@@ -1,3 +1,5 @@
+//! A client's connection: its addresses, its TLS state, and its byte stream.
+
 use std::net::SocketAddr;
 
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -12,7 +14,8 @@ pub struct Peer {
     pub secure: bool,
     /// The user that its verified client certificate names.
     pub certified_user: Option<String>,
-    /// A web page of another site has opened it, so it says nothing that the browser is on this machine.
+    /// Whether a web page of another site opened the connection. If so, a loopback address does not show that the
+    /// client is local.
     pub is_cross_site: bool,
 }
 

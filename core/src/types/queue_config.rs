@@ -1,3 +1,5 @@
+//! The parsed configuration of a queue, as its shard uses it.
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -39,7 +41,7 @@ pub(crate) struct DeadLetterRoute {
 pub(crate) struct QueueConfig {
     pub queue_id: QueueId,
     pub vhost: Arc<str>,
-    /// For parking, the exchange's name.
+    /// The queue's name. For the queue of a delayed exchange, the exchange's name.
     pub name: Arc<str>,
     pub kind: QueueKind,
     pub auto_delete: bool,

@@ -1,6 +1,8 @@
+//! A map keyed by increasing numbers.
+
 use std::collections::VecDeque;
 
-/// Items filed under increasing numbers and mostly removed in order, such as unacknowledged deliveries.
+/// A map whose keys are inserted in increasing order and mostly removed in order, such as unacknowledged deliveries.
 ///
 /// Removal in order takes constant time, any other logarithmic. Memory follows the number of items held, even if
 /// the oldest one never leaves.
@@ -28,7 +30,7 @@ impl<T> SeqMap<T> {
         self.len == 0
     }
 
-    /// Files an item. `number` must be higher than all before it.
+    /// Inserts an item. `number` must be higher than all before it.
     #[inline]
     pub fn push(&mut self, number: u64, item: T) {
         self.lines.push_back((number, Some(item)));

@@ -1,4 +1,4 @@
-//! What users declare.
+//! The queues, exchanges and bindings that users declare.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,14 +7,14 @@ use super::message::Table;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct QueueSpec {
-    /// If empty, the broker makes one up.
+    /// The queue's name. If it is empty, the broker generates one.
     pub name: String,
     pub durable: bool,
-    /// Only the declaring client may use it, and it goes with that client.
+    /// Only the declaring client may use the queue, and it is deleted when that client disconnects.
     pub exclusive: bool,
-    /// It goes with its last consumer.
+    /// The queue is deleted when its last consumer is cancelled.
     pub auto_delete: bool,
-    /// `docs/arguments.md` lists them.
+    /// The queue's arguments, which `docs/arguments.md` lists.
     pub arguments: Table,
 }
 
@@ -31,7 +31,7 @@ pub struct ExchangeSpec {
     /// `direct`, `fanout`, `topic`, `headers`, `x-consistent-hash` or `x-delayed-message`.
     pub kind: String,
     pub durable: bool,
-    /// It goes with the last binding from it.
+    /// The exchange is deleted when the last binding from it is removed.
     pub auto_delete: bool,
     /// Only other exchanges may route to it.
     pub internal: bool,
@@ -59,7 +59,7 @@ impl Destination {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Binding {
-    /// An exchange.
+    /// The name of the source exchange.
     pub source: String,
     pub destination: Destination,
     pub key: String,

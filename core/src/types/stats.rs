@@ -1,4 +1,4 @@
-//! Figures about queues and consumers. They are counted in plain integers under a shard's lock, and copied on request.
+//! Metrics of queues and consumers. They are counted in plain integers under a shard's lock, and copied on request.
 
 use std::ops::AddAssign;
 use std::sync::Arc;
@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::ids::ConsumerId;
 
-/// Messages since the broker started.
+/// Counts of messages since the broker started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Counters {
     pub published: u64,
-    /// To consumers that acknowledge.
+    /// Deliveries to consumers that acknowledge.
     pub delivered: u64,
     pub delivered_auto_ack: u64,
     pub fetched: u64,
@@ -24,7 +24,7 @@ pub struct Counters {
     pub dead_lettered: u64,
     /// Expired, rejected or over a limit, with no dead-letter queue to go to.
     pub dropped: u64,
-    /// Turned away by a full queue.
+    /// Messages that a full queue refused.
     pub refused: u64,
     pub duplicates: u64,
     /// Removed by retention before a group was done with them, once for each such group.
@@ -60,11 +60,11 @@ pub struct QueueStats {
     pub ready_bytes: u64,
     pub unacked: u64,
     pub unacked_bytes: u64,
-    /// Waiting for a retry delay to pass.
+    /// Messages that wait for a retry delay to pass.
     pub backing_off: u64,
-    /// On their way to the dead-letter exchange.
+    /// Messages on their way to the dead-letter exchange.
     pub leaving: u64,
-    /// Set aside, because they cannot be read.
+    /// Messages that are set aside because they cannot be read.
     pub damaged: u64,
     pub consumers: usize,
     /// When its oldest message arrived, in milliseconds since the Unix epoch. While a backlog on the disk is being
@@ -84,14 +84,15 @@ pub struct ConsumerStats {
     pub prefetch: u32,
     pub auto_ack: bool,
     pub exclusive: bool,
-    /// False while it stands by for a single active consumer.
+    /// False while the consumer is on standby in a queue with a single active consumer.
     pub active: bool,
     pub unacked: usize,
     /// Milliseconds for which it may hold a message.
     pub timeout: Option<u64>,
 }
 
-/// Whether a queue would gain by messages from elsewhere. Consumers with a negative priority do not count.
+/// Whether a queue's consumers could take more messages, as federation needs to know. Consumers with a negative
+/// priority do not count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ConsumerDemand {
     /// It has no consumer.

@@ -1,4 +1,4 @@
-//! Durations run on a clock that never steps. Only dates follow the wall clock.
+//! The broker's clocks. Durations use a steady clock that never steps, and only dates follow the wall clock.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
@@ -24,7 +24,7 @@ pub(crate) struct Now {
 #[derive(Clone)]
 pub(crate) struct Clock {
     read: Arc<dyn Fn() -> Now + Send + Sync>,
-    /// From the steady time of this process to that of its data folder.
+    /// The offset from this process's steady time to that of its data folder.
     shift: Arc<AtomicI64>,
 }
 
@@ -72,5 +72,5 @@ pub(crate) fn millis(duration: Duration) -> Millis {
     duration.as_millis().try_into().unwrap_or(Millis::MAX)
 }
 
-/// Ten years, as in RabbitMQ.
+/// The longest TTL, delay or timeout: ten years, as in RabbitMQ.
 pub(crate) const LONGEST: Millis = 315_360_000_000;

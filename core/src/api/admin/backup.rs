@@ -1,4 +1,4 @@
-//! A data folder as it was at one moment, made while the broker runs.
+//! Takes a consistent copy of the data folder while the broker runs.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,14 +15,15 @@ use crate::shard::Position;
 use crate::store::Root;
 use crate::types::error::{Error, Resource, Result};
 
-/// A complete data folder inside the broker's own. It shares most of its files with that, and is removed on drop.
+/// A complete data folder inside the broker's own. Most of its files are hard links to the broker's. It is removed on
+/// drop.
 pub struct Backup {
     path: PathBuf,
-    turn: Option<OwnedMutexGuard<()>>,
+    lock: Option<OwnedMutexGuard<()>>,
 }
 
 impl Backup {
-    /// Its files must only be read.
+    /// The backup's folder. Do not write to its files, because the broker shares them.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -32,19 +33,19 @@ impl Backup {
 impl Drop for Backup {
     fn drop(&mut self) {
         let _ = fs::remove_dir_all(&self.path);
-        self.turn = None;
+        self.lock = None;
     }
 }
 
 impl Admin {
-    /// It holds all that was confirmed before the call. There is one at a time.
+    /// Takes a backup that holds everything confirmed before the call. Only one can exist at a time.
     pub async fn backup(&self) -> Result<Backup> {
         let refusal = |state| Error::WrongState { resource: Resource::global("node", "this"), state };
         if self.0.shards.cluster().is_some() {
             return Err(refusal("belongs to a cluster, of which only the definitions can be backed up"));
         }
-        let turn = self.0.admin.backup.clone().try_lock_owned();
-        let turn = turn.map_err(|_| refusal("is busy with another backup"))?;
+        let lock = self.0.admin.backup.clone().try_lock_owned();
+        let lock = lock.map_err(|_| refusal("is busy with another backup"))?;
         let shared = self.0.clone();
         let work = tokio::task::spawn_blocking(move || -> io::Result<_> {
             let engines = shared.shards.engines().into_iter().map(|(_, engine)| engine);
@@ -52,7 +53,7 @@ impl Admin {
             if !shared.has_room_to_copy(&engines)? {
                 return Ok(None);
             }
-            let backup = Backup { path: Root::new_copy(&shared.options.data_dir)?, turn: Some(turn) };
+            let backup = Backup { path: Root::new_copy(&shared.options.data_dir)?, lock: Some(lock) };
             copy(&engines, &backup.path).map(|()| Some(backup))
         });
         let made = work.await.unwrap_or_else(|error| Err(error.into()));
@@ -71,7 +72,7 @@ impl BrokerState {
 fn copy(engines: &[Arc<Engine>], to: &Path) -> io::Result<()> {
     let pinned = engines.iter().map(|engine| engine.store().pin()).collect::<io::Result<Vec<_>>>()?;
     let mut ends = Vec::new();
-    cut(engines, &mut ends);
+    collect_log_ends(engines, &mut ends);
     let mut linked = Vec::new();
     for (number, ((engine, pinned), end)) in engines.iter().zip(pinned).zip(ends).enumerate() {
         Handle::current().block_on(engine.synced(end)).map_err(io::Error::other)?;
@@ -80,13 +81,13 @@ fn copy(engines: &[Arc<Engine>], to: &Path) -> io::Result<()> {
     linked.into_iter().try_for_each(|shard| shard.finish())
 }
 
-/// Notes where each log ends while all shards are locked, so that no message slips between two of them. Nothing else
-/// holds two shards' locks.
-fn cut(engines: &[Arc<Engine>], ends: &mut Vec<Position>) {
+/// Records where each log ends while all shards are locked, so that a message that moves between shards cannot be
+/// missed. This cannot deadlock, because nothing else holds two shards' locks.
+fn collect_log_ends(engines: &[Arc<Engine>], ends: &mut Vec<Position>) {
     if let Some((first, rest)) = engines.split_first() {
         first.with(|shard| {
             ends.push(shard.dispatch_and_request_fsync(None));
-            cut(rest, ends);
+            collect_log_ends(rest, ends);
         });
     }
 }

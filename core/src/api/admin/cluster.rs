@@ -1,4 +1,4 @@
-//! A cluster as its operators see it.
+//! Reports on a cluster, and removes nodes from it.
 
 use super::Admin;
 use crate::broker::audit::Kind;
@@ -6,11 +6,12 @@ use crate::broker::cluster::{CatalogOp, ClusterReport};
 use crate::types::error::{Error, Resource, Result};
 
 impl Admin {
+    /// The cluster as this node sees it. The report is empty on a single node.
     pub fn cluster(&self) -> ClusterReport {
         self.0.shards.cluster().map(|cluster| cluster.report.read().clone()).unwrap_or_default()
     }
 
-    /// Takes a stopped node out of the cluster for good. Its replicas are made anew on the others.
+    /// Permanently removes a stopped node from the cluster. Its replicas are rebuilt on the other nodes.
     pub async fn remove_node(&self, id: u8) -> Result<()> {
         let cluster = self.0.shards.cluster().ok_or_else(|| Error::NotFound(Resource::global("node", &id.to_string())));
         let cluster = cluster?;

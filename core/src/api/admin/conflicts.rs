@@ -1,4 +1,4 @@
-//! Sorting out the definitions that an import may have to pass over.
+//! Finds the definitions that an import may have to skip.
 
 use super::Admin;
 use crate::broker::auth::is_mqtt_queue;
@@ -32,7 +32,7 @@ impl Admin {
 }
 
 impl Definition {
-    /// Whether it is an MQTT session's queue, whose arguments the broker changes as it goes, or a binding to one.
+    /// Whether this is an MQTT session's queue, whose arguments the broker changes by itself, or a binding to one.
     pub fn is_of_mqtt_session(&self) -> bool {
         self.queue().is_some_and(is_mqtt_queue)
     }

@@ -1,4 +1,4 @@
-//! Reading back what is defined.
+//! Reads back the current definitions.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use crate::types::error::Result;
 use crate::types::spec::{Binding, Destination};
 
 impl Admin {
-    /// By name.
+    /// All vhosts, sorted by name.
     pub fn vhosts(&self) -> Vec<VhostSpec> {
         self.0.all_vhosts().iter().map(|vhost| vhost.read().spec().clone()).collect()
     }
@@ -18,7 +18,7 @@ impl Admin {
         Ok(self.0.vhost(name)?.read().spec().clone())
     }
 
-    /// By name.
+    /// All users, sorted by name.
     pub fn users(&self) -> Vec<Arc<User>> {
         self.0.directory.read().accounts.values().map(|account| account.user.clone()).collect()
     }
@@ -31,12 +31,12 @@ impl Admin {
         self.0.directory.read().account(user)?.access_secret.clone().ok_or_else(|| AccessSecret::missing(user))
     }
 
-    /// Those of one user, or of all.
+    /// The permissions of one user, or of all users.
     pub fn permissions(&self, user: Option<&str>) -> Vec<Permission> {
         self.grants(user).iter().flat_map(|grant| &grant.rules).map(|rules| rules.source.clone()).collect()
     }
 
-    /// Those of one user, or of all.
+    /// The topic permissions of one user, or of all users.
     pub fn topic_permissions(&self, user: Option<&str>) -> Vec<TopicPermission> {
         self.grants(user).iter().flat_map(|grant| grant.topics.values()).map(|rules| rules.source.clone()).collect()
     }
@@ -84,7 +84,7 @@ impl Admin {
         Ok(self.0.vhost(vhost)?.read().policies())
     }
 
-    /// The default exchange's are not among them.
+    /// All bindings of a vhost, except the implicit ones of the default exchange.
     pub fn bindings(&self, vhost: &str) -> Result<Vec<Arc<Binding>>> {
         Ok(self.0.vhost(vhost)?.list_bindings())
     }

@@ -1,4 +1,4 @@
-//! Topics' consumer groups as definitions. They live in their topics' shards, and not in the catalog.
+//! Exports and imports topics' consumer groups. They are stored in their topics' shards, not in the catalog.
 
 use std::net::{Ipv4Addr, SocketAddr};
 
@@ -11,13 +11,15 @@ use crate::broker::sessions::ClientInfo;
 use crate::types::error::{Error, Result};
 use crate::types::peer::Peer;
 
-/// So many share a sync.
-const OPENED_AT_ONCE: usize = 256;
+/// How many groups are created concurrently, so that they share an fsync.
+const MAX_CONCURRENT_OPENS: usize = 256;
 
 impl Admin {
-    /// Those that are used only through `x-group` have nothing to define, and are left out.
+    /// The consumer groups of a vhost's topics. Groups that are used only through `x-group` have no settings, and are
+    /// left out.
     pub async fn group_specs(&self, vhost: &str) -> Result<Vec<GroupSpec>> {
-        let (found, mut specs) = (self.0.vhost(vhost)?, Vec::new());
+        let found = self.0.vhost(vhost)?;
+        let mut specs = Vec::new();
         let mut topics = found.read().stream_names();
         topics.sort_unstable();
         for topic in topics {
@@ -36,14 +38,14 @@ impl Admin {
         Ok(specs)
     }
 
-    /// Takes each group with the index of its definition, and returns the problems with the same.
+    /// Creates or configures groups. Each comes with the index of its definition, and so does each returned problem.
     pub(super) async fn open_groups(&self, groups: Vec<(usize, GroupSpec)>) -> Vec<(usize, Error)> {
         let opening = groups.into_iter().map(|(index, spec)| async move { (index, self.open_group(spec).await) });
-        let outcomes: Vec<_> = futures_util::stream::iter(opening).buffered(OPENED_AT_ONCE).collect().await;
+        let outcomes: Vec<_> = futures_util::stream::iter(opening).buffered(MAX_CONCURRENT_OPENS).collect().await;
         outcomes.into_iter().filter_map(|(index, outcome)| Some((index, outcome.err()?))).collect()
     }
 
-    /// Returns whether it is new.
+    /// Returns whether the group is new.
     pub(super) async fn open_group(&self, spec: GroupSpec) -> Result<bool> {
         let nowhere = SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0));
         let info = ClientInfo { per_request: true, ..ClientInfo::new("HTTP", Peer::new(nowhere, nowhere)) };

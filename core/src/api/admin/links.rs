@@ -1,3 +1,5 @@
+//! What shovels and federation need to know about the broker.
+
 use std::sync::Arc;
 
 use tokio::sync::watch;
@@ -10,12 +12,12 @@ use crate::types::spec::Destination;
 use crate::types::stats::ConsumerDemand;
 
 impl Admin {
-    /// By vhost, component and name.
+    /// The parameters of all shovels and upstreams, sorted by vhost, component and name.
     pub fn link_parameters(&self) -> Vec<Arc<LinkParameter>> {
         self.0.admin.links.all.read().values().cloned().collect()
     }
 
-    /// Tells of each later change to [`Self::link_parameters`].
+    /// Signals each later change to [`Self::link_parameters`].
     pub fn watch_link_parameters(&self) -> watch::Receiver<()> {
         self.0.admin.links.changes.subscribe()
     }
@@ -31,7 +33,7 @@ impl Admin {
     }
 
     pub async fn consumer_demand(&self, vhost: &str, queue: &str) -> Result<ConsumerDemand> {
-        let place = self.0.vhost(vhost)?.read().queue(queue)?.place;
-        self.0.call(place, GetConsumerDemand).await
+        let addr = self.0.vhost(vhost)?.read().queue(queue)?.place;
+        self.0.call(addr, GetConsumerDemand).await
     }
 }

@@ -1,4 +1,4 @@
-//! All of a broker's figures at once, for monitoring.
+//! A snapshot of all of a broker's metrics, for monitoring.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -10,19 +10,20 @@ use crate::broker::{BrokerState, meters};
 use crate::types::histogram::Histogram;
 use crate::types::stats::Counters;
 
-/// Its totals include what deleted queues and vhosts did. One that is deleted during the count may be missed that once.
+/// The broker's metrics at one moment. Totals include deleted queues and vhosts, although one that is deleted during
+/// the snapshot may be missing from it.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct MetricsSnapshot {
     pub queues: Vec<QueueReport>,
-    /// Of queues and streams, without what delayed exchanges hold.
+    /// The totals of all queues and streams, without delayed exchanges.
     pub counters: Counters,
     pub churn: Churn,
     pub channels: u64,
     pub protocols: Vec<ProtocolReport>,
-    /// By reason.
+    /// How many refusals there were, by reason.
     pub refusals: Vec<(&'static str, u64)>,
-    /// In microseconds.
+    /// How long fsyncs took, in microseconds.
     pub sync_times: Histogram,
     /// The size of the shards' files.
     pub stored_bytes: u64,
@@ -31,15 +32,15 @@ pub struct MetricsSnapshot {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct ProtocolReport {
-    /// In lower case, without a version.
+    /// The protocol's name in lower case, without a version.
     pub name: String,
     pub connections: u64,
     pub blocked: u64,
     /// The open channels that have published, or in a protocol without channels the connections.
     pub publishers: u64,
-    /// Of the bodies of all published messages.
+    /// The body sizes of all published messages.
     pub sizes: Histogram,
-    /// In microseconds, of a sample of the messages.
+    /// How long confirms took, in microseconds, for a sample of the messages.
     pub confirm_times: Histogram,
     counts: [u64; COUNTS],
 }
@@ -51,12 +52,17 @@ impl ProtocolReport {
 }
 
 impl Admin {
-    /// Reports on each of `protocols` even if it has had no client. It reads from the disk.
+    /// Takes a snapshot. It includes each of `protocols` even if that has had no client. This reads from the disk.
     pub fn metrics_snapshot<'a>(&self, protocols: impl IntoIterator<Item = &'a str>) -> MetricsSnapshot {
-        let (shared, meters) = (&self.0, &self.0.admin.meters);
-        protocols.into_iter().for_each(|name| drop(meters.of(name)));
+        let shared = &self.0;
+        let meters = &self.0.admin.meters;
+        for name in protocols {
+            meters.of(name);
+        }
         shared.find_oldest();
-        let (mut totals, earlier, mut queues) = (*shared.admin.legacy.lock(), shared.earlier_sample(), Vec::new());
+        let mut totals = *shared.admin.legacy.lock();
+        let earlier = shared.earlier_sample();
+        let mut queues = Vec::new();
         for vhost in shared.all_vhosts() {
             totals.add(&vhost);
             vhost.visit_queues(&shared.shards, |queue, stats| {
@@ -87,10 +93,12 @@ impl Admin {
 
 impl BrokerState {
     pub(crate) fn find_oldest(&self) {
-        self.shards.engines().into_iter().for_each(|(_, engine)| engine.find_oldest());
+        for (_, engine) in self.shards.engines() {
+            engine.find_oldest();
+        }
     }
 
-    /// With the number of open channels.
+    /// A report for each protocol, and the total number of open channels.
     fn count_clients(&self) -> (Vec<ProtocolReport>, u64) {
         let known = self.admin.meters.protocols.lock().clone();
         let reports = known.into_iter().map(|(name, meters)| ProtocolReport {
@@ -102,7 +110,8 @@ impl BrokerState {
             confirm_times: meters.confirm_times.read(),
             counts: meters.counts.each_ref().map(|count| count.load(Relaxed)),
         });
-        let (mut reports, mut all_channels) = (reports.collect::<Vec<_>>(), 0);
+        let mut reports = reports.collect::<Vec<_>>();
+        let mut all_channels = 0;
         for session in self.sessions.all().iter().filter(|session| session.is_listed()) {
             let family = meters::family(session.info.protocol);
             let Some(report) = reports.iter_mut().find(|it| it.name.eq_ignore_ascii_case(family)) else { continue };

@@ -1,4 +1,4 @@
-//! Running a broker: its vhosts, users, permissions, policies and limits, and reports on what it is doing.
+//! The administration API: vhosts, users, permissions, policies and limits, and reports on what the broker is doing.
 //!
 //! [`Admin`] checks no permissions. Whoever offers it to users decides who may call what.
 
@@ -47,18 +47,18 @@ pub use crate::types::stats::ConsumerDemand;
 
 /// A broker as its operators see it.
 ///
-/// A change is on the disk, in force on open connections and in the audit trail when its call returns. Calls that list things take time
-/// in proportion to what there is, so make them off the workers.
+/// When a call returns, its change is on disk, in force on open connections, and in the audit trail. Calls that list
+/// things take time in proportion to their number, so run them on a blocking thread.
 #[derive(Clone)]
 pub struct Admin(Arc<BrokerState>, AuditLog);
 
 impl Broker {
-    /// The audit trail puts its changes down to the broker itself.
+    /// An [`Admin`] whose changes the audit trail attributes to the broker itself.
     pub fn admin(&self) -> Admin {
         Admin(self.0.clone(), AuditLog::new(&self.0, None))
     }
 
-    /// The audit trail puts its changes down to this user.
+    /// An [`Admin`] whose changes the audit trail attributes to this user.
     pub fn admin_for(&self, identity: Identity, info: ClientInfo) -> Admin {
         Admin(self.0.clone(), AuditLog::new(&self.0, Some((identity, Arc::new(info)))))
     }
@@ -73,7 +73,7 @@ impl Admin {
         self.0.hasher.hash(password).await
     }
 
-    /// Creates or replaces something, and returns whether it is new. An exchange or queue that exists must be alike.
+    /// Creates or replaces something, and returns whether it is new. An existing exchange or queue must be equivalent.
     pub async fn define(&self, definition: Definition) -> Result<bool> {
         match definition {
             Definition::Policy(ref policy) => policy.check_new()?,
@@ -83,7 +83,7 @@ impl Admin {
         Ok(self.request(AdminRequest::Define(definition)).await?.is_new)
     }
 
-    /// Defines many things, in any order, sharing syncs between them. All are checked before anything changes.
+    /// Defines many things, given in any order, with shared fsyncs. All are checked before anything changes.
     pub async fn import(&self, definitions: Vec<Definition>) -> Result<Imported> {
         let mut groups = Vec::new();
         for (index, definition) in definitions.iter().enumerate() {
@@ -112,12 +112,13 @@ impl Admin {
         let session = self.0.sessions.get(id);
         let session = session.ok_or_else(|| Error::NotFound(Resource::global("connection", &id.to_string())))?;
         session.evict(reason);
-        let (name, detail) = (session.info.peer.address.to_string(), format!("of user '{}'", session.identity.user()));
+        let name = session.info.peer.address.to_string();
+        let detail = format!("of user '{}'", session.identity.user());
         self.1.in_vhost(Some(&session.vhost.name)).log_deletion("connection closed", &name, detail);
         Ok(())
     }
 
-    /// Logs each policy that queues match and yet pass over, because it has a key for another type of queue.
+    /// Logs each policy that matches some queues but is ignored by them, because it has a key for another queue type.
     pub fn warn_of_skipped_policies(&self) {
         for vhost in self.0.all_vhosts() {
             vhost.read().warn_of_skipped_policies();
@@ -129,7 +130,7 @@ impl Admin {
         self.0.explain(&*self.0.vhost(vhost)?, super::client::readdress(draft).as_ref().unwrap_or(draft))
     }
 
-    /// By name.
+    /// The running traces of a vhost, sorted by name.
     pub fn traces(&self, vhost: &str) -> Result<Vec<Trace>> {
         self.0.traces_in(vhost)
     }

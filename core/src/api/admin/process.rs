@@ -1,3 +1,5 @@
+//! Reports on the operating system process of this node, or of another node.
+
 use std::time::Duration;
 
 use super::Admin;
@@ -10,18 +12,18 @@ use crate::types::error::{Error, Result};
 const OTHER_NODE_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Admin {
-    /// Of this node. It reads files, so call it off the workers.
+    /// Reports on this node's process. It reads files, so call it on a blocking thread.
     pub fn process(&self) -> ProcessReport {
         self.0.describe_process()
     }
 
-    /// Of a running node of the cluster.
+    /// Reports on the process of a running node of the cluster.
     pub async fn process_of(&self, node: u8) -> Result<ProcessReport> {
-        let silent = || Error::Unavailable(format!("node {node} does not answer"));
+        let unavailable = || Error::Unavailable(format!("node {node} does not answer"));
         if !self.cluster().nodes.iter().any(|known| known.id == node && known.running) {
-            return Err(silent());
+            return Err(unavailable());
         }
-        let asking = self.0.call(QueueAddr::of(scratch_shard(node, 0), CATALOG), DescribeProcess);
-        tokio::time::timeout(OTHER_NODE_TIMEOUT, asking).await.map_err(|_| silent())?
+        let call = self.0.call(QueueAddr::of(scratch_shard(node, 0), CATALOG), DescribeProcess);
+        tokio::time::timeout(OTHER_NODE_TIMEOUT, call).await.map_err(|_| unavailable())?
     }
 }

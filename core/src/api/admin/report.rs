@@ -1,4 +1,4 @@
-//! What a broker holds and does at this moment.
+//! Reports on a broker's queues, exchanges, consumers, connections and vhosts.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,13 +25,13 @@ pub struct QueueReport {
     pub spec: Arc<QueueSpec>,
     /// `classic`, `quorum` or `stream`.
     pub kind: &'static str,
-    /// In a cluster, the nodes that keep it.
+    /// In a cluster, the queue's replicas.
     pub replicas: Option<GroupReport>,
-    /// The connection of an exclusive queue.
+    /// For an exclusive queue, the id of the connection that owns it.
     pub owner: Option<u64>,
     pub policy: Option<Arc<Policy>>,
     pub operator_policy: Option<Arc<Policy>>,
-    /// With its policies applied.
+    /// The delivery limit, with the queue's policies applied.
     pub delivery_limit: Option<u64>,
     pub ready_bytes: u64,
     pub unacked_bytes: u64,
@@ -66,7 +66,7 @@ impl QueueReport {
         }
     }
 
-    /// Its two policies merged.
+    /// The queue's ordinary policy and operator policy, merged.
     pub fn effective_policy(&self) -> Table {
         merge_policies(self.policy.as_deref(), self.operator_policy.as_deref())
     }
@@ -98,9 +98,9 @@ pub struct ConnectionReport {
     pub vhost: Arc<str>,
     pub user: String,
     pub info: Arc<ClientInfo>,
-    /// In milliseconds since the Unix epoch.
+    /// When it connected, in milliseconds since the Unix epoch.
     pub connected_at: u64,
-    /// Whether it has published while the disk is low.
+    /// Whether it is blocked, because it published while disk space is low.
     pub blocked: bool,
     pub traffic: Trend<Traffic>,
     pub channels: Vec<ChannelReport>,
@@ -134,17 +134,18 @@ pub struct VhostReport {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct NodeReport {
-    /// In milliseconds since the Unix epoch.
+    /// When the broker started, in milliseconds since the Unix epoch.
     pub started_at: u64,
     pub disk_free: u64,
     pub disk_is_low: bool,
-    /// Whether it has begun to stop, its store has failed, or it is cut off from its cluster.
+    /// Whether the broker has begun to stop, its store has failed, or it is cut off from its cluster.
     pub is_stopping: bool,
 }
 
 impl Admin {
     pub fn queues(&self, vhost: &str) -> Result<Vec<QueueReport>> {
-        let (earlier, mut reports) = (self.0.earlier_sample(), Vec::new());
+        let earlier = self.0.earlier_sample();
+        let mut reports = Vec::new();
         let vhost = self.0.vhost(vhost)?;
         vhost.visit_queues(&self.0.shards, |queue, stats| {
             reports.extend((!queue.is_for_replies()).then(|| QueueReport::new(queue, stats, &earlier, &self.0.shards)));
@@ -160,7 +161,8 @@ impl Admin {
     }
 
     pub fn exchanges(&self, vhost: &str) -> Result<Vec<ExchangeReport>> {
-        let (vhost, mut reports) = (self.0.vhost(vhost)?, Vec::new());
+        let vhost = self.0.vhost(vhost)?;
+        let mut reports = Vec::new();
         vhost.visit_exchanges(|exchange| reports.push(self.describe_exchange(&vhost.name, exchange)));
         Ok(reports)
     }
@@ -171,14 +173,15 @@ impl Admin {
     }
 
     fn describe_exchange(&self, vhost: &Arc<str>, exchange: &Exchange) -> ExchangeReport {
-        let parked = exchange.delay_queue.map(|place| self.0.shards.queue_stats(place));
-        let delayed = parked.map(|stats| stats.ready + stats.leaving);
+        let waiting = exchange.delay_queue.map(|place| self.0.shards.queue_stats(place));
+        let delayed = waiting.map(|stats| stats.ready + stats.leaving);
         ExchangeReport { vhost: vhost.clone(), spec: exchange.spec.clone(), policy: exchange.policy.clone(), delayed }
     }
 
-    /// Those of one queue, or of all in the vhost.
+    /// The consumers of one queue, or of all queues in the vhost.
     pub fn consumers(&self, vhost: &str, queue: Option<&str>) -> Result<Vec<ConsumerReport>> {
-        let (vhost, mut reports) = (self.0.vhost(vhost)?, Vec::new());
+        let vhost = self.0.vhost(vhost)?;
+        let mut reports = Vec::new();
         let mut add = |queue: &Queue| {
             let all = self.0.shards.consumer_stats(queue.place);
             reports.extend(all.into_iter().map(|stats| ConsumerReport {
@@ -199,7 +202,7 @@ impl Admin {
         Ok(reports)
     }
 
-    /// Those of every protocol, oldest first.
+    /// The connections of every protocol, oldest first.
     pub fn connections(&self) -> Vec<ConnectionReport> {
         let earlier = self.0.earlier_sample();
         let mut sessions = self.0.sessions.all();
@@ -217,7 +220,9 @@ impl Admin {
     pub fn vhost_reports(&self, wanted: impl Fn(&str) -> bool) -> Vec<VhostReport> {
         let earlier = self.0.earlier_sample();
         let mut sessions = HashMap::<u64, Vec<Arc<ClientSession>>>::default();
-        self.0.sessions.all().into_iter().for_each(|found| sessions.entry(found.vhost.id).or_default().push(found));
+        for found in self.0.sessions.all() {
+            sessions.entry(found.vhost.id).or_default().push(found);
+        }
         let vhosts = self.0.all_vhosts().into_iter().filter(|vhost| wanted(&vhost.name));
         let reports = vhosts.map(|vhost| {
             let (spec, exchanges, counters, mut churn) = {

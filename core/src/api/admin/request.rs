@@ -1,3 +1,5 @@
+//! Runs operators' changes one at a time, and writes them to the audit trail.
+
 use std::sync::Arc;
 
 use super::Admin;
@@ -7,50 +9,53 @@ use crate::broker::definitions::{AdminRequest, AdminResponse, Definition, Import
 use crate::types::error::{Error, Result};
 
 impl Admin {
-    /// The work runs to its end even if the caller hangs up.
+    /// Applies a request. It runs to completion even if the caller is cancelled.
     pub(super) async fn request(&self, request: AdminRequest) -> Result<AdminResponse> {
-        let (shared, log) = (self.0.clone(), self.1.clone());
+        let shared = self.0.clone();
+        let log = self.1.clone();
         let work = async move {
             let changes = log.describe(&request);
             let outcome = request_serialized(shared, request).await;
             match &outcome {
-                Ok(answer) if answer.imported.as_ref().is_none_or(|it| it.applied) => log.log_changes(changes, true),
+                Ok(response) if response.imported.as_ref().is_none_or(|it| it.applied) => {
+                    log.log_changes(changes, true)
+                }
                 Err(error) if error.leaves_outcome_unknown() => log.log_changes(changes, false),
                 _ => {}
             }
             outcome
         };
-        tokio::spawn(work).await.map_err(broken)?
+        tokio::spawn(work).await.map_err(task_failed)?
     }
 
     pub(super) async fn import_all(&self, definitions: Vec<Definition>) -> Result<Imported> {
         let nothing = || Imported { applied: true, problems: Vec::new() };
-        if self.0.shards.cluster().is_none() || definitions.len() <= SLICE {
+        if self.0.shards.cluster().is_none() || definitions.len() <= IMPORT_BATCH {
             return Ok(self.request(AdminRequest::Import(definitions)).await?.imported.unwrap_or_else(nothing));
         }
         let admin = self.clone();
         tokio::spawn(async move {
             let shared = admin.0.clone();
             let checked = tokio::task::spawn_blocking(move || (shared.check_all(&definitions), definitions));
-            let (mut problems, definitions) = checked.await.map_err(broken)?;
+            let (mut problems, definitions) = checked.await.map_err(task_failed)?;
             if !problems.is_empty() {
                 return Ok(Imported { applied: false, problems });
             }
             let mut ordered: Vec<_> = definitions.into_iter().enumerate().collect();
             ordered.sort_by_key(|(_, definition)| definition.rank());
             while !ordered.is_empty() {
-                let (indexes, slice): (Vec<_>, _) = ordered.drain(..SLICE.min(ordered.len())).unzip();
-                let found = admin.request(AdminRequest::Import(slice)).await?.imported.unwrap_or_else(nothing).problems;
+                let (indexes, batch): (Vec<_>, _) = ordered.drain(..IMPORT_BATCH.min(ordered.len())).unzip();
+                let found = admin.request(AdminRequest::Import(batch)).await?.imported.unwrap_or_else(nothing).problems;
                 problems.extend(found.into_iter().map(|(index, problem)| (indexes[index], problem)));
             }
             Ok(Imported { applied: true, problems })
         })
         .await
-        .map_err(broken)?
+        .map_err(task_failed)?
     }
 }
 
-fn broken(error: tokio::task::JoinError) -> Error {
+fn task_failed(error: tokio::task::JoinError) -> Error {
     Error::Storage(error.to_string())
 }
 
@@ -62,7 +67,7 @@ async fn request_serialized(shared: Arc<BrokerState>, request: AdminRequest) -> 
         AdminRequest::Remove(Removal::Vhost(name)) => (&[][..], Some(name.clone())),
         AdminRequest::Remove(_) => (&[][..], None),
     };
-    // A crash or a closing client may have left something under the name of a new vhost.
+    // A crash or a closing client may have left rows, such as wills, under the name of a new vhost.
     for definition in defined {
         if let Definition::Vhost(spec) = definition
             && shared.vhost(&spec.name).is_err()
@@ -70,22 +75,23 @@ async fn request_serialized(shared: Arc<BrokerState>, request: AdminRequest) -> 
             shared.drop_vhost_rows(&spec.name).await?;
         }
     }
-    let answer = match shared.shards.cluster() {
+    let response = match shared.shards.cluster() {
         Some(cluster) => match cluster.propose(CatalogOp::Admin(request)).await? {
-            CatalogOutcome::Admin(answer) => answer,
+            CatalogOutcome::Admin(response) => response,
             _ => AdminResponse::default(),
         },
         None => {
             let shared = shared.clone();
-            tokio::task::spawn_blocking(move || shared.apply_admin_request(request)).await.map_err(broken)??
+            tokio::task::spawn_blocking(move || shared.apply_admin_request(request)).await.map_err(task_failed)??
         }
     };
     if let Some(name) = removed {
         shared.drop_vhost_rows(&name).await?;
     }
     drop(turn);
-    shared.shards.catalog_synced().await.map(|()| answer)
+    shared.shards.catalog_synced().await.map(|()| response)
 }
 
-/// Definitions in one entry of a cluster's log. A node that applied for long would lose its lease.
-const SLICE: usize = 2000;
+/// The most definitions in one entry of a cluster's log. A node that took too long to apply an entry would lose its
+/// lease.
+const IMPORT_BATCH: usize = 2000;

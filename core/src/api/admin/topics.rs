@@ -1,15 +1,18 @@
+//! Reports on topics and their consumer groups.
+
 use super::Admin;
 use crate::types::error::Result;
 use crate::types::topic::TopicReport;
 
 impl Admin {
-    /// All streams of the vhost, by name.
+    /// Reports on all streams of the vhost, sorted by name.
     pub async fn topics(&self, vhost: &str) -> Result<Vec<TopicReport>> {
-        let (vhost, mut reports) = (self.0.vhost(vhost)?, Vec::new());
+        let vhost = self.0.vhost(vhost)?;
+        let mut reports = Vec::new();
         let mut names = vhost.read().stream_names();
         names.sort_unstable();
         for name in names {
-            // One that is deleted meanwhile adds nothing.
+            // Skip a topic that cannot be described, as when it was deleted meanwhile.
             reports.extend(self.0.describe_topic(&vhost, &name, None).await);
             tokio::task::coop::consume_budget().await;
         }

@@ -1,4 +1,4 @@
-//! The stored topology, and making it whole again after some of its changes were lost.
+//! Reads the stored catalog, and makes it consistent again after some of its changes were lost.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -27,7 +27,7 @@ impl Catalog {
     pub(super) fn read(rows: BTreeMap<Vec<u8>, Vec<u8>>, findings: &mut Findings) -> Self {
         let mut catalog = Self::default();
         for (key, value) in rows {
-            // A key is made from its record, which so has a checksum of a kind.
+            // A key is a hash of its record's identity, so it serves as a partial checksum.
             match codec::decode::<Record>(&value).ok().filter(|record| record.key() == key) {
                 Some(record) => catalog.remember(record),
                 None => {
@@ -44,15 +44,15 @@ impl Catalog {
         let holder =
             |vhost: &str, name: &str, is_exchange| Holder { vhost: vhost.into(), name: name.into(), is_exchange };
         let held = match &record {
-            Record::Queue { vhost, spec, home, .. } => Some((*home, holder(vhost, &spec.name, false))),
-            Record::Exchange { vhost, spec, delay_queue: Some(home), .. } => {
-                Some((*home, holder(vhost, &spec.name, true)))
+            Record::Queue { vhost, spec, placement, .. } => Some((*placement, holder(vhost, &spec.name, false))),
+            Record::Exchange { vhost, spec, delay_queue: Some(placement), .. } => {
+                Some((*placement, holder(vhost, &spec.name, true)))
             }
             _ => None,
         };
-        if let Some((home, holder)) = held {
-            self.holders.insert(home.id, holder);
-            self.highest_shard = self.highest_shard.max(Some(home.shard));
+        if let Some((placement, holder)) = held {
+            self.holders.insert(placement.id, holder);
+            self.highest_shard = self.highest_shard.max(Some(placement.shard));
         }
         self.records.insert(record.key(), record);
     }
@@ -62,17 +62,20 @@ impl Catalog {
         self.remember(record);
     }
 
-    /// Gives a queue in the recovery vhost to loose messages, and to those of queues whose declaration is lost.
+    /// Declares queues in the recovery vhost for messages without a queue, and for queues whose declaration is lost.
     pub(super) fn adopt_orphans(&mut self, shards: &mut [Repair], findings: &mut Findings) {
         let known = self.holders.keys().copied();
         let mut last_id = known.chain(shards.iter().map(|it| it.shard.highest_queue)).max().unwrap_or(0);
-        for (salvage, number) in shards.iter_mut().zip(0..) {
-            let (shard, mut loose_id) = (&mut salvage.shard, None);
-            if !salvage.loose.is_empty() {
+        for (repair, number) in shards.iter_mut().zip(0..) {
+            let shard = &mut repair.shard;
+            let mut loose_id = None;
+            if !repair.loose.is_empty() {
                 last_id += 1;
                 loose_id = Some(last_id);
                 shard.apply(last_id, Command::Create);
-                salvage.loose.drain(..).for_each(|entry| shard.apply(last_id, Command::Append { lane_id: 0, entry }));
+                for entry in repair.loose.drain(..) {
+                    shard.apply(last_id, Command::Append { lane_id: 0, entry });
+                }
             }
             for key in shard.all_queues() {
                 let count = shard.lane_contents(key).iter().map(|&(_, count, _)| count).sum();
@@ -84,7 +87,7 @@ impl Catalog {
                     self.add(Record::Queue {
                         vhost: RECOVERY_VHOST.into(),
                         spec,
-                        home: Placement { shard: ShardId(number), id: key.id },
+                        placement: Placement { shard: ShardId(number), id: key.id },
                         owner: None,
                     });
                     findings.recovered.push((name, count));
@@ -95,10 +98,10 @@ impl Catalog {
 
     pub(super) fn repair_streams(&self, shards: &mut [Repair]) {
         for record in self.records.values() {
-            if let Record::Queue { spec, home, .. } = record
+            if let Record::Queue { spec, placement, .. } = record
                 && spec.arguments.get(TYPE).is_some_and(|kind| kind.as_str() == Some("stream"))
             {
-                shards[home.shard.index()].shard.repair_stream(home.id);
+                shards[placement.shard.index()].shard.repair_stream(placement.id);
             }
         }
     }
@@ -113,11 +116,13 @@ impl Catalog {
                 findings.changes.push(format!("made vhost '{name}', in which nobody has permissions yet"));
             }
         }
-        if !self.records.contains_key(&Record::Founded.key()) {
+        if !self.records.contains_key(&Record::Initialized.key()) {
             findings.changes.push("the next start makes the first administrator again, as in a new data folder".into());
         }
         let mut names = Names::default();
-        self.records.values().for_each(|record| names.add(record));
+        for record in self.records.values() {
+            names.add(record);
+        }
         for (key, record) in &self.records {
             if let Some(what) = names.dangling(record) {
                 findings.changes.push(format!("removed {what}, which refers to something that is lost"));
@@ -146,11 +151,11 @@ impl<'a> Names<'a> {
         };
     }
 
-    /// Describes the record if it cannot stay.
+    /// Describes the record if it refers to something that is missing.
     fn dangling(&self, record: &Record) -> Option<String> {
         let permission = |user: &str, vhost: &str| {
-            let is_whole = self.users.contains(user) && self.vhosts.contains(vhost);
-            (!is_whole).then(|| format!("a permission of user '{user}' in vhost '{vhost}'"))
+            let is_intact = self.users.contains(user) && self.vhosts.contains(vhost);
+            (!is_intact).then(|| format!("a permission of user '{user}' in vhost '{vhost}'"))
         };
         match record {
             Record::Permission(it) => permission(&it.user, &it.vhost),
@@ -169,8 +174,8 @@ impl<'a> Names<'a> {
                     Destination::Queue(name) => (name, self.queues.contains(&(vhost, name))),
                     Destination::Exchange(name) => (name, has_exchange(name)),
                 };
-                let is_whole = is_there && has_exchange(&binding.source);
-                (!is_whole).then(|| format!("the binding from '{}' to '{to}' in vhost '{vhost}'", binding.source))
+                let is_intact = is_there && has_exchange(&binding.source);
+                (!is_intact).then(|| format!("the binding from '{}' to '{to}' in vhost '{vhost}'", binding.source))
             }
             _ => None,
         }

@@ -1,4 +1,4 @@
-//! Verifying and repairing the data folder of a broker that is not running.
+//! Verifies and repairs the data folder of a broker that is not running.
 //!
 //! Both do the same work. [`verify`] only keeps its changes in memory, so its findings are what [`repair`] will do.
 
@@ -16,25 +16,29 @@ use crate::types::inspect::MessagePosition;
 use crate::types::shard_id::ShardId;
 use crate::types::time::Clock;
 
-/// Where messages go whose queue is no longer known.
+/// The vhost for recovered messages whose queue is no longer known.
 pub const RECOVERY_VHOST: &str = "recovered";
 
+/// What a check found, and what a repair does about it.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Findings {
-    /// What is intact.
+    /// How many queues there are.
     pub queues: u64,
+    /// How many messages are intact.
     pub messages: u64,
+    /// The size of the intact messages' bodies.
     pub bytes: u64,
-    /// Each file, from the data folder on, with what is wrong with it.
+    /// Each damaged file, by its path within the data folder, with what is wrong with it.
     pub damage: Vec<(String, String)>,
     pub losses: Vec<Loss>,
-    /// Whether some of the log cannot be replayed. Nothing tells then which declarations, acknowledgements and damaged
-    /// messages that part had.
+    /// Whether part of the log cannot be replayed. It is then unknown which declarations, acknowledgements and damaged
+    /// messages that part held.
     pub has_gap: bool,
-    /// Whether the state of MQTT sessions, retained messages and the positions of groups may be gone with an index.
+    /// Whether an index was lost, and with it perhaps MQTT sessions, retained messages and the positions of groups.
     pub has_lost_index: bool,
-    /// Each with how many acknowledgements after a gap cannot be matched to their messages, which so come again.
+    /// Queues with acknowledgements after a gap that cannot be matched to messages, each with their number. Those
+    /// messages are delivered again.
     pub returning: Vec<(Holder, u64)>,
     /// Queues in [`RECOVERY_VHOST`], each with its number of messages.
     pub recovered: Vec<(String, u64)>,
@@ -57,7 +61,7 @@ pub struct Holder {
     pub is_exchange: bool,
 }
 
-/// Messages in a row that cannot be read.
+/// Consecutive messages that cannot be read.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Loss {
@@ -65,7 +69,7 @@ pub struct Loss {
     pub first: MessagePosition,
     pub last: MessagePosition,
     pub messages: u64,
-    /// Of their bodies.
+    /// The total size of their bodies.
     pub bytes: u64,
     /// When the first and the last arrived, in milliseconds since the Unix epoch.
     pub arrived: Option<(u64, u64)>,
@@ -73,18 +77,19 @@ pub struct Loss {
     pub problem: String,
 }
 
-/// Reads every message and changes nothing. `acks` is told how many are read, and of how many. It blocks.
-pub fn verify(data_dir: &Path, acks: &dyn Fn(u64, u64)) -> io::Result<Findings> {
-    run(Root::for_check(data_dir, false)?, acks)
+/// Reads every message and changes nothing. `progress` is given the number of messages read and their total. Blocks.
+pub fn verify(data_dir: &Path, progress: &dyn Fn(u64, u64)) -> io::Result<Findings> {
+    run(Root::for_check(data_dir, false)?, progress)
 }
 
-/// Gives up what cannot be read, so that a broker can start and all its queues can run.
-pub fn repair(data_dir: &Path, acks: &dyn Fn(u64, u64)) -> io::Result<Findings> {
-    run(Root::for_check(data_dir, true)?, acks)
+/// Drops what cannot be read, so that a broker can start and all its queues can run.
+pub fn repair(data_dir: &Path, progress: &dyn Fn(u64, u64)) -> io::Result<Findings> {
+    run(Root::for_check(data_dir, true)?, progress)
 }
 
-fn run((_lock, folders): (File, Vec<Folder>), acks: &dyn Fn(u64, u64)) -> io::Result<Findings> {
-    let (mut findings, now) = (Findings::default(), Clock::system().read());
+fn run((_lock, folders): (File, Vec<Folder>), progress: &dyn Fn(u64, u64)) -> io::Result<Findings> {
+    let mut findings = Findings::default();
+    let now = Clock::system().read();
     let mut shards = folders
         .into_iter()
         .zip(0..)
@@ -108,10 +113,12 @@ fn run((_lock, folders): (File, Vec<Folder>), acks: &dyn Fn(u64, u64)) -> io::Re
         catalog.repair_streams(&mut shards);
         catalog.drop_dangling(&mut findings);
     }
-    messages::read_all(&mut shards, &catalog, &mut findings, acks);
+    messages::read_all(&mut shards, &catalog, &mut findings, progress);
     if !findings.is_sound() {
-        catalog.edits.into_iter().for_each(|(key, value)| shards[0].shard.apply(CATALOG, Command::Row { key, value }));
-        // The first goes first: a start drops any queue that its catalog does not know.
+        for (key, value) in catalog.edits {
+            shards[0].shard.apply(CATALOG, Command::Row { key, value });
+        }
+        // Commit the first shard, with the catalog, first: a start drops any queue that the catalog does not know.
         shards.into_iter().try_for_each(Repair::commit)?;
     }
     Ok(findings)

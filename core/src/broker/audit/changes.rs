@@ -1,4 +1,5 @@
-//! What the audit trail says about operators' requests. It never has a password, a secret or a parameter's value.
+//! Describes operators' requests for the audit trail. A description never includes a password, a secret or a
+//! parameter's value.
 
 use super::AuditLog;
 use super::limiter::Kind;
@@ -8,7 +9,8 @@ use crate::types::message::Value;
 
 pub(super) const OUTCOME_UNKNOWN: &str = "it was interrupted, and may have been done or not";
 
-/// A request with more changes is an import, whose lines must not crowd out those of single changes.
+/// A request with more changes counts as an import. Imports have their own rate limit, so that they cannot crowd out
+/// single changes.
 const MAX_SINGLE_CHANGES: usize = 10;
 
 pub(crate) struct AuditChange {
@@ -23,7 +25,7 @@ fn change(what: &'static str, vhost: Option<&str>, name: &str, detail: String) -
 }
 
 impl AuditLog {
-    /// Call it before the request is carried out, since it compares with what exists.
+    /// Describes a request. Call this before applying it, because the description compares it with what exists.
     pub(crate) fn describe(&self, request: &AdminRequest) -> Vec<AuditChange> {
         match request {
             AdminRequest::Define(definition) => Vec::from_iter(self.describe_definition(definition)),

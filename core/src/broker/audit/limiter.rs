@@ -1,8 +1,8 @@
-//! How many lines the audit trail may write in one window of time.
+//! Rate limits for the audit trail.
 
 use std::collections::BTreeMap;
 
-/// Each kind has a budget of its own, so that a flood of one hides no other.
+/// The kind of an audit line. Each kind has its own budget, so that a flood of one kind cannot hide another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
     Change,
@@ -27,7 +27,7 @@ impl Kind {
         }
     }
 
-    /// Lines in one window: from one source, and from all.
+    /// How many lines one window may have: from one source, and from all sources.
     fn budget(self) -> (u64, u64) {
         match self {
             Self::Change | Self::BulkChange => (500, 2000),
@@ -54,7 +54,7 @@ struct Counts {
 #[derive(Default)]
 struct Window {
     total: u64,
-    /// Only sources that have written a line, which bounds it. The default source stands for the rest.
+    /// The sources that have written a line, which bounds the map's size. The default source counts for all others.
     sources: BTreeMap<Source, Counts>,
 }
 
@@ -63,9 +63,10 @@ pub(super) struct Limiter(BTreeMap<Kind, Window>);
 
 impl Limiter {
     pub(super) fn admit(&mut self, kind: Kind, source: Source) -> bool {
-        let (window, (per_source, total)) = (self.0.entry(kind).or_default(), kind.budget());
+        let window = self.0.entry(kind).or_default();
+        let (per_source, total) = kind.budget();
         let written = window.sources.get(&source).map(|counts| counts.written);
-        // Once the loud sources have spent the total, a new one still gets its first line.
+        // Even when other sources have used up the total, a new source gets its first line, up to twice the total.
         let is_admitted = match written {
             Some(written) => written < per_source && window.total < total,
             None => window.total < 2 * total,

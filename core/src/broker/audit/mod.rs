@@ -18,12 +18,12 @@ use super::{Broker, BrokerState};
 use crate::types::error::{Error, ErrorKind, Result};
 use crate::types::peer::Peer;
 
-/// Stands in the place of a user for what the broker does itself.
+/// The user name that is logged for the broker's own actions.
 const BROKER: &str = "(broker)";
 
 /// Writes to the audit trail in the name of one user on one connection, or of the broker.
 ///
-/// `what` is a fixed phrase, such as "queue purged". All other texts may come from users: they are escaped and cut.
+/// `what` is a fixed phrase, such as "queue purged". All other text may come from users, and is escaped and truncated.
 #[derive(Clone)]
 pub struct AuditLog {
     pub(crate) shared: Arc<BrokerState>,
@@ -36,27 +36,27 @@ impl AuditLog {
         Self { shared: shared.clone(), actor, vhost: None }
     }
 
-    /// The same, for what concerns this vhost.
+    /// A copy of this log whose lines name `vhost`.
     pub fn in_vhost(&self, vhost: Option<&str>) -> Self {
         Self { vhost: vhost.map(Arc::from), ..self.clone() }
     }
 
-    /// For an administrative action that does not go through [`Admin`](crate::admin::Admin), which logs its own.
+    /// Logs an administrative action that does not go through [`Admin`](crate::admin::Admin), which logs its own.
     pub fn log_change(&self, what: &str, name: Option<&str>, detail: impl Display) {
         self.write(Kind::Change, what, name, &detail.to_string());
     }
 
-    /// For what an operator removes by other means than a [`Client`]'s own calls, which log themselves.
+    /// Logs a deletion that does not go through a [`Client`](crate::Client), which logs its own.
     pub fn log_deletion(&self, what: &str, name: &str, detail: impl Display) {
         self.write(Kind::Deletion, what, Some(name), &detail.to_string());
     }
 
-    /// For a channel or protocol error. `what` says what the adapter does about it.
+    /// Logs a channel or protocol error. `what` says how the adapter reacts.
     pub fn log_error(&self, what: &str, error: impl Display) {
         self.write(Kind::Error, what, None, &error.to_string());
     }
 
-    /// Call it before the work begins.
+    /// Prepares the line for some work. Call this before the work begins.
     pub(crate) fn begin(self, kind: Kind, what: &'static str, name: &str) -> PendingLine {
         PendingLine { log: Some(self), kind, what, name: name.to_owned() }
     }
@@ -75,8 +75,8 @@ impl AuditLog {
     }
 }
 
-/// The line for work that is under way. If it is dropped, as when the caller hangs up, the work may be done all the
-/// same, and so the line is written.
+/// The audit line for work in progress. If it is dropped, as when the caller disconnects, the work may still happen, so
+/// the line is written with an unknown outcome.
 #[must_use]
 pub(crate) struct PendingLine {
     log: Option<AuditLog>,
@@ -115,14 +115,14 @@ impl Error {
 }
 
 impl Broker {
-    /// Like [`Client::log_error`], for a peer that has no client yet. The core itself logs what `log_in` and `open`
+    /// Like [`AuditLog::log_error`], for a peer that has no client yet. The core itself logs what `log_in` and `open`
     /// refuse.
     pub fn log_peer_error(&self, peer: &Peer, what: &str, error: impl Display) {
         let line = Line { peer: Some(peer.address), text: &error.to_string(), ..Line::default() };
         self.0.admin.trail.write(Kind::Error, what, line);
     }
 
-    /// A vhost and a protocol are known once the user has proved who they are.
+    /// Logs a refused login. `into` is the vhost and the protocol, which are known only after authentication.
     pub(crate) fn log_refused_login(&self, user: &str, peer: SocketAddr, into: Option<(&str, &str)>, error: &Error) {
         let (vhost, protocol) = into.unzip();
         let text = &error.to_string();

@@ -1,4 +1,4 @@
-//! Writing the audit trail's lines to the log.
+//! Writes audit lines to the log, rate-limited and with passwords masked.
 
 use std::borrow::Cow;
 use std::net::SocketAddr;
@@ -16,7 +16,7 @@ const WINDOW: Duration = Duration::from_secs(5);
 const MAX_NAME_LEN: usize = 300;
 const MAX_TEXT_LEN: usize = 2000;
 
-/// An error may quote the URI of a link.
+/// Finds a password in a URI, because an error may quote a link's URI.
 static PASSWORD_IN_URI: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r"(://[^:/\s]*:)\S*(@)|([?&]password=)[^&\s]*").ok());
 
@@ -27,7 +27,7 @@ pub(super) struct Line<'a> {
     pub peer: Option<SocketAddr>,
     pub protocol: Option<&'a str>,
     pub client_id: Option<&'a str>,
-    /// Of what was changed or deleted.
+    /// The name of what was changed or deleted.
     pub name: Option<&'a str>,
     /// The details of a change, or an error.
     pub text: &'a str,
@@ -37,7 +37,7 @@ pub(super) struct Line<'a> {
 pub(crate) struct Trail(Mutex<Limiter>);
 
 impl Trail {
-    /// Users' texts go into fields as strings, which both log formats escape.
+    /// Writes one line. Text from users goes into string fields, which both log formats escape.
     pub(super) fn write(&self, kind: Kind, what: &str, line: Line<'_>) {
         let [user, vhost, client_id, name] =
             [line.user, line.vhost, line.client_id, line.name].map(|name| name.map(|name| clip(name, MAX_NAME_LEN)));
@@ -45,7 +45,9 @@ impl Trail {
         if !self.0.lock().admit(kind, source) {
             return;
         }
-        let (audit, peer, protocol) = (kind.name(), line.peer.map(display), line.protocol);
+        let audit = kind.name();
+        let peer = line.peer.map(display);
+        let protocol = line.protocol;
         let masked = mask_passwords(line.text);
         let text = Some(clip(&masked, MAX_TEXT_LEN)).filter(|text| !text.is_empty());
         match kind {
@@ -61,7 +63,8 @@ impl Trail {
     pub(crate) fn report_suppressed(&self) {
         let all = self.0.lock().end_window();
         for (kind, Source { user, address }, suppressed) in all {
-            let (audit, address) = (kind.name(), address.map(display));
+            let audit = kind.name();
+            let address = address.map(display);
             tracing::warn!(audit, suppressed, user, address, "too many audit lines: some were suppressed");
         }
     }

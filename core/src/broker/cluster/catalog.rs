@@ -299,7 +299,7 @@ impl Cluster {
         let _applying = self.applying.lock();
         self.leave_service(shared);
         *self.state.lock() = CatalogState::decode(snapshot)?;
-        shared.forget_catalog();
+        shared.clear_catalog();
         self.restore_records(shared)?;
         for (shard, engine) in self.led_shards() {
             self.reconcile(shared, shard, &engine);
@@ -310,7 +310,8 @@ impl Cluster {
 
     /// Creates, configures and drops a shard's queues to match the catalog. `applying` must be held.
     pub(super) fn reconcile(&self, shared: &BrokerState, shard: ShardId, engine: &Engine) {
-        let mut queues: Vec<_> = shared.all_vhosts().iter().flat_map(|vhost| vhost.read().settings_on(shard)).collect();
+        let mut queues: Vec<_> =
+            shared.all_vhosts().iter().flat_map(|vhost| vhost.read().queue_configs_on(shard)).collect();
         queues.sort_unstable_by_key(|settings| settings.queue_id);
         let last_queue = self.state.lock().last_queue;
         engine.with(|shard| shard.drop_others(&queues, last_queue));

@@ -9,7 +9,7 @@ use serde_bytes::ByteBuf;
 
 use super::membership::{BASE_GROUPS, MAX_NODES, MemberId, NodeId, node_of};
 use crate::broker::Broker;
-use crate::broker::definitions::first_records;
+use crate::broker::definitions::initial_records;
 use crate::shard::CATALOG;
 use crate::store::Root;
 use crate::types::codec;
@@ -60,7 +60,7 @@ pub(super) fn identify(root: &Root, node: NodeId) -> io::Result<NodeIdentity> {
 pub(super) fn read_initial_catalog(root: &Root, options: &Options) -> io::Result<InitialCatalog> {
     let shards = root.stored_shards();
     if shards == 0 {
-        let records = first_records(options)?.iter().map(|it| (it.key().into(), codec::encode(it).into())).collect();
+        let records = initial_records(options)?.iter().map(|it| (it.key().into(), codec::encode(it).into())).collect();
         return Ok(InitialCatalog { records, last_queue: 0, shards: 0 });
     }
     if shards > BASE_GROUPS {

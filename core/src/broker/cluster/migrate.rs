@@ -15,8 +15,7 @@ const FIRST_SCRATCH_ID: u16 = 28;
 pub(super) fn renumber_scratch_shards<'a>(records: impl Iterator<Item = &'a mut ByteBuf>) -> io::Result<()> {
     for encoded in records {
         let mut record = codec::decode(encoded)?;
-        if let Record::Queue { home: placement, .. } | Record::Exchange { delay_queue: Some(placement), .. } =
-            &mut record
+        if let Record::Queue { placement, .. } | Record::Exchange { delay_queue: Some(placement), .. } = &mut record
             && let Some(index) = placement.shard.0.checked_sub(FIRST_SCRATCH_ID)
         {
             placement.shard = scratch_shard((index / SCRATCH_PER_NODE + 1) as NodeId, index % SCRATCH_PER_NODE);

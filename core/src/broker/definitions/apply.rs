@@ -1,4 +1,4 @@
-//! Putting definitions into force.
+//! Applies definitions to the running broker, and logs them in the catalog.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,24 +6,25 @@ use std::sync::Arc;
 use super::types::{Definition, Limit, Limited, VhostSpec};
 use crate::broker::BrokerState;
 use crate::broker::auth::{Rules, TopicRules};
-use crate::broker::topology::{Change, Declarant, Edit, Record, Rule, Vhost};
+use crate::broker::topology::{CatalogEdit, Change, CompiledPolicy, Declarant, Record, Vhost};
 use crate::types::error::{Error, Result};
 
+/// Where a definition comes from.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Source {
     Operator,
-    /// The caller applies policies to what exists, once for all of them.
+    /// Part of an import. The caller applies all new policies to the existing queues and exchanges in one pass.
     Import,
-    /// It is stored already, and there is nothing yet for a policy to apply to.
+    /// Restored from the catalog. It is already stored, and no queues exist yet for a policy to apply to.
     Catalog,
 }
 
 impl BrokerState {
-    /// Returns whether the thing is new. It is logged before any client can rely on it.
+    /// Applies one definition, and returns whether it is new. It is logged before any client can rely on it.
     pub(super) fn apply(&self, definition: Definition, source: Source) -> Result<bool> {
         let store = |record: Record| {
             if source != Source::Catalog {
-                let mut edit = Edit::default();
+                let mut edit = CatalogEdit::default();
                 match &record {
                     Record::Limit(Limit { max: None, .. }) => edit.remove(&record),
                     _ => edit.put(&record),
@@ -47,16 +48,19 @@ impl BrokerState {
                 Ok(account.access_secret.replace(secret).is_none())
             }
             Definition::Permission(permission) => {
-                let (vhost, rules) = (self.vhost(&permission.vhost)?, Arc::new(Rules::new(permission.clone())?));
+                let vhost = self.vhost(&permission.vhost)?;
+                let rules = Arc::new(Rules::new(permission.clone())?);
                 let mut directory = self.directory.write();
                 let account = directory.account_mut(&permission.user)?;
                 store(Record::Permission(permission));
                 Ok(account.change_grant(&vhost.name, |grant| grant.rules.replace(rules).is_none()))
             }
             Definition::TopicPermission(permission) => {
-                let (vhost, rules) = (self.vhost(&permission.vhost)?, Arc::new(TopicRules::new(permission.clone())?));
+                let vhost = self.vhost(&permission.vhost)?;
+                let rules = Arc::new(TopicRules::new(permission.clone())?);
                 let mut directory = self.directory.write();
-                let (account, exchange) = (directory.account_mut(&permission.user)?, permission.exchange.clone());
+                let account = directory.account_mut(&permission.user)?;
+                let exchange = permission.exchange.clone();
                 store(Record::TopicPermission(permission));
                 Ok(account.change_grant(&vhost.name, |grant| grant.topics.insert(exchange, rules).is_none()))
             }
@@ -74,10 +78,11 @@ impl BrokerState {
                 Ok(false)
             }
             Definition::Link(parameter) => self.put_link(parameter, store),
-            // The node that was asked opens it afterwards, in its topic's shard.
+            // The node that received the request creates the group afterwards, in its topic's shard.
             Definition::Group(_) => Ok(false),
             Definition::Policy(policy) => {
-                let (vhost, rule) = (self.vhost(&policy.vhost)?, Rule::new(policy.clone())?);
+                let vhost = self.vhost(&policy.vhost)?;
+                let rule = CompiledPolicy::new(policy.clone())?;
                 store(Record::Policy(policy));
                 let is_new = vhost.change(&self.shards, |change| change.put_policy(rule)).0;
                 if source == Source::Operator {
@@ -93,14 +98,15 @@ impl BrokerState {
         }
     }
 
-    /// Returns what failed despite the check, because a client changed the topology meanwhile.
+    /// Applies checked definitions. Returns those that failed anyway, because a client changed the topology meanwhile.
     pub(super) fn apply_all(&self, definitions: Vec<Definition>) -> Vec<(usize, Error)> {
         let mut ordered: Vec<_> = definitions.into_iter().enumerate().collect();
         ordered.sort_by(|(_, a), (_, b)| (a.rank(), a.topology_of()).cmp(&(b.rank(), b.topology_of())));
         let links = ordered.split_off(
             ordered.partition_point(|(_, next)| !matches!(next, Definition::Link(_) | Definition::Group(_))),
         );
-        let (mut rest, mut problems) = (ordered.into_iter().peekable(), Vec::new());
+        let mut rest = ordered.into_iter().peekable();
+        let mut problems = Vec::new();
 
         let mut with_new_policies = BTreeSet::new();
         while let Some((index, definition)) = rest.next_if(|(_, next)| next.topology_of().is_none()) {
@@ -109,12 +115,14 @@ impl BrokerState {
             }
             problems.extend(self.apply(definition, Source::Import).err().map(|problem| (index, problem)));
         }
-        with_new_policies.iter().flat_map(|name| self.vhost(name)).for_each(|vhost| vhost.apply_policies(&self.shards));
+        for vhost in with_new_policies.iter().flat_map(|name| self.vhost(name)) {
+            vhost.apply_policies(&self.shards);
+        }
 
         while let Some(name) = rest.peek().and_then(|(_, next)| next.topology_of()) {
             let Ok(vhost) = self.vhost(name) else { break };
-            let here = std::iter::from_fn(|| rest.next_if(|(_, next)| next.topology_of() == Some(&vhost.name)));
-            vhost.change_each(&self.shards, here, |change, (index, definition)| {
+            let in_vhost = std::iter::from_fn(|| rest.next_if(|(_, next)| next.topology_of() == Some(&vhost.name)));
+            vhost.change_each(&self.shards, in_vhost, |change, (index, definition)| {
                 problems.extend(declare(change, definition).err().map(|problem| (index, problem)));
             });
         }

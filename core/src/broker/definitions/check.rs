@@ -1,4 +1,4 @@
-//! Finding all that is wrong with a set of definitions, without changing anything.
+//! Finds every problem in a set of definitions, without changing anything.
 
 use foldhash::{HashMap, HashSet};
 
@@ -6,12 +6,12 @@ use super::types::{Definition, Limited, VhostSpec};
 use crate::broker::BrokerState;
 use crate::broker::auth::{Rules, TopicRules};
 use crate::broker::topics::check_group;
-use crate::broker::topology::{Plan, Rule, Vhost, check_queue_type};
+use crate::broker::topology::{CompiledPolicy, Plan, Vhost, check_queue_type};
 use crate::types::error::{Error, Resource, Result};
 use crate::types::names::MAX_NAME_LEN;
 
-/// These would choose a connection's vhost in RabbitMQ, so keeping them unused would mislead.
-const UNBUILT_PARAMETERS: [&str; 2] = ["mqtt_port_to_vhost_mapping", "mqtt_default_vhosts"];
+/// In RabbitMQ these choose a connection's vhost, so accepting and ignoring them would mislead.
+const UNSUPPORTED_PARAMETERS: [&str; 2] = ["mqtt_port_to_vhost_mapping", "mqtt_default_vhosts"];
 
 /// The broker as it would be after the definitions so far.
 struct DryRun<'a> {
@@ -24,8 +24,8 @@ impl BrokerState {
     pub(crate) fn check_all(&self, definitions: &[Definition]) -> Vec<(usize, Error)> {
         let mut ordered: Vec<_> = definitions.iter().enumerate().collect();
         ordered.sort_by_key(|(_, definition)| definition.rank());
-        let mut rehearsal = DryRun { shared: self, users: HashSet::default(), vhosts: HashMap::default() };
-        ordered.into_iter().filter_map(|(index, definition)| Some((index, rehearsal.add(definition).err()?))).collect()
+        let mut dry_run = DryRun { shared: self, users: HashSet::default(), vhosts: HashMap::default() };
+        ordered.into_iter().filter_map(|(index, definition)| Some((index, dry_run.add(definition).err()?))).collect()
     }
 }
 
@@ -51,7 +51,7 @@ impl<'a> DryRun<'a> {
                 Limited::VhostConnections => self.vhost(&limit.of).map(drop),
                 Limited::VhostQueues => self.vhost(&limit.of).map(|plan| plan.max_queues = limit.max),
             },
-            Definition::Parameter(parameter) if UNBUILT_PARAMETERS.contains(&&*parameter.name) => {
+            Definition::Parameter(parameter) if UNSUPPORTED_PARAMETERS.contains(&&*parameter.name) => {
                 Err(Error::invalid(&parameter.name, "it is not supported: MQTT clients log in as 'vhost:user'"))
             }
             Definition::Parameter(parameter) => check_name(&parameter.name),
@@ -60,7 +60,7 @@ impl<'a> DryRun<'a> {
             Definition::Policy(policy) => {
                 self.vhost(&policy.vhost)?;
                 check_name(&policy.name)?;
-                Rule::new(policy.clone()).map(drop)
+                CompiledPolicy::new(policy.clone()).map(drop)
             }
             Definition::Exchange(vhost, spec) => self.vhost(vhost)?.add_exchange(spec),
             Definition::Queue(vhost, spec) => self.vhost(vhost)?.add_queue(spec),

@@ -1,4 +1,4 @@
-//! What links between brokers need of the core. It stores their parameters, and does not read them.
+//! Stores the parameters of shovels and federation. The core does not interpret them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::broker::BrokerState;
-use crate::broker::topology::{Edit, Record};
+use crate::broker::topology::{CatalogEdit, Record};
 use crate::types::error::{Error, Resource, Result};
 use crate::types::message::Value;
 
@@ -19,7 +19,8 @@ pub struct LinkParameter {
     pub component: String,
     pub name: String,
     pub value: Value,
-    /// Tells it from a parameter of the same name in another broker. Replacing a parameter keeps it.
+    /// A random id that distinguishes it from a parameter of the same name in another broker. Replacing the parameter
+    /// keeps the id.
     pub id: u64,
 }
 
@@ -43,7 +44,7 @@ pub(crate) struct LinkParameters {
 }
 
 impl BrokerState {
-    /// Returns whether it is new.
+    /// Returns whether the parameter is new.
     pub(super) fn put_link(&self, mut parameter: LinkParameter, store: impl FnOnce(Record)) -> Result<bool> {
         self.vhost(&parameter.vhost)?;
         let mut all = self.admin.links.all.write();
@@ -54,17 +55,19 @@ impl BrokerState {
         Ok(is_new)
     }
 
-    pub(super) fn remove_link(&self, key: Key, edit: &mut Edit) -> Result<()> {
+    pub(super) fn remove_link(&self, key: Key, edit: &mut CatalogEdit) -> Result<()> {
         if self.remove_links(|found| *found == key, edit) {
             return Ok(());
         }
         Err(Error::NotFound(Resource::in_vhost("parameter", &key.2, &key.0)))
     }
 
-    /// Returns whether there were any.
-    pub(super) fn remove_links(&self, is_doomed: impl Fn(&Key) -> bool, edit: &mut Edit) -> bool {
-        let removed: Vec<_> = self.admin.links.all.write().extract_if(.., |key, _| is_doomed(key)).collect();
-        removed.iter().for_each(|(_, parameter)| edit.remove(&Record::Link((**parameter).clone())));
+    /// Returns whether any parameter was removed.
+    pub(super) fn remove_links(&self, should_remove: impl Fn(&Key) -> bool, edit: &mut CatalogEdit) -> bool {
+        let removed: Vec<_> = self.admin.links.all.write().extract_if(.., |key, _| should_remove(key)).collect();
+        for (_, parameter) in &removed {
+            edit.remove(&Record::Link((**parameter).clone()));
+        }
         self.admin.links.changes.send_replace(());
         !removed.is_empty()
     }

@@ -1,3 +1,5 @@
+//! Definitions: the vhosts, users, permissions, policies and other things that operators create, import and remove.
+
 mod apply;
 mod check;
 pub(crate) mod links;
@@ -8,7 +10,7 @@ pub(crate) mod types;
 
 pub(crate) use self::links::{LinkParameter, LinkParameters};
 pub(crate) use self::request::{AdminRequest, AdminResponse, Imported};
-pub(crate) use self::restore::first_records;
+pub(crate) use self::restore::initial_records;
 pub(crate) use self::types::{
     Definition, GroupSpec, Limit, Limited, Parameter, Permission, Policy, Removal, TopicPermission, User, VhostSpec,
 };

@@ -1,23 +1,27 @@
-//! Taking definitions away, and with them what depends on them.
+//! Removes definitions, together with what depends on them.
 
 use super::types::{Limit, Limited, Parameter, Removal};
 use crate::broker::BrokerState;
 use crate::broker::auth::{AccessSecret, Grant};
-use crate::broker::topology::{Edit, Record};
+use crate::broker::topology::{CatalogEdit, Record};
 use crate::types::error::{Error, Resource, Result};
 
 impl BrokerState {
     pub(super) fn remove(&self, removal: Removal) -> Result<()> {
-        let mut edit = Edit::default();
+        let mut edit = CatalogEdit::default();
         match removal {
             Removal::Vhost(name) => return self.remove_vhost(&name),
             Removal::User(name) => {
                 let account = self.directory.write().accounts.remove(&name);
                 let account = account.ok_or_else(|| Error::NotFound(Resource::global("user", &name)))?;
                 edit.remove(&Record::User((*account.user).clone()));
-                account.access_secret.iter().for_each(|secret| edit.remove(&Record::AccessSecret(secret.clone())));
-                account.grants.values().for_each(|grant| forget_grant(grant, &mut edit));
-                forget_limits([Limited::UserConnections, Limited::UserChannels], &name, &mut edit);
+                if let Some(secret) = &account.access_secret {
+                    edit.remove(&Record::AccessSecret(secret.clone()));
+                }
+                for grant in account.grants.values() {
+                    remove_grant(grant, &mut edit);
+                }
+                remove_limits([Limited::UserConnections, Limited::UserChannels], &name, &mut edit);
             }
             Removal::AccessSecret(user) => {
                 let secret = self.directory.write().account_mut(&user)?.access_secret.take();
@@ -35,7 +39,9 @@ impl BrokerState {
                 if removed.is_empty() {
                     return Err(Error::NotFound(Resource::in_vhost("topic permissions of user", &user, &vhost)));
                 }
-                removed.iter().for_each(|(_, rules)| edit.remove(&Record::TopicPermission(rules.source.clone())));
+                for (_, rules) in &removed {
+                    edit.remove(&Record::TopicPermission(rules.source.clone()));
+                }
             }
             Removal::Policy { vhost, name, operator } => {
                 let vhost = self.vhost(&vhost)?;
@@ -53,7 +59,7 @@ impl BrokerState {
         Ok(())
     }
 
-    /// The vhost's own record goes first. If a crash interrupts the rest, the next start finishes it.
+    /// Removes the vhost's own record first. If a crash interrupts the rest, the next start completes it.
     fn remove_vhost(&self, name: &str) -> Result<()> {
         let vhost = self.vhost(name)?;
         let spec = vhost.read().spec().clone();
@@ -61,13 +67,15 @@ impl BrokerState {
             let state = "is protected from deletion: lift the protection first";
             return Err(Error::WrongState { resource: Resource::global("vhost", name), state });
         }
-        let mut edit = Edit::default();
+        let mut edit = CatalogEdit::default();
         edit.remove(&Record::Vhost(spec));
-        forget_limits([Limited::VhostConnections, Limited::VhostQueues], name, &mut edit);
+        remove_limits([Limited::VhostConnections, Limited::VhostQueues], name, &mut edit);
         self.remove_links(|(vhost, ..)| vhost == name, &mut edit);
         let mut directory = self.directory.write();
         let grants = directory.accounts.values_mut().filter_map(|account| account.grants.remove(name));
-        grants.for_each(|grant| forget_grant(&grant, &mut edit));
+        for grant in grants {
+            remove_grant(&grant, &mut edit);
+        }
         self.vhosts.write().remove(name);
         drop(directory);
         edit.commit(&self.shards);
@@ -78,11 +86,17 @@ impl BrokerState {
     }
 }
 
-fn forget_grant(grant: &Grant, edit: &mut Edit) {
-    grant.rules.iter().for_each(|rules| edit.remove(&Record::Permission(rules.source.clone())));
-    grant.topics.values().for_each(|rules| edit.remove(&Record::TopicPermission(rules.source.clone())));
+fn remove_grant(grant: &Grant, edit: &mut CatalogEdit) {
+    if let Some(rules) = &grant.rules {
+        edit.remove(&Record::Permission(rules.source.clone()));
+    }
+    for rules in grant.topics.values() {
+        edit.remove(&Record::TopicPermission(rules.source.clone()));
+    }
 }
 
-fn forget_limits(limits: [Limited; 2], of: &str, edit: &mut Edit) {
-    limits.into_iter().for_each(|what| edit.remove(&Record::Limit(Limit { what, of: of.to_owned(), max: None })));
+fn remove_limits(limits: [Limited; 2], of: &str, edit: &mut CatalogEdit) {
+    for what in limits {
+        edit.remove(&Record::Limit(Limit { what, of: of.to_owned(), max: None }));
+    }
 }

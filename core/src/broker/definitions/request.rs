@@ -1,4 +1,4 @@
-//! What operators ask for, as plain data, so that every node of a cluster can carry it out.
+//! Operators' requests as plain data, so that every node of a cluster can apply them.
 
 use serde::{Deserialize, Serialize};
 
@@ -22,11 +22,11 @@ pub(crate) struct AdminResponse {
 }
 
 impl BrokerState {
-    /// It blocks.
+    /// Checks and applies a request. Blocks.
     pub(crate) fn apply_admin_request(&self, request: AdminRequest) -> Result<AdminResponse> {
         let imported =
             |applied, problems| Ok(AdminResponse { is_new: false, imported: Some(Imported { applied, problems }) });
-        let answer = match request {
+        let response = match request {
             AdminRequest::Define(definition) => match self.check_all(std::slice::from_ref(&definition)).pop() {
                 Some((_, problem)) => Err(problem),
                 None => self.apply(definition, Source::Operator).map(|is_new| AdminResponse { is_new, imported: None }),
@@ -38,16 +38,17 @@ impl BrokerState {
             AdminRequest::Remove(removal) => self.remove(removal).map(|()| AdminResponse::default()),
         };
         self.enforce_grants();
-        answer
+        response
     }
 }
 
+/// The result of an import.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Imported {
-    /// False if the check found problems, and so nothing has changed. If true, there are problems only where a client
-    /// changed the topology at the same time.
+    /// False if the check found problems, in which case nothing has changed. If true, any problems come from a client
+    /// that changed the topology at the same time.
     pub applied: bool,
-    /// Each with the index of its definition.
+    /// Each problem, with the index of its definition.
     pub problems: Vec<(usize, Error)>,
 }

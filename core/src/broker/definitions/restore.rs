@@ -1,4 +1,4 @@
-//! What a broker starts with: all that its catalog holds, or in a new data folder one vhost and one user.
+//! Restores the definitions from the catalog at startup. A new data folder gets one vhost and one user.
 
 use std::io;
 
@@ -7,7 +7,7 @@ use super::check::check_name;
 use super::types::{Definition, Permission, User, VhostSpec};
 use crate::broker::BrokerState;
 use crate::broker::auth::{Directory, HashAlgorithm, Password};
-use crate::broker::topology::{Edit, Record, catalog};
+use crate::broker::topology::{CatalogEdit, Record, catalog};
 use crate::engine::Engine;
 use crate::types::error::Result;
 use crate::types::names::GUEST;
@@ -16,29 +16,32 @@ use crate::types::options::Options;
 const DEFAULT_VHOST: &str = "/";
 
 impl BrokerState {
-    /// On a single node.
+    /// Restores a single node's catalog from its first shard.
     pub(crate) fn restore_catalog(&self, first: &Engine) -> io::Result<()> {
         let mut stored = catalog::load(first)?.peekable();
-        let (mut edit, mut founding) = (Edit::default(), Vec::new());
-        if !matches!(stored.peek(), Some(Ok(Record::Founded) | Err(_))) {
-            founding = first_records(&self.options)?;
-            founding.iter().for_each(|record| edit.put(record));
+        let mut edit = CatalogEdit::default();
+        let mut initial = Vec::new();
+        if !matches!(stored.peek(), Some(Ok(Record::Initialized) | Err(_))) {
+            initial = initial_records(&self.options)?;
+            for record in initial.iter() {
+                edit.put(record);
+            }
         }
-        self.restore_records(founding.into_iter().map(Ok).chain(stored))?;
+        self.restore_records(initial.into_iter().map(Ok).chain(stored))?;
         edit.commit(&self.shards);
         Ok(())
     }
 
-    /// Before a cluster's catalog is replaced. The shards keep their queues.
-    pub(crate) fn forget_catalog(&self) {
+    /// Clears the in-memory definitions before a cluster's catalog is replaced. The shards keep their queues.
+    pub(crate) fn clear_catalog(&self) {
         *self.directory.write() = Directory::default();
         self.vhosts.write().clear();
         self.admin.parameters.write().clear();
-        self.remove_links(|_| true, &mut Edit::default());
+        self.remove_links(|_| true, &mut CatalogEdit::default());
     }
 
     pub(crate) fn restore_records(&self, records: impl Iterator<Item = io::Result<Record>>) -> io::Result<()> {
-        let mut edit = Edit::default();
+        let mut edit = CatalogEdit::default();
         for record in records {
             let record = record?;
             if record.vhost().is_some_and(|vhost| self.vhost(vhost).is_err()) {
@@ -54,7 +57,7 @@ impl BrokerState {
 
     fn restore(&self, record: Record) -> Result<()> {
         let definition = match record {
-            Record::Founded => return Ok(()),
+            Record::Initialized => return Ok(()),
             Record::Exchange { ref vhost, .. }
             | Record::Queue { ref vhost, .. }
             | Record::Binding { ref vhost, .. } => {
@@ -74,14 +77,16 @@ impl BrokerState {
     }
 }
 
-pub(crate) fn first_records(options: &Options) -> io::Result<Vec<Record>> {
-    initial_records(options)
+/// The records that a new catalog starts with.
+pub(crate) fn initial_records(options: &Options) -> io::Result<Vec<Record>> {
+    build_initial_records(options)
         .map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, format!("the first admin: {error}")))
 }
 
-fn initial_records(options: &Options) -> Result<Vec<Record>> {
-    let (name, description) = (DEFAULT_VHOST.to_owned(), "Default virtual host".to_owned());
-    let mut records = vec![Record::Founded, Record::Vhost(VhostSpec { name, description, ..VhostSpec::default() })];
+fn build_initial_records(options: &Options) -> Result<Vec<Record>> {
+    let name = DEFAULT_VHOST.to_owned();
+    let description = "Default virtual host".to_owned();
+    let mut records = vec![Record::Initialized, Record::Vhost(VhostSpec { name, description, ..VhostSpec::default() })];
     if let Some((name, password)) = &options.first_admin {
         check_name(name)?;
         // A slow hash does nothing for a password that everyone knows.
@@ -89,7 +94,8 @@ fn initial_records(options: &Options) -> Result<Vec<Record>> {
         let password = Some(Password::new(algorithm, password.as_bytes())?);
         records.push(Record::User(User { name: name.clone(), password, tags: vec!["administrator".into()] }));
         let [configure, write, read] = [".*"; 3].map(String::from);
-        let (user, vhost) = (name.clone(), DEFAULT_VHOST.to_owned());
+        let user = name.clone();
+        let vhost = DEFAULT_VHOST.to_owned();
         records.push(Record::Permission(Permission { user, vhost, configure, write, read }));
     }
     Ok(records)

@@ -1,4 +1,4 @@
-//! What operators define. All of it is stored by position: add fields and variants at the end.
+//! The things that operators define. All are stored by position: add fields and variants at the end.
 
 use std::sync::Arc;
 
@@ -15,16 +15,16 @@ pub struct VhostSpec {
     pub name: String,
     pub description: String,
     pub tags: Vec<String>,
-    /// For queues that are declared without `x-queue-type` and could be of any type.
+    /// The type for queues that are declared without `x-queue-type` and could be of any type.
     pub default_queue_type: Option<String>,
-    /// It cannot be deleted while this is set.
+    /// The vhost cannot be deleted while this is set.
     pub protected: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct User {
     pub name: String,
-    /// Without one, the user can log in by certificate alone.
+    /// Without a password, the user can log in only by certificate.
     pub password: Option<Password>,
     pub tags: Vec<String>,
 }
@@ -63,6 +63,7 @@ pub struct Policy {
     pub definition: Table,
 }
 
+/// What a [`Limit`] counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Limited {
@@ -81,7 +82,7 @@ pub struct Limit {
     pub max: Option<u64>,
 }
 
-/// A value that is kept for operators' tools.
+/// A global parameter: a named value that the broker stores for operators' tools.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Parameter {
     pub name: String,
@@ -105,7 +106,8 @@ pub enum Definition {
     Link(LinkParameter),
     AccessSecret(AccessSecret),
     Group(GroupSpec),
-    /// Turns a vhost's firehose on or off. It is not stored, as in RabbitMQ, so a forgotten one ends with a restart.
+    /// Turns a vhost's firehose on or off. As in RabbitMQ it has no catalog record, so on a single node it ends with a
+    /// restart.
     Tracing {
         vhost: String,
         on: bool,
@@ -121,7 +123,7 @@ impl Definition {
             Self::AccessSecret(_) | Self::Tracing { .. } => 1,
             Self::Exchange(..) | Self::Queue(..) => 2,
             Self::Binding(..) => 3,
-            // A link that starts makes the queues that it misses.
+            // After the queues, because a starting link declares any queue that is missing.
             Self::Link(_) => 4,
             Self::Group(_) => 5,
         }
@@ -132,15 +134,15 @@ impl Definition {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Removal {
-    /// With all that is in it. Its connections are closed.
+    /// A vhost and everything in it. Its connections are closed.
     Vhost(String),
-    /// With their permissions. Their connections are closed.
+    /// A user and their permissions. Their connections are closed.
     User(String),
     Permission {
         user: String,
         vhost: String,
     },
-    /// For one exchange, or for all.
+    /// A user's topic permissions for one exchange, or with `None` for all.
     TopicPermission {
         user: String,
         vhost: String,
@@ -157,16 +159,16 @@ pub enum Removal {
         component: String,
         name: String,
     },
-    /// Of this user.
+    /// The access secret of the user with this name.
     AccessSecret(String),
 }
 
-/// A new group starts at the oldest message, and one that exists keeps its position.
+/// A consumer group of a topic. A new group starts at the oldest message, and an existing one keeps its position.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GroupSpec {
     pub vhost: String,
     pub topic: String,
     pub name: String,
-    /// Without one, a new group follows the broker's.
+    /// The group's retry policy. With `None`, a new group uses the broker's default.
     pub policy: Option<RetryPolicy>,
 }

@@ -1,3 +1,5 @@
+//! The state of a connection's channels, as operators see it.
+
 use parking_lot::Mutex;
 
 use crate::broker::samples::Load;
@@ -15,10 +17,11 @@ pub struct ChannelState {
     pub shared_prefetch: u32,
     pub unacked: u64,
     pub unconfirmed: u64,
-    /// Messages and settlements in the open transaction.
+    /// Messages in the open transaction.
     pub uncommitted: u64,
+    /// Acknowledgements in the open transaction.
     pub uncommitted_acks: u64,
-    /// Each with its arguments.
+    /// The channel's consumers, each with its arguments.
     pub consumers: std::collections::BTreeMap<ConsumerId, Table>,
     pub counters: Counters,
 }
@@ -30,7 +33,7 @@ impl ChannelState {
 }
 
 pub(crate) struct OpenChannel {
-    /// Unlike the number, it is never reused.
+    /// Identifies the channel. Unlike `number`, it is never reused.
     pub id: u64,
     pub number: u16,
     pub state: Mutex<ChannelState>,

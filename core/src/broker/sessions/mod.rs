@@ -1,4 +1,4 @@
-//! The clients that are connected, as operators see and control them.
+//! The registry of connected clients, through which operators list and disconnect them.
 
 pub(crate) mod channel;
 
@@ -24,23 +24,24 @@ use crate::types::time::Timestamp;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ClientInfo {
-    /// With its version, such as `AMQP 0-9-1`.
+    /// The protocol and its version, such as `AMQP 0-9-1`.
     pub protocol: &'static str,
     pub peer: Peer,
     /// What the client says about itself.
     pub properties: Table,
-    /// In a protocol whose clients have one. Topic permissions can refer to it.
+    /// The client id, in protocols that have one. Topic permissions can refer to it.
     pub client_id: Option<Arc<str>>,
-    /// How it logged in, such as `PLAIN`.
+    /// The login mechanism, such as `PLAIN`.
     pub mechanism: Option<&'static str>,
-    /// In seconds. Zero is none.
+    /// The heartbeat interval in seconds. Zero means no heartbeats.
     pub heartbeat: u32,
-    /// The largest frame and the highest channel, in a protocol that agrees on them.
+    /// The largest frame, in protocols that negotiate it.
     pub frame_max: Option<u32>,
+    /// The highest channel number, in protocols that negotiate it.
     pub channel_max: Option<u16>,
-    /// It serves one request and ends, so it is neither listed nor counted against limits on connections.
+    /// The client serves a single request, so it is not listed and does not count against connection limits.
     pub per_request: bool,
-    /// The listed client of which it is a [branch](super::Client::branch).
+    /// For a child client, the listed client that it belongs to.
     pub(crate) parent_id: Option<ClientId>,
 }
 
@@ -61,7 +62,7 @@ impl ClientInfo {
     }
 }
 
-/// The part of a [`Client`](super::Client) that others may look at.
+/// The part of a [`Client`](crate::Client) that other tasks may read.
 pub(crate) struct ClientSession {
     pub id: ClientId,
     pub identity: Identity,
@@ -71,7 +72,7 @@ pub(crate) struct ClientSession {
     pub blocked: AtomicBool,
     pub mailbox: Arc<Mailbox>,
     pub grant: Mutex<Arc<Grant>>,
-    /// Rises after `grant` has been replaced.
+    /// Incremented after `grant` has been replaced, so that the client can refresh its cached permissions.
     pub grant_version: AtomicU64,
     pub channels: Mutex<BTreeMap<u64, Arc<OpenChannel>>>,
     pub channel_quota: Arc<Quota>,
@@ -79,7 +80,7 @@ pub(crate) struct ClientSession {
     is_evicted: AtomicBool,
 }
 
-/// Written by the client alone.
+/// A session's traffic counters. Only its own client writes them.
 #[derive(Default)]
 pub(crate) struct SessionMeters {
     pub bytes_received: AtomicU64,
@@ -96,7 +97,7 @@ pub(crate) struct NewSession {
     pub now: Timestamp,
     pub grant: Arc<Grant>,
     pub channel_quota: Arc<Quota>,
-    /// Of the limits on connections.
+    /// Its permits under the connection limits of its vhost and its user.
     pub shares: Option<[Permit; 2]>,
 }
 
@@ -127,32 +128,33 @@ impl ClientSession {
     }
 }
 
-pub(crate) struct Sessions(Mutex<Inner>);
+pub(crate) struct Sessions(Mutex<Registry>);
 
 #[derive(Default)]
-struct Inner {
-    opened: u64,
+struct Registry {
+    last_id: u64,
     open: HashMap<ClientId, (Arc<ClientSession>, Option<[Permit; 2]>)>,
-    /// Only a cluster needs it.
+    /// Sessions by client id, for takeovers from other nodes. `None` on a single node.
     by_client_id: Option<BTreeSet<(Arc<str>, ClientId)>>,
-    /// Why newcomers are sent away.
+    /// Set once the broker accepts no more clients, with the reason.
     closed: Option<String>,
 }
 
 impl Sessions {
     /// In a cluster, ids start above `first_in_cluster`.
     pub(crate) fn new(first_in_cluster: Option<ClientId>) -> Self {
-        let (opened, by_client_id) = (first_in_cluster.unwrap_or(0), first_in_cluster.map(|_| BTreeSet::new()));
-        Self(Mutex::new(Inner { opened, by_client_id, ..Inner::default() }))
+        let last_id = first_in_cluster.unwrap_or(0);
+        let by_client_id = first_in_cluster.map(|_| BTreeSet::new());
+        Self(Mutex::new(Registry { last_id, by_client_id, ..Registry::default() }))
     }
 
-    pub(crate) fn join(&self, admission: NewSession) -> Arc<ClientSession> {
-        let NewSession { identity, vhost, info, now, grant, channel_quota, shares } = admission;
+    pub(crate) fn join(&self, new: NewSession) -> Arc<ClientSession> {
+        let NewSession { identity, vhost, info, now, grant, channel_quota, shares } = new;
         vhost.connections_opened.fetch_add(u64::from(!info.per_request), Ordering::Relaxed);
-        let mut inner = self.0.lock();
-        inner.opened += 1;
+        let mut registry = self.0.lock();
+        registry.last_id += 1;
         let session = Arc::new(ClientSession {
-            id: FORWARDER + inner.opened,
+            id: FORWARDER + registry.last_id,
             identity,
             vhost,
             info: Arc::new(info),
@@ -166,21 +168,23 @@ impl Sessions {
             meters: SessionMeters::default(),
             is_evicted: AtomicBool::new(false),
         });
-        inner.closed.iter().for_each(|reason| session.evict(reason));
-        if let (Some(known), Some(client_id)) = (&mut inner.by_client_id, &session.info.client_id) {
+        if let Some(reason) = &registry.closed {
+            session.evict(reason);
+        }
+        if let (Some(known), Some(client_id)) = (&mut registry.by_client_id, &session.info.client_id) {
             known.insert((client_id.clone(), session.id));
         }
-        inner.open.insert(session.id, (session.clone(), shares));
+        registry.open.insert(session.id, (session.clone(), shares));
         session
     }
 
     pub(crate) fn leave(&self, session: &ClientSession) {
-        let mut inner = self.0.lock();
-        inner.open.remove(&session.id);
-        if let (Some(known), Some(client_id)) = (&mut inner.by_client_id, &session.info.client_id) {
+        let mut registry = self.0.lock();
+        registry.open.remove(&session.id);
+        if let (Some(known), Some(client_id)) = (&mut registry.by_client_id, &session.info.client_id) {
             known.remove(&(client_id.clone(), session.id));
         }
-        drop(inner);
+        drop(registry);
         *session.vhost.past_traffic.lock() += &session.traffic();
     }
 
@@ -189,9 +193,10 @@ impl Sessions {
     }
 
     pub(super) fn with_client_id(&self, client_id: &Arc<str>) -> Vec<Arc<ClientSession>> {
-        let (inner, range) = (self.0.lock(), (client_id.clone(), 0)..(client_id.clone(), ClientId::MAX));
-        let ids = inner.by_client_id.iter().flat_map(|known| known.range(range.clone()));
-        ids.filter_map(|(_, id)| Some(inner.open.get(id)?.0.clone())).collect()
+        let registry = self.0.lock();
+        let range = (client_id.clone(), 0)..(client_id.clone(), ClientId::MAX);
+        let ids = registry.by_client_id.iter().flat_map(|known| known.range(range.clone()));
+        ids.filter_map(|(_, id)| Some(registry.open.get(id)?.0.clone())).collect()
     }
 
     pub(crate) fn all(&self) -> Vec<Arc<ClientSession>> {
@@ -199,7 +204,9 @@ impl Sessions {
     }
 
     pub(crate) fn notify_all(&self) {
-        self.all().iter().for_each(|session| session.mailbox.notify_now());
+        for session in self.all() {
+            session.mailbox.notify_now();
+        }
     }
 
     pub(crate) fn close(&self, reason: &str) {
@@ -208,7 +215,9 @@ impl Sessions {
     }
 
     pub(crate) fn evict_all(&self, reason: &str) {
-        self.all().iter().for_each(|session| session.evict(reason));
+        for session in self.all() {
+            session.evict(reason);
+        }
     }
 
     pub(crate) fn is_closed(&self) -> bool {

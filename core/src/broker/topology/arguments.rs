@@ -1,4 +1,5 @@
-//! Reading the arguments of declarations and subscriptions. A bad value is refused by name; unknown names are ignored.
+//! Reads the arguments of declarations and subscriptions. The error for a bad value names the argument, and unknown
+//! arguments are ignored.
 
 use std::ops::RangeInclusive;
 
@@ -10,10 +11,11 @@ use crate::types::time::Millis;
 pub(crate) struct Arguments<'a>(pub &'a Table);
 
 impl<'a> Arguments<'a> {
-    /// `read` returns `None` for a value that is not what is `expected`.
+    /// Reads an optional argument. `read` returns `None` for a bad value, and `expected` describes a good one for the
+    /// error.
     pub(crate) fn get<T>(self, name: &str, expected: &str, read: impl Fn(&'a Value) -> Option<T>) -> Result<Option<T>> {
         let refuse = |value: &Value| match value {
-            // With its point, which is often what is wrong with it.
+            // Show the decimal point, since a float in place of an integer is often the mistake.
             Value::Float(number) => Error::invalid(name, format!("expected {expected}, not {number:?}")),
             _ => Error::invalid(name, format!("expected {expected}, not {value}")),
         };
@@ -33,7 +35,7 @@ impl<'a> Arguments<'a> {
         Ok(self.get(name, "true or false", read)?.unwrap_or(false))
     }
 
-    /// The name of something else, or a routing key.
+    /// Reads an argument that holds a name or a routing key.
     pub(crate) fn name(self, name: &str) -> Result<Option<&'a str>> {
         self.get(name, "a text of up to 255 bytes", |value| value.as_str().filter(|text| text.len() <= 255))
     }
@@ -51,6 +53,7 @@ pub(crate) fn number_in(value: &Value, range: &RangeInclusive<u64>) -> Option<u6
 
 pub(crate) const INTERVAL: &str = "a number followed by Y, M, D, h, m or s, such as 7D";
 
+/// Parses an age such as `7D`.
 pub(crate) fn interval(text: &str) -> Option<Millis> {
     const DAY: u64 = 86_400;
     let units = [('Y', 365 * DAY), ('M', 30 * DAY), ('D', DAY), ('h', 3600), ('m', 60), ('s', 1)];
@@ -58,7 +61,7 @@ pub(crate) fn interval(text: &str) -> Option<Millis> {
     count.parse::<u64>().ok()?.checked_mul(seconds * 1000)
 }
 
-/// Compares a declaration with what exists.
+/// Compares a redeclaration with the existing queue or exchange, which errors name.
 pub(super) struct Comparison(pub Resource);
 
 impl Comparison {
@@ -67,7 +70,8 @@ impl Comparison {
             return Ok(());
         }
         let show = |value: Option<&Value>| value.map_or("none".into(), Value::to_string);
-        let (resource, setting) = (Box::new(self.0.clone()), setting.to_owned());
+        let resource = Box::new(self.0.clone());
+        let setting = setting.to_owned();
         Err(Error::Mismatch { resource, setting, requested: show(requested), current: show(current) })
     }
 

@@ -1,3 +1,5 @@
+//! Adds and removes bindings.
+
 use std::sync::Arc;
 
 use foldhash::HashSet;
@@ -5,7 +7,7 @@ use foldhash::HashSet;
 use super::catalog::Record;
 use super::exchanges::Exchange;
 use super::{Change, Topology};
-use crate::route::{Edge, Target};
+use crate::route::{BindingView, Target};
 use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::ClientId;
 use crate::types::spec::{Binding, Destination};
@@ -13,8 +15,8 @@ use crate::types::spec::{Binding, Destination};
 const MAX_KEY_LEN: usize = 65_535;
 
 impl Binding {
-    fn edge(&self, target: Target) -> Edge<'_> {
-        Edge { target, target_name: self.destination.name(), key: &self.key, arguments: &self.arguments }
+    fn view(&self, target: Target) -> BindingView<'_> {
+        BindingView { target, target_name: self.destination.name(), key: &self.key, arguments: &self.arguments }
     }
 }
 
@@ -25,7 +27,7 @@ impl Exchange {
 }
 
 impl Topology {
-    fn ends(&self, binding: &Binding) -> Result<(u32, Target)> {
+    fn endpoints(&self, binding: &Binding) -> Result<(u32, Target)> {
         let exchange = |name: &str| {
             self.exchanges.number(name).ok_or_else(|| Error::NotFound(Resource::exchange(name, &self.vhost)))
         };
@@ -39,7 +41,7 @@ impl Topology {
         Ok((source, target))
     }
 
-    fn outlives_restart(&self, source: u32, target: Target) -> bool {
+    fn is_binding_durable(&self, source: u32, target: Target) -> bool {
         self.exchanges[source].spec.durable
             && match target {
                 Target::Queue(number) => self.queues[number].is_stored(),
@@ -75,15 +77,15 @@ impl Change<'_> {
     }
 
     pub(super) fn add_binding(&mut self, binding: Arc<Binding>) -> Result<bool> {
-        let (source, target) = self.ends(&binding)?;
-        let stored = self.records(self.outlives_restart(source, target));
-        self.relies_on_catalog |= stored;
+        let (source, target) = self.endpoints(&binding)?;
+        let stored = self.is_cataloged(self.is_binding_durable(source, target));
+        self.needs_catalog_fsync |= stored;
         let exchange = &mut self.topology.exchanges[source];
         exchange.check_binding(&binding)?;
         if !exchange.outgoing.insert(binding.clone()) {
             return Ok(false);
         }
-        exchange.matcher.insert(binding.edge(target));
+        exchange.matcher.insert(binding.view(target));
         self.topology.bindings_to(target).insert(binding.clone());
         if stored {
             self.edit.put(&Record::Binding { vhost: self.topology.vhost.clone(), binding });
@@ -91,32 +93,35 @@ impl Change<'_> {
         Ok(true)
     }
 
-    /// Removing a binding that does not exist is no mistake.
+    /// Idempotent: removing a binding that does not exist succeeds.
     pub(crate) fn unbind(&mut self, binding: Binding, client: ClientId) -> Result<()> {
         self.check_may_bind(&binding, client)?;
         self.remove_bindings(vec![Arc::new(binding)]);
         Ok(())
     }
 
-    /// Also deletes each auto-delete exchange that loses its last binding, and so on up the chain.
+    /// Removes bindings, and deletes each auto-delete exchange that loses its last one. That can cascade to further
+    /// exchanges.
     pub(super) fn remove_bindings(&mut self, mut bindings: Vec<Arc<Binding>>) {
         let mut unbound = Vec::new();
         while let Some(binding) = bindings.pop() {
-            let Ok((source, target)) = self.ends(&binding) else { continue };
+            let Ok((source, target)) = self.endpoints(&binding) else { continue };
             let exchange = &mut self.topology.exchanges[source];
             if !exchange.outgoing.remove(&binding) {
                 continue;
             }
-            exchange.matcher.remove(binding.edge(target));
+            exchange.matcher.remove(binding.view(target));
             if exchange.spec.auto_delete && exchange.outgoing.is_empty() {
                 bindings.extend(exchange.incoming.iter().cloned());
                 unbound.push(exchange.spec.clone());
             }
             self.topology.bindings_to(target).remove(&binding);
-            if self.records(self.outlives_restart(source, target)) {
+            if self.is_cataloged(self.is_binding_durable(source, target)) {
                 self.edit.remove(&Record::Binding { vhost: self.topology.vhost.clone(), binding });
             }
         }
-        unbound.iter().for_each(|spec| self.remove_unbound_exchange(&spec.name));
+        for spec in &unbound {
+            self.remove_unbound_exchange(&spec.name);
+        }
     }
 }

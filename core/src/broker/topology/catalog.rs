@@ -1,5 +1,7 @@
-//! The durable part of the topology, stored as rows of the first shard. It shares that shard's log, so a change is
-//! on the disk before any message that depends on it. A cluster keeps the same rows in a log of their own.
+//! The catalog: the stored form of the topology and of the other definitions.
+//!
+//! A single node keeps it as rows of the first shard, so that a change shares that shard's log with the messages that
+//! depend on it. A cluster keeps the same records in a Raft group of their own.
 
 use std::io;
 use std::sync::Arc;
@@ -19,7 +21,7 @@ use crate::types::ids::{ClientId, QueueId};
 use crate::types::shard_id::ShardId;
 use crate::types::spec::{Binding, ExchangeSpec, QueueSpec};
 
-/// Where a queue's messages are.
+/// Where a queue's messages are stored.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Placement {
     pub shard: ShardId,
@@ -33,7 +35,7 @@ pub(crate) enum ShardClass {
     Scratch,
 }
 
-/// Stored by position: add variants at the end.
+/// One item of the catalog. Stored by position: add variants at the end.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Record {
     Exchange {
@@ -44,15 +46,15 @@ pub(crate) enum Record {
     Queue {
         vhost: Arc<str>,
         spec: Arc<QueueSpec>,
-        home: Placement,
+        placement: Placement,
         owner: Option<ClientId>,
     },
     Binding {
         vhost: Arc<str>,
         binding: Arc<Binding>,
     },
-    /// The first vhost and user have been made. Once deleted, they must not come back.
-    Founded,
+    /// Marks that the default vhost and the first user have been created, so that they do not return once deleted.
+    Initialized,
     Vhost(VhostSpec),
     User(User),
     Permission(Permission),
@@ -65,10 +67,10 @@ pub(crate) enum Record {
 }
 
 impl Record {
-    /// The first byte makes a record load after all that it refers to.
+    /// The record's row key. Its first byte orders the records so that each loads after everything it refers to.
     pub(crate) fn key(&self) -> Vec<u8> {
         let (rank, identity) = match self {
-            Self::Founded => (10, Vec::new()),
+            Self::Initialized => (10, Vec::new()),
             Self::Vhost(spec) => (20, codec::encode(&spec.name)),
             Self::User(user) => (30, codec::encode(&user.name)),
             Self::AccessSecret(it) => (35, codec::encode(&it.user)),
@@ -85,7 +87,7 @@ impl Record {
         [&[rank][..], &XxHash3_128::oneshot(&identity).to_le_bytes()].concat()
     }
 
-    /// The vhost of a record that is deleted after it, and not in one frame with it.
+    /// The vhost of a record that can outlive it: such records are deleted after their vhost, in later frames.
     pub(crate) fn vhost(&self) -> Option<&str> {
         match self {
             Self::Exchange { vhost, .. } | Self::Queue { vhost, .. } | Self::Binding { vhost, .. } => Some(vhost),
@@ -95,15 +97,16 @@ impl Record {
     }
 }
 
-/// Changes to the catalog that survive a crash together.
+/// Catalog changes that are logged atomically.
 #[derive(Default)]
-pub(crate) struct Edit {
+pub(crate) struct CatalogEdit {
     rows: Vec<(Vec<u8>, Option<Vec<u8>>)>,
-    /// Dropped after their records. A crash in between leaves orphans, which the next start sweeps.
+    /// Queues whose messages are dropped after the records are logged. A crash in between leaves orphans, which the
+    /// next start removes.
     queues_to_drop: Vec<Placement>,
 }
 
-impl Edit {
+impl CatalogEdit {
     pub(crate) fn put(&mut self, record: &Record) {
         self.rows.push((record.key(), Some(codec::encode(record))));
     }
@@ -112,8 +115,8 @@ impl Edit {
         self.rows.push((record.key(), None));
     }
 
-    pub(crate) fn drop_queue(&mut self, home: Placement) {
-        self.queues_to_drop.push(home);
+    pub(crate) fn drop_queue(&mut self, placement: Placement) {
+        self.queues_to_drop.push(placement);
     }
 
     /// Logs the changes, and returns whether any is durable. [`Shards::catalog_synced`] waits for those.
@@ -121,42 +124,46 @@ impl Edit {
         let durable = !self.rows.is_empty();
         if let Some(cluster) = shards.cluster() {
             let mut state = cluster.state.lock();
-            self.rows.into_iter().for_each(|(key, value)| state.set_record(key, value));
+            for (key, value) in self.rows {
+                state.set_record(key, value);
+            }
         } else if durable {
             shards.change_catalog(|shard| {
-                self.rows
-                    .into_iter()
-                    .for_each(|(key, value)| shard.log_and_apply(CATALOG, Command::Row { key, value }));
-                let beside_catalog = self.queues_to_drop.extract_if(.., |home| home.shard == ShardId::FIRST);
-                beside_catalog.for_each(|home| shard.log_and_apply(home.id, Command::Drop));
+                for (key, value) in self.rows {
+                    shard.log_and_apply(CATALOG, Command::Row { key, value });
+                }
+                let beside_catalog = self.queues_to_drop.extract_if(.., |placement| placement.shard == ShardId::FIRST);
+                for placement in beside_catalog {
+                    shard.log_and_apply(placement.id, Command::Drop);
+                }
             });
         }
-        for home in self.queues_to_drop {
-            shards
-                .serving(home.shard)
-                .into_iter()
-                .for_each(|it| it.with(|shard| shard.log_and_apply(home.id, Command::Drop)));
+        for placement in self.queues_to_drop {
+            if let Some(engine) = shards.serving(placement.shard) {
+                engine.with(|shard| shard.log_and_apply(placement.id, Command::Drop));
+            }
         }
         durable
     }
 }
 
-/// The shards that hold queues or delayed exchanges. It blocks.
+/// The shards that hold queues or delayed exchanges, according to the stored catalog. Blocks.
 pub(crate) fn shards_in_use(first: &Engine) -> io::Result<std::collections::BTreeSet<ShardId>> {
-    let (mut keys, mut shards) = (vec![100]..vec![120], std::collections::BTreeSet::new());
+    let mut keys = vec![100]..vec![120];
+    let mut shards = std::collections::BTreeSet::new();
     while !keys.is_empty() {
         for encoded in first.next_rows(CATALOG, &mut keys)?.rows.into_values() {
-            if let Record::Queue { home, .. } | Record::Exchange { delay_queue: Some(home), .. } =
+            if let Record::Queue { placement, .. } | Record::Exchange { delay_queue: Some(placement), .. } =
                 codec::decode(&encoded)?
             {
-                shards.insert(home.shard);
+                shards.insert(placement.shard);
             }
         }
     }
     Ok(shards)
 }
 
-/// Blocks while it reads the index.
+/// Reads a single node's catalog records, in the order in which to restore them. Blocks.
 pub(crate) fn load(first: &Engine) -> io::Result<impl Iterator<Item = io::Result<Record>>> {
     Ok(first.rows(CATALOG)?.into_values().map(|encoded| codec::decode(&encoded)))
 }

@@ -1,3 +1,5 @@
+//! Declares and deletes exchanges.
+
 use std::sync::Arc;
 
 use foldhash::HashSet;
@@ -13,10 +15,10 @@ use crate::types::spec::{Binding, ExchangeSpec};
 
 const DELAYED: &str = "x-delayed-message";
 
-/// Gets copies of a traced vhost's messages.
+/// The exchange that gets copies of a traced vhost's messages.
 pub(crate) const FIREHOSE: &str = "amq.rabbitmq.trace";
 
-/// The nameless exchange, which routes to the queue named by the routing key.
+/// The number of the default exchange, which routes to the queue that the routing key names.
 pub(super) const DEFAULT: u32 = 0;
 
 pub(crate) struct Exchange {
@@ -26,7 +28,9 @@ pub(crate) struct Exchange {
     pub policy: Option<Arc<Policy>>,
     /// Where a delayed exchange keeps messages until they are due.
     pub delay_queue: Option<QueueAddr>,
+    /// The bindings whose source is this exchange.
     pub outgoing: HashSet<Arc<Binding>>,
+    /// The bindings whose destination is this exchange.
     pub incoming: HashSet<Arc<Binding>>,
 }
 
@@ -58,7 +62,8 @@ impl Exchange {
     }
 
     pub(super) fn check_equivalent(&self, requested: &ExchangeSpec, resource: Resource) -> Result<()> {
-        let (comparison, current) = (Comparison(resource), &self.spec);
+        let comparison = Comparison(resource);
+        let current = &self.spec;
         comparison.same("type", Some(&requested.kind.as_str().into()), Some(&current.kind.as_str().into()))?;
         comparison.same_flag("durable", requested.durable, current.durable)?;
         comparison.same_flag("auto_delete", requested.auto_delete, current.auto_delete)?;
@@ -124,7 +129,8 @@ impl Topology {
     }
 
     pub(super) fn delay_queue_config(&self, spec: &ExchangeSpec) -> QueueConfig {
-        let (vhost, name) = (self.vhost.clone(), spec.name.as_str().into());
+        let vhost = self.vhost.clone();
+        let name = spec.name.as_str().into();
         QueueConfig { vhost, name, kind: QueueKind::Delay, ..QueueConfig::default() }
     }
 
@@ -142,7 +148,7 @@ impl Topology {
 }
 
 impl Change<'_> {
-    /// Returns whether it is new.
+    /// Returns whether the exchange is new.
     pub(crate) fn declare_exchange(&mut self, spec: ExchangeSpec) -> Result<bool> {
         self.check_not_default(&spec.name)?;
         let resource = || Resource::exchange(&spec.name, &self.vhost);
@@ -151,19 +157,22 @@ impl Change<'_> {
             return self.add_exchange(Arc::new(spec), None).map(|()| true);
         };
         current.check_equivalent(&spec, resource())?;
-        self.relies_on_catalog |= spec.durable;
+        self.needs_catalog_fsync |= spec.durable;
         Ok(false)
     }
 
     pub(super) fn add_exchange(&mut self, spec: Arc<ExchangeSpec>, delay_queue: Option<Placement>) -> Result<()> {
         let mut exchange = Exchange::new(spec.clone())?;
         if spec.kind == DELAYED {
-            let class =
-                if self.records(spec.durable) { ShardClass::Durable { replicas: None } } else { ShardClass::Scratch };
-            let home = delay_queue.unwrap_or_else(|| self.shards.place_queue(class));
-            exchange.delay_queue = Some(self.start_queue(self.delay_queue_config(&spec), home).0);
+            let class = if self.is_cataloged(spec.durable) {
+                ShardClass::Durable { replicas: None }
+            } else {
+                ShardClass::Scratch
+            };
+            let placement = delay_queue.unwrap_or_else(|| self.shards.place_queue(class));
+            exchange.delay_queue = Some(self.start_queue(self.delay_queue_config(&spec), placement).0);
         }
-        if self.records(spec.durable) {
+        if self.is_cataloged(spec.durable) {
             self.edit.put(&exchange.record(&self.topology.vhost));
         }
         let number = self.topology.exchanges.insert(&spec.name, exchange);
@@ -171,7 +180,7 @@ impl Change<'_> {
         Ok(())
     }
 
-    /// Deleting an exchange that does not exist is no mistake.
+    /// Idempotent: deleting an exchange that does not exist succeeds.
     pub(crate) fn delete_exchange(&mut self, name: &str, if_unused: bool) -> Result<()> {
         self.check_not_default(name)?;
         let resource = || Resource::exchange(name, &self.vhost);
@@ -194,7 +203,7 @@ impl Change<'_> {
 
     pub(super) fn remove_unbound_exchange(&mut self, name: &str) {
         let Some(exchange) = self.topology.exchanges.remove(name) else { return };
-        if self.records(exchange.spec.durable) {
+        if self.is_cataloged(exchange.spec.durable) {
             self.edit.remove(&exchange.record(&self.topology.vhost));
         }
         if let Some(delay_queue) = exchange.delay_queue {

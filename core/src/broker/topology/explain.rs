@@ -1,4 +1,5 @@
-//! Which queues a message would reach, and why not the others. The matchers that route real messages decide.
+//! Explains which queues a message would reach, and why it would miss the others. It uses the same matchers as real
+//! routing, so the two cannot disagree.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use super::exchanges::DEFAULT;
 use super::router::{Message, Origin};
 use super::{Topology, Vhost};
 use crate::broker::BrokerState;
-use crate::route::{Edge, Matcher, Target, Walk};
+use crate::route::{BindingView, MatchBuffers, Matcher, Target};
 use crate::types::error::Result;
 use crate::types::message::Draft;
 use crate::types::queue_config::{Overflow, QueueKind};
@@ -17,14 +18,15 @@ use crate::types::spec::{Binding, Destination, ExchangeSpec};
 
 const MAX_SHOWN_BINDINGS: usize = 1000;
 
+/// The explained route of one message.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Route {
-    /// By name.
+    /// The queues that the message reaches, sorted by name.
     pub queues: Vec<String>,
-    /// The exchanges that it passes, in order.
+    /// The exchanges that the message passes through, in order.
     pub steps: Vec<RouteStep>,
-    /// Queues that it reaches, each with why it may not get to a consumer.
+    /// Queues that the message reaches, each with a reason why it may not get to a consumer.
     pub warnings: Vec<(String, &'static str)>,
 }
 
@@ -33,9 +35,9 @@ pub struct Route {
 pub struct RouteStep {
     pub exchange: Arc<ExchangeSpec>,
     pub notes: Vec<String>,
-    /// Set if the message goes on there.
+    /// The alternate exchange, if the message is passed on to it.
     pub alternate: Option<String>,
-    /// Those that match come first.
+    /// The exchange's bindings, the matching ones first.
     pub bindings: Vec<BindingMatch>,
     pub bindings_omitted: usize,
 }
@@ -53,7 +55,7 @@ struct Visit {
     step: RouteStep,
     reached: Vec<Destination>,
     bindings: Vec<Arc<Binding>>,
-    /// Of the exchange's kind, without bindings.
+    /// An empty matcher of the exchange's type, for trying one binding at a time.
     matcher: Matcher,
 }
 
@@ -65,8 +67,10 @@ impl BrokerState {
         let first = String::from_utf8_lossy(draft.exchange).into_owned();
         vhost.read().entry_exchange(draft, Origin::Client)?;
 
-        let (mut route, mut queues) = (Route::default(), BTreeSet::new());
-        let (mut exchanges, mut known) = (vec![first.clone()], HashSet::from_iter([first]));
+        let mut route = Route::default();
+        let mut queues = BTreeSet::new();
+        let mut exchanges = vec![first.clone()];
+        let mut known = HashSet::from_iter([first]);
         let mut next = 0;
         while let Some(name) = exchanges.get(next) {
             next += 1;
@@ -107,10 +111,12 @@ impl BrokerState {
 impl Topology {
     fn visit(&self, name: &str, keys: &[&[u8]], message: &Message<'_>) -> Option<Visit> {
         let number = self.exchanges.number(name)?;
-        let (exchange, mut targets, mut notes) = (&self.exchanges[number], Vec::new(), Vec::new());
+        let exchange = &self.exchanges[number];
+        let mut targets = Vec::new();
+        let mut notes = Vec::new();
         for key in keys {
             if number != DEFAULT {
-                exchange.matcher.route(key, message, &mut Walk::default(), &mut targets);
+                exchange.matcher.route(key, message, &mut MatchBuffers::default(), &mut targets);
                 targets.sort_unstable();
                 targets.dedup();
                 continue;
@@ -137,7 +143,7 @@ impl Topology {
         Some(Visit {
             reached: named.chain(alternate.clone().map(Destination::Exchange)).collect(),
             bindings: exchange.outgoing.iter().cloned().collect(),
-            matcher: exchange.matcher.emptied(),
+            matcher: exchange.matcher.without_bindings(),
             step: RouteStep {
                 exchange: exchange.spec.clone(),
                 notes,
@@ -152,23 +158,27 @@ impl Topology {
 impl Visit {
     fn match_bindings(&mut self, keys: &[&[u8]], message: &Message<'_>) {
         let reached: HashSet<_> = self.reached.iter().collect();
-        let (mut walk, mut found) = (Walk::default(), Vec::new());
+        let mut buffers = MatchBuffers::default();
+        let mut found = Vec::new();
         let mut matches = |binding: &Binding| {
-            let mut standalone = self.matcher.emptied();
-            let (key, arguments) = (&*binding.key, &binding.arguments);
-            standalone.insert(Edge { target: Target::Queue(0), target_name: "", key, arguments });
+            let mut single_binding = self.matcher.without_bindings();
+            let key = &*binding.key;
+            let arguments = &binding.arguments;
+            single_binding.insert(BindingView { target: Target::Queue(0), target_name: "", key, arguments });
             found.clear();
-            keys.iter().for_each(|key| standalone.route(key, message, &mut walk, &mut found));
+            for key in keys {
+                single_binding.route(key, message, &mut buffers, &mut found);
+            }
             !found.is_empty()
         };
-        let judged = self.bindings.iter().map(|it| (reached.contains(&it.destination) && matches(it), it));
-        let mut judged: Vec<_> = judged.collect();
-        judged.sort_by_key(|&(matched, binding)| {
+        let results = self.bindings.iter().map(|it| (reached.contains(&it.destination) && matches(it), it));
+        let mut results: Vec<_> = results.collect();
+        results.sort_by_key(|&(matched, binding)| {
             let (Destination::Queue(name) | Destination::Exchange(name)) = &binding.destination;
             (!matched, name, &binding.key)
         });
-        self.step.bindings_omitted = judged.len().saturating_sub(MAX_SHOWN_BINDINGS);
-        let shown = judged.into_iter().take(MAX_SHOWN_BINDINGS).map(|(matched, binding)| BindingMatch {
+        self.step.bindings_omitted = results.len().saturating_sub(MAX_SHOWN_BINDINGS);
+        let shown = results.into_iter().take(MAX_SHOWN_BINDINGS).map(|(matched, binding)| BindingMatch {
             reason: self.matcher.reason(&binding.key, &binding.arguments, matched, keys, message),
             binding: binding.clone(),
             matched,

@@ -1,4 +1,4 @@
-//! Exchanges, queues and bindings: what exists in a vhost, and where a message goes.
+//! A vhost's exchanges, queues and bindings, and routing messages through them.
 
 mod arguments;
 mod bindings;
@@ -24,10 +24,10 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use slab::Slab;
 
 pub(crate) use self::arguments::{Arguments, INTERVAL, interval};
-pub(crate) use self::catalog::{Edit, Placement, Record, ShardClass};
+pub(crate) use self::catalog::{CatalogEdit, Placement, Record, ShardClass};
 pub(crate) use self::exchanges::{Exchange, FIREHOSE};
 pub(crate) use self::plan::Plan;
-pub(crate) use self::policy::{Rule, merge_policies};
+pub(crate) use self::policy::{CompiledPolicy, merge_policies};
 pub(crate) use self::queue_settings::{check_queue_type, queue_type_name};
 pub(crate) use self::queues::{Declarant, GENERATED_QUEUE_PREFIX, Queue, REPLY_QUEUE_PREFIX, generate_name};
 pub(crate) use self::request::{TopologyRequest, TopologyResponse};
@@ -43,7 +43,7 @@ use crate::types::queue_config::QueueConfig;
 use crate::types::shard_id::ShardId;
 use crate::types::stats::Counters;
 
-/// A running queue.
+/// Where to reach a running queue: its shard, and its key in that shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct QueueAddr {
     pub shard: ShardId,
@@ -60,54 +60,56 @@ impl QueueAddr {
     }
 }
 
-/// One tenant's topology. Its lock is taken before a shard's, never after.
+/// A virtual host. Its topology lock is taken before any shard's lock, never after.
 pub(crate) struct Vhost {
-    /// Tells it from an earlier vhost of its name.
+    /// Distinguishes this vhost from an earlier one with the same name.
     pub id: u64,
     pub name: Arc<str>,
     pub connections: Arc<Quota>,
     pub connections_opened: AtomicU64,
     pub channels_opened: AtomicU64,
-    /// Of the connections that have closed.
+    /// The total traffic of the connections that have closed.
     pub past_traffic: Mutex<Traffic>,
     topology: RwLock<Topology>,
-    /// Rises with each change, so that publishers know when their last route is out of date.
+    /// Incremented by each change, so that publishers can tell when their cached route is outdated.
     version: AtomicU64,
     traced: AtomicBool,
 }
 
+/// The contents of a vhost, behind its lock.
 pub(crate) struct Topology {
     vhost: Arc<str>,
-    exchanges: Named<Exchange>,
-    queues: Named<Queue>,
+    exchanges: NameTable<Exchange>,
+    queues: NameTable<Queue>,
     spec: VhostSpec,
-    /// Its policies, the highest priority first.
-    rules: Vec<Rule>,
+    /// The vhost's policies, highest priority first.
+    rules: Vec<CompiledPolicy>,
     max_queues: Option<u64>,
-    /// How many of the queues are for replies, and so neither listed nor counted.
+    /// How many of the queues are for direct reply-to. They are not listed, and do not count against `max_queues`.
     reply_queues: usize,
     counters_of_deleted: Counters,
-    /// Only its figures for queues are kept here.
+    /// Only the queue counts are kept here. [`Vhost`] counts connections and channels.
     pub churn: Churn,
     is_deleted: bool,
 }
 
-/// A change in progress.
+/// A topology change in progress: the write-locked topology, and the catalog records to log when it ends.
 pub(crate) struct Change<'a> {
     topology: &'a mut Topology,
     shards: &'a Shards,
-    edit: Edit,
-    /// It was asked for something durable that exists, but may not be on the disk yet.
-    relies_on_catalog: bool,
+    edit: CatalogEdit,
+    /// Set when a request declared something durable that already exists. Its record may not be fsynced yet, so the
+    /// reply must still wait.
+    needs_catalog_fsync: bool,
 }
 
 impl Vhost {
     pub(crate) fn new(spec: VhostSpec) -> Self {
-        static MADE: AtomicU64 = AtomicU64::new(0);
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let mut topology = Topology {
             vhost: spec.name.as_str().into(),
-            exchanges: Named::default(),
-            queues: Named::default(),
+            exchanges: NameTable::default(),
+            queues: NameTable::default(),
             spec,
             rules: Vec::new(),
             max_queues: None,
@@ -118,7 +120,7 @@ impl Vhost {
         };
         topology.add_standard_exchanges();
         Self {
-            id: MADE.fetch_add(1, Ordering::Relaxed),
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             name: topology.vhost.clone(),
             connections: Arc::default(),
             connections_opened: AtomicU64::new(0),
@@ -130,7 +132,7 @@ impl Vhost {
         }
     }
 
-    /// Whether its messages are copied to the firehose.
+    /// Whether the vhost's messages are copied to the firehose exchange.
     #[inline]
     pub(crate) fn is_traced(&self) -> bool {
         self.traced.load(Ordering::Relaxed)
@@ -144,7 +146,8 @@ impl Vhost {
         self.topology.read()
     }
 
-    /// Returns the outcome, and whether the caller should wait for [`Shards::catalog_synced`] before it reports it.
+    /// Runs `work` with the topology locked. Returns its result, and whether the caller must wait for
+    /// [`Shards::catalog_synced`] before replying.
     pub(crate) fn change<T>(&self, shards: &Shards, work: impl FnOnce(&mut Change<'_>) -> T) -> (T, bool) {
         self.change_locked(&mut self.topology.write(), shards, work)
     }
@@ -156,9 +159,9 @@ impl Vhost {
         work: impl FnOnce(&mut Change<'_>) -> T,
     ) -> (T, bool) {
         self.version.fetch_add(1, Ordering::Release);
-        let mut change = Change { topology, shards, edit: Edit::default(), relies_on_catalog: false };
+        let mut change = Change { topology, shards, edit: CatalogEdit::default(), needs_catalog_fsync: false };
         let outcome = work(&mut change);
-        (outcome, change.edit.commit(shards) || change.relies_on_catalog)
+        (outcome, change.edit.commit(shards) || change.needs_catalog_fsync)
     }
 }
 
@@ -183,14 +186,14 @@ impl Topology {
         self.counters_of_deleted
     }
 
-    /// Those of the queues and delayed exchanges that a shard holds.
-    pub(crate) fn settings_on(&self, shard: ShardId) -> Vec<Arc<QueueConfig>> {
+    /// The configurations of the queues that a shard holds, including the queues of delayed exchanges.
+    pub(crate) fn queue_configs_on(&self, shard: ShardId) -> Vec<Arc<QueueConfig>> {
         let queues = self.queues.items.iter().filter(|(_, queue)| queue.place.shard == shard);
-        let parkings = self.exchanges.items.iter().filter_map(|(_, exchange)| {
+        let delay_queues = self.exchanges.items.iter().filter_map(|(_, exchange)| {
             let queue_id = exchange.delay_queue.filter(|place| place.shard == shard)?.key.id;
             Some(Arc::new(QueueConfig { queue_id, ..self.delay_queue_config(&exchange.spec) }))
         });
-        queues.map(|(_, queue)| queue.settings.clone()).chain(parkings).collect()
+        queues.map(|(_, queue)| queue.settings.clone()).chain(delay_queues).collect()
     }
 
     pub(crate) fn check_not_deleted(&self) -> Result<()> {
@@ -199,8 +202,8 @@ impl Topology {
 }
 
 impl Change<'_> {
-    /// A cluster's catalog has what is transient too.
-    fn records(&self, is_durable: bool) -> bool {
+    /// Whether an item gets a catalog record. A single node records only durable items, and a cluster all.
+    fn is_cataloged(&self, is_durable: bool) -> bool {
         is_durable || self.shards.cluster().is_some()
     }
 
@@ -212,15 +215,15 @@ impl Change<'_> {
         self.topology.max_queues = max;
     }
 
-    /// Brings back what the catalog holds, without writing it again.
+    /// Recreates an exchange, queue or binding from its catalog record, without logging it again.
     pub(crate) fn restore(&mut self, record: Record) -> Result<()> {
         let restored = match record {
             Record::Exchange { spec, delay_queue, .. } => self.add_exchange(spec, delay_queue),
-            Record::Queue { spec, home, owner, .. } => self.add_queue(spec, owner, Some(home)).map(drop),
+            Record::Queue { spec, placement, owner, .. } => self.add_queue(spec, owner, Some(placement)).map(drop),
             Record::Binding { binding, .. } => self.add_binding(binding).map(drop),
             _ => Ok(()),
         };
-        self.edit = Edit::default();
+        self.edit = CatalogEdit::default();
         restored
     }
 }
@@ -246,19 +249,19 @@ fn check_new_name(name: &str, resource: impl Fn() -> Resource) -> Result<()> {
     Ok(())
 }
 
-/// Things found by name when declared, and by number when routed to.
-struct Named<T> {
+/// Items that declarations find by name, and that routing finds by number.
+struct NameTable<T> {
     items: Slab<T>,
     numbers: HashMap<Box<[u8]>, u32>,
 }
 
-impl<T> Default for Named<T> {
+impl<T> Default for NameTable<T> {
     fn default() -> Self {
         Self { items: Slab::new(), numbers: HashMap::default() }
     }
 }
 
-impl<T> Named<T> {
+impl<T> NameTable<T> {
     #[inline]
     fn number(&self, name: impl AsRef<[u8]>) -> Option<u32> {
         self.numbers.get(name.as_ref()).copied()
@@ -268,7 +271,7 @@ impl<T> Named<T> {
         self.number(name).map(|number| &self[number])
     }
 
-    /// Covers every number in use, and some that are not.
+    /// A range that includes every number in use, and some unused ones.
     fn all_numbers(&self) -> std::ops::Range<u32> {
         0..self.items.capacity() as u32
     }
@@ -284,7 +287,7 @@ impl<T> Named<T> {
     }
 }
 
-impl<T> std::ops::Index<u32> for Named<T> {
+impl<T> std::ops::Index<u32> for NameTable<T> {
     type Output = T;
 
     #[inline]
@@ -293,7 +296,7 @@ impl<T> std::ops::Index<u32> for Named<T> {
     }
 }
 
-impl<T> std::ops::IndexMut<u32> for Named<T> {
+impl<T> std::ops::IndexMut<u32> for NameTable<T> {
     fn index_mut(&mut self, number: u32) -> &mut T {
         &mut self.items[number as usize]
     }

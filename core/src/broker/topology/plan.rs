@@ -1,4 +1,4 @@
-//! Checking declarations against a vhost and against each other, without making them.
+//! Checks a set of declarations against a vhost and against each other, without applying them.
 
 use std::sync::Arc;
 
@@ -11,11 +11,12 @@ use crate::types::error::{Error, Resource, Result};
 use crate::types::queue_config::QueueKind;
 use crate::types::spec::{Binding, Destination, ExchangeSpec, QueueSpec};
 
+/// A vhost together with the declarations that have been checked so far.
 pub(crate) struct Plan<'a> {
     vhost: Arc<Vhost>,
     pub default_queue_type: Option<String>,
     pub max_queues: Option<u64>,
-    /// Those that would be new. One that was refused is `None`, so that its bindings are not blamed as well.
+    /// The exchanges that would be new. A refused one is `None`, so that its bindings do not cause further errors.
     exchanges: HashMap<&'a str, Option<Exchange>>,
     queues: HashMap<&'a str, &'a QueueSpec>,
 }
@@ -23,7 +24,8 @@ pub(crate) struct Plan<'a> {
 impl<'a> Plan<'a> {
     pub(crate) fn new(vhost: Arc<Vhost>) -> Self {
         let topology = vhost.read();
-        let (default_queue_type, max_queues) = (topology.spec.default_queue_type.clone(), topology.max_queues);
+        let default_queue_type = topology.spec.default_queue_type.clone();
+        let max_queues = topology.max_queues;
         drop(topology);
         Self { vhost, default_queue_type, max_queues, exchanges: HashMap::default(), queues: HashMap::default() }
     }
@@ -43,7 +45,8 @@ impl<'a> Plan<'a> {
     }
 
     pub(crate) fn add_queue(&mut self, declared: &'a QueueSpec) -> Result<()> {
-        let (topology, name) = (self.vhost.read(), &*declared.name);
+        let topology = self.vhost.read();
+        let name = &*declared.name;
         let resource = || Resource::queue(name, &topology.vhost);
         let default_type = self.default_queue_type.as_deref();
         if name.is_empty() || declared.exclusive {
@@ -69,7 +72,7 @@ impl<'a> Plan<'a> {
         check_queue_limit(topology.queue_count() + self.queues.len() - 1, self.max_queues, &topology.vhost)
     }
 
-    /// Fails unless there is a stream of this name, or will be.
+    /// Fails unless a stream with this name exists or is planned.
     pub(crate) fn check_topic(&self, name: &str) -> Result<()> {
         let kind = match self.queues.get(name) {
             Some(spec) => {

@@ -1,4 +1,4 @@
-//! Which policies a queue or exchange has, and how they merge with its own arguments.
+//! Finds the policies that apply to a queue or exchange, and merges them with its own arguments.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -30,17 +30,19 @@ const APPLY_TO: [(&str, Targets); 6] = [
 
 const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
-/// A policy that has been checked.
-pub(crate) struct Rule {
+/// A policy that has been validated, with its pattern compiled.
+pub(crate) struct CompiledPolicy {
     policy: Arc<Policy>,
     pattern: Pattern,
+    /// The kinds of exchange and queue that the policy applies to.
     targets: Targets,
-    /// The queue types that take their number of replicas from it. A cluster replicates every durable queue, so these
-    /// are more than `targets`. Replaying a cluster's log places its queues again, so this choice must never change.
+    /// The queue types that take their replica count from the policy. This is wider than `targets`, because a cluster
+    /// replicates every durable queue. Replaying a cluster's log places its queues again, so this rule must never
+    /// change.
     placement_targets: Targets,
 }
 
-impl Rule {
+impl CompiledPolicy {
     pub(crate) fn new(policy: Policy) -> Result<Self> {
         let apply_to = Table::from([("apply-to".to_owned(), policy.apply_to.as_str().into())]);
         let mut targets = Arguments(&apply_to).choice("apply-to", &APPLY_TO)?.unwrap_or_default();
@@ -75,7 +77,7 @@ impl Policy {
         self.keys().any(|key| key.role == Role::Federation)
     }
 
-    /// What [`Rule::new`] leaves unchecked, because a policy that exists may fail it.
+    /// Extra checks for a new policy. [`CompiledPolicy::new`] omits them, because a stored policy may fail them.
     pub(crate) fn check_new(&self) -> Result<()> {
         self.keys().try_for_each(|key| key.check_new_value(key.name, Arguments(&self.definition)))
     }
@@ -117,7 +119,7 @@ fn check_as_argument(key: &Key, value: &Value) -> Result<()> {
     }
 }
 
-/// RabbitMQ bounds the times of arguments, and not those of policies.
+/// Clamps a policy's time to what an argument may be. RabbitMQ accepts longer times in policies than in arguments.
 fn as_argument(key: &Key, value: &Value) -> Value {
     match (key.name, value) {
         ("consumer-timeout" | "expires" | "message-ttl", &Value::Int(time)) => Value::Int(time.min(LONGEST as i64)),
@@ -133,7 +135,7 @@ pub(crate) struct Policies {
 }
 
 impl Policies {
-    /// The caller fills in the queue's id.
+    /// Merges the policies with a queue's arguments. The caller fills in the queue's id.
     pub(super) fn resolve(&self, spec: &QueueSpec, vhost: &Arc<str>) -> Result<QueueConfig> {
         let own = queue_settings::resolve(spec, vhost)?;
         if self.ordinary.is_none() && self.operator.is_none() {
@@ -155,7 +157,7 @@ impl Policies {
     }
 }
 
-/// Of two bounds the lower wins, and otherwise the operator's value.
+/// Merges two policies. For a limit the lower value wins, and for any other key the operator's.
 pub(crate) fn merge_policies(ordinary: Option<&Policy>, operator: Option<&Policy>) -> Table {
     let mut merged = ordinary.map(|policy| policy.definition.clone()).unwrap_or_default();
     for (name, value) in operator.iter().flat_map(|policy| &policy.definition) {
@@ -168,7 +170,7 @@ pub(crate) fn merge_policies(ordinary: Option<&Policy>, operator: Option<&Policy
 }
 
 fn is_lower(bound: &Value, than: &Value) -> bool {
-    // A negative delivery limit is none at all.
+    // A negative delivery limit means no limit.
     let size = |value: &Value| match value {
         Value::Int(number) => u64::try_from(*number).unwrap_or(u64::MAX),
         other => other.as_str().and_then(interval).unwrap_or(u64::MAX),
@@ -181,11 +183,11 @@ impl Topology {
         self.rules.iter().map(|rule| rule.policy.clone()).collect()
     }
 
-    fn rule_for(&self, name: &str, operator: bool, fits: impl Fn(&Rule) -> bool) -> Option<&Rule> {
+    fn rule_for(&self, name: &str, operator: bool, fits: impl Fn(&CompiledPolicy) -> bool) -> Option<&CompiledPolicy> {
         self.rules.iter().find(|rule| rule.policy.operator == operator && fits(rule) && rule.pattern.matches(name))
     }
 
-    fn policies_for(&self, spec: &QueueSpec, fits: impl Fn(&Rule) -> bool) -> Policies {
+    fn policies_for(&self, spec: &QueueSpec, fits: impl Fn(&CompiledPolicy) -> bool) -> Policies {
         if spec.is_for_replies() {
             return Policies::default();
         }
@@ -235,15 +237,16 @@ impl Topology {
 }
 
 impl Change<'_> {
-    /// Returns whether it is new. [`Vhost::apply_policies`] brings it to what exists.
-    pub(crate) fn put_policy(&mut self, rule: Rule) -> bool {
+    /// Adds or replaces a policy, and returns whether it is new. Existing queues and exchanges are unaffected until
+    /// [`Vhost::apply_policies`].
+    pub(crate) fn put_policy(&mut self, rule: CompiledPolicy) -> bool {
         let is_new = self.take_rule(&rule.policy.name, rule.policy.operator).is_none();
         // Between equal priorities the name decides, so that a restart changes nothing.
-        fn order(rule: &Rule) -> (Reverse<i64>, &str) {
+        fn order(rule: &CompiledPolicy) -> (Reverse<i64>, &str) {
             (Reverse(rule.policy.priority), &rule.policy.name)
         }
-        let place = self.rules.partition_point(|other| order(other) < order(&rule));
-        self.topology.rules.insert(place, rule);
+        let index = self.rules.partition_point(|other| order(other) < order(&rule));
+        self.topology.rules.insert(index, rule);
         is_new
     }
 
@@ -254,9 +257,9 @@ impl Change<'_> {
         Ok(())
     }
 
-    fn take_rule(&mut self, name: &str, operator: bool) -> Option<Rule> {
-        let place = self.rules.iter().position(|rule| rule.policy.name == name && rule.policy.operator == operator)?;
-        Some(self.topology.rules.remove(place))
+    fn take_rule(&mut self, name: &str, operator: bool) -> Option<CompiledPolicy> {
+        let index = self.rules.iter().position(|rule| rule.policy.name == name && rule.policy.operator == operator)?;
+        Some(self.topology.rules.remove(index))
     }
 
     pub(super) fn apply_policy_to_exchange(&mut self, number: u32) {
@@ -268,7 +271,8 @@ impl Change<'_> {
         let alternate = exchange.spec.arguments.get(ALTERNATE_EXCHANGE).or(by_policy).and_then(Value::as_str);
         let alternate = alternate.map(str::to_owned);
         let exchange = &mut self.topology.exchanges[number];
-        (exchange.alternate, exchange.policy) = (alternate, policy);
+        exchange.alternate = alternate;
+        exchange.policy = policy;
     }
 
     fn apply_policies_to_queue(&mut self, number: u32) {
@@ -277,7 +281,7 @@ impl Change<'_> {
         if policies == queue.policies {
             return;
         }
-        // Each setting has been checked alone, and none rules out another.
+        // This cannot fail: each setting has been validated alone, and no two settings conflict.
         let Ok(settings) = policies.resolve(&queue.spec, &self.vhost) else { return };
         self.reconfigure_queue(number, settings);
         self.topology.queues[number].policies = policies;
@@ -287,7 +291,8 @@ impl Change<'_> {
 impl Vhost {
     pub(crate) fn apply_policies(&self, shards: &Shards) {
         let topology = self.read();
-        let (exchanges, queues) = (topology.exchanges.all_numbers(), topology.queues.all_numbers());
+        let exchanges = topology.exchanges.all_numbers();
+        let queues = topology.queues.all_numbers();
         drop(topology);
         self.change_each(shards, exchanges, |change, number| change.apply_policy_to_exchange(number));
         self.change_each(shards, queues, |change, number| change.apply_policies_to_queue(number));
@@ -336,7 +341,7 @@ mod tests {
 
     #[test]
     fn queue_that_passes_over_a_policy_still_takes_its_number_of_replicas() {
-        let rule = Rule::new(policy(false, &[("ha-mode", "all".into()), ("message-ttl", 1.into())])).unwrap();
+        let rule = CompiledPolicy::new(policy(false, &[("ha-mode", "all".into()), ("message-ttl", 1.into())])).unwrap();
         assert_eq!((rule.targets & QUEUES, rule.placement_targets), (CLASSIC, NOT_STREAMS));
     }
 
@@ -352,7 +357,7 @@ mod tests {
             (false, "federation-upstream-pattern", "(".into()),
             (true, "dead-letter-exchange", "x".into()),
         ] {
-            let error = Rule::new(policy(operator, &[(key, value)])).err().unwrap().to_string();
+            let error = CompiledPolicy::new(policy(operator, &[(key, value)])).err().unwrap().to_string();
             assert!(error.starts_with(&format!("invalid arg '{key}'")), "{error}");
         }
     }

@@ -1,4 +1,4 @@
-//! Every queue argument and policy key: the queue types that have it, and who wins when two give it.
+//! The table of all queue arguments and policy keys: which queue types accept each, and which value wins a conflict.
 //!
 //! The rows are RabbitMQ 4.2's, widened for the arguments that crossdock offers to more types.
 
@@ -7,7 +7,7 @@ use crate::types::error::Result;
 use crate::types::message::Value;
 use crate::types::queue_config::QueueKind;
 
-/// Things that a policy may apply to, as bits.
+/// A bit set of the things that a policy can apply to.
 pub(super) type Targets = u8;
 
 const NONE: Targets = 0;
@@ -34,19 +34,20 @@ pub(super) enum Role {
     Setting,
     /// Advice on RabbitMQ's file layout or choice of leader. It changes nothing here.
     Hint,
+    /// Chooses or concerns the number of replicas.
     Replicas,
-    /// Chooses upstreams. The links that it calls for are not the core's to run.
+    /// Chooses federation upstreams. The links themselves run outside the core.
     Federation,
     AlternateExchange,
 }
 
 pub(super) struct Key {
-    /// As in a policy. The argument has `x-` in front.
+    /// The key's name in a policy. The argument's name has the prefix `x-`.
     pub name: &'static str,
     pub role: Role,
     /// The queue types that take it as an argument.
     pub as_argument: Targets,
-    /// The queue types that follow a policy with it. The others pass over that whole policy.
+    /// The queue types that accept it in a policy. Other types ignore that whole policy.
     pub in_policy: Targets,
     /// The queue types for which a policy's value replaces the argument, whatever the role.
     pub policy_wins: Targets,
@@ -69,7 +70,7 @@ impl Key {
         Self::named(argument.strip_prefix("x-")?).filter(|key| key.as_argument != NONE)
     }
 
-    /// Whether it goes into a queue's [`Settings`](crate::shard::Settings).
+    /// Whether the key affects a queue's [`QueueConfig`](crate::types::queue_config::QueueConfig).
     pub(super) fn is_setting(&self) -> bool {
         matches!(self.role, Role::Bound | Role::Setting)
     }
@@ -83,8 +84,8 @@ impl Key {
         matches!(self.role, Role::Bound | Role::Hint | Role::Replicas) || self.name == "overflow"
     }
 
-    /// Refuses the values that RabbitMQ refuses and that an existing queue or policy may still have. `given_as` is the
-    /// key's name in `table`.
+    /// Refuses, for a new queue or policy only, the values that RabbitMQ refuses. Stored ones may still have such
+    /// values. `given_as` is the key's name in `table`.
     pub(super) fn check_new_value(&self, given_as: &str, table: Arguments<'_>) -> Result<()> {
         let locators = ["balanced", "client-local", "least-leaders", "random"].map(|name| (name, ()));
         let is_not_zero =

@@ -1,4 +1,4 @@
-//! From a queue's declaration to how it behaves.
+//! Turns a queue's declaration into its [`QueueConfig`], and compares redeclarations.
 
 use std::sync::Arc;
 
@@ -37,7 +37,7 @@ impl QueueConfig {
     }
 }
 
-/// The caller fills in the queue's id.
+/// Validates a declaration and parses its arguments. The caller fills in the queue's id.
 pub(super) fn resolve(spec: &QueueSpec, vhost: &Arc<str>) -> Result<QueueConfig> {
     let kind = kind_of(spec)?;
     check_kind(spec, kind)?;
@@ -51,7 +51,7 @@ pub(super) fn resolve(spec: &QueueSpec, vhost: &Arc<str>) -> Result<QueueConfig>
     ];
     let delivery_limit = match arguments.get("x-delivery-limit", "a whole number, or -1 for none", Value::as_int)? {
         Some(limit) => u64::try_from(limit).ok(),
-        // A list of delays says itself when to give up.
+        // With retry delays, the length of their list limits the attempts instead.
         None => (kind == QueueKind::Quorum && !spec.arguments.contains_key("x-retry-delays"))
             .then_some(QUORUM_DELIVERY_LIMIT),
     };
@@ -93,7 +93,7 @@ fn check_kind(spec: &QueueSpec, kind: QueueKind) -> Result<()> {
     known_arguments(spec).filter(|(_, key)| key.is_setting()).try_for_each(|(name, key)| check_fits(name, key, kind))
 }
 
-/// What [`resolve`] leaves unchecked, because a queue that exists may fail it.
+/// Extra checks for a new queue. [`resolve`] omits them, because a stored queue may fail them.
 pub(super) fn check_new(spec: &QueueSpec) -> Result<()> {
     let kind = kind_of(spec)?;
     for (name, key) in known_arguments(spec) {

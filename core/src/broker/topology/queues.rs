@@ -1,3 +1,5 @@
+//! Declares, updates and deletes queues.
+
 use std::borrow::Cow;
 use std::sync::Arc;
 
@@ -16,18 +18,19 @@ use crate::types::queue_config::{QueueConfig, QueueKind};
 use crate::types::spec::{Binding, DeleteIf, QueueSpec};
 use crate::types::stats::QueueStats;
 
-/// Starts the names of the queues behind direct reply-to.
+/// The prefix of the queues that implement direct reply-to.
 pub(crate) const REPLY_QUEUE_PREFIX: &str = "amq.rabbitmq.reply-to.";
 
 pub(crate) const GENERATED_QUEUE_PREFIX: &str = "amq.gen-";
 
+/// A queue as the topology knows it. Its messages are in a shard.
 pub(crate) struct Queue {
     pub spec: Arc<QueueSpec>,
     pub settings: Arc<QueueConfig>,
-    /// Whether publishers must find each message's id or order key for it.
+    /// Whether publishers must extract each message's id or order key for this queue.
     pub reads_properties: bool,
     pub place: QueueAddr,
-    /// Of an exclusive queue.
+    /// The client that owns the queue, if it is exclusive.
     pub owner: Option<ClientId>,
     pub bindings: HashSet<Arc<Binding>>,
     pub policies: Policies,
@@ -53,31 +56,33 @@ impl Queue {
     }
 
     fn record(&self) -> Record {
-        let (vhost, spec) = (self.settings.vhost.clone(), self.spec.clone());
-        Record::Queue { vhost, spec, home: self.place.placement(), owner: self.owner }
+        let vhost = self.settings.vhost.clone();
+        let spec = self.spec.clone();
+        Record::Queue { vhost, spec, placement: self.place.placement(), owner: self.owner }
     }
 }
 
+/// Who declares a queue.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Declarant {
     pub client: ClientId,
-    /// The broker made the name up, so it may start with `amq.`.
+    /// The broker generated the name, so it may start with `amq.`.
     pub generated_name: bool,
 }
 
 impl Declarant {
-    /// No client has this id.
+    /// The client id for declarations by an operator. No real client has it.
     pub(crate) const OPERATOR: ClientId = ClientId::MAX;
 
-    /// Exported definitions may hold a queue that a broker has named.
+    /// An operator may import a queue with a generated name, because exported definitions can contain one.
     pub(crate) fn operator(spec: &QueueSpec) -> Self {
         let generated_name = spec.name.starts_with(GENERATED_QUEUE_PREFIX) && spec.name.len() <= MAX_NAME_LEN;
         Self { client: Self::OPERATOR, generated_name }
     }
 }
 
-/// Gives a declaration that names no type the vhost's. One that meets a classic queue from before that default is left
-/// as it is.
+/// Adds the vhost's default queue type to a declaration that names none. A redeclaration of a queue that was created
+/// before that default is left unchanged, so that it still matches.
 pub(super) fn with_default_type<'a>(
     spec: &'a QueueSpec,
     default: Option<&str>,
@@ -102,7 +107,7 @@ pub(super) fn check_queue_limit(count: usize, limit: Option<u64>, vhost: &str) -
     }
 }
 
-/// A name that cannot be guessed.
+/// Generates a name that cannot be guessed.
 pub(crate) fn generate_name(prefix: &str) -> String {
     format!("{prefix}{}", base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(uuid::Uuid::new_v4()))
 }
@@ -127,8 +132,8 @@ impl Topology {
         settings.filter(|it| it.kind == QueueKind::Stream).map(|it| it.name.clone()).collect()
     }
 
-    /// Holds a client's declaration of a new queue to more than stored and imported ones are held to. It runs before
-    /// the declaration is proposed, since a cluster's log must give the same result whenever it is replayed.
+    /// Applies the stricter checks for a new queue from a client, which stored and imported queues skip. It runs before
+    /// the declaration is proposed, because a cluster's log must give the same result on every replay.
     pub(crate) fn check_new_queue(&self, spec: &QueueSpec) -> Result<()> {
         if self.queues.get(&spec.name).is_some() {
             return Ok(());
@@ -136,7 +141,7 @@ impl Topology {
         queue_settings::check_new(&with_default_type(spec, self.spec.default_queue_type.as_deref(), None))
     }
 
-    /// A queue that `client` may use.
+    /// Finds a queue, and fails if it is exclusive to another client.
     pub(crate) fn queue_for(&self, name: &str, client: ClientId) -> Result<&Queue> {
         let queue = self.queue(name)?;
         match queue.owner {
@@ -167,7 +172,7 @@ impl Change<'_> {
             }
             queue_settings::check_equivalent(&typed, &queue.spec, resource())?;
             let place = queue.place;
-            self.relies_on_catalog |= queue.is_stored();
+            self.needs_catalog_fsync |= queue.is_stored();
             return Ok((place, false));
         }
         if !by.generated_name {
@@ -198,7 +203,7 @@ impl Change<'_> {
         self.reconfigure_queue(number, settings);
         self.topology.queues[number].spec = Arc::new(spec);
         let queue = &self.topology.queues[number];
-        if self.records(queue.is_stored()) {
+        if self.is_cataloged(queue.is_stored()) {
             self.edit.put(&queue.record());
         }
         Ok(())
@@ -208,14 +213,15 @@ impl Change<'_> {
         let queue = &self.queues[number];
         let (_, settings) = self.start_queue(settings, queue.place.placement());
         let queue = &mut self.topology.queues[number];
-        (queue.reads_properties, queue.settings) = (settings.reads_properties(), settings);
+        queue.reads_properties = settings.reads_properties();
+        queue.settings = settings;
     }
 
     pub(super) fn add_queue(
         &mut self,
         spec: Arc<QueueSpec>,
         owner: Option<ClientId>,
-        home: Option<Placement>,
+        placement: Option<Placement>,
     ) -> Result<QueueAddr> {
         let policies = self.policies_for_queue(&spec)?;
         let settings = policies.resolve(&spec, &self.vhost)?;
@@ -224,7 +230,7 @@ impl Change<'_> {
         } else {
             ShardClass::Scratch
         };
-        let (place, settings) = self.start_queue(settings, home.unwrap_or_else(|| self.shards.place_queue(class)));
+        let (place, settings) = self.start_queue(settings, placement.unwrap_or_else(|| self.shards.place_queue(class)));
         let reads_properties = settings.reads_properties();
         let queue = Queue {
             spec: spec.clone(),
@@ -236,21 +242,21 @@ impl Change<'_> {
             policies,
         };
         self.topology.reply_queues += usize::from(queue.is_for_replies());
-        if self.records(queue.is_stored()) {
+        if self.is_cataloged(queue.is_stored()) {
             self.edit.put(&queue.record());
         }
         self.topology.queues.insert(&spec.name, queue);
         Ok(place)
     }
 
-    /// Creates the queue in a shard, or configures the one that recovery found at `home`.
-    pub(super) fn start_queue(&self, settings: QueueConfig, home: Placement) -> (QueueAddr, Arc<QueueConfig>) {
-        let settings = Arc::new(QueueConfig { queue_id: home.id, ..settings });
-        let key = self.shards.configure(home.shard, settings.clone());
-        (QueueAddr { shard: home.shard, key }, settings)
+    /// Creates the queue in a shard, or configures the one that recovery found at `placement`.
+    pub(super) fn start_queue(&self, settings: QueueConfig, placement: Placement) -> (QueueAddr, Arc<QueueConfig>) {
+        let settings = Arc::new(QueueConfig { queue_id: placement.id, ..settings });
+        let key = self.shards.configure(placement.shard, settings.clone());
+        (QueueAddr { shard: placement.shard, key }, settings)
     }
 
-    /// Returns how many messages were ready in it. Deleting a queue that does not exist is no mistake.
+    /// Returns how many messages were ready in the queue. Idempotent: deleting a missing queue succeeds.
     pub(crate) fn delete_queue(&mut self, name: &str, only: DeleteIf, client: ClientId) -> Result<u64> {
         if self.queues.get(name).is_none() {
             return Ok(0);
@@ -261,7 +267,7 @@ impl Change<'_> {
         Ok(stats.ready)
     }
 
-    /// Deletes an exclusive queue, unless its name has since gone to another.
+    /// Deletes a client's exclusive queue, unless the name now belongs to another queue.
     pub(crate) fn delete_owned(&mut self, name: &str, client: ClientId) {
         if self.queues.get(name).is_some_and(|queue| queue.owner == Some(client)) {
             self.remove_queue(name);
@@ -275,7 +281,7 @@ impl Change<'_> {
         self.topology.counters_of_deleted += &self.shards.queue_stats(queue.place).counters;
         self.topology.churn.queues_deleted += u64::from(!queue.is_for_replies());
         self.topology.reply_queues -= usize::from(queue.is_for_replies());
-        if self.records(queue.is_stored()) {
+        if self.is_cataloged(queue.is_stored()) {
             self.edit.remove(&queue.record());
         }
         self.edit.drop_queue(queue.place.placement());

@@ -1,4 +1,4 @@
-//! How many replicas a queue asks for. It is settled when the queue is declared.
+//! Reads the replica count of a new queue from its arguments and policies. It is fixed when the queue is declared.
 
 use super::Topology;
 use super::policy::Policies;
@@ -14,10 +14,11 @@ fn count(value: &Value) -> Option<u8> {
     value.as_int().filter(|&count| count > 0).map(|count| count.try_into().unwrap_or(u8::MAX))
 }
 
-/// The `ha-promote-*` and `ha-sync-*` keys ask for no more than is always done: a replica catches up by itself, and
-/// leads only once it has.
+/// Validates a replication key of a policy. Any value of the `ha-promote-*` and `ha-sync-*` keys is accepted and
+/// ignored: a replica always catches up by itself, and leads only once it has.
 pub(super) fn check_setting(key: &str, definition: &Table) -> Result<()> {
-    let (mode, size) = (definition.get("ha-mode").and_then(Value::as_str), definition.get("ha-params"));
+    let mode = definition.get("ha-mode").and_then(Value::as_str);
+    let size = definition.get("ha-params");
     match key {
         "ha-mode" if mode == Some("nodes") => Err(Error::invalid(key, "nodes are not chosen by name: use 'exactly'")),
         "ha-mode" if mode != Some("all") && (mode != Some("exactly") || size.is_none()) => {
@@ -32,7 +33,8 @@ pub(super) fn check_setting(key: &str, definition: &Table) -> Result<()> {
 }
 
 impl Topology {
-    /// An operator's policy comes first, then the queue's own arguments.
+    /// The requested replica count. An operator policy wins over the queue's arguments, and those over an ordinary
+    /// policy.
     pub(super) fn replicas_for(&self, spec: &QueueSpec, kind: QueueKind) -> Option<u8> {
         let Policies { operator, ordinary } = self.policies_for_placement(spec, kind);
         let [operator, ordinary] = [&operator, &ordinary].map(|policy| {

@@ -1,4 +1,4 @@
-//! What clients ask of a vhost's topology, as plain data, so that every node of a cluster can carry it out.
+//! Clients' topology changes as plain data, so that every node of a cluster can apply them.
 
 use std::sync::Arc;
 
@@ -36,7 +36,7 @@ pub(crate) enum TopologyRequest {
         only_if: DeleteIf,
         client: ClientId,
     },
-    /// Unless the name has since gone to another queue.
+    /// Deletes an auto-delete or expired queue, unless the name now belongs to another queue.
     DeleteUnused {
         name: Arc<str>,
         id: QueueId,
@@ -49,29 +49,30 @@ pub(crate) enum TopologyRequest {
     Unbind(Binding, ClientId),
 }
 
-/// Each request fills in what it has to tell.
+/// The result of a [`TopologyRequest`]. Each kind of request sets only the fields that concern it.
 #[derive(Default)]
 pub(crate) struct TopologyResponse {
     pub is_new: bool,
     pub place: Option<QueueAddr>,
-    /// In a deleted queue.
+    /// How many messages were ready in a deleted queue.
     pub ready: u64,
 }
 
 impl Change<'_> {
     pub(crate) fn apply(&mut self, request: TopologyRequest) -> Result<TopologyResponse> {
         self.check_not_deleted()?;
-        let mut answer = TopologyResponse::default();
+        let mut response = TopologyResponse::default();
         match request {
-            TopologyRequest::DeclareExchange(spec) => answer.is_new = self.declare_exchange(spec)?,
+            TopologyRequest::DeclareExchange(spec) => response.is_new = self.declare_exchange(spec)?,
             TopologyRequest::DeleteExchange { name, if_unused } => self.delete_exchange(&name, if_unused)?,
             TopologyRequest::DeclareQueue(spec, by) => {
                 let (place, is_new) = self.declare_queue(spec, by)?;
-                (answer.place, answer.is_new) = (Some(place), is_new);
+                response.place = Some(place);
+                response.is_new = is_new;
             }
             TopologyRequest::UpdateQueue { name, arguments, client } => self.update_queue(&name, arguments, client)?,
             TopologyRequest::DeleteQueue { name, only_if, client } => {
-                answer.ready = self.delete_queue(&name, only_if, client)?
+                response.ready = self.delete_queue(&name, only_if, client)?
             }
             TopologyRequest::DeleteUnused { name, id } => {
                 if self.queues.get(&name).is_some_and(|queue| queue.place.key.id == id) {
@@ -79,15 +80,15 @@ impl Change<'_> {
                 }
             }
             TopologyRequest::DeleteOwned { name, client } => self.delete_owned(&name, client),
-            TopologyRequest::Bind(binding, client) => answer.is_new = self.bind(binding, client)?,
+            TopologyRequest::Bind(binding, client) => response.is_new = self.bind(binding, client)?,
             TopologyRequest::Unbind(binding, client) => self.unbind(binding, client)?,
         }
-        Ok(answer)
+        Ok(response)
     }
 }
 
 impl BrokerState {
-    /// Returns once the change is on the disk, and in a cluster once it holds on every node that serves clients.
+    /// Applies a change. Returns once it is fsynced, or in a cluster once every node with a lease has applied it.
     pub(crate) async fn request(
         &self,
         vhost: &Vhost,
@@ -95,17 +96,17 @@ impl BrokerState {
         session_epoch: Option<u64>,
     ) -> Result<TopologyResponse> {
         let Some(cluster) = self.shards.cluster() else {
-            let (answer, is_durable) = vhost.change(&self.shards, |change| change.apply(request));
-            if is_durable && answer.is_ok() {
+            let (response, is_durable) = vhost.change(&self.shards, |change| change.apply(request));
+            if is_durable && response.is_ok() {
                 self.shards.catalog_synced().await?;
             }
-            return answer;
+            return response;
         };
         vhost.read().check_not_deleted()?;
         match Box::pin(cluster.propose(CatalogOp::Topology { vhost: vhost.name.clone(), request, session_epoch }))
             .await?
         {
-            CatalogOutcome::Topology(answer) => Ok(answer),
+            CatalogOutcome::Topology(response) => Ok(response),
             _ => Ok(TopologyResponse::default()),
         }
     }
@@ -125,7 +126,8 @@ impl BrokerState {
         if self.shards.cluster().is_none() {
             return Ok(delete(only_if).await?.ready);
         }
-        // Only the queue's leader knows what is in it, and all nodes must decide alike. So the conditions are checked here.
+        // Only the queue's leader knows its contents, but every node must reach the same decision. So check the
+        // conditions here, and propose an unconditional deletion.
         let addr = vhost.read().queue_for(name, client).ok().map(|queue| queue.place);
         let stats = match addr {
             None => QueueStats::default(),

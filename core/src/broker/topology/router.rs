@@ -1,4 +1,4 @@
-//! Following a message through exchanges to its queues.
+//! Routes a message through exchanges to its queues.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -7,7 +7,7 @@ use foldhash::HashSet;
 
 use super::exchanges::{DEFAULT, Exchange};
 use super::{QueueAddr, Topology, Vhost};
-use crate::route::{HashOn, MessageFields, Target, Walk};
+use crate::route::{HashOn, MatchBuffers, MessageFields, Target};
 use crate::types::error::{Error, Resource, Result};
 use crate::types::message::{Dialect, Dialects, Draft, Value};
 use crate::types::queue_config::QueueConfig;
@@ -17,18 +17,19 @@ use crate::types::time::{LONGEST, Millis};
 #[derive(Clone)]
 pub(crate) struct Hop {
     pub place: QueueAddr,
-    /// If the queue is a delayed exchange's parking.
+    /// Set if the queue is a delayed exchange's own: how long the message must wait there.
     pub delay: Option<Millis>,
-    /// If the queue needs the message's id or order key.
+    /// The queue's configuration, if the queue needs the message's id or order key.
     pub settings: Option<Arc<QueueConfig>>,
-    /// False if it is the broker that moves the message, which a queue may so rightly see again.
+    /// Whether deduplication applies. It is false when the broker moves the message, since a queue may then rightly see
+    /// the same id again.
     pub may_be_duplicate: bool,
-    /// False for a message that has waited in the broker, and whose delivery time therefore counts no more.
+    /// False for a message that has already waited in the broker, whose delivery time therefore no longer applies.
     pub is_from_client: bool,
 }
 
 impl Hop {
-    /// For a message that is sent to a topic by its name.
+    /// The hop for a message that is sent to a topic by name, without an exchange.
     pub(crate) fn to_topic(place: QueueAddr, config: Arc<QueueConfig>) -> Self {
         Self { place, delay: None, settings: Some(config), may_be_duplicate: true, is_from_client: true }
     }
@@ -39,25 +40,26 @@ impl Hop {
 pub(crate) enum Origin<'a> {
     Client,
     DeadLetter,
-    /// Its delay in this exchange is over.
+    /// The delayed exchange with this name releases the message, because its delay is over.
     Parking(&'a str),
 }
 
-/// One publisher's means of routing. It remembers the last route, which is mostly also the next.
+/// One publisher's routing state. It caches the last route, because the next message usually takes the same.
 #[derive(Default)]
 pub(crate) struct Router {
     hops: Vec<Hop>,
-    /// The version of the topology in which `hops` hold for any message with this exchange and key, or zero.
+    /// The topology version for which `hops` is the route of every message with `exchange` and `key`. Zero if nothing
+    /// is cached.
     version: u64,
     exchange: Vec<u8>,
     key: Vec<u8>,
-    walk: Walk,
+    buffers: MatchBuffers,
     found: Vec<Target>,
     visited: HashSet<u32>,
 }
 
-/// Comparing with an empty `Vec` the plain way has `memcmp` touch its dangling pointer, which takes some processors as
-/// long as the rest of a publish.
+/// Compares two names. Plain `==` on an empty `Vec` makes `memcmp` touch a dangling pointer, which on some processors
+/// costs as much as the rest of a publish.
 #[inline]
 pub(crate) fn is_same_name(a: &[u8], b: &[u8]) -> bool {
     a.len() == b.len() && (a.is_empty() || a == b)
@@ -88,13 +90,13 @@ impl MessageFields for Message<'_> {
 }
 
 impl Message<'_> {
-    /// As the sender gave it, so that a delayed dead-letter exchange delays every rejection.
+    /// The `x-delay` that the sender set, so that a delayed dead-letter exchange delays a message on every rejection.
     pub(super) fn delay(&self) -> Option<Millis> {
         delay_in(self.dialect.header(self.draft.properties, "x-delay")?)
     }
 }
 
-/// Reads `x-delay`. Text counts, because some protocols have nothing else.
+/// Parses an `x-delay` header. Text is accepted, because some protocols have only text headers.
 pub(crate) fn delay_in(header: Value) -> Option<Millis> {
     let millis = match header {
         Value::Int(millis) => millis,
@@ -106,7 +108,7 @@ pub(crate) fn delay_in(header: Value) -> Option<Millis> {
 }
 
 impl Router {
-    /// Each queue comes once, however many bindings lead to it.
+    /// The queues that a message goes to. Each appears once, however many bindings lead to it.
     #[inline]
     pub(crate) fn route(
         &mut self,
@@ -116,11 +118,11 @@ impl Router {
         dialects: &Dialects,
     ) -> Result<&[Hop]> {
         let is_plain = origin == Origin::Client && draft.annotations.is_none();
-        let is_known = self.version == vhost.version.load(Ordering::Acquire)
+        let is_cached = self.version == vhost.version.load(Ordering::Acquire)
             && is_plain
             && is_same_name(&self.key, draft.routing_key)
             && is_same_name(&self.exchange, draft.exchange);
-        if !is_known {
+        if !is_cached {
             self.version = 0;
             let topology = vhost.read();
             let message = Message { draft, dialect: dialects.get(draft.dialect) };
@@ -133,7 +135,7 @@ impl Router {
         Ok(&self.hops)
     }
 
-    /// Of the last route.
+    /// The names of the queues on the last route.
     pub(crate) fn queue_names(&self, vhost: &Vhost) -> Vec<String> {
         let topology = vhost.read();
         let name = |target: &Target| match *target {
@@ -143,7 +145,7 @@ impl Router {
         self.found.iter().filter_map(name).collect()
     }
 
-    /// Returns whether the route depends on nothing but the exchange and the key.
+    /// Computes the route. Returns whether it can be cached, because it depends only on the exchange and the key.
     fn follow(&mut self, topology: &Topology, message: &Message<'_>, origin: Origin<'_>) -> Result<bool> {
         let first = topology.entry_exchange(message.draft, origin)?;
         self.hops.clear();
@@ -151,7 +153,7 @@ impl Router {
         if !self.visited.is_empty() {
             self.visited.clear();
         }
-        let mut by_key_alone = self.visit(topology, first, message, origin);
+        let mut is_cacheable = self.visit(topology, first, message, origin);
         let mut next = 0;
         while let Some(&target) = self.found.get(next) {
             next += 1;
@@ -159,7 +161,7 @@ impl Router {
                 && number != first
                 && self.visited.insert(number)
             {
-                by_key_alone &= self.visit(topology, number, message, origin);
+                is_cacheable &= self.visit(topology, number, message, origin);
             }
         }
         if self.found.len() > 1 {
@@ -168,8 +170,8 @@ impl Router {
         }
 
         let history = message.draft.annotations.filter(|_| origin == Origin::DeadLetter);
-        let has_died = message.draft.annotations.is_some_and(|annotations| annotations.last_death().is_some());
-        let may_be_duplicate = origin != Origin::DeadLetter && !has_died;
+        let was_dead_lettered = message.draft.annotations.is_some_and(|annotations| annotations.last_death().is_some());
+        let may_be_duplicate = origin != Origin::DeadLetter && !was_dead_lettered;
         for &target in &self.found {
             let Target::Queue(number) = target else { break };
             let queue = &topology.queues[number];
@@ -179,7 +181,7 @@ impl Router {
                 self.hops.push(Hop { place: queue.place, delay: None, settings, may_be_duplicate, is_from_client });
             }
         }
-        Ok(by_key_alone)
+        Ok(is_cacheable)
     }
 
     fn visit(&mut self, topology: &Topology, number: u32, message: &Message<'_>, origin: Origin<'_>) -> bool {
@@ -203,9 +205,9 @@ impl Router {
             if number == DEFAULT {
                 self.found.extend(topology.queues.number(key).map(Target::Queue));
             } else {
-                matcher.route(key, message, &mut self.walk, &mut self.found);
+                matcher.route(key, message, &mut self.buffers, &mut self.found);
             }
-            // Many keys that each reach many queues must not add up.
+            // Deduplicate early, so that many keys that each reach many queues cannot exhaust memory.
             if self.found.len() - before > 2 * (topology.queues.items.len() + topology.exchanges.items.len()) {
                 let mut unique = self.found.split_off(before);
                 unique.sort_unstable();

@@ -1,4 +1,4 @@
-//! Work on all that a vhost holds. It is done in slices, so that publishers never wait long for a lock.
+//! Operations on everything in a vhost. They work in slices, so that publishers never wait long for the lock.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -19,7 +19,7 @@ const READ_SLICE: usize = 256;
 const CHANGE_SLICE: Duration = Duration::from_millis(1);
 
 impl Vhost {
-    /// Makes many changes, which share frames and syncs.
+    /// Applies `work` to each item. The changes of one slice share a frame.
     pub(crate) fn change_each<T>(
         &self,
         shards: &Shards,
@@ -41,7 +41,7 @@ impl Vhost {
         }
     }
 
-    /// `visit` is given each range of numbers until it says that there are no more.
+    /// Calls `visit` with consecutive ranges of item numbers, until it returns false.
     fn read_slices(&self, mut visit: impl FnMut(&Topology, std::ops::Range<usize>) -> bool) {
         for start in (0..).step_by(READ_SLICE) {
             let topology = self.read();
@@ -52,7 +52,7 @@ impl Vhost {
         }
     }
 
-    /// A queue that comes or goes meanwhile may be missed.
+    /// Visits each queue with its metrics. A queue that is created or deleted meanwhile may be missed.
     pub(crate) fn visit_queues(&self, shards: &Shards, mut visit: impl FnMut(&Queue, QueueStats)) {
         let mut stats = Vec::new();
         self.read_slices(|topology, numbers| {
@@ -62,14 +62,18 @@ impl Vhost {
                 let keys = together.iter().map(|queue| queue.place.key);
                 shards.each_queue_stats(together[0].place.shard, keys, |found| stats.push(found));
             }
-            queues.into_iter().zip(stats.drain(..)).for_each(|(queue, stats)| visit(queue, stats));
+            for (queue, stats) in queues.into_iter().zip(stats.drain(..)) {
+                visit(queue, stats);
+            }
             numbers.end < topology.queues.items.capacity()
         });
     }
 
     pub(crate) fn visit_exchanges(&self, mut visit: impl FnMut(&Exchange)) {
         self.read_slices(|topology, numbers| {
-            numbers.clone().filter_map(|number| topology.exchanges.items.get(number)).for_each(&mut visit);
+            for exchange in numbers.clone().filter_map(|number| topology.exchanges.items.get(number)) {
+                visit(exchange);
+            }
             numbers.end < topology.exchanges.items.capacity()
         });
     }
@@ -89,7 +93,8 @@ impl Vhost {
         self.version.load(Ordering::Acquire)
     }
 
-    /// Internal exchanges and exclusive queues are closed to links, as to any other client.
+    /// The exchanges and queues that a policy federates. Internal exchanges and exclusive queues are left out, because
+    /// a link could not use them.
     pub(crate) fn list_federated(&self) -> Vec<(Destination, Arc<Policy>)> {
         let federating = |policy: &Option<Arc<Policy>>| policy.clone().filter(|policy| policy.federates());
         let mut found = Vec::new();
@@ -107,7 +112,7 @@ impl Vhost {
         found
     }
 
-    /// Those of a node that is lost.
+    /// Deletes the queues whose shards were lost with a node.
     pub(crate) fn delete_queues_on(&self, shards: &Shards, is_lost: impl Fn(ShardId) -> bool) {
         let numbers = self.read().queues.all_numbers();
         self.change_each(shards, numbers, |change, number| {
@@ -118,7 +123,7 @@ impl Vhost {
         });
     }
 
-    /// Deletes all that a deleted vhost holds. Its last clients can add nothing from now on.
+    /// Deletes the contents of a deleted vhost. Its remaining clients can no longer declare anything.
     pub(crate) fn delete_all(&self, shards: &Shards) {
         let (queues, exchanges) = self
             .change(shards, |change| {

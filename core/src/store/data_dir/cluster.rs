@@ -1,4 +1,4 @@
-//! What a data folder holds as that of a cluster's node.
+//! The `cluster` directory in a node's data folder: its replicas, its Raft logs, and a few small files.
 //!
 //! ```text
 //! small file: "XDOCKCLU" | format u32 | checksum of the contents u32 | contents
@@ -18,7 +18,8 @@ pub(super) const CLUSTER: &str = "cluster";
 const MAGIC: &[u8; 8] = b"XDOCKCLU";
 
 impl Root {
-    /// A single node's shards are its own until the cluster has taken the first.
+    /// Whether the folder can be used only in a cluster. A single node's folder stays usable alone until the cluster
+    /// has taken over its first shard.
     pub(crate) fn belongs_to_cluster(&self) -> bool {
         self.folder.path.join(CLUSTER).exists()
             && (self.stored_shards() == 0 || self.replica_path(ShardId::FIRST).exists())
@@ -66,15 +67,15 @@ impl Root {
         self.cluster_folder().create(name, fill).map(drop)
     }
 
-    /// Takes over a single node's shard of that number, and finishes a replacement that a crash interrupted.
+    /// Opens a replica's directory. It first moves in a single node's shard with that number, or a received snapshot.
     pub(crate) fn replica(&self, shard: ShardId) -> io::Result<Folder> {
         let path = self.replica_path(shard);
-        for successor in [self.folder.path.join(format!("shard-{shard}")), path.with_extension("ready")] {
-            if successor.exists() {
+        for replacement in [self.folder.path.join(format!("shard-{shard}")), path.with_extension("ready")] {
+            if replacement.exists() {
                 if path.exists() {
                     fs::remove_dir_all(&path)?;
                 }
-                fs::rename(successor, &path)?;
+                fs::rename(replacement, &path)?;
             }
         }
         self.disk.create_directory(&path)?;
@@ -82,14 +83,14 @@ impl Root {
         Ok(Folder { path, ..self.folder.clone() })
     }
 
-    /// [`Self::replica`] finds the new files from now on.
+    /// Durably marks `files` as the replica's replacement. The next call to [`Self::replica`] moves them into place.
     pub(crate) fn replace_replica(&self, shard: ShardId, files: &Path) -> io::Result<()> {
         self.disk.sync_directory(files)?;
         fs::rename(files, self.replica_path(shard).with_extension("ready"))?;
         self.sync_cluster_names()
     }
 
-    /// A new directory, which the next start removes.
+    /// Creates a temporary directory for a snapshot. The next start removes it.
     pub(crate) fn transit_directory(&self) -> io::Result<PathBuf> {
         let path = self.folder.path.join(SCRATCH).join(uuid::Uuid::new_v4().to_string());
         self.disk.create_directory(&path).map(|()| path)

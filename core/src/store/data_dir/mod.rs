@@ -1,3 +1,5 @@
+//! The data folder: its lock, its format version, and its shards' directories.
+
 mod cluster;
 mod offline;
 
@@ -16,8 +18,8 @@ use super::{FORMAT, check_format, damaged};
 const FORMAT_FILE: &str = "FORMAT";
 const SCRATCH: &str = "scratch";
 
-/// An empty file that is there until the first start has made its shards. Without it, a missing shard has been lost.
-const NEW: &str = "NEW";
+/// An empty file that exists until the first start has created its shards. Without it, a missing shard counts as lost.
+const NEW_MARKER: &str = "NEW";
 
 /// The data folder, locked against other brokers for as long as this lives.
 pub(crate) struct Root {
@@ -32,8 +34,8 @@ impl Root {
         let lock = lock(path)?;
         let disk = Arc::new(OsDisk::new(path));
         let root = Self { folder: Folder { disk: disk.clone(), path: path.to_owned(), durable: true }, disk, lock };
-        root.check_or_stamp()?;
-        root.close_to_others()?;
+        root.check_or_create_format()?;
+        root.restrict_permissions()?;
         match fs::remove_dir_all(path.join(SCRATCH)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
             _ => Ok(root),
@@ -44,25 +46,26 @@ impl Root {
         let _ = self.lock.unlock();
     }
 
-    fn check_or_stamp(&self) -> io::Result<()> {
+    fn check_or_create_format(&self) -> io::Result<()> {
         let path = &self.folder.path;
         match fs::read_to_string(path.join(FORMAT_FILE)) {
             Ok(stamp) => {
                 let format = check_stamp(&stamp)?;
-                if !path.join(NEW).exists() && !path.join(CLUSTER).exists() {
+                if !path.join(NEW_MARKER).exists() && !path.join(CLUSTER).exists() {
                     self.require_shard(0)?;
                 }
                 if format < FORMAT { self.stamp() } else { Ok(()) }
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                // The broker deletes these, so it must be sure that they are its own.
+                // The broker deletes files with these names, so it must not adopt a foreign folder that has them.
                 if let Some(name) = [SCRATCH, "reserve"].into_iter().find(|name| path.join(name).exists()) {
                     return Err(damaged(format!("it has no FORMAT file, but holds '{name}': choose another folder")));
                 }
-                self.disk.create(&path.join(NEW))?;
+                self.disk.create(&path.join(NEW_MARKER))?;
                 self.folder.sync_names()?;
                 self.stamp()?;
-                // The folder itself may be new. Its parent may be closed to us, and then it is not.
+                // The folder may be new, so fsync its parent. If the parent is not accessible, the folder was not
+                // created here.
                 let _ = self.disk.sync_directory(&path.join(".."));
                 Ok(())
             }
@@ -74,8 +77,9 @@ impl Root {
         self.folder.create(FORMAT_FILE, |file| file.write_at(0, format!("crossdock {FORMAT}\n").as_bytes())).map(drop)
     }
 
-    /// The folder itself may be a mount point that others own, and holds nothing secret outside these.
-    fn close_to_others(&self) -> io::Result<()> {
+    /// Makes the shard and cluster directories private. The folder itself may be a mount point that another user owns,
+    /// and holds nothing else that is secret.
+    fn restrict_permissions(&self) -> io::Result<()> {
         let shards = (0..self.stored_shards()).map(Self::shard_name);
         for path in shards.chain([CLUSTER.into()]).map(|name| self.folder.path.join(name)) {
             match os::make_private(&path) {
@@ -101,9 +105,9 @@ impl Root {
         )))
     }
 
-    /// From now on the folder is expected to have its shards.
+    /// Records that the first start is complete, after which a missing shard is an error.
     pub(crate) fn mark_as_used(&self) -> io::Result<()> {
-        self.folder.remove(NEW).and_then(|()| self.folder.sync_names())
+        self.folder.remove(NEW_MARKER).and_then(|()| self.folder.sync_names())
     }
 
     /// How many durable shards earlier runs have made.
@@ -111,6 +115,7 @@ impl Root {
         (0..).take_while(|&number| self.folder.path.join(Self::shard_name(number)).exists()).count()
     }
 
+    /// Creates or opens a shard's directory. Those of scratch shards are removed at the next start.
     pub(crate) fn shard(&self, number: usize, durable: bool) -> io::Result<Folder> {
         let parent = if durable { self.folder.path.clone() } else { self.folder.path.join(SCRATCH) };
         let path = parent.join(Self::shard_name(number));
@@ -131,7 +136,7 @@ fn lock(path: &Path) -> io::Result<fs::File> {
     Ok(lock)
 }
 
-/// Returns the format version.
+/// Checks the contents of the `FORMAT` file, and returns its version.
 fn check_stamp(stamp: &str) -> io::Result<u32> {
     let version = stamp.trim().strip_prefix("crossdock ").and_then(|version| version.parse().ok());
     let version = version.ok_or_else(|| damaged("its FORMAT file is not crossdock's"))?;

@@ -1,4 +1,4 @@
-//! Data folders that no broker runs on: one that is checked, and one that becomes a backup.
+//! Data folders on which no broker runs: one that is being checked, and one that is being filled as a backup.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,7 +17,8 @@ impl Root {
         format!("shard-{number}")
     }
 
-    /// Locks an existing folder, and gives its durable shards. Unless it `may_write`, their changes stay in memory.
+    /// Locks an existing folder, and returns its durable shards. Unless `may_write` is set, changes to them stay in
+    /// memory.
     pub(crate) fn for_check(path: &Path, may_write: bool) -> io::Result<(fs::File, Vec<Folder>)> {
         let lock = lock(path)?;
         match fs::read_to_string(path.join(FORMAT_FILE)) {
@@ -38,7 +39,7 @@ impl Root {
         }
     }
 
-    /// A data folder without shards, inside the one at `path`. The next start removes it.
+    /// Creates a data folder without shards inside the one at `path`, for a backup. The next start removes it.
     pub(crate) fn new_copy(path: &Path) -> io::Result<PathBuf> {
         let copy = path.join(SCRATCH).join(format!("backup-{}", uuid::Uuid::new_v4()));
         create_private_directory(&copy)?;

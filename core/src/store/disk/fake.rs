@@ -1,5 +1,5 @@
-//! A disk in memory that can fill up, flip a bit, and lose power at any step. What was not synced is then kept, lost
-//! or torn at random.
+//! An in-memory disk for tests. It can fill up, flip a bit, and lose power at any step. After a power cut, each write
+//! that was not fsynced is kept, lost or torn at random.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -13,21 +13,21 @@ use super::{Disk, File};
 const SECTOR: usize = 512;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct FakeDisk(Arc<Mutex<State>>);
+pub(crate) struct FakeDisk(Arc<Mutex<DiskState>>);
 
 type Names = BTreeMap<PathBuf, usize>;
 
 #[derive(Clone, Debug, Default)]
-struct State {
+struct DiskState {
     files: Vec<Contents>,
     names: Names,
     synced_names: Names,
-    /// Changes to directories that are not synced: a name, and the file that it then has. A rename is two.
+    /// Directory changes that are not fsynced yet: a name, and the file that it now refers to. A rename has two.
     new_names: Vec<Vec<(PathBuf, Option<usize>)>>,
-    /// How many more changes succeed.
-    fuse: Option<u32>,
+    /// How many more changes succeed. `None` means no limit.
+    changes_until_fault: Option<u32>,
     fails_next_log_sync: bool,
-    /// Only [`Disk::free_bytes`] heeds it. Beyond it a real write waits, which is a writer that does not move.
+    /// Affects only [`Disk::free_bytes`]. A real write to a full disk waits, which tests model as a stalled writer.
     capacity: Option<u64>,
 }
 
@@ -70,9 +70,9 @@ fn rename_in(names: &mut Names, change: &[(PathBuf, Option<usize>)]) {
     }
 }
 
-impl State {
+impl DiskState {
     fn count_down_to_fault(&mut self) -> io::Result<()> {
-        match &mut self.fuse {
+        match &mut self.changes_until_fault {
             Some(0) => return Err(io::Error::other("the power is off")),
             Some(left) => *left -= 1,
             None => {}
@@ -93,7 +93,9 @@ impl State {
 
     fn flip(&mut self, file: usize, at: usize, bit: u8) {
         let Contents { synced, visible, .. } = &mut self.files[file];
-        synced.get_mut(at).into_iter().chain(visible.get_mut(at)).for_each(|byte| *byte ^= 1 << bit);
+        for byte in synced.get_mut(at).into_iter().chain(visible.get_mut(at)) {
+            *byte ^= 1 << bit;
+        }
     }
 
     fn find(&self, path: &Path) -> io::Result<usize> {
@@ -103,30 +105,31 @@ impl State {
 
 impl FakeDisk {
     pub(crate) fn fail_after(&self, changes: u32) {
-        self.0.lock().fuse = Some(changes);
+        self.0.lock().changes_until_fault = Some(changes);
     }
 
-    /// Until [`Self::resume_faults`] is given the result, every write and sync succeeds.
+    /// Suspends faults: every write and fsync succeeds until the result is passed to [`Self::resume_faults`].
     pub(crate) fn hold_faults(&self) -> (Option<u32>, bool) {
         let mut state = self.0.lock();
-        (state.fuse.take(), std::mem::take(&mut state.fails_next_log_sync))
+        (state.changes_until_fault.take(), std::mem::take(&mut state.fails_next_log_sync))
     }
 
     pub(crate) fn resume_faults(&self, held: (Option<u32>, bool)) {
         let state = &mut *self.0.lock();
-        (state.fuse, state.fails_next_log_sync) = held;
+        state.changes_until_fault = held.0;
+        state.fails_next_log_sync = held.1;
     }
 
-    /// As Linux does: the pages stay readable, but are never written.
+    /// Makes the next fsync of a log fail as on Linux: the pages stay readable, but are never written.
     pub(crate) fn fail_next_log_sync(&self) {
         self.0.lock().fails_next_log_sync = true;
     }
 
-    /// What the next process finds after this one is killed. Nothing more can be written through `self`.
+    /// The disk as the next process finds it after this one is killed. Further writes through `self` fail.
     pub(crate) fn after_kill(&self) -> Self {
         let mut state = self.0.lock();
-        let next = State { fuse: None, fails_next_log_sync: false, ..state.clone() };
-        state.fuse = Some(0);
+        let next = DiskState { changes_until_fault: None, fails_next_log_sync: false, ..state.clone() };
+        state.changes_until_fault = Some(0);
         Self(Arc::new(Mutex::new(next)))
     }
 
@@ -146,9 +149,9 @@ impl FakeDisk {
                     (0, _) => {}
                     (1, Change::Write(at, data)) => {
                         let pieces = data.chunks(SECTOR).enumerate().filter(|_| rng.bool());
-                        pieces.for_each(|(n, piece)| {
-                            Change::Write(at + n * SECTOR, piece.to_vec()).apply(&mut file.synced)
-                        });
+                        for (n, piece) in pieces {
+                            Change::Write(at + n * SECTOR, piece.to_vec()).apply(&mut file.synced);
+                        }
                     }
                     _ => change.apply(&mut file.synced),
                 }
@@ -181,7 +184,7 @@ impl FakeDisk {
         path
     }
 
-    /// Something else takes all the room but `free` bytes, or with `None` gives it back.
+    /// Fills the disk until `free` bytes are left, or with `None` makes it unlimited again.
     pub(crate) fn leave_free(&self, free: Option<u64>) {
         let mut state = self.0.lock();
         state.capacity = free.map(|free| state.used_bytes() + free);
@@ -291,10 +294,12 @@ impl File for FakeFile {
         let file = &mut state.files[self.number];
         let changes = std::mem::take(&mut file.unsynced);
         if state.fails_next_log_sync && state.names.iter().any(|(path, &file)| file == self.number && is_log(path)) {
-            state.fuse = Some(0);
+            state.changes_until_fault = Some(0);
             return Err(io::Error::other("the sync failed"));
         }
-        changes.iter().for_each(|change| change.apply(&mut file.synced));
+        for change in &changes {
+            change.apply(&mut file.synced);
+        }
         Ok(())
     }
 }

@@ -1,12 +1,14 @@
+//! A shard's directory: atomic file creation, and errors that name the file.
+
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::{Disk, File};
 
-const UNFINISHED: &str = ".new";
+const TEMPORARY_SUFFIX: &str = ".new";
 
-/// One shard's directory. That of a scratch shard is never synced.
+/// One shard's directory. Unless it is `durable`, nothing in it is ever fsynced.
 #[derive(Clone)]
 pub(crate) struct Folder {
     pub disk: Arc<dyn Disk>,
@@ -22,18 +24,18 @@ impl Folder {
         }
     }
 
-    /// Makes a file that appears under its name with all that `fill` wrote, or not at all.
+    /// Creates a file atomically: it appears with everything that `fill` wrote, or not at all.
     pub(crate) fn create(
         &self,
         name: &str,
         fill: impl FnOnce(&Arc<dyn File>) -> io::Result<()>,
     ) -> io::Result<Arc<dyn File>> {
         let create = || {
-            let unfinished = self.path.join(format!("{name}{UNFINISHED}"));
-            let file = self.disk.create(&unfinished)?;
+            let temporary = self.path.join(format!("{name}{TEMPORARY_SUFFIX}"));
+            let file = self.disk.create(&temporary)?;
             fill(&file)?;
             self.sync(&*file)?;
-            self.disk.rename(&unfinished, &self.path.join(name))?;
+            self.disk.rename(&temporary, &self.path.join(name))?;
             self.sync_names()?;
             Ok(file)
         };
@@ -44,6 +46,7 @@ impl Folder {
         if self.durable { file.sync() } else { Ok(()) }
     }
 
+    /// Fsyncs the directory, which makes creations, renames and removals durable.
     pub(crate) fn sync_names(&self) -> io::Result<()> {
         if self.durable { self.disk.sync_directory(&self.path) } else { Ok(()) }
     }
@@ -59,15 +62,20 @@ impl Folder {
         self.disk.list(&self.path)
     }
 
+    /// Removes the temporary files that a crash during [`Self::create`] left behind.
     pub(crate) fn remove_unfinished(&self) -> io::Result<()> {
-        self.list()?.iter().filter(|(name, _)| name.ends_with(UNFINISHED)).try_for_each(|(name, _)| self.remove(name))
+        self.list()?
+            .iter()
+            .filter(|(name, _)| name.ends_with(TEMPORARY_SUFFIX))
+            .try_for_each(|(name, _)| self.remove(name))
     }
 
+    /// An error's text without the path that [`Self::name_in_error`] added.
     pub(crate) fn without_name(&self, name: &str, error: &io::Error) -> String {
         error.to_string().replace(&format!("{}: ", self.path.join(name).display()), "")
     }
 
-    /// Names the file in an error.
+    /// Adds the file's path to an error.
     pub(crate) fn name_in_error(&self, name: &str, error: io::Error) -> io::Error {
         io::Error::new(error.kind(), format!("{}: {error}", self.path.join(name).display()))
     }

@@ -1,3 +1,5 @@
+//! The file system behind a trait, with a real implementation, one for tests, and one for dry runs of a repair.
+
 #[cfg(test)]
 pub(super) mod fake;
 pub(super) mod folder;
@@ -11,7 +13,7 @@ use std::sync::Arc;
 
 /// All that the store asks of a file system, so that tests can supply one that loses and tears writes.
 pub(crate) trait Disk: Send + Sync {
-    /// Replaces any file of that name.
+    /// Creates an empty file, replacing any of that name.
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>>;
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
@@ -22,13 +24,15 @@ pub(crate) trait Disk: Send + Sync {
     fn free_bytes(&self) -> io::Result<u64>;
 }
 
+/// An open file. Reads and writes name their offset, so threads can share it.
 pub(crate) trait File: Debug + Send + Sync {
     fn len(&self) -> io::Result<u64>;
     fn set_len(&self, len: u64) -> io::Result<()>;
     fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()>;
     fn write_at(&self, offset: u64, data: &[u8]) -> io::Result<()>;
+    /// Fsyncs the file's data.
     fn sync(&self) -> io::Result<()>;
-    /// A hint that lets several reads overlap.
+    /// Hints that a range will be read soon, so that several reads can overlap.
     fn prefetch(&self, _offset: u64, _len: u64) {}
 
     fn read_vec(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {

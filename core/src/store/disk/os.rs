@@ -1,4 +1,4 @@
-//! The real file system. A write that finds it full releases the reserve, and failing that waits for room.
+//! The real file system. When it is full, a write first deletes the reserve file, and then waits for free space.
 
 use std::fs::OpenOptions;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
@@ -12,7 +12,8 @@ use rustix::io::Errno;
 
 use super::{Disk, File};
 
-/// Freeing space takes writes: acks, a checkpoint, a rewrite. This much is held back for them.
+/// The size of the reserve file. Freeing space itself needs writes (acks, a checkpoint, a segment rewrite), so this
+/// much is preallocated for them.
 const RESERVE_BYTES: u64 = 24 << 20;
 
 #[derive(Debug)]
@@ -22,7 +23,7 @@ struct Reserve {
 }
 
 impl Reserve {
-    fn with_room<T>(&self, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    fn retry_while_full<T>(&self, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
         let mut reported = false;
         loop {
             match attempt() {
@@ -45,12 +46,12 @@ impl Reserve {
     }
 }
 
-/// Only the broker's user can enter it, since messages and secrets are stored in the clear.
+/// Creates a directory that only the broker's user can enter, since messages and secrets are stored unencrypted.
 pub(crate) fn create_private_directory(path: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// For a directory that was unpacked or copied, or made by an earlier release.
+/// Removes other users' access to a directory that was unpacked, copied, or created by an earlier release.
 pub(crate) fn make_private(path: &Path) -> io::Result<()> {
     let mode = fs::metadata(path)?.permissions().mode();
     if mode & 0o077 == 0 { Ok(()) } else { fs::set_permissions(path, fs::Permissions::from_mode(mode & !0o077)) }
@@ -70,7 +71,7 @@ impl OsDisk {
     }
 
     pub(crate) fn create_directory(&self, path: &Path) -> io::Result<()> {
-        self.reserve.with_room(|| create_private_directory(path))
+        self.reserve.retry_while_full(|| create_private_directory(path))
     }
 
     fn wrap(&self, file: fs::File) -> Arc<dyn File> {
@@ -81,7 +82,7 @@ impl OsDisk {
 impl Disk for OsDisk {
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
         let create = || OpenOptions::new().read(true).write(true).create(true).truncate(true).mode(0o600).open(path);
-        Ok(self.wrap(self.reserve.with_room(create)?))
+        Ok(self.wrap(self.reserve.retry_while_full(create)?))
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
@@ -89,7 +90,7 @@ impl Disk for OsDisk {
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        self.reserve.with_room(|| fs::rename(from, to))
+        self.reserve.retry_while_full(|| fs::rename(from, to))
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
@@ -108,7 +109,7 @@ impl Disk for OsDisk {
         fs::File::open(directory)?.sync_all()
     }
 
-    /// Also takes the reserve back once there is room for it.
+    /// The free space, not counting the reserve. Also recreates the reserve file once there is room for it.
     fn free_bytes(&self) -> io::Result<u64> {
         let stats = rustix::fs::statvfs(&self.root)?;
         let free = stats.f_bavail.saturating_mul(stats.f_frsize);
@@ -133,7 +134,7 @@ impl File for OsFile {
     }
 
     fn set_len(&self, len: u64) -> io::Result<()> {
-        self.reserve.with_room(|| self.file.set_len(len))
+        self.reserve.retry_while_full(|| self.file.set_len(len))
     }
 
     fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
@@ -145,7 +146,7 @@ impl File for OsFile {
     }
 
     fn write_at(&self, offset: u64, data: &[u8]) -> io::Result<()> {
-        self.reserve.with_room(|| self.file.write_all_at(data, offset))
+        self.reserve.retry_while_full(|| self.file.write_all_at(data, offset))
     }
 
     fn sync(&self) -> io::Result<()> {

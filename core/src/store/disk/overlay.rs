@@ -14,13 +14,13 @@ const PAGE: u64 = 4096;
 
 #[derive(Default)]
 pub(crate) struct Overlay {
-    /// The files that were made, renamed or removed. Writes to any other last only while it is open.
+    /// The files that were created, renamed or removed. Writes to any other file last only while it is open.
     names: Mutex<BTreeMap<PathBuf, Option<Arc<dyn File>>>>,
 }
 
 impl Disk for Overlay {
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        let file: Arc<dyn File> = Arc::new(Draft::default());
+        let file: Arc<dyn File> = Arc::new(OverlayFile::default());
         self.names.lock().insert(path.to_owned(), Some(file.clone()));
         Ok(file)
     }
@@ -31,7 +31,7 @@ impl Disk for Overlay {
         }
         let real = fs::File::open(path)?;
         let len = real.metadata()?.len();
-        Ok(Arc::new(Draft(Mutex::new(Pages { real: Some(real), real_len: len, len, written: BTreeMap::new() }))))
+        Ok(Arc::new(OverlayFile(Mutex::new(Pages { real: Some(real), real_len: len, len, written: BTreeMap::new() }))))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -70,7 +70,7 @@ impl Disk for Overlay {
 }
 
 #[derive(Debug, Default)]
-struct Draft(Mutex<Pages>);
+struct OverlayFile(Mutex<Pages>);
 
 #[derive(Debug, Default)]
 struct Pages {
@@ -97,20 +97,22 @@ impl Pages {
     }
 }
 
-/// What a page shares with `len` bytes at `offset`: as a range of the page, and of those bytes.
+/// The intersection of a page with `len` bytes at `offset`: as a range within the page, and as one within those bytes.
 fn overlap(page: u64, offset: u64, len: usize) -> [std::ops::Range<usize>; 2] {
-    let (start, end) = (offset.max(page * PAGE), (offset + len as u64).min((page + 1) * PAGE));
+    let start = offset.max(page * PAGE);
+    let end = (offset + len as u64).min((page + 1) * PAGE);
     [page * PAGE, offset].map(|base| (start - base) as usize..(end - base) as usize)
 }
 
-impl File for Draft {
+impl File for OverlayFile {
     fn len(&self) -> io::Result<u64> {
         Ok(self.0.lock().len)
     }
 
     fn set_len(&self, len: u64) -> io::Result<()> {
         let mut pages = self.0.lock();
-        (pages.len, pages.real_len) = (len, pages.real_len.min(len));
+        pages.len = len;
+        pages.real_len = pages.real_len.min(len);
         pages.written.split_off(&len.div_ceil(PAGE));
         if let Some(last) = pages.written.get_mut(&(len / PAGE)) {
             last[(len % PAGE) as usize..].fill(0);
@@ -119,7 +121,8 @@ impl File for Draft {
     }
 
     fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
-        let (pages, end) = (self.0.lock(), offset + out.len() as u64);
+        let pages = self.0.lock();
+        let end = offset + out.len() as u64;
         if end > pages.len {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the file ends too early"));
         }
@@ -132,7 +135,8 @@ impl File for Draft {
     }
 
     fn write_at(&self, offset: u64, data: &[u8]) -> io::Result<()> {
-        let (mut pages, end) = (self.0.lock(), offset + data.len() as u64);
+        let mut pages = self.0.lock();
+        let end = offset + data.len() as u64;
         pages.len = pages.len.max(end);
         for number in offset / PAGE..end.div_ceil(PAGE) {
             let [in_page, in_data] = overlap(number, offset, data.len());
@@ -157,9 +161,11 @@ mod tests {
             let original: Vec<u8> = (0..10_000).map(|_| rng.u8(..)).collect();
             let real = tempfile::NamedTempFile::new().unwrap();
             fs::write(real.path(), &original).unwrap();
-            let (file, mut model) = (Overlay::default().open(real.path()).unwrap(), original.clone());
+            let file = Overlay::default().open(real.path()).unwrap();
+            let mut model = original.clone();
             for _ in 0..50 {
-                let (at, data) = (rng.usize(0..20_000), vec![rng.u8(..); rng.usize(1..6000)]);
+                let at = rng.usize(0..20_000);
+                let data = vec![rng.u8(..); rng.usize(1..6000)];
                 if rng.u8(0..4) == 0 {
                     file.set_len(at as u64).unwrap();
                     model.resize(at, 0);

@@ -1,4 +1,4 @@
-//! Writing a checkpoint: one transaction that brings the index up to a position in the log.
+//! Writes a checkpoint: one transaction that brings the index up to a position in the log.
 
 use std::io;
 
@@ -12,7 +12,7 @@ use crate::types::ids::{LaneId, QueueId, Seq};
 use crate::types::time::NEVER;
 
 impl Index {
-    /// The log must be synced up to the snapshot's position.
+    /// Writes a checkpoint. The log must be fsynced up to the snapshot's position.
     pub(crate) fn save(&self, snapshot: &Snapshot) -> io::Result<()> {
         self.write(|transaction| {
             transaction.open_table(META)?.insert("mark", &*codec::encode(&snapshot.mark))?;
@@ -34,8 +34,9 @@ impl Index {
                     None => rows.remove((*owner, &**key))?,
                 };
             }
-            // The runs of a dropped queue go when reclaiming finds their spans dead.
-            let (mut queues, mut ids) = (transaction.open_table(QUEUES)?, transaction.open_table(IDS)?);
+            // A dropped queue's runs are removed later, when reclaiming finds their spans dead.
+            let mut queues = transaction.open_table(QUEUES)?;
+            let mut ids = transaction.open_table(IDS)?;
             for &id in &snapshot.dropped {
                 queues.remove(id)?;
                 rows.retain_in((id, &[][..])..(id + 1, &[][..]), |_, _| false)?;
@@ -48,7 +49,8 @@ impl Index {
 
 fn save_queues(transaction: &WriteTransaction, snapshot: &Snapshot) -> Outcome<()> {
     let mut lanes = Lanes { runs: transaction.open_table(RUNS)?, spans: transaction.open_table(SPANS)? };
-    let (mut queues, mut ids) = (transaction.open_table(QUEUES)?, transaction.open_table(IDS)?);
+    let mut queues = transaction.open_table(QUEUES)?;
+    let mut ids = transaction.open_table(IDS)?;
     let has_ids = ids.first()?.is_some();
     for SavedQueue { key, state, tails, new_ids, ids_needed_from } in &snapshot.queues {
         queues.insert(key.id, &*state.encode())?;
@@ -72,13 +74,17 @@ struct Lanes<'t> {
 
 impl Lanes<'_> {
     fn save(&mut self, queue: QueueId, lane_id: LaneId, first: Seq, entries: &[Entry], acks: &AckState) -> Outcome<()> {
-        let (mut next, mut encoded) = (first, Vec::new());
+        let mut next = first;
+        let mut encoded = Vec::new();
         for in_segment in entries.chunk_by(|a, b| a.position.segment() == b.position.segment()) {
-            let (start, mut count, mut bytes) = (next, 0, 0);
+            let start = next;
+            let mut count = 0;
+            let mut bytes = 0;
             for run in in_segment.chunks(Run::MAX_LEN) {
                 let before = count;
                 for (entry, _) in run.iter().zip(next..).filter(|&(_, seq)| !acks.is_settled(seq)) {
-                    (count, bytes) = (count + 1, bytes + u64::from(entry.record_len));
+                    count += 1;
+                    bytes += u64::from(entry.record_len);
                 }
                 next += run.len() as u64;
                 if count > before {

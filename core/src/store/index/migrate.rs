@@ -1,5 +1,4 @@
-//! Bringing an index of format 1 up to date, in one transaction. Its log, its packs and its records are read as they
-//! are.
+//! Upgrades an index of format 1, in one transaction. The log, packs and records of format 1 need no upgrade.
 
 use redb::{ReadableTable, WriteTransaction};
 
@@ -9,7 +8,8 @@ use crate::store::FORMAT;
 use crate::types::codec;
 
 pub(super) fn from_format_1(transaction: &WriteTransaction) -> Outcome<()> {
-    let (mut queues, mut migrated) = (transaction.open_table(QUEUES)?, Vec::new());
+    let mut queues = transaction.open_table(QUEUES)?;
+    let mut migrated = Vec::new();
     for row in queues.iter()? {
         let (id, state) = row?;
         migrated.push((id.value(), QueueState::from_format_1(state.value())?.encode()));

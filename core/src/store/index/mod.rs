@@ -1,4 +1,4 @@
-//! A shard's index, in redb: its tables, and reading them. Only checkpoints and reclaiming write here.
+//! A shard's index, in redb: its tables, and reading them. Checkpoints, reclaiming and topic indexing write to it.
 
 mod checkpoint;
 mod migrate;
@@ -29,30 +29,32 @@ pub(super) const CLOCK: &str = "clock";
 
 const CACHE_BYTES: usize = 4 << 20;
 
-/// redb trusts its pages unless it is asked to read them all, which for a larger file would hold up the start. So
-/// queue states, runs and timers have checksums of their own.
-const VERIFIED_BYTES: u64 = 32 << 20;
+/// An index up to this size is verified page by page when it is opened. That would delay the start for a larger one, so
+/// queue states, runs and timers also have checksums of their own.
+const MAX_VERIFIED_BYTES: u64 = 32 << 20;
 
 pub(super) const META: TableDefinition<&str, &[u8]> = TableDefinition::new("meta");
 pub(super) const QUEUES: TableDefinition<QueueId, &[u8]> = TableDefinition::new("queues");
-/// Runs of entries, under the number of their last. A run stays within one segment.
+/// Runs of entries, keyed by the sequence number of their last entry. A run stays within one segment.
 pub(super) const RUNS: TableDefinition<(QueueId, LaneId, Seq), &[u8]> = TableDefinition::new("runs");
-/// What each lane has in each segment: first and end of its numbers, and the count and bytes of its live records.
+/// What each lane has in each segment: its range of sequence numbers, and the count and bytes of its live records.
 pub(super) const SPANS: TableDefinition<SpanKey, SpanValue> = TableDefinition::new("spans");
-/// Message ids, one bunch per checkpoint, under the time of its newest and the checkpoint's position.
+/// Message ids for deduplication, one batch per checkpoint, keyed by the time of the newest and the checkpoint's
+/// position.
 pub(super) const IDS: TableDefinition<(QueueId, Timestamp, u64), &[u8]> = TableDefinition::new("ids");
+/// Small key-value records, such as the catalog's, keyed by their owner and their key.
 pub(super) const ROWS: TableDefinition<(QueueId, &[u8]), &[u8]> = TableDefinition::new("rows");
 
 pub(super) type SpanKey = (u32, QueueId, LaneId);
 pub(super) type SpanValue = (Seq, Seq, u64, u64);
 
-/// The result of work on the index, which meets errors of redb and of our own decoding.
+/// The result of an index operation, which can fail in redb or in decoding.
 pub(super) type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 #[derive(Clone)]
 pub(crate) struct Index {
     database: Arc<redb::Database>,
-    still: Arc<Mutex<()>>,
+    write_pause: Arc<Mutex<()>>,
     folder: Folder,
 }
 
@@ -66,7 +68,7 @@ impl Index {
             Some(file) => file,
             None => folder.create(NAME, |file| Self::on(file.clone(), folder, false)?.initialize())?,
         };
-        let verify = file.len()? <= VERIFIED_BYTES;
+        let verify = file.len()? <= MAX_VERIFIED_BYTES;
         let index = Self::on(file, folder, verify).map_err(|error| folder.name_in_error(NAME, error))?;
         let format = index.meta("format")?;
         check_format(format).map_err(|error| folder.name_in_error(NAME, error))?;
@@ -77,12 +79,13 @@ impl Index {
     }
 
     fn on(file: Arc<dyn File>, folder: &Folder, verify: bool) -> io::Result<Self> {
-        let (backend, mut builder) = (Backend { file, durable: folder.durable }, redb::Builder::new());
+        let backend = Backend { file, durable: folder.durable };
+        let mut builder = redb::Builder::new();
         let database =
             builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(verify).create_with_backend(backend);
         Ok(Self {
             database: Arc::new(database.map_err(io::Error::other)?),
-            still: Arc::default(),
+            write_pause: Arc::default(),
             folder: folder.clone(),
         })
     }
@@ -91,7 +94,7 @@ impl Index {
         Self::on(folder.open(name)?.ok_or(io::ErrorKind::NotFound)?, folder, false)
     }
 
-    /// Reads every page. Only for an index that has just been opened.
+    /// Verifies every page. The index must not have been cloned yet.
     pub(super) fn verify(&mut self) -> io::Result<()> {
         let database = Arc::get_mut(&mut self.database).ok_or_else(|| io::Error::other("the index is in use"))?;
         database.check_integrity().map(drop).map_err(io::Error::other)
@@ -116,14 +119,14 @@ impl Index {
         })
     }
 
-    /// Held while the shard's checkpoint changes, and while it is copied.
+    /// The lock that is held while a checkpoint is written, and while the index is copied.
     pub(crate) fn pause_writes(&self) -> MutexGuard<'_, ()> {
-        self.still.lock()
+        self.write_pause.lock()
     }
 
     pub(super) fn read<T>(&self, read: impl FnOnce(&redb::ReadTransaction) -> Outcome<T>) -> io::Result<T> {
         let attempt = || read(&self.database.begin_read()?);
-        // The kind tells damage from a read that may work next time.
+        // Keep the error's kind, which distinguishes damage from a read that may succeed next time.
         attempt().map_err(|error| {
             self.folder.name_in_error(NAME, error.downcast().map_or_else(io::Error::other, |error| *error))
         })
@@ -132,7 +135,7 @@ impl Index {
     pub(super) fn write(&self, write: impl FnOnce(&redb::WriteTransaction) -> Outcome<()>) -> io::Result<()> {
         let attempt = || -> Outcome<()> {
             let mut transaction = self.database.begin_write()?;
-            // Without it, opening after a crash walks the whole file.
+            // Without quick repair, opening after a crash reads the whole file.
             transaction.set_quick_repair(self.folder.durable);
             write(&transaction)?;
             Ok(transaction.commit()?)
@@ -157,10 +160,8 @@ impl Index {
         self.read(|transaction| {
             let mut ids = BTreeMap::<QueueId, Vec<_>>::new();
             for row in transaction.open_table(IDS)?.iter()? {
-                let (key, timer_run) = row?;
-                ids.entry(key.value().0)
-                    .or_default()
-                    .extend(codec::decode::<Vec<(Timestamp, u128)>>(timer_run.value())?);
+                let (key, batch) = row?;
+                ids.entry(key.value().0).or_default().extend(codec::decode::<Vec<(Timestamp, u128)>>(batch.value())?);
             }
             for row in transaction.open_table(QUEUES)?.iter()? {
                 let (id, state) = row?;
@@ -215,7 +216,7 @@ impl Run {
         self.first + self.entries.len() as u64
     }
 
-    /// Positions and arrivals are stored as steps from the entry before, which makes most of them one byte.
+    /// Positions and arrival times are stored as deltas from the previous entry, which makes most of them one byte.
     pub(super) fn encode(entries: &[Entry], out: &mut Vec<u8>) {
         out.clear();
         let mut last = (0, 0);
@@ -229,7 +230,8 @@ impl Run {
 
     fn decode(encoded: &[u8]) -> io::Result<Vec<Entry>> {
         let mut rest = codec::unseal(encoded, "a run of entries")?;
-        let (mut entries, mut last) = (Vec::with_capacity(Self::MAX_LEN), (0, 0));
+        let mut entries = Vec::with_capacity(Self::MAX_LEN);
+        let mut last = (0, 0);
         while !rest.is_empty() {
             let step: Entry;
             (step, rest) = codec::decode_next(rest)?;
@@ -240,6 +242,7 @@ impl Run {
     }
 }
 
+/// Lets redb use a [`File`], so that the index also runs on the fake disk.
 #[derive(Debug)]
 struct Backend {
     file: Arc<dyn File>,

@@ -1,3 +1,5 @@
+//! Range scans over the rows in the index.
+
 use std::collections::BTreeMap;
 use std::io;
 
@@ -8,7 +10,8 @@ use crate::shard::ScanBudget;
 use crate::types::ids::QueueId;
 
 impl Index {
-    /// The first rows from `start` up to `end`. If there are more, `end` is lowered to the first that was left.
+    /// Reads a bounded number of rows from `start` up to `end`. If more remain, `end` is lowered to the first unread
+    /// key.
     pub(crate) fn rows_in(
         &self,
         owner: QueueId,
@@ -16,12 +19,15 @@ impl Index {
         end: &mut Vec<u8>,
     ) -> io::Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         self.read(|transaction| {
-            let (table, limit) = (transaction.open_table(ROWS)?, end.clone());
-            let (mut found, mut allowance) = (Vec::new(), ScanBudget::default());
+            let table = transaction.open_table(ROWS)?;
+            let limit = end.clone();
+            let mut found = Vec::new();
+            let mut budget = ScanBudget::default();
             for row in table.range((owner, start)..(owner, &*limit))? {
                 let (key, value) = row?;
-                let (key, value) = (key.value().1, value.value());
-                if !allowance.take(key.len() + value.len()) {
+                let key = key.value().1;
+                let value = value.value();
+                if !budget.take(key.len() + value.len()) {
                     *end = key.to_vec();
                     break;
                 }

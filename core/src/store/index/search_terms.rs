@@ -27,27 +27,27 @@ type Posting = (u32, Seq);
 
 const POSTING_LEN: usize = 12;
 
-/// So many fill a page.
+/// This many postings fill a page.
 const BLOCK_LEN: usize = 330;
 
 const PARTS: usize = 64;
 
 /// A run is merged with all newer ones once they are this many times its size.
-const MERGE_AT: u64 = 3;
+const MERGE_RATIO: u64 = 3;
 
-/// No merge makes a longer run. Runs also leave only whole, so this bounds what retention leaves behind.
-const LONGEST_RUN: u64 = 1 << 20;
+/// No merge produces a longer run. Runs are removed only whole, so this also bounds what retention leaves behind.
+const MAX_RUN_LEN: u64 = 1 << 20;
 
-/// What one transaction may rewrite, for each posting that it adds and in any case.
+/// How many postings one transaction may rewrite: so many for each that it adds, but at least the minimum below.
 const MERGED_PER_ADDED: u64 = 8;
-const MERGED_AT_LEAST: u64 = LONGEST_RUN;
+const MERGED_AT_LEAST: u64 = MAX_RUN_LEN;
 
 /// The terms of some neighbouring messages of one topic.
 pub(crate) struct NewSearchTerms {
     pub topic: QueueId,
     /// The topic no longer has the messages below this.
     pub retained_from: Seq,
-    /// The index is complete below this once they are added.
+    /// Once these terms are added, the index is complete below this offset.
     pub end: Seq,
     pub hashes: Vec<(u64, Seq)>,
 }
@@ -55,13 +55,13 @@ pub(crate) struct NewSearchTerms {
 #[derive(Default, Serialize, Deserialize)]
 struct Runs {
     indexed_below: Seq,
-    /// By part, the oldest first.
+    /// The runs of each part, oldest first.
     parts: Vec<Vec<Run>>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Run {
-    /// Its offsets are below this, and not below the end of the run before it.
+    /// The run's offsets are below this, and at or above the end of the previous run.
     end: Seq,
     len: u64,
 }
@@ -85,13 +85,14 @@ impl Index {
         self.look_up(topic, 0, 0..0, 0).map(|(indexed_below, _)| indexed_below)
     }
 
-    /// How far the index goes, and the highest offsets within `offsets` that may have the term, highest first.
+    /// Returns the offset below which the index is complete, and the highest offsets within `offsets` that may have the
+    /// term, highest first.
     pub(crate) fn look_up(
         &self,
         topic: QueueId,
         hash: u64,
         offsets: Range<Seq>,
-        most: usize,
+        limit: usize,
     ) -> io::Result<(Seq, Vec<Seq>)> {
         self.read(|transaction| {
             let runs = match transaction.open_table(TERM_RUNS) {
@@ -99,19 +100,21 @@ impl Index {
                 table => runs_of(&table?, topic)?,
             };
             let blocks = transaction.open_table(TERMS)?;
-            let (part, low, mut found) = (part_of(hash), hash as u32, Vec::new());
+            let part = part_of(hash);
+            let low = hash as u32;
+            let mut found = Vec::new();
             let wanted = (low, offsets.start)..(low, offsets.end);
             for run in runs.parts.get(part).into_iter().flatten().rev() {
                 let up_to_the_term = (topic, part as u8, run.end, 0, 0)..(topic, part as u8, run.end, low, offsets.end);
                 for row in blocks.range(up_to_the_term)?.rev() {
                     let (key, block) = row?;
                     let matching = postings(block.value()).rev().filter(|posting| wanted.contains(posting));
-                    found.extend(matching.map(|(_, offset)| offset).take(most - found.len()));
-                    if found.len() == most || (key.value().3, key.value().4) <= wanted.start {
+                    found.extend(matching.map(|(_, offset)| offset).take(limit - found.len()));
+                    if found.len() == limit || (key.value().3, key.value().4) <= wanted.start {
                         break;
                     }
                 }
-                if found.len() == most {
+                if found.len() == limit {
                     break;
                 }
             }
@@ -123,13 +126,16 @@ impl Index {
         let added: usize = all.iter().map(|new| new.hashes.len()).sum();
         let mut budget = MERGED_AT_LEAST.max(MERGED_PER_ADDED * added as u64);
         self.write(|transaction| {
-            let (mut table, mut blocks) = (transaction.open_table(TERM_RUNS)?, transaction.open_table(TERMS)?);
+            let mut table = transaction.open_table(TERM_RUNS)?;
+            let mut blocks = transaction.open_table(TERMS)?;
             for NewSearchTerms { topic, retained_from, end, hashes } in all {
                 let mut runs = runs_of(&table, topic)?;
                 runs.indexed_below = end;
                 runs.parts.resize_with(PARTS, Vec::new);
                 let mut by_part = vec![Vec::new(); PARTS];
-                hashes.into_iter().for_each(|(hash, offset)| by_part[part_of(hash)].push((hash as u32, offset)));
+                for (hash, offset) in hashes {
+                    by_part[part_of(hash)].push((hash as u32, offset));
+                }
                 for ((number, runs), new) in (0..).zip(&mut runs.parts).zip(by_part) {
                     let mut part = Part { blocks: &mut blocks, topic, number, runs, retained_from };
                     part.drop_dead_runs()?;
@@ -143,7 +149,8 @@ impl Index {
 }
 
 pub(super) fn forget(transaction: &WriteTransaction, topics: &[QueueId]) -> Outcome<()> {
-    let (mut runs, mut blocks) = (transaction.open_table(TERM_RUNS)?, transaction.open_table(TERMS)?);
+    let mut runs = transaction.open_table(TERM_RUNS)?;
+    let mut blocks = transaction.open_table(TERMS)?;
     for &topic in topics {
         if runs.remove(topic)?.is_some() {
             blocks.retain_in((topic, 0, 0, 0, 0)..(topic + 1, 0, 0, 0, 0), |_, _| false)?;
@@ -176,12 +183,13 @@ impl Part<'_, '_> {
 
     /// How many of the runs stay as they are when `added` postings come.
     fn runs_to_keep(&self, added: u64, budget: u64) -> usize {
-        let (mut keep, mut newer) = (self.runs.len(), added);
+        let mut keep = self.runs.len();
+        let mut newer = added;
         for (index, run) in self.runs.iter().enumerate().rev() {
-            if newer + run.len > LONGEST_RUN.min(budget) {
+            if newer + run.len > MAX_RUN_LEN.min(budget) {
                 break;
             }
-            if newer >= MERGE_AT * run.len {
+            if newer >= MERGE_RATIO * run.len {
                 keep = index;
             }
             newer += run.len;
@@ -202,7 +210,7 @@ impl Part<'_, '_> {
                 all.extend(postings(row?.1.value()).filter(|&(_, offset)| offset >= self.retained_from));
             }
             self.blocks.retain_in(merged, |_, _| false)?;
-            // This sort finds the runs that are already in order.
+            // The stable sort exploits the runs that are already in order.
             all.sort();
             *budget = budget.saturating_sub(all.len() as u64);
         }
@@ -242,22 +250,27 @@ mod tests {
     #[test]
     fn finds_what_a_scan_would_through_merges_and_retention() {
         for seed in 0..3 {
-            let (index, mut random) = (index(), fastrand::Rng::with_seed(seed));
+            let index = index();
+            let mut random = fastrand::Rng::with_seed(seed);
             // Few parts and few terms, so that one term fills several blocks.
             let term =
                 |random: &mut fastrand::Rng| (random.u64(..2) << 32) | (random.u64(..3) * u64::from(u32::MAX / 2));
-            let (mut all, mut ack_floor, mut end) = (Vec::new(), 0, 0);
+            let mut all = Vec::new();
+            let mut retained_from = 0;
+            let mut end = 0;
             for _ in 0..30 {
-                let (before, start) = (all.len(), std::mem::replace(&mut end, all.len() as u64 + random.u64(1..600)));
+                let before = all.len();
+                let start = std::mem::replace(&mut end, all.len() as u64 + random.u64(1..600));
                 all.extend((start..end).map(|offset| (term(&mut random), offset)));
-                ack_floor = (ack_floor + random.u64(..150)).min(start);
-                add(&index, &all[before..], ack_floor, end);
+                retained_from = (retained_from + random.u64(..150)).min(start);
+                add(&index, &all[before..], retained_from, end);
                 for _ in 0..8 {
-                    let (hash, most) = (term(&mut random), random.usize(1..900));
-                    let offsets = ack_floor..random.u64(ack_floor..=end);
+                    let hash = term(&mut random);
+                    let limit = random.usize(1..900);
+                    let offsets = retained_from..random.u64(retained_from..=end);
                     let scanned = all.iter().rev().filter(|found| found.0 == hash && offsets.contains(&found.1));
-                    let expected = scanned.map(|found| found.1).take(most).collect();
-                    assert_eq!(index.look_up(1, hash, offsets, most).unwrap(), (end, expected), "seed {seed}");
+                    let expected = scanned.map(|found| found.1).take(limit).collect();
+                    assert_eq!(index.look_up(1, hash, offsets, limit).unwrap(), (end, expected), "seed {seed}");
                 }
             }
         }

@@ -1,4 +1,4 @@
-//! Timers in the index, as sorted bunches under their first.
+//! Timers in the index. They are stored in sorted runs, each keyed by its first timer.
 
 use std::io;
 
@@ -12,7 +12,7 @@ use crate::types::codec;
 use crate::types::ids::{LaneId, MessageRef, QueueId, Seq};
 use crate::types::time::{Millis, NEVER, Timestamp};
 
-/// With when the last of the bunch is due.
+/// Each value is the due time of the run's last timer, and the encoded run.
 pub(crate) const TIMERS: TableDefinition<Key, (Timestamp, &[u8])> = TableDefinition::new("timers");
 
 /// Sorts as [`TimerRunKey`] does.
@@ -20,7 +20,7 @@ type Key = (Timestamp, QueueId, ReaderId, LaneId, Seq, u32, u32, bool, u32, u64)
 
 const RUN_LEN: usize = 128;
 
-/// A bunch is in memory from its first timer to its last, so it covers no more than this.
+/// The longest time that a run covers, because a run stays in memory from its first timer to its last.
 const RUN_TIME: Millis = 60_000;
 
 fn to_key((Timer { due, queue, reader, slot, attempt }, hash): TimerRunKey) -> Key {
@@ -38,19 +38,21 @@ fn from_key((due, queue, reader, lane_id, seq, body_len, key, transient, attempt
 }
 
 impl Index {
-    /// The first bunch of durations, and the first of dates.
+    /// The key of the first run of timers for durations, and that of the first for dates.
     pub(crate) fn first_timers(&self) -> io::Result<[Option<TimerRunKey>; 2]> {
         Ok([self.timers_from(key_at(0), 0)?.1, self.timers_from(key_at(DATE), 0)?.1])
     }
 
-    /// Whole bunches of one kind from `from` on until there are `count` timers, and the bunch after them.
+    /// Reads whole runs of one kind, starting at `from`, until there are `count` timers. Also returns the key of the
+    /// next run.
     pub(crate) fn timers(&self, from: TimerRunKey, count: usize) -> io::Result<(Vec<Timer>, Option<TimerRunKey>)> {
         self.timers_from(to_key(from), count)
     }
 
     fn timers_from(&self, from: Key, count: usize) -> io::Result<(Vec<Timer>, Option<TimerRunKey>)> {
         self.read(|transaction| {
-            let (table, mut found) = (transaction.open_table(TIMERS)?, Vec::new());
+            let table = transaction.open_table(TIMERS)?;
+            let mut found = Vec::new();
             for row in table.range(from..key_at(if from.0 < DATE { DATE } else { NEVER }))? {
                 let (key, timer_run) = row?;
                 if found.len() >= count {
@@ -70,7 +72,7 @@ pub(super) fn save(transaction: &WriteTransaction, saved: &SavedTimers) -> Outco
     let mut table = transaction.open_table(TIMERS)?;
     let spent = key_at(saved.spent_before & DATE)..key_at(saved.spent_before);
     table.retain_in(spent, |_, (last_due, _)| last_due >= saved.spent_before)?;
-    // Apart, because a distant timer must not hide in a bunch that counts as read.
+    // Store them in separate runs. A distant timer is not in memory, so it must not be in a run that counts as loaded.
     for timers in [&saved.kept, &saved.distant] {
         let mut timers = timers.clone();
         timers.sort_unstable();

@@ -17,7 +17,7 @@ const MAGIC: &[u8; 8] = b"XDOCKLOG";
 pub(crate) struct SegmentHeader {
     pub number: u32,
     pub salt: u32,
-    /// The log was synced up to here before this segment was made.
+    /// Where the previous segment ends. The log was fsynced up to there before this segment was created.
     pub previous_end: Position,
 }
 
@@ -44,7 +44,8 @@ impl SegmentHeader {
     }
 }
 
-/// `synced` is how far the log is known to be on the disk as this frame is written.
+/// Appends an encoded frame to `out`. `synced` is how far the log is known to be fsynced, which lets recovery tell
+/// corruption from a torn tail.
 pub(crate) fn encode(frame: &Frame, synced: Position, salt: u32, out: &mut Vec<u8>) {
     let start = out.len();
     out.reserve(frame.len());
@@ -66,7 +67,7 @@ pub(crate) struct Decoded<'a> {
     pub commands: &'a [u8],
 }
 
-/// The frame at the start of `bytes`, if a whole and undamaged one was written there, at `offset` in its segment.
+/// Decodes the frame at the start of `bytes`, if it is complete, intact, and was written at `offset` in its segment.
 pub(crate) fn decode(bytes: &[u8], offset: u32, salt: u32) -> Option<Decoded<'_>> {
     let header = bytes.get(..FRAME_HEADER_LEN).filter(|header| u32_at(header, 4) == offset)?;
     let commands_start = FRAME_HEADER_LEN + u32_at(header, 8) as usize;
@@ -75,14 +76,14 @@ pub(crate) fn decode(bytes: &[u8], offset: u32, salt: u32) -> Option<Decoded<'_>
     (u32_at(header, 0) == checksum(&frame[4..], salt)).then_some(decoded)
 }
 
-/// The commands of `bytes`, taken for a frame whose checksum is right.
+/// Gives `bytes` a valid checksum, decodes them as a frame, and returns its commands.
 #[cfg(fuzzing)]
 pub(crate) fn fuzz_frame(bytes: &[u8]) -> Option<Vec<u8>> {
     drop(bytes.get(..SEGMENT_HEADER_LEN as usize).map(|header| SegmentHeader::decode(header, 0)));
     let mut frame = bytes.to_vec();
     let header = frame.get(..FRAME_HEADER_LEN)?;
-    let (offset, len) =
-        (u32_at(header, 4), FRAME_HEADER_LEN + u32_at(header, 8) as usize + u32_at(header, 12) as usize);
+    let offset = u32_at(header, 4);
+    let len = FRAME_HEADER_LEN + u32_at(header, 8) as usize + u32_at(header, 12) as usize;
     let checksum = checksum(&frame[4..len.min(bytes.len())], 0);
     frame[..4].copy_from_slice(&checksum.to_le_bytes());
     let decoded = decode(&frame, offset, 0);

@@ -1,4 +1,5 @@
-//! A segment rewritten with only its live records, grouped by lane. Entries keep their old positions.
+//! A pack: a compacted segment with only its live records, grouped by lane. Index entries keep their old positions, and
+//! a table in the pack maps those to the new offsets.
 //!
 //! ```text
 //! "XDOCKPAK" | format u32 | count u32 | checksum of the moves u32 | count x (old offset u32, new offset u32) | records
@@ -16,7 +17,7 @@ const MAGIC: &[u8; 8] = b"XDOCKPAK";
 const HEADER_LEN: usize = 20;
 const CHUNK: usize = 1 << 20;
 
-/// Sorted by old offset.
+/// A pack's table from old offset to new offset, sorted by the old.
 pub(crate) struct Moves(Vec<(u32, u32)>);
 
 impl Moves {
@@ -34,7 +35,7 @@ impl Moves {
         Ok(Self(moves.chunks_exact(8).map(|pair| (u32_at(pair, 0), u32_at(pair, 4))).collect()))
     }
 
-    /// Each old offset with the new.
+    /// The pairs of old and new offset.
     pub(crate) fn into_pairs(self) -> Vec<(u32, u32)> {
         self.0
     }
@@ -45,17 +46,19 @@ impl Moves {
 }
 
 impl Store {
-    /// Replaces a segment by the records of `live`, in that order. They are copied unchecked, so that damage is still
-    /// reported by the queue that it concerns.
+    /// Replaces a segment by a pack of the `live` records, in that order. Checksums are not verified here, so that
+    /// damage is still reported by the queue that reads the record.
     pub(super) fn pack(&self, number: u32, live: &[Entry]) -> io::Result<()> {
         let source = self.segments.open(&self.folder, number)?;
         let mut seen = foldhash::HashSet::default();
         let live: Vec<_> = live.iter().filter(|entry| seen.insert(entry.position.0)).collect();
         self.folder.create(&pack_name(number), |file| {
             let mut moves = Vec::with_capacity(live.len());
-            let (mut chunk_start, mut chunk) = (HEADER_LEN + 8 * live.len(), Vec::new());
+            let mut chunk_start = HEADER_LEN + 8 * live.len();
+            let mut chunk = Vec::new();
             for entry in &live {
-                let (old, at) = (entry.position.offset(), chunk.len());
+                let old = entry.position.offset();
+                let at = chunk.len();
                 let from = source.locate(old).ok_or_else(|| damaged("a live record is missing"))?;
                 moves.push((old, (chunk_start + at) as u32));
                 chunk.resize(at + entry.record_len as usize, 0);

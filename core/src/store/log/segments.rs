@@ -1,4 +1,4 @@
-//! Finding a record by its position, in a segment as it was written or as it was packed.
+//! Lists, opens and removes segment files. A segment is a `.log` file as written, or a `.pack` file once compacted.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
@@ -48,7 +48,7 @@ impl Segment {
 
 #[derive(Default)]
 pub(crate) struct Segments {
-    /// The last used first.
+    /// The open segments, most recently used first.
     open: Mutex<VecDeque<(u32, Arc<Segment>)>>,
     /// Held while files are rewritten or removed.
     pub reclaiming: Mutex<()>,
@@ -67,9 +67,9 @@ impl Segments {
         Ok(segment)
     }
 
-    /// Removes the segment as it was written, and unless it is to `keep_pack` also as it was packed.
+    /// Removes a segment's `.log` file, and its `.pack` file unless `keep_pack` is set.
     pub(super) fn remove(&self, folder: &Folder, number: u32, keep_pack: bool) -> io::Result<()> {
-        // Held so that nobody opens the log between finding no pack and its removal.
+        // Keep the lock, so that no reader can miss the pack and then find the log removed.
         let mut open = self.open.lock();
         open.retain(|(found, _)| *found != number);
         folder.remove(&log_name(number))?;

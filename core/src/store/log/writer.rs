@@ -1,3 +1,5 @@
+//! Appends frames to a shard's log, and fsyncs them.
+
 use std::io;
 use std::sync::Arc;
 
@@ -11,14 +13,15 @@ use crate::store::disk::folder::Folder;
 /// Frames are gathered into writes of about this size.
 const WRITE_BYTES: usize = 256 << 10;
 
-/// A sync that covers less than this is dominated by the file system's own bookkeeping.
-const SMALL_GROUP: u64 = 32 << 10;
+/// An fsync of fewer bytes than this is dominated by the file system's metadata updates.
+const SMALL_FSYNC_BYTES: u64 = 32 << 10;
 
 /// Appends frames to a shard's log.
 pub(crate) struct Writer {
     folder: Folder,
     segment: Option<Segment>,
     buffer: Vec<u8>,
+    /// How many zero bytes are written ahead of the log's end when fsyncs are small.
     zeroed_ahead: usize,
     pub written: Position,
     pub synced: Position,
@@ -32,7 +35,7 @@ pub(crate) struct Segment {
 }
 
 impl Writer {
-    /// The log is synced up to `end`, and goes on in a later segment.
+    /// Continues a log that is fsynced up to `end`.
     pub(crate) fn new(folder: Folder, end: Position, segment_bytes: u32) -> Self {
         let zeroed_ahead = segment_bytes as usize / 32;
         Self { folder, segment: None, buffer: Vec::new(), zeroed_ahead, written: end, synced: end }
@@ -41,33 +44,38 @@ impl Writer {
     pub(crate) fn write(&mut self, frames: &[Frame]) -> io::Result<()> {
         let mut rest = frames;
         while let Some(first) = rest.first() {
-            let mut segment = self.enter(first.position.segment())?;
+            let mut segment = self.open_segment(first.position.segment())?;
             let mut end = first.position;
             self.buffer.clear();
-            // A scratch log has gaps, where frames died in memory.
+            // A scratch log has gaps, where frames were consumed before they had to be written.
             while let [frame, after @ ..] = rest
                 && frame.position == end
                 && self.buffer.len() < WRITE_BYTES
             {
                 frame::encode(frame, self.synced, segment.salt, &mut self.buffer);
-                (end, rest) = (frame.end(), after);
+                end = frame.end();
+                rest = after;
             }
             let written = segment.file.write_at(first.position.offset().into(), &self.buffer);
             written.map_err(|error| self.folder.name_in_error(&log_name(segment.number), error))?;
             segment.len = segment.len.max(end.offset().into());
-            (self.segment, self.written) = (Some(segment), end);
+            self.segment = Some(segment);
+            self.written = end;
         }
         Ok(())
     }
 
-    /// After an error nothing more may be confirmed: the kernel may have dropped the pages that it could not write.
+    /// Fsyncs all written frames. After an error nothing more may be confirmed, because the kernel may have dropped the
+    /// pages that it could not write.
     pub(crate) fn sync(&mut self) -> io::Result<()> {
         if let Some(segment) = self.segment.as_mut().filter(|_| self.folder.durable && self.synced < self.written) {
             let end = u64::from(self.written.offset());
-            let group = if self.synced.segment() == segment.number { self.written.0 - self.synced.0 } else { end };
+            let unsynced_bytes =
+                if self.synced.segment() == segment.number { self.written.0 - self.synced.0 } else { end };
             let mut sync = || {
-                // Overwriting changes no metadata, so the next syncs skip the file system's journal.
-                if group < SMALL_GROUP && segment.len < end + group {
+                // Extend the file with zeros. Overwriting them changes no metadata, so the next fsyncs skip the file
+                // system's journal.
+                if unsynced_bytes < SMALL_FSYNC_BYTES && segment.len < end + unsynced_bytes {
                     segment.file.write_at(segment.len, &vec![0; self.zeroed_ahead])?;
                     segment.len += self.zeroed_ahead as u64;
                 }
@@ -83,13 +91,14 @@ impl Writer {
         self.buffer = Vec::new();
     }
 
-    fn enter(&mut self, number: u32) -> io::Result<Segment> {
+    fn open_segment(&mut self, number: u32) -> io::Result<Segment> {
         if let Some(segment) = self.segment.take_if(|segment| segment.number == number) {
             return Ok(segment);
         }
         self.sync()?;
         self.segment = None;
-        // Only a replica goes on in the segment of its checkpoint. Its frames are never replayed, so any salt will do.
+        // Only a replica continues in its checkpoint's segment. Its frames are never replayed, so the salt does not
+        // matter.
         if let Some(file) = self.folder.open(&log_name(number))?.filter(|_| number == self.written.segment()) {
             return Ok(Segment { number, len: file.len()?, file, salt: 0 });
         }

@@ -1,3 +1,5 @@
+//! Browsed messages, and the actions that an operator can apply to them.
+
 use serde::{Deserialize, Serialize};
 
 use super::position::{Cursor, MessagePosition};
@@ -9,13 +11,13 @@ use crate::types::message::{Message, Value};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BrowsedMessage {
     pub state: MessageState,
-    /// In milliseconds since the Unix epoch.
+    /// When it arrived, in milliseconds since the Unix epoch.
     pub arrived_at: u64,
     /// When it expires, or if it is delayed when it is due.
     pub deadline: Option<u64>,
     /// Failed deliveries, in a queue that counts them.
     pub attempts: u32,
-    /// With its body cut as asked.
+    /// The message, with its body truncated as requested.
     pub message: Message,
     pub(crate) slot: MessageRef,
     pub(crate) last_death: Option<crate::types::message::Death>,
@@ -28,11 +30,11 @@ pub struct Death {
     pub queue: String,
     /// `rejected`, `expired`, `maxlen` or `delivery_limit`.
     pub reason: &'static str,
-    /// How often it has died there for that reason.
+    /// How often it was dead-lettered from that queue for that reason.
     pub count: u64,
-    /// When it first did, in milliseconds since the Unix epoch.
+    /// When that first happened, in milliseconds since the Unix epoch.
     pub time: u64,
-    /// As it had been published.
+    /// The exchange to which it had been published.
     pub exchange: String,
     pub routing_keys: Vec<String>,
 }
@@ -70,9 +72,9 @@ impl BrowsedMessage {
 pub struct Page {
     /// The highest priority first, then the oldest. There may be few or none although more follow.
     pub messages: Vec<BrowsedMessage>,
-    /// How many were looked at.
+    /// How many messages were examined.
     pub scanned: u64,
-    /// `None` at the end.
+    /// Where to continue, or `None` at the end of the queue.
     pub next: Option<Cursor>,
 }
 
@@ -90,6 +92,7 @@ pub enum Action {
         exchange: String,
         routing_key: Option<String>,
     },
-    /// Each goes to the queue in which it last died, and to no other, with the exchange and key that it had there.
+    /// Returns each message to the queue that last dead-lettered it, and to no other, with the exchange and key that it
+    /// had there.
     Redrive,
 }

@@ -1,3 +1,5 @@
+//! The data types for browsing, moving and tracing the messages in a queue.
+
 pub(crate) mod browsed;
 pub(crate) mod position;
 pub(crate) mod state;

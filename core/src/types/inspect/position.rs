@@ -1,4 +1,4 @@
-//! Places in a queue, and how they are written: `LEVEL-OFFSET`, and in a cursor then `-END` for each lane.
+//! Positions in a queue, and their text form: `LANE-OFFSET`, followed in a cursor by `-END` for each lane.
 
 use std::cmp::{Ordering, Reverse};
 use std::fmt;
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::types::error::{Error, Result};
 use crate::types::ids::{LaneId, Seq};
 
-/// Names a message within its queue, across restarts. Spots sort in the order of delivery.
+/// Identifies a message within its queue, also across restarts. Positions sort in delivery order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MessagePosition {
     pub(crate) lane_id: LaneId,
@@ -50,11 +50,11 @@ impl FromStr for MessagePosition {
     }
 }
 
-/// How far a pass through a queue has come. The text of a [`Spot`] is also that of the cursor just after it.
+/// How far a pass through a queue has come. The text of a [`MessagePosition`] is also that of the cursor just after it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
     pub(crate) last: MessagePosition,
-    /// By level, where the pass ends. Empty if it follows the queue as it grows.
+    /// Where the pass ends in each lane. Empty if it follows the queue as it grows.
     pub(crate) ends: Vec<Seq>,
 }
 

@@ -1,3 +1,5 @@
+//! The state of a browsed message, and the reasons why an action skips one.
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,7 +20,7 @@ pub enum MessageState {
 pub enum SkipReason {
     /// A consumer holds it, or it is already leaving.
     Unacked,
-    /// It has left by itself meanwhile.
+    /// It has left the queue meanwhile.
     Gone,
     /// It was never dead-lettered.
     NoOrigin,

@@ -1,3 +1,5 @@
+//! The events of a message trace, and the choice of what to trace.
+
 use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
@@ -22,7 +24,7 @@ pub enum TraceEvent {
     Acked {
         automatically: bool,
     },
-    /// Unless it was `asked` for, the consumer went away or timed out.
+    /// It was requeued: at the consumer's request if `asked`, or else because the consumer left or timed out.
     Requeued {
         asked: bool,
     },
@@ -34,7 +36,7 @@ pub enum TraceEvent {
         reason: String,
         exchange: Option<String>,
     },
-    /// Unless it has `arrived`, no queue took it and it is gone.
+    /// It was dead-lettered. Unless `arrived` is set, no queue took it and it is gone.
     DeadLettered {
         arrived: bool,
     },
@@ -49,12 +51,12 @@ pub enum TraceEvent {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TraceRecord {
-    /// In milliseconds since the Unix epoch.
+    /// When it happened, in milliseconds since the Unix epoch.
     pub time: u64,
     pub queue: Arc<str>,
     pub position: Option<MessagePosition>,
     pub what: TraceEvent,
-    /// Only as it arrives, with its body cut from `body_len`.
+    /// The message, only in the event of its arrival. Its body is truncated, and `body_len` has the full size.
     pub message: Option<Message>,
     pub body_len: usize,
 }

@@ -1,3 +1,5 @@
+//! What the broker stores with a message beside its properties: extra routing keys and its dead-letter history.
+
 use serde::{Deserialize, Serialize};
 
 use super::value::{Table, Value};
@@ -8,15 +10,15 @@ use crate::types::topic::Origin;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Annotations {
     pub(crate) extra_keys: Vec<String>,
-    /// How many of the first extra keys consumers may learn of.
+    /// How many of the extra keys, from the first on, consumers may see. The rest are BCC keys.
     pub(crate) shown_keys: usize,
-    /// The most recent first, one for each pair of queue and reason.
+    /// The dead-letter history, most recent first, with one item for each pair of queue and reason.
     deaths: Vec<Death>,
-    /// Queue, reason and exchange.
+    /// The queue, reason and exchange of the first dead-lettering.
     first_death: Option<(String, Reason, String)>,
-    /// How many of the oldest deaths came before an operator moved it, and so are no part of a loop.
+    /// How many of the oldest deaths happened before an operator moved the message. Cycle detection ignores them.
     forgiven: usize,
-    /// Set when a topic's group gives up on it.
+    /// Set when a topic's consumer group dead-letters the message.
     pub(crate) origin: Option<Origin>,
     /// The `x-delay` that it has waited for. It is stored after the rest and only if set, as format 1 had none.
     #[serde(skip)]
@@ -117,7 +119,7 @@ impl Annotations {
         self.deaths.first()
     }
 
-    /// It keeps its history, but may pass through the same queues again.
+    /// Lets the message pass through the same queues again without counting as a cycle. It keeps its history.
     pub(crate) fn revive(&mut self) {
         self.forgiven = self.deaths.len();
     }

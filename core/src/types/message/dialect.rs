@@ -1,3 +1,5 @@
+//! Dialects: how the core reads message properties that are kept in the encoding of the sender's protocol.
+
 use super::native::Native;
 use super::properties::Properties;
 use super::value::Value;
@@ -19,12 +21,12 @@ pub trait Dialect: Send + Sync {
 
     fn decode(&self, raw: &[u8]) -> Properties;
 
-    /// Called for each message by some exchanges and queues, so worth a version that decodes less.
+    /// Reads one header. Some exchanges and queues call this for each message, so override it to decode less.
     fn header(&self, raw: &[u8], name: &str) -> Option<Value> {
         self.decode(raw).header(name).cloned()
     }
 
-    /// Called for each message by queues that drop duplicates.
+    /// Reads the message id. Queues that deduplicate call this for each message.
     fn message_id(&self, raw: &[u8]) -> Option<String> {
         self.decode(raw).message_id
     }

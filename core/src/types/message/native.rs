@@ -1,4 +1,5 @@
-//! The core's own encoding of properties. Topics look for one header in every message, so that copies nothing else.
+//! The core's own encoding of properties. Topics read one header of every message, so that can be done without copying
+//! the rest.
 
 use serde::Deserialize;
 

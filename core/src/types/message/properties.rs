@@ -1,3 +1,5 @@
+//! The protocol-neutral form of a message's properties.
+
 use serde::{Deserialize, Serialize};
 
 use super::value::Value;
@@ -12,7 +14,7 @@ pub struct Properties {
     pub content_encoding: Option<String>,
     pub priority: Option<u8>,
     pub correlation_id: Option<Vec<u8>>,
-    /// The name of a queue.
+    /// The name of the queue for replies.
     pub reply_to: Option<String>,
     pub message_id: Option<String>,
     /// Seconds since the Unix epoch.
@@ -21,7 +23,7 @@ pub struct Properties {
     pub kind: Option<String>,
     pub user_id: Option<String>,
     pub app_id: Option<String>,
-    /// In the sender's order. A name may repeat.
+    /// The headers, in the sender's order. A name may repeat.
     pub headers: Vec<(String, Value)>,
 }
 

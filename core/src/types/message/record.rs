@@ -26,9 +26,9 @@ pub struct Draft<'a> {
     pub exchange: &'a [u8],
     pub routing_key: &'a [u8],
     pub body: &'a [u8],
-    /// Who can read `properties`.
+    /// The dialect that can decode `properties`.
     pub dialect: DialectId,
-    /// As the sender encoded them. The adapter has checked that they are well formed.
+    /// The properties as the sender encoded them. The adapter has checked that they are well formed.
     pub properties: &'a [u8],
     pub persistent: bool,
     pub priority: u8,
@@ -133,7 +133,7 @@ pub struct Parts<'a> {
     pub properties: &'a [u8],
     pub persistent: bool,
     pub priority: u8,
-    /// Where this differs from what `properties` say, this holds: a dead letter has lost its time to live.
+    /// The time to live in milliseconds. It overrides `properties`, because dead-lettering removes it only here.
     pub ttl: Option<u64>,
     annotations: &'a [u8],
 }
@@ -201,7 +201,7 @@ impl<'a> Parts<'a> {
         (!self.annotations.is_empty()).then(|| Annotations::decode(self.annotations))
     }
 
-    /// Its annotations, with the deaths that its headers tell of if it has had none in this broker.
+    /// The message's annotations. If this broker has never dead-lettered it, its history is taken from its headers.
     pub(crate) fn history(&self, dialects: &Dialects) -> Annotations {
         let mut annotations = self.annotations().unwrap_or_default();
         annotations.adopt_history(|name| dialects.get(self.dialect).header(self.properties, name));
@@ -241,7 +241,7 @@ pub(crate) fn is_well_formed(record: &[u8]) -> bool {
     u32_at(header, 4) as usize == record.len() && body_at <= record.len()
 }
 
-/// For records that follow each other.
+/// Like [`is_well_formed`], for consecutive records.
 pub(crate) fn are_well_formed(mut records: &[u8]) -> bool {
     while let Some(header) = records.first_chunk::<HEADER_LEN>() {
         match records.split_at_checked(u32_at(header, 4) as usize) {

@@ -1,3 +1,5 @@
+//! The protocol-neutral values of headers and arguments.
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::hash::{Hash, Hasher};

@@ -1,3 +1,5 @@
+//! Regular expressions for policies, permissions and traces.
+
 mod pcre;
 
 use std::sync::Arc;
@@ -29,7 +31,7 @@ enum Form {
 impl Pattern {
     pub(crate) const NOTHING: Self = Self(Form::Nothing);
 
-    /// `setting` names it in an error.
+    /// Compiles a pattern. `setting` is its name in an error.
     pub fn new(setting: &str, source: &str) -> Result<Self> {
         if source.len() > MAX_LEN {
             return Err(Error::invalid(setting, format!("a pattern may be at most {MAX_LEN} bytes long")));

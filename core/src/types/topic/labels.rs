@@ -1,4 +1,5 @@
-//! What topics read from a message. It travels as headers, so that every protocol can set and see it.
+//! The tag, keys, message group and delivery time of a topic's message. They travel as headers, so that every protocol
+//! can set and see them.
 
 use crate::types::message::{Properties, Value};
 
@@ -12,11 +13,11 @@ pub(crate) const DELIVER_AT: &str = "x-deliver-at";
 pub struct Labels {
     /// What a tag filter looks at.
     pub tag: Option<String>,
-    /// The message can be found by each.
+    /// The keys by which the message can be looked up.
     pub keys: Vec<String>,
     /// A consumer group gets the messages of one message group in order, one at a time.
     pub message_group: Option<String>,
-    /// In milliseconds since the Unix epoch.
+    /// When to deliver the message, in milliseconds since the Unix epoch.
     pub deliver_at: Option<u64>,
 }
 

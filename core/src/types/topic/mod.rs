@@ -1,3 +1,5 @@
+//! The data types of topics and their consumer groups.
+
 pub(crate) mod labels;
 pub(crate) mod options;
 pub(crate) mod receipt;

@@ -14,18 +14,18 @@ const MOST_ATTEMPTS: u32 = 1_000_000;
 const MOST_DELAYS: usize = 1000;
 
 /// The delay that RocketMQ means by a level from 1 to 18.
-pub fn delay_of_level(lane_id: u32) -> Option<Duration> {
-    LEVELS.get((lane_id as usize).checked_sub(1)?).copied().map(Duration::from_secs)
+pub fn delay_of_level(level: u32) -> Option<Duration> {
+    LEVELS.get((level as usize).checked_sub(1)?).copied().map(Duration::from_secs)
 }
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TopicOptions {
-    /// For topics that are created from now on, in whole seconds.
+    /// The retention of new topics, in whole seconds.
     pub retention: Duration,
-    /// For topics that are created from now on.
+    /// When new topics confirm a message.
     pub flush: Flush,
-    /// For groups without a policy of their own.
+    /// The retry policy for groups that have none of their own.
     pub retries: RetryPolicy,
     /// The time between two checks of an undecided transaction.
     pub check_interval: Duration,
@@ -45,10 +45,10 @@ impl Default for TopicOptions {
 /// When a topic confirms a message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Flush {
-    /// Once it is synced.
+    /// After the message is fsynced.
     #[default]
     Sync,
-    /// At once. A crash loses those whose sync has not ended.
+    /// At once. A crash loses the messages that were not fsynced yet.
     Background,
 }
 
@@ -99,7 +99,7 @@ mod tests {
 
     #[test]
     fn levels_run_from_one_second_to_two_hours() {
-        let seconds = |lane_id| delay_of_level(lane_id).map(|delay| delay.as_secs());
+        let seconds = |level| delay_of_level(level).map(|delay| delay.as_secs());
         assert_eq!([0, 1, 5, 14, 18, 19].map(seconds), [None, Some(1), Some(60), Some(600), Some(7200), None]);
     }
 

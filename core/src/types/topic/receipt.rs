@@ -1,4 +1,5 @@
-//! What clients hold on to between calls. Each names all that is needed to act on it, so any node can.
+//! Receipts and handles that clients keep between calls. Each contains all that is needed to act on it, so any node
+//! can.
 //!
 //! The checksums catch a token that is mangled, outdated or meant for another topic or group. They are no secret:
 //! permissions decide who may act.

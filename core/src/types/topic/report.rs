@@ -1,3 +1,5 @@
+//! Reports on a topic and its consumer groups.
+
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,15 +16,15 @@ pub struct TopicReport {
     pub name: Arc<str>,
     pub first_offset: u64,
     pub next_offset: u64,
-    /// Of the bodies between those offsets.
+    /// The total body size of the messages between those offsets.
     pub bytes: u64,
     pub delayed: u64,
     pub half: u64,
-    /// With its policies applied.
+    /// The topic's retention, with its policies applied.
     pub retention: Option<Duration>,
     pub max_bytes: Option<u64>,
     pub flush: Flush,
-    /// By name.
+    /// The topic's consumer groups, sorted by name.
     pub groups: Vec<GroupReport>,
 }
 
@@ -30,20 +32,20 @@ pub struct TopicReport {
 #[non_exhaustive]
 pub struct GroupReport {
     pub name: String,
-    /// The oldest message that it is not done with.
+    /// The offset of the oldest message that the group has not settled.
     pub offset: u64,
-    /// How many it is not done with.
+    /// How many messages the group has not settled.
     pub lag: u64,
-    /// Those of them that are with a consumer, or wait for a retry.
+    /// How many of those are with a consumer, or wait for a retry.
     pub pending: u64,
     /// Subscribers, and polls that are waiting.
     pub consumers: usize,
-    /// How many messages retention has removed before it was done with them, since the broker started.
+    /// How many messages retention has removed before the group settled them, since the broker started.
     pub unread: u64,
     pub filter: Option<String>,
-    /// A group that has only been used through `x-group` has none.
+    /// The retry policy. A group that has been used only through `x-group` has none.
     pub policy: Option<RetryPolicy>,
-    /// Otherwise it follows the broker's.
+    /// Whether `policy` is the group's own, and not the broker's default.
     pub has_own_policy: bool,
 }
 

@@ -1,10 +1,12 @@
+//! The terms by which a topic's messages are indexed: their ids and keys.
+
 use twox_hash::XxHash3_64;
 
 use super::labels::{KEYS, each_key};
 use super::stored::made_up_id;
 use crate::types::message::{Dialects, Message};
 
-/// Of one message. The rest are not indexed.
+/// How many keys of one message are indexed. Further ones are not.
 const MOST_KEYS: usize = 1024;
 
 /// What a message can be found by.
@@ -15,7 +17,7 @@ pub(crate) enum Term<'a> {
 }
 
 impl Term<'_> {
-    /// Stored in the index.
+    /// The term's hash. It is stored in the index, so it must never change.
     pub(crate) fn hash(self) -> u64 {
         match self {
             Self::Id(id) => XxHash3_64::oneshot(id.as_bytes()),

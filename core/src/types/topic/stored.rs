@@ -1,3 +1,5 @@
+//! A message as a topic returns it, with its id and its origin.
+
 use serde::{Deserialize, Serialize};
 
 use super::labels::{KEYS, each_key};
@@ -11,7 +13,7 @@ use crate::types::queue_config::QueueConfig;
 #[non_exhaustive]
 pub struct Stored {
     pub offset: u64,
-    /// In milliseconds since the Unix epoch.
+    /// When it arrived, in milliseconds since the Unix epoch.
     pub arrived_at: u64,
     pub message: Message,
     pub(crate) topic: QueueId,
@@ -40,7 +42,7 @@ impl Origin {
 }
 
 impl Stored {
-    /// As the sender gave them. A message without an id gets one, which it keeps as a dead letter.
+    /// The properties as the sender gave them. A message without an id gets one, which it keeps as a dead letter.
     pub(crate) fn properties(&self, dialects: &Dialects) -> Properties {
         let parts = self.message.parts();
         let mut properties = dialects.get(parts.dialect).decode(parts.properties);
@@ -57,7 +59,7 @@ impl Stored {
     }
 }
 
-/// For a message without an id, at this place.
+/// Generates the id of a message that has none, from its topic and offset.
 fn stand_in_id(message: &Message, place: (QueueId, Seq)) -> String {
     let origin = message.parts().annotations().and_then(|annotations| annotations.origin);
     made_up_id(origin.map_or(place, |origin| (origin.topic_id, origin.offset)))
