@@ -345,7 +345,7 @@ impl PeerSession {
             let mut fetched = answer.await.ok().transpose();
             if let Ok(Some(Some(Fetched { delivery, .. }))) = &mut fetched {
                 delivery.lease.consumer = alias;
-                delivery.lease.number = delivery.lease.number | epoch;
+                delivery.lease.number |= epoch;
             }
             (number, fetched.map(Payload::new), id)
         });
