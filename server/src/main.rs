@@ -2,7 +2,14 @@
 
 // What the adapters share is partly unused in a build that leaves some out.
 #![cfg_attr(
-    not(all(feature = "amqp", feature = "cluster", feature = "grpc", feature = "mqtt", feature = "stomp")),
+    not(all(
+        feature = "amqp",
+        feature = "cluster",
+        feature = "grpc",
+        feature = "http",
+        feature = "mqtt",
+        feature = "stomp"
+    )),
     allow(unused, clippy::needless_update)
 )]
 
@@ -11,8 +18,6 @@ mod cli;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod config;
-#[cfg(feature = "http")]
-mod http;
 mod listen;
 mod logging;
 mod protocols;

@@ -11,7 +11,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::Config;
 use crate::listen::{Listeners, Port};
-use crate::protocols::{self, Protocol};
+use crate::protocols::{Protocol, Protocols};
 use crate::transport::Handshakes;
 
 const GOODBYE: Duration = Duration::from_secs(2);
@@ -33,14 +33,14 @@ pub(crate) fn run(config: Config) -> Result<()> {
 pub(crate) fn check(config: &Config) -> Result<()> {
     Plan::new(config).context("invalid configuration")?;
     #[cfg(feature = "http")]
-    config.http.definitions()?;
+    config.http.read_definitions()?;
     Ok(())
 }
 
 /// All that the settings call for. Making it does not touch the data folder.
 struct Plan {
     options: Options,
-    protocols: Vec<Protocol>,
+    protocols: Protocols,
     handshakes: Handshakes,
     #[cfg(feature = "cluster")]
     node: Option<crate::cluster::Plan>,
@@ -51,11 +51,10 @@ impl Plan {
         let tls = config.tls.load()?.map(Arc::new);
         #[cfg(feature = "cluster")]
         let node = config.cluster.plan(tls.as_ref())?;
-        #[cfg(all(feature = "cluster", feature = "http"))]
-        node.iter().for_each(|node| config.http.name_after(node.node()));
-        let (mut options, protocols) = (config.options()?, protocols::configure(config)?);
-        options.dialects = protocols.iter().filter_map(|protocol| protocol.adapter.dialect()).collect();
-        for Protocol { adapter, endpoints } in &protocols {
+        let mut options = config.options()?;
+        let protocols = Protocols::configure(config, tls.as_ref())?;
+        options.dialects = protocols.all.iter().filter_map(|protocol| protocol.adapter.dialect()).collect();
+        for Protocol { adapter, endpoints } in &protocols.all {
             if let Some((_, layers)) = endpoints.iter().find(|(_, layers)| layers.tls && tls.is_none()) {
                 bail!("`{}` needs `tls.certificate` and `tls.key`", layers.key(adapter.name()));
             }
@@ -106,17 +105,19 @@ async fn serve(config: Config) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangup = signal(SignalKind::hangup())?;
     let Plan {
-        options,
+        mut options,
         protocols,
         handshakes,
         #[cfg(feature = "cluster")]
         node,
     } = Plan::new(&config).context("invalid configuration")?;
     #[cfg(feature = "http")]
-    let definitions = config.http.definitions()?;
+    let definitions = config.http.read_definitions()?;
     #[cfg(feature = "http")]
-    let options = crate::http::without_needless_guest(options, definitions.as_ref());
-    let ports = Port::bind_all(&protocols)?;
+    if let Some(file) = &definitions {
+        file.replace_default_admin(&mut options);
+    }
+    let ports = Port::bind_all(&protocols.all)?;
 
     let folder = options.data_dir.display().to_string();
     let running = match () {
@@ -142,11 +143,11 @@ async fn serve(config: Config) -> Result<()> {
     broker.admin().warn_of_skipped_policies();
 
     #[cfg(feature = "http")]
-    config.http.adapter().start(&broker, definitions, &ports, handshakes.tls.clone()).await?;
+    protocols.management.start(&broker, &ports, definitions).await?;
     #[cfg(feature = "link")]
     let links = crossdock_link::Links::start(&broker);
     #[cfg(all(feature = "http", feature = "link"))]
-    config.http.adapter().show_links(links.clone());
+    protocols.management.set_links(links.clone());
     if let Some(tls) = handshakes.tls.clone() {
         tokio::spawn(tls.keep_fresh(hangup));
     }
@@ -156,7 +157,9 @@ async fn serve(config: Config) -> Result<()> {
     }
     end.await?;
     tracing::info!("stopping");
-    protocols.iter().for_each(|protocol| protocol.adapter.close());
+    for protocol in &protocols.all {
+        protocol.adapter.close();
+    }
     #[cfg(feature = "link")]
     links.stop().await;
     listeners.close(GOODBYE).await;

@@ -54,7 +54,6 @@ impl Section {
         self.node_id.is_some()
     }
 
-    #[cfg(feature = "amqp")]
     pub(crate) fn node_id(&self) -> Option<u64> {
         self.node_id.map(|id| id.0)
     }
@@ -104,10 +103,6 @@ fn parse_peers(list: &str) -> Result<BTreeMap<u8, String>> {
 }
 
 impl Plan {
-    pub(crate) fn node(&self) -> u8 {
-        self.settings.node
-    }
-
     pub(crate) async fn start(self, options: Options) -> Result<Cluster> {
         let cannot_listen = || format!("cannot listen on {} for `cluster.listen`", self.listen);
         let network = Tcp::listen(self.listen, self.tls).await.with_context(cannot_listen)?;

@@ -131,9 +131,13 @@ fn defaults(config: &Config) -> Vec<(&'static str, Json)> {
         ("grpc.keep_alive", json!(Span(crossdock_grpc::Settings::default().keep_alive).to_string())),
     ]);
     #[cfg(feature = "http")]
-    all.extend([("http.listen", json!("0.0.0.0:15672")), off("http.listen_tls"), unset("http.definitions")]);
-    #[cfg(feature = "http")]
-    all.extend([("http.metrics_login", json!("remote")), ("http.metrics_max_series", json!(200_000))]);
+    all.extend([
+        ("http.listen", json!("0.0.0.0:15672")),
+        off("http.listen_tls"),
+        unset("http.definitions"),
+        ("http.metrics_login", json!("remote")),
+        ("http.metrics_max_series", json!(crossdock_http::Settings::default().metrics_max_series)),
+    ]);
     #[cfg(feature = "mqtt")]
     {
         let mqtt = crossdock_mqtt::Settings::default();

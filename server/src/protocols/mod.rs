@@ -18,7 +18,8 @@ use anyhow::Result;
 use crossdock_core::Adapter;
 
 use crate::config::{Addresses, Config};
-use crate::transport::Layers;
+use crate::transport::tls::Tls;
+use crate::transport::{Layers, machine_name};
 
 /// An adapter and where it listens, which may be nowhere.
 pub(crate) struct Protocol {
@@ -28,34 +29,50 @@ pub(crate) struct Protocol {
 
 impl Protocol {
     fn new<const N: usize>(adapter: Arc<dyn Adapter>, listeners: [(&Addresses, Layers); N]) -> Self {
-        let each =
-            |(addresses, layers): (&Addresses, Layers)| addresses.0.clone().into_iter().map(move |at| (at, layers));
-        Self { adapter, endpoints: listeners.into_iter().flat_map(each).collect() }
+        let mut endpoints = Vec::new();
+        for (addresses, layers) in listeners {
+            endpoints.extend(addresses.0.iter().map(|&address| (address, layers)));
+        }
+        Self { adapter, endpoints }
     }
 }
 
-/// As the HTTP API has it.
-#[cfg(feature = "amqp")]
-fn node_name(#[cfg_attr(not(feature = "cluster"), expect(unused_variables))] config: &Config) -> String {
+/// Every adapter of this build.
+pub(crate) struct Protocols {
+    /// In the order in which they start to listen. Plain AMQP is last, so once its port is open, all ports are.
+    pub all: Vec<Protocol>,
+    #[cfg(feature = "http")]
+    pub management: http::Management,
+}
+
+impl Protocols {
+    pub(crate) fn configure(config: &Config, tls: Option<&Arc<Tls>>) -> Result<Self> {
+        #[cfg(feature = "http")]
+        let management = config.http.management(node_name(config), tls);
+        Ok(Self {
+            all: vec![
+                #[cfg(feature = "http")]
+                config.http.protocol(&management),
+                #[cfg(feature = "grpc")]
+                config.grpc.protocol()?,
+                #[cfg(feature = "mqtt")]
+                config.mqtt.protocol()?,
+                #[cfg(feature = "stomp")]
+                config.stomp.protocol(),
+                #[cfg(feature = "amqp")]
+                config.amqp.protocol(node_name(config))?,
+            ],
+            #[cfg(feature = "http")]
+            management,
+        })
+    }
+}
+
+/// The name under which AMQP clients and the HTTP API know this node.
+fn node_name(config: &Config) -> String {
     #[cfg(feature = "cluster")]
     if let Some(id) = config.cluster.node_id() {
         return format!("crossdock@{id}");
     }
-    format!("crossdock@{}", crate::transport::machine_name())
-}
-
-/// In the order of listening. Plain AMQP comes last, so that its port being open means that all are.
-pub(crate) fn configure(config: &Config) -> Result<Vec<Protocol>> {
-    Ok(vec![
-        #[cfg(feature = "http")]
-        config.http.protocol(),
-        #[cfg(feature = "grpc")]
-        config.grpc.protocol()?,
-        #[cfg(feature = "mqtt")]
-        config.mqtt.protocol()?,
-        #[cfg(feature = "stomp")]
-        config.stomp.protocol(),
-        #[cfg(feature = "amqp")]
-        config.amqp.protocol(node_name(config))?,
-    ])
+    format!("crossdock@{}", machine_name())
 }

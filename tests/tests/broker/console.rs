@@ -1,4 +1,4 @@
-//! How the console is served, and what keeps other sites out. `server/console/test` tries its pages in a browser.
+//! How the console is served, and what keeps other sites out. `adapters/http/console/test` tries its pages in a browser.
 
 use crossdock_tests::{Broker, PATIENCE};
 use ureq::Agent;

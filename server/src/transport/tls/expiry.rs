@@ -10,7 +10,7 @@ use super::Tls;
 
 impl Tls {
     /// When the first of the chain in the certificate's file runs out. Blocks while it reads that file.
-    pub(crate) fn expiry(&self) -> Result<Option<SystemTime>> {
+    pub(crate) fn read_expiry(&self) -> Result<Option<SystemTime>> {
         let expiries = CertificateDer::pem_file_iter(&self.files.certificate)?.map(|encoded| {
             Ok(UNIX_EPOCH + Certificate::from_der(&encoded?)?.tbs_certificate().validity().not_after.to_unix_duration())
         });

@@ -1,0 +1,36 @@
+//! The secrets with which RocketMQ's clients sign their calls.
+
+use axum::http::StatusCode;
+use axum::response::Response;
+use crossdock_core::admin::{AccessSecret, Definition, Removal};
+use serde_json::json;
+
+use super::DONE;
+use crate::body::Object;
+use crate::caller::Caller;
+use crate::inspect::query::refuse_unknown;
+use crate::problem::Result;
+
+pub(crate) async fn show(caller: Caller) -> Result<Response> {
+    caller.require_administrator()?;
+    let AccessSecret { user, secret } = caller.admin.access_secret(caller.segment("user"))?;
+    caller.show(&json!({ "user": user, "secret": secret }))
+}
+
+pub(crate) async fn put(caller: Caller, body: Object) -> Result<Response> {
+    caller.require_administrator()?;
+    refuse_unknown(&body, &["secret"])?;
+    let user = caller.segment("user").to_owned();
+    let new = match body.text("secret")? {
+        Some(secret) => AccessSecret { user, secret: secret.to_owned() },
+        None => AccessSecret::random(user),
+    };
+    caller.admin.define(Definition::AccessSecret(new.clone())).await?;
+    caller.show(&json!({ "user": new.user, "secret": new.secret }))
+}
+
+pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
+    caller.require_administrator()?;
+    caller.admin.remove(Removal::AccessSecret(caller.segment("user").to_owned())).await?;
+    Ok(DONE)
+}

@@ -1,0 +1,141 @@
+//! The consumer groups of topics.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use axum::response::Response;
+use crossdock_core::admin::{Definition, GroupSpec};
+use crossdock_core::topics::{GroupReport, RetryPolicy, Start, TopicReport, dead_letter_topic};
+use serde_json::json;
+
+use super::{DONE, created_if, topics};
+use crate::body::{self, Object};
+use crate::caller::Caller;
+use crate::inspect::query::refuse_unknown;
+use crate::listing::{Fields, Row};
+use crate::problem::{Problem, Result};
+
+const PLACES: [&str; 3] = ["to", "offset", "time"];
+
+pub(super) struct Group {
+    vhost: Arc<str>,
+    topic: Arc<str>,
+    report: GroupReport,
+}
+
+impl Group {
+    pub(super) fn all_of(topic: &TopicReport) -> Vec<Self> {
+        let group = |report: &GroupReport| Self {
+            vhost: topic.vhost.clone(),
+            topic: topic.name.clone(),
+            report: report.clone(),
+        };
+        topic.groups.iter().map(group).collect()
+    }
+}
+
+impl Row for Group {
+    fn name(&self) -> Cow<'_, str> {
+        Cow::Borrowed(&self.report.name)
+    }
+
+    fn write(&self, fields: &mut Fields<'_>) {
+        let (report, policy) = (&self.report, self.report.policy.as_ref());
+        fields.put("vhost", &*self.vhost);
+        fields.put("topic", &*self.topic);
+        fields.put("name", &report.name);
+        fields.put("offset", report.offset);
+        fields.put("lag", report.lag);
+        fields.put("pending", report.pending);
+        fields.put("unread", report.unread);
+        fields.put("consumers", report.consumers);
+        fields.put("filter", &report.filter);
+        fields.put("max_attempts", policy.map(RetryPolicy::max_attempts));
+        fields.put("retry_delays_ms", policy.map(RetryPolicy::delays_ms));
+        fields.put("dead_letter_topic", policy.map(|_| dead_letter_topic(&report.name)));
+    }
+}
+
+async fn find_all(caller: &Caller) -> Result<Vec<Group>> {
+    Ok(topics::find_all(caller).await?.iter().flat_map(Group::all_of).collect())
+}
+
+pub(crate) async fn list(caller: Caller) -> Result<Response> {
+    let all = find_all(&caller).await?;
+    caller.list(|_| Ok(all)).await
+}
+
+pub(crate) async fn show(caller: Caller) -> Result<Response> {
+    let (topic, name) = (caller.segment("topic"), caller.segment("name"));
+    let found = find_all(&caller).await?.into_iter().find(|group| group.report.name == name);
+    caller.show(&found.ok_or_else(|| Problem::not_found(format!("no group '{name}' of topic '{topic}'")))?)
+}
+
+fn start(body: &Object) -> Result<Option<Start>> {
+    Ok(Some(match (body.text("to")?, body.number("offset")?, body.number("time")?) {
+        (None, None, None) => return Ok(None),
+        (Some("first"), None, None) => Start::First,
+        (Some("next"), None, None) => Start::Next,
+        (None, Some(offset), None) => Start::Offset(offset),
+        (None, None, Some(time)) => Start::Time(time),
+        _ => return Err(no_place()),
+    }))
+}
+
+fn no_place() -> Problem {
+    Problem::bad("give one of 'offset', 'time' (milliseconds since the Unix epoch) and 'to' (first or next)")
+}
+
+fn delays(body: &Object) -> Result<Option<Vec<u64>>> {
+    let refusal = || Problem::bad("'retry_delays_ms' must be a list of whole numbers");
+    let Some(given) = body.0.get("retry_delays_ms").filter(|json| !json.is_null()) else { return Ok(None) };
+    let delays = given.as_array().and_then(|all| all.iter().map(body::number).collect());
+    delays.map(Some).ok_or_else(refusal)
+}
+
+/// An entry of a definitions file. What it leaves out of a retry policy is as in `default`.
+pub(crate) fn parse(vhost: &str, name: &str, body: &Object, default: &RetryPolicy) -> Result<Definition> {
+    let policy = match (body.number("max_attempts")?, delays(body)?) {
+        (None, None) => None,
+        (attempts, delays) => Some(amend(default, attempts, delays)?),
+    };
+    let topic = body.required_text("topic")?.to_owned();
+    Ok(Definition::Group(GroupSpec { vhost: vhost.to_owned(), topic, name: name.to_owned(), policy }))
+}
+
+pub(crate) fn write_spec(fields: &mut Fields<'_>, spec: &GroupSpec) {
+    fields.put("topic", &spec.topic);
+    fields.put("name", &spec.name);
+    fields.put_some("max_attempts", spec.policy.as_ref().map(RetryPolicy::max_attempts));
+    fields.put_some("retry_delays_ms", spec.policy.as_ref().map(RetryPolicy::delays_ms));
+}
+
+fn amend(policy: &RetryPolicy, attempts: Option<u32>, delays: Option<Vec<u64>>) -> Result<RetryPolicy> {
+    Ok(RetryPolicy::new(
+        attempts.unwrap_or(policy.max_attempts()),
+        delays.unwrap_or_else(|| policy.delays_ms().into()),
+    )?)
+}
+
+pub(crate) async fn put(caller: Caller, body: Object) -> Result<StatusCode> {
+    refuse_unknown(&body, &[&PLACES[..], &["max_attempts", "retry_delays_ms"]].concat())?;
+    let (client, topic, name) = (caller.client()?, caller.segment("topic"), caller.segment("name"));
+    let policy = match (body.number("max_attempts")?, delays(&body)?) {
+        (None, None) => None,
+        (attempts, delays) => Some(amend(&client.retry_policy(topic, name).await?, attempts, delays)?),
+    };
+    Ok(created_if(client.configure_group(topic, name, start(&body)?, policy).await?))
+}
+
+pub(crate) async fn reset(caller: Caller, body: Object) -> Result<Response> {
+    refuse_unknown(&body, &PLACES)?;
+    let start = start(&body)?.ok_or_else(no_place)?;
+    let offset = caller.client()?.reset_group(caller.segment("topic"), caller.segment("name"), start).await?;
+    caller.show(&json!({ "offset": offset }))
+}
+
+pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
+    caller.client()?.delete_group(caller.segment("topic"), caller.segment("name")).await?;
+    Ok(DONE)
+}

@@ -1,0 +1,216 @@
+//! Shovels and federation: their parameters, and the state of their links.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use axum::response::Response;
+use axum::routing::{MethodRouter, delete, get};
+use crossdock_core::Value;
+use crossdock_core::admin::{Definition, LinkParameter, Removal};
+
+use super::DONE;
+use crate::body::Object;
+use crate::caller::Caller;
+use crate::json::Plain;
+use crate::links::{LinkEndpoint, LinkKind, LinkProvider, LinkState, LinkStatus};
+use crate::listing::{Fields, Row};
+use crate::node::Node;
+use crate::problem::{Problem, Result};
+
+pub(crate) fn routes() -> [(&'static str, MethodRouter); 7] {
+    [
+        ("shovels", get(list::<true>)),
+        ("shovels/{vhost}", get(list::<true>)),
+        ("shovels/vhost/{vhost}/{name}", get(show_shovel).delete(delete_shovel)),
+        ("shovels/vhost/{vhost}/{name}/restart", delete(restart::<true>)),
+        ("federation-links", get(list::<false>)),
+        ("federation-links/{vhost}", get(list::<false>)),
+        ("federation-links/vhost/{vhost}/{id}/{node}/restart", delete(restart::<false>)),
+    ]
+}
+
+pub(super) fn parse(
+    links: &dyn LinkProvider,
+    component: &str,
+    vhost: &str,
+    name: &str,
+    body: &Object,
+) -> Result<Definition> {
+    // Older RabbitMQs export an object as a list of pairs.
+    let mut value = if component.ends_with("-set") { body.value("value")? } else { Value::Table(body.table("value")?) };
+    if let Some(author) = body.text("author")? {
+        links.set_author(&mut value, Some(author));
+    }
+    links.validate(component, name, &value).map_err(Problem::bad)?;
+    Ok(Definition::Link(LinkParameter::new(vhost, component, name, value)))
+}
+
+/// A link's parameter, prepared for a listing or an export.
+pub(crate) struct StoredLink {
+    pub parameter: Arc<LinkParameter>,
+    /// The parameter's value without its author. The author is shown beside the value, where RabbitMQ ignores it in an
+    /// imported file.
+    value: Value,
+    author: Option<String>,
+}
+
+impl StoredLink {
+    pub(super) fn new(node: &Node, parameter: Arc<LinkParameter>) -> Self {
+        let mut value = parameter.value.clone();
+        let mut author = None;
+        if let Some(links) = &node.links {
+            author = links.author(&parameter.value).map(str::to_owned);
+            links.set_author(&mut value, None);
+        }
+        Self { parameter, value, author }
+    }
+
+    pub(super) fn masked(mut self, links: &dyn LinkProvider) -> Self {
+        links.mask_passwords(&mut self.value);
+        self
+    }
+
+    pub(super) fn write(&self, fields: &mut Fields<'_>) {
+        fields.put("vhost", &self.parameter.vhost);
+        fields.put("value", Plain(&self.value));
+        fields.put_some("author", self.author.as_ref());
+    }
+}
+
+/// Checks that the caller may define this link, and records the caller as its author. Masked passwords are replaced by
+/// those of the `stored` parameter.
+pub(super) fn authorize_parameter(
+    caller: &Caller,
+    links: &dyn LinkProvider,
+    parameter: &mut LinkParameter,
+    stored: Option<&LinkParameter>,
+) -> Result<()> {
+    let stored = stored.map(|stored| &stored.value);
+    let had_mask = links.restore_passwords(&mut parameter.value, stored).map_err(Problem::bad)?;
+    if caller.require_administrator().is_ok() {
+        return Ok(());
+    }
+    let earlier_author = stored.and_then(|value| links.author(value));
+    links.set_author(&mut parameter.value, earlier_author);
+    if stored == Some(&parameter.value) {
+        return Ok(());
+    }
+    if had_mask && earlier_author != Some(caller.user()) {
+        return Err(Problem::unauthorised("Another user has defined this link: give its passwords to change it"));
+    }
+    links.set_author(&mut parameter.value, Some(caller.user()));
+    let access = links.validate(&parameter.component, &parameter.name, &parameter.value).map_err(Problem::bad)?;
+    if access.reads_files {
+        return Err(Problem::unauthorised("Only an administrator may name files in a URI"));
+    }
+    match access.vhosts.iter().find(|vhost| !caller.admin.may_enter(caller.user(), vhost)) {
+        Some(vhost) => Err(Problem::unauthorised(format!("User not authorised to access virtual host '{vhost}'"))),
+        None => Ok(()),
+    }
+}
+
+/// Checks that the caller may use the upstreams that a policy selects. With a policy, another user's upstream can be
+/// made to read any queue or exchange of the vhost that it leads to.
+pub(super) fn authorize_policy(caller: &Caller, definition: &Definition) -> Result<()> {
+    let (Definition::Policy(policy), Some(links)) = (definition, &caller.node.links) else { return Ok(()) };
+    if caller.require_administrator().is_ok() {
+        return Ok(());
+    }
+    let permissions = caller.admin.permissions(Some(caller.user()));
+    let reads_all = |vhost: &str| permissions.iter().any(|it| it.vhost == vhost && matches!(&*it.read, ".*" | "^.*$"));
+    let reached = links.vhosts_reached_by(policy, caller.user(), &caller.admin.link_parameters());
+    match reached.iter().find(|vhost| !reads_all(vhost)) {
+        Some(vhost) => Err(Problem::unauthorised(format!(
+            "The upstream leads to virtual host '{vhost}', in which the user may not read everything"
+        ))),
+        None => Ok(()),
+    }
+}
+
+impl Row for LinkStatus {
+    fn name(&self) -> Cow<'_, str> {
+        Cow::Borrowed(&self.name)
+    }
+
+    fn write(&self, fields: &mut Fields<'_>) {
+        fields.put("vhost", &self.vhost);
+        fields.put("node", fields.node);
+        fields.put("timestamp", humantime::format_rfc3339_seconds(self.since).to_string());
+        fields.put("forwarded", self.forwarded);
+        fields.put("pending", self.pending);
+        fields.put("refused", self.refused);
+        let (state, reason) = match &self.state {
+            LinkState::Starting => (Some("starting"), None),
+            LinkState::Running => (Some("running"), self.refusal.as_ref()),
+            LinkState::Blocked(reason) => (Some("blocked"), Some(reason)),
+            LinkState::Failed(reason) => (None, Some(reason)),
+        };
+        if self.kind == LinkKind::Shovel {
+            fields.put("name", &self.name);
+            fields.put("type", "dynamic");
+            fields.put("state", state.unwrap_or("terminated"));
+            fields.put("reason", reason);
+            write_endpoint(fields, "src", &self.source);
+            return write_endpoint(fields, "dest", &self.destination);
+        }
+        let (kind, local, upstream) = match self.kind {
+            LinkKind::QueueFederation => ("queue", &self.destination.queue, &self.source.queue),
+            _ => ("exchange", &self.destination.exchange, &self.source.exchange),
+        };
+        fields.put("id", &self.id);
+        fields.put("upstream", &self.name);
+        fields.put("type", kind);
+        fields.put(kind, local);
+        fields.put(&format!("upstream_{kind}"), upstream);
+        fields.put("status", state.unwrap_or("error"));
+        fields.put("error", reason);
+        fields.put("uri", &self.source.uri);
+    }
+}
+
+fn write_endpoint(fields: &mut Fields<'_>, prefix: &str, endpoint: &LinkEndpoint) {
+    fields.put(&format!("{prefix}_uri"), &endpoint.uri);
+    fields.put(&format!("{prefix}_protocol"), "amqp091");
+    for (name, value) in
+        [("queue", &endpoint.queue), ("exchange", &endpoint.exchange), ("exchange_key", &endpoint.routing_key)]
+    {
+        fields.put(&format!("{prefix}_{name}"), value);
+    }
+}
+
+fn find(caller: &Caller, shovels: bool) -> Result<Vec<LinkStatus>> {
+    caller.require_monitor().or_else(|_| caller.require_policymaker())?;
+    let (vhosts, name, id) = (caller.vhosts()?, caller.optional("name"), caller.optional("id"));
+    let mut statuses = caller.node.links.as_ref().map(|links| links.statuses()).unwrap_or_default();
+    statuses.retain(|link| (link.kind == LinkKind::Shovel) == shovels && vhosts.contains(&link.vhost));
+    statuses.retain(|link| name.is_none_or(|name| link.name == name) && id.is_none_or(|id| link.id == id));
+    Ok(statuses)
+}
+
+fn find_one(caller: &Caller, shovels: bool) -> Result<LinkStatus> {
+    find(caller, shovels)?.pop().ok_or_else(|| Problem::not_found("this node runs no such link"))
+}
+
+async fn list<const SHOVELS: bool>(caller: Caller) -> Result<Response> {
+    caller.list(|caller| find(caller, SHOVELS)).await
+}
+
+async fn show_shovel(caller: Caller) -> Result<Response> {
+    caller.show(&find_one(&caller, true)?)
+}
+
+async fn delete_shovel(caller: Caller) -> Result<StatusCode> {
+    let (vhost, name) = (caller.vhost_for_policies()?.to_owned(), caller.segment("name").to_owned());
+    caller.admin.remove(Removal::Link { vhost, component: "shovel".into(), name }).await?;
+    Ok(DONE)
+}
+
+async fn restart<const SHOVELS: bool>(caller: Caller) -> Result<StatusCode> {
+    caller.require_policymaker()?;
+    let id = find_one(&caller, SHOVELS)?.id;
+    if let Some(links) = &caller.node.links {
+        links.restart(&id);
+    }
+    Ok(DONE)
+}

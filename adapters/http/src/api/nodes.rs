@@ -1,0 +1,126 @@
+//! The nodes, with the figures of their processes.
+
+use axum::response::Response;
+use crossdock_core::admin::ProcessReport;
+use futures_util::future::join_all;
+use serde_json::{Value as Json, json};
+
+use super::cluster::node_name;
+use super::overview::{RABBITMQ_VERSION, exchange_types};
+use crate::caller::Caller;
+use crate::problem::{Problem, Result};
+
+/// Tasks have no limit, and tools take a missing one for zero.
+const MAX_TASKS: i32 = i32::MAX;
+
+struct Node {
+    name: String,
+    is_running: bool,
+    /// Unless it does not answer.
+    process: Option<ProcessReport>,
+}
+
+/// Monitoring scripts put `rabbit@` before the name of the machine.
+fn is_named(name: &str, given: &str) -> bool {
+    name == given || given.strip_prefix("rabbit@").is_some_and(|host| name.strip_prefix("crossdock@") == Some(host))
+}
+
+pub(super) fn check_name(caller: &Caller) -> Result<()> {
+    match caller.optional("node") {
+        Some(given) if !is_named(&caller.node.name, given) => Err(no_node(given)),
+        _ => Ok(()),
+    }
+}
+
+fn no_node(name: &str) -> Problem {
+    Problem::not_found(format!("no node '{name}'"))
+}
+
+/// The node in the path, or without one all, by name.
+async fn find(caller: &Caller) -> Result<Vec<Node>> {
+    caller.require_monitor()?;
+    let is_wanted = |name: &str| caller.optional("node").is_none_or(|given| is_named(name, given));
+    let cluster = caller.admin.cluster();
+    let others = cluster.nodes.iter().filter(|node| Some(node.id) != cluster.node && is_wanted(&node_name(node.id)));
+    let mut nodes = join_all(others.map(|node| async {
+        Node {
+            name: node_name(node.id),
+            is_running: node.running,
+            process: caller.admin.process_of(node.id).await.ok(),
+        }
+    }))
+    .await;
+    if is_wanted(&caller.node.name) {
+        let admin = caller.admin.clone();
+        let process = tokio::task::spawn_blocking(move || admin.process()).await.map_err(Problem::internal)?;
+        nodes.push(Node { name: caller.node.name.clone(), is_running: true, process: Some(process) });
+    }
+    nodes.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(nodes)
+}
+
+async fn find_one(caller: &Caller) -> Result<Node> {
+    find(caller).await?.pop().ok_or_else(|| no_node(caller.segment("node")))
+}
+
+pub(crate) async fn list(caller: Caller) -> Result<Response> {
+    let nodes = find(&caller).await?;
+    caller.list(move |caller| Ok(nodes.iter().map(|node| describe(caller, node)).collect())).await
+}
+
+pub(crate) async fn show(caller: Caller) -> Result<Response> {
+    caller.show(&describe(&caller, &find_one(&caller).await?))
+}
+
+/// RabbitMQ breaks the total down by Erlang's categories. Here all is `other_system`.
+pub(crate) async fn memory<const RELATIVE: bool>(caller: Caller) -> Result<Response> {
+    let memory = match find_one(&caller).await?.process.and_then(|process| process.resident_bytes) {
+        None => json!("not_available"),
+        Some(_) if RELATIVE => json!({ "total": 100, "other_system": 100 }),
+        Some(bytes) => json!({ "strategy": "rss", "total": { "rss": bytes }, "other_system": bytes }),
+    };
+    caller.show(&json!({ "memory": memory }))
+}
+
+fn describe(caller: &Caller, Node { name, is_running, process }: &Node) -> Json {
+    let Some(process) = process else { return json!({ "name": name, "type": "disc", "running": is_running }) };
+    let mut row = json!({
+        "name": name,
+        "type": "disc",
+        "running": is_running,
+        "uptime": process.uptime.as_millis() as u64,
+        "os_pid": process.id.to_string(),
+        "processors": process.processors,
+        "run_queue": process.queued_tasks,
+        "proc_used": process.tasks,
+        "proc_total": MAX_TASKS,
+        "fd_used": process.open_files,
+        "fd_total": process.max_files,
+        // With the one over which it was asked.
+        "sockets_used": process.connections + 1,
+        "sockets_total": process.max_files,
+        "mem_used": process.resident_bytes,
+        "mem_limit": process.machine_bytes,
+        "mem_alarm": false,
+        "mem_calculation_strategy": "rss",
+        "disk_free": process.disk_free,
+        "disk_free_limit": process.disk_free_floor,
+        "disk_free_alarm": process.disk_is_low,
+        "rabbitmq_version": RABBITMQ_VERSION,
+        "rates_mode": "basic",
+        "exchange_types": exchange_types(),
+        "partitions": [],
+        "cluster_links": [],
+        "enabled_plugins": [],
+    });
+    if *name == caller.node.name {
+        row["being_drained"] = caller.admin.node().is_stopping.into();
+        row["db_dir"] = caller.broker.options().data_dir.to_string_lossy().into();
+        row["applications"] = json!([{
+            "name": "crossdock",
+            "description": "A fast, crash-safe message broker for AMQP 0-9-1, MQTT, STOMP and gRPC",
+            "version": env!("CARGO_PKG_VERSION"),
+        }]);
+    }
+    row
+}

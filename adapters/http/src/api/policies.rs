@@ -1,0 +1,84 @@
+//! Policies, and with `OPERATOR` set, operator policies.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use axum::response::Response;
+use crossdock_core::admin::{Definition, Policy, Removal};
+
+use super::{DONE, created_if};
+use crate::body::Object;
+use crate::caller::Caller;
+use crate::json::Plain;
+use crate::listing::{Fields, Row};
+use crate::problem::{Problem, Result};
+
+pub(crate) fn parse(vhost: &str, name: &str, operator: bool, body: &Object) -> Result<Definition> {
+    let apply_to = body.text("apply-to")?.filter(|apply_to| !apply_to.is_empty());
+    Ok(Definition::Policy(Policy {
+        vhost: vhost.to_owned(),
+        name: name.to_owned(),
+        operator,
+        pattern: body.required_text("pattern")?.to_owned(),
+        apply_to: apply_to.unwrap_or(if operator { "queues" } else { "all" }).to_owned(),
+        priority: body.number("priority")?.unwrap_or(0),
+        definition: body.settings("definition")?,
+    }))
+}
+
+pub(crate) fn write_rule(fields: &mut Fields<'_>, policy: &Policy) {
+    fields.put("pattern", &policy.pattern);
+    fields.put("apply-to", &policy.apply_to);
+    fields.put("definition", Plain(&policy.definition));
+    fields.put("priority", policy.priority);
+}
+
+impl Row for Arc<Policy> {
+    fn name(&self) -> Cow<'_, str> {
+        Cow::Borrowed(&self.name)
+    }
+
+    fn write(&self, fields: &mut Fields<'_>) {
+        fields.put("vhost", &self.vhost);
+        fields.put("name", &self.name);
+        write_rule(fields, self);
+    }
+}
+
+pub(crate) fn find_all(caller: &Caller, operator: bool) -> Result<Vec<Arc<Policy>>> {
+    let mut policies = caller.gather(|vhost| caller.admin.policies(vhost))?;
+    policies.retain(|policy| policy.operator == operator);
+    policies.sort_by(|a, b| (&a.vhost, &a.name).cmp(&(&b.vhost, &b.name)));
+    Ok(policies)
+}
+
+fn permitted_vhost(caller: &Caller, operator: bool) -> Result<&str> {
+    if operator {
+        caller.require_administrator()?;
+    }
+    caller.vhost_for_policies()
+}
+
+pub(crate) async fn list<const OPERATOR: bool>(caller: Caller) -> Result<Response> {
+    caller.list(|caller| find_all(caller, OPERATOR)).await
+}
+
+pub(crate) async fn show<const OPERATOR: bool>(caller: Caller) -> Result<Response> {
+    permitted_vhost(&caller, OPERATOR)?;
+    let name = caller.segment("name");
+    let policy = find_all(&caller, OPERATOR)?.into_iter().find(|policy| policy.name == name);
+    caller.show(&policy.ok_or_else(|| Problem::not_found(format!("no policy '{name}'")))?)
+}
+
+pub(crate) async fn put<const OPERATOR: bool>(caller: Caller, body: Object) -> Result<StatusCode> {
+    let policy = parse(permitted_vhost(&caller, OPERATOR)?, caller.segment("name"), OPERATOR, &body)?;
+    super::links::authorize_policy(&caller, &policy)?;
+    Ok(created_if(caller.admin.define(policy).await?))
+}
+
+pub(crate) async fn delete<const OPERATOR: bool>(caller: Caller) -> Result<StatusCode> {
+    let (vhost, name) = (permitted_vhost(&caller, OPERATOR)?.to_owned(), caller.segment("name").to_owned());
+    caller.admin.remove(Removal::Policy { vhost, name, operator: OPERATOR }).await?;
+    Ok(DONE)
+}

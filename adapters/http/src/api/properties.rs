@@ -1,0 +1,80 @@
+//! A message's properties in JSON, under their AMQP names.
+
+use crossdock_core::{Annotations, Parts, Properties, Value};
+
+use crate::body::Object;
+use crate::json::Plain;
+use crate::listing::Fields;
+use crate::problem::{Problem, Result};
+
+/// What an AMQP consumer can be given.
+const MAX_SHORT_TEXT: usize = 255;
+
+/// Ten years, as in RabbitMQ.
+const LONGEST_EXPIRATION: u64 = 315_360_000_000;
+
+pub(crate) struct Given {
+    pub properties: Properties,
+    pub persistent: bool,
+    pub ttl: Option<u64>,
+    pub annotations: Option<Annotations>,
+}
+
+pub(crate) fn short_text<'a>(name: &str, text: &'a str) -> Result<&'a str> {
+    if text.len() > MAX_SHORT_TEXT {
+        return Err(Problem::bad(format!("{name} may be at most {MAX_SHORT_TEXT} bytes long")));
+    }
+    Ok(text)
+}
+
+pub(crate) fn parse(body: &Object) -> Result<Given> {
+    let text = |name| body.text(name)?.map(|text| short_text(name, text).map(str::to_owned)).transpose();
+    let mut headers = body.table("headers")?;
+    headers.keys().try_for_each(|name| short_text("a header's name", name).map(drop))?;
+    let keys = |name: &str| match headers.get(name) {
+        None => Ok(Vec::new()),
+        Some(Value::List(keys)) => Ok(keys.iter().filter_map(Value::as_str).map(str::to_owned).collect()),
+        Some(_) => Err(Problem::bad(format!("header {name} must be a list"))),
+    };
+    let (cc, bcc): (Vec<_>, Vec<_>) = (keys("CC")?, keys("BCC")?);
+    headers.remove("BCC");
+
+    let mut properties = Properties::default();
+    properties.content_type = text("content_type")?;
+    properties.content_encoding = text("content_encoding")?;
+    properties.priority = body.number("priority")?;
+    properties.correlation_id = text("correlation_id")?.map(String::into_bytes);
+    properties.reply_to = text("reply_to")?;
+    properties.message_id = text("message_id")?;
+    properties.timestamp = body.number("timestamp")?;
+    properties.kind = text("type")?;
+    properties.user_id = text("user_id")?;
+    properties.app_id = text("app_id")?;
+    properties.headers = headers.into_iter().collect();
+    let ttl = body.number("expiration")?;
+    if ttl.is_some_and(|ttl| ttl > LONGEST_EXPIRATION) {
+        return Err(Problem::bad(format!("'expiration' may be at most {LONGEST_EXPIRATION}")));
+    }
+    let annotations = (cc.len() + bcc.len() > 0).then(|| Annotations::with_extra_keys(cc, bcc));
+    Ok(Given { properties, persistent: body.number::<u8>("delivery_mode")? == Some(2), ttl, annotations })
+}
+
+pub(crate) fn write(fields: &mut Fields<'_>, properties: &Properties, parts: &Parts<'_>) {
+    fields.put_some("content_type", properties.content_type.as_ref());
+    fields.put_some("content_encoding", properties.content_encoding.as_ref());
+    fields.put_some("delivery_mode", parts.persistent.then_some(2));
+    fields.put_some("priority", properties.priority);
+    fields.put_some("correlation_id", properties.correlation_id.clone().map(Value::Bytes).as_ref().map(Plain));
+    fields.put_some("reply_to", properties.reply_to.as_ref());
+    fields.put_some("expiration", parts.ttl.map(|ttl| ttl.to_string()));
+    fields.put_some("message_id", properties.message_id.as_ref());
+    fields.put_some("timestamp", properties.timestamp);
+    fields.put_some("type", properties.kind.as_ref());
+    fields.put_some("user_id", properties.user_id.as_ref());
+    fields.put_some("app_id", properties.app_id.as_ref());
+    if !properties.headers.is_empty() {
+        fields.put_object("headers", |fields| {
+            properties.headers.iter().for_each(|(name, value)| fields.put(name, Plain(value)));
+        });
+    }
+}

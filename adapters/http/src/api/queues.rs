@@ -1,0 +1,116 @@
+use std::borrow::Cow;
+
+use axum::http::StatusCode;
+use axum::response::Response;
+use crossdock_core::admin::QueueReport;
+use crossdock_core::{DeleteIf, QueueSpec};
+
+use super::{DONE, connections, created_if, figures};
+use crate::body::Object;
+use crate::caller::Caller;
+use crate::json::Plain;
+use crate::listing::{Fields, Row};
+use crate::problem::{Problem, Result};
+
+pub(crate) fn parse(name: &str, body: &Object, durable_by_default: bool) -> Result<QueueSpec> {
+    let mut spec = QueueSpec::new(name);
+    spec.durable = body.flag("durable")?.unwrap_or(durable_by_default);
+    spec.auto_delete = body.flag("auto_delete")?.unwrap_or(false);
+    spec.arguments = body.settings("arguments")?;
+    if let Some(kind) = body.text("type")?.filter(|kind| !matches!(*kind, "" | "classic")) {
+        spec.arguments.entry("x-queue-type".into()).or_insert(kind.into());
+    }
+    Ok(spec)
+}
+
+pub(crate) fn write_spec(fields: &mut Fields<'_>, queue: &QueueReport) {
+    fields.put("name", &queue.spec.name);
+    fields.put("durable", queue.spec.durable);
+    fields.put("auto_delete", queue.spec.auto_delete);
+    fields.put("type", queue.kind);
+}
+
+impl Row for QueueReport {
+    fn name(&self) -> Cow<'_, str> {
+        Cow::Borrowed(&self.spec.name)
+    }
+
+    fn write(&self, fields: &mut Fields<'_>) {
+        write_spec(fields, self);
+        fields.put("vhost", &*self.vhost);
+        fields.put("arguments", Plain(&self.spec.arguments));
+        fields.put("exclusive", self.spec.exclusive);
+        super::cluster::write_keepers(fields, self.replicas.as_ref());
+        fields.put("state", if self.fault.is_some() { "stopped" } else { "running" });
+        fields.put_some("fault", self.fault.as_ref());
+        fields.put("messages_damaged", self.damaged);
+        fields.put("policy", self.policy.as_ref().map(|policy| &policy.name));
+        fields.put("operator_policy", self.operator_policy.as_ref().map(|policy| &policy.name));
+        fields.put("effective_policy_definition", Plain(&self.effective_policy()));
+        match self.delivery_limit {
+            None if self.kind == "quorum" => fields.put("delivery_limit", "unlimited"),
+            limit => fields.put_some("delivery_limit", limit),
+        }
+        fields.put("consumers", self.consumers);
+        fields.put("oldest_message_at", self.oldest);
+        figures::put_depths(fields, &self.load);
+        fields.put("message_bytes", self.ready_bytes + self.unacked_bytes);
+        fields.put("message_bytes_ready", self.ready_bytes);
+        fields.put("message_bytes_unacknowledged", self.unacked_bytes);
+        figures::put_message_stats(fields, &self.load);
+    }
+}
+
+pub(crate) fn find_all(caller: &Caller) -> Result<Vec<QueueReport>> {
+    let mut queues = caller.gather(|vhost| caller.admin.queues(vhost))?;
+    queues.sort_by_cached_key(|queue| (queue.vhost.clone(), queue.spec.name.clone()));
+    Ok(queues)
+}
+
+pub(crate) async fn list(caller: Caller) -> Result<Response> {
+    caller.list(find_all).await
+}
+
+pub(crate) async fn show(caller: Caller) -> Result<Response> {
+    let show = |caller: &Caller| {
+        let (vhost, name) = (caller.vhost()?, caller.segment("name"));
+        let queue = caller.admin.queue(vhost, name)?;
+        let consumers = connections::with_channels(caller, caller.admin.consumers(vhost, Some(name))?);
+        let owner = queue.owner.and_then(|owner| caller.admin.connection(owner));
+        caller.object(|fields| {
+            queue.write(fields);
+            fields.put_rows("consumer_details", &consumers);
+            if let Some(owner) = &owner {
+                fields.put_object("owner_pid_details", |fields| connections::write_reference(fields, owner));
+            }
+        })
+    };
+    caller.heavy(show).await
+}
+
+pub(crate) async fn declare(caller: Caller, body: Object) -> Result<StatusCode> {
+    let mut client = caller.client()?;
+    let spec = parse(&client.queue_name(caller.segment("name")), &body, false)?;
+    Ok(created_if(client.declare_queue(spec).await?.created))
+}
+
+pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
+    let mut client = caller.client()?;
+    let name = &client.queue_name(caller.segment("name"));
+    let only_if = DeleteIf { unused: caller.query_flag("if-unused")?, empty: caller.query_flag("if-empty")? };
+    caller.admin.queue(client.vhost(), name)?;
+    client.delete_queue(name, only_if).await?;
+    Ok(DONE)
+}
+
+pub(crate) async fn purge(caller: Caller) -> Result<StatusCode> {
+    caller.client()?.purge(caller.segment("name")).await?;
+    Ok(DONE)
+}
+
+pub(crate) async fn act(caller: Caller, body: Object) -> Result<StatusCode> {
+    match body.required_text("action")? {
+        "purge" => purge(caller).await,
+        _ => Err(Problem::bad("'action' must be purge")),
+    }
+}

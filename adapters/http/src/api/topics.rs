@@ -1,0 +1,153 @@
+//! Topics, and finding their messages.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use axum::response::Response;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use crossdock_core::topics::{Flush, Labels, Query, Start, Stored, TopicReport, TopicSpec};
+use crossdock_core::{DeleteIf, Properties};
+use serde_json::json;
+
+use super::groups::Group;
+use super::{DONE, created_if, properties};
+use crate::body::Object;
+use crate::caller::Caller;
+use crate::inspect::query::refuse_unknown;
+use crate::listing::{Fields, Row};
+use crate::problem::{Problem, Result};
+
+const DEFAULT_LIMIT: u64 = 32;
+const MAX_LIMIT: u64 = 1000;
+
+impl Row for TopicReport {
+    fn name(&self) -> Cow<'_, str> {
+        Cow::Borrowed(&self.name)
+    }
+
+    fn write(&self, fields: &mut Fields<'_>) {
+        fields.put("vhost", &*self.vhost);
+        fields.put("name", &*self.name);
+        fields.put("messages", self.next_offset - self.first_offset);
+        fields.put("bytes", self.bytes);
+        fields.put("first_offset", self.first_offset);
+        fields.put("next_offset", self.next_offset);
+        fields.put("delayed", self.delayed);
+        fields.put("half", self.half);
+        fields.put("retention_ms", self.retention.map(|retention| retention.as_millis()));
+        fields.put("max_bytes", self.max_bytes);
+        fields.put("flush", self.flush.name());
+        fields.put_rows("groups", &Group::all_of(self));
+    }
+}
+
+/// The topic in the path, or without one all that the caller may see.
+pub(super) async fn find_all(caller: &Caller) -> Result<Vec<TopicReport>> {
+    if let Some(topic) = caller.optional("topic") {
+        return Ok(vec![caller.admin.topic(caller.vhost()?, topic).await?]);
+    }
+    let mut all = Vec::new();
+    for vhost in caller.vhosts()? {
+        all.extend(caller.admin.topics(&vhost).await.unwrap_or_default());
+    }
+    Ok(all)
+}
+
+pub(crate) async fn list(caller: Caller) -> Result<Response> {
+    let all = find_all(&caller).await?;
+    caller.list(|_| Ok(all)).await
+}
+
+pub(crate) async fn show(caller: Caller) -> Result<Response> {
+    caller.show(&caller.admin.topic(caller.vhost()?, caller.segment("topic")).await?)
+}
+
+pub(crate) async fn declare(caller: Caller, body: Object) -> Result<StatusCode> {
+    refuse_unknown(&body, &["retention_ms", "max_bytes", "flush"])?;
+    let flush = |name| Flush::NAMES.iter().find(|known| known.0 == name).map(|known| known.1);
+    let flush =
+        body.text("flush")?.map(|name| flush(name).ok_or_else(|| Problem::bad("'flush' must be sync or background")));
+    let mut spec = TopicSpec::default();
+    spec.retention = body.number("retention_ms")?.map(Duration::from_millis);
+    (spec.max_bytes, spec.flush) = (body.number("max_bytes")?, flush.transpose()?);
+    Ok(created_if(caller.client()?.declare_topic(caller.segment("topic"), spec).await?))
+}
+
+pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
+    let (mut client, name) = (caller.client()?, caller.segment("topic"));
+    caller.admin.topic(client.vhost(), name).await?;
+    client.delete_queue(name, DeleteIf::default()).await?;
+    Ok(DONE)
+}
+
+struct Found {
+    stored: Stored,
+    properties: Properties,
+    truncate: usize,
+}
+
+impl Row for Found {
+    fn name(&self) -> Cow<'_, str> {
+        self.properties.message_id.as_deref().unwrap_or_default().into()
+    }
+
+    fn write(&self, fields: &mut Fields<'_>) {
+        let (parts, mut rest) = (self.stored.message.parts(), self.properties.clone());
+        let labels = Labels::detach(&mut rest);
+        fields.put("offset", self.stored.offset);
+        fields.put("arrived_at", self.stored.arrived_at);
+        fields.put("message_id", self.name());
+        fields.put("tag", labels.tag);
+        fields.put("keys", labels.keys);
+        fields.put("message_group", labels.message_group);
+        fields.put("deliver_at", labels.deliver_at);
+        fields.put_object("properties", |fields| properties::write(fields, &rest, &parts));
+        let shown = &parts.body[..parts.body.len().min(self.truncate)];
+        let text = str::from_utf8(shown).ok();
+        fields.put("payload", text.map_or_else(|| BASE64.encode(shown).into(), Cow::Borrowed));
+        fields.put("payload_encoding", if text.is_some() { "string" } else { "base64" });
+        fields.put("payload_bytes", parts.body.len());
+        let origin =
+            self.stored.origin().map(|from| json!({ "topic": from.topic, "group": from.group, "offset": from.offset }));
+        fields.put("dead_letter", origin);
+    }
+}
+
+fn number(name: &str, text: Option<&str>) -> Result<Option<u64>> {
+    text.map(|text| text.parse().map_err(|_| Problem::bad(format!("'{name}' must be a whole number")))).transpose()
+}
+
+pub(crate) async fn find(caller: Caller) -> Result<Response> {
+    let [since, offset, before, limit, truncate] =
+        ["since", "offset", "before", "limit", "truncate"].map(|name| number(name, caller.query(name)));
+    let query = match (caller.query("id"), caller.query("key"), since?, offset?, before?) {
+        (Some(id), None, None, None, before) => Query::Id { id: id.to_owned(), before },
+        (None, Some(key), None, None, before) => Query::Key { key: key.to_owned(), before },
+        (None, None, Some(time), None, None) => Query::From(Start::Time(time)),
+        (None, None, None, Some(offset), None) => Query::From(Start::Offset(offset)),
+        _ => {
+            return Err(Problem::bad(
+                "give one of 'id', 'key', 'since' and 'offset'; 'before' goes with the first two",
+            ));
+        }
+    };
+    let limit = Some(limit?.unwrap_or(DEFAULT_LIMIT)).filter(|limit| (1..=MAX_LIMIT).contains(limit));
+    let limit = limit.ok_or_else(|| Problem::bad(format!("'limit' must be from 1 to {MAX_LIMIT}")))?;
+    let truncate = truncate?.map_or(usize::MAX, |bytes| bytes as usize);
+    let found = caller.client()?.find(caller.segment("topic"), query, limit as usize).await?;
+    let describe = move |caller: &Caller| {
+        Ok(found
+            .into_iter()
+            .map(|stored| Found { properties: caller.broker.stored_properties(&stored), stored, truncate })
+            .collect())
+    };
+    caller.list(describe).await
+}
+
+pub(crate) async fn resend(caller: Caller) -> Result<StatusCode> {
+    let offset = number("offset", caller.optional("offset"))?.unwrap_or_default();
+    caller.client()?.resend(caller.segment("topic"), offset).await?;
+    Ok(DONE)
+}

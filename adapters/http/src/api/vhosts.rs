@@ -1,0 +1,107 @@
+use std::borrow::Cow;
+
+use axum::http::{Method, StatusCode};
+use axum::response::Response;
+use crossdock_core::admin::{Admin, Definition, Permission, Removal, VhostReport, VhostSpec};
+
+use super::{DONE, created_if, figures};
+use crate::body::Object;
+use crate::caller::Caller;
+use crate::listing::{Fields, Row};
+use crate::problem::{Problem, Result};
+
+/// What the body leaves out stays as it is. RabbitMQ's releases keep the fields at the top or under `metadata`.
+pub(crate) fn parse(admin: &Admin, name: &str, body: &Object) -> Result<(Definition, Option<Definition>)> {
+    let mut spec = admin.vhost(name).unwrap_or(VhostSpec { name: name.to_owned(), ..VhostSpec::default() });
+    for fields in [body, &body.object("metadata")?] {
+        spec.description = fields.text("description")?.map_or(spec.description, str::to_owned);
+        spec.tags = fields.words("tags")?.unwrap_or(spec.tags);
+        spec.protected = fields.flag("protected_from_deletion")?.unwrap_or(spec.protected);
+        if let Some(kind) = fields.text("default_queue_type")?.or(fields.text("defaultqueuetype")?) {
+            spec.default_queue_type = (!matches!(kind, "" | "undefined")).then(|| kind.to_owned());
+        }
+    }
+    let tracing = body.flag("tracing")?.map(|on| Definition::Tracing { vhost: name.to_owned(), on });
+    Ok((Definition::Vhost(spec), tracing))
+}
+
+impl Row for VhostSpec {
+    fn name(&self) -> Cow<'_, str> {
+        Cow::Borrowed(&self.name)
+    }
+
+    fn write(&self, fields: &mut Fields<'_>) {
+        let metadata = |fields: &mut Fields<'_>| {
+            fields.put("description", &self.description);
+            fields.put("tags", &self.tags);
+            fields.put("default_queue_type", self.default_queue_type.as_deref().unwrap_or("classic"));
+            fields.put("protected_from_deletion", self.protected);
+        };
+        fields.put("name", &self.name);
+        metadata(fields);
+        fields.put_object("metadata", metadata);
+    }
+}
+
+impl Row for VhostReport {
+    fn name(&self) -> Cow<'_, str> {
+        self.spec.name()
+    }
+
+    fn write(&self, fields: &mut Fields<'_>) {
+        self.spec.write(fields);
+        fields.put("tracing", self.is_traced);
+        fields.put_object("cluster_state", |fields| fields.put(fields.node, "running"));
+        figures::put_depths(fields, &self.load);
+        figures::put_bytes(fields, &self.traffic);
+        figures::put_total_message_stats(fields, &self.load, &self.traffic);
+    }
+}
+
+pub(crate) async fn list(caller: Caller) -> Result<Response> {
+    caller.list(|caller| Ok(caller.admin.vhost_reports(|name| caller.sees_vhost(name)))).await
+}
+
+pub(crate) async fn show(caller: Caller) -> Result<Response> {
+    caller.require_administrator()?;
+    let show = |caller: &Caller| {
+        let wanted = caller.vhost()?;
+        let report = caller.admin.vhost_reports(|name| name == wanted).pop();
+        caller.show(&report.ok_or_else(|| Problem::not_found(format!("no vhost '{wanted}'")))?)
+    };
+    caller.heavy(show).await
+}
+
+/// Whoever creates a vhost gets all permissions in it, as in RabbitMQ.
+pub(crate) async fn put(caller: Caller, body: Object) -> Result<StatusCode> {
+    caller.require_administrator()?;
+    let vhost = caller.segment("vhost").to_owned();
+    let (spec, tracing) = parse(&caller.admin, &vhost, &body)?;
+    let is_new = caller.admin.define(spec).await?;
+    if let Some(tracing) = tracing {
+        caller.admin.define(tracing).await?;
+    }
+    if is_new {
+        let ([configure, write, read], user) = ([".*"; 3].map(String::from), caller.user().to_owned());
+        caller.admin.define(Definition::Permission(Permission { user, vhost, configure, write, read })).await?;
+    }
+    Ok(created_if(is_new))
+}
+
+pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
+    caller.require_administrator()?;
+    let name = caller.vhost()?;
+    if caller.admin.vhost(name)?.protected {
+        let reason = format!("vhost '{name}' is protected from deletion");
+        return Err(Problem::new(StatusCode::PRECONDITION_FAILED, "precondition_failed", reason));
+    }
+    caller.admin.remove(Removal::Vhost(name.to_owned())).await?;
+    Ok(DONE)
+}
+
+pub(crate) async fn protect(caller: Caller, method: Method) -> Result<StatusCode> {
+    caller.require_administrator()?;
+    let spec = VhostSpec { protected: method == Method::POST, ..caller.admin.vhost(caller.vhost()?)? };
+    caller.admin.define(Definition::Vhost(spec)).await?;
+    Ok(DONE)
+}

@@ -1,0 +1,175 @@
+//! Reading a request's body. Errors name a field but never quote it, since it may be a password.
+
+use std::time::Duration;
+
+use axum::body::{Body, Bytes, HttpBody};
+use axum::extract::{FromRequest, Request};
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, StatusCode};
+use crossdock_core::{Table, Value};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde_json::{Map, Value as Json};
+
+use crate::connection::IO_TIMEOUT;
+use crate::json;
+use crate::problem::{Problem, Result};
+
+const MAX_ORDINARY_BYTES: usize = 1 << 20;
+
+/// A large body gets a second for each of these, on top of the usual patience.
+const SLOWEST_BYTES_PER_SECOND: usize = 256 << 10;
+
+pub(crate) async fn read(body: Body, limit: usize) -> Result<Bytes> {
+    let too_large = || {
+        let reason = format!("the body of this request may be at most {limit} bytes long");
+        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "payload_too_large", reason)
+    };
+    let size = body.size_hint();
+    if size.lower() > limit as u64 {
+        return Err(too_large());
+    }
+    let extra_seconds = size.exact().unwrap_or(limit as u64) / SLOWEST_BYTES_PER_SECOND as u64;
+    let mut body = Limited::new(body, limit);
+    // Pieces are copied as they come: kept apart, tiny ones would each pin a buffer.
+    let mut whole = Vec::new();
+    let reading = async {
+        while let Some(frame) = body.frame().await {
+            whole.extend_from_slice(frame?.data_ref().map_or(&[], |data| data));
+        }
+        Ok::<_, axum::BoxError>(())
+    };
+    match tokio::time::timeout(IO_TIMEOUT + Duration::from_secs(extra_seconds), reading).await {
+        Ok(Ok(())) => Ok(whole.into()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        Ok(Err(error)) => Err(Problem::bad(format!("the body cannot be read: {error}"))),
+        Err(_) => Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", "the body came too slowly")),
+    }
+}
+
+pub(crate) fn text(bytes: &[u8]) -> Result<&str> {
+    let text = str::from_utf8(bytes).map_err(|error| Problem::bad(format!("JSON must be saved as UTF-8: {error}")))?;
+    Ok(text.trim_start_matches('\u{feff}'))
+}
+
+pub(crate) fn not_json(error: serde_json::Error) -> Problem {
+    Problem::bad(format!("this is not JSON: {error}"))
+}
+
+/// A JSON object, read as leniently as RabbitMQ does: null is the same as absent, and text may stand for a number or a
+/// flag.
+#[derive(Default)]
+pub(crate) struct Object(pub Map<String, Json>);
+
+impl<S: Sync> FromRequest<S> for Object {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        Self::parse(text(&read(request.into_body(), MAX_ORDINARY_BYTES).await?)?)
+    }
+}
+
+impl Object {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
+        if text.trim().is_empty() {
+            return Ok(Self::default());
+        }
+        match serde_json::from_str(text).map_err(not_json)? {
+            Json::Object(fields) => Ok(Self(fields)),
+            _ => Err(Problem::bad("expected a JSON object")),
+        }
+    }
+
+    fn get<'a, T>(&'a self, name: &str, expected: &str, read: impl Fn(&'a Json) -> Option<T>) -> Result<Option<T>> {
+        let found = self.0.get(name).filter(|json| !json.is_null());
+        found.map(|json| read(json).ok_or_else(|| Problem::bad(format!("'{name}' must be {expected}")))).transpose()
+    }
+
+    pub(crate) fn text(&self, name: &str) -> Result<Option<&str>> {
+        self.get(name, "text", Json::as_str)
+    }
+
+    pub(crate) fn required_text(&self, name: &str) -> Result<&str> {
+        self.text(name)?.ok_or_else(|| missing(name))
+    }
+
+    pub(crate) fn flag(&self, name: &str) -> Result<Option<bool>> {
+        self.get(name, "true or false", |json| json.as_bool().or_else(|| json.as_str()?.to_lowercase().parse().ok()))
+    }
+
+    pub(crate) fn number<T: TryFrom<i64>>(&self, name: &str) -> Result<Option<T>> {
+        self.get(name, "a whole number within its range", number)
+    }
+
+    /// A list, or text with commas between the items.
+    pub(crate) fn words(&self, name: &str) -> Result<Option<Vec<String>>> {
+        self.get(name, "a list of texts", |json| {
+            let words: Vec<_> = match json {
+                Json::String(text) => text.split(',').collect(),
+                other => other.as_array()?.iter().map(Json::as_str).collect::<Option<_>>()?,
+            };
+            Some(words.into_iter().map(str::trim).filter(|word| !word.is_empty()).map(str::to_owned).collect())
+        })
+    }
+
+    /// Erlang writes an empty object as `[]`, and at times another as a list of pairs.
+    pub(crate) fn object(&self, name: &str) -> Result<Self> {
+        let pair = |json: &Json| match json.as_array()?.as_slice() {
+            [Json::String(name), value] => Some((name.clone(), value.clone())),
+            _ => None,
+        };
+        let fields = self.get(name, "an object", |json| match json {
+            Json::Array(pairs) => pairs.iter().map(pair).collect(),
+            other => other.as_object().cloned(),
+        })?;
+        Ok(Self(fields.unwrap_or_default()))
+    }
+
+    pub(crate) fn table(&self, name: &str) -> Result<Table> {
+        self.object(name)?.0.into_iter().map(|(name, json)| Ok((name, json::to_value(&json)?))).collect()
+    }
+
+    /// Like [`Self::table`], and 60000.0 is a whole number: many programs write every number so.
+    pub(crate) fn settings(&self, name: &str) -> Result<Table> {
+        let mut table = self.table(name)?;
+        table.values_mut().for_each(drop_point);
+        Ok(table)
+    }
+
+    pub(crate) fn value(&self, name: &str) -> Result<Value> {
+        json::to_value(self.0.get(name).ok_or_else(|| missing(name))?)
+    }
+}
+
+pub(crate) fn number<T: TryFrom<i64>>(json: &Json) -> Option<T> {
+    json.as_i64().or_else(|| whole(json.as_f64()?)).or_else(|| json.as_str()?.parse().ok())?.try_into().ok()
+}
+
+fn whole(number: f64) -> Option<i64> {
+    (number.fract() == 0.0 && number.abs() < i64::MAX as f64).then_some(number as i64)
+}
+
+fn drop_point(value: &mut Value) {
+    match value {
+        Value::Float(number) if let Some(number) = whole(*number) => *value = Value::Int(number),
+        Value::List(items) => items.iter_mut().for_each(drop_point),
+        _ => {}
+    }
+}
+
+/// The field `file` of a form, as `curl -F` and RabbitMQ's own pages send it, or else the body itself.
+pub(crate) async fn file_in(headers: &HeaderMap, body: Bytes) -> Result<Bytes> {
+    let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let Some(boundary) = content_type.and_then(|value| multer::parse_boundary(value).ok()) else { return Ok(body) };
+    let unreadable = |error| Problem::bad(format!("the form cannot be read: {error}"));
+    let mut form = multer::Multipart::new(Body::from(body).into_data_stream(), boundary);
+    while let Some(field) = form.next_field().await.map_err(unreadable)? {
+        if field.name() == Some("file") {
+            return field.bytes().await.map_err(unreadable);
+        }
+    }
+    Err(Problem::bad("the form has no field 'file'"))
+}
+
+pub(crate) fn missing(name: &str) -> Problem {
+    Problem::bad(format!("'{name}' is missing"))
+}

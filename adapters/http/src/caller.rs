@@ -1,0 +1,176 @@
+//! Who sends a request, and what their tags let them do.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use axum::extract::{FromRequestParts, Path, Query};
+use axum::http::header::AUTHORIZATION;
+use axum::http::request::Parts;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
+use crossdock_core::admin::Admin;
+use crossdock_core::{AuditLog, Broker, Client, ClientInfo, Identity, Peer};
+
+use crate::audit::LoggedIn;
+use crate::connection::Context;
+use crate::node::Node;
+use crate::problem::{Problem, Result};
+
+const PROTOCOL: &str = "HTTP";
+
+const ADMINISTRATOR: &str = "administrator";
+const MONITORING: &str = "monitoring";
+const POLICYMAKER: &str = "policymaker";
+const MANAGEMENT: &str = "management";
+
+/// A request from a user who may use the API. Nothing of its body has been read yet.
+pub(crate) struct Caller {
+    pub admin: Admin,
+    pub broker: Broker,
+    pub node: Arc<Node>,
+    pub identity: Identity,
+    peer: Peer,
+    path: HashMap<String, String>,
+    query: HashMap<String, String>,
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Caller {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let Context { broker, node, peer } = parts.extensions.remove().ok_or_else(|| Problem::internal("no broker"))?;
+        let (user, password) = credentials(parts).ok_or_else(|| Problem::unauthorised("Log in by basic auth"))?;
+        let identity = broker.log_in(&user, &password, &peer).await?;
+        let Path(path) =
+            Path::from_request_parts(parts, state).await.map_err(|error| Problem::bad(error.body_text()))?;
+        let Query(query) = Query::try_from_uri(&parts.uri).map_err(|error| Problem::bad(error.body_text()))?;
+        let admin = broker.admin_for(identity.clone(), ClientInfo::new(PROTOCOL, peer.clone()));
+        let caller = Self { admin, broker, node, identity, peer, path, query };
+        if let Some(LoggedIn(log)) = parts.extensions.get() {
+            log.get_or_init(|| caller.audit_log());
+        }
+        caller.require_tag(&[MANAGEMENT, POLICYMAKER, MONITORING], "Not management user")?;
+        Ok(caller)
+    }
+}
+
+pub(crate) fn credentials(parts: &Parts) -> Option<(String, Vec<u8>)> {
+    let (scheme, encoded) = parts.headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let decoded = BASE64.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let mut halves = decoded.splitn(2, |&byte| byte == b':');
+    Some((str::from_utf8(halves.next()?).ok()?.to_owned(), halves.next()?.to_vec()))
+}
+
+impl Caller {
+    pub(crate) fn user(&self) -> &str {
+        self.identity.user()
+    }
+
+    /// For the path's vhost, if it has one.
+    pub(crate) fn audit_log(&self) -> AuditLog {
+        self.admin.audit_log().in_vhost(self.optional("vhost"))
+    }
+
+    /// A segment of the path that only some of a handler's routes have.
+    pub(crate) fn optional(&self, name: &str) -> Option<&str> {
+        self.path.get(name).map(String::as_str)
+    }
+
+    pub(crate) fn segment(&self, name: &str) -> &str {
+        self.optional(name).unwrap_or_default()
+    }
+
+    /// The path's name for an exchange, with `amq.default` for the nameless one.
+    pub(crate) fn exchange(&self, name: &str) -> &str {
+        self.optional(name).filter(|&name| name != "amq.default").unwrap_or_default()
+    }
+
+    pub(crate) fn query(&self, name: &str) -> Option<&str> {
+        self.query.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    pub(crate) fn query_names(&self) -> impl Iterator<Item = &str> {
+        self.query.keys().map(String::as_str)
+    }
+
+    pub(crate) fn query_flag(&self, name: &str) -> Result<bool> {
+        let flag = self.query(name).map_or(Ok(false), |value| value.to_lowercase().parse());
+        flag.map_err(|_| Problem::bad(format!("'{name}' must be true or false")))
+    }
+
+    fn require_tag(&self, any: &[&str], refusal: &str) -> Result<()> {
+        let has_one = self.identity.tags().iter().any(|tag| tag == ADMINISTRATOR || any.contains(&tag.as_str()));
+        if has_one { Ok(()) } else { Err(Problem::unauthorised(refusal)) }
+    }
+
+    pub(crate) fn require_administrator(&self) -> Result<()> {
+        self.require_tag(&[], "Not administrator user")
+    }
+
+    pub(crate) fn require_monitor(&self) -> Result<()> {
+        self.require_tag(&[MONITORING], "Not monitor user")
+    }
+
+    pub(crate) fn require_policymaker(&self) -> Result<()> {
+        self.require_tag(&[POLICYMAKER], "Not policymaker user")
+    }
+
+    pub(crate) fn vhost_for_policies(&self) -> Result<&str> {
+        self.require_policymaker()?;
+        self.vhost()
+    }
+
+    /// Whether the caller may see the vhost's totals and connections.
+    pub(crate) fn sees_vhost(&self, vhost: &str) -> bool {
+        self.require_monitor().is_ok() || self.admin.may_enter(self.user(), vhost)
+    }
+
+    /// Whether the caller may see its queues, exchanges and the like.
+    fn sees_into(&self, vhost: &str) -> bool {
+        self.require_administrator().is_ok() || self.admin.may_enter(self.user(), vhost)
+    }
+
+    pub(crate) fn sees_connections_of(&self, user: &str) -> bool {
+        user == self.user() || self.require_monitor().is_ok()
+    }
+
+    /// The vhost in the path, which must exist and be visible.
+    pub(crate) fn vhost(&self) -> Result<&str> {
+        let name = self.segment("vhost");
+        self.admin.vhost(name)?;
+        if self.sees_into(name) {
+            Ok(name)
+        } else {
+            Err(Problem::unauthorised("User not authorised to access virtual host"))
+        }
+    }
+
+    /// The vhost in the path, or without one all that are visible.
+    pub(crate) fn vhosts(&self) -> Result<Vec<String>> {
+        if self.optional("vhost").is_some() {
+            return Ok(vec![self.vhost()?.to_owned()]);
+        }
+        Ok(self.admin.vhosts().into_iter().map(|spec| spec.name).filter(|name| self.sees_into(name)).collect())
+    }
+
+    /// Gathers from each of [`Self::vhosts`]. One that is deleted meanwhile adds nothing.
+    pub(crate) fn gather<T>(&self, from: impl Fn(&str) -> crossdock_core::Result<Vec<T>>) -> Result<Vec<T>> {
+        Ok(self.vhosts()?.iter().flat_map(|vhost| from(vhost).unwrap_or_default()).collect())
+    }
+
+    /// Acts in the path's vhost as any other client of this user would, under the same permissions.
+    pub(crate) fn client(&self) -> Result<Client> {
+        let mut info = ClientInfo::new(PROTOCOL, self.peer.clone());
+        info.per_request = true;
+        Ok(self.broker.open(self.identity.clone(), self.segment("vhost"), info)?)
+    }
+
+    /// Keeps work that grows with the broker's contents off the workers.
+    pub(crate) async fn heavy<T: Send + 'static>(
+        self,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let permit = self.node.heavy_jobs.clone().acquire_owned().await.map_err(Problem::internal)?;
+        tokio::task::spawn_blocking(move || (work(&self), drop(permit)).0).await.map_err(Problem::internal)?
+    }
+}

@@ -1,0 +1,33 @@
+//! What RabbitMQ's API lacks: looking inside queues, acting on chosen messages, explaining routes, and tracing.
+
+mod actions;
+mod browse;
+mod explain;
+pub(crate) mod query;
+mod trace;
+
+use axum::routing::{MethodRouter, get, post};
+
+/// Paths under `/api`.
+pub(crate) fn routes() -> impl IntoIterator<Item = (&'static str, MethodRouter)> {
+    [
+        ("queues/{vhost}/{name}/messages", get(browse::page)),
+        ("queues/{vhost}/{name}/messages/{position}", get(browse::one)),
+        ("queues/{vhost}/{name}/messages/delete", post(actions::delete)),
+        ("queues/{vhost}/{name}/messages/move", post(actions::relocate)),
+        ("queues/{vhost}/{name}/messages/redrive", post(actions::redrive)),
+        ("delayed", get(browse::delayed_counts)),
+        ("delayed/{vhost}", get(browse::delayed_counts)),
+        ("exchanges/{vhost}/{exchange}/delayed", get(browse::page)),
+        ("exchanges/{vhost}/{exchange}/delayed/{position}", get(browse::one)),
+        ("exchanges/{vhost}/{exchange}/delayed/cancel", post(actions::delete)),
+        ("topics/{vhost}/{topic}/delayed", get(browse::page)),
+        ("topics/{vhost}/{topic}/delayed/{position}", get(browse::one)),
+        ("topics/{vhost}/{topic}/delayed/cancel", post(actions::delete)),
+        ("exchanges/{vhost}/{name}/explain", post(explain::explain)),
+        ("traces", get(trace::list)),
+        ("traces/{vhost}", get(trace::list)),
+        ("traces/{vhost}/{name}", get(trace::show).put(trace::start).delete(trace::stop)),
+        ("traces/{vhost}/{name}/events", get(trace::events)),
+    ]
+}

@@ -1,0 +1,80 @@
+//! Between JSON and the core's values.
+
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use crossdock_core::{Table, Value};
+use serde::{Serialize, Serializer};
+use serde_json::Value as Json;
+
+use crate::problem::{Problem, Result};
+
+/// As deep as AMQP clients may nest a header.
+const MAX_DEPTH: usize = 64;
+
+pub(crate) fn answer(value: &impl Serialize) -> Response {
+    let mut encoded = Vec::new();
+    write(value, &mut encoded);
+    answer_encoded(encoded)
+}
+
+pub(crate) fn answer_encoded(encoded: Vec<u8>) -> Response {
+    let headers =
+        [(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-cache"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    (headers, encoded).into_response()
+}
+
+pub(crate) fn write(value: &(impl Serialize + ?Sized), out: &mut Vec<u8>) {
+    // It fails only on a failed write or a key that is not text, and we have neither.
+    let _ = serde_json::to_writer(out, value);
+}
+
+/// Serialises a [`Value`] or a [`Table`] as people write it.
+pub(crate) struct Plain<'a, T>(pub &'a T);
+
+impl Serialize for Plain<'_, Table> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(name, value)| (name, Plain(value))))
+    }
+}
+
+impl Serialize for Plain<'_, Value> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::Null => serializer.serialize_none(),
+            Value::Bool(flag) => flag.serialize(serializer),
+            Value::Int(number) => number.serialize(serializer),
+            Value::Float(number) => number.serialize(serializer),
+            Value::Decimal { scale, digits } => {
+                (f64::from(*digits) / 10f64.powi((*scale).into())).serialize(serializer)
+            }
+            Value::Text(text) => text.serialize(serializer),
+            Value::Bytes(bytes) => match str::from_utf8(bytes) {
+                Ok(text) => text.serialize(serializer),
+                Err(_) => format!("Not UTF-8, base64 is: {}", BASE64.encode(bytes)).serialize(serializer),
+            },
+            Value::Timestamp(seconds) => seconds.serialize(serializer),
+            Value::List(items) => serializer.collect_seq(items.iter().map(Plain)),
+            Value::Table(table) => Plain(table).serialize(serializer),
+        }
+    }
+}
+
+pub(crate) fn to_value(json: &Json) -> Result<Value> {
+    convert(json, MAX_DEPTH).ok_or_else(|| Problem::bad(format!("a value may be nested at most {MAX_DEPTH} deep")))
+}
+
+fn convert(json: &Json, depth: usize) -> Option<Value> {
+    let inner = |json| convert(json, depth.checked_sub(1)?);
+    Some(match json {
+        Json::Null => Value::Null,
+        Json::Bool(flag) => Value::Bool(*flag),
+        Json::Number(number) => number.as_i64().map(Value::Int).or(number.as_f64().map(Value::Float))?,
+        Json::String(text) => Value::Text(text.clone()),
+        Json::Array(items) => Value::List(items.iter().map(inner).collect::<Option<_>>()?),
+        Json::Object(fields) => {
+            Value::Table(fields.iter().map(|(name, json)| Some((name.clone(), inner(json)?))).collect::<Option<_>>()?)
+        }
+    })
+}

@@ -1,0 +1,58 @@
+//! What the handlers know about the server around the broker. All connections share one [`Node`].
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use tokio::sync::Semaphore;
+
+use crate::links::LinkProvider;
+use crate::settings::{Certificate, Settings};
+
+/// How many listings, exports and imports may run at once. Further ones wait.
+const MAX_HEAVY_JOBS: usize = 4;
+
+pub(crate) struct Node {
+    pub name: String,
+    pub machine_name: String,
+    pub listeners: RwLock<Vec<Listener>>,
+    pub certificate: Option<Arc<dyn Certificate>>,
+    pub links: Option<Arc<dyn LinkProvider>>,
+    pub heavy_jobs: Arc<Semaphore>,
+}
+
+impl Node {
+    pub(crate) fn new(settings: Settings) -> Self {
+        Self {
+            name: settings.node_name,
+            machine_name: settings.machine_name,
+            listeners: RwLock::default(),
+            certificate: settings.certificate,
+            links: settings.links,
+            heavy_jobs: Arc::new(Semaphore::new(MAX_HEAVY_JOBS)),
+        }
+    }
+}
+
+/// One address on which the server accepts clients.
+#[derive(Clone, Debug)]
+pub struct Listener {
+    /// The [name](crossdock_core::Adapter::name) of the adapter that serves the listener.
+    pub adapter: &'static str,
+    pub address: SocketAddr,
+    pub tls: bool,
+    pub websocket: bool,
+}
+
+impl Listener {
+    /// RabbitMQ's name for the listener's protocol, such as `mqtt/ssl` or `http/web-stomp`.
+    pub(crate) fn protocol(&self) -> String {
+        match (self.adapter, self.tls, self.websocket) {
+            (name, false, false) => name.to_owned(),
+            ("http", true, _) => "https".to_owned(),
+            (name, true, false) => format!("{name}/ssl"),
+            (name, false, true) => format!("http/web-{name}"),
+            (name, true, true) => format!("https/web-{name}"),
+        }
+    }
+}

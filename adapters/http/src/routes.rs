@@ -1,0 +1,165 @@
+//! Every path under `/api`. A handler that serves several tells them apart by the segments that they have.
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::{delete, get, post, put};
+
+use crate::api::{
+    access_secrets, bindings, cluster, connections, exchanges, feature_flags, groups, health, limits, links, messages,
+    nodes, overview, parameters, permissions, policies, queues, topics, users, vhosts,
+};
+use crate::problem::Problem;
+use crate::{Settings, backup, definitions, inspect};
+
+pub(crate) fn router(settings: &Settings) -> Router {
+    let routes = [
+        ("overview", get(overview::overview)),
+        ("version", get(overview::version)),
+        ("cluster-name", get(overview::cluster_name).put(overview::rename_cluster)),
+        ("nodes", get(nodes::list)),
+        ("nodes/{node}", get(nodes::show)),
+        ("nodes/{node}/memory", get(nodes::memory::<false>)),
+        ("nodes/{node}/memory/relative", get(nodes::memory::<true>)),
+        ("rebalance/queues", post(cluster::rebalance)),
+        ("cluster", get(cluster::show)),
+        ("cluster/nodes/{id}", delete(cluster::remove_node)),
+        ("extensions", get(overview::none)),
+        ("feature-flags", get(feature_flags::list)),
+        ("feature-flags/{name}/enable", put(feature_flags::enable)),
+        ("auth", get(overview::auth)),
+        ("deprecated-features", get(overview::none)),
+        ("deprecated-features/used", get(overview::none)),
+        ("backup", get(backup::download)),
+        ("whoami", get(users::whoami)),
+        ("definitions", get(definitions::export).post(definitions::import)),
+        ("definitions/{vhost}", get(definitions::export).post(definitions::import)),
+        ("all-configuration", get(definitions::export).post(definitions::import)),
+        ("health/checks/certificate-expiration/{within}/{unit}", get(health::certificate_expiration)),
+        // HTTP shares the limit on connections, so a check that is answered has passed.
+        ("health/checks/below-node-connection-limit", get(health::in_service)),
+        ("health/checks/alarms", get(health::alarms)),
+        ("health/checks/local-alarms", get(health::alarms)),
+        ("health/checks/virtual-hosts", get(health::vhosts)),
+        ("health/checks/port-listener/{port}", get(health::port_listener)),
+        ("health/checks/protocol-listener/{protocols}", get(health::protocol_listener)),
+        ("health/checks/is-in-service", get(health::in_service)),
+        ("health/checks/ready-to-serve-clients", get(health::in_service)),
+        ("health/checks/metadata-store/initialized", get(health::in_service)),
+        ("health/checks/metadata-store/initialized/with-data", get(health::in_service)),
+        ("health/checks/node-is-quorum-critical", get(health::quorum_critical)),
+        ("health/checks/reached-target-cluster-size", get(health::in_service)),
+        ("health/checks/quorum-queues-without-elected-leaders/all-vhosts", get(health::leaders)),
+        ("health/checks/quorum-queues-without-elected-leaders/all-vhosts/pattern/{pattern}", get(health::leaders)),
+        ("health/checks/quorum-queues-without-elected-leaders/vhost/{vhost}", get(health::leaders)),
+        ("health/checks/quorum-queues-without-elected-leaders/vhost/{vhost}/pattern/{pattern}", get(health::leaders)),
+        ("healthchecks/node", get(health::alarms)),
+        ("healthchecks/node/{node}", get(health::alarms)),
+        ("aliveness-test/{vhost}", get(health::aliveness)),
+        ("connections", get(connections::list)),
+        ("connections/{name}", get(connections::show).delete(connections::close)),
+        ("connections/{name}/channels", get(connections::list_channels)),
+        ("connections/username/{user}", get(connections::list).delete(connections::close_all_of_user)),
+        ("channels", get(connections::list_channels)),
+        ("channels/{channel}", get(connections::show_channel)),
+        ("consumers", get(connections::list_consumers)),
+        ("consumers/{vhost}", get(connections::list_consumers)),
+        ("exchanges", get(exchanges::list)),
+        ("exchanges/{vhost}", get(exchanges::list)),
+        ("exchanges/{vhost}/{name}", get(exchanges::show).put(exchanges::declare).delete(exchanges::delete)),
+        ("exchanges/{vhost}/{name}/bindings/source", get(bindings::from_exchange)),
+        ("exchanges/{vhost}/{name}/bindings/destination", get(bindings::to_exchange)),
+        ("exchanges/{vhost}/{name}/publish", post(messages::publish)),
+        ("queues", get(queues::list)),
+        ("queues/detailed", get(queues::list)),
+        ("queues/{vhost}", get(queues::list)),
+        ("queues/{vhost}/{name}", get(queues::show).put(queues::declare).delete(queues::delete)),
+        ("queues/{vhost}/{name}/bindings", get(bindings::to_queue)),
+        ("queues/{vhost}/{name}/contents", delete(queues::purge)),
+        ("queues/{vhost}/{name}/actions", post(queues::act)),
+        ("queues/{vhost}/{name}/get", post(messages::get)),
+        ("topics", get(topics::list)),
+        ("topics/{vhost}", get(topics::list)),
+        ("topics/{vhost}/{topic}", get(topics::show).put(topics::declare).delete(topics::delete)),
+        ("topics/{vhost}/{topic}/messages", get(topics::find)),
+        ("topics/{vhost}/{topic}/messages/{offset}/resend", post(topics::resend)),
+        ("groups", get(groups::list)),
+        ("groups/{vhost}", get(groups::list)),
+        ("groups/{vhost}/{topic}", get(groups::list)),
+        ("groups/{vhost}/{topic}/{name}", get(groups::show).put(groups::put).delete(groups::delete)),
+        ("groups/{vhost}/{topic}/{name}/reset", post(groups::reset)),
+        ("bindings", get(bindings::list)),
+        ("bindings/{vhost}", get(bindings::list)),
+        ("bindings/{vhost}/e/{source}/{kind}/{name}", get(bindings::between).post(bindings::bind)),
+        ("bindings/{vhost}/e/{source}/{kind}/{name}/{key}", get(bindings::show).delete(bindings::unbind)),
+        ("vhosts", get(vhosts::list)),
+        ("vhosts/{vhost}", get(vhosts::show).put(vhosts::put).delete(vhosts::delete)),
+        ("vhosts/{vhost}/deletion/protection", post(vhosts::protect).delete(vhosts::protect)),
+        ("vhosts/{vhost}/connections", get(connections::list)),
+        ("vhosts/{vhost}/channels", get(connections::list_channels)),
+        ("vhosts/{vhost}/permissions", get(permissions::list)),
+        ("vhosts/{vhost}/topic-permissions", get(permissions::list_topics)),
+        ("users", get(users::list)),
+        ("users/without-permissions", get(users::list_without_permissions)),
+        ("users/bulk-delete", post(users::delete_many)),
+        ("users/{user}", get(users::show).put(users::put).delete(users::delete)),
+        (
+            "users/{user}/access-secret",
+            get(access_secrets::show).put(access_secrets::put).delete(access_secrets::delete),
+        ),
+        ("users/{user}/permissions", get(permissions::list)),
+        ("users/{user}/topic-permissions", get(permissions::list_topics)),
+        ("permissions", get(permissions::list)),
+        ("permissions/{vhost}/{user}", get(permissions::show).put(permissions::put).delete(permissions::delete)),
+        ("topic-permissions", get(permissions::list_topics)),
+        (
+            "topic-permissions/{vhost}/{user}",
+            get(permissions::show_topics).put(permissions::put_topic).delete(permissions::delete_topics),
+        ),
+        (
+            "topic-permissions/{vhost}/{user}/{exchange}",
+            get(permissions::show_topics).delete(permissions::delete_topics),
+        ),
+        ("policies", get(policies::list::<false>)),
+        ("policies/{vhost}", get(policies::list::<false>)),
+        (
+            "policies/{vhost}/{name}",
+            get(policies::show::<false>).put(policies::put::<false>).delete(policies::delete::<false>),
+        ),
+        ("operator-policies", get(policies::list::<true>)),
+        ("operator-policies/{vhost}", get(policies::list::<true>)),
+        (
+            "operator-policies/{vhost}/{name}",
+            get(policies::show::<true>).put(policies::put::<true>).delete(policies::delete::<true>),
+        ),
+        ("vhost-limits", get(limits::of_vhosts)),
+        ("vhost-limits/{vhost}", get(limits::of_vhosts)),
+        ("vhost-limits/{vhost}/{limit}", put(limits::set).delete(limits::lift)),
+        ("user-limits", get(limits::of_users)),
+        ("user-limits/{user}", get(limits::of_users)),
+        ("user-limits/{user}/{limit}", put(limits::set).delete(limits::lift)),
+        ("parameters", get(parameters::list)),
+        ("parameters/{component}", get(parameters::list)),
+        ("parameters/{component}/{vhost}", get(parameters::list)),
+        (
+            "parameters/{component}/{vhost}/{name}",
+            get(parameters::show).put(parameters::put).delete(parameters::delete),
+        ),
+        ("global-parameters", get(parameters::list_global)),
+        (
+            "global-parameters/{name}",
+            get(parameters::show_global).put(parameters::put_global).delete(parameters::delete_global),
+        ),
+    ];
+    let mut routes = Vec::from(routes);
+    routes.extend(inspect::routes());
+    if settings.links.is_some() {
+        routes.extend(links::routes());
+    }
+    let mut router = Router::new();
+    for (path, route) in routes {
+        router = router.route(&format!("/api/{path}"), route);
+    }
+    router.fallback(async || Problem::not_found("there is no such path")).method_not_allowed_fallback(async || {
+        Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "this path does not take that method")
+    })
+}
