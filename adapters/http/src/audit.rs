@@ -1,4 +1,4 @@
-//! Putting refused requests into the audit trail.
+//! Writing refused requests to the audit log.
 
 use std::sync::{Arc, OnceLock};
 
@@ -7,22 +7,23 @@ use axum::response::Response;
 use crossdock_core::AuditLog;
 
 use crate::connection::Context;
-use crate::problem::Reason;
+use crate::error::ErrorReason;
 
-const REFUSING: &str = "refusing an HTTP request";
+const REFUSAL_MESSAGE: &str = "refusing an HTTP request";
 
-/// Travels with a request, and is filled once its user has logged in.
+/// The audit log of a request's user. It is in the request's extensions, and is set once the user has logged in.
 #[derive(Clone, Default)]
-pub(crate) struct LoggedIn(pub Arc<OnceLock<AuditLog>>);
+pub(crate) struct RequestAudit(pub Arc<OnceLock<AuditLog>>);
 
-/// A GET for what does not exist is routine, as is a first request without a login. The core logs a wrong login.
-pub(crate) fn log_refusal(context: &Context, user: &LoggedIn, method: &Method, uri: &Uri, response: &Response) {
-    let Some(Reason(reason)) = response.extensions().get() else { return };
+/// Logs a request that was refused. A failed GET and a first request without credentials are routine, and are left out.
+/// The core logs failed logins.
+pub(crate) fn log_refusal(context: &Context, user: &RequestAudit, method: &Method, uri: &Uri, response: &Response) {
+    let Some(ErrorReason(reason)) = response.extensions().get() else { return };
     match (user.0.get(), response.status()) {
         (Some(log), status) if status == StatusCode::UNAUTHORIZED || !method.is_safe() => {
-            log.log_error(REFUSING, format_args!("{method} {}: {reason}", uri.path()));
+            log.log_error(REFUSAL_MESSAGE, format_args!("{method} {}: {reason}", uri.path()));
         }
-        (None, StatusCode::FORBIDDEN) => context.broker.log_peer_error(&context.peer, REFUSING, reason),
+        (None, StatusCode::FORBIDDEN) => context.broker.log_peer_error(&context.peer, REFUSAL_MESSAGE, reason),
         _ => {}
     }
 }

@@ -1,4 +1,4 @@
-//! A backup, sent as a tar archive of a data folder.
+//! `GET /api/backup`: a snapshot of the data folder, streamed as a tar archive.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -10,33 +10,36 @@ use axum::response::{IntoResponse, Response};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::caller::Caller;
-use crate::problem::{Problem, Result};
+use crate::error::{ApiError, Result};
 
-const BLOCK: u64 = 512;
-const CHUNK: usize = 256 << 10;
+const TAR_BLOCK_BYTES: u64 = 512;
+const CHUNK_BYTES: usize = 256 << 10;
 
 pub(crate) async fn download(caller: Caller) -> Result<Response> {
     caller.require_administrator()?;
     let backup = caller.admin.backup().await?;
-    let ((announce, size), (sender, mut chunks)) = (oneshot::channel(), mpsc::channel(4));
+    let (size_sender, size) = oneshot::channel();
+    let (sender, mut chunks) = mpsc::channel(4);
     tokio::task::spawn_blocking(move || {
-        let files = match list(backup.path()) {
+        let files = match list_files(backup.path()) {
             Ok(files) => files,
-            Err(error) => return drop(announce.send(Err(error))),
+            Err(error) => return drop(size_sender.send(Err(error))),
         };
-        let size = files.iter().map(|(_, len)| BLOCK + len.next_multiple_of(BLOCK)).sum::<u64>() + 2 * BLOCK;
-        let _ = announce.send(Ok(size));
-        let mut archive = tar::Builder::new(BufWriter::with_capacity(CHUNK, Chunks(sender)));
+        let size = files.iter().map(|(_, len)| TAR_BLOCK_BYTES + len.next_multiple_of(TAR_BLOCK_BYTES)).sum::<u64>()
+            + 2 * TAR_BLOCK_BYTES;
+        let _ = size_sender.send(Ok(size));
+        let mut archive = tar::Builder::new(BufWriter::with_capacity(CHUNK_BYTES, ChunkWriter(sender)));
         let written = files.iter().try_for_each(|(name, len)| append(&mut archive, backup.path(), name, *len));
-        // Before the last bytes go, so that whoever has them all can start another.
+        // Only one backup can exist. Release it before the last bytes are sent, so that the client can start the next
+        // at once.
         drop(backup);
-        // After a failure the answer is shorter than announced, which tells the client.
+        // After a failure the body is shorter than its `Content-Length`, which tells the client.
         match written.and_then(|()| archive.into_inner()?.flush()) {
             Ok(()) => caller.audit_log().log_change("a backup has been sent", None, format_args!("{size} bytes")),
             Err(error) => caller.audit_log().log_error("a backup has been broken off", error),
         }
     });
-    let size = size.await.map_err(Problem::internal)?.map_err(Problem::internal)?;
+    let size = size.await.map_err(ApiError::internal)?.map_err(ApiError::internal)?;
     let body = futures_util::stream::poll_fn(move |cx| chunks.poll_recv(cx).map(|chunk| chunk.map(io::Result::Ok)));
     let headers = [
         (CONTENT_TYPE, "application/x-tar".to_owned()),
@@ -46,13 +49,15 @@ pub(crate) async fn download(caller: Caller) -> Result<Response> {
     Ok((headers, Body::from_stream(body)).into_response())
 }
 
-/// The files under `root` with their sizes. Those at the top, which make it a data folder, come last.
-fn list(root: &Path) -> io::Result<Vec<(PathBuf, u64)>> {
-    let (mut files, mut folders) = (Vec::new(), vec![PathBuf::new()]);
+/// Lists the files under `root` with their sizes. The top-level files, which mark a data folder as one, come last.
+fn list_files(root: &Path) -> io::Result<Vec<(PathBuf, u64)>> {
+    let mut files = Vec::new();
+    let mut folders = vec![PathBuf::new()];
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(root.join(&folder))? {
             let entry = entry?;
-            let (name, metadata) = (folder.join(entry.file_name()), entry.metadata()?);
+            let name = folder.join(entry.file_name());
+            let metadata = entry.metadata()?;
             if metadata.is_dir() { folders.push(name) } else { files.push((name, metadata.len())) }
         }
     }
@@ -61,17 +66,18 @@ fn list(root: &Path) -> io::Result<Vec<(PathBuf, u64)>> {
 }
 
 fn append(archive: &mut tar::Builder<impl Write>, root: &Path, name: &Path, len: u64) -> io::Result<()> {
-    let (file, mut header) = (File::open(root.join(name))?, tar::Header::new_gnu());
+    let file = File::open(root.join(name))?;
+    let mut header = tar::Header::new_gnu();
     header.set_metadata(&file.metadata()?);
     header.set_size(len);
-    // It holds messages and the hashes of passwords.
+    // The files hold messages and password hashes.
     header.set_mode(0o600);
     archive.append_data(&mut header, name, file)
 }
 
-struct Chunks(mpsc::Sender<Bytes>);
+struct ChunkWriter(mpsc::Sender<Bytes>);
 
-impl Write for Chunks {
+impl Write for ChunkWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let sent = self.0.blocking_send(Bytes::copy_from_slice(bytes));
         sent.map(|()| bytes.len()).map_err(|_| io::Error::other("the client has gone"))

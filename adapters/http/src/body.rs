@@ -1,4 +1,4 @@
-//! Reading a request's body. Errors name a field but never quote it, since it may be a password.
+//! Reading a request's body. An error names the faulty field but never quotes it, since it may be a password.
 
 use std::time::Duration;
 
@@ -11,77 +11,80 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde_json::{Map, Value as Json};
 
 use crate::connection::IO_TIMEOUT;
+use crate::error::{ApiError, Result};
 use crate::json;
-use crate::problem::{Problem, Result};
 
-const MAX_ORDINARY_BYTES: usize = 1 << 20;
+const MAX_JSON_BYTES: usize = 1 << 20;
 
-/// A large body gets a second for each of these, on top of the usual patience.
-const SLOWEST_BYTES_PER_SECOND: usize = 256 << 10;
+/// A body gets one more second, on top of [`IO_TIMEOUT`], for each this many bytes.
+const MIN_BYTES_PER_SECOND: usize = 256 << 10;
 
 pub(crate) async fn read(body: Body, limit: usize) -> Result<Bytes> {
     let too_large = || {
         let reason = format!("the body of this request may be at most {limit} bytes long");
-        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "payload_too_large", reason)
+        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "payload_too_large", reason)
     };
     let size = body.size_hint();
     if size.lower() > limit as u64 {
         return Err(too_large());
     }
-    let extra_seconds = size.exact().unwrap_or(limit as u64) / SLOWEST_BYTES_PER_SECOND as u64;
+    let extra_seconds = size.exact().unwrap_or(limit as u64) / MIN_BYTES_PER_SECOND as u64;
     let mut body = Limited::new(body, limit);
-    // Pieces are copied as they come: kept apart, tiny ones would each pin a buffer.
-    let mut whole = Vec::new();
+    // Chunks are copied as they arrive. If they were kept, each tiny chunk would pin a whole read buffer.
+    let mut received = Vec::new();
     let reading = async {
         while let Some(frame) = body.frame().await {
-            whole.extend_from_slice(frame?.data_ref().map_or(&[], |data| data));
+            received.extend_from_slice(frame?.data_ref().map_or(&[], |data| data));
         }
         Ok::<_, axum::BoxError>(())
     };
     match tokio::time::timeout(IO_TIMEOUT + Duration::from_secs(extra_seconds), reading).await {
-        Ok(Ok(())) => Ok(whole.into()),
+        Ok(Ok(())) => Ok(received.into()),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(error)) => Err(Problem::bad(format!("the body cannot be read: {error}"))),
-        Err(_) => Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", "the body came too slowly")),
+        Ok(Err(error)) => Err(ApiError::bad_request(format!("the body cannot be read: {error}"))),
+        Err(_) => Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", "the body came too slowly")),
     }
 }
 
 pub(crate) fn text(bytes: &[u8]) -> Result<&str> {
-    let text = str::from_utf8(bytes).map_err(|error| Problem::bad(format!("JSON must be saved as UTF-8: {error}")))?;
+    let text = str::from_utf8(bytes)
+        .map_err(|error| ApiError::bad_request(format!("JSON must be saved as UTF-8: {error}")))?;
     Ok(text.trim_start_matches('\u{feff}'))
 }
 
-pub(crate) fn not_json(error: serde_json::Error) -> Problem {
-    Problem::bad(format!("this is not JSON: {error}"))
+pub(crate) fn not_json(error: serde_json::Error) -> ApiError {
+    ApiError::bad_request(format!("this is not JSON: {error}"))
 }
 
 /// A JSON object, read as leniently as RabbitMQ does: null is the same as absent, and text may stand for a number or a
 /// flag.
 #[derive(Default)]
-pub(crate) struct Object(pub Map<String, Json>);
+pub(crate) struct JsonObject(pub Map<String, Json>);
 
-impl<S: Sync> FromRequest<S> for Object {
-    type Rejection = Problem;
+impl<S: Sync> FromRequest<S> for JsonObject {
+    type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
-        Self::parse(text(&read(request.into_body(), MAX_ORDINARY_BYTES).await?)?)
+        Self::parse(text(&read(request.into_body(), MAX_JSON_BYTES).await?)?)
     }
 }
 
-impl Object {
+impl JsonObject {
     pub(crate) fn parse(text: &str) -> Result<Self> {
         if text.trim().is_empty() {
             return Ok(Self::default());
         }
         match serde_json::from_str(text).map_err(not_json)? {
             Json::Object(fields) => Ok(Self(fields)),
-            _ => Err(Problem::bad("expected a JSON object")),
+            _ => Err(ApiError::bad_request("expected a JSON object")),
         }
     }
 
     fn get<'a, T>(&'a self, name: &str, expected: &str, read: impl Fn(&'a Json) -> Option<T>) -> Result<Option<T>> {
         let found = self.0.get(name).filter(|json| !json.is_null());
-        found.map(|json| read(json).ok_or_else(|| Problem::bad(format!("'{name}' must be {expected}")))).transpose()
+        found
+            .map(|json| read(json).ok_or_else(|| ApiError::bad_request(format!("'{name}' must be {expected}"))))
+            .transpose()
     }
 
     pub(crate) fn text(&self, name: &str) -> Result<Option<&str>> {
@@ -100,7 +103,7 @@ impl Object {
         self.get(name, "a whole number within its range", number)
     }
 
-    /// A list, or text with commas between the items.
+    /// Reads a list of strings, or one string with commas between the items.
     pub(crate) fn words(&self, name: &str) -> Result<Option<Vec<String>>> {
         self.get(name, "a list of texts", |json| {
             let words: Vec<_> = match json {
@@ -111,7 +114,7 @@ impl Object {
         })
     }
 
-    /// Erlang writes an empty object as `[]`, and at times another as a list of pairs.
+    /// Reads a nested object. RabbitMQ writes an empty object as `[]`, and sometimes a full one as a list of pairs.
     pub(crate) fn object(&self, name: &str) -> Result<Self> {
         let pair = |json: &Json| match json.as_array()?.as_slice() {
             [Json::String(name), value] => Some((name.clone(), value.clone())),
@@ -128,10 +131,12 @@ impl Object {
         self.object(name)?.0.into_iter().map(|(name, json)| Ok((name, json::to_value(&json)?))).collect()
     }
 
-    /// Like [`Self::table`], and 60000.0 is a whole number: many programs write every number so.
+    /// Like [`Self::table`], but reads 60000.0 as an integer, since many programs write every number as a float.
     pub(crate) fn settings(&self, name: &str) -> Result<Table> {
         let mut table = self.table(name)?;
-        table.values_mut().for_each(drop_point);
+        for value in table.values_mut() {
+            whole_floats_to_ints(value);
+        }
         Ok(table)
     }
 
@@ -141,35 +146,40 @@ impl Object {
 }
 
 pub(crate) fn number<T: TryFrom<i64>>(json: &Json) -> Option<T> {
-    json.as_i64().or_else(|| whole(json.as_f64()?)).or_else(|| json.as_str()?.parse().ok())?.try_into().ok()
+    json.as_i64().or_else(|| as_integer(json.as_f64()?)).or_else(|| json.as_str()?.parse().ok())?.try_into().ok()
 }
 
-fn whole(number: f64) -> Option<i64> {
+fn as_integer(number: f64) -> Option<i64> {
     (number.fract() == 0.0 && number.abs() < i64::MAX as f64).then_some(number as i64)
 }
 
-fn drop_point(value: &mut Value) {
+fn whole_floats_to_ints(value: &mut Value) {
     match value {
-        Value::Float(number) if let Some(number) = whole(*number) => *value = Value::Int(number),
-        Value::List(items) => items.iter_mut().for_each(drop_point),
+        Value::Float(number) if let Some(number) = as_integer(*number) => *value = Value::Int(number),
+        Value::List(items) => {
+            for item in items {
+                whole_floats_to_ints(item);
+            }
+        }
         _ => {}
     }
 }
 
-/// The field `file` of a form, as `curl -F` and RabbitMQ's own pages send it, or else the body itself.
+/// Returns the field `file` of a multipart form, as `curl -F` and RabbitMQ's UI send it. Any other body is returned as
+/// it is.
 pub(crate) async fn file_in(headers: &HeaderMap, body: Bytes) -> Result<Bytes> {
     let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
     let Some(boundary) = content_type.and_then(|value| multer::parse_boundary(value).ok()) else { return Ok(body) };
-    let unreadable = |error| Problem::bad(format!("the form cannot be read: {error}"));
+    let unreadable = |error| ApiError::bad_request(format!("the form cannot be read: {error}"));
     let mut form = multer::Multipart::new(Body::from(body).into_data_stream(), boundary);
     while let Some(field) = form.next_field().await.map_err(unreadable)? {
         if field.name() == Some("file") {
             return field.bytes().await.map_err(unreadable);
         }
     }
-    Err(Problem::bad("the form has no field 'file'"))
+    Err(ApiError::bad_request("the form has no field 'file'"))
 }
 
-pub(crate) fn missing(name: &str) -> Problem {
-    Problem::bad(format!("'{name}' is missing"))
+pub(crate) fn missing(name: &str) -> ApiError {
+    ApiError::bad_request(format!("'{name}' is missing"))
 }

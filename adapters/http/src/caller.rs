@@ -1,4 +1,4 @@
-//! Who sends a request, and what their tags let them do.
+//! Authenticating a request, and what the user's tags allow.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,10 +11,10 @@ use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
 use crossdock_core::admin::Admin;
 use crossdock_core::{AuditLog, Broker, Client, ClientInfo, Identity, Peer};
 
-use crate::audit::LoggedIn;
+use crate::audit::RequestAudit;
 use crate::connection::Context;
+use crate::error::{ApiError, Result};
 use crate::node::Node;
-use crate::problem::{Problem, Result};
 
 const PROTOCOL: &str = "HTTP";
 
@@ -23,7 +23,7 @@ const MONITORING: &str = "monitoring";
 const POLICYMAKER: &str = "policymaker";
 const MANAGEMENT: &str = "management";
 
-/// A request from a user who may use the API. Nothing of its body has been read yet.
+/// An authenticated request from a user who may use the API. The body has not been read yet.
 pub(crate) struct Caller {
     pub admin: Admin,
     pub broker: Broker,
@@ -35,18 +35,19 @@ pub(crate) struct Caller {
 }
 
 impl<S: Send + Sync> FromRequestParts<S> for Caller {
-    type Rejection = Problem;
+    type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
-        let Context { broker, node, peer } = parts.extensions.remove().ok_or_else(|| Problem::internal("no broker"))?;
-        let (user, password) = credentials(parts).ok_or_else(|| Problem::unauthorised("Log in by basic auth"))?;
+        let Context { broker, node, peer } =
+            parts.extensions.remove().ok_or_else(|| ApiError::internal("no broker"))?;
+        let (user, password) = credentials(parts).ok_or_else(|| ApiError::unauthorized("Log in by basic auth"))?;
         let identity = broker.log_in(&user, &password, &peer).await?;
         let Path(path) =
-            Path::from_request_parts(parts, state).await.map_err(|error| Problem::bad(error.body_text()))?;
-        let Query(query) = Query::try_from_uri(&parts.uri).map_err(|error| Problem::bad(error.body_text()))?;
+            Path::from_request_parts(parts, state).await.map_err(|error| ApiError::bad_request(error.body_text()))?;
+        let Query(query) = Query::try_from_uri(&parts.uri).map_err(|error| ApiError::bad_request(error.body_text()))?;
         let admin = broker.admin_for(identity.clone(), ClientInfo::new(PROTOCOL, peer.clone()));
         let caller = Self { admin, broker, node, identity, peer, path, query };
-        if let Some(LoggedIn(log)) = parts.extensions.get() {
+        if let Some(RequestAudit(log)) = parts.extensions.get() {
             log.get_or_init(|| caller.audit_log());
         }
         caller.require_tag(&[MANAGEMENT, POLICYMAKER, MONITORING], "Not management user")?;
@@ -66,23 +67,23 @@ impl Caller {
         self.identity.user()
     }
 
-    /// For the path's vhost, if it has one.
+    /// The user's audit log, for the vhost in the path if there is one.
     pub(crate) fn audit_log(&self) -> AuditLog {
-        self.admin.audit_log().in_vhost(self.optional("vhost"))
+        self.admin.audit_log().in_vhost(self.optional_segment("vhost"))
     }
 
-    /// A segment of the path that only some of a handler's routes have.
-    pub(crate) fn optional(&self, name: &str) -> Option<&str> {
+    /// A path segment that only some of the handler's routes have.
+    pub(crate) fn optional_segment(&self, name: &str) -> Option<&str> {
         self.path.get(name).map(String::as_str)
     }
 
     pub(crate) fn segment(&self, name: &str) -> &str {
-        self.optional(name).unwrap_or_default()
+        self.optional_segment(name).unwrap_or_default()
     }
 
-    /// The path's name for an exchange, with `amq.default` for the nameless one.
+    /// The path segment that names an exchange. `amq.default` stands for the default exchange, whose name is empty.
     pub(crate) fn exchange(&self, name: &str) -> &str {
-        self.optional(name).filter(|&name| name != "amq.default").unwrap_or_default()
+        self.optional_segment(name).filter(|&name| name != "amq.default").unwrap_or_default()
     }
 
     pub(crate) fn query(&self, name: &str) -> Option<&str> {
@@ -95,12 +96,12 @@ impl Caller {
 
     pub(crate) fn query_flag(&self, name: &str) -> Result<bool> {
         let flag = self.query(name).map_or(Ok(false), |value| value.to_lowercase().parse());
-        flag.map_err(|_| Problem::bad(format!("'{name}' must be true or false")))
+        flag.map_err(|_| ApiError::bad_request(format!("'{name}' must be true or false")))
     }
 
     fn require_tag(&self, any: &[&str], refusal: &str) -> Result<()> {
         let has_one = self.identity.tags().iter().any(|tag| tag == ADMINISTRATOR || any.contains(&tag.as_str()));
-        if has_one { Ok(()) } else { Err(Problem::unauthorised(refusal)) }
+        if has_one { Ok(()) } else { Err(ApiError::unauthorized(refusal)) }
     }
 
     pub(crate) fn require_administrator(&self) -> Result<()> {
@@ -121,16 +122,16 @@ impl Caller {
     }
 
     /// Whether the caller may see the vhost's totals and connections.
-    pub(crate) fn sees_vhost(&self, vhost: &str) -> bool {
+    pub(crate) fn can_monitor_vhost(&self, vhost: &str) -> bool {
         self.require_monitor().is_ok() || self.admin.may_enter(self.user(), vhost)
     }
 
-    /// Whether the caller may see its queues, exchanges and the like.
-    fn sees_into(&self, vhost: &str) -> bool {
+    /// Whether the caller may see the vhost's queues, exchanges and other contents.
+    fn can_access_vhost(&self, vhost: &str) -> bool {
         self.require_administrator().is_ok() || self.admin.may_enter(self.user(), vhost)
     }
 
-    pub(crate) fn sees_connections_of(&self, user: &str) -> bool {
+    pub(crate) fn can_see_connections_of(&self, user: &str) -> bool {
         user == self.user() || self.require_monitor().is_ok()
     }
 
@@ -138,39 +139,47 @@ impl Caller {
     pub(crate) fn vhost(&self) -> Result<&str> {
         let name = self.segment("vhost");
         self.admin.vhost(name)?;
-        if self.sees_into(name) {
+        if self.can_access_vhost(name) {
             Ok(name)
         } else {
-            Err(Problem::unauthorised("User not authorised to access virtual host"))
+            Err(ApiError::unauthorized("User not authorised to access virtual host"))
         }
     }
 
-    /// The vhost in the path, or without one all that are visible.
+    /// The vhost in the path. If the path has none, every vhost that the caller may access.
     pub(crate) fn vhosts(&self) -> Result<Vec<String>> {
-        if self.optional("vhost").is_some() {
+        if self.optional_segment("vhost").is_some() {
             return Ok(vec![self.vhost()?.to_owned()]);
         }
-        Ok(self.admin.vhosts().into_iter().map(|spec| spec.name).filter(|name| self.sees_into(name)).collect())
+        Ok(self.admin.vhosts().into_iter().map(|spec| spec.name).filter(|name| self.can_access_vhost(name)).collect())
     }
 
-    /// Gathers from each of [`Self::vhosts`]. One that is deleted meanwhile adds nothing.
-    pub(crate) fn gather<T>(&self, from: impl Fn(&str) -> crossdock_core::Result<Vec<T>>) -> Result<Vec<T>> {
+    /// Collects rows from each of [`Self::vhosts`]. A vhost that is deleted meanwhile adds nothing.
+    pub(crate) fn collect_from_vhosts<T>(
+        &self,
+        from: impl Fn(&str) -> crossdock_core::Result<Vec<T>>,
+    ) -> Result<Vec<T>> {
         Ok(self.vhosts()?.iter().flat_map(|vhost| from(vhost).unwrap_or_default()).collect())
     }
 
-    /// Acts in the path's vhost as any other client of this user would, under the same permissions.
+    /// Opens a client in the path's vhost, with the same permissions as any other client of this user.
     pub(crate) fn client(&self) -> Result<Client> {
         let mut info = ClientInfo::new(PROTOCOL, self.peer.clone());
         info.per_request = true;
         Ok(self.broker.open(self.identity.clone(), self.segment("vhost"), info)?)
     }
 
-    /// Keeps work that grows with the broker's contents off the workers.
-    pub(crate) async fn heavy<T: Send + 'static>(
+    /// Runs `work` on a blocking thread. This is for work that grows with the broker's contents, such as a listing.
+    pub(crate) async fn run_blocking<T: Send + 'static>(
         self,
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let permit = self.node.heavy_jobs.clone().acquire_owned().await.map_err(Problem::internal)?;
-        tokio::task::spawn_blocking(move || (work(&self), drop(permit)).0).await.map_err(Problem::internal)?
+        let permit = self.node.heavy_jobs.clone().acquire_owned().await.map_err(ApiError::internal)?;
+        let job = tokio::task::spawn_blocking(move || {
+            let result = work(&self);
+            drop(permit);
+            result
+        });
+        job.await.map_err(ApiError::internal)?
     }
 }

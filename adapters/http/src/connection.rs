@@ -39,7 +39,7 @@ pub(crate) async fn serve(http: &Http, connection: Connection, broker: Broker) {
     let Connection { mut transport, peer, .. } = connection;
     let context = Context { broker, node: http.node.clone(), peer };
     let router = TowerToHyperService::new(http.router.clone());
-    let service = service_fn(|request| answer(request, &context, &router));
+    let service = service_fn(|request| handle_request(request, &context, &router));
     {
         let mut stream = TimeoutStream::new(&mut *transport);
         stream.set_write_timeout(Some(IO_TIMEOUT));
@@ -56,16 +56,20 @@ pub(crate) async fn serve(http: &Http, connection: Connection, broker: Broker) {
     Output::default().close(&mut *transport).await;
 }
 
-/// Many handlers read no body, and a connection cannot go on past an unread one. So a small body is read here, and the
-/// answer to any other says that the connection ends.
-async fn answer(
+/// Serves one request.
+///
+/// Many handlers read no body, and a connection cannot be reused after an unread one. So a small body is read here, and
+/// the response to a large one closes the connection.
+async fn handle_request(
     request: Request<Incoming>,
     context: &Context,
     router: &TowerToHyperService<Router>,
 ) -> Result<Response, Infallible> {
     let (mut head, incoming) = request.into_parts();
-    tidy_path(&mut head.uri);
-    let (user, method, uri) = (audit::LoggedIn::default(), head.method.clone(), head.uri.clone());
+    normalize_path(&mut head.uri);
+    let user = audit::RequestAudit::default();
+    let method = head.method.clone();
+    let uri = head.uri.clone();
     head.extensions.insert(context.clone());
     head.extensions.insert(user.clone());
     let is_small = incoming.size_hint().exact().is_some_and(|size| size <= SMALL_BODY_BYTES as u64);
@@ -73,12 +77,12 @@ async fn answer(
     if is_small {
         match body::read(body, SMALL_BODY_BYTES).await {
             Ok(bytes) => body = bytes.into(),
-            Err(problem) => return Ok(problem.into_response()),
+            Err(error) => return Ok(error.into_response()),
         }
     }
     let mut response = match origin::check(&head, &context.node.machine_name) {
         Ok(()) => router.call(Request::from_parts(head, body)).await?,
-        Err(problem) => problem.into_response(),
+        Err(error) => error.into_response(),
     };
     audit::log_refusal(context, &user, &method, &uri, &response);
     if !is_small {
@@ -87,15 +91,15 @@ async fn answer(
     Ok(response)
 }
 
-/// Like RabbitMQ, takes a slash at the end, and an empty segment for the default exchange.
-fn tidy_path(uri: &mut Uri) {
+/// Accepts what RabbitMQ accepts: a trailing slash, and an empty segment for the default exchange.
+fn normalize_path(uri: &mut Uri) {
     let mut path = uri.path().strip_suffix('/').filter(|path| !path.is_empty()).unwrap_or(uri.path()).to_owned();
     if path.starts_with("/api/exchanges/") {
         path = path.replacen("//", "/amq.default/", 1);
     }
     if path != uri.path()
-        && let Ok(tidy) = format!("{path}?{}", uri.query().unwrap_or_default()).parse()
+        && let Ok(normalized) = format!("{path}?{}", uri.query().unwrap_or_default()).parse()
     {
-        *uri = tidy;
+        *uri = normalized;
     }
 }

@@ -1,4 +1,5 @@
-//! The console's files, built into the program. They need no login, since all that they show comes from the API.
+//! Serving the console's files, which are built into the program. They need no login, since all data comes from the
+//! API.
 
 use axum::Router;
 use axum::extract::Path;
@@ -11,15 +12,16 @@ use axum::routing::get;
 use include_dir::{Dir, include_dir};
 use twox_hash::XxHash3_64;
 
-use crate::problem::{Problem, Result};
+use crate::error::{ApiError, Result};
 
 static SITE: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/console/site");
 
-/// Only our own files run, nothing is asked of another host, no text becomes markup, and no other page may frame this.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+/// The content security policy: only the console's own scripts run, no other host is contacted, no string becomes
+/// markup, and no other page may frame the console.
+const CSP: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
-const TYPES: [(&str, &str); 5] = [
+const CONTENT_TYPES: [(&str, &str); 5] = [
     (".html", "text/html; charset=utf-8"),
     (".js", "text/javascript; charset=utf-8"),
     (".css", "text/css; charset=utf-8"),
@@ -34,15 +36,16 @@ pub(crate) fn router() -> Router {
 }
 
 fn file(path: &str, request: &HeaderMap) -> Result<Response> {
-    let kind = TYPES.iter().find(|(ending, _)| path.ends_with(ending));
-    let (file, (_, kind)) = SITE.get_file(path).zip(kind).ok_or_else(|| Problem::not_found("there is no such path"))?;
+    let kind = CONTENT_TYPES.iter().find(|(ending, _)| path.ends_with(ending));
+    let (file, (_, kind)) =
+        SITE.get_file(path).zip(kind).ok_or_else(|| ApiError::not_found("there is no such path"))?;
     let tag = format!("\"{:016x}\"", XxHash3_64::oneshot(file.contents()));
     let headers = [
         (CONTENT_TYPE, *kind),
         (ETAG, &tag),
-        // Asked for again each time, so that an upgrade never leaves a mix of old and new.
+        // The browser revalidates every file, so an upgrade never leaves it with a mix of old and new ones.
         (CACHE_CONTROL, "no-cache"),
-        (CONTENT_SECURITY_POLICY, POLICY),
+        (CONTENT_SECURITY_POLICY, CSP),
         (REFERRER_POLICY, "same-origin"),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
     ];

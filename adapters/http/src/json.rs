@@ -1,4 +1,4 @@
-//! Between JSON and the core's values.
+//! JSON responses, and conversion between JSON and the core's values.
 
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::response::{IntoResponse, Response};
@@ -8,38 +8,38 @@ use crossdock_core::{Table, Value};
 use serde::{Serialize, Serializer};
 use serde_json::Value as Json;
 
-use crate::problem::{Problem, Result};
+use crate::error::{ApiError, Result};
 
-/// As deep as AMQP clients may nest a header.
+/// The deepest nesting of a value. AMQP has the same limit for headers.
 const MAX_DEPTH: usize = 64;
 
-pub(crate) fn answer(value: &impl Serialize) -> Response {
+pub(crate) fn response(value: &impl Serialize) -> Response {
     let mut encoded = Vec::new();
     write(value, &mut encoded);
-    answer_encoded(encoded)
+    raw_response(encoded)
 }
 
-pub(crate) fn answer_encoded(encoded: Vec<u8>) -> Response {
+pub(crate) fn raw_response(encoded: Vec<u8>) -> Response {
     let headers =
         [(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-cache"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
     (headers, encoded).into_response()
 }
 
 pub(crate) fn write(value: &(impl Serialize + ?Sized), out: &mut Vec<u8>) {
-    // It fails only on a failed write or a key that is not text, and we have neither.
+    // Serialising fails only on a failed write or on a key that is not a string, and neither can happen here.
     let _ = serde_json::to_writer(out, value);
 }
 
-/// Serialises a [`Value`] or a [`Table`] as people write it.
-pub(crate) struct Plain<'a, T>(pub &'a T);
+/// Serialises a [`Value`] or a [`Table`] as plain JSON, without type tags.
+pub(crate) struct AsJson<'a, T>(pub &'a T);
 
-impl Serialize for Plain<'_, Table> {
+impl Serialize for AsJson<'_, Table> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(name, value)| (name, Plain(value))))
+        serializer.collect_map(self.0.iter().map(|(name, value)| (name, AsJson(value))))
     }
 }
 
-impl Serialize for Plain<'_, Value> {
+impl Serialize for AsJson<'_, Value> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self.0 {
             Value::Null => serializer.serialize_none(),
@@ -55,14 +55,15 @@ impl Serialize for Plain<'_, Value> {
                 Err(_) => format!("Not UTF-8, base64 is: {}", BASE64.encode(bytes)).serialize(serializer),
             },
             Value::Timestamp(seconds) => seconds.serialize(serializer),
-            Value::List(items) => serializer.collect_seq(items.iter().map(Plain)),
-            Value::Table(table) => Plain(table).serialize(serializer),
+            Value::List(items) => serializer.collect_seq(items.iter().map(AsJson)),
+            Value::Table(table) => AsJson(table).serialize(serializer),
         }
     }
 }
 
 pub(crate) fn to_value(json: &Json) -> Result<Value> {
-    convert(json, MAX_DEPTH).ok_or_else(|| Problem::bad(format!("a value may be nested at most {MAX_DEPTH} deep")))
+    convert(json, MAX_DEPTH)
+        .ok_or_else(|| ApiError::bad_request(format!("a value may be nested at most {MAX_DEPTH} deep")))
 }
 
 fn convert(json: &Json, depth: usize) -> Option<Value> {

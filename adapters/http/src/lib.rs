@@ -14,6 +14,7 @@ mod caller;
 mod connection;
 mod console;
 mod definitions;
+mod error;
 mod inspect;
 mod json;
 pub mod links;
@@ -21,7 +22,6 @@ mod listing;
 mod monitoring;
 mod node;
 mod origin;
-mod problem;
 mod routes;
 mod settings;
 

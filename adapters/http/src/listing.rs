@@ -1,4 +1,4 @@
-//! Answering with rows: filtering, sorting, paging and `columns`. Rows are written straight to the answer.
+//! List responses: filtering, sorting, paging and `columns`. Rows are serialised straight into the response buffer.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -12,16 +12,17 @@ use serde::Serialize;
 use serde_json::Value as Json;
 
 use crate::caller::Caller;
+use crate::error::{ApiError, Result};
 use crate::json;
-use crate::problem::{Problem, Result};
 
 const DEFAULT_PAGE_SIZE: usize = 100;
 const MAX_PAGE_SIZE: usize = 500;
 const MAX_COLUMN_DEPTH: usize = 16;
-const FILTER_TIME: Duration = Duration::from_secs(2);
+const FILTER_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// One object in a list response.
 pub(crate) trait Row {
-    /// What `name=` filters by.
+    /// The text that the query parameter `name` filters by.
     fn name(&self) -> Cow<'_, str>;
 
     fn write(&self, fields: &mut Fields<'_>);
@@ -33,11 +34,13 @@ impl Row for Json {
     }
 
     fn write(&self, fields: &mut Fields<'_>) {
-        self.as_object().into_iter().flatten().for_each(|(name, value)| fields.put(name, value));
+        for (name, value) in self.as_object().into_iter().flatten() {
+            fields.put(name, value);
+        }
     }
 }
 
-/// The fields to keep, as a tree. An empty one keeps all.
+/// The fields that `columns` selects, as a tree. An empty tree selects all.
 #[derive(Default)]
 struct Columns<'a>(BTreeMap<&'a str, Columns<'a>>);
 
@@ -84,7 +87,9 @@ impl Fields<'_> {
     }
 
     pub(crate) fn put_some(&mut self, name: &str, value: Option<impl Serialize>) {
-        value.into_iter().for_each(|value| self.put(name, value));
+        if let Some(value) = value {
+            self.put(name, value);
+        }
     }
 
     pub(crate) fn put_object(&mut self, name: &str, write: impl FnOnce(&mut Fields<'_>)) {
@@ -124,7 +129,9 @@ fn write_rows<'r, R: Row + 'r>(
 ) {
     out.push(b'[');
     for (index, row) in rows.into_iter().enumerate() {
-        out.extend((index > 0).then_some(b','));
+        if index > 0 {
+            out.push(b',');
+        }
         write_object(out, node, columns, |fields| row.write(fields));
     }
     out.push(b']');
@@ -138,44 +145,47 @@ impl Caller {
     pub(crate) fn object(&self, write: impl FnOnce(&mut Fields<'_>)) -> Result<Response> {
         let mut out = Vec::new();
         write_object(&mut out, &self.node.name, &self.columns(), write);
-        Ok(json::answer_encoded(out))
+        Ok(json::raw_response(out))
     }
 
     pub(crate) fn show(&self, row: &impl Row) -> Result<Response> {
         self.object(|fields| row.write(fields))
     }
 
-    /// Every row, whatever the query asks to leave out.
+    /// Responds with every row in full, ignoring the query's filters and `columns`.
     pub(crate) fn show_all<R: Row>(&self, rows: &[R]) -> Response {
         let mut out = Vec::new();
         write_rows(&mut out, &self.node.name, &Columns::default(), rows);
-        json::answer_encoded(out)
+        json::raw_response(out)
     }
 
-    /// `find` runs off the workers, and gives the rows in their default order.
+    /// Responds with a list. `find` runs on a blocking thread, and returns the rows in their default order.
     pub(crate) async fn list<R: Row>(
         self,
         find: impl FnOnce(&Self) -> Result<Vec<R>> + Send + 'static,
     ) -> Result<Response> {
-        self.heavy(|caller| caller.answer_with(&find(caller)?)).await
+        self.run_blocking(|caller| caller.list_response(&find(caller)?)).await
     }
 
-    fn answer_with<R: Row>(&self, all: &[R]) -> Result<Response> {
-        let (page, page_size) = (self.page_parameter("page")?, self.page_parameter("page_size")?);
+    fn list_response<R: Row>(&self, all: &[R]) -> Result<Response> {
+        let page = self.page_parameter("page")?;
+        let page_size = self.page_parameter("page_size")?;
         let page_size = page_size.unwrap_or(DEFAULT_PAGE_SIZE);
         if page_size > MAX_PAGE_SIZE {
-            return Err(Problem::bad(format!("'page_size' may be at most {MAX_PAGE_SIZE}")));
+            return Err(ApiError::bad_request(format!("'page_size' may be at most {MAX_PAGE_SIZE}")));
         }
         let rows = self.sort(self.filter(all)?)?;
-        let (mut out, node, columns) = (Vec::new(), &self.node.name, self.columns());
+        let mut out = Vec::new();
+        let node = &self.node.name;
+        let columns = self.columns();
         let Some(page) = page else {
             write_rows(&mut out, node, &columns, rows);
-            return Ok(json::answer_encoded(out));
+            return Ok(json::raw_response(out));
         };
         let page_count = rows.len().div_ceil(page_size);
         let items = rows.chunks(page_size).nth(page - 1).or((page == 1).then_some(&[])).ok_or_else(|| {
             let reason = format!("there is no page {page}: {} rows make {page_count} pages", rows.len());
-            Problem::new(StatusCode::BAD_REQUEST, "page_out_of_range", reason)
+            ApiError::new(StatusCode::BAD_REQUEST, "page_out_of_range", reason)
         })?;
         write_object(&mut out, node, &Columns::default(), |fields| {
             fields.put("filtered_count", rows.len());
@@ -187,36 +197,40 @@ impl Caller {
             fields.put("page_size", page_size);
             fields.put("total_count", all.len());
         });
-        Ok(json::answer_encoded(out))
+        Ok(json::raw_response(out))
     }
 
     fn page_parameter(&self, name: &str) -> Result<Option<usize>> {
         let parse = |text: &str| text.parse().ok().filter(|&number| number > 0);
-        let refusal = || Problem::bad(format!("'{name}' must be a whole number of at least 1"));
+        let refusal = || ApiError::bad_request(format!("'{name}' must be a whole number of at least 1"));
         self.query(name).map(|text| parse(text).ok_or_else(refusal)).transpose()
     }
 
-    /// Letter case does not count, as in RabbitMQ.
+    /// Applies the `name` filter, which ignores letter case as in RabbitMQ.
     fn filter<'r, R: Row>(&self, all: &'r [R]) -> Result<Vec<&'r R>> {
         let Some(wanted) = self.query("name") else { return Ok(all.iter().collect()) };
         if !self.query_flag("use_regex")? {
             let wanted = wanted.to_lowercase();
             return Ok(all.iter().filter(|row| row.name().to_lowercase().contains(&wanted)).collect());
         }
-        let (pattern, started) = (Pattern::new("name", &format!("(?i){wanted}"))?, Instant::now());
+        let pattern = Pattern::new("name", &format!("(?i){wanted}"))?;
+        let started = Instant::now();
         let mut rows = Vec::new();
         for row in all {
-            if started.elapsed() > FILTER_TIME {
-                return Err(Problem::bad("the pattern in 'name' takes too long to match: simplify it"));
+            if started.elapsed() > FILTER_TIMEOUT {
+                return Err(ApiError::bad_request("the pattern in 'name' takes too long to match: simplify it"));
             }
-            rows.extend(pattern.matches(&row.name()).then_some(row));
+            if pattern.matches(&row.name()) {
+                rows.push(row);
+            }
         }
         Ok(rows)
     }
 
     fn sort<'r, R: Row>(&self, mut rows: Vec<&'r R>) -> Result<Vec<&'r R>> {
         if let Some(path) = self.query("sort") {
-            let (columns, mut encoded) = (Columns::new(path), Vec::new());
+            let columns = Columns::new(path);
+            let mut encoded = Vec::new();
             let key = |row: &'r R| {
                 encoded.clear();
                 write_object(&mut encoded, &self.node.name, &columns, |fields| row.write(fields));
@@ -234,7 +248,7 @@ impl Caller {
     }
 }
 
-/// A row that lacks the field comes first.
+/// Orders two sort keys. A row that lacks the field comes first.
 fn compare(a: &Json, b: &Json) -> Ordering {
     let number = |json: &Json| json.as_f64().unwrap_or(f64::NEG_INFINITY);
     a.as_str().cmp(&b.as_str()).then(number(a).total_cmp(&number(b))).then(a.as_bool().cmp(&b.as_bool()))

@@ -1,4 +1,4 @@
-//! Every path under `/api`. A handler that serves several tells them apart by the segments that they have.
+//! The routes under `/api`. A handler that serves several routes tells them apart by their path segments.
 
 use axum::Router;
 use axum::http::StatusCode;
@@ -8,7 +8,7 @@ use crate::api::{
     access_secrets, bindings, cluster, connections, exchanges, feature_flags, groups, health, limits, links, messages,
     nodes, overview, parameters, permissions, policies, queues, topics, users, vhosts,
 };
-use crate::problem::Problem;
+use crate::error::ApiError;
 use crate::{Settings, backup, definitions, inspect};
 
 pub(crate) fn router(settings: &Settings) -> Router {
@@ -23,19 +23,19 @@ pub(crate) fn router(settings: &Settings) -> Router {
         ("rebalance/queues", post(cluster::rebalance)),
         ("cluster", get(cluster::show)),
         ("cluster/nodes/{id}", delete(cluster::remove_node)),
-        ("extensions", get(overview::none)),
+        ("extensions", get(overview::empty_list)),
         ("feature-flags", get(feature_flags::list)),
         ("feature-flags/{name}/enable", put(feature_flags::enable)),
         ("auth", get(overview::auth)),
-        ("deprecated-features", get(overview::none)),
-        ("deprecated-features/used", get(overview::none)),
+        ("deprecated-features", get(overview::empty_list)),
+        ("deprecated-features/used", get(overview::empty_list)),
         ("backup", get(backup::download)),
         ("whoami", get(users::whoami)),
         ("definitions", get(definitions::export).post(definitions::import)),
         ("definitions/{vhost}", get(definitions::export).post(definitions::import)),
         ("all-configuration", get(definitions::export).post(definitions::import)),
         ("health/checks/certificate-expiration/{within}/{unit}", get(health::certificate_expiration)),
-        // HTTP shares the limit on connections, so a check that is answered has passed.
+        // HTTP connections count towards the limit too, so this check has passed if it is answered at all.
         ("health/checks/below-node-connection-limit", get(health::in_service)),
         ("health/checks/alarms", get(health::alarms)),
         ("health/checks/local-alarms", get(health::alarms)),
@@ -75,7 +75,7 @@ pub(crate) fn router(settings: &Settings) -> Router {
         ("queues/{vhost}/{name}", get(queues::show).put(queues::declare).delete(queues::delete)),
         ("queues/{vhost}/{name}/bindings", get(bindings::to_queue)),
         ("queues/{vhost}/{name}/contents", delete(queues::purge)),
-        ("queues/{vhost}/{name}/actions", post(queues::act)),
+        ("queues/{vhost}/{name}/actions", post(queues::apply_action)),
         ("queues/{vhost}/{name}/get", post(messages::get)),
         ("topics", get(topics::list)),
         ("topics/{vhost}", get(topics::list)),
@@ -133,10 +133,10 @@ pub(crate) fn router(settings: &Settings) -> Router {
         ),
         ("vhost-limits", get(limits::of_vhosts)),
         ("vhost-limits/{vhost}", get(limits::of_vhosts)),
-        ("vhost-limits/{vhost}/{limit}", put(limits::set).delete(limits::lift)),
+        ("vhost-limits/{vhost}/{limit}", put(limits::set).delete(limits::clear)),
         ("user-limits", get(limits::of_users)),
         ("user-limits/{user}", get(limits::of_users)),
-        ("user-limits/{user}/{limit}", put(limits::set).delete(limits::lift)),
+        ("user-limits/{user}/{limit}", put(limits::set).delete(limits::clear)),
         ("parameters", get(parameters::list)),
         ("parameters/{component}", get(parameters::list)),
         ("parameters/{component}/{vhost}", get(parameters::list)),
@@ -159,7 +159,7 @@ pub(crate) fn router(settings: &Settings) -> Router {
     for (path, route) in routes {
         router = router.route(&format!("/api/{path}"), route);
     }
-    router.fallback(async || Problem::not_found("there is no such path")).method_not_allowed_fallback(async || {
-        Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "this path does not take that method")
+    router.fallback(async || ApiError::not_found("there is no such path")).method_not_allowed_fallback(async || {
+        ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "this path does not take that method")
     })
 }

@@ -5,11 +5,11 @@ use axum::response::Response;
 use crossdock_core::admin::{AccessSecret, Definition, Removal};
 use serde_json::json;
 
-use super::DONE;
-use crate::body::Object;
+use super::NO_CONTENT;
+use crate::body::JsonObject;
 use crate::caller::Caller;
-use crate::inspect::query::refuse_unknown;
-use crate::problem::Result;
+use crate::error::Result;
+use crate::inspect::query::reject_unknown_fields;
 
 pub(crate) async fn show(caller: Caller) -> Result<Response> {
     caller.require_administrator()?;
@@ -17,9 +17,9 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
     caller.show(&json!({ "user": user, "secret": secret }))
 }
 
-pub(crate) async fn put(caller: Caller, body: Object) -> Result<Response> {
+pub(crate) async fn put(caller: Caller, body: JsonObject) -> Result<Response> {
     caller.require_administrator()?;
-    refuse_unknown(&body, &["secret"])?;
+    reject_unknown_fields(&body, &["secret"])?;
     let user = caller.segment("user").to_owned();
     let new = match body.text("secret")? {
         Some(secret) => AccessSecret { user, secret: secret.to_owned() },
@@ -32,5 +32,5 @@ pub(crate) async fn put(caller: Caller, body: Object) -> Result<Response> {
 pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
     caller.require_administrator()?;
     caller.admin.remove(Removal::AccessSecret(caller.segment("user").to_owned())).await?;
-    Ok(DONE)
+    Ok(NO_CONTENT)
 }

@@ -1,3 +1,5 @@
+//! Bindings, and RabbitMQ's properties key, by which a path names one of them.
+
 use std::borrow::Cow;
 use std::sync::Arc;
 
@@ -8,21 +10,21 @@ use crossdock_core::{Binding, Destination, Table};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use twox_hash::XxHash3_64;
 
-use super::DONE;
-use crate::body::Object;
+use super::NO_CONTENT;
+use crate::body::JsonObject;
 use crate::caller::Caller;
-use crate::json::{self, Plain};
+use crate::error::{ApiError, Result};
+use crate::json::{self, AsJson};
 use crate::listing::{Fields, Row};
-use crate::problem::{Problem, Result};
 
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+const ESCAPE_SET: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 
-pub(crate) struct Bound {
+pub(crate) struct BindingRow {
     pub vhost: Arc<str>,
     pub binding: Arc<Binding>,
 }
 
-pub(crate) fn parse(source: &str, destination: Destination, body: &Object) -> Result<Binding> {
+pub(crate) fn parse(source: &str, destination: Destination, body: &JsonObject) -> Result<Binding> {
     let key = body.text("routing_key")?.unwrap_or_default().to_owned();
     Ok(Binding { source: source.to_owned(), destination, key, arguments: body.table("arguments")? })
 }
@@ -32,10 +34,10 @@ pub(crate) fn write_spec(fields: &mut Fields<'_>, binding: &Binding) {
     fields.put("destination", binding.destination.name());
     fields.put("destination_type", if let Destination::Queue(_) = binding.destination { "queue" } else { "exchange" });
     fields.put("routing_key", &binding.key);
-    fields.put("arguments", Plain(&binding.arguments));
+    fields.put("arguments", AsJson(&binding.arguments));
 }
 
-impl Row for Bound {
+impl Row for BindingRow {
     fn name(&self) -> Cow<'_, str> {
         self.binding.destination.name().into()
     }
@@ -47,9 +49,10 @@ impl Row for Bound {
     }
 }
 
-/// Tells apart the bindings between two ends: the escaped routing key, then `~` and a hash of any arguments.
+/// Identifies a binding among those with the same source and destination: the escaped routing key, then `~` and a hash
+/// of any arguments.
 fn properties_key(binding: &Binding) -> String {
-    let key = utf8_percent_encode(&binding.key, ESCAPED).to_string().replace("%20", "+");
+    let key = utf8_percent_encode(&binding.key, ESCAPE_SET).to_string().replace("%20", "+");
     match hash(&binding.arguments) {
         hash if hash.is_empty() && !key.is_empty() => key,
         hash => format!("{key}~{hash}"),
@@ -61,18 +64,18 @@ fn hash(arguments: &Table) -> String {
         return String::new();
     }
     let mut encoded = Vec::new();
-    json::write(&Plain(arguments), &mut encoded);
+    json::write(&AsJson(arguments), &mut encoded);
     format!("{:016x}", XxHash3_64::oneshot(&encoded))
 }
 
-/// Clients put a properties key into a path with or without escaping it again.
+/// Whether `given` is this binding's properties key. Some clients escape the key again in a path, and some do not.
 fn is_named(binding: &Binding, given: &str) -> bool {
     let (key, given_hash) = given.rsplit_once('~').unwrap_or((given, ""));
     let is_key = |key: &str| key == binding.key || percent_decode_str(&key.replace('+', " ")).eq(binding.key.bytes());
     (is_key(key) && given_hash == hash(&binding.arguments)) || (given == binding.key && binding.arguments.is_empty())
 }
 
-/// Every queue is bound to the default exchange by its name.
+/// The binding by which the default exchange reaches a queue.
 fn implicit(queue: &str) -> Arc<Binding> {
     let destination = Destination::Queue(queue.to_owned());
     Arc::new(Binding { source: String::new(), destination, key: queue.to_owned(), arguments: Table::new() })
@@ -82,17 +85,17 @@ fn all_implicit(caller: &Caller, vhost: &str) -> crossdock_core::Result<Vec<Arc<
     Ok(caller.admin.queues(vhost)?.iter().map(|queue| implicit(&queue.spec.name)).collect())
 }
 
-pub(crate) fn in_order(vhost: &str, mut bindings: Vec<Arc<Binding>>) -> Vec<Bound> {
+pub(crate) fn in_order(vhost: &str, mut bindings: Vec<Arc<Binding>>) -> Vec<BindingRow> {
     fn order(binding: &Binding) -> (&str, &str, &str) {
         (&binding.source, binding.destination.name(), &binding.key)
     }
     bindings.sort_unstable_by(|a, b| order(a).cmp(&order(b)).then_with(|| hash(&a.arguments).cmp(&hash(&b.arguments))));
     let vhost = Arc::<str>::from(vhost);
-    bindings.into_iter().map(|binding| Bound { vhost: vhost.clone(), binding }).collect()
+    bindings.into_iter().map(|binding| BindingRow { vhost: vhost.clone(), binding }).collect()
 }
 
-/// What does not exist has no bindings, as in RabbitMQ.
-fn find_to(caller: &Caller, destination: &Destination) -> Result<Vec<Bound>> {
+/// The bindings to a destination. One that does not exist has none, as in RabbitMQ.
+fn find_to(caller: &Caller, destination: &Destination) -> Result<Vec<BindingRow>> {
     let vhost = caller.vhost()?;
     let mut bindings = caller.admin.bindings_to(vhost, destination).unwrap_or_default();
     if let Destination::Queue(name) = destination
@@ -107,27 +110,31 @@ fn destination(caller: &Caller) -> Result<Destination> {
     match caller.segment("kind") {
         "q" => Ok(Destination::Queue(caller.segment("name").to_owned())),
         "e" => Ok(Destination::Exchange(caller.exchange("name").to_owned())),
-        _ => Err(Problem::not_found("a binding leads to /q/NAME or to /e/NAME")),
+        _ => Err(ApiError::not_found("a binding leads to /q/NAME or to /e/NAME")),
     }
 }
 
-fn find_between(caller: &Caller) -> Result<Vec<Bound>> {
-    let (mut found, source) = (find_to(caller, &destination(caller)?)?, caller.exchange("source"));
+fn find_between(caller: &Caller) -> Result<Vec<BindingRow>> {
+    let mut found = find_to(caller, &destination(caller)?)?;
+    let source = caller.exchange("source");
     found.retain(|bound| bound.binding.source == source);
     Ok(found)
 }
 
-fn find_one(caller: &Caller) -> Result<Bound> {
-    let (mut found, given) = (find_between(caller)?, caller.segment("key"));
+fn find_one(caller: &Caller) -> Result<BindingRow> {
+    let mut found = find_between(caller)?;
+    let given = caller.segment("key");
     let exact = found.iter().position(|bound| properties_key(&bound.binding) == given);
     let place = exact.or_else(|| found.iter().position(|bound| is_named(&bound.binding, given)));
-    Ok(found.swap_remove(place.ok_or_else(|| Problem::not_found(format!("no binding with properties key '{given}'")))?))
+    Ok(found
+        .swap_remove(place.ok_or_else(|| ApiError::not_found(format!("no binding with properties key '{given}'")))?))
 }
 
 pub(crate) async fn list(caller: Caller) -> Result<Response> {
     let find = |caller: &Caller| {
-        caller
-            .gather(|vhost| Ok(in_order(vhost, [all_implicit(caller, vhost)?, caller.admin.bindings(vhost)?].concat())))
+        caller.collect_from_vhosts(|vhost| {
+            Ok(in_order(vhost, [all_implicit(caller, vhost)?, caller.admin.bindings(vhost)?].concat()))
+        })
     };
     caller.list(find).await
 }
@@ -153,13 +160,13 @@ pub(crate) async fn between(caller: Caller) -> Result<Response> {
 }
 
 pub(crate) async fn show(caller: Caller) -> Result<Response> {
-    caller.heavy(|caller| caller.show(&find_one(caller)?)).await
+    caller.run_blocking(|caller| caller.show(&find_one(caller)?)).await
 }
 
-pub(crate) async fn bind(caller: Caller, body: Object) -> Result<Response> {
+pub(crate) async fn bind(caller: Caller, body: JsonObject) -> Result<Response> {
     let binding = parse(caller.exchange("source"), destination(&caller)?, &body)?;
     let [name, key] = [caller.segment("name"), &properties_key(&binding)]
-        .map(|segment| utf8_percent_encode(segment, ESCAPED).to_string().replace("%7E", "~"));
+        .map(|segment| utf8_percent_encode(segment, ESCAPE_SET).to_string().replace("%7E", "~"));
     let mut client = caller.client()?;
     client.bind(client.with_names(binding)).await?;
     Ok((StatusCode::CREATED, [(LOCATION, format!("{name}/{key}"))]).into_response())
@@ -167,6 +174,6 @@ pub(crate) async fn bind(caller: Caller, body: Object) -> Result<Response> {
 
 pub(crate) async fn unbind(caller: Caller) -> Result<StatusCode> {
     let mut client = caller.client()?;
-    client.unbind(Arc::unwrap_or_clone(caller.heavy(find_one).await?.binding)).await?;
-    Ok(DONE)
+    client.unbind(Arc::unwrap_or_clone(caller.run_blocking(find_one).await?.binding)).await?;
+    Ok(NO_CONTENT)
 }

@@ -1,14 +1,14 @@
-//! The nodes of a cluster, and who keeps what.
+//! The nodes and Raft groups of a cluster.
 
 use axum::http::StatusCode;
 use axum::response::Response;
 use crossdock_core::admin::GroupReport;
 use serde_json::{Value as Json, json};
 
-use super::DONE;
+use super::NO_CONTENT;
 use crate::caller::Caller;
+use crate::error::{ApiError, Result};
 use crate::listing::Fields;
-use crate::problem::{Problem, Result};
 
 pub(crate) fn node_name(id: u8) -> String {
     format!("crossdock@{id}")
@@ -18,8 +18,8 @@ fn names(ids: &[u8]) -> Vec<String> {
     ids.iter().copied().map(node_name).collect()
 }
 
-/// For a queue.
-pub(super) fn write_keepers(fields: &mut Fields<'_>, replicas: Option<&GroupReport>) {
+/// Writes which nodes hold a queue.
+pub(super) fn write_replicas(fields: &mut Fields<'_>, replicas: Option<&GroupReport>) {
     let Some(replicas) = replicas else { return fields.put("node", fields.node) };
     fields.put("node", replicas.leader.or(replicas.members.first().copied()).map(node_name));
     fields.put("leader", replicas.leader.map(node_name));
@@ -27,7 +27,7 @@ pub(super) fn write_keepers(fields: &mut Fields<'_>, replicas: Option<&GroupRepo
     fields.put("online", names(&replicas.online));
 }
 
-/// The groups that would lose their majority if this node stopped.
+/// The Raft groups that would lose their majority if this node stopped.
 pub(super) fn critical_groups(caller: &Caller) -> Vec<Json> {
     let cluster = caller.admin.cluster();
     let is_critical = |group: &&GroupReport| {
@@ -58,11 +58,11 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
 pub(crate) async fn remove_node(caller: Caller) -> Result<StatusCode> {
     caller.require_administrator()?;
     let id = caller.segment("id");
-    caller.admin.remove_node(id.parse().map_err(|_| Problem::not_found(format!("no node '{id}'")))?).await?;
-    Ok(DONE)
+    caller.admin.remove_node(id.parse().map_err(|_| ApiError::not_found(format!("no node '{id}'")))?).await?;
+    Ok(NO_CONTENT)
 }
 
-/// Leaders spread over the nodes by themselves, so what is asked for is always under way.
+/// Does nothing, since leaders are balanced automatically.
 pub(crate) async fn rebalance(caller: Caller) -> Result<StatusCode> {
-    caller.require_administrator().map(|()| DONE)
+    caller.require_administrator().map(|()| NO_CONTENT)
 }

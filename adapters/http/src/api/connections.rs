@@ -9,11 +9,11 @@ use axum::response::Response;
 use crossdock_core::admin::{ChannelReport, ConnectionReport, ConsumerReport};
 use crossdock_core::{Table, Value};
 
-use super::{DONE, figures};
+use super::{NO_CONTENT, stats};
 use crate::caller::Caller;
-use crate::json::Plain;
+use crate::error::{ApiError, Result};
+use crate::json::AsJson;
 use crate::listing::{Fields, Row};
-use crate::problem::{Problem, Result};
 
 pub(super) fn write_reference(fields: &mut Fields<'_>, connection: &ConnectionReport) {
     fields.put("name", connection.name());
@@ -54,25 +54,27 @@ impl Row for ConnectionReport {
         fields.put("channels", self.channels.len());
         fields.put_some("user_provided_name", info.properties.get("connection_name").and_then(Value::as_str));
         fields.put_object("client_properties", |fields| {
-            info.properties.iter().for_each(|(name, value)| fields.put(name, Plain(value)));
+            for (name, value) in &info.properties {
+                fields.put(name, AsJson(value));
+            }
             fields.put_some("client_id", info.client_id.as_deref());
         });
-        figures::put_bytes(fields, &self.traffic);
+        stats::put_bytes(fields, &self.traffic);
     }
 }
 
-struct Channel {
+struct ChannelRow {
     connection: Arc<ConnectionReport>,
     index: usize,
 }
 
-impl Channel {
+impl ChannelRow {
     fn report(&self) -> &ChannelReport {
         &self.connection.channels[self.index]
     }
 }
 
-impl Row for Channel {
+impl Row for ChannelRow {
     fn name(&self) -> Cow<'_, str> {
         format!("{} ({})", self.connection.name(), self.report().number).into()
     }
@@ -92,25 +94,26 @@ impl Row for Channel {
         fields.put("messages_unconfirmed", state.unconfirmed);
         fields.put("messages_uncommitted", state.uncommitted);
         fields.put("acks_uncommitted", state.uncommitted_acks);
-        figures::put_message_stats(fields, load);
+        stats::put_message_stats(fields, load);
     }
 }
 
-pub(super) struct Consumer {
+pub(super) struct ConsumerRow {
     report: ConsumerReport,
     connection: Arc<ConnectionReport>,
 }
 
-impl Row for Consumer {
+impl Row for ConsumerRow {
     fn name(&self) -> Cow<'_, str> {
         Cow::Borrowed(&self.report.stats.name)
     }
 
     fn write(&self, fields: &mut Fields<'_>) {
-        let (ConsumerReport { vhost, queue, single_active, stats, .. }, connection) = (&self.report, &self.connection);
+        let ConsumerReport { vhost, queue, single_active, stats, .. } = &self.report;
+        let connection = &self.connection;
         let mut channels = connection.channels.iter();
         let channel = channels.find_map(|channel| Some((channel.number, channel.state.consumers.get(&stats.id)?)));
-        // A protocol without channels has one for the purposes of this listing.
+        // A protocol without channels is listed as having channel 1.
         let (number, arguments) = channel.unwrap_or((1, const { &Table::new() }));
         fields.put("consumer_tag", &*stats.name);
         fields.put_object("queue", |fields| {
@@ -132,45 +135,46 @@ impl Row for Consumer {
         fields.put("active", stats.active);
         let status = if *single_active { "single_active" } else { "up" };
         fields.put("activity_status", if stats.active { status } else { "waiting" });
-        fields.put("arguments", Plain(arguments));
+        fields.put("arguments", AsJson(arguments));
     }
 }
 
-pub(super) fn with_channels(caller: &Caller, consumers: Vec<ConsumerReport>) -> Vec<Consumer> {
+pub(super) fn with_channels(caller: &Caller, consumers: Vec<ConsumerReport>) -> Vec<ConsumerRow> {
     let mut connections = HashMap::new();
     let attach = |report: ConsumerReport| {
         let id = report.stats.client;
         let connection = connections.entry(id).or_insert_with(|| caller.admin.connection(id).map(Arc::new)).clone()?;
-        Some(Consumer { report, connection })
+        Some(ConsumerRow { report, connection })
     };
     consumers.into_iter().filter_map(attach).collect()
 }
 
-/// Those that the path asks for and the caller may see. If the path names one, it must exist.
+/// The connections that the path selects and the caller may see. If the path names a connection, it must exist.
 fn find(caller: &Caller) -> Result<Vec<ConnectionReport>> {
-    let vhost = caller.optional("vhost");
+    let vhost = caller.optional_segment("vhost");
     match vhost {
         Some(name) if caller.require_monitor().is_ok() => drop(caller.admin.vhost(name)?),
         Some(_) => caller.vhost().map(drop)?,
         None => {}
     }
-    let (name, user) = (caller.optional("name"), caller.optional("user"));
+    let name = caller.optional_segment("name");
+    let user = caller.optional_segment("user");
     let mut connections = caller.admin.connections();
     connections.retain(|found| {
-        caller.sees_connections_of(&found.user)
+        caller.can_see_connections_of(&found.user)
             && vhost.is_none_or(|vhost| *found.vhost == *vhost)
             && user.is_none_or(|user| found.user == user)
             && name.is_none_or(|name| found.name() == name)
     });
     match name {
-        Some(name) if connections.is_empty() => Err(Problem::not_found(format!("no connection '{name}'"))),
+        Some(name) if connections.is_empty() => Err(ApiError::not_found(format!("no connection '{name}'"))),
         _ => Ok(connections),
     }
 }
 
-fn find_channels(caller: &Caller) -> Result<Vec<Channel>> {
+fn find_channels(caller: &Caller) -> Result<Vec<ChannelRow>> {
     let channels_of = |connection: Arc<ConnectionReport>| {
-        (0..connection.channels.len()).map(move |index| Channel { connection: connection.clone(), index })
+        (0..connection.channels.len()).map(move |index| ChannelRow { connection: connection.clone(), index })
     };
     Ok(find(caller)?.into_iter().map(Arc::new).flat_map(channels_of).collect())
 }
@@ -180,7 +184,7 @@ pub(crate) async fn list(caller: Caller) -> Result<Response> {
 }
 
 pub(crate) async fn show(caller: Caller) -> Result<Response> {
-    caller.heavy(|caller| caller.show(&find(caller)?[0])).await
+    caller.run_blocking(|caller| caller.show(&find(caller)?[0])).await
 }
 
 pub(crate) async fn close(caller: Caller, headers: HeaderMap) -> Result<StatusCode> {
@@ -190,14 +194,14 @@ pub(crate) async fn close(caller: Caller, headers: HeaderMap) -> Result<StatusCo
             if connection.user != caller.user() {
                 caller.require_administrator()?;
             }
-            // One that has closed meanwhile is as good.
+            // A connection that has closed meanwhile is no error.
             let _ = caller
                 .admin
                 .close_connection(connection.id, given.as_deref().unwrap_or("Closed via management plugin"));
         }
-        Ok(DONE)
+        Ok(NO_CONTENT)
     };
-    caller.heavy(close).await
+    caller.run_blocking(close).await
 }
 
 pub(crate) async fn close_all_of_user(caller: Caller, headers: HeaderMap) -> Result<StatusCode> {
@@ -215,7 +219,7 @@ pub(crate) async fn show_channel(caller: Caller) -> Result<Response> {
     let show = |caller: &Caller| {
         let name = caller.segment("channel");
         let channel = find_channels(caller)?.into_iter().find(|channel| channel.name() == name);
-        let channel = channel.ok_or_else(|| Problem::not_found(format!("no channel '{name}'")))?;
+        let channel = channel.ok_or_else(|| ApiError::not_found(format!("no channel '{name}'")))?;
         let mut consumers = caller.admin.consumers(&channel.connection.vhost, None)?;
         consumers.retain(|consumer| channel.report().state.consumers.contains_key(&consumer.stats.id));
         caller.object(|fields| {
@@ -223,9 +227,13 @@ pub(crate) async fn show_channel(caller: Caller) -> Result<Response> {
             fields.put_rows("consumer_details", &with_channels(caller, consumers));
         })
     };
-    caller.heavy(show).await
+    caller.run_blocking(show).await
 }
 
 pub(crate) async fn list_consumers(caller: Caller) -> Result<Response> {
-    caller.list(|caller| Ok(with_channels(caller, caller.gather(|vhost| caller.admin.consumers(vhost, None))?))).await
+    caller
+        .list(|caller| {
+            Ok(with_channels(caller, caller.collect_from_vhosts(|vhost| caller.admin.consumers(vhost, None))?))
+        })
+        .await
 }

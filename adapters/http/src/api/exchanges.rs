@@ -1,3 +1,5 @@
+//! Listing, declaring and deleting exchanges.
+
 use std::borrow::Cow;
 
 use axum::http::StatusCode;
@@ -5,14 +7,14 @@ use axum::response::Response;
 use crossdock_core::ExchangeSpec;
 use crossdock_core::admin::ExchangeReport;
 
-use super::{DONE, created_if};
-use crate::body::Object;
+use super::{NO_CONTENT, created_if};
+use crate::body::JsonObject;
 use crate::caller::Caller;
-use crate::json::Plain;
+use crate::error::Result;
+use crate::json::AsJson;
 use crate::listing::{Fields, Row};
-use crate::problem::Result;
 
-pub(crate) fn parse(name: &str, body: &Object, durable_by_default: bool) -> Result<ExchangeSpec> {
+pub(crate) fn parse(name: &str, body: &JsonObject, durable_by_default: bool) -> Result<ExchangeSpec> {
     let mut spec = ExchangeSpec::new(name, body.text("type")?.unwrap_or("direct"));
     spec.durable = body.flag("durable")?.unwrap_or(durable_by_default);
     spec.auto_delete = body.flag("auto_delete")?.unwrap_or(false);
@@ -31,7 +33,7 @@ pub(crate) fn write_spec(fields: &mut Fields<'_>, spec: &ExchangeSpec) {
     fields.put("durable", spec.durable);
     fields.put("auto_delete", spec.auto_delete);
     fields.put("internal", spec.internal);
-    fields.put("arguments", Plain(&spec.arguments));
+    fields.put("arguments", AsJson(&spec.arguments));
 }
 
 impl Row for ExchangeReport {
@@ -48,7 +50,7 @@ impl Row for ExchangeReport {
 }
 
 pub(crate) fn find_all(caller: &Caller) -> Result<Vec<ExchangeReport>> {
-    let mut exchanges = caller.gather(|vhost| caller.admin.exchanges(vhost))?;
+    let mut exchanges = caller.collect_from_vhosts(|vhost| caller.admin.exchanges(vhost))?;
     exchanges.sort_unstable_by(|a, b| (&a.vhost, &a.spec.name).cmp(&(&b.vhost, &b.spec.name)));
     Ok(exchanges)
 }
@@ -61,7 +63,7 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
     caller.show(&caller.admin.exchange(caller.vhost()?, caller.exchange("name"))?)
 }
 
-pub(crate) async fn declare(caller: Caller, body: Object) -> Result<StatusCode> {
+pub(crate) async fn declare(caller: Caller, body: JsonObject) -> Result<StatusCode> {
     let mut client = caller.client()?;
     let spec = parse(&client.exchange_name(caller.exchange("name")), &body, false)?;
     Ok(created_if(client.declare_exchange(spec).await?))
@@ -72,5 +74,5 @@ pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
     let name = &client.exchange_name(caller.exchange("name"));
     client.find_exchange(name).await?;
     client.delete_exchange(name, caller.query_flag("if-unused")?).await?;
-    Ok(DONE)
+    Ok(NO_CONTENT)
 }

@@ -4,11 +4,11 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use serde_json::json;
 
-use super::DONE;
+use super::NO_CONTENT;
 use crate::caller::Caller;
-use crate::problem::{Problem, Result};
+use crate::error::{ApiError, Result};
 
-/// Only those that stand for something that a client can use.
+/// Only the flags that stand for something that a client can use.
 const FLAGS: [(&str, &str); 8] = [
     ("detailed_queues_endpoint", "The route /api/queues/detailed"),
     ("empty_basic_get_metric", "Counting gets that find no message"),
@@ -33,7 +33,7 @@ pub(crate) async fn list(caller: Caller) -> Result<Response> {
 pub(crate) async fn enable(caller: Caller) -> Result<StatusCode> {
     caller.require_administrator()?;
     match caller.segment("name") {
-        name if FLAGS.iter().any(|flag| flag.0 == name) => Ok(DONE),
-        name => Err(Problem::bad(format!("there is no feature flag '{name}'"))),
+        name if FLAGS.iter().any(|flag| flag.0 == name) => Ok(NO_CONTENT),
+        name => Err(ApiError::bad_request(format!("there is no feature flag '{name}'"))),
     }
 }

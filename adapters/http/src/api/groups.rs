@@ -9,14 +9,14 @@ use crossdock_core::admin::{Definition, GroupSpec};
 use crossdock_core::topics::{GroupReport, RetryPolicy, Start, TopicReport, dead_letter_topic};
 use serde_json::json;
 
-use super::{DONE, created_if, topics};
-use crate::body::{self, Object};
+use super::{NO_CONTENT, created_if, topics};
+use crate::body::{self, JsonObject};
 use crate::caller::Caller;
-use crate::inspect::query::refuse_unknown;
+use crate::error::{ApiError, Result};
+use crate::inspect::query::reject_unknown_fields;
 use crate::listing::{Fields, Row};
-use crate::problem::{Problem, Result};
 
-const PLACES: [&str; 3] = ["to", "offset", "time"];
+const POSITION_FIELDS: [&str; 3] = ["to", "offset", "time"];
 
 pub(super) struct Group {
     vhost: Arc<str>,
@@ -41,7 +41,8 @@ impl Row for Group {
     }
 
     fn write(&self, fields: &mut Fields<'_>) {
-        let (report, policy) = (&self.report, self.report.policy.as_ref());
+        let report = &self.report;
+        let policy = self.report.policy.as_ref();
         fields.put("vhost", &*self.vhost);
         fields.put("topic", &*self.topic);
         fields.put("name", &report.name);
@@ -67,38 +68,39 @@ pub(crate) async fn list(caller: Caller) -> Result<Response> {
 }
 
 pub(crate) async fn show(caller: Caller) -> Result<Response> {
-    let (topic, name) = (caller.segment("topic"), caller.segment("name"));
+    let topic = caller.segment("topic");
+    let name = caller.segment("name");
     let found = find_all(&caller).await?.into_iter().find(|group| group.report.name == name);
-    caller.show(&found.ok_or_else(|| Problem::not_found(format!("no group '{name}' of topic '{topic}'")))?)
+    caller.show(&found.ok_or_else(|| ApiError::not_found(format!("no group '{name}' of topic '{topic}'")))?)
 }
 
-fn start(body: &Object) -> Result<Option<Start>> {
+fn parse_start(body: &JsonObject) -> Result<Option<Start>> {
     Ok(Some(match (body.text("to")?, body.number("offset")?, body.number("time")?) {
         (None, None, None) => return Ok(None),
         (Some("first"), None, None) => Start::First,
         (Some("next"), None, None) => Start::Next,
         (None, Some(offset), None) => Start::Offset(offset),
         (None, None, Some(time)) => Start::Time(time),
-        _ => return Err(no_place()),
+        _ => return Err(no_position()),
     }))
 }
 
-fn no_place() -> Problem {
-    Problem::bad("give one of 'offset', 'time' (milliseconds since the Unix epoch) and 'to' (first or next)")
+fn no_position() -> ApiError {
+    ApiError::bad_request("give one of 'offset', 'time' (milliseconds since the Unix epoch) and 'to' (first or next)")
 }
 
-fn delays(body: &Object) -> Result<Option<Vec<u64>>> {
-    let refusal = || Problem::bad("'retry_delays_ms' must be a list of whole numbers");
+fn delays(body: &JsonObject) -> Result<Option<Vec<u64>>> {
+    let refusal = || ApiError::bad_request("'retry_delays_ms' must be a list of whole numbers");
     let Some(given) = body.0.get("retry_delays_ms").filter(|json| !json.is_null()) else { return Ok(None) };
     let delays = given.as_array().and_then(|all| all.iter().map(body::number).collect());
     delays.map(Some).ok_or_else(refusal)
 }
 
-/// An entry of a definitions file. What it leaves out of a retry policy is as in `default`.
-pub(crate) fn parse(vhost: &str, name: &str, body: &Object, default: &RetryPolicy) -> Result<Definition> {
+/// Parses a group in a definitions file. What the entry leaves out of a retry policy is taken from `default`.
+pub(crate) fn parse(vhost: &str, name: &str, body: &JsonObject, default: &RetryPolicy) -> Result<Definition> {
     let policy = match (body.number("max_attempts")?, delays(body)?) {
         (None, None) => None,
-        (attempts, delays) => Some(amend(default, attempts, delays)?),
+        (attempts, delays) => Some(with_overrides(default, attempts, delays)?),
     };
     let topic = body.required_text("topic")?.to_owned();
     Ok(Definition::Group(GroupSpec { vhost: vhost.to_owned(), topic, name: name.to_owned(), policy }))
@@ -111,31 +113,33 @@ pub(crate) fn write_spec(fields: &mut Fields<'_>, spec: &GroupSpec) {
     fields.put_some("retry_delays_ms", spec.policy.as_ref().map(RetryPolicy::delays_ms));
 }
 
-fn amend(policy: &RetryPolicy, attempts: Option<u32>, delays: Option<Vec<u64>>) -> Result<RetryPolicy> {
+fn with_overrides(policy: &RetryPolicy, attempts: Option<u32>, delays: Option<Vec<u64>>) -> Result<RetryPolicy> {
     Ok(RetryPolicy::new(
         attempts.unwrap_or(policy.max_attempts()),
         delays.unwrap_or_else(|| policy.delays_ms().into()),
     )?)
 }
 
-pub(crate) async fn put(caller: Caller, body: Object) -> Result<StatusCode> {
-    refuse_unknown(&body, &[&PLACES[..], &["max_attempts", "retry_delays_ms"]].concat())?;
-    let (client, topic, name) = (caller.client()?, caller.segment("topic"), caller.segment("name"));
+pub(crate) async fn put(caller: Caller, body: JsonObject) -> Result<StatusCode> {
+    reject_unknown_fields(&body, &[&POSITION_FIELDS[..], &["max_attempts", "retry_delays_ms"]].concat())?;
+    let client = caller.client()?;
+    let topic = caller.segment("topic");
+    let name = caller.segment("name");
     let policy = match (body.number("max_attempts")?, delays(&body)?) {
         (None, None) => None,
-        (attempts, delays) => Some(amend(&client.retry_policy(topic, name).await?, attempts, delays)?),
+        (attempts, delays) => Some(with_overrides(&client.retry_policy(topic, name).await?, attempts, delays)?),
     };
-    Ok(created_if(client.configure_group(topic, name, start(&body)?, policy).await?))
+    Ok(created_if(client.configure_group(topic, name, parse_start(&body)?, policy).await?))
 }
 
-pub(crate) async fn reset(caller: Caller, body: Object) -> Result<Response> {
-    refuse_unknown(&body, &PLACES)?;
-    let start = start(&body)?.ok_or_else(no_place)?;
+pub(crate) async fn reset(caller: Caller, body: JsonObject) -> Result<Response> {
+    reject_unknown_fields(&body, &POSITION_FIELDS)?;
+    let start = parse_start(&body)?.ok_or_else(no_position)?;
     let offset = caller.client()?.reset_group(caller.segment("topic"), caller.segment("name"), start).await?;
     caller.show(&json!({ "offset": offset }))
 }
 
 pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
     caller.client()?.delete_group(caller.segment("topic"), caller.segment("name")).await?;
-    Ok(DONE)
+    Ok(NO_CONTENT)
 }

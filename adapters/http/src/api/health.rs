@@ -1,4 +1,4 @@
-//! Health checks. One that fails answers 503.
+//! Health checks. A check that fails answers 503.
 
 use std::time::{Duration, SystemTime};
 
@@ -10,13 +10,15 @@ use serde_json::{Value as Json, json};
 
 use crate::caller::Caller;
 use crate::connection::Context;
+use crate::error::{ApiError, Result};
 use crate::json;
-use crate::problem::{Problem, Result};
 
-fn verdict(failure: Option<&str>, mut details: Json) -> Result<Response> {
+fn check_response(failure: Option<&str>, mut details: Json) -> Result<Response> {
     details["status"] = if failure.is_some() { "failed" } else { "ok" }.into();
-    failure.into_iter().for_each(|reason| details["reason"] = reason.into());
-    let mut response = json::answer(&details);
+    if let Some(reason) = failure {
+        details["reason"] = reason.into();
+    }
+    let mut response = json::response(&details);
     *response.status_mut() = failure.map_or(StatusCode::OK, |_| StatusCode::SERVICE_UNAVAILABLE);
     Ok(response)
 }
@@ -24,13 +26,13 @@ fn verdict(failure: Option<&str>, mut details: Json) -> Result<Response> {
 pub(crate) async fn alarms(caller: Caller) -> Result<Response> {
     super::nodes::check_name(&caller)?;
     if !caller.admin.node().disk_is_low {
-        return verdict(None, json!({}));
+        return check_response(None, json!({}));
     }
     let alarms = json!({ "alarms": [{ "node": caller.node.name, "resource": "disk" }] });
-    verdict(Some("There are alarms in effect on the node"), alarms)
+    check_response(Some("There are alarms in effect on the node"), alarms)
 }
 
-/// For readiness probes, which have no login.
+/// Needs no login, since readiness probes have none.
 pub(crate) async fn in_service(Extension(context): Extension<Context>) -> Result<Response> {
     check_in_service(&context.broker.admin())
 }
@@ -41,7 +43,7 @@ pub(crate) async fn aliveness(caller: Caller) -> Result<Response> {
 }
 
 fn check_in_service(admin: &Admin) -> Result<Response> {
-    verdict(admin.node().is_stopping.then_some("the broker is stopping"), json!({}))
+    check_response(admin.node().is_stopping.then_some("the broker is stopping"), json!({}))
 }
 
 pub(crate) async fn leaders(caller: Caller) -> Result<Response> {
@@ -52,34 +54,34 @@ pub(crate) async fn leaders(caller: Caller) -> Result<Response> {
             queue.replicas.as_ref().is_some_and(|it| it.leader.is_none()) && pattern.matches(&queue.spec.name)
         });
         if queues.is_empty() {
-            return verdict(None, json!({}));
+            return check_response(None, json!({}));
         }
         let queues =
             queues.iter().map(|it| json!({ "name": it.spec.name, "virtual_host": &*it.vhost, "type": it.kind }));
-        verdict(Some("Some queues have no leader"), json!({ "queues": queues.collect::<Json>() }))
+        check_response(Some("Some queues have no leader"), json!({ "queues": queues.collect::<Json>() }))
     };
-    caller.heavy(check).await
+    caller.run_blocking(check).await
 }
 
 pub(crate) async fn certificate_expiration(caller: Caller) -> Result<Response> {
-    caller.heavy(check_certificate).await
+    caller.run_blocking(check_certificate).await
 }
 
 fn check_certificate(caller: &Caller) -> Result<Response> {
     let within: u16 =
-        caller.segment("within").parse().map_err(|_| Problem::bad("the period must be a whole number"))?;
+        caller.segment("within").parse().map_err(|_| ApiError::bad_request("the period must be a whole number"))?;
     let days = match caller.segment("unit") {
         "days" => 1,
         "weeks" => 7,
         "months" => 30,
         "years" => 365,
-        _ => return Err(Problem::bad("the unit must be days, weeks, months or years")),
+        _ => return Err(ApiError::bad_request("the unit must be days, weeks, months or years")),
     };
     let horizon = SystemTime::now() + Duration::from_secs(u64::from(within) * days * 86_400);
     let expiry = caller.node.certificate.as_ref().map_or(Ok(None), |certificate| certificate.expiry());
-    let expiry = expiry.map_err(|error| Problem::unavailable(format!("the certificate cannot be read: {error:#}")))?;
+    let expiry = expiry.map_err(|error| ApiError::unavailable(format!("the certificate cannot be read: {error:#}")))?;
     let Some(expiry) = expiry.filter(|&expiry| expiry < horizon) else {
-        return verdict(None, json!({}));
+        return check_response(None, json!({}));
     };
     let listeners = caller.node.listeners.read();
     let expired = listeners.iter().filter(|listener| listener.tls).map(|listener| {
@@ -89,44 +91,46 @@ fn check_certificate(caller: &Caller) -> Result<Response> {
             "certfile_expires_on": [date],
         })
     });
-    verdict(Some("Certificates expiring"), json!({ "expired": expired.collect::<Json>() }))
+    check_response(Some("Certificates expiring"), json!({ "expired": expired.collect::<Json>() }))
 }
 
 pub(crate) async fn quorum_critical(caller: Caller) -> Result<Response> {
     if caller.admin.cluster().nodes.len() <= 1 {
-        return verdict(None, json!({ "reason": "single node cluster" }));
+        return check_response(None, json!({ "reason": "single node cluster" }));
     }
     match super::cluster::critical_groups(&caller) {
-        none if none.is_empty() => verdict(None, json!({})),
-        groups => {
-            verdict(Some("some queues would lose their majority if this node stopped"), json!({ "groups": groups }))
-        }
+        none if none.is_empty() => check_response(None, json!({})),
+        groups => check_response(
+            Some("some queues would lose their majority if this node stopped"),
+            json!({ "groups": groups }),
+        ),
     }
 }
 
 pub(crate) async fn vhosts(caller: Caller) -> Result<Response> {
     let check = |caller: &Caller| {
-        let mut reports = caller.admin.vhost_reports(|name| caller.sees_vhost(name));
+        let mut reports = caller.admin.vhost_reports(|name| caller.can_monitor_vhost(name));
         reports.retain(|report| !report.faulty_queues.is_empty());
         let names: Vec<_> = reports.iter().map(|report| &report.spec.name).collect();
         if names.is_empty() {
-            return verdict(None, json!({}));
+            return check_response(None, json!({}));
         }
-        verdict(
+        check_response(
             Some("Some virtual hosts have queues with messages that cannot be read"),
             json!({ "virtual-hosts": names }),
         )
     };
-    caller.heavy(check).await
+    caller.run_blocking(check).await
 }
 
 pub(crate) async fn port_listener(caller: Caller) -> Result<Response> {
-    let port: u16 = caller.segment("port").parse().map_err(|_| Problem::bad("a port is a number up to 65535"))?;
+    let port: u16 =
+        caller.segment("port").parse().map_err(|_| ApiError::bad_request("a port is a number up to 65535"))?;
     let ports: Vec<_> = caller.node.listeners.read().iter().map(|listener| listener.address.port()).collect();
     if ports.contains(&port) {
-        return verdict(None, json!({ "port": port }));
+        return check_response(None, json!({ "port": port }));
     }
-    verdict(Some("No active listener"), json!({ "missing": port, "ports": ports }))
+    check_response(Some("No active listener"), json!({ "missing": port, "ports": ports }))
 }
 
 pub(crate) async fn protocol_listener(caller: Caller) -> Result<Response> {
@@ -135,12 +139,12 @@ pub(crate) async fn protocol_listener(caller: Caller) -> Result<Response> {
     let wanted: Vec<_> = asked.split(',').map(|name| listener_name(name.trim())).collect();
     let missing: Vec<_> = wanted.iter().filter(|name| !active.iter().any(|active| active == *name)).collect();
     if missing.is_empty() {
-        return verdict(None, json!({ "protocols": wanted }));
+        return check_response(None, json!({ "protocols": wanted }));
     }
-    verdict(Some("No active listener"), json!({ "missing": missing, "protocols": active }))
+    check_response(Some("No active listener"), json!({ "missing": missing, "protocols": active }))
 }
 
-/// RabbitMQ takes several spellings.
+/// The listener's name for each of the spellings that RabbitMQ accepts.
 fn listener_name(given: &str) -> &str {
     match given {
         "amqp091" | "amqp0.9.1" | "amqp0-9-1" | "amqp0_9_1" => "amqp",

@@ -5,10 +5,10 @@ use axum::response::Response;
 use crossdock_core::admin::{Definition, Limit, Limited};
 use serde_json::{Value as Json, json};
 
-use super::DONE;
-use crate::body::{Object, missing};
+use super::NO_CONTENT;
+use crate::body::{JsonObject, missing};
 use crate::caller::Caller;
-use crate::problem::{Problem, Result};
+use crate::error::{ApiError, Result};
 
 pub(crate) type Names = [(&'static str, Limited); 2];
 
@@ -17,14 +17,15 @@ pub(crate) const OF_VHOSTS: Names =
 pub(crate) const OF_USERS: Names =
     [("max-connections", Limited::UserConnections), ("max-channels", Limited::UserChannels)];
 
-/// A negative value lifts the limit.
+/// The definition of one limit. A negative value removes the limit.
 fn definition(names: Names, name: &str, of: &str, value: i64) -> Result<Definition> {
-    let unknown = || Problem::bad(format!("there is no limit '{name}': there are {} and {}", names[0].0, names[1].0));
+    let unknown =
+        || ApiError::bad_request(format!("there is no limit '{name}': there are {} and {}", names[0].0, names[1].0));
     let what = names.iter().find(|known| known.0 == name).ok_or_else(unknown)?.1;
     Ok(Definition::Limit(Limit { what, of: of.to_owned(), max: value.try_into().ok() }))
 }
 
-pub(crate) fn parse(names: Names, of: &str, limits: &Object) -> Result<Vec<Definition>> {
+pub(crate) fn parse(names: Names, of: &str, limits: &JsonObject) -> Result<Vec<Definition>> {
     limits.0.keys().map(|name| definition(names, name, of, limits.number(name)?.unwrap_or(-1))).collect()
 }
 
@@ -39,35 +40,42 @@ fn row(field: &str, limits: &[Limit]) -> Option<Json> {
 
 pub(crate) async fn of_vhosts(caller: Caller) -> Result<Response> {
     caller
-        .list(|caller| caller.gather(|name| Ok(Vec::from_iter(row("vhost", &caller.admin.vhost_limits(name)?)))))
+        .list(|caller| {
+            caller.collect_from_vhosts(|name| Ok(Vec::from_iter(row("vhost", &caller.admin.vhost_limits(name)?))))
+        })
         .await
 }
 
 pub(crate) async fn of_users(caller: Caller) -> Result<Response> {
     let find = |caller: &Caller| {
-        let users = match caller.optional("user") {
+        let users = match caller.optional_segment("user") {
             Some(name) => vec![caller.admin.user(name)?],
             None => caller.admin.users(),
         };
-        let users = users.iter().filter(|user| caller.sees_connections_of(&user.name));
+        let users = users.iter().filter(|user| caller.can_see_connections_of(&user.name));
         Ok(users.filter_map(|user| row("user", &caller.admin.user_limits(&user.name).ok()?)).collect())
     };
     caller.list(find).await
 }
 
-pub(crate) async fn set(caller: Caller, body: Object) -> Result<StatusCode> {
+pub(crate) async fn set(caller: Caller, body: JsonObject) -> Result<StatusCode> {
     caller.require_administrator()?;
     change(&caller, body.number("value")?.ok_or_else(|| missing("value"))?).await
 }
 
-pub(crate) async fn lift(caller: Caller) -> Result<StatusCode> {
+pub(crate) async fn clear(caller: Caller) -> Result<StatusCode> {
     caller.require_administrator()?;
     change(&caller, -1).await
 }
 
 async fn change(caller: &Caller, value: i64) -> Result<StatusCode> {
-    let (names, of) = caller.optional("user").map_or((OF_VHOSTS, caller.segment("vhost")), |user| (OF_USERS, user));
-    caller.optional("user").map(|user| caller.admin.user(user).map_err(Problem::bad)).transpose()?;
+    let (names, of) = match caller.optional_segment("user") {
+        Some(user) => {
+            caller.admin.user(user).map_err(ApiError::bad_request)?;
+            (OF_USERS, user)
+        }
+        None => (OF_VHOSTS, caller.segment("vhost")),
+    };
     caller.admin.define(definition(names, caller.segment("limit"), of, value)?).await?;
-    Ok(DONE)
+    Ok(NO_CONTENT)
 }

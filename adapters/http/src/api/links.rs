@@ -9,14 +9,14 @@ use axum::routing::{MethodRouter, delete, get};
 use crossdock_core::Value;
 use crossdock_core::admin::{Definition, LinkParameter, Removal};
 
-use super::DONE;
-use crate::body::Object;
+use super::NO_CONTENT;
+use crate::body::JsonObject;
 use crate::caller::Caller;
-use crate::json::Plain;
+use crate::error::{ApiError, Result};
+use crate::json::AsJson;
 use crate::links::{LinkEndpoint, LinkKind, LinkProvider, LinkState, LinkStatus};
 use crate::listing::{Fields, Row};
 use crate::node::Node;
-use crate::problem::{Problem, Result};
 
 pub(crate) fn routes() -> [(&'static str, MethodRouter); 7] {
     [
@@ -35,14 +35,14 @@ pub(super) fn parse(
     component: &str,
     vhost: &str,
     name: &str,
-    body: &Object,
+    body: &JsonObject,
 ) -> Result<Definition> {
     // Older RabbitMQs export an object as a list of pairs.
     let mut value = if component.ends_with("-set") { body.value("value")? } else { Value::Table(body.table("value")?) };
     if let Some(author) = body.text("author")? {
         links.set_author(&mut value, Some(author));
     }
-    links.validate(component, name, &value).map_err(Problem::bad)?;
+    links.validate(component, name, &value).map_err(ApiError::bad_request)?;
     Ok(Definition::Link(LinkParameter::new(vhost, component, name, value)))
 }
 
@@ -73,7 +73,7 @@ impl StoredLink {
 
     pub(super) fn write(&self, fields: &mut Fields<'_>) {
         fields.put("vhost", &self.parameter.vhost);
-        fields.put("value", Plain(&self.value));
+        fields.put("value", AsJson(&self.value));
         fields.put_some("author", self.author.as_ref());
     }
 }
@@ -87,7 +87,7 @@ pub(super) fn authorize_parameter(
     stored: Option<&LinkParameter>,
 ) -> Result<()> {
     let stored = stored.map(|stored| &stored.value);
-    let had_mask = links.restore_passwords(&mut parameter.value, stored).map_err(Problem::bad)?;
+    let had_mask = links.restore_passwords(&mut parameter.value, stored).map_err(ApiError::bad_request)?;
     if caller.require_administrator().is_ok() {
         return Ok(());
     }
@@ -97,15 +97,16 @@ pub(super) fn authorize_parameter(
         return Ok(());
     }
     if had_mask && earlier_author != Some(caller.user()) {
-        return Err(Problem::unauthorised("Another user has defined this link: give its passwords to change it"));
+        return Err(ApiError::unauthorized("Another user has defined this link: give its passwords to change it"));
     }
     links.set_author(&mut parameter.value, Some(caller.user()));
-    let access = links.validate(&parameter.component, &parameter.name, &parameter.value).map_err(Problem::bad)?;
+    let access =
+        links.validate(&parameter.component, &parameter.name, &parameter.value).map_err(ApiError::bad_request)?;
     if access.reads_files {
-        return Err(Problem::unauthorised("Only an administrator may name files in a URI"));
+        return Err(ApiError::unauthorized("Only an administrator may name files in a URI"));
     }
     match access.vhosts.iter().find(|vhost| !caller.admin.may_enter(caller.user(), vhost)) {
-        Some(vhost) => Err(Problem::unauthorised(format!("User not authorised to access virtual host '{vhost}'"))),
+        Some(vhost) => Err(ApiError::unauthorized(format!("User not authorised to access virtual host '{vhost}'"))),
         None => Ok(()),
     }
 }
@@ -121,7 +122,7 @@ pub(super) fn authorize_policy(caller: &Caller, definition: &Definition) -> Resu
     let reads_all = |vhost: &str| permissions.iter().any(|it| it.vhost == vhost && matches!(&*it.read, ".*" | "^.*$"));
     let reached = links.vhosts_reached_by(policy, caller.user(), &caller.admin.link_parameters());
     match reached.iter().find(|vhost| !reads_all(vhost)) {
-        Some(vhost) => Err(Problem::unauthorised(format!(
+        Some(vhost) => Err(ApiError::unauthorized(format!(
             "The upstream leads to virtual host '{vhost}', in which the user may not read everything"
         ))),
         None => Ok(()),
@@ -181,7 +182,9 @@ fn write_endpoint(fields: &mut Fields<'_>, prefix: &str, endpoint: &LinkEndpoint
 
 fn find(caller: &Caller, shovels: bool) -> Result<Vec<LinkStatus>> {
     caller.require_monitor().or_else(|_| caller.require_policymaker())?;
-    let (vhosts, name, id) = (caller.vhosts()?, caller.optional("name"), caller.optional("id"));
+    let vhosts = caller.vhosts()?;
+    let name = caller.optional_segment("name");
+    let id = caller.optional_segment("id");
     let mut statuses = caller.node.links.as_ref().map(|links| links.statuses()).unwrap_or_default();
     statuses.retain(|link| (link.kind == LinkKind::Shovel) == shovels && vhosts.contains(&link.vhost));
     statuses.retain(|link| name.is_none_or(|name| link.name == name) && id.is_none_or(|id| link.id == id));
@@ -189,7 +192,7 @@ fn find(caller: &Caller, shovels: bool) -> Result<Vec<LinkStatus>> {
 }
 
 fn find_one(caller: &Caller, shovels: bool) -> Result<LinkStatus> {
-    find(caller, shovels)?.pop().ok_or_else(|| Problem::not_found("this node runs no such link"))
+    find(caller, shovels)?.pop().ok_or_else(|| ApiError::not_found("this node runs no such link"))
 }
 
 async fn list<const SHOVELS: bool>(caller: Caller) -> Result<Response> {
@@ -201,9 +204,10 @@ async fn show_shovel(caller: Caller) -> Result<Response> {
 }
 
 async fn delete_shovel(caller: Caller) -> Result<StatusCode> {
-    let (vhost, name) = (caller.vhost_for_policies()?.to_owned(), caller.segment("name").to_owned());
+    let vhost = caller.vhost_for_policies()?.to_owned();
+    let name = caller.segment("name").to_owned();
     caller.admin.remove(Removal::Link { vhost, component: "shovel".into(), name }).await?;
-    Ok(DONE)
+    Ok(NO_CONTENT)
 }
 
 async fn restart<const SHOVELS: bool>(caller: Caller) -> Result<StatusCode> {
@@ -212,5 +216,5 @@ async fn restart<const SHOVELS: bool>(caller: Caller) -> Result<StatusCode> {
     if let Some(links) = &caller.node.links {
         links.restart(&id);
     }
-    Ok(DONE)
+    Ok(NO_CONTENT)
 }

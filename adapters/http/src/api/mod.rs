@@ -1,4 +1,4 @@
-//! The handlers, by resource. Each module also reads and writes its resource in definitions.
+//! The handlers, one module for each resource. A module also parses and writes its resource in definitions files.
 
 pub(crate) mod access_secrets;
 pub(crate) mod bindings;
@@ -6,7 +6,6 @@ pub(crate) mod cluster;
 pub(crate) mod connections;
 pub(crate) mod exchanges;
 pub(crate) mod feature_flags;
-mod figures;
 pub(crate) mod groups;
 pub(crate) mod health;
 pub(crate) mod limits;
@@ -19,14 +18,15 @@ pub(crate) mod permissions;
 pub(crate) mod policies;
 pub(crate) mod properties;
 pub(crate) mod queues;
+mod stats;
 pub(crate) mod topics;
 pub(crate) mod users;
 pub(crate) mod vhosts;
 
 use axum::http::StatusCode;
 
-const DONE: StatusCode = StatusCode::NO_CONTENT;
+const NO_CONTENT: StatusCode = StatusCode::NO_CONTENT;
 
 fn created_if(is_new: bool) -> StatusCode {
-    if is_new { StatusCode::CREATED } else { DONE }
+    if is_new { StatusCode::CREATED } else { NO_CONTENT }
 }

@@ -1,4 +1,4 @@
-//! The nodes, with the figures of their processes.
+//! The nodes, with the resource use of their processes.
 
 use axum::response::Response;
 use crossdock_core::admin::ProcessReport;
@@ -8,42 +8,42 @@ use serde_json::{Value as Json, json};
 use super::cluster::node_name;
 use super::overview::{RABBITMQ_VERSION, exchange_types};
 use crate::caller::Caller;
-use crate::problem::{Problem, Result};
+use crate::error::{ApiError, Result};
 
-/// Tasks have no limit, and tools take a missing one for zero.
+/// Reported as `proc_total`. Tasks have no limit, but tools read a missing limit as zero.
 const MAX_TASKS: i32 = i32::MAX;
 
-struct Node {
+struct NodeInfo {
     name: String,
     is_running: bool,
-    /// Unless it does not answer.
+    /// `None` if the node does not answer.
     process: Option<ProcessReport>,
 }
 
-/// Monitoring scripts put `rabbit@` before the name of the machine.
+/// Whether `given` names the node. `rabbit@HOST` is accepted too, since monitoring scripts build the name that way.
 fn is_named(name: &str, given: &str) -> bool {
     name == given || given.strip_prefix("rabbit@").is_some_and(|host| name.strip_prefix("crossdock@") == Some(host))
 }
 
 pub(super) fn check_name(caller: &Caller) -> Result<()> {
-    match caller.optional("node") {
+    match caller.optional_segment("node") {
         Some(given) if !is_named(&caller.node.name, given) => Err(no_node(given)),
         _ => Ok(()),
     }
 }
 
-fn no_node(name: &str) -> Problem {
-    Problem::not_found(format!("no node '{name}'"))
+fn no_node(name: &str) -> ApiError {
+    ApiError::not_found(format!("no node '{name}'"))
 }
 
-/// The node in the path, or without one all, by name.
-async fn find(caller: &Caller) -> Result<Vec<Node>> {
+/// The node in the path. If the path has none, all nodes, sorted by name.
+async fn find(caller: &Caller) -> Result<Vec<NodeInfo>> {
     caller.require_monitor()?;
-    let is_wanted = |name: &str| caller.optional("node").is_none_or(|given| is_named(name, given));
+    let is_wanted = |name: &str| caller.optional_segment("node").is_none_or(|given| is_named(name, given));
     let cluster = caller.admin.cluster();
     let others = cluster.nodes.iter().filter(|node| Some(node.id) != cluster.node && is_wanted(&node_name(node.id)));
     let mut nodes = join_all(others.map(|node| async {
-        Node {
+        NodeInfo {
             name: node_name(node.id),
             is_running: node.running,
             process: caller.admin.process_of(node.id).await.ok(),
@@ -52,14 +52,14 @@ async fn find(caller: &Caller) -> Result<Vec<Node>> {
     .await;
     if is_wanted(&caller.node.name) {
         let admin = caller.admin.clone();
-        let process = tokio::task::spawn_blocking(move || admin.process()).await.map_err(Problem::internal)?;
-        nodes.push(Node { name: caller.node.name.clone(), is_running: true, process: Some(process) });
+        let process = tokio::task::spawn_blocking(move || admin.process()).await.map_err(ApiError::internal)?;
+        nodes.push(NodeInfo { name: caller.node.name.clone(), is_running: true, process: Some(process) });
     }
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(nodes)
 }
 
-async fn find_one(caller: &Caller) -> Result<Node> {
+async fn find_one(caller: &Caller) -> Result<NodeInfo> {
     find(caller).await?.pop().ok_or_else(|| no_node(caller.segment("node")))
 }
 
@@ -82,7 +82,7 @@ pub(crate) async fn memory<const RELATIVE: bool>(caller: Caller) -> Result<Respo
     caller.show(&json!({ "memory": memory }))
 }
 
-fn describe(caller: &Caller, Node { name, is_running, process }: &Node) -> Json {
+fn describe(caller: &Caller, NodeInfo { name, is_running, process }: &NodeInfo) -> Json {
     let Some(process) = process else { return json!({ "name": name, "type": "disc", "running": is_running }) };
     let mut row = json!({
         "name": name,
@@ -96,7 +96,7 @@ fn describe(caller: &Caller, Node { name, is_running, process }: &Node) -> Json 
         "proc_total": MAX_TASKS,
         "fd_used": process.open_files,
         "fd_total": process.max_files,
-        // With the one over which it was asked.
+        // The HTTP connection of this request counts too.
         "sockets_used": process.connections + 1,
         "sockets_total": process.max_files,
         "mem_used": process.resident_bytes,

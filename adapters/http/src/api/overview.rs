@@ -1,18 +1,18 @@
-//! The broker as a whole.
+//! The overview of the whole broker, its version and its cluster name.
 
 use axum::http::StatusCode;
 use axum::response::Response;
 use crossdock_core::admin::{Admin, Churn, Definition, Parameter, Trend, VhostReport};
 use serde_json::{Value as Json, json};
 
-use super::{DONE, figures};
-use crate::body::Object;
+use super::{NO_CONTENT, stats};
+use crate::body::JsonObject;
 use crate::caller::Caller;
+use crate::error::Result;
 use crate::json;
 use crate::listing::Fields;
-use crate::problem::Result;
 
-/// The release whose behaviour we follow. Tools choose their requests by it.
+/// The RabbitMQ release whose behaviour crossdock follows. Tools choose their requests by it.
 pub(crate) const RABBITMQ_VERSION: &str = "4.2.0";
 
 const CLUSTER_NAME: &str = "cluster_name";
@@ -35,12 +35,13 @@ pub(super) fn exchange_types() -> Json {
 }
 
 pub(crate) async fn overview(caller: Caller) -> Result<Response> {
-    caller.heavy(|caller| caller.object(|fields| write_overview(fields, caller))).await
+    caller.run_blocking(|caller| caller.object(|fields| write_overview(fields, caller))).await
 }
 
 fn write_overview(fields: &mut Fields<'_>, caller: &Caller) {
-    let vhosts = caller.admin.vhost_reports(|name| caller.sees_vhost(name));
-    let (mut load, mut traffic) = (Trend::default(), Trend::default());
+    let vhosts = caller.admin.vhost_reports(|name| caller.can_monitor_vhost(name));
+    let mut load = Trend::default();
+    let mut traffic = Trend::default();
     for vhost in &vhosts {
         load += &vhost.load;
         traffic += &vhost.traffic;
@@ -69,7 +70,8 @@ fn write_overview(fields: &mut Fields<'_>, caller: &Caller) {
     });
     fields.put_object("churn_rates", |fields| {
         let sum = |count: fn(&Churn) -> u64| vhosts.iter().map(|vhost| count(&vhost.churn)).sum::<u64>();
-        let (connections, channels) = (sum(|churn| churn.connections_opened), sum(|churn| churn.channels_opened));
+        let connections = sum(|churn| churn.connections_opened);
+        let channels = sum(|churn| churn.channels_opened);
         fields.put("connection_created", connections);
         fields.put("connection_closed", connections.saturating_sub(total(|vhost| vhost.connections) as u64));
         fields.put("channel_created", channels);
@@ -78,10 +80,10 @@ fn write_overview(fields: &mut Fields<'_>, caller: &Caller) {
         fields.put("queue_created", sum(|churn| churn.queues_created));
         fields.put("queue_deleted", sum(|churn| churn.queues_deleted));
     });
-    // Figures are read where they are counted, so none is ever on its way.
+    // Statistics are read straight from their counters, so no event is ever queued.
     fields.put("statistics_db_event_queue", 0);
-    fields.put_object("queue_totals", |fields| figures::put_depths(fields, &load));
-    figures::put_total_message_stats(fields, &load, &traffic);
+    fields.put_object("queue_totals", |fields| stats::put_depths(fields, &load));
+    stats::put_total_message_stats(fields, &load, &traffic);
     write_listeners(fields, caller);
 }
 
@@ -109,16 +111,16 @@ fn write_listeners(fields: &mut Fields<'_>, caller: &Caller) {
 }
 
 pub(crate) async fn version() -> Response {
-    json::answer(&RABBITMQ_VERSION)
+    json::response(&RABBITMQ_VERSION)
 }
 
 /// Tells a tool how to log in.
 pub(crate) async fn auth() -> Response {
-    json::answer(&json!({ "oauth_enabled": false }))
+    json::response(&json!({ "oauth_enabled": false }))
 }
 
 /// For the lists of things that only RabbitMQ has, such as extensions.
-pub(crate) async fn none(caller: Caller) -> Result<Response> {
+pub(crate) async fn empty_list(caller: Caller) -> Result<Response> {
     caller.list(|_| Ok(Vec::<Json>::new())).await
 }
 
@@ -126,9 +128,9 @@ pub(crate) async fn cluster_name(caller: Caller) -> Result<Response> {
     caller.show(&json!({ "name": name_of_cluster(&caller.admin, &caller.node.name) }))
 }
 
-pub(crate) async fn rename_cluster(caller: Caller, body: Object) -> Result<StatusCode> {
+pub(crate) async fn rename_cluster(caller: Caller, body: JsonObject) -> Result<StatusCode> {
     caller.require_administrator()?;
     let parameter = Parameter { name: CLUSTER_NAME.into(), value: body.required_text("name")?.into() };
     caller.admin.define(Definition::Parameter(parameter)).await?;
-    Ok(DONE)
+    Ok(NO_CONTENT)
 }

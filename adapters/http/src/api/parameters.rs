@@ -1,4 +1,4 @@
-//! Runtime parameters, which are links or another view of vhost limits and operator policies, and global parameters.
+//! Runtime parameters and global parameters. A runtime parameter is a link, a vhost's limits or an operator policy.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -8,25 +8,25 @@ use axum::response::Response;
 use crossdock_core::admin::{Definition, Limit, Parameter, Policy, Removal};
 
 use super::links::{self, StoredLink};
-use super::{DONE, created_if, limits, policies};
-use crate::body::Object;
+use super::{NO_CONTENT, created_if, limits, policies};
+use crate::body::JsonObject;
 use crate::caller::Caller;
-use crate::json::Plain;
+use crate::error::{ApiError, Result};
+use crate::json::AsJson;
 use crate::listing::{Fields, Row};
 use crate::node::Node;
-use crate::problem::{Problem, Result};
 
 const LIMITS: &str = "vhost-limits";
 const OPERATOR_POLICY: &str = "operator_policy";
 
-pub(crate) enum Runtime {
-    /// Not empty.
+pub(crate) enum RuntimeParameter {
+    /// The limits of one vhost. There is at least one.
     Limits(Vec<Limit>),
     OperatorPolicy(Arc<Policy>),
     Link(StoredLink),
 }
 
-impl Runtime {
+impl RuntimeParameter {
     fn component(&self) -> &str {
         match self {
             Self::Limits(_) => LIMITS,
@@ -36,7 +36,7 @@ impl Runtime {
     }
 }
 
-impl Row for Runtime {
+impl Row for RuntimeParameter {
     fn name(&self) -> Cow<'_, str> {
         match self {
             Self::Limits(_) => "limits".into(),
@@ -62,51 +62,60 @@ impl Row for Runtime {
     }
 }
 
-pub(crate) fn parse(node: &Node, component: &str, vhost: &str, name: &str, body: &Object) -> Result<Vec<Definition>> {
+pub(crate) fn parse(
+    node: &Node,
+    component: &str,
+    vhost: &str,
+    name: &str,
+    body: &JsonObject,
+) -> Result<Vec<Definition>> {
     match component {
         LIMITS => {
             // The value replaces both limits.
             let mut value = body.object("value")?;
-            limits::OF_VHOSTS.iter().for_each(|(name, _)| _ = value.0.entry(*name).or_insert((-1).into()));
+            for (name, _) in limits::OF_VHOSTS {
+                value.0.entry(name).or_insert((-1).into());
+            }
             limits::parse(limits::OF_VHOSTS, vhost, &value)
         }
         OPERATOR_POLICY => Ok(vec![policies::parse(vhost, name, true, &body.object("value")?)?]),
         _ => match node.links.as_deref().filter(|provider| provider.has_component(component)) {
             Some(provider) => Ok(vec![links::parse(provider, component, vhost, name, body)?]),
-            None => Err(Problem::bad(format!("there is no component '{component}'"))),
+            None => Err(ApiError::bad_request(format!("there is no component '{component}'"))),
         },
     }
 }
 
-pub(crate) fn find(caller: &Caller) -> Result<Vec<Runtime>> {
+pub(crate) fn find(caller: &Caller) -> Result<Vec<RuntimeParameter>> {
     caller.require_policymaker()?;
-    let limits = caller.gather(|vhost| Ok(vec![caller.admin.vhost_limits(vhost)?]))?;
-    let limits = limits.into_iter().filter(|limits| !limits.is_empty()).map(Runtime::Limits);
-    let all = limits.chain(policies::find_all(caller, true)?.into_iter().map(Runtime::OperatorPolicy));
+    let limits = caller.collect_from_vhosts(|vhost| Ok(vec![caller.admin.vhost_limits(vhost)?]))?;
+    let limits = limits.into_iter().filter(|limits| !limits.is_empty()).map(RuntimeParameter::Limits);
+    let all = limits.chain(policies::find_all(caller, true)?.into_iter().map(RuntimeParameter::OperatorPolicy));
     let vhosts = caller.vhosts()?;
     let links = caller.admin.link_parameters().into_iter().filter(|link| vhosts.contains(&link.vhost));
-    let all = all.chain(links.map(|link| Runtime::Link(StoredLink::new(&caller.node, link))));
-    let (component, name) = (caller.optional("component"), caller.optional("name"));
-    let is_wanted = |found: &Runtime| {
+    let all = all.chain(links.map(|link| RuntimeParameter::Link(StoredLink::new(&caller.node, link))));
+    let component = caller.optional_segment("component");
+    let name = caller.optional_segment("name");
+    let is_wanted = |found: &RuntimeParameter| {
         component.is_none_or(|component| found.component() == component) && name.is_none_or(|name| found.name() == name)
     };
     Ok(all.filter(is_wanted).collect())
 }
 
-fn find_one(caller: &Caller) -> Result<Runtime> {
+fn find_one(caller: &Caller) -> Result<RuntimeParameter> {
     find(caller)?.pop().ok_or_else(|| not_found(caller))
 }
 
 /// Hides a link's passwords. Without a link provider nobody knows where they are, so the whole link is hidden.
-fn masked(caller: &Caller, found: Runtime) -> Option<Runtime> {
+fn masked(caller: &Caller, found: RuntimeParameter) -> Option<RuntimeParameter> {
     match found {
-        Runtime::Link(link) => Some(Runtime::Link(link.masked(caller.node.links.as_deref()?))),
+        RuntimeParameter::Link(link) => Some(RuntimeParameter::Link(link.masked(caller.node.links.as_deref()?))),
         other => Some(other),
     }
 }
 
-fn not_found(caller: &Caller) -> Problem {
-    Problem::not_found(format!("no parameter '{}'", caller.segment("name")))
+fn not_found(caller: &Caller) -> ApiError {
+    ApiError::not_found(format!("no parameter '{}'", caller.segment("name")))
 }
 
 pub(crate) async fn list(caller: Caller) -> Result<Response> {
@@ -117,16 +126,17 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
     caller.show(&masked(&caller, find_one(&caller)?).ok_or_else(|| not_found(&caller))?)
 }
 
-pub(crate) async fn put(caller: Caller, body: Object) -> Result<StatusCode> {
+pub(crate) async fn put(caller: Caller, body: JsonObject) -> Result<StatusCode> {
     let mut definitions =
         parse(&caller.node, caller.segment("component"), caller.vhost_for_policies()?, caller.segment("name"), &body)?;
     let stored = find(&caller)?.pop();
     match (&mut definitions[..], caller.node.links.as_deref()) {
         ([Definition::Link(link)], Some(provider)) => {
-            let stored = if let Some(Runtime::Link(stored)) = &stored { Some(&*stored.parameter) } else { None };
+            let stored =
+                if let Some(RuntimeParameter::Link(stored)) = &stored { Some(&*stored.parameter) } else { None };
             links::authorize_parameter(&caller, provider, link, stored)?;
         }
-        // The other components restrain policymakers.
+        // Limits and operator policies restrict policymakers, so only an administrator sets them.
         _ => caller.require_administrator()?,
     }
     let is_new = stored.is_none();
@@ -138,23 +148,26 @@ pub(crate) async fn put(caller: Caller, body: Object) -> Result<StatusCode> {
 
 pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
     match find_one(&caller)? {
-        Runtime::Link(StoredLink { parameter: link, .. }) => {
-            let (vhost, component, name) = (link.vhost.clone(), link.component.clone(), link.name.clone());
+        RuntimeParameter::Link(StoredLink { parameter: link, .. }) => {
+            let vhost = link.vhost.clone();
+            let component = link.component.clone();
+            let name = link.name.clone();
             caller.admin.remove(Removal::Link { vhost, component, name }).await?;
         }
-        Runtime::Limits(limits) => {
+        RuntimeParameter::Limits(limits) => {
             caller.require_administrator()?;
             for limit in limits {
                 caller.admin.define(Definition::Limit(Limit { max: None, ..limit })).await?;
             }
         }
-        Runtime::OperatorPolicy(policy) => {
+        RuntimeParameter::OperatorPolicy(policy) => {
             caller.require_administrator()?;
-            let (vhost, name) = (policy.vhost.clone(), policy.name.clone());
+            let vhost = policy.vhost.clone();
+            let name = policy.name.clone();
             caller.admin.remove(Removal::Policy { vhost, name, operator: true }).await?;
         }
     }
-    Ok(DONE)
+    Ok(NO_CONTENT)
 }
 
 impl Row for Parameter {
@@ -164,11 +177,11 @@ impl Row for Parameter {
 
     fn write(&self, fields: &mut Fields<'_>) {
         fields.put("name", &self.name);
-        fields.put("value", Plain(&self.value));
+        fields.put("value", AsJson(&self.value));
     }
 }
 
-pub(crate) fn parse_global(name: &str, body: &Object) -> Result<Definition> {
+pub(crate) fn parse_global(name: &str, body: &JsonObject) -> Result<Definition> {
     Ok(Definition::Parameter(Parameter { name: name.to_owned(), value: body.value("value")? }))
 }
 
@@ -181,10 +194,10 @@ pub(crate) async fn show_global(caller: Caller) -> Result<Response> {
     caller.require_policymaker()?;
     let name = caller.segment("name");
     let parameter = caller.admin.parameters().into_iter().find(|parameter| parameter.name == name);
-    caller.show(&parameter.ok_or_else(|| Problem::not_found(format!("no global parameter '{name}'")))?)
+    caller.show(&parameter.ok_or_else(|| ApiError::not_found(format!("no global parameter '{name}'")))?)
 }
 
-pub(crate) async fn put_global(caller: Caller, body: Object) -> Result<StatusCode> {
+pub(crate) async fn put_global(caller: Caller, body: JsonObject) -> Result<StatusCode> {
     caller.require_policymaker()?;
     Ok(created_if(caller.admin.define(parse_global(caller.segment("name"), &body)?).await?))
 }
@@ -192,5 +205,5 @@ pub(crate) async fn put_global(caller: Caller, body: Object) -> Result<StatusCod
 pub(crate) async fn delete_global(caller: Caller) -> Result<StatusCode> {
     caller.require_policymaker()?;
     caller.admin.remove(Removal::Parameter(caller.segment("name").to_owned())).await?;
-    Ok(DONE)
+    Ok(NO_CONTENT)
 }

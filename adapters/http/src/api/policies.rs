@@ -7,14 +7,14 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use crossdock_core::admin::{Definition, Policy, Removal};
 
-use super::{DONE, created_if};
-use crate::body::Object;
+use super::{NO_CONTENT, created_if};
+use crate::body::JsonObject;
 use crate::caller::Caller;
-use crate::json::Plain;
+use crate::error::{ApiError, Result};
+use crate::json::AsJson;
 use crate::listing::{Fields, Row};
-use crate::problem::{Problem, Result};
 
-pub(crate) fn parse(vhost: &str, name: &str, operator: bool, body: &Object) -> Result<Definition> {
+pub(crate) fn parse(vhost: &str, name: &str, operator: bool, body: &JsonObject) -> Result<Definition> {
     let apply_to = body.text("apply-to")?.filter(|apply_to| !apply_to.is_empty());
     Ok(Definition::Policy(Policy {
         vhost: vhost.to_owned(),
@@ -30,7 +30,7 @@ pub(crate) fn parse(vhost: &str, name: &str, operator: bool, body: &Object) -> R
 pub(crate) fn write_rule(fields: &mut Fields<'_>, policy: &Policy) {
     fields.put("pattern", &policy.pattern);
     fields.put("apply-to", &policy.apply_to);
-    fields.put("definition", Plain(&policy.definition));
+    fields.put("definition", AsJson(&policy.definition));
     fields.put("priority", policy.priority);
 }
 
@@ -47,7 +47,7 @@ impl Row for Arc<Policy> {
 }
 
 pub(crate) fn find_all(caller: &Caller, operator: bool) -> Result<Vec<Arc<Policy>>> {
-    let mut policies = caller.gather(|vhost| caller.admin.policies(vhost))?;
+    let mut policies = caller.collect_from_vhosts(|vhost| caller.admin.policies(vhost))?;
     policies.retain(|policy| policy.operator == operator);
     policies.sort_by(|a, b| (&a.vhost, &a.name).cmp(&(&b.vhost, &b.name)));
     Ok(policies)
@@ -68,17 +68,18 @@ pub(crate) async fn show<const OPERATOR: bool>(caller: Caller) -> Result<Respons
     permitted_vhost(&caller, OPERATOR)?;
     let name = caller.segment("name");
     let policy = find_all(&caller, OPERATOR)?.into_iter().find(|policy| policy.name == name);
-    caller.show(&policy.ok_or_else(|| Problem::not_found(format!("no policy '{name}'")))?)
+    caller.show(&policy.ok_or_else(|| ApiError::not_found(format!("no policy '{name}'")))?)
 }
 
-pub(crate) async fn put<const OPERATOR: bool>(caller: Caller, body: Object) -> Result<StatusCode> {
+pub(crate) async fn put<const OPERATOR: bool>(caller: Caller, body: JsonObject) -> Result<StatusCode> {
     let policy = parse(permitted_vhost(&caller, OPERATOR)?, caller.segment("name"), OPERATOR, &body)?;
     super::links::authorize_policy(&caller, &policy)?;
     Ok(created_if(caller.admin.define(policy).await?))
 }
 
 pub(crate) async fn delete<const OPERATOR: bool>(caller: Caller) -> Result<StatusCode> {
-    let (vhost, name) = (permitted_vhost(&caller, OPERATOR)?.to_owned(), caller.segment("name").to_owned());
+    let vhost = permitted_vhost(&caller, OPERATOR)?.to_owned();
+    let name = caller.segment("name").to_owned();
     caller.admin.remove(Removal::Policy { vhost, name, operator: OPERATOR }).await?;
-    Ok(DONE)
+    Ok(NO_CONTENT)
 }

@@ -2,18 +2,18 @@
 
 use crossdock_core::{Annotations, Parts, Properties, Value};
 
-use crate::body::Object;
-use crate::json::Plain;
+use crate::body::JsonObject;
+use crate::error::{ApiError, Result};
+use crate::json::AsJson;
 use crate::listing::Fields;
-use crate::problem::{Problem, Result};
 
-/// What an AMQP consumer can be given.
+/// The length of an AMQP short string. A longer text could not be delivered to an AMQP consumer.
 const MAX_SHORT_TEXT: usize = 255;
 
 /// Ten years, as in RabbitMQ.
-const LONGEST_EXPIRATION: u64 = 315_360_000_000;
+const MAX_EXPIRATION_MS: u64 = 315_360_000_000;
 
-pub(crate) struct Given {
+pub(crate) struct ParsedProperties {
     pub properties: Properties,
     pub persistent: bool,
     pub ttl: Option<u64>,
@@ -22,21 +22,24 @@ pub(crate) struct Given {
 
 pub(crate) fn short_text<'a>(name: &str, text: &'a str) -> Result<&'a str> {
     if text.len() > MAX_SHORT_TEXT {
-        return Err(Problem::bad(format!("{name} may be at most {MAX_SHORT_TEXT} bytes long")));
+        return Err(ApiError::bad_request(format!("{name} may be at most {MAX_SHORT_TEXT} bytes long")));
     }
     Ok(text)
 }
 
-pub(crate) fn parse(body: &Object) -> Result<Given> {
+pub(crate) fn parse(body: &JsonObject) -> Result<ParsedProperties> {
     let text = |name| body.text(name)?.map(|text| short_text(name, text).map(str::to_owned)).transpose();
     let mut headers = body.table("headers")?;
-    headers.keys().try_for_each(|name| short_text("a header's name", name).map(drop))?;
+    for name in headers.keys() {
+        short_text("a header's name", name)?;
+    }
     let keys = |name: &str| match headers.get(name) {
         None => Ok(Vec::new()),
         Some(Value::List(keys)) => Ok(keys.iter().filter_map(Value::as_str).map(str::to_owned).collect()),
-        Some(_) => Err(Problem::bad(format!("header {name} must be a list"))),
+        Some(_) => Err(ApiError::bad_request(format!("header {name} must be a list"))),
     };
-    let (cc, bcc): (Vec<_>, Vec<_>) = (keys("CC")?, keys("BCC")?);
+    let cc: Vec<_> = keys("CC")?;
+    let bcc: Vec<_> = keys("BCC")?;
     headers.remove("BCC");
 
     let mut properties = Properties::default();
@@ -52,11 +55,11 @@ pub(crate) fn parse(body: &Object) -> Result<Given> {
     properties.app_id = text("app_id")?;
     properties.headers = headers.into_iter().collect();
     let ttl = body.number("expiration")?;
-    if ttl.is_some_and(|ttl| ttl > LONGEST_EXPIRATION) {
-        return Err(Problem::bad(format!("'expiration' may be at most {LONGEST_EXPIRATION}")));
+    if ttl.is_some_and(|ttl| ttl > MAX_EXPIRATION_MS) {
+        return Err(ApiError::bad_request(format!("'expiration' may be at most {MAX_EXPIRATION_MS}")));
     }
     let annotations = (cc.len() + bcc.len() > 0).then(|| Annotations::with_extra_keys(cc, bcc));
-    Ok(Given { properties, persistent: body.number::<u8>("delivery_mode")? == Some(2), ttl, annotations })
+    Ok(ParsedProperties { properties, persistent: body.number::<u8>("delivery_mode")? == Some(2), ttl, annotations })
 }
 
 pub(crate) fn write(fields: &mut Fields<'_>, properties: &Properties, parts: &Parts<'_>) {
@@ -64,7 +67,7 @@ pub(crate) fn write(fields: &mut Fields<'_>, properties: &Properties, parts: &Pa
     fields.put_some("content_encoding", properties.content_encoding.as_ref());
     fields.put_some("delivery_mode", parts.persistent.then_some(2));
     fields.put_some("priority", properties.priority);
-    fields.put_some("correlation_id", properties.correlation_id.clone().map(Value::Bytes).as_ref().map(Plain));
+    fields.put_some("correlation_id", properties.correlation_id.clone().map(Value::Bytes).as_ref().map(AsJson));
     fields.put_some("reply_to", properties.reply_to.as_ref());
     fields.put_some("expiration", parts.ttl.map(|ttl| ttl.to_string()));
     fields.put_some("message_id", properties.message_id.as_ref());
@@ -74,7 +77,9 @@ pub(crate) fn write(fields: &mut Fields<'_>, properties: &Properties, parts: &Pa
     fields.put_some("app_id", properties.app_id.as_ref());
     if !properties.headers.is_empty() {
         fields.put_object("headers", |fields| {
-            properties.headers.iter().for_each(|(name, value)| fields.put(name, Plain(value)));
+            for (name, value) in &properties.headers {
+                fields.put(name, AsJson(value));
+            }
         });
     }
 }

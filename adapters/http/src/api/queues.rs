@@ -1,3 +1,5 @@
+//! Listing, declaring, purging and deleting queues.
+
 use std::borrow::Cow;
 
 use axum::http::StatusCode;
@@ -5,14 +7,14 @@ use axum::response::Response;
 use crossdock_core::admin::QueueReport;
 use crossdock_core::{DeleteIf, QueueSpec};
 
-use super::{DONE, connections, created_if, figures};
-use crate::body::Object;
+use super::{NO_CONTENT, connections, created_if, stats};
+use crate::body::JsonObject;
 use crate::caller::Caller;
-use crate::json::Plain;
+use crate::error::{ApiError, Result};
+use crate::json::AsJson;
 use crate::listing::{Fields, Row};
-use crate::problem::{Problem, Result};
 
-pub(crate) fn parse(name: &str, body: &Object, durable_by_default: bool) -> Result<QueueSpec> {
+pub(crate) fn parse(name: &str, body: &JsonObject, durable_by_default: bool) -> Result<QueueSpec> {
     let mut spec = QueueSpec::new(name);
     spec.durable = body.flag("durable")?.unwrap_or(durable_by_default);
     spec.auto_delete = body.flag("auto_delete")?.unwrap_or(false);
@@ -38,31 +40,31 @@ impl Row for QueueReport {
     fn write(&self, fields: &mut Fields<'_>) {
         write_spec(fields, self);
         fields.put("vhost", &*self.vhost);
-        fields.put("arguments", Plain(&self.spec.arguments));
+        fields.put("arguments", AsJson(&self.spec.arguments));
         fields.put("exclusive", self.spec.exclusive);
-        super::cluster::write_keepers(fields, self.replicas.as_ref());
+        super::cluster::write_replicas(fields, self.replicas.as_ref());
         fields.put("state", if self.fault.is_some() { "stopped" } else { "running" });
         fields.put_some("fault", self.fault.as_ref());
         fields.put("messages_damaged", self.damaged);
         fields.put("policy", self.policy.as_ref().map(|policy| &policy.name));
         fields.put("operator_policy", self.operator_policy.as_ref().map(|policy| &policy.name));
-        fields.put("effective_policy_definition", Plain(&self.effective_policy()));
+        fields.put("effective_policy_definition", AsJson(&self.effective_policy()));
         match self.delivery_limit {
             None if self.kind == "quorum" => fields.put("delivery_limit", "unlimited"),
             limit => fields.put_some("delivery_limit", limit),
         }
         fields.put("consumers", self.consumers);
         fields.put("oldest_message_at", self.oldest);
-        figures::put_depths(fields, &self.load);
+        stats::put_depths(fields, &self.load);
         fields.put("message_bytes", self.ready_bytes + self.unacked_bytes);
         fields.put("message_bytes_ready", self.ready_bytes);
         fields.put("message_bytes_unacknowledged", self.unacked_bytes);
-        figures::put_message_stats(fields, &self.load);
+        stats::put_message_stats(fields, &self.load);
     }
 }
 
 pub(crate) fn find_all(caller: &Caller) -> Result<Vec<QueueReport>> {
-    let mut queues = caller.gather(|vhost| caller.admin.queues(vhost))?;
+    let mut queues = caller.collect_from_vhosts(|vhost| caller.admin.queues(vhost))?;
     queues.sort_by_cached_key(|queue| (queue.vhost.clone(), queue.spec.name.clone()));
     Ok(queues)
 }
@@ -73,7 +75,8 @@ pub(crate) async fn list(caller: Caller) -> Result<Response> {
 
 pub(crate) async fn show(caller: Caller) -> Result<Response> {
     let show = |caller: &Caller| {
-        let (vhost, name) = (caller.vhost()?, caller.segment("name"));
+        let vhost = caller.vhost()?;
+        let name = caller.segment("name");
         let queue = caller.admin.queue(vhost, name)?;
         let consumers = connections::with_channels(caller, caller.admin.consumers(vhost, Some(name))?);
         let owner = queue.owner.and_then(|owner| caller.admin.connection(owner));
@@ -85,10 +88,10 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
             }
         })
     };
-    caller.heavy(show).await
+    caller.run_blocking(show).await
 }
 
-pub(crate) async fn declare(caller: Caller, body: Object) -> Result<StatusCode> {
+pub(crate) async fn declare(caller: Caller, body: JsonObject) -> Result<StatusCode> {
     let mut client = caller.client()?;
     let spec = parse(&client.queue_name(caller.segment("name")), &body, false)?;
     Ok(created_if(client.declare_queue(spec).await?.created))
@@ -100,17 +103,17 @@ pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
     let only_if = DeleteIf { unused: caller.query_flag("if-unused")?, empty: caller.query_flag("if-empty")? };
     caller.admin.queue(client.vhost(), name)?;
     client.delete_queue(name, only_if).await?;
-    Ok(DONE)
+    Ok(NO_CONTENT)
 }
 
 pub(crate) async fn purge(caller: Caller) -> Result<StatusCode> {
     caller.client()?.purge(caller.segment("name")).await?;
-    Ok(DONE)
+    Ok(NO_CONTENT)
 }
 
-pub(crate) async fn act(caller: Caller, body: Object) -> Result<StatusCode> {
+pub(crate) async fn apply_action(caller: Caller, body: JsonObject) -> Result<StatusCode> {
     match body.required_text("action")? {
         "purge" => purge(caller).await,
-        _ => Err(Problem::bad("'action' must be purge")),
+        _ => Err(ApiError::bad_request("'action' must be purge")),
     }
 }

@@ -12,12 +12,12 @@ use crossdock_core::{DeleteIf, Properties};
 use serde_json::json;
 
 use super::groups::Group;
-use super::{DONE, created_if, properties};
-use crate::body::Object;
+use super::{NO_CONTENT, created_if, properties};
+use crate::body::JsonObject;
 use crate::caller::Caller;
-use crate::inspect::query::refuse_unknown;
+use crate::error::{ApiError, Result};
+use crate::inspect::query::reject_unknown_fields;
 use crate::listing::{Fields, Row};
-use crate::problem::{Problem, Result};
 
 const DEFAULT_LIMIT: u64 = 32;
 const MAX_LIMIT: u64 = 1000;
@@ -43,9 +43,9 @@ impl Row for TopicReport {
     }
 }
 
-/// The topic in the path, or without one all that the caller may see.
+/// The topic in the path. If the path has none, every topic that the caller may see.
 pub(super) async fn find_all(caller: &Caller) -> Result<Vec<TopicReport>> {
-    if let Some(topic) = caller.optional("topic") {
+    if let Some(topic) = caller.optional_segment("topic") {
         return Ok(vec![caller.admin.topic(caller.vhost()?, topic).await?]);
     }
     let mut all = Vec::new();
@@ -64,37 +64,41 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
     caller.show(&caller.admin.topic(caller.vhost()?, caller.segment("topic")).await?)
 }
 
-pub(crate) async fn declare(caller: Caller, body: Object) -> Result<StatusCode> {
-    refuse_unknown(&body, &["retention_ms", "max_bytes", "flush"])?;
+pub(crate) async fn declare(caller: Caller, body: JsonObject) -> Result<StatusCode> {
+    reject_unknown_fields(&body, &["retention_ms", "max_bytes", "flush"])?;
     let flush = |name| Flush::NAMES.iter().find(|known| known.0 == name).map(|known| known.1);
-    let flush =
-        body.text("flush")?.map(|name| flush(name).ok_or_else(|| Problem::bad("'flush' must be sync or background")));
+    let flush = body
+        .text("flush")?
+        .map(|name| flush(name).ok_or_else(|| ApiError::bad_request("'flush' must be sync or background")));
     let mut spec = TopicSpec::default();
     spec.retention = body.number("retention_ms")?.map(Duration::from_millis);
-    (spec.max_bytes, spec.flush) = (body.number("max_bytes")?, flush.transpose()?);
+    spec.max_bytes = body.number("max_bytes")?;
+    spec.flush = flush.transpose()?;
     Ok(created_if(caller.client()?.declare_topic(caller.segment("topic"), spec).await?))
 }
 
 pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
-    let (mut client, name) = (caller.client()?, caller.segment("topic"));
+    let mut client = caller.client()?;
+    let name = caller.segment("topic");
     caller.admin.topic(client.vhost(), name).await?;
     client.delete_queue(name, DeleteIf::default()).await?;
-    Ok(DONE)
+    Ok(NO_CONTENT)
 }
 
-struct Found {
+struct MessageRow {
     stored: Stored,
     properties: Properties,
     truncate: usize,
 }
 
-impl Row for Found {
+impl Row for MessageRow {
     fn name(&self) -> Cow<'_, str> {
         self.properties.message_id.as_deref().unwrap_or_default().into()
     }
 
     fn write(&self, fields: &mut Fields<'_>) {
-        let (parts, mut rest) = (self.stored.message.parts(), self.properties.clone());
+        let parts = self.stored.message.parts();
+        let mut rest = self.properties.clone();
         let labels = Labels::detach(&mut rest);
         fields.put("offset", self.stored.offset);
         fields.put("arrived_at", self.stored.arrived_at);
@@ -116,7 +120,8 @@ impl Row for Found {
 }
 
 fn number(name: &str, text: Option<&str>) -> Result<Option<u64>> {
-    text.map(|text| text.parse().map_err(|_| Problem::bad(format!("'{name}' must be a whole number")))).transpose()
+    text.map(|text| text.parse().map_err(|_| ApiError::bad_request(format!("'{name}' must be a whole number"))))
+        .transpose()
 }
 
 pub(crate) async fn find(caller: Caller) -> Result<Response> {
@@ -128,26 +133,26 @@ pub(crate) async fn find(caller: Caller) -> Result<Response> {
         (None, None, Some(time), None, None) => Query::From(Start::Time(time)),
         (None, None, None, Some(offset), None) => Query::From(Start::Offset(offset)),
         _ => {
-            return Err(Problem::bad(
+            return Err(ApiError::bad_request(
                 "give one of 'id', 'key', 'since' and 'offset'; 'before' goes with the first two",
             ));
         }
     };
     let limit = Some(limit?.unwrap_or(DEFAULT_LIMIT)).filter(|limit| (1..=MAX_LIMIT).contains(limit));
-    let limit = limit.ok_or_else(|| Problem::bad(format!("'limit' must be from 1 to {MAX_LIMIT}")))?;
+    let limit = limit.ok_or_else(|| ApiError::bad_request(format!("'limit' must be from 1 to {MAX_LIMIT}")))?;
     let truncate = truncate?.map_or(usize::MAX, |bytes| bytes as usize);
     let found = caller.client()?.find(caller.segment("topic"), query, limit as usize).await?;
     let describe = move |caller: &Caller| {
         Ok(found
             .into_iter()
-            .map(|stored| Found { properties: caller.broker.stored_properties(&stored), stored, truncate })
+            .map(|stored| MessageRow { properties: caller.broker.stored_properties(&stored), stored, truncate })
             .collect())
     };
     caller.list(describe).await
 }
 
 pub(crate) async fn resend(caller: Caller) -> Result<StatusCode> {
-    let offset = number("offset", caller.optional("offset"))?.unwrap_or_default();
+    let offset = number("offset", caller.optional_segment("offset"))?.unwrap_or_default();
     caller.client()?.resend(caller.segment("topic"), offset).await?;
-    Ok(DONE)
+    Ok(NO_CONTENT)
 }

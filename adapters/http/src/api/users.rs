@@ -1,3 +1,5 @@
+//! Users, their tags and their password hashes.
+
 use axum::http::StatusCode;
 use axum::response::Response;
 use base64::Engine;
@@ -6,10 +8,10 @@ use crossdock_core::ErrorKind;
 use crossdock_core::admin::{Admin, Definition, HashAlgorithm, Password, Removal, User};
 use serde_json::{Value as Json, json};
 
-use super::{DONE, created_if, limits};
-use crate::body::{Object, missing};
+use super::{NO_CONTENT, created_if, limits};
+use crate::body::{JsonObject, missing};
 use crate::caller::Caller;
-use crate::problem::{Problem, Result};
+use crate::error::{ApiError, Result};
 
 const ALGORITHMS: [(&str, HashAlgorithm); 4] = [
     ("rabbit_password_hashing_sha256", HashAlgorithm::Sha256),
@@ -18,8 +20,9 @@ const ALGORITHMS: [(&str, HashAlgorithm); 4] = [
     ("crossdock_password_hashing_argon2id", HashAlgorithm::Argon2id),
 ];
 
-/// As in RabbitMQ, a body without a password or a hash takes the password away. Tags that are left out stay.
-pub(crate) async fn parse(admin: &Admin, name: &str, body: &Object) -> Result<User> {
+/// Parses a user. As in RabbitMQ, a body without a password or a hash removes the password. Without tags, the user
+/// keeps the old ones.
+pub(crate) async fn parse(admin: &Admin, name: &str, body: &JsonObject) -> Result<User> {
     // RabbitMQ's first releases had this flag in the place of tags.
     let by_flag = body.flag("administrator")?.map(|is_one| Vec::from_iter(is_one.then(|| "administrator".to_owned())));
     let tags =
@@ -28,22 +31,22 @@ pub(crate) async fn parse(admin: &Admin, name: &str, body: &Object) -> Result<Us
         (None | Some(""), None | Some("")) => None,
         (Some(password), None | Some("")) => Some(admin.hash_password(password.into()).await?),
         (None | Some(""), Some(hash)) => Some(parse_hash(hash, body.text("hashing_algorithm")?)?),
-        (Some(_), Some(_)) => return Err(Problem::bad("give either 'password' or 'password_hash', not both")),
+        (Some(_), Some(_)) => return Err(ApiError::bad_request("give either 'password' or 'password_hash', not both")),
     };
     Ok(User { name: name.to_owned(), password, tags })
 }
 
 fn parse_hash(hash: &str, algorithm: Option<&str>) -> Result<Password> {
     const SALTED_MD5_LEN: usize = 20;
-    let hash = BASE64.decode(hash.trim()).map_err(|_| Problem::bad("'password_hash' is not base64"))?;
+    let hash = BASE64.decode(hash.trim()).map_err(|_| ApiError::bad_request("'password_hash' is not base64"))?;
     let algorithm = match algorithm.filter(|name| !name.is_empty()).map(str::to_lowercase) {
-        // RabbitMQ named no algorithm while it had only this one.
+        // Old RabbitMQ releases had only MD5, and did not name it.
         None if hash.len() == SALTED_MD5_LEN => HashAlgorithm::Md5,
         None => HashAlgorithm::Sha256,
         Some(name) => {
             let known = ALGORITHMS.iter().find(|known| known.0 == name || known.0.ends_with(&format!("_{name}")));
             let choices = ALGORITHMS.map(|known| known.0).join(", ");
-            known.ok_or_else(|| Problem::bad(format!("'hashing_algorithm' must be one of {choices}")))?.1
+            known.ok_or_else(|| ApiError::bad_request(format!("'hashing_algorithm' must be one of {choices}")))?.1
         }
     };
     Ok(Password::from_hash(algorithm, hash)?)
@@ -87,7 +90,7 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
     caller.show(&describe(&caller.admin, &*caller.admin.user(caller.segment("user"))?))
 }
 
-pub(crate) async fn put(caller: Caller, body: Object) -> Result<StatusCode> {
+pub(crate) async fn put(caller: Caller, body: JsonObject) -> Result<StatusCode> {
     caller.require_administrator()?;
     let user = parse(&caller.admin, caller.segment("user"), &body).await?;
     Ok(created_if(caller.admin.define(Definition::User(user)).await?))
@@ -96,10 +99,10 @@ pub(crate) async fn put(caller: Caller, body: Object) -> Result<StatusCode> {
 pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
     caller.require_administrator()?;
     caller.admin.remove(Removal::User(caller.segment("user").to_owned())).await?;
-    Ok(DONE)
+    Ok(NO_CONTENT)
 }
 
-pub(crate) async fn delete_many(caller: Caller, body: Object) -> Result<StatusCode> {
+pub(crate) async fn delete_many(caller: Caller, body: JsonObject) -> Result<StatusCode> {
     caller.require_administrator()?;
     for name in body.words("users")?.ok_or_else(|| missing("users"))? {
         match caller.admin.remove(Removal::User(name)).await {
@@ -107,5 +110,5 @@ pub(crate) async fn delete_many(caller: Caller, body: Object) -> Result<StatusCo
             _ => {}
         }
     }
-    Ok(DONE)
+    Ok(NO_CONTENT)
 }

@@ -1,17 +1,20 @@
+//! Vhosts, their metadata and their protection against deletion.
+
 use std::borrow::Cow;
 
 use axum::http::{Method, StatusCode};
 use axum::response::Response;
 use crossdock_core::admin::{Admin, Definition, Permission, Removal, VhostReport, VhostSpec};
 
-use super::{DONE, created_if, figures};
-use crate::body::Object;
+use super::{NO_CONTENT, created_if, stats};
+use crate::body::JsonObject;
 use crate::caller::Caller;
+use crate::error::{ApiError, Result};
 use crate::listing::{Fields, Row};
-use crate::problem::{Problem, Result};
 
-/// What the body leaves out stays as it is. RabbitMQ's releases keep the fields at the top or under `metadata`.
-pub(crate) fn parse(admin: &Admin, name: &str, body: &Object) -> Result<(Definition, Option<Definition>)> {
+/// Parses a vhost and its firehose switch. A field that the body leaves out keeps its value. Depending on its release,
+/// RabbitMQ has the fields at the top or under `metadata`.
+pub(crate) fn parse(admin: &Admin, name: &str, body: &JsonObject) -> Result<(Definition, Option<Definition>)> {
     let mut spec = admin.vhost(name).unwrap_or(VhostSpec { name: name.to_owned(), ..VhostSpec::default() });
     for fields in [body, &body.object("metadata")?] {
         spec.description = fields.text("description")?.map_or(spec.description, str::to_owned);
@@ -52,14 +55,14 @@ impl Row for VhostReport {
         self.spec.write(fields);
         fields.put("tracing", self.is_traced);
         fields.put_object("cluster_state", |fields| fields.put(fields.node, "running"));
-        figures::put_depths(fields, &self.load);
-        figures::put_bytes(fields, &self.traffic);
-        figures::put_total_message_stats(fields, &self.load, &self.traffic);
+        stats::put_depths(fields, &self.load);
+        stats::put_bytes(fields, &self.traffic);
+        stats::put_total_message_stats(fields, &self.load, &self.traffic);
     }
 }
 
 pub(crate) async fn list(caller: Caller) -> Result<Response> {
-    caller.list(|caller| Ok(caller.admin.vhost_reports(|name| caller.sees_vhost(name)))).await
+    caller.list(|caller| Ok(caller.admin.vhost_reports(|name| caller.can_monitor_vhost(name)))).await
 }
 
 pub(crate) async fn show(caller: Caller) -> Result<Response> {
@@ -67,13 +70,13 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
     let show = |caller: &Caller| {
         let wanted = caller.vhost()?;
         let report = caller.admin.vhost_reports(|name| name == wanted).pop();
-        caller.show(&report.ok_or_else(|| Problem::not_found(format!("no vhost '{wanted}'")))?)
+        caller.show(&report.ok_or_else(|| ApiError::not_found(format!("no vhost '{wanted}'")))?)
     };
-    caller.heavy(show).await
+    caller.run_blocking(show).await
 }
 
 /// Whoever creates a vhost gets all permissions in it, as in RabbitMQ.
-pub(crate) async fn put(caller: Caller, body: Object) -> Result<StatusCode> {
+pub(crate) async fn put(caller: Caller, body: JsonObject) -> Result<StatusCode> {
     caller.require_administrator()?;
     let vhost = caller.segment("vhost").to_owned();
     let (spec, tracing) = parse(&caller.admin, &vhost, &body)?;
@@ -82,7 +85,8 @@ pub(crate) async fn put(caller: Caller, body: Object) -> Result<StatusCode> {
         caller.admin.define(tracing).await?;
     }
     if is_new {
-        let ([configure, write, read], user) = ([".*"; 3].map(String::from), caller.user().to_owned());
+        let user = caller.user().to_owned();
+        let [configure, write, read] = [".*"; 3].map(String::from);
         caller.admin.define(Definition::Permission(Permission { user, vhost, configure, write, read })).await?;
     }
     Ok(created_if(is_new))
@@ -93,15 +97,15 @@ pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
     let name = caller.vhost()?;
     if caller.admin.vhost(name)?.protected {
         let reason = format!("vhost '{name}' is protected from deletion");
-        return Err(Problem::new(StatusCode::PRECONDITION_FAILED, "precondition_failed", reason));
+        return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, "precondition_failed", reason));
     }
     caller.admin.remove(Removal::Vhost(name.to_owned())).await?;
-    Ok(DONE)
+    Ok(NO_CONTENT)
 }
 
 pub(crate) async fn protect(caller: Caller, method: Method) -> Result<StatusCode> {
     caller.require_administrator()?;
     let spec = VhostSpec { protected: method == Method::POST, ..caller.admin.vhost(caller.vhost()?)? };
     caller.admin.define(Definition::Vhost(spec)).await?;
-    Ok(DONE)
+    Ok(NO_CONTENT)
 }

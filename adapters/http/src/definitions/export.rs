@@ -1,3 +1,5 @@
+//! Writing a definitions file.
+
 use std::borrow::Cow;
 use std::collections::HashSet;
 
@@ -8,14 +10,14 @@ use serde_json::Value as Json;
 
 use crate::api::{bindings, exchanges, groups, overview, parameters, permissions, policies, queues, users};
 use crate::caller::Caller;
-use crate::json::Plain;
+use crate::error::Result;
+use crate::json::AsJson;
 use crate::listing::{Fields, Row};
-use crate::problem::Result;
 
-/// Writes an entry of a file in place of its row in a listing.
-struct Entry<F>(F);
+/// A row that is written by a closure, because an entry in a file has other fields than the same object in a listing.
+struct FileEntry<F>(F);
 
-impl<F: Fn(&mut Fields<'_>)> Row for Entry<F> {
+impl<F: Fn(&mut Fields<'_>)> Row for FileEntry<F> {
     fn name(&self) -> Cow<'_, str> {
         Cow::default()
     }
@@ -27,11 +29,12 @@ impl<F: Fn(&mut Fields<'_>)> Row for Entry<F> {
 
 fn put_entries<T>(fields: &mut Fields<'_>, name: &str, items: &[T], write: impl Fn(&mut Fields<'_>, &T)) {
     let write = &write;
-    let entries: Vec<_> = items.iter().map(|item| Entry(move |fields: &mut Fields<'_>| write(fields, item))).collect();
+    let entries: Vec<_> =
+        items.iter().map(|item| FileEntry(move |fields: &mut Fields<'_>| write(fields, item))).collect();
     fields.put_rows(name, &entries);
 }
 
-/// Only for administrators, since even one vhost's file has the passwords of its links.
+/// Exporting takes an administrator, since even one vhost's file has the passwords of its links.
 pub(crate) async fn export(caller: Caller) -> Result<Response> {
     caller.require_administrator()?;
     let mut groups = Vec::new();
@@ -42,16 +45,18 @@ pub(crate) async fn export(caller: Caller) -> Result<Response> {
         }
     }
     caller.audit_log().log_change("definitions exported", None, "");
-    caller.heavy(|caller| write_file(caller, groups)).await
+    caller.run_blocking(|caller| write_file(caller, groups)).await
 }
 
 fn write_file(caller: &Caller, mut groups: Vec<GroupSpec>) -> Result<Response> {
-    let is_whole = caller.optional("vhost").is_none();
+    let is_whole = caller.optional_segment("vhost").is_none();
     let put_vhost = |fields: &mut Fields<'_>, vhost: &str| fields.put_some("vhost", is_whole.then_some(vhost));
 
-    // Bindings come first and are weeded last, so that none is left whose end was made or deleted meanwhile.
-    let mut bindings = caller.gather(|vhost| Ok(bindings::in_order(vhost, caller.admin.bindings(vhost)?)))?;
-    let (mut queues, mut exchanges) = (queues::find_all(caller)?, exchanges::find_all(caller)?);
+    // Bindings are read first and filtered last, so that the file has none whose queue or exchange is missing from it.
+    let mut bindings =
+        caller.collect_from_vhosts(|vhost| Ok(bindings::in_order(vhost, caller.admin.bindings(vhost)?)))?;
+    let mut queues = queues::find_all(caller)?;
+    let mut exchanges = exchanges::find_all(caller)?;
     queues.retain(|queue| !queue.spec.exclusive);
     let queue_names: HashSet<_> = queues.iter().map(|queue| (&*queue.vhost, &*queue.spec.name)).collect();
     let exchange_names: HashSet<_> = exchanges.iter().map(|found| (&*found.vhost, &*found.spec.name)).collect();
@@ -63,8 +68,10 @@ fn write_file(caller: &Caller, mut groups: Vec<GroupSpec>) -> Result<Response> {
     groups.retain(|group| queue_names.contains(&(&*group.vhost, &*group.topic)));
     exchanges.retain(|exchange| !exchanges::is_built_in(&exchange.spec.name));
 
-    let (permissions, topic_permissions) = (permissions::find(caller)?, permissions::find_topics(caller)?);
-    let (parameters, policies) = (parameters::find(caller)?, policies::find_all(caller, false)?);
+    let permissions = permissions::find(caller)?;
+    let topic_permissions = permissions::find_topics(caller)?;
+    let parameters = parameters::find(caller)?;
+    let policies = policies::find_all(caller, false)?;
     caller.object(|fields| {
         fields.put("rabbit_version", overview::RABBITMQ_VERSION);
         overview::write_versions(fields);
@@ -112,10 +119,10 @@ fn users_with_secrets(admin: &Admin) -> Vec<Json> {
     entries
 }
 
-/// The type is always spelt out, so that another vhost's default cannot change it.
+/// Writes a queue with its type spelt out, so that another vhost's default type cannot change it on import.
 fn write_queue(fields: &mut Fields<'_>, queue: &QueueReport) {
     queues::write_spec(fields, queue);
     let mut arguments = queue.spec.arguments.clone();
     arguments.insert("x-queue-type".into(), queue.kind.into());
-    fields.put("arguments", Plain(&arguments));
+    fields.put("arguments", AsJson(&arguments));
 }

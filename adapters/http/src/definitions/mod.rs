@@ -1,7 +1,7 @@
-//! Definitions files: all that is defined, in the format that RabbitMQ exports and imports.
+//! Importing and exporting definitions files, which have RabbitMQ's format.
 
 mod export;
-mod read;
+mod parse;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,30 +13,30 @@ use crossdock_core::admin::{Admin, Definition};
 use crossdock_core::{Broker, Options};
 
 pub(crate) use self::export::export;
-use self::read::{Reading, Target};
+use self::parse::{ImportTarget, ParsedFile};
 use crate::body;
 use crate::caller::Caller;
+use crate::error::{ApiError, Result};
 use crate::node::Node;
-use crate::problem::{Problem, Result};
 
 const MAX_BYTES: usize = 256 << 20;
 
 pub(crate) async fn import(caller: Caller, headers: HeaderMap, body: Body) -> Result<StatusCode> {
     caller.require_administrator()?;
-    let vhost = caller.optional("vhost").map(|_| caller.vhost().map(str::to_owned)).transpose()?;
+    let vhost = caller.optional_segment("vhost").map(|_| caller.vhost().map(str::to_owned)).transpose()?;
     let bytes = body::file_in(&headers, body::read(body, MAX_BYTES).await?).await?;
-    let turn = caller.node.heavy_jobs.clone().acquire_owned().await.map_err(Problem::internal)?;
+    let permit = caller.node.heavy_jobs.clone().acquire_owned().await.map_err(ApiError::internal)?;
     let target = target(&caller.broker, &caller.node, caller.admin.clone(), vhost);
-    // It runs to its end, and is logged, even if the caller hangs up.
+    // The import runs to its end, and is logged, even if the client disconnects.
     let loading = tokio::spawn(async move {
-        let _turn = turn;
-        load(target, bytes, Occasion::Request).await
+        let _permit = permit;
+        load(target, bytes, Trigger::Request).await
     });
-    loading.await.map_err(Problem::internal)??;
+    loading.await.map_err(ApiError::internal)??;
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// A file to import at the start. Its outline is checked before the data folder is touched.
+/// A definitions file to import at startup. Its structure is checked before the data folder is touched.
 pub struct DefinitionsFile {
     path: PathBuf,
     bytes: Bytes,
@@ -46,7 +46,7 @@ pub struct DefinitionsFile {
 impl DefinitionsFile {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let bytes = Bytes::from(std::fs::read(path).with_context(|| cannot_load(path))?);
-        let has_users = body::text(&bytes).and_then(read::has_users).map_err(|problem| anyhow!(problem.reason));
+        let has_users = body::text(&bytes).and_then(parse::has_users).map_err(|error| anyhow!(error.reason));
         Ok(Self { path: path.to_owned(), has_users: has_users.with_context(|| cannot_load(path))?, bytes })
     }
 
@@ -58,9 +58,9 @@ impl DefinitionsFile {
     }
 
     pub(crate) async fn import(self, broker: &Broker, node: &Arc<Node>) -> anyhow::Result<()> {
-        let loaded = load(target(broker, node, broker.admin(), None), self.bytes, Occasion::Start).await;
+        let loaded = load(target(broker, node, broker.admin(), None), self.bytes, Trigger::Start).await;
         loaded
-            .map_err(|problem| anyhow!("{}", problem.reason.escape_debug().to_string().replace("\\'", "'")))
+            .map_err(|error| anyhow!("{}", error.reason.escape_debug().to_string().replace("\\'", "'")))
             .with_context(|| cannot_load(&self.path))
     }
 }
@@ -69,53 +69,54 @@ fn cannot_load(path: &Path) -> String {
     format!("cannot load `http.definitions` from {}", path.display())
 }
 
-fn target(broker: &Broker, node: &Arc<Node>, admin: Admin, vhost: Option<String>) -> Target {
-    Target { admin, node: node.clone(), vhost, default_retries: broker.options().topics.retries.clone() }
+fn target(broker: &Broker, node: &Arc<Node>, admin: Admin, vhost: Option<String>) -> ImportTarget {
+    ImportTarget { admin, node: node.clone(), vhost, default_retries: broker.options().topics.retries.clone() }
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Occasion {
+enum Trigger {
     Request,
-    /// Nobody can delete a queue that is in the way before the broker has started, so it stays as it is.
+    /// At startup nobody can delete a conflicting queue first, so the conflicting entry is skipped.
     Start,
 }
 
-async fn load(target: Target, bytes: Bytes, occasion: Occasion) -> Result<()> {
-    let (admin, log) = (target.admin.clone(), target.admin.audit_log().in_vhost(target.vhost.as_deref()));
-    let reading = tokio::task::spawn_blocking(move || read_and_check(&target, &bytes, occasion));
-    let mut reading = reading.await.map_err(Problem::internal)??;
-    let count = reading.definitions.len();
-    let imported = admin.import(std::mem::take(&mut reading.definitions)).await?;
-    reading.blame(imported.problems);
+async fn load(target: ImportTarget, bytes: Bytes, trigger: Trigger) -> Result<()> {
+    let admin = target.admin.clone();
+    let log = target.admin.audit_log().in_vhost(target.vhost.as_deref());
+    let parsed = tokio::task::spawn_blocking(move || read_and_check(&target, &bytes, trigger));
+    let mut parsed = parsed.await.map_err(ApiError::internal)??;
+    let count = parsed.definitions.len();
+    let imported = admin.import(std::mem::take(&mut parsed.definitions)).await?;
+    parsed.add_problems(imported.problems);
     if !imported.applied {
-        return Err(reading.refusal("nothing was imported"));
+        return Err(parsed.into_error("nothing was imported"));
     }
     log.log_change("imported definitions", None, format_args!("{count} definitions"));
-    if let Some(remarks) = reading.remarks() {
-        log.log_error("some definitions were passed over", remarks);
+    if let Some(skipped) = parsed.describe_skipped() {
+        log.log_error("some definitions were passed over", skipped);
     }
-    if reading.has_problems() {
-        let problem = reading.refusal("all else was imported");
-        if occasion == Occasion::Request {
-            return Err(problem);
+    if parsed.has_problems() {
+        let error = parsed.into_error("all else was imported");
+        if trigger == Trigger::Request {
+            return Err(error);
         }
-        log.log_error("some definitions were passed over", problem.reason);
+        log.log_error("some definitions were passed over", error.reason);
     }
     Ok(())
 }
 
-fn read_and_check(target: &Target, bytes: &[u8], occasion: Occasion) -> Result<Reading> {
-    let mut reading = Reading::of(target, body::text(bytes)?)?;
-    let may_stay = |definition: &Definition| occasion == Occasion::Start || definition.is_of_mqtt_session();
-    if reading.definitions.iter().any(may_stay) {
-        let mut conflicts = target.admin.conflicts(&reading.definitions);
-        conflicts.retain(|&(index, _)| may_stay(&reading.definitions[index]));
-        reading.pass_over(conflicts);
+fn read_and_check(target: &ImportTarget, bytes: &[u8], trigger: Trigger) -> Result<ParsedFile> {
+    let mut parsed = ParsedFile::of(target, body::text(bytes)?)?;
+    let may_skip = |definition: &Definition| trigger == Trigger::Start || definition.is_of_mqtt_session();
+    if parsed.definitions.iter().any(may_skip) {
+        let mut conflicts = target.admin.conflicts(&parsed.definitions);
+        conflicts.retain(|&(index, _)| may_skip(&parsed.definitions[index]));
+        parsed.skip(conflicts);
     }
-    if reading.has_problems() {
-        // What could be read is checked as well, so that one attempt shows all that is wrong.
-        reading.blame(target.admin.check(&reading.definitions));
-        return Err(reading.refusal("nothing was imported"));
+    if parsed.has_problems() {
+        // The entries that did parse are checked too, so that one attempt reports every problem.
+        parsed.add_problems(target.admin.check(&parsed.definitions));
+        return Err(parsed.into_error("nothing was imported"));
     }
-    Ok(reading)
+    Ok(parsed)
 }

@@ -1,4 +1,4 @@
-//! Showing messages without changing them.
+//! Browsing: showing a queue's messages without changing it.
 
 use std::borrow::Cow;
 
@@ -12,20 +12,20 @@ use serde_json::json;
 use super::query;
 use crate::api::properties;
 use crate::caller::Caller;
+use crate::error::{ApiError, Result};
 use crate::listing::{Fields, Row};
-use crate::problem::{Problem, Result};
 
 const DEFAULT_LIMIT: usize = 50;
 const MAX_LIMIT: usize = 1000;
 const DEFAULT_TRUNCATE: usize = 4096;
 
-struct Shown {
+struct MessageRow {
     browsed: BrowsedMessage,
     properties: Properties,
     is_delayed: bool,
 }
 
-impl Shown {
+impl MessageRow {
     fn new(browsed: BrowsedMessage, caller: &Caller) -> Self {
         let mut properties = caller.broker.properties(&browsed.message);
         properties.replace_headers(browsed.history());
@@ -33,7 +33,7 @@ impl Shown {
     }
 }
 
-impl Row for Shown {
+impl Row for MessageRow {
     fn name(&self) -> Cow<'_, str> {
         self.browsed.position().to_string().into()
     }
@@ -79,7 +79,7 @@ pub(super) fn write_message(fields: &mut Fields<'_>, message: &Message, properti
     fields.put("truncated", truncated);
 }
 
-/// Text stays text if it was cut inside a character.
+/// The body as text, if it is UTF-8. A character that truncation has cut in two is dropped.
 fn as_text(body: &[u8], truncated: bool) -> Option<&str> {
     match str::from_utf8(body) {
         Err(cut) if truncated && cut.error_len().is_none() => str::from_utf8(&body[..cut.valid_up_to()]).ok(),
@@ -88,36 +88,39 @@ fn as_text(body: &[u8], truncated: bool) -> Option<&str> {
 }
 
 pub(super) async fn page(caller: Caller) -> Result<Response> {
-    let (client, parameters) = (caller.client()?, query::parameters(&caller));
+    let client = caller.client()?;
+    let parameters = query::parameters(&caller);
     let query = query::parse(&parameters, &["truncate", "columns"], DEFAULT_LIMIT)?;
     if query.limit > MAX_LIMIT {
-        return Err(Problem::bad(format!("'limit' may be at most {MAX_LIMIT}")));
+        return Err(ApiError::bad_request(format!("'limit' may be at most {MAX_LIMIT}")));
     }
     let truncate = parameters.number("truncate")?.unwrap_or(DEFAULT_TRUNCATE);
     let page = client.browse(query::source(&caller), query, truncate).await?;
     let write = move |caller: &Caller| {
-        let shown: Vec<_> = page.messages.into_iter().map(|browsed| Shown::new(browsed, caller)).collect();
+        let rows: Vec<_> = page.messages.into_iter().map(|browsed| MessageRow::new(browsed, caller)).collect();
         caller.object(|fields| {
-            fields.put_rows("messages", &shown);
+            fields.put_rows("messages", &rows);
             fields.put("next", page.next.map(|cursor| cursor.to_string()));
             fields.put("scanned", page.scanned);
         })
     };
-    caller.heavy(write).await
+    caller.run_blocking(write).await
 }
 
 pub(super) async fn one(caller: Caller) -> Result<Response> {
-    let (client, mut query) = (caller.client()?, BrowseQuery::default());
-    (query.selection.positions, query.limit) = (Some(vec![caller.segment("position").parse()?]), 1);
+    let client = caller.client()?;
+    let mut query = BrowseQuery::default();
+    query.selection.positions = Some(vec![caller.segment("position").parse()?]);
+    query.limit = 1;
     let truncate = query::parameters(&caller).number("truncate")?.unwrap_or(usize::MAX);
     let found = client.browse(query::source(&caller), query, truncate).await?.messages.pop();
-    let browsed = found.ok_or_else(|| Problem::not_found("there is no message at that position any more"))?;
-    caller.heavy(|caller| caller.show(&Shown::new(browsed, caller))).await
+    let browsed = found.ok_or_else(|| ApiError::not_found("there is no message at that position any more"))?;
+    caller.run_blocking(|caller| caller.show(&MessageRow::new(browsed, caller))).await
 }
 
 pub(super) async fn delayed_counts(caller: Caller) -> Result<Response> {
     let find = |caller: &Caller| {
-        let mut exchanges = caller.gather(|vhost| caller.admin.exchanges(vhost))?;
+        let mut exchanges = caller.collect_from_vhosts(|vhost| caller.admin.exchanges(vhost))?;
         exchanges.sort_by_cached_key(|exchange| (exchange.vhost.clone(), exchange.spec.name.clone()));
         let rows = exchanges.into_iter().filter_map(|exchange| {
             Some(json!({ "vhost": exchange.vhost, "exchange": exchange.spec.name, "messages": exchange.delayed? }))

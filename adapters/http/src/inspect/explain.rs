@@ -1,4 +1,4 @@
-//! Where a message would go.
+//! Explaining where a message would be routed, without publishing it.
 
 use axum::response::Response;
 use crossdock_core::admin::{BindingMatch, RouteStep};
@@ -6,18 +6,19 @@ use crossdock_core::{Destination, Draft};
 use serde_json::{Value as Json, json};
 
 use crate::api::properties::{self, short_text};
-use crate::body::Object;
+use crate::body::JsonObject;
 use crate::caller::Caller;
-use crate::json::Plain;
-use crate::problem::Result;
+use crate::error::Result;
+use crate::json::AsJson;
 
-pub(super) async fn explain(caller: Caller, body: Object) -> Result<Response> {
+pub(super) async fn explain(caller: Caller, body: JsonObject) -> Result<Response> {
     let explain = move |caller: &Caller| {
         let key = short_text("routing_key", body.text("routing_key")?.unwrap_or_default())?;
         let given = properties::parse(&body.object("properties")?)?;
         let encoded = given.properties.encode();
         let mut draft = Draft::new(caller.exchange("name").as_bytes(), key.as_bytes(), b"");
-        (draft.properties, draft.annotations) = (&encoded, given.annotations.as_ref());
+        draft.properties = &encoded;
+        draft.annotations = given.annotations.as_ref();
         let route = caller.admin.explain(caller.vhost()?, &draft)?;
         caller.object(|fields| {
             fields.put("queues", &route.queues);
@@ -26,7 +27,7 @@ pub(super) async fn explain(caller: Caller, body: Object) -> Result<Response> {
             fields.put("warnings", warnings.collect::<Json>());
         })
     };
-    caller.heavy(explain).await
+    caller.run_blocking(explain).await
 }
 
 fn describe_step(step: &RouteStep) -> Json {
@@ -49,7 +50,7 @@ fn describe_binding(BindingMatch { binding, matched, reason, .. }: &BindingMatch
         "destination": destination,
         "destination_type": kind,
         "routing_key": binding.key,
-        "arguments": Plain(&binding.arguments),
+        "arguments": AsJson(&binding.arguments),
         "matched": matched,
         "reason": reason,
     })

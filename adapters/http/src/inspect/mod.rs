@@ -1,4 +1,4 @@
-//! What RabbitMQ's API lacks: looking inside queues, acting on chosen messages, explaining routes, and tracing.
+//! The routes that RabbitMQ's API lacks: browsing queues, acting on selected messages, explaining routes, and tracing.
 
 mod actions;
 mod browse;
@@ -8,13 +8,13 @@ mod trace;
 
 use axum::routing::{MethodRouter, get, post};
 
-/// Paths under `/api`.
+/// The routes, relative to `/api`.
 pub(crate) fn routes() -> impl IntoIterator<Item = (&'static str, MethodRouter)> {
     [
         ("queues/{vhost}/{name}/messages", get(browse::page)),
         ("queues/{vhost}/{name}/messages/{position}", get(browse::one)),
         ("queues/{vhost}/{name}/messages/delete", post(actions::delete)),
-        ("queues/{vhost}/{name}/messages/move", post(actions::relocate)),
+        ("queues/{vhost}/{name}/messages/move", post(actions::move_to)),
         ("queues/{vhost}/{name}/messages/redrive", post(actions::redrive)),
         ("delayed", get(browse::delayed_counts)),
         ("delayed/{vhost}", get(browse::delayed_counts)),

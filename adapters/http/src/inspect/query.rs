@@ -1,46 +1,46 @@
-//! Which messages a request is about. The query of a GET and the body of a POST have the same fields.
+//! Parsing which messages a request selects. The query of a GET and the body of a POST have the same fields.
 
 use crossdock_core::inspect::{BrowseQuery, BrowseSource};
 use serde_json::Value as Json;
 
-use crate::body::Object;
+use crate::body::JsonObject;
 use crate::caller::Caller;
-use crate::problem::{Problem, Result};
+use crate::error::{ApiError, Result};
 
 const FIELDS: [&str; 9] = ["positions", "last", "since", "message_id", "header", "sql", "text", "after", "limit"];
 
 pub(super) fn source(caller: &Caller) -> BrowseSource<'_> {
-    match (caller.optional("exchange"), caller.optional("topic")) {
+    match (caller.optional_segment("exchange"), caller.optional_segment("topic")) {
         (Some(_), _) => BrowseSource::Delayed(caller.exchange("exchange")),
         (_, Some(topic)) => BrowseSource::DelayedInTopic(topic),
         _ => BrowseSource::Queue(caller.segment("name")),
     }
 }
 
-/// The query string as if it were a body.
-pub(super) fn parameters(caller: &Caller) -> Object {
+/// The query string as a JSON object, so that it is parsed like a body.
+pub(super) fn parameters(caller: &Caller) -> JsonObject {
     let given = caller.query_names().filter_map(|name| Some((name.to_owned(), Json::from(caller.query(name)?))));
-    Object(given.collect())
+    JsonObject(given.collect())
 }
 
-/// A misspelt condition would select too much.
-pub(crate) fn refuse_unknown(fields: &Object, known: &[&str]) -> Result<()> {
+/// Refuses a field that is not in `known`. Ignoring a misspelt condition would select too many messages.
+pub(crate) fn reject_unknown_fields(fields: &JsonObject, known: &[&str]) -> Result<()> {
     match fields.0.keys().find(|name| !known.contains(&name.as_str())) {
-        Some(name) => Err(Problem::bad(format!("'{name}' is unknown here: there are {}", known.join(", ")))),
+        Some(name) => Err(ApiError::bad_request(format!("'{name}' is unknown here: there are {}", known.join(", ")))),
         None => Ok(()),
     }
 }
 
-/// Refuses any field but its own and `others`.
-pub(super) fn parse(fields: &Object, others: &[&str], default_limit: usize) -> Result<BrowseQuery> {
-    refuse_unknown(fields, &[&FIELDS, others].concat())?;
+/// Parses the selection. Any field that is neither part of it nor in `others` is refused.
+pub(super) fn parse(fields: &JsonObject, others: &[&str], default_limit: usize) -> Result<BrowseQuery> {
+    reject_unknown_fields(fields, &[&FIELDS, others].concat())?;
     let text = |name| fields.text(name).map(|text| text.filter(|text| !text.is_empty()));
     let mut query = BrowseQuery::default();
     query.after = text("after")?.map(str::parse).transpose()?;
     query.last = fields.number("last")?;
     query.limit = fields.number("limit")?.unwrap_or(default_limit);
     if query.limit == 0 {
-        return Err(Problem::bad("'limit' must be at least 1"));
+        return Err(ApiError::bad_request("'limit' must be at least 1"));
     }
     let selection = &mut query.selection;
     selection.positions =

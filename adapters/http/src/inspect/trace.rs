@@ -9,10 +9,10 @@ use crossdock_core::Properties;
 use crossdock_core::inspect::{Scope, Trace, TraceEvent, TraceRecord};
 
 use super::{browse, query};
-use crate::body::Object;
+use crate::body::JsonObject;
 use crate::caller::Caller;
+use crate::error::{ApiError, Result};
 use crate::listing::{Fields, Row};
-use crate::problem::{Problem, Result};
 
 const DEFAULT_SECONDS: u64 = 600;
 const DEFAULT_TRUNCATE: usize = 128;
@@ -40,7 +40,7 @@ impl Row for Trace {
 }
 
 pub(super) async fn list(caller: Caller) -> Result<Response> {
-    caller.list(|caller| caller.gather(|vhost| caller.admin.traces(vhost))).await
+    caller.list(|caller| caller.collect_from_vhosts(|vhost| caller.admin.traces(vhost))).await
 }
 
 fn find(caller: &Caller) -> Result<Option<Trace>> {
@@ -48,7 +48,7 @@ fn find(caller: &Caller) -> Result<Option<Trace>> {
 }
 
 pub(super) async fn show(caller: Caller) -> Result<Response> {
-    caller.show(&find(&caller)?.ok_or_else(|| Problem::not_found("there is no such trace"))?)
+    caller.show(&find(&caller)?.ok_or_else(|| ApiError::not_found("there is no such trace"))?)
 }
 
 /// Only an administrator ends another user's trace.
@@ -56,20 +56,20 @@ fn require_owner(caller: &Caller) -> Result<()> {
     if find(caller)?.is_none_or(|trace| trace.user == caller.user()) { Ok(()) } else { caller.require_administrator() }
 }
 
-pub(super) async fn start(caller: Caller, body: Object) -> Result<StatusCode> {
+pub(super) async fn start(caller: Caller, body: JsonObject) -> Result<StatusCode> {
     let client = caller.client()?;
     require_owner(&caller)?;
-    query::refuse_unknown(&body, &["queue", "pattern", "seconds", "truncate"])?;
+    query::reject_unknown_fields(&body, &["queue", "pattern", "seconds", "truncate"])?;
     let scope = match (body.text("queue")?, body.text("pattern")?) {
         (Some(queue), None) => Scope::Queue(queue.into()),
         (None, Some(pattern)) => Scope::Pattern(pattern.into()),
-        _ => return Err(Problem::bad("give either 'queue' or 'pattern'")),
+        _ => return Err(ApiError::bad_request("give either 'queue' or 'pattern'")),
     };
     let idle = Duration::from_secs(body.number("seconds")?.unwrap_or(DEFAULT_SECONDS));
     let truncate = body.number("truncate")?.unwrap_or(DEFAULT_TRUNCATE);
     let (Scope::Queue(queues) | Scope::Pattern(queues)) = scope.clone();
     let is_new = client.start_trace(caller.segment("name"), scope, truncate, idle).await?;
-    caller.audit_log().log_change("trace started", caller.optional("name"), format_args!("of '{queues}'"));
+    caller.audit_log().log_change("trace started", caller.optional_segment("name"), format_args!("of '{queues}'"));
     Ok(if is_new { StatusCode::CREATED } else { StatusCode::NO_CONTENT })
 }
 
@@ -81,42 +81,44 @@ pub(super) async fn stop(caller: Caller) -> Result<StatusCode> {
 }
 
 pub(super) async fn events(caller: Caller) -> Result<Response> {
-    let (client, parameters) = (caller.client()?, query::parameters(&caller));
-    query::refuse_unknown(&parameters, &["after", "limit", "columns"])?;
+    let client = caller.client()?;
+    let parameters = query::parameters(&caller);
+    query::reject_unknown_fields(&parameters, &["after", "limit", "columns"])?;
     let limit = parameters.number("limit")?.unwrap_or(DEFAULT_LIMIT);
     let read = client.read_trace(caller.segment("name"), parameters.text("after")?, limit).await?;
     let write = move |caller: &Caller| {
-        let decode = |step: &TraceRecord| step.message.as_ref().map(|message| caller.broker.properties(message));
-        let events: Vec<_> = read.steps.into_iter().map(|step| Event { properties: decode(&step), step }).collect();
+        let decode = |record: &TraceRecord| record.message.as_ref().map(|message| caller.broker.properties(message));
+        let events: Vec<_> =
+            read.steps.into_iter().map(|record| EventRow { properties: decode(&record), record }).collect();
         caller.object(|fields| {
             fields.put_rows("events", &events);
             fields.put("next", &read.next);
             fields.put("missed", read.missed);
         })
     };
-    caller.heavy(write).await
+    caller.run_blocking(write).await
 }
 
-struct Event {
-    step: TraceRecord,
+struct EventRow {
+    record: TraceRecord,
     properties: Option<Properties>,
 }
 
-impl Row for Event {
+impl Row for EventRow {
     fn name(&self) -> Cow<'_, str> {
-        Cow::Borrowed(&self.step.queue)
+        Cow::Borrowed(&self.record.queue)
     }
 
     fn write(&self, fields: &mut Fields<'_>) {
-        let (event, detail) = describe(&self.step.what);
-        fields.put("time", self.step.time);
-        fields.put("queue", &*self.step.queue);
-        fields.put("position", self.step.position.map(|position| position.to_string()));
+        let (event, detail) = describe(&self.record.what);
+        fields.put("time", self.record.time);
+        fields.put("queue", &*self.record.queue);
+        fields.put("position", self.record.position.map(|position| position.to_string()));
         fields.put("event", event);
         fields.put("detail", Some(detail).filter(|detail| !detail.is_empty()));
-        if let Some((message, properties)) = self.step.message.as_ref().zip(self.properties.as_ref()) {
+        if let Some((message, properties)) = self.record.message.as_ref().zip(self.properties.as_ref()) {
             fields.put("message_id", &properties.message_id);
-            browse::write_message(fields, message, properties, self.step.body_len);
+            browse::write_message(fields, message, properties, self.record.body_len);
         }
     }
 }
@@ -142,12 +144,12 @@ fn describe(what: &TraceEvent) -> (&'static str, String) {
                 "maxlen" => ("dropped", "the queue is full; "),
                 _ => ("dropped", "it has failed too often; "),
             };
-            let fate = match exchange.as_deref() {
+            let destination = match exchange.as_deref() {
                 None => "there is no dead-letter exchange".into(),
                 Some("") => "it goes to the default exchange".into(),
                 Some(name) => format!("it goes to exchange '{name}'"),
             };
-            (event, format!("{why}{fate}"))
+            (event, format!("{why}{destination}"))
         }
         TraceEvent::DeadLettered { arrived: true } => ("dead_lettered", String::new()),
         TraceEvent::DeadLettered { arrived: false } => ("dropped", "no queue took the dead letter".into()),

@@ -1,11 +1,11 @@
 //! `/metrics` and `/metrics/rabbitmq`, for Prometheus.
 //!
-//! Nothing here runs between scrapes: figures are counted where they arise, and each scrape writes a fresh page. So the
-//! series of a deleted queue go with it.
+//! Nothing here runs between scrapes. The core keeps the counters, and each scrape renders them afresh, so the series
+//! of a deleted queue disappear with it.
 
+mod exposition;
+mod native;
 mod objects;
-mod own;
-mod page;
 mod rabbitmq;
 
 use std::sync::Arc;
@@ -17,67 +17,69 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use tokio::sync::Mutex;
 
-use self::page::{Highs, Page};
+use self::exposition::{CounterFloors, Exposition};
 use crate::caller::Caller;
 use crate::connection::Context;
-use crate::problem::{Problem, Result};
+use crate::error::{ApiError, Result};
 use crate::{MetricsLogin, Settings, origin};
 
 struct Monitoring {
     login: MetricsLogin,
     max_series: usize,
-    /// Its lock also lets only one scrape work at a time.
-    highs: Arc<Mutex<Highs>>,
+    /// The lock also makes scrapes run one at a time.
+    floors: Arc<Mutex<CounterFloors>>,
 }
 
 pub(crate) fn router(settings: &Settings) -> Router {
     let monitoring =
-        Monitoring { login: settings.metrics_login, max_series: settings.metrics_max_series, highs: Arc::default() };
+        Monitoring { login: settings.metrics_login, max_series: settings.metrics_max_series, floors: Arc::default() };
     Router::new()
-        .route("/metrics", get(own_names))
-        .route("/metrics/rabbitmq", get(rabbitmq_names))
+        .route("/metrics", get(native_metrics))
+        .route("/metrics/rabbitmq", get(rabbitmq_metrics))
         .with_state(Arc::new(monitoring))
 }
 
-async fn own_names(State(monitoring): State<Arc<Monitoring>>, request: Request) -> Result<Response> {
-    let (context, max_series) = (monitoring.admit(request).await?, monitoring.max_series);
-    let (admin, mut topics) = (context.broker.admin(), Vec::new());
+async fn native_metrics(State(monitoring): State<Arc<Monitoring>>, request: Request) -> Result<Response> {
+    let context = monitoring.authorize(request).await?;
+    let max_series = monitoring.max_series;
+    let admin = context.broker.admin();
+    let mut topics = Vec::new();
     for vhost in admin.vhosts() {
         topics.extend(admin.topics(&vhost.name).await.unwrap_or_default());
     }
-    monitoring.answer(move |page| own::write(page, &context, topics, max_series)).await
+    monitoring.render(move |page| native::write(page, &context, topics, max_series)).await
 }
 
-async fn rabbitmq_names(State(monitoring): State<Arc<Monitoring>>, request: Request) -> Result<Response> {
-    let context = monitoring.admit(request).await?;
-    monitoring.answer(move |page| rabbitmq::write(page, &context)).await
+async fn rabbitmq_metrics(State(monitoring): State<Arc<Monitoring>>, request: Request) -> Result<Response> {
+    let context = monitoring.authorize(request).await?;
+    monitoring.render(move |page| rabbitmq::write(page, &context)).await
 }
 
 impl Monitoring {
-    async fn admit(&self, request: Request) -> Result<Context> {
+    async fn authorize(&self, request: Request) -> Result<Context> {
         let (mut head, _) = request.into_parts();
-        let context = head.extensions.get::<Context>().cloned().ok_or_else(|| Problem::internal("no broker"))?;
+        let context = head.extensions.get::<Context>().cloned().ok_or_else(|| ApiError::internal("no broker"))?;
         let is_proxied =
             ["forwarded", "x-forwarded-for", "x-real-ip"].iter().any(|name| head.headers.contains_key(*name));
         let may_be_remote = is_proxied || origin::may_be_rebound(&head, &context.node.machine_name);
         if self.login.is_needed(context.peer.address.ip(), may_be_remote) {
             if !head.headers.contains_key(AUTHORIZATION) {
                 let advice = "Log in by basic auth as a user with the tag 'monitoring', or set http.metrics_login";
-                return Err(Problem::unauthorised(advice));
+                return Err(ApiError::unauthorized(advice));
             }
             Caller::from_request_parts(&mut head, &()).await?.require_monitor()?;
         }
         Ok(context)
     }
 
-    async fn answer(&self, write: impl FnOnce(&mut Page<'_>) + Send + 'static) -> Result<Response> {
-        let mut highs = self.highs.clone().lock_owned().await;
+    async fn render(&self, write: impl FnOnce(&mut Exposition<'_>) + Send + 'static) -> Result<Response> {
+        let mut floors = self.floors.clone().lock_owned().await;
         let text = tokio::task::spawn_blocking(move || {
-            let mut page = Page::new(&mut highs);
+            let mut page = Exposition::new(&mut floors);
             write(&mut page);
             page.finish()
         });
-        let text = text.await.map_err(Problem::internal)?;
+        let text = text.await.map_err(ApiError::internal)?;
         Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response())
     }
 }

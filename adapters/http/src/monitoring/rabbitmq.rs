@@ -1,26 +1,31 @@
-//! The names of RabbitMQ's aggregated endpoint, which its Overview dashboard and common alerts use.
+//! `/metrics/rabbitmq`: totals under the names of RabbitMQ's aggregated endpoint, which its Overview dashboard and
+//! common alerts use.
 
 use crossdock_core::admin::{Count, MetricsSnapshot, ProtocolReport, QueueReport};
 
+use super::exposition::Exposition;
 use super::objects;
-use super::page::Page;
 use crate::api::overview::{RABBITMQ_VERSION, name_of_cluster};
 use crate::connection::Context;
 
 const HELP: &str = "As in RabbitMQ.";
 
-pub(super) fn write(page: &mut Page<'_>, context: &Context) {
-    let (admin, node) = (context.broker.admin(), &*context.node.name);
-    let (census, cluster) = (admin.metrics_snapshot(["http"]), name_of_cluster(&admin, node));
+pub(super) fn write(page: &mut Exposition<'_>, context: &Context) {
+    let admin = context.broker.admin();
+    let node = &*context.node.name;
+    let snapshot = admin.metrics_snapshot(["http"]);
+    let cluster = name_of_cluster(&admin, node);
     let identity = [("rabbitmq_node", node), ("rabbitmq_cluster", &cluster), ("rabbitmq_endpoint", "aggregated")];
     page.gauge("rabbitmq_identity_info", HELP, &identity, 1.0);
     let versions = [("rabbitmq_version", RABBITMQ_VERSION), ("erlang_version", "none")];
     page.gauge("rabbitmq_build_info", HELP, &versions, 1.0);
-    write_gauges(page, context, &census);
-    write_counters(page, &census);
+    write_gauges(page, context, &snapshot);
+    write_counters(page, &snapshot);
 
-    let all_sizes = census.protocols.into_iter().map(|protocol| protocol.sizes).reduce(|mut all, one| {
-        all.counts.iter_mut().zip(one.counts).for_each(|(total, count)| *total += count);
+    let all_sizes = snapshot.protocols.into_iter().map(|protocol| protocol.sizes).reduce(|mut all, one| {
+        for (total, count) in all.counts.iter_mut().zip(one.counts) {
+            *total += count;
+        }
         all.sum += one.sum;
         all
     });
@@ -32,10 +37,10 @@ pub(super) fn write(page: &mut Page<'_>, context: &Context) {
     );
 }
 
-fn write_gauges(page: &mut Page<'_>, context: &Context, census: &MetricsSnapshot) {
+fn write_gauges(page: &mut Exposition<'_>, context: &Context, snapshot: &MetricsSnapshot) {
     let process = context.broker.admin().process();
-    let queues = |figure: fn(&QueueReport) -> u64| Some(census.queues.iter().map(figure).sum());
-    let protocols = |figure: fn(&ProtocolReport) -> u64| Some(census.protocols.iter().map(figure).sum());
+    let queues = |read_stat: fn(&QueueReport) -> u64| Some(snapshot.queues.iter().map(read_stat).sum());
+    let protocols = |read_stat: fn(&ProtocolReport) -> u64| Some(snapshot.protocols.iter().map(read_stat).sum());
     for (name, value) in [
         ("rabbitmq_erlang_uptime_seconds", Some(process.uptime.as_secs())),
         ("rabbitmq_process_resident_memory_bytes", process.resident_bytes),
@@ -46,7 +51,7 @@ fn write_gauges(page: &mut Page<'_>, context: &Context, census: &MetricsSnapshot
         ("rabbitmq_disk_space_available_limit_bytes", Some(context.broker.options().disk_free_floor)),
         ("rabbitmq_alarms_free_disk_space_watermark", Some(process.disk_is_low.into())),
         ("rabbitmq_connections", protocols(|it| it.connections)),
-        ("rabbitmq_channels", Some(census.channels)),
+        ("rabbitmq_channels", Some(snapshot.channels)),
         ("rabbitmq_queues", queues(|_| 1)),
         ("rabbitmq_consumers", queues(|it| it.consumers as u64)),
         ("rabbitmq_global_consumers", queues(|it| it.consumers as u64)),
@@ -56,11 +61,16 @@ fn write_gauges(page: &mut Page<'_>, context: &Context, census: &MetricsSnapshot
         ("rabbitmq_queue_messages_unacked", queues(|it| it.load.now.unacked)),
         ("rabbitmq_queue_messages_bytes", queues(|it| it.ready_bytes + it.unacked_bytes)),
     ] {
-        value.inspect(|&value| page.gauge(name, HELP, &[], value as f64));
+        if let Some(value) = value {
+            page.gauge(name, HELP, &[], value as f64);
+        }
     }
 }
 
-fn write_counters(page: &mut Page<'_>, MetricsSnapshot { counters, churn, protocols, channels, .. }: &MetricsSnapshot) {
+fn write_counters(
+    page: &mut Exposition<'_>,
+    MetricsSnapshot { counters, churn, protocols, channels, .. }: &MetricsSnapshot,
+) {
     let count = |what| protocols.iter().map(|protocol| protocol.count(what)).sum::<u64>();
     for (name, value) in [
         ("rabbitmq_global_messages_received_total", protocols.iter().flat_map(|it| &it.sizes.counts).sum()),

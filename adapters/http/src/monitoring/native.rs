@@ -1,18 +1,18 @@
-//! crossdock's own names for the figures of the whole broker and of each protocol.
+//! `/metrics`: the series of the node and of each protocol, under crossdock's own names.
 
 use crossdock_core::admin::{
     ClusterReport, Count, GroupReport, Histogram, MetricsSnapshot, ProtocolReport, QueueReport,
 };
 use crossdock_core::topics::TopicReport;
 
+use super::exposition::{Exposition, Metric, format_labels};
 use super::objects;
-use super::page::{Column, Page, join};
 use crate::connection::Context;
 
 const MICROSECONDS: f64 = 1e6;
 
 #[rustfmt::skip]
-const OF_PROTOCOLS: [Column<ProtocolReport>; 13] = [
+const PROTOCOL_METRICS: [Metric<ProtocolReport>; 13] = [
     ("crossdock_connections", "Open connections.", |it| it.connections as f64),
     ("crossdock_connections_blocked", "Connections that have published while the disk is low.", |it| it.blocked as f64),
     ("crossdock_publishers", "Open channels, or else connections, that have published.", |it| it.publishers as f64),
@@ -32,7 +32,7 @@ const OF_PROTOCOLS: [Column<ProtocolReport>; 13] = [
 ];
 
 #[rustfmt::skip]
-const OF_RAFT_GROUPS: [Column<(GroupReport, bool)>; 6] = [
+const RAFT_METRICS: [Metric<(GroupReport, bool)>; 6] = [
     ("crossdock_raft_leader", "1 on the node that leads the group.", |(_, leads)| u8::from(*leads).into()),
     ("crossdock_raft_has_leader", "1 while this node knows a leader.", |(it, _)| u8::from(it.leader.is_some()).into()),
     ("crossdock_raft_term", "Goes up with each election.", |(it, _)| it.term as f64),
@@ -41,7 +41,7 @@ const OF_RAFT_GROUPS: [Column<(GroupReport, bool)>; 6] = [
     ("crossdock_raft_committed_index", "The last entry that a majority has.", |(it, _)| it.committed as f64),
 ];
 
-pub(super) fn write(page: &mut Page<'_>, context: &Context, topics: Vec<TopicReport>, max_series: usize) {
+pub(super) fn write(page: &mut Exposition<'_>, context: &Context, topics: Vec<TopicReport>, max_series: usize) {
     let admin = context.broker.admin();
     // A protocol that has a listener gets its series before its first client. HTTPS gets them on first use.
     let mut protocols = Vec::new();
@@ -50,18 +50,19 @@ pub(super) fn write(page: &mut Page<'_>, context: &Context, topics: Vec<TopicRep
             protocols.push(listener.adapter);
         }
     }
-    let census = admin.metrics_snapshot(protocols);
-    write_node(page, context, &census);
-    write_totals(page, &census);
-    write_protocols(page, census.protocols);
+    let snapshot = admin.metrics_snapshot(protocols);
+    write_node(page, context, &snapshot);
+    write_totals(page, &snapshot);
+    write_protocols(page, snapshot.protocols);
     write_cluster(page, admin.cluster());
-    objects::write(page, &admin, census.queues, topics, max_series);
+    objects::write(page, &admin, snapshot.queues, topics, max_series);
     page.record(|| admin.run_collectors());
 }
 
-fn write_node(page: &mut Page<'_>, context: &Context, census: &MetricsSnapshot) {
+fn write_node(page: &mut Exposition<'_>, context: &Context, snapshot: &MetricsSnapshot) {
     let admin = context.broker.admin();
-    let (node, process) = (admin.node(), admin.process());
+    let node = admin.node();
+    let process = admin.process();
     let identity = [("version", env!("CARGO_PKG_VERSION")), ("node", &context.node.name)];
     page.gauge("crossdock_build_info", "The version and the node's name.", &identity, 1.0);
     let floor = context.broker.options().disk_free_floor;
@@ -70,35 +71,37 @@ fn write_node(page: &mut Page<'_>, context: &Context, census: &MetricsSnapshot) 
         ("crossdock_disk_free_bytes", "Free space for the data folder.", Some(node.disk_free)),
         ("crossdock_disk_free_floor_bytes", "Publishers are blocked below this.", Some(floor)),
         ("crossdock_disk_alarm", "1 while publishers are blocked for lack of space.", Some(node.disk_is_low.into())),
-        ("crossdock_disk_used_bytes", "The size of logs and indexes.", Some(census.stored_bytes)),
+        ("crossdock_disk_used_bytes", "The size of logs and indexes.", Some(snapshot.stored_bytes)),
         ("crossdock_memory_resident_bytes", "Memory in use.", process.resident_bytes),
         ("crossdock_open_files", "Open files and sockets.", process.open_files),
         ("crossdock_max_files", "The limit on open files and sockets.", process.max_files),
     ] {
-        value.inspect(|&value| page.gauge(name, help, &[], value as f64));
+        if let Some(value) = value {
+            page.gauge(name, help, &[], value as f64);
+        }
     }
     let cpu = process.cpu_seconds.map(|seconds| (String::new(), seconds));
     page.table(&[("crossdock_cpu_seconds_total", "Processor time used.", |&seconds| seconds)], cpu.as_slice());
-    let syncs = [(String::new(), &census.sync_times)];
+    let syncs = [(String::new(), &snapshot.sync_times)];
     page.histograms("crossdock_sync_duration_seconds", "How long a sync of the log takes.", MICROSECONDS, &syncs);
 }
 
-fn write_cluster(page: &mut Page<'_>, cluster: ClusterReport) {
+fn write_cluster(page: &mut Exposition<'_>, cluster: ClusterReport) {
     let row = |group: GroupReport| {
         let name = group.shard.map_or("metadata".into(), |shard| format!("shard-{shard}"));
         let leads = group.leader == cluster.node;
-        (join(&[("group", &name)]), (group, leads))
+        (format_labels(&[("group", &name)]), (group, leads))
     };
-    page.table(&OF_RAFT_GROUPS, &cluster.groups.into_iter().map(row).collect::<Vec<_>>());
+    page.table(&RAFT_METRICS, &cluster.groups.into_iter().map(row).collect::<Vec<_>>());
 }
 
-fn write_totals(page: &mut Page<'_>, census: &MetricsSnapshot) {
-    let sum = |figure: fn(&QueueReport) -> u64| census.queues.iter().map(figure).sum::<u64>();
+fn write_totals(page: &mut Exposition<'_>, snapshot: &MetricsSnapshot) {
+    let sum = |read_stat: fn(&QueueReport) -> u64| snapshot.queues.iter().map(read_stat).sum::<u64>();
     for (name, help, value) in [
-        ("crossdock_queues", "Queues and streams.", census.queues.len() as u64),
+        ("crossdock_queues", "Queues and streams.", snapshot.queues.len() as u64),
         ("crossdock_queues_stopped", "Queues whose next message cannot be read.", sum(|it| it.fault.is_some().into())),
         ("crossdock_messages_damaged", "Messages set aside, because they cannot be read.", sum(|it| it.damaged)),
-        ("crossdock_channels", "Open channels.", census.channels),
+        ("crossdock_channels", "Open channels.", snapshot.channels),
         ("crossdock_consumers", "Subscribed consumers.", sum(|it| it.consumers as u64)),
         ("crossdock_messages_ready", "Messages that wait in queues, but not in streams.", sum(objects::backlog)),
         ("crossdock_messages_unacked", "Messages that consumers hold.", sum(|it| it.load.now.unacked)),
@@ -110,7 +113,7 @@ fn write_totals(page: &mut Page<'_>, census: &MetricsSnapshot) {
     ] {
         page.gauge(name, help, &[], value as f64);
     }
-    let counters = &census.counters;
+    let counters = &snapshot.counters;
     for (name, help, value) in [
         ("crossdock_messages_redelivered_total", "Deliveries that were not the first.", counters.redelivered),
         ("crossdock_messages_dead_lettered_total", "Dead letters that reached a queue.", counters.dead_lettered),
@@ -121,14 +124,15 @@ fn write_totals(page: &mut Page<'_>, census: &MetricsSnapshot) {
     ] {
         page.counter(name, help, &[], value);
     }
-    for &(reason, count) in census.refusals.iter().chain(&[("queue_full", counters.refused)]) {
+    for &(reason, count) in snapshot.refusals.iter().chain(&[("queue_full", counters.refused)]) {
         page.counter("crossdock_refusals_total", "What the broker turned away.", &[("reason", reason)], count);
     }
 }
 
-fn write_protocols(page: &mut Page<'_>, protocols: Vec<ProtocolReport>) {
-    let rows: Vec<_> = protocols.into_iter().map(|report| (join(&[("protocol", &report.name)]), report)).collect();
-    page.table(&OF_PROTOCOLS, &rows);
+fn write_protocols(page: &mut Exposition<'_>, protocols: Vec<ProtocolReport>) {
+    let rows: Vec<_> =
+        protocols.into_iter().map(|report| (format_labels(&[("protocol", &report.name)]), report)).collect();
+    page.table(&PROTOCOL_METRICS, &rows);
     let each = |read: fn(&ProtocolReport) -> &Histogram| {
         rows.iter().map(|(labels, report)| (labels.clone(), read(report))).collect::<Vec<_>>()
     };

@@ -1,4 +1,4 @@
-//! From the text of a definitions file to definitions, one entry at a time.
+//! Parsing a definitions file. Each entry is parsed on its own, so that every faulty one can be reported.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,9 +11,9 @@ use serde_json::value::RawValue;
 use tokio::runtime::Handle;
 
 use crate::api::{bindings, exchanges, groups, limits, parameters, permissions, policies, queues, users, vhosts};
-use crate::body::{Object, not_json};
+use crate::body::{JsonObject, not_json};
+use crate::error::{ApiError, Result};
 use crate::node::Node;
-use crate::problem::{Problem, Result};
 
 const MAX_NAMED_PROBLEMS: usize = 1000;
 
@@ -47,52 +47,54 @@ const SECTIONS: [(&str, Section); 11] = [
     ("groups", Section::Groups),
 ];
 
-/// What RabbitMQ writes about the one vhost that a file came from. It does not import them either.
-const ABOUT_THE_SOURCE: [&str; 2] = ["limits", "metadata"];
+/// RabbitMQ's export of one vhost describes that vhost in these sections. RabbitMQ does not import them either.
+const IGNORED_SECTIONS: [&str; 2] = ["limits", "metadata"];
 
-/// Where an entry stands, and its name if it has one.
+/// An entry's section, its index there, and its name if it has one.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Entry(Section, usize, Option<Box<str>>);
+struct EntryId(Section, usize, Option<Box<str>>);
 
 #[derive(Default)]
-pub(super) struct Reading {
+pub(super) struct ParsedFile {
     pub definitions: Vec<Definition>,
-    /// For each of the definitions.
-    origins: Vec<Entry>,
-    problems: Vec<(Entry, String)>,
-    /// With the reason for each.
-    passed_over: Vec<(Entry, String)>,
+    /// The entry from which each of `definitions` came.
+    origins: Vec<EntryId>,
+    problems: Vec<(EntryId, String)>,
+    /// Entries that are left out without failing the import, each with the reason.
+    skipped: Vec<(EntryId, String)>,
 }
 
-/// What the entries of a file are read against.
-pub(super) struct Target {
+/// Where a file is imported.
+pub(super) struct ImportTarget {
     pub admin: Admin,
     pub node: Arc<Node>,
-    /// All goes there, whatever the entries say.
+    /// If set, every entry goes into this vhost, whichever vhost the entry names.
     pub vhost: Option<String>,
     pub default_retries: RetryPolicy,
 }
 
 fn sections(text: &str) -> Result<Vec<(Section, Vec<&RawValue>)>> {
     let fields: BTreeMap<String, &RawValue> = serde_json::from_str(text).map_err(|error| match error.classify() {
-        Category::Data => Problem::bad("definitions must be a JSON object"),
+        Category::Data => ApiError::bad_request("definitions must be a JSON object"),
         _ => not_json(error),
     })?;
     let mut sections = Vec::new();
-    for (name, raw) in fields.iter().filter(|(name, _)| !ABOUT_THE_SOURCE.contains(&name.as_str())) {
+    for (name, raw) in fields.iter().filter(|(name, _)| !IGNORED_SECTIONS.contains(&name.as_str())) {
         let entries = serde_json::from_str::<Option<Vec<&RawValue>>>(raw.get()).map(Option::unwrap_or_default);
         match (SECTIONS.iter().find(|known| known.0 == name), entries) {
             (Some(&(_, section)), Ok(entries)) => sections.push((section, entries)),
-            (Some(_), Err(_)) => return Err(Problem::bad(format!("'{name}' must be a list"))),
+            (Some(_), Err(_)) => return Err(ApiError::bad_request(format!("'{name}' must be a list"))),
             (None, Ok(entries)) if !entries.is_empty() => {
                 let known = SECTIONS.map(|known| known.0).join(", ");
-                return Err(Problem::bad(format!("there is no section '{name}': there are {known}")));
+                return Err(ApiError::bad_request(format!("there is no section '{name}': there are {known}")));
             }
             (None, _) => {}
         }
     }
     if sections.is_empty() && !fields.is_empty() {
-        return Err(Problem::bad("this is not a definitions file: it has no list such as 'queues' or 'users'"));
+        return Err(ApiError::bad_request(
+            "this is not a definitions file: it has no list such as 'queues' or 'users'",
+        ));
     }
     Ok(sections)
 }
@@ -101,31 +103,33 @@ pub(super) fn has_users(text: &str) -> Result<bool> {
     Ok(sections(text)?.iter().any(|(section, entries)| *section == Section::Users && !entries.is_empty()))
 }
 
-impl Reading {
-    /// Blocks, also while it hashes passwords that are given in the clear.
-    pub(super) fn of(target: &Target, text: &str) -> Result<Self> {
-        let mut reading = Self::default();
+impl ParsedFile {
+    /// Parses a whole file. The call blocks, since it hashes passwords that are given in the clear.
+    pub(super) fn of(target: &ImportTarget, text: &str) -> Result<Self> {
+        let mut parsed = Self::default();
         for (section, entries) in sections(text)? {
-            entries.iter().enumerate().for_each(|(index, raw)| reading.add(target, section, index, raw));
+            for (index, raw) in entries.iter().enumerate() {
+                parsed.add(target, section, index, raw);
+            }
         }
-        Ok(reading)
+        Ok(parsed)
     }
 
-    fn add(&mut self, target: &Target, section: Section, index: usize, raw: &RawValue) {
-        let body = Object::parse(raw.get());
+    fn add(&mut self, target: &ImportTarget, section: Section, index: usize, raw: &RawValue) {
+        let body = JsonObject::parse(raw.get());
         let name = body.as_ref().ok().and_then(|body| {
             ["name", "user", "destination"].iter().find_map(|field| body.text(field).ok().flatten()).map(Box::from)
         });
-        let entry = Entry(section, index, name);
+        let entry = EntryId(section, index, name);
         match body.and_then(|body| parse(target, section, &body)) {
             Ok(definitions) if definitions.iter().any(Definition::is_of_reserved_queue) => {
-                self.passed_over.push((entry, "the prefix 'amq.' is reserved".into()));
+                self.skipped.push((entry, "the prefix 'amq.' is reserved".into()));
             }
             Ok(definitions) => {
                 self.origins.extend(std::iter::repeat_n(entry, definitions.len()));
                 self.definitions.extend(definitions);
             }
-            Err(problem) => self.problems.push((entry, problem.reason)),
+            Err(error) => self.problems.push((entry, error.reason)),
         }
     }
 
@@ -133,19 +137,19 @@ impl Reading {
         !self.problems.is_empty()
     }
 
-    /// Takes problems by the index of their definition.
-    pub(super) fn blame(&mut self, problems: Vec<(usize, Error)>) {
+    /// Records problems that the core has found. Each comes with the index of its definition.
+    pub(super) fn add_problems(&mut self, problems: Vec<(usize, Error)>) {
         let found = problems.into_iter().map(|(index, error)| (self.origins[index].clone(), error.to_string()));
         self.problems.extend(found);
     }
 
-    /// Takes definitions out by their index.
-    pub(super) fn pass_over(&mut self, conflicts: Vec<(usize, Error)>) {
+    /// Leaves out the definitions with these indexes.
+    pub(super) fn skip(&mut self, conflicts: Vec<(usize, Error)>) {
         let mut conflicts = BTreeMap::from_iter(conflicts);
         let all = std::mem::take(&mut self.definitions).into_iter().zip(std::mem::take(&mut self.origins));
         for (index, (definition, entry)) in all.enumerate() {
             match conflicts.remove(&index) {
-                Some(error) => self.passed_over.push((entry, error.to_string())),
+                Some(error) => self.skipped.push((entry, error.to_string())),
                 None => {
                     self.definitions.push(definition);
                     self.origins.push(entry);
@@ -154,36 +158,43 @@ impl Reading {
         }
     }
 
-    /// Names what is passed over, if anything is.
-    pub(super) fn remarks(&mut self) -> Option<String> {
-        (!self.passed_over.is_empty()).then(|| name_each(&mut self.passed_over))
+    /// Lists the skipped entries, if there are any.
+    pub(super) fn describe_skipped(&mut self) -> Option<String> {
+        (!self.skipped.is_empty()).then(|| describe_entries(&mut self.skipped))
     }
 
-    pub(super) fn refusal(mut self, outcome: &str) -> Problem {
-        Problem::bad(format!("{outcome}; these entries cannot be honoured: {}", name_each(&mut self.problems)))
+    pub(super) fn into_error(mut self, outcome: &str) -> ApiError {
+        ApiError::bad_request(format!(
+            "{outcome}; these entries cannot be honoured: {}",
+            describe_entries(&mut self.problems)
+        ))
     }
 }
 
-fn name_each(problems: &mut Vec<(Entry, String)>) -> String {
+fn describe_entries(problems: &mut Vec<(EntryId, String)>) -> String {
     problems.sort();
     problems.dedup();
-    let describe = |(Entry(section, index, name), problem): &(Entry, String)| {
+    let describe = |(EntryId(section, index, name), error): &(EntryId, String)| {
         let name = name.as_ref().map(|name| format!(" '{name}'")).unwrap_or_default();
-        format!("{}[{index}]{name}: {problem}", SECTIONS[*section as usize].0)
+        format!("{}[{index}]{name}: {error}", SECTIONS[*section as usize].0)
     };
     let mut named: Vec<_> = problems.iter().take(MAX_NAMED_PROBLEMS).map(describe).collect();
-    named.extend((problems.len() > named.len()).then(|| format!("and {} more", problems.len() - named.len())));
+    if problems.len() > named.len() {
+        named.push(format!("and {} more", problems.len() - named.len()));
+    }
     named.join("; ")
 }
 
-fn parse(target: &Target, section: Section, body: &Object) -> Result<Vec<Definition>> {
-    let (admin, into) = (&target.admin, target.vhost.as_deref());
+fn parse(target: &ImportTarget, section: Section, body: &JsonObject) -> Result<Vec<Definition>> {
+    let admin = &target.admin;
+    let into = target.vhost.as_deref();
     if into.is_some() && section < Section::Parameters {
-        return Err(Problem::bad("it does not belong to one vhost: import this file at /api/definitions"));
+        return Err(ApiError::bad_request("it does not belong to one vhost: import this file at /api/definitions"));
     }
     let name = || body.required_text("name");
     let vhost = || {
-        let hint = || Problem::bad("'vhost' is missing: import the file of one vhost at /api/definitions/VHOST");
+        let hint =
+            || ApiError::bad_request("'vhost' is missing: import the file of one vhost at /api/definitions/VHOST");
         into.map_or_else(|| body.text("vhost")?.ok_or_else(hint), Ok)
     };
     let with_limits = |first, names| -> Result<Vec<_>> {
@@ -222,7 +233,7 @@ fn parse(target: &Target, section: Section, body: &Object) -> Result<Vec<Definit
             let destination = match body.required_text("destination_type")? {
                 "queue" => Destination::Queue(name),
                 "exchange" => Destination::Exchange(name),
-                _ => return Err(Problem::bad("'destination_type' must be queue or exchange")),
+                _ => return Err(ApiError::bad_request("'destination_type' must be queue or exchange")),
             };
             let binding = bindings::parse(body.required_text("source")?, destination, body)?;
             Definition::Binding(vhost()?.into(), Arc::new(binding))

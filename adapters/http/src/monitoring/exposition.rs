@@ -1,7 +1,7 @@
-//! The text of one scrape.
+//! Rendering one scrape in Prometheus's text format.
 //!
-//! Single figures go through a recorder. Histograms, which arrive already counted, and the many series of queues, which
-//! cost a recorder microseconds each, are written as lines.
+//! Single metrics go through a recorder of the `metrics` crate. Histograms arrive already counted, and a recorder would
+//! take microseconds for each of the many per-queue series, so both are written directly.
 
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -15,23 +15,23 @@ pub(super) type Labels<'a> = &'a [(&'static str, &'a str)];
 
 /// The highest value that each counter has shown. A total can fall short for one scrape while a queue is being deleted,
 /// and Prometheus would take that for a restart.
-pub(super) type Highs = HashMap<(&'static str, String), u64>;
+pub(super) type CounterFloors = HashMap<(&'static str, String), u64>;
 
-/// One figure of each of many objects: its name, its help, and how to read it.
-pub(super) type Column<T> = (&'static str, &'static str, fn(&T) -> f64);
+/// A metric with one series for each object: its name, its help text, and how to read its value.
+pub(super) type Metric<T> = (&'static str, &'static str, fn(&T) -> f64);
 
-pub(super) struct Page<'a> {
-    recorder: Verbatim,
+pub(super) struct Exposition<'a> {
+    recorder: EscapingRecorder,
     lines: String,
-    highs: &'a mut Highs,
+    floors: &'a mut CounterFloors,
 }
 
-impl<'a> Page<'a> {
-    pub(super) fn new(highs: &'a mut Highs) -> Self {
-        Self { recorder: Verbatim(PrometheusBuilder::new().build_recorder()), lines: String::new(), highs }
+impl<'a> Exposition<'a> {
+    pub(super) fn new(floors: &'a mut CounterFloors) -> Self {
+        Self { recorder: EscapingRecorder(PrometheusBuilder::new().build_recorder()), lines: String::new(), floors }
     }
 
-    /// Takes what `report` tells the macros of the `metrics` crate.
+    /// Adds the metrics that `report` emits through the macros of the `metrics` crate.
     pub(super) fn record(&self, report: impl FnOnce()) {
         metrics::with_local_recorder(&self.recorder, report);
     }
@@ -39,26 +39,27 @@ impl<'a> Page<'a> {
     pub(super) fn gauge(&self, name: &'static str, help: &'static str, labels: Labels<'_>, value: f64) {
         self.record(|| {
             metrics::describe_gauge!(name, help);
-            metrics::gauge!(name, owned(labels)).set(value);
+            metrics::gauge!(name, to_labels(labels)).set(value);
         });
     }
 
     pub(super) fn counter(&mut self, name: &'static str, help: &'static str, labels: Labels<'_>, value: u64) {
-        let high = self.highs.entry((name, join(labels))).or_default();
-        *high = value.max(*high);
-        let value = *high;
+        let counter_floor = self.floors.entry((name, format_labels(labels))).or_default();
+        *counter_floor = value.max(*counter_floor);
+        let value = *counter_floor;
         self.record(|| {
             metrics::describe_counter!(name, help);
-            metrics::counter!(name, owned(labels)).absolute(value);
+            metrics::counter!(name, to_labels(labels)).absolute(value);
         });
     }
 
-    /// Each row has its labels [joined](join). `unit` is how many of a histogram's values make one.
+    /// Writes a histogram for each row. Labels come from [`format_labels`]. Bounds and sums are divided by `unit`.
     pub(super) fn histograms(&mut self, name: &str, help: &str, unit: f64, rows: &[(String, &Histogram)]) {
         self.begin(name, help, "histogram");
         for (labels, histogram) in rows {
             let bounds = histogram.bounds.iter().map(|&bound| (bound as f64 / unit).to_string());
-            let (comma, mut total) = (if labels.is_empty() { "" } else { "," }, 0);
+            let comma = if labels.is_empty() { "" } else { "," };
+            let mut total = 0;
             for (bound, count) in bounds.chain(["+Inf".into()]).zip(&histogram.counts) {
                 total += count;
                 self.line([name, "_bucket"], &format!("{labels}{comma}le=\"{bound}\""), total as f64);
@@ -68,13 +69,16 @@ impl<'a> Page<'a> {
         }
     }
 
-    /// Each row has its labels [joined](join). A column whose name ends in `_total` is a counter.
-    pub(super) fn table<T>(&mut self, columns: &[Column<T>], rows: &[(String, T)]) {
+    /// Writes each metric for each row. Labels come from [`format_labels`]. A metric whose name ends in `_total` is a
+    /// counter.
+    pub(super) fn table<T>(&mut self, columns: &[Metric<T>], rows: &[(String, T)]) {
         let width: usize = columns.iter().map(|(name, ..)| name.len() + 8).sum();
         self.lines.reserve(rows.iter().map(|(labels, _)| width + columns.len() * labels.len()).sum());
         for &(name, help, read) in columns.iter().filter(|_| !rows.is_empty()) {
             self.begin(name, help, if name.ends_with("_total") { "counter" } else { "gauge" });
-            rows.iter().for_each(|(labels, row)| self.line([name, ""], labels, read(row)));
+            for (labels, row) in rows {
+                self.line([name, ""], labels, read(row));
+            }
         }
     }
 
@@ -100,8 +104,8 @@ impl<'a> Page<'a> {
     }
 }
 
-/// As they stand between the braces.
-pub(super) fn join(labels: Labels<'_>) -> String {
+/// Formats labels as they appear between the braces of a series.
+pub(super) fn format_labels(labels: Labels<'_>) -> String {
     let mut joined = String::new();
     for (name, value) in labels {
         let comma = if joined.is_empty() { "" } else { "," };
@@ -110,24 +114,25 @@ pub(super) fn join(labels: Labels<'_>) -> String {
     joined
 }
 
-fn owned(labels: Labels<'_>) -> Vec<Label> {
+fn to_labels(labels: Labels<'_>) -> Vec<Label> {
     labels.iter().map(|&(name, value)| Label::new(name, value.to_owned())).collect()
 }
 
-/// The exporter takes a backslash before another, or before a quote, as an escape that is already there.
+/// The exporter treats a backslash before a backslash or a quote as already escaped. Doubling every backslash prevents
+/// that.
 fn double_backslashes(value: &str) -> String {
     value.replace('\\', "\\\\")
 }
 
 /// A recorder whose label values reach Prometheus as they were given.
-struct Verbatim(PrometheusRecorder);
+struct EscapingRecorder(PrometheusRecorder);
 
-fn protected(key: &Key) -> Key {
+fn escaped(key: &Key) -> Key {
     let labels = key.labels().map(|label| Label::new(label.key().to_owned(), double_backslashes(label.value())));
     Key::from_parts(key.name().to_owned(), labels.collect::<Vec<_>>())
 }
 
-impl Recorder for Verbatim {
+impl Recorder for EscapingRecorder {
     fn describe_counter(&self, name: KeyName, unit: Option<Unit>, help: SharedString) {
         self.0.describe_counter(name, unit, help);
     }
@@ -141,15 +146,15 @@ impl Recorder for Verbatim {
     }
 
     fn register_counter(&self, key: &Key, metadata: &Metadata<'_>) -> Counter {
-        self.0.register_counter(&protected(key), metadata)
+        self.0.register_counter(&escaped(key), metadata)
     }
 
     fn register_gauge(&self, key: &Key, metadata: &Metadata<'_>) -> Gauge {
-        self.0.register_gauge(&protected(key), metadata)
+        self.0.register_gauge(&escaped(key), metadata)
     }
 
     fn register_histogram(&self, key: &Key, metadata: &Metadata<'_>) -> metrics::Histogram {
-        self.0.register_histogram(&protected(key), metadata)
+        self.0.register_histogram(&escaped(key), metadata)
     }
 }
 
@@ -159,18 +164,19 @@ mod tests {
 
     #[test]
     fn label_values_are_escaped_alike_on_both_paths() {
-        let (labels, mut highs) = ([("queue", "a\\\"b\\\\c\\\nd\\")], Highs::new());
-        let mut page = Page::new(&mut highs);
+        let labels = [("queue", "a\\\"b\\\\c\\\nd\\")];
+        let mut floors = CounterFloors::new();
+        let mut page = Exposition::new(&mut floors);
         page.gauge("single", "", &labels, 1.0);
-        page.table(&[("many", "", |()| 1.0)], &[(join(&labels), ())]);
+        page.table(&[("many", "", |()| 1.0)], &[(format_labels(&labels), ())]);
         assert_eq!(page.finish().matches(r#"{queue="a\\\"b\\\\c\\\nd\\"} 1"#).count(), 2);
     }
 
     #[test]
     fn counter_never_steps_back() {
-        let mut highs = Highs::new();
+        let mut floors = CounterFloors::new();
         for (counted, shown) in [(5, 5), (3, 5), (6, 6)] {
-            let mut page = Page::new(&mut highs);
+            let mut page = Exposition::new(&mut floors);
             page.counter("things_total", "", &[], counted);
             assert!(page.finish().contains(&format!("\nthings_total {shown}\n")));
         }

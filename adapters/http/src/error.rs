@@ -1,4 +1,4 @@
-//! Answers that are not a success.
+//! Error responses, in RabbitMQ's format.
 
 use std::fmt::Display;
 
@@ -10,29 +10,29 @@ use serde_json::json;
 
 use crate::json;
 
-/// Some tools give their login only to the realm that they know.
+/// The `WWW-Authenticate` header. Some tools send their credentials only to RabbitMQ's realm.
 const CHALLENGE: &str = "Basic realm=\"RabbitMQ Management\"";
 
-pub(crate) type Result<T, E = Problem> = std::result::Result<T, E>;
+pub(crate) type Result<T, E = ApiError> = std::result::Result<T, E>;
 
 #[derive(Debug)]
-pub(crate) struct Problem {
+pub(crate) struct ApiError {
     status: StatusCode,
-    /// RabbitMQ's word for it.
+    /// RabbitMQ's name for this kind of error.
     error: &'static str,
     pub reason: String,
 }
 
-impl Problem {
+impl ApiError {
     pub(crate) fn new(status: StatusCode, error: &'static str, reason: impl Display) -> Self {
         Self { status, error, reason: reason.to_string() }
     }
 
-    pub(crate) fn bad(reason: impl Display) -> Self {
+    pub(crate) fn bad_request(reason: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "bad_request", reason)
     }
 
-    pub(crate) fn unauthorised(reason: impl Display) -> Self {
+    pub(crate) fn unauthorized(reason: impl Display) -> Self {
         Self::new(StatusCode::UNAUTHORIZED, "not_authorised", reason)
     }
 
@@ -49,34 +49,34 @@ impl Problem {
     }
 }
 
-impl From<Error> for Problem {
+impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         match error.kind() {
             ErrorKind::NotFound => Self::not_found(error),
-            ErrorKind::Forbidden | ErrorKind::Unauthenticated => Self::unauthorised(error),
+            ErrorKind::Forbidden | ErrorKind::Unauthenticated => Self::unauthorized(error),
             ErrorKind::Unavailable => Self::unavailable(error),
             ErrorKind::Internal => Self::internal(error),
             ErrorKind::Invalid
             | ErrorKind::TooLarge
             | ErrorKind::LimitReached
             | ErrorKind::Locked
-            | ErrorKind::Unsupported => Self::bad(error),
+            | ErrorKind::Unsupported => Self::bad_request(error),
         }
     }
 }
 
-/// Stays with a problem's response, for the audit trail.
+/// The reason of an [`ApiError`], attached to its response for the audit log.
 #[derive(Clone)]
-pub(crate) struct Reason(pub String);
+pub(crate) struct ErrorReason(pub String);
 
-impl IntoResponse for Problem {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let mut response = json::answer(&json!({ "error": self.error, "reason": self.reason }));
+        let mut response = json::response(&json!({ "error": self.error, "reason": self.reason }));
         *response.status_mut() = self.status;
         if self.status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static(CHALLENGE));
         }
-        response.extensions_mut().insert(Reason(self.reason));
+        response.extensions_mut().insert(ErrorReason(self.reason));
         response
     }
 }
