@@ -1,10 +1,10 @@
-//! Where a message goes, as `publish` and `route` take it.
+//! The exchange, routing key and headers of a message, as `publish` and `route` take them.
 
 use clap::Args;
 use serde_json::{Map, Value as Json};
 
 use crate::api::route;
-use crate::output::quoted;
+use crate::output::shell_quote;
 use crate::{Api, Vhost};
 
 #[derive(Args)]
@@ -26,7 +26,7 @@ pub(crate) struct Address {
 
 fn header(text: &str) -> Result<(String, Json), &'static str> {
     let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=VALUE")?;
-    // An id too long for an integer would be rounded as a number.
+    // A value with too many digits for an integer stays text. As a float it would be rounded.
     let is_exact = |json: &Json| !json.is_number() || json.is_i64() || value.contains('.');
     Ok((name.to_owned(), serde_json::from_str(value).ok().filter(is_exact).unwrap_or_else(|| value.into())))
 }
@@ -40,8 +40,9 @@ impl Address {
         self.headers.iter().cloned().collect()
     }
 
-    pub(crate) fn ask(&self, api: &Api, action: &str, body: &Json) -> anyhow::Result<Json> {
-        let (vhost, exchange) = (&self.vhost.name, if self.is_queue() { "amq.default" } else { &self.exchange });
+    pub(crate) fn post_to_exchange(&self, api: &Api, action: &str, body: &Json) -> anyhow::Result<Json> {
+        let vhost = &self.vhost.name;
+        let exchange = if self.is_queue() { "amq.default" } else { &self.exchange };
         let answer = api.post(&route!("exchanges/{}/{}/{}", vhost, exchange, action), body);
         answer.map_err(|error| api.suggest(error, "exchanges", vhost, exchange))
     }
@@ -51,9 +52,11 @@ impl Address {
         if self.is_queue() {
             return "Without --exchange, the key must be a queue's name. `crossdock queues` lists them.".into();
         }
-        let header = |(name, value): &(String, Json)| format!(" -H {}", quoted(&format!("{name}={value}")));
+        let header = |(name, value): &(String, Json)| format!(" -H {}", shell_quote(&format!("{name}={value}")));
         let headers: String = self.headers.iter().map(header).collect();
-        let (exchange, key, vhost) = (quoted(&self.exchange), quoted(&self.key), api.flags(&self.vhost.name));
+        let exchange = shell_quote(&self.exchange);
+        let key = shell_quote(&self.key);
+        let vhost = api.flags(&self.vhost.name);
         format!("To see why: crossdock route -e {exchange} {key}{headers}{vhost}")
     }
 }

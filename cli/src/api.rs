@@ -1,4 +1,4 @@
-//! Requests to the broker, and what to tell the user when one fails.
+//! Requests to the broker's HTTP API, and the advice that is shown when one fails.
 
 use std::fmt::Display;
 use std::io::{self, BufReader, ErrorKind, Read};
@@ -12,13 +12,13 @@ use serde_json::Value as Json;
 use ureq::http::{Method, Request, Response, StatusCode};
 use ureq::{Agent, Body};
 
-use crate::output::{Fields, quoted};
+use crate::output::{JsonExt, shell_quote};
 
-/// For a question. A change may take as long as it needs, since giving up would not stop it.
-const ANSWER_TIME: Duration = Duration::from_secs(60);
+/// How long a GET may take. Other requests have no timeout, since giving up would not stop the change.
+const GET_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// How alike two names must be for one to be offered in place of the other.
-const LIKENESS: f64 = 0.8;
+/// How similar an existing name must be to be suggested for a misspelt one.
+const MIN_SIMILARITY: f64 = 0.8;
 
 /// Formats a route, with each argument escaped.
 macro_rules! route {
@@ -30,23 +30,23 @@ pub(crate) fn escape(name: &impl Display) -> String {
     utf8_percent_encode(&name.to_string(), NON_ALPHANUMERIC).to_string()
 }
 
-/// The broker's no.
+/// An error response from the broker.
 #[derive(Debug)]
-pub(crate) struct Refusal {
+pub(crate) struct ApiError {
     status: StatusCode,
     text: String,
 }
 
-impl Display for Refusal {
+impl Display for ApiError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.text)
     }
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for ApiError {}
 
 pub(crate) fn is_not_found(error: &anyhow::Error) -> bool {
-    error.downcast_ref().is_some_and(|refusal: &Refusal| refusal.status == StatusCode::NOT_FOUND)
+    error.downcast_ref().is_some_and(|api_error: &ApiError| api_error.status == StatusCode::NOT_FOUND)
 }
 
 /// A broker's HTTP API. Routes are relative to `/api`.
@@ -69,22 +69,22 @@ impl Api {
         }
     }
 
-    /// What a command that we suggest needs, so that it works on this broker and in `vhost`.
+    /// The flags that a suggested command needs in order to reach this broker and `vhost`.
     pub(crate) fn flags(&self, vhost: &str) -> String {
         let usual = std::env::var("CROSSDOCK_VHOST").unwrap_or("/".into());
-        if vhost == usual { self.flags.clone() } else { format!(" --vhost {}{}", quoted(vhost), self.flags) }
+        if vhost == usual { self.flags.clone() } else { format!(" --vhost {}{}", shell_quote(vhost), self.flags) }
     }
 
-    /// The body of a GET, as it arrives.
+    /// Streams the body of a GET.
     pub fn download(&self, route: &str) -> Result<impl Read + use<>> {
-        Ok(self.succeed(Method::GET, route, &[])?.into_reader())
+        Ok(self.send_checked(Method::GET, route, &[])?.into_reader())
     }
 
     pub(crate) fn get(&self, route: &str) -> Result<Json> {
         self.call(Method::GET, route, &[])
     }
 
-    /// None if there is no such thing.
+    /// Like [`Self::get`], but a 404 is `None`.
     pub(crate) fn find(&self, route: &str) -> Result<Option<Json>> {
         self.get(route).map(Some).or_else(|error| if is_not_found(&error) { Ok(None) } else { Err(error) })
     }
@@ -102,20 +102,22 @@ impl Api {
     }
 
     pub(crate) fn call(&self, method: Method, route: &str, body: &[u8]) -> Result<Json> {
-        let answer = BufReader::new(self.succeed(method, route, body)?.into_reader());
+        let answer = BufReader::new(self.send_checked(method, route, body)?.into_reader());
         let first = serde_json::Deserializer::from_reader(answer).into_iter().last();
         first.unwrap_or(Ok(Json::Null)).with_context(|| format!("cannot read the answer of {}", self.base))
     }
 
     fn send(&self, method: Method, route: &str, body: &[u8]) -> Result<Response<Body>> {
-        let patience = (method == Method::GET).then_some(ANSWER_TIME);
+        let timeout = (method == Method::GET).then_some(GET_TIMEOUT);
         let request = Request::builder().method(method).uri(format!("{}/api/{route}", self.base));
         let request = request.header("authorization", &self.authorization).header("content-type", "application/json");
-        let request = self.agent.configure_request(request.body(body)?).timeout_recv_response(patience).build();
-        self.agent.run(request).map_err(|error| anyhow!("cannot talk to {}: {error}\n{}", self.base, remedy(&error)))
+        let request = self.agent.configure_request(request.body(body)?).timeout_recv_response(timeout).build();
+        self.agent
+            .run(request)
+            .map_err(|error| anyhow!("cannot talk to {}: {error}\n{}", self.base, advice_for(&error)))
     }
 
-    fn succeed(&self, method: Method, route: &str, body: &[u8]) -> Result<Body> {
+    fn send_checked(&self, method: Method, route: &str, body: &[u8]) -> Result<Body> {
         let (head, body) = self.send(method, route, body)?.into_parts();
         if head.status.is_success() {
             return Ok(body);
@@ -132,12 +134,12 @@ impl Api {
             }
             _ => reason.to_owned(),
         };
-        Err(Refusal { status: head.status, text }.into())
+        Err(ApiError { status: head.status, text }.into())
     }
 
-    /// The API answers a wrong password and a missing right alike.
+    /// Explains a 401, which the API gives both for a wrong password and for a missing permission.
     fn explain_denial(&self, reason: &str) -> String {
-        let user = quoted(&self.user);
+        let user = shell_quote(&self.user);
         let tag = match reason {
             "Not administrator user" => "administrator",
             "Not monitor user" => "monitoring",
@@ -150,19 +152,21 @@ impl Api {
         format!("{user} lacks the tag {tag}\nAn administrator can give it: see `crossdock users change --help`.")
     }
 
-    /// If `error` came of there being no `name` in `list`, says what there is.
+    /// If `error` is a 404 for `name`, adds a suggestion from `list`: a similar name, or another vhost.
     pub(crate) fn suggest(&self, error: anyhow::Error, list: &str, vhost: &str, name: &str) -> anyhow::Error {
         let Some(all) = is_not_found(&error).then(|| self.get(&format!("{list}?columns=name,vhost")).ok()).flatten()
         else {
             return error;
         };
         let (here, elsewhere): (Vec<_>, Vec<_>) = all.rows().iter().partition(|row| row.text("vhost") == vhost);
-        let likeness = |row: &Json| strsim::jaro(&row.text("name").to_lowercase(), &name.to_lowercase());
-        let nearest = here.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+        let similarity = |row: &Json| strsim::jaro(&row.text("name").to_lowercase(), &name.to_lowercase());
+        let nearest = here.iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b)));
         let advice = match (elsewhere.iter().find(|row| row.text("name") == name), nearest) {
             _ if here.iter().any(|row| row.text("name") == name) => return error,
-            (Some(row), _) => format!("Another vhost has one: add --vhost {}", quoted(row.text("vhost"))),
-            (None, Some(row)) if likeness(row) > LIKENESS => format!("Did you mean {}?", quoted(row.text("name"))),
+            (Some(row), _) => format!("Another vhost has one: add --vhost {}", shell_quote(row.text("vhost"))),
+            (None, Some(row)) if similarity(row) > MIN_SIMILARITY => {
+                format!("Did you mean {}?", shell_quote(row.text("name")))
+            }
             _ if list == "queues" && error.to_string().starts_with("no queue") => {
                 "`crossdock queues` lists them.".into()
             }
@@ -172,7 +176,7 @@ impl Api {
     }
 }
 
-fn remedy(error: &ureq::Error) -> &'static str {
+fn advice_for(error: &ureq::Error) -> &'static str {
     let is_tls = |error: &io::Error| error.get_ref().is_some_and(|inner| inner.is::<tokio_rustls::rustls::Error>());
     const TLS: &str = "If its certificate comes from a private authority, pass --ca. If it wants one of yours, pass \
                        --identity. If the port has no TLS, use http://.";

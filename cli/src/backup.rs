@@ -1,4 +1,4 @@
-//! `crossdock backup`
+//! `crossdock backup`: downloading a backup and unpacking it into a new folder.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read};
@@ -10,7 +10,7 @@ use clap::Args;
 use indicatif::ProgressStyle;
 use serde_json::json;
 
-use crate::output::{bytes, progress, quoted};
+use crate::output::{bytes, progress, shell_quote};
 use crate::{Api, Format};
 
 #[derive(Args)]
@@ -27,7 +27,7 @@ impl Backup {
         let Some(name) = self.folder.file_name().filter(|_| self.folder.symlink_metadata().is_err()) else {
             bail!("{shown} exists already. Name a new folder.");
         };
-        // It gets its name only once it is whole.
+        // The folder gets its final name only once it is complete.
         let partial = self.folder.with_file_name(format!("{}.partial", name.display()));
         DirBuilder::new().mode(0o700).create(&partial).with_context(|| format!("cannot make {}", partial.display()))?;
         let bar =
@@ -40,15 +40,15 @@ impl Backup {
         File::open(self.folder.join(".."))?.sync_all()?;
         drop(bar);
         format.show(&json!({ "folder": shown, "bytes": size }), |_| {
-            format!("Saved {}. To verify it: crossdock check --data-dir {}", bytes(size), quoted(&shown))
+            format!("Saved {}. To verify it: crossdock check --data-dir {}", bytes(size), shell_quote(&shown))
         })
     }
 }
 
-/// Returns the size of the files, once they are on the disk.
+/// Unpacks and fsyncs the archive, and returns the size of its files.
 fn unpack(mut archive: impl Read, folder: &Path) -> io::Result<u64> {
     tar::Archive::new(&mut archive).unpack(folder)?;
-    // Only the end of the answer shows whether it is complete.
+    // Read to the end, since only that shows whether the response is complete.
     io::copy(&mut archive, &mut io::sink())?;
     sync(folder)
 }

@@ -1,9 +1,11 @@
+//! `crossdock cluster`: showing nodes and Raft groups, and removing a node.
+
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use serde_json::{Value as Json, json};
 
 use crate::api::route;
-use crate::output::{Fields, Table, count, plain, safe};
+use crate::output::{JsonExt, Table, count, escape_line, plain};
 use crate::{Api, Format};
 
 #[derive(Args)]
@@ -31,7 +33,7 @@ impl Cluster {
         let found = cluster["nodes"].rows().iter().find(|found| plain(&found["id"]) == node || found["name"] == *node);
         let found = found.with_context(|| format!("there is no node {node}\n`crossdock cluster` lists them."))?;
         api.delete(&route!("cluster/nodes/{}", plain(&found["id"])))?;
-        format.show(&json!({ "removed": found["id"] }), |_| format!("Removed {}.", safe(found.text("name"))))
+        format.show(&json!({ "removed": found["id"] }), |_| format!("Removed {}.", escape_line(found.text("name"))))
     }
 }
 

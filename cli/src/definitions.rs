@@ -1,3 +1,5 @@
+//! `crossdock definitions`: exporting and importing a definitions file.
+
 use std::fs::{self, OpenOptions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -44,7 +46,7 @@ impl Definitions {
         let (verb, path) = match self.action {
             Action::Export { file } => {
                 let bar = progress("exporting", None);
-                // Whole before the file is touched, so that a failure leaves the last export as it was.
+                // Download everything before opening the file, so that a failure leaves the previous export intact.
                 let text = format!("{:#}\n", api.get(&route)?);
                 drop(bar);
                 let Some(path) = file.filter(is_file) else { return Ok(io::stdout().write_all(text.as_bytes())?) };

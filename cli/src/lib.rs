@@ -1,10 +1,10 @@
 //! The commands that work on a running broker. They know it through its HTTP API alone.
 
+mod address;
 mod api;
 mod backup;
 mod cluster;
 mod definitions;
-mod draft;
 mod message;
 mod output;
 mod peek;
@@ -22,59 +22,59 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 
 pub use self::api::Api;
-pub use self::output::{bytes, moment, plural, progress, report, safe};
+pub use self::output::{bytes, escape_line, exit_code, plural, progress, timestamp};
 pub use self::remote::Remote;
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Show how the broker is doing, and what needs attention
-    Status(On<status::Status>),
+    Status(WithConnection<status::Status>),
     /// List queues with their depths and rates
-    Queues(On<queues::Queues>),
+    Queues(WithConnection<queues::Queues>),
     /// Publish a message, or one for each line of a file
-    Publish(On<publish::Publish>),
+    Publish(WithConnection<publish::Publish>),
     /// Show messages as they arrive in a queue, without taking them
-    Tail(On<trace::Tail>),
+    Tail(WithConnection<trace::Tail>),
     /// Browse or search the messages in a queue, without changing it
-    Peek(On<peek::Peek>),
+    Peek(WithConnection<peek::Peek>),
     /// Send dead letters back to the queues that they died in
-    Redrive(On<redrive::Redrive>),
+    Redrive(WithConnection<redrive::Redrive>),
     /// Follow each message of a queue from publish to ack, expiry or dead-letter
-    Trace(On<trace::Trace>),
+    Trace(WithConnection<trace::Trace>),
     /// Explain which queues a message would reach, and why not the others
-    Route(On<route::Route>),
+    Route(WithConnection<route::Route>),
     /// List and change users and their permissions
-    Users(On<users::Users>),
+    Users(WithConnection<users::Users>),
     /// Export or import queues, exchanges, bindings, users and policies
-    Definitions(On<definitions::Definitions>),
+    Definitions(WithConnection<definitions::Definitions>),
     /// Copy all that a running broker holds, as of one moment
-    Backup(On<backup::Backup>),
+    Backup(WithConnection<backup::Backup>),
     /// Show the cluster's nodes and replicas, or remove a node
-    Cluster(On<cluster::Cluster>),
+    Cluster(WithConnection<cluster::Cluster>),
 }
 
 impl Command {
     pub fn run(self) -> Result<()> {
         match self {
-            Self::Status(on) => on.run(status::Status::run),
-            Self::Queues(on) => on.run(queues::Queues::run),
-            Self::Publish(on) => on.run(publish::Publish::run),
-            Self::Tail(on) => on.run(trace::Tail::run),
-            Self::Peek(on) => on.run(peek::Peek::run),
-            Self::Redrive(on) => on.run(redrive::Redrive::run),
-            Self::Trace(on) => on.run(trace::Trace::run),
-            Self::Route(on) => on.run(route::Route::run),
-            Self::Users(on) => on.run(users::Users::run),
-            Self::Definitions(on) => on.run(definitions::Definitions::run),
-            Self::Backup(on) => on.run(backup::Backup::run),
-            Self::Cluster(on) => on.run(cluster::Cluster::run),
+            Self::Status(invocation) => invocation.run(status::Status::run),
+            Self::Queues(invocation) => invocation.run(queues::Queues::run),
+            Self::Publish(invocation) => invocation.run(publish::Publish::run),
+            Self::Tail(invocation) => invocation.run(trace::Tail::run),
+            Self::Peek(invocation) => invocation.run(peek::Peek::run),
+            Self::Redrive(invocation) => invocation.run(redrive::Redrive::run),
+            Self::Trace(invocation) => invocation.run(trace::Trace::run),
+            Self::Route(invocation) => invocation.run(route::Route::run),
+            Self::Users(invocation) => invocation.run(users::Users::run),
+            Self::Definitions(invocation) => invocation.run(definitions::Definitions::run),
+            Self::Backup(invocation) => invocation.run(backup::Backup::run),
+            Self::Cluster(invocation) => invocation.run(cluster::Cluster::run),
         }
     }
 }
 
-// A command with the flags that they all share.
+// A command with the flags that all commands share. This is no doc comment, because clap would show it as help.
 #[derive(Args)]
-pub struct On<C: Args> {
+pub struct WithConnection<C: Args> {
     #[command(flatten)]
     command: C,
 
@@ -86,7 +86,7 @@ pub struct On<C: Args> {
     remote: Remote,
 }
 
-impl<C: Args> On<C> {
+impl<C: Args> WithConnection<C> {
     fn run(self, run: fn(C, &Api, Format) -> Result<()>) -> Result<()> {
         run(self.command, &self.remote.connect()?, if self.json { Format::Json } else { Format::Text })
     }
@@ -105,7 +105,7 @@ struct Vhost {
     name: String,
 }
 
-/// An empty name, as an unset shell variable leaves, would address the whole list.
+/// Refuses an empty name, such as an unset shell variable leaves. In a route it would address the whole list.
 fn name(text: &str) -> Result<String, &'static str> {
     if text.is_empty() { Err("a name cannot be empty") } else { Ok(text.to_owned()) }
 }

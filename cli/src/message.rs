@@ -1,13 +1,13 @@
-//! A message as people read it.
+//! Formatting a message for the terminal.
 
 use anyhow::{Context, Result};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::Value as Json;
 
-use crate::output::{Fields, Table, bytes, joined, moment, plain, relative, safe_lines};
+use crate::output::{JsonExt, Table, bytes, escape_text, joined, plain, relative, timestamp};
 
-const MOST_BYTES_IN_HEX: usize = 1024;
+const MAX_HEX_BYTES: usize = 1024;
 
 pub(crate) fn body(message: &Json) -> Result<Vec<u8>> {
     match message.text("payload_encoding") {
@@ -17,13 +17,14 @@ pub(crate) fn body(message: &Json) -> Result<Vec<u8>> {
 }
 
 /// The start of the body, on one line.
-pub(crate) fn preview(message: &Json, most_characters: usize) -> String {
-    let (text, size) = (message.text("payload"), message.number("payload_bytes"));
+pub(crate) fn preview(message: &Json, max_characters: usize) -> String {
+    let text = message.text("payload");
+    let size = message.number("payload_bytes");
     if message["payload_encoding"] == "base64" {
         return format!("({} of binary data)", bytes(size));
     }
     let line = text.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ");
-    let shown: String = line.chars().take(most_characters).collect();
+    let shown: String = line.chars().take(max_characters).collect();
     if shown.len() < line.len() || (text.len() as u64) < size { shown + "…" } else { shown }
 }
 
@@ -42,7 +43,7 @@ fn cause_of_death(death: &Json) -> String {
 pub(crate) fn in_full(message: &Json) -> Result<String> {
     let mut table = Table::bare();
     let mut line = |name: &str, value: &str| table.row([name, value]);
-    let when = |time: u64| format!("{} ({})", moment(time), relative(time));
+    let when = |time: u64| format!("{} ({})", timestamp(time), relative(time));
     let origin = |of: &Json, keys: &str| match of.text("exchange") {
         "" => format!("the default exchange, with the key {keys}"),
         exchange if keys.is_empty() => format!("{exchange}, with no key"),
@@ -56,14 +57,20 @@ pub(crate) fn in_full(message: &Json) -> Result<String> {
     }
     line("Came here by", &origin(message, message.text("routing_key")));
     for (name, field) in [("Arrived", "arrived_at"), ("Due", "due_at"), ("Expires", "expires_at")] {
-        message[field].as_u64().into_iter().for_each(|time| line(name, &when(time)));
+        if let Some(time) = message[field].as_u64() {
+            line(name, &when(time));
+        }
     }
     if message.number("attempts") > 0 {
         line("Attempts", &message["attempts"].to_string());
     }
     let properties = &message["properties"];
     let pairs = |table: &Json| table.as_object().cloned().unwrap_or_default();
-    pairs(properties).iter().filter(|(name, _)| *name != "headers").for_each(|(name, value)| line(name, &plain(value)));
+    for (name, value) in &pairs(properties) {
+        if name != "headers" {
+            line(name, &plain(value));
+        }
+    }
     let mut headers = pairs(&properties["headers"]);
     headers.retain(|name, _| {
         !death.is_object() || !(name.starts_with("x-first-death-") || name.starts_with("x-last-death-"))
@@ -74,7 +81,7 @@ pub(crate) fn in_full(message: &Json) -> Result<String> {
     line("Body", &bytes(message.number("payload_bytes")));
     let body = match message.text("payload_encoding") {
         "base64" => hex(&body(message)?),
-        _ => safe_lines(message.text("payload")),
+        _ => escape_text(message.text("payload")),
     };
     Ok(format!("{}\n\n{body}", table.draw()))
 }
@@ -86,6 +93,6 @@ fn hex(body: &[u8]) -> String {
             bytes.iter().map(|&byte| if byte.is_ascii_graphic() { byte.into() } else { '.' }).collect();
         format!("{:08x}  {digits:48} {letters}\n", index * 16)
     };
-    let lines: String = body[..body.len().min(MOST_BYTES_IN_HEX)].chunks(16).enumerate().map(line).collect();
-    if body.len() > MOST_BYTES_IN_HEX { lines + "… --raw gives all of it" } else { lines }
+    let lines: String = body[..body.len().min(MAX_HEX_BYTES)].chunks(16).enumerate().map(line).collect();
+    if body.len() > MAX_HEX_BYTES { lines + "… --raw gives all of it" } else { lines }
 }

@@ -1,4 +1,4 @@
-//! What the commands print. Results go to standard output, and all else to standard error.
+//! Formatting and printing. Results go to standard output, and everything else to standard error.
 
 use std::borrow::Cow;
 use std::fmt::{Display, Write as _};
@@ -13,12 +13,12 @@ use serde_json::Value as Json;
 
 use crate::Format;
 
-/// Ends a command: says why it failed, if it did.
-pub fn report(outcome: Result<()>) -> ExitCode {
+/// Prints a command's error, if it has one, and returns its exit code.
+pub fn exit_code(outcome: Result<()>) -> ExitCode {
     match outcome {
-        // Whoever read the output, such as `head`, has had enough.
+        // A broken pipe is no failure: the reader, such as `head`, has had enough.
         Err(error) if error.downcast_ref().is_none_or(|error: &io::Error| error.kind() != ErrorKind::BrokenPipe) => {
-            note(format_args!("error: {}", safe_lines(&format!("{error:#}"))));
+            print_note(format_args!("error: {}", escape_text(&format!("{error:#}"))));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
@@ -29,7 +29,7 @@ pub(crate) fn print(line: impl Display) -> Result<()> {
     Ok(writeln!(io::stdout(), "{line}")?)
 }
 
-pub(crate) fn note(line: impl Display) {
+pub(crate) fn print_note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
@@ -42,7 +42,7 @@ impl Format {
     }
 }
 
-/// Shows only on a terminal, and goes away when it is dropped.
+/// A progress bar, or without a `total` a spinner. It shows only on a terminal, and is cleared when dropped.
 pub fn progress(message: impl Into<Cow<'static, str>>, total: Option<u64>) -> ProgressBar {
     let (bar, template) = match total {
         Some(total) => (ProgressBar::new(total), "{bar:30} {percent}% {msg} ({eta} left)"),
@@ -54,16 +54,16 @@ pub fn progress(message: impl Into<Cow<'static, str>>, total: Option<u64>) -> Pr
     bar
 }
 
-/// The API's answers, with what is absent read as empty.
-pub(crate) trait Fields {
+/// Lenient access to the API's JSON: a missing field reads as empty or zero.
+pub(crate) trait JsonExt {
     fn text(&self, name: &str) -> &str;
     fn number(&self, name: &str) -> u64;
     fn rows(&self) -> &[Json];
-    /// Per second, of one of the `message_stats`.
-    fn rate(&self, figure: &str) -> f64;
+    /// The rate per second of one of the `message_stats`.
+    fn rate(&self, stat: &str) -> f64;
 }
 
-impl Fields for Json {
+impl JsonExt for Json {
     fn text(&self, name: &str) -> &str {
         self[name].as_str().unwrap_or_default()
     }
@@ -76,22 +76,22 @@ impl Fields for Json {
         self.as_array().map_or(&[], Vec::as_slice)
     }
 
-    fn rate(&self, figure: &str) -> f64 {
-        self["message_stats"][format!("{figure}_details")]["rate"].as_f64().unwrap_or_default()
+    fn rate(&self, stat: &str) -> f64 {
+        self["message_stats"][format!("{stat}_details")]["rate"].as_f64().unwrap_or_default()
     }
 }
 
-/// Columns without lines, for people and for `awk`.
+/// A table without borders, readable by people and by `awk`.
 pub(crate) struct Table {
     rows: comfy_table::Table,
-    figures: Vec<bool>,
+    is_numeric: Vec<bool>,
 }
 
 impl Table {
-    /// A title that starts with `>` heads figures, which line up on the right.
+    /// A title that starts with `>` marks a numeric column, which is aligned to the right.
     pub(crate) fn new(titles: &[&str]) -> Self {
         let mut table = Self::bare();
-        table.figures = titles.iter().map(|title| title.starts_with('>')).collect();
+        table.is_numeric = titles.iter().map(|title| title.starts_with('>')).collect();
         table.row(titles.iter().map(|title| title.trim_start_matches('>')));
         table
     }
@@ -99,17 +99,17 @@ impl Table {
     pub(crate) fn bare() -> Self {
         let mut rows = comfy_table::Table::new();
         rows.load_style(presets::NOTHING);
-        Self { rows, figures: Vec::new() }
+        Self { rows, is_numeric: Vec::new() }
     }
 
     pub(crate) fn row(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) {
-        self.rows.add_row(cells.into_iter().map(|cell| safe(cell.as_ref())).collect::<Vec<_>>());
+        self.rows.add_row(cells.into_iter().map(|cell| escape_line(cell.as_ref())).collect::<Vec<_>>());
     }
 
     pub(crate) fn draw(mut self) -> String {
         for (index, column) in self.rows.column_iter_mut().enumerate() {
             column.set_padding((0, 2));
-            if self.figures.get(index) == Some(&true) {
+            if self.is_numeric.get(index) == Some(&true) {
                 column.set_cell_alignment(CellAlignment::Right);
             }
         }
@@ -117,12 +117,13 @@ impl Table {
     }
 }
 
-/// One line, in which a name or a body cannot steer the terminal or pass for another row.
-pub fn safe(text: &str) -> String {
+/// Escapes control characters and line breaks, so that a name or a body cannot control the terminal or forge a row.
+pub fn escape_line(text: &str) -> String {
     escape_controls(text, &[])
 }
 
-pub(crate) fn safe_lines(text: &str) -> String {
+/// Like [`escape_line`], but keeps line breaks and tabs.
+pub(crate) fn escape_text(text: &str) -> String {
     escape_controls(&text.replace("\r\n", "\n"), &['\n', '\t'])
 }
 
@@ -139,13 +140,13 @@ fn escape_controls(text: &str, kept: &[char]) -> String {
     out
 }
 
-/// As a shell takes it, for a name in a command that we suggest.
-pub(crate) fn quoted(name: &str) -> String {
+/// Quotes a name for a suggested shell command.
+pub(crate) fn shell_quote(name: &str) -> String {
     let is_bare = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "._-/:@".contains(c));
-    if is_bare { name.to_owned() } else { format!("'{}'", safe(name).replace('\'', r"'\''")) }
+    if is_bare { name.to_owned() } else { format!("'{}'", escape_line(name).replace('\'', r"'\''")) }
 }
 
-/// Text without its quotes.
+/// A JSON value as text. A string has no quotes.
 pub(crate) fn plain(value: &Json) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
@@ -171,8 +172,8 @@ pub fn bytes(number: u64) -> String {
     bytesize::ByteSize(number).to_string()
 }
 
-/// In its two largest units.
-pub(crate) fn span(millis: u64) -> String {
+/// Formats a duration in its two largest units, such as `1h5m`.
+pub(crate) fn duration_text(millis: u64) -> String {
     let seconds = millis / 1000;
     let parts = [(seconds / 86_400, 'd'), (seconds / 3600 % 24, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];
     let mut out = String::new();
@@ -189,13 +190,14 @@ pub(crate) fn now() -> u64 {
 pub(crate) fn relative(time: u64) -> String {
     let now = now();
     if time > now + 1000 {
-        format!("in {}", span(time - now))
+        format!("in {}", duration_text(time - now))
     } else {
-        format!("{} ago", span(now.saturating_sub(time)))
+        format!("{} ago", duration_text(now.saturating_sub(time)))
     }
 }
 
-pub fn moment(time: u64) -> String {
+/// Formats milliseconds since the Unix epoch as RFC 3339.
+pub fn timestamp(time: u64) -> String {
     const YEAR_10000: u64 = 253_402_300_800_000;
     humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(time.min(YEAR_10000 - 1))).to_string()
 }
@@ -206,18 +208,18 @@ mod tests {
 
     #[test]
     fn control_characters_are_spelled_out() {
-        assert_eq!(safe("a\u{1b}[2J\r\n\u{9b}\u{202e}é"), r"a\u{1b}[2J\r\n\u{9b}\u{202e}é");
-        assert_eq!(safe_lines("a\r\n\tb\r\u{7}"), "a\n\tb\\r\\u{7}");
+        assert_eq!(escape_line("a\u{1b}[2J\r\n\u{9b}\u{202e}é"), r"a\u{1b}[2J\r\n\u{9b}\u{202e}é");
+        assert_eq!(escape_text("a\r\n\tb\r\u{7}"), "a\n\tb\\r\\u{7}");
     }
 
     #[test]
     fn a_suggested_name_survives_the_shell() {
-        assert_eq!(["orders.eu", "", "it's $HOME"].map(quoted), ["orders.eu", "''", r"'it'\''s $HOME'"]);
+        assert_eq!(["orders.eu", "", "it's $HOME"].map(shell_quote), ["orders.eu", "''", r"'it'\''s $HOME'"]);
     }
 
     #[test]
     fn spans_keep_their_two_largest_units() {
-        assert_eq!([0, 999, 61_000, 3_601_000, 90_061_000].map(span), ["0s", "0s", "1m1s", "1h", "1d1h"]);
+        assert_eq!([0, 999, 61_000, 3_601_000, 90_061_000].map(duration_text), ["0s", "0s", "1m1s", "1h", "1d1h"]);
     }
 
     #[test]

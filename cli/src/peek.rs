@@ -1,3 +1,5 @@
+//! `crossdock peek`: browsing and searching a queue without changing it.
+
 use std::io::{Write, stdout};
 
 use anyhow::{Result, ensure};
@@ -5,14 +7,14 @@ use clap::{Args, value_parser};
 use serde_json::Value as Json;
 
 use crate::api::{escape, route};
-use crate::output::{Fields, Table, note, print, quoted, relative};
+use crate::output::{JsonExt, Table, print, print_note, relative, shell_quote};
 use crate::selection::{Selection, browse};
 use crate::{Api, Format, Vhost, message, name};
 
 const PREVIEW_CHARACTERS: usize = 60;
 const PREVIEW_BYTES: usize = 256;
 
-/// Keeps a page of whole messages within bounds. A position gives a larger body.
+/// How much of each body a JSON list has. Asking for one position gives the whole body.
 const JSON_BODY_BYTES: usize = 64 << 10;
 
 #[derive(Args)]
@@ -74,18 +76,24 @@ impl Peek {
             && found["death"]["queue"] != *self.queue
             && !self.delayed
         {
-            note(format_args!("\nTo send it back: {}", self.command(api, "redrive", &found)));
+            print_note(format_args!("\nTo send it back: {}", self.command(api, "redrive", &found)));
         }
         Ok(())
     }
 
     fn list(&self, api: &Api, route: &str, format: Format) -> Result<()> {
-        let (mut fields, mut found) = (self.selection.fields(&[]), Vec::new());
+        let mut fields = self.selection.fields(&[]);
+        let mut found = Vec::new();
         let is_search = !fields.is_empty();
         fields.insert("truncate".into(), if format == Format::Json { JSON_BODY_BYTES } else { PREVIEW_BYTES }.into());
         fields.extend(self.last.map(|last| ("last".into(), last.into())));
         let next = browse(api, route, fields, self.limit, |page| match format {
-            Format::Json => page.iter().try_for_each(print),
+            Format::Json => {
+                for message in page {
+                    print(message)?;
+                }
+                Ok(())
+            }
             Format::Text => {
                 found.extend_from_slice(page);
                 Ok(())
@@ -94,23 +102,26 @@ impl Peek {
         match found.first() {
             Some(first) => {
                 print(table(&found))?;
-                note(format_args!("\nTo see one in full: {}", self.command(api, "peek", first)));
+                print_note(format_args!("\nTo see one in full: {}", self.command(api, "peek", first)));
             }
             None if format == Format::Json => {}
-            None => note(if is_search { "No message matches." } else { "It holds no messages." }),
+            None => print_note(if is_search { "No message matches." } else { "It holds no messages." }),
         }
-        next.inspect(|next| note(format_args!("To go on from here, add --after {}", quoted(next))));
+        if let Some(next) = next {
+            print_note(format_args!("To go on from here, add --after {}", shell_quote(&next)));
+        }
         Ok(())
     }
 
     fn command(&self, api: &Api, verb: &str, message: &Json) -> String {
-        let (queue, position) = (quoted(&self.queue), quoted(message.text("position")));
+        let queue = shell_quote(&self.queue);
+        let position = shell_quote(message.text("position"));
         let delayed = if self.delayed { " --delayed" } else { "" };
         format!("crossdock {verb} {queue} {position}{delayed}{}", api.flags(&self.vhost.name))
     }
 }
 
-/// Without the columns that no message has anything in.
+/// Formats messages as a table, leaving out the columns that are empty for all of them.
 fn table(messages: &[Json]) -> String {
     const TITLES: [&str; 9] = ["POSITION", "ARRIVED", "DUE", "STATE", "ID", "KEY", "DIED IN", "REASON", "BODY"];
     let cells = |found: &Json| {

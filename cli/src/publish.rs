@@ -1,3 +1,5 @@
+//! `crossdock publish`: publishing one message, or one for each line of the input.
+
 use std::fs::File;
 use std::io::{BufRead, BufReader, Cursor, IsTerminal, Read, stdin};
 use std::path::PathBuf;
@@ -9,8 +11,8 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use clap::Args;
 use serde_json::{Value as Json, json};
 
-use crate::draft::Address;
-use crate::output::{note, plural, progress};
+use crate::address::Address;
+use crate::output::{plural, print_note, progress};
 use crate::{Api, Format};
 
 /// No broker takes a larger message.
@@ -77,7 +79,7 @@ impl Publish {
             }
             (None, None) => {
                 if stdin().is_terminal() {
-                    note("Type the body, and end it with Ctrl-D.");
+                    print_note("Type the body, and end it with Ctrl-D.");
                 }
                 Box::new(stdin().lock())
             }
@@ -88,7 +90,8 @@ impl Publish {
         let size = self.file.as_ref().and_then(|path| path.metadata().ok()).map(|file| file.len());
         let is_typed = self.file.is_none() && stdin().is_terminal();
         let bar = (!is_typed).then(|| progress("publishing", size.filter(|&size| size > 0)));
-        let (mut published, mut line) = (0, Vec::new());
+        let mut published = 0;
+        let mut line = Vec::new();
         for number in 1.. {
             line.clear();
             let read = input.take(MAX_BYTES + 1).read_until(b'\n', &mut line).context("cannot read the lines")?;
@@ -116,7 +119,7 @@ impl Publish {
         Ok(published)
     }
 
-    /// Returns once the broker has confirmed it.
+    /// Publishes one message, and waits for its confirm.
     fn send(&self, api: &Api, body: &[u8]) -> Result<()> {
         ensure!(body.len() as u64 <= MAX_BYTES, "a message may be 512 MiB at most");
         let message: Json = json!({
@@ -132,7 +135,7 @@ impl Publish {
                 "delivery_mode": if self.transient { 1 } else { 2 },
             },
         });
-        let answer = self.address.ask(api, "publish", &message)?;
+        let answer = self.address.post_to_exchange(api, "publish", &message)?;
         ensure!(answer["routed"] == true, "the message reached no queue\n{}", self.address.advice(api));
         Ok(())
     }

@@ -1,12 +1,14 @@
+//! `crossdock queues`: listing queues with their state, depth and rates.
+
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use serde_json::Value as Json;
 
 use crate::api::{escape, route};
-use crate::output::{Fields, Table, count, note, now, rate, span};
+use crate::output::{JsonExt, Table, count, duration_text, now, print_note, rate};
 use crate::{Api, Format, name};
 
-/// All that the table reads.
+/// The fields that the table needs from the API.
 pub(crate) const COLUMNS: &str = "name,vhost,type,state,fault,consumers,messages,messages_ready,messages_unacknowledged,\
                                   message_stats.publish_details,message_stats.deliver_get_details,\
                                   message_stats.ack_details,message_stats.redeliver_details,oldest_message_at,members,online,\
@@ -56,7 +58,8 @@ impl Queues {
             Order::In => "message_stats.publish_details.rate",
             Order::Out => "message_stats.deliver_get_details.rate",
         };
-        let (filter, reverse) = (escape(&self.filter.unwrap_or_default()), !order.is_empty());
+        let filter = escape(&self.filter.unwrap_or_default());
+        let reverse = !order.is_empty();
         let columns = if format == Format::Json { "" } else { COLUMNS };
         let all = api.get(&format!("{list}?name={filter}&sort={order}&sort_reverse={reverse}&columns={columns}"))?;
         let mut chosen: Vec<_> = all.rows().iter().filter(|queue| !self.stuck || is_stuck(queue)).collect();
@@ -66,7 +69,7 @@ impl Queues {
         }
         let chosen: Json = chosen.into_iter().take(self.limit.unwrap_or(usize::MAX)).cloned().collect();
         if format == Format::Text && chosen.rows().is_empty() {
-            note(if self.stuck || !filter.is_empty() { "No queue matches." } else { "There are no queues." });
+            print_note(if self.stuck || !filter.is_empty() { "No queue matches." } else { "There are no queues." });
             return Ok(());
         }
         format.show(&chosen, |chosen| table(chosen.rows()))
@@ -77,7 +80,7 @@ pub(crate) fn is_stuck(queue: &Json) -> bool {
     matches!(state(queue), "stopped" | "redelivering" | "dead-lettering" | "unread" | "stalled")
 }
 
-/// Whether its messages move. The console uses the same words.
+/// Classifies a queue by whether its messages move. The console uses the same words.
 fn state(queue: &Json) -> &str {
     if queue["state"] != "running" {
         queue.text("state")
@@ -107,7 +110,8 @@ pub(crate) fn table(queues: &[Json]) -> String {
     for queue in queues {
         let words = [queue.text("vhost"), queue.text("name"), queue.text("type"), state(queue)].map(str::to_owned);
         let counts = ["messages_ready", "messages_unacknowledged", "consumers"].map(|name| count(queue.number(name)));
-        let age = queue["oldest_message_at"].as_u64().map_or("-".into(), |time| span(now().saturating_sub(time)));
+        let age =
+            queue["oldest_message_at"].as_u64().map_or("-".into(), |time| duration_text(now().saturating_sub(time)));
         let rates = ["publish", "deliver_get"].map(|name| rate(queue.rate(name)));
         let dead_letters = has_dead_letters.then(|| count(queue.number("messages_dlx")));
         table.row(words.into_iter().chain(counts).chain([age]).chain(rates).chain(dead_letters).skip(first));

@@ -1,3 +1,5 @@
+//! `crossdock redrive`: sending dead letters back, or moving messages to another queue.
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, anyhow, ensure};
@@ -5,7 +7,7 @@ use clap::{Args, value_parser};
 use serde_json::{Map, Value as Json, json};
 
 use crate::api::route;
-use crate::output::{Fields, Table, count, plural, progress, quoted, safe};
+use crate::output::{JsonExt, Table, count, escape_line, plural, progress, shell_quote};
 use crate::selection::{Selection, browse};
 use crate::{Api, Format, Vhost, name};
 
@@ -52,7 +54,7 @@ impl Redrive {
         ensure!(
             self.all || !fields.is_empty(),
             "no messages are chosen\nGive positions from `crossdock peek {}{}`, a search such as --id, or --all.",
-            quoted(&self.queue),
+            shell_quote(&self.queue),
             api.flags(&self.vhost.name),
         );
         let mut depth = 0;
@@ -62,14 +64,15 @@ impl Redrive {
         }
         let route = route!("queues/{}/{}/messages", self.vhost.name, self.queue);
         if self.dry_run {
-            self.rehearse(api, &route, fields, format)
+            self.count_only(api, &route, fields, format)
         } else {
             self.send(api, &route, fields, depth, format)
         }
     }
 
-    fn rehearse(&self, api: &Api, route: &str, mut fields: Map<String, Json>, format: Format) -> Result<()> {
-        let (mut targets, mut staying) = (BTreeMap::<String, u64>::new(), 0);
+    fn count_only(&self, api: &Api, route: &str, mut fields: Map<String, Json>, format: Format) -> Result<()> {
+        let mut targets = BTreeMap::<String, u64>::new();
+        let mut staying = 0;
         fields.insert("truncate".into(), 0.into());
         browse(api, route, fields, self.limit.unwrap_or(u64::MAX), |page| {
             for message in page {
@@ -83,7 +86,9 @@ impl Redrive {
         })?;
         format.show(&json!({ "would_send": targets, "would_stay": staying }), |_| {
             let mut table = Table::new(&[">MESSAGES", "WOULD GO TO"]);
-            targets.iter().for_each(|(queue, number)| table.row([&count(*number), queue]));
+            for (queue, number) in &targets {
+                table.row([&count(*number), queue]);
+            }
             if staying > 0 {
                 table.row([&*count(staying), "(nowhere: not dead letters, or in use)"]);
             }
@@ -99,14 +104,16 @@ impl Redrive {
         if is_all {
             body["all"] = true.into();
         }
-        self.to.iter().for_each(|queue| body["to_queue"] = queue.as_str().into());
-        let (bar, mut done, mut skipped) = (
-            progress("sending", Some(self.limit.filter(|_| is_all).unwrap_or(depth).min(depth))),
-            0,
-            BTreeMap::<String, u64>::new(),
-        );
+        if let Some(queue) = &self.to {
+            body["to_queue"] = queue.as_str().into();
+        }
+        let bar = progress("sending", Some(self.limit.filter(|_| is_all).unwrap_or(depth).min(depth)));
+        let mut done = 0;
+        let mut skipped = BTreeMap::<String, u64>::new();
         loop {
-            self.limit.iter().for_each(|limit| body["limit"] = (limit - done).into());
+            if let Some(limit) = self.limit {
+                body["limit"] = (limit - done).into();
+            }
             let step = api.post(&route, &body).map_err(|error| match done {
                 0 => error,
                 _ => anyhow!("stopped after at least {}: {error:#}", plural(done, "message")),
@@ -123,14 +130,14 @@ impl Redrive {
             body["after"] = step["next"].clone();
         }
         drop(bar);
-        // The broker does not count what had left before it looked.
+        // The broker does not count positions that were already gone when it looked.
         let named = BTreeSet::from_iter(&self.positions).len() as u64;
         let unseen = named.saturating_sub(done + skipped.values().sum::<u64>());
         if is_by_position && self.limit != Some(done) && unseen > 0 {
             *skipped.entry("gone".into()).or_default() += unseen;
         }
         format.show(&json!({ "done": done, "skipped": skipped }), |_| match &self.to {
-            Some(queue) => format!("Moved {} to {}.", plural(done, "message"), safe(queue)),
+            Some(queue) => format!("Moved {} to {}.", plural(done, "message"), escape_line(queue)),
             None => format!("Sent {} back.", plural(done, "message")),
         })?;
         let reasons: String =

@@ -1,4 +1,4 @@
-//! Which broker to talk to, and as whom.
+//! The flags that say which broker to talk to, and as which user.
 
 use std::io::{IsTerminal, stdin};
 use std::path::{Path, PathBuf};
@@ -15,11 +15,11 @@ use ureq::http::Uri;
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, parse_pem};
 
 use crate::Api;
-use crate::output::quoted;
+use crate::output::shell_quote;
 
-const LOCAL: &str = "http://localhost:15672";
+const DEFAULT_URL: &str = "http://localhost:15672";
 const GUEST: &str = "guest";
-const CONNECT_TIME: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 #[command(next_help_heading = "Broker")]
@@ -30,7 +30,7 @@ pub struct Remote {
         global = true,
         env = "CROSSDOCK_URL",
         hide_env_values = true,
-        default_value = LOCAL
+        default_value = DEFAULT_URL
     )]
     url: String,
 
@@ -48,7 +48,7 @@ pub struct Remote {
 }
 
 impl Remote {
-    /// Sends nothing yet.
+    /// Builds the client. No request is sent yet.
     pub fn connect(&self) -> Result<Api> {
         let url = Url::parse(&self.url)?;
         let is_tls = url.base.starts_with("https:");
@@ -61,19 +61,19 @@ impl Remote {
             None if stdin().is_terminal() => rpassword::prompt_password(format!("Password of {user}: "))?,
             None => bail!("there is no password for {user}\nPut it in CROSSDOCK_PASSWORD."),
         };
-        // A password goes to the broker that was named and nowhere else, so there is no proxy and no redirect.
+        // No proxy and no redirects, so that the password goes only to the named broker.
         let config = Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
-        let agent = config.timeout_connect(Some(CONNECT_TIME)).tls_config(self.tls()?).build().into();
+        let agent = config.timeout_connect(Some(CONNECT_TIMEOUT)).tls_config(self.tls()?).build().into();
         let flags = self.flags(&url.base, &user);
         Ok(Api::new(agent, url.base, user, &password, flags))
     }
 
-    /// Those that the environment does not imply.
+    /// The flags that a suggested command must repeat, because the environment does not imply them.
     fn flags(&self, base: &str, user: &str) -> String {
         let is_usual = |variable, default: &str, value: &str| env::var(variable).as_deref().unwrap_or(default) == value;
         let [ca, identity] =
             [&self.ca, &self.identity].map(|path| path.clone().unwrap_or_default().display().to_string());
-        let is_usual_url = is_usual("CROSSDOCK_URL", LOCAL, &self.url);
+        let is_usual_url = is_usual("CROSSDOCK_URL", DEFAULT_URL, &self.url);
         let is_usual_user = (self.user.is_none() && is_usual_url) || is_usual("CROSSDOCK_USER", GUEST, user);
         let all = [
             ("url", base, is_usual_url),
@@ -83,7 +83,7 @@ impl Remote {
         ];
         all.iter()
             .filter(|(.., is_usual)| !is_usual)
-            .map(|(name, value, _)| format!(" --{name} {}", quoted(value)))
+            .map(|(name, value, _)| format!(" --{name} {}", shell_quote(value)))
             .collect()
     }
 
@@ -104,7 +104,8 @@ impl Remote {
 
 fn read_pem(path: &Path) -> Result<(Vec<Certificate<'static>>, Option<PrivateKey<'static>>)> {
     let text = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let (mut certificates, mut key) = (Vec::new(), None);
+    let mut certificates = Vec::new();
+    let mut key = None;
     for item in parse_pem(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text)) {
         // The parser's own error may quote a key.
         match item.ok().with_context(|| format!("{} is damaged, or is not PEM", path.display()))? {
@@ -119,7 +120,7 @@ fn read_pem(path: &Path) -> Result<(Vec<Certificate<'static>>, Option<PrivateKey
 
 #[derive(Debug, PartialEq)]
 struct Url {
-    /// Without the login, so that it can be shown.
+    /// The URL without its credentials, so that it can be shown.
     base: String,
     user: Option<String>,
     password: Option<String>,
@@ -132,7 +133,7 @@ impl Url {
         let scheme = scheme.to_lowercase();
         ensure!(scheme == "http" || scheme == "https", EXPECTED);
         let (login, place) = rest.rsplit_once('@').map_or((None, rest), |(login, place)| (Some(login), place));
-        // What a browser's address bar shows, or the API's own root, means the same broker.
+        // Accept a URL that was copied from the console, or that ends in `/api`.
         let place = place.split(['#', '?']).next().unwrap_or_default().trim_end_matches('/');
         let base = format!("{scheme}://{}", place.strip_suffix("/api").unwrap_or(place));
         base.parse::<Uri>().ok().filter(|uri| uri.host().is_some_and(|host| !host.is_empty())).context(EXPECTED)?;

@@ -1,4 +1,4 @@
-//! Which of a queue's messages a command is about.
+//! The flags that select messages for `peek` and `redrive`, and paging through the matches.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -7,7 +7,7 @@ use clap::Args;
 use serde_json::{Map, Value as Json, json};
 
 use crate::api::escape;
-use crate::output::{Fields, count, now, plain, progress};
+use crate::output::{JsonExt, count, now, plain, progress};
 use crate::{Api, name};
 
 const PAGE_SIZE: u64 = 1000;
@@ -46,15 +46,17 @@ fn not_empty(text: &str) -> Result<String, &'static str> {
 }
 
 fn time(text: &str) -> Result<u64, &'static str> {
-    let millis = |span: Duration| u64::try_from(span.as_millis()).unwrap_or(u64::MAX);
+    let millis = |duration_text: Duration| u64::try_from(duration_text.as_millis()).unwrap_or(u64::MAX);
     // In upper case, "30M" would be thirty months.
-    let ago = humantime::parse_duration(&text.to_lowercase()).ok().map(|span| now().saturating_sub(millis(span)));
+    let ago = humantime::parse_duration(&text.to_lowercase())
+        .ok()
+        .map(|duration_text| now().saturating_sub(millis(duration_text)));
     ago.or_else(|| humantime::parse_rfc3339_weak(text).ok()?.duration_since(UNIX_EPOCH).ok().map(millis))
         .ok_or("expected a length of time such as 2h, or a UTC time such as 2026-01-31T09:00:00Z")
 }
 
 impl Selection {
-    /// Under the API's names.
+    /// The selection as fields of an API request.
     pub(crate) fn fields(&self, positions: &[String]) -> Map<String, Json> {
         let fields = [
             ("positions", json!(Some(positions).filter(|positions| !positions.is_empty()))),
@@ -69,8 +71,8 @@ impl Selection {
     }
 }
 
-/// Gives `take` the messages at `route` that `fields` choose, a page at a time, until there were `limit`. Returns where
-/// to go on from, unless that was the end.
+/// Passes the messages that `fields` select to `take`, one page at a time, up to `limit`. Returns the cursor from which
+/// to continue, or `None` at the end.
 pub(crate) fn browse(
     api: &Api,
     route: &str,
@@ -78,12 +80,15 @@ pub(crate) fn browse(
     limit: u64,
     mut take: impl FnMut(&[Json]) -> Result<()>,
 ) -> Result<Option<String>> {
-    let (bar, mut scanned, mut found) = (progress("searching", None), 0, 0);
+    let bar = progress("searching", None);
+    let mut scanned = 0;
+    let mut found = 0;
     loop {
         fields.insert("limit".into(), (limit - found).min(PAGE_SIZE).into());
         let page = api.get(&format!("{route}?{}", query(&fields)))?;
         let messages = page["messages"].rows();
-        (scanned, found) = (scanned + page.number("scanned"), found + messages.len() as u64);
+        scanned = scanned + page.number("scanned");
+        found = found + messages.len() as u64;
         bar.set_message(format!("searched {}, found {}", count(scanned), count(found)));
         bar.suspend(|| take(messages))?;
         match page["next"].as_str() {

@@ -1,11 +1,13 @@
+//! `crossdock status`: the broker's totals, its alarms, and the queues that are stuck.
+
 use anyhow::{Result, ensure};
 use clap::Args;
 use serde_json::{Value as Json, json};
 
-use crate::output::{Fields, Table, bytes, count, plural, quoted, rate, span};
+use crate::output::{JsonExt, Table, bytes, count, duration_text, plural, rate, shell_quote};
 use crate::{Api, Format, queues};
 
-const MOST_WAITING: usize = 5;
+const MAX_STUCK_QUEUES: usize = 5;
 
 #[derive(Args)]
 #[command(after_help = "The exit status is 1 while the disk is low, a node is down or a message cannot be read.")]
@@ -48,7 +50,8 @@ impl Status {
 }
 
 fn alarm(node: &Json) -> Option<String> {
-    let (name, free) = (node.text("name"), bytes(node.number("disk_free")));
+    let name = node.text("name");
+    let free = bytes(node.number("disk_free"));
     if node["running"] == false {
         return Some(format!("the node {name} is down"));
     }
@@ -56,13 +59,14 @@ fn alarm(node: &Json) -> Option<String> {
 }
 
 fn summary(status: &Json) -> String {
-    let (objects, depths) = (&status["object_totals"], &status["queue_totals"]);
+    let objects = &status["object_totals"];
+    let depths = &status["queue_totals"];
     let some = |noun: &str| plural(objects.number(&format!("{noun}s")), noun);
     let mut table = Table::bare();
     let mut line = |name: &str, value: String| table.row([name, &value]);
     line("Broker", format!("{}, version {}", status.text("name"), status.text("version")));
     if let Some(node) = status["nodes"].rows().iter().find(|node| node["name"] == status["node"]) {
-        line("Up for", span(node.number("uptime")));
+        line("Up for", duration_text(node.number("uptime")));
         line("Memory", format!("{} of {}", bytes(node.number("mem_used")), bytes(node.number("mem_limit"))));
         line("Disk", format!("{} free", bytes(node.number("disk_free"))));
         let port = |listener: &Json| format!("{} {}", listener.text("protocol"), listener["port"]);
@@ -82,13 +86,13 @@ fn summary(status: &Json) -> String {
 
 fn stuck(api: &Api, all: &[Json]) -> String {
     let Some(first) = all.first() else { return String::new() };
-    let shown = &all[..all.len().min(MOST_WAITING)];
+    let shown = &all[..all.len().min(MAX_STUCK_QUEUES)];
     let more = if shown.len() < all.len() { "; `crossdock queues --stuck` lists all" } else { "" };
     format!(
         "\n\nMessages wait in {}{more}:\n{}\n\nTo look inside: crossdock peek {}{}",
         plural(all.len() as u64, "queue"),
         queues::table(shown),
-        quoted(first.text("name")),
+        shell_quote(first.text("name")),
         api.flags(first.text("vhost")),
     )
 }

@@ -1,4 +1,4 @@
-//! `trace` shows all that happens to messages, and `tail` only their arrival.
+//! `crossdock trace` shows every event of a queue's messages, and `crossdock tail` only their arrival.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,12 +12,12 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::flag;
 
 use crate::api::{escape, is_not_found, route};
-use crate::output::{Fields, moment, note, now, plural, print, safe};
+use crate::output::{JsonExt, escape_line, now, plural, print, print_note, timestamp};
 use crate::{Api, Format, Vhost, message, name};
 
-/// The broker ends a trace that is not read for this long, so a command that is killed leaves none behind for long.
-const LEASE: Duration = Duration::from_secs(30);
-const POLL_EVERY: Duration = Duration::from_millis(200);
+/// The broker ends a trace that is not read for this long, which cleans up after a killed command.
+const TRACE_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const PAGE_SIZE: usize = 1000;
 
 #[derive(Args)]
@@ -72,10 +72,12 @@ impl Trace {
         let line = |event: &Json| {
             let message = format!("{} {}", event.text("queue"), event["position"].as_str().unwrap_or("-"));
             width = message.chars().count().max(width);
-            let (message, kind) = (format!("{message:width$}"), format!("{:13}", event.text("event")));
+            let message = format!("{message:width$}");
+            let kind = format!("{:13}", event.text("event"));
             let labelled =
                 |label, field| event[field].as_str().map(|text| format!("{label}={text}")).unwrap_or_default();
-            let (id, key) = (labelled("id", "message_id"), labelled("key", "routing_key"));
+            let id = labelled("id", "message_id");
+            let key = labelled("key", "routing_key");
             let body = message::preview(event, BODY_BYTES);
             words([&message, &kind, event.text("detail"), &id, &key, &body])
         };
@@ -84,7 +86,7 @@ impl Trace {
 }
 
 fn words<const N: usize>(all: [&str; N]) -> String {
-    safe(all.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join("  ").trim_end())
+    escape_line(all.into_iter().filter(|word| !word.is_empty()).collect::<Vec<_>>().join("  ").trim_end())
 }
 
 impl Watch {
@@ -96,30 +98,32 @@ impl Watch {
         is_shown: impl Fn(&Json) -> bool,
         mut line: impl FnMut(&Json) -> String,
     ) -> Result<()> {
-        let (vhost, interrupted) = (&self.vhost.name, catch_signals()?);
+        let vhost = &self.vhost.name;
+        let interrupted = catch_signals()?;
         if let Some(queue) = &self.queue {
             let found = api.get(&route!("queues/{}/{}?columns=name", vhost, queue));
             found.map_err(|error| api.suggest(error, "queues", vhost, queue))?;
         }
-        let mut terms = json!({ "seconds": LEASE.as_secs(), "truncate": body_bytes });
-        terms[if self.queue.is_some() { "queue" } else { "pattern" }] =
+        let mut settings = json!({ "seconds": TRACE_IDLE_TIMEOUT.as_secs(), "truncate": body_bytes });
+        settings[if self.queue.is_some() { "queue" } else { "pattern" }] =
             json!(self.queue.as_ref().or(self.pattern.as_ref()));
         let route = route!("traces/{}/cli-{}-{}", vhost, process::id(), now());
-        let mut lease = Lease::take(api, route, terms)?;
-        note("Watching. Press Ctrl-C to stop.");
-        let (started, mut left) = (Instant::now(), self.limit.unwrap_or(u64::MAX));
+        let mut trace = ActiveTrace::start(api, route, settings)?;
+        print_note("Watching. Press Ctrl-C to stop.");
+        let started = Instant::now();
+        let mut left = self.limit.unwrap_or(u64::MAX);
         loop {
-            // Read before the last poll, so that all that came in time is shown.
+            // Checked before the last poll, so that every event that came in time is shown.
             let is_over =
                 interrupted.load(Ordering::Relaxed) || self.duration.is_some_and(|most| started.elapsed() > most);
-            let page = lease.poll()?;
+            let page = trace.poll()?;
             if page.number("missed") > 0 {
-                note(format_args!("({} came too fast to be shown)", plural(page.number("missed"), "event")));
+                print_note(format_args!("({} came too fast to be shown)", plural(page.number("missed"), "event")));
             }
             for event in page["events"].rows().iter().filter(|event| is_shown(event)) {
                 match format {
                     Format::Json => print(event)?,
-                    Format::Text => print(format_args!("{}  {}", moment(event.number("time")), line(event)))?,
+                    Format::Text => print(format_args!("{}  {}", timestamp(event.number("time")), line(event)))?,
                 }
                 left -= 1;
                 if left == 0 {
@@ -130,7 +134,7 @@ impl Watch {
                 return Ok(());
             }
             if page["events"].rows().len() < PAGE_SIZE {
-                thread::sleep(POLL_EVERY);
+                thread::sleep(POLL_INTERVAL);
             }
         }
     }
@@ -147,27 +151,28 @@ fn catch_signals() -> Result<Arc<AtomicBool>> {
 }
 
 /// A trace in the broker, which is switched off when this is dropped.
-struct Lease<'a> {
+struct ActiveTrace<'a> {
     api: &'a Api,
     route: String,
-    terms: Json,
+    settings: Json,
     last_read: Instant,
     cursor: String,
 }
 
-impl<'a> Lease<'a> {
-    fn take(api: &'a Api, route: String, terms: Json) -> Result<Self> {
-        api.put(&route, &terms)?;
-        Ok(Self { api, route, terms, last_read: Instant::now(), cursor: String::new() })
+impl<'a> ActiveTrace<'a> {
+    fn start(api: &'a Api, route: String, settings: Json) -> Result<Self> {
+        api.put(&route, &settings)?;
+        Ok(Self { api, route, settings, last_read: Instant::now(), cursor: String::new() })
     }
 
     fn poll(&mut self) -> Result<Json> {
         let asked = Instant::now();
         let page = match self.api.get(&format!("{}/events?limit={PAGE_SIZE}{}", self.route, self.cursor)) {
-            // A pager or Ctrl-Z has held us up. Otherwise, somebody has stopped it on purpose.
-            Err(error) if is_not_found(&error) && self.last_read.elapsed() >= LEASE => {
-                note("(the output was held up, so events are missing here)");
-                self.api.put(&self.route, &self.terms)?;
+            // The trace has expired while a pager or Ctrl-Z held this process up. Any other 404 means that somebody
+            // stopped it.
+            Err(error) if is_not_found(&error) && self.last_read.elapsed() >= TRACE_IDLE_TIMEOUT => {
+                print_note("(the output was held up, so events are missing here)");
+                self.api.put(&self.route, &self.settings)?;
                 Json::Null
             }
             page => page?,
@@ -178,7 +183,7 @@ impl<'a> Lease<'a> {
     }
 }
 
-impl Drop for Lease<'_> {
+impl Drop for ActiveTrace<'_> {
     fn drop(&mut self) {
         let _ = self.api.delete(&self.route);
     }

@@ -1,3 +1,5 @@
+//! `crossdock users`: listing and changing users and their permissions.
+
 use std::io::{IsTerminal, stdin};
 
 use anyhow::{Context, Result, ensure};
@@ -5,7 +7,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use serde_json::{Value as Json, json};
 
 use crate::api::route;
-use crate::output::{Fields, Table, joined, quoted, safe};
+use crate::output::{JsonExt, Table, escape_line, joined, shell_quote};
 use crate::{Api, Format, Vhost, name};
 
 #[derive(Args)]
@@ -108,19 +110,19 @@ fn names(tags: &[Tag]) -> Vec<String> {
 
 impl Users {
     pub(crate) fn run(self, api: &Api, format: Format) -> Result<()> {
-        let (name, said) = match self.action.unwrap_or(Action::List) {
+        let (name, summary_line) = match self.action.unwrap_or(Action::List) {
             Action::List => return format.show(&list(api)?, table),
             Action::Add { name, tags, no_password } => {
                 let route = route!("users/{}", name);
                 ensure!(api.find(&route)?.is_none(), "{name} exists already\nSee `crossdock users change --help`.");
                 let password = if no_password { String::new() } else { new_password(&name)? };
                 api.put(&route, &json!({ "password": password, "tags": names(&tags) }))?;
-                let said = format!(
+                let summary_line = format!(
                     "Added {name}. To let them in: crossdock users grant {} --all{}",
-                    quoted(&name),
+                    shell_quote(&name),
                     api.flags("/")
                 );
-                (name, said)
+                (name, summary_line)
             }
             Action::Change { name, tags, password, no_password } => {
                 let route = route!("users/{}", name);
@@ -142,29 +144,30 @@ impl Users {
             }
             Action::Grant { name, configure, write, read, all, vhost } => {
                 let route = route!("permissions/{}/{}", vhost.name, name);
-                let (old, mut new) = (api.find(&route)?.unwrap_or_default(), json!({}));
+                let old = api.find(&route)?.unwrap_or_default();
+                let mut new = json!({});
                 for (right, given) in [("configure", configure), ("write", write), ("read", read)] {
                     new[right] = if all { ".*" } else { given.as_deref().unwrap_or(old.text(right)) }.into();
                 }
                 api.put(&route, &new)?;
                 let [configure, write, read] = rights(&new);
-                let said =
+                let summary_line =
                     format!("In {}, {name} may configure {configure}, write {write} and read {read}.", vhost.name);
-                (name, said)
+                (name, summary_line)
             }
             Action::Revoke { name, vhost } => {
                 api.delete(&route!("permissions/{}/{}", vhost.name, name))?;
                 (name.clone(), format!("Locked {name} out of {}.", vhost.name))
             }
         };
-        format.show(&json!({ "user": name }), |_| safe(&said))
+        format.show(&json!({ "user": name }), |_| escape_line(&summary_line))
     }
 }
 
-/// Never from a flag, which other users of the machine could read.
+/// Reads a password from the terminal or standard input. A flag would be visible to other users of the machine.
 fn new_password(user: &str) -> Result<String> {
     let password = if stdin().is_terminal() {
-        let password = rpassword::prompt_password(format!("New password of {}: ", safe(user)))?;
+        let password = rpassword::prompt_password(format!("New password of {}: ", escape_line(user)))?;
         ensure!(password == rpassword::prompt_password("Once more: ")?, "the two passwords differ");
         password
     } else {
@@ -175,9 +178,10 @@ fn new_password(user: &str) -> Result<String> {
     Ok(password)
 }
 
-/// Without the hashes of their passwords.
+/// The users with their permissions, but without their password hashes.
 fn list(api: &Api) -> Result<Json> {
-    let (mut users, mut permissions) = (api.get("users?columns=name,tags")?, std::collections::HashMap::new());
+    let mut users = api.get("users?columns=name,tags")?;
+    let mut permissions = std::collections::HashMap::new();
     for permission in api.get("permissions")?.rows() {
         permissions.entry(permission.text("user").to_owned()).or_insert_with(Vec::new).push(permission.clone());
     }

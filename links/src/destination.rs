@@ -1,4 +1,5 @@
-//! The end that a link sends to. It connects anew by itself, so that the source need not take its messages back.
+//! The endpoint that a link publishes to. It reconnects on its own, so the source does not have to requeue its
+//! messages.
 
 use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,63 +9,65 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, ensure};
 use crossdock_core::ErrorKind;
 
-use crate::end::{End, Verdict, kind_of};
-use crate::link::{Attempt, Backoff, pick};
-use crate::plan::{Address, Flow, NamedQueue, Target};
+use crate::endpoint::{Endpoint, SendResult, kind_of};
+use crate::link::{Backoff, LinkContext, pick};
+use crate::spec::{Address, CommonSettings, NamedQueue, Target};
 
 pub(crate) struct Destination<'a> {
-    attempt: &'a Attempt,
+    link: &'a LinkContext,
     addresses: &'a [Address],
     pub target: &'a Target,
-    state: State<'a>,
+    state: Connection<'a>,
     backoff: Backoff,
-    /// It has failed, and not yet shown that it works again.
+    /// The destination has failed, and has not confirmed anything since.
     pub has_failed: bool,
 }
 
-enum State<'a> {
-    Open(Box<dyn End>),
+enum Connection<'a> {
+    Open(Box<dyn Endpoint>),
     Connecting(Connecting<'a>),
 }
 
-type Connecting<'a> = Pin<Box<dyn Future<Output = Result<Box<dyn End>>> + Send + 'a>>;
+type Connecting<'a> = Pin<Box<dyn Future<Output = Result<Box<dyn Endpoint>>> + Send + 'a>>;
 
 impl<'a> Destination<'a> {
     pub(crate) async fn open(
-        attempt: &'a Attempt,
+        link: &'a LinkContext,
         addresses: &'a [Address],
         target: &'a Target,
-        flow: &Flow,
+        common: &CommonSettings,
     ) -> Result<Self> {
-        let state = State::Open(connect(attempt, addresses, target, Duration::ZERO).await?);
-        let backoff = Backoff::new(flow, addresses.len());
-        Ok(Self { attempt, addresses, target, state, backoff, has_failed: false })
+        let state = Connection::Open(connect(link, addresses, target, Duration::ZERO).await?);
+        let backoff = Backoff::new(common, addresses.len());
+        Ok(Self { link, addresses, target, state, backoff, has_failed: false })
     }
 
-    pub(crate) fn end(&mut self) -> Option<&mut (dyn End + 'static)> {
+    pub(crate) fn endpoint(&mut self) -> Option<&mut (dyn Endpoint + 'static)> {
         match &mut self.state {
-            State::Open(end) => Some(&mut **end),
-            State::Connecting(_) => None,
+            Connection::Open(endpoint) => Some(&mut **endpoint),
+            Connection::Connecting(_) => None,
         }
     }
 
-    /// Also ready when it has connected. After an error, call [`Self::reconnect`].
-    pub(crate) fn poll_verdicts(&mut self, cx: &mut Context<'_>, out: &mut Vec<Verdict>) -> Poll<Result<()>> {
+    /// Polls for send results. It is also ready when a reconnect completes. After an error, call [`Self::reconnect`].
+    pub(crate) fn poll_send_results(&mut self, cx: &mut Context<'_>, out: &mut Vec<SendResult>) -> Poll<Result<()>> {
         match &mut self.state {
-            State::Open(end) => end.poll_verdicts(cx, out).map(|news| news.context("at the destination")),
-            State::Connecting(connecting) => {
-                self.state = State::Open(ready!(connecting.as_mut().poll(cx))?);
+            Connection::Open(endpoint) => {
+                endpoint.poll_send_results(cx, out).map(|polled| polled.context("at the destination"))
+            }
+            Connection::Connecting(connecting) => {
+                self.state = Connection::Open(ready!(connecting.as_mut().poll(cx))?);
                 Poll::Ready(Ok(()))
             }
         }
     }
 
-    /// Hands the error back if the link is to stop at its first failure.
+    /// Starts to reconnect. Returns the error instead if the link must stop at its first failure.
     pub(crate) fn reconnect(&mut self, error: anyhow::Error) -> Result<()> {
         let Some(delay) = self.backoff.next_delay() else { return Err(error) };
-        self.attempt.announce_failure(&error);
+        self.link.report_failure(&error);
         self.has_failed = true;
-        self.state = State::Connecting(Box::pin(connect(self.attempt, self.addresses, self.target, delay)));
+        self.state = Connection::Connecting(Box::pin(connect(self.link, self.addresses, self.target, delay)));
         Ok(())
     }
 
@@ -78,7 +81,7 @@ impl<'a> Destination<'a> {
         let has_one_exchange = !matches!(self.target, Target::Exchange { name: None, .. });
         match kind_of(refusal) {
             Some(ErrorKind::NotFound) => has_one_exchange,
-            // A topic permission is about the key. RabbitMQ has the same words for it.
+            // A topic permission refuses only some routing keys. RabbitMQ's error has the same words.
             Some(ErrorKind::Forbidden) => has_one_exchange && !refusal.to_string().contains("access to topic"),
             Some(ErrorKind::Unavailable) => true,
             _ => false,
@@ -86,22 +89,28 @@ impl<'a> Destination<'a> {
     }
 }
 
-async fn connect(attempt: &Attempt, addresses: &[Address], target: &Target, delay: Duration) -> Result<Box<dyn End>> {
+async fn connect(
+    link: &LinkContext,
+    addresses: &[Address],
+    target: &Target,
+    delay: Duration,
+) -> Result<Box<dyn Endpoint>> {
     tokio::time::sleep(delay).await;
-    let round = &attempt.status.destination_round;
+    let address_index = &link.status.destination_address_index;
     let connecting = async {
-        let mut end = attempt.home.connect(pick(addresses, round.load(Relaxed)), &attempt.purpose()).await?;
-        prepare(&mut *end, target).await.context("at the destination")?;
-        Ok(end)
+        let mut endpoint =
+            link.local.connect(pick(addresses, address_index.load(Relaxed)), &link.connection_name()).await?;
+        prepare(&mut *endpoint, target).await.context("at the destination")?;
+        Ok(endpoint)
     };
-    connecting.await.inspect_err(|_| _ = round.fetch_add(1, Relaxed))
+    connecting.await.inspect_err(|_| _ = address_index.fetch_add(1, Relaxed))
 }
 
-async fn prepare(end: &mut (dyn End + 'static), target: &Target) -> Result<()> {
+async fn prepare(endpoint: &mut (dyn Endpoint + 'static), target: &Target) -> Result<()> {
     match target {
-        Target::Queue(NamedQueue { name, arguments }) => end.ensure_queue(name, arguments.as_ref()).await?,
+        Target::Queue(NamedQueue { name, arguments }) => endpoint.ensure_queue(name, arguments.as_ref()).await?,
         Target::Exchange { name: Some(name), .. } | Target::FederatedExchange(name) if !name.is_empty() => {
-            ensure!(end.has_exchange(name).await?, "there is no exchange '{name}'");
+            ensure!(endpoint.has_exchange(name).await?, "there is no exchange '{name}'");
         }
         Target::Exchange { .. } | Target::FederatedExchange(_) => {}
     }

@@ -1,6 +1,7 @@
-//! A federated exchange: it also gets what is published to an exchange upstream, as far as its own bindings want it.
+//! A federated exchange receives what is published to an upstream exchange, as far as its own bindings match.
 //!
-//! At the upstream, those bindings lead to a funnel, an internal exchange that feeds the queue which the link reads.
+//! Its bindings are copied to the upstream. There they lead to the *feed*, an internal fanout exchange that fills the
+//! queue which the link consumes.
 
 use std::time::Duration;
 
@@ -11,126 +12,147 @@ use crossdock_core::admin::Admin;
 use crossdock_core::{Binding, Destination, ExchangeSpec, Table, Value};
 use foldhash::{HashMap, HashSet};
 
-use crate::end::{End, Subscription};
-use crate::link::{Attempt, Ending};
-use crate::plan::{Address, Federation, Target};
+use crate::endpoint::{Endpoint, Subscription};
+use crate::forwarder::Forwarder;
+use crate::link::{Exit, LinkContext};
 use crate::progress::Progress;
-use crate::pump::Pump;
 use crate::rebinding::Rebinding;
+use crate::spec::{Address, Federation, Target};
 use crate::{destination, history};
 
 pub(crate) const RECEIVED_FROM: &str = "x-received-from";
 
-/// On a binding that a link has made: how many more links it may be passed along, counting that one.
+/// An argument of a binding that a link has made: how many links the binding may still cross, including that one.
 const BOUND_FROM: &str = "x-bound-from";
 
-/// In each entry of [`RECEIVED_FROM`]: the queue through which the message left that broker.
+/// A field in each entry of [`RECEIVED_FROM`]: the queue through which the message left that broker.
 const BUFFER: &str = "upstream-queue";
 
-/// How soon a change of bindings is passed on.
-const TURN: Duration = Duration::from_millis(200);
+/// How often the link looks for changed bindings.
+const RUN_INTERVAL: Duration = Duration::from_millis(200);
 
 type Keys = HashSet<(String, Table)>;
 
-pub(crate) async fn run(attempt: &Attempt, federation: &Federation) -> Result<Ending> {
-    let (admin, key, upstream) = (attempt.home.broker.admin(), &attempt.key, &federation.upstream);
-    let (address, mut version) = (attempt.pick(&upstream.addresses), admin.topology_version(&key.vhost)?);
-    let mut source = attempt.home.connect(address, &attempt.purpose()).await?;
-    let mut bound = wanted_keys(&admin, attempt, federation)?;
-    let own = admin.exchange(&key.vhost, &key.name)?.spec;
-    set_up(&mut *source, federation, &own, &bound).await.context("at the upstream")?;
-    let here = [Address::Here { vhost: key.vhost.clone(), login: None }];
+pub(crate) async fn run(link: &LinkContext, federation: &Federation) -> Result<Exit> {
+    let admin = link.local.broker.admin();
+    let key = &link.key;
+    let upstream = &federation.upstream;
+    let address = link.pick(&upstream.addresses);
+    let mut version = admin.topology_version(&key.vhost)?;
+    let mut source = link.local.connect(address, &link.connection_name()).await?;
+    let mut bound = wanted_keys(&admin, link, federation)?;
+    let local_spec = admin.exchange(&key.vhost, &key.name)?.spec;
+    set_up(&mut *source, federation, &local_spec, &bound).await.context("at the upstream")?;
+    let local = [Address::Local { vhost: key.vhost.clone(), login: None }];
     let target = Target::FederatedExchange(key.name.clone());
-    let destination = destination::Destination::open(attempt, &here, &target, &upstream.flow).await?;
+    let destination = destination::Destination::open(link, &local, &target, &upstream.common).await?;
     let mut progress = Progress::default();
-    let mut pump = Pump::new(attempt, &upstream.flow, source, destination, &mut progress).await?;
-    let (queue, tag) = (federation.buffer.clone(), attempt.consumer_tag(federation));
-    pump.subscribe(Subscription { queue, tag, prefetch: upstream.flow.prefetch, arguments: Table::new() }).await?;
-    attempt.announce_running();
+    let mut forwarder = Forwarder::new(link, &upstream.common, source, destination, &mut progress).await?;
+    let queue = federation.buffer.clone();
+    let tag = link.consumer_tag(federation);
+    forwarder
+        .subscribe(Subscription { queue, tag, prefetch: upstream.common.prefetch, arguments: Table::new() })
+        .await?;
+    link.report_running();
 
     let hop =
         [("uri", address.to_string()), ("exchange", federation.source.clone()), (BUFFER, federation.buffer.clone())];
     let hop = hop.map(|(name, text)| (name.to_owned(), text.into())).into();
-    let [funnel, _] = funnels(federation);
+    let [feed, _] = feed_exchanges(federation);
     let mut rebinding = Rebinding::new();
-    while pump.turn(TURN, |message| admit(message, attempt, federation, &hop)).await? {
+    while forwarder.run_for(RUN_INTERVAL, |message| accept_message(message, link, federation, &hop)).await? {
         let current = admin.topology_version(&key.vhost)?;
         if std::mem::replace(&mut version, current) != current {
-            let wanted = wanted_keys(&admin, attempt, federation)?;
-            rebind(&mut *pump.source, federation, &bound, &wanted).await.context("at the upstream")?;
+            let wanted = wanted_keys(&admin, link, federation)?;
+            rebind(&mut *forwarder.source, federation, &bound, &wanted).await.context("at the upstream")?;
             bound = wanted;
         }
-        let bindings = || bound.iter().map(|key| binding(federation, &funnel, key)).collect();
-        rebinding.repeat_if_due(&mut *pump.source, bindings).await.context("at the upstream")?;
+        let bindings = || bound.iter().map(|key| binding(federation, &feed, key)).collect();
+        rebinding.repeat_if_due(&mut *forwarder.source, bindings).await.context("at the upstream")?;
     }
-    pump.finish().await.map(|()| Ending::Stopped)
+    forwarder.finish().await.map(|()| Exit::Stopped)
 }
 
-/// The exchanges go first: a link that is set up again meanwhile then loses its queue too, and starts over.
-pub(crate) async fn clean_up(attempt: &Attempt, federation: &Federation) -> Result<()> {
-    let mut end = attempt.home.connect(attempt.pick(&federation.upstream.addresses), &attempt.purpose()).await?;
-    for funnel in funnels(federation) {
-        end.delete(Destination::Exchange(funnel)).await?;
+/// Deletes the feeds and the queue at the upstream. The feeds go first: a link that is set up again meanwhile then
+/// loses its queue too, and starts over.
+pub(crate) async fn clean_up(link: &LinkContext, federation: &Federation) -> Result<()> {
+    let mut endpoint = link.local.connect(link.pick(&federation.upstream.addresses), &link.connection_name()).await?;
+    for feed in feed_exchanges(federation) {
+        endpoint.delete(Destination::Exchange(feed)).await?;
     }
-    let deleting = end.delete(Destination::Queue(federation.buffer.clone()));
+    let deleting = endpoint.delete(Destination::Queue(federation.buffer.clone()));
     deleting.await.with_context(|| format!("cannot delete '{}'", federation.buffer))
 }
 
-/// The one in use, and its stand-in.
-fn funnels(federation: &Federation) -> [String; 2] {
+/// The names of the feed, and of the temporary feed that routes while the first is replaced.
+fn feed_exchanges(federation: &Federation) -> [String; 2] {
     ["A", "B"].map(|suffix| format!("{} {suffix}", federation.buffer))
 }
 
-/// AMQP cannot list bindings, so those left from last time go with their funnel. The stand-in routes meanwhile.
-async fn set_up(end: &mut (dyn End + 'static), federation: &Federation, own: &ExchangeSpec, keys: &Keys) -> Result<()> {
-    end.ensure_queue(&federation.buffer, Some(&federation.upstream.queue_arguments)).await?;
-    if !end.has_exchange(&federation.source).await? {
-        let mut spec = own.clone();
-        (spec.name, spec.auto_delete) = (federation.source.clone(), false);
-        end.declare_exchange(spec).await?;
+/// Declares the queue, the feed and the bindings at the upstream.
+///
+/// AMQP cannot list bindings, so old ones are removed by deleting the feed. The temporary feed routes meanwhile.
+async fn set_up(
+    endpoint: &mut (dyn Endpoint + 'static),
+    federation: &Federation,
+    local_spec: &ExchangeSpec,
+    keys: &Keys,
+) -> Result<()> {
+    endpoint.ensure_queue(&federation.buffer, Some(&federation.upstream.queue_arguments)).await?;
+    if !endpoint.has_exchange(&federation.source).await? {
+        let mut spec = local_spec.clone();
+        spec.name = federation.source.clone();
+        spec.auto_delete = false;
+        endpoint.declare_exchange(spec).await?;
     }
-    let [funnel, stand_in] = funnels(federation);
-    if end.has_exchange(&funnel).await? {
-        open_funnel(end, federation, &stand_in, keys).await?;
-        end.delete(Destination::Exchange(funnel.clone())).await?;
+    let [feed, temporary_feed] = feed_exchanges(federation);
+    if endpoint.has_exchange(&feed).await? {
+        declare_feed(endpoint, federation, &temporary_feed, keys).await?;
+        endpoint.delete(Destination::Exchange(feed.clone())).await?;
     }
-    open_funnel(end, federation, &funnel, keys).await?;
-    end.delete(Destination::Exchange(stand_in)).await
+    declare_feed(endpoint, federation, &feed, keys).await?;
+    endpoint.delete(Destination::Exchange(temporary_feed)).await
 }
 
-async fn open_funnel(end: &mut dyn End, federation: &Federation, name: &str, keys: &Keys) -> Result<()> {
+async fn declare_feed(endpoint: &mut dyn Endpoint, federation: &Federation, name: &str, keys: &Keys) -> Result<()> {
     let mut spec = ExchangeSpec::new(name, "fanout");
-    // It goes with the queue, if that expires.
-    (spec.durable, spec.internal, spec.auto_delete) = (true, true, true);
-    end.declare_exchange(spec).await?;
+    // Auto-delete, so that the feed goes when the queue expires.
+    spec.durable = true;
+    spec.internal = true;
+    spec.auto_delete = true;
+    endpoint.declare_exchange(spec).await?;
     let destination = Destination::Queue(federation.buffer.clone());
-    end.bind(Binding { source: name.to_owned(), destination, key: String::new(), arguments: Table::new() }).await?;
+    endpoint
+        .bind(Binding { source: name.to_owned(), destination, key: String::new(), arguments: Table::new() })
+        .await?;
     for key in keys {
-        end.bind(binding(federation, name, key)).await?;
+        endpoint.bind(binding(federation, name, key)).await?;
     }
     Ok(())
 }
 
-async fn rebind(end: &mut dyn End, federation: &Federation, bound: &Keys, wanted: &Keys) -> Result<()> {
-    let [funnel, _] = funnels(federation);
+async fn rebind(endpoint: &mut dyn Endpoint, federation: &Federation, bound: &Keys, wanted: &Keys) -> Result<()> {
+    let [feed, _] = feed_exchanges(federation);
     for key in wanted.difference(bound) {
-        end.bind(binding(federation, &funnel, key)).await?;
+        endpoint.bind(binding(federation, &feed, key)).await?;
     }
     for key in bound.difference(wanted) {
-        end.unbind(binding(federation, &funnel, key)).await?;
+        endpoint.unbind(binding(federation, &feed, key)).await?;
     }
     Ok(())
 }
 
-fn binding(federation: &Federation, funnel: &str, (key, arguments): &(String, Table)) -> Binding {
-    let destination = Destination::Exchange(funnel.to_owned());
+fn binding(federation: &Federation, feed: &str, (key, arguments): &(String, Table)) -> Binding {
+    let destination = Destination::Exchange(feed.to_owned());
     Binding { source: federation.source.clone(), destination, key: key.clone(), arguments: arguments.clone() }
 }
 
-/// A binding that another link has made is passed on with a hop less, so that those of a ring do not keep each other.
-fn wanted_keys(admin: &Admin, attempt: &Attempt, federation: &Federation) -> Result<Keys> {
-    let (max_hops, mut farthest) = (federation.upstream.max_hops as i64, HashMap::<_, i64>::default());
-    for binding in admin.bindings_from(&attempt.key.vhost, &attempt.key.name)? {
+/// The bindings to copy to the upstream. One that another link has made is passed on with one hop less, so that the
+/// bindings in a ring of brokers do not keep each other alive.
+fn wanted_keys(admin: &Admin, link: &LinkContext, federation: &Federation) -> Result<Keys> {
+    let max_hops = federation.upstream.max_hops as i64;
+    let mut farthest = HashMap::<_, i64>::default();
+    for binding in admin.bindings_from(&link.key.vhost, &link.key.name)? {
         let mut arguments = binding.arguments.clone();
         let hops = match arguments.remove(BOUND_FROM) {
             Some(chain) => hops_left(&chain).unwrap_or(1).saturating_sub(1).min(max_hops),
@@ -144,9 +166,9 @@ fn wanted_keys(admin: &Admin, attempt: &Attempt, federation: &Federation) -> Res
         }
     }
     let mark = |((key, mut arguments), hops): ((String, Table), i64)| {
-        // Such a binding would ask messages for the mark too.
+        // A headers binding that matches `x-` headers would demand this argument of messages too.
         if !arguments.get("x-match").and_then(Value::as_str).is_some_and(|rule| rule.ends_with("-with-x")) {
-            let hop = Table::from([("exchange".into(), (&*attempt.key.name).into()), ("hops".into(), hops.into())]);
+            let hop = Table::from([("exchange".into(), (&*link.key.name).into()), ("hops".into(), hops.into())]);
             arguments.insert(BOUND_FROM.into(), Value::List(vec![Value::Table(hop)]));
         }
         (key, arguments)
@@ -161,14 +183,12 @@ fn hops_left(chain: &Value) -> Option<i64> {
 }
 
 /// Returns false for a message that has crossed enough links, or has been in this exchange before.
-fn admit(message: &mut Message, attempt: &Attempt, federation: &Federation, hop: &Table) -> bool {
-    // Names of brokers may repeat, but only the one that a message left has the queue that it left by.
+fn accept_message(message: &mut Message, link: &LinkContext, federation: &Federation, hop: &Table) -> bool {
+    // Broker names need not be unique, but only the broker that a message left has the queue that it left by.
     let left_here = |hop: &Table| {
         let text = |name| hop.get(name).and_then(Value::as_str);
-        let funnel = text(BUFFER).filter(|_| text("exchange") == Some(&attempt.key.name));
-        funnel.is_some_and(|buffer| {
-            attempt.home.broker.admin().exchange(&attempt.key.vhost, &format!("{buffer} A")).is_ok()
-        })
+        let feed = text(BUFFER).filter(|_| text("exchange") == Some(&link.key.name));
+        feed.is_some_and(|buffer| link.local.broker.admin().exchange(&link.key.vhost, &format!("{buffer} A")).is_ok())
     };
     let hops = history::read(message, RECEIVED_FROM);
     if hops.len() >= federation.upstream.max_hops || hops.iter().any(left_here) {

@@ -1,4 +1,4 @@
-//! A federated queue: while it is empty and has idle consumers, it takes messages from a queue upstream.
+//! A federated queue takes messages from an upstream queue while it is empty and has idle consumers.
 
 use std::time::Duration;
 
@@ -8,52 +8,56 @@ use crossdock_core::admin::ConsumerDemand;
 use crossdock_core::{Table, Value};
 
 use crate::destination::Destination;
-use crate::end::Subscription;
-use crate::exchange::record_hop;
+use crate::endpoint::Subscription;
+use crate::federated_exchange::record_hop;
+use crate::forwarder::Forwarder;
 use crate::history::text_or_bytes;
-use crate::link::{Attempt, Ending};
-use crate::plan::{Address, Federation, NamedQueue, Target};
+use crate::link::{Exit, LinkContext};
 use crate::progress::Progress;
-use crate::pump::Pump;
+use crate::spec::{Address, Federation, NamedQueue, Target};
 
-/// How often the link looks at its queue: often while the consumers there are about to run out of work.
-const TURN: Duration = Duration::from_millis(200);
-const SHORT_TURN: Duration = Duration::from_millis(25);
+/// How often the link checks its queue for idle consumers.
+const RUN_INTERVAL: Duration = Duration::from_millis(200);
+/// The same, while the queue's consumers are about to run out of work.
+const SHORT_RUN_INTERVAL: Duration = Duration::from_millis(25);
 
-pub(crate) async fn run(attempt: &Attempt, federation: &Federation) -> Result<Ending> {
-    let (admin, key, upstream) = (attempt.home.broker.admin(), &attempt.key, &federation.upstream);
-    let address = attempt.pick(&upstream.addresses);
-    let mut source = attempt.home.connect(address, &attempt.purpose()).await?;
-    let own = admin.queue(&key.vhost, &key.name)?.spec;
-    source.ensure_queue(&federation.source, Some(&own.arguments)).await.context("at the upstream")?;
-    let here = [Address::Here { vhost: key.vhost.clone(), login: None }];
+pub(crate) async fn run(link: &LinkContext, federation: &Federation) -> Result<Exit> {
+    let admin = link.local.broker.admin();
+    let key = &link.key;
+    let upstream = &federation.upstream;
+    let address = link.pick(&upstream.addresses);
+    let mut source = link.local.connect(address, &link.connection_name()).await?;
+    let local_spec = admin.queue(&key.vhost, &key.name)?.spec;
+    source.ensure_queue(&federation.source, Some(&local_spec.arguments)).await.context("at the upstream")?;
+    let local = [Address::Local { vhost: key.vhost.clone(), login: None }];
     let target = Target::Queue(NamedQueue { name: key.name.clone(), arguments: None });
-    let destination = Destination::open(attempt, &here, &target, &upstream.flow).await?;
-    attempt.announce_running();
+    let destination = Destination::open(link, &local, &target, &upstream.common).await?;
+    link.report_running();
 
     let subscription = Subscription {
         queue: federation.source.clone(),
-        tag: attempt.consumer_tag(federation),
-        prefetch: upstream.flow.prefetch,
-        // The upstream's own consumers come first, and a link there does not take this one for a consumer to feed.
+        tag: link.consumer_tag(federation),
+        prefetch: upstream.common.prefetch,
+        // A negative priority: the upstream's own consumers come first, and a link there does not count this one as
+        // demand.
         arguments: Table::from([("x-priority".into(), Value::Int(-1))]),
     };
     let hop = [("uri", address.to_string()), ("queue", federation.source.clone())];
     let hop = hop.map(|(name, text)| (name.to_owned(), text.into())).into();
     let mut progress = Progress::default();
-    let mut pump = Pump::new(attempt, &upstream.flow, source, destination, &mut progress).await?;
+    let mut forwarder = Forwarder::new(link, &upstream.common, source, destination, &mut progress).await?;
     let mut is_subscribed = false;
     loop {
-        let appetite = admin.consumer_demand(&key.vhost, &key.name).await?;
-        let is_hungry = appetite == ConsumerDemand::Idle;
-        match (std::mem::replace(&mut is_subscribed, is_hungry), is_hungry) {
-            (false, true) => pump.subscribe(subscription.clone()).await?,
-            (true, false) => pump.unsubscribe().await?,
+        let demand = admin.consumer_demand(&key.vhost, &key.name).await?;
+        let has_idle_consumer = demand == ConsumerDemand::Idle;
+        match (std::mem::replace(&mut is_subscribed, has_idle_consumer), has_idle_consumer) {
+            (false, true) => forwarder.subscribe(subscription.clone()).await?,
+            (true, false) => forwarder.unsubscribe().await?,
             _ => {}
         }
-        let length = if appetite == ConsumerDemand::Saturated { SHORT_TURN } else { TURN };
-        if !pump.turn(length, |message| annotate(message, federation, &hop)).await? {
-            return pump.finish().await.map(|()| Ending::Stopped);
+        let length = if demand == ConsumerDemand::Saturated { SHORT_RUN_INTERVAL } else { RUN_INTERVAL };
+        if !forwarder.run_for(length, |message| annotate(message, federation, &hop)).await? {
+            return forwarder.finish().await.map(|()| Exit::Stopped);
         }
     }
 }

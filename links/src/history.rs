@@ -1,9 +1,9 @@
-//! Headers that list where a message has been, the latest first.
+//! Headers such as `x-received-from`, which list where a message has been, the latest hop first.
 
 use crossdock_amqp::client::Message;
 use crossdock_core::{Table, Value};
 
-/// A message that circles between queues or shovels must not grow for ever.
+/// The longest history. A message that circles between queues or shovels must not grow without bound.
 const MAX_ENTRIES: usize = 100;
 
 pub(crate) fn read(message: &Message, header: &str) -> Vec<Table> {

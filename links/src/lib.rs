@@ -1,26 +1,30 @@
 //! Links between brokers: shovels, and the federation of exchanges and queues, as RabbitMQ's parameters and policies
-//! describe them. The far end speaks AMQP 0-9-1.
+//! describe them. The remote broker speaks AMQP 0-9-1.
+//!
+//! `supervisor` parses the parameters into specs (`spec/`), and runs one task for each link (`link`). That task sets up
+//! a `shovel`, a `federated_exchange` or a `federated_queue`, each of which moves messages between two endpoints
+//! (`endpoint/`) with a `forwarder`.
 
 mod backlog;
 mod destination;
-mod end;
-mod exchange;
+mod endpoint;
+mod federated_exchange;
+mod federated_queue;
+mod forwarder;
 mod history;
 mod holding;
 mod link;
-mod meters;
-mod plan;
+mod metrics;
 mod progress;
-mod pump;
-mod queue;
 mod rebinding;
 mod shovel;
+mod spec;
 mod status;
 mod supervisor;
 
-pub use self::plan::{
-    COMPONENTS, Invalid, Reach, SHOVEL, author_of, check, mask_passwords, restore_passwords, set_author,
-    vhosts_reached_by,
+pub use self::spec::{
+    COMPONENTS, InvalidParameter, RequiredAccess, SHOVEL, author_of, check, mask_passwords, restore_passwords,
+    set_author, vhosts_reached_by,
 };
-pub use self::status::{Kind, Report, Side, State};
+pub use self::status::{EndpointReport, Kind, Report, State};
 pub use self::supervisor::Links;

@@ -1,4 +1,4 @@
-//! The life of one link: running it while this node has the duty, and trying again when it fails.
+//! The task of one link: it runs the link while this node owns it, and reconnects when the link fails.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -12,64 +12,64 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::end::Home;
-use crate::plan::{Address, Federation, Flow, Key, Plan, SHOVEL};
+use crate::endpoint::LocalBroker;
 use crate::progress::Progress;
+use crate::spec::{Address, CommonSettings, Federation, LinkKey, LinkSpec, SHOVEL};
 use crate::status::{Kind, State, Status};
-use crate::{exchange, queue, shovel};
+use crate::{federated_exchange, federated_queue, shovel};
 
-/// How long a link that is to stop may wait for its last confirms.
-const FAREWELL: Duration = Duration::from_secs(1);
+/// How long a stopping link waits for its last confirms.
+const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The wait after a failure doubles this often.
-const DOUBLINGS: u32 = 3;
+/// How often the reconnect delay doubles.
+const MAX_DOUBLINGS: u32 = 3;
 
-/// A link that has worked for this long starts afresh with the shortest wait.
-const STABLE: Duration = Duration::from_secs(60);
+/// A link that has run for this long goes back to the shortest reconnect delay.
+const STABLE_AFTER: Duration = Duration::from_secs(60);
 
-/// What a link is to do. A new plan, or the same again, restarts it. Without a sender, it stops.
-pub(crate) enum Order {
-    Run(Arc<Plan>),
-    /// It is no longer wanted, and removes what it has made.
-    Retire,
+/// What the supervisor tells a link's task. Each `Run` restarts the link, and dropping the sender stops it.
+pub(crate) enum Command {
+    Run(Arc<LinkSpec>),
+    /// The link has been deleted. The task removes what the link has declared, and ends.
+    Remove,
 }
 
-pub(crate) enum Ending {
+pub(crate) enum Exit {
     Stopped,
-    /// A shovel has moved all that it was to.
+    /// A shovel has moved the messages that `src-delete-after` asks for.
     Finished,
 }
 
-/// One go at running a link.
-pub(crate) struct Attempt {
-    pub home: Home,
-    pub key: Key,
+/// What a running link needs. A new one is made each time the link is restarted.
+pub(crate) struct LinkContext {
+    pub local: LocalBroker,
+    pub key: LinkKey,
     pub status: Arc<Status>,
     pub stop: CancellationToken,
 }
 
-pub(crate) fn pick(addresses: &[Address], round: u64) -> &Address {
-    &addresses[(round % addresses.len() as u64) as usize]
+pub(crate) fn pick(addresses: &[Address], address_index: u64) -> &Address {
+    &addresses[(address_index % addresses.len() as u64) as usize]
 }
 
-/// The waits between one link's, or one destination's, tries.
+/// Exponential back-off between the connection attempts of a link or of its destination.
 pub(crate) struct Backoff {
     delay: Duration,
     /// How many failures it takes to have tried every address.
-    choices: u32,
+    address_count: u32,
     failures: u32,
 }
 
 impl Backoff {
-    pub(crate) fn new(flow: &Flow, choices: usize) -> Self {
-        Self { delay: flow.reconnect_delay, choices: choices.try_into().unwrap_or(u32::MAX), failures: 0 }
+    pub(crate) fn new(common: &CommonSettings, address_count: usize) -> Self {
+        Self { delay: common.reconnect_delay, address_count: address_count.try_into().unwrap_or(u32::MAX), failures: 0 }
     }
 
-    /// `None` if the link is to stay down.
+    /// The delay before the next attempt, or `None` if the link must stay down.
     pub(crate) fn next_delay(&mut self) -> Option<Duration> {
-        let delay = self.delay * (1 << DOUBLINGS.min(self.failures / self.choices));
+        let delay = self.delay * (1 << MAX_DOUBLINGS.min(self.failures / self.address_count));
         self.failures = self.failures.saturating_add(1);
-        // Links that failed together should not come back together.
+        // Jitter, so that links that failed together do not reconnect together.
         (!delay.is_zero()).then(|| delay.mul_f64(1.0 + fastrand::f64() / 4.0))
     }
 
@@ -78,12 +78,13 @@ impl Backoff {
     }
 }
 
-impl Attempt {
+impl LinkContext {
     pub(crate) fn pick<'a>(&self, addresses: &'a [Address]) -> &'a Address {
-        pick(addresses, self.status.round.load(Relaxed))
+        pick(addresses, self.status.address_index.load(Relaxed))
     }
 
-    pub(crate) fn purpose(&self) -> String {
+    /// The name under which the remote broker lists the link's connection.
+    pub(crate) fn connection_name(&self) -> String {
         match self.key.kind {
             Kind::Shovel => format!("Shovel {}", self.key.name),
             _ => format!("Federation link to '{}' in vhost '{}'", self.key.name, self.key.vhost),
@@ -94,16 +95,16 @@ impl Attempt {
         federation.upstream.consumer_tag.clone().unwrap_or_else(|| format!("federation-link-{}", self.key.id()))
     }
 
-    pub(crate) fn announce_running(&self) {
-        // A link whose destination is often full would fill the log.
+    pub(crate) fn report_running(&self) {
+        // Unblocking is not logged: a link whose destination is often full would flood the log.
         let was_blocked = self.status.is_blocked();
         if self.status.set(Some(State::Running)) && !was_blocked {
-            let Key { vhost, kind, name, .. } = &self.key;
+            let LinkKey { vhost, kind, name, .. } = &self.key;
             tracing::info!(kind = kind.name(), vhost, name, "a link is running");
         }
     }
 
-    pub(crate) fn announce_failure(&self, error: &anyhow::Error) {
+    pub(crate) fn report_failure(&self, error: &anyhow::Error) {
         let reason = format!("{error:#}");
         if self.status.set(Some(State::Failed(reason.clone()))) {
             self.warn("a link has failed", &reason);
@@ -111,79 +112,83 @@ impl Attempt {
     }
 
     pub(crate) fn warn(&self, what: &str, reason: &str) {
-        let Key { vhost, kind, name, .. } = &self.key;
+        let LinkKey { vhost, kind, name, .. } = &self.key;
         tracing::warn!(kind = kind.name(), vhost, name, reason, "{what}");
     }
 
-    /// Returns only when it is told to stop, or has nothing left to do.
-    async fn persist(&self, plan: &Plan) -> Ending {
+    /// Runs the link, reconnecting after each failure, until it is stopped or has finished.
+    async fn run_with_retries(&self, spec: &LinkSpec) -> Exit {
         self.status.set(Some(State::Starting));
-        let mut backoff = Backoff::new(plan.flow(), choices(plan));
+        let mut backoff = Backoff::new(spec.common(), address_count(spec));
         let mut progress = Progress::default();
         loop {
-            let (started, before) = (Instant::now(), self.status.forwarded());
-            let outcome = self.once(plan, &mut progress).await;
+            let started = Instant::now();
+            let before = self.status.forwarded();
+            let outcome = self.run_once(spec, &mut progress).await;
             self.status.set_backlog(0, 0, None);
             match outcome {
-                Ok(ending) => return ending,
-                Err(_) if self.stop.is_cancelled() => return Ending::Stopped,
-                Err(error) => self.announce_failure(&error),
+                Ok(exit) => return exit,
+                Err(_) if self.stop.is_cancelled() => return Exit::Stopped,
+                Err(error) => self.report_failure(&error),
             }
-            if self.status.forwarded() > before || started.elapsed() > STABLE {
+            if self.status.forwarded() > before || started.elapsed() > STABLE_AFTER {
                 backoff.reset();
             }
             if self.stop.run_until_cancelled(sleep(backoff.next_delay().unwrap_or(Duration::MAX))).await.is_none() {
-                return Ending::Stopped;
+                return Exit::Stopped;
             }
-            self.status.round.fetch_add(1, Relaxed);
+            self.status.address_index.fetch_add(1, Relaxed);
         }
     }
 
-    async fn once(&self, plan: &Plan, progress: &mut Progress) -> Result<Ending> {
-        match plan {
-            Plan::Shovel(shovel) => shovel::run(self, shovel, progress).await,
-            Plan::Exchange(federation) => exchange::run(self, federation).await,
-            Plan::Queue(federation) => queue::run(self, federation).await,
+    async fn run_once(&self, spec: &LinkSpec, progress: &mut Progress) -> Result<Exit> {
+        match spec {
+            LinkSpec::Shovel(shovel) => shovel::run(self, shovel, progress).await,
+            LinkSpec::Exchange(federation) => federated_exchange::run(self, federation).await,
+            LinkSpec::Queue(federation) => federated_queue::run(self, federation).await,
         }
     }
 
-    /// Runs until there is a new order, or the duty has gone to another node.
-    async fn serve(&self, plan: &Plan, orders: &mut watch::Receiver<Order>, duty: &str) {
+    /// Runs the link until a new command arrives, or another node becomes its owner.
+    async fn run_while_owner(&self, spec: &LinkSpec, commands: &mut watch::Receiver<Command>, task_name: &str) {
         let mut running = pin!(async {
-            if let Ending::Finished = self.persist(plan).await {
+            if let Exit::Finished = self.run_with_retries(spec).await {
                 self.delete_shovel().await;
             }
             self.stop.cancelled().await;
         });
         tokio::select! {
             () = &mut running => return,
-            _ = orders.changed() => {}
-            () = self.home.broker.wait_for_ownership(duty, false) => {}
+            _ = commands.changed() => {}
+            () = self.local.broker.wait_for_ownership(task_name, false) => {}
         }
         self.stop.cancel();
-        let _ = timeout(FAREWELL, running).await;
+        let _ = timeout(STOP_TIMEOUT, running).await;
     }
 
     async fn delete_shovel(&self) {
-        let (vhost, name) = (self.key.vhost.clone(), self.key.name.clone());
+        let vhost = self.key.vhost.clone();
+        let name = self.key.name.clone();
         tracing::info!(vhost, name, "a shovel has moved its messages, and is deleted");
         if let Err(error) =
-            self.home.broker.admin().remove(Removal::Link { vhost, component: SHOVEL.into(), name }).await
+            self.local.broker.admin().remove(Removal::Link { vhost, component: SHOVEL.into(), name }).await
         {
-            self.announce_failure(&error.into());
+            self.report_failure(&error.into());
         }
     }
 
-    /// `is_deleted` is false for a link that goes on with another source.
-    async fn retire(&self, plan: &Plan, is_deleted: bool) {
-        let cleaned = match plan {
-            Plan::Shovel(shovel) => {
-                // That fails if the vhost is gone, and its links' progress with it.
+    /// Removes what the link has declared at its source. `is_deleted` is false if the link goes on with another source.
+    async fn clean_up(&self, spec: &LinkSpec, is_deleted: bool) {
+        let cleaned = match spec {
+            LinkSpec::Shovel(shovel) => {
+                // This fails if the vhost is gone, and then the progress is gone too.
                 let _ = Progress::erase(self, shovel).await;
                 shovel::clean_up(self, shovel, is_deleted).await
             }
-            Plan::Exchange(federation) if federation.upstream.cleans_up => exchange::clean_up(self, federation).await,
-            Plan::Exchange(_) | Plan::Queue(_) => Ok(()),
+            LinkSpec::Exchange(federation) if federation.upstream.cleans_up => {
+                federated_exchange::clean_up(self, federation).await
+            }
+            LinkSpec::Exchange(_) | LinkSpec::Queue(_) => Ok(()),
         };
         if let Err(error) = cleaned {
             self.warn("a link's queue is left at its source: delete it there", &format!("{error:#}"));
@@ -192,43 +197,44 @@ impl Attempt {
 }
 
 /// How many failures it takes to have tried every address.
-fn choices(plan: &Plan) -> usize {
-    match plan {
-        Plan::Shovel(shovel) => shovel.from.len() * shovel.to.len(),
-        Plan::Exchange(federation) | Plan::Queue(federation) => federation.upstream.addresses.len(),
+fn address_count(spec: &LinkSpec) -> usize {
+    match spec {
+        LinkSpec::Shovel(shovel) => shovel.from.len() * shovel.to.len(),
+        LinkSpec::Exchange(federation) | LinkSpec::Queue(federation) => federation.upstream.addresses.len(),
     }
 }
 
-pub(crate) async fn obey(broker: Broker, key: Key, status: Arc<Status>, mut orders: watch::Receiver<Order>) {
-    let duty = format!("link {}", key.id());
-    let attempt = |plan: &Plan| {
-        let home = Home { broker: broker.clone(), author: plan.author().map(str::to_owned) };
-        Attempt { home, key: key.clone(), status: status.clone(), stop: CancellationToken::new() }
+/// The body of a link's task. In a cluster every node has this task, and only the owner runs the link.
+pub(crate) async fn run(broker: Broker, key: LinkKey, status: Arc<Status>, mut commands: watch::Receiver<Command>) {
+    let task_name = format!("link {}", key.id());
+    let context = |spec: &LinkSpec| {
+        let local = LocalBroker { broker: broker.clone(), author: spec.author().map(str::to_owned) };
+        LinkContext { local, key: key.clone(), status: status.clone(), stop: CancellationToken::new() }
     };
-    // The plan that this node was running when the order came.
-    let mut last: Option<Arc<Plan>> = None;
+    // The spec that this node was running when the latest command arrived.
+    let mut last: Option<Arc<LinkSpec>> = None;
     loop {
-        let plan = match &*orders.borrow_and_update() {
-            Order::Run(plan) => plan.clone(),
-            Order::Retire => break,
+        let spec = match &*commands.borrow_and_update() {
+            Command::Run(spec) => spec.clone(),
+            Command::Remove => break,
         };
-        if orders.has_changed().is_err() {
+        if commands.has_changed().is_err() {
             return;
         }
-        if let Some(old) = last.filter(|old| !plan.continues(old)) {
-            attempt(&old).retire(&old, false).await;
+        if let Some(old) = last.filter(|old| !spec.continues(old)) {
+            context(&old).clean_up(&old, false).await;
         }
         last = tokio::select! {
             biased;
-            () = broker.wait_for_ownership(&duty, true) => Some(plan),
-            _ = orders.changed() => None,
+            () = broker.wait_for_ownership(&task_name, true) => Some(spec),
+            _ = commands.changed() => None,
         };
-        if let Some(plan) = &last {
-            attempt(plan).serve(plan, &mut orders, &duty).await;
+        if let Some(spec) = &last {
+            context(spec).run_while_owner(spec, &mut commands, &task_name).await;
             status.set(None);
         }
     }
-    if let Some(plan) = last {
-        attempt(&plan).retire(&plan, true).await;
+    if let Some(spec) = last {
+        context(&spec).clean_up(&spec, true).await;
     }
 }

@@ -2,13 +2,13 @@
 
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 
-use crate::plan::Key;
+use crate::spec::LinkKey;
 use crate::status::{Report, State};
 
 const UP: &str = "crossdock_link_up";
 const MESSAGES: &str = "crossdock_link_messages_total";
 
-pub(crate) fn record(key: &Key, report: &Report) {
+pub(crate) fn record(key: &LinkKey, report: &Report) {
     describe_gauge!(UP, "Whether a shovel or federation link is connected, and not blocked.");
     describe_counter!(MESSAGES, "Messages that a link's destination has confirmed.");
     let name = match &key.upstream {

@@ -1,4 +1,5 @@
-//! Deleting an exchange drops a link's bindings to it, and AMQP tells nobody. So they are made again from time to time.
+//! Declaring a link's bindings again from time to time. Deleting an exchange drops them, and AMQP does not notify
+//! anyone.
 
 use std::time::Duration;
 
@@ -6,7 +7,7 @@ use anyhow::Result;
 use crossdock_core::{Binding, ErrorKind};
 use tokio::time::Instant;
 
-use crate::end::{End, kind_of};
+use crate::endpoint::{Endpoint, kind_of};
 
 const INTERVAL: Duration = Duration::from_secs(5);
 
@@ -21,7 +22,7 @@ impl Rebinding {
 
     pub(crate) async fn repeat_if_due(
         &mut self,
-        end: &mut dyn End,
+        endpoint: &mut dyn Endpoint,
         bindings: impl FnOnce() -> Vec<Binding>,
     ) -> Result<()> {
         let started = Instant::now();
@@ -29,13 +30,13 @@ impl Rebinding {
             return Ok(());
         }
         for binding in bindings() {
-            match end.bind(binding).await {
-                // Its owner may be about to declare it again.
+            match endpoint.bind(binding).await {
+                // The exchange is gone. Its owner may be about to declare it again.
                 Err(error) if kind_of(&error) == Some(ErrorKind::NotFound) => break,
                 outcome => outcome?,
             }
         }
-        // However many there are, this takes a twentieth of the link's time at most.
+        // Rebinding takes at most a twentieth of the link's time, however many bindings there are.
         self.due = started + INTERVAL.max(started.elapsed() * 20);
         Ok(())
     }

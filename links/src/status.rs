@@ -1,4 +1,4 @@
-//! What operators see of a link.
+//! The state and the counters of a link, as operators see them.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 
 use crate::link::pick;
-use crate::plan::{Address, Key, Plan, Shovel, Source, Target};
+use crate::spec::{Address, LinkKey, LinkSpec, Shovel, Source, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -29,9 +29,9 @@ impl Kind {
 pub enum State {
     Starting,
     Running,
-    /// It is connected, but the destination takes nothing. With the reason.
+    /// The link is connected, but its destination takes no messages, for this reason.
     Blocked(String),
-    /// With the reason. It stays so while the link tries again.
+    /// The link has failed for this reason. It keeps this state while it reconnects.
     Failed(String),
 }
 
@@ -39,29 +39,32 @@ pub enum State {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Report {
-    /// For [`Links::restart`](crate::Links::restart).
+    /// The id that [`Links::restart`](crate::Links::restart) takes.
     pub id: String,
     pub vhost: String,
     pub kind: Kind,
-    /// Of the shovel, or of the federation's upstream.
+    /// The name of the shovel, or of the federation's upstream.
     pub name: String,
-    pub source: Side,
-    pub destination: Side,
+    pub source: EndpointReport,
+    pub destination: EndpointReport,
     pub state: State,
     /// When the state last changed.
     pub since: SystemTime,
-    /// Messages that the destination has confirmed, and those that it has yet to.
+    /// Messages that the destination has confirmed.
     pub forwarded: u64,
+    /// Messages that the destination has not confirmed yet.
     pub pending: u64,
-    /// Of those that are pending, how many the destination refuses for what they are, and why it refused the last.
+    /// Pending messages that the destination refuses, or cannot route.
     pub refused: u64,
+    /// Why the destination refused the last of them.
     pub refusal: Option<String>,
 }
 
+/// The source or the destination of a link.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct Side {
-    /// The one in use, or the last that was tried.
+pub struct EndpointReport {
+    /// The URI in use, or the last one that was tried.
     pub uri: String,
     pub queue: Option<String>,
     pub exchange: Option<String>,
@@ -70,24 +73,25 @@ pub struct Side {
 
 #[derive(Default)]
 pub(crate) struct Status {
-    /// `None` while the link is another node's to run.
+    /// `None` while another node owns the link.
     state: Mutex<Option<(State, SystemTime)>>,
-    /// Which of its source's addresses the link is at, and which of its destination's.
-    pub round: AtomicU64,
-    pub destination_round: AtomicU64,
+    /// Selects the source's address, modulo their number. It goes up with each failure.
+    pub address_index: AtomicU64,
+    /// The same for the destination.
+    pub destination_address_index: AtomicU64,
     forwarded: AtomicU64,
-    backlog: Mutex<Backlog>,
+    backlog: Mutex<BacklogStats>,
 }
 
 #[derive(Clone, Default)]
-struct Backlog {
+struct BacklogStats {
     pending: u64,
     refused: u64,
     refusal: Option<String>,
 }
 
 impl Status {
-    /// Returns whether that is a change.
+    /// Returns whether the state has changed.
     pub(crate) fn set(&self, state: Option<State>) -> bool {
         let mut current = self.state.lock();
         let is_change = current.as_ref().map(|(current, _)| current) != state.as_ref();
@@ -106,22 +110,25 @@ impl Status {
     }
 
     pub(crate) fn set_backlog(&self, pending: usize, refused: usize, refusal: Option<String>) {
-        *self.backlog.lock() = Backlog { pending: pending as u64, refused: refused as u64, refusal };
+        *self.backlog.lock() = BacklogStats { pending: pending as u64, refused: refused as u64, refusal };
     }
 
-    /// Those of the source and of the destination.
+    /// The addresses in use for the source and the destination.
     pub(crate) fn addresses_of<'a>(&self, shovel: &'a Shovel) -> [&'a Address; 2] {
-        [pick(&shovel.from, self.round.load(Relaxed)), pick(&shovel.to, self.destination_round.load(Relaxed))]
+        [
+            pick(&shovel.from, self.address_index.load(Relaxed)),
+            pick(&shovel.to, self.destination_address_index.load(Relaxed)),
+        ]
     }
 
     pub(crate) fn forwarded(&self) -> u64 {
         self.forwarded.load(Relaxed)
     }
 
-    pub(crate) fn report(&self, key: &Key, plan: &Plan) -> Option<Report> {
+    pub(crate) fn report(&self, key: &LinkKey, spec: &LinkSpec) -> Option<Report> {
         let (state, since) = self.state.lock().clone()?;
-        let [source, destination] = sides(key, plan, self);
-        let Backlog { pending, refused, refusal } = self.backlog.lock().clone();
+        let [source, destination] = endpoint_reports(key, spec, self);
+        let BacklogStats { pending, refused, refusal } = self.backlog.lock().clone();
         Some(Report {
             id: key.id(),
             vhost: key.vhost.clone(),
@@ -139,16 +146,17 @@ impl Status {
     }
 }
 
-fn sides(key: &Key, plan: &Plan, status: &Status) -> [Side; 2] {
-    let round = status.round.load(Relaxed);
-    let [mut from, mut to] = [Side::default(), Side::default()];
-    match plan {
-        Plan::Shovel(shovel) => {
+fn endpoint_reports(key: &LinkKey, spec: &LinkSpec, status: &Status) -> [EndpointReport; 2] {
+    let address_index = status.address_index.load(Relaxed);
+    let [mut from, mut to] = [EndpointReport::default(), EndpointReport::default()];
+    match spec {
+        LinkSpec::Shovel(shovel) => {
             [from.uri, to.uri] = status.addresses_of(shovel).map(ToString::to_string);
             match &shovel.source {
                 Source::Queue(queue) => from.queue = Some(queue.name.clone()),
                 Source::Exchange { name, key, .. } => {
-                    (from.exchange, from.key) = (Some(name.clone()), Some(key.clone()))
+                    from.exchange = Some(name.clone());
+                    from.key = Some(key.clone());
                 }
             }
             match &shovel.target {
@@ -157,13 +165,15 @@ fn sides(key: &Key, plan: &Plan, status: &Status) -> [Side; 2] {
                 Target::FederatedExchange(name) => to.exchange = Some(name.clone()),
             }
         }
-        Plan::Exchange(federation) => {
-            from.uri = pick(&federation.upstream.addresses, round).to_string();
-            (from.exchange, to.exchange) = (Some(federation.source.clone()), Some(key.name.clone()));
+        LinkSpec::Exchange(federation) => {
+            from.uri = pick(&federation.upstream.addresses, address_index).to_string();
+            from.exchange = Some(federation.source.clone());
+            to.exchange = Some(key.name.clone());
         }
-        Plan::Queue(federation) => {
-            from.uri = pick(&federation.upstream.addresses, round).to_string();
-            (from.queue, to.queue) = (Some(federation.source.clone()), Some(key.name.clone()));
+        LinkSpec::Queue(federation) => {
+            from.uri = pick(&federation.upstream.addresses, address_index).to_string();
+            from.queue = Some(federation.source.clone());
+            to.queue = Some(key.name.clone());
         }
     }
     [from, to]

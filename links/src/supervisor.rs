@@ -1,4 +1,4 @@
-//! Keeping the links that run in step with parameters, policies and topology.
+//! Starting, restarting and removing links as parameters, policies and topology change.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,15 +12,16 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::link::{self, Order};
-use crate::meters;
-use crate::plan::{Key, Plan, SHOVEL, Shovel, Upstreams};
+use crate::link::{self, Command};
+use crate::metrics;
+use crate::spec::{LinkKey, LinkSpec, SHOVEL, Shovel, Upstreams};
 use crate::status::{Report, Status};
 
 /// How often a vhost with upstreams is checked for changes to its policies, exchanges and queues.
-const REVIEW: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
-const GOODBYE: Duration = Duration::from_secs(2);
+/// How long all links together get to stop when the broker does.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The links of one broker. Clones are handles to the same ones.
 #[derive(Clone)]
@@ -28,123 +29,137 @@ pub struct Links(Arc<Shared>);
 
 struct Shared {
     broker: Broker,
-    running: Arc<Mutex<BTreeMap<Key, Running>>>,
+    running: Arc<Mutex<BTreeMap<LinkKey, LinkHandle>>>,
     _metrics: Collector,
     tasks: TaskTracker,
     closing: CancellationToken,
 }
 
-struct Running {
-    plan: Arc<Plan>,
-    orders: watch::Sender<Order>,
+struct LinkHandle {
+    spec: Arc<LinkSpec>,
+    commands: watch::Sender<Command>,
     status: Arc<Status>,
 }
 
 impl Links {
-    /// Messages from links are stored in the dialect of AMQP, which the broker must know.
+    /// Starts every link that the broker's parameters and policies define. The broker must know AMQP's dialect, in
+    /// which links store their messages.
     pub fn start(broker: &Broker) -> Self {
-        let (running, tasks, closing): (Arc<Mutex<BTreeMap<_, Running>>>, _, _) = Default::default();
+        let running = Arc::<Mutex<BTreeMap<LinkKey, LinkHandle>>>::default();
         let measured = running.clone();
         let _metrics = broker.add_collector(move || {
             for (key, link) in &*measured.lock() {
-                link.status.report(key, &link.plan).iter().for_each(|report| meters::record(key, report));
+                if let Some(report) = link.status.report(key, &link.spec) {
+                    metrics::record(key, &report);
+                }
             }
         });
-        let shared = Arc::new(Shared { broker: broker.clone(), running, _metrics, tasks, closing });
+        let shared = Arc::new(Shared {
+            broker: broker.clone(),
+            running,
+            _metrics,
+            tasks: TaskTracker::new(),
+            closing: CancellationToken::new(),
+        });
         tokio::spawn(shared.closing.clone().run_until_cancelled_owned(shared.clone().supervise()));
         Self(shared)
     }
 
-    /// Those that this node runs.
+    /// Reports on the links that this node runs.
     pub fn reports(&self) -> Vec<Report> {
-        self.0.running.lock().iter().filter_map(|(key, link)| link.status.report(key, &link.plan)).collect()
+        self.0.running.lock().iter().filter_map(|(key, link)| link.status.report(key, &link.spec)).collect()
     }
 
-    /// Makes the link with this [`Report::id`] connect anew, at once.
+    /// Makes the link with this [`Report::id`] reconnect at once.
     pub fn restart(&self, id: &str) {
-        let running = self.0.running.lock();
-        let chosen = running.iter().filter(|(key, _)| key.id() == id);
-        chosen.for_each(|(_, link)| _ = link.orders.send_replace(Order::Run(link.plan.clone())));
+        for (key, link) in &*self.0.running.lock() {
+            if key.id() == id {
+                link.commands.send_replace(Command::Run(link.spec.clone()));
+            }
+        }
     }
 
-    /// Gives the messages that are under way a moment to be confirmed.
+    /// Stops all links. Messages in flight get a moment to be confirmed.
     pub async fn stop(&self) {
         self.0.closing.cancel();
         self.0.running.lock().clear();
         self.0.tasks.close();
-        let _ = tokio::time::timeout(GOODBYE, self.0.tasks.wait()).await;
+        let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, self.0.tasks.wait()).await;
     }
 }
 
 impl Shared {
     async fn supervise(self: Arc<Self>) {
         let admin = self.broker.admin();
-        let (mut changes, mut reviewed) = (admin.watch_link_parameters(), None);
+        let mut changes = admin.watch_link_parameters();
+        let mut seen_versions = None;
         loop {
-            let (parameters, started) = (admin.link_parameters(), Instant::now());
+            let parameters = admin.link_parameters();
+            let started = Instant::now();
             let federating = parameters.iter().filter(|parameter| parameter.component != SHOVEL);
             let versions: Vec<_> = federating.map(|parameter| admin.topology_version(&parameter.vhost).ok()).collect();
             let has_upstreams = !versions.is_empty();
-            if reviewed.as_ref() != Some(&versions) {
-                reviewed = Some(versions);
+            if seen_versions.as_ref() != Some(&versions) {
+                seen_versions = Some(versions);
                 let admin = admin.clone();
-                if let Ok(plans) = tokio::task::spawn_blocking(move || plans(&admin, &parameters)).await {
-                    self.follow(plans);
+                if let Ok(specs) = tokio::task::spawn_blocking(move || specs(&admin, &parameters)).await {
+                    self.reconcile(specs);
                 }
             }
             tokio::select! {
-                _ = changes.changed() => reviewed = None,
-                // However large and restless the topology, looking through it takes a tenth of the time at most.
-                () = tokio::time::sleep(REVIEW.max(started.elapsed() * 10)), if has_upstreams => {}
+                _ = changes.changed() => seen_versions = None,
+                // Scanning the topology takes at most a tenth of the time, however large it is.
+                () = tokio::time::sleep(POLL_INTERVAL.max(started.elapsed() * 10)), if has_upstreams => {}
             }
         }
     }
 
-    fn follow(&self, plans: BTreeMap<Key, Plan>) {
+    fn reconcile(&self, specs: BTreeMap<LinkKey, LinkSpec>) {
         let mut running = self.running.lock();
         if self.closing.is_cancelled() {
             return;
         }
-        for (_, link) in running.extract_if(.., |key, _| !plans.contains_key(key)) {
-            link.orders.send_replace(Order::Retire);
+        for (_, link) in running.extract_if(.., |key, _| !specs.contains_key(key)) {
+            link.commands.send_replace(Command::Remove);
         }
-        for (key, plan) in plans {
+        for (key, spec) in specs {
             match running.get_mut(&key) {
-                Some(link) if *link.plan == plan => {}
+                Some(link) if *link.spec == spec => {}
                 Some(link) => {
-                    link.plan = Arc::new(plan);
-                    link.orders.send_replace(Order::Run(link.plan.clone()));
+                    link.spec = Arc::new(spec);
+                    link.commands.send_replace(Command::Run(link.spec.clone()));
                 }
                 None => {
-                    let (plan, status) = (Arc::new(plan), Arc::<Status>::default());
-                    let (orders, inbox) = watch::channel(Order::Run(plan.clone()));
-                    self.tasks.spawn(link::obey(self.broker.clone(), key.clone(), status.clone(), inbox));
-                    running.insert(key, Running { plan, orders, status });
+                    let spec = Arc::new(spec);
+                    let status = Arc::<Status>::default();
+                    let (commands, inbox) = watch::channel(Command::Run(spec.clone()));
+                    self.tasks.spawn(link::run(self.broker.clone(), key.clone(), status.clone(), inbox));
+                    running.insert(key, LinkHandle { spec, commands, status });
                 }
             }
         }
     }
 }
 
-/// `parameters` are in the order of their vhosts.
-fn plans(admin: &Admin, parameters: &[Arc<LinkParameter>]) -> BTreeMap<Key, Plan> {
-    let mut plans = BTreeMap::new();
+/// The specs of all links that should run. `parameters` must be sorted by vhost.
+fn specs(admin: &Admin, parameters: &[Arc<LinkParameter>]) -> BTreeMap<LinkKey, LinkSpec> {
+    let mut specs = BTreeMap::new();
     for of_vhost in parameters.chunk_by(|a, b| a.vhost == b.vhost) {
         let vhost = &of_vhost[0].vhost;
         for LinkParameter { name, value, id, .. } in
             of_vhost.iter().map(Arc::as_ref).filter(|it| it.component == SHOVEL)
         {
-            let key = Key { vhost: vhost.clone(), kind: crate::Kind::Shovel, name: name.clone(), upstream: None };
+            let key = LinkKey { vhost: vhost.clone(), kind: crate::Kind::Shovel, name: name.clone(), upstream: None };
             match Shovel::read(value, *id) {
-                Ok(shovel) => _ = plans.insert(key, Plan::Shovel(shovel)),
+                Ok(shovel) => _ = specs.insert(key, LinkSpec::Shovel(shovel)),
                 Err(problem) => tracing::warn!(vhost, name, problem = problem.to_string(), "a shovel cannot run"),
             }
         }
         let mut upstreams = Upstreams::among(of_vhost);
         if !upstreams.is_empty() {
             let federated = admin.federated(vhost).unwrap_or_default();
-            plans.extend(federated.iter().flat_map(|(target, policy)| upstreams.links(target, policy)));
+            specs.extend(federated.iter().flat_map(|(target, policy)| upstreams.links(target, policy)));
         }
     }
-    plans
+    specs
 }

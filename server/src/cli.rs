@@ -1,3 +1,5 @@
+//! The command line: every subcommand, and the flags of `serve`.
+
 use std::io::{Write, stdout};
 use std::path::PathBuf;
 
@@ -5,7 +7,7 @@ use anyhow::Result;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::config::{Config, Effective};
+use crate::config::{Config, EffectiveConfig};
 
 /// A fast, crash-safe message broker.
 #[derive(Parser)]
@@ -46,12 +48,12 @@ pub(crate) enum Command {
 pub(crate) fn print_config(flags: &ServeFlags, json: bool) -> Result<()> {
     let config = Config::load(flags)?;
     crate::serve::check(&config)?;
-    let effective = Effective::of(flags, &config)?;
+    let effective = EffectiveConfig::of(flags, &config)?;
     Ok(stdout().write_all(if json { effective.to_json() } else { effective.to_toml() }.as_bytes())?)
 }
 
 pub(crate) fn print_completions(shell: Shell) -> Result<()> {
-    // The library panics if it cannot write.
+    // clap_complete panics if a write fails, so it writes to a buffer.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "crossdock", &mut script);
     Ok(stdout().write_all(&script)?)
@@ -109,7 +111,7 @@ pub(crate) struct ServeFlags {
 }
 
 impl ServeFlags {
-    pub(crate) fn for_folder(config: Option<PathBuf>, data_dir: Option<String>) -> Self {
+    pub(crate) fn for_data_dir(config: Option<PathBuf>, data_dir: Option<String>) -> Self {
         Self { config, data_dir, ..Self::default() }
     }
 

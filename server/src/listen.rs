@@ -15,12 +15,12 @@ use tokio_util::task::TaskTracker;
 use crate::protocols::Protocol;
 use crate::transport::{Handshakes, Layers};
 
-const BACKLOG: u32 = 16_384;
+const LISTEN_BACKLOG: u32 = 16_384;
 
-/// For the listeners, the runtime and the standard streams.
-const OWN_DESCRIPTORS: usize = 32;
+/// File descriptors kept for the listeners, the runtime and the standard streams.
+const RESERVED_DESCRIPTORS: usize = 32;
 
-/// A socket that has its address, and turns clients away until it listens.
+/// A socket that is bound but not yet listening. Clients are refused until [`Listeners::start`].
 pub(crate) struct Port {
     socket: TcpSocket,
     pub address: SocketAddr,
@@ -34,7 +34,7 @@ impl Port {
         for Protocol { adapter, endpoints } in protocols {
             for &(address, layers) in endpoints {
                 let key = layers.key(adapter.name());
-                // The system would notice this only when the second one listens.
+                // The kernel would report this conflict only when the second socket listens.
                 if let Some(other) = ports.iter().find(|port| overlap(port.address, address)) {
                     bail!("`{key}` and `{}` both use port {}", other.key(), address.port());
                 }
@@ -58,6 +58,7 @@ fn bind(address: SocketAddr) -> Result<TcpSocket> {
     Ok(socket)
 }
 
+/// Whether two listeners would compete for the same connections.
 fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
     let covers = |a: SocketAddr, b: SocketAddr| a.ip().is_unspecified() && (a.is_ipv6() || b.is_ipv4());
     a.port() == b.port() && (a.ip() == b.ip() || covers(a, b) || covers(b, a))
@@ -67,38 +68,41 @@ fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
 pub(crate) struct Listeners {
     broker: Broker,
     handshakes: Handshakes,
-    /// One permit for each connection, so that a crowd cannot take the descriptors that the store needs.
-    room: Arc<Semaphore>,
+    /// One permit for each connection, so that clients cannot use up the file descriptors that the store needs.
+    connection_slots: Arc<Semaphore>,
     connections: TaskTracker,
     closing: CancellationToken,
 }
 
 impl Listeners {
     pub(crate) fn new(broker: &Broker, handshakes: Handshakes) -> Arc<Self> {
-        let room = raise_descriptor_limit().saturating_sub(broker.descriptors_needed() + OWN_DESCRIPTORS).max(1);
+        let connection_slots =
+            raise_descriptor_limit().saturating_sub(broker.descriptors_needed() + RESERVED_DESCRIPTORS).max(1);
         Arc::new(Self {
             broker: broker.clone(),
             handshakes,
-            room: Arc::new(Semaphore::new(room.min(Semaphore::MAX_PERMITS))),
+            connection_slots: Arc::new(Semaphore::new(connection_slots.min(Semaphore::MAX_PERMITS))),
             connections: TaskTracker::new(),
             closing: CancellationToken::new(),
         })
     }
 
     pub(crate) fn start(self: &Arc<Self>, port: Port) -> Result<()> {
-        let (key, Port { socket, address, adapter, layers }) = (port.key(), port);
-        let listener = socket.listen(BACKLOG).with_context(|| format!("cannot listen on {address} for `{key}`"))?;
+        let key = port.key();
+        let Port { socket, address, adapter, layers } = port;
+        let listener =
+            socket.listen(LISTEN_BACKLOG).with_context(|| format!("cannot listen on {address} for `{key}`"))?;
         tracing::info!(protocol = %layers.label(adapter.name()), %address, "listening");
         tokio::spawn(self.closing.clone().run_until_cancelled_owned(self.clone().accept(listener, adapter, layers)));
         Ok(())
     }
 
-    /// Stops accepting, and gives connections this long to say goodbye.
-    pub(crate) async fn close(&self, patience: Duration) {
+    /// Stops accepting, evicts all clients, and waits up to `timeout` for their connections to close.
+    pub(crate) async fn close(&self, timeout: Duration) {
         self.closing.cancel();
         self.broker.evict_all("the broker is shutting down");
         self.connections.close();
-        let _ = tokio::time::timeout(patience, self.connections.wait()).await;
+        let _ = tokio::time::timeout(timeout, self.connections.wait()).await;
     }
 
     async fn accept(self: Arc<Self>, listener: TcpListener, adapter: Arc<dyn Adapter>, layers: Layers) {
@@ -112,7 +116,7 @@ impl Listeners {
                     continue;
                 }
             };
-            let Ok(permit) = self.room.clone().try_acquire_owned() else {
+            let Ok(permit) = self.connection_slots.clone().try_acquire_owned() else {
                 if !std::mem::replace(&mut was_full, true) {
                     tracing::warn!("turning connections away: raise the limit on open files to take more");
                 }
@@ -120,7 +124,9 @@ impl Listeners {
             };
             was_full = false;
             let Ok(local_address) = socket.set_nodelay(true).and_then(|()| socket.local_addr()) else { continue };
-            let (adapter, broker, peer) = (adapter.clone(), self.broker.clone(), Peer::new(address, local_address));
+            let adapter = adapter.clone();
+            let broker = self.broker.clone();
+            let peer = Peer::new(address, local_address);
             if layers.is_bare() {
                 let connection = Connection::new(socket, peer);
                 self.connections.spawn(async move {
@@ -128,8 +134,8 @@ impl Listeners {
                     drop(permit);
                 });
             } else {
-                // Boxed, so that its kilobytes are freed when it is done.
-                let handshake = Box::pin(self.clone().shake_hands(socket, peer, layers));
+                // The handshake's future is several kilobytes. Boxing it frees them when the handshake is done.
+                let handshake = Box::pin(self.clone().handshake(socket, peer, layers));
                 self.connections.spawn(async move {
                     if let Some(connection) = handshake.await {
                         adapter.serve(connection, broker).await;
@@ -140,10 +146,11 @@ impl Listeners {
         }
     }
 
-    async fn shake_hands(self: Arc<Self>, socket: TcpStream, peer: Peer, layers: Layers) -> Option<Connection> {
-        let (stranger, listener) = (peer.clone(), peer.local_address);
+    async fn handshake(self: Arc<Self>, socket: TcpStream, peer: Peer, layers: Layers) -> Option<Connection> {
+        let client = peer.clone();
+        let listener = peer.local_address;
         let handshake = tokio::time::timeout(self.handshakes.timeout, async {
-            // A load balancer's probe connects and leaves without a word. That is no failure.
+            // A load balancer's probe connects and closes without sending. That is not logged as a failure.
             socket.peek(&mut [0]).await.ok().filter(|&len| len > 0)?;
             Some(self.handshakes.complete(socket, peer, layers).await)
         });
@@ -152,12 +159,12 @@ impl Listeners {
             Ok(Err(error)) => error.to_string(),
             Err(_) => "it took too long".into(),
         };
-        self.broker.log_peer_error(&stranger, "a handshake failed", format_args!("at {listener}: {problem}"));
+        self.broker.log_peer_error(&client, "a handshake failed", format_args!("at {listener}: {problem}"));
         None
     }
 }
 
-/// Returns the limit that holds afterwards.
+/// Raises the soft limit on open files to the hard one, and returns the new limit.
 fn raise_descriptor_limit() -> usize {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });

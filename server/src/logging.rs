@@ -1,4 +1,4 @@
-//! The log, on standard error.
+//! The `[log]` section, and setting up the log on standard error.
 
 use std::io::IsTerminal;
 
@@ -7,7 +7,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::config::{Choice, Named};
+use crate::config::{Choice, NamedValues};
 
 /// The `[log]` section.
 #[derive(Clone, Copy, Deserialize)]
@@ -23,7 +23,7 @@ impl Default for Section {
     }
 }
 
-impl Named for Level {
+impl NamedValues for Level {
     const NAMES: &[(&str, Self)] = &[
         ("error", Self::ERROR),
         ("warn", Self::WARN),
@@ -39,7 +39,7 @@ enum Format {
     Json,
 }
 
-impl Named for Format {
+impl NamedValues for Format {
     const NAMES: &[(&str, Self)] = &[("text", Self::Text), ("json", Self::Json)];
 }
 

@@ -1,6 +1,7 @@
-//! The crossdock server: wires the core to the adapters of this build.
+//! The crossdock program. It only wires: it reads flags and settings, opens the listeners, and hands each connection to
+//! an adapter. `serve.rs` has the order in which a broker starts and stops.
 
-// What the adapters share is partly unused in a build that leaves some out.
+// A build that leaves out some features does not use all of the shared code.
 #![cfg_attr(
     not(all(
         feature = "amqp",
@@ -10,7 +11,7 @@
         feature = "mqtt",
         feature = "stomp"
     )),
-    allow(unused, clippy::needless_update)
+    allow(unused)
 )]
 
 mod check;
@@ -35,7 +36,7 @@ use crate::config::Config;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    crossdock_cli::report(match Cli::parse().command {
+    crossdock_cli::exit_code(match Cli::parse().command {
         Command::Serve(flags) => return run_broker(&flags),
         Command::Remote(command) => command.run(),
         Command::Check(check) => check.run(),

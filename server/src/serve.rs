@@ -1,4 +1,4 @@
-//! The life of a running broker, from checking its settings to the last checkpoint.
+//! Starting and stopping a broker: validate the settings, bind the ports, open the data folder, listen, and shut down.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -14,13 +14,14 @@ use crate::listen::{Listeners, Port};
 use crate::protocols::{Protocol, Protocols};
 use crate::transport::Handshakes;
 
-const GOODBYE: Duration = Duration::from_secs(2);
+/// How long clients get to disconnect at shutdown.
+const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Only a disk that is full or stuck takes this long.
-const LAST_SYNC: Duration = Duration::from_secs(60);
+/// How long the final fsync may take. Only a disk that is full or stuck needs this long.
+const FINAL_SYNC_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(crate) fn run(config: Config) -> Result<()> {
-    // With one core there is nobody to steal work, and the plain scheduler is cheaper.
+    // On one core there is no work stealing to gain from, and the single-threaded scheduler is cheaper.
     let one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
     let runtime =
         if one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() }.enable_all().build()?;
@@ -29,28 +30,28 @@ pub(crate) fn run(config: Config) -> Result<()> {
     outcome
 }
 
-/// Fails as a start would on these settings, short of taking the ports and the data folder.
+/// Validates the settings as a start would, without binding a port or opening the data folder.
 pub(crate) fn check(config: &Config) -> Result<()> {
-    Plan::new(config).context("invalid configuration")?;
+    Startup::new(config).context("invalid configuration")?;
     #[cfg(feature = "http")]
     config.http.read_definitions()?;
     Ok(())
 }
 
-/// All that the settings call for. Making it does not touch the data folder.
-struct Plan {
+/// Everything that is built from the settings before the data folder is touched.
+struct Startup {
     options: Options,
     protocols: Protocols,
     handshakes: Handshakes,
     #[cfg(feature = "cluster")]
-    node: Option<crate::cluster::Plan>,
+    node: Option<crate::cluster::NodeConfig>,
 }
 
-impl Plan {
+impl Startup {
     fn new(config: &Config) -> Result<Self> {
         let tls = config.tls.load()?.map(Arc::new);
         #[cfg(feature = "cluster")]
-        let node = config.cluster.plan(tls.as_ref())?;
+        let node = config.cluster.node_config(tls.as_ref())?;
         let mut options = config.options()?;
         let protocols = Protocols::configure(config, tls.as_ref())?;
         options.dialects = protocols.all.iter().filter_map(|protocol| protocol.adapter.dialect()).collect();
@@ -59,7 +60,8 @@ impl Plan {
                 bail!("`{}` needs `tls.certificate` and `tls.key`", layers.key(adapter.name()));
             }
         }
-        let (timeout, max_message_size) = (config.handshake_timeout()?, options.max_message_size);
+        let timeout = config.handshake_timeout()?;
+        let max_message_size = options.max_message_size;
         Ok(Self {
             options,
             protocols,
@@ -71,7 +73,7 @@ impl Plan {
 }
 
 enum Running {
-    Alone(Broker),
+    Standalone(Broker),
     #[cfg(feature = "cluster")]
     Node(crossdock_cluster::Cluster),
 }
@@ -79,7 +81,7 @@ enum Running {
 impl Running {
     fn broker(&self) -> &Broker {
         match self {
-            Self::Alone(broker) => broker,
+            Self::Standalone(broker) => broker,
             #[cfg(feature = "cluster")]
             Self::Node(node) => node.broker(),
         }
@@ -94,7 +96,7 @@ impl Running {
 
     async fn stop(self) -> crossdock_core::Result<()> {
         match self {
-            Self::Alone(broker) => broker.stop().await,
+            Self::Standalone(broker) => broker.stop().await,
             #[cfg(feature = "cluster")]
             Self::Node(node) => node.stop().await,
         }
@@ -102,15 +104,16 @@ impl Running {
 }
 
 async fn serve(config: Config) -> Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let hangup = signal(SignalKind::hangup())?;
-    let Plan {
+    let Startup {
         mut options,
         protocols,
         handshakes,
         #[cfg(feature = "cluster")]
         node,
-    } = Plan::new(&config).context("invalid configuration")?;
+    } = Startup::new(&config).context("invalid configuration")?;
     #[cfg(feature = "http")]
     let definitions = config.http.read_definitions()?;
     #[cfg(feature = "http")]
@@ -123,12 +126,12 @@ async fn serve(config: Config) -> Result<()> {
     let running = match () {
         #[cfg(feature = "cluster")]
         () if let Some(node) = node => Running::Node(node.start(options).await?),
-        () => Running::Alone(
+        () => Running::Standalone(
             Broker::start(options).await.with_context(|| format!("cannot open the data folder {folder}"))?,
         ),
     };
     let broker = running.broker().clone();
-    let mut end = pin!(async {
+    let mut shutdown = pin!(async {
         tokio::select! {
             _ = terminate.recv() => Ok(()),
             _ = interrupt.recv() => Ok(()),
@@ -137,7 +140,7 @@ async fn serve(config: Config) -> Result<()> {
     });
     tokio::select! {
         () = running.ready() => {}
-        end = &mut end => return end,
+        result = &mut shutdown => return result,
     }
     tracing::info!(version = env!("CARGO_PKG_VERSION"), data = %folder, "crossdock has started");
     broker.admin().warn_of_skipped_policies();
@@ -149,21 +152,21 @@ async fn serve(config: Config) -> Result<()> {
     #[cfg(all(feature = "http", feature = "link"))]
     protocols.management.set_links(links.clone());
     if let Some(tls) = handshakes.tls.clone() {
-        tokio::spawn(tls.keep_fresh(hangup));
+        tokio::spawn(tls.watch_files(hangup));
     }
     let listeners = Listeners::new(&broker, handshakes);
     for port in ports {
         listeners.start(port)?;
     }
-    end.await?;
+    shutdown.await?;
     tracing::info!("stopping");
     for protocol in &protocols.all {
         protocol.adapter.close();
     }
     #[cfg(feature = "link")]
     links.stop().await;
-    listeners.close(GOODBYE).await;
-    tokio::time::timeout(LAST_SYNC, running.stop()).await.context("the last sync did not finish")??;
+    listeners.close(DISCONNECT_TIMEOUT).await;
+    tokio::time::timeout(FINAL_SYNC_TIMEOUT, running.stop()).await.context("the last sync did not finish")??;
     tracing::info!("stopped");
     Ok(())
 }

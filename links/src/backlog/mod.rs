@@ -1,8 +1,8 @@
-//! The messages that a link holds, and when each is sent. It has no connection and reads no clock.
+//! The messages that a link holds, and when each is sent. This is a state machine without I/O or a clock.
 //!
-//! A message that a full queue has refused holds up those that would go the same way, and one of them asks again from
-//! time to time. One that is refused for what it is, or finds no queue, is *parked*: it holds up nothing, and is sent
-//! again less often.
+//! A message that a full queue has refused blocks those with the same route, and one of them is retried from time to
+//! time. A message that is unroutable, or refused for its content, is *parked*: it blocks nothing, and is retried less
+//! often.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::BuildHasher;
@@ -14,17 +14,17 @@ use foldhash::fast::FixedState;
 use foldhash::{HashMap, HashSet};
 use tokio::time::Instant;
 
-/// No more is taken from the source while this much is neither confirmed nor parked.
+/// The link takes no more from its source while this many bytes are neither confirmed nor parked.
 const MAX_BYTES: usize = 16 << 20;
 
-/// Nor while this much is parked, unless that is only a few large messages.
+/// The link takes no more while this much is parked, unless that is only a few large messages.
 const MAX_PARKED: usize = 100_000;
 const MAX_PARKED_BYTES: usize = 64 << 20;
-const FEW: usize = 4;
+const MIN_PARKED_TO_BLOCK: usize = 4;
 
-const FULL_DELAY: Duration = Duration::from_millis(250);
-/// Where each try may leave one more copy in other queues, the delay doubles up to this.
-const MAX_FULL_DELAY: Duration = Duration::from_secs(30);
+const FULL_RETRY_DELAY: Duration = Duration::from_millis(250);
+/// If each retry may leave another copy in other queues, the delay doubles up to this.
+const MAX_FULL_RETRY_DELAY: Duration = Duration::from_secs(30);
 
 /// A message that has been refused for this long may be too large for the queue ever to take, so smaller ones pass it.
 const STUCK_AFTER: Duration = Duration::from_secs(3);
@@ -39,18 +39,18 @@ const MAX_KNOWN_KINDS: usize = 10_000;
 
 /// How the destination behaves.
 #[derive(Clone, Copy)]
-pub(crate) struct Traits {
-    /// It does not tell which of its queues have taken a message, and refuses one by closing the channel.
+pub(crate) struct DestinationTraits {
+    /// A remote broker does not tell which queues took a message, and refuses a message by closing the channel.
     pub is_remote: bool,
     pub has_many_queues: bool,
 }
 
-pub(crate) struct Entry<R> {
+pub(crate) struct BacklogEntry<R> {
     pub message: Arc<Message>,
-    /// What the caller needs once the message is safe.
-    pub receipt: R,
+    /// What the caller needs once the message is confirmed.
+    pub pending_ack: R,
     pub is_parked: bool,
-    /// It may be the one that the destination has refused, so it is sent alone.
+    /// The destination may have closed the channel over this message, so it is sent alone.
     is_suspect: bool,
     full_since: Option<Instant>,
 }
@@ -62,32 +62,33 @@ struct FullRoute {
 }
 
 pub(crate) struct Backlog<R> {
-    traits: Traits,
-    /// By number, which is the order of arrival. Each is in one of the four sets.
-    entries: BTreeMap<u64, Entry<R>>,
+    behavior: DestinationTraits,
+    /// The messages by number, which is their order of arrival. Each is in exactly one of the next four sets.
+    entries: BTreeMap<u64, BacklogEntry<R>>,
     ready: BTreeSet<u64>,
     in_flight: BTreeSet<u64>,
     behind_full: BTreeSet<u64>,
     parked: BTreeSet<u64>,
     next_number: u64,
-    /// Of the entries that are not parked, and of those that are.
+    /// The size of the entries that are not parked.
     active_bytes: usize,
     parked_bytes: usize,
     parked_count: usize,
-    /// How many may be in flight. It falls to one at a setback, and grows by one with each confirm.
+    /// How many messages may be in flight. It falls to one after a nack or a disconnect, and grows by one with each
+    /// confirm.
     window: usize,
     is_alone_in_flight: bool,
     full_routes: HashMap<u64, FullRoute>,
     full_delay: Duration,
     full_retry_at: Option<Instant>,
     parked_delay: Duration,
-    /// When the first of `parked` came there, and the least delay for all of them.
+    /// When the first of `parked` was parked, and the minimum delay before all of them are retried.
     parked_wait: Option<(Instant, Duration)>,
-    /// The largest body and the kinds of message to which the destination has had no objection.
+    /// The largest body, and the kinds of message, that the destination has accepted so far.
     largest_known: usize,
     known_kinds: HashSet<u64>,
-    /// It has objected to something that was like others in all but perhaps its key.
-    minds_keys: bool,
+    /// The destination has refused a message of a known kind, so the routing key counts towards the kind from then on.
+    depends_on_key: bool,
 }
 
 fn route_of(message: &Message) -> u64 {
@@ -95,9 +96,9 @@ fn route_of(message: &Message) -> u64 {
 }
 
 impl<R> Backlog<R> {
-    pub(crate) fn new(traits: Traits) -> Self {
+    pub(crate) fn new(behavior: DestinationTraits) -> Self {
         Self {
-            traits,
+            behavior,
             entries: BTreeMap::new(),
             ready: BTreeSet::new(),
             in_flight: BTreeSet::new(),
@@ -110,13 +111,13 @@ impl<R> Backlog<R> {
             window: usize::MAX,
             is_alone_in_flight: false,
             full_routes: HashMap::default(),
-            full_delay: FULL_DELAY,
+            full_delay: FULL_RETRY_DELAY,
             full_retry_at: None,
             parked_delay: PARKED_DELAY,
             parked_wait: None,
             largest_known: 0,
             known_kinds: HashSet::default(),
-            minds_keys: false,
+            depends_on_key: false,
         }
     }
 
@@ -133,7 +134,8 @@ impl<R> Backlog<R> {
     }
 
     pub(crate) fn has_parked_too_much(&self) -> bool {
-        self.parked_count >= MAX_PARKED || (self.parked_count >= FEW && self.parked_bytes >= MAX_PARKED_BYTES)
+        self.parked_count >= MAX_PARKED
+            || (self.parked_count >= MIN_PARKED_TO_BLOCK && self.parked_bytes >= MAX_PARKED_BYTES)
     }
 
     pub(crate) fn has_room(&self, prefetch: usize, now: Instant) -> bool {
@@ -150,25 +152,30 @@ impl<R> Backlog<R> {
         (now >= entry.full_since? + STUCK_AFTER).then_some(number)
     }
 
-    /// Since when the oldest of the messages that a full queue has refused is waiting.
+    /// When a full queue first refused the oldest message that is still waiting for it.
     pub(crate) fn full_since(&self) -> Option<Instant> {
         let oldest = [&self.behind_full, &self.in_flight].into_iter().filter_map(BTreeSet::first);
         oldest.filter_map(|number| self.entries.get(number)?.full_since).min()
     }
 
-    pub(crate) fn get_mut(&mut self, number: u64) -> Option<&mut Entry<R>> {
+    pub(crate) fn get_mut(&mut self, number: u64) -> Option<&mut BacklogEntry<R>> {
         self.entries.get_mut(&number)
     }
 
-    /// Those that the destination has not taken, and that are not being sent now.
-    pub(crate) fn waiting(&self) -> impl Iterator<Item = (u64, &Entry<R>)> {
+    /// The messages that the destination has not taken, and that are not in flight.
+    pub(crate) fn waiting(&self) -> impl Iterator<Item = (u64, &BacklogEntry<R>)> {
         self.parked.iter().chain(&self.behind_full).filter_map(|&number| Some((number, self.entries.get(&number)?)))
     }
 
-    pub(crate) fn push(&mut self, message: Message, receipt: R) {
+    pub(crate) fn push(&mut self, message: Message, pending_ack: R) {
         self.active_bytes += message.size();
-        let entry =
-            Entry { message: Arc::new(message), receipt, is_parked: false, is_suspect: false, full_since: None };
+        let entry = BacklogEntry {
+            message: Arc::new(message),
+            pending_ack,
+            is_parked: false,
+            is_suspect: false,
+            full_since: None,
+        };
         self.entries.insert(self.next_number, entry);
         self.ready.insert(self.next_number);
         self.next_number += 1;
@@ -184,8 +191,8 @@ impl<R> Backlog<R> {
                 self.behind_full.insert(number);
                 continue;
             }
-            // A closed channel leaves unknown which message it was about, and whether those before it have arrived.
-            let goes_alone = self.traits.is_remote && (entry.is_suspect || !self.is_known(&entry.message));
+            // A closed channel does not tell which message caused it, or whether earlier ones have arrived.
+            let goes_alone = self.behavior.is_remote && (entry.is_suspect || !self.is_known(&entry.message));
             if self.has_in_flight() && (goes_alone || self.is_alone_in_flight || self.in_flight.len() >= self.window) {
                 return None;
             }
@@ -196,9 +203,9 @@ impl<R> Backlog<R> {
         }
     }
 
-    fn is_behind_full(&self, entry: &Entry<R>, now: Instant) -> bool {
-        // In this broker the other queues can have it now, and will not get it again.
-        let serves_others = self.traits.has_many_queues && !self.traits.is_remote && entry.full_since.is_none();
+    fn is_behind_full(&self, entry: &BacklogEntry<R>, now: Instant) -> bool {
+        // A local exchange's other queues can take the message now, and will not get it again on a retry.
+        let serves_others = self.behavior.has_many_queues && !self.behavior.is_remote && entry.full_since.is_none();
         if self.full_routes.is_empty() || serves_others {
             return false;
         }
@@ -207,7 +214,7 @@ impl<R> Backlog<R> {
     }
 
     fn kind_of(&self, message: &Message) -> u64 {
-        let key = self.minds_keys.then_some(&message.routing_key);
+        let key = self.depends_on_key.then_some(&message.routing_key);
         FixedState::default().hash_one((&message.exchange, message.property(Property::UserId), key))
     }
 
@@ -215,10 +222,10 @@ impl<R> Backlog<R> {
         message.body.len() <= self.largest_known && self.known_kinds.contains(&self.kind_of(message))
     }
 
-    /// The destination has answered for the message, and not closed the channel over it.
-    fn land(&mut self, number: u64) -> Option<&mut Entry<R>> {
+    /// Takes a message out of flight, after the destination has answered without closing the channel.
+    fn take_answered(&mut self, number: u64) -> Option<&mut BacklogEntry<R>> {
         let message = &self.entries.get(&number).filter(|_| self.in_flight.remove(&number))?.message;
-        if self.traits.is_remote {
+        if self.behavior.is_remote {
             let kind = self.kind_of(message);
             self.largest_known = self.largest_known.max(message.body.len());
             if self.known_kinds.len() == MAX_KNOWN_KINDS {
@@ -231,9 +238,9 @@ impl<R> Backlog<R> {
         Some(entry)
     }
 
-    pub(crate) fn handle_safe(&mut self, number: u64) -> Option<R> {
-        if self.land(number)?.full_since.is_some() {
-            self.full_delay = FULL_DELAY;
+    pub(crate) fn handle_confirmed(&mut self, number: u64) -> Option<R> {
+        if self.take_answered(number)?.full_since.is_some() {
+            self.full_delay = FULL_RETRY_DELAY;
         }
         self.window = self.window.saturating_add(1);
         self.remove(number)
@@ -250,13 +257,14 @@ impl<R> Backlog<R> {
         } else {
             self.active_bytes -= entry.message.size();
         }
-        Some(entry.receipt)
+        Some(entry.pending_ack)
     }
 
     pub(crate) fn handle_full(&mut self, number: u64, now: Instant) {
-        let Some(entry) = self.land(number) else { return };
+        let Some(entry) = self.take_answered(number) else { return };
         let since = *entry.full_since.get_or_insert(now);
-        let (route, size) = (route_of(&entry.message), entry.message.body.len());
+        let route = route_of(&entry.message);
+        let size = entry.message.body.len();
         let full = self.full_routes.entry(route).or_insert(FullRoute { smallest: size, since });
         full.smallest = full.smallest.min(size);
         full.since = full.since.min(since);
@@ -268,7 +276,7 @@ impl<R> Backlog<R> {
     /// Returns whether the message is parked for the first time.
     pub(crate) fn handle_unroutable(&mut self, number: u64, now: Instant) -> bool {
         self.window = self.window.saturating_add(1);
-        self.land(number).is_some() && self.park(number, DELAY_PER_UNROUTABLE, now)
+        self.take_answered(number).is_some() && self.park(number, DELAY_PER_UNROUTABLE, now)
     }
 
     /// Returns whether the message is parked for the first time.
@@ -286,7 +294,7 @@ impl<R> Backlog<R> {
         if self.in_flight.len() <= 1 {
             return self.in_flight.first().copied();
         }
-        self.minds_keys = true;
+        self.depends_on_key = true;
         for number in &self.in_flight {
             if let Some(entry) = self.entries.get_mut(number) {
                 entry.is_suspect = true;
@@ -296,7 +304,7 @@ impl<R> Backlog<R> {
         None
     }
 
-    /// What was in flight goes to the next connection, whose broker may be another.
+    /// Messages in flight are sent again on the next connection, which may be to another broker.
     pub(crate) fn handle_disconnect(&mut self) {
         self.ready.append(&mut self.in_flight);
         self.window = 1;
@@ -305,7 +313,7 @@ impl<R> Backlog<R> {
     }
 
     pub(crate) fn set_remote(&mut self, is_remote: bool) {
-        self.traits.is_remote = is_remote;
+        self.behavior.is_remote = is_remote;
     }
 
     fn park(&mut self, number: u64, delay: Duration, now: Instant) -> bool {
@@ -335,8 +343,8 @@ impl<R> Backlog<R> {
             self.full_routes.clear();
             self.ready.append(&mut self.behind_full);
             self.window = 1;
-            if self.traits.is_remote && self.traits.has_many_queues {
-                self.full_delay = MAX_FULL_DELAY.min(self.full_delay * 2);
+            if self.behavior.is_remote && self.behavior.has_many_queues {
+                self.full_delay = MAX_FULL_RETRY_DELAY.min(self.full_delay * 2);
             }
         }
         if self.parked_retry_at().is_some_and(|due| due <= now) {

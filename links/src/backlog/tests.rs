@@ -1,7 +1,9 @@
+//! Tests of the backlog's retry rules, with a fake clock.
+
 use super::*;
 
-fn backlog(traits: Traits, sizes: &[usize]) -> Backlog<()> {
-    let mut backlog = Backlog::new(traits);
+fn backlog(behavior: DestinationTraits, sizes: &[usize]) -> Backlog<()> {
+    let mut backlog = Backlog::new(behavior);
     for &size in sizes {
         let mut message = Message::default();
         message.body = vec![0; size];
@@ -16,7 +18,8 @@ fn sent(backlog: &mut Backlog<()>, now: Instant) -> Vec<u64> {
 
 /// Lets `time` pass at a destination whose queue is full for the messages that `refuses` picks. Returns all sends.
 fn run(backlog: &mut Backlog<()>, time: Duration, refuses: impl Fn(u64) -> bool) -> Vec<u64> {
-    let (mut now, mut all) = (Instant::now(), Vec::new());
+    let mut now = Instant::now();
+    let mut all = Vec::new();
     let end = now + time;
     while now < end {
         let numbers = sent(backlog, now);
@@ -24,7 +27,7 @@ fn run(backlog: &mut Backlog<()>, time: Duration, refuses: impl Fn(u64) -> bool)
             if refuses(number) {
                 backlog.handle_full(number, now);
             } else {
-                backlog.handle_safe(number);
+                backlog.handle_confirmed(number);
             }
         }
         if numbers.is_empty() {
@@ -36,8 +39,8 @@ fn run(backlog: &mut Backlog<()>, time: Duration, refuses: impl Fn(u64) -> bool)
     all
 }
 
-const REMOTE_EXCHANGE: Traits = Traits { is_remote: true, has_many_queues: true };
-const LOCAL_QUEUE: Traits = Traits { is_remote: false, has_many_queues: false };
+const REMOTE_EXCHANGE: DestinationTraits = DestinationTraits { is_remote: true, has_many_queues: true };
+const LOCAL_QUEUE: DestinationTraits = DestinationTraits { is_remote: false, has_many_queues: false };
 
 #[test]
 fn full_queue_behind_a_remote_exchange_is_asked_by_one_message_ever_less_often() {
@@ -57,27 +60,29 @@ fn message_that_never_fits_is_passed_by_smaller_ones() {
 
 #[test]
 fn message_that_is_larger_than_any_before_goes_alone() {
-    let (mut backlog, now) = (backlog(REMOTE_EXCHANGE, &[10, 10, 10, 99, 10]), Instant::now());
+    let mut backlog = backlog(REMOTE_EXCHANGE, &[10, 10, 10, 99, 10]);
+    let now = Instant::now();
     for expected in [&[0][..], &[1, 2], &[3], &[4]] {
         assert_eq!(sent(&mut backlog, now), expected);
         for &number in expected {
-            backlog.handle_safe(number);
+            backlog.handle_confirmed(number);
         }
     }
 }
 
 #[test]
 fn refused_message_is_found_among_several_and_holds_up_no_other() {
-    let (mut backlog, now) = (backlog(REMOTE_EXCHANGE, &[10; 4]), Instant::now());
+    let mut backlog = backlog(REMOTE_EXCHANGE, &[10; 4]);
+    let now = Instant::now();
     assert_eq!(sent(&mut backlog, now), [0]);
-    backlog.handle_safe(0);
+    backlog.handle_confirmed(0);
     assert_eq!((sent(&mut backlog, now), backlog.handle_aborted()), (vec![1, 2, 3], None));
     assert_eq!(sent(&mut backlog, now), [1]);
-    backlog.handle_safe(1);
+    backlog.handle_confirmed(1);
     assert_eq!((sent(&mut backlog, now), backlog.handle_aborted()), (vec![2], Some(2)));
     assert!(backlog.handle_refused(2, now));
     assert_eq!(sent(&mut backlog, now), [3]);
-    backlog.handle_safe(3);
+    backlog.handle_confirmed(3);
     assert!(backlog.has_room(1, now));
 
     backlog.handle_timeout(backlog.poll_timeout().unwrap());

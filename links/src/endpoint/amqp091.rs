@@ -1,4 +1,4 @@
-//! The end of a link that is in another broker.
+//! An endpoint in a remote broker, reached over AMQP 0-9-1.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,29 +12,29 @@ use async_trait::async_trait;
 use crossdock_amqp::client::{Channel, Confirm, Connection, Error, Event, Message, field_table};
 use crossdock_core::{Binding, Destination, ErrorKind, ExchangeSpec, QueueSpec, Value};
 
-use super::{End, Subscription, Verdict, found};
-use crate::plan::Target;
+use super::{Endpoint, SendResult, Subscription, if_found};
+use crate::spec::Target;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Events that are handled before other tasks get a turn.
-const BATCH: usize = 256;
+/// How many events are handled before other tasks get a turn.
+const MAX_EVENTS_PER_POLL: usize = 256;
 
-pub(super) struct There {
+pub(super) struct Amqp091 {
     connection: Connection,
     is_crossdock: bool,
-    /// That of the running consumer.
+    /// The tag of the running consumer.
     tag: Option<ShortString>,
     replacements: u64,
-    /// Delivery tags.
-    held: BTreeSet<u64>,
+    /// The tags of unacknowledged deliveries.
+    unacked: BTreeSet<u64>,
     alarm: Option<String>,
 }
 
-impl There {
+impl Amqp091 {
     pub(super) fn new(connection: Connection) -> Self {
         let is_crossdock = server_property(&connection, "product") == "crossdock";
-        Self { connection, is_crossdock, tag: None, replacements: 0, held: BTreeSet::new(), alarm: None }
+        Self { connection, is_crossdock, tag: None, replacements: 0, unacked: BTreeSet::new(), alarm: None }
     }
 
     async fn call(&mut self, channel: Channel, method: AMQPClass) -> Result<AMQPClass> {
@@ -71,18 +71,18 @@ fn server_property<'a>(connection: &'a Connection, name: &str) -> &'a str {
     connection.server_properties().get(name).and_then(Value::as_str).unwrap_or_default()
 }
 
-fn short(name: &str) -> Result<ShortString> {
+fn short_string(name: &str) -> Result<ShortString> {
     ensure!(is_sendable_short_string(name), "AMQP cannot carry the name {name:?}");
     Ok(name.into())
 }
 
 #[async_trait]
-impl End for There {
+impl Endpoint for Amqp091 {
     fn is_remote(&self) -> bool {
         true
     }
 
-    fn tells_streams_apart(&self) -> bool {
+    fn rejects_offset_on_queues(&self) -> bool {
         let version: Vec<u32> =
             server_property(&self.connection, "version").split('.').map_while(|part| part.parse().ok()).collect();
         self.is_crossdock
@@ -90,55 +90,72 @@ impl End for There {
     }
 
     async fn find_queue(&mut self, name: &str) -> Result<Option<u64>> {
-        let declare = queue::Declare { queue: short(name)?, passive: true, ..Default::default() };
-        Ok(found(self.declare(declare).await)?.map(|answer| answer.message_count.into()))
+        let declare = queue::Declare { queue: short_string(name)?, passive: true, ..Default::default() };
+        Ok(if_found(self.declare(declare).await)?.map(|answer| answer.message_count.into()))
     }
 
     async fn has_exchange(&mut self, name: &str) -> Result<bool> {
-        let declare =
-            exchange::Declare { exchange: short(name)?, kind: "direct".into(), passive: true, ..Default::default() };
-        Ok(found(self.call_exchange(exchange::AMQPMethod::Declare(declare)).await)?.is_some())
+        let declare = exchange::Declare {
+            exchange: short_string(name)?,
+            kind: "direct".into(),
+            passive: true,
+            ..Default::default()
+        };
+        Ok(if_found(self.call_exchange(exchange::AMQPMethod::Declare(declare)).await)?.is_some())
     }
 
     async fn declare_queue(&mut self, spec: QueueSpec) -> Result<String> {
         let QueueSpec { name, durable, exclusive, auto_delete, arguments, .. } = spec;
-        let (queue, arguments) = (short(&name)?, field_table(arguments));
+        let queue = short_string(&name)?;
+        let arguments = field_table(arguments);
         let declare = queue::Declare { queue, durable, exclusive, auto_delete, arguments, ..Default::default() };
         Ok(self.declare(declare).await?.queue.into())
     }
 
     async fn declare_exchange(&mut self, spec: ExchangeSpec) -> Result<()> {
         let ExchangeSpec { name, kind, durable, auto_delete, internal, arguments, .. } = spec;
-        let (exchange, kind, arguments) = (short(&name)?, short(&kind)?, field_table(arguments));
+        let exchange = short_string(&name)?;
+        let kind = short_string(&kind)?;
+        let arguments = field_table(arguments);
         let declare =
             exchange::Declare { exchange, kind, durable, auto_delete, internal, arguments, ..Default::default() };
         self.call_exchange(exchange::AMQPMethod::Declare(declare)).await
     }
 
     async fn bind(&mut self, Binding { source, destination, key, arguments }: Binding) -> Result<()> {
-        let (source, routing_key, arguments) = (short(&source)?, short(&key)?, field_table(arguments));
+        let source = short_string(&source)?;
+        let routing_key = short_string(&key)?;
+        let arguments = field_table(arguments);
         match destination {
             Destination::Queue(name) => {
-                let bind =
-                    queue::Bind { queue: short(&name)?, exchange: source, routing_key, nowait: false, arguments };
+                let bind = queue::Bind {
+                    queue: short_string(&name)?,
+                    exchange: source,
+                    routing_key,
+                    nowait: false,
+                    arguments,
+                };
                 self.call_queue(queue::AMQPMethod::Bind(bind)).await.map(drop)
             }
             Destination::Exchange(name) => {
-                let bind = exchange::Bind { destination: short(&name)?, source, routing_key, nowait: false, arguments };
+                let bind =
+                    exchange::Bind { destination: short_string(&name)?, source, routing_key, nowait: false, arguments };
                 self.call_exchange(exchange::AMQPMethod::Bind(bind)).await
             }
         }
     }
 
     async fn unbind(&mut self, Binding { source, destination, key, arguments }: Binding) -> Result<()> {
-        let (source, routing_key, arguments) = (short(&source)?, short(&key)?, field_table(arguments));
+        let source = short_string(&source)?;
+        let routing_key = short_string(&key)?;
+        let arguments = field_table(arguments);
         match destination {
             Destination::Queue(name) => {
-                let unbind = queue::Unbind { queue: short(&name)?, exchange: source, routing_key, arguments };
+                let unbind = queue::Unbind { queue: short_string(&name)?, exchange: source, routing_key, arguments };
                 self.call_queue(queue::AMQPMethod::Unbind(unbind)).await.map(drop)
             }
             Destination::Exchange(name) => {
-                let destination = short(&name)?;
+                let destination = short_string(&name)?;
                 let unbind = exchange::Unbind { destination, source, routing_key, nowait: false, arguments };
                 self.call_exchange(exchange::AMQPMethod::Unbind(unbind)).await
             }
@@ -148,11 +165,11 @@ impl End for There {
     async fn delete(&mut self, what: Destination) -> Result<()> {
         match what {
             Destination::Queue(name) => {
-                let delete = queue::Delete { queue: short(&name)?, ..Default::default() };
+                let delete = queue::Delete { queue: short_string(&name)?, ..Default::default() };
                 self.call_queue(queue::AMQPMethod::Delete(delete)).await.map(drop)
             }
             Destination::Exchange(name) => {
-                let delete = exchange::Delete { exchange: short(&name)?, ..Default::default() };
+                let delete = exchange::Delete { exchange: short_string(&name)?, ..Default::default() };
                 self.call_exchange(exchange::AMQPMethod::Delete(delete)).await
             }
         }
@@ -166,7 +183,7 @@ impl End for There {
             count => format!("{} ({count})", &tag[..tag.floor_char_boundary(200)]),
         };
         let consume = basic::Consume {
-            queue: short(queue)?,
+            queue: short_string(queue)?,
             consumer_tag: ShortString::truncated(tag.replace('\0', "")),
             arguments: field_table(subscription.arguments_for(self.is_crossdock)),
             ..Default::default()
@@ -174,7 +191,7 @@ impl End for There {
         let tag = consume.consumer_tag.clone();
         self.call_basic(basic::AMQPMethod::Qos(basic::Qos { prefetch_count: *prefetch, global: false })).await?;
         self.call_basic(basic::AMQPMethod::Consume(consume)).await?;
-        // The old one goes last, or an auto-delete queue would go with it.
+        // Cancel the old consumer last, or an auto-delete queue would be deleted.
         let old = self.tag.replace(tag);
         self.cancel(old).await
     }
@@ -185,12 +202,12 @@ impl End for There {
     }
 
     fn poll_receive(&mut self, cx: &mut Context<'_>, out: &mut Vec<(u64, Message)>) -> Poll<Result<()>> {
-        for count in 0..BATCH {
+        for count in 0..MAX_EVENTS_PER_POLL {
             match self.connection.poll_event(cx)? {
                 Poll::Pending if count == 0 => return Poll::Pending,
                 Poll::Pending => break,
                 Poll::Ready(Event::Delivery(tag, message)) => {
-                    self.held.insert(tag);
+                    self.unacked.insert(tag);
                     out.push((tag, message));
                 }
                 Poll::Ready(Event::Cancelled) => {
@@ -205,10 +222,10 @@ impl End for There {
 
     fn acknowledge(&mut self, tags: &[u64]) {
         for tag in tags {
-            self.held.remove(tag);
+            self.unacked.remove(tag);
         }
-        // One frame covers all that are older than any that is still held.
-        let oldest = self.held.first().copied().unwrap_or(u64::MAX);
+        // One multiple ack covers every tag below the oldest that is still unacknowledged.
+        let oldest = self.unacked.first().copied().unwrap_or(u64::MAX);
         if let Some(&last) = tags.iter().filter(|&&tag| tag < oldest).max() {
             self.connection.acknowledge(last, true);
         }
@@ -224,32 +241,32 @@ impl End for There {
             single.set_header("CC", None);
             return Ok(self.connection.publish(&Arc::new(single), true, number)?);
         }
-        // RabbitMQ's delayed exchange returns each message that it holds back.
+        // RabbitMQ's delayed exchange returns every delayed message as unroutable, so those are not sent as mandatory.
         let may_be_delayed = !self.is_crossdock && !target.is_queue() && is_delayed(message);
         Ok(self.connection.publish(message, !may_be_delayed, number)?)
     }
 
     fn forget(&mut self, _number: u64) {}
 
-    fn poll_verdicts(&mut self, cx: &mut Context<'_>, out: &mut Vec<Verdict>) -> Poll<Result<()>> {
-        for count in 0..BATCH {
+    fn poll_send_results(&mut self, cx: &mut Context<'_>, out: &mut Vec<SendResult>) -> Poll<Result<()>> {
+        for count in 0..MAX_EVENTS_PER_POLL {
             let event = match self.connection.poll_event(cx) {
                 Poll::Pending if count == 0 => return Poll::Pending,
                 Poll::Pending => break,
                 Poll::Ready(Ok(event)) => event,
                 Poll::Ready(Err(error)) => {
-                    // A broker also ends the whole connection over some messages.
+                    // For some messages, a broker closes the whole connection and not only the channel.
                     if matches!(error, Error::Refused { .. }) && error.kind() != ErrorKind::Unavailable {
-                        out.push(Verdict::Aborted(error.clone().into()));
+                        out.push(SendResult::Aborted(error.clone().into()));
                     }
                     return Poll::Ready(Err(error.into()));
                 }
             };
             match event {
-                Event::Confirm(number, Confirm::Ack) => out.push(Verdict::Safe(number)),
-                Event::Confirm(number, Confirm::Nack) => out.push(Verdict::Full(number)),
-                Event::Confirm(number, Confirm::Returned) => out.push(Verdict::Unroutable(number)),
-                Event::ChannelClosed(error) => out.push(Verdict::Aborted(error.into())),
+                Event::Confirm(number, Confirm::Ack) => out.push(SendResult::Confirmed(number)),
+                Event::Confirm(number, Confirm::Nack) => out.push(SendResult::Full(number)),
+                Event::Confirm(number, Confirm::Returned) => out.push(SendResult::Unroutable(number)),
+                Event::ChannelClosed(error) => out.push(SendResult::Aborted(error.into())),
                 Event::Blocked(alarm) => self.alarm = alarm,
                 Event::Delivery(..) | Event::Cancelled => {}
             }
@@ -257,7 +274,7 @@ impl End for There {
         Poll::Ready(Ok(()))
     }
 
-    fn is_held_back(&self) -> bool {
+    fn is_throttled(&self) -> bool {
         self.alarm.is_some()
     }
 
@@ -270,7 +287,7 @@ impl End for There {
         Ok(())
     }
 
-    /// A channel handles its methods in order, so any answer will do.
+    /// A channel handles its methods in order, so the reply to any method shows that earlier acks have arrived.
     async fn sync(&mut self) -> Result<()> {
         self.call_basic(basic::AMQPMethod::Qos(basic::Qos { prefetch_count: 1, global: false })).await
     }

@@ -17,16 +17,21 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName}
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 use super::GUEST;
-use crate::plan::TlsFiles;
+use crate::spec::TlsFiles;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_PEM_BYTES: u64 = 4 << 20;
 
-pub(super) async fn connect(uri: &AMQPUri, files: &TlsFiles, purpose: &str, may_be_guest: bool) -> Result<Connection> {
+pub(super) async fn connect(
+    uri: &AMQPUri,
+    files: &TlsFiles,
+    connection_name: &str,
+    may_be_guest: bool,
+) -> Result<Connection> {
     let connecting = async {
         let socket = TcpStream::connect((&*uri.authority.host, uri.authority.port)).await?;
         socket.set_nodelay(true)?;
-        // Any name can lead to this machine, so only the socket can tell.
+        // Any host name can resolve to this machine, so only the socket's address tells.
         let is_local = socket.local_addr()?.ip().to_canonical().is_loopback();
         let is_guest =
             uri.authority.userinfo.username == GUEST || uri.query.auth_mechanism == Some(SASLMechanism::Anonymous);
@@ -42,13 +47,13 @@ pub(super) async fn connect(uri: &AMQPUri, files: &TlsFiles, purpose: &str, may_
                 Box::new(connector.connect(ServerName::try_from(uri.authority.host.clone())?, socket).await?)
             }
         };
-        Ok(Connection::open(transport, uri, purpose).await?)
+        Ok(Connection::open(transport, uri, connection_name).await?)
     };
     let limit = uri.query.connection_timeout().unwrap_or(CONNECT_TIMEOUT);
     tokio::time::timeout(limit, connecting).await.map_err(|_| anyhow!("it did not answer"))?
 }
 
-/// It blocks.
+/// Builds the TLS connector. The call blocks while it reads the files.
 fn connector(TlsFiles { authorities, certificate, key }: &TlsFiles) -> Result<TlsConnector> {
     let mut roots = RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.to_vec() };
     if let Some(path) = authorities {
@@ -69,7 +74,7 @@ fn connector(TlsFiles { authorities, certificate, key }: &TlsFiles) -> Result<Tl
     Ok(Arc::new(config).into())
 }
 
-/// At least one. The parser's own error is left out, because it may quote a key.
+/// Reads at least one PEM item. The parser's own error is dropped, because it may quote a private key.
 fn read_pem<T: PemObject>(path: &Path) -> Result<Vec<T>> {
     let mut pem = Vec::new();
     let read = File::open(path).and_then(|file| file.take(MAX_PEM_BYTES).read_to_end(&mut pem));

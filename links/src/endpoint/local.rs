@@ -1,4 +1,4 @@
-//! The end of a link that is in this broker. It needs no socket.
+//! An endpoint in this broker. It uses a core client directly, without a socket.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -14,50 +14,57 @@ use crossdock_core::{
 };
 use foldhash::{HashMap, HashSet};
 
-use super::{End, Home, Subscription, Verdict, found};
-use crate::plan::Target;
+use super::{Endpoint, LocalBroker, SendResult, Subscription, if_found};
+use crate::spec::Target;
 
-pub(crate) struct Here {
+pub(crate) struct Local {
     client: Client,
     /// Whether a message's `user_id` must be one that the client's user may claim.
     pub checks_user_id: bool,
     consumer: Option<ConsumerId>,
-    /// By tag.
-    held: HashMap<u64, Lease>,
+    /// The lease of each unacknowledged delivery, by its tag.
+    unacked: HashMap<u64, Lease>,
     last_tag: u64,
-    /// The core confirms these as well.
+    /// The numbers of messages that reached no queue. The core confirms these too, so they are told apart here.
     unroutable: HashSet<u64>,
     is_blocked: bool,
 }
 
-fn info(address: Ipv4Addr) -> ClientInfo {
-    let nowhere = SocketAddr::new(IpAddr::V4(address), 0);
-    let mut info = ClientInfo::new("link", Peer::new(nowhere, nowhere));
-    info.per_request = true;
-    info
+fn client_info(address: Ipv4Addr) -> ClientInfo {
+    let address_only = SocketAddr::new(IpAddr::V4(address), 0);
+    let mut client_info = ClientInfo::new("link", Peer::new(address_only, address_only));
+    client_info.per_request = true;
+    client_info
 }
 
-/// With every permission.
-pub(crate) fn open_own(broker: &Broker, vhost: &str) -> Result<Client> {
-    Ok(broker.open_internal(vhost, info(Ipv4Addr::LOCALHOST))?)
+/// Opens a client that has every permission.
+pub(crate) fn open_internal(broker: &Broker, vhost: &str) -> Result<Client> {
+    Ok(broker.open_internal(vhost, client_info(Ipv4Addr::LOCALHOST))?)
 }
 
-impl Here {
-    /// As the link's author.
-    pub(crate) fn open(Home { broker, author }: &Home, vhost: &str) -> Result<Self> {
-        let Some(author) = author else { return Ok(Self::new(open_own(broker, vhost)?, false)) };
-        Ok(Self::new(broker.open(broker.identity_of(author)?, vhost, info(Ipv4Addr::UNSPECIFIED))?, true))
+impl Local {
+    /// Opens an endpoint with the permissions of the link's author.
+    pub(crate) fn open(LocalBroker { broker, author }: &LocalBroker, vhost: &str) -> Result<Self> {
+        let Some(author) = author else { return Ok(Self::new(open_internal(broker, vhost)?, false)) };
+        Ok(Self::new(broker.open(broker.identity_of(author)?, vhost, client_info(Ipv4Addr::UNSPECIFIED))?, true))
     }
 
-    pub(super) async fn log_in(home: &Home, vhost: &str, login: &AMQPUserInfo) -> Result<Self> {
-        let info = info(if home.may_be_guest() { Ipv4Addr::LOCALHOST } else { Ipv4Addr::UNSPECIFIED });
-        let identity = home.broker.log_in(&login.username, login.password.as_bytes(), &info.peer).await?;
-        Ok(Self::new(home.broker.open(identity, vhost, info)?, true))
+    pub(super) async fn log_in(local: &LocalBroker, vhost: &str, login: &AMQPUserInfo) -> Result<Self> {
+        let client_info = client_info(if local.may_be_guest() { Ipv4Addr::LOCALHOST } else { Ipv4Addr::UNSPECIFIED });
+        let identity = local.broker.log_in(&login.username, login.password.as_bytes(), &client_info.peer).await?;
+        Ok(Self::new(local.broker.open(identity, vhost, client_info)?, true))
     }
 
     fn new(client: Client, checks_user_id: bool) -> Self {
-        let (held, unroutable) = Default::default();
-        Self { client, checks_user_id, consumer: None, held, last_tag: 0, unroutable, is_blocked: false }
+        Self {
+            client,
+            checks_user_id,
+            consumer: None,
+            unacked: HashMap::default(),
+            last_tag: 0,
+            unroutable: HashSet::default(),
+            is_blocked: false,
+        }
     }
 
     fn poll_events(&mut self, cx: &mut Context<'_>) -> Poll<Vec<Event>> {
@@ -66,7 +73,7 @@ impl Here {
         self.client.poll_events(cx, &mut events).map(|()| events)
     }
 
-    fn handle_news(&mut self, event: Event) -> Result<()> {
+    fn handle_other_event(&mut self, event: Event) -> Result<()> {
         match event {
             Event::Cancelled(_) => bail!("the source queue is deleted, or may no longer be read"),
             Event::TimedOut(_, limit) => bail!("the destination confirmed nothing for {limit} ms"),
@@ -80,21 +87,21 @@ impl Here {
 }
 
 #[async_trait]
-impl End for Here {
+impl Endpoint for Local {
     fn is_remote(&self) -> bool {
         false
     }
 
-    fn tells_streams_apart(&self) -> bool {
+    fn rejects_offset_on_queues(&self) -> bool {
         true
     }
 
     async fn find_queue(&mut self, name: &str) -> Result<Option<u64>> {
-        Ok(found(self.client.find_queue(name).await.map_err(Into::into))?.map(|queue| queue.ready))
+        Ok(if_found(self.client.find_queue(name).await.map_err(Into::into))?.map(|queue| queue.ready))
     }
 
     async fn has_exchange(&mut self, name: &str) -> Result<bool> {
-        Ok(found(self.client.find_exchange(name).await.map_err(Into::into))?.is_some())
+        Ok(if_found(self.client.find_exchange(name).await.map_err(Into::into))?.is_some())
     }
 
     async fn declare_queue(&mut self, spec: QueueSpec) -> Result<String> {
@@ -121,12 +128,12 @@ impl End for Here {
     }
 
     async fn subscribe(&mut self, subscription: &Subscription) -> Result<()> {
-        let mut terms = ConsumeOptions::default();
-        terms.name = subscription.tag.clone();
-        terms.prefetch = subscription.prefetch.into();
-        terms.arguments = subscription.arguments_for(true);
-        let consumer = self.client.subscribe(&subscription.queue, terms).await?;
-        // The old one goes last, or an auto-delete queue would go with it.
+        let mut options = ConsumeOptions::default();
+        options.name = subscription.tag.clone();
+        options.prefetch = subscription.prefetch.into();
+        options.arguments = subscription.arguments_for(true);
+        let consumer = self.client.subscribe(&subscription.queue, options).await?;
+        // Cancel the old consumer last, or an auto-delete queue would be deleted.
         if let Some(old) = self.consumer.replace(consumer) {
             self.client.unsubscribe(old);
         }
@@ -145,17 +152,17 @@ impl End for Here {
             match event {
                 Event::Delivery(delivery) => {
                     self.last_tag += 1;
-                    self.held.insert(self.last_tag, delivery.lease);
+                    self.unacked.insert(self.last_tag, delivery.lease);
                     out.push((self.last_tag, Message::from_delivery(&delivery, self.client.broker())));
                 }
-                other => self.handle_news(other)?,
+                other => self.handle_other_event(other)?,
             }
         }
         Poll::Ready(Ok(()))
     }
 
     fn acknowledge(&mut self, tags: &[u64]) {
-        for lease in tags.iter().filter_map(|tag| self.held.remove(tag)) {
+        for lease in tags.iter().filter_map(|tag| self.unacked.remove(tag)) {
             self.client.settle(lease, Outcome::Ack);
         }
         self.client.flush();
@@ -179,21 +186,27 @@ impl End for Here {
         self.client.forget_token(number);
     }
 
-    fn poll_verdicts(&mut self, cx: &mut Context<'_>, out: &mut Vec<Verdict>) -> Poll<Result<()>> {
+    fn poll_send_results(&mut self, cx: &mut Context<'_>, out: &mut Vec<SendResult>) -> Poll<Result<()>> {
         for event in ready!(self.poll_events(cx)) {
             match event {
-                Event::Confirmed(numbers) => out.extend(numbers.map(|number| match self.unroutable.remove(&number) {
-                    true => Verdict::Unroutable(number),
-                    false => Verdict::Safe(number),
-                })),
-                Event::Refused(number) => out.push(Verdict::Full(number)),
-                other => self.handle_news(other)?,
+                Event::Confirmed(numbers) => {
+                    for number in numbers {
+                        let is_unroutable = self.unroutable.remove(&number);
+                        out.push(if is_unroutable {
+                            SendResult::Unroutable(number)
+                        } else {
+                            SendResult::Confirmed(number)
+                        });
+                    }
+                }
+                Event::Refused(number) => out.push(SendResult::Full(number)),
+                other => self.handle_other_event(other)?,
             }
         }
         Poll::Ready(Ok(()))
     }
 
-    fn is_held_back(&self) -> bool {
+    fn is_throttled(&self) -> bool {
         self.client.is_throttled()
     }
 

@@ -1,8 +1,8 @@
-//! One end of a link: this broker, or another.
+//! The source or the destination of a link: this broker, or a remote one.
 
-mod dial;
-mod here;
-mod there;
+mod amqp091;
+mod connect;
+mod local;
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -12,40 +12,40 @@ use async_trait::async_trait;
 use crossdock_amqp::client::{self, Message};
 use crossdock_core::{Binding, Broker, Destination, ErrorKind, ExchangeSpec, QueueSpec, Table, Value};
 
-pub(crate) use self::here::{Here, open_own};
-use self::there::There;
-use crate::plan::{Address, Target};
+use self::amqp091::Amqp091;
+pub(crate) use self::local::{Local, open_internal};
+use crate::spec::{Address, Target};
 
-/// The user whom brokers let in from their own machine, with a password that everyone knows.
+/// The default user, whose password everyone knows. Brokers admit it from loopback only.
 const GUEST: &str = "guest";
 
-/// In milliseconds: ten years.
-const LONGEST_CONSUMER_TIMEOUT: i64 = 315_360_000_000;
+/// Ten years.
+const MAX_CONSUMER_TIMEOUT_MS: i64 = 315_360_000_000;
 
-/// The broker that runs a link.
+/// The broker that runs a link, and the user as whom the link acts there.
 #[derive(Clone)]
-pub(crate) struct Home {
+pub(crate) struct LocalBroker {
     pub broker: Broker,
-    /// The user to whose rights the link is held. An administrator's link has none.
+    /// The user whose permissions the link has. An administrator's link has no author.
     pub author: Option<String>,
 }
 
-impl Home {
-    /// `purpose` is what the far end's operators see the connection as.
-    pub(crate) async fn connect(&self, address: &Address, purpose: &str) -> Result<Box<dyn End>> {
+impl LocalBroker {
+    /// Opens an endpoint. A remote broker lists the connection under `connection_name`.
+    pub(crate) async fn connect(&self, address: &Address, connection_name: &str) -> Result<Box<dyn Endpoint>> {
         let connected = match address {
-            Address::Here { vhost, login: None } => Here::open(self, vhost).map(|end| Box::new(end) as _),
-            Address::Here { vhost, login: Some(login) } => {
-                Here::log_in(self, vhost, login).await.map(|end| Box::new(end) as _)
+            Address::Local { vhost, login: None } => Local::open(self, vhost).map(|endpoint| Box::new(endpoint) as _),
+            Address::Local { vhost, login: Some(login) } => {
+                Local::log_in(self, vhost, login).await.map(|endpoint| Box::new(endpoint) as _)
             }
-            Address::There { uri, files } => {
-                dial::connect(uri, files, purpose, self.may_be_guest()).await.map(|it| Box::new(There::new(it)) as _)
-            }
+            Address::Remote { uri, files } => connect::connect(uri, files, connection_name, self.may_be_guest())
+                .await
+                .map(|it| Box::new(Amqp091::new(it)) as _),
         };
         connected.with_context(|| format!("cannot connect to {address}"))
     }
 
-    /// That the link runs on the broker's machine does not put its author there.
+    /// Whether the link may log in as `guest`. A link connects from loopback, but its author may be anywhere.
     fn may_be_guest(&self) -> bool {
         self.author.as_deref().is_none_or(|author| author == GUEST)
     }
@@ -60,58 +60,60 @@ pub(crate) struct Subscription {
 }
 
 impl Subscription {
-    /// What a link holds or gives back has not failed, however long the destination takes.
+    /// The consumer's arguments. A link's redeliveries must not count as attempts, and a slow destination must not
+    /// trigger the consumer timeout.
     fn arguments_for(&self, is_crossdock: bool) -> Table {
         let mut arguments = self.arguments.clone();
         arguments.entry("x-count-attempts".into()).or_insert(false.into());
         if is_crossdock {
-            arguments.entry("x-consumer-timeout".into()).or_insert(Value::Int(LONGEST_CONSUMER_TIMEOUT));
+            arguments.entry("x-consumer-timeout".into()).or_insert(Value::Int(MAX_CONSUMER_TIMEOUT_MS));
         }
         arguments
     }
 }
 
-/// What the destination says of what it was sent.
+/// The destination's answer for a message, which is identified by its number in the backlog.
 #[derive(Debug)]
-pub(crate) enum Verdict {
-    Safe(u64),
-    /// A queue is full.
+pub(crate) enum SendResult {
+    Confirmed(u64),
+    /// Nacked, because a queue is full.
     Full(u64),
     Unroutable(u64),
-    /// For something in the message itself, such as its size.
+    /// Refused for something in the message itself, such as its size.
     Refused(u64, anyhow::Error),
-    /// It has refused one of the unconfirmed messages, and will say no more about any of them.
+    /// The destination has closed the channel over one of the unconfirmed messages, and will confirm none of them.
     Aborted(anyhow::Error),
 }
 
-/// The class of an error that either kind of end has given.
+/// The kind of an error from a local or a remote endpoint.
 pub(crate) fn kind_of(error: &anyhow::Error) -> Option<ErrorKind> {
-    let of_here = error.downcast_ref().map(crossdock_core::Error::kind);
-    of_here.or_else(|| error.downcast_ref().map(client::Error::kind))
+    let local_kind = error.downcast_ref().map(crossdock_core::Error::kind);
+    local_kind.or_else(|| error.downcast_ref().map(client::Error::kind))
 }
 
-/// `None` if there is no such thing.
-fn found<T>(outcome: Result<T>) -> Result<Option<T>> {
+/// Turns a "not found" error into `None`.
+fn if_found<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(error) if kind_of(&error) == Some(ErrorKind::NotFound) => Ok(None),
         outcome => outcome.map(Some),
     }
 }
 
-/// Dropping it gives back all that it has received and not acknowledged.
+/// One connection to a broker. Dropping it requeues every delivery that it has not acknowledged.
 #[async_trait]
-pub(crate) trait End: Send {
+pub(crate) trait Endpoint: Send {
     fn is_remote(&self) -> bool;
 
-    /// Whether it refuses `x-stream-offset` for a queue that is no stream. Other brokers ignore what they do not know.
-    fn tells_streams_apart(&self) -> bool;
+    /// Whether the broker refuses `x-stream-offset` on a queue that is not a stream. Other brokers ignore unknown
+    /// arguments.
+    fn rejects_offset_on_queues(&self) -> bool;
 
-    /// How many messages are ready in it, if it exists.
+    /// The number of ready messages in the queue, or `None` if it does not exist.
     async fn find_queue(&mut self, name: &str) -> Result<Option<u64>>;
 
     async fn has_exchange(&mut self, name: &str) -> Result<bool>;
 
-    /// Returns its name.
+    /// Returns the queue's name.
     async fn declare_queue(&mut self, spec: QueueSpec) -> Result<String>;
 
     async fn declare_exchange(&mut self, spec: ExchangeSpec) -> Result<()>;
@@ -122,41 +124,43 @@ pub(crate) trait End: Send {
 
     async fn delete(&mut self, what: Destination) -> Result<()>;
 
-    /// Replaces the running consumer, if there is one. What that holds stays held, and uses no prefetch of the new one.
+    /// Starts a consumer, replacing any running one. The old consumer's deliveries stay unacknowledged, and do not
+    /// count against the new prefetch.
     async fn subscribe(&mut self, subscription: &Subscription) -> Result<()>;
 
-    /// What is on its way still comes.
+    /// Cancels the consumer. Deliveries that are already in flight still arrive.
     async fn unsubscribe(&mut self) -> Result<()>;
 
-    /// Appends what has arrived, which may be nothing. Each has a tag.
+    /// Appends new deliveries with their tags. It may be ready without any.
     fn poll_receive(&mut self, cx: &mut Context<'_>, out: &mut Vec<(u64, Message)>) -> Poll<Result<()>>;
 
     fn acknowledge(&mut self, tags: &[u64]);
 
-    /// Its verdict comes under `number`. An error is about this message alone, which has not been sent.
+    /// Publishes a message, whose [`SendResult`] will carry `number`. An error concerns only this message, which was
+    /// not sent.
     fn send(&mut self, message: &Arc<Message>, number: u64, target: &Target) -> Result<()>;
 
-    /// The message will not be sent again, though a full queue has refused it.
+    /// Forgets a message that a full queue has refused, and that will not be sent again.
     fn forget(&mut self, number: u64);
 
-    /// Appends what has been decided, which may be nothing.
-    fn poll_verdicts(&mut self, cx: &mut Context<'_>, out: &mut Vec<Verdict>) -> Poll<Result<()>>;
+    /// Appends new send results. It may be ready without any.
+    fn poll_send_results(&mut self, cx: &mut Context<'_>, out: &mut Vec<SendResult>) -> Poll<Result<()>>;
 
-    /// Whether it should be sent no more for now.
-    fn is_held_back(&self) -> bool;
+    /// Whether the endpoint applies back-pressure, and should be sent nothing for now.
+    fn is_throttled(&self) -> bool;
 
-    /// Why its broker has stopped taking messages, if it has.
+    /// Why the broker has blocked publishers, if it has.
     fn alarm(&self) -> Option<&str>;
 
-    /// Fails if the connection is gone, which one that is not polled would not notice.
+    /// Fails if the connection is lost. An endpoint that is not being polled would not notice otherwise.
     fn check(&self) -> Result<()>;
 
-    /// Returns once the acknowledgements so far have reached their broker.
+    /// Returns once all acknowledgements so far have reached the broker.
     async fn sync(&mut self) -> Result<()>;
 }
 
-impl dyn End {
-    /// One that exists is taken as it is.
+impl dyn Endpoint {
+    /// Declares a durable queue unless it exists. Without `arguments`, a missing queue is an error.
     pub(crate) async fn ensure_queue(&mut self, name: &str, arguments: Option<&Table>) -> Result<()> {
         if self.find_queue(name).await?.is_none() {
             let mut spec = QueueSpec::new(name);

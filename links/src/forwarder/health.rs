@@ -1,21 +1,22 @@
-//! Telling operators when a link that is connected does not move its messages.
+//! Reporting a link that is connected but does not move its messages.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Pump;
+use super::Forwarder;
 use crate::status::State;
 
-/// How long a full queue, and a destination that says nothing, may keep a message before the link counts as blocked.
-const FULL_FOR: Duration = Duration::from_secs(1);
-const SILENT_FOR: Duration = Duration::from_secs(10);
+/// The link counts as blocked once a queue at the destination has been full for this long.
+const BLOCKED_AFTER_FULL: Duration = Duration::from_secs(1);
+/// The link counts as blocked once the destination has confirmed nothing for this long.
+const BLOCKED_AFTER_SILENCE: Duration = Duration::from_secs(10);
 
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Health {
     last_answer: Instant,
-    /// Why the last message was parked, and whether the log has yet to say so.
+    /// Why the last message was parked.
     parked_reason: String,
     has_unlogged_parked: bool,
     has_forwarded_since_parking: bool,
@@ -58,9 +59,10 @@ fn is_due(logged_at: &mut Option<Instant>, now: Instant) -> bool {
     is_due
 }
 
-impl Pump<'_> {
+impl Forwarder<'_> {
     pub(super) fn report(&mut self) {
-        let (now, parked) = (Instant::now(), self.backlog.parked_count());
+        let now = Instant::now();
+        let parked = self.backlog.parked_count();
         let refusal = (parked > 0).then(|| {
             format!("the destination has refused {parked} of its messages, the last with {}", self.health.parked_reason)
         });
@@ -69,33 +71,33 @@ impl Pump<'_> {
             && is_due(&mut self.health.parked_logged_at, now)
         {
             self.health.has_unlogged_parked = false;
-            self.attempt.warn("a link keeps messages that its destination refuses", refusal);
+            self.link.warn("a link keeps messages that its destination refuses", refusal);
         }
-        self.attempt.status.set_backlog(self.backlog.len(), parked, refusal.clone());
+        self.link.status.set_backlog(self.backlog.len(), parked, refusal.clone());
 
-        let Some(end) = self.destination.end() else { return };
-        let alarm = end.alarm().map(|reason| format!("the destination has blocked publishers: {reason}"));
+        let Some(endpoint) = self.destination.endpoint() else { return };
+        let alarm = endpoint.alarm().map(|reason| format!("the destination has blocked publishers: {reason}"));
         if alarm.is_none() && self.destination.has_failed && self.backlog.len() > parked {
             return;
         }
-        let blockage = alarm.or_else(|| self.find_blockage(now));
-        if let Some(reason) = &blockage
+        let block_reason = alarm.or_else(|| self.find_block_reason(now));
+        if let Some(reason) = &block_reason
             && is_due(&mut self.health.blocked_logged_at, now)
         {
-            self.attempt.warn("a link is blocked", reason);
+            self.link.warn("a link is blocked", reason);
         }
         let moves_nothing = !self.health.has_forwarded_since_parking || self.backlog.has_parked_too_much();
-        match blockage.or(refusal.filter(|_| moves_nothing)) {
-            Some(reason) => _ = self.attempt.status.set(Some(State::Blocked(reason))),
-            None => self.attempt.announce_running(),
+        match block_reason.or(refusal.filter(|_| moves_nothing)) {
+            Some(reason) => _ = self.link.status.set(Some(State::Blocked(reason))),
+            None => self.link.report_running(),
         }
     }
 
-    fn find_blockage(&self, now: Instant) -> Option<String> {
-        if self.backlog.full_since().is_some_and(|since| now >= since + FULL_FOR) {
+    fn find_block_reason(&self, now: Instant) -> Option<String> {
+        if self.backlog.full_since().is_some_and(|since| now >= since + BLOCKED_AFTER_FULL) {
             return Some("a queue at the destination is full, and refuses messages".to_owned());
         }
-        let is_silent = self.backlog.has_in_flight() && now >= self.health.last_answer + SILENT_FOR;
+        let is_silent = self.backlog.has_in_flight() && now >= self.health.last_answer + BLOCKED_AFTER_SILENCE;
         is_silent.then(|| "the destination confirms nothing".to_owned())
     }
 }

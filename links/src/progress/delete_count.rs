@@ -1,7 +1,7 @@
-//! The count of a shovel that deletes itself.
+//! The count for `src-delete-after`, after which a shovel deletes itself.
 //!
-//! A source that loses its connection or crashes may not have had the last acknowledgements, and delivers those
-//! messages again. They must not count twice.
+//! A source that loses its connection or crashes may miss the last acknowledgements, and redelivers those messages.
+//! They must not count twice.
 
 use std::collections::VecDeque;
 
@@ -10,38 +10,39 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint;
-use crate::plan::DeleteAfter;
+use crate::spec::DeleteAfter;
 
 /// Twice the largest prefetch.
 const MAX_REMEMBERED: usize = 1 << 17;
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Quota {
+pub(crate) struct DeleteCount {
     total: u64,
     is_queue_length: bool,
     moved: u64,
-    /// Also moved, but taken for repeats.
+    /// Messages that were moved, but not counted because they looked like redeliveries.
     repeated: u64,
-    /// Of those that count, how many are in the backlog.
+    /// Messages in the backlog that will count once they are confirmed.
     #[serde(skip)]
     taken: u64,
-    /// The fingerprints of the last that were moved, and of those among them that may come again.
+    /// The fingerprints of the most recently moved messages.
     #[serde(skip)]
     recent: VecDeque<u64>,
+    /// How often each of those fingerprints may still be redelivered on this connection.
     #[serde(skip)]
     expected: HashMap<u64, u32>,
-    /// The end of `recent`, for the time after a restart.
+    /// The tail of `recent`, stored for use after a restart.
     stored_recent: Vec<u64>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Share {
-    /// With its fingerprint.
-    Counts(u64),
+pub(super) enum CountedAs {
+    /// A message that counts, with its fingerprint.
+    New(u64),
     Repeat,
 }
 
-impl Quota {
+impl DeleteCount {
     /// `ready` is the length of the source queue.
     pub(crate) fn new(delete_after: DeleteAfter, ready: u64) -> Option<Self> {
         let total = match delete_after {
@@ -49,7 +50,7 @@ impl Quota {
             DeleteAfter::QueueLength => ready,
             DeleteAfter::Count(count) => count,
         };
-        let (recent, expected) = Default::default();
+
         let is_queue_length = delete_after == DeleteAfter::QueueLength;
         Some(Self {
             total,
@@ -57,8 +58,8 @@ impl Quota {
             moved: 0,
             repeated: 0,
             taken: 0,
-            recent,
-            expected,
+            recent: VecDeque::new(),
+            expected: HashMap::default(),
             stored_recent: Vec::new(),
         })
     }
@@ -71,7 +72,8 @@ impl Quota {
         self.total.saturating_sub(self.moved)
     }
 
-    /// Whether it is reached, if what was taken for repeats was not. It is, once the source has nothing more.
+    /// Whether the count would be reached if the presumed redeliveries were new messages. If so, the shovel ends once
+    /// the source is empty.
     pub(crate) fn may_be_reached(&self) -> bool {
         self.repeated >= self.left()
     }
@@ -80,7 +82,7 @@ impl Quota {
         self.taken < self.left()
     }
 
-    /// A source that outlives this broker lacks at most a prefetch of acknowledgements.
+    /// Fills `stored_recent`. A source that outlives this broker misses at most one prefetch of acknowledgements.
     pub(super) fn prepare_to_store(&mut self, prefetch: usize) {
         self.stored_recent = self.recent.range(self.recent.len().saturating_sub(prefetch)..).copied().collect();
     }
@@ -89,7 +91,7 @@ impl Quota {
         self.recent = std::mem::take(&mut self.stored_recent).into();
     }
 
-    /// For a new connection to the source.
+    /// Call this for each new connection to the source.
     pub(super) fn resume(&mut self) {
         self.taken = 0;
         self.expected.clear();
@@ -98,20 +100,20 @@ impl Quota {
         }
     }
 
-    pub(super) fn take(&mut self, message: &Message) -> Share {
+    pub(super) fn take(&mut self, message: &Message) -> CountedAs {
         let fingerprint = fingerprint(message);
         if message.redelivered
             && let Some(count) = self.expected.get_mut(&fingerprint).filter(|count| **count > 0)
         {
             *count -= 1;
-            return Share::Repeat;
+            return CountedAs::Repeat;
         }
         self.taken += 1;
-        Share::Counts(fingerprint)
+        CountedAs::New(fingerprint)
     }
 
-    pub(super) fn settle(&mut self, share: Share) {
-        let Share::Counts(fingerprint) = share else {
+    pub(super) fn settle(&mut self, counted_as: CountedAs) {
+        let CountedAs::New(fingerprint) = counted_as else {
             self.repeated += 1;
             return;
         };
@@ -128,23 +130,23 @@ impl Quota {
 mod tests {
     use super::*;
 
-    fn move_one(quota: &mut Quota, body: &str, redelivered: bool) {
+    fn move_one(delete_count: &mut DeleteCount, body: &str, redelivered: bool) {
         let mut message = Message::default();
         message.body = body.into();
         message.redelivered = redelivered;
-        let share = quota.take(&message);
-        quota.settle(share);
+        let counted_as = delete_count.take(&message);
+        delete_count.settle(counted_as);
     }
 
     #[test]
     fn message_that_comes_again_after_a_break_counts_once() {
-        let mut quota = Quota::new(DeleteAfter::QueueLength, 3).unwrap();
-        move_one(&mut quota, "a", false);
-        quota.resume();
-        move_one(&mut quota, "a", true);
-        move_one(&mut quota, "b", true);
-        assert_eq!(quota.left(), 1);
-        move_one(&mut quota, "a", false);
-        assert_eq!(quota.left(), 0);
+        let mut delete_count = DeleteCount::new(DeleteAfter::QueueLength, 3).unwrap();
+        move_one(&mut delete_count, "a", false);
+        delete_count.resume();
+        move_one(&mut delete_count, "a", true);
+        move_one(&mut delete_count, "b", true);
+        assert_eq!(delete_count.left(), 1);
+        move_one(&mut delete_count, "a", false);
+        assert_eq!(delete_count.left(), 0);
     }
 }

@@ -1,6 +1,7 @@
-//! How far a shovel has got, where its source does not remember that. It is stored, so it outlasts a restart.
+//! A shovel's progress, as far as its source does not keep it: the position in a stream, and the count for
+//! `src-delete-after`. The progress is stored, so it survives a restart.
 
-mod quota;
+mod delete_count;
 mod stream;
 
 use anyhow::Result;
@@ -9,66 +10,67 @@ use crossdock_core::{Client, Table};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
-pub(crate) use self::quota::Quota;
+pub(crate) use self::delete_count::DeleteCount;
 pub(crate) use self::stream::{OFFSET, StreamPosition};
-use crate::end::open_own;
-use crate::link::Attempt;
-use crate::plan::{Shovel, Source};
+use crate::endpoint::open_internal;
+use crate::link::LinkContext;
+use crate::spec::{Shovel, Source};
 
-/// A position with many open offsets is stored once for each of so many parts of them that are settled.
+/// A stream position with many unconfirmed offsets is stored again once this fraction of them, one in so many, has
+/// changed.
 const SAVES_PER_POSITION: usize = 64;
 
-/// Stored by position, as are its parts: add a variant for another form.
+/// The stored form. Postcard is positional, here and in every type inside: for another layout, add a variant.
 #[derive(Serialize, Deserialize)]
 enum Stored<S> {
     First(S),
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct State {
-    /// What it is the progress in: the source's URIs without their logins, its queue and the consumer's arguments.
+pub(crate) struct ProgressState {
+    /// Identifies the source: its URIs without credentials, its queue and the consumer's arguments.
     source: (Vec<String>, String, Table),
     pub stream: Option<StreamPosition>,
-    pub quota: Option<Quota>,
+    pub delete_count: Option<DeleteCount>,
     /// The exchange and key by which the shovel's own queue at the source is bound.
     pub binding: Option<(String, String)>,
 }
 
-/// The default is that of a federation, which needs none.
+/// A link's progress and where it is stored. Federation has no progress, and uses the default.
 #[derive(Default)]
 pub(crate) struct Progress {
-    pub state: State,
+    pub state: ProgressState,
     /// The source has turned out to be no stream.
     pub is_plain_queue: bool,
     store: Option<(Client, String)>,
-    /// Changes since it was stored.
+    /// The number of changes since the progress was last stored.
     unsaved: usize,
     prefetch: usize,
 }
 
 /// What to do with a delivery.
-pub(crate) enum Intake {
-    Forward(Mark),
-    /// It was moved before.
+pub(crate) enum Disposition {
+    Forward(ProgressMark),
+    /// The message has been moved before.
     Acknowledge,
-    /// It is one more than the shovel is to move.
+    /// The message is beyond `src-delete-after`, and stays at the source.
     Leave,
 }
 
 /// What a message in the backlog means for the progress.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Mark {
+pub(crate) struct ProgressMark {
     offset: Option<u64>,
-    share: Option<quota::Share>,
+    counted_as: Option<delete_count::CountedAs>,
 }
 
-impl Mark {
+impl ProgressMark {
     pub(crate) fn is_in_a_stream(self) -> bool {
         self.offset.is_some()
     }
 }
 
-/// Tells a message that comes again from another, as far as they differ. It is stored.
+/// A hash by which a redelivered message is recognised. It is stored, so it must never change.
 fn fingerprint(message: &Message) -> u64 {
     let [id, time] = [Property::MessageId, Property::Timestamp].map(|it| message.property(it).unwrap_or_default());
     [&message.routing_key[..], id, time, &message.body].into_iter().fold(0, XxHash3_64::oneshot_with_seed)
@@ -79,9 +81,9 @@ fn name_of(shovel: &Shovel) -> String {
 }
 
 impl Progress {
-    /// For each new connection to the source. It reads what is stored, the first time.
-    pub(crate) async fn resume(&mut self, attempt: &Attempt, shovel: &Shovel) -> Result<()> {
-        let mut client = open_own(&attempt.home.broker, &attempt.key.vhost)?;
+    /// Call this for each new connection to the source. The first call loads the stored progress.
+    pub(crate) async fn resume(&mut self, link: &LinkContext, shovel: &Shovel) -> Result<()> {
+        let mut client = open_internal(&link.local.broker, &link.key.vhost)?;
         let name = name_of(shovel);
         if self.store.is_none() {
             let queue = if let Source::Queue(queue) = &shovel.source { queue.name.clone() } else { String::new() };
@@ -89,7 +91,7 @@ impl Progress {
             let stored = client
                 .load_link_state(&name)
                 .await?
-                .and_then(|bytes| postcard::from_bytes::<Stored<State>>(&bytes).ok());
+                .and_then(|bytes| postcard::from_bytes::<Stored<ProgressState>>(&bytes).ok());
             if let Some(Stored::First(state)) = stored {
                 let (known_uris, known_queue, known_arguments) = &state.source;
                 let is_same_broker = known_uris.iter().any(|uri| uris.contains(uri));
@@ -100,62 +102,62 @@ impl Progress {
                 }
             }
             self.state.source = (uris, queue, shovel.consumer_arguments.clone());
-            self.state.quota.take_if(|quota| !quota.is_for(shovel.delete_after));
-            if let Some(quota) = &mut self.state.quota {
-                quota.note_restart();
+            self.state.delete_count.take_if(|delete_count| !delete_count.is_for(shovel.delete_after));
+            if let Some(delete_count) = &mut self.state.delete_count {
+                delete_count.note_restart();
             }
         }
-        if let Some(quota) = &mut self.state.quota {
-            quota.resume();
+        if let Some(delete_count) = &mut self.state.delete_count {
+            delete_count.resume();
         }
         self.store = Some((client, name));
-        self.prefetch = shovel.flow.prefetch.into();
+        self.prefetch = shovel.common.prefetch.into();
         Ok(())
     }
 
-    pub(crate) async fn erase(attempt: &Attempt, shovel: &Shovel) -> Result<()> {
-        let mut client = open_own(&attempt.home.broker, &attempt.key.vhost)?;
+    pub(crate) async fn erase(link: &LinkContext, shovel: &Shovel) -> Result<()> {
+        let mut client = open_internal(&link.local.broker, &link.key.vhost)?;
         client.save_link_state(&name_of(shovel), &[])?;
         Ok(client.sync().await?)
     }
 
     pub(crate) fn wants_more(&self) -> bool {
-        self.state.quota.as_ref().is_none_or(Quota::wants_more)
+        self.state.delete_count.as_ref().is_none_or(DeleteCount::wants_more)
     }
 
-    /// Fails if the link must subscribe anew.
-    pub(crate) fn take(&mut self, message: &Message, attempt: &Attempt) -> Result<Intake> {
-        let mut mark = Mark::default();
+    /// Records a delivery, and decides what to do with it. Fails if the link must subscribe again.
+    pub(crate) fn take(&mut self, message: &Message, link: &LinkContext) -> Result<Disposition> {
+        let mut mark = ProgressMark::default();
         if !self.wants_more() {
-            return Ok(Intake::Leave);
+            return Ok(Disposition::Leave);
         }
         if let Some(stream) = &mut self.state.stream
             && let Some(offset) = stream::offset_of(message)
         {
-            if !stream.take(offset, fingerprint(message), attempt)? {
-                return Ok(Intake::Acknowledge);
+            if !stream.take(offset, fingerprint(message), link)? {
+                return Ok(Disposition::Acknowledge);
             }
             mark.offset = Some(offset);
             self.unsaved += 1;
         }
-        mark.share = self.state.quota.as_mut().map(|quota| quota.take(message));
-        Ok(Intake::Forward(mark))
+        mark.counted_as = self.state.delete_count.as_mut().map(|delete_count| delete_count.take(message));
+        Ok(Disposition::Forward(mark))
     }
 
-    /// The message is safe.
-    pub(crate) fn settle(&mut self, Mark { offset, share }: Mark) {
+    /// Records that the destination has confirmed a message.
+    pub(crate) fn settle(&mut self, ProgressMark { offset, counted_as }: ProgressMark) {
         if let (Some(stream), Some(offset)) = (&mut self.state.stream, offset) {
             stream.settle(offset);
         }
-        if let (Some(quota), Some(share)) = (&mut self.state.quota, share) {
-            quota.settle(share);
+        if let (Some(delete_count), Some(counted_as)) = (&mut self.state.delete_count, counted_as) {
+            delete_count.settle(counted_as);
         }
-        self.unsaved += usize::from(offset.is_some() || share.is_some());
+        self.unsaved += usize::from(offset.is_some() || counted_as.is_some());
     }
 
-    /// Stores it if enough has changed to be worth the write.
+    /// Stores the progress if enough has changed to be worth a write.
     pub(crate) fn save_if_due(&mut self) -> Result<()> {
-        let size = self.state.stream.as_ref().map_or(0, StreamPosition::open_count);
+        let size = self.state.stream.as_ref().map_or(0, StreamPosition::unconfirmed_count);
         if self.unsaved * SAVES_PER_POSITION >= size { self.save_changes() } else { Ok(()) }
     }
 
@@ -165,7 +167,9 @@ impl Progress {
 
     fn save(&mut self) -> Result<()> {
         self.unsaved = 0;
-        self.state.quota.iter_mut().for_each(|quota| quota.prepare_to_store(self.prefetch));
+        if let Some(delete_count) = &mut self.state.delete_count {
+            delete_count.prepare_to_store(self.prefetch);
+        }
         if let Some((client, name)) = &mut self.store {
             client.save_link_state(name, &postcard::to_stdvec(&Stored::First(&self.state))?)?;
             client.flush();
@@ -173,10 +177,10 @@ impl Progress {
         Ok(())
     }
 
-    /// Returns once it is on the disk, if there is anything to it.
+    /// Stores the progress, if there is any, and waits for the fsync.
     pub(crate) async fn sync(&mut self) -> Result<()> {
-        let State { stream, quota, binding, .. } = &self.state;
-        if stream.is_some() || quota.is_some() || binding.is_some() {
+        let ProgressState { stream, delete_count, binding, .. } = &self.state;
+        if stream.is_some() || delete_count.is_some() || binding.is_some() {
             self.save()?;
             if let Some((client, _)) = &mut self.store {
                 client.sync().await?;

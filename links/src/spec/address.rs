@@ -1,4 +1,4 @@
-//! The URI of one end of a link.
+//! The URI of a link's source or destination.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -6,18 +6,18 @@ use std::str::FromStr;
 
 use amq_protocol::uri::{AMQPAuthority, AMQPScheme, AMQPUri, AMQPUserInfo};
 
-/// Seconds. A link must notice a far end that is gone well before the brokers' default of a minute.
+/// The heartbeat in seconds. A link should notice a dead peer well before the brokers' default of a minute.
 const DEFAULT_HEARTBEAT: u16 = 10;
 
-/// Neither `Debug` nor `Display` shows a password.
+/// A parsed URI. Neither `Debug` nor `Display` shows a password.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Address {
-    /// A URI without a host.
-    Here {
+    /// This broker, named by a URI without a host.
+    Local {
         vhost: String,
         login: Option<AMQPUserInfo>,
     },
-    There {
+    Remote {
         uri: AMQPUri,
         files: TlsFiles,
     },
@@ -33,21 +33,22 @@ pub(crate) struct TlsFiles {
 impl Address {
     pub(super) fn remove_login(&mut self) {
         match self {
-            Self::Here { login, .. } => *login = None,
-            Self::There { uri, files } => {
+            Self::Local { login, .. } => *login = None,
+            Self::Remote { uri, files } => {
                 uri.authority.userinfo = AMQPUserInfo::default();
-                (files.certificate, files.key) = (None, None);
+                files.certificate = None;
+                files.key = None;
             }
         }
     }
 
-    /// Whether both log in at the same place as the same user.
-    pub(super) fn has_the_account_of(&self, other: &Self) -> bool {
+    /// Whether both URIs log in to the same broker as the same user.
+    pub(super) fn is_same_account(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Here { login: Some(own), .. }, Self::Here { login: Some(other), .. }) => {
+            (Self::Local { login: Some(own), .. }, Self::Local { login: Some(other), .. }) => {
                 own.username == other.username
             }
-            (Self::There { uri: own, .. }, Self::There { uri: other, .. }) => {
+            (Self::Remote { uri: own, .. }, Self::Remote { uri: other, .. }) => {
                 let account = |uri: &AMQPUri| {
                     let AMQPAuthority { userinfo, host, port } = uri.authority.clone();
                     (uri.scheme.clone(), host, port, userinfo.username)
@@ -78,14 +79,14 @@ impl FromStr for Address {
             if !query.is_empty() {
                 return Err("a URI without a host means this broker, and takes no options".into());
             }
-            return Ok(Self::Here {
+            return Ok(Self::Local {
                 vhost: uri.vhost,
                 login: (!authority.is_empty()).then_some(uri.authority.userinfo),
             });
         }
         let files = read_options(query, &uri)?;
         uri.query.heartbeat.get_or_insert(DEFAULT_HEARTBEAT);
-        Ok(Self::There { uri, files })
+        Ok(Self::Remote { uri, files })
     }
 }
 
@@ -117,9 +118,10 @@ fn read_options(query: &str, uri: &AMQPUri) -> Result<TlsFiles, String> {
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let vhost = match self {
-            Self::Here { vhost, .. } => f.write_str("amqp://").map(|()| vhost)?,
-            Self::There { uri: AMQPUri { scheme, authority, vhost, .. }, .. } => {
-                let (host, port) = (&authority.host, authority.port);
+            Self::Local { vhost, .. } => f.write_str("amqp://").map(|()| vhost)?,
+            Self::Remote { uri: AMQPUri { scheme, authority, vhost, .. }, .. } => {
+                let host = &authority.host;
+                let port = authority.port;
                 if host.contains(':') {
                     write!(f, "{scheme}://[{host}]:{port}")
                 } else {

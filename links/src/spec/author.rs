@@ -1,6 +1,6 @@
-//! Who has defined a link. It is stored inside the parameter's value, so the two change together.
+//! The user who defined a link. The author is stored inside the parameter's value, so the two change together.
 //!
-//! A link acts in this broker with its author's rights. One without an author is an administrator's, and has all.
+//! In this broker a link has its author's permissions. A link without an author is an administrator's, and has all.
 
 use crossdock_core::{Table, Value};
 

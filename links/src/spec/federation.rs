@@ -1,4 +1,4 @@
-//! Upstreams, their sets, and the links that policies make of them.
+//! Federation upstreams and upstream sets, and the links that policies make of them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,13 +7,13 @@ use crossdock_core::admin::{LinkParameter, Pattern, Policy};
 use crossdock_core::{Destination, Table, Value};
 
 use super::settings::Settings;
-use super::{Address, Flow, Invalid, Key, Plan, UPSTREAM, UPSTREAM_SET, author_of, digest};
+use super::{Address, CommonSettings, InvalidParameter, LinkKey, LinkSpec, UPSTREAM, UPSTREAM_SET, author_of, digest};
 use crate::status::Kind;
 
 /// The set that holds every upstream of a vhost.
 const ALL: &str = "all";
 
-/// What links make at their upstreams is named so, by RabbitMQ too. It is never federated itself.
+/// The prefix of the queues and exchanges that links declare upstream, as in RabbitMQ. These are never federated.
 const PREFIX: &str = "federation: ";
 
 const TEN_YEARS_MS: u64 = 315_360_000_000;
@@ -26,14 +26,14 @@ pub(crate) struct Upstream {
     pub consumer_tag: Option<String>,
     pub max_hops: usize,
     pub trusts_user_id: bool,
-    /// Of the queue that an exchange's link makes at the upstream.
+    /// The arguments of the queue that an exchange's link declares upstream.
     pub queue_arguments: Table,
     pub cleans_up: bool,
-    pub flow: Flow,
+    pub common: CommonSettings,
 }
 
 impl Upstream {
-    fn read(value: &Value) -> Result<Self, Invalid> {
+    fn read(value: &Value) -> Result<Self, InvalidParameter> {
         let mut settings = Settings::of(value)?;
         let mut queue_arguments = Table::from([("x-internal-purpose".into(), "federation".into())]);
         for (key, least) in [("expires", 1), ("message-ttl", 0)] {
@@ -56,32 +56,35 @@ impl Upstream {
             cleans_up: settings
                 .choice("resource-cleanup-mode", &[("default", true), ("never", false)])?
                 .unwrap_or(true),
-            flow: Flow::read(&mut settings, "prefetch-count")?,
+            common: CommonSettings::read(&mut settings, "prefetch-count")?,
         };
         settings.finish().map(|()| upstream)
     }
 }
 
-pub(super) fn check_upstream(value: &Value) -> Result<Vec<Address>, Invalid> {
+pub(super) fn check_upstream(value: &Value) -> Result<Vec<Address>, InvalidParameter> {
     Ok(Upstream::read(value)?.addresses)
 }
 
-pub(super) fn check_set(name: &str, value: &Value) -> Result<Vec<Address>, Invalid> {
+pub(super) fn check_set(name: &str, value: &Value) -> Result<Vec<Address>, InvalidParameter> {
     if name == ALL {
-        return Err(Invalid::new("name", "the set 'all' is built in"));
+        return Err(InvalidParameter::new("name", "the set 'all' is built in"));
     }
     let mut addresses = Vec::new();
     for (_, mut overrides) in members(value)? {
         let has_own = overrides.contains_key("uri");
         overrides.entry("uri".into()).or_insert("amqp://".into());
-        addresses.extend(Some(check_upstream(&Value::Table(overrides))?).filter(|_| has_own).unwrap_or_default());
+        let checked = check_upstream(&Value::Table(overrides))?;
+        if has_own {
+            addresses.extend(checked);
+        }
     }
     Ok(addresses)
 }
 
-/// Each is the name of an upstream, and settings that replace that one's own.
-fn members(set: &Value) -> Result<Vec<(String, Table)>, Invalid> {
-    let expected = || Invalid::new("value", r#"expected a list such as [{"upstream": "name"}]"#);
+/// The members of an upstream set: each an upstream's name, and the settings that override that upstream's own.
+fn members(set: &Value) -> Result<Vec<(String, Table)>, InvalidParameter> {
+    let expected = || InvalidParameter::new("value", r#"expected a list such as [{"upstream": "name"}]"#);
     let Value::List(all) = set else { return Err(expected()) };
     let read = |member: &Value| {
         let Value::Table(mut overrides) = member.clone() else { return None };
@@ -96,16 +99,16 @@ pub(crate) struct Federation {
     pub upstream: Upstream,
     /// The exchange or queue at the upstream.
     pub source: String,
-    /// For an exchange: the queue in which its messages wait at the upstream. No other link of any broker has it.
+    /// For an exchange: the queue in which its messages wait upstream. The name is unique among all brokers' links.
     pub buffer: String,
 }
 
-/// Those of one vhost.
+/// The upstreams and upstream sets of one vhost.
 #[derive(Default)]
 pub(crate) struct Upstreams<'a> {
     single: BTreeMap<&'a str, &'a LinkParameter>,
     sets: BTreeMap<&'a str, &'a Value>,
-    /// By the name of the policy.
+    /// The upstreams that each policy selects, by the policy's name.
     chosen: BTreeMap<String, Vec<Chosen<'a>>>,
 }
 
@@ -125,7 +128,7 @@ impl<'a> Upstreams<'a> {
         self.single.is_empty()
     }
 
-    pub(crate) fn links(&mut self, target: &Destination, policy: &Policy) -> Vec<(Key, Plan)> {
+    pub(crate) fn links(&mut self, target: &Destination, policy: &Policy) -> Vec<(LinkKey, LinkSpec)> {
         if target.name().starts_with(PREFIX) {
             return Vec::new();
         }
@@ -135,7 +138,7 @@ impl<'a> Upstreams<'a> {
         self.chosen[&policy.name].iter().map(|(parameter, upstream)| link(target, parameter, upstream)).collect()
     }
 
-    /// An upstream that is not defined makes no link until it is.
+    /// The upstreams that a policy selects. One that is not defined is skipped.
     fn choose(&self, policy: &Policy) -> Vec<Chosen<'a>> {
         let text = |key| policy.definition.get(key).and_then(Value::as_str);
         let plain = |name: &str| (name.to_owned(), Table::new());
@@ -155,10 +158,11 @@ impl<'a> Upstreams<'a> {
             let changes_source = ["queue", "exchange"].iter().any(|&key| overrides.contains_key(key));
             settings.extend(overrides);
             let mut upstream = Upstream::read(&Value::Table(settings)).ok()?;
-            // A set's author gets neither the upstream's login to this broker, nor any login for another source.
-            if !has_own_uri && upstream.flow.author.as_deref() != author_of(&parameter.value) {
+            // A set by another author must not borrow the upstream's credentials, either for this broker or for another
+            // source than the upstream's own.
+            if !has_own_uri && upstream.common.author.as_deref() != author_of(&parameter.value) {
                 for address in &mut upstream.addresses {
-                    if changes_source || matches!(address, Address::Here { .. }) {
+                    if changes_source || matches!(address, Address::Local { .. }) {
                         address.remove_login();
                     }
                 }
@@ -173,21 +177,29 @@ impl<'a> Upstreams<'a> {
 pub fn vhosts_reached_by(policy: &Policy, user: &str, parameters: &[Arc<LinkParameter>]) -> Vec<String> {
     let of_vhost: Vec<_> = parameters.iter().filter(|parameter| parameter.vhost == policy.vhost).cloned().collect();
     let chosen = Upstreams::among(&of_vhost).choose(policy).into_iter().map(|(_, upstream)| upstream);
-    let addresses = chosen.filter(|upstream| upstream.flow.author.as_deref() != Some(user)).flat_map(|it| it.addresses);
-    addresses.filter_map(|address| if let Address::Here { vhost, .. } = address { Some(vhost) } else { None }).collect()
+    let addresses =
+        chosen.filter(|upstream| upstream.common.author.as_deref() != Some(user)).flat_map(|it| it.addresses);
+    addresses
+        .filter_map(|address| if let Address::Local { vhost, .. } = address { Some(vhost) } else { None })
+        .collect()
 }
 
-fn link(target: &Destination, parameter: &LinkParameter, upstream: &Upstream) -> (Key, Plan) {
-    let (kind, source, plan): (_, _, fn(_) -> _) = match target {
-        Destination::Exchange(_) => (Kind::ExchangeFederation, &upstream.exchange, Plan::Exchange),
-        Destination::Queue(_) => (Kind::QueueFederation, &upstream.queue, Plan::Queue),
+fn link(target: &Destination, parameter: &LinkParameter, upstream: &Upstream) -> (LinkKey, LinkSpec) {
+    let (kind, source, spec): (_, _, fn(_) -> _) = match target {
+        Destination::Exchange(_) => (Kind::ExchangeFederation, &upstream.exchange, LinkSpec::Exchange),
+        Destination::Queue(_) => (Kind::QueueFederation, &upstream.queue, LinkSpec::Queue),
     };
-    let (name, source) = (target.name().to_owned(), source.as_deref().unwrap_or(target.name()).to_owned());
+    let name = target.name().to_owned();
+    let source = source.as_deref().unwrap_or(target.name()).to_owned();
     let mark = digest(&[&parameter.id.to_string(), &name, &source]);
     let buffer = format!("{PREFIX}{} -> crossdock-{mark}", &source[..source.floor_char_boundary(200)]);
-    let key =
-        Key { vhost: parameter.vhost.clone(), kind, name, upstream: Some((parameter.name.clone(), source.clone())) };
-    (key, plan(Federation { upstream: upstream.clone(), source, buffer }))
+    let key = LinkKey {
+        vhost: parameter.vhost.clone(),
+        kind,
+        name,
+        upstream: Some((parameter.name.clone(), source.clone())),
+    };
+    (key, spec(Federation { upstream: upstream.clone(), source, buffer }))
 }
 
 impl Federation {

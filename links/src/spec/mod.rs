@@ -1,4 +1,4 @@
-//! What links there should be, as read from parameters and policies.
+//! Parsing parameters and policies into a [`LinkSpec`] for each link that should run.
 
 mod address;
 mod author;
@@ -23,7 +23,7 @@ pub(crate) use self::shovel::{DeleteAfter, NamedQueue, Shovel, Source};
 pub(crate) use self::target::Target;
 use crate::status::Kind;
 
-/// The component of the parameters that are shovels.
+/// The parameter component of shovels.
 pub const SHOVEL: &str = "shovel";
 const UPSTREAM: &str = "federation-upstream";
 const UPSTREAM_SET: &str = "federation-upstream-set";
@@ -34,82 +34,82 @@ pub const COMPONENTS: [&str; 3] = [UPSTREAM, UPSTREAM_SET, SHOVEL];
 /// What is wrong with a parameter. The text holds no password.
 #[derive(Debug, thiserror::Error)]
 #[error("invalid '{key}': {problem}")]
-pub struct Invalid {
+pub struct InvalidParameter {
     key: String,
     problem: String,
 }
 
-impl Invalid {
+impl InvalidParameter {
     fn new(key: &str, problem: impl Into<String>) -> Self {
         Self { key: key.to_owned(), problem: problem.into() }
     }
 }
 
-/// What a parameter would use on this broker without a login, which whoever defines it must be entitled to.
+/// What a link would use on this broker without logging in. The user who defines the link must be allowed the same.
 #[derive(Debug, Default, PartialEq)]
 #[non_exhaustive]
-pub struct Reach {
+pub struct RequiredAccess {
     pub vhosts: Vec<String>,
     pub reads_files: bool,
 }
 
-/// Checks the value of a parameter of one of the [`COMPONENTS`].
-pub fn check(component: &str, name: &str, value: &Value) -> Result<Reach, Invalid> {
+/// Validates a parameter of one of the [`COMPONENTS`], and returns the access that its links would need.
+pub fn check(component: &str, name: &str, value: &Value) -> Result<RequiredAccess, InvalidParameter> {
     let addresses = match component {
         SHOVEL => Shovel::read(value, 0).map(|shovel| [shovel.from, shovel.to].concat())?,
         UPSTREAM => federation::check_upstream(value)?,
         UPSTREAM_SET => federation::check_set(name, value)?,
-        _ => return Err(Invalid::new("component", format!("it must be one of {}", COMPONENTS.join(", ")))),
+        _ => return Err(InvalidParameter::new("component", format!("it must be one of {}", COMPONENTS.join(", ")))),
     };
-    let mut reach = Reach::default();
+    let mut access = RequiredAccess::default();
     for address in addresses {
         match address {
-            Address::Here { vhost, login: None } => reach.vhosts.push(vhost),
-            Address::Here { .. } => {}
-            Address::There { files, .. } => reach.reads_files |= files != TlsFiles::default(),
+            Address::Local { vhost, login: None } => access.vhosts.push(vhost),
+            Address::Local { .. } => {}
+            Address::Remote { files, .. } => access.reads_files |= files != TlsFiles::default(),
         }
     }
-    Ok(reach)
+    Ok(access)
 }
 
-/// Names a link. It stays the same while the link's settings change.
+/// Identifies a link. It stays the same when the link's settings change.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Key {
+pub(crate) struct LinkKey {
     pub vhost: String,
     pub kind: Kind,
-    /// Of the shovel, or of the federated exchange or queue.
+    /// The name of the shovel, or of the federated exchange or queue.
     pub name: String,
-    /// Of a federation: the upstream, and the exchange or queue there.
+    /// For federation: the upstream's name, and the name of the exchange or queue there.
     pub upstream: Option<(String, String)>,
 }
 
-impl Key {
-    /// The same on every node.
+impl LinkKey {
+    /// A short id, which is the same on every node.
     pub(crate) fn id(&self) -> String {
-        let (upstream, there) = self.upstream.clone().unwrap_or_default();
-        digest(&[&self.vhost, self.kind.name(), &self.name, &upstream, &there])
+        let (upstream, source) = self.upstream.clone().unwrap_or_default();
+        digest(&[&self.vhost, self.kind.name(), &self.name, &upstream, &source])
     }
 }
 
-/// Names are made of it, so it must never change.
+/// A hash that ends up in the names of durable queues, so it must never change.
 fn digest(parts: &[&str]) -> String {
     let joined: String = parts.iter().map(|part| format!("{}:{part}", part.len())).collect();
     format!("{:016x}", twox_hash::XxHash3_64::oneshot(joined.as_bytes()))
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Plan {
+pub(crate) enum LinkSpec {
     Shovel(Shovel),
     Exchange(Federation),
     Queue(Federation),
 }
 
-impl Plan {
+impl LinkSpec {
     pub(crate) fn author(&self) -> Option<&str> {
-        self.flow().author.as_deref()
+        self.common().author.as_deref()
     }
 
-    /// Whether it goes on with what an `old` plan of the same link has made at its source.
+    /// Whether this spec keeps using what the `old` spec of the same link has declared at the source.
     pub(crate) fn continues(&self, old: &Self) -> bool {
         let (Self::Shovel(new), Self::Shovel(old)) = (self, old) else { return true };
         let is_same_broker =
@@ -117,17 +117,17 @@ impl Plan {
         new.id == old.id && is_same_broker && discriminant(&new.source) == discriminant(&old.source)
     }
 
-    pub(crate) fn flow(&self) -> &Flow {
+    pub(crate) fn common(&self) -> &CommonSettings {
         match self {
-            Self::Shovel(shovel) => &shovel.flow,
-            Self::Exchange(federation) | Self::Queue(federation) => &federation.upstream.flow,
+            Self::Shovel(shovel) => &shovel.common,
+            Self::Exchange(federation) | Self::Queue(federation) => &federation.upstream.common,
         }
     }
 }
 
 /// The settings that all links have.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Flow {
+pub(crate) struct CommonSettings {
     pub prefetch: u16,
     pub ack_mode: AckAfter,
     /// Zero means that the link stops at its first failure.
@@ -143,13 +143,13 @@ pub(crate) enum AckAfter {
     Receipt,
 }
 
-impl Flow {
-    fn read(settings: &mut Settings<'_>, prefetch_key: &'static str) -> Result<Self, Invalid> {
+impl CommonSettings {
+    fn read(settings: &mut Settings<'_>, prefetch_key: &'static str) -> Result<Self, InvalidParameter> {
         const DEFAULT_PREFETCH: u16 = 1000;
         let modes =
             [("on-confirm", AckAfter::Confirm), ("on-publish", AckAfter::Publish), ("no-ack", AckAfter::Receipt)];
         Ok(Self {
-            // To RabbitMQ zero is no limit.
+            // In RabbitMQ, zero means no limit.
             prefetch: match settings.number(prefetch_key, 0..=u16::MAX.into())? {
                 None => DEFAULT_PREFETCH,
                 Some(0) => u16::MAX,
@@ -170,16 +170,16 @@ mod tests {
         Value::Table(pairs.iter().map(|(name, value)| ((*name).to_owned(), value.clone())).collect())
     }
 
-    fn shovel(changes: &[(&str, Value)]) -> Result<Reach, Invalid> {
+    fn shovel(changes: &[(&str, Value)]) -> Result<RequiredAccess, InvalidParameter> {
         let base = [("src-uri", "amqp://far".into()), ("src-queue", "a".into()), ("dest-uri", "amqp:///shop".into())];
         check(SHOVEL, "s", &value(&[&base, changes].concat()))
     }
 
     #[test]
-    fn reach_is_what_needs_no_login() {
-        assert_eq!(shovel(&[]).unwrap(), Reach { vhosts: vec!["shop".into()], reads_files: false });
+    fn required_access_is_what_needs_no_login() {
+        assert_eq!(shovel(&[]).unwrap(), RequiredAccess { vhosts: vec!["shop".into()], reads_files: false });
         let changes = [("src-uri", "amqps://far?cacertfile=/ca.pem".into()), ("dest-uri", "amqp://u:p@/shop".into())];
-        assert_eq!(shovel(&changes).unwrap(), Reach { vhosts: Vec::new(), reads_files: true });
+        assert_eq!(shovel(&changes).unwrap(), RequiredAccess { vhosts: Vec::new(), reads_files: true });
     }
 
     #[test]
@@ -206,7 +206,7 @@ mod tests {
 
     #[test]
     fn ids_never_change() {
-        let key = Key { vhost: "/".into(), kind: Kind::Shovel, name: "s".into(), upstream: None };
+        let key = LinkKey { vhost: "/".into(), kind: Kind::Shovel, name: "s".into(), upstream: None };
         assert_eq!(key.id(), "16c4a58a163621c2");
     }
 }

@@ -1,14 +1,14 @@
-//! Showing a parameter without the passwords in its URIs, and taking it back so.
+//! Masking the passwords in a parameter's URIs, and restoring them when the masked parameter is sent back.
 
 use crossdock_core::Value;
 
 use super::author::tables_in;
-use super::{Address, Invalid};
+use super::{Address, InvalidParameter};
 
 const MASK: &str = "********";
 const URI_KEYS: [&str; 3] = ["uri", "src-uri", "dest-uri"];
 
-/// Each with its key.
+/// Every URI in a parameter, with the key under which it stands.
 fn uris_in(value: &mut Value) -> Vec<(&str, &mut String)> {
     let mut found = Vec::new();
     for (key, uris) in tables_in(value).flatten().filter(|(key, _)| URI_KEYS.contains(&key.as_str())) {
@@ -23,11 +23,11 @@ fn uris_in(value: &mut Value) -> Vec<(&str, &mut String)> {
     found
 }
 
-/// Where the password is in a URI. One that is valid has no `@` after its login.
+/// The position of the password in a URI. A valid URI has no `@` after its credentials.
 fn find_password(uri: &str) -> Option<std::ops::Range<usize>> {
-    let end = uri.rfind('@')?;
-    let login = uri[..end].rfind('/')? + 1;
-    Some(login + uri[login..end].find(':')? + 1..end)
+    let endpoint = uri.rfind('@')?;
+    let login = uri[..endpoint].rfind('/')? + 1;
+    Some(login + uri[login..endpoint].find(':')? + 1..endpoint)
 }
 
 pub fn mask_passwords(value: &mut Value) {
@@ -40,18 +40,19 @@ pub fn mask_passwords(value: &mut Value) {
 
 /// Replaces each mask by the password that `stored` has for the same user at the same host. Returns whether there was
 /// any.
-pub fn restore_passwords(value: &mut Value, stored: Option<&Value>) -> Result<bool, Invalid> {
+pub fn restore_passwords(value: &mut Value, stored: Option<&Value>) -> Result<bool, InvalidParameter> {
     let mut stored = stored.cloned().unwrap_or(Value::Null);
     let known = uris_in(&mut stored);
     let mut had_mask = false;
     for (key, uri) in uris_in(value) {
         let Some(mask) = find_password(uri).filter(|found| uri[found.clone()] == *MASK) else { continue };
-        let address = uri.parse::<Address>().map_err(|problem| Invalid::new(key, problem))?;
+        let address = uri.parse::<Address>().map_err(|problem| InvalidParameter::new(key, problem))?;
         let mut passwords = known.iter().filter_map(|(_, old)| {
-            let is_same = old.parse::<Address>().is_ok_and(|old| old.has_the_account_of(&address));
+            let is_same = old.parse::<Address>().is_ok_and(|old| old.is_same_account(&address));
             Some(&old[find_password(old).filter(|_| is_same)?])
         });
-        let missing = || Invalid::new(key, "no password is stored for this user at this host: give it in the URI");
+        let missing =
+            || InvalidParameter::new(key, "no password is stored for this user at this host: give it in the URI");
         uri.replace_range(mask, passwords.next().ok_or_else(missing)?);
         had_mask = true;
     }

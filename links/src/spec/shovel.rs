@@ -1,10 +1,10 @@
-//! A shovel's parameter.
+//! Parsing a shovel's parameter.
 
 use crossdock_amqp::client::Property;
 use crossdock_core::{Table, Value};
 
 use super::settings::Settings;
-use super::{Address, Flow, Invalid, Target};
+use super::{Address, CommonSettings, InvalidParameter, Target};
 
 /// The properties that are text.
 const TEXTS: [(&str, Property); 10] = [
@@ -22,25 +22,25 @@ const TEXTS: [(&str, Property); 10] = [
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Shovel {
-    /// That of its parameter.
+    /// The id of the shovel's parameter.
     pub id: u64,
     pub from: Vec<Address>,
     pub source: Source,
     pub consumer_arguments: Table,
     pub to: Vec<Address>,
     pub target: Target,
-    /// These replace each message's own.
+    /// Properties that override those of each message.
     pub properties: Vec<(Property, Vec<u8>)>,
     pub adds_history: bool,
     pub adds_timestamp: bool,
     pub delete_after: DeleteAfter,
-    pub flow: Flow,
+    pub common: CommonSettings,
 }
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Source {
     Queue(NamedQueue),
-    /// `arguments` are those of the queue in which its messages wait.
+    /// `arguments` are those of the queue that the shovel binds to the exchange.
     Exchange {
         name: String,
         key: String,
@@ -51,7 +51,7 @@ pub(crate) enum Source {
 #[derive(Debug, PartialEq)]
 pub(crate) struct NamedQueue {
     pub name: String,
-    /// With which to declare it if it is missing, unless that is left to others.
+    /// The arguments with which to declare the queue if it is missing. `None` if the link must not declare it.
     pub arguments: Option<Table>,
 }
 
@@ -63,7 +63,7 @@ pub(crate) enum DeleteAfter {
 }
 
 impl Shovel {
-    pub(crate) fn read(value: &Value, id: u64) -> Result<Self, Invalid> {
+    pub(crate) fn read(value: &Value, id: u64) -> Result<Self, InvalidParameter> {
         let mut settings = Settings::of(value)?;
         for key in ["src-protocol", "dest-protocol"] {
             settings.choice(key, &[("amqp091", ()), ("local", ())])?;
@@ -74,7 +74,7 @@ impl Shovel {
             (None, Some(name), key) => {
                 Source::Exchange { name, key: key.unwrap_or_default(), arguments: settings.table("src-queue-args")? }
             }
-            _ => return Err(Invalid::new("src-exchange", "give either it or 'src-queue'")),
+            _ => return Err(InvalidParameter::new("src-exchange", "give either it or 'src-queue'")),
         };
         let delete_after =
             settings.get("src-delete-after", "never, queue-length or a number", |value| match value {
@@ -85,9 +85,13 @@ impl Shovel {
             })?;
         let properties = read_properties(&Value::Table(settings.table("dest-publish-properties")?));
         let target_queue = queue(&mut settings, ["dest-queue", "dest-queue-args", "dest-predeclared"])?;
-        let (name, key) = (settings.name("dest-exchange")?, settings.name("dest-exchange-key")?);
+        let name = settings.name("dest-exchange")?;
+        let key = settings.name("dest-exchange-key")?;
         if target_queue.is_some() && [&name, &key].into_iter().flatten().any(|it| !it.is_empty()) {
-            return Err(Invalid::new("dest-queue", "give either it, or 'dest-exchange' and 'dest-exchange-key'"));
+            return Err(InvalidParameter::new(
+                "dest-queue",
+                "give either it, or 'dest-exchange' and 'dest-exchange-key'",
+            ));
         }
         let shovel = Self {
             id,
@@ -96,16 +100,17 @@ impl Shovel {
             consumer_arguments: settings.table("src-consumer-args")?,
             to: settings.addresses("dest-uri")?,
             target: target_queue.map_or(Target::Exchange { name, key }, Target::Queue),
-            properties: properties.map_err(|inner| Invalid::new("dest-publish-properties", inner.to_string()))?,
+            properties: properties
+                .map_err(|inner| InvalidParameter::new("dest-publish-properties", inner.to_string()))?,
             adds_history: settings.flag("dest-add-forward-headers")?,
             adds_timestamp: settings.flag("dest-add-timestamp-header")?,
             delete_after: delete_after.unwrap_or(DeleteAfter::Never),
-            flow: Flow::read(&mut settings, "src-prefetch-count")?,
+            common: CommonSettings::read(&mut settings, "src-prefetch-count")?,
         };
         settings.finish().map(|()| shovel)
     }
 
-    /// The queue in which an exchange's messages wait at the source. No other shovel of any broker has it.
+    /// The queue in which an exchange's messages wait at the source. The name is unique among all brokers' shovels.
     pub(crate) fn buffer(&self, name: &str) -> String {
         format!("shovel: {} -> crossdock-{:016x}", name[..name.floor_char_boundary(200)].replace('\0', ""), self.id)
     }
@@ -114,17 +119,19 @@ impl Shovel {
 fn queue(
     settings: &mut Settings<'_>,
     [name, arguments, predeclared]: [&'static str; 3],
-) -> Result<Option<NamedQueue>, Invalid> {
-    let (arguments, is_predeclared) = (settings.table(arguments)?, settings.flag(predeclared)?);
+) -> Result<Option<NamedQueue>, InvalidParameter> {
+    let arguments = settings.table(arguments)?;
+    let is_predeclared = settings.flag(predeclared)?;
     Ok(settings.filled_name(name)?.map(|name| NamedQueue { name, arguments: (!is_predeclared).then_some(arguments) }))
 }
 
-fn read_properties(value: &Value) -> Result<Vec<(Property, Vec<u8>)>, Invalid> {
-    let (mut settings, mut properties) = (Settings::of(value)?, Vec::new());
+fn read_properties(value: &Value) -> Result<Vec<(Property, Vec<u8>)>, InvalidParameter> {
+    let mut settings = Settings::of(value)?;
+    let mut properties = Vec::new();
     for (key, property) in TEXTS {
         let Some(text) = settings.name(key)? else { continue };
         if property == Property::Expiration && text.parse::<u32>().is_err() {
-            return Err(Invalid::new(key, "expected a number of milliseconds, as text"));
+            return Err(InvalidParameter::new(key, "expected a number of milliseconds, as text"));
         }
         properties.push((property, text.into_bytes()));
     }

@@ -1,4 +1,4 @@
-//! Where in its destination a link puts its messages.
+//! The queue or exchange at the destination to which a link publishes.
 
 use crossdock_amqp::client::Message;
 
@@ -7,7 +7,7 @@ use super::NamedQueue;
 #[derive(Debug, PartialEq)]
 pub(crate) enum Target {
     Queue(NamedQueue),
-    /// Those that are set replace each message's own.
+    /// A name or key that is set overrides the message's own.
     Exchange {
         name: Option<String>,
         key: Option<String>,
@@ -20,6 +20,7 @@ impl Target {
         matches!(self, Self::Queue(_))
     }
 
+    /// Sets the message's exchange and routing key for this target.
     pub(crate) fn readdress(&self, message: &mut Message) {
         let (exchange, key) = match self {
             Self::Queue(queue) => (Some(""), Some(&*queue.name)),

@@ -14,10 +14,10 @@ use crossdock_core::Options;
 use serde::Deserialize;
 
 use self::network::Tcp;
-use crate::config::{Choice, Count, Named, Setting, Size, read_secret};
+use crate::config::{Choice, Count, InRange, NamedValues, Size, read_secret};
 use crate::transport::tls::Tls;
 
-const SHORTEST_SECRET: usize = 16;
+const MIN_SECRET_BYTES: usize = 16;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -38,12 +38,12 @@ enum Replication {
     Background,
 }
 
-impl Named for Replication {
+impl NamedValues for Replication {
     const NAMES: &[(&str, Self)] = &[("sync", Self::Sync), ("background", Self::Background)];
 }
 
-/// A node that is yet to start.
-pub(crate) struct Plan {
+/// The validated settings of a cluster node.
+pub(crate) struct NodeConfig {
     settings: Settings,
     listen: SocketAddr,
     tls: Option<Arc<Tls>>,
@@ -58,8 +58,8 @@ impl Section {
         self.node_id.map(|id| id.0)
     }
 
-    /// `None` for a single node.
-    pub(crate) fn plan(&self, tls: Option<&Arc<Tls>>) -> Result<Option<Plan>> {
+    /// Validates the section. Returns `None` for a standalone node.
+    pub(crate) fn node_config(&self, tls: Option<&Arc<Tls>>) -> Result<Option<NodeConfig>> {
         let secret = read_secret("cluster.secret", self.secret.as_ref(), self.secret_file.as_deref())?;
         let node = self.node_id.within("cluster.node_id", Count(1)..=Count(9))?.map(|id| id.0 as u8);
         let (node, listen, peers) = match (node, &self.listen, &self.peers) {
@@ -74,7 +74,7 @@ impl Section {
             listen.trim().parse().with_context(|| format!("`cluster.listen` must be IP:PORT, not {listen:?}"))?;
         let secret =
             secret.context("a cluster needs `cluster.secret` (CROSSDOCK_CLUSTER__SECRET), the same on each node")?;
-        ensure!(secret.len() >= SHORTEST_SECRET, "`cluster.secret` must be at least {SHORTEST_SECRET} bytes long");
+        ensure!(secret.len() >= MIN_SECRET_BYTES, "`cluster.secret` must be at least {MIN_SECRET_BYTES} bytes long");
         let tls = tls.filter(|tls| self.tls && tls.connector().is_some()).cloned();
         ensure!(self.tls == tls.is_some(), "`cluster.tls` needs `tls.certificate`, `tls.key` and `tls.client_ca`");
 
@@ -82,7 +82,7 @@ impl Section {
         settings.replicates_in_background = self.replication.is_some_and(|it| it.0 == Replication::Background);
         let catch_up = self.catch_up_size.within("cluster.catch_up_size", Size(1 << 20)..=Size(1 << 40))?;
         settings.catch_up_bytes = catch_up.map_or(settings.catch_up_bytes, |size| size.0);
-        Ok(Some(Plan { settings, listen, tls }))
+        Ok(Some(NodeConfig { settings, listen, tls }))
     }
 }
 
@@ -102,7 +102,7 @@ fn parse_peers(list: &str) -> Result<BTreeMap<u8, String>> {
     Ok(peers)
 }
 
-impl Plan {
+impl NodeConfig {
     pub(crate) async fn start(self, options: Options) -> Result<Cluster> {
         let cannot_listen = || format!("cannot listen on {} for `cluster.listen`", self.listen);
         let network = Tcp::listen(self.listen, self.tls).await.with_context(cannot_listen)?;

@@ -1,4 +1,4 @@
-//! Streams between nodes: TCP, with TLS if it is asked for.
+//! Connections between the nodes of a cluster: TCP, with TLS if `cluster.tls` is set.
 
 use std::io;
 use std::net::SocketAddr;
@@ -14,11 +14,11 @@ use tokio_rustls::rustls::pki_types::ServerName;
 
 use crate::transport::tls::Tls;
 
-/// A stream whose data goes unacknowledged for this long is broken. Left alone, TCP would try for a quarter of an hour.
-const SILENCE: Duration = Duration::from_secs(4);
+/// A connection fails once its data has gone unacknowledged for this long. By default TCP would retry for 15 minutes.
+const TCP_USER_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// A lost SYN is sent again only after a second, and the next after two more. A new attempt is sooner.
-const CONNECT_WITHIN: Duration = Duration::from_millis(1200);
+/// TCP resends a lost SYN after one second, and the next after two more. Connecting afresh is quicker.
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(1200);
 
 pub(super) struct Tcp {
     listener: TcpListener,
@@ -32,25 +32,29 @@ impl Tcp {
         Ok(Self { listener, tls })
     }
 
-    /// From the address that this node listens on, so that a firewall can know it by that.
+    /// Connects from the IP address that this node listens on, so that a firewall can recognise the node.
     async fn connect(&self, address: &str) -> io::Result<TcpStream> {
-        let own = SocketAddr::new(self.listener.local_addr()?.ip(), 0);
-        let far = lookup_host(address).await?.find(|far| far.is_ipv4() == own.is_ipv4() || own.ip().is_unspecified());
-        let far = far.ok_or_else(|| io::Error::other(format!("{address} has no address like this node's own")))?;
-        let socket = if far.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        if !own.ip().is_unspecified() {
-            socket.bind(own)?;
+        let local = SocketAddr::new(self.listener.local_addr()?.ip(), 0);
+        let remote = lookup_host(address)
+            .await?
+            .find(|remote| remote.is_ipv4() == local.is_ipv4() || local.ip().is_unspecified());
+        let remote =
+            remote.ok_or_else(|| io::Error::other(format!("{address} has no address like this node's own")))?;
+        let socket = if remote.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        if !local.ip().is_unspecified() {
+            socket.bind(local)?;
         }
-        tune(tokio::time::timeout(CONNECT_WITHIN, socket.connect(far)).await??)
+        set_socket_options(tokio::time::timeout(CONNECT_TIMEOUT, socket.connect(remote)).await??)
     }
 }
 
-fn tune(stream: TcpStream) -> io::Result<TcpStream> {
-    let (socket, probe) = (SockRef::from(&stream), Duration::from_secs(1));
+fn set_socket_options(stream: TcpStream) -> io::Result<TcpStream> {
+    let socket = SockRef::from(&stream);
+    let probe = Duration::from_secs(1);
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(probe).with_interval(probe))?;
     #[cfg(target_os = "linux")]
-    socket.set_tcp_user_timeout(Some(SILENCE))?;
+    socket.set_tcp_user_timeout(Some(TCP_USER_TIMEOUT))?;
     Ok(stream)
 }
 
@@ -66,7 +70,7 @@ impl Network for Tcp {
 
     async fn accept(&self) -> Box<dyn Transport> {
         loop {
-            match self.listener.accept().await.and_then(|(stream, _)| tune(stream)) {
+            match self.listener.accept().await.and_then(|(stream, _)| set_socket_options(stream)) {
                 Ok(stream) => return Box::new(stream),
                 Err(error) => tracing::warn!(%error, "cannot accept a connection from another node"),
             }

@@ -1,16 +1,16 @@
-//! Where a listener listens.
+//! The addresses of a listener, as the settings give them.
 
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-/// None if the listener is off.
+/// Empty if the listener is off.
 #[derive(Default)]
 pub(crate) struct Addresses(pub Vec<SocketAddr>);
 
 impl Addresses {
-    /// On all IPv4 interfaces.
+    /// This port on all IPv4 interfaces.
     pub(crate) fn port(port: u16) -> Self {
         Self(vec![(Ipv4Addr::UNSPECIFIED, port).into()])
     }
@@ -37,7 +37,7 @@ fn resolve(text: &str) -> Result<SocketAddr, String> {
     }
     let refuse = |problem: String| format!("expected HOST:PORT, a port or \"off\", not {text:?} ({problem}),");
     let found = text.to_socket_addrs().map_err(|error| refuse(error.to_string()))?;
-    // Where a name has both kinds, IPv6 is the one that a container may lack.
+    // Prefer IPv4 if the name has both, since a container may lack IPv6.
     found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| refuse("the name has no address".into()))
 }
 

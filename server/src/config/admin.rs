@@ -15,7 +15,7 @@ pub(super) struct Section {
 }
 
 impl Section {
-    /// The name and the password, if they are set.
+    /// The administrator's name and password, if they are set.
     pub(super) fn credentials(&self) -> Result<Option<(String, String)>> {
         match (&self.user, super::read_secret("admin.password", self.password.as_ref(), self.password_file.as_deref())?)
         {

@@ -1,4 +1,5 @@
-//! The sections that set up the core. What they leave out keeps the core's default.
+//! The `[storage]` and `[limits]` sections, and building the core's options. A key that is left out keeps the core's
+//! default.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,10 +8,10 @@ use anyhow::{Result, ensure};
 use crossdock_core::Options;
 use serde::Deserialize;
 
-use super::{Config, Count, Setting, Size, Span};
+use super::{Config, Count, InRange, Size, TimeSpan};
 
 pub(super) const DATA_DIR: &str = "crossdock-data";
-pub(super) const HANDSHAKE_TIMEOUT: Span = Span::seconds(10);
+pub(super) const HANDSHAKE_TIMEOUT: TimeSpan = TimeSpan::seconds(10);
 const MAX_SHARDS: u64 = 64;
 
 #[derive(Default, Deserialize)]
@@ -27,13 +28,14 @@ pub(super) struct Storage {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Limits {
     max_message_size: Option<Size>,
-    consumer_timeout: Option<Span>,
-    handshake_timeout: Option<Span>,
+    consumer_timeout: Option<TimeSpan>,
+    handshake_timeout: Option<TimeSpan>,
 }
 
 impl Config {
     pub(crate) fn options(&self) -> Result<Options> {
-        let (storage, limits) = (&self.storage, &self.limits);
+        let storage = &self.storage;
+        let limits = &self.limits;
         let mut options = Options::new(storage.data_dir.clone().unwrap_or_else(|| DATA_DIR.into()));
         ensure!(!options.data_dir.as_os_str().is_empty(), "`storage.data_dir` is empty");
         if let Some(Size(bytes)) = storage.disk_free_floor {
@@ -58,8 +60,8 @@ impl Config {
         if let Some(Size(bytes)) = limits.max_message_size.within("limits.max_message_size", sizes)? {
             options.max_message_size = bytes as usize;
         }
-        let spans = Span(Duration::from_millis(1))..=Span::seconds(10 * 31_557_600);
-        if let Some(Span(span)) = limits.consumer_timeout.within("limits.consumer_timeout", spans)? {
+        let spans = TimeSpan(Duration::from_millis(1))..=TimeSpan::seconds(10 * 31_557_600);
+        if let Some(TimeSpan(span)) = limits.consumer_timeout.within("limits.consumer_timeout", spans)? {
             options.consumer_timeout = span;
         }
         if let Some(admin) = self.admin.credentials()? {
@@ -69,9 +71,9 @@ impl Config {
         Ok(options)
     }
 
-    /// For TLS and WebSocket together.
+    /// The time that a client gets for its TLS and WebSocket handshakes together.
     pub(crate) fn handshake_timeout(&self) -> Result<Duration> {
-        let spans = Span(Duration::from_millis(100))..=Span::seconds(3600);
+        let spans = TimeSpan(Duration::from_millis(100))..=TimeSpan::seconds(3600);
         Ok(self.limits.handshake_timeout.within("limits.handshake_timeout", spans)?.unwrap_or(HANDSHAKE_TIMEOUT).0)
     }
 }

@@ -8,27 +8,27 @@ use config::{Source, Value, ValueKind};
 use crossdock_core::Options;
 use serde_json::{Value as Json, json};
 
-use super::{Config, Size, Span, file_layer, variables_layer};
+use super::{Config, Size, TimeSpan, file_layer, variables_layer};
 use crate::cli::ServeFlags;
 
 fn is_secret(key: &str) -> bool {
     key.ends_with("password") || key.ends_with("secret")
 }
 
-struct Setting {
+struct Entry {
     /// Null if it is not set.
     value: Json,
     source: String,
 }
 
-/// By section and key.
-pub(crate) struct Effective(BTreeMap<String, Setting>);
+/// Every setting, by `section.key`.
+pub(crate) struct EffectiveConfig(BTreeMap<String, Entry>);
 
-impl Effective {
+impl EffectiveConfig {
     pub(crate) fn of(flags: &ServeFlags, config: &Config) -> Result<Self> {
         let mut all = Self(BTreeMap::new());
         for (key, value) in defaults(config) {
-            all.0.insert(key.into(), Setting { value, source: "default".into() });
+            all.0.insert(key.into(), Entry { value, source: "default".into() });
         }
         if let Some(path) = &flags.config {
             all.add("", file_layer(path)?.collect()?.into(), &|_| path.display().to_string());
@@ -36,7 +36,9 @@ impl Effective {
         let variable = |key: &str| format!("CROSSDOCK_{}", key.replace('.', "__").to_uppercase());
         all.add("", variables_layer()?.collect()?.into(), &variable);
         for (key, value) in flags.overrides() {
-            value.into_iter().for_each(|value| all.add(key, value.into(), &|_| "flag".into()));
+            if let Some(value) = value {
+                all.add(key, value.into(), &|_| "flag".into());
+            }
         }
         Ok(all)
     }
@@ -44,22 +46,26 @@ impl Effective {
     fn add(&mut self, key: &str, value: Value, source: &dyn Fn(&str) -> String) {
         if let ValueKind::Table(table) = value.kind {
             let inner = |name: &str| format!("{key}.{name}").trim_start_matches('.').to_owned();
-            return table.into_iter().for_each(|(name, value)| self.add(&inner(&name), value, source));
+            for (name, value) in table {
+                self.add(&inner(&name), value, source);
+            }
+            return;
         }
         let value = if is_secret(key) { "(hidden)".into() } else { value.try_deserialize().unwrap_or_default() };
-        self.0.insert(key.to_owned(), Setting { value, source: source(key) });
+        self.0.insert(key.to_owned(), Entry { value, source: source(key) });
     }
 
     pub(crate) fn to_json(&self) -> String {
         let all =
-            self.0.iter().map(|(key, Setting { value, source })| (key, json!({ "value": value, "source": source })));
+            self.0.iter().map(|(key, Entry { value, source })| (key, json!({ "value": value, "source": source })));
         format!("{:#}\n", all.collect::<Json>())
     }
 
-    /// It can be used as a configuration file, once the secrets are filled in.
+    /// Renders the settings as a configuration file. Secrets are left out.
     pub(crate) fn to_toml(&self) -> String {
-        let (mut out, mut last_section) = (String::new(), "");
-        for (key, Setting { value, source }) in &self.0 {
+        let mut out = String::new();
+        let mut last_section = "";
+        for (key, Entry { value, source }) in &self.0 {
             let (section, name) = key.split_once('.').unwrap_or_default();
             if std::mem::replace(&mut last_section, section) != section {
                 let _ = writeln!(out, "\n[{section}]");
@@ -77,7 +83,7 @@ impl Effective {
     }
 }
 
-/// Every key. Those whose default is another part's are read from there.
+/// Every key with its default. A default that belongs to another crate is read from there.
 fn defaults(config: &Config) -> Vec<(&'static str, Json)> {
     let core = Options::new("");
     let size = |bytes: u64| json!(Size(bytes).exact());
@@ -88,9 +94,9 @@ fn defaults(config: &Config) -> Vec<(&'static str, Json)> {
         ("storage.durable_shards", json!(core.durable_shards)),
         ("storage.scratch_shards", json!(core.scratch_shards)),
         ("limits.max_message_size", size(core.max_message_size as u64)),
-        ("limits.consumer_timeout", json!(Span(core.consumer_timeout).to_string())),
+        ("limits.consumer_timeout", json!(TimeSpan(core.consumer_timeout).to_string())),
         ("limits.handshake_timeout", json!(super::broker::HANDSHAKE_TIMEOUT.to_string())),
-        ("topics.retention", json!(Span(core.topics.retention).to_string())),
+        ("topics.retention", json!(TimeSpan(core.topics.retention).to_string())),
         ("topics.flush", json!(core.topics.flush.name())),
         ("groups.max_attempts", json!(core.topics.retries.max_attempts())),
         ("groups.retry_delays_ms", json!(core.topics.retries.delays_ms())),
@@ -115,7 +121,7 @@ fn defaults(config: &Config) -> Vec<(&'static str, Json)> {
         all.extend(
             ["cluster.node_id", "cluster.listen", "cluster.peers", "cluster.secret", "cluster.secret_file"].map(unset),
         );
-        // A single node refuses these.
+        // A standalone node refuses these keys, so they have no default there.
         let in_cluster = |value: Json| if config.cluster.is_set() { value } else { Json::Null };
         let catch_up = size(crossdock_cluster::Settings::new(0, BTreeMap::new(), "").catch_up_bytes);
         all.extend([
@@ -128,7 +134,7 @@ fn defaults(config: &Config) -> Vec<(&'static str, Json)> {
     all.extend([
         ("grpc.listen", json!("0.0.0.0:8081")),
         off("grpc.listen_tls"),
-        ("grpc.keep_alive", json!(Span(crossdock_grpc::Settings::default().keep_alive).to_string())),
+        ("grpc.keep_alive", json!(TimeSpan(crossdock_grpc::Settings::default().keep_alive).to_string())),
     ]);
     #[cfg(feature = "http")]
     all.extend([

@@ -1,4 +1,4 @@
-//! Settings: a TOML file, variables over it, and flags over both.
+//! Loading the settings. Environment variables override the TOML file, and flags override both.
 
 mod addresses;
 mod admin;
@@ -16,9 +16,9 @@ use config::{ConfigError, Environment, File, FileFormat, Map};
 use serde::Deserialize;
 
 pub(crate) use self::addresses::Addresses;
-pub(crate) use self::effective::Effective;
+pub(crate) use self::effective::EffectiveConfig;
 pub(crate) use self::secret::read_secret;
-pub(crate) use self::values::{Choice, Count, Named, Setting, Size, Span, whole_seconds};
+pub(crate) use self::values::{Choice, Count, InRange, NamedValues, Size, TimeSpan, whole_seconds};
 use crate::cli::ServeFlags;
 use crate::{logging, protocols, transport};
 
@@ -70,17 +70,17 @@ fn file_layer(path: &Path) -> Result<config::Config> {
 
 fn read(path: &Path) -> Result<config::Config> {
     let text = fs::read_to_string(path)?;
-    config::Config::builder().add_source(File::from_str(&text, FileFormat::Toml)).build().map_err(without_quotation)
+    config::Config::builder().add_source(File::from_str(&text, FileFormat::Toml)).build().map_err(redact_source_line)
 }
 
-/// The parser quotes the faulty line, which may hold a password. Its position and the fault are enough.
-fn without_quotation(error: ConfigError) -> anyhow::Error {
+/// Removes the faulty line from a TOML error, since it may hold a password. The position and the message stay.
+fn redact_source_line(error: ConfigError) -> anyhow::Error {
     let is_quoted = |line: &str| line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|');
     anyhow!(error.to_string().lines().filter(|line| !is_quoted(line)).collect::<Vec<_>>().join(": "))
 }
 
-/// Ours, without the prefix. Those without a separator belong to others: Kubernetes sets `CROSSDOCK_PORT` for a
-/// service of that name.
+/// The `CROSSDOCK_SECTION__KEY` variables. One without the double underscore is ignored: Kubernetes sets
+/// `CROSSDOCK_PORT` for a service named crossdock.
 fn variables_layer() -> Result<Environment> {
     let ours = env::vars_os().filter_map(|(name, value)| {
         let key = name.to_str()?.strip_prefix(PREFIX).filter(|key| key.contains(SEPARATOR))?;

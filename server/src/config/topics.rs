@@ -6,18 +6,18 @@ use anyhow::{Context, Result};
 use crossdock_core::topics::{Flush, RetryPolicy, TopicOptions};
 use serde::Deserialize;
 
-use super::{Choice, Config, Count, Named, Setting, Span, whole_seconds};
+use super::{Choice, Config, Count, InRange, NamedValues, TimeSpan, whole_seconds};
 
 const TEN_YEARS: u64 = 315_360_000;
 
-impl Named for Flush {
+impl NamedValues for Flush {
     const NAMES: &[(&str, Self)] = &Flush::NAMES;
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Topics {
-    retention: Option<Span>,
+    retention: Option<TimeSpan>,
     flush: Option<Choice<Flush>>,
 }
 
@@ -25,7 +25,7 @@ pub(super) struct Topics {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Groups {
     max_attempts: Option<Count>,
-    retry_delays_ms: Option<Numbers>,
+    retry_delays_ms: Option<NumberList>,
 }
 
 #[derive(Default, Deserialize)]
@@ -34,12 +34,12 @@ pub(super) struct Transactions {
     check_interval_ms: Option<Count>,
 }
 
-/// A list in the file, or text with commas, as a variable has it.
+/// A list of numbers: a TOML array, or text with commas as in an environment variable.
 #[derive(Deserialize)]
 #[serde(try_from = "config::Value")]
-struct Numbers(Vec<u64>);
+struct NumberList(Vec<u64>);
 
-impl TryFrom<config::Value> for Numbers {
+impl TryFrom<config::Value> for NumberList {
     type Error = String;
 
     fn try_from(value: config::Value) -> Result<Self, String> {
@@ -59,9 +59,11 @@ impl Config {
         if let Some(Choice(flush)) = self.topics.flush {
             options.flush = flush;
         }
-        let (groups, usual) = (&self.groups, &options.retries);
-        let attempts = groups.max_attempts.map_or(usual.max_attempts(), |Count(count)| count.try_into().unwrap_or(0));
-        let delays = groups.retry_delays_ms.as_ref().map_or(usual.delays_ms(), |Numbers(delays)| delays);
+        let groups = &self.groups;
+        let defaults = &options.retries;
+        let attempts =
+            groups.max_attempts.map_or(defaults.max_attempts(), |Count(count)| count.try_into().unwrap_or(0));
+        let delays = groups.retry_delays_ms.as_ref().map_or(defaults.delays_ms(), |NumberList(delays)| delays);
         options.retries = RetryPolicy::new(attempts, delays.to_vec()).context("in the section `groups`")?;
         let interval = self.transactions.check_interval_ms;
         if let Some(Count(millis)) = interval.within("transactions.check_interval_ms", Count(10)..=Count(86_400_000))? {

@@ -1,4 +1,4 @@
-//! Values as people write them. Each is read from its text, so that the file and a variable mean the same by it.
+//! Sizes, durations, counts and choices. Each is parsed from text, so it means the same in the file and in a variable.
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -24,7 +24,7 @@ fn parse<'de, D: Deserializer<'de>, T>(
 pub(crate) struct Size(pub u64);
 
 impl Size {
-    /// Unlike its display, this is never rounded.
+    /// Formats the size without rounding, unlike `Display`.
     pub(super) fn exact(self) -> String {
         let units = [(1 << 20, "MiB"), (1_000_000, "MB"), (1 << 10, "KiB")];
         let (unit, name) = units.into_iter().find(|(unit, _)| self.0.is_multiple_of(*unit)).unwrap_or((1, "B"));
@@ -46,17 +46,18 @@ impl fmt::Display for Size {
     }
 }
 
-/// A length of time. A bare number is refused, since RabbitMQ means seconds by some and milliseconds by others.
+/// A duration. A bare number is refused, since RabbitMQ's settings use seconds in some places and milliseconds in
+/// others.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(crate) struct Span(pub Duration);
+pub(crate) struct TimeSpan(pub Duration);
 
-impl Span {
+impl TimeSpan {
     pub(crate) const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }
 }
 
-impl<'de> Deserialize<'de> for Span {
+impl<'de> Deserialize<'de> for TimeSpan {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         // In upper case, "30M" would be thirty months.
         let read = |text: &str| humantime::parse_duration(&text.to_ascii_lowercase()).ok().map(Self);
@@ -64,13 +65,13 @@ impl<'de> Deserialize<'de> for Span {
     }
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for TimeSpan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         humantime::format_duration(self.0).fmt(f)
     }
 }
 
-/// A whole number. The library's own reading would round 1.5, and take `true` for 1.
+/// A whole number. The `config` crate's own conversion would round 1.5, and read `true` as 1.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) struct Count(pub u64);
 
@@ -86,13 +87,13 @@ impl fmt::Display for Count {
     }
 }
 
-/// A value that the user may have left out.
-pub(crate) trait Setting<T> {
-    /// Fails, with the name of `key`, if it is set and out of range.
+/// The range check of an optional setting.
+pub(crate) trait InRange<T> {
+    /// Fails with a message that names `key` if the value is set and out of range.
     fn within(self, key: &str, range: RangeInclusive<T>) -> Result<Option<T>>;
 }
 
-impl<T: PartialOrd + fmt::Display> Setting<T> for Option<T> {
+impl<T: PartialOrd + fmt::Display> InRange<T> for Option<T> {
     fn within(self, key: &str, range: RangeInclusive<T>) -> Result<Option<T>> {
         if let Some(value) = &self {
             ensure!(range.contains(value), "`{key}` must be from {} to {}, not {value}", range.start(), range.end());
@@ -101,27 +102,27 @@ impl<T: PartialOrd + fmt::Display> Setting<T> for Option<T> {
     }
 }
 
-/// For what a protocol counts in seconds.
-pub(crate) fn whole_seconds<T>(span: Option<Span>, key: &str, range: RangeInclusive<T>) -> Result<Option<T>>
+/// Checks a duration that a protocol counts in whole seconds, and returns the seconds.
+pub(crate) fn whole_seconds<T>(span: Option<TimeSpan>, key: &str, range: RangeInclusive<T>) -> Result<Option<T>>
 where
     T: Copy + Into<u64> + TryFrom<u64>,
 {
-    let range = Span::seconds((*range.start()).into())..=Span::seconds((*range.end()).into());
+    let range = TimeSpan::seconds((*range.start()).into())..=TimeSpan::seconds((*range.end()).into());
     let Some(span) = span.within(key, range)? else { return Ok(None) };
     ensure!(span.0.subsec_nanos() == 0, "`{key}` must be whole seconds, not {span}");
     Ok(span.0.as_secs().try_into().ok())
 }
 
 /// A type whose few values have names.
-pub(crate) trait Named: Copy + 'static {
+pub(crate) trait NamedValues: Copy + 'static {
     const NAMES: &[(&str, Self)];
 }
 
-/// One of those names, in any letter case.
+/// One of the names of a [`NamedValues`] type, in any letter case.
 #[derive(Clone, Copy)]
 pub(crate) struct Choice<T>(pub T);
 
-impl<'de, T: Named> Deserialize<'de> for Choice<T> {
+impl<'de, T: NamedValues> Deserialize<'de> for Choice<T> {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let expected = format!("one of {}", T::NAMES.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", "));
         let find = |text: &str| T::NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
@@ -153,9 +154,11 @@ mod tests {
     #[test]
     fn durations_need_a_unit() {
         for (text, millis) in [("0", 0), ("250ms", 250), ("1h 30min", 5_400_000), ("30M", 1_800_000), ("1.5s", 1500)] {
-            assert_eq!(read(text).map(|Span(span)| span.as_millis()), Some(millis), "{text}");
+            assert_eq!(read(text).map(|TimeSpan(span)| span.as_millis()), Some(millis), "{text}");
         }
-        assert!(read::<Span>(60).is_none() && read::<Span>("60").is_none() && read::<Span>("-5s").is_none());
+        assert!(
+            read::<TimeSpan>(60).is_none() && read::<TimeSpan>("60").is_none() && read::<TimeSpan>("-5s").is_none()
+        );
     }
 
     #[test]

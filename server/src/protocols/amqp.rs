@@ -7,7 +7,7 @@ use crossdock_amqp::Amqp;
 use serde::Deserialize;
 
 use super::Protocol;
-use crate::config::{Addresses, Span, whole_seconds};
+use crate::config::{Addresses, TimeSpan, whole_seconds};
 use crate::transport::Layers;
 
 #[derive(Deserialize)]
@@ -15,7 +15,7 @@ use crate::transport::Layers;
 pub(crate) struct Section {
     listen: Addresses,
     listen_tls: Addresses,
-    heartbeat: Option<Span>,
+    heartbeat: Option<TimeSpan>,
 }
 
 impl Default for Section {
@@ -31,7 +31,7 @@ impl Section {
         if let Some(seconds) = whole_seconds(self.heartbeat, "amqp.heartbeat", 0..=u16::MAX)? {
             adapter.heartbeat = seconds;
         }
-        // The Java client with `useNio()` takes a ticket for a broken frame. RabbitMQ sends none.
+        // RabbitMQ's Java client with `useNio()` mistakes a session ticket for a broken frame. RabbitMQ sends none.
         let tls = Layers::TLS.without_session_tickets();
         Ok(Protocol::new(Arc::new(adapter), [(&self.listen_tls, tls), (&self.listen, Layers::TCP)]))
     }

@@ -7,7 +7,7 @@ use crossdock_grpc::{Grpc, Settings};
 use serde::Deserialize;
 
 use super::Protocol;
-use crate::config::{Addresses, Setting, Span};
+use crate::config::{Addresses, InRange, TimeSpan};
 use crate::transport::Layers;
 
 #[derive(Deserialize)]
@@ -15,7 +15,7 @@ use crate::transport::Layers;
 pub(crate) struct Section {
     listen: Addresses,
     listen_tls: Addresses,
-    keep_alive: Option<Span>,
+    keep_alive: Option<TimeSpan>,
 }
 
 impl Default for Section {
@@ -27,8 +27,8 @@ impl Default for Section {
 impl Section {
     pub(super) fn protocol(&self) -> Result<Protocol> {
         let mut settings = Settings::default();
-        if let Some(Span(interval)) =
-            self.keep_alive.within("grpc.keep_alive", Span::seconds(1)..=Span::seconds(3600))?
+        if let Some(TimeSpan(interval)) =
+            self.keep_alive.within("grpc.keep_alive", TimeSpan::seconds(1)..=TimeSpan::seconds(3600))?
         {
             settings.keep_alive = interval;
         }

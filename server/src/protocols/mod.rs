@@ -21,7 +21,7 @@ use crate::config::{Addresses, Config};
 use crate::transport::tls::Tls;
 use crate::transport::{Layers, machine_name};
 
-/// An adapter and where it listens, which may be nowhere.
+/// An adapter and the addresses on which it listens. There may be none.
 pub(crate) struct Protocol {
     pub adapter: Arc<dyn Adapter>,
     pub endpoints: Vec<(SocketAddr, Layers)>,

@@ -8,7 +8,7 @@ use crossdock_mqtt::{Mqtt, Settings};
 use serde::Deserialize;
 
 use super::Protocol;
-use crate::config::{Addresses, Count, Setting, Span, whole_seconds};
+use crate::config::{Addresses, Count, InRange, TimeSpan, whole_seconds};
 use crate::transport::Layers;
 use crate::transport::websocket::{Framing, Profile};
 
@@ -24,8 +24,8 @@ pub(crate) struct Section {
     listen_wss: Addresses,
     vhost: Option<String>,
     vhost_in_user_name: Option<bool>,
-    max_keep_alive: Option<Span>,
-    max_session_expiry: Option<Span>,
+    max_keep_alive: Option<TimeSpan>,
+    max_session_expiry: Option<TimeSpan>,
     max_in_flight: Option<Count>,
 }
 

@@ -28,8 +28,13 @@ pub(crate) struct Section {
 
 impl Default for Section {
     fn default() -> Self {
-        let (listen_tls, listen_ws, listen_wss) = Default::default();
-        Self { listen: Addresses::port(61613), listen_tls, listen_ws, listen_wss, vhost: Stomp::default().vhost }
+        Self {
+            listen: Addresses::port(61613),
+            listen_tls: Addresses::default(),
+            listen_ws: Addresses::default(),
+            listen_wss: Addresses::default(),
+            vhost: Stomp::default().vhost,
+        }
     }
 }
 

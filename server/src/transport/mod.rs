@@ -1,4 +1,4 @@
-//! What lies between a socket and an adapter.
+//! The layers between a socket and an adapter: TLS and WebSocket.
 
 pub(crate) mod tls;
 pub(crate) mod websocket;
@@ -18,9 +18,9 @@ use self::websocket::Profile;
 pub(crate) struct Layers {
     pub tls: bool,
     pub websocket: Option<&'static Profile>,
-    /// TLS offers `h2`, and a listener without `tls` still speaks it to a client that starts with it.
+    /// Whether TLS offers `h2`. Such a listener also accepts TLS without `tls`, if the client starts with it.
     pub grpc: bool,
-    /// Whether TLS 1.3 offers to resume a session.
+    /// Whether TLS 1.3 sends tickets for session resumption.
     pub session_tickets: bool,
 }
 
@@ -44,12 +44,12 @@ impl Layers {
         !self.tls && self.websocket.is_none() && !self.grpc
     }
 
-    /// Such as `mqtt+wss`.
+    /// The listener's name in the log, such as `mqtt+wss`.
     pub(crate) fn label(self, protocol: &str) -> String {
         self.suffix().map_or(protocol.into(), |suffix| format!("{protocol}+{suffix}"))
     }
 
-    /// The setting of such a listener, such as `mqtt.listen_wss`.
+    /// The setting that configures the listener, such as `mqtt.listen_wss`.
     pub(crate) fn key(self, protocol: &str) -> String {
         self.suffix().map_or(format!("{protocol}.listen"), |suffix| format!("{protocol}.listen_{suffix}"))
     }
@@ -64,7 +64,7 @@ impl Layers {
     }
 }
 
-/// Sets up the layers of new connections.
+/// Performs the TLS and WebSocket handshakes of new connections.
 pub(crate) struct Handshakes {
     pub tls: Option<Arc<Tls>>,
     pub timeout: Duration,

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use crossdock_core::Value;
 use crossdock_core::admin::{LinkParameter, Policy};
 use crossdock_http::links::{LinkEndpoint, LinkKind, LinkProvider, LinkState, LinkStatus, RequiredAccess};
-use crossdock_link::{Kind, Links, Report, Side, State};
+use crossdock_link::{EndpointReport, Kind, Links, Report, State};
 
 #[derive(Default)]
 pub(super) struct LinkBridge {
@@ -81,6 +81,6 @@ fn to_status(report: Report) -> LinkStatus {
     }
 }
 
-fn to_endpoint(Side { uri, queue, exchange, key, .. }: Side) -> LinkEndpoint {
+fn to_endpoint(EndpointReport { uri, queue, exchange, key, .. }: EndpointReport) -> LinkEndpoint {
     LinkEndpoint { uri, queue, exchange, routing_key: key }
 }

@@ -13,7 +13,7 @@ use crossdock_http::{Certificate, DefinitionsFile, Http, Listener, MetricsLogin,
 use serde::Deserialize;
 
 use super::Protocol;
-use crate::config::{Addresses, Choice, Count, Named};
+use crate::config::{Addresses, Choice, Count, NamedValues};
 use crate::listen::Port;
 use crate::transport::tls::Tls;
 use crate::transport::{Layers, machine_name};
@@ -41,7 +41,7 @@ impl Default for Section {
     }
 }
 
-impl Named for MetricsLogin {
+impl NamedValues for MetricsLogin {
     const NAMES: &[(&str, Self)] = &[("remote", Self::Remote), ("always", Self::Always), ("never", Self::Never)];
 }
 

@@ -1,3 +1,5 @@
+//! When the server's certificate expires, for the HTTP API's health check.
+
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
@@ -9,7 +11,7 @@ use x509_cert::der::Decode;
 use super::Tls;
 
 impl Tls {
-    /// When the first of the chain in the certificate's file runs out. Blocks while it reads that file.
+    /// The earliest expiry in the certificate chain. The call blocks while it reads the file.
     pub(crate) fn read_expiry(&self) -> Result<Option<SystemTime>> {
         let expiries = CertificateDer::pem_file_iter(&self.files.certificate)?.map(|encoded| {
             Ok(UNIX_EPOCH + Certificate::from_der(&encoded?)?.tbs_certificate().validity().not_after.to_unix_duration())

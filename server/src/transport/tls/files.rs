@@ -1,4 +1,4 @@
-//! From PEM files to an acceptor.
+//! Reading the PEM files of `[tls]`, and building rustls's configuration from them.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use tokio_rustls::rustls::server::danger::ClientCertVerifier;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-pub(super) struct Files {
+pub(super) struct TlsFiles {
     pub certificate: PathBuf,
     pub key: PathBuf,
     pub client_ca: Option<PathBuf>,
@@ -31,7 +31,7 @@ pub(super) struct Contents {
 
 #[derive(PartialEq)]
 struct Pem {
-    /// The setting and the path, for messages.
+    /// The setting and its path, for error messages.
     name: String,
     bytes: Vec<u8>,
 }
@@ -51,7 +51,7 @@ impl Pem {
         Ok(roots)
     }
 
-    /// The parser's own error is left out, because it may quote a key.
+    /// Parses every item of one kind. The parser's own error is dropped, because it may quote a private key.
     fn all<T: PemObject>(&self, what: &str) -> Result<Vec<T>> {
         let found = T::pem_slice_iter(&self.bytes).collect::<Result<Vec<_>, _>>().ok();
         let found = found.with_context(|| format!("{} is damaged, or is not plain PEM with {what}", self.name))?;
@@ -79,7 +79,7 @@ impl Contents {
     }
 }
 
-impl Files {
+impl TlsFiles {
     pub(super) fn read(&self) -> Result<Contents> {
         let optional = |key, path: &Option<PathBuf>| path.as_deref().map(|path| Pem::read(key, path)).transpose();
         Ok(Contents {

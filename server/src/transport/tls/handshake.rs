@@ -30,7 +30,7 @@ pub(super) async fn accept(socket: TcpStream, mut config: ServerConfig) -> io::R
     TlsAcceptor::from(config).accept(socket).await
 }
 
-/// A socket that rewrites the first write after the handshake has its secret, which is the one with Finished.
+/// A socket that rewrites one write: the first after the handshake secret is known, which holds Finished.
 pub(crate) struct Socket {
     socket: TcpStream,
     awaited: Option<(Arc<HandshakeSecret>, Arc<ServerConfig>)>,
@@ -65,7 +65,7 @@ impl AsyncWrite for Socket {
         };
         let flight: Vec<u8> = slices.iter().flat_map(|slice| slice.iter().copied()).collect();
         let len = flight.len();
-        // Only the suite that was chosen can open the record.
+        // Try each suite: only the negotiated one can decrypt the record.
         let mut suites = config.crypto_provider().cipher_suites.iter().filter_map(|suite| suite.tls13());
         self.unsent = suites.find_map(|suite| split_off_finished(&flight, suite, secret.0.get()?)).unwrap_or(flight);
         Poll::Ready(Ok(len))
@@ -92,7 +92,9 @@ impl AsyncRead for Socket {
     }
 }
 
-/// The record that is replaced is never sent, and rustls does not use this key again, so no nonce is seen twice.
+/// Re-encrypts the flight's last record as two, the second holding only Finished.
+///
+/// No nonce is used twice on the wire: the original record is never sent, and rustls does not use this key again.
 fn split_off_finished(flight: &[u8], suite: &Tls13CipherSuite, secret: &OkmBlock) -> Option<Vec<u8>> {
     let (start, sequence) = last_encrypted_record(flight)?;
     let expander = suite.hkdf_provider.expander_for_okm(secret);
@@ -115,7 +117,7 @@ fn split_off_finished(flight: &[u8], suite: &Tls13CipherSuite, secret: &OkmBlock
     Some(split)
 }
 
-/// Returns where it starts, and how many encrypted records come before it.
+/// Returns the offset of the flight's last record, and the number of encrypted records before it.
 fn last_encrypted_record(flight: &[u8]) -> Option<(usize, u64)> {
     let mut start = 0;
     let mut sequence = 0;

@@ -5,11 +5,11 @@ use x509_cert::der::Decode;
 use x509_cert::ext::pkix::SubjectAltName;
 use x509_cert::ext::pkix::name::GeneralName;
 
-use crate::config::Named;
+use crate::config::NamedValues;
 
 #[derive(Clone, Copy, Default)]
 pub(super) enum UserFrom {
-    /// As RFC 4514 writes it, such as `CN=meter-7,O=Acme`.
+    /// The whole subject in RFC 4514's notation, such as `CN=meter-7,O=Acme`.
     #[default]
     DistinguishedName,
     CommonName,
@@ -18,7 +18,7 @@ pub(super) enum UserFrom {
     Uri,
 }
 
-impl Named for UserFrom {
+impl NamedValues for UserFrom {
     const NAMES: &[(&str, Self)] = &[
         ("distinguished_name", Self::DistinguishedName),
         ("common_name", Self::CommonName),

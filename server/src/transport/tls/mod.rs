@@ -22,12 +22,12 @@ use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::server::TlsStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use self::files::{Contents, Files};
+use self::files::{Contents, TlsFiles};
 use self::identity::UserFrom;
 use super::Layers;
 use crate::config::Choice;
 
-const CHECK_EVERY: Duration = Duration::from_secs(5);
+const RELOAD_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The `[tls]` section.
 #[derive(Default, Deserialize)]
@@ -46,7 +46,7 @@ impl Section {
         self.client_ca.is_some()
     }
 
-    /// Reads the files, if any are named.
+    /// Reads the TLS files. Returns `None` if TLS is not configured.
     pub(crate) fn load(&self) -> Result<Option<Tls>> {
         for (key, is_set) in [
             ("revocation_list", self.revocation_list.is_some()),
@@ -60,7 +60,7 @@ impl Section {
             (None, None) if self.client_ca.is_none() => return Ok(None),
             _ => bail!("TLS needs both `tls.certificate` and `tls.key`"),
         };
-        let files = Files {
+        let files = TlsFiles {
             certificate,
             key,
             client_ca: self.client_ca.clone(),
@@ -74,7 +74,7 @@ impl Section {
 }
 
 pub(crate) struct Tls {
-    files: Files,
+    files: TlsFiles,
     current: watch::Sender<Loaded>,
     user_from: UserFrom,
 }
@@ -86,7 +86,7 @@ struct Loaded {
 }
 
 impl Loaded {
-    fn new(files: &Files, contents: Contents) -> Result<Self> {
+    fn new(files: &TlsFiles, contents: Contents) -> Result<Self> {
         Ok(Self { acceptor: files.acceptor(&contents)?, connector: contents.connector()?, contents })
     }
 }
@@ -96,7 +96,7 @@ impl Tls {
         self.current.borrow().acceptor.clone()
     }
 
-    /// For calling another node, if there is an authority to check it by.
+    /// The connector to other cluster nodes. There is none without `tls.client_ca`, by which they are verified.
     pub(crate) fn connector(&self) -> Option<TlsConnector> {
         self.current.borrow().connector.clone()
     }
@@ -121,21 +121,21 @@ impl Tls {
         Ok(stream)
     }
 
-    /// Takes up changed files within a few seconds, or at once on a signal. Open connections are not affected.
-    pub(crate) async fn keep_fresh(self: Arc<Self>, mut signal: Signal) {
+    /// Reloads the files when they change, and at once on `signal`. Open connections are not affected.
+    pub(crate) async fn watch_files(self: Arc<Self>, mut signal: Signal) {
         let mut reported = None;
         loop {
-            let was_asked = tokio::time::timeout(CHECK_EVERY, signal.recv()).await.is_ok();
+            let was_signalled = tokio::time::timeout(RELOAD_INTERVAL, signal.recv()).await.is_ok();
             let tls = self.clone();
             let Ok(outcome) = tokio::task::spawn_blocking(move || tls.reload()).await else { return };
             match outcome.map_err(|error| format!("{error:#}")) {
                 Ok(changed) => {
-                    if reported.take().is_some() || changed || was_asked {
+                    if reported.take().is_some() || changed || was_signalled {
                         tracing::info!(changed, "reloaded the TLS certificates");
                     }
                 }
                 Err(problem) => {
-                    if reported.replace(problem.clone()).as_ref() != Some(&problem) || was_asked {
+                    if reported.replace(problem.clone()).as_ref() != Some(&problem) || was_signalled {
                         tracing::error!("keeping the previous TLS certificates: {problem}");
                     }
                 }
@@ -143,7 +143,8 @@ impl Tls {
         }
     }
 
-    /// Returns whether anything changed. A new acceptor knows no earlier session, so a revoked client cannot resume.
+    /// Returns whether any file has changed. A new acceptor has an empty session cache, so a revoked client cannot
+    /// resume.
     fn reload(&self) -> Result<bool> {
         let contents = self.files.read()?;
         let changed = contents != self.current.borrow().contents;

@@ -1,4 +1,5 @@
-//! TLS without a configured certificate, for RocketMQ's clients, several of which insist on TLS and trust anyone.
+//! A self-signed certificate for the gRPC port, when none is configured. Several RocketMQ clients insist on TLS but do
+//! not verify the server.
 
 use std::sync::{Arc, LazyLock};
 

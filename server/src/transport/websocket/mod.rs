@@ -1,7 +1,7 @@
 //! WebSocket as a transport: the opening handshake.
 
-mod allowance;
 mod origin;
+mod read_limit;
 mod stream;
 
 use anyhow::Result;
@@ -13,14 +13,14 @@ use tokio_tungstenite::tungstenite::http::{HeaderValue, StatusCode};
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::{WebSocketStream, accept_hdr_async_with_config};
 
-use self::allowance::Allowance;
+use self::read_limit::ReadLimit;
 use self::stream::ByteStream;
 
-/// What a WebSocket message may hold beyond the largest body.
+/// How much larger than the largest message body a WebSocket message may be.
 const HEADROOM: usize = 1 << 20;
 
-/// What a client may send until the broker first answers, which it does to the login.
-const BEFORE_LOGIN: usize = 1 << 20;
+/// How much a client may send before the broker first writes, which is its answer to the login.
+const MAX_BYTES_BEFORE_LOGIN: usize = 1 << 20;
 
 /// Every connection keeps a buffer of this size, also while it is idle.
 const READ_BUFFER: usize = 8 << 10;
@@ -30,7 +30,7 @@ const NOT_WEBSOCKET: &[u8] = b"HTTP/1.1 426 Upgrade Required\r\nUpgrade: websock
 
 /// How one protocol travels over WebSocket.
 pub(crate) struct Profile {
-    /// The best first.
+    /// The subprotocols, in order of preference.
     pub subprotocols: &'static [&'static str],
     /// Whether a client must offer one of them.
     pub needs_subprotocol: bool,
@@ -41,8 +41,8 @@ pub(crate) struct Profile {
 pub(crate) enum Framing {
     /// Binary messages, cut anywhere.
     Binary,
-    /// One frame to a message, as text if it is UTF-8. The function gives the length of the first frame in what the
-    /// adapter writes, which is always whole frames.
+    /// One protocol frame in each message, sent as text if it is UTF-8. The function returns the length of the first
+    /// frame in the adapter's output, which always consists of whole frames.
     Frames(fn(&[u8]) -> usize),
 }
 
@@ -54,8 +54,8 @@ pub(super) async fn accept<S: Transport>(
 ) -> Result<ByteStream<S>> {
     let limit = Some(max_message_size + HEADROOM);
     let config = WebSocketConfig::default().read_buffer_size(READ_BUFFER).max_message_size(limit).max_frame_size(limit);
-    // The handshake only borrows the stream, so that a request that the library drops can still be answered. It
-    // refuses bytes after the request, so none are lost.
+    // The handshake only borrows the stream, so that a request that tungstenite rejects can still be answered.
+    // tungstenite refuses any bytes after the request, so none are lost.
     if let Err(error) =
         accept_hdr_async_with_config(&mut stream, Handshake { profile, peer }, Some(config)).await.map(drop)
     {
@@ -66,7 +66,8 @@ pub(super) async fn accept<S: Transport>(
         output.close(&mut stream).await;
         return Err(error.into());
     }
-    let socket = WebSocketStream::from_raw_socket(Allowance::new(stream, BEFORE_LOGIN), Role::Server, Some(config));
+    let socket =
+        WebSocketStream::from_raw_socket(ReadLimit::new(stream, MAX_BYTES_BEFORE_LOGIN), Role::Server, Some(config));
     Ok(ByteStream::new(socket.await, profile.framing))
 }
 
@@ -76,19 +77,19 @@ struct Handshake<'a> {
 }
 
 impl Callback for Handshake<'_> {
-    /// Any path will do, since clients differ in their defaults and a listener serves one protocol.
+    /// Accepts any path, since clients differ in their defaults and a listener serves only one protocol.
     fn on_request(self, request: &Request, mut response: Response) -> Result<Response, ErrorResponse> {
         let Self { profile, peer } = self;
         if origin::is_cross_site(request.headers(), peer.secure) {
             peer.is_cross_site = true;
-            // A browser shows its certificate on behalf of any page.
+            // A browser presents its client certificate for any page, so it proves nothing here.
             peer.certified_user = None;
         }
         let headers = request.headers().get_all(SEC_WEBSOCKET_PROTOCOL);
         let offered: Vec<_> = headers.iter().flat_map(HeaderValue::to_str).flat_map(|list| list.split(',')).collect();
         match profile.subprotocols.iter().find(|&&ours| offered.iter().any(|theirs| theirs.trim() == ours)) {
             Some(chosen) => {
-                drop(response.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(chosen)))
+                response.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(chosen));
             }
             None if profile.needs_subprotocol => {
                 let reason = format!("offer one of these subprotocols: {}\n", profile.subprotocols.join(", "));

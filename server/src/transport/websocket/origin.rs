@@ -1,4 +1,4 @@
-//! Telling whether a web page of another site has opened a WebSocket. Browsers let any page open one to any address.
+//! Detecting a WebSocket that another site's page has opened. Browsers let any page open one to any address.
 
 use std::net::IpAddr;
 
@@ -7,22 +7,24 @@ use tokio_tungstenite::tungstenite::http::{HeaderMap, HeaderName, Uri};
 
 use crate::transport::machine_name;
 
-/// A browser always sends `Origin`. Other clients send none, or the address that they have dialled.
+/// Whether the request comes from another site's page. A browser always sends `Origin`. Other clients send none, or the
+/// address that they connect to.
 pub(super) fn is_cross_site(headers: &HeaderMap, is_secure: bool) -> bool {
     if !headers.contains_key(ORIGIN) {
         return false;
     }
     // `null` is the origin of a sandboxed frame, which any page can make.
     let has_scheme = headers.get(ORIGIN).and_then(|origin| origin.to_str().ok()).is_some_and(|it| it.contains("://"));
-    let (true, Some(page), Some(dialled)) = (has_scheme, host_in(headers, ORIGIN), host_in(headers, HOST)) else {
+    let (true, Some(page), Some(host)) = (has_scheme, host_in(headers, ORIGIN), host_in(headers, HOST)) else {
         return true;
     };
-    if is_loopback(&page) && is_loopback(&dialled) {
+    if is_loopback(&page) && is_loopback(&host) {
         return false;
     }
-    // The owner of a domain can point it at this machine, but has no certificate of this broker for it.
-    let could_be_anyones = page.contains('.') && page.parse::<IpAddr>().is_err() && !is_secure;
-    page != dialled || (could_be_anyones && !page.eq_ignore_ascii_case(&machine_name()))
+    // DNS rebinding: the owner of a domain can point it at this machine. With TLS that fails, since this broker has no
+    // certificate for the domain.
+    let is_rebindable = page.contains('.') && page.parse::<IpAddr>().is_err() && !is_secure;
+    page != host || (is_rebindable && !page.eq_ignore_ascii_case(&machine_name()))
 }
 
 fn host_in(headers: &HeaderMap, name: HeaderName) -> Option<String> {

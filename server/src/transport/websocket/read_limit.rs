@@ -1,4 +1,5 @@
-//! The library gathers a whole message before the adapter sees any of it. A stranger must not make it gather much.
+//! Limiting what a client may send before it has logged in. tungstenite buffers a whole message before the adapter sees
+//! any of it, so an unauthenticated client could otherwise make it buffer a lot.
 
 use std::io;
 use std::pin::Pin;
@@ -8,12 +9,12 @@ use crossdock_core::Transport;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// A stream that fails after so many bytes have been read, unless the limit is lifted first.
-pub(super) struct Allowance<S> {
+pub(super) struct ReadLimit<S> {
     stream: S,
     left: Option<usize>,
 }
 
-impl<S> Allowance<S> {
+impl<S> ReadLimit<S> {
     pub(super) fn new(stream: S, bytes: usize) -> Self {
         Self { stream, left: Some(bytes) }
     }
@@ -23,7 +24,7 @@ impl<S> Allowance<S> {
     }
 }
 
-impl<S: Transport> AsyncRead for Allowance<S> {
+impl<S: Transport> AsyncRead for ReadLimit<S> {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         if self.left == Some(0) {
             return Poll::Ready(Err(io::Error::other("too much was sent before logging in")));
@@ -35,7 +36,7 @@ impl<S: Transport> AsyncRead for Allowance<S> {
     }
 }
 
-impl<S: Transport> AsyncWrite for Allowance<S> {
+impl<S: Transport> AsyncWrite for ReadLimit<S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(cx, buf)
     }

@@ -14,41 +14,41 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::{Error, Message, Utf8Bytes};
 
 use super::Framing;
-use super::allowance::Allowance;
+use super::read_limit::ReadLimit;
 
-/// How much one write takes. The library keeps a buffer as large as the most that it was ever given.
+/// The most bytes that one write takes. tungstenite's buffer stays as large as the most that it was ever given.
 const WRITE_SIZE: usize = 64 << 10;
 
 pub(crate) struct ByteStream<S> {
-    socket: WebSocketStream<Allowance<S>>,
+    socket: WebSocketStream<ReadLimit<S>>,
     framing: Framing,
     unread: Bytes,
     /// Reading waits for the pong, or a client that pings and never reads would pile them up.
-    owes_pong: bool,
+    pong_pending: bool,
     /// Set once nothing more can be read, with the code to close with.
     ended: Option<CloseCode>,
     sent_close: bool,
 }
 
 impl<S: Transport> ByteStream<S> {
-    pub(super) fn new(socket: WebSocketStream<Allowance<S>>, framing: Framing) -> Self {
-        Self { socket, framing, unread: Bytes::new(), owes_pong: false, ended: None, sent_close: false }
+    pub(super) fn new(socket: WebSocketStream<ReadLimit<S>>, framing: Framing) -> Self {
+        Self { socket, framing, unread: Bytes::new(), pong_pending: false, ended: None, sent_close: false }
     }
 
-    /// A fault ends the input as a close does, so that the adapter still handles what came before it.
+    /// Reads one message. An error ends the input like a close, so the adapter still handles what came before it.
     fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.owes_pong {
+        if self.pong_pending {
             let _ = ready!(self.socket.poll_flush_unpin(cx));
-            self.owes_pong = false;
+            self.pong_pending = false;
         }
         match (ready!(self.socket.poll_next_unpin(cx)), self.framing) {
             (Some(Ok(Message::Binary(bytes))), _) => self.unread = bytes,
             (Some(Ok(Message::Text(text))), Framing::Frames(_)) => self.unread = text.into(),
             (Some(Ok(Message::Text(_))), Framing::Binary) => self.ended = Some(CloseCode::Unsupported),
-            (Some(Ok(Message::Ping(_))), _) => self.owes_pong = true,
+            (Some(Ok(Message::Ping(_))), _) => self.pong_pending = true,
             (Some(Ok(Message::Pong(_) | Message::Frame(_))), _) => {}
             (Some(Ok(Message::Close(_))) | None, _) => {
-                // Sends the reply that the library has queued.
+                // Send the close reply that tungstenite has queued.
                 let _ = self.socket.poll_flush_unpin(cx);
                 self.ended = Some(CloseCode::Normal);
             }
@@ -64,19 +64,21 @@ impl<S: Transport> ByteStream<S> {
         Poll::Ready(())
     }
 
-    /// Queues the start of `bytes`, which the library does even when the socket is full. Returns how much that was.
+    /// Queues a prefix of `bytes`, and returns its length. tungstenite accepts it even when the socket is full.
     fn queue(&mut self, bytes: &[u8]) -> Result<usize, Error> {
         let Framing::Frames(frame_len) = self.framing else {
             let len = bytes.len().min(WRITE_SIZE);
             return self.socket.start_send_unpin(Message::Binary(Bytes::copy_from_slice(&bytes[..len]))).map(|()| len);
         };
-        let (mut start, mut end) = (0, frame_len(bytes));
+        let mut start = 0;
+        let mut end = frame_len(bytes);
         let batch = Bytes::copy_from_slice(&bytes[..bytes.len().min(WRITE_SIZE).max(end)]);
         while start < end && end <= batch.len() {
             let text = Utf8Bytes::try_from(batch.slice(start..end));
             self.socket
                 .start_send_unpin(text.map_or_else(|_| Message::Binary(batch.slice(start..end)), Message::Text))?;
-            (start, end) = (end, end + frame_len(&bytes[end..]));
+            start = end;
+            end = end + frame_len(&bytes[end..]);
         }
         Ok(start)
     }
@@ -91,7 +93,7 @@ impl<S: Transport> AsyncRead for ByteStream<S> {
                 let len = self.unread.len().min(buf.remaining());
                 buf.put_slice(&self.unread.split_to(len));
             } else if self.ended.is_some() && self.sent_close {
-                // What the client still sends must be read, or it would get a reset in place of the close.
+                // Keep reading after the close. Unread input would make the kernel send a reset instead.
                 return Pin::new(self.socket.get_mut()).poll_read(cx, buf);
             } else if self.ended.is_some() {
                 break;
@@ -117,7 +119,7 @@ impl<S: Transport> AsyncWrite for ByteStream<S> {
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         if !std::mem::replace(&mut self.sent_close, true) {
             let close = CloseFrame { code: *self.ended.get_or_insert(CloseCode::Normal), reason: Utf8Bytes::default() };
-            // This fails if the client closed first, and has had its answer.
+            // This fails harmlessly if the client closed first and has had its reply.
             let _ = self.socket.start_send_unpin(Message::Close(Some(close)));
         }
         let _ = ready!(self.socket.poll_flush_unpin(cx));
