@@ -44,8 +44,8 @@ async fn send(channel: &Channel, queue: &str, invoice: &str) -> Result<Publisher
     Ok(channel.basic_publish("".into(), queue.into(), mandatory, invoice.as_bytes(), persistent).await?)
 }
 
-fn report(invoice: &str, verdict: Confirmation) {
-    match verdict {
+fn report(invoice: &str, confirmation: Confirmation) {
+    match confirmation {
         Confirmation::Ack(None) => println!("{invoice} is stored"),
         Confirmation::Ack(Some(returned)) => println!("{invoice} came back: {}", returned.reply_text),
         Confirmation::Nack(_) | Confirmation::NotRequested => println!("{invoice} was refused"),

@@ -87,8 +87,8 @@ pub(crate) fn browse(
         fields.insert("limit".into(), (limit - found).min(PAGE_SIZE).into());
         let page = api.get(&format!("{route}?{}", query(&fields)))?;
         let messages = page["messages"].rows();
-        scanned = scanned + page.number("scanned");
-        found = found + messages.len() as u64;
+        scanned += page.number("scanned");
+        found += messages.len() as u64;
         bar.set_message(format!("searched {}, found {}", count(scanned), count(found)));
         bar.suspend(|| take(messages))?;
         match page["next"].as_str() {

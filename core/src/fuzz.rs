@@ -30,7 +30,9 @@ pub fn log(bytes: &[u8]) {
 
 /// What one node's core says to another's.
 pub fn relay(bytes: &[u8]) {
-    crate::broker::cluster::fuzz_frame(bytes).iter().for_each(read);
+    for message in crate::broker::cluster::fuzz_frame(bytes).iter() {
+        read(message);
+    }
 }
 
 fn read(message: &Message) {

@@ -25,8 +25,8 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> T {
 
 fn broker() -> Broker {
     BROKER.with_borrow_mut(|current| {
-        if let Some((worn, ..)) = &current.take_if(|(.., served)| *served == CONNECTIONS) {
-            block_on(worn.stop()).unwrap();
+        if let Some((old, ..)) = &current.take_if(|(.., served)| *served == CONNECTIONS) {
+            block_on(old.stop()).unwrap();
         }
         let (broker, _, served) = current.get_or_insert_with(|| {
             let folder = TempDir::new().unwrap();
@@ -41,11 +41,11 @@ fn broker() -> Broker {
 }
 
 /// Sends the pieces in turn and hangs up. The adapter must then end.
-pub fn converse(adapter: &dyn Adapter, pieces: impl IntoIterator<Item = Vec<u8>>) {
-    let (near, far) = tokio::io::duplex(1 << 16);
-    let (mut from_broker, mut to_broker) = tokio::io::split(near);
+pub fn run_session(adapter: &dyn Adapter, pieces: impl IntoIterator<Item = Vec<u8>>) {
+    let (client_side, broker_side) = tokio::io::duplex(1 << 16);
+    let (mut from_broker, mut to_broker) = tokio::io::split(client_side);
     let address = ([127, 0, 0, 1], 1).into();
-    let serve = adapter.serve(Connection::new(far, Peer::new(address, address)), broker());
+    let serve = adapter.serve(Connection::new(broker_side, Peer::new(address, address)), broker());
     let write = async {
         for piece in pieces {
             to_broker.write_all(&piece).await?;
@@ -54,8 +54,8 @@ pub fn converse(adapter: &dyn Adapter, pieces: impl IntoIterator<Item = Vec<u8>>
         to_broker.shutdown().await
     };
     let read = async { tokio::io::copy(&mut from_broker, &mut tokio::io::sink()).await };
-    let talk = async { tokio::join!(serve, write, read) };
-    drop(block_on(async { tokio::time::timeout(Duration::from_secs(20), talk).await }).expect("the adapter hangs"));
+    let session = async { tokio::join!(serve, write, read) };
+    drop(block_on(async { tokio::time::timeout(Duration::from_secs(20), session).await }).expect("the adapter hangs"));
 }
 
 /// Cuts an input into the contents of frames, which the target then gives right lengths. Mutation rarely finds those.

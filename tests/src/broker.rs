@@ -170,7 +170,8 @@ impl Broker {
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        let (status, log) = (self.process.as_mut().and_then(Process::status), self.log());
+        let status = self.process.as_mut().and_then(Process::status);
+        let log = self.log();
         if thread::panicking() {
             eprintln!("The broker's log:\n{log}");
         } else {

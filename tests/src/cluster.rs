@@ -28,6 +28,10 @@ pub fn stopped_cluster(settings: impl Fn(SocketAddr) -> Settings) -> [Broker; 3]
 
 /// No node listens before it has found the others.
 pub fn resume_all(nodes: &mut [Broker]) {
-    nodes.iter_mut().for_each(Broker::launch);
-    nodes.iter_mut().for_each(Broker::await_listeners);
+    for node in &mut *nodes {
+        node.launch();
+    }
+    for node in nodes {
+        node.await_listeners();
+    }
 }

@@ -14,4 +14,4 @@ pub use cluster::{resume_all, start_cluster, stopped_cluster};
 pub use command_line::{CommandLine, Outcome, Running};
 pub use process::Ended;
 pub use programs::run_example;
-pub use waiting::{PATIENCE, eventually, eventually_eq, let_pass};
+pub use waiting::{TEST_TIMEOUT, eventually, eventually_eq, let_pass};

@@ -4,8 +4,8 @@ use std::fmt::Debug;
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// How long anything that should happen may take. Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+/// How long a test waits for something that should happen. Only a failing test waits this long.
+pub const TEST_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Calls `probe` until it gives a value. `what` completes "gave up waiting for".
 #[track_caller]
@@ -31,7 +31,7 @@ pub(crate) fn poll<T>(mut probe: impl FnMut() -> Option<T>) -> Option<T> {
     let start = Instant::now();
     loop {
         let found = probe();
-        if found.is_some() || start.elapsed() > PATIENCE {
+        if found.is_some() || start.elapsed() > TEST_TIMEOUT {
             return found;
         }
         thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(100)));

@@ -1,3 +1,5 @@
+// Lint rules for the console and its tests.
+
 import js from "@eslint/js";
 import globals from "globals";
 

@@ -1,7 +1,9 @@
+//! Fuzzes the AMQP adapter on a real broker.
+
 #![no_main]
 
 use crossdock_amqp::Amqp;
-use crossdock_fuzz::{contents, converse};
+use crossdock_fuzz::{contents, run_session};
 
 const HEADER: &[u8] = b"AMQP\0\0\x09\x01";
 
@@ -25,5 +27,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let [mode, rest @ ..] = bytes else { return };
     let opening = OPENING.into_iter().take((mode % 16).into()).map(frame);
     let rest = if mode & 0x80 == 0 { contents(rest).map(frame).collect() } else { vec![rest.to_vec()] };
-    converse(&Amqp::default(), [HEADER.to_vec()].into_iter().chain(opening).chain(rest));
+    run_session(&Amqp::default(), [HEADER.to_vec()].into_iter().chain(opening).chain(rest));
 });

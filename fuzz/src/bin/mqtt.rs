@@ -1,6 +1,8 @@
+//! Fuzzes the MQTT adapter on a real broker.
+
 #![no_main]
 
-use crossdock_fuzz::{contents, converse};
+use crossdock_fuzz::{contents, run_session};
 use crossdock_mqtt::Mqtt;
 
 /// Each starts with its type: a CONNECT, and a SUBSCRIBE to all topics.
@@ -24,5 +26,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let [mode, rest @ ..] = bytes else { return };
     let opening = OPENINGS[usize::from(mode % 4)].iter().copied().map(packet);
     let rest = if mode & 0x80 == 0 { contents(rest).map(packet).collect() } else { vec![rest.to_vec()] };
-    converse(&Mqtt::default(), opening.chain(rest));
+    run_session(&Mqtt::default(), opening.chain(rest));
 });

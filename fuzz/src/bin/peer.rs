@@ -1,3 +1,5 @@
+//! Fuzzes what the nodes of a cluster send to each other.
+
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

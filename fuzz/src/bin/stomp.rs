@@ -1,6 +1,8 @@
+//! Fuzzes the STOMP adapter on a real broker.
+
 #![no_main]
 
-use crossdock_fuzz::{contents, converse};
+use crossdock_fuzz::{contents, run_session};
 use crossdock_stomp::Stomp;
 
 // The first byte picks the version, or leaves connecting to the rest.
@@ -9,5 +11,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let opening = ["1.0", "1.1", "1.2"].get(usize::from(mode % 4)).map(|version| {
         format!("CONNECT\naccept-version:{version}\n\n\0SUBSCRIBE\nid:s\nack:client\ndestination:/topic/#\n\n\0")
     });
-    converse(&Stomp::default(), opening.map(String::into_bytes).into_iter().chain(contents(rest).map(<[u8]>::to_vec)));
+    run_session(
+        &Stomp::default(),
+        opening.map(String::into_bytes).into_iter().chain(contents(rest).map(<[u8]>::to_vec)),
+    );
 });

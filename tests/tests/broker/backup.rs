@@ -13,7 +13,8 @@ use crate::support::{Client, HOUR_MS, Message, numbered, table, texts};
 
 /// A stopped broker whose data folder is a backup of `original`, made by the command line.
 fn restored(original: &Broker) -> Broker {
-    let (copy, place) = (Broker::stopped(Settings::default()), TempDir::new().unwrap());
+    let copy = Broker::stopped(Settings::default());
+    let place = TempDir::new().unwrap();
     let folder = place.path().join("backup");
     CommandLine::at(original, &["backup", folder.to_str().unwrap()]).succeed();
     assert!(CommandLine::new(&["check", "--data-dir", folder.to_str().unwrap()]).succeed().starts_with("Sound"));
@@ -31,7 +32,7 @@ fn restored_broker_has_all_that_was_confirmed_before_the_backup_and_nothing_late
     client.publish("later", "", Message::new("tomorrow").header("x-delay", HOUR_MS));
     client.send("jobs", numbered(0..300));
     client.send("log", numbered(0..3));
-    // So that some is in the index, and some only in the log.
+    // Some of the messages are now in the index, and some only in the log.
     broker.restart();
     let client = Client::connect(&broker);
     Api::of(&broker).add_user("app", "management");
@@ -57,7 +58,8 @@ fn backup_under_load_loses_nothing_that_is_moving_between_shards() {
     let broker = Broker::start_with(Settings::default().env("CROSSDOCK_STORAGE__DURABLE_SHARDS", 2));
     let client = Client::connect(&broker);
     client.queue_with_dead_letters("jobs", table! { "x-message-ttl" => 1 });
-    let (confirmed, is_done) = (AtomicUsize::new(0), AtomicBool::new(false));
+    let confirmed = AtomicUsize::new(0);
+    let is_done = AtomicBool::new(false);
     let (before, mut copy) = thread::scope(|scope| {
         scope.spawn(|| {
             for start in (0..20_000).step_by(20).take_while(|_| !is_done.load(SeqCst)) {
@@ -80,7 +82,8 @@ fn backup_under_load_loses_nothing_that_is_moving_between_shards() {
 #[test]
 fn archive_is_a_plain_tar_for_administrators_alone() {
     let broker = Broker::start();
-    let (client, api) = (Client::connect(&broker), Api::of(&broker));
+    let client = Client::connect(&broker);
+    let api = Api::of(&broker);
     client.queue("jobs", table! {});
     client.send("jobs", ["kept"]);
     api.add_user("watcher", "monitoring");

@@ -135,7 +135,8 @@ fn half_sent_message_is_never_delivered() {
 fn client_that_never_speaks_is_dropped() {
     let broker = Broker::start();
     let client = Client::connect(&broker);
-    let (mut mute, mut stalled) = (Wire::dial(&broker), Wire::greeted(&broker));
+    let mut mute = Wire::dial(&broker);
+    let mut stalled = Wire::greeted(&broker);
     assert_still_served(&client);
     mute.read_to_end();
     stalled.read_to_end();
@@ -169,7 +170,8 @@ fn randomly_damaged_conversations_harm_nobody_else() {
     ]
     .concat();
     for seed in 0..300 {
-        let (mut rng, mut damaged) = (Rng::with_seed(seed), script.clone());
+        let mut rng = Rng::with_seed(seed);
+        let mut damaged = script.clone();
         for _ in 0..rng.u8(1..4) {
             damaged[rng.usize(..script.len())] = rng.u8(..);
         }

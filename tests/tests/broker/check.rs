@@ -23,7 +23,8 @@ fn shard(broker: &Broker) -> PathBuf {
     broker.data_dir().join("shard-0")
 }
 
-/// Also asserts that verifying changes nothing and foresees the repair, and that the folder is sound afterwards.
+/// Repairs the folder. Also asserts that verifying changes nothing and predicts the repair, and that the folder is
+/// intact afterwards.
 #[track_caller]
 fn repair(broker: &Broker) -> Value {
     let before = files(&shard(broker));
@@ -59,15 +60,21 @@ fn crashed_after(work: impl FnOnce(&Client)) -> Broker {
     let client = Client::connect(&broker);
     work(&client);
     // The second says that the first was synced.
-    (0..2).for_each(|_| client.await_disk());
+    for _ in 0..2 {
+        client.await_disk();
+    }
     broker.kill();
-    logs.into_iter().for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
+    for (path, bytes) in logs {
+        fs::write(path, bytes).unwrap();
+    }
     fs::write(index, checkpoint).unwrap();
     broker
 }
 
 fn send_singly(client: &Client, queue: &str, bodies: &[&str]) {
-    bodies.iter().for_each(|body| client.send(queue, [*body]));
+    for body in bodies.iter() {
+        client.send(queue, [*body]);
+    }
 }
 
 fn drain_recovered(broker: &Broker, report: &Value) -> Vec<String> {
@@ -103,7 +110,9 @@ fn rotten_message_is_named_and_its_queue_and_stream_run_again() {
     client.bound_queue("jobs", "amq.fanout", "");
     client.stream("log", table! {});
     client.bind("log", "amq.fanout", "");
-    ["first", "rotten", "third"].into_iter().for_each(|body| client.publish("amq.fanout", "", body));
+    for body in ["first", "rotten", "third"] {
+        client.publish("amq.fanout", "", body);
+    }
     broker.terminate();
     flip(&broker, "rotten", 0);
 
@@ -130,7 +139,8 @@ fn rotten_message_is_set_aside_and_can_be_deleted_while_the_broker_runs() {
     broker.terminate();
     flip(&broker, "rotten", 0);
     broker.resume();
-    let (mut worker, api) = (Client::connect(&broker).consume("jobs", 0), Api::of(&broker));
+    let mut worker = Client::connect(&broker).consume("jobs", 0);
+    let api = Api::of(&broker);
     worker.expect("next").ack();
     broker.await_log(&["damaged messages are set aside", "jobs", ".log"]);
     assert_eq!(api.get("queues/%2F/jobs/messages/0-0")["state"], "damaged");
@@ -179,7 +189,8 @@ fn folder_that_has_lost_a_shard_is_refused() {
             client.send(queue, ["kept"]);
         }
         broker.terminate();
-        let (path, elsewhere) = (broker.data_dir().join(lost), broker.data_dir().join("elsewhere"));
+        let path = broker.data_dir().join(lost);
+        let elsewhere = broker.data_dir().join("elsewhere");
         fs::rename(&path, &elsewhere).unwrap();
         if keeps_directory {
             fs::create_dir(&path).unwrap();
@@ -225,10 +236,10 @@ fn after_a_gap_no_acknowledgement_takes_the_wrong_message() {
     let mut broker = crashed_after(|client| {
         client.queue("jobs", table! {});
         send_singly(client, "jobs", &["before", "within", "done", "open"]);
-        (0..3).for_each(|_| {
+        for _ in 0..3 {
             client.get("jobs").unwrap().ack();
             client.await_disk();
-        });
+        }
     });
     flip(&broker, "within", "within".len() as isize);
     let report = repair(&broker);
@@ -297,7 +308,9 @@ fn after_random_damage_the_broker_starts_with_every_message_whose_bytes_are_inta
     let bodies: Vec<_> = (0..40).map(|number| format!("message {number:02}")).collect();
     let mut broker = crashed_after(|client| {
         client.queue("jobs", table! { "x-max-priority" => 2, "x-delivery-limit" => 9 });
-        bodies.chunks(4).for_each(|batch| client.send("jobs", batch.iter().map(String::as_str)));
+        for batch in bodies.chunks(4) {
+            client.send("jobs", batch.iter().map(String::as_str));
+        }
         client.get("jobs").unwrap().ack();
         client.get("jobs").unwrap().requeue();
     });
@@ -308,11 +321,18 @@ fn after_random_damage_the_broker_starts_with_every_message_whose_bytes_are_inta
     let seeds = std::env::var("DAMAGE_SEEDS").map_or(12, |count| count.parse().unwrap());
     for seed in 0..seeds {
         let mut rng = fastrand::Rng::with_seed(seed);
-        files(&shard(&broker)).into_keys().for_each(|path| fs::remove_file(path).unwrap());
-        original.iter().for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
-        let (mut damaged, start) = (bytes.clone(), rng.usize(32..end));
+        for path in files(&shard(&broker)).into_keys() {
+            fs::remove_file(path).unwrap();
+        }
+        for (path, bytes) in original.iter() {
+            fs::write(path, bytes).unwrap();
+        }
+        let mut damaged = bytes.clone();
+        let start = rng.usize(32..end);
         let hit = start..end.min(start + rng.choice([1, 1, 30, 300]).unwrap());
-        damaged[hit.clone()].iter_mut().for_each(|byte| *byte = if seed % 3 == 0 { 0 } else { *byte ^ rng.u8(1..) });
+        for byte in damaged[hit.clone()].iter_mut() {
+            *byte = if seed % 3 == 0 { 0 } else { *byte ^ rng.u8(1..) };
+        }
         fs::write(log, damaged).unwrap();
 
         let report = repair(&broker);
@@ -331,7 +351,7 @@ fn after_random_damage_the_broker_starts_with_every_message_whose_bytes_are_inta
 }
 
 #[test]
-fn rotten_message_hides_no_other_from_a_look_up() {
+fn damaged_message_hides_no_other_from_a_look_up() {
     let mut broker = Broker::start();
     let client = Client::connect(&broker);
     client.stream("events", table! {});

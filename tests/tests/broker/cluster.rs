@@ -1,4 +1,4 @@
-//! Three processes as one broker. `adapters/cluster` tests partitions, snapshots and membership.
+//! Three processes as one broker. `cluster/tests/simulation` covers partitions, snapshots and membership.
 
 use std::io::{Read, Write};
 
@@ -15,7 +15,7 @@ pub(crate) fn plain_cluster() -> [Broker; 3] {
     start_cluster(|_| Settings::default())
 }
 
-/// Its index among the nodes.
+/// The leader's index among the nodes.
 fn leader_of(queue: &str, node: &Broker) -> usize {
     eventually("a leader", || {
         let name = Api::of(node).get(&format!("queues/%2F/{queue}"))["leader"].clone();
@@ -47,7 +47,8 @@ fn exclusive_queues_hear_publishers_on_every_node() {
     let nodes = plain_cluster();
     let clients = nodes.each_ref().map(Client::connect);
     let mut inboxes = [(0, true), (0, false), (1, true), (2, true)].map(|(node, no_ack)| {
-        let (client, queue) = (&clients[node], format!("{node}-{no_ack}"));
+        let client = &clients[node];
+        let queue = format!("{node}-{no_ack}");
         client.try_queue(&queue, QueueDeclareOptions::exclusive(), table! {}).unwrap();
         client.bind(&queue, "amq.fanout", "");
         let options = BasicConsumeOptions { no_ack, ..Default::default() };
@@ -69,7 +70,9 @@ fn all_that_was_confirmed_is_back_after_every_node_has_crashed() {
     client.queue("jobs", table! {});
     client.send("jobs", ["one", "two"]);
 
-    nodes.iter_mut().for_each(Broker::kill);
+    for node in &mut nodes {
+        node.kill();
+    }
     resume_all(&mut nodes);
     assert_eq!(texts(&Client::connect(&nodes[1]).consume("jobs", 0).take(2)), ["one", "two"]);
     assert_eq!(Api::of(&nodes[0]).get("users/ada")["name"], "ada");
@@ -78,10 +81,11 @@ fn all_that_was_confirmed_is_back_after_every_node_has_crashed() {
 }
 
 #[test]
-fn nodes_talk_tls_and_turn_strangers_away() {
+fn nodes_talk_tls_and_refuse_unknown_peers() {
     let authority = Authority::new();
     let mut nodes = start_cluster(|address| {
-        let (holder, name) = (authority.issue("node", &address.ip().to_string(), 2), address.port().to_string());
+        let holder = authority.issue("node", &address.ip().to_string(), 2);
+        let name = address.port().to_string();
         authority.write(&name, holder.certificate.pem() + &holder.key.serialize_pem());
         Settings::default()
             .env("CROSSDOCK_CLUSTER__TLS", true)

@@ -94,7 +94,8 @@ fn pipelined_nowait_methods_take_effect_in_order_without_replies() {
 fn heartbeats_keep_an_idle_connection_and_their_absence_ends_it() {
     let broker = Broker::start();
     let mut wire = Wire::connect_tuned(&broker, 131_072, 1);
-    let (heartbeat, start) = (frame(HEARTBEAT, 0, b""), Instant::now());
+    let heartbeat = frame(HEARTBEAT, 0, b"");
+    let start = Instant::now();
     while start.elapsed() < Duration::from_millis(3200) {
         assert_eq!(wire.next_frame(), heartbeat);
         wire.send(&heartbeat);

@@ -1,14 +1,18 @@
 //! How the console is served, and what keeps other sites out. `adapters/http/console/test` tries its pages in a browser.
 
-use crossdock_tests::{Broker, PATIENCE};
+use crossdock_tests::{Broker, TEST_TIMEOUT};
 use ureq::Agent;
 use ureq::http::{Request, Response};
 
 use crate::support::api::{Api, PASSWORD};
 
 fn send(broker: &Broker, login: &str, method: &str, path: &str, headers: &[(&str, &str)]) -> Response<String> {
-    let agent: Agent =
-        Agent::config_builder().http_status_as_error(false).proxy(None).timeout_global(Some(PATIENCE)).build().into();
+    let agent: Agent = Agent::config_builder()
+        .http_status_as_error(false)
+        .proxy(None)
+        .timeout_global(Some(TEST_TIMEOUT))
+        .build()
+        .into();
     let request = Request::builder().method(method).uri(format!("http://{login}{}{path}", broker.address("http")));
     let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
     agent.run(request.body("").unwrap()).unwrap().map(|mut body| body.read_to_string().unwrap())

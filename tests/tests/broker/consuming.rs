@@ -202,7 +202,8 @@ fn single_active_consumer_hands_over_when_it_leaves() {
     let broker = Broker::start();
     let client = Client::connect(&broker);
     client.queue("jobs", table! { "x-single-active-consumer" => true });
-    let (mut active, mut standby) = (client.consume("jobs", 1), client.consume("jobs", 0));
+    let mut active = client.consume("jobs", 1);
+    let mut standby = client.consume("jobs", 0);
     client.send("jobs", numbered(0..3));
     active.expect("0").ack();
     active.expect("1");
@@ -238,7 +239,8 @@ fn consumer_timeout_spares_idle_consumers_and_other_queues() {
     let client = Client::connect(&broker);
     client.queue("strict", table! { "x-consumer-timeout" => 1000 });
     client.queue("lenient", table! {});
-    let (mut prompt, mut slow) = (client.consume("strict", 0), client.consume("lenient", 1));
+    let mut prompt = client.consume("strict", 0);
+    let mut slow = client.consume("lenient", 1);
     client.send("lenient", ["held", "next"]);
     let held = slow.next();
     client.send("strict", ["quick"]);
@@ -316,8 +318,8 @@ fn prefetch_of_a_channel_goes_round_its_queues() {
     wait(client.channel.basic_qos(1, lapin::options::BasicQosOptions { global: true })).unwrap();
     let (sender, deliveries) = std::sync::mpsc::channel();
     for queue in queues {
-        let (sender, subscribing) =
-            (sender.clone(), client.channel.basic_consume(queue.into(), "".into(), Default::default(), table! {}));
+        let sender = sender.clone();
+        let subscribing = client.channel.basic_consume(queue.into(), "".into(), Default::default(), table! {});
         wait(subscribing).unwrap().set_delegate(move |delivery| {
             let _ = sender.send(delivery);
             std::future::ready(())

@@ -92,7 +92,8 @@ fn bodies_are_cut_and_joined_for_a_frame_max_of_4096() {
     let client = Client::connect(&broker);
     client.queue("parcels", table! {});
     for size in [0, 1, 4088, 4089, 300_000] {
-        let (mut narrow, body) = (Wire::connect_tuned(&broker, 4096, 0), noise(size));
+        let mut narrow = Wire::connect_tuned(&broker, 4096, 0);
+        let body = noise(size);
         client.send("parcels", [body.clone()]);
         assert!(fetch(&mut narrow).1 == body, "{size} bytes to the narrow client");
         send_confirmed(&mut narrow, NO_PROPERTIES, &body);

@@ -154,7 +154,8 @@ fn count_of_deaths_goes_on_after_a_client_has_published_the_letter_again() {
     let client = Client::connect(&broker);
     client.queue("dead", table! {});
     client.queue("jobs", table! { "x-dead-letter-exchange" => "", "x-dead-letter-routing-key" => "dead" });
-    let (mut letters, mut message) = (client.consume("dead", 0), Message::new("poison"));
+    let mut letters = client.consume("dead", 0);
+    let mut message = Message::new("poison");
     for count in 1..=3 {
         client.send("jobs", [message]);
         client.get("jobs").unwrap().reject();

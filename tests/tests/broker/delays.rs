@@ -21,7 +21,8 @@ fn messages_arrive_in_order_of_their_due_time_and_never_early() {
     let client = Client::connect(&broker);
     delayed_exchange(&client);
     client.bound_queue("due", "later", "mail.*");
-    let (mut due, start) = (client.consume("due", 0), Instant::now());
+    let mut due = client.consume("due", 0);
+    let start = Instant::now();
     for message in [delayed("hour", HOUR_MS), delayed("soon", 100), delayed("as text", "300")] {
         client.publish("later", "mail.out", message.mandatory());
     }
@@ -63,7 +64,8 @@ fn ttl_starts_when_the_delay_ends() {
     delayed_exchange(&client);
     client.queue_with_dead_letters("due", table! {});
     client.bind("due", "later", "#");
-    let (mut dead, start) = (client.consume("dead", 0), Instant::now());
+    let mut dead = client.consume("dead", 0);
+    let start = Instant::now();
     client.publish("later", "", delayed("offer", 200).ttl_ms(200));
 
     let letter = dead.expect("offer");
@@ -80,7 +82,8 @@ fn dead_letter_sent_to_a_delayed_exchange_waits_there() {
     client.bind("jobs", "later", "jobs");
     let mut worker = client.consume("jobs", 0);
     client.send("jobs", [delayed("job", 200)]);
-    let (first, start) = (worker.next(), Instant::now());
+    let first = worker.next();
+    let start = Instant::now();
     first.reject();
 
     let second = worker.expect("job");

@@ -73,7 +73,7 @@ fn rpc_answers_each_call() {
 }
 
 #[test]
-fn confirms_shows_each_verdict() {
+fn confirms_shows_each_outcome() {
     assert_prints(
         "confirms",
         &["invoice 1 is stored", "invoice 2 is stored", "invoice 3 was refused", "invoice 4 came back: NO_ROUTE"],

@@ -12,7 +12,8 @@ fn queue_ttl_expires_messages_in_order_and_not_early() {
     let broker = Broker::start();
     let client = Client::connect(&broker);
     client.queue_with_dead_letters("jobs", table! { "x-message-ttl" => 200 });
-    let (mut dead, start) = (client.consume("dead", 0), Instant::now());
+    let mut dead = client.consume("dead", 0);
+    let start = Instant::now();
     client.send("jobs", [Message::new("plain"), Message::new("longer").ttl_ms(HOUR_MS)]);
 
     dead.expect("plain").assert_waited(start, 200);
@@ -25,7 +26,8 @@ fn message_expires_at_its_own_deadline_behind_longer_lived_ones() {
     let broker = Broker::start();
     let client = Client::connect(&broker);
     client.queue_with_dead_letters("jobs", table! {});
-    let (mut dead, start) = (client.consume("dead", 0), Instant::now());
+    let mut dead = client.consume("dead", 0);
+    let start = Instant::now();
     client.send(
         "jobs",
         [Message::new("forever"), Message::new("hour").ttl_ms(HOUR_MS), Message::new("brief").ttl_ms(150)],
@@ -57,7 +59,8 @@ fn message_does_not_expire_while_a_consumer_holds_it() {
     let broker = Broker::start();
     let client = Client::connect(&broker);
     client.queue_with_dead_letters("jobs", table! { "x-message-ttl" => 200 });
-    let (mut worker, mut dead) = (client.consume("jobs", 1), client.consume("dead", 0));
+    let mut worker = client.consume("jobs", 1);
+    let mut dead = client.consume("dead", 0);
     client.send("jobs", ["held", "waiting"]);
     let held = worker.expect("held");
     dead.expect("waiting");

@@ -55,10 +55,14 @@ fn write_fixtures() {
         declare(&nodes[0]);
         // The first round is in a checkpoint, and the second only in the log.
         fill(&nodes[0], "old");
-        nodes.iter_mut().for_each(|node| drop(node.terminate()));
+        for node in nodes.iter_mut() {
+            drop(node.terminate());
+        }
         resume_all(&mut nodes);
         fill(&nodes[0], "new");
-        nodes.iter_mut().for_each(Broker::kill);
+        for node in &mut nodes {
+            node.kill();
+        }
 
         let file = File::create_new(fixture(FORMAT, name)).unwrap();
         let mut archive = tar::Builder::new(GzEncoder::new(file, Compression::best()));
@@ -72,7 +76,8 @@ fn write_fixtures() {
 }
 
 fn declare(broker: &Broker) {
-    let (api, client) = (Api::of(broker), Client::connect(broker));
+    let api = Api::of(broker);
+    let client = Client::connect(broker);
     api.add_user("ada", "monitoring");
     api.put("policies/%2F/short", json!({ "pattern": "^jobs$", "definition": { "max-length": 1000 } }));
     client.queue("dead", table! {});
@@ -111,7 +116,8 @@ fn fill(broker: &Broker, round: &str) {
 }
 
 fn assert_whole(broker: &Broker) {
-    let (api, client) = (Api::of(broker), Client::connect(broker));
+    let api = Api::of(broker);
+    let client = Client::connect(broker);
     assert_eq!(api.get("users/ada")["tags"], json!(["monitoring"]));
     assert_eq!(api.get("queues/%2F/jobs")["policy"], "short");
     client.publish("amq.topic", "jobs.any", Message::new("sent today").id("today"));

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crossdock_tests::{Broker, PATIENCE, eventually};
+use crossdock_tests::{Broker, TEST_TIMEOUT, eventually};
 use fastrand::Rng;
 
 use crate::support::{Client, Field, Inbox, Message, numbered, table, texts};
@@ -103,7 +103,8 @@ fn requeue_repeats_a_message_for_its_group_only_and_reject_skips_it() {
     let broker = Broker::start();
     let client = Client::connect(&broker);
     filled_stream(&client, 2);
-    let (mut billing, mut shipping) = (join(&client, "billing", 1), join(&client, "shipping", 10));
+    let mut billing = join(&client, "billing", 1);
+    let mut shipping = join(&client, "shipping", 10);
     billing.expect("0").requeue();
     billing.expect("0").reject();
     billing.expect("1");
@@ -181,12 +182,14 @@ fn members_that_come_and_go_finish_each_message_exactly_once() {
     let client = Client::connect(&broker);
     const COUNT: usize = 600;
     filled_stream(&client, COUNT);
-    let (finished, start) = (Mutex::new(BTreeSet::new()), Instant::now());
+    let finished = Mutex::new(BTreeSet::new());
+    let start = Instant::now();
 
     let work = |seed| {
-        let (mut rng, client) = (Rng::with_seed(seed), Client::connect(&broker));
+        let mut rng = Rng::with_seed(seed);
+        let client = Client::connect(&broker);
         while finished.lock().unwrap().len() < COUNT {
-            assert!(start.elapsed() < PATIENCE, "some messages never came");
+            assert!(start.elapsed() < TEST_TIMEOUT, "some messages never came");
             let mut member = join(&client, "billing", rng.u16(1..10));
             for _ in 0..rng.u8(..40) {
                 let Some(message) = member.next_within(Duration::from_millis(20)) else { break };

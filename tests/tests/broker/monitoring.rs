@@ -35,7 +35,7 @@ fn of_queue(metric: &str, queue: &str) -> String {
 }
 
 #[test]
-fn figures_equal_the_work_done_under_both_sets_of_names() {
+fn metrics_equal_the_work_done_under_both_sets_of_names() {
     let broker = Broker::start();
     let client = Client::connect(&broker);
     client.queue_with_dead_letters("jobs", table! { "x-max-length" => 7, "x-overflow" => "reject-publish" });
@@ -91,7 +91,8 @@ fn oldest_message_is_found_on_the_disk() {
     });
     client.send("jobs", ["second"]);
     broker.restart();
-    let (client, api) = (Client::connect(&broker), Api::of(&broker));
+    let client = Client::connect(&broker);
+    let api = Api::of(&broker);
     for position in ["0-0", "0-1"] {
         assert!(scrape(&broker, "metrics")[&of_queue("oldest_message_age_seconds", "jobs")] > 0.0);
         let arrival = api.get(&format!("queues/%2F/jobs/messages/{position}"))["arrived_at"].clone();
@@ -105,7 +106,8 @@ fn oldest_message_is_found_on_the_disk() {
 #[test]
 fn series_go_with_their_queue_while_totals_outlive_its_vhost() {
     let broker = Broker::start();
-    let (client, api) = (Client::connect(&broker), Api::of(&broker));
+    let client = Client::connect(&broker);
+    let api = Api::of(&broker);
     client.queue("a\\\"b", table! {});
     client.send("a\\\"b", ["1"]);
     assert_shows(&broker, "metrics", &[(&of_queue("messages_ready", r#"a\\\"b"#), 1)]);
@@ -171,7 +173,8 @@ fn manual_lists_every_metric_and_the_examples_use_no_other() {
 #[test]
 fn links_show_their_state_and_go_with_their_parameters() {
     let broker = Broker::start();
-    let (api, client) = (Api::of(&broker), Client::connect(&broker));
+    let api = Api::of(&broker);
+    let client = Client::connect(&broker);
     client.queue("in", table! {});
     client.send("in", numbered(0..3));
     for (name, source) in [("good", "amqp://"), ("bad", "amqp:///missing")] {

@@ -1,10 +1,10 @@
-//! `x-order-key`: of each value, one message is out at a time.
+//! `x-order-key`: at most one message of each key is unacknowledged at a time.
 
 use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crossdock_tests::{Broker, PATIENCE};
+use crossdock_tests::{Broker, TEST_TIMEOUT};
 use fastrand::Rng;
 use lapin::options::BasicConsumeOptions;
 use lapin::types::FieldTable;
@@ -29,7 +29,8 @@ fn next_message_of_a_key_waits_for_the_ack_while_other_keys_flow() {
     ordered_queue(&client, table! {});
     client.send("events", keyed(["a1", "a2", "b1", "a3", "b2"]));
     let mut worker = client.consume("events", 0);
-    let (a1, b1) = (worker.expect("a1"), worker.expect("b1"));
+    let a1 = worker.expect("a1");
+    let b1 = worker.expect("b1");
     worker.assert_silent();
 
     b1.ack();
@@ -245,11 +246,13 @@ fn competing_workers_that_fail_at_random_never_break_a_keys_order() {
     let start = Instant::now();
 
     let work = |seed| {
-        let (mut rng, mut worker) = (Rng::with_seed(seed), Client::connect(&broker).consume("events", 3));
+        let mut rng = Rng::with_seed(seed);
+        let mut worker = Client::connect(&broker).consume("events", 3);
         while *progress.lock().unwrap() != [(STEPS, false); KEYS] {
-            assert!(start.elapsed() < PATIENCE, "stuck at {progress:?}");
+            assert!(start.elapsed() < TEST_TIMEOUT, "stuck at {progress:?}");
             let Some(event) = worker.next_within(Duration::from_millis(20)) else { continue };
-            let (key, step) = (event.number("account").unwrap() as usize, event.text().parse().unwrap());
+            let key = event.number("account").unwrap() as usize;
+            let step = event.text().parse().unwrap();
             let before = std::mem::replace(&mut progress.lock().unwrap()[key], (step, true));
             assert_eq!(before, (step, false), "key {key}");
             thread::yield_now();

@@ -33,7 +33,8 @@ fn broker_gives_unnamed_queues_distinct_names() {
     let broker = Broker::start();
     let client = Client::connect(&broker);
     let declare = || client.try_queue("", QueueDeclareOptions::exclusive(), table! {}).unwrap().name().to_string();
-    let (first, second) = (declare(), declare());
+    let first = declare();
+    let second = declare();
     assert!(first.starts_with("amq.gen-") && first != second, "{first} and {second}");
     client.send(&first, ["hello"]);
     assert_eq!(client.drain(&first), ["hello"]);
@@ -58,7 +59,8 @@ fn auto_delete_queue_lasts_until_its_last_consumer_leaves() {
     let broker = Broker::start();
     let client = Client::connect(&broker);
     client.try_queue("brief", QueueDeclareOptions::default().auto_delete(), table! {}).unwrap();
-    let (first, second) = (client.consume("brief", 0), client.consume("brief", 0));
+    let first = client.consume("brief", 0);
+    let second = client.consume("brief", 0);
     first.close();
     assert!(client.has_queue("brief"));
     second.cancel();

@@ -32,7 +32,8 @@ fn crashes_under_load_lose_nothing_confirmed() {
     for round in 0..4 {
         let mut wire = Wire::connect(&broker);
         wire.send(method!(1, Confirm::Select { nowait: true }));
-        let (mut sent, mut acknowledged) = (0, 0);
+        let mut sent = 0;
+        let mut acknowledged = 0;
         // The kill comes with hundreds of messages still on their way to the disk.
         while acknowledged < 500 + 170 * round {
             while sent < acknowledged + 400 {

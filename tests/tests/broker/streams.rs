@@ -83,7 +83,8 @@ fn slow_reader_is_paced_by_its_acks_and_holds_up_nobody() {
     let broker = Broker::start();
     let client = Client::connect(&broker);
     client.stream("log", table! {});
-    let (mut slow, mut fast) = (client.consume("log", 2), client.consume("log", 100));
+    let mut slow = client.consume("log", 2);
+    let mut fast = client.consume("log", 100);
     client.send("log", numbered(0..10));
     assert_eq!(fast.finish(10), numbered(0..10));
 

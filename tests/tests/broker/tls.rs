@@ -51,7 +51,8 @@ fn reload(broker: &mut Broker, outcome: &str) {
 fn large_messages_cross_between_tls_and_plain_clients() {
     let authority = Authority::new();
     let broker = Broker::start_with(authority.settings());
-    let (mut secure, mut plain) = (log_in(&broker, &authority.client(None), CONNECT), Stomp::connect(&broker));
+    let mut secure = log_in(&broker, &authority.client(None), CONNECT);
+    let mut plain = Stomp::connect(&broker);
     let body: Vec<u8> = (0..3_000_000).map(|index| (index % 251) as u8).collect();
     secure.expect("CONNECTED");
     secure.subscribe("/queue/in");
@@ -67,7 +68,8 @@ fn large_messages_cross_between_tls_and_plain_clients() {
 fn only_certificates_of_the_authority_get_in() {
     let authority = Authority::new();
     let broker = Broker::start_with(verifying(&authority));
-    let (known, stranger) = (authority.issue("meter", "m", 2), Authority::new().issue("meter", "m", 2));
+    let known = authority.issue("meter", "m", 2);
+    let stranger = Authority::new().issue("meter", "m", 2);
     assert!(amqp_start(&broker, &authority.client(Some(&known))).unwrap().contains("EXTERNAL"));
     assert_eq!(amqp_start(&broker, &authority.client(Some(&stranger))), None);
     assert_eq!(amqp_start(&broker, &authority.client(None)), None);
@@ -159,7 +161,8 @@ fn stalled_and_plain_clients_are_dropped() {
     let authority = Authority::new();
     let broker = Broker::start_with(authority.settings().env("CROSSDOCK_LIMITS__HANDSHAKE_TIMEOUT", "200ms"));
     for start in [&b""[..], b"\x16\x03\x01", GREETING] {
-        let (mut socket, mut answer) = (dial(&broker, "amqp+tls"), Vec::new());
+        let mut socket = dial(&broker, "amqp+tls");
+        let mut answer = Vec::new();
         socket.write_all(start).unwrap();
         socket.read_to_end(&mut answer).unwrap();
         assert!(answer.is_empty() || answer[0] == 0x15, "not an alert: {answer:?}");
@@ -178,7 +181,9 @@ fn one_file_from_windows_may_hold_key_and_certificate() {
     let authority = Authority::new();
     let holder = authority.renew_broker();
     let both = format!("\u{feff}{}{}", holder.key.serialize_pem(), holder.certificate.pem()).replace('\n', "\r\n");
-    ["key.pem", "certificate.pem"].into_iter().for_each(|file| authority.write(file, &both));
+    for file in ["key.pem", "certificate.pem"] {
+        authority.write(file, &both);
+    }
     assert_eq!(shown_certificate(&Broker::start_with(authority.settings()), &authority), **holder.certificate.der());
 }
 
@@ -208,7 +213,8 @@ fn mqtt_and_the_http_api_are_served_too() {
     let exchanges: [(_, &[u8], &[u8]); 2] =
         [("mqtt+tls", b"\x10\x0c\0\x04MQTT\x04\x02\0\0\0\0", b"\x20\x02\0\0"), ("http+tls", whoami, b"HTTP/1.1 200")];
     for (listener, request, expected) in exchanges {
-        let (mut stream, mut answer) = (authority.client(None).dial(&broker, listener), vec![0; expected.len()]);
+        let mut stream = authority.client(None).dial(&broker, listener);
+        let mut answer = vec![0; expected.len()];
         stream.write_all(request).and_then(|()| stream.read_exact(&mut answer)).unwrap();
         assert_eq!(answer, expected);
     }

@@ -49,7 +49,8 @@ fn assert_closed<S: Read + Write>(socket: &mut WebSocket<S>, code: CloseCode) {
 }
 
 fn http_answer(broker: &Broker, listener: &str, request: &str) -> String {
-    let (mut socket, mut answer) = (dial(broker, listener), String::new());
+    let mut socket = dial(broker, listener);
+    let mut answer = String::new();
     socket.write_all(request.as_bytes()).unwrap();
     socket.read_to_string(&mut answer).unwrap();
     answer
@@ -76,7 +77,9 @@ fn each_stomp_frame_is_one_message_and_text_only_if_it_is_utf_8() {
     let broker = Broker::start_with(settings());
     let bodies = ["é\0\n\n".into(), vec![0xff, 0], "世".repeat(400_000).into_bytes(), Vec::new()];
     let mut sender = Stomp::connect(&broker);
-    bodies.iter().for_each(|body| sender.call("SEND\ndestination:/queue/q", body));
+    for body in bodies.iter() {
+        sender.call("SEND\ndestination:/queue/q", body);
+    }
 
     let mut socket = stomp(&broker);
     socket.send("SUBSCRIBE\nid:1\ndestination:/queue/q\n\n\0".into()).unwrap();

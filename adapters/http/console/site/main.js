@@ -1,3 +1,5 @@
+// The entry point: the login page, or the console once a user has logged in.
+
 import { html } from "./lib/html.js";
 import { resume, user } from "./lib/session.js";
 import "./lib/theme.js";

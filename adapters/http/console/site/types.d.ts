@@ -27,8 +27,8 @@ interface Paged<R> {
 }
 
 type Rate = { rate: number };
-type Figure = "publish" | "unroutable" | "deliver_get" | "redeliver" | "ack";
-type MessageStats = { [F in Figure]?: number } & { [F in Figure as `${F}_details`]?: Rate };
+type StatName = "publish" | "unroutable" | "deliver_get" | "redeliver" | "ack";
+type MessageStats = { [F in StatName]?: number } & { [F in StatName as `${F}_details`]?: Rate };
 type Named = { vhost: string; name: string };
 type Depths = { messages: number; messages_ready: number; messages_unacknowledged: number; messages_dlx: number };
 type Listener = { protocol: string; ip_address: string; port: number };
@@ -180,11 +180,11 @@ interface Explanation {
     note: string | null;
     alternate: string | null;
     bindings_omitted: number;
-    bindings: Verdict[];
+    bindings: BindingMatch[];
   }[];
 }
 
-type Verdict = Omit<Binding, "vhost" | "source" | "properties_key"> & { matched: boolean; reason: string };
+type BindingMatch = Omit<Binding, "vhost" | "source" | "properties_key"> & { matched: boolean; reason: string };
 type Trace = Named & { user: string; queue: string | null; pattern: string | null; ends_at: number };
 
 interface TraceEvent extends Partial<Payload> {

@@ -1,3 +1,5 @@
+// Logins, tags, and what keeps other sites out.
+
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer } from "node:http";

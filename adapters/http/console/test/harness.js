@@ -11,12 +11,12 @@ import { setTimeout } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { chromium } from "playwright-core";
 
-const PATIENCE = 20_000;
+const TEST_TIMEOUT = 20_000;
 const PROGRAM = process.env.CROSSDOCK ?? fileURLToPath(new URL("../../../../target/debug/crossdock", import.meta.url));
 
 /** Calls `probe` until it no longer throws. */
 export async function eventually(probe) {
-  for (const deadline = Date.now() + PATIENCE; ; await setTimeout(50)) {
+  for (const deadline = Date.now() + TEST_TIMEOUT; ; await setTimeout(50)) {
     try {
       return await probe();
     } catch (error) {
@@ -63,7 +63,7 @@ export class Broker {
   }
 
   async stop() {
-    this.#sockets.forEach((socket) => socket.destroy());
+    for (const socket of this.#sockets) socket.destroy();
     if (this.#process.kill("SIGKILL")) await once(this.#process, "exit");
     rmSync(this.#folder, { recursive: true, force: true });
     assert.doesNotMatch(this.#log, /panicked at/);
@@ -118,7 +118,7 @@ export class Tab {
 
   constructor(page, broker) {
     Object.assign(this, { page, broker });
-    page.setDefaultTimeout(PATIENCE);
+    page.setDefaultTimeout(TEST_TIMEOUT);
     page.on("pageerror", (error) => this.faults.push(error.stack));
     page.on("dialog", (dialog) => this.faults.push(`a script opened "${dialog.message()}"`));
     page.on("request", (request) => request.url().includes(broker.url) || this.faults.push(`asked ${request.url()}`));

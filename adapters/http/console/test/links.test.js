@@ -1,3 +1,5 @@
+// The page of shovels and federation.
+
 import assert from "node:assert/strict";
 import { eventuallyEqual } from "./harness.js";
 import { scenario } from "./suite.js";

@@ -1,3 +1,5 @@
+// Creating, changing and deleting the broker's objects.
+
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";

@@ -1,3 +1,5 @@
+// Browsing, searching and acting on messages.
+
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { eventuallyEqual } from "./harness.js";

@@ -1,3 +1,5 @@
+// What all pages share: navigation, keys and live updates.
+
 import assert from "node:assert/strict";
 import { eventually, eventuallyEqual } from "./harness.js";
 import { scenario } from "./suite.js";
@@ -19,7 +21,7 @@ scenario("every section opens without a fault, also on a phone", async (tab) => 
   }
 });
 
-scenario("figures and charts follow the broker, until it is paused or gone", async (tab, broker) => {
+scenario("counts and charts follow the broker, until it is paused or gone", async (tab, broker) => {
   const ready = () => tab.card("Messages waiting").locator(".u-value").nth(1).textContent();
   await broker.queue("jobs");
   await Promise.all([broker.publish("jobs", "a"), broker.publish("jobs", "b")]);

@@ -1,3 +1,5 @@
+// Runs each test with its own broker and browser tab.
+
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
 import { Broker, launch, Tab } from "./harness.js";

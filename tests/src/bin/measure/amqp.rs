@@ -33,7 +33,8 @@ pub(crate) fn text(name: &str, value: &str) -> Vec<u8> {
 /// The properties of a persistent message. Empty ones are left out.
 pub(crate) fn properties(headers: &[u8], priority: u8, expiration: &str, id: &str) -> Vec<u8> {
     let optional = |flag: u16, field: &str| if field.is_empty() { (0, Vec::new()) } else { (flag, short(field)) };
-    let (expiration, id) = (optional(0x0100, expiration), optional(0x0080, id));
+    let expiration = optional(0x0100, expiration);
+    let id = optional(0x0080, id);
     [&(0x3800 | expiration.0 | id.0).to_be_bytes()[..], &long(headers), &[2, priority], &expiration.1, &id.1].concat()
 }
 
@@ -115,7 +116,8 @@ impl Connection {
     }
 
     pub(crate) fn publish(&mut self, exchange: &str, key: &str, properties: &[u8], body: &[u8]) {
-        let (exchange, key) = (exchange.as_bytes(), key.as_bytes());
+        let exchange = exchange.as_bytes();
+        let key = key.as_bytes();
         self.frame(1, 1, &[&[0, 60, 0, 40, 0, 0, exchange.len() as u8], exchange, &[key.len() as u8], key, &[0]]);
         self.frame(2, 1, &[&[0, 60, 0, 0], &(body.len() as u64).to_be_bytes(), properties]);
         self.frame(3, 1, &[body]);

@@ -7,8 +7,8 @@ use crate::amqp::{Connection, DURABLE, EXCLUSIVE, text};
 use crate::mqtt::{self, Device};
 use crate::stomp::Session;
 
-/// How many batches are under way.
-const AHEAD: u64 = 2;
+/// How many batches are in flight.
+const BATCHES_IN_FLIGHT: u64 = 2;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Workload {
@@ -20,7 +20,7 @@ pub(crate) enum Workload {
     Stomp,
 }
 
-enum Ends {
+enum Clients {
     Amqp(Connection, Connection),
     Mqtt(Device, Device),
     Stomp(Session, Session),
@@ -28,9 +28,9 @@ enum Ends {
 
 pub(crate) struct Flow {
     workload: Workload,
-    /// Of its queue, topic or destination.
+    /// The name of the flow's queue, topic or destination.
     name: String,
-    ends: Ends,
+    ends: Clients,
     body: Vec<u8>,
     received: u64,
     confirmed: u64,
@@ -55,7 +55,9 @@ impl Workload {
 
 /// Starts the body with its number, in letters.
 fn numbered(body: &mut [u8], number: u64) -> &[u8] {
-    body[..10].iter_mut().zip((0..).step_by(4)).for_each(|(byte, shift)| *byte = b'a' + (number >> shift & 15) as u8);
+    for (byte, shift) in body[..10].iter_mut().zip((0..).step_by(4)) {
+        *byte = b'a' + (number >> shift & 15) as u8;
+    }
     body
 }
 
@@ -64,7 +66,8 @@ impl Flow {
         let name = if workload == Workload::Stomp { format!("/topic/{name}") } else { name.to_owned() };
         let ends = match workload {
             Workload::Transient | Workload::Acked | Workload::Durable => {
-                let (mut publisher, mut consumer) = (Connection::open(address), Connection::open(address));
+                let mut publisher = Connection::open(address);
+                let mut consumer = Connection::open(address);
                 if workload == Workload::Durable {
                     consumer.declare_with(&name, DURABLE, &text("x-queue-type", "quorum"));
                     publisher.ask_for_confirms();
@@ -75,17 +78,17 @@ impl Flow {
                     Workload::Transient => consumer.consume_without_acks(&name),
                     _ => consumer.consume(&name, 2000),
                 }
-                Ends::Amqp(publisher, consumer)
+                Clients::Amqp(publisher, consumer)
             }
             Workload::Qos0 | Workload::Qos1 => {
                 let subscription = Some((&*name, u8::from(workload == Workload::Qos1)));
                 let consumer = Device::on(mqtt::connect(address, &format!("{name}-in"), subscription));
-                Ends::Mqtt(Device::on(mqtt::connect(address, &format!("{name}-out"), None)), consumer)
+                Clients::Mqtt(Device::on(mqtt::connect(address, &format!("{name}-out"), None)), consumer)
             }
             Workload::Stomp => {
                 let mut consumer = Session::open(address);
                 consumer.subscribe(&name);
-                Ends::Stomp(Session::open(address), consumer)
+                Clients::Stomp(Session::open(address), consumer)
             }
         };
         Self { workload, name, ends, body: vec![b'x'; workload.shape().2], received: 0, confirmed: 0 }
@@ -93,10 +96,12 @@ impl Flow {
 
     /// Returns how many messages it has passed, and how long that took.
     pub(crate) fn run_for(&mut self, time: Duration) -> (u64, Duration) {
-        let (start, first, batch) = (Instant::now(), self.received, self.workload.shape().3);
+        let start = Instant::now();
+        let first = self.received;
+        let batch = self.workload.shape().3;
         let mut sent = first;
         loop {
-            while sent < self.received + AHEAD * batch && (sent == first || start.elapsed() < time) {
+            while sent < self.received + BATCHES_IN_FLIGHT * batch && (sent == first || start.elapsed() < time) {
                 self.send(sent..sent + batch);
                 sent += batch;
             }
@@ -110,18 +115,24 @@ impl Flow {
     fn send(&mut self, numbers: Range<u64>) {
         let Self { workload, name, body, .. } = self;
         match &mut self.ends {
-            Ends::Amqp(publisher, _) => {
+            Clients::Amqp(publisher, _) => {
                 let properties = [0x10, 0, 1 + u8::from(*workload == Workload::Durable)];
-                numbers.for_each(|number| publisher.publish("", name, &properties, numbered(body, number)));
+                for number in numbers {
+                    publisher.publish("", name, &properties, numbered(body, number));
+                }
                 publisher.flush();
             }
-            Ends::Mqtt(publisher, _) => {
+            Clients::Mqtt(publisher, _) => {
                 let id = |number| (*workload == Workload::Qos1).then_some((number % 60_000) as u16 + 1);
-                numbers.for_each(|number| publisher.publish(name, id(number), numbered(body, number)));
+                for number in numbers {
+                    publisher.publish(name, id(number), numbered(body, number));
+                }
                 publisher.flush();
             }
-            Ends::Stomp(publisher, _) => {
-                numbers.for_each(|number| publisher.send(name, numbered(body, number)));
+            Clients::Stomp(publisher, _) => {
+                for number in numbers {
+                    publisher.send(name, numbered(body, number));
+                }
                 publisher.flush();
             }
         }
@@ -131,23 +142,25 @@ impl Flow {
         self.received = numbers.end;
         for number in numbers {
             let found = match &mut self.ends {
-                Ends::Amqp(_, consumer) => consumer.delivery(),
-                Ends::Mqtt(_, consumer) => consumer.payload(),
-                Ends::Stomp(_, consumer) => consumer.body(self.body.len()),
+                Clients::Amqp(_, consumer) => consumer.delivery(),
+                Clients::Mqtt(_, consumer) => consumer.payload(),
+                Clients::Stomp(_, consumer) => consumer.body(self.body.len()),
             };
             assert!(found == numbered(&mut self.body, number), "message {number} is wrong");
         }
         match (&mut self.ends, self.workload) {
-            (Ends::Amqp(_, consumer), Workload::Acked) => consumer.ack_all(),
-            (Ends::Amqp(publisher, consumer), Workload::Durable) => {
+            (Clients::Amqp(_, consumer), Workload::Acked) => consumer.ack_all(),
+            (Clients::Amqp(publisher, consumer), Workload::Durable) => {
                 consumer.ack_all();
                 while self.confirmed < self.received {
                     self.confirmed = publisher.confirm();
                 }
             }
-            (Ends::Mqtt(publisher, consumer), Workload::Qos1) => {
+            (Clients::Mqtt(publisher, consumer), Workload::Qos1) => {
                 consumer.flush();
-                (self.confirmed..self.received).for_each(|_| publisher.await_puback());
+                for _ in self.confirmed..self.received {
+                    publisher.await_puback();
+                }
                 self.confirmed = self.received;
             }
             _ => {}
@@ -156,7 +169,7 @@ impl Flow {
 
     /// Leaves nothing behind on the broker.
     pub(crate) fn close(mut self) {
-        if let Ends::Amqp(_, consumer) = &mut self.ends {
+        if let Clients::Amqp(_, consumer) = &mut self.ends {
             consumer.delete(&self.name);
         }
     }

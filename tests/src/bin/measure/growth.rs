@@ -30,14 +30,17 @@ pub(crate) fn topology(binary: &str) {
             timed(|| request(&server, "POST", "/api/definitions/%2F", &definitions))
         });
         let (import, declared): (Duration, _) = (import.sum(), server.memory("RssAnon") / 1_000_000);
-        let (mut publisher, properties, before) = (server.connect(), plain(), server.cpu_time());
+        let mut publisher = server.connect();
+        let properties = plain();
+        let before = server.cpu_time();
         for n in 0..MESSAGES {
             let key = format!("region.{}.kind.{}.new", scrambled(n) % queues, n % 10);
             publisher.publish("amq.topic", &key, &properties, &[7; 100]);
         }
         assert!(publisher.declare("q0", &[]) > 0);
         let cpu = (server.cpu_time() - before) / MESSAGES as u32;
-        let (peak, restart) = (server.peak_memory(), server.kill_and_restart("q0"));
+        let peak = server.peak_memory();
+        let restart = server.kill_and_restart("q0");
         println!(
             "  {queues} queues, {} bindings: import {import:.2?}, then {declared} MB; {cpu:.2?} of CPU a message, peak \
              {peak} MB; first delivery {restart:.2?} after a kill",
@@ -63,10 +66,13 @@ pub(crate) fn connections(binary: &str) {
     let most = maximum.map_or(u64::MAX, |limit| limit.saturating_sub(1000)).min(27_000);
     for count in [most / 10, most] {
         let server = Server::start(binary);
-        let (address, before, cpu) = (server.address("mqtt"), server.memory("RssAnon"), server.cpu_time());
+        let address = server.address("mqtt");
+        let before = server.memory("RssAnon");
+        let cpu = server.cpu_time();
         let connect = |n| mqtt::connect(address, &format!("device-{n}"), Some((&format!("commands/{n}"), 0)));
         let _crowd: Vec<_> = (0..count).map(connect).collect();
-        let (each, cpu) = ((server.memory("RssAnon") - before) / count, (server.cpu_time() - cpu) / count as u32);
+        let each = (server.memory("RssAnon") - before) / count;
+        let cpu = (server.cpu_time() - cpu) / count as u32;
         let (passed, time) = Flow::open(Workload::Qos0, address, "busy").run_for(Duration::from_secs(2));
         let rate = passed as f64 / time.as_secs_f64();
         println!("  {count}: {each} B and {cpu:.0?} of CPU each; beside them {rate:.0} messages a second");
@@ -77,20 +83,25 @@ pub(crate) fn connections(binary: &str) {
 pub(crate) fn depth(binary: &str) {
     for count in [2_000_000, 20_000_000] {
         let mut server = Server::start(binary);
-        let (mut bystander, mut publisher, is_over) = (server.connect(), server.connect(), AtomicBool::new(false));
+        let mut bystander = server.connect();
+        let mut publisher = server.connect();
+        let is_over = AtomicBool::new(false);
         bystander.declare("calm", &[]);
         bystander.consume("calm", 1);
         publisher.declare("deep", &[]);
         thread::scope(|scope| {
             scope.spawn(|| {
                 let properties = plain();
-                (0..count).for_each(|_| publisher.publish("", "deep", &properties, &[7; 100]));
+                for _ in 0..count {
+                    publisher.publish("", "deep", &properties, &[7; 100]);
+                }
                 assert_eq!(publisher.declare("deep", &[]), count);
                 is_over.store(true, Relaxed);
             });
             report(&format!("while {count} are queued"), &mut bystander, || is_over.load(Relaxed));
         });
-        let (peak, restart) = (server.peak_memory(), server.kill_and_restart("deep"));
+        let peak = server.peak_memory();
+        let restart = server.kill_and_restart("deep");
         println!("    peak {peak} MB, first delivery {restart:.2?} after a kill");
     }
 }
@@ -100,10 +111,15 @@ pub(crate) fn cold(binary: &str) {
     const EACH: usize = 2000;
     for queues in [100, 1000] {
         let mut server = Server::start(binary);
-        let (mut publisher, properties) = (server.connect(), plain());
+        let mut publisher = server.connect();
+        let properties = plain();
         let names: Vec<_> = (0..queues).map(|n| format!("q{n}")).collect();
-        names.iter().for_each(|queue| assert_eq!(publisher.declare(queue, &[]), 0));
-        names.iter().cycle().take(EACH * queues).for_each(|it| publisher.publish("", it, &properties, &[7; 1000]));
+        for queue in names.iter() {
+            assert_eq!(publisher.declare(queue, &[]), 0);
+        }
+        for it in names.iter().cycle().take(EACH * queues) {
+            publisher.publish("", it, &properties, &[7; 1000]);
+        }
         assert_eq!(publisher.declare("q7", &[]) as usize, EACH);
         thread::sleep(Duration::from_secs(1));
         server.kill_and_restart("q0");
@@ -114,7 +130,9 @@ pub(crate) fn cold(binary: &str) {
         let mut consumer = server.connect();
         let time = timed(|| {
             consumer.consume("q7", 0);
-            (0..EACH).for_each(|_| assert_eq!(consumer.delivery(), [7; 1000]));
+            for _ in 0..EACH {
+                assert_eq!(consumer.delivery(), [7; 1000]);
+            }
         });
         println!("  {EACH} messages from one of {queues} queues: {time:.1?}");
     }

@@ -12,7 +12,7 @@ const WINDOW_UPDATE: u8 = 8;
 const ACK: u8 = 1;
 const END_HEADERS: u8 = 4;
 
-/// What HTTP/2 starts with.
+/// HTTP/2's initial flow-control window.
 const FIRST_WINDOW: i64 = 65_535;
 const FIRST_FRAME_BYTES: usize = 16_384;
 const OUR_WINDOW: u32 = 16 << 20;
@@ -33,9 +33,10 @@ impl Call {
     pub(crate) fn open(address: &str, method: &str) -> Self {
         let stream = TcpStream::connect(address).unwrap();
         stream.set_nodelay(true).unwrap();
-        let (reader, writer) =
-            (BufReader::with_capacity(1 << 17, stream.try_clone().unwrap()), BufWriter::with_capacity(1 << 16, stream));
-        let (windows, frame_bytes) = ([FIRST_WINDOW; 2], FIRST_FRAME_BYTES);
+        let reader = BufReader::with_capacity(1 << 17, stream.try_clone().unwrap());
+        let writer = BufWriter::with_capacity(1 << 16, stream);
+        let windows = [FIRST_WINDOW; 2];
+        let frame_bytes = FIRST_FRAME_BYTES;
         let mut this = Self { reader, writer, windows, frame_bytes, received: Vec::new(), used: 0, unreported: 0 };
         this.writer.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n").unwrap();
         this.frame(SETTINGS, 0, 0, &[&[0, 4][..], &OUR_WINDOW.to_be_bytes()].concat());
@@ -67,7 +68,9 @@ impl Call {
         }
         let mut head = [0; 9];
         self.reader.read_exact(&mut head).unwrap();
-        let (len, kind, flags) = (u32::from_be_bytes([0, head[0], head[1], head[2]]), head[3], head[4]);
+        let len = u32::from_be_bytes([0, head[0], head[1], head[2]]);
+        let kind = head[3];
+        let flags = head[4];
         let start = self.received.len();
         self.received.resize(start + len as usize, 0);
         self.reader.read_exact(&mut self.received[start..]).unwrap();
@@ -75,12 +78,14 @@ impl Call {
             self.unreported += len;
             if self.unreported > OUR_WINDOW / 4 {
                 let count = std::mem::take(&mut self.unreported).to_be_bytes();
-                (0..2).for_each(|stream| self.frame(WINDOW_UPDATE, 0, stream, &count));
+                for stream in 0..2 {
+                    self.frame(WINDOW_UPDATE, 0, stream, &count);
+                }
             }
             return;
         }
-        let (payload, number) =
-            (self.received.split_off(start), |bytes: &[u8]| u32::from_be_bytes(bytes.try_into().unwrap()));
+        let payload = self.received.split_off(start);
+        let number = |bytes: &[u8]| u32::from_be_bytes(bytes.try_into().unwrap());
         match (kind, flags) {
             (SETTINGS, ACK) | (HEADERS, END_HEADERS) => {}
             (SETTINGS, _) => {
@@ -109,7 +114,9 @@ impl Call {
                 continue;
             }
             self.frame(DATA, 0, 1, rest.split_off(..len).unwrap());
-            self.windows.iter_mut().for_each(|window| *window -= len as i64);
+            for window in self.windows.iter_mut() {
+                *window -= len as i64;
+            }
         }
     }
 
@@ -158,7 +165,8 @@ pub(crate) fn each(mut message: &[u8], field: u64) -> impl Iterator<Item = &[u8]
     }
     std::iter::from_fn(move || {
         loop {
-            let (key, value) = (varint(&mut message)?, varint(&mut message)?);
+            let key = varint(&mut message)?;
+            let value = varint(&mut message)?;
             let bytes = if key & 7 == 2 { message.split_off(..value as usize)? } else { &[] };
             if key >> 3 == field {
                 return Some(bytes);

@@ -1,9 +1,11 @@
+//! Just enough of a blocking HTTP client for the management API.
+
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use crate::server::Server;
 
-/// As `guest`. Returns the whole answer, which must be a success.
+/// Sends a request as `guest`, and returns the whole response, which must be a success.
 pub(crate) fn request(server: &Server, method: &str, path: &str, body: &str) -> String {
     let mut stream = TcpStream::connect(server.address("http")).unwrap();
     let head = "Host: localhost\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\nConnection: close";

@@ -15,7 +15,9 @@ fn text(text: &str) -> Vec<u8> {
 
 fn write(to: &mut impl Write, first: u8, fields: &[&[u8]]) {
     to.write_all(&[first, fields.iter().map(|field| field.len() as u8).sum()]).unwrap();
-    fields.iter().for_each(|field| to.write_all(field).unwrap());
+    for field in fields.iter() {
+        to.write_all(field).unwrap();
+    }
 }
 
 /// Returns the packet's first byte, whose type must be `kind`.
@@ -30,7 +32,9 @@ fn read(from: &mut impl Read, kind: u8, body: &mut Vec<u8>) -> u8 {
 
 /// A clean session, which subscribes if it is given a filter and a QoS.
 pub(crate) fn connect(address: &str, client_id: &str, subscription: Option<(&str, u8)>) -> TcpStream {
-    let (mut stream, mut packets, mut answer) = (TcpStream::connect(address).unwrap(), Vec::new(), Vec::new());
+    let mut stream = TcpStream::connect(address).unwrap();
+    let mut packets = Vec::new();
+    let mut answer = Vec::new();
     stream.set_nodelay(true).unwrap();
     write(&mut packets, 0x10, &[&text("MQTT"), &[4, 2, 0xFF, 0], &text(client_id)]);
     subscription.inspect(|(filter, qos)| write(&mut packets, 0x82, &[&[0, 1], &text(filter), &[*qos]]));

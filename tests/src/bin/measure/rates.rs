@@ -22,7 +22,8 @@ fn rate(workload: Workload, address: &str, name: &str) -> f64 {
 pub(crate) fn rates(binary: &str) {
     let server = Server::start_on_one_core(binary);
     for workload in Workload::ALL {
-        let ((title, protocol, ..), name) = (workload.shape(), format!("measure-{}", workload as u8));
+        let (title, protocol, ..) = workload.shape();
+        let name = format!("measure-{}", workload as u8);
         let own = rate(workload, server.address(protocol), &name);
         let peer = std::env::var(format!("PEER_{}", protocol.to_uppercase())).map(|at| rate(workload, &at, &name));
         let comparison = peer.map(|peer| format!(", {:.1} times the peer's {peer:.0}", own / peer));
@@ -42,9 +43,12 @@ pub(crate) fn cores(binary: &str) {
                 let runs = flows.each_mut().map(|flow| scope.spawn(|| flow.run_for(2 * ROUND).0));
                 runs.map(|run| run.join().unwrap()).iter().sum()
             });
-            let (rate, cpu) = (count / (2 * ROUND).as_secs(), (server.cpu_time() - before).div_f64(count as f64));
+            let rate = count / (2 * ROUND).as_secs();
+            let cpu = (server.cpu_time() - before).div_f64(count as f64);
             println!("  {title}, {}: {rate} a second, {cpu:.0?} of CPU each", workload.shape().0);
-            flows.into_iter().for_each(Flow::close);
+            for flow in flows {
+                flow.close();
+            }
         }
     }
 }

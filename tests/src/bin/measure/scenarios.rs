@@ -1,3 +1,5 @@
+//! The scenarios for backlogs, delays, the cost of features, and stalls.
+
 use std::time::{Duration, Instant};
 
 use crate::amqp::{Connection, number, properties, text};
@@ -23,18 +25,27 @@ pub(crate) fn backlog(binary: &str) {
     ];
     for (name, size, queues, held) in shapes {
         let mut server = Server::start(binary);
-        let (mut publisher, count) = (server.connect(), 1_000_000_000 / size);
+        let mut publisher = server.connect();
+        let count = 1_000_000_000 / size;
         let queues: Vec<_> = (0..queues).map(|n| format!("q{n}")).collect();
-        queues.iter().for_each(|queue| assert_eq!(publisher.declare(queue, &[]), 0));
-        let (properties, body) = (plain(), vec![7; size]);
-        queues.iter().cycle().take(count).for_each(|queue| publisher.publish("", queue, &properties, &body));
+        for queue in queues.iter() {
+            assert_eq!(publisher.declare(queue, &[]), 0);
+        }
+        let properties = plain();
+        let body = vec![7; size];
+        for queue in queues.iter().cycle().take(count) {
+            publisher.publish("", queue, &properties, &body);
+        }
         assert_eq!(publisher.declare("q0", &[]) as usize, count / queues.len());
         let mut holder = server.connect();
         if held {
             holder.consume("q0", 0);
-            (0..count).for_each(|_| assert_eq!(holder.delivery(), body));
+            for _ in 0..count {
+                assert_eq!(holder.delivery(), body);
+            }
         }
-        let (memory, restart) = (server.peak_memory(), server.kill_and_restart("q0"));
+        let memory = server.peak_memory();
+        let restart = server.kill_and_restart("q0");
         println!("  {name}: peak {memory} MB, first delivery {restart:.2?} after a kill");
     }
 }
@@ -43,14 +54,18 @@ pub(crate) fn backlog(binary: &str) {
 pub(crate) fn delayed(binary: &str) {
     const DUE_SOON: u64 = 100_000;
     let server = Server::start(binary);
-    let (mut publisher, mut consumer, start) = (server.connect(), server.connect(), Instant::now());
+    let mut publisher = server.connect();
+    let mut consumer = server.connect();
+    let start = Instant::now();
     publisher.declare("due", &[]);
     publisher.declare_bound_exchange("later", "x-delayed-message", &text("x-delayed-type", "fanout"), "due");
     let mut publish = |delay: u64| {
         let due = (start.elapsed() + Duration::from_millis(delay)).as_micros() as u64;
         publisher.publish("later", "", &properties(&number("x-delay", delay), 0, "", ""), &due.to_be_bytes());
     };
-    (0..5_000_000 - DUE_SOON).for_each(|n| publish(HOUR + scrambled(n) % HOUR));
+    for n in 0..5_000_000 - DUE_SOON {
+        publish(HOUR + scrambled(n) % HOUR);
+    }
     let filled = start.elapsed();
     // In step with the broker, so that time spent in the socket does not count as lateness.
     publisher.declare("due", &[]);
@@ -92,7 +107,9 @@ pub(crate) fn features(binary: &str) {
             let mut connection = server.connect();
             connection.declare("q", &arguments);
             let before = server.cpu_time();
-            (0..count).for_each(|n| connection.publish("", "q", &properties(n), &[7; 100]));
+            for n in 0..count {
+                connection.publish("", "q", &properties(n), &[7; 100]);
+            }
             assert_eq!(u64::from(connection.declare("q", &arguments)), count);
             connection.consume("q", 1000);
             for _ in 0..count {
@@ -110,7 +127,8 @@ pub(crate) fn features(binary: &str) {
 pub(crate) fn stall(binary: &str) {
     const COUNT: u32 = 1_000_000;
     let server = Server::start(binary);
-    let (mut bystander, mut other) = (server.connect(), server.connect());
+    let mut bystander = server.connect();
+    let mut other = server.connect();
     bystander.declare("calm", &[]);
     bystander.consume("calm", 1);
     let start = Instant::now();
@@ -130,13 +148,16 @@ pub(crate) fn stall(binary: &str) {
 
     let mut holder = server.connect();
     holder.consume("dead", 0);
-    (0..COUNT).for_each(|_| assert_eq!(holder.delivery().len(), 100));
+    for _ in 0..COUNT {
+        assert_eq!(holder.delivery().len(), 100);
+    }
     drop(holder);
     report("a million requeued at once", &mut bystander, || other.declare("dead", &[]) == COUNT);
 }
 
 pub(crate) fn report(name: &str, bystander: &mut Connection, mut is_over: impl FnMut() -> bool) {
-    let (start, mut round_trips) = (Instant::now(), Vec::new());
+    let start = Instant::now();
+    let mut round_trips = Vec::new();
     while round_trips.len() % 10 != 1 || !is_over() {
         let sent = Instant::now();
         bystander.publish("", "calm", &plain(), b"ping");

@@ -1,3 +1,5 @@
+//! Starting the broker under test, and reading its memory, CPU time and open files from `/proc`.
+
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
@@ -16,10 +18,10 @@ pub(crate) struct Server {
     addresses: Addresses,
 }
 
-/// By protocol.
+/// The listeners' addresses, by protocol.
 type Addresses = HashMap<String, String>;
 
-/// For the calling thread, and the threads and processes that it starts.
+/// Pins the calling thread, and the threads and processes that it starts, to these cores.
 pub(crate) fn use_cores(list: &str) {
     let pinned = Command::new("taskset").args(["-cp", list, &std::process::id().to_string()]).output();
     assert!(pinned.is_ok_and(|pinned| pinned.status.success()), "this needs taskset and two cores");
@@ -80,7 +82,7 @@ impl Server {
         std::fs::read_dir(format!("/proc/{}/fd", self.process.id())).unwrap().count()
     }
 
-    /// All in its data folder.
+    /// Every file in the broker's data folder.
     pub(crate) fn files(&self) -> Vec<PathBuf> {
         fn within(path: PathBuf) -> Vec<PathBuf> {
             let Ok(entries) = std::fs::read_dir(&path) else { return vec![path] };
@@ -89,7 +91,7 @@ impl Server {
         within(self.folder.path().to_owned())
     }
 
-    /// Of all threads.
+    /// The CPU time of all the broker's threads.
     pub(crate) fn cpu_time(&self) -> Duration {
         let threads = std::fs::read_dir(format!("/proc/{}/task", self.process.id())).unwrap().flatten();
         let stats = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
@@ -119,6 +121,10 @@ fn spawn(binary: &str, mut command: Command, folder: &TempDir) -> (Child, Addres
         let listener = line.split_once("listening protocol=").and_then(|(_, rest)| rest.split_once(" address="));
         addresses.extend(listener.map(|(protocol, address)| (protocol.to_owned(), address.trim().to_owned())));
     }
-    std::thread::spawn(|| log.filter(|line| !line.contains("INFO")).for_each(|line| eprintln!("{line}")));
+    std::thread::spawn(|| {
+        for line in log.filter(|line| !line.contains("INFO")) {
+            eprintln!("{line}");
+        }
+    });
     (process, addresses)
 }

@@ -14,7 +14,9 @@ const REPORT_EVERY: Duration = Duration::from_secs(180);
 const ROUND_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) fn soak(binary: &str) {
-    let (server, start, mut rounds) = (Server::start(binary), Instant::now(), 0);
+    let server = Server::start(binary);
+    let start = Instant::now();
+    let mut rounds = 0;
     for report in 1..=REPORTS {
         let mut samples = Vec::new();
         while start.elapsed() < report * REPORT_EVERY {
@@ -48,7 +50,8 @@ fn round(server: &Server, round: u64) {
     let _vanishing: Vec<_> = (0..50).map(subscribe).collect();
 
     // A backlog that partly expires, is partly held by a consumer that vanishes, and is deleted 20 rounds later.
-    let (mut connection, queue) = (server.connect(), format!("backlog{round}"));
+    let mut connection = server.connect();
+    let queue = format!("backlog{round}");
     connection.declare("dead", &number("x-max-length", 10_000));
     connection
         .declare(&queue, &[text("x-dead-letter-exchange", ""), text("x-dead-letter-routing-key", "dead")].concat());

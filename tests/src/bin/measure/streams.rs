@@ -40,7 +40,8 @@ pub(crate) fn streams(binary: &str) {
             let describe = |(time, cpu): (Duration, Duration)| {
                 format!("{:.0} a second ({:.0?} of CPU each)", count as f64 / time.as_secs_f64(), cpu / count as u32)
             };
-            let (kind, ratio) = (if is_durable { "durable" } else { "transient" }, amqp.0.div_duration_f64(grpc.0));
+            let kind = if is_durable { "durable" } else { "transient" };
+            let ratio = amqp.0.div_duration_f64(grpc.0);
             println!("  {size} B, {kind}: AMQP {}, gRPC {}, ratio {ratio:.2}", describe(amqp), describe(grpc));
         }
     }
@@ -59,7 +60,8 @@ pub(crate) fn pass_through_grpc(server: &Server, count: u64) {
 fn pass(server: &Server, load: Load, [publish, consume]: [Side; 2]) -> (Duration, Duration) {
     let mut owner = server.connect();
     owner.declare_as(QUEUE, load.is_durable, &[]);
-    let (started, cpu) = (Instant::now(), server.cpu_time());
+    let started = Instant::now();
+    let cpu = server.cpu_time();
     thread::scope(|scope| {
         scope.spawn(|| publish(server, load));
         consume(server, load);
@@ -84,7 +86,9 @@ impl Bodies {
 }
 
 fn publish_amqp(server: &Server, load: Load) {
-    let (mut connection, mut bodies, mut confirmed) = (server.connect(), Bodies::new(load), 0);
+    let mut connection = server.connect();
+    let mut bodies = Bodies::new(load);
+    let mut confirmed = 0;
     connection.ask_for_confirms();
     let properties = [0x10, 0, 1 + u8::from(load.is_durable)];
     for number in 0..load.count {
@@ -99,7 +103,8 @@ fn publish_amqp(server: &Server, load: Load) {
 }
 
 fn consume_amqp(server: &Server, load: Load) {
-    let (mut connection, mut bodies) = (server.connect(), Bodies::new(load));
+    let mut connection = server.connect();
+    let mut bodies = Bodies::new(load);
     connection.consume(QUEUE, WINDOW as u16);
     for number in 0..load.count {
         assert!(connection.delivery() == bodies.get(number), "message {number} is wrong");
@@ -110,8 +115,11 @@ fn consume_amqp(server: &Server, load: Load) {
 }
 
 fn publish_grpc(server: &Server, load: Load) {
-    let (mut call, mut bodies) = (Call::open(server.address("grpc"), "PublishStream"), Bodies::new(load));
-    let (mut request, mut message, batches) = (Vec::new(), Vec::new(), load.count / BATCH);
+    let mut call = Call::open(server.address("grpc"), "PublishStream");
+    let mut bodies = Bodies::new(load);
+    let mut request = Vec::new();
+    let mut message = Vec::new();
+    let batches = load.count / BATCH;
     for batch in 0..batches + WINDOW / BATCH {
         if batch >= WINDOW / BATCH {
             assert!(call.response().is_empty(), "a message was not taken");
@@ -131,8 +139,11 @@ fn publish_grpc(server: &Server, load: Load) {
 }
 
 fn consume_grpc(server: &Server, load: Load) {
-    let (mut call, mut bodies) = (Call::open(server.address("grpc"), "Consume"), Bodies::new(load));
-    let (mut subscription, mut request, mut received) = (Vec::new(), Vec::new(), 0);
+    let mut call = Call::open(server.address("grpc"), "Consume");
+    let mut bodies = Bodies::new(load);
+    let mut subscription = Vec::new();
+    let mut request = Vec::new();
+    let mut received = 0;
     grpc::write_bytes(&mut subscription, 1, QUEUE.as_bytes());
     grpc::write_number(&mut subscription, 3, WINDOW);
     grpc::write_bytes(&mut request, 1, &subscription);

@@ -20,9 +20,14 @@ const CONSOLE: [&str; 3] =
 /// Publishes, consumes and acknowledges persistent messages for as long as between two scrapes. Returns their rate.
 fn throughput(connection: &mut Connection) -> f64 {
     const BATCH: usize = 500;
-    let (start, properties, mut count) = (Instant::now(), properties(&[], 0, "", ""), 0);
-    let publish =
-        |connection: &mut Connection| (0..BATCH).for_each(|_| connection.publish("", "busy", &properties, &[7; 100]));
+    let start = Instant::now();
+    let properties = properties(&[], 0, "", "");
+    let mut count = 0;
+    let publish = |connection: &mut Connection| {
+        for _ in 0..BATCH {
+            connection.publish("", "busy", &properties, &[7; 100]);
+        }
+    };
     publish(connection);
     loop {
         let goes_on = start.elapsed() < SCRAPE_EVERY;
@@ -40,7 +45,7 @@ fn throughput(connection: &mut Connection) -> f64 {
     }
 }
 
-/// Compares rounds with and without something, taking turns so that the machine's moods fall on both.
+/// Compares rounds with and without a load. They alternate, so that changes in the machine's speed affect both.
 fn compare(name: &str, connection: &mut Connection, mut with: impl FnMut(&mut Connection) -> f64) {
     let rounds: Vec<_> = (0..ROUNDS).map(|_| (throughput(connection), with(connection))).collect();
     let mut ratios: Vec<_> = rounds.iter().map(|(plain, watched)| 100.0 * watched / plain).collect();
@@ -62,7 +67,8 @@ pub(crate) fn monitoring(binary: &str) {
     connection.consume("busy", 0);
     throughput(&mut connection);
     for path in ["/metrics", "/metrics/rabbitmq"].iter().chain(&CONSOLE) {
-        let (start, size) = (Instant::now(), (0..10).map(|_| request(&server, "GET", path, "").len()).max().unwrap());
+        let start = Instant::now();
+        let size = (0..10).map(|_| request(&server, "GET", path, "").len()).max().unwrap();
         println!("  {path}: {:.1?} for {size} bytes", start.elapsed() / 10);
     }
 
@@ -82,7 +88,7 @@ pub(crate) fn monitoring(binary: &str) {
     });
 }
 
-/// For one round. `due` is when to ask next, from the start of a round.
+/// Polls for one round. `due` is when to poll next, from the start of the round.
 fn poll_like_the_console(server: &Server, path: &str, due: &mut Duration) {
     let start = Instant::now();
     while *due < SCRAPE_EVERY {
@@ -98,9 +104,12 @@ fn poll_like_the_console(server: &Server, path: &str, due: &mut Duration) {
 pub(crate) fn search(binary: &str) {
     const COUNT: u32 = 5_000_000;
     let server = Server::start(binary);
-    let (mut bystander, mut publisher) = (server.connect(), server.connect());
+    let mut bystander = server.connect();
+    let mut publisher = server.connect();
     publisher.declare("deep", &[]);
-    (0..COUNT).for_each(|n| publisher.publish("", "deep", &properties(&number("n", n.into()), 0, "", ""), &[7; 200]));
+    for n in 0..COUNT {
+        publisher.publish("", "deep", &properties(&number("n", n.into()), 0, "", ""), &[7; 200]);
+    }
     assert_eq!(publisher.declare("deep", &[]), COUNT);
     bystander.declare("calm", &[]);
     bystander.consume("calm", 1);

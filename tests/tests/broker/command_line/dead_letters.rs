@@ -22,7 +22,8 @@ fn with_dead(letters: &[(&str, &str)]) -> (Broker, Api) {
 #[test]
 fn the_hints_lead_from_status_to_sending_a_poison_message_back() {
     let (broker, api) = with_dead(&[("jobs", "poison")]);
-    let (mut command, mut said) = ("status".to_owned(), Vec::new());
+    let mut command = "status".to_owned();
+    let mut said = Vec::new();
     loop {
         let outcome = CommandLine::at(&broker, &command.split(' ').collect::<Vec<_>>()).start().wait();
         assert_eq!(outcome.code, Some(0), "{outcome:?}");

@@ -90,7 +90,9 @@ fn tail_shows_what_a_consumer_takes_at_once_and_ends_its_trace_at_ctrl_c() {
 
     let tail = watch(&broker, &["tail", "jobs"]);
     client.send("jobs", ["a", "b"]);
-    ["a", "b"].into_iter().for_each(|body| inbox.expect(body).ack());
+    for body in ["a", "b"] {
+        inbox.expect(body).ack();
+    }
     let printed = tail.interrupt().succeed();
     assert_eq!(cells(&printed).iter().map(|line| line[2]).collect::<Vec<_>>(), ["a", "b"]);
     assert_eq!(api.get("traces"), json!([]));
@@ -123,7 +125,8 @@ fn route_says_which_bindings_match_and_why_not_the_others() {
     }
 
     let arguments = ["route", "-e", "orders", "any", "-H", "region=eu"];
-    let (text, answer) = (run(&broker, &arguments), run_json(&broker, &arguments));
+    let text = run(&broker, &arguments);
+    let answer = run_json(&broker, &arguments);
     let why_not = answer["steps"][0]["bindings"][1]["reason"].as_str().unwrap();
     assert_says(&text, &["It would reach 1 queue: eu", "But eu: it has no consumer", "no     queue us", why_not]);
     assert_says(&run(&broker, &["route", "asia"]), &["no queue 'asia'"]);

@@ -95,7 +95,8 @@ fn an_empty_password_or_name_is_refused() {
 
 #[test]
 fn definitions_go_from_one_broker_to_another_in_a_private_file() {
-    let ((source, _), target) = (with_queues(&["jobs"]), Broker::start());
+    let (source, _) = with_queues(&["jobs"]);
+    let target = Broker::start();
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("definitions.json");
 

@@ -46,7 +46,9 @@ fn cells(table: &str) -> Vec<Vec<&str>> {
 fn with_queues(names: &[&str]) -> (Broker, Api) {
     let broker = Broker::start();
     let api = Api::of(&broker);
-    names.iter().for_each(|name| api.put(&format!("queues/%2F/{name}"), json!({ "durable": true })));
+    for name in names.iter() {
+        api.put(&format!("queues/%2F/{name}"), json!({ "durable": true }));
+    }
     (broker, api)
 }
 

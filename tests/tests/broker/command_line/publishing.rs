@@ -1,3 +1,5 @@
+//! `publish`.
+
 use crossdock_tests::CommandLine;
 use serde_json::json;
 

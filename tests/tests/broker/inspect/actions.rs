@@ -1,10 +1,12 @@
+//! Deleting, moving and redriving selected messages.
+
 use std::collections::BTreeSet;
 use std::thread;
 
 use crossdock_tests::{Settings, eventually, eventually_eq};
 use serde_json::{Value, json};
 
-use super::{assert_problem, browse, payloads, start, start_with};
+use super::{assert_api_error, browse, payloads, start, start_with};
 use crate::support::api::{Api, PASSWORD};
 use crate::support::{Client, HOUR_MS, Message, NOTHING, numbered, table};
 
@@ -67,10 +69,12 @@ fn redrive_does_not_chase_a_message_that_dies_again() {
     client.queue_with_dead_letters("jobs", table! { "x-message-ttl" => 0 });
     client.send("jobs", numbered(0..3));
     eventually_eq(|| client.depth("dead"), 3);
-    let (mut after, mut done) = (Value::Null, 0);
+    let mut after = Value::Null;
+    let mut done = 0;
     while done == 0 || !after.is_null() {
         let answer = act(&api, "dead", "redrive", json!({ "all": true, "limit": 1, "after": after }));
-        (after, done) = (answer["next"].clone(), done + answer["done"].as_u64().unwrap());
+        after = answer["next"].clone();
+        done = done + answer["done"].as_u64().unwrap();
         eventually_eq(|| client.depth("dead"), 3);
     }
     assert_eq!(done, 3);
@@ -149,7 +153,7 @@ fn careless_or_forbidden_requests_change_nothing() {
         (&api, "log/messages/delete", json!({ "all": true }), 400, "stream"),
         (&reader, "jobs/messages/move", json!({ "all": true, "to_queue": "log" }), 401, "write access"),
     ] {
-        assert_problem(api.call("POST", &format!("queues/%2F/{path}"), body), status, mention);
+        assert_api_error(api.call("POST", &format!("queues/%2F/{path}"), body), status, mention);
     }
     assert_eq!(act(&api, "jobs", "delete", json!({ "positions": [] }))["done"], 0);
     assert_eq!(payloads(&api, "log", ""), NOTHING);

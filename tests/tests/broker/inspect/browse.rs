@@ -1,10 +1,12 @@
+//! Browsing and searching a queue without changing it.
+
 use std::time::Duration;
 
 use crossdock_tests::{Settings, eventually_eq, let_pass};
 use lapin::options::QueueDeclareOptions;
 use serde_json::{Value, json};
 
-use super::{all_pages, assert_problem, browse, field, payloads, start, start_with};
+use super::{all_pages, assert_api_error, browse, field, payloads, start, start_with};
 use crate::support::api::{Api, PASSWORD};
 use crate::support::{HOUR_MS, Message, NOTHING, numbered, table};
 
@@ -94,7 +96,7 @@ fn mistakes_are_named() {
     for (query, mention) in
         [("txet=a", "'txet'"), ("sql=a+%3D", "sql"), ("after=x", "after"), ("limit=0", "limit"), ("limit=1001", "1000")]
     {
-        assert_problem(api.call("GET", &format!("queues/%2F/jobs/messages?{query}"), Value::Null), 400, mention);
+        assert_api_error(api.call("GET", &format!("queues/%2F/jobs/messages?{query}"), Value::Null), 400, mention);
     }
     assert_eq!(api.status("GET", "queues/%2F/absent/messages"), 404);
 }
@@ -108,7 +110,7 @@ fn browsing_takes_the_right_to_read() {
     api.permit("ann", [".*", ".*", "^mine$"]);
     let ann = Api::as_user(&broker, "ann", PASSWORD);
     assert_eq!(ann.status("GET", "queues/%2F/mine/messages"), 200);
-    assert_problem(ann.call("GET", "queues/%2F/theirs/messages", Value::Null), 401, "read access");
+    assert_api_error(ann.call("GET", "queues/%2F/theirs/messages", Value::Null), 401, "read access");
 }
 
 #[test]
@@ -127,5 +129,5 @@ fn delayed_messages_are_counted_listed_and_cancelled_for_good() {
     let api = Api::of(&broker);
     assert_eq!(field(&all_pages(&api, "exchanges/%2F/later/delayed?"), "payload"), ["a", "c"]);
     eventually_eq(|| api.get("delayed"), json!([{ "vhost": "/", "exchange": "later", "messages": 2 }]));
-    assert_problem(api.call("GET", "exchanges/%2F/amq.topic/delayed", Value::Null), 400, "not a delayed exchange");
+    assert_api_error(api.call("GET", "exchanges/%2F/amq.topic/delayed", Value::Null), 400, "not a delayed exchange");
 }

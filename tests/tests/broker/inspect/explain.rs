@@ -1,3 +1,5 @@
+//! Explaining where a message would be routed.
+
 use serde_json::{Value, json};
 
 use super::{field, start};
@@ -58,7 +60,9 @@ fn explanation_agrees_with_real_routing_in_random_topologies() {
         let alternate = format!("e{}", rng.usize(0..6));
         client.exchange(&format!("e{number}"), kind, table! { "alternate-exchange" => alternate.as_str() });
     }
-    queues.iter().for_each(|queue| client.queue(queue, table! {}));
+    for queue in queues.iter() {
+        client.queue(queue, table! {});
+    }
     for _ in 0..16 {
         let source = rng.usize(0..kinds.len());
         let key = if source == 4 { "1" } else { rng.choice(["a", "a.*", "#.b", "b", "a.b"]).unwrap() };

@@ -1,3 +1,5 @@
+//! RabbitMQ's firehose, which copies messages to `amq.rabbitmq.trace`.
+
 use serde_json::{Value, json};
 
 use super::start;
@@ -30,7 +32,8 @@ fn firehose_copies_publishes_and_deliveries_while_the_vhost_is_traced() {
     let copies = copies(&api);
     let told: Vec<_> = copies.iter().map(|copy| json!([copy["routing_key"], copy["payload"]])).collect();
     assert_eq!(json!(told), json!([["publish.", "traced"], ["deliver.jobs", "before"], ["deliver.jobs", "traced"]]));
-    let (published, delivered) = (&copies[0]["properties"]["headers"], &copies[2]["properties"]["headers"]);
+    let published = &copies[0]["properties"]["headers"];
+    let delivered = &copies[2]["properties"]["headers"];
     assert_eq!((&published["routed_queues"], &published["user"]), (&json!(["jobs"]), &json!("guest")));
     assert_eq!((&delivered["properties"]["message_id"], &delivered["redelivered"]), (&json!("m1"), &json!(0)));
 }

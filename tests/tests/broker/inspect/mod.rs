@@ -1,4 +1,4 @@
-//! Looking inside queues through the HTTP API, and putting things right.
+//! Browsing, acting on and tracing messages through the HTTP API.
 
 mod actions;
 mod browse;
@@ -18,14 +18,16 @@ fn start() -> (Broker, Client, Api) {
 
 fn start_with(settings: Settings) -> (Broker, Client, Api) {
     let broker = Broker::start_with(settings);
-    let (client, api) = (Client::connect(&broker), Api::of(&broker));
+    let client = Client::connect(&broker);
+    let api = Api::of(&broker);
     (broker, client, api)
 }
 
 /// Follows `next` to the end. `path` must have a query.
 #[track_caller]
 fn all_pages(api: &Api, path: &str) -> Vec<Value> {
-    let (mut messages, mut after) = (Vec::new(), String::new());
+    let mut messages = Vec::new();
+    let mut after = String::new();
     loop {
         let page = api.get(&format!("{path}&after={after}"));
         messages.extend(page["messages"].as_array().unwrap().iter().cloned());
@@ -49,6 +51,6 @@ fn payloads(api: &Api, queue: &str, query: &str) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_problem((status, answer): (u16, Value), expected: u16, mention: &str) {
+fn assert_api_error((status, answer): (u16, Value), expected: u16, mention: &str) {
     assert!(status == expected && answer["reason"].as_str().unwrap().contains(mention), "{status} {answer}");
 }

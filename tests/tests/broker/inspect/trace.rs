@@ -1,7 +1,9 @@
+//! Traces of what happens to a queue's messages.
+
 use crossdock_tests::{eventually, eventually_eq};
 use serde_json::{Value, json};
 
-use super::{assert_problem, field, start};
+use super::{assert_api_error, field, start};
 use crate::support::api::{Api, PASSWORD};
 use crate::support::{Message, table};
 
@@ -9,8 +11,8 @@ fn events(api: &Api) -> Vec<Value> {
     api.get("traces/%2F/t/events")["events"].as_array().unwrap().clone()
 }
 
-/// Each in the form `jobs 0-1 acked`.
-fn story(api: &Api) -> Vec<String> {
+/// The trace's events, each in the form `jobs 0-1 acked`.
+fn event_lines(api: &Api) -> Vec<String> {
     let line = |event: &Value| ["queue", "position", "event"].map(|name| event[name].as_str().unwrap_or("-")).join(" ");
     events(api).iter().map(line).collect()
 }
@@ -26,7 +28,7 @@ fn trace_follows_a_message_from_publish_to_dead_letter_and_ack() {
     client.get("jobs").unwrap().reject();
     client.consume("dead", 0).expect("poison").ack();
 
-    let of = |queue: &str| story(&api).into_iter().filter(|line| line.starts_with(queue)).collect::<Vec<_>>();
+    let of = |queue: &str| event_lines(&api).into_iter().filter(|line| line.starts_with(queue)).collect::<Vec<_>>();
     eventually_eq(|| of("dead"), ["published", "delivered", "acked"].map(|event| format!("dead 0-0 {event}")));
     let in_jobs = ["published", "delivered", "requeued", "delivered", "rejected", "dead_lettered"];
     assert_eq!(of("jobs"), in_jobs.map(|event| format!("jobs 0-0 {event}")));
@@ -46,7 +48,7 @@ fn trace_shows_refusals_expiry_and_a_dead_letter_that_goes_nowhere() {
     client.send("jobs", ["fits"]);
     client.offer("", "jobs", "too many");
     client.purge("jobs");
-    assert_eq!(story(&api)[3..], ["jobs 0-1 published", "jobs - refused", "jobs - purged"]);
+    assert_eq!(event_lines(&api)[3..], ["jobs 0-1 published", "jobs - refused", "jobs - purged"]);
 }
 
 #[test]
@@ -55,11 +57,14 @@ fn trace_is_bounded_and_says_what_it_missed() {
     client.queue("jobs", table! {});
     api.put("traces/%2F/t", json!({ "queue": "jobs", "truncate": 65536 }));
     client.send("jobs", vec!["x".repeat(65536); 100]);
-    let (mut seen, mut missed, mut after) = (Vec::new(), 0, String::new());
+    let mut seen = Vec::new();
+    let mut missed = 0;
+    let mut after = String::new();
     while seen.last().is_none_or(|last| last != "0-99") {
         let page = api.get(&format!("traces/%2F/t/events?limit=10&after={after}"));
         seen.extend(field(page["events"].as_array().unwrap(), "position"));
-        (missed, after) = (missed + page["missed"].as_u64().unwrap(), page["next"].as_str().unwrap().to_owned());
+        missed = missed + page["missed"].as_u64().unwrap();
+        after = page["next"].as_str().unwrap().to_owned();
     }
     assert!(missed > 0);
     assert_eq!(seen, (missed..100).map(|offset| format!("0-{offset}")).collect::<Vec<_>>());
@@ -70,11 +75,13 @@ fn trace_ends_when_stopped_or_unread_and_there_are_only_so_many() {
     let (_broker, _, api) = start();
     api.put("traces/%2F/t", json!({ "pattern": "", "seconds": 1 }));
     eventually("the trace to end", || (api.status("GET", "traces/%2F/t") == 404).then_some(()));
-    (0..16).for_each(|number| api.put(&format!("traces/%2F/{number}"), json!({ "pattern": "" })));
-    assert_problem(api.call("PUT", "traces/%2F/t", json!({ "pattern": "" })), 400, "limit (16)");
+    for number in 0..16 {
+        api.put(&format!("traces/%2F/{number}"), json!({ "pattern": "" }));
+    }
+    assert_api_error(api.call("PUT", "traces/%2F/t", json!({ "pattern": "" })), 400, "limit (16)");
     api.delete("traces/%2F/0");
     assert_eq!(api.status("GET", "traces/%2F/0/events"), 404);
-    assert_problem(api.call("PUT", "traces/%2F/t", json!({ "pattern": "(" })), 400, "regular expression");
+    assert_api_error(api.call("PUT", "traces/%2F/t", json!({ "pattern": "(" })), 400, "regular expression");
     assert_eq!(api.get("traces").as_array().unwrap().len(), 15);
 }
 
@@ -89,7 +96,7 @@ fn trace_shows_each_user_only_what_they_may_read() {
         client.queue(queue, table! {});
         client.send(queue, ["secret"]);
     }
-    assert_eq!((story(&ann), story(&api).len()), (vec!["mine 0-0 published".to_owned()], 2));
+    assert_eq!((event_lines(&ann), event_lines(&api).len()), (vec!["mine 0-0 published".to_owned()], 2));
     assert_eq!(ann.status("DELETE", "traces/%2F/t"), 401);
     assert_eq!(ann.call("PUT", "traces/%2F/own", json!({ "queue": "theirs" })).0, 401);
 }

@@ -1,18 +1,22 @@
+//! Federated exchanges.
+
 use crossdock_tests::{Broker, eventually_eq};
 use lapin::Confirmation;
 use lapin::types::AMQPValue;
 use serde_json::json;
 
-use super::{far_broker, federate, history};
+use super::{federate, history, remote_broker};
 use crate::support::api::Api;
 use crate::support::{Client, Message, numbered, table};
 
-/// With the topic exchange "news", and the queue "inbox" bound to it by `keys`.
+/// A client that has declared the topic exchange "news", and the queue "inbox" bound to it by `keys`.
 fn reader(broker: &Broker, keys: &[&str]) -> Client {
     let client = Client::connect(broker);
     client.exchange("news", "topic", table! {});
     client.queue("inbox", table! {});
-    keys.iter().for_each(|key| client.bind("inbox", "news", key));
+    for key in keys.iter() {
+        client.bind("inbox", "news", key);
+    }
     client
 }
 
@@ -30,19 +34,21 @@ fn await_keys(broker: &Broker, expected: &[&str]) {
 
 #[test]
 fn only_bound_keys_cross_and_the_link_follows_the_bindings() {
-    let (down, up) = (Broker::start(), Broker::start());
-    let (near, far) = (reader(&down, &["eu.*"]), Client::connect(&up));
+    let down = Broker::start();
+    let up = Broker::start();
+    let near = reader(&down, &["eu.*"]);
+    let remote = Client::connect(&up);
     federate(&down, &up.amqp_url(), json!({}));
-    let probe = far.offer("news", "us.boston", Message::new("no").mandatory());
+    let probe = remote.offer("news", "us.boston", Message::new("no").mandatory());
     assert!(matches!(probe, Confirmation::Ack(Some(_))), "{probe:?}");
-    far.publish("news", "eu.paris", Message::new("yes").with(|it| it.with_user_id("guest".into())));
+    remote.publish("news", "eu.paris", Message::new("yes").with(|it| it.with_user_id("guest".into())));
     let mut inbox = near.consume("inbox", 0);
     let arrived = inbox.expect("yes");
     assert_eq!([arrived.exchange.as_str(), arrived.routing_key.as_str()], ["news", "eu.paris"]);
     assert_eq!(history(&arrived, "x-received-from", "uri"), [up.amqp_url()]);
     assert_eq!(arrived.properties.user_id(), &None);
     let copy = AMQPValue::FieldArray(vec![AMQPValue::LongString("eu.rome".into())].into());
-    far.publish("news", "us.boston", Message::new("copied").header("CC", copy));
+    remote.publish("news", "us.boston", Message::new("copied").header("CC", copy));
     inbox.expect("copied");
 
     near.bound_queue("other", "news", "us.*");
@@ -53,15 +59,18 @@ fn only_bound_keys_cross_and_the_link_follows_the_bindings() {
 
 #[test]
 fn upstream_keeps_messages_while_the_link_is_down_and_forgets_bindings_that_went_meanwhile() {
-    let (mut down, mut up) = (Broker::start(), far_broker());
+    let mut down = Broker::start();
+    let mut up = remote_broker();
     reader(&down, &["kept"]).bound_queue("doomed", "news", "gone");
     federate(&down, &up.amqp_url(), json!({}));
     up.kill();
     Client::connect(&down).delete_queue("doomed");
     down.kill();
     up.resume();
-    let far = Client::connect(&up);
-    numbered(0..50).into_iter().for_each(|text| far.publish("news", "kept", text));
+    let remote = Client::connect(&up);
+    for text in numbered(0..50) {
+        remote.publish("news", "kept", text);
+    }
 
     down.resume();
     assert_eq!(Client::connect(&down).consume("inbox", 0).finish(50), numbered(0..50));
@@ -81,16 +90,26 @@ fn ring_gives_each_broker_each_message_once_and_lets_go_of_bindings() {
     let arrived = clients[0].consume("inbox", 0).expect("two hops");
     assert_eq!(history(&arrived, "x-received-from", "uri"), [brokers[1].amqp_url(), brokers[2].amqp_url()]);
     clients[0].delete_queue("inbox");
-    brokers.iter().for_each(|broker| await_keys(broker, &[]));
+    for broker in brokers.iter() {
+        await_keys(broker, &[]);
+    }
 
-    clients.iter().for_each(|client| client.bound_queue("inbox", "news", "all"));
-    brokers.iter().for_each(|broker| await_keys(broker, &["all"]));
+    for client in clients.iter() {
+        client.bound_queue("inbox", "news", "all");
+    }
+    for broker in brokers.iter() {
+        await_keys(broker, &["all"]);
+    }
     let mut inboxes = clients.each_ref().map(|client| client.consume("inbox", 0));
     for (client, text) in clients.iter().zip(["a", "b", "c"]) {
         client.publish("news", "all", text);
-        inboxes.iter_mut().for_each(|inbox| inbox.expect(text).ack());
+        for inbox in inboxes.iter_mut() {
+            inbox.expect(text).ack();
+        }
     }
-    inboxes.iter_mut().for_each(|inbox| inbox.assert_silent());
+    for inbox in inboxes.iter_mut() {
+        inbox.assert_silent();
+    }
 }
 
 #[test]
@@ -107,16 +126,24 @@ fn by_default_a_message_crosses_one_link() {
 
 #[test]
 fn two_downstreams_of_one_name_each_get_everything_and_clean_up_after_themselves() {
-    let (up, downs) = (Broker::start(), [Broker::start(), Broker::start()]);
+    let up = Broker::start();
+    let downs = [Broker::start(), Broker::start()];
     let readers = downs.each_ref().map(|down| reader(down, &["#"]));
     federate(&downs[0], &up.amqp_url(), json!({ "expires": 3_600_000, "queue-type": "quorum" }));
     federate(&downs[1], &up.amqp_url(), json!({ "resource-cleanup-mode": "never" }));
-    let (api, far) = (Api::of(&up), Client::connect(&up));
-    numbered(0..10).into_iter().for_each(|text| far.publish("news", "key", text));
-    readers.iter().for_each(|reader| assert_eq!(reader.consume("inbox", 0).finish(10), numbered(0..10)));
+    let api = Api::of(&up);
+    let remote = Client::connect(&up);
+    for text in numbered(0..10) {
+        remote.publish("news", "key", text);
+    }
+    for reader in readers.iter() {
+        assert_eq!(reader.consume("inbox", 0).finish(10), numbered(0..10));
+    }
     assert_eq!(api.column("queues?sort=type", "type"), json!(["classic", "quorum"]));
 
-    downs.iter().for_each(|down| Api::of(down).delete("policies/%2F/follow"));
+    for down in downs.iter() {
+        Api::of(down).delete("policies/%2F/follow");
+    }
     eventually_eq(|| api.column("queues", "consumers"), json!([0]));
     assert_eq!(api.column("queues", "type"), json!(["classic"]));
     assert_eq!(api.get("exchanges?name=federation").as_array().unwrap().len(), 1);
@@ -125,7 +152,8 @@ fn two_downstreams_of_one_name_each_get_everything_and_clean_up_after_themselves
 #[test]
 fn sets_and_patterns_choose_upstreams_also_in_other_vhosts() {
     let broker = Broker::start();
-    let (api, near) = (Api::of(&broker), Client::connect(&broker));
+    let api = Api::of(&broker);
+    let near = Client::connect(&broker);
     near.exchange("news", "headers", table! {});
     near.queue("inbox", table! {});
     near.bind_with("inbox", "news", "", table! { "x-match" => "all-with-x", "x-lang" => "fr" });
@@ -151,8 +179,8 @@ fn sets_and_patterns_choose_upstreams_also_in_other_vhosts() {
     follow("federation-upstream", "missing", json!([]));
     follow("federation-upstream-set", "some", json!([link("eu", "wire")]));
 
-    let far = Client::try_connect(&format!("{}/eu", broker.amqp_url())).unwrap().confirming();
-    far.publish("wire", "", Message::new("hello").header("x-lang", "en"));
-    far.publish("wire", "", Message::new("bonjour").header("x-lang", "fr"));
+    let remote = Client::try_connect(&format!("{}/eu", broker.amqp_url())).unwrap().confirming();
+    remote.publish("wire", "", Message::new("hello").header("x-lang", "en"));
+    remote.publish("wire", "", Message::new("bonjour").header("x-lang", "fr"));
     near.consume("inbox", 0).expect("bonjour");
 }

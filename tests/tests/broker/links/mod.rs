@@ -14,11 +14,11 @@ use serde_json::{Value, json};
 use crate::support::api::Api;
 use crate::support::{Client, Received};
 
-const HERE: &str = "amqp://";
+const LOCAL_URI: &str = "amqp://";
 const PATH: &str = "parameters/shovel/%2F/move";
 
 /// A broker that links can find again after a restart.
-fn far_broker() -> Broker {
+fn remote_broker() -> Broker {
     let mut broker = Broker::start();
     broker.settings = broker.settings.clone().flag("--amqp", broker.address("amqp"));
     // Only a port that was asked for by its number can be taken again while old connections linger.

@@ -1,3 +1,5 @@
+//! Shovels.
+
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::net::TcpListener;
@@ -6,19 +8,23 @@ use crossdock_tests::{Broker, eventually, eventually_eq};
 use lapin::types::AMQPValue;
 use serde_json::json;
 
-use super::{HERE, PATH, await_depth, await_failure, far_broker, history, shovel};
+use super::{LOCAL_URI, PATH, await_depth, await_failure, history, remote_broker, shovel};
 use crate::support::api::Api;
 use crate::support::pki::Authority;
 use crate::support::{Client, Message, numbered, table};
 
 #[test]
 fn backlog_and_later_messages_arrive_in_order_and_unchanged_in_each_direction() {
-    let (near, far) = (Broker::start(), Broker::start());
-    let (api, url) = (Api::of(&near), far.amqp_url());
+    let near = Broker::start();
+    let remote = Broker::start();
+    let api = Api::of(&near);
+    let url = remote.amqp_url();
     for (from, to, source, target) in
-        [(&*url, HERE, &far, &near), (HERE, &url, &near, &far), (HERE, HERE, &near, &near)]
+        [(&*url, LOCAL_URI, &remote, &near), (LOCAL_URI, &url, &near, &remote), (LOCAL_URI, LOCAL_URI, &near, &near)]
     {
-        let (source_api, source, target) = (Api::of(source), Client::connect(source), Client::connect(target));
+        let source_api = Api::of(source);
+        let source = Client::connect(source);
+        let target = Client::connect(target);
         source.queue("in", table! {});
         source.send("in", numbered(0..300));
         api.put(PATH, shovel(from, to, json!({ "src-prefetch-count": 50 })));
@@ -42,22 +48,24 @@ fn backlog_and_later_messages_arrive_in_order_and_unchanged_in_each_direction() 
 
 #[test]
 fn nothing_is_lost_when_either_broker_is_killed() {
-    let (mut near, mut far) = (Broker::start(), far_broker());
+    let mut near = Broker::start();
+    let mut remote = remote_broker();
     let source = Client::connect(&near);
     source.queue("in", table! {});
     source.send("in", numbered(0..3000));
-    Api::of(&near).put(PATH, shovel(HERE, &far.amqp_url(), json!({ "src-prefetch-count": 5 })));
+    Api::of(&near).put(PATH, shovel(LOCAL_URI, &remote.amqp_url(), json!({ "src-prefetch-count": 5 })));
     let await_progress = |near: &Broker| {
         let forwarded = || Api::of(near).column("shovels", "forwarded")[0].as_u64().unwrap_or(0);
         let before = forwarded();
         eventually("progress", || (forwarded() > before).then_some(()));
     };
     await_progress(&near);
-    far.crash_and_restart();
+    remote.crash_and_restart();
     await_progress(&near);
     near.crash_and_restart();
 
-    let (mut inbox, mut missing) = (Client::connect(&far).consume("out", 0), BTreeSet::from_iter(numbered(0..3000)));
+    let mut inbox = Client::connect(&remote).consume("out", 0);
+    let mut missing = BTreeSet::from_iter(numbered(0..3000));
     while !missing.is_empty() {
         missing.remove(inbox.next().text());
     }
@@ -65,12 +73,15 @@ fn nothing_is_lost_when_either_broker_is_killed() {
 
 #[test]
 fn full_destination_holds_the_shovel_back_without_using_up_delivery_limits() {
-    let (near, far) = (Broker::start(), Broker::start());
-    let (api, source) = (Api::of(&near), Client::connect(&near));
+    let near = Broker::start();
+    let remote = Broker::start();
+    let api = Api::of(&near);
+    let source = Client::connect(&near);
     source.queue("in", table! { "x-delivery-limit" => 0 });
-    for (to, target) in [(far.amqp_url(), Client::connect(&far)), (HERE.to_owned(), Client::connect(&near))] {
+    for (to, target) in [(remote.amqp_url(), Client::connect(&remote)), (LOCAL_URI.to_owned(), Client::connect(&near))]
+    {
         let full = json!({ "dest-queue-args": { "x-max-length": 3, "x-overflow": "reject-publish" } });
-        api.put(PATH, shovel(HERE, &to, full));
+        api.put(PATH, shovel(LOCAL_URI, &to, full));
         eventually_eq(|| target.has_queue("out"), true);
         source.send("in", numbered(0..10));
         await_depth(&target, "out", 3);
@@ -81,10 +92,13 @@ fn full_destination_holds_the_shovel_back_without_using_up_delivery_limits() {
 
 #[test]
 fn message_for_a_queue_that_was_deleted_is_not_taken_for_delivered() {
-    let (near, far) = (Broker::start(), Broker::start());
-    let (api, source) = (Api::of(&near), Client::connect(&near));
-    for (to, target) in [(far.amqp_url(), Client::connect(&far)), (HERE.to_owned(), Client::connect(&near))] {
-        api.put(PATH, shovel(HERE, &to, json!({})));
+    let near = Broker::start();
+    let remote = Broker::start();
+    let api = Api::of(&near);
+    let source = Client::connect(&near);
+    for (to, target) in [(remote.amqp_url(), Client::connect(&remote)), (LOCAL_URI.to_owned(), Client::connect(&near))]
+    {
+        api.put(PATH, shovel(LOCAL_URI, &to, json!({})));
         eventually_eq(|| (target.has_queue("out"), api.column("shovels", "state")), (true, json!(["running"])));
         target.delete_queue("out");
         source.send("in", ["kept"]);
@@ -95,8 +109,11 @@ fn message_for_a_queue_that_was_deleted_is_not_taken_for_delivered() {
 
 #[test]
 fn exchanges_at_both_ends_with_new_properties_and_a_history() {
-    let (near, far) = (Broker::start(), Broker::start());
-    let (api, source, target) = (Api::of(&near), Client::connect(&far), Client::connect(&near));
+    let near = Broker::start();
+    let remote = Broker::start();
+    let api = Api::of(&near);
+    let source = Client::connect(&remote);
+    let target = Client::connect(&near);
     target.bound_queue("all", "amq.fanout", "");
     let settings = json!({
         "src-queue": null, "src-exchange": "amq.topic", "src-exchange-key": "eu.*",
@@ -104,7 +121,7 @@ fn exchanges_at_both_ends_with_new_properties_and_a_history() {
         "dest-publish-properties": { "app_id": "mover", "delivery_mode": 2 },
         "dest-add-forward-headers": true, "dest-add-timestamp-header": true,
     });
-    api.put(PATH, shovel(&far.amqp_url(), HERE, settings));
+    api.put(PATH, shovel(&remote.amqp_url(), LOCAL_URI, settings));
     eventually_eq(|| api.column("shovels", "state"), json!(["running"]));
     source.publish("amq.topic", "us.boston", "no");
     source.publish("amq.topic", "eu.paris", Message::new("yes").transient().id("kept"));
@@ -120,8 +137,10 @@ fn exchanges_at_both_ends_with_new_properties_and_a_history() {
 
 #[test]
 fn messages_of_other_protocols_and_dead_letters_cross_as_amqp_would_show_them() {
-    let (near, far) = (Broker::start(), Broker::start());
-    let (api, source) = (Api::of(&near), Client::connect(&near));
+    let near = Broker::start();
+    let remote = Broker::start();
+    let api = Api::of(&near);
+    let source = Client::connect(&near);
     source.queue("in", table! {});
     source.queue("mortal", table! { "x-dead-letter-exchange" => "", "x-dead-letter-routing-key" => "in" });
     let properties = json!({ "message_id": "a\0b", "type": "kind", "headers": { "n": 1 } });
@@ -129,12 +148,13 @@ fn messages_of_other_protocols_and_dead_letters_cross_as_amqp_would_show_them() 
         json!({ "routing_key": "in", "properties": properties, "payload": "http", "payload_encoding": "string" });
     api.post("exchanges/%2F/amq.default/publish", message);
     source.send("mortal", [Message::new("dead").ttl_ms(1)]);
-    api.put(PATH, shovel(HERE, &far.amqp_url(), json!({})));
+    api.put(PATH, shovel(LOCAL_URI, &remote.amqp_url(), json!({})));
 
-    let target = Client::connect(&far);
+    let target = Client::connect(&remote);
     await_depth(&target, "out", 2);
     let mut inbox = target.consume("out", 0);
-    let (http, dead) = (inbox.expect("http"), inbox.expect("dead"));
+    let http = inbox.expect("http");
+    let dead = inbox.expect("dead");
     assert_eq!((http.properties.kind(), http.number("n")), (&Some("kind".into()), Some(1)));
     assert_eq!(
         (history(&dead, "x-death", "reason"), dead.properties.expiration()),
@@ -144,12 +164,15 @@ fn messages_of_other_protocols_and_dead_letters_cross_as_amqp_would_show_them() 
 
 #[test]
 fn shovel_deletes_itself_after_a_count_or_the_backlog() {
-    let (near, far) = (Broker::start(), Broker::start());
-    let (api, source, target) = (Api::of(&near), Client::connect(&far), Client::connect(&near));
+    let near = Broker::start();
+    let remote = Broker::start();
+    let api = Api::of(&near);
+    let source = Client::connect(&remote);
+    let target = Client::connect(&near);
     source.queue("in", table! {});
     source.send("in", numbered(0..10));
     for (after, moved) in [(json!(4), 0..4), (json!("queue-length"), 4..10), (json!("queue-length"), 10..10)] {
-        api.put(PATH, shovel(&far.amqp_url(), HERE, json!({ "src-delete-after": after })));
+        api.put(PATH, shovel(&remote.amqp_url(), LOCAL_URI, json!({ "src-delete-after": after })));
         eventually_eq(|| api.get("parameters/shovel"), json!([]));
         await_depth(&source, "in", 10 - moved.end as u32);
         assert_eq!(target.drain("out"), numbered(moved));
@@ -159,11 +182,12 @@ fn shovel_deletes_itself_after_a_count_or_the_backlog() {
 #[test]
 fn weaker_ack_modes_acknowledge_without_a_confirm() {
     let broker = Broker::start();
-    let (api, client) = (Api::of(&broker), Client::connect(&broker));
+    let api = Api::of(&broker);
+    let client = Client::connect(&broker);
     client.queue("in", table! {});
     client.queue("out", table! { "x-max-length" => 0, "x-overflow" => "reject-publish" });
     for (mode, kept) in [("no-ack", 0), ("on-publish", 0), ("on-confirm", 1)] {
-        api.put(PATH, shovel(HERE, HERE, json!({ "ack-mode": mode })));
+        api.put(PATH, shovel(LOCAL_URI, LOCAL_URI, json!({ "ack-mode": mode })));
         client.send("in", [mode]);
         eventually_eq(|| api.column("shovels", "pending"), json!([1]));
         eventually_eq(|| api.get("queues/%2F/in")["messages"].clone(), json!(kept));
@@ -174,13 +198,14 @@ fn weaker_ack_modes_acknowledge_without_a_confirm() {
 
 #[test]
 fn next_address_is_tried_when_one_answers_with_garbage() {
-    let (near, far) = (Broker::start(), Broker::start());
+    let near = Broker::start();
+    let remote = Broker::start();
     let mock = TcpListener::bind("127.0.0.1:0").unwrap();
-    let addresses = json!([format!("amqp://{}", mock.local_addr().unwrap()), far.amqp_url()]);
-    Api::of(&near).put(PATH, shovel(HERE, "", json!({ "dest-uri": addresses })));
+    let addresses = json!([format!("amqp://{}", mock.local_addr().unwrap()), remote.amqp_url()]);
+    Api::of(&near).put(PATH, shovel(LOCAL_URI, "", json!({ "dest-uri": addresses })));
     mock.accept().unwrap().0.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").unwrap();
     eventually_eq(|| Api::of(&near).column("shovels", "state"), json!(["running"]));
-    assert_eq!(Api::of(&near).column("shovels", "dest_uri"), json!([far.amqp_url()]));
+    assert_eq!(Api::of(&near).column("shovels", "dest_uri"), json!([remote.amqp_url()]));
 }
 
 #[test]
@@ -189,19 +214,21 @@ fn tls_trusts_the_named_authority_and_shows_a_certificate() {
     let settings = authority.settings().env("CROSSDOCK_TLS__CLIENT_CA", authority.path("ca.pem").display());
     let settings =
         settings.env("CROSSDOCK_TLS__USER_FROM", "common_name").env("CROSSDOCK_AMQP__LISTEN_TLS", "127.0.0.1:0");
-    let (near, far) = (Broker::start(), Broker::start_with(settings));
-    Api::of(&far).add_user("link", "");
+    let near = Broker::start();
+    let remote = Broker::start_with(settings);
+    Api::of(&remote).add_user("link", "");
     let holder = authority.issue("link", "link.example", 7);
     authority.write("link.pem", holder.certificate.pem());
     authority.write("link.key", holder.key.serialize_pem());
-    let (api, bare) = (Api::of(&near), format!("amqps://localhost:{}", far.address("amqp+tls").port()));
+    let api = Api::of(&near);
+    let bare = format!("amqps://localhost:{}", remote.address("amqp+tls").port());
 
-    api.put(PATH, shovel(HERE, &bare, json!({})));
+    api.put(PATH, shovel(LOCAL_URI, &bare, json!({})));
     await_failure(&api, "certificate");
     let [ca, certificate, key] =
         ["ca.pem", "link.pem", "link.key"].map(|file| authority.path(file).display().to_string());
     let uri = format!("{bare}?cacertfile={ca}&certfile={certificate}&keyfile={key}&auth_mechanism=external");
-    api.put(PATH, shovel(HERE, &uri, json!({})));
+    api.put(PATH, shovel(LOCAL_URI, &uri, json!({})));
     eventually_eq(|| api.column("shovels", "state"), json!(["running"]));
-    eventually_eq(|| Api::of(&far).column("connections", "user"), json!(["link"]));
+    eventually_eq(|| Api::of(&remote).column("connections", "user"), json!(["link"]));
 }

@@ -1,3 +1,5 @@
+//! Users, passwords, permissions, vhosts and limits.
+
 use crossdock_tests::{Broker, eventually_eq};
 use lapin::options::QueueDeclareOptions;
 use serde_json::json;
@@ -16,7 +18,9 @@ fn wire_as(broker: &Broker, user: &str) -> Wire {
 
 fn try_publish(client: &Client, exchange: &str, key: &str, message: Message) -> lapin::Result<()> {
     let channel = client.channel.clone();
-    let (exchange, key, Message { body, properties, .. }) = (exchange.into(), key.into(), message);
+    let exchange = exchange.into();
+    let key = key.into();
+    let Message { body, properties, .. } = message;
     wait(async { channel.basic_publish(exchange, key, Default::default(), &body, properties).await?.await.map(drop) })
 }
 
@@ -68,12 +72,14 @@ fn withdrawn_write_permission_stops_a_publisher_that_had_it() {
 #[test]
 fn withdrawn_read_permission_cancels_only_the_consumers_that_needed_it() {
     let broker = Broker::start();
-    let (api, guest) = (Api::of(&broker), Client::connect(&broker));
+    let api = Api::of(&broker);
+    let guest = Client::connect(&broker);
     api.add_user("app", "");
     guest.queue("kept", table! {});
     guest.queue("lost", table! {});
     let app = connect_as(&broker, "app");
-    let (mut kept, mut lost) = (app.consume("kept", 0), app.consume("lost", 0));
+    let mut kept = app.consume("kept", 0);
+    let mut lost = app.consume("lost", 0);
     api.permit("app", ["", "", "^kept$"]);
     guest.send("lost", ["private"]);
     guest.send("kept", ["public"]);
@@ -164,7 +170,8 @@ fn limits_refuse_one_too_many_and_free_their_places() {
     api.put("user-limits/app/max-channels", json!({ "value": 1 }));
     broker.crash_and_restart();
 
-    let (api, mut app) = (Api::of(&broker), wire_as(&broker, "app"));
+    let api = Api::of(&broker);
+    let mut app = wire_as(&broker, "app");
     assert_refused(log_in(&broker, "app", PASSWORD, "%2F"), 530, "connection limit (1) is reached for user");
     let guest = Client::connect(&broker);
     assert_refused(Client::try_connect(&broker.amqp_url()), 530, "connection limit (2) is reached for vhost");

@@ -1,3 +1,5 @@
+//! Importing and exporting definitions.
+
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
@@ -19,13 +21,16 @@ fn file() -> Value {
 #[track_caller]
 fn assert_shop_works(broker: &Broker) {
     let app = log_in(broker, "app", "imported", "shop").unwrap();
-    ["eu.dropped", "eu.kept", "eu.last"].into_iter().for_each(|key| app.publish("sales", key, key));
+    for key in ["eu.dropped", "eu.kept", "eu.last"] {
+        app.publish("sales", key, key);
+    }
     assert_eq!(app.drain("orders"), ["eu.kept", "eu.last"]);
 }
 
 #[test]
 fn export_recreates_the_broker_and_survives_a_crash() {
-    let (source, mut target) = (Broker::start(), Broker::start());
+    let source = Broker::start();
+    let mut target = Broker::start();
     let api = Api::of(&source);
     api.post("definitions", file());
     api.add_user("native", "management");
@@ -80,7 +85,8 @@ fn faulty_import_names_every_entry_and_changes_nothing() {
     let broker = Broker::start();
     let api = Api::of(&broker);
     api.put("queues/%2F/old", json!({ "durable": true }));
-    let (before, mut faulty) = (api.get("definitions"), file());
+    let before = api.get("definitions");
+    let mut faulty = file();
     faulty["groups"] = json!([]);
     let faults = [
         ("users", json!({ "name": "bad", "password_hash": "not base64!" }), "users[1] 'bad'"),
@@ -109,7 +115,9 @@ fn faulty_import_names_every_entry_and_changes_nothing() {
             "no queue 'lost'",
         ),
     ];
-    faults.iter().for_each(|(section, entry, _)| faulty[section].as_array_mut().unwrap().push(entry.clone()));
+    for (section, entry, _) in faults.iter() {
+        faulty[section].as_array_mut().unwrap().push(entry.clone());
+    }
     let (status, answer) = api.call("POST", "definitions", faulty);
     assert_eq!(status, 400);
     for (_, _, mention) in faults {
@@ -162,7 +170,8 @@ fn what_an_entry_leaves_out_is_as_in_rabbitmq() {
 
 #[test]
 fn export_carries_secrets_links_and_groups_into_a_cluster() {
-    let (source, nodes) = (Broker::start(), start_cluster(|_| Settings::default()));
+    let source = Broker::start();
+    let nodes = start_cluster(|_| Settings::default());
     let api = Api::of(&source);
     let upstream = json!({ "uri": "amqp://ann:hush@127.0.0.1:1" });
     api.put("users/guest/access-secret", json!({ "secret": "key" }));
@@ -190,7 +199,8 @@ fn file_is_taken_as_the_field_of_a_form() {
     let part = |name, text| format!("--cut\r\ncontent-disposition: form-data; name=\"{name}\"\r\n\r\n{text}\r\n");
     let form = format!("{}{}--cut--\r\n", part("redirect", "/"), part("file", FILE));
     let head = "authorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\ncontent-type: multipart/form-data; boundary=cut";
-    let (mut socket, mut answer) = (TcpStream::connect(broker.address("http")).unwrap(), String::new());
+    let mut socket = TcpStream::connect(broker.address("http")).unwrap();
+    let mut answer = String::new();
     write!(socket, "POST /api/definitions HTTP/1.0\r\n{head}\r\ncontent-length: {}\r\n\r\n{form}", form.len()).unwrap();
     socket.read_to_string(&mut answer).unwrap();
     assert!(answer.contains(" 204 "), "{answer}");
@@ -198,7 +208,7 @@ fn file_is_taken_as_the_field_of_a_form() {
 }
 
 #[test]
-fn reserved_queue_is_passed_over_and_whole_numbers_may_have_a_point() {
+fn reserved_queue_is_skipped_and_whole_numbers_may_be_floats() {
     let broker = Broker::start();
     let api = Api::of(&broker);
     let file = json!({
@@ -214,7 +224,8 @@ fn reserved_queue_is_passed_over_and_whole_numbers_may_have_a_point() {
 
 #[test]
 fn start_leaves_what_exists_as_it_is_and_imports_the_rest() {
-    let (mut broker, file) = (Broker::start(), tempfile::NamedTempFile::new().unwrap());
+    let mut broker = Broker::start();
+    let file = tempfile::NamedTempFile::new().unwrap();
     let api = Api::of(&broker);
     api.put("queues/%2F/jobs", json!({ "durable": true, "arguments": { "x-max-length": 5 } }));
     api.put("exchanges/%2F/sales", json!({ "durable": true, "type": "topic" }));

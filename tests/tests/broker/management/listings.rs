@@ -1,3 +1,5 @@
+//! The API's lists: their fields, filters, sorting and paging.
+
 use crossdock_tests::{Broker, eventually_eq};
 use serde_json::json;
 
@@ -8,7 +10,8 @@ use crate::support::{Client, numbered, table};
 #[test]
 fn lists_are_filtered_sorted_paged_and_trimmed() {
     let broker = Broker::start();
-    let (api, client) = (Api::of(&broker), Client::connect(&broker));
+    let api = Api::of(&broker);
+    let client = Client::connect(&broker);
     for (name, depth) in [("Jobs.1", 2), ("jobs.2", 10), ("jobs.3", 1), ("other", 5)] {
         client.queue(name, table! {});
         client.send(name, numbered(0..depth));
@@ -31,12 +34,15 @@ fn lists_are_filtered_sorted_paged_and_trimmed() {
 }
 
 #[test]
-fn figures_count_what_happened() {
+fn stats_count_what_happened() {
     let broker = Broker::start();
-    let (api, client) = (Api::of(&broker), Client::connect(&broker));
+    let api = Api::of(&broker);
+    let client = Client::connect(&broker);
     client.bound_queue("a", "amq.fanout", "");
     client.bound_queue("b", "amq.fanout", "");
-    (0..3).for_each(|_| client.publish("amq.fanout", "", "four"));
+    for _ in 0..3 {
+        client.publish("amq.fanout", "", "four");
+    }
     let mut inbox = client.consume("a", 2);
     inbox.next().ack();
     let _held = inbox.take(2);
@@ -66,7 +72,8 @@ fn figures_count_what_happened() {
 #[test]
 fn binding_is_found_and_deleted_by_its_properties_key() {
     let broker = Broker::start();
-    let (api, path) = (Api::of(&broker), "bindings/%2F/e/amq.topic/q/jobs");
+    let api = Api::of(&broker);
+    let path = "bindings/%2F/e/amq.topic/q/jobs";
     api.put("queues/%2F/jobs", json!({}));
     for key in ["", "a b/c~", "eu.#"] {
         api.post(path, json!({ "routing_key": key }));

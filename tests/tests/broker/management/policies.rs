@@ -1,3 +1,5 @@
+//! Policies and operator policies.
+
 use crossdock_tests::{Broker, eventually_eq};
 use serde_json::{Value, json};
 
@@ -11,7 +13,8 @@ fn policy(pattern: &str, definition: Value) -> Value {
 #[test]
 fn operator_policy_caps_a_live_queue_until_it_is_lifted() {
     let mut broker = Broker::start();
-    let (api, client) = (Api::of(&broker), Client::connect(&broker));
+    let api = Api::of(&broker);
+    let client = Client::connect(&broker);
     client.queue("jobs", table! { "x-max-length" => 4 });
     client.send("jobs", numbered(0..4));
     api.put("policies/%2F/loose", policy(r"^(?!amq\.)", json!({ "max-length": 3 })));
@@ -19,7 +22,8 @@ fn operator_policy_caps_a_live_queue_until_it_is_lifted() {
     assert_eq!(client.drain("jobs"), numbered(2..4));
 
     broker.crash_and_restart();
-    let (api, client) = (Api::of(&broker), Client::connect(&broker));
+    let api = Api::of(&broker);
+    let client = Client::connect(&broker);
     assert_eq!(
         api.get("queues/%2F/jobs?columns=policy,operator_policy,effective_policy_definition"),
         json!({ "policy": "loose", "operator_policy": "tight", "effective_policy_definition": { "max-length": 2 } })
@@ -33,7 +37,8 @@ fn operator_policy_caps_a_live_queue_until_it_is_lifted() {
 #[test]
 fn policy_ttl_spares_messages_that_are_already_queued_as_in_rabbitmq() {
     let broker = Broker::start();
-    let (api, client) = (Api::of(&broker), Client::connect(&broker));
+    let api = Api::of(&broker);
+    let client = Client::connect(&broker);
     client.queue("jobs", table! {});
     client.queue("dead", table! {});
     client.send("jobs", ["old"]);
@@ -47,7 +52,8 @@ fn policy_ttl_spares_messages_that_are_already_queued_as_in_rabbitmq() {
 #[test]
 fn publisher_with_a_known_route_learns_of_a_new_dedup_window() {
     let broker = Broker::start();
-    let (api, client) = (Api::of(&broker), Client::connect(&broker));
+    let api = Api::of(&broker);
+    let client = Client::connect(&broker);
     client.queue("jobs", table! {});
     client.send("jobs", [Message::new("before").id("a")]);
     api.put("policies/%2F/once", policy("jobs", json!({ "dedup-window": 3_600_000 })));
@@ -58,7 +64,8 @@ fn publisher_with_a_known_route_learns_of_a_new_dedup_window() {
 #[test]
 fn policy_order_key_holds_back_a_second_message_of_one_key() {
     let broker = Broker::start();
-    let (api, client) = (Api::of(&broker), Client::connect(&broker));
+    let api = Api::of(&broker);
+    let client = Client::connect(&broker);
     client.queue("jobs", table! {});
     api.put("policies/%2F/ordered", policy("jobs", json!({ "order-key": "of" })));
     client
@@ -73,7 +80,8 @@ fn policy_order_key_holds_back_a_second_message_of_one_key() {
 #[test]
 fn default_queue_type_applies_to_new_queues_that_can_take_it() {
     let broker = Broker::start();
-    let (api, client) = (Api::of(&broker), Client::connect(&broker));
+    let api = Api::of(&broker);
+    let client = Client::connect(&broker);
     client.queue("before", table! {});
     api.put("vhosts/%2F", json!({ "default_queue_type": "quorum" }));
     for name in ["before", "durable", "durable"] {

@@ -1,4 +1,4 @@
-//! What one client must not reach of another's, though its permissions match the name.
+//! Private queues: one client cannot reach another's, even where its permissions match the name.
 
 use crossdock_tests::{Broker, eventually_eq};
 use lapin::options::QueueDeclareOptions;
@@ -16,7 +16,8 @@ const NOT_AUTHORIZED: u8 = 0x87;
 /// With the login `fleet`, which confines each device to the topics under its client id.
 fn start_with_fleet() -> (Broker, Api) {
     let broker = Broker::start();
-    let (api, own) = (Api::of(&broker), r"^devices\.{client_id}\.");
+    let api = Api::of(&broker);
+    let own = r"^devices\.{client_id}\.";
     api.add_user("fleet", "management");
     api.put("topic-permissions/%2F/fleet", json!({ "exchange": "amq.topic", "write": own, "read": own }));
     (broker, api)
@@ -95,7 +96,8 @@ fn device_cannot_reach_the_session_of_another_over_any_protocol() {
         stomp.expect("ERROR");
     }
 
-    let (thief, queue) = (Api::as_user(&broker, "fleet", PASSWORD), format!("queues/%2F/{SESSION}"));
+    let thief = Api::as_user(&broker, "fleet", PASSWORD);
+    let queue = format!("queues/%2F/{SESSION}");
     assert_eq!(thief.status("GET", &format!("{queue}/messages")), 401);
     assert_eq!(
         thief.call("POST", &format!("{queue}/get"), json!({ "count": 1, "ackmode": "ack_requeue_false" })).0,
@@ -141,7 +143,8 @@ fn operators_and_shovels_reach_a_session() {
 #[test]
 fn nobody_else_browses_moves_or_traces_an_exclusive_queue() {
     let broker = Broker::start();
-    let (api, owner) = (Api::of(&broker), Client::connect(&broker));
+    let api = Api::of(&broker);
+    let owner = Client::connect(&broker);
     owner.queue("shared", table! {});
     api.put("traces/%2F/before", json!({ "pattern": "" }));
     owner.try_queue("mine", QueueDeclareOptions::exclusive(), table! {}).unwrap();
@@ -167,12 +170,14 @@ fn nobody_else_browses_moves_or_traces_an_exclusive_queue() {
 #[test]
 fn topic_permission_also_guards_stomp_subscriptions_and_dead_letter_keys() {
     let broker = Broker::start();
-    let (api, own) = (Api::of(&broker), r"^devices\.{username}\.");
+    let api = Api::of(&broker);
+    let own = r"^devices\.{username}\.";
     api.add_user("eve", "");
     api.put("topic-permissions/%2F/eve", json!({ "exchange": "amq.topic", "write": own, "read": own }));
     Stomp::connect(&broker)
         .call("SUBSCRIBE\nid:1\ndestination:/topic/devices.ann.#\ndurable:true\nauto-delete:false", "");
-    let (eve, names) = (connect_as(&broker, "eve"), api.column("queues", "name"));
+    let eve = connect_as(&broker, "eve");
+    let names = api.column("queues", "name");
     assert_refused(eve.try_consume(names[0].as_str().unwrap(), 0, table! {}), 403, "devices.ann.#");
 
     let declare = |key: &str| {

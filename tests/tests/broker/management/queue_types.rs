@@ -92,7 +92,7 @@ fn each_type_takes_its_own_arguments() {
 }
 
 #[test]
-fn each_type_passes_over_policies_with_keys_of_other_types() {
+fn each_type_skips_policies_with_keys_of_other_types() {
     let broker = Broker::start();
     let api = Api::of(&broker);
     for kind in TYPES {
@@ -114,7 +114,14 @@ fn each_type_passes_over_policies_with_keys_of_other_types() {
 }
 
 /// Gives a queue's argument, its policy and its operator policy each a value for `key`, unless that is null.
-fn contest(api: &Api, name: &str, kind: &str, mut arguments: Value, key: &str, [own, ordinary, operator]: [Value; 3]) {
+fn set_all_three(
+    api: &Api,
+    name: &str,
+    kind: &str,
+    mut arguments: Value,
+    key: &str,
+    [own, ordinary, operator]: [Value; 3],
+) {
     if !own.is_null() {
         arguments[format!("x-{key}")] = own;
     }
@@ -129,12 +136,13 @@ fn contest(api: &Api, name: &str, kind: &str, mut arguments: Value, key: &str, [
 #[test]
 fn lowest_length_wins_in_queues() {
     let broker = Broker::start();
-    let (api, client) = (Api::of(&broker), Client::connect(&broker));
+    let api = Api::of(&broker);
+    let client = Client::connect(&broker);
     for kind in ["classic", "quorum"] {
         for key in ["max-length", "max-length-bytes"] {
             for (row, values) in [[2, 3, 4], [3, 2, 4], [4, 3, 2]].into_iter().enumerate() {
                 let name = format!("{row}-{key}-{kind}");
-                contest(&api, &name, kind, json!({}), key, values.map(Value::from));
+                set_all_three(&api, &name, kind, json!({}), key, values.map(Value::from));
                 client.send(&name, numbered(0..6));
                 assert_eq!(client.drain(&name), numbered(4..6), "{name}");
             }
@@ -157,7 +165,14 @@ fn lowest_delivery_limit_wins_and_a_negative_one_is_none() {
         [null, -1, null, "unlimited"],
     ]);
     for (row, case) in cases.as_array().unwrap().iter().enumerate() {
-        contest(&api, &row.to_string(), "quorum", json!({}), "delivery-limit", [0, 1, 2].map(|at| case[at].clone()));
+        set_all_three(
+            &api,
+            &row.to_string(),
+            "quorum",
+            json!({}),
+            "delivery-limit",
+            [0, 1, 2].map(|at| case[at].clone()),
+        );
         assert_eq!(api.get(&format!("queues/%2F/{row}"))["delivery_limit"], case[3], "{case}");
     }
 }
@@ -175,8 +190,9 @@ fn policy_decides_what_a_stream_retains() {
         ["max-length-bytes", 10, null, 900, "max_bytes", 900],
     ]);
     for (row, case) in cases.as_array().unwrap().iter().enumerate() {
-        let (key, field) = (case[0].as_str().unwrap(), case[4].as_str().unwrap());
-        contest(&api, &row.to_string(), "stream", json!({}), key, [1, 2, 3].map(|at| case[at].clone()));
+        let key = case[0].as_str().unwrap();
+        let field = case[4].as_str().unwrap();
+        set_all_three(&api, &row.to_string(), "stream", json!({}), key, [1, 2, 3].map(|at| case[at].clone()));
         assert_eq!(api.get(&format!("topics/%2F/{row}"))[field], case[5], "{case}");
     }
 }
@@ -184,8 +200,10 @@ fn policy_decides_what_a_stream_retains() {
 #[test]
 fn overflow_is_the_arguments_in_a_classic_queue_and_the_policys_in_a_quorum_queue() {
     let broker = Broker::start();
-    let (api, client) = (Api::of(&broker), Client::connect(&broker));
-    let (drop, reject) = (Some("drop-head"), Some("reject-publish"));
+    let api = Api::of(&broker);
+    let client = Client::connect(&broker);
+    let drop = Some("drop-head");
+    let reject = Some("reject-publish");
     let cases = [
         ("classic", [reject, drop, None], reject),
         ("classic", [reject, None, drop], reject),
@@ -197,7 +215,7 @@ fn overflow_is_the_arguments_in_a_classic_queue_and_the_policys_in_a_quorum_queu
     ];
     for (row, (kind, values, expected)) in cases.into_iter().enumerate() {
         let name = row.to_string();
-        contest(&api, &name, kind, json!({ "x-max-length": 1 }), "overflow", values.map(Value::from));
+        set_all_three(&api, &name, kind, json!({ "x-max-length": 1 }), "overflow", values.map(Value::from));
         client.send(&name, ["first"]);
         let is_rejected = matches!(client.offer("", &name, "second"), Confirmation::Nack(_));
         assert_eq!(is_rejected, expected == reject, "{kind} {values:?}");
@@ -207,7 +225,8 @@ fn overflow_is_the_arguments_in_a_classic_queue_and_the_policys_in_a_quorum_queu
 #[test]
 fn dead_letter_route_is_the_arguments() {
     let broker = Broker::start();
-    let (api, client) = (Api::of(&broker), Client::connect(&broker));
+    let api = Api::of(&broker);
+    let client = Client::connect(&broker);
     client.queue("dead", table! {});
     for kind in ["classic", "quorum"] {
         let arguments =
@@ -221,7 +240,7 @@ fn dead_letter_route_is_the_arguments() {
 }
 
 #[test]
-fn start_names_a_policy_that_queues_pass_over() {
+fn start_names_a_policy_that_queues_skip() {
     let mut broker = Broker::start();
     let api = Api::of(&broker);
     declare(&api, "jobs", "classic", json!({}));

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::num::NonZeroU16;
 
 use bytes::BytesMut;
-use crossdock_tests::{Broker, PATIENCE};
+use crossdock_tests::{Broker, TEST_TIMEOUT};
 pub(crate) use rmqtt_codec::types::Publish;
 pub(crate) use rmqtt_codec::types::QoS::{self, AtLeastOnce, AtMostOnce, ExactlyOnce};
 use rmqtt_codec::v5::{Codec, ConnectAck, Disconnect, PublishAck, PublishAck2, Subscribe, Unsubscribe};
@@ -51,7 +51,7 @@ pub(crate) fn ack2(packet_id: NonZeroU16) -> PublishAck2 {
 
 pub(crate) fn socket(broker: &Broker) -> TcpStream {
     let socket = TcpStream::connect(broker.address("mqtt")).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
     socket.set_nodelay(true).unwrap();
     socket
 }

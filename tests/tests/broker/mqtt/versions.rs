@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crossdock_tests::{Broker, PATIENCE, Settings};
+use crossdock_tests::{Broker, Settings, TEST_TIMEOUT};
 use rumqttc::{Client, Event, MqttOptions};
 
 use super::device::{AtLeastOnce, Device, socket};
@@ -19,7 +19,7 @@ fn a_stock_client_gets_all_its_messages_in_order_at_every_qos() {
         client.subscribe(&name, qos).unwrap();
         let sent: Vec<_> = (0..300).map(|number| number.to_string()).collect();
         sent.iter().for_each(|text| client.publish(&name, qos, false, text.as_str()).unwrap());
-        let events = std::iter::repeat_with(|| connection.recv_timeout(PATIENCE).unwrap().unwrap());
+        let events = std::iter::repeat_with(|| connection.recv_timeout(TEST_TIMEOUT).unwrap().unwrap());
         let messages = events.filter_map(|event| match event {
             Event::Incoming(rumqttc::Packet::Publish(message)) => Some(message.payload),
             _ => None,

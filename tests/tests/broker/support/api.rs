@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use crossdock_tests::{Broker, PATIENCE};
+use crossdock_tests::{Broker, TEST_TIMEOUT};
 use serde_json::{Value, json};
 use ureq::Agent;
 use ureq::http::Request;
@@ -21,7 +21,7 @@ impl Api {
     }
 
     pub(crate) fn as_user(broker: &Broker, user: &str, password: &str) -> Self {
-        let config = Agent::config_builder().http_status_as_error(false).proxy(None).timeout_global(Some(PATIENCE));
+        let config = Agent::config_builder().http_status_as_error(false).proxy(None).timeout_global(Some(TEST_TIMEOUT));
         Self { agent: config.build().into(), address: broker.address("http"), login: format!("{user}:{password}") }
     }
 

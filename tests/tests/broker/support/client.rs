@@ -152,7 +152,7 @@ impl Client {
         wait(self.channel.basic_publish(exchange.into(), key.into(), options, &body, properties))
     }
 
-    /// Publishes and gives the broker's verdict.
+    /// Publishes and returns the broker's confirm.
     #[track_caller]
     pub(crate) fn offer(&self, exchange: &str, key: &str, message: impl Into<Message>) -> Confirmation {
         wait(self.begin_publish(exchange, key, message).unwrap()).unwrap()
@@ -173,7 +173,8 @@ impl Client {
         }
     }
 
-    /// Acknowledgements get no reply. They share the log with messages, so a later confirm vouches for them.
+    /// Waits until earlier acknowledgements are on disk. They get no reply, but share the log with messages, so a later
+    /// confirm covers them.
     pub(crate) fn await_disk(&self) {
         self.queue("barrier", table! {});
         self.send("barrier", ["sync"]);

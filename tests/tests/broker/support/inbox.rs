@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crossdock_tests::PATIENCE;
+use crossdock_tests::TEST_TIMEOUT;
 use futures_lite::StreamExt;
 use lapin::Consumer;
 use lapin::options::BasicCancelOptions;
@@ -21,7 +21,7 @@ pub(crate) struct Inbox {
 impl Inbox {
     #[track_caller]
     pub(crate) fn next(&mut self) -> Received {
-        self.next_within(PATIENCE).expect("no message came")
+        self.next_within(TEST_TIMEOUT).expect("no message came")
     }
 
     #[track_caller]
@@ -33,7 +33,7 @@ impl Inbox {
     /// The next message, which must have this text.
     #[track_caller]
     pub(crate) fn expect(&mut self, text: &str) -> Received {
-        let Some(message) = self.next_within(PATIENCE) else { panic!("{text:?} did not come") };
+        let Some(message) = self.next_within(TEST_TIMEOUT) else { panic!("{text:?} did not come") };
         assert_eq!(message.text(), text);
         message
     }
@@ -43,7 +43,7 @@ impl Inbox {
     pub(crate) fn take(&mut self, count: usize) -> Vec<Received> {
         let mut messages = Vec::new();
         while messages.len() < count {
-            let Some(message) = self.next_within(PATIENCE) else { panic!("{} of {count} came", messages.len()) };
+            let Some(message) = self.next_within(TEST_TIMEOUT) else { panic!("{} of {count} came", messages.len()) };
             messages.push(message);
         }
         messages
@@ -54,7 +54,7 @@ impl Inbox {
     pub(crate) fn finish(&mut self, count: usize) -> Vec<String> {
         let mut texts = Vec::new();
         while texts.len() < count {
-            let Some(message) = self.next_within(PATIENCE) else { panic!("only these came: {texts:?}") };
+            let Some(message) = self.next_within(TEST_TIMEOUT) else { panic!("only these came: {texts:?}") };
             message.ack();
             texts.push(message.text().to_owned());
         }

@@ -1,4 +1,4 @@
-//! AMQP clients for the tests. They block, and panic when the broker takes longer than `PATIENCE`.
+//! AMQP clients for the tests. They block, and panic when the broker takes longer than `TEST_TIMEOUT`.
 
 pub(crate) mod api;
 mod client;
@@ -12,7 +12,7 @@ pub(crate) mod wire;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use crossdock_tests::PATIENCE;
+use crossdock_tests::TEST_TIMEOUT;
 use lapin::ErrorKind;
 use tokio::runtime::{Builder, Runtime};
 
@@ -32,7 +32,7 @@ static RUNTIME: LazyLock<Runtime> =
 /// Runs one of lapin's calls to its end.
 #[track_caller]
 pub(crate) fn wait<T>(call: impl Future<Output = T>) -> T {
-    wait_at_most(PATIENCE, call).expect("the broker did not answer")
+    wait_at_most(TEST_TIMEOUT, call).expect("the broker did not answer")
 }
 
 fn wait_at_most<T>(limit: Duration, call: impl Future<Output = T>) -> Option<T> {

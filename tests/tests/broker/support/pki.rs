@@ -56,10 +56,12 @@ impl Authority {
         holder
     }
 
-    /// Its subject is `CN=name,O=Acme`.
+    /// Issues a client certificate whose subject is `CN=name,O=Acme`.
     pub(crate) fn issue(&self, name: &str, dns_name: &str, serial: u64) -> Holder {
-        let (mut params, key) = (CertificateParams::new([dns_name.to_owned()]).unwrap(), KeyPair::generate().unwrap());
-        (params.distinguished_name, params.serial_number) = (DistinguishedName::new(), Some(serial.into()));
+        let mut params = CertificateParams::new([dns_name.to_owned()]).unwrap();
+        let key = KeyPair::generate().unwrap();
+        params.distinguished_name = DistinguishedName::new();
+        params.serial_number = Some(serial.into());
         params.distinguished_name.push(DnType::OrganizationName, "Acme");
         params.distinguished_name.push(DnType::CommonName, name);
         Holder { certificate: params.signed_by(&key, &self.issuer).unwrap(), key }
@@ -67,7 +69,8 @@ impl Authority {
 
     /// Writes `revoked.pem`.
     pub(crate) fn revoke(&self, serial: u64) {
-        let (revocation_time, serial_number) = (date_time_ymd(2020, 1, 1), serial.into());
+        let revocation_time = date_time_ymd(2020, 1, 1);
+        let serial_number = serial.into();
         let revoked = RevokedCertParams { serial_number, revocation_time, reason_code: None, invalidity_date: None };
         let list = CertificateRevocationListParams {
             this_update: revocation_time,

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
-use crossdock_tests::{Broker, PATIENCE};
+use crossdock_tests::{Broker, TEST_TIMEOUT};
 
 pub(crate) const CONNECT: &str = "CONNECT\naccept-version:1.2\nhost:/\nlogin:guest\npasscode:guest\n\n\0";
 
@@ -11,8 +11,8 @@ pub(crate) const CONNECT: &str = "CONNECT\naccept-version:1.2\nhost:/\nlogin:gue
 pub(crate) fn dial(broker: &Broker, listener: &str) -> TcpStream {
     let socket = TcpStream::connect(broker.address(listener)).unwrap();
     socket.set_nodelay(true).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    socket.set_write_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
+    socket.set_write_timeout(Some(TEST_TIMEOUT)).unwrap();
     socket
 }
 
@@ -90,7 +90,9 @@ impl<S: Read + Write> Stomp<S> {
 
     #[track_caller]
     pub(crate) fn send(&mut self, destination: &str, bodies: &[&str]) {
-        bodies.iter().for_each(|body| self.call(&format!("SEND\ndestination:{destination}"), body));
+        for body in bodies.iter() {
+            self.call(&format!("SEND\ndestination:{destination}"), body);
+        }
     }
 
     /// With the id 1. `destination` may be followed by more headers.

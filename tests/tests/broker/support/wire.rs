@@ -5,7 +5,7 @@ use std::net::{Shutdown, TcpStream};
 
 use amq_protocol::frame::{AMQPFrame, WriteContext, gen_frame, parse_frame};
 use amq_protocol::protocol::AMQPClass;
-use crossdock_tests::{Broker, PATIENCE};
+use crossdock_tests::{Broker, TEST_TIMEOUT};
 
 use super::table;
 
@@ -106,8 +106,8 @@ impl Wire {
     pub(crate) fn dial(broker: &Broker) -> Self {
         let socket = TcpStream::connect(broker.address("amqp")).unwrap();
         socket.set_nodelay(true).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        socket.set_write_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
+        socket.set_write_timeout(Some(TEST_TIMEOUT)).unwrap();
         Self { socket, frame_max: 4096 }
     }
 

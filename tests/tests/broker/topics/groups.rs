@@ -3,7 +3,7 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crossdock_tests::{Broker, PATIENCE, eventually, eventually_eq};
+use crossdock_tests::{Broker, TEST_TIMEOUT, eventually, eventually_eq};
 use serde_json::json;
 
 use super::RESTARTS;
@@ -143,7 +143,7 @@ fn members_that_drop_messages_still_finish_each_message_group_in_order() {
     let work = |seed| {
         let (mut random, rocket) = (fastrand::Rng::with_seed(seed), Rocket::connect(&broker));
         while finished.lock().unwrap().values().map(Vec::len).sum::<usize>() < COUNT {
-            assert!(start.elapsed() < 2 * PATIENCE, "some messages never came");
+            assert!(start.elapsed() < 2 * TEST_TIMEOUT, "some messages never came");
             for message in rocket.try_receive(random.usize(1..5)).unwrap() {
                 if random.u8(..4) == 0 {
                     assert_eq!(rocket.hide(&message, Duration::from_millis(random.u64(..20))), Code::Ok);

@@ -7,11 +7,11 @@ import { parse } from "./json.js";
 export const login = storedCell(sessionStorage, "login");
 
 /** Counts the times that the broker has refused a request with 401. */
-export const refusals = new Cell(0);
+export const unauthorizedCount = new Cell(0);
 
 export const reachable = new Cell(true);
 
-export class Refusal extends Error {
+export class ApiError extends Error {
   /**
    * @param {number} status 0 if there was no answer
    * @param {string} reason
@@ -59,7 +59,7 @@ export function queryString(query) {
 export async function request(method, route, { query = {}, body, headers, signal } = {}) {
   // A browser would resolve such a segment, and so aim the request at something else.
   if (route.split("/").some((segment) => segment === "." || segment === "..")) {
-    throw new Refusal(400, 'a browser cannot address the names "." and "..": use the command line');
+    throw new ApiError(400, 'a browser cannot address the names "." and "..": use the command line');
   }
   let response;
   try {
@@ -74,13 +74,13 @@ export async function request(method, route, { query = {}, body, headers, signal
   } catch (error) {
     if (signal?.aborted) throw error;
     if (reachable.value) reachable.set(false);
-    throw new Refusal(0, "the broker cannot be reached");
+    throw new ApiError(0, "the broker cannot be reached");
   }
   if (!reachable.value) reachable.set(true);
   if (response.ok) return response;
-  if (response.status === 401 && route !== "whoami") refusals.set(refusals.value + 1);
+  if (response.status === 401 && route !== "whoami") unauthorizedCount.set(unauthorizedCount.value + 1);
   const answer = await response.json().catch(() => null);
-  throw new Refusal(response.status, answer?.reason ?? `the broker answered with status ${response.status}`);
+  throw new ApiError(response.status, answer?.reason ?? `the broker answered with status ${response.status}`);
 }
 
 /**
@@ -113,7 +113,7 @@ export const remove = (route, query) => call("DELETE", route, { query });
  */
 export async function ensureNew(route, what) {
   const found = await get(route).catch((error) => (error.status === 404 ? null : Promise.reject(error)));
-  if (found) throw new Refusal(409, `${what} exists already`);
+  if (found) throw new ApiError(409, `${what} exists already`);
 }
 
 /**
@@ -121,7 +121,7 @@ export async function ensureNew(route, what) {
  * @param {string} name
  * @param {Blob} blob
  */
-export function save(name, blob) {
+export function saveFile(name, blob) {
   const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(blob), download: name });
   link.click();
   setTimeout(() => URL.revokeObjectURL(link.href), 60_000);

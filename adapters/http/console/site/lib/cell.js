@@ -1,7 +1,9 @@
+// State that components share.
+
 import { useLayoutEffect, useState } from "./html.js";
 
 /**
- * A value that the whole console shares.
+ * An observable value that the whole console shares.
  * @template T
  */
 export class Cell {
@@ -25,7 +27,7 @@ export class Cell {
     return () => void this.#watchers.delete(watcher);
   }
 
-  /** Reads it in a component, which is drawn again when it changes. */
+  /** Reads the value in a component, which renders again when it changes. */
   use() {
     const [, redraw] = useState({});
     useLayoutEffect(() => this.watch(() => redraw({})), [this]);
@@ -34,7 +36,7 @@ export class Cell {
 }
 
 /**
- * A text that outlives the page.
+ * A cell whose text is kept in the browser's storage.
  * @param {Storage} storage
  * @param {string} name
  */

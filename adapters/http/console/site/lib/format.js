@@ -1,4 +1,4 @@
-// Figures as people read them.
+// Formatting numbers, sizes, rates and times.
 
 const whole = new Intl.NumberFormat("en");
 const tenths = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
@@ -42,13 +42,13 @@ export function relative(time) {
 }
 
 /** Local time, in the order year, month, day. */
-export const moment = (/** @type {number} */ time) => new Date(time).toLocaleString("sv");
+export const dateTime = (/** @type {number} */ time) => new Date(time).toLocaleString("sv");
 
-export const clock = (/** @type {number} */ time) => new Date(time).toLocaleTimeString("sv");
+export const timeOfDay = (/** @type {number} */ time) => new Date(time).toLocaleTimeString("sv");
 
 /** The broker's reasons are phrases; the console shows sentences. */
 export const sentence = (/** @type {string} */ text) =>
   text.charAt(0).toUpperCase() + text.slice(1) + (/[.?!]$/.test(text) ? "" : ".");
 
-/** @type {(row: {message_stats?: MessageStats}, figure: `${Figure}_details`) => number} */
-export const rateOf = (row, figure) => row.message_stats?.[figure]?.rate ?? 0;
+/** @type {(row: {message_stats?: MessageStats}, stat: `${StatName}_details`) => number} */
+export const rateOf = (row, stat) => row.message_stats?.[stat]?.rate ?? 0;

@@ -1,7 +1,7 @@
 // JSON whose long integers survive. An id such as 9007199254740993 would otherwise be shown, and sent, as another.
 
 /** @type {any} */
-const Modern = JSON;
+const RawJSON = JSON;
 
 /**
  * @param {string} text
@@ -12,22 +12,22 @@ export function parse(text) {
   /** @type {(key: string, value: unknown, context?: {source: string}) => unknown} */
   const keep = (_, value, context) =>
     context && typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER
-      ? Modern.rawJSON(context.source)
+      ? RawJSON.rawJSON(context.source)
       : value;
   return JSON.parse(text, keep);
 }
 
 /**
- * A value as people read it: text without its quotes.
+ * Formats a value for display. A string has no quotes.
  * @param {unknown} value
  */
 export const plain = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));
 
 /**
- * A value as people type it: JSON if it is that, and otherwise text.
+ * Parses what the user has typed: as JSON if it is valid, and otherwise as text.
  * @param {string} text
  */
-export function typed(text) {
+export function parseInput(text) {
   try {
     return parse(text);
   } catch {
@@ -36,8 +36,8 @@ export function typed(text) {
 }
 
 /**
- * What `typed` reads back as the same value.
+ * Formats a value so that `parseInput` reads it back unchanged.
  * @param {unknown} value
  */
-export const editable = (value) =>
-  typeof value === "string" && typed(value) === value ? value : JSON.stringify(value);
+export const toInput = (value) =>
+  typeof value === "string" && parseInput(value) === value ? value : JSON.stringify(value);

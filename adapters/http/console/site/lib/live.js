@@ -1,13 +1,13 @@
-// Keeps what is on the screen fresh, at a pace that costs the broker little.
+// Polling the API for what is on the screen, at a pace that costs the broker little.
 
 import { Cell } from "./cell.js";
 import { useEffect, useState } from "./html.js";
 
-const SHORTEST_WAIT = 2000;
-const LONGEST_WAIT = 10_000;
+const MIN_POLL_INTERVAL = 2000;
+const MAX_POLL_INTERVAL = 10_000;
 
 /** A view waits this many times as long as its last answer took, so a large broker is asked less often. */
-const THRIFT = 100;
+const POLL_BACKOFF_FACTOR = 100;
 
 export const paused = new Cell(false);
 
@@ -39,11 +39,14 @@ export function useLive(load, inputs, { once = false, pace } = {}) {
         const data = await load(stop.signal);
         if (!stop.signal.aborted) setState({ data });
       } catch (/** @type {any} */ error) {
-        // Through an outage, the last figures are better than none.
+        // During an outage, the last data stays on the screen.
         if (!stop.signal.aborted) setState((old) => ({ error, data: error.status === 0 ? old.data : undefined }));
       }
       if (once || stop.signal.aborted) return;
-      const wait = Math.min(Math.max((performance.now() - started) * THRIFT, SHORTEST_WAIT), LONGEST_WAIT);
+      const wait = Math.min(
+        Math.max((performance.now() - started) * POLL_BACKOFF_FACTOR, MIN_POLL_INTERVAL),
+        MAX_POLL_INTERVAL,
+      );
       timer = setTimeout(whenWatched, pace ?? wait);
     }
     fetch();

@@ -1,4 +1,4 @@
-// The place in the console lives in the URL's fragment, so every view can be linked to.
+// The current page lives in the URL's fragment, so every view can be linked to.
 
 import { path, queryString } from "./api.js";
 import { Cell } from "./cell.js";
@@ -13,8 +13,8 @@ function read() {
   }
 }
 
-export const place = new Cell(read());
-addEventListener("hashchange", () => place.set(read()));
+export const currentRoute = new Cell(read());
+addEventListener("hashchange", () => currentRoute.set(read()));
 
 /** @param {string} href */
 export function go(href) {
@@ -25,9 +25,13 @@ export function go(href) {
  * Changes the query without adding to the browser's history.
  * @param {Query} changes
  */
-export function refine(changes) {
-  history.replaceState(null, "", `#/${place.value.route}${queryString({ ...place.value.query, ...changes })}`);
-  place.set(read());
+export function updateQuery(changes) {
+  history.replaceState(
+    null,
+    "",
+    `#/${currentRoute.value.route}${queryString({ ...currentRoute.value.query, ...changes })}`,
+  );
+  currentRoute.set(read());
 }
 
 /** The API's name for an exchange. */

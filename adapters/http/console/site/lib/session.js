@@ -1,6 +1,6 @@
 // Who is logged in, and what they have chosen to look at.
 
-import { call, get, login, path, refusals } from "./api.js";
+import { call, get, login, path, unauthorizedCount } from "./api.js";
 import { Cell, storedCell } from "./cell.js";
 
 /** Undefined until a stored login has been tried. */
@@ -11,35 +11,35 @@ export const scope = storedCell(sessionStorage, "vhost");
 
 export const vhosts = new Cell(/** @type {string[]} */ ([]));
 
-/** Between this console's tabs, so that a link opened in a new one needs no login, and a logout ends them all. */
+/** Shares the login between tabs, so that a new tab needs none and a logout ends them all. */
 const tabs = new BroadcastChannel("crossdock");
 
 tabs.onmessage = (/** @type {MessageEvent} */ { data }) => {
   if (data.wants && user.value) tabs.postMessage({ login: login.value });
-  if (data.login && !login.value) enter(data.login).catch(() => {});
-  if (data.left) forget();
+  if (data.login && !login.value) startSession(data.login).catch(() => {});
+  if (data.left) endSession();
 };
 
-// The broker answers a missing right and a login that has ended alike, so ask which it was.
-refusals.watch(() => get("whoami").catch((error) => error.status === 401 && forget()));
+// A missing permission and an invalid login both get a 401, so ask the broker which it was.
+unauthorizedCount.watch(() => get("whoami").catch((error) => error.status === 401 && endSession()));
 
 /** @param {string} authorization */
-async function enter(authorization) {
+async function startSession(authorization) {
   const found = await call("GET", "whoami", { headers: { authorization } });
   login.set(authorization);
   await loadVhosts();
   user.set(found);
 }
 
-/** Starts afresh, so that nothing that one user saw stays in memory for the next. */
-function forget() {
+/** Reloads the page, so that nothing that one user saw stays in memory for the next. */
+function endSession() {
   if (!login.value) return;
   login.set("");
   location.reload();
 }
 
 export async function resume() {
-  if (login.value) await enter(login.value).catch(() => login.set(""));
+  if (login.value) await startSession(login.value).catch(() => login.set(""));
   if (user.value) return;
   user.set(null);
   tabs.postMessage({ wants: true });
@@ -47,11 +47,11 @@ export async function resume() {
 
 /** @type {(name: string, password: string) => Promise<void>} */
 export const logIn = (name, password) =>
-  enter(`Basic ${btoa(String.fromCharCode(...new TextEncoder().encode(`${name}:${password}`)))}`);
+  startSession(`Basic ${btoa(String.fromCharCode(...new TextEncoder().encode(`${name}:${password}`)))}`);
 
 export function logOut() {
   tabs.postMessage({ left: true });
-  forget();
+  endSession();
 }
 
 export async function loadVhosts() {
@@ -62,13 +62,13 @@ export async function loadVhosts() {
 }
 
 /**
- * Only decides what is offered. The broker checks every request itself.
+ * Whether the user has a tag. This only decides what is offered. The broker checks every request itself.
  * @param {Tag} tag
  */
-export const may = (tag) => !!user.value?.tags.some((own) => own === tag || own === "administrator");
+export const hasTag = (tag) => !!user.value?.tags.some((own) => own === tag || own === "administrator");
 
-/** Where something new goes, unless the user says otherwise. */
-export const likelyVhost = () => scope.value || (vhosts.value.includes("/") ? "/" : (vhosts.value[0] ?? "/"));
+/** The vhost for a new object, unless the user says otherwise. */
+export const defaultVhost = () => scope.value || (vhosts.value.includes("/") ? "/" : (vhosts.value[0] ?? "/"));
 
 /**
  * A list's route within the chosen vhost.

@@ -1,6 +1,8 @@
+// The light or dark theme.
+
 import { Cell, storedCell } from "./cell.js";
 
-/** Empty until the user chooses, and the system's theme holds until then. */
+/** The theme that the user has chosen. While it is empty, the system's theme applies. */
 const chosen = storedCell(localStorage, "theme");
 const system = matchMedia("(prefers-color-scheme: dark)");
 

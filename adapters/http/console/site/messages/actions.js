@@ -4,7 +4,7 @@ import { path, post } from "../lib/api.js";
 import { count, plural } from "../lib/format.js";
 import { html, useEffect, useRef, useState } from "../lib/html.js";
 import { refresh } from "../lib/live.js";
-import { announce, closeDialog, openDialog } from "../ui/dialog.js";
+import { showToast, closeDialog, openDialog } from "../ui/dialog.js";
 import { Form, NameField } from "../ui/form.js";
 import { Button, Notice } from "../ui/parts.js";
 import { isGroupsDeadLetters, routeOf } from "./source.js";
@@ -42,7 +42,7 @@ async function* inSteps(route, chosen, more) {
     unseen -= Object.values(step.skipped).reduce((sum, number) => sum + number, step.done);
     after = step.next;
   } while (after);
-  // The broker does not count what had left before it looked.
+  // The broker does not count messages that were already gone when it looked.
   if (unseen > 0) yield { done: 0, skipped: { gone: unseen } };
 }
 
@@ -60,14 +60,14 @@ function Job({ verb, past, danger, steps, children }) {
         sum.done += step.done;
         for (const [why, number] of Object.entries(step.skipped))
           if (number) sum.skipped[why] = (sum.skipped[why] ?? 0) + number;
-        if (isClosed.current) return announce(`Stopped. ${said(sum)}`);
+        if (isClosed.current) return showToast(`Stopped. ${said(sum)}`);
         setTally({ ...sum });
       }
     } finally {
       refresh();
     }
     if (Object.keys(sum.skipped).length) return setTally({ ...sum, isOver: true });
-    announce(said(sum));
+    showToast(said(sum));
     closeDialog();
   }
   if (!tally?.isOver) {
@@ -84,7 +84,7 @@ function Job({ verb, past, danger, steps, children }) {
 }
 
 /** @type {(source: Source, chosen: Chosen) => string} */
-function which({ name }, chosen) {
+function describeSelection({ name }, chosen) {
   if (chosen.messages) return chosen.messages.length === 1 ? "this message" : plural(chosen.messages.length, "message");
   return Object.keys(chosen.selection).length ? "all messages that match" : `all messages in ${name}`;
 }
@@ -107,7 +107,7 @@ function sendBack(source, chosen) {
         `${chosen.messages?.length === 1 ? "It" : "Each"} goes to ${where}, and to no other queue. It leaves ${name} once it is safe there.`,
       ];
   openDialog(
-    `Send ${which(source, chosen)} back?`,
+    `Send ${describeSelection(source, chosen)} back?`,
     html`<${Job} verb="Send back" past="Sent back" steps=${steps}><p>${text}</p><//>`,
   );
 }
@@ -117,7 +117,10 @@ function move(source, chosen) {
   const steps = (/** @type {Values} */ values) =>
     inSteps(`${routeOf(source)}/move`, chosen, { to_queue: values.text("queue") });
   const body = html`<${NameField} label="To the queue" name="queue" route=${path`queues/${source.vhost}`} required />`;
-  openDialog(`Move ${which(source, chosen)}`, html`<${Job} verb="Move" past="Moved" steps=${steps}>${body}<//>`);
+  openDialog(
+    `Move ${describeSelection(source, chosen)}`,
+    html`<${Job} verb="Move" past="Moved" steps=${steps}>${body}<//>`,
+  );
 }
 
 /** @type {(source: Source, chosen: Chosen) => void} */
@@ -125,12 +128,12 @@ function discard(source, chosen) {
   const steps = () => inSteps(`${routeOf(source)}/${source.kind === "delayed" ? "cancel" : "delete"}`, chosen);
   const body = html`<p>Nothing is dead-lettered, and this cannot be undone.</p>`;
   openDialog(
-    `Delete ${which(source, chosen)}?`,
+    `Delete ${describeSelection(source, chosen)}?`,
     html`<${Job} verb="Delete" past="Deleted" danger steps=${steps}>${body}<//>`,
   );
 }
 
-/** Whether anything can be done with its messages. A stream's stay as they are. */
+/** Whether the source's messages can be moved or deleted. Those of a stream cannot. */
 export const hasActions = (/** @type {Source} */ source) =>
   ["queue", "delayed"].includes(source.kind) || isGroupsDeadLetters(source);
 

@@ -3,8 +3,8 @@
 import { bytes } from "../lib/format.js";
 import { html } from "../lib/html.js";
 
-const MOST_BYTES_IN_HEX = 1024;
-const DEEPEST_INDENT = 24;
+const MAX_HEX_BYTES = 1024;
+const MAX_INDENT = 24;
 
 /** @param {Payload} message */
 export const bodyBytes = ({ payload, payload_encoding }) =>
@@ -29,7 +29,7 @@ function indented(text) {
     return text;
   }
   let depth = 0;
-  const line = (/** @type {number} */ change) => `\n${"  ".repeat(Math.min((depth += change), DEEPEST_INDENT))}`;
+  const line = (/** @type {number} */ change) => `\n${"  ".repeat(Math.min((depth += change), MAX_INDENT))}`;
   return text.replace(/"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|\s+/g, (token) => {
     if (token === "{" || token === "[") return token + line(1);
     if (token === "}" || token === "]") return line(-1) + token;
@@ -40,7 +40,7 @@ function indented(text) {
 /** @param {Uint8Array} all */
 function hex(all) {
   const lines = [];
-  for (let start = 0; start < Math.min(all.length, MOST_BYTES_IN_HEX); start += 8) {
+  for (let start = 0; start < Math.min(all.length, MAX_HEX_BYTES); start += 8) {
     const some = [...all.subarray(start, start + 8)];
     const digits = some.map((byte) => byte.toString(16).padStart(2, "0")).join(" ");
     const letters = String.fromCharCode(...some.map((byte) => (byte > 32 && byte < 127 ? byte : 46)));
@@ -52,7 +52,7 @@ function hex(all) {
 /** @param {{message: Payload}} props */
 export function Body({ message }) {
   const [all, isText] = [bodyBytes(message), message.payload_encoding === "string"];
-  const shown = isText ? all.length : Math.min(all.length, MOST_BYTES_IN_HEX);
+  const shown = isText ? all.length : Math.min(all.length, MAX_HEX_BYTES);
   return html`
     <pre class="body" tabindex="0" aria-label="Body">${isText ? indented(message.payload) : hex(all)}</pre>
     ${shown < message.payload_bytes && html`<p class="muted">This is the first ${bytes(shown)}. Download it for the rest.</p>`}

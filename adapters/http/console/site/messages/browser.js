@@ -4,7 +4,7 @@ import { queryString } from "../lib/api.js";
 import { count, plural } from "../lib/format.js";
 import { html, useEffect, useState } from "../lib/html.js";
 import { refresh } from "../lib/live.js";
-import { place, refine } from "../lib/router.js";
+import { currentRoute, updateQuery } from "../lib/router.js";
 import { Badge, Button, Failure, Icon, when } from "../ui/parts.js";
 import { Table } from "../ui/table.js";
 import { Actions, hasActions } from "./actions.js";
@@ -23,7 +23,7 @@ const SEARCHES = {
   key: ["Key", "The whole key"],
 };
 
-/** In minutes, or by place. */
+/** The choices of how far back to look: in minutes, or by position. */
 const AGES = [
   ["", "Any time"],
   ["newest", `The newest ${PAGE_SIZE}`],
@@ -40,7 +40,7 @@ function Search({ source, query }) {
     event.preventDefault();
     const { q, minutes } = Object.fromEntries(new FormData(/** @type {HTMLFormElement} */ (event.currentTarget)));
     const since = Number(minutes) ? Date.now() - Number(minutes) * 60_000 : null;
-    refine({ by: q && by, q: String(q), minutes: String(minutes ?? ""), since, at: null });
+    updateQuery({ by: q && by, q: String(q), minutes: String(minutes ?? ""), since, at: null });
     refresh();
   }
   const kinds = Object.entries(SEARCHES).filter(([name]) => name !== "key" || source.kind === "topic");
@@ -65,14 +65,14 @@ function Search({ source, query }) {
 
 /** @param {Source} source */
 export function Browser(source) {
-  const { query, route } = place.use();
+  const { query, route } = currentRoute.use();
   /** @type {Query} */
   const selection = {
     ...(query.q && Object.hasOwn(SEARCHES, query.by) && { [query.by]: query.q }),
     ...(query.minutes === "newest" && { last: PAGE_SIZE }),
     ...(query.since && { since: Number(query.since) }),
   };
-  const open = (/** @type {string | null} */ at) => refine({ at });
+  const open = (/** @type {string | null} */ at) => updateQuery({ at });
   function escape(/** @type {KeyboardEvent} */ { key, currentTarget }) {
     if (key !== "Escape" || !query.at) return;
     /** @type {HTMLElement | null} */ (

@@ -1,11 +1,11 @@
 // One message in full.
 
-import { get, path, save } from "../lib/api.js";
-import { bytes, count, moment, relative, sentence } from "../lib/format.js";
+import { get, path, saveFile } from "../lib/api.js";
+import { bytes, count, dateTime, relative, sentence } from "../lib/format.js";
 import { html, useEffect, useRef } from "../lib/html.js";
 import { plain } from "../lib/json.js";
 import { useLive } from "../lib/live.js";
-import { announce } from "../ui/dialog.js";
+import { showToast } from "../ui/dialog.js";
 import { Button, code, Empty, exchangeLink, Facts, Icon, loaded, pairs, queueLink } from "../ui/parts.js";
 import { Actions } from "./actions.js";
 import { Body, bodyBytes } from "./body.js";
@@ -24,7 +24,7 @@ const CAUSES = {
 export const causeOf = (/** @type {Death} */ { reason }) => CAUSES[reason] ?? [reason, ""];
 
 /** @param {{vhost: string, death: Death, isBack: boolean}} props */
-const Obituary = ({ vhost, death, isBack }) =>
+const DeathNotice = ({ vhost, death, isBack }) =>
   html`<div class="notice ${isBack ? "warn" : "bad"}" role="note" aria-label="Why it died">
     <${Icon} name="skull" />
     <div>
@@ -35,7 +35,7 @@ const Obituary = ({ vhost, death, isBack }) =>
   </div>`;
 
 const time = (/** @type {number | null | undefined} */ at) =>
-  at && html`${moment(at)} <span class="muted">${relative(at)}</span>`;
+  at && html`${dateTime(at)} <span class="muted">${relative(at)}</span>`;
 
 /** @param {{source: import("./source.js").Source, position: string, close: () => void}} props */
 export function Detail({ source, position, close }) {
@@ -53,8 +53,8 @@ export function Detail({ source, position, close }) {
   useEffect(() => pane.current?.focus(), []);
   const download = () =>
     get(route).then(
-      (message) => save(`${source.name}-${position}.bin`, new Blob([bodyBytes(message)])),
-      (error) => announce(sentence(error.message), "bad"),
+      (message) => saveFile(`${source.name}-${position}.bin`, new Blob([bodyBytes(message)])),
+      (error) => showToast(sentence(error.message), "bad"),
     );
   function draw(/** @type {Message | null} */ message) {
     if (!message) return html`<${Empty}>This message has left ${source.name}.<//>`;
@@ -63,7 +63,7 @@ export function Detail({ source, position, close }) {
     const only = (/** @type {boolean} */ history) =>
       pairs(Object.fromEntries(Object.entries(headers).filter(([name]) => isHistory(name) === history)));
     return html`<div class="stack">
-      ${message.death && html`<${Obituary} vhost=${source.vhost} death=${message.death} isBack=${!isDead(source, message)} />`}
+      ${message.death && html`<${DeathNotice} vhost=${source.vhost} death=${message.death} isBack=${!isDead(source, message)} />`}
       <div class="actions">
         <${Actions} source=${source} chosen=${{ messages: [message] }} hasDead=${isDead(source, message)} />
         <${Button} icon="download" label="Download the body" onClick=${download} />

@@ -14,7 +14,7 @@ export const routeOf = ({ vhost, name, kind }) =>
   kind === "delayed" ? path`exchanges/${vhost}/${name}/delayed` : path`queues/${vhost}/${name}/messages`;
 
 /**
- * One that has been sent back keeps its history, but is alive.
+ * Whether a message is a dead letter. One that has been sent back keeps its history, but is not.
  * @type {(source: Source, message: Message) => boolean}
  */
 export const isDead = ({ name }, { death }) => !!death && death.queue !== name;
@@ -24,7 +24,7 @@ export const isGroupsDeadLetters = (/** @type {Source} */ { kind, name }) =>
   kind !== "queue" && name.startsWith("%DLQ%");
 
 /** @type {(source: Source, query: Query, signal: AbortSignal) => Promise<MessagePage>} */
-async function step(source, query, signal) {
+async function fetchBatch(source, query, signal) {
   if (!query.key) return get(routeOf(source), query, signal);
   // A topic's keys have an index, which answers with the newest first.
   const { key, limit, truncate, after: before } = query;
@@ -61,7 +61,7 @@ export function usePage(source, selection, after) {
           limit: PAGE_SIZE - own.messages.length,
           truncate: PREVIEW_BYTES,
         };
-        const { messages, next, scanned } = await step(source, query, signal);
+        const { messages, next, scanned } = await fetchBatch(source, query, signal);
         if (signal.aborted) return;
         const all = [...own.messages, ...messages];
         setPage(

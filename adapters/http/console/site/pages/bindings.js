@@ -3,7 +3,7 @@
 import { path, post, remove } from "../lib/api.js";
 import { html, useState } from "../lib/html.js";
 import { exchangeName } from "../lib/router.js";
-import { ask } from "../ui/dialog.js";
+import { confirmAction } from "../ui/dialog.js";
 import { Choice, Field, NameField, Pairs } from "../ui/form.js";
 import { Badge, Button, Card, code, exchangeLink, pairs, queueLink } from "../ui/parts.js";
 import { Listing } from "../ui/table.js";
@@ -50,7 +50,7 @@ function bind(known) {
     await post(between(ends), { routing_key: values.text("key"), arguments: values.table("arguments") });
     return `Bound ${ends.destination} to ${ends.source}.`;
   }
-  ask({ title: "Add a binding", verb: "Bind", body, act });
+  confirmAction({ title: "Add a binding", verb: "Bind", body, act });
 }
 
 /** @param {Binding} binding */
@@ -60,7 +60,7 @@ function unbind(binding) {
   const route =
     between(binding) + path`/${binding.properties_key.replace(/^\.\.?$/, (dots) => "%2E".repeat(dots.length))}`;
   const body = html`<p>${source} will no longer route ${code(routing_key) || "by this binding"} to ${destination}.</p>`;
-  ask({
+  confirmAction({
     title: "Remove this binding?",
     verb: "Unbind",
     danger: true,

@@ -1,3 +1,5 @@
+// The list of AMQP channels, and one channel.
+
 import { get, path } from "../lib/api.js";
 import { count, rate } from "../lib/format.js";
 import { html } from "../lib/html.js";
@@ -6,7 +8,7 @@ import { to } from "../lib/router.js";
 import { scope } from "../lib/session.js";
 import { RatesChart } from "../ui/chart.js";
 import { Card, Facts, link, loaded, Page, stateBadge } from "../ui/parts.js";
-import { figure, Listing, vhostColumn } from "../ui/table.js";
+import { numberColumn, Listing, vhostColumn } from "../ui/table.js";
 import { Consumers } from "./consumers.js";
 
 const mode = (/** @type {Channel} */ { confirm, transactional }) =>
@@ -23,11 +25,11 @@ export const channelColumns = () => [
   vhostColumn(),
   { title: "Mode", cell: mode },
   { title: "State", sort: "state", cell: (channel) => stateBadge(channel.state) },
-  figure("Consumers", "consumer_count"),
-  figure("Prefetch", "prefetch_count"),
-  figure("Unacked", "messages_unacknowledged"),
-  figure("Published", "message_stats.publish_details.rate", rate),
-  figure("Delivered", "message_stats.deliver_get_details.rate", rate),
+  numberColumn("Consumers", "consumer_count"),
+  numberColumn("Prefetch", "prefetch_count"),
+  numberColumn("Unacked", "messages_unacknowledged"),
+  numberColumn("Published", "message_stats.publish_details.rate", rate),
+  numberColumn("Delivered", "message_stats.deliver_get_details.rate", rate),
 ];
 
 export function Channels() {

@@ -1,18 +1,20 @@
+// Nodes, Raft groups and listeners.
+
 import { get, path, remove } from "../lib/api.js";
 import { count } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useLive } from "../lib/live.js";
-import { may } from "../lib/session.js";
-import { ask } from "../ui/dialog.js";
+import { hasTag } from "../lib/session.js";
+import { confirmAction } from "../ui/dialog.js";
 import { Badge, Button, Card, code, loaded, Page } from "../ui/parts.js";
 import { Table } from "../ui/table.js";
 import { NodeFacts } from "./overview.js";
 
 /** @param {ClusterNode} node */
-function expel({ id, name }) {
+function removeNode({ id, name }) {
   const body = html`<p>It gives up its replicas and its vote. To come back, it has to join as a new node.</p>`;
   const act = () => remove(path`cluster/nodes/${id}`).then(() => `Removed ${name}.`);
-  ask({ title: `Remove ${name} from the cluster?`, verb: "Remove node", danger: true, body, act });
+  confirmAction({ title: `Remove ${name} from the cluster?`, verb: "Remove node", danger: true, body, act });
 }
 
 const upOrDown = (/** @type {boolean} */ running) =>
@@ -39,10 +41,10 @@ function Members({ cluster: { node: own, nodes, groups } }) {
       kind: "number",
       cell: ({ id }) => count(groups.filter((group) => group.members.includes(id)).length),
     },
-    may("administrator") && {
+    hasTag("administrator") && {
       title: "Actions",
       kind: "tools",
-      cell: (node) => html`<${Button} kind="quiet" onClick=${() => expel(node)}>Remove<//>`,
+      cell: (node) => html`<${Button} kind="quiet" onClick=${() => removeNode(node)}>Remove<//>`,
     },
   ];
   const replicas = (/** @type {RaftGroup} */ { members, learners, online }) =>

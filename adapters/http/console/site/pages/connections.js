@@ -1,14 +1,16 @@
+// The list of connections, and one connection.
+
 import { call, get, path } from "../lib/api.js";
 import { bytes } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useLive } from "../lib/live.js";
 import { to } from "../lib/router.js";
-import { may, scope, user } from "../lib/session.js";
+import { hasTag, scope, user } from "../lib/session.js";
 import { Chart } from "../ui/chart.js";
-import { ask } from "../ui/dialog.js";
+import { confirmAction } from "../ui/dialog.js";
 import { Field } from "../ui/form.js";
 import { Badge, Button, Card, Facts, link, loaded, Page, pairs, stateBadge, when } from "../ui/parts.js";
-import { figure, Listing, vhostColumn } from "../ui/table.js";
+import { numberColumn, Listing, vhostColumn } from "../ui/table.js";
 import { channelColumns } from "./channels.js";
 
 const bytesPerSecond = (/** @type {number} */ value) => `${bytes(value)}/s`;
@@ -29,9 +31,9 @@ export function Connections() {
     vhostColumn(),
     { title: "Protocol", sort: "protocol", cell: protocol },
     { title: "State", sort: "state", cell: (row) => stateBadge(row.state) },
-    figure("Channels", "channels"),
-    figure("Received", "recv_oct_details.rate", bytesPerSecond),
-    figure("Sent", "send_oct_details.rate", bytesPerSecond),
+    numberColumn("Channels", "channels"),
+    numberColumn("Received", "recv_oct_details.rate", bytesPerSecond),
+    numberColumn("Sent", "send_oct_details.rate", bytesPerSecond),
     { title: "Connected", sort: "connected_at", cell: (row) => when(row.connected_at) },
   ];
   const route = scope.value ? path`vhosts/${scope.value}/connections` : "connections";
@@ -50,14 +52,21 @@ function close(name) {
     await call("DELETE", path`connections/${name}`, { headers: { "x-reason": reason } });
     return "Closed the connection.";
   }
-  ask({ title: "Close this connection?", verb: "Close connection", danger: true, body, act, leaveTo: "#/connections" });
+  confirmAction({
+    title: "Close this connection?",
+    verb: "Close connection",
+    danger: true,
+    body,
+    act,
+    leaveTo: "#/connections",
+  });
 }
 
 /** @param {{names: string[]}} props */
 export function Connection({ names: [name] }) {
   /** @type {Live<Connection>} */
   const live = useLive((signal) => get(path`connections/${name}`, {}, signal), [name]);
-  const mayClose = live.data && (may("administrator") || live.data.user === user.value?.name);
+  const mayClose = live.data && (hasTag("administrator") || live.data.user === user.value?.name);
   const draw = (/** @type {Connection} */ connection) => html`
     <div class="columns">
       <${Chart} id=${name} title="Bytes per second" source=${connection} format=${bytesPerSecond} lines=${[

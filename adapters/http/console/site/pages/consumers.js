@@ -1,10 +1,12 @@
+// The table of consumers, as other pages show it.
+
 import { count } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { to } from "../lib/router.js";
 import { Badge, Card, code, link, pairs, queueLink } from "../ui/parts.js";
 import { Table } from "../ui/table.js";
 
-const MOST_SHOWN = 200;
+const MAX_SHOWN = 200;
 
 /** @param {{of: Consumer[], on: "queue" | "channel"}} props */
 export function Consumers({ of, on }) {
@@ -29,6 +31,6 @@ export function Consumers({ of, on }) {
     },
     { title: "Arguments", cell: (consumer) => pairs(consumer.arguments) },
   ];
-  const title = of.length > MOST_SHOWN ? `Consumers: ${MOST_SHOWN} of ${count(of.length)}` : "Consumers";
-  return html`<${Card} title=${title}><${Table} columns=${columns} rows=${of.slice(0, MOST_SHOWN)} empty="It has no consumers." /><//>`;
+  const title = of.length > MAX_SHOWN ? `Consumers: ${MAX_SHOWN} of ${count(of.length)}` : "Consumers";
+  return html`<${Card} title=${title}><${Table} columns=${columns} rows=${of.slice(0, MAX_SHOWN)} empty="It has no consumers." /><//>`;
 }

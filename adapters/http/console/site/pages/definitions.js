@@ -1,7 +1,9 @@
-import { path, post, request, save } from "../lib/api.js";
+// Exporting and importing definitions.
+
+import { path, post, request, saveFile } from "../lib/api.js";
 import { html } from "../lib/html.js";
 import { loadVhosts, scope, vhosts } from "../lib/session.js";
-import { announce } from "../ui/dialog.js";
+import { showToast } from "../ui/dialog.js";
 import { Choice, Field, Form } from "../ui/form.js";
 import { Card, Page } from "../ui/parts.js";
 
@@ -10,7 +12,7 @@ const route = (/** @type {Values} */ values) =>
 
 /** @param {Values} values */
 async function download(values) {
-  save("definitions.json", await (await request("GET", route(values))).blob());
+  saveFile("definitions.json", await (await request("GET", route(values))).blob());
 }
 
 /** @param {Values} values */
@@ -18,11 +20,11 @@ async function upload(values) {
   const file = /** @type {File} */ (values.data.get("file"));
   await post(route(values), file);
   await loadVhosts();
-  announce(`Imported ${file.name}.`);
+  showToast(`Imported ${file.name}.`);
 }
 
 /** @type {(label: string, all: string) => View} */
-const where = (label, all) =>
+const vhostChoice = (label, all) =>
   html`<${Choice} label=${label} name="vhost" options=${[["", all], ...vhosts.value]} value=${scope.value} />`;
 
 export const Definitions = () =>
@@ -30,14 +32,14 @@ export const Definitions = () =>
     <div class="columns">
       <${Card} title="Export">
         <${Form} submit=${download} verb="Download">
-          ${where("From", "The whole broker")}
+          ${vhostChoice("From", "The whole broker")}
           <p class="muted">The file has the passwords of links, and the whole broker's also users' hashes and secrets. Keep it private.</p>
         <//>
       <//>
       <${Card} title="Import">
         <${Form} submit=${upload} verb="Import">
           <${Field} label="File" name="file" type="file" accept=".json,application/json" required />
-          ${where("Into", "The vhosts that the file names")}
+          ${vhostChoice("Into", "The vhosts that the file names")}
           <p class="muted">It adds and replaces, and deletes nothing. If any entry cannot be honoured, nothing changes.</p>
         <//>
       <//>

@@ -1,3 +1,5 @@
+// The list of exchanges, and one exchange.
+
 import { ensureNew, get, path, put, remove } from "../lib/api.js";
 import { count } from "../lib/format.js";
 import { html } from "../lib/html.js";
@@ -5,7 +7,7 @@ import { useLive } from "../lib/live.js";
 import { to } from "../lib/router.js";
 import { scoped } from "../lib/session.js";
 import { Browser } from "../messages/browser.js";
-import { ask, askToDelete } from "../ui/dialog.js";
+import { confirmAction, confirmDelete } from "../ui/dialog.js";
 import { Check, Choice, Field, Pairs, VhostChoice } from "../ui/form.js";
 import { Badge, Button, Card, exchangeLink, Facts, link, LinkButton, loaded, Page, pairs, Tabs } from "../ui/parts.js";
 import { Listing, vhostColumn } from "../ui/table.js";
@@ -46,7 +48,7 @@ function declare() {
     });
     return `Added the exchange ${name}.`;
   }
-  ask({ title: "Add an exchange", verb: "Add exchange", body, act });
+  confirmAction({ title: "Add an exchange", verb: "Add exchange", body, act });
 }
 
 export function Exchanges() {
@@ -95,7 +97,7 @@ export function Exchange({ names: [vhost, name = "", tab = ""] }) {
   /** @type {Live<Exchange>} */
   const live = useLive((signal) => get(route, {}, signal), [route]);
   const destroy = () =>
-    askToDelete(
+    confirmDelete(
       "exchange",
       name,
       "Its bindings and the messages that it holds back go with it.",

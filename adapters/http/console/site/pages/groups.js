@@ -5,10 +5,10 @@ import { count, duration } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
 import { to } from "../lib/router.js";
 import { scoped } from "../lib/session.js";
-import { ask, askToDelete } from "../ui/dialog.js";
+import { confirmAction, confirmDelete } from "../ui/dialog.js";
 import { Choice, Field } from "../ui/form.js";
 import { Button, Card, code, link, Page, rowTools } from "../ui/parts.js";
-import { figure, Listing, vhostColumn } from "../ui/table.js";
+import { numberColumn, Listing, vhostColumn } from "../ui/table.js";
 
 const STARTS = [
   ["first", "The oldest message"],
@@ -43,7 +43,7 @@ function reset(group) {
     const { offset } = await post(`${routeOf(group)}/reset`, startOf(values));
     return `${group.name} reads on from offset ${count(offset)}.`;
   }
-  ask({ title: `Move the group ${group.name}`, verb: "Move group", danger: true, body, act });
+  confirmAction({ title: `Move the group ${group.name}`, verb: "Move group", danger: true, body, act });
 }
 
 /** @type {(vhost: string, topic: string, existing?: Group) => void} */
@@ -65,7 +65,7 @@ function edit(vhost, topic, existing) {
     await put(route, { max_attempts: values.number("attempts"), retry_delays_ms, ...(!existing && startOf(values)) });
     return `${existing ? "Changed" : "Added"} the group ${name}.`;
   }
-  ask({
+  confirmAction({
     title: existing ? `Change ${existing.name}` : "Add a group",
     verb: existing ? "Save" : "Add group",
     body,
@@ -74,7 +74,7 @@ function edit(vhost, topic, existing) {
 }
 
 const destroy = (/** @type {Group} */ group) =>
-  askToDelete("group", group.name, "Its position is forgotten. The topic keeps its messages.", () =>
+  confirmDelete("group", group.name, "Its position is forgotten. The topic keeps its messages.", () =>
     remove(routeOf(group)),
   );
 
@@ -90,10 +90,10 @@ const columns = (hasTopic) => [
   hasTopic && vhostColumn(),
   { title: "Filter", cell: (group) => code(group.filter ?? "") },
   { title: "Retries", cell: retries },
-  figure("Offset", "offset"),
-  figure("Lag", "lag"),
-  figure("Pending", "pending"),
-  figure("Consumers", "consumers"),
+  numberColumn("Offset", "offset"),
+  numberColumn("Lag", "lag"),
+  numberColumn("Pending", "pending"),
+  numberColumn("Consumers", "consumers"),
   {
     title: "Actions",
     kind: "tools",

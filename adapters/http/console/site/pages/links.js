@@ -4,11 +4,11 @@ import { ensureNew, get, path, put, remove } from "../lib/api.js";
 import { sentence } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { plain } from "../lib/json.js";
-import { may, scoped } from "../lib/session.js";
-import { announce, ask, askToDelete } from "../ui/dialog.js";
+import { hasTag, scoped } from "../lib/session.js";
+import { showToast, confirmAction, confirmDelete } from "../ui/dialog.js";
 import { Field, Pairs, VhostChoice } from "../ui/form.js";
 import { Button, Card, code, exchangeLink, Page, pairs, queueLink, rowTools, stateBadge } from "../ui/parts.js";
-import { figure, Listing, vhostColumn } from "../ui/table.js";
+import { numberColumn, Listing, vhostColumn } from "../ui/table.js";
 
 const URI = "amqp://user:password@host/vhost, or amqp:// for this broker";
 
@@ -74,7 +74,7 @@ function edit(kind, existing) {
     await put(routeOf(kind, named), { value: { ...values.table("others"), ...Object.fromEntries(given) } });
     return `${existing ? "Changed" : "Added"} the ${noun} ${named.name}.`;
   }
-  ask({
+  confirmAction({
     title: existing ? `Change ${existing.name}` : `New ${noun}`,
     verb: existing ? "Save" : `Add ${noun}`,
     body,
@@ -82,31 +82,31 @@ function edit(kind, existing) {
   });
 }
 
-const complain = (/** @type {Error} */ error) => announce(sentence(error.message), "bad");
+const showError = (/** @type {Error} */ error) => showToast(sentence(error.message), "bad");
 
 /** @type {(kind: Kind, named: Named) => View} */
 const tools = (kind, named) =>
-  may("policymaker") &&
+  hasTag("policymaker") &&
   rowTools(
     named.name,
-    () => get(routeOf(kind, named)).then((existing) => edit(kind, existing), complain),
-    () => askToDelete(kind.noun, named.name, "It stops carrying messages.", () => remove(routeOf(kind, named))),
+    () => get(routeOf(kind, named)).then((existing) => edit(kind, existing), showError),
+    () => confirmDelete(kind.noun, named.name, "It stops carrying messages.", () => remove(routeOf(kind, named))),
   );
 
 /** @type {(name: string, route: string) => View} */
 const restartButton = (name, route) =>
-  may("policymaker") &&
+  hasTag("policymaker") &&
   html`<${Button} icon="rotate-ccw" kind="quiet" label="Restart ${name}"
-    onClick=${() => remove(`${route}/restart`).then(() => announce(`Restarted ${name}.`), complain)} />`;
+    onClick=${() => remove(`${route}/restart`).then(() => showToast(`Restarted ${name}.`), showError)} />`;
 
 const addButton = (/** @type {Kind} */ kind) =>
-  may("policymaker") && html`<${Button} icon="plus" onClick=${() => edit(kind)}>Add ${kind.noun}<//>`;
+  hasTag("policymaker") && html`<${Button} icon="plus" onClick=${() => edit(kind)}>Add ${kind.noun}<//>`;
 
 /** @type {(state: string, reason: string | null) => View} */
 const state = (state, reason) => html`${stateBadge(state)} <span class="muted">${reason}</span>`;
 
 /** @type {(uri: unknown, name?: string | null) => View} */
-const end = (uri, name) =>
+const endpoint = (uri, name) =>
   html`${name} <code class="muted">${[uri]
     .flat()
     .map((one) => plain(one).replace(/\/\/.*@/, "//"))
@@ -118,10 +118,10 @@ export function Links() {
     { title: "Name", sort: "name", cell: (row) => row.name },
     vhostColumn(),
     { title: "State", sort: "state", cell: (row) => state(row.state, row.reason) },
-    { title: "From", cell: (row) => end(row.src_uri, row.src_queue ?? row.src_exchange) },
-    { title: "To", cell: (row) => end(row.dest_uri, row.dest_queue ?? row.dest_exchange) },
-    figure("Forwarded", "forwarded"),
-    figure("Pending", "pending"),
+    { title: "From", cell: (row) => endpoint(row.src_uri, row.src_queue ?? row.src_exchange) },
+    { title: "To", cell: (row) => endpoint(row.dest_uri, row.dest_queue ?? row.dest_exchange) },
+    numberColumn("Forwarded", "forwarded"),
+    numberColumn("Pending", "pending"),
     {
       title: "Actions",
       kind: "tools",
@@ -137,9 +137,9 @@ export function Links() {
     },
     vhostColumn(),
     { title: "State", sort: "status", cell: (row) => state(row.status, row.error) },
-    { title: "From", sort: "upstream", cell: (row) => end(row.uri, row.upstream) },
-    figure("Forwarded", "forwarded"),
-    figure("Pending", "pending"),
+    { title: "From", sort: "upstream", cell: (row) => endpoint(row.uri, row.upstream) },
+    numberColumn("Forwarded", "forwarded"),
+    numberColumn("Pending", "pending"),
     {
       title: "Actions",
       kind: "tools",
@@ -151,7 +151,7 @@ export function Links() {
   const upstreams = [
     { title: "Name", sort: "name", cell: (row) => row.name },
     vhostColumn(),
-    { title: "Broker", cell: (row) => end(row.value.uri) },
+    { title: "Broker", cell: (row) => endpoint(row.value.uri) },
     { title: "Settings", cell: (row) => pairs({ ...row.value, uri: undefined }) },
     { title: "Actions", kind: "tools", cell: (row) => tools(UPSTREAM, row) },
   ];
@@ -164,7 +164,7 @@ export function Links() {
         empty=${html`There are none. A policy with ${code("federation-upstream")} makes one for each exchange or queue that it matches.`} />
     <//>
     ${
-      may("policymaker") &&
+      hasTag("policymaker") &&
       html`<${Card} title="Federation upstreams" actions=${addButton(UPSTREAM)}>
       <${Listing} minor route=${scoped("parameters/federation-upstream")} columns=${upstreams} noun="upstreams" empty="There are none." />
     <//>`

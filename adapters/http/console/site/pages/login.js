@@ -1,3 +1,5 @@
+// The login form.
+
 import { html, useEffect } from "../lib/html.js";
 import { logIn } from "../lib/session.js";
 import { Field, Form } from "../ui/form.js";

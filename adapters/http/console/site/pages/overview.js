@@ -1,12 +1,14 @@
+// The overview: totals, charts, alarms and the fullest queues.
+
 import { get } from "../lib/api.js";
 import { bytes, count, duration, plural, rate, rateOf } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useLive } from "../lib/live.js";
 import { to } from "../lib/router.js";
-import { may, scope, scoped } from "../lib/session.js";
+import { hasTag, scope, scoped } from "../lib/session.js";
 import { DepthChart, RatesChart } from "../ui/chart.js";
 import { Card, Facts, link, loaded, Meter, Notice, Page, Tile } from "../ui/parts.js";
-import { figure, Table, vhostColumn } from "../ui/table.js";
+import { numberColumn, Table, vhostColumn } from "../ui/table.js";
 import { Health, OLDEST, QUEUE_FIELDS } from "./queues.js";
 
 const FULLEST = 8;
@@ -26,7 +28,7 @@ export function Overview() {
 function Body({ totals }) {
   const { queue_totals: depths, object_totals: objects } = totals;
   /** @type {Live<BrokerNode[]>} */
-  const { data: nodes = [] } = useLive(async (signal) => (may("monitoring") ? get("nodes", {}, signal) : []), []);
+  const { data: nodes = [] } = useLive(async (signal) => (hasTag("monitoring") ? get("nodes", {}, signal) : []), []);
   const own = nodes.find(({ name }) => name === totals.node);
   const unroutable = rateOf(totals, "unroutable_details");
   return html`
@@ -67,10 +69,10 @@ function Fullest() {
     { title: "Queue", cell: ({ vhost, name }) => link(to.messages(vhost, name), name) },
     vhostColumn(),
     { title: "State", cell: (queue) => html`<${Health} queue=${queue} />` },
-    figure("Ready", "messages_ready"),
-    figure("Unacked", "messages_unacknowledged"),
+    numberColumn("Ready", "messages_ready"),
+    numberColumn("Unacked", "messages_unacknowledged"),
     OLDEST,
-    figure("Consumers", "consumers"),
+    numberColumn("Consumers", "consumers"),
   ];
   const draw = (/** @type {Paged<Queue>} */ { items }) =>
     html`<${Table} columns=${columns} rows=${items.filter(({ messages, type }) => messages > 0 && type !== "stream").slice(0, FULLEST)} empty="No queue holds a message."

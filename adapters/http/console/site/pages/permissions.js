@@ -5,7 +5,7 @@ import { count } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useLive } from "../lib/live.js";
 import { to } from "../lib/router.js";
-import { ask } from "../ui/dialog.js";
+import { confirmAction } from "../ui/dialog.js";
 import { Field, NameField, VhostChoice } from "../ui/form.js";
 import { Button, Card, code, Facts, link, loaded, rowTools } from "../ui/parts.js";
 import { Listing } from "../ui/table.js";
@@ -47,7 +47,7 @@ function grant(list, known) {
     });
     return `Set the ${noun} of ${user} in ${vhost}.`;
   }
-  ask({ title: `Set a ${noun}`, verb: `Set ${noun}`, body, act });
+  confirmAction({ title: `Set a ${noun}`, verb: `Set ${noun}`, body, act });
 }
 
 /** @type {(list: keyof KINDS, permission: Permission) => void} */
@@ -57,7 +57,7 @@ function revoke(list, { user, vhost, exchange }) {
     ? html`<p>${user} will be able to use any routing key on ${exchange}.</p>`
     : html`<p>${user} will be locked out of ${vhost}, and their connections to it are closed.</p>`;
   const { noun } = KINDS[list];
-  ask({
+  confirmAction({
     title: `Remove this ${noun}?`,
     verb: "Remove",
     danger: true,
@@ -111,7 +111,7 @@ export function Limits({ of }) {
       for (const what of counted) await put(`${route}/max-${what}`, { value: Number(values.text(what) || -1) });
       return "Set the limits.";
     }
-    ask({ title: "Limits", verb: "Set limits", body: counted.map(field), act });
+    confirmAction({ title: "Limits", verb: "Set limits", body: counted.map(field), act });
   }
   const draw = (/** @type {Record<string, number | undefined>} */ limits) =>
     html`<${Facts} of=${counted.map((what) => [capital(what), `max-${what}` in limits ? count(limits[`max-${what}`]) : "no limit"])} />`;

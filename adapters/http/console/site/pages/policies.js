@@ -1,10 +1,12 @@
+// Policies and operator policies.
+
 import { ensureNew, path, put, remove } from "../lib/api.js";
 import { html } from "../lib/html.js";
-import { may, scoped } from "../lib/session.js";
-import { ask, askToDelete } from "../ui/dialog.js";
+import { hasTag, scoped } from "../lib/session.js";
+import { confirmAction, confirmDelete } from "../ui/dialog.js";
 import { Choice, Field, Pairs, VhostChoice } from "../ui/form.js";
 import { Button, Card, code, Page, pairs, rowTools } from "../ui/parts.js";
-import { figure, Listing, vhostColumn } from "../ui/table.js";
+import { numberColumn, Listing, vhostColumn } from "../ui/table.js";
 import { QUEUE_SETTINGS } from "./queues.js";
 
 const QUEUES = ["queues", "classic_queues", "quorum_queues", "streams"];
@@ -42,7 +44,7 @@ function edit({ list, noun, targets }, existing) {
     });
     return `The ${noun} ${name} applies now.`;
   }
-  ask({
+  confirmAction({
     title: existing ? `Change ${existing.name}` : `New ${noun}`,
     verb: existing ? "Save" : `Add ${noun}`,
     body,
@@ -52,7 +54,7 @@ function edit({ list, noun, targets }, existing) {
 
 /** @type {(kind: Kind, policy: Policy) => void} */
 const destroy = ({ list, noun }, { vhost, name }) =>
-  askToDelete(noun, name, "What it applies to loses its settings at once.", () =>
+  confirmDelete(noun, name, "What it applies to loses its settings at once.", () =>
     remove(path`${list}/${vhost}/${name}`),
   );
 
@@ -63,8 +65,8 @@ const columns = (kind) => [
   { title: "Pattern", cell: (policy) => code(policy.pattern) },
   { title: "Applies to", cell: (policy) => policy["apply-to"] },
   { title: "Settings", cell: (policy) => pairs(policy.definition) },
-  figure("Priority", "priority"),
-  may(kind.needs) && {
+  numberColumn("Priority", "priority"),
+  hasTag(kind.needs) && {
     title: "Actions",
     kind: "tools",
     cell: (policy) =>
@@ -78,7 +80,7 @@ const columns = (kind) => [
 
 /** @type {(kind: Kind, look?: string) => View} */
 const addButton = (kind, look) =>
-  may(kind.needs) && html`<${Button} icon="plus" kind=${look} onClick=${() => edit(kind)}>Add ${kind.noun}<//>`;
+  hasTag(kind.needs) && html`<${Button} icon="plus" kind=${look} onClick=${() => edit(kind)}>Add ${kind.noun}<//>`;
 
 export const Policies = () =>
   html`<${Page} title="Policies" about="Of the policies that match a name, the one with the highest priority applies."

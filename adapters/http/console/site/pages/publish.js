@@ -1,8 +1,10 @@
+// Publishing a message, and showing where it went.
+
 import { path, post } from "../lib/api.js";
 import { html, useState } from "../lib/html.js";
-import { exchangeName, place } from "../lib/router.js";
-import { likelyVhost } from "../lib/session.js";
-import { explain, Reach, Steps } from "../routing/explanation.js";
+import { exchangeName, currentRoute } from "../lib/router.js";
+import { defaultVhost } from "../lib/session.js";
+import { explain, RoutedQueues, Steps } from "../routing/explanation.js";
 import { Check, Field, Form, NameField, Pairs, VhostChoice } from "../ui/form.js";
 import { Card, Empty, Notice, Page } from "../ui/parts.js";
 
@@ -38,7 +40,7 @@ async function publish(values) {
       headers,
     },
   });
-  // The message is out, so a failure to explain its way must not look like a failure to publish.
+  // The message is published, so a failure to explain its route must not look like a failure to publish.
   const way = await explain(vhost, exchange, routing_key, headers).catch(() => undefined);
   return { vhost, routed, way: way?.queues.length === 0 && routed ? undefined : way };
 }
@@ -46,12 +48,12 @@ async function publish(values) {
 /** @param {Awaited<ReturnType<typeof publish>>} outcome */
 const report = ({ vhost, routed, way }) =>
   way
-    ? html`<${Reach} vhost=${vhost} of=${way} isPast /><${Steps} vhost=${vhost} of=${way} />`
+    ? html`<${RoutedQueues} vhost=${vhost} of=${way} isPast /><${Steps} vhost=${vhost} of=${way} />`
     : html`<${Notice} tone=${routed ? "good" : "warn"}>${routed ? "Published." : "It reached no queue, and was dropped."}<//>`;
 
 export function Publish() {
-  const { query } = place.use();
-  const [vhost, setVhost] = useState(query.vhost ?? likelyVhost());
+  const { query } = currentRoute.use();
+  const [vhost, setVhost] = useState(query.vhost ?? defaultVhost());
   const [outcome, setOutcome] = useState(/** @type {View} */ (null));
   async function submit(/** @type {Values} */ values) {
     setOutcome(null);

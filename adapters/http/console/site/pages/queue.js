@@ -8,7 +8,7 @@ import { to } from "../lib/router.js";
 import { Browser } from "../messages/browser.js";
 import { deadLetterTarget } from "../routing/graph.js";
 import { DepthChart, RatesChart } from "../ui/chart.js";
-import { ask, askToDelete } from "../ui/dialog.js";
+import { confirmAction, confirmDelete } from "../ui/dialog.js";
 import { Badge, Button, Card, code, exchangeLink, Facts, link, LinkButton } from "../ui/parts.js";
 import { loaded, Notice, Page, pairs, Tabs, Tile, when } from "../ui/parts.js";
 import { BindingsTo } from "./bindings.js";
@@ -21,13 +21,13 @@ function purge({ vhost, name, messages_ready }) {
   const body = html`<p>It has ${plural(messages_ready, "ready message")} now. They are deleted, and not dead-lettered.
     Those that consumers hold stay.</p>`;
   const act = () => remove(path`queues/${vhost}/${name}/contents`).then(() => `Purged ${name}.`);
-  ask({ title: `Purge ${name}?`, verb: "Purge queue", danger: true, body, act });
+  confirmAction({ title: `Purge ${name}?`, verb: "Purge queue", danger: true, body, act });
 }
 
 /** @param {Queue} queue */
 function destroy({ vhost, name, messages, consumers }) {
   const consequence = `It has ${plural(messages, "message")} and ${plural(consumers, "consumer")} now. This cannot be undone.`;
-  askToDelete("queue", name, consequence, () => remove(path`queues/${vhost}/${name}`), "#/queues");
+  confirmDelete("queue", name, consequence, () => remove(path`queues/${vhost}/${name}`), "#/queues");
 }
 
 /** @param {Queue} queue */

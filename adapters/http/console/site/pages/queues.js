@@ -4,10 +4,10 @@ import { ensureNew, path, put } from "../lib/api.js";
 import { duration, rate, rateOf } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { scoped } from "../lib/session.js";
-import { ask } from "../ui/dialog.js";
+import { confirmAction } from "../ui/dialog.js";
 import { Check, Choice, Field, Pairs, VhostChoice } from "../ui/form.js";
 import { Badge, Button, Card, Page, queueLink } from "../ui/parts.js";
-import { figure, Listing, vhostColumn } from "../ui/table.js";
+import { numberColumn, Listing, vhostColumn } from "../ui/table.js";
 
 export const QUEUE_FIELDS = `name,vhost,type,state,consumers,messages,messages_ready,messages_unacknowledged,\
 message_stats.publish_details,message_stats.deliver_get_details,message_stats.ack_details,\
@@ -37,7 +37,7 @@ const ARGUMENTS = Object.fromEntries(
 );
 
 /**
- * What an operator wants to know first: whether its messages move. The command line uses the same words.
+ * Classifies a queue by whether its messages move. The command line uses the same words.
  * @param {Queue} queue
  * @returns {[string, Tone | undefined, string]}
  */
@@ -89,7 +89,7 @@ function declare() {
     await put(route, { durable: values.flag("durable"), auto_delete: values.flag("auto_delete"), arguments: all });
     return `Added the queue ${name}.`;
   }
-  ask({ title: "Add a queue", verb: "Add queue", body, act });
+  confirmAction({ title: "Add a queue", verb: "Add queue", body, act });
 }
 
 export function Queues() {
@@ -99,12 +99,12 @@ export function Queues() {
     vhostColumn(),
     { title: "Type", sort: "type", cell: (queue) => queue.type },
     { title: "State", cell: (queue) => html`<${Health} queue=${queue} />` },
-    figure("Ready", "messages_ready"),
-    figure("Unacked", "messages_unacknowledged"),
+    numberColumn("Ready", "messages_ready"),
+    numberColumn("Unacked", "messages_unacknowledged"),
     OLDEST,
-    figure("Consumers", "consumers"),
-    figure("In", "message_stats.publish_details.rate", rate),
-    figure("Out", "message_stats.deliver_get_details.rate", rate),
+    numberColumn("Consumers", "consumers"),
+    numberColumn("In", "message_stats.publish_details.rate", rate),
+    numberColumn("Out", "message_stats.deliver_get_details.rate", rate),
   ];
   return html`<${Page} title="Queues" actions=${html`<${Button} icon="plus" kind="solid" onClick=${declare}>Add queue<//>`}>
     <${Card}>

@@ -1,10 +1,12 @@
+// The routing page: a vhost's diagram, and explaining a message's route.
+
 import { path } from "../lib/api.js";
 import { count } from "../lib/format.js";
 import { html, useMemo, useState } from "../lib/html.js";
 import { refresh, useLive } from "../lib/live.js";
-import { place, refine } from "../lib/router.js";
-import { likelyVhost } from "../lib/session.js";
-import { explain, Reach, Steps } from "../routing/explanation.js";
+import { currentRoute, updateQuery } from "../lib/router.js";
+import { defaultVhost } from "../lib/session.js";
+import { explain, RoutedQueues, Steps } from "../routing/explanation.js";
 import { idOf, loadGraph, neighbourhood } from "../routing/graph.js";
 import { Picture } from "../routing/picture.js";
 import { Field, Form, NameField, Pairs } from "../ui/form.js";
@@ -15,7 +17,7 @@ import { Filter } from "../ui/table.js";
  * The nodes that a message passes, and a test for them and for the edges between them.
  * @param {Explanation} explanation
  */
-function wayOf({ queues, steps }) {
+function pathOf({ queues, steps }) {
   const nodes = [...steps.map((step) => idOf("exchange", step.exchange)), ...queues.map((name) => idOf("queue", name))];
   const edges = steps.flatMap(({ exchange, bindings, alternate }) => {
     const matched = bindings.filter((binding) => binding.matched);
@@ -32,8 +34,8 @@ function wayOf({ queues, steps }) {
 }
 
 /** @param {{vhost: string, graph: import("../routing/graph.js").Graph, query: Record<string, string>, tried?: Explanation}} props */
-function Sheet({ vhost, graph, query: { name, queue, exchange }, tried }) {
-  const way = useMemo(() => tried && wayOf(tried), [tried]);
+function Diagram({ vhost, graph, query: { name, queue, exchange }, tried }) {
+  const way = useMemo(() => tried && pathOf(tried), [tried]);
   const part = useMemo(() => {
     if (way) return neighbourhood(graph, way.nodes);
     if (queue || exchange) return neighbourhood(graph, [queue ? idOf("queue", queue) : idOf("exchange", exchange)]);
@@ -53,15 +55,15 @@ function Sheet({ vhost, graph, query: { name, queue, exchange }, tried }) {
 }
 
 export function Routing() {
-  const { query } = place.use();
-  const vhost = query.vhost ?? likelyVhost();
+  const { query } = currentRoute.use();
+  const vhost = query.vhost ?? defaultVhost();
   const live = useLive((signal) => loadGraph(vhost, signal), [vhost], { once: true });
   const [tried, setTried] = useState(/** @type {Explanation | undefined} */ (undefined));
   const submit = async (/** @type {Values} */ values) =>
     setTried(await explain(vhost, values.text("exchange"), values.text("key"), values.table("headers")));
   function filter(/** @type {string} */ name) {
     setTried(undefined);
-    refine({ name, queue: null, exchange: null });
+    updateQuery({ name, queue: null, exchange: null });
   }
   return html`<${Page} title="Routing" about="How messages find their queues in the vhost ${vhost}.">
     <${Card}>
@@ -71,7 +73,7 @@ export function Routing() {
         ${(tried || query.queue || query.exchange) && html`<${Button} onClick=${() => filter("")}>Show all<//>`}
         <${Button} icon="rotate-ccw" label="Load again" onClick=${refresh} />
       </div>
-      ${loaded(live, (graph) => html`<${Sheet} vhost=${vhost} graph=${graph} query=${query} tried=${tried} />`)}
+      ${loaded(live, (graph) => html`<${Diagram} vhost=${vhost} graph=${graph} query=${query} tried=${tried} />`)}
     <//>
     <div class="columns wide-last">
       <${Card} title="Try a message">
@@ -84,7 +86,7 @@ export function Routing() {
       <div class="stack">
         ${
           tried
-            ? html`<${Reach} vhost=${vhost} of=${tried} /><${Steps} vhost=${vhost} of=${tried} />`
+            ? html`<${RoutedQueues} vhost=${vhost} of=${tried} /><${Steps} vhost=${vhost} of=${tried} />`
             : html`<${Empty} icon="split">See which queues a message would reach, and why not the others. Nothing is published.<//>`
         }
       </div>

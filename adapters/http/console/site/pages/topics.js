@@ -1,3 +1,5 @@
+// The list of topics, and one topic.
+
 import { ensureNew, get, path, put, remove } from "../lib/api.js";
 import { bytes, count, duration, plural } from "../lib/format.js";
 import { html } from "../lib/html.js";
@@ -6,10 +8,10 @@ import { to } from "../lib/router.js";
 import { scoped } from "../lib/session.js";
 import { Browser } from "../messages/browser.js";
 import { Chart } from "../ui/chart.js";
-import { ask, askToDelete } from "../ui/dialog.js";
+import { confirmAction, confirmDelete } from "../ui/dialog.js";
 import { Choice, Field, VhostChoice } from "../ui/form.js";
 import { Button, Card, Facts, link, LinkButton, loaded, Page, Tabs, Tile } from "../ui/parts.js";
-import { figure, Listing, vhostColumn } from "../ui/table.js";
+import { numberColumn, Listing, vhostColumn } from "../ui/table.js";
 import { GroupsOf } from "./groups.js";
 import { startTrace } from "./traces.js";
 
@@ -47,7 +49,7 @@ function edit(existing) {
     });
     return `${existing ? "Changed" : "Added"} the topic ${name}.`;
   }
-  ask({
+  confirmAction({
     title: existing ? `Change ${existing.name}` : "Add a topic",
     verb: existing ? "Save" : "Add topic",
     body,
@@ -61,9 +63,9 @@ export function Topics() {
     { title: "Name", sort: "name", cell: ({ vhost, name }) => link(to.topic(vhost, name), name) },
     vhostColumn(),
     { title: "Keeps", cell: retention },
-    figure("Messages", "messages"),
-    figure("Size", "bytes", bytes),
-    figure("Delayed", "delayed"),
+    numberColumn("Messages", "messages"),
+    numberColumn("Size", "bytes", bytes),
+    numberColumn("Delayed", "delayed"),
     { title: "Groups", kind: "number", cell: (topic) => count(topic.groups.length) },
     { title: "Worst lag", kind: "number", cell: (topic) => count(worstLag(topic)) },
   ];
@@ -100,7 +102,7 @@ export function Topic({ names: [vhost, name = "", tab = ""] }) {
   /** @type {Live<Topic>} */
   const live = useLive((signal) => get(route, {}, signal), [route]);
   const destroy = () =>
-    askToDelete(
+    confirmDelete(
       "topic",
       name,
       "Its messages and groups go with it. This cannot be undone.",

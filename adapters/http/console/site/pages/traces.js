@@ -1,13 +1,13 @@
 // Traces show what happens to each message of some queues, for a while.
 
 import { get, path, put, remove } from "../lib/api.js";
-import { clock, count, duration, sentence } from "../lib/format.js";
+import { timeOfDay, count, duration, sentence } from "../lib/format.js";
 import { html, useRef, useState } from "../lib/html.js";
 import { useLive } from "../lib/live.js";
 import { go, to } from "../lib/router.js";
 import { scoped } from "../lib/session.js";
 import { preview } from "../messages/body.js";
-import { ask } from "../ui/dialog.js";
+import { confirmAction } from "../ui/dialog.js";
 import { Choice, Field, VhostChoice } from "../ui/form.js";
 import { Badge, Button, Card, code, link, loaded, Notice, Page, queueLink, when } from "../ui/parts.js";
 import { Filter, Listing, Table, vhostColumn } from "../ui/table.js";
@@ -45,13 +45,13 @@ export function startTrace(queue) {
     go(to.trace(vhost, name));
     return "The trace is on.";
   }
-  ask({ title: queue ? `Trace ${queue.name}` : "Start a trace", verb: "Start trace", body, act });
+  confirmAction({ title: queue ? `Trace ${queue.name}` : "Start a trace", verb: "Start trace", body, act });
 }
 
 /** @param {Named} trace */
 function stop({ vhost, name }) {
   const act = () => remove(path`traces/${vhost}/${name}`).then(() => "The trace is off.");
-  ask({
+  confirmAction({
     title: "Stop this trace?",
     verb: "Stop trace",
     body: html`<p>Its events go with it.</p>`,
@@ -115,7 +115,7 @@ export function Trace({ names: [vhost, name = ""] }) {
   const startOf = (/** @type {TraceEvent} */ own) => starts.get(identify(own)) ?? own;
   /** @type {Column<TraceEvent>[]} */
   const columns = [
-    { title: "Time", kind: "whole", cell: ({ time }) => `${clock(time)}.${String(time % 1000).padStart(3, "0")}` },
+    { title: "Time", kind: "whole", cell: ({ time }) => `${timeOfDay(time)}.${String(time % 1000).padStart(3, "0")}` },
     { title: "Queue", kind: "whole", cell: ({ queue }) => queueLink(vhost, queue) },
     {
       title: "Message",

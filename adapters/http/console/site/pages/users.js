@@ -1,9 +1,11 @@
+// The list of users, and one user.
+
 import { ensureNew, get, path, put, remove } from "../lib/api.js";
 import { html } from "../lib/html.js";
 import { useLive } from "../lib/live.js";
 import { to } from "../lib/router.js";
 import { logIn, user as self } from "../lib/session.js";
-import { ask, askToDelete } from "../ui/dialog.js";
+import { confirmAction, confirmDelete } from "../ui/dialog.js";
 import { Check, Field } from "../ui/form.js";
 import { Badge, Button, Card, link, loaded, Page } from "../ui/parts.js";
 import { Listing } from "../ui/table.js";
@@ -42,7 +44,12 @@ function edit(existing) {
     if (password && name === self.value?.name) await logIn(name, password);
     return existing ? `Changed the user ${name}.` : `Added the user ${name}. They need a permission to enter a vhost.`;
   }
-  ask({ title: existing ? `Change ${existing.name}` : "Add a user", verb: existing ? "Save" : "Add user", body, act });
+  confirmAction({
+    title: existing ? `Change ${existing.name}` : "Add a user",
+    verb: existing ? "Save" : "Add user",
+    body,
+    act,
+  });
 }
 
 export function Users() {
@@ -66,7 +73,7 @@ export function User({ names: [name] }) {
     name === self.value?.name ? "This is you: you will be logged out for good." : "Their connections are closed.";
   const actions = html`
     <${Button} icon="pencil" onClick=${() => edit(live.data)}>Change<//>
-    <${Button} icon="trash" kind="danger" onClick=${() => askToDelete("user", name, consequence, () => remove(route), "#/users")}>Delete<//>
+    <${Button} icon="trash" kind="danger" onClick=${() => confirmDelete("user", name, consequence, () => remove(route), "#/users")}>Delete<//>
   `;
   const of = { user: name };
   return html`<${Page} title=${name} parent=${["Users", "#/users"]} badges=${live.data && tagBadges(live.data)} actions=${live.data && actions}>

@@ -1,3 +1,5 @@
+// The list of vhosts, and one vhost.
+
 import { ensureNew, get, path, put, remove } from "../lib/api.js";
 import { rate } from "../lib/format.js";
 import { html } from "../lib/html.js";
@@ -5,10 +7,10 @@ import { useLive } from "../lib/live.js";
 import { to } from "../lib/router.js";
 import { loadVhosts } from "../lib/session.js";
 import { DepthChart, RatesChart } from "../ui/chart.js";
-import { ask, askToDelete } from "../ui/dialog.js";
+import { confirmAction, confirmDelete } from "../ui/dialog.js";
 import { Check, Choice, Field } from "../ui/form.js";
 import { Badge, Button, Card, link, loaded, Page } from "../ui/parts.js";
-import { figure, Listing } from "../ui/table.js";
+import { numberColumn, Listing } from "../ui/table.js";
 import { Limits, Permissions } from "./permissions.js";
 
 /** @param {Vhost} [existing] */
@@ -30,7 +32,7 @@ function edit(existing) {
     await loadVhosts();
     return `${existing ? "Changed" : "Added"} the vhost ${name}.`;
   }
-  ask({
+  confirmAction({
     title: existing ? `Change ${existing.name}` : "Add a vhost",
     verb: existing ? "Save" : "Add vhost",
     body,
@@ -44,10 +46,10 @@ export function Vhosts() {
     { title: "Name", sort: "name", cell: ({ name }) => link(to.vhost(name), name) },
     { title: "Description", cell: (vhost) => vhost.description },
     { title: "Default queue type", cell: (vhost) => vhost.default_queue_type },
-    figure("Ready", "messages_ready"),
-    figure("Unacked", "messages_unacknowledged"),
-    figure("In", "message_stats.publish_details.rate", rate),
-    figure("Out", "message_stats.deliver_get_details.rate", rate),
+    numberColumn("Ready", "messages_ready"),
+    numberColumn("Unacked", "messages_unacknowledged"),
+    numberColumn("In", "message_stats.publish_details.rate", rate),
+    numberColumn("Out", "message_stats.deliver_get_details.rate", rate),
   ];
   return html`<${Page} title="Vhosts" actions=${html`<${Button} icon="plus" kind="solid" onClick=${() => edit()}>Add vhost<//>`}>
     <${Card}><${Listing} route="vhosts" columns=${columns} noun="vhosts" empty="There are no vhosts." /><//>
@@ -60,7 +62,7 @@ export function Vhost({ names: [name] }) {
   /** @type {Live<Vhost>} */
   const live = useLive((signal) => get(route, {}, signal), [name]);
   const consequence = "All its queues, messages, exchanges and policies go with it. This cannot be undone.";
-  const destroy = () => askToDelete("vhost", name, consequence, () => remove(route).then(loadVhosts), "#/vhosts");
+  const destroy = () => confirmDelete("vhost", name, consequence, () => remove(route).then(loadVhosts), "#/vhosts");
   const actions = html`
     <${Button} icon="pencil" onClick=${() => edit(live.data)}>Change<//>
     <${Button} icon="trash" kind="danger" onClick=${destroy}>Delete<//>

@@ -7,30 +7,32 @@ import { exchangeName } from "../lib/router.js";
 import { Badge, Card, code, exchangeLink, Notice, pairs, queueLink } from "../ui/parts.js";
 import { Table } from "../ui/table.js";
 
-const MOST_NAMED = 20;
-const MOST_BINDINGS = 100;
+const MAX_NAMED_QUEUES = 20;
+const MAX_BINDINGS = 100;
 
 /** @type {(vhost: string, exchange: string, key: string, headers: Table) => Promise<Explanation>} */
 export const explain = (vhost, exchange, routing_key, headers) =>
   post(path`exchanges/${vhost}/${exchangeName(exchange)}/explain`, { routing_key, properties: { headers } });
 
 /** @param {{vhost: string, of: Explanation, isPast?: boolean}} props */
-export function Reach({ vhost, of: { queues, warnings }, isPast }) {
-  const names = queues.slice(0, MOST_NAMED).map((name, index) => html`${index > 0 && ", "}${queueLink(vhost, name)}`);
+export function RoutedQueues({ vhost, of: { queues, warnings }, isPast }) {
+  const names = queues
+    .slice(0, MAX_NAMED_QUEUES)
+    .map((name, index) => html`${index > 0 && ", "}${queueLink(vhost, name)}`);
   const verb = isPast ? "Published. It was routed to" : "It would reach";
   return html`
     ${
       queues.length === 0
         ? html`<${Notice} tone="warn">${isPast ? "It reached no queue, and was dropped." : "It would reach no queue."}<//>`
-        : html`<${Notice} tone="good">${verb} ${plural(queues.length, "queue")}: ${names}${queues.length > MOST_NAMED && " and more"}<//>`
+        : html`<${Notice} tone="good">${verb} ${plural(queues.length, "queue")}: ${names}${queues.length > MAX_NAMED_QUEUES && " and more"}<//>`
     }
-    ${warnings.slice(0, MOST_NAMED).map(({ queue, reason }) => html`<${Notice} tone="warn">${queueLink(vhost, queue)}: ${reason}<//>`)}
+    ${warnings.slice(0, MAX_NAMED_QUEUES).map(({ queue, reason }) => html`<${Notice} tone="warn">${queueLink(vhost, queue)}: ${reason}<//>`)}
   `;
 }
 
 /** @param {{vhost: string, of: Explanation}} props */
 export function Steps({ vhost, of }) {
-  /** @type {Column<Verdict>[]} */
+  /** @type {Column<BindingMatch>[]} */
   const columns = [
     {
       title: "Match",
@@ -44,7 +46,7 @@ export function Steps({ vhost, of }) {
     { title: "Why", cell: (own) => own.reason },
   ];
   return of.steps.map(({ exchange, type, note, alternate, bindings, bindings_omitted }) => {
-    const rows = bindings.toSorted((a, b) => Number(b.matched) - Number(a.matched)).slice(0, MOST_BINDINGS);
+    const rows = bindings.toSorted((a, b) => Number(b.matched) - Number(a.matched)).slice(0, MAX_BINDINGS);
     const omitted = bindings_omitted + bindings.length - rows.length;
     const remarks = [
       note && sentence(note),

@@ -3,9 +3,9 @@
 import { get, path } from "../lib/api.js";
 import { plain } from "../lib/json.js";
 
-const MOST_NODES = 70;
-const MOST_NEIGHBOURS = 10;
-const MOST_EDGES = 160;
+const MAX_NODES = 70;
+const MAX_NEIGHBOURS = 10;
+const MAX_EDGES = 160;
 
 /**
  * @typedef {{id: string, kind: "exchange" | "queue" | "more", name: string, type?: string, messages?: number, of?: GraphNode}} GraphNode
@@ -27,7 +27,7 @@ export function deadLetterTarget(queue) {
 }
 
 /** @param {Pick<Binding, "routing_key" | "arguments">} binding */
-const termsOf = (binding) =>
+const bindingLabel = (binding) =>
   [binding.routing_key, ...Object.entries(binding.arguments).map(([name, value]) => `${name}=${plain(value)}`)]
     .join(" ")
     .trim();
@@ -74,7 +74,7 @@ export async function loadGraph(vhost, signal) {
       idOf("exchange", binding.source),
       idOf(binding.destination_type, binding.destination),
       "binding",
-      termsOf(binding),
+      bindingLabel(binding),
     );
   }
   const settings = new Map(policies.map(({ name, definition }) => [name, definition]));
@@ -102,17 +102,16 @@ export function neighbourhood({ nodes, edges }, wanted) {
   const linked = [...nodes.keys()].filter((id) => forward.has(id) || backward.has(id));
   /** @type {Set<string>} */
   const kept = new Set();
-  const keep = (/** @type {string} */ id) =>
-    kept.has(id) || (kept.size < MOST_NODES && nodes.has(id) && !!kept.add(id));
+  const keep = (/** @type {string} */ id) => kept.has(id) || (kept.size < MAX_NODES && nodes.has(id) && !!kept.add(id));
   /** @type {(start: string[], by: typeof forward, end: "from" | "to") => void} */
   function spread(start, by, end) {
     const reached = new Set(start.filter(keep));
     for (const id of reached) {
-      for (const edge of by.get(id)?.slice(0, MOST_NEIGHBOURS) ?? []) if (keep(edge[end])) reached.add(edge[end]);
+      for (const edge of by.get(id)?.slice(0, MAX_NEIGHBOURS) ?? []) if (keep(edge[end])) reached.add(edge[end]);
     }
   }
   if (wanted) {
-    const first = wanted.slice(0, MOST_NODES / 2);
+    const first = wanted.slice(0, MAX_NODES / 2);
     spread(first, forward, "to");
     spread(first, backward, "from");
   } else {
@@ -121,7 +120,7 @@ export function neighbourhood({ nodes, edges }, wanted) {
     for (const id of [...linked.filter(isRoot), ...rest]) if (!kept.has(id)) spread([id], forward, "to");
   }
   const shown = new Map([...nodes].filter(([id]) => kept.has(id)));
-  const between = edges.filter(({ from, to }) => kept.has(from) && kept.has(to)).slice(0, MOST_EDGES);
+  const between = edges.filter(({ from, to }) => kept.has(from) && kept.has(to)).slice(0, MAX_EDGES);
   const drawn = new Set(between);
   for (const node of [...shown.values()]) {
     const hidden = forward.get(node.id)?.filter((edge) => !drawn.has(edge)).length;

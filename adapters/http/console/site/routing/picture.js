@@ -41,7 +41,7 @@ function arrange({ nodes, edges }) {
 }
 
 /** Leaves each point level, so that lines fan out like tracks. */
-const through = (/** @type {Point[]} */ points) =>
+const curveThrough = (/** @type {Point[]} */ points) =>
   points
     .map(({ x, y }, index) => {
       const last = points[index - 1];
@@ -68,7 +68,7 @@ export function Picture({ vhost, graph, lit }) {
     const route = side ? [{ x: from.x + side, y: from.y }, ...inner, { x: to.x - side, y: to.y }] : points;
     return html`<g class="edge ${edge.kind} ${light(edge.from, edge.to)}">
       <title>${edge.labels.slice(0, 20).join("\n")}</title>
-      <path d=${through(route)} marker-end="url(#arrow)" />
+      <path d=${curveThrough(route)} marker-end="url(#arrow)" />
       <rect x=${x - widthOf(edge) / 2} y=${y - 8} width=${widthOf(edge)} height="16" />
       <text x=${x} y=${y}>${labelOf(edge)}</text>
     </g>`;

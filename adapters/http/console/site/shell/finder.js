@@ -9,7 +9,7 @@ import { closeDialog, openDialog } from "../ui/dialog.js";
 import { Empty, Icon } from "../ui/parts.js";
 import { sections } from "./sections.js";
 
-const OF_EACH_KIND = 6;
+const MAX_PER_KIND = 6;
 
 /** @typedef {{icon: string, title: string, note?: string, href: string}} Match */
 
@@ -24,7 +24,7 @@ async function find(name, signal) {
     /** @type {Paged<Named>} */
     const { items } = await get(
       scoped(list),
-      { name, page: 1, page_size: OF_EACH_KIND, columns: "name,vhost" },
+      { name, page: 1, page_size: MAX_PER_KIND, columns: "name,vhost" },
       signal,
     );
     const note = (/** @type {string} */ vhost) => (vhosts.value.length > 1 ? vhost : undefined);
@@ -53,7 +53,7 @@ function Finder() {
     if (!step && event.key !== "Enter") return;
     event.preventDefault();
     if (step) return setState({ name, chosen: (chosen + step + matches.length) % Math.max(matches.length, 1) });
-    // Fast fingers get ahead of the list.
+    // The user may type faster than the list loads.
     const typed = event.currentTarget.value;
     open(data?.name === typed ? matches[chosen] : (await find(typed, new AbortController().signal))[0]);
   }

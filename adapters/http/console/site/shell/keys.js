@@ -35,7 +35,7 @@ export function useKeys() {
   }, []);
 }
 
-/** Neither typing nor one of the browser's own shortcuts. */
+/** Whether a key press is neither typing nor one of the browser's own shortcuts. */
 const isBare = (/** @type {KeyboardEvent} */ { ctrlKey, metaKey, altKey, target }) =>
   !ctrlKey &&
   !metaKey &&

@@ -17,7 +17,7 @@ import { Topic, Topics } from "../pages/topics.js";
 import { Trace, Traces } from "../pages/traces.js";
 import { User, Users } from "../pages/users.js";
 import { Vhost, Vhosts } from "../pages/vhosts.js";
-import { may } from "../lib/session.js";
+import { hasTag } from "../lib/session.js";
 
 /**
  * @typedef {object} Section
@@ -59,8 +59,8 @@ const GROUPS = [
   ]],
 ];
 
-/** What this user's tags open. */
+/** The sections that this user's tags allow. */
 export const groups = () =>
-  GROUPS.map(([title, all]) => ({ title, sections: all.filter(({ needs }) => !needs || [needs].flat().some(may)) }));
+  GROUPS.map(([title, all]) => ({ title, sections: all.filter(({ needs }) => !needs || [needs].flat().some(hasTag)) }));
 
 export const sections = () => groups().flatMap((group) => group.sections);

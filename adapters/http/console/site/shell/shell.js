@@ -3,7 +3,7 @@
 import { reachable } from "../lib/api.js";
 import { html, useEffect, useRef, useState } from "../lib/html.js";
 import { paused } from "../lib/live.js";
-import { place } from "../lib/router.js";
+import { currentRoute } from "../lib/router.js";
 import { logOut, scope, user, vhosts } from "../lib/session.js";
 import { switchTheme, theme } from "../lib/theme.js";
 import { Overlays } from "../ui/dialog.js";
@@ -14,7 +14,7 @@ import { showKeys, useKeys } from "./keys.js";
 import { groups, sections } from "./sections.js";
 
 export function Shell() {
-  const [{ route, segments }, vhost] = [place.use(), scope.use()];
+  const [{ route, segments }, vhost] = [currentRoute.use(), scope.use()];
   const [menuIsOpen, setMenuOpen] = useState(false);
   const main = useRef(/** @type {HTMLElement | null} */ (null));
   // The tabs of one queue or exchange are one page.

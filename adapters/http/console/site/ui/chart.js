@@ -1,6 +1,6 @@
 // Live charts. The broker keeps no history, so each shows what this tab has seen.
 
-import { clock, compact, count, rate, rateOf } from "../lib/format.js";
+import { timeOfDay, compact, count, rate, rateOf } from "../lib/format.js";
 import { html, useEffect, useRef } from "../lib/html.js";
 import { theme } from "../lib/theme.js";
 import uPlot from "../vendor/uplot.js";
@@ -57,7 +57,7 @@ function plot(element, lines, format) {
         size: 26,
         space: 90,
         grid: { show: false },
-        values: (_, times) => times.map((time) => clock(time * 1000)),
+        values: (_, times) => times.map((time) => timeOfDay(time * 1000)),
       },
       {
         ...axis,

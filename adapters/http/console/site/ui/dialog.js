@@ -1,32 +1,32 @@
-// Dialogs, and the short notes that say what has been done.
+// Dialogs, and the toasts that say what has been done.
 
 import { Cell } from "../lib/cell.js";
 import { html, useLayoutEffect, useRef } from "../lib/html.js";
 import { refresh } from "../lib/live.js";
-import { go, place } from "../lib/router.js";
+import { go, currentRoute } from "../lib/router.js";
 import { Form } from "./form.js";
 import { Button, Icon } from "./parts.js";
 
-const NOTE_TIME = 5000;
+const TOAST_DURATION = 5000;
 
 const current = new Cell(/** @type {{title: string, body: View, kind?: string} | null} */ (null));
-const note = new Cell(/** @type {{text: string, tone: Tone} | null} */ (null));
+const toast = new Cell(/** @type {{text: string, tone: Tone} | null} */ (null));
 
 export const closeDialog = () => current.set(null);
-place.watch(closeDialog);
+currentRoute.watch(closeDialog);
 
 /** @type {(title: string, body: View, kind?: string) => void} */
 export const openDialog = (title, body, kind) => current.set({ title, body, kind });
 
 /** @type {(text: string, tone?: Tone) => void} */
-export function announce(text, tone = "good") {
+export function showToast(text, tone = "good") {
   const own = { text, tone };
-  note.set(own);
-  setTimeout(() => note.value === own && note.set(null), NOTE_TIME);
+  toast.set(own);
+  setTimeout(() => toast.value === own && toast.set(null), TOAST_DURATION);
 }
 
 /**
- * Asks before a change. `act` makes it, and gives the words for what it did.
+ * Asks before a change. `act` makes it, and returns the text of the toast.
  * @param {object} question
  * @param {string} question.title
  * @param {string} question.verb
@@ -35,9 +35,9 @@ export function announce(text, tone = "good") {
  * @param {boolean} [question.danger]
  * @param {string} [question.leaveTo] for when the page itself is gone afterwards
  */
-export function ask({ title, verb, body, act, danger, leaveTo }) {
+export function confirmAction({ title, verb, body, act, danger, leaveTo }) {
   async function submit(/** @type {import("./form.js").Values} */ values) {
-    announce(await act(values));
+    showToast(await act(values));
     closeDialog();
     if (leaveTo) go(leaveTo);
     else refresh();
@@ -52,9 +52,9 @@ export function ask({ title, verb, body, act, danger, leaveTo }) {
  * @param {() => Promise<unknown>} remove
  * @param {string} [leaveTo]
  */
-export function askToDelete(noun, name, consequence, remove, leaveTo) {
+export function confirmDelete(noun, name, consequence, remove, leaveTo) {
   const act = () => remove().then(() => `Deleted the ${noun} ${name}.`);
-  ask({
+  confirmAction({
     title: `Delete the ${noun} ${name}?`,
     verb: `Delete ${noun}`,
     danger: true,
@@ -81,7 +81,7 @@ function Dialog({ title, body, kind }) {
 }
 
 export function Overlays() {
-  const [dialog, shown] = [current.use(), note.use()];
+  const [dialog, shown] = [current.use(), toast.use()];
   return html`
     ${dialog && html`<${Dialog} key=${dialog} ...${dialog} />`}
     <div class="notes" role="status">${shown && html`<p><${Icon} name=${shown.tone === "good" ? "circle-check" : "triangle-exclamation-point"} />${shown.text}</p>`}</div>

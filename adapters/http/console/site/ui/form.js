@@ -1,10 +1,10 @@
-// Forms. The browser holds what is typed, so a refresh of the page's figures never disturbs it.
+// Forms. The browser holds what is typed, so a refresh of the page's data never disturbs it.
 
 import { get } from "../lib/api.js";
 import { html, useRef, useState } from "../lib/html.js";
-import { editable, typed } from "../lib/json.js";
+import { toInput, parseInput } from "../lib/json.js";
 import { useLive } from "../lib/live.js";
-import { likelyVhost, vhosts } from "../lib/session.js";
+import { defaultVhost, vhosts } from "../lib/session.js";
 import { useId } from "../vendor/hooks.js";
 import { Button, Failure } from "./parts.js";
 
@@ -39,7 +39,9 @@ export class Values {
     const values = this.all(`${name}.value`);
     // These name something, so "404" is text there.
     const read = (/** @type {string} */ key, /** @type {string} */ text) =>
-      /(exchange|queue|-key|upstream(-set)?)$/.test(key) && typeof typed(text) !== "string" ? text : typed(text);
+      /(exchange|queue|-key|upstream(-set)?)$/.test(key) && typeof parseInput(text) !== "string"
+        ? text
+        : parseInput(text);
     const rows = this.all(`${name}.name`).map((key, index) => [key.trim(), read(key.trim(), values[index])]);
     return Object.fromEntries(rows.filter(([key]) => key));
   }
@@ -104,7 +106,7 @@ export const Check = ({ label, hint, checked, ...rest }) =>
   </label>`;
 
 /** @param {{value?: string}} props */
-export const VhostChoice = ({ value = likelyVhost(), ...rest }) =>
+export const VhostChoice = ({ value = defaultVhost(), ...rest }) =>
   vhosts.value.length > 1
     ? html`<${Choice} label="Vhost" name="vhost" options=${vhosts.value} value=${value} ...${rest} />`
     : html`<input type="hidden" name="vhost" value=${value} />`;
@@ -132,7 +134,7 @@ export function NameField({ route, ...rest }) {
 export function Pairs({ name, label, noun, value = {}, known = {} }) {
   const [id, next] = [useId(), useRef(0)];
   const row = (key = "", text = "", isNew = false) => ({ id: next.current++, key, text, isNew });
-  const [rows, setRows] = useState(() => Object.entries(value).map(([key, given]) => row(key, editable(given))));
+  const [rows, setRows] = useState(() => Object.entries(value).map(([key, given]) => row(key, toInput(given))));
   const draw = (/** @type {ReturnType<typeof row>} */ own) => {
     const rename = (/** @type {InputOf} */ { currentTarget }) =>
       setRows(rows.map((other) => (other === own ? { ...own, key: currentTarget.value } : other)));

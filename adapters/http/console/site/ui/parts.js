@@ -1,6 +1,6 @@
 // The small pieces that pages are made of.
 
-import { count, moment, relative, sentence } from "../lib/format.js";
+import { count, dateTime, relative, sentence } from "../lib/format.js";
 import { html, useEffect } from "../lib/html.js";
 import { plain } from "../lib/json.js";
 import { exchangeName, to } from "../lib/router.js";
@@ -119,7 +119,7 @@ export const Tabs = ({ base, current = "", tabs }) =>
     )}
   </nav>`;
 
-export const when = (/** @type {number} */ time) => html`<time title=${moment(time)}>${relative(time)}</time>`;
+export const when = (/** @type {number} */ time) => html`<time title=${dateTime(time)}>${relative(time)}</time>`;
 
 /** @type {(href: string, text: View) => View} */
 export const link = (href, text) => html`<a href=${href}>${text}</a>`;

@@ -4,12 +4,12 @@ import { get } from "../lib/api.js";
 import { count } from "../lib/format.js";
 import { html, useEffect, useRef, useState } from "../lib/html.js";
 import { useLive } from "../lib/live.js";
-import { place, refine } from "../lib/router.js";
+import { currentRoute, updateQuery } from "../lib/router.js";
 import { scope, vhosts } from "../lib/session.js";
 import { Button, Empty, Icon, loaded } from "./parts.js";
 
 const PAGE_SIZE = 50;
-const TYPING_PAUSE = 150;
+const DEBOUNCE_DELAY = 150;
 
 /**
  * Up and down, or j and k, move between the rows' first links or buttons.
@@ -74,7 +74,7 @@ export function Filter({ value, label, onChange }) {
   useEffect(() => void (input.current && (input.current.value = value)), [value]);
   const typing = () => {
     clearTimeout(timer.current);
-    timer.current = setTimeout(() => onChange(input.current?.value ?? ""), TYPING_PAUSE);
+    timer.current = setTimeout(() => onChange(input.current?.value ?? ""), DEBOUNCE_DELAY);
   };
   const leave = (/** @type {KeyboardEvent} */ event) => {
     if (event.key !== "ArrowDown" && event.key !== "Enter") return;
@@ -96,9 +96,9 @@ export function Filter({ value, label, onChange }) {
  */
 export function Listing({ route, columns, noun, empty, fields, minor }) {
   const [own, setOwn] = useState(/** @type {Record<string, any>} */ ({}));
-  const { query } = place.use();
+  const { query } = currentRoute.use();
   const { name = "", sort, reverse, page = 1 } = minor ? own : query;
-  const change = minor ? (/** @type {Query} */ changes) => setOwn({ ...own, ...changes }) : refine;
+  const change = minor ? (/** @type {Query} */ changes) => setOwn({ ...own, ...changes }) : updateQuery;
   const live = useLive(
     async (signal) => {
       const asked = { name, sort, sort_reverse: !!reverse, page, page_size: PAGE_SIZE, columns: fields };
@@ -148,7 +148,7 @@ function Pager({ found: { page, page_count, item_count, filtered_count }, noun, 
 }
 
 /**
- * Only where rows can differ in it.
+ * The vhost column, which is shown only where rows can differ in it.
  * @returns {Column<{vhost: string}> | false}
  */
 export const vhostColumn = () =>
@@ -161,7 +161,7 @@ export const vhostColumn = () =>
  * @param {(value: number) => string} [format]
  * @returns {Column<R>}
  */
-export const figure = (title, field, format = count) => ({
+export const numberColumn = (title, field, format = count) => ({
   title,
   sort: field,
   kind: "number",
