@@ -74,7 +74,7 @@ fn redrive_does_not_chase_a_message_that_dies_again() {
     while done == 0 || !after.is_null() {
         let answer = act(&api, "dead", "redrive", json!({ "all": true, "limit": 1, "after": after }));
         after = answer["next"].clone();
-        done = done + answer["done"].as_u64().unwrap();
+        done += answer["done"].as_u64().unwrap();
         eventually_eq(|| client.depth("dead"), 3);
     }
     assert_eq!(done, 3);

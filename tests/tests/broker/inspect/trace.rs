@@ -63,7 +63,7 @@ fn trace_is_bounded_and_says_what_it_missed() {
     while seen.last().is_none_or(|last| last != "0-99") {
         let page = api.get(&format!("traces/%2F/t/events?limit=10&after={after}"));
         seen.extend(field(page["events"].as_array().unwrap(), "position"));
-        missed = missed + page["missed"].as_u64().unwrap();
+        missed += page["missed"].as_u64().unwrap();
         after = page["next"].as_str().unwrap().to_owned();
     }
     assert!(missed > 0);
