@@ -50,7 +50,7 @@ async fn send_files(connection: &mut Connection, snapshot_files: SnapshotFiles) 
             chunk.reserve(CHUNK_BYTES);
         }
     }
-    Ok(Part::End(types::decode(&snapshot_files.tag)?, None))
+    Ok(Part::End(types::decode(&snapshot_files.applied_state)?, None))
 }
 
 pub(super) async fn receive(connection: &mut Connection, node: &Node) -> io::Result<Snapshot> {

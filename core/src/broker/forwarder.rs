@@ -197,11 +197,11 @@ impl Forwarder {
         let Some((_, source)) = delivery.forwarding.as_deref() else { return false };
         let Ok(vhost) = self.broker.0.vhost(&source.vhost) else { return false };
         let is_at_least_once =
-            |settings: &QueueConfig| settings.dead_letter.as_ref().is_some_and(|route| route.at_least_once);
+            |config: &QueueConfig| config.dead_letter.as_ref().is_some_and(|route| route.at_least_once);
         is_at_least_once(source)
             && vhost.read().queue(&source.name).is_ok_and(|queue| {
-                queue.place.key.id == source.queue_id
-                    && (source.kind == QueueKind::Stream || is_at_least_once(&queue.settings))
+                queue.addr.key.id == source.queue_id
+                    && (source.kind == QueueKind::Stream || is_at_least_once(&queue.config))
             })
     }
 
@@ -213,7 +213,7 @@ impl Forwarder {
         let annotations = annotate(&delivery, source, *reason, &shared.environment.clock, dialects);
         let mut draft = parts.to_draft(annotations.as_ref());
         let mut origin =
-            if source.kind == QueueKind::Stream { Origin::DeadLetter } else { Origin::Parking(&source.name) };
+            if source.kind == QueueKind::Stream { Origin::DeadLetter } else { Origin::DelayedExchange(&source.name) };
         if let Some(route) = &source.dead_letter {
             origin = Origin::DeadLetter;
             draft.exchange = route.exchange.as_bytes();
@@ -230,7 +230,7 @@ impl Forwarder {
         if source.kind == QueueKind::Stream {
             match source.dead_letter.as_ref().and_then(|route| route.routing_key.as_ref()) {
                 Some(topic) if hops.is_empty() => _ = self.missing_topics.insert((source.vhost.clone(), topic.clone())),
-                None if hops.iter().any(|hop| hop.place.key.id != source.queue_id) => hops = &[],
+                None if hops.iter().any(|hop| hop.addr.key.id != source.queue_id) => hops = &[],
                 _ => {}
             }
         }
@@ -243,7 +243,7 @@ impl Forwarder {
 
         self.outbox.begin_message(&self.shards);
         let is_at_least_once = source.dead_letter.as_ref().is_some_and(|route| route.at_least_once);
-        if !is_at_least_once && hops.iter().all(|hop| hop.place.shard == self.shard) {
+        if !is_at_least_once && hops.iter().all(|hop| hop.addr.shard == self.shard) {
             let is_staged = self.outbox.stage(&draft, hops, None, dialects).is_ok();
             return self.settle_or_keep(token, delivery, is_staged);
         }
@@ -261,7 +261,7 @@ impl Retry {
         let mut has_target = false;
         let mut has_offer = false;
         for hop in targets {
-            let offered = self.offered.entry(hop.place.key.id).or_default();
+            let offered = self.offered.entry(hop.addr.key.id).or_default();
             has_target = true;
             has_offer |= *offered < self.offers_each;
             *offered += 1;

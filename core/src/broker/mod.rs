@@ -42,7 +42,7 @@ use self::topology::{TopologyRequest, Vhost, catalog};
 use self::traces::Traces;
 use crate::engine::{Engine, Environment, Workers};
 use crate::shard::{Limits, Shard};
-use crate::store::{OPEN_FILES, Root};
+use crate::store::{DataDir, OPEN_FILES};
 use crate::types::delivery::Delivery;
 use crate::types::error::{Error, Resource, Result};
 use crate::types::message::{Message, Properties, Value};
@@ -73,7 +73,7 @@ pub(crate) struct BrokerState {
 struct Running {
     tasks: JoinSet<()>,
     workers: Vec<Workers>,
-    root: Arc<Root>,
+    root: Arc<DataDir>,
 }
 
 impl Broker {
@@ -114,13 +114,13 @@ impl Broker {
         }
     }
 
-    pub(crate) fn set_running(&self, workers: Vec<Workers>, root: Arc<Root>) {
+    pub(crate) fn set_running(&self, workers: Vec<Workers>, root: Arc<DataDir>) {
         *self.0.running.lock() = Some(Running { tasks: JoinSet::new(), workers, root });
     }
 
     fn open_files(options: Options) -> io::Result<Self> {
         options.check()?;
-        let root = Root::open(&options.data_dir)?;
+        let root = DataDir::open(&options.data_dir)?;
         if root.belongs_to_cluster() {
             return Err(io::Error::other("it belongs to a node of a cluster, which cannot run alone"));
         }
@@ -130,7 +130,7 @@ impl Broker {
     }
 
     /// As a single node.
-    pub(crate) fn open_shards(root: &Root, options: Options) -> io::Result<(Self, Vec<Workers>)> {
+    pub(crate) fn open_shards(root: &DataDir, options: Options) -> io::Result<(Self, Vec<Workers>)> {
         let durable = options.durable_shards.max(root.stored_shards());
         let scratch = options.scratch_shards;
         let environment = Environment::new(&options);
@@ -291,12 +291,12 @@ impl BrokerState {
 #[derive(Default)]
 pub(crate) struct AdminState {
     /// Changes are made one at a time, so that what was checked still holds when it is applied.
-    pub turn: tokio::sync::Mutex<()>,
+    pub change_lock: tokio::sync::Mutex<()>,
     pub parameters: RwLock<BTreeMap<String, Value>>,
     pub links: LinkParameters,
     samples: Mutex<Samples>,
     /// Of deleted vhosts.
-    pub legacy: Mutex<DeletedVhostTotals>,
+    pub deleted_vhost_totals: Mutex<DeletedVhostTotals>,
     pub backup: Arc<tokio::sync::Mutex<()>>,
     started: Started,
     pub trail: Trail,

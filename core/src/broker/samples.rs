@@ -153,7 +153,7 @@ impl BrokerState {
                 let load = Load::from(&stats);
                 if load != Load::default() {
                     total += &load;
-                    sample.queues.insert(queue.place.key.id, load);
+                    sample.queues.insert(queue.addr.key.id, load);
                 }
             });
             sample.vhosts.insert(vhost.id, (total, *vhost.past_traffic.lock()));

@@ -59,18 +59,18 @@ impl TopicOptions {
 
 /// A topic as the topology has it at one moment.
 pub(crate) struct Located {
-    pub place: QueueAddr,
+    pub addr: QueueAddr,
     pub spec: Arc<QueueSpec>,
-    pub settings: Arc<QueueConfig>,
+    pub config: Arc<QueueConfig>,
 }
 
 impl Vhost {
     pub(crate) fn topic(&self, name: &str) -> Result<Located> {
         let topology = self.read();
         let queue = topology.queue(name).map_err(|_| Error::NotFound(Resource::in_vhost("topic", name, &self.name)))?;
-        match queue.settings.kind {
+        match queue.config.kind {
             QueueKind::Stream => {
-                Ok(Located { place: queue.place, spec: queue.spec.clone(), settings: queue.settings.clone() })
+                Ok(Located { addr: queue.addr, spec: queue.spec.clone(), config: queue.config.clone() })
             }
             kind => Err(Error::invalid("topic", format!("'{name}' is a {} queue, not a topic", queue_type_name(kind)))),
         }
@@ -82,7 +82,7 @@ impl BrokerState {
     pub(crate) async fn create_topic(self: &Arc<Self>, vhost: &str, name: &str) -> Result<()> {
         let spec = Arc::new(self.options.topics.stream(name)?);
         Broker(self.clone()).admin().define(Definition::Queue(vhost.into(), spec)).await?;
-        self.call(self.vhost(vhost)?.topic(name)?.place, OpenTopic).await
+        self.call(self.vhost(vhost)?.topic(name)?.addr, OpenTopic).await
     }
 }
 

@@ -118,8 +118,8 @@ impl BrokerState {
     }
 
     pub(crate) async fn unfollow(self: &Arc<Self>, trace: &Trace) -> Result<()> {
-        for place in self.all_shards() {
-            self.call(place, StopTrace(trace.id)).await?;
+        for addr in self.all_shards() {
+            self.call(addr, StopTrace(trace.id)).await?;
         }
         Ok(())
     }

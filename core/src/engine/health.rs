@@ -66,7 +66,7 @@ impl Health {
         let low = free < self.free_floor.saturating_add(margin);
         if self.note(OWN, low) {
             if low {
-                tracing::warn!(free, ack_floor = self.free_floor, "disk space is low: publishers are blocked");
+                tracing::warn!(free, floor = self.free_floor, "disk space is low: publishers are blocked");
             } else {
                 tracing::info!(free, "there is disk space again: publishers go on");
             }

@@ -117,13 +117,13 @@ impl Machine {
     }
 
     pub(super) fn stats(&self, queue: &str) -> QueueStats {
-        let place = self.broker.0.vhost("/").unwrap().read().queue(queue).unwrap().place;
+        let place = self.broker.0.vhost("/").unwrap().read().queue(queue).unwrap().addr;
         self.broker.0.shards.queue_stats(place)
     }
 
     /// The first bodies in a queue, as the message browser reads them.
     pub(super) fn browse(&self, queue: &str) -> Vec<bytes::Bytes> {
-        let place = self.broker.0.vhost("/").unwrap().read().queue(queue).unwrap().place;
+        let place = self.broker.0.vhost("/").unwrap().read().queue(queue).unwrap().addr;
         let engine = &self.workers[place.shard.index()].engine;
         let end = engine.with(|shard| shard.inspect().lane_ends(place.key, false))[0];
         engine.browse(place.key, 0, 0..end).into_iter().map(|seen| seen.message.unwrap().body()).collect()

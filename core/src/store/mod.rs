@@ -14,7 +14,7 @@ mod replica;
 use std::io;
 
 pub(crate) use self::browse::BrowsedEntry;
-pub(crate) use self::data_dir::Root;
+pub(crate) use self::data_dir::DataDir;
 pub(crate) use self::disk::Disk;
 #[cfg(test)]
 pub(crate) use self::disk::fake::FakeDisk;

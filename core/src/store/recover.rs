@@ -37,7 +37,7 @@ pub(crate) fn recover_shard(folder: Folder, number: ShardId, limits: Limits, now
         tail.seal(end).map_err(|error| folder.name_in_error(&log_name(end.segment()), error))?;
     }
     folder.remove_unfinished()?;
-    folder.sync_names()?;
+    folder.fsync_directory()?;
 
     shard.journal().continue_after(end);
     shard.checkpoints().handle_replayed(mark.is_final && end == mark.position);

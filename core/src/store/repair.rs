@@ -217,7 +217,7 @@ impl Repair {
         self.shard.journal().continue_after(Position::new(number, SEGMENT_HEADER_LEN));
         self.store.index.save(&self.shard.checkpoints().snapshot(false))?;
         folder.remove(DAMAGED_INDEX)?;
-        folder.sync_names()
+        folder.fsync_directory()
     }
 }
 

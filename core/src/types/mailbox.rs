@@ -79,13 +79,13 @@ impl Mailbox {
         MailboxGuard { inner: self.inner.lock(), full: &self.full }
     }
 
-    /// Pushes events from a relay, whose leader enforces a window of its own. The consumer `stand_in` is resumed once
+    /// Pushes events from a relay, whose leader enforces a window of its own. The consumer `placeholder` is resumed once
     /// they are collected.
-    pub(crate) fn push_relayed(&self, mut events: Vec<Event>, stand_in: Option<ConsumerId>) {
+    pub(crate) fn push_relayed(&self, mut events: Vec<Event>, placeholder: Option<ConsumerId>) {
         let mut inner = self.inner.lock();
         inner.events.append(&mut events);
-        if let Some(stand_in) = stand_in.filter(|stand_in| !inner.waiting.contains(stand_in)) {
-            inner.waiting.push(stand_in);
+        if let Some(placeholder) = placeholder.filter(|placeholder| !inner.waiting.contains(placeholder)) {
+            inner.waiting.push(placeholder);
         }
         let waker = inner.waker.take();
         drop(inner);

@@ -131,7 +131,7 @@ impl Endpoint for Local {
         let mut options = ConsumeOptions::default();
         options.name = subscription.tag.clone();
         options.prefetch = subscription.prefetch.into();
-        options.arguments = subscription.arguments_for(true);
+        options.read_arguments(&subscription.arguments_for(true))?;
         let consumer = self.client.subscribe(&subscription.queue, options).await?;
         // Cancel the old consumer last, or an auto-delete queue would be deleted.
         if let Some(old) = self.consumer.replace(consumer) {

@@ -88,7 +88,7 @@ fn as_text(body: &[u8], truncated: bool) -> Option<&str> {
 }
 
 pub(super) async fn page(caller: Caller) -> Result<Response> {
-    let client = caller.client()?;
+    let mut client = caller.client()?;
     let parameters = query::parameters(&caller);
     let query = query::parse(&parameters, &["truncate", "columns"], DEFAULT_LIMIT)?;
     if query.limit > MAX_LIMIT {
@@ -108,7 +108,7 @@ pub(super) async fn page(caller: Caller) -> Result<Response> {
 }
 
 pub(super) async fn one(caller: Caller) -> Result<Response> {
-    let client = caller.client()?;
+    let mut client = caller.client()?;
     let mut query = BrowseQuery::default();
     query.selection.positions = Some(vec![caller.segment("position").parse()?]);
     query.limit = 1;

@@ -12,7 +12,7 @@ use super::Admin;
 use crate::broker::BrokerState;
 use crate::engine::Engine;
 use crate::shard::Position;
-use crate::store::Root;
+use crate::store::DataDir;
 use crate::types::error::{Error, Resource, Result};
 
 /// A complete data folder inside the broker's own. Most of its files are hard links to the broker's. It is removed on
@@ -53,7 +53,7 @@ impl Admin {
             if !shared.has_room_to_copy(&engines)? {
                 return Ok(None);
             }
-            let backup = Backup { path: Root::new_copy(&shared.options.data_dir)?, lock: Some(lock) };
+            let backup = Backup { path: DataDir::new_copy(&shared.options.data_dir)?, lock: Some(lock) };
             copy(&engines, &backup.path).map(|()| Some(backup))
         });
         let made = work.await.unwrap_or_else(|error| Err(error.into()));
@@ -76,7 +76,7 @@ fn copy(engines: &[Arc<Engine>], to: &Path) -> io::Result<()> {
     let mut linked = Vec::new();
     for (number, ((engine, pinned), end)) in engines.iter().zip(pinned).zip(ends).enumerate() {
         Handle::current().block_on(engine.synced(end)).map_err(io::Error::other)?;
-        linked.push(pinned.link(end, &to.join(Root::shard_name(number)))?);
+        linked.push(pinned.link(end, &to.join(DataDir::shard_name(number)))?);
     }
     linked.into_iter().try_for_each(|shard| shard.finish())
 }
@@ -86,7 +86,7 @@ fn copy(engines: &[Arc<Engine>], to: &Path) -> io::Result<()> {
 fn collect_log_ends(engines: &[Arc<Engine>], ends: &mut Vec<Position>) {
     if let Some((first, rest)) = engines.split_first() {
         first.with(|shard| {
-            ends.push(shard.dispatch_and_request_fsync(None));
+            ends.push(shard.log().dispatch_and_request_fsync(None));
             collect_log_ends(rest, ends);
         });
     }

@@ -33,7 +33,7 @@ impl Admin {
     }
 
     pub async fn consumer_demand(&self, vhost: &str, queue: &str) -> Result<ConsumerDemand> {
-        let addr = self.0.vhost(vhost)?.read().queue(queue)?.place;
+        let addr = self.0.vhost(vhost)?.read().queue(queue)?.addr;
         self.0.call(addr, GetConsumerDemand).await
     }
 }

@@ -60,7 +60,7 @@ impl Admin {
             meters.of(name);
         }
         shared.find_oldest();
-        let mut totals = *shared.admin.legacy.lock();
+        let mut totals = *shared.admin.deleted_vhost_totals.lock();
         let earlier = shared.earlier_sample();
         let mut queues = Vec::new();
         for vhost in shared.all_vhosts() {

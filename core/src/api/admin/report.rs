@@ -48,15 +48,15 @@ pub struct QueueReport {
 impl QueueReport {
     pub(super) fn new(queue: &Queue, stats: QueueStats, earlier: &Sample, shards: &Shards) -> Self {
         Self {
-            vhost: queue.settings.vhost.clone(),
+            vhost: queue.config.vhost.clone(),
             spec: queue.spec.clone(),
-            kind: queue_type_name(queue.settings.kind),
-            replicas: shards.cluster().map(|cluster| cluster.report.read().replicas_of(queue.place.shard)),
+            kind: queue_type_name(queue.config.kind),
+            replicas: shards.cluster().map(|cluster| cluster.report.read().replicas_of(queue.addr.shard)),
             owner: queue.owner,
             policy: queue.policies.ordinary.clone(),
             operator_policy: queue.policies.operator.clone(),
-            delivery_limit: queue.settings.delivery_limit,
-            load: earlier.trend(Load::from(&stats), earlier.queues.get(&queue.place.key.id)),
+            delivery_limit: queue.config.delivery_limit,
+            load: earlier.trend(Load::from(&stats), earlier.queues.get(&queue.addr.key.id)),
             ready_bytes: stats.ready_bytes,
             unacked_bytes: stats.unacked_bytes,
             consumers: stats.consumers,
@@ -157,7 +157,7 @@ impl Admin {
         let vhost = self.0.vhost(vhost)?;
         let topology = vhost.read();
         let queue = topology.queue(name)?;
-        Ok(QueueReport::new(queue, self.0.shards.queue_stats(queue.place), &self.0.earlier_sample(), &self.0.shards))
+        Ok(QueueReport::new(queue, self.0.shards.queue_stats(queue.addr), &self.0.earlier_sample(), &self.0.shards))
     }
 
     pub fn exchanges(&self, vhost: &str) -> Result<Vec<ExchangeReport>> {
@@ -173,7 +173,7 @@ impl Admin {
     }
 
     fn describe_exchange(&self, vhost: &Arc<str>, exchange: &Exchange) -> ExchangeReport {
-        let waiting = exchange.delay_queue.map(|place| self.0.shards.queue_stats(place));
+        let waiting = exchange.delay_queue.map(|addr| self.0.shards.queue_stats(addr));
         let delayed = waiting.map(|stats| stats.ready + stats.leaving);
         ExchangeReport { vhost: vhost.clone(), spec: exchange.spec.clone(), policy: exchange.policy.clone(), delayed }
     }
@@ -183,11 +183,11 @@ impl Admin {
         let vhost = self.0.vhost(vhost)?;
         let mut reports = Vec::new();
         let mut add = |queue: &Queue| {
-            let all = self.0.shards.consumer_stats(queue.place);
+            let all = self.0.shards.consumer_stats(queue.addr);
             reports.extend(all.into_iter().map(|stats| ConsumerReport {
                 vhost: vhost.name.clone(),
                 queue: queue.spec.clone(),
-                single_active: queue.settings.single_active_consumer,
+                single_active: queue.config.single_active_consumer,
                 stats,
             }));
         };

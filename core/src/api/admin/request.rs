@@ -60,7 +60,7 @@ fn task_failed(error: tokio::task::JoinError) -> Error {
 }
 
 async fn request_serialized(shared: Arc<BrokerState>, request: AdminRequest) -> Result<AdminResponse> {
-    let turn = shared.admin.turn.lock().await;
+    let turn = shared.admin.change_lock.lock().await;
     let (defined, removed) = match &request {
         AdminRequest::Define(definition) => (std::slice::from_ref(definition), None),
         AdminRequest::Import(definitions) => (&definitions[..], None),

@@ -102,7 +102,7 @@ impl Catalog {
             if let Record::Queue { spec, placement, .. } = record
                 && spec.arguments.get(TYPE).is_some_and(|kind| kind.as_str() == Some("stream"))
             {
-                shards[placement.shard.index()].shard.repair_stream(placement.id);
+                shards[placement.shard.index()].shard.repair().repair_stream(placement.id);
             }
         }
     }

@@ -12,13 +12,13 @@ const BATCH: usize = 1024;
 pub(super) fn read_all(shards: &mut [Repair], catalog: &Catalog, findings: &mut Findings, progress: &dyn Fn(u64, u64)) {
     let mut lanes = Vec::new();
     for (number, repair) in shards.iter_mut().enumerate() {
-        for key in repair.shard.all_queues() {
+        for key in repair.shard.queue_keys() {
             // A queue without a record was being deleted at a crash, and the next start completes that.
             let Some(holder) = catalog.holders.get(&key.id) else { continue };
             findings.queues += u64::from(!holder.is_exchange);
             let unmatched = repair.gaps.unmatched.get(&key.id).filter(|&&count| count > 0);
             findings.returning.extend(unmatched.map(|&count| (holder.clone(), count)));
-            let contents = (0..=LaneId::MAX).zip(repair.shard.lane_contents(key));
+            let contents = (0..=LaneId::MAX).zip(repair.shard.repair().lane_contents(key));
             lanes.extend(
                 contents
                     .map(|(lane_id, (end, count, bytes))| (number, Lane { holder, key, lane_id, end, bytes }, count)),
@@ -51,7 +51,9 @@ impl Lane<'_> {
         let mut lost = Vec::new();
         let mut losses = Vec::<Loss>::new();
         let mut is_in_a_loss = false;
-        while let Some(plan) = shard.plan_browse(self.key, self.lane_id, next..self.end, batch_size, LoadKind::Bodies) {
+        while let Some(plan) =
+            shard.inspect().plan_browse(self.key, self.lane_id, next..self.end, batch_size, LoadKind::Bodies)
+        {
             let browsed = store.browse(plan);
             let Some(last) = browsed.last() else { break };
             // An unreadable message is returned alone, and its neighbours are often unreadable too.
@@ -81,7 +83,7 @@ impl Lane<'_> {
         for (seq, entry) in lost {
             // The size of messages whose index entries are lost is known only from the lane's total.
             let bytes = if entry.is_none() { std::mem::take(&mut unaccounted_bytes) } else { 0 };
-            shard.drop_unreadable(self.key, self.lane_id, seq, entry, bytes);
+            shard.repair().drop_unreadable(self.key, self.lane_id, seq, entry, bytes);
         }
         findings.losses.append(&mut losses);
     }

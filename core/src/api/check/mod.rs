@@ -11,7 +11,7 @@ use std::path::Path;
 
 use self::catalog::Catalog;
 use crate::shard::{CATALOG, Command};
-use crate::store::{Folder, Repair, Root};
+use crate::store::{DataDir, Folder, Repair};
 use crate::types::inspect::MessagePosition;
 use crate::types::shard_id::ShardId;
 use crate::types::time::Clock;
@@ -79,12 +79,12 @@ pub struct Loss {
 
 /// Reads every message and changes nothing. `progress` is given the number of messages read and their total. Blocks.
 pub fn verify(data_dir: &Path, progress: &dyn Fn(u64, u64)) -> io::Result<Findings> {
-    run(Root::for_check(data_dir, false)?, progress)
+    run(DataDir::for_check(data_dir, false)?, progress)
 }
 
 /// Drops what cannot be read, so that a broker can start and all its queues can run.
 pub fn repair(data_dir: &Path, progress: &dyn Fn(u64, u64)) -> io::Result<Findings> {
-    run(Root::for_check(data_dir, true)?, progress)
+    run(DataDir::for_check(data_dir, true)?, progress)
 }
 
 fn run((_lock, folders): (File, Vec<Folder>), progress: &dyn Fn(u64, u64)) -> io::Result<Findings> {
@@ -96,14 +96,14 @@ fn run((_lock, folders): (File, Vec<Folder>), progress: &dyn Fn(u64, u64)) -> io
         .map(|(folder, number)| Repair::open(folder, ShardId(number), now))
         .collect::<io::Result<Vec<_>>>()?;
     for (number, shard) in shards.iter().enumerate() {
-        let path = |name: &str| format!("{}/{name}", Root::shard_name(number));
+        let path = |name: &str| format!("{}/{name}", DataDir::shard_name(number));
         findings.damage.extend(shard.damage.iter().map(|(name, problem)| (path(name), problem.clone())));
         findings.has_gap |= shard.gaps.has_gap;
         findings.has_lost_index |= shard.gaps.has_gap && shard.has_new_index;
     }
     let mut catalog = Catalog::read(shards[0].catalog()?, &mut findings);
     if let Some(number) = catalog.highest_shard.filter(|&number| number.index() >= shards.len()) {
-        let name = Root::shard_name(shards.len().min(number.index()));
+        let name = DataDir::shard_name(shards.len().min(number.index()));
         let problem =
             format!("{name} is missing: restore it, or give up all its messages by making it as an empty folder");
         return Err(io::Error::new(io::ErrorKind::NotFound, problem));

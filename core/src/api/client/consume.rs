@@ -23,13 +23,13 @@ impl Client {
     /// Starts a consumer. Its messages come as [`Event::Delivery`](super::Event::Delivery).
     pub async fn subscribe(&mut self, queue: &str, options: ConsumeOptions) -> Result<ConsumerId> {
         self.flush();
-        let (place, kind) = self.find_source(queue)?;
+        let (addr, kind) = self.find_source(queue)?;
         let stream = match kind {
-            QueueKind::Stream => Some(self.stream_options(place, &options.stream).await?),
+            QueueKind::Stream => Some(self.stream_options(addr, &options.stream).await?),
             _ => options.stream.refuse_for_queue(queue).map(|()| None)?,
         };
-        let config = self.consumer_config(place, options);
-        let subscribed = self.broker.0.shards.get(place.shard).subscribe((place.key, queue), config, stream).await;
+        let config = self.consumer_config(addr, options);
+        let subscribed = self.broker.0.shards.get(addr.shard).subscribe((addr.key, queue), config, stream).await;
         let consumer = subscribed?.ok_or_else(|| self.queue_not_found(queue))?;
         // A permission that was withdrawn just now has not found this consumer.
         self.access()
@@ -37,16 +37,16 @@ impl Client {
             .inspect_err(|_| self.cancel_consumers(&[consumer], Cancel::Release))?;
         if kind == QueueKind::Stream {
             // A new group's position is part of what the caller is told exists.
-            self.outbox.mark_changed(place.shard);
+            self.outbox.mark_changed(addr.shard);
             self.sync().await?;
         }
         Ok(consumer)
     }
 
-    async fn stream_options(&self, place: QueueAddr, selection: &StreamSelection) -> Result<StreamOptions> {
+    async fn stream_options(&self, addr: QueueAddr, selection: &StreamSelection) -> Result<StreamOptions> {
         let filter = selection.condition().as_deref().map(Filter::parse).transpose();
         let filter = filter.map_err(|problem| Error::invalid(names::FILTER, problem))?;
-        let offset_at = async |time| self.broker.0.call(place, OffsetAt(time)).await.map(StreamStart::Offset);
+        let offset_at = async |time| self.broker.0.call(addr, OffsetAt(time)).await.map(StreamStart::Offset);
         let start = match selection.offset {
             None if selection.group.is_some() => StreamStart::First,
             Some(StreamOffset::First) => StreamStart::First,
@@ -64,9 +64,9 @@ impl Client {
     /// Takes one message, if one is ready.
     pub async fn fetch(&mut self, queue: &str, auto_ack: bool) -> Result<Option<Fetched>> {
         self.flush();
-        let place = self.find_plain_queue(queue, "fetching single messages: subscribe to it")?;
-        let config = self.consumer_config(place, ConsumeOptions { auto_ack, ..ConsumeOptions::default() });
-        let answer = self.broker.0.shards.get(place.shard).fetch((place.key, queue), config).await?;
+        let addr = self.find_plain_queue(queue, "fetching single messages: subscribe to it")?;
+        let config = self.consumer_config(addr, ConsumeOptions { auto_ack, ..ConsumeOptions::default() });
+        let answer = self.broker.0.shards.get(addr.shard).fetch((addr.key, queue), config).await?;
         let fetched = answer.ok_or_else(|| self.queue_not_found(queue))?;
         if let Some(Fetched { delivery, .. }) = fetched.as_ref().filter(|_| self.is_traced()) {
             self.firehose().copy_delivery(queue, &delivery.message, delivery.redelivered);
@@ -76,8 +76,8 @@ impl Client {
         Ok(fetched)
     }
 
-    fn consumer_config(&mut self, place: QueueAddr, options: ConsumeOptions) -> ConsumerConfig {
-        self.consumers.shards.insert(place.shard);
+    fn consumer_config(&mut self, addr: QueueAddr, options: ConsumeOptions) -> ConsumerConfig {
+        self.consumers.shards.insert(addr.shard);
         ConsumerConfig {
             client: self.id,
             alias: None,
@@ -95,7 +95,7 @@ impl Client {
 
     fn find_source(&self, queue: &str) -> Result<(QueueAddr, QueueKind)> {
         self.access().require_queue(Right::Read, queue)?;
-        self.vhost.read().queue_for(queue, self.id).map(|queue| (queue.place, queue.settings.kind))
+        self.vhost.read().queue_for(queue, self.id).map(|queue| (queue.addr, queue.config.kind))
     }
 
     /// A queue that is not a stream.
@@ -104,7 +104,7 @@ impl Client {
             (_, QueueKind::Stream) => {
                 Err(Error::Unsupported { resource: Resource::in_vhost("stream", queue, self.vhost()), operation })
             }
-            (place, _) => Ok(place),
+            (addr, _) => Ok(addr),
         }
     }
 

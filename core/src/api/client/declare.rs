@@ -7,7 +7,7 @@ use crate::broker::audit::Kind;
 use crate::broker::auth::Right;
 use crate::broker::rpc::queue::{Purge, TouchQueue};
 use crate::broker::topology::{
-    Declarant, GENERATED_QUEUE_PREFIX, QueueAddr, REPLY_QUEUE_PREFIX, TopologyRequest, TopologyResponse, Vhost,
+    Declarer, GENERATED_QUEUE_PREFIX, QueueAddr, REPLY_QUEUE_PREFIX, TopologyRequest, TopologyResponse, Vhost,
     generate_name,
 };
 use crate::types::error::Result;
@@ -135,13 +135,13 @@ impl Client {
     async fn declare_named_queue(&mut self, spec: QueueSpec, generated_name: bool) -> Result<QueueStatus> {
         let name = spec.name.clone();
         let exclusive = spec.exclusive;
-        let by = Declarant { client: self.id, generated_name };
-        let TopologyResponse { place, is_new, .. } = self.change(TopologyRequest::DeclareQueue(spec, by)).await?;
+        let by = Declarer { client: self.id, generated_name };
+        let TopologyResponse { addr, is_new, .. } = self.change(TopologyRequest::DeclareQueue(spec, by)).await?;
         if exclusive {
             self.exclusive_queues.add(name.clone(), &self.vhost, self.id);
         }
-        match place.filter(|_| !is_new) {
-            Some(place) => self.status(name, place).await,
+        match addr.filter(|_| !is_new) {
+            Some(addr) => self.status(name, addr).await,
             None => Ok(QueueStatus { name, ready: 0, consumers: 0, created: true }),
         }
     }
@@ -149,17 +149,17 @@ impl Client {
     /// Fails unless the queue exists. Like a declaration, it puts off the queue's expiry.
     pub async fn find_queue(&mut self, name: &str) -> Result<QueueStatus> {
         self.flush();
-        let place = {
+        let addr = {
             let topology = self.vhost.read();
             // A service may ask whether the caller that it is about to answer is still there.
             let is_open = name.starts_with(REPLY_QUEUE_PREFIX);
-            if is_open { topology.queue(name) } else { topology.queue_for(name, self.id) }?.place
+            if is_open { topology.queue(name) } else { topology.queue_for(name, self.id) }?.addr
         };
-        self.status(name.to_owned(), place).await
+        self.status(name.to_owned(), addr).await
     }
 
-    async fn status(&mut self, name: String, place: QueueAddr) -> Result<QueueStatus> {
-        let QueueStats { ready, consumers, .. } = self.broker.0.call(place, TouchQueue).await?;
+    async fn status(&mut self, name: String, addr: QueueAddr) -> Result<QueueStatus> {
+        let QueueStats { ready, consumers, .. } = self.broker.0.call(addr, TouchQueue).await?;
         Ok(QueueStatus { name, ready, consumers, created: false })
     }
 
@@ -176,9 +176,9 @@ impl Client {
     /// Drops all messages that no consumer holds, and returns their number.
     pub async fn purge(&mut self, queue: &str) -> Result<u64> {
         self.flush();
-        let place = self.find_plain_queue(queue, "purging")?;
+        let addr = self.find_plain_queue(queue, "purging")?;
         let line = self.begin_deletion("queue purged", queue);
-        line.finish(self.broker.0.call(place, Purge).await, |count| Some(format!("{count} messages")))
+        line.finish(self.broker.0.call(addr, Purge).await, |count| Some(format!("{count} messages")))
     }
 
     /// Returns whether the binding is new.

@@ -54,9 +54,9 @@ impl Messages<'_> {
         action: &Action,
     ) -> Result<ActionResult> {
         self.client.flush();
-        let place = self.find_holder(source)?;
+        let addr = self.find_holder(source)?;
         if let BrowseSource::Queue(name) = source
-            && self.client.vhost.read().queue_for(name, self.client.id)?.settings.kind == QueueKind::Stream
+            && self.client.vhost.read().queue_for(name, self.client.id)?.config.kind == QueueKind::Stream
         {
             let resource = Resource::in_vhost("stream", name, self.client.vhost());
             return Err(Error::Unsupported { resource, operation: "taking single messages out" });
@@ -81,18 +81,18 @@ impl Messages<'_> {
         while acted.done < limit && started.elapsed() < ACTION_TIME {
             query.after = acted.next;
             query.limit = AT_ONCE.min((limit - acted.done) as usize);
-            let page = shared.call(place, Search { query: query.clone(), truncate, fixed_end: true, delayed }).await?;
+            let page = shared.call(addr, Search { query: query.clone(), truncate, fixed_end: true, delayed }).await?;
             acted.next = page.next;
             acted.scanned = acted.scanned + page.scanned;
             let outcomes = match action {
                 _ if page.messages.is_empty() => Vec::new(),
                 Action::Delete => {
-                    shared.call(place, Delete(page.messages.iter().map(|it| it.message_ref).collect())).await?
+                    shared.call(addr, Delete(page.messages.iter().map(|it| it.message_ref).collect())).await?
                 }
                 _ => {
                     let packed = page.messages.iter().map(|found| self.pack(found, action));
                     let items = packed.filter_map(|it| it.map_err(|why| acted.count(Err(why))).ok()).collect();
-                    shared.call(place, Transfer { vhost: self.client.vhost.name.clone(), items }).await?
+                    shared.call(addr, Transfer { vhost: self.client.vhost.name.clone(), items }).await?
                 }
             };
             for outcome in outcomes {
@@ -109,7 +109,7 @@ impl Messages<'_> {
         match source {
             BrowseSource::Queue(name) | BrowseSource::DelayedInTopic(name) => {
                 self.client.access().require_queue(Right::Read, name)?;
-                Ok(self.client.vhost.read().queue_for(name, self.client.id)?.place)
+                Ok(self.client.vhost.read().queue_for(name, self.client.id)?.addr)
             }
             BrowseSource::Delayed(name) => {
                 self.client.access().require_exchange(Right::Read, name)?;

@@ -92,11 +92,11 @@ impl Broker {
             let of_vhost = vhost.connections.acquire("connection", || Resource::global("vhost", &vhost.name))?;
             Ok([of_vhost, account.connections.acquire("connection", || Resource::global("user", identity.user()))?])
         };
-        let shares: Result<_> = (!info.per_request).then(take_permits).transpose();
+        let permits: Result<_> = (!info.per_request).then(take_permits).transpose();
         Ok(self.admit(
             session_epoch,
             NewSession {
-                shares: shares.inspect_err(|_| meters.refuse(Refusal::ConnectionLimit))?,
+                permits: permits.inspect_err(|_| meters.refuse(Refusal::ConnectionLimit))?,
                 identity,
                 vhost,
                 info,
@@ -115,7 +115,7 @@ impl Broker {
         Ok(self.admit(
             session_epoch,
             NewSession {
-                shares: None,
+                permits: None,
                 identity: Identity::of_broker(),
                 vhost: self.0.vhost(vhost)?,
                 info,

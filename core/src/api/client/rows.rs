@@ -32,10 +32,10 @@ impl StoredState<'_> {
     /// before it and the settlements staged since, if their queues share a shard.
     pub fn set_row(&mut self, queue: &str, key: &[u8], value: Option<&[u8]>) -> Result<()> {
         self.client.access().require_queue(Right::Configure, queue)?;
-        let place = self.client.vhost.read().queue_for(queue, self.client.id)?.place;
+        let addr = self.client.vhost.read().queue_for(queue, self.client.id)?.addr;
         self.client.outbox.command(
-            place.shard,
-            place.key.id,
+            addr.shard,
+            addr.key.id,
             Command::Row { key: key.to_vec(), value: value.map(<[u8]>::to_vec) },
         );
         Ok(())
@@ -44,7 +44,7 @@ impl StoredState<'_> {
     pub async fn rows(&mut self, queue: &str) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         self.client.flush();
         self.client.access().require_queue(Right::Configure, queue)?;
-        let place = self.client.vhost.read().queue_for(queue, self.client.id)?.place;
-        self.client.broker.0.call(place, ReadRows).await
+        let addr = self.client.vhost.read().queue_for(queue, self.client.id)?.addr;
+        self.client.broker.0.call(addr, ReadRows).await
     }
 }

@@ -80,8 +80,8 @@ impl Traces<'_> {
         if let Some(replaced) = &replaced {
             shared.unfollow(replaced).await?;
         }
-        for place in shared.all_shards() {
-            shared.call(place, ReadTrace { watch: watch.clone(), from: 0, most: 0 }).await?;
+        for addr in shared.all_shards() {
+            shared.call(addr, ReadTrace { watch: watch.clone(), from: 0, most: 0 }).await?;
         }
         Ok(replaced.is_none())
     }
@@ -114,9 +114,9 @@ impl Traces<'_> {
 
         let mut found = Vec::new();
         let mut missed = 0;
-        for (index, place) in places.into_iter().enumerate() {
+        for (index, addr) in places.into_iter().enumerate() {
             let (first, steps) =
-                shared.call(place, ReadTrace { watch: watch.clone(), from: next[index], most: limit }).await?;
+                shared.call(addr, ReadTrace { watch: watch.clone(), from: next[index], most: limit }).await?;
             missed += first.saturating_sub(std::mem::replace(&mut next[index], first));
             found.extend(steps.into_iter().map(|step| (index, step)));
         }

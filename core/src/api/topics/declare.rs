@@ -41,7 +41,7 @@ impl Client {
             }
             Err(error) => return Err(error),
         };
-        self.broker().0.call(self.vhost_state().topic(name)?.place, OpenTopic).await?;
+        self.broker().0.call(self.vhost_state().topic(name)?.addr, OpenTopic).await?;
         Ok(is_new)
     }
 }

@@ -64,14 +64,14 @@ impl Client {
         wanted: &Subscription,
         mut options: ConsumeOptions,
     ) -> Result<ConsumerId> {
-        let place = self.locate_topic(Right::Read, topic)?.place;
+        let addr = self.locate_topic(Right::Read, topic)?.addr;
         let shared = self.broker().0.clone();
         let filter = wanted.filter.to_sql()?;
         match &wanted.group {
             Some(group) => {
                 let start = wanted.start.unwrap_or(Start::First);
                 let open = OpenGroup { name: check_group(group)?, start, policy: None, filter: filter.clone() };
-                shared.call(place, open).await?;
+                shared.call(addr, open).await?;
                 options.stream.group = Some(group.clone());
             }
             None => {
@@ -97,26 +97,26 @@ impl Topics<'_> {
         start: Option<Start>,
         policy: Option<RetryPolicy>,
     ) -> Result<bool> {
-        let place = self.client.locate_topic(Right::Configure, topic)?.place;
+        let addr = self.client.locate_topic(Right::Configure, topic)?.addr;
         let detail = policy.as_ref().map(|it| format!("of topic '{topic}', {} attempts", it.max_attempts()));
         let open = OpenGroup { name: check_group(group)?, start: start.unwrap_or(Start::First), policy, filter: None };
         let line = self.client.audit_log().begin(Kind::Declaration, "retry policy set", group);
-        line.finish(self.client.broker().0.call(place, open).await, |_| detail)
+        line.finish(self.client.broker().0.call(addr, open).await, |_| detail)
     }
 
     /// Makes a group go on from `start`, and returns that offset. What its members hold can no longer be settled.
     pub async fn reset_group(self, topic: &str, group: &str, start: Start) -> Result<u64> {
-        let place = self.client.locate_topic(Right::Configure, topic)?.place;
+        let addr = self.client.locate_topic(Right::Configure, topic)?.addr;
         let line = self.client.begin_deletion("group reset", group);
-        let offset = self.client.broker().0.call(place, ResetGroup(group.to_owned(), start)).await;
+        let offset = self.client.broker().0.call(addr, ResetGroup(group.to_owned(), start)).await;
         line.finish(offset, |offset| Some(format!("to offset {offset} of topic '{topic}'")))
     }
 
     /// Fails while the group has subscribers. Its dead letters stay.
     pub async fn delete_group(self, topic: &str, group: &str) -> Result<()> {
-        let place = self.client.locate_topic(Right::Configure, topic)?.place;
+        let addr = self.client.locate_topic(Right::Configure, topic)?.addr;
         let line = self.client.begin_deletion("group deleted", group);
-        let deleted = self.client.broker().0.call(place, DeleteGroup(group.to_owned())).await;
+        let deleted = self.client.broker().0.call(addr, DeleteGroup(group.to_owned())).await;
         line.finish(deleted, |()| Some(format!("of topic '{topic}'")))
     }
 
@@ -129,8 +129,8 @@ impl Topics<'_> {
         let letter = found.first().filter(|found| found.offset == offset).ok_or_else(|| Error::NotFound(resource()))?;
         let wrong = |state| Error::WrongState { resource: resource(), state };
         let origin = letter.origin().ok_or_else(|| wrong("is not a group's dead letter"))?;
-        let Located { place, settings, .. } = self.client.locate_topic(Right::Write, &origin.topic)?;
-        if place.key.id != origin.topic_id {
+        let Located { addr, config, .. } = self.client.locate_topic(Right::Write, &origin.topic)?;
+        if addr.key.id != origin.topic_id {
             return Err(wrong("comes from a topic that has been deleted since"));
         }
         let parts = letter.message.parts();
@@ -139,10 +139,10 @@ impl Topics<'_> {
         annotations.origin = Some(origin.clone());
         let mut draft = parts.to_draft(group.is_some().then_some(&annotations));
         draft.routing_key = origin.topic.as_bytes();
-        let hop = Hop { may_be_duplicate: false, is_from_client: false, ..Hop::to_topic(place, settings) };
+        let hop = Hop { may_be_duplicate: false, is_from_client: false, ..Hop::to_topic(addr, config) };
         let mut copy = PublishBuffer::default();
         copy.push(&hop, &draft, UNCONFIRMED, None, &self.client.broker().0.environment.dialects)?;
-        self.client.broker().0.call(place, Resend { group, original: origin.offset, copy: copy.finish() }).await
+        self.client.broker().0.call(addr, Resend { group, original: origin.offset, copy: copy.finish() }).await
     }
 }
 

@@ -22,10 +22,10 @@ pub struct Check {
 impl Topics<'_> {
     /// Cancels a delayed message that is not yet due, with any repeats of it, and returns its id. It is idempotent.
     pub async fn recall(self, topic: &str, handle: &str) -> Result<String> {
-        let place = self.client.locate_topic(Right::Write, topic)?.place;
+        let addr = self.client.locate_topic(Right::Write, topic)?.addr;
         let unknown = || Error::invalid("handle", format!("topic '{topic}' knows no delayed message by it"));
-        let (seq, id) = read_handle(place.key.id, DELAYED, handle).ok_or_else(unknown)?;
-        match self.client.broker().0.call(place, Withdraw(DELAYED, seq)).await? {
+        let (seq, id) = read_handle(addr.key.id, DELAYED, handle).ok_or_else(unknown)?;
+        match self.client.broker().0.call(addr, Withdraw(DELAYED, seq)).await? {
             PendingState::Withdrawn => Ok(id.to_owned()),
             PendingState::Released => {
                 Err(Error::invalid("handle", "the message is due, and can no longer be recalled"))
@@ -39,9 +39,9 @@ impl Topics<'_> {
         let found = self.client.locate_topic(Right::Write, topic)?;
         let shared = &self.client.broker().0;
         let refuse = |problem: &str| Err(Error::invalid("transaction", problem));
-        let state = match read_handle(found.place.key.id, HALF, transaction_id) {
-            Some((seq, _)) if commit => shared.call(found.place, Commit { seq, shard: found.place.shard }).await?,
-            Some((seq, _)) => shared.call(found.place, Withdraw(HALF, seq)).await?,
+        let state = match read_handle(found.addr.key.id, HALF, transaction_id) {
+            Some((seq, _)) if commit => shared.call(found.addr, Commit { seq, shard: found.addr.shard }).await?,
+            Some((seq, _)) => shared.call(found.addr, Withdraw(HALF, seq)).await?,
             None => PendingState::Unknown,
         };
         match (state, commit) {
@@ -58,14 +58,14 @@ impl Topics<'_> {
     ///
     /// A transaction is put to the producer that began it, or if that one is not asking to any other.
     pub async fn await_checks(self, topic: &str, producer: &str, wait: Duration) -> Result<Vec<Check>> {
-        let place = self.client.locate_topic(Right::Write, topic)?.place;
+        let addr = self.client.locate_topic(Right::Write, topic)?.addr;
         let all_polled =
-            self.client.broker().0.call(place, PollChecks { producer: hash_of_producer(producer), wait }).await?;
+            self.client.broker().0.call(addr, PollChecks { producer: hash_of_producer(producer), wait }).await?;
         // The permission may have gone meanwhile.
         self.client.access().require_queue(Right::Write, topic)?;
         let check = |polled: PolledMessage| Check {
-            transaction_id: write_handle(place.key.id, HALF, polled.receipt.offset, "tx"),
-            message: polled.into_stored(place.key.id),
+            transaction_id: write_handle(addr.key.id, HALF, polled.receipt.offset, "tx"),
+            message: polled.into_stored(addr.key.id),
         };
         Ok(all_polled.into_iter().map(check).collect())
     }

@@ -34,8 +34,8 @@ impl Topics<'_> {
     /// Returns as soon as there is a message for the group, which is created if it is new.
     pub async fn receive(self, topic: &str, wanted: &Subscription, poll: Poll) -> Result<Vec<Received>> {
         let found = self.client.locate_topic(Right::Read, topic)?;
-        let place = found.place;
-        let must_sync = found.settings.flush == Flush::Sync;
+        let addr = found.addr;
+        let must_sync = found.config.flush == Flush::Sync;
         let group = check_group(wanted.group.as_deref().unwrap_or_default())?;
         check_invisible(poll.invisible, Duration::from_millis(1))?;
         if poll.max == 0 {
@@ -48,7 +48,7 @@ impl Topics<'_> {
             poll,
             must_sync,
         };
-        let all_polled = self.client.broker().0.call(place, call).await?;
+        let all_polled = self.client.broker().0.call(addr, call).await?;
         // The permission may have gone meanwhile.
         self.client.access().require_queue(Right::Read, topic)?;
         self.client.count(Count::Delivered, all_polled.len());
@@ -58,7 +58,7 @@ impl Topics<'_> {
         let received = |polled: PolledMessage| Received {
             receipt: polled.receipt,
             attempt: polled.receipt.attempt,
-            message: polled.into_stored(place.key.id),
+            message: polled.into_stored(addr.key.id),
         };
         Ok(all_polled.into_iter().map(received).collect())
     }
@@ -73,7 +73,7 @@ impl Topics<'_> {
             }
         }
         self.client.count(Count::Acked, all.iter().filter(|(_, how)| *how == Resolution::Ack).count());
-        let call = Resolve { group: check_group(group)?, all, must_sync: found.settings.flush == Flush::Sync };
-        self.client.broker().0.call(found.place, call).await
+        let call = Resolve { group: check_group(group)?, all, must_sync: found.config.flush == Flush::Sync };
+        self.client.broker().0.call(found.addr, call).await
     }
 }

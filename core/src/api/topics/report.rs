@@ -20,19 +20,19 @@ impl BrokerState {
     ) -> Result<TopicReport> {
         let found = vhost.topic(name)?;
         let TopicStats { offsets, bytes, delayed, half, mut groups } =
-            self.call(found.place, DescribeTopic(group.map(str::to_owned))).await?;
+            self.call(found.addr, DescribeTopic(group.map(str::to_owned))).await?;
         groups.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         Ok(TopicReport {
             vhost: vhost.name.clone(),
-            name: found.settings.name.clone(),
+            name: found.config.name.clone(),
             first_offset: offsets.start,
             next_offset: offsets.end,
             bytes,
             delayed,
             half,
-            retention: found.settings.max_age.map(Duration::from_millis),
-            max_bytes: found.settings.max_bytes,
-            flush: found.settings.flush,
+            retention: found.config.max_age.map(Duration::from_millis),
+            max_bytes: found.config.max_bytes,
+            flush: found.config.flush,
             groups,
         })
     }

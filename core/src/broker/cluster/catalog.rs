@@ -312,13 +312,13 @@ impl Cluster {
     pub(super) fn reconcile(&self, shared: &BrokerState, shard: ShardId, engine: &Engine) {
         let mut queues: Vec<_> =
             shared.all_vhosts().iter().flat_map(|vhost| vhost.read().queue_configs_on(shard)).collect();
-        queues.sort_unstable_by_key(|settings| settings.queue_id);
+        queues.sort_unstable_by_key(|config| config.queue_id);
         let last_queue = self.state.lock().last_queue;
-        engine.with(|shard| shard.drop_others(&queues, last_queue));
+        engine.with(|shard| shard.replica().drop_others(&queues, last_queue));
         for chunk in queues.chunks(1024) {
             engine.with(|shard| {
-                for settings in chunk {
-                    shard.configure_unless_dropped(settings.clone());
+                for config in chunk {
+                    shard.replica().configure_unless_dropped(config.clone());
                 }
             });
         }

@@ -11,7 +11,7 @@ use super::membership::{BASE_GROUPS, MAX_NODES, MemberId, NodeId, node_of};
 use crate::broker::Broker;
 use crate::broker::definitions::initial_records;
 use crate::shard::CATALOG;
-use crate::store::Root;
+use crate::store::DataDir;
 use crate::types::codec;
 use crate::types::ids::QueueId;
 use crate::types::options::Options;
@@ -35,7 +35,7 @@ pub struct InitialCatalog {
 }
 
 /// Reads this node's member id, or creates it on the first start.
-pub(super) fn identify(root: &Root, node: NodeId) -> io::Result<NodeIdentity> {
+pub(super) fn identify(root: &DataDir, node: NodeId) -> io::Result<NodeIdentity> {
     let refuse = |problem: String| Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
     if !(1..=MAX_NODES).contains(&node) {
         return refuse(format!("a node's id must be from 1 to {MAX_NODES}"));
@@ -57,7 +57,7 @@ pub(super) fn identify(root: &Root, node: NodeId) -> io::Result<NodeIdentity> {
 
 /// Builds the catalog of a new cluster: the default records, or those that this node stored as a single node. In that
 /// case it also opens and closes the shards, so that their indexes are complete and they can become replicas.
-pub(super) fn read_initial_catalog(root: &Root, options: &Options) -> io::Result<InitialCatalog> {
+pub(super) fn read_initial_catalog(root: &DataDir, options: &Options) -> io::Result<InitialCatalog> {
     let shards = root.stored_shards();
     if shards == 0 {
         let records = initial_records(options)?.iter().map(|it| (it.key().into(), codec::encode(it).into())).collect();

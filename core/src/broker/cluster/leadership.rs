@@ -50,7 +50,7 @@ impl Entries {
         let engine: &Engine = &self.leader.engine;
         let (first_serial, frames) = self.leader.ended.run_until_cancelled(engine.next_frames(ENTRY_BYTES)).await?;
         let mut entry = Vec::with_capacity(32 + frames.iter().map(Frame::len).sum::<usize>());
-        codec::encode_into(&Entry::Frames { reign: self.leader_epoch, first_serial, frames }, &mut entry);
+        codec::encode_into(&Entry::Frames { leader_epoch: self.leader_epoch, first_serial, frames }, &mut entry);
         Some(entry.into())
     }
 
@@ -83,11 +83,11 @@ impl Replica {
         }
         let leader = LeaderHandle::new(engine);
         cluster.set_leader_handle(self.shard, leader.clone());
-        self.reign = Some(Leadership { index, cluster: cluster.clone(), shard: self.shard, _tasks: tasks });
+        self.leadership = Some(Leadership { index, cluster: cluster.clone(), shard: self.shard, _tasks: tasks });
         Ok(Some(Entries { leader_epoch: index, leader }))
     }
 
     pub fn is_leader(&self) -> bool {
-        self.reign.is_some()
+        self.leadership.is_some()
     }
 }

@@ -20,7 +20,7 @@ use crate::broker::shards::Shards;
 use crate::broker::{Broker, BrokerState};
 use crate::engine::{Engine, Environment, Workers};
 use crate::shard::Limits;
-use crate::store::Root;
+use crate::store::DataDir;
 use crate::types::codec;
 use crate::types::options::Options;
 use crate::types::peer::Transport;
@@ -38,7 +38,7 @@ pub struct NodeOptions {
 pub struct Node {
     pub(super) broker: Broker,
     pub(super) cluster: Arc<Cluster>,
-    pub(super) root: Arc<Root>,
+    pub(super) root: Arc<DataDir>,
     identity: NodeIdentity,
 }
 
@@ -46,7 +46,7 @@ impl Node {
     /// Opens the data folder. The catalog is empty until entries are applied or a snapshot is installed.
     pub fn open(options: Options, node: NodeOptions) -> io::Result<Self> {
         options.check()?;
-        let root = Arc::new(Root::open(&options.data_dir)?);
+        let root = Arc::new(DataDir::open(&options.data_dir)?);
         let identity = data_dir::identify(&root, node.node)?;
         let cluster = Arc::new(Cluster::new(&node, options.scratch_shards as u16));
         let environment = Environment::new(&options);

@@ -24,10 +24,10 @@ use crate::types::shard_id::ShardId;
 /// Stored by position: add variants at the end.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Entry {
-    /// Starts a reign, which is named by this entry's index. Later frames of earlier reigns do nothing.
+    /// Starts a leader_epoch, which is named by this entry's index. Later frames of earlier reigns do nothing.
     Begin,
     Frames {
-        reign: u64,
+        leader_epoch: u64,
         first_serial: u64,
         frames: Vec<Frame>,
     },
@@ -40,7 +40,7 @@ const FRAMES: u8 = 1;
 pub struct Replica {
     pub(super) node: Node,
     pub(super) shard: ShardId,
-    pub(super) reign: Option<Leadership>,
+    pub(super) leadership: Option<Leadership>,
     /// Only `None` while it is being replaced.
     copy: Option<RunningReplica>,
 }
@@ -55,7 +55,7 @@ struct RunningReplica {
 /// The files of a checkpoint, which stay as they are until this is dropped.
 pub struct SnapshotFiles {
     pub directory: PathBuf,
-    pub tag: Vec<u8>,
+    pub applied_state: Vec<u8>,
 }
 
 impl Drop for SnapshotFiles {
@@ -66,7 +66,7 @@ impl Drop for SnapshotFiles {
 
 impl Replica {
     pub(super) fn open(node: Node, shard: ShardId) -> io::Result<Self> {
-        let mut replica = Self { node, shard, reign: None, copy: None };
+        let mut replica = Self { node, shard, leadership: None, copy: None };
         replica.load(None)?;
         Ok(replica)
     }
@@ -101,25 +101,26 @@ impl Replica {
 
     /// Applies a committed entry, or with `None` one that only the log itself needs. Returns false if that takes
     /// [`Self::rewind`] first.
-    pub fn apply(&mut self, index: u64, entry: Option<&[u8]>, tag: Vec<u8>) -> io::Result<bool> {
+    pub fn apply(&mut self, index: u64, entry: Option<&[u8]>, applied_state: Vec<u8>) -> io::Result<bool> {
         let engine = self.engine()?;
-        match (entry, &self.reign) {
+        match (entry, &self.leadership) {
             (None, _) => {}
             // A leader has no use for the frames themselves, and reads no further.
-            (Some(entry), Some(reign)) => match codec::decode::<(u8, u64, u64, u64)>(entry) {
-                Ok((FRAMES, of, first_serial, count)) if of != reign.index || engine.commit(first_serial, count) => {}
+            (Some(entry), Some(leadership)) => match codec::decode::<(u8, u64, u64, u64)>(entry) {
+                Ok((FRAMES, of, first_serial, count))
+                    if of != leadership.index || engine.commit(first_serial, count) => {}
                 _ => return Ok(false),
             },
             (Some(entry), None) => match codec::decode(entry)? {
                 Entry::Begin => engine.with(|shard| shard.replication().follow(index)),
-                Entry::Frames { reign, first_serial, frames } => engine.with(|shard| {
+                Entry::Frames { leader_epoch, first_serial, frames } => engine.with(|shard| {
                     (first_serial..)
                         .zip(frames)
-                        .try_for_each(|(serial, frame)| shard.replica().replay(reign, serial, frame))
+                        .try_for_each(|(serial, frame)| shard.replica().replay(leader_epoch, serial, frame))
                 })?,
             },
         }
-        engine.with(|shard| shard.replication().set_applied_state(tag));
+        engine.with(|shard| shard.replication().set_applied_state(applied_state));
         Ok(true)
     }
 
@@ -129,10 +130,10 @@ impl Replica {
 
     /// Whether to wait with more entries until the disk has caught up.
     pub fn is_behind(&self) -> bool {
-        self.reign.is_none() && self.engine().is_ok_and(|engine| engine.with(|shard| shard.log().is_congested()))
+        self.leadership.is_none() && self.engine().is_ok_and(|engine| engine.with(|shard| shard.log().is_congested()))
     }
 
-    /// Ends the reign, if there is one, and goes back to the last checkpoint. All entries after [`Self::saved_applied_state`]
+    /// Ends the leader_epoch, if there is one, and goes back to the last checkpoint. All entries after [`Self::saved_applied_state`]
     /// must then be applied again.
     pub fn rewind(&mut self) -> io::Result<()> {
         let index = self.close().map(|engine| engine.index());
@@ -141,7 +142,7 @@ impl Replica {
 
     /// Stops without a checkpoint: the group's log has all that is committed.
     fn close(&mut self) -> Option<Arc<Engine>> {
-        self.reign = None;
+        self.leadership = None;
         let copy = self.copy.take()?;
         copy.engine.retire();
         Some(copy.engine.clone())
@@ -152,15 +153,15 @@ impl Replica {
         let engine = self.engine()?.clone();
         let root = self.node.root.clone();
         Ok(move || {
-            let mut frozen = SnapshotFiles { directory: root.transit_directory()?, tag: Vec::new() };
-            frozen.tag = engine.snapshot_files(&frozen.directory)?;
-            Ok(frozen)
+            let mut files = SnapshotFiles { directory: root.transit_directory()?, applied_state: Vec::new() };
+            files.applied_state = engine.snapshot_files(&files.directory)?;
+            Ok(files)
         })
     }
 
     /// An empty directory for the files of another node's [`SnapshotFiles`].
     pub fn incoming(node: &Node) -> io::Result<SnapshotFiles> {
-        Ok(SnapshotFiles { directory: node.root.transit_directory()?, tag: Vec::new() })
+        Ok(SnapshotFiles { directory: node.root.transit_directory()?, applied_state: Vec::new() })
     }
 
     /// Replaces all that this replica holds. The files must be synced.

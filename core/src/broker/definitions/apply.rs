@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::types::{Definition, Limit, Limited, VhostSpec};
 use crate::broker::BrokerState;
 use crate::broker::auth::{Rules, TopicRules};
-use crate::broker::topology::{CatalogEdit, Change, CompiledPolicy, Declarant, Record, Vhost};
+use crate::broker::topology::{CatalogEdit, Change, CompiledPolicy, Declarer, Record, Vhost};
 use crate::types::error::{Error, Result};
 
 /// Where a definition comes from.
@@ -167,10 +167,10 @@ fn declare(change: &mut Change<'_>, definition: Definition) -> Result<bool> {
     match definition {
         Definition::Exchange(_, spec) => change.declare_exchange(Arc::unwrap_or_clone(spec)),
         Definition::Queue(_, spec) => {
-            let by = Declarant::operator(&spec);
+            let by = Declarer::operator(&spec);
             change.declare_queue(Arc::unwrap_or_clone(spec), by).map(|(_, is_new)| is_new)
         }
-        Definition::Binding(_, binding) => change.bind(Arc::unwrap_or_clone(binding), Declarant::OPERATOR),
+        Definition::Binding(_, binding) => change.bind(Arc::unwrap_or_clone(binding), Declarer::OPERATOR),
         _ => Ok(false),
     }
 }

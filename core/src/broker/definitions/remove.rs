@@ -81,7 +81,7 @@ impl BrokerState {
         edit.commit(&self.shards);
         self.enforce_grants();
         vhost.delete_all(&self.shards);
-        self.admin.legacy.lock().add(&vhost);
+        self.admin.deleted_vhost_totals.lock().add(&vhost);
         Ok(())
     }
 }

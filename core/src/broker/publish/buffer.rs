@@ -54,7 +54,7 @@ impl PublishBuffer {
         dialects: &Dialects,
     ) {
         let mut publish = Publish {
-            queue: hop.place.key,
+            queue: hop.addr.key,
             offset: self.newest as u32,
             record_len: (self.records.len() - self.newest) as u32,
             body_len: draft.body.len() as u32,
@@ -65,7 +65,7 @@ impl PublishBuffer {
             persistent: draft.persistent,
             has_extras: false,
         };
-        if let Some(config) = &hop.settings {
+        if let Some(config) = &hop.config {
             let (key, extras) = read_properties(draft, hop, config, hold, dialects);
             publish.key = key;
             publish.has_extras = extras.is_some();

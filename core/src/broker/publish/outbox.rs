@@ -155,7 +155,7 @@ impl Outbox {
     ) -> Result<()> {
         let before_message = self.staged_publishes;
         for (hop, status) in hops {
-            let staged = Self::staged_for(&mut self.staged, self.client, hop.place.shard);
+            let staged = Self::staged_for(&mut self.staged, self.client, hop.addr.shard);
             if staged.newest_publish <= before_message {
                 if staged.buffer.is_empty() {
                     staged.buffer.reserve(self.expected_size);

@@ -35,7 +35,7 @@ impl PartialPublishes {
     }
 
     pub(crate) fn has_taken(&self, token: u64, hop: &Hop) -> bool {
-        self.messages.get(&token).is_some_and(|progress| progress.taken_by.contains(&hop.place.key.id))
+        self.messages.get(&token).is_some_and(|progress| progress.taken_by.contains(&hop.addr.key.id))
     }
 
     /// Stages the message for those of `hops` that have not taken it.
@@ -58,7 +58,7 @@ impl PartialPublishes {
         let first = FIRST_OFFER + self.offers_made;
         outbox.stage_with_token_each(draft, &hops, first, dialects)?;
         self.offers_made += hops.len() as u64;
-        self.offers.extend((first..).zip(hops.iter().map(|hop| (token, hop.place.key.id))));
+        self.offers.extend((first..).zip(hops.iter().map(|hop| (token, hop.addr.key.id))));
         let progress = self.messages.entry(token).or_default();
         progress.unanswered += hops.len();
         progress.is_refused = false;

@@ -91,7 +91,7 @@ impl Transfer {
             }
         }
         let is_here =
-            |hop: &Hop| shared.shards.serving(hop.place.shard).is_some_and(|engine| Arc::ptr_eq(&engine, &at.engine));
+            |hop: &Hop| shared.shards.serving(hop.addr.shard).is_some_and(|engine| Arc::ptr_eq(&engine, &at.engine));
         if routed.iter().flat_map(|(_, hops)| hops).all(is_here) {
             at.engine.with(|shard| {
                 let statuses = outbox.admit_to(shard).into_iter().zip(staged);

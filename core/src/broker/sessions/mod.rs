@@ -98,7 +98,7 @@ pub(crate) struct NewSession {
     pub grant: Arc<Grant>,
     pub channel_quota: Arc<Quota>,
     /// Its permits under the connection limits of its vhost and its user.
-    pub shares: Option<[Permit; 2]>,
+    pub permits: Option<[Permit; 2]>,
 }
 
 impl ClientSession {
@@ -149,7 +149,7 @@ impl Sessions {
     }
 
     pub(crate) fn join(&self, new: NewSession) -> Arc<ClientSession> {
-        let NewSession { identity, vhost, info, now, grant, channel_quota, shares } = new;
+        let NewSession { identity, vhost, info, now, grant, channel_quota, permits } = new;
         vhost.connections_opened.fetch_add(u64::from(!info.per_request), Ordering::Relaxed);
         let mut registry = self.0.lock();
         registry.last_id += 1;
@@ -174,7 +174,7 @@ impl Sessions {
         if let (Some(known), Some(client_id)) = (&mut registry.by_client_id, &session.info.client_id) {
             known.insert((client_id.clone(), session.id));
         }
-        registry.open.insert(session.id, (session.clone(), shares));
+        registry.open.insert(session.id, (session.clone(), permits));
         session
     }
 

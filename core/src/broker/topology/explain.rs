@@ -91,16 +91,16 @@ impl BrokerState {
     }
 
     fn warning(&self, vhost: &Vhost, name: &str, body_len: u64) -> Option<&'static str> {
-        let (place, settings) = vhost.read().queue(name).map(|queue| (queue.place, queue.settings.clone())).ok()?;
-        let stats = self.shards.queue_stats(place);
-        let is_full = settings.exceeded_by(stats.ready + 1, stats.ready_bytes + body_len);
-        Some(match settings.overflow {
+        let (addr, config) = vhost.read().queue(name).map(|queue| (queue.addr, queue.config.clone())).ok()?;
+        let stats = self.shards.queue_stats(addr);
+        let is_full = config.exceeded_by(stats.ready + 1, stats.ready_bytes + body_len);
+        Some(match config.overflow {
             _ if stats.fault.is_some() => "it has stopped, because its next message cannot be read",
-            _ if settings.kind == QueueKind::Stream => return None,
+            _ if config.kind == QueueKind::Stream => return None,
             Overflow::DropHead if is_full => "it is full, so its oldest message makes room",
             _ if is_full => "it is full and refuses new messages",
             _ if stats.consumers > 0 => return None,
-            _ if settings.message_ttl == Some(0) => {
+            _ if config.message_ttl == Some(0) => {
                 "it has no consumer and a TTL of zero, so the message expires at once"
             }
             _ => "it has no consumer",

@@ -29,7 +29,7 @@ pub(crate) use self::exchanges::{Exchange, FIREHOSE};
 pub(crate) use self::plan::Plan;
 pub(crate) use self::policy::{CompiledPolicy, merge_policies};
 pub(crate) use self::queue_settings::{check_queue_type, queue_type_name};
-pub(crate) use self::queues::{Declarant, GENERATED_QUEUE_PREFIX, Queue, REPLY_QUEUE_PREFIX, generate_name};
+pub(crate) use self::queues::{Declarer, GENERATED_QUEUE_PREFIX, Queue, REPLY_QUEUE_PREFIX, generate_name};
 pub(crate) use self::request::{TopologyRequest, TopologyResponse};
 pub(crate) use self::router::{Hop, Origin, Router, delay_in, is_same_name};
 use super::auth::Quota;
@@ -188,12 +188,12 @@ impl Topology {
 
     /// The configurations of the queues that a shard holds, including the queues of delayed exchanges.
     pub(crate) fn queue_configs_on(&self, shard: ShardId) -> Vec<Arc<QueueConfig>> {
-        let queues = self.queues.items.iter().filter(|(_, queue)| queue.place.shard == shard);
+        let queues = self.queues.items.iter().filter(|(_, queue)| queue.addr.shard == shard);
         let delay_queues = self.exchanges.items.iter().filter_map(|(_, exchange)| {
-            let queue_id = exchange.delay_queue.filter(|place| place.shard == shard)?.key.id;
+            let queue_id = exchange.delay_queue.filter(|addr| addr.shard == shard)?.key.id;
             Some(Arc::new(QueueConfig { queue_id, ..self.delay_queue_config(&exchange.spec) }))
         });
-        queues.map(|(_, queue)| queue.settings.clone()).chain(delay_queues).collect()
+        queues.map(|(_, queue)| queue.config.clone()).chain(delay_queues).collect()
     }
 
     pub(crate) fn check_not_deleted(&self) -> Result<()> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::exchanges::Exchange;
-use super::queues::{Declarant, check_queue_limit, with_default_type};
+use super::queues::{Declarer, check_queue_limit, with_default_type};
 use super::{Vhost, check_new_name, queue_settings};
 use crate::types::error::{Error, Resource, Result};
 use crate::types::queue_config::QueueKind;
@@ -53,7 +53,7 @@ impl<'a> Plan<'a> {
             return Err(Error::invalid("name", "a defined queue needs a name, and cannot be exclusive"));
         }
         if topology.queues.get(name).is_some() {
-            let current = &topology.queue_for(name, Declarant::OPERATOR)?.spec;
+            let current = &topology.queue_for(name, Declarer::OPERATOR)?.spec;
             let spec = with_default_type(declared, default_type, Some(current));
             return queue_settings::check_equivalent(&spec, current, resource());
         }
@@ -65,7 +65,7 @@ impl<'a> Plan<'a> {
                 resource(),
             );
         }
-        if !Declarant::operator(declared).generated_name {
+        if !Declarer::operator(declared).generated_name {
             check_new_name(name, resource)?;
         }
         queue_settings::resolve(&spec, &topology.vhost)?;
@@ -78,7 +78,7 @@ impl<'a> Plan<'a> {
             Some(spec) => {
                 queue_settings::kind_of(&with_default_type(spec, self.default_queue_type.as_deref(), None)).ok()
             }
-            None => self.vhost.read().queue(name).ok().map(|queue| queue.settings.kind),
+            None => self.vhost.read().queue(name).ok().map(|queue| queue.config.kind),
         };
         match kind {
             Some(QueueKind::Stream) => Ok(()),
@@ -88,7 +88,7 @@ impl<'a> Plan<'a> {
 
     pub(crate) fn add_binding(&self, binding: &Binding) -> Result<()> {
         let topology = self.vhost.read();
-        topology.check_may_bind(binding, Declarant::OPERATOR)?;
+        topology.check_may_bind(binding, Declarer::OPERATOR)?;
         let exchange = |name: &str| match self.exchanges.get(name) {
             Some(planned) => Ok(planned.as_ref()),
             None => topology.exchange(name).map(Some),

@@ -213,7 +213,7 @@ impl Topology {
         }
         let mut skipped = BTreeMap::<(String, &str, &str), usize>::new();
         for (_, queue) in &self.queues.items {
-            let kind = queue.settings.kind;
+            let kind = queue.config.kind;
             let Policies { ordinary, operator } = self.policies_for_placement(&queue.spec, kind);
             for policy in ordinary.into_iter().chain(operator) {
                 if let Some(key) = policy.keys().find(|key| key.in_policy & target_of(kind) == 0) {
@@ -282,8 +282,8 @@ impl Change<'_> {
             return;
         }
         // This cannot fail: each setting has been validated alone, and no two settings conflict.
-        let Ok(settings) = policies.resolve(&queue.spec, &self.vhost) else { return };
-        self.reconfigure_queue(number, settings);
+        let Ok(config) = policies.resolve(&queue.spec, &self.vhost) else { return };
+        self.reconfigure_queue(number, config);
         self.topology.queues[number].policies = policies;
     }
 }
@@ -332,10 +332,10 @@ mod tests {
             ordinary: Some(policy(false, &ordinary).into()),
             operator: Some(policy(true, &operator).into()),
         };
-        let settings = policies.resolve(&QueueSpec { arguments, ..QueueSpec::new("q") }, &"/".into()).unwrap();
-        assert_eq!((settings.max_length, settings.message_ttl, settings.expires), (Some(5), Some(500), Some(LONGEST)));
-        assert_eq!(settings.overflow, Overflow::Reject);
-        let route = settings.dead_letter.unwrap();
+        let config = policies.resolve(&QueueSpec { arguments, ..QueueSpec::new("q") }, &"/".into()).unwrap();
+        assert_eq!((config.max_length, config.message_ttl, config.expires), (Some(5), Some(500), Some(LONGEST)));
+        assert_eq!(config.overflow, Overflow::Reject);
+        let route = config.dead_letter.unwrap();
         assert_eq!((&*route.exchange, route.routing_key.as_deref()), ("own", Some("key")));
     }
 

@@ -26,10 +26,10 @@ pub(crate) const GENERATED_QUEUE_PREFIX: &str = "amq.gen-";
 /// A queue as the topology knows it. Its messages are in a shard.
 pub(crate) struct Queue {
     pub spec: Arc<QueueSpec>,
-    pub settings: Arc<QueueConfig>,
+    pub config: Arc<QueueConfig>,
     /// Whether publishers must extract each message's id or order key for this queue.
     pub reads_properties: bool,
-    pub place: QueueAddr,
+    pub addr: QueueAddr,
     /// The client that owns the queue, if it is exclusive.
     pub owner: Option<ClientId>,
     pub bindings: HashSet<Arc<Binding>>,
@@ -48,7 +48,7 @@ impl Queue {
     }
 
     pub(super) fn can_be_federated(&self) -> bool {
-        !self.spec.exclusive && self.settings.kind != QueueKind::Stream
+        !self.spec.exclusive && self.config.kind != QueueKind::Stream
     }
 
     pub(super) fn is_stored(&self) -> bool {
@@ -56,21 +56,21 @@ impl Queue {
     }
 
     fn record(&self) -> Record {
-        let vhost = self.settings.vhost.clone();
+        let vhost = self.config.vhost.clone();
         let spec = self.spec.clone();
-        Record::Queue { vhost, spec, placement: self.place.placement(), owner: self.owner }
+        Record::Queue { vhost, spec, placement: self.addr.placement(), owner: self.owner }
     }
 }
 
 /// Who declares a queue.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Declarant {
+pub(crate) struct Declarer {
     pub client: ClientId,
     /// The broker generated the name, so it may start with `amq.`.
     pub generated_name: bool,
 }
 
-impl Declarant {
+impl Declarer {
     /// The client id for declarations by an operator. No real client has it.
     pub(crate) const OPERATOR: ClientId = ClientId::MAX;
 
@@ -128,8 +128,8 @@ impl Topology {
     }
 
     pub(crate) fn stream_names(&self) -> Vec<Arc<str>> {
-        let settings = self.queues.items.iter().map(|(_, queue)| &queue.settings);
-        settings.filter(|it| it.kind == QueueKind::Stream).map(|it| it.name.clone()).collect()
+        let config = self.queues.items.iter().map(|(_, queue)| &queue.config);
+        config.filter(|it| it.kind == QueueKind::Stream).map(|it| it.name.clone()).collect()
     }
 
     /// Applies the stricter checks for a new queue from a client, which stored and imported queues skip. It runs before
@@ -153,15 +153,15 @@ impl Topology {
 
 impl Change<'_> {
     /// Returns where the queue is, and whether it is new.
-    pub(crate) fn declare_queue(&mut self, spec: QueueSpec, by: Declarant) -> Result<(QueueAddr, bool)> {
+    pub(crate) fn declare_queue(&mut self, spec: QueueSpec, by: Declarer) -> Result<(QueueAddr, bool)> {
         let is_counted = !spec.is_for_replies();
-        let (place, is_new) = self.find_or_add_queue(spec, by)?;
+        let (addr, is_new) = self.find_or_add_queue(spec, by)?;
         self.topology.churn.queues_declared += u64::from(is_counted);
         self.topology.churn.queues_created += u64::from(is_counted && is_new);
-        Ok((place, is_new))
+        Ok((addr, is_new))
     }
 
-    fn find_or_add_queue(&mut self, spec: QueueSpec, by: Declarant) -> Result<(QueueAddr, bool)> {
+    fn find_or_add_queue(&mut self, spec: QueueSpec, by: Declarer) -> Result<(QueueAddr, bool)> {
         let resource = || Resource::queue(&spec.name, &self.vhost);
         let current = self.queues.get(&spec.name).map(|queue| &*queue.spec);
         let typed = with_default_type(&spec, self.spec.default_queue_type.as_deref(), current);
@@ -171,9 +171,9 @@ impl Change<'_> {
                 return Err(Error::Locked(resource()));
             }
             queue_settings::check_equivalent(&typed, &queue.spec, resource())?;
-            let place = queue.place;
+            let addr = queue.addr;
             self.needs_catalog_fsync |= queue.is_stored();
-            return Ok((place, false));
+            return Ok((addr, false));
         }
         if !by.generated_name {
             check_new_name(&spec.name, resource)?;
@@ -193,14 +193,14 @@ impl Change<'_> {
             return Ok(());
         }
         let spec = QueueSpec { arguments, ..(*queue.spec).clone() };
-        let settings = queue.policies.resolve(&spec, &self.vhost)?;
-        let shape = |settings: &QueueConfig| (settings.kind, settings.max_priority, settings.single_active_consumer);
-        if shape(&settings) != shape(&queue.settings) {
+        let config = queue.policies.resolve(&spec, &self.vhost)?;
+        let shape = |config: &QueueConfig| (config.kind, config.max_priority, config.single_active_consumer);
+        if shape(&config) != shape(&queue.config) {
             let operation = "changing its type, its priorities or whether it has a single active consumer";
             return Err(Error::Unsupported { resource: Resource::queue(name, &self.vhost), operation });
         }
         let Some(number) = self.queues.number(name) else { return Ok(()) };
-        self.reconfigure_queue(number, settings);
+        self.reconfigure_queue(number, config);
         self.topology.queues[number].spec = Arc::new(spec);
         let queue = &self.topology.queues[number];
         if self.is_cataloged(queue.is_stored()) {
@@ -209,12 +209,12 @@ impl Change<'_> {
         Ok(())
     }
 
-    pub(super) fn reconfigure_queue(&mut self, number: u32, settings: QueueConfig) {
+    pub(super) fn reconfigure_queue(&mut self, number: u32, config: QueueConfig) {
         let queue = &self.queues[number];
-        let (_, settings) = self.start_queue(settings, queue.place.placement());
+        let (_, config) = self.start_queue(config, queue.addr.placement());
         let queue = &mut self.topology.queues[number];
-        queue.reads_properties = settings.reads_properties();
-        queue.settings = settings;
+        queue.reads_properties = config.reads_properties();
+        queue.config = config;
     }
 
     pub(super) fn add_queue(
@@ -224,36 +224,29 @@ impl Change<'_> {
         placement: Option<Placement>,
     ) -> Result<QueueAddr> {
         let policies = self.policies_for_queue(&spec)?;
-        let settings = policies.resolve(&spec, &self.vhost)?;
+        let config = policies.resolve(&spec, &self.vhost)?;
         let class = if spec.durable && !spec.exclusive {
-            ShardClass::Durable { replicas: self.replicas_for(&spec, settings.kind) }
+            ShardClass::Durable { replicas: self.replicas_for(&spec, config.kind) }
         } else {
             ShardClass::Scratch
         };
-        let (place, settings) = self.start_queue(settings, placement.unwrap_or_else(|| self.shards.place_queue(class)));
-        let reads_properties = settings.reads_properties();
-        let queue = Queue {
-            spec: spec.clone(),
-            settings,
-            reads_properties,
-            place,
-            owner,
-            bindings: HashSet::default(),
-            policies,
-        };
+        let (addr, config) = self.start_queue(config, placement.unwrap_or_else(|| self.shards.place_queue(class)));
+        let reads_properties = config.reads_properties();
+        let queue =
+            Queue { spec: spec.clone(), config, reads_properties, addr, owner, bindings: HashSet::default(), policies };
         self.topology.reply_queues += usize::from(queue.is_for_replies());
         if self.is_cataloged(queue.is_stored()) {
             self.edit.put(&queue.record());
         }
         self.topology.queues.insert(&spec.name, queue);
-        Ok(place)
+        Ok(addr)
     }
 
     /// Creates the queue in a shard, or configures the one that recovery found at `placement`.
-    pub(super) fn start_queue(&self, settings: QueueConfig, placement: Placement) -> (QueueAddr, Arc<QueueConfig>) {
-        let settings = Arc::new(QueueConfig { queue_id: placement.id, ..settings });
-        let key = self.shards.configure(placement.shard, settings.clone());
-        (QueueAddr { shard: placement.shard, key }, settings)
+    pub(super) fn start_queue(&self, config: QueueConfig, placement: Placement) -> (QueueAddr, Arc<QueueConfig>) {
+        let config = Arc::new(QueueConfig { queue_id: placement.id, ..config });
+        let key = self.shards.configure(placement.shard, config.clone());
+        (QueueAddr { shard: placement.shard, key }, config)
     }
 
     /// Returns how many messages were ready in the queue. Idempotent: deleting a missing queue succeeds.
@@ -261,7 +254,7 @@ impl Change<'_> {
         if self.queues.get(name).is_none() {
             return Ok(0);
         }
-        let stats = self.shards.queue_stats(self.queue_for(name, client)?.place);
+        let stats = self.shards.queue_stats(self.queue_for(name, client)?.addr);
         only.check(&stats, name, &self.vhost)?;
         self.remove_queue(name);
         Ok(stats.ready)
@@ -278,12 +271,12 @@ impl Change<'_> {
         let bindings = self.queues.get(name).map(|queue| queue.bindings.iter().cloned().collect());
         self.remove_bindings(bindings.unwrap_or_default());
         let Some(queue) = self.topology.queues.remove(name) else { return };
-        self.topology.counters_of_deleted += &self.shards.queue_stats(queue.place).counters;
+        self.topology.counters_of_deleted += &self.shards.queue_stats(queue.addr).counters;
         self.topology.churn.queues_deleted += u64::from(!queue.is_for_replies());
         self.topology.reply_queues -= usize::from(queue.is_for_replies());
         if self.is_cataloged(queue.is_stored()) {
             self.edit.remove(&queue.record());
         }
-        self.edit.drop_queue(queue.place.placement());
+        self.edit.drop_queue(queue.addr.placement());
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::queues::Declarant;
+use super::queues::Declarer;
 use super::{Change, QueueAddr, Vhost};
 use crate::broker::BrokerState;
 use crate::broker::cluster::{CatalogOp, CatalogOutcome};
@@ -25,7 +25,7 @@ pub(crate) enum TopologyRequest {
         name: String,
         if_unused: bool,
     },
-    DeclareQueue(QueueSpec, Declarant),
+    DeclareQueue(QueueSpec, Declarer),
     UpdateQueue {
         name: String,
         arguments: Table,
@@ -53,7 +53,7 @@ pub(crate) enum TopologyRequest {
 #[derive(Default)]
 pub(crate) struct TopologyResponse {
     pub is_new: bool,
-    pub place: Option<QueueAddr>,
+    pub addr: Option<QueueAddr>,
     /// How many messages were ready in a deleted queue.
     pub ready: u64,
 }
@@ -66,8 +66,8 @@ impl Change<'_> {
             TopologyRequest::DeclareExchange(spec) => response.is_new = self.declare_exchange(spec)?,
             TopologyRequest::DeleteExchange { name, if_unused } => self.delete_exchange(&name, if_unused)?,
             TopologyRequest::DeclareQueue(spec, by) => {
-                let (place, is_new) = self.declare_queue(spec, by)?;
-                response.place = Some(place);
+                let (addr, is_new) = self.declare_queue(spec, by)?;
+                response.addr = Some(addr);
                 response.is_new = is_new;
             }
             TopologyRequest::UpdateQueue { name, arguments, client } => self.update_queue(&name, arguments, client)?,
@@ -75,7 +75,7 @@ impl Change<'_> {
                 response.ready = self.delete_queue(&name, only_if, client)?
             }
             TopologyRequest::DeleteUnused { name, id } => {
-                if self.queues.get(&name).is_some_and(|queue| queue.place.key.id == id) {
+                if self.queues.get(&name).is_some_and(|queue| queue.addr.key.id == id) {
                     self.remove_queue(&name);
                 }
             }
@@ -128,7 +128,7 @@ impl BrokerState {
         }
         // Only the queue's leader knows its contents, but every node must reach the same decision. So check the
         // conditions here, and propose an unconditional deletion.
-        let addr = vhost.read().queue_for(name, client).ok().map(|queue| queue.place);
+        let addr = vhost.read().queue_for(name, client).ok().map(|queue| queue.addr);
         let stats = match addr {
             None => QueueStats::default(),
             Some(addr) if only_if.unused || only_if.empty => self.call(addr, TouchQueue).await?,

@@ -16,11 +16,11 @@ use crate::types::time::{LONGEST, Millis};
 /// One queue that a message goes to.
 #[derive(Clone)]
 pub(crate) struct Hop {
-    pub place: QueueAddr,
+    pub addr: QueueAddr,
     /// Set if the queue is a delayed exchange's own: how long the message must wait there.
     pub delay: Option<Millis>,
     /// The queue's configuration, if the queue needs the message's id or order key.
-    pub settings: Option<Arc<QueueConfig>>,
+    pub config: Option<Arc<QueueConfig>>,
     /// Whether deduplication applies. It is false when the broker moves the message, since a queue may then rightly see
     /// the same id again.
     pub may_be_duplicate: bool,
@@ -30,8 +30,8 @@ pub(crate) struct Hop {
 
 impl Hop {
     /// The hop for a message that is sent to a topic by name, without an exchange.
-    pub(crate) fn to_topic(place: QueueAddr, config: Arc<QueueConfig>) -> Self {
-        Self { place, delay: None, settings: Some(config), may_be_duplicate: true, is_from_client: true }
+    pub(crate) fn to_topic(addr: QueueAddr, config: Arc<QueueConfig>) -> Self {
+        Self { addr, delay: None, config: Some(config), may_be_duplicate: true, is_from_client: true }
     }
 }
 
@@ -41,7 +41,7 @@ pub(crate) enum Origin<'a> {
     Client,
     DeadLetter,
     /// The delayed exchange with this name releases the message, because its delay is over.
-    Parking(&'a str),
+    DelayedExchange(&'a str),
 }
 
 /// One publisher's routing state. It caches the last route, because the next message usually takes the same.
@@ -176,9 +176,9 @@ impl Router {
             let Target::Queue(number) = target else { break };
             let queue = &topology.queues[number];
             if history.is_none_or(|history| !history.would_cycle(&queue.spec.name)) {
-                let settings = queue.reads_properties.then(|| queue.settings.clone());
+                let config = queue.reads_properties.then(|| queue.config.clone());
                 let is_from_client = origin != Origin::DeadLetter;
-                self.hops.push(Hop { place: queue.place, delay: None, settings, may_be_duplicate, is_from_client });
+                self.hops.push(Hop { addr: queue.addr, delay: None, config, may_be_duplicate, is_from_client });
             }
         }
         Ok(is_cacheable)
@@ -186,14 +186,14 @@ impl Router {
 
     fn visit(&mut self, topology: &Topology, number: u32, message: &Message<'_>, origin: Origin<'_>) -> bool {
         let Exchange { matcher, alternate, delay_queue, .. } = &topology.exchanges[number];
-        if let Some(place) = *delay_queue
-            && !matches!(origin, Origin::Parking(_))
+        if let Some(addr) = *delay_queue
+            && !matches!(origin, Origin::DelayedExchange(_))
             && let Some(delay) = message.delay()
         {
             self.hops.push(Hop {
-                place,
+                addr,
                 delay: Some(delay),
-                settings: None,
+                config: None,
                 may_be_duplicate: false,
                 is_from_client: false,
             });
@@ -225,7 +225,7 @@ impl Router {
 
 impl Topology {
     pub(super) fn entry_exchange(&self, draft: &Draft<'_>, origin: Origin<'_>) -> Result<u32> {
-        let name = if let Origin::Parking(exchange) = origin { exchange.as_bytes() } else { draft.exchange };
+        let name = if let Origin::DelayedExchange(exchange) = origin { exchange.as_bytes() } else { draft.exchange };
         let resource = || Resource::exchange(&String::from_utf8_lossy(name), &self.vhost);
         let number = self.exchanges.number(name).ok_or_else(|| Error::NotFound(resource()))?;
         if origin == Origin::Client && self.exchanges[number].spec.internal {

@@ -57,10 +57,10 @@ impl Vhost {
         let mut stats = Vec::new();
         self.read_slices(|topology, numbers| {
             let mut queues: Vec<_> = numbers.clone().filter_map(|number| topology.queues.items.get(number)).collect();
-            queues.sort_by_key(|queue| queue.place.shard);
-            for together in queues.chunk_by(|a, b| a.place.shard == b.place.shard) {
-                let keys = together.iter().map(|queue| queue.place.key);
-                shards.each_queue_stats(together[0].place.shard, keys, |found| stats.push(found));
+            queues.sort_by_key(|queue| queue.addr.shard);
+            for together in queues.chunk_by(|a, b| a.addr.shard == b.addr.shard) {
+                let keys = together.iter().map(|queue| queue.addr.key);
+                shards.each_queue_stats(together[0].addr.shard, keys, |found| stats.push(found));
             }
             for (queue, stats) in queues.into_iter().zip(stats.drain(..)) {
                 visit(queue, stats);
@@ -116,7 +116,7 @@ impl Vhost {
     pub(crate) fn delete_queues_on(&self, shards: &Shards, is_lost: impl Fn(ShardId) -> bool) {
         let numbers = self.read().queues.all_numbers();
         self.change_each(shards, numbers, |change, number| {
-            let queue = change.queues.items.get(number as usize).filter(|queue| is_lost(queue.place.shard));
+            let queue = change.queues.items.get(number as usize).filter(|queue| is_lost(queue.addr.shard));
             if let Some(spec) = queue.map(|queue| queue.spec.clone()) {
                 change.remove_queue(&spec.name);
             }

@@ -7,7 +7,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::{Root, SCRATCH};
+use super::{DataDir, SCRATCH};
 use crate::store::disk::folder::Folder;
 use crate::store::disk::{Disk, File};
 use crate::store::{FORMAT, check_format, damaged};
@@ -17,7 +17,7 @@ use crate::types::shard_id::ShardId;
 pub(super) const CLUSTER: &str = "cluster";
 const MAGIC: &[u8; 8] = b"XDOCKCLU";
 
-impl Root {
+impl DataDir {
     /// Whether the folder can be used only in a cluster. A single node's folder stays usable alone until the cluster
     /// has taken over its first shard.
     pub(crate) fn belongs_to_cluster(&self) -> bool {
@@ -40,7 +40,7 @@ impl Root {
     }
 
     fn sync_cluster_names(&self) -> io::Result<()> {
-        self.cluster_folder().sync_names().and_then(|()| self.folder.sync_names())
+        self.cluster_folder().fsync_directory().and_then(|()| self.folder.fsync_directory())
     }
 
     pub(crate) fn read_cluster_file(&self, name: &str) -> io::Result<Option<Vec<u8>>> {

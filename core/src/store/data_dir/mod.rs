@@ -22,13 +22,13 @@ const SCRATCH: &str = "scratch";
 const NEW_MARKER: &str = "NEW";
 
 /// The data folder, locked against other brokers for as long as this lives.
-pub(crate) struct Root {
+pub(crate) struct DataDir {
     folder: Folder,
     disk: Arc<OsDisk>,
     lock: fs::File,
 }
 
-impl Root {
+impl DataDir {
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
         os::create_private_directory(path)?;
         let lock = lock(path)?;
@@ -62,7 +62,7 @@ impl Root {
                     return Err(damaged(format!("it has no FORMAT file, but holds '{name}': choose another folder")));
                 }
                 self.disk.create(&path.join(NEW_MARKER))?;
-                self.folder.sync_names()?;
+                self.folder.fsync_directory()?;
                 self.stamp()?;
                 // The folder may be new, so fsync its parent. If the parent is not accessible, the folder was not
                 // created here.
@@ -107,7 +107,7 @@ impl Root {
 
     /// Records that the first start is complete, after which a missing shard is an error.
     pub(crate) fn mark_as_used(&self) -> io::Result<()> {
-        self.folder.remove(NEW_MARKER).and_then(|()| self.folder.sync_names())
+        self.folder.remove(NEW_MARKER).and_then(|()| self.folder.fsync_directory())
     }
 
     /// How many durable shards earlier runs have made.
@@ -121,7 +121,7 @@ impl Root {
         let path = parent.join(Self::shard_name(number));
         self.disk.create_directory(&path)?;
         if durable {
-            self.folder.sync_names()?;
+            self.folder.fsync_directory()?;
         }
         Ok(Folder { disk: self.disk.clone(), path, durable })
     }

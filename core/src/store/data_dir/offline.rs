@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use super::cluster::CLUSTER;
-use super::{FORMAT_FILE, Root, SCRATCH, check_stamp, lock};
+use super::{DataDir, FORMAT_FILE, SCRATCH, check_stamp, lock};
 use crate::store::damaged;
 use crate::store::disk::Disk;
 use crate::store::disk::folder::Folder;
 use crate::store::disk::os::{OsDisk, create_private_directory};
 use crate::store::disk::overlay::Overlay;
 
-impl Root {
+impl DataDir {
     pub(crate) fn shard_name(number: usize) -> String {
         format!("shard-{number}")
     }

@@ -36,7 +36,7 @@ impl Folder {
             fill(&file)?;
             self.sync(&*file)?;
             self.disk.rename(&temporary, &self.path.join(name))?;
-            self.sync_names()?;
+            self.fsync_directory()?;
             Ok(file)
         };
         create().map_err(|error| self.name_in_error(name, error))
@@ -47,7 +47,7 @@ impl Folder {
     }
 
     /// Fsyncs the directory, which makes creations, renames and removals durable.
-    pub(crate) fn sync_names(&self) -> io::Result<()> {
+    pub(crate) fn fsync_directory(&self) -> io::Result<()> {
         if self.durable { self.disk.sync_directory(&self.path) } else { Ok(()) }
     }
 

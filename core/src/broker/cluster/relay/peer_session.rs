@@ -152,7 +152,7 @@ impl PeerSession {
     pub(super) fn is_congested(&mut self) -> bool {
         if self.is_congested {
             self.throttle_waiter.mailbox.register_waker(&self.throttle_waiter.waker);
-            self.is_congested = self.engine.with(|shard| shard.throttle(&self.throttle_waiter.mailbox));
+            self.is_congested = self.engine.with(|shard| shard.log().throttle(&self.throttle_waiter.mailbox));
         }
         self.is_congested
     }
@@ -204,7 +204,7 @@ impl PeerSession {
                 let ids = consumers.iter().filter_map(|id| self.id_by_alias.get(id));
                 self.engine.with(|shard| {
                     for &id in ids {
-                        shard.set_prefetch(id, prefetch);
+                        shard.consumers().set_prefetch(id, prefetch);
                     }
                 });
             }
@@ -212,7 +212,7 @@ impl PeerSession {
                 let ids: Vec<_> = consumers.iter().filter_map(|id| self.id_by_alias.get(id).copied()).collect();
                 self.engine.with(|shard| {
                     for &id in &ids {
-                        shard.cancel(id, how);
+                        shard.consumers().cancel(id, how);
                     }
                 });
                 // Deliveries to the cancelled consumers must precede the reply.
@@ -228,7 +228,7 @@ impl PeerSession {
                 let ids = joining.iter().filter_map(|id| self.id_by_alias.get(id));
                 self.engine.with(|shard| {
                     for &id in ids {
-                        shard.share_credit(id, &credit);
+                        shard.consumers().share_credit(id, &credit);
                     }
                 });
                 resume_waiting_for_credit(&self.engine, client_state);
@@ -246,7 +246,7 @@ impl PeerSession {
                 self.replies.push(RelayReply::done(number, Ok(Payload::new(()))));
             }
             RelayRequest::Leave(client, how) if self.clients.remove(&client).is_some() => {
-                for id in self.engine.with(|shard| shard.cancel_all_of(client, how)) {
+                for id in self.engine.with(|shard| shard.consumers().cancel_all_of(client, how)) {
                     self.remove_alias(id);
                 }
             }
@@ -282,7 +282,7 @@ impl PeerSession {
                     progress.last_refused = number;
                 }
                 shard.log_and_apply(PEERS, Command::Row { key: vec![self.peer], value: Some(codec::encode(progress)) });
-                self.is_congested = shard.throttle(&self.throttle_waiter.mailbox);
+                self.is_congested = shard.log().throttle(&self.throttle_waiter.mailbox);
             }
             if is_rejected { BatchOutcome::Unknown } else { BatchOutcome::Applied { refused, placed: admitted.placed } }
         });
@@ -333,7 +333,7 @@ impl PeerSession {
     fn fetch(&mut self, number: u64, alias: ConsumerId, subscription: Subscription) {
         let config = self.consumer_config(alias, &subscription);
         let (reply, answer) = oneshot::channel();
-        let id = match self.engine.with(|shard| shard.fetch(subscription.queue, config, reply)) {
+        let id = match self.engine.with(|shard| shard.consumers().fetch(subscription.queue, config, reply)) {
             Ok(id) => id,
             Err(error) => return self.replies.push(RelayReply::done(number, Err(error))),
         };
@@ -362,7 +362,7 @@ impl PeerSession {
             if !waiting.is_empty() {
                 self.engine.with(|shard| {
                     for id in waiting {
-                        shard.resume(id);
+                        shard.consumers().resume(id);
                     }
                 });
             }
@@ -409,7 +409,7 @@ fn resume_waiting_for_credit(engine: &Engine, client_state: &ClientState) {
     if !waiting.is_empty() {
         engine.with(|shard| {
             for id in waiting {
-                shard.resume(id);
+                shard.consumers().resume(id);
             }
         });
     }
@@ -419,7 +419,7 @@ impl Drop for PeerSession {
     fn drop(&mut self) {
         let pending_deletes = self.engine.with(|shard| {
             for &client in self.clients.keys() {
-                shard.cancel_all_of(client, Cancel::Release);
+                shard.consumers().cancel_all_of(client, Cancel::Release);
             }
             shard.take_pending_deletes()
         });
