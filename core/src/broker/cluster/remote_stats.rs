@@ -46,6 +46,7 @@ impl ShardRpc for CollectStats {
         let mut collected = Vec::new();
         for keys in context.engine.with(|shard| shard.queue_keys()).chunks(QUEUES_PER_LOCK) {
             context.engine.with(|shard| {
+                let inspect = shard.inspect();
                 let stats = keys.iter().filter_map(|&key| Some((key, inspect.queue_stats(key)?)));
                 let used = stats.filter(|(_, stats)| *stats != QueueStats::default());
                 collected.extend(used.map(|(key, stats)| (key.id, (stats, inspect.consumer_stats(key)))));
