@@ -1,7 +1,7 @@
 //! The routing and queueing core of the crossdock message broker. It knows no protocol.
 //!
 //! Start a [`Broker`], and open a [`Client`] for each connection. An [`Adapter`] translates between a protocol and
-//! that client.
+//! that client. `docs/rust-api.md` says which items are stable.
 
 mod adapter;
 mod api;
@@ -17,8 +17,12 @@ mod simulation;
 mod store;
 mod types;
 
-pub use self::adapter::io::{Input, Output};
-pub use self::adapter::{Adapter, Connection};
+pub use self::adapter::driver::{HANDSHAKE_TIMEOUT, drive};
+pub use self::adapter::heartbeat::{Heartbeat, HeartbeatEvent};
+pub use self::adapter::io::{Input, Output, Socket};
+pub use self::adapter::protocol::{End, Handshake, Protocol, Step};
+pub use self::adapter::replies::ReplyQueue;
+pub use self::adapter::{Adapter, Connection, connection_span};
 pub use self::api::client::Client;
 pub use self::api::client::channel::Channel;
 pub use self::api::client::consume_options::{ConsumeOptions, StreamOffset, StreamSelection};
@@ -27,12 +31,15 @@ pub use self::api::client::retain::RetainedMessages;
 pub use self::api::client::rows::StoredState;
 pub use self::api::client::transaction::{Committed, Transaction};
 pub use self::api::client::will::{Will, Wills};
-pub use self::api::{admin, check, inspect, topics};
+pub use self::api::topics;
+#[doc(hidden)]
+pub use self::api::{admin, check, inspect};
 pub use self::broker::Broker;
 pub use self::broker::audit::AuditLog;
-pub use self::broker::auth::Identity;
+pub use self::broker::auth::{Credentials, Identity};
 #[doc(hidden)]
 pub use self::broker::cluster;
+#[doc(hidden)]
 pub use self::broker::meters::Collector;
 pub use self::broker::mqtt::retained::Retained;
 pub use self::broker::sessions::ClientInfo;
@@ -49,6 +56,8 @@ pub use self::types::message::value::{Table, Value};
 pub use self::types::options::Options;
 pub use self::types::peer::{Peer, Transport};
 pub use self::types::seq_map::SeqMap;
+#[doc(hidden)]
 pub use self::types::shard_id::MAX_SHARDS;
 pub use self::types::spec::{Binding, DeleteIf, Destination, ExchangeSpec, QueueSpec, QueueStatus};
+#[doc(hidden)]
 pub use self::types::stats::{ConsumerStats, Counters, QueueStats};

@@ -127,19 +127,21 @@ pub(crate) async fn put(caller: Caller, body: JsonObject) -> Result<StatusCode> 
     let name = caller.segment("name");
     let policy = match (body.number("max_attempts")?, delays(&body)?) {
         (None, None) => None,
-        (attempts, delays) => Some(with_overrides(&client.retry_policy(topic, name).await?, attempts, delays)?),
+        (attempts, delays) => {
+            Some(with_overrides(&client.topics().retry_policy(topic, name).await?, attempts, delays)?)
+        }
     };
-    Ok(created_if(client.configure_group(topic, name, parse_start(&body)?, policy).await?))
+    Ok(created_if(client.topics().configure_group(topic, name, parse_start(&body)?, policy).await?))
 }
 
 pub(crate) async fn reset(caller: Caller, body: JsonObject) -> Result<Response> {
     reject_unknown_fields(&body, &POSITION_FIELDS)?;
     let start = parse_start(&body)?.ok_or_else(no_position)?;
-    let offset = caller.client()?.reset_group(caller.segment("topic"), caller.segment("name"), start).await?;
+    let offset = caller.client()?.topics().reset_group(caller.segment("topic"), caller.segment("name"), start).await?;
     caller.show(&json!({ "offset": offset }))
 }
 
 pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
-    caller.client()?.delete_group(caller.segment("topic"), caller.segment("name")).await?;
+    caller.client()?.topics().delete_group(caller.segment("topic"), caller.segment("name")).await?;
     Ok(NO_CONTENT)
 }

@@ -153,6 +153,6 @@ pub(crate) async fn find(caller: Caller) -> Result<Response> {
 
 pub(crate) async fn resend(caller: Caller) -> Result<StatusCode> {
     let offset = number("offset", caller.optional_segment("offset"))?.unwrap_or_default();
-    caller.client()?.resend(caller.segment("topic"), offset).await?;
+    caller.client()?.topics().resend(caller.segment("topic"), offset).await?;
     Ok(NO_CONTENT)
 }

@@ -39,7 +39,7 @@ async fn apply(caller: Caller, body: &JsonObject, own_fields: &[&str], action: A
         let error = "choose messages by positions, since, message_id, header, sql or text, or say \"all\": true";
         return Err(ApiError::bad_request(error));
     }
-    let result = client.apply_action(query::source(&caller), query, &action).await?;
+    let result = client.messages().apply_action(query::source(&caller), query, &action).await?;
     caller.object(|fields| {
         fields.put("done", result.done);
         fields.put("scanned", result.scanned);

@@ -113,7 +113,7 @@ pub(super) async fn one(caller: Caller) -> Result<Response> {
     query.selection.positions = Some(vec![caller.segment("position").parse()?]);
     query.limit = 1;
     let truncate = query::parameters(&caller).number("truncate")?.unwrap_or(usize::MAX);
-    let found = client.browse(query::source(&caller), query, truncate).await?.messages.pop();
+    let found = client.messages().browse(query::source(&caller), query, truncate).await?.messages.pop();
     let browsed = found.ok_or_else(|| ApiError::not_found("there is no message at that position any more"))?;
     caller.run_blocking(|caller| caller.show(&MessageRow::new(browsed, caller))).await
 }
