@@ -58,7 +58,7 @@ async fn try_to_join(state: &NodeState, address: &str) -> io::Result<String> {
         return Ok(if has_log {
             "a majority of its peers".into()
         } else {
-            format!("nodes {missing:?}, to found a cluster")
+            format!("nodes {missing:?}, to bootstrap a cluster")
         });
     }
     let all = others
@@ -78,7 +78,7 @@ async fn try_to_join(state: &NodeState, address: &str) -> io::Result<String> {
             propose_bootstrap(state).await?;
         }
     }
-    Ok("the cluster to be founded".into())
+    Ok("the cluster to be bootstrapped".into())
 }
 
 /// Commits the catalog's first entry, which holds the members and the initial records.

@@ -117,7 +117,7 @@ impl NodeState {
                 encode(&())
             }
             Request::Propose(entry) => encoded(self.commit(entry).await),
-            Request::Relay { .. } => Err(io::Error::other("the cluster is not founded yet")),
+            Request::Relay { .. } => Err(io::Error::other("the cluster is not bootstrapped yet")),
         }
     }
 }

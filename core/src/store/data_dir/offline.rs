@@ -26,7 +26,7 @@ impl DataDir {
             stamp => check_stamp(&stamp?)?,
         };
         if path.join(CLUSTER).exists() {
-            let problem = "it belongs to a cluster's node, which is mended by replacing it with an empty one";
+            let problem = "it belongs to a cluster's node, which is repaired by replacing it with an empty one";
             return Err(io::Error::new(io::ErrorKind::Unsupported, problem));
         }
         let disk: Arc<dyn Disk> = if may_write { Arc::new(OsDisk::new(path)) } else { Arc::new(Overlay::default()) };

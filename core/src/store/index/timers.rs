@@ -70,7 +70,7 @@ impl Index {
                     return Ok((found, Some(from_key(key.value()))));
                 }
                 if XxHash3_64::oneshot(timer_run.value().1) != from_key(key.value()).1 {
-                    return Err(damaged("a bunch of timers fails its checksum").into());
+                    return Err(damaged("a run of timers fails its checksum").into());
                 }
                 found.extend(codec::decode::<Vec<Timer>>(timer_run.value().1)?);
             }
