@@ -25,14 +25,14 @@ use crate::types::shard_id::ShardId;
 use crate::types::time::Clock;
 
 /// How often a dead letter that must not be dropped is offered again.
-const RETRY_EVERY: Duration = Duration::from_secs(1);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// After this many retries of one queue's dead letters, the log says again that they wait.
-const WARN_EVERY: u32 = 60;
+const RETRIES_PER_WARNING: u32 = 60;
 
 pub(crate) async fn run(broker: Broker, shards: Shards, shard: ShardId, engine: Arc<Engine>) {
     let mut forwarder = Forwarder::new(broker, shards, shard, &engine);
-    let mut retry = tokio::time::interval(RETRY_EVERY);
+    let mut retry = tokio::time::interval(RETRY_INTERVAL);
     retry.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
         let has_stalled = !forwarder.stalled.is_empty();
@@ -56,7 +56,7 @@ pub(crate) struct Forwarder {
     shard: ShardId,
     outbox: Outbox,
     router: Router,
-    remaining: PartialPublishes,
+    partial_publishes: PartialPublishes,
     next_token: u64,
     unconfirmed: HashMap<u64, Delivery>,
     /// Those that a target has refused or that have none, by token. Each queue's prefetch bounds them.
@@ -72,11 +72,11 @@ pub(crate) struct Forwarder {
 /// offered one, and twice as many in the next round for as long as it takes them.
 #[derive(Default)]
 struct Retry {
-    offers_each: usize,
-    offered: HashMap<QueueId, usize>,
+    attempts_per_target: usize,
+    attempts: HashMap<QueueId, usize>,
     /// The tokens that await their answers.
-    under_way: foldhash::HashSet<u64>,
-    is_any_taken: bool,
+    in_flight: foldhash::HashSet<u64>,
+    is_any_accepted: bool,
 }
 
 impl Forwarder {
@@ -88,7 +88,7 @@ impl Forwarder {
             shard,
             outbox,
             router: Router::default(),
-            remaining: PartialPublishes::default(),
+            partial_publishes: PartialPublishes::default(),
             next_token: 0,
             unconfirmed: HashMap::default(),
             stalled: Vec::new(),
@@ -107,7 +107,7 @@ impl Forwarder {
         }
         let mut events = Vec::new();
         std::task::ready!(self.outbox.poll_events(&self.shards, cx, &mut events));
-        self.remaining.merge_answers(&mut events, 0);
+        self.partial_publishes.merge_confirms(&mut events, 0);
         for event in events {
             match event {
                 Event::Delivery(delivery) => {
@@ -123,8 +123,8 @@ impl Forwarder {
                 _ => {}
             }
         }
-        if self.retry.is_any_taken && self.retry.under_way.is_empty() {
-            self.retry_stalled(self.retry.offers_each.saturating_mul(2));
+        if self.retry.is_any_accepted && self.retry.in_flight.is_empty() {
+            self.retry_stalled(self.retry.attempts_per_target.saturating_mul(2));
         }
         self.outbox.flush(&self.shards);
         Poll::Ready(())
@@ -132,11 +132,11 @@ impl Forwarder {
 
     /// Returns whether it made any. One that cannot be made, say at the vhost's limit, is tried with the next retry.
     async fn create_missing_topics(&mut self) -> bool {
-        let mut made_any = false;
+        let mut created_any = false;
         for (vhost, name) in std::mem::take(&mut self.missing_topics) {
-            made_any |= self.broker.0.create_topic(&vhost, &name).await.is_ok();
+            created_any |= self.broker.0.create_topic(&vhost, &name).await.is_ok();
         }
-        made_any
+        created_any
     }
 
     /// It waits like any publisher, except that it may also be what fills the disk.
@@ -146,11 +146,11 @@ impl Forwarder {
             || self.outbox.is_throttled(&self.shards)
     }
 
-    fn retry_stalled(&mut self, offers_each: usize) {
+    fn retry_stalled(&mut self, attempts_per_target: usize) {
         if self.must_wait() {
             return;
         }
-        self.retry = Retry { offers_each, ..Retry::default() };
+        self.retry = Retry { attempts_per_target, ..Retry::default() };
         let mut stalled = std::mem::take(&mut self.stalled);
         stalled.sort_by_key(|(token, _)| *token);
         for (token, delivery) in stalled {
@@ -168,7 +168,7 @@ impl Forwarder {
         for (id, (source, messages)) in waiting {
             let retries = self.stalled_for.entry(id).or_default();
             // The first retry may come at once, and a group's first dead letter waits for its topic to be made.
-            if *retries % WARN_EVERY == 1 {
+            if *retries % RETRIES_PER_WARNING == 1 {
                 let vhost = &*source.vhost;
                 let queue = &*source.name;
                 tracing::warn!(vhost, queue, messages, "dead letters wait, because their target is missing or full");
@@ -177,23 +177,23 @@ impl Forwarder {
         }
     }
 
-    fn handle_confirm(&mut self, token: u64, taken: bool) {
-        self.retry.is_any_taken |= self.retry.under_way.remove(&token) && taken;
+    fn handle_confirm(&mut self, token: u64, is_accepted: bool) {
+        self.retry.is_any_accepted |= self.retry.in_flight.remove(&token) && is_accepted;
         if let Some(delivery) = self.unconfirmed.remove(&token) {
-            self.settle_or_keep(token, delivery, taken);
+            self.settle_or_stall(token, delivery, is_accepted);
         }
     }
 
-    fn settle_or_keep(&mut self, token: u64, delivery: Delivery, taken: bool) {
-        if !taken && self.must_keep(&delivery) {
+    fn settle_or_stall(&mut self, token: u64, delivery: Delivery, is_accepted: bool) {
+        if !is_accepted && self.must_retry(&delivery) {
             return self.stalled.push((token, delivery));
         }
-        self.remaining.forget(token);
-        self.outbox.settle(delivery.lease, if taken { Outcome::Ack } else { Outcome::Reject });
+        self.partial_publishes.forget(token);
+        self.outbox.settle(delivery.lease, if is_accepted { Outcome::Ack } else { Outcome::Reject });
     }
 
     /// Whether its queue still exists, and still insists that dead letters arrive.
-    fn must_keep(&self, delivery: &Delivery) -> bool {
+    fn must_retry(&self, delivery: &Delivery) -> bool {
         let Some((_, source)) = delivery.forwarding.as_deref() else { return false };
         let Ok(vhost) = self.broker.0.vhost(&source.vhost) else { return false };
         let is_at_least_once =
@@ -235,19 +235,19 @@ impl Forwarder {
             }
         }
         if hops.is_empty() {
-            return self.settle_or_keep(token, delivery, self.remaining.is_partly_taken(token));
+            return self.settle_or_stall(token, delivery, self.partial_publishes.is_partly_accepted(token));
         }
-        if is_retry && !self.retry.admits(token, hops.iter().filter(|hop| !self.remaining.has_taken(token, hop))) {
-            return self.settle_or_keep(token, delivery, false);
+        if is_retry && !self.retry.admits(token, hops.iter().filter(|hop| !self.partial_publishes.has_accepted(token, hop))) {
+            return self.settle_or_stall(token, delivery, false);
         }
 
         self.outbox.begin_message(&self.shards);
         let is_at_least_once = source.dead_letter.as_ref().is_some_and(|route| route.at_least_once);
         if !is_at_least_once && hops.iter().all(|hop| hop.addr.shard == self.shard) {
             let is_staged = self.outbox.stage(&draft, hops, None, dialects).is_ok();
-            return self.settle_or_keep(token, delivery, is_staged);
+            return self.settle_or_stall(token, delivery, is_staged);
         }
-        let is_staged = self.remaining.stage(&mut self.outbox, &draft, hops, token, dialects).is_ok();
+        let is_staged = self.partial_publishes.stage(&mut self.outbox, &draft, hops, token, dialects).is_ok();
         self.unconfirmed.insert(token, delivery);
         if !is_staged {
             self.handle_confirm(token, false);
@@ -259,14 +259,14 @@ impl Retry {
     /// Whether this round has an offer left for any of these targets. If so, it is used up.
     fn admits<'a>(&mut self, token: u64, targets: impl Iterator<Item = &'a Hop>) -> bool {
         let mut has_target = false;
-        let mut has_offer = false;
+        let mut has_budget = false;
         for hop in targets {
-            let offered = self.offered.entry(hop.addr.key.id).or_default();
+            let attempts = self.attempts.entry(hop.addr.key.id).or_default();
             has_target = true;
-            has_offer |= *offered < self.offers_each;
-            *offered += 1;
+            has_budget |= *attempts < self.attempts_per_target;
+            *attempts += 1;
         }
-        (has_offer || !has_target) && self.under_way.insert(token)
+        (has_budget || !has_target) && self.in_flight.insert(token)
     }
 }
 

@@ -10,7 +10,7 @@ use crate::shard::{Cause, Incident};
 const QUIET_TIME: Duration = Duration::from_secs(60);
 
 /// For each cause. Further queues share one line.
-const QUEUES_NAMED: usize = 20;
+const MAX_NAMED_QUEUES: usize = 20;
 
 /// The vhost, the queue and the group. All are empty for the queues that share a line.
 type Subject = (Arc<str>, Arc<str>, Option<String>);
@@ -31,12 +31,12 @@ impl IncidentLog {
             self.add(incident, now);
         }
         for subjects in self.0.values_mut() {
-            subjects.retain(|_, tally| {
-                if tally.quiet_until > now {
+            subjects.retain(|_, period| {
+                if period.quiet_until > now {
                     return true;
                 }
-                tally.quiet_until = now + QUIET_TIME;
-                tally.unlogged.take().inspect(log).is_some()
+                period.quiet_until = now + QUIET_TIME;
+                period.unlogged.take().inspect(log).is_some()
             });
         }
     }
@@ -44,7 +44,7 @@ impl IncidentLog {
     fn add(&mut self, mut incident: Incident, now: Instant) {
         let subjects = self.0.entry(incident.cause).or_default();
         let mut subject = (incident.vhost.clone(), incident.queue.clone(), incident.group.clone());
-        if subjects.len() >= QUEUES_NAMED && !subjects.contains_key(&subject) {
+        if subjects.len() >= MAX_NAMED_QUEUES && !subjects.contains_key(&subject) {
             subject = Subject::default();
             incident.vhost = "(several)".into();
             incident.queue = "(several)".into();
@@ -59,8 +59,8 @@ impl IncidentLog {
 
 impl Drop for IncidentLog {
     fn drop(&mut self) {
-        for tally in self.0.values().flat_map(BTreeMap::values) {
-            if let Some(incident) = &tally.unlogged {
+        for period in self.0.values().flat_map(BTreeMap::values) {
+            if let Some(incident) = &period.unlogged {
                 log(incident);
             }
         }

@@ -61,7 +61,7 @@ pub(crate) struct BrokerState {
     pub environment: Environment,
     pub shards: Shards,
     pub sessions: Sessions,
-    pub kept: MqttState,
+    pub mqtt: MqttState,
     pub directory: RwLock<Directory>,
     pub hasher: Hasher,
     pub admin: AdminState,
@@ -230,7 +230,7 @@ impl Broker {
 impl BrokerState {
     pub(crate) fn new(shards: Shards, options: Options, environment: Environment) -> Self {
         Self {
-            kept: MqttState::default(),
+            mqtt: MqttState::default(),
             options,
             started_at: environment.clock.date(),
             environment,

@@ -3,11 +3,11 @@
 use super::Broker;
 
 impl Broker {
-    /// Waits until this node has the duty of this name, or with `on_duty` false until it has lost it. In a cluster,
+    /// Waits until this node has the duty of this name, or with `wants_ownership` false until it has lost it. In a cluster,
     /// each duty falls to one running node. A single node has them all.
-    pub async fn wait_for_ownership(&self, name: &str, on_duty: bool) {
+    pub async fn wait_for_ownership(&self, name: &str, wants_ownership: bool) {
         let Some(cluster) = self.0.shards.cluster() else {
-            if !on_duty {
+            if !wants_ownership {
                 std::future::pending::<()>().await;
             }
             return;
@@ -16,7 +16,7 @@ impl Broker {
         let mut session_epoch = cluster.session_epoch.subscribe();
         loop {
             let is_chosen = membership.borrow_and_update().owner_of_task(name) == Some(cluster.node);
-            if (session_epoch.borrow_and_update().is_some() && is_chosen) == on_duty {
+            if (session_epoch.borrow_and_update().is_some() && is_chosen) == wants_ownership {
                 return;
             }
             tokio::select! {

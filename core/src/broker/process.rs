@@ -59,8 +59,8 @@ impl BrokerState {
             cpu_seconds: cpu_seconds(),
             tasks: runtime.as_ref().map_or(0, |runtime| runtime.num_alive_tasks()),
             queued_tasks: runtime.map_or(0, |runtime| runtime.global_queue_depth()),
-            resident_bytes: kilobytes_in("/proc/self/status", "VmRSS:"),
-            machine_bytes: kilobytes_in("/proc/meminfo", "MemTotal:"),
+            resident_bytes: read_size_in_bytes("/proc/self/status", "VmRSS:"),
+            machine_bytes: read_size_in_bytes("/proc/meminfo", "MemTotal:"),
             open_files: fs::read_dir("/proc/self/fd").ok().map(|files| files.count() as u64),
             max_files: getrlimit(Resource::Nofile).current,
             connections: self.sessions.all().iter().filter(|session| session.is_listed()).count(),
@@ -86,8 +86,8 @@ fn cpu_seconds() -> Option<f64> {
     user_and_system.map(|ticks| Some(ticks.parse::<f64>().ok()? / TICKS_PER_SECOND)).sum()
 }
 
-fn kilobytes_in(path: &str, label: &str) -> Option<u64> {
+fn read_size_in_bytes(path: &str, label: &str) -> Option<u64> {
     let text = fs::read_to_string(path).ok()?;
-    let figure = text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?;
-    figure.parse::<u64>().ok().map(|kilobytes| kilobytes << 10)
+    let number = text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?;
+    number.parse::<u64>().ok().map(|kilobytes| kilobytes << 10)
 }

@@ -25,8 +25,8 @@ pub struct Trend<T> {
 
 impl<T> Trend<T> {
     /// How much a figure has changed per second.
-    pub fn rate(&self, figure: impl Fn(&T) -> u64) -> f64 {
-        (figure(&self.now) as f64 - figure(&self.earlier) as f64) / self.seconds.max(0.001)
+    pub fn rate(&self, metric: impl Fn(&T) -> u64) -> f64 {
+        (metric(&self.now) as f64 - metric(&self.earlier) as f64) / self.seconds.max(0.001)
     }
 }
 

@@ -58,19 +58,19 @@ impl TopicOptions {
 }
 
 /// A topic as the topology has it at one moment.
-pub(crate) struct Located {
+pub(crate) struct LocatedTopic {
     pub addr: QueueAddr,
     pub spec: Arc<QueueSpec>,
     pub config: Arc<QueueConfig>,
 }
 
 impl Vhost {
-    pub(crate) fn topic(&self, name: &str) -> Result<Located> {
+    pub(crate) fn topic(&self, name: &str) -> Result<LocatedTopic> {
         let topology = self.read();
         let queue = topology.queue(name).map_err(|_| Error::NotFound(Resource::in_vhost("topic", name, &self.name)))?;
         match queue.config.kind {
             QueueKind::Stream => {
-                Ok(Located { addr: queue.addr, spec: queue.spec.clone(), config: queue.config.clone() })
+                Ok(LocatedTopic { addr: queue.addr, spec: queue.spec.clone(), config: queue.config.clone() })
             }
             kind => Err(Error::invalid("topic", format!("'{name}' is a {} queue, not a topic", queue_type_name(kind)))),
         }

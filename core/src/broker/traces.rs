@@ -43,32 +43,32 @@ pub struct Trace {
 /// Reads a shard's steps. It starts the trace there if the shard lacks it, as it does after a failover.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ReadTrace {
-    pub watch: TraceSpec,
+    pub spec: TraceSpec,
     pub from: u64,
-    pub most: usize,
+    pub max_records: usize,
 }
 
 impl ShardRpc for ReadTrace {
     type Response = (u64, Vec<TraceRecord>);
 
     async fn run(self, at: RpcContext) -> Result<Self::Response> {
-        let Self { watch, from, most } = self;
+        let Self { spec, from, max_records } = self;
         at.run_blocking(move |engine, _| {
-            if !engine.with(|shard| shard.tracer().renew(&watch)) {
-                if let Err(error) = watch.prepare() {
+            if !engine.with(|shard| shard.tracer().renew(&spec)) {
+                if let Err(error) = spec.prepare() {
                     return Ok(Err(error));
                 }
-                engine.with(|shard| shard.tracer().start(watch.clone()));
+                engine.with(|shard| shard.tracer().start(spec.clone()));
                 for start in (0..).step_by(QUEUES_AT_ONCE) {
                     let found = engine.with(|shard| shard.inspect().settings_in(start..start + QUEUES_AT_ONCE));
                     let Some(mut queues) = found else { break };
-                    queues.retain(|queue| watch.covers(queue));
+                    queues.retain(|queue| spec.covers(queue));
                     engine.with(|shard| {
-                        shard.inspect().attach_trace(watch.id, queues.iter().map(|queue| queue.queue_id))
+                        shard.inspect().attach_trace(spec.id, queues.iter().map(|queue| queue.queue_id))
                     });
                 }
             }
-            Ok(Ok(engine.with(|shard| shard.tracer().read(watch.id, from, most))))
+            Ok(Ok(engine.with(|shard| shard.tracer().read(spec.id, from, max_records))))
         })
         .await?
     }
@@ -91,7 +91,7 @@ impl ShardRpc for StopTrace {
 pub(crate) struct Traces(Mutex<BTreeMap<(u64, String), Trace>>);
 
 impl Trace {
-    pub(crate) fn watch(&self) -> TraceSpec {
+    pub(crate) fn spec(&self) -> TraceSpec {
         let Self { id, truncate, ends_at, .. } = *self;
         TraceSpec {
             id,
@@ -117,7 +117,7 @@ impl BrokerState {
         self.shards.in_use().into_iter().map(|shard| QueueAddr::of(shard, CATALOG)).collect()
     }
 
-    pub(crate) async fn unfollow(self: &Arc<Self>, trace: &Trace) -> Result<()> {
+    pub(crate) async fn stop_trace(self: &Arc<Self>, trace: &Trace) -> Result<()> {
         for addr in self.all_shards() {
             self.call(addr, StopTrace(trace.id)).await?;
         }

@@ -13,30 +13,30 @@ use crate::types::time::Timestamp;
 use crate::types::topic::Stored;
 
 /// Entries in one hold of the lock.
-const AT_ONCE: usize = 512;
+const ENTRIES_PER_LOCK: usize = 512;
 
 impl Engine {
     /// The first unsettled messages in `seqs`, with their times as dates. Empty only if there is none.
     pub(crate) fn browse(&self, queue: QueueKey, lane_id: LaneId, seqs: Range<Seq>) -> Vec<BrowsedEntry> {
         let plan =
-            |seqs, most| self.with(|shard| shard.inspect().plan_browse(queue, lane_id, seqs, most, LoadKind::Bodies));
-        while let Some(mut found) = plan(seqs.clone(), AT_ONCE) {
+            |seqs, limit| self.with(|shard| shard.inspect().plan_browse(queue, lane_id, seqs, limit, LoadKind::Bodies));
+        while let Some(mut found) = plan(seqs.clone(), ENTRIES_PER_LOCK) {
             // An entry can be in the index while its record is still in the cache. A failure here comes again below.
             if self.store.fill_entries(&mut found.load).is_ok() {
                 self.with(|shard| shard.inspect().add_cached(&mut found.load));
             }
-            let mut seen = self.store.browse(found);
-            match seen.first() {
+            let mut browsed = self.store.browse(found);
+            match browsed.first() {
                 None if self.environment.health.failed_with().is_some() => break,
                 None => std::thread::sleep(Duration::from_millis(1)),
                 // What was settled meanwhile may rightly be gone from the disk.
                 Some(&BrowsedEntry { seq, message: Err(_), .. }) if plan(seq..seq + 1, 1).is_none() => {}
                 Some(_) => {
                     let clock = self.with(|shard| shard.clock());
-                    for entry in seen.iter_mut().filter_map(|seen| seen.entry.as_mut()) {
+                    for entry in browsed.iter_mut().filter_map(|browsed| browsed.entry.as_mut()) {
                         *entry = entry.with_dates(&clock);
                     }
-                    return seen;
+                    return browsed;
                 }
             }
         }
@@ -59,7 +59,7 @@ impl Engine {
     pub(crate) fn entries(&self, queue: QueueKey, lane_id: LaneId, mut seqs: Range<Seq>) -> Vec<(Seq, Entry)> {
         let mut found = Vec::new();
         while let Some(mut plan) =
-            self.with(|shard| shard.inspect().plan_browse(queue, lane_id, seqs.clone(), AT_ONCE, LoadKind::Entries))
+            self.with(|shard| shard.inspect().plan_browse(queue, lane_id, seqs.clone(), ENTRIES_PER_LOCK, LoadKind::Entries))
         {
             self.store.fill(&mut plan.load, 0, &Dialects::default());
             seqs.start = plan.load.items.last().map_or(seqs.end, |last| last.seq + 1);
@@ -70,8 +70,8 @@ impl Engine {
 
     /// Looks up the arrival of each queue's oldest message, where that has left memory since the last call.
     pub(crate) fn find_oldest(&self) {
-        for start in (0..).step_by(AT_ONCE) {
-            let Some(unknown) = self.with(|shard| shard.inspect().unknown_heads(start..start + AT_ONCE)) else {
+        for start in (0..).step_by(ENTRIES_PER_LOCK) {
+            let Some(unknown) = self.with(|shard| shard.inspect().unknown_heads(start..start + ENTRIES_PER_LOCK)) else {
                 return;
             };
             let read = |(queue, lane_id, seq): (QueueKey, LaneId, Seq)| {
@@ -110,13 +110,13 @@ impl Engine {
     }
 }
 
-fn into_stored(seen: Vec<BrowsedEntry>, topic: QueueKey) -> io::Result<Vec<Stored>> {
+fn into_stored(browsed: Vec<BrowsedEntry>, topic: QueueKey) -> io::Result<Vec<Stored>> {
     let stored = |BrowsedEntry { seq, entry, message, .. }| {
         let arrived_at = entry.map_or(0, |entry| entry.arrival);
         let message = message.map_err(io::Error::other)?;
         Ok(Stored { offset: seq, arrived_at, message, topic: topic.id })
     };
-    seen.into_iter().map(stored).collect()
+    browsed.into_iter().map(stored).collect()
 }
 
 impl Engine {
@@ -127,12 +127,12 @@ impl Engine {
 
     /// The same for its visible messages, passing over the damaged ones.
     pub(crate) fn intact(&self, topic: QueueKey, mut offsets: Range<Seq>) -> io::Result<Vec<Stored>> {
-        let mut seen = self.browse(topic, 0, offsets.clone());
-        while let [BrowsedEntry { seq, is_lasting_damage: true, .. }] = seen[..] {
+        let mut browsed = self.browse(topic, 0, offsets.clone());
+        while let [BrowsedEntry { seq, is_lasting_damage: true, .. }] = browsed[..] {
             offsets.start = seq + 1;
-            seen = self.browse(topic, 0, offsets.clone());
+            browsed = self.browse(topic, 0, offsets.clone());
         }
-        into_stored(seen, topic)
+        into_stored(browsed, topic)
     }
 
     pub(crate) fn look_up(
@@ -140,8 +140,8 @@ impl Engine {
         topic: QueueId,
         hash: u64,
         offsets: Range<Seq>,
-        most: usize,
+        limit: usize,
     ) -> io::Result<(Seq, Vec<Seq>)> {
-        self.store.index.look_up(topic, hash, offsets, most)
+        self.store.index.look_up(topic, hash, offsets, limit)
     }
 }

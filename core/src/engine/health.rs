@@ -8,8 +8,8 @@ use tokio::sync::{Notify, watch};
 use crate::store::Disk;
 use crate::types::histogram::Buckets;
 
-const OWN: u8 = 1;
-const OTHER: u8 = 2;
+const OWN_DISK: u8 = 1;
+const OTHER_NODE_DISK: u8 = 2;
 
 /// The state of the disk, which all shards share.
 pub(crate) struct Health {
@@ -39,24 +39,24 @@ impl Health {
     }
 
     pub(crate) fn own_disk_is_low(&self) -> bool {
-        self.low_disks.load(Relaxed) & OWN != 0
+        self.low_disks.load(Relaxed) & OWN_DISK != 0
     }
 
     pub(crate) fn set_other_disk_is_low(&self, low: bool) {
-        if self.note(OTHER, low) {
+        if self.set_low(OTHER_NODE_DISK, low) {
             tracing::warn!(low, "another node's disk space has changed, and publishers are blocked while it is low");
         }
     }
 
     /// Returns whether that is news.
-    fn note(&self, disk: u8, low: bool) -> bool {
+    fn set_low(&self, disk: u8, low: bool) -> bool {
         let before =
             if low { self.low_disks.fetch_or(disk, Relaxed) } else { self.low_disks.fetch_and(!disk, Relaxed) };
-        let is_news = (before & disk != 0) != low;
-        if is_news {
+        let has_changed = (before & disk != 0) != low;
+        if has_changed {
             self.alarm_changed.notify_one();
         }
-        is_news
+        has_changed
     }
 
     pub(crate) fn measure(&self, disk: &dyn Disk) {
@@ -64,7 +64,7 @@ impl Health {
         self.free_bytes.store(free, Relaxed);
         let margin = if self.own_disk_is_low() { (self.free_floor / 16).min(64 << 20) } else { 0 };
         let low = free < self.free_floor.saturating_add(margin);
-        if self.note(OWN, low) {
+        if self.set_low(OWN_DISK, low) {
             if low {
                 tracing::warn!(free, floor = self.free_floor, "disk space is low: publishers are blocked");
             } else {

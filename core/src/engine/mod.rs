@@ -101,10 +101,10 @@ impl Engine {
         drop(shard);
 
         let wakeups = effects.wakeups;
-        for (called, signal) in
+        for (is_wanted, signal) in
             [(wakeups.writer, &self.writer), (wakeups.loader, &self.loader), (wakeups.checkpointer, &self.checkpointer)]
         {
-            if called {
+            if is_wanted {
                 signal.notify();
             }
         }

@@ -7,8 +7,8 @@ use super::Engine;
 use crate::types::ids::{QueueId, QueueKey, Seq};
 use crate::types::time::Timestamp;
 
-const SMALLEST_READ_AHEAD: usize = 16 << 10;
-const LARGEST_READ_AHEAD: usize = 1 << 20;
+const MIN_READ_AHEAD: usize = 16 << 10;
+const MAX_READ_AHEAD: usize = 1 << 20;
 
 impl Engine {
     /// Answers the shard's pending loads, and returns whether there were any.
@@ -24,7 +24,7 @@ impl Engine {
         for mut load in loads {
             self.store.fill(
                 &mut load,
-                share.clamp(SMALLEST_READ_AHEAD, LARGEST_READ_AHEAD),
+                share.clamp(MIN_READ_AHEAD, MAX_READ_AHEAD),
                 &self.environment.dialects,
             );
             self.with(|shard| shard.log().handle_loaded(load));

@@ -10,9 +10,9 @@ use crate::store::Index;
 
 impl Engine {
     /// Waits for frames to ship. Returns the serial of the first.
-    pub(crate) async fn next_frames(&self, most_bytes: usize) -> (u64, Vec<Frame>) {
+    pub(crate) async fn next_frames(&self, max_bytes: usize) -> (u64, Vec<Frame>) {
         loop {
-            match self.with(|shard| shard.replication().ship(most_bytes)) {
+            match self.with(|shard| shard.replication().ship(max_bytes)) {
                 Some(shipment) => return shipment,
                 None => self.shipper.notified().await,
             }

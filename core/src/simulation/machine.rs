@@ -126,7 +126,7 @@ impl Machine {
         let place = self.broker.0.vhost("/").unwrap().read().queue(queue).unwrap().addr;
         let engine = &self.workers[place.shard.index()].engine;
         let end = engine.with(|shard| shard.inspect().lane_ends(place.key, false))[0];
-        engine.browse(place.key, 0, 0..end).into_iter().map(|seen| seen.message.unwrap().body()).collect()
+        engine.browse(place.key, 0, 0..end).into_iter().map(|browsed| browsed.message.unwrap().body()).collect()
     }
 
     /// What the shards have reported about messages that they cannot read.

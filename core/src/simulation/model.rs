@@ -64,24 +64,24 @@ enum Gone {
     No,
     /// A crash may bring it back.
     Unsynced,
-    ForGood,
+    Permanently,
 }
 
 /// One message in one kind of queue.
 #[derive(Debug, Default)]
-pub(super) struct PendingState {
+pub(super) struct Expectation {
     pub survives_restart: bool,
     pub key: u64,
     pub not_before: u64,
     pub expires: Option<u64>,
     /// It must still be delivered.
-    owed: bool,
+    must_be_delivered: bool,
     gone: Gone,
     held: bool,
     /// From its own queue.
-    seen: bool,
+    delivered_from_source: bool,
     /// A crash interrupted what may have been its move between shards.
-    may_be_doubled: bool,
+    may_be_duplicated: bool,
     ever_delivered: bool,
     /// If so, a copy that is sent again may be dropped as a duplicate, whether a crash undid that or not.
     ever_acked: bool,
@@ -89,7 +89,7 @@ pub(super) struct PendingState {
 
 #[derive(Default)]
 pub(super) struct Model {
-    fates: BTreeMap<(Kind, Id), PendingState>,
+    expectations: BTreeMap<(Kind, Id), Expectation>,
     /// The newest message that each queue has delivered for the first time, by order key.
     newest: BTreeMap<(Kind, u64), Id>,
     held_keys: BTreeMap<u64, Id>,
@@ -106,96 +106,96 @@ pub(super) fn id_in(found: &[u8]) -> Id {
 }
 
 impl Model {
-    pub(super) fn published(&mut self, kind: Kind, id: Id, prepare: impl FnOnce(&mut PendingState)) {
-        prepare(self.fates.entry((kind, id)).or_default());
+    pub(super) fn published(&mut self, kind: Kind, id: Id, prepare: impl FnOnce(&mut Expectation)) {
+        prepare(self.expectations.entry((kind, id)).or_default());
     }
 
     pub(super) fn confirmed(&mut self, id: Id) {
         for kind in Kind::ALL {
-            self.fates.entry((kind, id)).and_modify(|fate| fate.owed = fate.gone == Gone::No && !fate.ever_acked);
+            self.expectations.entry((kind, id)).and_modify(|expected| expected.must_be_delivered = expected.gone == Gone::No && !expected.ever_acked);
         }
     }
 
     /// `since` is the earliest time at which the broker can have sent it.
     pub(super) fn delivered(&mut self, kind: Kind, dead: bool, delivery: &Delivery, since: u64, now: u64) -> Id {
         let id = id_in(delivery.message.parts().body);
-        let fate = self.fates.get_mut(&(kind, id)).expect("a message reached the wrong queue");
-        let what = format!("message {id} from {}: {fate:?}", kind.queue(dead));
-        assert!(fate.may_be_doubled || (!fate.held && fate.gone == Gone::No), "delivered twice: {what}");
-        assert!(now >= fate.not_before, "delivered early: {what}");
+        let expected = self.expectations.get_mut(&(kind, id)).expect("a message reached the wrong queue");
+        let what = format!("message {id} from {}: {expected:?}", kind.queue(dead));
+        assert!(expected.may_be_duplicated || (!expected.held && expected.gone == Gone::No), "delivered twice: {what}");
+        assert!(now >= expected.not_before, "delivered early: {what}");
         if !dead {
-            assert!(fate.expires.is_none_or(|expires| since <= expires), "delivered after it expired: {what}");
+            assert!(expected.expires.is_none_or(|expires| since <= expires), "delivered after it expired: {what}");
             // These can be published anew, after a crash has taken the copy that was seen.
             let may_be_new = matches!(kind, Kind::Delayed | Kind::Deduped);
-            assert!(delivery.redelivered || !fate.seen || may_be_new, "not flagged as redelivered: {what}");
+            assert!(delivery.redelivered || !expected.delivered_from_source || may_be_new, "not flagged as redelivered: {what}");
             // What overflowed returns to its queue if a crash comes before its move.
-            if !fate.seen && !matches!(kind, Kind::Ranked | Kind::Delayed | Kind::Short | Kind::Deduped) {
-                let newest = self.newest.insert((kind, fate.key), id);
+            if !expected.delivered_from_source && !matches!(kind, Kind::Ranked | Kind::Delayed | Kind::Short | Kind::Deduped) {
+                let newest = self.newest.insert((kind, expected.key), id);
                 assert!(newest < Some(id), "overtaken by {newest:?}: {what}");
             }
             if kind == Kind::Keyed {
-                assert_eq!(self.held_keys.insert(fate.key, id), None, "its key is out twice: {what}");
+                assert_eq!(self.held_keys.insert(expected.key, id), None, "its key is out twice: {what}");
             }
-            fate.seen = true;
+            expected.delivered_from_source = true;
         }
-        fate.held = true;
-        fate.ever_delivered = true;
+        expected.held = true;
+        expected.ever_delivered = true;
         id
     }
 
     pub(super) fn returned(&mut self, kind: Kind, id: Id) {
-        self.fates.entry((kind, id)).and_modify(|fate| fate.held = false);
+        self.expectations.entry((kind, id)).and_modify(|expected| expected.held = false);
         self.held_keys.retain(|_, held| *held != id || kind != Kind::Keyed);
     }
 
     pub(super) fn acked(&mut self, kind: Kind, id: Id) {
         self.returned(kind, id);
-        let fate = self.fates.entry((kind, id)).or_default();
-        fate.owed = false;
-        fate.gone = Gone::Unsynced;
-        fate.ever_acked = true;
+        let expected = self.expectations.entry((kind, id)).or_default();
+        expected.must_be_delivered = false;
+        expected.gone = Gone::Unsynced;
+        expected.ever_acked = true;
     }
 
     pub(super) fn purging(&mut self, kind: Kind) {
         let unheld =
-            self.fates.range_mut((kind, 0)..=(kind, Id::MAX)).filter(|(_, fate)| !fate.held && fate.gone == Gone::No);
-        for (_, fate) in unheld {
-            fate.owed = false;
-            fate.gone = Gone::Unsynced;
+            self.expectations.range_mut((kind, 0)..=(kind, Id::MAX)).filter(|(_, expected)| !expected.held && expected.gone == Gone::No);
+        for (_, expected) in unheld {
+            expected.must_be_delivered = false;
+            expected.gone = Gone::Unsynced;
         }
     }
 
     pub(super) fn synced(&mut self, kinds: &[Kind]) {
         let settled =
-            self.fates.iter_mut().filter(|((kind, _), fate)| kinds.contains(kind) && fate.gone == Gone::Unsynced);
-        for (_, fate) in settled {
-            fate.gone = Gone::ForGood;
+            self.expectations.iter_mut().filter(|((kind, _), expected)| kinds.contains(kind) && expected.gone == Gone::Unsynced);
+        for (_, expected) in settled {
+            expected.gone = Gone::Permanently;
         }
     }
 
     pub(super) fn restarted(&mut self, several_shards: bool) {
         self.held_keys.clear();
-        for ((kind, _), fate) in &mut self.fates {
-            fate.held = false;
-            fate.may_be_doubled |= several_shards && (kind.has_dead_letters() || *kind == Kind::Delayed);
-            if !fate.survives_restart {
-                fate.owed = false;
-                fate.gone = Gone::ForGood;
-            } else if fate.gone == Gone::Unsynced {
-                fate.gone = Gone::No;
+        for ((kind, _), expected) in &mut self.expectations {
+            expected.held = false;
+            expected.may_be_duplicated |= several_shards && (kind.has_dead_letters() || *kind == Kind::Delayed);
+            if !expected.survives_restart {
+                expected.must_be_delivered = false;
+                expected.gone = Gone::Permanently;
+            } else if expected.gone == Gone::Unsynced {
+                expected.gone = Gone::No;
             }
         }
     }
 
     pub(super) fn published_to(&self, kind: Kind) -> Vec<Id> {
-        self.fates.range((kind, 0)..=(kind, Id::MAX)).map(|((_, id), _)| *id).collect()
+        self.expectations.range((kind, 0)..=(kind, Id::MAX)).map(|((_, id), _)| *id).collect()
     }
 
     pub(super) fn was_delivered(&self, kind: Kind, id: Id) -> bool {
-        self.fates[&(kind, id)].ever_delivered
+        self.expectations[&(kind, id)].ever_delivered
     }
 
-    pub(super) fn owed(&self) -> Vec<(Kind, Id)> {
-        self.fates.iter().filter(|(_, fate)| fate.owed).map(|(which, _)| *which).collect()
+    pub(super) fn outstanding(&self) -> Vec<(Kind, Id)> {
+        self.expectations.iter().filter(|(_, expected)| expected.must_be_delivered).map(|(which, _)| *which).collect()
     }
 }

@@ -101,7 +101,7 @@ fn flip_a_bit(world: &mut World, shards: u8) {
             if damaged.extension().is_some_and(|extension| extension == "log")
                 && problems[0].contains("fails its checksum")
             {
-                let lost: BTreeSet<_> = run.world.model.owed().into_iter().map(|(_, id)| id).collect();
+                let lost: BTreeSet<_> = run.world.model.outstanding().into_iter().map(|(_, id)| id).collect();
                 assert!(lost.len() + run.world.topic.owed() <= 1, "one bad record has held up others: {lost:?}");
             }
             run.world.reach(Fault::SetAsideFlip);
@@ -144,7 +144,7 @@ impl World {
 
 fn assert_all_came(run: &Run<'_>, shards: u8) {
     let World { model, topic, transactions, .. } = &*run.world;
-    assert_eq!(model.owed(), [], "confirmed messages are lost");
+    assert_eq!(model.outstanding(), [], "confirmed messages are lost");
     topic.assert_all_came();
     run.assert_empty();
     for &id in transactions.iter().filter(|_| shards == 1) {

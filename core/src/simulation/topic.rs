@@ -23,13 +23,13 @@ enum Due {
     /// A crash interrupted the call that would have told.
     #[default]
     Perhaps,
-    PendingBatch,
+    Certainly,
     /// It is acknowledged, recalled, rolled back, or a half message that nobody has committed.
     Never,
 }
 
 #[derive(Debug, Default)]
-struct PendingState {
+struct Expectation {
     due: Due,
     message_group: Option<u8>,
     not_before: u64,
@@ -41,7 +41,7 @@ struct PendingState {
 
 #[derive(Default)]
 pub(super) struct TopicModel {
-    fates: BTreeMap<Id, PendingState>,
+    expectations: BTreeMap<Id, Expectation>,
     /// Of each batch, the messages that are neither delayed nor half.
     batches: Vec<Vec<Id>>,
     delayed: Vec<(Id, String)>,
@@ -53,29 +53,29 @@ pub(super) struct TopicModel {
 }
 
 impl TopicModel {
-    fn pending_state(&mut self, id: Id) -> &mut PendingState {
-        self.fates.get_mut(&id).expect("a message reached the wrong topic")
+    fn expectation(&mut self, id: Id) -> &mut Expectation {
+        self.expectations.get_mut(&id).expect("a message reached the wrong topic")
     }
 
     pub(super) fn wall_shows(&mut self, date: u64) {
-        for fate in self.fates.values_mut() {
-            fate.awaited_date.take_if(|awaited| *awaited <= date);
+        for expected in self.expectations.values_mut() {
+            expected.awaited_date.take_if(|awaited| *awaited <= date);
         }
     }
 
     /// The lease began between `asked_at` and `now`.
     fn delivered(&mut self, id: Id, asked_at: u64, now: u64) {
-        let message_group = self.pending_state(id).message_group;
-        let is_ahead = |fate: &PendingState| {
-            message_group.is_some() && fate.message_group == message_group && fate.due == Due::PendingBatch
+        let message_group = self.expectation(id).message_group;
+        let is_ahead = |expected: &Expectation| {
+            message_group.is_some() && expected.message_group == message_group && expected.due == Due::Certainly
         };
-        let ahead = self.fates.range(..id).find(|(_, fate)| is_ahead(fate));
+        let ahead = self.expectations.range(..id).find(|(_, expected)| is_ahead(expected));
         assert!(ahead.is_none() || self.may_have_damage, "message {id} has overtaken {ahead:?}");
-        let fate = self.pending_state(id);
-        assert!(fate.due != Due::Never && now >= fate.not_before.max(fate.hidden_until), "message {id}: {fate:?}");
-        assert_eq!(fate.awaited_date, None, "message {id} has come before its date");
-        fate.hidden_until = asked_at + INVISIBLE_MS;
-        fate.ever_delivered = true;
+        let expected = self.expectation(id);
+        assert!(expected.due != Due::Never && now >= expected.not_before.max(expected.hidden_until), "message {id}: {expected:?}");
+        assert_eq!(expected.awaited_date, None, "message {id} has come before its date");
+        expected.hidden_until = asked_at + INVISIBLE_MS;
+        expected.ever_delivered = true;
     }
 
     pub(super) fn restarted(&mut self) {
@@ -83,14 +83,14 @@ impl TopicModel {
     }
 
     pub(super) fn owed(&self) -> usize {
-        self.fates.values().filter(|fate| fate.due == Due::PendingBatch).count()
+        self.expectations.values().filter(|expected| expected.due == Due::Certainly).count()
     }
 
     pub(super) fn assert_all_came(&self) {
-        let lost: Vec<_> = self.fates.iter().filter(|(_, fate)| fate.due == Due::PendingBatch).collect();
+        let lost: Vec<_> = self.expectations.iter().filter(|(_, expected)| expected.due == Due::Certainly).collect();
         assert!(lost.is_empty(), "a topic has lost {lost:?}");
         for batch in &self.batches {
-            let came = batch.iter().filter(|id| self.fates[id].ever_delivered).count();
+            let came = batch.iter().filter(|id| self.expectations[id].ever_delivered).count();
             assert!(came == 0 || came == batch.len(), "part of the batch {batch:?} survived");
         }
     }
@@ -136,39 +136,39 @@ impl Run<'_> {
         let mut plain = Vec::new();
         *last_id = *ids.end();
         for id in ids.clone() {
-            let mut fate = PendingState::default();
+            let mut expected = Expectation::default();
             let mut labels = Labels::default();
             let mut half = None;
             let mut delay = None;
             match rng.u8(..5) {
-                0 => (fate.due, half) = (Due::Never, Some(Half::default())),
+                0 => (expected.due, half) = (Due::Never, Some(Half::default())),
                 1 if rng.bool() => {
-                    fate.awaited_date = Some(*labels.deliver_at.insert(time.date() + rng.u64(1..20_000)))
+                    expected.awaited_date = Some(*labels.deliver_at.insert(time.date() + rng.u64(1..20_000)))
                 }
                 1 => {
-                    fate.not_before =
+                    expected.not_before =
                         time.now() + delay.insert(Duration::from_millis(rng.u64(1..20_000))).as_millis() as u64
                 }
                 kind => {
-                    fate.message_group = (kind > 2).then(|| rng.u8(..3));
-                    labels.message_group = fate.message_group.map(|group| group.to_string());
+                    expected.message_group = (kind > 2).then(|| rng.u8(..3));
+                    labels.message_group = expected.message_group.map(|group| group.to_string());
                     plain.push(id);
                 }
             }
             let mut properties = Properties::default();
             labels.attach(&mut properties);
             batch.push(Outgoing { half, delay, ..Outgoing::new(properties, body(id).into()) });
-            topic.fates.insert(id, fate);
+            topic.expectations.insert(id, expected);
         }
         topic.batches.push(plain);
         for (id, sent) in ids.zip(self.machine.drive(self.client.topics().send(NAME, &batch))?) {
             match sent {
                 Sent::Half(transaction) => topic.undecided.push((id, transaction, rng.bool())),
                 Sent::Delayed(handle) => {
-                    topic.pending_state(id).due = Due::PendingBatch;
+                    topic.expectation(id).due = Due::Certainly;
                     topic.delayed.push((id, handle));
                 }
-                Sent::Stored(_) | Sent::Duplicate => topic.pending_state(id).due = Due::PendingBatch,
+                Sent::Stored(_) | Sent::Duplicate => topic.expectation(id).due = Due::Certainly,
             }
         }
         Ok(())
@@ -178,13 +178,13 @@ impl Run<'_> {
     fn end_transaction(&mut self) -> io::Result<()> {
         let topic = &mut self.world.topic;
         let Some((id, transaction, commit)) = topic.undecided.last().cloned() else { return Ok(()) };
-        let is_first_to_bring_it = commit && !topic.pending_state(id).ever_delivered;
+        let is_first_to_bring_it = commit && !topic.expectation(id).ever_delivered;
         if is_first_to_bring_it {
-            topic.pending_state(id).due = Due::Perhaps;
+            topic.expectation(id).due = Due::Perhaps;
         }
         self.machine.drive(self.client.topics().end_transaction(NAME, &transaction, commit))?;
         if is_first_to_bring_it {
-            topic.pending_state(id).due = Due::PendingBatch;
+            topic.expectation(id).due = Due::Certainly;
         }
         topic.undecided.pop();
         Ok(())
@@ -194,16 +194,16 @@ impl Run<'_> {
         let World { topic, time, .. } = &mut *self.world;
         let Some((id, handle)) = topic.delayed.pop() else { return Ok(()) };
         topic.wall_shows(time.date());
-        let fate = topic.pending_state(id);
-        let before = fate.due;
-        if before == Due::PendingBatch {
-            fate.due = Due::Perhaps;
+        let expected = topic.expectation(id);
+        let before = expected.due;
+        if before == Due::Certainly {
+            expected.due = Due::Perhaps;
         }
         let is_recalled = self.machine.attempt(self.client.topics().recall(NAME, &handle))?.is_ok();
-        let is_due = time.now() >= fate.not_before && fate.awaited_date.is_none();
-        assert!(is_recalled || is_due, "message {id} cannot be recalled: {fate:?}");
-        assert!(!(is_recalled && fate.ever_delivered), "message {id} is recalled too late: {fate:?}");
-        fate.due = if is_recalled { Due::Never } else { before };
+        let is_due = time.now() >= expected.not_before && expected.awaited_date.is_none();
+        assert!(is_recalled || is_due, "message {id} cannot be recalled: {expected:?}");
+        assert!(!(is_recalled && expected.ever_delivered), "message {id} is recalled too late: {expected:?}");
+        expected.due = if is_recalled { Due::Never } else { before };
         Ok(())
     }
 
@@ -227,15 +227,15 @@ impl Run<'_> {
         let World { rng, topic, .. } = &mut *self.world;
         let Some(index) = rng.choice(0..topic.held.len()) else { return Ok(()) };
         let (id, receipt) = topic.held.swap_remove(index);
-        let fate = topic.pending_state(id);
+        let expected = topic.expectation(id);
         match how {
-            Resolution::Ack => fate.due = Due::Perhaps,
-            _ => fate.hidden_until = 0,
+            Resolution::Ack => expected.due = Due::Perhaps,
+            _ => expected.hidden_until = 0,
         }
         let good = self.machine.drive(self.client.topics().resolve(NAME, GROUP, vec![(receipt, how)]))?;
         assert_eq!(good, [true], "the newest receipt of message {id} is refused");
         if how == Resolution::Ack {
-            fate.due = Due::Never;
+            expected.due = Due::Never;
         }
         Ok(())
     }

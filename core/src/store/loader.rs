@@ -13,7 +13,7 @@ use crate::types::message::{Dialects, Message, record};
 use crate::types::topic::filtered_value;
 
 /// Records this close are fetched with one read.
-const NEAR: u32 = 2048;
+const MAX_READ_GAP: u32 = 2048;
 
 /// A record to read: its place in its file, its length, and the item that it is for.
 struct RecordToRead {
@@ -112,7 +112,7 @@ impl Store {
         })?;
         wanted.retain_mut(|record| segment.locate(record.offset).map(|moved| record.offset = moved).is_some());
         wanted.sort_unstable_by_key(|record| record.offset);
-        let mut reads: VecDeque<_> = wanted.chunk_by(|a, b| b.offset <= a.offset + a.len + NEAR).collect();
+        let mut reads: VecDeque<_> = wanted.chunk_by(|a, b| b.offset <= a.offset + a.len + MAX_READ_GAP).collect();
         let extent = |read: &[RecordToRead]| {
             let start = read[0].offset;
             let last = &read[read.len() - 1];

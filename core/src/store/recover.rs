@@ -22,13 +22,13 @@ pub(crate) fn recover_shard(folder: Folder, number: ShardId, limits: Limits, now
         return Err(folder.name_in_error("", damaged("it has log segments but no index")));
     }
     let index = Index::open(&folder)?;
-    let (mark, mut shard) = restore(&index, number, folder.durable, limits, now)?;
-    let mut end = mark.position;
+    let (checkpoint, mut shard) = restore(&index, number, folder.durable, limits, now)?;
+    let mut end = checkpoint.position;
     if end != Position::default() && !segments.contains(&end.segment()) {
         return Err(folder.name_in_error(&log_name(end.segment()), io::ErrorKind::NotFound.into()));
     }
     let mut last = None;
-    for &number in segments.iter().filter(|&&number| number >= mark.position.segment()) {
+    for &number in segments.iter().filter(|&&number| number >= checkpoint.position.segment()) {
         let tail = Tail::read(&folder, number, end)?;
         end = tail.replay(&mut shard).map_err(|error| folder.name_in_error(&log_name(number), error))?;
         last = Some(tail);
@@ -40,7 +40,7 @@ pub(crate) fn recover_shard(folder: Folder, number: ShardId, limits: Limits, now
     folder.fsync_directory()?;
 
     shard.journal().continue_after(end);
-    shard.checkpoints().handle_replayed(mark.is_final && end == mark.position);
+    shard.checkpoints().handle_replayed(checkpoint.is_final && end == checkpoint.position);
     Ok((Store { folder, index, segments: Default::default() }, shard))
 }
 
@@ -52,14 +52,14 @@ pub(super) fn restore(
     limits: Limits,
     now: Now,
 ) -> io::Result<(CheckpointMeta, Shard)> {
-    let mark: CheckpointMeta = index.meta("mark")?;
-    let mut shard = Shard::new(number, durable, mark, index.first_timers()?, limits);
+    let checkpoint: CheckpointMeta = index.meta("mark")?;
+    let mut shard = Shard::new(number, durable, checkpoint, index.first_timers()?, limits);
     shard.begin(now);
     if let Some(anchor) = index.find_meta(CLOCK)? {
         shard.apply(CATALOG, Command::Clock(anchor));
     }
     index.each_queue(|id, state, ids| shard.checkpoints().restore(id, state, ids))?;
-    Ok((mark, shard))
+    Ok((checkpoint, shard))
 }
 
 /// The part of a segment that the index does not reflect.
@@ -118,12 +118,12 @@ impl Tail {
         }
         // After a failed sync the page cache can show bytes that the disk lacks, and will never write them by itself.
         let mut at = 0;
-        let mut vouched = self.start;
+        let mut known_synced = self.start;
         while let Some(frame) = self.frame_at(at).filter(|_| at < good) {
             at = at + frame.len;
-            vouched = vouched.max(frame.synced);
+            known_synced = known_synced.max(frame.synced);
         }
-        self.file.write_at(vouched.offset().into(), &self.bytes[(vouched.0 - self.start.0) as usize..good])?;
+        self.file.write_at(known_synced.offset().into(), &self.bytes[(known_synced.0 - self.start.0) as usize..good])?;
         self.file.set_len(end.offset().into())?;
         self.file.sync()
     }

@@ -37,7 +37,7 @@ pub(crate) struct Repair {
     /// Each with the name of its file.
     pub damage: Vec<(String, String)>,
     /// Intact records of which nothing says any more which queue they were for.
-    pub loose: Vec<Entry>,
+    pub orphans: Vec<Entry>,
     pub has_new_index: bool,
     end: Position,
     now: Timestamp,
@@ -53,7 +53,7 @@ impl Repair {
         if !existed && !segments.is_empty() {
             damage.push((INDEX.into(), "it is missing".into()));
         }
-        let (index, mark, shard) = match load(&folder, number, now) {
+        let (index, checkpoint, shard) = match load(&folder, number, now) {
             Err(error) if existed && error.kind() != io::ErrorKind::Unsupported => {
                 damage.push((INDEX.into(), folder.without_name(INDEX, &error)));
                 folder.disk.rename(&folder.path.join(INDEX), &folder.path.join(DAMAGED_INDEX))?;
@@ -62,22 +62,22 @@ impl Repair {
             loaded => loaded?,
         };
         let now = shard.clock().time_of(now.date);
-        let has_new_index = mark.position == Position::default();
-        let end = mark.position;
+        let has_new_index = checkpoint.position == Position::default();
+        let end = checkpoint.position;
         let store = Store { folder, index, segments: Default::default() };
-        let mut salvage =
-            Self { store, shard, gaps: GapState::default(), damage, loose: Vec::new(), has_new_index, end, now };
+        let mut repair =
+            Self { store, shard, gaps: GapState::default(), damage, orphans: Vec::new(), has_new_index, end, now };
         if has_new_index {
-            salvage.borrow_old_catalog();
+            repair.recover_old_catalog();
         }
-        salvage.replay(segments.into_iter().filter(|&number| number >= end.segment()).collect())?;
-        salvage.shard.repair().end_repair_replay(&salvage.gaps);
-        salvage.shard.journal().continue_after(salvage.end);
-        Ok(salvage)
+        repair.replay(segments.into_iter().filter(|&number| number >= end.segment()).collect())?;
+        repair.shard.repair().end_repair_replay(&repair.gaps);
+        repair.shard.journal().continue_after(repair.end);
+        Ok(repair)
     }
 
     /// Whatever the damaged index still gives of the topology. The log then has the last word on it.
-    fn borrow_old_catalog(&mut self) {
+    fn recover_old_catalog(&mut self) {
         let read = || Index::open_named(&self.store.folder, DAMAGED_INDEX)?.rows(CATALOG);
         for (key, value) in without_panic(read).unwrap_or_default() {
             self.shard.apply(CATALOG, Command::Row { key, value: Some(value) });
@@ -102,7 +102,7 @@ impl Repair {
         }
         for (index, &number) in segments.iter().enumerate() {
             let Some(file) = folder.open(&log_name(number))? else {
-                self.take_pack(number)?;
+                self.recover_pack(number)?;
                 continue;
             };
             // It has fewer records than the log, and would be read in its place.
@@ -161,7 +161,7 @@ impl Repair {
             } else {
                 self.damage.push((name.clone(), format!("the bytes from offset {at} to {stop} cannot be replayed")));
                 self.shard.repair().note_gap(&mut self.gaps);
-                self.loose.extend(segment.records_in(at..stop, self.now));
+                self.orphans.extend(segment.records_in(at..stop, self.now));
                 at = stop;
             }
         }
@@ -193,7 +193,7 @@ impl Repair {
     }
 
     /// A pack has no commands, so only a lost index brings one here.
-    fn take_pack(&mut self, number: u32) -> io::Result<()> {
+    fn recover_pack(&mut self, number: u32) -> io::Result<()> {
         self.shard.repair().note_gap(&mut self.gaps);
         self.end = Position::new(number, 0);
         let Some(file) = self.store.folder.open(&pack_name(number))? else { return Ok(()) };
@@ -201,7 +201,7 @@ impl Repair {
         let bytes = Bytes::from(read_around_bad_sectors(&*file)?);
         for (old, new) in moves.into_iter().flat_map(Moves::into_pairs) {
             match entry_at(&bytes, new as usize, Position::new(number, old), self.now) {
-                Some(entry) => self.loose.push(entry),
+                Some(entry) => self.orphans.push(entry),
                 None => self.damage.push((pack_name(number), format!("the message at offset {new} is damaged"))),
             }
         }
@@ -230,8 +230,8 @@ fn load(folder: &Folder, number: ShardId, now: Now) -> io::Result<(Index, Checkp
     without_panic(|| {
         let mut index = Index::open(folder)?;
         index.verify()?;
-        let (mark, shard) = super::recover::restore(&index, number, true, Limits::with_cache(0), now)?;
-        Ok((index, mark, shard))
+        let (checkpoint, shard) = super::recover::restore(&index, number, true, Limits::with_cache(0), now)?;
+        Ok((index, checkpoint, shard))
     })
 }
 

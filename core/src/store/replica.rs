@@ -23,10 +23,10 @@ pub(crate) fn recover_replica(
     now: Now,
 ) -> io::Result<(Store, Shard)> {
     let index = index.map_or_else(|| Index::open(&folder), Ok)?;
-    let (mark, mut shard) = recover::restore(&index, number, true, limits, now)?;
+    let (checkpoint, mut shard) = recover::restore(&index, number, true, limits, now)?;
     shard.replica().replicate(index.find_meta(REPLICATION_CURSOR)?.unwrap_or_default());
     // A leader may have written frames that were never committed.
-    for &later in segments::list(&folder)?.keys().filter(|&&segment| segment > mark.position.segment()) {
+    for &later in segments::list(&folder)?.keys().filter(|&&segment| segment > checkpoint.position.segment()) {
         folder.remove(&log_name(later))?;
     }
     folder.remove_unfinished()?;
@@ -36,11 +36,11 @@ pub(crate) fn recover_replica(
 impl Store {
     /// Segments are only ever appended to or removed, so links to them will do.
     pub(crate) fn snapshot_files(&self, directory: &Path) -> io::Result<Vec<u8>> {
-        let _still = self.index.pause_writes();
-        let (mark, cursor): (CheckpointMeta, ReplicationCursor) =
+        let _writes_paused = self.index.pause_writes();
+        let (checkpoint, cursor): (CheckpointMeta, ReplicationCursor) =
             (self.index.meta("mark")?, self.index.meta(REPLICATION_CURSOR)?);
         fs::copy(self.folder.path.join(INDEX), directory.join(INDEX))?;
-        for &segment in segments::list(&self.folder)?.keys().filter(|&&segment| segment <= mark.position.segment()) {
+        for &segment in segments::list(&self.folder)?.keys().filter(|&&segment| segment <= checkpoint.position.segment()) {
             for name in [log_name(segment), pack_name(segment)] {
                 if self.folder.open(&name)?.is_some() {
                     fs::hard_link(self.folder.path.join(&name), directory.join(&name))?;

@@ -69,11 +69,11 @@ impl Catalog {
         for (repair, number) in shards.iter_mut().zip(0..) {
             let shard = &mut repair.shard;
             let mut loose_id = None;
-            if !repair.loose.is_empty() {
+            if !repair.orphans.is_empty() {
                 last_id += 1;
                 loose_id = Some(last_id);
                 shard.apply(last_id, Command::Create);
-                for entry in repair.loose.drain(..) {
+                for entry in repair.orphans.drain(..) {
                     shard.apply(last_id, Command::Append { lane_id: 0, entry });
                 }
             }

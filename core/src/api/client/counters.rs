@@ -18,7 +18,7 @@ pub(super) struct LocalCounters {
     sizes: [u32; SIZES.len() + 1],
     bytes: u64,
     /// Messages whose confirm is still to come. Other things are confirmed too, and must not count.
-    unanswered: u32,
+    unconfirmed: u32,
     /// One message at a time is timed, so that a batch reads the clock twice and not for each message.
     probe: Option<(u64, Instant)>,
 }
@@ -33,7 +33,7 @@ impl LocalCounters {
             counts: Default::default(),
             sizes: Default::default(),
             bytes: 0,
-            unanswered: 0,
+            unconfirmed: 0,
             probe: None,
         }
     }
@@ -54,7 +54,7 @@ impl LocalCounters {
         }
         if let Some(token) = token {
             self.add(Count::ConfirmsAsked, 1);
-            self.unanswered = self.unanswered.saturating_add(1);
+            self.unconfirmed = self.unconfirmed.saturating_add(1);
             self.probe.get_or_insert_with(|| (token, Instant::now()));
         }
     }
@@ -82,8 +82,8 @@ impl LocalCounters {
     }
 
     fn count_confirms(&mut self, how: Count, tokens: std::ops::Range<u64>) {
-        let count = (tokens.end - tokens.start).min(self.unanswered.into()) as u32;
-        self.unanswered -= count;
+        let count = (tokens.end - tokens.start).min(self.unconfirmed.into()) as u32;
+        self.unconfirmed -= count;
         self.add(how, count);
         if let Some((_, since)) = self.probe.take_if(|(token, _)| tokens.contains(token)) {
             self.meters.confirm_times.add_time(since.elapsed());
@@ -115,7 +115,7 @@ impl Client {
         for len in body_lens {
             counters.published(len, 1, Some(0));
         }
-        self.session.meters.published.fetch_add(counters.unanswered.into(), Relaxed);
+        self.session.meters.published.fetch_add(counters.unconfirmed.into(), Relaxed);
         counters.probe = Some((0, since));
         counters.count_confirms(Count::Confirmed, 0..u64::MAX);
     }

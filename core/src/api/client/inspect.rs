@@ -17,7 +17,7 @@ use crate::types::message::Parts;
 use crate::types::queue_config::QueueKind;
 
 /// Messages that leave in one hold of the lock.
-const AT_ONCE: usize = 1000;
+const MESSAGES_PER_LOCK: usize = 1000;
 const ACTION_TIME: Duration = Duration::from_secs(1);
 
 /// Messages that one step of [`Messages::move_where`] looks at.
@@ -80,7 +80,7 @@ impl Messages<'_> {
         let mut acted = ActionResult { next: query.after.clone(), ..ActionResult::default() };
         while acted.done < limit && started.elapsed() < ACTION_TIME {
             query.after = acted.next;
-            query.limit = AT_ONCE.min((limit - acted.done) as usize);
+            query.limit = MESSAGES_PER_LOCK.min((limit - acted.done) as usize);
             let page = shared.call(addr, Search { query: query.clone(), truncate, fixed_end: true, delayed }).await?;
             acted.next = page.next;
             acted.scanned = acted.scanned + page.scanned;

@@ -211,7 +211,7 @@ impl Client {
             self.outbox.is_throttled(shards);
             self.consumers.resume_credited(&mut self.outbox, &self.broker.0.shards);
             if let Some(remaining) = &mut self.publisher.remaining {
-                remaining.merge_answers(out, before);
+                remaining.merge_confirms(out, before);
             }
             self.counters.count_events(&out[before..]);
             if self.is_traced() {

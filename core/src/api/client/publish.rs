@@ -106,10 +106,10 @@ impl Client {
         let hops = self.publisher.router.route(&self.broker.0, &self.vhost, draft)?;
         let remaining = self.publisher.remaining.get_or_insert_default();
         let queues = hops.len();
-        let is_partly_taken = remaining.is_partly_taken(token);
+        let is_partly_accepted = remaining.is_partly_accepted(token);
         remaining.stage(&mut self.outbox, draft, hops, token, dialects)?;
         let routed = self.count_published(draft, queues, Some(token));
-        Ok(if is_partly_taken { Routed::Somewhere } else { routed })
+        Ok(if is_partly_accepted { Routed::Somewhere } else { routed })
     }
 
     /// Gives up on a refused message of [`Self::publish_to_remaining`].

@@ -67,9 +67,9 @@ impl Traces<'_> {
             idle,
             id: fastrand::u64(..),
         };
-        let watch = trace.watch();
-        let checking = tokio::task::spawn_blocking(move || watch.prepare().map(|()| watch));
-        let watch = checking.await.map_err(|error| Error::Storage(error.to_string()))??;
+        let spec = trace.spec();
+        let checking = tokio::task::spawn_blocking(move || spec.prepare().map(|()| spec));
+        let spec = checking.await.map_err(|error| Error::Storage(error.to_string()))??;
         let replaced = shared.with_traces(|all, _| {
             if all.keys().filter(|key| key.0 == vhost.id && key.1 != name).count() >= MAX_PER_VHOST {
                 let resource = Resource::global("vhost", &vhost.name);
@@ -78,10 +78,10 @@ impl Traces<'_> {
             Ok(all.insert((vhost.id, name.to_owned()), trace))
         })?;
         if let Some(replaced) = &replaced {
-            shared.unfollow(replaced).await?;
+            shared.stop_trace(replaced).await?;
         }
         for addr in shared.all_shards() {
-            shared.call(addr, ReadTrace { watch: watch.clone(), from: 0, most: 0 }).await?;
+            shared.call(addr, ReadTrace { spec: spec.clone(), from: 0, max_records: 0 }).await?;
         }
         Ok(replaced.is_none())
     }
@@ -90,7 +90,7 @@ impl Traces<'_> {
         let shared = &self.client.broker().0;
         let key = self.trace_key(name)?;
         let trace = shared.with_traces(|all, _| all.remove(&key));
-        shared.unfollow(&trace.ok_or_else(|| self.no_trace(name))?).await
+        shared.stop_trace(&trace.ok_or_else(|| self.no_trace(name))?).await
     }
 
     /// The steps after an earlier read's `next`, in the queues that this client's user may read.
@@ -105,18 +105,18 @@ impl Traces<'_> {
         let numbers = numbers.collect::<Result<Vec<u64>, _>>();
         let mut next = numbers.map_err(|_| Error::invalid("after", "expected the 'next' of an answer"))?;
         next.resize(places.len(), 0);
-        let watch = shared.with_traces(|all, now| {
+        let spec = shared.with_traces(|all, now| {
             let trace = all.get_mut(&key)?;
             trace.ends_at = now + trace.idle;
-            Some(trace.watch())
+            Some(trace.spec())
         });
-        let watch = watch.ok_or_else(|| self.no_trace(name))?;
+        let spec = spec.ok_or_else(|| self.no_trace(name))?;
 
         let mut found = Vec::new();
         let mut missed = 0;
         for (index, addr) in places.into_iter().enumerate() {
             let (first, steps) =
-                shared.call(addr, ReadTrace { watch: watch.clone(), from: next[index], most: limit }).await?;
+                shared.call(addr, ReadTrace { spec: spec.clone(), from: next[index], max_records: limit }).await?;
             missed += first.saturating_sub(std::mem::replace(&mut next[index], first));
             found.extend(steps.into_iter().map(|step| (index, step)));
         }

@@ -3,11 +3,11 @@
 use crate::api::client::Client;
 use crate::broker::auth::Right;
 use crate::broker::rpc::topic::describe::OpenTopic;
-use crate::broker::topics::{Located, TopicSpec};
+use crate::broker::topics::{LocatedTopic, TopicSpec};
 use crate::types::error::{Error, ErrorKind, Result};
 
 impl Client {
-    pub(super) fn locate_topic(&self, right: Right, name: &str) -> Result<Located> {
+    pub(super) fn locate_topic(&self, right: Right, name: &str) -> Result<LocatedTopic> {
         self.access().require_queue(right, name)?;
         self.vhost_state().topic(name)
     }

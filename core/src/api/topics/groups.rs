@@ -8,7 +8,7 @@ use crate::broker::auth::Right;
 use crate::broker::publish::PublishBuffer;
 use crate::broker::rpc::topic::find::Query;
 use crate::broker::rpc::topic::groups::{DeleteGroup, OpenGroup, Resend, ResetGroup, Start, as_filter_error};
-use crate::broker::topics::{Located, check_group};
+use crate::broker::topics::{LocatedTopic, check_group};
 use crate::broker::topology::Hop;
 use crate::shard::UNCONFIRMED;
 use crate::types::error::{Error, Resource, Result};
@@ -129,7 +129,7 @@ impl Topics<'_> {
         let letter = found.first().filter(|found| found.offset == offset).ok_or_else(|| Error::NotFound(resource()))?;
         let wrong = |state| Error::WrongState { resource: resource(), state };
         let origin = letter.origin().ok_or_else(|| wrong("is not a group's dead letter"))?;
-        let Located { addr, config, .. } = self.client.locate_topic(Right::Write, &origin.topic)?;
+        let LocatedTopic { addr, config, .. } = self.client.locate_topic(Right::Write, &origin.topic)?;
         if addr.key.id != origin.topic_id {
             return Err(wrong("comes from a topic that has been deleted since"));
         }

@@ -42,7 +42,7 @@ pub struct Replica {
     pub(super) shard: ShardId,
     pub(super) leadership: Option<Leadership>,
     /// Only `None` while it is being replaced.
-    copy: Option<RunningReplica>,
+    running: Option<RunningReplica>,
 }
 
 /// Dropped in this order.
@@ -66,7 +66,7 @@ impl Drop for SnapshotFiles {
 
 impl Replica {
     pub(super) fn open(node: Node, shard: ShardId) -> io::Result<Self> {
-        let mut replica = Self { node, shard, leadership: None, copy: None };
+        let mut replica = Self { node, shard, leadership: None, running: None };
         replica.load(None)?;
         Ok(replica)
     }
@@ -80,12 +80,12 @@ impl Replica {
         let engine = Arc::new(Engine::new(recovered, limits, shared.environment.clone()));
         let mut ticker = JoinSet::new();
         ticker.spawn(housekeeping::run_timers(self.node.broker.clone(), engine.clone()));
-        self.copy = Some(RunningReplica { _ticker: ticker, _workers: Workers::start(&engine)?, engine });
+        self.running = Some(RunningReplica { _ticker: ticker, _workers: Workers::start(&engine)?, engine });
         Ok(())
     }
 
     pub(super) fn engine(&self) -> io::Result<&Arc<Engine>> {
-        self.copy.as_ref().map(|copy| &copy.engine).ok_or_else(|| io::Error::other("the replica is closed"))
+        self.running.as_ref().map(|running| &running.engine).ok_or_else(|| io::Error::other("the replica is closed"))
     }
 
     /// The entry that a new leader proposes, before [`Self::take_over`].
@@ -107,8 +107,8 @@ impl Replica {
             (None, _) => {}
             // A leader has no use for the frames themselves, and reads no further.
             (Some(entry), Some(leadership)) => match codec::decode::<(u8, u64, u64, u64)>(entry) {
-                Ok((FRAMES, of, first_serial, count))
-                    if of != leadership.index || engine.commit(first_serial, count) => {}
+                Ok((FRAMES, entry_epoch, first_serial, count))
+                    if entry_epoch != leadership.index || engine.commit(first_serial, count) => {}
                 _ => return Ok(false),
             },
             (Some(entry), None) => match codec::decode(entry)? {
@@ -143,9 +143,9 @@ impl Replica {
     /// Stops without a checkpoint: the group's log has all that is committed.
     fn close(&mut self) -> Option<Arc<Engine>> {
         self.leadership = None;
-        let copy = self.copy.take()?;
-        copy.engine.retire();
-        Some(copy.engine.clone())
+        let running = self.running.take()?;
+        running.engine.retire();
+        Some(running.engine.clone())
     }
 
     /// Returns what does the blocking work, so that entries can be applied meanwhile.

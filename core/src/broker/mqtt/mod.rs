@@ -32,10 +32,10 @@ const RETAINED: QueueId = RESERVED;
 pub(crate) const WILLS: QueueId = RESERVED + 1;
 
 /// Scans at a time. Without a limit, a crowd of subscribers would get a thread each.
-const SCANS: usize = 4;
+const MAX_CONCURRENT_SCANS: usize = 4;
 
 /// How often retained messages that have expired, and that nobody looks for, are removed.
-const SWEEP_EVERY: Duration = Duration::from_secs(3600);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 
 pub(crate) struct MqttState {
     pub wills: Wills,
@@ -44,7 +44,7 @@ pub(crate) struct MqttState {
 
 impl Default for MqttState {
     fn default() -> Self {
-        Self { wills: Wills::default(), scans: Semaphore::new(SCANS) }
+        Self { wills: Wills::default(), scans: Semaphore::new(MAX_CONCURRENT_SCANS) }
     }
 }
 
@@ -54,31 +54,31 @@ pub(crate) async fn run(broker: Broker, engine: Arc<Engine>) {
     let at = RpcContext { shared: shared.clone(), engine: engine.clone(), queue: ADDR.key };
     let sweep = async {
         loop {
-            tokio::time::sleep(SWEEP_EVERY).await;
+            tokio::time::sleep(SWEEP_INTERVAL).await;
             if let Err(error) = retained::sweep(&at).await {
                 tracing::warn!(%error, "cannot look for expired retained messages");
             }
         }
     };
-    let adopt = async {
+    let schedule_orphans = async {
         let Some(mut membership) = shared.shards.cluster().map(|cluster| cluster.membership.subscribe()) else {
             return;
         };
         membership.mark_changed();
         while membership.changed().await.is_ok() {
             let shared = shared.clone();
-            if let Err(error) = at.scan(move |engine| shared.kept.wills.adopt(&shared, engine)).await {
+            if let Err(error) = at.scan(move |engine| shared.mqtt.wills.schedule_orphans(&shared, engine)).await {
                 tracing::warn!(%error, "cannot read the messages that a lost node's clients left behind");
             }
         }
     };
-    tokio::join!(wills::publish_when_due(shared, &engine), sweep, adopt);
+    tokio::join!(wills::publish_when_due(shared, &engine), sweep, schedule_orphans);
 }
 
 impl RpcContext {
     /// Runs one step of a scan on the blocking pool.
     async fn scan<T: Send + 'static>(&self, step: impl FnOnce(&Engine) -> io::Result<T> + Send + 'static) -> Result<T> {
-        let _turn = self.shared.kept.scans.acquire().await;
+        let _permit = self.shared.mqtt.scans.acquire().await;
         self.run_blocking(|engine, _| step(engine)).await
     }
 }
@@ -86,8 +86,8 @@ impl RpcContext {
 impl BrokerState {
     /// Before this node begins to serve the shard. It blocks.
     pub(crate) fn load_wills(&self, engine: &Engine) -> io::Result<()> {
-        self.kept.wills.clear();
-        self.kept.wills.adopt(self, engine)
+        self.mqtt.wills.clear();
+        self.mqtt.wills.schedule_orphans(self, engine)
     }
 
     /// Removes all that is kept for a vhost.
@@ -106,7 +106,7 @@ impl ShardRpc for DropVhostRows {
         let start = row_key(&self.0, &[]);
         let shared = at.shared.clone();
         at.scan(move |engine| {
-            shared.kept.wills.forget(&start);
+            shared.mqtt.wills.forget(&start);
             for owner in [RETAINED, WILLS] {
                 // The last byte of the start is one of UTF-8 text, so it can be raised.
                 let mut keys = start.clone()..start.clone();

@@ -92,8 +92,8 @@ fn read_next(engine: &Engine, mut rows: Range<Vec<u8>>, clock: &Clock) -> io::Re
     }
     if !expired.is_empty() {
         engine.with(|shard| {
-            for (key, seen) in expired {
-                shard.remove_row_if_unchanged(RETAINED, key, &seen, &page.generation);
+            for (key, expired_value) in expired {
+                shard.remove_row_if_unchanged(RETAINED, key, &expired_value, &page.generation);
             }
         });
     }

@@ -24,20 +24,20 @@ impl ShardRpc for Takeover {
 
     async fn run(self, at: RpcContext) -> Result<()> {
         let sessions = &at.shared.sessions;
-        let mut ousted = sessions.with_client_id(&self.client_id);
-        ousted.retain(|session| session.vhost.name == self.vhost);
-        for session in ousted.iter() {
+        let mut replaced = sessions.with_client_id(&self.client_id);
+        replaced.retain(|session| session.vhost.name == self.vhost);
+        for session in replaced.iter() {
             session.mailbox.push_now(Event::Replaced);
         }
         let _ = tokio::time::timeout(REQUEST_TIMEOUT, async {
-            while ousted.iter().any(|session| sessions.get(session.id).is_some()) {
+            while replaced.iter().any(|session| sessions.get(session.id).is_some()) {
                 tokio::time::sleep(Duration::from_millis(2)).await;
             }
         })
         .await;
         // Their exclusive queues may have the names that the newcomer needs.
         match at.shared.shards.cluster() {
-            Some(cluster) if !ousted.is_empty() => cluster.propose(CatalogOp::Barrier).await.map(drop),
+            Some(cluster) if !replaced.is_empty() => cluster.propose(CatalogOp::Barrier).await.map(drop),
             _ => Ok(()),
         }
     }

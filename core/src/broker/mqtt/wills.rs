@@ -112,7 +112,7 @@ impl ShardRpc for ScheduleWill {
     type Response = ();
 
     async fn run(self, at: RpcContext) -> Result<()> {
-        let wills = &at.shared.kept.wills;
+        let wills = &at.shared.mqtt.wills;
         let due = at.shared.environment.clock.now().saturating_add(self.delay);
         let row = self.stored_will.row(IS_DUE, due, 0)?;
         let mut waiting = wills.waiting.lock();
@@ -134,7 +134,7 @@ impl ShardRpc for ResolveWill {
     type Response = ();
 
     async fn run(self, RpcContext { shared, engine, .. }: RpcContext) -> Result<()> {
-        let mut waiting = shared.kept.wills.waiting.lock();
+        let mut waiting = shared.mqtt.wills.waiting.lock();
         match waiting.remove(&self.key) {
             Some((due, stored_will)) if self.publish || due <= shared.environment.clock.now() => {
                 stored_will.execute(&shared, &engine)
@@ -152,7 +152,7 @@ impl Wills {
     }
 
     /// Takes up the stored ones whose clients are gone. It blocks.
-    pub(super) fn adopt(&self, shared: &BrokerState, engine: &Engine) -> io::Result<()> {
+    pub(super) fn schedule_orphans(&self, shared: &BrokerState, engine: &Engine) -> io::Result<()> {
         let mut keys = Vec::new()..vec![u8::MAX];
         let now = shared.environment.clock.now();
         while !keys.is_empty() {
@@ -194,7 +194,7 @@ impl Wills {
 }
 
 pub(super) async fn publish_when_due(shared: &BrokerState, engine: &Arc<Engine>) {
-    let wills = &shared.kept.wills;
+    let wills = &shared.mqtt.wills;
     loop {
         match wills.publish_next(shared, engine) {
             0 => tokio::task::coop::consume_budget().await,

@@ -238,10 +238,10 @@ impl Outbox {
 
     /// Whether the topology may have been out of date at any time since the first staged message was routed.
     fn lease_lapsed_since_routing(&mut self, shards: &Shards) -> bool {
-        let Some(at_first) = self.routed_under.take().filter(|_| self.client != FORWARDER) else { return false };
+        let Some(lease_at_start) = self.routed_under.take().filter(|_| self.client != FORWARDER) else { return false };
         let now = shards.lease();
         self.lacks_lease = now.is_none();
-        now.is_none() || now != at_first
+        now.is_none() || now != lease_at_start
     }
 
     fn submit(&mut self, shards: &Shards, is_atomic: bool) -> Barriers {
@@ -320,7 +320,7 @@ impl Outbox {
     /// Ready when there are events, or the mailbox has been notified.
     pub(crate) fn poll_events(&mut self, shards: &Shards, cx: &mut Context<'_>, out: &mut Vec<Event>) -> Poll<()> {
         let before = out.len();
-        let (has_news, waiting) = self.mailbox.collect(cx.waker(), !self.paused, out);
+        let (was_notified, waiting) = self.mailbox.collect(cx.waker(), !self.paused, out);
         if !waiting.is_empty() {
             for consumer in waiting {
                 self.resume(consumer);
@@ -334,6 +334,6 @@ impl Outbox {
                 event.mark_as_redelivered();
             }
         }
-        if has_news || out.len() > before { Poll::Ready(()) } else { Poll::Pending }
+        if was_notified || out.len() > before { Poll::Ready(()) } else { Poll::Pending }
     }
 }

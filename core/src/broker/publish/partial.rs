@@ -11,31 +11,31 @@ use crate::types::ids::QueueId;
 use crate::types::message::{Dialects, Draft};
 
 /// Tokens from here on each stand for one message in one queue.
-const FIRST_OFFER: u64 = 1 << 63;
+const FIRST_COPY_TOKEN: u64 = 1 << 63;
 
 /// Remembers which queues have taken each message that has several, until all have.
 #[derive(Default)]
 pub(crate) struct PartialPublishes {
-    offers_made: u64,
+    copies_staged: u64,
     /// The message's token and the queue, by the token of the offer.
-    offers: HashMap<u64, (u64, QueueId)>,
+    copies: HashMap<u64, (u64, QueueId)>,
     messages: HashMap<u64, PartialPublish>,
 }
 
 #[derive(Default)]
 struct PartialPublish {
-    taken_by: SmallVec<[QueueId; 2]>,
-    unanswered: usize,
+    accepted_by: SmallVec<[QueueId; 2]>,
+    unconfirmed: usize,
     is_refused: bool,
 }
 
 impl PartialPublishes {
-    pub(crate) fn is_partly_taken(&self, token: u64) -> bool {
-        self.messages.get(&token).is_some_and(|progress| !progress.taken_by.is_empty())
+    pub(crate) fn is_partly_accepted(&self, token: u64) -> bool {
+        self.messages.get(&token).is_some_and(|progress| !progress.accepted_by.is_empty())
     }
 
-    pub(crate) fn has_taken(&self, token: u64, hop: &Hop) -> bool {
-        self.messages.get(&token).is_some_and(|progress| progress.taken_by.contains(&hop.addr.key.id))
+    pub(crate) fn has_accepted(&self, token: u64, hop: &Hop) -> bool {
+        self.messages.get(&token).is_some_and(|progress| progress.accepted_by.contains(&hop.addr.key.id))
     }
 
     /// Stages the message for those of `hops` that have not taken it.
@@ -50,17 +50,17 @@ impl PartialPublishes {
         if hops.len() <= 1 && !self.messages.contains_key(&token) {
             return outbox.stage(draft, hops, Some(token), dialects);
         }
-        let hops: Vec<_> = hops.iter().filter(|hop| !self.has_taken(token, hop)).cloned().collect();
+        let hops: Vec<_> = hops.iter().filter(|hop| !self.has_accepted(token, hop)).cloned().collect();
         if hops.is_empty() {
             self.forget(token);
             return outbox.stage(draft, &[], Some(token), dialects);
         }
-        let first = FIRST_OFFER + self.offers_made;
+        let first = FIRST_COPY_TOKEN + self.copies_staged;
         outbox.stage_with_token_each(draft, &hops, first, dialects)?;
-        self.offers_made += hops.len() as u64;
-        self.offers.extend((first..).zip(hops.iter().map(|hop| (token, hop.addr.key.id))));
+        self.copies_staged += hops.len() as u64;
+        self.copies.extend((first..).zip(hops.iter().map(|hop| (token, hop.addr.key.id))));
         let progress = self.messages.entry(token).or_default();
-        progress.unanswered += hops.len();
+        progress.unconfirmed += hops.len();
         progress.is_refused = false;
         Ok(())
     }
@@ -70,29 +70,29 @@ impl PartialPublishes {
     }
 
     /// Replaces the answers of single queues, among the events from `start` on, by one for each message.
-    pub(crate) fn merge_answers(&mut self, events: &mut Vec<Event>, start: usize) {
-        if self.offers.is_empty() {
+    pub(crate) fn merge_confirms(&mut self, events: &mut Vec<Event>, start: usize) {
+        if self.copies.is_empty() {
             return;
         }
         for event in events.split_off(start) {
             match event {
-                Event::Confirmed(offers) if offers.start >= FIRST_OFFER => {
-                    events.extend(offers.filter_map(|offer| self.answer(offer, true)));
+                Event::Confirmed(copies) if copies.start >= FIRST_COPY_TOKEN => {
+                    events.extend(copies.filter_map(|copy| self.handle_confirm(copy, true)));
                 }
-                Event::Refused(offer) if offer >= FIRST_OFFER => events.extend(self.answer(offer, false)),
+                Event::Refused(copy) if copy >= FIRST_COPY_TOKEN => events.extend(self.handle_confirm(copy, false)),
                 other => events.push(other),
             }
         }
     }
 
-    fn answer(&mut self, offer: u64, is_taken: bool) -> Option<Event> {
-        let (token, queue) = self.offers.remove(&offer)?;
+    fn handle_confirm(&mut self, copy: u64, is_accepted: bool) -> Option<Event> {
+        let (token, queue) = self.copies.remove(&copy)?;
         let progress = self.messages.get_mut(&token)?;
-        progress.taken_by.extend(is_taken.then_some(queue));
-        progress.is_refused |= !is_taken;
-        progress.unanswered = progress.unanswered.saturating_sub(1);
+        progress.accepted_by.extend(is_accepted.then_some(queue));
+        progress.is_refused |= !is_accepted;
+        progress.unconfirmed = progress.unconfirmed.saturating_sub(1);
         match progress {
-            PartialPublish { unanswered: 1.., .. } => None,
+            PartialPublish { unconfirmed: 1.., .. } => None,
             PartialPublish { is_refused: true, .. } => Some(Event::Refused(token)),
             _ => {
                 self.forget(token);

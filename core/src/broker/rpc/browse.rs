@@ -20,10 +20,10 @@ use crate::types::message::{Dialects, Draft};
 const PAGE_BYTES: usize = 8 << 20;
 const PAGE_TIME: Duration = Duration::from_secs(1);
 
-const TURN_TIME: Duration = Duration::from_millis(5);
+const TIME_SLICE: Duration = Duration::from_millis(5);
 
 /// All searches of a process share one core.
-static TURNS: Semaphore = Semaphore::const_new(1);
+static SCAN_PERMITS: Semaphore = Semaphore::const_new(1);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Search {
@@ -43,27 +43,27 @@ impl ShardRpc for Search {
         let started = Instant::now();
         let dialects = at.shared.environment.dialects.clone();
         let BrowseQuery { selection, after, last: tail, limit } = self.query;
-        let for_sieve = dialects.clone();
-        let matcher = at.run_blocking(move |_, _| Ok(Matcher::new(selection, for_sieve))).await??;
+        let matcher_dialects = dialects.clone();
+        let matcher = at.run_blocking(move |_, _| Ok(Matcher::new(selection, matcher_dialects))).await??;
         let mut ends = at.engine.with(|shard| shard.inspect().lane_ends(at.queue, self.delayed));
         if let Some(fixed) = after.as_ref().map(|cursor| &cursor.ends).filter(|fixed| !fixed.is_empty()) {
             ends = ends.iter().zip(fixed).map(|(now, fixed)| *now.min(fixed)).collect();
         }
         let last = after.map(|cursor| cursor.last);
-        let mut stretches = stretches(&matcher, &ends, last);
+        let mut ranges = ranges(&matcher, &ends, last);
         let truncate = self.truncate;
         if let Some(tail) = tail {
             for (lane_id, seqs) in
-                stretches.iter_mut().filter(|(lane_id, _)| last.is_none_or(|last| last.lane_id != *lane_id))
+                ranges.iter_mut().filter(|(lane_id, _)| last.is_none_or(|last| last.lane_id != *lane_id))
             {
                 seqs.start = seqs.start.max(ends[usize::from(*lane_id)].saturating_sub(tail));
             }
         }
-        let mut pass = Pass {
+        let mut scan = PageScan {
             matcher,
             dialects,
-            stretches,
-            is_placed: false,
+            ranges,
+            has_seeked: false,
             last,
             limit,
             truncate,
@@ -71,28 +71,28 @@ impl ShardRpc for Search {
             page: Page::default(),
         };
         loop {
-            let turn = TURNS.acquire().await;
+            let permit = SCAN_PERMITS.acquire().await;
             let is_full;
-            (pass, is_full) = at
+            (scan, is_full) = at
                 .run_blocking(move |engine, queue| {
-                    let is_full = pass.take_turn(engine, queue);
-                    drop(turn);
-                    Ok((pass, is_full))
+                    let is_full = scan.run_time_slice(engine, queue);
+                    drop(permit);
+                    Ok((scan, is_full))
                 })
                 .await?;
-            if pass.stretches.is_empty() {
-                return Ok(pass.page);
+            if scan.ranges.is_empty() {
+                return Ok(scan.page);
             }
-            if is_full || (started.elapsed() >= PAGE_TIME && pass.last != last) {
+            if is_full || (started.elapsed() >= PAGE_TIME && scan.last != last) {
                 let ends = if self.fixed_end { ends } else { Vec::new() };
-                return Ok(Page { next: pass.last.map(|last| Cursor { last, ends }), ..pass.page });
+                return Ok(Page { next: scan.last.map(|last| Cursor { last, ends }), ..scan.page });
             }
         }
     }
 }
 
 /// What there is to look at after `last`, with the first at the end.
-fn stretches(matcher: &Matcher, ends: &[Seq], last: Option<MessagePosition>) -> Vec<(LaneId, Range<Seq>)> {
+fn ranges(matcher: &Matcher, ends: &[Seq], last: Option<MessagePosition>) -> Vec<(LaneId, Range<Seq>)> {
     let end_of = |lane_id: LaneId| ends.get(usize::from(lane_id)).copied().unwrap_or(0);
     if let Some(positions) = &matcher.selection.positions {
         let left = positions
@@ -106,12 +106,12 @@ fn stretches(matcher: &Matcher, ends: &[Seq], last: Option<MessagePosition>) -> 
     lane_ids.map(|lane_id| (lane_id, start_of(lane_id)..end_of(lane_id))).collect()
 }
 
-struct Pass {
+struct PageScan {
     matcher: Matcher,
     dialects: Dialects,
-    stretches: Vec<(LaneId, Range<Seq>)>,
+    ranges: Vec<(LaneId, Range<Seq>)>,
     /// Whether the current stretch starts at the selection's time.
-    is_placed: bool,
+    has_seeked: bool,
     last: Option<MessagePosition>,
     limit: usize,
     truncate: usize,
@@ -119,56 +119,56 @@ struct Pass {
     page: Page,
 }
 
-impl Pass {
+impl PageScan {
     /// Returns whether it met a message for which the page has no room.
-    fn take_turn(&mut self, engine: &Engine, queue: QueueKey) -> bool {
+    fn run_time_slice(&mut self, engine: &Engine, queue: QueueKey) -> bool {
         let started = Instant::now();
-        while let Some((lane_id, mut seqs)) = self.stretches.pop() {
-            if let Some(since) = self.matcher.selection.since.filter(|_| !self.is_placed) {
+        while let Some((lane_id, mut seqs)) = self.ranges.pop() {
+            if let Some(since) = self.matcher.selection.since.filter(|_| !self.has_seeked) {
                 let since = engine.with(|shard| shard.clock().time_of(since));
                 seqs.start = engine.skip_before(queue, lane_id, seqs.clone(), since);
             }
             let found = engine.browse(queue, lane_id, seqs.clone());
-            self.is_placed = !found.is_empty();
+            self.has_seeked = !found.is_empty();
             let mut is_full = false;
-            for seen in found {
+            for browsed in found {
                 is_full = self.page.messages.len() >= self.limit.max(1) || self.bytes >= PAGE_BYTES;
                 if is_full {
                     break;
                 }
-                self.last = Some(MessagePosition { lane_id, seq: seen.seq });
-                seqs.start = seen.seq + 1;
+                self.last = Some(MessagePosition { lane_id, seq: browsed.seq });
+                seqs.start = browsed.seq + 1;
                 self.page.scanned += 1;
-                self.consider(lane_id, seen);
+                self.add_if_matching(lane_id, browsed);
             }
-            if self.is_placed {
-                self.stretches.push((lane_id, seqs));
+            if self.has_seeked {
+                self.ranges.push((lane_id, seqs));
             }
-            if is_full || started.elapsed() >= TURN_TIME {
+            if is_full || started.elapsed() >= TIME_SLICE {
                 return is_full;
             }
         }
         false
     }
 
-    fn consider(&mut self, lane_id: LaneId, seen: BrowsedEntry) {
+    fn add_if_matching(&mut self, lane_id: LaneId, browsed: BrowsedEntry) {
         // A copy, since the message is a slice of a much larger read.
-        let copy = match &seen.message {
-            Ok(message) if self.matcher.passes(message) => Ok(message.truncated(self.truncate)),
+        let copy = match &browsed.message {
+            Ok(message) if self.matcher.matches(message) => Ok(message.truncated(self.truncate)),
             Err(_) if !self.matcher.reads_content() => Draft::new(b"", b"", b"").to_message(),
             _ => return,
         };
         let Ok(message) = copy else { return };
         self.bytes += message.size();
-        let unknown = MessageRef { lane_id, seq: seen.seq, body_len: 0, key: 0, transient: false };
+        let unknown = MessageRef { lane_id, seq: browsed.seq, body_len: 0, key: 0, transient: false };
         self.page.messages.push(BrowsedMessage {
-            state: seen.state,
-            arrived_at: seen.entry.map_or(0, |entry| entry.arrival),
-            deadline: seen.entry.and_then(|entry| entry.deadline).map(u64::from),
-            attempts: seen.attempts,
+            state: browsed.state,
+            arrived_at: browsed.entry.map_or(0, |entry| entry.arrival),
+            deadline: browsed.entry.and_then(|entry| entry.deadline).map(u64::from),
+            attempts: browsed.attempts,
             last_death: message.parts().history(&self.dialects).last_death().cloned(),
             message,
-            message_ref: seen.entry.map_or(unknown, |entry| entry.message_ref(lane_id, seen.seq)),
+            message_ref: browsed.entry.map_or(unknown, |entry| entry.message_ref(lane_id, browsed.seq)),
         });
     }
 }

@@ -87,29 +87,29 @@ impl Transfer {
             let token = Some(staged.len() as u64);
             match outbox.stage(&parts.to_draft(annotations.as_ref()), hops, token, &shared.environment.dialects) {
                 Ok(()) => staged.push(item.message_ref),
-                Err(_) => outcomes.push(at.engine.with(|shard| conclude(shard, queue, item.message_ref, false))),
+                Err(_) => outcomes.push(at.engine.with(|shard| finish_move(shard, queue, item.message_ref, false))),
             }
         }
-        let is_here =
+        let is_same_shard =
             |hop: &Hop| shared.shards.serving(hop.addr.shard).is_some_and(|engine| Arc::ptr_eq(&engine, &at.engine));
-        if routed.iter().flat_map(|(_, hops)| hops).all(is_here) {
+        if routed.iter().flat_map(|(_, hops)| hops).all(is_same_shard) {
             at.engine.with(|shard| {
                 let statuses = outbox.admit_to(shard).into_iter().zip(staged);
                 outcomes.extend(
-                    statuses.map(|(is, message_ref)| conclude(shard, queue, message_ref, is != PublishStatus::Refused)),
+                    statuses.map(|(status, message_ref)| finish_move(shard, queue, message_ref, status != PublishStatus::Refused)),
                 );
             });
         } else {
-            let answers = confirms(outbox, staged.len(), shared).await.into_iter().zip(staged);
+            let accepted = await_confirms(outbox, staged.len(), shared).await.into_iter().zip(staged);
             at.engine.with(|shard| {
-                outcomes.extend(answers.map(|(taken, message_ref)| conclude(shard, queue, message_ref, taken)))
+                outcomes.extend(accepted.map(|(taken, message_ref)| finish_move(shard, queue, message_ref, taken)))
             });
         }
         at.fsync().await.map(|()| outcomes)
     }
 }
 
-fn conclude(shard: &mut Shard, queue: QueueKey, message_ref: MessageRef, has_arrived: bool) -> Result<(), SkipReason> {
+fn finish_move(shard: &mut Shard, queue: QueueKey, message_ref: MessageRef, has_arrived: bool) -> Result<(), SkipReason> {
     if has_arrived {
         shard.inspect().remove_set_aside(queue, message_ref);
         Ok(())
@@ -120,25 +120,25 @@ fn conclude(shard: &mut Shard, queue: QueueKey, message_ref: MessageRef, has_arr
 }
 
 /// For each token below `count`, whether its message is safe.
-async fn confirms(mut outbox: Outbox, count: usize, shared: &BrokerState) -> Vec<bool> {
+async fn await_confirms(mut outbox: Outbox, count: usize, shared: &BrokerState) -> Vec<bool> {
     outbox.flush(&shared.shards);
-    let mut answers = vec![None; count];
+    let mut accepted = vec![None; count];
     let mut events = Vec::new();
-    while answers.contains(&None) {
+    while accepted.contains(&None) {
         poll_fn(|cx| outbox.poll_events(&shared.shards, cx, &mut events)).await;
         for event in events.drain(..) {
             match event {
                 Event::Confirmed(tokens) => {
                     for token in tokens {
-                        answers[token as usize] = Some(true);
+                        accepted[token as usize] = Some(true);
                     }
                 }
-                Event::Refused(token) => answers[token as usize] = Some(false),
+                Event::Refused(token) => accepted[token as usize] = Some(false),
                 _ => {}
             }
         }
     }
-    answers.into_iter().flatten().collect()
+    accepted.into_iter().flatten().collect()
 }
 
 impl MovedMessage {

@@ -60,7 +60,7 @@ impl Matcher {
         message_id.is_some() || header.is_some() || sql.is_some() || text.is_some()
     }
 
-    pub(crate) fn passes(&self, message: &Message) -> bool {
+    pub(crate) fn matches(&self, message: &Message) -> bool {
         let parts = message.parts();
         let dialect = self.dialects.get(parts.dialect);
         let header = |name: &str| -> Option<Value> {

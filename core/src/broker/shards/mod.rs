@@ -26,7 +26,7 @@ pub(crate) struct Shards {
     /// By id. A cluster has many more ids than shards, so its relays are made on first use.
     refs: Arc<[OnceLock<ShardRef>]>,
     /// Replaces one of `refs`.
-    led: Option<(ShardId, ShardRef)>,
+    local_override: Option<(ShardId, ShardRef)>,
     mode: Mode,
 }
 
@@ -54,7 +54,7 @@ impl Shards {
             catalog_end: 0.into(),
         };
         let refs = engines.into_iter().map(|engine| ShardRef::Local(engine).into()).collect();
-        Self { refs, led: None, mode: Mode::Standalone(Arc::new(standalone)) }
+        Self { refs, local_override: None, mode: Mode::Standalone(Arc::new(standalone)) }
     }
 
     /// The node's scratch shards are local. A replicated shard is relayed even on its leader, so that its clients
@@ -64,18 +64,18 @@ impl Shards {
         for (shard, engine) in cluster.led_shards() {
             refs[shard.index()].get_or_init(|| ShardRef::Local(engine));
         }
-        Self { refs, led: None, mode: Mode::Cluster(cluster) }
+        Self { refs, local_override: None, mode: Mode::Cluster(cluster) }
     }
 
     /// A copy that reaches one shard directly, for a task that ends when this node stops leading that shard.
     pub(crate) fn with_local(&self, shard: ShardId, engine: Arc<Engine>) -> Self {
-        Self { led: Some((shard, ShardRef::Local(engine))), ..self.clone() }
+        Self { local_override: Some((shard, ShardRef::Local(engine))), ..self.clone() }
     }
 
     #[inline]
     pub(crate) fn get(&self, shard: ShardId) -> &ShardRef {
-        if let Some((led, shard_ref)) = &self.led
-            && *led == shard
+        if let Some((local_override, shard_ref)) = &self.local_override
+            && *local_override == shard
         {
             return shard_ref;
         }

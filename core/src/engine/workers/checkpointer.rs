@@ -9,8 +9,8 @@ use crate::engine::Engine;
 use crate::shard::{Position, Snapshot};
 use crate::store::Reclaimer;
 
-const CHECKPOINT_EVERY: Duration = Duration::from_secs(5);
-const LOOK_EVERY: Duration = Duration::from_millis(250);
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const RECLAIM_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -27,8 +27,8 @@ impl Checkpointer {
     pub(crate) fn begin(engine: &Engine, is_final: bool) -> Snapshot {
         engine.with(|shard| {
             let journal = shard.journal();
-            let is_worth_leaving = journal.is_serving() && journal.head.offset() > engine.limits.segment_bytes / 32;
-            if engine.environment.health.disk_is_low() && is_worth_leaving {
+            let is_worth_rolling = journal.is_serving() && journal.head.offset() > engine.limits.segment_bytes / 32;
+            if engine.environment.health.disk_is_low() && is_worth_rolling {
                 journal.start_segment();
                 journal.force_frame();
             }
@@ -38,10 +38,10 @@ impl Checkpointer {
     }
 
     pub(crate) fn save(&mut self, engine: &Engine, snapshot: &Snapshot) -> io::Result<()> {
-        let _still = engine.store.index.pause_writes();
+        let _writes_paused = engine.store.index.pause_writes();
         engine.store.index.save(snapshot)?;
         engine.with(|shard| shard.checkpoints().handle_saved(snapshot));
-        self.indexer.note(snapshot);
+        self.indexer.mark_changed_topics(snapshot);
         self.reclaim_below = snapshot.stored_below;
         self.saved_since_reclaim = true;
         Ok(())
@@ -49,7 +49,7 @@ impl Checkpointer {
 
     pub(crate) fn reclaim(&mut self, engine: &Engine) -> io::Result<()> {
         self.saved_since_reclaim = false;
-        let _still = engine.store.index.pause_writes();
+        let _writes_paused = engine.store.index.pause_writes();
         self.reclaimer.pass(&engine.store, self.reclaim_below, engine.limits.segment_bytes)
     }
 
@@ -73,7 +73,7 @@ impl Checkpointer {
         let mut next_reclaim = Instant::now();
         while !should_stop() && !engine.is_retired.load(Ordering::Acquire) {
             health.measure(&*engine.store.folder.disk);
-            let period = if health.disk_is_low() { 2 * LOOK_EVERY } else { CHECKPOINT_EVERY };
+            let period = if health.disk_is_low() { 2 * POLL_INTERVAL } else { CHECKPOINT_INTERVAL };
             let is_time = last_checkpoint.elapsed() >= period;
             if engine.with(|shard| {
                 shard.checkpoints().is_due_for_checkpoint() || (is_time && shard.checkpoints().has_unsaved_changes())
@@ -83,7 +83,7 @@ impl Checkpointer {
             }
             let may_index = !health.disk_is_low();
             if may_index {
-                let _still = engine.store.index.pause_writes();
+                let _writes_paused = engine.store.index.pause_writes();
                 self.indexer.pass(engine)?;
             }
             let started = Instant::now();
@@ -94,7 +94,7 @@ impl Checkpointer {
             if !((may_index && self.indexer.has_work_left())
                 || engine.with(|shard| shard.checkpoints().is_due_for_checkpoint()))
             {
-                engine.checkpointer.wait(LOOK_EVERY);
+                engine.checkpointer.wait(POLL_INTERVAL);
             }
         }
         if engine.is_durable() && !engine.is_replica { self.checkpoint(engine, true) } else { Ok(()) }

@@ -14,7 +14,7 @@ use crate::types::topic::each_term;
 const WORTH_INDEXING: (u64, usize) = (1024, 4 << 20);
 
 /// The terms and the bytes of one pass, so that checkpoints do not wait long.
-const PASS: (usize, usize) = (1 << 20, 256 << 20);
+const PASS_BUDGET: (usize, usize) = (1 << 20, 256 << 20);
 
 #[derive(Default)]
 pub(super) struct Indexer {
@@ -23,7 +23,7 @@ pub(super) struct Indexer {
 }
 
 impl Indexer {
-    pub(super) fn note(&mut self, snapshot: &Snapshot) {
+    pub(super) fn mark_changed_topics(&mut self, snapshot: &Snapshot) {
         self.behind.extend(snapshot.queues.iter().filter(|saved| saved.state.is_topic()).map(|saved| saved.key));
     }
 
@@ -33,7 +33,7 @@ impl Indexer {
 
     pub(super) fn pass(&mut self, engine: &Engine) -> io::Result<()> {
         let mut all = Vec::new();
-        let mut left = PASS;
+        let mut left = PASS_BUDGET;
         while left.0 > 0
             && left.1 > 0
             && let Some(topic) = self.behind.pop_first()
@@ -61,12 +61,12 @@ impl Indexer {
 }
 
 /// Goes on from `new.end` towards `end`, and returns the bytes that it read. A damaged message is found by nothing.
-fn read_terms(engine: &Engine, topic: QueueKey, end: Seq, new: &mut NewSearchTerms, most: (usize, usize)) -> usize {
+fn read_terms(engine: &Engine, topic: QueueKey, end: Seq, new: &mut NewSearchTerms, budget: (usize, usize)) -> usize {
     let mut bytes = 0;
-    while new.end < end && new.hashes.len() < most.0 && bytes < most.1 {
-        let seen = engine.browse(topic, 0, new.end..end);
-        new.end = seen.last().map_or(end, |last| last.seq + 1);
-        for BrowsedEntry { seq, message, .. } in seen {
+    while new.end < end && new.hashes.len() < budget.0 && bytes < budget.1 {
+        let browsed = engine.browse(topic, 0, new.end..end);
+        new.end = browsed.last().map_or(end, |last| last.seq + 1);
+        for BrowsedEntry { seq, message, .. } in browsed {
             let Ok(message) = message else { continue };
             bytes += message.size();
             each_term(&message, &engine.environment.dialects, |term| new.hashes.push((term.hash(), seq)));

@@ -48,9 +48,9 @@ impl Workers {
     fn spawn(&mut self, name: &'static str, signal: fn(&Engine) -> &Signal, job: Job) -> io::Result<()> {
         let engine = self.engine.clone();
         let stop = Arc::new(AtomicBool::new(false));
-        let asked = stop.clone();
+        let stop_requested = stop.clone();
         let thread = thread::Builder::new().name(name.into()).spawn(move || {
-            let outcome = catch_unwind(AssertUnwindSafe(|| job(&engine, &|| asked.load(Ordering::Acquire))));
+            let outcome = catch_unwind(AssertUnwindSafe(|| job(&engine, &|| stop_requested.load(Ordering::Acquire))));
             if let Err(error) = outcome.unwrap_or_else(|_| Err(io::Error::other(format!("the {name} broke down")))) {
                 engine.environment.health.fail(error.to_string());
             }

@@ -7,21 +7,21 @@ use parking_lot::{Condvar, Mutex};
 /// Wakes one worker thread. A ring while it is awake ends its next wait at once.
 #[derive(Default)]
 pub(crate) struct Signal {
-    rung: Mutex<bool>,
-    sound: Condvar,
+    is_notified: Mutex<bool>,
+    condvar: Condvar,
 }
 
 impl Signal {
     pub(crate) fn notify(&self) {
-        *self.rung.lock() = true;
-        self.sound.notify_one();
+        *self.is_notified.lock() = true;
+        self.condvar.notify_one();
     }
 
     pub(super) fn wait(&self, timeout: Duration) {
-        let mut rung = self.rung.lock();
-        if !*rung {
-            self.sound.wait_for(&mut rung, timeout);
+        let mut is_notified = self.is_notified.lock();
+        if !*is_notified {
+            self.condvar.wait_for(&mut is_notified, timeout);
         }
-        *rung = false;
+        *is_notified = false;
     }
 }

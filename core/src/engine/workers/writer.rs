@@ -20,7 +20,7 @@ pub(crate) struct LogWriter {
     log: Writer,
     unmeasured_bytes: usize,
     /// Whether the log ends with frames that no later frame declares synced.
-    unvouched: bool,
+    needs_sync_marker: bool,
 }
 
 /// What one step did.
@@ -35,7 +35,7 @@ impl LogWriter {
     pub(crate) fn new(engine: &Engine) -> Self {
         let end = Position(engine.synced.load(Ordering::Acquire));
         let log = Writer::new(engine.store.folder.clone(), end, engine.limits.segment_bytes);
-        Self { log, unmeasured_bytes: 0, unvouched: false }
+        Self { log, unmeasured_bytes: 0, needs_sync_marker: false }
     }
 
     pub(crate) fn step(&mut self, engine: &Engine, force_sync: bool) -> io::Result<Step> {
@@ -59,7 +59,7 @@ impl LogWriter {
                 engine.environment.health.measure(&*engine.store.folder.disk);
             }
             self.log.write(&frames)?;
-            self.unvouched = frames.iter().any(|frame| !frame.commands.is_empty());
+            self.needs_sync_marker = frames.iter().any(|frame| !frame.commands.is_empty());
             engine.with(|shard| shard.log().handle_written(self.log.written, bytes));
         }
         if !sync {
@@ -93,7 +93,7 @@ impl LogWriter {
                 Step::Synced => last_sync = Instant::now(),
                 Step::Wrote => engine.writer.wait(LINGER),
                 Step::Nothing if is_behind => engine.writer.wait(SYNC_WITHIN.saturating_sub(last_sync.elapsed())),
-                Step::Nothing if !self.unvouched => {
+                Step::Nothing if !self.needs_sync_marker => {
                     self.log.release_memory();
                     engine.writer.wait(Duration::from_secs(3600));
                 }

@@ -201,8 +201,8 @@ pub(crate) fn admit(
     cx: &mut Context,
 ) -> PublishStatus {
     queue.mark_dirty(cx);
-    let kept = publish.persistent || queue.config.kind != QueueKind::Classic || cx.journal.replication.is_some();
-    let waits = kept && cx.journal.durable && queue.config.flush == Flush::Sync;
+    let survives_restart = publish.persistent || queue.config.kind != QueueKind::Classic || cx.journal.replication.is_some();
+    let waits = survives_restart && cx.journal.durable && queue.config.flush == Flush::Sync;
     let taken = if waits { PublishStatus::AcceptedAfterFsync } else { PublishStatus::Accepted };
     if id.is_some_and(|id| dedup::accepted_at(queue, id, cx).is_some()) {
         // The original may not be synced yet, so this one waits as well.
@@ -235,7 +235,7 @@ pub(crate) fn admit(
         record_len: publish.record_len,
         body_len: publish.body_len,
         key: publish.key,
-        transient: cx.journal.durable && !kept,
+        transient: cx.journal.durable && !survives_restart,
     };
     let lane_id = queue.config.lane_for(publish.priority);
     let message_ref = entry.message_ref(lane_id, append(queue, lane_id, entry, base, cx));

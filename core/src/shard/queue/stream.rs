@@ -158,11 +158,11 @@ pub(crate) fn skip_rejected(queue: &mut Queue, reader: ReaderId, first: Seq, cx:
 
 /// Moves a stream's reader past the entries from `first` on that the stream itself no longer has.
 pub(crate) fn pass_hole(queue: &mut Queue, reader: ReaderId, first: Seq, cx: &mut Context) {
-    let kept = &queue.delivery_state(MAIN, 0).acks;
-    if first < kept.ack_floor || queue.readers[reader].delivery_states.is_empty() {
+    let retention = &queue.delivery_state(MAIN, 0).acks;
+    if first < retention.ack_floor || queue.readers[reader].delivery_states.is_empty() {
         return;
     }
-    for first in (first..kept.next_unsettled(first)).take(cx.limits.work) {
+    for first in (first..retention.next_unsettled(first)).take(cx.limits.work) {
         let delivery_state = queue.delivery_state_mut(reader, 0);
         if delivery_state.is_ready(first) {
             delivery_state.returned.remove(first);

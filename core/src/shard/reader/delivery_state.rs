@@ -82,15 +82,15 @@ impl DeliveryState {
         let seq = message_ref.seq;
         self.out += 1;
         self.out_bytes += u64::from(message_ref.body_len);
-        let mut seen = seq < self.acks.delivered_below;
+        let mut was_delivered = seq < self.acks.delivered_below;
         if seq == self.cursor {
             self.cursor += 1;
         } else if seq > self.cursor {
             self.taken.insert(seq);
         } else {
-            seen |= self.returned.remove(seq) & !self.waiting.remove(seq);
+            was_delivered |= self.returned.remove(seq) & !self.waiting.remove(seq);
         }
-        seen
+        was_delivered
     }
 
     /// The entry is no longer out. The caller settles, defers or returns it.

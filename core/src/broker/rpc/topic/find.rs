@@ -14,14 +14,14 @@ use crate::types::ids::{QueueKey, Seq};
 use crate::types::message::Dialects;
 use crate::types::topic::{Stored, Term, each_term, offset_in_id};
 
-const MOST_FOUND: usize = 1000;
+const MAX_RESULTS: usize = 1000;
 
 /// An answer takes no more messages once it holds this many bytes.
-const MOST_BYTES: usize = 64 << 20;
+const MAX_BYTES: usize = 64 << 20;
 
 /// The newest messages are not indexed yet, and are read one by one. There are more than this only while a stream that
 /// has just become a topic is being indexed.
-const MOST_UNINDEXED: u64 = 1 << 20;
+const MAX_UNINDEXED: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Query {
@@ -45,7 +45,7 @@ impl ShardRpc for Find {
 
     async fn run(self, at: RpcContext) -> Result<Self::Response> {
         let mut offsets = at.engine.with(|shard| shard.inspect().visible(at.queue));
-        let findings = Findings { found: Vec::new(), limit: self.limit.min(MOST_FOUND), bytes: 0 };
+        let results = Results { found: Vec::new(), limit: self.limit.min(MAX_RESULTS), bytes: 0 };
         let (text, before, is_id) = match self.query {
             Query::Id { id, before } => (id, before, true),
             Query::Key { key, before } => (key, before, false),
@@ -55,7 +55,7 @@ impl ShardRpc for Find {
                     StreamStart::First => {}
                     StreamStart::Last | StreamStart::Next => offsets.start = offsets.end,
                 }
-                return at.run_blocking(move |engine, topic| findings.read(engine, topic, offsets).map(Some)).await;
+                return at.run_blocking(move |engine, topic| results.read(engine, topic, offsets).map(Some)).await;
             }
         };
         at.engine.with(|shard| shard.topics().open_topic(at.queue));
@@ -63,21 +63,21 @@ impl ShardRpc for Find {
         let dialects = at.shared.environment.dialects.clone();
         let search = move |engine: &Engine, topic| {
             let term = if is_id { Term::Id(&text) } else { Term::Key(&text) };
-            Search { engine, topic, term, dialects, findings }.run(offsets)
+            Search { engine, topic, term, dialects, results }.run(offsets)
         };
         at.run_blocking(search).await
     }
 }
 
-struct Findings {
+struct Results {
     found: Vec<Stored>,
     limit: usize,
     bytes: usize,
 }
 
-impl Findings {
+impl Results {
     fn has_room(&self) -> bool {
-        self.found.len() < self.limit && self.bytes < MOST_BYTES
+        self.found.len() < self.limit && self.bytes < MAX_BYTES
     }
 
     fn add(&mut self, mut stored: Stored) -> io::Result<()> {
@@ -94,9 +94,9 @@ impl Findings {
     fn read(mut self, engine: &Engine, topic: QueueKey, mut offsets: Range<Seq>) -> io::Result<Vec<Stored>> {
         while self.has_room() && !offsets.is_empty() {
             let end = offsets.end.min(offsets.start + (self.limit - self.found.len()) as u64);
-            let some = engine.intact(topic, offsets.start..end)?;
-            offsets.start = some.last().map_or(end, |last| last.offset + 1);
-            some.into_iter().try_for_each(|stored| self.add(stored))?;
+            let page = engine.intact(topic, offsets.start..end)?;
+            offsets.start = page.last().map_or(end, |last| last.offset + 1);
+            page.into_iter().try_for_each(|stored| self.add(stored))?;
         }
         Ok(self.found)
     }
@@ -107,7 +107,7 @@ struct Search<'a> {
     topic: QueueKey,
     term: Term<'a>,
     dialects: Dialects,
-    findings: Findings,
+    results: Results,
 }
 
 impl Search<'_> {
@@ -115,34 +115,34 @@ impl Search<'_> {
         if let Term::Id(id) = self.term
             && let Some(offset) = offset_in_id(self.topic.id, id).filter(|offset| offsets.contains(offset))
         {
-            return self.findings.read(self.engine, self.topic, offset..offset + 1).map(Some);
+            return self.results.read(self.engine, self.topic, offset..offset + 1).map(Some);
         }
         let (indexed_below, mut candidates) = self.candidates(&offsets)?;
         let mut unindexed = indexed_below.max(offsets.start)..offsets.end;
-        if unindexed.end.saturating_sub(unindexed.start) > MOST_UNINDEXED {
+        if unindexed.end.saturating_sub(unindexed.start) > MAX_UNINDEXED {
             return Ok(None);
         }
         let mut newest = Vec::new();
-        while let some = self.engine.intact(self.topic, unindexed.clone())?
-            && let Some(last) = some.last()
+        while let page = self.engine.intact(self.topic, unindexed.clone())?
+            && let Some(last) = page.last()
         {
             unindexed.start = last.offset + 1;
-            newest.extend(some.iter().filter(|stored| self.has_term(stored)).map(|stored| stored.offset));
+            newest.extend(page.iter().filter(|stored| self.has_term(stored)).map(|stored| stored.offset));
         }
         newest.into_iter().rev().try_for_each(|offset| self.check(offset))?;
         // More are needed only if some had just the same hash.
         while let Some(&oldest) = candidates.last() {
-            let may_be_more = candidates.len() >= self.findings.limit;
+            let may_be_more = candidates.len() >= self.results.limit;
             candidates.into_iter().try_for_each(|offset| self.check(offset))?;
             offsets.end = oldest;
             candidates =
-                if may_be_more && self.findings.has_room() { self.candidates(&offsets)?.1 } else { Vec::new() };
+                if may_be_more && self.results.has_room() { self.candidates(&offsets)?.1 } else { Vec::new() };
         }
-        Ok(Some(self.findings.found))
+        Ok(Some(self.results.found))
     }
 
     fn candidates(&self, offsets: &Range<Seq>) -> io::Result<(Seq, Vec<Seq>)> {
-        self.engine.look_up(self.topic.id, self.term.hash(), offsets.clone(), self.findings.limit)
+        self.engine.look_up(self.topic.id, self.term.hash(), offsets.clone(), self.results.limit)
     }
 
     fn has_term(&self, stored: &Stored) -> bool {
@@ -152,11 +152,11 @@ impl Search<'_> {
     }
 
     fn check(&mut self, offset: Seq) -> io::Result<()> {
-        if self.findings.has_room()
+        if self.results.has_room()
             && let Some(stored) = self.engine.intact(self.topic, offset..offset + 1)?.pop()
             && self.has_term(&stored)
         {
-            self.findings.add(stored)?;
+            self.results.add(stored)?;
         }
         Ok(())
     }

@@ -61,9 +61,9 @@ impl ShardRpc for OpenGroup {
     async fn run(self, at: RpcContext) -> Result<bool> {
         at.filter_for(&self.name, self.filter).await?;
         let start = at.locate(self.start).await?;
-        let rules =
+        let config =
             self.policy.map_or_else(|| at.default_group_config(), |policy| GroupConfig { policy, is_own: true });
-        let is_new = at.engine.with(|shard| shard.topics().open_group(at.queue, &self.name, start, &rules))?;
+        let is_new = at.engine.with(|shard| shard.topics().open_group(at.queue, &self.name, start, &config))?;
         at.fsync().await.map(|()| is_new)
     }
 }

@@ -15,7 +15,7 @@ use crate::types::ids::{LaneId, Seq};
 use crate::types::shard_id::ShardId;
 use crate::types::time::millis;
 
-const CHECKS_AT_ONCE: usize = 32;
+const MAX_CHECKS_PER_POLL: usize = 32;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Withdraw(pub LaneId, pub Seq);
@@ -30,13 +30,13 @@ impl ShardRpc for Withdraw {
             DELAYED => at.run_blocking(move |engine, topic| Ok(repeats_of(engine, topic, seq, &dialects))).await?,
             _ => Vec::new(),
         };
-        let fate = at.engine.with(|shard| {
+        let state = at.engine.with(|shard| {
             for repeat in repeats {
                 shard.topics().withdraw(at.queue, lane_id, repeat);
             }
             shard.topics().withdraw(at.queue, lane_id, seq)
         });
-        at.fsync().await.map(|()| fate)
+        at.fsync().await.map(|()| state)
     }
 }
 
@@ -88,8 +88,8 @@ impl ShardRpc for PollChecks {
     async fn run(self, at: RpcContext) -> Result<Vec<PolledMessage>> {
         let (reply, answer) = futures_channel::oneshot::channel();
         let hide_for = millis(at.shared.options.topics.check_interval);
-        let wanted = PollRequest { most: CHECKS_AT_ONCE, hide_for, waits: true, caller: self.producer, reply };
-        at.engine.with(|shard| shard.topics().await_checks(at.queue, wanted));
+        let request = PollRequest { most: MAX_CHECKS_PER_POLL, hide_for, waits: true, caller: self.producer, reply };
+        at.engine.with(|shard| shard.topics().await_checks(at.queue, request));
         OpenPoll::new(&at, None, answer).finish(self.wait, false).await
     }
 }

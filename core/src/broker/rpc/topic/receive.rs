@@ -15,10 +15,10 @@ use crate::types::ids::QueueId;
 use crate::types::time::millis;
 use crate::types::topic::{Receipt, Resolution, Stored};
 
-const MOST_AT_ONCE: usize = 4096;
+const MAX_BATCH_LEN: usize = 4096;
 
 /// How long a poll that does not wait for messages still waits for the disk.
-const READ_WITHIN: Duration = Duration::from_secs(1);
+const READ_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How much a long poll takes, and for how long.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -125,20 +125,20 @@ impl ShardRpc for Receive {
         let Self { group, filter, start, poll, must_sync } = self;
         let filter = at.filter_for(&group, filter).await?;
         let start = at.locate(start).await?;
-        let rules = at.default_group_config();
+        let config = at.default_group_config();
         let (reply, answer) = oneshot::channel();
         let waits = !poll.wait.is_zero();
-        let wanted =
-            PollRequest { most: poll.max.min(MOST_AT_ONCE), hide_for: millis(poll.invisible), waits, caller: 0, reply };
+        let request =
+            PollRequest { most: poll.max.min(MAX_BATCH_LEN), hide_for: millis(poll.invisible), waits, caller: 0, reply };
         let is_new = at.engine.with(|shard| {
-            let is_new = shard.topics().open_group(at.queue, &group, start, &rules)?;
-            shard.topics().poll(at.queue, &group, filter, wanted).map(|()| is_new).map_err(as_filter_error)
+            let is_new = shard.topics().open_group(at.queue, &group, start, &config)?;
+            shard.topics().poll(at.queue, &group, filter, request).map(|()| is_new).map_err(as_filter_error)
         })?;
         let open = OpenPoll::new(&at, Some(&group), answer);
         if is_new {
             at.fsync().await?;
         }
-        open.finish(if waits { poll.wait } else { READ_WITHIN }, must_sync).await
+        open.finish(if waits { poll.wait } else { READ_TIMEOUT }, must_sync).await
     }
 }
 
@@ -153,13 +153,13 @@ impl ShardRpc for Resolve {
     type Response = Vec<bool>;
 
     async fn run(self, at: RpcContext) -> Result<Vec<bool>> {
-        let mut good = Vec::with_capacity(self.all.len());
-        for slice in self.all.chunks(MOST_AT_ONCE) {
-            good.extend(at.engine.with(|shard| shard.topics().resolve(at.queue, &self.group, slice))?);
+        let mut valid = Vec::with_capacity(self.all.len());
+        for slice in self.all.chunks(MAX_BATCH_LEN) {
+            valid.extend(at.engine.with(|shard| shard.topics().resolve(at.queue, &self.group, slice))?);
         }
         if self.must_sync {
             at.fsync().await?;
         }
-        Ok(good)
+        Ok(valid)
     }
 }

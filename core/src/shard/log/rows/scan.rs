@@ -64,18 +64,18 @@ impl Rows {
 }
 
 impl Shard {
-    /// Removes a row that a scan in `generation` found with the value `seen`, unless it may have been set again since.
+    /// Removes a row that a scan in `generation` found with the value `expected`, unless it may have been set again since.
     pub(crate) fn remove_row_if_unchanged(
         &mut self,
         owner: QueueId,
         key: Vec<u8>,
-        seen: &[u8],
+        expected: &[u8],
         generation: &Generation,
     ) {
         let rows = &self.cx.rows;
         let row = (owner, key);
         if Arc::ptr_eq(&rows.saving, &generation.0)
-            && rows.changed.get(&row).is_none_or(|now| now.as_deref() == Some(seen))
+            && rows.changed.get(&row).is_none_or(|now| now.as_deref() == Some(expected))
         {
             self.log_and_apply(owner, Command::Row { key: row.1, value: None });
         }
