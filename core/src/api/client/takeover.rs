@@ -3,8 +3,8 @@
 use super::Client;
 
 impl Client {
-    /// Sends [`Event::Replaced`] to the clients on other nodes that have this one's client id, and waits until they are
-    /// gone.
+    /// Sends [`Event::Replaced`](crate::Event::Replaced) to the clients on other nodes that have the same client id,
+    /// and waits until they have disconnected.
     pub async fn take_over_client_id(&mut self) {
         if let Some(client_id) = &self.session.info.client_id {
             self.broker.0.take_over_on_other_nodes(&self.vhost.name, client_id).await;

@@ -1,5 +1,5 @@
-//! Looking inside queues, and putting things right: [`Client::browse`](crate::Client::browse) and
-//! [`Client::act`](crate::Client::act).
+//! Browsing, deleting, moving and tracing messages: see [`Client::messages`](crate::Client::messages) and
+//! [`Client::traces`](crate::Client::traces).
 //!
 //! Each call does a bounded share of the work and returns a [`Cursor`] to go on from, so a long search is cancelled by
 //! not asking again.

@@ -17,7 +17,7 @@ use crate::types::ids::QueueId;
 use crate::types::message::{Draft, Message};
 use crate::types::time::{Clock, NEVER, Timestamp};
 
-/// A message that was published with [`Client::publish_retained`](crate::Client::publish_retained).
+/// A message that was published through [`Client::retained`](crate::Client::retained).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Retained {

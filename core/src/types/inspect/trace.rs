@@ -31,7 +31,7 @@ pub enum TraceEvent {
     Retrying {
         delay: u64,
     },
-    /// For one of the reasons of a [`Death`](super::Death). With a dead-letter exchange, `DeadLettered` follows.
+    /// For a reason that `x-death` can name. With a dead-letter exchange, `DeadLettered` follows.
     Discarded {
         reason: String,
         exchange: Option<String>,

@@ -28,7 +28,7 @@ pub struct Properties {
 }
 
 impl Properties {
-    /// The raw properties of a draft in [`DialectId::NATIVE`](super::DialectId::NATIVE).
+    /// The raw properties of a draft in [`DialectId::NATIVE`](crate::DialectId::NATIVE).
     pub fn encode(&self) -> Vec<u8> {
         codec::encode(self)
     }
