@@ -24,10 +24,10 @@ use crate::types::queue_config::{QueueConfig, QueueKind};
 use crate::types::shard_id::ShardId;
 use crate::types::time::Clock;
 
-/// How often a dead letter that must not be dropped is offered again.
+/// How often an at-least-once dead letter is retried.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-/// After this many retries of one queue's dead letters, the log says again that they wait.
+/// The warning about a queue's stalled dead letters is repeated after this many retries.
 const RETRIES_PER_WARNING: u32 = 60;
 
 pub(crate) async fn run(broker: Broker, shards: Shards, shard: ShardId, engine: Arc<Engine>) {
@@ -51,7 +51,7 @@ pub(crate) async fn run(broker: Broker, shards: Shards, shard: ShardId, engine: 
 
 pub(crate) struct Forwarder {
     broker: Broker,
-    /// With its own as a local one.
+    /// The broker's shards, in which the forwarder's own shard is always local.
     shards: Shards,
     shard: ShardId,
     outbox: Outbox,
@@ -59,22 +59,22 @@ pub(crate) struct Forwarder {
     partial_publishes: PartialPublishes,
     next_token: u64,
     unconfirmed: HashMap<u64, Delivery>,
-    /// Those that a target has refused or that have none, by token. Each queue's prefetch bounds them.
+    /// Messages whose target is full or missing, each with its token. Each queue's prefetch bounds their number.
     stalled: Vec<(u64, Delivery)>,
     retry: Retry,
     /// How many retries the dead letters of each queue have been through.
     stalled_for: HashMap<QueueId, u32>,
-    /// The dead-letter topics that some of them wait for, each with its vhost.
+    /// The dead-letter topics that stalled messages wait for, as vhost and name.
     missing_topics: BTreeSet<(Arc<str>, String)>,
 }
 
-/// One round of offering stalled messages again. A target that is still full must not cost a copy of each, so it is
-/// offered one, and twice as many in the next round for as long as it takes them.
+/// One round of retrying stalled messages. Each attempt copies a message, so a target that may still be full gets one
+/// message first, and twice as many in each further round while it accepts them.
 #[derive(Default)]
 struct Retry {
     attempts_per_target: usize,
     attempts: HashMap<QueueId, usize>,
-    /// The tokens that await their answers.
+    /// The tokens of this round's messages that are not yet confirmed or refused.
     in_flight: foldhash::HashSet<u64>,
     is_any_accepted: bool,
 }
@@ -130,7 +130,7 @@ impl Forwarder {
         Poll::Ready(())
     }
 
-    /// Returns whether it made any. One that cannot be made, say at the vhost's limit, is tried with the next retry.
+    /// Returns whether any topic was created. A failure, such as at the vhost's queue limit, is retried later.
     async fn create_missing_topics(&mut self) -> bool {
         let mut created_any = false;
         for (vhost, name) in std::mem::take(&mut self.missing_topics) {
@@ -139,7 +139,8 @@ impl Forwarder {
         created_any
     }
 
-    /// It waits like any publisher, except that it may also be what fills the disk.
+    /// Whether back-pressure applies. Unlike a client, the forwarder stops as soon as the disk is low, since it may be
+    /// what fills the disk.
     fn must_wait(&mut self) -> bool {
         self.broker.0.environment.health.disk_is_low()
             || self.shards.lease().is_none()
@@ -192,7 +193,7 @@ impl Forwarder {
         self.outbox.settle(delivery.lease, if is_accepted { Outcome::Ack } else { Outcome::Reject });
     }
 
-    /// Whether its queue still exists, and still insists that dead letters arrive.
+    /// Whether the source queue still exists, and still asks for at-least-once dead-lettering.
     fn must_retry(&self, delivery: &Delivery) -> bool {
         let Some((_, source)) = delivery.forwarding.as_deref() else { return false };
         let Ok(vhost) = self.broker.0.vhost(&source.vhost) else { return false };
@@ -237,7 +238,9 @@ impl Forwarder {
         if hops.is_empty() {
             return self.settle_or_stall(token, delivery, self.partial_publishes.is_partly_accepted(token));
         }
-        if is_retry && !self.retry.admits(token, hops.iter().filter(|hop| !self.partial_publishes.has_accepted(token, hop))) {
+        if is_retry
+            && !self.retry.admits(token, hops.iter().filter(|hop| !self.partial_publishes.has_accepted(token, hop)))
+        {
             return self.settle_or_stall(token, delivery, false);
         }
 
@@ -256,7 +259,7 @@ impl Forwarder {
 }
 
 impl Retry {
-    /// Whether this round has an offer left for any of these targets. If so, it is used up.
+    /// Whether this round has an attempt left for any of these targets. Counts an attempt for each.
     fn admits<'a>(&mut self, token: u64, targets: impl Iterator<Item = &'a Hop>) -> bool {
         let mut has_target = false;
         let mut has_budget = false;
@@ -270,7 +273,7 @@ impl Retry {
     }
 }
 
-/// What the message carries from here on.
+/// The annotations of the forwarded message: its death history, or the delay that it has served.
 fn annotate(
     delivery: &Delivery,
     source: &QueueConfig,

@@ -1,4 +1,4 @@
-//! The broker's tasks that no client asks for.
+//! Background tasks: shard timers and the disk alarm.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use super::Broker;
 use super::incident_log::IncidentLog;
 use crate::engine::Engine;
 
-/// Gives a shard the time whenever something in it is due.
+/// Ticks a shard whenever one of its timers is due.
 pub(crate) async fn run_timers(broker: Broker, engine: Arc<Engine>) {
     let shared = &broker.0;
     let mut log = IncidentLog::default();
@@ -23,7 +23,7 @@ pub(crate) async fn run_timers(broker: Broker, engine: Arc<Engine>) {
     }
 }
 
-/// Makes all publishers look at the disk alarm when it changes.
+/// Wakes all publishers when the disk alarm is raised or cleared.
 pub(crate) async fn announce_alarms(broker: Broker) {
     let shared = &broker.0;
     loop {

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use crate::shard::{Cause, Incident};
 
-/// After a line about a queue, later incidents of its kind add up for this long.
+/// After a log line about a queue, further incidents with the same cause are only counted for this long.
 const QUIET_TIME: Duration = Duration::from_secs(60);
 
-/// For each cause. Further queues share one line.
+/// How many queues get their own log line for each cause. Further queues share one line.
 const MAX_NAMED_QUEUES: usize = 20;
 
 /// The vhost, the queue and the group. All are empty for the queues that share a line.

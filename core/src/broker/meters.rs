@@ -1,4 +1,4 @@
-//! Figures about the whole broker that no queue keeps. Clients add to them once for each batch, not for each message.
+//! Broker-wide metrics that belong to no queue. Clients update them once per batch, not per message.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
@@ -16,7 +16,7 @@ use crate::types::histogram::{Buckets, SIZES};
 pub enum Count {
     ConnectionsOpened,
     ConnectionsClosed,
-    /// Once for each queue that a message reaches.
+    /// Counted once for each queue that a message reaches.
     Routed,
     UnroutableDropped,
     UnroutableReturned,
@@ -36,7 +36,7 @@ pub(crate) struct ProtocolMeters {
     pub confirm_times: Buckets,
 }
 
-/// Why a client was turned away.
+/// Why a client's connection or request was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Refusal {
     Login,
@@ -58,7 +58,7 @@ pub(crate) struct Meters {
     collectors: Mutex<Vec<Weak<Collect>>>,
 }
 
-/// `AMQP 0-9-1` counts as `amqp`.
+/// A protocol's name without its version: `AMQP` for `AMQP 0-9-1`.
 pub(crate) fn family(protocol: &str) -> &str {
     protocol.split(' ').next().unwrap_or_default()
 }

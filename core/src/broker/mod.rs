@@ -129,7 +129,7 @@ impl Broker {
         Ok(broker)
     }
 
-    /// As a single node.
+    /// Recovers the shards of a standalone broker, and starts their worker threads.
     pub(crate) fn open_shards(root: &DataDir, options: Options) -> io::Result<(Self, Vec<Workers>)> {
         let durable = options.durable_shards.max(root.stored_shards());
         let scratch = options.scratch_shards;
@@ -152,7 +152,7 @@ impl Broker {
         Ok((broker, workers))
     }
 
-    /// Puts recovered shards under their topology. Nothing runs yet.
+    /// Builds a broker from recovered shards, and restores its catalog and wills. No task is started yet.
     pub(crate) fn assemble(engines: Vec<Arc<Engine>>, options: Options, environment: Environment) -> io::Result<Self> {
         let first = engines[0].clone();
         environment.clock.set_shift(first.with(|shard| shard.clock().shift));
@@ -184,8 +184,8 @@ impl Broker {
         self.0.environment.health.failed_with().map_or(Ok(()), |problem| Err(Error::Storage(problem)))
     }
 
-    /// Waits until a write or sync fails. Nothing is confirmed after that: the program should exit, and a restart
-    /// recovers all that was.
+    /// Waits until a write or fsync fails. Nothing is confirmed after that: the program should exit, and a restart
+    /// recovers every confirmed message.
     pub async fn failure(&self) -> Error {
         Error::Storage(self.0.environment.health.failure().await)
     }
@@ -212,7 +212,8 @@ impl Broker {
         self.0.environment.dialects.get(parts.dialect).decode(parts.properties)
     }
 
-    /// The same for a message of a topic. One without an id gets one, which it keeps as a dead letter.
+    /// Like [`Self::properties`], for a topic's message. A message without an id is given one, which it keeps as a dead
+    /// letter.
     pub fn stored_properties(&self, stored: &Stored) -> Properties {
         stored.properties(&self.0.environment.dialects)
     }
@@ -244,7 +245,7 @@ impl BrokerState {
         }
     }
 
-    /// Makes all who are held back look again.
+    /// Wakes all publishers, the forwarders too, so that they check again whether they are throttled.
     pub(crate) fn notify_publishers(&self) {
         self.sessions.notify_all();
         for (_, engine) in self.shards.engines() {
@@ -256,14 +257,14 @@ impl BrokerState {
         self.vhosts.read().get(name).cloned().ok_or_else(|| Error::NotFound(Resource::global("vhost", name)))
     }
 
-    /// By name.
+    /// All vhosts, sorted by name.
     pub(crate) fn all_vhosts(&self) -> Vec<Arc<Vhost>> {
         let mut vhosts: Vec<_> = self.vhosts.read().values().cloned().collect();
         vhosts.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         vhosts
     }
 
-    /// Auto-delete queues go with their last consumers.
+    /// Runs `end`, which cancels consumers, then deletes the auto-delete queues that have lost their last one.
     pub(crate) fn end_consumers(&self, engine: &Engine, end: impl FnOnce(&mut Shard)) {
         let pending_deletes = engine.with(|shard| {
             end(shard);
@@ -288,6 +289,7 @@ impl BrokerState {
     }
 }
 
+/// The state behind the management API and monitoring.
 #[derive(Default)]
 pub(crate) struct AdminState {
     /// Changes are made one at a time, so that what was checked still holds when it is applied.
@@ -295,7 +297,7 @@ pub(crate) struct AdminState {
     pub parameters: RwLock<BTreeMap<String, Value>>,
     pub links: LinkParameters,
     samples: Mutex<Samples>,
-    /// Of deleted vhosts.
+    /// The counters of deleted vhosts, so that broker-wide totals never decrease.
     pub deleted_vhost_totals: Mutex<DeletedVhostTotals>,
     pub backup: Arc<tokio::sync::Mutex<()>>,
     started: Started,

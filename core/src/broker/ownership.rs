@@ -1,10 +1,10 @@
-//! Background work that one node does for all.
+//! Singleton tasks: background work that runs on only one node of a cluster.
 
 use super::Broker;
 
 impl Broker {
-    /// Waits until this node has the duty of this name, or with `wants_ownership` false until it has lost it. In a cluster,
-    /// each duty falls to one running node. A single node has them all.
+    /// Waits until this node owns the task `name`, or, if `wants_ownership` is false, until it no longer does. In a
+    /// cluster, each task is owned by one running node. A standalone broker owns them all.
     pub async fn wait_for_ownership(&self, name: &str, wants_ownership: bool) {
         let Some(cluster) = self.0.shards.cluster() else {
             if !wants_ownership {

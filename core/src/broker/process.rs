@@ -1,4 +1,4 @@
-//! What the system says about a node's process. Without `/proc` it says little.
+//! Resource usage of a node's process. Most of it needs `/proc`.
 
 use std::fs;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,7 +11,7 @@ use super::BrokerState;
 use super::rpc::{RpcContext, ShardRpc};
 use crate::types::error::Result;
 
-/// Linux reports processor time in these, whatever its own clock does.
+/// The unit of CPU time in `/proc` (`USER_HZ`), whatever the kernel's own tick rate is.
 const TICKS_PER_SECOND: f64 = 100.0;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ pub struct ProcessReport {
     pub queued_tasks: usize,
     pub resident_bytes: Option<u64>,
     pub machine_bytes: Option<u64>,
-    /// With sockets.
+    /// Open file descriptors, including sockets.
     pub open_files: Option<u64>,
     pub max_files: Option<u64>,
     /// Clients' connections of every protocol but HTTP.

@@ -1,4 +1,4 @@
-//! Figures of a few seconds ago, from which rates follow.
+//! Periodic samples of the metrics, from which rates are computed.
 
 use std::ops::AddAssign;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::types::stats::{Counters, QueueStats};
 
 const INTERVAL: Duration = Duration::from_secs(5);
 
-/// Figures now, and between five and ten seconds ago.
+/// Metrics now, and as they were five to ten seconds ago.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Trend<T> {
@@ -24,7 +24,7 @@ pub struct Trend<T> {
 }
 
 impl<T> Trend<T> {
-    /// How much a figure has changed per second.
+    /// The change of one metric per second.
     pub fn rate(&self, metric: impl Fn(&T) -> u64) -> f64 {
         (metric(&self.now) as f64 - metric(&self.earlier) as f64) / self.seconds.max(0.001)
     }
@@ -42,7 +42,7 @@ impl<T: for<'a> AddAssign<&'a T>> AddAssign<&Self> for Trend<T> {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Load {
-    /// With those that wait for a retry.
+    /// Messages ready for delivery, including those that wait for a retry.
     pub ready: u64,
     pub unacked: u64,
     /// Dead letters that the queue keeps until their targets have taken them.
@@ -76,7 +76,7 @@ impl AddAssign<&Self> for Load {
     }
 }
 
-/// What has passed over a connection, or over all that a vhost has had.
+/// The traffic of one connection, or of all connections that a vhost has had.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Traffic {
@@ -96,14 +96,14 @@ impl AddAssign<&Self> for Traffic {
     }
 }
 
-/// What is missing from it was all zero.
+/// The metrics at one moment. An absent entry stands for all zeros.
 pub(crate) struct Sample {
     at: Instant,
     pub queues: HashMap<QueueId, Load>,
     pub connections: HashMap<ClientId, Traffic>,
-    /// By [`Channel`](crate::Channel) id.
+    /// Keyed by [`Channel`](crate::Channel) id.
     pub channels: HashMap<u64, Load>,
-    /// By the vhost's id.
+    /// Keyed by vhost id.
     pub vhosts: HashMap<u64, (Load, Traffic)>,
 }
 
@@ -169,7 +169,7 @@ impl BrokerState {
     }
 }
 
-/// The figures that outlive a vhost.
+/// The summed counters of deleted vhosts.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct DeletedVhostTotals(pub Counters, pub Churn);
 
@@ -186,7 +186,7 @@ impl DeletedVhostTotals {
     }
 }
 
-/// What has come and gone since the start.
+/// How many connections, channels and queues have been created or deleted since the broker started.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Churn {

@@ -21,7 +21,7 @@ use crate::types::topic::{Flush, TopicOptions};
 pub struct TopicSpec {
     /// In whole seconds.
     pub retention: Option<Duration>,
-    /// Of bodies. The oldest messages go to make room.
+    /// The limit on the total size of bodies. The oldest messages are deleted to make room.
     pub max_bytes: Option<u64>,
     pub flush: Option<Flush>,
 }
@@ -57,7 +57,7 @@ impl TopicOptions {
     }
 }
 
-/// A topic as the topology has it at one moment.
+/// A snapshot of a topic's address and configuration.
 pub(crate) struct LocatedTopic {
     pub addr: QueueAddr,
     pub spec: Arc<QueueSpec>,
@@ -78,7 +78,7 @@ impl Vhost {
 }
 
 impl BrokerState {
-    /// For a group's first dead letter.
+    /// Creates a topic with the broker's defaults, as when a group dead-letters its first message.
     pub(crate) async fn create_topic(self: &Arc<Self>, vhost: &str, name: &str) -> Result<()> {
         let spec = Arc::new(self.options.topics.stream(name)?);
         Broker(self.clone()).admin().define(Definition::Queue(vhost.into(), spec)).await?;
@@ -86,7 +86,7 @@ impl BrokerState {
     }
 }
 
-/// Its dead-letter topic needs a name too.
+/// Leaves room for the prefix in the name of the group's dead-letter topic.
 const MAX_GROUP_LEN: usize = MAX_NAME_LEN - DEAD_LETTERS_OF.len();
 
 pub(crate) fn check_group(name: &str) -> Result<String> {

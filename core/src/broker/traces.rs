@@ -1,7 +1,7 @@
 //! Following messages through chosen queues.
 //!
-//! The steps wait in the shards. A trace itself is only a name for them, kept in the memory of the node that started
-//! it, and it ends when nobody has read it for a while.
+//! The shards buffer the events. A [`Trace`] only names them, and lives in the memory of the node that started it. It
+//! ends when nobody has read it for a while.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -34,13 +34,13 @@ pub struct Trace {
     pub truncate: usize,
     /// In milliseconds since the Unix epoch.
     pub started_at: u64,
-    /// Each read puts it off.
+    /// When the trace expires. Each read extends it by `idle` milliseconds.
     pub ends_at: u64,
     pub idle: u64,
     pub id: u64,
 }
 
-/// Reads a shard's steps. It starts the trace there if the shard lacks it, as it does after a failover.
+/// Reads a shard's trace events. It starts the trace there if the shard lacks it, as after a failover.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ReadTrace {
     pub spec: TraceSpec,
@@ -63,9 +63,8 @@ impl ShardRpc for ReadTrace {
                     let found = engine.with(|shard| shard.inspect().settings_in(start..start + QUEUES_AT_ONCE));
                     let Some(mut queues) = found else { break };
                     queues.retain(|queue| spec.covers(queue));
-                    engine.with(|shard| {
-                        shard.inspect().attach_trace(spec.id, queues.iter().map(|queue| queue.queue_id))
-                    });
+                    engine
+                        .with(|shard| shard.inspect().attach_trace(spec.id, queues.iter().map(|queue| queue.queue_id)));
                 }
             }
             Ok(Ok(engine.with(|shard| shard.tracer().read(spec.id, from, max_records))))
@@ -86,7 +85,7 @@ impl ShardRpc for StopTrace {
     }
 }
 
-/// By the vhost's id and the trace's name.
+/// The running traces, keyed by vhost id and trace name.
 #[derive(Default)]
 pub(crate) struct Traces(Mutex<BTreeMap<(u64, String), Trace>>);
 
@@ -112,7 +111,7 @@ impl BrokerState {
         work(&mut traces, now)
     }
 
-    /// Each shard as a whole.
+    /// One address for each shard in use, for RPCs that concern no particular queue.
     pub(crate) fn all_shards(&self) -> Vec<QueueAddr> {
         self.shards.in_use().into_iter().map(|shard| QueueAddr::of(shard, CATALOG)).collect()
     }

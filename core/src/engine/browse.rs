@@ -1,4 +1,5 @@
-//! Reading a queue's messages for people, beside the loader. All of it blocks.
+//! Reading messages without consuming them, for browsing and look-ups. All of it blocks, and bypasses the loader
+//! thread.
 
 use std::io;
 use std::ops::Range;
@@ -12,7 +13,7 @@ use crate::types::message::Dialects;
 use crate::types::time::Timestamp;
 use crate::types::topic::Stored;
 
-/// Entries in one hold of the lock.
+/// How many entries are copied each time the shard's lock is taken.
 const ENTRIES_PER_LOCK: usize = 512;
 
 impl Engine {
@@ -21,7 +22,7 @@ impl Engine {
         let plan =
             |seqs, limit| self.with(|shard| shard.inspect().plan_browse(queue, lane_id, seqs, limit, LoadKind::Bodies));
         while let Some(mut found) = plan(seqs.clone(), ENTRIES_PER_LOCK) {
-            // An entry can be in the index while its record is still in the cache. A failure here comes again below.
+            // An entry can be in the index while its record is still in the cache. An error here recurs below.
             if self.store.fill_entries(&mut found.load).is_ok() {
                 self.with(|shard| shard.inspect().add_cached(&mut found.load));
             }
@@ -29,7 +30,7 @@ impl Engine {
             match browsed.first() {
                 None if self.environment.health.failed_with().is_some() => break,
                 None => std::thread::sleep(Duration::from_millis(1)),
-                // What was settled meanwhile may rightly be gone from the disk.
+                // A message that was settled meanwhile may have been reclaimed, which is not damage.
                 Some(&BrowsedEntry { seq, message: Err(_), .. }) if plan(seq..seq + 1, 1).is_none() => {}
                 Some(_) => {
                     let clock = self.with(|shard| shard.clock());
@@ -58,9 +59,9 @@ impl Engine {
     /// The unsettled entries in `seqs`, as far as they can be read.
     pub(crate) fn entries(&self, queue: QueueKey, lane_id: LaneId, mut seqs: Range<Seq>) -> Vec<(Seq, Entry)> {
         let mut found = Vec::new();
-        while let Some(mut plan) =
-            self.with(|shard| shard.inspect().plan_browse(queue, lane_id, seqs.clone(), ENTRIES_PER_LOCK, LoadKind::Entries))
-        {
+        while let Some(mut plan) = self.with(|shard| {
+            shard.inspect().plan_browse(queue, lane_id, seqs.clone(), ENTRIES_PER_LOCK, LoadKind::Entries)
+        }) {
             self.store.fill(&mut plan.load, 0, &Dialects::default());
             seqs.start = plan.load.items.last().map_or(seqs.end, |last| last.seq + 1);
             found.extend(plan.load.items.iter().filter_map(|item| Some((item.seq, item.entry?))));
@@ -71,7 +72,8 @@ impl Engine {
     /// Looks up the arrival of each queue's oldest message, where that has left memory since the last call.
     pub(crate) fn find_oldest(&self) {
         for start in (0..).step_by(ENTRIES_PER_LOCK) {
-            let Some(unknown) = self.with(|shard| shard.inspect().unknown_heads(start..start + ENTRIES_PER_LOCK)) else {
+            let Some(unknown) = self.with(|shard| shard.inspect().unknown_heads(start..start + ENTRIES_PER_LOCK))
+            else {
                 return;
             };
             let read = |(queue, lane_id, seq): (QueueKey, LaneId, Seq)| {
@@ -97,7 +99,7 @@ impl Engine {
         self.store.stored_bytes()
     }
 
-    /// Passes over the entries in `seqs` that arrived before `time`, which is the shard's.
+    /// Binary search for the first entry in `seqs` that arrived at `time` or later, on the shard's clock.
     pub(crate) fn skip_before(&self, queue: QueueKey, lane_id: LaneId, mut seqs: Range<Seq>, time: Timestamp) -> Seq {
         while !seqs.is_empty() {
             let middle = seqs.start + (seqs.end - seqs.start) / 2;
@@ -125,7 +127,7 @@ impl Engine {
         into_stored(self.browse(topic, lane_id, seqs), topic)
     }
 
-    /// The same for its visible messages, passing over the damaged ones.
+    /// Like [`Self::stored`] for a topic's visible messages, but skips damaged ones.
     pub(crate) fn intact(&self, topic: QueueKey, mut offsets: Range<Seq>) -> io::Result<Vec<Stored>> {
         let mut browsed = self.browse(topic, 0, offsets.clone());
         while let [BrowsedEntry { seq, is_lasting_damage: true, .. }] = browsed[..] {

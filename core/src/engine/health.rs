@@ -48,7 +48,7 @@ impl Health {
         }
     }
 
-    /// Returns whether that is news.
+    /// Sets or clears one disk's alarm bit. Returns whether it changed.
     fn set_low(&self, disk: u8, low: bool) -> bool {
         let before =
             if low { self.low_disks.fetch_or(disk, Relaxed) } else { self.low_disks.fetch_and(!disk, Relaxed) };

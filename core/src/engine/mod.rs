@@ -49,7 +49,7 @@ pub(crate) struct Engine {
     store: Store,
     limits: Limits,
     environment: Environment,
-    /// A copy of the shard's, for those who wait for it.
+    /// A copy of the shard's fsynced position, which waiters can read without the lock.
     synced: AtomicU64,
     has_synced: Notify,
     writer: Signal,
@@ -89,7 +89,8 @@ impl Engine {
         self.store.folder.durable
     }
 
-    /// One hold of the lock, which makes at most one frame unless `work` asks for a sync midway.
+    /// Runs `work` under the shard's lock, then wakes the workers and clients that it has made ready. It logs at most
+    /// one frame, unless `work` requests an fsync midway.
     pub(crate) fn with<T>(&self, work: impl FnOnce(&mut Shard) -> T) -> T {
         let now = self.environment.clock.read();
         let mut shard = self.shard.lock();
@@ -125,7 +126,7 @@ impl Engine {
         self.synced.load(Ordering::Acquire) >= position.0
     }
 
-    /// Waits for a sync that has been asked for.
+    /// Waits until the log is fsynced up to `position`. The fsync must have been requested.
     pub(crate) async fn synced(&self, position: Position) -> Result<()> {
         loop {
             let has_synced = self.has_synced.notified();

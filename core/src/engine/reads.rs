@@ -1,4 +1,4 @@
-//! All that reads a shard's files. It blocks, so it runs on the loader's thread or on tokio's blocking pool.
+//! Reads from a shard's files. They block, so they run on the loader's thread or on tokio's blocking pool.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -22,18 +22,14 @@ impl Engine {
         // Many queues at once get less each, so that they do not push each other out of the cache.
         let share = self.limits.read_ahead_bytes / (4 * loads.len().max(1));
         for mut load in loads {
-            self.store.fill(
-                &mut load,
-                share.clamp(MIN_READ_AHEAD, MAX_READ_AHEAD),
-                &self.environment.dialects,
-            );
+            self.store.fill(&mut load, share.clamp(MIN_READ_AHEAD, MAX_READ_AHEAD), &self.environment.dialects);
             self.with(|shard| shard.log().handle_loaded(load));
         }
         Ok(any)
     }
 
     pub(crate) fn rows(&self, owner: QueueId) -> io::Result<BTreeMap<Vec<u8>, Vec<u8>>> {
-        // Taken first: a checkpoint in between then only makes it redundant.
+        // The overlay is read before the index, so that a checkpoint in between cannot hide a change.
         let overlay = self.with(|shard| shard.rows().overlay(owner));
         let mut rows = self.store.index.rows(owner)?;
         for (key, value) in overlay {

@@ -19,7 +19,8 @@ impl Engine {
         }
     }
 
-    /// Returns false if an earlier entry is lost, after which no more can be committed.
+    /// Marks frames as committed by Raft. Returns false if an earlier entry is lost, after which no more can be
+    /// committed.
     pub(crate) fn commit(&self, first_serial: u64, count: u64) -> bool {
         let committed = self.with(|shard| {
             shard
@@ -31,17 +32,17 @@ impl Engine {
         committed.is_some()
     }
 
-    /// It saves no more checkpoints.
+    /// Stops this engine from saving checkpoints.
     pub(crate) fn retire(&self) {
         self.is_retired.store(true, Ordering::Release);
     }
 
-    /// A file can be opened only once, so the next engine gets this one's.
+    /// The open index, for the engine that replaces this one: its file cannot be opened twice.
     pub(crate) fn index(&self) -> Index {
         self.store.index.clone()
     }
 
-    /// Puts the last checkpoint's files into `directory`, and returns its tag. It blocks.
+    /// Puts the last checkpoint's files into `directory`, and returns its applied state. It blocks.
     pub(crate) fn snapshot_files(&self, directory: &Path) -> io::Result<Vec<u8>> {
         self.store.snapshot_files(directory)
     }

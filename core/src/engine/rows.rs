@@ -17,7 +17,7 @@ pub(crate) struct RowPage {
 impl Engine {
     /// Reads the first rows in `keys`, which must not be empty, and moves its start past them. It blocks.
     pub(crate) fn next_rows(&self, owner: QueueId, keys: &mut Range<Vec<u8>>) -> io::Result<RowPage> {
-        // Taken first: a checkpoint in between then only makes it redundant.
+        // The overlay is read before the index, so that a checkpoint in between cannot hide a change.
         let overlay = self.with(|shard| shard.rows().overlay_in(owner, keys));
         let mut end = overlay.end;
         let mut rows = self.store.index.rows_in(owner, &keys.start, &mut end)?;

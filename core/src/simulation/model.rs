@@ -67,18 +67,18 @@ enum Gone {
     Permanently,
 }
 
-/// One message in one kind of queue.
+/// What the model expects of one message in one kind of queue.
 #[derive(Debug, Default)]
 pub(super) struct Expectation {
     pub survives_restart: bool,
     pub key: u64,
     pub not_before: u64,
     pub expires: Option<u64>,
-    /// It must still be delivered.
+    /// Losing the message would be a fault.
     must_be_delivered: bool,
     gone: Gone,
     held: bool,
-    /// From its own queue.
+    /// The message has been delivered from its own queue, not as a dead letter.
     delivered_from_source: bool,
     /// A crash interrupted what may have been its move between shards.
     may_be_duplicated: bool,
@@ -112,7 +112,9 @@ impl Model {
 
     pub(super) fn confirmed(&mut self, id: Id) {
         for kind in Kind::ALL {
-            self.expectations.entry((kind, id)).and_modify(|expected| expected.must_be_delivered = expected.gone == Gone::No && !expected.ever_acked);
+            self.expectations
+                .entry((kind, id))
+                .and_modify(|expected| expected.must_be_delivered = expected.gone == Gone::No && !expected.ever_acked);
         }
     }
 
@@ -127,9 +129,14 @@ impl Model {
             assert!(expected.expires.is_none_or(|expires| since <= expires), "delivered after it expired: {what}");
             // These can be published anew, after a crash has taken the copy that was seen.
             let may_be_new = matches!(kind, Kind::Delayed | Kind::Deduped);
-            assert!(delivery.redelivered || !expected.delivered_from_source || may_be_new, "not flagged as redelivered: {what}");
+            assert!(
+                delivery.redelivered || !expected.delivered_from_source || may_be_new,
+                "not flagged as redelivered: {what}"
+            );
             // What overflowed returns to its queue if a crash comes before its move.
-            if !expected.delivered_from_source && !matches!(kind, Kind::Ranked | Kind::Delayed | Kind::Short | Kind::Deduped) {
+            if !expected.delivered_from_source
+                && !matches!(kind, Kind::Ranked | Kind::Delayed | Kind::Short | Kind::Deduped)
+            {
                 let newest = self.newest.insert((kind, expected.key), id);
                 assert!(newest < Some(id), "overtaken by {newest:?}: {what}");
             }
@@ -157,8 +164,10 @@ impl Model {
     }
 
     pub(super) fn purging(&mut self, kind: Kind) {
-        let unheld =
-            self.expectations.range_mut((kind, 0)..=(kind, Id::MAX)).filter(|(_, expected)| !expected.held && expected.gone == Gone::No);
+        let unheld = self
+            .expectations
+            .range_mut((kind, 0)..=(kind, Id::MAX))
+            .filter(|(_, expected)| !expected.held && expected.gone == Gone::No);
         for (_, expected) in unheld {
             expected.must_be_delivered = false;
             expected.gone = Gone::Unsynced;
@@ -166,8 +175,10 @@ impl Model {
     }
 
     pub(super) fn synced(&mut self, kinds: &[Kind]) {
-        let settled =
-            self.expectations.iter_mut().filter(|((kind, _), expected)| kinds.contains(kind) && expected.gone == Gone::Unsynced);
+        let settled = self
+            .expectations
+            .iter_mut()
+            .filter(|((kind, _), expected)| kinds.contains(kind) && expected.gone == Gone::Unsynced);
         for (_, expected) in settled {
             expected.gone = Gone::Permanently;
         }

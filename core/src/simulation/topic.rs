@@ -42,10 +42,10 @@ struct Expectation {
 #[derive(Default)]
 pub(super) struct TopicModel {
     expectations: BTreeMap<Id, Expectation>,
-    /// Of each batch, the messages that are neither delayed nor half.
+    /// For each batch, the messages that are neither delayed nor half.
     batches: Vec<Vec<Id>>,
     delayed: Vec<(Id, String)>,
-    /// Each with whether it is to be committed.
+    /// Half messages, each with whether it is to be committed.
     undecided: Vec<(Id, String, bool)>,
     held: Vec<(Id, Receipt)>,
     /// A damaged message is passed over, also by its message group.
@@ -72,7 +72,10 @@ impl TopicModel {
         let ahead = self.expectations.range(..id).find(|(_, expected)| is_ahead(expected));
         assert!(ahead.is_none() || self.may_have_damage, "message {id} has overtaken {ahead:?}");
         let expected = self.expectation(id);
-        assert!(expected.due != Due::Never && now >= expected.not_before.max(expected.hidden_until), "message {id}: {expected:?}");
+        assert!(
+            expected.due != Due::Never && now >= expected.not_before.max(expected.hidden_until),
+            "message {id}: {expected:?}"
+        );
         assert_eq!(expected.awaited_date, None, "message {id} has come before its date");
         expected.hidden_until = asked_at + INVISIBLE_MS;
         expected.ever_delivered = true;

@@ -38,7 +38,7 @@ impl Store {
         Ok(Pinned { store: self, checkpoint: self.index.begin_read()?, _reclaiming: reclaiming })
     }
 
-    /// The most room that a copy takes.
+    /// An upper bound on the disk space that a copy takes.
     pub(crate) fn copy_bytes(&self) -> io::Result<u64> {
         let files = self.folder.list()?;
         let (logs, others): (Vec<_>, Vec<_>) = files.iter().partition(|(name, _)| name.ends_with(".log"));
@@ -48,7 +48,7 @@ impl Store {
 }
 
 impl Pinned<'_> {
-    /// `end` was the end of the log at some time after the pinning, and is written by now.
+    /// Hard-links the segments up to `end`, which must be a written log position from after the pinning.
     pub(crate) fn link(self, end: Position, directory: &Path) -> io::Result<Linked> {
         let from = &self.store.folder;
         fs::create_dir(directory)?;
@@ -78,8 +78,8 @@ impl Linked {
         })
     }
 
-    /// The shard may still write to it, so the link gives way to a copy. One more frame vouches for all before it, so
-    /// that damage to the copy cannot pass for a torn write.
+    /// Replaces the last segment's link by a copy, since the shard may still write to it. An extra frame marks all
+    /// earlier ones as fsynced, so that damage to the copy cannot pass for a torn write.
     fn cut_last_segment(&self) -> io::Result<()> {
         let name = log_name(self.end.segment());
         let linked =

@@ -1,4 +1,4 @@
-//! Reading for people: the messages of a glance, and the size of the files.
+//! Reading messages for browsing, and the size of a shard's files.
 
 use super::Store;
 use crate::shard::{BrowsePlan, Entry};
@@ -14,9 +14,9 @@ pub(crate) struct BrowsedEntry {
     pub attempts: u32,
     /// Missing only if the index is damaged.
     pub entry: Option<Entry>,
-    /// Or why it cannot be read.
+    /// The message, or why it cannot be read.
     pub message: Result<Message, String>,
-    /// Reading it would fail again.
+    /// The read error is permanent.
     pub is_lasting_damage: bool,
 }
 
@@ -25,8 +25,8 @@ impl Store {
         self.folder.list().unwrap_or_default().iter().map(|(_, size)| size).sum()
     }
 
-    /// The first messages of the glance. One that cannot be read comes alone. There is none if the first is still on
-    /// its way to the disk.
+    /// Reads the first messages of the plan. An unreadable message is returned alone. The result is empty if the first
+    /// message is not yet written.
     pub(crate) fn browse(&self, BrowsePlan { mut load, states }: BrowsePlan) -> Vec<BrowsedEntry> {
         self.fill(&mut load, BYTES_AT_ONCE, &Dialects::default());
         let mut items = load.items.into_iter().zip(states);

@@ -22,7 +22,7 @@ struct RecordToRead {
     item: usize,
 }
 
-/// The error's text if reading again would fail again, unlike when the process is out of descriptors or memory.
+/// The error's text if it means permanent damage. Running out of descriptors or memory does not.
 fn damage(error: &io::Error) -> Option<Arc<str>> {
     use io::ErrorKind::{InvalidData, NotFound, UnexpectedEof};
     matches!(error.kind(), InvalidData | NotFound | UnexpectedEof).then(|| error.to_string().into())
@@ -102,7 +102,7 @@ impl Store {
         outcome
     }
 
-    /// Fails only for the first item's sake, or if nothing can be read.
+    /// Reads records from one segment. Fails only if the load's first item, or the whole segment, cannot be read.
     fn read_segment(&self, number: u32, mut wanted: Vec<RecordToRead>, load: &mut LoadRequest) -> io::Result<()> {
         let segment = self.segments.open(&self.folder, number).inspect_err(|error| {
             let damage = damage(error);

@@ -15,7 +15,7 @@ use crate::types::codec;
 use crate::types::shard_id::ShardId;
 use crate::types::time::Now;
 
-/// The shard's journal ends where the log does, and all of that is synced.
+/// Recovers a shard from its files. Afterwards its journal ends where the log does, and all of the log is fsynced.
 pub(crate) fn recover_shard(folder: Folder, number: ShardId, limits: Limits, now: Now) -> io::Result<(Store, Shard)> {
     let segments: Vec<u32> = segments::list(&folder)?.into_keys().collect();
     if !segments.is_empty() && !Index::exists(&folder)? {
@@ -110,7 +110,7 @@ impl Tail {
         Ok(self.start.plus(at))
     }
 
-    /// Cuts off what a crash tore, unless a later frame says that it had been synced: then it is damage.
+    /// Truncates a torn write. Fails if a later frame says that the bytes had been fsynced, since that is damage.
     fn seal(&self, end: Position) -> io::Result<()> {
         let good = (end.0 - self.start.0) as usize;
         if (good..self.bytes.len()).filter_map(|at| self.frame_at(at)).any(|frame| frame.synced > end) {
@@ -123,7 +123,8 @@ impl Tail {
             at = at + frame.len;
             known_synced = known_synced.max(frame.synced);
         }
-        self.file.write_at(known_synced.offset().into(), &self.bytes[(known_synced.0 - self.start.0) as usize..good])?;
+        self.file
+            .write_at(known_synced.offset().into(), &self.bytes[(known_synced.0 - self.start.0) as usize..good])?;
         self.file.set_len(end.offset().into())?;
         self.file.sync()
     }

@@ -1,4 +1,4 @@
-//! Opening a shard as recovery does, but going on past damage and saying what it met.
+//! Opening a shard as recovery does, but continuing past damage and reporting it.
 //!
 //! The log is never rewritten. A repair ends with a checkpoint, which puts all damage behind the point from which a start
 //! reads.
@@ -34,9 +34,9 @@ pub(crate) struct Repair {
     pub store: Store,
     pub shard: Shard,
     pub gaps: GapState,
-    /// Each with the name of its file.
+    /// The damage found, as file name and description.
     pub damage: Vec<(String, String)>,
-    /// Intact records of which nothing says any more which queue they were for.
+    /// Intact records whose queue is unknown, because their commands are lost.
     pub orphans: Vec<Entry>,
     pub has_new_index: bool,
     end: Position,
@@ -76,7 +76,7 @@ impl Repair {
         Ok(repair)
     }
 
-    /// Whatever the damaged index still gives of the topology. The log then has the last word on it.
+    /// Recovers the catalog rows that the damaged index can still give. Replaying the log then overrides them.
     fn recover_old_catalog(&mut self) {
         let read = || Index::open_named(&self.store.folder, DAMAGED_INDEX)?.rows(CATALOG);
         for (key, value) in without_panic(read).unwrap_or_default() {
@@ -105,7 +105,7 @@ impl Repair {
                 self.recover_pack(number)?;
                 continue;
             };
-            // It has fewer records than the log, and would be read in its place.
+            // A pack has fewer records than its segment, and would be read in the segment's place.
             folder.remove(&pack_name(number))?;
             let next =
                 segments.get(index + 1).map(|&next| stated_end(&folder, next).filter(|it| it.segment() == number));
@@ -114,7 +114,8 @@ impl Repair {
         Ok(())
     }
 
-    /// `next` is missing for the last segment, and else has its end if the following segment tells that.
+    /// `next` is `None` for the last segment. Otherwise it holds this segment's end, if the next segment's header
+    /// states it.
     fn replay_segment(&mut self, number: u32, mut bytes: Vec<u8>, next: Option<Option<Position>>) {
         let name = log_name(number);
         let header_len = SEGMENT_HEADER_LEN as usize;
@@ -151,7 +152,7 @@ impl Repair {
             let mut later = (at + 1..len).filter_map(|at| Some((at, segment.decode(at)?.synced))).peekable();
             let stop = later.peek().map_or(used, |&(at, _)| at);
             if next.is_none() && !later.any(|(_, synced)| synced > Position::new(number, at as u32)) {
-                // A crash tore it, and nothing in it was confirmed.
+                // A torn write from a crash: nothing in it was confirmed.
                 break;
             }
             if let Some((len, commands)) = segment.with_damaged_records(at, stop) {
@@ -168,7 +169,7 @@ impl Repair {
         self.end = Position::new(number, at as u32);
     }
 
-    /// A file that is cut short within what is replayed shows as a gap by itself.
+    /// Reports a truncated segment. A truncation within the replayed part is noted as a gap by the replay itself.
     fn gap_at_end(&mut self, name: &str, missing: Range<usize>, is_before_replay: bool) {
         let problem = format!("it ends at offset {}, and should go on to {} at least", missing.start, missing.end);
         self.damage.push((name.to_owned(), problem));
@@ -192,7 +193,7 @@ impl Repair {
         self.shard.repair().note_gap(&mut self.gaps);
     }
 
-    /// A pack has no commands, so only a lost index brings one here.
+    /// Collects a pack's records as orphans. A pack has no commands, and is replayed only when the index is lost.
     fn recover_pack(&mut self, number: u32) -> io::Result<()> {
         self.shard.repair().note_gap(&mut self.gaps);
         self.end = Position::new(number, 0);
@@ -241,7 +242,7 @@ fn stated_end(folder: &Folder, number: u32) -> Option<Position> {
     SegmentHeader::decode(&header, number).ok().map(|header| header.previous_end)
 }
 
-/// What the disk cannot read comes as bytes that fail every checksum.
+/// Reads a whole file, filling unreadable sectors with bytes that fail every checksum.
 fn read_around_bad_sectors(file: &dyn File) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; file.len()? as usize];
     if file.read_at(0, &mut bytes).is_err() {
@@ -314,7 +315,7 @@ fn decode_commands(mut encoded: &[u8]) -> Option<Vec<(QueueId, Command)>> {
     Some(commands)
 }
 
-/// For the record at `at`, if an intact one starts there.
+/// Builds an entry for the record at `at`, if an intact one starts there.
 fn entry_at(bytes: &Bytes, at: usize, position: Position, now: Timestamp) -> Option<Entry> {
     let record_len = u32_at(bytes.get(at..at + 8)?, 4);
     let record =

@@ -34,13 +34,16 @@ pub(crate) fn recover_replica(
 }
 
 impl Store {
-    /// Segments are only ever appended to or removed, so links to them will do.
+    /// Copies the index and hard-links the segments, which is safe because they are only appended to or removed.
+    /// Returns the checkpoint's applied state.
     pub(crate) fn snapshot_files(&self, directory: &Path) -> io::Result<Vec<u8>> {
         let _writes_paused = self.index.pause_writes();
         let (checkpoint, cursor): (CheckpointMeta, ReplicationCursor) =
             (self.index.meta("mark")?, self.index.meta(REPLICATION_CURSOR)?);
         fs::copy(self.folder.path.join(INDEX), directory.join(INDEX))?;
-        for &segment in segments::list(&self.folder)?.keys().filter(|&&segment| segment <= checkpoint.position.segment()) {
+        for &segment in
+            segments::list(&self.folder)?.keys().filter(|&&segment| segment <= checkpoint.position.segment())
+        {
             for name in [log_name(segment), pack_name(segment)] {
                 if self.folder.open(&name)?.is_some() {
                     fs::hard_link(self.folder.path.join(&name), directory.join(&name))?;

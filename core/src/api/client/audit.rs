@@ -6,7 +6,7 @@ use super::Client;
 use crate::broker::audit::{AuditLog, Kind, PendingLine};
 
 impl Client {
-    /// It outlives the client.
+    /// A handle for writing this client's audit lines, which can outlive the client.
     pub fn audit_log(&self) -> AuditLog {
         let session = self.session();
         let actor = Some((session.identity.clone(), session.info.clone()));

@@ -1,4 +1,4 @@
-//! Holding a client to its user's permissions, as they are at each moment.
+//! Authorization: checking each operation against the user's current permissions.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -21,10 +21,10 @@ const STOMP_SUBSCRIPTION_PREFIX: &str = "stomp-subscription-";
 
 const REMEMBERED_EXCHANGES: usize = 16;
 
-/// What a publisher has been found to be allowed, so that most messages need no pattern.
+/// Caches a publisher's permission checks, so that most messages need no pattern match.
 #[derive(Default)]
 pub(super) struct AuthzCache {
-    /// Of the session's grant, or zero.
+    /// The version of the session's grant that the cache is valid for, or zero.
     version: u64,
     is_unlimited: bool,
     exchanges: Vec<AuthorizedExchange>,
@@ -32,7 +32,7 @@ pub(super) struct AuthzCache {
 
 struct AuthorizedExchange {
     exchange: Box<[u8]>,
-    /// The keys that it takes from this user, if not all, and the last that matched.
+    /// The routing keys that the exchange accepts from this user, if restricted, and the last key that matched.
     keys: Option<(Pattern, Option<Vec<u8>>)>,
 }
 

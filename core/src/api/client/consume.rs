@@ -31,7 +31,7 @@ impl Client {
         let config = self.consumer_config(addr, options);
         let subscribed = self.broker.0.shards.get(addr.shard).subscribe((addr.key, queue), config, stream).await;
         let consumer = subscribed?.ok_or_else(|| self.queue_not_found(queue))?;
-        // A permission that was withdrawn just now has not found this consumer.
+        // Checked again: a revocation that ran just now could not yet see this consumer.
         self.access()
             .require_queue(Right::Read, queue)
             .inspect_err(|_| self.cancel_consumers(&[consumer], Cancel::Release))?;
@@ -98,7 +98,7 @@ impl Client {
         self.vhost.read().queue_for(queue, self.id).map(|queue| (queue.addr, queue.config.kind))
     }
 
-    /// A queue that is not a stream.
+    /// Finds a queue, and fails if it is a stream.
     pub(super) fn find_plain_queue(&self, queue: &str, operation: &'static str) -> Result<QueueAddr> {
         match self.find_source(queue)? {
             (_, QueueKind::Stream) => {
@@ -136,7 +136,7 @@ impl Client {
         self.is_closed_by_broker = true;
     }
 
-    /// A client that the broker sends away has not failed at the messages that it holds.
+    /// A client that the broker disconnects is not at fault, so its unacknowledged messages use up no attempt.
     pub(super) fn cancel_mode(&self) -> Cancel {
         let is_evicted = self.session.is_evicted() || self.parent.as_ref().is_some_and(|parent| parent.is_evicted());
         if is_evicted || self.is_closed_by_broker { Cancel::Release } else { Cancel::Requeue }

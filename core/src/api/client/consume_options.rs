@@ -13,13 +13,13 @@ use crate::types::time::LONGEST;
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct ConsumeOptions {
-    /// What the client calls it, for listings.
+    /// The client's name for the consumer, shown in listings.
     pub name: String,
     /// How many messages it may hold unsettled. Zero is no limit.
     pub prefetch: u32,
     /// Messages are settled as they are sent, and prefetch does not apply.
     pub auto_ack: bool,
-    /// It must be the queue's only consumer.
+    /// The consumer must be the queue's only one.
     pub exclusive: bool,
     /// A consumer gets messages only while those of a higher priority have no room.
     pub priority: i64,
@@ -36,7 +36,7 @@ pub struct ConsumeOptions {
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct StreamSelection {
-    /// Without one, a new group starts at the first message, and a consumer without a group at the next.
+    /// Where to start. By default a new group starts at the first message, and a consumer without a group at the next.
     pub offset: Option<StreamOffset>,
     /// Consumers with the same group share the messages and one stored position.
     pub group: Option<String>,

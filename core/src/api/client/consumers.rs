@@ -8,13 +8,13 @@ use crate::types::shard_id::{ShardId, ShardSet};
 
 #[derive(Default)]
 pub(super) struct ClientConsumers {
-    /// The shards in which it may have consumers.
+    /// The shards in which the client may have consumers.
     pub shards: ShardSet,
     credits: Vec<SharedCredit>,
 }
 
 impl ClientConsumers {
-    /// Each of the shards, with those of `consumers` that are in it.
+    /// Groups `consumers` by shard.
     pub(super) fn by_shard(&self, consumers: &[ConsumerId]) -> impl Iterator<Item = (ShardId, Vec<ConsumerId>)> {
         let in_shard = |shard| consumers.iter().copied().filter(|consumer| consumer.shard() == shard).collect();
         self.shards.iter().map(move |shard| (shard, in_shard(shard)))

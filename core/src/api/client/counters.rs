@@ -1,4 +1,4 @@
-//! What one client has done since it last added to its protocol's meters.
+//! One client's counters, which are added to its protocol's meters in batches.
 
 use std::mem;
 use std::sync::Arc;
@@ -59,7 +59,7 @@ impl LocalCounters {
         }
     }
 
-    /// The last message, which went nowhere, goes back to its publisher.
+    /// Counts the last unroutable message as returned to its publisher.
     pub(super) fn returned(&mut self) {
         let dropped = &mut self.counts[Count::UnroutableDropped as usize];
         *dropped = dropped.saturating_sub(1);

@@ -105,8 +105,8 @@ impl Client {
         line.finish(self.change(request).await.map(drop), |()| Some(detail))
     }
 
-    /// Such a client's adapter changes that queue's arguments and bindings all the time, which is not for the audit
-    /// trail.
+    /// Whether the client has a session queue. Its adapter changes that queue's arguments and bindings constantly, so
+    /// those changes are not audited.
     fn has_session_queue(&self) -> bool {
         self.session.info.client_id.is_some()
     }

@@ -9,7 +9,7 @@ use crate::types::ids::ClientId;
 pub(super) struct ExclusiveQueues(HashSet<String>);
 
 impl ExclusiveQueues {
-    /// Exclusive queues also go by expiry and auto-delete, so those are forgotten each time that the set would grow.
+    /// Adds a queue. Names of queues that have expired or been auto-deleted are pruned whenever the set would grow.
     pub(super) fn add(&mut self, name: String, vhost: &Vhost, owner: ClientId) {
         if self.0.len() == self.0.capacity() {
             let topology = vhost.read();

@@ -13,7 +13,7 @@ impl Client {
     }
 }
 
-/// Under the names that RabbitMQ gives them.
+/// A message's properties, under the names that RabbitMQ gives them.
 fn properties_table(draft: &Draft<'_>, properties: Properties) -> Value {
     let headers = Some(properties.headers).filter(|headers| !headers.is_empty());
     let correlation_id = properties.correlation_id.map(|id| String::from_utf8_lossy(&id).into_owned());

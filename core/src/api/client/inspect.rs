@@ -16,7 +16,7 @@ use crate::types::message::Draft;
 use crate::types::message::Parts;
 use crate::types::queue_config::QueueKind;
 
-/// Messages that leave in one hold of the lock.
+/// How many messages are removed each time the shard's lock is taken.
 const MESSAGES_PER_LOCK: usize = 1000;
 const ACTION_TIME: Duration = Duration::from_secs(1);
 
@@ -63,7 +63,7 @@ impl Messages<'_> {
         }
         let delayed = matches!(source, BrowseSource::DelayedInTopic(_));
         if let BrowseSource::DelayedInTopic(name) = source {
-            // As a recall does.
+            // This needs the same permission as a recall.
             self.client.access().require_queue(Right::Write, name)?;
             if !matches!(action, Action::Delete) {
                 let resource = Resource::in_vhost("topic", name, self.client.vhost());

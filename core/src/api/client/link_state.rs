@@ -1,4 +1,4 @@
-//! Where a link has got to, for its next start or for the node that takes it over.
+//! A link's saved progress, for its next start or for the node that takes it over.
 //!
 //! It is stored as the retained message of an exchange that cannot exist, so it is replicated, and goes with its vhost.
 

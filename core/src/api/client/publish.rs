@@ -32,12 +32,12 @@ pub enum Routed {
 pub(super) struct Publisher {
     authz_cache: AuthzCache,
     router: LazyRouter,
-    /// Only for [`Client::publish_to_remaining`].
+    /// The state of [`Client::publish_to_remaining`], allocated on first use.
     pub remaining: Option<Box<PartialPublishes>>,
     pub alarm: DiskAlarm,
 }
 
-/// Made for the first message, since many clients never publish one.
+/// A router that is allocated for the first message, since many clients never publish.
 #[derive(Default)]
 struct LazyRouter(Option<Box<Router>>);
 
@@ -63,7 +63,7 @@ pub(super) struct DiskAlarm {
 }
 
 impl DiskAlarm {
-    /// Of what is published while the disk is low.
+    /// Counts the bytes that are published while the disk is low.
     pub(super) fn count(&mut self, bytes: usize) {
         self.published_since += bytes;
     }
@@ -198,7 +198,7 @@ pub(crate) fn readdress<'a>(draft: &Draft<'a>) -> Option<Draft<'a>> {
     Some(Draft { routing_key: draft.routing_key.strip_prefix(TOPIC_ADDRESS)?, exchange: b"amq.topic", ..*draft })
 }
 
-/// A meter has one writer, which spares it a locked instruction.
+/// Increments a meter. It has a single writer, so no atomic read-modify-write is needed.
 #[inline]
 fn count(meter: &AtomicU64) {
     meter.store(meter.load(Relaxed) + 1, Relaxed);

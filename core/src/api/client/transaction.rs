@@ -14,7 +14,7 @@ const MAX_BYTES: usize = 128 << 20;
 /// It is atomic across a crash for the queues of one durable shard, which by default is all durable queues.
 #[derive(Default)]
 pub struct Transaction {
-    /// Each with whether to hand it back if it goes nowhere.
+    /// The messages, each with its mandatory flag.
     messages: Vec<(Message, bool)>,
     settles: Vec<(Lease, Outcome)>,
     bytes: usize,

@@ -15,9 +15,9 @@ const MAX_RECORDS: usize = 10_000;
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct TraceRecords {
-    /// The oldest first.
+    /// The events, oldest first.
     pub steps: Vec<TraceRecord>,
-    /// How many were pushed out before they could be read.
+    /// How many events were evicted before they could be read.
     pub missed: u64,
     /// Where the next read goes on.
     pub next: String,

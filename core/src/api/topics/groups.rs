@@ -23,11 +23,12 @@ pub struct Subscription {
     /// The members of a group share its messages. A subscriber without one gets them all, and has no retries.
     pub group: Option<String>,
     pub filter: Selector,
-    /// For a new group, which otherwise starts at the first, or a subscriber without one, who starts at the next.
+    /// Where to start. By default a new group starts at the first message, and a subscriber without a group at the
+    /// next. An existing group ignores it.
     pub start: Option<Start>,
 }
 
-/// What a group skips, it skips for all its members.
+/// A filter on a topic's messages. A message that a group skips is skipped for all its members.
 #[derive(Clone, Debug, Default)]
 pub enum Selector {
     #[default]

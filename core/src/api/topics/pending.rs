@@ -15,7 +15,7 @@ use crate::types::topic::{Stored, read_handle, write_handle};
 #[non_exhaustive]
 pub struct Check {
     pub transaction_id: String,
-    /// It has no offset yet, so the one in here means nothing.
+    /// The half message. It has no offset yet, so its `offset` field means nothing.
     pub message: Stored,
 }
 

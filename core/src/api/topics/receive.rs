@@ -18,7 +18,7 @@ use crate::types::topic::{Flush, LONGEST_INVISIBLE, Receipt, Resolution, Stored}
 #[non_exhaustive]
 pub struct Received {
     pub receipt: Receipt,
-    /// From 1.
+    /// The delivery attempt, counted from 1.
     pub attempt: u32,
     pub message: Stored,
 }

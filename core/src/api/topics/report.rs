@@ -39,7 +39,7 @@ impl BrokerState {
 }
 
 impl Topics<'_> {
-    /// The group's own, or else the broker's.
+    /// The group's retry policy, or the broker's default if it has none.
     pub async fn retry_policy(self, topic: &str, group: &str) -> Result<RetryPolicy> {
         self.client.access().require_queue(Right::Read, topic)?;
         let shared = &self.client.broker().0;

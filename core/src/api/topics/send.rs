@@ -36,7 +36,7 @@ pub struct Outgoing {
 /// Keeps a message from consumers until its transaction is committed.
 #[derive(Clone, Debug, Default)]
 pub struct Half {
-    /// Who is asked about it first, under the name given to [`Topics::await_checks`].
+    /// The producer that gets the transaction check first, by the name given to [`Topics::await_checks`].
     pub producer: String,
     /// The time until the first check, if not the broker's.
     pub check_after: Option<Duration>,
@@ -45,13 +45,13 @@ pub struct Half {
 /// What became of a message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Sent {
-    /// With its offset.
+    /// The message is stored at this offset.
     Stored(u64),
-    /// With the handle for [`Topics::recall`].
+    /// The message is delayed. This is the handle for [`Topics::recall`].
     Delayed(String),
-    /// With the id for [`Topics::end_transaction`].
+    /// The message awaits its commit. This is the id for [`Topics::end_transaction`].
     Half(String),
-    /// The topic drops duplicates, and has had its id.
+    /// The message was dropped, because the topic has already seen its id.
     Duplicate,
 }
 

@@ -1,8 +1,8 @@
 //! One node's copy of a replicated shard.
 //!
-//! The leader works as a single node does, and ships its frames as entries of the group's log. It answers only for
-//! what is committed. The others replay the frames, at the same positions. Bodies are safe in the group's log, so they
-//! reach the shard's own files only if they are still wanted when they leave the cache or at a checkpoint.
+//! The leader works as a standalone broker does, and ships its frames as entries of the Raft log. It confirms only what
+//! is committed. Followers replay the frames at the same positions. Bodies are safe in the Raft log, so they are
+//! written to the shard's own files only if they are still needed at cache eviction or at a checkpoint.
 
 use std::io;
 use std::path::PathBuf;
@@ -21,10 +21,10 @@ use crate::store::{Index, recover_replica};
 use crate::types::codec;
 use crate::types::shard_id::ShardId;
 
-/// Stored by position: add variants at the end.
+/// An entry of a shard's Raft log. Stored by position: add variants at the end.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Entry {
-    /// Starts a leader_epoch, which is named by this entry's index. Later frames of earlier reigns do nothing.
+    /// Starts a leader epoch, identified by this entry's index. Later frames of earlier epochs are ignored.
     Begin,
     Frames {
         leader_epoch: u64,
@@ -33,10 +33,10 @@ pub(super) enum Entry {
     },
 }
 
-/// The position of [`Entry::Frames`].
+/// The encoded variant number of [`Entry::Frames`].
 const FRAMES: u8 = 1;
 
-/// Unless they are async, its methods block.
+/// The Raft state machine of one shard. Its methods block unless they are async.
 pub struct Replica {
     pub(super) node: Node,
     pub(super) shard: ShardId,
@@ -45,7 +45,7 @@ pub struct Replica {
     running: Option<RunningReplica>,
 }
 
-/// Dropped in this order.
+/// A replica's engine and its tasks. The fields must be dropped in this order.
 struct RunningReplica {
     _ticker: JoinSet<()>,
     _workers: Workers,
@@ -93,19 +93,19 @@ impl Replica {
         codec::encode(&Entry::Begin).into()
     }
 
-    /// What was given with the last entry that a checkpoint covers. The log must be kept from there on. It is empty
-    /// before the first checkpoint.
+    /// The `applied_state` of the last entry that a checkpoint covers, or empty before the first checkpoint. The Raft
+    /// log must be kept from that entry on.
     pub fn saved_applied_state(&self) -> io::Result<Vec<u8>> {
         Ok(self.engine()?.with(|shard| shard.replication().saved_applied_state()))
     }
 
-    /// Applies a committed entry, or with `None` one that only the log itself needs. Returns false if that takes
-    /// [`Self::rewind`] first.
+    /// Applies a committed entry. `None` stands for an entry internal to Raft. Returns false if the replica must
+    /// [rewind](Self::rewind) first.
     pub fn apply(&mut self, index: u64, entry: Option<&[u8]>, applied_state: Vec<u8>) -> io::Result<bool> {
         let engine = self.engine()?;
         match (entry, &self.leadership) {
             (None, _) => {}
-            // A leader has no use for the frames themselves, and reads no further.
+            // A leader has already applied its frames, so it decodes only the header.
             (Some(entry), Some(leadership)) => match codec::decode::<(u8, u64, u64, u64)>(entry) {
                 Ok((FRAMES, entry_epoch, first_serial, count))
                     if entry_epoch != leadership.index || engine.commit(first_serial, count) => {}
@@ -128,19 +128,19 @@ impl Replica {
         self.close();
     }
 
-    /// Whether to wait with more entries until the disk has caught up.
+    /// Whether to stop applying entries until the disk has caught up.
     pub fn is_behind(&self) -> bool {
         self.leadership.is_none() && self.engine().is_ok_and(|engine| engine.with(|shard| shard.log().is_congested()))
     }
 
-    /// Ends the leader_epoch, if there is one, and goes back to the last checkpoint. All entries after [`Self::saved_applied_state`]
+    /// Gives up any leadership, and goes back to the last checkpoint. All entries after [`Self::saved_applied_state`]
     /// must then be applied again.
     pub fn rewind(&mut self) -> io::Result<()> {
         let index = self.close().map(|engine| engine.index());
         self.load(index)
     }
 
-    /// Stops without a checkpoint: the group's log has all that is committed.
+    /// Stops without a checkpoint: the Raft log has all that is committed.
     fn close(&mut self) -> Option<Arc<Engine>> {
         self.leadership = None;
         let running = self.running.take()?;
@@ -148,7 +148,7 @@ impl Replica {
         Some(running.engine.clone())
     }
 
-    /// Returns what does the blocking work, so that entries can be applied meanwhile.
+    /// Returns a closure that builds the snapshot, so that entries can be applied while it blocks.
     pub fn snapshot_builder(&self) -> io::Result<impl FnOnce() -> io::Result<SnapshotFiles> + Send + use<>> {
         let engine = self.engine()?.clone();
         let root = self.node.root.clone();

@@ -1,7 +1,6 @@
-//! Messages that the broker keeps outside its queues: the last one for a routing key, and those that clients leave
-//! behind to be published when they are gone.
+//! MQTT state that lives outside queues: retained messages and wills, and session takeover across nodes.
 //!
-//! Both are rows of the first shard, under keys that start with their vhost.
+//! Retained messages and wills are rows of the first shard, under keys that start with their vhost.
 
 pub(crate) mod retained;
 pub(super) mod takeover;
@@ -31,7 +30,7 @@ pub(crate) const ADDR: QueueAddr = QueueAddr::of(SHARD, RETAINED);
 const RETAINED: QueueId = RESERVED;
 pub(crate) const WILLS: QueueId = RESERVED + 1;
 
-/// Scans at a time. Without a limit, a crowd of subscribers would get a thread each.
+/// Without this limit, many new subscribers at once would each take a blocking thread.
 const MAX_CONCURRENT_SCANS: usize = 4;
 
 /// How often retained messages that have expired, and that nobody looks for, are removed.
@@ -48,7 +47,7 @@ impl Default for MqttState {
     }
 }
 
-/// Runs on the node that serves the shard.
+/// Publishes due wills and removes expired retained messages. Runs on the node that serves [`SHARD`].
 pub(crate) async fn run(broker: Broker, engine: Arc<Engine>) {
     let shared = &broker.0;
     let at = RpcContext { shared: shared.clone(), engine: engine.clone(), queue: ADDR.key };
@@ -84,13 +83,13 @@ impl RpcContext {
 }
 
 impl BrokerState {
-    /// Before this node begins to serve the shard. It blocks.
+    /// Loads the stored wills, before this node begins to serve their shard. It blocks.
     pub(crate) fn load_wills(&self, engine: &Engine) -> io::Result<()> {
         self.mqtt.wills.clear();
         self.mqtt.wills.schedule_orphans(self, engine)
     }
 
-    /// Removes all that is kept for a vhost.
+    /// Removes a vhost's retained messages and wills.
     pub(crate) async fn drop_vhost_rows(self: &Arc<Self>, vhost: &str) -> Result<()> {
         self.call(ADDR, DropVhostRows(vhost.into())).await
     }
@@ -108,7 +107,7 @@ impl ShardRpc for DropVhostRows {
         at.scan(move |engine| {
             shared.mqtt.wills.forget(&start);
             for owner in [RETAINED, WILLS] {
-                // The last byte of the start is one of UTF-8 text, so it can be raised.
+                // The prefix ends in a byte of UTF-8, which is never 0xff, so adding one cannot overflow.
                 let mut keys = start.clone()..start.clone();
                 if let Some(last) = keys.end.last_mut() {
                     *last += 1;

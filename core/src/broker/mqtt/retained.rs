@@ -1,5 +1,5 @@
-//! The last message for each routing key. A row holds its deadline and the message itself, so that none stays in
-//! memory past the next checkpoint.
+//! Retained messages: the last one for each routing key. A row holds the deadline and the message itself, so that no
+//! message stays in memory past the next checkpoint.
 
 use std::io;
 use std::ops::Range;
@@ -75,7 +75,7 @@ pub(super) async fn sweep(at: &RpcContext) -> Result<()> {
     Ok(())
 }
 
-/// Also removes the expired messages that it meets. Returns what is left of `rows`.
+/// Reads one page of retained messages, and removes the expired ones. Also returns what is left of `rows`.
 fn read_next(engine: &Engine, mut rows: Range<Vec<u8>>, clock: &Clock) -> io::Result<(Vec<Retained>, Range<Vec<u8>>)> {
     let now = clock.now();
     let page = engine.next_rows(RETAINED, &mut rows)?;

@@ -1,4 +1,4 @@
-//! Keeping a client id to one connection in a whole cluster. Within one node that is left to the adapter.
+//! Session takeover: one connection per client id in a whole cluster. Within one node, the adapter enforces that.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,7 +35,7 @@ impl ShardRpc for Takeover {
             }
         })
         .await;
-        // Their exclusive queues may have the names that the newcomer needs.
+        // Wait until the old sessions' exclusive queues are deleted: the new session may need their names.
         match at.shared.shards.cluster() {
             Some(cluster) if !replaced.is_empty() => cluster.propose(CatalogOp::Barrier).await.map(drop),
             _ => Ok(()),
@@ -57,5 +57,5 @@ impl BrokerState {
     }
 }
 
-/// Longer than it takes for a silent node to be given up.
+/// Longer than the cluster takes to declare a silent node lost.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);

@@ -1,4 +1,4 @@
-//! Messages whose senders are gone, waiting for their time.
+//! Last wills: storing them, and publishing them once their client is gone and their delay has passed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -20,7 +20,8 @@ use crate::types::error::Result;
 use crate::types::message::Message;
 use crate::types::time::{Millis, NEVER, Timestamp};
 
-/// Flags, a time (when it is due if `IS_DUE` is set, and else its delay), and the tenure of its client's node.
+/// A row's header: flags, a time (the due time if `IS_DUE` is set, else the delay), and the session epoch of the
+/// client's node.
 const HEADER_LEN: usize = 17;
 const RETAIN: u8 = 1;
 const IS_DUE: u8 = 2;
@@ -34,7 +35,8 @@ pub(crate) struct StoredWill {
 }
 
 impl StoredWill {
-    /// The row while its client is connected. Found after its tenure or at a start, it falls due after `delay`.
+    /// The row that is stored while the client is connected. If it is found after a restart, or after its session epoch
+    /// has ended, the will is due `delay` later.
     pub(crate) fn row_with_delay(&self, delay: Millis, session_epoch: Option<u64>) -> Result<Command> {
         self.row(0, delay, session_epoch.unwrap_or(0))
     }
@@ -50,7 +52,7 @@ impl StoredWill {
         Command::Row { key: self.key, value: None }
     }
 
-    /// Its sender's permissions were checked when it was left.
+    /// Publishes the will and removes its row. Permissions were checked when the will was set.
     fn execute(self, shared: &BrokerState, engine: &Arc<Engine>) {
         let mut outbox = Outbox::for_broker(Arc::default());
         let shards = shared.shards.with_local(SHARD, engine.clone());
@@ -75,7 +77,8 @@ impl StoredWill {
     }
 }
 
-/// Its lock is taken before a vhost's and a shard's, and is held until the row has changed too.
+/// The wills that wait for their delay. The lock is taken before a vhost's and a shard's, and is held until the row has
+/// changed too.
 #[derive(Default)]
 pub(crate) struct Wills {
     waiting: Mutex<Waiting>,
@@ -123,7 +126,7 @@ impl ShardRpc for ScheduleWill {
     }
 }
 
-/// Ends the wait of the one under `key`. It is published if it is due, or if `publish` is set.
+/// Resolves the waiting will under `key`. It is published if it is due or `publish` is set, and otherwise dropped.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ResolveWill {
     pub key: Vec<u8>,
@@ -151,7 +154,7 @@ impl Wills {
         *self.waiting.lock() = Waiting::default();
     }
 
-    /// Takes up the stored ones whose clients are gone. It blocks.
+    /// Schedules the stored wills whose clients are gone. It blocks.
     pub(super) fn schedule_orphans(&self, shared: &BrokerState, engine: &Engine) -> io::Result<()> {
         let mut keys = Vec::new()..vec![u8::MAX];
         let now = shared.environment.clock.now();
@@ -179,7 +182,7 @@ impl Wills {
         waiting.by_time.retain(|(_, key)| !key.starts_with(prefix));
     }
 
-    /// Publishes the first if it is due. Returns how long to wait before the next call.
+    /// Publishes the earliest will if it is due. Returns how long to wait before the next call.
     fn publish_next(&self, shared: &BrokerState, engine: &Arc<Engine>) -> Millis {
         let mut waiting = self.waiting.lock();
         let Some((due, key)) = waiting.by_time.first().cloned() else { return NEVER };

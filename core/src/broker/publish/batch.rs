@@ -1,4 +1,4 @@
-//! What one client hands to one shard at a time, and what comes of it.
+//! The batch that a client submits to one shard, and its outcome.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,7 +6,7 @@ use crate::shard::{Admitted, Command, Placed, PublishStatus, Publishes, Shard};
 use crate::types::delivery::{Lease, Outcome};
 use crate::types::ids::{ClientId, ConsumerId, QueueId};
 
-/// It takes effect in one frame of the log. A clone shares the messages' bytes.
+/// Publishes, settlements and commands that take effect in one log frame. A clone shares the messages' bytes.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ShardBatch {
     pub client: ClientId,
@@ -17,10 +17,10 @@ pub(crate) struct ShardBatch {
     pub resumes: Vec<ConsumerId>,
 }
 
-/// What a shard's leader says of a batch.
+/// The response of a shard's leader to a batch.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum BatchOutcome {
-    /// With the numbers of the statuses that are refusals, and for a topic's send where its messages went.
+    /// `refused` has the indexes of the refused statuses. `placed` says where the messages of a topic's send went.
     Applied { refused: Vec<u32>, placed: Vec<Placed> },
     /// An earlier leader has applied it, and refused nothing.
     AppliedBefore,
@@ -37,7 +37,7 @@ impl ShardBatch {
         !self.publishes.list.is_empty() || !self.commands.is_empty()
     }
 
-    /// Roughly, in bytes.
+    /// The approximate size in bytes.
     pub(crate) fn size(&self) -> usize {
         64 + self.publishes.records.len() + 24 * (self.publishes.list.len() + self.settles.len())
     }

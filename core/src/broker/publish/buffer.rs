@@ -74,7 +74,7 @@ impl PublishBuffer {
         self.list.push(publish);
     }
 
-    /// For a message that goes to one queue.
+    /// Writes a record and publishes it to a single queue.
     pub(crate) fn push(
         &mut self,
         hop: &Hop,

@@ -1,4 +1,4 @@
-//! The confirms that a publisher is owed, until their barriers are passed.
+//! Publisher confirms that wait for an fsync or for replication.
 
 use std::collections::VecDeque;
 

@@ -32,7 +32,7 @@ pub(crate) struct Outbox {
     staged: Vec<Staged>,
     staged_publishes: usize,
     staged_bytes: usize,
-    /// The size of the last buffer, which is likely that of the next.
+    /// The size of the last buffer, used to preallocate the next.
     expected_size: (usize, usize),
     /// The node's lease as it was before the first staged message was routed.
     routed_under: Option<Option<LeaseEpoch>>,
@@ -80,7 +80,7 @@ impl Outbox {
         }
     }
 
-    /// For the broker's own moves, which wait for a shard however long it takes.
+    /// An outbox for messages that the broker moves itself. They wait for a shard without a timeout.
     pub(crate) fn for_broker(mailbox: Arc<Mailbox>) -> Self {
         Self::new(FORWARDER, mailbox)
     }
@@ -145,7 +145,7 @@ impl Outbox {
         Ok(())
     }
 
-    /// Each hop comes with the number of its status.
+    /// Copies the message into the buffer of each hop's shard. Each hop comes with the index of its status.
     #[inline]
     fn copy_for<'a>(
         &mut self,
@@ -273,8 +273,8 @@ impl Outbox {
         barriers
     }
 
-    /// In the place of a flush, for messages that all go to a shard whose lock the caller holds. Returns the status of
-    /// each token.
+    /// Replaces a flush when all messages go to one shard, whose lock the caller holds. Returns the status of each
+    /// token.
     pub(crate) fn admit_to(mut self, shard: &mut Shard) -> Vec<PublishStatus> {
         for staged in self.staged {
             shard.admit(staged.buffer.finish(), &mut self.statuses);
@@ -310,7 +310,7 @@ impl Outbox {
         !self.throttled_by.is_empty() || self.lacks_lease
     }
 
-    /// Asks the shards again. The mailbox is notified when the answer changes.
+    /// Asks the shards whether they still throttle this publisher. The mailbox is notified when that changes.
     pub(crate) fn is_throttled(&mut self, shards: &Shards) -> bool {
         self.lacks_lease = self.lacks_lease && shards.lease().is_none();
         self.throttled_by.retain(|shard| shards.get(shard).throttle(&self.mailbox));

@@ -1,4 +1,4 @@
-//! Offering a refused message again without multiplying it in the queues that took it.
+//! Retrying a refused message without duplicating it in the queues that accepted it.
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -10,14 +10,14 @@ use crate::types::error::Result;
 use crate::types::ids::QueueId;
 use crate::types::message::{Dialects, Draft};
 
-/// Tokens from here on each stand for one message in one queue.
+/// Tokens from this value on each identify one copy of a message, in one queue.
 const FIRST_COPY_TOKEN: u64 = 1 << 63;
 
-/// Remembers which queues have taken each message that has several, until all have.
+/// Tracks which queues have accepted a message that has several targets, until all have.
 #[derive(Default)]
 pub(crate) struct PartialPublishes {
     copies_staged: u64,
-    /// The message's token and the queue, by the token of the offer.
+    /// Maps a copy's token to the message's token and the queue.
     copies: HashMap<u64, (u64, QueueId)>,
     messages: HashMap<u64, PartialPublish>,
 }
@@ -38,7 +38,7 @@ impl PartialPublishes {
         self.messages.get(&token).is_some_and(|progress| progress.accepted_by.contains(&hop.addr.key.id))
     }
 
-    /// Stages the message for those of `hops` that have not taken it.
+    /// Stages the message for the `hops` that have not yet accepted it.
     pub(crate) fn stage(
         &mut self,
         outbox: &mut Outbox,
@@ -69,7 +69,7 @@ impl PartialPublishes {
         self.messages.remove(&token);
     }
 
-    /// Replaces the answers of single queues, among the events from `start` on, by one for each message.
+    /// Replaces the per-queue confirms in `events[start..]` by one confirm for each message.
     pub(crate) fn merge_confirms(&mut self, events: &mut Vec<Event>, start: usize) {
         if self.copies.is_empty() {
             return;

@@ -12,7 +12,7 @@ use crate::types::error::{Error, Result};
 use crate::types::ids::ClientId;
 
 impl BrokerState {
-    /// All of `publishes` must have the status number 1. Returns once they are as safe as the topic promises.
+    /// Returns once the messages are as durable as the topic promises. Every publish must have the status index 1.
     pub(crate) async fn send_to_topic(
         self: &Arc<Self>,
         client: ClientId,

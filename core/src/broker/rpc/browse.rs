@@ -1,5 +1,5 @@
-//! Finding one page of messages. It runs in short turns on the blocking pool, and holds a shard's lock only to copy
-//! entries.
+//! Finding one page of messages. The scan runs in short time slices on the blocking pool, and holds a shard's lock only
+//! to copy entries.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -91,7 +91,7 @@ impl ShardRpc for Search {
     }
 }
 
-/// What there is to look at after `last`, with the first at the end.
+/// The ranges that remain to be scanned after `last`, as a stack: the next range is at the end.
 fn ranges(matcher: &Matcher, ends: &[Seq], last: Option<MessagePosition>) -> Vec<(LaneId, Range<Seq>)> {
     let end_of = |lane_id: LaneId| ends.get(usize::from(lane_id)).copied().unwrap_or(0);
     if let Some(positions) = &matcher.selection.positions {
@@ -110,7 +110,7 @@ struct PageScan {
     matcher: Matcher,
     dialects: Dialects,
     ranges: Vec<(LaneId, Range<Seq>)>,
-    /// Whether the current stretch starts at the selection's time.
+    /// Whether the current range has already been advanced to the selection's `since` time.
     has_seeked: bool,
     last: Option<MessagePosition>,
     limit: usize,
@@ -120,7 +120,7 @@ struct PageScan {
 }
 
 impl PageScan {
-    /// Returns whether it met a message for which the page has no room.
+    /// Scans for one time slice. Returns whether it found a message for which the page has no room.
     fn run_time_slice(&mut self, engine: &Engine, queue: QueueKey) -> bool {
         let started = Instant::now();
         while let Some((lane_id, mut seqs)) = self.ranges.pop() {

@@ -73,7 +73,8 @@ impl BrokerState {
         self.shards.get(addr.shard).call(self, addr.key, call).await
     }
 
-    /// For an RPC that does all its work without waiting. It runs after what has been flushed, and before what will be.
+    /// Starts an RPC and ignores its response. The RPC must finish without awaiting. It runs after earlier flushes and
+    /// before later ones.
     pub(crate) fn cast<C: ShardRpc + Into<AnyRpc>>(self: &Arc<Self>, addr: QueueAddr, call: C) {
         self.call(addr, call).now_or_never();
     }

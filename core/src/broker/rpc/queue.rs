@@ -1,4 +1,4 @@
-//! What clients ask of a queue's shard.
+//! RPCs on a single queue.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use crate::types::ids::Seq;
 use crate::types::stats::{ConsumerDemand, QueueStats};
 use crate::types::time::Timestamp;
 
-/// Puts off the queue's expiry.
+/// Resets the queue's expiry timer, and returns its statistics.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct TouchQueue;
 

@@ -38,13 +38,13 @@ impl ShardRpc for Delete {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct MovedMessage {
     pub message_ref: MessageRef,
-    /// As it is to arrive.
+    /// The message as the target is to receive it.
     pub message: Message,
-    /// Without one, it is routed like a new message.
+    /// The target queue. With `None`, the message is routed like a new one.
     pub queue: Option<String>,
 }
 
-/// The outcomes come in any order.
+/// Moves messages to other queues. The outcomes are not in the order of `items`.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Transfer {
     pub vhost: Arc<str>,
@@ -95,9 +95,9 @@ impl Transfer {
         if routed.iter().flat_map(|(_, hops)| hops).all(is_same_shard) {
             at.engine.with(|shard| {
                 let statuses = outbox.admit_to(shard).into_iter().zip(staged);
-                outcomes.extend(
-                    statuses.map(|(status, message_ref)| finish_move(shard, queue, message_ref, status != PublishStatus::Refused)),
-                );
+                outcomes.extend(statuses.map(|(status, message_ref)| {
+                    finish_move(shard, queue, message_ref, status != PublishStatus::Refused)
+                }));
             });
         } else {
             let accepted = await_confirms(outbox, staged.len(), shared).await.into_iter().zip(staged);
@@ -109,7 +109,13 @@ impl Transfer {
     }
 }
 
-fn finish_move(shard: &mut Shard, queue: QueueKey, message_ref: MessageRef, has_arrived: bool) -> Result<(), SkipReason> {
+/// Removes a set-aside message from its source queue if the target has it, and otherwise puts it back.
+fn finish_move(
+    shard: &mut Shard,
+    queue: QueueKey,
+    message_ref: MessageRef,
+    has_arrived: bool,
+) -> Result<(), SkipReason> {
     if has_arrived {
         shard.inspect().remove_set_aside(queue, message_ref);
         Ok(())
@@ -119,7 +125,7 @@ fn finish_move(shard: &mut Shard, queue: QueueKey, message_ref: MessageRef, has_
     }
 }
 
-/// For each token below `count`, whether its message is safe.
+/// Flushes, and returns for each token below `count` whether its message was confirmed.
 async fn await_confirms(mut outbox: Outbox, count: usize, shared: &BrokerState) -> Vec<bool> {
     outbox.flush(&shared.shards);
     let mut accepted = vec![None; count];

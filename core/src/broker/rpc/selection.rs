@@ -10,7 +10,7 @@ use crate::types::message::{Dialects, Message, Value};
 
 const MAX_POSITIONS: usize = 10_000;
 
-/// All that is given must hold. The default selects everything.
+/// Conditions that a message must all meet. The default selects everything.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Selection {
@@ -18,17 +18,18 @@ pub struct Selection {
     /// Arrived at this time or later, in milliseconds since the Unix epoch.
     pub since: Option<u64>,
     pub message_id: Option<String>,
-    /// A header that it has, and what that is as text. Here and in `sql`, `x-last-death-reason` and the like count.
+    /// The name of a required header, and optionally its value as text. Here and in `sql`, headers that the broker
+    /// adds, such as `x-last-death-reason`, count too.
     pub header: Option<(String, Option<String>)>,
     /// A condition on headers, as in a stream's `x-filter`.
     pub sql: Option<String>,
-    /// Bytes that its body contains.
+    /// Bytes that the body must contain.
     pub text: Option<Vec<u8>>,
 }
 
-/// A selection, ready for many messages.
+/// A compiled [`Selection`].
 pub(crate) struct Matcher {
-    /// With its spots sorted.
+    /// The selection, with its positions sorted.
     pub selection: Selection,
     sql: Option<Filter>,
     text: Option<Finder<'static>>,
@@ -54,7 +55,7 @@ impl Matcher {
         })
     }
 
-    /// Whether a message must be readable to pass.
+    /// Whether matching needs a message's headers or body.
     pub(crate) fn reads_content(&self) -> bool {
         let Selection { message_id, header, sql, text, .. } = &self.selection;
         message_id.is_some() || header.is_some() || sql.is_some() || text.is_some()

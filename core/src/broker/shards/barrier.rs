@@ -37,7 +37,7 @@ impl Barrier {
         }
     }
 
-    /// Whether the batch's outcome comes with this barrier, and was not known when the batch was submitted.
+    /// Whether the batch's outcome arrives with this barrier, because it was unknown when the batch was submitted.
     pub(crate) fn brings_outcome(&self) -> bool {
         matches!(self, Self::Ack(_))
     }

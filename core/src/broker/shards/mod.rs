@@ -23,9 +23,9 @@ use crate::types::stats::{ConsumerStats, QueueStats};
 /// On a single node, the durable shards come first and the scratch shards after them.
 #[derive(Clone)]
 pub(crate) struct Shards {
-    /// By id. A cluster has many more ids than shards, so its relays are made on first use.
+    /// Indexed by shard id. A cluster has many more ids than shards, so its relays are made on first use.
     refs: Arc<[OnceLock<ShardRef>]>,
-    /// Replaces one of `refs`.
+    /// A shard that is reached directly, whatever `refs` has for it. See [`Self::with_local`].
     local_override: Option<(ShardId, ShardRef)>,
     mode: Mode,
 }

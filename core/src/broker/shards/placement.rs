@@ -11,7 +11,7 @@ use crate::types::queue_config::QueueConfig;
 use crate::types::shard_id::ShardId;
 
 impl Shards {
-    /// Returns a new queue id, and the shard whose turn it is.
+    /// Returns a new queue id, and a shard chosen by round robin.
     pub(crate) fn place_queue(&self, class: ShardClass) -> Placement {
         let standalone = match &self.mode {
             Mode::Standalone(standalone) => standalone,

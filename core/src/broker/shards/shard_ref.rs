@@ -31,9 +31,9 @@ pub(crate) enum ShardRef {
 #[derive(Clone, Copy)]
 pub(crate) struct Submission<'a> {
     pub mailbox: &'a Arc<Mailbox>,
-    /// None of it is to be applied unless all of it can be.
+    /// The batch is applied entirely or not at all.
     pub is_atomic: bool,
-    /// Someone waits for its outcome.
+    /// The client waits for the batch's outcome.
     pub is_awaited: bool,
 }
 
@@ -96,7 +96,7 @@ impl ShardRef {
         }
     }
 
-    /// For a publisher that has no events to poll meanwhile.
+    /// Waits until the shard stops throttling, for a publisher that has no events to poll meanwhile.
     pub(crate) async fn wait_while_throttled(&self, mailbox: &Arc<Mailbox>) {
         poll_fn(|cx| {
             mailbox.register_waker(cx.waker());
@@ -147,7 +147,7 @@ impl ShardRef {
         }
     }
 
-    /// An auto-delete queue goes with its last consumer.
+    /// Cancels consumers. An auto-delete queue is deleted with its last consumer.
     pub(crate) fn cancel(&self, broker: &BrokerState, consumers: Vec<ConsumerId>, how: Cancel) {
         match self {
             _ if consumers.is_empty() => {}

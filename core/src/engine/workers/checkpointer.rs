@@ -17,13 +17,13 @@ const RECLAIM_PAUSE: Duration = Duration::from_secs(1);
 pub(crate) struct Checkpointer {
     reclaimer: Reclaimer,
     indexer: Indexer,
-    /// Set by each checkpoint.
+    /// Space below this position may be reclaimed. Each checkpoint advances it.
     reclaim_below: Position,
     saved_since_reclaim: bool,
 }
 
 impl Checkpointer {
-    /// For a durable shard, [`Self::save`] must wait until the snapshot's position is synced.
+    /// Takes a snapshot. For a durable shard, [`Self::save`] must wait until the snapshot's position is fsynced.
     pub(crate) fn begin(engine: &Engine, is_final: bool) -> Snapshot {
         engine.with(|shard| {
             let journal = shard.journal();

@@ -13,7 +13,7 @@ use crate::types::topic::each_term;
 /// A topic's newest messages are left to be scanned until there are this many, or this many bytes of them.
 const WORTH_INDEXING: (u64, usize) = (1024, 4 << 20);
 
-/// The terms and the bytes of one pass, so that checkpoints do not wait long.
+/// The limits on search terms and on bytes for one pass, so that checkpoints do not wait long.
 const PASS_BUDGET: (usize, usize) = (1 << 20, 256 << 20);
 
 #[derive(Default)]
@@ -60,7 +60,7 @@ impl Indexer {
     }
 }
 
-/// Goes on from `new.end` towards `end`, and returns the bytes that it read. A damaged message is found by nothing.
+/// Collects search terms from `new.end` towards `end`, and returns the bytes read. Damaged messages are not indexed.
 fn read_terms(engine: &Engine, topic: QueueKey, end: Seq, new: &mut NewSearchTerms, budget: (usize, usize)) -> usize {
     let mut bytes = 0;
     while new.end < end && new.hashes.len() < budget.0 && bytes < budget.1 {

@@ -20,7 +20,7 @@ use super::Engine;
 /// The threads of one shard. An error in any of them fails the broker.
 pub(crate) struct Workers {
     engine: Arc<Engine>,
-    /// In the order in which they stop: the last checkpoint needs the writer.
+    /// The workers in the order in which they stop: the last checkpoint needs the writer.
     threads: Vec<Worker>,
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-/// Wakes one worker thread. A ring while it is awake ends its next wait at once.
+/// Wakes one worker thread. A notification while the thread is awake ends its next wait at once.
 #[derive(Default)]
 pub(crate) struct Signal {
     is_notified: Mutex<bool>,

@@ -11,7 +11,7 @@ use crate::store::Writer;
 /// How long frames that nobody waits for, such as acks, are gathered before they are written.
 const LINGER: Duration = Duration::from_millis(1);
 
-/// How long they may then stay unsynced.
+/// How long such frames may stay written but not fsynced.
 const SYNC_WITHIN: Duration = Duration::from_millis(200);
 
 const MEASURE_DISK_EVERY: usize = 2 << 20;

@@ -46,7 +46,7 @@ pub(crate) struct ConsumerConfig {
 /// What becomes of the messages that a cancelled consumer holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Cancel {
-    /// It can still settle them.
+    /// The consumer can still settle its unacknowledged messages.
     Drain,
     /// They return, each with a failed attempt.
     Requeue,

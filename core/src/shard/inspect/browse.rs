@@ -23,7 +23,7 @@ use crate::types::time::Timestamp;
 /// Some unsettled entries of one lane, with what is in memory of them. The store fills in the rest.
 pub(crate) struct BrowsePlan {
     pub load: LoadRequest,
-    /// For each item, with its failed deliveries.
+    /// The state and the number of failed deliveries of each item in the load.
     pub states: Vec<(MessageState, u32)>,
 }
 

@@ -29,7 +29,7 @@ use crate::types::time::{NEVER, Timestamp};
 /// A queue as the index stores it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct QueueState {
-    /// By lane, each with the main reader's acks.
+    /// Each lane's state, with the main reader's acks.
     pub lanes: Vec<(LaneState, AckState)>,
     groups: Vec<(ReaderId, String, AckState)>,
     topic: Option<TopicState>,
@@ -86,7 +86,7 @@ pub(crate) struct Snapshot {
     pub rows: Arc<RowChanges>,
     /// Once the log is written up to the mark, no live record below this is only in memory.
     pub stored_below: Position,
-    /// Only a replica has one.
+    /// The replication cursor, if the shard is a replica.
     pub cursor: Option<ReplicationCursor>,
 }
 

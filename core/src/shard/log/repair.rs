@@ -16,7 +16,7 @@ use crate::types::ids::{ByteCounts, LaneId, MessageRef, QueueId, QueueKey, Seq};
 #[derive(Default)]
 pub(crate) struct GapState {
     pub has_gap: bool,
-    /// By lane, the end of the entries whose numbers are sure.
+    /// For each queue and lane, the end of the entries whose sequence numbers are certain.
     sure_below: BTreeMap<QueueId, Vec<Seq>>,
     /// How many settlements of each queue were left out.
     pub unmatched: BTreeMap<QueueId, u64>,

@@ -33,7 +33,7 @@ pub(crate) struct ReplicationCursor {
 enum ReplicaRole {
     #[default]
     Following,
-    /// Its queues are getting their settings.
+    /// The shard's queues are still being configured.
     Preparing,
     Serving,
 }

@@ -24,7 +24,7 @@ pub(crate) enum FsyncWaiter {
 pub(crate) struct Waiters {
     /// Their frame is still open, so its end is not known yet.
     new_bounds: Vec<PendingBound>,
-    /// In the order of their positions.
+    /// The waiters for an fsync, ordered by log position.
     for_fsync: VecDeque<(Position, FsyncWaiter)>,
     /// Queues whose next message has left the cache and is not in a file yet.
     for_write: Vec<QueueKey>,

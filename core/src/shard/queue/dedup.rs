@@ -16,7 +16,7 @@ pub(crate) struct Dedup {
     /// Split in two so that an entry is not padded to the alignment of `u128`.
     taken_at: HashMap<[u64; 2], Timestamp>,
     oldest_first: VecDeque<(Timestamp, [u64; 2])>,
-    /// Those that the next checkpoint stores.
+    /// The ids that the next checkpoint stores.
     unsaved: Vec<(Timestamp, u128)>,
 }
 

@@ -34,7 +34,7 @@ use crate::types::time::{NEVER, Timestamp};
 pub(crate) struct Queue {
     pub key: QueueKey,
     pub config: Arc<QueueConfig>,
-    /// By priority, up to the highest that has been used.
+    /// The lanes, indexed by priority, up to the highest that has been used.
     pub lanes: Vec<Lane>,
     pub readers: Readers,
     pub dedup: Option<Box<Dedup>>,
@@ -45,7 +45,7 @@ pub(crate) struct Queue {
     pub counters: Counters,
     /// When the queue is to be served again, if nothing else happens.
     pub wake_at: Timestamp,
-    /// Its share of the shard's count of entries in memory.
+    /// How many of this queue's entries are in memory. The shard keeps the total.
     pub resident: usize,
     pub is_unsaved: bool,
     pub is_dirty: bool,

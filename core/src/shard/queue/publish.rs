@@ -72,7 +72,7 @@ impl Extras {
 pub(crate) struct Admitted {
     /// Some of the messages may be confirmed only after an fsync.
     pub needs_fsync: bool,
-    /// Only for a topic's send.
+    /// Where each message went. Filled only for a topic's send.
     pub placed: Vec<Placed>,
 }
 
@@ -201,7 +201,8 @@ pub(crate) fn admit(
     cx: &mut Context,
 ) -> PublishStatus {
     queue.mark_dirty(cx);
-    let survives_restart = publish.persistent || queue.config.kind != QueueKind::Classic || cx.journal.replication.is_some();
+    let survives_restart =
+        publish.persistent || queue.config.kind != QueueKind::Classic || cx.journal.replication.is_some();
     let waits = survives_restart && cx.journal.durable && queue.config.flush == Flush::Sync;
     let taken = if waits { PublishStatus::AcceptedAfterFsync } else { PublishStatus::Accepted };
     if id.is_some_and(|id| dedup::accepted_at(queue, id, cx).is_some()) {

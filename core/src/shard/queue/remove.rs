@@ -44,7 +44,7 @@ pub(crate) fn discard(queue: &mut Queue, reader: ReaderId, message_ref: MessageR
     } else {
         queue.counters.dropped += u64::from(reader == MAIN);
         let cause = match reason {
-            // That a stream forgets is no news, unless a group is behind.
+            // A stream's retention is no incident, unless a group has not read the messages.
             _ if queue.is_stream() && reader == MAIN => None,
             Reason::Rejected => None,
             Reason::Expired => Some(Cause::Expired),

@@ -8,7 +8,7 @@ use crate::types::time::Timestamp;
 pub(crate) struct Subscribers {
     /// All that hold or may get a message: subscribers, fetchers, forwarders and those that are leaving.
     pub attached: HashSet<usize>,
-    /// Those of them whose messages are still to be requeued.
+    /// The consumers whose messages are still to be requeued.
     pub returning: Vec<usize>,
     count: usize,
     last_used: Timestamp,

@@ -42,7 +42,7 @@ pub(crate) struct Reader {
     /// The former single active consumer, while it still holds messages.
     pub outranked: Option<usize>,
     pub round_robin: RoundRobin,
-    /// Each takes one message, or learns that there is none.
+    /// Pending fetches. Each takes one message, or learns that there is none.
     pub fetchers: VecDeque<usize>,
     /// Deliveries in a row from the high priority, where priorities share.
     pub high_streak: u8,

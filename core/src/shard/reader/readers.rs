@@ -9,7 +9,7 @@ use crate::shard::log::entry::ReaderId;
 pub(crate) struct Readers(Vec<Reader>);
 
 impl Readers {
-    /// With the main reader alone.
+    /// Starts with only the main reader.
     pub(crate) fn new() -> Self {
         Self(vec![Reader::new(ReaderRole::Main, [AckState::default()])])
     }

@@ -160,7 +160,7 @@ impl TestConsumer {
         events(&self.mailbox)
     }
 
-    /// Those that have come since the last call.
+    /// The deliveries since the last call.
     pub(super) fn deliveries(&self) -> Vec<Delivery> {
         deliveries(&self.mailbox)
     }

@@ -11,7 +11,7 @@ use crate::types::topic::{Receipt, Resolution, RetryPolicy};
 const INVISIBLE: u64 = 3000;
 const RETRY_DELAY: u64 = 500;
 
-/// With one message, and a group that has two attempts.
+/// A topic with one message, and a group that has two attempts.
 fn topic() -> Harness {
     let mut topic = Harness::new(QueueConfig { kind: QueueKind::Stream, ..QueueConfig::default() });
     let policy = RetryPolicy::new(2, vec![RETRY_DELAY]).unwrap();

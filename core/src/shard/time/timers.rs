@@ -37,7 +37,7 @@ pub(crate) struct TimerLoad {
 
 /// What a checkpoint does to the stored timers.
 pub(crate) struct SavedTimers {
-    /// Those that stay in memory as well.
+    /// Timers to store that also stay in memory.
     pub kept: Vec<Timer>,
     pub distant: Vec<Timer>,
     /// All that were due before this have fired, and those still needed are in `kept`.
@@ -48,7 +48,7 @@ pub(crate) struct Timers {
     near: BTreeSet<Timer>,
     /// How many are read at once.
     batch: usize,
-    /// Those in `near` that the index lacks.
+    /// The timers in `near` that the index lacks.
     unsaved: Vec<Timer>,
     /// Not in `near`. They get there by way of the index.
     distant: Vec<Timer>,

@@ -23,7 +23,7 @@ pub(crate) enum Hold {
     /// A date.
     Until(Timestamp),
     For(Millis),
-    /// Its transaction is still to be committed.
+    /// The message's transaction is not yet committed.
     Half {
         producer: u32,
         check_after: Millis,

@@ -75,7 +75,7 @@ pub(crate) struct TopicState {
     withdrawn: [Seqs; 2],
     resent: Seqs,
     half: LeaseCounts,
-    /// Each with the epoch of its acks.
+    /// The consumer groups, each with the epoch of its acks.
     groups: Vec<(ReaderId, GroupConfig, u32, LeaseCounts)>,
 }
 

@@ -6,7 +6,7 @@ use crate::broker::rpc::{RpcContext, ShardRpc};
 use crate::types::error::{Error, Result};
 use crate::types::topic::TopicStats;
 
-/// From here on, the stream's ids and keys are indexed.
+/// Makes a stream a topic, so that its messages' ids and keys are indexed.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct OpenTopic;
 
@@ -18,7 +18,7 @@ impl ShardRpc for OpenTopic {
     }
 }
 
-/// With all its groups, or one.
+/// Reads a topic's statistics, for the named group or for all groups.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct DescribeTopic(pub Option<String>);
 

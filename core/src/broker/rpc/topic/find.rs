@@ -16,7 +16,7 @@ use crate::types::topic::{Stored, Term, each_term, offset_in_id};
 
 const MAX_RESULTS: usize = 1000;
 
-/// An answer takes no more messages once it holds this many bytes.
+/// A response takes no more messages once it holds this many bytes.
 const MAX_BYTES: usize = 64 << 20;
 
 /// The newest messages are not indexed yet, and are read one by one. There are more than this only while a stream that
@@ -27,13 +27,13 @@ const MAX_UNINDEXED: u64 = 1 << 20;
 pub enum Query {
     /// The messages with this id, newest first, from below the offset `before` if that is given.
     Id { id: String, before: Option<u64> },
-    /// The same for a key.
+    /// The messages with this key, in the same order as for `Id`.
     Key { key: String, before: Option<u64> },
     /// The messages from this place on.
     From(Start),
 }
 
-/// Answers with `None` if the index is too far behind.
+/// Looks up messages in a topic. Responds with `None` if the index is too far behind.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Find {
     pub query: Query,
@@ -82,7 +82,7 @@ impl Results {
 
     fn add(&mut self, mut stored: Stored) -> io::Result<()> {
         if self.has_room() {
-            // A slice would keep all that was read with it.
+            // Copied, because a slice would keep the whole read buffer alive.
             let parts = stored.message.parts();
             stored.message = parts.to_draft(parts.annotations().as_ref()).to_message().map_err(io::Error::other)?;
             self.bytes += stored.message.size();
@@ -130,13 +130,12 @@ impl Search<'_> {
             newest.extend(page.iter().filter(|stored| self.has_term(stored)).map(|stored| stored.offset));
         }
         newest.into_iter().rev().try_for_each(|offset| self.check(offset))?;
-        // More are needed only if some had just the same hash.
+        // More candidates are needed only after hash collisions.
         while let Some(&oldest) = candidates.last() {
             let may_be_more = candidates.len() >= self.results.limit;
             candidates.into_iter().try_for_each(|offset| self.check(offset))?;
             offsets.end = oldest;
-            candidates =
-                if may_be_more && self.results.has_room() { self.candidates(&offsets)?.1 } else { Vec::new() };
+            candidates = if may_be_more && self.results.has_room() { self.candidates(&offsets)?.1 } else { Vec::new() };
         }
         Ok(Some(self.results.found))
     }

@@ -9,19 +9,19 @@ use crate::types::ids::Seq;
 use crate::types::names;
 use crate::types::topic::RetryPolicy;
 
-/// A place in a topic.
+/// A position in a topic from which to read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Start {
-    /// The oldest message that it retains.
+    /// The oldest retained message.
     First,
-    /// The next one to arrive.
+    /// The next message to arrive.
     Next,
     Offset(u64),
-    /// The first that arrived at this time or later, in milliseconds since the Unix epoch.
+    /// The first message that arrived at this time or later, in milliseconds since the Unix epoch.
     Time(u64),
 }
 
-/// The shard knows a filter by the name of the consumer's argument.
+/// Renames the argument in an error about `x-filter` to `filter`, the name that the topic API uses.
 pub(crate) fn as_filter_error(error: Error) -> Error {
     match error {
         Error::InvalidArgument { name, problem } if name == names::FILTER => Error::invalid("filter", problem),
@@ -51,7 +51,7 @@ pub(crate) struct OpenGroup {
     pub name: String,
     pub start: Start,
     pub policy: Option<RetryPolicy>,
-    /// Only checked, so that a bad one leaves no group behind.
+    /// The filter is only validated, so that an invalid one creates no group.
     pub filter: Option<String>,
 }
 

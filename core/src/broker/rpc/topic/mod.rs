@@ -1,4 +1,4 @@
-//! The calls on a topic, which run where its shard is.
+//! RPCs on a topic.
 
 pub(crate) mod describe;
 pub(crate) mod find;

@@ -17,6 +17,7 @@ use crate::types::time::millis;
 
 const MAX_CHECKS_PER_POLL: usize = 32;
 
+/// Recalls a delayed message, or rolls back a half message.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Withdraw(pub LaneId, pub Seq);
 
@@ -40,6 +41,7 @@ impl ShardRpc for Withdraw {
     }
 }
 
+/// Commits a half message, which appends a copy of it to the topic.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Commit {
     pub seq: Seq,
@@ -76,6 +78,7 @@ impl ShardRpc for Commit {
     }
 }
 
+/// A producer's long poll for transaction checks.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct PollChecks {
     pub producer: u32,

@@ -25,9 +25,9 @@ const READ_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Poll {
     /// One answer has at most 4,096 messages, and if it has several at most 1 MiB.
     pub max: usize,
-    /// The rest of the group does not see them for this long. Then they come again, as their next attempt.
+    /// The visibility timeout. When it ends, unacknowledged messages are delivered again as their next attempt.
     pub invisible: Duration,
-    /// How long to wait for the first.
+    /// How long to wait for the first message.
     pub wait: Duration,
 }
 
@@ -51,7 +51,7 @@ impl RpcContext {
     }
 }
 
-/// A poll that waits in its shard. What it has taken is released if its caller goes before it is answered.
+/// A long poll that is registered in its shard. If it is dropped early, the messages that it has taken are released.
 pub(super) struct OpenPoll<'a> {
     at: &'a RpcContext,
     /// `None` for a producer's checks.
@@ -70,7 +70,8 @@ impl<'a> OpenPoll<'a> {
         Self { at, group, answer, taken: Vec::new(), is_answered: false }
     }
 
-    /// Gives nothing if the topic or the group is deleted meanwhile. With `must_sync`, no crash can undo the leases.
+    /// Waits for messages, and returns none if the topic or group is deleted meanwhile. With `must_sync`, the leases
+    /// are fsynced first.
     pub(super) async fn finish(mut self, wait: Duration, must_sync: bool) -> Result<Vec<PolledMessage>> {
         match tokio::time::timeout(wait, &mut self.answer).await {
             Ok(answer) => self.taken = answer.unwrap_or_default(),
@@ -108,7 +109,7 @@ impl Drop for OpenPoll<'_> {
     }
 }
 
-/// If it runs twice, what the first run took comes again when its time is up.
+/// A group's long poll. If the RPC runs twice, the first run's messages are redelivered after their visibility timeout.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Receive {
     pub group: String,
@@ -128,8 +129,13 @@ impl ShardRpc for Receive {
         let config = at.default_group_config();
         let (reply, answer) = oneshot::channel();
         let waits = !poll.wait.is_zero();
-        let request =
-            PollRequest { most: poll.max.min(MAX_BATCH_LEN), hide_for: millis(poll.invisible), waits, caller: 0, reply };
+        let request = PollRequest {
+            most: poll.max.min(MAX_BATCH_LEN),
+            hide_for: millis(poll.invisible),
+            waits,
+            caller: 0,
+            reply,
+        };
         let is_new = at.engine.with(|shard| {
             let is_new = shard.topics().open_group(at.queue, &group, start, &config)?;
             shard.topics().poll(at.queue, &group, filter, request).map(|()| is_new).map_err(as_filter_error)

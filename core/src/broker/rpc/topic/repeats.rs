@@ -39,7 +39,8 @@ pub(super) fn repeats_of(engine: &Engine, topic: QueueKey, seq: Seq, dialects: &
     alike.filter(|&other| content(other).is_some_and(|found| Some(found) == content(seq))).collect()
 }
 
-/// Gives each duplicate of a delayed message that still waits the place of that one, so that it can be recalled.
+/// Replaces each duplicate's placement by that of the original delayed message, if it still waits, so that the producer
+/// can recall it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct LocateOriginals(pub Vec<Placed>);
 
