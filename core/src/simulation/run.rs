@@ -19,7 +19,7 @@ use crate::types::spec::{Binding, Destination, ExchangeSpec, QueueSpec};
 const FANNED_OUT: [Kind; 3] = [Kind::Plain, Kind::Scratch, Kind::Stream];
 pub(super) const IN_TRANSACTIONS: [Kind; 2] = [Kind::Ranked, Kind::Stream];
 
-/// What outlasts a crash.
+/// The simulation's state that survives a crash.
 pub(super) struct World {
     pub rng: fastrand::Rng,
     pub time: Time,
@@ -54,7 +54,7 @@ impl World {
     }
 }
 
-/// It has one client.
+/// One run of the broker, with a single client.
 pub(super) struct Run<'a> {
     pub world: &'a mut World,
     pub machine: Machine,
@@ -157,7 +157,7 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// By seconds or by a year, either way, or back to the right time.
+    /// Steps the wall clock by seconds or by a year, in either direction, or back to the right time.
     fn step_wall_clock(&mut self) -> io::Result<()> {
         let World { rng, time, topic, .. } = &mut *self.world;
         topic.wall_shows(time.date());

@@ -32,7 +32,7 @@ impl Time {
         self.wall_error.store(millis, Relaxed);
     }
 
-    /// As a process that starts now sees it.
+    /// The clock as a process that starts now sees it.
     pub(super) fn clock(&self) -> Clock {
         let time = self.clone();
         let error_at_start = self.wall_error.load(Relaxed);

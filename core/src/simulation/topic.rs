@@ -177,7 +177,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// After a crash it is ended again, in the same way.
+    /// Ends a transaction. After a crash it is ended again, in the same way.
     fn end_transaction(&mut self) -> io::Result<()> {
         let topic = &mut self.world.topic;
         let Some((id, transaction, commit)) = topic.undecided.last().cloned() else { return Ok(()) };

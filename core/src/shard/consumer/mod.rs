@@ -25,13 +25,13 @@ use crate::types::time::{Millis, Timestamp};
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ConsumerConfig {
     pub client: ClientId,
-    /// What its client calls it, if that is on another node.
+    /// The id by which the client knows this consumer, if the client is on another node.
     #[serde(skip)]
     pub alias: Option<ConsumerId>,
     #[serde(skip)]
     pub mailbox: Arc<Mailbox>,
     pub name: Arc<str>,
-    /// Zero is no limit.
+    /// The limit on unacknowledged messages. Zero is no limit.
     pub prefetch: u32,
     pub auto_ack: bool,
     pub exclusive: bool,
@@ -48,7 +48,7 @@ pub(crate) struct ConsumerConfig {
 pub(crate) enum Cancel {
     /// The consumer can still settle its unacknowledged messages.
     Drain,
-    /// They return, each with a failed attempt.
+    /// The messages are requeued, each with a failed attempt.
     Requeue,
     /// They return as they were, because it is the broker that ends the consumer.
     Release,
@@ -60,7 +60,7 @@ pub(crate) enum ConsumerState {
     Forwarding,
     /// Gets no more, and goes once it has settled what it holds.
     Draining,
-    /// What it holds is being returned to the queue.
+    /// The consumer's unacknowledged messages are being requeued.
     Returning,
 }
 
@@ -99,7 +99,7 @@ impl Consumer {
         lease
     }
 
-    /// For deliveries with auto-ack, which are never in flight.
+    /// The mailbox and a source of leases for auto-ack deliveries, which are never in flight.
     #[inline]
     pub(crate) fn mailbox_and_leases(&mut self) -> (&Mailbox, impl FnMut() -> Lease) {
         let next_lease = || {

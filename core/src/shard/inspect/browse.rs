@@ -99,7 +99,7 @@ impl InspectView<'_> {
         }
     }
 
-    /// In a stream, only a delayed message can go.
+    /// Deletes one message. In a stream, only a delayed message can be deleted.
     pub(crate) fn delete(&mut self, key: QueueKey, message_ref: MessageRef) -> Result<(), SkipReason> {
         if !self.shard.queues.get(key).is_some_and(Queue::is_stream) {
             return self.set_aside(key, message_ref).map(|()| self.remove_set_aside(key, message_ref));

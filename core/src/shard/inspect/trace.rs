@@ -17,7 +17,7 @@ use crate::types::message::{Message, Reason};
 use crate::types::queue_config::{QueueConfig, QueueKind};
 use crate::types::time::Timestamp;
 
-/// What one trace may keep in one shard.
+/// The bytes of events that one trace may buffer in one shard.
 const RING_BYTES: usize = 4 << 20;
 
 #[derive(Default)]

@@ -24,7 +24,7 @@ pub(crate) struct Span {
 pub(crate) struct Block {
     pub frame: Position,
     pub records: Bytes,
-    /// Those not yet known to be settled. A block without any is dead.
+    /// The spans not yet known to be settled. A block without any can be freed.
     pub spans: SmallVec<[Span; 1]>,
     pub cost: usize,
     pub made: Timestamp,

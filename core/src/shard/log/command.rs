@@ -41,6 +41,7 @@ pub(crate) enum Command {
     },
     Purge {
         lane_id: LaneId,
+        /// The messages that the purge leaves in the lane.
         kept: Vec<MessageRef>,
     },
     OpenGroup {

@@ -8,7 +8,7 @@ use crate::shard::time::clock::ShardClock;
 use crate::types::ids::{LaneId, MessageRef, Seq};
 use crate::types::time::{NEVER, Timestamp};
 
-/// Which of a queue's readers.
+/// The index of a reader within its queue.
 pub(crate) type ReaderId = u32;
 
 /// The reader whose progress decides what a queue keeps. Only streams have others.

@@ -40,7 +40,7 @@ pub(crate) struct LoadItem {
 /// A request to the loader, which fills it in as far as its budget goes and hands it back.
 pub(crate) struct LoadRequest {
     pub queue: QueueKey,
-    /// `None` if it is for the queue's dead letters.
+    /// The reader that needs the load, or `None` for the queue's dead letters.
     reader: Option<ReaderId>,
     pub need: LoadKind,
     pub filter: Option<Arc<Filter>>,

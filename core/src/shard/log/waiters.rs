@@ -22,7 +22,7 @@ pub(crate) enum FsyncWaiter {
 
 #[derive(Default)]
 pub(crate) struct Waiters {
-    /// Their frame is still open, so its end is not known yet.
+    /// Bounds whose frame is still open, so that its end is not known yet.
     new_bounds: Vec<PendingBound>,
     /// The waiters for an fsync, ordered by log position.
     for_fsync: VecDeque<(Position, FsyncWaiter)>,

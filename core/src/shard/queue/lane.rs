@@ -16,7 +16,7 @@ pub(crate) struct Lane {
     state: LaneState,
     /// The entries just below `end`.
     tail: VecDeque<Entry>,
-    /// All from here to `end` are transient, and not yet in `state.transient`.
+    /// All entries from here to `end` are transient, and not yet in `state.transient`.
     transient_from: Seq,
     /// For a stream: the entries from here on are not synced, and so hidden from readers.
     pub synced_end: Seq,

@@ -32,7 +32,7 @@ pub(crate) const UNCONFIRMED: u32 = 0;
 /// The messages that one client has staged for one shard.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Publishes {
-    /// Their log records, one after another.
+    /// The messages' log records, one after another.
     pub records: Bytes,
     /// The size of the allocation behind `records`, if that is known.
     #[serde(skip)]

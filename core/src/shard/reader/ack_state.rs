@@ -128,7 +128,7 @@ impl AckState {
         self.raise_floor(self.ack_floor);
     }
 
-    /// For entries that are neither deferred nor in the byte counts.
+    /// Settles entries that are neither deferred nor in the byte counts.
     pub(crate) fn settle_all(&mut self, seqs: &Seqs) {
         self.settled.add_all(seqs);
         self.raise_floor(self.ack_floor);

@@ -47,7 +47,7 @@ pub(crate) struct PendingBound {
     bound: Seq,
 }
 
-/// If not, the queue is served again when it may.
+/// Whether the message may be delivered now. If not, the queue is served again when it may.
 #[inline]
 pub(crate) fn may_deliver(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, cx: &mut Context) -> bool {
     message_ref.transient

@@ -26,9 +26,9 @@ pub(crate) struct Anchor {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct ShardClock {
     last_reading: Now,
-    /// From the steady time of the process to the shard's.
+    /// Added to the process's steady time to give the shard's time.
     pub shift: i64,
-    /// From the shard's time to the date.
+    /// Added to the shard's time to give the wall-clock date.
     offset: i64,
     /// False for a new shard, and for one that format 1 wrote.
     pub is_anchored: bool,

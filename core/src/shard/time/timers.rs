@@ -50,7 +50,7 @@ pub(crate) struct Timers {
     batch: usize,
     /// The timers in `near` that the index lacks.
     unsaved: Vec<Timer>,
-    /// Not in `near`. They get there by way of the index.
+    /// Timers that are too far off for `near`. They reach it later through the index.
     distant: Vec<Timer>,
     first_distant: Option<Timer>,
     /// The first of the distant ones that are being saved.

@@ -65,11 +65,11 @@ pub(crate) struct ConsumerGroup {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct GroupConfig {
     pub policy: RetryPolicy,
-    /// Set for this group. Otherwise it follows the broker's configuration.
+    /// Whether the policy was set for this group. Otherwise it follows the broker's configuration.
     pub is_own: bool,
 }
 
-/// What a checkpoint stores.
+/// The part of a topic that a checkpoint stores.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TopicState {
     withdrawn: [Seqs; 2],
@@ -246,7 +246,7 @@ pub(crate) fn apply(queue: &mut Queue, command: TopicCommand, cx: &mut Context) 
     }
 }
 
-/// For a new reader of a stream. It passes over what was resent to others.
+/// The initial acks of a stream's new reader. It skips the messages that were resent to other groups.
 pub(crate) fn ack_state_from(queue: &Queue, start: Seq) -> AckState {
     let mut acks = AckState::starting_at(start);
     if let Some(topic) = &queue.topic {
@@ -281,7 +281,7 @@ pub(crate) fn restore(queue: &mut Queue, TopicState { withdrawn, resent, half, g
     }
 }
 
-/// All that is due in a topic, apart from deliveries to its groups.
+/// Does all that is due in a topic, apart from deliveries to its groups.
 pub(crate) fn run(queue: &mut Queue, cx: &mut Context) {
     expiry::expire_lane(queue, DELAYED, cx.clock.now(), cx);
     pending::expire_half_messages(queue, cx);

@@ -31,7 +31,7 @@ pub enum TraceEvent {
     Retrying {
         delay: u64,
     },
-    /// For a reason that `x-death` can name. With a dead-letter exchange, `DeadLettered` follows.
+    /// For one of the reasons of a [`Death`](super::browsed::Death). With a dead-letter exchange, `DeadLettered` follows.
     Discarded {
         reason: String,
         exchange: Option<String>,
