@@ -1,7 +1,7 @@
 //! Following messages through chosen queues.
 //!
-//! The steps wait in the shards. A trace itself is only a name for them, kept in the memory of the node that started
-//! it, and it ends when nobody has read it for a while.
+//! The shards buffer the events. A [`Trace`] only names them, and lives in the memory of the node that started it. It
+//! ends when nobody has read it for a while.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -34,41 +34,40 @@ pub struct Trace {
     pub truncate: usize,
     /// In milliseconds since the Unix epoch.
     pub started_at: u64,
-    /// Each read puts it off.
+    /// When the trace expires. Each read extends it by `idle` milliseconds.
     pub ends_at: u64,
     pub idle: u64,
     pub id: u64,
 }
 
-/// Reads a shard's steps. It starts the trace there if the shard lacks it, as it does after a failover.
+/// Reads a shard's trace events. It starts the trace there if the shard lacks it, as after a failover.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ReadTrace {
-    pub watch: TraceSpec,
+    pub spec: TraceSpec,
     pub from: u64,
-    pub most: usize,
+    pub max_records: usize,
 }
 
 impl ShardRpc for ReadTrace {
     type Response = (u64, Vec<TraceRecord>);
 
     async fn run(self, at: RpcContext) -> Result<Self::Response> {
-        let Self { watch, from, most } = self;
+        let Self { spec, from, max_records } = self;
         at.run_blocking(move |engine, _| {
-            if !engine.with(|shard| shard.tracer().renew(&watch)) {
-                if let Err(error) = watch.prepare() {
+            if !engine.with(|shard| shard.tracer().renew(&spec)) {
+                if let Err(error) = spec.prepare() {
                     return Ok(Err(error));
                 }
-                engine.with(|shard| shard.tracer().start(watch.clone()));
+                engine.with(|shard| shard.tracer().start(spec.clone()));
                 for start in (0..).step_by(QUEUES_AT_ONCE) {
                     let found = engine.with(|shard| shard.inspect().settings_in(start..start + QUEUES_AT_ONCE));
                     let Some(mut queues) = found else { break };
-                    queues.retain(|queue| watch.covers(queue));
-                    engine.with(|shard| {
-                        shard.inspect().attach_trace(watch.id, queues.iter().map(|queue| queue.queue_id))
-                    });
+                    queues.retain(|queue| spec.covers(queue));
+                    engine
+                        .with(|shard| shard.inspect().attach_trace(spec.id, queues.iter().map(|queue| queue.queue_id)));
                 }
             }
-            Ok(Ok(engine.with(|shard| shard.tracer().read(watch.id, from, most))))
+            Ok(Ok(engine.with(|shard| shard.tracer().read(spec.id, from, max_records))))
         })
         .await?
     }
@@ -86,12 +85,12 @@ impl ShardRpc for StopTrace {
     }
 }
 
-/// By the vhost's id and the trace's name.
+/// The running traces, keyed by vhost id and trace name.
 #[derive(Default)]
 pub(crate) struct Traces(Mutex<BTreeMap<(u64, String), Trace>>);
 
 impl Trace {
-    pub(crate) fn watch(&self) -> TraceSpec {
+    pub(crate) fn spec(&self) -> TraceSpec {
         let Self { id, truncate, ends_at, .. } = *self;
         TraceSpec {
             id,
@@ -112,12 +111,12 @@ impl BrokerState {
         work(&mut traces, now)
     }
 
-    /// Each shard as a whole.
+    /// One address for each shard in use, for RPCs that concern no particular queue.
     pub(crate) fn all_shards(&self) -> Vec<QueueAddr> {
         self.shards.in_use().into_iter().map(|shard| QueueAddr::of(shard, CATALOG)).collect()
     }
 
-    pub(crate) async fn unfollow(self: &Arc<Self>, trace: &Trace) -> Result<()> {
+    pub(crate) async fn stop_trace(self: &Arc<Self>, trace: &Trace) -> Result<()> {
         for addr in self.all_shards() {
             self.call(addr, StopTrace(trace.id)).await?;
         }

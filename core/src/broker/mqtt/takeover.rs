@@ -1,4 +1,4 @@
-//! Keeping a client id to one connection in a whole cluster. Within one node that is left to the adapter.
+//! Session takeover: one connection per client id in a whole cluster. Within one node, the adapter enforces that.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,20 +24,20 @@ impl ShardRpc for Takeover {
 
     async fn run(self, at: RpcContext) -> Result<()> {
         let sessions = &at.shared.sessions;
-        let mut ousted = sessions.with_client_id(&self.client_id);
-        ousted.retain(|session| session.vhost.name == self.vhost);
-        for session in ousted.iter() {
+        let mut replaced = sessions.with_client_id(&self.client_id);
+        replaced.retain(|session| session.vhost.name == self.vhost);
+        for session in replaced.iter() {
             session.mailbox.push_now(Event::Replaced);
         }
         let _ = tokio::time::timeout(REQUEST_TIMEOUT, async {
-            while ousted.iter().any(|session| sessions.get(session.id).is_some()) {
+            while replaced.iter().any(|session| sessions.get(session.id).is_some()) {
                 tokio::time::sleep(Duration::from_millis(2)).await;
             }
         })
         .await;
-        // Their exclusive queues may have the names that the newcomer needs.
+        // Wait until the old sessions' exclusive queues are deleted: the new session may need their names.
         match at.shared.shards.cluster() {
-            Some(cluster) if !ousted.is_empty() => cluster.propose(CatalogOp::Barrier).await.map(drop),
+            Some(cluster) if !replaced.is_empty() => cluster.propose(CatalogOp::Barrier).await.map(drop),
             _ => Ok(()),
         }
     }
@@ -57,5 +57,5 @@ impl BrokerState {
     }
 }
 
-/// Longer than it takes for a silent node to be given up.
+/// Longer than the cluster takes to declare a silent node lost.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);

@@ -23,7 +23,7 @@ use crate::types::time::Timestamp;
 /// Some unsettled entries of one lane, with what is in memory of them. The store fills in the rest.
 pub(crate) struct BrowsePlan {
     pub load: LoadRequest,
-    /// For each item, with its failed deliveries.
+    /// The state and the number of failed deliveries of each item in the load.
     pub states: Vec<(MessageState, u32)>,
 }
 
@@ -99,7 +99,7 @@ impl InspectView<'_> {
         }
     }
 
-    /// In a stream, only a delayed message can go.
+    /// Deletes one message. In a stream, only a delayed message can be deleted.
     pub(crate) fn delete(&mut self, key: QueueKey, message_ref: MessageRef) -> Result<(), SkipReason> {
         if !self.shard.queues.get(key).is_some_and(Queue::is_stream) {
             return self.set_aside(key, message_ref).map(|()| self.remove_set_aside(key, message_ref));

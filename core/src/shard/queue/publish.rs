@@ -32,7 +32,7 @@ pub(crate) const UNCONFIRMED: u32 = 0;
 /// The messages that one client has staged for one shard.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Publishes {
-    /// Their log records, one after another.
+    /// The messages' log records, one after another.
     pub records: Bytes,
     /// The size of the allocation behind `records`, if that is known.
     #[serde(skip)]
@@ -72,7 +72,7 @@ impl Extras {
 pub(crate) struct Admitted {
     /// Some of the messages may be confirmed only after an fsync.
     pub needs_fsync: bool,
-    /// Only for a topic's send.
+    /// Where each message went. Filled only for a topic's send.
     pub placed: Vec<Placed>,
 }
 
@@ -201,8 +201,9 @@ pub(crate) fn admit(
     cx: &mut Context,
 ) -> PublishStatus {
     queue.mark_dirty(cx);
-    let kept = publish.persistent || queue.config.kind != QueueKind::Classic || cx.journal.replication.is_some();
-    let waits = kept && cx.journal.durable && queue.config.flush == Flush::Sync;
+    let survives_restart =
+        publish.persistent || queue.config.kind != QueueKind::Classic || cx.journal.replication.is_some();
+    let waits = survives_restart && cx.journal.durable && queue.config.flush == Flush::Sync;
     let taken = if waits { PublishStatus::AcceptedAfterFsync } else { PublishStatus::Accepted };
     if id.is_some_and(|id| dedup::accepted_at(queue, id, cx).is_some()) {
         // The original may not be synced yet, so this one waits as well.
@@ -235,7 +236,7 @@ pub(crate) fn admit(
         record_len: publish.record_len,
         body_len: publish.body_len,
         key: publish.key,
-        transient: cx.journal.durable && !kept,
+        transient: cx.journal.durable && !survives_restart,
     };
     let lane_id = queue.config.lane_for(publish.priority);
     let message_ref = entry.message_ref(lane_id, append(queue, lane_id, entry, base, cx));

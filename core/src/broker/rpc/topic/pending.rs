@@ -15,8 +15,9 @@ use crate::types::ids::{LaneId, Seq};
 use crate::types::shard_id::ShardId;
 use crate::types::time::millis;
 
-const CHECKS_AT_ONCE: usize = 32;
+const MAX_CHECKS_PER_POLL: usize = 32;
 
+/// Recalls a delayed message, or rolls back a half message.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Withdraw(pub LaneId, pub Seq);
 
@@ -30,16 +31,17 @@ impl ShardRpc for Withdraw {
             DELAYED => at.run_blocking(move |engine, topic| Ok(repeats_of(engine, topic, seq, &dialects))).await?,
             _ => Vec::new(),
         };
-        let fate = at.engine.with(|shard| {
+        let state = at.engine.with(|shard| {
             for repeat in repeats {
                 shard.topics().withdraw(at.queue, lane_id, repeat);
             }
             shard.topics().withdraw(at.queue, lane_id, seq)
         });
-        at.fsync().await.map(|()| fate)
+        at.fsync().await.map(|()| state)
     }
 }
 
+/// Commits a half message, which appends a copy of it to the topic.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Commit {
     pub seq: Seq,
@@ -76,6 +78,7 @@ impl ShardRpc for Commit {
     }
 }
 
+/// A producer's long poll for transaction checks.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct PollChecks {
     pub producer: u32,
@@ -88,8 +91,8 @@ impl ShardRpc for PollChecks {
     async fn run(self, at: RpcContext) -> Result<Vec<PolledMessage>> {
         let (reply, answer) = futures_channel::oneshot::channel();
         let hide_for = millis(at.shared.options.topics.check_interval);
-        let wanted = PollRequest { most: CHECKS_AT_ONCE, hide_for, waits: true, caller: self.producer, reply };
-        at.engine.with(|shard| shard.topics().await_checks(at.queue, wanted));
+        let request = PollRequest { most: MAX_CHECKS_PER_POLL, hide_for, waits: true, caller: self.producer, reply };
+        at.engine.with(|shard| shard.topics().await_checks(at.queue, request));
         OpenPoll::new(&at, None, answer).finish(self.wait, false).await
     }
 }
