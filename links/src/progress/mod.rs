@@ -118,7 +118,7 @@ impl Progress {
 
     pub(crate) async fn erase(link: &LinkContext, shovel: &Shovel) -> Result<()> {
         let mut client = open_internal(&link.local.broker, &link.key.vhost)?;
-        client.save_link_state(&name_of(shovel), &[])?;
+        client.stored_state().save_link_state(&name_of(shovel), &[])?;
         Ok(client.sync().await?)
     }
 
