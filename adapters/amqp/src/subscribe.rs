@@ -78,12 +78,12 @@ impl Connection {
         };
         let mut options = ConsumeOptions::default();
         options.name = tag.clone();
-        options.arguments = table::from_method(&consume.arguments);
         options.auto_ack = consume.no_ack;
         options.exclusive = consume.exclusive;
         options.prefetch = channel.prefetch.into();
         options.shared_credit = channel.shared_credit.clone();
-        let arguments = options.arguments.clone();
+        let arguments = table::from_method(&consume.arguments);
+        options.read_arguments(&arguments)?;
         let consumer = self.client.subscribe(&queue, options).await?;
         channel.update_listing(|state| drop(state.consumers.insert(consumer, arguments)));
         if takes_replies {

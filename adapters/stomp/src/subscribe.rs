@@ -37,7 +37,7 @@ impl Connection {
         new.id_was_given = frame.get("id").is_some();
         new.options.prefetch =
             frame.read("prefetch-count", "a whole number", |text| text.trim().parse().ok())?.unwrap_or(0);
-        new.options.arguments = declare::consumer_arguments(frame)?;
+        new.options.read_arguments(&declare::consumer_arguments(frame)?)?;
         match destination {
             Destination::Queue(name) => {
                 let is_known = self.declared.contains(&name) && !declare::describes_queue(frame);

@@ -19,19 +19,20 @@ use crate::engine::Engine;
 use crate::types::delivery::{Delivery, Event, Outcome};
 use crate::types::ids::QueueId;
 use crate::types::message::{Annotations, Death, Dialects, Draft, Parts, Reason};
+use crate::types::names;
 use crate::types::queue_config::{QueueConfig, QueueKind};
 use crate::types::shard_id::ShardId;
 use crate::types::time::Clock;
 
-/// How often a dead letter that must not be dropped is offered again.
-const RETRY_EVERY: Duration = Duration::from_secs(1);
+/// How often an at-least-once dead letter is retried.
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-/// After this many retries of one queue's dead letters, the log says again that they wait.
-const WARN_EVERY: u32 = 60;
+/// The warning about a queue's stalled dead letters is repeated after this many retries.
+const RETRIES_PER_WARNING: u32 = 60;
 
 pub(crate) async fn run(broker: Broker, shards: Shards, shard: ShardId, engine: Arc<Engine>) {
     let mut forwarder = Forwarder::new(broker, shards, shard, &engine);
-    let mut retry = tokio::time::interval(RETRY_EVERY);
+    let mut retry = tokio::time::interval(RETRY_INTERVAL);
     retry.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
         let has_stalled = !forwarder.stalled.is_empty();
@@ -50,32 +51,32 @@ pub(crate) async fn run(broker: Broker, shards: Shards, shard: ShardId, engine: 
 
 pub(crate) struct Forwarder {
     broker: Broker,
-    /// With its own as a local one.
+    /// The broker's shards, in which the forwarder's own shard is always local.
     shards: Shards,
     shard: ShardId,
     outbox: Outbox,
     router: Router,
-    remaining: PartialPublishes,
+    partial_publishes: PartialPublishes,
     next_token: u64,
     unconfirmed: HashMap<u64, Delivery>,
-    /// Those that a target has refused or that have none, by token. Each queue's prefetch bounds them.
+    /// Messages whose target is full or missing, each with its token. Each queue's prefetch bounds their number.
     stalled: Vec<(u64, Delivery)>,
     retry: Retry,
     /// How many retries the dead letters of each queue have been through.
     stalled_for: HashMap<QueueId, u32>,
-    /// The dead-letter topics that some of them wait for, each with its vhost.
+    /// The dead-letter topics that stalled messages wait for, as vhost and name.
     missing_topics: BTreeSet<(Arc<str>, String)>,
 }
 
-/// One round of offering stalled messages again. A target that is still full must not cost a copy of each, so it is
-/// offered one, and twice as many in the next round for as long as it takes them.
+/// One round of retrying stalled messages. Each attempt copies a message, so a target that may still be full gets one
+/// message first, and twice as many in each further round while it accepts them.
 #[derive(Default)]
 struct Retry {
-    offers_each: usize,
-    offered: HashMap<QueueId, usize>,
-    /// The tokens that await their answers.
-    under_way: foldhash::HashSet<u64>,
-    is_any_taken: bool,
+    attempts_per_target: usize,
+    attempts: HashMap<QueueId, usize>,
+    /// The tokens of this round's messages that are not yet confirmed or refused.
+    in_flight: foldhash::HashSet<u64>,
+    is_any_accepted: bool,
 }
 
 impl Forwarder {
@@ -87,7 +88,7 @@ impl Forwarder {
             shard,
             outbox,
             router: Router::default(),
-            remaining: PartialPublishes::default(),
+            partial_publishes: PartialPublishes::default(),
             next_token: 0,
             unconfirmed: HashMap::default(),
             stalled: Vec::new(),
@@ -106,46 +107,51 @@ impl Forwarder {
         }
         let mut events = Vec::new();
         std::task::ready!(self.outbox.poll_events(&self.shards, cx, &mut events));
-        self.remaining.merge_answers(&mut events, 0);
+        self.partial_publishes.merge_confirms(&mut events, 0);
         for event in events {
             match event {
                 Event::Delivery(delivery) => {
                     self.next_token += 1;
                     self.forward(self.next_token, delivery, false);
                 }
-                Event::Confirmed(tokens) => tokens.for_each(|token| self.handle_confirm(token, true)),
+                Event::Confirmed(tokens) => {
+                    for token in tokens {
+                        self.handle_confirm(token, true);
+                    }
+                }
                 Event::Refused(token) => self.handle_confirm(token, false),
                 _ => {}
             }
         }
-        if self.retry.is_any_taken && self.retry.under_way.is_empty() {
-            self.retry_stalled(self.retry.offers_each.saturating_mul(2));
+        if self.retry.is_any_accepted && self.retry.in_flight.is_empty() {
+            self.retry_stalled(self.retry.attempts_per_target.saturating_mul(2));
         }
         self.outbox.flush(&self.shards);
         Poll::Ready(())
     }
 
-    /// Returns whether it made any. One that cannot be made, say at the vhost's limit, is tried with the next retry.
+    /// Returns whether any topic was created. A failure, such as at the vhost's queue limit, is retried later.
     async fn create_missing_topics(&mut self) -> bool {
-        let mut made_any = false;
+        let mut created_any = false;
         for (vhost, name) in std::mem::take(&mut self.missing_topics) {
-            made_any |= self.broker.0.create_topic(&vhost, &name).await.is_ok();
+            created_any |= self.broker.0.create_topic(&vhost, &name).await.is_ok();
         }
-        made_any
+        created_any
     }
 
-    /// It waits like any publisher, except that it may also be what fills the disk.
+    /// Whether back-pressure applies. Unlike a client, the forwarder stops as soon as the disk is low, since it may be
+    /// what fills the disk.
     fn must_wait(&mut self) -> bool {
         self.broker.0.environment.health.disk_is_low()
             || self.shards.lease().is_none()
             || self.outbox.is_throttled(&self.shards)
     }
 
-    fn retry_stalled(&mut self, offers_each: usize) {
+    fn retry_stalled(&mut self, attempts_per_target: usize) {
         if self.must_wait() {
             return;
         }
-        self.retry = Retry { offers_each, ..Retry::default() };
+        self.retry = Retry { attempts_per_target, ..Retry::default() };
         let mut stalled = std::mem::take(&mut self.stalled);
         stalled.sort_by_key(|(token, _)| *token);
         for (token, delivery) in stalled {
@@ -163,50 +169,52 @@ impl Forwarder {
         for (id, (source, messages)) in waiting {
             let retries = self.stalled_for.entry(id).or_default();
             // The first retry may come at once, and a group's first dead letter waits for its topic to be made.
-            if *retries % WARN_EVERY == 1 {
-                let (vhost, queue) = (&*source.vhost, &*source.name);
+            if *retries % RETRIES_PER_WARNING == 1 {
+                let vhost = &*source.vhost;
+                let queue = &*source.name;
                 tracing::warn!(vhost, queue, messages, "dead letters wait, because their target is missing or full");
             }
             *retries += 1;
         }
     }
 
-    fn handle_confirm(&mut self, token: u64, taken: bool) {
-        self.retry.is_any_taken |= self.retry.under_way.remove(&token) && taken;
+    fn handle_confirm(&mut self, token: u64, is_accepted: bool) {
+        self.retry.is_any_accepted |= self.retry.in_flight.remove(&token) && is_accepted;
         if let Some(delivery) = self.unconfirmed.remove(&token) {
-            self.settle_or_keep(token, delivery, taken);
+            self.settle_or_stall(token, delivery, is_accepted);
         }
     }
 
-    fn settle_or_keep(&mut self, token: u64, delivery: Delivery, taken: bool) {
-        if !taken && self.must_keep(&delivery) {
+    fn settle_or_stall(&mut self, token: u64, delivery: Delivery, is_accepted: bool) {
+        if !is_accepted && self.must_retry(&delivery) {
             return self.stalled.push((token, delivery));
         }
-        self.remaining.forget(token);
-        self.outbox.settle(delivery.lease, if taken { Outcome::Ack } else { Outcome::Reject });
+        self.partial_publishes.forget(token);
+        self.outbox.settle(delivery.lease, if is_accepted { Outcome::Ack } else { Outcome::Reject });
     }
 
-    /// Whether its queue still exists, and still insists that dead letters arrive.
-    fn must_keep(&self, delivery: &Delivery) -> bool {
+    /// Whether the source queue still exists, and still asks for at-least-once dead-lettering.
+    fn must_retry(&self, delivery: &Delivery) -> bool {
         let Some((_, source)) = delivery.forwarding.as_deref() else { return false };
         let Ok(vhost) = self.broker.0.vhost(&source.vhost) else { return false };
         let is_at_least_once =
-            |settings: &QueueConfig| settings.dead_letter.as_ref().is_some_and(|route| route.at_least_once);
+            |config: &QueueConfig| config.dead_letter.as_ref().is_some_and(|route| route.at_least_once);
         is_at_least_once(source)
             && vhost.read().queue(&source.name).is_ok_and(|queue| {
-                queue.place.key.id == source.queue_id
-                    && (source.kind == QueueKind::Stream || is_at_least_once(&queue.settings))
+                queue.addr.key.id == source.queue_id
+                    && (source.kind == QueueKind::Stream || is_at_least_once(&queue.config))
             })
     }
 
     fn forward(&mut self, token: u64, delivery: Delivery, is_retry: bool) {
         let Some((reason, source)) = delivery.forwarding.as_deref() else { return };
-        let (shared, parts) = (&self.broker.0, delivery.message.parts());
+        let shared = &self.broker.0;
+        let parts = delivery.message.parts();
         let dialects = &shared.environment.dialects;
         let annotations = annotate(&delivery, source, *reason, &shared.environment.clock, dialects);
         let mut draft = parts.to_draft(annotations.as_ref());
         let mut origin =
-            if source.kind == QueueKind::Stream { Origin::DeadLetter } else { Origin::Parking(&source.name) };
+            if source.kind == QueueKind::Stream { Origin::DeadLetter } else { Origin::DelayedExchange(&source.name) };
         if let Some(route) = &source.dead_letter {
             origin = Origin::DeadLetter;
             draft.exchange = route.exchange.as_bytes();
@@ -223,24 +231,26 @@ impl Forwarder {
         if source.kind == QueueKind::Stream {
             match source.dead_letter.as_ref().and_then(|route| route.routing_key.as_ref()) {
                 Some(topic) if hops.is_empty() => _ = self.missing_topics.insert((source.vhost.clone(), topic.clone())),
-                None if hops.iter().any(|hop| hop.place.key.id != source.queue_id) => hops = &[],
+                None if hops.iter().any(|hop| hop.addr.key.id != source.queue_id) => hops = &[],
                 _ => {}
             }
         }
         if hops.is_empty() {
-            return self.settle_or_keep(token, delivery, self.remaining.is_partly_taken(token));
+            return self.settle_or_stall(token, delivery, self.partial_publishes.is_partly_accepted(token));
         }
-        if is_retry && !self.retry.admits(token, hops.iter().filter(|hop| !self.remaining.has_taken(token, hop))) {
-            return self.settle_or_keep(token, delivery, false);
+        if is_retry
+            && !self.retry.admits(token, hops.iter().filter(|hop| !self.partial_publishes.has_accepted(token, hop)))
+        {
+            return self.settle_or_stall(token, delivery, false);
         }
 
         self.outbox.begin_message(&self.shards);
         let is_at_least_once = source.dead_letter.as_ref().is_some_and(|route| route.at_least_once);
-        if !is_at_least_once && hops.iter().all(|hop| hop.place.shard == self.shard) {
+        if !is_at_least_once && hops.iter().all(|hop| hop.addr.shard == self.shard) {
             let is_staged = self.outbox.stage(&draft, hops, None, dialects).is_ok();
-            return self.settle_or_keep(token, delivery, is_staged);
+            return self.settle_or_stall(token, delivery, is_staged);
         }
-        let is_staged = self.remaining.stage(&mut self.outbox, &draft, hops, token, dialects).is_ok();
+        let is_staged = self.partial_publishes.stage(&mut self.outbox, &draft, hops, token, dialects).is_ok();
         self.unconfirmed.insert(token, delivery);
         if !is_staged {
             self.handle_confirm(token, false);
@@ -249,20 +259,21 @@ impl Forwarder {
 }
 
 impl Retry {
-    /// Whether this round has an offer left for any of these targets. If so, it is used up.
+    /// Whether this round has an attempt left for any of these targets. Counts an attempt for each.
     fn admits<'a>(&mut self, token: u64, targets: impl Iterator<Item = &'a Hop>) -> bool {
-        let (mut has_target, mut has_offer) = (false, false);
+        let mut has_target = false;
+        let mut has_budget = false;
         for hop in targets {
-            let offered = self.offered.entry(hop.place.key.id).or_default();
+            let attempts = self.attempts.entry(hop.addr.key.id).or_default();
             has_target = true;
-            has_offer |= *offered < self.offers_each;
-            *offered += 1;
+            has_budget |= *attempts < self.attempts_per_target;
+            *attempts += 1;
         }
-        (has_offer || !has_target) && self.under_way.insert(token)
+        (has_budget || !has_target) && self.in_flight.insert(token)
     }
 }
 
-/// What the message carries from here on.
+/// The annotations of the forwarded message: its death history, or the delay that it has served.
 fn annotate(
     delivery: &Delivery,
     source: &QueueConfig,
@@ -273,7 +284,8 @@ fn annotate(
     let parts = delivery.message.parts();
     if source.kind == QueueKind::Delay {
         let mut annotations = parts.annotations().unwrap_or_default();
-        annotations.served_delay = dialects.get(parts.dialect).header(parts.properties, "x-delay").and_then(delay_in);
+        annotations.served_delay =
+            dialects.get(parts.dialect).header(parts.properties, names::DELAY).and_then(delay_in);
         return Some(annotations);
     }
     let Some(route) = &source.dead_letter else { return parts.annotations() };

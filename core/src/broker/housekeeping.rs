@@ -1,4 +1,4 @@
-//! The broker's tasks that no client asks for.
+//! Background tasks: shard timers and the disk alarm.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,13 +7,13 @@ use super::Broker;
 use super::incident_log::IncidentLog;
 use crate::engine::Engine;
 
-/// Gives a shard the time whenever something in it is due.
+/// Ticks a shard whenever one of its timers is due.
 pub(crate) async fn run_timers(broker: Broker, engine: Arc<Engine>) {
     let shared = &broker.0;
     let mut log = IncidentLog::default();
     loop {
         let (wait, pending_deletes, incidents) =
-            engine.with(|shard| (shard.handle_tick(), shard.take_pending_deletes(), shard.take_incidents()));
+            engine.with(|shard| (shard.handle_tick(), shard.take_pending_deletes(), shard.inspect().take_incidents()));
         shared.delete_unused_queues(&engine, pending_deletes);
         log.write(incidents);
         match wait {
@@ -23,7 +23,7 @@ pub(crate) async fn run_timers(broker: Broker, engine: Arc<Engine>) {
     }
 }
 
-/// Makes all publishers look at the disk alarm when it changes.
+/// Wakes all publishers when the disk alarm is raised or cleared.
 pub(crate) async fn announce_alarms(broker: Broker) {
     let shared = &broker.0;
     loop {

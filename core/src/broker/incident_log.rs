@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 
 use crate::shard::{Cause, Incident};
 
-/// After a line about a queue, later incidents of its kind add up for this long.
+/// After a log line about a queue, further incidents with the same cause are only counted for this long.
 const QUIET_TIME: Duration = Duration::from_secs(60);
 
-/// For each cause. Further queues share one line.
-const QUEUES_NAMED: usize = 20;
+/// How many queues get their own log line for each cause. Further queues share one line.
+const MAX_NAMED_QUEUES: usize = 20;
 
 /// The vhost, the queue and the group. All are empty for the queues that share a line.
 type Subject = (Arc<str>, Arc<str>, Option<String>);
@@ -31,12 +31,12 @@ impl IncidentLog {
             self.add(incident, now);
         }
         for subjects in self.0.values_mut() {
-            subjects.retain(|_, tally| {
-                if tally.quiet_until > now {
+            subjects.retain(|_, period| {
+                if period.quiet_until > now {
                     return true;
                 }
-                tally.quiet_until = now + QUIET_TIME;
-                tally.unlogged.take().inspect(log).is_some()
+                period.quiet_until = now + QUIET_TIME;
+                period.unlogged.take().inspect(log).is_some()
             });
         }
     }
@@ -44,9 +44,11 @@ impl IncidentLog {
     fn add(&mut self, mut incident: Incident, now: Instant) {
         let subjects = self.0.entry(incident.cause).or_default();
         let mut subject = (incident.vhost.clone(), incident.queue.clone(), incident.group.clone());
-        if subjects.len() >= QUEUES_NAMED && !subjects.contains_key(&subject) {
+        if subjects.len() >= MAX_NAMED_QUEUES && !subjects.contains_key(&subject) {
             subject = Subject::default();
-            (incident.vhost, incident.queue, incident.group) = ("(several)".into(), "(several)".into(), None);
+            incident.vhost = "(several)".into();
+            incident.queue = "(several)".into();
+            incident.group = None;
         }
         match &mut subjects.entry(subject).or_insert(QuietPeriod { unlogged: None, quiet_until: now }).unlogged {
             Some(earlier) => earlier.messages += incident.messages,
@@ -57,14 +59,19 @@ impl IncidentLog {
 
 impl Drop for IncidentLog {
     fn drop(&mut self) {
-        for tally in self.0.values().flat_map(BTreeMap::values) {
-            tally.unlogged.iter().for_each(log);
+        for period in self.0.values().flat_map(BTreeMap::values) {
+            if let Some(incident) = &period.unlogged {
+                log(incident);
+            }
         }
     }
 }
 
 fn log(Incident { cause, vhost, queue, group, messages, problem }: &Incident) {
-    let (vhost, queue, group, problem) = (&**vhost, &**queue, group.as_deref(), problem.as_deref());
+    let vhost = &**vhost;
+    let queue = &**queue;
+    let group = group.as_deref();
+    let problem = problem.as_deref();
     let text = match cause {
         Cause::Expired => "messages have expired, and the queue has no dead-letter exchange",
         Cause::Overflowed => "messages are dropped from a full queue that has no dead-letter exchange",

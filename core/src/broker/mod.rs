@@ -1,3 +1,5 @@
+//! The state that all clients share, and starting and stopping a broker.
+
 pub(super) mod audit;
 pub(super) mod auth;
 #[doc(hidden)]
@@ -40,7 +42,7 @@ use self::topology::{TopologyRequest, Vhost, catalog};
 use self::traces::Traces;
 use crate::engine::{Engine, Environment, Workers};
 use crate::shard::{Limits, Shard};
-use crate::store::{OPEN_FILES, Root};
+use crate::store::{DataDir, OPEN_FILES};
 use crate::types::delivery::Delivery;
 use crate::types::error::{Error, Resource, Result};
 use crate::types::message::{Message, Properties, Value};
@@ -59,7 +61,7 @@ pub(crate) struct BrokerState {
     pub environment: Environment,
     pub shards: Shards,
     pub sessions: Sessions,
-    pub kept: MqttState,
+    pub mqtt: MqttState,
     pub directory: RwLock<Directory>,
     pub hasher: Hasher,
     pub admin: AdminState,
@@ -71,7 +73,7 @@ pub(crate) struct BrokerState {
 struct Running {
     tasks: JoinSet<()>,
     workers: Vec<Workers>,
-    root: Arc<Root>,
+    root: Arc<DataDir>,
 }
 
 impl Broker {
@@ -85,7 +87,7 @@ impl Broker {
                 broker.spawn(mqtt::run(broker.clone(), engine.clone()));
             }
             engine
-                .synced(engine.with(|shard| shard.dispatch_and_request_fsync(None)))
+                .synced(engine.with(|shard| shard.log().dispatch_and_request_fsync(None)))
                 .await
                 .map_err(io::Error::other)?;
         }
@@ -112,13 +114,13 @@ impl Broker {
         }
     }
 
-    pub(crate) fn set_running(&self, workers: Vec<Workers>, root: Arc<Root>) {
+    pub(crate) fn set_running(&self, workers: Vec<Workers>, root: Arc<DataDir>) {
         *self.0.running.lock() = Some(Running { tasks: JoinSet::new(), workers, root });
     }
 
     fn open_files(options: Options) -> io::Result<Self> {
         options.check()?;
-        let root = Root::open(&options.data_dir)?;
+        let root = DataDir::open(&options.data_dir)?;
         if root.belongs_to_cluster() {
             return Err(io::Error::other("it belongs to a node of a cluster, which cannot run alone"));
         }
@@ -127,9 +129,10 @@ impl Broker {
         Ok(broker)
     }
 
-    /// As a single node.
-    pub(crate) fn open_shards(root: &Root, options: Options) -> io::Result<(Self, Vec<Workers>)> {
-        let (durable, scratch) = (options.durable_shards.max(root.stored_shards()), options.scratch_shards);
+    /// Recovers the shards of a standalone broker, and starts their worker threads.
+    pub(crate) fn open_shards(root: &DataDir, options: Options) -> io::Result<(Self, Vec<Workers>)> {
+        let durable = options.durable_shards.max(root.stored_shards());
+        let scratch = options.scratch_shards;
         let environment = Environment::new(&options);
         let open = |number| {
             let is_durable = number < durable;
@@ -149,7 +152,7 @@ impl Broker {
         Ok((broker, workers))
     }
 
-    /// Puts recovered shards under their topology. Nothing runs yet.
+    /// Builds a broker from recovered shards, and restores its catalog and wills. No task is started yet.
     pub(crate) fn assemble(engines: Vec<Arc<Engine>>, options: Options, environment: Environment) -> io::Result<Self> {
         let first = engines[0].clone();
         environment.clock.set_shift(first.with(|shard| shard.clock().shift));
@@ -181,8 +184,8 @@ impl Broker {
         self.0.environment.health.failed_with().map_or(Ok(()), |problem| Err(Error::Storage(problem)))
     }
 
-    /// Waits until a write or sync fails. Nothing is confirmed after that: the program should exit, and a restart
-    /// recovers all that was.
+    /// Waits until a write or fsync fails. Nothing is confirmed after that: the program should exit, and a restart
+    /// recovers every confirmed message.
     pub async fn failure(&self) -> Error {
         Error::Storage(self.0.environment.health.failure().await)
     }
@@ -209,7 +212,8 @@ impl Broker {
         self.0.environment.dialects.get(parts.dialect).decode(parts.properties)
     }
 
-    /// The same for a message of a topic. One without an id gets one, which it keeps as a dead letter.
+    /// Like [`Self::properties`], for a topic's message. A message without an id is given one, which it keeps as a dead
+    /// letter.
     pub fn stored_properties(&self, stored: &Stored) -> Properties {
         stored.properties(&self.0.environment.dialects)
     }
@@ -227,7 +231,7 @@ impl Broker {
 impl BrokerState {
     pub(crate) fn new(shards: Shards, options: Options, environment: Environment) -> Self {
         Self {
-            kept: MqttState::default(),
+            mqtt: MqttState::default(),
             options,
             started_at: environment.clock.date(),
             environment,
@@ -241,7 +245,7 @@ impl BrokerState {
         }
     }
 
-    /// Makes all who are held back look again.
+    /// Wakes all publishers, the forwarders too, so that they check again whether they are throttled.
     pub(crate) fn notify_publishers(&self) {
         self.sessions.notify_all();
         for (_, engine) in self.shards.engines() {
@@ -253,14 +257,14 @@ impl BrokerState {
         self.vhosts.read().get(name).cloned().ok_or_else(|| Error::NotFound(Resource::global("vhost", name)))
     }
 
-    /// By name.
+    /// All vhosts, sorted by name.
     pub(crate) fn all_vhosts(&self) -> Vec<Arc<Vhost>> {
         let mut vhosts: Vec<_> = self.vhosts.read().values().cloned().collect();
         vhosts.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         vhosts
     }
 
-    /// Auto-delete queues go with their last consumers.
+    /// Runs `end`, which cancels consumers, then deletes the auto-delete queues that have lost their last one.
     pub(crate) fn end_consumers(&self, engine: &Engine, end: impl FnOnce(&mut Shard)) {
         let pending_deletes = engine.with(|shard| {
             end(shard);
@@ -275,7 +279,7 @@ impl BrokerState {
             let Ok(vhost) = self.vhost(&queue.vhost) else { continue };
             let is_still_unused = || engine.with(|shard| shard.is_still_unused(&queue));
             let request = TopologyRequest::DeleteUnused { name: queue.name.clone(), id: queue.queue_id };
-            engine.with(|shard| shard.report_expired_queue(queue.queue_id));
+            engine.with(|shard| shard.inspect().report_expired_queue(queue.queue_id));
             if self.shards.cluster().is_none() {
                 vhost.change(&self.shards, |change| is_still_unused().then(|| change.apply(request)));
             } else if is_still_unused() {
@@ -285,15 +289,16 @@ impl BrokerState {
     }
 }
 
+/// The state behind the management API and monitoring.
 #[derive(Default)]
 pub(crate) struct AdminState {
     /// Changes are made one at a time, so that what was checked still holds when it is applied.
-    pub turn: tokio::sync::Mutex<()>,
+    pub change_lock: tokio::sync::Mutex<()>,
     pub parameters: RwLock<BTreeMap<String, Value>>,
     pub links: LinkParameters,
     samples: Mutex<Samples>,
-    /// Of deleted vhosts.
-    pub legacy: Mutex<DeletedVhostTotals>,
+    /// The counters of deleted vhosts, so that broker-wide totals never decrease.
+    pub deleted_vhost_totals: Mutex<DeletedVhostTotals>,
     pub backup: Arc<tokio::sync::Mutex<()>>,
     started: Started,
     pub trail: Trail,

@@ -1,4 +1,4 @@
-//! What the system says about a node's process. Without `/proc` it says little.
+//! Resource usage of a node's process. Most of it needs `/proc`.
 
 use std::fs;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,7 +11,7 @@ use super::BrokerState;
 use super::rpc::{RpcContext, ShardRpc};
 use crate::types::error::Result;
 
-/// Linux reports processor time in these, whatever its own clock does.
+/// The unit of CPU time in `/proc` (`USER_HZ`), whatever the kernel's own tick rate is.
 const TICKS_PER_SECOND: f64 = 100.0;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ pub struct ProcessReport {
     pub queued_tasks: usize,
     pub resident_bytes: Option<u64>,
     pub machine_bytes: Option<u64>,
-    /// With sockets.
+    /// Open file descriptors, including sockets.
     pub open_files: Option<u64>,
     pub max_files: Option<u64>,
     /// Clients' connections of every protocol but HTTP.
@@ -59,8 +59,8 @@ impl BrokerState {
             cpu_seconds: cpu_seconds(),
             tasks: runtime.as_ref().map_or(0, |runtime| runtime.num_alive_tasks()),
             queued_tasks: runtime.map_or(0, |runtime| runtime.global_queue_depth()),
-            resident_bytes: kilobytes_in("/proc/self/status", "VmRSS:"),
-            machine_bytes: kilobytes_in("/proc/meminfo", "MemTotal:"),
+            resident_bytes: read_size_in_bytes("/proc/self/status", "VmRSS:"),
+            machine_bytes: read_size_in_bytes("/proc/meminfo", "MemTotal:"),
             open_files: fs::read_dir("/proc/self/fd").ok().map(|files| files.count() as u64),
             max_files: getrlimit(Resource::Nofile).current,
             connections: self.sessions.all().iter().filter(|session| session.is_listed()).count(),
@@ -86,8 +86,8 @@ fn cpu_seconds() -> Option<f64> {
     user_and_system.map(|ticks| Some(ticks.parse::<f64>().ok()? / TICKS_PER_SECOND)).sum()
 }
 
-fn kilobytes_in(path: &str, label: &str) -> Option<u64> {
+fn read_size_in_bytes(path: &str, label: &str) -> Option<u64> {
     let text = fs::read_to_string(path).ok()?;
-    let figure = text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?;
-    figure.parse::<u64>().ok().map(|kilobytes| kilobytes << 10)
+    let number = text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?;
+    number.parse::<u64>().ok().map(|kilobytes| kilobytes << 10)
 }

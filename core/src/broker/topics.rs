@@ -1,3 +1,5 @@
+//! A topic as a stream with certain arguments: declaring and finding one.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,6 +9,7 @@ use super::topology::{QueueAddr, Vhost, queue_type_name};
 use super::{Broker, BrokerState};
 use crate::types::error::{Error, Resource, Result};
 use crate::types::message::{Table, Value};
+use crate::types::names;
 use crate::types::names::{DEAD_LETTERS_OF, MAX_NAME_LEN};
 use crate::types::queue_config::{QueueConfig, QueueKind};
 use crate::types::spec::QueueSpec;
@@ -18,7 +21,7 @@ use crate::types::topic::{Flush, TopicOptions};
 pub struct TopicSpec {
     /// In whole seconds.
     pub retention: Option<Duration>,
-    /// Of bodies. The oldest messages go to make room.
+    /// The limit on the total size of bodies. The oldest messages are deleted to make room.
     pub max_bytes: Option<u64>,
     pub flush: Option<Flush>,
 }
@@ -29,14 +32,14 @@ impl TopicSpec {
             if retention.is_zero() || retention.subsec_nanos() != 0 {
                 return Err(Error::invalid("retention", "it must be whole seconds, and at least one"));
             }
-            let name = if arguments.contains_key("x-max-age") { "x-max-age" } else { "x-retention" };
+            let name = if arguments.contains_key(names::MAX_AGE) { names::MAX_AGE } else { names::RETENTION };
             arguments.insert(name.into(), format!("{}s", retention.as_secs()).into());
         }
         let max_bytes = self.max_bytes.map(|bytes| Value::Int(bytes.try_into().unwrap_or(i64::MAX)));
-        arguments.extend(max_bytes.map(|bytes| ("x-max-length-bytes".into(), bytes)));
+        arguments.extend(max_bytes.map(|bytes| (names::MAX_LENGTH_BYTES.into(), bytes)));
         match self.flush {
-            Some(Flush::Sync) => drop(arguments.remove("x-flush")),
-            Some(flush) => drop(arguments.insert("x-flush".into(), flush.name().into())),
+            Some(Flush::Sync) => drop(arguments.remove(names::FLUSH)),
+            Some(flush) => drop(arguments.insert(names::FLUSH.into(), flush.name().into())),
             None => {}
         }
         Ok(())
@@ -47,27 +50,27 @@ impl TopicOptions {
     /// The stream that stands for a new topic.
     pub(crate) fn stream(&self, name: &str) -> Result<QueueSpec> {
         let mut spec = QueueSpec { durable: true, ..QueueSpec::new(name) };
-        spec.arguments.insert("x-queue-type".into(), "stream".into());
+        spec.arguments.insert(names::QUEUE_TYPE.into(), "stream".into());
         TopicSpec { retention: Some(self.retention), max_bytes: None, flush: Some(self.flush) }
             .write(&mut spec.arguments)?;
         Ok(spec)
     }
 }
 
-/// A topic as the topology has it at one moment.
-pub(crate) struct Located {
-    pub place: QueueAddr,
+/// A snapshot of a topic's address and configuration.
+pub(crate) struct LocatedTopic {
+    pub addr: QueueAddr,
     pub spec: Arc<QueueSpec>,
-    pub settings: Arc<QueueConfig>,
+    pub config: Arc<QueueConfig>,
 }
 
 impl Vhost {
-    pub(crate) fn topic(&self, name: &str) -> Result<Located> {
+    pub(crate) fn topic(&self, name: &str) -> Result<LocatedTopic> {
         let topology = self.read();
         let queue = topology.queue(name).map_err(|_| Error::NotFound(Resource::in_vhost("topic", name, &self.name)))?;
-        match queue.settings.kind {
+        match queue.config.kind {
             QueueKind::Stream => {
-                Ok(Located { place: queue.place, spec: queue.spec.clone(), settings: queue.settings.clone() })
+                Ok(LocatedTopic { addr: queue.addr, spec: queue.spec.clone(), config: queue.config.clone() })
             }
             kind => Err(Error::invalid("topic", format!("'{name}' is a {} queue, not a topic", queue_type_name(kind)))),
         }
@@ -75,15 +78,15 @@ impl Vhost {
 }
 
 impl BrokerState {
-    /// For a group's first dead letter.
+    /// Creates a topic with the broker's defaults, as when a group dead-letters its first message.
     pub(crate) async fn create_topic(self: &Arc<Self>, vhost: &str, name: &str) -> Result<()> {
         let spec = Arc::new(self.options.topics.stream(name)?);
         Broker(self.clone()).admin().define(Definition::Queue(vhost.into(), spec)).await?;
-        self.call(self.vhost(vhost)?.topic(name)?.place, OpenTopic).await
+        self.call(self.vhost(vhost)?.topic(name)?.addr, OpenTopic).await
     }
 }
 
-/// Its dead-letter topic needs a name too.
+/// Leaves room for the prefix in the name of the group's dead-letter topic.
 const MAX_GROUP_LEN: usize = MAX_NAME_LEN - DEAD_LETTERS_OF.len();
 
 pub(crate) fn check_group(name: &str) -> Result<String> {

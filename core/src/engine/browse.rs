@@ -1,4 +1,5 @@
-//! Reading a queue's messages for people, beside the loader. All of it blocks.
+//! Reading messages without consuming them, for browsing and look-ups. All of it blocks, and bypasses the loader
+//! thread.
 
 use std::io;
 use std::ops::Range;
@@ -12,30 +13,31 @@ use crate::types::message::Dialects;
 use crate::types::time::Timestamp;
 use crate::types::topic::Stored;
 
-/// Entries in one hold of the lock.
-const AT_ONCE: usize = 512;
+/// How many entries are copied each time the shard's lock is taken.
+const ENTRIES_PER_LOCK: usize = 512;
 
 impl Engine {
     /// The first unsettled messages in `seqs`, with their times as dates. Empty only if there is none.
     pub(crate) fn browse(&self, queue: QueueKey, lane_id: LaneId, seqs: Range<Seq>) -> Vec<BrowsedEntry> {
-        let plan = |seqs, most| self.with(|shard| shard.plan_browse(queue, lane_id, seqs, most, LoadKind::Bodies));
-        while let Some(mut found) = plan(seqs.clone(), AT_ONCE) {
-            // An entry can be in the index while its record is still in the cache. A failure here comes again below.
+        let plan =
+            |seqs, limit| self.with(|shard| shard.inspect().plan_browse(queue, lane_id, seqs, limit, LoadKind::Bodies));
+        while let Some(mut found) = plan(seqs.clone(), ENTRIES_PER_LOCK) {
+            // An entry can be in the index while its record is still in the cache. An error here recurs below.
             if self.store.fill_entries(&mut found.load).is_ok() {
-                self.with(|shard| shard.add_cached(&mut found.load));
+                self.with(|shard| shard.inspect().add_cached(&mut found.load));
             }
-            let mut seen = self.store.browse(found);
-            match seen.first() {
+            let mut browsed = self.store.browse(found);
+            match browsed.first() {
                 None if self.environment.health.failed_with().is_some() => break,
                 None => std::thread::sleep(Duration::from_millis(1)),
-                // What was settled meanwhile may rightly be gone from the disk.
+                // A message that was settled meanwhile may have been reclaimed, which is not damage.
                 Some(&BrowsedEntry { seq, message: Err(_), .. }) if plan(seq..seq + 1, 1).is_none() => {}
                 Some(_) => {
                     let clock = self.with(|shard| shard.clock());
-                    for entry in seen.iter_mut().filter_map(|seen| seen.entry.as_mut()) {
+                    for entry in browsed.iter_mut().filter_map(|browsed| browsed.entry.as_mut()) {
                         *entry = entry.with_dates(&clock);
                     }
-                    return seen;
+                    return browsed;
                 }
             }
         }
@@ -49,7 +51,7 @@ impl Engine {
         lane_id: LaneId,
         seqs: Range<Seq>,
     ) -> Option<(Seq, Option<Timestamp>)> {
-        let mut load = self.with(|shard| shard.plan_browse(queue, lane_id, seqs, 1, LoadKind::Entries))?.load;
+        let mut load = self.with(|shard| shard.inspect().plan_browse(queue, lane_id, seqs, 1, LoadKind::Entries))?.load;
         self.store.fill(&mut load, 0, &Dialects::default());
         load.items.first().map(|item| (item.seq, item.entry.map(|entry| entry.arrival)))
     }
@@ -57,9 +59,9 @@ impl Engine {
     /// The unsettled entries in `seqs`, as far as they can be read.
     pub(crate) fn entries(&self, queue: QueueKey, lane_id: LaneId, mut seqs: Range<Seq>) -> Vec<(Seq, Entry)> {
         let mut found = Vec::new();
-        while let Some(mut plan) =
-            self.with(|shard| shard.plan_browse(queue, lane_id, seqs.clone(), AT_ONCE, LoadKind::Entries))
-        {
+        while let Some(mut plan) = self.with(|shard| {
+            shard.inspect().plan_browse(queue, lane_id, seqs.clone(), ENTRIES_PER_LOCK, LoadKind::Entries)
+        }) {
             self.store.fill(&mut plan.load, 0, &Dialects::default());
             seqs.start = plan.load.items.last().map_or(seqs.end, |last| last.seq + 1);
             found.extend(plan.load.items.iter().filter_map(|item| Some((item.seq, item.entry?))));
@@ -69,8 +71,11 @@ impl Engine {
 
     /// Looks up the arrival of each queue's oldest message, where that has left memory since the last call.
     pub(crate) fn find_oldest(&self) {
-        for start in (0..).step_by(AT_ONCE) {
-            let Some(unknown) = self.with(|shard| shard.unknown_heads(start..start + AT_ONCE)) else { return };
+        for start in (0..).step_by(ENTRIES_PER_LOCK) {
+            let Some(unknown) = self.with(|shard| shard.inspect().unknown_heads(start..start + ENTRIES_PER_LOCK))
+            else {
+                return;
+            };
             let read = |(queue, lane_id, seq): (QueueKey, LaneId, Seq)| {
                 let run = self.store.index.run(queue.id, lane_id, seq).ok()??;
                 Some((queue, lane_id, (seq, run.get(seq)?.arrival)))
@@ -78,7 +83,9 @@ impl Engine {
             let heads: Vec<_> = unknown.into_iter().filter_map(read).collect();
             if !heads.is_empty() {
                 self.with(|shard| {
-                    heads.into_iter().for_each(|(queue, lane_id, head)| shard.set_head(queue, lane_id, head))
+                    for (queue, lane_id, head) in heads {
+                        shard.inspect().set_head(queue, lane_id, head);
+                    }
                 });
             }
         }
@@ -92,7 +99,7 @@ impl Engine {
         self.store.stored_bytes()
     }
 
-    /// Passes over the entries in `seqs` that arrived before `time`, which is the shard's.
+    /// Binary search for the first entry in `seqs` that arrived at `time` or later, on the shard's clock.
     pub(crate) fn skip_before(&self, queue: QueueKey, lane_id: LaneId, mut seqs: Range<Seq>, time: Timestamp) -> Seq {
         while !seqs.is_empty() {
             let middle = seqs.start + (seqs.end - seqs.start) / 2;
@@ -105,12 +112,13 @@ impl Engine {
     }
 }
 
-fn into_stored(seen: Vec<BrowsedEntry>, topic: QueueKey) -> io::Result<Vec<Stored>> {
+fn into_stored(browsed: Vec<BrowsedEntry>, topic: QueueKey) -> io::Result<Vec<Stored>> {
     let stored = |BrowsedEntry { seq, entry, message, .. }| {
-        let (arrived_at, message) = (entry.map_or(0, |entry| entry.arrival), message.map_err(io::Error::other)?);
+        let arrived_at = entry.map_or(0, |entry| entry.arrival);
+        let message = message.map_err(io::Error::other)?;
         Ok(Stored { offset: seq, arrived_at, message, topic: topic.id })
     };
-    seen.into_iter().map(stored).collect()
+    browsed.into_iter().map(stored).collect()
 }
 
 impl Engine {
@@ -119,14 +127,14 @@ impl Engine {
         into_stored(self.browse(topic, lane_id, seqs), topic)
     }
 
-    /// The same for its visible messages, passing over the damaged ones.
+    /// Like [`Self::stored`] for a topic's visible messages, but skips damaged ones.
     pub(crate) fn intact(&self, topic: QueueKey, mut offsets: Range<Seq>) -> io::Result<Vec<Stored>> {
-        let mut seen = self.browse(topic, 0, offsets.clone());
-        while let [BrowsedEntry { seq, is_lasting_damage: true, .. }] = seen[..] {
+        let mut browsed = self.browse(topic, 0, offsets.clone());
+        while let [BrowsedEntry { seq, is_lasting_damage: true, .. }] = browsed[..] {
             offsets.start = seq + 1;
-            seen = self.browse(topic, 0, offsets.clone());
+            browsed = self.browse(topic, 0, offsets.clone());
         }
-        into_stored(seen, topic)
+        into_stored(browsed, topic)
     }
 
     pub(crate) fn look_up(
@@ -134,8 +142,8 @@ impl Engine {
         topic: QueueId,
         hash: u64,
         offsets: Range<Seq>,
-        most: usize,
+        limit: usize,
     ) -> io::Result<(Seq, Vec<Seq>)> {
-        self.store.index.look_up(topic, hash, offsets, most)
+        self.store.index.look_up(topic, hash, offsets, limit)
     }
 }

@@ -19,7 +19,10 @@ const FRESH_SEEDS: usize = 4;
 fn for_each_seed(faults: &[Fault], simulate: Simulation) {
     if let Ok(seeds) = std::env::var("SIM_SEEDS") {
         let (first, end) = seeds.split_once("..").expect("SIM_SEEDS looks like 0..100");
-        return (first.parse().unwrap()..end.parse().unwrap()).for_each(|seed| drop(simulate_from(seed, simulate)));
+        for seed in first.parse().unwrap()..end.parse().unwrap() {
+            simulate_from(seed, simulate);
+        }
+        return;
     }
     let fresh = [(); FRESH_SEEDS].map(|()| fastrand::u64(..1 << 48));
     let reached: Vec<_> = FIXED_SEEDS.chain(fresh).flat_map(|seed| simulate_from(seed, simulate).into_keys()).collect();
@@ -92,11 +95,13 @@ fn flip_a_bit(world: &mut World, shards: u8) {
             run.world.reach(Fault::HarmlessFlip);
         }
         (Ok(()), problems) => {
-            problems.iter().for_each(|problem| names_the_shard(problem));
+            for problem in problems.iter() {
+                names_the_shard(problem);
+            }
             if damaged.extension().is_some_and(|extension| extension == "log")
                 && problems[0].contains("fails its checksum")
             {
-                let lost: BTreeSet<_> = run.world.model.owed().into_iter().map(|(_, id)| id).collect();
+                let lost: BTreeSet<_> = run.world.model.outstanding().into_iter().map(|(_, id)| id).collect();
                 assert!(lost.len() + run.world.topic.owed() <= 1, "one bad record has held up others: {lost:?}");
             }
             run.world.reach(Fault::SetAsideFlip);
@@ -139,7 +144,7 @@ impl World {
 
 fn assert_all_came(run: &Run<'_>, shards: u8) {
     let World { model, topic, transactions, .. } = &*run.world;
-    assert_eq!(model.owed(), [], "confirmed messages are lost");
+    assert_eq!(model.outstanding(), [], "confirmed messages are lost");
     topic.assert_all_came();
     run.assert_empty();
     for &id in transactions.iter().filter(|_| shards == 1) {

@@ -13,7 +13,7 @@ use crate::types::message::{Dialects, Message, record};
 use crate::types::topic::filtered_value;
 
 /// Records this close are fetched with one read.
-const NEAR: u32 = 2048;
+const MAX_READ_GAP: u32 = 2048;
 
 /// A record to read: its place in its file, its length, and the item that it is for.
 struct RecordToRead {
@@ -22,7 +22,7 @@ struct RecordToRead {
     item: usize,
 }
 
-/// The error's text if reading again would fail again, unlike when the process is out of descriptors or memory.
+/// The error's text if it means permanent damage. Running out of descriptors or memory does not.
 fn damage(error: &io::Error) -> Option<Arc<str>> {
     use io::ErrorKind::{InvalidData, NotFound, UnexpectedEof};
     matches!(error.kind(), InvalidData | NotFound | UnexpectedEof).then(|| error.to_string().into())
@@ -78,7 +78,8 @@ impl Store {
     }
 
     fn fill_bodies(&self, load: &mut LoadRequest, budget: usize) -> io::Result<()> {
-        let (mut places, mut bytes) = (Vec::new(), 0);
+        let mut places = Vec::new();
+        let mut bytes = 0;
         for (index, item) in load.items.iter().enumerate().filter(|(_, item)| item.message.is_none()) {
             let Some(entry) = item.entry.filter(|entry| entry.position < load.read_below) else { continue };
             bytes += entry.record_len as usize;
@@ -101,7 +102,7 @@ impl Store {
         outcome
     }
 
-    /// Fails only for the first item's sake, or if nothing can be read.
+    /// Reads records from one segment. Fails only if the load's first item, or the whole segment, cannot be read.
     fn read_segment(&self, number: u32, mut wanted: Vec<RecordToRead>, load: &mut LoadRequest) -> io::Result<()> {
         let segment = self.segments.open(&self.folder, number).inspect_err(|error| {
             let damage = damage(error);
@@ -111,9 +112,10 @@ impl Store {
         })?;
         wanted.retain_mut(|record| segment.locate(record.offset).map(|moved| record.offset = moved).is_some());
         wanted.sort_unstable_by_key(|record| record.offset);
-        let mut reads: VecDeque<_> = wanted.chunk_by(|a, b| b.offset <= a.offset + a.len + NEAR).collect();
+        let mut reads: VecDeque<_> = wanted.chunk_by(|a, b| b.offset <= a.offset + a.len + MAX_READ_GAP).collect();
         let extent = |read: &[RecordToRead]| {
-            let (start, last) = (read[0].offset, &read[read.len() - 1]);
+            let start = read[0].offset;
+            let last = &read[read.len() - 1];
             (start, last.offset + last.len - start)
         };
         for (start, len) in reads.iter().skip(1).map(|read| extent(read)) {

@@ -104,7 +104,7 @@ impl Consumer {
         }
         let mut options = consume_options(if credit == 0 { DEFAULT_CREDIT } else { credit });
         options.auto_ack = auto_ack;
-        options.arguments = values::arguments(arguments);
+        options.read_arguments(&values::arguments(arguments)).map_err(refusal)?;
         self.auto_ack = auto_ack;
         let subscribed = match source.ok_or_else(|| invalid("name a queue or topic to consume"))? {
             Source::Queue(_) if !group.is_empty() || filter.is_some() || start.is_some() => {

@@ -38,7 +38,7 @@ pub(super) async fn messages(call: &Call, messages: Vec<Message>, sending: &Sema
     };
 
     client.open_topic(name).await.map_err(refusal)?;
-    let sent = client.send(name, &batch).await.map_err(refusal)?;
+    let sent = client.topics().send(name, &batch).await.map_err(refusal)?;
     if batch.iter().any(|message| message.half.is_some()) {
         call.sessions.get(&call.client_key).produces(client.vhost(), name);
     }
@@ -76,13 +76,15 @@ pub(super) async fn end_transaction(call: &Call, request: EndTransactionRequest)
         Ok(TransactionResolution::Unspecified) => return Ok(()),
         Err(_) => return Err(Status::new(Code::BadRequest, "the resolution is unknown")),
     };
-    client.end_transaction(topic, &request.transaction_id, commit).await.map_err(|error| match refusal(error) {
-        status if status.code() == Code::TopicNotFound => Status::new(Code::InvalidTransactionId, status.message),
-        status => status,
+    client.topics().end_transaction(topic, &request.transaction_id, commit).await.map_err(|error| {
+        match refusal(error) {
+            status if status.code() == Code::TopicNotFound => Status::new(Code::InvalidTransactionId, status.message),
+            status => status,
+        }
     })
 }
 
 pub(super) async fn recall(call: &Call, request: RecallMessageRequest) -> Result<String> {
     let (client, topic) = call.open_for_topic(request.topic.as_ref())?;
-    client.recall(topic, &request.recall_handle).await.map_err(refusal)
+    client.topics().recall(topic, &request.recall_handle).await.map_err(refusal)
 }

@@ -104,7 +104,7 @@ async fn take(
     }
     let superseded = push.as_ref().map(|push| push.superseded.clone()).unwrap_or_default();
     let received = tokio::select! {
-        received = client.receive(&source.topic, wanted, poll) => received.map_err(refusal)?,
+        received = client.topics().receive(&source.topic, wanted, poll) => received.map_err(refusal)?,
         () = session.terminated.cancelled() => Vec::new(),
         () = superseded.cancelled() => Vec::new(),
     };
@@ -119,7 +119,7 @@ async fn take(
 
 async fn release(client: &Client, source: &Source, receipts: Vec<Receipt>) -> Result<()> {
     let all = receipts.into_iter().map(|receipt| (receipt, Resolution::Release)).collect();
-    client.resolve(&source.topic, &source.group, all).await.map(drop).map_err(refusal)
+    client.topics().resolve(&source.topic, &source.group, all).await.map(drop).map_err(refusal)
 }
 
 fn poll_options(call: &Call, request: &ReceiveMessageRequest) -> Result<Poll> {

@@ -1,10 +1,12 @@
+//! A client's lines in the audit log.
+
 use std::fmt::Display;
 
 use super::Client;
 use crate::broker::audit::{AuditLog, Kind, PendingLine};
 
 impl Client {
-    /// It outlives the client.
+    /// A handle for writing this client's audit lines, which can outlive the client.
     pub fn audit_log(&self) -> AuditLog {
         let session = self.session();
         let actor = Some((session.identity.clone(), session.info.clone()));

@@ -1,4 +1,4 @@
-//! What one client has done since it last added to its protocol's meters.
+//! One client's counters, which are added to its protocol's meters in batches.
 
 use std::mem;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ pub(super) struct LocalCounters {
     sizes: [u32; SIZES.len() + 1],
     bytes: u64,
     /// Messages whose confirm is still to come. Other things are confirmed too, and must not count.
-    unanswered: u32,
+    unconfirmed: u32,
     /// One message at a time is timed, so that a batch reads the clock twice and not for each message.
     probe: Option<(u64, Instant)>,
 }
@@ -26,8 +26,16 @@ pub(super) struct LocalCounters {
 impl LocalCounters {
     pub(super) fn new(meters: Arc<ProtocolMeters>, is_connection: bool) -> Self {
         meters.counts[Count::ConnectionsOpened as usize].fetch_add(is_connection.into(), Relaxed);
-        let (counts, sizes) = Default::default();
-        Self { meters, is_connection, counts, sizes, bytes: 0, unanswered: 0, probe: None }
+
+        Self {
+            meters,
+            is_connection,
+            counts: Default::default(),
+            sizes: Default::default(),
+            bytes: 0,
+            unconfirmed: 0,
+            probe: None,
+        }
     }
 
     #[inline]
@@ -46,12 +54,12 @@ impl LocalCounters {
         }
         if let Some(token) = token {
             self.add(Count::ConfirmsAsked, 1);
-            self.unanswered = self.unanswered.saturating_add(1);
+            self.unconfirmed = self.unconfirmed.saturating_add(1);
             self.probe.get_or_insert_with(|| (token, Instant::now()));
         }
     }
 
-    /// The last message, which went nowhere, goes back to its publisher.
+    /// Counts the last unroutable message as returned to its publisher.
     pub(super) fn returned(&mut self) {
         let dropped = &mut self.counts[Count::UnroutableDropped as usize];
         *dropped = dropped.saturating_sub(1);
@@ -74,8 +82,8 @@ impl LocalCounters {
     }
 
     fn count_confirms(&mut self, how: Count, tokens: std::ops::Range<u64>) {
-        let count = (tokens.end - tokens.start).min(self.unanswered.into()) as u32;
-        self.unanswered -= count;
+        let count = (tokens.end - tokens.start).min(self.unconfirmed.into()) as u32;
+        self.unconfirmed -= count;
         self.add(how, count);
         if let Some((_, since)) = self.probe.take_if(|(token, _)| tokens.contains(token)) {
             self.meters.confirm_times.add_time(since.elapsed());
@@ -96,7 +104,7 @@ impl LocalCounters {
     }
 }
 
-/// A topic's calls run side by side, so they add to the meters at once.
+// A topic's calls run side by side, so they add to the meters at once.
 impl Client {
     pub(crate) fn count(&self, what: Count, count: usize) {
         self.counters.meters.counts[what as usize].fetch_add(count as u64, Relaxed);
@@ -104,8 +112,10 @@ impl Client {
 
     pub(crate) fn count_sent(&self, body_lens: impl Iterator<Item = usize>, since: Instant) {
         let mut counters = LocalCounters::new(self.counters.meters.clone(), false);
-        body_lens.for_each(|len| counters.published(len, 1, Some(0)));
-        self.session.meters.published.fetch_add(counters.unanswered.into(), Relaxed);
+        for len in body_lens {
+            counters.published(len, 1, Some(0));
+        }
+        self.session.meters.published.fetch_add(counters.unconfirmed.into(), Relaxed);
         counters.probe = Some((0, since));
         counters.count_confirms(Count::Confirmed, 0..u64::MAX);
     }

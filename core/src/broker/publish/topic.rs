@@ -12,7 +12,7 @@ use crate::types::error::{Error, Result};
 use crate::types::ids::ClientId;
 
 impl BrokerState {
-    /// All of `publishes` must have the status number 1. Returns once they are as safe as the topic promises.
+    /// Returns once the messages are as durable as the topic promises. Every publish must have the status index 1.
     pub(crate) async fn send_to_topic(
         self: &Arc<Self>,
         client: ClientId,
@@ -21,7 +21,8 @@ impl BrokerState {
     ) -> Result<Vec<Placed>> {
         let count = publishes.list.len();
         let batch = ShardBatch { publishes: Publishes { is_topic_send: true, ..publishes }, ..ShardBatch::new(client) };
-        let (shard, mailbox) = (self.shards.get(topic.shard), Arc::default());
+        let shard = self.shards.get(topic.shard);
+        let mailbox = Arc::default();
         let placed = loop {
             shard.wait_while_throttled(&mailbox).await;
             let how = Submission { mailbox: &mailbox, is_atomic: false, is_awaited: true };

@@ -44,7 +44,8 @@ impl RpcContext {
         &self,
         read: impl FnOnce(&Engine, QueueKey) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (engine, queue) = (self.engine.clone(), self.queue);
+        let engine = self.engine.clone();
+        let queue = self.queue;
         let outcome = tokio::task::spawn_blocking(move || read(&engine, queue)).await;
         outcome.unwrap_or_else(|error| Err(error.into())).map_err(|error| Error::Storage(error.to_string()))
     }
@@ -52,7 +53,7 @@ impl RpcContext {
     /// Waits until all changes to the shard so far are as safe as it can make them.
     pub(crate) async fn fsync(&self) -> Result<()> {
         if self.engine.is_durable() {
-            self.engine.synced(self.engine.with(|shard| shard.dispatch_and_request_fsync(None))).await?;
+            self.engine.synced(self.engine.with(|shard| shard.log().dispatch_and_request_fsync(None))).await?;
         }
         Ok(())
     }
@@ -72,7 +73,8 @@ impl BrokerState {
         self.shards.get(addr.shard).call(self, addr.key, call).await
     }
 
-    /// For an RPC that does all its work without waiting. It runs after what has been flushed, and before what will be.
+    /// Starts an RPC and ignores its response. The RPC must finish without awaiting. It runs after earlier flushes and
+    /// before later ones.
     pub(crate) fn cast<C: ShardRpc + Into<AnyRpc>>(self: &Arc<Self>, addr: QueueAddr, call: C) {
         self.call(addr, call).now_or_never();
     }

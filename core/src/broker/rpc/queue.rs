@@ -1,4 +1,4 @@
-//! What clients ask of a queue's shard.
+//! RPCs on a single queue.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use crate::types::ids::Seq;
 use crate::types::stats::{ConsumerDemand, QueueStats};
 use crate::types::time::Timestamp;
 
-/// Puts off the queue's expiry.
+/// Resets the queue's expiry timer, and returns its statistics.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct TouchQueue;
 
@@ -20,7 +20,7 @@ impl ShardRpc for TouchQueue {
     async fn run(self, at: RpcContext) -> Result<Self::Response> {
         Ok(at.engine.with(|shard| {
             shard.mark_used(at.queue);
-            shard.queue_stats(at.queue).unwrap_or_default()
+            shard.inspect().queue_stats(at.queue).unwrap_or_default()
         }))
     }
 }
@@ -67,6 +67,6 @@ impl ShardRpc for GetConsumerDemand {
     type Response = ConsumerDemand;
 
     async fn run(self, at: RpcContext) -> Result<ConsumerDemand> {
-        Ok(at.engine.with(|shard| shard.consumer_demand(at.queue)))
+        Ok(at.engine.with(|shard| shard.inspect().consumer_demand(at.queue)))
     }
 }

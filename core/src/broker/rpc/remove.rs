@@ -28,21 +28,23 @@ impl ShardRpc for Delete {
     type Response = Outcomes;
 
     async fn run(self, at: RpcContext) -> Result<Outcomes> {
-        let outcomes = at.engine.with(|shard| self.0.into_iter().map(|slot| shard.delete(at.queue, slot)).collect());
+        let outcomes = at.engine.with(|shard| {
+            self.0.into_iter().map(|message_ref| shard.inspect().delete(at.queue, message_ref)).collect()
+        });
         at.fsync().await.map(|()| outcomes)
     }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct MovedMessage {
-    pub slot: MessageRef,
-    /// As it is to arrive.
+    pub message_ref: MessageRef,
+    /// The message as the target is to receive it.
     pub message: Message,
-    /// Without one, it is routed like a new message.
+    /// The target queue. With `None`, the message is routed like a new one.
     pub queue: Option<String>,
 }
 
-/// The outcomes come in any order.
+/// Moves messages to other queues. The outcomes are not in the order of `items`.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Transfer {
     pub vhost: Arc<str>,
@@ -60,66 +62,89 @@ impl ShardRpc for Transfer {
 
 impl Transfer {
     async fn execute(self, at: RpcContext) -> Result<Outcomes> {
-        let (shared, queue) = (&*at.shared, at.queue);
-        let (vhost, mut router, mut outcomes) = (shared.vhost(&self.vhost)?, Router::default(), Outcomes::new());
+        let shared = &*at.shared;
+        let queue = at.queue;
+        let vhost = shared.vhost(&self.vhost)?;
+        let mut router = Router::default();
+        let mut outcomes = Outcomes::new();
         let mut routed: Vec<_> = self.items.iter().map(|it| (it, it.route(&mut router, &vhost, shared))).collect();
         at.engine.with(|shard| {
             routed.retain(|(item, hops)| {
-                let taken =
-                    if hops.is_empty() { Err(SkipReason::Unroutable) } else { shard.set_aside(queue, item.slot) };
+                let taken = if hops.is_empty() {
+                    Err(SkipReason::Unroutable)
+                } else {
+                    shard.inspect().set_aside(queue, item.message_ref)
+                };
                 taken.inspect_err(|&why| outcomes.push(Err(why))).is_ok()
             });
         });
 
-        let (mut outbox, mut staged) = (Outbox::for_broker(Arc::default()), Vec::new());
+        let mut outbox = Outbox::for_broker(Arc::default());
+        let mut staged = Vec::new();
         for (item, hops) in &routed {
             let parts = item.message.parts();
-            let (annotations, token) = (parts.annotations(), Some(staged.len() as u64));
+            let annotations = parts.annotations();
+            let token = Some(staged.len() as u64);
             match outbox.stage(&parts.to_draft(annotations.as_ref()), hops, token, &shared.environment.dialects) {
-                Ok(()) => staged.push(item.slot),
-                Err(_) => outcomes.push(at.engine.with(|shard| conclude(shard, queue, item.slot, false))),
+                Ok(()) => staged.push(item.message_ref),
+                Err(_) => outcomes.push(at.engine.with(|shard| finish_move(shard, queue, item.message_ref, false))),
             }
         }
-        let is_here =
-            |hop: &Hop| shared.shards.serving(hop.place.shard).is_some_and(|engine| Arc::ptr_eq(&engine, &at.engine));
-        if routed.iter().flat_map(|(_, hops)| hops).all(is_here) {
+        let is_same_shard =
+            |hop: &Hop| shared.shards.serving(hop.addr.shard).is_some_and(|engine| Arc::ptr_eq(&engine, &at.engine));
+        if routed.iter().flat_map(|(_, hops)| hops).all(is_same_shard) {
             at.engine.with(|shard| {
                 let statuses = outbox.admit_to(shard).into_iter().zip(staged);
-                outcomes.extend(statuses.map(|(is, slot)| conclude(shard, queue, slot, is != PublishStatus::Refused)));
+                outcomes.extend(statuses.map(|(status, message_ref)| {
+                    finish_move(shard, queue, message_ref, status != PublishStatus::Refused)
+                }));
             });
         } else {
-            let answers = confirms(outbox, staged.len(), shared).await.into_iter().zip(staged);
-            at.engine.with(|shard| outcomes.extend(answers.map(|(taken, slot)| conclude(shard, queue, slot, taken))));
+            let accepted = await_confirms(outbox, staged.len(), shared).await.into_iter().zip(staged);
+            at.engine.with(|shard| {
+                outcomes.extend(accepted.map(|(taken, message_ref)| finish_move(shard, queue, message_ref, taken)))
+            });
         }
         at.fsync().await.map(|()| outcomes)
     }
 }
 
-fn conclude(shard: &mut Shard, queue: QueueKey, slot: MessageRef, has_arrived: bool) -> Result<(), SkipReason> {
+/// Removes a set-aside message from its source queue if the target has it, and otherwise puts it back.
+fn finish_move(
+    shard: &mut Shard,
+    queue: QueueKey,
+    message_ref: MessageRef,
+    has_arrived: bool,
+) -> Result<(), SkipReason> {
     if has_arrived {
-        shard.remove_set_aside(queue, slot);
+        shard.inspect().remove_set_aside(queue, message_ref);
         Ok(())
     } else {
-        shard.restore_set_aside(queue, slot);
+        shard.inspect().restore_set_aside(queue, message_ref);
         Err(SkipReason::Refused)
     }
 }
 
-/// For each token below `count`, whether its message is safe.
-async fn confirms(mut outbox: Outbox, count: usize, shared: &BrokerState) -> Vec<bool> {
+/// Flushes, and returns for each token below `count` whether its message was confirmed.
+async fn await_confirms(mut outbox: Outbox, count: usize, shared: &BrokerState) -> Vec<bool> {
     outbox.flush(&shared.shards);
-    let (mut answers, mut events) = (vec![None; count], Vec::new());
-    while answers.contains(&None) {
+    let mut accepted = vec![None; count];
+    let mut events = Vec::new();
+    while accepted.contains(&None) {
         poll_fn(|cx| outbox.poll_events(&shared.shards, cx, &mut events)).await;
         for event in events.drain(..) {
             match event {
-                Event::Confirmed(tokens) => tokens.for_each(|token| answers[token as usize] = Some(true)),
-                Event::Refused(token) => answers[token as usize] = Some(false),
+                Event::Confirmed(tokens) => {
+                    for token in tokens {
+                        accepted[token as usize] = Some(true);
+                    }
+                }
+                Event::Refused(token) => accepted[token as usize] = Some(false),
                 _ => {}
             }
         }
     }
-    answers.into_iter().flatten().collect()
+    accepted.into_iter().flatten().collect()
 }
 
 impl MovedMessage {

@@ -23,7 +23,7 @@ pub(crate) type Barriers = SmallVec<[Barrier; 2]>;
 
 impl Barrier {
     pub(super) fn request_fsync(engine: &Arc<Engine>, mailbox: &Arc<Mailbox>) -> Self {
-        Self::Fsync(engine.clone(), engine.with(|shard| shard.dispatch_and_request_fsync(Some(mailbox))))
+        Self::Fsync(engine.clone(), engine.with(|shard| shard.log().dispatch_and_request_fsync(Some(mailbox))))
     }
 
     pub(super) fn is_fsync_of(&self, engine: &Arc<Engine>) -> bool {
@@ -37,7 +37,7 @@ impl Barrier {
         }
     }
 
-    /// Whether the batch's outcome comes with this barrier, and was not known when the batch was submitted.
+    /// Whether the batch's outcome arrives with this barrier, because it was unknown when the batch was submitted.
     pub(crate) fn brings_outcome(&self) -> bool {
         matches!(self, Self::Ack(_))
     }

@@ -23,10 +23,10 @@ use crate::types::stats::{ConsumerStats, QueueStats};
 /// On a single node, the durable shards come first and the scratch shards after them.
 #[derive(Clone)]
 pub(crate) struct Shards {
-    /// By id. A cluster has many more ids than shards, so its relays are made on first use.
+    /// Indexed by shard id. A cluster has many more ids than shards, so its relays are made on first use.
     refs: Arc<[OnceLock<ShardRef>]>,
-    /// Replaces one of `refs`.
-    led: Option<(ShardId, ShardRef)>,
+    /// A shard that is reached directly, whatever `refs` has for it. See [`Self::with_local`].
+    local_override: Option<(ShardId, ShardRef)>,
     mode: Mode,
 }
 
@@ -54,7 +54,7 @@ impl Shards {
             catalog_end: 0.into(),
         };
         let refs = engines.into_iter().map(|engine| ShardRef::Local(engine).into()).collect();
-        Self { refs, led: None, mode: Mode::Standalone(Arc::new(standalone)) }
+        Self { refs, local_override: None, mode: Mode::Standalone(Arc::new(standalone)) }
     }
 
     /// The node's scratch shards are local. A replicated shard is relayed even on its leader, so that its clients
@@ -64,18 +64,18 @@ impl Shards {
         for (shard, engine) in cluster.led_shards() {
             refs[shard.index()].get_or_init(|| ShardRef::Local(engine));
         }
-        Self { refs, led: None, mode: Mode::Cluster(cluster) }
+        Self { refs, local_override: None, mode: Mode::Cluster(cluster) }
     }
 
     /// A copy that reaches one shard directly, for a task that ends when this node stops leading that shard.
     pub(crate) fn with_local(&self, shard: ShardId, engine: Arc<Engine>) -> Self {
-        Self { led: Some((shard, ShardRef::Local(engine))), ..self.clone() }
+        Self { local_override: Some((shard, ShardRef::Local(engine))), ..self.clone() }
     }
 
     #[inline]
     pub(crate) fn get(&self, shard: ShardId) -> &ShardRef {
-        if let Some((led, shard_ref)) = &self.led
-            && *led == shard
+        if let Some((local_override, shard_ref)) = &self.local_override
+            && *local_override == shard
         {
             return shard_ref;
         }
@@ -151,7 +151,7 @@ impl Shards {
         if let Some(engine) = self.serving(shard) {
             return engine.with(|shard| {
                 for key in keys {
-                    take(shard.queue_stats(key).unwrap_or_default());
+                    take(shard.inspect().queue_stats(key).unwrap_or_default());
                 }
             });
         }
@@ -163,7 +163,7 @@ impl Shards {
 
     pub(crate) fn consumer_stats(&self, addr: QueueAddr) -> Vec<ConsumerStats> {
         match self.serving(addr.shard) {
-            Some(engine) => engine.with(|shard| shard.consumer_stats(addr.key)),
+            Some(engine) => engine.with(|shard| shard.inspect().consumer_stats(addr.key)),
             None => self.cluster().and_then(|it| it.remote_stats.with(addr, |it| it.1.clone())).unwrap_or_default(),
         }
     }
@@ -173,7 +173,7 @@ impl Shards {
         let Mode::Standalone(standalone) = &self.mode else { return };
         standalone.first.with(|shard| {
             change(shard);
-            standalone.catalog_end.store(shard.dispatch_and_request_fsync(None).0, Ordering::Release);
+            standalone.catalog_end.store(shard.log().dispatch_and_request_fsync(None).0, Ordering::Release);
         });
     }
 

@@ -1,3 +1,5 @@
+//! Declares, updates and deletes queues.
+
 use std::borrow::Cow;
 use std::sync::Arc;
 
@@ -16,18 +18,19 @@ use crate::types::queue_config::{QueueConfig, QueueKind};
 use crate::types::spec::{Binding, DeleteIf, QueueSpec};
 use crate::types::stats::QueueStats;
 
-/// Starts the names of the queues behind direct reply-to.
+/// The prefix of the queues that implement direct reply-to.
 pub(crate) const REPLY_QUEUE_PREFIX: &str = "amq.rabbitmq.reply-to.";
 
 pub(crate) const GENERATED_QUEUE_PREFIX: &str = "amq.gen-";
 
+/// A queue as the topology knows it. Its messages are in a shard.
 pub(crate) struct Queue {
     pub spec: Arc<QueueSpec>,
-    pub settings: Arc<QueueConfig>,
-    /// Whether publishers must find each message's id or order key for it.
+    pub config: Arc<QueueConfig>,
+    /// Whether publishers must extract each message's id or order key for this queue.
     pub reads_properties: bool,
-    pub place: QueueAddr,
-    /// Of an exclusive queue.
+    pub addr: QueueAddr,
+    /// The client that owns the queue, if it is exclusive.
     pub owner: Option<ClientId>,
     pub bindings: HashSet<Arc<Binding>>,
     pub policies: Policies,
@@ -45,7 +48,7 @@ impl Queue {
     }
 
     pub(super) fn can_be_federated(&self) -> bool {
-        !self.spec.exclusive && self.settings.kind != QueueKind::Stream
+        !self.spec.exclusive && self.config.kind != QueueKind::Stream
     }
 
     pub(super) fn is_stored(&self) -> bool {
@@ -53,31 +56,33 @@ impl Queue {
     }
 
     fn record(&self) -> Record {
-        let (vhost, spec) = (self.settings.vhost.clone(), self.spec.clone());
-        Record::Queue { vhost, spec, home: self.place.placement(), owner: self.owner }
+        let vhost = self.config.vhost.clone();
+        let spec = self.spec.clone();
+        Record::Queue { vhost, spec, placement: self.addr.placement(), owner: self.owner }
     }
 }
 
+/// Who declares a queue.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Declarant {
+pub(crate) struct Declarer {
     pub client: ClientId,
-    /// The broker made the name up, so it may start with `amq.`.
+    /// The broker generated the name, so it may start with `amq.`.
     pub generated_name: bool,
 }
 
-impl Declarant {
-    /// No client has this id.
+impl Declarer {
+    /// The client id for declarations by an operator. No real client has it.
     pub(crate) const OPERATOR: ClientId = ClientId::MAX;
 
-    /// Exported definitions may hold a queue that a broker has named.
+    /// An operator may import a queue with a generated name, because exported definitions can contain one.
     pub(crate) fn operator(spec: &QueueSpec) -> Self {
         let generated_name = spec.name.starts_with(GENERATED_QUEUE_PREFIX) && spec.name.len() <= MAX_NAME_LEN;
         Self { client: Self::OPERATOR, generated_name }
     }
 }
 
-/// Gives a declaration that names no type the vhost's. One that meets a classic queue from before that default is left
-/// as it is.
+/// Adds the vhost's default queue type to a declaration that names none. A redeclaration of a queue that was created
+/// before that default is left unchanged, so that it still matches.
 pub(super) fn with_default_type<'a>(
     spec: &'a QueueSpec,
     default: Option<&str>,
@@ -102,7 +107,7 @@ pub(super) fn check_queue_limit(count: usize, limit: Option<u64>, vhost: &str) -
     }
 }
 
-/// A name that cannot be guessed.
+/// Generates a name that cannot be guessed.
 pub(crate) fn generate_name(prefix: &str) -> String {
     format!("{prefix}{}", base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(uuid::Uuid::new_v4()))
 }
@@ -123,12 +128,12 @@ impl Topology {
     }
 
     pub(crate) fn stream_names(&self) -> Vec<Arc<str>> {
-        let settings = self.queues.items.iter().map(|(_, queue)| &queue.settings);
-        settings.filter(|it| it.kind == QueueKind::Stream).map(|it| it.name.clone()).collect()
+        let config = self.queues.items.iter().map(|(_, queue)| &queue.config);
+        config.filter(|it| it.kind == QueueKind::Stream).map(|it| it.name.clone()).collect()
     }
 
-    /// Holds a client's declaration of a new queue to more than stored and imported ones are held to. It runs before
-    /// the declaration is proposed, since a cluster's log must give the same result whenever it is replayed.
+    /// Applies the stricter checks for a new queue from a client, which stored and imported queues skip. It runs before
+    /// the declaration is proposed, because a cluster's log must give the same result on every replay.
     pub(crate) fn check_new_queue(&self, spec: &QueueSpec) -> Result<()> {
         if self.queues.get(&spec.name).is_some() {
             return Ok(());
@@ -136,7 +141,7 @@ impl Topology {
         queue_settings::check_new(&with_default_type(spec, self.spec.default_queue_type.as_deref(), None))
     }
 
-    /// A queue that `client` may use.
+    /// Finds a queue, and fails if it is exclusive to another client.
     pub(crate) fn queue_for(&self, name: &str, client: ClientId) -> Result<&Queue> {
         let queue = self.queue(name)?;
         match queue.owner {
@@ -148,15 +153,15 @@ impl Topology {
 
 impl Change<'_> {
     /// Returns where the queue is, and whether it is new.
-    pub(crate) fn declare_queue(&mut self, spec: QueueSpec, by: Declarant) -> Result<(QueueAddr, bool)> {
+    pub(crate) fn declare_queue(&mut self, spec: QueueSpec, by: Declarer) -> Result<(QueueAddr, bool)> {
         let is_counted = !spec.is_for_replies();
-        let (place, is_new) = self.find_or_add_queue(spec, by)?;
+        let (addr, is_new) = self.find_or_add_queue(spec, by)?;
         self.topology.churn.queues_declared += u64::from(is_counted);
         self.topology.churn.queues_created += u64::from(is_counted && is_new);
-        Ok((place, is_new))
+        Ok((addr, is_new))
     }
 
-    fn find_or_add_queue(&mut self, spec: QueueSpec, by: Declarant) -> Result<(QueueAddr, bool)> {
+    fn find_or_add_queue(&mut self, spec: QueueSpec, by: Declarer) -> Result<(QueueAddr, bool)> {
         let resource = || Resource::queue(&spec.name, &self.vhost);
         let current = self.queues.get(&spec.name).map(|queue| &*queue.spec);
         let typed = with_default_type(&spec, self.spec.default_queue_type.as_deref(), current);
@@ -166,9 +171,9 @@ impl Change<'_> {
                 return Err(Error::Locked(resource()));
             }
             queue_settings::check_equivalent(&typed, &queue.spec, resource())?;
-            let place = queue.place;
-            self.relies_on_catalog |= queue.is_stored();
-            return Ok((place, false));
+            let addr = queue.addr;
+            self.needs_catalog_fsync |= queue.is_stored();
+            return Ok((addr, false));
         }
         if !by.generated_name {
             check_new_name(&spec.name, resource)?;
@@ -188,80 +193,74 @@ impl Change<'_> {
             return Ok(());
         }
         let spec = QueueSpec { arguments, ..(*queue.spec).clone() };
-        let settings = queue.policies.resolve(&spec, &self.vhost)?;
-        let shape = |settings: &QueueConfig| (settings.kind, settings.max_priority, settings.single_active_consumer);
-        if shape(&settings) != shape(&queue.settings) {
+        let config = queue.policies.resolve(&spec, &self.vhost)?;
+        let shape = |config: &QueueConfig| (config.kind, config.max_priority, config.single_active_consumer);
+        if shape(&config) != shape(&queue.config) {
             let operation = "changing its type, its priorities or whether it has a single active consumer";
             return Err(Error::Unsupported { resource: Resource::queue(name, &self.vhost), operation });
         }
         let Some(number) = self.queues.number(name) else { return Ok(()) };
-        self.reconfigure_queue(number, settings);
+        self.reconfigure_queue(number, config);
         self.topology.queues[number].spec = Arc::new(spec);
         let queue = &self.topology.queues[number];
-        if self.records(queue.is_stored()) {
+        if self.is_cataloged(queue.is_stored()) {
             self.edit.put(&queue.record());
         }
         Ok(())
     }
 
-    pub(super) fn reconfigure_queue(&mut self, number: u32, settings: QueueConfig) {
+    pub(super) fn reconfigure_queue(&mut self, number: u32, config: QueueConfig) {
         let queue = &self.queues[number];
-        let (_, settings) = self.start_queue(settings, queue.place.placement());
+        let (_, config) = self.start_queue(config, queue.addr.placement());
         let queue = &mut self.topology.queues[number];
-        (queue.reads_properties, queue.settings) = (settings.reads_properties(), settings);
+        queue.reads_properties = config.reads_properties();
+        queue.config = config;
     }
 
     pub(super) fn add_queue(
         &mut self,
         spec: Arc<QueueSpec>,
         owner: Option<ClientId>,
-        home: Option<Placement>,
+        placement: Option<Placement>,
     ) -> Result<QueueAddr> {
         let policies = self.policies_for_queue(&spec)?;
-        let settings = policies.resolve(&spec, &self.vhost)?;
+        let config = policies.resolve(&spec, &self.vhost)?;
         let class = if spec.durable && !spec.exclusive {
-            ShardClass::Durable { replicas: self.replicas_for(&spec, settings.kind) }
+            ShardClass::Durable { replicas: self.replicas_for(&spec, config.kind) }
         } else {
             ShardClass::Scratch
         };
-        let (place, settings) = self.start_queue(settings, home.unwrap_or_else(|| self.shards.place_queue(class)));
-        let reads_properties = settings.reads_properties();
-        let queue = Queue {
-            spec: spec.clone(),
-            settings,
-            reads_properties,
-            place,
-            owner,
-            bindings: HashSet::default(),
-            policies,
-        };
+        let (addr, config) = self.start_queue(config, placement.unwrap_or_else(|| self.shards.place_queue(class)));
+        let reads_properties = config.reads_properties();
+        let queue =
+            Queue { spec: spec.clone(), config, reads_properties, addr, owner, bindings: HashSet::default(), policies };
         self.topology.reply_queues += usize::from(queue.is_for_replies());
-        if self.records(queue.is_stored()) {
+        if self.is_cataloged(queue.is_stored()) {
             self.edit.put(&queue.record());
         }
         self.topology.queues.insert(&spec.name, queue);
-        Ok(place)
+        Ok(addr)
     }
 
-    /// Creates the queue in a shard, or configures the one that recovery found at `home`.
-    pub(super) fn start_queue(&self, settings: QueueConfig, home: Placement) -> (QueueAddr, Arc<QueueConfig>) {
-        let settings = Arc::new(QueueConfig { queue_id: home.id, ..settings });
-        let key = self.shards.configure(home.shard, settings.clone());
-        (QueueAddr { shard: home.shard, key }, settings)
+    /// Creates the queue in a shard, or configures the one that recovery found at `placement`.
+    pub(super) fn start_queue(&self, config: QueueConfig, placement: Placement) -> (QueueAddr, Arc<QueueConfig>) {
+        let config = Arc::new(QueueConfig { queue_id: placement.id, ..config });
+        let key = self.shards.configure(placement.shard, config.clone());
+        (QueueAddr { shard: placement.shard, key }, config)
     }
 
-    /// Returns how many messages were ready in it. Deleting a queue that does not exist is no mistake.
+    /// Returns how many messages were ready in the queue. Idempotent: deleting a missing queue succeeds.
     pub(crate) fn delete_queue(&mut self, name: &str, only: DeleteIf, client: ClientId) -> Result<u64> {
         if self.queues.get(name).is_none() {
             return Ok(0);
         }
-        let stats = self.shards.queue_stats(self.queue_for(name, client)?.place);
+        let stats = self.shards.queue_stats(self.queue_for(name, client)?.addr);
         only.check(&stats, name, &self.vhost)?;
         self.remove_queue(name);
         Ok(stats.ready)
     }
 
-    /// Deletes an exclusive queue, unless its name has since gone to another.
+    /// Deletes a client's exclusive queue, unless the name now belongs to another queue.
     pub(crate) fn delete_owned(&mut self, name: &str, client: ClientId) {
         if self.queues.get(name).is_some_and(|queue| queue.owner == Some(client)) {
             self.remove_queue(name);
@@ -272,12 +271,12 @@ impl Change<'_> {
         let bindings = self.queues.get(name).map(|queue| queue.bindings.iter().cloned().collect());
         self.remove_bindings(bindings.unwrap_or_default());
         let Some(queue) = self.topology.queues.remove(name) else { return };
-        self.topology.counters_of_deleted += &self.shards.queue_stats(queue.place).counters;
+        self.topology.counters_of_deleted += &self.shards.queue_stats(queue.addr).counters;
         self.topology.churn.queues_deleted += u64::from(!queue.is_for_replies());
         self.topology.reply_queues -= usize::from(queue.is_for_replies());
-        if self.records(queue.is_stored()) {
+        if self.is_cataloged(queue.is_stored()) {
             self.edit.remove(&queue.record());
         }
-        self.edit.drop_queue(queue.place.placement());
+        self.edit.drop_queue(queue.addr.placement());
     }
 }

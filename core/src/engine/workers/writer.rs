@@ -11,7 +11,7 @@ use crate::store::Writer;
 /// How long frames that nobody waits for, such as acks, are gathered before they are written.
 const LINGER: Duration = Duration::from_millis(1);
 
-/// How long they may then stay unsynced.
+/// How long such frames may stay written but not fsynced.
 const SYNC_WITHIN: Duration = Duration::from_millis(200);
 
 const MEASURE_DISK_EVERY: usize = 2 << 20;
@@ -20,7 +20,7 @@ pub(crate) struct LogWriter {
     log: Writer,
     unmeasured_bytes: usize,
     /// Whether the log ends with frames that no later frame declares synced.
-    unvouched: bool,
+    needs_sync_marker: bool,
 }
 
 /// What one step did.
@@ -35,14 +35,15 @@ impl LogWriter {
     pub(crate) fn new(engine: &Engine) -> Self {
         let end = Position(engine.synced.load(Ordering::Acquire));
         let log = Writer::new(engine.store.folder.clone(), end, engine.limits.segment_bytes);
-        Self { log, unmeasured_bytes: 0, unvouched: false }
+        Self { log, unmeasured_bytes: 0, needs_sync_marker: false }
     }
 
     pub(crate) fn step(&mut self, engine: &Engine, force_sync: bool) -> io::Result<Step> {
         let (frames, sync) = engine.with(|shard| {
             shard.run_dirty_queues();
             let journal = shard.journal();
-            let (frames, sync) = (journal.take_pending(), journal.wants_sync() || force_sync);
+            let frames = journal.take_pending();
+            let sync = journal.wants_sync() || force_sync;
             journal.writer = match (sync, frames.is_empty()) {
                 (true, _) => WriterState::Busy,
                 (false, false) => WriterState::Lingering,
@@ -58,8 +59,8 @@ impl LogWriter {
                 engine.environment.health.measure(&*engine.store.folder.disk);
             }
             self.log.write(&frames)?;
-            self.unvouched = frames.iter().any(|frame| !frame.commands.is_empty());
-            engine.with(|shard| shard.handle_written(self.log.written, bytes));
+            self.needs_sync_marker = frames.iter().any(|frame| !frame.commands.is_empty());
+            engine.with(|shard| shard.log().handle_written(self.log.written, bytes));
         }
         if !sync {
             return Ok(if frames.is_empty() { Step::Nothing } else { Step::Wrote });
@@ -69,13 +70,13 @@ impl LogWriter {
         self.log.sync()?;
         started.inspect(|started| engine.environment.health.sync_times.add_time(started.elapsed()));
         if engine.is_replica {
-            engine.with(|shard| shard.handle_flushed());
+            engine.with(|shard| shard.replication().handle_flushed());
             return Ok(Step::Synced);
         }
         let synced = self.log.synced;
         engine.with(|shard| {
             engine.synced.store(synced.0, Ordering::Release);
-            shard.handle_synced(synced);
+            shard.log().handle_synced(synced);
         });
         engine.has_synced.notify_waiters();
         Ok(Step::Synced)
@@ -92,7 +93,7 @@ impl LogWriter {
                 Step::Synced => last_sync = Instant::now(),
                 Step::Wrote => engine.writer.wait(LINGER),
                 Step::Nothing if is_behind => engine.writer.wait(SYNC_WITHIN.saturating_sub(last_sync.elapsed())),
-                Step::Nothing if !self.unvouched => {
+                Step::Nothing if !self.needs_sync_marker => {
                     self.log.release_memory();
                     engine.writer.wait(Duration::from_secs(3600));
                 }

@@ -1,6 +1,8 @@
+//! Consumers, and the messages that each has in flight.
+
 pub(super) mod dispatch;
-mod settle;
-mod subscribe;
+pub(super) mod settle;
+pub(super) mod subscribe;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -23,13 +25,13 @@ use crate::types::time::{Millis, Timestamp};
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ConsumerConfig {
     pub client: ClientId,
-    /// What its client calls it, if that is on another node.
+    /// The id by which the client knows this consumer, if the client is on another node.
     #[serde(skip)]
     pub alias: Option<ConsumerId>,
     #[serde(skip)]
     pub mailbox: Arc<Mailbox>,
     pub name: Arc<str>,
-    /// Zero is no limit.
+    /// The limit on unacknowledged messages. Zero is no limit.
     pub prefetch: u32,
     pub auto_ack: bool,
     pub exclusive: bool,
@@ -44,9 +46,9 @@ pub(crate) struct ConsumerConfig {
 /// What becomes of the messages that a cancelled consumer holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Cancel {
-    /// It can still settle them.
+    /// The consumer can still settle its unacknowledged messages.
     Drain,
-    /// They return, each with a failed attempt.
+    /// The messages are requeued, each with a failed attempt.
     Requeue,
     /// They return as they were, because it is the broker that ends the consumer.
     Release,
@@ -58,12 +60,12 @@ pub(crate) enum ConsumerState {
     Forwarding,
     /// Gets no more, and goes once it has settled what it holds.
     Draining,
-    /// What it holds is being returned to the queue.
+    /// The consumer's unacknowledged messages are being requeued.
     Returning,
 }
 
 pub(crate) struct InFlight {
-    pub slot: MessageRef,
+    pub message_ref: MessageRef,
     pub since: Timestamp,
     pub deadline: Timestamp,
 }
@@ -75,7 +77,7 @@ pub(crate) struct Consumer {
     pub config: ConsumerConfig,
     pub state: ConsumerState,
     pub in_flight: SeqMap<InFlight>,
-    /// Whether it is in its reader's turns.
+    /// Whether its reader's round robin has it.
     pub is_in_round_robin: bool,
     next_number: u64,
 }
@@ -88,16 +90,16 @@ impl Consumer {
     }
 
     #[inline]
-    pub(crate) fn lease(&mut self, slot: MessageRef, deadline: Timestamp, now: Timestamp) -> Lease {
+    pub(crate) fn lease(&mut self, message_ref: MessageRef, deadline: Timestamp, now: Timestamp) -> Lease {
         self.next_number += 1;
         let lease = Lease { consumer: self.id, number: self.next_number };
         if !self.config.auto_ack {
-            self.in_flight.push(lease.number, InFlight { slot, since: now, deadline });
+            self.in_flight.push(lease.number, InFlight { message_ref, since: now, deadline });
         }
         lease
     }
 
-    /// For deliveries that it does not hold.
+    /// The mailbox and a source of leases for auto-ack deliveries, which are never in flight.
     #[inline]
     pub(crate) fn mailbox_and_leases(&mut self) -> (&Mailbox, impl FnMut() -> Lease) {
         let next_lease = || {
@@ -114,11 +116,17 @@ pub(crate) struct Consumers {
     pub slots: Slab<Consumer>,
     by_client: BTreeSet<(ClientId, usize)>,
     generation: u32,
+    /// The one mailbox of the consumers through which dead letters and due messages leave.
+    forwarder: Arc<Mailbox>,
 }
 
 impl Consumers {
     pub(crate) fn new(shard: ShardId) -> Self {
-        Self { shard, slots: Slab::new(), by_client: BTreeSet::new(), generation: 0 }
+        Self { shard, slots: Slab::new(), by_client: BTreeSet::new(), generation: 0, forwarder: Arc::default() }
+    }
+
+    pub(crate) fn forwarder_mailbox(&self) -> Arc<Mailbox> {
+        self.forwarder.clone()
     }
 
     pub(crate) fn is_full(&self) -> bool {

@@ -1,23 +1,24 @@
-//! Data folders that no broker runs on: one that is checked, and one that becomes a backup.
+//! Data folders on which no broker runs: one that is being checked, and one that is being filled as a backup.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
 use super::cluster::CLUSTER;
-use super::{FORMAT_FILE, Root, SCRATCH, check_stamp, lock};
+use super::{DataDir, FORMAT_FILE, SCRATCH, check_stamp, lock};
 use crate::store::damaged;
 use crate::store::disk::Disk;
 use crate::store::disk::folder::Folder;
 use crate::store::disk::os::{OsDisk, create_private_directory};
 use crate::store::disk::overlay::Overlay;
 
-impl Root {
+impl DataDir {
     pub(crate) fn shard_name(number: usize) -> String {
         format!("shard-{number}")
     }
 
-    /// Locks an existing folder, and gives its durable shards. Unless it `may_write`, their changes stay in memory.
+    /// Locks an existing folder, and returns its durable shards. Unless `may_write` is set, changes to them stay in
+    /// memory.
     pub(crate) fn for_check(path: &Path, may_write: bool) -> io::Result<(fs::File, Vec<Folder>)> {
         let lock = lock(path)?;
         match fs::read_to_string(path.join(FORMAT_FILE)) {
@@ -25,7 +26,7 @@ impl Root {
             stamp => check_stamp(&stamp?)?,
         };
         if path.join(CLUSTER).exists() {
-            let problem = "it belongs to a cluster's node, which is mended by replacing it with an empty one";
+            let problem = "it belongs to a cluster's node, which is repaired by replacing it with an empty one";
             return Err(io::Error::new(io::ErrorKind::Unsupported, problem));
         }
         let disk: Arc<dyn Disk> = if may_write { Arc::new(OsDisk::new(path)) } else { Arc::new(Overlay::default()) };
@@ -38,7 +39,7 @@ impl Root {
         }
     }
 
-    /// A data folder without shards, inside the one at `path`. The next start removes it.
+    /// Creates a data folder without shards inside the one at `path`, for a backup. The next start removes it.
     pub(crate) fn new_copy(path: &Path) -> io::Result<PathBuf> {
         let copy = path.join(SCRATCH).join(format!("backup-{}", uuid::Uuid::new_v4()));
         create_private_directory(&copy)?;

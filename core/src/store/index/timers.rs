@@ -1,4 +1,4 @@
-//! Timers in the index, as sorted bunches under their first.
+//! Timers in the index. They are stored in sorted runs, each keyed by its first timer.
 
 use std::io;
 
@@ -12,7 +12,7 @@ use crate::types::codec;
 use crate::types::ids::{LaneId, MessageRef, QueueId, Seq};
 use crate::types::time::{Millis, NEVER, Timestamp};
 
-/// With when the last of the bunch is due.
+/// Each value is the due time of the run's last timer, and the encoded run.
 pub(crate) const TIMERS: TableDefinition<Key, (Timestamp, &[u8])> = TableDefinition::new("timers");
 
 /// Sorts as [`TimerRunKey`] does.
@@ -20,11 +20,22 @@ type Key = (Timestamp, QueueId, ReaderId, LaneId, Seq, u32, u32, bool, u32, u64)
 
 const RUN_LEN: usize = 128;
 
-/// A bunch is in memory from its first timer to its last, so it covers no more than this.
+/// The longest time that a run covers, because a run stays in memory from its first timer to its last.
 const RUN_TIME: Millis = 60_000;
 
-fn to_key((Timer { due, queue, reader, slot, attempt }, hash): TimerRunKey) -> Key {
-    (due, queue, reader, slot.lane_id, slot.seq, slot.body_len, slot.key, slot.transient, attempt, hash)
+fn to_key((Timer { due, queue, reader, message_ref, attempt }, hash): TimerRunKey) -> Key {
+    (
+        due,
+        queue,
+        reader,
+        message_ref.lane_id,
+        message_ref.seq,
+        message_ref.body_len,
+        message_ref.key,
+        message_ref.transient,
+        attempt,
+        hash,
+    )
 }
 
 fn key_at(due: Timestamp) -> Key {
@@ -34,30 +45,32 @@ fn key_at(due: Timestamp) -> Key {
 }
 
 fn from_key((due, queue, reader, lane_id, seq, body_len, key, transient, attempt, hash): Key) -> TimerRunKey {
-    (Timer { due, queue, reader, slot: MessageRef { lane_id, seq, body_len, key, transient }, attempt }, hash)
+    (Timer { due, queue, reader, message_ref: MessageRef { lane_id, seq, body_len, key, transient }, attempt }, hash)
 }
 
 impl Index {
-    /// The first bunch of durations, and the first of dates.
+    /// The key of the first run of timers for durations, and that of the first for dates.
     pub(crate) fn first_timers(&self) -> io::Result<[Option<TimerRunKey>; 2]> {
         Ok([self.timers_from(key_at(0), 0)?.1, self.timers_from(key_at(DATE), 0)?.1])
     }
 
-    /// Whole bunches of one kind from `from` on until there are `count` timers, and the bunch after them.
+    /// Reads whole runs of one kind, starting at `from`, until there are `count` timers. Also returns the key of the
+    /// next run.
     pub(crate) fn timers(&self, from: TimerRunKey, count: usize) -> io::Result<(Vec<Timer>, Option<TimerRunKey>)> {
         self.timers_from(to_key(from), count)
     }
 
     fn timers_from(&self, from: Key, count: usize) -> io::Result<(Vec<Timer>, Option<TimerRunKey>)> {
         self.read(|transaction| {
-            let (table, mut found) = (transaction.open_table(TIMERS)?, Vec::new());
+            let table = transaction.open_table(TIMERS)?;
+            let mut found = Vec::new();
             for row in table.range(from..key_at(if from.0 < DATE { DATE } else { NEVER }))? {
                 let (key, timer_run) = row?;
                 if found.len() >= count {
                     return Ok((found, Some(from_key(key.value()))));
                 }
                 if XxHash3_64::oneshot(timer_run.value().1) != from_key(key.value()).1 {
-                    return Err(damaged("a bunch of timers fails its checksum").into());
+                    return Err(damaged("a run of timers fails its checksum").into());
                 }
                 found.extend(codec::decode::<Vec<Timer>>(timer_run.value().1)?);
             }
@@ -70,7 +83,7 @@ pub(super) fn save(transaction: &WriteTransaction, saved: &SavedTimers) -> Outco
     let mut table = transaction.open_table(TIMERS)?;
     let spent = key_at(saved.spent_before & DATE)..key_at(saved.spent_before);
     table.retain_in(spent, |_, (last_due, _)| last_due >= saved.spent_before)?;
-    // Apart, because a distant timer must not hide in a bunch that counts as read.
+    // Store them in separate runs. A distant timer is not in memory, so it must not be in a run that counts as loaded.
     for timers in [&saved.kept, &saved.distant] {
         let mut timers = timers.clone();
         timers.sort_unstable();

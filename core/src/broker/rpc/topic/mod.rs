@@ -1,3 +1,5 @@
+//! RPCs on a topic.
+
 pub(crate) mod describe;
 pub(crate) mod find;
 pub(crate) mod groups;

@@ -1,3 +1,5 @@
+//! Long polls, and resolving their receipts.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,19 +15,19 @@ use crate::types::ids::QueueId;
 use crate::types::time::millis;
 use crate::types::topic::{Receipt, Resolution, Stored};
 
-const MOST_AT_ONCE: usize = 4096;
+const MAX_BATCH_LEN: usize = 4096;
 
 /// How long a poll that does not wait for messages still waits for the disk.
-const READ_WITHIN: Duration = Duration::from_secs(1);
+const READ_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How much a long poll takes, and for how long.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Poll {
     /// One answer has at most 4,096 messages, and if it has several at most 1 MiB.
     pub max: usize,
-    /// The rest of the group does not see them for this long. Then they come again, as their next attempt.
+    /// The visibility timeout. When it ends, unacknowledged messages are delivered again as their next attempt.
     pub invisible: Duration,
-    /// How long to wait for the first.
+    /// How long to wait for the first message.
     pub wait: Duration,
 }
 
@@ -39,7 +41,7 @@ impl RpcContext {
     /// A filter comes with every poll, so it is parsed only when it differs from the group's.
     pub(super) async fn filter_for(&self, group: &str, text: Option<String>) -> Result<Option<Arc<Filter>>> {
         let Some(text) = text else { return Ok(None) };
-        match self.engine.with(|shard| shard.filter_of_group(self.queue, group)) {
+        match self.engine.with(|shard| shard.topics().filter_of_group(self.queue, group)) {
             Some(current) if current.text() == text => Ok(Some(current)),
             _ => match self.run_blocking(move |_, _| Ok(Filter::parse(&text))).await? {
                 Ok(filter) => Ok(Some(Arc::new(filter))),
@@ -49,7 +51,7 @@ impl RpcContext {
     }
 }
 
-/// A poll that waits in its shard. What it has taken is released if its caller goes before it is answered.
+/// A long poll that is registered in its shard. If it is dropped early, the messages that it has taken are released.
 pub(super) struct OpenPoll<'a> {
     at: &'a RpcContext,
     /// `None` for a producer's checks.
@@ -68,7 +70,8 @@ impl<'a> OpenPoll<'a> {
         Self { at, group, answer, taken: Vec::new(), is_answered: false }
     }
 
-    /// Gives nothing if the topic or the group is deleted meanwhile. With `must_sync`, no crash can undo the leases.
+    /// Waits for messages, and returns none if the topic or group is deleted meanwhile. With `must_sync`, the leases
+    /// are fsynced first.
     pub(super) async fn finish(mut self, wait: Duration, must_sync: bool) -> Result<Vec<PolledMessage>> {
         match tokio::time::timeout(wait, &mut self.answer).await {
             Ok(answer) => self.taken = answer.unwrap_or_default(),
@@ -94,18 +97,19 @@ impl Drop for OpenPoll<'_> {
             return;
         }
         self.close();
-        let (receipts, topic) = (self.taken.iter().map(|polled| polled.receipt), self.at.queue);
+        let receipts = self.taken.iter().map(|polled| polled.receipt);
+        let topic = self.at.queue;
         self.at.engine.with(|shard| match self.group {
             Some(group) => {
                 let all: Vec<_> = receipts.map(|receipt| (receipt, Resolution::Release)).collect();
-                drop(shard.resolve(topic, group, &all));
+                drop(shard.topics().resolve(topic, group, &all));
             }
-            None => shard.release_checks(topic, receipts),
+            None => shard.topics().release_checks(topic, receipts),
         });
     }
 }
 
-/// If it runs twice, what the first run took comes again when its time is up.
+/// A group's long poll. If the RPC runs twice, the first run's messages are redelivered after their visibility timeout.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Receive {
     pub group: String,
@@ -120,26 +124,27 @@ impl ShardRpc for Receive {
 
     async fn run(self, at: RpcContext) -> Result<Vec<PolledMessage>> {
         let Self { group, filter, start, poll, must_sync } = self;
-        let (filter, start, rules) =
-            (at.filter_for(&group, filter).await?, at.locate(start).await?, at.default_group_config());
+        let filter = at.filter_for(&group, filter).await?;
+        let start = at.locate(start).await?;
+        let config = at.default_group_config();
         let (reply, answer) = oneshot::channel();
-        let is_patient = !poll.wait.is_zero();
-        let wanted = PollRequest {
-            most: poll.max.min(MOST_AT_ONCE),
+        let waits = !poll.wait.is_zero();
+        let request = PollRequest {
+            most: poll.max.min(MAX_BATCH_LEN),
             hide_for: millis(poll.invisible),
-            is_patient,
+            waits,
             caller: 0,
             reply,
         };
         let is_new = at.engine.with(|shard| {
-            let is_new = shard.open_group(at.queue, &group, start, &rules)?;
-            shard.poll(at.queue, &group, filter, wanted).map(|()| is_new).map_err(as_filter_error)
+            let is_new = shard.topics().open_group(at.queue, &group, start, &config)?;
+            shard.topics().poll(at.queue, &group, filter, request).map(|()| is_new).map_err(as_filter_error)
         })?;
         let open = OpenPoll::new(&at, Some(&group), answer);
         if is_new {
             at.fsync().await?;
         }
-        open.finish(if is_patient { poll.wait } else { READ_WITHIN }, must_sync).await
+        open.finish(if waits { poll.wait } else { READ_TIMEOUT }, must_sync).await
     }
 }
 
@@ -154,13 +159,13 @@ impl ShardRpc for Resolve {
     type Response = Vec<bool>;
 
     async fn run(self, at: RpcContext) -> Result<Vec<bool>> {
-        let mut good = Vec::with_capacity(self.all.len());
-        for slice in self.all.chunks(MOST_AT_ONCE) {
-            good.extend(at.engine.with(|shard| shard.resolve(at.queue, &self.group, slice))?);
+        let mut valid = Vec::with_capacity(self.all.len());
+        for slice in self.all.chunks(MAX_BATCH_LEN) {
+            valid.extend(at.engine.with(|shard| shard.topics().resolve(at.queue, &self.group, slice))?);
         }
         if self.must_sync {
             at.fsync().await?;
         }
-        Ok(good)
+        Ok(valid)
     }
 }

@@ -39,7 +39,8 @@ pub(super) fn repeats_of(engine: &Engine, topic: QueueKey, seq: Seq, dialects: &
     alike.filter(|&other| content(other).is_some_and(|found| Some(found) == content(seq))).collect()
 }
 
-/// Gives each duplicate of a delayed message that still waits the place of that one, so that it can be recalled.
+/// Replaces each duplicate's placement by that of the original delayed message, if it still waits, so that the producer
+/// can recall it.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct LocateOriginals(pub Vec<Placed>);
 
@@ -56,7 +57,8 @@ impl ShardRpc for LocateOriginals {
 }
 
 fn locate_originals(engine: &Engine, topic: QueueKey, all: &mut [Placed]) {
-    let (end, mut by_arrival) = (lane_end(engine, topic), BTreeMap::new());
+    let end = lane_end(engine, topic);
+    let mut by_arrival = BTreeMap::new();
     for placed in all {
         let Placed::DelayedAt(arrival, key) = *placed else { continue };
         let by_key = by_arrival.entry(arrival).or_insert_with(|| {
@@ -73,5 +75,5 @@ fn locate_originals(engine: &Engine, topic: QueueKey, all: &mut [Placed]) {
 }
 
 fn lane_end(engine: &Engine, topic: QueueKey) -> Seq {
-    engine.with(|shard| shard.lane_ends(topic, true)).last().copied().unwrap_or(0)
+    engine.with(|shard| shard.inspect().lane_ends(topic, true)).last().copied().unwrap_or(0)
 }
