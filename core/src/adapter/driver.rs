@@ -52,7 +52,7 @@ async fn open<H: Handshake>(
     connection: Connection,
     broker: Broker,
     span: Span,
-) -> Option<Box<Driver<H::Protocol>>> {
+) -> Option<Box<Driver<H>>> {
     let Connection { transport, peer } = connection;
     let mut socket = Socket::new(transport);
     let negotiated = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake.negotiate(&mut socket, &peer, &broker)).await;
@@ -62,7 +62,7 @@ async fn open<H: Handshake>(
         Err(end) => Err(end),
     };
     match opened {
-        Ok((protocol, heartbeat)) => Some(Driver::new(H::NAME, protocol, heartbeat, socket, span)),
+        Ok((protocol, heartbeat)) => Some(Driver::new(protocol, heartbeat, socket, span)),
         Err(end) => {
             log_if_lost(&end);
             handshake.refuse(end, &mut socket, &peer, &broker).await;
@@ -83,14 +83,14 @@ fn record_login(span: &Span, client: &Client) {
 }
 
 /// An open connection.
-struct Driver<P> {
-    name: &'static str,
-    protocol: P,
+struct Driver<H: Handshake> {
+    protocol: H::Protocol,
     transport: Box<dyn Transport>,
     input: Input,
     events: Vec<Event>,
     heartbeat: Heartbeat,
-    span: Span,
+    /// Boxed, so that a protocol that does not keep its span pays only for a pointer.
+    span: Option<Box<Span>>,
     /// Whether `input` is known to hold no complete frame.
     needs_input: bool,
     /// Whether a write has failed. The client may have sent more before it hung up, so reading goes on to the end.
@@ -98,7 +98,9 @@ struct Driver<P> {
 }
 
 /// A result whose error ends the connection.
-type Outcome<T, P> = Result<T, End<<P as Protocol>::Fault>>;
+type Outcome<T, H> = Result<T, End<<H as Handshake>::Fault>>;
+
+type AsyncOp<H> = <<H as Handshake>::Protocol as Protocol>::AsyncOp;
 
 /// What interrupts the rounds of a connection that has more to do.
 enum Interruption<Op> {
@@ -106,37 +108,29 @@ enum Interruption<Op> {
     Yield,
 }
 
-impl<P: Protocol> Driver<P> {
-    fn new(name: &'static str, mut protocol: P, heartbeat: Heartbeat, socket: Socket, span: Span) -> Box<Self> {
+impl<H: Handshake> Driver<H> {
+    fn new(mut protocol: H::Protocol, heartbeat: Heartbeat, socket: Socket, span: Span) -> Box<Self> {
         let Socket { transport, input, output } = socket;
         protocol.output().continue_from(output);
-        let span = if P::KEEPS_SPAN { span } else { Span::none() };
-        record_login(&span, protocol.client());
+        let span = H::Protocol::KEEPS_SPAN.then(|| {
+            record_login(&span, protocol.client());
+            Box::new(span)
+        });
         let events = Vec::new();
-        Box::new(Self {
-            name,
-            protocol,
-            transport,
-            input,
-            events,
-            heartbeat,
-            span,
-            needs_input: false,
-            write_failed: false,
-        })
+        Box::new(Self { protocol, transport, input, events, heartbeat, span, needs_input: false, write_failed: false })
     }
 
     fn span(&mut self) -> Span {
-        if P::KEEPS_SPAN {
-            return self.span.clone();
+        if let Some(span) = &self.span {
+            return Span::clone(span);
         }
         let client = self.protocol.client();
-        let span = connection_span(self.name, &client.session().info.peer);
+        let span = connection_span(H::NAME, &client.session().info.peer);
         record_login(&span, client);
         span
     }
 
-    async fn run(&mut self) -> End<P::Fault> {
+    async fn run(&mut self) -> End<H::Fault> {
         loop {
             let running = match poll_fn(|cx| self.poll_rounds(cx)).await {
                 Ok(Interruption::Run(op)) => {
@@ -156,7 +150,7 @@ impl<P: Protocol> Driver<P> {
         }
     }
 
-    async fn run_op(&mut self, op: P::AsyncOp) -> Outcome<(), P> {
+    async fn run_op(&mut self, op: AsyncOp<H>) -> Outcome<(), H> {
         // Thousands of connections may wait for the disk at once.
         self.input.release_if_empty();
         let mut rest = self.input.bytes();
@@ -169,7 +163,7 @@ impl<P: Protocol> Driver<P> {
         Ok(())
     }
 
-    async fn close(self: Box<Self>, end: End<P::Fault>) {
+    async fn close(self: Box<Self>, end: End<H::Fault>) {
         log_if_lost(&end);
         let Self { protocol, transport, input, .. } = *self;
         let mut socket = Socket { transport, input, output: Output::default() };
@@ -178,7 +172,7 @@ impl<P: Protocol> Driver<P> {
     }
 
     /// Runs rounds until there is nothing to do, an operation comes up, or other connections should have their turn.
-    fn poll_rounds(&mut self, cx: &mut Context<'_>) -> Poll<Outcome<Interruption<P::AsyncOp>, P>> {
+    fn poll_rounds(&mut self, cx: &mut Context<'_>) -> Poll<Outcome<Interruption<AsyncOp<H>>, H>> {
         for _ in 0..YIELD_AFTER_ROUNDS {
             // Input comes before events, so that a client's own close counts even if an eviction has come too.
             let mut handled = 0;
@@ -216,8 +210,8 @@ impl<P: Protocol> Driver<P> {
     }
 
     /// Accounts for a round in which the socket is not read.
-    fn check_paused(&mut self) -> Outcome<(), P> {
-        if self.write_failed && !P::WAITS_FOR_LAST_INPUT {
+    fn check_paused(&mut self) -> Outcome<(), H> {
+        if self.write_failed && !H::Protocol::WAITS_FOR_LAST_INPUT {
             return Err(End::Lost(ErrorKind::BrokenPipe.into()));
         }
         // The silence is the broker's doing, unless the only cause is that the client does not read its replies.
@@ -227,7 +221,7 @@ impl<P: Protocol> Driver<P> {
         Ok(())
     }
 
-    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Outcome<(), P>> {
+    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Outcome<(), H>> {
         self.input.poll_fill(&mut *self.transport, cx).map(|read| match read {
             Ok(0) => Err(End::Lost(ErrorKind::UnexpectedEof.into())),
             Ok(_) => Ok(()),
@@ -236,7 +230,7 @@ impl<P: Protocol> Driver<P> {
     }
 
     /// Returns how many bytes the protocol has handled, and the operation at which it has stopped.
-    fn handle_input(&mut self) -> Outcome<(usize, Option<P::AsyncOp>), P> {
+    fn handle_input(&mut self) -> Outcome<(usize, Option<AsyncOp<H>>), H> {
         self.heartbeat.note_received();
         let mut rest = self.input.bytes();
         let step = self.protocol.handle_input(&mut rest);
@@ -254,7 +248,7 @@ impl<P: Protocol> Driver<P> {
     }
 
     /// Turns events and time into output, and writes it. Returns whether another round may produce more at once.
-    fn serve_output(&mut self, cx: &mut Context<'_>) -> Outcome<bool, P> {
+    fn serve_output(&mut self, cx: &mut Context<'_>) -> Outcome<bool, H> {
         let was_backlogged = self.protocol.is_backlogged();
         let client = self.protocol.client();
         client.pause_deliveries(was_backlogged || self.write_failed);
@@ -275,12 +269,12 @@ impl<P: Protocol> Driver<P> {
         Ok(has_news || asks_again || has_drained || had_failed != self.write_failed)
     }
 
-    fn serve_heartbeat(&mut self, cx: &mut Context<'_>) -> Outcome<(), P> {
+    fn serve_heartbeat(&mut self, cx: &mut Context<'_>) -> Outcome<(), H> {
         while let Poll::Ready(event) = self.heartbeat.poll(cx) {
             match event {
                 HeartbeatEvent::TimedOut => return Err(End::TimedOut),
                 HeartbeatEvent::SendDue if self.protocol.output().is_empty() => {
-                    self.protocol.output().buffer().extend_from_slice(P::HEARTBEAT);
+                    self.protocol.output().buffer().extend_from_slice(H::Protocol::HEARTBEAT);
                     self.write(cx);
                 }
                 HeartbeatEvent::SendDue => {}

@@ -1,12 +1,11 @@
 //! STOMP 1.2, through the tests' own client, which shares no code with the adapter.
 
 use std::net::TcpStream;
-use std::time::Duration;
+
+use crossdock_tests::TEST_TIMEOUT;
 
 use super::{Consumer, Delivery, Login, Outcome, Protocol, Publisher, ROUTING_KEY, RefusalCodes};
 use crate::support::stomp::{self, frame};
-
-const READ_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(crate) struct Stomp;
 
@@ -18,7 +17,7 @@ struct StompClient {
 impl StompClient {
     fn connect(Login { address, user, password, heartbeat_secs }: Login) -> Outcome<Self> {
         let socket = TcpStream::connect(address).unwrap();
-        socket.set_read_timeout(Some(READ_TIMEOUT)).unwrap();
+        socket.set_read_timeout(Some(TEST_TIMEOUT)).unwrap();
         socket.set_nodelay(true).unwrap();
         let mut client = Self { connection: stomp::Stomp::over(socket), last_ack_id: String::new() };
         let login = format!("login:{user}\npasscode:{password}");
