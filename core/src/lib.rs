@@ -44,6 +44,7 @@ pub use self::broker::meters::Collector;
 pub use self::broker::mqtt::retained::Retained;
 pub use self::broker::sessions::ClientInfo;
 pub use self::broker::sessions::channel::ChannelState;
+pub use self::types::budget::{Charge, MemoryBudget, MemoryUse};
 pub use self::types::credit::SharedCredit;
 pub use self::types::delivery::{Delivery, Event, Fetched, Lease, Outcome};
 pub use self::types::error::{Error, ErrorKind, Resource, Result};

@@ -43,6 +43,7 @@ use self::traces::Traces;
 use crate::engine::{Engine, Environment, Workers};
 use crate::shard::{Limits, Shard};
 use crate::store::{DataDir, OPEN_FILES};
+use crate::types::budget::MemoryBudget;
 use crate::types::delivery::Delivery;
 use crate::types::error::{Error, Resource, Result};
 use crate::types::message::{Message, Properties, Value};
@@ -194,6 +195,10 @@ impl Broker {
     /// It equals the time since the Unix epoch until the wall clock steps.
     pub fn steady_time(&self) -> u64 {
         self.0.environment.clock.now()
+    }
+
+    pub fn memory_budget(&self) -> &MemoryBudget {
+        &self.0.environment.budget
     }
 
     pub fn options(&self) -> &Options {

@@ -23,6 +23,7 @@ use self::workers::signal::Signal;
 pub(crate) use self::workers::writer::LogWriter;
 use crate::shard::{Limits, Position, Shard};
 use crate::store::{Folder, Store, recover_shard};
+use crate::types::budget::MemoryBudget;
 use crate::types::error::{Error, Result};
 use crate::types::message::Dialects;
 use crate::types::options::Options;
@@ -35,12 +36,18 @@ pub(crate) struct Environment {
     pub clock: Clock,
     pub dialects: Dialects,
     pub health: Arc<Health>,
+    pub budget: MemoryBudget,
 }
 
 impl Environment {
     pub(crate) fn new(options: &Options) -> Self {
         let health = Arc::new(Health::new(options.disk_free_floor));
-        Self { clock: Clock::system(), dialects: Dialects(options.dialects.clone()), health }
+        Self {
+            clock: Clock::system(),
+            dialects: Dialects(options.dialects.clone()),
+            health,
+            budget: MemoryBudget::new(options.memory_limit),
+        }
     }
 }
 

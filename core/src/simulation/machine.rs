@@ -83,6 +83,7 @@ impl Machine {
             clock: time.clock(),
             dialects: Dialects::default(),
             health: Arc::new(Health::new(FREE_FLOOR)),
+            budget: crate::MemoryBudget::new(1 << 30),
         };
         let open = |number: u8| {
             let durable = number < durable_shards;

@@ -1,5 +1,6 @@
 //! Plain data that every layer uses: errors, ids, messages, options and metrics. It imports no other layer.
 
+pub(super) mod budget;
 pub(super) mod codec;
 pub(super) mod credit;
 pub(super) mod delivery;

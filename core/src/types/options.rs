@@ -25,6 +25,8 @@ pub struct Options {
     pub disk_free_floor: u64,
     /// Bytes of message bodies kept in memory, over all shards.
     pub cache_size: usize,
+    /// Bytes that clients can make the broker hold in all, including the cache.
+    pub memory_limit: usize,
     /// How long a consumer may hold a message, unless its queue or its arguments say otherwise.
     pub consumer_timeout: Duration,
     /// How many shards, each with its own log, hold the durable queues. A single one shares fsyncs best, and makes
@@ -45,6 +47,7 @@ impl Options {
             max_message_size: 16 << 20,
             disk_free_floor: 50_000_000,
             cache_size: 64 << 20,
+            memory_limit: 1 << 30,
             consumer_timeout: Duration::from_secs(30 * 60),
             durable_shards: 1,
             scratch_shards: std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8)),

@@ -15,10 +15,13 @@ use crate::shard::topic::visibility;
 use crate::types::ids::{LaneId, MessageRef, Seq};
 use crate::types::message::Reason;
 use crate::types::queue_config::Overflow;
-use crate::types::time::Timestamp;
+use crate::types::time::{Millis, Timestamp};
 
 /// How many messages may wait for the forwarder before more stop leaving the head of the queue.
 const MAX_DEAD_LETTERS_WAITING: usize = 1 << 16;
+
+/// An expired queue is reported again until it is deleted, which in a cluster can take a while.
+const REPORT_EXPIRED_EVERY: Millis = 100;
 
 impl Queue {
     pub(crate) fn is_expired(&self, now: Timestamp) -> bool {
@@ -178,6 +181,7 @@ pub(crate) fn handle_timer(queue: &mut Queue, timer: &Timer, cx: &mut Context) {
 
 pub(crate) fn schedule_expiry(queue: &mut Queue, cx: &mut Context) {
     if let Some(at) = queue.expires_at() {
-        queue.wake_at(at.saturating_add(1), cx);
+        let now = cx.clock.now();
+        queue.wake_at(if at < now { now + REPORT_EXPIRED_EVERY } else { at.saturating_add(1) }, cx);
     }
 }

@@ -81,7 +81,7 @@ fn release_uses_up_no_attempt() {
 #[test]
 fn consumer_that_goes_uses_up_an_attempt_unless_the_broker_ends_it() {
     for (how, attempts) in [(Cancel::Requeue, 1), (Cancel::Release, 0)] {
-        let mut queue = with_delays(&[5000]);
+        let mut queue = with_limit(5);
         let first = queue.subscribe(0);
         queue.publish(&["a"]);
         first.expect("a");
