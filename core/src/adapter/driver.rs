@@ -40,7 +40,24 @@ pub fn drive<H: Handshake>(handshake: H, connection: Connection, broker: Broker)
     let opening = Box::pin(open(handshake, connection, broker, span.clone()).instrument(span));
     async move {
         let Some(mut driver) = opening.await else { return };
-        let end = driver.run().await;
+        // The loop is not a method of its own, since a nested future would make every connection's task larger.
+        let end = loop {
+            let running = match poll_fn(|cx| driver.poll_rounds(cx)).await {
+                Ok(Interruption::Run(op)) => {
+                    let span = driver.span();
+                    Some(Box::pin(driver.run_op(op).instrument(span)))
+                }
+                Ok(Interruption::Yield) => None,
+                Err(end) => break end,
+            };
+            let Some(running) = running else {
+                tokio::task::yield_now().await;
+                continue;
+            };
+            if let Err(end) = running.await {
+                break end;
+            }
+        };
         let span = driver.span();
         Box::pin(driver.close(end).instrument(span)).await;
     }
@@ -128,26 +145,6 @@ impl<H: Handshake> Driver<H> {
         let span = connection_span(H::NAME, &client.session().info.peer);
         record_login(&span, client);
         span
-    }
-
-    async fn run(&mut self) -> End<H::Fault> {
-        loop {
-            let running = match poll_fn(|cx| self.poll_rounds(cx)).await {
-                Ok(Interruption::Run(op)) => {
-                    let span = self.span();
-                    Some(Box::pin(self.run_op(op).instrument(span)))
-                }
-                Ok(Interruption::Yield) => None,
-                Err(end) => return end,
-            };
-            let Some(running) = running else {
-                tokio::task::yield_now().await;
-                continue;
-            };
-            if let Err(end) = running.await {
-                return end;
-            }
-        }
     }
 
     async fn run_op(&mut self, op: AsyncOp<H>) -> Outcome<(), H> {
