@@ -55,6 +55,9 @@ fn alarm(node: &Json) -> Option<String> {
     if node["running"] == false {
         return Some(format!("the node {name} is down"));
     }
+    if node["mem_alarm"] == true {
+        return Some(format!("publishers are blocked: {name} is short of memory"));
+    }
     (node["disk_free_alarm"] == true).then(|| format!("publishers are blocked: {name} has only {free} of disk free"))
 }
 
@@ -67,7 +70,10 @@ fn summary(status: &Json) -> String {
     line("Broker", format!("{}, version {}", status.text("name"), status.text("version")));
     if let Some(node) = status["nodes"].rows().iter().find(|node| node["name"] == status["node"]) {
         line("Up for", duration_text(node.number("uptime")));
-        line("Memory", format!("{} of {}", bytes(node.number("mem_used")), bytes(node.number("mem_limit"))));
+        line(
+            "Memory",
+            format!("{}, with a budget of {}", bytes(node.number("mem_used")), bytes(node.number("mem_limit"))),
+        );
         line("Disk", format!("{} free", bytes(node.number("disk_free"))));
         let port = |listener: &Json| format!("{} {}", listener.text("protocol"), listener["port"]);
         line("Ports", status["listeners"].rows().iter().map(port).collect::<Vec<_>>().join(", "));

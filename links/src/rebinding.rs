@@ -26,7 +26,7 @@ impl Rebinding {
         bindings: impl FnOnce() -> Vec<Binding>,
     ) -> Result<()> {
         let started = Instant::now();
-        if started < self.due {
+        if started < self.due || endpoint.is_backed_up() {
             return Ok(());
         }
         for binding in bindings() {

@@ -152,7 +152,7 @@ impl Listeners {
         let handshake = tokio::time::timeout(self.handshakes.timeout, async {
             // A load balancer's probe connects and closes without sending. That is not logged as a failure.
             socket.peek(&mut [0]).await.ok().filter(|&len| len > 0)?;
-            Some(self.handshakes.complete(socket, peer, layers).await)
+            Some(self.handshakes.complete(socket, peer, layers, &self.broker).await)
         });
         let problem = match self.closing.run_until_cancelled(handshake).await?.transpose()? {
             Ok(Ok(connection)) => return Some(connection),

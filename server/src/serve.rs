@@ -61,11 +61,10 @@ impl Startup {
             }
         }
         let timeout = config.handshake_timeout()?;
-        let max_message_size = options.max_message_size;
         Ok(Self {
             options,
             protocols,
-            handshakes: Handshakes { tls, timeout, max_message_size },
+            handshakes: Handshakes { tls, timeout },
             #[cfg(feature = "cluster")]
             node,
         })

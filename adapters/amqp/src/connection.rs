@@ -92,6 +92,10 @@ impl Protocol for Connection {
         self.shut_down(end, socket).await;
     }
 
+    fn unfinished_bytes(&self) -> usize {
+        self.partial_bytes
+    }
+
     fn poll_background(&mut self, cx: &mut Context<'_>) -> Result<(), Fault> {
         self.poll_prefetch_timer(cx);
         self.channels.report();

@@ -7,7 +7,7 @@ use amq_protocol::protocol::{AMQPClass, basic, connection};
 use crossdock_core::{Broker, ConsumerId, Delivery, Event, Fetched, Parts};
 
 use crate::channel::{Channel, Mode};
-use crate::codec::content::write_content;
+use crate::codec::content::send_content;
 use crate::codec::frame::{self, BASIC, DELIVER, METHOD};
 use crate::confirms::channel_of;
 use crate::connection::Connection;
@@ -24,7 +24,7 @@ impl Connection {
                 Event::Cancelled(consumer) => self.notify_cancel(consumer),
                 Event::TimedOut(consumer, millis) => self.time_out(consumer, millis)?,
                 Event::Blocked if self.tuning.wants_blocked_notify => {
-                    let blocked = connection::Blocked { reason: "low on disk".into() };
+                    let blocked = connection::Blocked { reason: self.client.blocked_reason().into() };
                     self.send(0, &AMQPClass::Connection(connection::AMQPMethod::Blocked(blocked)));
                 }
                 Event::Unblocked if self.tuning.wants_blocked_notify => {
@@ -57,16 +57,22 @@ impl Connection {
         } else {
             channel.counters.delivered += 1;
         }
+        let before = self.output.len();
         let out = self.output.buffer();
-        let before = out.len();
         frame::write(out, METHOD, subscription.channel, |out| {
             frame::write_method_id(out, DELIVER);
             frame::write_short_string(out, subscription.tag.as_bytes());
             write_route(out, tag, delivery, &parts);
         });
         let properties = |out: &mut _| write_properties(out, delivery, &parts, self.client.broker());
-        write_content(out, subscription.channel, self.tuning.frame_max, properties, parts.body);
-        let written = out.len() - before;
+        send_content(
+            &mut self.output,
+            subscription.channel,
+            self.tuning.frame_max,
+            properties,
+            (&delivery.message, parts.body),
+        );
+        let written = self.output.len() - before;
         self.output.count_delivery(written);
     }
 
@@ -88,7 +94,7 @@ impl Connection {
             out.extend(u32::try_from(fetched.remaining).unwrap_or(u32::MAX).to_be_bytes());
         });
         let properties = |out: &mut _| write_properties(out, delivery, &parts, self.client.broker());
-        write_content(out, number, self.tuning.frame_max, properties, parts.body);
+        send_content(&mut self.output, number, self.tuning.frame_max, properties, (&delivery.message, parts.body));
         Ok(())
     }
 

@@ -56,6 +56,11 @@ impl Connection {
                 partial.header = Some((size as usize, properties.to_vec()));
             }
             (BODY, Some((size, _))) if partial.body.len() + frame.payload.len() <= *size => {
+                // It doubles, but never beyond the size that it will have.
+                if partial.body.capacity() - partial.body.len() < frame.payload.len() {
+                    let len = partial.body.len();
+                    partial.body.reserve_exact(len.max(frame.payload.len()).min(size - len));
+                }
                 partial.body.extend_from_slice(frame.payload);
             }
             (BODY, Some(_)) => return Err(Code::FrameError.because("a body is longer than its header says")),
@@ -72,7 +77,9 @@ impl Connection {
             let properties = whole.header.as_ref().map_or(&[][..], |(_, properties)| properties);
             return self.publish(frame.channel, Envelope::parse(&whole.method)?, properties, &whole.body);
         }
-        let limit = (MAX_PARTIAL_MESSAGES * self.client.broker().options().max_message_size).max(MIN_PARTIAL_BYTES);
+        let options = self.client.broker().options();
+        let limit =
+            (MAX_PARTIAL_MESSAGES * options.max_message_size).max(MIN_PARTIAL_BYTES).min(options.memory_limit / 3);
         if self.partial_bytes > limit {
             return Err(Code::ResourceError.because(format!("unfinished messages hold more than {limit} bytes")));
         }

@@ -13,6 +13,8 @@ use tonic::metadata::MetadataMap;
 use tonic::{Request, Status};
 use tracing::Span;
 
+use crate::memory::Holdings;
+
 /// The state of one HTTP/2 connection. Each request carries it in its extensions.
 pub(crate) struct ConnectionState {
     pub broker: Broker,
@@ -24,6 +26,7 @@ pub(crate) struct ConnectionState {
     pub sent: AtomicU64,
     /// Bytes of RocketMQ's answers that wait for the client to read them.
     pub unread: AtomicUsize,
+    pub holdings: Holdings,
     /// Cancelled when the connection has ended, or must end.
     pub closing: CancellationToken,
     eviction_reason: OnceLock<String>,
@@ -54,6 +57,7 @@ impl ConnectionState {
         closing: CancellationToken,
     ) -> Arc<Self> {
         Arc::new(Self {
+            holdings: Holdings::new(broker.memory_budget()),
             broker,
             peer,
             span,
@@ -106,6 +110,17 @@ impl ConnectionState {
                     return self.closing.cancel();
                 }
             }
+        }
+    }
+
+    /// Evicts its clients, so that the messages which they hold use up no attempt.
+    pub(crate) fn evict_as_stalled(&self) {
+        let listings = self.listings.lock();
+        for listing in listings.values() {
+            listing.lock().evict_as_stalled();
+        }
+        if listings.is_empty() {
+            self.closing.cancel();
         }
     }
 

@@ -17,6 +17,7 @@ use tokio_util::io::{InspectReader, InspectWriter};
 use tonic::service::Routes;
 
 use crate::connection::ConnectionState;
+use crate::memory::{self, CountedResponses, PacedRequests};
 
 const MAX_CALLS: u32 = 1024;
 const MAX_METADATA_BYTES: u32 = 16 << 10;
@@ -41,7 +42,9 @@ pub(crate) async fn serve(transport: Box<dyn Transport>, connection: Arc<Connect
     let routes = TowerToHyperService::new(routes);
     let service = service_fn(|mut request: Request<Incoming>| {
         request.extensions_mut().insert(connection.clone());
-        routes.call(request)
+        let connection = connection.clone();
+        let responding = routes.call(request.map(|body| PacedRequests::new(body, connection.clone())));
+        async move { responding.await.map(|response| response.map(|body| CountedResponses { body, connection })) }
     });
     let mut serving = pin!(
         http2::Builder::new(TokioExecutor::new())
@@ -74,6 +77,7 @@ pub(crate) async fn serve(transport: Box<dyn Transport>, connection: Arc<Connect
             let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, serving).await;
         }
         () = preface_timeout(&connection) => {}
+        () = evict_once_stalled(&connection) => {}
     }
 }
 
@@ -83,4 +87,11 @@ async fn preface_timeout(connection: &ConnectionState) {
     if connection.received.load(Relaxed) >= PREFACE_LEN {
         std::future::pending().await
     }
+}
+
+/// Never returns: the eviction closes the connection.
+async fn evict_once_stalled(connection: &ConnectionState) {
+    memory::stalled(connection).await;
+    connection.evict_as_stalled();
+    std::future::pending().await
 }

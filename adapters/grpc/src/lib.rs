@@ -4,6 +4,7 @@ mod auth;
 mod codec;
 mod connection;
 mod http2;
+mod memory;
 mod native;
 mod rocketmq;
 mod services;

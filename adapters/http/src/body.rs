@@ -1,16 +1,17 @@
 //! Reading a request's body. An error names the faulty field but never quotes it, since it may be a password.
 
+use std::future::poll_fn;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{FromRequest, Request};
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
-use crossdock_core::{Table, Value};
+use crossdock_core::{Intake, LARGE_MESSAGE, MemoryBudget, MemoryUse, Table, Value};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde_json::{Map, Value as Json};
 
-use crate::connection::IO_TIMEOUT;
+use crate::connection::{Context, IO_TIMEOUT};
 use crate::error::{ApiError, Result};
 use crate::json;
 
@@ -19,7 +20,7 @@ const MAX_JSON_BYTES: usize = 1 << 20;
 /// A body gets one more second, on top of [`IO_TIMEOUT`], for each this many bytes.
 const MIN_BYTES_PER_SECOND: usize = 256 << 10;
 
-pub(crate) async fn read(body: Body, limit: usize) -> Result<Bytes> {
+pub(crate) async fn read(body: Body, limit: usize, budget: &MemoryBudget) -> Result<Bytes> {
     let too_large = || {
         let reason = format!("the body of this request may be at most {limit} bytes long");
         ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "payload_too_large", reason)
@@ -32,16 +33,21 @@ pub(crate) async fn read(body: Body, limit: usize) -> Result<Bytes> {
     let mut body = Limited::new(body, limit);
     // Chunks are copied as they arrive. If they were kept, each tiny chunk would pin a whole read buffer.
     let mut received = Vec::new();
+    let mut intake = Intake::new(budget);
     let reading = async {
         while let Some(frame) = body.frame().await {
             received.extend_from_slice(frame?.data_ref().map_or(&[], |data| data));
+            intake.hold(received.len());
+            poll_fn(|cx| intake.poll_room(cx)).await;
         }
         Ok::<_, axum::BoxError>(())
     };
     match tokio::time::timeout(IO_TIMEOUT + Duration::from_secs(extra_seconds), reading).await {
-        Ok(Ok(())) => Ok(received.into()),
+        Ok(Ok(())) if received.len() < LARGE_MESSAGE => Ok(received.into()),
+        Ok(Ok(())) => Ok(budget.charge(MemoryUse::Messages, 0).attach(received)),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
         Ok(Err(error)) => Err(ApiError::bad_request(format!("the body cannot be read: {error}"))),
+        Err(_) if intake.is_waiting() => Err(crossdock_core::Error::ShortOfMemory("this request").into()),
         Err(_) => Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", "the body came too slowly")),
     }
 }
@@ -65,7 +71,10 @@ impl<S: Sync> FromRequest<S> for JsonObject {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
-        Self::parse(text(&read(request.into_body(), MAX_JSON_BYTES).await?)?)
+        let (head, body) = request.into_parts();
+        let context =
+            head.extensions.get::<Context>().ok_or_else(|| ApiError::internal("the request has no connection"))?;
+        Self::parse(text(&read(body, MAX_JSON_BYTES, context.broker.memory_budget()).await?)?)
     }
 }
 

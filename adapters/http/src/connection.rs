@@ -75,7 +75,7 @@ async fn handle_request(
     let is_small = incoming.size_hint().exact().is_some_and(|size| size <= SMALL_BODY_BYTES as u64);
     let mut body = Body::new(incoming);
     if is_small {
-        match body::read(body, SMALL_BODY_BYTES).await {
+        match body::read(body, SMALL_BODY_BYTES, context.broker.memory_budget()).await {
             Ok(bytes) => body = bytes.into(),
             Err(error) => return Ok(error.into_response()),
         }

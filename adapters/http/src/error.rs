@@ -52,6 +52,7 @@ impl ApiError {
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         match error.kind() {
+            _ if matches!(error, Error::ShortOfMemory(_)) => Self::unavailable(error),
             ErrorKind::NotFound => Self::not_found(error),
             ErrorKind::Forbidden | ErrorKind::Unauthenticated => Self::unauthorized(error),
             ErrorKind::Unavailable => Self::unavailable(error),

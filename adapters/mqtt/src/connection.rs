@@ -171,6 +171,11 @@ impl Protocol for Connection {
         self.output.is_full() || !self.backlog.is_empty() || !self.session.replays.is_empty()
     }
 
+    fn waiting_bytes(&self) -> usize {
+        let retained = self.session.replays.iter().flat_map(|replay| &replay.found).map(|found| found.message.size());
+        self.backlog.iter().map(|delivery| delivery.message.size()).chain(retained).sum::<usize>() + self.unsynced.len()
+    }
+
     fn poll_background(&mut self, cx: &mut Context<'_>) -> Result<()> {
         if self.client_id_guard.poll_takeover(cx).is_ready() { Err(Fault::taken_over()) } else { Ok(()) }
     }

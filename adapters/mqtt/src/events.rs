@@ -14,6 +14,7 @@ impl Connection {
             self.session.inflight.reserve(events.len());
         }
         let mut is_clear = self.send_waiting()?;
+        let waited = self.backlog.len();
         let mut outcome = Ok(());
         for event in events.drain(..) {
             let handled = match event {
@@ -28,6 +29,9 @@ impl Connection {
             };
             // Every refusal is noted, even if the first ends the connection.
             outcome = outcome.and(handled);
+        }
+        if self.backlog.len() > waited {
+            self.session.client.detach_deliveries(&mut self.backlog, waited);
         }
         if self.write_replies() {
             self.send_waiting()?;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crossdock_core::{Lease, Message, Outcome, Parts};
+use crossdock_core::{LARGE_MESSAGE, Lease, Message, Outcome, Parts};
 
 use crate::codec::publish::OutgoingPublish;
 use crate::codec::{Qos, Version};
@@ -68,7 +68,7 @@ impl Connection {
             packet.id = self.track_inflight(outgoing, &packet)?;
             needs_sync = qos == Qos::Two && self.session.is_stored;
         }
-        self.write(packet, size, needs_sync);
+        self.write(packet, size, needs_sync, Some(outgoing.message));
         Ok(true)
     }
 
@@ -137,7 +137,7 @@ impl Connection {
                 lease: None,
             };
             self.session.inflight.insert(id, message);
-            self.write(packet, size, false);
+            self.write(packet, size, false, None);
         }
         Ok(true)
     }
@@ -145,7 +145,7 @@ impl Connection {
     /// If a crash lost the row of a QoS 2 message that the client has seen, its identifier could go to another
     /// message, which the client would take for a repeat. So that one `needs_sync`.
     #[inline(always)]
-    fn write(&mut self, mut packet: OutgoingPublish<'_>, size: usize, needs_sync: bool) {
+    fn write(&mut self, mut packet: OutgoingPublish<'_>, size: usize, needs_sync: bool, message: Option<&Message>) {
         // An alias adds three bytes, and perhaps one to each of two lengths.
         if self.outgoing_aliases.is_used()
             && size + 5 <= self.max_outgoing
@@ -156,6 +156,10 @@ impl Connection {
         }
         if needs_sync || !self.unsynced.is_empty() {
             packet.write(self.version, &mut self.unsynced);
+        } else if let Some(message) = message.filter(|_| packet.payload.len() >= LARGE_MESSAGE) {
+            packet.write_head(self.version, self.output.buffer());
+            self.output.append_shared(message.body());
+            self.output.count_delivery(size);
         } else {
             packet.write(self.version, self.output.buffer());
             self.output.count_delivery(size);

@@ -1,6 +1,6 @@
 //! MESSAGE.
 
-use crossdock_core::{Client, Delivery, DialectId, Outcome, Parts};
+use crossdock_core::{Client, Delivery, DialectId, LARGE_MESSAGE, Outcome, Parts};
 
 use crate::codec::encode;
 use crate::codec::version::Version;
@@ -51,6 +51,7 @@ impl Connection {
             subscription.unacked.push(subscription.delivered, delivery.lease);
         }
         let parts = delivery.message.parts();
+        let before = self.output.len();
         let out = self.output.buffer();
         let start = out.len();
         out.extend_from_slice(&subscription.preamble);
@@ -81,8 +82,14 @@ impl Connection {
         } else {
             convert_headers(out, self.version, delivery, &self.client);
         }
-        encode::body(out, parts.body);
-        let len = out.len() - start;
+        if parts.body.len() < LARGE_MESSAGE {
+            encode::body(out, parts.body);
+        } else {
+            encode::end_of_head(out, parts.body.len());
+            self.output.append_shared(delivery.message.body());
+            self.output.buffer().push(0);
+        }
+        let len = self.output.len() - before;
         self.output.count_delivery(len);
     }
 }

@@ -12,6 +12,7 @@ use std::time::Duration;
 use tracing::{Instrument, Span};
 
 use super::heartbeat::{Heartbeat, HeartbeatEvent};
+use super::holdings::Holdings;
 use super::io::{Input, Output, Socket};
 use super::protocol::{End, Handshake, Protocol, Step};
 use super::{Connection, connection_span};
@@ -106,6 +107,7 @@ struct Driver<H: Handshake> {
     input: Input,
     events: Vec<Event>,
     heartbeat: Heartbeat,
+    holdings: Option<Box<Holdings>>,
     /// Boxed, so that a protocol that does not keep its span pays only for a pointer.
     span: Option<Box<Span>>,
     /// Whether `input` is known to hold no complete frame.
@@ -134,7 +136,17 @@ impl<H: Handshake> Driver<H> {
             Box::new(span)
         });
         let events = Vec::new();
-        Box::new(Self { protocol, transport, input, events, heartbeat, span, needs_input: false, write_failed: false })
+        Box::new(Self {
+            protocol,
+            transport,
+            input,
+            events,
+            heartbeat,
+            holdings: None,
+            span,
+            needs_input: false,
+            write_failed: false,
+        })
     }
 
     fn span(&mut self) -> Span {
@@ -162,7 +174,8 @@ impl<H: Handshake> Driver<H> {
 
     async fn close(self: Box<Self>, end: End<H::Fault>) {
         log_if_lost(&end);
-        let Self { protocol, transport, input, .. } = *self;
+        let Self { protocol, transport, input, holdings, .. } = *self;
+        drop(holdings);
         let mut socket = Socket { transport, input, output: Output::default() };
         protocol.close(end, &mut socket).await;
         socket.close().await;
@@ -219,6 +232,10 @@ impl<H: Handshake> Driver<H> {
     }
 
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Outcome<(), H>> {
+        if self.holdings.as_mut().is_some_and(|holdings| holdings.poll_room(cx).is_pending()) {
+            self.check_paused()?;
+            return Poll::Pending;
+        }
         self.input.poll_fill(&mut *self.transport, cx).map(|read| match read {
             Ok(0) => Err(End::Lost(ErrorKind::UnexpectedEof.into())),
             Ok(_) => Ok(()),
@@ -233,6 +250,7 @@ impl<H: Handshake> Driver<H> {
         let step = self.protocol.handle_input(&mut rest);
         let handled = self.input.bytes().len() - rest.len();
         self.input.consume(handled);
+        self.input.release_excess();
 
         self.needs_input = matches!(step, Ok(Step::NeedsInput));
         // Before an operation, the flush waits until the events are handled. An acknowledgement that comes together
@@ -246,7 +264,7 @@ impl<H: Handshake> Driver<H> {
 
     /// Turns events and time into output, and writes it. Returns whether another round may produce more at once.
     fn serve_output(&mut self, cx: &mut Context<'_>) -> Outcome<bool, H> {
-        let was_backlogged = self.protocol.is_backlogged();
+        let was_backlogged = self.is_backlogged();
         let client = self.protocol.client();
         client.pause_deliveries(was_backlogged || self.write_failed);
         let has_news = client.poll_events(cx, &mut self.events).is_ready();
@@ -258,12 +276,26 @@ impl<H: Handshake> Driver<H> {
         let had_failed = self.write_failed;
         self.write(cx);
         self.serve_heartbeat(cx)?;
+        self.count_holdings(cx);
 
         let written = self.protocol.output().written();
         self.protocol.client().report_traffic(self.input.received(), written);
-        let has_drained =
-            (was_backlogged && !self.protocol.is_backlogged()) || (was_full && !self.protocol.output().is_full());
+        let has_drained = (was_backlogged && !self.is_backlogged()) || (was_full && !self.protocol.output().is_full());
         Ok(has_news || asks_again || has_drained || had_failed != self.write_failed)
+    }
+
+    /// While memory is short, a client gets no more deliveries until it has taken those that it has.
+    fn is_backlogged(&mut self) -> bool {
+        self.protocol.is_backlogged()
+            || (!self.protocol.output().is_empty() && self.protocol.client().broker().memory_budget().is_tight())
+    }
+
+    #[inline]
+    fn count_holdings(&mut self, cx: &mut Context<'_>) {
+        if self.holdings.is_none() && Holdings::are_needed(&mut self.protocol, &self.input) {
+            self.holdings = Some(Holdings::new(&mut self.protocol, &self.input));
+        }
+        self.holdings.take_if(|holdings| !holdings.update(&mut self.protocol, &self.input, cx));
     }
 
     fn serve_heartbeat(&mut self, cx: &mut Context<'_>) -> Outcome<(), H> {

@@ -2,11 +2,14 @@
 //! what a client has only announced.
 
 use std::cell::Cell;
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use bytes::Bytes;
+
+use super::shared_bodies::SharedBodies;
 use crate::types::peer::Transport;
 
 const READ_SIZE: usize = 128 << 10;
@@ -16,6 +19,9 @@ const OUTPUT_LIMIT: usize = 512 << 10;
 
 /// Output other than deliveries beyond this makes [`Output::is_overflowing`] true.
 const REPLY_LIMIT: usize = 2 << 20;
+
+/// How many pieces one write takes.
+const MAX_SLICES: usize = 64;
 
 /// How long a closing connection may take to read the rest of its output.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -56,7 +62,9 @@ impl Input {
             self.buffer = SPARE.take();
         }
         if self.buffer.capacity() - self.buffer.len() < READ_SIZE / 2 {
-            self.buffer.reserve(READ_SIZE - self.buffer.len().min(READ_SIZE / 2));
+            // Doubling would leave up to half of a large message's buffer unused.
+            let len = self.buffer.len();
+            self.buffer.reserve_exact(if len <= READ_SIZE / 2 { READ_SIZE - len } else { READ_SIZE.max(len / 2) });
         }
         let mut room = bytes::BufMut::limit(&mut self.buffer, READ_SIZE);
         let read = tokio_util::io::poll_read_buf(Pin::new(transport), cx, &mut room);
@@ -71,6 +79,14 @@ impl Input {
     /// Gives up the buffer if all of it is handled. Call it before a long wait that does not read.
     pub fn release_if_empty(&mut self) {
         if self.bytes().is_empty() {
+            self.shrink();
+        }
+    }
+
+    /// Gives up the room that a large message has left behind.
+    #[inline]
+    pub(super) fn release_excess(&mut self) {
+        if self.buffer.capacity() > 8 * READ_SIZE && self.bytes().len() < READ_SIZE {
             self.shrink();
         }
     }
@@ -100,8 +116,9 @@ impl Input {
 pub struct Output {
     buffer: Vec<u8>,
     start: usize,
+    shared: Option<Box<SharedBodies>>,
     /// The size of the last burst, which is likely that of the next.
-    expected: usize,
+    expected: u32,
     delivery_bytes: usize,
     needs_flush: bool,
     written: u64,
@@ -112,19 +129,39 @@ impl Output {
     #[inline]
     pub fn buffer(&mut self) -> &mut Vec<u8> {
         if self.buffer.capacity() == 0 {
-            self.buffer.reserve(self.expected);
+            self.buffer.reserve(self.expected as usize);
         }
         &mut self.buffer
     }
 
+    /// Appends bytes without copying them. It is for bodies of [`LARGE_MESSAGE`](crate::LARGE_MESSAGE) bytes or more,
+    /// which many connections may be sending at once.
+    pub fn append_shared(&mut self, bytes: Bytes) {
+        if !bytes.is_empty() {
+            self.shared.get_or_insert_default().push(self.buffer.len(), bytes);
+        }
+    }
+
+    /// The bytes that are not written yet.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.buffer.len() - self.start + self.shared.as_ref().map_or(0, |shared| shared.bytes())
+    }
+
+    #[inline]
     pub fn is_empty(&self) -> bool {
-        self.buffer.is_empty()
+        self.len() == 0
+    }
+
+    /// The memory that it does not share.
+    pub(super) fn own_memory(&self) -> usize {
+        self.buffer.capacity()
     }
 
     /// While this holds, pause deliveries. Go on reading: a client may well finish writing before it reads.
     #[inline]
     pub fn is_full(&self) -> bool {
-        self.buffer.len() - self.start >= OUTPUT_LIMIT
+        self.len() >= OUTPUT_LIMIT
     }
 
     /// Says that about this many of the buffered bytes are deliveries, which pausing keeps in bounds.
@@ -136,7 +173,7 @@ impl Output {
     /// While this holds, handle no more input: the client does not read the answers that it asks for.
     #[inline]
     pub fn is_overflowing(&self) -> bool {
-        self.buffer.len() - self.start >= REPLY_LIMIT + self.delivery_bytes
+        self.len() >= REPLY_LIMIT + self.delivery_bytes
     }
 
     /// Bytes written so far.
@@ -147,6 +184,9 @@ impl Output {
     /// Puts what is left of `earlier` in front of this output, which has not been written from yet.
     pub(super) fn continue_from(&mut self, earlier: Self) {
         self.buffer.splice(..0, earlier.buffer[earlier.start..].iter().copied());
+        if let Some(shared) = &mut self.shared {
+            shared.shift((earlier.buffer.len() - earlier.start) as isize);
+        }
         self.needs_flush = earlier.needs_flush;
         self.written = earlier.written;
     }
@@ -155,28 +195,35 @@ impl Output {
     pub fn discard(&mut self) {
         self.buffer = Vec::new();
         self.start = 0;
+        self.shared = None;
         self.delivery_bytes = 0;
     }
 
     /// Ready once all is written.
     pub fn poll_flush(&mut self, transport: &mut dyn Transport, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while self.start < self.buffer.len() {
-            let Poll::Ready(written) = Pin::new(&mut *transport).poll_write(cx, &self.buffer[self.start..])? else {
+        while !self.is_empty() {
+            let Poll::Ready(written) = self.poll_write(transport, cx)? else {
                 if self.start > self.buffer.len() / 2 {
+                    if let Some(shared) = &mut self.shared {
+                        shared.shift(-(self.start as isize));
+                    }
                     self.buffer.drain(..std::mem::take(&mut self.start));
                 }
-                self.delivery_bytes = self.delivery_bytes.min(self.buffer.len() - self.start);
+                self.delivery_bytes = self.delivery_bytes.min(self.len());
                 return Poll::Pending;
             };
             if written == 0 {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
             }
-            self.start += written;
+            match &mut self.shared {
+                Some(shared) => shared.advance(&mut self.start, written),
+                None => self.start += written,
+            }
             self.written += written as u64;
             self.needs_flush = true;
         }
         if !self.buffer.is_empty() {
-            self.expected = (self.buffer.len() + self.buffer.len() / 4).min(OUTPUT_LIMIT);
+            self.expected = (self.buffer.len() + self.buffer.len() / 4).min(OUTPUT_LIMIT) as u32;
         }
         self.discard();
         if self.needs_flush {
@@ -184,6 +231,14 @@ impl Output {
             self.needs_flush = false;
         }
         Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn poll_write(&self, transport: &mut dyn Transport, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        let Some(shared) = &self.shared else { return Pin::new(transport).poll_write(cx, &self.buffer[self.start..]) };
+        let mut slices = [IoSlice::new(&[]); MAX_SLICES];
+        let count = shared.gather(&self.buffer, self.start, &mut slices);
+        Pin::new(transport).poll_write_vectored(cx, &slices[..count])
     }
 
     pub async fn flush(&mut self, transport: &mut dyn Transport) -> io::Result<()> {
@@ -230,5 +285,31 @@ impl Socket {
         self.input.consume(self.input.bytes().len());
         self.input.shrink();
         self.output.close(&mut *self.transport).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn shared_bodies_keep_their_places_however_the_writes_are_cut() {
+        for room in [1, 7, 1000] {
+            let (mut near, mut far) = tokio::io::duplex(room);
+            let mut output = Output::default();
+            let mut expected = Vec::new();
+            for n in 0..200u8 {
+                let (own, shared) = (vec![n; usize::from(n % 3) * 9], vec![!n; usize::from(n % 5) * 4]);
+                expected.extend(own.iter().chain(&shared));
+                output.buffer().extend(own);
+                output.append_shared(shared.into());
+            }
+            assert_eq!(output.len(), expected.len());
+            let mut read = vec![0; expected.len()];
+            tokio::try_join!(output.flush(&mut near), far.read_exact(&mut read)).unwrap();
+            assert_eq!(read, expected);
+        }
     }
 }

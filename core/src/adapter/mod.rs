@@ -6,9 +6,12 @@
 
 pub(super) mod driver;
 pub(super) mod heartbeat;
+mod holdings;
 pub(super) mod io;
 pub(super) mod protocol;
 pub(super) mod replies;
+mod shared_bodies;
+pub(super) mod stall;
 
 use async_trait::async_trait;
 use tracing::Span;

@@ -130,6 +130,17 @@ pub trait Protocol: Send + Sized {
         self.output().is_full()
     }
 
+    /// The bytes of unfinished messages that the protocol has taken out of the input. They count against the memory
+    /// budget, as the input itself does.
+    fn unfinished_bytes(&self) -> usize {
+        0
+    }
+
+    /// The bytes of deliveries that wait outside the output. It is asked at most once a second.
+    fn waiting_bytes(&self) -> usize {
+        0
+    }
+
     /// Polls the protocol's own timers, channels and concurrent requests. Called before each write.
     fn poll_background(&mut self, _cx: &mut Context<'_>) -> Result<(), Self::Fault> {
         Ok(())

@@ -1,4 +1,4 @@
-//! Background tasks: shard timers and the disk alarm.
+//! Background tasks: shard timers and the alarms.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,6 +6,8 @@ use std::time::Duration;
 use super::Broker;
 use super::incident_log::IncidentLog;
 use crate::engine::Engine;
+use crate::types::budget::MemoryUse;
+use crate::types::shortage;
 
 /// Ticks a shard whenever one of its timers is due.
 pub(crate) async fn run_timers(broker: Broker, engine: Arc<Engine>) {
@@ -29,5 +31,24 @@ pub(crate) async fn announce_alarms(broker: Broker) {
     loop {
         shared.environment.health.alarm_changed.notified().await;
         shared.notify_publishers();
+    }
+}
+
+/// Raises and clears the memory alarm.
+pub(crate) async fn watch_memory(broker: Broker) {
+    let budget = broker.memory_budget();
+    loop {
+        tokio::time::sleep(shortage::TICK).await;
+        let had_alarm = budget.has_alarm();
+        budget.tick();
+        let (used, limit) = (budget.used(), budget.limit());
+        match (had_alarm, budget.has_alarm()) {
+            (false, true) => {
+                let most = MemoryUse::ALL.into_iter().max_by_key(|&usage| budget.used_for(usage)).map(MemoryUse::name);
+                tracing::warn!(used, limit, most, "memory is short: publishers are blocked");
+            }
+            (true, false) => tracing::info!(used, limit, "there is memory again: publishers go on"),
+            _ => {}
+        }
     }
 }

@@ -97,6 +97,7 @@ impl Broker {
 
     pub(crate) fn start_tasks(&self) {
         self.spawn(housekeeping::announce_alarms(self.clone()));
+        self.spawn(housekeeping::watch_memory(self.clone()));
         self.spawn(keep_sampling(self.clone()));
         self.spawn(keep_reporting_suppressed(self.clone()));
         // A replicated shard gets its tasks with its replica and its leadership.
@@ -120,7 +121,7 @@ impl Broker {
     }
 
     fn open_files(options: Options) -> io::Result<Self> {
-        options.check()?;
+        let options = options.checked()?;
         let root = DataDir::open(&options.data_dir)?;
         if root.belongs_to_cluster() {
             return Err(io::Error::other("it belongs to a node of a cluster, which cannot run alone"));
@@ -157,7 +158,7 @@ impl Broker {
     pub(crate) fn assemble(engines: Vec<Arc<Engine>>, options: Options, environment: Environment) -> io::Result<Self> {
         let first = engines[0].clone();
         environment.clock.set_shift(first.with(|shard| shard.clock().shift));
-        let shared = BrokerState::new(Shards::standalone(engines), options, environment);
+        let shared = BrokerState::new(Shards::standalone(engines, &environment.budget), options, environment);
         shared.load_wills(&first)?;
         shared.restore_catalog(&first)?;
         shared.shards.handle_restored();

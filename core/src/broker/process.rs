@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::BrokerState;
 use super::rpc::{RpcContext, ShardRpc};
+use crate::types::budget::MemoryUse;
 use crate::types::error::Result;
 
 /// The unit of CPU time in `/proc` (`USER_HZ`), whatever the kernel's own tick rate is.
@@ -26,6 +27,10 @@ pub struct ProcessReport {
     pub queued_tasks: usize,
     pub resident_bytes: Option<u64>,
     pub machine_bytes: Option<u64>,
+    pub memory_limit: u64,
+    /// What counts against that limit, in the order of [`MemoryUse::ALL`].
+    pub memory_uses: Vec<u64>,
+    pub memory_is_short: bool,
     /// Open file descriptors, including sockets.
     pub open_files: Option<u64>,
     pub max_files: Option<u64>,
@@ -52,6 +57,7 @@ impl BrokerState {
     pub(crate) fn describe_process(&self) -> ProcessReport {
         let runtime = tokio::runtime::Handle::try_current().ok().map(|runtime| runtime.metrics());
         let health = &self.environment.health;
+        let budget = &self.environment.budget;
         ProcessReport {
             id: std::process::id(),
             uptime: self.admin.started.0.elapsed(),
@@ -61,6 +67,9 @@ impl BrokerState {
             queued_tasks: runtime.map_or(0, |runtime| runtime.global_queue_depth()),
             resident_bytes: read_size_in_bytes("/proc/self/status", "VmRSS:"),
             machine_bytes: read_size_in_bytes("/proc/meminfo", "MemTotal:"),
+            memory_limit: budget.limit() as u64,
+            memory_uses: MemoryUse::ALL.map(|usage| budget.used_for(usage) as u64).into(),
+            memory_is_short: budget.has_alarm(),
             open_files: fs::read_dir("/proc/self/fd").ok().map(|files| files.count() as u64),
             max_files: getrlimit(Resource::Nofile).current,
             connections: self.sessions.all().iter().filter(|session| session.is_listed()).count(),

@@ -46,7 +46,7 @@ impl Environment {
             clock: Clock::system(),
             dialects: Dialects(options.dialects.clone()),
             health,
-            budget: MemoryBudget::new(options.memory_limit),
+            budget: MemoryBudget::for_messages_up_to(options.memory_limit, options.max_message_size),
         }
     }
 }

@@ -20,6 +20,12 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use super::intake::Turns;
+use super::shortage::Shortage;
+
+/// From this size on, a message is paced on its way in, and shared on its way out. Below it, a copy costs less.
+pub const LARGE_MESSAGE: usize = 64 << 10;
+
 /// What memory is used for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -72,6 +78,8 @@ struct Inner {
     waiters: Mutex<HashMap<usize, (usize, Waker)>>,
     /// The highest of those.
     wake_at: AtomicUsize,
+    turns: Mutex<Turns>,
+    shortage: Shortage,
 }
 
 /// Memory that counts against the budget until this is dropped.
@@ -84,6 +92,10 @@ pub struct Charge {
 
 impl MemoryBudget {
     pub fn new(limit: usize) -> Self {
+        Self::for_messages_up_to(limit, limit / 4)
+    }
+
+    pub(crate) fn for_messages_up_to(limit: usize, max_message_size: usize) -> Self {
         Self(Arc::new(Inner {
             limit,
             used: AtomicUsize::new(0),
@@ -91,7 +103,17 @@ impl MemoryBudget {
             has_waiters: AtomicBool::new(false),
             waiters: Mutex::default(),
             wake_at: AtomicUsize::new(0),
+            turns: Mutex::new(Turns::new(max_message_size)),
+            shortage: Shortage::default(),
         }))
+    }
+
+    pub(super) fn turns(&self) -> &Mutex<Turns> {
+        &self.0.turns
+    }
+
+    pub(super) fn shortage(&self) -> &Shortage {
+        &self.0.shortage
     }
 
     pub fn limit(&self) -> usize {
@@ -131,6 +153,14 @@ impl MemoryBudget {
     pub fn try_reserve(&self, usage: MemoryUse, bytes: usize, ceiling: usize) -> Option<Charge> {
         self.0.used.fetch_update(SeqCst, SeqCst, |used| used.checked_add(bytes).filter(|&sum| sum <= ceiling)).ok()?;
         self.0.by_use[usage as usize].fetch_add(bytes, Relaxed);
+        Some(Charge { budget: self.clone(), usage, bytes })
+    }
+
+    /// Returns `None` if that would take this one use above `share`, unless nothing else has any of it.
+    pub(crate) fn try_reserve_share(&self, usage: MemoryUse, bytes: usize, share: usize) -> Option<Charge> {
+        let add = |used: usize| Some(used + bytes).filter(|&sum| sum <= share || used == 0);
+        self.0.by_use[usage as usize].fetch_update(Relaxed, Relaxed, add).ok()?;
+        self.0.used.fetch_add(bytes, SeqCst);
         Some(Charge { budget: self.clone(), usage, bytes })
     }
 
@@ -184,6 +214,10 @@ impl Charge {
         self.bytes
     }
 
+    pub fn budget(&self) -> &MemoryBudget {
+        &self.budget
+    }
+
     /// Makes it count this many bytes, without asking.
     #[inline]
     pub fn set(&mut self, bytes: usize) {
@@ -199,6 +233,11 @@ impl Charge {
         }
     }
 
+    /// Takes over a charge for the same use.
+    pub(crate) fn merge(&mut self, mut other: Self) {
+        self.bytes += mem::take(&mut other.bytes);
+    }
+
     /// Moves up to `bytes` of it into a charge of their own.
     pub fn split_off(&mut self, bytes: usize) -> Self {
         let bytes = bytes.min(self.bytes);
@@ -211,6 +250,11 @@ impl Charge {
         self.set(buffer.capacity());
         Bytes::from_owner(ChargedBuffer { buffer, _charge: self })
     }
+
+    /// Keeps the charge as it is until the last slice of the result is dropped.
+    pub fn tie_to(self, bytes: Bytes) -> Bytes {
+        Bytes::from_owner(ChargedBuffer { buffer: bytes, _charge: self })
+    }
 }
 
 impl Drop for Charge {
@@ -220,14 +264,14 @@ impl Drop for Charge {
     }
 }
 
-struct ChargedBuffer {
-    buffer: Vec<u8>,
+struct ChargedBuffer<B> {
+    buffer: B,
     _charge: Charge,
 }
 
-impl AsRef<[u8]> for ChargedBuffer {
+impl<B: AsRef<[u8]>> AsRef<[u8]> for ChargedBuffer<B> {
     fn as_ref(&self) -> &[u8] {
-        &self.buffer
+        self.buffer.as_ref()
     }
 }
 

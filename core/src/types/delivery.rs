@@ -24,7 +24,7 @@ pub enum Event {
     Cancelled(ConsumerId),
     /// The consumer held a message for longer than this many milliseconds. It has ended, and all it held is requeued.
     TimedOut(ConsumerId, u64),
-    /// The broker is short of disk space, and will stop taking this client's messages.
+    /// The broker is short of disk space or memory, and will stop taking this client's messages.
     Blocked,
     Unblocked,
     /// The connection must close, for this reason.

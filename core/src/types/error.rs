@@ -85,6 +85,8 @@ pub enum Error {
     Storage(String),
     #[error("{0}")]
     Unavailable(String),
+    #[error("the broker has no memory to spare for {0}: try again later")]
+    ShortOfMemory(&'static str),
     /// An error that another node of the cluster returned.
     #[error("{text}")]
     Relayed { kind: ErrorKind, text: String },
@@ -118,7 +120,7 @@ impl Error {
             | Self::WrongState { .. }
             | Self::TooLong { .. } => ErrorKind::Invalid,
             Self::MessageTooLarge { .. } => ErrorKind::TooLarge,
-            Self::LimitReached { .. } => ErrorKind::LimitReached,
+            Self::LimitReached { .. } | Self::ShortOfMemory(_) => ErrorKind::LimitReached,
             Self::Locked(_) => ErrorKind::Locked,
             Self::InExclusiveUse(_)
             | Self::Reserved { .. }

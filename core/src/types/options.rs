@@ -4,12 +4,15 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::machine;
 use super::message::Dialect;
 use super::names::GUEST;
 use super::shard_id::MAX_SHARDS;
 use super::topic::TopicOptions;
 
 const LARGEST_MESSAGE: usize = 512 << 20;
+
+const LEAST_MEMORY_LIMIT: usize = 16 << 20;
 
 /// How to run a broker. [`Options::new`] gives the defaults.
 #[derive(Clone)]
@@ -23,9 +26,10 @@ pub struct Options {
     pub max_message_size: usize,
     /// Publishers are blocked while fewer bytes than this are free.
     pub disk_free_floor: u64,
-    /// Bytes of message bodies kept in memory, over all shards.
+    /// Bytes of message bodies kept in memory, over all shards. At most a quarter of `memory_limit` is used.
     pub cache_size: usize,
-    /// Bytes that clients can make the broker hold in all, including the cache.
+    /// Bytes that clients can make the broker hold in all, including the cache. It must be at least four times
+    /// `max_message_size`. By default it is 40% of [`Self::available_memory`].
     pub memory_limit: usize,
     /// How long a consumer may hold a message, unless its queue or its arguments say otherwise.
     pub consumer_timeout: Duration,
@@ -40,6 +44,9 @@ pub struct Options {
 }
 
 impl Options {
+    /// The rest is for connections, queues, the allocator's slack and the page cache.
+    pub const DEFAULT_MEMORY_PERCENT: usize = 40;
+
     pub fn new(data_dir: impl Into<PathBuf>) -> Self {
         Self {
             data_dir: data_dir.into(),
@@ -47,7 +54,7 @@ impl Options {
             max_message_size: 16 << 20,
             disk_free_floor: 50_000_000,
             cache_size: 64 << 20,
-            memory_limit: 1 << 30,
+            memory_limit: Self::available_memory() / 100 * Self::DEFAULT_MEMORY_PERCENT,
             consumer_timeout: Duration::from_secs(30 * 60),
             durable_shards: 1,
             scratch_shards: std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8)),
@@ -56,9 +63,33 @@ impl Options {
         }
     }
 
-    pub(crate) fn check(&self) -> io::Result<()> {
+    /// The least of the machine's memory, the limit of the process's control group, and its resource limits.
+    pub fn available_memory() -> usize {
+        machine::available_memory()
+    }
+
+    /// Checks the options, and fits the cache into the memory limit.
+    pub(crate) fn checked(mut self) -> io::Result<Self> {
+        self.check()?;
+        if self.cache_size > self.memory_limit / 4 {
+            self.cache_size = self.memory_limit / 4;
+            tracing::info!(bytes = self.cache_size, "the cache is lowered to a quarter of the memory limit");
+        }
+        Ok(self)
+    }
+
+    fn check(&self) -> io::Result<()> {
         if self.max_message_size > LARGEST_MESSAGE {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "the largest message size may be at most 512 MiB"));
+        }
+        let needed = LEAST_MEMORY_LIMIT.max(4 * self.max_message_size);
+        if self.memory_limit < needed {
+            let problem = format!(
+                "the memory limit is {} bytes, and messages of up to {} bytes need {needed}: raise `memory.limit`, or \
+                 lower `limits.max_message_size`",
+                self.memory_limit, self.max_message_size
+            );
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
         }
         if [self.durable_shards, self.scratch_shards].iter().any(|count| !(1..=MAX_SHARDS).contains(count)) {
             let problem = format!("there must be 1 to {MAX_SHARDS} durable shards, and as many scratch shards");

@@ -145,6 +145,10 @@ impl<R> Backlog<R> {
         count < prefetch && bytes < MAX_BYTES && !self.has_parked_too_much()
     }
 
+    pub(crate) fn bytes(&self) -> usize {
+        self.active_bytes + self.parked_bytes
+    }
+
     /// The oldest message that waits for a full queue, if it has for long. Like a parked one, it takes up no room.
     pub(crate) fn stuck(&self, now: Instant) -> Option<u64> {
         let number = *self.behind_full.first()?;

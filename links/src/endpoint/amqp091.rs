@@ -19,6 +19,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How many events are handled before other tasks get a turn.
 const MAX_EVENTS_PER_POLL: usize = 256;
+const MAX_BYTES_PER_POLL: usize = 1 << 20;
 
 pub(super) struct Amqp091 {
     connection: Connection,
@@ -202,12 +203,17 @@ impl Endpoint for Amqp091 {
     }
 
     fn poll_receive(&mut self, cx: &mut Context<'_>, out: &mut Vec<(u64, Message)>) -> Poll<Result<()>> {
+        let mut bytes = 0;
         for count in 0..MAX_EVENTS_PER_POLL {
+            if bytes >= MAX_BYTES_PER_POLL {
+                break;
+            }
             match self.connection.poll_event(cx)? {
                 Poll::Pending if count == 0 => return Poll::Pending,
                 Poll::Pending => break,
                 Poll::Ready(Event::Delivery(tag, message)) => {
                     self.unacked.insert(tag);
+                    bytes += message.size();
                     out.push((tag, message));
                 }
                 Poll::Ready(Event::Cancelled) => {
@@ -218,6 +224,10 @@ impl Endpoint for Amqp091 {
             }
         }
         Poll::Ready(Ok(()))
+    }
+
+    fn is_backed_up(&self) -> bool {
+        self.connection.is_backed_up()
     }
 
     fn acknowledge(&mut self, tags: &[u64]) {

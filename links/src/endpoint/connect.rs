@@ -9,7 +9,7 @@ use std::time::Duration;
 use amq_protocol::uri::{AMQPScheme, AMQPUri, SASLMechanism};
 use anyhow::{Context, Result, anyhow, ensure};
 use crossdock_amqp::client::Connection;
-use crossdock_core::Transport;
+use crossdock_core::{MemoryBudget, Transport};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
@@ -27,6 +27,7 @@ pub(super) async fn connect(
     files: &TlsFiles,
     connection_name: &str,
     may_be_guest: bool,
+    budget: &MemoryBudget,
 ) -> Result<Connection> {
     let connecting = async {
         let socket = TcpStream::connect((&*uri.authority.host, uri.authority.port)).await?;
@@ -47,7 +48,7 @@ pub(super) async fn connect(
                 Box::new(connector.connect(ServerName::try_from(uri.authority.host.clone())?, socket).await?)
             }
         };
-        Ok(Connection::open(transport, uri, connection_name).await?)
+        Ok(Connection::open(transport, uri, connection_name, budget).await?)
     };
     let limit = uri.query.connection_timeout().unwrap_or(CONNECT_TIMEOUT);
     tokio::time::timeout(limit, connecting).await.map_err(|_| anyhow!("it did not answer"))?

@@ -55,7 +55,8 @@ impl Local {
         Ok(Self::new(local.broker.open(identity, vhost, client_info)?, true))
     }
 
-    fn new(client: Client, checks_user_id: bool) -> Self {
+    fn new(mut client: Client, checks_user_id: bool) -> Self {
+        client.mark_as_link();
         Self {
             client,
             checks_user_id,
@@ -211,7 +212,7 @@ impl Endpoint for Local {
     }
 
     fn alarm(&self) -> Option<&str> {
-        self.is_blocked.then_some("low on disk")
+        self.is_blocked.then(|| self.client.blocked_reason())
     }
 
     fn check(&self) -> Result<()> {

@@ -38,9 +38,11 @@ impl LocalBroker {
             Address::Local { vhost, login: Some(login) } => {
                 Local::log_in(self, vhost, login).await.map(|endpoint| Box::new(endpoint) as _)
             }
-            Address::Remote { uri, files } => connect::connect(uri, files, connection_name, self.may_be_guest())
-                .await
-                .map(|it| Box::new(Amqp091::new(it)) as _),
+            Address::Remote { uri, files } => {
+                connect::connect(uri, files, connection_name, self.may_be_guest(), self.broker.memory_budget())
+                    .await
+                    .map(|it| Box::new(Amqp091::new(it)) as _)
+            }
         };
         connected.with_context(|| format!("cannot connect to {address}"))
     }
@@ -133,6 +135,11 @@ pub(crate) trait Endpoint: Send {
 
     /// Appends new deliveries with their tags. It may be ready without any.
     fn poll_receive(&mut self, cx: &mut Context<'_>, out: &mut Vec<(u64, Message)>) -> Poll<Result<()>>;
+
+    /// Whether so many deliveries wait to be received that requests should be put off.
+    fn is_backed_up(&self) -> bool {
+        false
+    }
 
     fn acknowledge(&mut self, tags: &[u64]);
 

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use crossdock_amqp::client::Message;
+use crossdock_core::{Charge, MemoryUse};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use self::health::Health;
@@ -33,6 +34,8 @@ pub(crate) struct Forwarder<'a> {
     link: &'a LinkContext,
     common: &'a CommonSettings,
     backlog: Backlog<PendingAck>,
+    /// For the messages in the backlog.
+    charge: Charge,
     subscription: Option<Subscription>,
     /// How many consumers the link has started at the source. The number identifies the current one.
     consumers: u64,
@@ -74,6 +77,7 @@ impl<'a> Forwarder<'a> {
             link,
             common,
             backlog,
+            charge: link.local.broker.memory_budget().charge(MemoryUse::Links, 0),
             subscription: None,
             consumers: 0,
             stuck_prefetch: 0,
@@ -101,7 +105,13 @@ impl<'a> Forwarder<'a> {
 
     /// Whether the destination and the backlog can take more messages from the source.
     pub(crate) fn has_capacity(&mut self) -> bool {
-        self.destination.endpoint().is_some_and(|endpoint| !endpoint.is_throttled())
+        self.charge.set(self.backlog.bytes());
+        // All links share a quarter of the budget, and each may always hold a little.
+        let budget = self.charge.budget();
+        let has_memory =
+            self.backlog.bytes() < budget.limit() / 256 || budget.used_for(MemoryUse::Links) < budget.limit() / 4;
+        has_memory
+            && self.destination.endpoint().is_some_and(|endpoint| !endpoint.is_throttled())
             && self.backlog.has_room(self.common.prefetch.into(), Instant::now())
     }
 

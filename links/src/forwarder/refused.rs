@@ -39,6 +39,7 @@ impl Forwarder<'_> {
             self.release_prefetch(number);
         }
         match &self.subscription {
+            Some(_) if self.source.is_backed_up() => Ok(()),
             Some(running) if self.stuck_prefetch > usize::from(running.prefetch / 2) && self.progress.wants_more() => {
                 self.subscribe(running.clone()).await
             }

@@ -1,5 +1,5 @@
-//! The `[storage]` and `[limits]` sections, and building the core's options. A key that is left out keeps the core's
-//! default.
+//! The `[storage]`, `[memory]` and `[limits]` sections, and building the core's options. A key that is left out keeps
+//! the core's default.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use crossdock_core::Options;
 use serde::Deserialize;
 
-use super::{Config, Count, InRange, Size, TimeSpan};
+use super::{Config, Count, InRange, Size, SizeOrShare, TimeSpan};
 
 pub(super) const DATA_DIR: &str = "crossdock-data";
 pub(super) const HANDSHAKE_TIMEOUT: TimeSpan = TimeSpan::seconds(10);
@@ -21,6 +21,12 @@ pub(super) struct Storage {
     cache_size: Option<Size>,
     durable_shards: Option<Count>,
     scratch_shards: Option<Count>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Memory {
+    limit: Option<SizeOrShare>,
 }
 
 #[derive(Default, Deserialize)]
@@ -42,6 +48,9 @@ impl Config {
         }
         if let Some(Size(bytes)) = storage.cache_size.within("storage.cache_size", Size(1 << 20)..=Size(1 << 40))? {
             options.cache_size = bytes.try_into()?;
+        }
+        if let Some(limit) = self.memory.limit {
+            options.memory_limit = limit.of(Options::available_memory() as u64).try_into()?;
         }
         let shards = Count(1)..=Count(crossdock_core::MAX_SHARDS as u64);
         if let Some(Count(count)) = storage.durable_shards.within("storage.durable_shards", shards.clone())? {

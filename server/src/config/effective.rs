@@ -93,6 +93,7 @@ fn defaults(config: &Config) -> Vec<(&'static str, Json)> {
         ("storage.cache_size", size(core.cache_size as u64)),
         ("storage.durable_shards", json!(core.durable_shards)),
         ("storage.scratch_shards", json!(core.scratch_shards)),
+        ("memory.limit", json!(format!("{}%", Options::DEFAULT_MEMORY_PERCENT))),
         ("limits.max_message_size", size(core.max_message_size as u64)),
         ("limits.consumer_timeout", json!(TimeSpan(core.consumer_timeout).to_string())),
         ("limits.handshake_timeout", json!(super::broker::HANDSHAKE_TIMEOUT.to_string())),

@@ -18,7 +18,7 @@ use serde::Deserialize;
 pub(crate) use self::addresses::Addresses;
 pub(crate) use self::effective::EffectiveConfig;
 pub(crate) use self::secret::read_secret;
-pub(crate) use self::values::{Choice, Count, InRange, NamedValues, Size, TimeSpan, whole_seconds};
+pub(crate) use self::values::{Choice, Count, InRange, NamedValues, Size, SizeOrShare, TimeSpan, whole_seconds};
 use crate::cli::ServeFlags;
 use crate::{logging, protocols, transport};
 
@@ -29,6 +29,7 @@ const SEPARATOR: &str = "__";
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
     storage: broker::Storage,
+    memory: broker::Memory,
     limits: broker::Limits,
     admin: admin::Section,
     topics: topics::Topics,

@@ -46,6 +46,31 @@ impl fmt::Display for Size {
     }
 }
 
+/// A number of bytes, or a share of a whole that the setting names.
+#[derive(Clone, Copy)]
+pub(crate) enum SizeOrShare {
+    Size(u64),
+    Percent(f64),
+}
+
+impl SizeOrShare {
+    pub(super) fn of(self, whole: u64) -> u64 {
+        match self {
+            Self::Size(bytes) => bytes,
+            Self::Percent(percent) => (whole as f64 * percent / 100.0) as u64,
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for SizeOrShare {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        parse(from, "a size such as \"2 GB\", or a share such as \"40%\"", |text| match text.strip_suffix('%') {
+            Some(number) => number.trim().parse().ok().filter(|it| (0.0..=100.0).contains(it)).map(Self::Percent),
+            None => ByteSize::from_str(text).ok().map(|size| Self::Size(size.0)),
+        })
+    }
+}
+
 /// A duration. A bare number is refused, since RabbitMQ's settings use seconds in some places and milliseconds in
 /// others.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use crossdock_core::{Connection, Peer, Transport};
+use crossdock_core::{Broker, Connection, Peer, Transport};
 use tokio::net::TcpStream;
 
 use self::tls::Tls;
@@ -68,27 +68,39 @@ impl Layers {
 pub(crate) struct Handshakes {
     pub tls: Option<Arc<Tls>>,
     pub timeout: Duration,
-    pub max_message_size: usize,
 }
 
 impl Handshakes {
-    pub(crate) async fn complete(&self, socket: TcpStream, mut peer: Peer, layers: Layers) -> Result<Connection> {
+    pub(crate) async fn complete(
+        &self,
+        socket: TcpStream,
+        mut peer: Peer,
+        layers: Layers,
+        broker: &Broker,
+    ) -> Result<Connection> {
         if !(layers.tls || layers.grpc && starts_with_tls(&socket).await?) {
-            return self.finish(socket, peer, layers).await;
+            return finish(socket, peer, layers, broker).await;
         }
         match &self.tls {
-            Some(tls) => self.finish(tls.accept(socket, &mut peer, layers).await?, peer, layers).await,
+            Some(tls) => finish(tls.accept(socket, &mut peer, layers).await?, peer, layers, broker).await,
             #[cfg(feature = "grpc")]
-            None if layers.grpc => self.finish(tls::self_signed::accept(socket, &mut peer).await?, peer, layers).await,
+            None if layers.grpc => {
+                finish(tls::self_signed::accept(socket, &mut peer).await?, peer, layers, broker).await
+            }
             None => bail!("TLS is not set up"),
         }
     }
+}
 
-    async fn finish(&self, stream: impl Transport + 'static, mut peer: Peer, layers: Layers) -> Result<Connection> {
-        let Some(profile) = layers.websocket else { return Ok(Connection::new(stream, peer)) };
-        let stream = websocket::accept(stream, &mut peer, profile, self.max_message_size).await?;
-        Ok(Connection::new(stream, peer))
-    }
+async fn finish(
+    stream: impl Transport + 'static,
+    mut peer: Peer,
+    layers: Layers,
+    broker: &Broker,
+) -> Result<Connection> {
+    let Some(profile) = layers.websocket else { return Ok(Connection::new(stream, peer)) };
+    let stream = websocket::accept(stream, &mut peer, profile, broker).await?;
+    Ok(Connection::new(stream, peer))
 }
 
 /// This machine's host name.

@@ -7,6 +7,7 @@ mod confirms;
 mod handshake;
 mod message;
 mod task;
+mod unread;
 
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -14,11 +15,12 @@ use std::task::{Context, Poll, ready};
 use amq_protocol::protocol::{AMQPClass, basic};
 use amq_protocol::types::FieldTable;
 use amq_protocol::uri::AMQPUri;
-use crossdock_core::{ErrorKind, Table, Transport};
+use crossdock_core::{ErrorKind, MemoryBudget, Table, Transport};
 use tokio::sync::{mpsc, oneshot};
 
 pub use self::message::Message;
 use self::task::{Command, Task};
+use self::unread::Unread;
 use crate::codec::frame;
 pub use crate::dialect::Property;
 
@@ -87,6 +89,7 @@ pub enum Event {
 pub struct Connection {
     commands: mpsc::UnboundedSender<Command>,
     events: mpsc::Receiver<Event>,
+    unread: Unread,
     end: oneshot::Receiver<Error>,
     /// How often the channel for messages has closed, as far as the caller knows. What it sends before it has learnt
     /// of a close is dropped, since its tags would mean other messages by then.
@@ -97,14 +100,35 @@ pub struct Connection {
 
 impl Connection {
     /// Logs in over `transport`. `name` is what the broker's operators see the connection as.
-    pub async fn open(transport: Box<dyn Transport>, uri: &AMQPUri, name: &str) -> Result<Self, Error> {
+    pub async fn open(
+        transport: Box<dyn Transport>,
+        uri: &AMQPUri,
+        name: &str,
+        budget: &MemoryBudget,
+    ) -> Result<Self, Error> {
         let opened = handshake::open(transport, uri, name).await?;
         let (commands, command_receiver) = mpsc::unbounded_channel();
         let (event_sender, events) = mpsc::channel(MAX_EVENTS);
         let (end_sender, end) = oneshot::channel();
-        let task = Task::new(opened.socket, opened.frame_max, opened.heartbeat, command_receiver, event_sender);
+        let unread = Unread::new(budget);
+        let task = Task::new(
+            opened.socket,
+            opened.frame_max,
+            opened.heartbeat,
+            command_receiver,
+            event_sender,
+            unread.clone(),
+        );
         tokio::spawn(task.run(end_sender));
-        Ok(Self { commands, events, end, epoch: 0, frame_max: opened.frame_max, server_properties: opened.properties })
+        Ok(Self {
+            commands,
+            events,
+            unread,
+            end,
+            epoch: 0,
+            frame_max: opened.frame_max,
+            server_properties: opened.properties,
+        })
     }
 
     pub fn server_properties(&self) -> &Table {
@@ -113,6 +137,12 @@ impl Connection {
 
     pub fn is_open(&self) -> bool {
         !self.commands.is_closed()
+    }
+
+    /// Whether it has stopped reading until deliveries are taken. A [call](Self::call) should wait for that, since its
+    /// answer comes behind all that the far end has sent.
+    pub fn is_backed_up(&self) -> bool {
+        self.unread.is_full()
     }
 
     /// Sends a method and waits for its answer.
@@ -144,6 +174,9 @@ impl Connection {
         let Some(event) = ready!(self.events.poll_recv(cx)) else {
             return Poll::Ready(Err(self.end.try_recv().unwrap_or_else(|_| Error::lost())));
         };
+        if let Event::Delivery(_, message) = &event {
+            self.unread.remove(message.size());
+        }
         self.epoch += u64::from(matches!(event, Event::ChannelClosed(_)));
         Poll::Ready(Ok(event))
     }

@@ -1,4 +1,4 @@
-//! The task of an outgoing connection. It keeps reading while its caller is busy, so that no heartbeat is missed.
+//! The task of an outgoing connection. It goes on while its caller is busy, so that no heartbeat is missed.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -11,6 +11,7 @@ use crossdock_core::{Heartbeat, HeartbeatEvent, Socket};
 use tokio::sync::{mpsc, oneshot};
 
 use super::confirms::Unconfirmed;
+use super::unread::Unread;
 use super::{Channel, Error, Event, Message};
 use crate::close::{close_as_client, write_close_ok};
 use crate::codec::content::{parse_header, write_content};
@@ -50,6 +51,7 @@ pub(super) struct Task {
     heartbeat: Heartbeat,
     commands: mpsc::UnboundedReceiver<Command>,
     events: mpsc::Sender<Event>,
+    unread: Unread,
     /// Each channel's unanswered calls, with their callers' epochs.
     calls: [VecDeque<(u64, Reply)>; 2],
     epoch: u64,
@@ -80,6 +82,7 @@ impl Task {
         heartbeat: u16,
         commands: mpsc::UnboundedReceiver<Command>,
         events: mpsc::Sender<Event>,
+        unread: Unread,
     ) -> Self {
         Self {
             socket,
@@ -87,6 +90,7 @@ impl Task {
             heartbeat: crate::connection::heartbeat(heartbeat),
             commands,
             events,
+            unread,
             calls: Default::default(),
             epoch: 0,
             unconfirmed: Unconfirmed::default(),
@@ -114,7 +118,9 @@ impl Task {
         while let Poll::Ready(command) = self.commands.poll_recv(cx) {
             self.handle_command(command.ok_or_else(Error::lost)?);
         }
-        while let Poll::Ready(read) = self.socket.input.poll_fill(&mut *self.socket.transport, cx)? {
+        while self.may_read(cx)?
+            && let Poll::Ready(read) = self.socket.input.poll_fill(&mut *self.socket.transport, cx)?
+        {
             if read == 0 {
                 return Poll::Ready(Err(Error::lost()));
             }
@@ -134,6 +140,20 @@ impl Task {
         }
         let _ = self.socket.output.poll_flush(&mut *self.socket.transport, cx)?;
         Poll::Pending
+    }
+
+    fn may_read(&mut self, cx: &mut Context<'_>) -> Result<bool, Error> {
+        if self.unread.has_room(cx.waker()) {
+            return Ok(true);
+        }
+        // The silence is not the far end's.
+        self.heartbeat.note_received();
+        // A caller that waits for an answer takes no deliveries.
+        let awaits_answer = self.calls.iter().any(|calls| !calls.is_empty());
+        if awaits_answer && self.unread.is_overflowing() {
+            return Err(Error::Lost("the prefetched messages do not fit into memory: lower the prefetch count".into()));
+        }
+        Ok(awaits_answer)
     }
 
     fn send(&mut self, channel: Channel, method: &AMQPClass) {
@@ -214,6 +234,7 @@ impl Task {
         match self.incoming.take_if(|incoming| incoming.size == Some(incoming.message.body.len())) {
             Some(Incoming { tag: Some(tag), mut message, .. }) => {
                 message.body.shrink_to_fit();
+                self.unread.add(message.size());
                 self.emit(Event::Delivery(tag, message))?;
             }
             Some(Incoming { tag: None, message, .. }) => self.unconfirmed.note_return(&message),

@@ -1,6 +1,8 @@
 //! The frames that make up a message: a method, a header, and the pieces of its body.
 
-use super::frame::{self, BASIC, BODY, HEADER, OVERHEAD, Reader};
+use crossdock_core::{LARGE_MESSAGE, Message, Output};
+
+use super::frame::{self, BASIC, BODY, END, HEADER, OVERHEAD, Reader};
 use crate::fault::{Code, Fault};
 
 /// The fields of `basic.publish`.
@@ -52,16 +54,43 @@ pub(crate) fn write_content(
     properties: impl FnOnce(&mut Vec<u8>),
     body: &[u8],
 ) {
-    frame::write(out, HEADER, channel, |out| {
-        let mut start = [0, BASIC as u8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
-        start[4..].copy_from_slice(&(body.len() as u64).to_be_bytes());
-        out.extend_from_slice(&start);
-        properties(out);
-    });
+    write_header(out, channel, properties, body.len());
     let mut rest = body;
     while !rest.is_empty() {
         let piece;
         (piece, rest) = rest.split_at(rest.len().min(frame_max - OVERHEAD));
         frame::write(out, BODY, channel, |out| out.extend_from_slice(piece));
     }
+}
+
+/// Like [`write_content`], for the `body` of a message that the broker holds. A large one is not copied.
+#[inline(always)]
+pub(crate) fn send_content(
+    output: &mut Output,
+    channel: u16,
+    frame_max: usize,
+    properties: impl FnOnce(&mut Vec<u8>),
+    (message, body): (&Message, &[u8]),
+) {
+    if body.len() < LARGE_MESSAGE {
+        return write_content(output.buffer(), channel, frame_max, properties, body);
+    }
+    write_header(output.buffer(), channel, properties, body.len());
+    let mut rest = message.body();
+    while !rest.is_empty() {
+        let piece = rest.split_to(rest.len().min(frame_max - OVERHEAD));
+        output.buffer().extend_from_slice(&frame::start(BODY, channel, piece.len()));
+        output.append_shared(piece);
+        output.buffer().push(END);
+    }
+}
+
+#[inline(always)]
+fn write_header(out: &mut Vec<u8>, channel: u16, properties: impl FnOnce(&mut Vec<u8>), body_len: usize) {
+    frame::write(out, HEADER, channel, |out| {
+        let mut start = [0, BASIC as u8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+        start[4..].copy_from_slice(&(body_len as u64).to_be_bytes());
+        out.extend_from_slice(&start);
+        properties(out);
+    });
 }

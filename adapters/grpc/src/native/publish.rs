@@ -24,6 +24,7 @@ pub(super) async fn once(call: Call, request: PublishRequest) -> Result<PublishR
     if request.one_way {
         return Err(invalid("'one_way' is for PublishStream"));
     }
+    call.client.await_memory().await.map_err(refusal)?;
     let mut publisher = Publisher::new(call.client);
     publisher.accept(request).await?;
     publisher.send_topic_batch().await?;
@@ -201,12 +202,11 @@ impl Publisher {
     fn poll_confirms(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
         self.client.flush();
         ready!(self.client.poll_events(cx, &mut self.events));
+        self.disk_is_low = self.client.is_throttled() && self.client.broker().admin().node().disk_is_low;
         for event in std::mem::take(&mut self.events) {
             match event {
                 Event::Confirmed(tokens) => self.settle(tokens, false),
                 Event::Refused(token) => self.settle(token..token + 1, true),
-                Event::Blocked => self.disk_is_low = true,
-                Event::Unblocked => self.disk_is_low = false,
                 Event::Evicted(reason) => return Poll::Ready(Err(Status::unavailable(reason))),
                 _ => {}
             }

@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
 
-use crossdock_core::{Client, ConsumeOptions, Delivery, Event, Lease, Outcome, SeqMap};
+use crossdock_core::{
+    Charge, Client, ConsumeOptions, Delivery, Event, LARGE_MESSAGE, Lease, MemoryBudget, Outcome, SeqMap,
+};
 use tonic::{Status, Streaming};
 
 use super::fault::{count, decoding_error, invalid, refusal, required};
@@ -16,6 +18,7 @@ use crate::v1::{ConsumeRequest, ConsumeResponse, Subscription, TakeRequest, Take
 
 const DEFAULT_CREDIT: u32 = 100;
 const MAX_CREDIT: u32 = 1_000_000;
+const MAX_TRICKLE: usize = 32;
 
 pub(super) async fn stream(call: Call, requests: Streaming<ConsumeRequest>) -> Result<Responses<ConsumeResponse>> {
     Ok(stream::respond(call.connection, |sender| Consumer::new(call.client).serve(requests, sender)))
@@ -37,9 +40,16 @@ pub(super) async fn take(call: Call, request: TakeRequest) -> Result<TakeRespons
         // A delivery may have come since the wait ended.
         let _ = poll_fn(|cx| Poll::Ready(consumer.poll_deliveries(cx))).await?;
     }
-    let deliveries = consumer.next_response(usize::MAX).deliveries;
+    let bytes = consumer.unsent.iter().map(|delivery| delivery.message.size()).sum();
+    let copy = reserve_copy(consumer.client.broker().memory_budget(), bytes).await;
+    let deliveries = consumer.next_response(usize::MAX, copy).deliveries;
     consumer.settle(ConsumeRequest { ack_through: consumer.delivered, ..ConsumeRequest::default() })?;
     Ok(TakeResponse { deliveries })
+}
+
+/// A response is encoded into a buffer of its own, so each reader of a large message needs room for a copy.
+async fn reserve_copy(budget: &MemoryBudget, bytes: usize) -> Option<Charge> {
+    if bytes < LARGE_MESSAGE { None } else { Some(budget.reserve_copy(bytes).await) }
 }
 
 fn consume_options(credit: u32) -> ConsumeOptions {
@@ -80,8 +90,10 @@ impl Consumer {
         self.subscribe(first.subscription.take().ok_or_else(|| invalid("the first request must subscribe"))?).await?;
         self.settle(first)?;
         let _ = sender.send(Ok(ConsumeResponse::default())).await;
+        let budget = self.client.broker().memory_budget().clone();
         let mut is_listening = true;
         loop {
+            let next_size = self.next_size();
             tokio::select! {
                 biased;
                 request = requests.message(), if is_listening => match request.map_err(decoding_error)? {
@@ -89,8 +101,10 @@ impl Consumer {
                     None if self.auto_ack => is_listening = false,
                     None => return self.client.sync().await.map_err(refusal),
                 },
-                Ok(room) = sender.reserve(), if !self.unsent.is_empty() => {
-                    room.send(Ok(self.next_response(RESPONSE_BYTES)));
+                (Ok(room), copy) = async { (sender.reserve().await, reserve_copy(&budget, next_size).await) },
+                    if !self.unsent.is_empty() =>
+                {
+                    room.send(Ok(self.next_response(RESPONSE_BYTES, copy)));
                 }
                 news = poll_fn(|cx| self.poll_deliveries(cx)) => news?,
             }
@@ -144,6 +158,7 @@ impl Consumer {
     fn poll_deliveries(&mut self, cx: &mut Context<'_>) -> Poll<Result<()>> {
         self.client.pause_deliveries(!self.unsent.is_empty());
         ready!(self.client.poll_events(cx, &mut self.events));
+        let waited = self.unsent.len();
         for event in self.events.drain(..) {
             match event {
                 Event::Delivery(delivery) => self.unsent.push_back(delivery),
@@ -158,6 +173,10 @@ impl Consumer {
                 Event::Evicted(reason) => return Poll::Ready(Err(Status::unavailable(reason))),
                 _ => {}
             }
+        }
+        // Those that trickle in behind others are each likely to be from another batch.
+        if waited > 0 && self.unsent.len() - waited <= MAX_TRICKLE {
+            self.client.detach_deliveries(&mut self.unsent, waited);
         }
         Poll::Ready(Ok(()))
     }
@@ -181,7 +200,14 @@ impl Consumer {
         Ok(())
     }
 
-    fn next_response(&mut self, mut room: usize) -> ConsumeResponse {
+    fn next_size(&self) -> usize {
+        self.unsent.front().map_or(0, |next| next.message.size())
+    }
+
+    fn next_response(&mut self, mut room: usize, copy: Option<Charge>) -> ConsumeResponse {
+        if let (Some(first), Some(copy)) = (self.unsent.front_mut(), copy) {
+            first.message.tie(copy);
+        }
         let mut deliveries = Vec::with_capacity(self.unsent.len());
         while let Some(next) = self.unsent.pop_front_if(|next| deliveries.is_empty() || next.message.size() <= room) {
             room = room.saturating_sub(next.message.size());

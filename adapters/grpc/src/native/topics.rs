@@ -150,7 +150,8 @@ pub(super) async fn find(
         find_request::Query::Start(_) if before.is_some() => return Err(invalid("'before' goes with an id or a key")),
         find_request::Query::Start(position) => Query::From(start(position)?),
     };
-    let all = call.client.topics().find(&topic, query, count(max_messages, DEFAULT_PAGE)?).await.map_err(refusal)?;
+    let limit = count(max_messages, DEFAULT_PAGE)?;
+    let all = call.client.topics().find_up_to(&topic, query, limit, RESPONSE_BYTES).await.map_err(refusal)?;
     let mut bytes = 0;
     let page = all.iter().enumerate().take_while(|(index, one)| {
         bytes += one.message.size();

@@ -54,6 +54,8 @@ interface BrokerNode {
   processors?: number;
   mem_used?: number;
   mem_limit?: number;
+  mem_alarm?: boolean;
+  mem_budget?: Record<string, number>;
   fd_used?: number;
   fd_total?: number;
   disk_free?: number;

@@ -25,10 +25,14 @@ fn check_response(failure: Option<&str>, mut details: Json) -> Result<Response> 
 
 pub(crate) async fn alarms(caller: Caller) -> Result<Response> {
     super::nodes::check_name(&caller)?;
-    if !caller.admin.node().disk_is_low {
+    let all = [("disk", caller.admin.node().disk_is_low), ("memory", caller.broker.memory_budget().has_alarm())];
+    let raised = all.into_iter().filter(|&(_, is_raised)| is_raised);
+    let alarms: Vec<_> =
+        raised.map(|(resource, _)| json!({ "node": caller.node.name, "resource": resource })).collect();
+    if alarms.is_empty() {
         return check_response(None, json!({}));
     }
-    let alarms = json!({ "alarms": [{ "node": caller.node.name, "resource": "disk" }] });
+    let alarms = json!({ "alarms": alarms });
     check_response(Some("There are alarms in effect on the node"), alarms)
 }
 

@@ -7,7 +7,7 @@ use axum::body::Body;
 use axum::response::Response;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
-use crossdock_core::{Client, Draft, Event, Fetched, Outcome, Properties, Routed};
+use crossdock_core::{Client, Draft, Event, Fetched, MemoryUse, Outcome, Properties, Routed};
 use serde_json::json;
 
 use super::properties::{self, short_text};
@@ -27,7 +27,11 @@ const ENVELOPE_BYTES: usize = 1 << 20;
 pub(crate) async fn publish(caller: Caller, body: Body) -> Result<Response> {
     let mut client = caller.client()?;
     let exchange = caller.exchange("name").to_owned();
-    let bytes = body::read(body, 2 * caller.broker.options().max_message_size + ENVELOPE_BYTES).await?;
+    client.await_memory().await?;
+    let budget = caller.broker.memory_budget().clone();
+    let bytes = body::read(body, 2 * caller.broker.options().max_message_size + ENVELOPE_BYTES, &budget).await?;
+    // For the payload, which outlives the request's bytes.
+    let _decoded = budget.charge(MemoryUse::Messages, bytes.len());
     let parse = move |_: &Caller| {
         let body = JsonObject::parse(body::text(&bytes)?)?;
         let key = short_text("routing_key", body.required_text("routing_key")?)?.to_owned();
@@ -67,12 +71,15 @@ async fn publish_confirmed(client: &mut Client, draft: &Draft<'_>) -> Result<Rou
     client.flush();
     let mut events = Vec::new();
     let mut is_confirmed = false;
+    let mut is_blocked = false;
     // Back-pressure: while the disk is behind, the response waits, which slows a script as it would a connection.
-    while !is_confirmed || (client.is_throttled() && !client.broker().admin().node().disk_is_low) {
+    while !is_confirmed || (client.is_throttled() && !is_blocked) {
         poll_fn(|cx| client.poll_events(cx, &mut events)).await;
         for event in events.drain(..) {
             match event {
                 Event::Confirmed(_) => is_confirmed = true,
+                // An alarm refuses the next request, so this one need not wait and keep its memory.
+                Event::Blocked => is_blocked = true,
                 Event::Refused(_) => {
                     return Err(ApiError::bad_request("Unable to publish message. Check queue limits."));
                 }
@@ -133,10 +140,14 @@ pub(crate) async fn get(caller: Caller, body: JsonObject) -> Result<Response> {
     };
     let truncate = body.number("truncate")?.unwrap_or(usize::MAX);
 
+    // The response is a larger copy of all that is fetched.
+    let budget = caller.broker.memory_budget().clone();
+    let max_bytes = MAX_GET_BYTES.min(budget.limit() / 16);
+    let _reserved = budget.reserve_read(2 * max_bytes).await?;
     let mut all = Vec::new();
     let mut bytes = 0;
     while all.len() < count.min(MAX_GET_MESSAGES)
-        && bytes < MAX_GET_BYTES
+        && bytes < max_bytes
         && let Some(fetched) = client.fetch(caller.segment("name"), false).await?
     {
         let parts = fetched.delivery.message.parts();

@@ -1,6 +1,7 @@
 //! The nodes, with the resource use of their processes.
 
 use axum::response::Response;
+use crossdock_core::MemoryUse;
 use crossdock_core::admin::ProcessReport;
 use futures_util::future::join_all;
 use serde_json::{Value as Json, json};
@@ -82,6 +83,10 @@ pub(crate) async fn memory<const RELATIVE: bool>(caller: Caller) -> Result<Respo
     caller.show(&json!({ "memory": memory }))
 }
 
+fn memory_uses(process: &ProcessReport) -> Json {
+    MemoryUse::ALL.iter().zip(&process.memory_uses).map(|(usage, &bytes)| (usage.name(), bytes)).collect()
+}
+
 fn describe(caller: &Caller, NodeInfo { name, is_running, process }: &NodeInfo) -> Json {
     let Some(process) = process else { return json!({ "name": name, "type": "disc", "running": is_running }) };
     let mut row = json!({
@@ -100,8 +105,9 @@ fn describe(caller: &Caller, NodeInfo { name, is_running, process }: &NodeInfo) 
         "sockets_used": process.connections + 1,
         "sockets_total": process.max_files,
         "mem_used": process.resident_bytes,
-        "mem_limit": process.machine_bytes,
-        "mem_alarm": false,
+        "mem_limit": process.memory_limit,
+        "mem_alarm": process.memory_is_short,
+        "mem_budget": memory_uses(process),
         "mem_calculation_strategy": "rss",
         "disk_free": process.disk_free,
         "disk_free_limit": process.disk_free_floor,

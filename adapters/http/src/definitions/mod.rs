@@ -24,7 +24,7 @@ const MAX_BYTES: usize = 256 << 20;
 pub(crate) async fn import(caller: Caller, headers: HeaderMap, body: Body) -> Result<StatusCode> {
     caller.require_administrator()?;
     let vhost = caller.optional_segment("vhost").map(|_| caller.vhost().map(str::to_owned)).transpose()?;
-    let bytes = body::file_in(&headers, body::read(body, MAX_BYTES).await?).await?;
+    let bytes = body::file_in(&headers, body::read(body, MAX_BYTES, caller.broker.memory_budget()).await?).await?;
     let permit = caller.node.heavy_jobs.clone().acquire_owned().await.map_err(ApiError::internal)?;
     let target = target(&caller.broker, &caller.node, caller.admin.clone(), vhost);
     // The import runs to its end, and is logged, even if the client disconnects.

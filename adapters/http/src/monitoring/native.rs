@@ -1,5 +1,6 @@
 //! `/metrics`: the series of the node and of each protocol, under crossdock's own names.
 
+use crossdock_core::MemoryUse;
 use crossdock_core::admin::{
     ClusterReport, Count, GroupReport, Histogram, MetricsSnapshot, ProtocolReport, QueueReport,
 };
@@ -73,12 +74,22 @@ fn write_node(page: &mut Exposition<'_>, context: &Context, snapshot: &MetricsSn
         ("crossdock_disk_alarm", "1 while publishers are blocked for lack of space.", Some(node.disk_is_low.into())),
         ("crossdock_disk_used_bytes", "The size of logs and indexes.", Some(snapshot.stored_bytes)),
         ("crossdock_memory_resident_bytes", "Memory in use.", process.resident_bytes),
+        ("crossdock_memory_limit_bytes", "The budget for what clients make it hold.", Some(process.memory_limit)),
+        ("crossdock_memory_alarm", "1 while clients wait for memory.", Some(process.memory_is_short.into())),
         ("crossdock_open_files", "Open files and sockets.", process.open_files),
         ("crossdock_max_files", "The limit on open files and sockets.", process.max_files),
     ] {
         if let Some(value) = value {
             page.gauge(name, help, &[], value as f64);
         }
+    }
+    for (usage, &bytes) in MemoryUse::ALL.iter().zip(&process.memory_uses) {
+        page.gauge(
+            "crossdock_memory_used_bytes",
+            "What counts against the budget.",
+            &[("use", usage.name())],
+            bytes as f64,
+        );
     }
     let cpu = process.cpu_seconds.map(|seconds| (String::new(), seconds));
     page.table(&[("crossdock_cpu_seconds_total", "Processor time used.", |&seconds| seconds)], cpu.as_slice());

@@ -44,7 +44,8 @@ fn write_gauges(page: &mut Exposition<'_>, context: &Context, snapshot: &Metrics
     for (name, value) in [
         ("rabbitmq_erlang_uptime_seconds", Some(process.uptime.as_secs())),
         ("rabbitmq_process_resident_memory_bytes", process.resident_bytes),
-        ("rabbitmq_resident_memory_limit_bytes", process.machine_bytes),
+        ("rabbitmq_resident_memory_limit_bytes", Some(process.memory_limit)),
+        ("rabbitmq_alarms_memory_used_watermark", Some(process.memory_is_short.into())),
         ("rabbitmq_process_open_fds", process.open_files),
         ("rabbitmq_process_max_fds", process.max_files),
         ("rabbitmq_disk_space_available_bytes", Some(process.disk_free)),

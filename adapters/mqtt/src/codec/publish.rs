@@ -95,6 +95,17 @@ impl OutgoingPublish<'_> {
     pub(crate) fn write(&self, version: Version, out: &mut Vec<u8>) {
         let remaining = self.remaining_len(version);
         out.reserve(5 + remaining);
+        self.write_start(version, remaining, out);
+        out.extend_from_slice(self.payload);
+    }
+
+    /// Writes all but the payload.
+    pub(crate) fn write_head(&self, version: Version, out: &mut Vec<u8>) {
+        self.write_start(version, self.remaining_len(version), out);
+    }
+
+    #[inline(always)]
+    fn write_start(&self, version: Version, remaining: usize, out: &mut Vec<u8>) {
         out.push(PUBLISH | (u8::from(self.duplicate) * DUPLICATE) | (self.qos as u8) << 1 | u8::from(self.retain));
         put_varint(out, remaining);
         out.extend_from_slice(&(self.key.len() as u16).to_be_bytes());
@@ -105,7 +116,6 @@ impl OutgoingPublish<'_> {
         if version == Version::V5 {
             self.write_properties(out);
         }
-        out.extend_from_slice(self.payload);
     }
 
     #[inline]

@@ -25,14 +25,19 @@ pub(crate) fn number(out: &mut Vec<u8>, name: &[u8], value: u64) {
 #[inline]
 pub(crate) fn body(out: &mut Vec<u8>, body: &[u8]) {
     out.reserve(body.len() + 48);
-    number(out, CONTENT_LENGTH, body.len() as u64);
-    out.push(b'\n');
+    end_of_head(out, body.len());
     out.extend_from_slice(body);
     out.push(0);
 }
 
+#[inline]
+pub(crate) fn end_of_head(out: &mut Vec<u8>, body_len: usize) {
+    number(out, CONTENT_LENGTH, body_len as u64);
+    out.push(b'\n');
+}
+
 /// The length of the first frame or heart-beat in bytes that this adapter has written, for a transport that carries
-/// frames one by one. If they do not start with a whole one, it is their own length.
+/// frames one by one. They need only hold its head. If they do not, it is their own length.
 pub fn frame_len(written: &[u8]) -> usize {
     if written.starts_with(b"\n") {
         return 1;
@@ -41,7 +46,7 @@ pub fn frame_len(written: &[u8]) -> usize {
     let mut body_len = 0;
     for end in memchr::memchr_iter(b'\n', written) {
         if end == start {
-            return (end + 2).saturating_add(body_len).min(written.len());
+            return (end + 2).saturating_add(body_len);
         }
         if let Some(digits) = written[start..end].strip_prefix(CONTENT_LENGTH) {
             body_len = crate::codec::frame::whole_number(digits).unwrap_or(0) as usize;

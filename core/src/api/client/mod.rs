@@ -1,5 +1,6 @@
 //! The handle through which an adapter acts for one connection.
 
+mod alarms;
 mod audit;
 mod authorize;
 pub(crate) mod channel;
@@ -8,6 +9,7 @@ pub(crate) mod consume_options;
 mod consumers;
 mod counters;
 mod declare;
+mod detach;
 mod exclusive;
 mod firehose;
 pub(crate) mod inspect;
@@ -185,6 +187,7 @@ impl Client {
         self.outbox.flush(&self.broker.0.shards);
         self.consumers.resume_credited(&mut self.outbox, &self.broker.0.shards);
         self.counters.report();
+        self.check_memory();
     }
 
     /// Flushes, and waits until all that this client has published and settled is on the disk.
@@ -218,8 +221,7 @@ impl Client {
                 self.firehose().copy_deliveries(&out[before..]);
             }
         }
-        if let Some(event) = self.publisher.alarm.poll(self.broker.0.environment.health.disk_is_low()) {
-            self.session.blocked.store(matches!(event, Event::Blocked), Relaxed);
+        if let Some(event) = self.poll_alarms(cx.waker()) {
             out.push(event);
         }
         if news || out.len() > before || was_throttled != self.is_throttled() { Poll::Ready(()) } else { Poll::Pending }

@@ -4,18 +4,15 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Client;
+use super::alarms::Alarms;
 use super::authorize::{Access, AuthzCache};
 use crate::broker::BrokerState;
 use crate::broker::meters::Refusal;
 use crate::broker::publish::PartialPublishes;
 use crate::broker::topology::Origin;
 use crate::broker::topology::{Hop, Router, Vhost};
-use crate::types::delivery::Event;
 use crate::types::error::{Error, Result};
 use crate::types::message::Draft;
-
-/// How much more a client may publish once the disk is low, so that the acks between its messages still get through.
-const BYTES_AFTER_ALARM: usize = 256 << 10;
 
 /// A reply address that starts so stands for a key of `amq.topic`. No queue can have such a name.
 const TOPIC_ADDRESS: &[u8] = b"amq.topic.";
@@ -34,7 +31,7 @@ pub(super) struct Publisher {
     router: LazyRouter,
     /// The state of [`Client::publish_to_remaining`], allocated on first use.
     pub remaining: Option<Box<PartialPublishes>>,
-    pub alarm: DiskAlarm,
+    pub alarm: Alarms,
 }
 
 /// A router that is allocated for the first message, since many clients never publish.
@@ -52,32 +49,6 @@ impl Publisher {
     /// Returns how many queues the message would go to.
     pub(super) fn count_queues(&mut self, broker: &BrokerState, vhost: &Vhost, draft: &Draft<'_>) -> Result<usize> {
         self.router.route(broker, vhost, draft).map(<[Hop]>::len)
-    }
-}
-
-/// One client's view of the disk alarm. A client that does not publish never hears of it.
-#[derive(Default)]
-pub(super) struct DiskAlarm {
-    published_since: usize,
-    announced: bool,
-}
-
-impl DiskAlarm {
-    /// Counts the bytes that are published while the disk is low.
-    pub(super) fn count(&mut self, bytes: usize) {
-        self.published_since += bytes;
-    }
-
-    pub(super) fn poll(&mut self, disk_is_low: bool) -> Option<Event> {
-        if !disk_is_low {
-            self.published_since = 0;
-        }
-        let blocked = self.published_since > 0;
-        (std::mem::replace(&mut self.announced, blocked) != blocked).then_some(if blocked {
-            Event::Blocked
-        } else {
-            Event::Unblocked
-        })
     }
 }
 
@@ -142,9 +113,7 @@ impl Client {
 
     #[inline]
     fn count_published(&mut self, draft: &Draft<'_>, queues: usize, token: Option<u64>) -> Routed {
-        if self.broker.0.environment.health.disk_is_low() {
-            self.publisher.alarm.count(draft.body.len() + draft.properties.len() + 64);
-        }
+        self.count_against_alarms(draft.body.len() + draft.properties.len() + 64);
         if self.is_traced() {
             self.trace_publish(draft);
         }
@@ -181,11 +150,11 @@ impl Client {
         Ok(())
     }
 
-    /// Whether the disk is behind this client, or nearly full. While it is, handle no more of its input but keep
-    /// polling for events, and do not count its silence against it. Cheap enough to ask after every message.
+    /// Whether the disk is behind this client or nearly full, or memory is short. If so, handle no more of its input but
+    /// keep polling for events, and do not count its silence against it. Cheap enough to ask after every message.
     #[inline]
     pub fn is_throttled(&self) -> bool {
-        self.outbox.was_throttled() || self.publisher.alarm.published_since > BYTES_AFTER_ALARM
+        self.outbox.was_throttled() || self.publisher.alarm.is_throttling()
     }
 }
 

@@ -1,13 +1,20 @@
 //! Transactions: publishes and settlements that take effect together.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::Client;
 use super::publish::Routed;
+use crate::broker::sessions::ClientSession;
+use crate::types::budget::{Charge, MemoryUse};
 use crate::types::delivery::{Lease, Outcome};
 use crate::types::error::{Error, Result};
 use crate::types::message::{Draft, Message};
 
-/// The bytes that a transaction may hold, unless one message may be larger.
+/// The bytes that the open transactions of a client may hold together, unless one message may be larger.
 const MAX_BYTES: usize = 128 << 20;
+
+const MAX_STEP: usize = 64 << 10;
 
 /// Messages and settlements that take effect together, or never if this is dropped.
 ///
@@ -17,7 +24,40 @@ pub struct Transaction {
     /// The messages, each with its mandatory flag.
     messages: Vec<(Message, bool)>,
     settles: Vec<(Lease, Outcome)>,
+    held: Option<Held>,
+}
+
+/// A transaction's memory, which counts against the budget and against its client's limit.
+struct Held {
     bytes: usize,
+    /// It grows in steps, so that most messages need not ask the budget.
+    charge: Charge,
+    session: Arc<ClientSession>,
+}
+
+impl Held {
+    fn add(&mut self, bytes: usize, client_limit: usize) -> Result<()> {
+        let missing = (self.bytes + bytes).saturating_sub(self.charge.bytes());
+        if missing > 0 {
+            let step = missing.max(self.bytes.min(MAX_STEP));
+            if self.session.transaction_bytes.load(Relaxed) as usize + step > client_limit {
+                return Err(Error::TooLong { what: "the open transactions of a connection", limit: client_limit });
+            }
+            // Only a commit frees this memory, so it is refused and not waited for.
+            let budget = self.charge.budget();
+            let more = budget.try_reserve_share(MemoryUse::Transactions, step, budget.limit() / 4);
+            self.charge.merge(more.ok_or(Error::ShortOfMemory("more open transactions"))?);
+            self.session.transaction_bytes.fetch_add(step as u32, Relaxed);
+        }
+        self.bytes += bytes;
+        Ok(())
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.session.transaction_bytes.fetch_sub(self.charge.bytes() as u32, Relaxed);
+    }
 }
 
 impl Transaction {
@@ -45,14 +85,13 @@ impl Client {
         let queues = self.publisher.count_queues(shared, &self.vhost, draft)?;
         let message = draft.to_message()?;
         let bytes = message.size() + 64 * (1 + queues);
-        let limit = MAX_BYTES.max(2 * shared.options.max_message_size);
-        if transaction.bytes + bytes > limit {
-            return Err(Error::TooLong { what: "a transaction", limit });
-        }
-        transaction.bytes += bytes;
-        if shared.environment.health.disk_is_low() {
-            self.publisher.alarm.count(bytes);
-        }
+        let held = transaction.held.get_or_insert_with(|| Held {
+            bytes: 0,
+            charge: shared.environment.budget.charge(MemoryUse::Transactions, 0),
+            session: self.session.clone(),
+        });
+        held.add(bytes, MAX_BYTES.max(2 * shared.options.max_message_size))?;
+        self.count_against_alarms(bytes);
         transaction.messages.push((message, mandatory));
         Ok(())
     }
@@ -72,6 +111,7 @@ impl Client {
                 returned.push(message);
             }
         }
+        drop(transaction.held);
         for (lease, outcome) in transaction.settles {
             self.settle(lease, outcome);
         }

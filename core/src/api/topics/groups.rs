@@ -143,7 +143,8 @@ impl Topics<'_> {
         let hop = Hop { may_be_duplicate: false, is_from_client: false, ..Hop::to_topic(addr, config) };
         let mut copy = PublishBuffer::default();
         copy.push(&hop, &draft, UNCONFIRMED, None, &self.client.broker().0.environment.dialects)?;
-        self.client.broker().0.call(addr, Resend { group, original: origin.offset, copy: copy.finish() }).await
+        let copy = copy.finish(self.client.broker().memory_budget());
+        self.client.broker().0.call(addr, Resend { group, original: origin.offset, copy }).await
     }
 }
 

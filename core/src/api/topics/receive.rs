@@ -11,6 +11,7 @@ use crate::broker::rpc::topic::groups::Start;
 use crate::broker::rpc::topic::receive::{Poll, Receive, Resolve};
 use crate::broker::topics::check_group;
 use crate::shard::PolledMessage;
+use crate::types::budget::LARGE_MESSAGE;
 use crate::types::error::{Error, Result};
 use crate::types::topic::{Flush, LONGEST_INVISIBLE, Receipt, Resolution, Stored};
 
@@ -48,7 +49,12 @@ impl Topics<'_> {
             poll,
             must_sync,
         };
-        let all_polled = self.client.broker().0.call(addr, call).await?;
+        let mut all_polled = self.client.broker().0.call(addr, call).await?;
+        // Many groups may get one large message at once, and each answer is a copy of it.
+        let bytes = all_polled.iter().map(|polled| polled.message.size()).sum();
+        if let Some(first) = all_polled.first_mut().filter(|_| bytes >= LARGE_MESSAGE) {
+            first.message.tie(self.client.broker().memory_budget().reserve_copy(bytes).await);
+        }
         // The permission may have gone meanwhile.
         self.client.access().require_queue(Right::Read, topic)?;
         self.client.count(Count::Delivered, all_polled.len());

@@ -70,6 +70,7 @@ impl Topics<'_> {
     /// permission to write to the topic's name.
     pub async fn send(self, topic: &str, messages: &[Outgoing]) -> Result<Vec<Sent>> {
         let found = self.client.locate_topic(Right::Write, topic)?;
+        self.client.await_memory().await?;
         let buffer = self.stage_batch(topic, &Hop::to_topic(found.addr, found.config), messages)?;
         if messages.is_empty() {
             return Ok(Vec::new());
@@ -84,7 +85,9 @@ impl Topics<'_> {
                 resource,
             });
         }
-        let placed = shared.send_to_topic(self.client.session().id, found.addr, buffer.finish()).await?;
+        let placed = shared
+            .send_to_topic(self.client.session().id, found.addr, buffer.finish(&shared.environment.budget))
+            .await?;
         self.client.count_sent(messages.iter().map(|message| message.body.len()), since);
         let id = found.addr.key.id;
         let describe = |(placed, message): (Placed, &Outgoing)| match placed {

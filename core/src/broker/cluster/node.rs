@@ -45,7 +45,7 @@ pub struct Node {
 impl Node {
     /// Opens the data folder. The catalog is empty until entries are applied or a snapshot is installed.
     pub fn open(options: Options, node: NodeOptions) -> io::Result<Self> {
-        options.check()?;
+        let options = options.checked()?;
         let root = Arc::new(DataDir::open(&options.data_dir)?);
         let identity = data_dir::identify(&root, node.node)?;
         let cluster = Arc::new(Cluster::new(&node, options.scratch_shards as u16));
@@ -59,7 +59,11 @@ impl Node {
             engines.push(engine);
         }
         let workers = engines.iter().map(Workers::start).collect::<io::Result<_>>()?;
-        let broker = Broker(Arc::new(BrokerState::new(Shards::in_cluster(cluster.clone()), options, environment)));
+        let broker = Broker(Arc::new(BrokerState::new(
+            Shards::in_cluster(cluster.clone(), &environment.budget),
+            options,
+            environment,
+        )));
         broker.set_running(workers, root.clone());
         Ok(Self { broker, cluster, root, identity })
     }

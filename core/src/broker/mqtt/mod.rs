@@ -3,6 +3,7 @@
 //! Retained messages and wills are rows of the first shard, under keys that start with their vhost.
 
 pub(crate) mod retained;
+mod shared_reads;
 pub(super) mod takeover;
 pub(crate) mod wills;
 
@@ -13,6 +14,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
+use self::shared_reads::SharedReads;
 use self::wills::Wills;
 use super::rpc::{RpcContext, ShardRpc};
 use super::topology::QueueAddr;
@@ -39,11 +41,12 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 pub(crate) struct MqttState {
     pub wills: Wills,
     scans: Semaphore,
+    reads: SharedReads,
 }
 
 impl Default for MqttState {
     fn default() -> Self {
-        Self { wills: Wills::default(), scans: Semaphore::new(MAX_CONCURRENT_SCANS) }
+        Self { wills: Wills::default(), scans: Semaphore::new(MAX_CONCURRENT_SCANS), reads: SharedReads::default() }
     }
 }
 

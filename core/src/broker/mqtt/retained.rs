@@ -12,6 +12,7 @@ use crate::broker::BrokerState;
 use crate::broker::rpc::{RpcContext, ShardRpc};
 use crate::engine::Engine;
 use crate::shard::Command;
+use crate::types::budget::LARGE_MESSAGE;
 use crate::types::error::Result;
 use crate::types::ids::QueueId;
 use crate::types::message::{Draft, Message};
@@ -49,7 +50,18 @@ pub(crate) async fn next(
     }
     let rows = key(vhost, exchange, &keys.start)..key(vhost, exchange, &keys.end);
     let prefix_len = rows.start.len() - keys.start.len();
-    let (found, mut rest) = shared.call(ADDR, NextRetained(rows)).await?;
+    let budget = &shared.environment.budget;
+    let mut charge = budget.reserve_read(LARGE_MESSAGE).await?;
+    let (mut found, mut rest) = shared.call(ADDR, NextRetained(rows)).await?;
+    let (large, mut small): (Vec<_>, Vec<_>) =
+        found.iter_mut().map(|retained| &mut retained.message).partition(|message| message.size() >= LARGE_MESSAGE);
+    for message in large {
+        shared.mqtt.reads.share(message, budget);
+    }
+    charge.set(small.iter().map(|message| message.size()).sum());
+    if let Some(last) = small.pop() {
+        last.tie(charge);
+    }
     keys.start = rest.start.split_off(prefix_len);
     Ok(found)
 }

@@ -4,6 +4,7 @@ use twox_hash::XxHash3_128;
 
 use crate::broker::topology::Hop;
 use crate::shard::{Extras, Hold, Publish, Publishes};
+use crate::types::budget::{MemoryBudget, MemoryUse};
 use crate::types::error::Result;
 use crate::types::message::{Dialects, Draft, Value};
 use crate::types::queue_config::{QueueConfig, QueueKind};
@@ -89,13 +90,14 @@ impl PublishBuffer {
     }
 
     #[inline]
-    pub(crate) fn finish(mut self) -> Publishes {
+    pub(crate) fn finish(mut self, budget: &MemoryBudget) -> Publishes {
         // The shard's cache keeps this allocation.
         if self.records.len() < self.records.capacity() / 2 {
             self.records = self.records.clone();
         }
         let capacity = self.records.capacity();
-        Publishes { records: self.records.into(), capacity, list: self.list, extras: self.extras, is_topic_send: false }
+        let records = budget.charge(MemoryUse::Messages, 0).attach(self.records);
+        Publishes { records, capacity, list: self.list, extras: self.extras, is_topic_send: false }
     }
 }
 

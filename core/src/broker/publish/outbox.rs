@@ -13,6 +13,7 @@ use crate::broker::shards::barrier::Barriers;
 use crate::broker::shards::shard_ref::Submission;
 use crate::broker::topology::Hop;
 use crate::shard::{Command, PublishStatus, Shard, UNCONFIRMED};
+use crate::types::budget::MemoryBudget;
 use crate::types::delivery::{Event, Lease, Outcome};
 use crate::types::error::{Error, Result};
 use crate::types::ids::{ClientId, ConsumerId, FORWARDER, QueueId};
@@ -254,7 +255,7 @@ impl Outbox {
             if !buffer.is_empty() {
                 let (bytes, publishes) = buffer.size();
                 self.expected_size = ((bytes + bytes / 8).min(MAX_BYTES), publishes);
-                batch.publishes = buffer.finish();
+                batch.publishes = buffer.finish(&shards.budget);
             }
             let how = Submission { mailbox: &self.mailbox, is_atomic, is_awaited };
             let submitted = shards.get(shard).submit(batch, &mut self.statuses, how);
@@ -275,9 +276,9 @@ impl Outbox {
 
     /// Replaces a flush when all messages go to one shard, whose lock the caller holds. Returns the status of each
     /// token.
-    pub(crate) fn admit_to(mut self, shard: &mut Shard) -> Vec<PublishStatus> {
+    pub(crate) fn admit_to(mut self, shard: &mut Shard, budget: &MemoryBudget) -> Vec<PublishStatus> {
         for staged in self.staged {
-            shard.admit(staged.buffer.finish(), &mut self.statuses);
+            shard.admit(staged.buffer.finish(budget), &mut self.statuses);
         }
         self.statuses.into_iter().skip(1).collect()
     }

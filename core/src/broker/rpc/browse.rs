@@ -40,6 +40,18 @@ impl ShardRpc for Search {
     type Response = Page;
 
     async fn run(self, at: RpcContext) -> Result<Page> {
+        let mut charge = at.shared.environment.budget.reserve_read(PAGE_BYTES).await?;
+        let mut page = self.read(&at).await?;
+        charge.set(page.messages.iter().map(|found| found.message.size()).sum());
+        if let Some(first) = page.messages.first_mut() {
+            first.message.tie(charge);
+        }
+        Ok(page)
+    }
+}
+
+impl Search {
+    async fn read(self, at: &RpcContext) -> Result<Page> {
         let started = Instant::now();
         let dialects = at.shared.environment.dialects.clone();
         let BrowseQuery { selection, after, last: tail, limit } = self.query;

@@ -94,7 +94,7 @@ impl Transfer {
             |hop: &Hop| shared.shards.serving(hop.addr.shard).is_some_and(|engine| Arc::ptr_eq(&engine, &at.engine));
         if routed.iter().flat_map(|(_, hops)| hops).all(is_same_shard) {
             at.engine.with(|shard| {
-                let statuses = outbox.admit_to(shard).into_iter().zip(staged);
+                let statuses = outbox.admit_to(shard, &at.shared.environment.budget).into_iter().zip(staged);
                 outcomes.extend(statuses.map(|(status, message_ref)| {
                     finish_move(shard, queue, message_ref, status != PublishStatus::Refused)
                 }));

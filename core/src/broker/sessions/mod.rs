@@ -4,7 +4,7 @@ pub(crate) mod channel;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -77,6 +77,8 @@ pub(crate) struct ClientSession {
     pub channels: Mutex<BTreeMap<u64, Arc<OpenChannel>>>,
     pub channel_quota: Arc<Quota>,
     pub meters: SessionMeters,
+    /// What its open transactions hold.
+    pub transaction_bytes: AtomicU32,
     is_evicted: AtomicBool,
 }
 
@@ -166,6 +168,7 @@ impl Sessions {
             channels: Mutex::default(),
             channel_quota,
             meters: SessionMeters::default(),
+            transaction_bytes: AtomicU32::new(0),
             is_evicted: AtomicBool::new(false),
         });
         if let Some(reason) = &registry.closed {

@@ -14,6 +14,7 @@ use super::cluster::{Cluster, LeaseEpoch, Relay, SHARD_IDS, owner_of};
 use super::topology::QueueAddr;
 use crate::engine::Engine;
 use crate::shard::{Position, Shard};
+use crate::types::budget::MemoryBudget;
 use crate::types::error::Result;
 use crate::types::ids::QueueKey;
 use crate::types::mailbox::Mailbox;
@@ -28,6 +29,8 @@ pub(crate) struct Shards {
     /// A shard that is reached directly, whatever `refs` has for it. See [`Self::with_local`].
     local_override: Option<(ShardId, ShardRef)>,
     mode: Mode,
+    /// What is published to them counts against this.
+    pub budget: MemoryBudget,
 }
 
 #[derive(Clone)]
@@ -46,7 +49,7 @@ struct Standalone {
 }
 
 impl Shards {
-    pub(crate) fn standalone(engines: Vec<Arc<Engine>>) -> Self {
+    pub(crate) fn standalone(engines: Vec<Arc<Engine>>, budget: &MemoryBudget) -> Self {
         let standalone = Standalone {
             first: engines[0].clone(),
             durable_shards: engines.iter().filter(|engine| engine.is_durable()).count(),
@@ -54,17 +57,17 @@ impl Shards {
             catalog_end: 0.into(),
         };
         let refs = engines.into_iter().map(|engine| ShardRef::Local(engine).into()).collect();
-        Self { refs, local_override: None, mode: Mode::Standalone(Arc::new(standalone)) }
+        Self { refs, local_override: None, mode: Mode::Standalone(Arc::new(standalone)), budget: budget.clone() }
     }
 
     /// The node's scratch shards are local. A replicated shard is relayed even on its leader, so that its clients
     /// outlast a change of leader.
-    pub(crate) fn in_cluster(cluster: Arc<Cluster>) -> Self {
+    pub(crate) fn in_cluster(cluster: Arc<Cluster>, budget: &MemoryBudget) -> Self {
         let refs: Arc<[OnceLock<ShardRef>]> = (0..SHARD_IDS).map(|_| OnceLock::new()).collect();
         for (shard, engine) in cluster.led_shards() {
             refs[shard.index()].get_or_init(|| ShardRef::Local(engine));
         }
-        Self { refs, local_override: None, mode: Mode::Cluster(cluster) }
+        Self { refs, local_override: None, mode: Mode::Cluster(cluster), budget: budget.clone() }
     }
 
     /// A copy that reaches one shard directly, for a task that ends when this node stops leading that shard.

@@ -12,6 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::annotations::Annotations;
 use super::dialect::{DialectId, Dialects};
+use crate::types::budget::Charge;
 use crate::types::error::Error;
 
 const HEADER_LEN: usize = 18;
@@ -155,6 +156,15 @@ impl Message {
     #[inline]
     pub fn body(&self) -> Bytes {
         self.0.slice(self.0.len() - self.parts().body.len()..)
+    }
+
+    /// Keeps `charge` for as long as this message, a clone of it or its [body](Self::body) lives.
+    pub fn tie(&mut self, charge: Charge) {
+        self.0 = charge.tie_to(std::mem::take(&mut self.0));
+    }
+
+    pub(crate) fn record(&self) -> &Bytes {
+        &self.0
     }
 
     /// A copy with at most this much of the body.

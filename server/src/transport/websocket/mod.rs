@@ -5,7 +5,7 @@ mod read_limit;
 mod stream;
 
 use anyhow::Result;
-use crossdock_core::{Output, Peer, Transport};
+use crossdock_core::{Broker, Output, Peer, Transport};
 use tokio_tungstenite::tungstenite::Error;
 use tokio_tungstenite::tungstenite::handshake::server::{Callback, ErrorResponse, Request, Response};
 use tokio_tungstenite::tungstenite::http::header::{CONTENT_LENGTH, SEC_WEBSOCKET_PROTOCOL};
@@ -42,7 +42,7 @@ pub(crate) enum Framing {
     /// Binary messages, cut anywhere.
     Binary,
     /// One protocol frame in each message, sent as text if it is UTF-8. The function returns the length of the first
-    /// frame in the adapter's output, which always consists of whole frames.
+    /// frame in the adapter's output, given at least its head.
     Frames(fn(&[u8]) -> usize),
 }
 
@@ -50,9 +50,9 @@ pub(super) async fn accept<S: Transport>(
     mut stream: S,
     peer: &mut Peer,
     profile: &'static Profile,
-    max_message_size: usize,
+    broker: &Broker,
 ) -> Result<ByteStream<S>> {
-    let limit = Some(max_message_size + HEADROOM);
+    let limit = Some(broker.options().max_message_size + HEADROOM);
     let config = WebSocketConfig::default().read_buffer_size(READ_BUFFER).max_message_size(limit).max_frame_size(limit);
     // The handshake only borrows the stream, so that a request that tungstenite rejects can still be answered.
     // tungstenite refuses any bytes after the request, so none are lost.
@@ -66,8 +66,8 @@ pub(super) async fn accept<S: Transport>(
         output.close(&mut stream).await;
         return Err(error.into());
     }
-    let socket =
-        WebSocketStream::from_raw_socket(ReadLimit::new(stream, MAX_BYTES_BEFORE_LOGIN), Role::Server, Some(config));
+    let stream = ReadLimit::new(stream, MAX_BYTES_BEFORE_LOGIN, broker.memory_budget());
+    let socket = WebSocketStream::from_raw_socket(stream, Role::Server, Some(config));
     Ok(ByteStream::new(socket.await, profile.framing))
 }
 

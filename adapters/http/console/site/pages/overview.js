@@ -53,8 +53,9 @@ function Body({ totals }) {
 }
 
 /** @param {BrokerNode} node */
-function alarm({ name, running, disk_free_alarm, disk_free }) {
+function alarm({ name, running, mem_alarm, disk_free_alarm, disk_free }) {
   if (!running) return html`<${Notice}>The node ${name} is down.<//>`;
+  if (mem_alarm) return html`<${Notice}>Publishers are blocked: ${name} is short of memory.<//>`;
   return (
     disk_free_alarm && html`<${Notice}>Publishers are blocked: ${name} has only ${bytes(disk_free)} of disk free.<//>`
   );
@@ -84,9 +85,11 @@ function Fullest() {
 export function NodeFacts({ node }) {
   /** @type {(used: number | undefined, all: number | undefined, format: typeof bytes) => View} */
   const share = (used, all, format) => used != null && html`<${Meter} used=${used} all=${all} format=${format} />`;
+  const budgeted = node.mem_budget && Object.values(node.mem_budget).reduce((sum, used) => sum + used, 0);
   return html`<${Facts} of=${[
     ["Up for", node.uptime != null && duration(node.uptime)],
-    ["Memory", share(node.mem_used, node.mem_limit, bytes)],
+    ["Memory", node.mem_used != null && bytes(node.mem_used)],
+    ["Memory budget", share(budgeted, node.mem_limit, bytes)],
     ["Open files", share(node.fd_used, node.fd_total, count)],
     ["Disk free", node.disk_free != null && bytes(node.disk_free)],
     ["Blocks below", node.disk_free_limit != null && bytes(node.disk_free_limit)],

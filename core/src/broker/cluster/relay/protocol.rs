@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::payload::Payload;
 use crate::broker::publish::ShardBatch;
 use crate::broker::rpc::AnyRpc;
+use crate::shard::Publishes;
 use crate::shard::{Cancel, ConsumerConfig, StreamOptions};
+use crate::types::budget::{LARGE_MESSAGE, MemoryBudget, MemoryUse};
 use crate::types::delivery::Event;
 use crate::types::error::{ErrorKind, Result};
 use crate::types::ids::{ClientId, ConsumerId, QueueKey};
@@ -83,9 +85,35 @@ impl RelayRequest {
         batch.publishes.is_well_formed() && batch.resumes.is_empty()
     }
 
+    /// Counts the messages of a request that was decoded from the network.
+    pub(super) fn charged(mut self, budget: &MemoryBudget) -> Self {
+        if let Self::Batch { batch: ShardBatch { publishes: Publishes { records, .. }, .. }, .. } = &mut self
+            && !records.is_empty()
+        {
+            *records = budget.charge(MemoryUse::Messages, records.len()).tie_to(std::mem::take(records));
+        }
+        self
+    }
+
     /// Roughly how many bytes of memory the request holds.
     pub(super) fn size(&self) -> usize {
         size_of::<Self>() + if let Self::Batch { batch, .. } = self { batch.size() } else { 0 }
+    }
+}
+
+impl RelayReply {
+    /// Counts the large deliveries of a reply that was decoded from the network. Their client's window bounds the rest.
+    pub(super) fn charged(mut self, budget: &MemoryBudget) -> Self {
+        if let Self::Events(_, events) = &mut self {
+            for event in events {
+                if let Event::Delivery(delivery) = event
+                    && delivery.message.size() >= LARGE_MESSAGE
+                {
+                    delivery.message.tie(budget.charge(MemoryUse::Messages, delivery.message.size()));
+                }
+            }
+        }
+        self
     }
 }
 

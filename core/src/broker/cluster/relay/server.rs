@@ -68,9 +68,10 @@ pub(crate) async fn serve_remote(
     let (input, output) = tokio::io::split(transport);
     let mut input = FramedRead::new(input, Frames::<Hello>::default());
     let hello = input.next().await.ok_or(io::ErrorKind::UnexpectedEof)??;
-    let requests = input.map_decoder(|_| Frames::<RequestFrame>::default()).map(|frame| match frame {
+    let budget = shared.environment.budget.clone();
+    let requests = input.map_decoder(|_| Frames::<RequestFrame>::default()).map(move |frame| match frame {
         Ok((_, request)) if !request.is_well_formed() => Err(io::ErrorKind::InvalidData.into()),
-        frame => frame,
+        frame => frame.map(|(header, request)| (header, request.charged(&budget))),
     });
     serve(shared, cluster, shard, (peer, hello), (requests, FramedWrite::new(output, Frames::<()>::default()))).await
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_channel::mpsc;
-use futures_util::{Sink, SinkExt, Stream, StreamExt};
+use futures_util::{Sink, SinkExt, Stream, StreamExt, TryStreamExt};
 use tokio::time::Instant;
 use tokio_util::codec::{FramedRead, FramedWrite};
 
@@ -38,7 +38,7 @@ pub(crate) async fn keep_connected(
             let started = Instant::now();
             let outcome = match leader == cluster.node {
                 true => connect_locally(&shared, &cluster, &relay).await,
-                false => connect(&cluster, &relay, leader, &*replication).await,
+                false => connect(&shared, &cluster, &relay, leader, &*replication).await,
             };
             if let Err(error) = outcome {
                 tracing::debug!(shard = %relay.shard, leader, %error, "a relay has lost its stream");
@@ -54,12 +54,21 @@ pub(crate) async fn keep_connected(
     }
 }
 
-async fn connect(cluster: &Cluster, relay: &Relay, leader: NodeId, replication: &dyn Replication) -> io::Result<()> {
+async fn connect(
+    shared: &BrokerState,
+    cluster: &Cluster,
+    relay: &Relay,
+    leader: NodeId,
+    replication: &dyn Replication,
+) -> io::Result<()> {
     let (input, output) = tokio::io::split(replication.dial(leader, relay.shard).await?);
     let mut output = FramedWrite::new(output, Frames::<()>::default());
     let (epoch, subscriptions) = relay.begin_stream();
     output.feed(Hello { incarnation: cluster.incarnation, epoch }).await?;
-    run_stream(relay, subscriptions, FramedRead::new(input, Frames::default()), output).await
+    let budget = &shared.environment.budget;
+    let replies = FramedRead::new(input, Frames::<ReplyFrame>::default())
+        .map_ok(|(sent_at, reply)| (sent_at, reply.charged(budget)));
+    run_stream(relay, subscriptions, replies, output).await
 }
 
 /// Runs a stream to a leader on this node. The channels are bounded in effect by the relay's unanswered requests and by

@@ -4,6 +4,7 @@ use std::io;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 
 use super::groups::Start;
 use crate::broker::rpc::{RpcContext, ShardRpc};
@@ -17,7 +18,10 @@ use crate::types::topic::{Stored, Term, each_term, offset_in_id};
 const MAX_RESULTS: usize = 1000;
 
 /// A response takes no more messages once it holds this many bytes.
-const MAX_BYTES: usize = 64 << 20;
+pub(crate) const MAX_BYTES: usize = 8 << 20;
+
+/// The size of a message is not known until it is read, so only a few look-ups read at a time.
+static READ_PERMITS: Semaphore = Semaphore::const_new(2);
 
 /// The newest messages are not indexed yet, and are read one by one. There are more than this only while a stream that
 /// has just become a topic is being indexed.
@@ -38,14 +42,29 @@ pub enum Query {
 pub(crate) struct Find {
     pub query: Query,
     pub limit: usize,
+    pub max_bytes: usize,
 }
 
 impl ShardRpc for Find {
     type Response = Option<Vec<Stored>>;
 
     async fn run(self, at: RpcContext) -> Result<Self::Response> {
+        let _permit = READ_PERMITS.acquire().await;
+        let mut charge = at.shared.environment.budget.reserve_read(self.max_bytes.min(MAX_BYTES)).await?;
+        let mut found = self.read(&at).await?;
+        charge.set(found.iter().flatten().map(|stored| stored.message.size()).sum());
+        if let Some(first) = found.iter_mut().flatten().next() {
+            first.message.tie(charge);
+        }
+        Ok(found)
+    }
+}
+
+impl Find {
+    async fn read(self, at: &RpcContext) -> Result<Option<Vec<Stored>>> {
+        let max_bytes = self.max_bytes.min(MAX_BYTES);
         let mut offsets = at.engine.with(|shard| shard.inspect().visible(at.queue));
-        let results = Results { found: Vec::new(), limit: self.limit.min(MAX_RESULTS), bytes: 0 };
+        let results = Results { found: Vec::new(), limit: self.limit.min(MAX_RESULTS), bytes: 0, max_bytes };
         let (text, before, is_id) = match self.query {
             Query::Id { id, before } => (id, before, true),
             Query::Key { key, before } => (key, before, false),
@@ -73,11 +92,12 @@ struct Results {
     found: Vec<Stored>,
     limit: usize,
     bytes: usize,
+    max_bytes: usize,
 }
 
 impl Results {
     fn has_room(&self) -> bool {
-        self.found.len() < self.limit && self.bytes < MAX_BYTES
+        self.found.len() < self.limit && self.bytes < self.max_bytes
     }
 
     fn add(&mut self, mut stored: Stored) -> io::Result<()> {

@@ -71,7 +71,7 @@ impl ShardRpc for Commit {
             at.wait_while_throttled().await;
             state = at.engine.with(|shard| match copy.is_empty() {
                 true => shard.topics().pending_state(at.queue, HALF, seq),
-                false => shard.topics().release_half(at.queue, seq, copy.finish()),
+                false => shard.topics().release_half(at.queue, seq, copy.finish(&at.shared.environment.budget)),
             });
         }
         at.fsync().await.map(|()| state)

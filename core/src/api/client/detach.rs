@@ -1,0 +1,27 @@
+//! Freeing deliveries that have to wait from the batch that they were published in.
+
+use std::collections::VecDeque;
+
+use super::Client;
+use crate::types::budget::{LARGE_MESSAGE, MemoryUse};
+use crate::types::delivery::Delivery;
+use crate::types::message::Message;
+
+impl Client {
+    /// Copies the small messages in `waiting`, from index `first` on, into one allocation. A delivery is a slice of its
+    /// publisher's whole batch, so a few bytes that wait for a stalled client would keep all of that in memory.
+    pub fn detach_deliveries(&self, waiting: &mut VecDeque<Delivery>, first: usize) {
+        let is_small = |delivery: &Delivery| delivery.message.size() < LARGE_MESSAGE;
+        let first = first.min(waiting.len());
+        let small = || waiting.range(first..).filter(|it| is_small(it)).map(|it| it.message.record());
+        let mut copies = Vec::with_capacity(small().map(|record| record.len()).sum());
+        small().for_each(|record| copies.extend_from_slice(record));
+        if copies.is_empty() {
+            return;
+        }
+        let mut copies = self.broker.memory_budget().charge(MemoryUse::Outgoing, 0).attach(copies);
+        for delivery in waiting.range_mut(first..).filter(|it| is_small(it)) {
+            delivery.message = Message::from_record(copies.split_to(delivery.message.size()));
+        }
+    }
+}
