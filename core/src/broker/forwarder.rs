@@ -16,8 +16,9 @@ use super::publish::{Outbox, PartialPublishes};
 use super::shards::Shards;
 use super::topology::{Hop, Origin, Router, delay_in};
 use crate::engine::Engine;
-use crate::types::delivery::{Delivery, Event, Outcome};
-use crate::types::ids::QueueId;
+use crate::types::budget::{Charge, MemoryUse};
+use crate::types::delivery::{Delivery, Event, Forwarding, Lease, Outcome};
+use crate::types::ids::{ConsumerId, LaneId, QueueId, Seq};
 use crate::types::message::{Annotations, Death, Dialects, Draft, Parts, Reason};
 use crate::types::names;
 use crate::types::queue_config::{QueueConfig, QueueKind};
@@ -30,16 +31,23 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// The warning about a queue's stalled dead letters is repeated after this many retries.
 const RETRIES_PER_WARNING: u32 = 60;
 
+/// A message that has not come back after this many retries is taken to have left its queue.
+const RETRIES_PER_RELOAD: u32 = 600;
+
+/// The memory that a stalled message takes beside its properties.
+const BYTES_PER_STALLED: usize = 256;
+
 pub(crate) async fn run(broker: Broker, shards: Shards, shard: ShardId, engine: Arc<Engine>) {
     let mut forwarder = Forwarder::new(broker, shards, shard, &engine);
     let mut retry = tokio::time::interval(RETRY_INTERVAL);
     retry.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
-        let has_stalled = !forwarder.stalled.is_empty();
+        let has_stalled = !forwarder.stalled.is_empty() || !forwarder.reloading.is_empty();
         tokio::select! {
             () = poll_fn(|cx| forwarder.poll_step(cx)) => tokio::task::yield_now().await,
             _ = retry.tick(), if has_stalled => {
                 forwarder.warn_of_stalled();
+                forwarder.forget_lost_reloads();
                 forwarder.retry_stalled(1);
             }
         }
@@ -59,8 +67,15 @@ pub(crate) struct Forwarder {
     partial_publishes: PartialPublishes,
     next_token: u64,
     unconfirmed: HashMap<u64, Delivery>,
-    /// Messages whose target is full or missing, each with its token. Each queue's prefetch bounds their number.
+    engine: Arc<Engine>,
+    /// Messages whose target is full or missing, each with its token and without its body.
     stalled: Vec<(u64, Delivery)>,
+    stalled_memory: Charge,
+    is_full: bool,
+    /// Stalled messages whose bodies the shard is reading again, each with its token and the retries since.
+    reloading: HashMap<(ConsumerId, LaneId, Seq), (u64, u32)>,
+    /// Those that the shard is yet to be told of.
+    to_reload: Vec<(Lease, Reason)>,
     retry: Retry,
     /// How many retries the dead letters of each queue have been through.
     stalled_for: HashMap<QueueId, u32>,
@@ -80,9 +95,14 @@ struct Retry {
 }
 
 impl Forwarder {
-    pub(crate) fn new(broker: Broker, shards: Shards, shard: ShardId, engine: &Engine) -> Self {
+    pub(crate) fn new(broker: Broker, shards: Shards, shard: ShardId, engine: &Arc<Engine>) -> Self {
         let outbox = Outbox::for_broker(engine.with(|shard| shard.forwarder_mailbox()));
         Self {
+            stalled_memory: broker.memory_budget().charge(MemoryUse::Queues, 0),
+            is_full: false,
+            engine: engine.clone(),
+            reloading: HashMap::default(),
+            to_reload: Vec::new(),
             broker,
             shards,
             shard,
@@ -112,7 +132,8 @@ impl Forwarder {
             match event {
                 Event::Delivery(delivery) => {
                     self.next_token += 1;
-                    self.forward(self.next_token, delivery, false);
+                    let reloaded = (!self.reloading.is_empty()).then(|| self.reloading.remove(&identity(&delivery)));
+                    self.forward(reloaded.flatten().map_or(self.next_token, |(token, _)| token), delivery, false);
                 }
                 Event::Confirmed(tokens) => {
                     for token in tokens {
@@ -126,7 +147,7 @@ impl Forwarder {
         if self.retry.is_any_accepted && self.retry.in_flight.is_empty() {
             self.retry_stalled(self.retry.attempts_per_target.saturating_mul(2));
         }
-        self.outbox.flush(&self.shards);
+        self.flush();
         Poll::Ready(())
     }
 
@@ -157,12 +178,36 @@ impl Forwarder {
         for (token, delivery) in stalled {
             self.forward(token, delivery, true);
         }
+        self.stalled_memory.set(self.stalled.iter().map(|(_, delivery)| stalled_bytes(delivery)).sum());
+        self.flush();
+    }
+
+    fn flush(&mut self) {
         self.outbox.flush(&self.shards);
+        let is_full = self.stalled_memory.bytes() > (16 << 20).min(self.broker.memory_budget().limit() / 16);
+        if std::mem::replace(&mut self.is_full, is_full) != is_full || !self.to_reload.is_empty() {
+            let letters = std::mem::take(&mut self.to_reload);
+            self.engine.with(|shard| {
+                shard.consumers().set_forwarder_full(is_full);
+                shard.consumers().reload_dead_letters(&letters);
+            });
+        }
+    }
+
+    fn forget_lost_reloads(&mut self) {
+        self.reloading.retain(|_, (token, retries)| {
+            *retries += 1;
+            if *retries > RETRIES_PER_RELOAD {
+                self.partial_publishes.forget(*token);
+            }
+            *retries <= RETRIES_PER_RELOAD
+        });
     }
 
     fn warn_of_stalled(&mut self) {
         let mut waiting: HashMap<QueueId, (&QueueConfig, usize)> = HashMap::default();
-        for (_, source) in self.stalled.iter().filter_map(|(_, delivery)| delivery.forwarding.as_deref()) {
+        for Forwarding { source, .. } in self.stalled.iter().filter_map(|(_, delivery)| delivery.forwarding.as_deref())
+        {
             waiting.entry(source.queue_id).or_insert((source, 0)).1 += 1;
         }
         self.stalled_for.retain(|queue, _| waiting.contains_key(queue));
@@ -179,14 +224,16 @@ impl Forwarder {
     }
 
     fn handle_confirm(&mut self, token: u64, is_accepted: bool) {
-        self.retry.is_any_accepted |= self.retry.in_flight.remove(&token) && is_accepted;
         if let Some(delivery) = self.unconfirmed.remove(&token) {
             self.settle_or_stall(token, delivery, is_accepted);
         }
     }
 
-    fn settle_or_stall(&mut self, token: u64, delivery: Delivery, is_accepted: bool) {
+    fn settle_or_stall(&mut self, token: u64, mut delivery: Delivery, is_accepted: bool) {
+        self.retry.is_any_accepted |= self.retry.in_flight.remove(&token) && is_accepted;
         if !is_accepted && self.must_retry(&delivery) {
+            delivery.message = delivery.message.truncated(0);
+            self.stalled_memory.set(self.stalled_memory.bytes() + stalled_bytes(&delivery));
             return self.stalled.push((token, delivery));
         }
         self.partial_publishes.forget(token);
@@ -195,7 +242,7 @@ impl Forwarder {
 
     /// Whether the source queue still exists, and still asks for at-least-once dead-lettering.
     fn must_retry(&self, delivery: &Delivery) -> bool {
-        let Some((_, source)) = delivery.forwarding.as_deref() else { return false };
+        let Some(Forwarding { source, .. }) = delivery.forwarding.as_deref() else { return false };
         let Ok(vhost) = self.broker.0.vhost(&source.vhost) else { return false };
         let is_at_least_once =
             |config: &QueueConfig| config.dead_letter.as_ref().is_some_and(|route| route.at_least_once);
@@ -206,8 +253,9 @@ impl Forwarder {
             })
     }
 
+    /// On a retry the message has no body, which is asked for if this round has an attempt for it.
     fn forward(&mut self, token: u64, delivery: Delivery, is_retry: bool) {
-        let Some((reason, source)) = delivery.forwarding.as_deref() else { return };
+        let Some(Forwarding { reason, source, .. }) = delivery.forwarding.as_deref() else { return };
         let shared = &self.broker.0;
         let parts = delivery.message.parts();
         let dialects = &shared.environment.dialects;
@@ -238,10 +286,12 @@ impl Forwarder {
         if hops.is_empty() {
             return self.settle_or_stall(token, delivery, self.partial_publishes.is_partly_accepted(token));
         }
-        if is_retry
-            && !self.retry.admits(token, hops.iter().filter(|hop| !self.partial_publishes.has_accepted(token, hop)))
-        {
-            return self.settle_or_stall(token, delivery, false);
+        if is_retry {
+            if !self.retry.admits(token, hops.iter().filter(|hop| !self.partial_publishes.has_accepted(token, hop))) {
+                return self.settle_or_stall(token, delivery, false);
+            }
+            self.reloading.insert(identity(&delivery), (token, 0));
+            return self.to_reload.push((delivery.lease, *reason));
         }
 
         self.outbox.begin_message(&self.shards);
@@ -271,6 +321,15 @@ impl Retry {
         }
         (has_budget || !has_target) && self.in_flight.insert(token)
     }
+}
+
+/// What names a message however often it is delivered to the forwarder.
+fn identity(delivery: &Delivery) -> (ConsumerId, LaneId, Seq) {
+    (delivery.lease.consumer, delivery.forwarding.as_ref().map_or(0, |it| it.lane_id), delivery.sequence)
+}
+
+fn stalled_bytes(delivery: &Delivery) -> usize {
+    delivery.message.size() + BYTES_PER_STALLED
 }
 
 /// The annotations of the forwarded message: its death history, or the delay that it has served.

@@ -18,6 +18,10 @@ pub(crate) struct Health {
     low_disks: AtomicU8,
     pub alarm_changed: Notify,
     pub sync_times: Buckets,
+    /// How long shards' locks were held.
+    pub lock_hold_times: Buckets,
+    /// How long threads waited for a shard's lock that another thread had.
+    pub lock_wait_times: Buckets,
     failure: watch::Sender<Option<String>>,
 }
 
@@ -29,6 +33,8 @@ impl Health {
             low_disks: AtomicU8::new(0),
             alarm_changed: Notify::new(),
             sync_times: Buckets::of_times(),
+            lock_hold_times: Buckets::of_times(),
+            lock_wait_times: Buckets::of_times(),
             failure: watch::Sender::new(None),
         }
     }

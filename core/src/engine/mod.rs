@@ -11,6 +11,8 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use std::time::Instant;
+
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -21,9 +23,9 @@ pub(crate) use self::workers::checkpointer::Checkpointer;
 use self::workers::signal::Signal;
 #[cfg(test)]
 pub(crate) use self::workers::writer::LogWriter;
-use crate::shard::{Limits, Position, Shard};
+use crate::shard::{Limits, LoadRequest, MemoryPressure, Position, Shard};
 use crate::store::{Folder, Store, recover_shard};
-use crate::types::budget::MemoryBudget;
+use crate::types::budget::{Charge, MemoryBudget, MemoryUse};
 use crate::types::error::{Error, Result};
 use crate::types::message::Dialects;
 use crate::types::options::Options;
@@ -51,8 +53,20 @@ impl Environment {
     }
 }
 
+/// What a shard's lock guards.
+struct Locked {
+    shard: Shard,
+    /// The shard's own memory, as the budget knows it.
+    memory: Charge,
+}
+
+/// The budget hears of a shard's memory in steps of this size, so that most holds of the lock do not touch it.
+const MEMORY_STEP: usize = 16 << 10;
+
 pub(crate) struct Engine {
-    shard: Mutex<Shard>,
+    shard: Mutex<Locked>,
+    /// Loads that wait for memory. Only the loader uses them.
+    postponed_loads: Mutex<Vec<LoadRequest>>,
     store: Store,
     limits: Limits,
     environment: Environment,
@@ -78,7 +92,8 @@ impl Engine {
         Self {
             is_replica: shard.journal().replication.is_some(),
             synced: AtomicU64::new(shard.journal().synced.0),
-            shard: Mutex::new(shard),
+            shard: Mutex::new(Locked { shard, memory: environment.budget.charge(MemoryUse::Queues, 0) }),
+            postponed_loads: Mutex::default(),
             store,
             limits,
             environment,
@@ -100,13 +115,24 @@ impl Engine {
     /// one frame, unless `work` requests an fsync midway.
     pub(crate) fn with<T>(&self, work: impl FnOnce(&mut Shard) -> T) -> T {
         let now = self.environment.clock.read();
-        let mut shard = self.shard.lock();
+        let health = &self.environment.health;
+        let mut locked = self.shard.try_lock().unwrap_or_else(|| {
+            let asked_at = Instant::now();
+            let locked = self.shard.lock();
+            health.lock_wait_times.add_time(asked_at.elapsed());
+            locked
+        });
+        let locked_at = Instant::now();
+        let Locked { shard, memory } = &mut *locked;
         let guard = AbortOnPanic;
         shard.begin(now);
-        let result = work(&mut shard);
+        shard.set_memory_pressure(self.memory_pressure());
+        let result = work(shard);
         let effects = shard.end();
         std::mem::forget(guard);
-        drop(shard);
+        memory.set(shard.memory() / MEMORY_STEP * MEMORY_STEP);
+        drop(locked);
+        health.lock_hold_times.add_time(locked_at.elapsed());
 
         let wakeups = effects.wakeups;
         for (is_wanted, signal) in
@@ -126,6 +152,12 @@ impl Engine {
             waker.wake();
         }
         result
+    }
+
+    fn memory_pressure(&self) -> MemoryPressure {
+        let budget = &self.environment.budget;
+        let has_much_queue_state = budget.used_for(MemoryUse::Queues) > budget.limit() / 4;
+        MemoryPressure { is_tight: budget.is_tight(), has_much_queue_state }
     }
 
     #[inline]

@@ -4,28 +4,69 @@ use std::collections::BTreeMap;
 use std::io;
 
 use super::Engine;
+use crate::shard::LoadRequest;
+use crate::types::budget::{Charge, MemoryUse};
 use crate::types::ids::{QueueId, QueueKey, Seq};
 use crate::types::time::Timestamp;
 
-const MIN_READ_AHEAD: usize = 16 << 10;
+/// The most bytes of bodies in one load, unless its first message is larger.
 const MAX_READ_AHEAD: usize = 1 << 20;
 
 impl Engine {
     /// Answers the shard's pending loads, and returns whether there were any.
     pub(crate) fn load(&self) -> io::Result<bool> {
+        let mut postponed = self.postponed_loads.lock();
+        // Loads that wait for memory come first. New ones still go on, since they may be small.
         let (loads, timers) = self.with(|shard| shard.log().take_loads());
-        let any = !loads.is_empty() || !timers.is_empty();
+        let mut any = !loads.is_empty() || !timers.is_empty();
         for load in timers {
             let (found, next) = self.store.index.timers(load.from, load.count)?;
             self.with(|shard| shard.log().handle_timers_loaded(&load, found, next));
         }
-        // Many queues at once get less each, so that they do not push each other out of the cache.
-        let share = self.limits.read_ahead_bytes / (4 * loads.len().max(1));
-        for mut load in loads {
-            self.store.fill(&mut load, share.clamp(MIN_READ_AHEAD, MAX_READ_AHEAD), &self.environment.dialects);
+        for mut load in std::mem::take(&mut *postponed).into_iter().chain(loads) {
+            // An error here recurs in `fill`, which reports it.
+            _ = self.store.fill_entries(&mut load);
+            if !self.reserve_for(&mut load) {
+                load.items.truncate(1);
+                load.items.shrink_to_fit();
+                postponed.push(load);
+                continue;
+            }
+            let bytes = load.charge.as_ref().map_or(0, Charge::bytes) / 2;
+            self.store.fill(&mut load, bytes, &self.environment.dialects);
+            load.charge = None;
             self.with(|shard| shard.log().handle_loaded(load));
+            any = true;
+        }
+        if !postponed.is_empty() {
+            self.with(|shard| shard.log().release_read_ahead());
         }
         Ok(any)
+    }
+
+    pub(super) fn has_postponed_loads(&self) -> bool {
+        !self.postponed_loads.lock().is_empty()
+    }
+
+    /// Reserves memory for a load's bodies, or if that is short for the first alone. Returns false if not even that fits.
+    fn reserve_for(&self, load: &mut LoadRequest) -> bool {
+        let budget = &self.environment.budget;
+        let Some(first) = load.missing_records().next() else { return true };
+        let all =
+            load.missing_records().sum::<usize>().min(MAX_READ_AHEAD.min(self.limits.read_ahead_bytes / 4)).max(first);
+        // A read that spans several records may be half gaps.
+        let with_read_ahead =
+            (all > first).then(|| budget.try_reserve(MemoryUse::Reads, 2 * all, budget.publish_limit()));
+        load.charge = with_read_ahead.flatten().or_else(|| {
+            // A message that was stored under a larger limit must still be delivered.
+            match budget.try_reserve(MemoryUse::Reads, first, budget.limit()) {
+                None if budget.used_for(MemoryUse::Reads) == 0 && first > budget.limit() / 4 => {
+                    Some(budget.charge(MemoryUse::Reads, first))
+                }
+                reserved => reserved,
+            }
+        });
+        load.charge.is_some()
     }
 
     pub(crate) fn rows(&self, owner: QueueId) -> io::Result<BTreeMap<Vec<u8>, Vec<u8>>> {

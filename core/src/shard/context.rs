@@ -15,6 +15,7 @@ use super::log::loading::Loads;
 use super::log::rows::Rows;
 use super::log::unsaved::Unsaved;
 use super::log::waiters::Waiters;
+use super::memory::Memory;
 use super::run_queue::RunQueue;
 use super::time::clock::ShardClock;
 use super::time::schedule::Schedule;
@@ -60,6 +61,7 @@ pub(crate) struct Context {
     pub run_queue: RunQueue,
     pub timers: Schedule,
     pub consumers: Consumers,
+    pub memory: Memory,
 
     pub journal: Journal,
     pub write_cache: WriteCache,
@@ -91,6 +93,7 @@ impl Context {
             write_cache: WriteCache::default(),
             read_ahead: ReadAhead::default(),
             consumers: Consumers::new(index),
+            memory: Memory::default(),
             timers: Schedule::new(first_timers, limits.near_timers),
             incidents: Incidents::default(),
             rows: Rows::default(),

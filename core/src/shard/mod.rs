@@ -9,6 +9,7 @@ mod consumer;
 mod context;
 mod inspect;
 mod log;
+mod memory;
 mod queue;
 mod queues;
 mod reader;
@@ -25,6 +26,7 @@ use std::task::Waker;
 
 use smallvec::SmallVec;
 
+use self::consumer::timeouts;
 pub(crate) use self::consumer::{Cancel, ConsumerConfig};
 use self::context::Context;
 pub(crate) use self::context::Limits;
@@ -39,11 +41,14 @@ pub(crate) use self::log::loading::{LoadItem, LoadKind, LoadRequest};
 pub(crate) use self::log::repair::GapState;
 pub(crate) use self::log::replication::ReplicationCursor;
 pub(crate) use self::log::rows::scan::{Generation, ScanBudget};
+pub(crate) use self::memory::MemoryPressure;
+pub(crate) use self::queue::lane_map::LaneMap;
 pub(crate) use self::queue::publish::{Admitted, Extras, Publish, PublishStatus, Publishes, UNCONFIRMED};
 pub(crate) use self::queue::stream::{StreamOptions, StreamStart};
 use self::queues::Queues;
 pub(crate) use self::queues::{CATALOG, RESERVED};
 pub(crate) use self::reader::ack_state::AckState;
+pub(crate) use self::reader::order_keys::KeyLookup;
 pub(crate) use self::time::clock::DATE;
 use self::time::clock::ShardClock;
 pub(crate) use self::time::timers::{SavedTimers, Timer, TimerRunKey};
@@ -59,7 +64,7 @@ use crate::types::queue_config::QueueConfig;
 use crate::types::shard_id::ShardId;
 use crate::types::time::{Millis, NEVER, Now, Timestamp};
 
-/// How often consumer timeouts are checked and idle caches let go.
+/// How often idle caches are let go.
 const SWEEP_EVERY: Millis = 500;
 
 /// How long cached records outlast their use.
@@ -125,6 +130,15 @@ impl Shard {
         self.cx.run_queue.allow_work(self.cx.limits.work);
     }
 
+    pub(crate) fn set_memory_pressure(&mut self, pressure: MemoryPressure) {
+        self.cx.memory.pressure = pressure;
+    }
+
+    /// An estimate of what the queues keep about single messages, in bytes. It includes no bodies.
+    pub(crate) fn memory(&self) -> usize {
+        self.cx.memory.bytes() + self.cx.unsaved.entries() * size_of::<Entry>()
+    }
+
     /// Serves the queues that were touched, and closes the frame.
     pub(crate) fn run_dirty_queues(&mut self) {
         while let Some(key) = self.cx.run_queue.pop_dirty() {
@@ -165,7 +179,10 @@ impl Shard {
 
     fn next_wake(&self) -> Timestamp {
         let queue = self.cx.run_queue.next_wake();
-        queue.min(self.cx.timers.next_wake(&self.cx.clock)).min(self.next_sweep)
+        queue
+            .min(self.cx.timers.next_wake(&self.cx.clock))
+            .min(self.cx.consumers.timeouts.next_check())
+            .min(self.next_sweep)
     }
 
     /// Does what is due, and returns how long to wait before the next call.
@@ -186,11 +203,13 @@ impl Shard {
         cx.loads.add_timer_loads(cx.timers.poll_loads(times));
         if now >= self.next_sweep {
             self.next_sweep = now + SWEEP_EVERY;
-            cx.read_ahead.evict_older_than(now.saturating_sub(CACHE_AGE));
+            let cache_age = if cx.memory.pressure.is_tight { SWEEP_EVERY } else { CACHE_AGE };
+            cx.read_ahead.evict_older_than(now.saturating_sub(cache_age));
             cx.tracer.expire(cx.clock.date_of(now));
             self.has_swept = true;
-            self.consumers().time_out_consumers();
+            self.consumers().resume_paused();
         }
+        timeouts::expire(self);
         self.run_dirty_queues();
         self.tick_at = self.next_wake();
         self.tick_at.saturating_sub(now).max(is_waiting.into())
@@ -205,9 +224,7 @@ impl Shard {
                 break;
             };
             if let Some(queue) = self.queues.by_id_mut(timer.queue).filter(|_| cx.journal.is_serving()) {
-                if expiry::has_dead_letter_backlog(queue, cx.clock.now())
-                    || !expiry::expire_heads_before(queue, &timer, cx)
-                {
+                if expiry::has_dead_letter_backlog(queue, cx) || !expiry::expire_heads_before(queue, &timer, cx) {
                     return true;
                 }
                 expiry::handle_timer(queue, &timer, cx);

@@ -87,6 +87,9 @@ impl Shard {
                 subscribe::cancel_all_consumers(&mut queue, cx);
                 cx.run_queue.cancel_wake(queue.key, queue.wake_at);
                 cx.unsaved.recount_entries(queue.resident, 0);
+                for reader in queue.readers.iter() {
+                    cx.memory.recount(reader.counted_bytes, 0);
+                }
                 cx.tracer.forget(id);
                 cx.unsaved.add_dropped(id);
             }
@@ -119,6 +122,11 @@ impl Shard {
             queue.subscribers.mark_used(self.cx.clock.now());
         }
         queue.is_traced = queue.is_traced || self.cx.tracer.offer(&config);
+        if queue.config.consumer_timeout != config.consumer_timeout {
+            for &slot in &queue.subscribers.attached {
+                self.cx.consumers.check_timeout_at(slot, self.cx.clock.now());
+            }
+        }
         queue.config = config;
         queue.mark_dirty(&mut self.cx);
         key

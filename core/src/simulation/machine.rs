@@ -15,6 +15,7 @@ use crate::broker::sessions::ClientInfo;
 use crate::engine::{Checkpointer, Engine, Environment, Health, LogWriter};
 use crate::shard::{Limits, Snapshot};
 use crate::store::{Disk, FakeDisk, Folder};
+use crate::types::budget::MemoryBudget;
 use crate::types::delivery::Event;
 use crate::types::message::Dialects;
 use crate::types::options::Options;
@@ -79,11 +80,20 @@ pub(super) fn events(client: &mut Client) -> Vec<Event> {
 impl Machine {
     /// Has one scratch shard after the durable ones.
     pub(super) fn start(disk: &FakeDisk, time: &Time, durable_shards: u8) -> io::Result<Self> {
+        Self::start_within(MemoryBudget::new(1 << 20), disk, time, durable_shards)
+    }
+
+    pub(super) fn start_within(
+        budget: MemoryBudget,
+        disk: &FakeDisk,
+        time: &Time,
+        durable_shards: u8,
+    ) -> io::Result<Self> {
         let environment = Environment {
             clock: time.clock(),
             dialects: Dialects::default(),
             health: Arc::new(Health::new(FREE_FLOOR)),
-            budget: crate::MemoryBudget::new(1 << 30),
+            budget,
         };
         let open = |number: u8| {
             let durable = number < durable_shards;
@@ -170,6 +180,8 @@ impl Machine {
             }
             Job::Reclaim => checkpointer.reclaim(engine)?,
         }
+        let budget = self.broker.memory_budget();
+        assert!(budget.used() <= budget.limit(), "{} bytes are in use", budget.used());
         Ok(())
     }
 

@@ -5,9 +5,11 @@
 //! Each run takes some fixed seeds and some fresh ones. `SIM_SEEDS=500..1000 cargo test -p crossdock-core simulation`
 //! takes those.
 
+mod budget;
 mod clocks;
 mod machine;
 mod model;
+mod order_keys;
 mod random;
 mod run;
 mod scenarios;

@@ -59,6 +59,10 @@ fn nothing_confirmed_is_lost_wherever_the_power_fails() {
             (0..2).try_for_each(|_| run.machine.checkpoint()).unwrap();
             let expected = usize::from(shards) * 2 * TINY.segment_bytes as usize;
             assert!(disk.message_bytes() < expected, "space did not come back");
+
+            let budget = run.machine.broker.memory_budget().clone();
+            drop(run);
+            assert_eq!(budget.used(), 0, "memory did not come back");
         },
     );
 }

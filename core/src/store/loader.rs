@@ -28,9 +28,32 @@ fn damage(error: &io::Error) -> Option<Arc<str>> {
     matches!(error.kind(), InvalidData | NotFound | UnexpectedEof).then(|| error.to_string().into())
 }
 
+impl LoadRequest {
+    /// Counts a buffer that has been read, here and against the memory budget.
+    fn share(&mut self, buffer: Vec<u8>) -> Bytes {
+        self.bytes_read += buffer.len();
+        match &mut self.charge {
+            Some(charge) => charge.split_off(buffer.capacity()).attach(buffer),
+            None => buffer.into(),
+        }
+    }
+
+    /// The sizes of the records that are still to be read, as far as their entries are known.
+    pub(crate) fn missing_records(&self) -> impl Iterator<Item = usize> {
+        let missing = self.items.iter().filter(|item| self.need != LoadKind::Entries && item.message.is_none());
+        let stored = missing.filter_map(|item| item.entry).filter(|entry| entry.position < self.read_below);
+        stored.map(|entry| entry.record_len as usize)
+    }
+}
+
 impl Store {
     /// Fills in the first items of a load, with up to `budget` bytes of bodies but at least one.
     pub(crate) fn fill(&self, load: &mut LoadRequest, budget: usize, dialects: &Dialects) {
+        if !load.key_lookups.is_empty() {
+            load.problem =
+                self.index.search_keys(load.queue.id, &mut load.key_lookups).err().map(|error| error.to_string());
+            return;
+        }
         let mut outcome = self.fill_entries(load);
         if load.need != LoadKind::Entries {
             outcome = outcome.and_then(|()| self.fill_bodies(load, budget));
@@ -126,7 +149,7 @@ impl Store {
         while let Some(read) = reads.pop_front() {
             let (start, len) = extent(read);
             let bytes = match segment.file.read_vec(start.into(), len as usize) {
-                Ok(bytes) => Bytes::from(bytes),
+                Ok(bytes) => bytes,
                 // The records before a bad sector, or before the end of a file that is cut short, are still good.
                 Err(error) if read.len() > 1 && damage(&error).is_some() => {
                     reads.extend(read.chunks(1));
@@ -144,12 +167,11 @@ impl Store {
             };
             // A slice keeps the whole read in memory, gaps and all.
             let is_dense = 2 * read.iter().map(|record| record.len).sum::<u32>() > len;
-            load.bytes_read += if is_dense { bytes.len() } else { 0 };
+            let bytes = if is_dense { load.share(bytes) } else { Bytes::from(bytes) };
             for &RecordToRead { offset, len, item } in read {
                 let mut found = bytes.slice((offset - start) as usize..(offset - start + len) as usize);
                 if !is_dense {
-                    found = Bytes::copy_from_slice(&found);
-                    load.bytes_read += found.len();
+                    found = load.share(found.to_vec());
                 }
                 if record::is_intact(&found) {
                     load.items[item].message = Some(Message::from_record(found));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::ids::ConsumerId;
+use super::ids::{ConsumerId, LaneId};
 use super::message::{Message, Reason, Value};
 use super::queue_config::{QueueConfig, QueueKind};
 use crate::types::names;
@@ -81,7 +81,15 @@ pub struct Delivery {
     pub(crate) queue_kind: QueueKind,
     /// Set only on deliveries to the forwarder, which moves dead letters and delayed messages.
     #[serde(skip)]
-    pub(crate) forwarding: Option<Box<(Reason, Arc<QueueConfig>)>>,
+    pub(crate) forwarding: Option<Box<Forwarding>>,
+}
+
+/// Why a message goes to the forwarder, and from where.
+#[derive(Debug)]
+pub(crate) struct Forwarding {
+    pub reason: Reason,
+    pub source: Arc<QueueConfig>,
+    pub lane_id: LaneId,
 }
 
 impl Delivery {

@@ -80,13 +80,27 @@ impl From<QueueId> for QueueKey {
     }
 }
 
+/// The hash of an order key, or zero for none. The low half is never zero, and picks a bucket. The high half tells the
+/// keys in one bucket apart. It is zero in entries of format 1, which match any key of their bucket.
+pub(crate) type KeyHash = u64;
+
+#[inline]
+pub(crate) fn key_bucket(key: KeyHash) -> u32 {
+    key as u32
+}
+
+#[inline]
+pub(crate) fn is_same_key(a: KeyHash, b: KeyHash) -> bool {
+    a == b || (key_bucket(a) == key_bucket(b) && a.min(b) >> 32 == 0)
+}
+
 /// Enough about an entry to settle it without reading the index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct MessageRef {
     pub lane_id: LaneId,
     pub seq: Seq,
     pub body_len: u32,
-    pub key: u32,
+    pub key: KeyHash,
     pub transient: bool,
 }
 

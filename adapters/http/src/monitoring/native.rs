@@ -84,6 +84,11 @@ fn write_node(page: &mut Exposition<'_>, context: &Context, snapshot: &MetricsSn
     page.table(&[("crossdock_cpu_seconds_total", "Processor time used.", |&seconds| seconds)], cpu.as_slice());
     let syncs = [(String::new(), &snapshot.sync_times)];
     page.histograms("crossdock_sync_duration_seconds", "How long a sync of the log takes.", MICROSECONDS, &syncs);
+    let holds = [(String::new(), &snapshot.lock_hold_times)];
+    page.histograms("crossdock_lock_hold_duration_seconds", "How long a shard's lock is held.", MICROSECONDS, &holds);
+    let waits = [(String::new(), &snapshot.lock_wait_times)];
+    let help = "How long a thread waits for a shard's lock that another has.";
+    page.histograms("crossdock_lock_wait_duration_seconds", help, MICROSECONDS, &waits);
 }
 
 fn write_cluster(page: &mut Exposition<'_>, cluster: ClusterReport) {

@@ -25,6 +25,10 @@ pub struct MetricsSnapshot {
     pub refusals: Vec<(&'static str, u64)>,
     /// How long fsyncs took, in microseconds.
     pub sync_times: Histogram,
+    /// How long shards' locks were held, in microseconds.
+    pub lock_hold_times: Histogram,
+    /// How long threads waited for a shard's lock that another had, in microseconds.
+    pub lock_wait_times: Histogram,
     /// The size of the shards' files.
     pub stored_bytes: u64,
 }
@@ -81,6 +85,8 @@ impl Admin {
             protocols,
             refusals: Refusal::NAMES.into_iter().zip(meters.refusals.iter().map(|it| it.load(Relaxed))).collect(),
             sync_times: shared.environment.health.sync_times.read(),
+            lock_hold_times: shared.environment.health.lock_hold_times.read(),
+            lock_wait_times: shared.environment.health.lock_wait_times.read(),
             stored_bytes: shared.shards.engines().into_iter().map(|(_, engine)| engine.stored_bytes()).sum(),
         }
     }

@@ -11,6 +11,7 @@ use crate::broker::topology::Hop;
 use crate::shard::{DELAYED, Hold, Placed};
 use crate::types::codec;
 use crate::types::error::{Error, Resource, Result};
+use crate::types::ids::key_bucket;
 use crate::types::message::{Draft, Properties, Value};
 use crate::types::time::{LONGEST, millis};
 use crate::types::topic::{DELIVER_AT, time_in, write_handle};
@@ -62,7 +63,7 @@ impl Outgoing {
 }
 
 pub(super) fn hash_of_producer(name: &str) -> u32 {
-    Value::from(name).into_order_key()
+    key_bucket(Value::from(name).into_order_key())
 }
 
 impl Topics<'_> {

@@ -5,6 +5,7 @@ use twox_hash::XxHash3_128;
 use crate::broker::topology::Hop;
 use crate::shard::{Extras, Hold, Publish, Publishes};
 use crate::types::error::Result;
+use crate::types::ids::KeyHash;
 use crate::types::message::{Dialects, Draft, Value};
 use crate::types::queue_config::{QueueConfig, QueueKind};
 use crate::types::topic::{DELIVER_AT, time_in};
@@ -107,7 +108,7 @@ fn read_properties(
     config: &QueueConfig,
     hold: Option<Hold>,
     dialects: &Dialects,
-) -> (u32, Option<Extras>) {
+) -> (KeyHash, Option<Extras>) {
     let dialect = dialects.get(draft.dialect);
     let key = config.order_key.as_ref().and_then(|name| dialect.header(draft.properties, name));
     let key = key.map_or(0, Value::into_order_key);

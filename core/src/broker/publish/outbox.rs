@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use super::batch::ShardBatch;
 use super::buffer::PublishBuffer;
 use super::confirms::PendingConfirms;
-use crate::broker::cluster::LeaseEpoch;
+use crate::broker::shards::LeaseEpoch;
 use crate::broker::shards::Shards;
 use crate::broker::shards::barrier::Barriers;
 use crate::broker::shards::shard_ref::Submission;

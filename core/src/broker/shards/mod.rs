@@ -10,7 +10,8 @@ use std::sync::{Arc, OnceLock};
 
 use self::barrier::{Barrier, Barriers};
 use self::shard_ref::ShardRef;
-use super::cluster::{Cluster, LeaseEpoch, Relay, SHARD_IDS, owner_of};
+pub(crate) use super::cluster::LeaseEpoch;
+use super::cluster::{Cluster, Relay, SHARD_IDS, owner_of};
 use super::topology::QueueAddr;
 use crate::engine::Engine;
 use crate::shard::{Position, Shard};

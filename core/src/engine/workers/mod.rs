@@ -71,10 +71,13 @@ impl Drop for Workers {
     }
 }
 
+/// How often loads that wait for memory are tried again.
+const RETRY_FOR_MEMORY: Duration = Duration::from_millis(20);
+
 fn run_loader(engine: &Engine, should_stop: &dyn Fn() -> bool) -> io::Result<()> {
     while !should_stop() {
         if !engine.load()? {
-            engine.loader.wait(Duration::from_secs(3600));
+            engine.loader.wait(if engine.has_postponed_loads() { RETRY_FOR_MEMORY } else { Duration::from_secs(3600) });
         }
     }
     Ok(())

@@ -11,7 +11,7 @@ use crate::shard::log::loading::LoadKind;
 use crate::shard::queue::Queue;
 use crate::shard::queue::remove;
 use crate::shard::queue::stream;
-use crate::shard::reader::order_keys::Claim;
+use crate::shard::reader::order_keys;
 use crate::shard::reader::reservation;
 use crate::shard::topic::polls;
 use crate::shard::topic::visibility;
@@ -20,6 +20,10 @@ use crate::types::error::{Error, Result};
 use crate::types::ids::{LaneId, MessageRef, Seq};
 use crate::types::inspect::TraceEvent;
 use crate::types::message::{Message, Reason};
+use crate::types::time::NEVER;
+
+/// The most that a consumer is given to hold while queues take too much of the memory budget.
+const PREFETCH_WHEN_SHORT_OF_MEMORY: usize = 1024;
 
 /// The outcome of looking for a message.
 pub(crate) enum Found<T> {
@@ -63,12 +67,13 @@ fn next_consumer(queue: &mut Queue, reader: ReaderId, cx: &mut Context) -> Optio
     }
     loop {
         let slot = reader.round_robin.first()?;
-        let consumer = &mut cx.consumers.slots[slot];
-        if consumer.has_room() {
+        let consumer = &cx.consumers.slots[slot];
+        if cx.memory.pressure.has_much_queue_state && consumer.in_flight.len() >= PREFETCH_WHEN_SHORT_OF_MEMORY {
+            cx.consumers.paused.insert(consumer.id);
+        } else if consumer.has_room() {
             return Some(slot);
         }
-        consumer.is_in_round_robin = false;
-        reader.round_robin.drop_first();
+        reader.round_robin.leave(slot, &mut cx.consumers);
     }
 }
 
@@ -92,7 +97,10 @@ pub(crate) fn next_in_lane(
     cx: &mut Context,
 ) -> Found<(MessageRef, Entry, Message)> {
     loop {
-        let Some(seq) = next_seq(queue, reader, lane_id) else { return Found::None };
+        let awaits_keys = !order_keys::find_next_owners(queue, reader, cx);
+        let Some(seq) = next_seq(queue, reader, lane_id) else {
+            return if awaits_keys { Found::Later } else { Found::None };
+        };
         if !cx.run_queue.spend_work() {
             return Found::Later;
         }
@@ -109,7 +117,11 @@ pub(crate) fn next_in_lane(
             is_rejected = queue.delivery_state(reader, lane_id).rejected.contains(seq);
         }
         let Some(entry) = queue.entry(lane_id, seq, cx) else {
-            loading::load_upcoming(queue, reader, lane_id, seq, LoadKind::Bodies, cx);
+            // The bodies of entries that only join the wait for their keys are not needed.
+            let is_passing =
+                queue.readers[reader].keys.is_passing() && seq >= queue.delivery_state(reader, lane_id).cursor;
+            let need = if is_passing { LoadKind::Entries } else { LoadKind::Bodies };
+            loading::load_upcoming(queue, reader, lane_id, seq, need, cx);
             return Found::Later;
         };
         let message_ref = entry.message_ref(lane_id, seq);
@@ -121,15 +133,9 @@ pub(crate) fn next_in_lane(
             remove::discard(queue, reader, message_ref, Reason::Expired, cx);
             continue;
         }
-        if message_ref.key != 0 && orders_by_key(queue, reader) {
-            match queue.readers[reader].keys.claim(message_ref) {
-                Claim::Granted => {}
-                Claim::Queued => {
-                    queue.delivery_state_mut(reader, lane_id).wait_for_key(seq);
-                    continue;
-                }
-                Claim::NoRoomToWait => return Found::None,
-            }
+        if message_ref.key != 0 && orders_by_key(queue, reader) && !queue.readers[reader].keys.claim(message_ref) {
+            queue.delivery_state_mut(reader, lane_id).wait_for_key(seq);
+            continue;
         }
         if is_rejected {
             let delivery_state = queue.delivery_state_mut(reader, lane_id);
@@ -144,7 +150,10 @@ pub(crate) fn next_in_lane(
             continue;
         }
         return match queue.message(message_ref, &entry, cx) {
-            Some(message) => Found::Some((message_ref, entry, message)),
+            Some(message) => {
+                queue.readers[reader].window.count_use();
+                Found::Some((message_ref, entry, message))
+            }
             None => {
                 loading::load_upcoming(queue, reader, lane_id, seq, LoadKind::Bodies, cx);
                 Found::Later
@@ -187,8 +196,7 @@ fn deliver(queue: &mut Queue, to: usize, message_ref: MessageRef, entry: &Entry,
     let reader = consumer.reader;
     let auto_ack = consumer.config.auto_ack;
     if consumer.config.shared_credit.as_ref().is_some_and(|credit| !credit.acquire(consumer.id)) {
-        consumer.is_in_round_robin = false;
-        return queue.readers[reader].round_robin.drop_first();
+        return queue.readers[reader].round_robin.leave(to, &mut cx.consumers);
     }
     let delivery_state = queue.delivery_state_mut(reader, message_ref.lane_id);
     let delivery = Delivery {
@@ -201,6 +209,12 @@ fn deliver(queue: &mut Queue, to: usize, message_ref: MessageRef, entry: &Entry,
         queue_kind: queue.config.kind,
         forwarding: None,
     };
+    if consumer.check_at == NEVER
+        && !auto_ack
+        && let Some(timeout) = consumer.config.timeout_in(&queue.config)
+    {
+        cx.consumers.check_timeout_at(to, cx.clock.now() + timeout + 1);
+    }
     let redelivered = delivery.redelivered;
     queue.counters.redelivered += u64::from(redelivered);
     if queue.config.shares_between_priorities() {
@@ -218,7 +232,7 @@ fn deliver(queue: &mut Queue, to: usize, message_ref: MessageRef, entry: &Entry,
     let consumer = &cx.consumers.slots[to];
     if matches!(consumer.state, ConsumerState::Subscribed) {
         cx.wakers.extend(consumer.config.mailbox.push(Event::Delivery(delivery)));
-        queue.readers[reader].round_robin.rotate();
+        queue.readers[reader].round_robin.rotate(&cx.consumers);
         *(if auto_ack { &mut queue.counters.delivered_auto_ack } else { &mut queue.counters.delivered }) += 1;
     } else {
         *(if auto_ack { &mut queue.counters.fetched_auto_ack } else { &mut queue.counters.fetched }) += 1;

@@ -1,16 +1,21 @@
 //! Consumers, and the messages that each has in flight.
 
 pub(super) mod dispatch;
+pub(super) mod lists;
 pub(super) mod settle;
 pub(super) mod subscribe;
+pub(super) mod timeouts;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use futures_channel::oneshot;
 use serde::{Deserialize, Serialize};
 use slab::Slab;
 
+use self::lists::Links;
+use self::timeouts::Timeouts;
 use super::log::entry::ReaderId;
 use crate::types::credit::SharedCredit;
 use crate::types::delivery::{Fetched, Lease};
@@ -19,7 +24,7 @@ use crate::types::mailbox::Mailbox;
 use crate::types::queue_config::QueueConfig;
 use crate::types::seq_map::SeqMap;
 use crate::types::shard_id::ShardId;
-use crate::types::time::{Millis, Timestamp};
+use crate::types::time::{Millis, NEVER, Timestamp};
 
 /// What a consumer asks for.
 #[derive(Clone, Serialize, Deserialize)]
@@ -79,6 +84,9 @@ pub(crate) struct Consumer {
     pub in_flight: SeqMap<InFlight>,
     /// Whether its reader's round robin has it.
     pub is_in_round_robin: bool,
+    links: Links,
+    /// When it is next checked for its timeout.
+    check_at: Timestamp,
     next_number: u64,
 }
 
@@ -116,13 +124,24 @@ pub(crate) struct Consumers {
     pub slots: Slab<Consumer>,
     by_client: BTreeSet<(ClientId, usize)>,
     generation: u32,
+    pub timeouts: Timeouts,
+    /// Those that hold so many messages that they get no more while memory is short.
+    paused: HashSet<ConsumerId>,
     /// The one mailbox of the consumers through which dead letters and due messages leave.
     forwarder: Arc<Mailbox>,
 }
 
 impl Consumers {
     pub(crate) fn new(shard: ShardId) -> Self {
-        Self { shard, slots: Slab::new(), by_client: BTreeSet::new(), generation: 0, forwarder: Arc::default() }
+        Self {
+            shard,
+            slots: Slab::new(),
+            by_client: BTreeSet::new(),
+            generation: 0,
+            timeouts: Timeouts::default(),
+            paused: HashSet::default(),
+            forwarder: Arc::default(),
+        }
     }
 
     pub(crate) fn forwarder_mailbox(&self) -> Arc<Mailbox> {
@@ -153,13 +172,17 @@ impl Consumers {
             state,
             in_flight,
             is_in_round_robin: false,
+            links: Links::default(),
+            check_at: NEVER,
             next_number: 0,
         });
         id
     }
 
     pub(crate) fn remove(&mut self, slot: usize) -> Consumer {
+        self.check_timeout_at(slot, NEVER);
         let consumer = self.slots.remove(slot);
+        self.paused.remove(&consumer.id);
         if let Some(credit) = &consumer.config.shared_credit {
             credit.release(consumer.in_flight.len());
         }

@@ -50,7 +50,7 @@ impl Shard {
         } else if !is_in_round_robin {
             subscribe::mark_ready(queue, lease.consumer.slot(), cx);
         }
-        queue.mark_dirty(cx);
+        queue.mark_reader_dirty(reader, cx);
     }
 }
 
@@ -151,6 +151,9 @@ pub(crate) fn return_in_flight(queue: &mut Queue, cx: &mut Context) -> bool {
                     None => {}
                 }
             }
+        }
+        if !cx.run_queue.spend_work() {
+            return false;
         }
         queue.subscribers.returning.pop();
         subscribe::detach(queue, slot, cx);

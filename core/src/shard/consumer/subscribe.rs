@@ -78,7 +78,7 @@ impl ConsumerView<'_> {
         let cx = &mut self.shard.cx;
         if let Some(queue) = cx.consumers.get_mut(id).and_then(|consumer| self.shard.queues.get_mut(consumer.queue)) {
             mark_ready(queue, id.slot(), cx);
-            queue.mark_dirty(cx);
+            queue.mark_reader_dirty(cx.consumers.slots[id.slot()].reader, cx);
         }
     }
 
@@ -99,18 +99,12 @@ impl ConsumerView<'_> {
         }
     }
 
-    /// Abandons the consumers that have held a message for too long.
-    pub(crate) fn time_out_consumers(&mut self) {
-        let now = self.shard.cx.clock.now();
-        let late = self.shard.cx.consumers.slots.iter().filter_map(|(_, consumer)| {
-            let since = consumer.in_flight.first()?.1.since;
-            let timeout = consumer.config.timeout_in(&self.shard.queues.get(consumer.queue)?.config)?;
-            let is_late = now - since > timeout && !matches!(consumer.state, ConsumerState::Returning);
-            is_late.then(|| (consumer.id, timeout, consumer.config.mailbox.clone()))
-        });
-        for (id, timeout, mailbox) in late.collect::<Vec<_>>() {
-            self.shard.cx.wakers.extend(mailbox.push(Event::TimedOut(id, timeout)));
-            self.cancel(id, Cancel::Requeue);
+    /// Offers messages again to the consumers that were paused for memory, once there is enough.
+    pub(crate) fn resume_paused(&mut self) {
+        if !self.shard.cx.memory.pressure.has_much_queue_state {
+            for id in std::mem::take(&mut self.shard.cx.consumers.paused) {
+                self.resume(id);
+            }
         }
     }
 }
@@ -136,9 +130,9 @@ fn subscribe(
     cx: &mut Context,
 ) -> Result<ConsumerId> {
     check_room_for_consumer(queue, cx)?;
-    let is_exclusive = |&slot: &usize| cx.consumers.slots[slot].config.exclusive;
-    let taken =
-        queue.subscribers.count() == 1 && queue.readers.iter().flat_map(|reader| &reader.members).any(is_exclusive);
+    let is_exclusive = |slot: usize| cx.consumers.slots[slot].config.exclusive;
+    let taken = queue.subscribers.count() == 1
+        && queue.readers.iter().filter_map(|reader| reader.members.first()).any(is_exclusive);
     let is_quorum = queue.config.kind == QueueKind::Quorum;
     // As in RabbitMQ, a quorum queue's single active consumer stands in for an exclusive one.
     config.exclusive &= !(queue.config.single_active_consumer && is_quorum);
@@ -151,27 +145,26 @@ fn subscribe(
     if queue.config.single_active_consumer && is_quorum {
         join_by_priority(queue, id.slot(), cx);
     } else {
-        queue.readers[reader].members.push(id.slot());
+        queue.readers[reader].members.insert(id.slot(), None, &mut cx.consumers);
     }
     mark_ready(queue, id.slot(), cx);
-    queue.mark_dirty(cx);
+    queue.mark_reader_dirty(reader, cx);
     Ok(id)
 }
 
 /// A newcomer that outranks the active consumer takes over once that one has settled what it holds.
 fn join_by_priority(queue: &mut Queue, slot: usize, cx: &mut Context) {
     let reader = &mut queue.readers[MAIN];
-    let consumers = &mut cx.consumers.slots;
-    let priority = consumers[slot].config.priority;
-    let place = reader.members.partition_point(|&other| consumers[other].config.priority >= priority);
-    if let (0, Some(&active)) = (place, reader.members.first()) {
-        reader.round_robin.leave(active);
-        consumers[active].is_in_round_robin = false;
-        if !consumers[active].in_flight.is_empty() {
+    let consumers = &mut cx.consumers;
+    let priority = |slot: usize| consumers.slots[slot].config.priority;
+    let next = reader.members.iter_from_last(consumers).take_while(|&other| priority(other) < priority(slot)).last();
+    if let Some(active) = next.filter(|_| next == reader.members.first()) {
+        reader.round_robin.leave(active, consumers);
+        if !consumers.slots[active].in_flight.is_empty() {
             reader.outranked = Some(active);
         }
     }
-    reader.members.insert(place, slot);
+    reader.members.insert(slot, next, consumers);
 }
 
 /// Lets the single active consumer begin, if it was waiting for this one.
@@ -179,7 +172,7 @@ fn join_by_priority(queue: &mut Queue, slot: usize, cx: &mut Context) {
 pub(crate) fn finish_handover(queue: &mut Queue, from: usize, cx: &mut Context) {
     let reader = &mut queue.readers[MAIN];
     if reader.outranked.take_if(|slot| *slot == from).is_some()
-        && let Some(&next) = reader.members.first()
+        && let Some(next) = reader.members.first()
     {
         mark_ready(queue, next, cx);
     }
@@ -187,16 +180,14 @@ pub(crate) fn finish_handover(queue: &mut Queue, from: usize, cx: &mut Context) 
 
 pub(crate) fn is_active(queue: &Queue, slot: usize, cx: &Context) -> bool {
     let consumer = &cx.consumers.slots[slot];
-    let is_first = |reader: &Reader| reader.members.first() == Some(&slot) && reader.outranked.is_none();
+    let is_first = |reader: &Reader| reader.members.first() == Some(slot) && reader.outranked.is_none();
     matches!(consumer.state, ConsumerState::Subscribed)
         && (!queue.config.single_active_consumer || is_first(&queue.readers[consumer.reader]))
 }
 
 pub(crate) fn mark_ready(queue: &mut Queue, slot: usize, cx: &mut Context) {
     if !cx.consumers.slots[slot].is_in_round_robin && is_active(queue, slot, cx) {
-        let consumer = &mut cx.consumers.slots[slot];
-        consumer.is_in_round_robin = true;
-        queue.readers[consumer.reader].round_robin.join(slot, consumer.config.priority);
+        queue.readers[cx.consumers.slots[slot].reader].round_robin.join(slot, &mut cx.consumers);
     }
 }
 
@@ -216,9 +207,9 @@ fn cancel(queue: &mut Queue, slot: usize, how: Cancel, cx: &mut Context) {
     let reader = &mut queue.readers[reader_id];
     reader.fetchers.retain(|&other| other != slot);
     if was_subscribed {
-        reader.members.retain(|other| *other != slot);
-        reader.round_robin.leave(slot);
-        let next_active = reader.members.first().copied();
+        reader.members.remove(slot, &mut cx.consumers);
+        reader.round_robin.leave(slot, &mut cx.consumers);
+        let next_active = reader.members.first();
         queue.subscribers.leave(cx.clock.now());
         if queue.subscribers.count() == 0 && queue.config.auto_delete {
             cx.pending_deletes.push(queue.config.clone());
@@ -234,7 +225,7 @@ fn cancel(queue: &mut Queue, slot: usize, how: Cancel, cx: &mut Context) {
     } else {
         detach_if_done(queue, slot, cx);
     }
-    queue.mark_dirty(cx);
+    queue.mark_reader_dirty(reader_id, cx);
 }
 
 pub(crate) fn detach_if_done(queue: &mut Queue, slot: usize, cx: &mut Context) {
@@ -254,8 +245,8 @@ pub(crate) fn detach(queue: &mut Queue, slot: usize, cx: &mut Context) {
 
 /// The queue is being deleted.
 pub(crate) fn cancel_all_consumers(queue: &mut Queue, cx: &mut Context) {
-    for message_ref in queue.subscribers.attached.drain() {
-        let consumer = cx.consumers.remove(message_ref);
+    for slot in queue.subscribers.attached.drain() {
+        let consumer = cx.consumers.remove(slot);
         let mailbox = &consumer.config.mailbox;
         cx.wakers.extend(match consumer.state {
             ConsumerState::Subscribed => mailbox.push(Event::Cancelled(consumer.id)),

@@ -34,7 +34,7 @@ impl InspectView<'_> {
         if delayed {
             return queue.topic.as_ref().map_or(Vec::new(), |_| vec![0, queue.lane(DELAYED).end()]);
         }
-        queue.served_lanes().iter().map(|lane| if queue.is_stream() { lane.synced_end } else { lane.end() }).collect()
+        if queue.is_stream() { vec![queue.lane(0).synced_end] } else { queue.lanes.to_dense(|_, lane| lane.end()) }
     }
 
     /// The first unsettled entries in `seqs`, which must lie within the lane. `None` if there is none.
@@ -48,7 +48,7 @@ impl InspectView<'_> {
     ) -> Option<BrowsePlan> {
         let queue = self.shard.queues.get(key)?;
         let cx = &mut self.shard.cx;
-        let delivery_state = queue.readers[MAIN].delivery_states.get(usize::from(lane_id))?;
+        let delivery_state = queue.readers[MAIN].delivery_states.get(lane_id)?;
         let acks = &delivery_state.acks;
         let first = acks.next_unsettled(seqs.start);
         let unsettled = std::iter::successors(Some(first), |seq| Some(acks.next_unsettled(seq.saturating_add(1))));
@@ -95,7 +95,7 @@ impl InspectView<'_> {
 
     pub(crate) fn set_head(&mut self, key: QueueKey, lane_id: LaneId, head: (Seq, Timestamp)) {
         if let Some(queue) = self.shard.queues.get_mut(key) {
-            queue.lanes[usize::from(lane_id)].head = Some(head);
+            queue.lanes[lane_id].head = Some(head);
         }
     }
 

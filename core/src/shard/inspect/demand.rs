@@ -9,9 +9,11 @@ use crate::types::stats::ConsumerDemand;
 impl InspectView<'_> {
     pub(crate) fn consumer_demand(&self, key: QueueKey) -> ConsumerDemand {
         let Some(queue) = self.shard.queues.get(key) else { return ConsumerDemand::None };
-        let active =
-            queue.readers[MAIN].members.iter().filter(|&&slot| subscribe::is_active(queue, slot, &self.shard.cx));
-        let consumers = active.map(|&slot| &self.shard.cx.consumers.slots[slot]);
+        let active = queue.readers[MAIN]
+            .members
+            .iter(&self.shard.cx.consumers)
+            .filter(|&slot| subscribe::is_active(queue, slot, &self.shard.cx));
+        let consumers = active.map(|slot| &self.shard.cx.consumers.slots[slot]);
         let mut consumers = consumers.filter(|consumer| consumer.config.priority >= 0).peekable();
         if consumers.peek().is_none() {
             return ConsumerDemand::None;

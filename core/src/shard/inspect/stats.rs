@@ -31,9 +31,9 @@ impl InspectView<'_> {
         let leaving =
             buffers.map(|dead_letters| dead_letters.waiting.len() + forwarding(dead_letters)).sum::<usize>() as u64;
         let damaged_in =
-            |reader: &Reader| reader.delivery_states.iter().map(|delivery_state| delivery_state.damaged.len()).sum();
-        let all_states = queue.readers.iter().flat_map(|reader| &reader.delivery_states);
-        let main = &queue.readers[MAIN].delivery_states[..queue.served_lanes().len()];
+            |reader: &Reader| reader.delivery_states.values().map(|delivery_state| delivery_state.damaged.len()).sum();
+        let all_states = queue.readers.iter().flat_map(|reader| reader.delivery_states.values());
+        let main = || queue.served_lanes().map(|(lane_id, _)| queue.delivery_state(MAIN, lane_id));
         let oldest_in = |lane_id| queue.lane(lane_id).arrival_at(queue.delivery_state(MAIN, lane_id).acks.ack_floor);
         Some(QueueStats {
             ready,
@@ -42,11 +42,10 @@ impl InspectView<'_> {
                 .map(|delivery_state| delivery_state.out - delivery_state.damaged.len())
                 .sum::<u64>()
                 .saturating_sub(leaving),
-            unacked_bytes: main
-                .iter()
+            unacked_bytes: main()
                 .map(|delivery_state| delivery_state.out_bytes.saturating_sub(delivery_state.damaged_bytes))
                 .sum(),
-            backing_off: main.iter().map(|delivery_state| delivery_state.acks.deferred.len()).sum(),
+            backing_off: main().map(|delivery_state| delivery_state.acks.deferred.len()).sum(),
             leaving,
             damaged: queue.readers.iter().map(damaged_in).max().unwrap_or(0),
             consumers: queue.subscribers.count(),
@@ -58,9 +57,9 @@ impl InspectView<'_> {
 
     pub(crate) fn consumer_stats(&self, key: QueueKey) -> Vec<ConsumerStats> {
         let Some(queue) = self.shard.queues.get(key) else { return Vec::new() };
-        let members = queue.readers.iter().flat_map(|reader| &reader.members);
+        let members = queue.readers.iter().flat_map(|reader| reader.members.iter(&self.shard.cx.consumers));
         members
-            .map(|&slot| (slot, &self.shard.cx.consumers.slots[slot]))
+            .map(|slot| (slot, &self.shard.cx.consumers.slots[slot]))
             .filter(|(_, consumer)| matches!(consumer.state, ConsumerState::Subscribed))
             .map(|(slot, consumer)| ConsumerStats {
                 id: consumer.config.alias.unwrap_or(consumer.id),

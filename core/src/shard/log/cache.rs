@@ -139,7 +139,11 @@ impl ReadAhead {
         while self.bytes + cost > budget && self.evict() {}
         self.bytes += cost;
         self.loads.push_back(Load { addresses: items.iter().map(|item| item.0).collect(), cost, made: now });
-        self.found.extend(items.into_iter().map(|(address, entry, message)| (address, (entry, message))));
+        for (address, entry, message) in items {
+            // A load of entries alone must not take away a body that another has brought.
+            let found = self.found.entry(address).or_insert((entry, None));
+            found.1 = message.or(found.1.take());
+        }
     }
 
     pub(crate) fn evict_older_than(&mut self, time: Timestamp) {

@@ -13,6 +13,7 @@ use crate::shard::queue::Queue;
 use crate::shard::queue::dedup::Dedup;
 use crate::shard::queue::expiry;
 use crate::shard::queue::lane::{Lane, LaneState};
+use crate::shard::queue::lane_map::LaneMap;
 use crate::shard::reader::ack_state::AckState;
 use crate::shard::reader::delivery_state::DeliveryState;
 use crate::shard::reader::reservation::Reservation;
@@ -30,7 +31,7 @@ use crate::types::time::{NEVER, Timestamp};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct QueueState {
     /// Each lane's state, with the main reader's acks.
-    pub lanes: Vec<(LaneState, AckState)>,
+    pub lanes: LaneMap<(LaneState, AckState)>,
     groups: Vec<(ReaderId, String, AckState)>,
     topic: Option<TopicState>,
 }
@@ -47,9 +48,9 @@ impl QueueState {
     }
 
     pub(crate) fn from_format_1(encoded: &[u8]) -> std::io::Result<Self> {
-        let (lanes, groups, topic): (_, _, Option<TopicStateOfFormat1>) =
+        let (lanes, groups, topic): (Vec<_>, _, Option<TopicStateOfFormat1>) =
             codec::decode(codec::unseal(encoded, "the state of a queue")?)?;
-        Ok(Self { lanes, groups, topic: topic.map(TopicState::from) })
+        Ok(Self { lanes: (0..=LaneId::MAX).zip(lanes).collect(), groups, topic: topic.map(TopicState::from) })
     }
 
     pub(crate) fn is_topic(&self) -> bool {
@@ -151,7 +152,10 @@ impl CheckpointView<'_> {
         let cx = &mut self.shard.cx;
         for saved in &snapshot.queues {
             let Some(queue) = self.shard.queues.get_mut(saved.key) else { continue };
-            for (lane, (first, entries)) in queue.lanes.iter_mut().zip(&saved.tails) {
+            for (lane_id, (first, entries)) in
+                saved.state.lanes.iter().zip(&saved.tails).map(|((lane_id, _), tail)| (lane_id, tail))
+            {
+                let lane = &mut queue.lanes[lane_id];
                 lane.trim(first + entries.len() as u64);
                 lane.release_memory();
             }
@@ -167,11 +171,15 @@ impl CheckpointView<'_> {
 
     pub(crate) fn restore(&mut self, id: QueueId, state: QueueState, ids: Vec<(Timestamp, u128)>) {
         let queue = self.shard.queues.insert(id);
-        let (lanes, delivery_states): (Vec<_>, Vec<_>) = state.lanes.into_iter().unzip();
-        queue.lanes = lanes.into_iter().map(Lane::restore).collect();
-        queue.readers.place(MAIN, Reader::new(ReaderRole::Main, delivery_states));
+        let (lanes, delivery_states): (Vec<_>, Vec<_>) = state
+            .lanes
+            .into_pairs()
+            .map(|(id, (lane, acks))| ((id, Lane::restore(lane)), (id, DeliveryState::new(acks))))
+            .unzip();
+        queue.lanes = lanes.into_iter().collect();
+        queue.readers[MAIN].delivery_states = delivery_states.into_iter().collect();
         for (reader, name, acks) in state.groups {
-            queue.readers.place(reader, Reader::new(ReaderRole::Group(name), [acks]));
+            queue.readers.place(reader, Reader::new(ReaderRole::Group(name), acks));
         }
         if let Some(topic) = state.topic {
             topic::restore(queue, topic);
@@ -198,7 +206,7 @@ impl CheckpointView<'_> {
 /// Assumes that every message may have been delivered.
 pub(crate) fn reserve_everything(queue: &mut Queue, cx: &mut Context) {
     for reader in queue.readers.ids() {
-        for lane_id in (0..=LaneId::MAX).take(queue.readers[reader].delivery_states.len()) {
+        for lane_id in queue.readers[reader].lane_ids() {
             queue.log_and_apply(Command::Reserve { reader, lane_id, bound: queue.lane(lane_id).end() }, cx);
         }
     }
@@ -215,9 +223,11 @@ fn save(queue: &mut Queue, is_final: bool) -> SavedQueue {
     };
     let mut lanes = Vec::new();
     let mut tails = Vec::new();
-    for (lane, delivery_state) in queue.lanes.iter_mut().zip(&mut queue.readers[MAIN].delivery_states) {
+    for ((lane_id, lane), delivery_state) in
+        queue.lanes.iter_mut().zip(queue.readers[MAIN].delivery_states.values_mut())
+    {
         let (state, entries) = lane.save(delivery_state.acks.ack_floor);
-        lanes.push((state, acks_of(delivery_state)));
+        lanes.push((lane_id, (state, acks_of(delivery_state))));
         tails.push((lane.tail_start(), entries));
     }
     let groups = queue.readers.iter_mut().zip(0..).filter_map(|(reader, id)| match &reader.role {
@@ -226,7 +236,7 @@ fn save(queue: &mut Queue, is_final: bool) -> SavedQueue {
     });
     SavedQueue {
         key: queue.key,
-        state: QueueState { lanes, groups: groups.collect(), topic: topic::save(queue) },
+        state: QueueState { lanes: lanes.into_iter().collect(), groups: groups.collect(), topic: topic::save(queue) },
         tails,
         new_ids: queue.dedup.as_mut().map(|dedup| dedup.take_unsaved()).unwrap_or_default(),
         ids_needed_from: queue.dedup.as_ref().and_then(|dedup| dedup.oldest()).unwrap_or(NEVER),
@@ -234,10 +244,10 @@ fn save(queue: &mut Queue, is_final: bool) -> SavedQueue {
 }
 
 fn restart(queue: &mut Queue, cx: &mut Context) {
-    if queue.lanes.iter().any(Lane::has_transient) {
+    if queue.lanes.values().any(Lane::has_transient) {
         queue.log_and_apply(Command::DropTransient, cx);
     }
-    for (lane_id, lane) in queue.lanes.iter_mut().enumerate() {
+    for (lane_id, lane) in queue.lanes.iter_mut() {
         lane.synced_end = lane.end();
         for delivery_state in queue.readers.iter_mut().filter_map(|reader| reader.delivery_states.get_mut(lane_id)) {
             delivery_state.reservation = Reservation::restored(delivery_state.reservation.logged);
@@ -245,7 +255,7 @@ fn restart(queue: &mut Queue, cx: &mut Context) {
         }
     }
     // In format 1, a dead letter that was resent lowered its group's floor.
-    for delivery_state in queue.readers.iter_mut().flat_map(|reader| &mut reader.delivery_states) {
+    for delivery_state in queue.readers.iter_mut().flat_map(|reader| reader.delivery_states.values_mut()) {
         delivery_state.cursor = delivery_state.cursor.min(delivery_state.acks.ack_floor);
     }
     queue.count_resident(cx);

@@ -116,7 +116,7 @@ impl Queue {
                 acks.settle(first..first + count, bytes_held);
                 let ack_floor = acks.ack_floor;
                 if reader == MAIN {
-                    self.lanes[usize::from(lane_id)].trim(ack_floor);
+                    self.lanes[lane_id].trim(ack_floor);
                 }
             }
             rare => self.apply_rare(rare, cx),
@@ -126,8 +126,8 @@ impl Queue {
     #[inline]
     fn apply_append(&mut self, lane_id: LaneId, entry: Entry, cx: &mut Context) {
         self.open_lane(lane_id);
-        let lane = &mut self.lanes[usize::from(lane_id)];
-        let acks = &mut self.readers[MAIN].delivery_states[usize::from(lane_id)].acks;
+        let lane = &mut self.lanes[lane_id];
+        let acks = &mut self.readers[MAIN].delivery_states[lane_id].acks;
         let message_ref = entry.message_ref(lane_id, lane.end());
         acks.bytes_held += message_ref.byte_counts();
         if lane.push(entry, acks.ack_floor) || entry.deadline.is_some_and(|due| due.get() >= DATE) {
@@ -150,16 +150,18 @@ impl Queue {
                 self.delivery_state_mut(reader, message_ref.lane_id).acks.undefer(message_ref);
             }
             Command::Purge { lane_id, kept } => {
-                let lane = &mut self.lanes[usize::from(lane_id)];
-                let acks = &mut self.readers[MAIN].delivery_states[usize::from(lane_id)].acks;
+                let lane = &mut self.lanes[lane_id];
+                let acks = &mut self.readers[MAIN].delivery_states[lane_id].acks;
                 acks.purge(lane.end(), &kept);
                 lane.trim(acks.ack_floor);
             }
             Command::OpenGroup { reader, name, start } => {
-                self.readers.place(reader, Reader::new(ReaderRole::Group(name), [topic::ack_state_from(self, start)]));
+                self.readers.place(reader, Reader::new(ReaderRole::Group(name), topic::ack_state_from(self, start)));
             }
             Command::DropTransient => {
-                for (lane, delivery_state) in self.lanes.iter_mut().zip(&mut self.readers[MAIN].delivery_states) {
+                for (lane, delivery_state) in
+                    self.lanes.values_mut().zip(self.readers[MAIN].delivery_states.values_mut())
+                {
                     delivery_state.acks.drop_transient(&lane.take_transient());
                     lane.trim(delivery_state.acks.ack_floor);
                 }

@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use serde::{Deserialize, Serialize};
 
 use crate::shard::time::clock::ShardClock;
-use crate::types::ids::{LaneId, MessageRef, Seq};
+use crate::types::ids::{KeyHash, LaneId, MessageRef, Seq};
 use crate::types::time::{NEVER, Timestamp};
 
 /// The index of a reader within its queue.
@@ -45,7 +45,7 @@ pub(crate) struct Entry {
     pub record_len: u32,
     pub body_len: u32,
     /// The hash of its order key, or zero. Of a delayed message, that of its id, and of a half message its producer's.
-    pub key: u32,
+    pub key: KeyHash,
     /// Dropped at a restart.
     pub transient: bool,
 }

@@ -1,6 +1,6 @@
 //! Asking the loader for what is not in memory, and taking its answers. Nothing under the lock reads a file.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::entry::{Entry, MAIN, Position, ReaderId};
@@ -9,15 +9,25 @@ use crate::shard::context::Context;
 use crate::shard::inspect::incidents::Cause;
 use crate::shard::queue::damage;
 use crate::shard::queue::stream;
-use crate::shard::queue::{Queue, ReadFault};
+use crate::shard::queue::{DeadLetterBuffer, Queue, ReadFault};
+use crate::shard::reader::Reader;
+use crate::shard::reader::order_keys::{self, KeyLookup};
 use crate::shard::time::timers::{Timer, TimerLoad, TimerRunKey};
 use crate::shard::views::LogView;
+use crate::types::budget::Charge;
 use crate::types::ids::{LaneId, MessageRef, QueueKey, Seq};
 use crate::types::message::Message;
-use crate::types::time::Millis;
+use crate::types::time::{Millis, NEVER};
 
 /// Entries in one load.
 const READ_AHEAD: usize = 1024;
+/// Entries in the loads that the loader has not taken yet. Beyond that, readers line up for their turn.
+const MAX_QUEUED_ITEMS: usize = 16 * READ_AHEAD;
+
+/// Entries that all busy order keys of one reader read ahead between them, and the most for one key.
+const READ_AHEAD_OF_ALL_KEYS: usize = 4096;
+const READ_AHEAD_OF_ONE_KEY: usize = 32;
+
 const RETRY_AFTER: Millis = 5000;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,6 +64,37 @@ pub(crate) struct LoadRequest {
     pub rejected: Vec<Seq>,
     /// Why the first item could not be read.
     pub problem: Option<String>,
+    /// A load that has these has no items.
+    pub key_lookups: Vec<KeyLookup>,
+    /// What has been reserved for the bodies. Each buffer that is read takes its part along.
+    pub charge: Option<Charge>,
+}
+
+/// How many messages a reader reads ahead. It doubles while the reader uses all that was read, and otherwise falls to
+/// what it has used. So however many readers share the cache, little is read that is evicted before its use.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct ReadWindow {
+    /// By the last load.
+    loaded: u16,
+    /// Since then.
+    used: u16,
+}
+
+impl ReadWindow {
+    const FIRST: usize = 16;
+
+    #[inline]
+    pub(crate) fn count_use(&mut self) {
+        self.used = self.used.saturating_add(1);
+    }
+
+    fn size(self) -> usize {
+        match usize::from(self.used) {
+            _ if self.loaded == 0 => Self::FIRST,
+            used if self.used >= self.loaded => (2 * used).min(READ_AHEAD),
+            used => used.max(1),
+        }
+    }
 }
 
 /// The requests that the loader has not taken yet.
@@ -61,11 +102,15 @@ pub(crate) struct LoadRequest {
 pub(crate) struct Loads {
     messages: Vec<LoadRequest>,
     timers: Vec<TimerLoad>,
+    queued_items: usize,
+    /// The readers that wait for their turn to ask. `None` stands for a queue's dead letters.
+    in_line: VecDeque<(QueueKey, Option<ReaderId>)>,
     needs_wakeup: bool,
 }
 
 impl Loads {
     fn add(&mut self, request: LoadRequest) {
+        self.queued_items += request.items.len() + request.key_lookups.len();
         self.messages.push(request);
         self.needs_wakeup = true;
     }
@@ -81,6 +126,7 @@ impl Loads {
     }
 
     fn take(&mut self) -> (Vec<LoadRequest>, Vec<TimerLoad>) {
+        self.queued_items = 0;
         (std::mem::take(&mut self.messages), std::mem::take(&mut self.timers))
     }
 }
@@ -98,6 +144,8 @@ impl LoadRequest {
             filtered_below: 0,
             rejected: Vec::new(),
             problem: None,
+            key_lookups: Vec::new(),
+            charge: None,
         }
     }
 }
@@ -134,20 +182,55 @@ pub(crate) fn load_upcoming(
     need: LoadKind,
     cx: &mut Context,
 ) {
-    if queue.readers[reader].loading {
+    if !may_load(queue, Some(reader), cx) {
         return;
     }
+    let Reader { keys, window, .. } = &queue.readers[reader];
     let delivery_state = queue.delivery_state(reader, lane_id);
-    let waiting = delivery_state.waiting.iter().filter(|_| need == LoadKind::Entries).take(READ_AHEAD / 2);
-    let after = waiting.chain(delivery_state.upcoming(queue.visible_end(reader, lane_id))).filter(|&seq| seq > first);
+    let count = if need == LoadKind::Entries { READ_AHEAD } else { window.size() };
+    let seqs: Vec<_> = if delivery_state.waiting.contains(first) {
+        // It has waited for its order key, so what is wanted next is its key's, and not what lies at the cursor.
+        let of_key =
+            keys.upcoming(lane_id).take((READ_AHEAD_OF_ALL_KEYS / keys.len().max(1)).min(READ_AHEAD_OF_ONE_KEY));
+        delivery_state
+            .returned
+            .iter()
+            .take(count.max(ReadWindow::FIRST))
+            .chain(of_key)
+            .filter(|&seq| seq != first)
+            .collect()
+    } else {
+        delivery_state.upcoming(queue.visible_end(reader, lane_id)).filter(|&seq| seq > first).take(count - 1).collect()
+    };
+    let places = std::iter::once(first).chain(seqs).map(|seq| (lane_id, seq)).collect();
+    request_load(queue, Some(reader), need, places, cx);
+}
+
+/// Loads the oldest entries of a lane, from `first` on, for expiry and limits.
+#[cold]
+pub(crate) fn load_heads(queue: &mut Queue, lane_id: LaneId, first: Seq, cx: &mut Context) {
+    if !may_load(queue, Some(MAIN), cx) {
+        return;
+    }
+    let delivery_state = queue.delivery_state(MAIN, lane_id);
+    let waiting = delivery_state.waiting.iter().take(READ_AHEAD / 2);
+    let after = waiting.chain(delivery_state.upcoming(queue.lane(lane_id).end())).filter(|&seq| seq > first);
     let places = std::iter::once(first).chain(after).map(|seq| (lane_id, seq)).take(READ_AHEAD).collect();
-    queue.readers[reader].loading = request_load(queue, Some(reader), need, places, cx);
+    request_load(queue, Some(MAIN), LoadKind::Entries, places, cx);
+}
+
+pub(crate) fn load_keys(queue: &mut Queue, reader: ReaderId, key_lookups: Vec<KeyLookup>, cx: &mut Context) {
+    if may_load(queue, Some(reader), cx) {
+        queue.readers[reader].loading = true;
+        let request = LoadRequest::new(queue.key, LoadKind::Entries, Vec::new(), cx);
+        cx.loads.add(LoadRequest { reader: Some(reader), key_lookups, ..request });
+    }
 }
 
 /// Has the filter judge `next` and what follows it, after any earlier entries that wait for their message group.
 #[cold]
 pub(crate) fn load_filter_results(queue: &mut Queue, reader: ReaderId, next: Seq, cx: &mut Context) {
-    if queue.readers[reader].loading {
+    if !may_load(queue, Some(reader), cx) {
         return;
     }
     let delivery_state = queue.delivery_state(reader, 0);
@@ -155,17 +238,18 @@ pub(crate) fn load_filter_results(queue: &mut Queue, reader: ReaderId, next: Seq
     let upcoming = delivery_state.upcoming(queue.visible_end(reader, 0)).filter(|&seq| seq > next).take(READ_AHEAD);
     let seqs: BTreeSet<_> = waiting.chain([next]).chain(upcoming).collect();
     let places = seqs.into_iter().map(|seq| (0, seq)).take(READ_AHEAD).collect();
-    queue.readers[reader].loading = request_load(queue, Some(reader), LoadKind::FilterResults, places, cx);
+    request_load(queue, Some(reader), LoadKind::FilterResults, places, cx);
 }
 
 #[cold]
 pub(crate) fn load_dead_letters(queue: &mut Queue, reader: ReaderId, cx: &mut Context) {
     // A group has one load under way, for its consumers or its dead letters.
     let group = Some(reader).filter(|&reader| reader != MAIN);
-    if !*is_loading(queue, group) {
-        let waiting = queue.dead_letters_of(reader).waiting.iter();
-        let places = waiting.map(|(message_ref, _)| (message_ref.lane_id, message_ref.seq)).take(READ_AHEAD).collect();
-        *is_loading(queue, group) = request_load(queue, group, LoadKind::Bodies, places, cx);
+    if may_load(queue, group, cx) {
+        let DeadLetterBuffer { waiting, window, .. } = queue.dead_letters_of(reader);
+        let places =
+            waiting.iter().map(|(message_ref, _)| (message_ref.lane_id, message_ref.seq)).take(window.size()).collect();
+        request_load(queue, group, LoadKind::Bodies, places, cx);
     }
 }
 
@@ -176,18 +260,31 @@ fn is_loading(queue: &mut Queue, reader: Option<ReaderId>) -> &mut bool {
     }
 }
 
-/// Returns false if the load has to wait. The queue is then served again when it can start.
+/// Whether a load can be asked for now. If not, the reader is served again when it can.
+fn may_load(queue: &mut Queue, reader: Option<ReaderId>, cx: &mut Context) -> bool {
+    if *is_loading(queue, reader) {
+        return false;
+    }
+    if let Some(retry_at) = queue.fault.as_ref().map(|fault| fault.retry_at).filter(|&at| at > cx.clock.now()) {
+        queue.wake_at(retry_at, cx);
+        return false;
+    }
+    let is_full = cx.loads.queued_items >= MAX_QUEUED_ITEMS;
+    if is_full {
+        *is_loading(queue, reader) = true;
+        cx.loads.in_line.push_back((queue.key, reader));
+    }
+    !is_full
+}
+
+/// If the first record is not in a file yet, the queue is served again once it is.
 fn request_load(
     queue: &mut Queue,
     reader: Option<ReaderId>,
     need: LoadKind,
     places: Vec<(LaneId, Seq)>,
     cx: &mut Context,
-) -> bool {
-    if let Some(retry_at) = queue.fault.as_ref().map(|fault| fault.retry_at).filter(|&at| at > cx.clock.now()) {
-        queue.wake_at(retry_at, cx);
-        return false;
-    }
+) {
     let items: Vec<_> = places.into_iter().map(|(lane_id, seq)| item_for(queue, lane_id, seq, cx)).collect();
     if let Some(LoadItem { entry: Some(entry), message: None, .. }) = items.first()
         && entry.position >= cx.journal.written
@@ -195,17 +292,44 @@ fn request_load(
         if !std::mem::replace(&mut queue.awaits_write, true) {
             cx.waiters.await_write(queue.key);
         }
-        return false;
+        return;
     }
     let filter =
         reader.and_then(|reader| queue.readers[reader].filter.clone()).filter(|_| need == LoadKind::FilterResults);
     cx.loads.add(LoadRequest { reader, filter, ..LoadRequest::new(queue.key, need, items, cx) });
-    true
+    *is_loading(queue, reader) = true;
+}
+
+fn fail(queue: &mut Queue, reader: ReaderId, problem: String, cx: &mut Context) {
+    queue.report(reader, Cause::Unreadable, 0, cx).problem = Some(problem.clone());
+    queue.fault = Some(Box::new(ReadFault { problem, retry_at: cx.clock.now() + RETRY_AFTER }));
+    queue.mark_dirty(cx);
+}
+
+/// Call it after a load has succeeded. One that ran beside the failed one says nothing about it.
+fn end_fault(queue: &mut Queue, cx: &Context) {
+    queue.fault.take_if(|fault| fault.retry_at <= cx.clock.now());
 }
 
 impl LogView<'_> {
+    /// Takes the pending requests, and lets the readers that are first in line make the next ones.
     pub(crate) fn take_loads(&mut self) -> (Vec<LoadRequest>, Vec<TimerLoad>) {
-        self.shard.cx.loads.take()
+        let taken = self.shard.cx.loads.take();
+        while self.shard.cx.loads.queued_items < MAX_QUEUED_ITEMS
+            && let Some((key, reader)) = self.shard.cx.loads.in_line.pop_front()
+        {
+            if let Some(queue) = self.shard.queues.get_mut(key) {
+                *is_loading(queue, reader) = false;
+                queue.mark_reader_dirty(reader.unwrap_or(MAIN), &mut self.shard.cx);
+                self.shard.run_dirty_queues();
+            }
+        }
+        taken
+    }
+
+    /// Empties the caches, to make room for a load.
+    pub(crate) fn release_read_ahead(&mut self) {
+        self.shard.cx.read_ahead.evict_older_than(NEVER);
     }
 
     pub(crate) fn handle_timers_loaded(&mut self, load: &TimerLoad, found: Vec<Timer>, next: Option<TimerRunKey>) {
@@ -215,9 +339,18 @@ impl LogView<'_> {
     pub(crate) fn handle_loaded(&mut self, load: LoadRequest) {
         let cx = &mut self.shard.cx;
         let Some(queue) = self.shard.queues.get_mut(load.queue) else { return };
-        queue.mark_dirty(cx);
+        let reader = load.reader.unwrap_or(MAIN);
+        queue.mark_reader_dirty(reader, cx);
         *is_loading(queue, load.reader) = false;
-        let (Some(first), reader) = (load.items.first(), load.reader.unwrap_or(MAIN)) else { return };
+        let Some(first) = load.items.first() else {
+            if let Some(problem) = load.problem {
+                return fail(queue, reader, problem, cx);
+            }
+            for lookup in &load.key_lookups {
+                order_keys::handle_found(queue, reader, lookup);
+            }
+            return end_fault(queue, cx);
+        };
         // What was settled meanwhile may rightly be gone from the disk.
         let is_settled = queue.delivery_state(MAIN, first.lane_id).acks.is_settled(first.seq);
         damage::set_aside(queue, reader, &load.items, cx);
@@ -228,15 +361,25 @@ impl LogView<'_> {
         match load.problem {
             // A repair leaves holes in a stream, which its readers pass over.
             Some(_) if is_settled && reader != MAIN => return stream::pass_hole(queue, reader, first.seq, cx),
-            Some(problem) if !is_settled && first.damage.is_none() => {
-                queue.report(reader, Cause::Unreadable, 0, cx).problem = Some(problem.clone());
-                queue.fault = Some(Box::new(ReadFault { problem, retry_at: cx.clock.now() + RETRY_AFTER }));
-                return;
-            }
+            Some(problem) if !is_settled && first.damage.is_none() => return fail(queue, reader, problem, cx),
             _ => {}
         }
-        // A load that ran beside the failed one says nothing about it.
-        queue.fault.take_if(|fault| fault.retry_at <= cx.clock.now());
+        end_fault(queue, cx);
+        if load.need == LoadKind::Bodies {
+            let loaded = load.items.iter().filter(|item| item.message.is_some()).count() as u16;
+            let is_for_dead_letters = load.reader.is_none()
+                || queue
+                    .dead_letters_of(reader)
+                    .waiting
+                    .front()
+                    .is_some_and(|(it, _)| reader != MAIN && it.seq == first.seq);
+            let window = if is_for_dead_letters {
+                &mut queue.dead_letters_of(reader).window
+            } else {
+                &mut queue.readers[reader].window
+            };
+            *window = ReadWindow { loaded, used: 0 };
+        }
 
         if let (Some(reader), Some(last)) = (load.reader, load.items[..load.filtered_below].last())
             && queue.readers[reader].filter.as_ref().map(Arc::as_ptr) == load.filter.as_ref().map(Arc::as_ptr)
@@ -251,6 +394,7 @@ impl LogView<'_> {
             let known = message.is_none() && queue.lane(item.lane_id).get(item.seq).is_some();
             (!known).then_some(((load.queue.id, item.lane_id, item.seq), entry, message))
         });
-        cx.read_ahead.insert(worth_keeping.collect(), load.bytes_read, cx.limits.read_ahead_bytes, cx.clock.now());
+        let capacity = cx.limits.read_ahead_bytes / if cx.memory.pressure.is_tight { 8 } else { 1 };
+        cx.read_ahead.insert(worth_keeping.collect(), load.bytes_read, capacity, cx.clock.now());
     }
 }

@@ -26,7 +26,7 @@ impl RepairView<'_> {
     pub(crate) fn note_gap(&mut self, gaps: &mut GapState) {
         gaps.has_gap = true;
         for queue in self.shard.queues.iter_mut() {
-            gaps.sure_below.entry(queue.key.id).or_insert_with(|| queue.lanes.iter().map(|it| it.end()).collect());
+            gaps.sure_below.entry(queue.key.id).or_insert_with(|| queue.lanes.to_dense(|_, lane| lane.end()));
         }
     }
 
@@ -72,12 +72,12 @@ impl RepairView<'_> {
             // What says how far deliveries had come may be lost.
             checkpoint::reserve_everything(queue, &mut self.shard.cx);
             if gaps.sure_below.contains_key(&queue.key.id) {
-                for delivery_state in queue.readers.iter_mut().flat_map(|reader| &mut reader.delivery_states) {
+                for delivery_state in queue.readers.iter_mut().flat_map(|reader| reader.delivery_states.values_mut()) {
                     delivery_state.acks.undefer_all();
                 }
                 queue.mark_unsaved(&mut self.shard.cx);
             }
-            if queue.lanes.iter().any(|lane| lane.has_transient()) {
+            if queue.lanes.values().any(|lane| lane.has_transient()) {
                 queue.apply(Command::DropTransient, &mut self.shard.cx);
             }
         }
@@ -98,8 +98,10 @@ impl RepairView<'_> {
     /// For each lane, hidden ones too: its end, how many entries it holds, and the size of their bodies.
     pub(crate) fn lane_contents(&self, key: QueueKey) -> Vec<(Seq, u64, u64)> {
         let Some(queue) = self.shard.queues.get(key) else { return Vec::new() };
-        let lanes = queue.lanes.iter().zip(&queue.readers[MAIN].delivery_states);
-        lanes.map(|(lane, it)| (lane.end(), it.acks.unsettled(lane.end()), it.acks.bytes_held.bytes)).collect()
+        queue.lanes.to_dense(|lane_id, lane| {
+            let acks = &queue.delivery_state(MAIN, lane_id).acks;
+            (lane.end(), acks.unsettled(lane.end()), acks.bytes_held.bytes)
+        })
     }
 
     /// Settles an entry without logging it. `bytes` stands in for the size of its body if that is unknown.

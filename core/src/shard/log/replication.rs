@@ -152,7 +152,7 @@ impl ReplicaView<'_> {
             self.shard.apply(id, command);
             if let Some(lane_id) = appends_to
                 && let Some(queue) = self.shard.queues.by_id_mut(id)
-                && mem::replace(&mut queue.lanes[usize::from(lane_id)].last_frame, end) != end
+                && mem::replace(&mut queue.lanes[lane_id].last_frame, end) != end
             {
                 let seq = queue.lane(lane_id).end() - 1;
                 self.shard.cx.write_cache.open_spans.push(Span { queue: queue.key, lane_id, seqs: seq..seq });
@@ -168,7 +168,7 @@ impl ReplicaView<'_> {
             .collect::<SmallVec<[_; 4]>>()
         {
             let Some(queue) = self.shard.queues.get_mut(key) else { continue };
-            queue.lanes[usize::from(lane_id)].synced_end = queue.lane(lane_id).end();
+            queue.lanes[lane_id].synced_end = queue.lane(lane_id).end();
             queue.count_resident(&mut self.shard.cx);
         }
         self.shard.cx.journal.pass(end, len);

@@ -5,6 +5,8 @@ use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
 
+use foldhash::HashMap;
+
 use super::entry::Position;
 use super::journal::Journal;
 use crate::shard::reader::reservation::PendingBound;
@@ -28,7 +30,8 @@ pub(crate) struct Waiters {
     for_fsync: VecDeque<(Position, FsyncWaiter)>,
     /// Queues whose next message has left the cache and is not in a file yet.
     for_write: Vec<QueueKey>,
-    throttled: Vec<Arc<Mailbox>>,
+    /// Publishers, by the address of their mailbox.
+    throttled: HashMap<usize, Arc<Mailbox>>,
 }
 
 impl Waiters {
@@ -59,9 +62,7 @@ impl Waiters {
     }
 
     pub(super) fn throttle(&mut self, publisher: &Arc<Mailbox>) {
-        if !self.throttled.iter().any(|waiting| Arc::ptr_eq(waiting, publisher)) {
-            self.throttled.push(publisher.clone());
-        }
+        self.throttled.entry(Arc::as_ptr(publisher).addr()).or_insert_with(|| publisher.clone());
     }
 
     pub(crate) fn has_throttled(&self) -> bool {
@@ -69,6 +70,6 @@ impl Waiters {
     }
 
     pub(crate) fn release_throttled(&mut self) -> impl Iterator<Item = Waker> {
-        self.throttled.drain(..).filter_map(|mailbox| mailbox.notify())
+        mem::take(&mut self.throttled).into_values().filter_map(|mailbox| mailbox.notify())
     }
 }

@@ -97,7 +97,8 @@ impl LogView<'_> {
     pub(crate) fn trim_write_cache(&mut self) {
         let cx = &mut self.shard.cx;
         loop {
-            let over_budget = cx.write_cache.bytes > cx.limits.write_cache_bytes;
+            let share = if cx.memory.pressure.is_tight { BACKLOG_SHARE } else { 1 };
+            let over_budget = cx.write_cache.bytes > cx.limits.write_cache_bytes / share;
             let is_over_backlog_share = cx.write_cache.bytes > cx.limits.write_cache_bytes / BACKLOG_SHARE;
             let Some(oldest) = cx.write_cache.oldest_mut() else { return };
             if oldest.is_alive(&self.shard.queues) {

@@ -9,6 +9,7 @@ use crate::shard::inspect::incidents::Cause;
 use crate::shard::log::entry::{MAIN, ReaderId};
 use crate::shard::log::loading::LoadItem;
 use crate::shard::queue::remove;
+use crate::shard::reader::order_keys;
 use crate::types::ids::{LaneId, MessageRef, Seq};
 
 pub(crate) fn set_aside(queue: &mut Queue, reader: ReaderId, items: &[LoadItem], cx: &mut Context) {
@@ -48,7 +49,7 @@ fn set_one_aside(queue: &mut Queue, reader: ReaderId, mut message_ref: MessageRe
     delivery_state.damaged.insert(message_ref.seq);
     delivery_state.damaged_bytes += u64::from(message_ref.body_len);
     if message_ref.key != 0 {
-        remove::release_order_key(queue, reader, message_ref, cx);
+        order_keys::release(queue, reader, message_ref, cx);
     }
     true
 }

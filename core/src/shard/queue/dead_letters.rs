@@ -9,19 +9,46 @@ use crate::shard::log::loading;
 use crate::shard::queue::remove;
 use crate::shard::topic::HALF;
 use crate::shard::topic::groups;
-use crate::types::delivery::{Delivery, Event};
+use crate::shard::views::ConsumerView;
+use crate::types::delivery::{Delivery, Event, Forwarding, Lease};
 use crate::types::ids::{FORWARDER, MessageRef};
 use crate::types::inspect::TraceEvent;
+use crate::types::message::Reason;
 use crate::types::time::NEVER;
 
 /// How many of one queue's messages the forwarder may hold.
 const PREFETCH: u32 = 4096;
+
+/// How many it may hold while it has very many that cannot arrive.
+const PREFETCH_WHEN_FULL: usize = 16;
 
 impl Queue {
     /// The buffer for a reader's dead letters. Each group of a topic has its own.
     #[inline]
     pub(crate) fn dead_letters_of(&mut self, reader: ReaderId) -> &mut DeadLetterBuffer {
         self.readers[reader].group.as_mut().map_or(&mut self.dead_letters, |group| &mut group.dead_letters)
+    }
+}
+
+impl ConsumerView<'_> {
+    /// Has dead letters delivered to the forwarder again, in this order and before any others. It keeps no bodies of
+    /// those that cannot arrive, and asks for them when it tries again.
+    pub(crate) fn reload_dead_letters(&mut self, letters: &[(Lease, Reason)]) {
+        let cx = &mut self.shard.cx;
+        for &(lease, reason) in letters.iter().rev() {
+            let Some(consumer) = cx.consumers.get_mut(lease.consumer) else { continue };
+            let Some(queue) = self.shard.queues.get_mut(consumer.queue) else { continue };
+            let Some(in_flight) = consumer.in_flight.remove(lease.number) else { continue };
+            let reader = consumer.reader;
+            let buffer = queue.dead_letters_of(reader);
+            buffer.waiting.push_front((in_flight.message_ref, reason));
+            buffer.reloads += 1;
+            queue.mark_reader_dirty(reader, cx);
+        }
+    }
+
+    pub(crate) fn set_forwarder_full(&mut self, is_full: bool) {
+        self.shard.cx.memory.is_forwarder_full = is_full;
     }
 }
 
@@ -43,7 +70,11 @@ pub(crate) fn feed_forwarder(queue: &mut Queue, reader: ReaderId, cx: &mut Conte
             continue;
         }
         let forwarder = forwarder_slot(queue, reader, cx);
-        if !cx.consumers.slots[forwarder].has_room() {
+        let consumer = &cx.consumers.slots[forwarder];
+        let is_reload = queue.dead_letters_of(reader).reloads > 0;
+        if (cx.memory.is_forwarder_full && !is_reload && consumer.in_flight.len() >= PREFETCH_WHEN_FULL)
+            || !consumer.has_room()
+        {
             return;
         }
         let Some(message) = queue
@@ -52,7 +83,10 @@ pub(crate) fn feed_forwarder(queue: &mut Queue, reader: ReaderId, cx: &mut Conte
         else {
             return loading::load_dead_letters(queue, reader, cx);
         };
-        queue.dead_letters_of(reader).waiting.pop_front();
+        let buffer = queue.dead_letters_of(reader);
+        buffer.waiting.pop_front();
+        buffer.reloads = buffer.reloads.saturating_sub(1);
+        buffer.window.count_use();
         cx.read_ahead.forget((queue.key.id, message_ref.lane_id, message_ref.seq));
         let consumer = &mut cx.consumers.slots[forwarder];
         let source = sources[usize::from(message_ref.lane_id == HALF)]
@@ -65,7 +99,7 @@ pub(crate) fn feed_forwarder(queue: &mut Queue, reader: ReaderId, cx: &mut Conte
             deadline: None,
             attempts: 0,
             queue_kind: queue.config.kind,
-            forwarding: Some(Box::new((reason, source.clone()))),
+            forwarding: Some(Box::new(Forwarding { reason, source: source.clone(), lane_id: message_ref.lane_id })),
         };
         cx.wakers.extend(consumer.config.mailbox.push(Event::Delivery(delivery)));
     }

@@ -25,6 +25,11 @@ fn halves(id: u128) -> [u64; 2] {
 }
 
 impl Dedup {
+    /// An estimate, in bytes.
+    pub(crate) fn memory(&self) -> usize {
+        self.oldest_first.len() * 80
+    }
+
     pub(crate) fn taken_at(&self, id: u128) -> Option<Timestamp> {
         self.taken_at.get(&halves(id)).copied()
     }

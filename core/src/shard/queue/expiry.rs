@@ -7,7 +7,6 @@ use crate::shard::context::Context;
 use crate::shard::log::command::Command;
 use crate::shard::log::entry::{Entry, MAIN};
 use crate::shard::log::loading;
-use crate::shard::log::loading::LoadKind;
 use crate::shard::queue::remove;
 use crate::shard::time::timers::Timer;
 use crate::shard::topic::DELAYED;
@@ -17,11 +16,13 @@ use crate::types::message::Reason;
 use crate::types::queue_config::Overflow;
 use crate::types::time::{Millis, Timestamp};
 
-/// How many messages may wait for the forwarder before more stop leaving the head of the queue.
-const MAX_DEAD_LETTERS_WAITING: usize = 1 << 16;
-
 /// An expired queue is reported again until it is deleted, which in a cluster can take a while.
 const REPORT_EXPIRED_EVERY: Millis = 100;
+
+/// How many messages may wait for the forwarder before more stop leaving the head of the queue.
+fn max_dead_letters_waiting(cx: &Context) -> usize {
+    if cx.memory.pressure.has_much_queue_state { 1 << 8 } else { 1 << 16 }
+}
 
 impl Queue {
     pub(crate) fn is_expired(&self, now: Timestamp) -> bool {
@@ -38,11 +39,11 @@ impl Queue {
 pub(crate) fn head_of(queue: &mut Queue, lane_id: LaneId, cx: &mut Context) -> Found<(MessageRef, Entry)> {
     loop {
         let Some(seq) = head_seq(queue, lane_id) else { return Found::None };
-        if queue.dead_letters.waiting.len() >= MAX_DEAD_LETTERS_WAITING || !cx.run_queue.spend_work() {
+        if queue.dead_letters.waiting.len() >= max_dead_letters_waiting(cx) || !cx.run_queue.spend_work() {
             return Found::Later;
         }
         let Some(entry) = queue.entry(lane_id, seq, cx) else {
-            loading::load_upcoming(queue, MAIN, lane_id, seq, LoadKind::Entries, cx);
+            loading::load_heads(queue, lane_id, seq, cx);
             return Found::Later;
         };
         let message_ref = entry.message_ref(lane_id, seq);
@@ -79,10 +80,10 @@ pub(crate) fn expire_heads_before(queue: &mut Queue, timer: &Timer, cx: &mut Con
     if timer.attempt != 0 || !leaves_in_order(queue, lane_id) || !needs_timer(queue, timer) {
         return true;
     }
-    queue.mark_dirty(cx);
+    queue.mark_reader_dirty(MAIN, cx);
     let is_done = expire_lane(queue, lane_id, cx.clock.due_at(timer.due) + 1, cx);
-    let is_stuck =
-        queue.dead_letters.waiting.len() >= MAX_DEAD_LETTERS_WAITING && !queue.dead_letters.is_moving(cx.clock.now());
+    let is_stuck = queue.dead_letters.waiting.len() >= max_dead_letters_waiting(cx)
+        && !queue.dead_letters.is_moving(cx.clock.now());
     is_done || is_stuck || queue.fault.is_some()
 }
 
@@ -110,7 +111,7 @@ pub(crate) fn expire_lane(queue: &mut Queue, lane_id: LaneId, limit: Timestamp, 
         if entry.deadline() == entry.arrival {
             discard_ready(queue, message_ref, Reason::Expired, cx);
         } else if time.saturating_add(max_age.unwrap_or(0)) >= limit {
-            queue.lanes[usize::from(lane_id)].checked_head = Some((message_ref.seq, time));
+            queue.lanes[lane_id].checked_head = Some((message_ref.seq, time));
         } else if leaves_in_order(queue, lane_id) && cx.timers.first_unfired(&cx.clock) < time {
             // That timer may be for a message behind this one.
             queue.wake_at(cx.clock.now() + 1, cx);
@@ -147,7 +148,7 @@ pub(crate) fn needs_timer(queue: &Queue, timer: &Timer) -> bool {
         .readers
         .as_slice()
         .get(timer.reader as usize)
-        .and_then(|r| r.delivery_states.get(usize::from(timer.message_ref.lane_id)));
+        .and_then(|r| r.delivery_states.get(timer.message_ref.lane_id));
     let seq = timer.message_ref.seq;
     delivery_state.map(|delivery_state| &delivery_state.acks).is_some_and(|acks| match timer.attempt {
         0 => !acks.is_settled(seq),
@@ -156,8 +157,8 @@ pub(crate) fn needs_timer(queue: &Queue, timer: &Timer) -> bool {
 }
 
 /// Whether timers should wait for the forwarder to catch up. They do not wait for one that is stuck.
-pub(crate) fn has_dead_letter_backlog(queue: &Queue, now: Timestamp) -> bool {
-    queue.dead_letters.waiting.len() >= 4 * MAX_DEAD_LETTERS_WAITING && queue.dead_letters.is_moving(now)
+pub(crate) fn has_dead_letter_backlog(queue: &Queue, cx: &Context) -> bool {
+    queue.dead_letters.waiting.len() >= 4 * max_dead_letters_waiting(cx) && queue.dead_letters.is_moving(cx.clock.now())
 }
 
 pub(crate) fn handle_timer(queue: &mut Queue, timer: &Timer, cx: &mut Context) {
@@ -176,7 +177,7 @@ pub(crate) fn handle_timer(queue: &mut Queue, timer: &Timer, cx: &mut Context) {
     if timer.attempt == 0 && queue.delivery_state(MAIN, message_ref.lane_id).is_ready(message_ref.seq) {
         discard_ready(queue, message_ref, Reason::Expired, cx);
     }
-    queue.mark_dirty(cx);
+    queue.mark_reader_dirty(reader, cx);
 }
 
 pub(crate) fn schedule_expiry(queue: &mut Queue, cx: &mut Context) {

@@ -29,7 +29,8 @@ impl Publish {
 /// a scratch shard, where the usual path would not log it either.
 #[inline]
 pub(crate) fn consumer_for(queue: &Queue, publish: &Publish, cx: &Context) -> Option<usize> {
-    let ([lane], [reader]) = (&queue.lanes[..], queue.readers.as_slice()) else { return None };
+    let (1, [reader]) = (queue.lanes.len(), queue.readers.as_slice()) else { return None };
+    let lane = queue.lane(0);
     let config = &*queue.config;
     let is_plain = config.kind == QueueKind::Classic
         && (config.max_priority, config.message_ttl) == (None, None)
@@ -82,9 +83,10 @@ pub(crate) fn deliver<'a>(
         cx.wakers.push(waker);
     }
 
+    drop(next_lease);
     let end = queue.lanes[0].skip(count as u64);
     let reader = &mut queue.readers[MAIN];
-    reader.round_robin.rotate();
+    reader.round_robin.rotate(&cx.consumers);
     let delivery_state = &mut reader.delivery_states[0];
     delivery_state.cursor = end;
     delivery_state.acks.ack_floor = end;

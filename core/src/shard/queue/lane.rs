@@ -3,11 +3,14 @@
 use std::collections::VecDeque;
 use std::mem;
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::seqs::Seqs;
 use crate::shard::log::entry::{Entry, Position};
-use crate::types::ids::Seq;
+use crate::shard::reader::order_keys::KeyLookup;
+use crate::types::ids::{Seq, is_same_key, key_bucket};
 use crate::types::time::Timestamp;
 
 /// An append-only run of entries. Only those since the last checkpoint are here; the rest are in the index.
@@ -16,6 +19,8 @@ pub(crate) struct Lane {
     state: LaneState,
     /// The entries just below `end`.
     tail: VecDeque<Entry>,
+    /// Made when a reader first searches the tail by key, and shared by all readers.
+    by_key: Option<Box<TailByKey>>,
     /// All entries from here to `end` are transient, and not yet in `state.transient`.
     transient_from: Seq,
     /// For a stream: the entries from here on are not synced, and so hidden from readers.
@@ -27,6 +32,14 @@ pub(crate) struct Lane {
     /// The oldest ready entry when expiry last looked, with its deadline, or in a stream its arrival. Otherwise the
     /// heads of many lanes could push each other out of the read-ahead cache for ever.
     pub checked_head: Option<(Seq, Timestamp)>,
+}
+
+/// The tail's entries below `end`, by the bucket of their order key. It may name entries that have left the tail.
+#[derive(Default)]
+struct TailByKey {
+    buckets: HashMap<u32, SmallVec<[Seq; 2]>>,
+    end: Seq,
+    len: usize,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -123,7 +136,28 @@ impl Lane {
         }
     }
 
+    /// Finds the entries of one key in the tail.
+    pub(crate) fn search_tail(&mut self, lookup: &mut KeyLookup) {
+        let tail_start = self.tail_start();
+        // It is rebuilt once most of what it names has gone.
+        self.by_key.take_if(|by_key| by_key.len > 2 * self.tail.len() + 1024);
+        let by_key = self.by_key.get_or_insert_default();
+        for seq in by_key.end.max(tail_start)..lookup.seqs.end {
+            by_key.buckets.entry(key_bucket(self.tail[(seq - tail_start) as usize].key)).or_default().push(seq);
+            by_key.len += 1;
+            by_key.end = seq + 1;
+        }
+        let Some(seqs) = by_key.buckets.get(&key_bucket(lookup.key)) else { return };
+        let first = lookup.first_wanted().max(tail_start);
+        for &seq in &seqs[seqs.partition_point(|&seq| seq < first)..] {
+            if is_same_key(self.tail[(seq - tail_start) as usize].key, lookup.key) && !lookup.add(seq) {
+                break;
+            }
+        }
+    }
+
     pub(crate) fn release_memory(&mut self) {
+        self.by_key = None;
         self.tail.shrink_to(2 * self.tail.len());
     }
 

@@ -6,6 +6,7 @@ pub(super) mod dedup;
 pub(super) mod expiry;
 mod fast_path;
 pub(super) mod lane;
+pub(super) mod lane_map;
 pub(super) mod publish;
 pub(super) mod remove;
 pub(super) mod run;
@@ -16,11 +17,15 @@ mod subscribers;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use smallvec::{SmallVec, smallvec};
+
 use self::dedup::Dedup;
 use self::lane::Lane;
+use self::lane_map::LaneMap;
 use self::subscribers::Subscribers;
 use super::context::Context;
 use super::log::entry::{MAIN, ReaderId};
+use super::log::loading::ReadWindow;
 use super::reader::delivery_state::DeliveryState;
 use super::reader::readers::Readers;
 use super::topic::Topic;
@@ -34,8 +39,8 @@ use crate::types::time::{NEVER, Timestamp};
 pub(crate) struct Queue {
     pub key: QueueKey,
     pub config: Arc<QueueConfig>,
-    /// The lanes, indexed by priority, up to the highest that has been used.
-    pub lanes: Vec<Lane>,
+    /// Lane 0, and one for each other priority that has been used.
+    pub lanes: LaneMap<Lane>,
     pub readers: Readers,
     pub dedup: Option<Box<Dedup>>,
     pub topic: Option<Box<Topic>>,
@@ -58,8 +63,11 @@ pub(crate) struct Queue {
 #[derive(Default)]
 pub(crate) struct DeadLetterBuffer {
     pub waiting: VecDeque<(MessageRef, Reason)>,
+    /// How many of the first of those the forwarder has had, and has asked for again.
+    pub reloads: u32,
     pub forwarder: Option<usize>,
     pub loading: bool,
+    pub window: ReadWindow,
     pub last_moved: Timestamp,
 }
 
@@ -80,7 +88,7 @@ impl Queue {
         Self {
             key,
             config,
-            lanes: vec![Lane::default()],
+            lanes: LaneMap::of(Lane::default()),
             readers: Readers::new(),
             dedup: None,
             topic: None,
@@ -104,36 +112,40 @@ impl Queue {
 
     #[inline]
     pub(super) fn delivery_state(&self, reader: ReaderId, lane_id: LaneId) -> &DeliveryState {
-        &self.readers[reader].delivery_states[usize::from(lane_id)]
+        &self.readers[reader].delivery_states[lane_id]
     }
 
     #[inline]
     pub(super) fn delivery_state_mut(&mut self, reader: ReaderId, lane_id: LaneId) -> &mut DeliveryState {
-        &mut self.readers[reader].delivery_states[usize::from(lane_id)]
+        &mut self.readers[reader].delivery_states[lane_id]
     }
 
     #[inline]
     pub(super) fn lane(&self, lane_id: LaneId) -> &Lane {
-        &self.lanes[usize::from(lane_id)]
+        &self.lanes[lane_id]
     }
 
     /// The lanes that consumers are served from, the highest first.
     #[inline]
     pub(super) fn lane_ids(&self) -> impl Iterator<Item = LaneId> + use<> {
-        (0..self.served_lanes().len()).rev().map(|lane_id| lane_id as LaneId)
+        let ids: SmallVec<[LaneId; 16]> = match self.lanes.len() {
+            1 => smallvec![0],
+            _ => self.served_lanes().rev().map(|(lane_id, _)| lane_id).collect(),
+        };
+        ids.into_iter()
     }
 
     /// A topic's other lanes hold delayed and half messages.
     #[inline]
-    pub(super) fn served_lanes(&self) -> &[Lane] {
-        if self.topic.is_some() { &self.lanes[..1] } else { &self.lanes }
+    pub(super) fn served_lanes(&self) -> impl DoubleEndedIterator<Item = (LaneId, &Lane)> {
+        self.lanes.iter().take(if self.topic.is_some() { 1 } else { usize::MAX })
     }
 
     #[inline]
     pub(super) fn open_lane(&mut self, lane_id: LaneId) {
-        if usize::from(lane_id) >= self.lanes.len() {
-            self.lanes.resize_with(usize::from(lane_id) + 1, Lane::default);
-            self.readers[MAIN].delivery_states.resize_with(self.lanes.len(), DeliveryState::default);
+        if self.lanes.get(lane_id).is_none() {
+            self.lanes.open(lane_id);
+            self.readers[MAIN].delivery_states.open(lane_id);
         }
     }
 
@@ -142,9 +154,8 @@ impl Queue {
     pub(super) fn ready(&self) -> (u64, u64) {
         let each = self
             .served_lanes()
-            .iter()
-            .zip(&self.readers[MAIN].delivery_states)
-            .map(|(lane, delivery_state)| delivery_state.ready(lane.end()));
+            .zip(self.readers[MAIN].delivery_states.values())
+            .map(|((_, lane), delivery_state)| delivery_state.ready(lane.end()));
         each.fold((0, 0), |sum, ready| (sum.0 + ready.0, sum.1 + ready.1))
     }
 
@@ -157,9 +168,17 @@ impl Queue {
         }
     }
 
-    /// Has the queue served before the shard's lock is released.
+    /// Has the queue served before the shard's lock is released, with all its readers.
     #[inline]
     pub(super) fn mark_dirty(&mut self, cx: &mut Context) {
+        self.readers.mark_all_due();
+        self.mark_reader_dirty(MAIN, cx);
+    }
+
+    /// Like [`Self::mark_dirty`] for a change that concerns one reader, so that a stream's other readers cost nothing.
+    #[inline]
+    pub(super) fn mark_reader_dirty(&mut self, reader: ReaderId, cx: &mut Context) {
+        self.readers.mark_due(reader);
         if !self.is_dirty {
             self.is_dirty = true;
             cx.run_queue.push_dirty(self.key);
@@ -175,8 +194,17 @@ impl Queue {
     }
 
     pub(super) fn count_resident(&mut self, cx: &mut Context) {
-        let resident = self.lanes.iter().map(Lane::tail_len).sum();
+        let resident = self.lanes.values().map(Lane::tail_len).sum();
         cx.unsaved.recount_entries(self.resident, resident);
         self.resident = resident;
+        self.count_memory(MAIN, cx);
+    }
+
+    /// Brings the shard's estimate of its memory up to date for one reader. The main reader includes the dedup ids.
+    pub(super) fn count_memory(&mut self, reader: ReaderId, cx: &mut Context) {
+        let dedup = self.dedup.as_ref().filter(|_| reader == MAIN).map_or(0, |dedup| dedup.memory());
+        let reader = &mut self.readers[reader];
+        let bytes = reader.memory() + dedup;
+        cx.memory.recount(std::mem::replace(&mut reader.counted_bytes, bytes), bytes);
     }
 }

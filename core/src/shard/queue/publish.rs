@@ -19,7 +19,7 @@ use crate::shard::queue::remove;
 use crate::shard::topic;
 use crate::shard::topic::hold;
 use crate::shard::topic::hold::{Hold, Placed};
-use crate::types::ids::{LaneId, QueueKey, Seq};
+use crate::types::ids::{KeyHash, LaneId, QueueKey, Seq};
 use crate::types::inspect::TraceEvent;
 use crate::types::message::{Reason, record};
 use crate::types::queue_config::{Overflow, QueueKind};
@@ -84,7 +84,7 @@ pub(crate) struct Publish {
     pub offset: u32,
     pub record_len: u32,
     pub body_len: u32,
-    pub key: u32,
+    pub key: KeyHash,
     /// The index of the [`PublishStatus`] that tells what became of the message.
     pub status: u32,
     /// The message's own time to live. In a delayed exchange's queue, its delay.
@@ -181,9 +181,9 @@ fn admit_with_extras(
 /// Logs a new entry, whose record is in the frame that starts at `base`.
 #[inline]
 pub(crate) fn append(queue: &mut Queue, lane_id: LaneId, entry: Entry, base: Position, cx: &mut Context) -> Seq {
-    queue.mark_dirty(cx);
+    queue.mark_reader_dirty(MAIN, cx);
     queue.log_and_apply(Command::Append { lane_id, entry }, cx);
-    let lane = &mut queue.lanes[usize::from(lane_id)];
+    let lane = &mut queue.lanes[lane_id];
     let seq = lane.end() - 1;
     if lane.last_frame != base {
         lane.last_frame = base;
@@ -200,7 +200,7 @@ pub(crate) fn admit(
     base: Position,
     cx: &mut Context,
 ) -> PublishStatus {
-    queue.mark_dirty(cx);
+    queue.mark_reader_dirty(MAIN, cx);
     let survives_restart =
         publish.persistent || queue.config.kind != QueueKind::Classic || cx.journal.replication.is_some();
     let waits = survives_restart && cx.journal.durable && queue.config.flush == Flush::Sync;

@@ -1,13 +1,14 @@
 //! The ways in which a message leaves a queue for good: settled, discarded or purged.
 
 use super::Queue;
+use super::lane_map::LaneMap;
 use crate::shard::context::Context;
 use crate::shard::inspect::incidents::Cause;
 use crate::shard::inspect::trace;
 use crate::shard::log::command::Command;
 use crate::shard::log::entry::{MAIN, ReaderId};
 use crate::shard::queue::damage;
-use crate::shard::reader::Reader;
+use crate::shard::reader::order_keys;
 use crate::shard::topic;
 use crate::types::ids::MessageRef;
 use crate::types::ids::Seq;
@@ -20,16 +21,7 @@ pub(crate) fn settle(queue: &mut Queue, reader: ReaderId, message_ref: MessageRe
     queue.delivery_state_mut(reader, message_ref.lane_id).take_back(message_ref);
     queue.log_and_apply_for(reader, Command::settle(reader, message_ref), cx);
     if message_ref.key != 0 {
-        release_order_key(queue, reader, message_ref, cx);
-    }
-}
-
-pub(crate) fn release_order_key(queue: &mut Queue, reader: ReaderId, settled: MessageRef, cx: &mut Context) {
-    let Reader { keys, delivery_states, .. } = &mut queue.readers[reader];
-    let next = keys.release(settled, |lane_id, seq| delivery_states[usize::from(lane_id)].waiting.contains(seq));
-    if let Some((lane_id, seq)) = next {
-        delivery_states[usize::from(lane_id)].make_ready(seq);
-        queue.mark_dirty(cx);
+        order_keys::release(queue, reader, message_ref, cx);
     }
 }
 
@@ -60,14 +52,16 @@ pub(crate) fn discard(queue: &mut Queue, reader: ReaderId, message_ref: MessageR
 
 /// Settles all that is not out, and returns how many messages that was.
 pub(crate) fn purge(queue: &mut Queue, cx: &mut Context) -> u64 {
-    let mut kept = vec![Vec::new(); queue.lanes.len()];
+    let mut kept = LaneMap::<Vec<_>>::default();
     let in_flight = queue.subscribers.attached.iter().flat_map(|&slot| cx.consumers.slots[slot].in_flight.iter());
     let leaving = queue.dead_letters.waiting.iter().map(|&(message_ref, _)| message_ref);
     for message_ref in in_flight.map(|(_, in_flight)| in_flight.message_ref).chain(leaving) {
-        kept[usize::from(message_ref.lane_id)].push(message_ref);
+        kept.open(message_ref.lane_id);
+        kept[message_ref.lane_id].push(message_ref);
     }
     let mut purged = 0;
-    for (lane_id, kept) in queue.lane_ids().zip(kept.into_iter().rev()) {
+    for lane_id in queue.lane_ids() {
+        let kept = kept.get_mut(lane_id).map(std::mem::take).unwrap_or_default();
         let count = queue.delivery_state(MAIN, lane_id).acks.unsettled(queue.lane(lane_id).end()) - kept.len() as u64;
         if count > 0 {
             purged += count;
@@ -79,7 +73,7 @@ pub(crate) fn purge(queue: &mut Queue, cx: &mut Context) -> u64 {
         }
     }
     let main = &mut queue.readers[MAIN];
-    main.keys.retain_owners(|lane_id, seq| !main.delivery_states[usize::from(lane_id)].acks.is_settled(seq));
+    main.keys.retain_owners(|lane_id, seq| !main.delivery_states[lane_id].acks.is_settled(seq));
     if queue.is_traced {
         queue.note(None, TraceEvent::Purged { messages: purged }, None, cx);
     }

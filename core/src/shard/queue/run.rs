@@ -13,8 +13,10 @@ use crate::shard::topic;
 
 /// Does all that is due, within the work left for this hold of the lock.
 pub(crate) fn run(queue: &mut Queue, cx: &mut Context) {
+    let readers = queue.readers.take_due();
     if settle::return_in_flight(queue, cx) {
-        for reader in queue.readers.ids() {
+        dispatch::dispatch(queue, MAIN, cx);
+        for &reader in &readers {
             dispatch::dispatch(queue, reader, cx);
         }
     }
@@ -27,7 +29,7 @@ pub(crate) fn run(queue: &mut Queue, cx: &mut Context) {
         }
     }
     if queue.topic.is_some() {
-        topic::run(queue, cx);
+        topic::run(queue, &readers, cx);
     }
     dead_letters::feed_forwarder(queue, MAIN, cx);
     dedup::forget_old_ids(queue, cx);
@@ -36,4 +38,7 @@ pub(crate) fn run(queue: &mut Queue, cx: &mut Context) {
         queue.wake_at(cx.clock.now(), cx);
     }
     queue.count_resident(cx);
+    for reader in readers {
+        queue.count_memory(reader, cx);
+    }
 }

@@ -12,7 +12,7 @@ use crate::shard::inspect::incidents::Cause;
 use crate::shard::log::command::Command;
 use crate::shard::log::entry::{Entry, MAIN, ReaderId};
 use crate::shard::queue::damage;
-use crate::shard::queue::remove;
+use crate::shard::reader::order_keys;
 use crate::shard::reader::{Reader, ReaderRole};
 use crate::shard::topic;
 use crate::shard::views::InspectView;
@@ -66,7 +66,7 @@ pub(crate) fn open_reader(queue: &mut Queue, options: StreamOptions, cx: &mut Co
     let start = offset_of(queue, options.start);
     let mut id = queue.readers.vacant_id();
     match options.group {
-        None => queue.readers.place(id, Reader::new(ReaderRole::Private, [topic::ack_state_from(queue, start)])),
+        None => queue.readers.place(id, Reader::new(ReaderRole::Private, topic::ack_state_from(queue, start))),
         Some(name) => match queue.readers.group_named(&name) {
             Some(existing) => id = existing,
             None => queue.log_and_apply(Command::OpenGroup { reader: id, name, start }, cx),
@@ -95,7 +95,7 @@ pub(crate) fn set_filter(queue: &mut Queue, reader: ReaderId, filter: Option<Arc
 
 pub(crate) fn skip_what_retention_dropped(queue: &mut Queue, reader: ReaderId, cx: &mut Context) {
     let kept_from = queue.delivery_state(MAIN, 0).acks.ack_floor;
-    let Some(delivery_state) = queue.readers[reader].delivery_states.first_mut() else { return };
+    let Some(delivery_state) = queue.readers[reader].delivery_states.get_mut(0) else { return };
     let first = delivery_state.acks.ack_floor;
     if first < kept_from {
         let has_begun = first < delivery_state.cursor;
@@ -119,7 +119,7 @@ pub(crate) fn skip_what_retention_dropped(queue: &mut Queue, reader: ReaderId, c
         if has_begun {
             let owners = queue.readers[reader].keys.owners_below(kept_from);
             for owner in owners {
-                remove::release_order_key(queue, reader, owner, cx);
+                order_keys::release(queue, reader, owner, cx);
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Readers. A queue has one. A stream has one more for each consumer group and each lone consumer.
 
 pub(super) mod ack_state;
+pub(super) mod busy_keys;
 pub(super) mod delivery_state;
 pub(super) mod order_keys;
 pub(super) mod readers;
@@ -9,13 +10,18 @@ pub(super) mod reservation;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use self::ack_state::AckState;
+use self::busy_keys::BusyKeys;
 use self::delivery_state::DeliveryState;
-use self::order_keys::OrderKeys;
+use super::consumer::lists::{Members, RoundRobin};
+use super::log::loading::ReadWindow;
+use super::queue::lane_map::LaneMap;
 use super::topic::ConsumerGroup;
 use crate::filter::Filter;
+use crate::types::ids::LaneId;
+
+/// What the shard and the adapter together keep about a message until it is settled.
+const BYTES_PER_MESSAGE_IN_FLIGHT: usize = 96;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) enum ReaderRole {
@@ -34,11 +40,11 @@ pub(crate) enum ReaderRole {
 pub(crate) struct Reader {
     pub role: ReaderRole,
     /// One for each lane.
-    pub delivery_states: Vec<DeliveryState>,
-    pub keys: OrderKeys,
+    pub delivery_states: LaneMap<DeliveryState>,
+    pub keys: BusyKeys,
     pub filter: Option<Arc<Filter>>,
     /// Subscribed consumers, oldest first. With a quorum queue's single active consumer, by priority.
-    pub members: SmallVec<[usize; 2]>,
+    pub members: Members,
     /// The former single active consumer, while it still holds messages.
     pub outranked: Option<usize>,
     pub round_robin: RoundRobin,
@@ -46,62 +52,30 @@ pub(crate) struct Reader {
     pub fetchers: VecDeque<usize>,
     /// Deliveries in a row from the high priority, where priorities share.
     pub high_streak: u8,
+    /// Whether it has a load under way, or is in line for one.
     pub loading: bool,
+    pub window: ReadWindow,
+    /// Whether its queue is to serve it in its next turn.
+    pub is_due: bool,
+    /// Its part of the shard's estimate of its memory.
+    pub counted_bytes: usize,
     /// How many messages retention has removed before the group was done with them, since the broker started.
     pub unread: u64,
     pub group: Option<Box<ConsumerGroup>>,
 }
 
 impl Reader {
-    pub(crate) fn new(role: ReaderRole, delivery_states: impl IntoIterator<Item = AckState>) -> Self {
-        Self { role, delivery_states: delivery_states.into_iter().map(DeliveryState::new).collect(), ..Self::default() }
-    }
-}
-
-/// The consumers that may have room for a message: by priority, then in rotation.
-#[derive(Default)]
-pub(crate) struct RoundRobin {
-    /// The highest priority first.
-    ranks: SmallVec<[(i64, VecDeque<usize>); 1]>,
-}
-
-impl RoundRobin {
-    pub(crate) fn join(&mut self, consumer: usize, priority: i64) {
-        let index = self.ranks.partition_point(|rank| rank.0 > priority);
-        if self.ranks.get(index).is_none_or(|rank| rank.0 != priority) {
-            self.ranks.insert(index, (priority, VecDeque::with_capacity(1)));
-        }
-        self.ranks[index].1.push_back(consumer);
+    pub(crate) fn new(role: ReaderRole, acks: AckState) -> Self {
+        Self { role, delivery_states: LaneMap::of(DeliveryState::new(acks)), ..Self::default() }
     }
 
-    pub(crate) fn leave(&mut self, consumer: usize) {
-        self.ranks.retain_mut(|(_, waiting)| {
-            waiting.retain(|&other| other != consumer);
-            !waiting.is_empty()
-        });
+    pub(crate) fn lane_ids(&self) -> Vec<LaneId> {
+        self.delivery_states.iter().map(|(lane_id, _)| lane_id).collect()
     }
 
-    #[inline]
-    pub(crate) fn first(&self) -> Option<usize> {
-        self.ranks.iter().find_map(|(_, waiting)| waiting.front().copied())
-    }
-
-    /// Whether the turn passes on after each message.
-    #[inline]
-    pub(crate) fn is_shared(&self) -> bool {
-        self.ranks.iter().find(|(_, waiting)| !waiting.is_empty()).is_some_and(|(_, waiting)| waiting.len() > 1)
-    }
-
-    pub(crate) fn drop_first(&mut self) {
-        self.ranks.iter_mut().find_map(|(_, waiting)| waiting.pop_front());
-    }
-
-    #[inline]
-    pub(crate) fn rotate(&mut self) {
-        if let Some((_, waiting)) = self.ranks.iter_mut().find(|(_, waiting)| !waiting.is_empty())
-            && waiting.len() > 1
-        {
-            waiting.rotate_left(1);
-        }
+    /// An estimate of what it keeps about its messages in flight and its busy order keys, in bytes.
+    pub(crate) fn memory(&self) -> usize {
+        let in_flight: u64 = self.delivery_states.values().map(|state| state.out - state.damaged.len()).sum();
+        in_flight as usize * BYTES_PER_MESSAGE_IN_FLIGHT + self.keys.memory()
     }
 }

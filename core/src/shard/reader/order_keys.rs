@@ -1,107 +1,104 @@
 //! Order keys: of the messages that share a key, one is in flight at a time.
+//!
+//! When a key becomes free, its next message is found in the reader's own list, in the lane's recent entries, or in the
+//! index by key on the disk (`store/index/keys.rs`). None of these looks at the messages of other keys.
 
-use std::collections::VecDeque;
-use std::collections::hash_map::Entry as MapEntry;
+use std::ops::Range;
 
-use foldhash::HashMap;
+use super::Reader;
+use super::busy_keys::LISTED_AT_MOST;
+use crate::shard::context::Context;
+use crate::shard::log::entry::ReaderId;
+use crate::shard::log::loading;
+use crate::shard::queue::Queue;
+use crate::types::ids::{KeyHash, LaneId, MessageRef, Seq};
 
-use crate::types::ids::{LaneId, MessageRef, Seq};
+const LOOKUPS_PER_LOAD: usize = 256;
 
-/// How many entries one reader passes over to find a free key. Beyond that, other keys wait too.
-const MAX_WAITING: usize = 1 << 20;
-
-/// Lets one message of each order key be out at a time.
-#[derive(Default)]
-pub(crate) struct OrderKeys {
-    by_key: HashMap<u32, KeyQueue>,
-    waiting: usize,
+/// A search for the entries of one key.
+pub(crate) struct KeyLookup {
+    pub key: KeyHash,
+    pub lane_id: LaneId,
+    /// Where to search. A search that stops early lowers the end to where it has stopped.
+    pub seqs: Range<Seq>,
+    /// Entries below this are settled, and need not be searched.
+    pub floor: Seq,
+    pub found: Vec<Seq>,
 }
 
-struct KeyQueue {
-    owner: (LaneId, Seq),
-    /// May name entries that have since expired.
-    behind: VecDeque<(LaneId, Seq)>,
+impl KeyLookup {
+    pub(crate) fn first_wanted(&self) -> Seq {
+        self.seqs.start.max(self.floor)
+    }
+
+    /// Notes an entry. Call it in the order of their numbers. Returns whether the search should go on.
+    pub(crate) fn add(&mut self, seq: Seq) -> bool {
+        if seq >= self.seqs.end {
+            return false;
+        }
+        self.found.push(seq);
+        if self.found.len() >= LISTED_AT_MOST {
+            self.seqs.end = seq + 1;
+        }
+        seq + 1 < self.seqs.end
+    }
 }
 
-#[derive(PartialEq)]
-pub(crate) enum Claim {
-    Granted,
-    Queued,
-    NoRoomToWait,
+/// Passes the key of an entry that has left on to the next one.
+pub(crate) fn release(queue: &mut Queue, reader: ReaderId, settled: MessageRef, cx: &mut Context) {
+    let Reader { keys, delivery_states, .. } = &mut queue.readers[reader];
+    let next = keys.release(settled, |(lane_id, seq)| delivery_states[lane_id].waiting.contains(seq));
+    if let Some((lane_id, seq)) = next {
+        delivery_states[lane_id].make_ready(seq);
+    }
+    if next.is_some() || keys.has_unowned() {
+        queue.mark_reader_dirty(reader, cx);
+    }
 }
 
-impl OrderKeys {
-    #[inline]
-    pub(crate) fn is_idle(&self) -> bool {
-        self.by_key.is_empty()
-    }
+/// Finds the next entry of each key that has none listed. Returns false if some are still being looked for.
+#[inline]
+pub(crate) fn find_next_owners(queue: &mut Queue, reader: ReaderId, cx: &mut Context) -> bool {
+    !queue.readers[reader].keys.has_unowned() || search(queue, reader, cx)
+}
 
-    pub(crate) fn claim(&mut self, message_ref: MessageRef) -> Claim {
-        let place = (message_ref.lane_id, message_ref.seq);
-        let waiting =
-            self.by_key.entry(message_ref.key).or_insert_with(|| KeyQueue { owner: place, behind: VecDeque::new() });
-        if waiting.owner == place {
-            Claim::Granted
-        } else if self.waiting < MAX_WAITING {
-            waiting.behind.push_back(place);
-            self.waiting += 1;
-            Claim::Queued
-        } else {
-            Claim::NoRoomToWait
+#[cold]
+fn search(queue: &mut Queue, reader: ReaderId, cx: &mut Context) -> bool {
+    // The load's answer brings the reader back here.
+    while !queue.readers[reader].loading && cx.run_queue.spend_work() {
+        let Some(mut lookup) = lookups(queue, reader).next() else { return true };
+        if is_on_disk(queue, &lookup) {
+            let on_disk = lookups(queue, reader).take(LOOKUPS_PER_LOAD).take_while(|lookup| is_on_disk(queue, lookup));
+            let below_tail = |mut lookup: KeyLookup| {
+                lookup.seqs.end = lookup.seqs.end.min(queue.lane(lookup.lane_id).tail_start());
+                lookup
+            };
+            let lookups = on_disk.map(below_tail).collect();
+            loading::load_keys(queue, reader, lookups, cx);
+            return false;
         }
+        queue.lanes[lookup.lane_id].search_tail(&mut lookup);
+        handle_found(queue, reader, &lookup);
     }
+    !queue.readers[reader].keys.has_unowned()
+}
 
-    /// Gives the key of a settled entry to the next in line that `still_waits`, and returns that one.
-    pub(crate) fn release(
-        &mut self,
-        message_ref: MessageRef,
-        still_waits: impl Fn(LaneId, Seq) -> bool,
-    ) -> Option<(LaneId, Seq)> {
-        let MapEntry::Occupied(mut found) = self.by_key.entry(message_ref.key) else { return None };
-        let waiting = found.get_mut();
-        let owned = waiting.owner == (message_ref.lane_id, message_ref.seq);
-        while let Some(&(lane_id, seq)) = waiting.behind.front() {
-            let waits = still_waits(lane_id, seq);
-            if waits && !owned {
-                break;
-            }
-            waiting.behind.pop_front();
-            self.waiting -= 1;
-            if waits {
-                waiting.owner = (lane_id, seq);
-                return Some(waiting.owner);
-            }
-        }
-        if owned {
-            found.remove();
-        }
-        None
-    }
+fn lookups(queue: &Queue, reader: ReaderId) -> impl Iterator<Item = KeyLookup> {
+    queue.readers[reader].keys.unowned().map(move |(key, lane_id, seqs)| {
+        let floor = queue.delivery_state(reader, lane_id).acks.ack_floor;
+        KeyLookup { key, lane_id, seqs, floor, found: Vec::new() }
+    })
+}
 
-    /// The entries that own a key, and lie below `end` in their lane.
-    pub(crate) fn owners_below(&self, end: Seq) -> Vec<MessageRef> {
-        let old = self.by_key.iter().filter(|(_, waiting)| waiting.owner.1 < end);
-        old.map(|(&key, &KeyQueue { owner: (lane_id, seq), .. })| MessageRef {
-            lane_id,
-            seq,
-            body_len: 0,
-            key,
-            transient: false,
-        })
-        .collect()
-    }
+fn is_on_disk(queue: &Queue, lookup: &KeyLookup) -> bool {
+    lookup.first_wanted() < lookup.seqs.end.min(queue.lane(lookup.lane_id).tail_start())
+}
 
-    /// Frees the keys of owners that have not been delivered, and so have none behind them.
-    pub(crate) fn drop_claims(&mut self, is_undelivered: impl Fn(Seq) -> bool) {
-        self.by_key.retain(|_, waiting| !(waiting.behind.is_empty() && is_undelivered(waiting.owner.1)));
-    }
-
-    /// After a purge: nothing waits, and only entries that are still out own a key.
-    pub(crate) fn retain_owners(&mut self, is_out: impl Fn(LaneId, Seq) -> bool) {
-        self.waiting = 0;
-        self.by_key.retain(|_, waiting| {
-            waiting.behind = VecDeque::new();
-            is_out(waiting.owner.0, waiting.owner.1)
-        });
+pub(crate) fn handle_found(queue: &mut Queue, reader: ReaderId, lookup: &KeyLookup) {
+    let Reader { keys, delivery_states, .. } = &mut queue.readers[reader];
+    let still_waits = |(lane_id, seq)| delivery_states[lane_id].waiting.contains(seq);
+    let searched = (lookup.lane_id, lookup.seqs.clone());
+    if let Some((lane_id, seq)) = keys.add_found(lookup.key, searched, &lookup.found, still_waits) {
+        delivery_states[lane_id].make_ready(seq);
     }
 }

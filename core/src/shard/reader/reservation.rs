@@ -101,22 +101,22 @@ pub(crate) fn reserve_in_every_lane(queue: &mut Queue, reader: ReaderId, cx: &mu
 
 pub(crate) fn handle_bound_synced(queue: &mut Queue, pending: &PendingBound, cx: &mut Context) {
     // The group may have been reset or deleted since.
-    if let Some(delivery_state) = queue.readers[pending.reader].delivery_states.get_mut(usize::from(pending.lane_id)) {
+    if let Some(delivery_state) = queue.readers[pending.reader].delivery_states.get_mut(pending.lane_id) {
         let reservation = &mut delivery_state.reservation;
         reservation.set_safe(reservation.safe.max(pending.bound.min(reservation.logged)));
-        queue.mark_dirty(cx);
+        queue.mark_reader_dirty(pending.reader, cx);
     }
 }
 
 /// Lowers the bounds of a reader that has lost its last consumer to what was really delivered.
 pub(crate) fn give_back(queue: &mut Queue, reader: ReaderId, cx: &mut Context) {
-    for lane_id in 0..queue.readers[reader].delivery_states.len() {
-        let delivery_state = queue.delivery_state(reader, lane_id as LaneId);
+    for lane_id in queue.readers[reader].lane_ids() {
+        let delivery_state = queue.delivery_state(reader, lane_id);
         let bound = delivery_state.delivered_below();
         let reservation = &delivery_state.reservation;
         if bound < reservation.logged && reservation.safe == reservation.logged {
-            queue.log_and_apply(Command::Reserve { reader, lane_id: lane_id as LaneId, bound }, cx);
-            queue.delivery_state_mut(reader, lane_id as LaneId).reservation = Reservation::restored(bound);
+            queue.log_and_apply(Command::Reserve { reader, lane_id, bound }, cx);
+            queue.delivery_state_mut(reader, lane_id).reservation = Reservation::restored(bound);
         }
     }
 }

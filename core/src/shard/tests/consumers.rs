@@ -1,7 +1,7 @@
 //! Which consumer gets a message.
 
 use super::harness::{Harness, NOTHING, bodies};
-use crate::shard::Cancel;
+use crate::shard::{Cancel, MemoryPressure};
 use crate::types::delivery::{Event, Outcome};
 use crate::types::queue_config::QueueConfig;
 
@@ -53,4 +53,28 @@ fn consumer_that_holds_a_message_too_long_loses_it() {
     assert!(other.expect("a").redelivered);
     queue.settle(&late, Outcome::Ack);
     assert_eq!(queue.stats().unacked, 1);
+}
+
+#[test]
+fn those_who_stay_keep_their_turns_when_others_leave() {
+    let mut queue = Harness::new(QueueConfig::default());
+    let consumers: Vec<_> = (0..5).map(|_| queue.subscribe(0)).collect();
+    for leaving in [0, 2, 4] {
+        queue.with(|shard, _| shard.consumers().cancel(consumers[leaving].id, Cancel::Drain));
+    }
+    queue.publish(&["a", "b", "c"]);
+    assert_eq!(bodies(&consumers[1].deliveries()), ["a", "c"]);
+    consumers[3].expect("b");
+}
+
+#[test]
+fn consumer_without_a_prefetch_pauses_while_queues_are_short_of_memory() {
+    let mut queue = Harness::new(QueueConfig::default());
+    let consumer = queue.subscribe(0);
+    queue.with(|shard, _| shard.set_memory_pressure(MemoryPressure { has_much_queue_state: true, is_tight: false }));
+    queue.publish(&["a"; 1100]);
+    assert_eq!(consumer.deliveries().len(), 1024);
+    queue.with(|shard, _| shard.set_memory_pressure(MemoryPressure::default()));
+    queue.advance(1000);
+    assert_eq!(consumer.deliveries().len(), 76);
 }

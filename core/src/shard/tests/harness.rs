@@ -32,7 +32,7 @@ pub(super) struct With {
     pub ttl: Option<Millis>,
     pub priority: u8,
     /// The hash of its order key.
-    pub key: u32,
+    pub key: u64,
 }
 
 pub(super) fn dead_letter_route() -> Option<DeadLetterRoute> {
@@ -145,9 +145,14 @@ impl Harness {
         let mut letters = Vec::new();
         for delivery in deliveries(&self.shard.forwarder_mailbox()) {
             self.settle(&delivery, Outcome::Ack);
-            letters.push((body(&delivery).to_owned(), delivery.forwarding.unwrap().0));
+            letters.push((body(&delivery).to_owned(), delivery.forwarding.unwrap().reason));
         }
         letters
+    }
+
+    /// What the shard counts against the memory budget, apart from its recent entries.
+    pub(super) fn memory(&self) -> usize {
+        self.shard.cx.memory.bytes()
     }
 
     pub(super) fn stats(&mut self) -> QueueStats {

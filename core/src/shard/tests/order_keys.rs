@@ -1,10 +1,10 @@
 //! One message of each order key at a time.
 
-use super::harness::{Harness, With, bodies};
+use super::harness::{Harness, With, bodies, body};
 use crate::types::delivery::Outcome;
 use crate::types::queue_config::QueueConfig;
 
-fn filled(config: QueueConfig, messages: &[(&str, u32)]) -> Harness {
+fn filled(config: QueueConfig, messages: &[(&str, u64)]) -> Harness {
     let mut queue = Harness::new(QueueConfig { order_key: Some("account".into()), ..config });
     for &(body, key) in messages {
         queue.publish_with(body, With { key, ..With::default() });
@@ -52,4 +52,41 @@ fn message_that_expires_while_it_waits_is_passed_over() {
     queue.advance(101);
     queue.settle(&first, Outcome::Ack);
     consumer.expect("a3");
+}
+
+#[test]
+fn backlog_behind_busy_keys_takes_no_memory_and_keeps_its_order() {
+    let mut queue = filled(QueueConfig::default(), &[]);
+    let consumer = queue.subscribe(0);
+    for number in 0..3000 {
+        queue.publish_with(&number.to_string(), With { key: 1 + number % 3, ..With::default() });
+    }
+    assert!(queue.memory() < 2000, "{} bytes", queue.memory());
+    let mut next = [0, 1, 2];
+    for _ in 0..1000 {
+        for delivery in consumer.deliveries() {
+            let number: usize = body(&delivery).parse().unwrap();
+            assert_eq!(number, next[number % 3]);
+            next[number % 3] += 3;
+            queue.settle(&delivery, Outcome::Ack);
+        }
+    }
+    assert_eq!(next, [3000, 3001, 3002]);
+    assert_eq!(queue.memory(), 0);
+}
+
+#[test]
+fn keys_that_share_a_bucket_do_not_hold_each_other_up() {
+    let [a, b] = [1 << 32 | 7, 2 << 32 | 7];
+    let mut queue = filled(QueueConfig::default(), &[("a1", a), ("a2", a), ("b1", b)]);
+    assert_eq!(bodies(&queue.subscribe(0).deliveries()), ["a1", "b1"]);
+}
+
+#[test]
+fn message_stored_by_format_1_keeps_its_place_before_newer_ones_of_its_key() {
+    let mut queue = filled(QueueConfig::default(), &[("old", 7), ("new", 1 << 32 | 7), ("newer", 1 << 32 | 7)]);
+    let consumer = queue.subscribe(0);
+    for expected in ["old", "new", "newer"] {
+        queue.settle(&consumer.expect(expected), Outcome::Ack);
+    }
 }

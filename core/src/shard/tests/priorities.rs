@@ -50,3 +50,10 @@ fn requeued_message_regains_its_place_within_its_priority() {
         queue.settle(&consumer.expect(expected), Outcome::Ack);
     }
 }
+
+#[test]
+fn only_the_priorities_in_use_get_lanes() {
+    let mut queue = filled(up_to(255), &[("low", 0), ("top", 255), ("high", 200)]);
+    assert_eq!(queue.with(|shard, key| shard.queues.get(key).unwrap().lanes.len()), 3);
+    assert_eq!(queue.drain(), ["top", "high", "low"]);
+}

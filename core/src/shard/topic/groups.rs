@@ -20,7 +20,7 @@ use crate::types::ids::{LaneId, QueueKey, Seq};
 use crate::types::names::{dead_letter_topic, undecided_topic};
 use crate::types::queue_config::{DeadLetterRoute, QueueConfig};
 
-/// Every group is looked at whenever its topic is served.
+/// Every group is looked at whenever new messages become visible in its topic.
 const MAX_GROUPS: usize = 10_000;
 
 /// Tells a group from its own past, and from the group that had its place before. Timers add small counts to it.
@@ -71,7 +71,7 @@ impl TopicView<'_> {
         if let Some(group) = &mut queue.readers[reader].group {
             group.polls.push(request);
         }
-        queue.mark_dirty(cx);
+        queue.mark_reader_dirty(reader, cx);
         Ok(())
     }
 
@@ -84,7 +84,7 @@ impl TopicView<'_> {
         // A copy, so that filter results on their way are not taken for the new position's.
         let filter = &mut queue.readers[reader].filter;
         *filter = filter.as_deref().cloned().map(Arc::new);
-        queue.mark_dirty(cx);
+        queue.mark_reader_dirty(reader, cx);
         Ok(start)
     }
 
@@ -111,7 +111,7 @@ impl TopicView<'_> {
         let seq = queue.lane(0).end();
         let readers = &queue.readers;
         let is_waiting = |reader: ReaderId, copy: Seq| {
-            readers[reader].delivery_states.first().is_some_and(|delivery_state| !delivery_state.acks.is_settled(copy))
+            readers[reader].delivery_states.get(0).is_some_and(|delivery_state| !delivery_state.acks.is_settled(copy))
         };
         let copies = &mut queue.topic.get_or_insert_default().resent_copies;
         if copies.get(&(reader, original)).is_some_and(|&copy| is_waiting(reader, copy)) {
@@ -145,7 +145,7 @@ fn open_group(
     let known = queue.readers.group_named(name);
     let reader = match known {
         Some(reader) => reader,
-        None if queue.readers.iter().filter(|reader| reader.group.is_some()).count() >= MAX_GROUPS => {
+        None if queue.readers.group_count() >= MAX_GROUPS => {
             return Err(Error::LimitReached { what: "group", limit: MAX_GROUPS as u64, resource: queue.resource() });
         }
         None => stream::open_reader(queue, StreamOptions { start, group: Some(name.to_owned()), filter: None }, cx)?,

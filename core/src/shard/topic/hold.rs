@@ -14,7 +14,7 @@ use crate::shard::queue::publish::{Extras, Publish};
 use crate::shard::time::clock::DATE;
 use crate::shard::topic;
 use crate::shard::topic::visibility;
-use crate::types::ids::{LaneId, Seq};
+use crate::types::ids::{KeyHash, LaneId, Seq};
 use crate::types::time::{LONGEST, Millis, Timestamp};
 
 /// Why a message is not to enter its topic yet.
@@ -36,7 +36,7 @@ pub(crate) enum Placed {
     At(LaneId, Seq),
     Duplicate,
     /// A duplicate of the delayed message that arrived at this time, and has this key.
-    DelayedAt(Timestamp, u32),
+    DelayedAt(Timestamp, KeyHash),
 }
 
 /// Appends a message to the delayed or the half lane. Returns `None` if it is due already.
@@ -65,7 +65,7 @@ pub(crate) fn append_held(
         Hold::For(delay) => cx.clock.now().saturating_add(delay),
         Hold::Half { producer, check_after } => {
             topic::open(queue, cx);
-            let entry = Entry { key: producer, ..entry };
+            let entry = Entry { key: producer.into(), ..entry };
             let seq = publish::append(queue, HALF, entry, base, cx);
             visibility::hide(queue, MAIN, entry.message_ref(HALF, seq), cx.clock.now().saturating_add(check_after), cx);
             return Some(Placed::At(HALF, seq));
@@ -73,7 +73,7 @@ pub(crate) fn append_held(
     };
     topic::open(queue, cx);
     // A recall finds the repeats of a message by this key.
-    let key = extras.id.map_or(0, |id| (id as u32).max(1));
+    let key = extras.id.map_or(0, |id| (id as u32).max(1).into());
     if let Some(id) = extras.dedup_id() {
         if let Some(at) = dedup::accepted_at(queue, id, cx) {
             queue.counters.duplicates += 1;

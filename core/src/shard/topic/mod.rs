@@ -3,6 +3,7 @@
 //! A topic has three lanes. Consumers see only the first. Delayed and half messages wait in the other two, under the
 //! main reader, and get their offsets when they are released.
 
+mod checks;
 pub(super) mod groups;
 pub(super) mod hold;
 pub(super) mod leases;
@@ -14,11 +15,13 @@ pub(super) mod visibility;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
+use self::checks::Checks;
 use self::polls::Polls;
 use super::context::Context;
 use super::inspect::incidents::Cause;
 use super::log::command::Command;
 use super::log::entry::{MAIN, ReaderId};
+use super::queue::lane_map::LaneMap;
 use super::queue::seqs::{Counts, Seqs};
 use super::queue::{DeadLetterBuffer, Queue};
 use super::reader::Reader;
@@ -48,10 +51,7 @@ pub(crate) struct Topic {
     pub(super) resent: Seqs,
     /// Their offsets, by group and by the offset of the original, so that resending twice makes one copy.
     resent_copies: HashMap<(ReaderId, Seq), Seq>,
-    /// Producers that wait to be asked about their transactions.
-    checkers: Polls,
-    /// When each producer was last asked. It needs a moment to come back for more.
-    lately_asked: HashMap<u32, Timestamp>,
+    checks: Checks,
 }
 
 /// The part of a group that it gets when it is first used through a topic. Without it, a group neither retries on a
@@ -199,6 +199,7 @@ fn log_and_apply(queue: &mut Queue, command: TopicCommand, cx: &mut Context) {
 pub(crate) fn apply(queue: &mut Queue, command: TopicCommand, cx: &mut Context) {
     match command {
         TopicCommand::Open => {
+            queue.open_lane(DELAYED);
             queue.open_lane(HALF);
             queue.topic.get_or_insert_default();
         }
@@ -223,7 +224,7 @@ pub(crate) fn apply(queue: &mut Queue, command: TopicCommand, cx: &mut Context) 
             resent.remove_range(0..retained_from);
             resent.insert(seq);
             for (_, reader) in (0..).zip(queue.readers.iter_mut()).filter(|&(id, _)| id != MAIN && id != owner) {
-                if let Some(delivery_state) = reader.delivery_states.first_mut() {
+                if let Some(delivery_state) = reader.delivery_states.get_mut(0) {
                     delivery_state.acks.settle(seq..seq + 1, Default::default());
                 }
             }
@@ -232,7 +233,7 @@ pub(crate) fn apply(queue: &mut Queue, command: TopicCommand, cx: &mut Context) 
             let mut acks = ack_state_from(queue, start);
             acks.epoch = epoch;
             let reader = &mut queue.readers[reader];
-            reader.delivery_states = vec![DeliveryState::new(acks)];
+            reader.delivery_states = LaneMap::of(DeliveryState::new(acks));
             reader.keys = Default::default();
         }
         TopicCommand::Revive { reader, seq } => queue.delivery_state_mut(reader, 0).acks.unsettle(seq),
@@ -282,11 +283,11 @@ pub(crate) fn restore(queue: &mut Queue, TopicState { withdrawn, resent, half, g
 }
 
 /// Does all that is due in a topic, apart from deliveries to its groups.
-pub(crate) fn run(queue: &mut Queue, cx: &mut Context) {
+pub(crate) fn run(queue: &mut Queue, readers: &[ReaderId], cx: &mut Context) {
     expiry::expire_lane(queue, DELAYED, cx.clock.now(), cx);
     pending::expire_half_messages(queue, cx);
-    pending::dispatch_checks(queue, cx);
-    for reader in queue.readers.ids() {
+    checks::dispatch(queue, cx);
+    for &reader in readers {
         if queue.readers[reader].group.is_some() {
             dead_letters::feed_forwarder(queue, reader, cx);
         }

@@ -2,9 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::polls::{PollRequest, Waiter};
+use super::polls::PollRequest;
 use super::{DELAYED, HALF, TopicCommand};
-use crate::shard::consumer::dispatch;
 use crate::shard::consumer::dispatch::Found;
 use crate::shard::context::Context;
 use crate::shard::log::entry::MAIN;
@@ -13,19 +12,13 @@ use crate::shard::queue::damage;
 use crate::shard::queue::expiry;
 use crate::shard::queue::publish::Publishes;
 use crate::shard::topic;
-use crate::shard::topic::polls;
 use crate::shard::topic::visibility;
 use crate::shard::views::TopicView;
 use crate::types::ids::{LaneId, MessageRef, QueueKey, Seq};
 use crate::types::message::Reason;
-use crate::types::time::Millis;
 
 /// A half message is rolled back, and kept for the operator, once this many checks have not decided it.
 pub(super) const MAX_CHECKS: u32 = 15;
-
-/// A producer that was asked this recently counts as present, and its half messages wait for it in these steps.
-const COMES_BACK_WITHIN: Millis = 1000;
-const WAIT_STEP: Millis = 20;
 
 /// The state of a delayed or half message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,8 +60,8 @@ impl TopicView<'_> {
     /// The producer is given the half messages that are due for a check.
     pub(crate) fn await_checks(&mut self, key: QueueKey, request: PollRequest) {
         if let Some((queue, cx)) = self.topic(key) {
-            queue.topic.get_or_insert_default().checkers.push(request);
-            queue.mark_dirty(cx);
+            queue.topic.get_or_insert_default().checks.polls.push(request);
+            queue.mark_reader_dirty(MAIN, cx);
         }
     }
 }
@@ -102,37 +95,4 @@ pub(crate) fn expire_half_messages(queue: &mut Queue, cx: &mut Context) {
         }
         expiry::discard_ready(queue, message_ref, Reason::Expired, cx);
     }
-}
-
-/// Asks the sender of each half message that is due, or if the sender is gone another producer.
-pub(crate) fn dispatch_checks(queue: &mut Queue, cx: &mut Context) {
-    if dispatch::next_seq(queue, MAIN, HALF).is_none() {
-        return;
-    }
-    let Some(topic) = &mut queue.topic else { return };
-    let mut checkers = std::mem::take(&mut topic.checkers);
-    let mut asked = std::mem::take(&mut topic.lately_asked);
-    checkers.drop_closed();
-    asked.retain(|_, &mut at| at + COMES_BACK_WITHIN > cx.clock.now());
-    while !checkers.waiting.is_empty()
-        && let Found::Some(found @ (message_ref, ..)) = dispatch::next_in_lane(queue, MAIN, HALF, cx)
-    {
-        let sender = checkers.waiting.iter().position(|waiter| waiter.request.caller == message_ref.key);
-        if sender.is_none() && asked.contains_key(&message_ref.key) {
-            visibility::hide(queue, MAIN, message_ref, cx.clock.now() + WAIT_STEP, cx);
-            continue;
-        }
-        let index = sender.unwrap_or(0);
-        let waiter = &mut checkers.waiting[index];
-        asked.insert(waiter.request.caller, cx.clock.now());
-        if !polls::add_to_poll(queue, MAIN, waiter, found, cx)
-            && let Some(waiter) = checkers.waiting.remove(index)
-        {
-            waiter.answer();
-        }
-    }
-    checkers.answer_where(Waiter::has_any);
-    let topic = queue.topic.get_or_insert_default();
-    topic.checkers = checkers;
-    topic.lately_asked = asked;
 }

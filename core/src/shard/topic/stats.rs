@@ -15,7 +15,7 @@ impl InspectView<'_> {
         let queue = self.shard.queues.get(key)?;
         let offsets = self.retained(key);
         let held = |lane_id| {
-            let lane = queue.lanes.get(usize::from(lane_id));
+            let lane = queue.lanes.get(lane_id);
             lane.map_or(0, |lane| queue.delivery_state(MAIN, lane_id).acks.unsettled(lane.end()))
         };
         let groups = queue.readers.iter().filter_map(|reader| match &reader.role {

@@ -40,7 +40,7 @@ pub(super) fn unhide(queue: &mut Queue, reader: ReaderId, message_ref: MessageRe
         queue.log_and_apply(Command::Resume { reader, message_ref }, cx);
         queue.delivery_state_mut(reader, message_ref.lane_id).make_ready(message_ref.seq);
     }
-    queue.mark_dirty(cx);
+    queue.mark_reader_dirty(reader, cx);
 }
 
 /// Discards an entry that is hidden or ready.
@@ -61,7 +61,7 @@ pub(super) fn take_hidden_or_ready(queue: &mut Queue, reader: ReaderId, message_
     let delivery_state = queue.delivery_state_mut(reader, message_ref.lane_id);
     delivery_state.leased.remove(message_ref.seq);
     delivery_state.take(message_ref);
-    queue.mark_dirty(cx);
+    queue.mark_reader_dirty(reader, cx);
 }
 
 pub(super) fn settle_hidden_or_ready(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, cx: &mut Context) {

@@ -4,6 +4,7 @@ use std::io;
 
 use redb::{ReadableTable, Table, WriteTransaction};
 
+use super::keys::KeyIndex;
 use super::{CLOCK, IDS, Index, META, Outcome, QUEUES, ROWS, RUNS, Run, SPANS, SpanKey, SpanValue};
 use crate::shard::{AckState, Entry, SavedQueue, Snapshot};
 use crate::store::replica::REPLICATION_CURSOR;
@@ -49,13 +50,18 @@ impl Index {
 
 fn save_queues(transaction: &WriteTransaction, snapshot: &Snapshot) -> Outcome<()> {
     let mut lanes = Lanes { runs: transaction.open_table(RUNS)?, spans: transaction.open_table(SPANS)? };
+    let mut keys = KeyIndex::open(transaction)?;
     let mut queues = transaction.open_table(QUEUES)?;
     let mut ids = transaction.open_table(IDS)?;
     let has_ids = ids.first()?.is_some();
     for SavedQueue { key, state, tails, new_ids, ids_needed_from } in &snapshot.queues {
         queues.insert(key.id, &*state.encode())?;
-        for (((first, entries), (_, acks)), lane_id) in tails.iter().zip(&state.lanes).zip(0..=LaneId::MAX) {
+        for ((first, entries), (lane_id, (_, acks))) in tails.iter().zip(state.lanes.iter()) {
             lanes.save(key.id, lane_id, *first, entries, acks)?;
+            // In a topic's other lanes the key names a producer or a message id.
+            if lane_id == 0 || !state.is_topic() {
+                keys.save(key.id, lane_id, *first, entries, acks)?;
+            }
         }
         if has_ids {
             ids.retain_in((key.id, 0, 0)..(key.id, *ids_needed_from, 0), |_, _| false)?;

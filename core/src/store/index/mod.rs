@@ -1,6 +1,7 @@
 //! A shard's index, in redb: its tables, and reading them. Checkpoints, reclaiming and topic indexing write to it.
 
 mod checkpoint;
+pub(super) mod keys;
 mod migrate;
 mod rows;
 pub(super) mod search_terms;
@@ -49,7 +50,7 @@ pub(super) type SpanKey = (u32, QueueId, LaneId);
 pub(super) type SpanValue = (Seq, Seq, u64, u64);
 
 /// The result of an index operation, which can fail in redb or in decoding.
-pub(super) type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+pub(crate) type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 #[derive(Clone)]
 pub(crate) struct Index {

@@ -9,7 +9,7 @@ use super::{Index, Outcome};
 use crate::shard::{DATE, ReaderId, SavedTimers, Timer, TimerRunKey};
 use crate::store::damaged;
 use crate::types::codec;
-use crate::types::ids::{LaneId, MessageRef, QueueId, Seq};
+use crate::types::ids::{LaneId, MessageRef, QueueId, Seq, key_bucket};
 use crate::types::time::{Millis, NEVER, Timestamp};
 
 /// Each value is the due time of the run's last timer, and the encoded run.
@@ -31,7 +31,7 @@ fn to_key((Timer { due, queue, reader, message_ref, attempt }, hash): TimerRunKe
         message_ref.lane_id,
         message_ref.seq,
         message_ref.body_len,
-        message_ref.key,
+        key_bucket(message_ref.key),
         message_ref.transient,
         attempt,
         hash,
@@ -45,7 +45,16 @@ fn key_at(due: Timestamp) -> Key {
 }
 
 fn from_key((due, queue, reader, lane_id, seq, body_len, key, transient, attempt, hash): Key) -> TimerRunKey {
-    (Timer { due, queue, reader, message_ref: MessageRef { lane_id, seq, body_len, key, transient }, attempt }, hash)
+    (
+        Timer {
+            due,
+            queue,
+            reader,
+            message_ref: MessageRef { lane_id, seq, body_len, key: key.into(), transient },
+            attempt,
+        },
+        hash,
+    )
 }
 
 impl Index {

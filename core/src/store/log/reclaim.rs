@@ -9,8 +9,9 @@ use foldhash::HashMap;
 use redb::ReadableTable;
 
 use super::segments;
-use crate::shard::{AckState, Entry, Position, QueueState};
+use crate::shard::{AckState, Entry, LaneMap, Position, QueueState};
 use crate::store::Store;
+use crate::store::index::keys::KeyIndex;
 use crate::store::index::{QUEUES, RUNS, Run, SPANS, SpanKey, SpanValue};
 use crate::types::ids::QueueId;
 
@@ -27,7 +28,7 @@ pub(crate) struct Reclaimer {
 #[derive(Default)]
 struct Liveness {
     /// The main reader's ack state for each lane of each queue. A dropped queue has no lanes.
-    acks: HashMap<QueueId, Vec<AckState>>,
+    acks: HashMap<QueueId, LaneMap<AckState>>,
     dead_spans: Vec<(SpanKey, SpanValue)>,
     /// The estimated live bytes of each segment. A record counts once for each queue that holds it.
     live_bytes: BTreeMap<u32, u64>,
@@ -91,10 +92,10 @@ impl Store {
                     MapEntry::Vacant(vacant) => {
                         let state = queues.get(queue)?.map(|state| QueueState::decode(state.value()));
                         let lanes = state.transpose()?.map(|state| state.lanes).unwrap_or_default();
-                        vacant.insert(lanes.into_iter().map(|(_, acks)| acks).collect())
+                        vacant.insert(lanes.into_pairs().map(|(lane_id, (_, acks))| (lane_id, acks)).collect())
                     }
                 };
-                match lanes.get(usize::from(lane_id)).map_or(0, |acks| acks.unsettled_in(first..end)) {
+                match lanes.get(lane_id).map_or(0, |acks| acks.unsettled_in(first..end)) {
                     0 => liveness.dead_spans.push((key, value)),
                     live => *liveness.live_bytes.entry(segment).or_default() += bytes * live / count.max(1),
                 }
@@ -113,7 +114,7 @@ impl Store {
             for row in transaction.open_table(SPANS)?.range((segment, 0, 0)..(segment + 1, 0, 0))? {
                 let (key @ (_, queue, lane_id), (first, end, ..)) =
                     row.map(|(key, value)| (key.value(), value.value()))?;
-                let Some(acks) = liveness.acks.get(&queue).and_then(|lanes| lanes.get(usize::from(lane_id))) else {
+                let Some(acks) = liveness.acks.get(&queue).and_then(|lanes| lanes.get(lane_id)) else {
                     continue;
                 };
                 let before = entries.len();
@@ -143,8 +144,10 @@ impl Store {
         self.index.write(|transaction| {
             let mut spans = transaction.open_table(SPANS)?;
             let mut runs = transaction.open_table(RUNS)?;
+            let mut keys = KeyIndex::open(transaction)?;
             for &(key @ (_, queue, lane_id), (first, end, ..)) in dead {
                 spans.remove(key)?;
+                keys.remove(queue, lane_id, first..end)?;
                 runs.retain_in((queue, lane_id, first)..(queue, lane_id, end), |_, _| false)?;
             }
             for (key, value) in recounted {

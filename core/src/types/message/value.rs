@@ -7,6 +7,8 @@ use std::hash::{Hash, Hasher};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
+use crate::types::ids::KeyHash;
+
 /// Named values, such as the arguments of a declaration.
 pub type Table = BTreeMap<String, Value>;
 
@@ -57,8 +59,12 @@ impl Value {
     }
 
     /// The hash by which a queue knows an order key. Zero is none.
-    pub(crate) fn into_order_key(self) -> u32 {
-        if self == Self::Null { 0 } else { (XxHash3_64::oneshot(&self.into_key()) as u32).max(1) }
+    pub(crate) fn into_order_key(self) -> KeyHash {
+        if self == Self::Null {
+            return 0;
+        }
+        let hash = XxHash3_64::oneshot(&self.into_key());
+        (hash >> 32).max(1) << 32 | u64::from((hash as u32).max(1))
     }
 
     /// The value as text, for protocols whose headers are all text. Lists, tables and binary data have none.

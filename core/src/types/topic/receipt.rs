@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
 use crate::types::error::{Error, Result};
-use crate::types::ids::{LaneId, QueueId, Seq};
+use crate::types::ids::{KeyHash, LaneId, QueueId, Seq};
 
 /// Stands for one delivery of one message to one group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -21,13 +21,13 @@ pub struct Receipt {
     pub(crate) attempt: u32,
     /// How often polls have taken it. Unlike the attempt, this rises with every delivery.
     pub(crate) polled: u32,
-    pub(crate) key: u32,
+    pub(crate) key: KeyHash,
     checksum: u64,
 }
 
 impl Receipt {
-    pub(crate) fn new(topic: QueueId, epoch: u32, offset: Seq, (attempt, polled): (u32, u32), key: u32) -> Self {
-        let fields = [topic, epoch.into(), offset, attempt.into(), polled.into(), key.into()].map(u64::to_le_bytes);
+    pub(crate) fn new(topic: QueueId, epoch: u32, offset: Seq, (attempt, polled): (u32, u32), key: KeyHash) -> Self {
+        let fields = [topic, epoch.into(), offset, attempt.into(), polled.into(), key].map(u64::to_le_bytes);
         Self { offset, attempt, polled, key, checksum: XxHash3_64::oneshot(fields.as_flattened()) }
     }
 
@@ -53,7 +53,7 @@ impl FromStr for Receipt {
                 offset: next()?,
                 attempt: next()?.try_into().ok()?,
                 polled: next()?.try_into().ok()?,
-                key: next()?.try_into().ok()?,
+                key: next()?,
                 checksum: next()?,
             })
         };
@@ -109,7 +109,7 @@ mod tests {
     fn receipt_holds_only_where_it_was_given_and_as_it_was_given() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {
-            let receipt = Receipt::new(5, 9, random.u64(..), (random.u32(..), random.u32(..)), random.u32(..));
+            let receipt = Receipt::new(5, 9, random.u64(..), (random.u32(..), random.u32(..)), random.u64(..));
             let text = receipt.to_string();
             assert_eq!(text.parse::<Receipt>().unwrap(), receipt);
             assert!(receipt.is_from(5, 9) && !receipt.is_from(6, 9) && !receipt.is_from(5, 10));

@@ -1,0 +1,100 @@
+//! Asking producers what became of the transactions that are due for a check.
+
+use std::mem;
+
+use foldhash::HashMap;
+
+use super::HALF;
+use super::polls::{self, Polls, Waiter};
+use crate::shard::consumer::dispatch::{self, Found};
+use crate::shard::context::Context;
+use crate::shard::log::entry::MAIN;
+use crate::shard::queue::Queue;
+use crate::shard::queue::seqs::Seqs;
+use crate::types::ids::key_bucket;
+use crate::types::time::{Millis, Timestamp};
+
+/// A producer that was asked this recently counts as present, since it needs a moment to come back for more.
+const COMES_BACK_WITHIN: Millis = 1000;
+
+#[derive(Default)]
+pub(super) struct Checks {
+    /// The producers that wait to be asked.
+    pub polls: Polls,
+    /// The producers that were asked lately, by the hash of their name.
+    present: HashMap<u32, Producer>,
+}
+
+#[derive(Default)]
+struct Producer {
+    asked_at: Timestamp,
+    /// Its half messages that became due while it was answering. They are passed over in memory, and nothing is logged.
+    waiting: Seqs,
+}
+
+/// Asks the sender of each half message that is due, or if the sender is gone another producer.
+pub(super) fn dispatch(queue: &mut Queue, cx: &mut Context) {
+    let Some(topic) = &mut queue.topic else { return };
+    let mut checks = mem::take(&mut topic.checks);
+    checks.resume_waiting(queue, cx);
+    if dispatch::next_seq(queue, MAIN, HALF).is_some() {
+        checks.ask(queue, cx);
+    }
+    let with_waiting = checks.present.values().filter(|producer| !producer.waiting.is_empty());
+    if let Some(asked_at) = with_waiting.map(|producer| producer.asked_at).min() {
+        queue.wake_at(asked_at + COMES_BACK_WITHIN, cx);
+    }
+    queue.topic.get_or_insert_default().checks = checks;
+}
+
+impl Checks {
+    /// Makes ready what a producer that has come back can take, and all that waits for one that has not.
+    fn resume_waiting(&mut self, queue: &mut Queue, cx: &mut Context) {
+        let now = cx.clock.now();
+        self.present.retain(|&name, producer| {
+            let is_gone = producer.asked_at + COMES_BACK_WITHIN <= now;
+            let own_polls = self.polls.waiting.iter().filter(|waiter| waiter.request.caller == name);
+            let mut room = if is_gone { usize::MAX } else { own_polls.map(|waiter| waiter.request.most).sum() };
+            while room > 0
+                && let Some(seq) = producer.waiting.min()
+                && cx.run_queue.spend_work()
+            {
+                producer.waiting.remove(seq);
+                // The transaction may have ended meanwhile.
+                let delivery_state = queue.delivery_state_mut(MAIN, HALF);
+                if delivery_state.waiting.contains(seq) {
+                    delivery_state.make_ready(seq);
+                    room -= 1;
+                }
+            }
+            !(is_gone && producer.waiting.is_empty())
+        });
+    }
+
+    fn ask(&mut self, queue: &mut Queue, cx: &mut Context) {
+        let now = cx.clock.now();
+        self.polls.drop_closed();
+        while !self.polls.waiting.is_empty()
+            && let Found::Some(found @ (half, ..)) = dispatch::next_in_lane(queue, MAIN, HALF, cx)
+        {
+            let name = key_bucket(half.key);
+            let sender = self.polls.waiting.iter().position(|waiter| waiter.request.caller == name);
+            if sender.is_none()
+                && let Some(producer) = self.present.get_mut(&name).filter(|it| it.asked_at + COMES_BACK_WITHIN > now)
+            {
+                producer.waiting.insert(half.seq);
+                queue.delivery_state_mut(MAIN, HALF).wait_for_key(half.seq);
+                continue;
+            }
+            let index = sender.unwrap_or(0);
+            let waiter = &mut self.polls.waiting[index];
+            self.present.entry(waiter.request.caller).or_default().asked_at = now;
+            if !polls::add_to_poll(queue, MAIN, waiter, found, cx)
+                && let Some(waiter) = self.polls.waiting.remove(index)
+            {
+                waiter.answer();
+            }
+        }
+        self.polls.answer_where(Waiter::has_any);
+    }
+}
