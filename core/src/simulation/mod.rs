@@ -7,6 +7,7 @@
 
 mod budget;
 mod clocks;
+mod costs;
 mod machine;
 mod model;
 mod order_keys;

@@ -83,7 +83,7 @@ impl Messages<'_> {
             query.limit = MESSAGES_PER_LOCK.min((limit - acted.done) as usize);
             let page = shared.call(addr, Search { query: query.clone(), truncate, fixed_end: true, delayed }).await?;
             acted.next = page.next;
-            acted.scanned = acted.scanned + page.scanned;
+            acted.scanned += page.scanned;
             let outcomes = match action {
                 _ if page.messages.is_empty() => Vec::new(),
                 Action::Delete => {

@@ -39,8 +39,8 @@ impl TraceBuffer {
         while self.bytes > RING_BYTES
             && let Some(oldest) = self.ring.pop_front()
         {
-            self.bytes = self.bytes - oldest.cost();
-            self.first = self.first + 1;
+            self.bytes -= oldest.cost();
+            self.first += 1;
         }
     }
 }

@@ -53,8 +53,8 @@ impl WriteCache {
         if let Some(block) = self.blocks.back_mut() {
             let cost = spans.len() * size_of::<Span>();
             block.spans = spans;
-            block.cost = block.cost + cost;
-            self.bytes = self.bytes + cost;
+            block.cost += cost;
+            self.bytes += cost;
         }
     }
 

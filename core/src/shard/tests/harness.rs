@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use crate::shard::{CheckpointMeta, ConsumerConfig, Limits, Publish, PublishStatus, Publishes, Shard};
+use crate::shard::{CheckpointMeta, ConsumerConfig, Extras, Hold, Limits, Publish, PublishStatus, Publishes, Shard};
 use crate::types::delivery::{Delivery, Event, Outcome};
 use crate::types::ids::{ConsumerId, QueueKey};
 use crate::types::mailbox::Mailbox;
@@ -33,6 +33,7 @@ pub(super) struct With {
     pub priority: u8,
     /// The hash of its order key.
     pub key: u64,
+    pub hold: Option<Hold>,
 }
 
 pub(super) fn dead_letter_route() -> Option<DeadLetterRoute> {
@@ -98,9 +99,11 @@ impl Harness {
             ttl: with.ttl,
             priority: with.priority,
             persistent: false,
-            has_extras: false,
+            has_extras: with.hold.is_some(),
         };
-        let publishes = Publishes { records: records.into(), list: vec![publish], ..Publishes::default() };
+        let extras =
+            with.hold.map(|hold| Extras { id: None, drops_duplicates: false, hold: Some(hold) }).into_iter().collect();
+        let publishes = Publishes { records: records.into(), list: vec![publish], extras, ..Publishes::default() };
         let mut statuses = [PublishStatus::Accepted; 2];
         self.with(|shard, _| shard.admit(publishes, &mut statuses));
         statuses[1]

@@ -2,8 +2,8 @@
 
 use futures_channel::oneshot;
 
-use super::harness::Harness;
-use crate::shard::{GroupConfig, PollRequest, StreamStart};
+use super::harness::{Harness, With};
+use crate::shard::{GroupConfig, Hold, PollRequest, PolledMessage, StreamStart};
 use crate::types::message::Reason::{DeliveryLimit, Rejected};
 use crate::types::queue_config::{QueueConfig, QueueKind};
 use crate::types::topic::{Receipt, Resolution, RetryPolicy};
@@ -93,4 +93,36 @@ fn dead_letter_skips_the_retries() {
     let receipt = poll(&mut topic).unwrap();
     assert!(resolve(&mut topic, receipt, Resolution::DeadLetter));
     assert_eq!(topic.dead_letters(), [("a".into(), Rejected)]);
+}
+
+fn await_checks(topic: &mut Harness, producer: u32) -> oneshot::Receiver<Vec<PolledMessage>> {
+    let (reply, answer) = oneshot::channel();
+    let request = PollRequest { most: 2, hide_for: 60_000, waits: true, caller: producer, reply };
+    topic.with(|shard, key| shard.topics().await_checks(key, request));
+    answer
+}
+
+fn offsets(answer: &mut oneshot::Receiver<Vec<PolledMessage>>) -> Vec<u64> {
+    answer.try_recv().unwrap().unwrap_or_default().iter().map(|check| check.receipt.offset).collect()
+}
+
+#[test]
+fn checks_wait_for_a_sender_that_is_answering_and_go_to_another_once_it_is_gone() {
+    const SENDER: u32 = 1;
+    let mut topic = topic();
+    for _ in 0..6 {
+        topic.publish_with(
+            "half",
+            With { hold: Some(Hold::Half { producer: SENDER, check_after: 100 }), ..With::default() },
+        );
+    }
+    let mut first = await_checks(&mut topic, SENDER);
+    let mut idle = await_checks(&mut topic, 2);
+    topic.advance(101);
+    assert_eq!(offsets(&mut first), [0, 1]);
+    assert_eq!(offsets(&mut await_checks(&mut topic, SENDER)), [2, 3]);
+    topic.advance(999);
+    assert!(offsets(&mut idle).is_empty());
+    topic.advance(1);
+    assert_eq!(offsets(&mut idle), [4, 5]);
 }

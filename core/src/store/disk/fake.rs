@@ -29,6 +29,7 @@ struct DiskState {
     fails_next_log_sync: bool,
     /// Affects only [`Disk::free_bytes`]. A real write to a full disk waits, which tests model as a stalled writer.
     capacity: Option<u64>,
+    bytes_read: usize,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -104,6 +105,10 @@ impl DiskState {
 }
 
 impl FakeDisk {
+    pub(crate) fn bytes_read(&self) -> usize {
+        self.0.lock().bytes_read
+    }
+
     pub(crate) fn fail_after(&self, changes: u32) {
         self.0.lock().changes_until_fault = Some(changes);
     }
@@ -278,7 +283,8 @@ impl File for FakeFile {
     }
 
     fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
-        let state = self.disk.0.lock();
+        let mut state = self.disk.0.lock();
+        state.bytes_read += out.len();
         let found = state.files[self.number].visible.get(offset as usize..offset as usize + out.len());
         out.copy_from_slice(found.ok_or(io::ErrorKind::UnexpectedEof)?);
         Ok(())

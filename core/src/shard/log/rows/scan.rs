@@ -25,7 +25,7 @@ impl ScanBudget {
     pub(crate) fn take(&mut self, bytes: usize) -> bool {
         let fits = self.rows > 0 && self.bytes > 0;
         if fits {
-            self.rows = self.rows - 1;
+            self.rows -= 1;
             self.bytes = self.bytes.saturating_sub(bytes);
         }
         fits
