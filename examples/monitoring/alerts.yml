@@ -15,6 +15,14 @@ groups:
           summary: "{{ $labels.instance }} is short of disk space, and blocks publishers."
           description: Make room, or drain or purge the largest queues.
 
+      - alert: CrossdockShortOfMemory
+        expr: crossdock_memory_alarm == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} is short of memory, and blocks publishers."
+          description: See crossdock_memory_used_bytes for the cause, or raise memory.limit.
+
       - alert: CrossdockDiskFillingUp
         expr: predict_linear(crossdock_disk_free_bytes[30m], 4 * 3600) < crossdock_disk_free_floor_bytes
         for: 15m

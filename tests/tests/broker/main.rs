@@ -27,6 +27,7 @@ mod inspect;
 mod limits;
 mod links;
 mod management;
+mod memory;
 mod monitoring;
 mod mqtt;
 mod order_keys;

@@ -15,7 +15,7 @@ fn fetch(broker: &Broker, login: &str, path: &str) -> Result<String, ureq::Error
 }
 
 /// Each series with its value.
-fn scrape(broker: &Broker, path: &str) -> BTreeMap<String, f64> {
+pub(crate) fn scrape(broker: &Broker, path: &str) -> BTreeMap<String, f64> {
     let text = fetch(broker, "", path).unwrap();
     let lines = text.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.rsplit_once(' '));
     lines.map(|(series, value)| (series.to_owned(), value.parse().unwrap())).collect()

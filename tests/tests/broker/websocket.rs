@@ -222,3 +222,19 @@ fn page_of_another_site_cannot_use_the_browsers_certificate() {
     assert!(is_let_in_by_stomp(client.dial(&broker, "stomp+wss"), "https://localhost", ""));
     assert!(!is_let_in_by_stomp(client.dial(&broker, "stomp+wss"), "https://elsewhere.example", ""));
 }
+
+#[test]
+fn large_stomp_frame_is_one_message_too() {
+    let broker = Broker::start_with(settings());
+    let mut socket = stomp(&broker);
+    let body = "aé".repeat(200_000);
+    socket.send(Message::text("SUBSCRIBE\nid:1\ndestination:/queue/jobs\n\n\0")).unwrap();
+    for _ in 0..2 {
+        socket.send(Message::text(format!("SEND\ndestination:/queue/jobs\n\n{body}\0"))).unwrap();
+    }
+    for _ in 0..2 {
+        let text = next_text(&mut socket);
+        assert!(text.starts_with("MESSAGE\n") && text.ends_with(&format!("\n\n{body}\0")));
+    }
+    assert_eq!(crate::memory::used(&broker, "incoming"), 0);
+}

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::clients::{ALL, EXCHANGE, Login, Outcome, Protocol, ROUTING_KEY};
 use super::proxy::Proxy;
+use crate::memory::used;
 use crate::support::api::{Api, PASSWORD};
 use crate::support::{Client, table};
 
@@ -184,6 +185,24 @@ pub(super) fn message_over_the_size_limit_is_refused(protocol: &dyn Protocol) {
     protocol.publisher(login).unwrap().publish(&[b'x'; 2000], &[]).unwrap();
 
     assert_eq!(protocol.consumer(login).unwrap().receive().body.len(), 2000);
+}
+
+pub(super) fn large_messages_pass_through_a_small_memory_budget(protocol: &dyn Protocol) {
+    let settings =
+        Settings::default().env("CROSSDOCK_MEMORY__LIMIT", "16 MiB").env("CROSSDOCK_LIMITS__MAX_MESSAGE_SIZE", "1 MiB");
+    let broker = start(protocol, settings);
+    let login = Login::guest(protocol, &broker);
+    let mut publisher = protocol.publisher(login).unwrap();
+    for n in 0..64 {
+        publisher.publish(&vec![n; 300_000], &[]).unwrap();
+    }
+
+    let mut consumer = protocol.consumer(login).unwrap();
+    for n in 0..64 {
+        assert!(consumer.receive().body == vec![n; 300_000], "body {n} differs");
+        consumer.ack();
+    }
+    eventually_eq(|| [used(&broker, "incoming"), used(&broker, "outgoing")], [0, 0]);
 }
 
 pub(super) fn topic_holds_a_message_until_its_delivery_time(protocol: &dyn Protocol) {

@@ -35,6 +35,7 @@ conformance! {
         wrong_password_is_refused_and_logged,
         publishing_and_consuming_need_permission,
         message_over_the_size_limit_is_refused,
+        large_messages_pass_through_a_small_memory_budget,
         topic_holds_a_message_until_its_delivery_time,
     ]
 }
