@@ -11,7 +11,7 @@ use crossdock_core::{Intake, LARGE_MESSAGE, MemoryBudget, MemoryUse, Table, Valu
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use serde_json::{Map, Value as Json};
 
-use crate::connection::{Context, IO_TIMEOUT};
+use crate::connection::IO_TIMEOUT;
 use crate::error::{ApiError, Result};
 use crate::json;
 
@@ -72,9 +72,9 @@ impl<S: Sync> FromRequest<S> for JsonObject {
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
         let (head, body) = request.into_parts();
-        let context =
-            head.extensions.get::<Context>().ok_or_else(|| ApiError::internal("the request has no connection"))?;
-        Self::parse(text(&read(body, MAX_JSON_BYTES, context.broker.memory_budget()).await?)?)
+        let budget =
+            head.extensions.get::<MemoryBudget>().ok_or_else(|| ApiError::internal("the request has no connection"))?;
+        Self::parse(text(&read(body, MAX_JSON_BYTES, budget).await?)?)
     }
 }
 

@@ -71,6 +71,7 @@ async fn handle_request(
     let method = head.method.clone();
     let uri = head.uri.clone();
     head.extensions.insert(context.clone());
+    head.extensions.insert(context.broker.memory_budget().clone());
     head.extensions.insert(user.clone());
     let is_small = incoming.size_hint().exact().is_some_and(|size| size <= SMALL_BODY_BYTES as u64);
     let mut body = Body::new(incoming);

@@ -49,8 +49,12 @@ impl ShardRpc for Find {
     type Response = Option<Vec<Stored>>;
 
     async fn run(self, at: RpcContext) -> Result<Self::Response> {
+        let budget = &at.shared.environment.budget;
+        let bytes = self.max_bytes.min(MAX_BYTES);
+        // During a shortage the look-ups wait side by side, and not each in its turn.
+        drop(budget.reserve_read(bytes).await?);
         let _permit = READ_PERMITS.acquire().await;
-        let mut charge = at.shared.environment.budget.reserve_read(self.max_bytes.min(MAX_BYTES)).await?;
+        let mut charge = budget.reserve_read(bytes).await?;
         let mut found = self.read(&at).await?;
         charge.set(found.iter().flatten().map(|stored| stored.message.size()).sum());
         if let Some(first) = found.iter_mut().flatten().next() {
