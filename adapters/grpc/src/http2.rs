@@ -18,6 +18,7 @@ use tonic::service::Routes;
 
 use crate::connection::ConnectionState;
 use crate::memory::{self, CountedResponses, PacedRequests};
+use crate::services;
 
 const MAX_CALLS: u32 = 1024;
 const MAX_METADATA_BYTES: u32 = 16 << 10;
@@ -43,7 +44,8 @@ pub(crate) async fn serve(transport: Box<dyn Transport>, connection: Arc<Connect
     let service = service_fn(|mut request: Request<Incoming>| {
         request.extensions_mut().insert(connection.clone());
         let connection = connection.clone();
-        let responding = routes.call(request.map(|body| PacedRequests::new(body, connection.clone())));
+        let longest = services::longest_request(request.uri().path(), &connection.broker);
+        let responding = routes.call(request.map(|body| PacedRequests::new(body, connection.clone(), longest)));
         async move { responding.await.map(|response| response.map(|body| CountedResponses { body, connection })) }
     });
     let mut serving = pin!(

@@ -19,6 +19,9 @@ use crate::connection::ConnectionState;
 /// A message starts with a flag and its length.
 const PREFIX_LEN: usize = 5;
 
+/// tonic allocates a message's whole size as soon as it is announced. So from this size on, it is shown only whole ones.
+const GATHERED_FROM: usize = 1 << 20;
+
 pub(crate) struct Holdings {
     /// One for all calls. They share the connection's window, so one that waited alone could hold up the rest.
     intake: Mutex<(Intake, usize)>,
@@ -68,11 +71,36 @@ pub(crate) struct PacedRequests {
     arrived: usize,
     /// How much of that the connection's intake knows of.
     counted: usize,
+    gathered: Vec<u8>,
+    /// A longer message is passed on at once, to be refused.
+    longest: usize,
 }
 
 impl PacedRequests {
-    pub(crate) fn new(body: Incoming, connection: Arc<ConnectionState>) -> Self {
-        Self { body, connection, prefix: [0; PREFIX_LEN], arrived: 0, counted: 0 }
+    pub(crate) fn new(body: Incoming, connection: Arc<ConnectionState>, longest: usize) -> Self {
+        Self { body, connection, prefix: [0; PREFIX_LEN], arrived: 0, counted: 0, gathered: Vec::new(), longest }
+    }
+
+    /// Keeps back the part of `data` that belongs to an unfinished large message, and returns what can be passed on.
+    fn gather(&mut self, mut data: Bytes) -> Bytes {
+        let len = self.message_len();
+        let is_gathering =
+            self.arrived >= PREFIX_LEN && (GATHERED_FROM..=self.longest).contains(&len.saturating_sub(PREFIX_LEN));
+        if !is_gathering && self.gathered.is_empty() {
+            return data;
+        }
+        let kept = data.split_off(data.len().saturating_sub(if is_gathering { self.arrived } else { 0 }));
+        if !data.is_empty() && !self.gathered.is_empty() {
+            self.gathered.reserve_exact(data.len());
+            self.gathered.extend_from_slice(&data);
+            data = std::mem::take(&mut self.gathered).into();
+        }
+        if self.gathered.capacity() - self.gathered.len() < kept.len() {
+            let so_far = self.gathered.len();
+            self.gathered.reserve_exact(so_far.max(kept.len()).min(len.saturating_sub(so_far)));
+        }
+        self.gathered.extend_from_slice(&kept);
+        data
     }
 
     /// Follows the bounds of messages. Returns whether one has ended.
@@ -125,27 +153,32 @@ impl Body for PacedRequests {
     type Error = tonic::codegen::StdError;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
-        if self.counted > 0 {
-            ready!(self.connection.holdings.intake.lock().0.poll_room(cx));
-        }
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose()?;
-        if let Some(data) = frame.as_ref().and_then(Frame::data_ref) {
-            let has_ended = self.advance(data);
+        loop {
+            if self.counted > 0 {
+                ready!(self.connection.holdings.intake.lock().0.poll_room(cx));
+            }
+            let data = match ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose()?.map(Frame::into_data) {
+                Some(Ok(data)) => data,
+                _ if !self.gathered.is_empty() => {
+                    return Poll::Ready(Some(Err(Status::internal("the call ends within a request").into())));
+                }
+                other => return Poll::Ready(other.and_then(Result::err).map(Ok)),
+            };
+            let has_ended = self.advance(&data);
             let limit = self.connection.broker.memory_budget().limit() / 2;
             if self.count(has_ended) > limit {
                 let problem = format!("the unfinished requests of this connection hold more than {limit} bytes");
                 return Poll::Ready(Some(Err(Status::resource_exhausted(problem).into())));
             }
+            let data = self.gather(data);
+            if !data.is_empty() {
+                return Poll::Ready(Some(Ok(Frame::data(data))));
+            }
         }
-        Poll::Ready(frame.map(Ok))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        self.body.is_end_stream() && self.gathered.is_empty()
     }
 }
 

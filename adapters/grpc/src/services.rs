@@ -15,6 +15,15 @@ const CHECKED: &[&str] = &["", v1::broker_server::SERVICE_NAME, rocketmq_v2::mes
 /// Health checks and reflection need no login, and their requests are only names.
 const SMALL_REQUEST: usize = 16 << 10;
 
+/// About the longest request that the service of this path takes.
+pub(crate) fn longest_request(path: &str, broker: &Broker) -> usize {
+    if path.starts_with("/grpc.") {
+        SMALL_REQUEST
+    } else {
+        broker.options().max_message_size + native::REQUEST_OVERHEAD
+    }
+}
+
 pub(crate) async fn routes(broker: &Broker, closing: &CancellationToken) -> Routes {
     let routes = Routes::new(native::service(broker)).add_service(rocketmq::service());
     with_reflection(with_health(routes, closing.clone()).await).prepare()

@@ -28,7 +28,7 @@ type Result<T, E = Status> = std::result::Result<T, E>;
 type Reply<T> = Result<Response<T>>;
 
 /// What a request may hold beside the largest body. With small bodies, that is what bounds a batch.
-const REQUEST_OVERHEAD: usize = 8 << 20;
+pub(crate) const REQUEST_OVERHEAD: usize = 8 << 20;
 
 pub(crate) struct Native;
 

@@ -186,3 +186,22 @@ fn low_disk_is_a_status() {
     assert_status(caller.publish(to_queue("jobs", [message("new")])), Code::ResourceExhausted, "disk");
     assert_eq!(texts(&caller.take("jobs", 10)), ["old"]);
 }
+
+#[test]
+fn large_requests_of_a_stream_arrive_whole_and_in_order() {
+    let broker = Broker::start_with(Settings::default().env("CROSSDOCK_MEMORY__LIMIT", "64 MiB"));
+    let caller = Caller::connect(&broker);
+    caller.queue("jobs");
+    let bodies = ["a".repeat(3 << 20), "b".repeat(9 << 20), "c".into(), "d".repeat(1 << 20), "e".repeat(100_000)];
+    let requests = bodies.clone().map(|body| PublishRequest {
+        destination: Some(publish_request::Destination::Queue("jobs".into())),
+        messages: vec![Message { body: body.into(), ..Message::default() }],
+        ..PublishRequest::default()
+    });
+
+    let mut answers = answer(caller.stub().publish_stream(tokio_stream::iter(requests))).unwrap();
+    while crate::support::wait(answers.message()).unwrap().is_some() {}
+
+    assert!(Client::connect(&broker).drain("jobs") == bodies);
+    assert_eq!(crate::memory::used(&broker, "incoming"), 0);
+}
