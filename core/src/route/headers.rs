@@ -5,9 +5,9 @@ use crate::types::message::{Table, Value};
 /// The condition of a binding on a headers exchange.
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct HeaderMatch {
-    needs_all: bool,
+    pub(super) needs_all: bool,
     /// The headers to match. A null value requires only that the header is present.
-    wanted: Vec<(String, Value)>,
+    pub(super) wanted: Vec<(String, Value)>,
 }
 
 /// Whether a header matches a wanted value. As in RabbitMQ, text equals a byte string with the same bytes.
@@ -34,8 +34,8 @@ impl HeaderMatch {
         Ok(Self { needs_all, wanted: wanted.collect() })
     }
 
-    pub(super) fn matches(&self, header: impl Fn(&str) -> Option<Value>) -> bool {
-        let holds = |(name, wanted): &(String, Value)| header(name).is_some_and(|found| satisfies(&found, wanted));
+    pub(super) fn matches<'a>(&self, header: impl Fn(&str) -> Option<&'a Value>) -> bool {
+        let holds = |(name, wanted): &(String, Value)| header(name).is_some_and(|found| satisfies(found, wanted));
         if self.needs_all { self.wanted.iter().all(holds) } else { self.wanted.iter().any(holds) }
     }
 

@@ -1,15 +1,15 @@
 //! Matches a message against the bindings of one exchange.
 
+mod header_index;
 mod headers;
 mod reasons;
 mod trie;
-
-use std::hash::Hash;
 
 use foldhash::HashMap;
 use indexmap::IndexMap;
 use twox_hash::XxHash3_64;
 
+use self::header_index::HeaderIndex;
 use self::headers::HeaderMatch;
 pub(crate) use self::trie::MatchBuffers;
 use self::trie::Trie;
@@ -91,6 +91,8 @@ pub(crate) struct BindingView<'a> {
 /// What a matcher may ask about a message beyond its routing key.
 pub(crate) trait MessageFields {
     fn header(&self, name: &str) -> Option<Value>;
+    /// All headers, decoded at once. Where a name repeats, the first counts.
+    fn headers(&self) -> Vec<(String, Value)>;
     fn hashed(&self, on: &HashOn) -> Vec<u8>;
 }
 
@@ -102,7 +104,7 @@ pub(crate) enum Matcher {
     /// Picks one target at random for each message.
     Random(Targets),
     Topic(Trie),
-    Headers(HashMap<HeaderMatch, Targets>),
+    Headers(Box<HeaderIndex>),
     /// Consistent hashing. Each target comes with the hash of its name and its weight.
     Hash(HashOn, Vec<(Target, u64, u32)>),
 }
@@ -126,7 +128,7 @@ impl Matcher {
             Self::Topic(trie) => trie.insert(binding.key.as_bytes(), binding.target),
             Self::Headers(matches) => {
                 if let Ok(condition) = HeaderMatch::parse(binding.arguments) {
-                    matches.entry(condition).or_default().insert(binding.target);
+                    matches.insert(condition, binding.target);
                 }
             }
             Self::Hash(_, hash_targets) => hash_targets.push(hash_target(binding)),
@@ -141,11 +143,12 @@ impl Matcher {
             Self::Topic(trie) => trie.remove(binding.key.as_bytes(), binding.target),
             Self::Headers(matches) => {
                 if let Ok(condition) = HeaderMatch::parse(binding.arguments) {
-                    remove_from(matches, &condition, binding.target);
+                    matches.remove(&condition, binding.target);
                 }
             }
             Self::Hash(_, hash_targets) => {
-                if let Some(index) = hash_targets.iter().position(|found| *found == hash_target(binding)) {
+                let unbound = hash_target(binding);
+                if let Some(index) = hash_targets.iter().position(|found| *found == unbound) {
                     hash_targets.swap_remove(index);
                 }
             }
@@ -178,22 +181,13 @@ impl Matcher {
             }
             Self::Fanout(targets) | Self::Random(targets) => targets.add_to(out),
             Self::Topic(trie) => trie.route(key, buffers, out),
-            Self::Headers(matches) => {
-                let matching = matches.iter().filter(|(condition, _)| condition.matches(|name| fields.header(name)));
-                for (_, targets) in matching {
-                    targets.add_to(out);
-                }
-            }
+            Self::Headers(matches) => matches.route(|| fields.headers(), out),
             Self::Hash(on, hash_targets) => out.extend(pick_by_hash(&fields.hashed(on), hash_targets)),
         }
     }
 }
 
-fn remove_from<K, Q>(map: &mut HashMap<K, Targets>, key: &Q, target: Target)
-where
-    K: std::borrow::Borrow<Q> + Hash + Eq,
-    Q: Hash + Eq + ?Sized,
-{
+fn remove_from(map: &mut HashMap<Box<[u8]>, Targets>, key: &[u8], target: Target) {
     if let Some(targets) = map.get_mut(key) {
         targets.remove(target);
         if targets.is_empty() {

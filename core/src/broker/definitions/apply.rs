@@ -15,7 +15,7 @@ pub(super) enum Source {
     Operator,
     /// Part of an import. The caller applies all new policies to the existing queues and exchanges in one pass.
     Import,
-    /// Restored from the catalog. It is already stored, and no queues exist yet for a policy to apply to.
+    /// Restored from the catalog. It is already stored.
     Catalog,
 }
 
@@ -85,7 +85,7 @@ impl BrokerState {
                 let rule = CompiledPolicy::new(policy.clone())?;
                 store(Record::Policy(policy));
                 let is_new = vhost.change(&self.shards, |change| change.put_policy(rule)).0;
-                if source == Source::Operator {
+                if source != Source::Import {
                     vhost.apply_policies(&self.shards);
                 }
                 Ok(is_new)

@@ -15,6 +15,21 @@ pub(crate) enum AdminRequest {
     Remove(Removal),
 }
 
+impl AdminRequest {
+    /// Only then is it worth looking at every open connection.
+    fn may_change_grants(&self) -> bool {
+        let is_grant = |it: &Definition| matches!(it, Definition::Permission(_) | Definition::TopicPermission(_));
+        match self {
+            Self::Define(definition) => is_grant(definition),
+            Self::Import(definitions) => definitions.iter().any(is_grant),
+            Self::Remove(removal) => matches!(
+                removal,
+                Removal::Vhost(_) | Removal::User(_) | Removal::Permission { .. } | Removal::TopicPermission { .. }
+            ),
+        }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct AdminResponse {
     pub is_new: bool,
@@ -26,6 +41,7 @@ impl BrokerState {
     pub(crate) fn apply_admin_request(&self, request: AdminRequest) -> Result<AdminResponse> {
         let imported =
             |applied, problems| Ok(AdminResponse { is_new: false, imported: Some(Imported { applied, problems }) });
+        let may_change_grants = request.may_change_grants();
         let response = match request {
             AdminRequest::Define(definition) => match self.check_all(std::slice::from_ref(&definition)).pop() {
                 Some((_, problem)) => Err(problem),
@@ -37,7 +53,9 @@ impl BrokerState {
             },
             AdminRequest::Remove(removal) => self.remove(removal).map(|()| AdminResponse::default()),
         };
-        self.enforce_grants();
+        if may_change_grants {
+            self.enforce_grants();
+        }
         response
     }
 }

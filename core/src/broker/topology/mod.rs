@@ -27,6 +27,7 @@ pub(crate) use self::arguments::{Arguments, INTERVAL, interval};
 pub(crate) use self::catalog::{CatalogEdit, Placement, Record, ShardClass};
 pub(crate) use self::exchanges::{Exchange, FIREHOSE};
 pub(crate) use self::plan::Plan;
+use self::policy::PolicyChanges;
 pub(crate) use self::policy::{CompiledPolicy, merge_policies};
 pub(crate) use self::queue_settings::{check_queue_type, queue_type_name};
 pub(crate) use self::queues::{Declarer, GENERATED_QUEUE_PREFIX, Queue, REPLY_QUEUE_PREFIX, generate_name};
@@ -84,6 +85,7 @@ pub(crate) struct Topology {
     spec: VhostSpec,
     /// The vhost's policies, highest priority first.
     rules: Vec<CompiledPolicy>,
+    policy_changes: PolicyChanges,
     max_queues: Option<u64>,
     /// How many of the queues are for direct reply-to. They are not listed, and do not count against `max_queues`.
     reply_queues: usize,
@@ -112,6 +114,7 @@ impl Vhost {
             queues: NameTable::default(),
             spec,
             rules: Vec::new(),
+            policy_changes: PolicyChanges::default(),
             max_queues: None,
             reply_queues: 0,
             counters_of_deleted: Counters::default(),

@@ -31,6 +31,7 @@ const APPLY_TO: [(&str, Targets); 6] = [
 const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
 /// A policy that has been validated, with its pattern compiled.
+#[derive(Clone)]
 pub(crate) struct CompiledPolicy {
     policy: Arc<Policy>,
     pattern: Pattern,
@@ -68,7 +69,36 @@ impl CompiledPolicy {
     }
 }
 
+/// The policies that have been put or removed, and not yet applied to existing queues and exchanges.
+#[derive(Default)]
+pub(super) struct PolicyChanges {
+    /// Ordinary and operator policies by name, with their new form unless they are removed.
+    by_name: [BTreeMap<String, Option<CompiledPolicy>>; 2],
+}
+
+impl PolicyChanges {
+    fn note(&mut self, policy: &Policy, now: Option<CompiledPolicy>) {
+        self.by_name[usize::from(policy.operator)].insert(policy.name.clone(), now);
+    }
+
+    /// Whether an ordinary or an operator policy other than `current` may now apply to the queue or exchange.
+    fn affect(&self, name: &str, target: Targets, operator: bool, current: Option<&Policy>) -> bool {
+        let changes = &self.by_name[usize::from(operator)];
+        let takes_over = |rule: &CompiledPolicy| {
+            rule.targets & target != 0
+                && current.is_none_or(|current| rule.policy.rank() < current.rank())
+                && rule.pattern.matches(name)
+        };
+        current.is_some_and(|current| changes.contains_key(&current.name)) || changes.values().flatten().any(takes_over)
+    }
+}
+
 impl Policy {
+    /// The lowest wins. Between equal priorities the name decides, so that a restart changes nothing.
+    fn rank(&self) -> (Reverse<i64>, &str) {
+        (Reverse(self.priority), &self.name)
+    }
+
     fn keys(&self) -> impl Iterator<Item = &'static Key> {
         self.definition.keys().filter_map(|name| Key::named(name))
     }
@@ -241,11 +271,8 @@ impl Change<'_> {
     /// [`Vhost::apply_policies`].
     pub(crate) fn put_policy(&mut self, rule: CompiledPolicy) -> bool {
         let is_new = self.take_rule(&rule.policy.name, rule.policy.operator).is_none();
-        // Between equal priorities the name decides, so that a restart changes nothing.
-        fn order(rule: &CompiledPolicy) -> (Reverse<i64>, &str) {
-            (Reverse(rule.policy.priority), &rule.policy.name)
-        }
-        let index = self.rules.partition_point(|other| order(other) < order(&rule));
+        let index = self.rules.partition_point(|other| other.policy.rank() < rule.policy.rank());
+        self.topology.policy_changes.note(&rule.policy, Some(rule.clone()));
         self.topology.rules.insert(index, rule);
         is_new
     }
@@ -253,6 +280,7 @@ impl Change<'_> {
     pub(crate) fn remove_policy(&mut self, name: &str, operator: bool) -> Result<()> {
         let rule = self.take_rule(name, operator);
         let rule = rule.ok_or_else(|| Error::NotFound(Resource::in_vhost("policy", name, &self.vhost)))?;
+        self.topology.policy_changes.note(&rule.policy, None);
         self.edit.remove(&Record::Policy((*rule.policy).clone()));
         Ok(())
     }
@@ -275,8 +303,15 @@ impl Change<'_> {
         exchange.policy = policy;
     }
 
-    fn apply_policies_to_queue(&mut self, number: u32) {
+    fn apply_policies_to_queue(&mut self, number: u32, changes: &PolicyChanges) {
         let Some(queue) = self.queues.items.get(number as usize) else { return };
+        let Policies { ordinary, operator } = &queue.policies;
+        let (name, target) = (&queue.spec.name, target_of(queue.config.kind));
+        if !changes.affect(name, target, false, ordinary.as_deref())
+            && !changes.affect(name, target, true, operator.as_deref())
+        {
+            return;
+        }
         let Ok(policies) = self.policies_for_queue(&queue.spec) else { return };
         if policies == queue.policies {
             return;
@@ -289,13 +324,20 @@ impl Change<'_> {
 }
 
 impl Vhost {
+    /// Tries the changed policies on each queue and exchange. Only those that they affect are matched against all.
     pub(crate) fn apply_policies(&self, shards: &Shards) {
-        let topology = self.read();
+        let mut topology = self.topology.write();
+        let changes = std::mem::take(&mut topology.policy_changes);
         let exchanges = topology.exchanges.all_numbers();
         let queues = topology.queues.all_numbers();
         drop(topology);
-        self.change_each(shards, exchanges, |change, number| change.apply_policy_to_exchange(number));
-        self.change_each(shards, queues, |change, number| change.apply_policies_to_queue(number));
+        self.change_each(shards, exchanges, |change, number| {
+            let exchange = change.exchanges.items.get(number as usize);
+            if exchange.is_some_and(|it| changes.affect(&it.spec.name, EXCHANGES, false, it.policy.as_deref())) {
+                change.apply_policy_to_exchange(number);
+            }
+        });
+        self.change_each(shards, queues, |change, number| change.apply_policies_to_queue(number, &changes));
     }
 }
 
@@ -343,6 +385,33 @@ mod tests {
     fn queue_that_passes_over_a_policy_still_takes_its_number_of_replicas() {
         let rule = CompiledPolicy::new(policy(false, &[("ha-mode", "all".into()), ("message-ttl", 1.into())])).unwrap();
         assert_eq!((rule.targets & QUEUES, rule.placement_targets), (CLASSIC, NOT_STREAMS));
+    }
+
+    #[test]
+    fn change_affects_only_what_it_had_or_takes_over() {
+        let named = |name: &str, pattern: &str, priority| Policy {
+            name: name.into(),
+            pattern: pattern.into(),
+            priority,
+            ..policy(false, &[("max-length", 1.into())])
+        };
+        let (put, removed) = (named("put", "^a$", 5), named("removed", ".*", 9));
+        let mut changes = PolicyChanges::default();
+        changes.note(&put, Some(CompiledPolicy::new(put.clone()).unwrap()));
+        changes.note(&removed, None);
+        let (lower, higher) = (named("lower", ".*", 4), named("higher", ".*", 6));
+        for (queue, current, is_affected) in [
+            ("a", None, true),
+            ("a", Some(&lower), true),
+            ("a", Some(&higher), false),
+            ("b", None, false),
+            ("b", Some(&lower), false),
+            ("b", Some(&put), true),
+            ("b", Some(&removed), true),
+        ] {
+            assert_eq!(changes.affect(queue, CLASSIC, false, current), is_affected, "{queue} with {current:?}");
+        }
+        assert!(!changes.affect("a", STREAMS, false, None) && !changes.affect("a", CLASSIC, true, None));
     }
 
     #[test]

@@ -7,7 +7,7 @@ use foldhash::HashSet;
 
 use super::exchanges::{DEFAULT, Exchange};
 use super::{QueueAddr, Topology, Vhost};
-use crate::route::{HashOn, MatchBuffers, MessageFields, Target};
+use crate::route::{HashOn, MatchBuffers, Matcher, MessageFields, Target};
 use crate::types::error::{Error, Resource, Result};
 use crate::types::message::{Dialect, Dialects, Draft, Value};
 use crate::types::queue_config::QueueConfig;
@@ -74,6 +74,12 @@ impl MessageFields for Message<'_> {
     fn header(&self, name: &str) -> Option<Value> {
         let added = self.draft.annotations.and_then(|annotations| annotations.header(name));
         added.or_else(|| self.dialect.header(self.draft.properties, name))
+    }
+
+    fn headers(&self) -> Vec<(String, Value)> {
+        let mut headers = self.dialect.decode(self.draft.properties).headers;
+        headers.splice(..0, self.draft.annotations.into_iter().flat_map(|annotations| annotations.headers()));
+        headers
     }
 
     fn hashed(&self, on: &HashOn) -> Vec<u8> {
@@ -206,6 +212,10 @@ impl Router {
                 self.found.extend(topology.queues.number(key).map(Target::Queue));
             } else {
                 matcher.route(key, message, &mut self.buffers, &mut self.found);
+            }
+            // These ignore the key, so further keys would find the same.
+            if matches!(matcher, Matcher::Headers(_) | Matcher::Fanout(_)) {
+                break;
             }
             // Deduplicate early, so that many keys that each reach many queues cannot exhaust memory.
             if self.found.len() - before > 2 * (topology.queues.items.len() + topology.exchanges.items.len()) {
