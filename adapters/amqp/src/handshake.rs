@@ -1,6 +1,7 @@
 //! From the protocol header to `connection.open-ok`.
 
 use std::io;
+use std::task::Poll;
 
 use amq_protocol::protocol::AMQPClass;
 use amq_protocol::protocol::connection::{self, AMQPMethod as Method};
@@ -203,7 +204,13 @@ async fn log_in(
         };
         response = answer.response;
     }
-    Ok(sasl::authenticate(mechanism, response.as_bytes(), peer, broker).await?)
+    // A login that has to wait gives up its place when its client has gone.
+    let mut login = std::pin::pin!(sasl::authenticate(mechanism, response.as_bytes(), peer, broker));
+    std::future::poll_fn(|cx| match login.as_mut().poll(cx) {
+        Poll::Ready(outcome) => Poll::Ready(outcome.map_err(End::from)),
+        Poll::Pending => socket.poll_hangup(cx).map(|()| Err(End::Lost(std::io::ErrorKind::UnexpectedEof.into()))),
+    })
+    .await
 }
 
 /// Checks the limits that the client has chosen. Zero leaves a limit to the broker.

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use tracing::{Instrument, Span};
 
+use super::handshake_wait::{watching, within};
 use super::heartbeat::{Heartbeat, HeartbeatEvent};
 use super::io::{Input, Output, Socket};
 use super::protocol::{End, Handshake, Protocol, Step};
@@ -20,7 +21,7 @@ use crate::broker::Broker;
 use crate::types::delivery::Event;
 use crate::types::peer::Transport;
 
-/// How long [`Handshake::negotiate`] may take.
+/// How long [`Handshake::negotiate`] may take, apart from the time for which its login waits for the broker.
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A connection yields after handling this much input at once, so that consumers get its messages while they are in
@@ -55,10 +56,10 @@ async fn open<H: Handshake>(
 ) -> Option<Box<Driver<H::Protocol>>> {
     let Connection { transport, peer } = connection;
     let mut socket = Socket::new(transport);
-    let negotiated = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake.negotiate(&mut socket, &peer, &broker)).await;
+    let negotiated = within(HANDSHAKE_TIMEOUT, handshake.negotiate(&mut socket, &peer, &broker)).await;
     socket.input.release_if_empty();
     let opened = match negotiated.unwrap_or(Err(End::TimedOut)) {
-        Ok(request) => handshake.open(request, &peer, &broker).await.map_err(End::Fault),
+        Ok(request) => watching(&mut socket, handshake.open(request, &peer, &broker)).await.map_err(End::Fault),
         Err(end) => Err(end),
     };
     match opened {

@@ -220,6 +220,13 @@ impl Socket {
         self.input.fill(&mut *self.transport).await
     }
 
+    /// Ready if the client has hung up and left no input to handle. Once there is input, this is never ready.
+    pub fn poll_hangup(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let has_ended = self.input.bytes().is_empty()
+            && matches!(self.input.poll_fill(&mut *self.transport, cx), Poll::Ready(Ok(0) | Err(_)));
+        if has_ended { Poll::Ready(()) } else { Poll::Pending }
+    }
+
     /// Writes all output.
     pub async fn flush(&mut self) -> io::Result<()> {
         self.output.flush(&mut *self.transport).await

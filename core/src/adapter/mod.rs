@@ -5,6 +5,7 @@
 //! [`drive`](driver::drive). `docs/writing-an-adapter.md` walks through one.
 
 pub(super) mod driver;
+mod handshake_wait;
 pub(super) mod heartbeat;
 pub(super) mod io;
 pub(super) mod protocol;

@@ -30,7 +30,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::task::JoinSet;
 
 use self::audit::{Trail, keep_reporting_suppressed};
-use self::auth::{Directory, Hasher};
+use self::auth::{Directory, Gate};
 use self::definitions::LinkParameters;
 use self::meters::Meters;
 use self::mqtt::{MqttState, SHARD};
@@ -64,7 +64,7 @@ pub(crate) struct BrokerState {
     pub sessions: Sessions,
     pub mqtt: MqttState,
     pub directory: RwLock<Directory>,
-    pub hasher: Hasher,
+    pub gate: Gate,
     pub admin: AdminState,
     pub started_at: Timestamp,
     pub vhosts: RwLock<HashMap<Arc<str>, Arc<Vhost>>>,
@@ -243,7 +243,7 @@ impl BrokerState {
             sessions: Sessions::new(shards.cluster().map(|cluster| cluster.first_client())),
             shards,
             directory: RwLock::default(),
-            hasher: Hasher::default(),
+            gate: Gate::default(),
             admin: AdminState::default(),
             vhosts: RwLock::default(),
             running: Mutex::new(None),

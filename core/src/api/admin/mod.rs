@@ -70,7 +70,7 @@ impl Admin {
     }
 
     pub async fn hash_password(&self, password: Vec<u8>) -> Result<Password> {
-        self.0.hasher.hash(password).await
+        self.0.gate.hasher.hash(password).await
     }
 
     /// Creates or replaces something, and returns whether it is new. An existing exchange or queue must be equivalent.

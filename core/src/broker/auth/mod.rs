@@ -2,21 +2,27 @@
 
 mod directory;
 mod enforce;
+mod gate;
 mod grant;
 mod mqtt_queues;
 pub(crate) mod password;
 mod quota;
 pub(crate) mod signature;
+mod turns;
+mod waiting;
 
 use std::sync::Arc;
 
 pub(crate) use self::directory::{Account, Directory};
 pub(crate) use self::enforce::may_use_queue;
+use self::gate::Attempt;
+pub(crate) use self::gate::Gate;
 pub(crate) use self::grant::{Grant, Right, Rules, TopicRules, Variables};
 pub(crate) use self::mqtt_queues::is_mqtt_queue;
-pub(crate) use self::password::{HashAlgorithm, Hasher, Password};
+pub(crate) use self::password::{HashAlgorithm, Password};
 pub(crate) use self::quota::{Permit, Quota};
 pub(crate) use self::signature::AccessSecret;
+pub(crate) use self::waiting::{LoginWatch, watched};
 use super::Broker;
 use super::definitions::User;
 use super::meters::Refusal;
@@ -90,18 +96,23 @@ impl Credentials<'_> {
 impl Broker {
     /// Checks a client's credentials, and logs and counts a refusal. Every login of every protocol comes through here.
     ///
-    /// Only a user's first login after a start hashes the password, and never on the caller's thread.
+    /// Only a user's first login after a start hashes the password, and never on the caller's thread. A login
+    /// may wait for its turn, behind slow hashes or failures. Dropping the future gives its place up.
     pub async fn authenticate(&self, credentials: Credentials<'_>, peer: &Peer) -> Result<Identity> {
-        let (user, outcome) = match credentials {
-            Credentials::Password { user, password } => (user, self.check_password(user, password, peer).await),
-            Credentials::Certificate => {
-                (peer.certified_user.as_deref().unwrap_or_default(), self.check_certificate(peer))
-            }
-            Credentials::Anonymous => (GUEST, self.check_password(GUEST, GUEST.as_bytes(), peer).await),
-            Credentials::Signature { user, is_signed_with, .. } => {
-                (user, self.check_signature(user, is_signed_with, peer).await)
+        let check = async {
+            match credentials {
+                Credentials::Password { user, password } => (user, self.check_password(user, password, peer).await),
+                Credentials::Certificate => {
+                    (peer.certified_user.as_deref().unwrap_or_default(), self.check_certificate(peer))
+                }
+                Credentials::Anonymous => (GUEST, self.check_password(GUEST, GUEST.as_bytes(), peer).await),
+                Credentials::Signature { user, is_signed_with, .. } => {
+                    (user, self.check_signature(user, is_signed_with, peer).await)
+                }
             }
         };
+        let gone = || Error::Unavailable("the client has hung up while its login was waiting".into());
+        let (user, outcome) = watched(check).await.ok_or_else(gone)?;
         if let Err(error) = &outcome {
             self.0.admin.meters.refuse(Refusal::Login);
             self.log_refused_login(user, peer.address, None, error);
@@ -120,11 +131,11 @@ impl Broker {
         let find_secret =
             || self.0.directory.read().account(user).map(|found| (found.user.clone(), found.secret.clone()));
         loop {
-            let (_, secret) = find_secret().map_err(|_| wrong())?;
-            let is_right = self.0.hasher.verify(&secret, password).await;
+            let secret = find_secret().ok().map(|(_, secret)| secret);
+            let is_right = self.0.gate.check_password(Attempt::new(user, peer), secret.as_ref(), password).await;
             // The password may have been changed meanwhile.
             let (user, current) = find_secret().map_err(|_| wrong())?;
-            if Arc::ptr_eq(&secret, &current) {
+            if secret.is_some_and(|secret| Arc::ptr_eq(&secret, &current)) {
                 return if is_right { Ok(Identity { user }) } else { Err(wrong()) };
             }
         }

@@ -1,6 +1,7 @@
 //! Hashing and checking passwords.
 
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use argon2::{Algorithm, Argon2, Params, Version};
@@ -8,7 +9,7 @@ use md5::Md5;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256, Sha512};
 use subtle::ConstantTimeEq;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use uuid::Uuid;
 
 use crate::types::error::{Error, Result};
@@ -113,25 +114,31 @@ pub(crate) struct Secret {
     password: Option<Password>,
     /// A quick hash of the right password, once someone has given it. It is never stored.
     known: OnceLock<Password>,
-    /// A crowd that logs in as one user waits here for the first to finish.
-    turn: Arc<Mutex<()>>,
+    /// Tells it from the user's earlier and later passwords.
+    pub id: u64,
 }
 
 impl Secret {
     pub(crate) fn new(password: Option<Password>) -> Arc<Self> {
-        Arc::new(Self { password, known: OnceLock::new(), turn: Arc::default() })
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Arc::new(Self { password, known: OnceLock::new(), id: NEXT_ID.fetch_add(1, Ordering::Relaxed) })
     }
 
-    fn verify_cached(&self, given: &[u8]) -> Option<bool> {
-        match self.known.get().or(self.password.as_ref()) {
-            Some(slow) if slow.algorithm == HashAlgorithm::Argon2id => None,
-            quick => Some(quick.is_some_and(|quick| quick.is(given))),
-        }
+    fn quickest(&self) -> Option<&Password> {
+        self.known.get().or(self.password.as_ref())
     }
 
-    fn verify_hash(&self, given: &[u8]) -> bool {
-        let is_right = self.password.as_ref().is_some_and(|password| password.is(given));
-        if is_right && let Ok(quick) = Password::new(HashAlgorithm::Sha256, given) {
+    /// Whether [`Self::verify`] blocks for some milliseconds. Once this is false, it stays so.
+    pub(super) fn needs_slow_hash(&self) -> bool {
+        self.quickest().is_some_and(|password| password.algorithm == HashAlgorithm::Argon2id)
+    }
+
+    pub(super) fn verify(&self, given: &[u8]) -> bool {
+        let is_right = self.quickest().is_some_and(|password| password.is(given));
+        if is_right
+            && self.needs_slow_hash()
+            && let Ok(quick) = Password::new(HashAlgorithm::Sha256, given)
+        {
             let _ = self.known.set(quick);
         }
         is_right
@@ -139,37 +146,45 @@ impl Secret {
 }
 
 /// Runs slow hashes off the workers, on at most half of the cores.
-pub(crate) struct Hasher(Arc<Semaphore>);
+pub(crate) struct Hasher {
+    threads: Arc<Semaphore>,
+    #[cfg(test)]
+    pub permits_given: AtomicU64,
+}
 
 impl Default for Hasher {
     fn default() -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self(Arc::new(Semaphore::new((cores / 2).clamp(1, 8))))
+        Self::with_threads((cores / 2).clamp(1, 8))
     }
 }
 
 impl Hasher {
+    pub(super) fn with_threads(count: usize) -> Self {
+        Self {
+            threads: Arc::new(Semaphore::new(count)),
+            #[cfg(test)]
+            permits_given: AtomicU64::new(0),
+        }
+    }
+
     pub(crate) async fn hash(&self, password: Vec<u8>) -> Result<Password> {
-        let hashed = self.run(move || Password::new(HashAlgorithm::Argon2id, &password)).await;
+        let hashed = Self::run(self.permit().await, move || Password::new(HashAlgorithm::Argon2id, &password)).await;
         hashed.unwrap_or_else(|| Err(Error::invalid("password", "it could not be hashed")))
     }
 
-    pub(crate) async fn verify(&self, secret: &Arc<Secret>, given: &[u8]) -> bool {
-        if let Some(answer) = secret.verify_cached(given) {
-            return answer;
-        }
-        let turn = secret.turn.clone().lock_owned().await;
-        if let Some(answer) = secret.verify_cached(given) {
-            return answer;
-        }
-        let secret = secret.clone();
-        let given = given.to_vec();
-        self.run(move || (secret.verify_hash(&given), drop(turn)).0).await.unwrap_or(false)
+    pub(super) async fn permit(&self) -> Option<OwnedSemaphorePermit> {
+        let permit = self.threads.clone().acquire_owned().await.ok();
+        #[cfg(test)]
+        self.permits_given.fetch_add(1, Ordering::Relaxed);
+        permit
     }
 
-    async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-        // The permit goes with the work, which runs on even if its caller hangs up.
-        let permit = self.0.clone().acquire_owned().await.ok()?;
+    /// The permit goes with the work, which runs on even if its caller hangs up.
+    pub(super) async fn run<T: Send + 'static>(
+        permit: Option<OwnedSemaphorePermit>,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
         tokio::task::spawn_blocking(move || (work(), drop(permit)).0).await.ok()
     }
 }
@@ -201,14 +216,13 @@ mod tests {
     async fn only_the_first_right_login_needs_the_slow_hash() {
         let hasher = Hasher::default();
         let secret = Secret::new(Some(hasher.hash(b"right".to_vec()).await.unwrap()));
-        assert!(!hasher.verify(&secret, b"wrong").await);
-        assert_eq!(secret.verify_cached(b"right"), None);
-        assert!(hasher.verify(&secret, b"right").await);
-        assert_eq!((secret.verify_cached(b"right"), secret.verify_cached(b"wrong")), (Some(true), Some(false)));
+        assert!(!secret.verify(b"wrong") && secret.needs_slow_hash());
+        assert!(secret.verify(b"right") && !secret.needs_slow_hash());
+        assert!(secret.verify(b"right") && !secret.verify(b"wrong"));
     }
 
     #[test]
     fn user_without_a_password_cannot_log_in_with_an_empty_one() {
-        assert_eq!(Secret::new(None).verify_cached(b""), Some(false));
+        assert!(!Secret::new(None).verify(b""));
     }
 }

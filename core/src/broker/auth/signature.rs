@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Identity, check_origin, refusal};
+use super::{Attempt, Identity, check_origin, refusal};
 use crate::broker::Broker;
 use crate::types::error::{Error, Resource, Result};
 use crate::types::names::GUEST;
@@ -54,14 +54,20 @@ impl Broker {
     ) -> Result<Identity> {
         check_origin(user, peer)?;
         let wrong = || refusal(user, "wrong name or access secret");
-        let found =
-            self.0.directory.read().account(user).map(|found| (found.user.clone(), found.access_secret.clone()));
-        match found.map_err(|_| wrong())? {
-            (user, Some(own)) => is_signed_with(own.secret.as_bytes()).then_some(Identity { user }).ok_or_else(wrong),
-            (_, None) if user == GUEST && is_signed_with(GUEST.as_bytes()) => {
-                self.check_password(GUEST, GUEST.as_bytes(), peer).await.map_err(|_| wrong())
-            }
-            (_, None) => Err(wrong()),
+        let mut signer = None;
+        let check = || {
+            let found =
+                self.0.directory.read().account(user).map(|found| (found.user.clone(), found.access_secret.clone()));
+            signer = found.ok().filter(|(_, own)| match own {
+                Some(own) => is_signed_with(own.secret.as_bytes()),
+                None => user == GUEST && is_signed_with(GUEST.as_bytes()),
+            });
+            signer.is_some()
+        };
+        self.0.gate.check_signature(Attempt::new(user, peer), check).await;
+        match signer.ok_or_else(wrong)? {
+            (user, Some(_)) => Ok(Identity { user }),
+            (_, None) => self.check_password(GUEST, GUEST.as_bytes(), peer).await.map_err(|_| wrong()),
         }
     }
 }
