@@ -113,9 +113,19 @@ impl Context {
         self.unsaved.entries() + self.timers.changes() + self.rows.changes()
     }
 
+    /// Whether enough items wait to fill this many checkpoints.
+    pub(super) fn has_unsaved_for(&self, checkpoints: usize) -> bool {
+        let usual = self.limits.checkpoint_items;
+        let allowed = self.unsaved.entries().min(checkpoints * self.unsaved.allowance(usual));
+        self.unsaved_items() - allowed >= checkpoints * usual
+    }
+
     pub(super) fn is_congested(&self) -> bool {
+        self.is_log_behind() || self.has_unsaved_for(2)
+    }
+
+    pub(super) fn is_log_behind(&self) -> bool {
         let uncommitted = self.journal.replication.as_ref().map_or(0, |replication| replication.uncommitted_bytes);
         self.journal.unwritten_bytes.max(uncommitted) > self.limits.unwritten_bytes
-            || self.unsaved_items() > 2 * self.limits.checkpoint_items
     }
 }

@@ -46,7 +46,10 @@ pub(super) enum Job {
     Forward,
     BeginCheckpoint,
     SaveCheckpoint,
+    /// All that can be reclaimed now.
     Reclaim,
+    ReclaimSlice,
+    PlanReclaiming,
 }
 
 /// One run of a broker. Its workers move only when told to. An error is the disk failing.
@@ -168,9 +171,21 @@ impl Machine {
                     checkpointer.save(engine, &ready)?;
                 }
             }
-            Job::Reclaim => checkpointer.reclaim(engine)?,
+            Job::Reclaim => {
+                while checkpointer.reclaim_slice(engine)? {}
+                checkpointer.plan_reclaiming(engine)?;
+                while checkpointer.reclaim_slice(engine)? {}
+            }
+            Job::ReclaimSlice => _ = checkpointer.reclaim_slice(engine)?,
+            Job::PlanReclaiming => checkpointer.plan_reclaiming(engine)?,
         }
         Ok(())
+    }
+
+    /// Reclaims all that it can in the first shard, and returns how many slices that took.
+    pub(super) fn count_reclaim_slices(&mut self) -> usize {
+        let Workers { engine, checkpointer, .. } = &mut self.workers[0];
+        (1..).find(|_| !checkpointer.reclaim_slice(engine).unwrap()).unwrap()
     }
 
     pub(super) fn on_all_shards(&mut self, jobs: &[Job]) -> io::Result<()> {

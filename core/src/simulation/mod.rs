@@ -9,6 +9,7 @@ mod clocks;
 mod machine;
 mod model;
 mod random;
+mod reclaiming;
 mod run;
 mod scenarios;
 mod time;

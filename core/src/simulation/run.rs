@@ -150,7 +150,10 @@ impl<'a> Run<'a> {
             88..92 => self.machine.turn()?,
             92 => self.machine.disk.leave_free((!disk_is_low && rng.bool()).then(|| rng.u64(..2 * FREE_FLOOR))),
             93..104 => self.use_topic(disk_is_low)?,
-            _ => self.machine.run(shard, [Job::BeginCheckpoint, Job::SaveCheckpoint, Job::Reclaim][rng.usize(..3)])?,
+            _ => {
+                let reclaim = [Job::Reclaim, Job::ReclaimSlice, Job::ReclaimSlice, Job::PlanReclaiming][rng.usize(..4)];
+                self.machine.run(shard, [Job::BeginCheckpoint, Job::SaveCheckpoint, reclaim][rng.usize(..3)])?;
+            }
         }
         self.client.flush();
         self.look();

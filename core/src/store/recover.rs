@@ -120,7 +120,7 @@ impl Tail {
         let mut at = 0;
         let mut known_synced = self.start;
         while let Some(frame) = self.frame_at(at).filter(|_| at < good) {
-            at = at + frame.len;
+            at += frame.len;
             known_synced = known_synced.max(frame.synced);
         }
         self.file

@@ -58,11 +58,14 @@ impl ShardRef {
         let adds_data = batch.adds_data();
         match self {
             Self::Local(engine) => engine.with(|shard| {
+                let entries = batch.publishes.list.len();
                 let applied = batch.apply(shard, statuses);
                 let end = applied.needs_fsync.then(|| shard.log().dispatch_and_request_fsync(Some(how.mailbox)));
                 Submitted {
                     barrier: end.map(|end| Barrier::Fsync(engine.clone(), end)),
-                    is_throttled: adds_data && shard.log().throttle(how.mailbox),
+                    is_throttled: adds_data
+                        && !shard.checkpoints().has_room_for(entries)
+                        && shard.log().throttle(how.mailbox),
                     placed: applied.placed,
                 }
             }),

@@ -1,6 +1,7 @@
 //! The threads that do a shard's I/O, so that none of it happens under the shard's lock.
 
 pub(super) mod checkpointer;
+mod compactor;
 mod indexer;
 pub(super) mod signal;
 pub(super) mod writer;

@@ -26,6 +26,8 @@ use crate::types::codec;
 use crate::types::ids::{LaneId, QueueId, QueueKey, Seq};
 use crate::types::time::{NEVER, Timestamp};
 
+const FEW_ENTRIES: usize = 16;
+
 /// A queue as the index stores it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct QueueState {
@@ -96,10 +98,19 @@ impl CheckpointView<'_> {
         let cx = &self.shard.cx;
         let bytes = if cx.journal.durable { cx.unsaved.log_bytes(cx.journal.total_bytes) } else { 0 };
         bytes >= cx.limits.checkpoint_bytes
-            || cx.unsaved_items() >= cx.limits.checkpoint_items
+            || cx.has_unsaved_for(1)
             || cx.timers.need_saving(cx.current_times())
             // A replica cannot be sent to another node before its first checkpoint.
             || cx.journal.replication.as_ref().is_some_and(|it| it.saved_applied_state.is_empty() && !it.cursor.applied_state.is_empty())
+    }
+
+    /// Whether a publisher of a few messages may go on while others wait for a checkpoint, which it has not caused.
+    pub(crate) fn has_room_for(&self, entries: usize) -> bool {
+        entries <= FEW_ENTRIES && !self.shard.cx.is_log_behind() && !self.shard.cx.has_unsaved_for(3)
+    }
+
+    pub(crate) fn changed_queues(&self) -> usize {
+        self.shard.cx.unsaved.queues()
     }
 
     pub(crate) fn has_unsaved_changes(&self) -> bool {
@@ -146,10 +157,10 @@ impl CheckpointView<'_> {
         }
     }
 
-    /// Frees what the index now has.
-    pub(crate) fn handle_saved(&mut self, snapshot: &Snapshot) {
+    /// Frees the entries that the index now has, for some of a saved snapshot's queues.
+    pub(crate) fn trim_saved(&mut self, queues: &[SavedQueue]) {
         let cx = &mut self.shard.cx;
-        for saved in &snapshot.queues {
+        for saved in queues {
             let Some(queue) = self.shard.queues.get_mut(saved.key) else { continue };
             for (lane, (first, entries)) in queue.lanes.iter_mut().zip(&saved.tails) {
                 lane.trim(first + entries.len() as u64);
@@ -157,6 +168,11 @@ impl CheckpointView<'_> {
             }
             queue.count_resident(cx);
         }
+    }
+
+    /// Ends a checkpoint, once all its queues are trimmed.
+    pub(crate) fn handle_saved(&mut self, snapshot: &Snapshot) {
+        let cx = &mut self.shard.cx;
         if let (Some(replication), Some(cursor)) = (&mut cx.journal.replication, &snapshot.cursor) {
             replication.saved_applied_state.clone_from(&cursor.applied_state);
         }

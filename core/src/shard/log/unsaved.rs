@@ -4,10 +4,19 @@ use std::mem;
 
 use crate::types::ids::{QueueId, QueueKey};
 
+/// A checkpoint rewrites each changed queue, so it waits for this many more entries for each. Otherwise every message
+/// of a wide fan-out would cause one.
+const ENTRIES_PER_QUEUE: usize = 8;
+
+/// That allowance is at most this many times the usual number of items, which bounds its memory.
+const MAX_ALLOWANCE: usize = 16;
+
 #[derive(Default)]
 pub(crate) struct Unsaved {
     changed: Vec<QueueKey>,
     dropped: Vec<QueueId>,
+    /// How many queues the checkpoint in progress has.
+    saving: usize,
     /// Entries in the lanes' tails, which stay in memory until a checkpoint has them.
     entries: usize,
     /// The journal's byte count at the last checkpoint.
@@ -27,6 +36,15 @@ impl Unsaved {
 
     pub(crate) fn has_queues(&self) -> bool {
         !self.changed.is_empty() || !self.dropped.is_empty()
+    }
+
+    pub(crate) fn queues(&self) -> usize {
+        self.changed.len().max(self.saving)
+    }
+
+    /// How many entries one checkpoint takes on top of the usual number of items.
+    pub(crate) fn allowance(&self, usual: usize) -> usize {
+        (self.queues().saturating_sub(1) * ENTRIES_PER_QUEUE).min(usual.saturating_mul(MAX_ALLOWANCE))
     }
 
     pub(crate) fn entries(&self) -> usize {
@@ -50,10 +68,12 @@ impl Unsaved {
     /// Returns the queues that have changed, and those that were dropped.
     pub(crate) fn begin_checkpoint(&mut self, total_bytes: u64) -> (Vec<QueueKey>, Vec<QueueId>) {
         self.saved_bytes = total_bytes;
+        self.saving = self.changed.len();
         (mem::take(&mut self.changed), mem::take(&mut self.dropped))
     }
 
     pub(crate) fn end_checkpoint(&mut self) {
         self.is_requested = false;
+        self.saving = 0;
     }
 }

@@ -1,5 +1,6 @@
 //! The rules of queues, tested on a shard alone: no disk, no runtime, and a clock that moves only when a test says so.
 
+mod checkpoints;
 mod consumers;
 mod harness;
 mod limits;

@@ -2,24 +2,28 @@
 
 use std::io;
 
+use foldhash::HashMap;
 use redb::{ReadableTable, Table, WriteTransaction};
 
+use super::usage::Settled;
 use super::{CLOCK, IDS, Index, META, Outcome, QUEUES, ROWS, RUNS, Run, SPANS, SpanKey, SpanValue};
-use crate::shard::{AckState, Entry, SavedQueue, Snapshot};
+use crate::shard::{AckState, Entry, QueueState, SavedQueue, Snapshot};
 use crate::store::replica::REPLICATION_CURSOR;
 use crate::types::codec;
 use crate::types::ids::{LaneId, QueueId, Seq};
 use crate::types::time::NEVER;
 
 impl Index {
-    /// Writes a checkpoint. The log must be fsynced up to the snapshot's position.
-    pub(crate) fn save(&self, snapshot: &Snapshot) -> io::Result<()> {
+    /// Writes a checkpoint. The log must be fsynced up to the snapshot's position. Returns where it has settled
+    /// entries of earlier checkpoints.
+    pub(crate) fn save(&self, snapshot: &Snapshot) -> io::Result<Vec<Settled>> {
+        let mut settled = Vec::new();
         self.write(|transaction| {
             transaction.open_table(META)?.insert("mark", &*codec::encode(&snapshot.mark))?;
             if let Some(cursor) = &snapshot.cursor {
                 transaction.open_table(META)?.insert(REPLICATION_CURSOR, &*codec::encode(cursor))?;
             }
-            save_queues(transaction, snapshot)?;
+            save_queues(transaction, snapshot, &mut settled)?;
             if let Some(anchor) = &snapshot.clock {
                 transaction.open_table(META)?.insert(CLOCK, &*codec::encode(anchor))?;
             }
@@ -38,23 +42,39 @@ impl Index {
             let mut queues = transaction.open_table(QUEUES)?;
             let mut ids = transaction.open_table(IDS)?;
             for &id in &snapshot.dropped {
-                queues.remove(id)?;
+                if let Some(state) = queues.remove(id)? {
+                    let lanes = QueueState::decode(state.value()).map_or(usize::MAX, |state| state.lanes.len());
+                    settled.extend((0..=LaneId::MAX).take(lanes).map(|lane_id| Settled::all((id, lane_id))));
+                }
                 rows.retain_in((id, &[][..])..(id + 1, &[][..]), |_, _| false)?;
                 ids.retain_in((id, 0, 0)..(id, NEVER, 0), |_, _| false)?;
             }
             Ok(())
-        })
+        })?;
+        Ok(settled)
     }
 }
 
-fn save_queues(transaction: &WriteTransaction, snapshot: &Snapshot) -> Outcome<()> {
-    let mut lanes = Lanes { runs: transaction.open_table(RUNS)?, spans: transaction.open_table(SPANS)? };
+fn save_queues(transaction: &WriteTransaction, snapshot: &Snapshot, settled: &mut Vec<Settled>) -> Outcome<()> {
+    let mut lanes = Lanes {
+        runs: transaction.open_table(RUNS)?,
+        spans: transaction.open_table(SPANS)?,
+        sharers: count_sharers(snapshot),
+    };
     let mut queues = transaction.open_table(QUEUES)?;
     let mut ids = transaction.open_table(IDS)?;
     let has_ids = ids.first()?.is_some();
-    for SavedQueue { key, state, tails, new_ids, ids_needed_from } in &snapshot.queues {
-        queues.insert(key.id, &*state.encode())?;
+    // In the order of the keys, each page is written once, however small the cache is.
+    let mut in_order: Vec<_> = snapshot.queues.iter().collect();
+    in_order.sort_unstable_by_key(|saved| saved.key.id);
+    for SavedQueue { key, state, tails, new_ids, ids_needed_from } in in_order {
+        let before = queues.insert(key.id, &*state.encode())?.map(|before| QueueState::decode(before.value()));
         for (((first, entries), (_, acks)), lane_id) in tails.iter().zip(&state.lanes).zip(0..=LaneId::MAX) {
+            let lane = (key.id, lane_id);
+            settled.extend(before.as_ref().and_then(|before| match before {
+                Ok(before) => Settled::between(lane, &before.lanes.get(usize::from(lane_id))?.1, acks, *first),
+                Err(_) => Some(Settled::all(lane)),
+            }));
             lanes.save(key.id, lane_id, *first, entries, acks)?;
         }
         if has_ids {
@@ -67,9 +87,25 @@ fn save_queues(transaction: &WriteTransaction, snapshot: &Snapshot) -> Outcome<(
     Ok(())
 }
 
+/// How many live entries point at each record. All entries of a record come with one frame, and so in one snapshot.
+fn count_sharers(snapshot: &Snapshot) -> HashMap<u64, u32> {
+    let lanes = snapshot.queues.iter().flat_map(|saved| saved.tails.iter().zip(&saved.state.lanes));
+    let lanes = lanes.filter(|((_, entries), _)| !entries.is_empty());
+    let mut sharers = HashMap::default();
+    if lanes.clone().nth(1).is_some() {
+        for ((first, entries), (_, acks)) in lanes {
+            for (entry, _) in entries.iter().zip(*first..).filter(|&(_, seq)| !acks.is_settled(seq)) {
+                *sharers.entry(entry.position.0).or_default() += 1;
+            }
+        }
+    }
+    sharers
+}
+
 struct Lanes<'t> {
     runs: Table<'t, (QueueId, LaneId, Seq), &'static [u8]>,
     spans: Table<'t, SpanKey, SpanValue>,
+    sharers: HashMap<u64, u32>,
 }
 
 impl Lanes<'_> {
@@ -84,7 +120,8 @@ impl Lanes<'_> {
                 let before = count;
                 for (entry, _) in run.iter().zip(next..).filter(|&(_, seq)| !acks.is_settled(seq)) {
                     count += 1;
-                    bytes += u64::from(entry.record_len);
+                    let sharers = self.sharers.get(&entry.position.0).copied().unwrap_or(1);
+                    bytes += u64::from(entry.record_len.div_ceil(sharers));
                 }
                 next += run.len() as u64;
                 if count > before {

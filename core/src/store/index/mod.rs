@@ -1,16 +1,19 @@
 //! A shard's index, in redb: its tables, and reading them. Checkpoints, reclaiming and topic indexing write to it.
 
 mod checkpoint;
+pub(super) mod live_records;
 mod migrate;
 mod rows;
 pub(super) mod search_terms;
+mod space;
 pub(super) mod timers;
+pub(super) mod usage;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 use redb::{ReadableDatabase, ReadableTable, TableDefinition};
 
 use self::migrate::from_format_1;
@@ -38,6 +41,7 @@ pub(super) const QUEUES: TableDefinition<QueueId, &[u8]> = TableDefinition::new(
 /// Runs of entries, keyed by the sequence number of their last entry. A run stays within one segment.
 pub(super) const RUNS: TableDefinition<(QueueId, LaneId, Seq), &[u8]> = TableDefinition::new("runs");
 /// What each lane has in each segment: its range of sequence numbers, and the count and bytes of its live records.
+/// The lanes that share a record each count their part of its bytes.
 pub(super) const SPANS: TableDefinition<SpanKey, SpanValue> = TableDefinition::new("spans");
 /// Message ids for deduplication, one batch per checkpoint, keyed by the time of the newest and the checkpoint's
 /// position.
@@ -53,7 +57,9 @@ pub(super) type Outcome<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>
 
 #[derive(Clone)]
 pub(crate) struct Index {
-    database: Arc<redb::Database>,
+    /// Only a compaction locks it for writing.
+    database: Arc<RwLock<redb::Database>>,
+    file: Arc<dyn File>,
     write_pause: Arc<Mutex<()>>,
     folder: Folder,
 }
@@ -79,12 +85,13 @@ impl Index {
     }
 
     fn on(file: Arc<dyn File>, folder: &Folder, verify: bool) -> io::Result<Self> {
-        let backend = Backend { file, durable: folder.durable };
+        let backend = Backend { file: file.clone(), durable: folder.durable };
         let mut builder = redb::Builder::new();
         let database =
             builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(verify).create_with_backend(backend);
         Ok(Self {
-            database: Arc::new(database.map_err(io::Error::other)?),
+            database: Arc::new(RwLock::new(database.map_err(io::Error::other)?)),
+            file,
             write_pause: Arc::default(),
             folder: folder.clone(),
         })
@@ -97,11 +104,11 @@ impl Index {
     /// Verifies every page. The index must not have been cloned yet.
     pub(super) fn verify(&mut self) -> io::Result<()> {
         let database = Arc::get_mut(&mut self.database).ok_or_else(|| io::Error::other("the index is in use"))?;
-        database.check_integrity().map(drop).map_err(io::Error::other)
+        database.get_mut().check_integrity().map(drop).map_err(io::Error::other)
     }
 
     pub(super) fn begin_read(&self) -> io::Result<redb::ReadTransaction> {
-        self.database.begin_read().map_err(|error| self.folder.name_in_error(NAME, io::Error::other(error)))
+        self.database.read().begin_read().map_err(|error| self.folder.name_in_error(NAME, io::Error::other(error)))
     }
 
     fn initialize(self) -> io::Result<()> {
@@ -125,7 +132,8 @@ impl Index {
     }
 
     pub(super) fn read<T>(&self, read: impl FnOnce(&redb::ReadTransaction) -> Outcome<T>) -> io::Result<T> {
-        let attempt = || read(&self.database.begin_read()?);
+        let database = self.database.read();
+        let attempt = || read(&database.begin_read()?);
         // Keep the error's kind, which distinguishes damage from a read that may succeed next time.
         attempt().map_err(|error| {
             self.folder.name_in_error(NAME, error.downcast().map_or_else(io::Error::other, |error| *error))
@@ -133,8 +141,9 @@ impl Index {
     }
 
     pub(super) fn write(&self, write: impl FnOnce(&redb::WriteTransaction) -> Outcome<()>) -> io::Result<()> {
+        let database = self.database.read();
         let attempt = || -> Outcome<()> {
-            let mut transaction = self.database.begin_write()?;
+            let mut transaction = database.begin_write()?;
             // Without quick repair, opening after a crash reads the whole file.
             transaction.set_quick_repair(self.folder.durable);
             write(&transaction)?;

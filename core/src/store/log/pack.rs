@@ -8,7 +8,6 @@
 use std::io;
 
 use super::segments::pack_name;
-use crate::shard::Entry;
 use crate::store::disk::File;
 use crate::store::{FORMAT, Store, check_format, damaged};
 use crate::types::message::u32_at;
@@ -46,22 +45,19 @@ impl Moves {
 }
 
 impl Store {
-    /// Replaces a segment by a pack of the `live` records, in that order. Checksums are not verified here, so that
-    /// damage is still reported by the queue that reads the record.
-    pub(super) fn pack(&self, number: u32, live: &[Entry]) -> io::Result<()> {
+    /// Replaces a segment by a pack of the `live` records, given by offset and length, in that order.
+    /// Checksums are not verified here, so that damage is still reported by the queue that reads the record.
+    pub(super) fn pack(&self, number: u32, live: &[(u32, u32)]) -> io::Result<()> {
         let source = self.segments.open(&self.folder, number)?;
-        let mut seen = foldhash::HashSet::default();
-        let live: Vec<_> = live.iter().filter(|entry| seen.insert(entry.position.0)).collect();
         self.folder.create(&pack_name(number), |file| {
             let mut moves = Vec::with_capacity(live.len());
             let mut chunk_start = HEADER_LEN + 8 * live.len();
             let mut chunk = Vec::new();
-            for entry in &live {
-                let old = entry.position.offset();
+            for &(old, len) in live {
                 let at = chunk.len();
                 let from = source.locate(old).ok_or_else(|| damaged("a live record is missing"))?;
                 moves.push((old, (chunk_start + at) as u32));
-                chunk.resize(at + entry.record_len as usize, 0);
+                chunk.resize(at + len as usize, 0);
                 source.file.read_at(from.into(), &mut chunk[at..])?;
                 if chunk.len() >= CHUNK {
                     file.write_at(chunk_start as u64, &chunk)?;
