@@ -5,6 +5,7 @@ use std::io;
 use foldhash::HashMap;
 use redb::{ReadableTable, Table, WriteTransaction};
 
+use super::keys::KeyIndex;
 use super::usage::Settled;
 use super::{CLOCK, IDS, Index, META, Outcome, QUEUES, ROWS, RUNS, Run, SPANS, SpanKey, SpanValue};
 use crate::shard::{AckState, Entry, QueueState, SavedQueue, Snapshot};
@@ -43,8 +44,11 @@ impl Index {
             let mut ids = transaction.open_table(IDS)?;
             for &id in &snapshot.dropped {
                 if let Some(state) = queues.remove(id)? {
-                    let lanes = QueueState::decode(state.value()).map_or(usize::MAX, |state| state.lanes.len());
-                    settled.extend((0..=LaneId::MAX).take(lanes).map(|lane_id| Settled::all((id, lane_id))));
+                    let lane_ids: Vec<_> = match QueueState::decode(state.value()) {
+                        Ok(state) => state.lanes.iter().map(|(lane_id, _)| lane_id).collect(),
+                        Err(_) => (0..=LaneId::MAX).collect(),
+                    };
+                    settled.extend(lane_ids.into_iter().map(|lane_id| Settled::all((id, lane_id))));
                 }
                 rows.retain_in((id, &[][..])..(id + 1, &[][..]), |_, _| false)?;
                 ids.retain_in((id, 0, 0)..(id, NEVER, 0), |_, _| false)?;
@@ -61,6 +65,7 @@ fn save_queues(transaction: &WriteTransaction, snapshot: &Snapshot, settled: &mu
         spans: transaction.open_table(SPANS)?,
         sharers: count_sharers(snapshot),
     };
+    let mut keys = KeyIndex::open(transaction)?;
     let mut queues = transaction.open_table(QUEUES)?;
     let mut ids = transaction.open_table(IDS)?;
     let has_ids = ids.first()?.is_some();
@@ -69,13 +74,17 @@ fn save_queues(transaction: &WriteTransaction, snapshot: &Snapshot, settled: &mu
     in_order.sort_unstable_by_key(|saved| saved.key.id);
     for SavedQueue { key, state, tails, new_ids, ids_needed_from } in in_order {
         let before = queues.insert(key.id, &*state.encode())?.map(|before| QueueState::decode(before.value()));
-        for (((first, entries), (_, acks)), lane_id) in tails.iter().zip(&state.lanes).zip(0..=LaneId::MAX) {
+        for ((first, entries), (lane_id, (_, acks))) in tails.iter().zip(state.lanes.iter()) {
             let lane = (key.id, lane_id);
             settled.extend(before.as_ref().and_then(|before| match before {
-                Ok(before) => Settled::between(lane, &before.lanes.get(usize::from(lane_id))?.1, acks, *first),
+                Ok(before) => Settled::between(lane, &before.lanes.get(lane_id)?.1, acks, *first),
                 Err(_) => Some(Settled::all(lane)),
             }));
             lanes.save(key.id, lane_id, *first, entries, acks)?;
+            // In a topic's other lanes the key names a producer or a message id.
+            if lane_id == 0 || !state.is_topic() {
+                keys.save(key.id, lane_id, *first, entries, acks)?;
+            }
         }
         if has_ids {
             ids.retain_in((key.id, 0, 0)..(key.id, *ids_needed_from, 0), |_, _| false)?;
@@ -89,11 +98,13 @@ fn save_queues(transaction: &WriteTransaction, snapshot: &Snapshot, settled: &mu
 
 /// How many live entries point at each record. All entries of a record come with one frame, and so in one snapshot.
 fn count_sharers(snapshot: &Snapshot) -> HashMap<u64, u32> {
-    let lanes = snapshot.queues.iter().flat_map(|saved| saved.tails.iter().zip(&saved.state.lanes));
-    let lanes = lanes.filter(|((_, entries), _)| !entries.is_empty());
+    let lanes = || {
+        let lanes = snapshot.queues.iter().flat_map(|saved| saved.tails.iter().zip(saved.state.lanes.values()));
+        lanes.filter(|((_, entries), _)| !entries.is_empty())
+    };
     let mut sharers = HashMap::default();
-    if lanes.clone().nth(1).is_some() {
-        for ((first, entries), (_, acks)) in lanes {
+    if lanes().nth(1).is_some() {
+        for ((first, entries), (_, acks)) in lanes() {
             for (entry, _) in entries.iter().zip(*first..).filter(|&(_, seq)| !acks.is_settled(seq)) {
                 *sharers.entry(entry.position.0).or_default() += 1;
             }

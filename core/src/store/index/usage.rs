@@ -1,4 +1,4 @@
-//! How much of each segment is still needed, and the removal of spans and runs that are not.
+//! How much of each segment is still needed, and the removal of the spans, runs and keys that are not.
 //!
 //! A segment's spans are read once, when it is closed or after a start. From then on, a span is read only when a
 //! checkpoint has settled entries near it. So the cost follows the traffic, and not the size of the backlog.
@@ -11,6 +11,7 @@ use std::ops::Range;
 use foldhash::HashMap;
 use redb::{ReadOnlyTable, ReadTransaction, ReadableTable};
 
+use super::keys::KeyIndex;
 use super::{Index, Outcome, QUEUES, RUNS, Run, SPANS, SpanKey, SpanValue};
 use crate::shard::{AckState, QueueState};
 use crate::types::ids::{LaneId, QueueId, Seq};
@@ -72,11 +73,13 @@ impl Usage {
         index.write(|transaction| {
             let mut spans = transaction.open_table(SPANS)?;
             let mut runs = transaction.open_table(RUNS)?;
+            let mut keys = KeyIndex::open(transaction)?;
             for (key @ (_, queue, lane_id), span @ (first, end, count, _)) in changes {
                 if count > 0 {
                     spans.insert(key, span)?;
                 } else {
                     spans.remove(key)?;
+                    keys.remove(queue, lane_id, first..end)?;
                     runs.retain_in((queue, lane_id, first)..(queue, lane_id, end), |_, _| false)?;
                 }
             }
@@ -192,7 +195,7 @@ impl MainAcks {
                 vacant.insert(self.queues.get(queue)?.map(|state| QueueState::decode(state.value())).transpose()?)
             }
         };
-        Ok(state.as_ref().and_then(|state| state.lanes.get(usize::from(lane_id))).map(|(_, acks)| acks))
+        Ok(state.as_ref().and_then(|state| state.lanes.get(lane_id)).map(|(_, acks)| acks))
     }
 }
 
