@@ -18,6 +18,9 @@ use crate::peers::Request;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
+/// Every node polls every other, so a large cluster polls less often, down to this.
+const LONGEST_POLL_INTERVAL: Duration = Duration::from_millis(600);
+
 /// A node that has not answered for this long counts as unreachable.
 const STATUS_TIMEOUT: Duration = Duration::from_millis(1500);
 
@@ -133,10 +136,15 @@ pub(crate) async fn run(state: Arc<NodeState>) {
     let report = async {
         loop {
             state.publish_report();
-            sleep(POLL_INTERVAL / 2).await;
+            sleep(poll_interval(&state) / 2).await;
         }
     };
     tokio::join!(join_all(others.map(|node| poll_peer(&state, node))), report);
+}
+
+fn poll_interval(state: &NodeState) -> Duration {
+    let nodes = state.gossip.0.lock().len() as u32 + 1;
+    (POLL_INTERVAL * (nodes / 3).max(1)).min(LONGEST_POLL_INTERVAL)
 }
 
 async fn poll_peer(state: &NodeState, node: NodeId) {
@@ -152,12 +160,16 @@ async fn poll_peer(state: &NodeState, node: NodeId) {
             Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {
                 state.gossip.0.lock().entry(node).or_default().refused_at = Some(sent_at);
             }
-            Ok(Err(error)) if error.kind() == io::ErrorKind::AddrNotAvailable => {}
+            Ok(Err(error)) if error.kind() == io::ErrorKind::AddrNotAvailable => {
+                // The cluster has no node with this id, as is so for most ids.
+                sleep(LONGEST_POLL_INTERVAL).await;
+                continue;
+            }
             Ok(Err(error)) if last_error_kind.replace(error.kind()) != Some(error.kind()) => {
                 tracing::warn!(node, %error, "cannot talk to another node");
             }
             _ => {}
         }
-        sleep(POLL_INTERVAL).await;
+        sleep(poll_interval(state)).await;
     }
 }

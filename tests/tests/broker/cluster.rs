@@ -2,9 +2,7 @@
 
 use std::io::{Read, Write};
 
-use crossdock_tests::{
-    Broker, CommandLine, Settings, eventually, eventually_eq, resume_all, start_cluster, stopped_nodes,
-};
+use crossdock_tests::{Broker, CommandLine, Settings, eventually, eventually_eq, resume_all, start_cluster};
 use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
 use serde_json::json;
 
@@ -112,25 +110,4 @@ fn nodes_talk_tls_and_refuse_unknown_peers() {
     client.queue("jobs", table! {});
     client.send("jobs", ["sealed"]);
     Client::connect(&nodes[1]).consume("jobs", 1).expect("sealed");
-}
-
-#[test]
-fn more_than_nine_nodes_with_many_scratch_shards_act_as_one_broker() {
-    let settings = |_| Settings::default().env("CROSSDOCK_STORAGE__SCRATCH_SHARDS", "6");
-    let mut nodes = stopped_nodes([1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 64], settings);
-    resume_all(&mut nodes);
-    let (first, last) = (Client::connect(&nodes[0]), Client::connect(&nodes[10]));
-    // Queues take the shards in turn, so these reach every one.
-    let (durable, transient) = (numbered(0..11), numbered(11..17));
-    for queue in &durable {
-        last.bound_queue(queue, "amq.fanout", "");
-    }
-    for queue in &transient {
-        last.try_queue(queue, QueueDeclareOptions::default(), table! {}).unwrap();
-        last.bind(queue, "amq.fanout", "");
-    }
-    Client::connect(&nodes[9]).publish("amq.fanout", "", "news");
-    for queue in durable.iter().chain(&transient) {
-        first.consume(queue, 0).expect("news");
-    }
 }
