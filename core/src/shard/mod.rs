@@ -42,7 +42,6 @@ pub(crate) use self::log::repair::GapState;
 pub(crate) use self::log::replication::ReplicationCursor;
 pub(crate) use self::log::rows::scan::{Generation, ScanBudget};
 pub(crate) use self::memory::MemoryPressure;
-pub(crate) use self::queue::lane_map::LaneMap;
 pub(crate) use self::queue::publish::{Admitted, Extras, Publish, PublishStatus, Publishes, UNCONFIRMED};
 pub(crate) use self::queue::stream::{StreamOptions, StreamStart};
 use self::queues::Queues;

@@ -12,6 +12,7 @@ mod machine;
 mod model;
 mod order_keys;
 mod random;
+mod reclaiming;
 mod run;
 mod scenarios;
 mod time;
