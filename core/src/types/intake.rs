@@ -193,7 +193,6 @@ mod tests {
 
     struct Task;
 
-    #[allow(clippy::manual_noop_waker, reason = "each task needs an address of its own")]
     impl Wake for Task {
         fn wake(self: Arc<Self>) {}
     }
