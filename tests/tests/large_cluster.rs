@@ -1,7 +1,7 @@
 //! Ten processes as one broker. Unoptimised, they keep a core busy, so this is a test binary of its own: Cargo runs
 //! nothing beside it.
 
-#[expect(dead_code, unused_imports, unused_macros, reason = "the other test binary uses the rest")]
+#[allow(dead_code, unused_imports, unused_macros, reason = "the other test binary uses the rest")]
 #[path = "broker/support/mod.rs"]
 mod support;
 

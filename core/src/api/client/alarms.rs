@@ -14,7 +14,7 @@ use crate::types::error::{Error, Result};
 /// How much more a client may publish once the disk is low, so that the acks between its messages still get through.
 const BYTES_AFTER_DISK_ALARM: u32 = 256 << 10;
 
-/// The same while the budget is tight. At its limit, nothing more is allowed.
+/// The same while the budget is tight. Halfway from there to its limit, nothing more is allowed.
 const BYTES_WHILE_TIGHT: u32 = 16 << 10;
 
 /// How long a single request waits for memory before it is refused.
@@ -64,8 +64,10 @@ impl Client {
         let budget = self.broker.memory_budget();
         let bytes = mem::take(&mut alarm.unchecked);
         if bytes > 0 && budget.used() > alarm.ceiling(budget) {
-            let is_spent = budget.used() > budget.limit() + alarm.exempt(budget);
-            alarm.since_tight = if is_spent { u32::MAX } else { alarm.since_tight.saturating_add(bytes) };
+            let published = alarm.since_tight.saturating_add(bytes);
+            let step = budget.limit() / 8;
+            let is_spent = budget.used() > alarm.ceiling(budget) + step || published as usize > step / 8;
+            alarm.since_tight = if is_spent { u32::MAX } else { published };
         }
     }
 
