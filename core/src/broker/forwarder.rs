@@ -3,7 +3,7 @@
 //! A message is settled at its source only once it is safe at its targets. Within one shard both happen in one frame.
 //! Between shards, a crash can leave a duplicate but never a loss.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -65,6 +65,8 @@ pub(crate) struct Forwarder {
     outbox: Outbox,
     router: Router,
     partial_publishes: PartialPublishes,
+    /// Events that were left when a shard asked it to wait.
+    unhandled: VecDeque<Event>,
     next_token: u64,
     unconfirmed: HashMap<u64, Delivery>,
     engine: Arc<Engine>,
@@ -109,6 +111,7 @@ impl Forwarder {
             outbox,
             router: Router::default(),
             partial_publishes: PartialPublishes::default(),
+            unhandled: VecDeque::new(),
             next_token: 0,
             unconfirmed: HashMap::default(),
             stalled: Vec::new(),
@@ -125,10 +128,16 @@ impl Forwarder {
                 return Poll::Pending;
             }
         }
-        let mut events = Vec::new();
-        std::task::ready!(self.outbox.poll_events(&self.shards, cx, &mut events));
-        self.partial_publishes.merge_confirms(&mut events, 0);
-        for event in events {
+        if self.unhandled.is_empty() {
+            let mut events = Vec::new();
+            std::task::ready!(self.outbox.poll_events(&self.shards, cx, &mut events));
+            self.partial_publishes.merge_confirms(&mut events, 0);
+            self.unhandled = events.into();
+        }
+        // A wide fan-out makes much of a few messages, so back-pressure applies between them.
+        while !self.outbox.was_throttled()
+            && let Some(event) = self.unhandled.pop_front()
+        {
             match event {
                 Event::Delivery(delivery) => {
                     self.next_token += 1;

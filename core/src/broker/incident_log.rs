@@ -81,6 +81,7 @@ fn log(Incident { cause, vhost, queue, group, messages, problem }: &Incident) {
         Cause::NotForwarded => "dead letters or delayed messages are dropped, because no queue takes them",
         Cause::Unread => "retention has removed messages that a group has not read",
         Cause::Undecided => "transactions are still undecided, and move to the topic's %UNDECIDED% topic",
+        Cause::NoRoomForIds => "publishers wait, because deduplication windows have used up their share of memory",
         Cause::Damaged => "damaged messages are set aside, and the rest go on",
         Cause::Unreadable => "a queue waits, because its next message cannot be read",
     };

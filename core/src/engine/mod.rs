@@ -156,8 +156,12 @@ impl Engine {
 
     fn memory_pressure(&self) -> MemoryPressure {
         let budget = &self.environment.budget;
-        let has_much_queue_state = budget.used_for(MemoryUse::Queues) > budget.limit() / 4;
-        MemoryPressure { is_tight: budget.is_tight(), has_much_queue_state }
+        let queue_state = budget.used_for(MemoryUse::Queues);
+        MemoryPressure {
+            is_tight: budget.is_tight(),
+            has_much_queue_state: queue_state > budget.limit() / 4,
+            has_no_room_for_ids: queue_state > budget.limit() / 2,
+        }
     }
 
     #[inline]

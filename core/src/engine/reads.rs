@@ -54,6 +54,12 @@ impl Engine {
         let Some(first) = load.missing_records().next() else { return true };
         let all =
             load.missing_records().sum::<usize>().min(MAX_READ_AHEAD.min(self.limits.read_ahead_bytes / 4)).max(first);
+        // Slow consumers keep what was read for them. Large messages take turns in half of the budget, so that other
+        // consumers and publishers go on.
+        let is_large = first > budget.limit() / 256;
+        if is_large && budget.used_for(MemoryUse::Reads) + first.min(budget.limit() / 4) > budget.limit() / 2 {
+            return false;
+        }
         // A read that spans several records may be half gaps.
         let with_read_ahead =
             (all > first).then(|| budget.try_reserve(MemoryUse::Reads, 2 * all, budget.publish_limit()));

@@ -8,6 +8,8 @@ pub(crate) struct MemoryPressure {
     /// Queues keep so much about single messages that they must not take on more: consumers that hold very many
     /// messages get no more, and few dead letters wait in memory. This alone never makes publishers wait.
     pub has_much_queue_state: bool,
+    /// They keep twice that, so those who add dedup ids wait until old ones have expired. Other publishers go on.
+    pub has_no_room_for_ids: bool,
 }
 
 #[derive(Default)]
@@ -15,6 +17,8 @@ pub(crate) struct Memory {
     pub pressure: MemoryPressure,
     /// The forwarder holds many dead letters that cannot arrive, so each queue gives it only a few more.
     pub is_forwarder_full: bool,
+    /// This hold of the lock has added dedup ids although there is no room for them.
+    pub has_added_excess_ids: bool,
     bytes: usize,
 }
 

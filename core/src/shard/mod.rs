@@ -131,6 +131,7 @@ impl Shard {
 
     pub(crate) fn set_memory_pressure(&mut self, pressure: MemoryPressure) {
         self.cx.memory.pressure = pressure;
+        self.cx.memory.has_added_excess_ids = false;
     }
 
     /// An estimate of what the queues keep about single messages, in bytes. It includes no bodies.
@@ -157,6 +158,9 @@ impl Shard {
         let checkpoint = self.checkpoints().is_due_for_checkpoint() && self.cx.unsaved.request_checkpoint();
         let wake_at = self.next_wake();
         let cx = &mut self.cx;
+        if !cx.memory.pressure.has_no_room_for_ids {
+            cx.wakers.extend(cx.waiters.release_throttled_for_ids());
+        }
         if cx.waiters.has_throttled() && !cx.is_congested() {
             cx.wakers.extend(cx.waiters.release_throttled());
         }

@@ -128,7 +128,7 @@ impl Publisher {
             return Err(invalid("'transaction' is for topics"));
         }
         self.send_topic_batch().await?;
-        self.route(&exchange, queue.as_deref(), request)
+        self.route(&exchange, queue.as_deref(), request).await
     }
 
     async fn add_to_topic_batch(&mut self, topic: String, request: PublishRequest) -> Result<()> {
@@ -154,32 +154,56 @@ impl Publisher {
         Ok(())
     }
 
-    fn route(&mut self, exchange: &str, queue: Option<&str>, mut request: PublishRequest) -> Result<()> {
+    async fn route(&mut self, exchange: &str, queue: Option<&str>, mut request: PublishRequest) -> Result<()> {
         let mut checked = Vec::with_capacity(request.messages.len());
         for (index, message) in request.messages.iter_mut().enumerate() {
             checked.push(self.check(exchange, queue, message).map_err(|status| about_message(index, &status))?);
         }
-        let first = self.next_token;
-        let mut response = PublishResponse::default();
-        for (index, (message, checked)) in request.messages.iter().zip(&checked).enumerate() {
-            let token = (!request.one_way).then_some(self.next_token);
-            let routed = self.client.publish(&draft(exchange, queue, message, checked), token).map_err(refusal)?;
-            self.next_token += 1;
-            match (routed, queue) {
+        let count = if request.one_way { 0 } else { request.messages.len() as u64 };
+        let tokens = self.next_token..self.next_token + count;
+        self.next_token = tokens.end;
+        // It is listed first, since confirms may come before the last message is published.
+        self.unanswered.push_back(Answer { tokens: tokens.clone(), unconfirmed: count, response: Default::default() });
+        let drafts: Vec<_> = request
+            .messages
+            .iter()
+            .zip(&checked)
+            .map(|(message, checked)| draft(exchange, queue, message, checked))
+            .collect();
+        let unroutable = self.publish_all(&drafts, queue, tokens).await;
+        let answer = self.unanswered.pop_back();
+        let unroutable = unroutable?;
+        if let Some(mut answer) = answer.filter(|_| !request.one_way) {
+            answer.response.unroutable = unroutable;
+            self.unanswered.push_back(answer);
+        }
+        Ok(())
+    }
+
+    /// Returns the indexes of the messages that went nowhere.
+    async fn publish_all(
+        &mut self,
+        drafts: &[Draft<'_>],
+        queue: Option<&str>,
+        mut tokens: Range<u64>,
+    ) -> Result<Vec<u32>> {
+        let mut unroutable = Vec::new();
+        for (draft, index) in drafts.iter().zip(0..) {
+            // One request can make millions of queue entries through a fan-out, so back-pressure applies within it.
+            while index > 0 && self.client.is_throttled() && !self.disk_is_low {
+                poll_fn(|cx| self.poll_confirms(cx)).await?;
+            }
+            match (self.client.publish(draft, tokens.next()).map_err(refusal)?, queue) {
                 (Routed::Somewhere, _) => {}
                 (Routed::Nowhere, Some(queue)) if index == 0 => {
                     let queue = &queue[..queue.floor_char_boundary(255)];
                     let vhost = self.client.vhost();
                     return Err(Status::not_found(format!("no queue '{queue}' in vhost '{vhost}'")));
                 }
-                (Routed::Nowhere, _) => response.unroutable.push(index as u32),
+                (Routed::Nowhere, _) => unroutable.push(index),
             }
         }
-        if !request.one_way {
-            let unconfirmed = self.next_token - first;
-            self.unanswered.push_back(Answer { tokens: first..self.next_token, unconfirmed, response });
-        }
-        Ok(())
+        Ok(unroutable)
     }
 
     #[inline]

@@ -21,6 +21,8 @@ pub(crate) enum Cause {
     /// Retention has overtaken a group.
     Unread,
     Undecided,
+    /// Publishers wait, because dedup ids have taken their share of the memory budget.
+    NoRoomForIds,
     Damaged,
     /// A read has failed, and is tried again.
     Unreadable,

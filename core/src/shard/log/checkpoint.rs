@@ -107,7 +107,8 @@ impl CheckpointView<'_> {
 
     /// Whether a publisher of a few messages may go on while others wait for a checkpoint, which it has not caused.
     pub(crate) fn has_room_for(&self, entries: usize) -> bool {
-        entries <= FEW_ENTRIES && !self.shard.cx.is_log_behind() && !self.shard.cx.has_unsaved_for(3)
+        let cx = &self.shard.cx;
+        entries <= FEW_ENTRIES && !cx.is_log_behind() && !cx.has_unsaved_for(3) && !cx.memory.has_added_excess_ids
     }
 
     pub(crate) fn changed_queues(&self) -> usize {

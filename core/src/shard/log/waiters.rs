@@ -32,6 +32,8 @@ pub(crate) struct Waiters {
     for_write: Vec<QueueKey>,
     /// Publishers, by the address of their mailbox.
     throttled: HashMap<usize, Arc<Mailbox>>,
+    /// Publishers that wait for dedup ids to expire, likewise.
+    throttled_for_ids: HashMap<usize, Arc<Mailbox>>,
 }
 
 impl Waiters {
@@ -63,6 +65,25 @@ impl Waiters {
 
     pub(super) fn throttle(&mut self, publisher: &Arc<Mailbox>) {
         self.throttled.entry(Arc::as_ptr(publisher).addr()).or_insert_with(|| publisher.clone());
+    }
+
+    pub(super) fn throttle_for_ids(&mut self, publisher: &Arc<Mailbox>) {
+        // The wait can be as long as a dedup window, so those who have left are forgotten before the table grows.
+        if self.throttled_for_ids.len() == self.throttled_for_ids.capacity() {
+            self.throttled_for_ids.retain(|_, mailbox| Arc::strong_count(mailbox) > 1);
+            self.throttled_for_ids.reserve(self.throttled_for_ids.len());
+        }
+        self.throttled_for_ids.insert(Arc::as_ptr(publisher).addr(), publisher.clone());
+    }
+
+    pub(super) fn is_throttled_for_ids(&self, publisher: &Arc<Mailbox>) -> bool {
+        !self.throttled_for_ids.is_empty() && self.throttled_for_ids.contains_key(&Arc::as_ptr(publisher).addr())
+    }
+
+    #[inline]
+    pub(crate) fn release_throttled_for_ids(&mut self) -> impl Iterator<Item = Waker> {
+        let throttled = (!self.throttled_for_ids.is_empty()).then(|| mem::take(&mut self.throttled_for_ids));
+        throttled.into_iter().flat_map(HashMap::into_values).filter_map(|mailbox| mailbox.notify())
     }
 
     pub(crate) fn has_throttled(&self) -> bool {

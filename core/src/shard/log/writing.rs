@@ -145,14 +145,17 @@ impl LogView<'_> {
         position
     }
 
-    /// Whether publishers should wait for the disk. If so, `mailbox` is notified when they may go on.
+    /// Whether a publisher should wait, for the disk or for room for its dedup ids. If so, `mailbox` is notified when they may go on.
     pub(crate) fn throttle(&mut self, mailbox: &Arc<Mailbox>) -> bool {
         let cx = &mut self.shard.cx;
+        if cx.memory.has_added_excess_ids {
+            cx.waiters.throttle_for_ids(mailbox);
+        }
         let congested = cx.is_congested();
         if congested {
             cx.waiters.throttle(mailbox);
         }
-        congested
+        congested || cx.waiters.is_throttled_for_ids(mailbox)
     }
 
     pub(crate) fn handle_written(&mut self, end: Position, bytes: usize) {

@@ -7,7 +7,9 @@ use foldhash::HashMap;
 
 use super::Queue;
 use crate::shard::context::Context;
+use crate::shard::inspect::incidents::Cause;
 use crate::shard::log::command::Command;
+use crate::shard::log::entry::MAIN;
 use crate::types::time::{NEVER, Timestamp};
 
 /// The hashes of the message ids that a queue took lately.
@@ -110,6 +112,10 @@ pub(crate) fn accepted_at(queue: &Queue, id: u128, cx: &Context) -> Option<Times
 }
 
 pub(crate) fn remember(queue: &mut Queue, id: u128, transient: bool, cx: &mut Context) {
+    if cx.memory.pressure.has_no_room_for_ids {
+        cx.memory.has_added_excess_ids = true;
+        queue.report(MAIN, Cause::NoRoomForIds, 1, cx);
+    }
     // A restart drops such a message, so its id must not keep out the copy that is sent again.
     if transient || !cx.journal.durable {
         queue.dedup.get_or_insert_default().remember_until_restart(id, cx.clock.now());

@@ -1,7 +1,7 @@
 //! Which consumer gets a message.
 
 use super::harness::{Harness, NOTHING, bodies};
-use crate::shard::{Cancel, MemoryPressure};
+use crate::shard::Cancel;
 use crate::types::delivery::{Event, Outcome};
 use crate::types::queue_config::QueueConfig;
 
@@ -71,10 +71,10 @@ fn those_who_stay_keep_their_turns_when_others_leave() {
 fn consumer_without_a_prefetch_pauses_while_queues_are_short_of_memory() {
     let mut queue = Harness::new(QueueConfig::default());
     let consumer = queue.subscribe(0);
-    queue.with(|shard, _| shard.set_memory_pressure(MemoryPressure { has_much_queue_state: true, is_tight: false }));
+    queue.pressure.has_much_queue_state = true;
     queue.publish(&["a"; 1100]);
     assert_eq!(consumer.deliveries().len(), 1024);
-    queue.with(|shard, _| shard.set_memory_pressure(MemoryPressure::default()));
+    queue.pressure.has_much_queue_state = false;
     queue.advance(1000);
     assert_eq!(consumer.deliveries().len(), 76);
 }

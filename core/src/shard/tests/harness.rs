@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use crate::shard::{CheckpointMeta, ConsumerConfig, Extras, Hold, Limits, Publish, PublishStatus, Publishes, Shard};
+use crate::shard::{
+    CheckpointMeta, ConsumerConfig, Extras, Hold, Limits, MemoryPressure, Publish, PublishStatus, Publishes, Shard,
+};
 use crate::types::delivery::{Delivery, Event, Outcome};
 use crate::types::ids::{ConsumerId, QueueKey};
 use crate::types::mailbox::Mailbox;
@@ -18,6 +20,8 @@ pub(super) const NOTHING: [&str; 0] = [];
 pub(super) struct Harness {
     shard: Shard,
     pub queue: QueueKey,
+    pub pressure: MemoryPressure,
+    pub publisher: Arc<Mailbox>,
     now: Timestamp,
 }
 
@@ -34,6 +38,8 @@ pub(super) struct With {
     /// The hash of its order key.
     pub key: u64,
     pub hold: Option<Hold>,
+    /// The hash of its id.
+    pub id: Option<u128>,
 }
 
 pub(super) fn dead_letter_route() -> Option<DeadLetterRoute> {
@@ -52,7 +58,13 @@ impl Harness {
     pub(super) fn new(config: QueueConfig) -> Self {
         let limits = Limits::with_cache(64 << 20);
         let shard = Shard::new(ShardId(0), false, CheckpointMeta::default(), [None, None], limits);
-        let mut harness = Self { shard, queue: QueueKey::by_id(1), now: 1_800_000_000_000 };
+        let mut harness = Self {
+            shard,
+            queue: QueueKey::by_id(1),
+            pressure: MemoryPressure::default(),
+            publisher: Arc::default(),
+            now: 1_800_000_000_000,
+        };
         harness.queue = harness.with(|shard, _| shard.configure(1, Arc::new(QueueConfig { queue_id: 1, ..config })));
         harness
     }
@@ -60,6 +72,7 @@ impl Harness {
     /// One hold of the lock, after which the log's writer catches up.
     pub(super) fn with<T>(&mut self, work: impl FnOnce(&mut Shard, QueueKey) -> T) -> T {
         self.shard.begin(Now { steady: self.now, date: self.now });
+        self.shard.set_memory_pressure(self.pressure);
         let result = work(&mut self.shard, self.queue);
         let end = self.shard.log().dispatch_and_close_frame();
         self.shard.log().handle_synced(end);
@@ -99,13 +112,16 @@ impl Harness {
             ttl: with.ttl,
             priority: with.priority,
             persistent: false,
-            has_extras: with.hold.is_some(),
+            has_extras: with.hold.is_some() || with.id.is_some(),
         };
-        let extras =
-            with.hold.map(|hold| Extras { id: None, drops_duplicates: false, hold: Some(hold) }).into_iter().collect();
+        let extras = vec![Extras { id: with.id, drops_duplicates: true, hold: with.hold }];
         let publishes = Publishes { records: records.into(), list: vec![publish], extras, ..Publishes::default() };
         let mut statuses = [PublishStatus::Accepted; 2];
-        self.with(|shard, _| shard.admit(publishes, &mut statuses));
+        let publisher = self.publisher.clone();
+        self.with(|shard, _| {
+            shard.admit(publishes, &mut statuses);
+            shard.log().throttle(&publisher);
+        });
         statuses[1]
     }
 
@@ -156,6 +172,11 @@ impl Harness {
     /// What the shard counts against the memory budget, apart from its recent entries.
     pub(super) fn memory(&self) -> usize {
         self.shard.cx.memory.bytes()
+    }
+
+    pub(super) fn is_publisher_throttled(&mut self) -> bool {
+        let publisher = self.publisher.clone();
+        self.with(|shard, _| shard.log().throttle(&publisher))
     }
 
     pub(super) fn stats(&mut self) -> QueueStats {

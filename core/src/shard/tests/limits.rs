@@ -63,3 +63,16 @@ fn purge_spares_what_is_in_flight() {
     let stats = queue.stats();
     assert_eq!((stats.unacked, stats.ready), (1, 0));
 }
+
+#[test]
+fn only_those_who_add_dedup_ids_wait_when_there_is_no_room_for_more() {
+    let mut queue = Harness::new(QueueConfig { dedup_window: Some(60_000), ..QueueConfig::default() });
+    queue.pressure.has_no_room_for_ids = true;
+    queue.publish(&["without an id"]);
+    assert!(!queue.is_publisher_throttled());
+    assert_eq!(queue.publish_with("with one", With { id: Some(7), ..With::default() }), PublishStatus::Accepted);
+    assert!(queue.is_publisher_throttled());
+    queue.pressure.has_no_room_for_ids = false;
+    queue.advance(500);
+    assert!(!queue.is_publisher_throttled());
+}

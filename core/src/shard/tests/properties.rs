@@ -41,7 +41,7 @@ fn every_message_ends_once_and_no_key_is_in_flight_twice() {
                     let ttl = (rng.u8(..3) == 0).then(|| rng.u64(..300));
                     queue.publish_with(
                         &published.to_string(),
-                        With { ttl, priority: rng.u8(..3), key: (published % KEYS).into(), hold: None },
+                        With { ttl, priority: rng.u8(..3), key: (published % KEYS).into(), ..With::default() },
                     );
                     published += 1;
                 }
