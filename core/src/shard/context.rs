@@ -119,7 +119,8 @@ impl Context {
     /// Whether enough items wait to fill this many checkpoints.
     pub(super) fn has_unsaved_for(&self, checkpoints: usize) -> bool {
         let usual = self.limits.checkpoint_items;
-        let allowed = self.unsaved.entries().min(checkpoints * self.unsaved.allowance(usual));
+        let allowance = if self.memory.pressure.has_much_queue_state { 0 } else { self.unsaved.allowance(usual) };
+        let allowed = self.unsaved.entries().min(checkpoints * allowance);
         self.unsaved_items() - allowed >= checkpoints * usual
     }
 

@@ -134,9 +134,9 @@ impl Shard {
         self.cx.memory.has_added_excess_ids = false;
     }
 
-    /// An estimate of what the queues keep about single messages, in bytes. It includes no bodies.
+    /// An estimate of what the queues keep about single messages, and of the unsaved rows, in bytes.
     pub(crate) fn memory(&self) -> usize {
-        self.cx.memory.bytes() + self.cx.unsaved.entries() * size_of::<Entry>()
+        self.cx.memory.bytes() + self.cx.rows.memory() + self.cx.unsaved.entries() * size_of::<Entry>()
     }
 
     /// Serves the queues that were touched, and closes the frame.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::harness::Harness;
-use crate::shard::{Publish, PublishStatus, Publishes};
+use crate::shard::{Command, Publish, PublishStatus, Publishes};
 use crate::types::message::Draft;
 use crate::types::queue_config::QueueConfig;
 
@@ -41,4 +41,16 @@ fn wide_fan_out_shares_a_checkpoint_and_does_not_stop_a_small_publisher() {
         .collect();
     let first = [0, 1, 2].map(|state| states.iter().position(|states| states[state]).map(|index| index + 1));
     assert_eq!(first, [Some(12), Some(23), Some(34)]);
+}
+
+#[test]
+fn large_rows_count_as_memory_and_bring_a_checkpoint_forward() {
+    let mut harness = Harness::new(QueueConfig::default());
+    for key in 0..13 {
+        assert!(!harness.with(|shard, _| shard.checkpoints().is_due_for_checkpoint()) || key == 12);
+        harness
+            .with(|shard, queue| shard.apply(queue.id, Command::Row { key: vec![key], value: Some(vec![0; 1 << 20]) }));
+    }
+    assert!(harness.with(|shard, _| shard.checkpoints().is_due_for_checkpoint()));
+    assert_eq!(harness.with(|shard, _| shard.memory()) >> 20, 13);
 }
