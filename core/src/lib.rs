@@ -61,6 +61,7 @@ pub use self::types::peer::{Peer, Transport};
 pub use self::types::seq_map::SeqMap;
 #[doc(hidden)]
 pub use self::types::shard_id::MAX_SHARDS;
+pub use self::types::share::Portion;
 pub use self::types::spec::{Binding, DeleteIf, Destination, ExchangeSpec, QueueSpec, QueueStatus};
 #[doc(hidden)]
 pub use self::types::stats::{ConsumerStats, Counters, QueueStats};

@@ -20,6 +20,11 @@ const LISTEN_BACKLOG: u32 = 16_384;
 /// File descriptors kept for the listeners, the runtime and the standard streams.
 const RESERVED_DESCRIPTORS: usize = 32;
 
+/// The most that the kernel takes beyond what it can send. By default it wakes a writer only once megabytes have
+/// drained, so a slow reader would look stalled.
+#[cfg(target_os = "linux")]
+const MAX_UNSENT: u32 = 256 << 10;
+
 /// A socket that is bound but not yet listening. Clients are refused until [`Listeners::start`].
 pub(crate) struct Port {
     socket: TcpSocket,
@@ -54,6 +59,9 @@ fn bind(address: SocketAddr) -> Result<TcpSocket> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     // Without this, a restart would have to wait for the last run's connections to time out.
     socket.set_reuseaddr(address.port() != 0)?;
+    // Accepted connections inherit it.
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(&socket).set_tcp_notsent_lowat(MAX_UNSENT);
     socket.bind(address)?;
     Ok(socket)
 }

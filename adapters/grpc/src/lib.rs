@@ -1,6 +1,7 @@
 //! crossdock's gRPC port. Its services share the connections, the limits on requests, health checks and reflection.
 
 mod auth;
+mod batches;
 mod codec;
 mod connection;
 mod http2;

@@ -45,6 +45,8 @@ pub(crate) async fn serve(http: &Http, connection: Connection, broker: Broker) {
         stream.set_write_timeout(Some(IO_TIMEOUT));
         let mut server = http1::Builder::new();
         server.timer(TokioTimer::new()).header_read_timeout(IO_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+        // Otherwise hyper may copy a response into a buffer of its own, where it no longer counts.
+        server.writev(true);
         let mut serving = pin!(server.serve_connection(TokioIo::new(Box::pin(stream)), service));
         if http.closing.run_until_cancelled(&mut serving).await.is_none() {
             serving.as_mut().graceful_shutdown();

@@ -1,10 +1,11 @@
 //! JSON responses, and conversion between JSON and the core's values.
 
+use axum::body::{Body, to_bytes};
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use crossdock_core::{Table, Value};
+use crossdock_core::{Portion, Table, Value};
 use serde::{Serialize, Serializer};
 use serde_json::Value as Json;
 
@@ -23,6 +24,13 @@ pub(crate) fn raw_response(encoded: Vec<u8>) -> Response {
     let headers =
         [(CONTENT_TYPE, "application/json"), (CACHE_CONTROL, "no-cache"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
     (headers, encoded).into_response()
+}
+
+/// Makes a rendered response keep its part of `room` until it is sent.
+pub(crate) async fn held_in(room: Portion, response: Response) -> Result<Response> {
+    let (head, body) = response.into_parts();
+    let encoded = to_bytes(body, usize::MAX).await.map_err(ApiError::internal)?;
+    Ok(Response::from_parts(head, Body::from(room.hold(encoded.into()))))
 }
 
 pub(crate) fn write(value: &(impl Serialize + ?Sized), out: &mut Vec<u8>) {

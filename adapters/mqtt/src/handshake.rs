@@ -57,6 +57,7 @@ impl Handshake for MqttHandshake<'_> {
         let settings = &self.adapter.settings;
         let mut connack = apply_limits(&mut connect, self.version, settings, broker)?;
         let mut client = log_in(settings, broker, peer, self.version, &connect).await?;
+        let will_room = StoredWill::reserve(&mut client, connect.will.as_ref(), self.version)?;
         let guard = self.adapter.client_ids.acquire(client.vhost(), &connect.client_id).await;
         client.take_over_client_id().await;
 
@@ -76,7 +77,8 @@ impl Handshake for MqttHandshake<'_> {
 
         let mut connection = Connection::new(session, guard, self.version, &connect, connack.max_packet);
         connection.backlog = opened.interleaved;
-        connection.will = connect.will.take().and_then(|will| StoredWill::store(&mut connection.session, will));
+        connection.will =
+            connect.will.take().and_then(|will| StoredWill::store(&mut connection.session, will, will_room));
         let out = connection.output.buffer();
         connack.write(self.version, out);
         for id in opened.released {

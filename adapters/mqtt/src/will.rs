@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use crossdock_core::{Charge, Client};
+
+use crate::codec::Version;
 use crate::codec::connect::Will;
 use crate::dialect::{self, Origin};
-use crate::fault::Result;
+use crate::fault::{Fault, Reason, Result};
 use crate::session::Session;
 use crate::topic;
 
@@ -16,10 +19,23 @@ pub(crate) struct StoredWill {
 }
 
 impl StoredWill {
+    /// A client whose will does not fit is refused, since it may fit later.
+    pub(crate) fn reserve(client: &mut Client, will: Option<&Will>, version: Version) -> Result<Option<Charge>> {
+        let bytes = will.map_or(0, |will| 2 * will.topic.len() + will.properties.len() + will.payload.len());
+        // Older versions would show an exceeded quota as "not authorized", after which clients give up.
+        let reason = if version == Version::V5 { Reason::QuotaExceeded } else { Reason::Unspecified };
+        client.wills().reserve(bytes).map_err(|error| Fault::new(reason, error.to_string()))
+    }
+
     /// As in RabbitMQ, a client whose will would be refused may still connect.
-    pub(crate) fn store(session: &mut Session, will: Will) -> Option<Self> {
+    pub(crate) fn store(session: &mut Session, will: Will, room: Option<Charge>) -> Option<Self> {
         match store(session, &will) {
-            Ok(stored) => Some(Self { stored, topic: will.topic.into(), delay: will.delay }),
+            Ok(mut stored) => {
+                if let Some(room) = room {
+                    stored.keep(room);
+                }
+                Some(Self { stored, topic: will.topic.into(), delay: will.delay })
+            }
             Err(fault) => {
                 session.log_error("an MQTT will is ignored", &fault);
                 None

@@ -1,5 +1,8 @@
 //! From the first byte to the CONNECTED frame.
 
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
 use std::time::Duration;
 
 use crossdock_core::{Broker, ClientInfo, Credentials, End, Handshake, Heartbeat, Identity, Peer, Socket};
@@ -73,16 +76,31 @@ impl Handshake for StompHandshake<'_> {
 
     async fn negotiate(&mut self, socket: &mut Socket, peer: &Peer, broker: &Broker) -> Result<Connect, End<Fault>> {
         let mut decoder = Decoder::new(Version::default(), MAX_BODY_BEFORE_LOGIN);
-        loop {
+        // The frame is copied out, so that the socket can be watched during the login.
+        let first = loop {
             socket.input.consume(padding(socket.input.bytes()));
-            if let Some(mut frame) = decoder.next(socket.input.bytes())? {
-                let connect = read_connect(&mut frame, peer, broker).await;
-                self.receipt = frame.get("receipt").map(Vec::from);
-                socket.input.consume(frame.bytes.len());
-                return Ok(connect?);
+            if let Some(frame) = decoder.next(socket.input.bytes())? {
+                break frame.bytes.to_vec();
             }
             socket.fill().await.map_err(End::Lost)?;
-        }
+        };
+        socket.input.consume(first.len());
+        socket.input.consume(padding(socket.input.bytes()));
+        let mut decoder = Decoder::new(Version::default(), MAX_BODY_BEFORE_LOGIN);
+        let mut frame = decoder.next(&first)?.expect("the frame is whole");
+        let connect = {
+            // A login that has to wait gives up its place when its client has gone.
+            let mut login = pin!(read_connect(&mut frame, peer, broker));
+            poll_fn(|cx| match login.as_mut().poll(cx) {
+                Poll::Ready(outcome) => Poll::Ready(outcome.map_err(End::from)),
+                Poll::Pending => {
+                    socket.poll_hangup(cx).map(|()| Err(End::Lost(std::io::ErrorKind::UnexpectedEof.into())))
+                }
+            })
+            .await
+        };
+        self.receipt = frame.get("receipt").map(Vec::from);
+        connect
     }
 
     async fn open(&mut self, connect: Connect, peer: &Peer, broker: &Broker) -> Result<(Connection, Heartbeat)> {

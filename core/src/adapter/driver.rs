@@ -14,12 +14,13 @@ use tracing::{Instrument, Span};
 use super::handshake_wait::{watching, within};
 use super::heartbeat::{Heartbeat, HeartbeatEvent};
 use super::holdings::Holdings;
-use super::io::{Input, Output, Socket};
+use super::io::{Input, Output, READ_SIZE, Socket};
 use super::protocol::{End, Handshake, Protocol, Step};
 use super::{Connection, connection_span};
 use crate::api::client::Client;
 use crate::broker::Broker;
 use crate::types::delivery::Event;
+use crate::types::intake::{COUNTED_INPUT, is_crowded};
 use crate::types::peer::Transport;
 
 /// How long [`Handshake::negotiate`] may take, apart from the time for which its login waits for the broker.
@@ -115,6 +116,8 @@ struct Driver<H: Handshake> {
     needs_input: bool,
     /// Whether a write has failed. The client may have sent more before it hung up, so reading goes on to the end.
     write_failed: bool,
+    /// Whether the last read found nothing.
+    is_drained: bool,
 }
 
 /// A result whose error ends the connection.
@@ -147,6 +150,7 @@ impl<H: Handshake> Driver<H> {
             span,
             needs_input: false,
             write_failed: false,
+            is_drained: false,
         })
     }
 
@@ -207,6 +211,7 @@ impl<H: Handshake> Driver<H> {
             }
             if !has_more_output && (awaits_socket || !self.accepts_input()) {
                 self.events = Vec::new();
+                self.input.release_slack();
                 self.protocol.release_buffers();
                 return Poll::Pending;
             }
@@ -233,11 +238,21 @@ impl<H: Handshake> Driver<H> {
     }
 
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Outcome<(), H>> {
-        if self.holdings.as_mut().is_some_and(|holdings| holdings.poll_room(cx).is_pending()) {
-            self.check_paused()?;
-            return Poll::Pending;
-        }
-        self.input.poll_fill(&mut *self.transport, cx).map(|read| match read {
+        // A client that has nothing to send does not wait for room, or it could never be found stalled.
+        let most = match self.holdings.as_mut().filter(|holdings| holdings.has_input() && !self.is_drained) {
+            Some(holdings) => {
+                if holdings.poll_room(cx).is_pending() {
+                    self.check_paused()?;
+                    return Poll::Pending;
+                }
+                READ_SIZE
+            }
+            None if is_crowded(self.protocol.client().broker().memory_budget()) => COUNTED_INPUT,
+            None => READ_SIZE,
+        };
+        let read = self.input.poll_fill_up_to(most, &mut *self.transport, cx);
+        self.is_drained = read.is_pending();
+        read.map(|read| match read {
             Ok(0) => Err(End::Lost(ErrorKind::UnexpectedEof.into())),
             Ok(_) => Ok(()),
             Err(error) => Err(End::Lost(error)),

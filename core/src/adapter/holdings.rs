@@ -6,8 +6,8 @@ use std::task::{Context, Poll};
 use super::io::Input;
 use super::protocol::Protocol;
 use super::stall::StallWatch;
-use crate::types::budget::{Charge, LARGE_MESSAGE, MemoryUse};
-use crate::types::intake::Intake;
+use crate::types::budget::{Charge, MemoryUse};
+use crate::types::intake::{COUNTED_INPUT, Intake};
 
 pub(super) struct Holdings {
     intake: Intake,
@@ -26,7 +26,7 @@ impl Holdings {
     /// Whether the connection has anything to count or to watch.
     #[inline]
     pub(super) fn are_needed(protocol: &mut impl Protocol, input: &Input) -> bool {
-        unfinished(protocol, input) >= LARGE_MESSAGE || !protocol.output().is_empty() || protocol.is_backlogged()
+        unfinished(protocol, input) >= COUNTED_INPUT || !protocol.output().is_empty() || protocol.is_backlogged()
     }
 
     pub(super) fn new(protocol: &mut impl Protocol, input: &Input) -> Box<Self> {
@@ -34,6 +34,10 @@ impl Holdings {
         let budget = protocol.client().broker().memory_budget();
         let (intake, output) = (Intake::new(budget), budget.charge(MemoryUse::Outgoing, 0));
         Box::new(Self { intake, published: 0, output, reading: StallWatch::new(input.received()), writing })
+    }
+
+    pub(super) fn has_input(&self) -> bool {
+        self.intake.held() > 0
     }
 
     /// Ready if the socket may be read.
@@ -50,7 +54,7 @@ impl Holdings {
             if std::mem::replace(&mut self.published, published) != published {
                 self.intake.end_turn();
             }
-            self.intake.hold(unfinished(protocol, input));
+            self.intake.hold_from(COUNTED_INPUT, unfinished(protocol, input));
         }
         if self.writing.poll_due(cx).is_pending() {
             return true;

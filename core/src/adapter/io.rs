@@ -10,9 +10,10 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::shared_bodies::SharedBodies;
+use crate::types::budget::LARGE_MESSAGE;
 use crate::types::peer::Transport;
 
-const READ_SIZE: usize = 128 << 10;
+pub(super) const READ_SIZE: usize = 128 << 10;
 
 /// Output beyond this makes [`Output::is_full`] true.
 const OUTPUT_LIMIT: usize = 512 << 10;
@@ -57,20 +58,31 @@ impl Input {
 
     /// Reads more, and returns how much. Zero is the end of the stream.
     pub fn poll_fill(&mut self, transport: &mut dyn Transport, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
+        self.poll_fill_up_to(READ_SIZE, transport, cx)
+    }
+
+    pub(super) fn poll_fill_up_to(
+        &mut self,
+        most: usize,
+        transport: &mut dyn Transport,
+        cx: &mut Context<'_>,
+    ) -> Poll<io::Result<usize>> {
         self.buffer.drain(..std::mem::take(&mut self.start));
-        if self.buffer.capacity() == 0 {
-            self.buffer = SPARE.take();
+        if self.buffer.capacity() < LARGE_MESSAGE {
+            let rest = std::mem::replace(&mut self.buffer, SPARE.take());
+            self.buffer.reserve_exact(READ_SIZE);
+            self.buffer.extend_from_slice(&rest);
         }
         if self.buffer.capacity() - self.buffer.len() < READ_SIZE / 2 {
             // Doubling would leave up to half of a large message's buffer unused.
             let len = self.buffer.len();
             self.buffer.reserve_exact(if len <= READ_SIZE / 2 { READ_SIZE - len } else { READ_SIZE.max(len / 2) });
         }
-        let mut room = bytes::BufMut::limit(&mut self.buffer, READ_SIZE);
+        let mut room = bytes::BufMut::limit(&mut self.buffer, most);
         let read = tokio_util::io::poll_read_buf(Pin::new(transport), cx, &mut room);
         match read {
             Poll::Ready(Ok(len)) => self.received += len as u64,
-            Poll::Pending if self.buffer.len() < self.buffer.capacity() / 4 => self.shrink(),
+            Poll::Pending if self.buffer.len() < LARGE_MESSAGE.max(self.buffer.capacity() / 4) => self.shrink(),
             _ => {}
         }
         read
@@ -79,6 +91,14 @@ impl Input {
     /// Gives up the buffer if all of it is handled. Call it before a long wait that does not read.
     pub fn release_if_empty(&mut self) {
         if self.bytes().is_empty() {
+            self.shrink();
+        }
+    }
+
+    /// Keeps no more room than a little input takes. Call it before a wait that does not read.
+    #[inline]
+    pub(super) fn release_slack(&mut self) {
+        if self.bytes().len() < LARGE_MESSAGE.min(self.buffer.capacity()) {
             self.shrink();
         }
     }
@@ -272,13 +292,17 @@ impl Socket {
 
     /// Reads more input. The end of the stream is an error.
     pub async fn fill(&mut self) -> io::Result<()> {
-        self.input.fill(&mut *self.transport).await
+        self.input.fill(&mut *self.transport).await?;
+        // What was read may be a login, and thousands of those may wait at once.
+        self.input.release_slack();
+        Ok(())
     }
 
     /// Ready if the client has hung up and left no input to handle. Once there is input, this is never ready.
     pub fn poll_hangup(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let has_ended = self.input.bytes().is_empty()
             && matches!(self.input.poll_fill(&mut *self.transport, cx), Poll::Ready(Ok(0) | Err(_)));
+        self.input.release_slack();
         if has_ended { Poll::Ready(()) } else { Poll::Pending }
     }
 

@@ -21,6 +21,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::intake::Turns;
+use super::share::Share;
 use super::shortage::Shortage;
 
 /// From this size on, a message is paced on its way in, and shared on its way out. Below it, a copy costs less.
@@ -44,11 +45,24 @@ pub enum MemoryUse {
     Links,
     /// What queues keep about single messages: recent entries, messages in flight, order keys and dedup ids.
     Queues,
+    /// Large batches that are decoded or wait for that, and HTTP answers with messages that are not sent yet.
+    Requests,
+    /// MQTT wills, unless they are small.
+    Wills,
 }
 
 impl MemoryUse {
-    pub const ALL: [Self; 7] =
-        [Self::Incoming, Self::Messages, Self::Reads, Self::Outgoing, Self::Transactions, Self::Links, Self::Queues];
+    pub const ALL: [Self; 9] = [
+        Self::Incoming,
+        Self::Messages,
+        Self::Reads,
+        Self::Outgoing,
+        Self::Transactions,
+        Self::Links,
+        Self::Queues,
+        Self::Requests,
+        Self::Wills,
+    ];
 
     /// As metrics and the HTTP API show it.
     pub fn name(self) -> &'static str {
@@ -60,6 +74,8 @@ impl MemoryUse {
             Self::Transactions => "transactions",
             Self::Links => "links",
             Self::Queues => "queues",
+            Self::Requests => "requests",
+            Self::Wills => "wills",
         }
     }
 }
@@ -80,6 +96,8 @@ struct Inner {
     wake_at: AtomicUsize,
     turns: Mutex<Turns>,
     shortage: Shortage,
+    answers: Share,
+    batches: Share,
 }
 
 /// Memory that counts against the budget until this is dropped.
@@ -105,6 +123,8 @@ impl MemoryBudget {
             wake_at: AtomicUsize::new(0),
             turns: Mutex::new(Turns::new(max_message_size)),
             shortage: Shortage::default(),
+            answers: Share::new(limit / 4),
+            batches: Share::new(limit / 8),
         }))
     }
 
@@ -114,6 +134,14 @@ impl MemoryBudget {
 
     pub(super) fn shortage(&self) -> &Shortage {
         &self.0.shortage
+    }
+
+    pub(super) fn answers(&self) -> &Share {
+        &self.0.answers
+    }
+
+    pub(super) fn batches(&self) -> &Share {
+        &self.0.batches
     }
 
     pub fn limit(&self) -> usize {

@@ -3,6 +3,9 @@
 //! All connections read freely while such messages hold less than a share of the budget. Beyond that they take turns,
 //! the oldest first, and a turn lasts until its message is whole. So some message can always finish. Only bytes that
 //! have arrived count, never a size that was announced.
+//!
+//! A connection that holds little beside the room that is left needs no turn, so slow senders of large messages do not
+//! hold up smaller ones.
 
 use std::collections::BTreeMap;
 use std::task::{Context, Poll, Waker};
@@ -11,6 +14,12 @@ use super::budget::{Charge, LARGE_MESSAGE, MemoryBudget, MemoryUse};
 
 /// More than this at once makes no network faster.
 const MAX_SHARE: usize = 64 << 20;
+
+/// From this size on, a byte stream's unhandled input counts. Thousands of connections may each hold a little.
+pub(crate) const COUNTED_INPUT: usize = 8 << 10;
+
+/// A connection that holds more never passes those that wait for a turn.
+const MAX_PASSING: usize = 1 << 20;
 
 /// When no turn has ended for this many ticks, the senders are slow, and more turns are given.
 const STARVED_TICKS: u32 = 4;
@@ -41,6 +50,18 @@ fn needs_no_turn(budget: &MemoryBudget) -> bool {
     budget.used_for(MemoryUse::Incoming) <= share(budget) && !budget.is_tight()
 }
 
+/// How much a connection may hold and still read on without a turn. It falls to nothing while there is still room for
+/// the largest message.
+fn allowance(budget: &MemoryBudget) -> usize {
+    MAX_PASSING.min((budget.limit() / 8 * 5).saturating_sub(budget.used_for(MemoryUse::Incoming)) / 8)
+}
+
+/// Whether unfinished messages have left no room for more, so that input must be taken in small steps.
+#[inline]
+pub(crate) fn is_crowded(budget: &MemoryBudget) -> bool {
+    allowance(budget) < LARGE_MESSAGE
+}
+
 /// The use above which no turn begins. Unfinished messages are left out, since only a turn can free them.
 fn ceiling(budget: &MemoryBudget) -> usize {
     budget.publish_limit() + budget.used_for(MemoryUse::Incoming)
@@ -63,7 +84,13 @@ impl Intake {
     /// Says how many bytes of unfinished messages the connection holds now.
     #[inline]
     pub fn hold(&mut self, bytes: usize) {
-        let is_large = bytes >= LARGE_MESSAGE;
+        self.hold_from(LARGE_MESSAGE, bytes);
+    }
+
+    /// Like [`Self::hold`], but counts from `least` bytes on.
+    #[inline]
+    pub(crate) fn hold_from(&mut self, least: usize, bytes: usize) {
+        let is_large = bytes >= least;
         self.charge.set(if is_large { bytes } else { 0 });
         if !is_large {
             self.end_turn();
@@ -83,10 +110,17 @@ impl Intake {
     /// Ready if the connection may read more.
     #[inline]
     pub fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        if self.held() == 0 || (self.ticket.is_none() && needs_no_turn(self.charge.budget())) {
+        if self.held() == 0 || (self.ticket.is_none() && self.may_pass()) {
             return Poll::Ready(());
         }
         self.poll_turn(cx.waker())
+    }
+
+    fn may_pass(&self) -> bool {
+        let budget = self.charge.budget();
+        // What is not large may be no message at all, so a tight budget does not stop it.
+        needs_no_turn(budget)
+            || (self.held() <= allowance(budget) && (self.held() < LARGE_MESSAGE || !budget.is_tight()))
     }
 
     fn poll_turn(&mut self, waker: &Waker) -> Poll<()> {
@@ -104,7 +138,7 @@ impl Intake {
             }
             turns.grant_usual(budget);
         }
-        self.is_waiting = !has_turn(&turns) && !needs_no_turn(budget);
+        self.is_waiting = !has_turn(&turns) && !self.may_pass();
         drop(turns);
         if !self.is_waiting {
             return Poll::Ready(());
@@ -234,6 +268,16 @@ mod tests {
         drop(others);
         assert!(!tick());
         assert!(senders[1].may_read());
+    }
+
+    #[test]
+    fn smaller_messages_pass_slow_senders_while_there_is_room() {
+        let budget = MemoryBudget::for_messages_up_to(64 * MIB, 8 * MIB);
+        let mut slow = [(); 3].map(|()| Sender::holding(&budget, 5 * MIB));
+        assert_eq!(slow.each_mut().map(Sender::may_read), [true, false, false]);
+        assert!(Sender::holding(&budget, MIB / 2).may_read() && !is_crowded(&budget));
+        let _more = Sender::holding(&budget, 25 * MIB);
+        assert!(!Sender::holding(&budget, MIB / 2).may_read() && is_crowded(&budget));
     }
 
     #[test]

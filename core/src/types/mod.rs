@@ -19,6 +19,7 @@ pub(super) mod peer;
 pub(super) mod queue_config;
 pub(super) mod seq_map;
 pub(super) mod shard_id;
+pub(super) mod share;
 pub(super) mod shortage;
 pub(super) mod spec;
 pub(super) mod stats;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::budget::{Charge, MemoryBudget, MemoryUse};
 use super::error::{Error, Result};
+use super::intake::COUNTED_INPUT;
 
 /// How often [`MemoryBudget::tick`] is called.
 pub(crate) const TICK: Duration = Duration::from_millis(250);
@@ -17,10 +18,10 @@ const ALARM_TICKS: u32 = 4;
 const CLOSING_TICKS: u32 = 20;
 
 /// A connection that holds less is never closed.
-const LEAST_WORTH_CLOSING: usize = 16 << 10;
+const LEAST_WORTH_CLOSING: usize = COUNTED_INPUT;
 
 /// How long a read waits for memory before it is refused.
-const READ_PATIENCE: Duration = Duration::from_secs(20);
+pub(super) const READ_PATIENCE: Duration = Duration::from_secs(20);
 
 const COPY_RETRY_DELAY: Duration = Duration::from_millis(10);
 

@@ -1,12 +1,15 @@
 //! The memory budget. The tests read its own metrics, since the resident size depends on the allocator.
 
+use std::io::Write;
 use std::thread;
 
 use crossdock_tests::{Broker, Settings, eventually, eventually_eq};
+use rmqtt_codec::v5::LastWill;
 use serde_json::json;
 
 use crate::configuration::assert_refused;
 use crate::monitoring::scrape;
+use crate::mqtt::device::{self, AtLeastOnce, Connect, Device};
 use crate::support::api::Api;
 use crate::support::wire::{self, Closed, Wire, content_header, frame, method, reply};
 use crate::support::{Client, table};
@@ -149,4 +152,68 @@ fn stalled_consumers_raise_the_alarm_and_are_closed_without_using_up_attempts() 
     client.send("jobs", ["x".repeat(MIB)]);
     let metrics = scrape(&broker, "metrics");
     assert_eq!(metrics["crossdock_messages_ready"] + metrics["crossdock_messages_unacked"], 5.0);
+}
+
+#[test]
+fn many_http_gets_at_once_are_all_answered_from_the_disk() {
+    let (mut broker, client) = start();
+    let api = Api::of(&broker);
+    api.put("queues/%2F/cold", json!({ "durable": true }));
+    let message = json!({
+        "routing_key": "cold", "payload": "x".repeat(100_000), "properties": { "delivery_mode": 2 },
+    });
+    for _ in 0..24 {
+        api.post("exchanges/%2F/amq.default/publish", message.clone());
+    }
+    drop(client);
+    broker.restart();
+
+    thread::scope(|scope| {
+        for _ in 0..12 {
+            scope.spawn(|| {
+                let got =
+                    Api::of(&broker).post("queues/%2F/cold/get", json!({ "count": 2, "ackmode": "ack_requeue_false" }));
+                assert_eq!(got.as_array().unwrap().len(), 2);
+            });
+        }
+    });
+    eventually_eq(|| used(&broker, "requests"), 0);
+}
+
+#[test]
+fn unfinished_message_counts_although_it_is_not_large() {
+    let (broker, _client) = start();
+    let mut device = Device::anonymous(&broker);
+    // A PUBLISH of 49,152 bytes.
+    device.socket.write_all(&[&[0x30, 0x80, 0x80, 3][..], &[0; 40_000]].concat()).unwrap();
+    eventually_eq(|| used(&broker, "incoming"), 40_004);
+    drop(device);
+    eventually_eq(|| used(&broker, "incoming"), 0);
+}
+
+#[test]
+fn large_wills_share_an_eighth_of_the_budget() {
+    let settings = Settings::default().env("CROSSDOCK_LIMITS__MAX_MESSAGE_SIZE", "1 MiB");
+    let broker = Broker::start_with(settings.env("CROSSDOCK_MEMORY__LIMIT", "16 MiB"));
+    let connect = |len| {
+        let will = LastWill {
+            qos: AtLeastOnce,
+            retain: false,
+            topic: "wills".into(),
+            message: vec![0; len].into(),
+            will_delay_interval_sec: None,
+            correlation_data: None,
+            message_expiry_interval: None,
+            content_type: None,
+            user_properties: Vec::new(),
+            is_utf8_payload: None,
+            response_topic: None,
+        };
+        Device::try_connect(&broker, Connect { last_will: Some(will), ..device::clean("") })
+    };
+    let devices: Vec<_> = (0..32).map(|_| connect(65_000)).collect();
+    assert!(devices.iter().all(|device| device.connack.reason_code as u8 == 0));
+    assert_eq!([65_000, 100].map(|len| connect(len).connack.reason_code as u8), [0x97, 0]);
+    drop(devices);
+    eventually_eq(|| used(&broker, "wills"), 0);
 }

@@ -5,13 +5,14 @@ use std::future::poll_fn;
 use std::ops::Range;
 use std::task::{Context, Poll, ready};
 
-use crossdock_core::{Client, Draft, Event, Routed};
+use crossdock_core::{Client, Draft, Event, Portion, Routed};
 use tonic::{Status, Streaming};
 
 use super::fault::{about_message, decoding_error, invalid, refusal, required};
 use super::stream::{self, ResponseSender, Responses};
 use super::topic_batch::TopicBatch;
 use super::{Call, Result, message, time};
+use crate::batches;
 use crate::v1::publish_request::Destination;
 use crate::v1::{Message, PublishRequest, PublishResponse};
 
@@ -24,10 +25,14 @@ pub(super) async fn once(call: Call, request: PublishRequest) -> Result<PublishR
     if request.one_way {
         return Err(invalid("'one_way' is for PublishStream"));
     }
+    let messages = request.messages.len();
+    let (request, room) =
+        batches::admit(call.client.broker().memory_budget(), request, messages).await.map_err(refusal)?;
     call.client.await_memory().await.map_err(refusal)?;
     let mut publisher = Publisher::new(call.client);
     publisher.accept(request).await?;
     publisher.send_topic_batch().await?;
+    drop(room);
     loop {
         // The caller's next call gets a new client, so this is the only chance to throttle it.
         if publisher.has_room()
@@ -49,6 +54,8 @@ struct Publisher {
     next_token: u64,
     /// Requests for one topic that came together, and so share an fsync.
     topic_batch: Option<TopicBatch>,
+    /// The room that those requests take.
+    topic_batch_room: Vec<Portion>,
     events: Vec<Event>,
     disk_is_low: bool,
 }
@@ -74,6 +81,7 @@ impl Publisher {
             unanswered: VecDeque::new(),
             next_token: 0,
             topic_batch: None,
+            topic_batch_room: Vec::new(),
             events: Vec::new(),
             disk_is_low: false,
         }
@@ -95,7 +103,7 @@ impl Publisher {
                     }
                 }
                 request = requests.message(), if outcome.is_none() && self.has_room() => match request {
-                    Ok(Some(request)) => outcome = self.accept(request).await.err().map(Err),
+                    Ok(Some(request)) => outcome = self.admit(request).await.err().map(Err),
                     Ok(None) => outcome = Some(Ok(())),
                     Err(status) => outcome = Some(Err(decoding_error(status))),
                 },
@@ -108,6 +116,21 @@ impl Publisher {
         // One-way messages are as safe as the others when the call ends.
         self.client.sync().await.map_err(refusal)?;
         outcome.unwrap_or(Ok(()))
+    }
+
+    async fn admit(&mut self, request: PublishRequest) -> Result<()> {
+        let messages = request.messages.len();
+        let (request, room) = match batches::try_admit(self.client.broker().memory_budget(), request, messages) {
+            Ok(admitted) => admitted,
+            Err(waiting) => {
+                // It may be this call's own room that is missing.
+                self.send_topic_batch().await?;
+                waiting.admit(self.client.broker().memory_budget()).await.map_err(refusal)?
+            }
+        };
+        self.accept(request).await?;
+        self.topic_batch_room.extend(room.filter(|_| self.topic_batch.is_some()));
+        Ok(())
     }
 
     async fn accept(&mut self, mut request: PublishRequest) -> Result<()> {
@@ -146,6 +169,7 @@ impl Publisher {
 
     async fn send_topic_batch(&mut self) -> Result<()> {
         let Some(topic_batch) = self.topic_batch.take() else { return Ok(()) };
+        let _room = std::mem::take(&mut self.topic_batch_room);
         self.client.flush();
         let responses = topic_batch.send(&self.client).await?;
         let tokens = self.next_token..self.next_token;

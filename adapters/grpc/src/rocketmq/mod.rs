@@ -86,7 +86,7 @@ impl MessagingService for RocketMq {
 
     async fn send_message(&self, request: Request<SendMessageRequest>) -> Reply<SendMessageResponse> {
         let (call, request) = Call::of(request, &self.sessions)?;
-        let (status, entries) = split_status(publish::messages(&call, request.messages, &self.sending).await);
+        let (status, entries) = split_status(publish::messages(&call, request, &self.sending).await);
         Ok(Response::new(SendMessageResponse { status, entries: entries.unwrap_or_default() }))
     }
 

@@ -8,8 +8,10 @@ use tokio::sync::Semaphore;
 use super::call::Call;
 use super::fault::{self, refusal};
 use super::{Result, message};
+use crate::batches;
 use crate::rocketmq_v2::{
-    Code, EndTransactionRequest, Message, RecallMessageRequest, SendResultEntry, Status, TransactionResolution,
+    Code, EndTransactionRequest, Message, RecallMessageRequest, SendMessageRequest, SendResultEntry, Status,
+    TransactionResolution,
 };
 
 /// The bytes that the bodies of one batch may have.
@@ -18,7 +20,15 @@ pub(super) fn max_body_size(broker: &Broker) -> usize {
 }
 
 /// Takes the batch whole or not at all, since clients read a mixed result as success.
-pub(super) async fn messages(call: &Call, messages: Vec<Message>, sending: &Semaphore) -> Result<Vec<SendResultEntry>> {
+pub(super) async fn messages(
+    call: &Call,
+    request: SendMessageRequest,
+    sending: &Semaphore,
+) -> Result<Vec<SendResultEntry>> {
+    let count = request.messages.len();
+    let admitted = batches::admit(call.connection.broker.memory_budget(), request, count).await;
+    let (SendMessageRequest { messages }, _decoded) =
+        admitted.map_err(|error| Status::new(Code::TooManyRequests, error.to_string()))?;
     let topic = messages.first().ok_or_else(|| Status::new(Code::BadRequest, "there is no message"))?.topic.clone();
     let (mut client, name) = call.open_for_topic(topic.as_ref())?;
     if messages.iter().any(|message| message.topic != topic) {

@@ -17,9 +17,11 @@ use crate::error::{ApiError, Result};
 use crate::json;
 use crate::listing::{Fields, Row};
 
-/// A `get` stops once it has this many messages, or this many bytes.
+/// A `get` stops once it has this many messages, or has filled its room.
 const MAX_GET_MESSAGES: usize = 50_000;
-const MAX_GET_BYTES: usize = 64 << 20;
+
+/// About what a fetched message takes beside its body and properties.
+const ROW_BYTES: usize = 512;
 
 /// How much of a publish request may be something other than the payload.
 const ENVELOPE_BYTES: usize = 1 << 20;
@@ -141,9 +143,8 @@ pub(crate) async fn get(caller: Caller, body: JsonObject) -> Result<Response> {
     let truncate = body.number("truncate")?.unwrap_or(usize::MAX);
 
     // The response is a larger copy of all that is fetched.
-    let budget = caller.broker.memory_budget().clone();
-    let max_bytes = MAX_GET_BYTES.min(budget.limit() / 16);
-    let _reserved = budget.reserve_read(2 * max_bytes).await?;
+    let room = caller.broker.memory_budget().reserve_answer().await?;
+    let max_bytes = room.bytes() / 2;
     let mut all = Vec::new();
     let mut bytes = 0;
     while all.len() < count.min(MAX_GET_MESSAGES)
@@ -151,7 +152,7 @@ pub(crate) async fn get(caller: Caller, body: JsonObject) -> Result<Response> {
         && let Some(fetched) = client.fetch(caller.segment("name"), false).await?
     {
         let parts = fetched.delivery.message.parts();
-        bytes += parts.body.len() + parts.properties.len();
+        bytes += ROW_BYTES + parts.body.len() + parts.properties.len();
         all.push(FetchedRow {
             properties: caller.broker.delivered_properties(&fetched.delivery),
             fetched,
@@ -164,6 +165,7 @@ pub(crate) async fn get(caller: Caller, body: JsonObject) -> Result<Response> {
     let log = client.audit_log();
     let queue = caller.segment("name").to_owned();
     let answer = caller.run_blocking(move |caller| Ok(caller.show_all(&all))).await?;
+    let answer = json::held_in(room, answer).await?;
     if matches!(outcome, Outcome::Ack | Outcome::Reject) && !leases.is_empty() {
         log.log_deletion("messages taken", &queue, format_args!("{} messages", leases.len()));
     }

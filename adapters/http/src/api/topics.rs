@@ -17,6 +17,7 @@ use crate::body::JsonObject;
 use crate::caller::Caller;
 use crate::error::{ApiError, Result};
 use crate::inspect::query::reject_unknown_fields;
+use crate::json::held_in;
 use crate::listing::{Fields, Row};
 
 const DEFAULT_LIMIT: u64 = 32;
@@ -141,14 +142,16 @@ pub(crate) async fn find(caller: Caller) -> Result<Response> {
     let limit = Some(limit?.unwrap_or(DEFAULT_LIMIT)).filter(|limit| (1..=MAX_LIMIT).contains(limit));
     let limit = limit.ok_or_else(|| ApiError::bad_request(format!("'limit' must be from 1 to {MAX_LIMIT}")))?;
     let truncate = truncate?.map_or(usize::MAX, |bytes| bytes as usize);
-    let found = caller.client()?.topics().find(caller.segment("topic"), query, limit as usize).await?;
+    let client = caller.client()?;
+    let room = caller.broker.memory_budget().reserve_answer().await?;
+    let found = client.topics().find(caller.segment("topic"), query, limit as usize).await?;
     let describe = move |caller: &Caller| {
         Ok(found
             .into_iter()
             .map(|stored| MessageRow { properties: caller.broker.stored_properties(&stored), stored, truncate })
             .collect())
     };
-    caller.list(describe).await
+    held_in(room, caller.list(describe).await?).await
 }
 
 pub(crate) async fn resend(caller: Caller) -> Result<StatusCode> {

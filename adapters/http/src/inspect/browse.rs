@@ -13,6 +13,7 @@ use super::query;
 use crate::api::properties;
 use crate::caller::Caller;
 use crate::error::{ApiError, Result};
+use crate::json::held_in;
 use crate::listing::{Fields, Row};
 
 const DEFAULT_LIMIT: usize = 50;
@@ -95,6 +96,7 @@ pub(super) async fn page(caller: Caller) -> Result<Response> {
         return Err(ApiError::bad_request(format!("'limit' may be at most {MAX_LIMIT}")));
     }
     let truncate = parameters.number("truncate")?.unwrap_or(DEFAULT_TRUNCATE);
+    let room = caller.broker.memory_budget().reserve_answer().await?;
     let page = client.messages().browse(query::source(&caller), query, truncate).await?;
     let write = move |caller: &Caller| {
         let rows: Vec<_> = page.messages.into_iter().map(|browsed| MessageRow::new(browsed, caller)).collect();
@@ -104,7 +106,7 @@ pub(super) async fn page(caller: Caller) -> Result<Response> {
             fields.put("scanned", page.scanned);
         })
     };
-    caller.run_blocking(write).await
+    held_in(room, caller.run_blocking(write).await?).await
 }
 
 pub(super) async fn one(caller: Caller) -> Result<Response> {
@@ -113,9 +115,10 @@ pub(super) async fn one(caller: Caller) -> Result<Response> {
     query.selection.positions = Some(vec![caller.segment("position").parse()?]);
     query.limit = 1;
     let truncate = query::parameters(&caller).number("truncate")?.unwrap_or(usize::MAX);
+    let room = caller.broker.memory_budget().reserve_answer().await?;
     let found = client.messages().browse(query::source(&caller), query, truncate).await?.messages.pop();
     let browsed = found.ok_or_else(|| ApiError::not_found("there is no message at that position any more"))?;
-    caller.run_blocking(|caller| caller.show(&MessageRow::new(browsed, caller))).await
+    held_in(room, caller.run_blocking(|caller| caller.show(&MessageRow::new(browsed, caller))).await?).await
 }
 
 pub(super) async fn delayed_counts(caller: Caller) -> Result<Response> {

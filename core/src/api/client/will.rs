@@ -6,9 +6,13 @@ use super::Client;
 use super::publish::readdress;
 use crate::broker::mqtt::wills::{ResolveWill, ScheduleWill, StoredWill};
 use crate::broker::mqtt::{ADDR, SHARD, WILLS, row_key};
-use crate::types::error::Result;
+use crate::types::budget::{Charge, MemoryUse};
+use crate::types::error::{Error, Result};
 use crate::types::message::Draft;
 use crate::types::time::millis;
+
+/// A smaller will is part of what any connection costs, and is never refused.
+const COUNTED_FROM: usize = 1 << 10;
 
 /// A stored message that is yet to be cancelled or published. If neither happens, it is published after the broker's
 /// next start, or in a cluster once the client's node is lost.
@@ -26,7 +30,24 @@ impl Client {
     }
 }
 
+impl Will {
+    /// Keeps what [`Wills::reserve`] has given, until the will is cancelled or published.
+    pub fn keep(&mut self, room: Charge) {
+        self.0.message.tie(room);
+    }
+}
+
 impl Wills<'_> {
+    /// Reserves memory for a will of this size, unless it is small. It fails once wills have used up their share.
+    pub fn reserve(&self, bytes: usize) -> Result<Option<Charge>> {
+        if bytes < COUNTED_FROM {
+            return Ok(None);
+        }
+        let budget = self.client.broker.memory_budget();
+        let room = budget.try_reserve_share(MemoryUse::Wills, bytes, budget.limit() / 8);
+        room.map(Some).ok_or(Error::ShortOfMemory("more large wills"))
+    }
+
     /// Stages storing a message under `name`, which no other client of the vhost may be using. If the broker goes down
     /// first, the message is published `delay` after it starts again. With `retain` it is published as by
     /// [`RetainedMessages::publish`](super::retain::RetainedMessages::publish).

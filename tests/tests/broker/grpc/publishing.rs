@@ -205,3 +205,22 @@ fn large_requests_of_a_stream_arrive_whole_and_in_order() {
     assert!(Client::connect(&broker).drain("jobs") == bodies);
     assert_eq!(crate::memory::used(&broker, "incoming"), 0);
 }
+
+#[test]
+fn large_batches_take_turns_at_the_memory_and_all_arrive() {
+    let broker = Broker::start_with(Settings::default().env("CROSSDOCK_MEMORY__LIMIT", "64 MiB"));
+    let api = Api::of(&broker);
+    api.put("topics/%2F/orders", json!({}));
+    let request = PublishRequest {
+        destination: Some(publish_request::Destination::Topic("orders".into())),
+        messages: vec![Message::default(); 5000],
+        ..PublishRequest::default()
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| answer(Caller::connect(&broker).stub().publish(request.clone())).unwrap());
+        }
+    });
+    assert_eq!(api.get("topics/%2F/orders")["messages"], 20_000);
+    assert_eq!(crate::memory::used(&broker, "requests"), 0);
+}
