@@ -51,7 +51,8 @@ impl Connection {
         let delivery = self.backlog.front()?;
         let parts = delivery.message.parts();
         let envelope = Envelope::of(&parts);
-        let qos = self.grant(delivery, &parts, &envelope).map(|grant| grant.qos.min(envelope.qos));
+        let mut grant = Grant::new(Qos::Zero);
+        let qos = self.grant(delivery, &parts, &envelope, &mut grant).then(|| grant.qos.min(envelope.qos));
         let needs_row = qos == Some(Qos::Two) || session.inflight.id_for(delivery.sequence).is_none();
         let is_due = session.owns(delivery.lease.consumer()) && session.inflight.precedes_next_resend(delivery);
         self.backlog.pop_front_if(|_| is_due && !needs_row)
@@ -81,9 +82,9 @@ impl Connection {
             {
                 let outgoing = OutgoingMessage {
                     message,
-                    parts,
-                    envelope,
-                    grant: Grant::of(&options),
+                    parts: &parts,
+                    envelope: &envelope,
+                    grant: &Grant::of(&options),
                     retain: true,
                     duplicate: false,
                     expires_at: *expires_at,
@@ -109,20 +110,18 @@ impl Connection {
         if is_from_session && !delivery.redelivered {
             self.session.note_first_delivery(delivery.sequence)?;
         }
+        let mut grant = Grant::new(Qos::Zero);
         let decision = if !topic::is_valid_name(parts.routing_key) || is_spoofed_system_message(&parts, &envelope) {
             Err(Outcome::Reject)
         } else if is_from_session {
-            self.grant(delivery, &parts, &envelope).ok_or(Outcome::Ack)
+            self.grant(delivery, &parts, &envelope, &mut grant).then_some(()).ok_or(Outcome::Ack)
         } else {
-            self.grant_shared(delivery, &parts)
+            self.grant_shared(delivery, &parts).map(|shared| grant = shared)
         };
-        let grant = match decision {
-            Ok(grant) => grant,
-            Err(outcome) => {
-                self.drop_delivery(delivery, outcome);
-                return Ok(true);
-            }
-        };
+        if let Err(outcome) = decision {
+            self.drop_delivery(delivery, outcome);
+            return Ok(true);
+        }
         self.send(&OutgoingMessage {
             message: &delivery.message,
             retain: envelope.retain && grant.retain_as_published,
@@ -130,27 +129,29 @@ impl Connection {
             expires_at: delivery.expires_at().filter(|_| parts.ttl.is_some()),
             lease: (self.session.is_stored || !is_from_session).then_some(delivery.lease),
             sequence: is_from_session.then_some(delivery.sequence),
-            parts,
-            envelope,
-            grant,
+            parts: &parts,
+            envelope: &envelope,
+            grant: &grant,
         })
     }
 
+    /// Fills in `grant`, and returns whether the client is to get the delivery.
     #[inline(always)]
-    fn grant(&self, delivery: &Delivery, parts: &Parts<'_>, envelope: &Envelope<'_>) -> Option<Grant> {
+    fn grant(&self, delivery: &Delivery, parts: &Parts<'_>, envelope: &Envelope<'_>, grant: &mut Grant) -> bool {
         let subscriptions = &self.session.subscriptions;
-        let grant = subscriptions.grant(parts.routing_key, envelope.origin == Some(self.origin));
+        let is_wanted = subscriptions.grant(parts.routing_key, envelope.origin == Some(self.origin), grant);
         if !delivery.redelivered {
-            return grant;
+            return is_wanted;
         }
         // A delivery that was under way when its subscription ended or was lowered must still be completed.
-        let mut grant =
-            grant.or_else(|| (!subscriptions.any_binding_matches(parts.routing_key)).then(|| Grant::new(Qos::One)))?;
-        if self.session.predates_lowering(delivery.sequence) {
+        if !is_wanted && subscriptions.any_binding_matches(parts.routing_key) {
+            return false;
+        }
+        if !is_wanted || self.session.predates_lowering(delivery.sequence) {
             grant.qos = grant.qos.max(Qos::One);
         }
         // A message at QoS 0 is never sent again.
-        (grant.qos.min(envelope.qos) != Qos::Zero).then_some(grant)
+        grant.qos.min(envelope.qos) != Qos::Zero
     }
 
     fn grant_shared(&self, delivery: &Delivery, parts: &Parts<'_>) -> Result<Grant, Outcome> {

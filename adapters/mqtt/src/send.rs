@@ -14,9 +14,9 @@ use crate::session::{Grant, InflightMessage, Resend, Row, StoredInflight, Stored
 /// A message that the client is to get.
 pub(crate) struct OutgoingMessage<'a> {
     pub message: &'a Message,
-    pub parts: Parts<'a>,
-    pub envelope: Envelope<'a>,
-    pub grant: Grant,
+    pub parts: &'a Parts<'a>,
+    pub envelope: &'a Envelope<'a>,
+    pub grant: &'a Grant,
     pub retain: bool,
     pub duplicate: bool,
     pub expires_at: Option<u64>,

@@ -87,10 +87,10 @@ impl Subscriptions {
         self.entries.iter().any(|(filter, _)| filter.binding_matches(key))
     }
 
-    /// `is_own` says that the client itself published the message.
+    /// Adds what the matching subscriptions ask for to `grant`, and returns whether there is any. It is filled in place,
+    /// since moving it costs a tenth of a delivery. `is_own` says that the client itself published the message.
     #[inline(always)]
-    pub(crate) fn grant(&self, key: &[u8], is_own: bool) -> Option<Grant> {
-        let mut grant = Grant::new(Qos::Zero);
+    pub(crate) fn grant(&self, key: &[u8], is_own: bool, grant: &mut Grant) -> bool {
         let mut is_wanted = false;
         let mut consider = |(filter, options): &Entry| {
             if filter.matches(key) && !(is_own && options.no_local) {
@@ -105,7 +105,7 @@ impl Subscriptions {
         } else {
             narrow(&self.entries, 0, Some(key), &mut consider);
         }
-        is_wanted.then_some(grant)
+        is_wanted
     }
 }
 
@@ -166,7 +166,9 @@ mod tests {
                 let key = swap(&phrase(&["a", "a-", "ab", "a.", "", "$"])).into_bytes();
                 let matching = subscriptions.entries.iter().filter(|entry| entry.0.matches(&key));
                 let mut expected: Vec<_> = matching.map(|entry| entry.1.id).collect();
-                let mut found = subscriptions.grant(&key, false).map(|grant| grant.ids.to_vec()).unwrap_or_default();
+                let mut grant = Grant::new(Qos::Zero);
+                subscriptions.grant(&key, false, &mut grant);
+                let mut found = grant.ids.to_vec();
                 expected.sort_unstable();
                 found.sort_unstable();
                 assert_eq!(found, expected, "seed {seed}");
