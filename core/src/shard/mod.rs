@@ -131,11 +131,12 @@ impl Shard {
 
     pub(crate) fn set_memory_pressure(&mut self, pressure: MemoryPressure) {
         self.cx.memory.pressure = pressure;
+        self.cx.memory.has_added_excess_ids = false;
     }
 
-    /// An estimate of what the queues keep about single messages, in bytes. It includes no bodies.
+    /// An estimate of what the queues keep about single messages, and of the unsaved rows, in bytes.
     pub(crate) fn memory(&self) -> usize {
-        self.cx.memory.bytes() + self.cx.unsaved.entries() * size_of::<Entry>()
+        self.cx.memory.bytes() + self.cx.rows.memory() + self.cx.unsaved.entries() * size_of::<Entry>()
     }
 
     /// Serves the queues that were touched, and closes the frame.
@@ -157,6 +158,9 @@ impl Shard {
         let checkpoint = self.checkpoints().is_due_for_checkpoint() && self.cx.unsaved.request_checkpoint();
         let wake_at = self.next_wake();
         let cx = &mut self.cx;
+        if !cx.memory.pressure.has_no_room_for_ids {
+            cx.wakers.extend(cx.waiters.release_throttled_for_ids());
+        }
         if cx.waiters.has_throttled() && !cx.is_congested() {
             cx.wakers.extend(cx.waiters.release_throttled());
         }
