@@ -78,14 +78,14 @@ impl OutgoingPublish<'_> {
         self.properties.len() + ids + self.alias.map_or(0, |_| 3) + self.expiry.map_or(0, |_| 5)
     }
 
-    #[inline]
+    #[inline(always)]
     fn remaining_len(&self, version: Version) -> usize {
         let properties = (version == Version::V5).then(|| self.properties_len()).map_or(0, |len| varint_len(len) + len);
         2 + self.key.len() + if self.qos == Qos::Zero { 0 } else { 2 } + properties + self.payload.len()
     }
 
     /// The size of the whole packet.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn size(&self, version: Version) -> usize {
         let remaining = self.remaining_len(version);
         1 + varint_len(remaining) + remaining

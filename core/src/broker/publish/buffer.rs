@@ -38,7 +38,7 @@ impl PublishBuffer {
     }
 
     /// Adds a message's record, and returns its length. [`Self::address_to`] then names each queue that gets it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write_record(&mut self, draft: &Draft<'_>) -> Result<usize> {
         self.newest = self.records.len();
         Ok(draft.write(&mut self.records)? as usize)
@@ -46,7 +46,7 @@ impl PublishBuffer {
 
     /// Publishes the newest record to one queue. `status` numbers the status that is to get the outcome. A `hold` that
     /// is given replaces the message's own delivery time.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn address_to(
         &mut self,
         hop: &Hop,

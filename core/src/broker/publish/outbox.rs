@@ -86,7 +86,7 @@ impl Outbox {
         Self::new(FORWARDER, mailbox)
     }
 
-    #[inline]
+    #[inline(always)]
     fn staged_for(staged: &mut Vec<Staged>, client: ClientId, shard: ShardId) -> &mut Staged {
         let index = staged.iter().position(|staged| staged.shard == shard).unwrap_or_else(|| {
             staged.push(Staged {
@@ -106,7 +106,7 @@ impl Outbox {
     }
 
     /// Call it before a message is routed. It flushes if enough is staged.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn begin_message(&mut self, shards: &Shards) {
         if self.staged_publishes >= MAX_PUBLISHES || self.staged_bytes >= MAX_BYTES {
             self.flush(shards);
@@ -115,7 +115,7 @@ impl Outbox {
     }
 
     /// Copies the message once for each shard among its hops.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn stage(
         &mut self,
         draft: &Draft<'_>,
@@ -147,7 +147,7 @@ impl Outbox {
     }
 
     /// Copies the message into the buffer of each hop's shard. Each hop comes with the index of its status.
-    #[inline]
+    #[inline(always)]
     fn copy_for<'a>(
         &mut self,
         draft: &Draft<'_>,

@@ -79,6 +79,9 @@ fn next_consumer(queue: &mut Queue, reader: ReaderId, cx: &mut Context) -> Optio
 
 #[inline]
 fn next_message(queue: &mut Queue, reader: ReaderId, cx: &mut Context) -> Found<(MessageRef, Entry, Message)> {
+    if queue.lanes.len() == 1 {
+        return next_in_lane(queue, reader, 0, cx);
+    }
     let normal_is_owed = queue.readers[reader].high_streak >= 2;
     for lane_id in normal_is_owed.then_some(0).into_iter().chain(queue.lane_ids()) {
         match next_in_lane(queue, reader, lane_id, cx) {
@@ -163,7 +166,7 @@ pub(crate) fn next_in_lane(
 }
 
 /// The next entry to deliver, or a deferred one for [`pass_deferred`].
-#[inline]
+#[inline(always)]
 pub(crate) fn next_seq(queue: &mut Queue, reader: ReaderId, lane_id: LaneId) -> Option<Seq> {
     let end = queue.visible_end(reader, lane_id);
     let keyed = queue.config.order_key.is_some() && orders_by_key(queue, reader);

@@ -16,22 +16,22 @@ impl<T> LaneMap<T> {
         Self(vec![(0, first)])
     }
 
-    #[inline]
+    #[inline(never)]
     fn position(&self, id: LaneId) -> Result<usize, usize> {
-        match self.0.get(usize::from(id)) {
-            Some(&(found, _)) if found == id => Ok(id.into()),
-            _ => self.0.binary_search_by_key(&id, |&(found, _)| found),
-        }
+        self.0.binary_search_by_key(&id, |&(found, _)| found)
     }
 
-    #[inline]
+    /// Lane 0 comes first, and most queues have no other.
+    #[inline(always)]
     pub(crate) fn get(&self, id: LaneId) -> Option<&T> {
-        self.position(id).ok().map(|index| &self.0[index].1)
+        let index = if id == 0 { 0 } else { self.position(id).ok()? };
+        self.0.get(index).filter(|(found, _)| *found == id).map(|(_, value)| value)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get_mut(&mut self, id: LaneId) -> Option<&mut T> {
-        self.position(id).ok().map(|index| &mut self.0[index].1)
+        let index = if id == 0 { 0 } else { self.position(id).ok()? };
+        self.0.get_mut(index).filter(|(found, _)| *found == id).map(|(_, value)| value)
     }
 
     /// Does nothing if the lane is open already.
@@ -105,14 +105,14 @@ impl<T> FromIterator<(LaneId, T)> for LaneMap<T> {
 impl<T> Index<LaneId> for LaneMap<T> {
     type Output = T;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, id: LaneId) -> &T {
         self.get(id).expect("the lane is open")
     }
 }
 
 impl<T> IndexMut<LaneId> for LaneMap<T> {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, id: LaneId) -> &mut T {
         self.get_mut(id).expect("the lane is open")
     }

@@ -110,17 +110,17 @@ impl Queue {
         self.config.kind == QueueKind::Stream
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn delivery_state(&self, reader: ReaderId, lane_id: LaneId) -> &DeliveryState {
         &self.readers[reader].delivery_states[lane_id]
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn delivery_state_mut(&mut self, reader: ReaderId, lane_id: LaneId) -> &mut DeliveryState {
         &mut self.readers[reader].delivery_states[lane_id]
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn lane(&self, lane_id: LaneId) -> &Lane {
         &self.lanes[lane_id]
     }
@@ -141,7 +141,7 @@ impl Queue {
         self.lanes.iter().take(if self.topic.is_some() { 1 } else { usize::MAX })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn open_lane(&mut self, lane_id: LaneId) {
         if self.lanes.get(lane_id).is_none() {
             self.lanes.open(lane_id);

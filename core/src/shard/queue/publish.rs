@@ -179,7 +179,7 @@ fn admit_with_extras(
 }
 
 /// Logs a new entry, whose record is in the frame that starts at `base`.
-#[inline]
+#[inline(always)]
 pub(crate) fn append(queue: &mut Queue, lane_id: LaneId, entry: Entry, base: Position, cx: &mut Context) -> Seq {
     queue.mark_reader_dirty(MAIN, cx);
     queue.log_and_apply(Command::Append { lane_id, entry }, cx);

@@ -16,7 +16,7 @@ use crate::types::inspect::TraceEvent;
 use crate::types::message::Reason;
 
 /// Settles an entry that is out, and passes its order key on.
-#[inline]
+#[inline(always)]
 pub(crate) fn settle(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, cx: &mut Context) {
     queue.delivery_state_mut(reader, message_ref.lane_id).take_back(message_ref);
     queue.log_and_apply_for(reader, Command::settle(reader, message_ref), cx);
