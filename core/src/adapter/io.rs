@@ -154,7 +154,7 @@ impl Output {
         &mut self.buffer
     }
 
-    /// Appends bytes without copying them. It is for bodies of [`LARGE_MESSAGE`](crate::LARGE_MESSAGE) bytes or more,
+    /// Appends bytes without copying them. It is for bodies of [`LARGE_MESSAGE`] bytes or more,
     /// which many connections may be sending at once.
     pub fn append_shared(&mut self, bytes: Bytes) {
         if !bytes.is_empty() {

@@ -169,7 +169,11 @@ impl Turns {
     fn leave(&mut self, ticket: u64, budget: &MemoryBudget) {
         match self.waiting.remove(&ticket) {
             // The connection's other tasks must take a new place.
-            Some(wakers) => wakers.into_iter().for_each(Waker::wake),
+            Some(wakers) => {
+                for waker in wakers {
+                    waker.wake();
+                }
+            }
             None => {
                 self.granted.retain(|&(it, _)| it != ticket);
                 self.starved_ticks = 0;
@@ -188,7 +192,9 @@ impl Turns {
             && let Some((ticket, wakers)) = self.waiting.pop_first()
         {
             self.granted.push((ticket, wakers.first().map_or(0, task_of)));
-            wakers.into_iter().for_each(Waker::wake);
+            for waker in wakers {
+                waker.wake();
+            }
         }
     }
 
@@ -203,7 +209,9 @@ impl Turns {
     pub(super) fn tick(&mut self, budget: &MemoryBudget) -> bool {
         self.grant_usual(budget);
         if self.waiting.is_empty() || needs_no_turn(budget) {
-            self.waiting.values().flatten().for_each(Waker::wake_by_ref);
+            for waker in self.waiting.values().flatten() {
+                waker.wake_by_ref();
+            }
             self.starved_ticks = 0;
             return false;
         }

@@ -89,7 +89,9 @@ impl Mailbox {
         }
         let waker = inner.waker.take();
         drop(inner);
-        waker.into_iter().for_each(Waker::wake);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
     }
 
     /// Wakes the client to check state that is not an event, such as how far a log is fsynced.
@@ -102,11 +104,15 @@ impl Mailbox {
 
     /// Pushes an event and wakes the client at once. The caller must not hold a shard's lock.
     pub(crate) fn push_now(&self, event: Event) {
-        self.push(event).into_iter().for_each(Waker::wake);
+        if let Some(waker) = self.push(event) {
+            waker.wake();
+        }
     }
 
     pub(crate) fn notify_now(&self) {
-        self.notify().into_iter().for_each(Waker::wake);
+        if let Some(waker) = self.notify() {
+            waker.wake();
+        }
     }
 
     /// Registers a waker without collecting, for a client that cannot take events now.

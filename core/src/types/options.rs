@@ -29,8 +29,8 @@ pub struct Options {
     /// Bytes of message bodies kept in memory, over all shards. At most a quarter of `memory_limit` is used.
     pub cache_size: usize,
     /// Bytes that clients can make the broker hold in all, including the cache. It must be at least four times
-    /// `max_message_size`. By default it is 40% of [`Self::available_memory`].
-    pub memory_limit: usize,
+    /// `max_message_size`. By default it is 40% of [`Self::available_memory`], or that least size if it is more.
+    pub memory_limit: Option<usize>,
     /// How long a consumer may hold a message, unless its queue or its arguments say otherwise.
     pub consumer_timeout: Duration,
     /// How many shards, each with its own log, hold the durable queues. A single one shares fsyncs best, and makes
@@ -54,7 +54,7 @@ impl Options {
             max_message_size: 16 << 20,
             disk_free_floor: 50_000_000,
             cache_size: 64 << 20,
-            memory_limit: Self::available_memory() / 100 * Self::DEFAULT_MEMORY_PERCENT,
+            memory_limit: None,
             consumer_timeout: Duration::from_secs(30 * 60),
             durable_shards: 1,
             scratch_shards: std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8)),
@@ -68,11 +68,30 @@ impl Options {
         machine::available_memory()
     }
 
+    fn least_memory_limit(&self) -> usize {
+        LEAST_MEMORY_LIMIT.max(4 * self.max_message_size)
+    }
+
+    fn default_memory_share() -> usize {
+        Self::available_memory() / 100 * Self::DEFAULT_MEMORY_PERCENT
+    }
+
+    pub(crate) fn memory_limit_or_default(&self) -> usize {
+        self.memory_limit.unwrap_or_else(|| Self::default_memory_share().max(self.least_memory_limit()))
+    }
+
     /// Checks the options, and fits the cache into the memory limit.
     pub(crate) fn checked(mut self) -> io::Result<Self> {
         self.check()?;
-        if self.cache_size > self.memory_limit / 4 {
-            self.cache_size = self.memory_limit / 4;
+        let limit = self.memory_limit_or_default();
+        if self.memory_limit.is_none() && limit > Self::default_memory_share() {
+            tracing::warn!(
+                bytes = limit,
+                "the memory limit is raised above its usual share, to fit the largest message"
+            );
+        }
+        if self.cache_size > limit / 4 {
+            self.cache_size = limit / 4;
             tracing::info!(bytes = self.cache_size, "the cache is lowered to a quarter of the memory limit");
         }
         Ok(self)
@@ -82,12 +101,12 @@ impl Options {
         if self.max_message_size > LARGEST_MESSAGE {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "the largest message size may be at most 512 MiB"));
         }
-        let needed = LEAST_MEMORY_LIMIT.max(4 * self.max_message_size);
-        if self.memory_limit < needed {
+        let needed = self.least_memory_limit();
+        if let Some(limit) = self.memory_limit.filter(|&limit| limit < needed) {
             let problem = format!(
                 "the memory limit is {} bytes, and messages of up to {} bytes need {needed}: raise `memory.limit`, or \
                  lower `limits.max_message_size`",
-                self.memory_limit, self.max_message_size
+                limit, self.max_message_size
             );
             return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
         }
@@ -96,5 +115,17 @@ impl Options {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn default_memory_limit_grows_to_fit_the_largest_message() {
+        let options = Options { max_message_size: LARGEST_MESSAGE, ..Options::new("") }.checked().unwrap();
+        assert!(options.memory_limit_or_default() >= 4 * LARGEST_MESSAGE);
+        assert!(Options { memory_limit: Some(LARGEST_MESSAGE), ..options }.checked().is_err());
     }
 }

@@ -10,7 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::budget::{Charge, MemoryBudget, MemoryUse};
 use super::error::{Error, Result};
-use super::shortage::READ_PATIENCE;
+use super::shortage::READ_TIMEOUT;
 
 /// A permit stands for this many bytes.
 const UNIT: usize = 1 << 10;
@@ -43,7 +43,7 @@ impl Share {
 
     async fn take(&self, bytes: usize, what: &'static str) -> Result<OwnedSemaphorePermit> {
         let taking = self.permits.clone().acquire_many_owned(self.permits_for(bytes));
-        tokio::time::timeout(READ_PATIENCE, taking).await.ok().and_then(Result::ok).ok_or(Error::ShortOfMemory(what))
+        tokio::time::timeout(READ_TIMEOUT, taking).await.ok().and_then(Result::ok).ok_or(Error::ShortOfMemory(what))
     }
 }
 

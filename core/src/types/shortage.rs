@@ -21,7 +21,7 @@ const CLOSING_TICKS: u32 = 20;
 const LEAST_WORTH_CLOSING: usize = COUNTED_INPUT;
 
 /// How long a read waits for memory before it is refused.
-pub(super) const READ_PATIENCE: Duration = Duration::from_secs(20);
+pub(super) const READ_TIMEOUT: Duration = Duration::from_secs(20);
 
 const COPY_RETRY_DELAY: Duration = Duration::from_millis(10);
 
@@ -63,7 +63,7 @@ impl MemoryBudget {
             return Ok(charge);
         }
         let reserving = self.reserve(MemoryUse::Reads, bytes, self.limit());
-        tokio::time::timeout(READ_PATIENCE, reserving).await.map_err(|_| Error::ShortOfMemory("this read"))
+        tokio::time::timeout(READ_TIMEOUT, reserving).await.map_err(|_| Error::ShortOfMemory("this read"))
     }
 
     /// Waits for room to copy messages into an answer, for a protocol that cannot share their bodies.
@@ -90,7 +90,9 @@ mod tests {
         let budget = MemoryBudget::new(64 << 20);
         let held = budget.charge(MemoryUse::Messages, 60 << 20);
         let after = |ticks| {
-            (0..ticks).for_each(|_| budget.tick());
+            for _ in 0..ticks {
+                budget.tick();
+            }
             [8 << 20, 1 << 20, 1000].map(|bytes| budget.must_give_up(bytes))
         };
         assert_eq!(after(CLOSING_TICKS - 1), [false; 3]);

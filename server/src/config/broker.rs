@@ -50,7 +50,7 @@ impl Config {
             options.cache_size = bytes.try_into()?;
         }
         if let Some(limit) = self.memory.limit {
-            options.memory_limit = limit.of(Options::available_memory() as u64).try_into()?;
+            options.memory_limit = Some(limit.of(Options::available_memory() as u64).try_into()?);
         }
         let shards = Count(1)..=Count(crossdock_core::MAX_SHARDS as u64);
         if let Some(Count(count)) = storage.durable_shards.within("storage.durable_shards", shards.clone())? {

@@ -18,7 +18,7 @@ const BYTES_AFTER_DISK_ALARM: u32 = 256 << 10;
 const BYTES_WHILE_TIGHT: u32 = 16 << 10;
 
 /// How long a single request waits for memory before it is refused.
-const REQUEST_PATIENCE: Duration = Duration::from_secs(2);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What one client has published, in bytes.
 #[derive(Default)]
@@ -125,6 +125,6 @@ impl Client {
             return Ok(());
         }
         let room = budget.reserve(MemoryUse::Messages, 0, budget.publish_limit());
-        tokio::time::timeout(REQUEST_PATIENCE, room).await.map(drop).map_err(|_| Error::ShortOfMemory("new messages"))
+        tokio::time::timeout(REQUEST_TIMEOUT, room).await.map(drop).map_err(|_| Error::ShortOfMemory("new messages"))
     }
 }

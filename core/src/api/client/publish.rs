@@ -55,8 +55,9 @@ impl Publisher {
 impl Client {
     /// Routes a message and stages it for its queues.
     ///
-    /// A `token` below `u64::MAX` comes back in [`Event::Confirmed`] or [`Event::Refused`], also if the message went
-    /// nowhere. A persistent message on a durable queue is confirmed only once it is synced.
+    /// A `token` below `u64::MAX` comes back in [`Event::Confirmed`](crate::Event::Confirmed) or
+    /// [`Event::Refused`](crate::Event::Refused), also if the message went nowhere.
+    /// A persistent message on a durable queue is confirmed only once it is synced.
     #[inline]
     pub fn publish(&mut self, draft: &Draft<'_>, token: Option<u64>) -> Result<Routed> {
         let readdressed = readdress(draft);
@@ -66,7 +67,7 @@ impl Client {
         self.stage(draft, token)
     }
 
-    /// Like [`Self::publish`], for a caller that offers a message again after [`Event::Refused`]. With the same
+    /// Like [`Self::publish`], for a caller that offers a message again after it was refused. With the same
     /// `token`, it then goes only to the queues that have not taken it. Tokens must be below 2^63.
     pub fn publish_to_remaining(&mut self, draft: &Draft<'_>, token: u64) -> Result<Routed> {
         let readdressed = readdress(draft);

@@ -35,6 +35,10 @@ pub(crate) fn each_term(message: &Message, dialects: &Dialects, mut visit: impl 
     }
     if let Some(keys) = dialect.header(parts.properties, KEYS) {
         let mut count = 0..MOST_KEYS;
-        each_key(&keys, &mut |key| count.next().into_iter().for_each(|_| visit(Term::Key(key))));
+        each_key(&keys, &mut |key| {
+            if count.next().is_some() {
+                visit(Term::Key(key));
+            }
+        });
     }
 }
