@@ -78,8 +78,9 @@ impl Connection {
             return self.publish(frame.channel, Envelope::parse(&whole.method)?, properties, &whole.body);
         }
         let options = self.client.broker().options();
-        let limit =
-            (MAX_PARTIAL_MESSAGES * options.max_message_size).max(MIN_PARTIAL_BYTES).min(options.memory_limit / 3);
+        let limit = (MAX_PARTIAL_MESSAGES * options.max_message_size)
+            .max(MIN_PARTIAL_BYTES)
+            .min(options.memory_limit_or_default() / 3);
         if self.partial_bytes > limit {
             return Err(Code::ResourceError.because(format!("unfinished messages hold more than {limit} bytes")));
         }

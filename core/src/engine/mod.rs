@@ -48,7 +48,7 @@ impl Environment {
             clock: Clock::system(),
             dialects: Dialects(options.dialects.clone()),
             health,
-            budget: MemoryBudget::for_messages_up_to(options.memory_limit, options.max_message_size),
+            budget: MemoryBudget::for_messages_up_to(options.memory_limit_or_default(), options.max_message_size),
         }
     }
 }

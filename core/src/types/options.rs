@@ -76,7 +76,8 @@ impl Options {
         Self::available_memory() / 100 * Self::DEFAULT_MEMORY_PERCENT
     }
 
-    pub(crate) fn memory_limit_or_default(&self) -> usize {
+    /// The limit that applies. A running broker's options have it set.
+    pub fn memory_limit_or_default(&self) -> usize {
         self.memory_limit.unwrap_or_else(|| Self::default_memory_share().max(self.least_memory_limit()))
     }
 
@@ -90,6 +91,7 @@ impl Options {
                 "the memory limit is raised above its usual share, to fit the largest message"
             );
         }
+        self.memory_limit = Some(limit);
         if self.cache_size > limit / 4 {
             self.cache_size = limit / 4;
             tracing::info!(bytes = self.cache_size, "the cache is lowered to a quarter of the memory limit");
