@@ -274,13 +274,14 @@ impl Cluster {
             for leader in self.leader_handles.borrow().values() {
                 leader.fence(node);
             }
-        } else if *self.session_epoch.borrow() == session_epoch {
+        } else if *self.joined.borrow() == session_epoch {
             self.leave_service(shared);
         }
     }
 
     /// Disconnects this node's clients, and refuses new ones until it has a new session.
     pub(super) fn leave_service(&self, shared: &BrokerState) {
+        self.joined.send_replace(None);
         if self.session_epoch.send_replace(None).is_some() {
             tracing::warn!("this node is out of touch with the cluster: its clients are sent away");
             shared.sessions.evict_all("this node was cut off from the cluster");

@@ -82,7 +82,9 @@ pub(crate) struct Cluster {
     /// The index of the catalog's last applied entry.
     pub applied: watch::Sender<u64>,
     pub membership: watch::Sender<Arc<Membership>>,
-    /// The epoch of this node's session, or `None` while it does not serve clients.
+    /// The epoch of this node's session from the moment that it has joined. Its relays work from then on.
+    pub joined: watch::Sender<Option<u64>>,
+    /// The same epoch once the node serves clients, and `None` while it does not.
     pub session_epoch: watch::Sender<Option<u64>>,
     proposer: Proposer,
     /// The shards that this node leads, including its scratch shards.
@@ -103,6 +105,7 @@ impl Cluster {
             applying: Mutex::new(()),
             applied: watch::Sender::new(0),
             membership: watch::Sender::default(),
+            joined: watch::Sender::new(None),
             session_epoch: watch::Sender::new(None),
             proposer: Proposer::default(),
             leader_handles: watch::Sender::default(),
@@ -132,7 +135,7 @@ impl Cluster {
     }
 
     async fn await_leader_handle(&self, shard: ShardId) -> Option<Arc<LeaderHandle>> {
-        let _ = self.session_epoch.subscribe().wait_for(Option::is_some).await;
+        let _ = self.joined.subscribe().wait_for(Option::is_some).await;
         self.leader_handles.subscribe().wait_for(|all| all.contains_key(&shard)).await.ok()?.get(&shard).cloned()
     }
 

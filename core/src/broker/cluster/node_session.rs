@@ -42,6 +42,7 @@ impl Cluster {
                 let membership = self.membership.borrow();
                 if membership.nodes.get(&self.node).is_some_and(|member| member.session_epoch == Some(index)) {
                     tracing::info!(node = self.node, "this node is in service in its cluster");
+                    self.joined.send_replace(Some(index));
                     self.session_epoch.send_replace(Some(index));
                 }
             } else {
