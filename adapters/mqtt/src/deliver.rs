@@ -7,7 +7,7 @@ use crate::connection::Connection;
 use crate::dialect::Envelope;
 use crate::fault::Result;
 use crate::send::OutgoingMessage;
-use crate::session::{Grant, is_spoofed_system_message, now};
+use crate::session::{Grant, is_spoofed_system_message};
 use crate::topic;
 
 /// Bytes of packets that may share one fsync.
@@ -60,7 +60,7 @@ impl Connection {
 
     /// Delivers what was the first of the backlog. Returns false if it has to wait, and is back in its place.
     fn deliver_or_keep(&mut self, delivery: Delivery) -> Result<bool> {
-        if delivery.expires_at().is_some_and(|deadline| deadline < now()) {
+        if delivery.expires_at().is_some_and(|deadline| deadline < self.session.date()) {
             self.drop_delivery(&delivery, Outcome::Reject);
         } else if !self.deliver(&delivery)? {
             self.backlog.push_front(delivery);
@@ -77,7 +77,7 @@ impl Connection {
             let envelope = Envelope::of(&parts);
             let is_own = envelope.origin == Some(self.origin);
             if let Some(options) = options.filter(|options| !(options.no_local && is_own))
-                && expires_at.is_none_or(|deadline| deadline > now())
+                && expires_at.is_none_or(|deadline| deadline > self.session.date())
                 && !is_spoofed_system_message(&parts, &envelope)
             {
                 let outgoing = OutgoingMessage {

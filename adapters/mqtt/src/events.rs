@@ -33,7 +33,10 @@ impl Connection {
         if self.backlog.len() > waited {
             self.session.client.detach_deliveries(&mut self.backlog, waited);
         }
-        if self.write_replies() {
+        if outcome.is_err() {
+            self.unsynced.clear();
+        }
+        if self.write_replies() && outcome.is_ok() {
             self.send_waiting()?;
         }
         outcome.map(|()| self.request_sync_of_deliveries())

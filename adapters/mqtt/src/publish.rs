@@ -54,6 +54,9 @@ impl Connection {
         // The message's own confirm does not cover rows, so a barrier in front of its reply waits for them.
         let has_rows = retain || (ack == Ack::PubRec && session.is_stored);
         let token = Some(replies.next_token() + u64::from(has_rows));
+        if ack == Ack::PubRec {
+            session.tie_next_publish()?;
+        }
         let client = &mut session.client;
         let routed = if retain { client.retained().publish(&draft, token) } else { client.publish(&draft, token) };
         let reason = match routed {
@@ -104,8 +107,10 @@ impl Connection {
 
     /// A full queue has turned a message away.
     pub(crate) fn handle_refusal(&mut self, token: u64) -> Result<()> {
-        if let Some(&Reply::Ack(Ack::PubRec, id, _)) = self.replies.refuse(token) {
-            self.session.forget_received(id)?;
+        match self.replies.refuse(token) {
+            Some(&Reply::Ack(Ack::PubRec, id, _)) => drop(self.session.forget_received(id)?),
+            Some(Reply::Ack(Ack::PubAck, ..)) | None => {}
+            Some(_) => return Err(Fault::new(Reason::Unspecified, "the session could not be stored")),
         }
         match self.version {
             Version::V5 => Ok(()),

@@ -25,13 +25,15 @@ impl Connection {
         while let Some(reply) = self.replies.pop_ready() {
             match reply {
                 Ok(Reply::Ack(kind, id, reason)) => self.write_ack(kind, id, reason),
-                Err(Reply::Ack(kind, id, _)) => self.write_ack(kind, id, Reason::QuotaExceeded),
-                Ok(Reply::SyncedDeliveries) | Err(Reply::SyncedDeliveries) => {
+                Err(Reply::Ack(kind @ (Ack::PubAck | Ack::PubRec), id, _)) => self.write_ack(kind, id, Reason::QuotaExceeded),
+                Ok(Reply::SyncedDeliveries) => {
                     self.output.count_delivery(self.unsynced.len());
                     self.output.buffer().extend(std::mem::take(&mut self.unsynced));
                     self.awaits_sync = false;
                 }
-                Ok(Reply::Barrier) | Err(Reply::Barrier) => {}
+                Ok(Reply::Barrier) => {}
+                // A row may be missing, so the connection ends, and nothing that depends on it is written.
+                Err(_) => self.replies = Default::default(),
             }
         }
         awaited_sync && !self.awaits_sync

@@ -9,7 +9,7 @@ use crate::codec::{Qos, Version};
 use crate::connection::Connection;
 use crate::dialect::{self, Envelope};
 use crate::fault::Result;
-use crate::session::{Grant, InflightMessage, Resend, Row, StoredInflight, StoredPublish, decode, now};
+use crate::session::{Grant, InflightMessage, Resend, Row, StoredInflight, StoredPublish, decode};
 
 /// A message that the client is to get.
 pub(crate) struct OutgoingMessage<'a> {
@@ -26,11 +26,11 @@ pub(crate) struct OutgoingMessage<'a> {
     pub sequence: Option<u64>,
 }
 
-fn seconds_left(deadline: u64) -> u32 {
-    deadline.saturating_sub(now()).div_ceil(1000).try_into().unwrap_or(u32::MAX)
-}
-
 impl Connection {
+    fn seconds_left(&self, deadline: u64) -> u32 {
+        deadline.saturating_sub(self.session.date()).div_ceil(1000).try_into().unwrap_or(u32::MAX)
+    }
+
     /// Returns false if the message has to wait for room in the output or the in-flight window.
     #[inline(always)]
     pub(crate) fn send(&mut self, outgoing: &OutgoingMessage<'_>) -> Result<bool> {
@@ -51,7 +51,7 @@ impl Connection {
             duplicate: outgoing.duplicate && qos == Qos::One,
             id: 0,
             alias: None,
-            expiry: outgoing.expires_at.map(seconds_left),
+            expiry: outgoing.expires_at.map(|deadline| self.seconds_left(deadline)),
             subscription_ids: &outgoing.grant.ids,
             properties: &properties,
             payload: outgoing.parts.body,
@@ -111,7 +111,7 @@ impl Connection {
         };
         let Some(publish) = decode::<StoredInflight<'_>>(&row)?.publish else { return Ok(true) };
         let StoredPublish { key, qos, retain, properties, payload, .. } = publish;
-        let expiry = publish.expires_at.map(seconds_left);
+        let expiry = publish.expires_at.map(|deadline| self.seconds_left(deadline));
         let subscription_ids = &publish.subscription_ids;
         let packet = OutgoingPublish {
             key,

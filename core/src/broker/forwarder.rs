@@ -1,7 +1,7 @@
 //! Moving messages from one queue to others: dead letters, and delayed messages that are due.
 //!
-//! A message is settled at its source only once it is safe at its targets. Within one shard both happen in one frame.
-//! Between shards, a crash can leave a duplicate but never a loss.
+//! A message leaves its source and reaches its targets exactly once: within one shard in one frame, and between shards
+//! through an intent.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::future::poll_fn;
@@ -12,10 +12,12 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::Broker;
+use super::courier::Courier;
 use super::publish::{Outbox, PartialPublishes};
 use super::shards::Shards;
 use super::topology::{Hop, Origin, Router, delay_in};
 use crate::engine::Engine;
+use crate::shard::{Source, SourceKind};
 use crate::types::budget::{Charge, MemoryUse};
 use crate::types::delivery::{Delivery, Event, Forwarding, Lease, Outcome};
 use crate::types::ids::{ConsumerId, LaneId, QueueId, Seq};
@@ -27,6 +29,9 @@ use crate::types::time::Clock;
 
 /// How often an at-least-once dead letter is retried.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How soon the parts of intents are sent again after a failure.
+const RESEND_DELAY: Duration = Duration::from_millis(100);
 
 /// The warning about a queue's stalled dead letters is repeated after this many retries.
 const RETRIES_PER_WARNING: u32 = 60;
@@ -40,10 +45,15 @@ const BYTES_PER_STALLED: usize = 256;
 pub(crate) async fn run(broker: Broker, shards: Shards, shard: ShardId, engine: Arc<Engine>) {
     let mut forwarder = Forwarder::new(broker, shards, shard, &engine);
     let mut retry = tokio::time::interval(RETRY_INTERVAL);
-    retry.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let mut resend = tokio::time::interval(RESEND_DELAY);
+    for timer in [&mut retry, &mut resend] {
+        timer.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    }
     loop {
         let has_stalled = !forwarder.stalled.is_empty() || !forwarder.reloading.is_empty();
+        let has_failed_routes = forwarder.courier.has_failed_routes();
         tokio::select! {
+            _ = resend.tick(), if has_failed_routes => forwarder.courier.retry(),
             () = poll_fn(|cx| forwarder.poll_step(cx)) => tokio::task::yield_now().await,
             _ = retry.tick(), if has_stalled => {
                 forwarder.warn_of_stalled();
@@ -63,6 +73,8 @@ pub(crate) struct Forwarder {
     shards: Shards,
     shard: ShardId,
     outbox: Outbox,
+    courier: Courier,
+    has_intent_backlog: bool,
     router: Router,
     partial_publishes: PartialPublishes,
     /// Events that were left when a shard asked it to wait.
@@ -109,6 +121,8 @@ impl Forwarder {
             shards,
             shard,
             outbox,
+            courier: Courier::default(),
+            has_intent_backlog: false,
             router: Router::default(),
             partial_publishes: PartialPublishes::default(),
             unhandled: VecDeque::new(),
@@ -122,11 +136,14 @@ impl Forwarder {
     }
 
     pub(crate) fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.outbox.mailbox.register_waker(cx.waker());
+        let had_failed_routes = self.courier.has_failed_routes();
+        self.has_intent_backlog = self.courier.step(&self.shards, &self.engine, &self.outbox.mailbox);
+        if self.courier.has_failed_routes() && !had_failed_routes {
+            return Poll::Ready(());
+        }
         if self.must_wait() {
-            self.outbox.mailbox.register_waker(cx.waker());
-            if self.must_wait() {
-                return Poll::Pending;
-            }
+            return Poll::Pending;
         }
         if self.unhandled.is_empty() {
             let mut events = Vec::new();
@@ -173,6 +190,7 @@ impl Forwarder {
     /// what fills the disk.
     fn must_wait(&mut self) -> bool {
         self.broker.0.environment.health.disk_is_low()
+            || self.has_intent_backlog
             || self.shards.lease().is_none()
             || self.outbox.is_throttled(&self.shards)
     }
@@ -264,7 +282,7 @@ impl Forwarder {
 
     /// On a retry the message has no body, which is asked for if this round has an attempt for it.
     fn forward(&mut self, token: u64, delivery: Delivery, is_retry: bool) {
-        let Some(Forwarding { reason, source, .. }) = delivery.forwarding.as_deref() else { return };
+        let Some(Forwarding { reason, source, reader, message_ref }) = delivery.forwarding.as_deref() else { return };
         let shared = &self.broker.0;
         let parts = delivery.message.parts();
         let dialects = &shared.environment.dialects;
@@ -303,13 +321,25 @@ impl Forwarder {
             return self.to_reload.push((delivery.lease, *reason));
         }
 
+        self.outbox.tie_next_publish_to(self.shard, &self.shards);
         self.outbox.begin_message(&self.shards);
         let is_at_least_once = source.dead_letter.as_ref().is_some_and(|route| route.at_least_once);
         if !is_at_least_once && hops.iter().all(|hop| hop.addr.shard == self.shard) {
             let is_staged = self.outbox.stage(&draft, hops, None, dialects).is_ok();
             return self.settle_or_stall(token, delivery, is_staged);
         }
+        let first_status = self.outbox.next_status();
         let is_staged = self.partial_publishes.stage(&mut self.outbox, &draft, hops, token, dialects).is_ok();
+        if is_staged {
+            self.outbox.add_source(Source {
+                statuses: first_status..self.outbox.next_status(),
+                queue: source.queue_id,
+                reader: *reader,
+                message_ref: *message_ref,
+                kind: if is_at_least_once { SourceKind::ForwardedAtLeastOnce } else { SourceKind::Forwarded },
+                lease: Some(delivery.lease),
+            });
+        }
         self.unconfirmed.insert(token, delivery);
         if !is_staged {
             self.handle_confirm(token, false);
@@ -334,7 +364,7 @@ impl Retry {
 
 /// What names a message however often it is delivered to the forwarder.
 fn identity(delivery: &Delivery) -> (ConsumerId, LaneId, Seq) {
-    (delivery.lease.consumer, delivery.forwarding.as_ref().map_or(0, |it| it.lane_id), delivery.sequence)
+    (delivery.lease.consumer, delivery.forwarding.as_ref().map_or(0, |it| it.message_ref.lane_id), delivery.sequence)
 }
 
 fn stalled_bytes(delivery: &Delivery) -> usize {

@@ -19,8 +19,9 @@ pub(crate) async fn run_timers(broker: Broker, engine: Arc<Engine>) {
         shared.delete_unused_queues(&engine, pending_deletes);
         log.write(incidents);
         match wait {
-            0 => tokio::task::yield_now().await,
-            millis => drop(tokio::time::timeout(Duration::from_millis(millis), engine.ticker.notified()).await),
+            // A virtual clock stands still while any task is busy.
+            0 if !cfg!(simulation) => tokio::task::yield_now().await,
+            millis => drop(tokio::time::timeout(Duration::from_millis(millis.max(1)), engine.ticker.notified()).await),
         }
     }
 }

@@ -4,6 +4,7 @@ pub(super) mod audit;
 pub(super) mod auth;
 #[doc(hidden)]
 pub mod cluster;
+mod courier;
 pub(super) mod definitions;
 pub(super) mod forwarder;
 mod housekeeping;
@@ -91,6 +92,8 @@ impl Broker {
                 .synced(engine.with(|shard| shard.log().dispatch_and_request_fsync(None)))
                 .await
                 .map_err(io::Error::other)?;
+            // A transaction that a crash has interrupted is completed before any client can see half of it.
+            courier::await_intents(&engine, None).await;
         }
         Ok(broker)
     }
@@ -196,6 +199,11 @@ impl Broker {
     /// It equals the time since the Unix epoch until the wall clock steps.
     pub fn steady_time(&self) -> u64 {
         self.0.environment.clock.now()
+    }
+
+    /// Milliseconds since the Unix epoch. In a cluster this is the date that the nodes have agreed on.
+    pub fn date(&self) -> u64 {
+        self.0.environment.clock.date()
     }
 
     pub fn memory_budget(&self) -> &MemoryBudget {

@@ -84,7 +84,8 @@ pub(crate) struct Engine {
 
 impl Engine {
     pub(crate) fn open(folder: Folder, number: ShardId, limits: Limits, environment: Environment) -> io::Result<Self> {
-        Ok(Self::new(recover_shard(folder, number, limits, environment.clock.read())?, limits, environment))
+        let engine = Self::new(recover_shard(folder, number, limits, environment.clock.read())?, limits, environment);
+        engine.recover_intents().map(|()| engine)
     }
 
     pub(crate) fn new((store, mut shard): (Store, Shard), limits: Limits, environment: Environment) -> Self {
@@ -175,6 +176,9 @@ impl Engine {
             let has_synced = self.has_synced.notified();
             if self.is_synced(position) {
                 return Ok(());
+            }
+            if self.is_retired.load(Ordering::Acquire) {
+                return Err(Error::Unavailable("a queue lost its leader meanwhile".into()));
             }
             tokio::select! {
                 () = has_synced => {}

@@ -1,12 +1,11 @@
 //! What an engine does as one of a shard's replicas.
 
 use std::io;
-use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use super::Engine;
 use crate::shard::Frame;
-use crate::store::Index;
+use crate::store::{Directories, Folder, Index};
 
 impl Engine {
     /// Waits for frames to ship. Returns the serial of the first.
@@ -32,9 +31,10 @@ impl Engine {
         committed.is_some()
     }
 
-    /// Stops this engine from saving checkpoints.
+    /// Stops this engine from saving checkpoints, and fails all who wait for a commit.
     pub(crate) fn retire(&self) {
         self.is_retired.store(true, Ordering::Release);
+        self.has_synced.notify_waiters();
     }
 
     /// The open index, for the engine that replaces this one: its file cannot be opened twice.
@@ -43,7 +43,7 @@ impl Engine {
     }
 
     /// Puts the last checkpoint's files into `directory`, and returns its applied state. It blocks.
-    pub(crate) fn snapshot_files(&self, directory: &Path) -> io::Result<Vec<u8>> {
-        self.store.snapshot_files(directory)
+    pub(crate) fn snapshot_files(&self, disk: &dyn Directories, directory: &Folder) -> io::Result<Vec<u8>> {
+        self.store.snapshot_files(disk, directory)
     }
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 
 use super::Engine;
-use crate::shard::Generation;
+use crate::shard::{Generation, INTENTS, SENDERS};
 use crate::types::ids::QueueId;
 
 /// Neighbouring rows of one owner.
@@ -15,6 +15,12 @@ pub(crate) struct RowPage {
 }
 
 impl Engine {
+    /// Takes up the shard's open intents, and what it knows of its senders. It blocks.
+    pub(crate) fn recover_intents(&self) -> io::Result<()> {
+        let rows = [self.rows(INTENTS)?, self.rows(SENDERS)?];
+        self.with(|shard| shard.intents().recover(rows))
+    }
+
     /// Reads the first rows in `keys`, which must not be empty, and moves its start past them. It blocks.
     pub(crate) fn next_rows(&self, owner: QueueId, keys: &mut Range<Vec<u8>>) -> io::Result<RowPage> {
         // The overlay is read before the index, so that a checkpoint in between cannot hide a change.

@@ -8,6 +8,8 @@ use smallvec::SmallVec;
 use super::consumer::Consumers;
 use super::inspect::incidents::Incidents;
 use super::inspect::trace::Tracer;
+use super::intent::Intents;
+use super::intent::senders::Senders;
 use super::log::cache::{ReadAhead, WriteCache};
 use super::log::entry::Position;
 use super::log::journal::Journal;
@@ -62,6 +64,8 @@ pub(crate) struct Context {
     pub timers: Schedule,
     pub consumers: Consumers,
     pub memory: Memory,
+    pub intents: Intents,
+    pub senders: Senders,
 
     pub journal: Journal,
     pub write_cache: WriteCache,
@@ -94,6 +98,8 @@ impl Context {
             read_ahead: ReadAhead::default(),
             consumers: Consumers::new(index),
             memory: Memory::default(),
+            intents: Intents::default(),
+            senders: Senders::default(),
             timers: Schedule::new(first_timers, limits.near_timers),
             incidents: Incidents::default(),
             rows: Rows::default(),

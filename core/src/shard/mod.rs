@@ -5,9 +5,11 @@
 //!
 //! A shard is its [`Queues`] and the [`Context`] that they share. `views.rs` lists what callers can do with it.
 
+mod batch;
 mod consumer;
 mod context;
 mod inspect;
+mod intent;
 mod log;
 mod memory;
 mod queue;
@@ -26,7 +28,13 @@ use std::task::Waker;
 
 use smallvec::SmallVec;
 
+pub(crate) use self::batch::{BatchAck, BatchOutcome, ShardBatch, refused_among};
+pub(crate) use self::consumer::absence::Attendance;
+pub(crate) use self::consumer::holdings::{Holding, Returning, Settlement};
 use self::consumer::timeouts;
+pub(crate) use self::intent::senders::{Sender, Sequence};
+pub(crate) use self::intent::sources::{Source, SourceKind};
+pub(crate) use self::intent::{Intent, Part};
 pub(crate) use self::consumer::{Cancel, ConsumerConfig};
 use self::context::Context;
 pub(crate) use self::context::Limits;
@@ -45,7 +53,7 @@ pub(crate) use self::memory::MemoryPressure;
 pub(crate) use self::queue::publish::{Admitted, Extras, Publish, PublishStatus, Publishes, UNCONFIRMED};
 pub(crate) use self::queue::stream::{StreamOptions, StreamStart};
 use self::queues::Queues;
-pub(crate) use self::queues::{CATALOG, RESERVED};
+pub(crate) use self::queues::{ATTENDANCE, CATALOG, INTENTS, RESERVED, SENDERS};
 pub(crate) use self::reader::ack_state::AckState;
 pub(crate) use self::reader::order_keys::KeyLookup;
 pub(crate) use self::time::clock::DATE;
@@ -114,6 +122,10 @@ impl Shard {
         }
     }
 
+    pub(crate) fn id(&self) -> ShardId {
+        self.cx.consumers.shard
+    }
+
     pub(crate) fn forwarder_mailbox(&self) -> Arc<Mailbox> {
         self.cx.consumers.forwarder_mailbox()
     }
@@ -178,6 +190,12 @@ impl Shard {
     /// The auto-delete queues that have lost their last consumer, and the queues that have expired.
     pub(crate) fn take_pending_deletes(&mut self) -> Vec<Arc<QueueConfig>> {
         mem::take(&mut self.cx.pending_deletes)
+    }
+
+    /// Has the ticker look again, after the shard's time was set.
+    fn reset_ticks(&mut self) {
+        self.next_sweep = 0;
+        self.tick_at = NEVER;
     }
 
     fn next_wake(&self) -> Timestamp {

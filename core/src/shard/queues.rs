@@ -19,6 +19,12 @@ pub(crate) const CATALOG: QueueId = 0;
 /// Ids from here on own rows that belong to no queue.
 pub(crate) const RESERVED: QueueId = QueueId::MAX - 16;
 
+/// Owns the rows of `intent/senders.rs`.
+pub(crate) const SENDERS: QueueId = RESERVED + 12;
+pub(crate) const INTENTS: QueueId = RESERVED + 13;
+/// Owns a row for each queue that a node's clients consume from.
+pub(crate) const ATTENDANCE: QueueId = RESERVED + 14;
+
 #[derive(Default)]
 pub(super) struct Queues {
     slots: Slab<Queue>,
@@ -94,7 +100,11 @@ impl Shard {
                 cx.unsaved.add_dropped(id);
             }
             Command::Row { key, value } if id == CATALOG || id >= RESERVED => cx.rows.set(id, key, value),
-            Command::Clock(anchor) => cx.clock.resume(anchor, cx.journal.replication.is_some()),
+            Command::Clock(anchor) if cx.journal.replication.is_some() => {
+                cx.clock.follow(anchor);
+                self.reset_ticks();
+            }
+            Command::Clock(anchor) => cx.clock.resume(anchor),
             command => {
                 if let Command::Append { entry, .. } = &command {
                     cx.clock.advance_to(entry.arrival);
@@ -164,7 +174,7 @@ impl Shard {
     /// Whether a queue that was reported as unused is still to be deleted.
     pub(crate) fn is_still_unused(&self, reported: &QueueConfig) -> bool {
         self.queues.by_id(reported.queue_id).is_some_and(|queue| {
-            let lost_its_consumers = reported.auto_delete && queue.subscribers.count() == 0;
+            let lost_its_consumers = reported.auto_delete && queue.subscribers.unused_since().is_some();
             lost_its_consumers || queue.is_expired(self.cx.clock.now())
         })
     }

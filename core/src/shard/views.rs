@@ -24,6 +24,11 @@ pub(crate) struct InspectView<'a> {
     pub(super) shard: &'a mut Shard,
 }
 
+/// Work that spans shards.
+pub(crate) struct IntentView<'a> {
+    pub(super) shard: &'a mut Shard,
+}
+
 /// Frames on their way to the disk, and records on their way back.
 pub(crate) struct LogView<'a> {
     pub(super) shard: &'a mut Shard,
@@ -71,6 +76,10 @@ impl Shard {
 
     pub(crate) fn inspect(&mut self) -> InspectView<'_> {
         InspectView { shard: self }
+    }
+
+    pub(crate) fn intents(&mut self) -> IntentView<'_> {
+        IntentView { shard: self }
     }
 
     pub(crate) fn log(&mut self) -> LogView<'_> {

@@ -10,15 +10,19 @@ mod log;
 mod recover;
 mod repair;
 mod replica;
+mod standalone;
 
 use std::io;
 
 pub(crate) use self::browse::BrowsedEntry;
 pub(crate) use self::data_dir::DataDir;
-pub(crate) use self::disk::Disk;
-#[cfg(test)]
+pub use self::disk::File;
+#[cfg(simulation)]
+pub use self::disk::fake::FakeDisk;
+#[cfg(all(test, not(simulation)))]
 pub(crate) use self::disk::fake::FakeDisk;
-pub(crate) use self::disk::folder::Folder;
+pub use self::disk::folder::Folder;
+pub(crate) use self::disk::{Directories, Disk};
 pub(crate) use self::index::Index;
 pub(crate) use self::index::search_terms::NewSearchTerms;
 #[cfg(fuzzing)]
@@ -30,6 +34,7 @@ pub(crate) use self::log::writer::Writer;
 pub(crate) use self::recover::recover_shard;
 pub(crate) use self::repair::Repair;
 pub(crate) use self::replica::recover_replica;
+pub(crate) use self::standalone::make_standalone;
 
 /// Every stored file carries this. A release that stores anything differently raises it, and reads all older ones.
 const FORMAT: u32 = 2;

@@ -10,7 +10,7 @@ use super::log::frame::{Decoded, SegmentHeader};
 use super::log::segments::log_name;
 use super::log::{frame, segments};
 use super::{Store, damaged};
-use crate::shard::{CATALOG, CheckpointMeta, Command, Limits, Position, SEGMENT_HEADER_LEN, Shard};
+use crate::shard::{CATALOG, CheckpointMeta, Command, Limits, Position, ReplicationCursor, SEGMENT_HEADER_LEN, Shard};
 use crate::types::codec;
 use crate::types::shard_id::ShardId;
 use crate::types::time::Now;
@@ -22,7 +22,7 @@ pub(crate) fn recover_shard(folder: Folder, number: ShardId, limits: Limits, now
         return Err(folder.name_in_error("", damaged("it has log segments but no index")));
     }
     let index = Index::open(&folder)?;
-    let (checkpoint, mut shard) = restore(&index, number, folder.durable, limits, now)?;
+    let (checkpoint, mut shard) = restore(&index, number, (folder.durable, None), limits, now)?;
     let mut end = checkpoint.position;
     if end != Position::default() && !segments.contains(&end.segment()) {
         return Err(folder.name_in_error(&log_name(end.segment()), io::ErrorKind::NotFound.into()));
@@ -48,13 +48,16 @@ pub(crate) fn recover_shard(folder: Folder, number: ShardId, limits: Limits, now
 pub(super) fn restore(
     index: &Index,
     number: ShardId,
-    durable: bool,
+    (durable, cursor): (bool, Option<ReplicationCursor>),
     limits: Limits,
     now: Now,
 ) -> io::Result<(CheckpointMeta, Shard)> {
     let checkpoint: CheckpointMeta = index.meta("mark")?;
     let mut shard = Shard::new(number, durable, checkpoint, index.first_timers()?, limits);
     shard.begin(now);
+    if let Some(cursor) = cursor {
+        shard.replica().replicate(cursor);
+    }
     if let Some(anchor) = index.find_meta(CLOCK)? {
         shard.apply(CATALOG, Command::Clock(anchor));
     }

@@ -231,7 +231,7 @@ fn load(folder: &Folder, number: ShardId, now: Now) -> io::Result<(Index, Checkp
     without_panic(|| {
         let mut index = Index::open(folder)?;
         index.verify()?;
-        let (checkpoint, shard) = super::recover::restore(&index, number, true, Limits::with_cache(0), now)?;
+        let (checkpoint, shard) = super::recover::restore(&index, number, (true, None), Limits::with_cache(0), now)?;
         Ok((index, checkpoint, shard))
     })
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::ids::{ConsumerId, LaneId};
+use super::ids::{ConsumerId, MessageRef};
 use super::message::{Message, Reason, Value};
 use super::queue_config::{QueueConfig, QueueKind};
 use crate::types::names;
@@ -89,7 +89,8 @@ pub struct Delivery {
 pub(crate) struct Forwarding {
     pub reason: Reason,
     pub source: Arc<QueueConfig>,
-    pub lane_id: LaneId,
+    pub reader: u32,
+    pub message_ref: MessageRef,
 }
 
 impl Delivery {

@@ -115,6 +115,12 @@ impl Mailbox {
         }
     }
 
+    /// Takes no more deliveries, until the next collection.
+    pub(crate) fn close_window(&self) {
+        self.inner.lock().bytes = WINDOW;
+        self.full.store(true, Relaxed);
+    }
+
     /// Registers a waker without collecting, for a client that cannot take events now.
     pub(crate) fn register_waker(&self, waker: &Waker) {
         self.inner.lock().waker = Some(waker.clone());

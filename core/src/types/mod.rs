@@ -1,11 +1,14 @@
 //! Plain data that every layer uses: errors, ids, messages, options and metrics. It imports no other layer.
 
+pub(super) mod answer;
 pub(super) mod budget;
 pub(super) mod codec;
 pub(super) mod credit;
 pub(super) mod delivery;
 pub(super) mod error;
+pub(super) mod hash;
 pub(super) mod histogram;
+pub(super) mod host;
 pub(super) mod ids;
 pub(super) mod inspect;
 pub(super) mod intake;
@@ -16,6 +19,7 @@ pub(super) mod names;
 pub(super) mod options;
 pub(super) mod pattern;
 pub(super) mod peer;
+pub(super) mod planted;
 pub(super) mod queue_config;
 pub(super) mod seq_map;
 pub(super) mod shard_id;

@@ -38,7 +38,12 @@ impl<T> SeqMap<T> {
     }
 
     pub fn contains(&self, number: u64) -> bool {
-        self.index_of(number).is_some_and(|index| self.lines[index].1.is_some())
+        self.get(number).is_some()
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, number: u64) -> Option<&T> {
+        self.lines[self.index_of(number)?].1.as_ref()
     }
 
     pub fn first(&self) -> Option<(u64, &T)> {

@@ -26,11 +26,16 @@ pub(crate) struct Clock {
     read: Arc<dyn Fn() -> Now + Send + Sync>,
     /// The offset from this process's steady time to that of its data folder.
     shift: Arc<AtomicI64>,
+    /// In a cluster, the offset from this process's steady time to the date that the nodes have agreed on.
+    date_shift: Arc<AtomicI64>,
 }
+
+/// The `date_shift` of a clock whose date is the machine's own.
+const OWN_DATE: i64 = i64::MIN;
 
 impl Clock {
     pub(crate) fn new(read: impl Fn() -> Now + Send + Sync + 'static) -> Self {
-        Self { read: Arc::new(read), shift: Arc::default() }
+        Self { read: Arc::new(read), shift: Arc::default(), date_shift: Arc::new(OWN_DATE.into()) }
     }
 
     pub(crate) fn system() -> Self {
@@ -41,7 +46,21 @@ impl Clock {
 
     #[inline]
     pub(crate) fn read(&self) -> Now {
+        let now = self.read_machine();
+        match self.date_shift.load(Relaxed) {
+            OWN_DATE => now,
+            shift => Now { date: now.steady.saturating_add_signed(shift), ..now },
+        }
+    }
+
+    /// A reading with the machine's own date, whatever the cluster has agreed on.
+    #[inline]
+    pub(crate) fn read_machine(&self) -> Now {
         (self.read)()
+    }
+
+    pub(crate) fn set_date_shift(&self, shift: i64) {
+        self.date_shift.store(shift, Relaxed);
     }
 
     pub(crate) fn date(&self) -> Timestamp {

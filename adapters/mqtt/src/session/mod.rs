@@ -24,7 +24,7 @@ use foldhash::HashSet;
 pub(crate) use self::inflight::{Inflight, InflightMessage, Resend};
 pub(crate) use self::reserved::{is_spoofed_system_message, is_system_topic};
 pub(crate) use self::retained::RetainedReplay;
-pub(crate) use self::rows::{Row, StoredInflight, StoredPublish, decode, now};
+pub(crate) use self::rows::{Row, StoredInflight, StoredPublish, decode};
 pub(crate) use self::shared::SharedSubscription;
 pub(crate) use self::subscriptions::{Grant, Subscriptions};
 use crate::AdapterState;

@@ -1,6 +1,5 @@
 //! How a session is stored beside its queue. Values are in postcard, so the order of fields is part of the format.
 
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -64,10 +63,6 @@ pub(crate) struct StoredPublish<'a> {
     pub payload: &'a [u8],
 }
 
-/// Milliseconds since the Unix epoch.
-pub(crate) fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
-}
 
 pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
     postcard::to_stdvec(value)
@@ -82,6 +77,19 @@ pub(crate) fn decode<'a, T: Deserialize<'a>>(encoded: &'a [u8]) -> Result<T> {
 impl Session {
     pub(super) fn steady_time(&self) -> u64 {
         self.client.broker().steady_time()
+    }
+
+    /// Milliseconds since the Unix epoch.
+    pub(crate) fn date(&self) -> u64 {
+        self.client.broker().date()
+    }
+
+    /// Makes the next message atomic with the rows that are stored right after it.
+    pub(crate) fn tie_next_publish(&mut self) -> Result<()> {
+        if self.is_stored {
+            self.client.stored_state().tie_next_publish(&self.queue)?;
+        }
+        Ok(())
     }
 
     /// Stages setting a row, if the session is stored.

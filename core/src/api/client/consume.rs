@@ -67,7 +67,10 @@ impl Client {
         let addr = self.find_plain_queue(queue, "fetching single messages: subscribe to it")?;
         let config = self.consumer_config(addr, ConsumeOptions { auto_ack, ..ConsumeOptions::default() });
         let answer = self.broker.0.shards.get(addr.shard).fetch((addr.key, queue), config).await?;
-        let fetched = answer.ok_or_else(|| self.queue_not_found(queue))?;
+        let mut fetched = answer.ok_or_else(|| self.queue_not_found(queue))?;
+        if let Some(Fetched { delivery, .. }) = &mut fetched {
+            delivery.redelivered |= self.broker.0.shards.may_have_lost_messages(self.session_epoch);
+        }
         if let Some(Fetched { delivery, .. }) = fetched.as_ref().filter(|_| self.is_traced()) {
             self.firehose().copy_delivery(queue, &delivery.message, delivery.redelivered);
         }
@@ -81,6 +84,8 @@ impl Client {
         ConsumerConfig {
             client: self.id,
             alias: None,
+            settles_on_arrival: false,
+            seniority: 0,
             mailbox: self.outbox.mailbox.clone(),
             name: options.name.into(),
             prefetch: options.prefetch,
@@ -94,6 +99,7 @@ impl Client {
     }
 
     fn find_source(&self, queue: &str) -> Result<(QueueAddr, QueueKind)> {
+        self.require_session()?;
         self.access().require_queue(Right::Read, queue)?;
         self.vhost.read().queue_for(queue, self.id).map(|queue| (queue.addr, queue.config.kind))
     }

@@ -76,7 +76,7 @@ impl Firehose<'_> {
 
     /// The copy has an outbox of its own, so that a full trace queue cannot make the original count as refused.
     fn send_copy(self, key: &str, original: &Draft<'_>, (name, value): (&str, Value)) -> Outbox {
-        let mut outbox = Outbox::new(self.client.id, self.client.outbox.mailbox.clone());
+        let mut outbox = Outbox::new(self.client.id, self.client.session_epoch, self.client.outbox.mailbox.clone());
         // Copies of copies would never end.
         if original.exchange == FIREHOSE.as_bytes() {
             return outbox;

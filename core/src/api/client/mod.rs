@@ -136,7 +136,7 @@ impl Broker {
             vhost: session.vhost.clone(),
             id: session.id,
             session_epoch,
-            outbox: Outbox::new(session.id, session.mailbox.clone()),
+            outbox: Outbox::new(session.id, session_epoch, session.mailbox.clone()),
             counters: LocalCounters::new(meters.of(session.info.protocol), session.is_listed()),
             session,
             parent: None,
@@ -161,6 +161,11 @@ impl Client {
         let mut child = self.broker.open(self.session.identity.clone(), self.vhost(), info)?;
         child.parent = Some(self.parent.as_ref().unwrap_or(&self.session).clone());
         Ok(child)
+    }
+
+    /// Fails once this node has been cut off, even if it has joined again since.
+    fn require_session(&self) -> Result<()> {
+        self.broker.0.shards.is_current(self.session_epoch).then_some(()).ok_or_else(Error::cut_off)
     }
 
     pub(crate) fn session(&self) -> &ClientSession {

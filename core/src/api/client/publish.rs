@@ -62,8 +62,8 @@ impl Client {
     pub fn publish(&mut self, draft: &Draft<'_>, token: Option<u64>) -> Result<Routed> {
         let readdressed = readdress(draft);
         let draft = readdressed.as_ref().unwrap_or(draft);
-        self.check_publish(draft)?;
         self.outbox.begin_message(&self.broker.0.shards);
+        self.check_publish(draft)?;
         self.stage(draft, token)
     }
 

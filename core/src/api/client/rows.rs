@@ -28,11 +28,20 @@ impl Client {
 }
 
 impl StoredState<'_> {
-    /// Stages setting a row, or with `None` removing it. It survives a crash together with the message published just
-    /// before it and the settlements staged since, if their queues share a shard.
+    /// Makes the next message that is published survive a crash together with the rows of `queue` that are set right
+    /// after it. Such messages keep their order among themselves, but not with the client's others.
+    pub fn tie_next_publish(&mut self, queue: &str) -> Result<()> {
+        let shard = self.client.vhost.read().queue_for(queue, self.client.id)?.addr.shard;
+        self.client.outbox.tie_next_publish_to(shard, &self.client.broker.0.shards);
+        Ok(())
+    }
+
+    /// Stages setting a row, or with `None` removing it. It survives a crash together with the settlements of the same
+    /// flush.
     pub fn set_row(&mut self, queue: &str, key: &[u8], value: Option<&[u8]>) -> Result<()> {
         self.client.access().require_queue(Right::Configure, queue)?;
         let addr = self.client.vhost.read().queue_for(queue, self.client.id)?.addr;
+        self.client.outbox.tie_settlements_to(addr.shard, &self.client.broker.0.shards);
         self.client.outbox.command(
             addr.shard,
             addr.key.id,

@@ -18,7 +18,7 @@ const MAX_STEP: usize = 64 << 10;
 
 /// Messages and settlements that take effect together, or never if this is dropped.
 ///
-/// It is atomic across a crash for the queues of one durable shard, which by default is all durable queues.
+/// It is atomic across a crash or a change of leader, whichever shards its queues are in.
 #[derive(Default)]
 pub struct Transaction {
     /// The messages, each with its mandatory flag.

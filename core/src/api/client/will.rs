@@ -70,6 +70,7 @@ impl Wills<'_> {
 
     /// Publishes the message after `delay`, whether or not this client is still there by then.
     pub fn publish(&mut self, will: Will, delay: Duration) -> Result<()> {
+        self.client.require_session()?;
         let stored_will = &will.0;
         let draft = stored_will.message.parts().to_draft(None);
         let outcome = match self.client.check_publish(&draft) {
@@ -78,8 +79,11 @@ impl Wills<'_> {
                 self.client.broker.0.cast(ADDR, ScheduleWill { stored_will: *will.0, delay: millis(delay) });
                 return Ok(());
             }
-            Ok(()) if stored_will.retain => self.client.retained().publish(&draft, None),
-            Ok(()) => self.client.publish(&draft, None),
+            Ok(()) => {
+                // The will's row goes with its message, so that it is not published again if this node is lost.
+                self.client.outbox.tie_next_publish_to(SHARD, &self.client.broker.0.shards);
+                if stored_will.retain { self.client.retained().publish(&draft, None) } else { self.client.publish(&draft, None) }
+            }
             Err(error) => Err(error),
         };
         self.cancel(will);
@@ -91,6 +95,8 @@ impl Wills<'_> {
     /// or without `publish` dropped.
     pub fn resolve_pending(&mut self, name: &str, publish: bool) {
         let key = row_key(&self.client.vhost.name, &[name.as_bytes()]);
-        self.client.broker.0.cast(ADDR, ResolveWill { key, publish });
+        if self.client.require_session().is_ok() {
+            self.client.broker.0.cast(ADDR, ResolveWill { key, publish });
+        }
     }
 }

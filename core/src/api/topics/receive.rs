@@ -12,6 +12,7 @@ use crate::broker::rpc::topic::receive::{Poll, Receive, Resolve};
 use crate::broker::topics::check_group;
 use crate::shard::PolledMessage;
 use crate::types::budget::LARGE_MESSAGE;
+use crate::broker::rpc::topic::receive::ConfirmPolled;
 use crate::types::error::{Error, Result};
 use crate::types::topic::{Flush, LONGEST_INVISIBLE, Receipt, Resolution, Stored};
 
@@ -42,14 +43,19 @@ impl Topics<'_> {
         if poll.max == 0 {
             return Err(Error::invalid("batch size", "it must be at least 1"));
         }
+        let is_provisional = self.client.broker().0.shards.serving(addr.shard).is_none();
         let call = Receive {
-            group,
+            is_provisional,
+            group: group.clone(),
             filter: wanted.filter.to_sql()?,
             start: wanted.start.unwrap_or(Start::First),
             poll,
             must_sync,
         };
         let mut all_polled = self.client.broker().0.call(addr, call).await?;
+        if is_provisional && !all_polled.is_empty() {
+            self.client.broker().0.cast(addr, ConfirmPolled(group, all_polled.iter().map(|it| it.receipt).collect()));
+        }
         // Many groups may get one large message at once, and each answer is a copy of it.
         let bytes = all_polled.iter().map(|polled| polled.message.size()).sum();
         if let Some(first) = all_polled.first_mut().filter(|_| bytes >= LARGE_MESSAGE) {

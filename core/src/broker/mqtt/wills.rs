@@ -26,6 +26,8 @@ const HEADER_LEN: usize = 17;
 const RETAIN: u8 = 1;
 const IS_DUE: u8 = 2;
 
+const RETRY_WITHOUT_LEASE: Millis = 50;
+
 /// A will as it is stored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct StoredWill {
@@ -65,6 +67,8 @@ impl StoredWill {
                 outbox.command(SHARD, owner, command);
                 outbox.flush(&shards);
             }
+            outbox.tie_next_publish_to(SHARD, &shards);
+            outbox.begin_message(&shards);
             let mut router = Router::default();
             let hops = router.route(&vhost, &draft, Origin::DeadLetter, &environment.dialects)?;
             outbox.stage(&draft, hops, None, &environment.dialects)
@@ -149,6 +153,24 @@ impl ShardRpc for ResolveWill {
     }
 }
 
+/// Publishes the wills that are due because their node's session has ended, and waits until their queues have them.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct PublishOrphans;
+
+impl ShardRpc for PublishOrphans {
+    type Response = ();
+
+    async fn run(self, at: RpcContext) -> Result<()> {
+        let shared = at.shared.clone();
+        at.scan(move |engine| shared.mqtt.wills.schedule_orphans(&shared, engine)).await?;
+        while at.shared.mqtt.wills.publish_next(&at.shared, &at.engine) == 0 {
+            tokio::task::coop::consume_budget().await;
+        }
+        crate::broker::courier::await_intents(&at.engine, None).await;
+        Ok(())
+    }
+}
+
 impl Wills {
     pub(super) fn clear(&self) {
         *self.waiting.lock() = Waiting::default();
@@ -186,6 +208,10 @@ impl Wills {
     fn publish_next(&self, shared: &BrokerState, engine: &Arc<Engine>) -> Millis {
         let mut waiting = self.waiting.lock();
         let Some((due, key)) = waiting.by_time.first().cloned() else { return NEVER };
+        // Without a lease, this node may not know all who have subscribed to the will.
+        if shared.shards.lease().is_none() {
+            return RETRY_WITHOUT_LEASE;
+        }
         let wait = due.saturating_sub(shared.environment.clock.now());
         if wait == 0
             && let Some((_, stored_will)) = waiting.remove(&key)

@@ -1,16 +1,15 @@
 //! The write path, from a routed message to its confirm.
 //!
-//! `buffer` copies messages into log records, `batch` is what one shard gets, `outbox` submits a client's batches, and
-//! `confirms` waits for their fsyncs. A topic's send, in `topic`, submits the same kind of batch and waits for it.
+//! `buffer` copies messages into log records, `outbox` submits a client's batches, `atomic` ties those for several shards
+//! together, and `confirms` waits for their fsyncs. A topic's send, in `topic`, submits one batch and waits for it.
 
-mod batch;
+mod atomic;
 mod buffer;
 mod confirms;
 mod outbox;
 mod partial;
 mod topic;
 
-pub(crate) use self::batch::{BatchOutcome, ShardBatch};
 pub(crate) use self::buffer::PublishBuffer;
 pub(crate) use self::outbox::Outbox;
 pub(crate) use self::partial::PartialPublishes;

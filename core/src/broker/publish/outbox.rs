@@ -4,16 +4,15 @@ use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use super::batch::ShardBatch;
+use super::atomic::AtomicWork;
 use super::buffer::PublishBuffer;
-use super::confirms::PendingConfirms;
+use super::confirms::{Line, PendingConfirms};
 use crate::broker::shards::LeaseEpoch;
 use crate::broker::shards::Shards;
-use crate::broker::shards::barrier::Barriers;
+use crate::broker::shards::barrier::{Barrier, Barriers};
 use crate::broker::shards::shard_ref::Submission;
 use crate::broker::topology::Hop;
-use crate::shard::{Command, PublishStatus, Shard, UNCONFIRMED};
-use crate::types::budget::MemoryBudget;
+use crate::shard::{BatchOutcome, Command, PublishStatus, ShardBatch, Source, UNCONFIRMED};
 use crate::types::delivery::{Event, Lease, Outcome};
 use crate::types::error::{Error, Result};
 use crate::types::ids::{ClientId, ConsumerId, FORWARDER, QueueId};
@@ -27,6 +26,8 @@ const MAX_BYTES: usize = 1 << 20;
 
 pub(crate) struct Outbox {
     client: ClientId,
+    /// The node session that the client belongs to. Nothing is submitted once that has ended.
+    pub session: Option<u64>,
     pub mailbox: Arc<Mailbox>,
     /// The client wants no more deliveries for now.
     pub paused: bool,
@@ -48,6 +49,7 @@ pub(crate) struct Outbox {
     changed: ShardSet,
     /// The shards that have asked this publisher to wait.
     throttled_by: ShardSet,
+    atomic: Option<Box<AtomicWork>>,
 }
 
 /// What is staged for one shard.
@@ -60,9 +62,11 @@ struct Staged {
 }
 
 impl Outbox {
-    pub(crate) fn new(client: ClientId, mailbox: Arc<Mailbox>) -> Self {
+    pub(crate) fn new(client: ClientId, session: Option<u64>, mailbox: Arc<Mailbox>) -> Self {
         Self {
             client,
+            session,
+            atomic: None,
             mailbox,
             paused: false,
             staged: Vec::new(),
@@ -83,7 +87,7 @@ impl Outbox {
 
     /// An outbox for messages that the broker moves itself. They wait for a shard without a timeout.
     pub(crate) fn for_broker(mailbox: Arc<Mailbox>) -> Self {
-        Self::new(FORWARDER, mailbox)
+Self::new(FORWARDER, None, mailbox)
     }
 
     #[inline(always)]
@@ -111,7 +115,51 @@ impl Outbox {
         if self.staged_publishes >= MAX_PUBLISHES || self.staged_bytes >= MAX_BYTES {
             self.flush(shards);
         }
+        if self.atomic.is_some() {
+            self.keep_atomic_publishes_apart(shards);
+        }
         self.routed_under.get_or_insert_with(|| shards.lease());
+    }
+
+    /// Atomic publishes take a longer way than others, so a flush has only one kind and each kind keeps its order.
+    #[cold]
+    fn keep_atomic_publishes_apart(&mut self, shards: &Shards) {
+        let Some(work) = &mut self.atomic else { return };
+        let (home, is_atomic) = (work.home, mem::take(&mut work.takes_next_publish));
+        if work.has_publishes != is_atomic && self.staged_publishes > 0 {
+            self.flush(shards);
+        }
+        let work = self.atomic.get_or_insert_default();
+        work.has_publishes = is_atomic;
+        work.home = if is_atomic { home } else { work.home };
+    }
+
+    /// Makes the settlements of the next flush atomic with its changes to `home`.
+    pub(crate) fn tie_settlements_to(&mut self, home: ShardId, shards: &Shards) {
+        if self.atomic.as_ref().is_some_and(|work| work.home.is_some_and(|known| known != home)) {
+            self.flush(shards);
+        }
+        if shards.has_several_logs() || self.client == FORWARDER {
+            self.atomic.get_or_insert_default().home = Some(home);
+        }
+    }
+
+    /// Makes the next message atomic with them as well. Call it before [`Self::begin_message`].
+    pub(crate) fn tie_next_publish_to(&mut self, home: ShardId, shards: &Shards) {
+        self.tie_settlements_to(home, shards);
+        if let Some(work) = &mut self.atomic {
+            work.takes_next_publish = true;
+        }
+    }
+
+    /// The index of the status that the next token gets.
+    pub(crate) fn next_status(&self) -> u32 {
+        self.tokens.len() as u32 + 1
+    }
+
+    /// Has the home shard settle a message once the copies that were just staged have arrived.
+    pub(crate) fn add_source(&mut self, source: Source) {
+        self.atomic.get_or_insert_default().sources.push(source);
     }
 
     /// Copies the message once for each shard among its hops.
@@ -208,22 +256,28 @@ impl Outbox {
             self.routed_under = None;
             return;
         }
-        let barriers = self.submit(shards, false);
-        if self.lease_lapsed_since_routing(shards) {
+        let has_lapsed = self.lease_lapsed_since_routing(shards);
+        let submitted = self.submit(shards, false, has_lapsed);
+        if has_lapsed && !submitted.2 {
             self.statuses.fill(PublishStatus::Refused);
         }
         let tokens = mem::take(&mut self.tokens);
         let statuses = mem::take(&mut self.statuses);
-        self.pending_confirms.push(tokens, statuses, barriers, &mut self.ready_confirms);
+        self.pending_confirms.push(tokens, statuses, submitted, &mut self.ready_confirms);
     }
 
     /// Flushes a transaction, which has no tokens, and waits until it is safe. Returns whether a message was refused.
     pub(crate) async fn commit(&mut self, shards: &Shards) -> Result<bool> {
-        let mut barriers = self.submit(shards, true);
-        let mut statuses = mem::take(&mut self.statuses);
-        if self.lease_lapsed_since_routing(shards) {
-            return Err(Error::cut_off());
+        // Only the home can still refuse the whole, so it is a shard that must check a lease.
+        let durable = self.staged.iter().filter(|staged| shards.is_durable(staged.shard));
+        let home = durable.max_by_key(|staged| staged.batch.settles.len()).or(self.staged.first());
+        if let Some(home) = home.map(|staged| staged.shard).filter(|_| shards.has_several_logs()) {
+            let work = self.atomic.get_or_insert_default();
+            (work.home, work.has_publishes) = (Some(home), true);
         }
+        let has_lapsed = self.lease_lapsed_since_routing(shards);
+        let (mut barriers, ..) = self.submit(shards, true, has_lapsed);
+        let mut statuses = mem::take(&mut self.statuses);
         self.request_fsyncs(shards, &mut barriers);
         for barrier in &barriers {
             barrier.wait().await?;
@@ -234,6 +288,7 @@ impl Outbox {
         if !barriers.is_empty() {
             shards.catalog_synced().await?;
         }
+        self.settle_carried();
         Ok(statuses[UNCONFIRMED as usize] == PublishStatus::Refused)
     }
 
@@ -245,42 +300,115 @@ impl Outbox {
         now.is_none() || now != lease_at_start
     }
 
-    fn submit(&mut self, shards: &Shards, is_atomic: bool) -> Barriers {
+    /// Returns what the confirms wait for, and whether the flush was atomic. An atomic flush is rejected if its messages
+    /// were routed without a lease, since it could not be repeated.
+    fn submit(&mut self, shards: &Shards, is_commit: bool, has_lapsed: bool) -> (Barriers, Line, bool) {
         if self.statuses.is_empty() {
             self.statuses.push(PublishStatus::Accepted);
         }
-        let mut barriers = Barriers::new();
-        for Staged { shard, buffer, mut batch, .. } in mem::take(&mut self.staged) {
-            let is_awaited = is_atomic || !(buffer.is_empty() || self.tokens.is_empty());
-            if !buffer.is_empty() {
-                let (bytes, publishes) = buffer.size();
-                self.expected_size = ((bytes + bytes / 8).min(MAX_BYTES), publishes);
-                batch.publishes = buffer.finish(&shards.budget);
+        (self.staged_publishes, self.staged_bytes) = (0, 0);
+        let home = self.atomic.as_mut().and_then(|work| if work.takes_next_publish { work.home } else { work.home.take() });
+        let mut submitted = (Barriers::new(), 0, home.is_some() && self.client != FORWARDER);
+        if !shards.is_current(self.session) {
+            return self.reject(submitted.2);
+        }
+        match home {
+            None => {
+                for staged in mem::take(&mut self.staged) {
+                    let (shard, batch) = self.finish(staged, shards);
+                    self.submit_batch((shard, batch), (is_commit, is_commit), shards, &mut submitted);
+                }
             }
-            let how = Submission { mailbox: &self.mailbox, is_atomic, is_awaited };
-            let submitted = shards.get(shard).submit(batch, &mut self.statuses, how);
-            barriers.extend(submitted.barrier);
-            self.changed.insert(shard);
-            if submitted.is_throttled {
-                self.throttled_by.insert(shard);
+            Some(_) if has_lapsed => return self.reject(true),
+            Some(home) => {
+                if self.submit_atomically(home, is_commit, shards, &mut submitted).is_none() {
+                    return self.reject(true);
+                }
             }
         }
-        self.staged_publishes = 0;
-        self.staged_bytes = 0;
         if mem::take(&mut self.wants_fsync) {
-            self.request_fsyncs(shards, &mut barriers);
+            self.request_fsyncs(shards, &mut submitted.0);
         }
-        shards.add_catalog_barrier(&mut barriers, &self.mailbox);
-        barriers
+        shards.add_catalog_barrier(&mut submitted.0, &self.mailbox);
+        submitted
     }
 
-    /// Replaces a flush when all messages go to one shard, whose lock the caller holds. Returns the status of each
-    /// token.
-    pub(crate) fn admit_to(mut self, shard: &mut Shard, budget: &MemoryBudget) -> Vec<PublishStatus> {
-        for staged in self.staged {
-            shard.admit(staged.buffer.finish(budget), &mut self.statuses);
+    #[inline]
+    fn finish(&mut self, Staged { shard, buffer, mut batch, .. }: Staged, shards: &Shards) -> (ShardId, ShardBatch) {
+        if !buffer.is_empty() {
+            let (bytes, publishes) = buffer.size();
+            self.expected_size = ((bytes + bytes / 8).min(MAX_BYTES), publishes);
+            batch.publishes = buffer.finish(&shards.budget);
         }
-        self.statuses.into_iter().skip(1).collect()
+        (shard, batch)
+    }
+
+    #[inline]
+    fn submit_batch(
+        &mut self,
+        (shard, batch): (ShardId, ShardBatch),
+        (is_atomic, is_awaited): (bool, bool),
+        shards: &Shards,
+        (barriers, line, _): &mut (Barriers, Line, bool),
+    ) {
+        let is_awaited = is_awaited || !(batch.publishes.list.is_empty() || self.tokens.is_empty());
+        let how = Submission { mailbox: &self.mailbox, is_atomic, is_awaited };
+        let submitted = shards.get(shard).submit(batch, &mut self.statuses, how);
+        if let Some(barrier) = submitted.barrier {
+            *line ^= if barrier.brings_outcome() { (1 + Line::from(shard.0)).wrapping_mul(0x9e37_79b9_7f4a_7c15) } else { 0 };
+            barriers.push(barrier);
+        }
+        self.changed.insert(shard);
+        if submitted.is_throttled {
+            self.throttled_by.insert(shard);
+        }
+    }
+
+    #[cold]
+    fn submit_atomically(
+        &mut self,
+        home: ShardId,
+        is_commit: bool,
+        shards: &Shards,
+        submitted: &mut (Barriers, Line, bool),
+    ) -> Option<()> {
+        self.batch_for(home);
+        let mut batches = mem::take(&mut self.staged).into_iter().map(|staged| self.finish(staged, shards)).collect();
+        let carried = self.atomic.as_mut()?.bind((home, self.statuses.len() as u32), &mut batches, shards)?;
+        let last = batches.pop()?;
+        for other in batches.into_iter().filter(|(_, it)| it.adds_data() || it.settles.len() + it.resumes.len() > 0) {
+            self.submit_batch(other, (false, is_commit), shards, submitted);
+        }
+        let is_awaited = is_commit || !self.tokens.is_empty() || !carried.is_empty();
+        self.submit_batch(last, (true, is_awaited), shards, submitted);
+        if let Some(Barrier::Ack(ack)) = submitted.0.last().filter(|_| !carried.is_empty()) {
+            self.atomic.as_mut()?.carried.push((ack.clone(), carried));
+        }
+        Some(())
+    }
+
+    /// Drops what is staged.
+    #[cold]
+    fn reject(&mut self, is_atomic: bool) -> (Barriers, Line, bool) {
+        self.staged.clear();
+        self.wants_fsync = false;
+        if is_atomic && self.tokens.is_empty() {
+            self.mailbox.push_now(Event::Evicted(Error::cut_off().to_string()));
+        }
+        (Barriers::from_iter([Barrier::rejected(&self.mailbox)]), 0, is_atomic)
+    }
+
+    /// Stages the settlements whose intents have ended.
+    fn settle_carried(&mut self) {
+        let Some(work) = &mut self.atomic else { return };
+        let ended: Vec<_> = work.carried.extract_if(.., |(ack, _)| ack.get().is_some()).collect();
+        for (ack, settles) in ended {
+            if ack.get().is_some_and(BatchOutcome::is_applied) {
+                settles.into_iter().for_each(|(lease, outcome)| self.settle(lease, outcome));
+            } else {
+                self.mailbox.push_now(Event::Evicted(Error::cut_off().to_string()));
+            }
+        }
     }
 
     /// Asks each shard that was changed since the last call for an fsync.
@@ -322,7 +450,9 @@ impl Outbox {
     pub(crate) fn poll_events(&mut self, shards: &Shards, cx: &mut Context<'_>, out: &mut Vec<Event>) -> Poll<()> {
         let before = out.len();
         let (was_notified, waiting) = self.mailbox.collect(cx.waker(), !self.paused, out);
-        if !waiting.is_empty() {
+        let has_carried = self.atomic.as_ref().is_some_and(|work| !work.carried.is_empty());
+        if !waiting.is_empty() || has_carried {
+            self.settle_carried();
             for consumer in waiting {
                 self.resume(consumer);
             }
@@ -330,7 +460,7 @@ impl Outbox {
         }
         out.extend(mem::take(&mut self.ready_confirms));
         self.pending_confirms.drain_ready(out);
-        if out.len() > before && shards.recently_paused() {
+        if out.len() > before && shards.may_have_lost_messages(self.session) {
             for event in &mut out[before..] {
                 event.mark_as_redelivered();
             }

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use super::batch::{BatchOutcome, ShardBatch};
 use crate::broker::BrokerState;
 use crate::broker::rpc::topic::repeats::LocateOriginals;
-use crate::broker::shards::shard_ref::Submission;
+use crate::broker::shards::shard_ref::{Submission, Submitted};
 use crate::broker::topology::QueueAddr;
-use crate::shard::{Placed, PublishStatus, Publishes};
+use crate::shard::{BatchOutcome, Placed, PublishStatus, Publishes, ShardBatch};
 use crate::types::error::{Error, Result};
 use crate::types::ids::ClientId;
 
@@ -23,19 +22,15 @@ impl BrokerState {
         let batch = ShardBatch { publishes: Publishes { is_topic_send: true, ..publishes }, ..ShardBatch::new(client) };
         let shard = self.shards.get(topic.shard);
         let mailbox = Arc::default();
-        let placed = loop {
-            shard.wait_while_throttled(&mailbox).await;
-            let how = Submission { mailbox: &mailbox, is_atomic: false, is_awaited: true };
-            let submitted = shard.submit(batch.clone(), &mut [PublishStatus::Accepted; 2], how);
-            let Some(barrier) = submitted.barrier else { break submitted.placed };
+        shard.wait_while_throttled(&mailbox).await;
+        let how = Submission { mailbox: &mailbox, is_atomic: false, is_awaited: true };
+        let Submitted { barrier, mut placed, .. } = shard.submit(batch, &mut [PublishStatus::Accepted; 2], how);
+        if let Some(barrier) = barrier {
             barrier.wait().await?;
-            match barrier.outcome() {
-                None => break submitted.placed,
-                Some(BatchOutcome::Applied { placed, .. }) => break placed.clone(),
-                // The offsets were lost with the leader that knew them, so it is sent again, as a client would.
-                Some(_) => {}
+            if let Some(BatchOutcome::Applied { placed: by_leader, .. }) = barrier.outcome() {
+                placed.clone_from(by_leader);
             }
-        };
+        }
         if placed.len() < count {
             return Err(Error::topic_gone());
         }

@@ -23,6 +23,7 @@ use super::shards::shard_ref::ShardRef;
 use super::topology::QueueAddr;
 use crate::engine::Engine;
 use crate::types::error::{Error, Result};
+use crate::types::host;
 use crate::types::ids::QueueKey;
 
 pub(crate) trait ShardRpc: Clone + Serialize + DeserializeOwned + Send + 'static {
@@ -46,8 +47,7 @@ impl RpcContext {
     ) -> Result<T> {
         let engine = self.engine.clone();
         let queue = self.queue;
-        let outcome = tokio::task::spawn_blocking(move || read(&engine, queue)).await;
-        outcome.unwrap_or_else(|error| Err(error.into())).map_err(|error| Error::Storage(error.to_string()))
+        host::blocking(move || read(&engine, queue)).await.map_err(|error| Error::Storage(error.to_string()))
     }
 
     /// Waits until all changes to the shard so far are as safe as it can make them.
@@ -80,6 +80,14 @@ impl BrokerState {
     }
 }
 
+impl AnyRpc {
+    /// Whether it removes messages, and so must never run once its caller has given up.
+    pub(crate) fn is_destructive(&self) -> bool {
+        use AnyRpc::{Delete, DeleteGroup, Purge, ResetGroup, Transfer, Withdraw};
+        matches!(self, Purge(_) | Delete(_) | Transfer(_) | ResetGroup(_) | DeleteGroup(_) | Withdraw(_))
+    }
+}
+
 macro_rules! rpcs {
     ($($name:ident: $call:ty,)*) => {
         /// An RPC on its way to a shard's leader. Sent by position: add variants at the end.
@@ -105,6 +113,9 @@ macro_rules! rpcs {
 }
 
 rpcs! {
+    AwaitIntents: super::cluster::AwaitIntents,
+    ConfirmPolled: topic::receive::ConfirmPolled,
+    PublishOrphans: super::mqtt::wills::PublishOrphans,
     TouchQueue: queue::TouchQueue,
     Purge: queue::Purge,
     ReadRows: queue::ReadRows,

@@ -1,7 +1,7 @@
 //! Taking chosen messages out of their queue.
 //!
 //! A moved message is set aside, so that no consumer gets it meanwhile, and leaves only once it is safe at its target.
-//! Within one shard both happen in one frame. Between shards, a crash can leave a duplicate but never a loss.
+//! Within one shard both happen in one frame, and between shards through an intent.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -12,10 +12,11 @@ use super::{RpcContext, ShardRpc};
 use crate::broker::BrokerState;
 use crate::broker::publish::Outbox;
 use crate::broker::topology::{Hop, Origin, Router, Vhost};
-use crate::shard::{PublishStatus, Shard};
+use crate::broker::shards::Shards;
+use crate::shard::{Source, SourceKind};
 use crate::types::delivery::Event;
-use crate::types::error::{Error, Result};
-use crate::types::ids::{MessageRef, QueueKey};
+use crate::types::error::Result;
+use crate::types::ids::MessageRef;
 use crate::types::inspect::SkipReason;
 use crate::types::message::{Draft, Message};
 
@@ -55,13 +56,6 @@ impl ShardRpc for Transfer {
     type Response = Outcomes;
 
     async fn run(self, at: RpcContext) -> Result<Outcomes> {
-        // On a task of its own, so that nothing stays set aside if the caller hangs up.
-        tokio::spawn(self.execute(at)).await.map_err(|error| Error::Storage(error.to_string()))?
-    }
-}
-
-impl Transfer {
-    async fn execute(self, at: RpcContext) -> Result<Outcomes> {
         let shared = &*at.shared;
         let queue = at.queue;
         let vhost = shared.vhost(&self.vhost)?;
@@ -79,59 +73,39 @@ impl Transfer {
             });
         });
 
+        // Nothing is awaited before the flush. From then on the shard sees the move through, even if the caller hangs up.
+        let home = at.engine.with(|shard| shard.id());
+        let shards = shared.shards.with_local(home, at.engine.clone());
         let mut outbox = Outbox::for_broker(Arc::default());
-        let mut staged = Vec::new();
-        for (item, hops) in &routed {
-            let parts = item.message.parts();
+        let mut staged = 0;
+        for (&MovedMessage { message_ref, ref message, .. }, hops) in routed {
+            let parts = message.parts();
             let annotations = parts.annotations();
-            let token = Some(staged.len() as u64);
-            match outbox.stage(&parts.to_draft(annotations.as_ref()), hops, token, &shared.environment.dialects) {
-                Ok(()) => staged.push(item.message_ref),
-                Err(_) => outcomes.push(at.engine.with(|shard| finish_move(shard, queue, item.message_ref, false))),
+            outbox.tie_next_publish_to(home, &shards);
+            outbox.begin_message(&shards);
+            let status = outbox.next_status();
+            if outbox.stage(&parts.to_draft(annotations.as_ref()), &hops, Some(staged), &shared.environment.dialects).is_ok() {
+                let (statuses, kind) = (status..status + 1, SourceKind::Moved);
+                outbox.add_source(Source { statuses, queue: queue.id, reader: 0, message_ref, kind, lease: None });
+                staged += 1;
+            } else {
+                at.engine.with(|shard| shard.inspect().restore_set_aside(queue, message_ref));
+                outcomes.push(Err(SkipReason::Refused));
             }
         }
-        let is_same_shard =
-            |hop: &Hop| shared.shards.serving(hop.addr.shard).is_some_and(|engine| Arc::ptr_eq(&engine, &at.engine));
-        if routed.iter().flat_map(|(_, hops)| hops).all(is_same_shard) {
-            at.engine.with(|shard| {
-                let statuses = outbox.admit_to(shard, &at.shared.environment.budget).into_iter().zip(staged);
-                outcomes.extend(statuses.map(|(status, message_ref)| {
-                    finish_move(shard, queue, message_ref, status != PublishStatus::Refused)
-                }));
-            });
-        } else {
-            let accepted = await_confirms(outbox, staged.len(), shared).await.into_iter().zip(staged);
-            at.engine.with(|shard| {
-                outcomes.extend(accepted.map(|(taken, message_ref)| finish_move(shard, queue, message_ref, taken)))
-            });
-        }
+        let accepted = await_confirms(outbox, staged as usize, &shards).await;
+        outcomes.extend(accepted.into_iter().map(|is_accepted| is_accepted.then_some(()).ok_or(SkipReason::Refused)));
         at.fsync().await.map(|()| outcomes)
     }
 }
 
-/// Removes a set-aside message from its source queue if the target has it, and otherwise puts it back.
-fn finish_move(
-    shard: &mut Shard,
-    queue: QueueKey,
-    message_ref: MessageRef,
-    has_arrived: bool,
-) -> Result<(), SkipReason> {
-    if has_arrived {
-        shard.inspect().remove_set_aside(queue, message_ref);
-        Ok(())
-    } else {
-        shard.inspect().restore_set_aside(queue, message_ref);
-        Err(SkipReason::Refused)
-    }
-}
-
 /// Flushes, and returns for each token below `count` whether its message was confirmed.
-async fn await_confirms(mut outbox: Outbox, count: usize, shared: &BrokerState) -> Vec<bool> {
-    outbox.flush(&shared.shards);
+async fn await_confirms(mut outbox: Outbox, count: usize, shards: &Shards) -> Vec<bool> {
+    outbox.flush(shards);
     let mut accepted = vec![None; count];
     let mut events = Vec::new();
     while accepted.contains(&None) {
-        poll_fn(|cx| outbox.poll_events(&shared.shards, cx, &mut events)).await;
+        poll_fn(|cx| outbox.poll_events(shards, cx, &mut events)).await;
         for event in events.drain(..) {
             match event {
                 Event::Confirmed(tokens) => {

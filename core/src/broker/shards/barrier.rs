@@ -4,18 +4,16 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::broker::cluster::BatchAck;
-use crate::broker::publish::BatchOutcome;
 use crate::engine::Engine;
-use crate::shard::Position;
-use crate::types::error::Result;
+use crate::shard::{BatchAck, BatchOutcome, Position};
+use crate::types::error::{Error, Result};
 use crate::types::mailbox::Mailbox;
 
 /// Passed once a batch is as safe as its shard makes it. The client's mailbox is then notified.
 pub(crate) enum Barrier {
     /// A local shard's log is fsynced up to this position.
     Fsync(Arc<Engine>, Position),
-    /// The shard's leader has answered, which it does once a majority has the batch.
+    /// The shard's leader has answered, which it does once a majority has the batch, or an intent has ended.
     Ack(Arc<BatchAck>),
 }
 
@@ -26,6 +24,13 @@ impl Barrier {
         Self::Fsync(engine.clone(), engine.with(|shard| shard.log().dispatch_and_request_fsync(Some(mailbox))))
     }
 
+    /// Has passed already, for a batch that has had no effect.
+    pub(crate) fn rejected(mailbox: &Arc<Mailbox>) -> Self {
+        let ack = BatchAck::new(mailbox);
+        ack.set(BatchOutcome::Rejected);
+        Self::Ack(ack)
+    }
+
     pub(super) fn is_fsync_of(&self, engine: &Arc<Engine>) -> bool {
         matches!(self, Self::Fsync(own, _) if Arc::ptr_eq(own, engine))
     }
@@ -33,7 +38,7 @@ impl Barrier {
     pub(crate) fn is_passed(&self) -> bool {
         match self {
             Self::Fsync(engine, end) => engine.is_synced(*end),
-            Self::Ack(ack) => ack.outcome().is_some(),
+            Self::Ack(ack) => ack.get().is_some(),
         }
     }
 
@@ -46,7 +51,7 @@ impl Barrier {
     pub(crate) fn outcome(&self) -> Option<&BatchOutcome> {
         match self {
             Self::Fsync(..) => None,
-            Self::Ack(ack) => ack.outcome(),
+            Self::Ack(ack) => ack.get(),
         }
     }
 
@@ -54,7 +59,11 @@ impl Barrier {
     pub(crate) async fn wait(&self) -> Result<()> {
         match self {
             Self::Fsync(engine, end) => engine.synced(*end).await,
-            Self::Ack(ack) => ack.wait().await,
+            Self::Ack(ack) => match ack.wait().await {
+                BatchOutcome::Applied { .. } => Ok(()),
+                BatchOutcome::Rejected => Err(Error::Unavailable("the cluster could not do it, and nothing has changed".into())),
+                BatchOutcome::Unknown => Err(Error::Unavailable("a queue lost its leader meanwhile".into())),
+            },
         }
     }
 }

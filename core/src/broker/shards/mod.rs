@@ -19,6 +19,7 @@ use crate::types::budget::MemoryBudget;
 use crate::types::error::Result;
 use crate::types::ids::QueueKey;
 use crate::types::mailbox::Mailbox;
+use crate::types::planted::Planted;
 use crate::types::shard_id::ShardId;
 use crate::types::stats::{ConsumerStats, QueueStats};
 
@@ -84,8 +85,7 @@ impl Shards {
             return shard_ref;
         }
         self.refs[shard.index()].get_or_init(|| {
-            let catalog = self.cluster().expect("a single node has made all its shards").applied.subscribe();
-            ShardRef::Relayed(Arc::new(Relay::new(shard, owner_of(shard), catalog)))
+            ShardRef::Relayed(Arc::new(Relay::new(shard, self.cluster().expect("a single node has made all its shards"))))
         })
     }
 
@@ -134,9 +134,32 @@ impl Shards {
         self.cluster().map(|cluster| cluster.current_session()).transpose()
     }
 
-    /// Whether this node has stalled for so long that others may have been given the deliveries that it holds.
-    pub(crate) fn recently_paused(&self) -> bool {
-        self.cluster().is_some_and(|cluster| cluster.node_lease.recently_paused())
+    /// Whether a client of this session may still act. `None` is the broker itself, or a client of a single node.
+    #[inline]
+    pub(crate) fn is_current(&self, session: Option<u64>) -> bool {
+        session.is_none() || self.cluster().is_none_or(|it| *it.joined.borrow() == session) || Planted::NoFencing.is_on()
+    }
+
+    /// Whether this node has been out of touch for so long that its consumers' messages may have gone to others.
+    pub(crate) fn may_have_lost_messages(&self, session: Option<u64>) -> bool {
+        self.cluster().is_some_and(|cluster| cluster.node_lease.has_long_expired() || !self.is_current(session))
+    }
+
+    pub(crate) fn is_durable(&self, shard: ShardId) -> bool {
+        match &self.mode {
+            Mode::Standalone(standalone) => shard.index() < standalone.durable_shards,
+            Mode::Cluster(_) => owner_of(shard).is_none(),
+        }
+    }
+
+    /// Whether a shard can keep a change that another loses. A single node's scratch shards keep nothing.
+    pub(crate) fn has_own_fate(&self, shard: ShardId) -> bool {
+        self.cluster().is_some() || self.is_durable(shard)
+    }
+
+    /// Whether work that spans shards needs an intent to be atomic.
+    pub(crate) fn has_several_logs(&self) -> bool {
+        !matches!(&self.mode, Mode::Standalone(standalone) if standalone.durable_shards == 1)
     }
 
     /// The statistics of a queue that another node leads are up to a few seconds old.

@@ -9,12 +9,11 @@ use futures_channel::oneshot;
 use super::barrier::Barrier;
 use crate::broker::BrokerState;
 use crate::broker::cluster::{Relay, Subscription};
-use crate::broker::publish::ShardBatch;
 use crate::broker::rpc::{AnyRpc, RpcContext, ShardRpc};
 use crate::engine::Engine;
-use crate::shard::{Cancel, ConsumerConfig, Placed, PublishStatus, StreamOptions};
+use crate::shard::{Cancel, ConsumerConfig, Placed, PublishStatus, Settlement, ShardBatch, StreamOptions};
 use crate::types::credit::SharedCredit;
-use crate::types::delivery::Fetched;
+use crate::types::delivery::{Fetched, Lease, Outcome};
 use crate::types::error::Result;
 use crate::types::ids::{ClientId, ConsumerId, QueueKey};
 use crate::types::mailbox::Mailbox;
@@ -59,14 +58,21 @@ impl ShardRef {
         match self {
             Self::Local(engine) => engine.with(|shard| {
                 let entries = batch.publishes.list.len();
-                let applied = batch.apply(shard, statuses);
-                let end = applied.needs_fsync.then(|| shard.log().dispatch_and_request_fsync(Some(how.mailbox)));
+                let applied = shard.apply_batch(batch, statuses, how.mailbox);
+                let barrier = if let Some(ack) = applied.pending {
+                    Some(Barrier::Ack(ack))
+                } else if applied.is_rejected {
+Some(Barrier::rejected(how.mailbox))
+                } else {
+                    let needs_fsync = applied.admitted.needs_fsync && engine.is_durable();
+                    needs_fsync.then(|| Barrier::Fsync(engine.clone(), shard.log().dispatch_and_request_fsync(Some(how.mailbox))))
+                };
                 Submitted {
-                    barrier: end.map(|end| Barrier::Fsync(engine.clone(), end)),
+                    barrier,
                     is_throttled: adds_data
                         && !shard.checkpoints().has_room_for(entries)
                         && shard.log().throttle(how.mailbox),
-                    placed: applied.placed,
+placed: applied.admitted.placed,
                 }
             }),
             Self::Relayed(relay) => Submitted {
@@ -74,6 +80,21 @@ impl ShardRef {
                 is_throttled: adds_data && relay.throttle(how.mailbox),
                 placed: Vec::new(),
             },
+        }
+    }
+
+    /// Describes settlements for an intent, and leaves out those whose leases have ended. Returns `None` if a change of
+    /// leader has taken one of the messages from its consumer.
+    pub(crate) fn settlements(&self, client: ClientId, settles: &[(Lease, Outcome)]) -> Option<Vec<Settlement>> {
+        match self {
+            Self::Local(engine) => Some(engine.with(|shard| {
+                let describe = |&(lease, outcome): &(Lease, Outcome)| {
+                    let (queue, holding) = shard.consumers().holding(lease)?;
+                    Some(Settlement { client, queue, number: lease.number, holding, outcome })
+                };
+                settles.iter().filter_map(describe).collect()
+            })),
+            Self::Relayed(relay) => relay.settlements(settles),
         }
     }
 

@@ -42,6 +42,9 @@ impl Queue {
 }
 
 pub(crate) fn dispatch(queue: &mut Queue, reader: ReaderId, cx: &mut Context) {
+    if queue.is_stopped() || !cx.journal.is_serving() {
+        return;
+    }
     if queue.is_stream() && reader != MAIN {
         stream::skip_what_retention_dropped(queue, reader, cx);
         polls::answer_polls(queue, reader, cx);
@@ -198,6 +201,7 @@ fn deliver(queue: &mut Queue, to: usize, message_ref: MessageRef, entry: &Entry,
     let consumer = &mut cx.consumers.slots[to];
     let reader = consumer.reader;
     let auto_ack = consumer.config.auto_ack;
+    let settles_at_once = consumer.config.settles_at_once();
     if consumer.config.shared_credit.as_ref().is_some_and(|credit| !credit.acquire(consumer.id)) {
         return queue.readers[reader].round_robin.leave(to, &mut cx.consumers);
     }
@@ -242,10 +246,15 @@ fn deliver(queue: &mut Queue, to: usize, message_ref: MessageRef, entry: &Entry,
         let fetched = Fetched { delivery, remaining: queue.ready().0 };
         reply_to_fetcher(queue, reader, Ok(Some(fetched)), cx);
     }
-    if auto_ack {
-        queue.trace(message_ref, cx, |_, _| TraceEvent::Acked { automatically: true });
-        remove::settle(queue, reader, message_ref, cx);
+    if settles_at_once {
+        auto_acknowledge(queue, reader, message_ref, cx);
     }
+}
+
+#[inline]
+pub(super) fn auto_acknowledge(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, cx: &mut Context) {
+    queue.trace(message_ref, cx, |_, _| TraceEvent::Acked { automatically: true });
+    remove::settle(queue, reader, message_ref, cx);
 }
 
 fn reply_empty(queue: &mut Queue, reader: ReaderId, cx: &mut Context) {

@@ -1,6 +1,8 @@
 //! Consumers, and the messages that each has in flight.
 
+pub(super) mod absence;
 pub(super) mod dispatch;
+pub(super) mod holdings;
 pub(super) mod lists;
 pub(super) mod settle;
 pub(super) mod subscribe;
@@ -39,6 +41,12 @@ pub(crate) struct ConsumerConfig {
     /// The limit on unacknowledged messages. Zero is no limit.
     pub prefetch: u32,
     pub auto_ack: bool,
+    /// For an auto-ack consumer on another node: that node settles each message as it arrives there, so that none is
+    /// lost on the way.
+    #[serde(skip)]
+    pub settles_on_arrival: bool,
+    /// Orders a queue's consumers by when they subscribed, across leaders.
+    pub seniority: u64,
     pub exclusive: bool,
     pub priority: i64,
     pub timeout: Option<Millis>,
@@ -94,14 +102,14 @@ impl Consumer {
     #[inline]
     pub(crate) fn has_room(&self) -> bool {
         let prefetch = self.config.prefetch as usize;
-        (prefetch == 0 || self.in_flight.len() < prefetch) && self.config.mailbox.admits(self.id)
+        (prefetch == 0 || self.in_flight.len() < prefetch || self.config.auto_ack) && self.config.mailbox.admits(self.id)
     }
 
     #[inline]
     pub(crate) fn lease(&mut self, message_ref: MessageRef, deadline: Timestamp, now: Timestamp) -> Lease {
         self.next_number += 1;
         let lease = Lease { consumer: self.id, number: self.next_number };
-        if !self.config.auto_ack {
+        if !self.config.settles_at_once() {
             self.in_flight.push(lease.number, InFlight { message_ref, since: now, deadline });
         }
         lease
@@ -120,7 +128,7 @@ impl Consumer {
 
 /// All consumers of a shard.
 pub(crate) struct Consumers {
-    shard: ShardId,
+    pub shard: ShardId,
     pub slots: Slab<Consumer>,
     by_client: BTreeSet<(ClientId, usize)>,
     generation: u32,
@@ -201,6 +209,11 @@ impl Consumers {
 }
 
 impl ConsumerConfig {
+    #[inline]
+    pub(super) fn settles_at_once(&self) -> bool {
+        self.auto_ack && !self.settles_on_arrival
+    }
+
     /// A queue's timeout is for consumers that work on messages, and not for one that waits to pass them on.
     pub(super) fn timeout_in(&self, queue: &QueueConfig) -> Option<Millis> {
         self.timeout.map(|own| queue.consumer_timeout.filter(|_| self.counts_attempts).unwrap_or(own))

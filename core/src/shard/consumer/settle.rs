@@ -2,7 +2,7 @@
 
 use super::ConsumerState;
 use crate::shard::Shard;
-use crate::shard::consumer::subscribe;
+use crate::shard::consumer::{dispatch, subscribe};
 use crate::shard::context::Context;
 use crate::shard::log::command::Command;
 use crate::shard::log::entry::ReaderId;
@@ -33,12 +33,15 @@ impl Shard {
         let is_in_round_robin = consumer.is_in_round_robin;
         let is_forwarder = matches!(consumer.state, ConsumerState::Forwarding);
         let holds_nothing = consumer.in_flight.is_empty();
+        let auto_ack = consumer.config.auto_ack;
         let outcome =
             if outcome == Outcome::Requeue && !consumer.config.counts_attempts { Outcome::Release } else { outcome };
 
         if is_forwarder && matches!(outcome, Outcome::Ack | Outcome::Reject) {
             // The forwarder rejects what no queue took.
             dead_letters::finish(queue, reader, in_flight.message_ref, outcome == Outcome::Ack, cx);
+        } else if auto_ack {
+            dispatch::auto_acknowledge(queue, reader, in_flight.message_ref, cx);
         } else {
             apply_outcome(queue, reader, in_flight.message_ref, in_flight.deadline, outcome, cx);
         }

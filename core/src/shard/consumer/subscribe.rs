@@ -67,6 +67,10 @@ impl ConsumerView<'_> {
         self.shard.cx.consumers.get_mut(id).is_some()
     }
 
+    pub(crate) fn is_exclusive(&mut self, id: ConsumerId) -> bool {
+        self.shard.cx.consumers.get_mut(id).is_some_and(|consumer| consumer.config.exclusive)
+    }
+
     /// Where a consumer of a stream stands.
     pub(crate) fn next_offset(&mut self, id: ConsumerId) -> Seq {
         let Some(consumer) = self.shard.cx.consumers.get_mut(id) else { return 0 };
@@ -133,16 +137,17 @@ fn subscribe(
     let is_exclusive = |slot: usize| cx.consumers.slots[slot].config.exclusive;
     let taken = queue.subscribers.count() == 1
         && queue.readers.iter().filter_map(|reader| reader.members.first()).any(is_exclusive);
-    let is_quorum = queue.config.kind == QueueKind::Quorum;
+    let taken = taken || queue.absent().iter().any(|absent| absent.attendance.is_exclusive);
+    let is_used = queue.subscribers.count() > 0 || queue.absent().iter().any(|absent| absent.attendance.is_subscribed);
     // As in RabbitMQ, a quorum queue's single active consumer stands in for an exclusive one.
-    config.exclusive &= !(queue.config.single_active_consumer && is_quorum);
-    if taken || (config.exclusive && (queue.subscribers.count() > 0 || queue.config.single_active_consumer)) {
+    config.exclusive &= !ranks_by_priority(queue);
+    if taken || (config.exclusive && (is_used || queue.config.single_active_consumer)) {
         return Err(Error::InExclusiveUse(queue.resource()));
     }
     let reader = stream.map_or(Ok(MAIN), |options| stream::open_reader(queue, options, cx))?;
     let id = cx.consumers.add(queue.key, reader, config, ConsumerState::Subscribed);
     queue.subscribers.join(id.slot());
-    if queue.config.single_active_consumer && is_quorum {
+    if ranks_by_priority(queue) {
         join_by_priority(queue, id.slot(), cx);
     } else {
         queue.readers[reader].members.insert(id.slot(), None, &mut cx.consumers);
@@ -150,6 +155,11 @@ fn subscribe(
     mark_ready(queue, id.slot(), cx);
     queue.mark_reader_dirty(reader, cx);
     Ok(id)
+}
+
+/// Whether the single active consumer is the one with the highest priority, and not the oldest.
+pub(super) fn ranks_by_priority(queue: &Queue) -> bool {
+    queue.config.single_active_consumer && queue.config.kind == QueueKind::Quorum
 }
 
 /// A newcomer that outranks the active consumer takes over once that one has settled what it holds.

@@ -101,6 +101,7 @@ impl CheckpointView<'_> {
         bytes >= cx.limits.checkpoint_bytes
             || cx.has_unsaved_for(1)
             || cx.timers.need_saving(cx.current_times())
+            || cx.journal.replication.as_ref().is_some_and(|it| it.awaits_checkpoint())
             // A replica cannot be sent to another node before its first checkpoint.
             || cx.journal.replication.as_ref().is_some_and(|it| it.saved_applied_state.is_empty() && !it.cursor.applied_state.is_empty())
     }
@@ -180,6 +181,7 @@ impl CheckpointView<'_> {
         let cx = &mut self.shard.cx;
         if let (Some(replication), Some(cursor)) = (&mut cx.journal.replication, &snapshot.cursor) {
             replication.saved_applied_state.clone_from(&cursor.applied_state);
+            replication.wanted_in_checkpoint.take_if(|wanted| *wanted <= snapshot.mark.position);
         }
         cx.rows.handle_saved();
         cx.unsaved.end_checkpoint();

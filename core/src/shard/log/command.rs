@@ -57,7 +57,9 @@ pub(crate) enum Command {
     },
     /// Sets or removes a row.
     Row {
+        #[serde(with = "serde_bytes")]
         key: Vec<u8>,
+        #[serde(with = "serde_bytes")]
         value: Option<Vec<u8>>,
     },
     Create,

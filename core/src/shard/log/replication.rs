@@ -11,6 +11,7 @@ use super::cache::Span;
 use super::command::Command;
 use super::entry::Position;
 use super::journal::Frame;
+use crate::shard::reader::reservation;
 use crate::shard::views::ReplicaView;
 use crate::types::codec;
 use crate::types::ids::{QueueId, QueueKey};
@@ -36,6 +37,8 @@ enum ReplicaRole {
     /// The shard's queues are still being configured.
     Preparing,
     Serving,
+    /// It delivers no more, and ships its last frames before another node leads.
+    HandingOver,
 }
 
 #[derive(Default)]
@@ -48,6 +51,8 @@ pub(crate) struct Replication {
     pub uncommitted_bytes: usize,
     /// A checkpoint waits for the shard's own files to be synced.
     pub(super) wants_flush: bool,
+    /// A checkpoint is due until one covers the log up to here.
+    pub(super) wanted_in_checkpoint: Option<Position>,
 }
 
 struct ReplicationBatch {
@@ -88,13 +93,8 @@ impl Replication {
         }
     }
 
-    /// Returns false if another leader has been elected since.
-    pub(crate) fn lead(&mut self, leader_epoch: u64) -> bool {
-        let may_lead = self.role == ReplicaRole::Following && self.cursor.leader_epoch == leader_epoch;
-        if may_lead {
-            self.role = ReplicaRole::Preparing;
-        }
-        may_lead
+    pub(crate) fn awaits_checkpoint(&self) -> bool {
+        self.wanted_in_checkpoint.is_some()
     }
 
     /// The next entry's frames, with the serial of the first.
@@ -190,6 +190,31 @@ impl ReplicaView<'_> {
         let id = config.queue_id;
         (id > self.shard.highest_queue || self.shard.queues.by_id(id).is_some())
             .then(|| self.shard.configure(id, config))
+    }
+
+    /// Returns false if another leader has been elected since.
+    pub(crate) fn lead(&mut self, leader_epoch: u64) -> bool {
+        let replication = self.shard.replication();
+        if replication.role != ReplicaRole::Following || replication.cursor.leader_epoch != leader_epoch {
+            return false;
+        }
+        replication.role = ReplicaRole::Preparing;
+        self.shard.cx.clock.lead();
+        self.shard.reset_ticks();
+        true
+    }
+
+    /// Ends all deliveries and timers, and logs exactly what has been delivered, so that the next leader flags no more.
+    pub(crate) fn stop_serving(&mut self) {
+        self.shard.replication().role = ReplicaRole::HandingOver;
+        for queue in self.shard.queues.iter_mut() {
+            reservation::give_back_all(queue, &mut self.shard.cx);
+        }
+    }
+
+    /// Asks for a checkpoint of all that the shard has now.
+    pub(crate) fn request_checkpoint(&mut self) {
+        self.shard.replication().wanted_in_checkpoint = Some(self.shard.cx.journal.end);
     }
 
     pub(crate) fn begin_serving(&mut self) {

@@ -20,12 +20,16 @@ pub(crate) enum FsyncWaiter {
     Bound(PendingBound),
     /// A stream, whose readers may then see the entries below this one.
     Stream(QueueKey, Seq),
+    /// The intents up to this one, whose parts may then be sent.
+    Intents(u64),
 }
 
 #[derive(Default)]
 pub(crate) struct Waiters {
     /// Bounds whose frame is still open, so that its end is not known yet.
     new_bounds: Vec<PendingBound>,
+    /// Likewise the last intent.
+    new_intent: Option<u64>,
     /// The waiters for an fsync, ordered by log position.
     for_fsync: VecDeque<(Position, FsyncWaiter)>,
     /// Queues whose next message has left the cache and is not in a file yet.
@@ -41,7 +45,14 @@ impl Waiters {
         self.new_bounds.push(bound);
     }
 
+    pub(crate) fn add_intent(&mut self, id: u64) {
+        self.new_intent = Some(id);
+    }
+
     pub(super) fn handle_frame_closed(&mut self, journal: &mut Journal) {
+        if let Some(id) = self.new_intent.take() {
+            self.for_fsync.push_back((journal.request_fsync(), FsyncWaiter::Intents(id)));
+        }
         for bound in self.new_bounds.drain(..) {
             self.for_fsync.push_back((journal.request_fsync(), FsyncWaiter::Bound(bound)));
         }

@@ -176,6 +176,10 @@ impl LogView<'_> {
         while let Some(waiter) = cx.waiters.pop_synced(end) {
             match waiter {
                 FsyncWaiter::Client(mailbox) => cx.wakers.extend(mailbox.notify()),
+                FsyncWaiter::Intents(id) => {
+                    cx.intents.committed_through = id;
+                    cx.wakers.extend(cx.consumers.forwarder_mailbox().notify());
+                }
                 FsyncWaiter::Bound(bound) => {
                     if let Some(queue) = self.shard.queues.get_mut(bound.queue) {
                         reservation::handle_bound_synced(queue, &bound, cx);

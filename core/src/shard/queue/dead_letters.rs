@@ -99,7 +99,7 @@ pub(crate) fn feed_forwarder(queue: &mut Queue, reader: ReaderId, cx: &mut Conte
             deadline: None,
             attempts: 0,
             queue_kind: queue.config.kind,
-            forwarding: Some(Box::new(Forwarding { reason, source: source.clone(), lane_id: message_ref.lane_id })),
+            forwarding: Some(Box::new(Forwarding { reason, source: source.clone(), reader, message_ref })),
         };
         cx.wakers.extend(consumer.config.mailbox.push(Event::Delivery(delivery)));
     }
@@ -119,6 +119,8 @@ fn forwarder_slot(queue: &mut Queue, reader: ReaderId, cx: &mut Context) -> usiz
         name: "".into(),
         prefetch: PREFETCH,
         auto_ack: false,
+        settles_on_arrival: false,
+        seniority: 0,
         exclusive: false,
         priority: 0,
         timeout: None,

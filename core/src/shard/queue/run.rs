@@ -13,6 +13,9 @@ use crate::shard::topic;
 
 /// Does all that is due, within the work left for this hold of the lock.
 pub(crate) fn run(queue: &mut Queue, cx: &mut Context) {
+    if queue.is_stopped() {
+        return queue.count_resident(cx);
+    }
     let readers = queue.readers.take_due();
     if settle::return_in_flight(queue, cx) {
         dispatch::dispatch(queue, MAIN, cx);

@@ -2,6 +2,7 @@
 
 use foldhash::HashSet;
 
+use crate::shard::consumer::absence::Absent;
 use crate::types::time::Timestamp;
 
 #[derive(Default)]
@@ -10,6 +11,9 @@ pub(crate) struct Subscribers {
     pub attached: HashSet<usize>,
     /// The consumers whose messages are still to be requeued.
     pub returning: Vec<usize>,
+    /// The nodes whose consumers the queue waits for. Boxed, since nearly every queue has none.
+    #[allow(clippy::box_collection)]
+    pub absent: Option<Box<Vec<Absent>>>,
     count: usize,
     last_used: Timestamp,
 }
@@ -37,6 +41,6 @@ impl Subscribers {
 
     /// Since when the queue has been unused, if it has no subscriber.
     pub(crate) fn unused_since(&self) -> Option<Timestamp> {
-        (self.count == 0).then_some(self.last_used)
+        (self.count == 0 && self.absent.is_none()).then_some(self.last_used)
     }
 }

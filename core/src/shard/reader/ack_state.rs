@@ -82,6 +82,11 @@ impl AckState {
         self.settled.remove_range(0..self.ack_floor);
     }
 
+    pub(crate) fn remove_settled_from(&self, seqs: &mut Seqs) {
+        seqs.remove_range(0..self.ack_floor);
+        seqs.remove_all(&self.settled);
+    }
+
     pub(crate) fn unsettle(&mut self, seq: Seq) {
         self.settled.insert_range(seq + 1..self.ack_floor);
         self.settled.remove(seq);

@@ -25,6 +25,8 @@ pub(crate) struct DeliveryState {
     pub rejected: Seqs,
     /// Deferred because a poll has taken them in this run of the broker. Only their timeout counts as a failure.
     pub leased: Seqs,
+    /// Behind the cursor, and not to be delivered, because a consumer on an absent node may hold them.
+    pub withheld: Seqs,
     /// Out, because they cannot be read.
     pub damaged: Seqs,
     pub damaged_bytes: u64,
@@ -113,6 +115,22 @@ impl DeliveryState {
         if seq < self.cursor && !self.acks.is_settled(seq) {
             self.returned.insert(seq);
         }
+    }
+
+    /// Moves the cursor past all that an earlier leader may have delivered.
+    pub(crate) fn withhold_reserved(&mut self) {
+        let mut passed = Seqs::default();
+        passed.insert_range(self.cursor..self.delivered_below());
+        passed.remove_all(&self.taken);
+        passed.remove_all(&self.acks.deferred);
+        self.withheld.add_all(&passed);
+        self.cursor = self.delivered_below();
+    }
+
+    pub(crate) fn return_withheld(&mut self) {
+        let mut withheld = std::mem::take(&mut self.withheld);
+        self.acks.remove_settled_from(&mut withheld);
+        self.returned.add_all(&withheld);
     }
 
     /// The ready entries in the order of their delivery, for reading ahead.

@@ -108,6 +108,16 @@ pub(crate) fn handle_bound_synced(queue: &mut Queue, pending: &PendingBound, cx:
     }
 }
 
+/// Lowers all bounds of a queue that delivers no more to what it has really delivered.
+pub(crate) fn give_back_all(queue: &mut Queue, cx: &mut Context) {
+    for reader in queue.readers.ids() {
+        for state in queue.readers[reader].delivery_states.values_mut() {
+            state.reservation.safe = state.reservation.logged;
+        }
+        give_back(queue, reader, cx);
+    }
+}
+
 /// Lowers the bounds of a reader that has lost its last consumer to what was really delivered.
 pub(crate) fn give_back(queue: &mut Queue, reader: ReaderId, cx: &mut Context) {
     for lane_id in queue.readers[reader].lane_ids() {

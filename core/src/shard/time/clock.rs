@@ -1,7 +1,8 @@
 //! A shard's own time, in which its arrivals and deadlines are stored.
 //!
 //! It runs with the monotonic clock, and never steps back. The log and the checkpoints record how far the wall clock is
-//! from it, so it goes on after a restart where it would have been, and a replica never falls behind its leader's.
+//! from it, so it goes on after a restart where it would have been. A new leader goes on in the same way, by the date
+//! that the cluster has agreed on. Until then, a replica trusts only the log.
 
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +33,8 @@ pub(crate) struct ShardClock {
     offset: i64,
     /// False for a new shard, and for one that format 1 wrote.
     pub is_anchored: bool,
+    /// On a follower: the latest time in the log, and its leader's offset.
+    leaders: Option<Anchor>,
 }
 
 impl ShardClock {
@@ -65,7 +68,7 @@ impl ShardClock {
     }
 
     pub(crate) fn anchor(&self) -> Anchor {
-        Anchor { time: self.now(), offset: self.offset }
+        self.leaders.unwrap_or(Anchor { time: self.now(), offset: self.offset })
     }
 
     fn set_time(&mut self, time: Timestamp) {
@@ -88,17 +91,28 @@ impl ShardClock {
         has_stepped && self.is_anchored
     }
 
+    /// Takes a follower to its leader's time. It then runs a little behind, by how long the log took to arrive.
+    pub(crate) fn follow(&mut self, anchor: Anchor) {
+        self.leaders = Some(anchor);
+        self.is_anchored = true;
+        self.set_time(anchor.time);
+    }
+
+    /// Sets the time of a replica that begins to lead. Without an anchor, its time is the date.
+    pub(crate) fn lead(&mut self) {
+        let anchor = self.leaders.take();
+        self.resume(anchor.unwrap_or_default());
+        self.is_anchored = anchor.is_some();
+    }
+
     /// Goes on from a stored time. The wall clock alone can tell how long the broker has been down since.
-    pub(crate) fn resume(&mut self, Anchor { time, offset }: Anchor, is_replica: bool) {
-        if self.is_anchored && is_replica {
-            // The leader's wall clock says nothing about this node's.
-            return self.advance_to(time);
-        }
+    pub(crate) fn resume(&mut self, Anchor { time, offset }: Anchor) {
         let resumed = time.max(self.last_reading.date.saturating_add_signed(-offset));
         // Without a step the two clocks agree, and rounding must not part them.
         if resumed.abs_diff(self.last_reading.steady) <= 1 {
             self.shift = 0;
-            self.offset = 0;
+            self.offset = difference(self.last_reading.date, self.last_reading.steady);
+            self.offset *= i64::from(self.offset.abs() > 1);
         } else {
             self.set_time(resumed);
         }
@@ -107,6 +121,9 @@ impl ShardClock {
 
     /// Moves on to a time that the log shows to have passed.
     pub(crate) fn advance_to(&mut self, time: Timestamp) {
+        if let Some(leaders) = &mut self.leaders {
+            leaders.time = leaders.time.max(time);
+        }
         if time > self.now() {
             self.set_time(time);
         }

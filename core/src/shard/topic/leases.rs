@@ -26,6 +26,20 @@ impl TopicView<'_> {
         Ok(all.iter().map(resolve).collect())
     }
 
+    /// From now on, a timeout of these provisional leases counts as a failure.
+    pub(crate) fn confirm_polled(&mut self, key: QueueKey, group: &str, receipts: &[Receipt]) {
+        let Some(queue) = self.shard.queues.get_mut(key) else { return };
+        let Some(reader) = queue.readers.group_named(group) else { return };
+        let state = queue.delivery_state_mut(reader, 0);
+        for receipt in receipts.iter().filter(|receipt| receipt.is_from(key.id, state.acks.epoch)) {
+            let seq = receipt.offset;
+            let is_current = (state.acks.polled.get(seq), state.acks.attempts.get(seq) + 1) == (receipt.polled, receipt.attempt);
+            if is_current && state.acks.deferred.contains(seq) {
+                state.leased.insert(seq);
+            }
+        }
+    }
+
     /// Takes back checks that never reached their producer.
     pub(crate) fn release_checks(&mut self, key: QueueKey, receipts: impl Iterator<Item = Receipt>) {
         let Some((queue, cx)) = self.topic(key) else { return };

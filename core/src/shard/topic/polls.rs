@@ -28,6 +28,8 @@ pub(crate) struct PollRequest {
     pub hide_for: Millis,
     /// Whether it waits if there is nothing.
     pub waits: bool,
+    /// Whether a timeout counts as a failure only once the messages are confirmed to have reached the caller.
+    pub is_provisional: bool,
     /// The hash of a producer's name.
     pub caller: u32,
     pub reply: oneshot::Sender<Vec<PolledMessage>>,
@@ -127,7 +129,9 @@ pub(super) fn add_to_poll(
     let delivery_state = queue.delivery_state_mut(reader, message_ref.lane_id);
     delivery_state.take(message_ref);
     delivery_state.take_back(message_ref);
-    delivery_state.leased.insert(message_ref.seq);
+    if !waiter.request.is_provisional {
+        delivery_state.leased.insert(message_ref.seq);
+    }
     topic::log_and_apply(
         queue,
         TopicCommand::Lease { reader, message_ref, due: cx.clock.now().saturating_add(waiter.request.hide_for) },

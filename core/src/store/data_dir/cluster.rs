@@ -4,12 +4,14 @@
 //! small file: "XDOCKCLU" | format u32 | checksum of the contents u32 | contents
 //! ```
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use super::{DataDir, SCRATCH};
 use crate::store::disk::folder::Folder;
-use crate::store::disk::{Disk, File};
+use crate::store::disk::File;
+use crate::store::replica::copy_replica;
+use crate::types::host;
 use crate::store::{FORMAT, check_format, damaged};
 use crate::types::message::u32_at;
 use crate::types::shard_id::ShardId;
@@ -21,8 +23,11 @@ impl DataDir {
     /// Whether the folder can be used only in a cluster. A single node's folder stays usable alone until the cluster
     /// has taken over its first shard.
     pub(crate) fn belongs_to_cluster(&self) -> bool {
-        self.folder.path.join(CLUSTER).exists()
-            && (self.stored_shards() == 0 || self.replica_path(ShardId::FIRST).exists())
+        self.has(CLUSTER) && (self.stored_shards() == 0 || self.has_replica(ShardId::FIRST))
+    }
+
+    pub(crate) fn has_replica(&self, shard: ShardId) -> bool {
+        self.disk.exists(&self.replica_path(shard))
     }
 
     fn cluster_folder(&self) -> Folder {
@@ -33,10 +38,10 @@ impl DataDir {
         self.cluster_folder().path.join(format!("shard-{shard}"))
     }
 
-    pub(crate) fn cluster_directory(&self, name: &str) -> io::Result<PathBuf> {
+    pub(crate) fn cluster_directory(&self, name: &str) -> io::Result<Folder> {
         let path = self.cluster_folder().path.join(name);
         self.disk.create_directory(&path)?;
-        self.sync_cluster_names().map(|()| path)
+        self.sync_cluster_names().map(|()| Folder { path, ..self.folder.clone() })
     }
 
     fn sync_cluster_names(&self) -> io::Result<()> {
@@ -71,11 +76,9 @@ impl DataDir {
     pub(crate) fn replica(&self, shard: ShardId) -> io::Result<Folder> {
         let path = self.replica_path(shard);
         for replacement in [self.folder.path.join(format!("shard-{shard}")), path.with_extension("ready")] {
-            if replacement.exists() {
-                if path.exists() {
-                    fs::remove_dir_all(&path)?;
-                }
-                fs::rename(replacement, &path)?;
+            if self.disk.exists(&replacement) {
+                self.disk.remove_directory(&path)?;
+                self.disk.rename(&replacement, &path)?;
             }
         }
         self.disk.create_directory(&path)?;
@@ -86,13 +89,42 @@ impl DataDir {
     /// Durably marks `files` as the replica's replacement. The next call to [`Self::replica`] moves them into place.
     pub(crate) fn replace_replica(&self, shard: ShardId, files: &Path) -> io::Result<()> {
         self.disk.sync_directory(files)?;
-        fs::rename(files, self.replica_path(shard).with_extension("ready"))?;
+        self.disk.rename(files, &self.replica_path(shard).with_extension("ready"))?;
         self.sync_cluster_names()
     }
 
     /// Creates a temporary directory for a snapshot. The next start removes it.
-    pub(crate) fn transit_directory(&self) -> io::Result<PathBuf> {
-        let path = self.folder.path.join(SCRATCH).join(uuid::Uuid::new_v4().to_string());
-        self.disk.create_directory(&path).map(|()| path)
+    pub(crate) fn transit_directory(&self) -> io::Result<Folder> {
+        let path = self.folder.path.join(SCRATCH).join(format!("{:016x}", host::unique_number()));
+        self.disk.create_directory(&path).map(|()| Folder { path, ..self.folder.clone() })
+    }
+
+    /// Copies a stopped node's `cluster` directory into the data folder at `to`, which can then be opened and changed.
+    pub(super) fn copy_cluster_to(&self, to: &Path) -> io::Result<()> {
+        let from = self.cluster_folder();
+        let to = Folder { path: to.join(CLUSTER), ..from.clone() };
+        self.disk.create_directory(&to.path)?;
+        for (name, _) in from.list()? {
+            let [inner_from, inner_to] = [&from, &to].map(|it| Folder { path: it.path.join(&name), ..it.clone() });
+            if !inner_from.path.is_dir() {
+                from.copy_to(&name, &to)?;
+                continue;
+            }
+            self.disk.create_directory(&inner_to.path)?;
+            if name.starts_with("shard-") {
+                copy_replica(&*self.disk, &inner_from, &inner_to)?;
+                continue;
+            }
+            // Of a Raft log, only the last file is ever written to.
+            let files: Vec<_> = inner_from.list()?.into_iter().map(|(name, _)| name).collect();
+            let last = files.iter().filter(|name| name.ends_with(".wal")).max();
+            for name in &files {
+                match Some(name) == last || !name.ends_with(".wal") {
+                    true => inner_from.copy_to(name, &inner_to)?,
+                    false => self.disk.hard_link(&inner_from.path.join(name), &inner_to.path.join(name))?,
+                }
+            }
+        }
+        Ok(())
     }
 }

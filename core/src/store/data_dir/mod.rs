@@ -11,7 +11,7 @@ use std::{fs, io};
 use self::cluster::CLUSTER;
 use super::disk::folder::Folder;
 use super::disk::os::OsDisk;
-use super::disk::{Disk, os};
+use super::disk::{Directories, os};
 use super::index::NAME;
 use super::{FORMAT, check_format, damaged};
 
@@ -24,41 +24,47 @@ const NEW_MARKER: &str = "NEW";
 /// The data folder, locked against other brokers for as long as this lives.
 pub(crate) struct DataDir {
     folder: Folder,
-    disk: Arc<OsDisk>,
-    lock: fs::File,
+    pub disk: Arc<dyn Directories>,
+    /// A simulated disk has none.
+    lock: Option<fs::File>,
 }
 
 impl DataDir {
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
         os::create_private_directory(path)?;
         let lock = lock(path)?;
-        let disk = Arc::new(OsDisk::new(path));
-        let root = Self { folder: Folder { disk: disk.clone(), path: path.to_owned(), durable: true }, disk, lock };
+        let root = Self { lock: Some(lock), ..Self::on(Arc::new(OsDisk::new(path)), path)? };
+        root.restrict_permissions().map(|()| root)
+    }
+
+    pub(crate) fn on(disk: Arc<dyn Directories>, path: &Path) -> io::Result<Self> {
+        let folder = Folder { disk: disk.clone(), path: path.to_owned(), durable: true };
+        let root = Self { folder, disk, lock: None };
         root.check_or_create_format()?;
-        root.restrict_permissions()?;
-        match fs::remove_dir_all(path.join(SCRATCH)) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            _ => Ok(root),
-        }
+        root.disk.remove_directory(&path.join(SCRATCH)).map(|()| root)
     }
 
     pub(crate) fn unlock(&self) {
-        let _ = self.lock.unlock();
+        let _ = self.lock.as_ref().map(fs::File::unlock);
+    }
+
+    fn has(&self, name: impl AsRef<Path>) -> bool {
+        self.disk.exists(&self.folder.path.join(name))
     }
 
     fn check_or_create_format(&self) -> io::Result<()> {
         let path = &self.folder.path;
-        match fs::read_to_string(path.join(FORMAT_FILE)) {
-            Ok(stamp) => {
-                let format = check_stamp(&stamp)?;
-                if !path.join(NEW_MARKER).exists() && !path.join(CLUSTER).exists() {
+        match self.folder.open(FORMAT_FILE)? {
+            Some(stamp) => {
+                let format = check_stamp(&String::from_utf8_lossy(&stamp.read_vec(0, stamp.len()? as usize)?))?;
+                if !self.has(NEW_MARKER) && !self.has(CLUSTER) {
                     self.require_shard(0)?;
                 }
                 if format < FORMAT { self.stamp() } else { Ok(()) }
             }
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+None => {
                 // The broker deletes files with these names, so it must not adopt a foreign folder that has them.
-                if let Some(name) = [SCRATCH, "reserve"].into_iter().find(|name| path.join(name).exists()) {
+                if let Some(name) = [SCRATCH, "reserve"].into_iter().find(|name| self.has(name)) {
                     return Err(damaged(format!("it has no FORMAT file, but holds '{name}': choose another folder")));
                 }
                 self.disk.create(&path.join(NEW_MARKER))?;
@@ -69,7 +75,6 @@ impl DataDir {
                 let _ = self.disk.sync_directory(&path.join(".."));
                 Ok(())
             }
-            Err(error) => Err(error),
         }
     }
 
@@ -96,7 +101,7 @@ impl DataDir {
     /// Fails if a shard that the folder has had is gone, as after a partial copy.
     pub(crate) fn require_shard(&self, number: usize) -> io::Result<()> {
         let name = Self::shard_name(number);
-        if self.folder.path.join(&name).join(NAME).exists() {
+        if self.has(Path::new(&name).join(NAME)) {
             return Ok(());
         }
         Err(damaged(format!(
@@ -112,7 +117,7 @@ impl DataDir {
 
     /// How many durable shards earlier runs have made.
     pub(crate) fn stored_shards(&self) -> usize {
-        (0..).take_while(|&number| self.folder.path.join(Self::shard_name(number)).exists()).count()
+        (0..).take_while(|&number| self.has(Self::shard_name(number))).count()
     }
 
     /// Creates or opens a shard's directory. Those of scratch shards are removed at the next start.

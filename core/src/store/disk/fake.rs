@@ -1,19 +1,19 @@
 //! An in-memory disk for tests. It can fill up, flip a bit, and lose power at any step. After a power cut, each write
 //! that was not fsynced is kept, lost or torn at random.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Disk, File};
+use super::{Directories, Disk, File};
 
 const SECTOR: usize = 512;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct FakeDisk(Arc<Mutex<DiskState>>);
+pub struct FakeDisk(Arc<Mutex<DiskState>>);
 
 type Names = BTreeMap<PathBuf, usize>;
 
@@ -22,6 +22,8 @@ struct DiskState {
     files: Vec<Contents>,
     names: Names,
     synced_names: Names,
+    /// Changes to directories themselves are durable at once.
+    directories: BTreeSet<PathBuf>,
     /// Directory changes that are not fsynced yet: a name, and the file that it now refers to. A rename has two.
     new_names: Vec<Vec<(PathBuf, Option<usize>)>>,
     /// How many more changes succeed. `None` means no limit.
@@ -88,6 +90,24 @@ impl DiskState {
         Ok(())
     }
 
+    /// Moves a directory with all that is in it, or with `None` removes it.
+    fn move_directory(&mut self, from: &Path, to: Option<&Path>) -> io::Result<()> {
+        self.count_down_to_fault()?;
+        let moved = |path: PathBuf| match path.strip_prefix(from) {
+            Ok(rest) => to.map(|to| to.join(rest)),
+            Err(_) => Some(path),
+        };
+        self.directories = std::mem::take(&mut self.directories).into_iter().filter_map(moved).collect();
+        for names in [&mut self.names, &mut self.synced_names] {
+            *names = std::mem::take(names).into_iter().filter_map(|(path, file)| Some((moved(path)?, file))).collect();
+        }
+        for change in &mut self.new_names {
+            *change = change.drain(..).filter_map(|(path, file)| Some((moved(path)?, file))).collect();
+        }
+        self.new_names.retain(|change| !change.is_empty());
+        Ok(())
+    }
+
     fn used_bytes(&self) -> u64 {
         self.names.values().map(|&file| self.files[file].visible.len() as u64).sum()
     }
@@ -109,7 +129,7 @@ impl FakeDisk {
         self.0.lock().bytes_read
     }
 
-    pub(crate) fn fail_after(&self, changes: u32) {
+    pub fn fail_after(&self, changes: u32) {
         self.0.lock().changes_until_fault = Some(changes);
     }
 
@@ -131,14 +151,14 @@ impl FakeDisk {
     }
 
     /// The disk as the next process finds it after this one is killed. Further writes through `self` fail.
-    pub(crate) fn after_kill(&self) -> Self {
+    pub fn after_kill(&self) -> Self {
         let mut state = self.0.lock();
         let next = DiskState { changes_until_fault: None, fails_next_log_sync: false, ..state.clone() };
         state.changes_until_fault = Some(0);
         Self(Arc::new(Mutex::new(next)))
     }
 
-    pub(crate) fn after_power_cut(&self, rng: &mut fastrand::Rng) -> Self {
+    pub fn after_power_cut(&self, rng: &mut fastrand::Rng) -> Self {
         let next = self.after_kill();
         let state = &mut *next.0.lock();
         for change in std::mem::take(&mut state.new_names).iter().filter(|_| rng.bool()) {
@@ -208,6 +228,30 @@ fn is_log(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "log")
 }
 
+impl Directories for FakeDisk {
+    fn exists(&self, path: &Path) -> bool {
+        let state = self.0.lock();
+        state.names.contains_key(path) || state.directories.contains(path)
+    }
+
+    fn create_directory(&self, path: &Path) -> io::Result<()> {
+        let mut state = self.0.lock();
+        state.count_down_to_fault()?;
+        state.directories.extend(path.ancestors().map(Path::to_owned));
+        Ok(())
+    }
+
+    fn remove_directory(&self, path: &Path) -> io::Result<()> {
+        self.0.lock().move_directory(path, None)
+    }
+
+    fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut state = self.0.lock();
+        let file = state.find(from)?;
+        state.change_names(vec![(to.to_owned(), Some(file))])
+    }
+}
+
 impl Disk for FakeDisk {
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
         let mut state = self.0.lock();
@@ -223,6 +267,9 @@ impl Disk for FakeDisk {
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let mut state = self.0.lock();
+        if state.directories.contains(from) {
+            return state.move_directory(from, Some(to));
+        }
         let file = state.find(from)?;
         state.change_names(vec![(from.to_owned(), None), (to.to_owned(), Some(file))])
     }

@@ -8,16 +8,16 @@ use super::{Disk, File};
 
 const TEMPORARY_SUFFIX: &str = ".new";
 
-/// One shard's directory. Unless it is `durable`, nothing in it is ever fsynced.
+/// The directory of one shard or Raft log. Unless it is `durable`, nothing in it is ever fsynced.
 #[derive(Clone)]
-pub(crate) struct Folder {
-    pub disk: Arc<dyn Disk>,
+pub struct Folder {
+    pub(crate) disk: Arc<dyn Disk>,
     pub path: PathBuf,
-    pub durable: bool,
+    pub(crate) durable: bool,
 }
 
 impl Folder {
-    pub(crate) fn open(&self, name: &str) -> io::Result<Option<Arc<dyn File>>> {
+    pub fn open(&self, name: &str) -> io::Result<Option<Arc<dyn File>>> {
         match self.disk.open(&self.path.join(name)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             opened => opened.map(Some).map_err(|error| self.name_in_error(name, error)),
@@ -25,7 +25,7 @@ impl Folder {
     }
 
     /// Creates a file atomically: it appears with everything that `fill` wrote, or not at all.
-    pub(crate) fn create(
+    pub fn create(
         &self,
         name: &str,
         fill: impl FnOnce(&Arc<dyn File>) -> io::Result<()>,
@@ -42,28 +42,43 @@ impl Folder {
         create().map_err(|error| self.name_in_error(name, error))
     }
 
+    /// Copies a file to another folder, in pieces.
+    pub(crate) fn copy_to(&self, name: &str, to: &Self) -> io::Result<()> {
+        const PIECE: u64 = 1 << 20;
+        let from = self.open(name)?.ok_or_else(|| self.name_in_error(name, io::ErrorKind::NotFound.into()))?;
+        let len = from.len()?;
+        let copy_piece = |file: &dyn File, at: u64| file.write_at(at, &from.read_vec(at, PIECE.min(len - at) as usize)?);
+        let file = to.disk.create(&to.path.join(name))?;
+        (0..len).step_by(PIECE as usize).try_for_each(|at| copy_piece(&*file, at))
+    }
+
+    /// Creates an empty file, which a crash may leave incomplete.
+    pub fn create_empty(&self, name: &str) -> io::Result<Arc<dyn File>> {
+        self.disk.create(&self.path.join(name)).map_err(|error| self.name_in_error(name, error))
+    }
+
     pub(super) fn sync(&self, file: &dyn File) -> io::Result<()> {
         if self.durable { file.sync() } else { Ok(()) }
     }
 
     /// Fsyncs the directory, which makes creations, renames and removals durable.
-    pub(crate) fn fsync_directory(&self) -> io::Result<()> {
+    pub fn fsync_directory(&self) -> io::Result<()> {
         if self.durable { self.disk.sync_directory(&self.path) } else { Ok(()) }
     }
 
-    pub(crate) fn remove(&self, name: &str) -> io::Result<()> {
+    pub fn remove(&self, name: &str) -> io::Result<()> {
         match self.disk.remove(&self.path.join(name)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.name_in_error(name, error)),
             _ => Ok(()),
         }
     }
 
-    pub(crate) fn list(&self) -> io::Result<Vec<(String, u64)>> {
+    pub fn list(&self) -> io::Result<Vec<(String, u64)>> {
         self.disk.list(&self.path)
     }
 
     /// Removes the temporary files that a crash during [`Self::create`] left behind.
-    pub(crate) fn remove_unfinished(&self) -> io::Result<()> {
+    pub fn remove_unfinished(&self) -> io::Result<()> {
         self.list()?
             .iter()
             .filter(|(name, _)| name.ends_with(TEMPORARY_SUFFIX))
@@ -76,7 +91,7 @@ impl Folder {
     }
 
     /// Adds the file's path to an error.
-    pub(crate) fn name_in_error(&self, name: &str, error: io::Error) -> io::Error {
+    pub fn name_in_error(&self, name: &str, error: io::Error) -> io::Error {
         io::Error::new(error.kind(), format!("{}: {error}", self.path.join(name).display()))
     }
 }

@@ -1,6 +1,7 @@
 //! The file system behind a trait, with a real implementation, one for tests, and one for dry runs of a repair.
 
-#[cfg(test)]
+#[cfg(any(test, simulation))]
+#[cfg_attr(simulation, allow(dead_code))]
 pub(super) mod fake;
 pub(super) mod folder;
 pub(super) mod os;
@@ -24,8 +25,18 @@ pub(crate) trait Disk: Send + Sync {
     fn free_bytes(&self) -> io::Result<u64>;
 }
 
+/// What a data folder asks beyond that. Here [`Disk::rename`] also moves a directory.
+pub(crate) trait Directories: Disk {
+    fn exists(&self, path: &Path) -> bool;
+    fn create_directory(&self, path: &Path) -> io::Result<()>;
+    /// Removes a directory with its contents. It need not exist.
+    fn remove_directory(&self, path: &Path) -> io::Result<()>;
+    fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()>;
+}
+
 /// An open file. Reads and writes name their offset, so threads can share it.
-pub(crate) trait File: Debug + Send + Sync {
+#[allow(clippy::len_without_is_empty)]
+pub trait File: Debug + Send + Sync {
     fn len(&self) -> io::Result<u64>;
     fn set_len(&self, len: u64) -> io::Result<()>;
     fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()>;

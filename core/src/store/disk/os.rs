@@ -10,7 +10,7 @@ use std::{fs, io};
 use parking_lot::Mutex;
 use rustix::io::Errno;
 
-use super::{Disk, File};
+use super::{Directories, Disk, File};
 
 /// The size of the reserve file. Freeing space itself needs writes (acks, a checkpoint, a segment rewrite), so this
 /// much is preallocated for them.
@@ -70,12 +70,27 @@ impl OsDisk {
         }
     }
 
-    pub(crate) fn create_directory(&self, path: &Path) -> io::Result<()> {
-        self.reserve.retry_while_full(|| create_private_directory(path))
-    }
 
     fn wrap(&self, file: fs::File) -> Arc<dyn File> {
         Arc::new(OsFile { file, reserve: self.reserve.clone() })
+    }
+}
+
+impl Directories for OsDisk {
+    fn exists(&self, path: &Path) -> bool {
+        path.exists()
+    }
+
+    fn create_directory(&self, path: &Path) -> io::Result<()> {
+        self.reserve.retry_while_full(|| create_private_directory(path))
+    }
+
+    fn remove_directory(&self, path: &Path) -> io::Result<()> {
+        fs::remove_dir_all(path).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    }
+
+    fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::hard_link(from, to)
     }
 }
 

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::payload::Payload;
-use crate::broker::publish::ShardBatch;
 use crate::broker::rpc::AnyRpc;
-use crate::shard::Publishes;
-use crate::shard::{Cancel, ConsumerConfig, StreamOptions};
+use crate::shard::{Cancel, ConsumerConfig, Holding, Publishes, ShardBatch, StreamOptions};
+use crate::types::delivery::{Fetched, Lease};
+use crate::types::ids::Seq;
+use crate::types::time::Millis;
 use crate::types::budget::{LARGE_MESSAGE, MemoryBudget, MemoryUse};
 use crate::types::delivery::Event;
 use crate::types::error::{ErrorKind, Result};
@@ -17,20 +18,41 @@ use crate::types::ids::{ClientId, ConsumerId, QueueKey};
 /// How many bytes of deliveries a leader may send beyond what the client has collected.
 pub(super) const WINDOW: u64 = 1 << 20;
 
-/// The number of a `Subscribe` request that restores a consumer on a new stream. It gets no reply.
-pub(super) const UNNUMBERED: u64 = 0;
-
 pub(super) type RequestFrame = (RequestHeader, RelayRequest);
-pub(super) type ReplyFrame = (SentAt, RelayReply);
+pub(super) type ReplyFrame = (StreamTime, RelayReply);
 
-/// The first frame of a stream.
+/// The first frame of a stream. The leader answers with [`RelayReply::Welcome`].
 #[derive(Serialize, Deserialize)]
 pub(super) struct Hello {
     /// Distinguishes this run of the node from earlier ones, whose request numbers mean nothing now.
     pub incarnation: u64,
-    /// Counts the relay's streams. It goes into the top bits of each delivery's lease, so that the leader can ignore
-    /// acks for deliveries of an earlier stream.
-    pub epoch: u16,
+    /// The epoch of the node's session. The stream ends with that session.
+    pub session: u64,
+    /// As in [`RequestHeader`].
+    pub catalog: u64,
+    pub consumers: Vec<KnownConsumer>,
+}
+
+/// A consumer of an earlier stream.
+#[derive(Serialize, Deserialize)]
+pub(super) struct KnownConsumer {
+    pub alias: ConsumerId,
+    pub subscription: Subscription,
+    pub is_draining: bool,
+    /// The unanswered request that returns all its messages, if there is one.
+    pub ended_by: Option<u64>,
+    /// The number of the last lease that has arrived.
+    pub last_number: u64,
+    pub held: Vec<HeldMessage>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct HeldMessage {
+    pub number: u64,
+    pub holding: Holding,
+    pub held_for: Millis,
+    /// The unanswered request that settles it, if there is one.
+    pub settled_by: Option<u64>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -38,6 +60,10 @@ pub(super) struct RequestHeader {
     pub number: u64,
     /// The sender's applied catalog index. The leader handles the request only once it has applied as much.
     pub catalog: u64,
+    /// The sender has the outcomes of all its batches below this.
+    pub answered_below: u64,
+    /// The request must not take effect after this.
+    pub deadline: Option<StreamTime>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -48,9 +74,9 @@ pub(super) enum RelayRequest {
         statuses: u32,
         is_atomic: bool,
     },
-    /// The reply says where in a stream the consumer starts, or is `None` if the queue is gone.
+    /// The reply is a [`Subscribed`], or `None` if the queue is gone.
     Subscribe(ConsumerId, Subscription),
-    /// The reply has what was fetched, or is `None` if the queue is gone.
+    /// The reply is a [`FetchReply`].
     Fetch(ConsumerId, Subscription),
     Cancel {
         consumers: Vec<ConsumerId>,
@@ -65,10 +91,9 @@ pub(super) enum RelayRequest {
         credit: Credit,
         joining: Vec<ConsumerId>,
     },
-    /// The client has collected this many bytes of deliveries from the stream with this epoch.
+    /// The client has collected this many bytes of the deliveries on this stream. It is never sent on another.
     Collected {
         client: ClientId,
-        epoch: u16,
         bytes: u64,
     },
     /// The client has disconnected, so all its consumers are cancelled.
@@ -82,15 +107,16 @@ impl RelayRequest {
     /// Validates a request that was decoded from the network.
     pub(super) fn is_well_formed(&self) -> bool {
         let Self::Batch { batch, .. } = self else { return true };
-        batch.publishes.is_well_formed() && batch.resumes.is_empty()
+        batch.is_well_formed()
     }
 
     /// Counts the messages of a request that was decoded from the network.
     pub(super) fn charged(mut self, budget: &MemoryBudget) -> Self {
-        if let Self::Batch { batch: ShardBatch { publishes: Publishes { records, .. }, .. }, .. } = &mut self
-            && !records.is_empty()
-        {
-            *records = budget.charge(MemoryUse::Messages, records.len()).tie_to(std::mem::take(records));
+        if let Self::Batch { batch: ShardBatch { publishes, intent, .. }, .. } = &mut self {
+            let parts = intent.iter_mut().flat_map(|intent| &mut intent.parts).map(|(_, part)| &mut part.publishes);
+            for Publishes { records, .. } in parts.chain([publishes]).filter(|it| !it.records.is_empty()) {
+                *records = budget.charge(MemoryUse::Messages, records.len()).tie_to(std::mem::take(records));
+            }
         }
         self
     }
@@ -104,7 +130,7 @@ impl RelayRequest {
 impl RelayReply {
     /// Counts the large deliveries of a reply that was decoded from the network. Their client's window bounds the rest.
     pub(super) fn charged(mut self, budget: &MemoryBudget) -> Self {
-        if let Self::Events(_, events) = &mut self {
+        if let Self::Events(_, events, _) = &mut self {
             for event in events {
                 if let Event::Delivery(delivery) = event
                     && delivery.message.size() >= LARGE_MESSAGE
@@ -142,14 +168,32 @@ pub(super) struct Credit {
     pub limit: usize,
 }
 
-/// When a reply was made, in microseconds since its stream began.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct SentAt(pub u64);
+#[derive(Serialize, Deserialize)]
+pub(super) struct Subscribed {
+    /// Where in a stream the consumer starts.
+    pub start: Seq,
+    pub seniority: u64,
+}
+
+/// `None` if the queue is gone, and `Some(None)` if it is empty.
+pub(super) type FetchReply = Option<Option<(Fetched, Option<Holding>)>>;
+
+/// Milliseconds since a stream began, by the leader's steady clock. Each reply has the time at which it was sent, so a
+/// deadline can be given in that time without synchronised clocks.
+#[derive(Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub(super) struct StreamTime(pub Millis);
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum RelayReply {
+    /// The consumers are restored, but for the `lost` leases. The requests through `applied_through` have been applied.
+    Welcome { applied_through: u64, lost: Vec<Lease> },
     Done(u64, Result<Payload, (ErrorKind, String)>),
-    Events(ClientId, Vec<Event>),
+    /// The call with this number came after its deadline, and was not run.
+    Late(u64),
+    /// With one item for each delivery among the events: what it takes to claim the message from another leader.
+    Events(ClientId, Vec<Event>, Vec<Option<Holding>>),
+    /// The last reply of a leader that hands over.
+    Goodbye,
 }
 
 impl RelayReply {
@@ -177,7 +221,7 @@ pub(crate) fn fuzz_frame(bytes: &[u8]) -> Vec<crate::types::message::Message> {
     {
         messages.extend(publishes.list.iter().map(|it| Message::from_record(publishes.records.slice(it.record()))));
     }
-    if let Ok((_, RelayReply::Events(_, events))) = codec::decode::<ReplyFrame>(bytes) {
+    if let Ok((_, RelayReply::Events(_, events, _))) = codec::decode::<ReplyFrame>(bytes) {
         let message = |event| if let Event::Delivery(delivery) = event { Some(delivery.message) } else { None };
         messages.extend(events.into_iter().filter_map(message));
     }

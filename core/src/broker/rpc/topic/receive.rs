@@ -117,13 +117,28 @@ pub(crate) struct Receive {
     pub start: Start,
     pub poll: Poll,
     pub must_sync: bool,
+    /// The answer goes to another node, which may hang. It uses up an attempt only after [`ConfirmPolled`].
+    pub is_provisional: bool,
+}
+
+/// Tells a topic that these messages have reached the node of the consumer that polled for them.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ConfirmPolled(pub String, pub Vec<Receipt>);
+
+impl ShardRpc for ConfirmPolled {
+    type Response = ();
+
+    async fn run(self, at: RpcContext) -> Result<()> {
+        at.engine.with(|shard| shard.topics().confirm_polled(at.queue, &self.0, &self.1));
+        Ok(())
+    }
 }
 
 impl ShardRpc for Receive {
     type Response = Vec<PolledMessage>;
 
     async fn run(self, at: RpcContext) -> Result<Vec<PolledMessage>> {
-        let Self { group, filter, start, poll, must_sync } = self;
+        let Self { group, filter, start, poll, must_sync, is_provisional } = self;
         let filter = at.filter_for(&group, filter).await?;
         let start = at.locate(start).await?;
         let config = at.default_group_config();
@@ -133,6 +148,7 @@ impl ShardRpc for Receive {
             most: poll.max.min(MAX_BATCH_LEN),
             hide_for: millis(poll.invisible),
             waits,
+            is_provisional,
             caller: 0,
             reply,
         };
