@@ -26,5 +26,4 @@ pub use self::spec::{
     COMPONENTS, InvalidParameter, RequiredAccess, SHOVEL, author_of, check, mask_passwords, restore_passwords,
     set_author, vhosts_reached_by,
 };
-pub use self::status::{EndpointReport, Kind, Report, State};
 pub use self::supervisor::Links;

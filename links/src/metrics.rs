@@ -1,14 +1,15 @@
 //! The links' metrics.
 
+use crossdock_core::admin::LinkReport;
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 
 use crate::spec::LinkKey;
-use crate::status::{Report, State};
+use crate::status::State;
 
 const UP: &str = "crossdock_link_up";
 const MESSAGES: &str = "crossdock_link_messages_total";
 
-pub(crate) fn record(key: &LinkKey, report: &Report) {
+pub(crate) fn record(key: &LinkKey, report: &LinkReport) {
     describe_gauge!(UP, "Whether a shovel or federation link is connected, and not blocked.");
     describe_counter!(MESSAGES, "Messages that a link's destination has confirmed.");
     let name = match &key.upstream {

@@ -3,73 +3,12 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
+use crossdock_core::admin::{LinkEndpoint, LinkReport};
+pub(crate) use crossdock_core::admin::{LinkKind as Kind, LinkState as State};
 use parking_lot::Mutex;
 
 use crate::link::pick;
 use crate::spec::{Address, LinkKey, LinkSpec, Shovel, Source, Target};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
-    Shovel,
-    ExchangeFederation,
-    QueueFederation,
-}
-
-impl Kind {
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Shovel => "shovel",
-            Self::ExchangeFederation => "exchange_federation",
-            Self::QueueFederation => "queue_federation",
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum State {
-    Starting,
-    Running,
-    /// The link is connected, but its destination takes no messages, for this reason.
-    Blocked(String),
-    /// The link has failed for this reason. It keeps this state while it reconnects.
-    Failed(String),
-}
-
-/// A link that this node runs. Nothing in it holds a password.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Report {
-    /// The id that [`Links::restart`](crate::Links::restart) takes.
-    pub id: String,
-    pub vhost: String,
-    pub kind: Kind,
-    /// The name of the shovel, or of the federation's upstream.
-    pub name: String,
-    pub source: EndpointReport,
-    pub destination: EndpointReport,
-    pub state: State,
-    /// When the state last changed.
-    pub since: SystemTime,
-    /// Messages that the destination has confirmed.
-    pub forwarded: u64,
-    /// Messages that the destination has not confirmed yet.
-    pub pending: u64,
-    /// Pending messages that the destination refuses, or cannot route.
-    pub refused: u64,
-    /// Why the destination refused the last of them.
-    pub refusal: Option<String>,
-}
-
-/// The source or the destination of a link.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct EndpointReport {
-    /// The URI in use, or the last one that was tried.
-    pub uri: String,
-    pub queue: Option<String>,
-    pub exchange: Option<String>,
-    pub key: Option<String>,
-}
 
 #[derive(Default)]
 pub(crate) struct Status {
@@ -125,11 +64,11 @@ impl Status {
         self.forwarded.load(Relaxed)
     }
 
-    pub(crate) fn report(&self, key: &LinkKey, spec: &LinkSpec) -> Option<Report> {
+    pub(crate) fn report(&self, key: &LinkKey, spec: &LinkSpec) -> Option<LinkReport> {
         let (state, since) = self.state.lock().clone()?;
         let [source, destination] = endpoint_reports(key, spec, self);
         let BacklogStats { pending, refused, refusal } = self.backlog.lock().clone();
-        Some(Report {
+        Some(LinkReport {
             id: key.id(),
             vhost: key.vhost.clone(),
             kind: key.kind,
@@ -146,9 +85,9 @@ impl Status {
     }
 }
 
-fn endpoint_reports(key: &LinkKey, spec: &LinkSpec, status: &Status) -> [EndpointReport; 2] {
+fn endpoint_reports(key: &LinkKey, spec: &LinkSpec, status: &Status) -> [LinkEndpoint; 2] {
     let address_index = status.address_index.load(Relaxed);
-    let [mut from, mut to] = [EndpointReport::default(), EndpointReport::default()];
+    let [mut from, mut to] = [LinkEndpoint::default(), LinkEndpoint::default()];
     match spec {
         LinkSpec::Shovel(shovel) => {
             [from.uri, to.uri] = status.addresses_of(shovel).map(ToString::to_string);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crossdock_core::admin::{Admin, LinkParameter};
+use crossdock_core::admin::{Admin, LinkParameter, LinkReport, LinkRunner};
 use crossdock_core::{Broker, Collector};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -15,7 +15,7 @@ use tokio_util::task::TaskTracker;
 use crate::link::{self, Command};
 use crate::metrics;
 use crate::spec::{LinkKey, LinkSpec, SHOVEL, Shovel, Upstreams};
-use crate::status::{Report, Status};
+use crate::status::{Kind, Status};
 
 /// How often a vhost with upstreams is checked for changes to its policies, exchanges and queues.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -61,22 +61,9 @@ impl Links {
             tasks: TaskTracker::new(),
             closing: CancellationToken::new(),
         });
+        broker.admin().set_link_runner(Arc::<Shared>::downgrade(&shared));
         tokio::spawn(shared.closing.clone().run_until_cancelled_owned(shared.clone().supervise()));
         Self(shared)
-    }
-
-    /// Reports on the links that this node runs.
-    pub fn reports(&self) -> Vec<Report> {
-        self.0.running.lock().iter().filter_map(|(key, link)| link.status.report(key, &link.spec)).collect()
-    }
-
-    /// Makes the link with this [`Report::id`] reconnect at once.
-    pub fn restart(&self, id: &str) {
-        for (key, link) in &*self.0.running.lock() {
-            if key.id() == id {
-                link.commands.send_replace(Command::Run(link.spec.clone()));
-            }
-        }
     }
 
     /// Stops all links. Messages in flight get a moment to be confirmed.
@@ -85,6 +72,20 @@ impl Links {
         self.0.running.lock().clear();
         self.0.tasks.close();
         let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, self.0.tasks.wait()).await;
+    }
+}
+
+impl LinkRunner for Shared {
+    fn reports(&self) -> Vec<LinkReport> {
+        self.running.lock().iter().filter_map(|(key, link)| link.status.report(key, &link.spec)).collect()
+    }
+
+    fn restart(&self, id: &str) {
+        for (key, link) in &*self.running.lock() {
+            if key.id() == id {
+                link.commands.send_replace(Command::Run(link.spec.clone()));
+            }
+        }
     }
 }
 
@@ -149,7 +150,7 @@ fn specs(admin: &Admin, parameters: &[Arc<LinkParameter>]) -> BTreeMap<LinkKey, 
         for LinkParameter { name, value, id, .. } in
             of_vhost.iter().map(Arc::as_ref).filter(|it| it.component == SHOVEL)
         {
-            let key = LinkKey { vhost: vhost.clone(), kind: crate::Kind::Shovel, name: name.clone(), upstream: None };
+            let key = LinkKey { vhost: vhost.clone(), kind: Kind::Shovel, name: name.clone(), upstream: None };
             match Shovel::read(value, *id) {
                 Ok(shovel) => _ = specs.insert(key, LinkSpec::Shovel(shovel)),
                 Err(problem) => tracing::warn!(vhost, name, problem = problem.to_string(), "a shovel cannot run"),

@@ -148,8 +148,6 @@ async fn serve(config: Config) -> Result<()> {
     protocols.management.start(&broker, &ports, definitions).await?;
     #[cfg(feature = "link")]
     let links = crossdock_link::Links::start(&broker);
-    #[cfg(all(feature = "http", feature = "link"))]
-    protocols.management.set_links(links.clone());
     if let Some(tls) = handshakes.tls.clone() {
         tokio::spawn(tls.watch_files(hangup));
     }

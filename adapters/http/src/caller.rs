@@ -131,6 +131,7 @@ impl Caller {
         self.require_administrator().is_ok() || self.admin.may_enter(self.user(), vhost)
     }
 
+    /// A user who may not monitor sees only their own connections.
     pub(crate) fn can_see_connections_of(&self, user: &str) -> bool {
         user == self.user() || self.require_monitor().is_ok()
     }
@@ -167,19 +168,5 @@ impl Caller {
         let mut info = ClientInfo::new(PROTOCOL, self.peer.clone());
         info.per_request = true;
         Ok(self.broker.open(self.identity.clone(), self.segment("vhost"), info)?)
-    }
-
-    /// Runs `work` on a blocking thread. This is for work that grows with the broker's contents, such as a listing.
-    pub(crate) async fn run_blocking<T: Send + 'static>(
-        self,
-        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let permit = self.node.heavy_jobs.clone().acquire_owned().await.map_err(ApiError::internal)?;
-        let job = tokio::task::spawn_blocking(move || {
-            let result = work(&self);
-            drop(permit);
-            result
-        });
-        job.await.map_err(ApiError::internal)?
     }
 }

@@ -16,6 +16,7 @@ mod console;
 mod definitions;
 mod error;
 mod inspect;
+mod job;
 mod json;
 pub mod links;
 mod listing;

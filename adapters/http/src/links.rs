@@ -4,12 +4,11 @@
 //! that runs links, so this crate does not depend on that one.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use crossdock_core::Value;
 use crossdock_core::admin::{LinkParameter, Policy};
 
-/// Interprets the parameters that define links, and reports on the links that run.
+/// Interprets the parameters that define links.
 ///
 /// Every `value` is the value of a [`LinkParameter`]. An error is shown to the user, and must not hold a password.
 pub trait LinkProvider: Send + Sync {
@@ -33,12 +32,6 @@ pub trait LinkProvider: Send + Sync {
 
     /// The vhosts of this broker that a federation policy of `user` would read with another user's permissions.
     fn vhosts_reached_by(&self, policy: &Policy, user: &str, parameters: &[Arc<LinkParameter>]) -> Vec<String>;
-
-    /// The links that run on this node.
-    fn statuses(&self) -> Vec<LinkStatus>;
-
-    /// Makes the link with this [`LinkStatus::id`] reconnect at once.
-    fn restart(&self, id: &str);
 }
 
 /// What a link would use on this broker without logging in. The user who defines the link must be allowed the same.
@@ -47,53 +40,4 @@ pub struct RequiredAccess {
     pub vhosts: Vec<String>,
     /// Whether a URI names a certificate or key file on this machine.
     pub reads_files: bool,
-}
-
-/// A link that runs on this node. No field holds a password.
-#[derive(Clone, Debug)]
-pub struct LinkStatus {
-    pub id: String,
-    pub vhost: String,
-    pub kind: LinkKind,
-    /// The name of the shovel, or of the federation's upstream.
-    pub name: String,
-    pub source: LinkEndpoint,
-    pub destination: LinkEndpoint,
-    pub state: LinkState,
-    /// When the state last changed.
-    pub since: SystemTime,
-    /// Messages that the destination has confirmed.
-    pub forwarded: u64,
-    /// Messages that the destination has not confirmed yet.
-    pub pending: u64,
-    /// Pending messages that the destination refuses, or cannot route.
-    pub refused: u64,
-    /// Why the destination refused the last of them.
-    pub refusal: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LinkKind {
-    Shovel,
-    ExchangeFederation,
-    QueueFederation,
-}
-
-#[derive(Clone, Debug)]
-pub enum LinkState {
-    Starting,
-    Running,
-    /// The link is connected, but its destination takes no messages, for this reason.
-    Blocked(String),
-    /// The link has failed for this reason, and is reconnecting.
-    Failed(String),
-}
-
-/// The source or the destination of a link.
-#[derive(Clone, Debug)]
-pub struct LinkEndpoint {
-    pub uri: String,
-    pub queue: Option<String>,
-    pub exchange: Option<String>,
-    pub routing_key: Option<String>,
 }

@@ -167,7 +167,8 @@ impl Caller {
         self.run_blocking(|caller| caller.list_response(&find(caller)?)).await
     }
 
-    fn list_response<R: Row>(&self, all: &[R]) -> Result<Response> {
+    /// Renders a list. Call it on a blocking thread.
+    pub(crate) fn list_response<R: Row>(&self, all: &[R]) -> Result<Response> {
         let page = self.page_parameter("page")?;
         let page_size = self.page_parameter("page_size")?;
         let page_size = page_size.unwrap_or(DEFAULT_PAGE_SIZE);

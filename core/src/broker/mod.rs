@@ -10,6 +10,7 @@ mod housekeeping;
 mod incident_log;
 pub(super) mod meters;
 pub(super) mod mqtt;
+pub(super) mod nodes;
 mod ownership;
 pub(super) mod process;
 pub(super) mod publish;
@@ -99,6 +100,7 @@ impl Broker {
         self.spawn(housekeeping::announce_alarms(self.clone()));
         self.spawn(housekeeping::watch_memory(self.clone()));
         self.spawn(keep_sampling(self.clone()));
+        self.spawn(nodes::keep_following(self.clone()));
         self.spawn(keep_reporting_suppressed(self.clone()));
         // A replicated shard gets its tasks with its replica and its leadership.
         let local =
@@ -310,4 +312,5 @@ pub(crate) struct AdminState {
     pub trail: Trail,
     pub meters: Meters,
     pub traces: Traces,
+    pub nodes: nodes::NodesState,
 }

@@ -38,6 +38,7 @@ pub struct ProcessReport {
     pub connections: usize,
     pub disk_free: u64,
     pub disk_free_floor: u64,
+    /// Whether this node's own disk is low. Another node's blocks its publishers too.
     pub disk_is_low: bool,
 }
 
@@ -75,7 +76,7 @@ impl BrokerState {
             connections: self.sessions.all().iter().filter(|session| session.is_listed()).count(),
             disk_free: health.free_bytes.load(Relaxed),
             disk_free_floor: self.options.disk_free_floor,
-            disk_is_low: health.disk_is_low(),
+            disk_is_low: health.own_disk_is_low(),
         }
     }
 }

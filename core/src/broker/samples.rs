@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 use super::topology::Vhost;
 use super::{Broker, BrokerState};
@@ -15,7 +16,7 @@ use crate::types::stats::{Counters, QueueStats};
 const INTERVAL: Duration = Duration::from_secs(5);
 
 /// Metrics now, and as they were five to ten seconds ago.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Trend<T> {
     pub now: T,
@@ -39,7 +40,7 @@ impl<T: for<'a> AddAssign<&'a T>> AddAssign<&Self> for Trend<T> {
 }
 
 /// The messages in, and through, a queue, a channel or all queues of a vhost.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Load {
     /// Messages ready for delivery, including those that wait for a retry.
@@ -77,7 +78,7 @@ impl AddAssign<&Self> for Load {
 }
 
 /// The traffic of one connection, or of all connections that a vhost has had.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Traffic {
     pub bytes_received: u64,

@@ -87,6 +87,8 @@ pub enum Error {
     Unavailable(String),
     #[error("the broker has no memory to spare for {0}: try again later")]
     ShortOfMemory(&'static str),
+    #[error("node {node} holds the only replica of queues that may have messages: {queues}")]
+    OnlyReplica { node: u8, queues: String },
     /// An error that another node of the cluster returned.
     #[error("{text}")]
     Relayed { kind: ErrorKind, text: String },
@@ -118,6 +120,7 @@ impl Error {
             | Self::WrongUser { .. }
             | Self::InvalidArgument { .. }
             | Self::WrongState { .. }
+            | Self::OnlyReplica { .. }
             | Self::TooLong { .. } => ErrorKind::Invalid,
             Self::MessageTooLarge { .. } => ErrorKind::TooLarge,
             Self::LimitReached { .. } | Self::ShortOfMemory(_) => ErrorKind::LimitReached,

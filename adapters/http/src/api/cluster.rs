@@ -1,7 +1,10 @@
 //! The nodes and Raft groups of a cluster.
 
+use std::borrow::Cow;
+
 use axum::http::StatusCode;
 use axum::response::Response;
+use crossdock_core::Error;
 use crossdock_core::admin::GroupReport;
 use serde_json::{Value as Json, json};
 
@@ -10,8 +13,20 @@ use crate::caller::Caller;
 use crate::error::{ApiError, Result};
 use crate::listing::Fields;
 
+/// The query parameter that confirms the removal of a node with the only replica of a queue.
+const LOSE_MESSAGES: &str = "lose-messages";
+
 pub(crate) fn node_name(id: u8) -> String {
     format!("crossdock@{id}")
+}
+
+/// The name of a cluster's node. Without an id it is this node, whose name is `own`.
+pub(super) fn name_or_own(id: Option<u8>, own: &str) -> Cow<'_, str> {
+    id.map_or(own.into(), |id| node_name(id).into())
+}
+
+pub(super) fn write_node(fields: &mut Fields<'_>, id: Option<u8>) {
+    fields.put("node", name_or_own(id, fields.node));
 }
 
 fn names(ids: &[u8]) -> Vec<String> {
@@ -55,10 +70,38 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
     caller.show(&json!({ "node": cluster.node, "nodes": nodes.collect::<Json>(), "groups": groups.collect::<Json>() }))
 }
 
+fn no_node(caller: &Caller) -> ApiError {
+    ApiError::not_found(format!("no node '{}'", caller.segment("id")))
+}
+
+/// Shows what removing the node would lose. It needs an administrator, since it names queues of every vhost.
+pub(crate) async fn show_node(caller: Caller) -> Result<Response> {
+    caller.require_administrator()?;
+    let show = |caller: &Caller| {
+        let node = caller.admin.cluster().nodes.into_iter().find(|node| caller.segment("id").parse() == Ok(node.id));
+        let node = node.ok_or_else(|| no_node(caller))?;
+        let queues = caller.admin.queues_only_on(node.id).into_iter();
+        let queues = queues.map(|it| json!({ "vhost": &*it.vhost, "name": &*it.name, "messages": it.messages }));
+        caller.show(&json!({
+            "id": node.id, "name": node_name(node.id), "address": node.address, "running": node.running,
+            "only_replica_of": queues.collect::<Json>(),
+        }))
+    };
+    caller.run_blocking(show).await
+}
+
 pub(crate) async fn remove_node(caller: Caller) -> Result<StatusCode> {
     caller.require_administrator()?;
-    let id = caller.segment("id");
-    caller.admin.remove_node(id.parse().map_err(|_| ApiError::not_found(format!("no node '{id}'")))?).await?;
+    let id = caller.segment("id").parse().map_err(|_| no_node(&caller))?;
+    let outcome = match caller.query_flag(LOSE_MESSAGES)? {
+        true => caller.admin.remove_node_losing_messages(id).await,
+        false => caller.admin.remove_node(id).await,
+    };
+    if let Err(refusal @ Error::OnlyReplica { .. }) = &outcome {
+        let reason = format!("{refusal}. To remove it and lose their messages, add ?{LOSE_MESSAGES}=true");
+        return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, "precondition_failed", reason));
+    }
+    outcome?;
     Ok(NO_CONTENT)
 }
 

@@ -1,14 +1,14 @@
 //! Connections, their channels and their consumers.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
-use crossdock_core::admin::{ChannelReport, ConnectionReport, ConsumerReport};
-use crossdock_core::{Table, Value};
+use crossdock_core::Table;
+use crossdock_core::admin::{ChannelReport, ConnectionFilter, ConnectionReport, ConsumerReport, Survey};
 
+use super::cluster::write_node;
 use super::{NO_CONTENT, stats};
 use crate::caller::Caller;
 use crate::error::{ApiError, Result};
@@ -21,45 +21,44 @@ pub(super) fn write_reference(fields: &mut Fields<'_>, connection: &ConnectionRe
 }
 
 fn write_peer(fields: &mut Fields<'_>, connection: &ConnectionReport) {
-    fields.put("peer_host", connection.info.peer.address.ip().to_canonical());
-    fields.put("peer_port", connection.info.peer.address.port());
+    fields.put("peer_host", connection.address.ip().to_canonical());
+    fields.put("peer_port", connection.address.port());
 }
 
 fn write_owner(fields: &mut Fields<'_>, connection: &ConnectionReport) {
     fields.put("vhost", &*connection.vhost);
     fields.put("user", &connection.user);
-    fields.put("node", fields.node);
+    write_node(fields, connection.node);
     fields.put("state", if connection.blocked { "blocked" } else { "running" });
 }
 
 impl Row for ConnectionReport {
     fn name(&self) -> Cow<'_, str> {
-        format!("{} -> {}", self.info.peer.address, self.info.peer.local_address).into()
+        Cow::Borrowed(&self.name)
     }
 
     fn write(&self, fields: &mut Fields<'_>) {
-        let info = &self.info;
         write_reference(fields, self);
         write_owner(fields, self);
         fields.put("type", "network");
-        fields.put("protocol", info.protocol);
-        fields.put("host", info.peer.local_address.ip().to_canonical());
-        fields.put("port", info.peer.local_address.port());
-        fields.put("ssl", info.peer.secure);
-        fields.put_some("auth_mechanism", info.mechanism);
+        fields.put("protocol", &self.protocol);
+        fields.put("host", self.local_address.ip().to_canonical());
+        fields.put("port", self.local_address.port());
+        fields.put("ssl", self.secure);
+        fields.put_some("auth_mechanism", self.mechanism.as_ref());
         fields.put("connected_at", self.connected_at);
-        fields.put("timeout", info.heartbeat);
-        fields.put_some("frame_max", info.frame_max);
-        fields.put_some("channel_max", info.channel_max);
+        fields.put("timeout", self.heartbeat);
+        fields.put_some("frame_max", self.frame_max);
+        fields.put_some("channel_max", self.channel_max);
         fields.put("channels", self.channels.len());
-        fields.put_some("user_provided_name", info.properties.get("connection_name").and_then(Value::as_str));
+        fields.put_some("user_provided_name", self.given_name.as_ref());
         fields.put_object("client_properties", |fields| {
-            for (name, value) in &info.properties {
+            for (name, value) in &self.properties() {
                 fields.put(name, AsJson(value));
             }
-            fields.put_some("client_id", info.client_id.as_deref());
+            fields.put_some("client_id", self.client_id.as_deref());
         });
-        stats::put_bytes(fields, &self.traffic);
+        stats::put_bytes(fields, &[self.traffic]);
     }
 }
 
@@ -125,7 +124,7 @@ impl Row for ConsumerRow {
             fields.put("number", number);
             fields.put("connection_name", connection.name());
             fields.put("user", &connection.user);
-            fields.put("node", fields.node);
+            write_node(fields, connection.node);
             write_peer(fields, connection);
         });
         fields.put("ack_required", !stats.auto_ack);
@@ -139,69 +138,70 @@ impl Row for ConsumerRow {
     }
 }
 
-pub(super) fn with_channels(caller: &Caller, consumers: Vec<ConsumerReport>) -> Vec<ConsumerRow> {
-    let mut connections = HashMap::new();
+/// Leaves out a consumer whose connection has closed, or whose node does not answer.
+pub(super) async fn with_channels(caller: &Caller, consumers: Vec<ConsumerReport>) -> Vec<ConsumerRow> {
+    let clients = consumers.iter().map(|consumer| consumer.stats.client).collect();
+    let connections = caller.admin.connections_of(clients).await;
     let attach = |report: ConsumerReport| {
-        let id = report.stats.client;
-        let connection = connections.entry(id).or_insert_with(|| caller.admin.connection(id).map(Arc::new)).clone()?;
-        Some(ConsumerRow { report, connection })
+        Some(ConsumerRow { connection: connections.get(&report.stats.client)?.clone(), report })
     };
     consumers.into_iter().filter_map(attach).collect()
 }
 
-/// The connections that the path selects and the caller may see. If the path names a connection, it must exist.
-fn find(caller: &Caller) -> Result<Vec<ConnectionReport>> {
+/// The connections that the caller may see, among those that the path's vhost and user and the `name` select.
+async fn survey(caller: &Caller, name: Option<&str>) -> Result<Survey<ConnectionReport>> {
     let vhost = caller.optional_segment("vhost");
+    let may_monitor = caller.require_monitor().is_ok();
     match vhost {
-        Some(name) if caller.require_monitor().is_ok() => drop(caller.admin.vhost(name)?),
+        Some(name) if may_monitor => drop(caller.admin.vhost(name)?),
         Some(_) => caller.vhost().map(drop)?,
         None => {}
     }
-    let name = caller.optional_segment("name");
-    let user = caller.optional_segment("user");
-    let mut connections = caller.admin.connections();
-    connections.retain(|found| {
-        caller.can_see_connections_of(&found.user)
-            && vhost.is_none_or(|vhost| *found.vhost == *vhost)
-            && user.is_none_or(|user| found.user == user)
-            && name.is_none_or(|name| found.name() == name)
-    });
-    match name {
-        Some(name) if connections.is_empty() => Err(ApiError::not_found(format!("no connection '{name}'"))),
-        _ => Ok(connections),
+    let user = caller.optional_segment("user").or((!may_monitor).then(|| caller.user()));
+    if user.is_some_and(|user| !caller.can_see_connections_of(user)) {
+        return Ok(Survey::default());
     }
+    let [vhost, user, name] = [vhost, user, name].map(|text| text.map(str::to_owned));
+    Ok(caller.admin.connections(&ConnectionFilter { vhost, user, name }).await)
 }
 
-fn find_channels(caller: &Caller) -> Result<Vec<ChannelRow>> {
-    let channels_of = |connection: Arc<ConnectionReport>| {
+/// The connections that the path selects and the caller may see. If the path names a connection, it must exist.
+async fn find(caller: &Caller) -> Result<Survey<ConnectionReport>> {
+    let name = caller.optional_segment("name");
+    let connections = survey(caller, name).await?;
+    if let Some(name) = name.filter(|_| connections.found.is_empty()) {
+        connections.require_all_nodes()?;
+        return Err(ApiError::not_found(format!("no connection '{name}'")));
+    }
+    Ok(connections)
+}
+
+fn channels_of(connections: Vec<ConnectionReport>) -> impl Iterator<Item = ChannelRow> {
+    connections.into_iter().map(Arc::new).flat_map(|connection| {
         (0..connection.channels.len()).map(move |index| ChannelRow { connection: connection.clone(), index })
-    };
-    Ok(find(caller)?.into_iter().map(Arc::new).flat_map(channels_of).collect())
+    })
 }
 
 pub(crate) async fn list(caller: Caller) -> Result<Response> {
-    caller.list(find).await
+    let job = caller.begin_job().await?;
+    let connections = find(&job).await?.found;
+    job.blocking(move |caller| caller.list_response(&connections)).await
 }
 
 pub(crate) async fn show(caller: Caller) -> Result<Response> {
-    caller.run_blocking(|caller| caller.show(&find(caller)?[0])).await
+    let job = caller.begin_job().await?;
+    job.show(&find(&job).await?.found[0])
 }
 
 pub(crate) async fn close(caller: Caller, headers: HeaderMap) -> Result<StatusCode> {
-    let given = headers.get("x-reason").map(|reason| String::from_utf8_lossy(reason.as_bytes()).into_owned());
-    let close = move |caller: &Caller| {
-        for connection in find(caller)? {
-            if connection.user != caller.user() {
-                caller.require_administrator()?;
-            }
-            // A connection that has closed meanwhile is no error.
-            let _ = caller
-                .admin
-                .close_connection(connection.id, given.as_deref().unwrap_or("Closed via management plugin"));
-        }
-        Ok(NO_CONTENT)
-    };
-    caller.run_blocking(close).await
+    let reason = headers.get("x-reason").map(|reason| String::from_utf8_lossy(reason.as_bytes()));
+    let job = caller.begin_job().await?;
+    let connections = find(&job).await?;
+    if connections.found.iter().any(|connection| connection.user != job.user()) {
+        job.require_administrator()?;
+    }
+    job.admin.close_connections(&connections, reason.as_deref().unwrap_or("Closed via management plugin")).await?;
+    Ok(NO_CONTENT)
 }
 
 pub(crate) async fn close_all_of_user(caller: Caller, headers: HeaderMap) -> Result<StatusCode> {
@@ -212,28 +212,40 @@ pub(crate) async fn close_all_of_user(caller: Caller, headers: HeaderMap) -> Res
 }
 
 pub(crate) async fn list_channels(caller: Caller) -> Result<Response> {
-    caller.list(find_channels).await
+    let job = caller.begin_job().await?;
+    let connections = find(&job).await?.found;
+    job.blocking(|caller| caller.list_response(&Vec::from_iter(channels_of(connections)))).await
 }
 
 pub(crate) async fn show_channel(caller: Caller) -> Result<Response> {
-    let show = |caller: &Caller| {
-        let name = caller.segment("channel");
-        let channel = find_channels(caller)?.into_iter().find(|channel| channel.name() == name);
-        let channel = channel.ok_or_else(|| ApiError::not_found(format!("no channel '{name}'")))?;
-        let mut consumers = caller.admin.consumers(&channel.connection.vhost, None)?;
-        consumers.retain(|consumer| channel.report().state.consumers.contains_key(&consumer.stats.id));
+    let job = caller.begin_job().await?;
+    let name = job.segment("channel");
+    let missing = || ApiError::not_found(format!("no channel '{name}'"));
+    let (connection, _) = name.rsplit_once(" (").ok_or_else(missing)?;
+    let connections = survey(&job, Some(connection)).await?;
+    let completeness = connections.require_all_nodes();
+    let Some(channel) = channels_of(connections.found).find(|channel| channel.name() == name) else {
+        return Err(completeness.map_or_else(ApiError::from, |()| missing()));
+    };
+    let show = move |caller: &Caller| {
+        let connection = &channel.connection;
+        let mut consumers = caller.admin.consumers(&connection.vhost, None)?;
+        // Each node numbers its own consumers, so the id alone does not tell them apart.
+        consumers.retain(|ConsumerReport { stats, .. }| {
+            stats.client == connection.id && channel.report().state.consumers.contains_key(&stats.id)
+        });
+        let rows = consumers.into_iter().map(|report| ConsumerRow { report, connection: connection.clone() });
         caller.object(|fields| {
             channel.write(fields);
-            fields.put_rows("consumer_details", &with_channels(caller, consumers));
+            fields.put_rows("consumer_details", &Vec::from_iter(rows));
         })
     };
-    caller.run_blocking(show).await
+    job.blocking(show).await
 }
 
 pub(crate) async fn list_consumers(caller: Caller) -> Result<Response> {
-    caller
-        .list(|caller| {
-            Ok(with_channels(caller, caller.collect_from_vhosts(|vhost| caller.admin.consumers(vhost, None))?))
-        })
-        .await
+    let job = caller.begin_job().await?;
+    let find = |caller: &Caller| caller.collect_from_vhosts(|vhost| caller.admin.consumers(vhost, None));
+    let consumers = with_channels(&job, job.blocking(find).await?).await;
+    job.blocking(move |caller| caller.list_response(&consumers)).await
 }

@@ -5,9 +5,10 @@ use std::time::{Duration, SystemTime};
 use axum::Extension;
 use axum::http::StatusCode;
 use axum::response::Response;
-use crossdock_core::admin::{Admin, Pattern};
+use crossdock_core::admin::{Admin, Alarm, ClientTotals, Pattern};
 use serde_json::{Value as Json, json};
 
+use super::cluster::name_or_own;
 use crate::caller::Caller;
 use crate::connection::Context;
 use crate::error::{ApiError, Result};
@@ -23,17 +24,36 @@ fn check_response(failure: Option<&str>, mut details: Json) -> Result<Response> 
     Ok(response)
 }
 
+/// Covers the nodes that answer. A node that is down is no alarm, as in RabbitMQ.
 pub(crate) async fn alarms(caller: Caller) -> Result<Response> {
-    super::nodes::check_name(&caller)?;
-    let all = [("disk", caller.admin.node().disk_is_low), ("memory", caller.broker.memory_budget().has_alarm())];
-    let raised = all.into_iter().filter(|&(_, is_raised)| is_raised);
-    let alarms: Vec<_> =
-        raised.map(|(resource, _)| json!({ "node": caller.node.name, "resource": resource })).collect();
-    if alarms.is_empty() {
+    let raised = caller.admin.alarms().await.found;
+    check_alarms(&caller, raised, "There are alarms in effect in the cluster")
+}
+
+/// Covers the node in the path, or else this one.
+pub(crate) async fn local_alarms(caller: Caller) -> Result<Response> {
+    let node = super::nodes::in_path(&caller)?;
+    match caller.admin.alarms_of(node).await {
+        Ok(raised) => {
+            let raised = raised.into_iter().map(|alarm| (node, alarm)).collect();
+            check_alarms(&caller, raised, "There are alarms in effect on the node")
+        }
+        Err(error) => check_response(Some(&error.to_string()), json!({})),
+    }
+}
+
+fn check_alarms(caller: &Caller, raised: Vec<(Option<u8>, Alarm)>, failure: &str) -> Result<Response> {
+    if raised.is_empty() {
         return check_response(None, json!({}));
     }
-    let alarms = json!({ "alarms": alarms });
-    check_response(Some("There are alarms in effect on the node"), alarms)
+    let alarms = raised.into_iter().map(|(node, alarm)| {
+        let resource = match alarm {
+            Alarm::Disk => "disk",
+            Alarm::Memory => "memory",
+        };
+        json!({ "node": name_or_own(node, &caller.node.name), "resource": resource })
+    });
+    check_response(Some(failure), json!({ "alarms": alarms.collect::<Json>() }))
 }
 
 /// Needs no login, since readiness probes have none.
@@ -113,7 +133,7 @@ pub(crate) async fn quorum_critical(caller: Caller) -> Result<Response> {
 
 pub(crate) async fn vhosts(caller: Caller) -> Result<Response> {
     let check = |caller: &Caller| {
-        let mut reports = caller.admin.vhost_reports(|name| caller.can_monitor_vhost(name));
+        let mut reports = caller.admin.vhost_reports(&ClientTotals::default(), |name| caller.can_monitor_vhost(name));
         reports.retain(|report| !report.faulty_queues.is_empty());
         let names: Vec<_> = reports.iter().map(|report| &report.spec.name).collect();
         if names.is_empty() {

@@ -7,14 +7,17 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use axum::routing::{MethodRouter, delete, get};
 use crossdock_core::Value;
-use crossdock_core::admin::{Definition, LinkParameter, Removal};
+use crossdock_core::admin::{
+    Definition, LinkEndpoint, LinkKind, LinkParameter, LinkReport, LinkState, Removal, Survey,
+};
 
 use super::NO_CONTENT;
+use super::cluster::write_node;
 use crate::body::JsonObject;
 use crate::caller::Caller;
 use crate::error::{ApiError, Result};
 use crate::json::AsJson;
-use crate::links::{LinkEndpoint, LinkKind, LinkProvider, LinkState, LinkStatus};
+use crate::links::LinkProvider;
 use crate::listing::{Fields, Row};
 use crate::node::Node;
 
@@ -129,78 +132,93 @@ pub(super) fn authorize_policy(caller: &Caller, definition: &Definition) -> Resu
     }
 }
 
-impl Row for LinkStatus {
+/// A link, and the node that runs it.
+type LinkRow = (Option<u8>, LinkReport);
+
+impl Row for LinkRow {
     fn name(&self) -> Cow<'_, str> {
-        Cow::Borrowed(&self.name)
+        Cow::Borrowed(&self.1.name)
     }
 
     fn write(&self, fields: &mut Fields<'_>) {
-        fields.put("vhost", &self.vhost);
-        fields.put("node", fields.node);
-        fields.put("timestamp", humantime::format_rfc3339_seconds(self.since).to_string());
-        fields.put("forwarded", self.forwarded);
-        fields.put("pending", self.pending);
-        fields.put("refused", self.refused);
-        let (state, reason) = match &self.state {
+        let (node, link) = self;
+        fields.put("vhost", &link.vhost);
+        write_node(fields, *node);
+        fields.put("timestamp", humantime::format_rfc3339_seconds(link.since).to_string());
+        fields.put("forwarded", link.forwarded);
+        fields.put("pending", link.pending);
+        fields.put("refused", link.refused);
+        let (state, reason) = match &link.state {
             LinkState::Starting => (Some("starting"), None),
-            LinkState::Running => (Some("running"), self.refusal.as_ref()),
+            LinkState::Running => (Some("running"), link.refusal.as_ref()),
             LinkState::Blocked(reason) => (Some("blocked"), Some(reason)),
             LinkState::Failed(reason) => (None, Some(reason)),
         };
-        if self.kind == LinkKind::Shovel {
-            fields.put("name", &self.name);
+        if link.kind == LinkKind::Shovel {
+            fields.put("name", &link.name);
             fields.put("type", "dynamic");
             fields.put("state", state.unwrap_or("terminated"));
             fields.put("reason", reason);
-            write_endpoint(fields, "src", &self.source);
-            return write_endpoint(fields, "dest", &self.destination);
+            write_endpoint(fields, "src", &link.source);
+            return write_endpoint(fields, "dest", &link.destination);
         }
-        let (kind, local, upstream) = match self.kind {
-            LinkKind::QueueFederation => ("queue", &self.destination.queue, &self.source.queue),
-            _ => ("exchange", &self.destination.exchange, &self.source.exchange),
+        let (kind, local, upstream) = match link.kind {
+            LinkKind::QueueFederation => ("queue", &link.destination.queue, &link.source.queue),
+            _ => ("exchange", &link.destination.exchange, &link.source.exchange),
         };
-        fields.put("id", &self.id);
-        fields.put("upstream", &self.name);
+        fields.put("id", &link.id);
+        fields.put("upstream", &link.name);
         fields.put("type", kind);
         fields.put(kind, local);
         fields.put(&format!("upstream_{kind}"), upstream);
         fields.put("status", state.unwrap_or("error"));
         fields.put("error", reason);
-        fields.put("uri", &self.source.uri);
+        fields.put("uri", &link.source.uri);
     }
 }
 
 fn write_endpoint(fields: &mut Fields<'_>, prefix: &str, endpoint: &LinkEndpoint) {
     fields.put(&format!("{prefix}_uri"), &endpoint.uri);
     fields.put(&format!("{prefix}_protocol"), "amqp091");
-    for (name, value) in
-        [("queue", &endpoint.queue), ("exchange", &endpoint.exchange), ("exchange_key", &endpoint.routing_key)]
+    for (name, value) in [("queue", &endpoint.queue), ("exchange", &endpoint.exchange), ("exchange_key", &endpoint.key)]
     {
         fields.put(&format!("{prefix}_{name}"), value);
     }
 }
 
-fn find(caller: &Caller, shovels: bool) -> Result<Vec<LinkStatus>> {
+async fn find(caller: &Caller, shovels: bool) -> Result<Survey<LinkRow>> {
     caller.require_monitor().or_else(|_| caller.require_policymaker())?;
     let vhosts = caller.vhosts()?;
     let name = caller.optional_segment("name");
     let id = caller.optional_segment("id");
-    let mut statuses = caller.node.links.as_ref().map(|links| links.statuses()).unwrap_or_default();
-    statuses.retain(|link| (link.kind == LinkKind::Shovel) == shovels && vhosts.contains(&link.vhost));
-    statuses.retain(|link| name.is_none_or(|name| link.name == name) && id.is_none_or(|id| link.id == id));
-    Ok(statuses)
+    let mut links = caller.admin.links().await;
+    links.found.retain(|(_, link)| (link.kind == LinkKind::Shovel) == shovels && vhosts.contains(&link.vhost));
+    links.found.retain(|(_, link)| name.is_none_or(|name| link.name == name) && id.is_none_or(|id| link.id == id));
+    Ok(links)
 }
 
-fn find_one(caller: &Caller, shovels: bool) -> Result<LinkStatus> {
-    find(caller, shovels)?.pop().ok_or_else(|| ApiError::not_found("this node runs no such link"))
+async fn find_one(caller: &Caller, shovels: bool) -> Result<LinkRow> {
+    find(caller, shovels).await?.into_first()?.ok_or_else(|| ApiError::not_found("no such link is running"))
 }
 
 async fn list<const SHOVELS: bool>(caller: Caller) -> Result<Response> {
-    caller.list(|caller| find(caller, SHOVELS)).await
+    let job = caller.begin_job().await?;
+    let mut links = find(&job, SHOVELS).await?.found;
+    let list = move |caller: &Caller| {
+        // A link keeps its place when it moves to another node.
+        links.sort_by(|(_, a), (_, b)| order_of(a).cmp(&order_of(b)));
+        caller.list_response(&links)
+    };
+    job.blocking(list).await
+}
+
+fn order_of(link: &LinkReport) -> impl Ord + '_ {
+    let federated = (link.kind != LinkKind::Shovel).then_some((&link.destination.exchange, &link.destination.queue));
+    (&link.vhost, link.kind, federated, &link.name, &link.id)
 }
 
 async fn show_shovel(caller: Caller) -> Result<Response> {
-    caller.show(&find_one(&caller, true)?)
+    caller.show(&find_one(&caller, true).await?)
 }
 
 async fn delete_shovel(caller: Caller) -> Result<StatusCode> {
@@ -212,9 +230,7 @@ async fn delete_shovel(caller: Caller) -> Result<StatusCode> {
 
 async fn restart<const SHOVELS: bool>(caller: Caller) -> Result<StatusCode> {
     caller.require_policymaker()?;
-    let id = find_one(&caller, SHOVELS)?.id;
-    if let Some(links) = &caller.node.links {
-        links.restart(&id);
-    }
+    let (node, link) = find_one(&caller, SHOVELS).await?;
+    caller.admin.restart_link(node, &link.id).await?;
     Ok(NO_CONTENT)
 }

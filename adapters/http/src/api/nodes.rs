@@ -26,11 +26,13 @@ fn is_named(name: &str, given: &str) -> bool {
     name == given || given.strip_prefix("rabbit@").is_some_and(|host| name.strip_prefix("crossdock@") == Some(host))
 }
 
-pub(super) fn check_name(caller: &Caller) -> Result<()> {
-    match caller.optional_segment("node") {
-        Some(given) if !is_named(&caller.node.name, given) => Err(no_node(given)),
-        _ => Ok(()),
-    }
+/// The id of the node in the path. It is `None` if the path names this node, or none.
+pub(super) fn in_path(caller: &Caller) -> Result<Option<u8>> {
+    let Some(given) = caller.optional_segment("node").filter(|given| !is_named(&caller.node.name, given)) else {
+        return Ok(None);
+    };
+    let found = caller.admin.cluster().nodes.into_iter().find(|node| is_named(&node_name(node.id), given));
+    found.map(|node| Some(node.id)).ok_or_else(|| no_node(given))
 }
 
 fn no_node(name: &str) -> ApiError {
@@ -44,16 +46,12 @@ async fn find(caller: &Caller) -> Result<Vec<NodeInfo>> {
     let cluster = caller.admin.cluster();
     let others = cluster.nodes.iter().filter(|node| Some(node.id) != cluster.node && is_wanted(&node_name(node.id)));
     let mut nodes = join_all(others.map(|node| async {
-        NodeInfo {
-            name: node_name(node.id),
-            is_running: node.running,
-            process: caller.admin.process_of(node.id).await.ok(),
-        }
+        let process = if node.running { caller.admin.process_of(Some(node.id)).await.ok() } else { None };
+        NodeInfo { name: node_name(node.id), is_running: node.running, process }
     }))
     .await;
     if is_wanted(&caller.node.name) {
-        let admin = caller.admin.clone();
-        let process = tokio::task::spawn_blocking(move || admin.process()).await.map_err(ApiError::internal)?;
+        let process = caller.admin.process_of(None).await?;
         nodes.push(NodeInfo { name: caller.node.name.clone(), is_running: true, process: Some(process) });
     }
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
@@ -101,6 +99,7 @@ fn describe(caller: &Caller, NodeInfo { name, is_running, process }: &NodeInfo) 
         "proc_total": MAX_TASKS,
         "fd_used": process.open_files,
         "fd_total": process.max_files,
+        "connections": process.connections,
         // The HTTP connection of this request counts too.
         "sockets_used": process.connections + 1,
         "sockets_total": process.max_files,

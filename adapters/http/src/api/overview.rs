@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use axum::response::Response;
-use crossdock_core::admin::{Admin, Churn, Definition, Parameter, Trend, VhostReport};
+use crossdock_core::admin::{Admin, Churn, ClientTotals, Definition, Parameter, Trend, VhostReport};
 use serde_json::{Value as Json, json};
 
 use super::{NO_CONTENT, stats};
@@ -35,16 +35,18 @@ pub(super) fn exchange_types() -> Json {
 }
 
 pub(crate) async fn overview(caller: Caller) -> Result<Response> {
-    caller.run_blocking(|caller| caller.object(|fields| write_overview(fields, caller))).await
+    let job = caller.begin_job().await?;
+    let clients = job.admin.client_totals().await;
+    job.blocking(move |caller| caller.object(|fields| write_overview(fields, caller, &clients))).await
 }
 
-fn write_overview(fields: &mut Fields<'_>, caller: &Caller) {
-    let vhosts = caller.admin.vhost_reports(|name| caller.can_monitor_vhost(name));
+fn write_overview(fields: &mut Fields<'_>, caller: &Caller, clients: &ClientTotals) {
+    let vhosts = caller.admin.vhost_reports(clients, |name| caller.can_monitor_vhost(name));
     let mut load = Trend::default();
-    let mut traffic = Trend::default();
+    let mut traffic = Vec::new();
     for vhost in &vhosts {
         load += &vhost.load;
-        traffic += &vhost.traffic;
+        traffic.extend_from_slice(&vhost.traffic);
     }
     let total = |count: fn(&VhostReport) -> usize| vhosts.iter().map(count).sum::<usize>();
     write_versions(fields);

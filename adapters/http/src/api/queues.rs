@@ -6,6 +6,7 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use crossdock_core::admin::QueueReport;
 use crossdock_core::{DeleteIf, QueueSpec};
+use futures_util::future::join;
 
 use super::{NO_CONTENT, connections, created_if, stats};
 use crate::body::JsonObject;
@@ -74,12 +75,17 @@ pub(crate) async fn list(caller: Caller) -> Result<Response> {
 }
 
 pub(crate) async fn show(caller: Caller) -> Result<Response> {
-    let show = |caller: &Caller| {
+    let find = |caller: &Caller| {
         let vhost = caller.vhost()?;
         let name = caller.segment("name");
-        let queue = caller.admin.queue(vhost, name)?;
-        let consumers = connections::with_channels(caller, caller.admin.consumers(vhost, Some(name))?);
-        let owner = queue.owner.and_then(|owner| caller.admin.connection(owner));
+        Ok((caller.admin.queue(vhost, name)?, caller.admin.consumers(vhost, Some(name))?))
+    };
+    let job = caller.begin_job().await?;
+    let (queue, consumers) = job.blocking(find).await?;
+    let owners = job.admin.connections_of(queue.owner.into_iter().collect());
+    let (consumers, owners) = join(connections::with_channels(&job, consumers), owners).await;
+    let owner = owners.into_values().next();
+    let show = move |caller: &Caller| {
         caller.object(|fields| {
             queue.write(fields);
             fields.put_rows("consumer_details", &consumers);
@@ -88,7 +94,7 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
             }
         })
     };
-    caller.run_blocking(show).await
+    job.blocking(show).await
 }
 
 pub(crate) async fn declare(caller: Caller, body: JsonObject) -> Result<StatusCode> {

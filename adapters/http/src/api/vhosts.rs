@@ -6,6 +6,7 @@ use axum::http::{Method, StatusCode};
 use axum::response::Response;
 use crossdock_core::admin::{Admin, Definition, Permission, Removal, VhostReport, VhostSpec};
 
+use super::cluster::name_or_own;
 use super::{NO_CONTENT, created_if, stats};
 use crate::body::JsonObject;
 use crate::caller::Caller;
@@ -54,7 +55,11 @@ impl Row for VhostReport {
     fn write(&self, fields: &mut Fields<'_>) {
         self.spec.write(fields);
         fields.put("tracing", self.is_traced);
-        fields.put_object("cluster_state", |fields| fields.put(fields.node, "running"));
+        fields.put_object("cluster_state", |fields| {
+            for &node in &self.nodes {
+                fields.put(&name_or_own(node, fields.node), "running");
+            }
+        });
         stats::put_depths(fields, &self.load);
         stats::put_bytes(fields, &self.traffic);
         stats::put_total_message_stats(fields, &self.load, &self.traffic);
@@ -62,17 +67,24 @@ impl Row for VhostReport {
 }
 
 pub(crate) async fn list(caller: Caller) -> Result<Response> {
-    caller.list(|caller| Ok(caller.admin.vhost_reports(|name| caller.can_monitor_vhost(name)))).await
+    let job = caller.begin_job().await?;
+    let clients = job.admin.client_totals().await;
+    let list = move |caller: &Caller| {
+        caller.list_response(&caller.admin.vhost_reports(&clients, |name| caller.can_monitor_vhost(name)))
+    };
+    job.blocking(list).await
 }
 
 pub(crate) async fn show(caller: Caller) -> Result<Response> {
     caller.require_administrator()?;
-    let show = |caller: &Caller| {
+    let job = caller.begin_job().await?;
+    let clients = job.admin.client_totals().await;
+    let show = move |caller: &Caller| {
         let wanted = caller.vhost()?;
-        let report = caller.admin.vhost_reports(|name| name == wanted).pop();
+        let report = caller.admin.vhost_reports(&clients, |name| name == wanted).pop();
         caller.show(&report.ok_or_else(|| ApiError::not_found(format!("no vhost '{wanted}'")))?)
     };
-    caller.run_blocking(show).await
+    job.blocking(show).await
 }
 
 /// Whoever creates a vhost gets all permissions in it, as in RabbitMQ.

@@ -1,11 +1,13 @@
-//! What shovels and federation need to know about the broker.
+//! What shovels and federation need to know about the broker, and what operators need to know about them.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use tokio::sync::watch;
 
 use super::Admin;
 use crate::broker::definitions::{LinkParameter, Policy};
+use crate::broker::nodes::Survey;
+use crate::broker::nodes::links::{LinkReport, LinkRunner, ListLinks, RestartLink};
 use crate::broker::rpc::queue::GetConsumerDemand;
 use crate::types::error::Result;
 use crate::types::spec::Destination;
@@ -35,5 +37,20 @@ impl Admin {
     pub async fn consumer_demand(&self, vhost: &str, queue: &str) -> Result<ConsumerDemand> {
         let addr = self.0.vhost(vhost)?.read().queue(queue)?.addr;
         self.0.call(addr, GetConsumerDemand).await
+    }
+
+    /// Names what answers for this node in [`Self::links`] and [`Self::restart_link`].
+    pub fn set_link_runner(&self, runner: Weak<dyn LinkRunner>) {
+        *self.0.admin.nodes.link_runner.lock() = Some(runner);
+    }
+
+    /// The links of all running nodes, each with the node that runs it.
+    pub async fn links(&self) -> Survey<(Option<u8>, LinkReport)> {
+        self.0.ask_all(ListLinks).await
+    }
+
+    /// Makes one of [`Self::links`] reconnect at once.
+    pub async fn restart_link(&self, node: Option<u8>, id: &str) -> Result<()> {
+        self.0.ask(node, RestartLink(id.to_owned())).await
     }
 }

@@ -5,6 +5,7 @@
 mod backup;
 mod cluster;
 mod conflicts;
+mod connections;
 mod export;
 mod groups;
 mod links;
@@ -17,10 +18,9 @@ mod topics;
 use std::sync::Arc;
 
 pub use self::backup::Backup;
+pub use self::cluster::LoneQueue;
 pub use self::metrics::{MetricsSnapshot, ProtocolReport};
-pub use self::report::{
-    ChannelReport, ConnectionReport, ConsumerReport, ExchangeReport, NodeReport, QueueReport, VhostReport,
-};
+pub use self::report::{ClientTotals, ConsumerReport, ExchangeReport, NodeReport, QueueReport, VhostReport};
 use crate::broker::audit::AuditLog;
 use crate::broker::auth::Identity;
 pub use crate::broker::auth::password::{HashAlgorithm, Password};
@@ -33,13 +33,18 @@ pub use crate::broker::definitions::types::{
     Definition, GroupSpec, Limit, Limited, Parameter, Permission, Policy, Removal, TopicPermission, User, VhostSpec,
 };
 pub use crate::broker::meters::Count;
+pub use crate::broker::nodes::Survey;
+pub use crate::broker::nodes::alarms::Alarm;
+pub use crate::broker::nodes::connections::ConnectionFilter;
+pub use crate::broker::nodes::links::{LinkEndpoint, LinkKind, LinkReport, LinkRunner, LinkState};
 pub use crate::broker::process::ProcessReport;
 pub use crate::broker::samples::{Churn, Load, Traffic, Trend};
 use crate::broker::sessions::ClientInfo;
+pub use crate::broker::sessions::report::{ChannelReport, ConnectionReport};
 pub use crate::broker::topology::explain::{BindingMatch, Route, RouteStep};
 use crate::broker::traces::Trace;
 use crate::broker::{Broker, BrokerState};
-use crate::types::error::{Error, Resource, Result};
+use crate::types::error::{Error, Result};
 pub use crate::types::histogram::Histogram;
 use crate::types::message::Draft;
 pub use crate::types::pattern::Pattern;
@@ -48,7 +53,7 @@ pub use crate::types::stats::ConsumerDemand;
 /// A broker as its operators see it.
 ///
 /// When a call returns, its change is on disk, in force on open connections, and in the audit trail. Calls that list
-/// things take time in proportion to their number, so run them on a blocking thread.
+/// things take time in proportion to their number, so run those that are not async on a blocking thread.
 #[derive(Clone)]
 pub struct Admin(Arc<BrokerState>, AuditLog);
 
@@ -105,17 +110,6 @@ impl Admin {
 
     pub async fn remove(&self, removal: Removal) -> Result<()> {
         self.request(AdminRequest::Remove(removal)).await.map(drop)
-    }
-
-    /// Asks the connection with this [`ConnectionReport::id`] to close.
-    pub fn close_connection(&self, id: u64, reason: &str) -> Result<()> {
-        let session = self.0.sessions.get(id);
-        let session = session.ok_or_else(|| Error::NotFound(Resource::global("connection", &id.to_string())))?;
-        session.evict(reason);
-        let name = session.info.peer.address.to_string();
-        let detail = format!("of user '{}'", session.identity.user());
-        self.1.in_vhost(Some(&session.vhost.name)).log_deletion("connection closed", &name, detail);
-        Ok(())
     }
 
     /// Logs each policy that matches some queues but is ignored by them, because it has a key for another queue type.

@@ -1,15 +1,10 @@
-//! Reports on the operating system process of this node, or of another node.
-
-use std::time::Duration;
+//! Reports on the operating system process and the alarms of this node, or of another node.
 
 use super::Admin;
-use crate::broker::cluster::scratch_shard;
+use crate::broker::nodes::Survey;
+use crate::broker::nodes::alarms::{Alarm, ListAlarms};
 use crate::broker::process::{DescribeProcess, ProcessReport};
-use crate::broker::topology::QueueAddr;
-use crate::shard::CATALOG;
-use crate::types::error::{Error, Result};
-
-const OTHER_NODE_TIMEOUT: Duration = Duration::from_secs(2);
+use crate::types::error::Result;
 
 impl Admin {
     /// Reports on this node's process. It reads files, so call it on a blocking thread.
@@ -17,13 +12,18 @@ impl Admin {
         self.0.describe_process()
     }
 
-    /// Reports on the process of a running node of the cluster.
-    pub async fn process_of(&self, node: u8) -> Result<ProcessReport> {
-        let unavailable = || Error::Unavailable(format!("node {node} does not answer"));
-        if !self.cluster().nodes.iter().any(|known| known.id == node && known.running) {
-            return Err(unavailable());
-        }
-        let call = self.0.call(QueueAddr::of(scratch_shard(node, 0), CATALOG), DescribeProcess);
-        tokio::time::timeout(OTHER_NODE_TIMEOUT, call).await.map_err(|_| unavailable())?
+    /// Reports on the process of a running node of the cluster, or with `None` of this node.
+    pub async fn process_of(&self, node: Option<u8>) -> Result<ProcessReport> {
+        self.0.ask(node, DescribeProcess).await
+    }
+
+    /// The alarms of all running nodes, each with the node that has raised it.
+    pub async fn alarms(&self) -> Survey<(Option<u8>, Alarm)> {
+        self.0.ask_all(ListAlarms).await
+    }
+
+    /// The alarms that a running node of the cluster has raised, or with `None` this node.
+    pub async fn alarms_of(&self, node: Option<u8>) -> Result<Vec<Alarm>> {
+        self.0.ask(node, ListAlarms).await
     }
 }

@@ -1,4 +1,4 @@
-//! Reports on a broker's queues, exchanges, consumers, connections and vhosts.
+//! Reports on a broker's queues, exchanges, consumers and vhosts.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,9 +8,8 @@ use foldhash::HashMap;
 use super::Admin;
 use crate::broker::cluster::GroupReport;
 use crate::broker::definitions::{Policy, VhostSpec};
+use crate::broker::nodes::totals::{CountClients, VhostClients};
 use crate::broker::samples::{Churn, Load, Sample, Traffic, Trend};
-use crate::broker::sessions::channel::ChannelState;
-use crate::broker::sessions::{ClientInfo, ClientSession};
 use crate::broker::shards::Shards;
 use crate::broker::topology::{Exchange, Queue, merge_policies, queue_type_name};
 use crate::types::error::Result;
@@ -91,28 +90,9 @@ pub struct ConsumerReport {
     pub stats: ConsumerStats,
 }
 
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct ConnectionReport {
-    pub id: u64,
-    pub vhost: Arc<str>,
-    pub user: String,
-    pub info: Arc<ClientInfo>,
-    /// When it connected, in milliseconds since the Unix epoch.
-    pub connected_at: u64,
-    /// Whether it is blocked, because it published while disk space is low.
-    pub blocked: bool,
-    pub traffic: Trend<Traffic>,
-    pub channels: Vec<ChannelReport>,
-}
-
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct ChannelReport {
-    pub number: u16,
-    pub state: ChannelState,
-    pub load: Trend<Load>,
-}
+/// What each node has counted of its clients, by vhost.
+#[derive(Default)]
+pub struct ClientTotals(HashMap<Arc<str>, Vec<(Option<u8>, VhostClients)>>);
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -127,7 +107,10 @@ pub struct VhostReport {
     /// The names of the queues that have stopped, or hold damaged messages.
     pub faulty_queues: Vec<String>,
     pub load: Trend<Load>,
-    pub traffic: Trend<Traffic>,
+    /// The nodes whose clients are counted.
+    pub nodes: Vec<Option<u8>>,
+    /// The traffic of each of `nodes`. Their samples differ in age, so add up the rates and not the trends.
+    pub traffic: Vec<Trend<Traffic>>,
     pub churn: Churn,
 }
 
@@ -202,35 +185,24 @@ impl Admin {
         Ok(reports)
     }
 
-    /// The connections of every protocol, oldest first.
-    pub fn connections(&self) -> Vec<ConnectionReport> {
-        let earlier = self.0.earlier_sample();
-        let mut sessions = self.0.sessions.all();
-        sessions.sort_unstable_by_key(|session| session.id);
-        sessions.iter().filter(|session| session.is_listed()).map(|session| describe(session, &earlier)).collect()
-    }
-
-    pub fn connection(&self, id: u64) -> Option<ConnectionReport> {
-        let id = self.0.sessions.get(id)?.info.parent_id.unwrap_or(id);
-        let session = self.0.sessions.get(id).filter(|session| session.is_listed())?;
-        Some(describe(&session, &self.0.earlier_sample()))
+    /// Counts the clients of all running nodes, for [`Self::vhost_reports`].
+    pub async fn client_totals(&self) -> ClientTotals {
+        let mut totals = ClientTotals::default();
+        for (node, clients) in self.0.ask_all(CountClients).await.found {
+            totals.0.entry(clients.vhost.clone()).or_default().push((node, clients));
+        }
+        totals
     }
 
     /// The totals of each vhost that is `wanted`, by name.
-    pub fn vhost_reports(&self, wanted: impl Fn(&str) -> bool) -> Vec<VhostReport> {
+    pub fn vhost_reports(&self, clients: &ClientTotals, wanted: impl Fn(&str) -> bool) -> Vec<VhostReport> {
         let earlier = self.0.earlier_sample();
-        let mut sessions = HashMap::<u64, Vec<Arc<ClientSession>>>::default();
-        for found in self.0.sessions.all() {
-            sessions.entry(found.vhost.id).or_default().push(found);
-        }
         let vhosts = self.0.all_vhosts().into_iter().filter(|vhost| wanted(&vhost.name));
         let reports = vhosts.map(|vhost| {
-            let (spec, exchanges, counters, mut churn) = {
+            let (spec, exchanges, counters, churn) = {
                 let topology = vhost.read();
                 (topology.spec().clone(), topology.exchange_count(), topology.counters_of_deleted(), topology.churn)
             };
-            churn.connections_opened = vhost.connections_opened.load(Relaxed);
-            churn.channels_opened = vhost.channels_opened.load(Relaxed);
             let before = earlier.vhosts.get(&vhost.id);
             let mut report = VhostReport {
                 is_traced: vhost.is_traced(),
@@ -243,7 +215,8 @@ impl Admin {
                 channels: 0,
                 faulty_queues: Vec::new(),
                 load: earlier.trend(Load { counters, ..Load::default() }, before.map(|before| &before.0)),
-                traffic: earlier.trend(*vhost.past_traffic.lock(), before.map(|before| &before.1)),
+                nodes: Vec::new(),
+                traffic: Vec::new(),
             };
             vhost.visit_queues(&self.0.shards, |queue, stats| {
                 report.load.now += &Load::from(&stats);
@@ -255,10 +228,13 @@ impl Admin {
                     }
                 }
             });
-            for session in sessions.get(&vhost.id).into_iter().flatten() {
-                report.traffic.now += &session.traffic();
-                report.connections += usize::from(session.is_listed());
-                report.channels += session.channels().len();
+            for (node, clients) in clients.0.get(&vhost.name).into_iter().flatten() {
+                report.nodes.push(*node);
+                report.traffic.push(clients.traffic);
+                report.connections += clients.connections;
+                report.channels += clients.channels;
+                report.churn.connections_opened += clients.connections_opened;
+                report.churn.channels_opened += clients.channels_opened;
             }
             report
         });
@@ -275,26 +251,5 @@ impl Admin {
                 || self.0.shards.lease().is_none()
                 || health.failed_with().is_some(),
         }
-    }
-}
-
-fn describe(session: &ClientSession, earlier: &Sample) -> ConnectionReport {
-    let channels = session.channels().into_iter().map(|channel| {
-        let state = channel.state.lock().clone();
-        ChannelReport {
-            number: channel.number,
-            load: earlier.trend(state.load(), earlier.channels.get(&channel.id)),
-            state,
-        }
-    });
-    ConnectionReport {
-        id: session.id,
-        vhost: session.vhost.name.clone(),
-        user: session.identity.user().to_owned(),
-        info: session.info.clone(),
-        connected_at: session.connected_at,
-        blocked: session.blocked.load(Relaxed),
-        traffic: earlier.trend(session.traffic(), earlier.connections.get(&session.id)),
-        channels: channels.collect(),
     }
 }

@@ -1,14 +1,20 @@
 //! Limits on how many connections or channels a user or vhost may have.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use parking_lot::Mutex;
+
+use crate::broker::cluster::NodeId;
 use crate::types::error::{Error, Resource, Result};
 
 /// Counts something against a limit. Lowering the limit takes nothing away.
 pub(crate) struct Quota {
     used: AtomicU64,
+    /// What the other nodes had used when they last said so.
+    used_elsewhere: Mutex<BTreeMap<NodeId, u64>>,
     limit: AtomicU64,
 }
 
@@ -17,7 +23,7 @@ pub(crate) struct Permit(Arc<Quota>);
 
 impl Default for Quota {
     fn default() -> Self {
-        Self { used: AtomicU64::new(0), limit: AtomicU64::new(u64::MAX) }
+        Self { used: AtomicU64::new(0), used_elsewhere: Mutex::default(), limit: AtomicU64::new(u64::MAX) }
     }
 }
 
@@ -30,9 +36,18 @@ impl Quota {
         self.limit.store(limit.unwrap_or(u64::MAX), Relaxed);
     }
 
+    pub(crate) fn used_here(&self) -> u64 {
+        self.used.load(Relaxed)
+    }
+
+    pub(crate) fn set_used_on(&self, node: NodeId, used: u64) {
+        self.used_elsewhere.lock().insert(node, used);
+    }
+
     pub(crate) fn acquire(self: &Arc<Self>, what: &'static str, of: impl FnOnce() -> Resource) -> Result<Permit> {
         let limit = self.limit.load(Relaxed);
-        match self.used.fetch_update(Relaxed, Relaxed, |used| (used < limit).then_some(used + 1)) {
+        let room = self.used_elsewhere.lock().values().fold(limit, |room, &used| room.saturating_sub(used));
+        match self.used.fetch_update(Relaxed, Relaxed, |used| (used < room).then_some(used + 1)) {
             Ok(_) => Ok(Permit(self.clone())),
             Err(_) => Err(Error::LimitReached { what, limit, resource: of() }),
         }

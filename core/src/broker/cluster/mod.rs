@@ -117,6 +117,10 @@ impl Cluster {
         u64::from(self.node) << NODE_SHIFT
     }
 
+    pub(crate) fn node_of_client(client: ClientId) -> NodeId {
+        (client >> NODE_SHIFT) as NodeId
+    }
+
     pub(crate) fn led_shards(&self) -> Vec<(ShardId, Arc<Engine>)> {
         self.leader_handles.borrow().iter().map(|(&shard, leader)| (shard, leader.engine.clone())).collect()
     }

@@ -33,6 +33,11 @@ impl RemoteStats {
     pub(crate) fn with<T>(&self, addr: QueueAddr, read: impl FnOnce(&QueueAndConsumerStats) -> T) -> Option<T> {
         self.0.read().get(&addr.shard)?.get(&addr.key.id).map(read)
     }
+
+    /// Whether a leader of the shard has answered since this node started.
+    pub(crate) fn has_heard_of(&self, shard: ShardId) -> bool {
+        self.0.read().contains_key(&shard)
+    }
 }
 
 /// Asks a shard's leader for the metrics of all its queues.

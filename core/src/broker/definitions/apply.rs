@@ -149,6 +149,7 @@ impl BrokerState {
             Limited::UserConnections => self.directory.read().account(of)?.connections.set_limit(*max),
             Limited::UserChannels => self.directory.read().account(of)?.channels.set_limit(*max),
         }
+        self.share_usage_of(*what, of);
         Ok(())
     }
 }

@@ -64,7 +64,7 @@ pub struct Policy {
 }
 
 /// What a [`Limit`] counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Limited {
     VhostConnections,

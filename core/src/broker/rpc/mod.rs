@@ -135,4 +135,12 @@ rpcs! {
     OpenTopic: topic::describe::OpenTopic,
     LocateOriginals: topic::repeats::LocateOriginals,
     DescribeProcess: super::process::DescribeProcess,
+    ListConnections: super::nodes::connections::ListConnections,
+    FindConnections: super::nodes::connections::FindConnections,
+    CloseConnections: super::nodes::connections::CloseConnections,
+    CountClients: super::nodes::totals::CountClients,
+    CountUsage: super::nodes::usage::CountUsage,
+    ListAlarms: super::nodes::alarms::ListAlarms,
+    ListLinks: super::nodes::links::ListLinks,
+    RestartLink: super::nodes::links::RestartLink,
 }

@@ -1,6 +1,7 @@
 //! The state of a connection's channels, as operators see it.
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::broker::samples::Load;
 use crate::types::ids::ConsumerId;
@@ -8,7 +9,7 @@ use crate::types::message::Table;
 use crate::types::stats::Counters;
 
 /// What an adapter tells operators about a channel.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ChannelState {
     pub confirms: bool,

@@ -1,12 +1,13 @@
 //! The registry of connected clients, through which operators list and disconnect them.
 
 pub(crate) mod channel;
+pub(crate) mod report;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
-use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use self::channel::OpenChannel;
@@ -108,6 +109,10 @@ impl ClientSession {
         !self.info.per_request
     }
 
+    pub(crate) fn name(&self) -> String {
+        format!("{} -> {}", self.info.peer.address, self.info.peer.local_address)
+    }
+
     pub(crate) fn evict(&self, reason: &str) {
         if !self.is_evicted.swap(true, Ordering::Relaxed) {
             self.mailbox.push_now(Event::Evicted(reason.to_owned()));
@@ -135,7 +140,7 @@ pub(crate) struct Sessions(Mutex<Registry>);
 #[derive(Default)]
 struct Registry {
     last_id: u64,
-    open: HashMap<ClientId, (Arc<ClientSession>, Option<[Permit; 2]>)>,
+    open: BTreeMap<ClientId, (Arc<ClientSession>, Option<[Permit; 2]>)>,
     /// Sessions by client id, for takeovers from other nodes. `None` on a single node.
     by_client_id: Option<BTreeSet<(Arc<str>, ClientId)>>,
     /// Set once the broker accepts no more clients, with the reason.
@@ -204,6 +209,13 @@ impl Sessions {
 
     pub(crate) fn all(&self) -> Vec<Arc<ClientSession>> {
         self.0.lock().open.values().map(|(session, _)| session.clone()).collect()
+    }
+
+    /// The oldest `count` sessions among those that are newer than `id`.
+    pub(crate) fn after(&self, id: ClientId, count: usize) -> Vec<Arc<ClientSession>> {
+        let registry = self.0.lock();
+        let newer = registry.open.range((Bound::Excluded(id), Bound::Unbounded));
+        newer.take(count).map(|(_, (session, _))| session.clone()).collect()
     }
 
     pub(crate) fn notify_all(&self) {

@@ -1,17 +1,12 @@
 //! Connects the HTTP API to shovels and federation. The two crates do not know each other.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use crossdock_core::Value;
 use crossdock_core::admin::{LinkParameter, Policy};
-use crossdock_http::links::{LinkEndpoint, LinkKind, LinkProvider, LinkState, LinkStatus, RequiredAccess};
-use crossdock_link::{EndpointReport, Kind, Links, Report, State};
+use crossdock_http::links::{LinkProvider, RequiredAccess};
 
-#[derive(Default)]
-pub(super) struct LinkBridge {
-    /// Set once the links have started. The definitions file is imported before that, and needs only the parsers.
-    pub running: OnceLock<Links>,
-}
+pub(super) struct LinkBridge;
 
 impl LinkProvider for LinkBridge {
     fn has_component(&self, component: &str) -> bool {
@@ -42,45 +37,4 @@ impl LinkProvider for LinkBridge {
     fn vhosts_reached_by(&self, policy: &Policy, user: &str, parameters: &[Arc<LinkParameter>]) -> Vec<String> {
         crossdock_link::vhosts_reached_by(policy, user, parameters)
     }
-
-    fn statuses(&self) -> Vec<LinkStatus> {
-        let Some(links) = self.running.get() else { return Vec::new() };
-        links.reports().into_iter().map(to_status).collect()
-    }
-
-    fn restart(&self, id: &str) {
-        if let Some(links) = self.running.get() {
-            links.restart(id);
-        }
-    }
-}
-
-fn to_status(report: Report) -> LinkStatus {
-    LinkStatus {
-        id: report.id,
-        vhost: report.vhost,
-        kind: match report.kind {
-            Kind::Shovel => LinkKind::Shovel,
-            Kind::ExchangeFederation => LinkKind::ExchangeFederation,
-            Kind::QueueFederation => LinkKind::QueueFederation,
-        },
-        name: report.name,
-        source: to_endpoint(report.source),
-        destination: to_endpoint(report.destination),
-        state: match report.state {
-            State::Starting => LinkState::Starting,
-            State::Running => LinkState::Running,
-            State::Blocked(reason) => LinkState::Blocked(reason),
-            State::Failed(reason) => LinkState::Failed(reason),
-        },
-        since: report.since,
-        forwarded: report.forwarded,
-        pending: report.pending,
-        refused: report.refused,
-        refusal: report.refusal,
-    }
-}
-
-fn to_endpoint(EndpointReport { uri, queue, exchange, key, .. }: EndpointReport) -> LinkEndpoint {
-    LinkEndpoint { uri, queue, exchange, routing_key: key }
 }

@@ -54,14 +54,8 @@ impl Section {
         settings.metrics_max_series = self.metrics_max_series.0 as usize;
         settings.certificate = tls.map(|tls| tls.clone() as _);
         #[cfg(feature = "link")]
-        let links = Arc::new(links::LinkBridge::default());
-        #[cfg(feature = "link")]
-        settings.links.replace(links.clone());
-        Management {
-            adapter: Arc::new(Http::new(settings)),
-            #[cfg(feature = "link")]
-            links,
-        }
+        settings.links.replace(Arc::new(links::LinkBridge));
+        Management { adapter: Arc::new(Http::new(settings)) }
     }
 
     pub(super) fn protocol(&self, management: &Management) -> Protocol {
@@ -77,8 +71,6 @@ impl Section {
 /// The HTTP adapter, kept under its own type for the steps that it has at startup.
 pub(crate) struct Management {
     adapter: Arc<Http>,
-    #[cfg(feature = "link")]
-    links: Arc<links::LinkBridge>,
 }
 
 impl Management {
@@ -89,11 +81,6 @@ impl Management {
             self.adapter.import(broker, file).await?;
         }
         Ok(())
-    }
-
-    #[cfg(feature = "link")]
-    pub(crate) fn set_links(&self, links: crossdock_link::Links) {
-        self.links.running.get_or_init(|| links);
     }
 }
 
