@@ -1,12 +1,14 @@
 //! `crossdock cluster`: showing nodes and Raft groups, and removing a node.
 
-use anyhow::{Context, Result};
+use std::io::{IsTerminal, stdin};
+
+use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 use serde_json::{Value as Json, json};
 
 use crate::api::route;
-use crate::output::{JsonExt, Table, count, escape_line, plain};
-use crate::{Api, Format};
+use crate::output::{JsonExt, Table, count, escape_line, plain, plural, print_note};
+use crate::{Api, Format, nodes};
 
 #[derive(Args)]
 pub struct Cluster {
@@ -23,17 +25,59 @@ enum Action {
     Remove {
         /// Its id or name
         node: String,
+
+        /// Do not ask, even if the node holds the only replica of a queue. That queue's messages are lost
+        #[arg(long, short)]
+        yes: bool,
     },
 }
 
 impl Cluster {
     pub(crate) fn run(self, api: &Api, format: Format) -> Result<()> {
-        let cluster = api.get("cluster")?;
-        let Some(Action::Remove { node }) = self.action else { return format.show(&cluster, describe) };
+        let mut cluster = api.get("cluster")?;
+        let Some(Action::Remove { node, yes }) = self.action else {
+            add_resources(&mut cluster, &api.get("nodes")?);
+            return format.show(&cluster, describe);
+        };
         let found = cluster["nodes"].rows().iter().find(|found| plain(&found["id"]) == node || found["name"] == *node);
         let found = found.with_context(|| format!("there is no node {node}\n`crossdock cluster` lists them."))?;
-        api.delete(&route!("cluster/nodes/{}", plain(&found["id"])))?;
-        format.show(&json!({ "removed": found["id"] }), |_| format!("Removed {}.", escape_line(found.text("name"))))
+        let route = route!("cluster/nodes/{}", plain(&found["id"]));
+        let details = api.get(&route)?;
+        let lost = details["only_replica_of"].rows();
+        if !lost.is_empty() {
+            confirm_loss(&details, lost, yes)?;
+        }
+        api.delete(&format!("{route}?lose-messages={}", !lost.is_empty()))?;
+        let removal = json!({ "removed": found["id"], "emptied_queues": lost });
+        format.show(&removal, |_| format!("Removed {}.", escape_line(found.text("name"))))
+    }
+}
+
+/// Names the queues whose only replica the node holds, and fails unless the user gives them up.
+fn confirm_loss(node: &Json, queues: &[Json], is_confirmed: bool) -> Result<()> {
+    let name = escape_line(node.text("name"));
+    let mut table = Table::new(&["VHOST", "NAME", ">MESSAGES WHEN LAST HEARD OF"]);
+    for queue in queues {
+        let messages = queue["messages"].as_u64().map_or("unknown".into(), count);
+        table.row([queue.text("vhost"), queue.text("name"), &messages]);
+    }
+    let some = plural(queues.len() as u64, "queue");
+    print_note(format!("{name} holds the only replica of {some}, which would start again empty:\n{}\n", table.draw()));
+    if is_confirmed {
+        return Ok(());
+    }
+    ensure!(node["running"] != true, "{name} is running: stop it first");
+    ensure!(stdin().is_terminal(), "{name} is not removed\nTo remove it and lose these messages, add --yes.");
+    print_note("Remove it, and lose these messages? [y/N]");
+    let answer = stdin().lines().next().transpose().context("cannot read the answer")?.unwrap_or_default();
+    ensure!(matches!(&*answer.trim().to_lowercase(), "y" | "yes"), "{name} is not removed");
+    Ok(())
+}
+
+/// Gives each node of the cluster its row of `/api/nodes`.
+fn add_resources(cluster: &mut Json, rows: &Json) {
+    for node in cluster["nodes"].as_array_mut().into_iter().flatten() {
+        node["resources"] = rows.rows().iter().find(|row| row["name"] == node["name"]).cloned().unwrap_or_default();
     }
 }
 
@@ -42,13 +86,15 @@ fn describe(cluster: &Json) -> String {
         return "This node runs alone. A cluster's nodes are started with --node-id, --cluster and --peers.".into();
     }
     let groups = cluster["groups"].rows();
-    let mut nodes = Table::new(&[">ID", "NAME", "ADDRESS", "STATE", ">LEADS", ">REPLICAS"]);
+    let mut nodes =
+        Table::new(&[&[">ID", "NAME", "ADDRESS", "STATE", ">LEADS", ">REPLICAS"][..], &nodes::TITLES].concat());
     for node in cluster["nodes"].rows() {
         let id = &node["id"];
         let leads = groups.iter().filter(|group| group["leader"] == *id).count().to_string();
         let replicas = groups.iter().filter(|group| group["members"].rows().contains(id)).count().to_string();
         let state = if node["running"] == true { "running" } else { "down" };
-        nodes.row([&plain(id), node.text("name"), node.text("address"), state, &leads, &replicas]);
+        let cells = [plain(id), node.text("name").into(), node.text("address").into(), state.into(), leads, replicas];
+        nodes.row(cells.into_iter().chain(nodes::cells(&node["resources"])));
     }
     let mut table = Table::new(&["GROUP", "STATE", "LEADER", "MEMBERS", "DOWN", "CATCHING UP", ">TERM", ">COMMITTED"]);
     for group in groups {

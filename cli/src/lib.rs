@@ -6,6 +6,7 @@ mod backup;
 mod cluster;
 mod definitions;
 mod message;
+mod nodes;
 mod output;
 mod peek;
 mod publish;

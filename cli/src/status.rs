@@ -5,7 +5,7 @@ use clap::Args;
 use serde_json::{Value as Json, json};
 
 use crate::output::{JsonExt, Table, bytes, count, duration_text, plural, rate, shell_quote};
-use crate::{Api, Format, queues};
+use crate::{Api, Format, nodes, queues};
 
 const MAX_STUCK_QUEUES: usize = 5;
 
@@ -22,7 +22,7 @@ impl Status {
         let queues = api.get(&format!("queues?sort=messages&sort_reverse=true&columns={}", queues::COLUMNS))?;
         let mut alarms: Vec<_> = nodes.rows().iter().filter_map(alarm).collect();
         if !may_monitor && api.get("health/checks/alarms").is_err() {
-            alarms.push("publishers are blocked, because the disk is nearly full".into());
+            alarms.push("publishers are blocked, because a disk is nearly full or memory is short".into());
         }
         let stopped = queues.rows().iter().filter(|queue| queue["fault"].is_string());
         alarms.extend(stopped.map(|queue| format!("{} has stopped: {}", queue.text("name"), queue.text("fault"))));
@@ -43,7 +43,9 @@ impl Status {
             "alarms": alarms,
             "stuck_queues": waiting,
         });
-        format.show(&status, |status| summary(status) + &stuck(api, status["stuck_queues"].rows()))?;
+        format.show(&status, |status| {
+            summary(status) + &node_table(status["nodes"].rows()) + &stuck(api, status["stuck_queues"].rows())
+        })?;
         ensure!(alarms.is_empty(), "{}", alarms.join("\n"));
         Ok(())
     }
@@ -54,6 +56,9 @@ fn alarm(node: &Json) -> Option<String> {
     let free = bytes(node.number("disk_free"));
     if node["running"] == false {
         return Some(format!("the node {name} is down"));
+    }
+    if !nodes::has_answered(node) {
+        return Some(format!("the node {name} does not answer"));
     }
     if node["mem_alarm"] == true {
         return Some(format!("publishers are blocked: {name} is short of memory"));
@@ -68,13 +73,15 @@ fn summary(status: &Json) -> String {
     let mut table = Table::bare();
     let mut line = |name: &str, value: String| table.row([name, &value]);
     line("Broker", format!("{}, version {}", status.text("name"), status.text("version")));
-    if let Some(node) = status["nodes"].rows().iter().find(|node| node["name"] == status["node"]) {
+    if let [node] = status["nodes"].rows() {
         line("Up for", duration_text(node.number("uptime")));
         line(
             "Memory",
             format!("{}, with a budget of {}", bytes(node.number("mem_used")), bytes(node.number("mem_limit"))),
         );
         line("Disk", format!("{} free", bytes(node.number("disk_free"))));
+    }
+    if !status["listeners"].rows().is_empty() {
         let port = |listener: &Json| format!("{} {}", listener.text("protocol"), listener["port"]);
         line("Ports", status["listeners"].rows().iter().map(port).collect::<Vec<_>>().join(", "));
     }
@@ -88,6 +95,19 @@ fn summary(status: &Json) -> String {
     let [published, delivered, lost] = ["publish", "deliver_get", "unroutable"].map(|name| rate(status.rate(name)));
     line("Rates", format!("{published} published, {delivered} delivered, {lost} unroutable"));
     table.draw()
+}
+
+/// The summary covers a single node.
+fn node_table(all: &[Json]) -> String {
+    if all.len() <= 1 {
+        return String::new();
+    }
+    let mut table = Table::new(&[&["NODE", "STATE"][..], &nodes::TITLES].concat());
+    for node in all {
+        let state = if node["running"] == true { "running" } else { "down" };
+        table.row([node.text("name"), state].map(str::to_owned).into_iter().chain(nodes::cells(node)));
+    }
+    format!("\n\n{}", table.draw())
 }
 
 fn stuck(api: &Api, all: &[Json]) -> String {

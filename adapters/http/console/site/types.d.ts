@@ -249,6 +249,7 @@ interface FederationLink {
 
 type ClusterNode = { id: number; name: string; address: string; running: boolean };
 type ClusterState = { node: number | null; nodes: ClusterNode[]; groups: RaftGroup[] };
+type LoneQueue = { vhost: string; name: string; messages: number | null };
 
 interface RaftGroup {
   shard: number | null;

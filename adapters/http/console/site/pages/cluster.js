@@ -5,15 +5,39 @@ import { count } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useLive } from "../lib/live.js";
 import { hasTag } from "../lib/session.js";
-import { confirmAction } from "../ui/dialog.js";
+import { confirmAction, openDialog } from "../ui/dialog.js";
 import { Badge, Button, Card, code, loaded, Page } from "../ui/parts.js";
 import { Table } from "../ui/table.js";
 import { NodeFacts } from "./overview.js";
 
+/** @type {Column<LoneQueue>[]} */
+const LONE_QUEUES = [
+  { title: "Vhost", cell: (queue) => queue.vhost },
+  { title: "Queue", cell: (queue) => queue.name },
+  {
+    title: "Messages when last heard of",
+    kind: "number",
+    cell: ({ messages }) => (messages == null ? "unknown" : count(messages)),
+  },
+];
+
 /** @param {ClusterNode} node */
-function removeNode({ id, name }) {
-  const body = html`<p>It gives up its replicas and its vote. To come back, it has to join as a new node.</p>`;
-  const act = () => remove(path`cluster/nodes/${id}`).then(() => `Removed ${name}.`);
+async function removeNode({ id, name }) {
+  const route = path`cluster/nodes/${id}`;
+  /** @type {LoneQueue[]} */
+  let lost;
+  try {
+    lost = (await get(route)).only_replica_of;
+  } catch (error) {
+    return openDialog(`Cannot remove ${name}`, html`<p>${/** @type {Error} */ (error).message}</p>`);
+  }
+  const body = html`<p>It gives up its replicas and its vote. To come back, it has to join as a new node.</p>
+    ${
+      lost.length > 0 &&
+      html`<p>It holds the only replica of these queues. They lose their messages, and start again empty.</p>
+        <${Table} columns=${LONE_QUEUES} rows=${lost} />`
+    }`;
+  const act = () => remove(route, { "lose-messages": lost.length > 0 }).then(() => `Removed ${name}.`);
   confirmAction({ title: `Remove ${name} from the cluster?`, verb: "Remove node", danger: true, body, act });
 }
 
