@@ -98,6 +98,11 @@ impl Broker {
         self.stop(Signal::KILL);
     }
 
+    /// Sends SIGSTOP. Its ports stay open, but nothing answers on them.
+    pub fn freeze(&mut self) {
+        self.process.as_mut().expect("a running broker").signal(Signal::STOP);
+    }
+
     /// Sends SIGHUP.
     pub fn hang_up(&mut self) {
         self.process.as_mut().expect("a running broker").signal(Signal::HUP);
