@@ -8,12 +8,14 @@ use futures_util::future::join_all;
 use super::Admin;
 use crate::broker::cluster::{Cluster, NodeId};
 use crate::broker::nodes::Survey;
-use crate::broker::nodes::connections::{CloseConnections, ConnectionFilter, FindConnections, ListConnections};
+use crate::broker::nodes::connections::{
+    CLOSE_BATCH, CloseConnections, ConnectionFilter, FindConnections, ListConnections,
+};
 use crate::broker::sessions::report::ConnectionReport;
 use crate::types::error::Result;
 use crate::types::ids::{ClientId, FORWARDER};
 
-/// How many clients one call to a node names.
+/// How many clients one call to a node looks up.
 const CLIENTS_PER_CALL: usize = 1024;
 
 impl Admin {
@@ -72,7 +74,7 @@ impl Admin {
     }
 
     async fn close_on(&self, node: Option<NodeId>, connections: &[ConnectionReport], reason: &str) -> Result<()> {
-        for some in connections.chunks(CLIENTS_PER_CALL) {
+        for some in connections.chunks(CLOSE_BATCH) {
             let ids = some.iter().map(|connection| connection.id).collect();
             self.0.ask(node, CloseConnections { ids, reason: reason.to_owned() }).await?;
             for ConnectionReport { vhost, address, user, .. } in some {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +15,13 @@ use crate::types::ids::ClientId;
 
 /// A page ends at about this size, so that it does not hold up the messages that share its relay.
 const PAGE_BYTES: usize = 512 << 10;
+
+/// How many connections one call closes. A node that closed thousands at once would have no time left for its lease.
+pub(crate) const CLOSE_BATCH: usize = 256;
+
+/// How long a call waits for its batch to close.
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
+const CLOSE_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// Selects the connections that match every field that is set.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -103,9 +111,19 @@ impl ShardRpc for CloseConnections {
     type Response = ();
 
     async fn run(self, at: RpcContext) -> Result<()> {
-        for session in self.ids.into_iter().filter_map(|id| at.shared.sessions.get(id)) {
-            session.evict(&self.reason);
+        let Self { mut ids, reason } = self;
+        let sessions = &at.shared.sessions;
+        for session in ids.iter().filter_map(|&id| sessions.get(id)) {
+            session.evict(&reason);
         }
+        // Holds back the next batch, but not for the few clients that are slow to take their leave.
+        let most_have_closed = async {
+            while ids.len() > CLOSE_BATCH / 4 {
+                tokio::time::sleep(CLOSE_POLL_INTERVAL).await;
+                ids.retain(|&id| sessions.get(id).is_some());
+            }
+        };
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, most_have_closed).await;
         Ok(())
     }
 }
