@@ -75,6 +75,13 @@ impl BrokerState {
             }
             Definition::Tracing { vhost, on } => {
                 self.vhost(&vhost)?.set_traced(on);
+                // A node that starts from a snapshot must agree with those that have applied the request.
+                if self.shards.cluster().is_some() {
+                    let mut edit = CatalogEdit::default();
+                    let record = Record::Tracing { vhost };
+                    if on { edit.put(&record) } else { edit.remove(&record) }
+                    edit.commit(&self.shards);
+                }
                 Ok(false)
             }
             Definition::Link(parameter) => self.put_link(parameter, store),

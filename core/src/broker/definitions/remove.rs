@@ -69,6 +69,9 @@ impl BrokerState {
         }
         let mut edit = CatalogEdit::default();
         edit.remove(&Record::Vhost(spec));
+        if vhost.is_traced() {
+            edit.remove(&Record::Tracing { vhost: name.to_owned() });
+        }
         remove_limits([Limited::VhostConnections, Limited::VhostQueues], name, &mut edit);
         self.remove_links(|(vhost, ..)| vhost == name, &mut edit);
         let mut directory = self.directory.write();

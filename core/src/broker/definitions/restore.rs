@@ -72,6 +72,7 @@ impl BrokerState {
             Record::Limit(limit) => Definition::Limit(limit),
             Record::Parameter(parameter) => Definition::Parameter(parameter),
             Record::Link(parameter) => Definition::Link(parameter),
+            Record::Tracing { vhost } => Definition::Tracing { vhost, on: true },
         };
         self.apply(definition, Source::Catalog).map(drop)
     }

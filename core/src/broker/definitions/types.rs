@@ -106,8 +106,7 @@ pub enum Definition {
     Link(LinkParameter),
     AccessSecret(AccessSecret),
     Group(GroupSpec),
-    /// Turns a vhost's firehose on or off. As in RabbitMQ it has no catalog record, so on a single node it ends with a
-    /// restart.
+    /// Turns a vhost's firehose on or off. On a single node it ends with a restart, as in RabbitMQ.
     Tracing {
         vhost: String,
         on: bool,

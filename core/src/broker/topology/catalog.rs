@@ -64,6 +64,10 @@ pub(crate) enum Record {
     Parameter(Parameter),
     Link(LinkParameter),
     AccessSecret(AccessSecret),
+    /// The vhost's firehose is on. Only a cluster stores this.
+    Tracing {
+        vhost: String,
+    },
 }
 
 impl Record {
@@ -79,6 +83,7 @@ impl Record {
             Self::Policy(it) => (60, codec::encode(&(&it.vhost, &it.name, it.operator))),
             Self::Limit(it) => (70, codec::encode(&(it.what, &it.of))),
             Self::Parameter(it) => (80, codec::encode(&it.name)),
+            Self::Tracing { vhost } => (90, codec::encode(vhost)),
             Self::Link(it) => (130, codec::encode(&(&it.vhost, &it.component, &it.name))),
             Self::Exchange { vhost, spec, .. } => (100, codec::encode(&(vhost, &spec.name))),
             Self::Queue { vhost, spec, .. } => (110, codec::encode(&(vhost, &spec.name))),
