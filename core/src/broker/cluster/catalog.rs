@@ -30,6 +30,10 @@ pub(crate) struct CatalogState {
     pub last_queue: QueueId,
     /// The incarnation and serial of each node's last batch, for dropping duplicates.
     last_batches: BTreeMap<NodeId, (u64, u64)>,
+    /// Set by the first `Join` of format 2. The entries before it must place their queues as format 1 did. A snapshot
+    /// stores this separately, at its end.
+    #[serde(skip)]
+    is_past_format_1: bool,
     /// The node whose batch is being applied.
     #[serde(skip)]
     origin: NodeId,
@@ -96,7 +100,9 @@ impl CatalogState {
             migrate::renumber_scratch_shards(state.records.values_mut())?;
             vec![SCRATCH_PER_NODE; state.membership.nodes.len()]
         } else {
-            codec::decode(rest)?
+            let scratch_shards;
+            (scratch_shards, state.is_past_format_1) = codec::decode(rest)?;
+            scratch_shards
         };
         for (member, count) in state.membership.nodes.values_mut().zip(scratch_shards) {
             member.scratch_shards = count;
@@ -115,6 +121,9 @@ impl CatalogState {
     pub(crate) fn place_queue(&mut self, class: ShardClass) -> Placement {
         self.last_queue += 1;
         let shard = match class {
+            ShardClass::Durable { replicas } if !self.is_past_format_1 => {
+                self.membership.place_exactly(self.last_queue, replicas).unwrap_or(ShardId::FIRST)
+            }
             ShardClass::Durable { replicas } => self.membership.place_queue(self.last_queue, replicas),
             ShardClass::Scratch => {
                 let count = self.membership.nodes.get(&self.origin).map_or(1, |member| member.scratch_shards);
@@ -201,16 +210,10 @@ impl Cluster {
 
     fn apply_op(&self, shared: &BrokerState, node: NodeId, index: u64, op: CatalogOp) -> Result<CatalogOutcome> {
         match op {
-            CatalogOp::JoinOfFormat1 => {
-                return self.apply_op(shared, node, index, CatalogOp::Join { scratch_shards: SCRATCH_PER_NODE });
-            }
+            CatalogOp::JoinOfFormat1 => return Ok(self.begin_node_session(shared, node, index, SCRATCH_PER_NODE)),
             CatalogOp::Join { scratch_shards } => {
-                self.end_node_session(shared, node);
-                if let Some(member) = self.state.lock().membership.nodes.get_mut(&node) {
-                    member.session_epoch = Some(index);
-                    member.scratch_shards = scratch_shards.clamp(1, MAX_SHARDS as u16);
-                }
-                return Ok(CatalogOutcome::Joined(index));
+                self.state.lock().is_past_format_1 = true;
+                return Ok(self.begin_node_session(shared, node, index, scratch_shards));
             }
             CatalogOp::Barrier => {}
             CatalogOp::Leave => self.end_node_session(shared, node),
@@ -239,6 +242,15 @@ impl Cluster {
 
     fn session_epoch_of(&self, node: NodeId) -> Option<u64> {
         self.state.lock().membership.nodes.get(&node)?.session_epoch
+    }
+
+    fn begin_node_session(&self, shared: &BrokerState, node: NodeId, index: u64, shards: u16) -> CatalogOutcome {
+        self.end_node_session(shared, node);
+        if let Some(member) = self.state.lock().membership.nodes.get_mut(&node) {
+            member.session_epoch = Some(index);
+            member.scratch_shards = shards.clamp(1, MAX_SHARDS as u16);
+        }
+        CatalogOutcome::Joined(index)
     }
 
     /// Ends a node's session, and deletes its transient and exclusive queues.
@@ -291,7 +303,7 @@ impl Cluster {
     pub(super) fn save(&self) -> Vec<u8> {
         let state = self.state.lock();
         let scratch_shards: Vec<_> = state.membership.nodes.values().map(|member| member.scratch_shards).collect();
-        codec::encode(&(&*state, scratch_shards))
+        codec::encode(&(&*state, scratch_shards, state.is_past_format_1))
     }
 
     /// Replaces the whole catalog with a snapshot. A node that needs one has been away too long to keep its clients.

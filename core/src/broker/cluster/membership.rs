@@ -33,6 +33,11 @@ const MAX_REPLICAS: u8 = 9;
 /// The most shards for each replica count other than the default.
 const GROUPS_PER_SIZE: usize = 3;
 
+/// An even replica count is rounded up, because it tolerates no more failures than the odd count below it.
+fn rounded(replicas: Option<u8>) -> u8 {
+    replicas.map_or(DEFAULT_REPLICAS, |replicas| (replicas | 1).min(MAX_REPLICAS))
+}
+
 pub fn node_of(member: MemberId) -> NodeId {
     member as NodeId
 }
@@ -176,19 +181,33 @@ impl Membership {
             .collect()
     }
 
-    /// Chooses the shard for a new durable queue. An even replica count is rounded up, because it tolerates no more
-    /// failures than the odd count below it.
+    /// Chooses the shard for a new durable queue. At the limit of shards, it takes the nearest replica count above the
+    /// wanted one, or else the largest.
     pub(crate) fn place_queue(&mut self, queue: u64, replicas: Option<u8>) -> ShardId {
-        let replicas = replicas.map_or(DEFAULT_REPLICAS, |replicas| (replicas | 1).min(MAX_REPLICAS));
+        let placed = self.place_exactly(queue, replicas).or_else(|| {
+            let counts = || self.groups.iter().map(|group| group.replicas);
+            let nearest = counts().filter(|&count| count >= rounded(replicas)).min().or(counts().max())?;
+            self.place_among(queue, nearest)
+        });
+        placed.unwrap_or(ShardId::FIRST)
+    }
+
+    /// `None` if no shard has this replica count, and there is no room for another.
+    pub(super) fn place_exactly(&mut self, queue: u64, replicas: Option<u8>) -> Option<ShardId> {
+        let replicas = rounded(replicas);
         if replicas != DEFAULT_REPLICAS
             && self.shards_with(replicas).len() < GROUPS_PER_SIZE.min(self.nodes.len())
             && self.add_group(replicas)
         {
             self.fill_groups();
-            return ShardId::from_index(self.groups.len() - 1);
+            return Some(ShardId::from_index(self.groups.len() - 1));
         }
+        self.place_among(queue, replicas)
+    }
+
+    fn place_among(&self, queue: u64, replicas: u8) -> Option<ShardId> {
         let shards = self.shards_with(replicas);
-        shards.get(queue as usize % shards.len().max(1)).copied().unwrap_or(ShardId::FIRST)
+        shards.get(queue as usize % shards.len().max(1)).copied()
     }
 
     /// The running node that owns a cluster-wide singleton task. With rendezvous hashing, a node that joins or leaves
@@ -232,6 +251,19 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn queue_gets_the_nearest_replica_count_at_the_limit_of_shards() {
+        let mut membership = bootstrapped(3);
+        while membership.groups.len() < BASE_GROUPS - 2 {
+            membership.add_group(DEFAULT_REPLICAS);
+        }
+        let counts = [3, 7, 1, 9].map(|wanted| {
+            let shard = membership.place_queue(1, Some(wanted));
+            membership.groups[shard.index()].replicas
+        });
+        assert_eq!(counts, [3, 7, 3, 7]);
     }
 
     #[test]
