@@ -38,7 +38,7 @@ use self::process::Started;
 use self::samples::{DeletedVhostTotals, Samples, keep_sampling};
 use self::sessions::Sessions;
 use self::shards::Shards;
-use self::topology::{TopologyRequest, Vhost, catalog};
+use self::topology::{Vhost, catalog};
 use self::traces::Traces;
 use crate::engine::{Engine, Environment, Workers};
 use crate::shard::{Limits, Shard};
@@ -48,7 +48,6 @@ use crate::types::delivery::Delivery;
 use crate::types::error::{Error, Resource, Result};
 use crate::types::message::{Message, Properties, Value};
 use crate::types::options::Options;
-use crate::types::queue_config::QueueConfig;
 use crate::types::shard_id::ShardId;
 use crate::types::time::Timestamp;
 use crate::types::topic::Stored;
@@ -277,21 +276,6 @@ impl BrokerState {
             shard.take_pending_deletes()
         });
         self.delete_unused_queues(engine, pending_deletes);
-    }
-
-    /// Deletes the auto-delete and expired queues that a shard has reported.
-    pub(crate) fn delete_unused_queues(&self, engine: &Engine, queues: Vec<Arc<QueueConfig>>) {
-        for queue in queues {
-            let Ok(vhost) = self.vhost(&queue.vhost) else { continue };
-            let is_still_unused = || engine.with(|shard| shard.is_still_unused(&queue));
-            let request = TopologyRequest::DeleteUnused { name: queue.name.clone(), id: queue.queue_id };
-            engine.with(|shard| shard.inspect().report_expired_queue(queue.queue_id));
-            if self.shards.cluster().is_none() {
-                vhost.change(&self.shards, |change| is_still_unused().then(|| change.apply(request)));
-            } else if is_still_unused() {
-                self.request_and_forget(&vhost, request);
-            }
-        }
     }
 }
 

@@ -17,6 +17,7 @@ mod run_queue;
 #[cfg(test)]
 mod tests;
 mod time;
+mod tombstones;
 mod topic;
 mod views;
 
@@ -51,6 +52,8 @@ pub(crate) use self::reader::order_keys::KeyLookup;
 pub(crate) use self::time::clock::DATE;
 use self::time::clock::ShardClock;
 pub(crate) use self::time::timers::{SavedTimers, Timer, TimerRunKey};
+pub(crate) use self::tombstones::TOMBSTONES;
+use self::tombstones::Tombstones;
 pub(crate) use self::topic::hold::{Hold, Placed};
 pub(crate) use self::topic::pending::PendingState;
 pub(crate) use self::topic::polls::{PollRequest, PolledMessage};
@@ -73,6 +76,7 @@ pub(crate) struct Shard {
     queues: Queues,
     cx: Context,
     pub highest_queue: QueueId,
+    tombstones: Tombstones,
     next_sweep: Timestamp,
     has_swept: bool,
     /// When the ticker will call next.
@@ -108,6 +112,7 @@ impl Shard {
             queues: Queues::default(),
             cx: Context::new(index, journal, first_timers, limits),
             highest_queue: mark.highest_queue,
+            tombstones: Tombstones::default(),
             next_sweep: 0,
             has_swept: false,
             tick_at: NEVER,

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::Admin;
 use crate::broker::BrokerState;
-use crate::broker::cluster::{CatalogOp, CatalogOutcome};
 use crate::broker::definitions::{AdminRequest, AdminResponse, Definition, Imported, Removal};
 use crate::types::error::{Error, Result};
 
@@ -76,10 +75,7 @@ async fn request_serialized(shared: Arc<BrokerState>, request: AdminRequest) -> 
         }
     }
     let response = match shared.shards.cluster() {
-        Some(cluster) => match cluster.propose(CatalogOp::Admin(request)).await? {
-            CatalogOutcome::Admin(response) => response,
-            _ => AdminResponse::default(),
-        },
+        Some(cluster) => shared.propose_admin_request(cluster, request).await?,
         None => {
             let shared = shared.clone();
             tokio::task::spawn_blocking(move || shared.apply_admin_request(request)).await.map_err(task_failed)??

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use super::Client;
 use crate::broker::audit::Kind;
 use crate::broker::auth::Right;
-use crate::broker::rpc::queue::{Purge, TouchQueue};
+use crate::broker::rpc::queue::Purge;
 use crate::broker::topology::{
     Declarer, GENERATED_QUEUE_PREFIX, QueueAddr, REPLY_QUEUE_PREFIX, TopologyRequest, TopologyResponse, Vhost,
     generate_name,
 };
-use crate::types::error::Result;
+use crate::types::error::{Error, Resource, Result};
 use crate::types::message::{Table, Value};
 use crate::types::names;
 use crate::types::spec::{Binding, DeleteIf, Destination, ExchangeSpec, QueueSpec, QueueStatus};
@@ -93,12 +93,14 @@ impl Client {
     /// Replaces the arguments of a queue that exists. Its type and its priorities cannot change.
     pub async fn update_queue(&mut self, name: &str, arguments: Table) -> Result<()> {
         self.require_declare(name, &arguments)?;
-        if self.vhost.read().queue_for(name, self.id)?.spec.arguments == arguments {
+        let is_unchanged = self.vhost.read().queue_for(name, self.id)?.spec.arguments == arguments;
+        // A node of a cluster must first make sure that its copy is current.
+        if is_unchanged && self.session_epoch.is_none() {
             return Ok(());
         }
         let detail = Value::Table(arguments.clone()).to_string();
         let request = TopologyRequest::UpdateQueue { name: name.into(), arguments, client: self.id };
-        if self.has_session_queue() {
+        if is_unchanged || self.has_session_queue() {
             return self.change(request).await.map(drop);
         }
         let line = self.audit_log().begin(Kind::Declaration, "queue arguments set", name);
@@ -133,16 +135,30 @@ impl Client {
     }
 
     async fn declare_named_queue(&mut self, spec: QueueSpec, generated_name: bool) -> Result<QueueStatus> {
-        let name = spec.name.clone();
-        let exclusive = spec.exclusive;
-        let by = Declarer { client: self.id, generated_name };
-        let TopologyResponse { addr, is_new, .. } = self.change(TopologyRequest::DeclareQueue(spec, by)).await?;
-        if exclusive {
-            self.exclusive_queues.add(name.clone(), &self.vhost, self.id);
+        // Noted first, because the queue may come into being although this call fails or is cancelled.
+        if spec.exclusive {
+            self.exclusive_queues.add(spec.name.clone(), &self.vhost, self.id);
         }
-        match addr.filter(|_| !is_new) {
-            Some(addr) => self.status(name, addr).await,
-            None => Ok(QueueStatus { name, ready: 0, consumers: 0, created: true }),
+        let by = Declarer { client: self.id, generated_name };
+        // It repeats only after it has finished the deletion of a queue with this name.
+        loop {
+            let self_deleting = self.broker.0.self_deleting_queue(&self.vhost, &spec.name);
+            match self.change(TopologyRequest::DeclareQueue(spec.clone(), by)).await {
+                Ok(TopologyResponse { addr: Some(addr), is_new: false, .. }) => {
+                    if let Some(status) = self.status(&spec.name, addr).await? {
+                        return Ok(status);
+                    }
+                }
+                Ok(_) => return Ok(QueueStatus { name: spec.name, ready: 0, consumers: 0, created: true }),
+                Err(error) => {
+                    let conflicting =
+                        self_deleting.filter(|_| matches!(error, Error::Mismatch { .. } | Error::Locked(_)));
+                    let Some(addr) = conflicting else { return Err(error) };
+                    if !self.broker.0.finish_deletion(&self.vhost, &spec.name, addr, self.session_epoch).await {
+                        return Err(error);
+                    }
+                }
+            }
         }
     }
 
@@ -155,12 +171,18 @@ impl Client {
             let is_open = name.starts_with(REPLY_QUEUE_PREFIX);
             if is_open { topology.queue(name) } else { topology.queue_for(name, self.id) }?.addr
         };
-        self.status(name.to_owned(), addr).await
+        self.status(name, addr).await?.ok_or_else(|| Error::NotFound(Resource::queue(name, self.vhost())))
     }
 
-    async fn status(&mut self, name: String, addr: QueueAddr) -> Result<QueueStatus> {
-        let QueueStats { ready, consumers, .. } = self.broker.0.call(addr, TouchQueue).await?;
-        Ok(QueueStatus { name, ready, consumers, created: false })
+    /// `None` if the queue has been deleted meanwhile.
+    async fn status(&mut self, name: &str, addr: QueueAddr) -> Result<Option<QueueStatus>> {
+        let stats = self.broker.0.touch_queue(&self.vhost, name, addr, self.session_epoch).await?;
+        Ok(stats.map(|QueueStats { ready, consumers, .. }| QueueStatus {
+            name: name.into(),
+            ready,
+            consumers,
+            created: false,
+        }))
     }
 
     /// Returns how many messages were ready in it. Succeeds also if there is no such queue.

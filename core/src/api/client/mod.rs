@@ -38,7 +38,7 @@ use crate::broker::auth::{Grant, Identity};
 use crate::broker::meters::Refusal;
 use crate::broker::publish::Outbox;
 use crate::broker::sessions::{ClientInfo, ClientSession, NewSession};
-use crate::broker::topology::{TopologyRequest, Vhost};
+use crate::broker::topology::Vhost;
 use crate::types::delivery::Event;
 use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::ClientId;
@@ -240,7 +240,7 @@ impl Drop for Client {
         let shared = &self.broker.0;
         self.outbox.flush(&shared.shards);
         for name in self.exclusive_queues.drain() {
-            shared.request_and_forget(&self.vhost, TopologyRequest::DeleteOwned { name, client: self.id });
+            shared.delete_owned(&self.vhost, name, self.id);
         }
         let how = self.cancel_mode();
         for shard in self.consumers.shards.iter() {

@@ -14,7 +14,6 @@ use super::{Cluster, migrate};
 use crate::broker::BrokerState;
 use crate::broker::definitions::{AdminRequest, AdminResponse};
 use crate::broker::topology::{Placement, ShardClass, TopologyRequest, TopologyResponse};
-use crate::engine::Engine;
 use crate::types::codec;
 use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::QueueId;
@@ -138,6 +137,7 @@ impl Cluster {
     /// Applies a committed entry. `None` is an entry that only Raft itself uses. Blocks.
     pub(super) fn apply(&self, shared: &BrokerState, index: u64, entry: Option<&[u8]>) -> io::Result<()> {
         let _applying = self.applying.lock();
+        self.begin_entry(index);
         let mut outcomes = None;
         match entry.map(codec::decode).transpose()? {
             None => {}
@@ -240,7 +240,7 @@ impl Cluster {
         Ok(CatalogOutcome::Done)
     }
 
-    fn session_epoch_of(&self, node: NodeId) -> Option<u64> {
+    pub(super) fn session_epoch_of(&self, node: NodeId) -> Option<u64> {
         self.state.lock().membership.nodes.get(&node)?.session_epoch
     }
 
@@ -257,7 +257,11 @@ impl Cluster {
     fn end_node_session(&self, shared: &BrokerState, node: NodeId) {
         if self.state.lock().membership.nodes.get_mut(&node).and_then(|member| member.session_epoch.take()).is_some() {
             for vhost in shared.all_vhosts() {
-                vhost.delete_queues_on(&shared.shards, |shard| owner_of(shard) == Some(node));
+                // Without a session, this node no longer hears of the other nodes' exclusive queues.
+                vhost.delete_queues(&shared.shards, |addr| {
+                    owner_of(addr.shard) == Some(node) || (node == self.node && addr.is_node_owned())
+                });
+                vhost.release_exchanges_of(&shared.shards, node);
             }
         }
     }
@@ -308,32 +312,23 @@ impl Cluster {
 
     /// Replaces the whole catalog with a snapshot. A node that needs one has been away too long to keep its clients.
     /// Blocks.
-    pub(super) fn install(&self, shared: &BrokerState, index: u64, snapshot: &[u8]) -> io::Result<()> {
+    pub(super) fn install(self: &Arc<Self>, shared: &BrokerState, index: u64, snapshot: &[u8]) -> io::Result<()> {
         let _applying = self.applying.lock();
+        self.begin_entry(index);
         self.leave_service(shared);
+        for vhost in shared.all_vhosts() {
+            vhost.delete_queues(&shared.shards, |addr| addr.is_node_owned());
+        }
         *self.state.lock() = CatalogState::decode(snapshot)?;
         shared.clear_catalog();
         self.restore_records(shared)?;
         for (shard, engine) in self.led_shards() {
-            self.reconcile(shared, shard, &engine);
+            let dropped = self.reconcile(shared, shard, &engine);
+            if !dropped.is_empty() {
+                self.delete_once_committed(&engine, dropped);
+            }
         }
         self.publish_applied(shared, index);
         Ok(())
-    }
-
-    /// Creates, configures and drops a shard's queues to match the catalog. `applying` must be held.
-    pub(super) fn reconcile(&self, shared: &BrokerState, shard: ShardId, engine: &Engine) {
-        let mut queues: Vec<_> =
-            shared.all_vhosts().iter().flat_map(|vhost| vhost.read().queue_configs_on(shard)).collect();
-        queues.sort_unstable_by_key(|config| config.queue_id);
-        let last_queue = self.state.lock().last_queue;
-        engine.with(|shard| shard.replica().drop_others(&queues, last_queue));
-        for chunk in queues.chunks(1024) {
-            engine.with(|shard| {
-                for config in chunk {
-                    shard.replica().configure_unless_dropped(config.clone());
-                }
-            });
-        }
     }
 }

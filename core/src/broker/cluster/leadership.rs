@@ -72,7 +72,7 @@ impl Replica {
         if !engine.with(|shard| shard.highest_queue <= last_queue && shard.replication().lead(index)) {
             return Ok(None);
         }
-        cluster.reconcile(&broker.0, self.shard, &engine);
+        cluster.take_over_queues(&broker.0, self.shard, &engine)?;
         engine.with(|shard| shard.replica().begin_serving());
         let mut tasks = JoinSet::new();
         let shards = broker.0.shards.with_local(self.shard, engine.clone());

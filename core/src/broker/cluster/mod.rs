@@ -5,6 +5,8 @@
 
 mod catalog;
 mod data_dir;
+mod freshness;
+mod interest;
 mod leadership;
 mod membership;
 mod migrate;
@@ -12,6 +14,7 @@ mod node;
 mod node_lease;
 mod node_session;
 mod proposer;
+mod reconcile;
 mod relay;
 mod remote_stats;
 mod replica;
@@ -29,6 +32,9 @@ use tokio::sync::watch;
 use self::catalog::CatalogState;
 pub(crate) use self::catalog::{CatalogOp, CatalogOutcome};
 pub use self::data_dir::{InitialCatalog, NodeIdentity};
+use self::freshness::Freshness;
+use self::interest::Interest;
+pub(crate) use self::interest::ShareInterest;
 pub use self::leadership::Entries;
 pub use self::membership::{Group, MAX_NODES, Member, MemberId, Membership, NodeId, node_of};
 pub(crate) use self::membership::{SHARD_IDS, owner_of, scratch_shard};
@@ -86,6 +92,8 @@ pub(crate) struct Cluster {
     pub joined: watch::Sender<Option<u64>>,
     /// The same epoch once the node serves clients, and `None` while it does not.
     pub session_epoch: watch::Sender<Option<u64>>,
+    freshness: Freshness,
+    interest: Interest,
     proposer: Proposer,
     /// The shards that this node leads, including its scratch shards.
     leader_handles: watch::Sender<BTreeMap<ShardId, Arc<LeaderHandle>>>,
@@ -107,6 +115,8 @@ impl Cluster {
             membership: watch::Sender::default(),
             joined: watch::Sender::new(None),
             session_epoch: watch::Sender::new(None),
+            freshness: Freshness::default(),
+            interest: Interest::new(options.node),
             proposer: Proposer::default(),
             leader_handles: watch::Sender::default(),
         }

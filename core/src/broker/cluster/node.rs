@@ -74,7 +74,7 @@ impl Node {
         self.broker.spawn(self.clone().start_relays(replication.clone()));
         let Self { broker, cluster, .. } = self.clone();
         self.broker.spawn(async move {
-            let shared = &*broker.0;
+            let shared = &broker.0;
             tokio::join!(
                 cluster.keep_proposing(&*replication),
                 cluster.watch_lease(shared),

@@ -1,10 +1,13 @@
 //! A node's session: it begins when the node has a lease and has joined, and the node serves clients only during it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::Cluster;
+use futures_util::future::join;
+
 use super::catalog::{CatalogOp, CatalogOutcome};
 use super::node_lease::TICK;
+use super::{Cluster, Membership};
 use crate::broker::BrokerState;
 
 /// A node whose lease has been expired for this long disconnects its clients, so that they try another node.
@@ -26,28 +29,50 @@ impl Cluster {
     }
 
     /// Begins a new session whenever this node has none.
-    pub(super) async fn keep_in_service(&self, shared: &BrokerState) {
-        let mut session_epoch = self.session_epoch.subscribe();
-        while session_epoch.wait_for(Option::is_none).await.is_ok() && !shared.sessions.is_closed() {
-            // The bootstrapping node has a lease before it is a member, and a batch from a non-member is never
-            // answered.
-            let is_member = self.membership.borrow().nodes.contains_key(&self.node);
-            if is_member
-                && self.node_lease.lease().is_some()
-                && let Ok(CatalogOutcome::Joined(index)) =
-                    self.propose(CatalogOp::Join { scratch_shards: self.scratch_shards }).await
-            {
-                // Keep the membership borrowed, so that the session's end cannot be published between the check and the
-                // update.
-                let membership = self.membership.borrow();
-                if membership.nodes.get(&self.node).is_some_and(|member| member.session_epoch == Some(index)) {
-                    tracing::info!(node = self.node, "this node is in service in its cluster");
-                    self.joined.send_replace(Some(index));
-                    self.session_epoch.send_replace(Some(index));
-                }
-            } else {
+    pub(super) async fn keep_in_service(&self, shared: &Arc<BrokerState>) {
+        let mut joined = self.joined.subscribe();
+        let mut membership = self.membership.subscribe();
+        while !shared.sessions.is_closed() {
+            let Some(epoch) = self.join().await else {
                 tokio::time::sleep(TICK / 4).await;
+                continue;
+            };
+            // In this order, so that the feeds to the other nodes are open before the first client comes.
+            tokio::select! {
+                biased;
+                _ = joined.wait_for(|&joined| joined != Some(epoch)) => {}
+                _ = membership.wait_for(|membership| !self.has_session(membership, epoch)) => {}
+                _ = join(self.keep_sharing(shared, epoch), self.enter_service(shared, epoch)) => {}
             }
+            self.leave_service(shared);
+        }
+    }
+
+    /// Returns the epoch of the new session.
+    async fn join(&self) -> Option<u64> {
+        // The bootstrapping node has a lease before it is a member, and a batch from a non-member is never answered.
+        if !self.membership.borrow().nodes.contains_key(&self.node) || self.node_lease.lease().is_none() {
+            return None;
+        }
+        let join = CatalogOp::Join { scratch_shards: self.scratch_shards };
+        let Ok(CatalogOutcome::Joined(epoch)) = self.propose_awaited(join).await else { return None };
+        self.has_session(&self.membership.borrow(), epoch).then(|| {
+            self.joined.send_replace(Some(epoch));
+            epoch
+        })
+    }
+
+    fn has_session(&self, membership: &Membership, epoch: u64) -> bool {
+        membership.nodes.get(&self.node).is_some_and(|member| member.session_epoch == Some(epoch))
+    }
+
+    async fn enter_service(&self, shared: &BrokerState, epoch: u64) {
+        self.await_interest(epoch).await;
+        // Keep it borrowed, so that the node cannot leave service between the check and the update.
+        let joined = self.joined.borrow();
+        if *joined == Some(epoch) && !shared.sessions.is_closed() {
+            tracing::info!(node = self.node, "this node is in service in its cluster");
+            self.session_epoch.send_replace(Some(epoch));
         }
     }
 }

@@ -79,7 +79,11 @@ impl BrokerState {
                 if self.shards.cluster().is_some() {
                     let mut edit = CatalogEdit::default();
                     let record = Record::Tracing { vhost };
-                    if on { edit.put(&record) } else { edit.remove(&record) }
+                    if on {
+                        edit.put(&record)
+                    } else {
+                        edit.remove(&record)
+                    }
                     edit.commit(&self.shards);
                 }
                 Ok(false)

@@ -6,7 +6,7 @@ use super::types::{Definition, Limited, VhostSpec};
 use crate::broker::BrokerState;
 use crate::broker::auth::{Rules, TopicRules};
 use crate::broker::topics::check_group;
-use crate::broker::topology::{CompiledPolicy, Plan, Vhost, check_queue_type};
+use crate::broker::topology::{CompiledPolicy, Plan, Scope, Vhost, check_queue_type};
 use crate::types::error::{Error, Resource, Result};
 use crate::types::names::MAX_NAME_LEN;
 
@@ -16,15 +16,20 @@ const UNSUPPORTED_PARAMETERS: [&str; 2] = ["mqtt_port_to_vhost_mapping", "mqtt_d
 /// The broker as it would be after the definitions so far.
 struct DryRun<'a> {
     shared: &'a BrokerState,
+    scope: Scope,
     users: HashSet<&'a str>,
     vhosts: HashMap<&'a str, Plan<'a>>,
 }
 
 impl BrokerState {
     pub(crate) fn check_all(&self, definitions: &[Definition]) -> Vec<(usize, Error)> {
+        self.check_in(Scope::Node, definitions)
+    }
+
+    pub(super) fn check_in(&self, scope: Scope, definitions: &[Definition]) -> Vec<(usize, Error)> {
         let mut ordered: Vec<_> = definitions.iter().enumerate().collect();
         ordered.sort_by_key(|(_, definition)| definition.rank());
-        let mut dry_run = DryRun { shared: self, users: HashSet::default(), vhosts: HashMap::default() };
+        let mut dry_run = DryRun { shared: self, scope, users: HashSet::default(), vhosts: HashMap::default() };
         ordered.into_iter().filter_map(|(index, definition)| Some((index, dry_run.add(definition).err()?))).collect()
     }
 }
@@ -73,7 +78,7 @@ impl<'a> DryRun<'a> {
 
     fn add_vhost(&mut self, spec: &'a VhostSpec) -> Result<()> {
         if self.vhost(&spec.name).is_err() {
-            self.vhosts.insert(&spec.name, Plan::new(Vhost::new(spec.clone()).into()));
+            self.vhosts.insert(&spec.name, Plan::new(Vhost::new(spec.clone()).into(), self.scope));
         }
         check_name(&spec.name)?;
         spec.default_queue_type.as_deref().map(check_queue_type).transpose()?;
@@ -87,7 +92,7 @@ impl<'a> DryRun<'a> {
 
     fn vhost(&mut self, name: &'a str) -> Result<&mut Plan<'a>> {
         if !self.vhosts.contains_key(name) {
-            self.vhosts.insert(name, Plan::new(self.shared.vhost(name)?));
+            self.vhosts.insert(name, Plan::new(self.shared.vhost(name)?, self.scope));
         }
         self.vhosts.get_mut(name).ok_or_else(|| Error::NotFound(Resource::global("vhost", name)))
     }

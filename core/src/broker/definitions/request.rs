@@ -1,10 +1,14 @@
 //! Operators' requests as plain data, so that every node of a cluster can apply them.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::apply::Source;
 use super::types::{Definition, Removal};
 use crate::broker::BrokerState;
+use crate::broker::cluster::{CatalogOp, CatalogOutcome, Cluster};
+use crate::broker::topology::Scope;
 use crate::types::error::{Error, Result};
 
 /// Stored by position: add variants at the end.
@@ -16,6 +20,14 @@ pub(crate) enum AdminRequest {
 }
 
 impl AdminRequest {
+    fn definitions(&self) -> &[Definition] {
+        match self {
+            Self::Define(definition) => std::slice::from_ref(definition),
+            Self::Import(definitions) => definitions,
+            Self::Remove(_) => &[],
+        }
+    }
+
     /// Only then is it worth looking at every open connection.
     fn may_change_grants(&self) -> bool {
         let is_grant = |it: &Definition| matches!(it, Definition::Permission(_) | Definition::TopicPermission(_));
@@ -37,20 +49,45 @@ pub(crate) struct AdminResponse {
 }
 
 impl BrokerState {
+    /// Proposes a request to a cluster's catalog. Conflicts with exclusive queues are refused here, because the catalog
+    /// does not see those.
+    pub(crate) async fn propose_admin_request(
+        self: &Arc<Self>,
+        cluster: &Cluster,
+        mut request: AdminRequest,
+    ) -> Result<AdminResponse> {
+        if request.definitions().iter().any(|it| matches!(it, Definition::Queue(..))) {
+            cluster.refresh_catalog(None).await?;
+            let shared = self.clone();
+            let checked = tokio::task::spawn_blocking(move || (shared.check_all(request.definitions()), request));
+            let mut problems;
+            (problems, request) = checked.await.map_err(|error| Error::Storage(error.to_string()))?;
+            if problems.iter().any(|(_, problem)| matches!(problem, Error::Locked(_) | Error::LimitReached { .. })) {
+                return match request {
+                    AdminRequest::Define(_) => Err(problems.remove(0).1),
+                    _ => Ok(AdminResponse { is_new: false, imported: Some(Imported { applied: false, problems }) }),
+                };
+            }
+        }
+        match cluster.propose_awaited(CatalogOp::Admin(request)).await? {
+            CatalogOutcome::Admin(response) => Ok(response),
+            _ => Ok(AdminResponse::default()),
+        }
+    }
+
     /// Checks and applies a request. Blocks.
     pub(crate) fn apply_admin_request(&self, request: AdminRequest) -> Result<AdminResponse> {
         let imported =
             |applied, problems| Ok(AdminResponse { is_new: false, imported: Some(Imported { applied, problems }) });
         let may_change_grants = request.may_change_grants();
+        let mut problems = self.check_in(Scope::Catalog, request.definitions());
         let response = match request {
-            AdminRequest::Define(definition) => match self.check_all(std::slice::from_ref(&definition)).pop() {
+            AdminRequest::Define(definition) => match problems.pop() {
                 Some((_, problem)) => Err(problem),
                 None => self.apply(definition, Source::Operator).map(|is_new| AdminResponse { is_new, imported: None }),
             },
-            AdminRequest::Import(definitions) => match self.check_all(&definitions) {
-                problems if problems.is_empty() => imported(true, self.apply_all(definitions)),
-                problems => imported(false, problems),
-            },
+            AdminRequest::Import(definitions) if problems.is_empty() => imported(true, self.apply_all(definitions)),
+            AdminRequest::Import(_) => imported(false, problems),
             AdminRequest::Remove(removal) => self.remove(removal).map(|()| AdminResponse::default()),
         };
         if may_change_grants {

@@ -60,6 +60,7 @@ impl BrokerState {
             Record::Initialized => return Ok(()),
             Record::Exchange { ref vhost, .. }
             | Record::Queue { ref vhost, .. }
+            | Record::Hold { ref vhost, .. }
             | Record::Binding { ref vhost, .. } => {
                 return self.vhost(vhost)?.change(&self.shards, |change| change.restore(record)).0;
             }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::broker::BrokerState;
-use crate::broker::cluster::{CatalogOp, scratch_shard};
+use crate::broker::cluster::scratch_shard;
 use crate::broker::rpc::{RpcContext, ShardRpc};
 use crate::broker::topology::QueueAddr;
 use crate::shard::CATALOG;
@@ -35,10 +35,10 @@ impl ShardRpc for Takeover {
             }
         })
         .await;
-        // Wait until the old sessions' exclusive queues are deleted: the new session may need their names.
+        // The new session may need the name of an old one's exclusive queue, also if that one has just left by itself.
         match at.shared.shards.cluster() {
-            Some(cluster) if !replaced.is_empty() => cluster.propose(CatalogOp::Barrier).await.map(drop),
-            _ => Ok(()),
+            Some(cluster) => cluster.await_shared().await,
+            None => Ok(()),
         }
     }
 }

@@ -135,4 +135,6 @@ rpcs! {
     OpenTopic: topic::describe::OpenTopic,
     LocateOriginals: topic::repeats::LocateOriginals,
     DescribeProcess: super::process::DescribeProcess,
+    DropQueue: queue::DropQueue,
+    ShareInterest: super::cluster::ShareInterest,
 }

@@ -1,27 +1,66 @@
 //! RPCs on a single queue.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::{RpcContext, ShardRpc};
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 use crate::types::ids::Seq;
+use crate::types::spec::DeleteIf;
 use crate::types::stats::{ConsumerDemand, QueueStats};
 use crate::types::time::Timestamp;
 
-/// Resets the queue's expiry timer, and returns its statistics.
+/// Resets the queue's expiry timer, and returns its statistics. Returns `None` if the shard has dropped the queue, once
+/// that is committed.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct TouchQueue;
 
 impl ShardRpc for TouchQueue {
-    type Response = QueueStats;
+    type Response = Option<QueueStats>;
 
     async fn run(self, at: RpcContext) -> Result<Self::Response> {
-        Ok(at.engine.with(|shard| {
+        if at.shared.shards.cluster().is_some() {
+            // A relayed cancel leaves its auto-delete queue to the next tick, which would come after this answer.
+            at.shared.end_consumers(&at.engine, |_| ());
+        }
+        let stats = at.engine.with(|shard| {
             shard.mark_used(at.queue);
-            shard.inspect().queue_stats(at.queue).unwrap_or_default()
-        }))
+            (!shard.has_dropped(at.queue.id)).then(|| shard.inspect().queue_stats(at.queue).unwrap_or_default())
+        });
+        if stats.is_none() {
+            at.fsync().await?;
+        }
+        Ok(stats)
+    }
+}
+
+/// Drops a queue of a cluster's catalog if the conditions hold. Returns how many messages were ready in it, once the
+/// drop is committed.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct DropQueue {
+    pub vhost: Arc<str>,
+    pub name: Arc<str>,
+    pub only_if: DeleteIf,
+}
+
+impl ShardRpc for DropQueue {
+    type Response = u64;
+
+    async fn run(self, at: RpcContext) -> Result<u64> {
+        let dropped = at.engine.with(|shard| match shard.config_of(at.queue) {
+            Some(config) if shard.journal().is_serving() => {
+                Ok(Some((config, self.only_if.drop_queue(shard, at.queue, &self.name, &self.vhost)?)))
+            }
+            None if shard.has_dropped(at.queue.id) => Ok(None),
+            _ => Err(Error::Unavailable("the queue's leader has changed: try again".into())),
+        })?;
+        let ready = dropped.as_ref().map_or(0, |(_, stats)| stats.ready);
+        if let Some((config, stats)) = dropped {
+            at.shared.handle_dropped(&at.engine, config, &stats);
+        }
+        at.fsync().await.map(|()| ready)
     }
 }
 

@@ -6,10 +6,10 @@ use foldhash::HashSet;
 
 use super::catalog::Record;
 use super::exchanges::Exchange;
-use super::{Change, Topology};
+use super::{Change, Scope, Topology, Update};
 use crate::route::{BindingView, Target};
 use crate::types::error::{Error, Resource, Result};
-use crate::types::ids::ClientId;
+use crate::types::ids::{ClientId, QueueId};
 use crate::types::spec::{Binding, Destination};
 
 const MAX_KEY_LEN: usize = 65_535;
@@ -56,16 +56,31 @@ impl Topology {
         }
     }
 
+    /// The number and the id of the target, if it is a node-owned queue.
+    fn node_owned(&self, target: Target) -> Option<(u32, QueueId)> {
+        let Target::Queue(number) = target else { return None };
+        let addr = self.queues[number].addr;
+        addr.is_node_owned().then_some((number, addr.key.id))
+    }
+
+    pub(super) fn has_binding(&self, binding: &Binding) -> bool {
+        self.exchanges.get(&binding.source).is_some_and(|source| source.outgoing.contains(binding))
+    }
+
     pub(super) fn check_may_bind(&self, binding: &Binding, client: ClientId) -> Result<()> {
-        if binding.key.len() > MAX_KEY_LEN {
-            return Err(Error::TooLong { what: "a binding's key", limit: MAX_KEY_LEN });
-        }
-        self.check_not_default(&binding.source)?;
+        self.check_key_and_source(binding)?;
         match &binding.destination {
             Destination::Exchange(name) => self.check_not_default(name),
             Destination::Queue(name) if self.queues.get(name).is_some() => self.queue_for(name, client).map(drop),
             Destination::Queue(_) => Ok(()),
         }
+    }
+
+    pub(super) fn check_key_and_source(&self, binding: &Binding) -> Result<()> {
+        if binding.key.len() > MAX_KEY_LEN {
+            return Err(Error::TooLong { what: "a binding's key", limit: MAX_KEY_LEN });
+        }
+        self.check_not_default(&binding.source)
     }
 }
 
@@ -73,6 +88,9 @@ impl Change<'_> {
     /// Returns whether the binding is new.
     pub(crate) fn bind(&mut self, binding: Binding, client: ClientId) -> Result<bool> {
         self.check_may_bind(&binding, client)?;
+        if self.scope == Scope::Node {
+            self.check_held(&binding)?;
+        }
         self.add_binding(Arc::new(binding))
     }
 
@@ -87,7 +105,10 @@ impl Change<'_> {
         }
         exchange.matcher.insert(binding.view(target));
         self.topology.bindings_to(target).insert(binding.clone());
-        if stored {
+        if let Some((_, id)) = self.node_owned(target) {
+            self.topology.exchanges[source].node_owned_bindings += 1;
+            self.share(id, Update::Bind(binding, id));
+        } else if stored {
             self.edit.put(&Record::Binding { vhost: self.topology.vhost.clone(), binding });
         }
         Ok(true)
@@ -111,11 +132,19 @@ impl Change<'_> {
                 continue;
             }
             exchange.matcher.remove(binding.view(target));
-            if exchange.spec.auto_delete && exchange.outgoing.is_empty() {
-                bindings.extend(exchange.incoming.iter().cloned());
+            self.topology.bindings_to(target).remove(&binding);
+            if let Some((queue, id)) = self.node_owned(target) {
+                self.topology.exchanges[source].node_owned_bindings -= 1;
+                self.release_if_unbound(source, queue);
+                self.share(id, Update::Unbind(binding, id));
+                continue;
+            }
+            let exchange = &self.exchanges[source];
+            if exchange.spec.auto_delete && !exchange.is_in_use() {
+                // It can still have a binding to a node-owned queue, whose release has overtaken its update.
+                bindings.extend(exchange.incoming.iter().chain(&exchange.outgoing).cloned());
                 unbound.push(exchange.spec.clone());
             }
-            self.topology.bindings_to(target).remove(&binding);
             if self.is_cataloged(self.is_binding_durable(source, target)) {
                 self.edit.remove(&Record::Binding { vhost: self.topology.vhost.clone(), binding });
             }

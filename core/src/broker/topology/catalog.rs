@@ -68,6 +68,12 @@ pub(crate) enum Record {
     Tracing {
         vhost: String,
     },
+    /// A node-owned queue is bound to an auto-delete exchange. See `holds.rs`.
+    Hold {
+        vhost: Arc<str>,
+        exchange: String,
+        queue: QueueId,
+    },
 }
 
 impl Record {
@@ -88,6 +94,7 @@ impl Record {
             Self::Exchange { vhost, spec, .. } => (100, codec::encode(&(vhost, &spec.name))),
             Self::Queue { vhost, spec, .. } => (110, codec::encode(&(vhost, &spec.name))),
             Self::Binding { vhost, binding } => (120, codec::encode(&(vhost, binding))),
+            Self::Hold { vhost, exchange, queue } => (125, codec::encode(&(vhost, exchange, queue))),
         };
         [&[rank][..], &XxHash3_128::oneshot(&identity).to_le_bytes()].concat()
     }
@@ -96,6 +103,7 @@ impl Record {
     pub(crate) fn vhost(&self) -> Option<&str> {
         match self {
             Self::Exchange { vhost, .. } | Self::Queue { vhost, .. } | Self::Binding { vhost, .. } => Some(vhost),
+            Self::Hold { vhost, .. } => Some(vhost),
             Self::Policy(policy) => Some(&policy.vhost),
             _ => None,
         }
@@ -118,6 +126,10 @@ impl CatalogEdit {
 
     pub(crate) fn remove(&mut self, record: &Record) {
         self.rows.push((record.key(), None));
+    }
+
+    pub(super) fn has_records(&self) -> bool {
+        !self.rows.is_empty()
     }
 
     pub(crate) fn drop_queue(&mut self, placement: Placement) {

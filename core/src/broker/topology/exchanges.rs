@@ -1,5 +1,6 @@
 //! Declares and deletes exchanges.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashSet;
@@ -10,6 +11,7 @@ use super::{Change, QueueAddr, Topology, check_new_name};
 use crate::broker::definitions::Policy;
 use crate::route::{HashOn, Matcher};
 use crate::types::error::{Error, Resource, Result};
+use crate::types::ids::QueueId;
 use crate::types::queue_config::{QueueConfig, QueueKind};
 use crate::types::spec::{Binding, ExchangeSpec};
 
@@ -32,6 +34,10 @@ pub(crate) struct Exchange {
     pub outgoing: HashSet<Arc<Binding>>,
     /// The bindings whose destination is this exchange.
     pub incoming: HashSet<Arc<Binding>>,
+    /// How many of `outgoing` lead to node-owned queues.
+    pub(super) node_owned_bindings: usize,
+    /// The node-owned queues that keep an auto-delete exchange. See `holds.rs`.
+    pub(super) holds: BTreeSet<QueueId>,
 }
 
 impl Exchange {
@@ -54,6 +60,8 @@ impl Exchange {
             delay_queue: None,
             outgoing: HashSet::default(),
             incoming: HashSet::default(),
+            node_owned_bindings: 0,
+            holds: BTreeSet::new(),
         })
     }
 
@@ -188,7 +196,7 @@ impl Change<'_> {
             return Err(Error::Reserved { resource: resource(), rule: "belongs to the broker and cannot be deleted" });
         }
         let Some(exchange) = self.exchanges.get(name) else { return Ok(()) };
-        if if_unused && !exchange.outgoing.is_empty() {
+        if if_unused && exchange.is_in_use() {
             return Err(Error::WrongState { resource: resource(), state: "in use" });
         }
         self.remove_exchange(name);
@@ -196,7 +204,9 @@ impl Change<'_> {
     }
 
     pub(super) fn remove_exchange(&mut self, name: &str) {
-        let Some(exchange) = self.exchanges.get(name).filter(|_| !name.is_empty()) else { return };
+        let Some(number) = self.exchanges.number(name).filter(|_| !name.is_empty()) else { return };
+        self.clear_holds(number);
+        let exchange = &self.exchanges[number];
         self.remove_bindings(exchange.outgoing.iter().chain(&exchange.incoming).cloned().collect());
         self.remove_unbound_exchange(name);
     }

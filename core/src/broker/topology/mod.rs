@@ -3,8 +3,12 @@
 mod arguments;
 mod bindings;
 pub(super) mod catalog;
+mod deletion;
 mod exchanges;
 pub(crate) mod explain;
+mod holds;
+mod in_cluster;
+mod node_owned;
 mod plan;
 mod policy;
 mod queue_keys;
@@ -14,6 +18,7 @@ mod replicas;
 mod request;
 mod router;
 mod sweep;
+mod unchanged;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -26,6 +31,7 @@ use slab::Slab;
 pub(crate) use self::arguments::{Arguments, INTERVAL, interval};
 pub(crate) use self::catalog::{CatalogEdit, Placement, Record, ShardClass};
 pub(crate) use self::exchanges::{Exchange, FIREHOSE};
+pub(crate) use self::node_owned::{Scope, Update, home_of, random_first_id};
 pub(crate) use self::plan::Plan;
 use self::policy::PolicyChanges;
 pub(crate) use self::policy::{CompiledPolicy, merge_policies};
@@ -89,6 +95,10 @@ pub(crate) struct Topology {
     max_queues: Option<u64>,
     /// How many of the queues are for direct reply-to. They are not listed, and do not count against `max_queues`.
     reply_queues: usize,
+    /// How many of the others are node-owned.
+    node_owned_queues: usize,
+    /// In a cluster, no later entry of the catalog has changed the exchanges, queues or bindings.
+    changed_at: u64,
     counters_of_deleted: Counters,
     /// Only the queue counts are kept here. [`Vhost`] counts connections and channels.
     pub churn: Churn,
@@ -99,7 +109,12 @@ pub(crate) struct Topology {
 pub(crate) struct Change<'a> {
     topology: &'a mut Topology,
     shards: &'a Shards,
+    scope: Scope,
     edit: CatalogEdit,
+    /// What has happened to this node's own queues, for the other nodes of a cluster.
+    updates: Vec<Update>,
+    /// The exchanges that this node's own queues no longer need to hold.
+    releases: Vec<(String, QueueId)>,
     /// Set when a request declared something durable that already exists. Its record may not be fsynced yet, so the
     /// reply must still wait.
     needs_catalog_fsync: bool,
@@ -117,6 +132,8 @@ impl Vhost {
             policy_changes: PolicyChanges::default(),
             max_queues: None,
             reply_queues: 0,
+            node_owned_queues: 0,
+            changed_at: 0,
             counters_of_deleted: Counters::default(),
             churn: Churn::default(),
             is_deleted: false,
@@ -162,8 +179,27 @@ impl Vhost {
         work: impl FnOnce(&mut Change<'_>) -> T,
     ) -> (T, bool) {
         self.version.fetch_add(1, Ordering::Release);
-        let mut change = Change { topology, shards, edit: CatalogEdit::default(), needs_catalog_fsync: false };
+        let mut change = Change {
+            topology,
+            shards,
+            scope: Scope::Catalog,
+            edit: CatalogEdit::default(),
+            updates: Vec::new(),
+            releases: Vec::new(),
+            needs_catalog_fsync: false,
+        };
         let outcome = work(&mut change);
+        if let Some(cluster) = shards.cluster() {
+            if change.edit.has_records() {
+                change.topology.changed_at = cluster.current_entry();
+            }
+            if !change.updates.is_empty() {
+                cluster.share(&self.name, &change.updates);
+            }
+            for (exchange, queue) in change.releases {
+                cluster.release_exchange(self, exchange, queue);
+            }
+        }
         (outcome, change.edit.commit(shards) || change.needs_catalog_fsync)
     }
 }
@@ -181,8 +217,9 @@ impl Topology {
         self.exchanges.items.len()
     }
 
-    fn queue_count(&self) -> usize {
-        self.queues.items.len() - self.reply_queues
+    fn queue_count(&self, scope: Scope) -> usize {
+        let unseen = if scope == Scope::Catalog { self.node_owned_queues } else { 0 };
+        self.queues.items.len() - self.reply_queues - unseen
     }
 
     pub(crate) fn counters_of_deleted(&self) -> Counters {
@@ -205,7 +242,8 @@ impl Topology {
 }
 
 impl Change<'_> {
-    /// Whether an item gets a catalog record. A single node records only durable items, and a cluster all.
+    /// Whether an item that is not node-owned gets a catalog record. A single node records only durable items, and a
+    /// cluster all.
     fn is_cataloged(&self, is_durable: bool) -> bool {
         is_durable || self.shards.cluster().is_some()
     }
@@ -224,6 +262,10 @@ impl Change<'_> {
             Record::Exchange { spec, delay_queue, .. } => self.add_exchange(spec, delay_queue),
             Record::Queue { spec, placement, owner, .. } => self.add_queue(spec, owner, Some(placement)).map(drop),
             Record::Binding { binding, .. } => self.add_binding(binding).map(drop),
+            Record::Hold { exchange, queue, .. } if self.shards.cluster().is_some() => {
+                self.hold_exchange(&exchange, queue);
+                Ok(())
+            }
             _ => Ok(()),
         };
         self.edit = CatalogEdit::default();

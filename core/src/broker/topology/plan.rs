@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::exchanges::Exchange;
 use super::queues::{Declarer, check_queue_limit, with_default_type};
-use super::{Vhost, check_new_name, queue_settings};
+use super::{Scope, Vhost, check_new_name, queue_settings};
 use crate::types::error::{Error, Resource, Result};
 use crate::types::queue_config::QueueKind;
 use crate::types::spec::{Binding, Destination, ExchangeSpec, QueueSpec};
@@ -14,6 +14,7 @@ use crate::types::spec::{Binding, Destination, ExchangeSpec, QueueSpec};
 /// A vhost together with the declarations that have been checked so far.
 pub(crate) struct Plan<'a> {
     vhost: Arc<Vhost>,
+    scope: Scope,
     pub default_queue_type: Option<String>,
     pub max_queues: Option<u64>,
     /// The exchanges that would be new. A refused one is `None`, so that its bindings do not cause further errors.
@@ -22,12 +23,12 @@ pub(crate) struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    pub(crate) fn new(vhost: Arc<Vhost>) -> Self {
+    pub(crate) fn new(vhost: Arc<Vhost>, scope: Scope) -> Self {
         let topology = vhost.read();
         let default_queue_type = topology.spec.default_queue_type.clone();
         let max_queues = topology.max_queues;
         drop(topology);
-        Self { vhost, default_queue_type, max_queues, exchanges: HashMap::default(), queues: HashMap::default() }
+        Self { vhost, scope, default_queue_type, max_queues, exchanges: HashMap::default(), queues: HashMap::default() }
     }
 
     pub(crate) fn add_exchange(&mut self, spec: &'a Arc<ExchangeSpec>) -> Result<()> {
@@ -52,7 +53,7 @@ impl<'a> Plan<'a> {
         if name.is_empty() || declared.exclusive {
             return Err(Error::invalid("name", "a defined queue needs a name, and cannot be exclusive"));
         }
-        if topology.queues.get(name).is_some() {
+        if topology.queues.get(name).is_some_and(|queue| self.scope.includes(queue)) {
             let current = &topology.queue_for(name, Declarer::OPERATOR)?.spec;
             let spec = with_default_type(declared, default_type, Some(current));
             return queue_settings::check_equivalent(&spec, current, resource());
@@ -69,7 +70,7 @@ impl<'a> Plan<'a> {
             check_new_name(name, resource)?;
         }
         queue_settings::resolve(&spec, &topology.vhost)?;
-        check_queue_limit(topology.queue_count() + self.queues.len() - 1, self.max_queues, &topology.vhost)
+        check_queue_limit(topology.queue_count(self.scope) + self.queues.len() - 1, self.max_queues, &topology.vhost)
     }
 
     /// Fails unless a stream with this name exists or is planned.
@@ -88,7 +89,11 @@ impl<'a> Plan<'a> {
 
     pub(crate) fn add_binding(&self, binding: &Binding) -> Result<()> {
         let topology = self.vhost.read();
-        topology.check_may_bind(binding, Declarer::OPERATOR)?;
+        match &binding.destination {
+            // A planned queue takes its name from any node-owned one.
+            Destination::Queue(name) if self.queues.contains_key(&**name) => topology.check_key_and_source(binding)?,
+            _ => topology.check_may_bind(binding, Declarer::OPERATOR)?,
+        }
         let exchange = |name: &str| match self.exchanges.get(name) {
             Some(planned) => Ok(planned.as_ref()),
             None => topology.exchange(name).map(Some),

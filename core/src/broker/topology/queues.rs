@@ -9,14 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::catalog::{Placement, Record, ShardClass};
 use super::policy::Policies;
-use super::{Change, QueueAddr, Topology, check_new_name, queue_settings};
+use super::{Change, QueueAddr, Scope, Topology, Update, check_new_name, queue_settings};
 use crate::types::error::{Error, Resource, Result};
-use crate::types::ids::ClientId;
+use crate::types::ids::{ClientId, QueueId};
 use crate::types::message::{Table, Value};
 use crate::types::names::MAX_NAME_LEN;
 use crate::types::queue_config::{QueueConfig, QueueKind};
 use crate::types::spec::{Binding, DeleteIf, QueueSpec};
-use crate::types::stats::QueueStats;
 
 /// The prefix of the queues that implement direct reply-to.
 pub(crate) const REPLY_QUEUE_PREFIX: &str = "amq.rabbitmq.reply-to.";
@@ -112,19 +111,14 @@ pub(crate) fn generate_name(prefix: &str) -> String {
     format!("{prefix}{}", base64::engine::general_purpose::URL_SAFE_NO_PAD.encode(uuid::Uuid::new_v4()))
 }
 
-impl DeleteIf {
-    pub(crate) fn check(self, stats: &QueueStats, queue: &str, vhost: &str) -> Result<()> {
-        let wrong = |state| Err(Error::WrongState { resource: Resource::queue(queue, vhost), state });
-        if self.unused && stats.consumers > 0 {
-            return wrong("in use");
-        }
-        if self.empty && stats.ready + stats.backing_off + stats.leaving > 0 { wrong("not empty") } else { Ok(()) }
-    }
-}
-
 impl Topology {
     pub(crate) fn queue(&self, name: &str) -> Result<&Queue> {
         self.queues.get(name).ok_or_else(|| Error::NotFound(Resource::queue(name, &self.vhost)))
+    }
+
+    /// `None` also if the name now belongs to another queue.
+    pub(crate) fn queue_with_id(&self, name: &str, id: QueueId) -> Option<&Queue> {
+        self.queues.get(name).filter(|queue| queue.addr.key.id == id)
     }
 
     pub(crate) fn stream_names(&self) -> Vec<Arc<str>> {
@@ -149,41 +143,51 @@ impl Topology {
             _ => Ok(queue),
         }
     }
+
+    /// The queue that a declaration finds, or `None` if it would make a new one. Fails unless the two are alike.
+    pub(super) fn find_equivalent(&self, spec: &QueueSpec, by: Declarer, scope: Scope) -> Result<Option<&Queue>> {
+        if !self.queues.get(&spec.name).is_some_and(|queue| scope.includes(queue)) {
+            return Ok(None);
+        }
+        let resource = || Resource::queue(&spec.name, &self.vhost);
+        let queue = self.queue_for(&spec.name, by.client)?;
+        if spec.exclusive != queue.spec.exclusive {
+            return Err(Error::Locked(resource()));
+        }
+        let typed = with_default_type(spec, self.spec.default_queue_type.as_deref(), Some(&queue.spec));
+        queue_settings::check_equivalent(&typed, &queue.spec, resource()).map(|()| Some(queue))
+    }
+
+    pub(super) fn count_declaration(&mut self, spec: &QueueSpec, is_new: bool) {
+        if !spec.is_for_replies() {
+            self.churn.queues_declared += 1;
+            self.churn.queues_created += u64::from(is_new);
+        }
+    }
 }
 
 impl Change<'_> {
     /// Returns where the queue is, and whether it is new.
     pub(crate) fn declare_queue(&mut self, spec: QueueSpec, by: Declarer) -> Result<(QueueAddr, bool)> {
-        let is_counted = !spec.is_for_replies();
-        let (addr, is_new) = self.find_or_add_queue(spec, by)?;
-        self.topology.churn.queues_declared += u64::from(is_counted);
-        self.topology.churn.queues_created += u64::from(is_counted && is_new);
-        Ok((addr, is_new))
-    }
-
-    fn find_or_add_queue(&mut self, spec: QueueSpec, by: Declarer) -> Result<(QueueAddr, bool)> {
-        let resource = || Resource::queue(&spec.name, &self.vhost);
-        let current = self.queues.get(&spec.name).map(|queue| &*queue.spec);
-        let typed = with_default_type(&spec, self.spec.default_queue_type.as_deref(), current);
-        if current.is_some() {
-            let queue = self.queue_for(&spec.name, by.client)?;
-            if spec.exclusive != queue.spec.exclusive {
-                return Err(Error::Locked(resource()));
-            }
-            queue_settings::check_equivalent(&typed, &queue.spec, resource())?;
+        if let Some(queue) = self.topology.find_equivalent(&spec, by, self.scope)? {
             let addr = queue.addr;
             self.needs_catalog_fsync |= queue.is_stored();
+            self.topology.count_declaration(&spec, false);
             return Ok((addr, false));
         }
         if !by.generated_name {
-            check_new_name(&spec.name, resource)?;
+            check_new_name(&spec.name, || Resource::queue(&spec.name, &self.vhost))?;
         }
         if !spec.is_for_replies() {
-            check_queue_limit(self.queue_count(), self.max_queues, &self.vhost)?;
+            check_queue_limit(self.queue_count(self.scope), self.max_queues, &self.vhost)?;
         }
         let owner = spec.exclusive.then_some(by.client);
-        let spec = if let Cow::Owned(typed) = typed { typed } else { spec };
-        Ok((self.add_queue(Arc::new(spec), owner, None)?, true))
+        let typed = with_default_type(&spec, self.spec.default_queue_type.as_deref(), None);
+        let spec = Arc::new(if let Cow::Owned(typed) = typed { typed } else { spec });
+        let placement = self.shards.cluster().filter(|_| self.scope == Scope::Node).map(|it| it.place_node_owned());
+        let addr = self.add_queue(spec.clone(), owner, placement)?;
+        self.topology.count_declaration(&spec, true);
+        Ok((addr, true))
     }
 
     /// Replaces a queue's arguments, as far as a policy could change them.
@@ -192,7 +196,12 @@ impl Change<'_> {
         if queue.spec.arguments == arguments {
             return Ok(());
         }
-        let spec = QueueSpec { arguments, ..(*queue.spec).clone() };
+        self.set_queue_spec(Arc::new(QueueSpec { arguments, ..(*queue.spec).clone() }))
+    }
+
+    pub(super) fn set_queue_spec(&mut self, spec: Arc<QueueSpec>) -> Result<()> {
+        let name = &*spec.name;
+        let queue = self.queue(name)?;
         let config = queue.policies.resolve(&spec, &self.vhost)?;
         let shape = |config: &QueueConfig| (config.kind, config.max_priority, config.single_active_consumer);
         if shape(&config) != shape(&queue.config) {
@@ -201,12 +210,19 @@ impl Change<'_> {
         }
         let Some(number) = self.queues.number(name) else { return Ok(()) };
         self.reconfigure_queue(number, config);
-        self.topology.queues[number].spec = Arc::new(spec);
+        self.topology.queues[number].spec = spec;
+        self.record_queue(number);
+        Ok(())
+    }
+
+    /// Logs a new or changed queue in the catalog, or shares it if it is node-owned.
+    fn record_queue(&mut self, number: u32) {
         let queue = &self.topology.queues[number];
-        if self.is_cataloged(queue.is_stored()) {
+        if queue.addr.is_node_owned() {
+            self.share(queue.addr.key.id, queue.as_update());
+        } else if self.is_cataloged(queue.is_stored()) {
             self.edit.put(&queue.record());
         }
-        Ok(())
     }
 
     pub(super) fn reconfigure_queue(&mut self, number: u32, config: QueueConfig) {
@@ -230,15 +246,16 @@ impl Change<'_> {
         } else {
             ShardClass::Scratch
         };
+        // Only a node-owned queue can have the name here. It gives way, on every node alike.
+        self.remove_queue(&spec.name);
         let (addr, config) = self.start_queue(config, placement.unwrap_or_else(|| self.shards.place_queue(class)));
         let reads_properties = config.reads_properties();
         let queue =
             Queue { spec: spec.clone(), config, reads_properties, addr, owner, bindings: HashSet::default(), policies };
         self.topology.reply_queues += usize::from(queue.is_for_replies());
-        if self.is_cataloged(queue.is_stored()) {
-            self.edit.put(&queue.record());
-        }
-        self.topology.queues.insert(&spec.name, queue);
+        self.topology.node_owned_queues += usize::from(addr.is_node_owned() && !queue.is_for_replies());
+        let number = self.topology.queues.insert(&spec.name, queue);
+        self.record_queue(number);
         Ok(addr)
     }
 
@@ -254,8 +271,19 @@ impl Change<'_> {
         if self.queues.get(name).is_none() {
             return Ok(0);
         }
-        let stats = self.shards.queue_stats(self.queue_for(name, client)?.addr);
-        only.check(&stats, name, &self.vhost)?;
+        let addr = self.queue_for(name, client)?.addr;
+        let stats = match self.shards.serving(addr.shard).filter(|_| addr.is_node_owned()) {
+            Some(engine) => {
+                let stats = engine.with(|shard| only.drop_queue(shard, addr.key, name, &self.vhost))?;
+                self.topology.counters_of_deleted += &stats.counters;
+                stats
+            }
+            None => {
+                let stats = self.shards.queue_stats(addr);
+                only.check(&stats, name, &self.vhost)?;
+                stats
+            }
+        };
         self.remove_queue(name);
         Ok(stats.ready)
     }
@@ -267,14 +295,27 @@ impl Change<'_> {
         }
     }
 
+    /// Deletes a queue, unless the name now belongs to another.
+    pub(crate) fn remove_queue_with_id(&mut self, name: &str, id: QueueId) {
+        if self.queue_with_id(name, id).is_some() {
+            self.remove_queue(name);
+        }
+    }
+
     pub(super) fn remove_queue(&mut self, name: &str) {
-        let bindings = self.queues.get(name).map(|queue| queue.bindings.iter().cloned().collect());
-        self.remove_bindings(bindings.unwrap_or_default());
+        let Some(queue) = self.queues.get(name) else { return };
+        let earlier_updates = self.updates.len();
+        self.remove_bindings(queue.bindings.iter().cloned().collect());
         let Some(queue) = self.topology.queues.remove(name) else { return };
         self.topology.counters_of_deleted += &self.shards.queue_stats(queue.addr).counters;
         self.topology.churn.queues_deleted += u64::from(!queue.is_for_replies());
         self.topology.reply_queues -= usize::from(queue.is_for_replies());
-        if self.is_cataloged(queue.is_stored()) {
+        if queue.addr.is_node_owned() {
+            self.topology.node_owned_queues -= usize::from(!queue.is_for_replies());
+            // The deletion implies the unbinding.
+            self.updates.truncate(earlier_updates);
+            self.share(queue.addr.key.id, Update::Delete(queue.config.name.clone(), queue.addr.key.id));
+        } else if self.is_cataloged(queue.is_stored()) {
             self.edit.remove(&queue.record());
         }
         self.edit.drop_queue(queue.addr.placement());

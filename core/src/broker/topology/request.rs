@@ -5,17 +5,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::queues::Declarer;
-use super::{Change, QueueAddr, Vhost};
+use super::{Change, QueueAddr, Scope, Vhost};
 use crate::broker::BrokerState;
-use crate::broker::cluster::{CatalogOp, CatalogOutcome};
-use crate::broker::rpc::queue::TouchQueue;
-use crate::types::error::Result;
+use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::{ClientId, QueueId};
 use crate::types::message::Table;
-use crate::types::spec::{Binding, DeleteIf, ExchangeSpec, QueueSpec};
-use crate::types::stats::QueueStats;
-
-const COUNT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(3);
+use crate::types::spec::{Binding, DeleteIf, Destination, ExchangeSpec, QueueSpec};
 
 /// Stored by position: add variants at the end.
 #[derive(Serialize, Deserialize)]
@@ -36,7 +31,7 @@ pub(crate) enum TopologyRequest {
         only_if: DeleteIf,
         client: ClientId,
     },
-    /// Deletes an auto-delete or expired queue, unless the name now belongs to another queue.
+    /// Deletes a queue that its shard has found unused or empty, unless the name now belongs to another queue.
     DeleteUnused {
         name: Arc<str>,
         id: QueueId,
@@ -47,6 +42,35 @@ pub(crate) enum TopologyRequest {
     },
     Bind(Binding, ClientId),
     Unbind(Binding, ClientId),
+    /// See `holds.rs`.
+    HoldExchange {
+        name: String,
+        queue: QueueId,
+    },
+    ReleaseExchange {
+        name: String,
+        queue: QueueId,
+    },
+}
+
+impl TopologyRequest {
+    /// The name of the queue that the request is about.
+    pub(super) fn queue(&self) -> Option<&str> {
+        match self {
+            Self::DeclareQueue(spec, _) => Some(&spec.name),
+            Self::UpdateQueue { name, .. } | Self::DeleteQueue { name, .. } | Self::DeleteOwned { name, .. } => {
+                Some(name)
+            }
+            Self::DeleteUnused { name, .. } => Some(name),
+            Self::Bind(binding, _) | Self::Unbind(binding, _) => {
+                matches!(binding.destination, Destination::Queue(_)).then(|| binding.destination.name())
+            }
+            Self::DeclareExchange(_)
+            | Self::DeleteExchange { .. }
+            | Self::HoldExchange { .. }
+            | Self::ReleaseExchange { .. } => None,
+        }
+    }
 }
 
 /// The result of a [`TopologyRequest`]. Each kind of request sets only the fields that concern it.
@@ -59,8 +83,29 @@ pub(crate) struct TopologyResponse {
 }
 
 impl Change<'_> {
+    /// Applies a request that is not in a cluster's log. There, it can change only this node's own queues.
+    pub(super) fn apply_locally(&mut self, request: TopologyRequest) -> Result<TopologyResponse> {
+        if self.shards.cluster().is_some() {
+            self.scope = Scope::Node;
+        }
+        self.apply(request)
+    }
+
+    /// Fails if the request would change a queue that is not for this kind of change to touch. A queue of another kind
+    /// can take the name at any time.
+    fn check_scope(&self, request: &TopologyRequest) -> Result<()> {
+        let Some(queue) = request.queue().and_then(|name| self.queues.get(name)) else { return Ok(()) };
+        let is_allowed = match (request, self.scope) {
+            (TopologyRequest::DeclareQueue(..) | TopologyRequest::DeleteUnused { .. }, _) => true,
+            (_, Scope::Node) => self.is_home_of(queue.addr.key.id),
+            (_, Scope::Catalog) => !queue.addr.is_node_owned(),
+        };
+        if is_allowed { Ok(()) } else { Err(Error::Locked(Resource::queue(&queue.spec.name, &self.vhost))) }
+    }
+
     pub(crate) fn apply(&mut self, request: TopologyRequest) -> Result<TopologyResponse> {
         self.check_not_deleted()?;
+        self.check_scope(&request)?;
         let mut response = TopologyResponse::default();
         match request {
             TopologyRequest::DeclareExchange(spec) => response.is_new = self.declare_exchange(spec)?,
@@ -75,20 +120,22 @@ impl Change<'_> {
                 response.ready = self.delete_queue(&name, only_if, client)?
             }
             TopologyRequest::DeleteUnused { name, id } => {
-                if self.queues.get(&name).is_some_and(|queue| queue.addr.key.id == id) {
-                    self.remove_queue(&name);
+                if self.scope == Scope::Catalog || self.is_home_of(id) {
+                    self.remove_queue_with_id(&name, id);
                 }
             }
             TopologyRequest::DeleteOwned { name, client } => self.delete_owned(&name, client),
             TopologyRequest::Bind(binding, client) => response.is_new = self.bind(binding, client)?,
             TopologyRequest::Unbind(binding, client) => self.unbind(binding, client)?,
+            TopologyRequest::HoldExchange { name, queue } => self.hold_exchange(&name, queue),
+            TopologyRequest::ReleaseExchange { name, queue } => self.release_exchange(&name, queue),
         }
         Ok(response)
     }
 }
 
 impl BrokerState {
-    /// Applies a change. Returns once it is fsynced, or in a cluster once every node with a lease has applied it.
+    /// Applies a change. Returns once it is fsynced, or in a cluster once it is in force on every node.
     pub(crate) async fn request(
         &self,
         vhost: &Vhost,
@@ -102,54 +149,12 @@ impl BrokerState {
             }
             return response;
         };
-        vhost.read().check_not_deleted()?;
-        match Box::pin(cluster.propose(CatalogOp::Topology { vhost: vhost.name.clone(), request, session_epoch }))
-            .await?
-        {
-            CatalogOutcome::Topology(response) => Ok(response),
-            _ => Ok(TopologyResponse::default()),
-        }
+        Box::pin(self.request_in_cluster(cluster, vhost, request, session_epoch)).await
     }
 
-    /// Returns how many messages were ready in the queue.
-    pub(crate) async fn delete_queue(
-        self: &Arc<Self>,
-        vhost: &Vhost,
-        name: &str,
-        only_if: DeleteIf,
-        client: ClientId,
-        session_epoch: Option<u64>,
-    ) -> Result<u64> {
-        let delete = |only_if| {
-            self.request(vhost, TopologyRequest::DeleteQueue { name: name.into(), only_if, client }, session_epoch)
-        };
-        if self.shards.cluster().is_none() {
-            return Ok(delete(only_if).await?.ready);
-        }
-        // Only the queue's leader knows its contents, but every node must reach the same decision. So check the
-        // conditions here, and propose an unconditional deletion.
-        let addr = vhost.read().queue_for(name, client).ok().map(|queue| queue.addr);
-        let stats = match addr {
-            None => QueueStats::default(),
-            Some(addr) if only_if.unused || only_if.empty => self.call(addr, TouchQueue).await?,
-            // A queue without a leader can be deleted too.
-            Some(addr) => {
-                let stats = tokio::time::timeout(COUNT_TIMEOUT, self.call(addr, TouchQueue)).await;
-                stats.ok().and_then(Result::ok).unwrap_or_default()
-            }
-        };
-        only_if.check(&stats, name, &vhost.name)?;
-        delete(DeleteIf::default()).await.map(|_| stats.ready)
-    }
-
-    pub(crate) fn request_and_forget(&self, vhost: &Vhost, request: TopologyRequest) {
-        match self.shards.cluster() {
-            None => drop(vhost.change(&self.shards, |change| change.apply(request))),
-            Some(cluster) => cluster.propose_and_forget(CatalogOp::Topology {
-                vhost: vhost.name.clone(),
-                request,
-                session_epoch: None,
-            }),
-        }
+    /// Deletes an exclusive queue whose client has gone. A cluster's other nodes hear of it afterwards.
+    pub(crate) fn delete_owned(&self, vhost: &Vhost, name: String, client: ClientId) {
+        let _ =
+            vhost.change(&self.shards, |change| change.apply_locally(TopologyRequest::DeleteOwned { name, client }));
     }
 }

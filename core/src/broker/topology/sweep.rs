@@ -8,10 +8,9 @@ use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
 
 use super::exchanges::Exchange;
 use super::queues::Queue;
-use super::{Change, Topology, Vhost};
+use super::{Change, QueueAddr, Topology, Vhost};
 use crate::broker::definitions::Policy;
 use crate::broker::shards::Shards;
-use crate::types::shard_id::ShardId;
 use crate::types::spec::{Binding, Destination};
 use crate::types::stats::QueueStats;
 
@@ -112,11 +111,11 @@ impl Vhost {
         found
     }
 
-    /// Deletes the queues whose shards were lost with a node.
-    pub(crate) fn delete_queues_on(&self, shards: &Shards, is_lost: impl Fn(ShardId) -> bool) {
+    /// Deletes the queues that were lost with a node's session.
+    pub(crate) fn delete_queues(&self, shards: &Shards, is_lost: impl Fn(QueueAddr) -> bool) {
         let numbers = self.read().queues.all_numbers();
         self.change_each(shards, numbers, |change, number| {
-            let queue = change.queues.items.get(number as usize).filter(|queue| is_lost(queue.addr.shard));
+            let queue = change.queues.items.get(number as usize).filter(|queue| is_lost(queue.addr));
             if let Some(spec) = queue.map(|queue| queue.spec.clone()) {
                 change.remove_queue(&spec.name);
             }

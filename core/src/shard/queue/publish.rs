@@ -145,6 +145,10 @@ impl Shard {
                             *worst = status.max(*worst);
                         }
                     }
+                } else if self.tombstones.contains(publish.queue.id)
+                    && let Some(status) = statuses.get_mut(publish.status as usize)
+                {
+                    *status = PublishStatus::Refused;
                 }
                 next += taken * stride;
             }
