@@ -6,6 +6,7 @@ mod backup;
 mod bad_input;
 mod check;
 mod cluster;
+mod cluster_topology;
 mod command_line;
 mod configuration;
 mod conformance;
