@@ -7,6 +7,7 @@ mod bad_input;
 mod check;
 mod cluster;
 mod cluster_operator;
+mod cluster_topology;
 mod command_line;
 mod configuration;
 mod conformance;

@@ -14,7 +14,6 @@ use super::{Cluster, migrate};
 use crate::broker::BrokerState;
 use crate::broker::definitions::{AdminRequest, AdminResponse};
 use crate::broker::topology::{Placement, ShardClass, TopologyRequest, TopologyResponse};
-use crate::engine::Engine;
 use crate::types::codec;
 use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::QueueId;
@@ -30,6 +29,10 @@ pub(crate) struct CatalogState {
     pub last_queue: QueueId,
     /// The incarnation and serial of each node's last batch, for dropping duplicates.
     last_batches: BTreeMap<NodeId, (u64, u64)>,
+    /// Set by the first `Join` of format 2. The entries before it must place their queues as format 1 did. A snapshot
+    /// stores this separately, at its end.
+    #[serde(skip)]
+    is_past_format_1: bool,
     /// The node whose batch is being applied.
     #[serde(skip)]
     origin: NodeId,
@@ -96,7 +99,9 @@ impl CatalogState {
             migrate::renumber_scratch_shards(state.records.values_mut())?;
             vec![SCRATCH_PER_NODE; state.membership.nodes.len()]
         } else {
-            codec::decode(rest)?
+            let scratch_shards;
+            (scratch_shards, state.is_past_format_1) = codec::decode(rest)?;
+            scratch_shards
         };
         for (member, count) in state.membership.nodes.values_mut().zip(scratch_shards) {
             member.scratch_shards = count;
@@ -115,6 +120,9 @@ impl CatalogState {
     pub(crate) fn place_queue(&mut self, class: ShardClass) -> Placement {
         self.last_queue += 1;
         let shard = match class {
+            ShardClass::Durable { replicas } if !self.is_past_format_1 => {
+                self.membership.place_exactly(self.last_queue, replicas).unwrap_or(ShardId::FIRST)
+            }
             ShardClass::Durable { replicas } => self.membership.place_queue(self.last_queue, replicas),
             ShardClass::Scratch => {
                 let count = self.membership.nodes.get(&self.origin).map_or(1, |member| member.scratch_shards);
@@ -129,6 +137,7 @@ impl Cluster {
     /// Applies a committed entry. `None` is an entry that only Raft itself uses. Blocks.
     pub(super) fn apply(&self, shared: &BrokerState, index: u64, entry: Option<&[u8]>) -> io::Result<()> {
         let _applying = self.applying.lock();
+        self.begin_entry(index);
         let mut outcomes = None;
         match entry.map(codec::decode).transpose()? {
             None => {}
@@ -201,16 +210,10 @@ impl Cluster {
 
     fn apply_op(&self, shared: &BrokerState, node: NodeId, index: u64, op: CatalogOp) -> Result<CatalogOutcome> {
         match op {
-            CatalogOp::JoinOfFormat1 => {
-                return self.apply_op(shared, node, index, CatalogOp::Join { scratch_shards: SCRATCH_PER_NODE });
-            }
+            CatalogOp::JoinOfFormat1 => return Ok(self.begin_node_session(shared, node, index, SCRATCH_PER_NODE)),
             CatalogOp::Join { scratch_shards } => {
-                self.end_node_session(shared, node);
-                if let Some(member) = self.state.lock().membership.nodes.get_mut(&node) {
-                    member.session_epoch = Some(index);
-                    member.scratch_shards = scratch_shards.clamp(1, MAX_SHARDS as u16);
-                }
-                return Ok(CatalogOutcome::Joined(index));
+                self.state.lock().is_past_format_1 = true;
+                return Ok(self.begin_node_session(shared, node, index, scratch_shards));
             }
             CatalogOp::Barrier => {}
             CatalogOp::Leave => self.end_node_session(shared, node),
@@ -237,15 +240,28 @@ impl Cluster {
         Ok(CatalogOutcome::Done)
     }
 
-    fn session_epoch_of(&self, node: NodeId) -> Option<u64> {
+    pub(super) fn session_epoch_of(&self, node: NodeId) -> Option<u64> {
         self.state.lock().membership.nodes.get(&node)?.session_epoch
+    }
+
+    fn begin_node_session(&self, shared: &BrokerState, node: NodeId, index: u64, shards: u16) -> CatalogOutcome {
+        self.end_node_session(shared, node);
+        if let Some(member) = self.state.lock().membership.nodes.get_mut(&node) {
+            member.session_epoch = Some(index);
+            member.scratch_shards = shards.clamp(1, MAX_SHARDS as u16);
+        }
+        CatalogOutcome::Joined(index)
     }
 
     /// Ends a node's session, and deletes its transient and exclusive queues.
     fn end_node_session(&self, shared: &BrokerState, node: NodeId) {
         if self.state.lock().membership.nodes.get_mut(&node).and_then(|member| member.session_epoch.take()).is_some() {
             for vhost in shared.all_vhosts() {
-                vhost.delete_queues_on(&shared.shards, |shard| owner_of(shard) == Some(node));
+                // Without a session, this node no longer hears of the other nodes' exclusive queues.
+                vhost.delete_queues(&shared.shards, |addr| {
+                    owner_of(addr.shard) == Some(node) || (node == self.node && addr.is_node_owned())
+                });
+                vhost.release_exchanges_of(&shared.shards, node);
             }
         }
     }
@@ -291,37 +307,28 @@ impl Cluster {
     pub(super) fn save(&self) -> Vec<u8> {
         let state = self.state.lock();
         let scratch_shards: Vec<_> = state.membership.nodes.values().map(|member| member.scratch_shards).collect();
-        codec::encode(&(&*state, scratch_shards))
+        codec::encode(&(&*state, scratch_shards, state.is_past_format_1))
     }
 
     /// Replaces the whole catalog with a snapshot. A node that needs one has been away too long to keep its clients.
     /// Blocks.
-    pub(super) fn install(&self, shared: &BrokerState, index: u64, snapshot: &[u8]) -> io::Result<()> {
+    pub(super) fn install(self: &Arc<Self>, shared: &BrokerState, index: u64, snapshot: &[u8]) -> io::Result<()> {
         let _applying = self.applying.lock();
+        self.begin_entry(index);
         self.leave_service(shared);
+        for vhost in shared.all_vhosts() {
+            vhost.delete_queues(&shared.shards, |addr| addr.is_node_owned());
+        }
         *self.state.lock() = CatalogState::decode(snapshot)?;
         shared.clear_catalog();
         self.restore_records(shared)?;
         for (shard, engine) in self.led_shards() {
-            self.reconcile(shared, shard, &engine);
+            let dropped = self.reconcile(shared, shard, &engine);
+            if !dropped.is_empty() {
+                self.delete_once_committed(&engine, dropped);
+            }
         }
         self.publish_applied(shared, index);
         Ok(())
-    }
-
-    /// Creates, configures and drops a shard's queues to match the catalog. `applying` must be held.
-    pub(super) fn reconcile(&self, shared: &BrokerState, shard: ShardId, engine: &Engine) {
-        let mut queues: Vec<_> =
-            shared.all_vhosts().iter().flat_map(|vhost| vhost.read().queue_configs_on(shard)).collect();
-        queues.sort_unstable_by_key(|config| config.queue_id);
-        let last_queue = self.state.lock().last_queue;
-        engine.with(|shard| shard.replica().drop_others(&queues, last_queue));
-        for chunk in queues.chunks(1024) {
-            engine.with(|shard| {
-                for config in chunk {
-                    shard.replica().configure_unless_dropped(config.clone());
-                }
-            });
-        }
     }
 }

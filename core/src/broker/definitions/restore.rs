@@ -60,6 +60,7 @@ impl BrokerState {
             Record::Initialized => return Ok(()),
             Record::Exchange { ref vhost, .. }
             | Record::Queue { ref vhost, .. }
+            | Record::Hold { ref vhost, .. }
             | Record::Binding { ref vhost, .. } => {
                 return self.vhost(vhost)?.change(&self.shards, |change| change.restore(record)).0;
             }
@@ -72,6 +73,7 @@ impl BrokerState {
             Record::Limit(limit) => Definition::Limit(limit),
             Record::Parameter(parameter) => Definition::Parameter(parameter),
             Record::Link(parameter) => Definition::Link(parameter),
+            Record::Tracing { vhost } => Definition::Tracing { vhost, on: true },
         };
         self.apply(definition, Source::Catalog).map(drop)
     }

@@ -154,4 +154,6 @@ rpcs! {
     ListAlarms: super::nodes::alarms::ListAlarms,
     ListLinks: super::nodes::links::ListLinks,
     RestartLink: super::nodes::links::RestartLink,
+    DropQueue: queue::DropQueue,
+    ShareInterest: super::cluster::ShareInterest,
 }

@@ -64,6 +64,16 @@ pub(crate) enum Record {
     Parameter(Parameter),
     Link(LinkParameter),
     AccessSecret(AccessSecret),
+    /// The vhost's firehose is on. Only a cluster stores this.
+    Tracing {
+        vhost: String,
+    },
+    /// A node-owned queue is bound to an auto-delete exchange. See `holds.rs`.
+    Hold {
+        vhost: Arc<str>,
+        exchange: String,
+        queue: QueueId,
+    },
 }
 
 impl Record {
@@ -79,10 +89,12 @@ impl Record {
             Self::Policy(it) => (60, codec::encode(&(&it.vhost, &it.name, it.operator))),
             Self::Limit(it) => (70, codec::encode(&(it.what, &it.of))),
             Self::Parameter(it) => (80, codec::encode(&it.name)),
+            Self::Tracing { vhost } => (90, codec::encode(vhost)),
             Self::Link(it) => (130, codec::encode(&(&it.vhost, &it.component, &it.name))),
             Self::Exchange { vhost, spec, .. } => (100, codec::encode(&(vhost, &spec.name))),
             Self::Queue { vhost, spec, .. } => (110, codec::encode(&(vhost, &spec.name))),
             Self::Binding { vhost, binding } => (120, codec::encode(&(vhost, binding))),
+            Self::Hold { vhost, exchange, queue } => (125, codec::encode(&(vhost, exchange, queue))),
         };
         [&[rank][..], &XxHash3_128::oneshot(&identity).to_le_bytes()].concat()
     }
@@ -91,6 +103,7 @@ impl Record {
     pub(crate) fn vhost(&self) -> Option<&str> {
         match self {
             Self::Exchange { vhost, .. } | Self::Queue { vhost, .. } | Self::Binding { vhost, .. } => Some(vhost),
+            Self::Hold { vhost, .. } => Some(vhost),
             Self::Policy(policy) => Some(&policy.vhost),
             _ => None,
         }
@@ -113,6 +126,10 @@ impl CatalogEdit {
 
     pub(crate) fn remove(&mut self, record: &Record) {
         self.rows.push((record.key(), None));
+    }
+
+    pub(super) fn has_records(&self) -> bool {
+        !self.rows.is_empty()
     }
 
     pub(crate) fn drop_queue(&mut self, placement: Placement) {
