@@ -30,9 +30,31 @@ enum Action {
         #[arg(long, short)]
         yes: bool,
     },
+
+    /// Turn a stopped node's data folder into a single node's, when most of its cluster is lost for good
+    Recover(Recover),
+}
+
+#[derive(Args, Clone)]
+pub struct Recover {
+    /// The node's TOML file of settings, if that names the data folder
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<std::path::PathBuf>,
+
+    /// The node's data folder [default: crossdock-data]
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: Option<String>,
+
+    /// Do not ask
+    #[arg(long, short)]
+    pub yes: bool,
 }
 
 impl Cluster {
+    pub(crate) fn as_recover(&self) -> Option<&Recover> {
+        if let Some(Action::Recover(flags)) = &self.action { Some(flags) } else { None }
+    }
+
     pub(crate) fn run(self, api: &Api, format: Format) -> Result<()> {
         let mut cluster = api.get("cluster")?;
         let Some(Action::Remove { node, yes }) = self.action else {
@@ -92,8 +114,12 @@ fn describe(cluster: &Json) -> String {
         let id = &node["id"];
         let leads = groups.iter().filter(|group| group["leader"] == *id).count().to_string();
         let replicas = groups.iter().filter(|group| group["members"].rows().contains(id)).count().to_string();
-        let state = if node["running"] == true { "running" } else { "down" };
-        let cells = [plain(id), node.text("name").into(), node.text("address").into(), state.into(), leads, replicas];
+        let state = match node["clock_offset_ms"].as_i64().unwrap_or(0) / 1000 {
+            _ if node["running"] != true => "down".into(),
+            -1..=1 => "running".into(),
+            seconds => format!("running, clock {seconds:+} s"),
+        };
+        let cells = [plain(id), node.text("name").into(), node.text("address").into(), state, leads, replicas];
         nodes.row(cells.into_iter().chain(nodes::cells(&node["resources"])));
     }
     let mut table = Table::new(&["GROUP", "STATE", "LEADER", "MEMBERS", "DOWN", "CATCHING UP", ">TERM", ">COMMITTED"]);
@@ -102,8 +128,10 @@ fn describe(cluster: &Json) -> String {
             if ids.is_empty() { "-".into() } else { ids.into_iter().map(plain).collect::<Vec<_>>().join(",") }
         };
         let all = |field: &str| list(group[field].rows().iter().collect());
-        let down: Vec<_> = group["members"].rows().iter().filter(|id| !group["online"].rows().contains(id)).collect();
-        let state = match (&group["leader"], down.len()) {
+        let catching_up: Vec<_> = group["behind"].rows().iter().chain(group["learners"].rows()).collect();
+        let is_down = |id: &&Json| !group["online"].rows().contains(id) && !catching_up.contains(id);
+        let down: Vec<_> = group["members"].rows().iter().filter(is_down).collect();
+        let state = match (&group["leader"], down.len() + catching_up.len()) {
             (Json::Null, _) => "leaderless",
             (_, 0) => "healthy",
             _ => "degraded",
@@ -114,7 +142,7 @@ fn describe(cluster: &Json) -> String {
             list(Some(&group["leader"]).filter(|leader| !leader.is_null()).into_iter().collect()),
             all("members"),
             list(down),
-            all("learners"),
+            list(catching_up),
             count(group.number("term")),
             count(group.number("committed")),
         ]);

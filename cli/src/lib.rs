@@ -50,12 +50,16 @@ pub enum Command {
     Definitions(WithConnection<definitions::Definitions>),
     /// Copy all that a running broker holds, as of one moment
     Backup(WithConnection<backup::Backup>),
-    /// Show the cluster's nodes and replicas, or remove a node
+    /// Show the cluster's nodes and replicas, remove a node, or make a survivor run alone
     Cluster(WithConnection<cluster::Cluster>),
 }
 
+pub use self::cluster::Recover;
+
 impl Command {
-    pub fn run(self) -> Result<()> {
+    /// `recover` carries out the one command that needs a broker's code and no running broker. It is told whether to
+    /// print JSON.
+    pub fn run(self, recover: impl FnOnce(Recover, bool) -> Result<()>) -> Result<()> {
         match self {
             Self::Status(invocation) => invocation.run(status::Status::run),
             Self::Queues(invocation) => invocation.run(queues::Queues::run),
@@ -68,7 +72,10 @@ impl Command {
             Self::Users(invocation) => invocation.run(users::Users::run),
             Self::Definitions(invocation) => invocation.run(definitions::Definitions::run),
             Self::Backup(invocation) => invocation.run(backup::Backup::run),
-            Self::Cluster(invocation) => invocation.run(cluster::Cluster::run),
+            Self::Cluster(invocation) => match invocation.command.as_recover() {
+                Some(flags) => recover(flags.clone(), invocation.json),
+                None => invocation.run(cluster::Cluster::run),
+            },
         }
     }
 }

@@ -1,29 +1,32 @@
 //! This node's member of one Raft group: openraft's instance, with its log and its state machine.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crossdock_core::cluster::{MemberId, Node, ShardId};
 use openraft::async_runtime::WatchReceiver;
-use openraft::{ChangeMembers, Config, EmptyNode, RaftMetrics, SnapshotPolicy};
+use openraft::{ChangeMembers, Config, EmptyNode, RaftMetrics, ServerState, SnapshotPolicy};
 use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::Instant;
 
 use crate::Settings;
+use crate::election::HEARTBEAT_INTERVAL;
 use crate::peers::{Peers, RaftPeers};
 use crate::state_machine::{Catalog, Shard, StateMachine};
 use crate::types::{Raft, Types, blocking};
 use crate::wal::Wal;
 
-const HEARTBEAT_MS: u64 = 60;
-/// The minimum and maximum. A follower starts an election after the maximum plus a random time between the two.
-const ELECTION_TIMEOUT_MS: (u64, u64) = (200, 350);
+/// `election.rs` starts the elections. To openraft, this is only how long it waits for a vote.
+const VOTE_TIMEOUT_MS: u64 = 20_000;
+
+/// A member is up to date if it has all that was committed this long ago.
+const MAX_LAG: Duration = Duration::from_secs(1);
 
 /// The number of catalog entries between two snapshots, and the number that is kept from before the last one.
 const CATALOG_SNAPSHOT_ENTRIES: u64 = 5000;
-
-/// A member that lacks at most this many entries counts as up to date.
-const MAX_UP_TO_DATE_LAG: u64 = 64;
 
 pub(crate) struct Group {
     /// `None` for the catalog.
@@ -31,6 +34,14 @@ pub(crate) struct Group {
     pub raft: Raft,
     pub machine: StateMachine,
     pub wal: Wal,
+    /// Set while this node hands the group over, and proposes nothing new.
+    pub is_handing_over: watch::Sender<bool>,
+    /// Whether this node serves the group's shard.
+    pub is_serving: watch::Sender<bool>,
+    /// When the last message from a leader came.
+    heard_at: Mutex<Instant>,
+    /// The commit index at recent times, the oldest first.
+    commits: Mutex<VecDeque<(Instant, u64)>>,
 }
 
 impl Group {
@@ -43,7 +54,7 @@ impl Group {
         let own_node = node.clone();
         let file_bytes = settings.catch_up_bytes / 4;
         let (wal, machine) = blocking(move || {
-            let wal = Wal::open(&own_node.log_directory(shard)?, file_bytes)?;
+            let wal = Wal::open(own_node.log_directory(shard)?, file_bytes)?;
             let machine = match shard {
                 None => StateMachine::Catalog(Arc::new(Catalog::open(own_node)?)),
                 Some(shard) => {
@@ -54,10 +65,13 @@ impl Group {
         })
         .await?;
         let config = Config {
-            heartbeat_interval: HEARTBEAT_MS,
-            election_timeout_min: ELECTION_TIMEOUT_MS.0,
-            election_timeout_max: ELECTION_TIMEOUT_MS.1,
-            enable_pre_vote: Some(true),
+            // This is also how long a heartbeat's answer may take.
+            heartbeat_interval: 2 * HEARTBEAT_INTERVAL.as_millis() as u64,
+            election_timeout_min: VOTE_TIMEOUT_MS,
+            election_timeout_max: VOTE_TIMEOUT_MS + 1,
+            enable_tick: false,
+            // A member whose folder was restored from a copy is sent what it lacks.
+            allow_log_reversion: Some(true),
             enable_leader_restore: Some(false),
             backoff: "20ms 40ms ...200ms".into(),
             snapshot_policy: shard
@@ -69,17 +83,25 @@ impl Group {
         let config = Arc::new(config.validate().map_err(io::Error::other)?);
         let network = RaftPeers { peers: peers.clone(), shard };
         let raft = Raft::new(node.identity().member, config, network, wal.clone(), machine.clone()).await;
-        Ok(Arc::new(Self { shard, raft: raft.map_err(io::Error::other)?, machine, wal }))
+        Ok(Arc::new(Self {
+            shard,
+            raft: raft.map_err(io::Error::other)?,
+            machine,
+            wal,
+            is_handing_over: watch::Sender::new(false),
+            is_serving: watch::Sender::new(false),
+            heard_at: Mutex::new(Instant::now()),
+            commits: Mutex::default(),
+        }))
     }
 
     pub(crate) async fn close(&self) {
         let _ = self.raft.shutdown().await;
-        let wal = self.wal.clone();
+        self.wal.close().await;
         let closing = self.machine.with(move |machine| {
             if let StateMachine::Shard(shard) = machine {
                 shard.lock().replica.stop();
             }
-            wal.close();
             Ok(())
         });
         let _ = closing.await;
@@ -90,13 +112,43 @@ impl Group {
     }
 
     pub(crate) fn leader(&self) -> Option<MemberId> {
-        self.raft.server_metrics().borrow_watched().current_leader
+        self.raft.server_metrics().borrow_watched().current_leader.filter(|&leader| leader != NOBODY)
+    }
+
+    /// Whether this node is the leader, and whether it is a voter.
+    pub(crate) fn role(&self) -> (bool, bool) {
+        let metrics = self.raft.server_metrics();
+        let metrics = metrics.borrow_watched();
+        (metrics.state == ServerState::Leader, metrics.membership_config.voter_ids().any(|id| id == metrics.id))
+    }
+
+    pub(crate) fn heard_at(&self) -> Instant {
+        *self.heard_at.lock()
+    }
+
+    pub(crate) fn note_heard(&self) {
+        *self.heard_at.lock() = Instant::now();
+    }
+
+    /// Call it a few times a second.
+    pub(crate) fn note_commit(&self, metrics: &RaftMetrics<Types>) {
+        let mut commits = self.commits.lock();
+        commits.push_back((Instant::now(), metrics.local_committed.map_or(0, |id| id.index)));
+        while commits.get(1).is_some_and(|(at, _)| at.elapsed() >= MAX_LAG) {
+            commits.pop_front();
+        }
+    }
+
+    /// Always false unless `metrics` are the leader's.
+    pub(crate) fn is_up_to_date(&self, metrics: &RaftMetrics<Types>, member: MemberId) -> bool {
+        let needed = self.commits.lock().front().map_or(u64::MAX, |&(_, index)| index);
+        matched_by(metrics, member).is_some_and(|matched| matched >= needed)
     }
 
     /// Waits until this node's view of the leader differs from `known`.
     pub(crate) async fn wait_for_leader_change(&self, known: Option<MemberId>) {
         let mut metrics = self.raft.server_metrics();
-        while metrics.borrow_watched().current_leader == known {
+        while metrics.borrow_watched().current_leader.filter(|&leader| leader != NOBODY) == known {
             if metrics.changed().await.is_err() {
                 std::future::pending().await
             }
@@ -118,7 +170,8 @@ impl Group {
             ChangeMembers::AddNodes(wanted.difference(&known).map(|&id| (id, EmptyNode {})).collect())
         } else if has_voters && known != wanted {
             ChangeMembers::RemoveNodes(&known - &wanted)
-        } else if !has_voters && membership.learner_ids().all(|id| !wanted.contains(&id) || is_up_to_date(&metrics, id))
+        } else if !has_voters
+            && membership.learner_ids().all(|id| !wanted.contains(&id) || self.is_up_to_date(&metrics, id))
         {
             ChangeMembers::ReplaceAllVoters(wanted)
         } else {
@@ -128,8 +181,10 @@ impl Group {
     }
 }
 
-/// Whether a member has nearly all of the log. Always false unless `metrics` are the leader's.
-pub(crate) fn is_up_to_date(metrics: &RaftMetrics<Types>, member: MemberId) -> bool {
-    let matched = metrics.replication.as_ref().and_then(|matched| *matched.get(&member)?);
-    matched.is_some_and(|matched| matched.index + MAX_UP_TO_DATE_LAG >= metrics.last_log_index.unwrap_or(0))
+/// The id of no member. `rescue.rs` writes an entry in its name.
+pub(crate) const NOBODY: MemberId = 0;
+
+/// The last index that a member is known to have. Only a leader knows.
+pub(crate) fn matched_by(metrics: &RaftMetrics<Types>, member: MemberId) -> Option<u64> {
+    metrics.replication.as_ref().and_then(|matched| *matched.get(&member)?).map(|matched| matched.index)
 }

@@ -5,28 +5,30 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossdock_core::cluster::{Entries, Replica};
+use openraft::ServerState;
 use openraft::async_runtime::WatchReceiver;
-use openraft::{Instant, ServerState};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use crate::NodeState;
+use crate::election::has_quorum;
 use crate::group::Group;
 use crate::state_machine::Shard;
 use crate::types::{Payload, Vote, blocking};
 
-const RETRY_DELAY: Duration = Duration::from_millis(20);
+const RETRY_DELAY: Duration = Duration::from_millis(10);
 
 /// A leader that has not heard from a majority for this long steps down, so that relays look for another.
-const QUORUM_TIMEOUT: Duration = Duration::from_millis(1500);
+pub(crate) const QUORUM_TIMEOUT: Duration = Duration::from_millis(1500);
 
-/// A leader steps down if an entry stays uncommitted for this long. openraft silently drops entries during a leadership
-/// transfer, and nothing else would notice if that transfer then failed.
-const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A leader starts afresh if an entry stays uncommitted for this long, since openraft reports no entry that it drops.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(25);
 
 pub(crate) async fn run(state: &NodeState, group: &Group, shard: &Arc<Mutex<Shard>>) -> io::Result<()> {
     let mut metrics = group.raft.server_metrics();
+    let mut is_handing_over = group.is_handing_over.subscribe();
     loop {
+        let _ = is_handing_over.wait_for(|&is_handing_over| !is_handing_over).await;
         let (vote, is_leader, voters) = {
             let metrics = metrics.borrow_watched();
             (metrics.vote, metrics.state == ServerState::Leader, metrics.membership_config.voter_ids().count())
@@ -37,12 +39,15 @@ pub(crate) async fn run(state: &NodeState, group: &Group, shard: &Arc<Mutex<Shar
             metrics.changed().await.map_err(io::Error::other)?;
             continue;
         }
+        group.is_serving.send_replace(true);
         tokio::select! {
             outcome = lead(group, shard) => outcome?,
             () = wait_until_not_leader(group, vote) => {}
         }
-        let shard = shard.clone();
-        blocking(move || shard.lock().step_down()).await?;
+        group.is_serving.send_replace(false);
+        let own = shard.clone();
+        blocking(move || own.lock().step_down()).await?;
+        group.machine.catch_up().await?;
         sleep(RETRY_DELAY).await;
     }
 }
@@ -60,18 +65,29 @@ async fn wait_until_not_leader(group: &Group, vote: Vote) {
     }
 }
 
-/// Begins a leader epoch and proposes the shard's entries, until that fails or stalls.
-async fn lead(group: &Group, shard: &Arc<Mutex<Shard>>) -> io::Result<()> {
-    let Ok(begin_entry) = group.raft.client_write(Payload(Replica::first_entry())).await else { return Ok(()) };
-    let entries = loop {
+/// Begins a leader epoch. Returns `None` if this node is no longer the leader.
+async fn take_over(group: &Group, shard: &Arc<Mutex<Shard>>) -> io::Result<Option<Entries>> {
+    let Ok(begin_entry) = group.raft.client_write(Payload(Replica::first_entry())).await else { return Ok(None) };
+    loop {
         let shard = shard.clone();
         match blocking(move || shard.lock().replica.take_over(begin_entry.log_id.index)).await? {
-            Some(entries) => break entries,
+            Some(entries) => return Ok(Some(entries)),
+            None if *group.is_handing_over.borrow() => return Ok(None),
             None => sleep(RETRY_DELAY).await,
         }
-    };
+    }
+}
+
+/// Proposes the shard's entries, until that fails or stalls, or the shard is handed over.
+async fn lead(group: &Group, shard: &Arc<Mutex<Shard>>) -> io::Result<()> {
+    let Some(entries) = take_over(group, shard).await? else { return Ok(()) };
     tracing::info!(shard = group.shard.map(|shard| shard.0), "this node leads a shard");
+    let drain = async {
+        let _ = group.is_handing_over.subscribe().wait_for(|&is_handing_over| is_handing_over).await;
+        entries.drain().await;
+    };
     tokio::select! {
+        () = drain => {}
         () = propose_entries(group, &entries) => {}
         () = wait_until_stalled(group, &entries) => tracing::warn!(shard = group.shard.map(|shard| shard.0), "a shard has no majority"),
     }
@@ -97,10 +113,7 @@ async fn wait_until_stalled(group: &Group, entries: &Entries) {
             oldest = waiting_for;
             since = tokio::time::Instant::now();
         }
-        let metrics = group.metrics();
-        let has_lost_quorum = metrics.membership_config.voter_ids().count() > 1
-            && metrics.last_quorum_acked.is_some_and(|acked| acked.into_inner().elapsed() > QUORUM_TIMEOUT);
-        if has_lost_quorum || since.elapsed() > COMMIT_TIMEOUT {
+        if !has_quorum(&group.metrics(), QUORUM_TIMEOUT) || since.elapsed() > COMMIT_TIMEOUT {
             return;
         }
     }

@@ -11,13 +11,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use crossdock_core::Transport;
-use crossdock_core::cluster::{Node, NodeId, Replication, ShardId, node_of};
+use crossdock_core::cluster::{Node, NodeId, Replication, ShardId, SnapshotFiles, node_of};
 use openraft::ReadPolicy;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::NodeState;
+use crate::election::has_quorum;
+use crate::leadership::QUORUM_TIMEOUT;
 use crate::peers::Request;
 use crate::types::{self, Payload};
 
@@ -76,6 +78,10 @@ impl NodeState {
 
     /// On the leader, commits a catalog entry, and waits until each node has applied it or its lease has expired.
     pub(crate) async fn commit(&self, entry: Bytes) -> io::Result<()> {
+        // An entry that is appended without a majority could be committed long after its caller has given up.
+        if *self.catalog.is_handing_over.borrow() || !has_quorum(&self.catalog.metrics(), QUORUM_TIMEOUT) {
+            return Err(io::Error::other("this node does not lead the catalog"));
+        }
         let before = self.membership();
         let written = self.catalog.raft.client_write(Payload(entry)).await.map_err(io::Error::other)?.log_id;
         let term = self.catalog.metrics().current_term;
@@ -120,11 +126,15 @@ impl NodeState {
 #[async_trait]
 impl Replication for NodeState {
     async fn dial(&self, node: NodeId, shard: ShardId) -> io::Result<Box<dyn Transport>> {
-        self.peers.open_relay(node, shard).await
+        self.peers.open_relay(node, shard, self.gossip.detour_to(node)).await
     }
 
     async fn propose(&self, entry: Bytes) -> io::Result<()> {
         self.call_leader(Request::Propose(entry)).await
+    }
+
+    async fn copy_shards(&self) -> io::Result<Vec<SnapshotFiles>> {
+        crate::backup::copy_shards(self).await
     }
 }
 
@@ -151,7 +161,7 @@ async fn keep_reporting_applied(state: &NodeState) {
 /// On the catalog's leader, ends the session of each node that has stopped renewing its lease or refuses connections.
 async fn expire_sessions(state: &NodeState) {
     loop {
-        sleep(RENEW_INTERVAL).await;
+        sleep(RENEW_INTERVAL / 4).await;
         if state.catalog.leader() != Some(state.peers.member) {
             continue;
         }
@@ -159,8 +169,8 @@ async fn expire_sessions(state: &NodeState) {
         for (&node, member) in state.membership().nodes.iter().filter(|(node, _)| **node != state.settings.node) {
             let last_grant = state.grants.last_grant(term, node);
             if let Some(session_epoch) = member.session_epoch
-                && (last_grant.elapsed() > SESSION_TIMEOUT || state.gossip.refused_since(node, last_grant))
-                && state.is_still_leader().await
+                && (state.gossip.refused_since(node, last_grant)
+                    || (last_grant.elapsed() > SESSION_TIMEOUT && state.is_still_leader().await))
                 && state.grants.last_grant(term, node) == last_grant
             {
                 tracing::warn!(node, "another node is lost: its exclusive and transient queues are deleted");

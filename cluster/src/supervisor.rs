@@ -7,19 +7,22 @@ use std::time::Duration;
 use crossdock_core::cluster::{ShardId, node_of};
 use openraft::ServerState;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::balance::Balancer;
 use crate::group::Group;
 use crate::state_machine::StateMachine;
 use crate::types::blocking;
-use crate::{NodeState, leadership};
+use crate::{NodeState, election, leadership, rescue};
 
 const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(250);
 
 /// How long a new group's other voters wait before initialising it, so that the preferred leader wins the first
 /// election.
 const INITIALIZE_DELAY: Duration = Duration::from_secs(1);
+
+/// How long a group must have lost its majority for good before it is revived. Gossip is stale for less than that.
+const RESCUE_DELAY: Duration = Duration::from_secs(2);
 
 pub(crate) async fn run(state: Arc<NodeState>) {
     if let Err(error) = supervise(&state).await {
@@ -54,11 +57,13 @@ async fn run_group(state: Arc<NodeState>, group: Arc<Group>) -> io::Result<()> {
         tokio::try_join!(
             initialize_group(&state, &group, shard_id),
             track_leader(&state, &group, shard_id),
+            watch_majority(&state, &group, shard_id),
             leadership::run(&state, &group, shard)
         )
         .map(drop)
     };
-    tokio::try_join!(serve, maintain(&state, &group)).map(drop)
+    tokio::try_join!(serve, election::run(&state, &group), maintain(&state, &group), keep_purging(&state, &group))
+        .map(drop)
 }
 
 async fn initialize_group(state: &NodeState, group: &Group, shard: ShardId) -> io::Result<()> {
@@ -84,14 +89,32 @@ async fn track_leader(state: &NodeState, group: &Group, shard: ShardId) -> io::R
     }
 }
 
+async fn watch_majority(state: &NodeState, group: &Group, shard: ShardId) -> io::Result<()> {
+    let mut due_since = None;
+    loop {
+        sleep(MAINTENANCE_INTERVAL).await;
+        match rescue::is_due(state, group, shard) {
+            Some(term) if due_since.get_or_insert_with(Instant::now).elapsed() >= RESCUE_DELAY => {
+                rescue::revive(state, group, term).await?;
+                due_since = None;
+            }
+            Some(_) => {}
+            None => due_since = None,
+        }
+    }
+}
+
+/// On the leader, changes the members and hands the group over when that is due.
 async fn maintain(state: &NodeState, group: &Group) -> io::Result<()> {
     let mut balancer = Balancer::default();
     loop {
         sleep(MAINTENANCE_INTERVAL).await;
         let metrics = group.metrics();
-        metrics.running_state.clone().map_err(io::Error::other)?;
         let wanted = state.membership().members_of(group.shard);
-        let may_add_members = purge_log(state, group).await?;
+        // The sole member of a shard must purge first, so that a new one is sent a snapshot: a shard that was imported
+        // from a single node has messages that are not in the Raft log.
+        let may_add_members =
+            group.shard.is_none() || metrics.purged.is_some() || metrics.membership_config.nodes().count() > 1;
         if metrics.state == ServerState::Leader && !wanted.is_empty() {
             if may_add_members
                 && let Ok(Err(error)) = timeout(20 * MAINTENANCE_INTERVAL, group.change_members_towards(wanted)).await
@@ -103,12 +126,19 @@ async fn maintain(state: &NodeState, group: &Group) -> io::Result<()> {
     }
 }
 
+async fn keep_purging(state: &NodeState, group: &Group) -> io::Result<()> {
+    loop {
+        let metrics = group.metrics();
+        metrics.running_state.clone().map_err(io::Error::other)?;
+        group.note_commit(&metrics);
+        purge_log(state, group).await?;
+        sleep(MAINTENANCE_INTERVAL).await;
+    }
+}
+
 /// Purges the entries that a checkpoint covers and that no member still needs.
-///
-/// Returns whether members may be added. The sole member of a group must purge first, so that a new one is sent a
-/// snapshot: a shard that was imported from a single node has messages that are not in the Raft log.
-async fn purge_log(state: &NodeState, group: &Group) -> io::Result<bool> {
-    let (Some(shard_id), StateMachine::Shard(shard)) = (group.shard, group.machine.clone()) else { return Ok(true) };
+async fn purge_log(state: &NodeState, group: &Group) -> io::Result<()> {
+    let (Some(shard_id), StateMachine::Shard(shard)) = (group.shard, group.machine.clone()) else { return Ok(()) };
     let saved = blocking(move || shard.lock().saved()).await?.last_log_id;
     let metrics = group.metrics();
     if saved > metrics.snapshot {
@@ -117,11 +147,12 @@ async fn purge_log(state: &NodeState, group: &Group) -> io::Result<bool> {
     if let Some(snapshot) = metrics.snapshot {
         let others = metrics.membership_config.nodes().map(|(&id, _)| id).filter(|&id| id != metrics.id);
         let needed_after = others.map(|member| state.gossip.applied_by(member, shard_id)).min().unwrap_or(u64::MAX);
-        let is_too_long = needed_after < snapshot.index && group.wal.size().await? > state.settings.catch_up_bytes;
+        // What is kept for an absent member gives way long before the disk would block publishers.
+        let is_too_long = group.wal.size() > state.settings.catch_up_bytes.min(state.node.disk_headroom() / 2);
         let through = if is_too_long { snapshot.index } else { snapshot.index.min(needed_after) };
         if through > metrics.purged.map_or(0, |purged| purged.index) {
             group.raft.trigger().purge_log(through).await.map_err(io::Error::other)?;
         }
     }
-    Ok(metrics.purged.is_some() || metrics.membership_config.nodes().count() > 1)
+    Ok(())
 }

@@ -1,9 +1,10 @@
-//! This crate's openraft type configuration, and small helpers for encoding and for blocking work.
+//! This crate's openraft type configuration, and small helpers for encoding.
 
 use std::{fmt, io};
 
 use bytes::Bytes;
 use crossdock_core::cluster::MemberId;
+pub(crate) use crossdock_core::cluster::blocking;
 use openraft::type_config::alias;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -46,11 +47,4 @@ pub(crate) fn encode(value: &impl Serialize) -> io::Result<Vec<u8>> {
 
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
     postcard::from_bytes(bytes).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
-}
-
-/// Runs `work` on tokio's blocking pool.
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> io::Result<T> {
-    tokio::task::spawn_blocking(work).await?
 }

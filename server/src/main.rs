@@ -38,7 +38,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     crossdock_cli::exit_code(match Cli::parse().command {
         Command::Serve(flags) => return run_broker(&flags),
-        Command::Remote(command) => command.run(),
+        #[cfg(feature = "cluster")]
+        Command::Remote(command) => command.run(cluster::recover::run),
+        #[cfg(not(feature = "cluster"))]
+        Command::Remote(command) => command.run(|_, _| anyhow::bail!("this crossdock is built without clustering")),
         Command::Check(check) => check.run(),
         Command::Config { flags, json } => cli::print_config(&flags, json),
         Command::Completions { shell } => cli::print_completions(shell),

@@ -59,12 +59,16 @@ impl Handshake for MqttHandshake<'_> {
         let mut client = log_in(settings, broker, peer, self.version, &connect).await?;
         let will_room = StoredWill::reserve(&mut client, connect.will.as_ref(), self.version)?;
         let guard = self.adapter.client_ids.acquire(client.vhost(), &connect.client_id).await;
-        client.take_over_client_id().await;
+        let taken_over = client.take_over_client_id().await;
 
         let expiry = connack.session_expiry.unwrap_or(connect.session_expiry);
         let window = connect.receive_maximum.min(settings.max_in_flight.get());
         let mut session = Session::new(self.adapter.clone(), client, &connect.client_id, expiry, window);
-        let opened = match session.open(connect.clean_start).await {
+        let opened = match taken_over {
+            Ok(()) => session.open(connect.clean_start).await,
+            Err(error) => Err(error.into()),
+        };
+        let opened = match opened {
             Ok(opened) => opened,
             Err(fault) => {
                 session.log_error("cannot open an MQTT session", &fault);

@@ -25,7 +25,9 @@ impl Connection {
         while let Some(reply) = self.replies.pop_ready() {
             match reply {
                 Ok(Reply::Ack(kind, id, reason)) => self.write_ack(kind, id, reason),
-                Err(Reply::Ack(kind @ (Ack::PubAck | Ack::PubRec), id, _)) => self.write_ack(kind, id, Reason::QuotaExceeded),
+                Err(Reply::Ack(kind @ (Ack::PubAck | Ack::PubRec), id, _)) => {
+                    self.write_ack(kind, id, Reason::QuotaExceeded)
+                }
                 Ok(Reply::SyncedDeliveries) => {
                     self.output.count_delivery(self.unsynced.len());
                     self.output.buffer().extend(std::mem::take(&mut self.unsynced));

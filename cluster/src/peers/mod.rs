@@ -1,10 +1,11 @@
 //! Connections to other nodes. After the handshake, a stream carries requests and replies in turn, as length-prefixed
 //! postcard frames.
 
+mod encrypted;
 mod handshake;
 mod raft;
 pub(crate) mod serve;
-mod snapshot;
+pub(crate) mod snapshot;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -14,15 +15,17 @@ use bytes::Bytes;
 use crossdock_core::Transport;
 use crossdock_core::cluster::{MemberId, Membership, Node, NodeId, ShardId};
 use futures_util::{SinkExt, StreamExt};
-use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
+use openraft::raft::{AppendEntriesRequest, VoteRequest};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
+use self::handshake::Credentials;
 pub(crate) use self::raft::RaftPeers;
-use crate::types::{self, Types, Vote};
+use crate::types::{self, LogId, Types, Vote};
 use crate::{Network, Settings};
 
 /// Large enough for the largest transaction of the largest messages.
@@ -34,37 +37,34 @@ const MAX_IDLE_CONNECTIONS: usize = 4;
 /// A request to another node. Sent by position: add variants at the end.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
-    Status,
+    /// With the caller's address, which a node that has not applied its catalog yet may not know.
+    Status { address: String },
     /// Asks for the calling node to be added to the membership.
-    Join {
-        address: String,
-    },
+    Join { address: String },
     /// Asks the catalog's leader for a lease, and reports the caller's applied index.
-    Renew {
-        applied: u64,
-    },
+    Renew { applied: u64 },
     /// Reports the caller's applied index to the catalog's leader.
     Applied(u64),
     /// Asks the catalog's leader to commit an entry.
     Propose(Bytes),
     /// After the reply, the stream is handed to the core as a relay stream.
-    Relay {
-        shard: ShardId,
-    },
+    Relay { shard: ShardId },
     /// A Raft RPC. `to` names the member, so that a node with a new data folder cannot answer for its old one.
-    Raft {
-        to: MemberId,
-        shard: Option<ShardId>,
-        request: RaftRequest,
-    },
+    Raft { to: MemberId, shard: Option<ShardId>, request: RaftRequest },
+    /// After the reply and one byte from the caller, the stream leads on to this node, which the caller cannot reach.
+    Detour { node: NodeId },
+    /// See `backup.rs`.
+    Backup { shard: ShardId },
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum RaftRequest {
     Append(AppendEntriesRequest<Types>),
     Vote(VoteRequest<Types>),
-    PreVote(VoteRequest<Types>),
-    TransferLeader(TransferLeaderRequest<Types>),
+    /// Asks whether a candidate with this log would get the member's vote.
+    PreVote(Option<LogId>),
+    /// The leader asks the member to stand for election now.
+    Stand,
     /// Has two replies: one before the parts of the snapshot are sent, and one after.
     Snapshot(Vote),
 }
@@ -76,24 +76,28 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    fn new(transport: Box<dyn Transport>) -> Self {
+    pub(crate) fn new(transport: Box<dyn Transport>) -> Self {
         Self {
             frames: LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_LEN).new_framed(transport),
             pending_replies: 0,
         }
     }
 
-    async fn send(&mut self, value: &impl Serialize) -> io::Result<()> {
+    pub(crate) async fn reply(&mut self, answer: io::Result<Vec<u8>>) -> io::Result<()> {
+        self.send(&answer.map(Bytes::from).map_err(|error| error.to_string())).await
+    }
+
+    pub(crate) async fn send(&mut self, value: &impl Serialize) -> io::Result<()> {
         self.frames.send(Bytes::from(types::encode(value)?)).await
     }
 
-    async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+    pub(crate) async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         types::decode(&self.frames.next().await.ok_or(io::ErrorKind::UnexpectedEof)??)
     }
 
     /// Sends a request and waits for its reply. Cancel safe. The outer error is the stream's, and the inner one is the
     /// other node's.
-    async fn call<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> io::Result<io::Result<T>> {
+    pub(crate) async fn call<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> io::Result<io::Result<T>> {
         self.frames.feed(Bytes::from(types::encode(request)?)).await?;
         self.pending_replies += 1;
         SinkExt::<Bytes>::flush(&mut self.frames).await?;
@@ -110,9 +114,10 @@ impl Connection {
 /// Opens, authenticates and pools this node's connections to the others.
 pub(crate) struct Peers {
     pub member: MemberId,
-    secret: Vec<u8>,
+    credentials: Credentials,
     network: Arc<dyn Network>,
-    configured: BTreeMap<NodeId, String>,
+    /// From the settings, or from the node itself if it has called this one.
+    addresses: Mutex<BTreeMap<NodeId, String>>,
     membership: watch::Receiver<Arc<Membership>>,
     idle: Mutex<BTreeMap<NodeId, Vec<Connection>>>,
 }
@@ -121,20 +126,32 @@ impl Peers {
     pub(crate) fn new(settings: &Settings, node: &Node, network: Arc<dyn Network>) -> Self {
         Self {
             member: node.identity().member,
-            secret: settings.secret.clone(),
+            credentials: Credentials::new(node.identity().member, &settings.secret, !network.is_encrypted()),
             network,
-            configured: settings.peers.clone(),
+            addresses: Mutex::new(settings.peers.clone()),
             membership: node.membership(),
             idle: Mutex::default(),
         }
     }
 
-    /// Tries both the address in the membership and the configured one, because either may be out of date.
-    async fn connect(&self, node: NodeId) -> io::Result<Connection> {
+    /// Returns whether the node was unknown.
+    pub(crate) fn learn_address(&self, node: NodeId, address: String) -> bool {
+        let mut addresses = self.addresses.lock();
+        let is_new = !addresses.contains_key(&node);
+        addresses.entry(node).or_insert(address);
+        is_new
+    }
+
+    /// The address in the membership, and the other known one. Either may be out of date.
+    fn addresses_of(&self, node: NodeId) -> Vec<String> {
         let listed = self.membership.borrow().nodes.get(&node).map(|member| member.address.clone());
-        let configured = self.configured.get(&node).filter(|&address| Some(address) != listed.as_ref());
-        let attempts: Vec<_> =
-            listed.iter().chain(configured).map(|address| Box::pin(self.dial(node, address))).collect();
+        let known = self.addresses.lock().get(&node).filter(|&address| Some(address) != listed.as_ref()).cloned();
+        listed.into_iter().chain(known).collect()
+    }
+
+    pub(crate) async fn connect(&self, node: NodeId) -> io::Result<Connection> {
+        let addresses = self.addresses_of(node);
+        let attempts: Vec<_> = addresses.iter().map(|address| Box::pin(self.dial(node, address))).collect();
         if attempts.is_empty() {
             return Err(io::ErrorKind::AddrNotAvailable.into());
         }
@@ -142,12 +159,21 @@ impl Peers {
     }
 
     async fn dial(&self, node: NodeId, address: &str) -> io::Result<Connection> {
+        let connect = async { self.credentials.call(self.network.dial(address).await?, node).await };
+        tokio::time::timeout(handshake::TIMEOUT, connect).await?.map(Connection::new)
+    }
+
+    /// The handshake is with `node` itself, so that `via` only passes bytes on.
+    async fn connect_via(&self, via: NodeId, node: NodeId) -> io::Result<Connection> {
         let connect = async {
-            let mut transport = self.network.dial(address).await?;
-            handshake::call(&mut transport, &self.secret, self.member, node).await?;
-            Ok(Connection::new(transport))
+            let mut connection = self.connect(via).await?;
+            connection.call::<()>(&Request::Detour { node }).await??;
+            let mut transport = connection.frames.into_inner();
+            transport.write_u8(0).await?;
+            transport.flush().await?;
+            self.credentials.call(transport, node).await
         };
-        tokio::time::timeout(handshake::TIMEOUT, connect).await?
+        tokio::time::timeout(handshake::TIMEOUT, connect).await?.map(Connection::new)
     }
 
     pub(crate) async fn call<T: DeserializeOwned>(&self, node: NodeId, request: &Request) -> io::Result<T> {
@@ -166,8 +192,16 @@ impl Peers {
         answer
     }
 
-    pub(crate) async fn open_relay(&self, node: NodeId, shard: ShardId) -> io::Result<Box<dyn Transport>> {
-        let mut connection = self.connect(node).await?;
+    pub(crate) async fn open_relay(
+        &self,
+        node: NodeId,
+        shard: ShardId,
+        via: Option<NodeId>,
+    ) -> io::Result<Box<dyn Transport>> {
+        let mut connection = match via {
+            Some(via) => self.connect_via(via, node).await?,
+            None => self.connect(node).await?,
+        };
         connection.call::<()>(&Request::Relay { shard }).await??;
         // The relay's server sends nothing before its client does, so the read buffer is empty.
         Ok(connection.frames.into_inner())
@@ -178,7 +212,7 @@ impl Peers {
 #[cfg(fuzzing)]
 pub async fn fuzz_stream(bytes: Vec<u8>) {
     let stream = || Box::new(tokio::io::join(io::Cursor::new(bytes.clone()), tokio::io::sink()));
-    assert!(handshake::answer(&mut stream(), b"secret", 0x101).await.is_err());
+    assert!(Credentials::new(0x101, b"secret", true).answer(stream()).await.is_err());
     drop(types::decode::<Request>(&bytes));
     let mut connection = Connection::new(stream());
     while connection.receive::<Request>().await.is_ok() {}

@@ -3,10 +3,10 @@
 use std::io;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use crossdock_core::Transport;
-use crossdock_core::cluster::{MemberId, ShardId, node_of};
+use crossdock_core::cluster::{MemberId, NodeId, ShardId, node_of};
 use serde::Serialize;
+use tokio::io::AsyncReadExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -41,17 +41,19 @@ async fn serve_connection(
     permit: OwnedSemaphorePermit,
 ) -> io::Result<()> {
     let peers = &state.peers;
-    let authenticate = async {
-        let mut transport = peers.network.secure(transport).await?;
-        io::Result::Ok((handshake::answer(&mut transport, &peers.secret, peers.member).await?, transport))
-    };
+    let authenticate = async { peers.credentials.answer(peers.network.secure(transport).await?).await };
     let (from, transport) = timeout(handshake::TIMEOUT, authenticate).await??;
     drop(permit);
     let mut connection = Connection::new(transport);
     loop {
-        let answer = match connection.receive().await? {
+        // A connection that ends is the first sign that a node has died.
+        let answer = match connection.receive().await.inspect_err(|_| state.gossip.poll_now(node_of(from)))? {
+            Request::Detour { node } if state.membership().has(from) => return pass_on(state, connection, node).await,
+            Request::Backup { shard } if state.membership().has(from) => {
+                return crate::backup::serve(&state.node, shard, connection).await;
+            }
             Request::Relay { shard } if state.membership().has(from) => {
-                reply(&mut connection, encode(&())).await?;
+                connection.reply(encode(&())).await?;
                 return state.node.serve_relay(node_of(from), shard, connection.frames.into_inner()).await;
             }
             Request::Raft { to, shard, request: RaftRequest::Snapshot(vote) } => match state.group_for(to, shard) {
@@ -60,12 +62,23 @@ async fn serve_connection(
             },
             request => state.answer(from, request).await,
         };
-        reply(&mut connection, answer).await?;
+        connection.reply(answer).await?;
     }
 }
 
-async fn reply(connection: &mut Connection, answer: io::Result<Vec<u8>>) -> io::Result<()> {
-    connection.send(&answer.map(Bytes::from).map_err(|error| error.to_string())).await
+async fn pass_on(state: &NodeState, mut connection: Connection, node: NodeId) -> io::Result<()> {
+    let address = state.peers.addresses_of(node).into_iter().next().ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let mut onward = timeout(handshake::TIMEOUT, state.peers.network.dial(&address)).await??;
+    connection.reply(encode(&())).await?;
+    let mut back = connection.frames.into_inner();
+    // Until this byte has come, the caller may still be reading frames.
+    back.read_u8().await?;
+    let (mut back_in, mut back_out) = tokio::io::split(&mut back);
+    let (mut onward_in, mut onward_out) = tokio::io::split(&mut onward);
+    tokio::select! {
+        copied = tokio::io::copy(&mut back_in, &mut onward_out) => copied.map(drop),
+        copied = tokio::io::copy(&mut onward_in, &mut back_out) => copied.map(drop),
+    }
 }
 
 async fn receive_snapshot(
@@ -74,7 +87,7 @@ async fn receive_snapshot(
     vote: Vote,
     connection: &mut Connection,
 ) -> io::Result<Vec<u8>> {
-    reply(connection, encode(&())).await?;
+    connection.reply(encode(&())).await?;
     let snapshot = snapshot::receive(connection, &state.node).await?;
     encoded(group.raft.install_full_snapshot(vote, snapshot).await)
 }
@@ -93,16 +106,26 @@ impl NodeState {
     pub(crate) async fn answer(&self, from: MemberId, request: Request) -> io::Result<Vec<u8>> {
         let membership = self.membership();
         match request {
-            Request::Status => encode(&self.status(from)),
+            Request::Status { address } => {
+                if self.peers.learn_address(node_of(from), address)
+                    || self.gossip.refused_since(node_of(from), self.started_at)
+                {
+                    self.gossip.poll_now(node_of(from));
+                }
+                encode(&self.status(from))
+            }
+            _ if membership.removed.contains(&from) => {
+                Err(io::Error::other("this node has been removed from the cluster"))
+            }
             Request::Join { address } => encoded(self.handle_join(from, address).await),
             Request::Raft { to, shard, request } => {
-                let raft = &self.group_for(to, shard)?.raft;
+                let group = self.group_for(to, shard)?;
                 match request {
-                    RaftRequest::Append(request) => encoded(raft.append_entries(request).await),
-                    RaftRequest::Vote(request) => encoded(raft.vote(request).await),
-                    RaftRequest::PreVote(request) => encoded(raft.pre_vote(request).await),
-                    RaftRequest::TransferLeader(request) => encoded(raft.handle_transfer_leader(request).await),
-                    RaftRequest::Snapshot(_) => Err(io::ErrorKind::InvalidInput.into()),
+                    RaftRequest::Append(request) => encoded(group.answer_append(request).await),
+                    RaftRequest::Vote(request) => encoded(group.answer_vote(request).await),
+                    RaftRequest::PreVote(last_log_id) => encode(&group.answer_pre_vote(self, last_log_id)),
+                    RaftRequest::Stand if self.may_lead() => encoded(group.raft.trigger().elect(false).await),
+                    RaftRequest::Stand | RaftRequest::Snapshot(_) => Err(io::ErrorKind::InvalidInput.into()),
                 }
             }
             _ if !membership.has(from) && !membership.nodes.is_empty() => {
@@ -117,7 +140,9 @@ impl NodeState {
                 encode(&())
             }
             Request::Propose(entry) => encoded(self.commit(entry).await),
-            Request::Relay { .. } => Err(io::Error::other("the cluster is not bootstrapped yet")),
+            Request::Relay { .. } | Request::Detour { .. } | Request::Backup { .. } => {
+                Err(io::Error::other("the cluster is not bootstrapped yet"))
+            }
         }
     }
 }

@@ -50,13 +50,29 @@ fn advance(progress: &mut AppliedState, entry: &Entry) {
 
 impl StateMachine {
     /// Applies entries in order. Returns whether the caller should pause until the disk has caught up.
-    fn apply_all(&self, entries: &[Entry]) -> io::Result<bool> {
+    pub(crate) fn apply_all(&self, entries: &[Entry]) -> io::Result<bool> {
         match self {
             Self::Catalog(catalog) => entries.iter().try_for_each(|entry| catalog.apply(entry)).map(|()| false),
             Self::Shard(shard) => {
                 let mut shard = shard.lock();
-                entries.iter().try_for_each(|entry| shard.apply(entry)).map(|()| shard.replica.is_behind())
+                entries.iter().try_for_each(|entry| shard.apply(entry))?;
+                shard.catch_up().map(|is_done| !is_done)
             }
+        }
+    }
+
+    /// Waits until all that has been applied has taken effect, and the disk has caught up.
+    pub(crate) async fn catch_up(&self) -> io::Result<()> {
+        while self.with(|machine| machine.apply_all(&[])).await? {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn applied(&self) -> AppliedState {
+        match self {
+            Self::Catalog(catalog) => catalog.applied(),
+            Self::Shard(shard) => shard.lock().applied.clone(),
         }
     }
 
@@ -86,10 +102,7 @@ impl RaftStateMachine<Types> for StateMachine {
     type SnapshotBuilder = Self;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
-        let applied = match self {
-            Self::Catalog(catalog) => catalog.applied(),
-            Self::Shard(shard) => shard.lock().applied.clone(),
-        };
+        let applied = self.applied();
         Ok((applied.last_log_id, applied.last_membership))
     }
 
@@ -102,13 +115,12 @@ impl RaftStateMachine<Types> for StateMachine {
             let ready = std::iter::from_fn(|| stream.next().now_or_never().flatten());
             let batch = [first].into_iter().chain(ready).take(MAX_BATCH).collect::<io::Result<(Vec<_>, Vec<_>)>>();
             let (entries, responders) = batch?;
-            let mut is_behind = self.with(move |machine| machine.apply_all(&entries)).await?;
+            let is_behind = self.with(move |machine| machine.apply_all(&entries)).await?;
             for responder in responders.into_iter().flatten() {
                 responder.send(());
             }
-            while is_behind {
-                tokio::time::sleep(Duration::from_millis(2)).await;
-                is_behind = self.with(|machine| machine.apply_all(&[])).await?;
+            if is_behind {
+                self.catch_up().await?;
             }
         }
         Ok(())

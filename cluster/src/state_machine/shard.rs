@@ -1,7 +1,6 @@
 //! A shard's state machine: its replica, and how much of the Raft log that has applied. Every method may block.
 
 use std::io;
-use std::time::Duration;
 
 use crossdock_core::cluster::{Replica, SnapshotFiles};
 use openraft::LogIdOptionExt;
@@ -12,14 +11,18 @@ use crate::wal::Wal;
 
 pub(crate) struct Shard {
     pub replica: Replica,
+    /// How far Raft has applied its log.
     pub(super) applied: AppliedState,
+    /// How far the replica has come. It is behind after a rewind.
+    replayed: AppliedState,
     wal: Wal,
 }
 
 impl Shard {
     pub(crate) fn new(replica: Replica, wal: Wal) -> io::Result<Self> {
-        let mut shard = Self { replica, applied: AppliedState::default(), wal };
+        let mut shard = Self { replica, applied: AppliedState::default(), replayed: AppliedState::default(), wal };
         shard.applied = shard.saved()?;
+        shard.replayed = shard.applied.clone();
         Ok(shard)
     }
 
@@ -30,41 +33,54 @@ impl Shard {
     }
 
     pub(super) fn apply(&mut self, entry: &Entry) -> io::Result<()> {
-        let mut applied = self.applied.clone();
-        advance(&mut applied, entry);
-        while !self.replica.apply(entry.log_id.index, payload_of(entry), types::encode(&applied)?)? {
-            self.step_down()?;
+        advance(&mut self.applied, entry);
+        self.replay(entry)
+    }
+
+    /// Does nothing unless this is the replica's next entry.
+    fn replay(&mut self, entry: &Entry) -> io::Result<()> {
+        if entry.log_id.index != self.replayed.last_log_id.next_index() {
+            return Ok(());
         }
-        self.applied = applied;
+        let mut replayed = self.replayed.clone();
+        advance(&mut replayed, entry);
+        if !self.replica.apply(entry.log_id.index, payload_of(entry), types::encode(&replayed)?)? {
+            return self.step_down();
+        }
+        self.replayed = replayed;
         Ok(())
     }
 
-    /// Turns a leader into a follower. A leader's memory is ahead of the committed log, so it reloads its last
-    /// checkpoint and replays the committed entries.
+    /// Turns a leader into a follower. A leader's memory is ahead of the committed log, so it goes back to its last
+    /// checkpoint, and must then [catch up](Self::catch_up).
     pub(crate) fn step_down(&mut self) -> io::Result<()> {
-        if !self.replica.is_leader() {
-            return Ok(());
+        if self.replica.is_leader() {
+            self.replica.rewind()?;
+            self.replayed = self.saved()?;
         }
-        self.replica.rewind()?;
-        let end = self.applied.last_log_id.next_index();
-        self.applied = self.saved()?;
-        while self.applied.last_log_id.next_index() < end {
-            let next = self.applied.last_log_id.next_index();
+        Ok(())
+    }
+
+    /// Replays applied entries that the replica lacks. Returns false if it must first wait for the disk.
+    pub(super) fn catch_up(&mut self) -> io::Result<bool> {
+        while !self.replica.is_behind() {
+            let (next, end) = (self.replayed.last_log_id.next_index(), self.applied.last_log_id.next_index());
+            if next >= end {
+                return Ok(true);
+            }
             let entries = self.wal.read_batch(next, end)?;
             if entries.first().is_none_or(|first| first.log_id.index != next) {
                 return Err(io::Error::other(format!("entry {next} is missing from a shard's log")));
             }
-            entries.iter().try_for_each(|entry| self.apply(entry))?;
-            while self.replica.is_behind() {
-                std::thread::sleep(Duration::from_millis(2));
-            }
+            entries.iter().try_for_each(|entry| self.replay(entry))?;
         }
-        Ok(())
+        Ok(false)
     }
 
     pub(super) fn install(&mut self, files: SnapshotFiles) -> io::Result<()> {
         self.replica.install(files)?;
         self.applied = self.saved()?;
+        self.replayed = self.applied.clone();
         Ok(())
     }
 }

@@ -33,8 +33,10 @@ impl Courier {
             let answers = self.take_answers();
             let (ended, parts, has_backlog) = engine.with(|shard| {
                 let mut intents = shard.intents();
-                let ended: Vec<_> = answers.into_iter().filter_map(|(to, refused)| intents.handle_answer(to, refused)).collect();
-                let sent = |to| self.routes.get(&to).map_or(Some(0), |route| (!route.has_failed).then_some(route.sent.len()));
+                let ended: Vec<_> =
+                    answers.into_iter().filter_map(|(to, refused)| intents.handle_answer(to, refused)).collect();
+                let sent =
+                    |to| self.routes.get(&to).map_or(Some(0), |route| (!route.has_failed).then_some(route.sent.len()));
                 (ended, intents.next_parts(sent), intents.has_backlog())
             });
             for (outcome, watchers) in ended {
@@ -56,7 +58,9 @@ impl Courier {
     fn take_answers(&mut self) -> Vec<(ShardId, Vec<u32>)> {
         let mut answers = Vec::new();
         for (&target, route) in &mut self.routes {
-            while let Some((barrier, mut statuses)) = route.sent.pop_front_if(|(it, _)| it.as_ref().is_none_or(Barrier::is_passed)) {
+            while let Some((barrier, mut statuses)) =
+                route.sent.pop_front_if(|(it, _)| it.as_ref().is_none_or(Barrier::is_passed))
+            {
                 match barrier.as_ref().and_then(Barrier::outcome) {
                     Some(outcome) if !outcome.is_applied() => {
                         *route = Route { sent: VecDeque::new(), has_failed: true };

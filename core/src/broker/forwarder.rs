@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use foldhash::HashMap;
+use crate::types::hash::HashMap;
 
 use super::Broker;
 use super::courier::Courier;
@@ -104,7 +104,7 @@ struct Retry {
     attempts_per_target: usize,
     attempts: HashMap<QueueId, usize>,
     /// The tokens of this round's messages that are not yet confirmed or refused.
-    in_flight: foldhash::HashSet<u64>,
+    in_flight: crate::types::hash::HashSet<u64>,
     is_any_accepted: bool,
 }
 

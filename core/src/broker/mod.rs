@@ -27,7 +27,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use crate::types::hash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use tokio::task::JoinSet;
 
@@ -181,9 +181,10 @@ impl Broker {
         let running = self.0.running.lock().take();
         if let Some(mut running) = running {
             running.tasks.shutdown().await;
-            let closing = tokio::task::spawn_blocking(move || {
+            let closing = crate::types::host::blocking(move || {
                 drop(running.workers);
                 running.root.unlock();
+                Ok(())
             });
             let _ = closing.await;
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use crate::types::hash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::topology::Vhost;
@@ -131,11 +131,12 @@ pub(crate) async fn keep_sampling(broker: Broker) {
     loop {
         tokio::time::sleep(INTERVAL).await;
         let shared = broker.0.clone();
-        let sampling = tokio::task::spawn_blocking(move || {
+        let sampling = crate::types::host::blocking(move || {
             shared.find_oldest();
             let sample = Arc::new(shared.take_sample());
             let mut samples = shared.admin.samples.lock();
             samples.older = std::mem::replace(&mut samples.newer, sample);
+            Ok(())
         });
         let _ = sampling.await;
     }

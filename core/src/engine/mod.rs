@@ -5,6 +5,7 @@ mod health;
 mod reads;
 mod replica;
 mod rows;
+#[cfg_attr(simulation, allow(dead_code))]
 mod workers;
 
 use std::io;
@@ -17,10 +18,13 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 pub(crate) use self::health::Health;
+#[cfg(not(simulation))]
 pub(crate) use self::workers::Workers;
 #[cfg(test)]
 pub(crate) use self::workers::checkpointer::Checkpointer;
 use self::workers::signal::Signal;
+#[cfg(simulation)]
+pub(crate) use self::workers::simulated::Workers;
 #[cfg(test)]
 pub(crate) use self::workers::writer::LogWriter;
 use crate::shard::{Limits, LoadRequest, MemoryPressure, Position, Shard};

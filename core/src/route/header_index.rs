@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use crate::types::hash::{HashMap, HashSet};
 
 use super::headers::HeaderMatch;
 use super::{Target, Targets};

@@ -5,7 +5,7 @@ mod headers;
 mod reasons;
 mod trie;
 
-use foldhash::HashMap;
+use crate::types::hash::HashMap;
 use indexmap::IndexMap;
 use twox_hash::XxHash3_64;
 

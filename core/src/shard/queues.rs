@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use crate::types::hash::HashMap;
 use slab::Slab;
 
 use super::Shard;

@@ -64,7 +64,7 @@ impl Store {
         {
             for name in [log_name(segment), pack_name(segment)] {
                 if self.folder.open(&name)?.is_some() {
-disk.hard_link(&self.folder.path.join(&name), &to.path.join(&name))?;
+                    disk.hard_link(&self.folder.path.join(&name), &to.path.join(&name))?;
                 }
             }
         }

@@ -16,8 +16,8 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::{Poll, Waker};
 
+use crate::types::hash::HashMap;
 use bytes::Bytes;
-use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::intake::Turns;

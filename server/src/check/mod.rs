@@ -38,6 +38,10 @@ pub(crate) struct Check {
 impl Check {
     pub(crate) fn run(self) -> Result<()> {
         let folder = Config::load(&ServeFlags::for_data_dir(self.config, self.data_dir))?.options()?.data_dir;
+        #[cfg(feature = "cluster")]
+        if let Some(node) = crate::cluster::recover::salvage(&folder).with_context(|| cannot_check(&folder))? {
+            return check_node(node.path(), self.repair, self.json);
+        }
         let mut findings = with_progress_bar(check::verify, "reading", &folder)?;
         let mut saved_report = None;
         if self.repair && !findings.is_sound() {
@@ -60,6 +64,24 @@ impl Check {
     }
 }
 
+/// `copy` is what a cluster's node holds, as a single node's folder.
+#[cfg(feature = "cluster")]
+fn check_node(copy: &Path, wants_repair: bool, json: bool) -> Result<()> {
+    const ADVICE: &str =
+        "a cluster's node is repaired by starting it with an empty data folder, which the others refill";
+    let findings = with_progress_bar(check::verify, "reading", copy)?;
+    writeln!(stdout(), "{}", if json { format!("{:#}", to_json(&findings, false)) } else { to_text(&findings) })?;
+    match (findings.is_sound(), wants_repair) {
+        (true, _) => Ok(()),
+        (false, true) => bail!("nothing is changed: {ADVICE}"),
+        (false, false) => bail!("the data folder is damaged: {ADVICE}"),
+    }
+}
+
+fn cannot_check(folder: &Path) -> String {
+    format!("cannot check the data folder {}", folder.display())
+}
+
 /// [`check::verify`] or [`check::repair`]. The callback is given the work done so far, and the total.
 type Pass = fn(&Path, &dyn Fn(u64, u64)) -> io::Result<Findings>;
 
@@ -71,7 +93,7 @@ fn with_progress_bar(pass: Pass, label: &'static str, folder: &Path) -> Result<F
             state.set_pos(done);
         });
     };
-    pass(folder, &advance).with_context(|| format!("cannot check the data folder {}", folder.display()))
+    pass(folder, &advance).with_context(|| cannot_check(folder))
 }
 
 fn save_report(folder: &Path, findings: &Findings) -> Result<PathBuf> {

@@ -1,6 +1,7 @@
 //! The `[cluster]` section, and starting a node.
 
 mod network;
+pub(crate) mod recover;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;

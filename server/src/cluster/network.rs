@@ -78,6 +78,10 @@ impl Network for Tcp {
         }
     }
 
+    fn is_encrypted(&self) -> bool {
+        self.tls.is_some()
+    }
+
     async fn secure(&self, accepted: Box<dyn Transport>) -> io::Result<Box<dyn Transport>> {
         let Some(tls) = &self.tls else { return Ok(accepted) };
         Ok(Box::new(tls.acceptor().accept(accepted).await?))

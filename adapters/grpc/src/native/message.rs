@@ -43,11 +43,11 @@ impl Message {
     }
 
     /// When the message is to be delivered, in milliseconds since the Unix epoch.
-    pub(super) fn due(&self) -> Result<Option<u64>> {
+    pub(super) fn due(&self, now: u64) -> Result<Option<u64>> {
         if let Some(Schedule::DeliverAt(at)) = self.schedule {
             return time::instant("deliver_at", at).map(Some);
         }
-        Ok(self.delay()?.map(|delay| time::now() + delay.as_millis() as u64))
+        Ok(self.delay()?.map(|delay| now + delay.as_millis() as u64))
     }
 
     /// Moves the properties out, and leaves the body, the routing key, the priority and the TTL.
@@ -74,7 +74,7 @@ impl Message {
         labels.tag = given(&mut self.tag);
         labels.message_group = given(&mut self.message_group);
         labels.keys = take(&mut self.keys);
-        labels.deliver_at = self.due()?;
+        labels.deliver_at = self.due(sender.broker().date())?;
         labels.attach(&mut properties);
         Ok(properties)
     }

@@ -234,7 +234,8 @@ impl Publisher {
     fn check(&mut self, exchange: &str, queue: Option<&str>, message: &mut Message) -> Result<Checked> {
         let mut checked = Checked::default();
         if message.has_properties() {
-            if message.due()?.is_some_and(|due| due > time::now()) {
+            let now = self.client.broker().date();
+            if message.due(now)?.is_some_and(|due| due > now) {
                 return Err(invalid("only a topic can delay it; an \"x-delayed-message\" exchange reads \"x-delay\""));
             }
             checked.properties = message::encode(&message.take_properties(&self.client)?)?;

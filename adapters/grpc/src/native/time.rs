@@ -1,6 +1,6 @@
 //! Protobuf's times and durations. Each reader takes the name of its field, for the refusal.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use prost_types::Timestamp;
 
@@ -34,10 +34,6 @@ pub(super) fn instant(field: &str, Timestamp { seconds, nanos }: Timestamp) -> R
         (Ok(seconds @ ..=LAST_SECOND), Ok(nanos @ ..1_000_000_000)) => Ok(seconds * 1000 + nanos / 1_000_000),
         _ => Err(invalid(format!("'{field}' must be a time from 1970 to 9999"))),
     }
-}
-
-pub(super) fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }
 
 /// Other protocols take any number for a time, and clients fail on a `Timestamp` that is out of range.

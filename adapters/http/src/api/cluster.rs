@@ -53,10 +53,10 @@ pub(super) fn critical_groups(caller: &Caller) -> Vec<Json> {
 }
 
 fn describe(group: &GroupReport) -> Json {
-    let GroupReport { shard, leader, term, members, learners, online, committed, .. } = group;
+    let GroupReport { shard, leader, term, members, learners, online, behind, committed, .. } = group;
     json!({
         "shard": shard, "leader": leader, "term": term, "members": members, "learners": learners, "online": online,
-        "committed": committed,
+        "behind": behind, "committed": committed,
     })
 }
 
@@ -64,10 +64,12 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
     caller.require_monitor()?;
     let cluster = caller.admin.cluster();
     let nodes = cluster.nodes.iter();
-    let nodes =
-        nodes.map(|it| json!({ "id": it.id, "name": node_name(it.id), "address": it.address, "running": it.running }));
+    let nodes = nodes.map(|it| {
+        json!({ "id": it.id, "name": node_name(it.id), "address": it.address, "running": it.running,
+            "feature_level": it.level, "clock_offset_ms": it.clock_offset })
+    });
     let groups = cluster.groups.iter().map(describe);
-    caller.show(&json!({ "node": cluster.node, "nodes": nodes.collect::<Json>(), "groups": groups.collect::<Json>() }))
+    caller.show(&json!({ "node": cluster.node, "feature_level": cluster.level, "nodes": nodes.collect::<Json>(), "groups": groups.collect::<Json>() }))
 }
 
 fn no_node(caller: &Caller) -> ApiError {

@@ -1,6 +1,5 @@
 //! How a session is stored beside its queue. Values are in postcard, so the order of fields is part of the format.
 
-
 use serde::{Deserialize, Serialize};
 
 use super::Session;
@@ -62,7 +61,6 @@ pub(crate) struct StoredPublish<'a> {
     pub properties: &'a [u8],
     pub payload: &'a [u8],
 }
-
 
 pub(super) fn encode(value: &impl Serialize) -> Result<Vec<u8>> {
     postcard::to_stdvec(value)

@@ -14,6 +14,7 @@ use crate::engine::Engine;
 use crate::shard::Position;
 use crate::store::DataDir;
 use crate::types::error::{Error, Resource, Result};
+use crate::types::host;
 
 /// A complete data folder inside the broker's own. Most of its files are hard links to the broker's. It is removed on
 /// drop.
@@ -41,12 +42,15 @@ impl Admin {
     /// Takes a backup that holds everything confirmed before the call. Only one can exist at a time.
     pub async fn backup(&self) -> Result<Backup> {
         let refusal = |state| Error::WrongState { resource: Resource::global("node", "this"), state };
-        if self.0.shards.cluster().is_some() {
-            return Err(refusal("belongs to a cluster, of which only the definitions can be backed up"));
-        }
         let lock = self.0.admin.backup.clone().try_lock_owned();
         let lock = lock.map_err(|_| refusal("is busy with another backup"))?;
         let shared = self.0.clone();
+        if let Some(cluster) = shared.shards.cluster() {
+            let folder = shared.options.data_dir.clone();
+            let path = host::blocking(move || DataDir::new_copy(&folder)).await;
+            let backup = Backup { path: path.map_err(|error| Error::Storage(error.to_string()))?, lock: Some(lock) };
+            return cluster.back_up_to(backup.path.clone()).await.map(|()| backup);
+        }
         let work = tokio::task::spawn_blocking(move || -> io::Result<_> {
             let engines = shared.shards.engines().into_iter().map(|(_, engine)| engine);
             let engines: Vec<_> = engines.filter(|engine| engine.is_durable()).collect();

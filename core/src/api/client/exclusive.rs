@@ -1,6 +1,6 @@
 //! The exclusive queues that a client has declared, which are deleted when it goes.
 
-use foldhash::HashSet;
+use crate::types::hash::HashSet;
 
 use crate::broker::topology::Vhost;
 use crate::types::ids::ClientId;

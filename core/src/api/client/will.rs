@@ -82,7 +82,11 @@ impl Wills<'_> {
             Ok(()) => {
                 // The will's row goes with its message, so that it is not published again if this node is lost.
                 self.client.outbox.tie_next_publish_to(SHARD, &self.client.broker.0.shards);
-                if stored_will.retain { self.client.retained().publish(&draft, None) } else { self.client.publish(&draft, None) }
+                if stored_will.retain {
+                    self.client.retained().publish(&draft, None)
+                } else {
+                    self.client.publish(&draft, None)
+                }
             }
             Err(error) => Err(error),
         };

@@ -125,7 +125,7 @@ impl Traces<'_> {
         for &(index, _) in found.iter() {
             next[index] += 1;
         }
-        let mut readable = foldhash::HashMap::default();
+        let mut readable = crate::types::hash::HashMap::default();
         let mut may_read =
             |queue: &Arc<str>| *readable.entry(queue.clone()).or_insert_with(|| self.client.access().may_read(queue));
         let steps = found.into_iter().map(|(_, step)| step).filter(|step| may_read(&step.queue)).collect();

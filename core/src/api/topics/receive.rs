@@ -8,11 +8,11 @@ use crate::api::topics::Topics;
 use crate::broker::auth::Right;
 use crate::broker::meters::Count;
 use crate::broker::rpc::topic::groups::Start;
+use crate::broker::rpc::topic::receive::ConfirmPolled;
 use crate::broker::rpc::topic::receive::{Poll, Receive, Resolve};
 use crate::broker::topics::check_group;
 use crate::shard::PolledMessage;
 use crate::types::budget::LARGE_MESSAGE;
-use crate::broker::rpc::topic::receive::ConfirmPolled;
 use crate::types::error::{Error, Result};
 use crate::types::topic::{Flush, LONGEST_INVISIBLE, Receipt, Resolution, Stored};
 

@@ -185,7 +185,7 @@ impl Hasher {
         permit: Option<OwnedSemaphorePermit>,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Option<T> {
-        tokio::task::spawn_blocking(move || (work(), drop(permit)).0).await.ok()
+        crate::types::host::blocking(move || Ok((work(), drop(permit)).0)).await.ok()
     }
 }
 

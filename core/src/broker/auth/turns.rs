@@ -6,7 +6,7 @@
 use std::hash::{BuildHasher, Hash, RandomState};
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use crate::types::hash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 

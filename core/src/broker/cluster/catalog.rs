@@ -17,13 +17,14 @@ use crate::broker::topology::{Placement, ShardClass, TopologyRequest, TopologyRe
 use crate::types::codec;
 use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::QueueId;
+use crate::types::planted::Planted;
 use crate::types::shard_id::{MAX_SHARDS, ShardId};
 
 /// The whole catalog, as a snapshot stores it. Stored by position: do not reorder the fields.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct CatalogState {
     /// The records that a single node would store, plus those of transient queues, exchanges and bindings.
-    records: BTreeMap<ByteBuf, ByteBuf>,
+    pub(super) records: BTreeMap<ByteBuf, ByteBuf>,
     membership: Membership,
     /// The highest queue id that has been assigned.
     pub last_queue: QueueId,
@@ -81,6 +82,8 @@ pub(crate) enum CatalogOp {
     /// The node begins a session, which ends any earlier one.
     Join {
         scratch_shards: u16,
+        /// The highest [feature level](super::LEVEL) that it can read.
+        level: u16,
     },
 }
 
@@ -99,8 +102,9 @@ impl CatalogState {
             migrate::renumber_scratch_shards(state.records.values_mut())?;
             vec![SCRATCH_PER_NODE; state.membership.nodes.len()]
         } else {
-            let scratch_shards;
-            (scratch_shards, state.is_past_format_1) = codec::decode(rest)?;
+            let (scratch_shards, levels): (_, Vec<u16>);
+            (scratch_shards, state.is_past_format_1, levels, state.membership.level) = codec::decode(rest)?;
+            state.membership.nodes.values_mut().zip(levels).for_each(|(member, level)| member.level = level);
             scratch_shards
         };
         for (member, count) in state.membership.nodes.values_mut().zip(scratch_shards) {
@@ -211,7 +215,8 @@ impl Cluster {
     fn apply_op(&self, shared: &BrokerState, node: NodeId, index: u64, op: CatalogOp) -> Result<CatalogOutcome> {
         match op {
             CatalogOp::JoinOfFormat1 => return Ok(self.begin_node_session(shared, node, index, SCRATCH_PER_NODE)),
-            CatalogOp::Join { scratch_shards } => {
+            CatalogOp::Join { scratch_shards, level } => {
+                self.state.lock().membership.set_level_of(node, level)?;
                 self.state.lock().is_past_format_1 = true;
                 return Ok(self.begin_node_session(shared, node, index, scratch_shards));
             }
@@ -285,9 +290,9 @@ impl Cluster {
     fn handle_node_session_ended(&self, shared: &BrokerState, node: NodeId, session_epoch: Option<u64>) {
         if node != self.node {
             for relay in shared.shards.relays().filter(|relay| owner_of(relay.shard) == Some(node)) {
-                relay.reset();
+                relay.reset(super::is_node_owned);
             }
-            for leader in self.leader_handles.borrow().values() {
+            for leader in self.leader_handles.borrow().values().filter(|_| !Planted::NoFencing.is_on()) {
                 leader.fence(node);
             }
         } else if *self.joined.borrow() == session_epoch {
@@ -302,12 +307,16 @@ impl Cluster {
             tracing::warn!("this node is out of touch with the cluster: its clients are sent away");
             shared.sessions.evict_all("this node was cut off from the cluster");
         }
+        for relay in shared.shards.relays().filter(|_| !Planted::NoFencing.is_on()) {
+            relay.end_session();
+        }
     }
 
     pub(super) fn save(&self) -> Vec<u8> {
         let state = self.state.lock();
         let scratch_shards: Vec<_> = state.membership.nodes.values().map(|member| member.scratch_shards).collect();
-        codec::encode(&(&*state, scratch_shards, state.is_past_format_1))
+        let levels: Vec<_> = state.membership.nodes.values().map(|member| member.level).collect();
+        codec::encode(&(&*state, scratch_shards, state.is_past_format_1, levels, state.membership.level))
     }
 
     /// Replaces the whole catalog with a snapshot. A node that needs one has been away too long to keep its clients.

@@ -34,16 +34,20 @@ pub struct InitialCatalog {
     pub(super) shards: u8,
 }
 
+pub(super) fn read_identity(root: &DataDir) -> io::Result<Option<MemberId>> {
+    root.read_cluster_file(IDENTITY_FILE)?.map(|stored| codec::decode(&stored)).transpose()
+}
+
 /// Reads this node's member id, or creates it on the first start.
 pub(super) fn identify(root: &DataDir, node: NodeId) -> io::Result<NodeIdentity> {
     let refuse = |problem: String| Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
     if !(1..=MAX_NODES).contains(&node) {
         return refuse(format!("a node's id must be from 1 to {MAX_NODES}"));
     }
-    let member = match root.read_cluster_file(IDENTITY_FILE)? {
-        Some(stored) => codec::decode(&stored)?,
+    let member = match read_identity(root)? {
+        Some(member) => member,
         None => {
-            let member = uuid::Uuid::new_v4().as_u64_pair().1 << 8 | u64::from(node);
+            let member = crate::types::host::unique_number() << 8 | u64::from(node);
             root.write_cluster_file(IDENTITY_FILE, &codec::encode(&member))?;
             member
         }

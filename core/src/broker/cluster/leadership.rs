@@ -54,6 +54,11 @@ impl Entries {
         Some(entry.into())
     }
 
+    /// Stops serving, and waits until all is committed and answered. Entries must be proposed meanwhile.
+    pub async fn drain(&self) {
+        self.leader.drain().await;
+    }
+
     /// The serial of the first frame that has been proposed but not committed.
     pub fn first_uncommitted(&self) -> Option<u64> {
         self.leader.engine.with(|shard| shard.replication().first_uncommitted())
@@ -62,26 +67,34 @@ impl Entries {
 
 impl Replica {
     /// Begins to serve the shard, after this node's [`Self::first_entry`] has been applied at `index`. Returns `None`
-    /// if a later leader epoch has begun, or if the shard has queues that this node's catalog does not know yet.
+    /// if a later leader epoch has begun, if the shard has queues that this node's catalog does not know yet, or if this
+    /// node does not have the cluster's time yet.
     pub fn take_over(&mut self, index: u64) -> io::Result<Option<Entries>> {
         let broker = &self.node.broker;
         let cluster = &self.node.cluster;
         let engine = self.engine()?.clone();
         let _applying = cluster.applying.lock();
         let last_queue = cluster.state.lock().last_queue;
-        if !engine.with(|shard| shard.highest_queue <= last_queue && shard.replication().lead(index)) {
+        if !cluster.is_clock_set()
+            || !engine.with(|shard| shard.highest_queue <= last_queue && shard.replica().lead(index))
+        {
             return Ok(None);
         }
         cluster.take_over_queues(&broker.0, self.shard, &engine)?;
+        let leader = LeaderHandle::new(engine.clone(), index);
+        leader.await_last_consumers(
+            broker.0.shards.get(self.shard).relay().is_some_and(|relay| relay.has_had_leader()),
+        )?;
+        engine.recover_intents()?;
         engine.with(|shard| shard.replica().begin_serving());
         let mut tasks = JoinSet::new();
+        tasks.spawn(leader.clone().watch_absences(broker.0.clone(), cluster.clone()));
         let shards = broker.0.shards.with_local(self.shard, engine.clone());
         tasks.spawn(forwarder::run(broker.clone(), shards, self.shard, engine.clone()));
         if self.shard == SHARD {
             broker.0.load_wills(&engine)?;
             tasks.spawn(mqtt::run(broker.clone(), engine.clone()));
         }
-        let leader = LeaderHandle::new(engine);
         cluster.set_leader_handle(self.shard, leader.clone());
         self.leadership = Some(Leadership { index, cluster: cluster.clone(), shard: self.shard, _tasks: tasks });
         Ok(Some(Entries { leader_epoch: index, leader }))

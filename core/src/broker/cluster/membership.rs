@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::types::error::{Error, Result};
 use crate::types::shard_id::{MAX_SHARDS, ShardId};
 
 /// A node's id, from 1 to [`MAX_NODES`].
@@ -16,6 +17,10 @@ pub type NodeId = u8;
 pub type MemberId = u64;
 
 pub const MAX_NODES: NodeId = 64;
+
+/// What this release can read, of log entries and of messages between nodes. A release that adds a kind of either raises
+/// this, and uses the new kind only once [`Membership::level`] has reached it.
+pub const LEVEL: u16 = 2;
 
 /// Replicated shards have the ids below this. The scratch shards follow, with a range of ids for each node.
 const GROUP_IDS: u16 = 256;
@@ -59,6 +64,9 @@ pub struct Membership {
     pub groups: Vec<Group>,
     /// Members that were removed or replaced. They may never join again.
     pub removed: BTreeSet<MemberId>,
+    /// The highest [`LEVEL`] that every member has had. It never falls. A snapshot stores this separately, at its end.
+    #[serde(skip)]
+    pub level: u16,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,6 +78,9 @@ pub struct Member {
     /// How many scratch shards the node had when it last joined. A snapshot stores this separately, at its end.
     #[serde(skip)]
     pub(super) scratch_shards: u16,
+    /// Its [`LEVEL`] when it last joined. Stored likewise.
+    #[serde(skip)]
+    pub level: u16,
 }
 
 /// The assignment of one replicated shard to nodes.
@@ -88,7 +99,9 @@ impl Membership {
     pub(crate) fn bootstrap(members: Vec<(MemberId, String)>, bootstrapper: MemberId, imported_shards: u8) -> Self {
         let mut membership = Self::default();
         for (id, address) in members {
-            membership.nodes.insert(node_of(id), Member { id, address, session_epoch: None, scratch_shards: 1 });
+            membership
+                .nodes
+                .insert(node_of(id), Member { id, address, session_epoch: None, scratch_shards: 1, level: 0 });
         }
         let nodes = BTreeSet::from([node_of(bootstrapper)]);
         let first_voters = BTreeSet::from([bootstrapper]);
@@ -127,14 +140,30 @@ impl Membership {
             _ if self.removed.contains(&id) => {}
             _ => {
                 self.remove(node_of(id));
-                self.nodes.insert(node_of(id), Member { id, address, session_epoch: None, scratch_shards: 1 });
+                self.nodes
+                    .insert(node_of(id), Member { id, address, session_epoch: None, scratch_shards: 1, level: 0 });
                 self.fill_groups();
             }
         }
     }
 
+    /// Fails if the node could not read what the cluster may have written.
+    pub(super) fn set_level_of(&mut self, node: NodeId, level: u16) -> Result<()> {
+        if level < self.level {
+            return Err(Error::Unavailable("this release is older than the cluster's".into()));
+        }
+        self.nodes.entry(node).and_modify(|member| member.level = level);
+        self.raise_level();
+        Ok(())
+    }
+
+    fn raise_level(&mut self) {
+        self.level = self.level.max(self.nodes.values().map(|member| member.level).min().unwrap_or(0));
+    }
+
     pub(crate) fn remove_node(&mut self, node: NodeId) {
         self.remove(node);
+        self.raise_level();
         self.fill_groups();
     }
 
@@ -264,6 +293,15 @@ mod tests {
             membership.groups[shard.index()].replicas
         });
         assert_eq!(counts, [3, 7, 3, 7]);
+    }
+
+    #[test]
+    fn level_rises_with_the_last_member_and_never_falls() {
+        let mut membership = bootstrapped(3);
+        let mut join = |node, level| membership.set_level_of(node, level).map(|()| membership.level).ok();
+        assert_eq!([join(1, 2), join(2, 2), join(3, 2)], [Some(0), Some(0), Some(2)]);
+        assert_eq!([join(1, 3), join(2, 3), join(1, 2), join(3, 3), join(1, 3)], [2, 2, 2, 2, 3].map(Some));
+        assert_eq!(join(2, 2), None);
     }
 
     #[test]

@@ -4,7 +4,9 @@
 //! Only `crossdock-cluster` should use this module. It may change in any release.
 
 mod catalog;
+mod clock;
 mod data_dir;
+mod export;
 mod freshness;
 mod interest;
 mod leadership;
@@ -22,7 +24,8 @@ pub(crate) mod report;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock, Weak};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -31,19 +34,22 @@ use tokio::sync::watch;
 
 use self::catalog::CatalogState;
 pub(crate) use self::catalog::{CatalogOp, CatalogOutcome};
+pub use self::clock::ClockReading;
 pub use self::data_dir::{InitialCatalog, NodeIdentity};
+pub use self::export::{HeldShard, StoppedNode};
 use self::freshness::Freshness;
 use self::interest::Interest;
 pub(crate) use self::interest::ShareInterest;
 pub use self::leadership::Entries;
-pub use self::membership::{Group, MAX_NODES, Member, MemberId, Membership, NodeId, node_of};
+pub use self::membership::{Group, LEVEL, MAX_NODES, Member, MemberId, Membership, NodeId, node_of};
 pub(crate) use self::membership::{SHARD_IDS, owner_of, scratch_shard};
 pub use self::node::{Node, NodeOptions};
 pub(crate) use self::node_lease::LeaseEpoch;
 use self::node_lease::NodeLease;
 use self::proposer::Proposer;
+pub(crate) use self::relay::AwaitIntents;
 use self::relay::LeaderHandle;
-pub(crate) use self::relay::client::{BatchAck, Relay};
+pub(crate) use self::relay::client::Relay;
 pub(crate) use self::relay::payload::Payload;
 pub(crate) use self::relay::protocol::Subscription;
 #[cfg(fuzzing)]
@@ -53,9 +59,16 @@ use self::remote_stats::RemoteStats;
 pub use self::replica::{Replica, SnapshotFiles};
 pub(crate) use self::report::{ClusterReport, GroupReport};
 use crate::engine::Engine;
+#[cfg(simulation)]
+pub use crate::store::FakeDisk;
+pub use crate::store::{File, Folder};
 use crate::types::error::{Error, Result};
-use crate::types::ids::ClientId;
+pub use crate::types::host::blocking;
+use crate::types::ids::{ClientId, QueueId};
 use crate::types::peer::Transport;
+#[cfg(simulation)]
+pub use crate::types::planted::PLANTED;
+pub use crate::types::planted::Planted;
 pub use crate::types::shard_id::ShardId;
 
 /// What the core needs from the consensus layer.
@@ -67,6 +80,15 @@ pub trait Replication: Send + Sync + 'static {
     /// Appends an entry to the catalog's log, and returns once every node with a lease has applied it. After an error,
     /// the entry may or may not have been committed.
     async fn propose(&self, entry: Bytes) -> io::Result<()>;
+
+    /// Fetches a checkpoint of each shard from its leader. Together they hold all that was confirmed before the call, and
+    /// no message that was passing between shards is missing or there twice.
+    async fn copy_shards(&self) -> io::Result<Vec<SnapshotFiles>>;
+}
+
+/// Whether a queue is exclusive, and so known to the other nodes only through its own.
+fn is_node_owned(queue: QueueId) -> bool {
+    super::topology::home_of(queue).is_some()
 }
 
 /// A client id has its node's id in the bits from here up, which makes it unique in the cluster.
@@ -79,6 +101,12 @@ pub(crate) struct Cluster {
     pub incarnation: u64,
     replicates_in_background: bool,
     scratch_shards: u16,
+    level: u16,
+    root: Arc<crate::store::DataDir>,
+    replication: OnceLock<Weak<dyn Replication>>,
+    is_clock_set: AtomicBool,
+    /// The membership that the wills of lost nodes have last been published for.
+    pub wills_published_for: Mutex<Arc<Membership>>,
     pub node_lease: NodeLease,
     pub remote_stats: RemoteStats,
     pub report: RwLock<ClusterReport>,
@@ -100,10 +128,15 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    fn new(options: &NodeOptions, scratch_shards: u16) -> Self {
+    fn new(options: &NodeOptions, scratch_shards: u16, root: Arc<crate::store::DataDir>) -> Self {
         Self {
             node: options.node,
-            incarnation: uuid::Uuid::new_v4().as_u64_pair().1,
+            incarnation: crate::types::host::unique_number(),
+            level: options.level,
+            root,
+            replication: OnceLock::new(),
+            is_clock_set: AtomicBool::new(false),
+            wills_published_for: Mutex::default(),
             replicates_in_background: options.replicates_in_background,
             scratch_shards,
             node_lease: NodeLease::new(),
@@ -149,14 +182,19 @@ impl Cluster {
     }
 
     async fn await_leader_handle(&self, shard: ShardId) -> Option<Arc<LeaderHandle>> {
-        let _ = self.joined.subscribe().wait_for(Option::is_some).await;
+        if owner_of(shard).is_some() {
+            let _ = self.joined.subscribe().wait_for(Option::is_some).await;
+        }
         self.leader_handles.subscribe().wait_for(|all| all.contains_key(&shard)).await.ok()?.get(&shard).cloned()
     }
 
-    async fn await_applied(&self, index: u64) {
-        if *self.applied.borrow() < index {
+    /// Returns an index that has been applied, which is at least this one.
+    async fn await_applied(&self, index: u64) -> u64 {
+        let applied = *self.applied.borrow();
+        if applied < index {
             let _ = self.applied.subscribe().wait_for(|&applied| applied >= index).await;
         }
+        applied.max(index)
     }
 
     /// The epoch of this node's session. Fails while it has none, and so accepts no clients.

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::watch;
@@ -20,17 +21,25 @@ use crate::broker::shards::Shards;
 use crate::broker::{Broker, BrokerState};
 use crate::engine::{Engine, Environment, Workers};
 use crate::shard::Limits;
-use crate::store::DataDir;
+use crate::store::{DataDir, Folder};
 use crate::types::codec;
 use crate::types::options::Options;
 use crate::types::peer::Transport;
 use crate::types::shard_id::ShardId;
 
-#[derive(Clone, Copy)]
+/// How long a stopping node waits for the leaders to have what its clients sent last.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
 pub struct NodeOptions {
     pub node: NodeId,
     /// Confirm as soon as the leader has a message, without waiting for a majority to fsync it.
     pub replicates_in_background: bool,
+    /// The [feature level](super::LEVEL) that the node claims.
+    pub level: u16,
+    /// The node's disk, and what gives its steady time and its date.
+    #[cfg(simulation)]
+    pub machine: (super::FakeDisk, Arc<dyn Fn() -> (u64, u64) + Send + Sync>),
 }
 
 /// A broker that is one node of a cluster. Its methods may block, unless they are async or say otherwise.
@@ -46,16 +55,16 @@ impl Node {
     /// Opens the data folder. The catalog is empty until entries are applied or a snapshot is installed.
     pub fn open(options: Options, node: NodeOptions) -> io::Result<Self> {
         let options = options.checked()?;
-        let root = Arc::new(DataDir::open(&options.data_dir)?);
+        let (root, environment) = open_machine(&options, &node)?;
+        let root = Arc::new(root);
         let identity = data_dir::identify(&root, node.node)?;
-        let cluster = Arc::new(Cluster::new(&node, options.scratch_shards as u16));
-        let environment = Environment::new(&options);
+        let cluster = Arc::new(Cluster::new(&node, options.scratch_shards as u16, root.clone()));
         let limits = Limits::with_cache(options.cache_size / 2 / options.scratch_shards);
         let mut engines = Vec::new();
         for index in 0..cluster.scratch_shards {
             let shard = scratch_shard(node.node, index);
             let engine = Arc::new(Engine::open(root.shard(index.into(), false)?, shard, limits, environment.clone())?);
-            cluster.set_leader_handle(shard, LeaderHandle::new(engine.clone()));
+            cluster.set_leader_handle(shard, LeaderHandle::new(engine.clone(), 0));
             engines.push(engine);
         }
         let workers = engines.iter().map(Workers::start).collect::<io::Result<_>>()?;
@@ -71,6 +80,10 @@ impl Node {
     /// Starts the broker's tasks on the current runtime. It does not block.
     pub fn run(&self, replication: Arc<dyn Replication>) {
         self.broker.start_tasks();
+        let _ = self.cluster.replication.set(Arc::downgrade(&replication));
+        for scratch in self.cluster.leader_handles.borrow().iter().filter(|(shard, _)| owner_of(**shard).is_some()) {
+            self.broker.spawn(scratch.1.clone().watch_absences(self.broker.0.clone(), self.cluster.clone()));
+        }
         self.broker.spawn(self.clone().start_relays(replication.clone()));
         let Self { broker, cluster, .. } = self.clone();
         self.broker.spawn(async move {
@@ -111,7 +124,7 @@ impl Node {
     }
 
     /// Creates the directory for a shard's Raft log, or with `None` for the catalog's.
-    pub fn log_directory(&self, shard: Option<ShardId>) -> io::Result<PathBuf> {
+    pub fn log_directory(&self, shard: Option<ShardId>) -> io::Result<Folder> {
         self.root.cluster_directory(&shard.map_or("catalog-log".into(), |shard| format!("log-{shard}")))
     }
 
@@ -171,8 +184,30 @@ impl Node {
     pub async fn leave(&self) {
         self.broker.evict_all("the broker has stopped");
         self.cluster.session_epoch.send_replace(None);
+        let drained = async {
+            while !self.broker.0.shards.relays().all(|relay| relay.is_drained()) {
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            }
+        };
+        let _ = tokio::time::timeout(DRAIN_TIMEOUT, drained).await;
         let _ = self.cluster.propose(CatalogOp::Leave).await;
     }
+}
+
+#[cfg(not(simulation))]
+fn open_machine(options: &Options, _: &NodeOptions) -> io::Result<(DataDir, Environment)> {
+    Ok((DataDir::open(&options.data_dir)?, Environment::new(options)))
+}
+
+#[cfg(simulation)]
+fn open_machine(options: &Options, node: &NodeOptions) -> io::Result<(DataDir, Environment)> {
+    use crate::types::time::{Clock, Now};
+    let (disk, read) = node.machine.clone();
+    let clock = Clock::new(move || {
+        let (steady, date) = read();
+        Now { steady, date }
+    });
+    Ok((DataDir::on(Arc::new(disk), &options.data_dir)?, Environment { clock, ..Environment::new(options) }))
 }
 
 /// Methods that never block.
@@ -200,6 +235,12 @@ impl Node {
         {
             relay.leader.send_if_modified(|known| known.replace(leader) != Some(leader));
         }
+    }
+
+    /// How many bytes can be written before publishers are blocked.
+    pub fn disk_headroom(&self) -> u64 {
+        let shared = &self.broker.0;
+        shared.environment.health.free_bytes.load(Relaxed).saturating_sub(shared.options.disk_free_floor)
     }
 
     pub fn disk_is_low(&self) -> bool {

@@ -7,7 +7,7 @@ use futures_util::future::join;
 
 use super::catalog::{CatalogOp, CatalogOutcome};
 use super::node_lease::TICK;
-use super::{Cluster, Membership};
+use super::{Cluster, Membership, is_node_owned, owner_of};
 use crate::broker::BrokerState;
 
 /// A node whose lease has been expired for this long disconnects its clients, so that they try another node.
@@ -17,12 +17,14 @@ impl Cluster {
     /// Leaves service when the lease has been expired for too long. Also times out relayed requests.
     pub(super) async fn watch_lease(&self, shared: &BrokerState) {
         loop {
-            self.node_lease.tick();
             if self.node_lease.lapsed_for() >= LEASE_LAPSE_TIMEOUT {
                 self.leave_service(shared);
             }
             for relay in shared.shards.relays() {
                 relay.time_out_requests();
+                if owner_of(relay.shard).is_some_and(|owner| self.session_epoch_of(owner).is_none()) {
+                    relay.reset(is_node_owned);
+                }
             }
             tokio::time::sleep(TICK).await;
         }
@@ -51,10 +53,13 @@ impl Cluster {
     /// Returns the epoch of the new session.
     async fn join(&self) -> Option<u64> {
         // The bootstrapping node has a lease before it is a member, and a batch from a non-member is never answered.
-        if !self.membership.borrow().nodes.contains_key(&self.node) || self.node_lease.lease().is_none() {
+        if !self.membership.borrow().nodes.contains_key(&self.node)
+            || self.node_lease.lease().is_none()
+            || !self.is_clock_set()
+        {
             return None;
         }
-        let join = CatalogOp::Join { scratch_shards: self.scratch_shards };
+        let join = CatalogOp::Join { scratch_shards: self.scratch_shards, level: self.level };
         let Ok(CatalogOutcome::Joined(epoch)) = self.propose_awaited(join).await else { return None };
         self.has_session(&self.membership.borrow(), epoch).then(|| {
             self.joined.send_replace(Some(epoch));

@@ -68,11 +68,16 @@ impl Cluster {
     pub(super) async fn keep_proposing(&self, replication: &dyn Replication) {
         for serial in 1.. {
             let (ops, replies) = self.next_batch().await;
-            let batch = CatalogEntry::Batch { node: self.node, incarnation: self.incarnation, serial, ops };
-            let entry = Bytes::from(codec::encode(&batch));
-            while let Err(error) = replication.propose(entry.clone()).await {
+            let mut batch = CatalogEntry::Batch { node: self.node, incarnation: self.incarnation, serial, ops };
+            while let Err(error) = replication.propose(Bytes::from(codec::encode(&batch))).await {
                 tracing::debug!(%error, "a change to the catalog is proposed again");
                 tokio::time::sleep(RETRY_DELAY).await;
+                // What a caller has given up on must not happen whenever the partition ends.
+                if let CatalogEntry::Batch { ops, .. } = &mut batch {
+                    let abandoned =
+                        ops.iter_mut().zip(&replies).filter(|(_, reply)| reply.as_ref().is_some_and(Reply::is_closed));
+                    abandoned.for_each(|(op, _)| *op = CatalogOp::Barrier);
+                }
             }
             // The outcomes never arrive if this node skips the batch by installing a snapshot.
             let outcomes = timeout(REQUEST_TIMEOUT / 3, self.proposer.outcomes(serial)).await.unwrap_or_default();

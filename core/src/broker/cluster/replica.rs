@@ -5,7 +5,6 @@
 //! written to the shard's own files only if they are still needed at cache eviction or at a checkpoint.
 
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -17,7 +16,7 @@ use super::node::Node;
 use crate::broker::housekeeping;
 use crate::engine::{Engine, Workers};
 use crate::shard::{Frame, Limits};
-use crate::store::{Index, recover_replica};
+use crate::store::{DataDir, Folder, Index, recover_replica};
 use crate::types::codec;
 use crate::types::shard_id::ShardId;
 
@@ -54,13 +53,32 @@ struct RunningReplica {
 
 /// The files of a checkpoint, which stay as they are until this is dropped.
 pub struct SnapshotFiles {
-    pub directory: PathBuf,
+    pub folder: Folder,
     pub applied_state: Vec<u8>,
+    root: Arc<DataDir>,
+}
+
+impl SnapshotFiles {
+    /// An empty directory for the files of another node's snapshot. It blocks.
+    pub fn incoming(node: &Node) -> io::Result<Self> {
+        Self::empty(&node.root)
+    }
+
+    fn empty(root: &Arc<DataDir>) -> io::Result<Self> {
+        Ok(Self { folder: root.transit_directory()?, applied_state: Vec::new(), root: root.clone() })
+    }
+
+    /// The engine's last checkpoint. It blocks.
+    pub(super) fn of(engine: &Engine, root: &Arc<DataDir>) -> io::Result<Self> {
+        let mut files = Self::empty(root)?;
+        files.applied_state = engine.snapshot_files(&*root.disk, &files.folder)?;
+        Ok(files)
+    }
 }
 
 impl Drop for SnapshotFiles {
     fn drop(&mut self) {
-        let _ = std::fs::remove_dir_all(&self.directory);
+        let _ = self.root.disk.remove_directory(&self.folder.path);
     }
 }
 
@@ -152,22 +170,30 @@ impl Replica {
     pub fn snapshot_builder(&self) -> io::Result<impl FnOnce() -> io::Result<SnapshotFiles> + Send + use<>> {
         let engine = self.engine()?.clone();
         let root = self.node.root.clone();
-        Ok(move || {
-            let mut files = SnapshotFiles { directory: root.transit_directory()?, applied_state: Vec::new() };
-            files.applied_state = engine.snapshot_files(&files.directory)?;
-            Ok(files)
-        })
+        Ok(move || SnapshotFiles::of(&engine, &root))
     }
 
-    /// An empty directory for the files of another node's [`SnapshotFiles`].
-    pub fn incoming(node: &Node) -> io::Result<SnapshotFiles> {
-        Ok(SnapshotFiles { directory: node.root.transit_directory()?, applied_state: Vec::new() })
+    /// Asks for a checkpoint of all that has been applied, and waits for it.
+    pub fn checkpoint(&self) -> io::Result<()> {
+        let engine = self.engine()?;
+        engine.with(|shard| shard.replica().request_checkpoint());
+        while engine.with(|shard| shard.replication().awaits_checkpoint()) {
+            self.node
+                .broker
+                .0
+                .environment
+                .health
+                .failed_with()
+                .map_or(Ok(()), |problem| Err(io::Error::other(problem)))?;
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
+        Ok(())
     }
 
     /// Replaces all that this replica holds. The files must be synced.
     pub fn install(&mut self, files: SnapshotFiles) -> io::Result<()> {
         self.close();
-        self.node.root.replace_replica(self.shard, &files.directory)?;
+        self.node.root.replace_replica(self.shard, &files.folder.path)?;
         self.load(None)
     }
 }

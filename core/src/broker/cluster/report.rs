@@ -9,6 +9,8 @@ use crate::types::shard_id::ShardId;
 pub struct ClusterReport {
     /// The id of the reporting node.
     pub node: Option<u8>,
+    /// The feature level that all members have reached. What a newer release adds is used only from its level on.
+    pub level: u16,
     pub nodes: Vec<ClusterNode>,
     pub groups: Vec<GroupReport>,
 }
@@ -20,12 +22,16 @@ pub struct ClusterNode {
     pub address: String,
     /// Whether the node serves clients, and answers the reporting node.
     pub running: bool,
+    /// The feature level of its release.
+    pub level: u16,
+    /// By how many milliseconds its wall clock is ahead of the cluster's date, if it answers.
+    pub clock_offset: Option<i64>,
 }
 
 impl ClusterNode {
     #[doc(hidden)]
     pub fn new(id: u8, address: String, running: bool) -> Self {
-        Self { id, address, running }
+        Self { id, address, running, level: 0, clock_offset: None }
     }
 }
 
@@ -41,8 +47,10 @@ pub struct GroupReport {
     pub members: Vec<u8>,
     /// Nodes that become voters once they have caught up.
     pub learners: Vec<u8>,
-    /// The voters that answer the reporting node.
+    /// The voters that answer the reporting node, and have all that was committed until a moment ago.
     pub online: Vec<u8>,
+    /// The voters that answer, and are still catching up.
+    pub behind: Vec<u8>,
     /// The index of the last committed entry.
     pub committed: u64,
 }

@@ -1,6 +1,6 @@
 //! Finds every problem in a set of definitions, without changing anything.
 
-use foldhash::{HashMap, HashSet};
+use crate::types::hash::{HashMap, HashSet};
 
 use super::types::{Definition, Limited, VhostSpec};
 use crate::broker::BrokerState;

@@ -5,13 +5,17 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::ADDR;
+use super::wills::PublishOrphans;
 use crate::broker::BrokerState;
 use crate::broker::cluster::scratch_shard;
 use crate::broker::rpc::{RpcContext, ShardRpc};
 use crate::broker::topology::QueueAddr;
 use crate::shard::CATALOG;
 use crate::types::delivery::Event;
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
+
+const WILLS_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Takeover {
@@ -44,8 +48,13 @@ impl ShardRpc for Takeover {
 }
 
 impl BrokerState {
-    pub(crate) async fn take_over_on_other_nodes(self: &Arc<Self>, vhost: &Arc<str>, client_id: &Arc<str>) {
-        let Some(cluster) = self.shards.cluster() else { return };
+    /// Fails if a node that is still in the cluster does not answer, since the client id may be in use there.
+    pub(crate) async fn take_over_on_other_nodes(
+        self: &Arc<Self>,
+        vhost: &Arc<str>,
+        client_id: &Arc<str>,
+    ) -> Result<()> {
+        let Some(cluster) = self.shards.cluster() else { return Ok(()) };
         let membership = cluster.membership.borrow().clone();
         let others =
             membership.nodes.iter().filter(|(node, member)| **node != cluster.node && member.session_epoch.is_some());
@@ -53,7 +62,15 @@ impl BrokerState {
             let takeover = Takeover { vhost: vhost.clone(), client_id: client_id.clone() };
             self.call(QueueAddr::of(scratch_shard(node, 0), CATALOG), takeover)
         });
-        let _ = tokio::time::timeout(REQUEST_TIMEOUT, futures_util::future::join_all(takeovers)).await;
+        let all = tokio::time::timeout(REQUEST_TIMEOUT, futures_util::future::join_all(takeovers)).await;
+        all.map_err(|_| Error::Unavailable("another node of the cluster does not answer".into()))?;
+        // The client may have been on a node that is lost. Its will must come before what it publishes now.
+        let membership = cluster.membership.borrow().clone();
+        if !Arc::ptr_eq(&cluster.wills_published_for.lock(), &membership) {
+            let _ = tokio::time::timeout(WILLS_TIMEOUT, self.call(ADDR, PublishOrphans)).await;
+            *cluster.wills_published_for.lock() = membership;
+        }
+        Ok(())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use foldhash::HashMap;
+use crate::types::hash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::SESSIONS_PER_SLICE;

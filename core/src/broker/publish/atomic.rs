@@ -51,7 +51,8 @@ impl AtomicWork {
             }
         }
         batches.sort_by_key(|(shard, _)| *shard == home);
-        if let Some((_, batch)) = batches.last_mut().filter(|_| !intent.parts.is_empty() || !intent.sources.is_empty()) {
+        if let Some((_, batch)) = batches.last_mut().filter(|_| !intent.parts.is_empty() || !intent.sources.is_empty())
+        {
             batch.intent = Some(Box::new(intent));
         }
         Some(carried)

@@ -37,7 +37,11 @@ impl PendingConfirms {
             return;
         }
         if barriers.iter().any(Barrier::brings_outcome) {
-            let batch = if is_atomic { PendingBatch::Atomic(tokens, statuses) } else { PendingBatch::Undecided(tokens, statuses) };
+            let batch = if is_atomic {
+                PendingBatch::Atomic(tokens, statuses)
+            } else {
+                PendingBatch::Undecided(tokens, statuses)
+            };
             return self.line(line).push_back((barriers, batch));
         }
         let mut later = Vec::new();
@@ -66,7 +70,9 @@ impl PendingConfirms {
 
     pub(super) fn drain_ready(&mut self, out: &mut Vec<Event>) {
         for (_, flushes) in &mut self.0 {
-            while let Some((barriers, batch)) = flushes.pop_front_if(|(barriers, _)| barriers.iter().all(Barrier::is_passed)) {
+            while let Some((barriers, batch)) =
+                flushes.pop_front_if(|(barriers, _)| barriers.iter().all(Barrier::is_passed))
+            {
                 let outcomes = || barriers.iter().filter_map(Barrier::outcome);
                 match batch {
                     PendingBatch::Decided(confirms) => out.extend(confirms),

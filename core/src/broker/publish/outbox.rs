@@ -87,7 +87,7 @@ impl Outbox {
 
     /// An outbox for messages that the broker moves itself. They wait for a shard without a timeout.
     pub(crate) fn for_broker(mailbox: Arc<Mailbox>) -> Self {
-Self::new(FORWARDER, None, mailbox)
+        Self::new(FORWARDER, None, mailbox)
     }
 
     #[inline(always)]
@@ -278,6 +278,9 @@ Self::new(FORWARDER, None, mailbox)
         let has_lapsed = self.lease_lapsed_since_routing(shards);
         let (mut barriers, ..) = self.submit(shards, true, has_lapsed);
         let mut statuses = mem::take(&mut self.statuses);
+        if has_lapsed {
+            return Err(Error::cut_off());
+        }
         self.request_fsyncs(shards, &mut barriers);
         for barrier in &barriers {
             barrier.wait().await?;
@@ -307,7 +310,8 @@ Self::new(FORWARDER, None, mailbox)
             self.statuses.push(PublishStatus::Accepted);
         }
         (self.staged_publishes, self.staged_bytes) = (0, 0);
-        let home = self.atomic.as_mut().and_then(|work| if work.takes_next_publish { work.home } else { work.home.take() });
+        let home =
+            self.atomic.as_mut().and_then(|work| if work.takes_next_publish { work.home } else { work.home.take() });
         let mut submitted = (Barriers::new(), 0, home.is_some() && self.client != FORWARDER);
         if !shards.is_current(self.session) {
             return self.reject(submitted.2);
@@ -355,7 +359,11 @@ Self::new(FORWARDER, None, mailbox)
         let how = Submission { mailbox: &self.mailbox, is_atomic, is_awaited };
         let submitted = shards.get(shard).submit(batch, &mut self.statuses, how);
         if let Some(barrier) = submitted.barrier {
-            *line ^= if barrier.brings_outcome() { (1 + Line::from(shard.0)).wrapping_mul(0x9e37_79b9_7f4a_7c15) } else { 0 };
+            *line ^= if barrier.brings_outcome() {
+                (1 + Line::from(shard.0)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            } else {
+                0
+            };
             barriers.push(barrier);
         }
         self.changed.insert(shard);

@@ -1,6 +1,6 @@
 //! Retrying a refused message without duplicating it in the queues that accepted it.
 
-use foldhash::HashMap;
+use crate::types::hash::HashMap;
 use smallvec::SmallVec;
 
 use super::outbox::Outbox;

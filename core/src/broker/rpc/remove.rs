@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::{RpcContext, ShardRpc};
 use crate::broker::BrokerState;
 use crate::broker::publish::Outbox;
-use crate::broker::topology::{Hop, Origin, Router, Vhost};
 use crate::broker::shards::Shards;
+use crate::broker::topology::{Hop, Origin, Router, Vhost};
 use crate::shard::{Source, SourceKind};
 use crate::types::delivery::Event;
 use crate::types::error::Result;
@@ -84,7 +84,10 @@ impl ShardRpc for Transfer {
             outbox.tie_next_publish_to(home, &shards);
             outbox.begin_message(&shards);
             let status = outbox.next_status();
-            if outbox.stage(&parts.to_draft(annotations.as_ref()), &hops, Some(staged), &shared.environment.dialects).is_ok() {
+            if outbox
+                .stage(&parts.to_draft(annotations.as_ref()), &hops, Some(staged), &shared.environment.dialects)
+                .is_ok()
+            {
                 let (statuses, kind) = (status..status + 1, SourceKind::Moved);
                 outbox.add_source(Source { statuses, queue: queue.id, reader: 0, message_ref, kind, lease: None });
                 staged += 1;

@@ -61,7 +61,9 @@ impl Barrier {
             Self::Fsync(engine, end) => engine.synced(*end).await,
             Self::Ack(ack) => match ack.wait().await {
                 BatchOutcome::Applied { .. } => Ok(()),
-                BatchOutcome::Rejected => Err(Error::Unavailable("the cluster could not do it, and nothing has changed".into())),
+                BatchOutcome::Rejected => {
+                    Err(Error::Unavailable("the cluster could not do it, and nothing has changed".into()))
+                }
                 BatchOutcome::Unknown => Err(Error::Unavailable("a queue lost its leader meanwhile".into())),
             },
         }

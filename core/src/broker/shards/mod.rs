@@ -85,7 +85,10 @@ impl Shards {
             return shard_ref;
         }
         self.refs[shard.index()].get_or_init(|| {
-            ShardRef::Relayed(Arc::new(Relay::new(shard, self.cluster().expect("a single node has made all its shards"))))
+            ShardRef::Relayed(Arc::new(Relay::new(
+                shard,
+                self.cluster().expect("a single node has made all its shards"),
+            )))
         })
     }
 
@@ -137,7 +140,9 @@ impl Shards {
     /// Whether a client of this session may still act. `None` is the broker itself, or a client of a single node.
     #[inline]
     pub(crate) fn is_current(&self, session: Option<u64>) -> bool {
-        session.is_none() || self.cluster().is_none_or(|it| *it.joined.borrow() == session) || Planted::NoFencing.is_on()
+        session.is_none()
+            || self.cluster().is_none_or(|it| *it.joined.borrow() == session)
+            || Planted::NoFencing.is_on()
     }
 
     /// Whether this node has been out of touch for so long that its consumers' messages may have gone to others.

@@ -62,17 +62,19 @@ impl ShardRef {
                 let barrier = if let Some(ack) = applied.pending {
                     Some(Barrier::Ack(ack))
                 } else if applied.is_rejected {
-Some(Barrier::rejected(how.mailbox))
+                    Some(Barrier::rejected(how.mailbox))
                 } else {
                     let needs_fsync = applied.admitted.needs_fsync && engine.is_durable();
-                    needs_fsync.then(|| Barrier::Fsync(engine.clone(), shard.log().dispatch_and_request_fsync(Some(how.mailbox))))
+                    needs_fsync.then(|| {
+                        Barrier::Fsync(engine.clone(), shard.log().dispatch_and_request_fsync(Some(how.mailbox)))
+                    })
                 };
                 Submitted {
                     barrier,
                     is_throttled: adds_data
                         && !shard.checkpoints().has_room_for(entries)
                         && shard.log().throttle(how.mailbox),
-placed: applied.admitted.placed,
+                    placed: applied.admitted.placed,
                 }
             }),
             Self::Relayed(relay) => Submitted {

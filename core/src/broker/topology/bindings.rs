@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use crate::types::hash::HashSet;
 
 use super::catalog::Record;
 use super::exchanges::Exchange;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use crate::types::hash::HashSet;
 
 use super::arguments::{Arguments, Comparison};
 use super::catalog::{Placement, Record, ShardClass};

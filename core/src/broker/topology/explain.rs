@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use crate::types::hash::HashSet;
 
 use super::exchanges::DEFAULT;
 use super::router::{Message, Origin};

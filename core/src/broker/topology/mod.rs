@@ -24,7 +24,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use foldhash::HashMap;
+use crate::types::hash::HashMap;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use slab::Slab;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use crate::types::hash::HashMap;
 
 use super::exchanges::Exchange;
 use super::queues::{Declarer, check_queue_limit, with_default_type};

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use crate::types::hash::HashSet;
 use base64::Engine;
-use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::catalog::{Placement, Record, ShardClass};

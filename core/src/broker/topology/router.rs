@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use foldhash::HashSet;
+use crate::types::hash::HashSet;
 
 use super::exchanges::{DEFAULT, Exchange};
 use super::{QueueAddr, Topology, Vhost};

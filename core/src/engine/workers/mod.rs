@@ -4,6 +4,8 @@ pub(super) mod checkpointer;
 mod compactor;
 mod indexer;
 pub(super) mod signal;
+#[cfg(simulation)]
+pub(super) mod simulated;
 pub(super) mod writer;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -9,12 +9,16 @@ use parking_lot::{Condvar, Mutex};
 pub(crate) struct Signal {
     is_notified: Mutex<bool>,
     condvar: Condvar,
+    #[cfg(simulation)]
+    pub(super) for_task: tokio::sync::Notify,
 }
 
 impl Signal {
     pub(crate) fn notify(&self) {
         *self.is_notified.lock() = true;
         self.condvar.notify_one();
+        #[cfg(simulation)]
+        self.for_task.notify_one();
     }
 
     pub(super) fn wait(&self, timeout: Duration) {

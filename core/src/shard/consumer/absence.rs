@@ -67,7 +67,8 @@ impl ConsumerView<'_> {
         let cx = &mut self.shard.cx;
         let Some(queue) = self.shard.queues.by_id_mut(queue) else { return };
         let Some(all) = &mut queue.subscribers.absent else { return };
-        let was_subscribed = all.extract_if(.., |absent| absent.session == session).any(|it| it.attendance.is_subscribed);
+        let was_subscribed =
+            all.extract_if(.., |absent| absent.session == session).any(|it| it.attendance.is_subscribed);
         if all.is_empty() {
             queue.subscribers.absent = None;
             queue.subscribers.mark_used(cx.clock.now());

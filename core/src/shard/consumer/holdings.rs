@@ -61,7 +61,8 @@ impl Holding {
         let reader = &mut queue.readers[self.reader];
         let Some(state) = reader.delivery_states.get_mut(lane_id) else { return false };
         let delivered_below = if is_from_this_leader { state.delivered_below() } else { state.acks.delivered_below };
-        if seq >= delivered_below || state.acks.is_settled(seq) || !(state.withheld.remove(seq) || state.is_ready(seq)) {
+        if seq >= delivered_below || state.acks.is_settled(seq) || !(state.withheld.remove(seq) || state.is_ready(seq))
+        {
             return false;
         }
         state.take(self.message_ref);

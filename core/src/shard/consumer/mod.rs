@@ -11,7 +11,7 @@ pub(super) mod timeouts;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use crate::types::hash::HashSet;
 use futures_channel::oneshot;
 use serde::{Deserialize, Serialize};
 use slab::Slab;
@@ -102,7 +102,8 @@ impl Consumer {
     #[inline]
     pub(crate) fn has_room(&self) -> bool {
         let prefetch = self.config.prefetch as usize;
-        (prefetch == 0 || self.in_flight.len() < prefetch || self.config.auto_ack) && self.config.mailbox.admits(self.id)
+        (prefetch == 0 || self.in_flight.len() < prefetch || self.config.auto_ack)
+            && self.config.mailbox.admits(self.id)
     }
 
     #[inline]

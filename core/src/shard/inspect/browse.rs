@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use foldhash::HashSet;
+use crate::types::hash::HashSet;
 
 use crate::shard::context::Context;
 use crate::shard::log::command::Command;

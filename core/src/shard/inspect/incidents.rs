@@ -39,7 +39,7 @@ pub(crate) struct Incident {
     pub problem: Option<String>,
 }
 
-pub(crate) type Incidents = foldhash::HashMap<(QueueId, ReaderId, Cause), Incident>;
+pub(crate) type Incidents = crate::types::hash::HashMap<(QueueId, ReaderId, Cause), Incident>;
 
 impl Queue {
     pub(crate) fn report<'a>(

@@ -48,7 +48,8 @@ impl InspectView<'_> {
             backing_off: main().map(|delivery_state| delivery_state.acks.deferred.len()).sum(),
             leaving,
             damaged: queue.readers.iter().map(damaged_in).max().unwrap_or(0),
-            consumers: queue.subscribers.count(),
+            consumers: queue.subscribers.count()
+                + queue.absent().iter().filter(|it| it.attendance.is_subscribed).count(),
             oldest: queue.lane_ids().filter_map(oldest_in).min().map(|time| self.shard.cx.clock.date_of(time)),
             fault: queue.fault.as_ref().map(|fault| fault.problem.clone()),
             counters: queue.counters,

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use crate::types::hash::HashSet;
 
 use crate::shard::context::Context;
 use crate::shard::log::entry::{Entry, MAIN, Position, ReaderId};

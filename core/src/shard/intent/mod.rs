@@ -15,10 +15,10 @@ use serde::{Deserialize, Serialize};
 
 use self::senders::{Sender, Senders, Sequence};
 use self::sources::Source;
+use super::Command;
 use super::batch::{BatchAck, BatchOutcome, ShardBatch};
 use super::queues::INTENTS;
 use super::views::IntentView;
-use super::Command;
 use crate::types::codec;
 use crate::types::mailbox::Mailbox;
 use crate::types::shard_id::ShardId;
@@ -176,7 +176,11 @@ impl IntentView<'_> {
 
     /// Takes a shard's answer to its oldest unanswered part. If that ends an intent, returns the outcome and those to
     /// tell once the lock is released.
-    pub(crate) fn handle_answer(&mut self, target: ShardId, refused: Vec<u32>) -> Option<(BatchOutcome, Vec<Arc<BatchAck>>)> {
+    pub(crate) fn handle_answer(
+        &mut self,
+        target: ShardId,
+        refused: Vec<u32>,
+    ) -> Option<(BatchOutcome, Vec<Arc<BatchAck>>)> {
         let intents = &mut self.shard.cx.intents;
         let id = intents.unanswered.get_mut(&target)?.pop_front()?;
         let open = intents.open.get_mut(&id)?;

@@ -78,7 +78,8 @@ impl Senders {
 
     /// `None` for a batch that is new.
     pub(crate) fn outcome_of(&self, sequence: &Sequence) -> Option<BatchOutcome> {
-        let progress = self.0.get(&sequence.sender).filter(|it| it.run == sequence.run && sequence.number <= it.last)?;
+        let progress =
+            self.0.get(&sequence.sender).filter(|it| it.run == sequence.run && sequence.number <= it.last)?;
         Some(progress.outcomes.get(&sequence.number).cloned().unwrap_or(BatchOutcome::ACCEPTED))
     }
 
@@ -112,8 +113,11 @@ impl Shard {
 
     /// Replaces the outcome of a batch that has been recorded.
     pub(super) fn amend_outcome(&mut self, sequence: &Sequence, outcome: BatchOutcome) {
-        let is_plain = matches!(&outcome, BatchOutcome::Applied { refused, placed } if refused.is_empty() && placed.is_empty());
-        if let Some(progress) = self.cx.senders.0.get_mut(&sequence.sender).filter(|it| it.run == sequence.run && !is_plain) {
+        let is_plain =
+            matches!(&outcome, BatchOutcome::Applied { refused, placed } if refused.is_empty() && placed.is_empty());
+        if let Some(progress) =
+            self.cx.senders.0.get_mut(&sequence.sender).filter(|it| it.run == sequence.run && !is_plain)
+        {
             let value = codec::encode(&outcome);
             progress.outcomes.insert(sequence.number, outcome);
             self.set_sender_row(sequence.sender, sequence.number, Some(value));

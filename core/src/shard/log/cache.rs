@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use crate::types::hash::HashMap;
 use bytes::Bytes;
-use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::entry::{Entry, Position};

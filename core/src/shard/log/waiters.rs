@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
 
-use foldhash::HashMap;
+use crate::types::hash::HashMap;
 
 use super::entry::Position;
 use super::journal::Journal;

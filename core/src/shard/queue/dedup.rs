@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use foldhash::HashMap;
+use crate::types::hash::HashMap;
 
 use super::Queue;
 use crate::shard::context::Context;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use foldhash::HashMap;
+use crate::types::hash::HashMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 

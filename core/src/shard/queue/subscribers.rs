@@ -1,6 +1,6 @@
 //! The consumers that are attached to one queue, named by their slots in the shard's table of consumers.
 
-use foldhash::HashSet;
+use crate::types::hash::HashSet;
 
 use crate::shard::consumer::absence::Absent;
 use crate::types::time::Timestamp;

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use foldhash::HashMap;
+use crate::types::hash::HashMap;
 use smallvec::SmallVec;
 
 use crate::types::ids::{KeyHash, LaneId, MessageRef, Seq, is_same_key, key_bucket};

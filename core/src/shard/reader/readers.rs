@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::ops::{Index, IndexMut, Range};
 
-use foldhash::HashMap;
+use crate::types::hash::HashMap;
 
 use super::ack_state::AckState;
 use super::{Reader, ReaderRole};

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use foldhash::HashMap;
+use crate::types::hash::HashMap;
 
 use super::HALF;
 use super::polls::{self, Polls, Waiter};

@@ -33,7 +33,8 @@ impl TopicView<'_> {
         let state = queue.delivery_state_mut(reader, 0);
         for receipt in receipts.iter().filter(|receipt| receipt.is_from(key.id, state.acks.epoch)) {
             let seq = receipt.offset;
-            let is_current = (state.acks.polled.get(seq), state.acks.attempts.get(seq) + 1) == (receipt.polled, receipt.attempt);
+            let is_current =
+                (state.acks.polled.get(seq), state.acks.attempts.get(seq) + 1) == (receipt.polled, receipt.attempt);
             if is_current && state.acks.deferred.contains(seq) {
                 state.leased.insert(seq);
             }

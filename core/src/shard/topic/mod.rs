@@ -12,7 +12,7 @@ pub(super) mod polls;
 mod stats;
 pub(super) mod visibility;
 
-use foldhash::HashMap;
+use crate::types::hash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use self::checks::Checks;

@@ -8,11 +8,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::{DataDir, SCRATCH};
-use crate::store::disk::folder::Folder;
 use crate::store::disk::File;
+use crate::store::disk::folder::Folder;
 use crate::store::replica::copy_replica;
-use crate::types::host;
 use crate::store::{FORMAT, check_format, damaged};
+use crate::types::host;
 use crate::types::message::u32_at;
 use crate::types::shard_id::ShardId;
 

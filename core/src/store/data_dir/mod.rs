@@ -62,7 +62,7 @@ impl DataDir {
                 }
                 if format < FORMAT { self.stamp() } else { Ok(()) }
             }
-None => {
+            None => {
                 // The broker deletes files with these names, so it must not adopt a foreign folder that has them.
                 if let Some(name) = [SCRATCH, "reserve"].into_iter().find(|name| self.has(name)) {
                     return Err(damaged(format!("it has no FORMAT file, but holds '{name}': choose another folder")));

@@ -32,6 +32,9 @@ struct DiskState {
     /// Affects only [`Disk::free_bytes`]. A real write to a full disk waits, which tests model as a stalled writer.
     capacity: Option<u64>,
     bytes_read: usize,
+    /// The longest that an fsync takes, in milliseconds.
+    #[cfg(simulation)]
+    sync_time: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -125,6 +128,11 @@ impl DiskState {
 }
 
 impl FakeDisk {
+    #[cfg(simulation)]
+    pub fn set_sync_time(&self, millis: u64) {
+        self.0.lock().sync_time = millis;
+    }
+
     pub(crate) fn bytes_read(&self) -> usize {
         self.0.lock().bytes_read
     }
@@ -295,6 +303,12 @@ impl Disk for FakeDisk {
             rename_in(&mut state.synced_names, &change);
         }
         Ok(())
+    }
+
+    #[cfg(simulation)]
+    fn simulated_delay(&self) -> std::time::Duration {
+        let longest = self.0.lock().sync_time.max(4);
+        std::time::Duration::from_millis(fastrand::u64(longest / 2..=longest))
     }
 
     fn free_bytes(&self) -> io::Result<u64> {

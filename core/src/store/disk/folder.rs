@@ -25,11 +25,7 @@ impl Folder {
     }
 
     /// Creates a file atomically: it appears with everything that `fill` wrote, or not at all.
-    pub fn create(
-        &self,
-        name: &str,
-        fill: impl FnOnce(&Arc<dyn File>) -> io::Result<()>,
-    ) -> io::Result<Arc<dyn File>> {
+    pub fn create(&self, name: &str, fill: impl FnOnce(&Arc<dyn File>) -> io::Result<()>) -> io::Result<Arc<dyn File>> {
         let create = || {
             let temporary = self.path.join(format!("{name}{TEMPORARY_SUFFIX}"));
             let file = self.disk.create(&temporary)?;
@@ -42,12 +38,19 @@ impl Folder {
         create().map_err(|error| self.name_in_error(name, error))
     }
 
+    /// How long the next fsync takes. A simulated one returns at once, so its caller sleeps before it.
+    #[cfg(simulation)]
+    pub fn simulated_delay(&self) -> std::time::Duration {
+        self.disk.simulated_delay()
+    }
+
     /// Copies a file to another folder, in pieces.
     pub(crate) fn copy_to(&self, name: &str, to: &Self) -> io::Result<()> {
         const PIECE: u64 = 1 << 20;
         let from = self.open(name)?.ok_or_else(|| self.name_in_error(name, io::ErrorKind::NotFound.into()))?;
         let len = from.len()?;
-        let copy_piece = |file: &dyn File, at: u64| file.write_at(at, &from.read_vec(at, PIECE.min(len - at) as usize)?);
+        let copy_piece =
+            |file: &dyn File, at: u64| file.write_at(at, &from.read_vec(at, PIECE.min(len - at) as usize)?);
         let file = to.disk.create(&to.path.join(name))?;
         (0..len).step_by(PIECE as usize).try_for_each(|at| copy_piece(&*file, at))
     }

@@ -23,6 +23,11 @@ pub(crate) trait Disk: Send + Sync {
     fn list(&self, directory: &Path) -> io::Result<Vec<(String, u64)>>;
     fn sync_directory(&self, directory: &Path) -> io::Result<()>;
     fn free_bytes(&self) -> io::Result<u64>;
+
+    #[cfg(simulation)]
+    fn simulated_delay(&self) -> std::time::Duration {
+        std::time::Duration::ZERO
+    }
 }
 
 /// What a data folder asks beyond that. Here [`Disk::rename`] also moves a directory.

@@ -70,7 +70,6 @@ impl OsDisk {
         }
     }
 
-
     fn wrap(&self, file: fs::File) -> Arc<dyn File> {
         Arc::new(OsFile { file, reserve: self.reserve.clone() })
     }
@@ -86,7 +85,8 @@ impl Directories for OsDisk {
     }
 
     fn remove_directory(&self, path: &Path) -> io::Result<()> {
-        fs::remove_dir_all(path).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+        fs::remove_dir_all(path)
+            .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
     }
 
     fn hard_link(&self, from: &Path, to: &Path) -> io::Result<()> {

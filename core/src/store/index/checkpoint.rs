@@ -2,7 +2,7 @@
 
 use std::io;
 
-use foldhash::HashMap;
+use crate::types::hash::HashMap;
 use redb::{ReadableTable, Table, WriteTransaction};
 
 use super::keys::KeyIndex;

@@ -8,7 +8,7 @@ use std::collections::hash_map::Entry as MapEntry;
 use std::io;
 use std::ops::Range;
 
-use foldhash::HashMap;
+use crate::types::hash::HashMap;
 use redb::{ReadOnlyTable, ReadTransaction, ReadableTable};
 
 use super::keys::KeyIndex;

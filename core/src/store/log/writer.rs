@@ -102,7 +102,8 @@ impl Writer {
         if let Some(file) = self.folder.open(&log_name(number))?.filter(|_| number == self.written.segment()) {
             return Ok(Segment { number, len: file.len()?, file, salt: 0 });
         }
-        let header = SegmentHeader { number, salt: crate::types::host::unique_number() as u32, previous_end: self.written };
+        let header =
+            SegmentHeader { number, salt: crate::types::host::unique_number() as u32, previous_end: self.written };
         let file = self.folder.create(&log_name(number), |file| file.write_at(0, &header.encode()))?;
         Ok(Segment { number, file, salt: header.salt, len: 0 })
     }

@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 use super::payload::Payload;
 use crate::broker::rpc::AnyRpc;
 use crate::shard::{Cancel, ConsumerConfig, Holding, Publishes, ShardBatch, StreamOptions};
-use crate::types::delivery::{Fetched, Lease};
-use crate::types::ids::Seq;
-use crate::types::time::Millis;
 use crate::types::budget::{LARGE_MESSAGE, MemoryBudget, MemoryUse};
 use crate::types::delivery::Event;
+use crate::types::delivery::{Fetched, Lease};
 use crate::types::error::{ErrorKind, Result};
+use crate::types::ids::Seq;
 use crate::types::ids::{ClientId, ConsumerId, QueueKey};
+use crate::types::time::Millis;
 
 /// How many bytes of deliveries a leader may send beyond what the client has collected.
 pub(super) const WINDOW: u64 = 1 << 20;
@@ -186,7 +186,10 @@ pub(super) struct StreamTime(pub Millis);
 #[derive(Serialize, Deserialize)]
 pub(super) enum RelayReply {
     /// The consumers are restored, but for the `lost` leases. The requests through `applied_through` have been applied.
-    Welcome { applied_through: u64, lost: Vec<Lease> },
+    Welcome {
+        applied_through: u64,
+        lost: Vec<Lease>,
+    },
     Done(u64, Result<Payload, (ErrorKind, String)>),
     /// The call with this number came after its deadline, and was not run.
     Late(u64),

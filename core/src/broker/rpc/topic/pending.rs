@@ -91,7 +91,14 @@ impl ShardRpc for PollChecks {
     async fn run(self, at: RpcContext) -> Result<Vec<PolledMessage>> {
         let (reply, answer) = futures_channel::oneshot::channel();
         let hide_for = millis(at.shared.options.topics.check_interval);
-        let request = PollRequest { most: MAX_CHECKS_PER_POLL, hide_for, waits: true, caller: self.producer, reply };
+        let request = PollRequest {
+            is_provisional: false,
+            most: MAX_CHECKS_PER_POLL,
+            hide_for,
+            waits: true,
+            caller: self.producer,
+            reply,
+        };
         at.engine.with(|shard| shard.topics().await_checks(at.queue, request));
         OpenPoll::new(&at, None, answer).finish(self.wait, false).await
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use crate::types::hash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::broker::rpc::{RpcContext, ShardRpc};

@@ -75,7 +75,12 @@ impl Relay {
     }
 
     /// Queues a batch. Returns a handle for the leader's answer if the caller waits for it.
-    pub(crate) fn send_batch(&self, mut batch: ShardBatch, statuses: u32, how: Submission<'_>) -> Option<Arc<BatchAck>> {
+    pub(crate) fn send_batch(
+        &self,
+        mut batch: ShardBatch,
+        statuses: u32,
+        how: Submission<'_>,
+    ) -> Option<Arc<BatchAck>> {
         let state = &mut *self.state.lock();
         // The only consumer that is ever resumed here is the placeholder from `handle_events`. It means that the client
         // has collected its deliveries, so the leader may send more.

@@ -39,21 +39,27 @@ impl Relay {
         for lease in lost {
             state.consumers.mark_lost(lease);
         }
-        let has_lost = |pending: &Pending| {
-            matches!(&pending.request, RelayRequest::Batch { batch, is_atomic: true, .. } if state.consumers.has_lost_any(&batch.settles))
-        };
+        let has_lost = |pending: &Pending| matches!(&pending.request, RelayRequest::Batch { batch, is_atomic: true, .. } if state.consumers.has_lost_any(&batch.settles));
         for number in state.requests.numbers_where(has_lost).into_iter().filter(|&number| number > applied_through) {
             self.complete(state, number, Ok(Payload::new(BatchOutcome::Rejected)));
         }
     }
 
-    fn handle_events(&self, state: &mut RelayState, client: ClientId, events: Vec<Event>, holdings: Vec<Option<Holding>>) {
+    fn handle_events(
+        &self,
+        state: &mut RelayState,
+        client: ClientId,
+        events: Vec<Event>,
+        holdings: Vec<Option<Holding>>,
+    ) {
         let now = Instant::now();
         let mut holdings = holdings.into_iter();
         let mut arrived = Vec::new();
         for event in &events {
             match event {
-                Event::Delivery(delivery) if state.consumers.note_delivery(delivery, holdings.next().flatten(), now) => {
+                Event::Delivery(delivery)
+                    if state.consumers.note_delivery(delivery, holdings.next().flatten(), now) =>
+                {
                     arrived.push((delivery.lease, Outcome::Ack));
                 }
                 Event::Cancelled(id) | Event::TimedOut(id, _) => state.consumers.remove(*id),
@@ -65,7 +71,8 @@ impl Relay {
         client_state.received += protocol::window_bytes(&events);
         // The client resumes this placeholder consumer once it has collected the events. `send_batch` then reports that
         // to the leader.
-        let placeholder = (client_state.received - client_state.reported >= WINDOW / 4).then(|| consumer_id(self.shard, 0));
+        let placeholder =
+            (client_state.received - client_state.reported >= WINDOW / 4).then(|| consumer_id(self.shard, 0));
         client_state.mailbox.push_relayed(events, placeholder);
     }
 

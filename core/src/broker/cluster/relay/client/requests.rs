@@ -74,7 +74,9 @@ impl Pending {
     /// For how much longer it may take effect.
     fn time_left(&self) -> Option<Duration> {
         match &self.request {
-            RelayRequest::Batch { .. } if self.can_time_out() => Some(REQUEST_TIMEOUT.saturating_sub(self.since.elapsed())),
+            RelayRequest::Batch { .. } if self.can_time_out() => {
+                Some(REQUEST_TIMEOUT.saturating_sub(self.since.elapsed()))
+            }
             _ => self.is_destructive().then_some(TRANSIT_TIMEOUT),
         }
     }

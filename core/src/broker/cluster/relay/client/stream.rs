@@ -101,7 +101,12 @@ async fn connect(
 
 /// Runs a stream to a leader on this node. The channels are bounded in effect by the relay's unanswered requests and by
 /// its clients' windows.
-async fn connect_locally(shared: &Arc<BrokerState>, cluster: &Arc<Cluster>, relay: &Relay, session: u64) -> io::Result<()> {
+async fn connect_locally(
+    shared: &Arc<BrokerState>,
+    cluster: &Arc<Cluster>,
+    relay: &Relay,
+    session: u64,
+) -> io::Result<()> {
     let (request_sender, requests) = mpsc::unbounded();
     let (reply_sender, replies) = mpsc::unbounded();
     let hello = relay.begin_stream(cluster, session);

@@ -13,7 +13,9 @@ use tokio::sync::Notify;
 use super::LeaderHandle;
 use super::absence::PER_LOCK;
 use super::attendance::{Attended, AttendedQueues};
-use crate::broker::cluster::relay::protocol::{self, Credit, KnownConsumer, RelayReply, Subscribed, Subscription, WINDOW};
+use crate::broker::cluster::relay::protocol::{
+    self, Credit, KnownConsumer, RelayReply, Subscribed, Subscription, WINDOW,
+};
 use crate::shard::{Attendance, BatchOutcome, Cancel, ConsumerConfig, Returning, Sequence, Shard};
 use crate::types::credit::SharedCredit;
 use crate::types::delivery::{Event, Fetched, Lease, Outcome};
@@ -117,8 +119,11 @@ impl PeerConsumers {
         let mut known = known.into_iter().filter(|consumer| is_open(consumer.ended_by)).peekable();
         while known.peek().is_some() {
             leader.engine.with(|shard| {
-                for KnownConsumer { alias, subscription, is_draining, last_number, held, .. } in known.by_ref().take(PER_LOCK) {
-                    let held = held.into_iter().filter(|held| is_open(held.settled_by) && !Planted::ForgottenHoldings.is_on());
+                for KnownConsumer { alias, subscription, is_draining, last_number, held, .. } in
+                    known.by_ref().take(PER_LOCK)
+                {
+                    let held =
+                        held.into_iter().filter(|held| is_open(held.settled_by) && !Planted::ForgottenHoldings.is_on());
                     let returning = Returning {
                         config: self.consumer_config(shard, alias, &subscription),
                         stream: subscription.stream.clone(),
@@ -134,7 +139,11 @@ impl PeerConsumers {
                             self.ending.extend(is_draining.then_some(id));
                         }
                         None if is_draining => {}
-                        None => replies.push(RelayReply::Events(subscription.config.client, vec![Event::Cancelled(alias)], Vec::new())),
+                        None => replies.push(RelayReply::Events(
+                            subscription.config.client,
+                            vec![Event::Cancelled(alias)],
+                            Vec::new(),
+                        )),
                     }
                 }
             });
@@ -166,7 +175,13 @@ impl PeerConsumers {
         }
     }
 
-    fn add(&mut self, shard: &mut Shard, (alias, id): (ConsumerId, ConsumerId), subscription: &Subscription, is_subscribed: bool) {
+    fn add(
+        &mut self,
+        shard: &mut Shard,
+        (alias, id): (ConsumerId, ConsumerId),
+        subscription: &Subscription,
+        is_subscribed: bool,
+    ) {
         let queue = subscription.shares_its_messages().then_some(subscription.queue.id);
         if let Some(queue) = queue {
             let is_exclusive = is_subscribed && shard.consumers().is_exclusive(id);
@@ -193,12 +208,17 @@ impl PeerConsumers {
         self.ending.extend(settles.chunk_by(|a, b| a.0.consumer == b.0.consumer).map(|run| run[0].0.consumer));
     }
 
-    pub(super) fn subscribe(&mut self, alias: ConsumerId, mut subscription: Subscription) -> Result<Option<Subscribed>> {
+    pub(super) fn subscribe(
+        &mut self,
+        alias: ConsumerId,
+        mut subscription: Subscription,
+    ) -> Result<Option<Subscribed>> {
         let seniority = self.leader.next_seniority.fetch_add(1, Relaxed);
         subscription.config.seniority = seniority;
         self.leader.engine.clone().with(|shard| {
             let config = self.consumer_config(shard, alias, &subscription);
-            let id = shard.consumers().subscribe(subscription.queue, config, subscription.stream.clone()).transpose()?;
+            let id =
+                shard.consumers().subscribe(subscription.queue, config, subscription.stream.clone()).transpose()?;
             Ok(id.map(|id| {
                 self.add(shard, (alias, id), &subscription, true);
                 Subscribed { start: shard.consumers().next_offset(id), seniority }
@@ -225,7 +245,13 @@ impl PeerConsumers {
     }
 
     /// The request's number is logged, so that a later leader knows that these messages have been given back.
-    pub(super) fn cancel(&mut self, aliases: &[ConsumerId], how: Cancel, sequence: &Sequence, replies: &mut Vec<RelayReply>) {
+    pub(super) fn cancel(
+        &mut self,
+        aliases: &[ConsumerId],
+        how: Cancel,
+        sequence: &Sequence,
+        replies: &mut Vec<RelayReply>,
+    ) {
         let ids = self.ids_of(aliases);
         self.leader.engine.with(|shard| {
             ids.iter().for_each(|&id| shard.consumers().cancel(id, how));
@@ -252,7 +278,9 @@ impl PeerConsumers {
     }
 
     pub(super) fn share_credit(&mut self, client: ClientId, credit: Credit, joining: &[ConsumerId]) {
-        let Some(credit) = self.clients.get_mut(&client).map(|client_state| client_state.credit(credit)) else { return };
+        let Some(credit) = self.clients.get_mut(&client).map(|client_state| client_state.credit(credit)) else {
+            return;
+        };
         let ids = self.ids_of(joining);
         self.leader.engine.with(|shard| ids.into_iter().for_each(|id| shard.consumers().share_credit(id, &credit)));
         self.resume_waiting_for_credit(client);
@@ -289,11 +317,13 @@ impl PeerConsumers {
             }
             self.leader.engine.with(|shard| {
                 events.retain_mut(|event| match event {
-                    Event::Delivery(delivery) => self.alias_by_id.get(&delivery.lease.consumer).is_some_and(|&(alias, _)| {
-                        holdings.push(shard.consumers().holding(delivery.lease).map(|(_, holding)| holding));
-                        delivery.lease.consumer = alias;
-                        true
-                    }),
+                    Event::Delivery(delivery) => {
+                        self.alias_by_id.get(&delivery.lease.consumer).is_some_and(|&(alias, _)| {
+                            holdings.push(shard.consumers().holding(delivery.lease).map(|(_, holding)| holding));
+                            delivery.lease.consumer = alias;
+                            true
+                        })
+                    }
                     Event::Cancelled(id) | Event::TimedOut(id, _) => {
                         self.ending.push(*id);
                         self.alias_by_id.get(id).map(|&(alias, _)| *id = alias).is_some()

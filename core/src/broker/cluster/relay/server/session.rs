@@ -14,7 +14,9 @@ use super::consumers::PeerConsumers;
 use crate::broker::BrokerState;
 use crate::broker::cluster::membership::NodeId;
 use crate::broker::cluster::relay::payload::Payload;
-use crate::broker::cluster::relay::protocol::{FetchReply, Hello, RelayReply, RelayRequest, RequestHeader, Subscription};
+use crate::broker::cluster::relay::protocol::{
+    FetchReply, Hello, RelayReply, RelayRequest, RequestHeader, Subscription,
+};
 use crate::broker::rpc::{AnyRpc, RpcContext};
 use crate::engine::Engine;
 use crate::shard::{BatchOutcome, Position, PublishStatus, Sender, Sequence, ShardBatch, refused_among};
@@ -112,7 +114,8 @@ impl PeerSession {
 
     pub(super) fn handle(&mut self, header: RequestHeader, request: RelayRequest, is_late: bool) {
         let RequestHeader { number, answered_below, .. } = header;
-        let sequence = Sequence { sender: Sender::Node(self.peer), run: self.incarnation, number, after: 0, answered_below };
+        let sequence =
+            Sequence { sender: Sender::Node(self.peer), run: self.incarnation, number, after: 0, answered_below };
         let response = match request {
             RelayRequest::Batch { batch, statuses, is_atomic } => {
                 if is_late {
@@ -123,7 +126,9 @@ impl PeerSession {
             }
             RelayRequest::Call(..) if is_late => return self.replies.push(RelayReply::Late(number)),
             RelayRequest::Call(queue, call) => return self.call(number, queue, call),
-            RelayRequest::Subscribe(alias, subscription) => self.consumers.subscribe(alias, subscription).map(Payload::new),
+            RelayRequest::Subscribe(alias, subscription) => {
+                self.consumers.subscribe(alias, subscription).map(Payload::new)
+            }
             RelayRequest::Fetch(alias, subscription) => return self.fetch(number, alias, subscription),
             other => {
                 self.handle_control(&sequence, other);
@@ -137,8 +142,12 @@ impl PeerSession {
     fn handle_control(&mut self, sequence: &Sequence, request: RelayRequest) {
         match request {
             RelayRequest::SetPrefetch { consumers, prefetch } => self.consumers.set_prefetch(&consumers, prefetch),
-            RelayRequest::Cancel { consumers, how } => self.consumers.cancel(&consumers, how, sequence, &mut self.replies),
-            RelayRequest::ShareCredit { client, credit, joining } => self.consumers.share_credit(client, credit, &joining),
+            RelayRequest::Cancel { consumers, how } => {
+                self.consumers.cancel(&consumers, how, sequence, &mut self.replies)
+            }
+            RelayRequest::ShareCredit { client, credit, joining } => {
+                self.consumers.share_credit(client, credit, &joining)
+            }
             RelayRequest::Collected { client, bytes } => self.consumers.note_collected(client, bytes),
             RelayRequest::Leave(client, how) => self.consumers.leave(client, how, sequence),
             RelayRequest::Abort(number) => {
@@ -152,9 +161,16 @@ impl PeerSession {
     }
 
     /// Returns `None` if the outcome comes later, because it depends on other shards.
-    fn apply_batch(&mut self, sequence: Sequence, mut batch: ShardBatch, statuses: u32, is_atomic: bool) -> Option<BatchOutcome> {
+    fn apply_batch(
+        &mut self,
+        sequence: Sequence,
+        mut batch: ShardBatch,
+        statuses: u32,
+        is_atomic: bool,
+    ) -> Option<BatchOutcome> {
         // A repeated ack does no harm, so a batch of nothing else is spared the row with its number.
-        let is_idempotent = !batch.adds_data() && !is_atomic && batch.settles.iter().all(|(_, how)| *how == Outcome::Ack);
+        let is_idempotent =
+            !batch.adds_data() && !is_atomic && batch.settles.iter().all(|(_, how)| *how == Outcome::Ack);
         self.needs_commit |= batch.sequence.is_some();
         batch.sequence = batch.sequence.or(Some(sequence).filter(|_| !is_idempotent));
         self.consumers.translate(&mut batch.settles);
@@ -183,7 +199,9 @@ impl PeerSession {
         // Poll once here, so that whatever the RPC does without waiting happens in request order.
         match running.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(response) => self.replies.push(RelayReply::done(number, response)),
-            Poll::Pending => _ = self.abortable.insert(number, self.calls.spawn(async move { (number, running.await, None) })),
+            Poll::Pending => {
+                _ = self.abortable.insert(number, self.calls.spawn(async move { (number, running.await, None) }))
+            }
         }
     }
 
