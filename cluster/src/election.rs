@@ -33,7 +33,7 @@ const PRE_VOTE_TIMEOUT: Duration = Duration::from_millis(300);
 /// The timeout after a failed election doubles at most this often.
 const MAX_DOUBLINGS: u32 = 4;
 
-/// A node that should not lead still stands after this long, since it may be the only one with the whole log.
+/// A node that should not lead stands at once if a candidate lacks some of its log, and otherwise after this long.
 const LAST_RESORT_DELAY: Duration = Duration::from_secs(5);
 
 /// It returns only with a fatal error.
@@ -57,7 +57,8 @@ pub(crate) async fn run(state: &NodeState, group: &Group) -> io::Result<()> {
         if failures > 0 && !Planted::ShortTimers.is_on() {
             due = due.max(stood_at + LEADER_TIMEOUT * (1 << failures.min(MAX_DOUBLINGS)));
         }
-        due += if state.may_lead() { jitter } else { LAST_RESORT_DELAY };
+        let is_needed = *group.outranked_candidate_at.lock() > Some(group.heard_at());
+        due += if state.may_lead() || is_needed { jitter } else { LAST_RESORT_DELAY };
         if Instant::now() < due || group.role().0 {
             continue;
         }
@@ -116,9 +117,13 @@ impl Group {
     }
 
     pub(crate) fn answer_pre_vote(&self, state: &NodeState, last_log_id: Option<LogId>) -> bool {
-        !has_quorum(&self.metrics(), LEADER_TIMEOUT)
+        let has_whole_log = last_log_id >= self.wal.last_log_id();
+        if !has_whole_log {
+            *self.outranked_candidate_at.lock() = Some(Instant::now());
+        }
+        has_whole_log
+            && !has_quorum(&self.metrics(), LEADER_TIMEOUT)
             && self.quiet_until(state).is_some_and(|until| until <= Instant::now())
-            && last_log_id >= self.wal.last_log_id()
     }
 
     pub(crate) async fn answer_vote(&self, request: VoteRequest<Types>) -> io::Result<VoteResponse<Types>> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crossdock_core::cluster::{MemberId, Node, ShardId};
 use openraft::async_runtime::WatchReceiver;
-use openraft::{ChangeMembers, Config, EmptyNode, RaftMetrics, ServerState, SnapshotPolicy};
+use openraft::{ChangeMembers, Config, EmptyNode, EntryPayload, Membership, RaftMetrics, ServerState, SnapshotPolicy};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -16,7 +16,7 @@ use crate::Settings;
 use crate::election::HEARTBEAT_INTERVAL;
 use crate::peers::{Peers, RaftPeers};
 use crate::state_machine::{Catalog, Shard, StateMachine};
-use crate::types::{Raft, Types, blocking};
+use crate::types::{Entry, LogId, Raft, Types, Vote, blocking};
 use crate::wal::Wal;
 
 /// `election.rs` starts the elections. To openraft, this is only how long it waits for a vote.
@@ -38,8 +38,11 @@ pub(crate) struct Group {
     pub is_handing_over: watch::Sender<bool>,
     /// Whether this node serves the group's shard.
     pub is_serving: watch::Sender<bool>,
+    opened_at: Instant,
     /// When the last message from a leader came.
-    heard_at: Mutex<Instant>,
+    heard_at: Mutex<Option<Instant>>,
+    /// When it last turned a candidate down for lacking entries that this node has.
+    pub outranked_candidate_at: Mutex<Option<Instant>>,
     /// The commit index at recent times, the oldest first.
     commits: Mutex<VecDeque<(Instant, u64)>>,
 }
@@ -64,6 +67,12 @@ impl Group {
             Ok((wal, machine))
         })
         .await?;
+        // Each first voter has the first entry before it can vote, so the group does not depend on the first candidate.
+        let first_voters =
+            shard.and_then(|shard| Some(node.membership().borrow().groups.get(shard.index())?.first_voters.clone()));
+        if let Some(voters) = first_voters.filter(|voters| voters.contains(&peers.member)) {
+            wal.begin_with(membership_entry(LogId::new(Vote::new(0, NOBODY).leader_id, 0), voters)).await?;
+        }
         let config = Config {
             // This is also how long a heartbeat's answer may take.
             heartbeat_interval: 2 * HEARTBEAT_INTERVAL.as_millis() as u64,
@@ -90,7 +99,9 @@ impl Group {
             wal,
             is_handing_over: watch::Sender::new(false),
             is_serving: watch::Sender::new(false),
-            heard_at: Mutex::new(Instant::now()),
+            opened_at: Instant::now(),
+            heard_at: Mutex::default(),
+            outranked_candidate_at: Mutex::default(),
             commits: Mutex::default(),
         }))
     }
@@ -123,11 +134,16 @@ impl Group {
     }
 
     pub(crate) fn heard_at(&self) -> Instant {
-        *self.heard_at.lock()
+        self.heard_at.lock().unwrap_or(self.opened_at)
+    }
+
+    /// Whether another node has led the group while this one was running.
+    pub(crate) fn has_followed(&self) -> bool {
+        self.heard_at.lock().is_some()
     }
 
     pub(crate) fn note_heard(&self) {
-        *self.heard_at.lock() = Instant::now();
+        *self.heard_at.lock() = Some(Instant::now());
     }
 
     /// Call it a few times a second.
@@ -181,8 +197,12 @@ impl Group {
     }
 }
 
-/// The id of no member. `rescue.rs` writes an entry in its name.
+/// The id of no member. The entries that no leader has written are in its name.
 pub(crate) const NOBODY: MemberId = 0;
+
+pub(crate) fn membership_entry(log_id: LogId, voters: BTreeSet<MemberId>) -> Entry {
+    Entry { log_id, payload: EntryPayload::Membership(Membership::new_with_defaults(vec![voters], [])) }
+}
 
 /// The last index that a member is known to have. Only a leader knows.
 pub(crate) fn matched_by(metrics: &RaftMetrics<Types>, member: MemberId) -> Option<u64> {

@@ -69,8 +69,8 @@ async fn wait_until_not_leader(group: &Group, vote: Vote) {
 async fn take_over(group: &Group, shard: &Arc<Mutex<Shard>>) -> io::Result<Option<Entries>> {
     let Ok(begin_entry) = group.raft.client_write(Payload(Replica::first_entry())).await else { return Ok(None) };
     loop {
-        let shard = shard.clone();
-        match blocking(move || shard.lock().replica.take_over(begin_entry.log_id.index)).await? {
+        let (shard, has_followed) = (shard.clone(), group.has_followed());
+        match blocking(move || shard.lock().replica.take_over(begin_entry.log_id.index, has_followed)).await? {
             Some(entries) => return Ok(Some(entries)),
             None if *group.is_handing_over.borrow() => return Ok(None),
             None => sleep(RETRY_DELAY).await,

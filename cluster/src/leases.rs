@@ -125,8 +125,15 @@ impl NodeState {
 
 #[async_trait]
 impl Replication for NodeState {
-    async fn dial(&self, node: NodeId, shard: ShardId) -> io::Result<Box<dyn Transport>> {
-        self.peers.open_relay(node, shard, self.gossip.detour_to(node)).await
+    async fn dial(&self, node: NodeId, shard: ShardId) -> io::Result<(Box<dyn Transport>, Option<NodeId>)> {
+        let via = self.gossip.detour_to(node);
+        Ok((self.peers.open_relay(node, shard, via).await?, via))
+    }
+
+    async fn wait_until_detour_ends(&self, node: NodeId, via: NodeId) {
+        while self.gossip.detour_to(node) == Some(via) {
+            sleep(RENEW_INTERVAL).await;
+        }
     }
 
     async fn propose(&self, entry: Bytes) -> io::Result<()> {

@@ -167,8 +167,9 @@ impl Cluster {
     }
 
     /// Waits until this node is in contact with a majority and has an up-to-date catalog.
-    pub async fn joined(&self) {
-        self.state.node.wait_until_in_service().await;
+    pub fn joined(&self) -> impl Future<Output = ()> + use<> {
+        let node = self.state.node.clone();
+        async move { node.wait_until_in_service().await }
     }
 
     /// Transfers this node's leaderships to other nodes, and unlocks the data folder. Disconnect the clients first.

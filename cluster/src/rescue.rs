@@ -7,12 +7,12 @@ use std::collections::BTreeSet;
 use std::io;
 
 use crossdock_core::cluster::{MemberId, ShardId};
+use openraft::LogIdOptionExt;
 use openraft::raft::AppendEntriesRequest;
-use openraft::{EntryPayload, LogIdOptionExt};
 
 use crate::NodeState;
-use crate::group::{Group, NOBODY};
-use crate::types::{Entry, LogId, Vote};
+use crate::group::{Group, NOBODY, membership_entry};
+use crate::types::{LogId, Vote};
 
 /// The highest term in the group, if this node is the one to revive it. All remaining members must answer.
 pub(crate) fn is_due(state: &NodeState, group: &Group, shard: ShardId) -> Option<u64> {
@@ -44,11 +44,7 @@ pub(crate) async fn revive(state: &NodeState, group: &Group, term: u64) -> io::R
     );
     let vote = Vote::new_committed(term + 1, NOBODY);
     let prev_log_id = group.wal.last_log_id();
-    let alone = openraft::Membership::new_with_defaults(vec![BTreeSet::from([state.peers.member])], []);
-    let entry = Entry {
-        log_id: LogId::new(vote.leader_id, prev_log_id.next_index()),
-        payload: EntryPayload::Membership(alone),
-    };
+    let entry = membership_entry(LogId::new(vote.leader_id, prev_log_id.next_index()), [state.peers.member].into());
     let request = AppendEntriesRequest { vote, prev_log_id, entries: vec![entry], leader_commit: None };
     group.raft.append_entries(request).await.map(drop).map_err(io::Error::other)
 }

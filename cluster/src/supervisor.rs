@@ -17,10 +17,6 @@ use crate::{NodeState, election, leadership, rescue};
 
 const MAINTENANCE_INTERVAL: Duration = Duration::from_millis(250);
 
-/// How long a new group's other voters wait before initialising it, so that the preferred leader wins the first
-/// election.
-const INITIALIZE_DELAY: Duration = Duration::from_secs(1);
-
 /// How long a group must have lost its majority for good before it is revived. Gossip is stale for less than that.
 const RESCUE_DELAY: Duration = Duration::from_secs(2);
 
@@ -55,7 +51,7 @@ async fn run_group(state: Arc<NodeState>, group: Arc<Group>) -> io::Result<()> {
     let serve = async {
         let (Some(shard_id), StateMachine::Shard(shard)) = (group.shard, &group.machine) else { return Ok(()) };
         tokio::try_join!(
-            initialize_group(&state, &group, shard_id),
+            stand_first(&state, &group, shard_id),
             track_leader(&state, &group, shard_id),
             watch_majority(&state, &group, shard_id),
             leadership::run(&state, &group, shard)
@@ -66,14 +62,12 @@ async fn run_group(state: Arc<NodeState>, group: Arc<Group>) -> io::Result<()> {
         .map(drop)
 }
 
-async fn initialize_group(state: &NodeState, group: &Group, shard: ShardId) -> io::Result<()> {
-    let membership = state.membership();
-    let first_voters = membership.groups.get(shard.index()).map(|group| group.first_voters.clone()).unwrap_or_default();
-    if first_voters.contains(&state.peers.member) {
-        if crate::balance::preferred_leader(&first_voters, shard) != Some(state.peers.member) {
-            sleep(INITIALIZE_DELAY).await;
-        }
-        group.initialize(first_voters).await;
+/// In a new group the preferred leader stands at once, and the others only after the usual timeout.
+async fn stand_first(state: &NodeState, group: &Group, shard: ShardId) -> io::Result<()> {
+    let first_voters = state.membership().groups.get(shard.index()).map(|group| group.first_voters.clone());
+    let preferred = crate::balance::preferred_leader(&first_voters.unwrap_or_default(), shard);
+    if preferred == Some(state.peers.member) && group.wal.vote().is_none_or(|vote| vote.leader_id.term == 0) {
+        group.raft.trigger().elect(false).await.map_err(io::Error::other)?;
     }
     Ok(())
 }

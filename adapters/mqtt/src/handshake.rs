@@ -83,6 +83,10 @@ impl Handshake for MqttHandshake<'_> {
         connection.backlog = opened.interleaved;
         connection.will =
             connect.will.take().and_then(|will| StoredWill::store(&mut connection.session, will, will_room));
+        if connection.will.is_some() {
+            // Other nodes must have the will before the client relies on it.
+            connection.session.client.catch_up().await;
+        }
         let out = connection.output.buffer();
         connack.write(self.version, out);
         for id in opened.released {

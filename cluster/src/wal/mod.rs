@@ -163,6 +163,11 @@ impl Wal {
         Ok(wal)
     }
 
+    /// Stores `first`, if the log has never had an entry.
+    pub(crate) async fn begin_with(&self, first: Entry) -> io::Result<()> {
+        if self.last_log_id().is_some() { Ok(()) } else { self.change_and_fsync([Record::Entry(first)]).await }
+    }
+
     /// Takes no more changes, and waits until the last are written.
     pub(crate) async fn close(&self) {
         self.0.state.lock().ended.get_or_insert_with(|| "the log is closed".into());

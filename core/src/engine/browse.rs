@@ -3,7 +3,7 @@
 
 use std::io;
 use std::ops::Range;
-use std::time::Duration;
+use std::sync::atomic::Ordering::Acquire;
 
 use super::Engine;
 use crate::shard::{Entry, LoadKind};
@@ -28,8 +28,12 @@ impl Engine {
             }
             let mut browsed = self.store.browse(found);
             match browsed.first() {
-                None if self.environment.health.failed_with().is_some() => break,
-                None => std::thread::sleep(Duration::from_millis(1)),
+                // The record is on its way to the writer, and a failed or retired engine has none.
+                None if self.environment.health.failed_with().is_some() || self.is_retired.load(Acquire) => break,
+                #[cfg(not(simulation))]
+                None => std::thread::sleep(std::time::Duration::from_millis(1)),
+                #[cfg(simulation)]
+                None => drop(self.step_writer()),
                 // A message that was settled meanwhile may have been reclaimed, which is not damage.
                 Some(&BrowsedEntry { seq, message: Err(_), .. }) if plan(seq..seq + 1, 1).is_none() => {}
                 Some(_) => {

@@ -84,6 +84,9 @@ pub(crate) struct Engine {
     shipper: Notify,
     is_replica: bool,
     is_retired: AtomicBool,
+    /// The simulation has no thread to own it.
+    #[cfg(simulation)]
+    log_writer: Mutex<Option<workers::writer::LogWriter>>,
 }
 
 impl Engine {
@@ -109,6 +112,8 @@ impl Engine {
             ticker: Notify::new(),
             shipper: Notify::new(),
             is_retired: AtomicBool::new(false),
+            #[cfg(simulation)]
+            log_writer: Mutex::default(),
         }
     }
 

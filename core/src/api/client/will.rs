@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Client;
 use super::publish::readdress;
-use crate::broker::mqtt::wills::{ResolveWill, ScheduleWill, StoredWill};
+use crate::broker::mqtt::wills::{ResolveWill, StoredWill};
 use crate::broker::mqtt::{ADDR, SHARD, WILLS, row_key};
 use crate::types::budget::{Charge, MemoryUse};
 use crate::types::error::{Error, Result};
@@ -71,28 +71,23 @@ impl Wills<'_> {
     /// Publishes the message after `delay`, whether or not this client is still there by then.
     pub fn publish(&mut self, will: Will, delay: Duration) -> Result<()> {
         self.client.require_session()?;
-        let stored_will = &will.0;
+        let stored_will = *will.0;
         let draft = stored_will.message.parts().to_draft(None);
-        let outcome = match self.client.check_publish(&draft) {
-            Ok(()) if !delay.is_zero() => {
-                self.client.flush();
-                self.client.broker.0.cast(ADDR, ScheduleWill { stored_will: *will.0, delay: millis(delay) });
-                return Ok(());
-            }
-            Ok(()) => {
-                // The will's row goes with its message, so that it is not published again if this node is lost.
-                self.client.outbox.tie_next_publish_to(SHARD, &self.client.broker.0.shards);
-                if stored_will.retain {
-                    self.client.retained().publish(&draft, None)
-                } else {
-                    self.client.publish(&draft, None)
-                }
-            }
-            Err(error) => Err(error),
-        };
-        self.cancel(will);
+        let mut outcome = self.client.check_publish(&draft);
+        if outcome.is_ok() && delay.is_zero() {
+            // The will's row goes with its message, so that it is not published again if this node is lost.
+            self.client.outbox.tie_next_publish_to(SHARD, &self.client.broker.0.shards);
+            outcome = match stored_will.retain {
+                true => self.client.retained().publish(&draft, None).map(drop),
+                false => self.client.publish(&draft, None).map(drop),
+            };
+        }
+        if outcome.is_err() || delay.is_zero() {
+            self.client.outbox.command(SHARD, WILLS, stored_will.removal());
+        }
         self.client.flush();
-        outcome.map(drop)
+        // A node without a lease publishes nothing, so even a will without a delay is followed up.
+        outcome.map(|()| self.client.broker.0.leave_will(stored_will, millis(delay), self.client.session_epoch))
     }
 
     /// Ends the delay of the message that an earlier client left under `name`, if there is one. It is published now,

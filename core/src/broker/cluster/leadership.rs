@@ -68,8 +68,8 @@ impl Entries {
 impl Replica {
     /// Begins to serve the shard, after this node's [`Self::first_entry`] has been applied at `index`. Returns `None`
     /// if a later leader epoch has begun, if the shard has queues that this node's catalog does not know yet, or if this
-    /// node does not have the cluster's time yet.
-    pub fn take_over(&mut self, index: u64) -> io::Result<Option<Entries>> {
+    /// node does not have the cluster's time yet. `has_followed` tells a failover from a start of the whole cluster.
+    pub fn take_over(&mut self, index: u64, has_followed: bool) -> io::Result<Option<Entries>> {
         let broker = &self.node.broker;
         let cluster = &self.node.cluster;
         let engine = self.engine()?.clone();
@@ -82,9 +82,8 @@ impl Replica {
         }
         cluster.take_over_queues(&broker.0, self.shard, &engine)?;
         let leader = LeaderHandle::new(engine.clone(), index);
-        leader.await_last_consumers(
-            broker.0.shards.get(self.shard).relay().is_some_and(|relay| relay.has_had_leader()),
-        )?;
+        let has_had_leader = broker.0.shards.get(self.shard).relay().is_some_and(|relay| relay.has_had_leader());
+        leader.await_last_consumers(has_followed || has_had_leader)?;
         engine.recover_intents()?;
         engine.with(|shard| shard.replica().begin_serving());
         let mut tasks = JoinSet::new();

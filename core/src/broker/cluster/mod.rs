@@ -74,8 +74,12 @@ pub use crate::types::shard_id::ShardId;
 /// What the core needs from the consensus layer.
 #[async_trait]
 pub trait Replication: Send + Sync + 'static {
-    /// Opens a relay stream, which the other node passes to [`Node::serve_relay`].
-    async fn dial(&self, node: NodeId, shard: ShardId) -> io::Result<Box<dyn Transport>>;
+    /// Opens a relay stream, which the other node passes to [`Node::serve_relay`]. Also returns the third node through
+    /// which it goes, if any.
+    async fn dial(&self, node: NodeId, shard: ShardId) -> io::Result<(Box<dyn Transport>, Option<NodeId>)>;
+
+    /// Returns once `via` is no longer the way to `node`. A stream through a node that hangs does not fail by itself.
+    async fn wait_until_detour_ends(&self, node: NodeId, via: NodeId);
 
     /// Appends an entry to the catalog's log, and returns once every node with a lease has applied it. After an error,
     /// the entry may or may not have been committed.
@@ -155,9 +159,10 @@ impl Cluster {
         }
     }
 
-    /// The ids of this node's clients start above this.
+    /// The ids of this node's clients start above this. It is random, since a leader may still have consumers of the
+    /// clients from before a restart.
     pub(crate) fn first_client(&self) -> ClientId {
-        u64::from(self.node) << NODE_SHIFT
+        (u64::from(self.node) << NODE_SHIFT) + self.incarnation % (1 << (NODE_SHIFT - 1))
     }
 
     pub(crate) fn node_of_client(client: ClientId) -> NodeId {

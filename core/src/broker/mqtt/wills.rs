@@ -7,16 +7,17 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
-use super::{SHARD, WILLS, parse_row, retained, row_value, vhost_of};
+use super::{ADDR, SHARD, WILLS, parse_row, retained, row_value, vhost_of};
 use crate::broker::BrokerState;
+use crate::broker::courier::await_intents;
 use crate::broker::publish::Outbox;
 use crate::broker::rpc::{RpcContext, ShardRpc};
 use crate::broker::topology::{Origin, Router};
 use crate::engine::Engine;
 use crate::shard::Command;
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 use crate::types::message::Message;
 use crate::types::time::{Millis, NEVER, Timestamp};
 
@@ -27,6 +28,26 @@ const RETAIN: u8 = 1;
 const IS_DUE: u8 = 2;
 
 const RETRY_WITHOUT_LEASE: Millis = 50;
+
+struct Row {
+    flags: u8,
+    time: u64,
+    session_epoch: u64,
+    message: Message,
+}
+
+fn read_row(value: Vec<u8>) -> io::Result<Row> {
+    let ([flags, numbers @ ..], message) = parse_row::<HEADER_LEN>(value)?;
+    let numbers = u128::from_le_bytes(numbers);
+    Ok(Row { flags, time: numbers as u64, session_epoch: (numbers >> 64) as u64, message })
+}
+
+/// When another will may be published.
+enum Next {
+    Now,
+    WithLease,
+    After(Millis),
+}
 
 /// A will as it is stored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,8 +71,8 @@ impl StoredWill {
         Ok(Command::Row { key: self.key.clone(), value: Some(value) })
     }
 
-    pub(crate) fn removal(self) -> Command {
-        Command::Row { key: self.key, value: None }
+    pub(crate) fn removal(&self) -> Command {
+        Command::Row { key: self.key.clone(), value: None }
     }
 
     /// Publishes the will and removes its row. Permissions were checked when the will was set.
@@ -87,6 +108,8 @@ impl StoredWill {
 pub(crate) struct Wills {
     waiting: Mutex<Waiting>,
     changed: Notify,
+    /// In a cluster, the keys of the wills that this node's clients have left, until their leader has dealt with them.
+    pub(super) on_their_way: watch::Sender<BTreeSet<Vec<u8>>>,
 }
 
 #[derive(Default)]
@@ -109,24 +132,81 @@ impl Waiting {
     }
 }
 
+impl BrokerState {
+    /// Has a will published after `delay`, unless its row has gone by then. `session` is that of its client's node.
+    pub(crate) fn leave_will(self: &Arc<Self>, stored_will: StoredWill, delay: Millis, session: Option<u64>) {
+        let Some(session) = session else {
+            if delay > 0 {
+                self.cast(ADDR, ScheduleWill { stored_will, delay, session });
+            }
+            return;
+        };
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let (shared, key) = (self.clone(), stored_will.key.clone());
+        shared.mqtt.wills.on_their_way.send_modify(|keys| _ = keys.insert(key.clone()));
+        runtime.spawn(async move {
+            // Once the session has ended, the leader finds the will by itself.
+            let call = ScheduleWill { stored_will, delay, session: Some(session) };
+            while shared.shards.is_current(Some(session)) && shared.call(ADDR, call.clone()).await.is_err() {
+                tokio::time::sleep(Duration::from_millis(RETRY_WITHOUT_LEASE)).await;
+            }
+            shared.mqtt.wills.on_their_way.send_modify(|keys| _ = keys.remove(&key));
+        });
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ScheduleWill {
-    pub stored_will: StoredWill,
-    pub delay: Millis,
+    stored_will: StoredWill,
+    delay: Millis,
+    /// In a cluster the call may be repeated or late, so it counts only while the row is still this session's.
+    session: Option<u64>,
+}
+
+impl ScheduleWill {
+    /// It blocks if there is a session.
+    fn apply(self, shared: &BrokerState, engine: &Engine) -> io::Result<()> {
+        let Self { stored_will, delay, session } = self;
+        let wills = &shared.mqtt.wills;
+        let mut waiting = wills.waiting.lock();
+        if session.is_some() {
+            let mut keys = stored_will.key.clone()..[&stored_will.key[..], &[0]].concat();
+            let Some(value) = engine.next_rows(WILLS, &mut keys)?.rows.into_values().next() else { return Ok(()) };
+            if Some(read_row(value)?.session_epoch) != session {
+                return Ok(());
+            }
+        }
+        let due = shared.environment.clock.now().saturating_add(delay);
+        let row = stored_will.row(IS_DUE, due, 0).map_err(io::Error::other)?;
+        engine.with(|shard| shard.log_and_apply(WILLS, row));
+        waiting.insert(due, stored_will);
+        wills.changed.notify_one();
+        Ok(())
+    }
 }
 
 impl ShardRpc for ScheduleWill {
     type Response = ();
 
     async fn run(self, at: RpcContext) -> Result<()> {
-        let wills = &at.shared.mqtt.wills;
-        let due = at.shared.environment.clock.now().saturating_add(self.delay);
-        let row = self.stored_will.row(IS_DUE, due, 0)?;
-        let mut waiting = wills.waiting.lock();
-        at.engine.with(|shard| shard.log_and_apply(WILLS, row));
-        waiting.insert(due, self.stored_will);
-        wills.changed.notify_one();
+        if self.session.is_none() {
+            return self.apply(&at.shared, &at.engine).map_err(|error| Error::Storage(error.to_string()));
+        }
+        let shared = at.shared.clone();
+        at.scan(move |engine| self.apply(&shared, engine)).await?;
+        publish_due(&at).await;
         Ok(())
+    }
+}
+
+/// Publishes the wills that are due, and waits until their queues have them.
+async fn publish_due(at: &RpcContext) {
+    loop {
+        match at.shared.mqtt.wills.publish_next(&at.shared, &at.engine) {
+            Next::Now => tokio::task::coop::consume_budget().await,
+            Next::WithLease => tokio::time::sleep(Duration::from_millis(RETRY_WITHOUT_LEASE)).await,
+            Next::After(_) => return await_intents(&at.engine, None).await,
+        }
     }
 }
 
@@ -163,10 +243,7 @@ impl ShardRpc for PublishOrphans {
     async fn run(self, at: RpcContext) -> Result<()> {
         let shared = at.shared.clone();
         at.scan(move |engine| shared.mqtt.wills.schedule_orphans(&shared, engine)).await?;
-        while at.shared.mqtt.wills.publish_next(&at.shared, &at.engine) == 0 {
-            tokio::task::coop::consume_budget().await;
-        }
-        crate::broker::courier::await_intents(&at.engine, None).await;
+        publish_due(&at).await;
         Ok(())
     }
 }
@@ -183,9 +260,7 @@ impl Wills {
         while !keys.is_empty() {
             let mut waiting = self.waiting.lock();
             for (key, value) in engine.next_rows(WILLS, &mut keys)?.rows {
-                let ([flags, numbers @ ..], message) = parse_row::<HEADER_LEN>(value)?;
-                let time = u128::from_le_bytes(numbers) as u64;
-                let session_epoch = (u128::from_le_bytes(numbers) >> 64) as u64;
+                let Row { flags, time, session_epoch, message } = read_row(value)?;
                 if !waiting.by_key.contains_key(&key)
                     && shared.shards.cluster().is_none_or(|it| it.has_ended(session_epoch))
                 {
@@ -204,30 +279,30 @@ impl Wills {
         waiting.by_time.retain(|(_, key)| !key.starts_with(prefix));
     }
 
-    /// Publishes the earliest will if it is due. Returns how long to wait before the next call.
-    fn publish_next(&self, shared: &BrokerState, engine: &Arc<Engine>) -> Millis {
+    /// Publishes the earliest will if it is due.
+    fn publish_next(&self, shared: &BrokerState, engine: &Arc<Engine>) -> Next {
         let mut waiting = self.waiting.lock();
-        let Some((due, key)) = waiting.by_time.first().cloned() else { return NEVER };
-        // Without a lease, this node may not know all who have subscribed to the will.
-        if shared.shards.lease().is_none() {
-            return RETRY_WITHOUT_LEASE;
+        let Some((due, key)) = waiting.by_time.first().cloned() else { return Next::After(NEVER) };
+        match due.saturating_sub(shared.environment.clock.now()) {
+            // Without a lease, this node may not know all who have subscribed to the will.
+            0 if shared.shards.lease().is_none() => Next::WithLease,
+            0 => {
+                waiting.remove(&key).into_iter().for_each(|(_, stored_will)| stored_will.execute(shared, engine));
+                Next::Now
+            }
+            wait => Next::After(wait),
         }
-        let wait = due.saturating_sub(shared.environment.clock.now());
-        if wait == 0
-            && let Some((_, stored_will)) = waiting.remove(&key)
-        {
-            stored_will.execute(shared, engine);
-        }
-        wait
     }
 }
 
 pub(super) async fn publish_when_due(shared: &BrokerState, engine: &Arc<Engine>) {
     let wills = &shared.mqtt.wills;
     loop {
+        let wait = |millis| tokio::time::timeout(Duration::from_millis(millis), wills.changed.notified());
         match wills.publish_next(shared, engine) {
-            0 => tokio::task::coop::consume_budget().await,
-            millis => drop(tokio::time::timeout(Duration::from_millis(millis), wills.changed.notified()).await),
+            Next::Now => tokio::task::coop::consume_budget().await,
+            Next::WithLease => drop(wait(RETRY_WITHOUT_LEASE).await),
+            Next::After(millis) => drop(wait(millis).await),
         }
     }
 }

@@ -14,7 +14,7 @@ pub(super) struct PendingConfirms(Vec<(Line, VecDeque<(Barriers, PendingBatch)>)
 /// A hash of the shards that a flush waits for.
 pub(super) type Line = u64;
 
-const UNCERTAIN: &str = "the cluster could not store what this client has sent";
+const UNCERTAIN: &str = "the broker could not store what this client has sent";
 
 enum PendingBatch {
     Decided(Vec<Event>),

@@ -30,7 +30,7 @@ impl Vhost {
             let mut topology = self.topology.write();
             self.change_locked(&mut topology, shards, |change| {
                 let started = Instant::now();
-                while started.elapsed() < CHANGE_SLICE
+                while (started.elapsed() < CHANGE_SLICE || cfg!(simulation))
                     && let Some(item) = items.next()
                 {
                     work(change, item);

@@ -26,10 +26,16 @@ impl Workers {
     }
 }
 
+impl Engine {
+    /// Also for a reader that would block until the writer has caught up.
+    pub(in crate::engine) fn step_writer(&self) -> io::Result<Step> {
+        self.log_writer.lock().get_or_insert_with(|| LogWriter::new(self)).step(self, false)
+    }
+}
+
 async fn write(engine: &Engine) -> io::Result<()> {
-    let mut writer = LogWriter::new(engine);
     loop {
-        if writer.step(engine, false)? == Step::Nothing {
+        if engine.step_writer()? == Step::Nothing {
             engine.writer.for_task.notified().await;
         }
         sleep(engine.store.folder.simulated_delay()).await;

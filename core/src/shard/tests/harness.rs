@@ -143,6 +143,8 @@ impl Harness {
             timeout: None,
             counts_attempts: true,
             shared_credit: None,
+            settles_on_arrival: false,
+            seniority: 0,
         };
         change(&mut config);
         let id = self.with(|shard, queue| shard.consumers().subscribe(queue, config, None)).unwrap().unwrap();

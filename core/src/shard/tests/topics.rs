@@ -23,7 +23,7 @@ fn topic() -> Harness {
 
 fn poll(topic: &mut Harness) -> Option<Receipt> {
     let (reply, mut answer) = oneshot::channel();
-    let request = PollRequest { most: 1, hide_for: INVISIBLE, waits: false, caller: 0, reply };
+    let request = PollRequest { most: 1, hide_for: INVISIBLE, waits: false, caller: 0, is_provisional: false, reply };
     topic.with(|shard, key| shard.topics().poll(key, "billing", None, request)).unwrap();
     answer.try_recv().unwrap().unwrap().pop().map(|polled| polled.receipt)
 }
@@ -97,7 +97,8 @@ fn dead_letter_skips_the_retries() {
 
 fn await_checks(topic: &mut Harness, producer: u32) -> oneshot::Receiver<Vec<PolledMessage>> {
     let (reply, answer) = oneshot::channel();
-    let request = PollRequest { most: 2, hide_for: 60_000, waits: true, caller: producer, reply };
+    let request =
+        PollRequest { most: 2, hide_for: 60_000, waits: true, caller: producer, is_provisional: false, reply };
     topic.with(|shard, key| shard.topics().await_checks(key, request));
     answer
 }

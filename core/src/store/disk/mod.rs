@@ -2,6 +2,7 @@
 
 #[cfg(any(test, simulation))]
 #[cfg_attr(simulation, allow(dead_code))]
+#[cfg_attr(not(simulation), allow(unreachable_pub))]
 pub(super) mod fake;
 pub(super) mod folder;
 pub(super) mod os;

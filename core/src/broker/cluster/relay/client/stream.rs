@@ -90,13 +90,20 @@ async fn connect(
     (leader, session): (NodeId, u64),
     replication: &dyn Replication,
 ) -> io::Result<()> {
-    let (input, output) = tokio::io::split(replication.dial(leader, relay.shard).await?);
-    let mut output = FramedWrite::new(output, Frames::<()>::default());
-    output.send(relay.begin_stream(cluster, session)).await?;
-    let budget = &shared.environment.budget;
-    let replies =
-        FramedRead::new(input, Frames::<ReplyFrame>::default()).map_ok(|(time, reply)| (time, reply.charged(budget)));
-    run_stream(relay, replies, output).await
+    let (transport, via) = replication.dial(leader, relay.shard).await?;
+    let run = async {
+        let (input, output) = tokio::io::split(transport);
+        let mut output = FramedWrite::new(output, Frames::<()>::default());
+        output.send(relay.begin_stream(cluster, session)).await?;
+        let budget = &shared.environment.budget;
+        let replies = FramedRead::new(input, Frames::<ReplyFrame>::default());
+        run_stream(relay, replies.map_ok(|(time, reply)| (time, reply.charged(budget))), output).await
+    };
+    let Some(via) = via else { return run.await };
+    tokio::select! {
+        outcome = run => outcome,
+        () = replication.wait_until_detour_ends(leader, via) => Ok(()),
+    }
 }
 
 /// Runs a stream to a leader on this node. The channels are bounded in effect by the relay's unanswered requests and by

@@ -1,4 +1,4 @@
-//! Clients for the simulation: helpers to publish and consume, and a background load that checks what it receives.
+//! Helpers to publish and consume, and a background load that checks what it receives.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
