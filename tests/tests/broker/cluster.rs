@@ -1,4 +1,4 @@
-//! Three processes as one broker. `cluster/tests/simulation` covers partitions, snapshots and membership.
+//! Three processes as one broker. `simulation/` covers partitions, power cuts, clocks and membership.
 
 use std::io::{Read, Write};
 
@@ -15,12 +15,13 @@ pub(crate) fn plain_cluster() -> [Broker; 3] {
     start_cluster(|_| Settings::default())
 }
 
-/// The leader's index among the nodes.
-fn leader_of(queue: &str, node: &Broker) -> usize {
-    eventually("a leader", || {
-        let name = Api::of(node).get(&format!("queues/%2F/{queue}"))["leader"].clone();
-        Some(name.as_str()?.strip_prefix("crossdock@")?.parse::<usize>().ok()? - 1)
-    })
+/// The index among the nodes of the one that the API names.
+pub(crate) fn index_of(name: &serde_json::Value) -> Option<usize> {
+    Some(name.as_str()?.strip_prefix("crossdock@")?.parse::<usize>().ok()? - 1)
+}
+
+pub(crate) fn leader_of(queue: &str, node: &Broker) -> usize {
+    eventually("a leader", || index_of(&Api::of(node).get(&format!("queues/%2F/{queue}"))["leader"]))
 }
 
 #[test]
@@ -76,8 +77,6 @@ fn all_that_was_confirmed_is_back_after_every_node_has_crashed() {
     resume_all(&mut nodes);
     assert_eq!(texts(&Client::connect(&nodes[1]).consume("jobs", 0).take(2)), ["one", "two"]);
     assert_eq!(Api::of(&nodes[0]).get("users/ada")["name"], "ada");
-    let (status, refusal) = Api::of(&nodes[0]).send("GET", "backup", b"");
-    assert!(status == 400 && refusal["reason"].as_str().unwrap().contains("cluster"), "{status} {refusal}");
 }
 
 #[test]

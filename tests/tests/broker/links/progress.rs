@@ -183,7 +183,8 @@ fn node_that_takes_a_shovel_over_goes_on_in_the_stream() {
     let from_first = json!({ "src-consumer-args": { "x-stream-offset": "first" } });
     Api::of(&nodes[0]).put(PATH, shovel(&remote.amqp_url(), LOCAL_URI, from_first));
     let has_moved = |node: &Broker| Api::of(node).column("shovels", "forwarded") == json!([10]);
-    let owner = eventually("the first messages", || nodes.iter().position(has_moved));
+    eventually("the first messages", || has_moved(&nodes[0]).then_some(()));
+    let owner = crate::cluster::index_of(&Api::of(&nodes[0]).get("shovels")[0]["node"]).unwrap();
 
     nodes[owner].terminate();
     source.send("in", numbered(10..20));
