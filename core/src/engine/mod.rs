@@ -92,7 +92,8 @@ pub(crate) struct Engine {
 impl Engine {
     pub(crate) fn open(folder: Folder, number: ShardId, limits: Limits, environment: Environment) -> io::Result<Self> {
         let engine = Self::new(recover_shard(folder, number, limits, environment.clock.read())?, limits, environment);
-        engine.recover_intents().map(|()| engine)
+        let rows = engine.intent_rows()?;
+        engine.with(|shard| shard.intents().recover(rows)).map(|()| engine)
     }
 
     pub(crate) fn new((store, mut shard): (Store, Shard), limits: Limits, environment: Environment) -> Self {

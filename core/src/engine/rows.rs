@@ -15,10 +15,9 @@ pub(crate) struct RowPage {
 }
 
 impl Engine {
-    /// Takes up the shard's open intents, and what it knows of its senders. It blocks.
-    pub(crate) fn recover_intents(&self) -> io::Result<()> {
-        let rows = [self.rows(INTENTS)?, self.rows(SENDERS)?];
-        self.with(|shard| shard.intents().recover(rows))
+    /// The rows of the shard's open intents, and of its senders. It blocks.
+    pub(crate) fn intent_rows(&self) -> io::Result<[BTreeMap<Vec<u8>, Vec<u8>>; 2]> {
+        Ok([self.rows(INTENTS)?, self.rows(SENDERS)?])
     }
 
     /// Reads the first rows in `keys`, which must not be empty, and moves its start past them. It blocks.

@@ -84,8 +84,12 @@ impl Replica {
         let leader = LeaderHandle::new(engine.clone(), index);
         let has_had_leader = broker.0.shards.get(self.shard).relay().is_some_and(|relay| relay.has_had_leader());
         leader.await_last_consumers(has_followed || has_had_leader)?;
-        engine.recover_intents()?;
-        engine.with(|shard| shard.replica().begin_serving());
+        let rows = engine.intent_rows()?;
+        engine.with(|shard| {
+            // Beginning to serve makes every unsettled message ready, so the intents take theirs out afterwards.
+            shard.replica().begin_serving();
+            shard.intents().recover(rows)
+        })?;
         let mut tasks = JoinSet::new();
         tasks.spawn(leader.clone().watch_absences(broker.0.clone(), cluster.clone()));
         let shards = broker.0.shards.with_local(self.shard, engine.clone());
