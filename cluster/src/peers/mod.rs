@@ -19,7 +19,7 @@ use openraft::raft::{AppendEntriesRequest, VoteRequest};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::watch;
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
@@ -95,6 +95,24 @@ impl Connection {
         types::decode(&self.frames.next().await.ok_or(io::ErrorKind::UnexpectedEof)??)
     }
 
+    /// Sends a request after which the stream carries another protocol.
+    async fn call_for_transport(mut self, request: &Request) -> io::Result<Box<dyn Transport>> {
+        self.call::<()>(request).await??;
+        let mut transport = self.frames.into_inner();
+        transport.write_u8(0).await?;
+        transport.flush().await?;
+        Ok(transport)
+    }
+
+    /// Answers [`Self::call_for_transport`].
+    async fn reply_with_transport(mut self) -> io::Result<Box<dyn Transport>> {
+        self.reply(types::encode(&())).await?;
+        let mut transport = self.frames.into_inner();
+        // Until this byte has come, the caller may still be reading frames.
+        transport.read_u8().await?;
+        Ok(transport)
+    }
+
     /// Sends a request and waits for its reply. Cancel safe. The outer error is the stream's, and the inner one is the
     /// other node's.
     pub(crate) async fn call<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> io::Result<io::Result<T>> {
@@ -166,11 +184,7 @@ impl Peers {
     /// The handshake is with `node` itself, so that `via` only passes bytes on.
     async fn connect_via(&self, via: NodeId, node: NodeId) -> io::Result<Connection> {
         let connect = async {
-            let mut connection = self.connect(via).await?;
-            connection.call::<()>(&Request::Detour { node }).await??;
-            let mut transport = connection.frames.into_inner();
-            transport.write_u8(0).await?;
-            transport.flush().await?;
+            let transport = self.connect(via).await?.call_for_transport(&Request::Detour { node }).await?;
             self.credentials.call(transport, node).await
         };
         tokio::time::timeout(handshake::TIMEOUT, connect).await?.map(Connection::new)
@@ -198,13 +212,11 @@ impl Peers {
         shard: ShardId,
         via: Option<NodeId>,
     ) -> io::Result<Box<dyn Transport>> {
-        let mut connection = match via {
+        let connection = match via {
             Some(via) => self.connect_via(via, node).await?,
             None => self.connect(node).await?,
         };
-        connection.call::<()>(&Request::Relay { shard }).await??;
-        // The relay's server sends nothing before its client does, so the read buffer is empty.
-        Ok(connection.frames.into_inner())
+        connection.call_for_transport(&Request::Relay { shard }).await
     }
 }
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use crossdock_core::Transport;
 use crossdock_core::cluster::{MemberId, NodeId, ShardId, node_of};
 use serde::Serialize;
-use tokio::io::AsyncReadExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -53,8 +52,7 @@ async fn serve_connection(
                 return crate::backup::serve(&state.node, shard, connection).await;
             }
             Request::Relay { shard } if state.membership().has(from) => {
-                connection.reply(encode(&())).await?;
-                return state.node.serve_relay(node_of(from), shard, connection.frames.into_inner()).await;
+                return state.node.serve_relay(node_of(from), shard, connection.reply_with_transport().await?).await;
             }
             Request::Raft { to, shard, request: RaftRequest::Snapshot(vote) } => match state.group_for(to, shard) {
                 Ok(group) => Ok(receive_snapshot(state, &group, vote, &mut connection).await?),
@@ -66,13 +64,10 @@ async fn serve_connection(
     }
 }
 
-async fn pass_on(state: &NodeState, mut connection: Connection, node: NodeId) -> io::Result<()> {
+async fn pass_on(state: &NodeState, connection: Connection, node: NodeId) -> io::Result<()> {
     let address = state.peers.addresses_of(node).into_iter().next().ok_or(io::ErrorKind::AddrNotAvailable)?;
     let mut onward = timeout(handshake::TIMEOUT, state.peers.network.dial(&address)).await??;
-    connection.reply(encode(&())).await?;
-    let mut back = connection.frames.into_inner();
-    // Until this byte has come, the caller may still be reading frames.
-    back.read_u8().await?;
+    let mut back = connection.reply_with_transport().await?;
     let (mut back_in, mut back_out) = tokio::io::split(&mut back);
     let (mut onward_in, mut onward_out) = tokio::io::split(&mut onward);
     tokio::select! {

@@ -21,7 +21,7 @@ pub(super) const WINDOW: u64 = 1 << 20;
 pub(super) type RequestFrame = (RequestHeader, RelayRequest);
 pub(super) type ReplyFrame = (StreamTime, RelayReply);
 
-/// The first frame of a stream. The leader answers with [`RelayReply::Welcome`].
+/// A node's first frame, sent after [`RelayReply::Ready`]. The leader answers with [`RelayReply::Welcome`].
 #[derive(Serialize, Deserialize)]
 pub(super) struct Hello {
     /// Distinguishes this run of the node from earlier ones, whose request numbers mean nothing now.
@@ -185,6 +185,8 @@ pub(super) struct StreamTime(pub Millis);
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum RelayReply {
+    /// The first frame of a stream. A [`Hello`] sent before it could reach a later leader, and describe the past.
+    Ready,
     /// The consumers are restored, but for the `lost` leases. The requests through `applied_through` have been applied.
     Welcome {
         applied_through: u64,

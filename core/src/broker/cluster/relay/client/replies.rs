@@ -30,7 +30,7 @@ impl Relay {
                 }
             }
             RelayReply::Events(client, events, holdings) => self.handle_events(state, client, events, holdings),
-            RelayReply::Goodbye => {}
+            RelayReply::Ready | RelayReply::Goodbye => {}
         }
     }
 

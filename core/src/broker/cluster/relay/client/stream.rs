@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_channel::mpsc;
+use futures_channel::{mpsc, oneshot};
 use futures_util::{Sink, SinkExt, Stream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -94,9 +94,10 @@ async fn connect(
     let run = async {
         let (input, output) = tokio::io::split(transport);
         let mut output = FramedWrite::new(output, Frames::<()>::default());
+        let mut replies = FramedRead::new(input, Frames::<ReplyFrame>::default());
+        let (_, _ready) = replies.next().await.ok_or(io::ErrorKind::UnexpectedEof)??;
         output.send(relay.begin_stream(cluster, session)).await?;
         let budget = &shared.environment.budget;
-        let replies = FramedRead::new(input, Frames::<ReplyFrame>::default());
         run_stream(relay, replies.map_ok(|(time, reply)| (time, reply.charged(budget))), output).await
     };
     let Some(via) = via else { return run.await };
@@ -115,11 +116,14 @@ async fn connect_locally(
     session: u64,
 ) -> io::Result<()> {
     let (request_sender, requests) = mpsc::unbounded();
-    let (reply_sender, replies) = mpsc::unbounded();
-    let hello = relay.begin_stream(cluster, session);
-    let streams = (requests.map(Ok), reply_sender.sink_map_err(io::Error::other));
+    let (reply_sender, mut replies) = mpsc::unbounded();
+    let (hello_sender, hello) = oneshot::channel();
+    let input = async { Ok((hello.await.map_err(io::Error::other)?, requests.map(Ok))) };
+    let output = reply_sender.sink_map_err(io::Error::other);
     // The task ends when this end of the channels is dropped.
-    tokio::spawn(serve(shared.clone(), cluster.clone(), relay.shard, (cluster.node, hello), streams));
+    tokio::spawn(serve(shared.clone(), cluster.clone(), relay.shard, cluster.node, (input, output)));
+    let (_, _ready) = replies.next().await.ok_or(io::ErrorKind::UnexpectedEof)?;
+    let _ = hello_sender.send(relay.begin_stream(cluster, session));
     run_stream(relay, replies.map(Ok), request_sender.sink_map_err(io::Error::other)).await
 }
 

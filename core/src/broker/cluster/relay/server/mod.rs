@@ -106,38 +106,43 @@ pub(crate) async fn serve_remote(
     transport: Box<dyn Transport>,
 ) -> io::Result<()> {
     let (input, output) = tokio::io::split(transport);
-    let mut input = FramedRead::new(input, Frames::<Hello>::default());
-    let hello = input.next().await.ok_or(io::ErrorKind::UnexpectedEof)??;
     let budget = shared.environment.budget.clone();
-    let requests = input.map_decoder(|_| Frames::<RequestFrame>::default()).map(move |frame| match frame {
-        Ok((_, request)) if !request.is_well_formed() => Err(io::ErrorKind::InvalidData.into()),
-        frame => frame.map(|(header, request)| (header, request.charged(&budget))),
-    });
-    serve(shared, cluster, shard, (peer, hello), (requests, FramedWrite::new(output, Frames::<()>::default()))).await
+    let input = async {
+        let mut input = FramedRead::new(input, Frames::<Hello>::default());
+        let hello = input.next().await.ok_or(io::ErrorKind::UnexpectedEof)??;
+        let requests = input.map_decoder(|_| Frames::<RequestFrame>::default()).map(move |frame| match frame {
+            Ok((_, request)) if !request.is_well_formed() => Err(io::ErrorKind::InvalidData.into()),
+            frame => frame.map(|(header, request)| (header, request.charged(&budget))),
+        });
+        Ok((hello, requests))
+    };
+    serve(shared, cluster, shard, peer, (input, FramedWrite::new(output, Frames::<()>::default()))).await
 }
 
-pub(super) async fn serve(
+pub(super) async fn serve<Requests: Stream<Item = io::Result<RequestFrame>> + Unpin>(
     shared: Arc<BrokerState>,
     cluster: Arc<Cluster>,
     shard: ShardId,
-    (peer, hello): (NodeId, Hello),
-    (mut requests, replies): (
-        impl Stream<Item = io::Result<RequestFrame>> + Unpin,
+    peer: NodeId,
+    (input, mut replies): (
+        impl Future<Output = io::Result<(Hello, Requests)>>,
         impl Sink<ReplyFrame, Error = io::Error> + Unpin,
     ),
 ) -> io::Result<()> {
-    let find_leader = async {
-        cluster.await_applied(hello.catalog).await;
-        cluster.await_leader_handle(shard).await
-    };
-    let leader = timeout(LEADER_TIMEOUT, find_leader).await?;
+    let leader = timeout(LEADER_TIMEOUT, cluster.await_leader_handle(shard)).await?;
     let leader = leader.filter(|leader| !leader.handing_over.is_cancelled()).ok_or(io::ErrorKind::NotFound)?;
     let slot = leader.peers.get(usize::from(peer)).ok_or(io::ErrorKind::InvalidInput)?;
-    check_session(&cluster, hello.session)?;
     let generation = leader.fence(peer);
     let mut generations = slot.generation.subscribe();
     let run = async {
+        replies.send((StreamTime(0), RelayReply::Ready)).await?;
+        let (hello, mut requests) = input.await?;
+        timeout(LEADER_TIMEOUT, cluster.await_applied(hello.catalog)).await?;
+        check_session(&cluster, hello.session)?;
         let _in_use = slot.in_use.lock().await;
+        if leader.handing_over.is_cancelled() {
+            return Ok(());
+        }
         let began = Instant::now();
         let session = PeerSession::open(shared, leader.clone(), peer, hello);
         // The channel is bounded in effect by the peer's unanswered requests and by its clients' windows.
