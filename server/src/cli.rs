@@ -89,6 +89,10 @@ pub(crate) struct ServeFlags {
     #[arg(long, value_name = "ADDR")]
     mqtt: Option<String>,
 
+    /// Where to listen for RocketMQ's remoting protocol [default: 0.0.0.0:9876, or off if another address is named]
+    #[cfg(feature = "rocketmq")]
+    #[arg(long, value_name = "ADDR")]
+    rocketmq: Option<String>,
     /// Where to listen for STOMP [default: 0.0.0.0:61613]
     #[cfg(feature = "stomp")]
     #[arg(long, value_name = "ADDR")]
@@ -127,6 +131,8 @@ impl ServeFlags {
             ("http.listen", self.http.as_deref()),
             #[cfg(feature = "mqtt")]
             ("mqtt.listen", self.mqtt.as_deref()),
+            #[cfg(feature = "rocketmq")]
+            ("rocketmq.listen", self.rocketmq.as_deref()),
             #[cfg(feature = "stomp")]
             ("stomp.listen", self.stomp.as_deref()),
             #[cfg(feature = "cluster")]

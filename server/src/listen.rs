@@ -157,6 +157,12 @@ impl Listeners {
     async fn handshake(self: Arc<Self>, socket: TcpStream, peer: Peer, layers: Layers) -> Option<Connection> {
         let client = peer.clone();
         let listener = peer.local_address;
+        // RocketMQ's clients connect to name servers that they may never ask. That is no failure either.
+        if layers.has_optional_tls && !layers.grpc {
+            let mut first = [0];
+            let first_byte = tokio::time::timeout(self.handshakes.timeout, socket.peek(&mut first));
+            self.closing.run_until_cancelled(first_byte).await?.ok()?.ok()?;
+        }
         let handshake = tokio::time::timeout(self.handshakes.timeout, async {
             // A load balancer's probe connects and closes without sending. That is not logged as a failure.
             socket.peek(&mut [0]).await.ok().filter(|&len| len > 0)?;

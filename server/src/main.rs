@@ -9,6 +9,7 @@
         feature = "grpc",
         feature = "http",
         feature = "mqtt",
+        feature = "rocketmq",
         feature = "stomp"
     )),
     allow(unused)

@@ -9,6 +9,7 @@ pub(super) mod definitions;
 pub(super) mod forwarder;
 mod housekeeping;
 mod incident_log;
+pub(super) mod members;
 pub(super) mod meters;
 pub(super) mod mqtt;
 pub(super) mod nodes;
@@ -63,6 +64,7 @@ pub(crate) struct BrokerState {
     pub environment: Environment,
     pub shards: Shards,
     pub sessions: Sessions,
+    pub members: members::Members,
     pub mqtt: MqttState,
     pub directory: RwLock<Directory>,
     pub gate: Gate,
@@ -103,6 +105,8 @@ impl Broker {
         self.spawn(housekeeping::watch_memory(self.clone()));
         self.spawn(keep_sampling(self.clone()));
         self.spawn(nodes::keep_following(self.clone()));
+        self.spawn(members::keep_announcing(self.clone()));
+        self.spawn(members::keep_checking(self.clone()));
         self.spawn(keep_reporting_suppressed(self.clone()));
         // A replicated shard gets its tasks with its replica and its leadership.
         let local =
@@ -247,6 +251,7 @@ impl Broker {
 impl BrokerState {
     pub(crate) fn new(shards: Shards, options: Options, environment: Environment) -> Self {
         Self {
+            members: members::Members::default(),
             mqtt: MqttState::default(),
             options,
             started_at: environment.clock.date(),

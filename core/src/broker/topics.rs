@@ -13,6 +13,7 @@ use crate::types::names;
 use crate::types::names::{DEAD_LETTERS_OF, MAX_NAME_LEN};
 use crate::types::queue_config::{QueueConfig, QueueKind};
 use crate::types::spec::QueueSpec;
+use crate::types::topic::MAX_PARTITIONS;
 use crate::types::topic::{Flush, TopicOptions};
 
 /// How a topic keeps its messages. What is left out stays as it is, or in a new topic is the broker's default.
@@ -24,6 +25,8 @@ pub struct TopicSpec {
     /// The limit on the total size of bodies. The oldest messages are deleted to make room.
     pub max_bytes: Option<u64>,
     pub flush: Option<Flush>,
+    /// How many partitions take new messages.
+    pub partitions: Option<u16>,
 }
 
 impl TopicSpec {
@@ -37,6 +40,12 @@ impl TopicSpec {
         }
         let max_bytes = self.max_bytes.map(|bytes| Value::Int(bytes.try_into().unwrap_or(i64::MAX)));
         arguments.extend(max_bytes.map(|bytes| (names::MAX_LENGTH_BYTES.into(), bytes)));
+        if let Some(count) = self.partitions {
+            if !(1..=MAX_PARTITIONS).contains(&count) {
+                return Err(Error::invalid("partitions", format!("it must be from 1 to {MAX_PARTITIONS}")));
+            }
+            arguments.insert(names::PARTITIONS.into(), Value::Int(count.into()));
+        }
         match self.flush {
             Some(Flush::Sync) => drop(arguments.remove(names::FLUSH)),
             Some(flush) => drop(arguments.insert(names::FLUSH.into(), flush.name().into())),
@@ -51,7 +60,7 @@ impl TopicOptions {
     pub(crate) fn stream(&self, name: &str) -> Result<QueueSpec> {
         let mut spec = QueueSpec { durable: true, ..QueueSpec::new(name) };
         spec.arguments.insert(names::QUEUE_TYPE.into(), "stream".into());
-        TopicSpec { retention: Some(self.retention), max_bytes: None, flush: Some(self.flush) }
+        TopicSpec { retention: Some(self.retention), flush: Some(self.flush), ..TopicSpec::default() }
             .write(&mut spec.arguments)?;
         Ok(spec)
     }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Acquire;
 
 use super::Engine;
+use crate::shard::{BrowsePlan, Shard};
 use crate::shard::{Entry, LoadKind};
 use crate::store::{BrowsedEntry, Store};
 use crate::types::ids::{LaneId, QueueId, QueueKey, Seq};
@@ -19,9 +20,20 @@ const ENTRIES_PER_LOCK: usize = 512;
 impl Engine {
     /// The first unsettled messages in `seqs`, with their times as dates. Empty only if there is none.
     pub(crate) fn browse(&self, queue: QueueKey, lane_id: LaneId, seqs: Range<Seq>) -> Vec<BrowsedEntry> {
-        let plan =
-            |seqs, limit| self.with(|shard| shard.inspect().plan_browse(queue, lane_id, seqs, limit, LoadKind::Bodies));
-        while let Some(mut found) = plan(seqs.clone(), ENTRIES_PER_LOCK) {
+        self.browse_by(queue, lane_id, |shard| {
+            shard.inspect().plan_browse(queue, lane_id, seqs.clone(), ENTRIES_PER_LOCK, LoadKind::Bodies)
+        })
+    }
+
+    fn browse_by(
+        &self,
+        queue: QueueKey,
+        lane_id: LaneId,
+        plan: impl Fn(&mut Shard) -> Option<BrowsePlan>,
+    ) -> Vec<BrowsedEntry> {
+        let is_settled =
+            |seq| self.with(|shard| shard.inspect().plan_listed(queue, lane_id, &[seq], LoadKind::Entries)).is_none();
+        while let Some(mut found) = self.with(&plan) {
             // An entry can be in the index while its record is still in the cache. An error here recurs below.
             if self.store.fill_entries(&mut found.load).is_ok() {
                 self.with(|shard| shard.inspect().add_cached(&mut found.load));
@@ -35,7 +47,7 @@ impl Engine {
                 #[cfg(simulation)]
                 None => drop(self.step_writer()),
                 // A message that was settled meanwhile may have been reclaimed, which is not damage.
-                Some(&BrowsedEntry { seq, message: Err(_), .. }) if plan(seq..seq + 1, 1).is_none() => {}
+                Some(&BrowsedEntry { seq, message: Err(_), .. }) if is_settled(seq) => {}
                 Some(_) => {
                     let clock = self.with(|shard| shard.clock());
                     for entry in browsed.iter_mut().filter_map(|browsed| browsed.entry.as_mut()) {
@@ -139,6 +151,22 @@ impl Engine {
             browsed = self.browse(topic, 0, offsets.clone());
         }
         into_stored(browsed, topic)
+    }
+
+    /// The first of these messages that a topic still has, for a delivery. It logs and skips damaged ones.
+    pub(crate) fn listed(&self, topic: QueueKey, lane_id: LaneId, mut seqs: &[Seq]) -> io::Result<Vec<Stored>> {
+        loop {
+            let plan = |shard: &mut Shard| shard.inspect().plan_listed(topic, lane_id, seqs, LoadKind::Bodies);
+            let browsed = self.browse_by(topic, lane_id, plan);
+            let [BrowsedEntry { seq, is_lasting_damage: true, message: Err(problem), .. }] = &browsed[..] else {
+                if browsed.is_empty() && self.with(plan).is_some() {
+                    return Err(io::Error::other("the shard has stopped"));
+                }
+                return into_stored(browsed, topic);
+            };
+            self.with(|shard| shard.inspect().report_damaged(topic, problem));
+            seqs = &seqs[seqs.partition_point(|other| other <= seq)..];
+        }
     }
 
     pub(crate) fn look_up(

@@ -15,6 +15,8 @@ const OTHER_NODE_DISK: u8 = 2;
 pub(crate) struct Health {
     free_floor: u64,
     pub free_bytes: AtomicU64,
+    /// The size of the data folder's file system, as it was at the start.
+    pub disk_size: std::sync::OnceLock<u64>,
     low_disks: AtomicU8,
     pub alarm_changed: Notify,
     pub sync_times: Buckets,
@@ -30,6 +32,7 @@ impl Health {
         Self {
             free_floor,
             free_bytes: AtomicU64::new(0),
+            disk_size: Default::default(),
             low_disks: AtomicU8::new(0),
             alarm_changed: Notify::new(),
             sync_times: Buckets::of_times(),
@@ -68,6 +71,7 @@ impl Health {
     pub(crate) fn measure(&self, disk: &dyn Disk) {
         let Ok(free) = disk.free_bytes() else { return };
         self.free_bytes.store(free, Relaxed);
+        self.disk_size.get_or_init(|| disk.size().unwrap_or(free));
         let margin = if self.own_disk_is_low() { (self.free_floor / 16).min(64 << 20) } else { 0 };
         let low = free < self.free_floor.saturating_add(margin);
         if self.set_low(OWN_DISK, low) {

@@ -1,5 +1,6 @@
 //! The parts of a shard that all its queues share.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -22,6 +23,7 @@ use super::run_queue::RunQueue;
 use super::time::clock::ShardClock;
 use super::time::schedule::Schedule;
 use super::time::timers::TimerRunKey;
+use crate::types::ids::{KeyHash, QueueKey};
 use crate::types::queue_config::QueueConfig;
 use crate::types::shard_id::ShardId;
 
@@ -66,6 +68,8 @@ pub(crate) struct Context {
     pub memory: Memory,
     pub intents: Intents,
     pub senders: Senders,
+    /// The producer groups that have half messages to check, each with the topic.
+    pub due_checks: BTreeSet<(KeyHash, QueueKey)>,
 
     pub journal: Journal,
     pub write_cache: WriteCache,
@@ -100,6 +104,7 @@ impl Context {
             memory: Memory::default(),
             intents: Intents::default(),
             senders: Senders::default(),
+            due_checks: BTreeSet::new(),
             timers: Schedule::new(first_timers, limits.near_timers),
             incidents: Incidents::default(),
             rows: Rows::default(),

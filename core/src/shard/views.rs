@@ -19,6 +19,11 @@ pub(crate) struct TopicView<'a> {
     pub(super) shard: &'a mut Shard,
 }
 
+/// Topics' partitions: pulls, commits, locks and retries.
+pub(crate) struct PartitionView<'a> {
+    pub(super) shard: &'a mut Shard,
+}
+
 /// Statistics, browsing, and taking chosen messages out.
 pub(crate) struct InspectView<'a> {
     pub(super) shard: &'a mut Shard,
@@ -72,6 +77,10 @@ impl Shard {
 
     pub(crate) fn topics(&mut self) -> TopicView<'_> {
         TopicView { shard: self }
+    }
+
+    pub(crate) fn partitions(&mut self) -> PartitionView<'_> {
+        PartitionView { shard: self }
     }
 
     pub(crate) fn inspect(&mut self) -> InspectView<'_> {

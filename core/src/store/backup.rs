@@ -74,6 +74,7 @@ impl Linked {
             copy_table(from, to, SPANS)?;
             copy_table(from, to, TIMERS)?;
             copy_table(from, to, IDS)?;
+            copy_table(from, to, super::index::partitions::PARTITIONS)?;
             copy_table(from, to, ROWS)
         })
     }

@@ -321,5 +321,5 @@ fn entry_at(bytes: &Bytes, at: usize, position: Position, now: Timestamp) -> Opt
     let record =
         bytes.get(at..at + record_len as usize).filter(|it| record::is_well_formed(it) && record::is_intact(it))?;
     let body_len = Message::from_record(bytes.slice_ref(record)).parts().body.len() as u32;
-    Some(Entry { position, arrival: now, deadline: None, record_len, body_len, key: 0, transient: false })
+    Some(Entry { position, arrival: now, deadline: None, record_len, body_len, key: 0, transient: false, partition: 0 })
 }

@@ -147,6 +147,10 @@ impl Error {
         Self::Unavailable("this node is cut off from the cluster: connect to another".into())
     }
 
+    pub(crate) fn no_partition(count: u16) -> Self {
+        Self::invalid("partition", format!("the topic has {count}, numbered from 0"))
+    }
+
     /// The error for a topic that was deleted while a call was in flight.
     pub(crate) fn topic_gone() -> Self {
         Self::invalid("topic", "it has just been deleted")

@@ -45,6 +45,9 @@ pub(crate) type Seq = u64;
 /// messages.
 pub(crate) type LaneId = u8;
 
+/// The number of one of a topic's partitions, from 0.
+pub(crate) type PartitionId = u16;
+
 impl From<QueueKey> for QueueId {
     fn from(key: QueueKey) -> Self {
         key.id

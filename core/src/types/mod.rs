@@ -21,6 +21,7 @@ pub(super) mod pattern;
 pub(super) mod peer;
 pub(super) mod planted;
 pub(super) mod queue_config;
+pub(super) mod recent;
 pub(super) mod seq_map;
 pub(super) mod shard_id;
 pub(super) mod share;

@@ -4,6 +4,8 @@ pub(crate) const GUEST: &str = "guest";
 
 pub(crate) const DEAD_LETTERS_OF: &str = "%DLQ%";
 
+pub(crate) const UNDECIDED_OF: &str = "%UNDECIDED%";
+
 /// The name of a consumer group's dead-letter topic.
 pub fn dead_letter_topic(group: &str) -> String {
     format!("{DEAD_LETTERS_OF}{group}")
@@ -11,7 +13,7 @@ pub fn dead_letter_topic(group: &str) -> String {
 
 /// The name of the topic for half messages whose transactions no check has decided.
 pub fn undecided_topic(topic: &str) -> String {
-    let name = format!("%UNDECIDED%{topic}");
+    let name = format!("{UNDECIDED_OF}{topic}");
     name[..name.floor_char_boundary(MAX_NAME_LEN)].to_owned()
 }
 
@@ -35,6 +37,7 @@ pub(crate) const MAX_AGE: &str = "x-max-age";
 pub(crate) const RETENTION: &str = "x-retention";
 pub(crate) const MAX_LENGTH_BYTES: &str = "x-max-length-bytes";
 pub(crate) const FLUSH: &str = "x-flush";
+pub(crate) const PARTITIONS: &str = "x-partitions";
 
 // Headers.
 pub(crate) const DELAY: &str = "x-delay";

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::ids::PartitionId;
 use super::ids::{LaneId, QueueId};
+use super::names::{DEAD_LETTERS_OF, UNDECIDED_OF};
 use super::time::Millis;
 use super::topic::Flush;
 
@@ -53,6 +55,8 @@ pub(crate) struct QueueConfig {
     pub max_bytes: Option<u64>,
     pub max_age: Option<Millis>,
     pub flush: Flush,
+    /// The count of partitions that a stream is declared with.
+    pub partitions: Option<PartitionId>,
     pub overflow: Overflow,
     pub dead_letter: Option<DeadLetterRoute>,
     pub single_active_consumer: bool,
@@ -70,6 +74,13 @@ impl QueueConfig {
             Some(max) => priority.min(max),
             None => LaneId::from(self.kind == QueueKind::Quorum && priority > 4),
         }
+    }
+
+    /// How many partitions take a stream's new messages, once they are indexed.
+    #[inline]
+    pub(crate) fn partition_count(&self) -> PartitionId {
+        let is_for_failures = || self.name.starts_with(DEAD_LETTERS_OF) || self.name.starts_with(UNDECIDED_OF);
+        self.partitions.unwrap_or_else(|| if is_for_failures() { 1 } else { 4 })
     }
 
     /// A quorum queue without `max_priority` has a normal and a high priority, and serves them one to two.

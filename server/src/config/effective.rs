@@ -157,6 +157,18 @@ fn defaults(config: &Config) -> Vec<(&'static str, Json)> {
         all.extend(["mqtt.listen_tls", "mqtt.listen_ws", "mqtt.listen_wss"].map(off));
         all.extend(["mqtt.max_keep_alive", "mqtt.max_session_expiry"].map(unset));
     }
+    #[cfg(feature = "rocketmq")]
+    {
+        let rocketmq = crossdock_rocketmq::Settings::default();
+        let listen = if config.rocketmq.is_listening() { crate::protocols::rocketmq::DEFAULT_ADDRESS } else { "off" };
+        all.extend([
+            ("rocketmq.listen", json!(listen)),
+            off("rocketmq.listen_tls"),
+            ("rocketmq.broker_name", json!(rocketmq.broker_name)),
+            ("rocketmq.cluster_name", json!(rocketmq.cluster_name)),
+        ]);
+        all.extend(["rocketmq.anonymous_user", "rocketmq.advertise"].map(unset));
+    }
     #[cfg(feature = "stomp")]
     {
         all.extend([

@@ -47,6 +47,8 @@ pub(crate) struct Config {
     pub http: protocols::http::Section,
     #[cfg(feature = "mqtt")]
     pub mqtt: protocols::mqtt::Section,
+    #[cfg(feature = "rocketmq")]
+    pub rocketmq: protocols::rocketmq::Section,
     #[cfg(feature = "stomp")]
     pub stomp: protocols::stomp::Section,
 }
@@ -61,8 +63,19 @@ impl Config {
         for (key, value) in flags.overrides() {
             layers = layers.set_override_option(key, value)?;
         }
+        // Settings from before this listener existed must not find another port open, or taken.
+        #[cfg(feature = "rocketmq")]
+        if !layers.build_cloned().is_ok_and(|given| names_a_listener(&given)) {
+            layers = layers.set_default("rocketmq.listen", protocols::rocketmq::DEFAULT_ADDRESS)?;
+        }
         layers.build().and_then(config::Config::try_deserialize).context("invalid configuration")
     }
+}
+
+fn names_a_listener(settings: &config::Config) -> bool {
+    let sections =
+        settings.cache.clone().into_table().into_iter().flatten().flat_map(|(_, section)| section.into_table());
+    sections.flatten().any(|(key, _)| key.starts_with("listen"))
 }
 
 fn file_layer(path: &Path) -> Result<config::Config> {

@@ -8,6 +8,8 @@ pub(crate) mod grpc;
 pub(crate) mod http;
 #[cfg(feature = "mqtt")]
 pub(crate) mod mqtt;
+#[cfg(feature = "rocketmq")]
+pub(crate) mod rocketmq;
 #[cfg(feature = "stomp")]
 pub(crate) mod stomp;
 
@@ -57,6 +59,8 @@ impl Protocols {
                 config.grpc.protocol()?,
                 #[cfg(feature = "mqtt")]
                 config.mqtt.protocol()?,
+                #[cfg(feature = "rocketmq")]
+                config.rocketmq.protocol()?,
                 #[cfg(feature = "stomp")]
                 config.stomp.protocol(),
                 #[cfg(feature = "amqp")]

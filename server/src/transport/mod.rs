@@ -18,22 +18,29 @@ use self::websocket::Profile;
 pub(crate) struct Layers {
     pub tls: bool,
     pub websocket: Option<&'static Profile>,
-    /// Whether TLS offers `h2`. Such a listener also accepts TLS without `tls`, if the client starts with it.
+    /// Whether a listener without `tls` accepts it too, from a client that starts with it.
+    pub has_optional_tls: bool,
+    /// Whether TLS offers `h2`.
     pub grpc: bool,
     /// Whether TLS 1.3 sends tickets for session resumption.
     pub session_tickets: bool,
 }
 
 impl Layers {
-    pub(crate) const TCP: Self = Self { tls: false, websocket: None, grpc: false, session_tickets: true };
+    pub(crate) const TCP: Self =
+        Self { tls: false, websocket: None, has_optional_tls: false, grpc: false, session_tickets: true };
     pub(crate) const TLS: Self = Self { tls: true, ..Self::TCP };
 
     pub(crate) const fn with_websocket(self, profile: &'static Profile) -> Self {
         Self { websocket: Some(profile), ..self }
     }
 
+    pub(crate) const fn with_optional_tls(self) -> Self {
+        Self { has_optional_tls: true, ..self }
+    }
+
     pub(crate) const fn for_grpc(self) -> Self {
-        Self { grpc: true, ..self }
+        Self { grpc: true, ..self.with_optional_tls() }
     }
 
     pub(crate) const fn without_session_tickets(self) -> Self {
@@ -41,7 +48,7 @@ impl Layers {
     }
 
     pub(crate) fn is_bare(self) -> bool {
-        !self.tls && self.websocket.is_none() && !self.grpc
+        !self.tls && self.websocket.is_none() && !self.has_optional_tls
     }
 
     /// The listener's name in the log, such as `mqtt+wss`.
@@ -78,13 +85,13 @@ impl Handshakes {
         layers: Layers,
         broker: &Broker,
     ) -> Result<Connection> {
-        if !(layers.tls || layers.grpc && starts_with_tls(&socket).await?) {
+        if !(layers.tls || layers.has_optional_tls && starts_with_tls(&socket).await?) {
             return finish(socket, peer, layers, broker).await;
         }
         match &self.tls {
             Some(tls) => finish(tls.accept(socket, &mut peer, layers).await?, peer, layers, broker).await,
-            #[cfg(feature = "grpc")]
-            None if layers.grpc => {
+            #[cfg(any(feature = "grpc", feature = "rocketmq"))]
+            None if layers.has_optional_tls => {
                 finish(tls::self_signed::accept(socket, &mut peer).await?, peer, layers, broker).await
             }
             None => bail!("TLS is not set up"),

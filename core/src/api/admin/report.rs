@@ -120,6 +120,7 @@ pub struct NodeReport {
     /// When the broker started, in milliseconds since the Unix epoch.
     pub started_at: u64,
     pub disk_free: u64,
+    pub disk_size: u64,
     pub disk_is_low: bool,
     /// Whether the broker has begun to stop, its store has failed, or it is cut off from its cluster.
     pub is_stopping: bool,
@@ -246,6 +247,7 @@ impl Admin {
         NodeReport {
             started_at: self.0.started_at,
             disk_free: health.free_bytes.load(Relaxed),
+            disk_size: health.disk_size.get().copied().unwrap_or(0),
             disk_is_low: health.disk_is_low(),
             is_stopping: self.0.sessions.is_closed()
                 || self.0.shards.lease().is_none()

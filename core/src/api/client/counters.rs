@@ -81,7 +81,7 @@ impl LocalCounters {
         }
     }
 
-    fn count_confirms(&mut self, how: Count, tokens: std::ops::Range<u64>) {
+    pub(super) fn count_confirms(&mut self, how: Count, tokens: std::ops::Range<u64>) {
         let count = (tokens.end - tokens.start).min(self.unconfirmed.into()) as u32;
         self.unconfirmed -= count;
         self.add(how, count);

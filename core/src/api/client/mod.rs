@@ -22,10 +22,13 @@ pub(crate) mod transaction;
 pub(crate) mod will;
 
 use std::sync::Arc;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 pub(crate) use self::consume_options::ConsumeOptions;
+use tokio::sync::Semaphore;
+
 use self::consumers::ClientConsumers;
 use self::counters::LocalCounters;
 use self::exclusive::ExclusiveQueues;
@@ -65,6 +68,7 @@ pub struct Client {
     consumers: ClientConsumers,
     exclusive_queues: ExclusiveQueues,
     counters: LocalCounters,
+    read_permits: OnceLock<Box<Semaphore>>,
 }
 
 impl Broker {
@@ -144,6 +148,7 @@ impl Broker {
             publisher: Publisher::default(),
             consumers: ClientConsumers::default(),
             exclusive_queues: ExclusiveQueues::default(),
+            read_permits: OnceLock::new(),
         }
     }
 }
@@ -170,6 +175,20 @@ impl Client {
 
     pub(crate) fn session(&self) -> &ClientSession {
         &self.session
+    }
+
+    /// The id of the listed client that this one is, or is a child of.
+    pub(crate) fn connection_id(&self) -> ClientId {
+        self.session.info.parent_id.unwrap_or(self.id)
+    }
+
+    /// Bounds the pulls that bring messages from the disk or from another node, and so what a slow client holds.
+    pub(crate) fn read_permits(&self) -> &Semaphore {
+        self.read_permits.get_or_init(|| Box::new(Semaphore::new(8)))
+    }
+
+    pub(crate) fn shared_session(&self) -> Arc<ClientSession> {
+        self.session.clone()
     }
 
     pub fn user(&self) -> &str {

@@ -7,12 +7,16 @@ use super::Client;
 use super::alarms::Alarms;
 use super::authorize::{Access, AuthzCache};
 use crate::broker::BrokerState;
+use crate::broker::meters::Count;
 use crate::broker::meters::Refusal;
 use crate::broker::publish::PartialPublishes;
+use crate::broker::shards::barrier::Barriers;
 use crate::broker::topology::Origin;
 use crate::broker::topology::{Hop, Router, Vhost};
+use crate::shard::{Placed, Publishes};
 use crate::types::error::{Error, Result};
 use crate::types::message::Draft;
+use crate::types::shard_id::ShardId;
 
 /// A reply address that starts so stands for a key of `amq.topic`. No queue can have such a name.
 const TOPIC_ADDRESS: &[u8] = b"amq.topic.";
@@ -125,6 +129,27 @@ impl Client {
             return Routed::Nowhere;
         }
         Routed::Somewhere
+    }
+
+    /// Counts a message that is staged for a topic, apart from the outbox.
+    #[inline]
+    pub(crate) fn count_staged(&mut self, draft: &Draft<'_>, topic: &str) {
+        self.count_against_alarms(draft.body.len() + draft.properties.len() + 64);
+        if self.is_traced() {
+            let copy = self.firehose().copy_publish(draft, vec![topic.to_owned()]);
+            self.outbox.inherit_throttling(&copy);
+        }
+        self.counters.published(draft.body.len(), 1, Some(0));
+        count(&self.session.meters.published);
+    }
+
+    /// Counts the outcome of such messages.
+    pub(crate) fn count_outcome(&mut self, how: Count, messages: usize) {
+        self.counters.count_confirms(how, 0..messages as u64);
+    }
+
+    pub(crate) fn submit_to_topics(&mut self, shard: ShardId, publishes: Publishes) -> (Barriers, Vec<Placed>) {
+        self.outbox.submit_to_topics(shard, publishes, &self.broker.0.shards)
     }
 
     /// Call it right after the message was routed.

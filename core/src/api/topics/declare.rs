@@ -2,6 +2,7 @@
 
 use crate::api::client::Client;
 use crate::broker::auth::Right;
+use crate::broker::rpc::partition::commits::CheckCount;
 use crate::broker::rpc::topic::describe::OpenTopic;
 use crate::broker::topics::{LocatedTopic, TopicSpec};
 use crate::types::error::{Error, ErrorKind, Result};
@@ -22,6 +23,18 @@ impl Client {
         }
     }
 
+    /// Like [`Self::open_topic`], but a new topic has this many partitions.
+    pub async fn open_partitioned_topic(&mut self, name: &str, partitions: u16) -> Result<()> {
+        match self.vhost_state().topic(name) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let mut spec = self.broker().options().topics.stream(name)?;
+                TopicSpec { partitions: Some(partitions), ..TopicSpec::default() }.write(&mut spec.arguments)?;
+                self.declare_queue(spec).await.map(drop)
+            }
+            found => found.map(drop),
+        }
+    }
+
     /// Creates a topic, or changes the one that exists. Returns whether it is new.
     pub async fn declare_topic(&mut self, name: &str, wanted: TopicSpec) -> Result<bool> {
         if name.is_empty() {
@@ -31,6 +44,9 @@ impl Client {
             Ok(topic) => {
                 let mut arguments = topic.spec.arguments.clone();
                 wanted.write(&mut arguments)?;
+                if let Some(count) = wanted.partitions.filter(|&count| count != topic.config.partition_count()) {
+                    self.broker().0.call(topic.addr, CheckCount(count)).await?;
+                }
                 self.update_queue(name, arguments).await?;
                 false
             }

@@ -40,19 +40,25 @@ pub enum Selector {
 }
 
 impl Selector {
+    /// `None` unless it selects by tag.
+    pub(super) fn tags(&self) -> Result<Option<Vec<&str>>> {
+        let Self::Tags(text) = self else { return Ok(None) };
+        let tags: Vec<_> = text.split("||").map(str::trim).filter(|tag| !tag.is_empty()).collect();
+        if matches!(text.trim(), "" | "*") {
+            return Ok(None);
+        }
+        if tags.is_empty() || tags.iter().any(|tag| tag.contains('|')) {
+            return Err(Error::invalid("filter", "expected tags with || between them, or *"));
+        }
+        Ok(Some(tags))
+    }
+
     pub(super) fn to_sql(&self) -> Result<Option<String>> {
-        Ok(match self {
-            Self::Tags(tags) if !matches!(tags.trim(), "" | "*") => {
-                let tags = tags.split("||").map(str::trim).filter(|tag| !tag.is_empty());
-                let quoted: Vec<_> = tags.map(|tag| format!("'{}'", tag.replace('\'', "''"))).collect();
-                if quoted.is_empty() || quoted.iter().any(|tag| tag.contains('|')) {
-                    return Err(Error::invalid("filter", "expected tags with || between them, or *"));
-                }
-                Some(format!("\"{TAG}\" IN ({})", quoted.join(",")))
-            }
-            Self::Sql(condition) => Some(condition.clone()),
-            Self::All | Self::Tags(_) => None,
-        })
+        if let Self::Sql(condition) = self {
+            return Ok(Some(condition.clone()));
+        }
+        let quote = |tag: &&str| format!("'{}'", tag.replace('\'', "''"));
+        Ok(self.tags()?.map(|tags| format!("\"{TAG}\" IN ({})", Vec::from_iter(tags.iter().map(quote)).join(","))))
     }
 }
 

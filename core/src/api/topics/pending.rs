@@ -5,9 +5,14 @@ use std::time::Duration;
 use super::send::hash_of_producer;
 use crate::api::topics::Topics;
 use crate::broker::auth::Right;
+use crate::broker::members::hash_of_producer_group;
+use crate::broker::rpc::topic::pending::TakeChecks;
 use crate::broker::rpc::topic::pending::{Commit, PollChecks, Withdraw};
-use crate::shard::{DELAYED, HALF, PendingState, PolledMessage};
+use crate::broker::topics::LocatedTopic;
+use crate::shard::{DELAYED, HALF, PendingState};
 use crate::types::error::{Error, Result};
+use crate::types::ids::Seq;
+use crate::types::topic::MessageNumber;
 use crate::types::topic::{Stored, read_handle, write_handle};
 
 /// The broker asks what became of a transaction. The answer is [`Topics::end_transaction`], or silence.
@@ -15,8 +20,20 @@ use crate::types::topic::{Stored, read_handle, write_handle};
 #[non_exhaustive]
 pub struct Check {
     pub transaction_id: String,
+    /// The same for [`Topics::end_numbered_transaction`].
+    pub number: MessageNumber,
     /// The half message. It has no offset yet, so its `offset` field means nothing.
     pub message: Stored,
+}
+
+impl Check {
+    fn of(message: Stored) -> Self {
+        Self {
+            transaction_id: write_handle(message.topic, HALF, message.offset, "tx"),
+            number: MessageNumber::new(message.topic, HALF, message.offset),
+            message,
+        }
+    }
 }
 
 impl Topics<'_> {
@@ -37,11 +54,20 @@ impl Topics<'_> {
     /// Commits a half message or rolls it back. Both are idempotent. Committing after a rollback, or the reverse, fails.
     pub async fn end_transaction(self, topic: &str, transaction_id: &str, commit: bool) -> Result<()> {
         let found = self.client.locate_topic(Right::Write, topic)?;
-        let shared = &self.client.broker().0;
+        self.end_half(&found, read_handle(found.addr.key.id, HALF, transaction_id).map(|(seq, _)| seq), commit).await
+    }
+
+    /// Like [`Self::end_transaction`], by the half message's number.
+    pub async fn end_numbered_transaction(self, number: MessageNumber, commit: bool) -> Result<()> {
+        self.end_half(&self.locate_number(Right::Write, number, Some(HALF))?, Some(number.seq()), commit).await
+    }
+
+    async fn end_half(self, found: &LocatedTopic, seq: Option<Seq>, commit: bool) -> Result<()> {
+        let (shared, topic) = (&self.client.broker().0, &found.config.name);
         let refuse = |problem: &str| Err(Error::invalid("transaction", problem));
-        let state = match read_handle(found.addr.key.id, HALF, transaction_id) {
-            Some((seq, _)) if commit => shared.call(found.addr, Commit { seq, shard: found.addr.shard }).await?,
-            Some((seq, _)) => shared.call(found.addr, Withdraw(HALF, seq)).await?,
+        let state = match seq {
+            Some(seq) if commit => shared.call(found.addr, Commit { seq, shard: found.addr.shard }).await?,
+            Some(seq) => shared.call(found.addr, Withdraw(HALF, seq)).await?,
             None => PendingState::Unknown,
         };
         match (state, commit) {
@@ -63,10 +89,14 @@ impl Topics<'_> {
             self.client.broker().0.call(addr, PollChecks { producer: hash_of_producer(producer), wait }).await?;
         // The permission may have gone meanwhile.
         self.client.access().require_queue(Right::Write, topic)?;
-        let check = |polled: PolledMessage| Check {
-            transaction_id: write_handle(addr.key.id, HALF, polled.receipt.offset, "tx"),
-            message: polled.into_stored(addr.key.id),
-        };
-        Ok(all_polled.into_iter().map(check).collect())
+        Ok(all_polled.into_iter().map(|polled| Check::of(polled.into_stored(addr.key.id))).collect())
+    }
+
+    /// Takes the questions that only a producer of this group is asked. [`Notice::ChecksDue`](super::Notice::ChecksDue)
+    /// says when there are some.
+    pub async fn take_checks(self, topic: &str, producer_group: &str) -> Result<Vec<Check>> {
+        let addr = self.client.locate_topic(Right::Write, topic)?.addr;
+        let due = self.client.broker().0.call(addr, TakeChecks(hash_of_producer_group(producer_group))).await?;
+        Ok(due.into_iter().map(Check::of).collect())
     }
 }

@@ -11,6 +11,7 @@ use crate::broker::rpc::topic::groups::Start;
 use crate::broker::rpc::topic::receive::ConfirmPolled;
 use crate::broker::rpc::topic::receive::{Poll, Receive, Resolve};
 use crate::broker::topics::check_group;
+use crate::broker::topology::QueueAddr;
 use crate::shard::PolledMessage;
 use crate::types::budget::LARGE_MESSAGE;
 use crate::types::error::{Error, Result};
@@ -63,6 +64,10 @@ impl Topics<'_> {
         }
         // The permission may have gone meanwhile.
         self.client.access().require_queue(Right::Read, topic)?;
+        Ok(self.deliver(topic, addr, all_polled))
+    }
+
+    pub(super) fn deliver(self, topic: &str, addr: QueueAddr, all_polled: Vec<PolledMessage>) -> Vec<Received> {
         self.client.count(Count::Delivered, all_polled.len());
         for polled in all_polled.iter().filter(|_| self.client.is_traced()) {
             self.client.firehose().copy_delivery(topic, &polled.message, polled.receipt.attempt > 1);
@@ -72,7 +77,7 @@ impl Topics<'_> {
             attempt: polled.receipt.attempt,
             message: polled.into_stored(addr.key.id),
         };
-        Ok(all_polled.into_iter().map(received).collect())
+        all_polled.into_iter().map(received).collect()
     }
 
     /// Returns for each receipt whether it was still good, once the outcome is as safe as the topic's messages are. A

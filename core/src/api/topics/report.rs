@@ -9,6 +9,7 @@ use crate::broker::auth::Right;
 use crate::broker::rpc::topic::describe::DescribeTopic;
 use crate::broker::topology::Vhost;
 use crate::types::error::Result;
+use crate::types::spec::QueueSpec;
 use crate::types::topic::{RetryPolicy, TopicReport, TopicStats};
 
 impl BrokerState {
@@ -33,12 +34,32 @@ impl BrokerState {
             retention: found.config.max_age.map(Duration::from_millis),
             max_bytes: found.config.max_bytes,
             flush: found.config.flush,
+            partitions: found.config.partition_count(),
             groups,
         })
     }
 }
 
 impl Topics<'_> {
+    /// The names of the topics that the user may read, sorted.
+    pub fn names(self) -> Vec<Arc<str>> {
+        let mut names = self.client.vhost_state().read().stream_names();
+        names.retain(|name| self.client.access().may_read(name));
+        names.sort_unstable();
+        names
+    }
+
+    /// How the topic was declared. Like a passive declaration, it takes no permission.
+    pub fn spec(self, topic: &str) -> Result<Arc<QueueSpec>> {
+        Ok(self.client.vhost_state().topic(topic)?.spec)
+    }
+
+    /// With `group`, the other groups are left out.
+    pub async fn report(self, topic: &str, group: Option<&str>) -> Result<TopicReport> {
+        self.client.access().require_queue(Right::Read, topic)?;
+        self.client.broker().0.describe_topic(self.client.vhost_state(), topic, group).await
+    }
+
     /// The group's retry policy, or the broker's default if it has none.
     pub async fn retry_policy(self, topic: &str, group: &str) -> Result<RetryPolicy> {
         self.client.access().require_queue(Right::Read, topic)?;

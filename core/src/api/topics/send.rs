@@ -21,7 +21,7 @@ const MAX_BATCH_LEN: usize = 100_000;
 const MAX_BATCH_BYTES: usize = 64 << 20;
 
 /// When a transaction is first checked, unless checks come more often than this.
-const FIRST_CHECK: Duration = Duration::from_secs(6);
+pub(super) const FIRST_CHECK: Duration = Duration::from_secs(6);
 
 /// A message for a topic. Its [`Labels`](super::Labels) are among the properties.
 #[derive(Clone, Debug)]
@@ -78,6 +78,29 @@ impl Topics<'_> {
         }
         let shared = &self.client.broker().0;
         let since = Instant::now();
+        self.require_disk_space(topic)?;
+        let placed = shared
+            .send_to_topic(self.client.session().id, found.addr, buffer.finish(&shared.environment.budget))
+            .await?;
+        self.client.count_sent(messages.iter().map(|message| message.body.len()), since);
+        let id = found.addr.key.id;
+        let describe = |(placed, message): (Placed, &Outgoing)| match placed {
+            Placed::At(0, offset) | Placed::InPartition(offset, ..) => Sent::Stored(offset),
+            Placed::At(DELAYED, seq) => Sent::Delayed(write_handle(
+                id,
+                DELAYED,
+                seq,
+                message.properties.message_id.as_deref().unwrap_or_default(),
+            )),
+            Placed::At(lane_id, seq) => Sent::Half(write_handle(id, lane_id, seq, "tx")),
+            Placed::Duplicate | Placed::DelayedAt(..) | Placed::NoPartition | Placed::NoTopic => Sent::Duplicate,
+        };
+        Ok(placed.into_iter().zip(messages).map(describe).collect())
+    }
+
+    #[inline]
+    pub(super) fn require_disk_space(self, topic: &str) -> Result<()> {
+        let shared = &self.client.broker().0;
         if shared.environment.health.disk_is_low() {
             let resource = Resource::in_vhost("topic", topic, self.client.vhost());
             return Err(Error::LimitReached {
@@ -86,23 +109,7 @@ impl Topics<'_> {
                 resource,
             });
         }
-        let placed = shared
-            .send_to_topic(self.client.session().id, found.addr, buffer.finish(&shared.environment.budget))
-            .await?;
-        self.client.count_sent(messages.iter().map(|message| message.body.len()), since);
-        let id = found.addr.key.id;
-        let describe = |(placed, message): (Placed, &Outgoing)| match placed {
-            Placed::At(0, offset) => Sent::Stored(offset),
-            Placed::At(DELAYED, seq) => Sent::Delayed(write_handle(
-                id,
-                DELAYED,
-                seq,
-                message.properties.message_id.as_deref().unwrap_or_default(),
-            )),
-            Placed::At(lane_id, seq) => Sent::Half(write_handle(id, lane_id, seq, "tx")),
-            Placed::Duplicate | Placed::DelayedAt(..) => Sent::Duplicate,
-        };
-        Ok(placed.into_iter().zip(messages).map(describe).collect())
+        Ok(())
     }
 
     fn stage_batch(self, topic: &str, hop: &Hop, messages: &[Outgoing]) -> Result<PublishBuffer> {
@@ -128,12 +135,16 @@ impl Topics<'_> {
             draft.persistent = true;
             let hold = match half {
                 Some(half) => Some(Hold::Half {
-                    producer: hash_of_producer(&half.producer),
+                    producer: hash_of_producer(&half.producer).into(),
                     check_after: millis(half.check_after.unwrap_or(first_check)).min(LONGEST),
                 }),
                 None => delay.map(|delay| Hold::For(millis(delay).min(LONGEST))),
             };
             buffer.push(hop, &draft, 1, hold, &shared.environment.dialects)?;
+            let count = hop.config.as_ref().map_or(0, |config| config.partition_count());
+            if buffer.newest_partition().is_some_and(|partition| partition >= count) {
+                return Err(Error::no_partition(count));
+            }
             if self.client.is_traced() {
                 self.client.firehose().copy_publish(&draft, vec![topic.to_owned()]);
             }

@@ -68,6 +68,10 @@ pub enum Credentials<'a> {
     Certificate,
     /// The client is `guest`, for as long as that user has its default password.
     Anonymous,
+    /// The client has none, and its listener is set to take such clients as this user.
+    Assumed {
+        user: &'a str,
+    },
     /// The client has signed its request with the user's access secret, by the protocol's own `scheme`.
     Signature {
         user: &'a str,
@@ -87,7 +91,7 @@ impl Credentials<'_> {
         match self {
             Self::Password { .. } => "PLAIN",
             Self::Certificate => "EXTERNAL",
-            Self::Anonymous => "ANONYMOUS",
+            Self::Anonymous | Self::Assumed { .. } => "ANONYMOUS",
             Self::Signature { scheme, .. } => scheme,
         }
     }
@@ -106,6 +110,7 @@ impl Broker {
                     (peer.certified_user.as_deref().unwrap_or_default(), self.check_certificate(peer))
                 }
                 Credentials::Anonymous => (GUEST, self.check_password(GUEST, GUEST.as_bytes(), peer).await),
+                Credentials::Assumed { user } => (user, self.assume(user, peer)),
                 Credentials::Signature { user, is_signed_with, .. } => {
                     (user, self.check_signature(user, is_signed_with, peer).await)
                 }
@@ -144,6 +149,11 @@ impl Broker {
     /// For work that the broker does for a user who is not connected. The caller vouches that they have asked for it.
     pub fn identity_of(&self, user: &str) -> Result<Identity> {
         Ok(Identity { user: self.0.directory.read().account(user)?.user.clone() })
+    }
+
+    fn assume(&self, user: &str, peer: &Peer) -> Result<Identity> {
+        check_origin(user, peer)?;
+        self.identity_of(user).map_err(|_| refusal(user, "there is no such user"))
     }
 
     fn check_certificate(&self, peer: &Peer) -> Result<Identity> {

@@ -58,10 +58,7 @@ impl Broker {
         let check = || {
             let found =
                 self.0.directory.read().account(user).map(|found| (found.user.clone(), found.access_secret.clone()));
-            signer = found.ok().filter(|(_, own)| match own {
-                Some(own) => is_signed_with(own.secret.as_bytes()),
-                None => user == GUEST && is_signed_with(GUEST.as_bytes()),
-            });
+            signer = found.ok().filter(|(_, own)| is_signed_by(user, own.as_ref(), is_signed_with));
             signer.is_some()
         };
         self.0.gate.check_signature(Attempt::new(user, peer), check).await;
@@ -69,5 +66,20 @@ impl Broker {
             (user, Some(_)) => Ok(Identity { user }),
             (_, None) => self.check_password(GUEST, GUEST.as_bytes(), peer).await.map_err(|_| wrong()),
         }
+    }
+}
+
+impl crate::api::client::Client {
+    /// Whether a later request is signed with the current access secret of the user that the client has logged in as.
+    pub fn is_signed(&self, is_signed_with: impl FnOnce(&[u8]) -> bool) -> bool {
+        let secret = self.broker().0.directory.read().account(self.user()).map(|found| found.access_secret.clone());
+        secret.is_ok_and(|own| is_signed_by(self.user(), own.as_ref(), is_signed_with))
+    }
+}
+
+fn is_signed_by(user: &str, own: Option<&AccessSecret>, is_signed_with: impl FnOnce(&[u8]) -> bool) -> bool {
+    match own {
+        Some(own) => is_signed_with(own.secret.as_bytes()),
+        None => user == GUEST && is_signed_with(GUEST.as_bytes()),
     }
 }

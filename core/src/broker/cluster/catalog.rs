@@ -33,7 +33,7 @@ pub(crate) struct CatalogState {
     /// Set by the first `Join` of format 2. The entries before it must place their queues as format 1 did. A snapshot
     /// stores this separately, at its end.
     #[serde(skip)]
-    is_past_format_1: bool,
+    pub is_past_format_1: bool,
     /// The node whose batch is being applied.
     #[serde(skip)]
     origin: NodeId,

@@ -24,6 +24,7 @@ use super::BrokerState;
 use super::cluster::{NodeId, scratch_shard};
 use super::rpc::{AnyRpc, ShardRpc};
 use super::topology::QueueAddr;
+use crate::broker::cluster::Cluster;
 use crate::shard::CATALOG;
 use crate::types::error::{Error, Result};
 use crate::types::shard_id::ShardId;
@@ -94,6 +95,13 @@ impl BrokerState {
             nodes.extend(running.map(|(&node, _)| Some(node)));
         }
         nodes
+    }
+
+    /// The epochs of the sessions of a cluster's nodes. They differ once a node has come or gone.
+    pub(crate) fn node_sessions(&self) -> Vec<u64> {
+        let of_cluster =
+            |it: &Arc<Cluster>| it.membership.borrow().nodes.values().filter_map(|it| it.session_epoch).collect();
+        self.shards.cluster().map(of_cluster).unwrap_or_default()
     }
 
     /// Asks one node. After a timeout the call may still run, when the node can be reached again.

@@ -3,13 +3,16 @@
 use twox_hash::XxHash3_128;
 
 use crate::broker::topology::Hop;
+use crate::shard::ANY_PARTITION;
 use crate::shard::{Extras, Hold, Publish, Publishes};
 use crate::types::budget::{MemoryBudget, MemoryUse};
 use crate::types::error::Result;
 use crate::types::ids::KeyHash;
+use crate::types::ids::PartitionId;
 use crate::types::message::{Dialects, Draft, Value};
 use crate::types::queue_config::{QueueConfig, QueueKind};
 use crate::types::topic::{DELIVER_AT, time_in};
+use crate::types::topic::{MAX_PARTITIONS, PARTITION};
 
 /// The messages that are staged for one shard.
 #[derive(Default)]
@@ -32,7 +35,7 @@ impl PublishBuffer {
     }
 
     #[inline]
-    pub(super) fn reserve(&mut self, (bytes, publishes): (usize, usize)) {
+    pub(crate) fn reserve(&mut self, (bytes, publishes): (usize, usize)) {
         self.records.reserve_exact(bytes);
         self.list.reserve_exact(publishes);
     }
@@ -63,6 +66,7 @@ impl PublishBuffer {
             key: 0,
             status,
             ttl: hop.delay.or(draft.ttl),
+            partition: ANY_PARTITION,
             priority: draft.priority,
             persistent: draft.persistent,
             has_extras: false,
@@ -70,10 +74,23 @@ impl PublishBuffer {
         if let Some(config) = &hop.config {
             let (key, extras) = read_properties(draft, hop, config, hold, dialects);
             publish.key = key;
+            publish.partition = chosen_partition(draft, config, dialects).unwrap_or(ANY_PARTITION);
             publish.has_extras = extras.is_some();
             self.extras.extend(extras);
         }
         self.list.push(publish);
+    }
+
+    /// The partition that the sender of the newest publish has chosen.
+    pub(crate) fn newest_partition(&self) -> Option<PartitionId> {
+        self.list.last().map(|publish| publish.partition).filter(|&partition| partition != ANY_PARTITION)
+    }
+
+    /// Takes back all that was added since the buffer had this [size](Self::size).
+    pub(crate) fn truncate(&mut self, (bytes, publishes): (usize, usize)) {
+        let extras = self.list.drain(publishes..).filter(|publish| publish.has_extras).count();
+        self.extras.truncate(self.extras.len() - extras);
+        self.records.truncate(bytes);
     }
 
     /// Writes a record and publishes it to a single queue.
@@ -100,6 +117,16 @@ impl PublishBuffer {
         let records = budget.charge(MemoryUse::Messages, 0).attach(self.records);
         Publishes { records, capacity, list: self.list, extras: self.extras, is_topic_send: false }
     }
+}
+
+/// A number that no topic has stands for any other that it lacks.
+fn chosen_partition(draft: &Draft<'_>, config: &QueueConfig, dialects: &Dialects) -> Option<PartitionId> {
+    let dialect = dialects.get(draft.dialect);
+    let in_header = || {
+        let number = time_in(&config.partitions.and_then(|_| dialect.header(draft.properties, PARTITION))?)?;
+        Some(number.min(MAX_PARTITIONS.into()) as PartitionId)
+    };
+    (config.kind == QueueKind::Stream).then(|| dialect.partition(draft.properties).or_else(in_header))?
 }
 
 /// Returns the hash of the order key (or zero), and what else the queue needs to know of the message.

@@ -13,6 +13,7 @@ use crate::broker::shards::barrier::{Barrier, Barriers};
 use crate::broker::shards::shard_ref::Submission;
 use crate::broker::topology::Hop;
 use crate::shard::{BatchOutcome, Command, PublishStatus, ShardBatch, Source, UNCONFIRMED};
+use crate::shard::{Placed, Publishes};
 use crate::types::delivery::{Event, Lease, Outcome};
 use crate::types::error::{Error, Result};
 use crate::types::ids::{ClientId, ConsumerId, FORWARDER, QueueId};
@@ -393,6 +394,29 @@ impl Outbox {
             self.atomic.as_mut()?.carried.push((ack.clone(), carried));
         }
         Some(())
+    }
+
+    /// Submits messages for topics, apart from what is staged. Returns what to wait for, and where they went unless the
+    /// first barrier brings that.
+    pub(crate) fn submit_to_topics(
+        &mut self,
+        shard: ShardId,
+        publishes: Publishes,
+        shards: &Shards,
+    ) -> (Barriers, Vec<Placed>) {
+        if !shards.is_current(self.session) {
+            return (Barriers::from_iter([Barrier::rejected(&self.mailbox)]), Vec::new());
+        }
+        let publishes = Publishes { is_topic_send: true, ..publishes };
+        let how = Submission { mailbox: &self.mailbox, is_atomic: false, is_awaited: true };
+        let batch = ShardBatch { publishes, ..ShardBatch::new(self.client) };
+        let submitted = shards.get(shard).submit(batch, &mut [PublishStatus::Accepted; 2], how);
+        if submitted.is_throttled {
+            self.throttled_by.insert(shard);
+        }
+        let mut barriers = Barriers::from_iter(submitted.barrier);
+        shards.add_catalog_barrier(&mut barriers, &self.mailbox);
+        (barriers, submitted.placed)
     }
 
     /// Drops what is staged.

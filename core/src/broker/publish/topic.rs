@@ -31,7 +31,7 @@ impl BrokerState {
                 placed.clone_from(by_leader);
             }
         }
-        if placed.len() < count {
+        if placed.len() < count || placed.iter().any(|placed| matches!(placed, Placed::NoTopic)) {
             return Err(Error::topic_gone());
         }
         if placed.iter().any(|placed| matches!(placed, Placed::DelayedAt(..))) {

@@ -4,6 +4,7 @@
 //! the RPC runs again on the next leader, so each must be idempotent.
 
 pub(crate) mod browse;
+pub(crate) mod partition;
 pub(crate) mod queue;
 pub(crate) mod remove;
 pub(crate) mod selection;
@@ -83,8 +84,11 @@ impl BrokerState {
 impl AnyRpc {
     /// Whether it removes messages, and so must never run once its caller has given up.
     pub(crate) fn is_destructive(&self) -> bool {
-        use AnyRpc::{Delete, DeleteGroup, Purge, ResetGroup, Transfer, Withdraw};
-        matches!(self, Purge(_) | Delete(_) | Transfer(_) | ResetGroup(_) | DeleteGroup(_) | Withdraw(_))
+        use AnyRpc::{Delete, DeleteGroup, Purge, ResetGroup, ResetPartition, Transfer, Withdraw};
+        matches!(
+            self,
+            Purge(_) | Delete(_) | Transfer(_) | ResetGroup(_) | ResetPartition(_) | DeleteGroup(_) | Withdraw(_)
+        )
     }
 }
 
@@ -156,4 +160,26 @@ rpcs! {
     RestartLink: super::nodes::links::RestartLink,
     DropQueue: queue::DropQueue,
     ShareInterest: super::cluster::ShareInterest,
+    Pull: partition::pull::Pull,
+    CommitOffset: partition::commits::CommitOffset,
+    FindStart: partition::commits::FindStart,
+    ResetPartition: partition::commits::ResetPartition,
+    StopPulling: partition::commits::StopPulling,
+    Lock: partition::commits::Lock,
+    Unlock: partition::commits::Unlock,
+    CheckCount: partition::commits::CheckCount,
+    CountReadable: partition::offsets::CountReadable,
+    FindOffset: partition::offsets::FindOffset,
+    DescribePartitions: partition::offsets::DescribePartitions,
+    FindPlaces: partition::offsets::FindPlaces,
+    ReadNumbered: partition::offsets::ReadNumbered,
+    CountRecent: partition::offsets::CountRecent,
+    Fail: partition::retries::Fail,
+    AwaitRetries: partition::retries::AwaitRetries,
+    TakeRetries: partition::retries::TakeRetries,
+    FindDueChecks: topic::pending::FindDueChecks,
+    TakeChecks: topic::pending::TakeChecks,
+    ListMembers: super::members::rpc::ListMembers,
+    AnnounceChanges: super::members::rpc::AnnounceChanges,
+    AskMember: super::members::rpc::AskMember,
 }

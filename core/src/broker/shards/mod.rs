@@ -1,7 +1,7 @@
 //! A broker's shards, and how it reaches them. This is where a single node and a cluster's node differ, so that the
 //! code above need not.
 
-pub(super) mod barrier;
+pub(crate) mod barrier;
 mod placement;
 pub(super) mod shard_ref;
 

@@ -20,6 +20,7 @@ mod router;
 mod sweep;
 mod unchanged;
 
+use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -88,6 +89,8 @@ pub(crate) struct Topology {
     vhost: Arc<str>,
     exchanges: NameTable<Exchange>,
     queues: NameTable<Queue>,
+    /// The streams' names, by the part of their id that is in their messages' numbers, and by their id.
+    streams_by_number: BTreeMap<(u32, QueueId), Arc<str>>,
     spec: VhostSpec,
     /// The vhost's policies, highest priority first.
     rules: Vec<CompiledPolicy>,
@@ -127,6 +130,7 @@ impl Vhost {
             vhost: spec.name.as_str().into(),
             exchanges: NameTable::default(),
             queues: NameTable::default(),
+            streams_by_number: BTreeMap::new(),
             spec,
             rules: Vec::new(),
             policy_changes: PolicyChanges::default(),

@@ -77,7 +77,7 @@ impl Key {
 
     /// Whether a redeclaration must repeat the argument.
     pub(super) fn is_compared(&self) -> bool {
-        self.is_setting() && !matches!(self.name, "consumer-timeout" | "flush" | "retention")
+        self.is_setting() && !matches!(self.name, "consumer-timeout" | "flush" | "partitions" | "retention")
     }
 
     pub(super) fn is_for_operators(&self) -> bool {
@@ -103,7 +103,7 @@ impl Key {
     }
 }
 
-pub(super) static KEYS: [Key; 39] = [
+pub(super) static KEYS: [Key; 40] = [
     Key::new("consumer-timeout", Role::Bound, QUEUES, QUEUES),
     Key::new("delivery-limit", Role::Bound, NOT_STREAMS, QUORUM),
     Key::new("expires", Role::Bound, QUEUES, NOT_STREAMS),
@@ -119,6 +119,7 @@ pub(super) static KEYS: [Key; 39] = [
     Key::new("max-priority", Role::Setting, NOT_STREAMS, NONE),
     Key::new("order-key", Role::Setting, NOT_STREAMS, NOT_STREAMS),
     Key::new("overflow", Role::Setting, NOT_STREAMS, NOT_STREAMS).policy_wins_for(QUORUM),
+    Key::new("partitions", Role::Setting, STREAMS, NONE),
     Key::new("queue-mode", Role::Setting, QUEUES, CLASSIC),
     Key::new("retention", Role::Setting, STREAMS, NONE),
     Key::new("retry-delays", Role::Setting, NOT_STREAMS, NOT_STREAMS),

@@ -5,10 +5,13 @@ use std::sync::Arc;
 use super::arguments::{Arguments, Comparison, INTERVAL, interval, number_in};
 use super::queue_keys::{Key, target_of};
 use crate::types::error::{Error, Resource, Result};
+use crate::types::ids::PartitionId;
 use crate::types::message::Value;
+use crate::types::names;
 use crate::types::queue_config::{DeadLetterRoute, Overflow, QueueConfig, QueueKind};
 use crate::types::spec::QueueSpec;
 use crate::types::time::LONGEST;
+use crate::types::topic::MAX_PARTITIONS;
 use crate::types::topic::{Flush, MESSAGE_GROUP};
 
 const QUORUM_DELIVERY_LIMIT: u64 = 20;
@@ -70,6 +73,8 @@ pub(super) fn resolve(spec: &QueueSpec, vhost: &Arc<str>) -> Result<QueueConfig>
         max_bytes: arguments.number("x-max-length-bytes", 0..=u64::MAX)?,
         max_age: age("x-max-age")?.or(age("x-retention")?),
         flush: arguments.choice("x-flush", &Flush::NAMES)?.unwrap_or_default(),
+        // A stored queue may have the argument from when it meant nothing.
+        partitions: partitions(arguments).ok().flatten().filter(|_| kind == QueueKind::Stream),
         overflow: arguments.choice("x-overflow", &overflows)?.unwrap_or_default(),
         dead_letter: dead_letter_route(arguments)?,
         single_active_consumer: arguments.flag("x-single-active-consumer")?,
@@ -90,7 +95,12 @@ fn check_kind(spec: &QueueSpec, kind: QueueKind) -> Result<()> {
             format!("a {} queue must be durable, and neither exclusive nor auto-delete", queue_type_name(kind));
         return Err(Error::invalid("x-queue-type", problem));
     }
-    known_arguments(spec).filter(|(_, key)| key.is_setting()).try_for_each(|(name, key)| check_fits(name, key, kind))
+    let mut settings = known_arguments(spec).filter(|&(name, key)| key.is_setting() && name != names::PARTITIONS);
+    settings.try_for_each(|(name, key)| check_fits(name, key, kind))
+}
+
+fn partitions(arguments: Arguments<'_>) -> Result<Option<PartitionId>> {
+    Ok(arguments.number(names::PARTITIONS, 1..=MAX_PARTITIONS.into())?.map(|count| count as PartitionId))
 }
 
 /// Extra checks for a new queue. [`resolve`] omits them, because a stored queue may fail them.
@@ -100,7 +110,7 @@ pub(super) fn check_new(spec: &QueueSpec) -> Result<()> {
         check_fits(name, key, kind)?;
         key.check_new_value(name, Arguments(&spec.arguments))?;
     }
-    Ok(())
+    partitions(Arguments(&spec.arguments)).map(drop)
 }
 
 fn known_arguments(spec: &QueueSpec) -> impl Iterator<Item = (&str, &'static Key)> {

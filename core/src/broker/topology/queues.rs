@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use crate::types::hash::HashSet;
+use crate::types::topic::number::topic_number;
 use base64::Engine;
 use serde::{Deserialize, Serialize};
 
@@ -124,6 +125,13 @@ impl Topology {
     pub(crate) fn stream_names(&self) -> Vec<Arc<str>> {
         let config = self.queues.items.iter().map(|(_, queue)| &queue.config);
         config.filter(|it| it.kind == QueueKind::Stream).map(|it| it.name.clone()).collect()
+    }
+
+    /// The name of the stream whose messages' numbers start with this one.
+    pub(crate) fn stream_numbered(&self, number: u32) -> Option<Arc<str>> {
+        let mut streams = self.streams_by_number.range((number, 0)..(number + 1, 0));
+        // Two streams of format 1 may share a number, and then it names neither.
+        streams.next().filter(|_| streams.next().is_none()).map(|(_, name)| name.clone())
     }
 
     /// Applies the stricter checks for a new queue from a client, which stored and imported queues skip. It runs before
@@ -248,7 +256,11 @@ impl Change<'_> {
         };
         // Only a node-owned queue can have the name here. It gives way, on every node alike.
         self.remove_queue(&spec.name);
-        let (addr, config) = self.start_queue(config, placement.unwrap_or_else(|| self.shards.place_queue(class)));
+        let placement = placement.unwrap_or_else(|| self.place_new_queue(config.kind, class));
+        let (addr, config) = self.start_queue(config, placement);
+        if config.kind == QueueKind::Stream {
+            self.topology.streams_by_number.insert((topic_number(placement.id), placement.id), config.name.clone());
+        }
         let reads_properties = config.reads_properties();
         let queue =
             Queue { spec: spec.clone(), config, reads_properties, addr, owner, bindings: HashSet::default(), policies };
@@ -257,6 +269,23 @@ impl Change<'_> {
         let number = self.topology.queues.insert(&spec.name, queue);
         self.record_queue(number);
         Ok(addr)
+    }
+
+    /// Passes over the ids that would give a stream's messages the numbers of another's.
+    fn place_new_queue(&self, kind: QueueKind, class: ShardClass) -> Placement {
+        // What format 1 has logged must replay as it ran.
+        let may_skip =
+            kind == QueueKind::Stream && self.shards.cluster().is_none_or(|it| it.state.lock().is_past_format_1);
+        let is_taken =
+            |id| self.streams_by_number.range((topic_number(id), 0)..(topic_number(id) + 1, 0)).next().is_some();
+        let mut placement = self.shards.place_queue(class);
+        for _ in 0..self.streams_by_number.len() {
+            if !(may_skip && is_taken(placement.id)) {
+                break;
+            }
+            placement = self.shards.place_queue(class);
+        }
+        placement
     }
 
     /// Creates the queue in a shard, or configures the one that recovery found at `placement`.
@@ -310,6 +339,7 @@ impl Change<'_> {
         self.topology.counters_of_deleted += &self.shards.queue_stats(queue.addr).counters;
         self.topology.churn.queues_deleted += u64::from(!queue.is_for_replies());
         self.topology.reply_queues -= usize::from(queue.is_for_replies());
+        self.topology.streams_by_number.remove(&(topic_number(queue.addr.key.id), queue.addr.key.id));
         if queue.addr.is_node_owned() {
             self.topology.node_owned_queues -= usize::from(!queue.is_for_replies());
             // The deletion implies the unbinding.

@@ -8,6 +8,7 @@ use crate::shard::context::Context;
 use crate::shard::log::entry::{Entry, MAIN, ReaderId};
 use crate::shard::log::loading;
 use crate::shard::log::loading::LoadKind;
+use crate::shard::partition::commits;
 use crate::shard::queue::Queue;
 use crate::shard::queue::remove;
 use crate::shard::queue::stream;
@@ -47,6 +48,9 @@ pub(crate) fn dispatch(queue: &mut Queue, reader: ReaderId, cx: &mut Context) {
     }
     if queue.is_stream() && reader != MAIN {
         stream::skip_what_retention_dropped(queue, reader, cx);
+        if commits::is_pulled(queue, reader, cx) {
+            return;
+        }
         polls::answer_polls(queue, reader, cx);
     }
     while let Some(consumer) = next_consumer(queue, reader, cx) {
@@ -132,6 +136,11 @@ pub(crate) fn next_in_lane(
         };
         let message_ref = entry.message_ref(lane_id, seq);
         if pass_deferred(queue, reader, message_ref) {
+            continue;
+        }
+        if reader != MAIN && commits::is_committed(queue, reader, seq, &entry) {
+            queue.delivery_state_mut(reader, lane_id).take(message_ref);
+            remove::settle(queue, reader, message_ref, cx);
             continue;
         }
         if entry.deadline() < cx.clock.now() {

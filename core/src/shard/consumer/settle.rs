@@ -6,6 +6,7 @@ use crate::shard::consumer::{dispatch, subscribe};
 use crate::shard::context::Context;
 use crate::shard::log::command::Command;
 use crate::shard::log::entry::ReaderId;
+use crate::shard::partition::retries;
 use crate::shard::queue::Queue;
 use crate::shard::queue::dead_letters;
 use crate::shard::queue::remove;
@@ -92,6 +93,7 @@ fn release(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, deadlin
     let delivery_state = queue.delivery_state_mut(reader, message_ref.lane_id);
     delivery_state.take_back(message_ref);
     delivery_state.make_ready(message_ref.seq);
+    retries::note_ready(queue, reader, message_ref.seq);
 }
 
 /// Only a requeue that the consumer `asked` for backs off: a consumer that restarts has not failed at all it held.

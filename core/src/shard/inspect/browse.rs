@@ -37,6 +37,12 @@ impl InspectView<'_> {
         if queue.is_stream() { vec![queue.lane(0).synced_end] } else { queue.lanes.to_dense(|_, lane| lane.end()) }
     }
 
+    /// The end of a topic's lane, as far as it may be shown. Zero if there is no such lane.
+    pub(crate) fn lane_end(&self, key: QueueKey, lane_id: LaneId) -> Seq {
+        let lane = self.shard.queues.get(key).and_then(|queue| queue.lanes.get(lane_id));
+        lane.map_or(0, |lane| if lane_id == 0 { lane.synced_end } else { lane.end() })
+    }
+
     /// The first unsettled entries in `seqs`, which must lie within the lane. `None` if there is none.
     pub(crate) fn plan_browse(
         &mut self,
@@ -46,18 +52,28 @@ impl InspectView<'_> {
         most: usize,
         need: LoadKind,
     ) -> Option<BrowsePlan> {
+        let acks = &self.shard.queues.get(key)?.readers[MAIN].delivery_states.get(lane_id)?.acks;
+        let first = acks.next_unsettled(seqs.start);
+        let unsettled = std::iter::successors(Some(first), |seq| Some(acks.next_unsettled(seq.saturating_add(1))));
+        let listed: Vec<_> = unsettled.take_while(|&seq| seq < seqs.end).take(most).collect();
+        self.plan_listed(key, lane_id, &listed, need)
+    }
+
+    /// The unsettled ones of these entries, which are in order and within the lane. `None` if there is none.
+    pub(crate) fn plan_listed(
+        &mut self,
+        key: QueueKey,
+        lane_id: LaneId,
+        seqs: &[Seq],
+        need: LoadKind,
+    ) -> Option<BrowsePlan> {
         let queue = self.shard.queues.get(key)?;
         let cx = &mut self.shard.cx;
         let delivery_state = queue.readers[MAIN].delivery_states.get(lane_id)?;
         let acks = &delivery_state.acks;
-        let first = acks.next_unsettled(seqs.start);
-        let unsettled = std::iter::successors(Some(first), |seq| Some(acks.next_unsettled(seq.saturating_add(1))));
-        let items: Vec<_> = unsettled
-            .take_while(|&seq| seq < seqs.end)
-            .take(most)
-            .map(|seq| loading::item_for(queue, lane_id, seq, cx))
-            .collect();
-        let leaving = leaving_in(queue, lane_id, first..items.last()?.seq + 1, cx);
+        let unsettled = seqs.iter().filter(|&&seq| !acks.is_settled(seq));
+        let items: Vec<_> = unsettled.map(|&seq| loading::item_for(queue, lane_id, seq, cx)).collect();
+        let leaving = leaving_in(queue, lane_id, items.first()?.seq..items.last()?.seq + 1, cx);
         let state = |seq| match queue.config.kind {
             QueueKind::Delay if delivery_state.is_ready(seq) => MessageState::Delayed,
             QueueKind::Stream if lane_id == DELAYED && delivery_state.is_ready(seq) => MessageState::Delayed,

@@ -8,6 +8,7 @@ use crate::shard::queue::Queue;
 use crate::shard::reader::ReaderRole;
 use crate::shard::views::InspectView;
 use crate::types::ids::QueueId;
+use crate::types::ids::QueueKey;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Cause {
@@ -67,6 +68,13 @@ impl InspectView<'_> {
     pub(crate) fn take_incidents(&mut self) -> Option<Vec<Incident>> {
         std::mem::take(&mut self.shard.has_swept)
             .then(|| std::mem::take(&mut self.shard.cx.incidents).into_values().collect())
+    }
+
+    /// A pull has passed over a message that cannot be read.
+    pub(crate) fn report_damaged(&mut self, key: QueueKey, problem: &str) {
+        if let Some(queue) = self.shard.queues.get(key) {
+            queue.report(MAIN, Cause::Damaged, 1, &mut self.shard.cx).problem.get_or_insert_with(|| problem.into());
+        }
     }
 
     /// Call it before a queue is deleted for being unused.

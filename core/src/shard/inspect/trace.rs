@@ -134,7 +134,16 @@ impl Queue {
         if self.is_traced {
             let Publish { offset, record_len, body_len, .. } = *publish;
             let position = base.plus(offset as usize);
-            let entry = Entry { position, arrival: 0, deadline: None, record_len, body_len, key: 0, transient: false };
+            let entry = Entry {
+                position,
+                arrival: 0,
+                deadline: None,
+                record_len,
+                body_len,
+                key: 0,
+                transient: false,
+                partition: 0,
+            };
             self.note(message_ref, what(), cx.write_cache.get(&entry), cx);
         }
     }

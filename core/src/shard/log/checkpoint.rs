@@ -9,6 +9,7 @@ use super::entry::{Entry, MAIN, Position, ReaderId};
 use super::replication::ReplicationCursor;
 use super::rows::RowChanges;
 use crate::shard::context::Context;
+use crate::shard::partition::{self, PartitionRun, Partitions};
 use crate::shard::queue::Queue;
 use crate::shard::queue::dedup::Dedup;
 use crate::shard::queue::expiry;
@@ -24,6 +25,7 @@ use crate::shard::topic;
 use crate::shard::topic::{TopicState, TopicStateOfFormat1};
 use crate::shard::views::CheckpointView;
 use crate::types::codec;
+use crate::types::ids::PartitionId;
 use crate::types::ids::{LaneId, QueueId, QueueKey, Seq};
 use crate::types::time::{NEVER, Timestamp};
 
@@ -55,6 +57,11 @@ impl QueueState {
         Ok(Self { lanes: (0..=LaneId::MAX).zip(lanes).collect(), groups, topic: topic.map(TopicState::from) })
     }
 
+    /// How many partitions its index has.
+    pub(crate) fn partitions(&self) -> PartitionId {
+        self.topic.as_ref().and_then(|topic| topic.partitions.as_ref()).map_or(0, |partitions| partitions.len())
+    }
+
     pub(crate) fn is_topic(&self) -> bool {
         self.topic.is_some()
     }
@@ -75,6 +82,7 @@ pub(crate) struct SavedQueue {
     pub state: QueueState,
     /// By lane: the number of the first new entry, and the new entries.
     pub tails: Vec<(Seq, Vec<Entry>)>,
+    pub partition_runs: Vec<PartitionRun>,
     pub new_ids: Vec<(Timestamp, u128)>,
     pub ids_needed_from: Timestamp,
 }
@@ -172,6 +180,9 @@ impl CheckpointView<'_> {
                 lane.trim(first + entries.len() as u64);
                 lane.release_memory();
             }
+            if let Some(partitions) = queue.partitions_mut() {
+                partitions.trim_saved(&saved.partition_runs);
+            }
             queue.count_resident(cx);
         }
     }
@@ -257,6 +268,7 @@ fn save(queue: &mut Queue, is_final: bool) -> SavedQueue {
         key: queue.key,
         state: QueueState { lanes: lanes.into_iter().collect(), groups: groups.collect(), topic: topic::save(queue) },
         tails,
+        partition_runs: queue.partitions().map(Partitions::unsaved).unwrap_or_default(),
         new_ids: queue.dedup.as_mut().map(|dedup| dedup.take_unsaved()).unwrap_or_default(),
         ids_needed_from: queue.dedup.as_ref().and_then(|dedup| dedup.oldest()).unwrap_or(NEVER),
     }
@@ -273,7 +285,8 @@ fn restart(queue: &mut Queue, cx: &mut Context) {
             delivery_state.acks.delivered_below = delivery_state.reservation.logged.min(lane.end());
         }
     }
-    // In format 1, a dead letter that was resent lowered its group's floor.
+    partition::restart(queue);
+    // A commit that goes back lowers its group's floor, and so does a message that is revived.
     for delivery_state in queue.readers.iter_mut().flat_map(|reader| reader.delivery_states.values_mut()) {
         delivery_state.cursor = delivery_state.cursor.min(delivery_state.acks.ack_floor);
     }

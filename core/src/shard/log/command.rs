@@ -128,6 +128,9 @@ impl Queue {
     #[inline]
     fn apply_append(&mut self, lane_id: LaneId, entry: Entry, cx: &mut Context) {
         self.open_lane(lane_id);
+        if let (0, Some(partitions)) = (lane_id, self.topic.as_mut().and_then(|topic| topic.partitions.as_mut())) {
+            partitions.push(entry.partition, self.lanes[0].end());
+        }
         let lane = &mut self.lanes[lane_id];
         let acks = &mut self.readers[MAIN].delivery_states[lane_id].acks;
         let message_ref = entry.message_ref(lane_id, lane.end());

@@ -5,6 +5,7 @@ use std::num::NonZeroU64;
 use serde::{Deserialize, Serialize};
 
 use crate::shard::time::clock::ShardClock;
+use crate::types::ids::PartitionId;
 use crate::types::ids::{KeyHash, LaneId, MessageRef, Seq};
 use crate::types::time::{NEVER, Timestamp};
 
@@ -38,6 +39,7 @@ impl Position {
 
 /// One message in one lane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "StoredEntry", into = "StoredEntry")]
 pub(crate) struct Entry {
     pub position: Position,
     pub arrival: Timestamp,
@@ -48,6 +50,27 @@ pub(crate) struct Entry {
     pub key: KeyHash,
     /// Dropped at a restart.
     pub transient: bool,
+    /// Zero unless it is in a topic whose partitions are indexed.
+    pub partition: PartitionId,
+}
+
+/// An entry's fields in their order. The last number has `transient` in its lowest bit, and the partition above it, so
+/// that an entry without a partition is no larger for it.
+type StoredEntry = (Position, Timestamp, Option<NonZeroU64>, u32, u32, KeyHash, u16);
+
+impl From<Entry> for StoredEntry {
+    #[inline]
+    fn from(it: Entry) -> Self {
+        let last = it.partition << 1 | u16::from(it.transient);
+        (it.position, it.arrival, it.deadline, it.record_len, it.body_len, it.key, last)
+    }
+}
+
+impl From<StoredEntry> for Entry {
+    #[inline]
+    fn from((position, arrival, deadline, record_len, body_len, key, last): StoredEntry) -> Self {
+        Self { position, arrival, deadline, record_len, body_len, key, transient: last & 1 == 1, partition: last >> 1 }
+    }
 }
 
 impl Entry {

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use super::command::Command;
 use super::entry::{Entry, MAIN, ReaderId};
 use crate::shard::log::checkpoint;
+use crate::shard::partition::PartitionCommand;
 use crate::shard::topic::TopicCommand;
 use crate::shard::views::RepairView;
 use crate::types::ids::{ByteCounts, LaneId, MessageRef, QueueId, QueueKey, Seq};
@@ -53,7 +54,9 @@ impl RepairView<'_> {
                 *reader = queue.readers.ids().end;
                 true
             }
-            Command::Topic(command) => **command == TopicCommand::Open,
+            Command::Topic(command) => {
+                matches!(**command, TopicCommand::Open | TopicCommand::Partition(PartitionCommand::SetCount { .. }))
+            }
             Command::Append { .. }
             | Command::DropTransient
             | Command::Remember { .. }

@@ -14,11 +14,13 @@ use crate::shard::inspect::incidents::Cause;
 use crate::shard::log::cache::Span;
 use crate::shard::log::command::Command;
 use crate::shard::log::entry::{Entry, MAIN, Position};
+use crate::shard::partition::{self, ANY_PARTITION};
 use crate::shard::queue::dedup;
 use crate::shard::queue::remove;
 use crate::shard::topic;
 use crate::shard::topic::hold;
 use crate::shard::topic::hold::{Hold, Placed};
+use crate::types::ids::PartitionId;
 use crate::types::ids::{KeyHash, LaneId, QueueKey, Seq};
 use crate::types::inspect::TraceEvent;
 use crate::types::message::{Reason, record};
@@ -89,6 +91,8 @@ pub(crate) struct Publish {
     pub status: u32,
     /// The message's own time to live. In a delayed exchange's queue, its delay.
     pub ttl: Option<Millis>,
+    /// The partition that its sender has chosen, or [`ANY_PARTITION`].
+    pub partition: PartitionId,
     pub priority: u8,
     pub persistent: bool,
     pub has_extras: bool,
@@ -145,6 +149,8 @@ impl Shard {
                             *worst = status.max(*worst);
                         }
                     }
+                } else if is_topic_send {
+                    admitted.placed.push(Placed::NoTopic);
                 } else if self.tombstones.contains(publish.queue.id)
                     && let Some(status) = statuses.get_mut(publish.status as usize)
                 {
@@ -163,10 +169,17 @@ fn admit_with_extras(
     queue: &mut Queue,
     publish: &Publish,
     extras: Option<&Extras>,
-    placed: Option<&mut Vec<Placed>>,
+    mut placed: Option<&mut Vec<Placed>>,
     base: Position,
     cx: &mut Context,
 ) -> PublishStatus {
+    if let Some(placed) = &mut placed
+        && publish.partition != ANY_PARTITION
+        && !partition::exists(queue, publish.partition, cx)
+    {
+        placed.push(Placed::NoPartition);
+        return PublishStatus::Accepted;
+    }
     let seq = queue.lane(0).end();
     let held =
         extras.filter(|_| queue.is_stream()).and_then(|extras| hold::append_held(queue, publish, extras, base, cx));
@@ -177,7 +190,13 @@ fn admit_with_extras(
     };
     if let Some(placed) = placed {
         topic::open(queue, cx);
-        placed.push(held.unwrap_or(if queue.lane(0).end() > seq { Placed::At(0, seq) } else { Placed::Duplicate }));
+        placed.push(held.unwrap_or_else(|| match (queue.lane(0).get(seq), queue.partitions()) {
+            (Some(&Entry { partition, .. }), Some(all)) => {
+                Placed::InPartition(seq, partition, all.last_offset(partition))
+            }
+            (Some(_), None) => Placed::At(0, seq),
+            (None, _) => Placed::Duplicate,
+        }));
     }
     status
 }
@@ -241,6 +260,7 @@ pub(crate) fn admit(
         body_len: publish.body_len,
         key: publish.key,
         transient: cx.journal.durable && !survives_restart,
+        partition: if queue.is_stream() { partition::choose(queue, publish, base, cx) } else { 0 },
     };
     let lane_id = queue.config.lane_for(publish.priority);
     let message_ref = entry.message_ref(lane_id, append(queue, lane_id, entry, base, cx));

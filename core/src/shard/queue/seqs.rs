@@ -156,6 +156,18 @@ impl Counts {
         self.digits.iter().rev().fold(0, |count, digit| count << 1 | u32::from(digit.contains(seq)))
     }
 
+    /// The numbers whose count is not zero.
+    pub(crate) fn counted(&self) -> Seqs {
+        let mut all = Seqs::default();
+        self.digits.iter().for_each(|digit| all.add_all(digit));
+        all
+    }
+
+    /// The first of those from `first` on.
+    pub(crate) fn next_counted(&self, first: Seq) -> Option<Seq> {
+        self.digits.iter().filter_map(|digit| digit.iter_from(first).next()).min()
+    }
+
     pub(crate) fn increment(&mut self, seq: Seq) {
         for place in 0..u32::BITS as usize {
             if place == self.digits.len() {

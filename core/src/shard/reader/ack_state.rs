@@ -93,6 +93,24 @@ impl AckState {
         self.ack_floor = self.ack_floor.min(seq);
     }
 
+    pub(crate) fn unsettle_all(&mut self, seqs: &Seqs) {
+        let Some(first) = seqs.min() else { return };
+        self.unsettle(first);
+        self.settled.remove_all(seqs);
+    }
+
+    /// Settles the entries in `range` that have no failed attempt.
+    pub(crate) fn settle_unless_failed(&mut self, range: Range<Seq>) {
+        let mut from = range.start.max(self.ack_floor);
+        while from < range.end {
+            let failed = self.attempts.next_counted(from).unwrap_or(Seq::MAX).min(range.end);
+            if from < failed {
+                self.settle(from..failed, ByteCounts::default());
+            }
+            from = failed + 1;
+        }
+    }
+
     /// Differs each time that the entry is deferred, so that only its latest timer counts.
     pub(crate) fn timer_mark(&self, seq: Seq) -> u32 {
         [&self.attempts, &self.renewals, &self.polled]

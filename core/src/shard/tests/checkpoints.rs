@@ -23,6 +23,7 @@ fn wide_fan_out_shares_a_checkpoint_and_does_not_stop_a_small_publisher() {
         key: 0,
         status: 0,
         ttl: None,
+        partition: crate::shard::ANY_PARTITION,
         priority: 0,
         persistent: true,
         has_extras: false,

@@ -110,6 +110,7 @@ impl Harness {
             key: with.key,
             status: 1,
             ttl: with.ttl,
+            partition: crate::shard::ANY_PARTITION,
             priority: with.priority,
             persistent: false,
             has_extras: with.hold.is_some() || with.id.is_some(),

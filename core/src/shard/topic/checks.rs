@@ -1,8 +1,13 @@
 //! Asking producers what became of the transactions that are due for a check.
 
 use std::mem;
+use std::sync::Arc;
 
+use super::hold::PRODUCER_GROUP;
+use crate::shard::views::TopicView;
 use crate::types::hash::HashMap;
+use crate::types::ids::{KeyHash, QueueKey, Seq};
+use crate::types::queue_config::QueueConfig;
 
 use super::HALF;
 use super::polls::{self, Polls, Waiter};
@@ -23,6 +28,10 @@ pub(super) struct Checks {
     pub polls: Polls,
     /// The producers that were asked lately, by the hash of their name.
     present: HashMap<u32, Producer>,
+    /// The due half messages about which only a producer group may be asked, by that group. They are passed over too.
+    of_groups: HashMap<KeyHash, Seqs>,
+    /// The other due half messages, which were passed over to find those, while no producer waited.
+    unclaimed: Seqs,
 }
 
 #[derive(Default)]
@@ -51,6 +60,11 @@ impl Checks {
     /// Makes ready what a producer that has come back can take, and all that waits for one that has not.
     fn resume_waiting(&mut self, queue: &mut Queue, cx: &mut Context) {
         let now = cx.clock.now();
+        if !self.unclaimed.is_empty() && self.polls.open() > 0 {
+            let state = queue.delivery_state_mut(MAIN, HALF);
+            state.acks.remove_settled_from(&mut self.unclaimed);
+            state.returned.add_all(&mem::take(&mut self.unclaimed));
+        }
         self.present.retain(|&name, producer| {
             let is_gone = producer.asked_at + COMES_BACK_WITHIN <= now;
             let own_polls = self.polls.waiting.iter().filter(|waiter| waiter.request.caller == name);
@@ -74,9 +88,21 @@ impl Checks {
     fn ask(&mut self, queue: &mut Queue, cx: &mut Context) {
         let now = cx.clock.now();
         self.polls.drop_closed();
-        while !self.polls.waiting.is_empty()
+        // Only a sender that chooses a partition names a producer group.
+        while (!self.polls.waiting.is_empty() || queue.partitions().is_some())
             && let Found::Some(found @ (half, ..)) = dispatch::next_in_lane(queue, MAIN, HALF, cx)
         {
+            if half.key & PRODUCER_GROUP != 0 {
+                self.of_groups.entry(half.key).or_default().insert(half.seq);
+                cx.due_checks.insert((half.key, queue.key));
+                queue.delivery_state_mut(MAIN, HALF).wait_for_key(half.seq);
+                continue;
+            }
+            if self.polls.waiting.is_empty() {
+                self.unclaimed.insert(half.seq);
+                queue.delivery_state_mut(MAIN, HALF).wait_for_key(half.seq);
+                continue;
+            }
             let name = key_bucket(half.key);
             let sender = self.polls.waiting.iter().position(|waiter| waiter.request.caller == name);
             if sender.is_none()
@@ -96,5 +122,40 @@ impl Checks {
             }
         }
         self.polls.answer_where(Waiter::has_any);
+    }
+}
+
+impl TopicView<'_> {
+    /// The topics that have half messages to check with these producer groups, each with the group.
+    pub(crate) fn topics_with_checks(&mut self, groups: &[KeyHash]) -> Vec<(KeyHash, Arc<QueueConfig>)> {
+        let (queues, due) = (&mut self.shard.queues, &mut self.shard.cx.due_checks);
+        due.retain(|&(group, key)| {
+            let Some(queue) = queues.get_mut(key) else { return false };
+            let Some(checks) = queue.topic.as_mut().map(|topic| &mut topic.checks) else { return false };
+            let Some(seqs) = checks.of_groups.get_mut(&group) else { return false };
+            queue.readers[MAIN].delivery_states[HALF].acks.remove_settled_from(seqs);
+            !seqs.is_empty() || checks.of_groups.remove(&group).is_none()
+        });
+        let wanted = due.iter().filter(|(group, _)| groups.binary_search(group).is_ok());
+        wanted.filter_map(|&(group, key)| Some((group, queues.get(key)?.config.clone()))).collect()
+    }
+
+    /// The first half messages that are due for a check with a producer group.
+    pub(crate) fn due_checks(&mut self, key: QueueKey, group: KeyHash, most: usize) -> Vec<Seq> {
+        let Some((queue, _)) = self.topic(key) else { return Vec::new() };
+        let due = queue.topic.iter().filter_map(|topic| topic.checks.of_groups.get(&group)).flat_map(Seqs::iter);
+        due.filter(|&seq| queue.delivery_state(MAIN, HALF).waiting.contains(seq)).take(most).collect()
+    }
+
+    /// Counts a check of one of those, and hides it until the next. Returns false if it is no longer due.
+    pub(crate) fn take_check(&mut self, key: QueueKey, group: KeyHash, seq: Seq, interval: Millis) -> bool {
+        let Some((queue, cx)) = self.topic(key) else { return false };
+        let due = queue.topic.as_mut().and_then(|topic| topic.checks.of_groups.get_mut(&group));
+        let is_due = due.is_some_and(|due| due.remove(seq)) && queue.delivery_state(MAIN, HALF).waiting.contains(seq);
+        if is_due {
+            queue.delivery_state_mut(MAIN, HALF).leased.insert(seq);
+            polls::lease(queue, MAIN, super::pending::held(HALF, seq), interval, cx);
+        }
+        is_due
     }
 }

@@ -131,11 +131,11 @@ impl TopicView<'_> {
     }
 }
 
-fn group_resource(queue: &Queue, name: &str) -> Resource {
+pub(crate) fn group_resource(queue: &Queue, name: &str) -> Resource {
     Resource::in_vhost("group", &format!("{name}' of topic '{}", queue.config.name), &queue.config.vhost)
 }
 
-fn open_group(
+pub(crate) fn open_group(
     queue: &mut Queue,
     name: &str,
     start: StreamStart,

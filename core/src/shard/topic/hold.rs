@@ -14,8 +14,12 @@ use crate::shard::queue::publish::{Extras, Publish};
 use crate::shard::time::clock::DATE;
 use crate::shard::topic;
 use crate::shard::topic::visibility;
+use crate::types::ids::PartitionId;
 use crate::types::ids::{KeyHash, LaneId, Seq};
 use crate::types::time::{LONGEST, Millis, Timestamp};
+
+/// Set in the key of a half message about which only its producer's group may be asked.
+pub(crate) const PRODUCER_GROUP: KeyHash = 1 << 63;
 
 /// Why a message is not to enter its topic yet.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -25,7 +29,8 @@ pub(crate) enum Hold {
     For(Millis),
     /// The message's transaction is not yet committed.
     Half {
-        producer: u32,
+        /// The hash of the producer's name, or with [`PRODUCER_GROUP`] in it that of its group's.
+        producer: KeyHash,
         check_after: Millis,
     },
 }
@@ -37,6 +42,10 @@ pub(crate) enum Placed {
     Duplicate,
     /// A duplicate of the delayed message that arrived at this time, and has this key.
     DelayedAt(Timestamp, KeyHash),
+    /// At this offset of the stream, and at that offset of a partition.
+    InPartition(Seq, PartitionId, u64),
+    NoPartition,
+    NoTopic,
 }
 
 /// Appends a message to the delayed or the half lane. Returns `None` if it is due already.
@@ -55,6 +64,7 @@ pub(crate) fn append_held(
         body_len: publish.body_len,
         key: 0,
         transient: false,
+        partition: 0,
     };
     let due = match extras.hold? {
         Hold::Until(date) => {
@@ -65,7 +75,7 @@ pub(crate) fn append_held(
         Hold::For(delay) => cx.clock.now().saturating_add(delay),
         Hold::Half { producer, check_after } => {
             topic::open(queue, cx);
-            let entry = Entry { key: producer.into(), ..entry };
+            let entry = Entry { key: producer, ..entry };
             let seq = publish::append(queue, HALF, entry, base, cx);
             visibility::hide(queue, MAIN, entry.message_ref(HALF, seq), cx.clock.now().saturating_add(check_after), cx);
             return Some(Placed::At(HALF, seq));

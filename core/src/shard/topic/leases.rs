@@ -5,6 +5,7 @@ use crate::shard::consumer::settle;
 use crate::shard::context::Context;
 use crate::shard::log::command::Command;
 use crate::shard::log::entry::{MAIN, ReaderId};
+use crate::shard::partition::{commits, retries};
 use crate::shard::queue::Queue;
 use crate::shard::queue::remove;
 use crate::shard::topic::visibility;
@@ -23,7 +24,14 @@ impl TopicView<'_> {
         let (queue, cx) = self.topic_or_gone(key)?;
         let reader = queue.readers.group_named(group).filter(|&reader| queue.readers[reader].group.is_some());
         let resolve = |&(receipt, how)| reader.is_some_and(|reader| resolve(queue, reader, receipt, how, cx));
-        Ok(all.iter().map(resolve).collect())
+        let valid = all.iter().map(resolve).collect();
+        // The receipt of a retry that was pulled lacks its order key.
+        if let Some(reader) =
+            reader.filter(|&reader| queue.readers[reader].pulling().is_some_and(|it| it.has_retries()))
+        {
+            commits::forget_settled(queue, reader, cx);
+        }
+        Ok(valid)
     }
 
     /// From now on, a timeout of these provisional leases counts as a failure.
@@ -137,5 +145,6 @@ pub(crate) fn fail(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef,
     delivery_state.take_back(message_ref);
     if due.is_none() {
         delivery_state.make_ready(message_ref.seq);
+        retries::note_ready(queue, reader, message_ref.seq);
     }
 }

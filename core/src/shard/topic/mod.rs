@@ -3,7 +3,7 @@
 //! A topic has three lanes. Consumers see only the first. Delayed and half messages wait in the other two, under the
 //! main reader, and get their offsets when they are released.
 
-mod checks;
+pub(super) mod checks;
 pub(super) mod groups;
 pub(super) mod hold;
 pub(super) mod leases;
@@ -12,6 +12,7 @@ pub(super) mod polls;
 mod stats;
 pub(super) mod visibility;
 
+use super::partition::{self, Commits, PartitionCommand, Partitions, PartitionsState, PullGroup};
 use crate::types::hash::HashMap;
 use serde::{Deserialize, Serialize};
 
@@ -52,13 +53,15 @@ pub(crate) struct Topic {
     /// Their offsets, by group and by the offset of the original, so that resending twice makes one copy.
     resent_copies: HashMap<(ReaderId, Seq), Seq>,
     checks: Checks,
+    pub(super) partitions: Option<Box<Partitions>>,
 }
 
 /// The part of a group that it gets when it is first used through a topic. Without it, a group neither retries on a
 /// schedule nor keeps order.
 pub(crate) struct ConsumerGroup {
-    config: GroupConfig,
+    pub(super) config: GroupConfig,
     polls: Polls,
+    pub(super) pulling: Option<Box<PullGroup>>,
     pub(super) dead_letters: DeadLetterBuffer,
 }
 
@@ -77,6 +80,8 @@ pub(crate) struct TopicState {
     half: LeaseCounts,
     /// The consumer groups, each with the epoch of its acks.
     groups: Vec<(ReaderId, GroupConfig, u32, LeaseCounts)>,
+    pub(super) partitions: Option<PartitionsState>,
+    commits: Vec<(ReaderId, Commits)>,
 }
 
 /// The part of a [`AckState`] that only topics use.
@@ -113,6 +118,8 @@ impl From<TopicStateOfFormat1> for TopicState {
             withdrawn: old.withdrawn,
             resent: Seqs::default(),
             half: counts(old.half_renewals),
+            partitions: None,
+            commits: Vec::new(),
             groups: groups.collect(),
         }
     }
@@ -139,7 +146,7 @@ pub(crate) enum TopicCommand {
         start: Seq,
         epoch: u32,
     },
-    /// A settled entry is to be delivered again. Only logs of format 1 have it.
+    /// A settled entry is to be delivered again.
     Revive {
         reader: ReaderId,
         seq: Seq,
@@ -163,11 +170,16 @@ pub(crate) enum TopicCommand {
         reader: ReaderId,
         seq: Seq,
     },
+    Partition(PartitionCommand),
 }
 
 impl ConsumerGroup {
     fn new(config: GroupConfig) -> Box<Self> {
-        Box::new(Self { config, polls: Polls::default(), dead_letters: DeadLetterBuffer::default() })
+        Box::new(Self { config, polls: Polls::default(), pulling: None, dead_letters: DeadLetterBuffer::default() })
+    }
+
+    pub(super) fn has_polls(&self) -> bool {
+        !self.polls.waiting.is_empty()
     }
 }
 
@@ -192,7 +204,7 @@ pub(crate) fn open(queue: &mut Queue, cx: &mut Context) {
     }
 }
 
-fn log_and_apply(queue: &mut Queue, command: TopicCommand, cx: &mut Context) {
+pub(super) fn log_and_apply(queue: &mut Queue, command: TopicCommand, cx: &mut Context) {
     queue.log_and_apply(Command::Topic(Box::new(command)), cx);
 }
 
@@ -232,10 +244,11 @@ pub(crate) fn apply(queue: &mut Queue, command: TopicCommand, cx: &mut Context) 
         TopicCommand::Reset { reader, start, epoch } => {
             let mut acks = ack_state_from(queue, start);
             acks.epoch = epoch;
-            let reader = &mut queue.readers[reader];
-            reader.delivery_states = LaneMap::of(DeliveryState::new(acks));
-            reader.keys = Default::default();
+            queue.readers[reader].delivery_states = LaneMap::of(DeliveryState::new(acks));
+            queue.readers[reader].keys = Default::default();
+            partition::commits::apply_reset(queue, reader);
         }
+        TopicCommand::Partition(command) => partition::apply(queue, command),
         TopicCommand::Revive { reader, seq } => queue.delivery_state_mut(reader, 0).acks.unsettle(seq),
         TopicCommand::DropGroup { reader } => queue.readers.vacate(reader),
         TopicCommand::Withdraw { lane_id, seq } => {
@@ -261,24 +274,39 @@ fn remembered_from(queue: &Queue, lane_id: LaneId) -> Seq {
 }
 
 pub(crate) fn save(queue: &Queue) -> Option<TopicState> {
-    let Topic { withdrawn, resent, .. } = queue.topic.as_deref()?;
+    let Topic { withdrawn, resent, partitions, .. } = queue.topic.as_deref()?;
     let groups = (0..).zip(queue.readers.iter()).filter_map(|(id, reader)| {
         let config = reader.group.as_ref()?.config.clone();
         let acks = &reader.delivery_states[0].acks;
         Some((id, config, acks.epoch, LeaseCounts::of(acks)))
     });
     let half = LeaseCounts::of(&queue.delivery_state(MAIN, HALF).acks);
-    Some(TopicState { withdrawn: withdrawn.clone(), resent: resent.clone(), half, groups: groups.collect() })
+    let commits = (0..).zip(queue.readers.iter()).filter_map(|(id, it)| Some((id, it.pulling()?.commits.clone())));
+    Some(TopicState {
+        withdrawn: withdrawn.clone(),
+        resent: resent.clone(),
+        half,
+        groups: groups.collect(),
+        partitions: partitions.as_ref().map(|partitions| partitions.state()),
+        commits: commits.collect(),
+    })
 }
 
-pub(crate) fn restore(queue: &mut Queue, TopicState { withdrawn, resent, half, groups }: TopicState) {
-    queue.topic = Some(Box::new(Topic { withdrawn, resent, ..Topic::default() }));
+pub(crate) fn restore(queue: &mut Queue, state: TopicState) {
+    let TopicState { withdrawn, resent, half, groups, partitions, commits } = state;
+    let partitions = partitions.map(|state| Box::new(Partitions::restore(state)));
+    queue.topic = Some(Box::new(Topic { withdrawn, resent, partitions, ..Topic::default() }));
     half.restore(&mut queue.delivery_state_mut(MAIN, HALF).acks);
     for (reader, config, epoch, counts) in groups {
         queue.readers[reader].group = Some(ConsumerGroup::new(config));
         let acks = &mut queue.delivery_state_mut(reader, 0).acks;
         acks.epoch = epoch;
         counts.restore(acks);
+    }
+    for (reader, commits) in commits {
+        if let Some(group) = &mut queue.readers[reader].group {
+            group.pulling = Some(PullGroup::restore(commits));
+        }
     }
 }
 
@@ -287,6 +315,7 @@ pub(crate) fn run(queue: &mut Queue, readers: &[ReaderId], cx: &mut Context) {
     expiry::expire_lane(queue, DELAYED, cx.clock.now(), cx);
     pending::expire_half_messages(queue, cx);
     checks::dispatch(queue, cx);
+    partition::run(queue, cx);
     for &reader in readers {
         if queue.readers[reader].group.is_some() {
             dead_letters::feed_forwarder(queue, reader, cx);

@@ -67,7 +67,7 @@ impl TopicView<'_> {
 }
 
 /// The size is left at zero, since nothing reads the byte counts of the delayed and half lanes.
-fn held(lane_id: LaneId, seq: Seq) -> MessageRef {
+pub(super) fn held(lane_id: LaneId, seq: Seq) -> MessageRef {
     MessageRef { lane_id, seq, body_len: 0, key: 0, transient: false }
 }
 

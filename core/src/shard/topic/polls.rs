@@ -126,17 +126,27 @@ pub(super) fn add_to_poll(
     if waiter.bytes > MAX_BYTES && waiter.has_any() {
         return false;
     }
+    if !waiter.request.is_provisional {
+        queue.delivery_state_mut(reader, message_ref.lane_id).leased.insert(message_ref.seq);
+    }
+    let receipt = lease(queue, reader, message_ref, waiter.request.hide_for, cx);
+    waiter.taken.push(PolledMessage { receipt, arrival: cx.clock.date_of(entry.arrival), message });
+    waiter.taken.len() < waiter.request.most
+}
+
+/// Hides a ready entry for a time, and counts it as delivered.
+pub(crate) fn lease(
+    queue: &mut Queue,
+    reader: ReaderId,
+    message_ref: MessageRef,
+    time: Millis,
+    cx: &mut Context,
+) -> Receipt {
     let delivery_state = queue.delivery_state_mut(reader, message_ref.lane_id);
     delivery_state.take(message_ref);
     delivery_state.take_back(message_ref);
-    if !waiter.request.is_provisional {
-        delivery_state.leased.insert(message_ref.seq);
-    }
-    topic::log_and_apply(
-        queue,
-        TopicCommand::Lease { reader, message_ref, due: cx.clock.now().saturating_add(waiter.request.hide_for) },
-        cx,
-    );
+    let due = cx.clock.now().saturating_add(time);
+    topic::log_and_apply(queue, TopicCommand::Lease { reader, message_ref, due }, cx);
     let acks = &queue.delivery_state(reader, message_ref.lane_id).acks;
     let counts = (acks.attempts.get(message_ref.seq) + 1, acks.polled.get(message_ref.seq));
     let receipt = Receipt::new(queue.key.id, acks.epoch, message_ref.seq, counts, message_ref.key);
@@ -148,6 +158,5 @@ pub(super) fn add_to_poll(
         });
         queue.counters.redelivered += u64::from(receipt.attempt > 1);
     }
-    waiter.taken.push(PolledMessage { receipt, arrival: cx.clock.date_of(entry.arrival), message });
-    waiter.taken.len() < waiter.request.most
+    receipt
 }

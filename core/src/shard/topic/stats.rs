@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::{DELAYED, HALF};
 use crate::shard::log::entry::MAIN;
+use crate::shard::partition::commits;
 use crate::shard::reader::{Reader, ReaderRole};
 use crate::shard::views::InspectView;
 use crate::types::ids::{QueueKey, Seq};
@@ -19,7 +20,12 @@ impl InspectView<'_> {
             lane.map_or(0, |lane| queue.delivery_state(MAIN, lane_id).acks.unsettled(lane.end()))
         };
         let groups = queue.readers.iter().filter_map(|reader| match &reader.role {
-            ReaderRole::Group(name) if only.is_none_or(|only| only == name) => Some(describe(name, reader, &offsets)),
+            ReaderRole::Group(name) if only.is_none_or(|only| only == name) => {
+                let mut report = describe(name, reader, &offsets);
+                report.lag = report.lag.min(commits::most_lag(queue, reader).unwrap_or(u64::MAX));
+                report.consumers += reader.pulling().map_or(0, |pulling| pulling.pullers(self.shard.cx.clock.now()));
+                Some(report)
+            }
             _ => None,
         });
         Some(TopicStats {

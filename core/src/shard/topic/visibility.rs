@@ -5,6 +5,7 @@ use super::{HALF, TopicCommand};
 use crate::shard::context::Context;
 use crate::shard::log::command::Command;
 use crate::shard::log::entry::ReaderId;
+use crate::shard::partition::retries;
 use crate::shard::queue::Queue;
 use crate::shard::queue::remove;
 use crate::shard::topic;
@@ -34,37 +35,38 @@ pub(crate) fn end_invisibility(queue: &mut Queue, reader: ReaderId, message_ref:
     unhide(queue, reader, message_ref, cx);
 }
 
-pub(super) fn unhide(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, cx: &mut Context) {
+pub(crate) fn unhide(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, cx: &mut Context) {
     queue.delivery_state_mut(reader, message_ref.lane_id).leased.remove(message_ref.seq);
     if queue.delivery_state(reader, message_ref.lane_id).acks.deferred.contains(message_ref.seq) {
         queue.log_and_apply(Command::Resume { reader, message_ref }, cx);
         queue.delivery_state_mut(reader, message_ref.lane_id).make_ready(message_ref.seq);
+        retries::note_ready(queue, reader, message_ref.seq);
     }
     queue.mark_reader_dirty(reader, cx);
 }
 
 /// Discards an entry that is hidden or ready.
-fn give_up(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, reason: Reason, cx: &mut Context) {
+pub(crate) fn give_up(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, reason: Reason, cx: &mut Context) {
     unhide(queue, reader, message_ref, cx);
     queue.delivery_state_mut(reader, message_ref.lane_id).take(message_ref);
     remove::discard(queue, reader, message_ref, reason, cx);
 }
 
 /// Whether an entry is hidden or ready, and so neither settled nor out.
-pub(super) fn is_hidden_or_ready(queue: &Queue, reader: ReaderId, lane_id: LaneId, seq: Seq) -> bool {
+pub(crate) fn is_hidden_or_ready(queue: &Queue, reader: ReaderId, lane_id: LaneId, seq: Seq) -> bool {
     let delivery_state = queue.delivery_state(reader, lane_id);
     seq < queue.lane(lane_id).end() && (delivery_state.acks.deferred.contains(seq) || delivery_state.is_ready(seq))
 }
 
 /// Makes an entry count as out, so that the caller can settle, discard or return it.
-pub(super) fn take_hidden_or_ready(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, cx: &mut Context) {
+pub(crate) fn take_hidden_or_ready(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, cx: &mut Context) {
     let delivery_state = queue.delivery_state_mut(reader, message_ref.lane_id);
     delivery_state.leased.remove(message_ref.seq);
     delivery_state.take(message_ref);
     queue.mark_reader_dirty(reader, cx);
 }
 
-pub(super) fn settle_hidden_or_ready(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, cx: &mut Context) {
+pub(crate) fn settle_hidden_or_ready(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, cx: &mut Context) {
     take_hidden_or_ready(queue, reader, message_ref, cx);
     remove::settle(queue, reader, message_ref, cx);
 }

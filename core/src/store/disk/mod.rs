@@ -25,6 +25,11 @@ pub(crate) trait Disk: Send + Sync {
     fn sync_directory(&self, directory: &Path) -> io::Result<()>;
     fn free_bytes(&self) -> io::Result<u64>;
 
+    /// The size of the file system, if it has one.
+    fn size(&self) -> Option<u64> {
+        None
+    }
+
     #[cfg(simulation)]
     fn simulated_delay(&self) -> std::time::Duration {
         std::time::Duration::ZERO

@@ -125,6 +125,10 @@ impl Disk for OsDisk {
     }
 
     /// The free space, not counting the reserve. Also recreates the reserve file once there is room for it.
+    fn size(&self) -> Option<u64> {
+        rustix::fs::statvfs(&self.root).ok().map(|stats| stats.f_blocks.saturating_mul(stats.f_frsize))
+    }
+
     fn free_bytes(&self) -> io::Result<u64> {
         let stats = rustix::fs::statvfs(&self.root)?;
         let free = stats.f_bavail.saturating_mul(stats.f_frsize);

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use super::partitions::PartitionIndex;
 use crate::types::hash::HashMap;
 use redb::{ReadableTable, Table, WriteTransaction};
 
@@ -42,8 +43,10 @@ impl Index {
             // A dropped queue's runs are removed later, when reclaiming finds their spans dead.
             let mut queues = transaction.open_table(QUEUES)?;
             let mut ids = transaction.open_table(IDS)?;
+            let mut partitions = PartitionIndex::open(transaction)?;
             for &id in &snapshot.dropped {
                 if let Some(state) = queues.remove(id)? {
+                    partitions.remove_topic(id)?;
                     let lane_ids: Vec<_> = match QueueState::decode(state.value()) {
                         Ok(state) => state.lanes.iter().map(|(lane_id, _)| lane_id).collect(),
                         Err(_) => (0..=LaneId::MAX).collect(),
@@ -66,13 +69,14 @@ fn save_queues(transaction: &WriteTransaction, snapshot: &Snapshot, settled: &mu
         sharers: count_sharers(snapshot),
     };
     let mut keys = KeyIndex::open(transaction)?;
+    let mut partitions = PartitionIndex::open(transaction)?;
     let mut queues = transaction.open_table(QUEUES)?;
     let mut ids = transaction.open_table(IDS)?;
     let has_ids = ids.first()?.is_some();
     // In the order of the keys, each page is written once, however small the cache is.
     let mut in_order: Vec<_> = snapshot.queues.iter().collect();
     in_order.sort_unstable_by_key(|saved| saved.key.id);
-    for SavedQueue { key, state, tails, new_ids, ids_needed_from } in in_order {
+    for SavedQueue { key, state, tails, partition_runs, new_ids, ids_needed_from } in in_order {
         let before = queues.insert(key.id, &*state.encode())?.map(|before| QueueState::decode(before.value()));
         for ((first, entries), (lane_id, (_, acks))) in tails.iter().zip(state.lanes.iter()) {
             let lane = (key.id, lane_id);
@@ -85,6 +89,11 @@ fn save_queues(transaction: &WriteTransaction, snapshot: &Snapshot, settled: &mu
             if lane_id == 0 || !state.is_topic() {
                 keys.save(key.id, lane_id, *first, entries, acks)?;
             }
+        }
+        partition_runs.iter().try_for_each(|run| partitions.add(key.id, run))?;
+        let retained_from = |state: &QueueState| state.lanes[0].1.ack_floor;
+        if retained_from(state) > before.and_then(Result::ok).map_or(0, |before| retained_from(&before)) {
+            partitions.remove_below(key.id, state.partitions(), retained_from(state))?;
         }
         if has_ids {
             ids.retain_in((key.id, 0, 0)..(key.id, *ids_needed_from, 0), |_, _| false)?;

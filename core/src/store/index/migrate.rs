@@ -17,6 +17,7 @@ pub(super) fn from_format_1(transaction: &WriteTransaction) -> Outcome<()> {
     for (id, state) in migrated {
         queues.insert(id, &*state)?;
     }
+    transaction.open_table(super::partitions::PARTITIONS)?;
     transaction.open_table(META)?.insert("format", &*codec::encode(&FORMAT))?;
     Ok(())
 }

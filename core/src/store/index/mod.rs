@@ -4,6 +4,7 @@ mod checkpoint;
 pub(super) mod keys;
 pub(super) mod live_records;
 mod migrate;
+pub(super) mod partitions;
 mod rows;
 pub(super) mod search_terms;
 mod space;
@@ -123,6 +124,7 @@ impl Index {
             transaction.open_table(TIMERS)?;
             transaction.open_table(IDS)?;
             transaction.open_table(ROWS)?;
+            transaction.open_table(partitions::PARTITIONS)?;
             Ok(())
         })
     }

@@ -30,6 +30,12 @@ pub trait Dialect: Send + Sync {
     fn message_id(&self, raw: &[u8]) -> Option<String> {
         self.decode(raw).message_id
     }
+
+    /// The partition that the sender has chosen, in a protocol that has a place for that. Streams call this for each
+    /// message.
+    fn partition(&self, _raw: &[u8]) -> Option<u16> {
+        None
+    }
 }
 
 /// Stands in for the dialect of an adapter that this build lacks.

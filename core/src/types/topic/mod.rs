@@ -1,7 +1,9 @@
 //! The data types of topics and their consumer groups.
 
 pub(crate) mod labels;
+pub(crate) mod number;
 pub(crate) mod options;
+pub(crate) mod partition;
 pub(crate) mod receipt;
 pub(crate) mod report;
 mod search_terms;
@@ -10,7 +12,9 @@ pub(crate) mod stored;
 #[cfg(test)]
 pub(crate) use self::labels::Labels;
 pub(crate) use self::labels::{DELIVER_AT, MESSAGE_GROUP, TAG, time_in};
+pub(crate) use self::number::MessageNumber;
 pub(crate) use self::options::{Flush, RetryPolicy, TopicOptions};
+pub(crate) use self::partition::{MAX_PARTITIONS, PARTITION, PartitionReport, Pulled, PulledMessage, SendBack};
 pub(crate) use self::receipt::{LONGEST_INVISIBLE, Receipt, Resolution, read_handle, write_handle};
 pub(crate) use self::report::{GroupReport, TopicReport, TopicStats};
 pub(crate) use self::search_terms::{Term, each_term};

@@ -10,7 +10,7 @@ use crate::types::time::{LONGEST, Millis};
 /// RocketMQ's delay levels, in seconds.
 const LEVELS: [u64; 18] = [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
 
-const MOST_ATTEMPTS: u32 = 1_000_000;
+pub(crate) const MOST_ATTEMPTS: u32 = 1_000_000;
 const MOST_DELAYS: usize = 1000;
 
 /// The delay that RocketMQ means by a level from 1 to 18.

@@ -24,6 +24,8 @@ pub struct TopicReport {
     pub retention: Option<Duration>,
     pub max_bytes: Option<u64>,
     pub flush: Flush,
+    /// How many partitions take new messages.
+    pub partitions: u16,
     /// The topic's consumer groups, sorted by name.
     pub groups: Vec<GroupReport>,
 }
@@ -38,7 +40,7 @@ pub struct GroupReport {
     pub lag: u64,
     /// How many of those are with a consumer, or wait for a retry.
     pub pending: u64,
-    /// Subscribers, and polls that are waiting.
+    /// Subscribers, members that pull, and polls that are waiting.
     pub consumers: usize,
     /// How many messages retention has removed before the group settled them, since the broker started.
     pub unread: u64,

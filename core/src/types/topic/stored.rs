@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::MessageNumber;
 use super::labels::{KEYS, each_key};
 use crate::types::ids::{QueueId, Seq};
 use crate::types::message::{Dialects, Message, Properties, Value};
@@ -31,6 +32,10 @@ pub struct Origin {
 }
 
 impl Origin {
+    pub fn number(&self) -> MessageNumber {
+        MessageNumber::new(self.topic_id, 0, self.offset)
+    }
+
     /// `source` is what a topic tells the forwarder. A message that was resent keeps its `earlier` offset, and so its id.
     pub(crate) fn of(source: &QueueConfig, offset: Seq, earlier: Option<&Self>) -> Option<Self> {
         let target = source.dead_letter.as_ref()?.routing_key.as_ref()?;
@@ -42,6 +47,12 @@ impl Origin {
 }
 
 impl Stored {
+    /// Its number, unless it is a delayed or a half message.
+    #[inline]
+    pub fn number(&self) -> MessageNumber {
+        MessageNumber::new(self.topic, 0, self.offset)
+    }
+
     /// The properties as the sender gave them. A message without an id gets one, which it keeps as a dead letter.
     pub(crate) fn properties(&self, dialects: &Dialects) -> Properties {
         let parts = self.message.parts();
@@ -53,6 +64,7 @@ impl Stored {
     }
 
     /// `None` for a dead letter that has been resent to its own topic.
+    #[inline]
     pub fn origin(&self) -> Option<Origin> {
         let annotations = self.message.parts().annotations()?;
         annotations.last_death().is_some().then_some(annotations.origin)?

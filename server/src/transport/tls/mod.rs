@@ -5,7 +5,7 @@ mod expiry;
 mod files;
 mod handshake;
 mod identity;
-#[cfg(feature = "grpc")]
+#[cfg(any(feature = "grpc", feature = "rocketmq"))]
 pub(super) mod self_signed;
 
 use std::path::PathBuf;

@@ -1,5 +1,5 @@
-//! A self-signed certificate for the gRPC port, when none is configured. Several RocketMQ clients insist on TLS but do
-//! not verify the server.
+//! A self-signed certificate for the gRPC and RocketMQ ports, when none is configured. Several RocketMQ clients insist on
+//! TLS but do not verify the server.
 
 use std::sync::{Arc, LazyLock};
 
@@ -17,9 +17,7 @@ static ACCEPTOR: LazyLock<Result<TlsAcceptor>> = LazyLock::new(|| {
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(vec![made.cert.into()], PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into()))?;
-    tracing::warn!(
-        "answering TLS on the gRPC port with a self-signed certificate: set `tls.certificate` to be trusted"
-    );
+    tracing::warn!("answering TLS with a self-signed certificate: set `tls.certificate` to be trusted");
     config.alpn_protocols = vec![b"h2".to_vec()];
     Ok(Arc::new(config).into())
 });

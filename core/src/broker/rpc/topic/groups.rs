@@ -30,7 +30,7 @@ pub(crate) fn as_filter_error(error: Error) -> Error {
 }
 
 impl RpcContext {
-    pub(super) async fn locate(&self, start: Start) -> Result<StreamStart> {
+    pub(in crate::broker::rpc) async fn locate(&self, start: Start) -> Result<StreamStart> {
         Ok(match start {
             Start::First => StreamStart::First,
             Start::Next => StreamStart::Next,
@@ -41,7 +41,7 @@ impl RpcContext {
         })
     }
 
-    pub(super) fn default_group_config(&self) -> GroupConfig {
+    pub(in crate::broker::rpc) fn default_group_config(&self) -> GroupConfig {
         GroupConfig { policy: self.shared.options.topics.retries.clone(), is_own: false }
     }
 }

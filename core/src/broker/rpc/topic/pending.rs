@@ -1,5 +1,6 @@
 //! Committing, rolling back, recalling and checking the messages that a topic holds back.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -11,9 +12,11 @@ use crate::broker::rpc::{RpcContext, ShardRpc};
 use crate::broker::topology::{Hop, QueueAddr};
 use crate::shard::{DELAYED, HALF, PendingState, PollRequest, PolledMessage, UNCONFIRMED};
 use crate::types::error::Result;
+use crate::types::ids::KeyHash;
 use crate::types::ids::{LaneId, Seq};
 use crate::types::shard_id::ShardId;
 use crate::types::time::millis;
+use crate::types::topic::Stored;
 
 const MAX_CHECKS_PER_POLL: usize = 32;
 
@@ -101,5 +104,35 @@ impl ShardRpc for PollChecks {
         };
         at.engine.with(|shard| shard.topics().await_checks(at.queue, request));
         OpenPoll::new(&at, None, answer).finish(self.wait, false).await
+    }
+}
+
+/// Asks a shard which of its topics have half messages to check with these producer groups, which are sorted. Responds
+/// with each group, and the topic's vhost and name.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct FindDueChecks(pub Vec<KeyHash>);
+
+impl ShardRpc for FindDueChecks {
+    type Response = Vec<(KeyHash, Arc<str>, Arc<str>)>;
+
+    async fn run(self, at: RpcContext) -> Result<Self::Response> {
+        let found = at.engine.with(|shard| shard.topics().topics_with_checks(&self.0));
+        Ok(found.into_iter().map(|(group, topic)| (group, topic.vhost.clone(), topic.name.clone())).collect())
+    }
+}
+
+/// Takes the first half messages that are due for a check with a producer group.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct TakeChecks(pub KeyHash);
+
+impl ShardRpc for TakeChecks {
+    type Response = Vec<Stored>;
+
+    async fn run(self, at: RpcContext) -> Result<Vec<Stored>> {
+        let due = at.engine.with(|shard| shard.topics().due_checks(at.queue, self.0, MAX_CHECKS_PER_POLL));
+        let mut found = at.read_listed(HALF, due).await?;
+        let interval = millis(at.shared.options.topics.check_interval);
+        at.engine.with(|shard| found.retain(|half| shard.topics().take_check(at.queue, self.0, half.offset, interval)));
+        Ok(found)
     }
 }

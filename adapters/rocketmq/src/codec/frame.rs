@@ -1,0 +1,125 @@
+//! Reading frames: the length of the rest (4 bytes), the header's encoding (1) and length (3), the header, the body.
+
+use std::borrow::Cow;
+use std::str::FromStr;
+
+use serde::Deserialize;
+use smallvec::SmallVec;
+
+use super::header;
+use crate::fault::{Code, Fault, Refusal, Result};
+
+/// RocketMQ's own limit, which its clients apply to answers too.
+pub(crate) const MAX_FRAME_LEN: usize = 16 << 20;
+
+/// Far above the 32,767 bytes of properties, even if JSON escapes each, so that those get a refusal of their own.
+const MAX_HEADER_LEN: usize = 1 << 20;
+
+pub(super) const MAX_FIELDS: usize = 256;
+
+pub(super) const RESPONSE: i32 = 1;
+pub(super) const ONE_WAY: i32 = 2;
+
+pub(crate) type Fields<'a> = SmallVec<[(Cow<'a, str>, Cow<'a, str>); 16]>;
+
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Frame<'a> {
+    /// What a request asks for, or a response's outcome.
+    pub code: i32,
+    pub language: Cow<'a, str>,
+    pub version: i32,
+    /// A response repeats that of its request.
+    pub opaque: i32,
+    pub flag: i32,
+    pub remark: Cow<'a, str>,
+    pub fields: Fields<'a>,
+    pub body: Cow<'a, [u8]>,
+}
+
+/// The lengths of the frame at the start of `input` and of its part before the body, once those are known.
+pub(crate) fn lengths(input: &[u8]) -> Result<Option<(usize, usize)>, Fault> {
+    let Some(&len) = input.first_chunk() else { return Ok(None) };
+    let len = u32::from_be_bytes(len) as usize;
+    if !(4..=MAX_FRAME_LEN).contains(&len) {
+        return Err(Fault::malformed(format!("a frame must have 4 to {MAX_FRAME_LEN} bytes, not {len}")));
+    }
+    let Some(&[.., a, b, c]) = input.first_chunk::<8>() else { return Ok(None) };
+    let header_len = u32::from_be_bytes([0, a, b, c]) as usize;
+    if header_len > MAX_HEADER_LEN.min(len - 4) {
+        return Err(Fault::malformed(format!("a header must fit its frame, and have at most {MAX_HEADER_LEN} bytes")));
+    }
+    Ok(Some((4 + len, 8 + header_len)))
+}
+
+impl<'a> Frame<'a> {
+    /// The frame at the start of `input` and its length, once all of it is there.
+    #[inline]
+    pub(crate) fn parse(input: &'a [u8]) -> Result<Option<(Self, usize)>, Fault> {
+        let Some((len, body_at)) = lengths(input)?.filter(|&(len, _)| len <= input.len()) else { return Ok(None) };
+        Ok(Some((Self { body: input[body_at..len].into(), ..Self::parse_header(&input[..body_at])? }, len)))
+    }
+
+    /// `head` is all of a frame but its body.
+    #[inline]
+    pub(crate) fn parse_header(head: &'a [u8]) -> Result<Self, Fault> {
+        match head[4] {
+            0 => header::from_json(&head[8..]).map_err(|error| Fault::malformed(format!("a bad JSON header: {error}"))),
+            1 => header::from_binary(&head[8..]).ok_or_else(|| Fault::malformed("a bad binary header")),
+            other => Err(Fault::malformed(format!("the header encoding {other} is unknown"))),
+        }
+    }
+
+    pub(crate) fn into_owned(self) -> Frame<'static> {
+        let own = |text: Cow<'_, str>| Cow::Owned(text.into_owned());
+        Frame {
+            language: own(self.language),
+            remark: own(self.remark),
+            fields: self.fields.into_iter().map(|(name, value)| (own(name), own(value))).collect(),
+            body: Cow::Owned(self.body.into_owned()),
+            ..self
+        }
+    }
+
+    pub(crate) fn is_response(&self) -> bool {
+        self.flag & RESPONSE != 0
+    }
+
+    /// The `opaque` for the answer, unless the request wants none.
+    pub(crate) fn asker(&self) -> Option<i32> {
+        (self.flag & ONE_WAY == 0).then_some(self.opaque)
+    }
+
+    /// An empty field counts as missing.
+    #[inline]
+    pub(crate) fn optional(&self, name: &str) -> Option<&str> {
+        self.fields.iter().find(|(found, _)| found == name).map(|(_, value)| &**value).filter(|value| !value.is_empty())
+    }
+
+    #[inline]
+    pub(crate) fn text(&self, name: &str) -> Result<&str> {
+        self.optional(name).ok_or_else(|| missing(name))
+    }
+
+    #[inline]
+    pub(crate) fn optional_number<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
+        let bad = |_| Refusal::new(Code::BadParameter, format!("the field '{name}' is not a number in its range"));
+        self.optional(name).map(|text| text.parse().map_err(bad)).transpose()
+    }
+
+    #[inline]
+    pub(crate) fn number<T: FromStr>(&self, name: &str) -> Result<T> {
+        self.optional_number(name)?.ok_or_else(|| missing(name))
+    }
+
+    pub(crate) fn is_set(&self, name: &str) -> bool {
+        self.optional(name) == Some("true")
+    }
+
+    pub(crate) fn json<'b, T: Deserialize<'b>>(&'b self) -> Result<T> {
+        serde_json::from_slice(&self.body).map_err(|error| Refusal::new(Code::BadParameter, format!("a bad body: {error}")))
+    }
+}
+
+fn missing(name: &str) -> Refusal {
+    Refusal::new(Code::BadParameter, format!("the field '{name}' is missing"))
+}
