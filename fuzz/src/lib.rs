@@ -32,7 +32,8 @@ fn broker() -> Broker {
             let folder = TempDir::new().unwrap();
             let mut options = Options::new(folder.path());
             let dialects = [Amqp::default().dialect(), Mqtt::default().dialect(), Stomp::default().dialect()];
-            options.dialects = dialects.into_iter().flatten().collect();
+            let remoting = crossdock_rocketmq::RocketMq::new(Default::default()).dialect();
+            options.dialects = dialects.into_iter().chain([remoting]).flatten().collect();
             (block_on(Broker::start(options)).unwrap(), folder, 0)
         });
         *served += 1;

@@ -80,6 +80,7 @@ pub(crate) fn router(settings: &Settings) -> Router {
         ("topics", get(topics::list)),
         ("topics/{vhost}", get(topics::list)),
         ("topics/{vhost}/{topic}", get(topics::show).put(topics::declare).delete(topics::delete)),
+        ("topics/{vhost}/{topic}/partitions", get(topics::partitions)),
         ("topics/{vhost}/{topic}/messages", get(topics::find)),
         ("topics/{vhost}/{topic}/messages/{offset}/resend", post(topics::resend)),
         ("groups", get(groups::list)),

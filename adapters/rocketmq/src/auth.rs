@@ -36,16 +36,25 @@ fn is_signed_with(frame: &Frame<'_>, secret: &[u8]) -> bool {
     fields.sort_unstable();
     let is_right_without = |left_out: &[&str]| {
         let mut signature = hmac::Context::with_key(&key);
-        fields.iter().filter(|(name, _)| !left_out.contains(&&**name)).for_each(|(_, it)| signature.update(it.as_bytes()));
+        fields
+            .iter()
+            .filter(|(name, _)| !left_out.contains(&&**name))
+            .for_each(|(_, it)| signature.update(it.as_bytes()));
         signature.update(&frame.body);
         // Comparing a signature of each takes the same time wherever they differ.
         hmac::verify(&key, &given, hmac::sign(&key, signature.sign().as_ref()).as_ref()).is_ok()
     };
-    is_right_without(&[]) || (fields.iter().any(|(it, _)| OFTEN_UNSIGNED.contains(&&**it)) && is_right_without(&OFTEN_UNSIGNED))
+    is_right_without(&[])
+        || (fields.iter().any(|(it, _)| OFTEN_UNSIGNED.contains(&&**it)) && is_right_without(&OFTEN_UNSIGNED))
 }
 
 impl Login {
-    pub(crate) async fn by(first: &Frame<'_>, peer: &Peer, broker: &Broker, settings: &Settings) -> Result<(Self, Identity)> {
+    pub(crate) async fn by(
+        first: &Frame<'_>,
+        peer: &Peer,
+        broker: &Broker,
+        settings: &Settings,
+    ) -> Result<(Self, Identity)> {
         let is_signed_with = &|secret: &[u8]| is_signed_with(first, secret);
         let credentials = match (first.optional(ACCESS_KEY), Credentials::implied_by(peer), &settings.anonymous_user) {
             (Some(user), ..) => Credentials::Signature { user, scheme: SCHEME, is_signed_with },
@@ -72,7 +81,9 @@ impl Login {
     /// Checks a later request. After a failure the connection must close, so that guessing goes through the login.
     #[inline]
     pub(crate) fn check(&self, frame: &Frame<'_>, client: &Client) -> Result<()> {
-        let problem = if (frame.optional(ACCESS_KEY), frame.optional("ns")) != (self.access_key.as_deref(), self.namespace.as_deref()) {
+        let problem = if (frame.optional(ACCESS_KEY), frame.optional("ns"))
+            != (self.access_key.as_deref(), self.namespace.as_deref())
+        {
             "all requests of a connection must have the same access key and namespace"
         } else if self.access_key.is_some() && !client.is_signed(|secret| is_signed_with(frame, secret)) {
             "the request is not signed with the user's access secret"

@@ -57,7 +57,12 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(crate) fn new(client: Client, login: Login, peer: &Peer, listener: Arc<Listener>) -> crossdock_core::Result<Self> {
+    pub(crate) fn new(
+        client: Client,
+        login: Login,
+        peer: &Peer,
+        listener: Arc<Listener>,
+    ) -> crossdock_core::Result<Self> {
         Ok(Self {
             session: Arc::new(Session::new(client.child()?, peer, listener)),
             output: Output::default(),
@@ -82,7 +87,8 @@ impl Connection {
     pub(crate) fn poll(&mut self, asker: Option<i32>, work: impl Future<Output = Result<Reply>> + Send + 'static) {
         let limit = self.poll_memory.budget().limit() / 4 / BYTES_PER_POLL;
         if self.polls.len() >= limit {
-            return self.respond(asker, Err(Refusal::new(Code::Busy, format!("a connection may have {limit} polls waiting"))));
+            return self
+                .respond(asker, Err(Refusal::new(Code::Busy, format!("a connection may have {limit} polls waiting"))));
         }
         self.polls.push(answering(asker, work));
     }

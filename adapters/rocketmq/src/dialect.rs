@@ -111,7 +111,8 @@ impl Dialect for RemotingDialect {
         }
         for (name, value) in properties::pairs(own).map(|(name, value)| (text(name), value)) {
             if !HIDDEN.contains(&&*name) {
-                let renamed = RENAMED.iter().find(|(property, _)| *property == name).map(|(_, header)| (*header).to_owned());
+                let renamed =
+                    RENAMED.iter().find(|(property, _)| *property == name).map(|(_, header)| (*header).to_owned());
                 decoded.headers.push((renamed.unwrap_or(name), text(value).into()));
             }
         }
@@ -125,7 +126,9 @@ impl Dialect for RemotingDialect {
         }
         let property = RENAMED.iter().find(|(_, header)| *header == name).map_or(name, |(property, _)| property);
         let is_named = |found: &[u8]| found == property.as_bytes() || found == name.as_bytes();
-        envelope.header(name).or_else(|| properties::pairs(own).find(|(found, _)| is_named(found)).map(|it| text(it.1).into()))
+        envelope
+            .header(name)
+            .or_else(|| properties::pairs(own).find(|(found, _)| is_named(found)).map(|it| text(it.1).into()))
     }
 
     fn message_id(&self, raw: &[u8]) -> Option<String> {

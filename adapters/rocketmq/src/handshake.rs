@@ -79,9 +79,12 @@ impl Handshake for RemotingHandshake {
     async fn open(&mut self, greeting: Greeting, _: &Peer, broker: &Broker) -> Result<(Connection, Heartbeat), Fault> {
         let Greeting { login, identity, opaque, info } = greeting;
         let peer = info.peer.clone();
-        let opened = broker.open(identity, login.vhost(), info).and_then(|it| Connection::new(it, login, &peer, self.listener.clone()));
+        let opened = broker
+            .open(identity, login.vhost(), info)
+            .and_then(|it| Connection::new(it, login, &peer, self.listener.clone()));
         // A client would take "no such topic" for a missing vhost as leave to create the topic.
-        let connection = opened.map_err(|error| Fault::Refused(opaque, Refusal::recode(error, Code::NoTopic, Code::NoPermission)))?;
+        let connection = opened
+            .map_err(|error| Fault::Refused(opaque, Refusal::recode(error, Code::NoTopic, Code::NoPermission)))?;
         Ok((connection, Heartbeat::new(Duration::ZERO, IDLE_TIMEOUT)))
     }
 

@@ -66,9 +66,11 @@ impl Connection {
         for data in consumer_data_set.unwrap_or_default() {
             let selectors = data.subscriptions().iter().filter(|it| group_of_retries(&it.topic).is_none());
             let selectors = selectors.map(|it| (it.topic.clone(), filters::selector_of(it))).collect();
-            let (name, is_broadcast) = (data.group_name.clone(), data.message_model == "BROADCASTING" || data.message_model == 0);
+            let (name, is_broadcast) =
+                (data.group_name.clone(), data.message_model == "BROADCASTING" || data.message_model == 0);
             self.join(Role::Consumer, &client_id, data, frame)?;
-            self.session.with_group(&name, |group| (group.is_broadcast, group.subscriptions) = (is_broadcast, selectors));
+            self.session
+                .with_group(&name, |group| (group.is_broadcast, group.subscriptions) = (is_broadcast, selectors));
         }
         self.session.state.lock().client_id = client_id;
         self.session.has_heartbeat.notify_waiters();
@@ -76,7 +78,8 @@ impl Connection {
     }
 
     pub(crate) fn join(&mut self, role: Role, client_id: &str, mut data: GroupData, frame: &Frame<'_>) -> Result<()> {
-        (data.language, data.version) = (frame.language[..frame.language.floor_char_boundary(64)].into(), frame.version);
+        (data.language, data.version) =
+            (frame.language[..frame.language.floor_char_boundary(64)].into(), frame.version);
         let topics = data.subscriptions().iter().map(|it| it.topic.clone()).filter(|it| group_of_retries(it).is_none());
         let details = serde_json::to_vec(&data).unwrap_or_default();
         Ok(self.roster.join(role, &data.group_name, client_id, topics.collect(), details.into())?)

@@ -10,8 +10,6 @@ mod consume;
 mod dialect;
 mod dispatch;
 mod fault;
-#[cfg(fuzzing)]
-pub mod fuzz;
 mod handshake;
 mod heartbeat;
 mod look_up;

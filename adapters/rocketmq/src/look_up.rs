@@ -20,7 +20,9 @@ pub(crate) async fn by_key(session: &Session, request: &Request) -> Result<Reply
     let portion = session.broker().memory_budget().reserve_answer().await?;
     // A client works out the time of a unique key from the key, which another protocol may have made.
     let is_unique = request.is_set("_UNIQUE_KEY_QUERY");
-    let time = |name| Ok::<_, Refusal>(request.optional_number::<i64>(name)?.filter(|_| !is_unique).map(|it| it.max(0) as u64));
+    let time = |name| {
+        Ok::<_, Refusal>(request.optional_number::<i64>(name)?.filter(|_| !is_unique).map(|it| it.max(0) as u64))
+    };
     let before = match time("endTimestamp")? {
         Some(end) => topics.find_up_to(topic, Query::From(Start::Time(end + 1)), 1, 1).await?.pop().map(|it| it.offset),
         None => None,
@@ -47,7 +49,8 @@ pub(crate) async fn by_key(session: &Session, request: &Request) -> Result<Reply
         true => Refusal::new(Code::NotFound, "no message has this key in that time").into(),
         false => Reply::success().with_body(Body::Bytes(portion.hold(body))),
     };
-    Ok(Reply::number(reply, "indexLastUpdateTimestamp", session.broker().date()).number("indexLastUpdatePhyoffset", 0u8))
+    Ok(Reply::number(reply, "indexLastUpdateTimestamp", session.broker().date())
+        .number("indexLastUpdatePhyoffset", 0u8))
 }
 
 pub(crate) async fn by_number(session: &Session, request: &Request) -> Result<Reply> {
@@ -61,7 +64,10 @@ pub(crate) async fn find(session: &Session, number: MessageNumber) -> Result<(Ar
     let (topic, stored) = found.map_err(|error| Refusal::recode(error, Code::NoTopic, Code::NotFound))?;
     outbound::check_topic(&topic)?;
     // A delayed or a half message has no place in a queue yet.
-    let places = session.topics().places_of(&topic, Vec::from_iter((stored.number() == number).then_some(stored.offset))).await?;
+    let places = session
+        .topics()
+        .places_of(&topic, Vec::from_iter((stored.number() == number).then_some(stored.offset)))
+        .await?;
     let mut message = Outbound::new(stored, places.first().copied().flatten().unwrap_or_default(), 0, session);
     message.number = number;
     message.check(session).map(|()| (topic, message))
@@ -70,5 +76,9 @@ pub(crate) async fn find(session: &Session, number: MessageNumber) -> Result<(Ar
 /// Finds the queue and the offset of each message. One that retention has just removed is put at the start.
 pub(crate) async fn placed(session: &Session, topic: &str, messages: Vec<Stored>) -> Result<Vec<Outbound>> {
     let places = session.topics().places_of(topic, messages.iter().map(|stored| stored.offset).collect()).await?;
-    Ok(messages.into_iter().zip(places).map(|(stored, place)| Outbound::new(stored, place.unwrap_or_default(), 0, session)).collect())
+    Ok(messages
+        .into_iter()
+        .zip(places)
+        .map(|(stored, place)| Outbound::new(stored, place.unwrap_or_default(), 0, session))
+        .collect())
 }

@@ -12,7 +12,8 @@ pub(crate) const MAX_TOPIC_LEN: usize = 127;
 
 /// Whether RocketMQ takes this as the name of a topic, a broker or a cluster.
 pub fn is_valid_name(name: &str) -> bool {
-    (1..=MAX_TOPIC_LEN).contains(&name.len()) && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"%|_-".contains(&it))
+    (1..=MAX_TOPIC_LEN).contains(&name.len())
+        && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"%|_-".contains(&it))
 }
 
 pub(crate) fn check_new_topic(name: &str) -> Result<()> {

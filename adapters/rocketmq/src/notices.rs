@@ -47,7 +47,9 @@ impl Connection {
                 }
                 Notice::ChecksDue { topic, group } => {
                     let session = self.session.clone();
-                    self.calls.push(Box::pin(async move { Answer::Requests(pending::checks(&session, &topic, &group).await) }));
+                    self.calls.push(Box::pin(async move {
+                        Answer::Requests(pending::checks(&session, &topic, &group).await)
+                    }));
                 }
                 Notice::Question(question) => {
                     let request = Reply::decode(&question.request);

@@ -57,7 +57,9 @@ fn host_bytes(host: SocketAddrV4) -> u64 {
 #[inline]
 pub(crate) fn write_id(out: &mut Vec<u8>, host: SocketAddrV4, number: MessageNumber) {
     let bytes = (u128::from(host_bytes(host)) << 64 | u128::from(number.0)).to_be_bytes();
-    out.extend(bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]).map(|digit| b"0123456789ABCDEF"[usize::from(digit)]));
+    out.extend(
+        bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]).map(|digit| b"0123456789ABCDEF"[usize::from(digit)]),
+    );
 }
 
 pub(crate) fn id_of(host: SocketAddrV4, number: MessageNumber) -> String {
@@ -83,7 +85,8 @@ impl Outbound {
         let converted = (parts.dialect != DIALECT)
             .then(|| dialect::encode(session.broker().stored_properties(&stored), parts.body, stored.arrived_at));
         let (origin, number, stored_at) = (stored.origin(), stored.number(), stored.arrived_at);
-        let mut outbound = Self { message: stored.message, converted, added: Vec::new(), stored_at, number, place, retries };
+        let mut outbound =
+            Self { message: stored.message, converted, added: Vec::new(), stored_at, number, place, retries };
         if let Some(origin) = origin {
             outbound.name_original(&origin.topic, origin.number(), session);
         }

@@ -32,7 +32,9 @@ pub(crate) async fn queues_of(session: &Session, topic: &str) -> Result<Queues> 
         return Ok(one);
     }
     match session.topics().partition_counts(topic).await {
-        Ok(counts) => Ok(Queues { readable: counts.readable, writable: counts.writable, perm: topics::perm(session, topic) }),
+        Ok(counts) => {
+            Ok(Queues { readable: counts.readable, writable: counts.writable, perm: topics::perm(session, topic) })
+        }
         // Tools find a cluster's brokers by the route of its name.
         Err(_) if topic == session.listener.settings.cluster_name => Ok(one),
         Err(error) => Err(Refusal::recode(error, Code::BadParameter, Code::NoTopic)),

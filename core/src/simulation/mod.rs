@@ -11,6 +11,7 @@ mod costs;
 mod machine;
 mod model;
 mod order_keys;
+mod partitions;
 mod random;
 mod reclaiming;
 mod run;

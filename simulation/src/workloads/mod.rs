@@ -3,6 +3,7 @@
 mod client;
 mod device;
 mod jobs;
+mod partitions;
 mod purges;
 mod qos2;
 mod timers;
@@ -48,6 +49,7 @@ pub fn all() -> Vec<Arc<dyn Workload>> {
         Arc::<timers::Timers>::default(),
         Arc::<purges::Purges>::default(),
         Arc::<topics::Topics>::default(),
+        Arc::<partitions::Partitions>::default(),
         Arc::<qos2::Qos2>::default(),
         Arc::<wills::Wills>::default(),
     ]

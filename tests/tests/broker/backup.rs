@@ -12,7 +12,7 @@ use crate::support::api::{Api, PASSWORD};
 use crate::support::{Client, HOUR_MS, Message, numbered, table, texts};
 
 /// A stopped broker whose data folder is a backup of `original`, made by the command line.
-fn restored(original: &Broker) -> Broker {
+pub(crate) fn restored(original: &Broker) -> Broker {
     let copy = Broker::stopped(Settings::default());
     let place = TempDir::new().unwrap();
     let folder = place.path().join("backup");

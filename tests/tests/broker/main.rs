@@ -41,6 +41,7 @@ mod protocol_log;
 mod publishing;
 mod queues;
 mod recovery;
+mod remoting;
 mod retries;
 mod routing;
 mod server;

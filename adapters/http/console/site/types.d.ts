@@ -209,6 +209,7 @@ interface Topic extends Named {
   retention_ms: number | null;
   max_bytes: number | null;
   flush: string;
+  partitions: number;
   groups: Group[];
 }
 

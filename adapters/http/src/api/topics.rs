@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use crossdock_core::topics::PartitionReport;
 use axum::http::StatusCode;
 use axum::response::Response;
 use base64::Engine;
@@ -40,6 +41,7 @@ impl Row for TopicReport {
         fields.put("retention_ms", self.retention.map(|retention| retention.as_millis()));
         fields.put("max_bytes", self.max_bytes);
         fields.put("flush", self.flush.name());
+        fields.put("partitions", self.partitions);
         fields.put_rows("groups", &Group::all_of(self));
     }
 }
@@ -66,7 +68,7 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
 }
 
 pub(crate) async fn declare(caller: Caller, body: JsonObject) -> Result<StatusCode> {
-    reject_unknown_fields(&body, &["retention_ms", "max_bytes", "flush"])?;
+    reject_unknown_fields(&body, &["retention_ms", "max_bytes", "flush", "partitions"])?;
     let flush = |name| Flush::NAMES.iter().find(|known| known.0 == name).map(|known| known.1);
     let flush = body
         .text("flush")?
@@ -75,7 +77,23 @@ pub(crate) async fn declare(caller: Caller, body: JsonObject) -> Result<StatusCo
     spec.retention = body.number("retention_ms")?.map(Duration::from_millis);
     spec.max_bytes = body.number("max_bytes")?;
     spec.flush = flush.transpose()?;
+    spec.partitions = body.number::<u64>("partitions")?.map(|count| count.try_into().unwrap_or(u16::MAX));
     Ok(created_if(caller.client()?.declare_topic(caller.segment("topic"), spec).await?))
+}
+
+/// With the parameter `group`, it says where that group stands in each.
+pub(crate) async fn partitions(caller: Caller) -> Result<Response> {
+    let reports = caller.client()?.topics().partitions(caller.segment("topic"), caller.query("group")).await?;
+    let describe = |(partition, report): (usize, &PartitionReport)| {
+        json!({
+            "partition": partition,
+            "first_offset": report.offsets.start,
+            "next_offset": report.offsets.end,
+            "last_arrived_at": report.last_arrival,
+            "committed": report.committed,
+        })
+    };
+    caller.list(move |_| Ok(reports.iter().enumerate().map(describe).collect::<Vec<_>>())).await
 }
 
 pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {

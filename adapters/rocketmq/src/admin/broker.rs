@@ -51,7 +51,8 @@ impl Figures {
 
     /// Messages sent and pulled, and fruitful and empty pulls, a second.
     fn rates(&self, started_at: u64, now: u64) -> [f64; 4] {
-        let counts = [&self.sent, &self.pulled, &self.fruitful_pulls, &self.empty_pulls].map(|count| count.load(Relaxed));
+        let counts =
+            [&self.sent, &self.pulled, &self.fruitful_pulls, &self.empty_pulls].map(|count| count.load(Relaxed));
         let mut samples = self.samples.lock();
         if now >= samples[1].0.max(started_at) + SHORTEST_SPAN {
             *samples = [samples[1], (now, counts)];
@@ -65,7 +66,8 @@ impl Figures {
 pub(crate) fn figures(session: &Session) -> Reply {
     let (node, figures) = (session.broker().admin().node(), &session.listener.figures);
     let [put, transferred, found, missed] = figures.rates(node.started_at, session.broker().date());
-    let [sent, sent_bytes, pulled] = [&figures.sent, &figures.sent_bytes, &figures.pulled].map(|count| count.load(Relaxed));
+    let [sent, sent_bytes, pulled] =
+        [&figures.sent, &figures.sent_bytes, &figures.pulled].map(|count| count.load(Relaxed));
     // RocketMQ gives each rate for three spans of time.
     let thrice = |rate: f64| format!("{rate:.2} {rate:.2} {rate:.2}");
     let gibibytes = |bytes: u64| format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30));
@@ -89,7 +91,10 @@ pub(crate) fn figures(session: &Session) -> Reply {
         ("getTransferedTps", thrice(transferred)),
         ("remainHowManyDataToFlush", "0 B".into()),
         ("commitLogDiskRatio", format!("{:.4}", 1.0 - node.disk_free as f64 / node.disk_size.max(1) as f64)),
-        ("commitLogDirCapacity", format!("Total : {}, Free : {}.", gibibytes(node.disk_size), gibibytes(node.disk_free))),
+        (
+            "commitLogDirCapacity",
+            format!("Total : {}, Free : {}.", gibibytes(node.disk_size), gibibytes(node.disk_free)),
+        ),
     ]);
     table.extend(ALWAYS_ZERO.split(' ').map(|name| (name, "0".to_owned())));
     Reply::json(json!({"table": table}))

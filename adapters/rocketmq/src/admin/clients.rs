@@ -40,7 +40,9 @@ pub(crate) async fn consumers(session: &Session, request: &Request) -> Result<Re
 
 pub(crate) async fn producers(session: &Session, request: &Request) -> Result<Reply> {
     let members = online(session, Role::Producer, request.text("producerGroup")?).await?;
-    Ok(Reply::json(json!({"connectionSet": members.iter().map(|member| connection(member, "clientAddr")).collect::<Vec<_>>()})))
+    Ok(Reply::json(
+        json!({"connectionSet": members.iter().map(|member| connection(member, "clientAddr")).collect::<Vec<_>>()}),
+    ))
 }
 
 pub(crate) async fn all_producers(session: &Session) -> Result<Reply> {
@@ -70,7 +72,8 @@ async fn ask(session: &Session, request: &Request, question: Reply, body: &[u8])
     let (group, name) = (request.text("consumerGroup")?, request.optional("clientId"));
     let members = online(session, Role::Consumer, group).await?;
     let member = members.iter().rfind(|member| name.is_none_or(|name| *member.name == *name));
-    let member = member.ok_or_else(|| Refusal::new(Code::NobodyOnline, format!("the group '{group}' has no such client online")))?;
+    let member = member
+        .ok_or_else(|| Refusal::new(Code::NobodyOnline, format!("the group '{group}' has no such client online")))?;
     let question = question.text("consumerGroup", group).text("clientId", &*member.name);
     Ok(Reply::decode(&session.topics().ask_member(member, question.encode(body)).await?))
 }

@@ -50,7 +50,9 @@ async fn change_settings(session: &Session, group: &str, change: impl FnOnce(&mu
     client.update_queue(&name, arguments).await?;
     // A consumer that pulls sends its own limit with each failure.
     let defaults = &session.broker().options().topics.retries;
-    let Some(retries) = setting(session, group, MAX_RETRIES).and_then(|it| u32::try_from(it.as_int()?).ok()) else { return Ok(()) };
+    let Some(retries) = setting(session, group, MAX_RETRIES).and_then(|it| u32::try_from(it.as_int()?).ok()) else {
+        return Ok(());
+    };
     for topic in popped(session, group).iter().filter_map(Value::as_str) {
         let current = session.topics().retry_policy(topic, group).await.unwrap_or_else(|_| defaults.clone());
         let policy = RetryPolicy::new(retries.saturating_add(1), current.delays_ms().to_vec())?;
@@ -88,7 +90,10 @@ pub(crate) async fn set_mode(session: &Session, request: &Request) -> Result<Rep
     }
     let Mode { topic, consumer_group: group, mode } = request.json()?;
     if group_of_retries(&topic).is_some() || !matches!(&*mode, "POP" | "PULL") {
-        return Err(Refusal::new(Code::BadParameter, "the mode must be POP or PULL, and a retry topic is always pulled"));
+        return Err(Refusal::new(
+            Code::BadParameter,
+            "the mode must be POP or PULL, and a retry topic is always pulled",
+        ));
     }
     session.topics().report(&topic, Some(&group)).await?;
     let mut topics = popped(session, &group);
@@ -151,7 +156,8 @@ pub(crate) async fn of_topic(session: &Session, request: &Request) -> Result<Rep
         None => session.topics().report(topic, None).await?.groups.into_iter().map(|group| group.name).collect(),
     };
     let online = session.topics().members(Role::Consumer, None).await?;
-    names.extend(online.iter().filter(|it| it.topics.iter().any(|other| other == topic)).map(|it| it.group.to_string()));
+    names
+        .extend(online.iter().filter(|it| it.topics.iter().any(|other| other == topic)).map(|it| it.group.to_string()));
     Ok(Reply::json(json!({"groupList": names})))
 }
 
@@ -170,7 +176,9 @@ pub(crate) async fn progress(session: &Session, request: &Request) -> Result<Rep
     let group = request.text("consumerGroup")?;
     let topics = match (request.optional("topicList"), request.optional("topic")) {
         (None, None) => topics_of(session, group).await?,
-        (list, one) => list.or(one).into_iter().flat_map(|all| all.split(';')).filter(|it| !it.is_empty()).map(Arc::from).collect(),
+        (list, one) => {
+            list.or(one).into_iter().flat_map(|all| all.split(';')).filter(|it| !it.is_empty()).map(Arc::from).collect()
+        }
     };
     let (mut rows, mut pulled) = (Vec::new(), 0);
     for topic in topics.iter().filter(|topic| group_of_retries(topic).is_none()) {
@@ -183,12 +191,19 @@ pub(crate) async fn progress(session: &Session, request: &Request) -> Result<Rep
             rows.push((queue_name(session, topic, queue), row));
         }
     }
-    Ok(Reply::bytes(format!(r#"{{"consumeTps":{},"offsetTable":{}}}"#, json!(pulled as f64 / 60.0), table_by_queue(rows))))
+    Ok(Reply::bytes(format!(
+        r#"{{"consumeTps":{},"offsetTable":{}}}"#,
+        json!(pulled as f64 / 60.0),
+        table_by_queue(rows)
+    )))
 }
 
 pub(crate) async fn reset(session: &Session, request: &Request) -> Result<Reply> {
     let (topic, group, topics) = (request.text("topic")?, request.text("group")?, session.topics());
-    let start = request.optional_number::<i64>("timestamp")?.and_then(|time| time.try_into().ok()).map_or(Start::Next, Start::Time);
+    let start = request
+        .optional_number::<i64>("timestamp")?
+        .and_then(|time| time.try_into().ok())
+        .map_or(Start::Next, Start::Time);
     let only = request.optional_number::<i32>("queueId")?.and_then(|queue| u16::try_from(queue).ok());
     if topics.spec(&retry_topic(group)).is_ok() {
         topics.configure_group(topic, group, None, None).await?;
@@ -197,10 +212,14 @@ pub(crate) async fn reset(session: &Session, request: &Request) -> Result<Reply>
     let reset = match (only, request.optional_number::<i64>("offset")?.and_then(|offset| offset.try_into().ok())) {
         (None, _) => topics.reset_group(topic, group, start).await.map(drop),
         (Some(queue), Some(offset)) => topics.reset_partition(topic, group, (queue, offset)).await,
-        (Some(queue), None) => topics.reset_partition(topic, group, (queue, topics.offset_in(topic, queue, start).await?)).await,
+        (Some(queue), None) => {
+            topics.reset_partition(topic, group, (queue, topics.offset_in(topic, queue, start).await?)).await
+        }
     };
     reset.map_err(|error| Refusal::recode(error, Code::NoTopic, Code::NoGroup))?;
-    let reports = (0..).zip(topics.partitions(topic, Some(group)).await?).filter(|(queue, _)| only.is_none_or(|only| only == *queue));
+    let reports = (0..)
+        .zip(topics.partitions(topic, Some(group)).await?)
+        .filter(|(queue, _)| only.is_none_or(|only| only == *queue));
     let rows = reports.map(|(queue, report)| (queue_name(session, topic, queue), json!(report.committed.unwrap_or(0))));
     Ok(Reply::bytes(format!(r#"{{"offsetTable":{}}}"#, table_by_queue(rows))))
 }

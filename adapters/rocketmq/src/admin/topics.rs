@@ -40,7 +40,10 @@ pub(crate) async fn declare(session: &Session, request: &Request) -> Result<Repl
         check_new_topic(topic)?;
     }
     if readable < writable {
-        return Err(Refusal::new(Code::BadParameter, "with fewer queues to read than to write, messages would never be read"));
+        return Err(Refusal::new(
+            Code::BadParameter,
+            "with fewer queues to read than to write, messages would never be read",
+        ));
     }
     // Every topic takes every type of message.
     let mut attributes = request.optional("attributes").into_iter().flat_map(|all| all.split(','));
@@ -106,7 +109,10 @@ pub(crate) async fn offsets(session: &Session, request: &Request) -> Result<Repl
     };
     let rows = (0..).zip(partitions).map(|(queue, report)| {
         let (offsets, at) = (report.offsets, report.last_arrival.unwrap_or(0));
-        (queue_name(session, topic, queue), json!({"minOffset": offsets.start, "maxOffset": offsets.end, "lastUpdateTimestamp": at}))
+        (
+            queue_name(session, topic, queue),
+            json!({"minOffset": offsets.start, "maxOffset": offsets.end, "lastUpdateTimestamp": at}),
+        )
     });
     Ok(Reply::bytes(format!(r#"{{"offsetTable":{}}}"#, table_by_queue(rows))))
 }

@@ -13,5 +13,9 @@ pub(crate) struct Entry<'a> {
 #[inline]
 pub(crate) fn next_entry<'a>(batch: &mut &'a [u8]) -> Option<Entry<'a>> {
     take::<12>(batch)?;
-    Some(Entry { flag: i32::from_be_bytes(take(batch)?), body: take_sized::<4>(batch)?, properties: take_sized::<2>(batch)? })
+    Some(Entry {
+        flag: i32::from_be_bytes(take(batch)?),
+        body: take_sized::<4>(batch)?,
+        properties: take_sized::<2>(batch)?,
+    })
 }

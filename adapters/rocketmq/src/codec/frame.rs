@@ -116,7 +116,8 @@ impl<'a> Frame<'a> {
     }
 
     pub(crate) fn json<'b, T: Deserialize<'b>>(&'b self) -> Result<T> {
-        serde_json::from_slice(&self.body).map_err(|error| Refusal::new(Code::BadParameter, format!("a bad body: {error}")))
+        serde_json::from_slice(&self.body)
+            .map_err(|error| Refusal::new(Code::BadParameter, format!("a bad body: {error}")))
     }
 }
 

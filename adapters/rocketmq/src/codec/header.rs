@@ -41,7 +41,16 @@ struct JsonFields<'a>(Fields<'a>);
 pub(super) fn from_json(header: &[u8]) -> serde_json::Result<Frame<'_>> {
     let JsonHeader { code, language, version, opaque, flag, remark, fields } =
         serde_json::from_str(str::from_utf8(header).map_err(serde_json::Error::custom)?)?;
-    Ok(Frame { code, language: language.0, version, opaque, flag, remark: remark.0, fields: fields.0, body: Cow::default() })
+    Ok(Frame {
+        code,
+        language: language.0,
+        version,
+        opaque,
+        flag,
+        remark: remark.0,
+        fields: fields.0,
+        body: Cow::default(),
+    })
 }
 
 pub(super) fn from_binary(mut header: &[u8]) -> Option<Frame<'_>> {

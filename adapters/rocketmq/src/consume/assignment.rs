@@ -55,11 +55,14 @@ pub(crate) async fn assign(session: &Session, request: &Request) -> Result<Reply
     } else {
         let names = names(session, &group).await?;
         let Some(rank) = names.iter().position(|name| **name == client_id) else {
-            return Ok(Refusal::new(Code::SystemError, format!("'{client_id}' has sent no heartbeat for this group")).into());
+            return Ok(
+                Refusal::new(Code::SystemError, format!("'{client_id}' has sent no heartbeat for this group")).into()
+            );
         };
         (share(strategy_name.as_deref().unwrap_or("AVG"), count, rank, names.len())?, "PULL")
     };
-    let assigned = queues.into_iter().map(|queue| json!({"messageQueue": queue_name(session, &topic, queue), "mode": mode}));
+    let assigned =
+        queues.into_iter().map(|queue| json!({"messageQueue": queue_name(session, &topic, queue), "mode": mode}));
     Ok(Reply::json(json!({"messageQueueAssignments": assigned.collect::<Vec<_>>()})))
 }
 
@@ -69,7 +72,12 @@ fn share(strategy: &str, queues: usize, rank: usize, members: usize) -> Result<V
     let share = match strategy {
         "AVG" => (start_of(rank)..start_of(rank + 1)).step_by(1),
         "AVG_BY_CIRCLE" => (rank..queues).step_by(members),
-        other => return Err(Refusal::new(Code::BadParameter, format!("the broker shares queues by AVG or AVG_BY_CIRCLE, not {other}"))),
+        other => {
+            return Err(Refusal::new(
+                Code::BadParameter,
+                format!("the broker shares queues by AVG or AVG_BY_CIRCLE, not {other}"),
+            ));
+        }
     };
     Ok(share.map(|queue| queue as i32).collect())
 }

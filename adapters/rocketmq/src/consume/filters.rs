@@ -52,7 +52,9 @@ pub(super) fn subscribed(session: &Session, group: &str, topic: &str) -> Option<
 pub(super) async fn await_subscription(session: &Session, group: &str, topic: &str) -> Selector {
     for member in session.topics().members(Role::Consumer, Some(group)).await.unwrap_or_default() {
         let data = GroupData::of(&member);
-        if let Some(subscription) = data.subscriptions().iter().find(|it| it.topic == topic && *member.user == *session.client.user()) {
+        if let Some(subscription) =
+            data.subscriptions().iter().find(|it| it.topic == topic && *member.user == *session.client.user())
+        {
             return selector_of(subscription);
         }
     }

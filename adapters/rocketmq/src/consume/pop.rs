@@ -11,9 +11,9 @@ use crate::admin::topics::{self, READ};
 use crate::codec::reply::{Body, Reply};
 use crate::dispatch::Request;
 use crate::fault::{Code, Refusal, Result};
+use crate::look_up;
 use crate::outbound::{self, Outbound};
 use crate::session::{Mode, Session};
-use crate::look_up;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
@@ -45,7 +45,8 @@ pub(crate) async fn pop(session: &Session, request: &Request) -> Result<Reply> {
     let received = session.topics().receive(topic, &wanted, poll).await?;
 
     let (now, broker) = (session.broker().date(), session.broker_name());
-    let (deliveries, stored): (Vec<_>, _) = received.into_iter().map(|it| ((it.receipt, it.attempt), it.message)).unzip();
+    let (deliveries, stored): (Vec<_>, _) =
+        received.into_iter().map(|it| ((it.receipt, it.attempt), it.message)).unzip();
     let mut messages = look_up::placed(session, topic, stored).await?;
     for (message, (receipt, attempt)) in messages.iter_mut().zip(deliveries) {
         let (queue, offset) = message.place;
@@ -70,13 +71,17 @@ fn with_offsets(reply: Reply, messages: &[Outbound]) -> Reply {
     let list = |show: fn(&[String]) -> String| {
         queues.iter().map(|(queue, offsets)| format!("0 {queue} {}", show(offsets))).collect::<Vec<_>>().join(";")
     };
-    reply.text("startOffsetInfo", list(|offsets| offsets[0].clone())).text("msgOffsetInfo", list(|offsets| offsets.join(",")))
+    reply
+        .text("startOffsetInfo", list(|offsets| offsets[0].clone()))
+        .text("msgOffsetInfo", list(|offsets| offsets.join(",")))
 }
 
 async fn resolve(session: &Session, request: &Request, how: Resolution) -> Result<()> {
     let receipt: Receipt = request.text("extraInfo")?.split(' ').nth(RECEIPT_AT).unwrap_or_default().parse()?;
-    let valid = session.topics().resolve(request.text("topic")?, request.text("consumerGroup")?, vec![(receipt, how)]).await?;
-    let outdated = || Refusal::new(Code::NotFound, "the message has been delivered again since, or its group has been reset");
+    let valid =
+        session.topics().resolve(request.text("topic")?, request.text("consumerGroup")?, vec![(receipt, how)]).await?;
+    let outdated =
+        || Refusal::new(Code::NotFound, "the message has been delivered again since, or its group has been reset");
     (valid == [true]).then_some(()).ok_or_else(outdated)
 }
 

@@ -50,7 +50,8 @@ impl PullRequest {
             most: frame.optional_number("maxMsgNums")?.unwrap_or(32),
             wait: Duration::from_millis(if_flagged(WAITS, "suspendTimeoutMillis")?.unwrap_or(0)),
             commit: if_flagged(HAS_COMMIT, "commitOffset")?,
-            selector: (flags & HAS_FILTER != 0).then(|| Box::new(filters::selector(kind, frame.optional("subscription")))),
+            selector: (flags & HAS_FILTER != 0)
+                .then(|| Box::new(filters::selector(kind, frame.optional("subscription")))),
             is_sql: filters::is_sql(kind),
         })
     }
@@ -69,7 +70,8 @@ pub(crate) async fn pull(session: Arc<Session>, mut request: PullRequest) -> Res
     }
     outbound::check_topic(&request.topic)?;
     topics::require(session, &request.topic, READ)?;
-    let selector = request.selector.take().map(|it| *it).or_else(|| filters::subscribed(session, &request.group, &request.topic));
+    let selector =
+        request.selector.take().map(|it| *it).or_else(|| filters::subscribed(session, &request.group, &request.topic));
     let filter = match selector {
         Some(Selector::All) => MessageFilter::default(),
         // A client checks tags itself, but not a condition.
@@ -89,7 +91,9 @@ pub(crate) async fn pull(session: Arc<Session>, mut request: PullRequest) -> Res
     }
     let pulled = session.topics().pull(&request.topic, &pull).await?;
 
-    let outbound = |PulledMessage { offset, retries, message, .. }| Outbound::new(message, (request.queue, offset), retries, session);
+    let outbound = |PulledMessage { offset, retries, message, .. }| {
+        Outbound::new(message, (request.queue, offset), retries, session)
+    };
     let mut messages: Vec<_> = pulled.messages.into_iter().map(outbound).collect();
     if messages.iter().any(|message| message.check(session).is_err()) {
         let group = pull.member.map(|member| member.group);
@@ -106,11 +110,20 @@ pub(crate) async fn pull(session: Arc<Session>, mut request: PullRequest) -> Res
 }
 
 /// `None` if the pull has waited for its subscription in vain.
-async fn find_filter(session: &Session, request: &PullRequest, selector: Option<Selector>) -> Result<Option<MessageFilter>> {
+async fn find_filter(
+    session: &Session,
+    request: &PullRequest,
+    selector: Option<Selector>,
+) -> Result<Option<MessageFilter>> {
     const LONGEST_WAIT: Duration = Duration::from_secs(5);
     let selector = match selector {
         Some(selector) => selector,
-        None => match tokio::time::timeout(LONGEST_WAIT, filters::await_subscription(session, &request.group, &request.topic)).await {
+        None => match tokio::time::timeout(
+            LONGEST_WAIT,
+            filters::await_subscription(session, &request.group, &request.topic),
+        )
+        .await
+        {
             Ok(selector) => selector,
             Err(_) => return Ok(None),
         },

@@ -73,7 +73,9 @@ pub(super) fn of(session: &Session, group: &str) -> Result<Arc<RetryQueue>> {
         Arc::new(RetryQueue { group: group.into(), watch: Default::default(), held: Mutex::new(held) })
     };
     let queue = session.with_group(group, |group| group.retry_queue.get_or_insert_with(new).clone());
-    queue.ok_or_else(|| Refusal::new(Code::BadParameter, "the group's name is too long, or the connection is in too many"))
+    queue.ok_or_else(|| {
+        Refusal::new(Code::BadParameter, "the group's name is too long, or the connection is in too many")
+    })
 }
 
 pub(super) async fn pull(session: &Session, request: &PullRequest) -> Result<Reply> {
@@ -148,7 +150,9 @@ impl RetryQueue {
         for taken in session.topics().take_retries(topic, member_of(&self.group), most.max(1), LEASE).await? {
             let mut message = Outbound::new(taken.message, (0, 0), taken.attempt - 1, session);
             message.name_original(topic, message.number, session);
-            if let Some(mut message) = send_back::set_unreadable_aside(session, topic, Some(&self.group), vec![message]).await?.pop() {
+            if let Some(mut message) =
+                send_back::set_unreadable_aside(session, topic, Some(&self.group), vec![message]).await?.pop()
+            {
                 let held = &mut *self.held.lock();
                 message.place.1 = held.next;
                 held.retries.push_back((held.next, topic.clone(), taken.receipt));
@@ -180,7 +184,9 @@ impl RetryQueue {
             changes.extend(held.retries.drain(..count).map(|(_, topic, receipt)| (topic, receipt, Resolution::Ack)));
             if held.renewed_at.elapsed() >= RENEW_AFTER {
                 held.renewed_at = Instant::now();
-                changes.extend(held.retries.iter().map(|(_, topic, receipt)| (topic.clone(), *receipt, Resolution::Hide(LEASE))));
+                changes.extend(
+                    held.retries.iter().map(|(_, topic, receipt)| (topic.clone(), *receipt, Resolution::Hide(LEASE))),
+                );
             }
         }
         self.resolve(changes, session).await

@@ -24,7 +24,10 @@ fn retry(level: i32, max_retries: Option<u32>) -> SendBack {
 pub(crate) async fn send_back(session: &Session, request: &Request) -> Result<Reply> {
     let max_retries = request.optional_number::<i32>("maxReconsumeTimes")?.and_then(|most| most.try_into().ok());
     let how = retry(request.optional_number("delayLevel")?.unwrap_or(0), max_retries);
-    session.topics().send_back(MessageNumber(request.number("offset")?), member_of(request.text("group")?), how).await?;
+    session
+        .topics()
+        .send_back(MessageNumber(request.number("offset")?), member_of(request.text("group")?), how)
+        .await?;
     Ok(Reply::success())
 }
 

@@ -103,7 +103,9 @@ impl<'a, 'f> SendHeader<'a, 'f> {
         let text = |name| properties::find_text(self.properties, name).filter(|_| self.may_be_held);
         let number = |name| {
             let parsed = text(name).map(|text| text.trim().parse::<i64>()).transpose();
-            Ok::<_, Refusal>(parsed.map_err(|_| illegal(format!("{name} must be a whole number")))?.map(|it| it.max(0) as u64))
+            Ok::<_, Refusal>(
+                parsed.map_err(|_| illegal(format!("{name} must be a whole number")))?.map(|it| it.max(0) as u64),
+            )
         };
         let level = number("DELAY")?.and_then(|level| delay_of_level(level.min(LAST_LEVEL.into()) as u32));
         let seconds = number("TIMER_DELAY_SEC")?.map(Duration::from_secs);
@@ -139,9 +141,12 @@ impl<'a, 'f> SendHeader<'a, 'f> {
                 return Err(illegal(format!("a message's properties may have at most {MAX_OWN_PROPERTIES} bytes")));
             }
             let (start, body_crc) = (raw.len(), dialect::body_crc(body));
-            Envelope { queue: self.queue, flag, born_at: self.born_at, born_host, body_crc, is_transactional }.write(raw);
+            Envelope { queue: self.queue, flag, born_at: self.born_at, born_host, body_crc, is_transactional }
+                .write(raw);
             match has_timing {
-                true => properties::pairs(own).filter(|(it, _)| !is_timing(it)).for_each(|it| properties::push(raw, it.0, it.1)),
+                true => properties::pairs(own)
+                    .filter(|(it, _)| !is_timing(it))
+                    .for_each(|it| properties::push(raw, it.0, it.1)),
                 false => properties::append(raw, own),
             }
             Ok((start..raw.len(), body))
@@ -152,7 +157,8 @@ impl<'a, 'f> SendHeader<'a, 'f> {
             return Ok(messages);
         }
         while messages.is_empty() || !body.is_empty() {
-            let Entry { flag, body, properties } = batch::next_entry(&mut body).ok_or_else(|| illegal("the batch is malformed"))?;
+            let Entry { flag, body, properties } =
+                batch::next_entry(&mut body).ok_or_else(|| illegal("the batch is malformed"))?;
             if messages.len() == MAX_BATCH_LEN {
                 return Err(illegal(format!("a batch may have at most {MAX_BATCH_LEN} messages")));
             }

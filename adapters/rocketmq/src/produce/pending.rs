@@ -64,5 +64,6 @@ pub(crate) async fn recall(session: &Session, request: &Request) -> Result<Reply
     let words = URL_SAFE.decode(request.text("recallHandle")?).unwrap_or_default();
     let handle = str::from_utf8(&words).ok().and_then(|words| words.splitn(5, ' ').nth(4)).unwrap_or_default();
     let id = session.topics().recall(request.text("topic")?, handle).await;
-    Ok(Reply::success().text("msgId", id.map_err(|error| Refusal::recode(error, Code::BadParameter, Code::IllegalOperation))?))
+    Ok(Reply::success()
+        .text("msgId", id.map_err(|error| Refusal::recode(error, Code::BadParameter, Code::IllegalOperation))?))
 }

@@ -15,7 +15,8 @@ pub(crate) async fn pass_on(session: &Session, request: &Request) -> Result<Repl
     let header = SendHeader::of(request)?;
     header.check_size()?;
     let asker = properties::find_text(header.properties, "REPLY_TO_CLIENT");
-    let asker = asker.ok_or_else(|| Refusal::new(Code::IllegalMessage, "a reply must have the property REPLY_TO_CLIENT"))?;
+    let asker =
+        asker.ok_or_else(|| Refusal::new(Code::IllegalMessage, "a reply must have the property REPLY_TO_CLIENT"))?;
     let push = Reply::request(PUSH_REPLY)
         .text("producerGroup", header.producer_group)
         .text("topic", header.topic)
@@ -33,7 +34,10 @@ pub(crate) async fn pass_on(session: &Session, request: &Request) -> Result<Repl
     let answer = session.topics().reply_to(asker, &reply_topic(session), push.encode(&request.body)).await;
     let answer = Reply::decode(&answer.map_err(|error| Refusal::recode(error, Code::NoTopic, Code::SystemError))?);
     if answer.code != Code::Success as i32 {
-        return Err(Refusal::new(Code::SystemError, format!("client '{asker}' has not taken the reply: {}", answer.remark)));
+        return Err(Refusal::new(
+            Code::SystemError,
+            format!("client '{asker}' has not taken the reply: {}", answer.remark),
+        ));
     }
     Ok(Reply::success().text("msgId", "0").number("queueId", header.queue).number("queueOffset", 0u8))
 }

@@ -91,7 +91,8 @@ impl Connection {
                 let (packed, sys_flag) = (frame.body.to_vec(), header.sys_flag);
                 let body = tokio::task::spawn_blocking(move || inflate(&packed, sys_flag, limit)).await;
                 let body = body.map_err(|error| Refusal::new(Code::SystemError, error.to_string()))??;
-                let too_large = || Refusal::new(Code::IllegalMessage, format!("a body may unpack to at most {limit} bytes"));
+                let too_large =
+                    || Refusal::new(Code::IllegalMessage, format!("a body may unpack to at most {limit} bytes"));
                 let body = body.ok_or_else(too_large)?;
                 let _unpacked = budget.charge(MemoryUse::Messages, body.len());
                 self.stage(frame, &header, &body)?
@@ -108,7 +109,8 @@ impl Connection {
         self.raw_properties.clear();
         let messages = header.messages(body, timing, self.session.born_host, &mut self.raw_properties)?;
         let is_delayed = matches!(timing.0, When::At(_) | When::After(_));
-        let delayed_id = is_delayed.then(|| properties::find_text(header.properties, UNIQUE_KEY).unwrap_or_default().into());
+        let delayed_id =
+            is_delayed.then(|| properties::find_text(header.properties, UNIQUE_KEY).unwrap_or_default().into());
         let token = SendToken { asker: frame.asker(), queue: header.queue, delayed_id };
         let drafts = messages.iter().map(|message| message::draft(header.topic, &self.raw_properties, message));
         match self.sends.stage(&mut self.client, header.topic, drafts, timing.0, token) {
@@ -129,7 +131,9 @@ impl Connection {
     #[inline]
     pub(crate) fn answer_sends(&mut self) {
         self.sends.take_outcomes(&mut self.client, |token, outcome| match (outcome, token.asker) {
-            (Ok(accepted), Some(opaque)) => write_accepted(self.output.buffer(), opaque, &token, &accepted, &self.session),
+            (Ok(accepted), Some(opaque)) => {
+                write_accepted(self.output.buffer(), opaque, &token, &accepted, &self.session)
+            }
             (Ok(_), None) => {}
             (Err(error), asker) => respond(&mut self.output, &self.session, asker, Err(error.into())),
         });

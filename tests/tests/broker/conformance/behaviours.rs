@@ -134,7 +134,7 @@ pub(super) fn silent_peer_is_closed_and_its_message_redelivered(protocol: &dyn P
 pub(super) fn connection_is_listed_and_an_operator_can_close_it(protocol: &dyn Protocol) {
     let broker = start(protocol, Settings::default());
     let api = Api::of(&broker);
-    api.add_user("app", "");
+    protocol.add_user(&api, "app");
     let _consumer = protocol.consumer(Login::user(protocol, &broker, "app", PASSWORD)).unwrap();
 
     let listed = eventually("the connection to be listed", || api.get("connections").get(0).cloned());
@@ -149,7 +149,7 @@ pub(super) fn connection_is_listed_and_an_operator_can_close_it(protocol: &dyn P
 
 pub(super) fn wrong_password_is_refused_and_logged(protocol: &dyn Protocol) {
     let broker = start(protocol, Settings::default());
-    Api::of(&broker).add_user("app", "");
+    protocol.add_user(&Api::of(&broker), "app");
     let publish_as =
         |user, password| protocol.publisher(Login::user(protocol, &broker, user, password))?.publish(b"", &[]);
 
@@ -164,7 +164,7 @@ pub(super) fn wrong_password_is_refused_and_logged(protocol: &dyn Protocol) {
 pub(super) fn publishing_and_consuming_need_permission(protocol: &dyn Protocol) {
     let broker = Broker::start();
     let api = Api::of(&broker);
-    api.add_user("app", "");
+    protocol.add_user(&api, "app");
     api.permit("app", [""; 3]);
     let app = Login::user(protocol, &broker, "app", PASSWORD);
 

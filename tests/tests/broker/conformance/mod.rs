@@ -39,3 +39,17 @@ conformance! {
         topic_holds_a_message_until_its_delivery_time,
     ]
 }
+
+// It has no exchanges, no flag for a redelivery and no heartbeat interval. `remoting/` tests its ways of doing the rest.
+conformance! {
+    rocketmq: RocketMq;
+    [
+        confirmed_message_survives_a_crash,
+        acknowledged_message_is_not_delivered_again_after_a_restart,
+        connection_is_listed_and_an_operator_can_close_it,
+        wrong_password_is_refused_and_logged,
+        publishing_and_consuming_need_permission,
+        message_over_the_size_limit_is_refused,
+        large_messages_pass_through_a_small_memory_budget,
+    ]
+}

@@ -5,6 +5,7 @@ mod client;
 mod inbox;
 mod message;
 pub(crate) mod pki;
+pub(crate) mod remoting;
 pub(crate) mod stomp;
 mod table;
 pub(crate) mod wire;

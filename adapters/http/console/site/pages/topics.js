@@ -89,6 +89,7 @@ const Summary = ({ topic }) => html`
     <${Card} title="Details" actions=${link(to.queue(topic.vhost, topic.name), "Consumers and bindings")}><${Facts} of=${[
       ["Vhost", topic.vhost],
       ["Keeps", retention(topic)],
+      ["Partitions", count(topic.partitions)],
       ["First offset", count(topic.first_offset)],
       ["Next offset", count(topic.next_offset)],
       ["Confirms", topic.flush === "sync" ? "once it is on the disk" : "before it is on the disk"],

@@ -6,6 +6,7 @@
 mod amqp;
 mod grpc;
 mod mqtt;
+mod rocketmq;
 mod stomp;
 
 use std::collections::BTreeMap;
@@ -17,10 +18,11 @@ use serde_json::json;
 pub(super) use self::amqp::Amqp;
 pub(super) use self::grpc::Grpc;
 pub(super) use self::mqtt::Mqtt;
+pub(super) use self::rocketmq::RocketMq;
 pub(super) use self::stomp::Stomp;
 use crate::support::api::Api;
 
-pub(super) const ALL: [&dyn Protocol; 4] = [&Amqp, &Mqtt, &Stomp, &Grpc];
+pub(super) const ALL: [&dyn Protocol; 5] = [&Amqp, &Mqtt, &Stomp, &Grpc, &RocketMq];
 
 pub(super) const EXCHANGE: &str = "amq.topic";
 pub(super) const ROUTING_KEY: &str = "orders";
@@ -38,6 +40,11 @@ pub(super) trait Protocol {
 
     /// Connects, and subscribes to the inbox with manual acknowledgements.
     fn consumer(&self, login: Login) -> Outcome<Box<dyn Consumer>>;
+
+    /// Adds a user who logs in with the tests' password.
+    fn add_user(&self, api: &Api, name: &str) {
+        api.add_user(name, "");
+    }
 
     fn create_inbox(&self, broker: &Broker) {
         let api = Api::of(broker);
