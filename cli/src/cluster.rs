@@ -108,19 +108,17 @@ fn describe(cluster: &Json) -> String {
         return "This node runs alone. A cluster's nodes are started with --node-id, --cluster and --peers.".into();
     }
     let groups = cluster["groups"].rows();
-    let mut nodes =
-        Table::new(&[&[">ID", "NAME", "ADDRESS", "STATE", ">LEADS", ">REPLICAS"][..], &nodes::TITLES].concat());
+    let titles = [">ID", "NAME", "ADDRESS", "STATE", ">LEADS", ">REPLICAS"];
+    let mut nodes = Table::new(&[&titles[..], &nodes::TITLES, &[">CLOCK", ">LEVEL"]].concat());
     for node in cluster["nodes"].rows() {
         let id = &node["id"];
         let leads = groups.iter().filter(|group| group["leader"] == *id).count().to_string();
         let replicas = groups.iter().filter(|group| group["members"].rows().contains(id)).count().to_string();
-        let state = match node["clock_offset_ms"].as_i64().unwrap_or(0) / 1000 {
-            _ if node["running"] != true => "down".into(),
-            -1..=1 => "running".into(),
-            seconds => format!("running, clock {seconds:+} s"),
-        };
+        let state = if node["running"] == true { "running" } else { "down" }.into();
+        let clock = node["clock_offset_ms"].as_f64().map_or("-".into(), |ms| format!("{:+.1} s", ms / 1000.0));
         let cells = [plain(id), node.text("name").into(), node.text("address").into(), state, leads, replicas];
-        nodes.row(cells.into_iter().chain(nodes::cells(&node["resources"])));
+        let last = [clock, plain(&node["feature_level"])];
+        nodes.row(cells.into_iter().chain(nodes::cells(&node["resources"])).chain(last));
     }
     let mut table = Table::new(&["GROUP", "STATE", "LEADER", "MEMBERS", "DOWN", "CATCHING UP", ">TERM", ">COMMITTED"]);
     for group in groups {

@@ -77,7 +77,7 @@ impl Queues {
 }
 
 pub(crate) fn is_stuck(queue: &Json) -> bool {
-    matches!(state(queue), "stopped" | "redelivering" | "dead-lettering" | "unread" | "stalled")
+    matches!(state(queue), "stopped" | "down" | "minority" | "redelivering" | "dead-lettering" | "unread" | "stalled")
 }
 
 /// Classifies a queue by whether its messages move. The console uses the same words.

@@ -24,6 +24,9 @@ impl Status {
         if !may_monitor && api.get("health/checks/alarms").is_err() {
             alarms.push("publishers are blocked, because a disk is nearly full or memory is short".into());
         }
+        if api.get("health/checks/is-in-service").is_err() {
+            alarms.push("this node serves no clients: it is stopping, or reaches no majority of its cluster".into());
+        }
         let stopped = queues.rows().iter().filter(|queue| queue["fault"].is_string());
         alarms.extend(stopped.map(|queue| format!("{} has stopped: {}", queue.text("name"), queue.text("fault"))));
         for queue in queues.rows().iter().filter(|queue| queue.number("messages_damaged") > 0) {

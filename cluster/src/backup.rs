@@ -50,7 +50,10 @@ async fn hold(state: &NodeState, shard: ShardId) -> io::Result<Connection> {
     let leaders = statuses
         .iter()
         .filter_map(|status| Some((status.of(Some(shard)).filter(|it| it.is_leader)?.term, status.member)));
-    let (_, leader) = leaders.max().ok_or_else(|| io::Error::other(format!("shard {shard} has no leader")))?;
+    let (_, leader) = leaders.max().ok_or_else(|| {
+        let nodes: Vec<_> = state.membership().members_of(Some(shard)).into_iter().map(node_of).collect();
+        io::Error::other(format!("shard {shard}, which is on the nodes {nodes:?}, has no leader"))
+    })?;
     let mut connection = if leader == state.peers.member {
         let (near, far) = tokio::io::duplex(1 << 20);
         let node = state.node.clone();

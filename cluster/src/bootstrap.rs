@@ -14,17 +14,19 @@ use crate::types::blocking;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const WARN_INTERVAL: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const LOST_MAJORITY: &str =
+    "If most nodes have lost their data, stop all, and run `crossdock cluster recover` on one that has kept it";
 
 /// Returns once the membership lists this node with its current address.
 pub(crate) async fn run(state: Arc<NodeState>) {
     let own = state.peers.member;
-    let mut last_warning = Instant::now();
+    let mut next_warning = Instant::now() + WARN_INTERVAL / 4;
     let address = &state.settings.peers[&state.settings.node];
     while state.membership().nodes.get(&node_of(own)).is_none_or(|known| known.id != own || known.address != *address) {
         match try_to_join(&state, address).await {
             Err(error) => return state.node.fail(error.to_string()),
-            Ok(awaited) if last_warning.elapsed() >= WARN_INTERVAL => {
-                last_warning = Instant::now();
+            Ok(awaited) if Instant::now() >= next_warning => {
+                next_warning = Instant::now() + WARN_INTERVAL;
                 tracing::warn!("this node is waiting for {awaited}");
             }
             Ok(_) => {}
@@ -78,6 +80,9 @@ async fn try_to_join(state: &NodeState, address: &str) -> io::Result<String> {
             propose_bootstrap(state).await?;
         }
     }
+    if state.membership().nodes.is_empty() && others.iter().all(|other| !other.has_log) == has_log {
+        return Ok(format!("the cluster to be bootstrapped. {LOST_MAJORITY}"));
+    }
     Ok("the cluster to be bootstrapped".into())
 }
 
@@ -96,13 +101,23 @@ async fn propose_bootstrap(state: &NodeState) -> io::Result<()> {
 }
 
 impl NodeState {
-    /// Adds another node to the membership, unless a different member with its node id is running.
+    /// Adds another node to the membership. It replaces a member with its node id only if that loses nothing.
     pub(crate) async fn handle_join(&self, member: MemberId, address: String) -> io::Result<()> {
         let membership = self.membership();
         match membership.nodes.get(&node_of(member)) {
             Some(known) if known.id == member && known.address == address => Ok(()),
             Some(known) if known.id != member && known.session_epoch.is_some() => {
                 Err(io::Error::other(format!("a node with this id is running at {}", known.address)))
+            }
+            // An empty data folder may as well be a mistyped path, or a volume that is not mounted.
+            Some(known)
+                if known.id != member
+                    && let Err(loss) = self.node.broker().admin().check_removal(node_of(member)) =>
+            {
+                Err(io::Error::other(format!(
+                    "{loss}. Start it with its old data folder, or give those up with `crossdock cluster remove {}`",
+                    node_of(member)
+                )))
             }
             _ => self.propose(Node::add_node_entry(member, address)).await,
         }

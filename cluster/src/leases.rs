@@ -82,6 +82,10 @@ impl NodeState {
         if *self.catalog.is_handing_over.borrow() || !has_quorum(&self.catalog.metrics(), QUORUM_TIMEOUT) {
             return Err(io::Error::other("this node does not lead the catalog"));
         }
+        // The majority may have gone since it last answered.
+        timeout(QUORUM_TIMEOUT, self.catalog.raft.get_read_log_id(ReadPolicy::ReadIndex))
+            .await?
+            .map_err(io::Error::other)?;
         let before = self.membership();
         let written = self.catalog.raft.client_write(Payload(entry)).await.map_err(io::Error::other)?.log_id;
         let term = self.catalog.metrics().current_term;

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::Settings;
 use crate::state_machine::{Catalog, Shard, StateMachine};
 use crate::types::blocking;
-use crate::wal::Wal;
+use crate::wal::{self, Wal};
 
 /// All that one node has, as a single node's data folder. The node's own files are unchanged until [`Self::adopt`].
 pub struct Salvage {
@@ -22,6 +22,8 @@ pub struct Salvage {
     pub nodes: usize,
     /// The queues of which this node has no replica, each with its vhost. They are empty in the salvage.
     pub queues_elsewhere: Vec<(String, String)>,
+    /// What is wrong with each damaged Raft log. The salvage has what lies before the damage.
+    pub damaged_logs: Vec<String>,
 }
 
 impl Salvage {
@@ -37,10 +39,13 @@ impl Salvage {
         let copy = format!("{}/", stopped.copy.display());
         let without_copy = |error: io::Error| io::Error::new(error.kind(), error.to_string().replace(&copy, ""));
         let node = blocking(move || Node::open(options, node_options)).await.map_err(without_copy)?;
-        let exported = export(&node).await.map_err(without_copy);
+        let mut damage = Vec::new();
+        let exported = export(&node, &mut damage).await.map_err(without_copy);
+        let damaged_logs = damage.into_iter().map(|error| without_copy(error).to_string()).collect();
         let _ = node.broker().stop().await;
         let (path, queues_elsewhere) = exported?;
-        Ok(Some(Self { node: stopped, path, nodes: node.membership().borrow().nodes.len(), queues_elsewhere }))
+        let nodes = node.membership().borrow().nodes.len();
+        Ok(Some(Self { node: stopped, path, nodes, queues_elsewhere, damaged_logs }))
     }
 
     /// The data folder, which lasts as long as this does.
@@ -54,8 +59,8 @@ impl Salvage {
     }
 }
 
-async fn export(node: &Node) -> io::Result<(PathBuf, Vec<(String, String)>)> {
-    replay(node, None).await?;
+async fn export(node: &Node, damage: &mut Vec<io::Error>) -> io::Result<(PathBuf, Vec<(String, String)>)> {
+    replay(node, None, damage).await?;
     let membership = node.membership().borrow().clone();
     if membership.nodes.is_empty() {
         return Err(io::Error::other("the node has never joined its cluster, and holds nothing"));
@@ -63,7 +68,7 @@ async fn export(node: &Node) -> io::Result<(PathBuf, Vec<(String, String)>)> {
     let (mut shards, mut elsewhere) = (Vec::new(), Vec::new());
     for shard in membership.replicated_shards() {
         let files =
-            if node.has_replica(shard) { Some(checkpoint(replay(node, Some(shard)).await?).await?) } else { None };
+            if node.has_replica(shard) { Some(checkpoint(replay(node, Some(shard), damage).await?).await?) } else { None };
         if files.as_ref().is_none_or(|files| files.applied_state.is_empty()) {
             elsewhere.extend(node.queues_on(shard));
         }
@@ -74,17 +79,25 @@ async fn export(node: &Node) -> io::Result<(PathBuf, Vec<(String, String)>)> {
     Ok((blocking(move || node.export(shards)).await?, elsewhere))
 }
 
-async fn replay(node: &Node, shard: Option<ShardId>) -> io::Result<StateMachine> {
+async fn replay(node: &Node, shard: Option<ShardId>, damage: &mut Vec<io::Error>) -> io::Result<StateMachine> {
     let node = node.clone();
-    let (wal, machine) = blocking(move || {
-        let wal = Wal::open(node.log_directory(shard)?, u64::MAX)?;
+    let (wal, machine, problem) = blocking(move || {
+        let folder = node.log_directory(shard)?;
+        let (wal, problem) = match Wal::open(folder.clone(), u64::MAX) {
+            Err(problem) if problem.kind() == io::ErrorKind::InvalidData => {
+                wal::cut_at_damage(&folder)?;
+                (Wal::open(folder, u64::MAX)?, Some(problem))
+            }
+            opened => (opened?, None),
+        };
         let machine = match shard {
             None => StateMachine::Catalog(Arc::new(Catalog::open(node)?)),
             Some(shard) => StateMachine::Shard(Arc::new(Mutex::new(Shard::new(node.replica(shard)?, wal.clone())?))),
         };
-        Ok((wal, machine))
+        Ok((wal, machine, problem))
     })
     .await?;
+    damage.extend(problem);
     wal.close().await;
     while let next = machine.applied().last_log_id.next_index()
         && next < wal.last_log_id().next_index()

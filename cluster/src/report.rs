@@ -12,9 +12,8 @@ impl NodeState {
         let own = self.peers.member;
         let mut statuses = self.gossip.all_recent();
         if statuses.iter().any(|status| status.caller_was_removed) || membership.removed.contains(&own) {
-            return self
-                .node
-                .fail("this node has been removed from its cluster: empty its data folder to add it again".into());
+            let advice = "`crossdock cluster recover` reads what its data folder holds, and an empty folder joins again";
+            return self.node.fail(format!("this node has been removed from its cluster, or replaced: {advice}"));
         }
         if let Some(level) = statuses.iter().map(|status| status.level).find(|&level| level > self.settings.level) {
             return self.node.fail(format!(
@@ -63,6 +62,9 @@ impl NodeState {
                         self.node.set_leader(shard, node_of(leader));
                     }
                 }
+            }
+            if group.members.is_empty() {
+                group.members = membership.members_of(shard).into_iter().map(node_of).collect();
             }
             report.groups.push(group);
         }

@@ -134,7 +134,12 @@ async fn serve(config: Config) -> Result<()> {
         tokio::select! {
             _ = terminate.recv() => Ok(()),
             _ = interrupt.recv() => Ok(()),
-            failure = broker.failure() => Err(failure).context("stopping at once; all that was confirmed is safe"),
+            failure = broker.failure() => match failure {
+                // A cluster's reasons come this way too, and are no failure of the store.
+                crossdock_core::Error::Storage(reason) => Err(anyhow::Error::msg(reason)),
+                other => Err(other.into()),
+            }
+            .context("stopping at once; all that was confirmed is safe"),
         }
     });
     tokio::select! {

@@ -114,7 +114,7 @@ impl Connection {
             if frame.is_response() {
                 self.questions.answer(frame.opaque, &input[..len]);
             } else {
-                self.login.check(&frame, &self.client).map_err(|refusal| Fault::Refused(frame.opaque, refusal))?;
+                self.login.check(&frame, &self.client).map_err(Fault::Refused)?;
                 if let Some(preparation) = self.dispatch(frame) {
                     return Ok(Step::Run(preparation));
                 }
@@ -172,13 +172,6 @@ fn write(output: &mut Output, session: &Session, kind: Kind, opaque: i32, reply:
             messages.iter().for_each(|message| message.write(output, topic, session));
             output.count_delivery(len);
         }
-    }
-}
-
-/// Answers the request that has ended a connection.
-pub(crate) fn explain_close(end: End<Fault>, out: &mut Vec<u8>) {
-    if let End::Fault(Fault::Refused(opaque, refusal)) = end {
-        Reply::from(refusal).write_header(out, Kind::Response, opaque, 0);
     }
 }
 
@@ -249,14 +242,17 @@ impl Protocol for Connection {
 
     async fn close(mut self, end: End<Fault>, socket: &mut Socket) {
         match &end {
-            End::Fault(Fault::Malformed(problem) | Fault::Refused(_, Refusal { remark: problem, .. })) => {
+            End::Fault(Fault::Malformed(problem) | Fault::Refused(Refusal { remark: problem, .. })) => {
                 self.client.log_error("closing a RocketMQ connection", problem);
             }
             End::Fault(Fault::Evicted) | End::Closed | End::Lost(_) | End::TimedOut => {}
         }
         let _ = tokio::time::timeout(LAST_CALLS_TIMEOUT, self.wind_up()).await;
-        explain_close(end, self.output.buffer());
-        socket.output = self.output;
+        socket.output = std::mem::take(&mut self.output);
+        drop(self);
+        if let End::Fault(Fault::Refused(refusal)) = end {
+            crate::refused::refuse_all(&refusal, socket).await;
+        }
     }
 
     fn release_buffers(&mut self) {

@@ -69,8 +69,8 @@ impl From<Error> for Refusal {
 #[derive(Debug)]
 pub(crate) enum Fault {
     Malformed(String),
-    /// The request with this `opaque` gets the refusal first.
-    Refused(i32, Refusal),
+    /// The request at hand gets the refusal first.
+    Refused(Refusal),
     Evicted,
 }
 

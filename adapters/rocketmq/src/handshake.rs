@@ -9,8 +9,9 @@ use crossdock_core::{Broker, ClientInfo, End, Handshake, Heartbeat, Identity, LA
 use crate::Listener;
 use crate::auth::{self, Login};
 use crate::codec::frame::{self, Frame};
-use crate::connection::{Connection, explain_close};
+use crate::connection::Connection;
 use crate::fault::{Code, Fault, Refusal};
+use crate::refused::refuse_all;
 
 /// As in RocketMQ. Clients send a heartbeat, or ask for their routes, every 30 seconds.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -22,7 +23,6 @@ pub(crate) struct RemotingHandshake {
 pub(crate) struct Greeting {
     login: Login,
     identity: Identity,
-    opaque: i32,
     info: ClientInfo,
 }
 
@@ -69,22 +69,22 @@ impl Handshake for RemotingHandshake {
         }
         let login = Login::by(&first, peer, broker, &self.listener.settings).await;
         drop(room);
-        let (login, identity) = login.map_err(|refusal| Fault::Refused(first.opaque, refusal))?;
+        let (login, identity) = login.map_err(Fault::Refused)?;
         let mut info = ClientInfo::new("RocketMQ remoting", peer.clone());
         info.mechanism = Some(login.mechanism);
         info.properties.insert("platform".into(), first.language[..first.language.floor_char_boundary(64)].into());
-        Ok(Greeting { login, identity, opaque: first.opaque, info })
+        Ok(Greeting { login, identity, info })
     }
 
     async fn open(&mut self, greeting: Greeting, _: &Peer, broker: &Broker) -> Result<(Connection, Heartbeat), Fault> {
-        let Greeting { login, identity, opaque, info } = greeting;
+        let Greeting { login, identity, info } = greeting;
         let peer = info.peer.clone();
         let opened = broker
             .open(identity, login.vhost(), info)
             .and_then(|it| Connection::new(it, login, &peer, self.listener.clone()));
         // A client would take "no such topic" for a missing vhost as leave to create the topic.
         let connection = opened
-            .map_err(|error| Fault::Refused(opaque, Refusal::recode(error, Code::NoTopic, Code::NoPermission)))?;
+            .map_err(|error| Fault::Refused(Refusal::recode(error, Code::NoTopic, Code::NoPermission)))?;
         Ok((connection, Heartbeat::new(Duration::ZERO, IDLE_TIMEOUT)))
     }
 
@@ -93,6 +93,8 @@ impl Handshake for RemotingHandshake {
         if let End::Fault(Fault::Malformed(problem)) = &end {
             broker.log_peer_error(peer, "refusing a RocketMQ connection", problem);
         }
-        explain_close(end, socket.output.buffer());
+        if let End::Fault(Fault::Refused(refusal)) = end {
+            refuse_all(&refusal, socket).await;
+        }
     }
 }

@@ -17,6 +17,7 @@ mod names;
 mod notices;
 mod outbound;
 mod produce;
+mod refused;
 mod route;
 mod session;
 

@@ -24,6 +24,7 @@ use tokio::time::{Instant, timeout};
 
 use self::contents::{Contents, FileInfo, Place, Slot};
 use self::format::{FILE_HEADER_LEN, FileHeader, Framed, Record, damaged, file_name};
+pub(crate) use self::recover::cut_at_damage;
 use self::writer::{Change, Writer};
 use crate::types::{self, Entry, LogId, Vote, blocking};
 

@@ -8,14 +8,51 @@ use super::contents::{Contents, FileInfo};
 use super::format::{FILE_HEADER_LEN, FileHeader, Framed, damaged, file_name};
 use crate::types;
 
-const ADVICE: &str = "empty this node's data folder and start it again, so that the other nodes refill it";
+const ADVICE: &str = "empty this node's data folder and start it again, so that the other nodes refill it. If they are \
+                      lost, run `crossdock cluster recover` instead";
+
+fn file_numbers(folder: &Folder) -> io::Result<Vec<u64>> {
+    let mut numbers: Vec<u64> =
+        folder.list()?.iter().filter_map(|(name, _)| name.strip_suffix(".wal")?.parse().ok()).collect();
+    numbers.sort_unstable();
+    Ok(numbers)
+}
+
+/// Drops the first damaged record and all that follows it. A file is replaced and not changed, since it may be a hard
+/// link to the original. Blocks.
+pub(crate) fn cut_at_damage(folder: &Folder) -> io::Result<()> {
+    let mut contents = Contents::default();
+    let mut is_cut = false;
+    for number in file_numbers(folder)? {
+        let name = file_name(number);
+        let is_damaged = is_cut
+            || match replay(folder, number, false, &mut contents) {
+                Err(error) if error.kind() != io::ErrorKind::InvalidData => return Err(error),
+                outcome => outcome.is_err(),
+            };
+        if !is_damaged {
+            continue;
+        }
+        let file = folder.open(&name)?.ok_or(io::ErrorKind::NotFound)?;
+        let bytes = file.read_vec(0, file.len()? as usize)?;
+        let previous = contents.files.last_key_value().map(|(_, previous)| previous.len);
+        let header = FileHeader::decode(&bytes).ok().filter(|it| previous.is_none_or(|len| len == it.previous_len));
+        let mut end = FILE_HEADER_LEN;
+        while let Some(record) = header.as_ref().and_then(|it| Framed::find(&bytes[end..], end as u64, it.salt)) {
+            end += record.len();
+        }
+        folder.remove(&name)?;
+        if !std::mem::replace(&mut is_cut, true) && end > FILE_HEADER_LEN {
+            folder.create(&name, |file| file.write_at(0, &bytes[..end]))?;
+        }
+    }
+    Ok(())
+}
 
 /// Afterwards all that the contents name is fsynced. Blocks.
 pub(super) fn recover(folder: &Folder) -> io::Result<Contents> {
     folder.remove_unfinished()?;
-    let mut numbers: Vec<u64> =
-        folder.list()?.iter().filter_map(|(name, _)| name.strip_suffix(".wal")?.parse().ok()).collect();
-    numbers.sort_unstable();
+    let numbers = file_numbers(folder)?;
     // A crash can undo the removal of one purged file and not that of the next.
     let (leftovers, numbers) =
         numbers.split_at(numbers.windows(2).rposition(|pair| pair[0] + 1 < pair[1]).map_or(0, |at| at + 1));

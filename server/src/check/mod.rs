@@ -40,6 +40,9 @@ impl Check {
         let folder = Config::load(&ServeFlags::for_data_dir(self.config, self.data_dir))?.options()?.data_dir;
         #[cfg(feature = "cluster")]
         if let Some(node) = crate::cluster::recover::salvage(&folder).with_context(|| cannot_check(&folder))? {
+            if !node.damaged_logs.is_empty() {
+                bail!("the data folder is damaged: {}", node.damaged_logs.join("\n"));
+            }
             return check_node(node.path(), self.repair, self.json);
         }
         let mut findings = with_progress_bar(check::verify, "reading", &folder)?;
@@ -70,7 +73,9 @@ fn check_node(copy: &Path, wants_repair: bool, json: bool) -> Result<()> {
     const ADVICE: &str =
         "a cluster's node is repaired by starting it with an empty data folder, which the others refill";
     let findings = with_progress_bar(check::verify, "reading", copy)?;
-    writeln!(stdout(), "{}", if json { format!("{:#}", to_json(&findings, false)) } else { to_text(&findings) })?;
+    let report = if json { format!("{:#}", to_json(&findings, false)) } else { to_text(&findings) };
+    // The user knows the files by their place in the node's own folder.
+    writeln!(stdout(), "{}", report.replace(&copy.display().to_string(), "cluster"))?;
     match (findings.is_sound(), wants_repair) {
         (true, _) => Ok(()),
         (false, true) => bail!("nothing is changed: {ADVICE}"),

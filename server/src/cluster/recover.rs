@@ -38,6 +38,10 @@ pub(crate) fn run(flags: Recover, prints_json: bool) -> Result<()> {
             text += "\n";
         }
     }
+    for problem in &salvage.damaged_logs {
+        let problem = problem.split(": empty this node's").next().unwrap_or_default();
+        text += &format!("All that a Raft log holds after this is lost: {problem}\n");
+    }
     if !findings.is_sound() {
         text += "Some of its messages are damaged. Run `crossdock check` afterwards.\n";
     }

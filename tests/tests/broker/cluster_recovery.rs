@@ -102,7 +102,7 @@ fn flipped_bit_in_a_raft_log_is_named_by_check_and_by_the_node() {
     let client = Client::connect(&nodes[0]);
     client.queue("jobs", table! {});
     nodes[1].kill();
-    for text in [str::from_utf8(TEXT).unwrap(), "later", "latest"] {
+    for text in ["earlier", str::from_utf8(TEXT).unwrap(), "later", "latest"] {
         client.send("jobs", [text]);
     }
     nodes[0].kill();
@@ -122,4 +122,48 @@ fn flipped_bit_in_a_raft_log_is_named_by_check_and_by_the_node() {
     assert!(on_folder(&nodes[0], &["check"]).fail().contains(name));
     assert!(nodes[0].failed_start().output.contains(name));
     assert_eq!(fs::read(&path).unwrap(), bytes);
+
+    assert!(on_folder(&nodes[0], &["cluster", "recover", "--yes"]).succeed().contains(name));
+    nodes[0].settings = Settings::default();
+    nodes[0].resume();
+    assert_eq!(Client::connect(&nodes[0]).drain("jobs"), ["earlier"]);
+}
+
+#[test]
+fn empty_data_folder_does_not_replace_the_only_replica_of_a_queue() {
+    let mut nodes = plain_cluster();
+    let client = Client::connect(&nodes[0]);
+    client.queue("lone", table! { "x-quorum-initial-group-size" => 1 });
+    client.send("lone", ["precious"]);
+    let holder = crate::cluster::leader_of("lone", &nodes[0]);
+    let other = (holder + 1) % 3;
+    nodes[holder].terminate();
+    eventually_eq(|| Api::of(&nodes[other]).get("queues/%2F/lone")["state"].clone(), "down");
+
+    let place = TempDir::new().unwrap();
+    fs::rename(nodes[holder].data_dir(), place.path().join("real")).unwrap();
+    nodes[holder].launch();
+    nodes[holder].await_log(&["only replica", "'lone'", "cluster remove"]);
+    nodes[holder].kill();
+    fs::remove_dir_all(nodes[holder].data_dir()).unwrap();
+    fs::rename(place.path().join("real"), nodes[holder].data_dir()).unwrap();
+    nodes[holder].resume();
+    assert_eq!(Client::connect(&nodes[other]).drain("lone"), ["precious"]);
+}
+
+#[test]
+fn change_that_is_asked_for_just_after_the_majority_has_gone_does_not_happen_when_it_returns() {
+    let mut nodes = plain_cluster();
+    let api = Api::of(&nodes[0]);
+    let leader = crossdock_tests::eventually("a leader", || api.get("cluster")["groups"][0]["leader"].as_u64());
+    let leader = leader as usize - 1;
+    let others = [(leader + 1) % 3, (leader + 2) % 3];
+    others.iter().for_each(|&other| nodes[other].kill());
+    assert_eq!(Api::of(&nodes[leader]).call("PUT", "vhosts/late", json!({})).0, 503);
+    assert!(CommandLine::at(&nodes[leader], &["status"]).fail().contains("no majority"));
+
+    nodes[others[0]].resume();
+    let api = Api::of(&nodes[others[0]]);
+    api.put("vhosts/later", json!({}));
+    assert_eq!(api.column("vhosts", "name"), json!(["/", "later"]));
 }

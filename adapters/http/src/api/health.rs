@@ -67,7 +67,9 @@ pub(crate) async fn aliveness(caller: Caller) -> Result<Response> {
 }
 
 fn check_in_service(admin: &Admin) -> Result<Response> {
-    check_response(admin.node().is_stopping.then_some("the broker is stopping"), json!({}))
+    let node = admin.node();
+    let reason = if node.is_cut_off { "the node reaches no majority of its cluster" } else { "the broker is stopping" };
+    check_response(node.is_stopping.then_some(reason), json!({}))
 }
 
 pub(crate) async fn leaders(caller: Caller) -> Result<Response> {

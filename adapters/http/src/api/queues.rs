@@ -44,7 +44,14 @@ impl Row for QueueReport {
         fields.put("arguments", AsJson(&self.spec.arguments));
         fields.put("exclusive", self.spec.exclusive);
         super::cluster::write_replicas(fields, self.replicas.as_ref());
-        fields.put("state", if self.fault.is_some() { "stopped" } else { "running" });
+        let state = match &self.replicas {
+            _ if self.fault.is_some() => "stopped",
+            Some(replicas) if replicas.leader.is_some() => "running",
+            Some(replicas) if replicas.online.is_empty() && !replicas.members.is_empty() => "down",
+            Some(replicas) if 2 * replicas.online.len() < replicas.members.len() => "minority",
+            _ => "running",
+        };
+        fields.put("state", state);
         fields.put_some("fault", self.fault.as_ref());
         fields.put("messages_damaged", self.damaged);
         fields.put("policy", self.policy.as_ref().map(|policy| &policy.name));

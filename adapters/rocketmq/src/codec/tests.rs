@@ -44,7 +44,7 @@ fn framed(encoding: u8, header: &[u8], body: &[u8]) -> Vec<u8> {
 }
 
 fn as_binary(frame: &Frame<'_>) -> Vec<u8> {
-    let pair = |(name, value): &(_, _)| [sized::<2>(str::as_bytes(name)), sized::<4>(str::as_bytes(value))].concat();
+    let pair = |(name, value): &(&str, &str)| [sized::<2>(str::as_bytes(name)), sized::<4>(str::as_bytes(value))].concat();
     let pairs: Vec<_> = frame.fields.iter().flat_map(|(name, value)| pair(&(&**name, &**value))).collect();
     let numbers = [&(frame.code as i16).to_be_bytes()[..], &[7, 2, 3], &frame.opaque.to_be_bytes(), &[0; 4]].concat();
     framed(1, &[numbers, sized::<4>(frame.remark.as_bytes()), sized::<4>(&pairs)].concat(), &frame.body)

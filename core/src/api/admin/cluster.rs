@@ -48,13 +48,16 @@ impl Admin {
         queues
     }
 
-    /// Permanently removes a stopped node from the cluster. Its replicas are rebuilt on the other nodes. This is refused
-    /// unless each of [`Self::queues_only_on`] was empty when last heard of.
-    pub async fn remove_node(&self, id: u8) -> Result<()> {
+    /// Fails if the node has the only replica of a queue. One that was empty when last heard of may not be so now.
+    pub fn check_removal(&self, id: u8) -> Result<()> {
         let queues = self.queues_only_on(id);
-        if queues.iter().any(|queue| queue.messages != Some(0)) {
-            return Err(Error::OnlyReplica { node: id, queues: list(&queues) });
-        }
+        if queues.is_empty() { Ok(()) } else { Err(Error::OnlyReplica { node: id, queues: list(&queues) }) }
+    }
+
+    /// Permanently removes a stopped node from the cluster, unless [`Self::check_removal`] fails. Its replicas are
+    /// rebuilt on the other nodes.
+    pub async fn remove_node(&self, id: u8) -> Result<()> {
+        self.check_removal(id)?;
         self.remove_node_losing_messages(id).await
     }
 

@@ -124,6 +124,8 @@ pub struct NodeReport {
     pub disk_is_low: bool,
     /// Whether the broker has begun to stop, its store has failed, or it is cut off from its cluster.
     pub is_stopping: bool,
+    /// Whether the node is out of touch with a majority of its cluster.
+    pub is_cut_off: bool,
 }
 
 impl Admin {
@@ -249,6 +251,7 @@ impl Admin {
             disk_free: health.free_bytes.load(Relaxed),
             disk_size: health.disk_size.get().copied().unwrap_or(0),
             disk_is_low: health.disk_is_low(),
+            is_cut_off: self.0.shards.lease().is_none(),
             is_stopping: self.0.sessions.is_closed()
                 || self.0.shards.lease().is_none()
                 || health.failed_with().is_some(),

@@ -114,7 +114,7 @@ fn checks_wait_for_a_sender_that_is_answering_and_go_to_another_once_it_is_gone(
     for _ in 0..6 {
         topic.publish_with(
             "half",
-            With { hold: Some(Hold::Half { producer: SENDER, check_after: 100 }), ..With::default() },
+            With { hold: Some(Hold::Half { producer: SENDER.into(), check_after: 100 }), ..With::default() },
         );
     }
     let mut first = await_checks(&mut topic, SENDER);

@@ -21,6 +21,8 @@ fn every_request_must_be_signed_with_the_current_secret() {
 
     unsigned_later.secret = None;
     unsigned_later.try_send(0, b"forged", &[]).assert_refused(16, "not signed");
+    unsigned_later.secret = Some("secret".into());
+    unsigned_later.try_send(0, b"a right guess", &[]).assert_refused(16, "not signed");
     assert!(unsigned_later.read().is_err(), "the connection is closed");
     api.put("users/shop/access-secret", json!({ "secret": "another" }));
     outdated.try_send(0, b"forged", &[]).assert_refused(16, "not signed");

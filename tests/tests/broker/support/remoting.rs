@@ -192,7 +192,7 @@ impl Remoting {
     /// Whether the broker has made such a request so far.
     pub(crate) fn was_asked(&mut self, code: i32) -> bool {
         self.call(106, &[], b"");
-        self.unread.iter().any(|frame| frame.header["flag"] != 1 && frame.code() == code.into())
+        self.unread.iter().any(|frame| frame.header["flag"] != 1 && frame.code() == i64::from(code))
     }
 
     #[track_caller]
