@@ -67,8 +67,11 @@ async fn export(node: &Node, damage: &mut Vec<io::Error>) -> io::Result<(PathBuf
     }
     let (mut shards, mut elsewhere) = (Vec::new(), Vec::new());
     for shard in membership.replicated_shards() {
-        let files =
-            if node.has_replica(shard) { Some(checkpoint(replay(node, Some(shard), damage).await?).await?) } else { None };
+        let files = if node.has_replica(shard) {
+            Some(checkpoint(replay(node, Some(shard), damage).await?).await?)
+        } else {
+            None
+        };
         if files.as_ref().is_none_or(|files| files.applied_state.is_empty()) {
             elsewhere.extend(node.queues_on(shard));
         }

@@ -12,7 +12,8 @@ impl NodeState {
         let own = self.peers.member;
         let mut statuses = self.gossip.all_recent();
         if statuses.iter().any(|status| status.caller_was_removed) || membership.removed.contains(&own) {
-            let advice = "`crossdock cluster recover` reads what its data folder holds, and an empty folder joins again";
+            let advice =
+                "`crossdock cluster recover` reads what its data folder holds, and an empty folder joins again";
             return self.node.fail(format!("this node has been removed from its cluster, or replaced: {advice}"));
         }
         if let Some(level) = statuses.iter().map(|status| status.level).find(|&level| level > self.settings.level) {

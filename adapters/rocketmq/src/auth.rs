@@ -33,9 +33,9 @@ fn is_signed_with(frame: &Frame<'_>, secret: &[u8]) -> bool {
     let Some(given) = frame.optional(SIGNATURE).and_then(|text| STANDARD.decode(text).ok()) else { return false };
     let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, secret);
     let mut fields: SmallVec<[_; 24]> = frame.fields.iter().filter(|(name, _)| name != SIGNATURE).collect();
-        fields.sort_unstable();
-        // Java's binary header repeats the fields of a send.
-        fields.dedup();
+    fields.sort_unstable();
+    // Java's binary header repeats the fields of a send.
+    fields.dedup();
     let is_right_without = |left_out: &[&str]| {
         let mut signature = hmac::Context::with_key(&key);
         fields

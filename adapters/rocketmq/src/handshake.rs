@@ -83,8 +83,8 @@ impl Handshake for RemotingHandshake {
             .open(identity, login.vhost(), info)
             .and_then(|it| Connection::new(it, login, &peer, self.listener.clone()));
         // A client would take "no such topic" for a missing vhost as leave to create the topic.
-        let connection = opened
-            .map_err(|error| Fault::Refused(Refusal::recode(error, Code::NoTopic, Code::NoPermission)))?;
+        let connection =
+            opened.map_err(|error| Fault::Refused(Refusal::recode(error, Code::NoTopic, Code::NoPermission)))?;
         Ok((connection, Heartbeat::new(Duration::ZERO, IDLE_TIMEOUT)))
     }
 

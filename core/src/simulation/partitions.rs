@@ -112,7 +112,9 @@ impl World {
     }
 
     fn lock(&mut self, name: &str, partitions: &[u16]) -> Vec<u16> {
-        self.machine.drive(self.client.topics().lock(TOPIC, GroupMember { name, ..MEMBER }, partitions.to_vec())).unwrap()
+        self.machine
+            .drive(self.client.topics().lock(TOPIC, GroupMember { name, ..MEMBER }, partitions.to_vec()))
+            .unwrap()
     }
 
     fn lag(&mut self) -> u64 {
@@ -143,7 +145,8 @@ impl World {
         let max = self.rng.usize(1..12);
         let pulled = self.pull(partition, start, max, Some(MEMBER));
         assert!(!pulled.is_moved);
-        let finished: Vec<_> = pulled.messages.iter().filter(|it| self.process(&it.message, it.retries, may_fail)).collect();
+        let finished: Vec<_> =
+            pulled.messages.iter().filter(|it| self.process(&it.message, it.retries, may_fail)).collect();
         if !may_fail || self.rng.u8(..4) > 0 {
             self.commit(partition, pulled.next);
             finished.iter().for_each(|found| self.finish(found.message.offset));
@@ -201,7 +204,7 @@ impl World {
 
 #[test]
 fn group_loses_and_repeats_nothing_whichever_way_its_members_consume() {
-    for seed in (0..12).chain([fastrand::u64(..)]) {
+    for seed in 0..24 {
         println!("seed {seed}");
         let mut world = World::new(seed, TopicSpec::default());
         let policy = RetryPolicy::new(1000, vec![50]).ok();

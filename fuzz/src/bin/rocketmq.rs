@@ -6,8 +6,9 @@ use crossdock_fuzz::{contents, run_session};
 use crossdock_rocketmq::{RocketMq, Settings};
 
 /// The requests that a mutation would rarely find.
-const CODES: [i32; 24] =
-    [10, 310, 320, 11, 12, 14, 15, 17, 29, 33, 34, 36, 37, 41, 105, 202, 208, 222, 309, 325, 370, 400, 200_050, 200_051];
+const CODES: [i32; 24] = [
+    10, 310, 320, 11, 12, 14, 15, 17, 29, 33, 34, 36, 37, 41, 105, 202, 208, 222, 309, 325, 370, 400, 200_050, 200_051,
+];
 
 /// What most requests need. The fuzzer's own fields come first, and so replace these.
 const FIELDS: &str = r#""topic":"t","b":"t","consumerGroup":"g","group":"g","queueId":"0","e":"0","queueOffset":"0""#;

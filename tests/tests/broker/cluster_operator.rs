@@ -135,7 +135,7 @@ fn alarm_of_one_node_is_shown_by_all_and_blamed_on_that_one() {
     let status = CommandLine::at(&nodes[0], &["status"]).start().wait();
     assert!(status.stderr.contains(NAMES[2]) && !status.stderr.contains(NAMES[0]), "{}", status.stderr);
     for shown in [String::from_utf8(status.stdout).unwrap(), CommandLine::at(&nodes[0], &["cluster"]).succeed()] {
-        let has_sizes = |name| shown.lines().any(|line| line.contains(name) && line.ends_with('B'));
+        let has_sizes = |name| shown.lines().any(|line| line.contains(name) && line.matches("iB").count() == 3);
         assert!(NAMES.into_iter().all(has_sizes), "{shown}");
     }
 }

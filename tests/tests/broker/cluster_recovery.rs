@@ -1,7 +1,10 @@
 //! Backing a cluster up, checking a node's folder, and running a survivor alone.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
 use std::path::Path;
+use std::time::Duration;
 
 use crossdock_tests::{Broker, CommandLine, Settings, eventually_eq, resume_all, stopped_cluster};
 use serde_json::json;
@@ -19,10 +22,11 @@ fn fill(node: &Broker) {
     Api::of(node).add_user("app", "management");
     for queue in QUEUES {
         client.bound_queue(queue, "amq.fanout", "");
-        client.send(queue, numbered(0..50));
+        client.send(queue, numbered(0..49));
         client.get(queue).unwrap().ack();
+        // This confirm covers the acknowledgement, which is in the same log.
+        client.send(queue, numbered(49..50));
     }
-    client.await_disk();
 }
 
 #[track_caller]
@@ -159,8 +163,12 @@ fn change_that_is_asked_for_just_after_the_majority_has_gone_does_not_happen_whe
     let leader = leader as usize - 1;
     let others = [(leader + 1) % 3, (leader + 2) % 3];
     others.iter().for_each(|&other| nodes[other].kill());
-    assert_eq!(Api::of(&nodes[leader]).call("PUT", "vhosts/late", json!({})).0, 503);
-    assert!(CommandLine::at(&nodes[leader], &["status"]).fail().contains("no majority"));
+    let mut caller = TcpStream::connect(nodes[leader].address("http")).unwrap();
+    let guest = "Authorization: Basic Z3Vlc3Q6Z3Vlc3Q=";
+    write!(caller, "PUT /api/vhosts/late HTTP/1.1\r\nHost: localhost\r\n{guest}\r\nContent-Length: 0\r\n\r\n").unwrap();
+    caller.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    assert!(BufReader::new(caller).lines().next().unwrap().unwrap().contains("503"));
+    assert!(CommandLine::at(&nodes[leader], &["status"]).start().wait().stderr.contains("no majority"));
 
     nodes[others[0]].resume();
     let api = Api::of(&nodes[others[0]]);

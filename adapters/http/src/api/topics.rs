@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use crossdock_core::topics::PartitionReport;
 use axum::http::StatusCode;
 use axum::response::Response;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use crossdock_core::topics::PartitionReport;
 use crossdock_core::topics::{Flush, Labels, Query, Start, Stored, TopicReport, TopicSpec};
 use crossdock_core::{DeleteIf, Properties};
 use serde_json::json;

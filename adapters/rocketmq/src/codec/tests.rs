@@ -44,7 +44,8 @@ fn framed(encoding: u8, header: &[u8], body: &[u8]) -> Vec<u8> {
 }
 
 fn as_binary(frame: &Frame<'_>) -> Vec<u8> {
-    let pair = |(name, value): &(&str, &str)| [sized::<2>(str::as_bytes(name)), sized::<4>(str::as_bytes(value))].concat();
+    let pair =
+        |(name, value): &(&str, &str)| [sized::<2>(str::as_bytes(name)), sized::<4>(str::as_bytes(value))].concat();
     let pairs: Vec<_> = frame.fields.iter().flat_map(|(name, value)| pair(&(&**name, &**value))).collect();
     let numbers = [&(frame.code as i16).to_be_bytes()[..], &[7, 2, 3], &frame.opaque.to_be_bytes(), &[0; 4]].concat();
     framed(1, &[numbers, sized::<4>(frame.remark.as_bytes()), sized::<4>(&pairs)].concat(), &frame.body)
@@ -95,7 +96,9 @@ fn json_header_may_have_numbers_nulls_and_unknown_members() {
 fn number_of_fields_is_bounded() {
     let with = |count| Frame { fields: vec![("a".into(), "b".into()); count].into(), ..Frame::default() };
     for encode in [as_json, as_binary] {
-        assert!(Frame::parse(&encode(&with(MAX_FIELDS))).is_ok() && Frame::parse(&encode(&with(MAX_FIELDS + 1))).is_err());
+        assert!(
+            Frame::parse(&encode(&with(MAX_FIELDS))).is_ok() && Frame::parse(&encode(&with(MAX_FIELDS + 1))).is_err()
+        );
     }
 }
 
@@ -113,8 +116,12 @@ fn header_of_another_protocol_cannot_add_a_property() {
     let raw = dialect::encode(foreign, b"", 5000);
     let decoded = RemotingDialect.decode(&raw);
     assert_eq!((decoded.message_id.as_deref(), decoded.timestamp), (Some("id"), Some(5)));
-    for (name, value) in [("note", Some("a TAGS paid")), ("x-keys", Some("k1 k2")), ("x-tag", None), ("UNIQ_KEY", None)] {
-        assert_eq!([decoded.header(name).cloned(), RemotingDialect.header(&raw, name)], [0; 2].map(|_| value.map(Value::from)));
+    for (name, value) in [("note", Some("a TAGS paid")), ("x-keys", Some("k1 k2")), ("x-tag", None), ("UNIQ_KEY", None)]
+    {
+        assert_eq!(
+            [decoded.header(name).cloned(), RemotingDialect.header(&raw, name)],
+            [0; 2].map(|_| value.map(Value::from))
+        );
     }
 }
 

@@ -195,6 +195,11 @@ impl Client {
         self.session.identity.user()
     }
 
+    /// Whether a later request is signed with the current access secret of the user that the client has logged in as.
+    pub fn is_signed(&self, is_signed_with: impl FnOnce(&[u8]) -> bool) -> bool {
+        self.broker().0.is_signed_by(self.user(), is_signed_with)
+    }
+
     pub fn vhost(&self) -> &str {
         &self.vhost.name
     }

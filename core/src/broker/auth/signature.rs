@@ -69,11 +69,11 @@ impl Broker {
     }
 }
 
-impl crate::api::client::Client {
-    /// Whether a later request is signed with the current access secret of the user that the client has logged in as.
-    pub fn is_signed(&self, is_signed_with: impl FnOnce(&[u8]) -> bool) -> bool {
-        let secret = self.broker().0.directory.read().account(self.user()).map(|found| found.access_secret.clone());
-        secret.is_ok_and(|own| is_signed_by(self.user(), own.as_ref(), is_signed_with))
+impl crate::broker::BrokerState {
+    /// Whether a request is signed with the user's current access secret.
+    pub(crate) fn is_signed_by(&self, user: &str, is_signed_with: impl FnOnce(&[u8]) -> bool) -> bool {
+        let secret = self.directory.read().account(user).map(|found| found.access_secret.clone());
+        secret.is_ok_and(|own| is_signed_by(user, own.as_ref(), is_signed_with))
     }
 }
 

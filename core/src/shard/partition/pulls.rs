@@ -163,7 +163,9 @@ fn pick(
             Err(failed) => return Err(failed),
         };
         let attempts = reader.map_or(0, |reader| queue.delivery_state(reader, 0).acks.attempts.get(seq));
-        if let Some(reader) = keeper_of_order.filter(|_| attempts > 0) {
+        // A first delivery that another kind of member still hides would come again, as a retry, after this commit.
+        let is_hidden = |&reader: &ReaderId| queue.delivery_state(reader, 0).acks.deferred.contains(seq);
+        if let Some(reader) = if attempts > 0 { keeper_of_order } else { reader.filter(is_hidden) } {
             retries::take_back_into_partition(queue, reader, seq, cx);
         }
         if is_wanted(queue, reader, seq, offset < committed) {

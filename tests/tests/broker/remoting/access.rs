@@ -79,7 +79,8 @@ fn user_who_may_not_read_a_topic_cannot_touch_its_messages_or_its_groups() {
     stranger.join("b");
     assert_eq!(owner.call(38, &[], b"").json()["consumerIdList"], json!(["a"]));
     assert_eq!(stranger.call(206, &[], b"").json()["topicList"], json!([]));
-    let fields = [("offset", &*number), ("queueOffset", "0"), ("commitOffset", "1"), ("key", "private"), ("clientId", "a")];
+    let fields =
+        [("offset", &*number), ("queueOffset", "0"), ("commitOffset", "1"), ("key", "private"), ("clientId", "a")];
     for code in [11, 12, 14, 15, 30, 33, 36, 202, 208, 215, 222] {
         stranger.call(code, &fields, b"").assert_refused(16, "refused for user 'stranger'");
     }

@@ -59,10 +59,14 @@ fn bad_request_is_refused_and_the_connection_goes_on() {
     client.try_send(0, b"", &[("TIMER_DELAY_SEC", &i64::MAX.to_string())]).assert_refused(29, "ten years");
     client.call(11, &[("queueOffset", "first")], b"").assert_refused(29, "'queueOffset'");
     client.call(34, &[], b"{").assert_refused(29, "a bad body");
-    client.call(46, &[], br#"{"subscriptionData":{"expressionType":"SQL92","subString":"a >"}}"#).assert_refused(23, "filter");
+    client
+        .call(46, &[], br#"{"subscriptionData":{"expressionType":"SQL92","subString":"a >"}}"#)
+        .assert_refused(23, "filter");
     for number in [i64::MAX.to_string(), u64::MAX.to_string()] {
-        let names = ["queueOffset", "commitOffset", "offset", "timestamp", "endTimestamp", "maxMsgNums", "commitLogOffset"];
-        let fields: Vec<_> = names.into_iter().map(|name| (name, &*number)).chain([("key", "k"), ("sysFlag", "1")]).collect();
+        let names =
+            ["queueOffset", "commitOffset", "offset", "timestamp", "endTimestamp", "maxMsgNums", "commitLogOffset"];
+        let fields: Vec<_> =
+            names.into_iter().map(|name| (name, &*number)).chain([("key", "k"), ("sysFlag", "1")]).collect();
         [11, 12, 15, 29, 33, 36, 37, 222].into_iter().for_each(|code| drop(client.call(code, &fields, b"")));
     }
     assert_eq!(client.send(0, "fine").field("queueOffset"), "0");

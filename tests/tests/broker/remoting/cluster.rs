@@ -24,10 +24,10 @@ fn every_node_serves_a_group_and_its_leaders_death_loses_no_message_commit_retry
         client
     });
     assert_eq!(third.call(38, &[], b"").json()["consumerIdList"], json!(["0", "1", "2"]));
-    let waiting = third.begin_pull(0, 3, &[]);
     for (client, text) in [(&mut doomed, "done"), (&mut second, "failed"), (&mut third, "open")] {
         client.send(0, text);
     }
+    let waiting = third.begin_pull(0, 3, &[]);
     let failed = second.pull(0, 0).messages().remove(1);
     doomed.send_back(&failed, 0);
     doomed.commit(0, 2);

@@ -114,7 +114,13 @@ fn copy_that_is_sent_to_the_retry_topic_is_never_lost() {
     client.send(0, "known");
     for id in ["known", "unknown"] {
         let own = properties(&[("UNIQ_KEY", id), ("RETRY_TOPIC", "orders"), ("DELAY", "18")]);
-        client.call(10, &[RETRIES, ("properties", &own), ("reconsumeTimes", "2"), ("maxReconsumeTimes", "2")], id.as_bytes()).ok();
+        client
+            .call(
+                10,
+                &[RETRIES, ("properties", &own), ("reconsumeTimes", "2"), ("maxReconsumeTimes", "2")],
+                id.as_bytes(),
+            )
+            .ok();
     }
     client.topic = "%DLQ%billing".into();
     eventually_eq(|| client.pull(0, 0).texts().into_iter().collect::<std::collections::BTreeSet<_>>().len(), 2);
@@ -125,7 +131,9 @@ fn pop_hides_a_message_until_it_is_acknowledged_or_its_time_ends() {
     let broker = Broker::start();
     let mut client = member(&broker, "a");
     client.send(2, "job");
-    client.call(401, &[], json!({ "topic": "orders", "consumerGroup": "billing", "mode": "POP" }).to_string().as_bytes()).ok();
+    client
+        .call(401, &[], json!({ "topic": "orders", "consumerGroup": "billing", "mode": "POP" }).to_string().as_bytes())
+        .ok();
     let query = json!({ "topic": "orders", "consumerGroup": "billing", "clientId": "a" }).to_string();
     assert_eq!(client.call(400, &[], query.as_bytes()).json()["messageQueueAssignments"][0]["mode"], "POP");
 

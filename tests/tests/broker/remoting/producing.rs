@@ -14,7 +14,9 @@ fn batch_entry(body: &[u8]) -> Vec<u8> {
 fn first_send_makes_the_topic_and_each_queue_counts_from_zero_through_restarts() {
     let mut broker = Broker::start();
     assert_eq!(Remoting::connect(&broker).call(105, &[], b"").code(), 17);
-    for (round, restart) in [Broker::crash_and_restart, Broker::restart, Broker::crash_and_restart].into_iter().enumerate() {
+    for (round, restart) in
+        [Broker::crash_and_restart, Broker::restart, Broker::crash_and_restart].into_iter().enumerate()
+    {
         let mut client = Remoting::connect(&broker);
         for queue in [3, 1] {
             assert_eq!(client.send(queue, &format!("{queue}.{round}")).field("queueOffset"), round.to_string());
@@ -44,7 +46,9 @@ fn batch_is_taken_whole_or_not_at_all() {
 #[test]
 fn one_way_sends_of_a_client_that_hangs_up_at_once_are_stored_in_order() {
     let broker = Broker::start();
-    let send = |text: &str| encode(&json!({ "code": 310, "flag": 2, "extFields": { "b": "orders", "e": "0" } }), text.as_bytes());
+    let send = |text: &str| {
+        encode(&json!({ "code": 310, "flag": 2, "extFields": { "b": "orders", "e": "0" } }), text.as_bytes())
+    };
     Remoting::connect(&broker).socket.write_all(&["a", "b", "c"].map(send).concat()).unwrap();
     let mut client = Remoting::connect(&broker);
     eventually_eq(|| client.pull(0, 0).texts(), ["a", "b", "c"]);

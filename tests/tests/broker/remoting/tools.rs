@@ -93,7 +93,7 @@ fn backup_has_the_queues_and_the_commits() {
     client.commit(1, 1);
     broker.restart();
     let mut restored = crate::backup::restored(&broker);
-    restored.restart();
+    restored.resume();
     let mut client = Remoting::connect(&restored);
     assert_eq!((client.committed(1), client.pull(1, 1).texts()), (1, vec!["b".to_owned(), "c".to_owned()]));
 }

@@ -80,7 +80,11 @@ impl Frame {
     #[track_caller]
     pub(crate) fn assert_refused(&self, code: i64, mention: &str) {
         let remark = self.header["remark"].as_str().unwrap_or_default();
-        assert!(self.code() == code && remark.contains(mention), "{}, where {code} about {mention:?} was due", self.header);
+        assert!(
+            self.code() == code && remark.contains(mention),
+            "{}, where {code} about {mention:?} was due",
+            self.header
+        );
     }
 
     /// The number in the id of the message that was sent.
@@ -143,7 +147,8 @@ impl Remoting {
         all.extend(own.iter().chain(fields).map(|&(name, value)| (name.into(), value.into())));
         if let Some(secret) = &self.secret {
             let signed = [all.values().cloned().collect::<String>().as_bytes(), body].concat();
-            let signature = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, secret.as_bytes()), &signed);
+            let signature =
+                hmac::sign(&hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, secret.as_bytes()), &signed);
             all.insert("Signature".into(), base64::engine::general_purpose::STANDARD.encode(signature));
         }
         self.last_opaque += 1;
@@ -231,7 +236,8 @@ impl Remoting {
 
     pub(crate) fn begin_pull(&mut self, queue: u32, offset: u64, more: Fields) -> i64 {
         let (queue, offset) = (queue.to_string(), offset.to_string());
-        let fields = [("queueId", &*queue), ("queueOffset", &offset), ("sysFlag", "2"), ("suspendTimeoutMillis", "15000")];
+        let fields =
+            [("queueId", &*queue), ("queueOffset", &offset), ("sysFlag", "2"), ("suspendTimeoutMillis", "15000")];
         self.begin(11, &[&fields, more].concat(), b"")
     }
 
