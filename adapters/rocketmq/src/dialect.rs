@@ -90,7 +90,7 @@ impl Envelope {
 }
 
 fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).into_owned()
+    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into_owned(), str::to_owned)
 }
 
 pub(crate) struct RemotingDialect;
@@ -124,11 +124,8 @@ impl Dialect for RemotingDialect {
         if HIDDEN.contains(&name) || RENAMED.iter().any(|(property, _)| *property == name) {
             return None;
         }
-        let property = RENAMED.iter().find(|(_, header)| *header == name).map_or(name, |(property, _)| property);
-        let is_named = |found: &[u8]| found == property.as_bytes() || found == name.as_bytes();
-        envelope
-            .header(name)
-            .or_else(|| properties::pairs(own).find(|(found, _)| is_named(found)).map(|it| text(it.1).into()))
+        let renamed = || properties::find(own, RENAMED.iter().find(|(_, header)| *header == name)?.0);
+        envelope.header(name).or_else(|| Some(text(renamed().or_else(|| properties::find(own, name))?).into()))
     }
 
     fn message_id(&self, raw: &[u8]) -> Option<String> {

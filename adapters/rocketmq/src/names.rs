@@ -28,7 +28,7 @@ pub(crate) fn check_new_topic(name: &str) -> Result<()> {
 }
 
 pub(crate) fn retry_topic(group: &str) -> String {
-    format!("{RETRIES_OF}{group}")
+    [RETRIES_OF, group].concat()
 }
 
 /// The group whose retry topic this is.

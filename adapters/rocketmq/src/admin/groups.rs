@@ -26,7 +26,7 @@ const MAX_RETRIES: &str = "x-rocketmq-max-retries";
 const POPPED: &str = "x-rocketmq-pop";
 
 fn setting(session: &Session, group: &str, name: &str) -> Option<Value> {
-    session.topics().spec(&retry_topic(group)).ok()?.arguments.get(name).cloned()
+    session.topics().argument(&retry_topic(group), name)
 }
 
 fn popped(session: &Session, group: &str) -> Vec<Value> {

@@ -21,7 +21,7 @@ const PERM: &str = "x-rocketmq-perm";
 
 #[inline]
 pub(crate) fn perm(session: &Session, topic: &str) -> u8 {
-    let stored = session.topics().spec(topic).ok().and_then(|spec| spec.arguments.get(PERM)?.as_int());
+    let stored = session.topics().argument(topic, PERM).and_then(|perm| perm.as_int());
     stored.map_or(READ | WRITE, |perm| perm as u8)
 }
 

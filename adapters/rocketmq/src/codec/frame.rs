@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::str::FromStr;
 
 use serde::Deserialize;
-use smallvec::SmallVec;
 
 use super::header;
 use crate::fault::{Code, Fault, Refusal, Result};
@@ -20,7 +19,10 @@ pub(super) const MAX_FIELDS: usize = 256;
 pub(super) const RESPONSE: i32 = 1;
 pub(super) const ONE_WAY: i32 = 2;
 
-pub(crate) type Fields<'a> = SmallVec<[(Cow<'a, str>, Cow<'a, str>); 16]>;
+pub(crate) type Fields<'a> = Vec<(Cow<'a, str>, Cow<'a, str>)>;
+
+/// Room for the fields of a signed send or pull.
+pub(super) const USUAL_FIELDS: usize = 20;
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Frame<'a> {

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::frame::{Fields, Frame, MAX_FIELDS};
+use super::frame::{Fields, Frame, MAX_FIELDS, USUAL_FIELDS};
 use super::{take, take_sized};
 
 /// By their numbers in a binary header.
@@ -62,6 +62,7 @@ pub(super) fn from_binary(mut header: &[u8]) -> Option<Frame<'_>> {
         opaque: i32::from_be_bytes(take(input)?),
         flag: i32::from_be_bytes(take(input)?),
         remark: String::from_utf8_lossy(take_sized::<4>(input)?),
+        fields: Fields::with_capacity(USUAL_FIELDS),
         ..Frame::default()
     };
     let mut pairs = take_sized::<4>(input)?;
@@ -117,7 +118,7 @@ impl<'de> Visitor<'de> for TextVisitor {
 impl<'de: 'a, 'a> Deserialize<'de> for JsonFields<'a> {
     #[inline]
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let mut fields = Fields::new();
+        let mut fields = Fields::with_capacity(USUAL_FIELDS);
         from.deserialize_any(FieldsVisitor(&mut fields))?;
         Ok(Self(fields))
     }

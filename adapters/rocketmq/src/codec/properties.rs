@@ -24,7 +24,12 @@ pub(crate) fn pairs(mut properties: &[u8]) -> impl Iterator<Item = (&[u8], &[u8]
 
 #[inline]
 pub(crate) fn find<'a>(properties: &'a [u8], name: &str) -> Option<&'a [u8]> {
-    pairs(properties).find(|(found, _)| *found == name.as_bytes()).map(|(_, value)| value)
+    // Most names that are asked for are missing, and their first letter shows that at once.
+    let starts = memchr::memchr_iter(*name.as_bytes().first()?, properties);
+    starts.filter(|&at| at == 0 || properties[at - 1] == AFTER_VALUE).find_map(|at| {
+        let rest = properties[at..].strip_prefix(name.as_bytes())?.strip_prefix(&[AFTER_NAME])?;
+        Some(&rest[..memchr::memchr(AFTER_VALUE, rest).unwrap_or(rest.len())])
+    })
 }
 
 pub(crate) fn find_text<'a>(properties: &'a [u8], name: &str) -> Option<&'a str> {

@@ -54,6 +54,12 @@ impl Topics<'_> {
         Ok(self.client.vhost_state().topic(topic)?.spec)
     }
 
+    /// One argument of [`Self::spec`], or `None` without such a topic. It is cheap enough to ask for each request.
+    #[inline]
+    pub fn argument(self, topic: &str, name: &str) -> Option<crate::Value> {
+        self.client.vhost_state().read().find_queue(topic)?.spec.arguments.get(name).cloned()
+    }
+
     /// With `group`, the other groups are left out.
     pub async fn report(self, topic: &str, group: Option<&str>) -> Result<TopicReport> {
         self.client.access().require_queue(Right::Read, topic)?;

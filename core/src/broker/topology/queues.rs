@@ -117,6 +117,11 @@ impl Topology {
         self.queues.get(name).ok_or_else(|| Error::NotFound(Resource::queue(name, &self.vhost)))
     }
 
+    #[inline]
+    pub(crate) fn find_queue(&self, name: &str) -> Option<&Queue> {
+        self.queues.get(name)
+    }
+
     /// `None` also if the name now belongs to another queue.
     pub(crate) fn queue_with_id(&self, name: &str, id: QueueId) -> Option<&Queue> {
         self.queues.get(name).filter(|queue| queue.addr.key.id == id)

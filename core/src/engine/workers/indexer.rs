@@ -11,7 +11,7 @@ use crate::types::ids::{QueueKey, Seq};
 use crate::types::topic::each_term;
 
 /// A topic's newest messages are left to be scanned until there are this many, or this many bytes of them.
-const WORTH_INDEXING: (u64, usize) = (1024, 4 << 20);
+const WORTH_INDEXING: (u64, u64) = (1024, 4 << 20);
 
 /// The limits on search terms and on bytes for one pass, so that checkpoints do not wait long.
 const PASS_BUDGET: (usize, usize) = (1 << 20, 256 << 20);
@@ -38,19 +38,22 @@ impl Indexer {
             && left.1 > 0
             && let Some(topic) = self.behind.pop_first()
         {
-            let retained = engine.with(|shard| shard.inspect().visible(topic));
+            let (retained, body_len) =
+                engine.with(|shard| (shard.inspect().visible(topic), shard.inspect().usual_body_len(topic)));
             let indexed_below = engine.store.index.indexed_below(topic.id)?;
             let start = indexed_below.max(retained.start);
+            let count = retained.end.saturating_sub(start);
+            // An empty topic may still have runs to drop.
+            let is_emptied = indexed_below > 0 && indexed_below < retained.start;
+            if !is_emptied && count < WORTH_INDEXING.0 && count.saturating_mul(body_len) < WORTH_INDEXING.1 {
+                continue;
+            }
             let mut new =
                 NewSearchTerms { topic: topic.id, retained_from: retained.start, end: start, hashes: Vec::new() };
             let bytes = read_terms(engine, topic, retained.end, &mut new, left);
             left = (left.0.saturating_sub(new.hashes.len()), left.1.saturating_sub(bytes));
             let is_cut_short = new.end < retained.end;
-            // An empty topic may still have runs to drop.
-            let is_emptied = indexed_below > 0 && indexed_below < retained.start;
-            if is_cut_short || is_emptied || new.end - start >= WORTH_INDEXING.0 || bytes >= WORTH_INDEXING.1 {
-                all.push(new);
-            }
+            all.push(new);
             if is_cut_short {
                 self.behind.insert(topic);
                 break;

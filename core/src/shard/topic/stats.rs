@@ -37,6 +37,12 @@ impl InspectView<'_> {
         })
     }
 
+    /// The average size of the bodies that a topic retains.
+    pub(crate) fn usual_body_len(&self, key: QueueKey) -> u64 {
+        let (messages, bytes) = self.shard.queues.get(key).map_or((0, 0), |queue| queue.ready());
+        bytes / messages.max(1)
+    }
+
     /// The offsets that readers can see.
     pub(crate) fn visible(&self, key: QueueKey) -> Range<Seq> {
         self.retained(key).start..self.shard.queues.get(key).map_or(0, |queue| queue.lane(0).synced_end)
