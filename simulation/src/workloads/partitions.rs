@@ -15,7 +15,7 @@ use super::{Host, Workload};
 use crate::facts::{self, NodeId, Time};
 use crate::ledger::{self, Id, Ledger};
 
-const TOPIC: &str = "orders";
+const TOPIC: &str = "payments";
 const COUNT: u16 = 3;
 
 /// Its members share the partitions without locks, and send some messages back.
