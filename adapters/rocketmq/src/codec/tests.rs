@@ -94,7 +94,7 @@ fn json_header_may_have_numbers_nulls_and_unknown_members() {
 
 #[test]
 fn number_of_fields_is_bounded() {
-    let with = |count| Frame { fields: vec![("a".into(), "b".into()); count].into(), ..Frame::default() };
+    let with = |count| Frame { fields: vec![("a".into(), "b".into()); count], ..Frame::default() };
     for encode in [as_json, as_binary] {
         assert!(
             Frame::parse(&encode(&with(MAX_FIELDS))).is_ok() && Frame::parse(&encode(&with(MAX_FIELDS + 1))).is_err()

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crossdock_core::topics::Pulled;
 use crossdock_core::topics::{GroupMember, MessageFilter, Pull, PulledMessage, Selector};
 
 use super::{filters, retry_queue, send_back};
@@ -62,41 +63,46 @@ pub(super) fn reply(code: Code, next: u64, offsets: Range<u64>) -> Reply {
     reply.number("maxOffset", offsets.end).number("suggestWhichBrokerId", 0u8)
 }
 
-pub(crate) async fn pull(session: Arc<Session>, mut request: PullRequest) -> Result<Reply> {
-    let session = &*session;
-    groups::require_enabled(session, &request.group)?;
-    if group_of_retries(&request.topic).is_some() {
-        return Box::pin(retry_queue::pull(session, &request)).await;
-    }
-    outbound::check_topic(&request.topic)?;
-    topics::require(session, &request.topic, READ)?;
-    let selector =
-        request.selector.take().map(|it| *it).or_else(|| filters::subscribed(session, &request.group, &request.topic));
-    let filter = match selector {
-        Some(Selector::All) => MessageFilter::default(),
-        // A client checks tags itself, but not a condition.
-        None if !request.is_sql => MessageFilter::default(),
-        selector => match Box::pin(find_filter(session, &request, selector)).await? {
-            Some(filter) => filter,
-            None => return Ok(reply(Code::NothingNew, request.offset, 0..request.offset)),
-        },
-    };
-    let is_broadcast = session.state.lock().groups.get(&request.group).is_some_and(|group| group.is_broadcast);
-    let name = session.client_id();
-    let mut pull = Pull::new(request.queue, request.offset, request.most);
-    (pull.wait, pull.commit, pull.filter) = (request.wait, request.commit, &filter);
-    if !is_broadcast {
-        pull.member = Some(GroupMember { group: &request.group, name: &name });
-        session.set_mode(&request.group, &request.topic, Mode::Pull);
-    }
-    let pulled = session.topics().pull(&request.topic, &pull).await?;
+#[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice while it waits")]
+pub(crate) fn pull(session: Arc<Session>, mut request: PullRequest) -> impl Future<Output = Result<Reply>> {
+    async move {
+        groups::require_enabled(&session, &request.group)?;
+        if group_of_retries(&request.topic).is_some() {
+            return Box::pin(retry_queue::pull(&session, &request)).await;
+        }
+        outbound::check_topic(&request.topic)?;
+        topics::require(&session, &request.topic, READ)?;
+        let given = request.selector.take().map(|it| *it);
+        let filter = match given.or_else(|| filters::subscribed(&session, &request.group, &request.topic)) {
+            Some(Selector::All) => MessageFilter::default(),
+            // A client checks tags itself, but not a condition.
+            None if !request.is_sql => MessageFilter::default(),
+            selector => match Box::pin(find_filter(&session, &request, selector)).await? {
+                Some(filter) => filter,
+                None => return Ok(reply(Code::NothingNew, request.offset, 0..request.offset)),
+            },
+        };
 
+        let is_broadcast = session.state.lock().groups.get(&request.group).is_some_and(|group| group.is_broadcast);
+        let name = session.client_id();
+        let mut pull = Pull::new(request.queue, request.offset, request.most);
+        (pull.wait, pull.commit, pull.filter) = (request.wait, request.commit, &filter);
+        if !is_broadcast {
+            pull.member = Some(GroupMember { group: &request.group, name: &name });
+            session.set_mode(&request.group, &request.topic, Mode::Pull);
+        }
+        let pulled = session.topics().pull(&request.topic, &pull).await?;
+        answer(&session, &mut request, pulled, is_broadcast).await
+    }
+}
+
+async fn answer(session: &Session, request: &mut PullRequest, pulled: Pulled, is_broadcast: bool) -> Result<Reply> {
     let outbound = |PulledMessage { offset, retries, message, .. }| {
         Outbound::new(message, (request.queue, offset), retries, session)
     };
     let mut messages: Vec<_> = pulled.messages.into_iter().map(outbound).collect();
     if messages.iter().any(|message| message.check(session).is_err()) {
-        let group = pull.member.map(|member| member.group);
+        let group = (!is_broadcast).then_some(&*request.group);
         messages = Box::pin(send_back::set_unreadable_aside(session, &request.topic, group, messages)).await?;
     }
     let code = match () {
@@ -106,7 +112,7 @@ pub(crate) async fn pull(session: Arc<Session>, mut request: PullRequest) -> Res
         () => Code::NothingNew,
     };
     session.listener.figures.count_pulled(messages.len());
-    Ok(reply(code, pulled.next, pulled.offsets).with_body(Body::Messages(request.topic, messages)))
+    Ok(reply(code, pulled.next, pulled.offsets).with_body(Body::Messages(std::mem::take(&mut request.topic), messages)))
 }
 
 /// `None` if the pull has waited for its subscription in vain.

@@ -89,11 +89,13 @@ pub(crate) struct Members {
     has_changes: Notify,
 }
 
+type Connections<T> = BTreeMap<ClientId, (Arc<Inbox>, T)>;
+
 #[derive(Default)]
 struct Registry {
-    groups: BTreeMap<(Role, Named), BTreeMap<ClientId, (Arc<Inbox>, Arc<Member>)>>,
+    groups: BTreeMap<(Role, Named), Connections<Arc<Member>>>,
     /// The connections with each name, and in how many groups they have it.
-    names: BTreeMap<Named, BTreeMap<ClientId, (Arc<Inbox>, usize)>>,
+    names: BTreeMap<Named, Connections<usize>>,
     /// The consumer groups whose change is not announced yet.
     changed: BTreeSet<Named>,
 }

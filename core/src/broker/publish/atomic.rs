@@ -21,8 +21,10 @@ pub(super) struct AtomicWork {
     pub sources: Vec<Source>,
     /// The settlements that have gone in intents, each with its intent's outcome. Once that has come they are sent
     /// directly too, which has no effect but to make their relay forget the leases.
-    pub carried: Vec<(Arc<BatchAck>, Vec<(Lease, Outcome)>)>,
+    pub carried: Vec<(Arc<BatchAck>, Settlements)>,
 }
+
+type Settlements = Vec<(Lease, Outcome)>;
 
 impl AtomicWork {
     /// Moves what must be atomic with the home's batch into an intent in that batch, and puts that batch last. Returns
@@ -30,9 +32,9 @@ impl AtomicWork {
     pub(super) fn bind(
         &mut self,
         (home, statuses): (ShardId, u32),
-        batches: &mut Vec<(ShardId, ShardBatch)>,
+        batches: &mut [(ShardId, ShardBatch)],
         shards: &Shards,
-    ) -> Option<Vec<(Lease, Outcome)>> {
+    ) -> Option<Settlements> {
         let has_publishes = mem::take(&mut self.has_publishes);
         let mut intent = Intent { parts: Vec::new(), sources: mem::take(&mut self.sources), statuses };
         let mut carried = Vec::new();

@@ -382,7 +382,8 @@ impl Outbox {
         submitted: &mut (Barriers, Line, bool),
     ) -> Option<()> {
         self.batch_for(home);
-        let mut batches = mem::take(&mut self.staged).into_iter().map(|staged| self.finish(staged, shards)).collect();
+        let mut batches: Vec<_> =
+            mem::take(&mut self.staged).into_iter().map(|staged| self.finish(staged, shards)).collect();
         let carried = self.atomic.as_mut()?.bind((home, self.statuses.len() as u32), &mut batches, shards)?;
         let last = batches.pop()?;
         for other in batches.into_iter().filter(|(_, it)| it.adds_data() || it.settles.len() + it.resumes.len() > 0) {

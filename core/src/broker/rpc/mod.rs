@@ -66,12 +66,12 @@ impl RpcContext {
 }
 
 impl BrokerState {
-    pub(crate) async fn call<C: ShardRpc + Into<AnyRpc>>(
+    pub(crate) fn call<C: ShardRpc + Into<AnyRpc>>(
         self: &Arc<Self>,
         addr: QueueAddr,
         call: C,
-    ) -> Result<C::Response> {
-        self.shards.get(addr.shard).call(self, addr.key, call).await
+    ) -> impl Future<Output = Result<C::Response>> + use<C> {
+        self.shards.get(addr.shard).call(self, addr.key, call)
     }
 
     /// Starts an RPC and ignores its response. The RPC must finish without awaiting. It runs after earlier flushes and

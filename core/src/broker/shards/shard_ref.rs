@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use futures_channel::oneshot;
+use futures_util::future::Either;
 
 use super::barrier::Barrier;
 use crate::broker::BrokerState;
@@ -131,15 +132,18 @@ impl ShardRef {
         .await;
     }
 
-    pub(crate) async fn call<C: ShardRpc + Into<AnyRpc>>(
+    /// It is no `async fn`, whose future would hold a second copy of the call. Very many calls may be waiting.
+    pub(crate) fn call<C: ShardRpc + Into<AnyRpc>>(
         &self,
         broker: &Arc<BrokerState>,
         queue: QueueKey,
         call: C,
-    ) -> Result<C::Response> {
+    ) -> impl Future<Output = Result<C::Response>> + use<C> {
         match self {
-            Self::Local(engine) => call.run(RpcContext { shared: broker.clone(), engine: engine.clone(), queue }).await,
-            Self::Relayed(relay) => relay.call(queue, call.into()).await,
+            Self::Local(engine) => {
+                Either::Left(call.run(RpcContext { shared: broker.clone(), engine: engine.clone(), queue }))
+            }
+            Self::Relayed(relay) => Either::Right(relay.call(queue, call.into())),
         }
     }
 

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::broker::rpc::{RpcContext, ShardRpc};
+use crate::shard::Loaded;
+use crate::shard::Shard;
 use crate::shard::{PullRequest, PullSource, Rest};
 use crate::types::error::Result;
 use crate::types::ids::{LaneId, Seq};
@@ -24,27 +26,34 @@ pub(crate) struct Pull(pub PullRequest, pub Duration);
 impl ShardRpc for Pull {
     type Response = Option<Pulled>;
 
-    async fn run(self, at: RpcContext) -> Result<Option<Pulled>> {
-        let deadline = Instant::now() + self.1;
-        let mut waits = !self.1.is_zero();
-        loop {
-            let config = || at.default_group_config();
-            let (pulled, rest) = at
-                .with_index(|shard, loaded| shard.partitions().pull(at.queue, &self.0, config, waits, loaded))
-                .await?;
-            match rest {
-                Rest::Read(_) if self.0.source != PullSource::Disk => return Ok(None),
-                Rest::Read(wanted) => return Box::pin(self.read(&at, pulled, wanted)).await.map(Some),
-                Rest::Wait(change) => {
-                    if timeout_at(deadline, change).await.is_err() {
-                        return Ok(Some(pulled));
+    #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice while it waits")]
+    fn run(self, at: RpcContext) -> impl Future<Output = Result<Option<Pulled>>> {
+        async move {
+            let deadline = Instant::now() + self.1;
+            let mut waits = !self.1.is_zero();
+            loop {
+                let change = {
+                    let config = || at.default_group_config();
+                    let attempt = |shard: &mut Shard, loaded: &Loaded| {
+                        shard.partitions().pull(at.queue, &self.0, config, waits, loaded)
+                    };
+                    match at.with_index(attempt).await? {
+                        (_, Rest::Read(_)) if self.0.source != PullSource::Disk => return Ok(None),
+                        (pulled, Rest::Read(wanted)) => {
+                            return Box::pin(self.read(&at, pulled, wanted)).await.map(Some);
+                        }
+                        (_, Rest::Wait(change)) => Some(change),
+                        (_, Rest::Fenced) if waits => None,
+                        (pulled, Rest::Fenced | Rest::Nothing) => return Ok(Some(pulled)),
                     }
-                }
-                Rest::Fenced if waits => {
-                    Box::pin(sleep_until(deadline.min(Instant::now() + LOOK_AGAIN_AFTER))).await;
-                    waits = Instant::now() < deadline;
-                }
-                Rest::Fenced | Rest::Nothing => return Ok(Some(pulled)),
+                };
+                waits = match change {
+                    Some(change) => timeout_at(deadline, change).await.is_ok(),
+                    None => {
+                        sleep_until(deadline.min(Instant::now() + LOOK_AGAIN_AFTER)).await;
+                        Instant::now() < deadline
+                    }
+                };
             }
         }
     }
