@@ -55,6 +55,7 @@ impl From<Error> for Refusal {
         let code = match error.kind() {
             ErrorKind::NotFound => Code::NoTopic,
             ErrorKind::Invalid if error.to_string().starts_with("invalid arg 'filter'") => Code::BadFilter,
+            ErrorKind::Invalid if error.to_string().ends_with("has just been deleted") => Code::NoTopic,
             ErrorKind::Invalid | ErrorKind::Unsupported => Code::BadParameter,
             ErrorKind::TooLarge => Code::IllegalMessage,
             ErrorKind::Forbidden | ErrorKind::Unauthenticated | ErrorKind::Locked => Code::NoPermission,

@@ -338,3 +338,50 @@ fn group_that_keeps_order_gets_a_retry_in_its_place() {
     world.commit(0, 3);
     assert_eq!(world.lag(), 0);
 }
+
+#[test]
+fn group_that_keeps_order_gets_each_keys_messages_in_order_whatever_the_counts() {
+    for seed in 0..30 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut world = World::with_count(2);
+        let (mut count, mut sent) = (2, Vec::new());
+        for _ in 0..5 {
+            for key in 0..8 {
+                world.send_to(key % count, 1);
+                sent.push(key);
+            }
+            count = 1 << rng.u8(..4);
+            world.set_count(count).unwrap();
+            world.pass(rng.u64(..3) * 35_000);
+        }
+        world.pass(61_000);
+
+        let mut partitions: Vec<_> = world.partitions.keys().copied().collect();
+        world.lock("a", &partitions);
+        let (mut last_of_key, mut consumed) = (BTreeMap::new(), 0);
+        while consumed < sent.len() {
+            let before = consumed;
+            rng.shuffle(&mut partitions);
+            for &partition in &partitions {
+                let start = world.start_of(partition).unwrap();
+                let pulled = world.pull(partition, start, 3, Some(MEMBER));
+                for seq in pulled.messages.iter().map(|found| found.message.offset) {
+                    assert!(last_of_key.insert(sent[seq as usize], seq) < Some(seq), "seed {seed}: out of order");
+                    consumed += 1;
+                }
+                world.commit(partition, pulled.next);
+            }
+            assert!(consumed > before, "seed {seed}: the group is stuck");
+        }
+    }
+}
+
+#[test]
+fn member_of_an_earlier_topic_of_the_name_skips_nothing() {
+    let mut world = World::with_count(1);
+    world.send_to(0, 3);
+    world.commit(0, 60);
+    let pull = Pull { member: Some(MEMBER), commit: Some(60), ..Pull::new(0, 62, 32) };
+    let pulled = world.machine.drive(world.client.topics().pull(TOPIC, &pull)).unwrap();
+    assert_eq!((pulled.is_moved, pulled.next, world.lag()), (true, 0, 3));
+}

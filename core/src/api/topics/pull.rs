@@ -167,7 +167,8 @@ impl Topics<'_> {
     /// Says that the group is done with a partition's messages below `offset`, apart from those that it has sent back. A
     /// lower offset than the last makes the messages in between come again. With `must_sync` it returns once that is safe.
     ///
-    /// It is ignored if another member holds the partition's lock, or if it does not know of a reset yet.
+    /// It is ignored if it is past the end, if another member holds the partition's lock, or if it does not know of a
+    /// reset yet.
     pub async fn commit(self, topic: &str, member: GroupMember<'_>, to: (u16, u64), must_sync: bool) -> Result<()> {
         let addr = self.client.locate_topic(Right::Read, topic)?.addr;
         self.client.broker().0.call(addr, CommitOffset { puller: self.puller(member)?, to, must_sync }).await

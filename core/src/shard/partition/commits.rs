@@ -318,7 +318,10 @@ pub(super) fn take_commit(
     loaded: &Loaded,
     cx: &mut Context,
 ) -> Attempt<()> {
-    let offset = offset.min(queue.started()?.get(partition)?.visible_end(queue.lane(0).synced_end));
+    // No member has been past the end, unless in an earlier topic of this name.
+    if offset > queue.started()?.get(partition)?.visible_end(queue.lane(0).synced_end) {
+        return Ok(());
+    }
     let owner = super::locks::owner(queue, reader, partition, cx.clock.now());
     let position = position(queue, reader, partition);
     let counts = match position.status {

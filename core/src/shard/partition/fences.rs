@@ -52,9 +52,19 @@ impl Partitions {
     pub(super) fn add_fence(&mut self, new: PartitionId, end: Seq, changed_at: Timestamp) {
         let old = self.count;
         if old > 0 && end > 0 && are_multiples(old, new) {
-            self.fences.drain(..self.fences.len().saturating_sub(MAX_FENCES - 1));
+            // An open fence that outlasted a lower count would wait for partitions that wait for its own. So it ends
+            // here, and goes on as a new one for the producers whose count is lower still.
+            let mut renewed = Vec::new();
+            for open in self.fences.iter_mut().filter(|fence| new < old && fence.until.is_none()) {
+                if open.old < new && are_multiples(open.old, new) {
+                    renewed.push(Fence { new, from: end, ..*open });
+                }
+                open.until = Some(end);
+            }
             // With a lower count, the broker itself sends a key to its new partition.
             self.fences.push(Fence { old, new, changed_at, from: end, until: (new < old).then_some(end) });
+            self.fences.append(&mut renewed);
+            self.fences.drain(..self.fences.len().saturating_sub(MAX_FENCES));
         }
     }
 

@@ -72,6 +72,10 @@ impl PartitionView<'_> {
             Some(reader) if commits::position(queue, reader, partition).status == Status::Reset => {
                 Some(commits::next_offset(queue, reader, partition, loaded)?)
             }
+            // The member's place is in an earlier topic of this name, and it has had none of these messages.
+            Some(reader) if offset > unsynced_end && request.commit.is_some() => {
+                Some(commits::next_offset(queue, reader, partition, loaded)?)
+            }
             _ if offset > unsynced_end => Some(end),
             _ if offset < end && is_gone(queue, partition, offset, loaded)? => {
                 pulled.offsets.start = queue.offset_from(partition, 0, loaded)?;
