@@ -33,7 +33,7 @@ const BLOCK_LEN: usize = 330;
 const PARTS: usize = 64;
 
 /// A run is merged with all newer ones once they are this many times its size.
-const MERGE_RATIO: u64 = 7;
+const MERGE_RATIO: u64 = 3;
 
 /// No merge produces a longer run. Runs are removed only whole, so this also bounds what retention leaves behind.
 const MAX_RUN_LEN: u64 = 1 << 20;
