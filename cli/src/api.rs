@@ -12,7 +12,7 @@ use serde_json::Value as Json;
 use ureq::http::{Method, Request, Response, StatusCode};
 use ureq::{Agent, Body};
 
-use crate::output::{JsonExt, shell_quote};
+use crate::output::{JsonExt, plain, shell_quote};
 
 /// How long a GET may take. Other requests have no timeout, since giving up would not stop the change.
 const GET_TIMEOUT: Duration = Duration::from_secs(60);
@@ -45,8 +45,22 @@ impl Display for ApiError {
 
 impl std::error::Error for ApiError {}
 
+pub(crate) fn has_status(error: &anyhow::Error, status: StatusCode) -> bool {
+    error.downcast_ref().is_some_and(|api_error: &ApiError| api_error.status == status)
+}
+
 pub(crate) fn is_not_found(error: &anyhow::Error) -> bool {
-    error.downcast_ref().is_some_and(|api_error: &ApiError| api_error.status == StatusCode::NOT_FOUND)
+    has_status(error, StatusCode::NOT_FOUND)
+}
+
+/// What must hold for the broker to make a change.
+#[derive(Clone, Default)]
+pub(crate) enum Condition {
+    #[default]
+    None,
+    Absent,
+    Exists,
+    Version(String),
 }
 
 /// A broker's HTTP API. Routes are relative to `/api`.
@@ -77,16 +91,26 @@ impl Api {
 
     /// Streams the body of a GET.
     pub fn download(&self, route: &str) -> Result<impl Read + use<>> {
-        Ok(self.send_checked(Method::GET, route, &[])?.into_reader())
+        Ok(self.check(self.send(Method::GET, route, &[], &[], GET_TIMEOUT)?)?.into_body().into_reader())
+    }
+
+    pub(crate) fn url(&self) -> &str {
+        &self.base
+    }
+
+    pub(crate) fn get_within(&self, route: &str, timeout: Duration) -> Result<Json> {
+        self.read(self.check(self.send(Method::GET, route, &[], &[], timeout)?)?)
+    }
+
+    /// A definition, and the condition under which a change finds it as it is now.
+    pub(crate) fn get_to_change(&self, route: &str) -> Result<(Json, Condition)> {
+        let response = self.check(self.send(Method::GET, route, &[], &[], GET_TIMEOUT)?)?;
+        let version = response.headers().get("etag").and_then(|tag| tag.to_str().ok()).map(str::to_owned);
+        Ok((self.read(response)?, version.map_or(Condition::Exists, Condition::Version)))
     }
 
     pub(crate) fn get(&self, route: &str) -> Result<Json> {
         self.call(Method::GET, route, &[])
-    }
-
-    /// Like [`Self::get`], but a 404 is `None`.
-    pub(crate) fn find(&self, route: &str) -> Result<Option<Json>> {
-        self.get(route).map(Some).or_else(|error| if is_not_found(&error) { Ok(None) } else { Err(error) })
     }
 
     pub(crate) fn put(&self, route: &str, body: &Json) -> Result<()> {
@@ -102,26 +126,44 @@ impl Api {
     }
 
     pub(crate) fn call(&self, method: Method, route: &str, body: &[u8]) -> Result<Json> {
-        let answer = BufReader::new(self.send_checked(method, route, body)?.into_reader());
+        self.call_with(method, route, body, &[])
+    }
+
+    pub(crate) fn call_with(&self, method: Method, route: &str, body: &[u8], headers: &[(&str, &str)]) -> Result<Json> {
+        self.read(self.check(self.send(method, route, body, headers, GET_TIMEOUT)?)?)
+    }
+
+    fn read(&self, response: Response<Body>) -> Result<Json> {
+        let answer = BufReader::new(response.into_body().into_reader());
         let first = serde_json::Deserializer::from_reader(answer).into_iter().last();
         first.unwrap_or(Ok(Json::Null)).with_context(|| format!("cannot read the answer of {}", self.base))
     }
 
-    fn send(&self, method: Method, route: &str, body: &[u8]) -> Result<Response<Body>> {
-        let timeout = (method == Method::GET).then_some(GET_TIMEOUT);
+    /// `timeout` is for a GET alone.
+    fn send(
+        &self,
+        method: Method,
+        route: &str,
+        body: &[u8],
+        headers: &[(&str, &str)],
+        timeout: Duration,
+    ) -> Result<Response<Body>> {
+        let timeout = (method == Method::GET).then_some(timeout);
         let request = Request::builder().method(method).uri(format!("{}/api/{route}", self.base));
         let request = request.header("authorization", &self.authorization).header("content-type", "application/json");
+        let request = request.header("prefer", "return=representation");
+        let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value.as_bytes()));
         let request = self.agent.configure_request(request.body(body)?).timeout_recv_response(timeout).build();
         self.agent
             .run(request)
             .map_err(|error| anyhow!("cannot talk to {}: {error}\n{}", self.base, advice_for(&error)))
     }
 
-    fn send_checked(&self, method: Method, route: &str, body: &[u8]) -> Result<Body> {
-        let (head, body) = self.send(method, route, body)?.into_parts();
-        if head.status.is_success() {
-            return Ok(body);
+    fn check(&self, response: Response<Body>) -> Result<Response<Body>> {
+        if response.status().is_success() {
+            return Ok(response);
         }
+        let (head, body) = response.into_parts();
         let answer: Json = serde_json::from_reader(BufReader::new(body.into_reader())).unwrap_or_default();
         let Some(reason) = answer["reason"].as_str() else {
             let advice = "Is that a broker's HTTP port? Name it with --url or CROSSDOCK_URL.";
@@ -131,6 +173,9 @@ impl Api {
             StatusCode::UNAUTHORIZED => self.explain_denial(reason),
             StatusCode::NOT_FOUND if reason == "there is no such path" => {
                 format!("the broker at {} was built without this feature", self.base)
+            }
+            _ if let Some((summary, _)) = reason.split_once(": ").filter(|_| answer["problems"].is_array()) => {
+                answer["problems"].rows().iter().fold(format!("{summary}:"), |text, it| text + "\n  " + &plain(it))
             }
             _ => reason.to_owned(),
         };
@@ -143,8 +188,12 @@ impl Api {
         let tag = match reason {
             "Not administrator user" => "administrator",
             "Not monitor user" => "monitoring",
+            "Not policymaker user" => "policymaker",
             "Not management user" => "management",
-            _ if self.send(Method::GET, "whoami", &[]).is_ok_and(|answer| answer.status().is_success()) => {
+            _ if self
+                .send(Method::GET, "whoami", &[], &[], GET_TIMEOUT)
+                .is_ok_and(|answer| answer.status().is_success()) =>
+            {
                 return format!("{reason}\nAn administrator can allow it: see `crossdock users grant --help`.");
             }
             _ => return format!("cannot log in as {user}: {reason}\nCheck --user and CROSSDOCK_PASSWORD."),

@@ -28,6 +28,20 @@ pub(crate) fn preview(message: &Json, max_characters: usize) -> String {
     if shown.len() < line.len() || (text.len() as u64) < size { shown + "…" } else { shown }
 }
 
+/// Who is behind a connection, or nothing.
+pub(crate) fn client(connection: &Json) -> String {
+    let address = crate::actions::clients::address(connection.text("name"));
+    connection["client_name"].as_str().map_or(address.into(), |name| format!("{name} at {address}"))
+}
+
+/// Who holds a message, or nothing.
+pub(crate) fn holder(holder: &Json) -> String {
+    match client(&holder["connection"]) {
+        unknown if unknown.is_empty() && holder.is_object() => "another user's client".into(),
+        client => client,
+    }
+}
+
 fn cause_of_death(death: &Json) -> String {
     let cause = match death.text("reason") {
         "rejected" => "a consumer rejected it without asking for a requeue",
@@ -50,6 +64,12 @@ pub(crate) fn in_full(message: &Json) -> Result<String> {
         exchange => format!("{exchange}, with the key {keys}"),
     };
     line("Position", &format!("{} ({})", message.text("position"), message.text("state")));
+    if let Some(since) = message["holder"]["since"].as_u64() {
+        line("Held by", &format!("{}, since {}", holder(&message["holder"]), when(since)));
+    }
+    if let Some(topic) = message["dead_letter"]["topic"].as_str() {
+        line("Given up in", &format!("{topic} {}", message["dead_letter"].text("group")));
+    }
     let death = &message["death"];
     if death.is_object() {
         line("Died", &cause_of_death(death));

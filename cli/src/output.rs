@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::Result;
 use comfy_table::{CellAlignment, presets};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 use crate::Format;
 
@@ -40,6 +40,52 @@ impl Format {
             Self::Text => print(as_text(answer).trim_end()),
         }
     }
+}
+
+/// A title, and the cell under it for each row. See [`Table::new`].
+pub(crate) type Column = (&'static str, fn(&Json) -> String);
+
+pub(crate) const VHOST: Column = ("VHOST", |row| visible(row.text("vhost")));
+pub(crate) const NAME: Column = ("NAME", |row| visible(row.text("name")));
+
+impl Format {
+    /// Shows a list, or says that there are no such things.
+    pub(crate) fn list(self, rows: &Json, things: &str, columns: &[Column]) -> Result<()> {
+        if self == Self::Text && rows.rows().is_empty() {
+            print_note(format_args!("There are no {things}."));
+            return Ok(());
+        }
+        self.show(rows, |rows| tabulate(rows.rows(), columns))
+    }
+
+    /// Says what a change has done.
+    pub(crate) fn done(self, result: &Json, sentence: impl Display) -> Result<()> {
+        self.show(&if result.is_null() { json!({}) } else { result.clone() }, |_| escape_line(&sentence.to_string()))
+    }
+}
+
+/// The column of vhosts is left out while all rows are in `/`.
+pub(crate) fn tabulate(rows: &[Json], columns: &[Column]) -> String {
+    let is_one_vhost = rows.iter().all(|row| row["vhost"] == "/");
+    let columns: Vec<_> = columns.iter().filter(|column| !(is_one_vhost && column.0 == VHOST.0)).collect();
+    let mut table = Table::new(&columns.iter().map(|column| column.0).collect::<Vec<_>>());
+    for row in rows {
+        table.row(
+            columns.iter().map(|column| Some(column.1(row)).filter(|cell| !cell.is_empty()).unwrap_or("-".into())),
+        );
+    }
+    table.draw()
+}
+
+/// Quotes a name that starts or ends with a space, which a table would hide.
+pub(crate) fn visible(name: &str) -> String {
+    if name.trim() == name { name.to_owned() } else { format!("'{name}'") }
+}
+
+/// A JSON object as `name=value` words.
+pub(crate) fn pairs(table: &Json) -> String {
+    let words = table.as_object().into_iter().flatten().map(|(name, value)| format!("{name}={}", plain(value)));
+    words.collect::<Vec<_>>().join(" ")
 }
 
 /// A progress bar, or without a `total` a spinner. It shows only on a terminal, and is cleared when dropped.

@@ -25,9 +25,11 @@ pub use self::adapter::replies::ReplyQueue;
 pub use self::adapter::stall::StallWatch;
 pub use self::adapter::{Adapter, Connection, connection_span};
 pub use self::api::client::Client;
+pub use self::api::client::authorize::Rights;
 pub use self::api::client::channel::Channel;
 pub use self::api::client::consume_options::{ConsumeOptions, StreamOffset, StreamSelection};
 pub use self::api::client::publish::Routed;
+pub use self::api::client::receipt::{Arrival, Fate};
 pub use self::api::client::retain::RetainedMessages;
 pub use self::api::client::rows::StoredState;
 pub use self::api::client::transaction::{Committed, Transaction};
@@ -43,6 +45,7 @@ pub use self::broker::cluster;
 #[doc(hidden)]
 pub use self::broker::meters::Collector;
 pub use self::broker::mqtt::retained::Retained;
+pub use self::broker::mqtt::{FILTER_ARGUMENT as MQTT_FILTER_ARGUMENT, swap_separators};
 pub use self::broker::sessions::ClientInfo;
 pub use self::broker::sessions::channel::ChannelState;
 pub use self::types::budget::{Charge, LARGE_MESSAGE, MemoryBudget, MemoryUse};
@@ -62,6 +65,6 @@ pub use self::types::seq_map::SeqMap;
 #[doc(hidden)]
 pub use self::types::shard_id::MAX_SHARDS;
 pub use self::types::share::Portion;
-pub use self::types::spec::{Binding, DeleteIf, Destination, ExchangeSpec, QueueSpec, QueueStatus};
+pub use self::types::spec::{Binding, DeleteIf, Destination, ExchangeSpec, QueueSpec, QueueStatus, Seen};
 #[doc(hidden)]
-pub use self::types::stats::{ConsumerStats, Counters, QueueStats};
+pub use self::types::stats::{ConsumerStats, Counters, Holder, QueueStats};

@@ -76,6 +76,7 @@ impl Status {
             source,
             destination,
             state,
+            retries: !spec.common().reconnect_delay.is_zero(),
             since,
             forwarded: self.forwarded(),
             pending,

@@ -4,19 +4,25 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Path, Query};
+use axum::http::StatusCode;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
 use crossdock_core::admin::Admin;
 use crossdock_core::{AuditLog, Broker, Client, ClientInfo, Identity, Peer};
+use serde_json::Value as Json;
 
 use crate::audit::RequestAudit;
+use crate::condition::{Condition, TakesConditions};
 use crate::connection::Context;
 use crate::error::{ApiError, Result};
+use crate::json;
 use crate::node::Node;
 
 const PROTOCOL: &str = "HTTP";
+const MAX_NAME_LEN: usize = 255;
 
 const ADMINISTRATOR: &str = "administrator";
 const MONITORING: &str = "monitoring";
@@ -29,6 +35,9 @@ pub(crate) struct Caller {
     pub broker: Broker,
     pub node: Arc<Node>,
     pub identity: Identity,
+    pub condition: Option<Condition>,
+    /// The request has `Prefer: return=representation`, so a change answers with what it has done.
+    wants_result: bool,
     peer: Peer,
     path: HashMap<String, String>,
     query: HashMap<String, String>,
@@ -41,18 +50,39 @@ impl<S: Send + Sync> FromRequestParts<S> for Caller {
         let Context { broker, node, peer } =
             parts.extensions.remove().ok_or_else(|| ApiError::internal("no broker"))?;
         let (user, password) = credentials(parts).ok_or_else(|| ApiError::unauthorized("Log in by basic auth"))?;
-        let identity = broker.log_in(&user, &password, &peer).await?;
+        let identity = log_in(&broker, (user, password), &peer).await?;
         let Path(path) =
             Path::from_request_parts(parts, state).await.map_err(|error| ApiError::bad_request(error.body_text()))?;
         let Query(query) = Query::try_from_uri(&parts.uri).map_err(|error| ApiError::bad_request(error.body_text()))?;
         let admin = broker.admin_for(identity.clone(), ClientInfo::new(PROTOCOL, peer.clone()));
-        let caller = Self { admin, broker, node, identity, peer, path, query };
+        let takes_conditions = parts.extensions.get::<TakesConditions>().is_some();
+        let condition = if parts.method.is_safe() { None } else { Condition::of(&parts.headers)? };
+        if condition.is_some() && !takes_conditions {
+            return Err(ApiError::bad_request("this request takes neither If-Match nor If-None-Match"));
+        }
+        let mut preferences = parts.headers.get_all("prefer").iter().filter_map(|value| value.to_str().ok());
+        let wants_result = preferences.any(|text| text.contains("return=representation"));
+        let caller = Self { admin, broker, node, identity, condition, wants_result, peer, path, query };
         if let Some(RequestAudit(log)) = parts.extensions.get() {
             log.get_or_init(|| caller.audit_log());
         }
         caller.require_tag(&[MANAGEMENT, POLICYMAKER, MONITORING], "Not management user")?;
         Ok(caller)
     }
+}
+
+/// Basic auth ends the name at the first colon. A user whose name has more of them is tried before that.
+async fn log_in(broker: &Broker, (user, password): (String, Vec<u8>), peer: &Peer) -> Result<Identity> {
+    let colons = password.iter().enumerate().take(MAX_NAME_LEN).filter(|(_, byte)| **byte == b':');
+    let mut longer =
+        colons.filter_map(|(at, _)| Some((format!("{user}:{}", str::from_utf8(&password[..at]).ok()?), at + 1)));
+    if let Some((name, start)) = longer.find(|(name, _)| broker.admin().user(name).is_ok()) {
+        let outcome = broker.log_in(&name, &password[start..], peer).await;
+        if outcome.is_ok() || broker.admin().user(&user).is_err() {
+            return Ok(outcome?);
+        }
+    }
+    Ok(broker.log_in(&user, &password, peer).await?)
 }
 
 pub(crate) fn credentials(parts: &Parts) -> Option<(String, Vec<u8>)> {
@@ -65,6 +95,19 @@ pub(crate) fn credentials(parts: &Parts) -> Option<(String, Vec<u8>)> {
 impl Caller {
     pub(crate) fn user(&self) -> &str {
         self.identity.user()
+    }
+
+    /// The answer to a change: RabbitMQ's, which has no body, or on request what the change has done.
+    pub(crate) fn done(&self, status: StatusCode, result: impl FnOnce() -> Json) -> Response {
+        if !self.wants_result {
+            return status.into_response();
+        }
+        let status = if status == StatusCode::NO_CONTENT { StatusCode::OK } else { status };
+        (status, json::response(&result())).into_response()
+    }
+
+    pub(crate) fn wants_result(&self) -> bool {
+        self.wants_result
     }
 
     /// The user's audit log, for the vhost in the path if there is one.
@@ -114,6 +157,10 @@ impl Caller {
 
     pub(crate) fn require_policymaker(&self) -> Result<()> {
         self.require_tag(&[POLICYMAKER], "Not policymaker user")
+    }
+
+    pub(crate) fn may_see_links(&self) -> bool {
+        self.require_monitor().is_ok() || self.require_policymaker().is_ok()
     }
 
     pub(crate) fn vhost_for_policies(&self) -> Result<&str> {

@@ -17,15 +17,17 @@ pub(crate) type Result<T, E = ApiError> = std::result::Result<T, E>;
 
 #[derive(Debug)]
 pub(crate) struct ApiError {
-    status: StatusCode,
+    pub status: StatusCode,
     /// RabbitMQ's name for this kind of error.
-    error: &'static str,
+    pub error: &'static str,
     pub reason: String,
+    /// The parts of `reason` that are about one entry each, if the request had several.
+    pub problems: Vec<String>,
 }
 
 impl ApiError {
     pub(crate) fn new(status: StatusCode, error: &'static str, reason: impl Display) -> Self {
-        Self { status, error, reason: reason.to_string() }
+        Self { status, error, reason: reason.to_string(), problems: Vec::new() }
     }
 
     pub(crate) fn bad_request(reason: impl Display) -> Self {
@@ -38,6 +40,10 @@ impl ApiError {
 
     pub(crate) fn not_found(reason: impl Display) -> Self {
         Self::new(StatusCode::NOT_FOUND, "Object Not Found", reason)
+    }
+
+    pub(crate) fn precondition_failed(reason: impl Display) -> Self {
+        Self::new(StatusCode::PRECONDITION_FAILED, "precondition_failed", reason)
     }
 
     pub(crate) fn unavailable(reason: impl Display) -> Self {
@@ -53,6 +59,7 @@ impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         match error.kind() {
             _ if matches!(error, Error::ShortOfMemory(_)) => Self::unavailable(error),
+            _ if matches!(error, Error::Changed(_) | Error::Exists(_)) => Self::precondition_failed(error),
             ErrorKind::NotFound => Self::not_found(error),
             ErrorKind::Forbidden | ErrorKind::Unauthenticated => Self::unauthorized(error),
             ErrorKind::Unavailable => Self::unavailable(error),
@@ -72,7 +79,11 @@ pub(crate) struct ErrorReason(pub String);
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let mut response = json::response(&json!({ "error": self.error, "reason": self.reason }));
+        let mut body = json!({ "error": self.error, "reason": self.reason });
+        if !self.problems.is_empty() {
+            body["problems"] = self.problems.into();
+        }
+        let mut response = json::response(&body);
         *response.status_mut() = self.status;
         if self.status == StatusCode::UNAUTHORIZED {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static(CHALLENGE));

@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use crossdock_core::admin::Admin;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::caller::Caller;
@@ -16,6 +17,17 @@ impl Caller {
     pub(crate) async fn begin_job(self) -> Result<Job> {
         let permit = self.node.heavy_jobs.clone().acquire_owned().await.map_err(ApiError::internal)?;
         Ok(Job(Arc::new((self, permit))))
+    }
+
+    /// Runs a listing of the core as one step of a longer request.
+    pub(crate) async fn read_blocking<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Admin) -> crossdock_core::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let permit = self.node.heavy_jobs.clone().acquire_owned().await.map_err(ApiError::internal)?;
+        let admin = self.admin.clone();
+        let reading = tokio::task::spawn_blocking(move || (read(&admin), permit).0);
+        Ok(reading.await.map_err(ApiError::internal)??)
     }
 
     /// Runs a job that is all blocking work.

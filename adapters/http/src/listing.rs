@@ -25,6 +25,11 @@ pub(crate) trait Row {
     /// The text that the query parameter `name` filters by.
     fn name(&self) -> Cow<'_, str>;
 
+    /// What else the query parameter `search` looks in.
+    fn other_names(&self) -> Vec<&str> {
+        Vec::new()
+    }
+
     fn write(&self, fields: &mut Fields<'_>);
 }
 
@@ -175,7 +180,7 @@ impl Caller {
         if page_size > MAX_PAGE_SIZE {
             return Err(ApiError::bad_request(format!("'page_size' may be at most {MAX_PAGE_SIZE}")));
         }
-        let rows = self.sort(self.filter(all)?)?;
+        let rows = self.sort(self.search(self.filter(all)?))?;
         let mut out = Vec::new();
         let node = &self.node.name;
         let columns = self.columns();
@@ -226,6 +231,20 @@ impl Caller {
             }
         }
         Ok(rows)
+    }
+
+    /// Applies `search`. The row with that very name comes first, and then those whose names start with it.
+    fn search<'r, R: Row>(&self, mut rows: Vec<&'r R>) -> Vec<&'r R> {
+        let Some(given) = self.query("search") else { return rows };
+        let wanted = given.to_lowercase();
+        let has = |text: &str| text.to_lowercase().contains(&wanted);
+        rows.retain(|row| has(&row.name()) || row.other_names().into_iter().any(has));
+        rows.sort_by_cached_key(|row| {
+            let name = row.name();
+            let lower = name.to_lowercase();
+            (name != given, lower != wanted, !lower.starts_with(&wanted))
+        });
+        rows
     }
 
     fn sort<'r, R: Row>(&self, mut rows: Vec<&'r R>) -> Result<Vec<&'r R>> {

@@ -1,15 +1,37 @@
 //! The routes under `/api`. A handler that serves several routes tells them apart by their path segments.
 
-use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::{delete, get, post, put};
+use axum::{Extension, Router};
 
 use crate::api::{
-    access_secrets, bindings, cluster, connections, exchanges, feature_flags, groups, health, limits, links, messages,
-    nodes, overview, parameters, permissions, policies, queues, topics, users, vhosts,
+    access_secrets, alerts, bindings, cluster, connections, exchanges, feature_flags, groups, health, limits, links,
+    messages, mqtt, nodes, overview, parameters, permissions, policies, queues, topics, users, vhosts,
 };
+use crate::condition::TakesConditions;
 use crate::error::ApiError;
-use crate::{Settings, backup, definitions, inspect};
+use crate::{Settings, backup, definitions, impact, inspect};
+
+/// The routes whose changes honour `If-Match` and `If-None-Match`.
+const CONDITIONAL: [&str; 17] = [
+    "cluster/nodes/{id}",
+    "definitions",
+    "definitions/{vhost}",
+    "exchanges/{vhost}/{name}",
+    "groups/{vhost}/{topic}/{name}",
+    "groups/{vhost}/{topic}/{name}/reset",
+    "operator-policies/{vhost}/{name}",
+    "parameters/{component}/{vhost}/{name}",
+    "permissions/{vhost}/{user}",
+    "policies/{vhost}/{name}",
+    "queues/{vhost}/{name}",
+    "queues/{vhost}/{name}/contents",
+    "topic-permissions/{vhost}/{user}",
+    "topic-permissions/{vhost}/{user}/{exchange}",
+    "topics/{vhost}/{topic}",
+    "users/{user}",
+    "vhosts/{vhost}",
+];
 
 pub(crate) fn router(settings: &Settings) -> Router {
     let routes = [
@@ -31,6 +53,13 @@ pub(crate) fn router(settings: &Settings) -> Router {
         ("deprecated-features/used", get(overview::empty_list)),
         ("backup", get(backup::download)),
         ("whoami", get(users::whoami)),
+        ("rights", get(permissions::own)),
+        ("rights/{vhost}", get(permissions::rights)),
+        ("alerts", get(alerts::list)),
+        ("mqtt/sessions", get(mqtt::sessions)),
+        ("mqtt/sessions/{vhost}", get(mqtt::sessions)),
+        ("mqtt/retained/{vhost}", get(mqtt::retained)),
+        ("mqtt/retained/{vhost}/delete", post(mqtt::delete_retained)),
         ("definitions", get(definitions::export).post(definitions::import)),
         ("definitions/{vhost}", get(definitions::export).post(definitions::import)),
         ("all-configuration", get(definitions::export).post(definitions::import)),
@@ -74,6 +103,7 @@ pub(crate) fn router(settings: &Settings) -> Router {
         ("queues/{vhost}", get(queues::list)),
         ("queues/{vhost}/{name}", get(queues::show).put(queues::declare).delete(queues::delete)),
         ("queues/{vhost}/{name}/bindings", get(bindings::to_queue)),
+        ("queues/{vhost}/{name}/holders", get(connections::list_holders)),
         ("queues/{vhost}/{name}/contents", delete(queues::purge)),
         ("queues/{vhost}/{name}/actions", post(queues::apply_action)),
         ("queues/{vhost}/{name}/get", post(messages::get)),
@@ -133,10 +163,10 @@ pub(crate) fn router(settings: &Settings) -> Router {
             get(policies::show::<true>).put(policies::put::<true>).delete(policies::delete::<true>),
         ),
         ("vhost-limits", get(limits::of_vhosts)),
-        ("vhost-limits/{vhost}", get(limits::of_vhosts)),
+        ("vhost-limits/{vhost}", get(limits::of_vhosts).put(limits::set_all)),
         ("vhost-limits/{vhost}/{limit}", put(limits::set).delete(limits::clear)),
         ("user-limits", get(limits::of_users)),
-        ("user-limits/{user}", get(limits::of_users)),
+        ("user-limits/{user}", get(limits::of_users).put(limits::set_all)),
         ("user-limits/{user}/{limit}", put(limits::set).delete(limits::clear)),
         ("parameters", get(parameters::list)),
         ("parameters/{component}", get(parameters::list)),
@@ -152,6 +182,10 @@ pub(crate) fn router(settings: &Settings) -> Router {
         ),
     ];
     let mut routes = Vec::from(routes);
+    for (_, route) in routes.iter_mut().filter(|(path, _)| CONDITIONAL.contains(path)) {
+        *route = route.clone().layer(Extension(TakesConditions));
+    }
+    routes.extend(impact::routes().into_iter().map(|(path, route)| (path, route.layer(Extension(TakesConditions)))));
     routes.extend(inspect::routes());
     if settings.links.is_some() {
         routes.extend(links::routes());

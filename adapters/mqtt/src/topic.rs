@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use crossdock_core::{Binding, Destination, Draft, Table};
+pub(crate) use crossdock_core::{MQTT_FILTER_ARGUMENT as FILTER_ARGUMENT, swap_separators as swap};
 use serde::{Deserialize, Serialize};
 
 use crate::fault::{Fault, Reason, Result};
@@ -14,9 +15,6 @@ pub(crate) const EXCHANGE: &str = "amq.topic";
 
 /// A topic with this prefix names a queue. Response topics use it for callers that wait on a queue.
 pub(crate) const QUEUE_PREFIX: &str = "$reply-queue/";
-
-/// The argument of a binding that holds its filter, where the key alone would not tell it.
-pub(crate) const FILTER_ARGUMENT: &str = "x-mqtt-filter";
 
 const SHARE_PREFIX: &str = "$share/";
 const MAX_LEVELS: usize = 256;
@@ -30,10 +28,6 @@ fn swapped(byte: u8) -> u8 {
 #[inline]
 pub(crate) fn put_swapped(out: &mut Vec<u8>, name: &[u8]) {
     out.extend(name.iter().map(|&byte| swapped(byte)));
-}
-
-pub(crate) fn swap(name: &str) -> String {
-    name.chars().map(|letter| u8::try_from(letter).map_or(letter, |byte| swapped(byte).into())).collect()
 }
 
 /// True for most names: all is ASCII above the wildcards.

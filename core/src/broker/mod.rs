@@ -7,6 +7,7 @@ pub mod cluster;
 mod courier;
 pub(super) mod definitions;
 pub(super) mod forwarder;
+pub(crate) mod history;
 mod housekeeping;
 mod incident_log;
 pub(super) mod members;
@@ -303,6 +304,7 @@ pub(crate) struct AdminState {
     pub parameters: RwLock<BTreeMap<String, Value>>,
     pub links: LinkParameters,
     samples: Mutex<Samples>,
+    history: Mutex<history::History>,
     /// The counters of deleted vhosts, so that broker-wide totals never decrease.
     pub deleted_vhost_totals: Mutex<DeletedVhostTotals>,
     pub backup: Arc<tokio::sync::Mutex<()>>,

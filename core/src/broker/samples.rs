@@ -13,7 +13,7 @@ use super::{Broker, BrokerState};
 use crate::types::ids::{ClientId, QueueId};
 use crate::types::stats::{Counters, QueueStats};
 
-const INTERVAL: Duration = Duration::from_secs(5);
+pub(super) const INTERVAL: Duration = Duration::from_secs(5);
 
 /// Metrics now, and as they were five to ten seconds ago.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -48,6 +48,12 @@ pub struct Load {
     pub unacked: u64,
     /// Dead letters that the queue keeps until their targets have taken them.
     pub dead_letters: u64,
+    /// The part of `ready` that waits for a retry.
+    pub retrying: u64,
+    /// The part of `ready` that streams retain.
+    pub in_streams: u64,
+    /// The lag of the slowest group.
+    pub worst_lag: u64,
     pub counters: Counters,
 }
 
@@ -63,6 +69,9 @@ impl From<&QueueStats> for Load {
             ready: stats.ready + stats.backing_off,
             unacked: stats.unacked,
             dead_letters: stats.leaving,
+            retrying: stats.backing_off,
+            in_streams: stats.in_stream,
+            worst_lag: stats.worst_lag,
             counters: stats.counters,
         }
     }
@@ -73,6 +82,9 @@ impl AddAssign<&Self> for Load {
         self.ready += other.ready;
         self.unacked += other.unacked;
         self.dead_letters += other.dead_letters;
+        self.retrying += other.retrying;
+        self.in_streams += other.in_streams;
+        self.worst_lag = self.worst_lag.max(other.worst_lag);
         self.counters += &other.counters;
     }
 }
@@ -133,7 +145,9 @@ pub(crate) async fn keep_sampling(broker: Broker) {
         let shared = broker.0.clone();
         let sampling = crate::types::host::blocking(move || {
             shared.find_oldest();
-            let sample = Arc::new(shared.take_sample());
+            let mut lasting = Vec::new();
+            let sample = Arc::new(shared.take_sample(&mut lasting));
+            shared.record_history(&sample, &lasting);
             let mut samples = shared.admin.samples.lock();
             samples.older = std::mem::replace(&mut samples.newer, sample);
             Ok(())
@@ -147,11 +161,13 @@ impl BrokerState {
         self.admin.samples.lock().older.clone()
     }
 
-    fn take_sample(&self) -> Sample {
+    /// Also lists the queues that outlast their connection.
+    fn take_sample(&self, lasting: &mut Vec<QueueId>) -> Sample {
         let mut sample = Sample::default();
         for vhost in self.all_vhosts() {
             let mut total = Load { counters: vhost.read().counters_of_deleted(), ..Load::default() };
             vhost.visit_queues(&self.shards, |queue, stats| {
+                lasting.extend(queue.owner.is_none().then_some(queue.addr.key.id));
                 let load = Load::from(&stats);
                 if load != Load::default() {
                     total += &load;

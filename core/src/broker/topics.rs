@@ -20,9 +20,9 @@ use crate::types::topic::{Flush, TopicOptions};
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct TopicSpec {
-    /// In whole seconds.
+    /// In whole seconds. [`Duration::MAX`] keeps messages for ever.
     pub retention: Option<Duration>,
-    /// The limit on the total size of bodies. The oldest messages are deleted to make room.
+    /// The limit on the total size of bodies. The oldest messages are deleted to make room. [`u64::MAX`] is no limit.
     pub max_bytes: Option<u64>,
     pub flush: Option<Flush>,
     /// How many partitions take new messages.
@@ -31,15 +31,23 @@ pub struct TopicSpec {
 
 impl TopicSpec {
     pub(crate) fn write(&self, arguments: &mut Table) -> Result<()> {
-        if let Some(retention) = self.retention {
+        if self.retention == Some(Duration::MAX) {
+            arguments.retain(|name, _| name != names::MAX_AGE && name != names::RETENTION);
+        } else if let Some(retention) = self.retention {
             if retention.is_zero() || retention.subsec_nanos() != 0 {
                 return Err(Error::invalid("retention", "it must be whole seconds, and at least one"));
             }
             let name = if arguments.contains_key(names::MAX_AGE) { names::MAX_AGE } else { names::RETENTION };
             arguments.insert(name.into(), format!("{}s", retention.as_secs()).into());
         }
-        let max_bytes = self.max_bytes.map(|bytes| Value::Int(bytes.try_into().unwrap_or(i64::MAX)));
-        arguments.extend(max_bytes.map(|bytes| (names::MAX_LENGTH_BYTES.into(), bytes)));
+        match self.max_bytes {
+            Some(0) => return Err(Error::invalid("max_bytes", "a limit of 0 would delete every message")),
+            Some(u64::MAX) => drop(arguments.remove(names::MAX_LENGTH_BYTES)),
+            Some(bytes) => {
+                arguments.insert(names::MAX_LENGTH_BYTES.into(), Value::Int(bytes.try_into().unwrap_or(i64::MAX)));
+            }
+            None => {}
+        }
         if let Some(count) = self.partitions {
             if !(1..=MAX_PARTITIONS).contains(&count) {
                 return Err(Error::invalid("partitions", format!("it must be from 1 to {MAX_PARTITIONS}")));

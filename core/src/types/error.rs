@@ -89,6 +89,11 @@ pub enum Error {
     ShortOfMemory(&'static str),
     #[error("node {node} holds the only replica of queues that may have messages: {queues}")]
     OnlyReplica { node: u8, queues: String },
+    /// The request named a state of something, which has changed since.
+    #[error("{0} has changed since it was shown")]
+    Changed(Resource),
+    #[error("{0} exists already")]
+    Exists(Resource),
     /// An error that another node of the cluster returned.
     #[error("{text}")]
     Relayed { kind: ErrorKind, text: String },
@@ -121,6 +126,8 @@ impl Error {
             | Self::InvalidArgument { .. }
             | Self::WrongState { .. }
             | Self::OnlyReplica { .. }
+            | Self::Changed(_)
+            | Self::Exists(_)
             | Self::TooLong { .. } => ErrorKind::Invalid,
             Self::MessageTooLarge { .. } => ErrorKind::TooLarge,
             Self::LimitReached { .. } | Self::ShortOfMemory(_) => ErrorKind::LimitReached,

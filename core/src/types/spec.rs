@@ -83,3 +83,25 @@ pub struct DeleteIf {
     pub unused: bool,
     pub empty: bool,
 }
+
+/// A queue as an operator has seen it. A request that carries this never destroys more than they were shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seen {
+    /// Tells the queue from earlier and later ones of the same name.
+    pub id: u64,
+    /// The most [arrivals](crate::QueueStats::arrivals) that it may have had.
+    pub arrivals: u64,
+    /// The most messages that the request may delete.
+    pub messages: u64,
+}
+
+impl Seen {
+    /// The queue with this id, whatever it holds.
+    pub fn queue(id: u64) -> Self {
+        Self { id, arrivals: u64::MAX, messages: u64::MAX }
+    }
+
+    pub(crate) fn covers(&self, arrivals: u64, messages: u64) -> bool {
+        arrivals <= self.arrivals && messages <= self.messages
+    }
+}

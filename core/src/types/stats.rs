@@ -62,6 +62,13 @@ pub struct QueueStats {
     pub unacked_bytes: u64,
     /// Messages that wait for a retry delay to pass.
     pub backing_off: u64,
+    pub backing_off_bytes: u64,
+    /// `ready` again if this is a stream, whose messages wait for nobody.
+    pub in_stream: u64,
+    /// The lag of the stream's slowest group.
+    pub worst_lag: u64,
+    /// How many messages it has ever stored. Unlike the counters, this outlasts a restart and a change of leader.
+    pub arrivals: u64,
     /// Messages on their way to the dead-letter exchange.
     pub leaving: u64,
     /// Messages that are set aside because they cannot be read.
@@ -73,6 +80,29 @@ pub struct QueueStats {
     /// Why the queue waits, if reading its next message has failed for a reason that may pass.
     pub fault: Option<String>,
     pub counters: Counters,
+}
+
+impl QueueStats {
+    /// The messages that a purge would delete.
+    pub(crate) fn waiting(&self) -> u64 {
+        self.ready + self.backing_off
+    }
+
+    pub(crate) fn messages(&self) -> u64 {
+        self.waiting() + self.unacked + self.leaving
+    }
+}
+
+/// A client that holds unacknowledged messages of a queue.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Holder {
+    pub client: u64,
+    /// The consumer's name. It is empty if the client has fetched the messages.
+    pub consumer: Arc<str>,
+    pub messages: usize,
+    /// When it got the oldest of them, in milliseconds since the Unix epoch.
+    pub since: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -5,12 +5,13 @@ use std::borrow::Cow;
 use axum::http::StatusCode;
 use axum::response::Response;
 use crossdock_core::Error;
-use crossdock_core::admin::GroupReport;
+use crossdock_core::admin::{ClusterNode, GroupReport};
 use serde_json::{Value as Json, json};
 
 use super::NO_CONTENT;
 use crate::caller::Caller;
 use crate::error::{ApiError, Result};
+use crate::impact;
 use crate::listing::Fields;
 
 /// The query parameter that confirms the removal of a node with the only replica of a queue.
@@ -52,11 +53,24 @@ pub(super) fn critical_groups(caller: &Caller) -> Vec<Json> {
     cluster.groups.iter().filter(is_critical).map(describe).collect()
 }
 
+/// A leader that has lost its majority may not know it yet, so the replicas that answer decide.
+fn group_state(group: &GroupReport) -> &'static str {
+    if 2 * (group.online.len() + group.behind.len()) <= group.members.len() {
+        "minority"
+    } else if group.leader.is_none() {
+        "leaderless"
+    } else if group.online.len() < group.members.len() + group.learners.len() {
+        "degraded"
+    } else {
+        "healthy"
+    }
+}
+
 fn describe(group: &GroupReport) -> Json {
     let GroupReport { shard, leader, term, members, learners, online, behind, committed, .. } = group;
     json!({
         "shard": shard, "leader": leader, "term": term, "members": members, "learners": learners, "online": online,
-        "behind": behind, "committed": committed,
+        "behind": behind, "committed": committed, "state": group_state(group),
     })
 }
 
@@ -76,12 +90,16 @@ fn no_node(caller: &Caller) -> ApiError {
     ApiError::not_found(format!("no node '{}'", caller.segment("id")))
 }
 
+pub(crate) fn node_in_path(caller: &Caller) -> Result<ClusterNode> {
+    caller.require_administrator()?;
+    let node = caller.admin.cluster().nodes.into_iter().find(|node| caller.segment("id").parse() == Ok(node.id));
+    node.ok_or_else(|| no_node(caller))
+}
+
 /// Shows what removing the node would lose. It needs an administrator, since it names queues of every vhost.
 pub(crate) async fn show_node(caller: Caller) -> Result<Response> {
-    caller.require_administrator()?;
     let show = |caller: &Caller| {
-        let node = caller.admin.cluster().nodes.into_iter().find(|node| caller.segment("id").parse() == Ok(node.id));
-        let node = node.ok_or_else(|| no_node(caller))?;
+        let node = node_in_path(caller)?;
         let queues = caller.admin.queues_only_on(node.id).into_iter();
         let queues = queues.map(|it| json!({ "vhost": &*it.vhost, "name": &*it.name, "messages": it.messages }));
         caller.show(&json!({
@@ -95,13 +113,14 @@ pub(crate) async fn show_node(caller: Caller) -> Result<Response> {
 pub(crate) async fn remove_node(caller: Caller) -> Result<StatusCode> {
     caller.require_administrator()?;
     let id = caller.segment("id").parse().map_err(|_| no_node(&caller))?;
+    caller.require_as_shown(impact::access::remove_node(&caller)).await?;
     let outcome = match caller.query_flag(LOSE_MESSAGES)? {
         true => caller.admin.remove_node_losing_messages(id).await,
         false => caller.admin.remove_node(id).await,
     };
     if let Err(refusal @ Error::OnlyReplica { .. }) = &outcome {
         let reason = format!("{refusal}. To remove it and lose their messages, add ?{LOSE_MESSAGES}=true");
-        return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, "precondition_failed", reason));
+        return Err(ApiError::precondition_failed(reason));
     }
     outcome?;
     Ok(NO_CONTENT)

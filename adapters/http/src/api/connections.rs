@@ -1,14 +1,17 @@
 //! Connections, their channels and their consumers.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::sync::Arc;
 
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::HeaderMap;
 use axum::response::Response;
-use crossdock_core::Table;
 use crossdock_core::admin::{ChannelReport, ConnectionFilter, ConnectionReport, ConsumerReport, Survey};
+use crossdock_core::{Holder, Table};
+use serde_json::{Value as Json, json};
 
-use super::cluster::write_node;
+use super::cluster::{name_or_own, write_node};
+use super::history::Charts;
 use super::{NO_CONTENT, stats};
 use crate::caller::Caller;
 use crate::error::{ApiError, Result};
@@ -32,9 +35,46 @@ fn write_owner(fields: &mut Fields<'_>, connection: &ConnectionReport) {
     fields.put("state", if connection.blocked { "blocked" } else { "running" });
 }
 
+/// What the client calls itself.
+fn client_name(connection: &ConnectionReport) -> Option<&str> {
+    connection.given_name.as_deref().or(connection.client_id.as_deref())
+}
+
+/// Who is behind a connection, for a caller who may see that.
+pub(crate) fn describe_client(caller: &Caller, connection: Option<&Arc<ConnectionReport>>) -> Json {
+    let Some(it) = connection.filter(|it| caller.can_see_connections_of(&it.user)) else { return Json::Null };
+    let node = name_or_own(it.node, &caller.node.name);
+    json!({ "name": it.name, "client_name": client_name(it), "user": it.user, "protocol": it.protocol, "node": node })
+}
+
+/// Finds the connections of these clients, and returns what describes a holder among them.
+pub(crate) async fn of_holders(caller: &Caller, clients: Vec<u64>) -> impl Fn(&Caller, &Holder) -> Json + Send + use<> {
+    let connections = caller.admin.connections_of(clients.into_iter().collect()).await;
+    move |caller: &Caller, holder: &Holder| {
+        json!({
+            "connection": describe_client(caller, connections.get(&holder.client)),
+            "consumer_tag": Some(&*holder.consumer).filter(|tag| !tag.is_empty()),
+            "messages": holder.messages,
+            "since": holder.since,
+        })
+    }
+}
+
+/// Those who hold the most come first.
+pub(crate) async fn list_holders(caller: Caller) -> Result<Response> {
+    let mut holders = caller.admin.holders(caller.vhost()?, caller.segment("name")).await?;
+    holders.sort_by_key(|holder| Reverse(holder.messages));
+    let describe = of_holders(&caller, holders.iter().map(|holder| holder.client).collect()).await;
+    caller.list(move |caller| Ok(holders.iter().map(|holder| describe(caller, holder)).collect())).await
+}
+
 impl Row for ConnectionReport {
     fn name(&self) -> Cow<'_, str> {
         Cow::Borrowed(&self.name)
+    }
+
+    fn other_names(&self) -> Vec<&str> {
+        [Some(&*self.user), Some(&*self.protocol), client_name(self)].into_iter().flatten().collect()
     }
 
     fn write(&self, fields: &mut Fields<'_>) {
@@ -78,6 +118,10 @@ impl Row for ChannelRow {
         format!("{} ({})", self.connection.name(), self.report().number).into()
     }
 
+    fn other_names(&self) -> Vec<&str> {
+        self.connection.other_names()
+    }
+
     fn write(&self, fields: &mut Fields<'_>) {
         let ChannelReport { number, state, load, .. } = self.report();
         fields.put("name", self.name());
@@ -93,7 +137,7 @@ impl Row for ChannelRow {
         fields.put("messages_unconfirmed", state.unconfirmed);
         fields.put("messages_uncommitted", state.uncommitted);
         fields.put("acks_uncommitted", state.uncommitted_acks);
-        stats::put_message_stats(fields, load);
+        stats::put_message_stats(fields, load, &Charts::default());
     }
 }
 
@@ -124,9 +168,12 @@ impl Row for ConsumerRow {
             fields.put("number", number);
             fields.put("connection_name", connection.name());
             fields.put("user", &connection.user);
+            fields.put("client_name", client_name(connection));
+            fields.put("protocol", &connection.protocol);
             write_node(fields, connection.node);
             write_peer(fields, connection);
         });
+        fields.put("messages_unacknowledged", stats.unacked);
         fields.put("ack_required", !stats.auto_ack);
         fields.put("exclusive", stats.exclusive);
         fields.put("prefetch_count", stats.prefetch);
@@ -193,7 +240,7 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
     job.show(&find(&job).await?.found[0])
 }
 
-pub(crate) async fn close(caller: Caller, headers: HeaderMap) -> Result<StatusCode> {
+pub(crate) async fn close(caller: Caller, headers: HeaderMap) -> Result<Response> {
     let reason = headers.get("x-reason").map(|reason| String::from_utf8_lossy(reason.as_bytes()));
     let job = caller.begin_job().await?;
     let connections = find(&job).await?;
@@ -201,10 +248,10 @@ pub(crate) async fn close(caller: Caller, headers: HeaderMap) -> Result<StatusCo
         job.require_administrator()?;
     }
     job.admin.close_connections(&connections, reason.as_deref().unwrap_or("Closed via management plugin")).await?;
-    Ok(NO_CONTENT)
+    Ok(job.done(NO_CONTENT, || json!({ "connections": connections.found.len() })))
 }
 
-pub(crate) async fn close_all_of_user(caller: Caller, headers: HeaderMap) -> Result<StatusCode> {
+pub(crate) async fn close_all_of_user(caller: Caller, headers: HeaderMap) -> Result<Response> {
     if caller.segment("user") != caller.user() {
         caller.require_administrator()?;
     }

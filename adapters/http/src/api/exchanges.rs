@@ -11,6 +11,7 @@ use super::{NO_CONTENT, created_if};
 use crate::body::JsonObject;
 use crate::caller::Caller;
 use crate::error::Result;
+use crate::impact;
 use crate::json::AsJson;
 use crate::listing::{Fields, Row};
 
@@ -45,6 +46,7 @@ impl Row for ExchangeReport {
         write_spec(fields, &self.spec);
         fields.put("vhost", &*self.vhost);
         fields.put_some("policy", self.policy.as_ref().map(|policy| &policy.name));
+        fields.put_some("alternate_exchange", self.alternate.as_ref());
         fields.put_some("messages_delayed", self.delayed);
     }
 }
@@ -66,6 +68,12 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
 pub(crate) async fn declare(caller: Caller, body: JsonObject) -> Result<StatusCode> {
     let mut client = caller.client()?;
     let spec = parse(&client.exchange_name(caller.exchange("name")), &body, false)?;
+    super::queues::check_declaration(
+        &caller,
+        "exchange",
+        &spec.name,
+        caller.admin.exchange(client.vhost(), &spec.name).is_ok(),
+    )?;
     Ok(created_if(client.declare_exchange(spec).await?))
 }
 
@@ -73,6 +81,7 @@ pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
     let mut client = caller.client()?;
     let name = &client.exchange_name(caller.exchange("name"));
     client.find_exchange(name).await?;
+    caller.require_as_shown(impact::queues::delete_exchange(&caller)).await?;
     client.delete_exchange(name, caller.query_flag("if-unused")?).await?;
     Ok(NO_CONTENT)
 }

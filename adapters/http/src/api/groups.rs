@@ -13,6 +13,7 @@ use super::{NO_CONTENT, created_if, topics};
 use crate::body::{self, JsonObject};
 use crate::caller::Caller;
 use crate::error::{ApiError, Result};
+use crate::impact;
 use crate::inspect::query::reject_unknown_fields;
 use crate::listing::{Fields, Row};
 
@@ -40,6 +41,10 @@ impl Row for Group {
         Cow::Borrowed(&self.report.name)
     }
 
+    fn other_names(&self) -> Vec<&str> {
+        vec![&self.topic]
+    }
+
     fn write(&self, fields: &mut Fields<'_>) {
         let report = &self.report;
         let policy = self.report.policy.as_ref();
@@ -52,6 +57,7 @@ impl Row for Group {
         fields.put("unread", report.unread);
         fields.put("consumers", report.consumers);
         fields.put("filter", &report.filter);
+        fields.put("default_retries", !report.has_own_policy);
         fields.put("max_attempts", policy.map(RetryPolicy::max_attempts));
         fields.put("retry_delays_ms", policy.map(RetryPolicy::delays_ms));
         fields.put("dead_letter_topic", policy.map(|_| dead_letter_topic(&report.name)));
@@ -71,7 +77,21 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
     let topic = caller.segment("topic");
     let name = caller.segment("name");
     let found = find_all(&caller).await?.into_iter().find(|group| group.report.name == name);
-    caller.show(&found.ok_or_else(|| ApiError::not_found(format!("no group '{name}' of topic '{topic}'")))?)
+    caller.show(&found.ok_or_else(|| missing(topic, name))?)
+}
+
+pub(super) fn missing(topic: &str, name: &str) -> ApiError {
+    ApiError::not_found(format!("no group '{name}' of topic '{topic}'"))
+}
+
+pub(crate) fn in_path(caller: &Caller, topic: &TopicReport) -> Result<GroupReport> {
+    let name = caller.segment("name");
+    topic.groups.iter().find(|group| group.name == name).cloned().ok_or_else(|| missing(&topic.name, name))
+}
+
+pub(crate) fn required_start(body: &JsonObject) -> Result<Start> {
+    reject_unknown_fields(body, &POSITION_FIELDS)?;
+    parse_start(body)?.ok_or_else(no_position)
 }
 
 fn parse_start(body: &JsonObject) -> Result<Option<Start>> {
@@ -121,27 +141,47 @@ fn with_overrides(policy: &RetryPolicy, attempts: Option<u32>, delays: Option<Ve
 }
 
 pub(crate) async fn put(caller: Caller, body: JsonObject) -> Result<StatusCode> {
-    reject_unknown_fields(&body, &[&POSITION_FIELDS[..], &["max_attempts", "retry_delays_ms"]].concat())?;
+    reject_unknown_fields(
+        &body,
+        &[&POSITION_FIELDS[..], &["max_attempts", "retry_delays_ms", "default_retries"]].concat(),
+    )?;
     let client = caller.client()?;
     let topic = caller.segment("topic");
     let name = caller.segment("name");
+    let from_default = body.flag("default_retries")? == Some(true);
     let policy = match (body.number("max_attempts")?, delays(&body)?) {
         (None, None) => None,
+        (attempts, delays) if from_default => {
+            Some(with_overrides(&caller.broker.options().topics.retries, attempts, delays)?)
+        }
         (attempts, delays) => {
             Some(with_overrides(&client.topics().retry_policy(topic, name).await?, attempts, delays)?)
         }
     };
-    Ok(created_if(client.topics().configure_group(topic, name, parse_start(&body)?, policy).await?))
+    let start = parse_start(&body)?;
+    if caller.condition.is_some() || from_default {
+        let exists = !client.topics().report(topic, Some(name)).await?.groups.is_empty();
+        super::queues::check_declaration(&caller, "group", name, exists)?;
+        if exists {
+            if policy.is_some() || from_default {
+                client.topics().change_group(topic, name, policy).await?;
+            }
+            return Ok(NO_CONTENT);
+        }
+    }
+    Ok(created_if(client.topics().configure_group(topic, name, start, policy).await?))
 }
 
 pub(crate) async fn reset(caller: Caller, body: JsonObject) -> Result<Response> {
-    reject_unknown_fields(&body, &POSITION_FIELDS)?;
-    let start = parse_start(&body)?.ok_or_else(no_position)?;
-    let offset = caller.client()?.topics().reset_group(caller.segment("topic"), caller.segment("name"), start).await?;
+    let start = required_start(&body)?;
+    let client = caller.client()?;
+    caller.require_as_shown(impact::topics::reset_group(&caller, &body)).await?;
+    let offset = client.topics().reset_group(caller.segment("topic"), caller.segment("name"), start).await?;
     caller.show(&json!({ "offset": offset }))
 }
 
 pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
+    caller.require_as_shown(impact::topics::delete_group(&caller)).await?;
     caller.client()?.topics().delete_group(caller.segment("topic"), caller.segment("name")).await?;
     Ok(NO_CONTENT)
 }

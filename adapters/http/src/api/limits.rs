@@ -63,19 +63,29 @@ pub(crate) async fn set(caller: Caller, body: JsonObject) -> Result<StatusCode> 
     change(&caller, body.number("value")?.ok_or_else(|| missing("value"))?).await
 }
 
+/// Sets the limits in the body: all of them, or none.
+pub(crate) async fn set_all(caller: Caller, body: JsonObject) -> Result<StatusCode> {
+    caller.require_administrator()?;
+    let (names, of) = owner(&caller)?;
+    match caller.admin.import(parse(names, of, &body)?).await?.problems.pop() {
+        Some((_, error)) => Err(error.into()),
+        None => Ok(NO_CONTENT),
+    }
+}
+
 pub(crate) async fn clear(caller: Caller) -> Result<StatusCode> {
     caller.require_administrator()?;
     change(&caller, -1).await
 }
 
+fn owner(caller: &Caller) -> Result<(Names, &str)> {
+    let Some(user) = caller.optional_segment("user") else { return Ok((OF_VHOSTS, caller.segment("vhost"))) };
+    caller.admin.user(user).map_err(ApiError::bad_request)?;
+    Ok((OF_USERS, user))
+}
+
 async fn change(caller: &Caller, value: i64) -> Result<StatusCode> {
-    let (names, of) = match caller.optional_segment("user") {
-        Some(user) => {
-            caller.admin.user(user).map_err(ApiError::bad_request)?;
-            (OF_USERS, user)
-        }
-        None => (OF_VHOSTS, caller.segment("vhost")),
-    };
+    let (names, of) = owner(caller)?;
     caller.admin.define(definition(names, caller.segment("limit"), of, value)?).await?;
     Ok(NO_CONTENT)
 }

@@ -1,7 +1,9 @@
 //! Shovels and federation: their parameters, and the state of their links.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use axum::http::StatusCode;
 use axum::response::Response;
@@ -148,8 +150,9 @@ impl Row for LinkRow {
         fields.put("forwarded", link.forwarded);
         fields.put("pending", link.pending);
         fields.put("refused", link.refused);
+        fields.put("retrying", link.retries && matches!(link.state, LinkState::Failed(_)));
         let (state, reason) = match &link.state {
-            LinkState::Starting => (Some("starting"), None),
+            LinkState::Starting => (Some("starting"), link.refusal.as_ref()),
             LinkState::Running => (Some("running"), link.refusal.as_ref()),
             LinkState::Blocked(reason) => (Some("blocked"), Some(reason)),
             LinkState::Failed(reason) => (None, Some(reason)),
@@ -186,9 +189,44 @@ fn write_endpoint(fields: &mut Fields<'_>, prefix: &str, endpoint: &LinkEndpoint
     }
 }
 
+/// A user who may monitor sees the links of every vhost, as they do its connections.
+fn monitored_vhosts(caller: &Caller) -> Result<Vec<String>> {
+    match caller.optional_segment("vhost") {
+        _ if caller.require_monitor().is_err() => caller.vhosts(),
+        Some(name) => Ok(vec![caller.admin.vhost(name)?.name]),
+        None => Ok(caller.admin.vhosts().into_iter().map(|spec| spec.name).collect()),
+    }
+}
+
+/// The shovels that are defined, and that no node reports: they are about to start, or their node is out of reach.
+fn unreported(caller: &Caller, running: &[LinkRow]) -> Result<Vec<LinkRow>> {
+    let vhosts = monitored_vhosts(caller)?;
+    let running: HashSet<_> = running.iter().map(|(_, link)| (&link.vhost, &link.name)).collect();
+    let mut defined = caller.admin.link_parameters();
+    defined.retain(|it| {
+        it.component == "shovel" && vhosts.contains(&it.vhost) && !running.contains(&(&it.vhost, &it.name))
+    });
+    let row = |parameter: Arc<LinkParameter>| LinkReport {
+        id: String::new(),
+        vhost: parameter.vhost.clone(),
+        kind: LinkKind::Shovel,
+        name: parameter.name.clone(),
+        source: LinkEndpoint::default(),
+        destination: LinkEndpoint::default(),
+        state: LinkState::Starting,
+        retries: true,
+        since: SystemTime::now(),
+        forwarded: 0,
+        pending: 0,
+        refused: 0,
+        refusal: Some("no node reports it yet".into()),
+    };
+    Ok(defined.into_iter().map(|parameter| (None, row(parameter))).collect())
+}
+
 async fn find(caller: &Caller, shovels: bool) -> Result<Survey<LinkRow>> {
     caller.require_monitor().or_else(|_| caller.require_policymaker())?;
-    let vhosts = caller.vhosts()?;
+    let vhosts = monitored_vhosts(caller)?;
     let name = caller.optional_segment("name");
     let id = caller.optional_segment("id");
     let mut links = caller.admin.links().await;
@@ -205,6 +243,9 @@ async fn list<const SHOVELS: bool>(caller: Caller) -> Result<Response> {
     let job = caller.begin_job().await?;
     let mut links = find(&job, SHOVELS).await?.found;
     let list = move |caller: &Caller| {
+        if SHOVELS {
+            links.extend(unreported(caller, &links)?);
+        }
         // A link keeps its place when it moves to another node.
         links.sort_by(|(_, a), (_, b)| order_of(a).cmp(&order_of(b)));
         caller.list_response(&links)
@@ -229,7 +270,7 @@ async fn delete_shovel(caller: Caller) -> Result<StatusCode> {
 }
 
 async fn restart<const SHOVELS: bool>(caller: Caller) -> Result<StatusCode> {
-    caller.require_policymaker()?;
+    caller.vhost_for_policies()?;
     let (node, link) = find_one(&caller, SHOVELS).await?;
     caller.admin.restart_link(node, &link.id).await?;
     Ok(NO_CONTENT)

@@ -7,8 +7,8 @@ use axum::body::Body;
 use axum::response::Response;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
-use crossdock_core::{Client, Draft, Event, Fetched, MemoryUse, Outcome, Properties, Routed};
-use serde_json::json;
+use crossdock_core::{Arrival, Client, Destination, Draft, Event, Fate, Fetched, MemoryUse, Outcome, Properties};
+use serde_json::{Value as Json, json};
 
 use super::properties::{self, short_text};
 use crate::body::{self, JsonObject, missing};
@@ -29,6 +29,7 @@ const ENVELOPE_BYTES: usize = 1 << 20;
 pub(crate) async fn publish(caller: Caller, body: Body) -> Result<Response> {
     let mut client = caller.client()?;
     let exchange = caller.exchange("name").to_owned();
+    let caller_wants_result = caller.wants_result();
     client.await_memory().await?;
     let budget = caller.broker.memory_budget().clone();
     let bytes = body::read(body, 2 * caller.broker.options().max_message_size + ENVELOPE_BYTES, &budget).await?;
@@ -53,7 +54,38 @@ pub(crate) async fn publish(caller: Caller, body: Body) -> Result<Response> {
     draft.persistent = given.persistent;
     draft.ttl = given.ttl;
     draft.priority = given.properties.priority.unwrap_or(0);
-    Ok(json::response(&json!({ "routed": publish_confirmed(&mut client, &draft).await? == Routed::Somewhere })))
+    let arrivals = client.publish_with_receipt(&draft).await?;
+    wait_while_throttled(&mut client).await;
+    let has = |fate| arrivals.iter().any(|arrival| arrival.fate == fate);
+    if caller_wants_result {
+        Ok(json::response(&receipt(&arrivals)))
+    } else if has(Fate::Unknown) {
+        Err(ApiError::unavailable("a queue has no leader within reach, so it may or may not have the message"))
+    } else if has(Fate::Refused) {
+        Err(ApiError::bad_request("Unable to publish message. Check queue limits."))
+    } else {
+        Ok(json::response(&json!({ "routed": !arrivals.is_empty() })))
+    }
+}
+
+/// The names behind each fate.
+fn receipt(arrivals: &[Arrival]) -> Json {
+    let mut receipt = json!({ "routed": !arrivals.is_empty() });
+    let fates = [
+        ("queued", Fate::Queued),
+        ("delayed", Fate::Delayed),
+        ("duplicate", Fate::Duplicate),
+        ("refused", Fate::Refused),
+        ("unknown", Fate::Unknown),
+    ];
+    for (name, fate) in fates {
+        let describe = |arrival: &Arrival| {
+            let kind = if let Destination::Queue(_) = arrival.at { "queue" } else { "exchange" };
+            json!({ "name": arrival.at.name(), "type": kind })
+        };
+        receipt[name] = arrivals.iter().filter(|arrival| arrival.fate == fate).map(describe).collect();
+    }
+    receipt
 }
 
 fn payload(body: &JsonObject) -> Result<Vec<u8>> {
@@ -68,29 +100,16 @@ fn payload(body: &JsonObject) -> Result<Vec<u8>> {
     }
 }
 
-async fn publish_confirmed(client: &mut Client, draft: &Draft<'_>) -> Result<Routed> {
-    let routed = client.publish(draft, Some(0))?;
-    client.flush();
+/// Back-pressure: while the disk is behind, the response waits, which slows a script as it would a connection.
+async fn wait_while_throttled(client: &mut Client) {
     let mut events = Vec::new();
-    let mut is_confirmed = false;
-    let mut is_blocked = false;
-    // Back-pressure: while the disk is behind, the response waits, which slows a script as it would a connection.
-    while !is_confirmed || (client.is_throttled() && !is_blocked) {
+    while client.is_throttled() {
         poll_fn(|cx| client.poll_events(cx, &mut events)).await;
-        for event in events.drain(..) {
-            match event {
-                Event::Confirmed(_) => is_confirmed = true,
-                // An alarm refuses the next request, so this one need not wait and keep its memory.
-                Event::Blocked => is_blocked = true,
-                Event::Refused(_) => {
-                    return Err(ApiError::bad_request("Unable to publish message. Check queue limits."));
-                }
-                Event::Evicted(reason) if !is_confirmed => return Err(ApiError::unavailable(reason)),
-                _ => {}
-            }
+        // An alarm refuses the next request, so this one need not wait and keep its memory.
+        if events.drain(..).any(|event| matches!(event, Event::Blocked | Event::Evicted(_))) {
+            return;
         }
     }
-    Ok(routed)
 }
 
 struct FetchedRow {
@@ -107,16 +126,13 @@ impl Row for FetchedRow {
 
     fn write(&self, fields: &mut Fields<'_>) {
         let parts = self.fetched.delivery.message.parts();
-        fields.put("payload_bytes", parts.body.len());
         fields.put("redelivered", self.fetched.delivery.redelivered);
         fields.put("exchange", String::from_utf8_lossy(parts.exchange));
         fields.put("routing_key", self.name());
         fields.put("message_count", self.fetched.remaining);
         fields.put_object("properties", |fields| properties::write(fields, &self.properties, &parts));
         let shown = &parts.body[..parts.body.len().min(self.truncate)];
-        let text = str::from_utf8(shown).ok().filter(|_| !self.as_base64);
-        fields.put("payload", text.map_or_else(|| BASE64.encode(shown).into(), Cow::Borrowed));
-        fields.put("payload_encoding", if text.is_some() { "string" } else { "base64" });
+        properties::write_payload(fields, shown, parts.body.len(), self.as_base64);
     }
 }
 

@@ -1,6 +1,7 @@
 //! The handlers, one module for each resource. A module also parses and writes its resource in definitions files.
 
 pub(crate) mod access_secrets;
+pub(crate) mod alerts;
 pub(crate) mod bindings;
 pub(crate) mod cluster;
 pub(crate) mod connections;
@@ -8,9 +9,11 @@ pub(crate) mod exchanges;
 pub(crate) mod feature_flags;
 pub(crate) mod groups;
 pub(crate) mod health;
+mod history;
 pub(crate) mod limits;
 pub(crate) mod links;
 pub(crate) mod messages;
+pub(crate) mod mqtt;
 pub(crate) mod nodes;
 pub(crate) mod overview;
 pub(crate) mod parameters;

@@ -14,11 +14,11 @@ use crate::error::{ApiError, Result};
 /// Reported as `proc_total`. Tasks have no limit, but tools read a missing limit as zero.
 const MAX_TASKS: i32 = i32::MAX;
 
-struct NodeInfo {
-    name: String,
-    is_running: bool,
+pub(super) struct NodeInfo {
+    pub name: String,
+    pub is_running: bool,
     /// `None` if the node does not answer.
-    process: Option<ProcessReport>,
+    pub process: Option<ProcessReport>,
 }
 
 /// Whether `given` names the node. `rabbit@HOST` is accepted too, since monitoring scripts build the name that way.
@@ -40,7 +40,7 @@ fn no_node(name: &str) -> ApiError {
 }
 
 /// The node in the path. If the path has none, all nodes, sorted by name.
-async fn find(caller: &Caller) -> Result<Vec<NodeInfo>> {
+pub(super) async fn find(caller: &Caller) -> Result<Vec<NodeInfo>> {
     caller.require_monitor()?;
     let is_wanted = |name: &str| caller.optional_segment("node").is_none_or(|given| is_named(name, given));
     let cluster = caller.admin.cluster();

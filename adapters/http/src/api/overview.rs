@@ -5,6 +5,7 @@ use axum::response::Response;
 use crossdock_core::admin::{Admin, Churn, ClientTotals, Definition, Parameter, Trend, VhostReport};
 use serde_json::{Value as Json, json};
 
+use super::history::Charts;
 use super::{NO_CONTENT, stats};
 use crate::body::JsonObject;
 use crate::caller::Caller;
@@ -37,11 +38,17 @@ pub(super) fn exchange_types() -> Json {
 pub(crate) async fn overview(caller: Caller) -> Result<Response> {
     let job = caller.begin_job().await?;
     let clients = job.admin.client_totals().await;
-    job.blocking(move |caller| caller.object(|fields| write_overview(fields, caller, &clients))).await
+    let charts = Charts::of_vhosts(&job, |name| is_counted(&job, name)).await?;
+    job.blocking(move |caller| caller.object(|fields| write_overview(fields, caller, &clients, &charts))).await
 }
 
-fn write_overview(fields: &mut Fields<'_>, caller: &Caller, clients: &ClientTotals) {
-    let vhosts = caller.admin.vhost_reports(clients, |name| caller.can_monitor_vhost(name));
+/// The query parameter `vhost` narrows the totals to one.
+fn is_counted(caller: &Caller, vhost: &str) -> bool {
+    caller.query("vhost").is_none_or(|only| only == vhost) && caller.can_monitor_vhost(vhost)
+}
+
+fn write_overview(fields: &mut Fields<'_>, caller: &Caller, clients: &ClientTotals, charts: &Charts) {
+    let vhosts = caller.admin.vhost_reports(clients, |name| is_counted(caller, name));
     let mut load = Trend::default();
     let mut traffic = Vec::new();
     for vhost in &vhosts {
@@ -84,8 +91,8 @@ fn write_overview(fields: &mut Fields<'_>, caller: &Caller, clients: &ClientTota
     });
     // Statistics are read straight from their counters, so no event is ever queued.
     fields.put("statistics_db_event_queue", 0);
-    fields.put_object("queue_totals", |fields| stats::put_depths(fields, &load));
-    stats::put_total_message_stats(fields, &load, &traffic);
+    fields.put_object("queue_totals", |fields| stats::put_total_depths(fields, &load, charts));
+    stats::put_total_message_stats(fields, &load, &traffic, charts);
     write_listeners(fields, caller);
 }
 

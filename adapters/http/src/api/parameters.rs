@@ -12,6 +12,7 @@ use super::{NO_CONTENT, created_if, limits, policies};
 use crate::body::JsonObject;
 use crate::caller::Caller;
 use crate::error::{ApiError, Result};
+use crate::impact;
 use crate::json::AsJson;
 use crate::listing::{Fields, Row};
 use crate::node::Node;
@@ -123,7 +124,21 @@ pub(crate) async fn list(caller: Caller) -> Result<Response> {
 }
 
 pub(crate) async fn show(caller: Caller) -> Result<Response> {
-    caller.show(&masked(&caller, find_one(&caller)?).ok_or_else(|| not_found(&caller))?)
+    let show = || caller.show(&masked(&caller, find_one(&caller)?).ok_or_else(|| not_found(&caller))?);
+    caller.tagged(&subject(&caller), show)
+}
+
+/// Of the runtime parameters, only links have a version.
+pub(crate) fn subject(caller: &Caller) -> Removal {
+    let [vhost, component, name] = ["vhost", "component", "name"].map(|name| caller.segment(name).to_owned());
+    Removal::Link { vhost, component, name }
+}
+
+fn refuse_condition(caller: &Caller) -> Result<()> {
+    match caller.condition {
+        Some(_) => Err(ApiError::bad_request("of the parameters, only links take If-Match and If-None-Match")),
+        None => Ok(()),
+    }
 }
 
 pub(crate) async fn put(caller: Caller, body: JsonObject) -> Result<StatusCode> {
@@ -137,10 +152,10 @@ pub(crate) async fn put(caller: Caller, body: JsonObject) -> Result<StatusCode> 
             links::authorize_parameter(&caller, provider, link, stored)?;
         }
         // Limits and operator policies restrict policymakers, so only an administrator sets them.
-        _ => caller.require_administrator()?,
+        _ => caller.require_administrator().and(refuse_condition(&caller))?,
     }
     let is_new = stored.is_none();
-    match caller.admin.import(definitions).await?.problems.pop() {
+    match caller.admin_for(subject(&caller)).import(definitions).await?.problems.pop() {
         Some((_, error)) => Err(error.into()),
         None => Ok(created_if(is_new)),
     }
@@ -148,20 +163,18 @@ pub(crate) async fn put(caller: Caller, body: JsonObject) -> Result<StatusCode> 
 
 pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
     match find_one(&caller)? {
-        RuntimeParameter::Link(StoredLink { parameter: link, .. }) => {
-            let vhost = link.vhost.clone();
-            let component = link.component.clone();
-            let name = link.name.clone();
-            caller.admin.remove(Removal::Link { vhost, component, name }).await?;
+        RuntimeParameter::Link(_) => {
+            caller.require_as_shown(impact::access::delete_link(&caller)).await?;
+            caller.admin_for(subject(&caller)).remove(subject(&caller)).await?;
         }
         RuntimeParameter::Limits(limits) => {
-            caller.require_administrator()?;
+            caller.require_administrator().and(refuse_condition(&caller))?;
             for limit in limits {
                 caller.admin.define(Definition::Limit(Limit { max: None, ..limit })).await?;
             }
         }
         RuntimeParameter::OperatorPolicy(policy) => {
-            caller.require_administrator()?;
+            caller.require_administrator().and(refuse_condition(&caller))?;
             let vhost = policy.vhost.clone();
             let name = policy.name.clone();
             caller.admin.remove(Removal::Policy { vhost, name, operator: true }).await?;

@@ -2,8 +2,8 @@
 
 use axum::http::StatusCode;
 use axum::response::Response;
-use crossdock_core::ErrorKind;
 use crossdock_core::admin::{Definition, Permission, Removal, TopicPermission};
+use crossdock_core::{Destination, ErrorKind, Rights};
 use serde_json::{Value as Json, json};
 
 use super::{NO_CONTENT, created_if};
@@ -68,11 +68,42 @@ pub(crate) async fn list_topics(caller: Caller) -> Result<Response> {
 }
 
 pub(crate) async fn show(caller: Caller) -> Result<Response> {
-    caller.show(find(&caller)?.first().ok_or_else(no_permissions)?)
+    caller.tagged(&subject(&caller)?, || caller.show(find(&caller)?.first().ok_or_else(no_permissions)?))
 }
 
 pub(crate) async fn show_topics(caller: Caller) -> Result<Response> {
-    caller.list(|caller| Some(find_topics(caller)?).filter(|found| !found.is_empty()).ok_or_else(no_permissions)).await
+    let subject = topic_subject(&caller, caller.optional_segment("exchange"))?;
+    let found =
+        |caller: &Caller| Some(find_topics(caller)?).filter(|found| !found.is_empty()).ok_or_else(no_permissions);
+    caller.run_blocking(move |caller| caller.tagged(&subject, || caller.list_response(&found(caller)?))).await
+}
+
+pub(crate) fn subject(caller: &Caller) -> Result<Removal> {
+    caller.require_administrator()?;
+    let [user, vhost] = ["user", "vhost"].map(|name| caller.segment(name).to_owned());
+    Ok(Removal::Permission { user, vhost })
+}
+
+pub(crate) fn topic_subject(caller: &Caller, exchange: Option<&str>) -> Result<Removal> {
+    caller.require_administrator()?;
+    let [user, vhost] = ["user", "vhost"].map(|name| caller.segment(name).to_owned());
+    Ok(Removal::TopicPermission { user, vhost, exchange: exchange.map(str::to_owned) })
+}
+
+/// The caller's own permissions.
+pub(crate) async fn own(caller: Caller) -> Result<Response> {
+    caller.list(|caller| Ok(caller.admin.permissions(Some(caller.user())).iter().map(|it| json!(it)).collect())).await
+}
+
+/// What the caller may do with the queue or the exchange in the query.
+pub(crate) async fn rights(caller: Caller) -> Result<Response> {
+    let to = match (caller.query("queue"), caller.query("exchange")) {
+        (Some(name), None) => Destination::Queue(name.to_owned()),
+        (None, Some(name)) => Destination::Exchange(name.to_owned()),
+        _ => return Err(ApiError::bad_request("give either 'queue' or 'exchange'")),
+    };
+    let may_enter = caller.admin.may_enter(caller.user(), caller.vhost()?);
+    caller.show(&json!(if may_enter { caller.client()?.rights(&to) } else { Rights::default() }))
 }
 
 pub(crate) async fn put(caller: Caller, body: JsonObject) -> Result<StatusCode> {
@@ -86,7 +117,8 @@ pub(crate) async fn put_topic(caller: Caller, body: JsonObject) -> Result<Status
 }
 
 async fn define(caller: &Caller, definition: Definition) -> Result<StatusCode> {
-    match caller.admin.define(definition).await {
+    let admin = definition.subject().map_or_else(|| caller.admin.clone(), |subject| caller.admin_for(subject));
+    match admin.define(definition).await {
         // RabbitMQ counts an unknown user or vhost as a fault of the request.
         Err(error) if error.kind() == ErrorKind::NotFound => Err(ApiError::bad_request(error)),
         outcome => Ok(created_if(outcome?)),
@@ -94,16 +126,13 @@ async fn define(caller: &Caller, definition: Definition) -> Result<StatusCode> {
 }
 
 pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
-    caller.require_administrator()?;
-    let [user, vhost] = ["user", "vhost"].map(|name| caller.segment(name).to_owned());
-    caller.admin.remove(Removal::Permission { user, vhost }).await?;
+    let subject = subject(&caller)?;
+    caller.admin_for(subject.clone()).remove(subject).await?;
     Ok(NO_CONTENT)
 }
 
 pub(crate) async fn delete_topics(caller: Caller) -> Result<StatusCode> {
-    caller.require_administrator()?;
-    let [user, vhost] = ["user", "vhost"].map(|name| caller.segment(name).to_owned());
-    let exchange = caller.optional_segment("exchange").map(str::to_owned);
-    caller.admin.remove(Removal::TopicPermission { user, vhost, exchange }).await?;
+    let subject = topic_subject(&caller, caller.optional_segment("exchange"))?;
+    caller.admin_for(subject.clone()).remove(subject).await?;
     Ok(NO_CONTENT)
 }

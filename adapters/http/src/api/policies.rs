@@ -4,13 +4,15 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use axum::http::StatusCode;
-use axum::response::Response;
-use crossdock_core::admin::{Definition, Policy, Removal};
+use axum::response::{IntoResponse, Response};
+use crossdock_core::admin::{Admin, Definition, Policy, Removal};
+use serde_json::json;
 
 use super::{NO_CONTENT, created_if};
 use crate::body::JsonObject;
 use crate::caller::Caller;
 use crate::error::{ApiError, Result};
+use crate::impact;
 use crate::json::AsJson;
 use crate::listing::{Fields, Row};
 
@@ -64,22 +66,42 @@ pub(crate) async fn list<const OPERATOR: bool>(caller: Caller) -> Result<Respons
     caller.list(|caller| find_all(caller, OPERATOR)).await
 }
 
-pub(crate) async fn show<const OPERATOR: bool>(caller: Caller) -> Result<Response> {
-    permitted_vhost(&caller, OPERATOR)?;
-    let name = caller.segment("name");
-    let policy = find_all(&caller, OPERATOR)?.into_iter().find(|policy| policy.name == name);
-    caller.show(&policy.ok_or_else(|| ApiError::not_found(format!("no policy '{name}'")))?)
+pub(crate) fn subject(caller: &Caller, operator: bool) -> Result<Removal> {
+    let vhost = permitted_vhost(caller, operator)?.to_owned();
+    Ok(Removal::Policy { vhost, name: caller.segment("name").to_owned(), operator })
 }
 
-pub(crate) async fn put<const OPERATOR: bool>(caller: Caller, body: JsonObject) -> Result<StatusCode> {
-    let policy = parse(permitted_vhost(&caller, OPERATOR)?, caller.segment("name"), OPERATOR, &body)?;
+pub(crate) async fn show<const OPERATOR: bool>(caller: Caller) -> Result<Response> {
+    caller.tagged(&subject(&caller, OPERATOR)?, || {
+        let name = caller.segment("name");
+        let policy = find_all(&caller, OPERATOR)?.into_iter().find(|policy| policy.name == name);
+        caller.show(&policy.ok_or_else(|| ApiError::not_found(format!("no policy '{name}'")))?)
+    })
+}
+
+pub(crate) async fn put<const OPERATOR: bool>(caller: Caller, body: JsonObject) -> Result<Response> {
+    let (vhost, name) = (permitted_vhost(&caller, OPERATOR)?.to_owned(), caller.segment("name").to_owned());
+    let policy = parse(&vhost, &name, OPERATOR, &body)?;
     super::links::authorize_policy(&caller, &policy)?;
-    Ok(created_if(caller.admin.define(policy).await?))
+    caller.require_as_shown(impact::policies::put::<OPERATOR>(&caller, &body)).await?;
+    let status = created_if(caller.admin_for(subject(&caller, OPERATOR)?).define(policy).await?);
+    if !caller.wants_result() {
+        return Ok(status.into_response());
+    }
+    let count = move |admin: &Admin| {
+        let is_own = |policy: &Option<Arc<Policy>>| policy.as_ref().is_some_and(|policy| policy.name == name);
+        let queues = admin.queues(&vhost)?;
+        let queues = queues.iter().filter(|it| is_own(if OPERATOR { &it.operator_policy } else { &it.policy }));
+        let exchanges = admin.exchanges(&vhost)?.iter().filter(|it| !OPERATOR && is_own(&it.policy)).count();
+        Ok(json!({ "queues": queues.count(), "exchanges": exchanges }))
+    };
+    let applies_to = caller.read_blocking(count).await?;
+    Ok(caller.done(status, || applies_to))
 }
 
 pub(crate) async fn delete<const OPERATOR: bool>(caller: Caller) -> Result<StatusCode> {
-    let vhost = permitted_vhost(&caller, OPERATOR)?.to_owned();
-    let name = caller.segment("name").to_owned();
-    caller.admin.remove(Removal::Policy { vhost, name, operator: OPERATOR }).await?;
+    let subject = subject(&caller, OPERATOR)?;
+    caller.require_as_shown(impact::policies::delete::<OPERATOR>(&caller)).await?;
+    caller.admin_for(subject.clone()).remove(subject).await?;
     Ok(NO_CONTENT)
 }

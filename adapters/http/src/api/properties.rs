@@ -1,5 +1,9 @@
 //! A message's properties in JSON, under their AMQP names.
 
+use std::borrow::Cow;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use crossdock_core::{Annotations, Parts, Properties, Value};
 
 use crate::body::JsonObject;
@@ -82,4 +86,19 @@ pub(crate) fn write(fields: &mut Fields<'_>, properties: &Properties, parts: &Pa
             }
         });
     }
+}
+
+/// Writes the start of a body of `whole` bytes: as text if it is UTF-8, and otherwise or on request in base64.
+pub(crate) fn write_payload(fields: &mut Fields<'_>, shown: &[u8], whole: usize, as_base64: bool) {
+    let text = match str::from_utf8(shown) {
+        _ if as_base64 => None,
+        // A character that the cut has halved is dropped.
+        Err(cut) if shown.len() < whole && cut.error_len().is_none() => {
+            str::from_utf8(&shown[..cut.valid_up_to()]).ok()
+        }
+        all => all.ok(),
+    };
+    fields.put("payload", text.map_or_else(|| BASE64.encode(shown).into(), Cow::Borrowed));
+    fields.put("payload_encoding", if text.is_some() { "string" } else { "base64" });
+    fields.put("payload_bytes", whole);
 }

@@ -4,14 +4,18 @@ use std::borrow::Cow;
 
 use axum::http::StatusCode;
 use axum::response::Response;
-use crossdock_core::admin::QueueReport;
-use crossdock_core::{DeleteIf, QueueSpec};
+use crossdock_core::admin::{Load, QueueReport};
+use crossdock_core::{DeleteIf, QueueSpec, QueueStats};
 use futures_util::future::join;
+use serde_json::json;
 
+use super::history::Charts;
 use super::{NO_CONTENT, connections, created_if, stats};
 use crate::body::JsonObject;
 use crate::caller::Caller;
+use crate::condition::{ABSENT, Condition, changed, exists_already};
 use crate::error::{ApiError, Result};
+use crate::impact::{self, queues::dead_letter_problem};
 use crate::json::AsJson;
 use crate::listing::{Fields, Row};
 
@@ -39,36 +43,73 @@ impl Row for QueueReport {
     }
 
     fn write(&self, fields: &mut Fields<'_>) {
-        write_spec(fields, self);
-        fields.put("vhost", &*self.vhost);
-        fields.put("arguments", AsJson(&self.spec.arguments));
-        fields.put("exclusive", self.spec.exclusive);
-        super::cluster::write_replicas(fields, self.replicas.as_ref());
-        let state = match &self.replicas {
-            _ if self.fault.is_some() => "stopped",
-            Some(replicas) if replicas.leader.is_some() => "running",
-            Some(replicas) if replicas.online.is_empty() && !replicas.members.is_empty() => "down",
-            Some(replicas) if 2 * replicas.online.len() < replicas.members.len() => "minority",
-            _ => "running",
-        };
-        fields.put("state", state);
-        fields.put_some("fault", self.fault.as_ref());
-        fields.put("messages_damaged", self.damaged);
-        fields.put("policy", self.policy.as_ref().map(|policy| &policy.name));
-        fields.put("operator_policy", self.operator_policy.as_ref().map(|policy| &policy.name));
-        fields.put("effective_policy_definition", AsJson(&self.effective_policy()));
-        match self.delivery_limit {
-            None if self.kind == "quorum" => fields.put("delivery_limit", "unlimited"),
-            limit => fields.put_some("delivery_limit", limit),
-        }
-        fields.put("consumers", self.consumers);
-        fields.put("oldest_message_at", self.oldest);
-        stats::put_depths(fields, &self.load);
-        fields.put("message_bytes", self.ready_bytes + self.unacked_bytes);
-        fields.put("message_bytes_ready", self.ready_bytes);
-        fields.put("message_bytes_unacknowledged", self.unacked_bytes);
-        stats::put_message_stats(fields, &self.load);
+        write_report(fields, self, &Charts::default());
     }
+}
+
+pub(super) fn state(queue: &QueueReport) -> &'static str {
+    match &queue.replicas {
+        _ if queue.fault.is_some() => "stopped",
+        Some(replicas) if replicas.members.is_empty() => "running",
+        Some(replicas) => match replicas.online.len() + replicas.behind.len() {
+            0 if replicas.leader.is_none() => "down",
+            answering if 2 * answering <= replicas.members.len() => "minority",
+            _ => "running",
+        },
+        None => "running",
+    }
+}
+
+/// Whether the queue's messages move, and if not why.
+fn activity(queue: &QueueReport) -> &'static str {
+    let (trend, load) = (&queue.load, &queue.load.now);
+    let acks = trend.rate(|load| load.counters.acked);
+    match state(queue) {
+        "running" if queue.replicas.as_ref().is_some_and(|it| it.online.len() < it.members.len()) => "degraded",
+        "running" if load.retrying > 0 && load.retrying == load.messages() => "retrying",
+        "running" if trend.rate(|load| load.counters.redelivered) > 0.0 && acks <= 0.0 && load.messages() > 0 => {
+            "redelivering"
+        }
+        "running" if trend.rate(stats::deliveries) > 0.0 || acks > 0.0 => "flowing",
+        "running" if load.messages() == 0 || queue.kind == "stream" => "idle",
+        "running" if load.messages() == load.dead_letters => "dead-lettering",
+        "running" if queue.consumers == 0 && load.unacked == 0 => "unread",
+        "running" => "stalled",
+        other => other,
+    }
+}
+
+fn write_report(fields: &mut Fields<'_>, queue: &QueueReport, charts: &Charts) {
+    write_spec(fields, queue);
+    fields.put("vhost", &*queue.vhost);
+    fields.put("arguments", AsJson(&queue.spec.arguments));
+    fields.put("exclusive", queue.spec.exclusive);
+    super::cluster::write_replicas(fields, queue.replicas.as_ref());
+    fields.put("state", state(queue));
+    fields.put("activity", activity(queue));
+    fields.put_some("fault", queue.fault.as_ref());
+    fields.put("messages_damaged", queue.damaged);
+    fields.put("policy", queue.policy.as_ref().map(|policy| &policy.name));
+    fields.put("operator_policy", queue.operator_policy.as_ref().map(|policy| &policy.name));
+    fields.put("effective_policy_definition", AsJson(&queue.effective_policy()));
+    if let Some((exchange, key)) = &queue.dead_letter {
+        fields.put("dead_letter_exchange", exchange);
+        fields.put("dead_letter_routing_key", key);
+    }
+    match queue.delivery_limit {
+        None if queue.kind == "quorum" => fields.put("delivery_limit", "unlimited"),
+        limit => fields.put_some("delivery_limit", limit),
+    }
+    fields.put("consumers", queue.consumers);
+    fields.put("oldest_message_at", queue.oldest);
+    stats::put_depths(fields, &queue.load, charts);
+    if queue.kind == "stream" {
+        stats::put_lag(fields, &queue.load, charts);
+    }
+    fields.put("message_bytes", queue.ready_bytes + queue.unacked_bytes);
+    fields.put("message_bytes_ready", queue.ready_bytes);
+    fields.put("message_bytes_unacknowledged", queue.unacked_bytes);
+    stats::put_message_stats(fields, &queue.load, charts);
 }
 
 pub(crate) fn find_all(caller: &Caller) -> Result<Vec<QueueReport>> {
@@ -78,7 +119,11 @@ pub(crate) fn find_all(caller: &Caller) -> Result<Vec<QueueReport>> {
 }
 
 pub(crate) async fn list(caller: Caller) -> Result<Response> {
-    caller.list(find_all).await
+    let without_streams = caller.query_flag("without_streams")?;
+    let find = move |caller: &Caller| {
+        Ok(find_all(caller)?.into_iter().filter(|queue| !(without_streams && queue.kind == "stream")).collect())
+    };
+    caller.list(find).await
 }
 
 pub(crate) async fn show(caller: Caller) -> Result<Response> {
@@ -93,8 +138,12 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
     let (consumers, owners) = join(connections::with_channels(&job, consumers), owners).await;
     let owner = owners.into_values().next();
     let show = move |caller: &Caller| {
+        let charts = Charts::of_queue(caller, &queue.vhost, &queue.spec.name)?;
+        let route = queue.dead_letter.as_ref();
+        let problem = route.and_then(|(to, key)| dead_letter_problem(&caller.admin, &queue.vhost, to, key.as_deref()));
         caller.object(|fields| {
-            queue.write(fields);
+            write_report(fields, &queue, &charts);
+            fields.put_some("dead_letter_problem", problem);
             fields.put_rows("consumer_details", &consumers);
             if let Some(owner) = &owner {
                 fields.put_object("owner_pid_details", |fields| connections::write_reference(fields, owner));
@@ -107,24 +156,49 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
 pub(crate) async fn declare(caller: Caller, body: JsonObject) -> Result<StatusCode> {
     let mut client = caller.client()?;
     let spec = parse(&client.queue_name(caller.segment("name")), &body, false)?;
+    check_declaration(&caller, "queue", &spec.name, caller.admin.queue(client.vhost(), &spec.name).is_ok())?;
     Ok(created_if(client.declare_queue(spec).await?.created))
 }
 
-pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
+/// A declaration changes nothing that exists, so its condition only says whether the name is to be new.
+pub(super) fn check_declaration(caller: &Caller, kind: &str, name: &str, exists: bool) -> Result<()> {
+    let subject = format!("{kind} '{name}' in vhost '{}'", caller.segment("vhost"));
+    let wants_new = match caller.condition {
+        None => return Ok(()),
+        Some(Condition::Absent) => true,
+        Some(Condition::Exists) => false,
+        Some(Condition::Unchanged(version)) => version.identity == ABSENT,
+    };
+    match (wants_new, exists) {
+        (true, true) => Err(exists_already(subject)),
+        (false, false) => Err(changed(subject)),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) async fn delete(caller: Caller) -> Result<Response> {
     let mut client = caller.client()?;
     let name = &client.queue_name(caller.segment("name"));
     let only_if = DeleteIf { unused: caller.query_flag("if-unused")?, empty: caller.query_flag("if-empty")? };
     caller.admin.queue(client.vhost(), name)?;
-    client.delete_queue(name, only_if).await?;
-    Ok(NO_CONTENT)
+    caller.require_as_shown(impact::queues::delete(&caller)).await?;
+    let last = client.delete_queue_as_seen(name, only_if, caller.seen()).await?;
+    Ok(caller.done(NO_CONTENT, || json!({ "messages": deleted_with(&last) })))
 }
 
-pub(crate) async fn purge(caller: Caller) -> Result<StatusCode> {
-    caller.client()?.purge(caller.segment("name")).await?;
-    Ok(NO_CONTENT)
+/// What a stream's readers hold is still in it, so it counts once.
+pub(super) fn deleted_with(last: &QueueStats) -> u64 {
+    if last.in_stream > 0 { last.in_stream } else { Load::from(last).messages() }
 }
 
-pub(crate) async fn apply_action(caller: Caller, body: JsonObject) -> Result<StatusCode> {
+pub(crate) async fn purge(caller: Caller) -> Result<Response> {
+    let mut client = caller.client()?;
+    caller.require_as_shown(impact::queues::purge(&caller)).await?;
+    let purged = client.purge_as_seen(caller.segment("name"), caller.seen()).await?;
+    Ok(caller.done(NO_CONTENT, || json!({ "messages": purged })))
+}
+
+pub(crate) async fn apply_action(caller: Caller, body: JsonObject) -> Result<Response> {
     match body.required_text("action")? {
         "purge" => purge(caller).await,
         _ => Err(ApiError::bad_request("'action' must be purge")),

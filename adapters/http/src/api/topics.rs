@@ -5,18 +5,18 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use axum::response::Response;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
 use crossdock_core::topics::PartitionReport;
 use crossdock_core::topics::{Flush, Labels, Query, Start, Stored, TopicReport, TopicSpec};
 use crossdock_core::{DeleteIf, Properties};
 use serde_json::json;
 
+use super::connections::describe_client;
 use super::groups::Group;
 use super::{NO_CONTENT, created_if, properties};
 use crate::body::JsonObject;
 use crate::caller::Caller;
 use crate::error::{ApiError, Result};
+use crate::impact;
 use crate::inspect::query::reject_unknown_fields;
 use crate::json::held_in;
 use crate::listing::{Fields, Row};
@@ -42,6 +42,7 @@ impl Row for TopicReport {
         fields.put("max_bytes", self.max_bytes);
         fields.put("flush", self.flush.name());
         fields.put("partitions", self.partitions);
+        fields.put("partitioned", self.is_partitioned);
         fields.put_rows("groups", &Group::all_of(self));
     }
 }
@@ -67,23 +68,44 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
     caller.show(&caller.admin.topic(caller.vhost()?, caller.segment("topic")).await?)
 }
 
-pub(crate) async fn declare(caller: Caller, body: JsonObject) -> Result<StatusCode> {
-    reject_unknown_fields(&body, &["retention_ms", "max_bytes", "flush", "partitions"])?;
+/// A number, or `unlimited` for the highest one.
+fn limit(body: &JsonObject, name: &str) -> Result<Option<u64>> {
+    if body.0.get(name).is_some_and(|given| given == "unlimited") { Ok(Some(u64::MAX)) } else { body.number(name) }
+}
+
+pub(crate) fn parse(body: &JsonObject) -> Result<TopicSpec> {
+    reject_unknown_fields(body, &["retention_ms", "max_bytes", "flush", "partitions"])?;
     let flush = |name| Flush::NAMES.iter().find(|known| known.0 == name).map(|known| known.1);
     let flush = body
         .text("flush")?
         .map(|name| flush(name).ok_or_else(|| ApiError::bad_request("'flush' must be sync or background")));
     let mut spec = TopicSpec::default();
-    spec.retention = body.number("retention_ms")?.map(Duration::from_millis);
-    spec.max_bytes = body.number("max_bytes")?;
+    let retention = limit(body, "retention_ms")?;
+    spec.retention = retention.map(|ms| if ms == u64::MAX { Duration::MAX } else { Duration::from_millis(ms) });
+    spec.max_bytes = limit(body, "max_bytes")?;
     spec.flush = flush.transpose()?;
     spec.partitions = body.number::<u64>("partitions")?.map(|count| count.try_into().unwrap_or(u16::MAX));
-    Ok(created_if(caller.client()?.declare_topic(caller.segment("topic"), spec).await?))
+    Ok(spec)
 }
 
-/// With the parameter `group`, it says where that group stands in each.
+pub(crate) async fn declare(caller: Caller, body: JsonObject) -> Result<StatusCode> {
+    let spec = parse(&body)?;
+    let mut client = caller.client()?;
+    caller.require_as_shown(impact::topics::change(&caller, &body)).await?;
+    Ok(created_if(client.declare_topic(caller.segment("topic"), spec).await?))
+}
+
+/// With the parameter `group`, it says where that group stands in each, and who reads it for the group.
 pub(crate) async fn partitions(caller: Caller) -> Result<Response> {
-    let reports = caller.client()?.topics().partitions(caller.segment("topic"), caller.query("group")).await?;
+    let (topic, group) = (caller.segment("topic"), caller.query("group"));
+    let client = caller.client()?;
+    if let Some(group) = group
+        && client.topics().report(topic, Some(group)).await?.groups.is_empty()
+    {
+        return Err(super::groups::missing(topic, group));
+    }
+    let reports = client.topics().partitions(topic, group).await?;
+    let owners = caller.admin.connections_of(reports.iter().filter_map(|report| report.owner).collect()).await;
     let describe = |(partition, report): (usize, &PartitionReport)| {
         json!({
             "partition": partition,
@@ -91,17 +113,21 @@ pub(crate) async fn partitions(caller: Caller) -> Result<Response> {
             "next_offset": report.offsets.end,
             "last_arrived_at": report.last_arrival,
             "committed": report.committed,
+            "lag": report.committed.map(|offset| report.offsets.end.saturating_sub(offset.max(report.offsets.start))),
+            "owner": describe_client(&caller, report.owner.and_then(|client| owners.get(&client))),
         })
     };
-    caller.list(move |_| Ok(reports.iter().enumerate().map(describe).collect::<Vec<_>>())).await
+    let rows: Vec<_> = reports.iter().enumerate().map(describe).collect();
+    caller.list(|_| Ok(rows)).await
 }
 
-pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
+pub(crate) async fn delete(caller: Caller) -> Result<Response> {
     let mut client = caller.client()?;
     let name = caller.segment("topic");
     caller.admin.topic(client.vhost(), name).await?;
-    client.delete_queue(name, DeleteIf::default()).await?;
-    Ok(NO_CONTENT)
+    caller.require_as_shown(impact::topics::delete(&caller)).await?;
+    let last = client.delete_queue_as_seen(name, DeleteIf::default(), caller.seen()).await?;
+    Ok(caller.done(NO_CONTENT, || json!({ "messages": super::queues::deleted_with(&last) })))
 }
 
 struct MessageRow {
@@ -127,11 +153,7 @@ impl Row for MessageRow {
         fields.put("message_group", labels.message_group);
         fields.put("deliver_at", labels.deliver_at);
         fields.put_object("properties", |fields| properties::write(fields, &rest, &parts));
-        let shown = &parts.body[..parts.body.len().min(self.truncate)];
-        let text = str::from_utf8(shown).ok();
-        fields.put("payload", text.map_or_else(|| BASE64.encode(shown).into(), Cow::Borrowed));
-        fields.put("payload_encoding", if text.is_some() { "string" } else { "base64" });
-        fields.put("payload_bytes", parts.body.len());
+        properties::write_payload(fields, &parts.body[..parts.body.len().min(self.truncate)], parts.body.len(), false);
         let origin =
             self.stored.origin().map(|from| json!({ "topic": from.topic, "group": from.group, "offset": from.offset }));
         fields.put("dead_letter", origin);

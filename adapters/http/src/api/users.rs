@@ -12,6 +12,7 @@ use super::{NO_CONTENT, created_if, limits};
 use crate::body::{JsonObject, missing};
 use crate::caller::Caller;
 use crate::error::{ApiError, Result};
+use crate::impact;
 
 const ALGORITHMS: [(&str, HashAlgorithm); 4] = [
     ("rabbit_password_hashing_sha256", HashAlgorithm::Sha256),
@@ -87,18 +88,25 @@ pub(crate) async fn list_without_permissions(caller: Caller) -> Result<Response>
 
 pub(crate) async fn show(caller: Caller) -> Result<Response> {
     caller.require_administrator()?;
-    caller.show(&describe(&caller.admin, &*caller.admin.user(caller.segment("user"))?))
+    caller.tagged(&subject(&caller), || {
+        caller.show(&describe(&caller.admin, &*caller.admin.user(caller.segment("user"))?))
+    })
+}
+
+fn subject(caller: &Caller) -> Removal {
+    Removal::User(caller.segment("user").to_owned())
 }
 
 pub(crate) async fn put(caller: Caller, body: JsonObject) -> Result<StatusCode> {
     caller.require_administrator()?;
     let user = parse(&caller.admin, caller.segment("user"), &body).await?;
-    Ok(created_if(caller.admin.define(Definition::User(user)).await?))
+    Ok(created_if(caller.admin_for(subject(&caller)).define(Definition::User(user)).await?))
 }
 
 pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
     caller.require_administrator()?;
-    caller.admin.remove(Removal::User(caller.segment("user").to_owned())).await?;
+    caller.require_as_shown(impact::access::delete_user(&caller)).await?;
+    caller.admin_for(subject(&caller)).remove(subject(&caller)).await?;
     Ok(NO_CONTENT)
 }
 

@@ -7,10 +7,12 @@ use axum::response::Response;
 use crossdock_core::admin::{Admin, Definition, Permission, Removal, VhostReport, VhostSpec};
 
 use super::cluster::name_or_own;
+use super::history::Charts;
 use super::{NO_CONTENT, created_if, stats};
 use crate::body::JsonObject;
 use crate::caller::Caller;
 use crate::error::{ApiError, Result};
+use crate::impact;
 use crate::listing::{Fields, Row};
 
 /// Parses a vhost and its firehose switch. A field that the body leaves out keeps its value. Depending on its release,
@@ -53,17 +55,25 @@ impl Row for VhostReport {
     }
 
     fn write(&self, fields: &mut Fields<'_>) {
-        self.spec.write(fields);
-        fields.put("tracing", self.is_traced);
-        fields.put_object("cluster_state", |fields| {
-            for &node in &self.nodes {
-                fields.put(&name_or_own(node, fields.node), "running");
-            }
-        });
-        stats::put_depths(fields, &self.load);
-        stats::put_bytes(fields, &self.traffic);
-        stats::put_total_message_stats(fields, &self.load, &self.traffic);
+        write_report(fields, self, &Charts::default());
     }
+}
+
+fn write_report(fields: &mut Fields<'_>, report: &VhostReport, charts: &Charts) {
+    report.spec.write(fields);
+    fields.put("tracing", report.is_traced);
+    fields.put_object("cluster_state", |fields| {
+        for &node in &report.nodes {
+            fields.put(&name_or_own(node, fields.node), "running");
+        }
+    });
+    stats::put_total_depths(fields, &report.load, charts);
+    stats::put_bytes(fields, &report.traffic);
+    stats::put_total_message_stats(fields, &report.load, &report.traffic, charts);
+}
+
+fn subject(caller: &Caller) -> Removal {
+    Removal::Vhost(caller.segment("vhost").to_owned())
 }
 
 pub(crate) async fn list(caller: Caller) -> Result<Response> {
@@ -79,10 +89,14 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
     caller.require_administrator()?;
     let job = caller.begin_job().await?;
     let clients = job.admin.client_totals().await;
+    let charts = Charts::of_vhosts(&job, |name| name == job.segment("vhost")).await?;
     let show = move |caller: &Caller| {
-        let wanted = caller.vhost()?;
-        let report = caller.admin.vhost_reports(&clients, |name| name == wanted).pop();
-        caller.show(&report.ok_or_else(|| ApiError::not_found(format!("no vhost '{wanted}'")))?)
+        caller.tagged(&subject(caller), || {
+            let wanted = caller.vhost()?;
+            let report = caller.admin.vhost_reports(&clients, |name| name == wanted).pop();
+            let report = report.ok_or_else(|| ApiError::not_found(format!("no vhost '{wanted}'")))?;
+            caller.object(|fields| write_report(fields, &report, &charts))
+        })
     };
     job.blocking(show).await
 }
@@ -92,7 +106,7 @@ pub(crate) async fn put(caller: Caller, body: JsonObject) -> Result<StatusCode> 
     caller.require_administrator()?;
     let vhost = caller.segment("vhost").to_owned();
     let (spec, tracing) = parse(&caller.admin, &vhost, &body)?;
-    let is_new = caller.admin.define(spec).await?;
+    let is_new = caller.admin_for(subject(&caller)).define(spec).await?;
     if let Some(tracing) = tracing {
         caller.admin.define(tracing).await?;
     }
@@ -108,10 +122,10 @@ pub(crate) async fn delete(caller: Caller) -> Result<StatusCode> {
     caller.require_administrator()?;
     let name = caller.vhost()?;
     if caller.admin.vhost(name)?.protected {
-        let reason = format!("vhost '{name}' is protected from deletion");
-        return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, "precondition_failed", reason));
+        return Err(ApiError::precondition_failed(format!("vhost '{name}' is protected from deletion")));
     }
-    caller.admin.remove(Removal::Vhost(name.to_owned())).await?;
+    caller.require_as_shown(impact::access::delete_vhost(&caller)).await?;
+    caller.admin_for(subject(&caller)).remove(subject(&caller)).await?;
     Ok(NO_CONTENT)
 }
 

@@ -65,6 +65,7 @@ pub(super) struct ParsedFile {
 }
 
 /// Where a file is imported.
+#[derive(Clone)]
 pub(super) struct ImportTarget {
     pub admin: Admin,
     pub node: Arc<Node>,
@@ -158,20 +159,23 @@ impl ParsedFile {
         }
     }
 
-    /// Lists the skipped entries, if there are any.
-    pub(super) fn describe_skipped(&mut self) -> Option<String> {
-        (!self.skipped.is_empty()).then(|| describe_entries(&mut self.skipped))
+    pub(super) fn list_skipped(&mut self) -> Vec<String> {
+        list_entries(&mut self.skipped)
+    }
+
+    /// How many of the file's entries have a definition.
+    pub(super) fn entries(&self) -> usize {
+        self.origins.chunk_by(PartialEq::eq).count()
     }
 
     pub(super) fn into_error(mut self, outcome: &str) -> ApiError {
-        ApiError::bad_request(format!(
-            "{outcome}; these entries cannot be honoured: {}",
-            describe_entries(&mut self.problems)
-        ))
+        let problems = list_entries(&mut self.problems);
+        let reason = format!("{outcome}; these entries cannot be honoured: {}", problems.join("; "));
+        ApiError { problems, ..ApiError::bad_request(reason) }
     }
 }
 
-fn describe_entries(problems: &mut Vec<(EntryId, String)>) -> String {
+fn list_entries(problems: &mut Vec<(EntryId, String)>) -> Vec<String> {
     problems.sort();
     problems.dedup();
     let describe = |(EntryId(section, index, name), error): &(EntryId, String)| {
@@ -182,7 +186,7 @@ fn describe_entries(problems: &mut Vec<(EntryId, String)>) -> String {
     if problems.len() > named.len() {
         named.push(format!("and {} more", problems.len() - named.len()));
     }
-    named.join("; ")
+    named
 }
 
 fn parse(target: &ImportTarget, section: Section, body: &JsonObject) -> Result<Vec<Definition>> {

@@ -9,6 +9,17 @@ use crate::body::JsonObject;
 use crate::caller::Caller;
 use crate::error::{ApiError, Result};
 
+pub(super) async fn count(caller: Caller, body: JsonObject) -> Result<Response> {
+    let query = query::parse(&body, &["all"], usize::MAX)?;
+    let counted = caller.client()?.messages().count(query::source(&caller), query).await?;
+    caller.object(|fields| {
+        fields.put("matched", counted.matched);
+        fields.put("scanned", counted.scanned);
+        fields.put("next", counted.next.as_ref().map(ToString::to_string));
+        fields.put("as_of", counted.as_of.to_string());
+    })
+}
+
 pub(super) async fn delete(caller: Caller, body: JsonObject) -> Result<Response> {
     apply(caller, &body, &["all"], Action::Delete).await
 }
@@ -36,7 +47,8 @@ async fn apply(caller: Caller, body: &JsonObject, own_fields: &[&str], action: A
     }
     let query = query::parse(body, own_fields, usize::MAX)?;
     if query.selection == Selection::default() && query.last.is_none() && body.flag("all")? != Some(true) {
-        let error = "choose messages by positions, since, message_id, header, sql or text, or say \"all\": true";
+        let error =
+            "choose messages by positions, since, message_id, header, sql, text or search, or say \"all\": true";
         return Err(ApiError::bad_request(error));
     }
     let result = client.messages().apply_action(query::source(&caller), query, &action).await?;

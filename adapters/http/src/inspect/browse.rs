@@ -3,14 +3,13 @@
 use std::borrow::Cow;
 
 use axum::response::Response;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
 use crossdock_core::inspect::{BrowseQuery, BrowseSource, BrowsedMessage, MessageState};
-use crossdock_core::{Message, Properties};
-use serde_json::json;
+use crossdock_core::topics::Labels;
+use crossdock_core::{Holder, Message, Properties};
+use serde_json::{Value as Json, json};
 
 use super::query;
-use crate::api::properties;
+use crate::api::{connections, properties};
 use crate::caller::Caller;
 use crate::error::{ApiError, Result};
 use crate::json::held_in;
@@ -24,13 +23,15 @@ struct MessageRow {
     browsed: BrowsedMessage,
     properties: Properties,
     is_delayed: bool,
+    holder: Option<Json>,
 }
 
 impl MessageRow {
-    fn new(browsed: BrowsedMessage, caller: &Caller) -> Self {
+    fn new(browsed: BrowsedMessage, caller: &Caller, describe: impl Fn(&Caller, &Holder) -> Json) -> Self {
+        let holder = browsed.holder.as_ref().map(|holder| describe(caller, holder));
         let mut properties = caller.broker.properties(&browsed.message);
         properties.replace_headers(browsed.history());
-        Self { browsed, properties, is_delayed: !matches!(query::source(caller), BrowseSource::Queue(_)) }
+        Self { browsed, properties, holder, is_delayed: !matches!(query::source(caller), BrowseSource::Queue(_)) }
     }
 }
 
@@ -64,6 +65,13 @@ impl Row for MessageRow {
             })
         });
         fields.put("death", death);
+        fields.put_some("holder", self.holder.as_ref());
+        let origin =
+            browsed.origin().map(|from| json!({ "topic": from.topic, "group": from.group, "offset": from.offset }));
+        fields.put_some("dead_letter", origin);
+        let labels = Labels::detach(&mut self.properties.clone());
+        fields.put_some("tag", labels.tag);
+        fields.put_some("keys", Some(labels.keys).filter(|keys| !keys.is_empty()));
     }
 }
 
@@ -72,20 +80,8 @@ pub(super) fn write_message(fields: &mut Fields<'_>, message: &Message, properti
     fields.put("exchange", String::from_utf8_lossy(parts.exchange));
     fields.put("routing_key", String::from_utf8_lossy(parts.routing_key));
     fields.put_object("properties", |fields| properties::write(fields, properties, &parts));
-    let truncated = parts.body.len() < body_len;
-    let text = as_text(parts.body, truncated);
-    fields.put("payload", text.map_or_else(|| BASE64.encode(parts.body).into(), Cow::Borrowed));
-    fields.put("payload_encoding", if text.is_some() { "string" } else { "base64" });
-    fields.put("payload_bytes", body_len);
-    fields.put("truncated", truncated);
-}
-
-/// The body as text, if it is UTF-8. A character that truncation has cut in two is dropped.
-fn as_text(body: &[u8], truncated: bool) -> Option<&str> {
-    match str::from_utf8(body) {
-        Err(cut) if truncated && cut.error_len().is_none() => str::from_utf8(&body[..cut.valid_up_to()]).ok(),
-        whole => whole.ok(),
-    }
+    properties::write_payload(fields, parts.body, body_len, false);
+    fields.put("truncated", parts.body.len() < body_len);
 }
 
 pub(super) async fn page(caller: Caller) -> Result<Response> {
@@ -98,12 +94,16 @@ pub(super) async fn page(caller: Caller) -> Result<Response> {
     let truncate = parameters.number("truncate")?.unwrap_or(DEFAULT_TRUNCATE);
     let room = caller.broker.memory_budget().reserve_answer().await?;
     let page = client.messages().browse(query::source(&caller), query, truncate).await?;
+    let clients = page.messages.iter().filter_map(|it| Some(it.holder.as_ref()?.client)).collect();
+    let holders = connections::of_holders(&caller, clients).await;
     let write = move |caller: &Caller| {
-        let rows: Vec<_> = page.messages.into_iter().map(|browsed| MessageRow::new(browsed, caller)).collect();
+        let rows: Vec<_> =
+            page.messages.into_iter().map(|browsed| MessageRow::new(browsed, caller, &holders)).collect();
         caller.object(|fields| {
             fields.put_rows("messages", &rows);
             fields.put("next", page.next.map(|cursor| cursor.to_string()));
             fields.put("scanned", page.scanned);
+            fields.put("as_of", page.as_of.to_string());
         })
     };
     held_in(room, caller.run_blocking(write).await?).await
@@ -116,9 +116,18 @@ pub(super) async fn one(caller: Caller) -> Result<Response> {
     query.limit = 1;
     let truncate = query::parameters(&caller).number("truncate")?.unwrap_or(usize::MAX);
     let room = caller.broker.memory_budget().reserve_answer().await?;
-    let found = client.messages().browse(query::source(&caller), query, truncate).await?.messages.pop();
-    let browsed = found.ok_or_else(|| ApiError::not_found("there is no message at that position any more"))?;
-    held_in(room, caller.run_blocking(|caller| caller.show(&MessageRow::new(browsed, caller))).await?).await
+    query.as_of = caller.query("as_of").map(str::parse).transpose()?;
+    let mut page = client.messages().browse(query::source(&caller), query, truncate).await?;
+    let browsed =
+        page.messages.pop().ok_or_else(|| ApiError::not_found("there is no message at that position any more"))?;
+    let holders = connections::of_holders(&caller, browsed.holder.iter().map(|holder| holder.client).collect()).await;
+    let write = move |caller: &Caller| {
+        caller.object(|fields| {
+            MessageRow::new(browsed, caller, holders).write(fields);
+            fields.put("as_of", page.as_of.to_string());
+        })
+    };
+    held_in(room, caller.run_blocking(write).await?).await
 }
 
 pub(super) async fn delayed_counts(caller: Caller) -> Result<Response> {

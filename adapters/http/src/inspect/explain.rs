@@ -20,7 +20,9 @@ pub(super) async fn explain(caller: Caller, body: JsonObject) -> Result<Response
         draft.properties = &encoded;
         draft.annotations = given.annotations.as_ref();
         let route = caller.admin.explain(caller.vhost()?, &draft)?;
+        let refusal = caller.client().and_then(|mut client| Ok(client.check_publish(&draft)?)).err();
         caller.object(|fields| {
+            fields.put("refusal", refusal.map(|error| error.reason));
             fields.put("queues", &route.queues);
             fields.put("steps", route.steps.iter().map(describe_step).collect::<Json>());
             let warnings = route.warnings.iter().map(|(queue, reason)| json!({ "queue": queue, "reason": reason }));

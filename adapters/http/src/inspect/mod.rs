@@ -13,6 +13,9 @@ pub(crate) fn routes() -> impl IntoIterator<Item = (&'static str, MethodRouter)>
     [
         ("queues/{vhost}/{name}/messages", get(browse::page)),
         ("queues/{vhost}/{name}/messages/{position}", get(browse::one)),
+        ("queues/{vhost}/{name}/messages/count", post(actions::count)),
+        ("exchanges/{vhost}/{exchange}/delayed/count", post(actions::count)),
+        ("topics/{vhost}/{topic}/delayed/count", post(actions::count)),
         ("queues/{vhost}/{name}/messages/delete", post(actions::delete)),
         ("queues/{vhost}/{name}/messages/move", post(actions::move_to)),
         ("queues/{vhost}/{name}/messages/redrive", post(actions::redrive)),

@@ -7,7 +7,8 @@ use crate::body::JsonObject;
 use crate::caller::Caller;
 use crate::error::{ApiError, Result};
 
-const FIELDS: [&str; 9] = ["positions", "last", "since", "message_id", "header", "sql", "text", "after", "limit"];
+const FIELDS: [&str; 11] =
+    ["positions", "last", "since", "message_id", "header", "sql", "text", "search", "after", "as_of", "limit"];
 
 pub(super) fn source(caller: &Caller) -> BrowseSource<'_> {
     match (caller.optional_segment("exchange"), caller.optional_segment("topic")) {
@@ -18,7 +19,7 @@ pub(super) fn source(caller: &Caller) -> BrowseSource<'_> {
 }
 
 /// The query string as a JSON object, so that it is parsed like a body.
-pub(super) fn parameters(caller: &Caller) -> JsonObject {
+pub(crate) fn parameters(caller: &Caller) -> JsonObject {
     let given = caller.query_names().filter_map(|name| Some((name.to_owned(), Json::from(caller.query(name)?))));
     JsonObject(given.collect())
 }
@@ -37,6 +38,7 @@ pub(super) fn parse(fields: &JsonObject, others: &[&str], default_limit: usize) 
     let text = |name| fields.text(name).map(|text| text.filter(|text| !text.is_empty()));
     let mut query = BrowseQuery::default();
     query.after = text("after")?.map(str::parse).transpose()?;
+    query.as_of = text("as_of")?.map(str::parse).transpose()?;
     query.last = fields.number("last")?;
     query.limit = fields.number("limit")?.unwrap_or(default_limit);
     if query.limit == 0 {
@@ -53,5 +55,6 @@ pub(super) fn parse(fields: &JsonObject, others: &[&str], default_limit: usize) 
     });
     selection.sql = text("sql")?.map(str::to_owned);
     selection.text = text("text")?.map(Vec::from);
+    selection.search = text("search")?.map(str::to_owned);
     Ok(query)
 }

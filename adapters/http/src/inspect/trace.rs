@@ -114,6 +114,7 @@ impl Row for EventRow {
         fields.put("time", self.record.time);
         fields.put("queue", &*self.record.queue);
         fields.put("position", self.record.position.map(|position| position.to_string()));
+        fields.put("group", &self.record.group);
         fields.put("event", event);
         fields.put("detail", Some(detail).filter(|detail| !detail.is_empty()));
         if let Some((message, properties)) = self.record.message.as_ref().zip(self.properties.as_ref()) {
@@ -151,6 +152,15 @@ fn describe(what: &TraceEvent) -> (&'static str, String) {
             };
             (event, format!("{why}{destination}"))
         }
+        TraceEvent::GivenUp { reason, topic } => {
+            let (event, why) = match reason.as_str() {
+                "rejected" => ("rejected", ""),
+                "undecided" => ("given_up", "no check has decided its transaction; "),
+                _ => ("given_up", "it has failed too often; "),
+            };
+            (event, format!("{why}it goes to topic '{topic}'"))
+        }
+        TraceEvent::Due => ("due", "its delivery time has come".into()),
         TraceEvent::DeadLettered { arrived: true } => ("dead_lettered", String::new()),
         TraceEvent::DeadLettered { arrived: false } => ("dropped", "no queue took the dead letter".into()),
         TraceEvent::Removed => ("removed", "deleted or moved by an operator".into()),

@@ -89,6 +89,10 @@ impl Admin {
         Ok(self.0.vhost(vhost)?.list_bindings())
     }
 
+    pub fn has_bindings(&self, vhost: &str, exchange: &str) -> bool {
+        self.0.vhost(vhost).is_ok_and(|vhost| vhost.read().exchange(exchange).is_ok_and(|it| !it.outgoing.is_empty()))
+    }
+
     pub fn bindings_from(&self, vhost: &str, exchange: &str) -> Result<Vec<Arc<Binding>>> {
         Ok(self.0.vhost(vhost)?.read().exchange(exchange)?.outgoing.iter().cloned().collect())
     }

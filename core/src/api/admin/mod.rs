@@ -8,11 +8,14 @@ mod conflicts;
 mod connections;
 mod export;
 mod groups;
+mod history;
 mod links;
 mod metrics;
+mod preview;
 mod process;
 mod report;
 mod request;
+mod sessions;
 mod topics;
 
 use std::sync::Arc;
@@ -21,17 +24,19 @@ pub use self::backup::Backup;
 pub use self::cluster::LoneQueue;
 pub use self::metrics::{MetricsSnapshot, ProtocolReport};
 pub use self::report::{ClientTotals, ConsumerReport, ExchangeReport, NodeReport, QueueReport, VhostReport};
+pub use self::sessions::SessionReport;
 use crate::broker::audit::AuditLog;
 use crate::broker::auth::Identity;
 pub use crate::broker::auth::password::{HashAlgorithm, Password};
 pub use crate::broker::auth::signature::AccessSecret;
 pub use crate::broker::cluster::report::{ClusterNode, ClusterReport, GroupReport};
-use crate::broker::definitions::AdminRequest;
 pub use crate::broker::definitions::links::LinkParameter;
 pub use crate::broker::definitions::request::Imported;
 pub use crate::broker::definitions::types::{
     Definition, GroupSpec, Limit, Limited, Parameter, Permission, Policy, Removal, TopicPermission, User, VhostSpec,
 };
+use crate::broker::definitions::{AdminRequest, Expected};
+pub use crate::broker::history::Figures;
 pub use crate::broker::meters::Count;
 pub use crate::broker::nodes::Survey;
 pub use crate::broker::nodes::alarms::Alarm;
@@ -42,6 +47,7 @@ pub use crate::broker::samples::{Churn, Load, Traffic, Trend};
 use crate::broker::sessions::ClientInfo;
 pub use crate::broker::sessions::report::{ChannelReport, ConnectionReport};
 pub use crate::broker::topology::explain::{BindingMatch, Route, RouteStep};
+pub use crate::broker::topology::preview::{Affected, Loss};
 use crate::broker::traces::Trace;
 use crate::broker::{Broker, BrokerState};
 use crate::types::error::{Error, Result};
@@ -55,17 +61,17 @@ pub use crate::types::stats::ConsumerDemand;
 /// When a call returns, its change is on disk, in force on open connections, and in the audit trail. Calls that list
 /// things take time in proportion to their number, so run those that are not async on a blocking thread.
 #[derive(Clone)]
-pub struct Admin(Arc<BrokerState>, AuditLog);
+pub struct Admin(Arc<BrokerState>, AuditLog, Option<Expected>);
 
 impl Broker {
     /// An [`Admin`] whose changes the audit trail attributes to the broker itself.
     pub fn admin(&self) -> Admin {
-        Admin(self.0.clone(), AuditLog::new(&self.0, None))
+        Admin(self.0.clone(), AuditLog::new(&self.0, None), None)
     }
 
     /// An [`Admin`] whose changes the audit trail attributes to this user.
     pub fn admin_for(&self, identity: Identity, info: ClientInfo) -> Admin {
-        Admin(self.0.clone(), AuditLog::new(&self.0, Some((identity, Arc::new(info)))))
+        Admin(self.0.clone(), AuditLog::new(&self.0, Some((identity, Arc::new(info)))), None)
     }
 }
 
@@ -76,6 +82,21 @@ impl Admin {
 
     pub async fn hash_password(&self, password: Vec<u8>) -> Result<Password> {
         self.0.gate.hasher.hash(password).await
+    }
+
+    /// What is stored of the thing that `subject` names. Only topic permissions can be several.
+    pub fn stored(&self, subject: &Removal) -> Vec<Definition> {
+        self.0.stored(subject)
+    }
+
+    /// Changes whenever [`Self::stored`] does. `None` if there is no such thing.
+    pub fn version_of(&self, subject: &Removal) -> Option<u64> {
+        self.0.version_of(subject)
+    }
+
+    /// An [`Admin`] whose changes fail unless `subject` has this version, or with `None` does not exist.
+    pub fn expecting(&self, subject: Removal, version: Option<u64>) -> Self {
+        Self(self.0.clone(), self.1.clone(), Some(Expected { subject, version }))
     }
 
     /// Creates or replaces something, and returns whether it is new. An existing exchange or queue must be equivalent.

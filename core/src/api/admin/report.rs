@@ -22,6 +22,16 @@ use crate::types::stats::{ConsumerStats, QueueStats};
 pub struct QueueReport {
     pub vhost: Arc<str>,
     pub spec: Arc<QueueSpec>,
+    /// Tells the queue from earlier and later ones of the same name.
+    pub id: u64,
+    /// How many messages it has ever stored.
+    pub arrivals: u64,
+    /// Its dead-letter exchange and the key that replaces a dead letter's own, with its policies applied.
+    pub dead_letter: Option<(String, Option<String>)>,
+    /// The most messages that may be ready in it, likewise.
+    pub max_length: Option<u64>,
+    /// For how many milliseconds it keeps a message, likewise.
+    pub message_ttl: Option<u64>,
     /// `classic`, `quorum` or `stream`.
     pub kind: &'static str,
     /// In a cluster, the queue's replicas.
@@ -49,6 +59,11 @@ impl QueueReport {
         Self {
             vhost: queue.config.vhost.clone(),
             spec: queue.spec.clone(),
+            id: queue.addr.key.id,
+            arrivals: stats.arrivals,
+            dead_letter: queue.config.dead_letter.clone().map(|route| (route.exchange, route.routing_key)),
+            max_length: queue.config.max_length,
+            message_ttl: queue.config.message_ttl,
             kind: queue_type_name(queue.config.kind),
             replicas: shards.cluster().map(|cluster| cluster.report.read().replicas_of(queue.addr.shard)),
             owner: queue.owner,
@@ -56,7 +71,7 @@ impl QueueReport {
             operator_policy: queue.policies.operator.clone(),
             delivery_limit: queue.config.delivery_limit,
             load: earlier.trend(Load::from(&stats), earlier.queues.get(&queue.addr.key.id)),
-            ready_bytes: stats.ready_bytes,
+            ready_bytes: stats.ready_bytes + stats.backing_off_bytes,
             unacked_bytes: stats.unacked_bytes,
             consumers: stats.consumers,
             oldest: stats.oldest,
@@ -77,6 +92,8 @@ pub struct ExchangeReport {
     pub vhost: Arc<str>,
     pub spec: Arc<ExchangeSpec>,
     pub policy: Option<Arc<Policy>>,
+    /// Its alternate exchange, with its policy applied.
+    pub alternate: Option<String>,
     /// The messages that a delayed exchange holds.
     pub delayed: Option<u64>,
 }
@@ -161,7 +178,14 @@ impl Admin {
     fn describe_exchange(&self, vhost: &Arc<str>, exchange: &Exchange) -> ExchangeReport {
         let waiting = exchange.delay_queue.map(|addr| self.0.shards.queue_stats(addr));
         let delayed = waiting.map(|stats| stats.ready + stats.leaving);
-        ExchangeReport { vhost: vhost.clone(), spec: exchange.spec.clone(), policy: exchange.policy.clone(), delayed }
+        let Exchange { spec, policy, alternate, .. } = exchange;
+        ExchangeReport {
+            vhost: vhost.clone(),
+            spec: spec.clone(),
+            policy: policy.clone(),
+            alternate: alternate.clone(),
+            delayed,
+        }
     }
 
     /// The consumers of one queue, or of all queues in the vhost.

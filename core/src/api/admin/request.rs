@@ -12,9 +12,13 @@ impl Admin {
     pub(super) async fn request(&self, request: AdminRequest) -> Result<AdminResponse> {
         let shared = self.0.clone();
         let log = self.1.clone();
+        let request = match self.2.clone() {
+            Some(expected) => AdminRequest::Conditional(expected, Box::new(request)),
+            None => request,
+        };
         let work = async move {
             let changes = log.describe(&request);
-            let outcome = request_serialized(shared, request).await;
+            let outcome = request_serialized(shared, request, log.actor.is_some()).await;
             match &outcome {
                 Ok(response) if response.imported.as_ref().is_none_or(|it| it.applied) => {
                     log.log_changes(changes, true)
@@ -58,16 +62,14 @@ fn task_failed(error: tokio::task::JoinError) -> Error {
     Error::Storage(error.to_string())
 }
 
-async fn request_serialized(shared: Arc<BrokerState>, request: AdminRequest) -> Result<AdminResponse> {
+async fn request_serialized(shared: Arc<BrokerState>, request: AdminRequest, by_user: bool) -> Result<AdminResponse> {
     let turn = shared.admin.change_lock.lock().await;
-    let (defined, removed) = match &request {
-        AdminRequest::Define(definition) => (std::slice::from_ref(definition), None),
-        AdminRequest::Import(definitions) => (&definitions[..], None),
-        AdminRequest::Remove(Removal::Vhost(name)) => (&[][..], Some(name.clone())),
-        AdminRequest::Remove(_) => (&[][..], None),
-    };
+    if by_user {
+        shared.keep_an_administrator(&request)?;
+    }
+    let removed = if let Some(Removal::Vhost(name)) = request.removal() { Some(name.clone()) } else { None };
     // A crash or a closing client may have left rows, such as wills, under the name of a new vhost.
-    for definition in defined {
+    for definition in request.definitions() {
         if let Definition::Vhost(spec) = definition
             && shared.vhost(&spec.name).is_err()
         {

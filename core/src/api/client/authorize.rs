@@ -43,7 +43,28 @@ pub(crate) struct Access<'a> {
     pub(super) session: &'a ClientSession,
 }
 
+/// What a user may do with one queue or exchange.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize)]
+#[non_exhaustive]
+pub struct Rights {
+    pub configure: bool,
+    pub write: bool,
+    pub read: bool,
+}
+
 impl Client {
+    /// What the user may do with a queue or exchange of this name. Asking counts as no refusal.
+    pub fn rights(&self, to: &Destination) -> Rights {
+        let grant = self.access().grant();
+        let [configure, write, read] = [Right::Configure, Right::Write, Right::Read].map(|right| match to {
+            Destination::Queue(name) => {
+                may_use_queue(&grant, right, name) && !self.session.is_foreign_session(name, &grant)
+            }
+            Destination::Exchange(name) => grant.allows(right, if name.is_empty() { DEFAULT_EXCHANGE } else { name }),
+        });
+        Rights { configure, write, read }
+    }
+
     #[inline]
     pub(crate) fn access(&self) -> Access<'_> {
         Access { broker: &self.broker.0, session: &self.session }
@@ -173,7 +194,7 @@ impl Access<'_> {
         self.require_topic(Right::Read, &binding.source, &binding.key)
     }
 
-    fn topic_pattern(&self, right: Right, exchange: &str) -> Option<Pattern> {
+    pub(super) fn topic_pattern(&self, right: Right, exchange: &str) -> Option<Pattern> {
         let client_id = self.session.info.client_id.as_deref();
         let pattern = self.grant().topics.get(exchange)?.pattern(right, Variables { client_id });
         (!pattern.matches_anything()).then_some(pattern)

@@ -7,13 +7,13 @@ use crate::broker::audit::Kind;
 use crate::broker::auth::Right;
 use crate::broker::rpc::queue::Purge;
 use crate::broker::topology::{
-    Declarer, GENERATED_QUEUE_PREFIX, QueueAddr, REPLY_QUEUE_PREFIX, TopologyRequest, TopologyResponse, Vhost,
-    generate_name,
+    Conditions, Declarer, GENERATED_QUEUE_PREFIX, QueueAddr, REPLY_QUEUE_PREFIX, TopologyRequest, TopologyResponse,
+    Vhost, generate_name,
 };
 use crate::types::error::{Error, Resource, Result};
 use crate::types::message::{Table, Value};
 use crate::types::names;
-use crate::types::spec::{Binding, DeleteIf, Destination, ExchangeSpec, QueueSpec, QueueStatus};
+use crate::types::spec::{Binding, DeleteIf, Destination, ExchangeSpec, QueueSpec, QueueStatus, Seen};
 use crate::types::stats::QueueStats;
 
 impl Client {
@@ -187,20 +187,42 @@ impl Client {
 
     /// Returns how many messages were ready in it. Succeeds also if there is no such queue.
     pub async fn delete_queue(&mut self, name: &str, only_if: DeleteIf) -> Result<u64> {
+        Ok(self.delete_queue_as_seen(name, only_if, None).await?.ready)
+    }
+
+    /// Like [`Self::delete_queue`], but fails with [`Error::Changed`] unless the queue is as it was `seen`. Returns its
+    /// last statistics.
+    pub async fn delete_queue_as_seen(
+        &mut self,
+        name: &str,
+        only_if: DeleteIf,
+        seen: Option<Seen>,
+    ) -> Result<QueueStats> {
         self.access().require_queue(Right::Configure, name)?;
         let exists = self.vhost.read().queue(name).is_ok();
         let line = self.begin_deletion("queue deleted", name);
         self.flush();
-        let ready = self.broker.0.delete_queue(&self.vhost, name, only_if, self.id, self.session_epoch).await;
-        line.finish(ready, |ready| exists.then(|| format!("{ready} ready messages")))
+        let conditions = Conditions { only_if, seen };
+        let stats = self.broker.0.delete_queue(&self.vhost, name, conditions, self.id, self.session_epoch).await;
+        line.finish(stats, |stats| exists.then(|| format!("{} ready messages", stats.ready)))
     }
 
     /// Drops all messages that no consumer holds, and returns their number.
     pub async fn purge(&mut self, queue: &str) -> Result<u64> {
+        self.purge_as_seen(queue, None).await
+    }
+
+    /// Like [`Self::purge`], but fails with [`Error::Changed`] unless the queue is as it was `seen`.
+    pub async fn purge_as_seen(&mut self, queue: &str, seen: Option<Seen>) -> Result<u64> {
         self.flush();
         let addr = self.find_plain_queue(queue, "purging")?;
+        let changed = Error::Changed(Resource::queue(queue, self.vhost()));
+        if seen.is_some_and(|seen| seen.id != addr.key.id) {
+            return Err(changed);
+        }
         let line = self.begin_deletion("queue purged", queue);
-        line.finish(self.broker.0.call(addr, Purge).await, |count| Some(format!("{count} messages")))
+        let purged = self.broker.0.call(addr, Purge(seen)).await.and_then(|count| count.ok_or(changed));
+        line.finish(purged, |count| Some(format!("{count} messages")))
     }
 
     /// Returns whether the binding is new.

@@ -3,14 +3,14 @@
 use std::time::{Duration, Instant};
 
 use super::Client;
-use crate::api::inspect::{ActionResult, BrowseSource};
+use crate::api::inspect::{ActionResult, BrowseSource, Counted};
 use crate::broker::auth::Right;
 use crate::broker::rpc::browse::Search;
 use crate::broker::rpc::remove::{Delete, MovedMessage, Transfer};
-use crate::broker::rpc::selection::BrowseQuery;
+use crate::broker::rpc::selection::{BrowseQuery, Selection};
 use crate::broker::sessions::ClientInfo;
 use crate::broker::topology::QueueAddr;
-use crate::types::error::{Error, Resource, Result};
+use crate::types::error::{Error, ErrorKind, Resource, Result};
 use crate::types::inspect::{Action, BrowsedMessage, MessageState, Page, SkipReason};
 use crate::types::message::Draft;
 use crate::types::message::Parts;
@@ -20,8 +20,10 @@ use crate::types::queue_config::QueueKind;
 const MESSAGES_PER_LOCK: usize = 1000;
 const ACTION_TIME: Duration = Duration::from_secs(1);
 
-/// Messages that one step of [`Messages::move_where`] looks at.
+/// How many messages are listed at a time, to count or to choose them.
 const PAGE_SIZE: usize = 1000;
+/// Each resend waits for the disk.
+const RESENDS_PER_PAGE: usize = 32;
 
 /// Browsing, deleting and moving single messages, from [`Client::messages`].
 pub struct Messages<'a> {
@@ -41,8 +43,29 @@ impl Messages<'_> {
         self.client
             .broker
             .0
-            .call(self.find_holder(source)?, Search { query, truncate, fixed_end: false, delayed })
+            .call(self.find_holder(source, &query)?, Search { query, truncate, fixed_end: false, delayed })
             .await
+    }
+
+    /// Counts the chosen messages for about a second. An action with the same query and the answer's `as_of` concerns
+    /// no others.
+    pub async fn count(&self, source: BrowseSource<'_>, mut query: BrowseQuery) -> Result<Counted> {
+        if query.selection == Selection::default() && query.after.is_none() && query.last.is_none() {
+            let page = self.browse(source, BrowseQuery { limit: 1, ..query }, 0).await?;
+            return Ok(Counted { matched: page.total, scanned: page.total, next: None, as_of: page.as_of });
+        }
+        query.limit = PAGE_SIZE;
+        let started = Instant::now();
+        let mut counted = Counted::default();
+        loop {
+            let page = self.browse(source, query.clone(), 0).await?;
+            counted.matched += page.messages.len() as u64;
+            counted.scanned += page.scanned;
+            if page.next.is_none() || started.elapsed() >= ACTION_TIME {
+                return Ok(Counted { next: page.next, as_of: page.as_of, ..counted });
+            }
+            (query.after, query.as_of) = (page.next, Some(page.as_of));
+        }
     }
 
     /// Deletes or moves messages for about a second, and returns once that is on the disk. Those that a consumer holds
@@ -54,10 +77,13 @@ impl Messages<'_> {
         action: &Action,
     ) -> Result<ActionResult> {
         self.client.flush();
-        let addr = self.find_holder(source)?;
+        let addr = self.find_holder(source, &query)?;
         if let BrowseSource::Queue(name) = source
             && self.client.vhost.read().queue_for(name, self.client.id)?.config.kind == QueueKind::Stream
         {
+            if matches!(action, Action::Redrive) {
+                return self.resend(name, addr, query).await;
+            }
             let resource = Resource::in_vhost("stream", name, self.client.vhost());
             return Err(Error::Unsupported { resource, operation: "taking single messages out" });
         }
@@ -71,8 +97,7 @@ impl Messages<'_> {
             }
         }
         self.check_target(action)?;
-        let (BrowseSource::Queue(name) | BrowseSource::Delayed(name) | BrowseSource::DelayedInTopic(name)) = source;
-        let line = self.client.begin_deletion(action.audit_phrase(), name);
+        let line = self.client.begin_deletion(action.audit_phrase(), source.name());
         let shared = self.client.broker.0.clone();
         let started = Instant::now();
         let limit = query.limit as u64;
@@ -105,7 +130,47 @@ impl Messages<'_> {
         line.finish(Ok(acted), |acted| (acted.done > 0).then(|| action.audit_detail(acted.done)))
     }
 
-    fn find_holder(&self, source: BrowseSource<'_>) -> Result<QueueAddr> {
+    /// Sends a topic's dead letters back to their groups, for about a second. The topic keeps them.
+    async fn resend(&self, topic: &str, addr: QueueAddr, mut query: BrowseQuery) -> Result<ActionResult> {
+        let limit = query.limit as u64;
+        let started = Instant::now();
+        let mut acted = ActionResult { next: query.after.clone(), ..ActionResult::default() };
+        while acted.done < limit && started.elapsed() < ACTION_TIME {
+            (query.after, query.limit) = (acted.next, RESENDS_PER_PAGE.min((limit - acted.done) as usize));
+            let search = Search { query: query.clone(), truncate: 0, fixed_end: true, delayed: false };
+            let page = self.client.broker.0.call(addr, search).await?;
+            (acted.next, acted.scanned) = (page.next, acted.scanned + page.scanned);
+            for found in page.messages {
+                if found.origin().is_none() {
+                    acted.count(Err(SkipReason::NoOrigin));
+                    continue;
+                }
+                acted.count(match self.client.topics().resend(topic, found.position().offset()).await {
+                    Ok(()) => Ok(()),
+                    Err(error) => Err(match error.kind() {
+                        ErrorKind::NotFound | ErrorKind::Invalid => SkipReason::Unroutable,
+                        ErrorKind::Forbidden => SkipReason::Forbidden,
+                        _ => return Err(error),
+                    }),
+                });
+            }
+            if acted.next.is_none() {
+                break;
+            }
+        }
+        Ok(acted)
+    }
+
+    fn find_holder(&self, source: BrowseSource<'_>, query: &BrowseQuery) -> Result<QueueAddr> {
+        let addr = self.locate(source)?;
+        if query.as_of.as_ref().is_some_and(|as_of| as_of.queue != addr.key.id) {
+            let kind = if matches!(source, BrowseSource::Delayed(_)) { "exchange" } else { "queue" };
+            return Err(Error::Changed(Resource::in_vhost(kind, source.name(), self.client.vhost())));
+        }
+        Ok(addr)
+    }
+
+    fn locate(&self, source: BrowseSource<'_>) -> Result<QueueAddr> {
         match source {
             BrowseSource::Queue(name) | BrowseSource::DelayedInTopic(name) => {
                 self.client.access().require_queue(Right::Read, name)?;

@@ -2,7 +2,7 @@
 
 mod alarms;
 mod audit;
-mod authorize;
+pub(crate) mod authorize;
 pub(crate) mod channel;
 pub(crate) mod consume;
 pub(crate) mod consume_options;
@@ -15,6 +15,7 @@ mod firehose;
 pub(crate) mod inspect;
 mod link_state;
 pub(crate) mod publish;
+pub(crate) mod receipt;
 pub(crate) mod retain;
 pub(crate) mod rows;
 mod takeover;

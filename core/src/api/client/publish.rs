@@ -13,10 +13,11 @@ use crate::broker::publish::PartialPublishes;
 use crate::broker::shards::barrier::Barriers;
 use crate::broker::topology::Origin;
 use crate::broker::topology::{Hop, Router, Vhost};
-use crate::shard::{Placed, Publishes};
+use crate::shard::{Placed, Publishes, Report};
 use crate::types::error::{Error, Result};
 use crate::types::message::Draft;
 use crate::types::shard_id::ShardId;
+use crate::types::spec::Destination;
 
 /// A reply address that starts so stands for a key of `amq.topic`. No queue can have such a name.
 const TOPIC_ADDRESS: &[u8] = b"amq.topic.";
@@ -50,6 +51,19 @@ impl LazyRouter {
 }
 
 impl Publisher {
+    /// The message's hops, each with the name behind it.
+    pub(super) fn named_hops(
+        &mut self,
+        broker: &BrokerState,
+        vhost: &Vhost,
+        draft: &Draft<'_>,
+    ) -> Result<Vec<(Hop, Destination)>> {
+        let router = self.router.0.get_or_insert_default();
+        let hops = router.route(vhost, draft, Origin::Client, &broker.environment.dialects)?.to_vec();
+        let mut names = router.names_of_hops(vhost, draft.exchange);
+        Ok(hops.into_iter().filter_map(|hop| names.remove(&hop.addr.key.id).map(|name| (hop, name))).collect())
+    }
+
     /// Returns how many queues the message would go to.
     pub(super) fn count_queues(&mut self, broker: &BrokerState, vhost: &Vhost, draft: &Draft<'_>) -> Result<usize> {
         self.router.route(broker, vhost, draft).map(<[Hop]>::len)
@@ -117,7 +131,7 @@ impl Client {
     }
 
     #[inline]
-    fn count_published(&mut self, draft: &Draft<'_>, queues: usize, token: Option<u64>) -> Routed {
+    pub(super) fn count_published(&mut self, draft: &Draft<'_>, queues: usize, token: Option<u64>) -> Routed {
         self.count_against_alarms(draft.body.len() + draft.properties.len() + 64);
         if self.is_traced() {
             self.trace_publish(draft);
@@ -149,7 +163,7 @@ impl Client {
     }
 
     pub(crate) fn submit_to_topics(&mut self, shard: ShardId, publishes: Publishes) -> (Barriers, Vec<Placed>) {
-        self.outbox.submit_to_topics(shard, publishes, &self.broker.0.shards)
+        self.outbox.submit_reported(shard, Publishes { report: Report::TopicSend, ..publishes }, &self.broker.0.shards)
     }
 
     /// Call it right after the message was routed.

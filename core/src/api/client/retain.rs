@@ -2,11 +2,16 @@
 
 use std::ops::Range;
 
+use regex::bytes::Regex;
+
 use super::Client;
 use super::publish::Routed;
-use crate::broker::mqtt::retained::Retained;
-use crate::broker::mqtt::{SHARD, retained};
-use crate::types::error::Result;
+use crate::broker::auth::Right;
+use crate::broker::mqtt::retained::{RemoveRetained, Retained};
+use crate::broker::mqtt::{ADDR, SHARD, retained, swap_separators};
+use crate::broker::rpc::selection::loose_pattern;
+use crate::types::error::{Error, Result};
+use crate::types::host;
 use crate::types::message::Draft;
 
 /// The retained messages of a client's vhost, from [`Client::retained`].
@@ -33,6 +38,46 @@ impl RetainedMessages<'_> {
         self.client.outbox.command(SHARD, owner, command);
         self.client.flush();
         self.client.publish(draft, token)
+    }
+
+    /// Removes the retained messages with these routing keys and [versions](Retained::version), and tells no subscriber.
+    /// Returns how many that were: one that has been replaced meanwhile stays.
+    pub async fn remove(&mut self, exchange: &str, chosen: &[(String, u64)]) -> Result<u64> {
+        self.client.access().require_exchange(Right::Write, exchange)?;
+        let mut rows = Vec::with_capacity(chosen.len());
+        for (key, version) in chosen {
+            self.client.check_topic(exchange, key)?;
+            rows.push((retained::key(self.client.vhost(), exchange.as_bytes(), key.as_bytes()), *version));
+        }
+        let line = self.client.begin_deletion("retained messages deleted", exchange);
+        let removed = self.client.broker.0.call(ADDR, RemoveRetained(rows)).await;
+        line.finish(removed, |removed| Some(format!("{removed} messages")))
+    }
+
+    /// Like [`Self::next`], for an operator: it leaves out what the user may not read, and what has `search` neither in
+    /// its MQTT topic nor in its body.
+    pub async fn search(
+        &mut self,
+        exchange: &str,
+        keys: &mut Range<Vec<u8>>,
+        search: Option<&str>,
+    ) -> Result<Vec<Retained>> {
+        self.client.access().require_exchange(Right::Read, exchange)?;
+        let mut found = self.next(exchange, keys).await?;
+        let readable = self.client.access().topic_pattern(Right::Read, exchange);
+        let search = search.map(str::to_owned);
+        let filter = move || {
+            let search = search.as_deref().map(loose_pattern).transpose()?;
+            found.retain(|retained| {
+                let parts = retained.message.parts();
+                let key = String::from_utf8_lossy(parts.routing_key);
+                let has =
+                    |search: &Regex| search.is_match(swap_separators(&key).as_bytes()) || search.is_match(parts.body);
+                readable.as_ref().is_none_or(|keys| keys.matches(&key)) && search.as_ref().is_none_or(has)
+            });
+            Ok(found)
+        };
+        host::blocking(move || Ok(filter())).await.map_err(|error| Error::Storage(error.to_string()))?
     }
 
     /// Returns the first retained messages whose routing keys are in `keys`, in order, and moves the start of `keys`

@@ -12,7 +12,7 @@ pub use super::client::inspect::Messages;
 pub use crate::broker::rpc::selection::{BrowseQuery, Selection};
 pub use crate::broker::traces::Trace;
 pub use crate::types::inspect::browsed::{Action, BrowsedMessage, Death, Page};
-pub use crate::types::inspect::position::{Cursor, MessagePosition};
+pub use crate::types::inspect::position::{AsOf, Cursor, MessagePosition};
 pub use crate::types::inspect::state::{MessageState, SkipReason};
 pub use crate::types::inspect::trace::{Scope, TraceEvent, TraceRecord};
 
@@ -25,6 +25,24 @@ pub enum BrowseSource<'a> {
     Delayed(&'a str),
     /// The messages that wait for their time in this topic.
     DelayedInTopic(&'a str),
+}
+
+impl<'a> BrowseSource<'a> {
+    pub fn name(self) -> &'a str {
+        let (Self::Queue(name) | Self::Delayed(name) | Self::DelayedInTopic(name)) = self;
+        name
+    }
+}
+
+/// One step of [`Messages::count`].
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Counted {
+    pub matched: u64,
+    pub scanned: u64,
+    /// `None` at the end.
+    pub next: Option<Cursor>,
+    pub as_of: AsOf,
 }
 
 #[derive(Debug, Default)]

@@ -7,7 +7,9 @@ use crate::broker::audit::Kind;
 use crate::broker::auth::Right;
 use crate::broker::publish::PublishBuffer;
 use crate::broker::rpc::topic::find::Query;
-use crate::broker::rpc::topic::groups::{DeleteGroup, OpenGroup, Resend, ResetGroup, Start, as_filter_error};
+use crate::broker::rpc::topic::groups::{
+    ChangeGroup, DeleteGroup, OpenGroup, Resend, ResetGroup, Start, as_filter_error,
+};
 use crate::broker::topics::{LocatedTopic, check_group};
 use crate::broker::topology::Hop;
 use crate::shard::UNCONFIRMED;
@@ -109,6 +111,15 @@ impl Topics<'_> {
         let open = OpenGroup { name: check_group(group)?, start: start.unwrap_or(Start::First), policy, filter: None };
         let line = self.client.audit_log().begin(Kind::Declaration, "retry policy set", group);
         line.finish(self.client.broker().0.call(addr, open).await, |_| detail)
+    }
+
+    /// Gives a group a `policy` of its own, or with `None` the broker's default. It never creates the group.
+    pub async fn change_group(self, topic: &str, group: &str, policy: Option<RetryPolicy>) -> Result<()> {
+        let addr = self.client.locate_topic(Right::Configure, topic)?.addr;
+        let attempts = policy.as_ref().map_or("the default".into(), |it| format!("{} attempts", it.max_attempts()));
+        let line = self.client.audit_log().begin(Kind::Declaration, "retry policy set", group);
+        let changed = self.client.broker().0.call(addr, ChangeGroup(group.to_owned(), policy)).await;
+        line.finish(changed, |()| Some(format!("of topic '{topic}', {attempts}")))
     }
 
     /// Makes a group go on from `start`, and returns that offset. What its members hold can no longer be settled.

@@ -9,6 +9,7 @@ use crate::broker::auth::Right;
 use crate::broker::rpc::topic::describe::DescribeTopic;
 use crate::broker::topology::Vhost;
 use crate::types::error::Result;
+use crate::types::message::Value;
 use crate::types::spec::QueueSpec;
 use crate::types::topic::{RetryPolicy, TopicReport, TopicStats};
 
@@ -20,12 +21,14 @@ impl BrokerState {
         group: Option<&str>,
     ) -> Result<TopicReport> {
         let found = vhost.topic(name)?;
-        let TopicStats { offsets, bytes, delayed, half, mut groups } =
+        let TopicStats { offsets, bytes, delayed, half, is_partitioned, mut groups } =
             self.call(found.addr, DescribeTopic(group.map(str::to_owned))).await?;
         groups.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         Ok(TopicReport {
             vhost: vhost.name.clone(),
             name: found.config.name.clone(),
+            id: found.addr.key.id,
+            is_partitioned,
             first_offset: offsets.start,
             next_offset: offsets.end,
             bytes,
@@ -56,7 +59,7 @@ impl Topics<'_> {
 
     /// One argument of [`Self::spec`], or `None` without such a topic. It is cheap enough to ask for each request.
     #[inline]
-    pub fn argument(self, topic: &str, name: &str) -> Option<crate::Value> {
+    pub fn argument(self, topic: &str, name: &str) -> Option<Value> {
         self.client.vhost_state().read().find_queue(topic)?.spec.arguments.get(name).cloned()
     }
 

@@ -93,7 +93,9 @@ impl Topics<'_> {
                 message.properties.message_id.as_deref().unwrap_or_default(),
             )),
             Placed::At(lane_id, seq) => Sent::Half(write_handle(id, lane_id, seq, "tx")),
-            Placed::Duplicate | Placed::DelayedAt(..) | Placed::NoPartition | Placed::NoTopic => Sent::Duplicate,
+            Placed::Duplicate | Placed::DelayedAt(..) | Placed::NoPartition | Placed::NoTopic | Placed::Refused => {
+                Sent::Duplicate
+            }
         };
         Ok(placed.into_iter().zip(messages).map(describe).collect())
     }

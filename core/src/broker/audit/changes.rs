@@ -33,6 +33,7 @@ impl AuditLog {
                 all.iter().filter_map(|definition| self.describe_definition(definition)).collect()
             }
             AdminRequest::Remove(removal) => vec![describe_removal(removal)],
+            AdminRequest::Conditional(_, request) => self.describe(request),
         }
     }
 

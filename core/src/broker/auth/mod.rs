@@ -4,7 +4,7 @@ mod directory;
 mod enforce;
 mod gate;
 mod grant;
-mod mqtt_queues;
+pub(crate) mod mqtt_queues;
 pub(crate) mod password;
 mod quota;
 pub(crate) mod signature;

@@ -19,10 +19,16 @@ pub(crate) fn is_mqtt_queue(name: &str) -> bool {
     name.starts_with(PREFIX)
 }
 
+/// The client id in the name of a session's queue. A long id is cut there.
+pub(crate) fn client_id_of(queue: &str) -> Option<&str> {
+    let rest = queue.strip_prefix(PREFIX)?;
+    SESSION_SUFFIXES.iter().find_map(|suffix| rest.strip_suffix(suffix))
+}
+
 /// Whether the queue is some device's, and closed to this client whatever its permissions say.
 pub(crate) fn is_foreign_session(queue: &str, identity: &Identity, client_id: Option<&str>, grant: &Grant) -> bool {
     let Some(rest) = queue.strip_prefix(PREFIX) else { return false };
-    let is_own = match SESSION_SUFFIXES.iter().find_map(|suffix| rest.strip_suffix(suffix)) {
+    let is_own = match client_id_of(queue) {
         Some(owner) => client_id.is_some_and(|id| is_same_id(id.as_bytes(), owner.as_bytes())),
         // An MQTT client joins one only after it has bound it, which its topic permissions must allow.
         None if rest.ends_with(SHARED_SUFFIX) => client_id.is_some(),

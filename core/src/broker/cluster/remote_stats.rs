@@ -63,13 +63,18 @@ impl ShardRpc for CollectStats {
 }
 
 impl Cluster {
+    pub(crate) async fn collect_stats(&self, shared: &Arc<BrokerState>, shard: ShardId) -> Result<()> {
+        let collected = shared.call(QueueAddr::of(shard, CATALOG), CollectStats).await?.into_iter().collect();
+        let _outdated = self.remote_stats.0.write().insert(shard, collected);
+        Ok(())
+    }
+
     pub(super) async fn keep_collecting_stats(&self, shared: &Arc<BrokerState>, shard: ShardId) {
         loop {
             let started = Instant::now();
             let is_in_use = self.membership.borrow().shards_in_use().any(|in_use| in_use == shard);
-            if is_in_use && let Ok(collected) = shared.call(QueueAddr::of(shard, CATALOG), CollectStats).await {
-                let collected = collected.into_iter().collect();
-                let _outdated = self.remote_stats.0.write().insert(shard, collected);
+            if is_in_use {
+                let _ = self.collect_stats(shared, shard).await;
             }
             tokio::time::sleep((10 * started.elapsed()).clamp(MIN_POLL_INTERVAL, 5 * MIN_POLL_INTERVAL)).await;
         }

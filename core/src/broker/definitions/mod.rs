@@ -7,6 +7,7 @@ mod remove;
 pub(crate) mod request;
 mod restore;
 pub(crate) mod types;
+mod version;
 
 pub(crate) use self::links::{LinkParameter, LinkParameters};
 pub(crate) use self::request::{AdminRequest, AdminResponse, Imported};
@@ -14,3 +15,4 @@ pub(crate) use self::restore::initial_records;
 pub(crate) use self::types::{
     Definition, GroupSpec, Limit, Limited, Parameter, Permission, Policy, Removal, TopicPermission, User, VhostSpec,
 };
+pub(crate) use self::version::Expected;

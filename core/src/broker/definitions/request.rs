@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::apply::Source;
 use super::types::{Definition, Removal};
+use super::version::Expected;
 use crate::broker::BrokerState;
 use crate::broker::cluster::{CatalogOp, CatalogOutcome, Cluster};
 use crate::broker::topology::Scope;
@@ -17,28 +18,38 @@ pub(crate) enum AdminRequest {
     Define(Definition),
     Import(Vec<Definition>),
     Remove(Removal),
+    /// The request, if its subject is as expected.
+    Conditional(Expected, Box<AdminRequest>),
 }
 
 impl AdminRequest {
-    fn definitions(&self) -> &[Definition] {
+    pub(crate) fn removal(&self) -> Option<&Removal> {
+        match self {
+            Self::Remove(removal) => Some(removal),
+            Self::Conditional(_, request) => request.removal(),
+            Self::Define(_) | Self::Import(_) => None,
+        }
+    }
+
+    pub(crate) fn definitions(&self) -> &[Definition] {
         match self {
             Self::Define(definition) => std::slice::from_ref(definition),
             Self::Import(definitions) => definitions,
             Self::Remove(_) => &[],
+            Self::Conditional(_, request) => request.definitions(),
         }
     }
 
     /// Only then is it worth looking at every open connection.
     fn may_change_grants(&self) -> bool {
         let is_grant = |it: &Definition| matches!(it, Definition::Permission(_) | Definition::TopicPermission(_));
-        match self {
-            Self::Define(definition) => is_grant(definition),
-            Self::Import(definitions) => definitions.iter().any(is_grant),
-            Self::Remove(removal) => matches!(
-                removal,
-                Removal::Vhost(_) | Removal::User(_) | Removal::Permission { .. } | Removal::TopicPermission { .. }
-            ),
-        }
+        self.definitions().iter().any(is_grant)
+            || matches!(
+                self.removal(),
+                Some(
+                    Removal::Vhost(_) | Removal::User(_) | Removal::Permission { .. } | Removal::TopicPermission { .. }
+                )
+            )
     }
 }
 
@@ -89,6 +100,9 @@ impl BrokerState {
             AdminRequest::Import(definitions) if problems.is_empty() => imported(true, self.apply_all(definitions)),
             AdminRequest::Import(_) => imported(false, problems),
             AdminRequest::Remove(removal) => self.remove(removal).map(|()| AdminResponse::default()),
+            AdminRequest::Conditional(expected, request) => {
+                return self.check_expected(&expected).and_then(|()| self.apply_admin_request(*request));
+            }
         };
         if may_change_grants {
             self.enforce_grants();

@@ -114,6 +114,23 @@ pub enum Definition {
 }
 
 impl Definition {
+    /// Names what the definition would replace. Queues, exchanges, bindings, groups and limits have no such name.
+    pub fn subject(&self) -> Option<Removal> {
+        Some(match self.clone() {
+            Self::Vhost(VhostSpec { name, .. }) => Removal::Vhost(name),
+            Self::User(User { name, .. }) => Removal::User(name),
+            Self::AccessSecret(secret) => Removal::AccessSecret(secret.user),
+            Self::Permission(Permission { user, vhost, .. }) => Removal::Permission { user, vhost },
+            Self::TopicPermission(TopicPermission { user, vhost, exchange, .. }) => {
+                Removal::TopicPermission { user, vhost, exchange: Some(exchange) }
+            }
+            Self::Parameter(Parameter { name, .. }) => Removal::Parameter(name),
+            Self::Policy(Policy { vhost, name, operator, .. }) => Removal::Policy { vhost, name, operator },
+            Self::Link(LinkParameter { vhost, component, name, .. }) => Removal::Link { vhost, component, name },
+            _ => return None,
+        })
+    }
+
     /// Sorts a definition after all that it may refer to.
     pub(crate) fn rank(&self) -> u8 {
         match self {

@@ -38,6 +38,19 @@ const MAX_CONCURRENT_SCANS: usize = 4;
 /// How often retained messages that have expired, and that nobody looks for, are removed.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 
+/// The argument of a binding that holds its MQTT filter, where the key alone would not tell it.
+pub const FILTER_ARGUMENT: &str = "x-mqtt-filter";
+
+/// Turns an MQTT topic into its routing key, or back: `/` and `.` change places.
+pub fn swap_separators(name: &str) -> String {
+    let swapped = |letter| match letter {
+        '/' => '.',
+        '.' => '/',
+        other => other,
+    };
+    name.chars().map(swapped).collect()
+}
+
 pub(crate) struct MqttState {
     pub wills: Wills,
     scans: Semaphore,

@@ -6,12 +6,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash3_64;
 
 use super::{ADDR, RETAINED, parse_row, row_key, row_value};
 use crate::broker::BrokerState;
 use crate::broker::rpc::{RpcContext, ShardRpc};
 use crate::engine::Engine;
-use crate::shard::Command;
+use crate::shard::{Command, Shard};
 use crate::types::budget::LARGE_MESSAGE;
 use crate::types::error::Result;
 use crate::types::ids::QueueId;
@@ -27,7 +28,19 @@ pub struct Retained {
     pub expires_at: Option<u64>,
 }
 
-fn key(vhost: &str, exchange: &[u8], routing_key: &[u8]) -> Vec<u8> {
+impl Retained {
+    /// Differs between two messages for one key, unless they are alike.
+    pub fn version(&self) -> u64 {
+        version_of(&self.message)
+    }
+}
+
+fn version_of(message: &Message) -> u64 {
+    let parts = message.parts();
+    XxHash3_64::oneshot_with_seed(XxHash3_64::oneshot(parts.properties), parts.body)
+}
+
+pub(crate) fn key(vhost: &str, exchange: &[u8], routing_key: &[u8]) -> Vec<u8> {
     row_key(vhost, &[&[exchange.len() as u8], exchange, routing_key])
 }
 
@@ -75,6 +88,32 @@ impl ShardRpc for NextRetained {
     async fn run(self, at: RpcContext) -> Result<Self::Response> {
         let clock = at.shared.environment.clock.clone();
         at.scan(move |engine| read_next(engine, self.0, &clock)).await
+    }
+}
+
+/// Removes the messages with these row keys and versions. Responds with the number of those that had not changed.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct RemoveRetained(pub Vec<(Vec<u8>, u64)>);
+
+impl ShardRpc for RemoveRetained {
+    type Response = u64;
+
+    async fn run(self, at: RpcContext) -> Result<u64> {
+        let remove_all = move |engine: &Engine| {
+            let mut removed = 0;
+            for (key, version) in self.0 {
+                let mut page = engine.next_rows(RETAINED, &mut (key.clone()..[&key[..], &[0]].concat()))?;
+                let Some(value) = page.rows.remove(&key) else { continue };
+                if parse_row::<8>(value.clone()).is_ok_and(|(_, message)| version_of(&message) == version) {
+                    let remove =
+                        |shard: &mut Shard| shard.remove_row_if_unchanged(RETAINED, key, &value, &page.generation);
+                    removed += u64::from(engine.with(remove));
+                }
+            }
+            Ok(removed)
+        };
+        let removed = at.scan(remove_all).await?;
+        at.fsync().await.map(|()| removed)
     }
 }
 

@@ -28,6 +28,8 @@ pub struct LinkReport {
     pub source: LinkEndpoint,
     pub destination: LinkEndpoint,
     pub state: LinkState,
+    /// Whether it connects again after a failure.
+    pub retries: bool,
     /// When the state last changed.
     pub since: SystemTime,
     /// Messages that the destination has confirmed.

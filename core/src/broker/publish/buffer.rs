@@ -4,7 +4,7 @@ use twox_hash::XxHash3_128;
 
 use crate::broker::topology::Hop;
 use crate::shard::ANY_PARTITION;
-use crate::shard::{Extras, Hold, Publish, Publishes};
+use crate::shard::{Extras, Hold, Publish, Publishes, Report};
 use crate::types::budget::{MemoryBudget, MemoryUse};
 use crate::types::error::Result;
 use crate::types::ids::KeyHash;
@@ -70,6 +70,7 @@ impl PublishBuffer {
             priority: draft.priority,
             persistent: draft.persistent,
             has_extras: false,
+            must_fit: hop.must_fit,
         };
         if let Some(config) = &hop.config {
             let (key, extras) = read_properties(draft, hop, config, hold, dialects);
@@ -115,7 +116,7 @@ impl PublishBuffer {
         }
         let capacity = self.records.capacity();
         let records = budget.charge(MemoryUse::Messages, 0).attach(self.records);
-        Publishes { records, capacity, list: self.list, extras: self.extras, is_topic_send: false }
+        Publishes { records, capacity, list: self.list, extras: self.extras, report: Report::Nothing }
     }
 }
 

@@ -397,9 +397,9 @@ impl Outbox {
         Some(())
     }
 
-    /// Submits messages for topics, apart from what is staged. Returns what to wait for, and where they went unless the
-    /// first barrier brings that.
-    pub(crate) fn submit_to_topics(
+    /// Submits messages that ask for a report, apart from what is staged. Returns what to wait for, and where they went
+    /// unless the first barrier brings that.
+    pub(crate) fn submit_reported(
         &mut self,
         shard: ShardId,
         publishes: Publishes,
@@ -408,7 +408,6 @@ impl Outbox {
         if !shards.is_current(self.session) {
             return (Barriers::from_iter([Barrier::rejected(&self.mailbox)]), Vec::new());
         }
-        let publishes = Publishes { is_topic_send: true, ..publishes };
         let how = Submission { mailbox: &self.mailbox, is_atomic: false, is_awaited: true };
         let batch = ShardBatch { publishes, ..ShardBatch::new(self.client) };
         let submitted = shards.get(shard).submit(batch, &mut [PublishStatus::Accepted; 2], how);

@@ -6,7 +6,7 @@ use crate::broker::BrokerState;
 use crate::broker::rpc::topic::repeats::LocateOriginals;
 use crate::broker::shards::shard_ref::{Submission, Submitted};
 use crate::broker::topology::QueueAddr;
-use crate::shard::{BatchOutcome, Placed, PublishStatus, Publishes, ShardBatch};
+use crate::shard::{BatchOutcome, Placed, PublishStatus, Publishes, Report, ShardBatch};
 use crate::types::error::{Error, Result};
 use crate::types::ids::ClientId;
 
@@ -19,7 +19,8 @@ impl BrokerState {
         publishes: Publishes,
     ) -> Result<Vec<Placed>> {
         let count = publishes.list.len();
-        let batch = ShardBatch { publishes: Publishes { is_topic_send: true, ..publishes }, ..ShardBatch::new(client) };
+        let batch =
+            ShardBatch { publishes: Publishes { report: Report::TopicSend, ..publishes }, ..ShardBatch::new(client) };
         let shard = self.shards.get(topic.shard);
         let mailbox = Arc::default();
         shard.wait_while_throttled(&mailbox).await;

@@ -12,8 +12,9 @@ use super::{RpcContext, ShardRpc};
 use crate::engine::Engine;
 use crate::store::BrowsedEntry;
 use crate::types::error::Result;
+use crate::types::hash::HashSet;
 use crate::types::ids::{LaneId, MessageRef, QueueKey, Seq};
-use crate::types::inspect::{BrowsedMessage, Cursor, MessagePosition, Page};
+use crate::types::inspect::{AsOf, BrowsedMessage, Cursor, MessagePosition, MessageState, Page};
 use crate::types::message::{Dialects, Draft};
 
 /// A page is full at this many bytes of messages, or after this long.
@@ -42,6 +43,7 @@ impl ShardRpc for Search {
     async fn run(self, at: RpcContext) -> Result<Page> {
         let mut charge = at.shared.environment.budget.reserve_read(PAGE_BYTES).await?;
         let mut page = self.read(&at).await?;
+        add_holders(&at, &mut page.messages);
         charge.set(page.messages.iter().map(|found| found.message.size()).sum());
         if let Some(first) = page.messages.first_mut() {
             first.message.tie(charge);
@@ -50,17 +52,31 @@ impl ShardRpc for Search {
     }
 }
 
+fn add_holders(at: &RpcContext, messages: &mut [BrowsedMessage]) {
+    let place = |found: &BrowsedMessage| (found.message_ref.lane_id, found.message_ref.seq);
+    let held: HashSet<_> = messages.iter().filter(|found| found.state == MessageState::Unacked).map(place).collect();
+    if !held.is_empty() {
+        let mut holders = at.engine.with(|shard| shard.inspect().holders_of(at.queue, &held));
+        for found in messages {
+            found.holder = holders.remove(&place(found));
+        }
+    }
+}
+
 impl Search {
     async fn read(self, at: &RpcContext) -> Result<Page> {
         let started = Instant::now();
         let dialects = at.shared.environment.dialects.clone();
-        let BrowseQuery { selection, after, last: tail, limit } = self.query;
+        let BrowseQuery { selection, after, as_of, last: tail, limit } = self.query;
         let matcher_dialects = dialects.clone();
         let matcher = at.run_blocking(move |_, _| Ok(Matcher::new(selection, matcher_dialects))).await??;
         let mut ends = at.engine.with(|shard| shard.inspect().lane_ends(at.queue, self.delayed));
-        if let Some(fixed) = after.as_ref().map(|cursor| &cursor.ends).filter(|fixed| !fixed.is_empty()) {
+        let of_cursor = after.as_ref().map(|cursor| &cursor.ends).filter(|fixed| !fixed.is_empty());
+        for fixed in of_cursor.into_iter().chain(as_of.as_ref().map(|as_of| &as_of.ends)) {
             ends = ends.iter().zip(fixed).map(|(now, fixed)| *now.min(fixed)).collect();
         }
+        let total = at.engine.with(|shard| shard.inspect().count_below(at.queue, &ends));
+        let as_of = AsOf { queue: at.queue.id, ends: ends.clone() };
         let last = after.map(|cursor| cursor.last);
         let mut ranges = ranges(&matcher, &ends, last);
         let truncate = self.truncate;
@@ -80,7 +96,7 @@ impl Search {
             limit,
             truncate,
             bytes: 0,
-            page: Page::default(),
+            page: Page { as_of, total, ..Page::default() },
         };
         loop {
             let permit = SCAN_PERMITS.acquire().await;
@@ -178,6 +194,7 @@ impl PageScan {
             arrived_at: browsed.entry.map_or(0, |entry| entry.arrival),
             deadline: browsed.entry.and_then(|entry| entry.deadline).map(u64::from),
             attempts: browsed.attempts,
+            holder: None,
             last_death: message.parts().history(&self.dialects).last_death().cloned(),
             message,
             message_ref: browsed.entry.map_or(unknown, |entry| entry.message_ref(lane_id, browsed.seq)),

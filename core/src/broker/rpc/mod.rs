@@ -84,10 +84,17 @@ impl BrokerState {
 impl AnyRpc {
     /// Whether it removes messages, and so must never run once its caller has given up.
     pub(crate) fn is_destructive(&self) -> bool {
-        use AnyRpc::{Delete, DeleteGroup, Purge, ResetGroup, ResetPartition, Transfer, Withdraw};
+        use AnyRpc::{Delete, DeleteGroup, Purge, RemoveRetained, ResetGroup, ResetPartition, Transfer, Withdraw};
         matches!(
             self,
-            Purge(_) | Delete(_) | Transfer(_) | ResetGroup(_) | ResetPartition(_) | DeleteGroup(_) | Withdraw(_)
+            Purge(_)
+                | Delete(_)
+                | Transfer(_)
+                | ResetGroup(_)
+                | ResetPartition(_)
+                | DeleteGroup(_)
+                | Withdraw(_)
+                | RemoveRetained(_)
         )
     }
 }
@@ -182,4 +189,8 @@ rpcs! {
     ListMembers: super::members::rpc::ListMembers,
     AnnounceChanges: super::members::rpc::AnnounceChanges,
     AskMember: super::members::rpc::AskMember,
+    ListHolders: queue::ListHolders,
+    ChangeGroup: topic::groups::ChangeGroup,
+    RemoveRetained: super::mqtt::retained::RemoveRetained,
+    ReadPublished: super::history::ReadPublished,
 }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{RpcContext, ShardRpc};
+use crate::broker::topology::Conditions;
 use crate::types::error::{Error, Result};
 use crate::types::ids::Seq;
-use crate::types::spec::DeleteIf;
-use crate::types::stats::{ConsumerDemand, QueueStats};
+use crate::types::spec::{DeleteIf, Seen};
+use crate::types::stats::{ConsumerDemand, Holder, QueueStats};
 use crate::types::time::Timestamp;
 
 /// Resets the queue's expiry timer, and returns its statistics. Returns `None` if the shard has dropped the queue, once
@@ -36,43 +37,65 @@ impl ShardRpc for TouchQueue {
     }
 }
 
-/// Drops a queue of a cluster's catalog if the conditions hold. Returns how many messages were ready in it, once the
-/// drop is committed.
+/// Drops a queue of a cluster's catalog if the conditions hold. Returns its last statistics once the drop is committed,
+/// or `None` if it has more than was seen.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct DropQueue {
     pub vhost: Arc<str>,
     pub name: Arc<str>,
     pub only_if: DeleteIf,
+    pub seen: Option<Seen>,
 }
 
 impl ShardRpc for DropQueue {
-    type Response = u64;
+    type Response = Option<QueueStats>;
 
-    async fn run(self, at: RpcContext) -> Result<u64> {
+    async fn run(self, at: RpcContext) -> Result<Self::Response> {
+        let Self { vhost, name, only_if, seen } = self;
         let dropped = at.engine.with(|shard| match shard.config_of(at.queue) {
             Some(config) if shard.journal().is_serving() => {
-                Ok(Some((config, self.only_if.drop_queue(shard, at.queue, &self.name, &self.vhost)?)))
+                Ok(Some((config, Conditions { only_if, seen }.drop_queue(shard, at.queue, &name, &vhost)?)))
             }
             None if shard.has_dropped(at.queue.id) => Ok(None),
             _ => Err(Error::Unavailable("the queue's leader has changed: try again".into())),
-        })?;
-        let ready = dropped.as_ref().map_or(0, |(_, stats)| stats.ready);
-        if let Some((config, stats)) = dropped {
-            at.shared.handle_dropped(&at.engine, config, &stats);
-        }
-        at.fsync().await.map(|()| ready)
+        });
+        let stats = match dropped {
+            Err(Error::Changed(_)) => return Ok(None),
+            Err(error) => return Err(error),
+            Ok(None) => QueueStats::default(),
+            Ok(Some((config, stats))) => {
+                at.shared.handle_dropped(&at.engine, config, &stats);
+                stats
+            }
+        };
+        at.fsync().await.map(|()| Some(stats))
+    }
+}
+
+/// Responds with the number of purged messages, or with `None` if the queue has more than was seen.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Purge(pub Option<Seen>);
+
+impl ShardRpc for Purge {
+    type Response = Option<u64>;
+
+    async fn run(self, at: RpcContext) -> Result<Option<u64>> {
+        let purged = at.engine.with(|shard| {
+            let stats = shard.inspect().queue_stats(at.queue).unwrap_or_default();
+            self.0.is_none_or(|seen| seen.covers(stats.arrivals, stats.waiting())).then(|| shard.purge(at.queue))
+        });
+        at.fsync().await.map(|()| purged)
     }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Purge;
+pub(crate) struct ListHolders;
 
-impl ShardRpc for Purge {
-    type Response = u64;
+impl ShardRpc for ListHolders {
+    type Response = Vec<Holder>;
 
-    async fn run(self, at: RpcContext) -> Result<u64> {
-        let purged = at.engine.with(|shard| shard.purge(at.queue));
-        at.fsync().await.map(|()| purged)
+    async fn run(self, at: RpcContext) -> Result<Vec<Holder>> {
+        Ok(at.engine.with(|shard| shard.inspect().holders(at.queue)))
     }
 }
 

@@ -134,6 +134,6 @@ impl MovedMessage {
         };
         let hops = router.route(vhost, &address, Origin::Client, &shared.environment.dialects).unwrap_or_default();
         // A queue that has seen its id would drop it as a duplicate, and it would be lost.
-        hops.iter().map(|hop| Hop { may_be_duplicate: false, ..hop.clone() }).collect()
+        hops.iter().map(|hop| Hop { may_be_duplicate: false, must_fit: true, ..hop.clone() }).collect()
     }
 }

@@ -1,14 +1,16 @@
 //! Conditions on messages.
 
 use memchr::memmem::Finder;
+use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
 use crate::filter::Filter;
 use crate::types::error::{Error, Result};
-use crate::types::inspect::{Cursor, MessagePosition};
+use crate::types::inspect::{AsOf, Cursor, MessagePosition};
 use crate::types::message::{Dialects, Message, Value};
 
 const MAX_POSITIONS: usize = 10_000;
+const MAX_SEARCH_BYTES: usize = 8 << 10;
 
 /// Conditions that a message must all meet. The default selects everything.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +27,8 @@ pub struct Selection {
     pub sql: Option<String>,
     /// Bytes that the body must contain.
     pub text: Option<Vec<u8>>,
+    /// Text that the body must contain, in any letter case and however its JSON is spaced.
+    pub search: Option<String>,
 }
 
 /// A compiled [`Selection`].
@@ -33,6 +37,7 @@ pub(crate) struct Matcher {
     pub selection: Selection,
     sql: Option<Filter>,
     text: Option<Finder<'static>>,
+    search: Option<Regex>,
     dialects: Dialects,
 }
 
@@ -50,6 +55,7 @@ impl Matcher {
         Ok(Self {
             sql: sql.map_err(|problem| Error::invalid("sql", problem))?,
             text: selection.text.as_ref().map(|text| Finder::new(text).into_owned()),
+            search: selection.search.as_deref().map(loose_pattern).transpose()?,
             selection,
             dialects,
         })
@@ -57,8 +63,8 @@ impl Matcher {
 
     /// Whether matching needs a message's headers or body.
     pub(crate) fn reads_content(&self) -> bool {
-        let Selection { message_id, header, sql, text, .. } = &self.selection;
-        message_id.is_some() || header.is_some() || sql.is_some() || text.is_some()
+        let Selection { message_id, header, sql, text, search, .. } = &self.selection;
+        message_id.is_some() || header.is_some() || sql.is_some() || text.is_some() || search.is_some()
     }
 
     pub(crate) fn matches(&self, message: &Message) -> bool {
@@ -75,9 +81,39 @@ impl Matcher {
         let Selection { message_id, header: wanted, .. } = &self.selection;
         self.text.as_ref().is_none_or(|text| text.find(parts.body).is_some())
             && (message_id.is_none() || dialect.message_id(parts.properties) == *message_id)
+            && self.search.as_ref().is_none_or(|search| search.is_match(parts.body))
             && wanted.as_ref().is_none_or(has_header)
             && self.sql.as_ref().is_none_or(|sql| sql.matches(&header))
     }
+}
+
+/// Matches the text in any letter case, with any spacing between its words and around JSON's punctuation.
+pub(crate) fn loose_pattern(text: &str) -> Result<Regex> {
+    const SPACE: &str = r"(?-u:\s)";
+    if text.len() > MAX_SEARCH_BYTES {
+        return Err(Error::TooLong { what: "'search'", limit: MAX_SEARCH_BYTES });
+    }
+    let is_punctuation = |letter: char| "{}[],:".contains(letter);
+    let mut pattern = String::from("(?i)");
+    let (mut last, mut is_spaced) = (None, false);
+    for letter in text.chars() {
+        if letter.is_ascii_whitespace() {
+            is_spaced = true;
+            continue;
+        }
+        match last.replace(letter) {
+            Some(last) if is_punctuation(last) || is_punctuation(letter) => pattern.extend([SPACE, "*"]),
+            Some(_) if is_spaced => pattern.extend([SPACE, "+"]),
+            _ => {}
+        }
+        is_spaced = false;
+        pattern.push_str(&regex::escape(letter.encode_utf8(&mut [0; 4])));
+    }
+    if last.is_none() {
+        // Otherwise it would match every message.
+        return Err(Error::invalid("search", "it needs more than spaces"));
+    }
+    Regex::new(&pattern).map_err(|error| Error::invalid("search", error))
 }
 
 /// Which messages one call is about.
@@ -86,8 +122,28 @@ impl Matcher {
 pub struct BrowseQuery {
     pub selection: Selection,
     pub after: Option<Cursor>,
+    pub as_of: Option<AsOf>,
     /// Starts this many offsets before the end of each priority.
     pub last: Option<u64>,
     /// The most messages to show, or to act on.
     pub limit: usize,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::loose_pattern;
+
+    #[test]
+    fn a_search_ignores_letter_case_and_the_spacing_of_json() {
+        let finds = |text: &str, body: &str| loose_pattern(text).unwrap().is_match(body.as_bytes());
+        let body = r#"{"id":7,"tags":["Été chaud"],"path":"a.b*"}"#;
+        for text in ["\"id\": 7,\n  \"tags\": [\n", "éTÉ  CHAUD", "a.b*", " \"ID\":7 "] {
+            assert!(finds(text, body), "{text}");
+        }
+        for text in ["i d", "Étéchaud", "a.*", "\"id\": 8"] {
+            assert!(!finds(text, body), "{text}");
+        }
+        assert!(finds(r#"{"id":7}"#, "{ \"id\" : 7 }"));
+        assert!(loose_pattern(" \n").is_err());
+    }
 }

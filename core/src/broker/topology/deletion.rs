@@ -14,52 +14,68 @@ use crate::broker::rpc::queue::{DropQueue, TouchQueue};
 use crate::engine::Engine;
 use crate::shard::{Command, Shard};
 use crate::types::error::{Error, Resource, Result};
-use crate::types::ids::{ClientId, QueueKey};
+use crate::types::ids::{ClientId, QueueId, QueueKey};
 use crate::types::queue_config::QueueConfig;
-use crate::types::spec::DeleteIf;
+use crate::types::spec::{DeleteIf, Seen};
 use crate::types::stats::QueueStats;
 
 /// How long to wait for a queue's leader, where a request can also be answered without it.
 const LEADER_TIMEOUT: Duration = Duration::from_secs(3);
 
-impl DeleteIf {
-    pub(super) fn check(self, stats: &QueueStats, queue: &str, vhost: &str) -> Result<()> {
+/// All that must hold for a queue to be deleted.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Conditions {
+    pub only_if: DeleteIf,
+    pub seen: Option<Seen>,
+}
+
+impl Conditions {
+    pub(super) fn check(self, id: QueueId, stats: &QueueStats, queue: &str, vhost: &str) -> Result<()> {
+        if self.seen.is_some_and(|seen| seen.id != id || !seen.covers(stats.arrivals, stats.messages())) {
+            return Err(Error::Changed(Resource::queue(queue, vhost)));
+        }
         let wrong = |state| Err(Error::WrongState { resource: Resource::queue(queue, vhost), state });
-        if self.unused && stats.consumers > 0 {
+        if self.only_if.unused && stats.consumers > 0 {
             return wrong("in use");
         }
-        if self.empty && stats.ready + stats.backing_off + stats.leaving > 0 { wrong("not empty") } else { Ok(()) }
+        if self.only_if.empty && stats.waiting() + stats.leaving > 0 { wrong("not empty") } else { Ok(()) }
     }
 
     /// Drops a queue from its shard if the conditions hold. Returns its last statistics.
     pub(crate) fn drop_queue(self, shard: &mut Shard, key: QueueKey, name: &str, vhost: &str) -> Result<QueueStats> {
         let stats = shard.inspect().queue_stats(key).unwrap_or_default();
-        self.check(&stats, name, vhost)?;
+        self.check(key.id, &stats, name, vhost)?;
         shard.log_and_apply(key.id, Command::Drop);
-        if self.empty {
+        if self.protects_messages() {
             shard.add_tombstone(key.id);
         }
         Ok(stats)
     }
+
+    /// Whether a message that is on its way to the queue must not be confirmed and then go with it.
+    fn protects_messages(self) -> bool {
+        self.only_if.empty || self.seen.is_some_and(|seen| seen != Seen::queue(seen.id))
+    }
 }
 
 impl BrokerState {
-    /// Returns how many messages were ready in the queue.
+    /// Returns the queue's last statistics.
     pub(crate) async fn delete_queue(
         self: &Arc<Self>,
         vhost: &Vhost,
         name: &str,
-        only_if: DeleteIf,
+        conditions: Conditions,
         client: ClientId,
         session_epoch: Option<u64>,
-    ) -> Result<u64> {
+    ) -> Result<QueueStats> {
         match self.shards.cluster() {
             Some(cluster) => {
-                Box::pin(self.delete_in_cluster(cluster, vhost, name, only_if, client, session_epoch)).await
+                Box::pin(self.delete_in_cluster(cluster, vhost, name, conditions, client, session_epoch)).await
             }
             None => {
-                let request = TopologyRequest::DeleteQueue { name: name.into(), only_if, client };
-                Ok(self.request(vhost, request, session_epoch).await?.ready)
+                let Conditions { only_if, seen } = conditions;
+                let request = TopologyRequest::DeleteQueue { name: name.into(), only_if, client, seen };
+                Ok(self.request(vhost, request, session_epoch).await?.deleted.map(|it| *it).unwrap_or_default())
             }
         }
     }
@@ -69,36 +85,40 @@ impl BrokerState {
         cluster: &Cluster,
         vhost: &Vhost,
         name: &str,
-        only_if: DeleteIf,
+        conditions: Conditions,
         client: ClientId,
         session_epoch: Option<u64>,
-    ) -> Result<u64> {
+    ) -> Result<QueueStats> {
         cluster.refresh_catalog(session_epoch).await?;
-        let delete = |only_if| TopologyRequest::DeleteQueue { name: name.into(), only_if, client };
-        let is_conditional = only_if.unused || only_if.empty;
+        let Conditions { only_if, seen } = conditions;
+        let by_name = TopologyRequest::DeleteQueue { name: name.into(), only_if, client, seen };
+        let by_id = |addr: QueueAddr| TopologyRequest::DeleteUnused { name: name.into(), id: addr.key.id };
+        let changed = || Error::Changed(Resource::queue(name, &vhost.name));
+        let needs_leader = only_if.unused || conditions.protects_messages();
         let found = match vhost.read().queue_for(name, client) {
             Err(Error::NotFound(_)) => None,
             found => Some(found?.addr),
         };
-        let (request, ready) = match found {
-            None if is_conditional => return Ok(0),
-            None => (delete(only_if), 0),
+        let (request, stats) = match found {
+            _ if seen.is_some_and(|seen| found.is_none_or(|addr| addr.key.id != seen.id)) => return Err(changed()),
+            None if needs_leader => return Ok(QueueStats::default()),
+            None => (by_name, None),
             Some(addr) if addr.is_node_owned() => {
-                return Ok(self.request_node_owned(cluster, vhost, delete(only_if), session_epoch).await?.ready);
+                let response = self.request_node_owned(cluster, vhost, by_name, session_epoch).await?;
+                return Ok(response.deleted.map(|it| *it).unwrap_or_default());
             }
-            Some(addr) if is_conditional => {
+            Some(addr) if needs_leader => {
                 cluster.finish_entry().await;
-                let ready =
-                    self.call(addr, DropQueue { vhost: vhost.name.clone(), name: name.into(), only_if }).await?;
-                (TopologyRequest::DeleteUnused { name: name.into(), id: addr.key.id }, ready)
+                let drop = DropQueue { vhost: vhost.name.clone(), name: name.into(), only_if, seen };
+                (by_id(addr), Some(self.call(addr, drop).await?.ok_or_else(changed)?))
             }
             // A queue without a leader can be deleted too.
-            Some(addr) => match tokio::time::timeout(LEADER_TIMEOUT, self.call(addr, TouchQueue)).await {
-                Ok(Ok(Some(stats))) => (delete(only_if), stats.ready),
-                _ => (delete(only_if), 0),
-            },
+            Some(addr) => {
+                let touched = tokio::time::timeout(LEADER_TIMEOUT, self.call(addr, TouchQueue)).await;
+                (if seen.is_some() { by_id(addr) } else { by_name }, touched.ok().and_then(Result::ok).flatten())
+            }
         };
-        self.request(vhost, request, session_epoch).await.map(|_| ready)
+        self.request(vhost, request, session_epoch).await.map(|_| stats.unwrap_or_default())
     }
 
     /// Deletes the auto-delete and expired queues that a shard has reported.
@@ -109,7 +129,7 @@ impl BrokerState {
                 let dropped = engine.with(|shard| {
                     (shard.journal().is_serving() && shard.is_still_unused(&queue)).then(|| {
                         shard.inspect().report_expired_queue(id);
-                        DeleteIf::default().drop_queue(shard, id.into(), &queue.name, &queue.vhost)
+                        Conditions::default().drop_queue(shard, id.into(), &queue.name, &queue.vhost)
                     })
                 });
                 if let Some(Ok(stats)) = dropped {

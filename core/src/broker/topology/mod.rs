@@ -11,6 +11,7 @@ mod in_cluster;
 mod node_owned;
 mod plan;
 mod policy;
+pub(crate) mod preview;
 mod queue_keys;
 mod queue_settings;
 mod queues;
@@ -20,7 +21,7 @@ mod router;
 mod sweep;
 mod unchanged;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -31,11 +32,12 @@ use slab::Slab;
 
 pub(crate) use self::arguments::{Arguments, INTERVAL, interval};
 pub(crate) use self::catalog::{CatalogEdit, Placement, Record, ShardClass};
+pub(crate) use self::deletion::Conditions;
 pub(crate) use self::exchanges::{Exchange, FIREHOSE};
 pub(crate) use self::node_owned::{Scope, Update, home_of, random_first_id};
 pub(crate) use self::plan::Plan;
-use self::policy::PolicyChanges;
 pub(crate) use self::policy::{CompiledPolicy, merge_policies};
+use self::policy::{PolicyChanges, Rules};
 pub(crate) use self::queue_settings::{check_queue_type, queue_type_name};
 pub(crate) use self::queues::{Declarer, GENERATED_QUEUE_PREFIX, Queue, REPLY_QUEUE_PREFIX, generate_name};
 pub(crate) use self::request::{TopologyRequest, TopologyResponse};
@@ -92,8 +94,7 @@ pub(crate) struct Topology {
     /// The streams' names, by the part of their id that is in their messages' numbers, and by their id.
     streams_by_number: BTreeMap<(u32, QueueId), Arc<str>>,
     spec: VhostSpec,
-    /// The vhost's policies, highest priority first.
-    rules: Vec<CompiledPolicy>,
+    rules: Rules,
     policy_changes: PolicyChanges,
     max_queues: Option<u64>,
     /// How many of the queues are for direct reply-to. They are not listed, and do not count against `max_queues`.
@@ -132,7 +133,7 @@ impl Vhost {
             queues: NameTable::default(),
             streams_by_number: BTreeMap::new(),
             spec,
-            rules: Vec::new(),
+            rules: Rules::default(),
             policy_changes: PolicyChanges::default(),
             max_queues: None,
             reply_queues: 0,
@@ -238,6 +239,12 @@ impl Topology {
             Some(Arc::new(QueueConfig { queue_id, ..self.delay_queue_config(&exchange.spec) }))
         });
         queues.map(|(_, queue)| queue.config.clone()).chain(delay_queues).collect()
+    }
+
+    /// The shards that hold the vhost's queues, including the queues of delayed exchanges.
+    pub(crate) fn shards_in_use(&self) -> BTreeSet<ShardId> {
+        let delay_queues = self.exchanges.items.iter().filter_map(|(_, exchange)| exchange.delay_queue);
+        self.queues.items.iter().map(|(_, queue)| queue.addr).chain(delay_queues).map(|addr| addr.shard).collect()
     }
 
     pub(crate) fn check_not_deleted(&self) -> Result<()> {

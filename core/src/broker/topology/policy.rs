@@ -208,33 +208,65 @@ fn is_lower(bound: &Value, than: &Value) -> bool {
     size(bound) < size(than)
 }
 
+/// A vhost's policies, highest priority first.
+#[derive(Clone, Default)]
+pub(super) struct Rules(Vec<CompiledPolicy>);
+
+impl Rules {
+    /// Returns whether the policy is new.
+    pub(super) fn put(&mut self, rule: CompiledPolicy) -> bool {
+        let is_new = self.take(&rule.policy.name, rule.policy.operator).is_none();
+        let index = self.0.partition_point(|other| other.policy.rank() < rule.policy.rank());
+        self.0.insert(index, rule);
+        is_new
+    }
+
+    pub(super) fn take(&mut self, name: &str, operator: bool) -> Option<CompiledPolicy> {
+        let index = self.0.iter().position(|rule| rule.policy.name == name && rule.policy.operator == operator)?;
+        Some(self.0.remove(index))
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &CompiledPolicy> {
+        self.0.iter()
+    }
+
+    fn find(&self, name: &str, operator: bool, fits: impl Fn(&CompiledPolicy) -> bool) -> Option<Arc<Policy>> {
+        let rule =
+            self.iter().find(|rule| rule.policy.operator == operator && fits(rule) && rule.pattern.matches(name));
+        rule.map(|rule| rule.policy.clone())
+    }
+
+    fn for_spec(&self, spec: &QueueSpec, fits: impl Fn(&CompiledPolicy) -> bool) -> Policies {
+        if spec.is_for_replies() {
+            return Policies::default();
+        }
+        Policies { ordinary: self.find(&spec.name, false, &fits), operator: self.find(&spec.name, true, &fits) }
+    }
+
+    pub(super) fn for_queue(&self, spec: &QueueSpec) -> Result<Policies> {
+        if self.0.is_empty() {
+            return Ok(Policies::default());
+        }
+        let target = target_of(queue_settings::kind_of(spec)?);
+        Ok(self.for_spec(spec, |rule| rule.targets & target != 0))
+    }
+
+    pub(super) fn for_exchange(&self, name: &str) -> Option<Arc<Policy>> {
+        self.find(name, false, |rule| rule.targets & EXCHANGES != 0).filter(|_| !name.is_empty())
+    }
+}
+
 impl Topology {
     pub(crate) fn policies(&self) -> Vec<Arc<Policy>> {
         self.rules.iter().map(|rule| rule.policy.clone()).collect()
     }
 
-    fn rule_for(&self, name: &str, operator: bool, fits: impl Fn(&CompiledPolicy) -> bool) -> Option<&CompiledPolicy> {
-        self.rules.iter().find(|rule| rule.policy.operator == operator && fits(rule) && rule.pattern.matches(name))
-    }
-
-    fn policies_for(&self, spec: &QueueSpec, fits: impl Fn(&CompiledPolicy) -> bool) -> Policies {
-        if spec.is_for_replies() {
-            return Policies::default();
-        }
-        let find = |operator| self.rule_for(&spec.name, operator, &fits).map(|rule| rule.policy.clone());
-        Policies { ordinary: find(false), operator: find(true) }
-    }
-
     pub(super) fn policies_for_queue(&self, spec: &QueueSpec) -> Result<Policies> {
-        if self.rules.is_empty() {
-            return Ok(Policies::default());
-        }
-        let target = target_of(queue_settings::kind_of(spec)?);
-        Ok(self.policies_for(spec, |rule| rule.targets & target != 0))
+        self.rules.for_queue(spec)
     }
 
     pub(super) fn policies_for_placement(&self, spec: &QueueSpec, kind: QueueKind) -> Policies {
-        self.policies_for(spec, |rule| rule.placement_targets & target_of(kind) != 0)
+        self.rules.for_spec(spec, |rule| rule.placement_targets & target_of(kind) != 0)
     }
 
     pub(crate) fn warn_of_skipped_policies(&self) {
@@ -270,31 +302,21 @@ impl Change<'_> {
     /// Adds or replaces a policy, and returns whether it is new. Existing queues and exchanges are unaffected until
     /// [`Vhost::apply_policies`].
     pub(crate) fn put_policy(&mut self, rule: CompiledPolicy) -> bool {
-        let is_new = self.take_rule(&rule.policy.name, rule.policy.operator).is_none();
-        let index = self.rules.partition_point(|other| other.policy.rank() < rule.policy.rank());
         self.topology.policy_changes.note(&rule.policy, Some(rule.clone()));
-        self.topology.rules.insert(index, rule);
-        is_new
+        self.topology.rules.put(rule)
     }
 
     pub(crate) fn remove_policy(&mut self, name: &str, operator: bool) -> Result<()> {
-        let rule = self.take_rule(name, operator);
+        let rule = self.topology.rules.take(name, operator);
         let rule = rule.ok_or_else(|| Error::NotFound(Resource::in_vhost("policy", name, &self.vhost)))?;
         self.topology.policy_changes.note(&rule.policy, None);
         self.edit.remove(&Record::Policy((*rule.policy).clone()));
         Ok(())
     }
 
-    fn take_rule(&mut self, name: &str, operator: bool) -> Option<CompiledPolicy> {
-        let index = self.rules.iter().position(|rule| rule.policy.name == name && rule.policy.operator == operator)?;
-        Some(self.topology.rules.remove(index))
-    }
-
     pub(super) fn apply_policy_to_exchange(&mut self, number: u32) {
         let Some(exchange) = self.exchanges.items.get(number as usize) else { return };
-        let name = &exchange.spec.name;
-        let rule = self.rule_for(name, false, |rule| rule.targets & EXCHANGES != 0).filter(|_| !name.is_empty());
-        let policy = rule.map(|rule| rule.policy.clone());
+        let policy = self.rules.for_exchange(&exchange.spec.name);
         let by_policy = policy.as_ref().and_then(|policy| policy.definition.get(ALTERNATE_EXCHANGE));
         let alternate = exchange.spec.arguments.get(ALTERNATE_EXCHANGE).or(by_policy).and_then(Value::as_str);
         let alternate = alternate.map(str::to_owned);

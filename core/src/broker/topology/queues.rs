@@ -10,13 +10,14 @@ use serde::{Deserialize, Serialize};
 
 use super::catalog::{Placement, Record, ShardClass};
 use super::policy::Policies;
-use super::{Change, QueueAddr, Scope, Topology, Update, check_new_name, queue_settings};
+use super::{Change, Conditions, QueueAddr, Scope, Topology, Update, check_new_name, queue_settings};
 use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::{ClientId, QueueId};
 use crate::types::message::{Table, Value};
 use crate::types::names::MAX_NAME_LEN;
 use crate::types::queue_config::{QueueConfig, QueueKind};
-use crate::types::spec::{Binding, DeleteIf, QueueSpec};
+use crate::types::spec::{Binding, QueueSpec};
+use crate::types::stats::QueueStats;
 
 /// The prefix of the queues that implement direct reply-to.
 pub(crate) const REPLY_QUEUE_PREFIX: &str = "amq.rabbitmq.reply-to.";
@@ -300,10 +301,15 @@ impl Change<'_> {
         (QueueAddr { shard: placement.shard, key }, config)
     }
 
-    /// Returns how many messages were ready in the queue. Idempotent: deleting a missing queue succeeds.
-    pub(crate) fn delete_queue(&mut self, name: &str, only: DeleteIf, client: ClientId) -> Result<u64> {
+    /// Returns the queue's last statistics. Idempotent: deleting a missing queue succeeds.
+    pub(crate) fn delete_queue(
+        &mut self,
+        name: &str,
+        only: Conditions,
+        client: ClientId,
+    ) -> Result<Option<QueueStats>> {
         if self.queues.get(name).is_none() {
-            return Ok(0);
+            return Ok(None);
         }
         let addr = self.queue_for(name, client)?.addr;
         let stats = match self.shards.serving(addr.shard).filter(|_| addr.is_node_owned()) {
@@ -314,12 +320,12 @@ impl Change<'_> {
             }
             None => {
                 let stats = self.shards.queue_stats(addr);
-                only.check(&stats, name, &self.vhost)?;
+                only.check(addr.key.id, &stats, name, &self.vhost)?;
                 stats
             }
         };
         self.remove_queue(name);
-        Ok(stats.ready)
+        Ok(Some(stats))
     }
 
     /// Deletes a client's exclusive queue, unless the name now belongs to another queue.

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::queues::Declarer;
-use super::{Change, QueueAddr, Scope, Vhost};
+use super::{Change, Conditions, QueueAddr, Scope, Vhost};
 use crate::broker::BrokerState;
 use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::{ClientId, QueueId};
 use crate::types::message::Table;
-use crate::types::spec::{Binding, DeleteIf, Destination, ExchangeSpec, QueueSpec};
+use crate::types::spec::{Binding, DeleteIf, Destination, ExchangeSpec, QueueSpec, Seen};
+use crate::types::stats::QueueStats;
 
 /// Stored by position: add variants at the end.
 #[derive(Serialize, Deserialize)]
@@ -30,6 +31,9 @@ pub(crate) enum TopologyRequest {
         name: String,
         only_if: DeleteIf,
         client: ClientId,
+        /// Only in a request that is applied where it is made. No catalog's log has one.
+        #[serde(skip)]
+        seen: Option<Seen>,
     },
     /// Deletes a queue that its shard has found unused or empty, unless the name now belongs to another queue.
     DeleteUnused {
@@ -78,8 +82,8 @@ impl TopologyRequest {
 pub(crate) struct TopologyResponse {
     pub is_new: bool,
     pub addr: Option<QueueAddr>,
-    /// How many messages were ready in a deleted queue.
-    pub ready: u64,
+    /// The last statistics of a deleted queue.
+    pub deleted: Option<Box<QueueStats>>,
 }
 
 impl Change<'_> {
@@ -116,8 +120,8 @@ impl Change<'_> {
                 response.is_new = is_new;
             }
             TopologyRequest::UpdateQueue { name, arguments, client } => self.update_queue(&name, arguments, client)?,
-            TopologyRequest::DeleteQueue { name, only_if, client } => {
-                response.ready = self.delete_queue(&name, only_if, client)?
+            TopologyRequest::DeleteQueue { name, only_if, client, seen } => {
+                response.deleted = self.delete_queue(&name, Conditions { only_if, seen }, client)?.map(Box::new)
             }
             TopologyRequest::DeleteUnused { name, id } => {
                 if self.scope == Scope::Catalog || self.is_home_of(id) {

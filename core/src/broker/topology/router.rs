@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use crate::types::hash::HashSet;
+use crate::types::hash::{HashMap, HashSet};
+use crate::types::ids::QueueId;
+use crate::types::spec::Destination;
 
 use super::exchanges::{DEFAULT, Exchange};
 use super::{QueueAddr, Topology, Vhost};
@@ -26,12 +28,14 @@ pub(crate) struct Hop {
     pub may_be_duplicate: bool,
     /// False for a message that has already waited in the broker, whose delivery time therefore no longer applies.
     pub is_from_client: bool,
+    /// A full queue refuses the message, whatever it does with others. No message is then dropped to make room.
+    pub must_fit: bool,
 }
 
 impl Hop {
     /// The hop for a message that is sent to a topic by name, without an exchange.
     pub(crate) fn to_topic(addr: QueueAddr, config: Arc<QueueConfig>) -> Self {
-        Self { addr, delay: None, config: Some(config), may_be_duplicate: true, is_from_client: true }
+        Self { addr, delay: None, config: Some(config), may_be_duplicate: true, is_from_client: true, must_fit: false }
     }
 }
 
@@ -151,6 +155,22 @@ impl Router {
         self.found.iter().filter_map(name).collect()
     }
 
+    /// The names behind the hops of the last route, by queue id. A delayed exchange stands for its own queue.
+    pub(crate) fn names_of_hops(&self, vhost: &Vhost, first: &[u8]) -> HashMap<QueueId, Destination> {
+        let topology = vhost.read();
+        let named = |&target: &Target| match target {
+            Target::Queue(number) => {
+                let queue = topology.queues.items.get(number as usize)?;
+                Some((queue.addr.key.id, Destination::Queue(queue.spec.name.clone())))
+            }
+            Target::Exchange(number) => {
+                let exchange = topology.exchanges.items.get(number as usize)?;
+                Some((exchange.delay_queue?.key.id, Destination::Exchange(exchange.spec.name.clone())))
+            }
+        };
+        self.found.iter().chain(&topology.exchanges.number(first).map(Target::Exchange)).filter_map(named).collect()
+    }
+
     /// Computes the route. Returns whether it can be cached, because it depends only on the exchange and the key.
     fn follow(&mut self, topology: &Topology, message: &Message<'_>, origin: Origin<'_>) -> Result<bool> {
         let first = topology.entry_exchange(message.draft, origin)?;
@@ -184,7 +204,8 @@ impl Router {
             if history.is_none_or(|history| !history.would_cycle(&queue.spec.name)) {
                 let config = queue.reads_properties.then(|| queue.config.clone());
                 let is_from_client = origin != Origin::DeadLetter;
-                self.hops.push(Hop { addr: queue.addr, delay: None, config, may_be_duplicate, is_from_client });
+                let addr = queue.addr;
+                self.hops.push(Hop { addr, delay: None, config, may_be_duplicate, is_from_client, must_fit: false });
             }
         }
         Ok(is_cacheable)
@@ -202,6 +223,7 @@ impl Router {
                 config: None,
                 may_be_duplicate: false,
                 is_from_client: false,
+                must_fit: false,
             });
             return false;
         }

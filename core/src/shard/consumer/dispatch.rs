@@ -241,7 +241,7 @@ fn deliver(queue: &mut Queue, to: usize, message_ref: MessageRef, entry: &Entry,
         cx.read_ahead.forget((queue.key.id, message_ref.lane_id, message_ref.seq));
     }
 
-    queue.trace(message_ref, cx, |_, cx| TraceEvent::Delivered {
+    queue.trace(reader, message_ref, cx, |_, cx| TraceEvent::Delivered {
         consumer: cx.consumers.slots[to].config.name.clone(),
         redelivered,
     });
@@ -262,7 +262,7 @@ fn deliver(queue: &mut Queue, to: usize, message_ref: MessageRef, entry: &Entry,
 
 #[inline]
 pub(super) fn auto_acknowledge(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, cx: &mut Context) {
-    queue.trace(message_ref, cx, |_, _| TraceEvent::Acked { automatically: true });
+    queue.trace(reader, message_ref, cx, |_, _| TraceEvent::Acked { automatically: true });
     remove::settle(queue, reader, message_ref, cx);
 }
 

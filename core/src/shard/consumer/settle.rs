@@ -71,7 +71,7 @@ pub(crate) fn apply_outcome(
     match outcome {
         Outcome::Ack => {
             queue.counters.acked += 1;
-            queue.trace(message_ref, cx, |_, _| TraceEvent::Acked { automatically: false });
+            queue.trace(reader, message_ref, cx, |_, _| TraceEvent::Acked { automatically: false });
             remove::settle(queue, reader, message_ref, cx);
         }
         Outcome::Reject => remove::discard(queue, reader, message_ref, Reason::Rejected, cx),
@@ -89,7 +89,7 @@ fn release(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, deadlin
     if deadline <= cx.clock.now() {
         return remove::discard(queue, reader, message_ref, Reason::Expired, cx);
     }
-    queue.trace(message_ref, cx, |_, _| TraceEvent::Requeued { asked: false });
+    queue.trace(reader, message_ref, cx, |_, _| TraceEvent::Requeued { asked: false });
     let delivery_state = queue.delivery_state_mut(reader, message_ref.lane_id);
     delivery_state.take_back(message_ref);
     delivery_state.make_ready(message_ref.seq);
@@ -126,7 +126,7 @@ fn requeue(
     if limit.is_some() || delay.is_some() || config.kind == QueueKind::Quorum {
         queue.log_and_apply_for(reader, Command::Fail { reader, message_ref, due }, cx);
     }
-    queue.trace(message_ref, cx, |_, cx| match due {
+    queue.trace(reader, message_ref, cx, |_, cx| match due {
         Some(due) => TraceEvent::Retrying { delay: due - cx.clock.now() },
         None => TraceEvent::Requeued { asked },
     });

@@ -37,6 +37,14 @@ impl InspectView<'_> {
         if queue.is_stream() { vec![queue.lane(0).synced_end] } else { queue.lanes.to_dense(|_, lane| lane.end()) }
     }
 
+    /// How many messages lie below these [ends](Self::lane_ends).
+    pub(crate) fn count_below(&self, key: QueueKey, ends: &[Seq]) -> u64 {
+        let Some(queue) = self.shard.queues.get(key) else { return 0 };
+        let states = &queue.readers[MAIN].delivery_states;
+        let count = |(lane_id, &end)| states.get(lane_id).map_or(0, |state| state.acks.unsettled_in(0..end));
+        (0..=LaneId::MAX).zip(ends).filter(|&(_, &end)| end > 0).map(count).sum()
+    }
+
     /// The end of a topic's lane, as far as it may be shown. Zero if there is no such lane.
     pub(crate) fn lane_end(&self, key: QueueKey, lane_id: LaneId) -> Seq {
         let lane = self.shard.queues.get(key).and_then(|queue| queue.lanes.get(lane_id));
@@ -151,7 +159,7 @@ impl InspectView<'_> {
         if delivery_state.acks.is_settled(message_ref.seq) {
             return delivery_state.take_back(message_ref);
         }
-        queue.trace(message_ref, &mut self.shard.cx, |_, _| TraceEvent::Removed);
+        queue.trace(MAIN, message_ref, &mut self.shard.cx, |_, _| TraceEvent::Removed);
         remove::settle(queue, MAIN, message_ref, &mut self.shard.cx);
         queue.mark_dirty(&mut self.shard.cx);
     }

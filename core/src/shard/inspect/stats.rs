@@ -1,16 +1,19 @@
 //! What a shard tells about its queues and consumers.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::shard::consumer::ConsumerState;
 use crate::shard::consumer::subscribe;
+use crate::shard::consumer::{Consumer, ConsumerState, InFlight};
 use crate::shard::log::entry::MAIN;
 use crate::shard::queue::DeadLetterBuffer;
 use crate::shard::reader::Reader;
 use crate::shard::views::InspectView;
-use crate::types::ids::{ClientId, ConsumerId, QueueKey};
+use crate::types::hash::{HashMap, HashSet};
+use crate::types::ids::{ClientId, ConsumerId, LaneId, QueueKey, Seq};
 use crate::types::queue_config::Overflow;
-use crate::types::stats::{ConsumerStats, QueueStats};
+use crate::types::stats::{ConsumerStats, Holder, QueueStats};
+use crate::types::time::Timestamp;
 
 impl InspectView<'_> {
     pub(crate) fn queue_stats(&self, key: QueueKey) -> Option<QueueStats> {
@@ -46,6 +49,10 @@ impl InspectView<'_> {
                 .map(|delivery_state| delivery_state.out_bytes.saturating_sub(delivery_state.damaged_bytes))
                 .sum(),
             backing_off: main().map(|delivery_state| delivery_state.acks.deferred.len()).sum(),
+            backing_off_bytes: main().map(|delivery_state| delivery_state.acks.deferred_bytes.bytes).sum(),
+            in_stream: if queue.is_stream() { ready } else { 0 },
+            worst_lag: if queue.is_stream() { self.worst_lag(queue) } else { 0 },
+            arrivals: queue.lanes.values().map(|lane| lane.end()).sum(),
             leaving,
             damaged: queue.readers.iter().map(damaged_in).max().unwrap_or(0),
             consumers: queue.subscribers.count()
@@ -74,6 +81,45 @@ impl InspectView<'_> {
                 timeout: consumer.config.timeout_in(&queue.config),
             })
             .collect()
+    }
+
+    /// The consumers and fetchers that hold messages of the queue. A client's fetches count as one holder.
+    pub(crate) fn holders(&self, key: QueueKey) -> Vec<Holder> {
+        let mut holders = BTreeMap::<_, Holder>::new();
+        for consumer in self.holding(key) {
+            let Some((_, oldest)) = consumer.in_flight.iter().next() else { continue };
+            let found = self.holder(consumer, consumer.in_flight.len(), oldest.since);
+            holders
+                .entry((found.client, found.consumer.clone()))
+                .and_modify(|known| {
+                    known.messages += found.messages;
+                    known.since = known.since.min(found.since);
+                })
+                .or_insert(found);
+        }
+        holders.into_values().collect()
+    }
+
+    /// Who holds each of these messages of a queue.
+    pub(crate) fn holders_of(&self, key: QueueKey, wanted: &HashSet<(LaneId, Seq)>) -> HashMap<(LaneId, Seq), Holder> {
+        let held = self.holding(key).flat_map(|consumer| {
+            consumer.in_flight.iter().filter_map(move |(_, &InFlight { message_ref, since, .. })| {
+                let place = (message_ref.lane_id, message_ref.seq);
+                wanted.contains(&place).then(|| (place, self.holder(consumer, 1, since)))
+            })
+        });
+        held.take(wanted.len()).collect()
+    }
+
+    fn holding(&self, key: QueueKey) -> impl Iterator<Item = &Consumer> {
+        let attached = self.shard.queues.get(key).into_iter().flat_map(|queue| queue.subscribers.attached.iter());
+        let consumers = attached.map(|&slot| &self.shard.cx.consumers.slots[slot]);
+        consumers.filter(|consumer| !matches!(consumer.state, ConsumerState::Forwarding))
+    }
+
+    fn holder(&self, consumer: &Consumer, messages: usize, since: Timestamp) -> Holder {
+        let since = self.shard.cx.clock.date_of(since);
+        Holder { client: consumer.config.client, consumer: consumer.config.name.clone(), messages, since }
     }
 
     /// A client's running consumers, each with its queue's name.

@@ -10,10 +10,13 @@ use crate::shard::context::Context;
 use crate::shard::log::entry::{Entry, MAIN, Position, ReaderId};
 use crate::shard::queue::Queue;
 use crate::shard::queue::publish::Publish;
+use crate::shard::reader::ReaderRole;
+use crate::shard::topic::{DELAYED, HALF};
 use crate::shard::views::InspectView;
-use crate::types::ids::{MessageRef, QueueId};
+use crate::types::ids::{LaneId, MessageRef, QueueId};
 use crate::types::inspect::{MessagePosition, TraceEvent, TraceRecord, TraceSpec};
 use crate::types::message::{Message, Reason};
+use crate::types::names::{dead_letter_topic, undecided_topic};
 use crate::types::queue_config::{QueueConfig, QueueKind};
 use crate::types::time::Timestamp;
 
@@ -113,12 +116,13 @@ impl Queue {
     #[inline(always)]
     pub(crate) fn trace(
         &mut self,
+        reader: ReaderId,
         message_ref: MessageRef,
         cx: &mut Context,
         what: impl FnOnce(&Self, &Context) -> TraceEvent,
     ) {
         if self.is_traced {
-            self.note(Some(message_ref), what(self, cx), None, cx);
+            self.note(reader, Some(message_ref), what(self, cx), None, cx);
         }
     }
 
@@ -144,13 +148,14 @@ impl Queue {
                 transient: false,
                 partition: 0,
             };
-            self.note(message_ref, what(), cx.write_cache.get(&entry), cx);
+            self.note(MAIN, message_ref, what(), cx.write_cache.get(&entry), cx);
         }
     }
 
     #[cold]
     pub(crate) fn note(
         &mut self,
+        reader: ReaderId,
         message_ref: Option<MessageRef>,
         what: TraceEvent,
         message: Option<Message>,
@@ -162,6 +167,7 @@ impl Queue {
             buffer.push(TraceRecord {
                 time: cx.clock.date_of(cx.clock.now()),
                 queue: self.config.name.clone(),
+                group: group_of(self, reader).map(str::to_owned),
                 position: message_ref
                     .map(|message_ref| MessagePosition { lane_id: message_ref.lane_id, seq: message_ref.seq }),
                 what: what.clone(),
@@ -172,9 +178,23 @@ impl Queue {
     }
 }
 
-pub(crate) fn discarding(queue: &Queue, reader: ReaderId, reason: Reason) -> TraceEvent {
-    let route = queue.config.dead_letter.as_ref().filter(|_| reader == MAIN);
-    TraceEvent::Discarded { reason: reason.name().into(), exchange: route.map(|route| route.exchange.clone()) }
+fn group_of(queue: &Queue, reader: ReaderId) -> Option<&str> {
+    if let ReaderRole::Group(name) = &queue.readers[reader].role { Some(name) } else { None }
+}
+
+pub(crate) fn discarding(queue: &Queue, reader: ReaderId, lane_id: LaneId, reason: Reason) -> TraceEvent {
+    let reason = reason.name().into();
+    match (&queue.readers[reader].group, group_of(queue, reader)) {
+        (Some(_), Some(group)) => TraceEvent::GivenUp { reason, topic: dead_letter_topic(group) },
+        _ if queue.topic.is_some() && lane_id == HALF => {
+            TraceEvent::GivenUp { reason: "undecided".into(), topic: undecided_topic(&queue.config.name) }
+        }
+        _ if queue.topic.is_some() && lane_id == DELAYED => TraceEvent::Due,
+        _ => {
+            let route = queue.config.dead_letter.as_ref().filter(|_| reader == MAIN);
+            TraceEvent::Discarded { reason, exchange: route.map(|route| route.exchange.clone()) }
+        }
+    }
 }
 
 impl TraceSpec {

@@ -65,6 +65,9 @@ pub(super) struct Position {
     /// When the lock ends. `None` if another run or leader gave it, and then it lasts from when it is first looked at.
     #[serde(skip)]
     pub locked_until: Option<Timestamp>,
+    /// The member that has last pulled from the partition, or zero.
+    #[serde(skip)]
+    pub puller: ClientId,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -385,6 +388,13 @@ impl PartitionView<'_> {
     ) -> Attempt<Option<u64>> {
         let (queue, _) = self.topic(key)?;
         queue.readers.group_named(group).map(|reader| next_offset(queue, reader, partition, loaded)).transpose()
+    }
+
+    pub(crate) fn puller_of(&self, key: QueueKey, group: &str, partition: PartitionId) -> Option<ClientId> {
+        let queue = self.shard.queues.get(key)?;
+        let pulling = queue.readers[queue.readers.group_named(group)?].pulling()?;
+        let (last, now) = (pulling.commits.get(partition).puller, self.shard.cx.clock.now());
+        pulling.pullers.iter().any(|&(client, until)| client == last && until > now).then_some(last)
     }
 
     /// Moves a group in one partition, as an operator does.

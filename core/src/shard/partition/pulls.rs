@@ -133,6 +133,9 @@ fn attend(
         None => commits::attend(queue, puller, cx),
     };
     let Some(reader) = reader else { return Ok(None) };
+    if let Some(pulling) = queue.readers[reader].pulling_mut() {
+        pulling.commits.get_mut(request.partition).puller = puller.client;
+    }
     // A pull from where a reset has put the group shows that the member has gone there.
     let is_reset = commits::position(queue, reader, request.partition).status == Status::Reset;
     if let Some(offset) = if is_reset { Some(request.offset) } else { request.commit } {
@@ -181,7 +184,7 @@ fn pick(
                         break;
                     }
                     let delivered = TraceEvent::Delivered { consumer: Default::default(), redelivered: attempts > 0 };
-                    queue.trace(entry.message_ref(0, seq), cx, |_, _| delivered);
+                    queue.trace(reader.unwrap_or(MAIN), entry.message_ref(0, seq), cx, |_, _| delivered);
                     let arrived_at = cx.clock.date_of(entry.arrival);
                     let message = Stored { offset: seq, arrived_at, message, topic: queue.key.id };
                     pulled

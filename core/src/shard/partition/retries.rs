@@ -170,7 +170,7 @@ fn fail(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, how: SendB
     }
     let by_level = || delay_of_level((FIRST_LEVEL + attempts - 1).min(LAST_LEVEL)).filter(|_| !config.is_own);
     let delay = delay.or_else(by_level).map_or_else(|| config.policy.delay_after(attempts), millis);
-    queue.trace(message_ref, cx, |_, _| TraceEvent::Retrying { delay });
+    queue.trace(reader, message_ref, cx, |_, _| TraceEvent::Retrying { delay });
     queue.delivery_state_mut(reader, 0).take_back(message_ref);
     // A lease makes the receipts of earlier deliveries void.
     let due = cx.clock.now().saturating_add(delay);

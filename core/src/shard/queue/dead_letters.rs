@@ -138,7 +138,7 @@ pub(crate) fn finish(queue: &mut Queue, reader: ReaderId, message_ref: MessageRe
     if reader != MAIN || !queue.is_stream() {
         queue.counters.dead_lettered += u64::from(arrived);
         queue.counters.dropped += u64::from(!arrived);
-        queue.trace(message_ref, cx, |_, _| TraceEvent::DeadLettered { arrived });
+        queue.trace(reader, message_ref, cx, |_, _| TraceEvent::DeadLettered { arrived });
     }
     if !arrived {
         queue.report(reader, Cause::NotForwarded, 1, cx);

@@ -6,6 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::lane::Lane;
 use super::{Queue, fast_path};
 use crate::shard::Shard;
 use crate::shard::consumer::dispatch;
@@ -17,9 +18,9 @@ use crate::shard::log::entry::{Entry, MAIN, Position};
 use crate::shard::partition::{self, ANY_PARTITION};
 use crate::shard::queue::dedup;
 use crate::shard::queue::remove;
-use crate::shard::topic;
 use crate::shard::topic::hold;
 use crate::shard::topic::hold::{Hold, Placed};
+use crate::shard::topic::{self, DELAYED};
 use crate::types::ids::PartitionId;
 use crate::types::ids::{KeyHash, LaneId, QueueKey, Seq};
 use crate::types::inspect::TraceEvent;
@@ -42,11 +43,25 @@ pub(crate) struct Publishes {
     pub list: Vec<Publish>,
     /// One for each publish in `list` that has extras, in order.
     pub extras: Vec<Extras>,
-    /// The sender wants to know where each went, and their stream is to be a topic.
-    pub is_topic_send: bool,
+    pub report: Report,
+}
+
+/// What the sender of a batch wants to hear, beyond its confirms.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Report {
+    #[default]
+    Nothing,
+    /// Where each message went. Their stream is to be a topic.
+    TopicSend,
+    /// What each queue has done with its message.
+    Fates,
 }
 
 impl Publishes {
+    pub(crate) fn is_reported(&self) -> bool {
+        self.report != Report::Nothing
+    }
+
     /// Checks a batch that has come from another node.
     pub(crate) fn is_well_formed(&self) -> bool {
         let record = |it: &Publish| self.records.get(it.record());
@@ -74,7 +89,7 @@ impl Extras {
 pub(crate) struct Admitted {
     /// Some of the messages may be confirmed only after an fsync.
     pub needs_fsync: bool,
-    /// Where each message went. Filled only for a topic's send.
+    /// Where each message went, if the sender has asked for a report.
     pub placed: Vec<Placed>,
 }
 
@@ -96,6 +111,8 @@ pub(crate) struct Publish {
     pub priority: u8,
     pub persistent: bool,
     pub has_extras: bool,
+    /// A full queue refuses it, whatever its overflow setting says.
+    pub must_fit: bool,
 }
 
 impl Publish {
@@ -118,12 +135,16 @@ impl Shard {
     /// Takes published messages into their queues, and their records into the open frame. Each status becomes the worst
     /// outcome among the publishes that have its number.
     pub(crate) fn admit(&mut self, publishes: Publishes, statuses: &mut [PublishStatus]) -> Admitted {
-        let Publishes { records, capacity, list, extras, is_topic_send } = publishes;
+        let Publishes { records, capacity, list, extras, report } = publishes;
+        let is_topic_send = report == Report::TopicSend;
         let mut admitted = Admitted::default();
         if list.is_empty() {
             return admitted;
         }
         let base = self.log().open_block(records.clone(), capacity);
+        if report == Report::Fates {
+            return self.admit_for_fates(&list, &extras, base);
+        }
         let cx = &mut self.cx;
         // A fan-out goes queue by queue, which is kinder to the processor's caches.
         let stride = if cx.journal.durable || !extras.is_empty() { 1 } else { fast_path::fan_out(&list) };
@@ -158,6 +179,31 @@ impl Shard {
                 }
                 next += taken * stride;
             }
+        }
+        self.log().drop_block_if_unused();
+        admitted
+    }
+
+    #[cold]
+    fn admit_for_fates(&mut self, list: &[Publish], extras: &[Extras], base: Position) -> Admitted {
+        let mut admitted = Admitted::default();
+        let mut extras = extras.iter();
+        for publish in list {
+            let extras = if publish.has_extras { extras.next() } else { None };
+            let Some(queue) = self.queues.get_mut(publish.queue) else {
+                admitted.placed.push(Placed::NoTopic);
+                continue;
+            };
+            let held = |queue: &Queue| queue.lanes.get(DELAYED).filter(|_| queue.is_stream()).map_or(0, Lane::end);
+            let (duplicates, held_before) = (queue.counters.duplicates, held(queue));
+            let status = admit_with_extras(queue, publish, extras, None, base, &mut self.cx);
+            admitted.needs_fsync |= status == PublishStatus::AcceptedAfterFsync;
+            admitted.placed.push(match status {
+                PublishStatus::Refused => Placed::Refused,
+                _ if queue.counters.duplicates > duplicates => Placed::Duplicate,
+                _ if held(queue) > held_before => Placed::At(DELAYED, held_before),
+                _ => Placed::At(0, 0),
+            });
         }
         self.log().drop_block_if_unused();
         admitted
@@ -234,7 +280,8 @@ pub(crate) fn admit(
         queue.trace_publish((publish, base), None, || TraceEvent::Duplicate, cx);
         return taken;
     }
-    let overflow = queue.config.overflow;
+    // A stream's limits are its retention, which makes room in any case.
+    let overflow = if publish.must_fit && !queue.is_stream() { Overflow::Reject } else { queue.config.overflow };
     let refused = overflow != Overflow::DropHead && !make_room_for(queue, publish, cx);
     if refused {
         queue.counters.refused += 1;

@@ -27,7 +27,7 @@ pub(crate) fn settle(queue: &mut Queue, reader: ReaderId, message_ref: MessageRe
 
 /// Dead-letters or drops an entry that is out.
 pub(crate) fn discard(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, reason: Reason, cx: &mut Context) {
-    queue.trace(message_ref, cx, |queue, _| trace::discarding(queue, reader, reason));
+    queue.trace(reader, message_ref, cx, |queue, _| trace::discarding(queue, reader, message_ref.lane_id, reason));
     if queue.topic.is_some() && topic::dead_letter(queue, reader, message_ref, reason, cx) {
         return;
     }
@@ -75,7 +75,7 @@ pub(crate) fn purge(queue: &mut Queue, cx: &mut Context) -> u64 {
     let main = &mut queue.readers[MAIN];
     main.keys.retain_owners(|lane_id, seq| !main.delivery_states[lane_id].acks.is_settled(seq));
     if queue.is_traced {
-        queue.note(None, TraceEvent::Purged { messages: purged }, None, cx);
+        queue.note(MAIN, None, TraceEvent::Purged { messages: purged }, None, cx);
     }
     queue.fault = None;
     queue.mark_dirty(cx);

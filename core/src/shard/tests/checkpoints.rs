@@ -27,6 +27,7 @@ fn wide_fan_out_shares_a_checkpoint_and_does_not_stop_a_small_publisher() {
         priority: 0,
         persistent: true,
         has_extras: false,
+        must_fit: false,
     };
     let list = (100..100 + QUEUES).map(publish_to).collect();
     let broadcast = Publishes { records: records.into(), list, ..Publishes::default() };

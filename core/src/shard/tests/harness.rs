@@ -114,6 +114,7 @@ impl Harness {
             priority: with.priority,
             persistent: false,
             has_extras: with.hold.is_some() || with.id.is_some(),
+            must_fit: false,
         };
         let extras = vec![Extras { id: with.id, drops_duplicates: true, hold: with.hold }];
         let publishes = Publishes { records: records.into(), list: vec![publish], extras, ..Publishes::default() };

@@ -52,6 +52,14 @@ impl TopicView<'_> {
         open_group(queue, name, start, config, cx).map(|(_, is_new)| is_new)
     }
 
+    pub(crate) fn change_group(&mut self, key: QueueKey, name: &str, config: GroupConfig) -> Result<()> {
+        let (queue, reader, cx) = self.group(key, name)?;
+        if queue.readers[reader].group.as_ref().is_none_or(|group| group.config != config) {
+            topic::log_and_apply(queue, TopicCommand::ConfigureGroup { reader, config, epoch: new_epoch() }, cx);
+        }
+        Ok(())
+    }
+
     pub(crate) fn filter_of_group(&self, key: QueueKey, name: &str) -> Option<Arc<Filter>> {
         let queue = self.shard.queues.get(key)?;
         queue.readers[queue.readers.group_named(name)?].filter.clone()

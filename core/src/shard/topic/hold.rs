@@ -35,7 +35,7 @@ pub(crate) enum Hold {
     },
 }
 
-/// Where a message that was sent to a topic went.
+/// Where a message went whose sender has asked for a report.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Placed {
     At(LaneId, Seq),
@@ -46,6 +46,8 @@ pub(crate) enum Placed {
     InPartition(Seq, PartitionId, u64),
     NoPartition,
     NoTopic,
+    /// Its queue is full.
+    Refused,
 }
 
 /// Appends a message to the delayed or the half lane. Returns `None` if it is due already.

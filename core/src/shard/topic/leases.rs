@@ -92,7 +92,7 @@ fn resolve(queue: &mut Queue, reader: ReaderId, receipt: Receipt, how: Resolutio
         Resolution::Retry | Resolution::RetryOrHide(_) if has_failed => {
             let delay = retry_delay(queue, reader, receipt.attempt);
             if let Some(delay) = delay {
-                queue.trace(message_ref, cx, |_, _| TraceEvent::Retrying { delay });
+                queue.trace(reader, message_ref, cx, |_, _| TraceEvent::Retrying { delay });
             }
             return hide_for(queue, reader, message_ref, delay.unwrap_or(0), cx);
         }
@@ -138,7 +138,7 @@ pub(crate) fn fail(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef,
     if delay.is_none() {
         return remove::discard(queue, reader, message_ref, Reason::DeliveryLimit, cx);
     }
-    queue.trace(message_ref, cx, |_, cx| {
+    queue.trace(reader, message_ref, cx, |_, cx| {
         due.map_or(TraceEvent::Requeued { asked }, |due| TraceEvent::Retrying { delay: due - cx.clock.now() })
     });
     let delivery_state = queue.delivery_state_mut(reader, 0);

@@ -152,7 +152,7 @@ pub(crate) fn lease(
     let receipt = Receipt::new(queue.key.id, acks.epoch, message_ref.seq, counts, message_ref.key);
     if message_ref.lane_id == 0 {
         queue.counters.fetched += 1;
-        queue.trace(message_ref, cx, |_, _| TraceEvent::Delivered {
+        queue.trace(reader, message_ref, cx, |_, _| TraceEvent::Delivered {
             consumer: "long poll".into(),
             redelivered: receipt.attempt > 1,
         });

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::{DELAYED, HALF};
 use crate::shard::log::entry::MAIN;
 use crate::shard::partition::commits;
+use crate::shard::queue::Queue;
 use crate::shard::reader::{Reader, ReaderRole};
 use crate::shard::views::InspectView;
 use crate::types::ids::{QueueKey, Seq};
@@ -21,8 +22,7 @@ impl InspectView<'_> {
         };
         let groups = queue.readers.iter().filter_map(|reader| match &reader.role {
             ReaderRole::Group(name) if only.is_none_or(|only| only == name) => {
-                let mut report = describe(name, reader, &offsets);
-                report.lag = report.lag.min(commits::most_lag(queue, reader).unwrap_or(u64::MAX));
+                let mut report = describe(name, queue, reader, &offsets);
                 report.consumers += reader.pulling().map_or(0, |pulling| pulling.pullers(self.shard.cx.clock.now()));
                 Some(report)
             }
@@ -32,9 +32,16 @@ impl InspectView<'_> {
             bytes: queue.ready().1,
             delayed: held(DELAYED),
             half: held(HALF),
+            is_partitioned: queue.partitions().is_some() || queue.config.partitions.is_some(),
             groups: groups.collect(),
             offsets,
         })
+    }
+
+    pub(crate) fn worst_lag(&self, queue: &Queue) -> u64 {
+        let offsets = self.retained(queue.key);
+        let groups = queue.readers.iter().filter(|reader| matches!(reader.role, ReaderRole::Group(_)));
+        groups.map(|reader| lag(queue, reader, &offsets)).max().unwrap_or(0)
     }
 
     /// The average size of the bodies that a topic retains.
@@ -49,13 +56,18 @@ impl InspectView<'_> {
     }
 }
 
-fn describe(name: &str, reader: &Reader, offsets: &Range<Seq>) -> GroupReport {
+fn lag(queue: &Queue, reader: &Reader, offsets: &Range<Seq>) -> u64 {
+    let unsettled = reader.delivery_states[0].acks.unsettled_in(offsets.clone());
+    unsettled.min(commits::most_lag(queue, reader).unwrap_or(u64::MAX))
+}
+
+fn describe(name: &str, queue: &Queue, reader: &Reader, offsets: &Range<Seq>) -> GroupReport {
     let delivery_state = &reader.delivery_states[0];
     let group = reader.group.as_ref();
     GroupReport {
         name: name.to_owned(),
         offset: delivery_state.acks.next_unsettled(offsets.start),
-        lag: delivery_state.acks.unsettled_in(offsets.clone()),
+        lag: lag(queue, reader, offsets),
         pending: delivery_state.out + delivery_state.acks.deferred.len(),
         consumers: reader.members.len() + group.map_or(0, |group| group.polls.open()),
         unread: reader.unread,

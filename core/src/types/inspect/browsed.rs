@@ -2,10 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::position::{Cursor, MessagePosition};
+use super::position::{AsOf, Cursor, MessagePosition};
 use super::state::MessageState;
 use crate::types::ids::MessageRef;
 use crate::types::message::{Message, Value};
+use crate::types::stats::Holder;
+use crate::types::topic::stored::Origin;
 
 /// A message as it was at one moment.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -17,6 +19,8 @@ pub struct BrowsedMessage {
     pub deadline: Option<u64>,
     /// Failed deliveries, in a queue that counts them.
     pub attempts: u32,
+    /// Who holds it, if it is unacknowledged.
+    pub holder: Option<Holder>,
     /// The message, with its body truncated as requested.
     pub message: Message,
     pub(crate) message_ref: MessageRef,
@@ -54,6 +58,11 @@ impl BrowsedMessage {
         self.message.parts().annotations().map(|found| found.headers()).unwrap_or_default()
     }
 
+    /// The topic and the group that have given up on it, if it is in a topic of dead letters.
+    pub fn origin(&self) -> Option<Origin> {
+        self.message.parts().annotations()?.origin
+    }
+
     pub fn death(&self) -> Option<Death> {
         let death = self.last_death.clone()?;
         Some(Death {
@@ -76,6 +85,9 @@ pub struct Page {
     pub scanned: u64,
     /// Where to continue, or `None` at the end of the queue.
     pub next: Option<Cursor>,
+    pub as_of: AsOf,
+    /// How many of the messages of that moment are still there, whether they match or not.
+    pub total: u64,
 }
 
 /// What to do with the chosen messages.

@@ -6,6 +6,6 @@ pub(crate) mod state;
 pub(crate) mod trace;
 
 pub(crate) use self::browsed::{Action, BrowsedMessage, Page};
-pub(crate) use self::position::{Cursor, MessagePosition};
+pub(crate) use self::position::{AsOf, Cursor, MessagePosition};
 pub(crate) use self::state::{MessageState, SkipReason};
 pub(crate) use self::trace::{Scope, TraceEvent, TraceRecord, TraceSpec};

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::types::error::{Error, Result};
-use crate::types::ids::{LaneId, Seq};
+use crate::types::ids::{LaneId, QueueId, Seq};
 
 /// Identifies a message within its queue, also across restarts. Positions sort in delivery order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +47,34 @@ impl FromStr for MessagePosition {
     fn from_str(text: &str) -> Result<Self> {
         let cursor = Cursor::parse(text).filter(|cursor| cursor.ends.is_empty());
         cursor.map(|cursor| cursor.last).ok_or_else(|| Error::invalid("position", "expected one such as 0-17"))
+    }
+}
+
+/// A queue at one moment. A request that carries it concerns no later message, and no later queue of the same name.
+///
+/// Its text is the queue's id, followed by `-END` for each lane.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AsOf {
+    pub(crate) queue: QueueId,
+    pub(crate) ends: Vec<Seq>,
+}
+
+impl fmt::Display for AsOf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.queue.fmt(f)?;
+        self.ends.iter().try_for_each(|end| write!(f, "-{end}"))
+    }
+}
+
+impl FromStr for AsOf {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let numbers: Option<Vec<_>> = text.splitn(1 + 256, '-').map(|number| number.parse().ok()).collect();
+        match numbers.as_deref() {
+            Some([queue, ends @ ..]) => Ok(Self { queue: *queue, ends: ends.to_vec() }),
+            _ => Err(Error::invalid("as_of", "expected the 'as_of' of an answer")),
+        }
     }
 }
 

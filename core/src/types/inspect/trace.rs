@@ -36,6 +36,13 @@ pub enum TraceEvent {
         reason: String,
         exchange: Option<String>,
     },
+    /// A topic sends it on to `topic`: a group has failed at it, or no check has decided it. `DeadLettered` follows.
+    GivenUp {
+        reason: String,
+        topic: String,
+    },
+    /// The time of a topic's delayed message has come.
+    Due,
     /// It was dead-lettered. Unless `arrived` is set, no queue took it and it is gone.
     DeadLettered {
         arrived: bool,
@@ -54,6 +61,8 @@ pub struct TraceRecord {
     /// When it happened, in milliseconds since the Unix epoch.
     pub time: u64,
     pub queue: Arc<str>,
+    /// The consumer group to which it happened, if not to all.
+    pub group: Option<String>,
     pub position: Option<MessagePosition>,
     pub what: TraceEvent,
     /// The message, only in the event of its arrival. Its body is truncated, and `body_len` has the full size.

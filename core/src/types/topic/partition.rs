@@ -57,4 +57,6 @@ pub struct PartitionReport {
     pub committed: Option<u64>,
     /// When the last message before that arrived.
     pub committed_arrival: Option<u64>,
+    /// The connection of the group's member that has last pulled from it, unless that member has gone.
+    pub owner: Option<u64>,
 }

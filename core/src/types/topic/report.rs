@@ -14,6 +14,8 @@ use crate::types::ids::Seq;
 pub struct TopicReport {
     pub vhost: Arc<str>,
     pub name: Arc<str>,
+    /// Tells the topic from earlier and later ones of the same name.
+    pub id: u64,
     pub first_offset: u64,
     pub next_offset: u64,
     /// The total body size of the messages between those offsets.
@@ -26,6 +28,8 @@ pub struct TopicReport {
     pub flush: Flush,
     /// How many partitions take new messages.
     pub partitions: u16,
+    /// Whether it was declared with a count of partitions, or a client has used them.
+    pub is_partitioned: bool,
     /// The topic's consumer groups, sorted by name.
     pub groups: Vec<GroupReport>,
 }
@@ -57,5 +61,6 @@ pub(crate) struct TopicStats {
     pub bytes: u64,
     pub delayed: u64,
     pub half: u64,
+    pub is_partitioned: bool,
     pub groups: Vec<GroupReport>,
 }

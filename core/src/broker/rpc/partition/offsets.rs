@@ -56,7 +56,9 @@ impl ShardRpc for DescribePartitions {
                 }
                 None => None,
             };
+            let owner = |group| at.engine.with(|shard| shard.partitions().puller_of(at.queue, group, partition));
             reports.push(PartitionReport {
+                owner: self.0.as_deref().and_then(owner),
                 last_arrival: at.arrival_before(partition, offsets.end).await?,
                 committed_arrival: at.arrival_before(partition, committed.unwrap_or(0)).await?,
                 offsets,

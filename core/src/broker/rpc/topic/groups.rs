@@ -68,6 +68,20 @@ impl ShardRpc for OpenGroup {
     }
 }
 
+/// Gives a group that exists a policy of its own, or with `None` the broker's default.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ChangeGroup(pub String, pub Option<RetryPolicy>);
+
+impl ShardRpc for ChangeGroup {
+    type Response = ();
+
+    async fn run(self, at: RpcContext) -> Result<()> {
+        let config = self.1.map_or_else(|| at.default_group_config(), |policy| GroupConfig { policy, is_own: true });
+        at.engine.with(|shard| shard.topics().change_group(at.queue, &self.0, config))?;
+        at.fsync().await
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ResetGroup(pub String, pub Start);
 

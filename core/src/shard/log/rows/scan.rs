@@ -65,19 +65,21 @@ impl Rows {
 
 impl Shard {
     /// Removes a row that a scan in `generation` found with the value `expected`, unless it may have been set again since.
+    /// Returns whether it did.
     pub(crate) fn remove_row_if_unchanged(
         &mut self,
         owner: QueueId,
         key: Vec<u8>,
         expected: &[u8],
         generation: &Generation,
-    ) {
+    ) -> bool {
         let rows = &self.cx.rows;
         let row = (owner, key);
-        if Arc::ptr_eq(&rows.saving, &generation.0)
-            && rows.changed.get(&row).is_none_or(|now| now.as_deref() == Some(expected))
-        {
+        let is_unchanged = Arc::ptr_eq(&rows.saving, &generation.0)
+            && rows.changed.get(&row).is_none_or(|now| now.as_deref() == Some(expected));
+        if is_unchanged {
             self.log_and_apply(owner, Command::Row { key: row.1, value: None });
         }
+        is_unchanged
     }
 }

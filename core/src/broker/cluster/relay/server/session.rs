@@ -174,7 +174,7 @@ impl PeerSession {
         self.needs_commit |= batch.sequence.is_some();
         batch.sequence = batch.sequence.or(Some(sequence).filter(|_| !is_idempotent));
         self.consumers.translate(&mut batch.settles);
-        let (client, adds_data, is_topic_send) = (batch.client, batch.adds_data(), batch.publishes.is_topic_send);
+        let (client, adds_data, is_reported) = (batch.client, batch.adds_data(), batch.publishes.is_reported());
         let mut statuses = vec![PublishStatus::Accepted; (statuses as usize).min(1 << 24)];
         let mailbox = &self.throttle_waiter.0;
         let applied = self.engine.with(|shard| {
@@ -182,7 +182,7 @@ impl PeerSession {
             self.is_congested = adds_data && shard.log().throttle(mailbox);
             applied
         });
-        self.needs_commit |= is_topic_send && applied.admitted.needs_fsync;
+        self.needs_commit |= is_reported && applied.admitted.needs_fsync;
         self.consumers.resume_waiting_for_credit(client);
         if let Some(ack) = applied.pending {
             self.calls.spawn(async move { (sequence.number, Ok(Payload::new(ack.wait().await.clone())), None) });

@@ -6,9 +6,11 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand, ValueEnum};
 use serde_json::{Value as Json, json};
 
-use crate::api::route;
-use crate::output::{JsonExt, Table, escape_line, joined, shell_quote};
-use crate::{Api, Format, Vhost, name};
+use super::consent::{Asks, Consent};
+use super::values;
+use crate::actions::access::{self, Permission};
+use crate::output::{Column, JsonExt, Table, VHOST, escape_line, joined, shell_quote, tabulate};
+use crate::{Api, Format, Vhost, name, new_name};
 
 #[derive(Args)]
 pub struct Users {
@@ -23,7 +25,7 @@ enum Action {
 
     /// Add a user. The password is asked for, or read from standard input
     Add {
-        #[arg(value_parser = name)]
+        #[arg(value_parser = new_name)]
         name: String,
 
         /// What they may do in the console and the HTTP API, with commas between
@@ -58,6 +60,20 @@ enum Action {
     Delete {
         #[arg(value_parser = name)]
         name: String,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Limit a user's connections and channels
+    #[command(group = clap::ArgGroup::new("limit").required(true).multiple(true))]
+    Limit {
+        #[arg(value_parser = name)]
+        name: String,
+        /// A number, or unlimited
+        #[arg(long, value_name = "N", group = "limit", value_parser = values::limit)]
+        connections: Option<i64>,
+        /// A number, or unlimited
+        #[arg(long, value_name = "N", group = "limit", value_parser = values::limit)]
+        channels: Option<i64>,
     },
 
     /// Let a user into a vhost. Each right is a regular expression for names, and '' allows none
@@ -80,6 +96,9 @@ enum Action {
         /// Allow everything. Without it, a right that is left out stays as it is, or is none
         #[arg(long, conflicts_with_all = ["configure", "write", "read"])]
         all: bool,
+        /// Set a topic permission instead: --write and --read are then for routing keys on this exchange
+        #[arg(long, value_name = "NAME", conflicts_with = "configure", value_parser = name)]
+        exchange: Option<String>,
 
         #[command(flatten)]
         vhost: Vhost,
@@ -89,6 +108,11 @@ enum Action {
     Revoke {
         #[arg(value_parser = name)]
         name: String,
+        /// Remove their topic permission on this exchange instead, so that they may use any routing key
+        #[arg(long, value_name = "NAME", value_parser = name)]
+        exchange: Option<String>,
+        #[command(flatten)]
+        consent: Consent,
 
         #[command(flatten)]
         vhost: Vhost,
@@ -111,56 +135,57 @@ fn names(tags: &[Tag]) -> Vec<String> {
 impl Users {
     pub(crate) fn run(self, api: &Api, format: Format) -> Result<()> {
         let (name, summary_line) = match self.action.unwrap_or(Action::List) {
-            Action::List => return format.show(&list(api)?, table),
+            Action::List => return format.show(&access::users(api)?, table),
             Action::Add { name, tags, no_password } => {
-                let route = route!("users/{}", name);
-                ensure!(api.find(&route)?.is_none(), "{name} exists already\nSee `crossdock users change --help`.");
+                ensure!(!access::has_user(api, &name)?, "{name} exists already\nSee `crossdock users change --help`.");
                 let password = if no_password { String::new() } else { new_password(&name)? };
-                api.put(&route, &json!({ "password": password, "tags": names(&tags) }))?;
-                let summary_line = format!(
-                    "Added {name}. To let them in: crossdock users grant {} --all{}",
-                    shell_quote(&name),
-                    api.flags("/")
-                );
-                (name, summary_line)
+                access::add_user(&name, &password, &names(&tags)).apply(api)?;
+                let grant = format!("crossdock users grant {} --all{}", shell_quote(&name), api.flags("/"));
+                (name.clone(), format!("Added {name}. To let them in: {grant}"))
             }
             Action::Change { name, tags, password, no_password } => {
-                let route = route!("users/{}", name);
-                let current = api.get(&route)?;
-                let mut user = json!({ "tags": tags.as_deref().map(names) });
-                if password {
-                    user["password"] = new_password(&name)?.into();
-                } else if !no_password {
-                    for field in ["password_hash", "hashing_algorithm"] {
-                        user[field] = current[field].clone();
-                    }
-                }
-                api.put(&route, &user)?;
+                let ask = || Ok(if password { Some(new_password(&name)?) } else { no_password.then(String::new) });
+                access::change_user(api, &name, tags.as_deref().map(names), ask)?.apply(api)?;
                 (name.clone(), format!("Changed {name}."))
             }
-            Action::Delete { name } => {
-                api.delete(&route!("users/{}", name))?;
+            Action::Delete { name, consent } => {
+                if consent.make((api, format), ("Delete", Asks::APerson), access::delete_user(&name))?.is_none() {
+                    return Ok(());
+                }
                 (name.clone(), format!("Deleted {name}."))
             }
-            Action::Grant { name, configure, write, read, all, vhost } => {
-                let route = route!("permissions/{}/{}", vhost.name, name);
-                let old = api.find(&route)?.unwrap_or_default();
-                let mut new = json!({});
-                for (right, given) in [("configure", configure), ("write", write), ("read", read)] {
-                    new[right] = if all { ".*" } else { given.as_deref().unwrap_or(old.text(right)) }.into();
-                }
-                api.put(&route, &new)?;
-                let [configure, write, read] = rights(&new);
-                let summary_line =
-                    format!("In {}, {name} may configure {configure}, write {write} and read {read}.", vhost.name);
-                (name, summary_line)
+            Action::Limit { name, connections, channels } => {
+                let limits =
+                    values::given([("max-connections", json!(connections)), ("max-channels", json!(channels))]);
+                access::set_limits("user", &name, &limits).apply(api)?;
+                (name.clone(), format!("Set the limits of {name}."))
             }
-            Action::Revoke { name, vhost } => {
-                api.delete(&route!("permissions/{}/{}", vhost.name, name))?;
-                (name.clone(), format!("Locked {name} out of {}.", vhost.name))
+            Action::Grant { name, configure, write, read, all, exchange, vhost } => {
+                let given = [("configure", &configure), ("write", &write), ("read", &read)];
+                let given = given.map(|(right, pattern)| (right, if all { Some(".*") } else { pattern.as_deref() }));
+                let permission = Permission { user: &name, vhost: &vhost.name, exchange: exchange.as_deref() };
+                let (new, change) = permission.grant(api, &given[usize::from(exchange.is_some())..])?;
+                change.apply(api)?;
+                let [configure, write, read] = rights(&new);
+                let may = match exchange {
+                    Some(exchange) => format!("write {write} and read {read} on {exchange}"),
+                    None => format!("configure {configure}, write {write} and read {read}"),
+                };
+                (name.clone(), format!("In {}, {name} may {may}.", vhost.name))
+            }
+            Action::Revoke { name, exchange, consent, vhost } => {
+                let change = Permission { user: &name, vhost: &vhost.name, exchange: exchange.as_deref() }.revoke();
+                if consent.make((api, format), ("Delete", Asks::APerson), change)?.is_none() {
+                    return Ok(());
+                }
+                let said = match exchange {
+                    Some(exchange) => format!("In {}, {name} may use any routing key on {exchange}.", vhost.name),
+                    None => format!("Locked {name} out of {}.", vhost.name),
+                };
+                (name, said)
             }
         };
-        format.show(&json!({ "user": name }), |_| escape_line(&summary_line))
+        format.done(&json!({ "user": name }), summary_line)
     }
 }
 
@@ -176,19 +201,6 @@ fn new_password(user: &str) -> Result<String> {
     };
     ensure!(!password.is_empty(), "the password is empty\nType one, or pipe it to standard input.");
     Ok(password)
-}
-
-/// The users with their permissions, but without their password hashes.
-fn list(api: &Api) -> Result<Json> {
-    let mut users = api.get("users?columns=name,tags")?;
-    let mut permissions = std::collections::HashMap::new();
-    for permission in api.get("permissions")?.rows() {
-        permissions.entry(permission.text("user").to_owned()).or_insert_with(Vec::new).push(permission.clone());
-    }
-    for user in users.as_array_mut().into_iter().flatten().filter(|user| user.is_object()) {
-        user["permissions"] = permissions.remove(user.text("name")).unwrap_or_default().into();
-    }
-    Ok(users)
 }
 
 fn rights(permission: &Json) -> [&str; 3] {
@@ -207,5 +219,16 @@ fn table(users: &Json) -> String {
             table.row([user.text("name"), &tags, permission.text("vhost")].into_iter().chain(rights(permission)));
         }
     }
-    table.draw()
+    let topics: Vec<_> = users.rows().iter().flat_map(|user| user["topic_permissions"].rows()).cloned().collect();
+    if topics.is_empty() {
+        return table.draw();
+    }
+    let columns: [Column; 5] = [
+        ("NAME", |it| it.text("user").into()),
+        VHOST,
+        ("TOPIC EXCHANGE", |it| it.text("exchange").into()),
+        ("WRITE", |it| rights(it)[1].into()),
+        ("READ", |it| rights(it)[2].into()),
+    ];
+    format!("{}\n\n{}", table.draw(), tabulate(&topics, &columns))
 }

@@ -79,7 +79,7 @@ impl Trace {
             let id = labelled("id", "message_id");
             let key = labelled("key", "routing_key");
             let body = message::preview(event, BODY_BYTES);
-            words([&message, &kind, event.text("detail"), &id, &key, &body])
+            words([&message, &kind, event.text("detail"), &labelled("group", "group"), &id, &key, &body])
         };
         self.watch.follow(api, format, BODY_BYTES, |_| true, line)
     }

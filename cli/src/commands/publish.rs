@@ -11,8 +11,8 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use clap::Args;
 use serde_json::{Value as Json, json};
 
-use crate::address::Address;
-use crate::output::{plural, print_note, progress};
+use super::address::Address;
+use crate::output::{JsonExt, plural, print_note, progress};
 use crate::{Api, Format};
 
 /// No broker takes a larger message.
@@ -37,10 +37,6 @@ pub struct Publish {
     #[arg(long, conflicts_with = "id")]
     lines: bool,
 
-    /// Its message id
-    #[arg(long)]
-    id: Option<String>,
-
     /// Its MIME type
     #[arg(long, value_name = "TYPE")]
     content_type: Option<String>,
@@ -58,17 +54,31 @@ pub struct Publish {
     transient: bool,
 }
 
+#[derive(Default)]
+struct Tally {
+    published: u64,
+    delayed: u64,
+    duplicates: u64,
+}
+
 impl Publish {
     pub(crate) fn run(self, api: &Api, format: Format) -> Result<()> {
         let mut input = self.input()?;
-        let published = if self.lines {
-            self.send_lines(api, &mut input)?
+        let mut tally = Tally::default();
+        if self.lines {
+            self.send_lines(api, &mut input, &mut tally)?;
         } else {
             let mut body = Vec::new();
             input.take(MAX_BYTES + 1).read_to_end(&mut body).context("cannot read the body")?;
-            self.send(api, &body).map(|()| 1)?
-        };
-        format.show(&json!({ "published": published }), |_| format!("Published {}.", plural(published, "message")))
+            self.send(api, &body, &mut tally)?;
+        }
+        let Tally { published, delayed, duplicates } = tally;
+        format.show(&json!({ "published": published, "delayed": delayed, "duplicates": duplicates }), |_| {
+            let remark = |count, what| (count > 0).then(|| format!(" {}: {what}.", plural(count, "message")));
+            let remarks =
+                [remark(delayed, "held back until its time"), remark(duplicates, "dropped by a queue as a duplicate")];
+            format!("Published {}.{}", plural(published, "message"), String::from_iter(remarks.into_iter().flatten()))
+        })
     }
 
     fn input(&self) -> Result<Box<dyn BufRead>> {
@@ -86,11 +96,10 @@ impl Publish {
         })
     }
 
-    fn send_lines(&self, api: &Api, input: &mut dyn BufRead) -> Result<u64> {
+    fn send_lines(&self, api: &Api, input: &mut dyn BufRead, tally: &mut Tally) -> Result<()> {
         let size = self.file.as_ref().and_then(|path| path.metadata().ok()).map(|file| file.len());
         let is_typed = self.file.is_none() && stdin().is_terminal();
         let bar = (!is_typed).then(|| progress("publishing", size.filter(|&size| size > 0)));
-        let mut published = 0;
         let mut line = Vec::new();
         for number in 1.. {
             line.clear();
@@ -106,37 +115,43 @@ impl Publish {
             body = body.strip_suffix(b"\n").unwrap_or(body);
             body = body.strip_suffix(b"\r").unwrap_or(body);
             if !body.is_empty() {
-                let stopped =
-                    |error| anyhow!("stopped at line {number}, after {}: {error:#}", plural(published, "message"));
-                self.send(api, body).map_err(stopped)?;
-                published += 1;
+                let before = plural(tally.published, "message");
+                self.send(api, body, tally)
+                    .map_err(|error| anyhow!("stopped at line {number}, after {before}: {error:#}"))?;
             }
             if let Some(bar) = &bar {
                 bar.inc(read as u64);
-                bar.set_message(format!("published {}", plural(published, "message")));
+                bar.set_message(format!("published {}", plural(tally.published, "message")));
             }
         }
-        Ok(published)
+        Ok(())
     }
 
     /// Publishes one message, and waits for its confirm.
-    fn send(&self, api: &Api, body: &[u8]) -> Result<()> {
+    fn send(&self, api: &Api, body: &[u8], tally: &mut Tally) -> Result<()> {
         ensure!(body.len() as u64 <= MAX_BYTES, "a message may be 512 MiB at most");
+        let mut properties = self.address.properties();
+        properties["content_type"] = json!(self.content_type);
+        properties["priority"] = json!(self.priority);
+        properties["expiration"] = json!(self.ttl.map(|ttl| ttl.as_millis().to_string()));
+        properties["delivery_mode"] = json!(if self.transient { 1 } else { 2 });
         let message: Json = json!({
             "routing_key": self.address.key,
             "payload": BASE64.encode(body),
             "payload_encoding": "base64",
-            "properties": {
-                "headers": self.address.headers(),
-                "message_id": self.id,
-                "content_type": self.content_type,
-                "priority": self.priority,
-                "expiration": self.ttl.map(|ttl| ttl.as_millis().to_string()),
-                "delivery_mode": if self.transient { 1 } else { 2 },
-            },
+            "properties": properties,
         });
         let answer = self.address.post_to_exchange(api, "publish", &message)?;
         ensure!(answer["routed"] == true, "the message reached no queue\n{}", self.address.advice(api));
+        let names = |fate: &str| answer[fate].rows().iter().map(|at| at.text("name")).collect::<Vec<_>>().join(", ");
+        let taken =
+            Some(names("queued")).filter(|it| !it.is_empty()).map(|it| format!("\nIt is in {it}.")).unwrap_or_default();
+        let [refused, unknown] = ["refused", "unknown"].map(names);
+        ensure!(unknown.is_empty(), "{unknown} may or may not have the message: no leader is within reach{taken}");
+        ensure!(refused.is_empty(), "the message was refused by a full queue: {refused}{taken}");
+        tally.published += 1;
+        tally.delayed += u64::from(!answer["delayed"].rows().is_empty());
+        tally.duplicates += u64::from(!answer["duplicate"].rows().is_empty());
         Ok(())
     }
 }

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 use serde_json::Value as Json;
 
-use crate::api::{escape, route};
-use crate::output::{JsonExt, Table, print, print_note, relative, shell_quote};
-use crate::selection::{Selection, browse};
+use super::selection::{Selection, browse};
+use crate::actions::messages::Source;
+use crate::output::{JsonExt, Table, joined, print, print_note, relative, shell_quote};
 use crate::{Api, Format, Vhost, message, name};
 
 const PREVIEW_CHARACTERS: usize = 60;
@@ -33,7 +33,7 @@ pub struct Peek {
     #[arg(long, requires = "position", conflicts_with = "json")]
     raw: bool,
 
-    /// QUEUE is a delayed exchange: show the messages that it holds back
+    /// QUEUE is a delayed exchange or a topic: show the messages that it holds back
     #[arg(long)]
     delayed: bool,
 
@@ -54,40 +54,36 @@ pub struct Peek {
 
 impl Peek {
     pub(crate) fn run(self, api: &Api, format: Format) -> Result<()> {
-        let (list, contents) = if self.delayed { ("exchanges", "delayed") } else { ("queues", "messages") };
-        let route = route!("{}/{}/{}/{}", list, self.vhost.name, self.queue, contents);
+        let list = if self.delayed { "exchanges" } else { "queues" };
+        let source = Source::find(api, &self.vhost.name, &self.queue, self.delayed);
         let outcome = match &self.position {
-            Some(position) => self.show(api, &format!("{route}/{}", escape(position)), format),
-            None => self.list(api, &route, format),
+            Some(position) => source.one(api, position).and_then(|found| self.show(api, found, format)),
+            None => self.list(api, &source, format),
         };
         outcome.map_err(|error| api.suggest(error, list, &self.vhost.name, &self.queue))
     }
 
-    fn show(&self, api: &Api, route: &str, format: Format) -> Result<()> {
-        let found = api.get(route)?;
+    fn show(&self, api: &Api, found: Json, format: Format) -> Result<()> {
         if self.raw {
             ensure!(found["state"] != "damaged", "the message is damaged\n`crossdock check` says what was lost.");
             return Ok(stdout().write_all(&message::body(&found)?).and_then(|()| stdout().flush())?);
         }
         let text = message::in_full(&found)?;
         format.show(&found, |_| text)?;
-        if format == Format::Text
-            && found["death"].is_object()
-            && found["death"]["queue"] != *self.queue
-            && !self.delayed
-        {
+        let has_died_elsewhere = found["death"].is_object() && found["death"]["queue"] != *self.queue;
+        if format == Format::Text && !self.delayed && (has_died_elsewhere || found["dead_letter"].is_object()) {
             print_note(format_args!("\nTo send it back: {}", self.command(api, "redrive", &found)));
         }
         Ok(())
     }
 
-    fn list(&self, api: &Api, route: &str, format: Format) -> Result<()> {
+    fn list(&self, api: &Api, source: &Source, format: Format) -> Result<()> {
         let mut fields = self.selection.fields(&[]);
         let mut found = Vec::new();
         let is_search = !fields.is_empty();
         fields.insert("truncate".into(), if format == Format::Json { JSON_BODY_BYTES } else { PREVIEW_BYTES }.into());
         fields.extend(self.last.map(|last| ("last".into(), last.into())));
-        let next = browse(api, route, fields, self.limit, |page| match format {
+        let next = browse(api, source, fields, self.limit, |page| match format {
             Format::Json => {
                 for message in page {
                     print(message)?;
@@ -123,7 +119,8 @@ impl Peek {
 
 /// Formats messages as a table, leaving out the columns that are empty for all of them.
 fn table(messages: &[Json]) -> String {
-    const TITLES: [&str; 9] = ["POSITION", "ARRIVED", "DUE", "STATE", "ID", "KEY", "DIED IN", "REASON", "BODY"];
+    const TITLES: [&str; 10] =
+        ["POSITION", "ARRIVED", "DUE", "STATE", "HELD BY", "ID", "KEY", "DIED IN", "REASON", "BODY"];
     let cells = |found: &Json| {
         let when = |field| found[field].as_u64().map(relative).unwrap_or_default();
         [
@@ -131,8 +128,9 @@ fn table(messages: &[Json]) -> String {
             when("arrived_at"),
             when("due_at"),
             found.text("state").to_owned(),
+            message::holder(&found["holder"]),
             found["properties"].text("message_id").to_owned(),
-            found.text("routing_key").to_owned(),
+            if found["keys"].is_array() { joined(&found["keys"]) } else { found.text("routing_key").to_owned() },
             found["death"].text("queue").to_owned(),
             found["death"].text("reason").to_owned(),
             message::preview(found, PREVIEW_CHARACTERS),

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use serde_json::{Value as Json, json};
 
-use crate::address::Address;
+use super::address::Address;
 use crate::output::{JsonExt, Table, escape_line, joined, plural};
 use crate::{Api, Format};
 
@@ -17,7 +17,7 @@ pub struct Route {
 
 impl Route {
     pub(crate) fn run(self, api: &Api, format: Format) -> Result<()> {
-        let message = json!({ "routing_key": self.address.key, "properties": { "headers": self.address.headers() } });
+        let message = json!({ "routing_key": self.address.key, "properties": self.address.properties() });
         format.show(&self.address.post_to_exchange(api, "explain", &message)?, |answer| {
             let mut text = match answer["queues"].rows().len() {
                 0 => "It would reach no queue.".to_owned(),
@@ -29,6 +29,9 @@ impl Route {
                     )
                 }
             };
+            if let Some(refusal) = answer["refusal"].as_str() {
+                text += &format!("\nBut you may not publish it: {}", escape_line(refusal));
+            }
             for warning in answer["warnings"].rows() {
                 text +=
                     &format!("\nBut {}: {}", escape_line(warning.text("queue")), escape_line(warning.text("reason")));
