@@ -7,7 +7,9 @@ type Query = Record<string, string | number | boolean | null | undefined>;
 type Table = Record<string, unknown>;
 type Tone = "good" | "warn" | "bad";
 type Tag = "administrator" | "monitoring" | "policymaker";
-type Live<T> = { data?: T; error?: Error };
+type Live<T> = { data?: T; error?: Error & { status?: number } };
+type Rights = { configure?: boolean; write?: boolean; read?: boolean };
+type Impact = { effects: string[]; destroys?: boolean; version?: string; version_for_any_count?: string };
 
 interface Column<R> {
   title: View;
@@ -26,13 +28,28 @@ interface Paged<R> {
   total_count: number;
 }
 
-type Rate = { rate: number };
+type Rate = { rate: number; samples?: { sample: number; timestamp: number }[] };
 type StatName = "publish" | "unroutable" | "deliver_get" | "redeliver" | "ack";
 type MessageStats = { [F in StatName]?: number } & { [F in StatName as `${F}_details`]?: Rate };
 type Named = { vhost: string; name: string };
-type Depths = { messages: number; messages_ready: number; messages_unacknowledged: number; messages_dlx: number };
+type DepthName = "messages" | "messages_ready" | "messages_unacknowledged" | "messages_dlx" | "messages_retrying";
+type Depths = Record<DepthName, number> & { messages_in_streams?: number } & {
+  [F in DepthName | "messages_in_streams" as `${F}_details`]?: Rate;
+};
+type ClientOf = { name: string; client_name: string | null; user: string; protocol: string };
+type Holder = { connection: ClientOf | null; consumer_tag: string | null; messages: number; since: number };
+type Place = { name: string; type: string };
+type Receipt = { routed: boolean } & Record<"queued" | "delayed" | "duplicate" | "refused" | "unknown", Place[]>;
+type Session = Named & {
+  queue: string;
+  connected: boolean;
+  subscriptions: string[];
+  messages: number;
+  expires_ms: number | null;
+};
+type RetainedMessage = Payload & { topic: string; version: string; expires_at: number | null };
 type Listener = { protocol: string; ip_address: string; port: number };
-type User = { name: string; tags: string[]; password_hash?: string };
+type User = { name: string; tags: string[]; password_hash?: string; hashing_algorithm?: string };
 type Permission = { user: string; vhost: string } & Record<string, string>;
 type Policy = Named & { pattern: string; "apply-to": string; priority: number; definition: Table };
 type Parameter = Named & { value: Table };
@@ -52,6 +69,7 @@ interface BrokerNode {
   running: boolean;
   uptime?: number;
   processors?: number;
+  connections?: number;
   mem_used?: number;
   mem_limit?: number;
   mem_alarm?: boolean;
@@ -74,7 +92,12 @@ interface Vhost extends Depths {
 interface Queue extends Named, Depths {
   type: string;
   state: string;
+  activity: string;
   fault?: string;
+  dead_letter_exchange?: string;
+  dead_letter_routing_key?: string | null;
+  dead_letter_problem?: string;
+  worst_lag_details?: Rate;
   messages_damaged: number;
   durable: boolean;
   auto_delete: boolean;
@@ -100,6 +123,7 @@ interface Exchange extends Named {
   internal: boolean;
   arguments: Table;
   policy?: string;
+  alternate_exchange?: string;
   messages_delayed?: number;
 }
 
@@ -131,6 +155,7 @@ interface Connection extends Named {
 
 interface Channel extends Named {
   number: number;
+  node: string;
   user: string;
   state: string;
   confirm: boolean;
@@ -147,7 +172,8 @@ interface Channel extends Named {
 interface Consumer {
   consumer_tag: string;
   queue: Named;
-  channel_details: { connection_name: string };
+  channel_details: ClientOf & { connection_name: string };
+  messages_unacknowledged: number;
   active: boolean;
   ack_required: boolean;
   prefetch_count: number;
@@ -169,11 +195,17 @@ interface Message extends Payload {
   routing_key?: string;
   properties: Table & { message_id?: string; headers?: Table };
   death?: Death | null;
+  dead_letter?: { topic: string; group: string } | null;
+  holder?: Holder;
+  tag?: string | null;
+  keys?: string[];
+  as_of?: string;
 }
 
-type MessagePage = { messages: Message[]; next: string | null; scanned: number };
+type MessagePage = { messages: Message[]; next: string | null; scanned: number; as_of?: string };
 
 interface Explanation {
+  refusal: string | null;
   queues: string[];
   warnings: { queue: string; reason: string }[];
   steps: {
@@ -193,6 +225,7 @@ interface TraceEvent extends Partial<Payload> {
   time: number;
   queue: string;
   position: string | null;
+  group: string | null;
   event: string;
   detail: string | null;
   routing_key?: string;
@@ -210,7 +243,17 @@ interface Topic extends Named {
   max_bytes: number | null;
   flush: string;
   partitions: number;
+  partitioned: boolean;
   groups: Group[];
+}
+
+interface Partition {
+  partition: number;
+  first_offset: number;
+  next_offset: number;
+  last_arrived_at: number | null;
+  lag: number | null;
+  owner: ClientOf | null;
 }
 
 interface Group extends Named {
@@ -218,6 +261,8 @@ interface Group extends Named {
   offset: number;
   lag: number;
   pending: number;
+  unread: number;
+  default_retries: boolean;
   consumers: number;
   filter: string | null;
   max_attempts: number | null;
@@ -226,6 +271,8 @@ interface Group extends Named {
 }
 
 interface Shovel extends Named {
+  node: string;
+  retrying: boolean;
   state: string;
   reason: string | null;
   src_uri: string;
@@ -240,6 +287,7 @@ interface FederationLink {
   vhost: string;
   id: string;
   node: string;
+  retrying: boolean;
   upstream: string;
   uri: string;
   exchange?: string;
@@ -250,7 +298,6 @@ interface FederationLink {
 
 type ClusterNode = { id: number; name: string; address: string; running: boolean };
 type ClusterState = { node: number | null; nodes: ClusterNode[]; groups: RaftGroup[] };
-type LoneQueue = { vhost: string; name: string; messages: number | null };
 
 interface RaftGroup {
   shard: number | null;
@@ -258,6 +305,8 @@ interface RaftGroup {
   term: number;
   committed: number;
   members: number[];
+  state: string;
   learners: number[];
+  behind: number[];
   online: number[];
 }

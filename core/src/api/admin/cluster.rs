@@ -20,6 +20,8 @@ pub struct LoneQueue {
     pub name: Arc<str>,
     /// What it held when this node last heard of it. `None` if this node has not since it started.
     pub messages: Option<u64>,
+    /// It had never stored a message by then.
+    pub is_unused: bool,
 }
 
 impl Admin {
@@ -40,7 +42,8 @@ impl Admin {
                 queues.extend(configs.iter().map(|config| {
                     let stats = shards.queue_stats(QueueAddr::of(shard, config.queue_id));
                     let messages = is_known.then(|| Load::from(&stats).messages() + stats.damaged);
-                    LoneQueue { vhost: config.vhost.clone(), name: config.name.clone(), messages }
+                    let is_unused = is_known && stats.arrivals == 0;
+                    LoneQueue { vhost: config.vhost.clone(), name: config.name.clone(), messages, is_unused }
                 }));
             }
         }
@@ -54,10 +57,12 @@ impl Admin {
         if queues.is_empty() { Ok(()) } else { Err(Error::OnlyReplica { node: id, queues: list(&queues) }) }
     }
 
-    /// Permanently removes a stopped node from the cluster, unless [`Self::check_removal`] fails. Its replicas are
-    /// rebuilt on the other nodes.
+    /// Permanently removes a stopped node from the cluster, unless it has the only replica of a queue that has ever
+    /// been used. Its replicas are rebuilt on the other nodes.
     pub async fn remove_node(&self, id: u8) -> Result<()> {
-        self.check_removal(id)?;
+        if !self.queues_only_on(id).iter().all(|queue| queue.is_unused) {
+            self.check_removal(id)?;
+        }
         self.remove_node_losing_messages(id).await
     }
 

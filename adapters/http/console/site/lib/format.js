@@ -28,7 +28,7 @@ export function bytes(value = 0) {
 export function duration(milliseconds) {
   const seconds = Math.floor(milliseconds / 1000);
   const [days, hours, minutes] = [seconds / 86400, (seconds / 3600) % 24, (seconds / 60) % 60].map(Math.floor);
-  if (days) return hours ? `${days} d ${hours} h` : `${days} d`;
+  if (days) return hours && days < 1000 ? `${days} d ${hours} h` : `${count(days)} d`;
   if (hours) return minutes ? `${hours} h ${minutes} min` : `${hours} h`;
   if (minutes) return seconds % 60 ? `${minutes} min ${seconds % 60} s` : `${minutes} min`;
   return seconds > 0 ? `${seconds} s` : `${Math.max(Math.round(milliseconds), 0)} ms`;
@@ -42,9 +42,13 @@ export function relative(time) {
 }
 
 /** Local time, in the order year, month, day. */
-export const dateTime = (/** @type {number} */ time) => new Date(time).toLocaleString("sv");
+export const dateTime = (/** @type {number} */ time) => new Date(Number(time)).toLocaleString("sv");
 
 export const timeOfDay = (/** @type {number} */ time) => new Date(time).toLocaleTimeString("sv");
+
+/** Marks the spaces at the ends of a name, which a page would hide. */
+export const visible = (/** @type {string} */ name) =>
+  name.replace(/^\s+|\s+$/g, (spaces) => "␣".repeat(spaces.length));
 
 /** The broker's reasons are phrases; the console shows sentences. */
 export const sentence = (/** @type {string} */ text) =>
@@ -52,3 +56,6 @@ export const sentence = (/** @type {string} */ text) =>
 
 /** @type {(row: {message_stats?: MessageStats}, stat: `${StatName}_details`) => number} */
 export const rateOf = (row, stat) => row.message_stats?.[stat]?.rate ?? 0;
+
+/** What streams keep waits for nobody, so totals leave it out. The metrics and the command line do the same. */
+export const waiting = (/** @type {Depths} */ totals) => totals.messages_ready - (totals.messages_in_streams ?? 0);

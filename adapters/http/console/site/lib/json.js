@@ -3,6 +3,18 @@
 /** @type {any} */
 const RawJSON = JSON;
 
+/** An integer that a number cannot hold. It is written back digit for digit, and in a sum it is the nearest number. */
+class LongInteger {
+  /** @param {string} digits */
+  constructor(digits) {
+    this.digits = digits;
+  }
+
+  toJSON = () => RawJSON.rawJSON(this.digits);
+  toString = () => this.digits;
+  valueOf = () => Number(this.digits);
+}
+
 /**
  * @param {string} text
  * @returns {any}
@@ -12,7 +24,7 @@ export function parse(text) {
   /** @type {(key: string, value: unknown, context?: {source: string}) => unknown} */
   const keep = (_, value, context) =>
     context && typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER
-      ? RawJSON.rawJSON(context.source)
+      ? new LongInteger(context.source)
       : value;
   return JSON.parse(text, keep);
 }

@@ -7,31 +7,31 @@ function read() {
   const [, route, search] = /^#?\/?([^?]*)(.*)$/s.exec(location.hash) ?? [];
   const query = Object.fromEntries(new URLSearchParams(search));
   try {
-    return { route, segments: route.split("/").map(decodeURIComponent), query };
+    return { hash: location.hash, route, segments: route.split("/").map(decodeURIComponent), query };
   } catch {
-    return { route, segments: [route], query };
+    return { hash: location.hash, route, segments: [route], query };
   }
 }
 
 export const currentRoute = new Cell(read());
-addEventListener("hashchange", () => currentRoute.set(read()));
+const follow = () => location.hash !== currentRoute.value.hash && currentRoute.set(read());
+addEventListener("hashchange", follow);
 
 /** @param {string} href */
 export function go(href) {
   location.hash = href;
+  follow();
 }
 
 /**
- * Changes the query without adding to the browser's history.
+ * Changes the query. Only a step that Back should undo adds to the browser's history.
  * @param {Query} changes
  */
-export function updateQuery(changes) {
-  history.replaceState(
-    null,
-    "",
-    `#/${currentRoute.value.route}${queryString({ ...currentRoute.value.query, ...changes })}`,
-  );
-  currentRoute.set(read());
+export function updateQuery(changes, { isStep = false } = {}) {
+  const href = `#/${currentRoute.value.route}${queryString({ ...currentRoute.value.query, ...changes })}`;
+  if (isStep) history.pushState({ isStep }, "", href);
+  else history.replaceState(history.state, "", href);
+  follow();
 }
 
 /** The API's name for an exchange. */
@@ -46,6 +46,7 @@ export const to = {
   publish: (vhost, exchange, key = "") => `#/publish${queryString({ vhost, exchange, key })}`,
   routing: (vhost, around) => `#/routing${queryString({ vhost, ...around })}`,
   topic: (vhost, name) => path`#/topics/${vhost}/${name}`,
+  group: (vhost, topic, name) => path`#/groups/${vhost}/${topic}/${name}`,
   connection: (name) => path`#/connections/${name}`,
   channel: (name) => path`#/channels/${name}`,
   user: (name) => path`#/users/${name}`,

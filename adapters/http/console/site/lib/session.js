@@ -1,7 +1,11 @@
 // Who is logged in, and what they have chosen to look at.
 
-import { call, get, login, path, unauthorizedCount } from "./api.js";
+import { get, login, path, send, unauthorizedCount } from "./api.js";
 import { Cell, storedCell } from "./cell.js";
+import { useLive } from "./live.js";
+import { currentRoute } from "./router.js";
+
+const RETRY_INTERVAL = 2000;
 
 /** Undefined until a stored login has been tried. */
 export const user = new Cell(/** @type {User | null | undefined} */ (undefined));
@@ -10,6 +14,10 @@ export const user = new Cell(/** @type {User | null | undefined} */ (undefined))
 export const scope = storedCell(sessionStorage, "vhost");
 
 export const vhosts = new Cell(/** @type {string[]} */ ([]));
+const permissions = new Cell(/** @type {Permission[]} */ ([]));
+const nodeCount = new Cell(1);
+/** Why the last session ended, if the user did not end it. */
+export const farewell = storedCell(sessionStorage, "farewell");
 
 /** Shares the login between tabs, so that a new tab needs none and a logout ends them all. */
 const tabs = new BroadcastChannel("crossdock");
@@ -21,13 +29,20 @@ tabs.onmessage = (/** @type {MessageEvent} */ { data }) => {
 };
 
 // A missing permission and an invalid login both get a 401, so ask the broker which it was.
-unauthorizedCount.watch(() => get("whoami").catch((error) => error.status === 401 && endSession()));
+unauthorizedCount.watch(() => get("whoami").catch((error) => error.status === 401 && expire()));
+
+function expire() {
+  if (login.value && !farewell.value)
+    farewell.set("You were logged out, because your password or your tags have changed.");
+  endSession();
+}
 
 /** @param {string} authorization */
 async function startSession(authorization) {
-  const found = await call("GET", "whoami", { headers: { authorization } });
+  const found = await send({ method: "GET", route: "whoami", headers: { authorization } });
   login.set(authorization);
-  await loadVhosts();
+  farewell.set("");
+  await loadAccess();
   user.set(found);
 }
 
@@ -39,7 +54,12 @@ function endSession() {
 }
 
 export async function resume() {
-  if (login.value) await startSession(login.value).catch(() => login.set(""));
+  // Only a refusal ends a stored login. An outage is waited out.
+  while (login.value && !user.value) {
+    await startSession(login.value).catch((error) =>
+      error.status === 401 ? login.set("") : new Promise((resolve) => setTimeout(resolve, RETRY_INTERVAL)),
+    );
+  }
   if (user.value) return;
   user.set(null);
   tabs.postMessage({ wants: true });
@@ -54,11 +74,46 @@ export function logOut() {
   endSession();
 }
 
-export async function loadVhosts() {
-  /** @type {{name: string}[]} */
-  const found = await get("vhosts", { columns: "name" });
-  vhosts.set(found.map(({ name }) => name));
+/** @type {<T>(cell: Cell<T>, value: T) => void} */
+const update = (cell, value) => void (JSON.stringify(cell.value) !== JSON.stringify(value) && cell.set(value));
+
+/** Reads the vhosts, and the user's tags and permissions. */
+export async function loadAccess() {
+  /** @type {[{name: string, cluster_state: Table}[], Permission[], User]} */
+  const [found, own, self] = await Promise.all([
+    get("vhosts", { columns: "name,cluster_state" }),
+    get("rights"),
+    get("whoami"),
+  ]);
+  update(
+    vhosts,
+    found.map(({ name }) => name),
+  );
+  update(permissions, own);
+  update(nodeCount, Math.max(nodeCount.value, Object.keys(found[0]?.cluster_state ?? {}).length));
+  if (user.value) update(user, self);
   if (scope.value && !vhosts.value.includes(scope.value)) scope.set("");
+}
+
+/** Whether the user may declare anything in the shown vhosts. */
+export const mayDeclare = () =>
+  permissions
+    .use()
+    .some(({ vhost, configure }) => !["", "^$"].includes(configure) && [vhost, ""].includes(scope.value));
+
+/** Whether the user may see the contents of any of the shown vhosts. Without that, an empty list means nothing. */
+export const seesContents = () =>
+  permissions.use().some(({ vhost }) => [vhost, ""].includes(scope.value)) || hasTag("administrator");
+
+/**
+ * What the user may do with a queue or an exchange: nothing, until the broker has said.
+ * @param {string} vhost
+ * @param {{queue: string} | {exchange: string}} subject
+ * @returns {Rights}
+ */
+export function useRights(vhost, subject) {
+  const inputs = [vhost, JSON.stringify(subject), permissions.use()];
+  return useLive((signal) => get(path`rights/${vhost}`, subject, signal), inputs, { once: true }).data ?? {};
 }
 
 /**
@@ -66,6 +121,9 @@ export async function loadVhosts() {
  * @param {Tag} tag
  */
 export const hasTag = (tag) => !!user.value?.tags.some((own) => own === tag || own === "administrator");
+
+/** The vhost of a page that needs one: that of the link which led to it, or else the chosen one. */
+export const singleVhost = () => currentRoute.value.query.vhost ?? defaultVhost();
 
 /** The vhost for a new object, unless the user says otherwise. */
 export const defaultVhost = () => scope.value || (vhosts.value.includes("/") ? "/" : (vhosts.value[0] ?? "/"));
@@ -75,3 +133,9 @@ export const defaultVhost = () => scope.value || (vhosts.value.includes("/") ? "
  * @param {string} list
  */
 export const scoped = (list) => (scope.value ? list + path`/${scope.value}` : list);
+
+export const isClustered = () => nodeCount.value > 1;
+
+/** Whether the user may change the policies and links of a vhost. */
+export const mayMakePolicy = (/** @type {string} */ vhost) =>
+  hasTag("administrator") || (hasTag("policymaker") && permissions.value.some((own) => own.vhost === vhost));

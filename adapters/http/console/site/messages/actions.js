@@ -1,151 +1,178 @@
 // What can be done with chosen messages. The broker does it in steps, each of which is safe by itself.
 
-import { path, post } from "../lib/api.js";
-import { count, plural } from "../lib/format.js";
-import { html, useEffect, useRef, useState } from "../lib/html.js";
-import { refresh } from "../lib/live.js";
-import { showToast, closeDialog, openDialog } from "../ui/dialog.js";
-import { Form, NameField } from "../ui/form.js";
-import { Button, Notice } from "../ui/parts.js";
-import { isGroupsDeadLetters, routeOf } from "./source.js";
+import { impactOf, path, posting, send } from "../lib/api.js";
+import { count, plural, sentence, visible } from "../lib/format.js";
+import { html } from "../lib/html.js";
+import { NameField } from "../ui/form.js";
+import { Button } from "../ui/parts.js";
+import { ask } from "../ui/question.js";
+import { isDelayed, isTopicOfDeadLetters, routeOf } from "./source.js";
 
 /**
  * @typedef {import("./source.js").Source} Source
- * @typedef {{messages: Message[]} | {messages?: undefined, selection: Query}} Chosen some, or all that match
- * @typedef {{done: number, skipped: Record<string, number>}} Tally
- * @typedef {(values: Values) => AsyncIterable<Tally>} Steps
+ * @typedef {import("../ui/question.js").Job} Job
+ * @typedef {{messages: Message[], asOf?: string}} Some with the `as_of` of the answer that showed them
+ * @typedef {{messages?: undefined, selection: Query, described: string}} All all that match
+ * @typedef {Some | All} Chosen
  */
 
 /** @type {Record<string, string>} */
 const SKIPPED = {
   unacked: "held by a consumer",
   gone: "no longer here",
-  no_origin: "never dead-lettered, so use Move",
-  unroutable: "for a queue that does not exist",
-  refused: "refused by a full queue",
+  no_origin: "never dead-lettered",
+  unroutable: "for a queue or group that does not exist",
+  refused: "refused by a full queue, and still here",
   forbidden: "for a queue that you may not write to",
   damaged: "damaged on the disk",
 };
 
-/** @type {(route: string, chosen: Chosen, more?: Table) => AsyncIterable<Tally>} */
-async function* inSteps(route, chosen, more) {
-  const all = (/** @type {Query} */ selection) => (Object.keys(selection).length ? selection : { all: true });
-  const body = {
-    ...(chosen.messages ? { positions: chosen.messages.map(({ position }) => position) } : all(chosen.selection)),
-    ...more,
-  };
-  let [after, unseen] = [undefined, chosen.messages?.length ?? 0];
+/** @param {Chosen} chosen */
+function fieldsOf(chosen) {
+  if (chosen.messages) return { positions: chosen.messages.map(({ position }) => position), as_of: chosen.asOf };
+  return Object.keys(chosen.selection).length ? chosen.selection : { all: true };
+}
+
+/**
+ * Counts the chosen messages. The version ties the action to those: it takes no later one, and none of a later queue.
+ * @type {(source: Source, chosen: Chosen, job: Job) => Promise<Impact>}
+ */
+async function countChosen(source, chosen, { report, signal }) {
+  let [matched, scanned, going] = [0, 0, {}];
+  for (;;) {
+    const step = await send({
+      ...posting(`${routeOf(source)}/count`, { ...fieldsOf(chosen), ...going }),
+      isRead: true,
+      signal,
+    });
+    [matched, scanned, going] = [
+      matched + step.matched,
+      scanned + step.scanned,
+      { after: step.next, as_of: step.as_of },
+    ];
+    report(`Counting: ${count(matched)} of ${count(scanned)} so far…`);
+    if (step.next) continue;
+    const gone = (chosen.messages?.length ?? matched) - matched;
+    const which = chosen.messages ? "" : chosen.described && `: those ${chosen.described}`;
+    const effects = [`This concerns ${plural(matched, "message")} of ${visible(source.name)}${which}.`];
+    if (gone > 0) effects.push(`${count(gone)} more that you chose ${gone === 1 ? "has" : "have"} left it.`);
+    return { effects, version: step.as_of };
+  }
+}
+
+/**
+ * @param {{source: Source, chosen: Chosen, step: string, past: string, more?: Table}} what
+ * @param {string | undefined} asOf
+ * @param {Job} job
+ * @returns {Promise<import("../ui/question.js").Outcome>}
+ */
+async function inSteps({ source, chosen, step: verb, past, more }, asOf, { report, signal }) {
+  /** @type {Record<string, number>} */
+  const skipped = {};
+  let [done, after, unseen] = [0, undefined, chosen.messages?.length ?? 0];
+  const said = () => `${past} ${plural(done, "message")}.`;
+  const details = () => Object.entries(skipped).map(([why, number]) => `${count(number)} ${SKIPPED[why] ?? why}`);
   do {
-    /** @type {Tally & {next: any}} */
-    const step = await post(route, { ...body, after });
-    yield step;
-    unseen -= Object.values(step.skipped).reduce((sum, number) => sum + number, step.done);
-    after = step.next;
+    let step;
+    try {
+      step = await send(posting(`${routeOf(source)}/${verb}`, { ...fieldsOf(chosen), ...more, as_of: asOf, after }));
+    } catch (/** @type {any} */ error) {
+      // Without an answer, the step may have been done in part.
+      if (after === undefined && error.status !== 0 && error.status < 500) throw error;
+      const text = `It was cut off. ${past} at least ${plural(done, "message")}.`;
+      return {
+        text,
+        details: [
+          sentence(error.message),
+          "Each message is either where it was or done. Do it again for the rest.",
+          ...details(),
+        ],
+      };
+    }
+    for (const [why, number] of Object.entries(step.skipped)) {
+      if (number) [skipped[why], unseen] = [(skipped[why] ?? 0) + number, unseen - number];
+    }
+    [done, unseen, after] = [done + step.done, unseen - step.done, step.next];
+    if (after && signal.aborted)
+      return { text: `Stopped. ${said()}`, details: ["The rest are where they were.", ...details()] };
+    report(said());
   } while (after);
   // The broker does not count messages that were already gone when it looked.
-  if (unseen > 0) yield { done: 0, skipped: { gone: unseen } };
+  if (unseen > 0) skipped.gone = (skipped.gone ?? 0) + unseen;
+  return details().length ? { text: `${said()} Others were passed over:`, details: details() } : said();
 }
 
-/** @param {{verb: string, past: string, danger?: boolean, steps: Steps, children: View}} props */
-function Job({ verb, past, danger, steps, children }) {
-  const [tally, setTally] = useState(/** @type {(Tally & {isOver?: boolean}) | null} */ (null));
-  const isClosed = useRef(false);
-  useEffect(() => () => void (isClosed.current = true), []);
-  const said = (/** @type {Tally} */ { done }) => `${past} ${plural(done, "message")}.`;
-  async function submit(/** @type {Values} */ values) {
-    /** @type {Tally} */
-    const sum = { done: 0, skipped: {} };
-    try {
-      for await (const step of steps(values)) {
-        sum.done += step.done;
-        for (const [why, number] of Object.entries(step.skipped))
-          if (number) sum.skipped[why] = (sum.skipped[why] ?? 0) + number;
-        if (isClosed.current) return showToast(`Stopped. ${said(sum)}`);
-        setTally({ ...sum });
-      }
-    } finally {
-      refresh();
-    }
-    if (Object.keys(sum.skipped).length) return setTally({ ...sum, isOver: true });
-    showToast(said(sum));
-    closeDialog();
-  }
-  if (!tally?.isOver) {
-    return html`<${Form} submit=${submit} verb=${verb} danger=${danger} cancel=${closeDialog}>
-      ${children}${tally && html`<p role="status">${said(tally)} Cancel stops the rest.</p>`}
-    <//>`;
-  }
-  return html`<div class="form">
-    <${Notice} tone="warn">${said(tally)} Others were passed over:
-      <ul>${Object.entries(tally.skipped).map(([why, number]) => html`<li>${count(number)} ${SKIPPED[why] ?? why}</li>`)}</ul>
-    <//>
-    <footer><${Button} kind="solid" autofocus onClick=${closeDialog}>Close<//></footer>
-  </div>`;
-}
-
-/** @type {(source: Source, chosen: Chosen) => string} */
-function describeSelection({ name }, chosen) {
+/** @param {Chosen} chosen */
+function describe(chosen) {
   if (chosen.messages) return chosen.messages.length === 1 ? "this message" : plural(chosen.messages.length, "message");
-  return Object.keys(chosen.selection).length ? "all messages that match" : `all messages in ${name}`;
+  return chosen.described ? "all messages that match" : "all messages";
 }
+
+/** @type {(source: Source, chosen: Chosen) => {vhost: string, canStop: boolean, look: (job: Job) => Promise<Impact>}} */
+const about = (source, chosen) => ({
+  vhost: source.vhost,
+  canStop: true,
+  look: (job) => countChosen(source, chosen, job),
+});
 
 /** @type {(source: Source, chosen: Chosen) => void} */
 function sendBack(source, chosen) {
-  const { vhost, name } = source;
-  async function* resend() {
-    for (const { offset } of chosen.messages ?? []) {
-      await post(path`topics/${vhost}/${name}/messages/${offset}/resend`);
-      yield { done: 1, skipped: {} };
-    }
-  }
   const origins = new Set(chosen.messages?.map((message) => message.death?.queue));
   const where = (origins.size === 1 && [...origins][0]) || "the queue that it died in";
-  const [steps, text] = isGroupsDeadLetters(source)
-    ? [resend, `The group that gave up gets it again, and no other. A copy stays in ${name}.`]
-    : [
-        () => inSteps(`${routeOf(source)}/redrive`, chosen),
-        `${chosen.messages?.length === 1 ? "It" : "Each"} goes to ${where}, and to no other queue. It leaves ${name} once it is safe there.`,
-      ];
-  openDialog(
-    `Send ${describeSelection(source, chosen)} back?`,
-    html`<${Job} verb="Send back" past="Sent back" steps=${steps}><p>${text}</p><//>`,
-  );
+  const each = chosen.messages?.length === 1 ? "It" : "Each";
+  const text = isTopicOfDeadLetters(source)
+    ? `${each} goes to the group that gave up on it, and to no other. A copy stays in ${source.name}.`
+    : `${each} goes to ${where}, and to no other queue. It leaves ${source.name} once it is safe there, and stays if that queue is full.`;
+  ask({
+    ...about(source, chosen),
+    title: `Send ${describe(chosen)} back?`,
+    verb: "Send back",
+    body: html`<p>${text}</p>`,
+    act: (_, asOf, job) => inSteps({ source, chosen, step: "redrive", past: "Sent back" }, asOf, job),
+  });
 }
 
 /** @type {(source: Source, chosen: Chosen) => void} */
 function move(source, chosen) {
-  const steps = (/** @type {Values} */ values) =>
-    inSteps(`${routeOf(source)}/move`, chosen, { to_queue: values.text("queue") });
-  const body = html`<${NameField} label="To the queue" name="queue" route=${path`queues/${source.vhost}`} required />`;
-  openDialog(
-    `Move ${describeSelection(source, chosen)}`,
-    html`<${Job} verb="Move" past="Moved" steps=${steps}>${body}<//>`,
-  );
+  const target = (/** @type {Values} */ values) => ({ to_queue: values.text("queue") });
+  ask({
+    ...about(source, chosen),
+    title: `Move ${describe(chosen)}`,
+    verb: "Move",
+    body: html`<${NameField} label="To the queue" name="queue" data-api="to_queue" route=${path`queues/${source.vhost}`} required />`,
+    check: (values, { signal }) => impactOf(posting(`${routeOf(source)}/move`, target(values)), signal),
+    act: (values, asOf, job) =>
+      inSteps({ source, chosen, step: "move", past: "Moved", more: target(values) }, asOf, job),
+  });
 }
 
 /** @type {(source: Source, chosen: Chosen) => void} */
-function discard(source, chosen) {
-  const steps = () => inSteps(`${routeOf(source)}/${source.kind === "delayed" ? "cancel" : "delete"}`, chosen);
-  const body = html`<p>Nothing is dead-lettered, and this cannot be undone.</p>`;
-  openDialog(
-    `Delete ${describeSelection(source, chosen)}?`,
-    html`<${Job} verb="Delete" past="Deleted" danger steps=${steps}>${body}<//>`,
-  );
-}
+const discard = (source, chosen) =>
+  ask({
+    ...about(source, chosen),
+    title: `Delete ${describe(chosen)}?`,
+    verb: "Delete",
+    danger: true,
+    body: html`<p>Nothing is dead-lettered, and this cannot be undone.</p>`,
+    act: (_, asOf, job) =>
+      inSteps({ source, chosen, step: isDelayed(source) ? "cancel" : "delete", past: "Deleted" }, asOf, job),
+  });
 
-/** Whether the source's messages can be moved or deleted. Those of a stream cannot. */
-export const hasActions = (/** @type {Source} */ source) =>
-  ["queue", "delayed"].includes(source.kind) || isGroupsDeadLetters(source);
+/** What the user may do with the source's messages. Those of a stream can be neither moved nor deleted. */
+const offered = (/** @type {Source} */ source) => ({
+  sendBack: isTopicOfDeadLetters(source) || (source.kind === "queue" && source.mayPublish),
+  move: source.kind === "queue" && source.mayPublish,
+  discard: ["queue", "delayed"].includes(source.kind) || (source.kind === "delayed-in-topic" && source.mayPublish),
+});
 
-/** @param {{source: Source, chosen: Chosen, hasDead: boolean}} props */
-export function Actions({ source, chosen, hasDead }) {
-  const [isQueue, isDelayed] = [source.kind === "queue", source.kind === "delayed"];
+export const hasActions = (/** @type {Source} */ source) => Object.values(offered(source)).some(Boolean);
+
+/** @param {{source: Source, chosen: Chosen, mayBeDead: boolean}} props */
+export function Actions({ source, chosen, mayBeDead }) {
+  const may = offered(source);
   return html`
-    ${
-      ((isQueue && hasDead) || isGroupsDeadLetters(source)) &&
-      html`<${Button} icon="undo-2" kind="solid" onClick=${() => sendBack(source, chosen)}>Send back<//>`
-    }
-    ${isQueue && html`<${Button} icon="arrow-right-left" onClick=${() => move(source, chosen)}>Move<//>`}
-    ${(isQueue || isDelayed) && html`<${Button} icon="trash" kind="danger" onClick=${() => discard(source, chosen)}>Delete<//>`}
+    ${may.sendBack && mayBeDead && html`<${Button} icon="undo-2" kind="solid" onClick=${() => sendBack(source, chosen)}>Send back<//>`}
+    ${may.move && html`<${Button} icon="arrow-right-left" onClick=${() => move(source, chosen)}>Move<//>`}
+    ${may.discard && html`<${Button} icon="trash" kind="danger" onClick=${() => discard(source, chosen)}>Delete<//>`}
   `;
 }

@@ -1,26 +1,27 @@
 // Browses and searches messages. Looking changes nothing, and the list holds still until it is asked to move.
 
 import { queryString } from "../lib/api.js";
-import { count, plural } from "../lib/format.js";
-import { html, useEffect, useState } from "../lib/html.js";
+import { count, dateTime, plural } from "../lib/format.js";
+import { html, useLayoutEffect, useRef, useState } from "../lib/html.js";
 import { refresh } from "../lib/live.js";
 import { currentRoute, updateQuery } from "../lib/router.js";
-import { Badge, Button, Failure, Icon, when } from "../ui/parts.js";
+import { Badge, Button, clientLink, Failure, Icon, when } from "../ui/parts.js";
 import { Table } from "../ui/table.js";
 import { Actions, hasActions } from "./actions.js";
 import { preview } from "./body.js";
 import { causeOf, Detail } from "./detail.js";
-import { isDead, isGroupsDeadLetters, PAGE_SIZE, usePage } from "./source.js";
+import { isDead, isDelayed, PAGE_SIZE, usePage } from "./source.js";
 
 /** @typedef {import("./source.js").Source} Source */
 
-/** @type {Record<string, [string, string]>} By the API's name: a title and an example. */
+/** @type {Record<string, [string, string, string]>} By the API's name: a title, an example, and the start of a clause. */
 const SEARCHES = {
-  text: ["Body contains", "Search the bodies"],
-  message_id: ["Message id", "The whole id"],
-  header: ["Header", "name, or name=value"],
-  sql: ["SQL on headers", "region = 'eu' AND total > 100"],
-  key: ["Key", "The whole key"],
+  search: ["Body contains", "Search the bodies", "whose body contains"],
+  text: ["Body has exactly", "With this letter case and spacing", "whose body has exactly"],
+  message_id: ["Message id", "The whole id", "whose id is"],
+  header: ["Header", "name, or name=value", "with the header"],
+  sql: ["SQL on headers", "region = 'eu' AND total > 100", "whose headers meet"],
+  key: ["Key", "The whole key", "with the key"],
 };
 
 /** The choices of how far back to look: in minutes, or by position. */
@@ -33,31 +34,35 @@ const AGES = [
   ["1440", "Last day"],
 ];
 
-/** @param {{source: Source, query: Record<string, string>}} props */
-function Search({ source, query }) {
-  const [by, setBy] = useState(Object.hasOwn(SEARCHES, query.by) ? query.by : "text");
+/** @param {{source: Source, query: Record<string, string>, setUnsent: (isUnsent: boolean) => void}} props */
+function Search({ source, query, setUnsent }) {
+  const [by, setBy] = useState("search");
+  const form = useRef(/** @type {HTMLFormElement | null} */ (null));
+  useLayoutEffect(() => {
+    if (Object.hasOwn(SEARCHES, query.by)) setBy(query.by);
+    if (form.current) [form.current.q.value, form.current.minutes.value] = [query.q ?? "", query.minutes ?? ""];
+    setUnsent(false);
+  }, [query.by, query.q, query.minutes]);
   function submit(/** @type {SubmitEvent} */ event) {
     event.preventDefault();
     const { q, minutes } = Object.fromEntries(new FormData(/** @type {HTMLFormElement} */ (event.currentTarget)));
     const since = Number(minutes) ? Date.now() - Number(minutes) * 60_000 : null;
     updateQuery({ by: q && by, q: String(q), minutes: String(minutes ?? ""), since, at: null });
+    setUnsent(false);
     refresh();
   }
   const kinds = Object.entries(SEARCHES).filter(([name]) => name !== "key" || source.kind === "topic");
-  return html`<form class="toolbar" role="search" onSubmit=${submit}>
+  return html`<form class="toolbar" role="search" ref=${form} onSubmit=${submit} onInput=${() => setUnsent(true)}>
     <select aria-label="Search by" value=${by} onChange=${(/** @type {InputOf} */ event) => setBy(event.currentTarget.value)}>
       ${kinds.map(([name, [title]]) => html`<option value=${name}>${title}</option>`)}
     </select>
     <label class="filter grow">
       <${Icon} name="search" />
-      <input type="search" name="q" data-filter aria-label="Search for" placeholder=${SEARCHES[by][1]} defaultValue=${query.q}
+      <input type="search" name="q" data-filter aria-label="Search for" placeholder=${SEARCHES[by][1]}
         autocomplete="off" spellcheck=${false} />
     </label>
     <select name="minutes" aria-label="Arrived" disabled=${by === "key"}>
-      ${AGES.map(
-        ([minutes, title]) =>
-          html`<option value=${minutes} selected=${minutes === (query.minutes ?? "")}>${title}</option>`,
-      )}
+      ${AGES.map(([minutes, title]) => html`<option value=${minutes}>${title}</option>`)}
     </select>
     <${Button} type="submit">Search<//>
   </form>`;
@@ -72,7 +77,14 @@ export function Browser(source) {
     ...(query.minutes === "newest" && { last: PAGE_SIZE }),
     ...(query.since && { since: Number(query.since) }),
   };
-  const open = (/** @type {string | null} */ at) => updateQuery({ at });
+  const [isUnsent, setUnsent] = useState(false);
+  const clauses = [
+    query.q && Object.hasOwn(SEARCHES, query.by) && `${SEARCHES[query.by][2]} “${query.q}”`,
+    query.since && `that arrived since ${dateTime(Number(query.since))}`,
+  ];
+  // Back closes an open message, and the next Back leaves the page.
+  const open = (/** @type {string | null} */ at) =>
+    !at && history.state?.isStep ? history.back() : updateQuery({ at }, { isStep: !!at && !query.at });
   function escape(/** @type {KeyboardEvent} */ { key, currentTarget }) {
     if (key !== "Escape" || !query.at) return;
     /** @type {HTMLElement | null} */ (
@@ -82,20 +94,32 @@ export function Browser(source) {
   }
   return html`<div class="browser ${query.at ? "split" : ""}" onKeyDown=${escape}>
     <section class="card" aria-label="Messages">
-      <${Search} key=${query.q} source=${source} query=${query} />
+      <${Search} source=${source} query=${query} setUnsent=${setUnsent} />
       <${Results} key=${JSON.stringify(selection)} source=${source} selection=${selection} at=${query.at} open=${open}
+        described=${clauses.filter(Boolean).join(" and ")} isUnsent=${isUnsent}
         href=${(/** @type {string} */ at) => `#/${route}${queryString({ ...query, at })}`} />
     </section>
     ${query.at && html`<${Detail} key=${query.at} source=${source} position=${query.at} close=${() => open(null)} />`}
   </div>`;
 }
 
-/** @param {{source: Source, selection: Query, at?: string, open: (at: string) => void, href: (at: string) => string}} props */
-function Results({ source, selection, at, open, href }) {
+/**
+ * @param {object} props
+ * @param {Source} props.source
+ * @param {Query} props.selection
+ * @param {string} props.described the selection in words
+ * @param {boolean} props.isUnsent the search in the form is not the one that the list shows
+ * @param {string} [props.at]
+ * @param {(at: string) => void} props.open
+ * @param {(at: string) => string} props.href
+ */
+function Results({ source, selection, described, isUnsent, at, open, href }) {
   const [cursors, setCursors] = useState(/** @type {string[]} */ ([]));
-  const { messages, next, scanned, isSearching, error, stop } = usePage(source, selection, cursors.at(-1));
+  const { messages, next, scanned, as_of, isSearching, error, stop } = usePage(source, selection, cursors.at(-1));
   const [ticks, setTicks] = useState(/** @type {string[] | "all"} */ ([]));
-  useEffect(() => setTicks([]), [messages.length === 0]);
+  useLayoutEffect(() => setTicks([]), [messages.length === 0, as_of, isUnsent]);
+  const isEmptied = messages.length === 0 && !isSearching && !next && !error && cursors.length > 0;
+  useLayoutEffect(() => void (isEmptied && setCursors(cursors.slice(0, -1))), [isEmptied]);
   const ticked = messages.filter(({ position }) => ticks === "all" || ticks.includes(position));
   const [isFull, isSearch] = [ticked.length === messages.length, Object.keys(selection).length > 0];
   const choose = (/** @type {Message[]} */ some) => setTicks(some.map(({ position }) => position));
@@ -107,6 +131,9 @@ function Results({ source, selection, at, open, href }) {
     open(position);
   }
   const some = (/** @type {(message: Message) => unknown} */ has) => messages.some(has);
+  // A message that is sent to a queue or a topic by name has that name as its routing key.
+  const keyOf = (/** @type {Message} */ { keys, exchange, routing_key }) =>
+    keys?.join(" ") ?? (exchange ? routing_key : "");
   /** @type {(Column<Message> | false)[]} */
   const columns = [
     hasActions(source) && {
@@ -122,7 +149,7 @@ function Results({ source, selection, at, open, href }) {
         html`<a href=${href(position)} onClick=${(/** @type {MouseEvent} */ event) => show(event, position)}>${position}</a>`,
     },
     {
-      title: source.kind === "delayed" ? "Due" : "Arrived",
+      title: isDelayed(source) ? "Due" : "Arrived",
       kind: "whole",
       cell: (own) => when(own.due_at ?? own.arrived_at),
     },
@@ -131,7 +158,20 @@ function Results({ source, selection, at, open, href }) {
       cell: ({ state }) =>
         html`<${Badge} tone=${state === "ready" ? undefined : state === "damaged" ? "bad" : "warn"}>${state}<//>`,
     },
+    !at &&
+      some((own) => own.holder) && {
+        title: "Held by",
+        kind: "whole",
+        cell: (own) => own.holder && clientLink(own.holder.connection),
+      },
     some((own) => own.attempts) && { title: "Attempts", kind: "number", cell: (own) => count(own.attempts) },
+    !at &&
+      some((own) => own.dead_letter) && {
+        title: "Given up in",
+        kind: "whole",
+        cell: ({ dead_letter: from }) =>
+          from && html`${from.topic} <span class="muted">${from.group && `by ${from.group}`}</span>`,
+      },
     some((own) => own.death) && {
       title: "Died",
       kind: "whole",
@@ -147,11 +187,12 @@ function Results({ source, selection, at, open, href }) {
         kind: "whole",
         cell: (own) => own.properties.message_id,
       },
-    !at && some((own) => own.routing_key) && { title: "Key", kind: "whole", cell: (own) => own.routing_key },
+    !at && some((own) => own.tag) && { title: "Tag", kind: "whole", cell: (own) => own.tag },
+    !at && some(keyOf) && { title: "Key", kind: "whole", cell: keyOf },
     { title: "Body", kind: "fill", cell: preview },
   ];
   const mayWiden =
-    isFull && ticks !== "all" && (next || cursors.length > 0) && !isGroupsDeadLetters(source) && !selection.last;
+    isFull && ticks !== "all" && (next || cursors.length > 0) && !selection.last && !selection.key && !isUnsent;
   const everything = isSearch ? "all that match" : `all in ${source.name}`;
   const nothing = isSearching
     ? "Searching…"
@@ -173,7 +214,8 @@ function Results({ source, selection, at, open, href }) {
       <strong>${ticks === "all" ? `Chosen: ${everything}` : `${count(ticked.length)} chosen`}</strong>
       ${mayWiden && html`<${Button} kind="quiet" onClick=${() => setTicks("all")}>Choose ${everything}<//>`}
       <span class="grow"></span>
-      <${Actions} source=${source} chosen=${ticks === "all" ? { selection } : { messages: ticked }} hasDead=${ticked.some((own) => isDead(source, own))} />
+      <${Actions} source=${source} chosen=${ticks === "all" ? { selection, described } : { messages: ticked, asOf: as_of }}
+          mayBeDead=${ticks === "all" || ticked.some((own) => isDead(source, own))} />
     </div>`
     }
     <footer class="pager">

@@ -1,12 +1,25 @@
 // One message in full.
 
-import { get, path, saveFile } from "../lib/api.js";
-import { bytes, count, dateTime, relative, sentence } from "../lib/format.js";
+import { get, path, saveFile, send, TIMEOUTS } from "../lib/api.js";
+import { bytes, count, dateTime, relative } from "../lib/format.js";
 import { html, useEffect, useRef } from "../lib/html.js";
 import { plain } from "../lib/json.js";
 import { useLive } from "../lib/live.js";
-import { showToast } from "../ui/dialog.js";
-import { Button, code, Empty, exchangeLink, Facts, Icon, loaded, pairs, queueLink } from "../ui/parts.js";
+import { to } from "../lib/router.js";
+import {
+  Button,
+  clientLink,
+  code,
+  Empty,
+  exchangeLink,
+  Facts,
+  Icon,
+  link,
+  loaded,
+  pairs,
+  queueLink,
+} from "../ui/parts.js";
+import { showError } from "../ui/question.js";
 import { Actions } from "./actions.js";
 import { Body, bodyBytes } from "./body.js";
 import { isDead, routeOf } from "./source.js";
@@ -52,12 +65,13 @@ export function Detail({ source, position, close }) {
   const pane = useRef(/** @type {HTMLElement | null} */ (null));
   useEffect(() => pane.current?.focus(), []);
   const download = () =>
-    get(route).then(
+    send({ method: "GET", route, query: { as_of: live.data?.as_of }, timeout: TIMEOUTS.file }).then(
       (message) => saveFile(`${source.name}-${position}.bin`, new Blob([bodyBytes(message)])),
-      (error) => showToast(sentence(error.message), "bad"),
+      showError,
     );
   function draw(/** @type {Message | null} */ message) {
     if (!message) return html`<${Empty}>This message has left ${source.name}.<//>`;
+    const { holder, dead_letter: from } = message;
     const { headers = {}, ...properties } = message.properties;
     const isHistory = (/** @type {string} */ name) => !!message.death && /^x-((first|last)-)?death/.test(name);
     const only = (/** @type {boolean} */ history) =>
@@ -65,13 +79,19 @@ export function Detail({ source, position, close }) {
     return html`<div class="stack">
       ${message.death && html`<${DeathNotice} vhost=${source.vhost} death=${message.death} isBack=${!isDead(source, message)} />`}
       <div class="actions">
-        <${Actions} source=${source} chosen=${{ messages: [message] }} hasDead=${isDead(source, message)} />
+        <${Actions} source=${source} chosen=${{ messages: [message], asOf: message.as_of }} mayBeDead=${isDead(source, message)} />
         <${Button} icon="download" label="Download the body" onClick=${download} />
       </div>
       <${Body} message=${message} />
       <${Facts} of=${[
         ["Headers", only(false)],
         ["State", `${message.state}${message.attempts ? `, given back ${count(message.attempts)}×` : ""}`],
+        ["Held by", holder && html`${clientLink(holder.connection)} ${code(holder.consumer_tag ?? "")}`],
+        ["Held since", time(holder?.since)],
+        [
+          "Given up in",
+          from && html`${link(to.topic(source.vhost, from.topic), from.topic)} ${from.group && `by ${from.group}`}`,
+        ],
         ["Arrived", time(message.arrived_at)],
         ["Due", time(message.due_at)],
         ["Expires", time(message.expires_at)],

@@ -7,21 +7,29 @@ import { changes } from "../lib/live.js";
 export const PAGE_SIZE = 50;
 const PREVIEW_BYTES = 200;
 
-/** @typedef {Named & {kind: "queue" | "stream" | "topic" | "delayed"}} Source */
+/**
+ * `mayPublish` is about the default exchange for a queue, and about the topic itself for its delayed messages.
+ * @typedef {Named & {kind: "queue" | "stream" | "topic" | "delayed" | "delayed-in-topic", mayPublish?: boolean}} Source
+ */
+
+export const isDelayed = (/** @type {Source} */ { kind }) => kind.startsWith("delayed");
 
 /** @param {Source} source */
-export const routeOf = ({ vhost, name, kind }) =>
-  kind === "delayed" ? path`exchanges/${vhost}/${name}/delayed` : path`queues/${vhost}/${name}/messages`;
+export function routeOf(source) {
+  const list = { delayed: "exchanges", "delayed-in-topic": "topics" }[/** @type {string} */ (source.kind)] ?? "queues";
+  return `${list}/${path`${source.vhost}/${source.name}`}/${isDelayed(source) ? "delayed" : "messages"}`;
+}
 
 /**
  * Whether a message is a dead letter. One that has been sent back keeps its history, but is not.
  * @type {(source: Source, message: Message) => boolean}
  */
-export const isDead = ({ name }, { death }) => !!death && death.queue !== name;
+export const isDead = ({ name }, { death, dead_letter }) =>
+  dead_letter ? dead_letter.topic !== name : !!death && death.queue !== name;
 
-/** A consumer group's dead letters are a topic of their own. */
-export const isGroupsDeadLetters = (/** @type {Source} */ { kind, name }) =>
-  kind !== "queue" && name.startsWith("%DLQ%");
+/** A consumer group's dead letters are a topic of their own, and so are a topic's undecided transactions. */
+export const isTopicOfDeadLetters = (/** @type {Source} */ { kind, name }) =>
+  (kind === "topic" || kind === "stream") && /^%(DLQ|UNDECIDED)%/.test(name);
 
 /** @type {(source: Source, query: Query, signal: AbortSignal) => Promise<MessagePage>} */
 async function fetchBatch(source, query, signal) {
@@ -58,15 +66,17 @@ export function usePage(source, selection, after) {
         const query = {
           ...selection,
           after: own.next,
+          as_of: own.as_of,
           limit: PAGE_SIZE - own.messages.length,
           truncate: PREVIEW_BYTES,
         };
-        const { messages, next, scanned } = await fetchBatch(source, query, signal);
+        const { messages, next, scanned, as_of } = await fetchBatch(source, query, signal);
         if (signal.aborted) return;
         const all = [...own.messages, ...messages];
         setPage(
           (own = {
             messages: all,
+            as_of,
             next,
             scanned: own.scanned + scanned,
             isSearching: !!next && all.length < PAGE_SIZE,

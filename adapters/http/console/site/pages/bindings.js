@@ -1,11 +1,11 @@
 // The bindings of a queue or an exchange.
 
-import { path, post, remove } from "../lib/api.js";
+import { deleting, path, posting } from "../lib/api.js";
 import { html, useState } from "../lib/html.js";
 import { exchangeName } from "../lib/router.js";
-import { confirmAction } from "../ui/dialog.js";
 import { Choice, Field, NameField, Pairs } from "../ui/form.js";
 import { Badge, Button, Card, code, exchangeLink, pairs, queueLink } from "../ui/parts.js";
+import { askToChange } from "../ui/question.js";
 import { Listing } from "../ui/table.js";
 
 /** @param {Pick<Binding, "vhost" | "source" | "destination" | "destination_type">} binding */
@@ -37,20 +37,24 @@ function bind(known) {
         ? html`<${Destination} vhost=${vhost} />`
         : html`<${NameField} label="From the exchange" name="source" route=${path`exchanges/${vhost}`} required />`
     }
-    <${Field} label="Routing key" name="key" hint="On a topic exchange, * stands for one word and # for any number." />
+    <${Field} label="Routing key" name="key" data-api="routing_key" hint="On a topic exchange, * stands for one word and # for any number." />
     <${Pairs} label="Arguments" noun="argument" name="arguments" known=${{ "x-match": "all" }} />
   `;
-  async function act(/** @type {Values} */ values) {
-    const ends = {
-      source: values.text("source"),
-      destination: values.text("destination"),
-      destination_type: values.text("kind"),
-      ...known,
-    };
-    await post(between(ends), { routing_key: values.text("key"), arguments: values.table("arguments") });
-    return `Bound ${ends.destination} to ${ends.source}.`;
-  }
-  confirmAction({ title: "Add a binding", verb: "Bind", body, act });
+  const ends = (/** @type {Values} */ values) => ({
+    source: values.text("source"),
+    destination: values.text("destination"),
+    destination_type: values.text("kind"),
+    ...known,
+  });
+  askToChange({
+    title: "Add a binding",
+    verb: "Bind",
+    vhost,
+    body,
+    change: (values) =>
+      posting(between(ends(values)), { routing_key: values.text("key"), arguments: values.table("arguments") }),
+    said: (_, values) => `Bound ${ends(values).destination} to ${ends(values).source}.`,
+  });
 }
 
 /** @param {Binding} binding */
@@ -60,20 +64,22 @@ function unbind(binding) {
   const route =
     between(binding) + path`/${binding.properties_key.replace(/^\.\.?$/, (dots) => "%2E".repeat(dots.length))}`;
   const body = html`<p>${source} will no longer route ${code(routing_key) || "by this binding"} to ${destination}.</p>`;
-  confirmAction({
+  askToChange({
     title: "Remove this binding?",
     verb: "Unbind",
+    vhost: binding.vhost,
     danger: true,
     body,
-    act: () => remove(route).then(() => `Unbound ${destination}.`),
+    change: () => deleting(route),
+    said: () => `Unbound ${destination}.`,
   });
 }
 
-/** @type {Column<Binding>[]} */
-const DETAILS = [
+/** @type {(mayBind?: boolean) => (Column<Binding> | false)[]} */
+const details = (mayBind) => [
   { title: "Routing key", sort: "routing_key", cell: (binding) => code(binding.routing_key) },
   { title: "Arguments", cell: (binding) => pairs(binding.arguments) },
-  {
+  !!mayBind && {
     title: "Actions",
     kind: "tools",
     cell: (binding) => binding.source && html`<${Button} kind="quiet" onClick=${() => unbind(binding)}>Unbind<//>`,
@@ -83,19 +89,19 @@ const DETAILS = [
 const addButton = (/** @type {Parameters<typeof bind>[0]} */ known) =>
   html`<${Button} icon="plus" onClick=${() => bind(known)}>Add binding<//>`;
 
-/** @param {{vhost: string, name: string, kind: "queue" | "exchange"}} props */
-export function BindingsTo({ vhost, name, kind }) {
+/** @param {{vhost: string, name: string, kind: "queue" | "exchange", may: Rights}} props */
+export function BindingsTo({ vhost, name, kind, may }) {
   const route =
     kind === "queue" ? path`queues/${vhost}/${name}/bindings` : path`exchanges/${vhost}/${name}/bindings/destination`;
   /** @type {Column<Binding>} */
   const from = { title: "From", sort: "source", cell: ({ source }) => exchangeLink(vhost, source) };
-  return html`<${Card} title="Receives from" actions=${addButton({ vhost, destination: name, destination_type: kind })}>
-    <${Listing} minor route=${route} columns=${[from, ...DETAILS]} noun="bindings" empty="No exchange routes to it." />
+  return html`<${Card} title="Receives from" actions=${may.write && addButton({ vhost, destination: name, destination_type: kind })}>
+    <${Listing} minor route=${route} columns=${[from, ...details(may.write)]} noun="bindings" empty="No exchange routes to it." />
   <//>`;
 }
 
-/** @param {{vhost: string, name: string}} props */
-export function BindingsFrom({ vhost, name }) {
+/** @param {{vhost: string, name: string, may: Rights}} props */
+export function BindingsFrom({ vhost, name, may }) {
   /** @type {Column<Binding>} */
   const to = {
     title: "To",
@@ -105,8 +111,8 @@ export function BindingsFrom({ vhost, name }) {
         ? queueLink(vhost, destination)
         : html`${exchangeLink(vhost, destination)} <${Badge}>exchange<//>`,
   };
-  return html`<${Card} title="Routes to" actions=${name && addButton({ vhost, source: name })}>
-    <${Listing} route=${path`exchanges/${vhost}/${exchangeName(name)}/bindings/source`} columns=${[to, ...DETAILS]}
+  return html`<${Card} title="Routes to" actions=${name && may.read && addButton({ vhost, source: name })}>
+    <${Listing} route=${path`exchanges/${vhost}/${exchangeName(name)}/bindings/source`} columns=${[to, ...details(may.read)]}
       noun="bindings" empty="Nothing is bound to it." />
   <//>`;
 }

@@ -5,7 +5,7 @@ import { count, rate } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useLive } from "../lib/live.js";
 import { to } from "../lib/router.js";
-import { scope } from "../lib/session.js";
+import { isClustered, scope } from "../lib/session.js";
 import { RatesChart } from "../ui/chart.js";
 import { Card, Facts, link, loaded, Page, stateBadge } from "../ui/parts.js";
 import { numberColumn, Listing, vhostColumn } from "../ui/table.js";
@@ -23,6 +23,7 @@ export const channelColumns = () => [
   },
   { title: "User", sort: "user", cell: (channel) => channel.user },
   vhostColumn(),
+  isClustered() && { title: "Node", sort: "node", cell: (channel) => channel.node },
   { title: "Mode", cell: mode },
   { title: "State", sort: "state", cell: (channel) => stateBadge(channel.state) },
   numberColumn("Consumers", "consumer_count"),
@@ -45,7 +46,7 @@ export function Channel({ names: [name] }) {
   const live = useLive((signal) => get(path`channels/${name}`, {}, signal), [name]);
   const draw = (/** @type {Channel} */ channel) => html`
     <div class="columns">
-      <${RatesChart} id=${name} of=${channel} />
+      <${RatesChart} of=${channel} />
       <${Card} title="Details"><${Facts} of=${[
         ["Connection", link(to.connection(channel.connection_details.name), channel.connection_details.name)],
         ["User", channel.user],

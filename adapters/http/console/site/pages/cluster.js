@@ -1,55 +1,36 @@
 // Nodes, Raft groups and listeners.
 
-import { get, path, remove } from "../lib/api.js";
+import { deleting, get, path } from "../lib/api.js";
 import { count } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useLive } from "../lib/live.js";
 import { hasTag } from "../lib/session.js";
-import { confirmAction, openDialog } from "../ui/dialog.js";
 import { Badge, Button, Card, code, loaded, Page } from "../ui/parts.js";
+import { askToDelete } from "../ui/question.js";
 import { Table } from "../ui/table.js";
 import { NodeFacts } from "./overview.js";
 
-/** @type {Column<LoneQueue>[]} */
-const LONE_QUEUES = [
-  { title: "Vhost", cell: (queue) => queue.vhost },
-  { title: "Queue", cell: (queue) => queue.name },
-  {
-    title: "Messages when last heard of",
-    kind: "number",
-    cell: ({ messages }) => (messages == null ? "unknown" : count(messages)),
-  },
-];
-
 /** @param {ClusterNode} node */
-async function removeNode({ id, name }) {
-  const route = path`cluster/nodes/${id}`;
-  /** @type {LoneQueue[]} */
-  let lost;
-  try {
-    lost = (await get(route)).only_replica_of;
-  } catch (error) {
-    return openDialog(`Cannot remove ${name}`, html`<p>${/** @type {Error} */ (error).message}</p>`);
-  }
-  const body = html`<p>It gives up its replicas and its vote. To come back, it has to join as a new node.</p>
-    ${
-      lost.length > 0 &&
-      html`<p>It holds the only replica of these queues. They lose their messages, and start again empty.</p>
-        <${Table} columns=${LONE_QUEUES} rows=${lost} />`
-    }`;
-  const act = () => remove(route, { "lose-messages": lost.length > 0 }).then(() => `Removed ${name}.`);
-  confirmAction({ title: `Remove ${name} from the cluster?`, verb: "Remove node", danger: true, body, act });
-}
+const removeNode = ({ id, name }) =>
+  askToDelete({
+    title: `Remove ${name} from the cluster?`,
+    verb: "Remove node",
+    // The dialog names each queue that would lose its messages, and the version binds the removal to that list.
+    change: deleting(path`cluster/nodes/${id}`, { "lose-messages": true }),
+    said: () => `Removed ${name}.`,
+  });
 
 const upOrDown = (/** @type {boolean} */ running) =>
   html`<${Badge} tone=${running ? "good" : "bad"}>${running ? "running" : "down"}<//>`;
 
-/** @param {RaftGroup} group */
-function health({ leader, members, online }) {
-  if (leader == null) return html`<${Badge} tone="bad">no leader<//>`;
-  const isWhole = members.every((id) => online.includes(id));
-  return html`<${Badge} tone=${isWhole ? "good" : "warn"}>${isWhole ? "healthy" : "replica down"}<//>`;
-}
+/** @type {Record<string, [string, Tone]>} */
+const STATES = {
+  healthy: ["healthy", "good"],
+  degraded: ["replica down", "warn"],
+  leaderless: ["no leader", "bad"],
+  minority: ["no majority", "bad"],
+};
+const health = (/** @type {RaftGroup} */ { state }) => html`<${Badge} tone=${STATES[state][1]}>${STATES[state][0]}<//>`;
 
 /** @param {{cluster: ClusterState}} props */
 function Members({ cluster: { node: own, nodes, groups } }) {
@@ -68,14 +49,17 @@ function Members({ cluster: { node: own, nodes, groups } }) {
     hasTag("administrator") && {
       title: "Actions",
       kind: "tools",
-      cell: (node) => html`<${Button} kind="quiet" onClick=${() => removeNode(node)}>Remove<//>`,
+      cell: (node) => !node.running && html`<${Button} kind="quiet" onClick=${() => removeNode(node)}>Remove<//>`,
     },
   ];
-  const replicas = (/** @type {RaftGroup} */ { members, learners, online }) =>
-    html`<span class="pairs">
-      ${members.map((id) => html`<${Badge} tone=${online.includes(id) ? undefined : "bad"}>${nameOf(id)}${!online.includes(id) && " is down"}<//>`)}
-      ${learners.map((id) => html`<${Badge} tone="warn">${nameOf(id)} is catching up<//>`)}
-    </span>`;
+  function replicas(/** @type {RaftGroup} */ { members, learners, online, behind }) {
+    const replica = (/** @type {number} */ id) => {
+      if (online.includes(id)) return html`<${Badge}>${nameOf(id)}<//>`;
+      const isBehind = [...behind, ...learners].includes(id);
+      return html`<${Badge} tone=${isBehind ? "warn" : "bad"}>${nameOf(id)} is ${isBehind ? "catching up" : "down"}<//>`;
+    };
+    return html`<span class="pairs">${[...members, ...learners].map(replica)}</span>`;
+  }
   /** @type {Column<RaftGroup>[]} */
   const ofGroups = [
     { title: "Group", cell: ({ shard }) => (shard == null ? "Metadata" : `Shard ${shard}`) },
@@ -108,7 +92,7 @@ async function load(signal) {
     get("nodes", {}, signal),
     get("overview", { columns: "node,listeners" }, signal),
   ]);
-  return { cluster, own: nodes.find(({ name }) => name === node), listeners };
+  return { cluster, nodes, own: node, listeners };
 }
 
 export function Cluster() {
@@ -118,11 +102,11 @@ export function Cluster() {
   return html`<${Page} title="Cluster" about=${about}>
     ${loaded(
       live,
-      ({ cluster, own, listeners }) => html`
+      ({ cluster, nodes, own, listeners }) => html`
         ${cluster.node !== null && html`<${Members} cluster=${cluster} />`}
         <div class="columns">
-          ${own && html`<${Card} title=${own.name} actions=${upOrDown(own.running)}><${NodeFacts} node=${own} /><//>`}
-          <${Card} title="Listeners"><${Table} columns=${LISTENERS} rows=${listeners} /><//>
+          ${nodes.map((node) => html`<${Card} title=${node.name} actions=${upOrDown(node.running)}><${NodeFacts} node=${node} /><//>`)}
+          <${Card} title="Listeners of ${own}"><${Table} columns=${LISTENERS} rows=${listeners} /><//>
         </div>
       `,
     )}

@@ -1,15 +1,15 @@
 // The list of connections, and one connection.
 
-import { call, get, path } from "../lib/api.js";
+import { deleting, get, path } from "../lib/api.js";
 import { bytes } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useLive } from "../lib/live.js";
 import { to } from "../lib/router.js";
-import { hasTag, scope, user } from "../lib/session.js";
+import { hasTag, isClustered, scope, user } from "../lib/session.js";
 import { Chart } from "../ui/chart.js";
-import { confirmAction } from "../ui/dialog.js";
 import { Field } from "../ui/form.js";
 import { Badge, Button, Card, Facts, link, loaded, Page, pairs, stateBadge, when } from "../ui/parts.js";
+import { askToChange } from "../ui/question.js";
 import { numberColumn, Listing, vhostColumn } from "../ui/table.js";
 import { channelColumns } from "./channels.js";
 
@@ -29,6 +29,7 @@ export function Connections() {
     },
     { title: "User", sort: "user", cell: (row) => row.user },
     vhostColumn(),
+    isClustered() && { title: "Node", sort: "node", cell: (row) => row.node },
     { title: "Protocol", sort: "protocol", cell: protocol },
     { title: "State", sort: "state", cell: (row) => stateBadge(row.state) },
     numberColumn("Channels", "channels"),
@@ -37,27 +38,27 @@ export function Connections() {
     { title: "Connected", sort: "connected_at", cell: (row) => when(row.connected_at) },
   ];
   const route = scope.value ? path`vhosts/${scope.value}/connections` : "connections";
-  return html`<${Page} title="Connections">
+  return html`<${Page} title="Connections" about=${!hasTag("monitoring") && "Your tags show you only your own."}>
     <${Card}><${Listing} route=${route} columns=${columns} noun="connections" empty="No client is connected." /><//>
   <//>`;
 }
 
-/** @param {string} name */
-function close(name) {
-  const body = html`<p>The messages that it holds go back to their queues. Most clients connect again by themselves.</p>
+/** @param {Connection} connection */
+function close({ name, vhost, user, user_provided_name }) {
+  const body = html`<p>${user_provided_name ?? name.split(" -> ")[0]}, logged in as ${user}. The messages that it holds go
+      back to their queues, and its exclusive queues are deleted. Most clients connect again by themselves.</p>
     <${Field} label="Reason" name="reason" hint="The client is told this." value="Closed from the console" />`;
-  async function act(/** @type {Values} */ values) {
-    // A header is bytes, which a browser takes as one character each.
-    const reason = String.fromCharCode(...new TextEncoder().encode(values.text("reason")));
-    await call("DELETE", path`connections/${name}`, { headers: { "x-reason": reason } });
-    return "Closed the connection.";
-  }
-  confirmAction({
+  // A header is bytes, which a browser takes as one character each.
+  const reason = (/** @type {Values} */ values) =>
+    String.fromCharCode(...new TextEncoder().encode(values.text("reason")));
+  askToChange({
     title: "Close this connection?",
     verb: "Close connection",
+    vhost,
     danger: true,
     body,
-    act,
+    change: (values) => ({ ...deleting(path`connections/${name}`), headers: { "x-reason": reason(values) } }),
+    said: () => "Closed the connection.",
     leaveTo: "#/connections",
   });
 }
@@ -69,7 +70,7 @@ export function Connection({ names: [name] }) {
   const mayClose = live.data && (hasTag("administrator") || live.data.user === user.value?.name);
   const draw = (/** @type {Connection} */ connection) => html`
     <div class="columns">
-      <${Chart} id=${name} title="Bytes per second" source=${connection} format=${bytesPerSecond} lines=${[
+      <${Chart} title="Bytes per second" source=${connection} format=${bytesPerSecond} lines=${[
         { label: "Received", colour: "blue", value: connection.recv_oct_details.rate },
         { label: "Sent", colour: "green", value: connection.send_oct_details.rate },
       ]} />
@@ -91,7 +92,7 @@ export function Connection({ names: [name] }) {
     <//>
   `;
   return html`<${Page} title=${name} parent=${["Connections", "#/connections"]} badges=${live.data && stateBadge(live.data.state)}
-    actions=${mayClose && html`<${Button} icon="x" kind="danger" onClick=${() => close(name)}>Close connection<//>`}>
+    actions=${mayClose && html`<${Button} icon="x" kind="danger" onClick=${() => live.data && close(live.data)}>Close connection<//>`}>
     ${loaded(live, draw)}
   <//>`;
 }

@@ -1,26 +1,45 @@
 // Exporting and importing definitions.
 
-import { path, post, request, saveFile } from "../lib/api.js";
+import { impactOf, path, posting, request, saveFile, send, TIMEOUTS } from "../lib/api.js";
+import { plural } from "../lib/format.js";
 import { html } from "../lib/html.js";
-import { loadVhosts, scope, vhosts } from "../lib/session.js";
-import { showToast } from "../ui/dialog.js";
+import { farewell, scope, vhosts } from "../lib/session.js";
 import { Choice, Field, Form } from "../ui/form.js";
 import { Card, Page } from "../ui/parts.js";
+import { ask } from "../ui/question.js";
 
 const route = (/** @type {Values} */ values) =>
   values.text("vhost") ? path`definitions/${values.text("vhost")}` : "definitions";
 
 /** @param {Values} values */
 async function download(values) {
-  saveFile("definitions.json", await (await request("GET", route(values))).blob());
+  const { text } = await request({ method: "GET", route: route(values), timeout: TIMEOUTS.file });
+  saveFile("definitions.json", new Blob([text], { type: "application/json" }));
 }
 
 /** @param {Values} values */
-async function upload(values) {
+function upload(values) {
   const file = /** @type {File} */ (values.data.get("file"));
-  await post(route(values), file);
-  await loadVhosts();
-  showToast(`Imported ${file.name}.`);
+  const change = posting(route(values), file);
+  ask({
+    title: `Import ${file.name}?`,
+    verb: "Import",
+    vhost: values.text("vhost") || undefined,
+    look: ({ signal }) => impactOf(change, signal),
+    async act(_, version) {
+      const { entries, skipped } = await send({ ...change, version });
+      const text = entries
+        ? `Imported ${plural(entries, "definition")} from ${file.name}.`
+        : `${file.name} defines nothing, so nothing has changed.`;
+      // If the login has stopped working, the login page says why.
+      farewell.set(`${text} It has changed your own user, so log in again.`);
+      await send({ method: "GET", route: "whoami" }).then(
+        () => farewell.set(""),
+        (error) => error.status === 401 || farewell.set(""),
+      );
+      return skipped.length ? { text: `${text} These were passed over:`, details: skipped } : text;
+    },
+  });
 }
 
 /** @type {(label: string, all: string) => View} */
@@ -37,10 +56,10 @@ export const Definitions = () =>
         <//>
       <//>
       <${Card} title="Import">
-        <${Form} submit=${upload} verb="Import">
+        <${Form} submit=${upload} verb="Check the file">
           <${Field} label="File" name="file" type="file" accept=".json,application/json" required />
           ${vhostChoice("Into", "The vhosts that the file names")}
-          <p class="muted">It adds and replaces, and deletes nothing. If any entry cannot be honoured, nothing changes.</p>
+          <p class="muted">It adds and replaces, and deletes nothing. You see what it replaces first. If any entry cannot be honoured, nothing changes.</p>
         <//>
       <//>
     </div>

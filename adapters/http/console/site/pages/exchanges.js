@@ -1,16 +1,16 @@
 // The list of exchanges, and one exchange.
 
-import { ensureNew, get, path, put, remove } from "../lib/api.js";
+import { deleting, get, path, putting } from "../lib/api.js";
 import { count } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useLive } from "../lib/live.js";
 import { to } from "../lib/router.js";
-import { scoped } from "../lib/session.js";
+import { mayDeclare, scoped, useRights } from "../lib/session.js";
 import { Browser } from "../messages/browser.js";
-import { confirmAction, confirmDelete } from "../ui/dialog.js";
-import { Check, Choice, Field, Pairs, VhostChoice } from "../ui/form.js";
+import { Check, Choice, NewName, Pairs, VhostChoice } from "../ui/form.js";
 import { Badge, Button, Card, exchangeLink, Facts, link, LinkButton, loaded, Page, pairs, Tabs } from "../ui/parts.js";
-import { Listing, vhostColumn } from "../ui/table.js";
+import { askToChange, askToDelete } from "../ui/question.js";
+import { Listing, none, vhostColumn } from "../ui/table.js";
 import { BindingsFrom, BindingsTo } from "./bindings.js";
 
 const TYPES = ["direct", "topic", "fanout", "headers", "x-consistent-hash", "x-delayed-message"];
@@ -26,7 +26,7 @@ const features = (/** @type {Exchange} */ { durable, auto_delete, internal }) =>
 
 function declare() {
   const body = html`
-    <${Field} label="Name" name="name" required />
+    <${NewName} />
     <${VhostChoice} />
     <${Choice} label="Type" name="type" options=${TYPES} />
     <${Check} label="Durable" hint="survives a restart" name="durable" checked />
@@ -34,21 +34,18 @@ function declare() {
     <${Check} label="Internal" hint="takes messages from other exchanges only" name="internal" />
     <${Pairs} label="Arguments" noun="argument" name="arguments" known=${ARGUMENTS} />
   `;
-  async function act(/** @type {Values} */ values) {
-    const name = values.text("name");
-    const route = path`exchanges/${values.text("vhost")}/${name}`;
-    await ensureNew(route, `the exchange ${name}`);
+  function change(/** @type {Values} */ values) {
     const [durable, auto_delete, internal] = ["durable", "auto_delete", "internal"].map(values.flag);
-    await put(route, {
-      type: values.text("type"),
-      durable,
-      auto_delete,
-      internal,
-      arguments: values.table("arguments"),
-    });
-    return `Added the exchange ${name}.`;
+    const spec = { type: values.text("type"), durable, auto_delete, internal, arguments: values.table("arguments") };
+    return putting(path`exchanges/${values.text("vhost")}/${values.text("name")}`, spec, null);
   }
-  confirmAction({ title: "Add an exchange", verb: "Add exchange", body, act });
+  askToChange({
+    title: "Add an exchange",
+    verb: "Add exchange",
+    body,
+    change,
+    said: (_, values) => `Added the exchange ${values.text("name")} in ${values.text("vhost")}.`,
+  });
 }
 
 export function Exchanges() {
@@ -68,26 +65,25 @@ export function Exchanges() {
         held != null && link(`${to.exchange(vhost, name)}/delayed`, count(held)),
     },
   ];
-  return html`<${Page} title="Exchanges" actions=${html`<${Button} icon="plus" kind="solid" onClick=${declare}>Add exchange<//>`}>
-    <${Card}><${Listing} route=${scoped("exchanges")} columns=${columns} noun="exchanges" empty="There are no exchanges." /><//>
+  return html`<${Page} title="Exchanges" actions=${mayDeclare() && html`<${Button} icon="plus" kind="solid" onClick=${declare}>Add exchange<//>`}>
+    <${Card}><${Listing} route=${scoped("exchanges")} columns=${columns} noun="exchanges" empty=${none("There are no exchanges.")} /><//>
   <//>`;
 }
 
-/** @param {{exchange: Exchange}} props */
-function Summary({ exchange }) {
+/** @param {{exchange: Exchange, may: Rights}} props */
+function Summary({ exchange, may }) {
   const { vhost, name } = exchange;
   return html`
     <div class="columns">
       <${Card} title="Details" actions=${name && link(to.routing(vhost, { exchange: name }), "Show its routing")}><${Facts} of=${[
-        ["Vhost", vhost],
         ["Type", name ? exchange.type : "direct, to each queue by its name"],
         ["Features", features(exchange)],
         ["Arguments", pairs(exchange.arguments)],
         ["Policy", exchange.policy],
       ]} /><//>
-      ${name && html`<${BindingsTo} vhost=${vhost} name=${name} kind="exchange" />`}
+      ${name && html`<${BindingsTo} vhost=${vhost} name=${name} kind="exchange" may=${may} />`}
     </div>
-    <${BindingsFrom} vhost=${vhost} name=${name} />
+    <${BindingsFrom} vhost=${vhost} name=${name} may=${may} />
   `;
 }
 
@@ -96,17 +92,19 @@ export function Exchange({ names: [vhost, name = "", tab = ""] }) {
   const route = path`exchanges/${vhost}/${name}`;
   /** @type {Live<Exchange>} */
   const live = useLive((signal) => get(route, {}, signal), [route]);
+  const may = useRights(vhost, { exchange: name });
   const destroy = () =>
-    confirmDelete(
-      "exchange",
-      name,
-      "Its bindings and the messages that it holds back go with it.",
-      () => remove(route),
-      "#/exchanges",
-    );
+    askToDelete({
+      title: `Delete the exchange ${name}?`,
+      verb: "Delete exchange",
+      vhost,
+      change: deleting(route),
+      said: () => `Deleted the exchange ${name} in ${vhost}.`,
+      leaveTo: "#/exchanges",
+    });
   const actions = (/** @type {Exchange} */ exchange) => html`
-    ${!exchange.internal && html`<${LinkButton} icon="send" href=${to.publish(vhost, exchange.name)}>Publish<//>`}
-    ${!name.startsWith("amq.") && html`<${Button} icon="trash" kind="danger" onClick=${destroy}>Delete exchange<//>`}
+    ${!exchange.internal && may.write && html`<${LinkButton} icon="send" href=${to.publish(vhost, exchange.name)}>Publish<//>`}
+    ${!name.startsWith("amq.") && may.configure && html`<${Button} icon="trash" kind="danger" onClick=${destroy}>Delete exchange<//>`}
   `;
   const draw = (/** @type {Exchange} */ exchange) => html`
     ${
@@ -116,8 +114,8 @@ export function Exchange({ names: [vhost, name = "", tab = ""] }) {
         ["delayed", "Delayed messages", exchange.messages_delayed],
       ]} />`
     }
-    ${tab === "delayed" ? html`<${Browser} vhost=${vhost} name=${name} kind="delayed" />` : html`<${Summary} exchange=${exchange} />`}
+    ${tab === "delayed" ? html`<${Browser} vhost=${vhost} name=${name} kind="delayed" />` : html`<${Summary} exchange=${exchange} may=${may} />`}
   `;
-  return html`<${Page} title=${name} parent=${["Exchanges", "#/exchanges"]} badges=${live.data && html`<${Badge}>${live.data.type}<//>`}
+  return html`<${Page} title=${name} vhost=${vhost} parent=${["Exchanges", "#/exchanges"]} badges=${live.data && html`<${Badge}>${live.data.type}<//>`}
     actions=${live.data && actions(live.data)}>${loaded(live, draw)}<//>`;
 }

@@ -1,13 +1,13 @@
 // Shovels and federation, which carry messages between brokers.
 
-import { ensureNew, get, path, put, remove } from "../lib/api.js";
-import { sentence } from "../lib/format.js";
+import { deleting, getToChange, path, putting, send } from "../lib/api.js";
 import { html } from "../lib/html.js";
 import { plain } from "../lib/json.js";
-import { hasTag, scoped } from "../lib/session.js";
-import { showToast, confirmAction, confirmDelete } from "../ui/dialog.js";
-import { Field, Pairs, VhostChoice } from "../ui/form.js";
+import { hasTag, isClustered, mayMakePolicy, scoped } from "../lib/session.js";
+import { showToast } from "../ui/dialog.js";
+import { Field, NewName, Pairs, VhostChoice } from "../ui/form.js";
 import { Button, Card, code, exchangeLink, Page, pairs, queueLink, rowTools, stateBadge } from "../ui/parts.js";
+import { askToChange, askToDelete, showError } from "../ui/question.js";
 import { numberColumn, Listing, vhostColumn } from "../ui/table.js";
 
 const URI = "amqp://user:password@host/vhost, or amqp:// for this broker";
@@ -54,8 +54,11 @@ const UPSTREAM = {
 /** @type {(kind: Kind, named: Named) => string} */
 const routeOf = ({ component }, { vhost, name }) => path`parameters/${component}/${vhost}/${name}`;
 
-/** @type {(kind: Kind, existing?: Parameter) => void} */
-function edit(kind, existing) {
+const hasTarget = (/** @type {Table} */ value) =>
+  ["dest-queue", "dest-exchange", "dest-exchange-key", "src-exchange"].some((name) => name in value);
+
+/** @type {(kind: Kind, existing?: Parameter, version?: string) => void} */
+function edit(kind, existing, version) {
   const { noun, main, others } = kind;
   // A list of URIs goes with the other settings.
   const hasField = (/** @type {string} */ name) =>
@@ -63,41 +66,56 @@ function edit(kind, existing) {
   const fields = main.filter(([name]) => hasField(name));
   const rest = Object.fromEntries(Object.entries(existing?.value ?? {}).filter(([name]) => !hasField(name)));
   const body = html`
-    ${!existing && html`<${Field} label="Name" name="name" required /><${VhostChoice} />`}
-    ${fields.map(([name, label, hint]) => html`<${Field} label=${label} name=${name} hint=${hint} required=${!!hint} value=${existing?.value[name]} />`)}
+    ${!existing && html`<${NewName} /><${VhostChoice} />`}
+    ${fields.map(([name, label, hint]) => html`<${Field} label=${label} name=${name} data-api=${name} hint=${hint} required=${!!hint} value=${existing?.value[name]} />`)}
     <${Pairs} label="Other settings" noun="setting" name="others" value=${rest} known=${others} />
   `;
-  async function act(/** @type {Values} */ values) {
-    const named = existing ?? { vhost: values.text("vhost"), name: values.text("name") };
-    if (!existing) await ensureNew(routeOf(kind, named), `the ${noun} ${named.name}`);
+  const named = (/** @type {Values} */ values) =>
+    existing ?? { vhost: values.text("vhost"), name: values.text("name") };
+  function change(/** @type {Values} */ values) {
     const given = fields.map(([name]) => [name, values.text(name)]).filter(([, text]) => text);
-    await put(routeOf(kind, named), { value: { ...values.table("others"), ...Object.fromEntries(given) } });
-    return `${existing ? "Changed" : "Added"} the ${noun} ${named.name}.`;
+    const value = { ...values.table("others"), ...Object.fromEntries(given) };
+    if (kind === SHOVEL && !hasTarget(value) && (!existing || hasTarget(existing.value))) {
+      throw new Error("Fill in “To the queue”, or add the setting dest-exchange");
+    }
+    return putting(routeOf(kind, named(values)), { value }, existing ? version : null);
   }
-  confirmAction({
+  askToChange({
     title: existing ? `Change ${existing.name}` : `New ${noun}`,
     verb: existing ? "Save" : `Add ${noun}`,
+    vhost: existing?.vhost,
+    isEdit: !!existing,
     body,
-    act,
+    change,
+    said: (_, values) =>
+      `${existing ? "Changed" : "Added"} the ${noun} ${named(values).name} in ${named(values).vhost}.`,
   });
 }
 
-const showError = (/** @type {Error} */ error) => showToast(sentence(error.message), "bad");
+/** @type {(kind: Kind, named: Named) => void} */
+const destroy = (kind, named) =>
+  askToDelete({
+    title: `Delete the ${kind.noun} ${named.name}?`,
+    verb: `Delete ${kind.noun}`,
+    vhost: named.vhost,
+    change: deleting(routeOf(kind, named)),
+    said: () => `Deleted the ${kind.noun} ${named.name}.`,
+  });
 
 /** @type {(kind: Kind, named: Named) => View} */
 const tools = (kind, named) =>
-  hasTag("policymaker") &&
+  mayMakePolicy(named.vhost) &&
   rowTools(
     named.name,
-    () => get(routeOf(kind, named)).then((existing) => edit(kind, existing), showError),
-    () => confirmDelete(kind.noun, named.name, "It stops carrying messages.", () => remove(routeOf(kind, named))),
+    () => getToChange(routeOf(kind, named)).then(([existing, version]) => edit(kind, existing, version), showError),
+    () => destroy(kind, named),
   );
 
-/** @type {(name: string, route: string) => View} */
-const restartButton = (name, route) =>
-  hasTag("policymaker") &&
+/** @type {(vhost: string, name: string, route: string) => View} */
+const restartButton = (vhost, name, route) =>
+  mayMakePolicy(vhost) &&
   html`<${Button} icon="rotate-ccw" kind="quiet" label="Restart ${name}"
-    onClick=${() => remove(`${route}/restart`).then(() => showToast(`Restarted ${name}.`), showError)} />`;
+    onClick=${() => send(deleting(`${route}/restart`)).then(() => showToast(`Restarted ${name}.`), showError)} />`;
 
 const addButton = (/** @type {Kind} */ kind) =>
   hasTag("policymaker") && html`<${Button} icon="plus" onClick=${() => edit(kind)}>Add ${kind.noun}<//>`;
@@ -117,7 +135,8 @@ export function Links() {
   const shovels = [
     { title: "Name", sort: "name", cell: (row) => row.name },
     vhostColumn(),
-    { title: "State", sort: "state", cell: (row) => state(row.state, row.reason) },
+    { title: "State", sort: "state", cell: (row) => state(row.retrying ? "retrying" : row.state, row.reason) },
+    isClustered() && { title: "Node", sort: "node", cell: (row) => row.node },
     { title: "From", cell: (row) => endpoint(row.src_uri, row.src_queue ?? row.src_exchange) },
     { title: "To", cell: (row) => endpoint(row.dest_uri, row.dest_queue ?? row.dest_exchange) },
     numberColumn("Forwarded", "forwarded"),
@@ -126,7 +145,7 @@ export function Links() {
       title: "Actions",
       kind: "tools",
       cell: (row) =>
-        html`${restartButton(row.name, path`shovels/vhost/${row.vhost}/${row.name}`)}${tools(SHOVEL, row)}`,
+        html`${restartButton(row.vhost, row.name, path`shovels/vhost/${row.vhost}/${row.name}`)}${tools(SHOVEL, row)}`,
     },
   ];
   /** @type {(Column<FederationLink> | false)[]} */
@@ -136,7 +155,8 @@ export function Links() {
       cell: ({ vhost, queue, exchange }) => (queue ? queueLink(vhost, queue) : exchangeLink(vhost, exchange ?? "")),
     },
     vhostColumn(),
-    { title: "State", sort: "status", cell: (row) => state(row.status, row.error) },
+    { title: "State", sort: "status", cell: (row) => state(row.retrying ? "retrying" : row.status, row.error) },
+    isClustered() && { title: "Node", sort: "node", cell: (row) => row.node },
     { title: "From", sort: "upstream", cell: (row) => endpoint(row.uri, row.upstream) },
     numberColumn("Forwarded", "forwarded"),
     numberColumn("Pending", "pending"),
@@ -144,7 +164,11 @@ export function Links() {
       title: "Actions",
       kind: "tools",
       cell: (row) =>
-        restartButton(`the link from ${row.upstream}`, path`federation-links/vhost/${row.vhost}/${row.id}/${row.node}`),
+        restartButton(
+          row.vhost,
+          `the link from ${row.upstream}`,
+          path`federation-links/vhost/${row.vhost}/${row.id}/${row.node}`,
+        ),
     },
   ];
   /** @type {(Column<Parameter> | false)[]} */

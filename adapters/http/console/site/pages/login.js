@@ -1,8 +1,9 @@
 // The login form.
 
 import { html, useEffect } from "../lib/html.js";
-import { logIn } from "../lib/session.js";
+import { farewell, logIn } from "../lib/session.js";
 import { Field, Form } from "../ui/form.js";
+import { Notice } from "../ui/parts.js";
 
 /** @param {Values} values */
 const submit = (values) =>
@@ -15,6 +16,7 @@ export function Login() {
   useEffect(() => document.querySelector("input")?.focus(), []);
   return html`<main class="login">
     <h1 class="brand"><img src="console/icon.svg" alt="" width="36" height="36" />crossdock</h1>
+    ${farewell.value && html`<${Notice} tone="warn">${farewell.value}<//>`}
     <section class="card">
       <${Form} submit=${submit} verb="Log in">
         <${Field} label="User" name="user" required autocomplete="username" autocapitalize="off" />

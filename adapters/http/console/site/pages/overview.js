@@ -1,27 +1,26 @@
-// The overview: totals, charts, alarms and the fullest queues.
+// The overview: totals, charts, the fullest queues, and what the nodes use.
 
 import { get } from "../lib/api.js";
-import { bytes, count, duration, plural, rate, rateOf } from "../lib/format.js";
+import { bytes, count, duration, plural, rate, rateOf, waiting } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useLive } from "../lib/live.js";
 import { to } from "../lib/router.js";
 import { hasTag, scope, scoped } from "../lib/session.js";
-import { DepthChart, RatesChart } from "../ui/chart.js";
-import { Card, Facts, link, loaded, Meter, Notice, Page, Tile } from "../ui/parts.js";
-import { numberColumn, Table, vhostColumn } from "../ui/table.js";
+import { DepthChart, RatesChart, useSamplesQuery } from "../ui/chart.js";
+import { Card, Facts, link, loaded, Meter, Page, stateBadge, Tile } from "../ui/parts.js";
+import { none, numberColumn, Table, vhostColumn } from "../ui/table.js";
 import { Health, OLDEST, QUEUE_FIELDS } from "./queues.js";
 
 const FULLEST = 8;
 
-/** Streams are left out, since keeping messages is their job. */
-const CANDIDATES = 50;
-
 export function Overview() {
+  const query = { ...useSamplesQuery(), vhost: scope.value };
   /** @type {Live<Totals>} */
-  const live = useLive((signal) => get("overview", {}, signal), []);
-  const about =
-    live.data && `${live.data.cluster_name} · version ${live.data.product_version}${scope.value && " · all vhosts"}`;
-  return html`<${Page} title="Overview" about=${about}>${loaded(live, (totals) => html`<${Body} totals=${totals} />`)}<//>`;
+  const live = useLive((signal) => get("overview", query, signal), [query.lengths_age]);
+  const about = live.data && `${live.data.cluster_name} · version ${live.data.product_version}`;
+  return html`<${Page} title="Overview" vhost=${scope.value || undefined} about=${about}>
+    ${loaded(live, (totals) => html`<${Body} totals=${totals} />`)}
+  <//>`;
 }
 
 /** @param {{totals: Totals}} props */
@@ -29,12 +28,11 @@ function Body({ totals }) {
   const { queue_totals: depths, object_totals: objects } = totals;
   /** @type {Live<BrokerNode[]>} */
   const { data: nodes = [] } = useLive(async (signal) => (hasTag("monitoring") ? get("nodes", {}, signal) : []), []);
-  const own = nodes.find(({ name }) => name === totals.node);
   const unroutable = rateOf(totals, "unroutable_details");
+  const kept = depths.messages_in_streams ? `; streams keep ${count(depths.messages_in_streams)}` : "";
   return html`
-    ${nodes.map(alarm)}
     <div class="tiles">
-      <${Tile} label="Ready" value=${count(depths.messages_ready)} note="in ${plural(objects.queues, "queue")}"
+      <${Tile} label="Ready" value=${count(waiting(depths))} note="in ${plural(objects.queues, "queue")}${kept}"
         href="#/queues?sort=messages_ready&reverse=true" />
       <${Tile} label="Unacked" value=${count(depths.messages_unacknowledged)} note="with ${plural(objects.consumers, "consumer")}"
         href="#/queues?sort=messages_unacknowledged&reverse=true" />
@@ -44,27 +42,27 @@ function Body({ totals }) {
         note="${count(totals.message_stats.deliver_get)} since the start" />
       <${Tile} label="Connections" value=${count(objects.connections)} note=${plural(objects.channels, "channel")} href="#/connections" />
     </div>
-    <div class="columns"><${RatesChart} id="all" of=${totals} /><${DepthChart} id="all" of=${depths} /></div>
-    <div class=${own ? "columns wide-first" : ""}>
-      <${Fullest} />
-      ${own && html`<${Card} title=${own.name} actions=${link("#/cluster", "Cluster")}><${NodeFacts} node=${own} /><//>`}
+    <div class="columns"><${RatesChart} of=${totals} /><${DepthChart} of=${depths} /></div>
+    <div class=${nodes.length ? "columns wide-first" : ""}>
+      <div class="stack"><${Fullest} />${nodes.length > 0 && html`<${Nodes} nodes=${nodes} />`}</div>
+      ${nodes.length > 0 && html`<${Budget} nodes=${nodes} />`}
     </div>
   `;
 }
 
-/** @param {BrokerNode} node */
-function alarm({ name, running, mem_alarm, disk_free_alarm, disk_free }) {
-  if (!running) return html`<${Notice}>The node ${name} is down.<//>`;
-  if (mem_alarm) return html`<${Notice}>Publishers are blocked: ${name} is short of memory.<//>`;
-  return (
-    disk_free_alarm && html`<${Notice}>Publishers are blocked: ${name} has only ${bytes(disk_free)} of disk free.<//>`
-  );
-}
-
 function Fullest() {
-  const query = { sort: "messages", sort_reverse: true, page: 1, page_size: CANDIDATES, columns: QUEUE_FIELDS };
+  // Streams are left out, since keeping messages is their job.
+  const query = {
+    without_streams: true,
+    sort: "messages",
+    sort_reverse: true,
+    page: 1,
+    page_size: FULLEST,
+    columns: QUEUE_FIELDS,
+  };
   /** @type {Live<Paged<Queue>>} */
   const live = useLive((signal) => get(scoped("queues"), query, signal), []);
+  const empty = none("No queue holds a message.");
   /** @type {(Column<Queue> | false)[]} */
   const columns = [
     { title: "Queue", cell: ({ vhost, name }) => link(to.messages(vhost, name), name) },
@@ -76,20 +74,64 @@ function Fullest() {
     numberColumn("Consumers", "consumers"),
   ];
   const draw = (/** @type {Paged<Queue>} */ { items }) =>
-    html`<${Table} columns=${columns} rows=${items.filter(({ messages, type }) => messages > 0 && type !== "stream").slice(0, FULLEST)} empty="No queue holds a message."
+    html`<${Table} columns=${columns} rows=${items.filter(({ messages }) => messages > 0)} empty=${empty}
       identify=${(/** @type {Queue} */ { vhost, name }) => to.queue(vhost, name)} />`;
   return html`<${Card} title="Fullest queues" actions=${link("#/queues", "All queues")}>${loaded(live, draw)}<//>`;
+}
+
+const sum = (/** @type {(number | undefined)[]} */ all) =>
+  all.reduce((/** @type {number} */ total, one) => total + (one ?? 0), 0);
+const budgeted = (/** @type {BrokerNode} */ { mem_budget }) => mem_budget && sum(Object.values(mem_budget));
+
+/** @type {(title: string, read: (node: BrokerNode) => number | undefined, format: typeof bytes) => Column<BrokerNode>} */
+const nodeColumn = (title, read, format) => ({
+  title,
+  kind: "number",
+  cell: (node) => read(node) != null && format(read(node)),
+});
+
+/** @param {{nodes: BrokerNode[]}} props */
+function Nodes({ nodes }) {
+  /** @type {Column<BrokerNode>[]} */
+  const columns = [
+    { title: "Node", kind: "whole", cell: (node) => node.name },
+    {
+      title: "State",
+      cell: ({ running, uptime }) => stateBadge(!running ? "down" : uptime == null ? "silent" : "running"),
+    },
+    nodeColumn(
+      "Up for",
+      (node) => node.uptime,
+      (time) => duration(time ?? 0),
+    ),
+    nodeColumn("Connections", (node) => node.connections, count),
+    nodeColumn("Memory", (node) => node.mem_used, bytes),
+    nodeColumn("Disk free", (node) => node.disk_free, bytes),
+  ];
+  return html`<${Card} title="Nodes" actions=${link("#/cluster", "Cluster")}><${Table} columns=${columns} rows=${nodes} /><//>`;
+}
+
+/** What the memory budgets of all nodes are used for, the largest use first. */
+function Budget(/** @type {{nodes: BrokerNode[]}} */ { nodes }) {
+  const names = new Set(nodes.flatMap((node) => Object.keys(node.mem_budget ?? {})));
+  const uses = [...names].map((name) => ({ name, used: sum(nodes.map((node) => node.mem_budget?.[name])) }));
+  const title = (/** @type {string} */ name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
+  const all = html`<${Meter} used=${sum(nodes.map(budgeted))} all=${sum(nodes.map((node) => node.mem_limit))} format=${bytes} />`;
+  return html`<${Card} title="Memory budget"><${Facts} of=${[
+    [nodes.length > 1 ? "On all nodes" : "In use", all],
+    ...uses.sort((a, b) => b.used - a.used).map(({ name, used }) => [title(name), bytes(used)]),
+  ]} /><//>`;
 }
 
 /** @param {{node: BrokerNode}} props */
 export function NodeFacts({ node }) {
   /** @type {(used: number | undefined, all: number | undefined, format: typeof bytes) => View} */
   const share = (used, all, format) => used != null && html`<${Meter} used=${used} all=${all} format=${format} />`;
-  const budgeted = node.mem_budget && Object.values(node.mem_budget).reduce((sum, used) => sum + used, 0);
   return html`<${Facts} of=${[
-    ["Up for", node.uptime != null && duration(node.uptime)],
+    ["Up for", node.uptime == null ? "unknown: it does not answer" : duration(node.uptime)],
+    ["Connections", node.connections != null && count(node.connections)],
     ["Memory", node.mem_used != null && bytes(node.mem_used)],
-    ["Memory budget", share(budgeted, node.mem_limit, bytes)],
+    ["Memory budget", share(budgeted(node), node.mem_limit, bytes)],
     ["Open files", share(node.fd_used, node.fd_total, count)],
     ["Disk free", node.disk_free != null && bytes(node.disk_free)],
     ["Blocks below", node.disk_free_limit != null && bytes(node.disk_free_limit)],

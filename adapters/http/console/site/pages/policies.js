@@ -1,12 +1,13 @@
 // Policies and operator policies.
 
-import { ensureNew, path, put, remove } from "../lib/api.js";
+import { deleting, getToChange, path, putting } from "../lib/api.js";
+import { plural, visible } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { hasTag, scoped } from "../lib/session.js";
-import { confirmAction, confirmDelete } from "../ui/dialog.js";
-import { Choice, Field, Pairs, VhostChoice } from "../ui/form.js";
+import { Choice, Field, NewName, Pairs, VhostChoice } from "../ui/form.js";
 import { Button, Card, code, Page, pairs, rowTools } from "../ui/parts.js";
-import { numberColumn, Listing, vhostColumn } from "../ui/table.js";
+import { askToChange, askToDelete, showError } from "../ui/question.js";
+import { Listing, none, numberColumn, vhostColumn } from "../ui/table.js";
 import { QUEUE_SETTINGS } from "./queues.js";
 
 const QUEUES = ["queues", "classic_queues", "quorum_queues", "streams"];
@@ -20,47 +21,62 @@ const ORDINARY = { list: "policies", noun: "policy", needs: "policymaker", targe
 /** @type {Kind} */
 const OPERATOR = { list: "operator-policies", noun: "operator policy", needs: "administrator", targets: QUEUES };
 
-/** @type {(kind: Kind, existing?: Policy) => void} */
-function edit({ list, noun, targets }, existing) {
+/** @type {(kind: Kind, named: Named) => string} */
+const routeOf = ({ list }, { vhost, name }) => path`${list}/${vhost}/${name}`;
+
+/** @type {(kind: Kind, existing?: Policy, version?: string) => void} */
+function edit(kind, existing, version) {
+  const { noun, targets } = kind;
   const body = html`
-    ${!existing && html`<${Field} label="Name" name="name" required /><${VhostChoice} />`}
-    <${Field} label="Pattern" name="pattern" class="mono" value=${existing?.pattern} required
+    ${!existing && html`<${NewName} /><${VhostChoice} />`}
+    <${Field} label="Pattern" name="pattern" data-api="pattern" class="mono" value=${existing?.pattern} required
       hint="A regular expression for the names that it applies to, such as ^orders" />
     <div class="columns">
       <${Choice} label="Applies to" name="targets" options=${targets} value=${existing?.["apply-to"]} />
-      <${Field} label="Priority" name="priority" type="number" value=${existing?.priority ?? 0} />
+      <${Field} label="Priority" name="priority" data-api="priority" type="number" value=${existing?.priority ?? 0} />
     </div>
     <${Pairs} label="Settings" noun="setting" name="definition" value=${existing?.definition} known=${SETTINGS} />
   `;
-  async function act(/** @type {Values} */ values) {
-    const { vhost, name } = existing ?? { vhost: values.text("vhost"), name: values.text("name") };
-    const route = path`${list}/${vhost}/${name}`;
-    if (!existing) await ensureNew(route, `the ${noun} ${name}`);
-    await put(route, {
+  const named = (/** @type {Values} */ values) =>
+    existing ?? { vhost: values.text("vhost"), name: values.text("name") };
+  function change(/** @type {Values} */ values) {
+    const definition = values.table("definition");
+    if (Object.keys(definition).length === 0) throw new Error("Add at least one setting");
+    const rule = {
       pattern: values.text("pattern"),
       "apply-to": values.text("targets"),
       priority: Number(values.text("priority")),
-      definition: values.table("definition"),
-    });
-    return `The ${noun} ${name} applies now.`;
+    };
+    return putting(routeOf(kind, named(values)), { ...rule, definition }, existing ? version : null);
   }
-  confirmAction({
+  /** @type {(applied: {queues: number, exchanges: number}, values: Values) => string} */
+  const said = ({ queues, exchanges }, values) =>
+    `Saved the ${noun} ${named(values).name}. It applies to ${queues + exchanges ? `${plural(queues, "queue")} and ${plural(exchanges, "exchange")}` : "nothing yet"}.`;
+  askToChange({
     title: existing ? `Change ${existing.name}` : `New ${noun}`,
-    verb: existing ? "Save" : `Add ${noun}`,
+    verb: "Preview",
+    vhost: existing?.vhost,
+    isEdit: !!existing,
     body,
-    act,
+    checks: true,
+    change,
+    said,
   });
 }
 
 /** @type {(kind: Kind, policy: Policy) => void} */
-const destroy = ({ list, noun }, { vhost, name }) =>
-  confirmDelete(noun, name, "What it applies to loses its settings at once.", () =>
-    remove(path`${list}/${vhost}/${name}`),
-  );
+const destroy = (kind, policy) =>
+  askToDelete({
+    title: `Delete the ${kind.noun} ${policy.name}?`,
+    verb: `Delete ${kind.noun}`,
+    vhost: policy.vhost,
+    change: deleting(routeOf(kind, policy)),
+    said: () => `Deleted the ${kind.noun} ${policy.name}.`,
+  });
 
 /** @type {(kind: Kind) => (Column<Policy> | false)[]} */
 const columns = (kind) => [
-  { title: "Name", sort: "name", cell: (policy) => policy.name },
+  { title: "Name", sort: "name", cell: (policy) => visible(policy.name) },
   vhostColumn(),
   { title: "Pattern", cell: (policy) => code(policy.pattern) },
   { title: "Applies to", cell: (policy) => policy["apply-to"] },
@@ -72,7 +88,7 @@ const columns = (kind) => [
     cell: (policy) =>
       rowTools(
         policy.name,
-        () => edit(kind, policy),
+        () => getToChange(routeOf(kind, policy)).then(([found, version]) => edit(kind, found, version), showError),
         () => destroy(kind, policy),
       ),
   },
@@ -85,7 +101,7 @@ const addButton = (kind, look) =>
 export const Policies = () =>
   html`<${Page} title="Policies" about="Of the policies that match a name, the one with the highest priority applies."
     actions=${addButton(ORDINARY, "solid")}>
-    <${Card}><${Listing} route=${scoped(ORDINARY.list)} columns=${columns(ORDINARY)} noun="policies" empty="There are no policies." /><//>
+    <${Card}><${Listing} route=${scoped(ORDINARY.list)} columns=${columns(ORDINARY)} noun="policies" empty=${none("There are no policies.")} /><//>
     <${Card} title="Operator policies" actions=${addButton(OPERATOR)}>
       <${Listing} minor route=${scoped(OPERATOR.list)} columns=${columns(OPERATOR)} noun="operator policies"
         empty="There are none. They put bounds on what policies and clients ask for." />

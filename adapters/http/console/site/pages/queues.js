@@ -1,17 +1,16 @@
 // The list of queues.
 
-import { ensureNew, path, put } from "../lib/api.js";
-import { duration, rate, rateOf } from "../lib/format.js";
-import { html } from "../lib/html.js";
-import { scoped } from "../lib/session.js";
-import { confirmAction } from "../ui/dialog.js";
-import { Check, Choice, Field, Pairs, VhostChoice } from "../ui/form.js";
+import { path, putting } from "../lib/api.js";
+import { duration, rate } from "../lib/format.js";
+import { html, useState } from "../lib/html.js";
+import { defaultVhost, mayDeclare, scoped } from "../lib/session.js";
+import { Check, Choice, NameField, NewName, Pairs, VhostChoice } from "../ui/form.js";
 import { Badge, Button, Card, Page, queueLink } from "../ui/parts.js";
-import { numberColumn, Listing, vhostColumn } from "../ui/table.js";
+import { askToChange } from "../ui/question.js";
+import { Listing, none, numberColumn, vhostColumn } from "../ui/table.js";
 
-export const QUEUE_FIELDS = `name,vhost,type,state,consumers,messages,messages_ready,messages_unacknowledged,\
-message_stats.publish_details,message_stats.deliver_get_details,message_stats.ack_details,\
-message_stats.redeliver_details,oldest_message_at,members,online,messages_dlx`;
+export const QUEUE_FIELDS = `name,vhost,type,activity,policy,operator_policy,consumers,messages,messages_ready,\
+messages_unacknowledged,message_stats.publish_details,message_stats.deliver_get_details,oldest_message_at`;
 
 /** The settings of a queue, as a policy names them, each with an example. */
 export const QUEUE_SETTINGS = {
@@ -36,33 +35,22 @@ const ARGUMENTS = Object.fromEntries(
   ),
 );
 
-/**
- * Classifies a queue by whether its messages move. The command line uses the same words.
- * @param {Queue} queue
- * @returns {[string, Tone | undefined, string]}
- */
-function healthOf(queue) {
-  const { state, type, consumers, messages, members = [], online = [] } = queue;
-  const [out, acks, again] = [
-    rateOf(queue, "deliver_get_details"),
-    rateOf(queue, "ack_details"),
-    rateOf(queue, "redeliver_details"),
-  ];
-  if (state !== "running") return [state, "bad", "It delivers nothing"];
-  if (online.length < members.length) return ["degraded", "warn", "A replica is down"];
-  if (again > 0 && acks === 0 && messages > 0)
-    return ["redelivering", "bad", "Consumers give messages back, and finish none"];
-  if (out > 0 || acks > 0) return ["flowing", "good", "Consumers take its messages"];
-  if (messages === 0 || type === "stream") return ["idle", undefined, "Nothing waits"];
-  if (messages === queue.messages_dlx) return ["dead-lettering", "warn", "Dead letters wait for a queue to take them"];
-  if (consumers === 0) return ["unread", "warn", "Messages wait, and it has no consumer"];
-  return ["stalled", "warn", "Messages wait, and its consumers take none"];
-}
+/** @type {Record<string, [Tone | undefined, string]>} What each `activity` means. */
+const ACTIVITIES = {
+  flowing: ["good", "Consumers take its messages"],
+  idle: [undefined, "Nothing waits"],
+  retrying: [undefined, "Its messages wait for their next attempt"],
+  degraded: ["warn", "A replica is down"],
+  unread: ["warn", "Messages wait, and it has no consumer"],
+  stalled: ["warn", "Messages wait, and its clients finish none"],
+  "dead-lettering": ["warn", "Dead letters wait for a queue to take them"],
+  redelivering: ["bad", "Consumers give messages back, and finish none"],
+};
 
 /** @param {{queue: Queue}} props */
-export function Health({ queue }) {
-  const [word, tone, meaning] = healthOf(queue);
-  return html`<${Badge} tone=${tone} title=${meaning}>${word}<//>`;
+export function Health({ queue: { activity } }) {
+  const [tone, meaning] = ACTIVITIES[activity] ?? ["bad", "It delivers nothing"];
+  return html`<${Badge} tone=${tone} title=${meaning}>${activity}<//>`;
 }
 
 /** @type {Column<Queue>} */
@@ -72,25 +60,54 @@ export const OLDEST = {
   cell: ({ oldest_message_at: time }) => time && duration(Date.now() - time),
 };
 
-function declare() {
-  const body = html`
-    <${Field} label="Name" name="name" required />
-    <${VhostChoice} />
-    <${Choice} label="Type" name="type" options=${[["", "The vhost's default"], "classic", "quorum", "stream"]} />
-    <${Check} label="Durable" hint="survives a restart" name="durable" checked />
-    <${Check} label="Auto-delete" hint="goes with its last consumer" name="auto_delete" />
-    <${Pairs} label="Arguments" noun="argument" name="arguments" known=${ARGUMENTS} />
+function Place() {
+  const [vhost, setVhost] = useState(defaultVhost());
+  const [kind, setKind] = useState("");
+  const kinds = [
+    ["", "Are dropped, or as a policy says"],
+    ["queue", "Go to a queue"],
+    ["exchange", "Go to an exchange"],
+  ];
+  return html`
+    <${VhostChoice} onChange=${(/** @type {InputOf} */ event) => setVhost(event.currentTarget.value)} />
+    <${Choice} label="Type" name="type" data-api="x-queue-type" options=${[["", "The vhost's default"], "classic", "quorum", "stream"]} />
+    <${Choice} label="Dead letters" name="dead" options=${kinds} value=${kind} onChange=${(/** @type {InputOf} */ event) => setKind(event.currentTarget.value)} />
+    ${
+      kind &&
+      html`<${NameField} key=${kind} label="Dead-letter ${kind}" name="target" route=${path`${`${kind}s`}/${vhost}`} required
+        data-api="x-dead-letter-exchange x-dead-letter-routing-key" />`
+    }
   `;
-  async function act(/** @type {Values} */ values) {
-    const [name, type] = [values.text("name"), values.text("type")];
-    const route = path`queues/${values.text("vhost")}/${name}`;
-    await ensureNew(route, `the queue ${name}`);
-    const all = { ...values.table("arguments"), ...(type && { "x-queue-type": type }) };
-    await put(route, { durable: values.flag("durable"), auto_delete: values.flag("auto_delete"), arguments: all });
-    return `Added the queue ${name}.`;
-  }
-  confirmAction({ title: "Add a queue", verb: "Add queue", body, act });
 }
+
+/** @param {Values} values */
+function declaration(values) {
+  const [type, dead, target] = ["type", "dead", "target"].map(values.text);
+  const all = {
+    ...values.table("arguments"),
+    ...(type && { "x-queue-type": type }),
+    ...(dead === "queue" && { "x-dead-letter-exchange": "", "x-dead-letter-routing-key": target }),
+    ...(dead === "exchange" && { "x-dead-letter-exchange": target }),
+  };
+  const spec = { durable: values.flag("durable"), auto_delete: values.flag("auto_delete"), arguments: all };
+  return putting(path`queues/${values.text("vhost")}/${values.text("name")}`, spec, null);
+}
+
+const declare = () =>
+  askToChange({
+    title: "Add a queue",
+    verb: "Add queue",
+    body: html`
+      <${NewName} />
+      <${Place} />
+      <${Check} label="Durable" hint="survives a restart" name="durable" checked />
+      <${Check} label="Auto-delete" hint="goes with its last consumer" name="auto_delete" />
+      <${Pairs} label="Arguments" noun="argument" name="arguments" known=${ARGUMENTS} />
+    `,
+    checks: true,
+    change: declaration,
+    said: (_, values) => `Added the queue ${values.text("name")} in ${values.text("vhost")}.`,
+  });
 
 export function Queues() {
   /** @type {(Column<Queue> | false)[]} */
@@ -98,7 +115,12 @@ export function Queues() {
     { title: "Name", sort: "name", cell: ({ vhost, name }) => queueLink(vhost, name) },
     vhostColumn(),
     { title: "Type", sort: "type", cell: (queue) => queue.type },
-    { title: "State", cell: (queue) => html`<${Health} queue=${queue} />` },
+    {
+      title: "Policy",
+      sort: "policy",
+      cell: (queue) => [queue.policy, queue.operator_policy].filter(Boolean).join(", "),
+    },
+    { title: "State", sort: "activity", cell: (queue) => html`<${Health} queue=${queue} />` },
     numberColumn("Ready", "messages_ready"),
     numberColumn("Unacked", "messages_unacknowledged"),
     OLDEST,
@@ -106,9 +128,9 @@ export function Queues() {
     numberColumn("In", "message_stats.publish_details.rate", rate),
     numberColumn("Out", "message_stats.deliver_get_details.rate", rate),
   ];
-  return html`<${Page} title="Queues" actions=${html`<${Button} icon="plus" kind="solid" onClick=${declare}>Add queue<//>`}>
+  return html`<${Page} title="Queues" actions=${mayDeclare() && html`<${Button} icon="plus" kind="solid" onClick=${declare}>Add queue<//>`}>
     <${Card}>
-      <${Listing} route=${scoped("queues")} columns=${columns} fields=${QUEUE_FIELDS} noun="queues" empty="There are no queues yet." />
+      <${Listing} route=${scoped("queues")} columns=${columns} fields=${QUEUE_FIELDS} noun="queues" empty=${none("There are no queues yet.")} />
     <//>
   <//>`;
 }

@@ -3,9 +3,10 @@
 import { path } from "../lib/api.js";
 import { count } from "../lib/format.js";
 import { html, useMemo, useState } from "../lib/html.js";
+import { parseInput } from "../lib/json.js";
 import { refresh, useLive } from "../lib/live.js";
 import { currentRoute, updateQuery } from "../lib/router.js";
-import { defaultVhost } from "../lib/session.js";
+import { singleVhost } from "../lib/session.js";
 import { explain, RoutedQueues, Steps } from "../routing/explanation.js";
 import { idOf, loadGraph, neighbourhood } from "../routing/graph.js";
 import { Picture } from "../routing/picture.js";
@@ -56,16 +57,22 @@ function Diagram({ vhost, graph, query: { name, queue, exchange }, tried }) {
 
 export function Routing() {
   const { query } = currentRoute.use();
-  const vhost = query.vhost ?? defaultVhost();
+  const vhost = singleVhost();
   const live = useLive((signal) => loadGraph(vhost, signal), [vhost], { once: true });
   const [tried, setTried] = useState(/** @type {Explanation | undefined} */ (undefined));
-  const submit = async (/** @type {Values} */ values) =>
-    setTried(await explain(vhost, values.text("exchange"), values.text("key"), values.table("headers")));
+  async function submit(/** @type {Values} */ values) {
+    setTried(undefined);
+    const [message_id, correlation_id] = ["message_id", "correlation_id"].map((name) => values.text(name) || undefined);
+    const properties = { headers: values.table("headers"), message_id, correlation_id };
+    setTried(await explain(vhost, values.text("exchange"), values.text("key"), properties));
+  }
+  // A link from Publish brings its message along.
+  const headers = parseInput(query.headers ?? "");
   function filter(/** @type {string} */ name) {
     setTried(undefined);
     updateQuery({ name, queue: null, exchange: null });
   }
-  return html`<${Page} title="Routing" about="How messages find their queues in the vhost ${vhost}.">
+  return html`<${Page} title="Routing" vhost=${vhost} about="How messages find their queues.">
     <${Card}>
       <div class="toolbar">
         <${Filter} label="Filter queues and exchanges" value=${query.name ?? query.queue ?? query.exchange ?? ""} onChange=${filter} />
@@ -77,10 +84,14 @@ export function Routing() {
     <//>
     <div class="columns wide-last">
       <${Card} title="Try a message">
-        <${Form} submit=${submit} verb="Explain">
+        <${Form} submit=${submit} verb="Explain" onInput=${() => setTried(undefined)}>
           <${NameField} label="Exchange" name="exchange" route=${path`exchanges/${vhost}`} value=${query.exchange} placeholder="The default exchange" />
-          <${Field} label="Routing key" name="key" />
-          <${Pairs} label="Headers" noun="header" name="headers" />
+          <${Field} label="Routing key" name="key" data-api="routing_key" value=${query.key} />
+          <div class="columns">
+            <${Field} label="Message id" name="message_id" value=${query.message_id} />
+            <${Field} label="Correlation id" name="correlation_id" value=${query.correlation_id} />
+          </div>
+          <${Pairs} label="Headers" noun="header" name="headers" value=${typeof headers === "object" && headers ? headers : {}} />
         <//>
       <//>
       <div class="stack">

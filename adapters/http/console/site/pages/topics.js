@@ -1,18 +1,19 @@
 // The list of topics, and one topic.
 
-import { ensureNew, get, path, put, remove } from "../lib/api.js";
+import { deleting, get, path, putting } from "../lib/api.js";
 import { bytes, count, duration, plural } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useLive } from "../lib/live.js";
 import { to } from "../lib/router.js";
-import { scoped } from "../lib/session.js";
+import { mayDeclare, scoped, useRights } from "../lib/session.js";
 import { Browser } from "../messages/browser.js";
-import { Chart } from "../ui/chart.js";
-import { confirmAction, confirmDelete } from "../ui/dialog.js";
-import { Choice, Field, VhostChoice } from "../ui/form.js";
+import { Chart, pastOf, RatesChart, useSamplesQuery } from "../ui/chart.js";
+import { Check, Choice, Field, NewName, VhostChoice } from "../ui/form.js";
 import { Button, Card, Facts, link, LinkButton, loaded, Page, Tabs, Tile } from "../ui/parts.js";
-import { numberColumn, Listing, vhostColumn } from "../ui/table.js";
+import { askToChange, askToDelete, showError } from "../ui/question.js";
+import { Listing, none, numberColumn, vhostColumn } from "../ui/table.js";
 import { GroupsOf } from "./groups.js";
+import { Partitions } from "./partitions.js";
 import { startTrace } from "./traces.js";
 
 const [HOUR, MIB] = [3_600_000, 1 << 20];
@@ -21,41 +22,80 @@ const FLUSHES = [
   ["background", "Confirm at once, and sync soon after"],
 ];
 
+/** How many groups have columns in the table of partitions. */
+const MAX_GROUP_COLUMNS = 4;
+
 const retention = (/** @type {Topic} */ { retention_ms, max_bytes }) =>
-  [retention_ms && duration(retention_ms), max_bytes && bytes(max_bytes)].filter(Boolean).join(" or ") || "everything";
-
+  [retention_ms != null && duration(retention_ms), max_bytes != null && bytes(max_bytes)]
+    .filter(Boolean)
+    .join(" or ") || "everything";
 const worstLag = (/** @type {Topic} */ { groups }) => groups.reduce((most, { lag }) => Math.max(most, lag), 0);
+const routeOf = (/** @type {Named} */ { vhost, name }) => path`topics/${vhost}/${name}`;
 
-/** @param {Topic} [existing] */
-function edit(existing) {
-  const hint = existing ? "Empty leaves it as it is." : "Empty takes the broker's default.";
-  const body = html`
-    ${!existing && html`<${Field} label="Name" name="name" required /><${VhostChoice} />`}
-    <div class="columns">
-      <${Field} label="Hours to keep" name="hours" type="number" min="0" step="any" hint=${hint}
-        value=${existing?.retention_ms && existing.retention_ms / HOUR} />
-      <${Field} label="MiB to keep" name="size" type="number" min="0" step="any" hint=${hint} value=${existing?.max_bytes && existing.max_bytes / MIB} />
-    </div>
-    <${Choice} label="When a message is sent" name="flush" options=${existing ? FLUSHES : [["", "The broker's default"], ...FLUSHES]} value=${existing?.flush} />
-  `;
-  async function act(/** @type {Values} */ values) {
-    const { vhost, name } = existing ?? { vhost: values.text("vhost"), name: values.text("name") };
-    const route = path`topics/${vhost}/${name}`;
-    if (!existing) await ensureNew(route, `the topic ${name}`);
-    await put(route, {
-      retention_ms: values.number("hours", HOUR),
-      max_bytes: values.number("size", MIB),
-      flush: values.text("flush") || undefined,
-    });
-    return `${existing ? "Changed" : "Added"} the topic ${name}.`;
-  }
-  confirmAction({
-    title: existing ? `Change ${existing.name}` : "Add a topic",
-    verb: existing ? "Save" : "Add topic",
-    body,
-    act,
+/** @param {Topic} [topic] */
+const settings = (topic) => html`
+  <div class="columns">
+    <${Field} label="Hours to keep" name="hours" data-api="retention retention_ms" type="number" min="0" step="any"
+      placeholder=${topic ? "For ever" : "The broker's default"} value=${topic?.retention_ms == null ? "" : topic.retention_ms / HOUR} />
+    <${Field} label="MiB to keep" name="size" data-api="max_bytes" type="number" min="0" step="any" placeholder="No limit"
+      value=${topic?.max_bytes == null ? "" : topic.max_bytes / MIB} />
+  </div>
+  ${!topic && html`<${Check} label="Keep messages for ever" hint="unless hours are given" name="forever" />`}
+  <${Field} label="Partitions" name="partitions" data-api="partitions" type="number" min="1" placeholder="As its clients ask"
+    value=${topic?.partitioned ? topic.partitions : ""} hint="For clients of RocketMQ's remoting protocol." />
+  <${Choice} label="When a message is sent" name="flush" options=${topic ? FLUSHES : [["", "The broker's default"], ...FLUSHES]} value=${topic?.flush} />
+`;
+
+/** Only what the user has changed is sent: the rest may come from a policy, and must not become the topic's own. */
+function changesIn(/** @type {Values} */ values) {
+  const seconds = values.number("hours", HOUR / 1000);
+  return {
+    retention_ms:
+      values.isChanged("hours") || values.flag("forever")
+        ? seconds == null
+          ? "unlimited"
+          : seconds * 1000
+        : undefined,
+    max_bytes: values.isChanged("size") ? (values.number("size", MIB) ?? "unlimited") : undefined,
+    partitions: values.isChanged("partitions") ? values.number("partitions") : undefined,
+    flush: values.isChanged("flush") ? values.text("flush") : undefined,
+  };
+}
+
+/** What it keeps is read back, since a policy may keep less than was asked for. */
+const saved = (/** @type {string} */ verb, /** @type {Named} */ named) =>
+  get(routeOf(named)).then(
+    (topic) => `${verb} the topic ${named.name} in ${named.vhost}. It keeps ${retention(topic)}.`,
+    () => `${verb} the topic ${named.name} in ${named.vhost}.`,
+  );
+
+function add() {
+  const named = (/** @type {Values} */ values) => ({ vhost: values.text("vhost"), name: values.text("name") });
+  askToChange({
+    title: "Add a topic",
+    verb: "Add topic",
+    body: html`<${NewName} data-api="topic" /><${VhostChoice} />${settings()}`,
+    change: (values) => putting(routeOf(named(values)), changesIn(values), null),
+    said: (_, values) => saved("Added", named(values)),
   });
 }
+
+/** @param {Named} named */
+const edit = (named) =>
+  get(routeOf(named)).then(
+    (topic) =>
+      askToChange({
+        title: `Change ${named.name}`,
+        verb: "Save",
+        vhost: named.vhost,
+        isEdit: true,
+        body: settings(topic),
+        checks: true,
+        change: (values) => putting(routeOf(named), changesIn(values), "*"),
+        said: () => saved("Changed", named),
+      }),
+    showError,
+  );
 
 export function Topics() {
   /** @type {(Column<Topic> | false)[]} */
@@ -70,58 +110,80 @@ export function Topics() {
     { title: "Worst lag", kind: "number", cell: (topic) => count(worstLag(topic)) },
   ];
   return html`<${Page} title="Topics" about="A topic is a stream: it keeps its messages, and each group reads them at its own pace."
-    actions=${html`<${Button} icon="plus" kind="solid" onClick=${() => edit()}>Add topic<//>`}>
-    <${Card}><${Listing} route=${scoped("topics")} columns=${columns} noun="topics" empty="There are no topics yet." /><//>
+    actions=${mayDeclare() && html`<${Button} icon="plus" kind="solid" onClick=${add}>Add topic<//>`}>
+    <${Card}><${Listing} route=${scoped("topics")} columns=${columns} noun="topics" empty=${none("There are no topics yet.")} /><//>
   <//>`;
 }
 
-/** @param {{topic: Topic}} props */
-const Summary = ({ topic }) => html`
-  <div class="tiles">
-    <${Tile} label="Messages" value=${count(topic.messages)} note=${bytes(topic.bytes)} href="${to.topic(topic.vhost, topic.name)}/messages" />
-    <${Tile} label="Worst lag" value=${count(worstLag(topic))} note="of ${plural(topic.groups.length, "group")}" />
-    <${Tile} label="Delayed" value=${count(topic.delayed)} note="not due yet" />
-    <${Tile} label="In transactions" value=${count(topic.half)} note="not committed yet" />
-  </div>
-  <${GroupsOf} topic=${topic} />
-  <div class="columns">
-    <${Chart} id=${to.topic(topic.vhost, topic.name)} title="Lag" source=${topic} lines=${[{ label: "Worst lag", colour: "amber", value: worstLag(topic) }]} />
+/** @param {{topic: Topic, stream: Queue, may: Rights}} props */
+function Summary({ topic, stream, may }) {
+  const base = to.topic(topic.vhost, topic.name);
+  const shown = topic.groups.slice(0, MAX_GROUP_COLUMNS).map(({ name }) => name);
+  const more = topic.groups.length > shown.length && "Each of the other groups shows its partitions on its own page.";
+  const lag = { label: "Worst lag", colour: "amber", value: worstLag(topic), past: pastOf(stream.worst_lag_details) };
+  return html`
+    <div class="tiles">
+      <${Tile} label="Messages" value=${count(topic.messages)} note=${bytes(topic.bytes)} href="${base}/messages" />
+      <${Tile} label="Worst lag" value=${count(worstLag(topic))} note="of ${plural(topic.groups.length, "group")}" />
+      <${Tile} label="Delayed" value=${count(topic.delayed)} note="not due yet" href="${base}/delayed" />
+      <${Tile} label="In transactions" value=${count(topic.half)} note="not committed yet" />
+    </div>
+    <${GroupsOf} topic=${topic} may=${may} />
+    ${topic.partitioned && may.read && html`<${Partitions} topic=${topic} groups=${shown} note=${more} />`}
+    <div class="columns"><${RatesChart} of=${stream} /><${Chart} title="Lag" source=${topic} lines=${[lag]} /></div>
     <${Card} title="Details" actions=${link(to.queue(topic.vhost, topic.name), "Consumers and bindings")}><${Facts} of=${[
-      ["Vhost", topic.vhost],
       ["Keeps", retention(topic)],
-      ["Partitions", count(topic.partitions)],
+      ["Policy", [stream.policy, stream.operator_policy].filter(Boolean).join(", ")],
+      [
+        "Partitions",
+        topic.partitioned ? count(topic.partitions) : "none, until a client of RocketMQ's remoting protocol uses it",
+      ],
       ["First offset", count(topic.first_offset)],
       ["Next offset", count(topic.next_offset)],
       ["Confirms", topic.flush === "sync" ? "once it is on the disk" : "before it is on the disk"],
     ]} /><//>
-  </div>
-`;
+  `;
+}
 
 /** @param {{names: string[]}} props */
 export function Topic({ names: [vhost, name = "", tab = ""] }) {
-  const route = path`topics/${vhost}/${name}`;
-  /** @type {Live<Topic>} */
-  const live = useLive((signal) => get(route, {}, signal), [route]);
+  const route = routeOf({ vhost, name });
+  const query = { ...useSamplesQuery(), columns: "message_stats,worst_lag_details,policy,operator_policy" };
+  /** @type {Live<[Topic, Queue]>} */
+  const live = useLive(
+    async (signal) => [await get(route, {}, signal), await get(path`queues/${vhost}/${name}`, query, signal)],
+    [route, query.lengths_age],
+  );
+  const may = useRights(vhost, { queue: name });
+  const mayPublish = useRights(vhost, { exchange: "amq.default" }).write;
   const destroy = () =>
-    confirmDelete(
-      "topic",
-      name,
-      "Its messages and groups go with it. This cannot be undone.",
-      () => remove(route),
-      "#/topics",
-    );
+    askToDelete({
+      title: `Delete the topic ${name}?`,
+      verb: "Delete topic",
+      vhost,
+      change: deleting(route),
+      said: ({ messages }) => `Deleted the topic ${name} in ${vhost}, with ${plural(messages, "message")}.`,
+      leaveTo: "#/topics",
+    });
+
   const actions = html`
-    <${LinkButton} icon="send" href=${to.publish(vhost, "", name)}>Publish<//>
-    <${Button} icon="activity" onClick=${() => startTrace({ vhost, name })}>Trace<//>
-    <${Button} icon="pencil" onClick=${() => edit(live.data)}>Change<//>
-    <${Button} icon="trash" kind="danger" onClick=${destroy}>Delete topic<//>
+    ${mayPublish && html`<${LinkButton} icon="send" href=${to.publish(vhost, "", name)}>Publish<//>`}
+    ${may.read && html`<${Button} icon="activity" onClick=${() => startTrace({ vhost, name })}>Trace<//>`}
+    ${may.configure && html`<${Button} icon="pencil" onClick=${() => edit({ vhost, name })}>Change<//>`}
+    ${may.configure && html`<${Button} icon="trash" kind="danger" onClick=${destroy}>Delete topic<//>`}
   `;
-  const draw = (/** @type {Topic} */ topic) => html`
+  const kind = { messages: "topic", delayed: "delayed-in-topic" }[tab];
+  const draw = (/** @type {[Topic, Queue]} */ [topic, stream]) => html`
     <${Tabs} base=${to.topic(vhost, name)} current=${tab} tabs=${[
       ["", "Summary"],
       ["messages", "Messages", topic.messages],
+      ["delayed", "Delayed messages", topic.delayed],
     ]} />
-    ${tab === "messages" ? html`<${Browser} vhost=${vhost} name=${name} kind="topic" />` : html`<${Summary} topic=${topic} />`}
+    ${
+      kind
+        ? html`<${Browser} key=${kind} vhost=${vhost} name=${name} kind=${kind} mayPublish=${may.write} />`
+        : html`<${Summary} topic=${topic} stream=${stream} may=${may} />`
+    }
   `;
-  return html`<${Page} title=${name} parent=${["Topics", "#/topics"]} actions=${live.data && actions}>${loaded(live, draw)}<//>`;
+  return html`<${Page} title=${name} vhost=${vhost} parent=${["Topics", "#/topics"]} actions=${live.data && actions}>${loaded(live, draw)}<//>`;
 }

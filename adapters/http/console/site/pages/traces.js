@@ -1,15 +1,15 @@
 // Traces show what happens to each message of some queues, for a while.
 
-import { get, path, put, remove } from "../lib/api.js";
+import { deleting, get, path, putting, send } from "../lib/api.js";
 import { timeOfDay, count, duration, sentence } from "../lib/format.js";
 import { html, useRef, useState } from "../lib/html.js";
 import { useLive } from "../lib/live.js";
 import { go, to } from "../lib/router.js";
-import { scoped } from "../lib/session.js";
+import { hasTag, scoped, user } from "../lib/session.js";
 import { preview } from "../messages/body.js";
-import { confirmAction } from "../ui/dialog.js";
 import { Choice, Field, VhostChoice } from "../ui/form.js";
 import { Badge, Button, Card, code, link, loaded, Notice, Page, queueLink, when } from "../ui/parts.js";
+import { ask, askToChange } from "../ui/question.js";
 import { Filter, Listing, Table, vhostColumn } from "../ui/table.js";
 
 const [MOST_KEPT, MOST_SHOWN, PAGE_SIZE] = [5000, 200, 1000];
@@ -29,36 +29,40 @@ const TONES = {
   rejected: "bad",
   expired: "bad",
   dropped: "bad",
+  given_up: "bad",
   dead_lettered: "bad",
 };
 
 /** @param {Named} [queue] */
 export function startTrace(queue) {
   const body = html`
-    ${!queue && html`<${VhostChoice} /><${Field} label="Queues" name="pattern" class="mono" required hint="A regular expression for their names, such as ^orders" />`}
+    ${!queue && html`<${VhostChoice} /><${Field} label="Queues" name="pattern" data-api="pattern" class="mono" required hint="A regular expression for their names, such as ^orders" />`}
     <${Choice} label="Once nobody watches, keep it on for" name="seconds" options=${LIFETIMES} hint="It records the start of each body, and keeps only the latest events." />
   `;
   async function act(/** @type {Values} */ values) {
     const [vhost, name] = [queue?.vhost ?? values.text("vhost"), `console-${Date.now().toString(36)}`];
     const subject = queue ? { queue: queue.name } : { pattern: values.text("pattern") };
-    await put(path`traces/${vhost}/${name}`, { ...subject, seconds: Number(values.text("seconds")) });
+    await send(putting(path`traces/${vhost}/${name}`, { ...subject, seconds: Number(values.text("seconds")) }));
     go(to.trace(vhost, name));
     return "The trace is on.";
   }
-  confirmAction({ title: queue ? `Trace ${queue.name}` : "Start a trace", verb: "Start trace", body, act });
+  ask({ title: queue ? `Trace ${queue.name}` : "Start a trace", verb: "Start trace", vhost: queue?.vhost, body, act });
 }
 
 /** @param {Named} trace */
-function stop({ vhost, name }) {
-  const act = () => remove(path`traces/${vhost}/${name}`).then(() => "The trace is off.");
-  confirmAction({
+const stop = ({ vhost, name }) =>
+  askToChange({
     title: "Stop this trace?",
     verb: "Stop trace",
+    vhost,
     body: html`<p>Its events go with it.</p>`,
-    act,
+    change: () => deleting(path`traces/${vhost}/${name}`),
+    said: () => "The trace is off.",
     leaveTo: "#/traces",
   });
-}
+
+const mayStop = (/** @type {Trace} */ trace) => trace.user === user.value?.name || hasTag("administrator");
+const eventName = (/** @type {TraceEvent} */ { event }) => event.replace("_", "-");
 
 export function Traces() {
   /** @type {(Column<Trace> | false)[]} */
@@ -71,7 +75,7 @@ export function Traces() {
     {
       title: "Actions",
       kind: "tools",
-      cell: (trace) => html`<${Button} kind="quiet" onClick=${() => stop(trace)}>Stop<//>`,
+      cell: (trace) => mayStop(trace) && html`<${Button} kind="quiet" onClick=${() => stop(trace)}>Stop<//>`,
     },
   ];
   return html`<${Page} title="Traces" about="A trace shows each message from publish to ack, expiry or dead-letter."
@@ -108,12 +112,14 @@ export function Trace({ names: [vhost, name = ""] }) {
   const identify = (/** @type {TraceEvent} */ { queue, position }) => `${queue} ${position}`;
   const matches = (/** @type {TraceEvent} */ own) =>
     text === identify(own) ||
-    [own.event, own.message_id, own.routing_key, own.payload].some((field) => field?.includes(text));
+    [eventName(own), own.group, own.message_id, own.routing_key, own.payload].some((field) =>
+      field?.toLowerCase().includes(text.toLowerCase()),
+    );
   const stories = new Set(events.filter(matches).map(identify));
   const found = text ? events.filter((event) => stories.has(identify(event))) : events;
   const starts = new Map(events.filter(({ event }) => event === "published").map((event) => [identify(event), event]));
   const startOf = (/** @type {TraceEvent} */ own) => starts.get(identify(own)) ?? own;
-  /** @type {Column<TraceEvent>[]} */
+  /** @type {(Column<TraceEvent> | false)[]} */
   const columns = [
     { title: "Time", kind: "whole", cell: ({ time }) => `${timeOfDay(time)}.${String(time % 1000).padStart(3, "0")}` },
     { title: "Queue", kind: "whole", cell: ({ queue }) => queueLink(vhost, queue) },
@@ -124,11 +130,8 @@ export function Trace({ names: [vhost, name = ""] }) {
         own.position &&
         html`<button class="link" title="Show only this message" onClick=${() => setText(identify(own))}>${own.position}</button>`,
     },
-    {
-      title: "Event",
-      kind: "whole",
-      cell: ({ event, detail }) => html`<${Badge} tone=${TONES[event]}>${event.replace("_", "-")}<//> ${detail}`,
-    },
+    events.some(({ group }) => group) && { title: "Group", kind: "whole", cell: (own) => own.group },
+    { title: "Event", cell: (own) => html`<${Badge} tone=${TONES[own.event]}>${eventName(own)}<//> ${own.detail}` },
     { title: "After", kind: "number", cell: (own) => startOf(own) !== own && duration(own.time - startOf(own).time) },
     { title: "Body", kind: "fill", cell: (own) => preview(startOf(own)) },
   ];
@@ -141,9 +144,9 @@ export function Trace({ names: [vhost, name = ""] }) {
     </span></footer>
   <//>`;
   const trace = live.data;
-  return html`<${Page} title=${trace ? `Trace of ${trace.queue ?? trace.pattern}` : "Trace"} parent=${["Traces", "#/traces"]}
-    about=${trace && html`Unless it is watched, it ends ${when(trace.ends_at)}.`} actions=${trace && html`<${Button} icon="x" onClick=${() => stop(trace)}>Stop trace<//>`}>
-    ${live.error && events.length > 0 && html`<${Notice} tone="warn">This trace is over. ${sentence(live.error.message)}<//>`}
+  return html`<${Page} title=${trace ? `Trace of ${trace.queue ?? trace.pattern}` : "Trace"} vhost=${vhost} parent=${["Traces", "#/traces"]}
+    about=${trace && html`Unless it is watched, it ends ${when(trace.ends_at)}.`} actions=${trace && mayStop(trace) && html`<${Button} icon="x" onClick=${() => stop(trace)}>Stop trace<//>`}>
+    ${live.error?.status === 404 && events.length > 0 && html`<${Notice} tone="warn">This trace is over. ${sentence(live.error.message)}<//>`}
     ${events.length > 0 ? list : loaded(live, () => list)}
   <//>`;
 }

@@ -1,42 +1,38 @@
 // The list of vhosts, and one vhost.
 
-import { ensureNew, get, path, put, remove } from "../lib/api.js";
-import { rate } from "../lib/format.js";
+import { deleting, get, getToChange, path, putting } from "../lib/api.js";
+import { count, rate, waiting } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useLive } from "../lib/live.js";
 import { to } from "../lib/router.js";
-import { loadVhosts } from "../lib/session.js";
-import { DepthChart, RatesChart } from "../ui/chart.js";
-import { confirmAction, confirmDelete } from "../ui/dialog.js";
-import { Check, Choice, Field } from "../ui/form.js";
+import { DepthChart, RatesChart, useSamplesQuery } from "../ui/chart.js";
+import { Check, Choice, Field, NewName } from "../ui/form.js";
 import { Badge, Button, Card, link, loaded, Page } from "../ui/parts.js";
+import { askToChange, askToDelete, showError } from "../ui/question.js";
 import { numberColumn, Listing } from "../ui/table.js";
 import { Limits, Permissions } from "./permissions.js";
 
-/** @param {Vhost} [existing] */
-function edit(existing) {
+/** @type {(existing?: Vhost, version?: string) => void} */
+function edit(existing, version) {
   const body = html`
-    ${!existing && html`<${Field} label="Name" name="name" required />`}
+    ${!existing && html`<${NewName} />`}
     <${Field} label="Description" name="description" value=${existing?.description} />
     <${Choice} label="Default queue type" name="type" options=${["classic", "quorum", "stream"]} value=${existing?.default_queue_type} />
     <${Check} label="Protect it from deletion" name="protected" checked=${existing?.protected_from_deletion} />
   `;
-  async function act(/** @type {Values} */ values) {
-    const name = existing?.name ?? values.text("name");
-    if (!existing) await ensureNew(path`vhosts/${name}`, `the vhost ${name}`);
-    await put(path`vhosts/${name}`, {
-      description: values.text("description"),
-      default_queue_type: values.text("type"),
-      protected_from_deletion: values.flag("protected"),
-    });
-    await loadVhosts();
-    return `${existing ? "Changed" : "Added"} the vhost ${name}.`;
-  }
-  confirmAction({
+  const nameOf = (/** @type {Values} */ values) => existing?.name ?? values.text("name");
+  const spec = (/** @type {Values} */ values) => ({
+    description: values.text("description"),
+    default_queue_type: values.text("type"),
+    protected_from_deletion: values.flag("protected"),
+  });
+  askToChange({
     title: existing ? `Change ${existing.name}` : "Add a vhost",
     verb: existing ? "Save" : "Add vhost",
+    isEdit: !!existing,
     body,
-    act,
+    change: (values) => putting(path`vhosts/${nameOf(values)}`, spec(values), existing ? version : null),
+    said: (_, values) => `${existing ? "Changed" : "Added"} the vhost ${nameOf(values)}.`,
   });
 }
 
@@ -46,7 +42,7 @@ export function Vhosts() {
     { title: "Name", sort: "name", cell: ({ name }) => link(to.vhost(name), name) },
     { title: "Description", cell: (vhost) => vhost.description },
     { title: "Default queue type", cell: (vhost) => vhost.default_queue_type },
-    numberColumn("Ready", "messages_ready"),
+    { title: "Ready", sort: "messages_ready", kind: "number", cell: (vhost) => count(waiting(vhost)) },
     numberColumn("Unacked", "messages_unacknowledged"),
     numberColumn("In", "message_stats.publish_details.rate", rate),
     numberColumn("Out", "message_stats.deliver_get_details.rate", rate),
@@ -59,17 +55,24 @@ export function Vhosts() {
 /** @param {{names: string[]}} props */
 export function Vhost({ names: [name] }) {
   const route = path`vhosts/${name}`;
+  const query = useSamplesQuery();
   /** @type {Live<Vhost>} */
-  const live = useLive((signal) => get(route, {}, signal), [name]);
-  const consequence = "All its queues, messages, exchanges and policies go with it. This cannot be undone.";
-  const destroy = () => confirmDelete("vhost", name, consequence, () => remove(route).then(loadVhosts), "#/vhosts");
+  const live = useLive((signal) => get(route, query, signal), [name, query.lengths_age]);
+  const destroy = () =>
+    askToDelete({
+      title: `Delete the vhost ${name}?`,
+      verb: "Delete vhost",
+      change: deleting(route),
+      said: () => `Deleted the vhost ${name}.`,
+      leaveTo: "#/vhosts",
+    });
   const actions = html`
-    <${Button} icon="pencil" onClick=${() => edit(live.data)}>Change<//>
-    <${Button} icon="trash" kind="danger" onClick=${destroy}>Delete<//>
+    <${Button} icon="pencil" onClick=${() => getToChange(route).then(([vhost, version]) => edit(vhost, version), showError)}>Change<//>
+    ${!live.data?.protected_from_deletion && html`<${Button} icon="trash" kind="danger" onClick=${destroy}>Delete<//>`}
   `;
   const of = { vhost: name };
   const draw = (/** @type {Vhost} */ vhost) => html`
-    <div class="columns"><${RatesChart} id=${route} of=${vhost} /><${DepthChart} id=${route} of=${vhost} /></div>
+    <div class="columns"><${RatesChart} of=${vhost} /><${DepthChart} of=${vhost} /></div>
     <${Permissions} list="permissions" of=${of} /><${Permissions} list="topic-permissions" of=${of} /><${Limits} of=${of} />
   `;
   return html`<${Page} title=${name} parent=${["Vhosts", "#/vhosts"]} about=${live.data?.description} actions=${live.data && actions}

@@ -1,6 +1,6 @@
 // Which queues a message would reach, and why not the others.
 
-import { path, post } from "../lib/api.js";
+import { path, posting, send } from "../lib/api.js";
 import { plural, sentence } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { exchangeName } from "../lib/router.js";
@@ -10,21 +10,37 @@ import { Table } from "../ui/table.js";
 const MAX_NAMED_QUEUES = 20;
 const MAX_BINDINGS = 100;
 
-/** @type {(vhost: string, exchange: string, key: string, headers: Table) => Promise<Explanation>} */
-export const explain = (vhost, exchange, routing_key, headers) =>
-  post(path`exchanges/${vhost}/${exchangeName(exchange)}/explain`, { routing_key, properties: { headers } });
+/** @type {(vhost: string, exchange: string, key: string, properties: Table) => Promise<Explanation>} */
+export const explain = (vhost, exchange, routing_key, properties) =>
+  send({
+    ...posting(path`exchanges/${vhost}/${exchangeName(exchange)}/explain`, { routing_key, properties }),
+    isRead: true,
+  });
 
-/** @param {{vhost: string, of: Explanation, isPast?: boolean}} props */
-export function RoutedQueues({ vhost, of: { queues, warnings }, isPast }) {
-  const names = queues
+/** @type {(vhost: string, all: Place[]) => View} */
+export function places(vhost, all) {
+  const noun = all.every(({ type }) => type === "queue") ? "queue" : all.length === 1 ? "exchange" : "place";
+  const names = all
     .slice(0, MAX_NAMED_QUEUES)
-    .map((name, index) => html`${index > 0 && ", "}${queueLink(vhost, name)}`);
-  const verb = isPast ? "Published. It was routed to" : "It would reach";
+    .map(
+      ({ name, type }, index) =>
+        html`${index > 0 && ", "}${(type === "queue" ? queueLink : exchangeLink)(vhost, name)}`,
+    );
+  return html`${plural(all.length, noun)}: ${names}${all.length > MAX_NAMED_QUEUES && " and more"}`;
+}
+
+/** @param {{vhost: string, of: Explanation}} props */
+export function RoutedQueues({ vhost, of: { queues, warnings, refusal } }) {
+  const reached = places(
+    vhost,
+    queues.map((name) => ({ name, type: "queue" })),
+  );
   return html`
+    ${refusal && html`<${Notice}>You may not publish it: ${refusal}.<//>`}
     ${
       queues.length === 0
-        ? html`<${Notice} tone="warn">${isPast ? "It reached no queue, and was dropped." : "It would reach no queue."}<//>`
-        : html`<${Notice} tone="good">${verb} ${plural(queues.length, "queue")}: ${names}${queues.length > MAX_NAMED_QUEUES && " and more"}<//>`
+        ? html`<${Notice} tone="warn">It would reach no queue.<//>`
+        : html`<${Notice} tone=${refusal ? "warn" : "good"}>${refusal ? "From a user who may, it" : "It"} would reach ${reached}<//>`
     }
     ${warnings.slice(0, MAX_NAMED_QUEUES).map(({ queue, reason }) => html`<${Notice} tone="warn">${queueLink(vhost, queue)}: ${reason}<//>`)}
   `;

@@ -15,17 +15,6 @@ const MAX_EDGES = 160;
 
 export const idOf = (/** @type {string} */ kind, /** @type {string} */ name) => `${kind} ${name}`;
 
-/**
- * An argument wins over a policy.
- * @param {Pick<Queue, "arguments" | "effective_policy_definition">} queue
- */
-export function deadLetterTarget(queue) {
-  const [exchange, key] = ["dead-letter-exchange", "dead-letter-routing-key"].map(
-    (name) => queue.arguments[`x-${name}`] ?? queue.effective_policy_definition[name],
-  );
-  return exchange == null ? null : { exchange: plain(exchange), key: key == null ? "" : plain(key) };
-}
-
 /** @param {Pick<Binding, "routing_key" | "arguments">} binding */
 const bindingLabel = (binding) =>
   [binding.routing_key, ...Object.entries(binding.arguments).map(([name, value]) => `${name}=${plain(value)}`)]
@@ -36,12 +25,11 @@ const bindingLabel = (binding) =>
 export async function loadGraph(vhost, signal) {
   const list = (/** @type {string} */ name, /** @type {string} */ columns) =>
     get(path`${name}/${vhost}`, { columns }, signal);
-  /** @type {[Exchange[], Queue[], Binding[], Policy[]]} */
-  const [exchanges, queues, bindings, policies] = await Promise.all([
-    list("exchanges", "name,type,arguments,policy"),
-    list("queues", "name,messages,arguments,effective_policy_definition"),
+  /** @type {[Exchange[], Queue[], Binding[]]} */
+  const [exchanges, queues, bindings] = await Promise.all([
+    list("exchanges", "name,type,alternate_exchange"),
+    list("queues", "name,messages,dead_letter_exchange,dead_letter_routing_key"),
     list("bindings", "source,destination,destination_type,routing_key,arguments"),
-    list("policies", "name,definition"),
   ]);
   /** @type {GraphNode[]} */
   const all = [
@@ -77,15 +65,12 @@ export async function loadGraph(vhost, signal) {
       bindingLabel(binding),
     );
   }
-  const settings = new Map(policies.map(({ name, definition }) => [name, definition]));
-  for (const { name, arguments: own, policy = "" } of exchanges) {
-    const alternate = own["alternate-exchange"] ?? settings.get(policy)?.["alternate-exchange"];
-    if (alternate) join(idOf("exchange", name), idOf("exchange", plain(alternate)), "alternate", "no match");
+  for (const { name, alternate_exchange: alternate } of exchanges) {
+    if (alternate) join(idOf("exchange", name), idOf("exchange", alternate), "alternate", "no match");
   }
-  for (const queue of queues) {
-    const target = deadLetterTarget(queue);
-    const to = target && (target.exchange ? idOf("exchange", target.exchange) : idOf("queue", target.key));
-    if (to) join(idOf("queue", queue.name), to, "dead", "dead letters");
+  for (const { name, dead_letter_exchange: exchange, dead_letter_routing_key: key } of queues) {
+    if (exchange == null) continue;
+    join(idOf("queue", name), exchange ? idOf("exchange", exchange) : idOf("queue", key ?? ""), "dead", "dead letters");
   }
   return { nodes, edges: [...edges.values()] };
 }

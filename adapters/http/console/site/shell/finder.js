@@ -1,6 +1,7 @@
 // Goes to a queue, an exchange or a page by part of its name.
 
 import { get } from "../lib/api.js";
+import { visible } from "../lib/format.js";
 import { html, useState } from "../lib/html.js";
 import { useLive } from "../lib/live.js";
 import { exchangeName, go, to } from "../lib/router.js";
@@ -24,7 +25,7 @@ async function find(name, signal) {
     /** @type {Paged<Named>} */
     const { items } = await get(
       scoped(list),
-      { name, page: 1, page_size: MAX_PER_KIND, columns: "name,vhost" },
+      { search: name, page: 1, page_size: MAX_PER_KIND, columns: "name,vhost" },
       signal,
     );
     const note = (/** @type {string} */ vhost) => (vhosts.value.length > 1 ? vhost : undefined);
@@ -36,7 +37,9 @@ async function find(name, signal) {
     }));
   }
   const found = await Promise.all([among("queues", "inbox", to.queue), among("exchanges", "split", to.exchange)]);
-  return [...pages, ...found.flat()];
+  const rank = (/** @type {Match} */ { title }) =>
+    [title === name, title.toLowerCase() === name.toLowerCase(), true].indexOf(true);
+  return [...pages, ...found.flat()].sort((a, b) => rank(a) - rank(b));
 }
 
 function Finder() {
@@ -65,7 +68,7 @@ function Finder() {
       ${matches.map(
         (match, index) =>
           html`<li id="match-${index}" role="option" aria-selected=${index === chosen} onClick=${() => open(match)}>
-            <${Icon} name=${match.icon} /><span>${match.title}</span><small class="muted">${match.note}</small>
+            <${Icon} name=${match.icon} /><span>${visible(match.title)}</span><small class="muted">${match.note}</small>
           </li>`,
       )}
     </ul>

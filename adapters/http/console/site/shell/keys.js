@@ -8,6 +8,9 @@ import { Facts } from "../ui/parts.js";
 import { openFinder } from "./finder.js";
 import { sections } from "./sections.js";
 
+/** How long after g the key of a page may come. */
+const SEQUENCE_TIMEOUT = 1500;
+
 const focus = (/** @type {string} */ selector) =>
   /** @type {HTMLElement | null} */ (document.querySelector(selector))?.focus();
 
@@ -21,11 +24,12 @@ const KEYS = {
 
 export function useKeys() {
   useLayoutEffect(() => {
-    let afterG = false;
+    let pressedG = -Infinity;
     function press(/** @type {KeyboardEvent} */ event) {
       if (event.defaultPrevented || document.querySelector("dialog:modal")) return;
+      const afterG = event.timeStamp - pressedG < SEQUENCE_TIMEOUT;
       const action = actionOf(event, afterG);
-      afterG = !afterG && event.key === "g" && isBare(event);
+      pressedG = !afterG && event.key === "g" && isBare(event) ? event.timeStamp : -Infinity;
       if (!action) return;
       event.preventDefault();
       action();

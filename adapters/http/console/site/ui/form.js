@@ -1,19 +1,44 @@
 // Forms. The browser holds what is typed, so a refresh of the page's data never disturbs it.
 
 import { get } from "../lib/api.js";
-import { html, useRef, useState } from "../lib/html.js";
+import { html, useLayoutEffect, useRef, useState } from "../lib/html.js";
 import { toInput, parseInput } from "../lib/json.js";
 import { useLive } from "../lib/live.js";
-import { defaultVhost, vhosts } from "../lib/session.js";
+import { defaultVhost, loadAccess, vhosts } from "../lib/session.js";
 import { useId } from "../vendor/hooks.js";
 import { Button, Failure } from "./parts.js";
 
+const keyOf = (/** @type {FormData} */ data) =>
+  JSON.stringify(
+    [...data]
+      .filter(([name]) => name !== "any-count")
+      .map(([name, value]) => [
+        name,
+        value instanceof File ? [value.name, value.size, value.name && value.lastModified] : value,
+      ]),
+  );
+
 /** What a form holds. */
 export class Values {
-  /** @param {HTMLFormElement} form */
-  constructor(form) {
-    this.data = new FormData(form);
+  /**
+   * @param {FormData} data
+   * @param {FormData} initial what the form held when it opened
+   */
+  constructor(data, initial) {
+    this.data = data;
+    this.initial = initial;
   }
+
+  /** Equal for two forms that ask for the same change. */
+  get key() {
+    return keyOf(this.data);
+  }
+
+  /**
+   * Whether the user has changed this field, or any.
+   * @param {string} [name]
+   */
+  isChanged = (name) => (name ? this.data.get(name) !== this.initial.get(name) : this.key !== keyOf(this.initial));
 
   /** @param {string} name */
   text = (name) => String(this.data.get(name) ?? "");
@@ -48,27 +73,63 @@ export class Values {
 }
 
 /**
- * Shows why `submit` failed, and lets the user try again.
- * @param {{submit: (values: Values) => unknown, verb: string, danger?: boolean, cancel?: () => void, children: View}} props
+ * Puts the form's labels in the place of the API's names, which each field lists in `data-api`.
+ * @type {(error: any, form: HTMLFormElement) => unknown}
  */
-export function Form({ submit, verb, danger, cancel, children }) {
+function inTheFormsWords(error, form) {
+  /** @type {(whole: string, name: string) => string} */
+  const label = (whole, name) => {
+    const field = /** @type {HTMLInputElement | null} */ (form.querySelector(`[data-api~="${name}"]`));
+    return field ? `“${field.labels?.[0].textContent}”` : whole;
+  };
+  if (typeof error?.message === "string")
+    error.message = error.message.replace(/(?:invalid arg )?'([\w-]+)'(?=:| must| is| may)/g, label);
+  return error;
+}
+
+/** A double click, or a key that is held down, is one press. */
+const ignoreRepeats = (/** @type {MouseEvent & KeyboardEvent} */ event) =>
+  (event.detail > 1 || (event.repeat && event.key === "Enter" && !(event.target instanceof HTMLTextAreaElement))) &&
+  event.preventDefault();
+
+/**
+ * Shows why `submit` failed, and lets the user try again.
+ * @param {object} props
+ * @param {(values: Values) => unknown} props.submit
+ * @param {string} props.verb
+ * @param {boolean} [props.danger]
+ * @param {boolean} [props.disabled]
+ * @param {View} [props.cancel]
+ * @param {(event: Event) => void} [props.onInput]
+ * @param {View} props.children
+ */
+export function Form({ submit, verb, danger, disabled, cancel, onInput, children }) {
   const [{ busy, error }, setState] = useState(/** @type {{busy?: boolean, error?: unknown}} */ ({}));
+  const element = useRef(/** @type {HTMLFormElement | null} */ (null));
+  const own = useRef({ initial: new FormData(), isBusy: false }).current;
+  useLayoutEffect(() => void (own.initial = new FormData(element.current ?? undefined)), []);
+
   async function send(/** @type {SubmitEvent} */ event) {
     event.preventDefault();
-    if (busy) return;
+    if (own.isBusy || disabled) return;
+    const form = /** @type {HTMLFormElement} */ (event.currentTarget);
+    own.isBusy = true;
     setState({ busy: true });
     try {
-      await submit(new Values(/** @type {HTMLFormElement} */ (event.currentTarget)));
+      await submit(new Values(new FormData(form), own.initial));
       setState({});
     } catch (error) {
-      setState({ error });
+      setState({ error: inTheFormsWords(error, form) });
     }
+    own.isBusy = false;
   }
-  return html`<form class="form" onSubmit=${send}>
+
+  return html`<form class="form" ref=${element} onSubmit=${send} onInput=${onInput} onKeyDown=${ignoreRepeats}>
     ${children}${error && html`<${Failure} error=${error} />`}
     <footer>
-      ${cancel && html`<${Button} onClick=${cancel}>Cancel<//>`}
-      <${Button} type="submit" kind=${danger ? "danger solid" : "solid"} aria-busy=${!!busy}>${verb}<//>
+      ${cancel}
+      <${Button} type="submit" kind=${danger ? "danger solid" : "solid"} aria-busy=${!!busy} disabled=${disabled}
+        onClick=${ignoreRepeats}>${verb}<//>
     </footer>
   </form>`;
 }
@@ -105,11 +166,16 @@ export const Check = ({ label, hint, checked, ...rest }) =>
     <span>${label}${hint && html` <span class="muted">${hint}</span>`}</span>
   </label>`;
 
-/** @param {{value?: string}} props */
-export const VhostChoice = ({ value = defaultVhost(), ...rest }) =>
-  vhosts.value.length > 1
-    ? html`<${Choice} label="Vhost" name="vhost" options=${vhosts.value} value=${value} ...${rest} />`
-    : html`<input type="hidden" name="vhost" value=${value} />`;
+/** The name of a new thing. One with a space at an end could not be told from its neighbour in a list. */
+export const NewName = (/** @type {object} */ props) =>
+  html`<${Field} label="Name" name="name" required pattern="\\S(.*\\S)?" title="A name cannot start or end with a space."
+    data-api="name" ...${props} />`;
+
+/** It is shown even if there is one vhost, so that nothing is ever made in a vhost that the form does not name. */
+export function VhostChoice(/** @type {object} */ props) {
+  useLive(loadAccess, [], { once: true });
+  return html`<${Choice} label="Vhost" name="vhost" options=${vhosts.use()} value=${useRef(defaultVhost()).current} ...${props} />`;
+}
 
 /**
  * A name, with the first few that match it in the list at `route` as suggestions.
@@ -119,7 +185,7 @@ export function NameField({ route, ...rest }) {
   const [id, [name, setName]] = [useId(), useState("")];
   /** @type {Live<Paged<{name: string}>>} */
   const { data } = useLive(
-    (signal) => get(route, { name, page: 1, page_size: 20, columns: "name" }, signal),
+    (signal) => get(route, { search: name, page: 1, page_size: 20, columns: "name" }, signal),
     [route, name],
     { once: true },
   );

@@ -1,6 +1,6 @@
 // The small pieces that pages are made of.
 
-import { count, dateTime, relative, sentence } from "../lib/format.js";
+import { count, dateTime, relative, sentence, visible } from "../lib/format.js";
 import { html, useEffect } from "../lib/html.js";
 import { plain } from "../lib/json.js";
 import { exchangeName, to } from "../lib/router.js";
@@ -24,14 +24,18 @@ export const Button = ({ icon, kind = "", label, children, ...rest }) =>
 export const LinkButton = ({ icon, href, children }) =>
   html`<a class="button" href=${href}><${Icon} name=${icon} />${children}</a>`;
 
-/** @param {{title: string, parent?: [string, string], badges?: View, about?: View, actions?: View, children: View}} props */
-export function Page({ title, parent, badges, about, actions, children }) {
+/** @param {{title: string, vhost?: string, parent?: [string, string], badges?: View, about?: View, actions?: View, children: View}} props */
+export function Page({ title, vhost, parent, badges, about, actions, children }) {
   useEffect(() => void (document.title = `${title} · crossdock`), [title]);
   return html`
     <header class="page-head">
       <div>
         ${parent && html`<a class="parent" href=${parent[1]}><${Icon} name="chevron-left" />${parent[0]}</a>`}
-        <div class="title"><h1>${title}</h1>${badges}</div>
+        <div class="title">
+                  <h1>${visible(title)}</h1>
+                  ${vhost != null && html`<span class="muted">in the vhost <strong class="vhost">${visible(vhost)}</strong></span>`}
+                  ${badges}
+                </div>
         ${about && html`<p class="muted">${about}</p>`}
       </div>
       <div class="actions">${actions}</div>
@@ -71,11 +75,15 @@ export const Notice = ({ tone = "bad", children }) =>
 export const Empty = ({ icon, children }) =>
   html`<div class="empty">${icon && html`<${Icon} name=${icon} />`}<p>${children}</p></div>`;
 
-/** @param {{error: Error & {isUnknownRoute?: boolean}}} props */
-export const Failure = ({ error }) =>
-  error.isUnknownRoute
-    ? html`<${Empty} icon="triangle-exclamation-point">This broker was built without this feature.<//>`
-    : html`<${Notice}>${sentence(error.message)}<//>`;
+/** @param {{error: Error & {isUnknownRoute?: boolean, problems?: string[]}}} props */
+export function Failure({ error: { isUnknownRoute, message, problems } }) {
+  if (isUnknownRoute)
+    return html`<${Empty} icon="triangle-exclamation-point">This broker was built without this feature.<//>`;
+  if (!problems) return html`<${Notice}>${sentence(message)}<//>`;
+  return html`<${Notice}>${sentence(message.split(": ")[0]).replace(/\.$/, ":")}
+    <ul>${problems.map((problem) => html`<li>${problem}</li>`)}</ul>
+  <//>`;
+}
 
 /**
  * Draws data once it is there, and until then why it is not.
@@ -122,7 +130,14 @@ export const Tabs = ({ base, current = "", tabs }) =>
 export const when = (/** @type {number} */ time) => html`<time title=${dateTime(time)}>${relative(time)}</time>`;
 
 /** @type {(href: string, text: View) => View} */
-export const link = (href, text) => html`<a href=${href}>${text}</a>`;
+export const link = (href, text) => html`<a href=${href}>${typeof text === "string" ? visible(text) : text}</a>`;
+
+/** Who is behind a connection. The broker leaves that out for a user who may not see it. */
+export const clientLink = (/** @type {ClientOf | null} */ client) =>
+  client
+    ? html`${link(to.connection(client.name), client.client_name ?? client.name.split(" -> ")[0])}
+        ${" "}<span class="muted">${client.user}, ${client.protocol}</span>`
+    : html`<span class="muted">a client that you cannot see</span>`;
 
 /** @type {(vhost: string, name: string) => View} */
 export const queueLink = (vhost, name) => link(to.queue(vhost, name), name);
@@ -133,7 +148,7 @@ export const exchangeLink = (vhost, name) => link(to.exchange(vhost, name), exch
 export const code = (/** @type {string | undefined} */ text) => text && html`<code>${text}</code>`;
 
 export const stateBadge = (/** @type {string} */ state) =>
-  html`<${Badge} tone=${state === "running" ? "good" : state === "starting" ? "warn" : "bad"}>${state}<//>`;
+  html`<${Badge} tone=${state === "running" ? "good" : ["starting", "retrying"].includes(state) ? "warn" : "bad"}>${state}<//>`;
 
 /** @type {(name: string, edit: () => void, remove: () => void) => View} */
 export const rowTools = (name, edit, remove) => html`

@@ -1,11 +1,11 @@
 // Tables. A long list is filtered, sorted and paged by the broker, so the browser holds one page of it.
 
 import { get } from "../lib/api.js";
-import { count } from "../lib/format.js";
-import { html, useEffect, useRef, useState } from "../lib/html.js";
+import { count, visible } from "../lib/format.js";
+import { html, useEffect, useLayoutEffect, useRef, useState } from "../lib/html.js";
 import { useLive } from "../lib/live.js";
 import { currentRoute, updateQuery } from "../lib/router.js";
-import { scope, vhosts } from "../lib/session.js";
+import { scope, seesContents, vhosts } from "../lib/session.js";
 import { Button, Empty, Icon, loaded } from "./parts.js";
 
 const PAGE_SIZE = 50;
@@ -65,22 +65,34 @@ export function Table({ columns, rows, empty, identify, isCurrent, order }) {
 }
 
 /**
- * Reports what is typed once the typing pauses.
- * @param {{value: string, label: string, onChange: (value: string) => void}} props
+ * Reports what is typed once the typing pauses. Enter and the down arrow report it at once, and then call `onLeave`.
+ * @param {{value: string, label: string, onChange: (value: string) => void, onLeave?: (key: string) => void}} props
  */
-export function Filter({ value, label, onChange }) {
+export function Filter({ value, label, onChange, onLeave }) {
   const [timer, input] = [useRef(0), useRef(/** @type {HTMLInputElement | null} */ (null))];
+  const reported = useRef(/** @type {string | null} */ (null));
   useEffect(() => () => clearTimeout(timer.current), []);
-  useEffect(() => void (input.current && (input.current.value = value)), [value]);
-  const typing = () => {
+  // Only a value from elsewhere goes into the box. Its own comes back late, when more may have been typed.
+  useLayoutEffect(() => {
+    if (input.current && value !== reported.current) input.current.value = reported.current = value;
+  }, [value]);
+
+  function report() {
     clearTimeout(timer.current);
-    timer.current = setTimeout(() => onChange(input.current?.value ?? ""), DEBOUNCE_DELAY);
-  };
-  const leave = (/** @type {KeyboardEvent} */ event) => {
+    const typed = input.current?.value ?? "";
+    if (typed !== reported.current) onChange((reported.current = typed));
+  }
+  function typing() {
+    clearTimeout(timer.current);
+    timer.current = setTimeout(report, DEBOUNCE_DELAY);
+  }
+  function leave(/** @type {KeyboardEvent} */ event) {
     if (event.key !== "ArrowDown" && event.key !== "Enter") return;
     event.preventDefault();
-    /** @type {HTMLElement | null} */ (input.current?.closest(".card")?.querySelector("tbody a"))?.focus();
-  };
+    report();
+    onLeave?.(event.key);
+  }
+
   return html`<label class="filter">
     <${Icon} name="search" />
     <input type="search" ref=${input} data-filter placeholder=${label} aria-label=${label} spellcheck=${false}
@@ -101,14 +113,25 @@ export function Listing({ route, columns, noun, empty, fields, minor }) {
   const change = minor ? (/** @type {Query} */ changes) => setOwn({ ...own, ...changes }) : updateQuery;
   const live = useLive(
     async (signal) => {
-      const asked = { name, sort, sort_reverse: !!reverse, page, page_size: PAGE_SIZE, columns: fields };
+      const asked = { search: name, sort, sort_reverse: !!reverse, page, page_size: PAGE_SIZE, columns: fields };
       // The list may have shrunk since this page was chosen.
       const first = (/** @type {any} */ error) =>
         error.status === 400 && page !== 1 ? get(route, { ...asked, page: 1 }, signal) : Promise.reject(error);
-      return /** @type {Paged<R>} */ (await get(route, asked, signal).catch(first));
+      return /** @type {Paged<R> & {name: string}} */ ({ ...(await get(route, asked, signal).catch(first)), name });
     },
     [route, name, sort, reverse, page],
   );
+  // Keys that leave the filter wait for the rows that it asks for. A second one opens the first row.
+  const [keys, setKeys] = useState(/** @type {string[]} */ ([]));
+  const toolbar = useRef(/** @type {HTMLElement | null} */ (null));
+  useLayoutEffect(() => {
+    if (keys.length === 0 || live.data?.name !== name) return;
+    const first = /** @type {HTMLElement | null} */ (toolbar.current?.parentElement?.querySelector("tbody a"));
+    first?.focus();
+    if (keys.length > 1 && keys.at(-1) === "Enter") first?.click();
+    setKeys([]);
+  }, [keys, live.data]);
+
   const choose = (/** @type {Column<R>} */ column) =>
     change({ sort: column.sort, reverse: column.sort === sort ? !reverse : column.kind === "number", page: null });
   const identify = (/** @type {any} */ row) =>
@@ -116,15 +139,16 @@ export function Listing({ route, columns, noun, empty, fields, minor }) {
   return html`
     ${
       !minor &&
-      html`<div class="toolbar">
-      <${Filter} label="Filter ${noun}" value=${name} onChange=${(/** @type {string} */ name) => change({ name, page: null })} />
-    </div>`
+      html`<div class="toolbar" ref=${toolbar}>
+        <${Filter} label="Filter ${noun}" value=${name} onChange=${(/** @type {string} */ name) => change({ name, page: null })}
+          onLeave=${(/** @type {string} */ key) => setKeys((old) => [...old, key])} />
+      </div>`
     }
     ${loaded(
       live,
       (found) => html`
         <${Table} columns=${columns} rows=${found.items} identify=${identify} order=${{ by: sort, reverse: !!reverse, choose }}
-          empty=${found.total_count > 0 ? `No ${noun} have “${name}” in their name.` : empty} />
+          empty=${found.total_count > 0 ? `No ${noun} match “${found.name}”.` : empty} />
         ${
           (found.page_count > 1 || (!minor && found.item_count > 1)) &&
           html`<${Pager} found=${found} noun=${noun} turn=${(/** @type {number} */ page) => change({ page })} />`
@@ -152,7 +176,11 @@ function Pager({ found: { page, page_count, item_count, filtered_count }, noun, 
  * @returns {Column<{vhost: string}> | false}
  */
 export const vhostColumn = () =>
-  !scope.value && vhosts.value.length > 1 && { title: "Vhost", sort: "vhost", cell: (row) => row.vhost };
+  !scope.value && vhosts.value.length > 1 && { title: "Vhost", sort: "vhost", cell: (row) => visible(row.vhost) };
+
+/** What an empty list of a vhost's contents says. */
+export const none = (/** @type {string} */ text) =>
+  seesContents() ? text : "You have no permission here, so you cannot see what there is.";
 
 /**
  * @template R
