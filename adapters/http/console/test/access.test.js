@@ -3,7 +3,8 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer } from "node:http";
-import { eventuallyEqual, Tab } from "./harness.js";
+import { Tab } from "./tab.js";
+import { eventuallyEqual } from "./wait.js";
 import { scenario } from "./suite.js";
 
 const NOBODY = { loggedIn: false };
@@ -42,14 +43,14 @@ scenario(
     await broker.user("ann", "management");
     await tab.logIn("ann");
     await tab.heading("Overview");
-    await broker.call("DELETE", "users/ann");
+    await broker.delete("users/ann");
     await tab.button("Log in").waitFor();
   },
   NOBODY,
 );
 
 scenario(
-  "a user is offered what their tags allow, and is told when a right is missing",
+  "a user is offered what their tags and rights allow",
   async (tab, broker) => {
     await Promise.all([broker.user("ann", "management", "^ann"), broker.queue("payroll"), broker.put("vhosts/secret")]);
     await Promise.all([broker.put("queues/secret/plans"), broker.publish("payroll", "salaries")]);
@@ -59,10 +60,8 @@ scenario(
     assert.doesNotMatch(await tab.page.getByRole("navigation").innerText(), /Users|Vhosts|Definitions|Cluster/);
 
     await tab.follow("payroll");
-    await tab.press("Purge");
-    await tab.press("Purge queue");
-    await tab.see(/refused for user 'ann'/);
-    assert.equal(await broker.depth("payroll"), 1);
+    await tab.see("Details");
+    assert.equal(await tab.page.getByRole("button", { name: /Purge|Delete|Trace/ }).count(), 0);
     await tab.open("users");
     await tab.heading("Not here");
     await tab.open("queues/secret/plans");

@@ -1,7 +1,7 @@
 // The page of shovels and federation.
 
 import assert from "node:assert/strict";
-import { eventuallyEqual } from "./harness.js";
+import { eventuallyEqual } from "./wait.js";
 import { scenario } from "./suite.js";
 
 scenario("a shovel is added, carries a message, and is changed, restarted and deleted", async (tab, broker) => {

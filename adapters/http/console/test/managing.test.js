@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
-import { eventuallyEqual } from "./harness.js";
+import { eventuallyEqual } from "./wait.js";
 import { scenario } from "./suite.js";
 
 scenario("a queue and an exchange are added, bound and published to", async (tab, broker) => {
@@ -69,8 +69,8 @@ scenario("a vhost gets a user, permissions, limits and a policy", async (tab, br
   await tab.page.getByLabel("monitoring").check();
   await tab.answer("Add user", { Name: "ann" });
   await tab.follow("ann");
-  await tab.press("Set permission");
-  await tab.answer("Set permission", { Vhost: "shop", Configure: "^ann", Write: "" });
+  await tab.press("Add permission");
+  await tab.answer("Add permission", { Vhost: "shop", Configure: "^ann", Write: "" });
   await tab.press("Set limits");
   await tab.answer("Set limits", { "Most connections": "3" });
   const { tags, limits } = await broker.get("users/ann");
@@ -84,9 +84,13 @@ scenario("a vhost gets a user, permissions, limits and a policy", async (tab, br
   await tab.press("Add policy");
   await tab.addPair("setting", "dead-letter-routing-key", "404");
   await tab.addPair("setting", "retry-delays", "[10, 20]");
-  await tab.answer("Add policy", { Name: "retry", Pattern: "^jobs" });
+  await tab.fill({ Name: "retry", Pattern: "^jobs" });
+  await tab.press("Preview");
+  await tab.answer("Confirm");
   await tab.press("Change retry");
-  await tab.answer("Save", { Priority: "2" });
+  await tab.fill({ Priority: "2" });
+  await tab.press("Preview");
+  await tab.answer("Confirm");
   const { priority, definition } = await broker.get("policies/shop/retry");
   assert.deepEqual([priority, definition], [2, { "dead-letter-routing-key": "404", "retry-delays": [10, 20] }]);
 
@@ -101,15 +105,11 @@ scenario("definitions are downloaded and imported", async (tab, broker) => {
   await tab.open("definitions");
   const [download] = await Promise.all([tab.page.waitForEvent("download"), tab.press("Download")]);
   const text = readFileSync(await download.path(), "utf8");
-  const upload = async (contents) => {
-    await tab.page
-      .getByLabel("File")
-      .setInputFiles({ name: "d.json", mimeType: "application/json", buffer: Buffer.from(contents) });
-    await tab.press("Import");
-  };
-  await upload(text.slice(0, -5));
+  await tab.upload("d.json", text.slice(0, -5));
   await tab.see("not JSON");
-  await upload(`\ufeff${text.replace('"jobs"', '"mail"')}\r\n`);
-  await tab.see("Imported d.json.");
+  await tab.press("Cancel");
+  await tab.upload("d.json", `\ufeff${text.replace('"jobs"', '"mail"')}\r\n`);
+  await tab.answer("Import");
+  await tab.see(/Imported \d+ definitions from d.json/);
   assert.deepEqual(await broker.names("queues"), ["jobs", "mail"]);
 });

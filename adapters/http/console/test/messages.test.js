@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
-import { eventuallyEqual } from "./harness.js";
+import { eventuallyEqual } from "./wait.js";
 import { scenario } from "./suite.js";
 
 const TO_FAILED = { "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "failed" };
@@ -17,10 +17,7 @@ async function search(tab, by, text) {
 /** Rejects `count` messages from `jobs` into `failed`. The even ones say "even". */
 async function killMany(broker, count) {
   await Promise.all([broker.queue("failed"), broker.queue("jobs", TO_FAILED)]);
-  const client = await broker.client();
-  for (let n = 0; n < count; n++)
-    client.send("SEND", { destination: "/amq/queue/jobs", n }, `${n % 2 ? "odd" : "even"} ${n}`);
-  await eventuallyEqual(() => broker.depth("jobs"), count);
+  await broker.fill("jobs", count, (n) => `${n % 2 ? "odd" : "even"} ${n}`);
   await broker.take("jobs", count, "reject_requeue_false");
   await eventuallyEqual(() => broker.depth("failed"), count);
 }
@@ -89,18 +86,15 @@ scenario("chosen messages are moved or deleted, and those that stay are accounte
   await Promise.all([broker.queue("parked"), broker.publish("failed", "alive")]);
   await broker.publish("failed", "fleeting");
   await tab.open("queues/%2F/failed/messages");
-  const choose = async (...all) => {
-    for (const position of all) await tab.page.getByLabel(`Choose ${position}`).check();
-  };
-  await choose("0-0", "0-2");
+  await tab.choose("0-0", "0-2");
   await tab.press("Move");
   await tab.answer("Move", { "To the queue": "parked" });
   await eventuallyEqual(() => positions(tab), ["0-1", "0-3", "0-4", "0-5"]);
-  await choose("0-1");
+  await tab.choose("0-1");
   await tab.press("Delete");
   await tab.answer("Delete");
   await eventuallyEqual(() => positions(tab), ["0-3", "0-4", "0-5"]);
-  await choose("0-3", "0-4", "0-5");
+  await tab.choose("0-3", "0-4", "0-5");
   await broker.post("queues/%2F/failed/messages/delete", { positions: ["0-5"] });
   await tab.press("Send back");
   await tab.press("Send back", tab.page.getByRole("dialog"));

@@ -2,7 +2,8 @@
 
 import { setTimeout as pass } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
-import { Broker, launch, Tab } from "./harness.js";
+import { Broker } from "./broker.js";
+import { launch, Tab } from "./tab.js";
 
 const order = (id, total) => JSON.stringify({ order: id, customer: `c-${(id * 37) % 900}`, total, currency: "EUR" });
 

@@ -1,7 +1,7 @@
 // What all pages share: navigation, keys and live updates.
 
 import assert from "node:assert/strict";
-import { eventually, eventuallyEqual } from "./harness.js";
+import { eventually, eventuallyEqual } from "./wait.js";
 import { scenario } from "./suite.js";
 
 scenario("every section opens without a fault, also on a phone", async (tab) => {
@@ -16,7 +16,8 @@ scenario("every section opens without a fault, also on a phone", async (tab) => 
       await tab.heading(title);
       await eventuallyEqual(() => tab.page.locator(".loading").count(), 0);
       assert.deepEqual(await tab.page.getByRole("alert").allTextContents(), [], title);
-      assert.equal(await tab.page.evaluate(() => document.documentElement.scrollWidth), width, title);
+      const overflows = (all) => all.some((part) => part.scrollWidth > part.clientWidth);
+      assert.equal(await tab.page.locator("html, .scroller, .top-bar").evaluateAll(overflows), false, title);
     }
   }
 });
@@ -57,7 +58,7 @@ scenario("the keyboard alone finds, opens and purges a queue", async (tab, broke
   await keyboard.press("Enter");
   await eventuallyEqual(focused, "Cancel");
   for (const key of ["Tab", "Enter"]) await keyboard.press(key);
-  await tab.see("Purged beta-2.");
+  await tab.see("Purged 1 message from beta-2 in /.");
   assert.equal(await broker.depth("beta-2"), 0);
 
   await keyboard.press("Control+k");

@@ -1,8 +1,10 @@
 //! The `crossdock` commands.
 
 mod dead_letters;
+mod destroying;
 mod looking;
 mod managing;
+mod objects;
 mod publishing;
 mod reaching;
 mod settings;

@@ -36,7 +36,7 @@ fn lines_are_the_same_however_the_file_was_saved() {
     let publish = ["publish", "jobs", "--lines", "--file", file.path().to_str().unwrap()];
     for text in ["a\nb c\n", "a\nb c", "\u{feff}a\r\n\r\nb c\r\n\r\n"] {
         std::fs::write(&file, text).unwrap();
-        assert_eq!(run_json(&broker, &publish), json!({ "published": 2 }));
+        assert_eq!(run_json(&broker, &publish), json!({ "published": 2, "delayed": 0, "duplicates": 0 }));
         assert_eq!(bodies(&take_all(&api, "jobs")), ["a", "b c"], "{text:?}");
     }
     std::fs::write(&file, b"\xff\xfea\0\n\0").unwrap();

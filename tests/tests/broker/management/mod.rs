@@ -2,7 +2,9 @@
 
 mod access;
 mod audit;
+mod conditions;
 mod definitions;
+mod history;
 mod listings;
 mod policies;
 mod privacy;

@@ -13,6 +13,7 @@ pub(crate) struct Api {
     agent: Agent,
     address: SocketAddr,
     login: String,
+    header: Option<(&'static str, String)>,
 }
 
 impl Api {
@@ -22,7 +23,17 @@ impl Api {
 
     pub(crate) fn as_user(broker: &Broker, user: &str, password: &str) -> Self {
         let config = Agent::config_builder().http_status_as_error(false).proxy(None).timeout_global(Some(TEST_TIMEOUT));
-        Self { agent: config.build().into(), address: broker.address("http"), login: format!("{user}:{password}") }
+        Self {
+            agent: config.build().into(),
+            address: broker.address("http"),
+            login: format!("{user}:{password}"),
+            header: None,
+        }
+    }
+
+    /// The same user, who adds a header to each request.
+    pub(crate) fn with(&self, name: &'static str, value: &str) -> Self {
+        Self { agent: self.agent.clone(), login: self.login.clone(), header: Some((name, value.into())), ..*self }
     }
 
     /// The status and the body, which is null if it is empty.
@@ -35,6 +46,7 @@ impl Api {
     pub(crate) fn try_send(&self, method: &str, path: &str, body: &[u8]) -> Result<(u16, Vec<u8>), ureq::Error> {
         let request =
             Request::builder().method(method).uri(format!("http://{}@{}/api/{path}", self.login, self.address));
+        let request = self.header.iter().fold(request, |request, (name, value)| request.header(*name, value));
         let mut response = self.agent.run(request.body(body)?)?;
         Ok((response.status().as_u16(), response.body_mut().with_config().read_to_vec()?))
     }
