@@ -89,7 +89,10 @@ impl Command {
     pub fn run(self, recover: impl FnOnce(Recover, bool) -> Result<()>) -> Result<()> {
         match self {
             Self::Status(invocation) => invocation.run(status::Status::run),
-            Self::Ping(invocation) => invocation.run(ping::Ping::run),
+            Self::Ping(invocation) => {
+                let (api, format) = (invocation.remote.connect_with(|_| Ok(String::new()))?, invocation.format());
+                invocation.command.run(&api, format)
+            }
             Self::Queues(invocation) => invocation.run(queues::Queues::run),
             Self::Exchanges(invocation) => invocation.run(bindings::Exchanges::run),
             Self::Bindings(invocation) => invocation.run(bindings::Bindings::run),
@@ -139,7 +142,12 @@ pub struct WithConnection<C: Args> {
 
 impl<C: Args> WithConnection<C> {
     fn run(self, run: fn(C, &Api, Format) -> Result<()>) -> Result<()> {
-        run(self.command, &self.remote.connect()?, if self.json { Format::Json } else { Format::Text })
+        let format = self.format();
+        run(self.command, &self.remote.connect()?, format)
+    }
+
+    fn format(&self) -> Format {
+        if self.json { Format::Json } else { Format::Text }
     }
 }
 

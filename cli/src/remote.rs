@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use percent_encoding::percent_decode_str;
 use tokio_rustls::rustls::crypto::ring;
@@ -50,6 +50,14 @@ pub struct Remote {
 impl Remote {
     /// Builds the client. No request is sent yet.
     pub fn connect(&self) -> Result<Api> {
+        self.connect_with(|user| {
+            ensure!(stdin().is_terminal(), "there is no password for {user}\nPut it in CROSSDOCK_PASSWORD.");
+            Ok(rpassword::prompt_password(format!("Password of {user}: "))?)
+        })
+    }
+
+    /// `ask` is for a user whose password is not given.
+    pub(crate) fn connect_with(&self, ask: impl FnOnce(&str) -> Result<String>) -> Result<Api> {
         let url = Url::parse(&self.url)?;
         let is_tls = url.base.starts_with("https:");
         ensure!(is_tls || (self.ca.is_none() && self.identity.is_none()), "--ca and --identity need an https:// URL");
@@ -58,8 +66,7 @@ impl Remote {
         let password = match own_password.or_else(|| env::var("CROSSDOCK_PASSWORD").ok()) {
             Some(password) => password,
             None if user == GUEST => GUEST.into(),
-            None if stdin().is_terminal() => rpassword::prompt_password(format!("Password of {user}: "))?,
-            None => bail!("there is no password for {user}\nPut it in CROSSDOCK_PASSWORD."),
+            None => ask(&user)?,
         };
         // No proxy and no redirects, so that the password goes only to the named broker.
         let config = Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);

@@ -16,7 +16,7 @@ interface Column<R> {
   cell: (row: R) => View;
   /** The field that the broker sorts by. */
   sort?: string;
-  kind?: "number" | "tools" | "tick" | "fill" | "whole";
+  kind?: "number" | "tools" | "tick" | "fill" | "whole" | "wide-only";
 }
 
 interface Paged<R> {

@@ -24,7 +24,7 @@ everywhere("a topic shows its delayed messages, and each group's lag in each par
   await prod.topic("events", { partitions: 2 });
   await api.put("groups/prod/events/billing", { to: "first" });
   await prod.fill("events", 6);
-  await prod.publish("events", "tomorrow", { headers: { "x-delay": 9e7 } });
+  await prod.publish("events", "tomorrow", { headers: { "x-deliver-at": Date.now() + 9e7 } });
   await tab.open("topics/prod/events");
   await tab.see("Lag of billing");
   const lags = async () => (await tab.column(5, tab.card("Partitions"))).map(Number);

@@ -109,10 +109,18 @@ impl BrokerState {
         let now: Vec<_> =
             directory.accounts.values().map(|account| &*account.user).filter(|user| can_manage(user)).collect();
         match now.first() {
-            Some(last) if now.iter().all(|user| is_lost(user)) => Err(Error::WrongState {
-                resource: Resource::global("user", &last.name),
-                state: "is the last administrator with a password: add another one first",
-            }),
+            Some(last) if now.iter().all(|user| is_lost(user)) => {
+                let (resource, state) = (
+                    Resource::global("user", &last.name),
+                    "is the last administrator with a password: add another one first",
+                );
+                drop(directory);
+                // A condition that fails is the better reason.
+                if let AdminRequest::Conditional(expected, _) = request {
+                    self.check_expected(expected)?;
+                }
+                Err(Error::WrongState { resource, state })
+            }
             _ => Ok(()),
         }
     }

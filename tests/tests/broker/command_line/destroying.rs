@@ -15,7 +15,7 @@ fn each_names_its_vhost_and_count_and_needs_a_yes() {
     let depth = |vhost: &str| api.call("GET", &format!("queues/{vhost}/jobs"), Value::Null).1["messages"].as_u64();
     for (command, said, left) in [
         ("purge jobs --vhost prod", "3 messages", Some(0)),
-        ("delete messages jobs --text b --vhost prod", "1 message", Some(2)),
+        ("delete messages jobs --text b --vhost prod", "1 of the 3 messages", Some(2)),
         ("policies set short ^jobs max-length=1 --vhost prod", "drops 2 messages", Some(1)),
         ("delete queue jobs --vhost prod", "3 messages", None),
         ("vhosts delete prod", "3 messages", None),

@@ -84,7 +84,7 @@ fn holder_is_named_and_closed_and_status_agrees_with_the_metrics() {
         assert_says(&say(&broker, command), &[address]);
     }
     assert_says(&say(&broker, "status"), &["1 ready", "2 unacked"]);
-    assert_shows(&broker, "metrics", &[("crossdock_messages_ready", 1), ("rabbitmq_queue_messages_unacked", 2)]);
+    assert_shows(&broker, "metrics", &[("crossdock_messages_ready", 1), ("crossdock_messages_unacked", 2)]);
 
     say(&broker, &format!("connections close {address}"));
     eventually_eq(|| api.get("queues/%2F/jobs")["messages_ready"].clone(), json!(3));

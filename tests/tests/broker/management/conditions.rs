@@ -16,7 +16,8 @@ fn declare(api: &Api, name: &str, arguments: Value) {
 fn publish(api: &Api, queue: &str, count: usize) {
     for n in 0..count {
         let message = json!({ "routing_key": queue, "payload": n.to_string(), "properties": { "delivery_mode": 2 } });
-        assert_eq!(api.post("exchanges/%2F/amq.default/publish", message)["queued"][0]["name"], queue);
+        let receipt = api.with("prefer", "return=representation").post("exchanges/%2F/amq.default/publish", message);
+        assert_eq!(receipt["queued"][0]["name"], queue);
     }
 }
 

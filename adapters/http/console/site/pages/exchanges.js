@@ -95,7 +95,7 @@ export function Exchange({ names: [vhost, name = "", tab = ""] }) {
   const may = useRights(vhost, { exchange: name });
   const destroy = () =>
     askToDelete({
-      title: `Delete the exchange ${name}?`,
+      title: `Delete the exchange “${name}”?`,
       verb: "Delete exchange",
       vhost,
       change: deleting(route),

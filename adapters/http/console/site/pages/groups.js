@@ -41,7 +41,7 @@ function startOf(values) {
 /** @param {Group} group */
 const reset = (group) =>
   askToChange({
-    title: `Move the group ${group.name}`,
+    title: `Move the group “${group.name}”`,
     verb: "Move group",
     vhost: group.vhost,
     danger: true,
@@ -104,7 +104,7 @@ const edit = (shown) =>
 /** @type {(group: Group, leaveTo?: string) => void} */
 const destroy = (group, leaveTo) =>
   askToDelete({
-    title: `Delete the group ${group.name}?`,
+    title: `Delete the group “${group.name}”?`,
     verb: "Delete group",
     vhost: group.vhost,
     change: deleting(routeOf(group)),

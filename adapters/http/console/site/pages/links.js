@@ -95,7 +95,7 @@ function edit(kind, existing, version) {
 /** @type {(kind: Kind, named: Named) => void} */
 const destroy = (kind, named) =>
   askToDelete({
-    title: `Delete the ${kind.noun} ${named.name}?`,
+    title: `Delete the ${kind.noun} “${named.name}”?`,
     verb: `Delete ${kind.noun}`,
     vhost: named.vhost,
     change: deleting(routeOf(kind, named)),

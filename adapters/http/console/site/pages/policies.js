@@ -67,7 +67,7 @@ function edit(kind, existing, version) {
 /** @type {(kind: Kind, policy: Policy) => void} */
 const destroy = (kind, policy) =>
   askToDelete({
-    title: `Delete the ${kind.noun} ${policy.name}?`,
+    title: `Delete the ${kind.noun} “${policy.name}”?`,
     verb: `Delete ${kind.noun}`,
     vhost: policy.vhost,
     change: deleting(routeOf(kind, policy)),

@@ -19,7 +19,7 @@ import { startTrace } from "./traces.js";
 /** @param {Queue} queue */
 const purge = ({ vhost, name }) =>
   askToDelete({
-    title: `Purge ${name}?`,
+    title: `Purge “${name}”?`,
     verb: "Purge queue",
     vhost,
     change: deleting(path`queues/${vhost}/${name}/contents`),
@@ -29,7 +29,7 @@ const purge = ({ vhost, name }) =>
 /** @param {Queue} queue */
 const destroy = ({ vhost, name }) =>
   askToDelete({
-    title: `Delete the queue ${name}?`,
+    title: `Delete the queue “${name}”?`,
     verb: "Delete queue",
     vhost,
     change: deleting(path`queues/${vhost}/${name}`),

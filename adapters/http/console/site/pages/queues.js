@@ -114,9 +114,10 @@ export function Queues() {
   const columns = [
     { title: "Name", sort: "name", cell: ({ vhost, name }) => queueLink(vhost, name) },
     vhostColumn(),
-    { title: "Type", sort: "type", cell: (queue) => queue.type },
+    { title: "Type", kind: "wide-only", sort: "type", cell: (queue) => queue.type },
     {
       title: "Policy",
+      kind: "wide-only",
       sort: "policy",
       cell: (queue) => [queue.policy, queue.operator_policy].filter(Boolean).join(", "),
     },

@@ -14,7 +14,7 @@ const MAX_FILTERS = 5;
 /** A session is its queue. The client may come back meanwhile, and then the broker refuses. */
 const destroy = (/** @type {Session} */ { vhost, name, queue }) =>
   askToDelete({
-    title: `Delete the session ${name}?`,
+    title: `Delete the session “${name}”?`,
     verb: "Delete session",
     vhost,
     body: html`<p>When the client comes back, it finds no session and has to subscribe again.</p>`,

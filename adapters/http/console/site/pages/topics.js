@@ -158,7 +158,7 @@ export function Topic({ names: [vhost, name = "", tab = ""] }) {
   const mayPublish = useRights(vhost, { exchange: "amq.default" }).write;
   const destroy = () =>
     askToDelete({
-      title: `Delete the topic ${name}?`,
+      title: `Delete the topic “${name}”?`,
       verb: "Delete topic",
       vhost,
       change: deleting(route),

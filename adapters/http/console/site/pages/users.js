@@ -78,7 +78,7 @@ export function User({ names: [name] }) {
   const live = useLive((signal) => get(route, { columns: "name,tags" }, signal), [name]);
   const destroy = () =>
     askToDelete({
-      title: `Delete the user ${name}?`,
+      title: `Delete the user “${name}”?`,
       verb: "Delete user",
       change: deleting(route),
       said: () => `Deleted the user ${name}.`,

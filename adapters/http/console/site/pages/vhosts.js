@@ -60,7 +60,7 @@ export function Vhost({ names: [name] }) {
   const live = useLive((signal) => get(route, query, signal), [name, query.lengths_age]);
   const destroy = () =>
     askToDelete({
-      title: `Delete the vhost ${name}?`,
+      title: `Delete the vhost “${name}”?`,
       verb: "Delete vhost",
       change: deleting(route),
       said: () => `Deleted the vhost ${name}.`,
