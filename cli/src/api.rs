@@ -210,8 +210,10 @@ impl Api {
         let (here, elsewhere): (Vec<_>, Vec<_>) = all.rows().iter().partition(|row| row.text("vhost") == vhost);
         let similarity = |row: &Json| strsim::jaro(&row.text("name").to_lowercase(), &name.to_lowercase());
         let nearest = here.iter().max_by(|a, b| similarity(a).total_cmp(&similarity(b)));
-        let advice = match (elsewhere.iter().find(|row| row.text("name") == name), nearest) {
+        let mut namesakes = elsewhere.iter().filter(|row| row.text("name") == name);
+        let advice = match (namesakes.next(), nearest) {
             _ if here.iter().any(|row| row.text("name") == name) => return error,
+            (Some(_), _) if namesakes.next().is_some() => "Several other vhosts have one: name it with --vhost.".into(),
             (Some(row), _) => format!("Another vhost has one: add --vhost {}", shell_quote(row.text("vhost"))),
             (None, Some(row)) if similarity(row) > MIN_SIMILARITY => {
                 format!("Did you mean {}?", shell_quote(row.text("name")))

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ffi::c_uint;
 
 thread_local! {
-    static ENTROPY: RefCell<fastrand::Rng> = RefCell::new(fastrand::Rng::with_seed(0));
+    static ENTROPY: RefCell<fastrand::Rng> = const { RefCell::new(fastrand::Rng::with_seed(0)) };
 }
 
 pub fn seed(seed: u64) {

@@ -50,7 +50,7 @@ impl World {
             is_declared: Default::default(),
         };
         world.restore();
-        for workload in world.workloads.clone().iter().cloned() {
+        for workload in Vec::from(&world.workloads[..]) {
             world.run_client("the declarations", async move |mut client| workload.declare(&mut client).await);
         }
         world.is_declared.send_replace(true);
@@ -176,7 +176,7 @@ impl World {
     pub fn audit(&mut self) {
         facts::with(|facts| facts.is_ending = true);
         self.run_for(5000);
-        for workload in self.workloads.clone().iter().cloned() {
+        for workload in Vec::from(&self.workloads[..]) {
             self.run_client("the audit", async move |mut client| workload.audit(&mut client).await);
         }
     }

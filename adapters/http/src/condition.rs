@@ -95,7 +95,12 @@ impl Caller {
         match self.condition {
             Some(Condition::Absent) if exists => Err(exists_already(now.subject())),
             Some(Condition::Exists) if !exists => Err(changed(now.subject())),
-            Some(Condition::Unchanged(shown)) if !shown.covers(now.version()) => Err(changed(now.subject())),
+            Some(Condition::Unchanged(shown)) if shown.identity != now.version().identity => {
+                Err(changed(now.subject()))
+            }
+            Some(Condition::Unchanged(shown)) if !shown.covers(now.version()) => {
+                Err(changed(format_args!("what this would do for {}", now.subject())))
+            }
             _ => Ok(()),
         }
     }

@@ -13,8 +13,10 @@ use crate::error::ApiError;
 use crate::{Settings, backup, definitions, impact, inspect};
 
 /// The routes whose changes honour `If-Match` and `If-None-Match`.
-const CONDITIONAL: [&str; 17] = [
+const CONDITIONAL: [&str; 19] = [
     "cluster/nodes/{id}",
+    "connections/{name}",
+    "connections/username/{user}",
     "definitions",
     "definitions/{vhost}",
     "exchanges/{vhost}/{name}",
@@ -87,7 +89,7 @@ pub(crate) fn router(settings: &Settings) -> Router {
         ("connections", get(connections::list)),
         ("connections/{name}", get(connections::show).delete(connections::close)),
         ("connections/{name}/channels", get(connections::list_channels)),
-        ("connections/username/{user}", get(connections::list).delete(connections::close_all_of_user)),
+        ("connections/username/{user}", get(connections::list).delete(connections::close)),
         ("channels", get(connections::list_channels)),
         ("channels/{channel}", get(connections::show_channel)),
         ("consumers", get(connections::list_consumers)),

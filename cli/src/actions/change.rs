@@ -14,11 +14,12 @@ pub(crate) struct Change {
     query: String,
     body: Vec<u8>,
     condition: Condition,
+    header: Option<(&'static str, String)>,
 }
 
 impl Change {
     pub(super) fn new(method: Method, route: String, body: Vec<u8>) -> Self {
-        Self { method, route, query: String::new(), body, condition: Condition::None }
+        Self { method, route, query: String::new(), body, condition: Condition::None, header: None }
     }
 
     pub(super) fn delete(route: String) -> Self {
@@ -37,6 +38,10 @@ impl Change {
         Self { query: query.into(), ..self }
     }
 
+    pub(super) fn with_header(self, name: &'static str, value: &str) -> Self {
+        Self { header: Some((name, value.to_owned())), ..self }
+    }
+
     pub(crate) fn only_if(self, condition: Condition) -> Self {
         Self { condition, ..self }
     }
@@ -44,7 +49,7 @@ impl Change {
     /// What it would do. Only a change that can cost something has an impact.
     pub(crate) fn impact(&self, api: &Api) -> Result<Json> {
         let method = if self.method == Method::DELETE { Method::GET } else { Method::POST };
-        self.send(api, method, &format!("impact/{}", self.route))
+        self.send(api, method, &format!("impact/{}?{}", self.route, self.query))
     }
 
     /// Makes the change, and returns what it has done.
@@ -59,6 +64,7 @@ impl Change {
             Condition::Exists => Some(("if-match", "*")),
             Condition::Version(version) => Some(("if-match", &**version)),
         };
-        api.call_with(method, route, &self.body, header.as_slice())
+        let own = self.header.as_ref().map(|(name, value)| (*name, &**value));
+        api.call_with(method, route, &self.body, &Vec::from_iter(header.into_iter().chain(own)))
     }
 }

@@ -2,9 +2,8 @@
 
 use anyhow::{Result, bail};
 use serde_json::Value as Json;
-use ureq::http::Method;
 
-use super::list;
+use super::{Change, list};
 use crate::Api;
 use crate::api::{escape, route};
 use crate::output::{JsonExt, plural};
@@ -35,12 +34,12 @@ pub(crate) fn find(api: &Api, vhost: Option<&str>, given: &str) -> Result<Json> 
     }
 }
 
-pub(crate) fn close(api: &Api, connection: &Json, reason: &str) -> Result<Json> {
-    api.call_with(Method::DELETE, &route!("connections/{}", connection.text("name")), &[], &[("x-reason", reason)])
+pub(crate) fn close(connection: &Json, reason: &str) -> Change {
+    Change::delete(route!("connections/{}", connection.text("name"))).with_header("x-reason", reason)
 }
 
-pub(crate) fn close_all_of(api: &Api, user: &str, reason: &str) -> Result<Json> {
-    api.call_with(Method::DELETE, &route!("connections/username/{}", user), &[], &[("x-reason", reason)])
+pub(crate) fn close_all_of(user: &str, reason: &str) -> Change {
+    Change::delete(route!("connections/username/{}", user)).with_header("x-reason", reason)
 }
 
 pub(crate) fn consumers(api: &Api, vhost: Option<&str>) -> Result<Json> {

@@ -4,6 +4,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use serde_json::Value as Json;
 
+use super::consent::{Asks, Consent};
 use crate::actions::clients::{self, address, client_name};
 use crate::output::{Column, JsonExt, Table, VHOST, bytes, count, pairs, plural, rate, relative, visible};
 use crate::{Api, Format, Scope, message, name};
@@ -32,7 +33,7 @@ enum Action {
         #[arg(value_parser = name)]
         connection: String,
     },
-    /// Close a connection. The messages that it holds go back to their queues
+    /// Close a connection. It asks first if that deletes exclusive or auto-delete queues that hold messages
     Close {
         /// Its address or its client's name, as the list shows them
         #[arg(value_parser = name, required_unless_present = "of_user")]
@@ -43,6 +44,8 @@ enum Action {
         /// What the client is told
         #[arg(long, default_value = "Closed from the command line")]
         reason: String,
+        #[command(flatten)]
+        consent: Consent,
     },
 }
 
@@ -65,12 +68,13 @@ impl Connections {
                 format.list(&clients::open(api, "connections", vhost, filter.as_deref())?, "such connections", &columns)
             }
             Action::Show { connection } => format.show(&clients::find(api, vhost, &connection)?, describe),
-            Action::Close { connection, of_user, reason } => {
-                let result = match of_user {
-                    Some(user) => clients::close_all_of(api, &user, &reason)?,
-                    None => clients::close(api, &clients::find(api, vhost, &connection.unwrap_or_default())?, &reason)?,
+            Action::Close { connection, of_user, reason, consent } => {
+                let change = match of_user {
+                    Some(user) => clients::close_all_of(&user, &reason),
+                    None => clients::close(&clients::find(api, vhost, &connection.unwrap_or_default())?, &reason),
                 };
-                format.done(&result, format_args!("Closed {}.", plural(result.number("connections"), "connection")))
+                let said = |it: &Json| format!("Closed {}.", plural(it.number("connections"), "connection"));
+                consent.carry_out((api, format), ("Close", Asks::APersonOrForALoss), change, said)
             }
         }
     }

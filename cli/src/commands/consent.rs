@@ -30,6 +30,7 @@ pub(super) enum Asks {
     ForALoss,
     /// Only a person at a terminal is asked, since the command names all that it deletes.
     APerson,
+    APersonOrForALoss,
 }
 
 impl Consent {
@@ -58,7 +59,10 @@ impl Consent {
         }
         let impact = (progress("checking", None), change.impact(api)).1?;
         let vhost = impact["vhost"].as_str().map(|vhost| format!(" in vhost '{vhost}'")).unwrap_or_default();
-        let heading = format!("{verb} {} '{}'{vhost}:", impact.text("kind"), impact.text("name"));
+        let heading = match (impact.text("kind"), impact.text("name")) {
+            (kind, "") => format!("{verb} {kind}{vhost}:"),
+            (kind, name) => format!("{verb} {kind} '{name}'{vhost}:"),
+        };
         let text = describe(&heading, &impact);
         if self.dry_run {
             return format.show(&impact, |_| text).map(|()| None);
@@ -66,7 +70,7 @@ impl Consent {
         if !impact["effects"].rows().is_empty() {
             print_note(text);
         }
-        if asks != Asks::ForALoss || impact["destroys"] == true {
+        if asks == Asks::Always || (asks != Asks::ForALoss && stdin().is_terminal()) || impact["destroys"] == true {
             self.ask()?;
         }
         let version = impact.text(if self.yes { "version_for_any_count" } else { "version" });

@@ -65,7 +65,7 @@ impl Definitions {
                 };
                 read.with_context(|| format!("cannot read {}", file.display()))?;
                 let change = broker::import(vhost, bytes);
-                let Some(mut result) = consent.make((api, format), ("Make", Asks::APerson), change)? else {
+                let Some(mut result) = consent.make((api, format), ("Import", Asks::APersonOrForALoss), change)? else {
                     return Ok(());
                 };
                 for skipped in result["skipped"].rows() {

@@ -117,7 +117,7 @@ fn delete_messages(
         source.count(api, &fields, |scanned, _| bar.set_position(scanned))?.min(chosen.limit.unwrap_or(u64::MAX));
     drop(bar);
     let plan = escape_line(&format!(
-        "Delete {} of the {} in '{}' in vhost '{vhost}'. Those that consumers hold stay.",
+        "Delete {} of the {} in '{}' in vhost '{vhost}', except those that consumers hold.",
         count(matched),
         plural(depth, "message"),
         chosen.queue

@@ -126,7 +126,11 @@ impl Retained {
             RetainedAction::List { search, limit } => {
                 let truncate = if format == Format::Json { JSON_BODY_BYTES } else { PREVIEW_BYTES };
                 let (found, has_more) = find(search, limit as usize, truncate)?;
-                format.list(&found.into(), "such retained messages", &COLUMNS)?;
+                format.list(
+                    &found.into(),
+                    &format!("such retained messages in vhost '{}'", visible(vhost)),
+                    &COLUMNS,
+                )?;
                 if has_more {
                     print_note("There may be more: raise -n, or narrow the list with --prefix.");
                 }

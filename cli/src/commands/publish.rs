@@ -74,9 +74,9 @@ impl Publish {
         }
         let Tally { published, delayed, duplicates } = tally;
         format.show(&json!({ "published": published, "delayed": delayed, "duplicates": duplicates }), |_| {
-            let remark = |count, what| (count > 0).then(|| format!(" {}: {what}.", plural(count, "message")));
+            let remark = |count, what| (count > 0).then(|| format!(" {what}: {count}."));
             let remarks =
-                [remark(delayed, "held back until its time"), remark(duplicates, "dropped by a queue as a duplicate")];
+                [remark(delayed, "Held back until due"), remark(duplicates, "Dropped by a queue as duplicates")];
             format!("Published {}.{}", plural(published, "message"), String::from_iter(remarks.into_iter().flatten()))
         })
     }

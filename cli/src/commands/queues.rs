@@ -61,7 +61,11 @@ impl Queues {
         }
         let chosen: Json = chosen.into_iter().take(self.limit.unwrap_or(usize::MAX)).cloned().collect();
         if format == Format::Text && chosen.rows().is_empty() {
-            print_note(if self.stuck || !filter.is_empty() { "No queue matches." } else { "There are no queues." });
+            print_note(if self.stuck || !filter.is_empty() {
+                "No queue matches."
+            } else {
+                "There are no queues in the vhosts that you may enter."
+            });
             return Ok(());
         }
         format.show(&chosen, |chosen| table(chosen.rows()))

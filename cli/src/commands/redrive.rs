@@ -11,7 +11,7 @@ use super::consent::{Consent, describe};
 use super::selection::{Chosen, browse};
 use crate::actions::messages::{Action, Fields, Source};
 use crate::actions::topology;
-use crate::output::{JsonExt, Table, count, print_note};
+use crate::output::{JsonExt, Table, count, plural, print_note};
 use crate::{Api, Format, Vhost, name};
 
 #[derive(Args)]
@@ -43,8 +43,10 @@ impl Redrive {
         if let Some(queue) = &self.to {
             let impact = source.impact_of_move(api, queue)?;
             if !impact["effects"].rows().is_empty() {
-                print_note(describe(&format!("Move to '{queue}' in vhost '{vhost}':"), &impact));
-                if !self.consent.dry_run && stdin().is_terminal() {
+                let chosen = source.count(api, &fields, |_, _| {})?.min(self.chosen.limit.unwrap_or(u64::MAX));
+                let (chosen, from) = (plural(chosen, "message"), &self.chosen.queue);
+                print_note(describe(&format!("Move {chosen} from '{from}' to '{queue}' in vhost '{vhost}':"), &impact));
+                if !self.consent.dry_run && (stdin().is_terminal() || impact["destroys"] == true) {
                     self.consent.ask()?;
                 }
             }

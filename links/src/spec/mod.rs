@@ -56,7 +56,7 @@ pub struct RequiredAccess {
 /// Validates a parameter of one of the [`COMPONENTS`], and returns the access that its links would need.
 pub fn check(component: &str, name: &str, value: &Value) -> Result<RequiredAccess, InvalidParameter> {
     let addresses = match component {
-        SHOVEL => Shovel::read(value, 0).map(|shovel| [shovel.from, shovel.to].concat())?,
+        SHOVEL => Shovel::read_new(value).map(|shovel| [shovel.from, shovel.to].concat())?,
         UPSTREAM => federation::check_upstream(value)?,
         UPSTREAM_SET => federation::check_set(name, value)?,
         _ => return Err(InvalidParameter::new("component", format!("it must be one of {}", COMPONENTS.join(", ")))),
@@ -192,6 +192,7 @@ mod tests {
             ("src-exchange", "also".into()),
             ("src-queue", "q".repeat(256).into()),
             ("dest-queue", "a\0b".into()),
+            ("dest-queue", "".into()),
             ("src-prefetch-count", 70_000.into()),
             ("src-delete-after", "soon".into()),
             ("ack-mode", "never".into()),

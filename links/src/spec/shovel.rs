@@ -110,6 +110,18 @@ impl Shovel {
         settings.finish().map(|()| shovel)
     }
 
+    /// Like [`Self::read`], but an empty `dest-queue` with no other target is a form that was not filled in.
+    pub(crate) fn read_new(value: &Value) -> Result<Self, InvalidParameter> {
+        let shovel = Self::read(value, 0)?;
+        if let (Source::Queue(_), Target::Exchange { name, key }) = (&shovel.source, &shovel.target)
+            && [name, key].into_iter().flatten().all(String::is_empty)
+            && Settings::of(value)?.name("dest-queue")?.is_some()
+        {
+            return Err(InvalidParameter::new("dest-queue", "it is empty: name a queue, or give 'dest-exchange'"));
+        }
+        Ok(shovel)
+    }
+
     /// The queue in which an exchange's messages wait at the source. The name is unique among all brokers' shovels.
     pub(crate) fn buffer(&self, name: &str) -> String {
         format!("shovel: {} -> crossdock-{:016x}", name[..name.floor_char_boundary(200)].replace('\0', ""), self.id)

@@ -58,7 +58,7 @@ scenario("the keyboard alone finds, opens and purges a queue", async (tab, broke
   await keyboard.press("Enter");
   await eventuallyEqual(focused, "Cancel");
   await tab.see("It deletes 1 message.");
-    for (const key of ["Tab", "Enter"]) await keyboard.press(key);
+  for (const key of ["Tab", "Enter"]) await keyboard.press(key);
   await tab.see("Purged 1 message from beta-2 in /.");
   assert.equal(await broker.depth("beta-2"), 0);
 

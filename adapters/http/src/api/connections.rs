@@ -15,6 +15,7 @@ use super::history::Charts;
 use super::{NO_CONTENT, stats};
 use crate::caller::Caller;
 use crate::error::{ApiError, Result};
+use crate::impact;
 use crate::json::AsJson;
 use crate::listing::{Fields, Row};
 
@@ -243,19 +244,20 @@ pub(crate) async fn show(caller: Caller) -> Result<Response> {
 pub(crate) async fn close(caller: Caller, headers: HeaderMap) -> Result<Response> {
     let reason = headers.get("x-reason").map(|reason| String::from_utf8_lossy(reason.as_bytes()));
     let job = caller.begin_job().await?;
-    let connections = find(&job).await?;
-    if connections.found.iter().any(|connection| connection.user != job.user()) {
-        job.require_administrator()?;
-    }
+    job.require_as_shown(impact::connections::close(&job)).await?;
+    let connections = find_to_close(&job).await?;
     job.admin.close_connections(&connections, reason.as_deref().unwrap_or("Closed via management plugin")).await?;
     Ok(job.done(NO_CONTENT, || json!({ "connections": connections.found.len() })))
 }
 
-pub(crate) async fn close_all_of_user(caller: Caller, headers: HeaderMap) -> Result<Response> {
-    if caller.segment("user") != caller.user() {
+/// Only an administrator closes another user's.
+pub(crate) async fn find_to_close(caller: &Caller) -> Result<Survey<ConnectionReport>> {
+    let connections = find(caller).await?;
+    let mut users = connections.found.iter().map(|it| &*it.user).chain(caller.optional_segment("user"));
+    if users.any(|user| user != caller.user()) {
         caller.require_administrator()?;
     }
-    close(caller, headers).await
+    Ok(connections)
 }
 
 pub(crate) async fn list_channels(caller: Caller) -> Result<Response> {

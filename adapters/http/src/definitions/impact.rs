@@ -12,7 +12,7 @@ use crate::impact::words::{named, some};
 use crate::impact::{Impact, policies};
 
 pub(super) async fn describe(caller: &Caller, mut parsed: ParsedFile) -> Result<Impact> {
-    let mut impact = Impact::new("the import of", "definitions", caller.optional_segment("vhost"), !ABSENT);
+    let mut impact = Impact::new("definitions", "", caller.optional_segment("vhost"), !ABSENT);
     impact.figure(format!("The file has {}.", some(parsed.entries(), "entry")));
     for skipped in parsed.list_skipped() {
         impact.figure(format!("It passes over {skipped}."));

@@ -1,8 +1,9 @@
 //! What deleting a vhost, a user, a permission, a link or a node would do.
 
-use crossdock_core::admin::{ConnectionFilter, LinkKind, Removal};
+use crossdock_core::admin::{ConnectionFilter, ConnectionReport, LinkKind, Removal};
 
 use super::Impact;
+use super::connections::add_closing;
 use super::words::{named, some};
 use crate::api::cluster::{node_in_path, node_name};
 use crate::api::{parameters, permissions};
@@ -10,10 +11,9 @@ use crate::caller::Caller;
 use crate::condition::ABSENT;
 use crate::error::{ApiError, Result};
 
-async fn add_connections(caller: &Caller, impact: &mut Impact) {
+async fn open_connections(caller: &Caller) -> Vec<ConnectionReport> {
     let [vhost, user] = ["vhost", "user"].map(|name| caller.optional_segment(name).map(str::to_owned));
-    let open = caller.admin.connections(&ConnectionFilter { vhost, user, name: None }).await.found.len();
-    impact.figure(format!("It closes {}.", some(open, "connection")));
+    caller.admin.connections(&ConnectionFilter { vhost, user, name: None }).await.found
 }
 
 pub(crate) async fn delete_vhost(caller: &Caller) -> Result<Impact> {
@@ -50,7 +50,7 @@ pub(crate) async fn delete_vhost(caller: &Caller) -> Result<Impact> {
     if let Some(users) = named(permissions.iter().filter(|it| it.vhost == name).map(|it| &it.user), "user") {
         impact.effect(format!("It deletes the permissions of {users} there, and its retained MQTT messages."));
     }
-    add_connections(caller, &mut impact).await;
+    impact.figure(format!("It closes {}.", some(open_connections(caller).await.len(), "connection")));
     Ok(impact)
 }
 
@@ -71,14 +71,14 @@ pub(crate) async fn delete_user(caller: &Caller) -> Result<Impact> {
             impact.effect(format!("It stops {links}, which they have defined."));
         }
     }
-    add_connections(caller, &mut impact).await;
+    add_closing(caller, &mut impact, &open_connections(caller).await).await?;
     Ok(impact)
 }
 
 pub(crate) async fn delete_permission(caller: &Caller) -> Result<Impact> {
     let mut impact = existing(caller, "the permission of user", "user", &permissions::subject(caller)?)?;
     impact.figure(format!("It locks '{}' out of the vhost.", caller.segment("user")));
-    add_connections(caller, &mut impact).await;
+    add_closing(caller, &mut impact, &open_connections(caller).await).await?;
     Ok(impact)
 }
 
@@ -131,7 +131,10 @@ pub(crate) async fn remove_node(caller: &Caller) -> Result<Impact> {
         impact.cost(0, queue.messages.unwrap_or(0));
         let held = queue.messages.map_or("an unknown number of messages".into(), |count| some(count, "message"));
         impact.depend_on(&(&queue.vhost, &queue.name));
-        impact.figure(format!("'{}' in vhost '{}' had {held} when it was last heard of.", queue.name, queue.vhost));
+        impact.figure(format!(
+            "'{}' in vhost '{}' had {held} at its last count, and may have more.",
+            queue.name, queue.vhost
+        ));
     }
     Ok(impact)
 }

@@ -4,6 +4,7 @@
 //! sends in `If-Match`. So the console and the command line say the same, and what they say is what is checked.
 
 pub(crate) mod access;
+pub(crate) mod connections;
 pub(crate) mod policies;
 pub(crate) mod queues;
 pub(crate) mod topics;
@@ -13,13 +14,14 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use axum::response::Response;
 use axum::routing::{MethodRouter, get, post};
+use crossdock_core::Destination;
 use crossdock_core::admin::Removal;
 use serde_json::json;
 
 use crate::body::JsonObject;
 use crate::caller::Caller;
 use crate::condition::{ABSENT, Version};
-use crate::error::Result;
+use crate::error::{ApiError, Result};
 use crate::{definitions, json};
 
 /// The routes, relative to `/api`. A GET is about a deletion, and a POST about the change that has the same body.
@@ -55,6 +57,8 @@ pub(crate) fn routes() -> impl IntoIterator<Item = (&'static str, MethodRouter)>
         ("impact/users/{user}", deleting!(access::delete_user)),
         ("impact/permissions/{vhost}/{user}", deleting!(access::delete_permission)),
         ("impact/topic-permissions/{vhost}/{user}/{exchange}", deleting!(access::delete_topic_permission)),
+        ("impact/connections/{name}", deleting!(connections::close)),
+        ("impact/connections/username/{user}", deleting!(connections::close)),
         ("impact/cluster/nodes/{id}", deleting!(access::remove_node)),
         ("impact/definitions", post(definitions::preview)),
         ("impact/definitions/{vhost}", post(definitions::preview)),
@@ -72,6 +76,8 @@ pub(crate) struct Impact {
     bounds: Option<(u64, u64)>,
     /// Whether it costs messages, even if their number is not known.
     pub destroys: bool,
+    /// The right that the change needs, and on what.
+    pub needs: Option<(&'static str, Destination)>,
     effects: Vec<String>,
 }
 
@@ -86,6 +92,7 @@ impl Impact {
             basis: DefaultHasher::new(),
             bounds: Some((0, 0)),
             destroys: false,
+            needs: None,
             effects: Vec::new(),
         }
     }
@@ -118,7 +125,7 @@ impl Impact {
 
     pub(crate) fn counts_are_old(&mut self) {
         self.bounds = None;
-        self.figure("A leader does not answer, so these counts are from when it was last heard of.".into());
+        self.figure("A leader does not answer, so these counts are old, and may be too low.".into());
     }
 
     pub(crate) fn version(&self) -> Version {
@@ -127,12 +134,22 @@ impl Impact {
 
     pub(crate) fn subject(&self) -> String {
         let vhost = self.vhost.as_ref().map(|vhost| format!(" in vhost '{vhost}'")).unwrap_or_default();
-        format!("{} '{}'{vhost}", self.kind, self.name)
+        let name = if self.name.is_empty() { String::new() } else { format!(" '{}'", self.name) };
+        format!("{}{name}{vhost}", self.kind)
     }
 }
 
 /// A condition is checked here too, so that a form finds out early that what it edits has changed.
 pub(crate) fn respond(caller: &Caller, impact: Impact) -> Result<Response> {
+    if let Some((right, object)) = &impact.needs
+        && json!(caller.client()?.rights(object))[right] != true
+    {
+        return Err(ApiError::unauthorized(format!(
+            "user '{}' has no {right} access to '{}'",
+            caller.user(),
+            object.name()
+        )));
+    }
     caller.check_condition(&impact)?;
     let version = impact.version();
     Ok(json::response(&json!({

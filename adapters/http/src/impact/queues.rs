@@ -11,7 +11,7 @@ use crate::api::queues;
 use crate::body::JsonObject;
 use crate::caller::Caller;
 use crate::condition::{ABSENT, identity_of};
-use crate::error::Result;
+use crate::error::{ApiError, Result};
 
 /// The queue as its leader has it now, and an impact that is about it.
 pub(super) async fn look(caller: &Caller, kind: &'static str, name: &str) -> Result<(QueueReport, Impact)> {
@@ -28,6 +28,10 @@ pub(super) async fn look(caller: &Caller, kind: &'static str, name: &str) -> Res
 pub(crate) async fn purge(caller: &Caller) -> Result<Impact> {
     let (queue, mut impact) = look(caller, "queue", caller.segment("name")).await?;
     let load = &queue.load.now;
+    if queue.kind == "stream" {
+        return Err(ApiError::bad_request(format!("{} is a stream, which cannot be purged", impact.subject())));
+    }
+    impact.needs = Some(("read", Destination::Queue(queue.spec.name.clone())));
     impact.cost(queue.arrivals, load.ready);
     impact.figure(format!("It deletes {}. None is dead-lettered.", some(load.ready, "message")));
     if load.unacked > 0 {
@@ -44,6 +48,14 @@ pub(super) async fn delete_as(caller: &Caller, kind: &'static str, name: &str) -
     let (queue, mut impact) = look(caller, kind, name).await?;
     let vhost = &*queue.vhost;
     let load = &queue.load.now;
+    for (flag, count, noun) in
+        [("if-empty", load.messages(), "message"), ("if-unused", queue.consumers as u64, "consumer")]
+    {
+        if count > 0 && caller.query_flag(flag)? {
+            return Err(ApiError::bad_request(format!("{} has {}", impact.subject(), some(count, noun))));
+        }
+    }
+    impact.needs = Some(("configure", Destination::Queue(name.to_owned())));
     impact.cost(queue.arrivals, load.messages());
     let messages = if queue.kind == "stream" { load.in_streams } else { load.messages() };
     impact.figure(format!("It deletes {}. None is dead-lettered.", some(messages, "message")));
@@ -88,6 +100,10 @@ pub(crate) async fn delete_exchange(caller: &Caller) -> Result<Impact> {
     let is_current = !is_delayed || caller.admin.refresh_reports(vhost, None).await?;
     let exchange = caller.admin.exchange(vhost, name)?;
     let mut impact = Impact::new("exchange", name, Some(vhost), !ABSENT);
+    if crate::api::exchanges::is_built_in(name) {
+        return Err(ApiError::bad_request(format!("{} is built in, and cannot be deleted", impact.subject())));
+    }
+    impact.needs = Some(("configure", Destination::Exchange(name.to_owned())));
     impact.depend_on(&(&exchange.spec.kind, exchange.spec.durable, exchange.spec.internal));
     if !is_current {
         impact.counts_are_old();
@@ -186,6 +202,9 @@ pub(crate) async fn move_messages(caller: &Caller, body: &JsonObject) -> Result<
     let source = caller.admin.queue(caller.vhost()?, caller.segment("name"))?;
     let name = body.required_text("to_queue")?;
     let (target, mut impact) = look(caller, "queue", name).await?;
+    if impact.bounds.is_none() {
+        return Err(ApiError::unavailable(format!("{} has no leader within reach", impact.subject())));
+    }
     if source.spec.durable && (!target.spec.durable || target.spec.exclusive) {
         impact.effect(format!("'{name}' is transient: a restart deletes the messages, even persistent ones."));
     }
@@ -193,7 +212,12 @@ pub(crate) async fn move_messages(caller: &Caller, body: &JsonObject) -> Result<
         impact.effect(format!("'{name}' is deleted, with its messages, when its clients go."));
     }
     if let Some(ttl) = target.message_ttl {
-        impact.effect(format!("Messages expire in '{name}' after {}.", time(Duration::from_millis(ttl))));
+        impact.destroys = target.dead_letter.is_none();
+        let fate = if impact.destroys { "dropped" } else { "dead-lettered" };
+        impact.effect(format!(
+            "Messages expire in '{name}' after {}, and are then {fate}.",
+            time(Duration::from_millis(ttl))
+        ));
     }
     if let Some(max) = target.max_length {
         let room = some(max.saturating_sub(target.load.now.ready - target.load.now.retrying), "more message");

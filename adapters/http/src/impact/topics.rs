@@ -2,6 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use crossdock_core::Destination;
 use crossdock_core::topics::{GroupReport, Start, TopicReport};
 
 use super::words::{named, some, time};
@@ -10,10 +11,14 @@ use crate::api::{groups, topics};
 use crate::body::JsonObject;
 use crate::caller::Caller;
 use crate::condition::{ABSENT, identity_of};
-use crate::error::Result;
+use crate::error::{ApiError, Result};
 
 pub(crate) async fn delete(caller: &Caller) -> Result<Impact> {
-    queues::delete_as(caller, "topic", caller.segment("topic")).await
+    let (vhost, name) = (caller.vhost()?, caller.segment("topic"));
+    if caller.admin.queue(vhost, name).is_ok_and(|queue| queue.kind != "stream") {
+        return Err(ApiError::bad_request(format!("'{name}' in vhost '{vhost}' is a queue, and no topic")));
+    }
+    queues::delete_as(caller, "topic", name).await
 }
 
 pub(crate) async fn change(caller: &Caller, body: &JsonObject) -> Result<Impact> {
@@ -23,6 +28,7 @@ pub(crate) async fn change(caller: &Caller, body: &JsonObject) -> Result<Impact>
         return Ok(Impact::new("topic", name, Some(vhost), ABSENT));
     }
     let (_, mut impact) = queues::look(caller, "topic", name).await?;
+    impact.needs = Some(("configure", Destination::Queue(name.to_owned())));
     let topic = caller.admin.topic(vhost, name).await?;
     let loss = caller.admin.preview_topic(vhost, name, &change)?.unwrap_or_default();
     let mut kept_from = topic.first_offset + loss.messages;
@@ -45,7 +51,7 @@ pub(crate) async fn change(caller: &Caller, body: &JsonObject) -> Result<Impact>
         }
     }
     if let Some(count) = change.partitions.filter(|&count| topic.is_partitioned && count != topic.partitions) {
-        impact.effect(format!("Producers that choose a partition by a key send it to another of the {count}."));
+        impact.effect(format!("With {}, the messages of a key may go to another one.", some(count, "partition")));
     }
     if let Some(age) = change.retention.filter(|&age| topic.retention.is_none_or(|now| age < now) && age.as_secs() < 60)
     {
@@ -58,7 +64,8 @@ pub(crate) async fn change(caller: &Caller, body: &JsonObject) -> Result<Impact>
 async fn look_at_group(caller: &Caller) -> Result<(TopicReport, GroupReport, Impact)> {
     let topic = caller.admin.topic(caller.vhost()?, caller.segment("topic")).await?;
     let group = groups::in_path(caller, &topic)?;
-    let impact = Impact::new("group", &group.name, Some(&topic.vhost), identity_of(topic.id));
+    let mut impact = Impact::new("group", &group.name, Some(&topic.vhost), identity_of(topic.id));
+    impact.needs = Some(("configure", Destination::Queue(caller.segment("topic").to_owned())));
     Ok((topic, group, impact))
 }
 

@@ -1,6 +1,6 @@
 // The list of connections, and one connection.
 
-import { deleting, get, path } from "../lib/api.js";
+import { deleting, get, impactOf, path, send } from "../lib/api.js";
 import { bytes } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useLive } from "../lib/live.js";
@@ -9,7 +9,7 @@ import { hasTag, isClustered, scope, user } from "../lib/session.js";
 import { Chart } from "../ui/chart.js";
 import { Field } from "../ui/form.js";
 import { Badge, Button, Card, Facts, link, loaded, Page, pairs, stateBadge, when } from "../ui/parts.js";
-import { askToChange } from "../ui/question.js";
+import { ask } from "../ui/question.js";
 import { numberColumn, Listing, vhostColumn } from "../ui/table.js";
 import { channelColumns } from "./channels.js";
 
@@ -46,19 +46,21 @@ export function Connections() {
 /** @param {Connection} connection */
 function close({ name, vhost, user, user_provided_name }) {
   const body = html`<p>${user_provided_name ?? name.split(" -> ")[0]}, logged in as ${user}. The messages that it holds go
-      back to their queues, and its exclusive queues are deleted. Most clients connect again by themselves.</p>
+      back to their queues. Most clients connect again by themselves.</p>
     <${Field} label="Reason" name="reason" hint="The client is told this." value="Closed from the console" />`;
   // A header is bytes, which a browser takes as one character each.
   const reason = (/** @type {Values} */ values) =>
     String.fromCharCode(...new TextEncoder().encode(values.text("reason")));
-  askToChange({
+  const change = deleting(path`connections/${name}`);
+  ask({
     title: "Close this connection?",
     verb: "Close connection",
     vhost,
     danger: true,
     body,
-    change: (values) => ({ ...deleting(path`connections/${name}`), headers: { "x-reason": reason(values) } }),
-    said: () => "Closed the connection.",
+    look: ({ signal }) => impactOf(change, signal),
+    act: (values, version) =>
+      send({ ...change, version, headers: { "x-reason": reason(values) } }).then(() => "Closed the connection."),
     leaveTo: "#/connections",
   });
 }

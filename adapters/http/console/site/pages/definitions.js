@@ -59,7 +59,7 @@ export const Definitions = () =>
         <${Form} submit=${upload} verb="Check the file">
           <${Field} label="File" name="file" type="file" accept=".json,application/json" required />
           ${vhostChoice("Into", "The vhosts that the file names")}
-          <p class="muted">It adds and replaces, and deletes nothing. You see what it replaces first. If any entry cannot be honoured, nothing changes.</p>
+          <p class="muted">It adds and replaces. You first see what it replaces, and any messages that its policies would drop. If any entry cannot be honoured, nothing changes.</p>
         <//>
       <//>
     </div>

@@ -131,7 +131,11 @@ export function Trace({ names: [vhost, name = ""] }) {
         html`<button class="link" title="Show only this message" onClick=${() => setText(identify(own))}>${own.position}</button>`,
     },
     events.some(({ group }) => group) && { title: "Group", kind: "whole", cell: (own) => own.group },
-    { title: "Event", kind: "whole", cell: (own) => html`<${Badge} tone=${TONES[own.event]}>${eventName(own)}<//> ${own.detail}` },
+    {
+      title: "Event",
+      kind: "whole",
+      cell: (own) => html`<${Badge} tone=${TONES[own.event]}>${eventName(own)}<//> ${own.detail}`,
+    },
     { title: "After", kind: "number", cell: (own) => startOf(own) !== own && duration(own.time - startOf(own).time) },
     { title: "Body", kind: "fill", cell: (own) => preview(startOf(own)) },
   ];
