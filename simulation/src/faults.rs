@@ -42,9 +42,14 @@ const FAULTS: [(&str, bool, Fault); 16] = [
     ("node replaced", false, replace),
 ];
 
-/// Injects one fault into a whole cluster, and makes it whole again.
-pub fn inject(world: &mut World) {
-    let (name, disturbs, fault) = world.rng.choice(FAULTS).unwrap();
+pub fn names() -> [&'static str; FAULTS.len()] {
+    FAULTS.map(|fault| fault.0)
+}
+
+/// Injects one fault into a whole cluster, and makes it whole again. It is any fault, unless `only` names one.
+pub fn inject(world: &mut World, only: Option<&str>) {
+    let any = world.rng.choice(FAULTS).unwrap();
+    let (name, disturbs, fault) = FAULTS.into_iter().find(|fault| only == Some(fault.0)).unwrap_or(any);
     let members = world.members();
     let victim = world.rng.choice(members).unwrap();
     let delay = world.rng.u64(..1000);

@@ -46,6 +46,9 @@ struct Arguments {
     /// Break the broker on purpose, to see that the checks notice.
     #[arg(long)]
     plant: Option<Plant>,
+    /// Inject only this kind of fault.
+    #[arg(long, requires = "seed", value_parser = faults::names())]
+    fault: Option<String>,
     /// Print the nodes' logs, filtered as by RUST_LOG.
     #[arg(long, requires = "seed")]
     log: Option<Targets>,
@@ -98,17 +101,17 @@ fn main() -> ExitCode {
         std::process::exit(1);
     });
     PLANTED.set(arguments.plant.map(Planted::from));
-    simulate(seed);
+    simulate(seed, arguments.fault.as_deref());
     // Nothing is dropped, since the nodes would try to stop.
     std::process::exit(0)
 }
 
-fn simulate(seed: u64) {
+fn simulate(seed: u64, fault: Option<&str>) {
     fastrand::seed(seed);
     entropy::seed(seed);
     let mut world = World::start(seed);
     for _ in 0..ROUNDS {
-        faults::inject(&mut world);
+        faults::inject(&mut world, fault);
     }
     world.audit();
     let (seconds, messages, digest) = (facts::now() / 1000, facts::confirmed(), world.digest());
