@@ -133,7 +133,20 @@ async fn keep_purging(state: &NodeState, group: &Group) -> io::Result<()> {
 /// Purges the entries that a checkpoint covers and that no member still needs.
 async fn purge_log(state: &NodeState, group: &Group) -> io::Result<()> {
     let (Some(shard_id), StateMachine::Shard(shard)) = (group.shard, group.machine.clone()) else { return Ok(()) };
-    let saved = blocking(move || shard.lock().saved()).await?.last_log_id;
+    let metrics = group.metrics();
+    let is_alone = metrics.membership_config.nodes().count() == 1;
+    let is_past_first = metrics.last_applied.is_some_and(|id| id.index > 0);
+    let read_saved = move || {
+        let shard = shard.lock();
+        let saved = shard.saved()?.last_log_id;
+        // A sole member must purge before others join. A checkpoint of entry 0 alone lets it purge nothing, and
+        // an imported shard takes no other by itself, since it is not served until they have joined.
+        if is_alone && is_past_first && saved.is_some_and(|id| id.index == 0) {
+            shard.replica.request_checkpoint()?;
+        }
+        Ok(saved)
+    };
+    let saved = blocking(read_saved).await?;
     let metrics = group.metrics();
     if saved > metrics.snapshot {
         group.raft.trigger().snapshot().await.map_err(io::Error::other)?;

@@ -173,10 +173,15 @@ impl Replica {
         Ok(move || SnapshotFiles::of(&engine, &root))
     }
 
-    /// Asks for a checkpoint of all that has been applied, and waits for it.
+    /// Asks for a checkpoint of all that has been applied, even if none of it has changed the shard.
+    pub fn request_checkpoint(&self) -> io::Result<()> {
+        self.engine().map(|engine| engine.with(|shard| shard.replica().request_checkpoint()))
+    }
+
+    /// Like [`Self::request_checkpoint`], and waits for it.
     pub fn checkpoint(&self) -> io::Result<()> {
+        self.request_checkpoint()?;
         let engine = self.engine()?;
-        engine.with(|shard| shard.replica().request_checkpoint());
         while engine.with(|shard| shard.replication().awaits_checkpoint()) {
             self.node
                 .broker
