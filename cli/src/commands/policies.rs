@@ -29,7 +29,7 @@ enum Action {
         name: String,
         /// A regular expression for the names that it applies to
         pattern: String,
-        /// A value that is JSON, such as 7 or [1,2], keeps that type
+        /// A value that is JSON, such as 7 or `[1,2]`, keeps that type
         #[arg(required = true, value_name = "KEY=VALUE", value_parser = values::setting)]
         settings: Vec<Pair>,
         /// [default: all, and queues for an operator policy]
