@@ -63,7 +63,7 @@ scenario("the keyboard alone finds, opens and purges a queue", async (tab, broke
   assert.equal(await broker.depth("beta-2"), 0);
 
   await keyboard.press("Control+k");
-  await tab.page.getByRole("combobox").waitFor();
+  await tab.page.getByRole("dialog").waitFor();
   await keyboard.type("alp\n");
   await tab.heading("alpha");
 });
