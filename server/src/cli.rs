@@ -117,7 +117,7 @@ pub(crate) struct ServeFlags {
 impl ServeFlags {
     pub(crate) fn for_data_dir(config: Option<PathBuf>, data_dir: Option<String>) -> Self {
         #[allow(clippy::needless_update, reason = "a build without features has no other field")]
-                Self { config, data_dir, ..Self::default() }
+        Self { config, data_dir, ..Self::default() }
     }
 
     /// Each flag with the setting that it overrides.
