@@ -146,6 +146,10 @@ impl Shard {
         Some(self.queues.get(key)?.config.clone())
     }
 
+    pub(crate) fn has_queue(&self, id: QueueId) -> bool {
+        self.queues.by_id(id).is_some()
+    }
+
     pub(crate) fn queue_keys(&self) -> Vec<QueueKey> {
         self.queues.slots.iter().map(|(_, queue)| queue.key).collect()
     }

@@ -155,7 +155,9 @@ impl Repair {
                 // A torn write from a crash: nothing in it was confirmed.
                 break;
             }
-            if let Some((len, commands)) = segment.with_damaged_records(at, stop) {
+            let plausible =
+                segment.with_damaged_records(at, stop).filter(|(_, commands)| self.knows_queues_of(commands));
+            if let Some((len, commands)) = plausible {
                 self.damage.push((name.clone(), format!("messages between offsets {at} and {} are damaged", at + len)));
                 self.apply(commands);
                 at += len;
@@ -167,6 +169,13 @@ impl Repair {
             }
         }
         self.end = Position::new(number, at as u32);
+    }
+
+    /// Damaged commands can still be readable. A message that one gave to no queue would be lost without a word.
+    fn knows_queues_of(&self, commands: &[(QueueId, Command)]) -> bool {
+        let is_created = |id| commands.iter().any(|(other, command)| *other == id && *command == Command::Create);
+        let is_known = |id| self.shard.has_queue(id) || is_created(id);
+        commands.iter().all(|(id, command)| !matches!(command, Command::Append { .. }) || is_known(*id))
     }
 
     /// Reports a truncated segment. A truncation within the replayed part is noted as a gap by the replay itself.
@@ -288,6 +297,14 @@ impl Segment {
                 return None;
             }
             appended.insert(extent(entry));
+        }
+        // Damage that runs on from the last record reaches the first command's queue before anything that is checked here.
+        if let [(queue, Command::Append { entry, .. }), later @ ..] = &commands[..]
+            && intact.contains(&extent(entry))
+            && appended.last().is_some_and(|last| !intact.contains(last))
+            && later.iter().all(|(other, _)| other != queue)
+        {
+            return None;
         }
         // If an intact record has no command, it may be the commands that are damaged.
         (appended.len() > intact.len() && appended.is_superset(&intact)).then_some((end - at, commands))

@@ -8,7 +8,7 @@ use crossdock_tests::{Broker, CommandLine, Settings};
 use serde_json::{Value, json};
 
 use crate::support::api::Api;
-use crate::support::{Client, Message, table, texts};
+use crate::support::{Client, Message, table, texts, wait};
 
 fn command(broker: &Broker, flags: &[&str]) -> CommandLine {
     CommandLine::new(&[&["check", "--data-dir", broker.data_dir().to_str().unwrap()], flags].concat())
@@ -42,10 +42,14 @@ fn repair(broker: &Broker) -> Value {
 
 /// Flips a bit in the log, this far from the first place that has `text`.
 fn flip(broker: &Broker, text: &str, distance: isize) {
+    flip_bits(broker, text, distance, 0x40);
+}
+
+fn flip_bits(broker: &Broker, text: &str, distance: isize, mask: u8) {
     let mut logs = files(&shard(broker)).into_iter().filter(|(path, _)| path.extension().unwrap() == "log");
     let find = |bytes: &[u8]| bytes.windows(text.len()).position(|window| window == text.as_bytes());
     let (at, path, mut bytes) = logs.find_map(|(path, bytes)| Some((find(&bytes)?, path, bytes))).unwrap();
-    bytes[at.strict_add_signed(distance)] ^= 0x40;
+    bytes[at.strict_add_signed(distance)] ^= mask;
     fs::write(path, bytes).unwrap();
 }
 
@@ -347,6 +351,29 @@ fn after_random_damage_the_broker_starts_with_every_message_whose_bytes_are_inta
             assert!(was_hit || found.contains(body), "seed {seed}: {body} is lost: {report}");
         }
         broker.kill();
+    }
+}
+
+#[test]
+fn damage_that_runs_from_a_body_into_the_commands_costs_no_other_message() {
+    // The byte after the last body is the id of the first message's queue. These make it no queue's, and another's.
+    for mask in [0x40, 0x03] {
+        let mut broker = crashed_after(|client| {
+            client.queue("jobs", table! {});
+            client.queue("other", table! {});
+            let together = client.new_channel();
+            wait(together.channel.tx_select()).unwrap();
+            for body in ["first", "second", "third"] {
+                together.begin_publish("", "jobs", body).unwrap();
+            }
+            wait(together.channel.tx_commit()).unwrap();
+        });
+        flip(&broker, "third", 4);
+        flip_bits(&broker, "thir", 5, mask);
+        let report = repair(&broker);
+        broker.resume();
+        let found = [Client::connect(&broker).drain("jobs"), drain_recovered(&broker, &report)].concat();
+        assert_eq!(found, ["first", "second"], "{report}");
     }
 }
 
