@@ -34,9 +34,9 @@ pub use self::api::client::retain::RetainedMessages;
 pub use self::api::client::rows::StoredState;
 pub use self::api::client::transaction::{Committed, Transaction};
 pub use self::api::client::will::{Will, Wills};
-pub use self::api::topics;
 #[doc(hidden)]
 pub use self::api::{admin, check, inspect};
+pub use self::api::{streams, topics};
 pub use self::broker::Broker;
 pub use self::broker::audit::AuditLog;
 pub use self::broker::auth::{Credentials, Identity};
@@ -49,11 +49,12 @@ pub use self::broker::mqtt::{FILTER_ARGUMENT as MQTT_FILTER_ARGUMENT, swap_separ
 pub use self::broker::sessions::ClientInfo;
 pub use self::broker::sessions::channel::ChannelState;
 pub use self::types::budget::{Charge, LARGE_MESSAGE, MemoryBudget, MemoryUse};
-pub use self::types::credit::SharedCredit;
+pub use self::types::credit::{Credit, SharedCredit};
 pub use self::types::delivery::{Delivery, Event, Fetched, Lease, Outcome};
 pub use self::types::error::{Error, ErrorKind, Resource, Result};
 pub use self::types::ids::ConsumerId;
 pub use self::types::intake::Intake;
+pub use self::types::message::amendment::Amendment;
 pub use self::types::message::annotations::Annotations;
 pub use self::types::message::dialect::{Dialect, DialectId};
 pub use self::types::message::properties::Properties;

@@ -2,21 +2,20 @@
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>crossdock</groupId>
-  <artifactId>orders</artifactId>
+  <artifactId>examples</artifactId>
   <version>1</version>
+  <packaging>pom</packaging>
 
   <properties>
     <maven.compiler.release>11</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
   </properties>
 
-  <dependencies>
-    <dependency>
-      <groupId>org.apache.rocketmq</groupId>
-      <artifactId>rocketmq-client</artifactId>
-      <version>4.5.2</version>
-    </dependency>
-  </dependencies>
+  <!-- Two modules, because their clients need different versions of Netty. -->
+  <modules>
+    <module>rabbitmq</module>
+    <module>rocketmq</module>
+  </modules>
 
   <build>
     <defaultGoal>compile dependency:copy-dependencies</defaultGoal>

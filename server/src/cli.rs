@@ -69,8 +69,8 @@ pub(crate) struct ServeFlags {
     #[arg(long, value_name = "DIR")]
     data_dir: Option<String>,
 
-    /// Where to listen for AMQP 0-9-1 [default: 0.0.0.0:5672]
-    #[cfg(feature = "amqp")]
+    /// Where to listen for AMQP 0-9-1 and 1.0 [default: 0.0.0.0:5672]
+    #[cfg(any(feature = "amqp", feature = "amqp10"))]
     #[arg(long, value_name = "ADDR")]
     amqp: Option<String>,
 
@@ -98,6 +98,11 @@ pub(crate) struct ServeFlags {
     #[arg(long, value_name = "ADDR")]
     stomp: Option<String>,
 
+    /// Where to listen for RabbitMQ's stream protocol [default: 0.0.0.0:5552, or off if another address is named]
+    #[cfg(feature = "stream")]
+    #[arg(long, value_name = "ADDR")]
+    stream: Option<String>,
+
     /// This node's id in a cluster, from 1 to 64
     #[cfg(feature = "cluster")]
     #[arg(long, value_name = "ID")]
@@ -124,7 +129,7 @@ impl ServeFlags {
     pub(crate) fn overrides(&self) -> Vec<(&'static str, Option<&str>)> {
         vec![
             ("storage.data_dir", self.data_dir.as_deref()),
-            #[cfg(feature = "amqp")]
+            #[cfg(any(feature = "amqp", feature = "amqp10"))]
             ("amqp.listen", self.amqp.as_deref()),
             #[cfg(feature = "grpc")]
             ("grpc.listen", self.grpc.as_deref()),
@@ -136,6 +141,8 @@ impl ServeFlags {
             ("rocketmq.listen", self.rocketmq.as_deref()),
             #[cfg(feature = "stomp")]
             ("stomp.listen", self.stomp.as_deref()),
+            #[cfg(feature = "stream")]
+            ("stream.listen", self.stream.as_deref()),
             #[cfg(feature = "cluster")]
             ("cluster.node_id", self.node_id.as_deref()),
             #[cfg(feature = "cluster")]

@@ -36,7 +36,7 @@ pub(crate) struct Port {
 impl Port {
     pub(crate) fn bind_all(protocols: &[Protocol]) -> Result<Vec<Self>> {
         let mut ports: Vec<Self> = Vec::new();
-        for Protocol { adapter, endpoints } in protocols {
+        for Protocol { adapter, endpoints, .. } in protocols {
             for &(address, layers) in endpoints {
                 let key = layers.key(adapter.name());
                 // The kernel would report this conflict only when the second socket listens.
@@ -100,6 +100,7 @@ impl Listeners {
         let Port { socket, address, adapter, layers } = port;
         let listener =
             socket.listen(LISTEN_BACKLOG).with_context(|| format!("cannot listen on {address} for `{key}`"))?;
+        adapter.listening(address, layers.tls, &self.broker);
         tracing::info!(protocol = %layers.label(adapter.name()), %address, "listening");
         tokio::spawn(self.closing.clone().run_until_cancelled_owned(self.clone().accept(listener, adapter, layers)));
         Ok(())

@@ -5,12 +5,14 @@
 #![cfg_attr(
     not(all(
         feature = "amqp",
+        feature = "amqp10",
         feature = "cluster",
         feature = "grpc",
         feature = "http",
         feature = "mqtt",
         feature = "rocketmq",
-        feature = "stomp"
+        feature = "stomp",
+        feature = "stream"
     )),
     allow(unused)
 )]

@@ -54,8 +54,8 @@ impl Startup {
         let node = config.cluster.node_config(tls.as_ref())?;
         let mut options = config.options()?;
         let protocols = Protocols::configure(config, tls.as_ref())?;
-        options.dialects = protocols.all.iter().filter_map(|protocol| protocol.adapter.dialect()).collect();
-        for Protocol { adapter, endpoints } in &protocols.all {
+        options.dialects = protocols.all.iter().flat_map(|protocol| protocol.dialects.clone()).collect();
+        for Protocol { adapter, endpoints, .. } in &protocols.all {
             if let Some((_, layers)) = endpoints.iter().find(|(_, layers)| layers.tls && tls.is_none()) {
                 bail!("`{}` needs `tls.certificate` and `tls.key`", layers.key(adapter.name()));
             }

@@ -16,7 +16,7 @@ use crate::waiting::eventually;
 static LISTENERS: LazyLock<Vec<&str>> = LazyLock::new(|| {
     let help = Process::spawn(command("crossdock").args(["serve", "--help"])).wait().output;
     let listed = |flag: &&str| help.split_whitespace().any(|word| word == *flag);
-    ["--amqp", "--mqtt", "--stomp", "--http", "--grpc", "--rocketmq"].into_iter().filter(listed).collect()
+    ["--amqp", "--mqtt", "--stomp", "--http", "--grpc", "--rocketmq", "--stream"].into_iter().filter(listed).collect()
 });
 
 /// What a test adds to the broker's command line and environment.

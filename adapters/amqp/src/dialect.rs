@@ -139,7 +139,15 @@ pub(crate) fn write_converted(parts: &Parts<'_>, mut properties: Properties, out
     // Clients decode a short string as text, so any other id goes into a header, as with RabbitMQ.
     let is_text = |id: &[u8]| id.len() <= 255 && !id.contains(&0) && str::from_utf8(id).is_ok();
     if let Some(id) = properties.correlation_id.take_if(|id| !is_text(id)) {
-        properties.headers.push(("x-correlation-id".into(), Value::Bytes(id)));
+        let id = match String::from_utf8(id) {
+            Ok(text) if !text.contains('\0') && !properties.is_correlation_binary => Value::Text(text),
+            Ok(text) => Value::Bytes(text.into_bytes()),
+            Err(error) => Value::Bytes(error.into_bytes()),
+        };
+        properties.headers.push(("x-correlation-id".into(), id));
+    }
+    if let Some(id) = properties.message_id.take_if(|id| id.len() > 255) {
+        properties.headers.push(("x-message-id".into(), id.into()));
     }
     let mut headers = Vec::new();
     let mut seen = foldhash::HashSet::default();

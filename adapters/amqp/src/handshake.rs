@@ -69,7 +69,9 @@ impl Handshake for AmqpHandshake<'_> {
     ) -> Result<OpenRequest, End<Fault>> {
         read_protocol_header(socket).await.map_err(End::Lost)?;
         let cluster_name = broker.admin().cluster_name().unwrap_or_else(|| self.settings.node_name.clone());
-        let Method::StartOk(login) = exchange(socket, Method::Start(start(peer, cluster_name))).await? else {
+        let Method::StartOk(login) =
+            exchange(socket, Method::Start(start(peer, cluster_name, &self.settings.product))).await?
+        else {
             return Err(unexpected_method("start-ok"));
         };
         let mut info = ClientInfo::new("AMQP 0-9-1", peer.clone());
@@ -158,7 +160,7 @@ fn unexpected_method(expected: &str) -> End<Fault> {
     Code::CommandInvalid.because(format!("expected connection.{expected}")).into()
 }
 
-fn start(peer: &Peer, cluster_name: String) -> connection::Start {
+fn start(peer: &Peer, cluster_name: String, product: &str) -> connection::Start {
     let capabilities = [
         "authentication_failure_close",
         "basic.nack",
@@ -173,7 +175,7 @@ fn start(peer: &Peer, cluster_name: String) -> connection::Start {
     let properties = [
         ("capabilities", Value::Table(capabilities.map(|name| (name.to_owned(), true.into())).into())),
         ("cluster_name", cluster_name.into()),
-        ("product", "crossdock".into()),
+        ("product", product.into()),
         ("product_version", env!("CARGO_PKG_VERSION").into()),
         ("version", RABBITMQ_VERSION.into()),
         ("platform", "Rust".into()),

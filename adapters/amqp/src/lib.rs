@@ -33,11 +33,13 @@ pub struct Amqp {
     pub heartbeat: u16,
     /// What clients are told as the cluster's name, until an operator gives it one.
     pub node_name: String,
+    /// What clients are told that the broker is.
+    pub product: String,
 }
 
 impl Default for Amqp {
     fn default() -> Self {
-        Self { heartbeat: 60, node_name: "crossdock".into() }
+        Self { heartbeat: 60, node_name: "crossdock".into(), product: "crossdock".into() }
     }
 }
 

@@ -6,7 +6,7 @@ use axum::{Extension, Router};
 
 use crate::api::{
     access_secrets, alerts, bindings, cluster, connections, exchanges, feature_flags, groups, health, limits, links,
-    messages, mqtt, nodes, overview, parameters, permissions, policies, queues, topics, users, vhosts,
+    messages, mqtt, nodes, overview, parameters, permissions, policies, queues, streams, topics, users, vhosts,
 };
 use crate::condition::TakesConditions;
 use crate::error::ApiError;
@@ -94,6 +94,17 @@ pub(crate) fn router(settings: &Settings) -> Router {
         ("channels/{channel}", get(connections::show_channel)),
         ("consumers", get(connections::list_consumers)),
         ("consumers/{vhost}", get(connections::list_consumers)),
+        ("stream/connections", get(streams::list_connections)),
+        ("stream/connections/{vhost}", get(streams::list_connections)),
+        ("stream/connections/{vhost}/{name}", get(connections::show).delete(connections::close)),
+        ("stream/connections/{vhost}/{name}/publishers", get(streams::list_publishers)),
+        ("stream/connections/{vhost}/{name}/consumers", get(streams::list_consumers)),
+        ("stream/publishers", get(streams::list_publishers)),
+        ("stream/publishers/{vhost}", get(streams::list_publishers)),
+        ("stream/publishers/{vhost}/{stream}", get(streams::list_publishers)),
+        ("stream/consumers", get(streams::list_consumers)),
+        ("stream/consumers/{vhost}", get(streams::list_consumers)),
+        ("stream/consumers/{vhost}/{stream}", get(streams::list_consumers)),
         ("exchanges", get(exchanges::list)),
         ("exchanges/{vhost}", get(exchanges::list)),
         ("exchanges/{vhost}/{name}", get(exchanges::show).put(exchanges::declare).delete(exchanges::delete)),

@@ -104,12 +104,21 @@ impl Dialect for MqttDialect {
                         common.headers.push((REPLY_TOPIC_HEADER.to_owned(), key.into()));
                     }
                 },
-                (_, property::Value::Binary(data)) => common.correlation_id = Some(data.to_vec()),
+                (_, property::Value::Binary(data)) => {
+                    (common.correlation_id, common.is_correlation_binary) = (Some(data.to_vec()), true);
+                }
                 (_, property::Value::Pair(name, value)) => common.headers.push((name.to_owned(), value.into())),
                 _ => {}
             }
         }
         common
+    }
+}
+
+/// Says by the content type that a body is encoded in AMQP 1.0, as RabbitMQ does, since MQTT has no type of message.
+pub(crate) fn mark_if_encoded(common: &mut Properties) {
+    if common.kind.as_deref() == Some("amqp-1.0") {
+        common.content_type = Some("message/vnd.rabbitmq.amqp".into());
     }
 }
 

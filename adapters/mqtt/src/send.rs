@@ -38,10 +38,19 @@ impl Connection {
         if !self.can_send() || (qos != Qos::Zero && !self.session.inflight.has_room()) {
             return Ok(false);
         }
+        let broker = self.session.client.broker();
+        let plain_from =
+            if outgoing.envelope.properties.is_some() { 0 } else { broker.plain_body_start(&outgoing.parts) };
         let properties = match outgoing.envelope.properties {
             Some(encoded) => Cow::Borrowed(encoded),
             None if self.version != Version::V5 => Cow::default(),
-            None => dialect::translate(&self.session.client.broker().properties(outgoing.message)).into(),
+            None => {
+                let mut common = broker.properties(outgoing.message);
+                if plain_from == 0 {
+                    dialect::mark_if_encoded(&mut common);
+                }
+                dialect::translate(&common).into()
+            }
         };
         let mut packet = OutgoingPublish {
             key: outgoing.parts.routing_key,
@@ -54,7 +63,7 @@ impl Connection {
             expiry: outgoing.expires_at.map(|deadline| self.seconds_left(deadline)),
             subscription_ids: &outgoing.grant.ids,
             properties: &properties,
-            payload: outgoing.parts.body,
+            payload: &outgoing.parts.body[plain_from..],
         };
         let size = packet.size(self.version);
         if size > self.max_outgoing {
@@ -158,7 +167,7 @@ impl Connection {
             packet.write(self.version, &mut self.unsynced);
         } else if let Some(message) = message.filter(|_| packet.payload.len() >= LARGE_MESSAGE) {
             packet.write_head(self.version, self.output.buffer());
-            self.output.append_shared(message.body());
+            self.output.append_shared(message.body().slice_ref(packet.payload));
             self.output.count_delivery(size);
         } else {
             packet.write(self.version, self.output.buffer());

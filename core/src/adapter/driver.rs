@@ -73,8 +73,8 @@ async fn open<H: Handshake>(
     broker: Broker,
     span: Span,
 ) -> Option<Box<Driver<H>>> {
-    let Connection { transport, peer } = connection;
-    let mut socket = Socket::new(transport);
+    let Connection { transport, peer, input } = connection;
+    let mut socket = Socket { input, ..Socket::new(transport) };
     let negotiated = within(HANDSHAKE_TIMEOUT, handshake.negotiate(&mut socket, &peer, &broker)).await;
     socket.input.release_if_empty();
     let opened = match negotiated.unwrap_or(Err(End::TimedOut)) {

@@ -14,10 +14,13 @@ pub(super) mod replies;
 mod shared_bodies;
 pub(super) mod stall;
 
+use std::net::SocketAddr;
+
 use async_trait::async_trait;
 use tracing::Span;
 use tracing::field::Empty;
 
+use self::io::Input;
 use crate::broker::Broker;
 use crate::types::message::Dialect;
 use crate::types::peer::{Peer, Transport};
@@ -33,6 +36,9 @@ pub trait Adapter: Send + Sync {
         None
     }
 
+    /// Called for each of the adapter's listeners, before it accepts a connection.
+    fn listening(&self, _address: SocketAddr, _is_secure: bool, _broker: &Broker) {}
+
     /// Serves one connection to its end. It must end soon after an [`Event::Evicted`](crate::Event::Evicted).
     async fn serve(&self, connection: Connection, broker: Broker);
 
@@ -45,11 +51,23 @@ pub trait Adapter: Send + Sync {
 pub struct Connection {
     pub transport: Box<dyn Transport>,
     pub peer: Peer,
+    /// What [`Self::peek`] has read.
+    input: Input,
 }
 
 impl Connection {
     pub fn new(transport: impl Transport + 'static, peer: Peer) -> Self {
-        Self { transport: Box::new(transport), peer }
+        Self { transport: Box::new(transport), peer, input: Input::default() }
+    }
+
+    /// Reads until `is_enough` holds for the client's first bytes, and returns them. [`drive`](crate::drive) hands them
+    /// to the handshake, so several protocols can share a port.
+    pub async fn peek(&mut self, is_enough: impl Fn(&[u8]) -> bool) -> std::io::Result<&[u8]> {
+        while !is_enough(self.input.bytes()) {
+            self.input.fill(&mut *self.transport).await?;
+            self.input.release_slack();
+        }
+        Ok(self.input.bytes())
     }
 }
 

@@ -392,6 +392,7 @@ fn annotate(
     if source.kind == QueueKind::Stream {
         annotations.origin = crate::types::topic::Origin::of(source, delivery.sequence, annotations.origin.as_ref());
     }
+    annotations.amendments = delivery.amendments();
     if route.routing_key.is_some() {
         annotations.extra_keys.clear();
     }

@@ -58,9 +58,9 @@ pub(crate) struct Meters {
     collectors: Mutex<Vec<Weak<Collect>>>,
 }
 
-/// A protocol's name without its version: `AMQP` for `AMQP 0-9-1`.
+/// A protocol's name without its version: `AMQP` for `AMQP 0-9-1`. AMQP 1.0 is another protocol, named as in RabbitMQ.
 pub(crate) fn family(protocol: &str) -> &str {
-    protocol.split(' ').next().unwrap_or_default()
+    if protocol == "AMQP 1-0" { "AMQP10" } else { protocol.split(' ').next().unwrap_or_default() }
 }
 
 impl Meters {

@@ -233,6 +233,12 @@ impl Broker {
         self.0.environment.dialects.get(parts.dialect).decode(parts.properties)
     }
 
+    /// Where the plain form of a message's body begins, for protocols that cannot say how a body is encoded.
+    #[inline]
+    pub fn plain_body_start(&self, parts: &crate::Parts<'_>) -> usize {
+        self.0.environment.dialects.get(parts.dialect).plain_body_start(parts.properties, parts.body)
+    }
+
     /// Like [`Self::properties`], for a topic's message. A message without an id is given one, which it keeps as a dead
     /// letter.
     pub fn stored_properties(&self, stored: &Stored) -> Properties {

@@ -90,19 +90,40 @@ impl Engine {
 
     /// The offset of a stream's first message that arrived at `date` or later.
     pub(crate) fn offset_at(&self, stream: QueueKey, date: Timestamp) -> io::Result<Seq> {
-        let (mut range, time) = self.with(|shard| (shard.inspect().retained(stream), shard.clock().time_of(date)));
+        let (range, time) = self.with(|shard| (shard.inspect().retained(stream), shard.clock().time_of(date)));
+        self.first_arrival_from(stream, range, time)
+    }
+
+    /// The first of the offsets in `range` whose messages arrived together with the last. It blocks.
+    pub(crate) fn start_of_batch(&self, stream: QueueKey, range: std::ops::Range<Seq>) -> io::Result<Seq> {
+        match range.clone().next_back().map(|last| self.arrival_of(stream, last)).transpose()?.flatten() {
+            Some(time) => self.first_arrival_from(stream, range, time),
+            None => Ok(range.end),
+        }
+    }
+
+    fn first_arrival_from(
+        &self,
+        stream: QueueKey,
+        mut range: std::ops::Range<Seq>,
+        time: Timestamp,
+    ) -> io::Result<Seq> {
         while !range.is_empty() {
             let middle = range.start + (range.end - range.start) / 2;
-            let entry = match self.with(|shard| shard.inspect().recent_entry(stream, middle)) {
-                Some(entry) => Some(entry),
-                None => self.store.index.run(stream.id, 0, middle)?.and_then(|run| run.get(middle).copied()),
-            };
-            if entry.is_some_and(|entry| entry.arrival >= time) {
+            if self.arrival_of(stream, middle)?.is_some_and(|arrival| arrival >= time) {
                 range.end = middle;
             } else {
                 range.start = middle + 1;
             }
         }
         Ok(range.start)
+    }
+
+    fn arrival_of(&self, stream: QueueKey, offset: Seq) -> io::Result<Option<Timestamp>> {
+        let entry = match self.with(|shard| shard.inspect().recent_entry(stream, offset)) {
+            Some(entry) => Some(entry),
+            None => self.store.index.run(stream.id, 0, offset)?.and_then(|run| run.get(offset).copied()),
+        };
+        Ok(entry.map(|entry| entry.arrival))
     }
 }

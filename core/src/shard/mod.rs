@@ -56,6 +56,7 @@ pub(crate) use self::partition::pulls::{PullRequest, PullSource, Rest};
 pub(crate) use self::partition::retries::{DueRetries, Failure};
 pub(crate) use self::partition::{ANY_PARTITION, Attempt, Loaded, Need, PartitionRun, Puller, Stop};
 pub(crate) use self::queue::publish::{Admitted, Extras, Publish, PublishStatus, Publishes, Report, UNCONFIRMED};
+pub(crate) use self::queue::publishers::Numbering;
 pub(crate) use self::queue::stream::{StreamOptions, StreamStart};
 use self::queues::Queues;
 pub(crate) use self::queues::{ATTENDANCE, CATALOG, INTENTS, RESERVED, SENDERS};

@@ -1,11 +1,29 @@
-//! A prefetch limit that several consumers share, such as a channel's global prefetch.
+//! Limits on what consumers are given: credit that a client grants, and a prefetch that several consumers share.
 
 use std::mem;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::ids::ConsumerId;
+
+/// How many messages a consumer may be given. Unlike a prefetch, settling a message makes no room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Credit {
+    /// Counted from the consumer's first delivery, so that it means the same whatever is still on its way.
+    pub total: u64,
+    /// What the ready messages do not use up is given back, and [`Event::Drained`](crate::Event::Drained) says so.
+    pub drains: bool,
+}
+
+impl Credit {
+    pub const UNLIMITED: Self = Self::up_to(u64::MAX);
+
+    pub const fn up_to(total: u64) -> Self {
+        Self { total, drains: false }
+    }
+}
 
 /// A limit on how many unacknowledged messages several consumers of one client hold together.
 #[derive(Clone, Default)]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::ids::{ConsumerId, MessageRef};
-use super::message::{Message, Reason, Value};
+use super::message::{Amendment, Message, Reason, Value};
 use super::queue_config::{QueueConfig, QueueKind};
 use crate::types::names;
 
@@ -31,6 +31,8 @@ pub enum Event {
     Evicted(String),
     /// A client with the same client id has connected to another node, and waits for this one to close.
     Replaced,
+    /// The consumer has had all that was ready for the draining [`Credit`](crate::Credit) with this total.
+    Drained(ConsumerId, u64),
 }
 
 impl Event {
@@ -42,15 +44,25 @@ impl Event {
 }
 
 /// Identifies one delivery, for settling it. Using it does nothing once it is settled or its message has been requeued.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Lease {
     pub(crate) consumer: ConsumerId,
+    /// Counts the consumer's deliveries. For a super stream's consumer, the top bits have that one's own number.
     pub(crate) number: u64,
 }
 
 impl Lease {
+    pub(crate) const NUMBER_BITS: u32 = 44;
+
+    #[inline]
     pub fn consumer(&self) -> ConsumerId {
-        self.consumer
+        NonZeroU64::new(self.number >> Self::NUMBER_BITS).map_or(self.consumer, ConsumerId::of_super_stream)
+    }
+
+    /// The lease as its shard gave it out.
+    #[inline]
+    pub(crate) fn in_shard(self) -> Self {
+        Self { number: self.number & ((1 << Self::NUMBER_BITS) - 1), ..self }
     }
 }
 
@@ -76,7 +88,9 @@ pub struct Delivery {
     pub redelivered: bool,
     /// Its number among the messages of its queue and priority, which lasts across restarts. In a stream, its offset.
     pub sequence: u64,
-    pub(crate) deadline: Option<NonZeroU64>,
+    /// When it expires. In a stream, where nothing does, when it arrived.
+    pub(crate) date: Option<NonZeroU64>,
+    pub(crate) amendments: Option<Arc<Vec<Amendment>>>,
     pub(crate) attempts: u32,
     pub(crate) queue_kind: QueueKind,
     /// Set only on deliveries to the forwarder, which moves dead letters and delayed messages.
@@ -96,23 +110,57 @@ pub(crate) struct Forwarding {
 impl Delivery {
     /// When it expires, in milliseconds since the Unix epoch.
     pub fn expires_at(&self) -> Option<u64> {
-        self.deadline.map(NonZeroU64::get)
+        self.date.filter(|_| !self.is_from_stream()).map(NonZeroU64::get)
+    }
+
+    /// When it arrived in its stream, in milliseconds since the Unix epoch.
+    #[inline]
+    pub fn arrived_at(&self) -> Option<u64> {
+        self.date.filter(|_| self.is_from_stream()).map(NonZeroU64::get)
+    }
+
+    #[inline]
+    pub fn is_from_stream(&self) -> bool {
+        self.queue_kind == QueueKind::Stream
+    }
+
+    /// How many deliveries have failed, in a queue that counts them.
+    #[inline]
+    pub fn failed_attempts(&self) -> u32 {
+        self.attempts
+    }
+
+    /// Whether a consumer has set headers on it in this queue.
+    #[inline]
+    pub fn is_amended(&self) -> bool {
+        self.amendments.is_some()
+    }
+
+    /// The headers that consumers have set on it, in this queue and in those that have dead-lettered it.
+    pub fn amendments(&self) -> Vec<Amendment> {
+        let mut all = self.message.parts().annotations().map(|it| it.amendments).unwrap_or_default();
+        Amendment::merge(&mut all, self.amendments.as_deref().cloned().unwrap_or_default());
+        all
     }
 
     /// False if the sender's properties can be passed on as they are.
     #[inline]
     pub fn may_have_added_headers(&self) -> bool {
-        self.attempts > 0 || self.queue_kind == QueueKind::Stream || self.message.parts().is_annotated()
+        self.attempts > 0 || self.is_from_stream() || self.is_amended() || self.message.parts().is_annotated()
     }
 
     /// Headers that the broker adds, in the place of any with the same names: `x-death` and its companions,
-    /// `x-delivery-count` and `x-stream-offset`.
+    /// `x-delivery-count`, `x-stream-offset` and the [amendments](Self::amendments).
     pub fn added_headers(&self) -> Vec<(String, Value)> {
         let mut headers = self.message.parts().annotations().map(|found| found.headers()).unwrap_or_default();
+        for Amendment { name, value, .. } in self.amendments.iter().flat_map(|all| all.iter()) {
+            headers.retain(|(other, _)| other != name);
+            headers.push((name.clone(), value.clone()));
+        }
         if self.attempts > 0 {
             headers.push((names::DELIVERY_COUNT.into(), Value::Int(self.attempts.into())));
         }
-        if self.queue_kind == QueueKind::Stream {
+        if self.is_from_stream() {
             headers.push((names::STREAM_OFFSET.into(), Value::Int(self.sequence as i64)));
         }
         headers

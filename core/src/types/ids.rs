@@ -26,6 +26,11 @@ impl ConsumerId {
         Self(NonZeroU64::MIN | bits)
     }
 
+    /// The id under which a client knows the consumers of all partitions of a super stream. No shard gives it out.
+    pub(crate) fn of_super_stream(number: NonZeroU64) -> Self {
+        Self(number.saturating_add(number.get()))
+    }
+
     pub(crate) fn shard(self) -> ShardId {
         ShardId((self.0.get() >> 1) as u16 & ((1 << ShardId::BITS) - 1))
     }

@@ -42,7 +42,7 @@ impl<T> SeqMap<T> {
     }
 
     #[inline]
-    pub(crate) fn get(&self, number: u64) -> Option<&T> {
+    pub fn get(&self, number: u64) -> Option<&T> {
         self.lines[self.index_of(number)?].1.as_ref()
     }
 

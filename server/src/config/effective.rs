@@ -111,11 +111,25 @@ fn defaults(config: &Config) -> Vec<(&'static str, Json)> {
     let off = |key: &'static str| (key, json!("off"));
     all.extend(["admin.user", "admin.password", "admin.password_file"].map(unset));
     all.extend(["tls.certificate", "tls.key", "tls.client_ca", "tls.revocation_list"].map(unset));
-    #[cfg(feature = "amqp")]
+    #[cfg(any(feature = "amqp", feature = "amqp10"))]
     all.extend([
         ("amqp.listen", json!("0.0.0.0:5672")),
         off("amqp.listen_tls"),
-        ("amqp.heartbeat", json!(format!("{}s", crossdock_amqp::Amqp::default().heartbeat))),
+        off("amqp.listen_ws"),
+        off("amqp.listen_wss"),
+        ("amqp.heartbeat", json!(format!("{}s", crate::protocols::amqp::DEFAULT_HEARTBEAT))),
+        ("amqp.product", json!(crate::protocols::DEFAULT_PRODUCT)),
+    ]);
+    #[cfg(feature = "stream")]
+    all.extend([
+        (
+            "stream.listen",
+            json!(if config.stream.is_listening() { crate::protocols::stream::DEFAULT_ADDRESS } else { "off" }),
+        ),
+        off("stream.listen_tls"),
+        unset("stream.advertise"),
+        unset("stream.advertise_tls"),
+        ("stream.heartbeat", json!(format!("{}s", crossdock_stream::Stream::default().heartbeat))),
     ]);
     #[cfg(feature = "cluster")]
     {

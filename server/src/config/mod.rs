@@ -37,7 +37,7 @@ pub(crate) struct Config {
     transactions: topics::Transactions,
     pub log: logging::Section,
     pub tls: transport::tls::Section,
-    #[cfg(feature = "amqp")]
+    #[cfg(any(feature = "amqp", feature = "amqp10"))]
     pub amqp: protocols::amqp::Section,
     #[cfg(feature = "cluster")]
     pub cluster: crate::cluster::Section,
@@ -51,6 +51,8 @@ pub(crate) struct Config {
     pub rocketmq: protocols::rocketmq::Section,
     #[cfg(feature = "stomp")]
     pub stomp: protocols::stomp::Section,
+    #[cfg(feature = "stream")]
+    pub stream: protocols::stream::Section,
 }
 
 impl Config {
@@ -63,14 +65,22 @@ impl Config {
         for (key, value) in flags.overrides() {
             layers = layers.set_override_option(key, value)?;
         }
-        // Settings from before this listener existed must not find another port open, or taken.
-        #[cfg(feature = "rocketmq")]
+        // Settings from before these listeners existed must not find another port open, or taken.
         if !layers.build_cloned().is_ok_and(|given| names_a_listener(&given)) {
-            layers = layers.set_default("rocketmq.listen", protocols::rocketmq::DEFAULT_ADDRESS)?;
+            for &(key, address) in LATER_LISTENERS {
+                layers = layers.set_default(key, address)?;
+            }
         }
         layers.build().and_then(config::Config::try_deserialize).context("invalid configuration")
     }
 }
+
+const LATER_LISTENERS: &[(&str, &str)] = &[
+    #[cfg(feature = "rocketmq")]
+    ("rocketmq.listen", protocols::rocketmq::DEFAULT_ADDRESS),
+    #[cfg(feature = "stream")]
+    ("stream.listen", protocols::stream::DEFAULT_ADDRESS),
+];
 
 fn names_a_listener(settings: &config::Config) -> bool {
     let sections =

@@ -1,6 +1,6 @@
 //! The adapters of this build, each made from its section of the configuration.
 
-#[cfg(feature = "amqp")]
+#[cfg(any(feature = "amqp", feature = "amqp10"))]
 pub(crate) mod amqp;
 #[cfg(feature = "grpc")]
 pub(crate) mod grpc;
@@ -12,20 +12,26 @@ pub(crate) mod mqtt;
 pub(crate) mod rocketmq;
 #[cfg(feature = "stomp")]
 pub(crate) mod stomp;
+#[cfg(feature = "stream")]
+pub(crate) mod stream;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use anyhow::Result;
-use crossdock_core::Adapter;
+use anyhow::{Context, Result};
+use crossdock_core::{Adapter, Dialect};
 
 use crate::config::{Addresses, Config};
 use crate::transport::tls::Tls;
 use crate::transport::{Layers, machine_name};
 
+/// What AMQP and stream clients are told that the broker is.
+pub(crate) const DEFAULT_PRODUCT: &str = "crossdock";
+
 /// An adapter and the addresses on which it listens. There may be none.
 pub(crate) struct Protocol {
     pub adapter: Arc<dyn Adapter>,
+    pub dialects: Vec<&'static dyn Dialect>,
     pub endpoints: Vec<(SocketAddr, Layers)>,
 }
 
@@ -35,7 +41,7 @@ impl Protocol {
         for (addresses, layers) in listeners {
             endpoints.extend(addresses.0.iter().map(|&address| (address, layers)));
         }
-        Self { adapter, endpoints }
+        Self { dialects: Vec::from_iter(adapter.dialect()), adapter, endpoints }
     }
 }
 
@@ -63,13 +69,33 @@ impl Protocols {
                 config.rocketmq.protocol()?,
                 #[cfg(feature = "stomp")]
                 config.stomp.protocol(),
-                #[cfg(feature = "amqp")]
-                config.amqp.protocol(node_name(config))?,
+                #[cfg(feature = "stream")]
+                config.stream.protocol(node_name(config), product(config))?,
+                #[cfg(any(feature = "amqp", feature = "amqp10"))]
+                config.amqp.protocol(&node_name(config))?,
             ],
             #[cfg(feature = "http")]
             management,
         })
     }
+}
+
+fn product(config: &Config) -> &str {
+    #[cfg(any(feature = "amqp", feature = "amqp10"))]
+    return &config.amqp.product;
+    #[cfg(not(any(feature = "amqp", feature = "amqp10")))]
+    DEFAULT_PRODUCT
+}
+
+/// Reads an address that clients are told. Its host may be a name that only they can resolve.
+fn host_and_port<'a>(address: &'a str, key: &str) -> Result<(&'a str, u16)> {
+    let is_host =
+        |host: &str| !host.is_empty() && host.bytes().all(|it| it.is_ascii_alphanumeric() || b".-_:[]".contains(&it));
+    let parts = address
+        .rsplit_once(':')
+        .filter(|(host, _)| is_host(host))
+        .and_then(|(host, port)| Some((host, port.parse().ok()?)));
+    parts.with_context(|| format!("`{key}` must be HOST:PORT, not {address:?}"))
 }
 
 /// The name under which AMQP clients and the HTTP API know this node.

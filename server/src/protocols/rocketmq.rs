@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use crossdock_rocketmq::{RocketMq, Settings, is_valid_name};
 use serde::Deserialize;
 
-use super::Protocol;
+use super::{Protocol, host_and_port};
 use crate::config::Addresses;
 use crate::transport::Layers;
 
@@ -52,12 +52,7 @@ impl Section {
             );
         }
         if let Some(address) = self.advertise.as_deref().map(str::trim) {
-            let is_host = |host: &str| {
-                !host.is_empty() && host.bytes().all(|it| it.is_ascii_alphanumeric() || b".-_:[]".contains(&it))
-            };
-            let is_valid =
-                address.rsplit_once(':').is_some_and(|(host, port)| is_host(host) && port.parse::<u16>().is_ok());
-            ensure!(is_valid, "`rocketmq.advertise` must be HOST:PORT, not {address:?}");
+            host_and_port(address, "rocketmq.advertise")?;
             // The name may be known only to the clients' machines.
             let mut resolved = address.to_socket_addrs().into_iter().flatten();
             settings.advertise_in_ids =

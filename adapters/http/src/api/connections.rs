@@ -179,9 +179,17 @@ impl Row for ConsumerRow {
         fields.put("exclusive", stats.exclusive);
         fields.put("prefetch_count", stats.prefetch);
         fields.put("consumer_timeout", stats.timeout);
-        fields.put("active", stats.active);
-        let status = if *single_active { "single_active" } else { "up" };
-        fields.put("activity_status", if stats.active { status } else { "waiting" });
+        // The stream protocol chooses its own single active consumers.
+        let subscription =
+            || connection.stream_use.as_ref()?.subscriptions.get(&stats.name.rsplit('-').next()?.parse().ok()?);
+        let status = match subscription() {
+            Some(subscription) => super::streams::activity_status(subscription),
+            None if !stats.active => "waiting",
+            None if *single_active => "single_active",
+            None => "up",
+        };
+        fields.put("active", status != "waiting");
+        fields.put("activity_status", status);
         fields.put("arguments", AsJson(arguments));
     }
 }
@@ -214,7 +222,7 @@ async fn survey(caller: &Caller, name: Option<&str>) -> Result<Survey<Connection
 }
 
 /// The connections that the path selects and the caller may see. If the path names a connection, it must exist.
-async fn find(caller: &Caller) -> Result<Survey<ConnectionReport>> {
+pub(super) async fn find(caller: &Caller) -> Result<Survey<ConnectionReport>> {
     let name = caller.optional_segment("name");
     let connections = survey(caller, name).await?;
     if let Some(name) = name.filter(|_| connections.found.is_empty()) {

@@ -173,7 +173,8 @@ pub(crate) async fn protocol_listener(caller: Caller) -> Result<Response> {
 /// The listener's name for each of the spellings that RabbitMQ accepts.
 fn listener_name(given: &str) -> &str {
     match given {
-        "amqp091" | "amqp0.9.1" | "amqp0-9-1" | "amqp0_9_1" => "amqp",
+        "amqp091" | "amqp0.9.1" | "amqp0-9-1" | "amqp0_9_1" | "amqp10" | "amqp1.0" | "amqp1-0" | "amqp1_0" => "amqp",
+        "streams" | "stream+ssl" | "stream+tls" => "stream/ssl",
         "amqps" | "amqp+ssl" | "amqp+tls" => "amqp/ssl",
         "mqtt311" | "mqtt3.1.1" | "mqtt5" => "mqtt",
         "mqtts" | "mqtt+ssl" | "mqtt+tls" => "mqtt/ssl",

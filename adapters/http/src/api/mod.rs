@@ -22,6 +22,7 @@ pub(crate) mod policies;
 pub(crate) mod properties;
 pub(crate) mod queues;
 mod stats;
+pub(crate) mod streams;
 pub(crate) mod topics;
 pub(crate) mod users;
 pub(crate) mod vhosts;

@@ -10,10 +10,11 @@ use crate::broker::rpc::queue::OffsetAt;
 use crate::broker::topology::QueueAddr;
 use crate::filter::Filter;
 use crate::shard::{Cancel, ConsumerConfig, StreamOptions, StreamStart};
-use crate::types::credit::SharedCredit;
+use crate::types::credit::{Credit, SharedCredit};
 use crate::types::delivery::{Fetched, Lease, Outcome};
 use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::ConsumerId;
+use crate::types::message::Amendment;
 use crate::types::names;
 use crate::types::queue_config::QueueKind;
 use crate::types::time::LONGEST;
@@ -21,13 +22,28 @@ use crate::types::time::millis;
 
 impl Client {
     /// Starts a consumer. Its messages come as [`Event::Delivery`](super::Event::Delivery).
+    ///
+    /// The name of a super stream stands for all its partitions.
     pub async fn subscribe(&mut self, queue: &str, options: ConsumeOptions) -> Result<ConsumerId> {
+        match self.streams_behind(queue) {
+            Some(streams) => Box::pin(self.subscribe_to_all(streams, options)).await,
+            None => self.subscribe_to_queue(queue, options).await,
+        }
+    }
+
+    /// Whether a consumer of this name would read a stream or a super stream.
+    pub fn is_stream(&self, name: &str) -> bool {
+        self.find_stream(name, None).is_ok() || self.streams_behind(name).is_some()
+    }
+
+    pub(super) async fn subscribe_to_queue(&mut self, queue: &str, options: ConsumeOptions) -> Result<ConsumerId> {
         self.flush();
         let (addr, kind) = self.find_source(queue)?;
         let stream = match kind {
             QueueKind::Stream => Some(self.stream_options(addr, &options.stream).await?),
             _ => options.stream.refuse_for_queue(queue).map(|()| None)?,
         };
+        let is_group = options.stream.group.is_some();
         let config = self.consumer_config(addr, options);
         let subscribed = self.broker.0.shards.get(addr.shard).subscribe((addr.key, queue), config, stream).await;
         let consumer = subscribed?.ok_or_else(|| self.queue_not_found(queue))?;
@@ -35,7 +51,7 @@ impl Client {
         self.access()
             .require_queue(Right::Read, queue)
             .inspect_err(|_| self.cancel_consumers(&[consumer], Cancel::Release))?;
-        if kind == QueueKind::Stream {
+        if is_group {
             // A new group's position is part of what the caller is told exists.
             self.outbox.mark_changed(addr.shard);
             self.sync().await?;
@@ -89,6 +105,7 @@ impl Client {
             mailbox: self.outbox.mailbox.clone(),
             name: options.name.into(),
             prefetch: options.prefetch,
+            credit: options.credit,
             auto_ack: options.auto_ack,
             exclusive: options.exclusive,
             priority: options.priority,
@@ -122,7 +139,30 @@ impl Client {
     #[inline]
     pub fn settle(&mut self, lease: Lease, outcome: Outcome) {
         self.counters.add(Count::Acked, (outcome == Outcome::Ack).into());
-        self.outbox.settle(lease, outcome);
+        if let Some(super_streams) = &mut self.consumers.super_streams {
+            super_streams.note_settled(lease);
+        }
+        self.outbox.settle(lease.in_shard(), outcome);
+    }
+
+    /// Sets headers on a delivered message, which its next consumers see. Call it before giving the message back.
+    pub fn amend(&mut self, lease: Lease, amendments: Vec<Amendment>) -> Result<()> {
+        if amendments.iter().map(Amendment::size).sum::<usize>() > Amendment::MAX_BYTES {
+            return Err(Error::TooLong { what: "the headers that a consumer sets", limit: Amendment::MAX_BYTES });
+        }
+        self.flush();
+        self.broker.0.shards.get(lease.consumer.shard()).amend(lease.in_shard(), amendments);
+        Ok(())
+    }
+
+    /// Replaces a running consumer's credit. Deliveries that are on their way still come, and so may a few more than
+    /// the credit of a super stream's consumer allows.
+    pub fn set_credit(&mut self, consumer: ConsumerId, credit: Credit) {
+        self.flush();
+        let parts = self.credit_of_parts(consumer, credit);
+        for &(consumer, credit) in parts.as_deref().unwrap_or(&[(consumer, credit)]) {
+            self.broker.0.shards.get(consumer.shard()).set_credit(consumer, credit);
+        }
     }
 
     /// Ends a consumer, which can still settle what it was given. Some of that may be among the events not yet polled,
@@ -151,16 +191,21 @@ impl Client {
     /// Changes how many messages each of these running consumers may hold. Zero is no limit.
     pub fn set_prefetch(&mut self, consumers: &[ConsumerId], prefetch: u32) {
         self.flush();
-        for (shard, consumers) in self.consumers.by_shard(consumers) {
+        let consumers: Vec<_> =
+            consumers.iter().copied().filter(|&id| !self.set_prefetch_of_parts(id, prefetch)).collect();
+        for (shard, consumers) in self.consumers.by_shard(&consumers) {
             self.broker.0.shards.get(shard).set_prefetch(consumers, prefetch);
         }
     }
 
-    fn cancel_consumers(&mut self, consumers: &[ConsumerId], how: Cancel) {
+    pub(super) fn cancel_consumers(&mut self, consumers: &[ConsumerId], how: Cancel) {
         self.flush();
         let shared = &self.broker.0;
         for (shard, consumers) in self.consumers.by_shard(consumers) {
             shared.shards.get(shard).cancel(shared, consumers, how);
+        }
+        if let Some(super_streams) = &mut self.consumers.super_streams {
+            consumers.iter().for_each(|&id| super_streams.note_cancelled(id, how));
         }
         self.consumers.resume_credited(&mut self.outbox, &self.broker.0.shards);
     }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use crate::broker::topology::{Arguments, INTERVAL, interval};
-use crate::types::credit::SharedCredit;
+use crate::filter::Filter;
+use crate::types::credit::{Credit, SharedCredit};
 use crate::types::error::{Error, Result};
 use crate::types::message::{Table, Value};
 use crate::types::names;
@@ -17,6 +18,8 @@ pub struct ConsumeOptions {
     pub name: String,
     /// How many messages it may hold unsettled. Zero is no limit.
     pub prefetch: u32,
+    /// How many messages it may be given, until [`Client::set_credit`](crate::Client::set_credit) changes that.
+    pub credit: Credit,
     /// Messages are settled as they are sent, and prefetch does not apply.
     pub auto_ack: bool,
     /// The consumer must be the queue's only one.
@@ -66,6 +69,7 @@ impl Default for ConsumeOptions {
         Self {
             name: String::new(),
             prefetch: 0,
+            credit: Credit::UNLIMITED,
             auto_ack: false,
             exclusive: false,
             priority: 0,
@@ -91,6 +95,11 @@ impl ConsumeOptions {
 }
 
 impl StreamSelection {
+    /// Fails unless `filter` is an SQL condition that a consumer can have.
+    pub fn check_filter(filter: &str) -> Result<()> {
+        Filter::parse(filter).map(drop).map_err(|problem| Error::invalid(names::FILTER, problem))
+    }
+
     fn read(arguments: Arguments<'_>) -> Result<Self> {
         let text = |value: &Value| value.as_str().map(str::to_owned);
         let group_name = |value| text(value).filter(|name| (1..=255).contains(&name.len()));
@@ -139,7 +148,8 @@ impl StreamSelection {
 }
 
 impl StreamOffset {
-    fn read(value: &Value) -> Option<Self> {
+    /// Reads a value of the argument `x-stream-offset`.
+    pub fn read(value: &Value) -> Option<Self> {
         match value {
             Value::Int(offset) => u64::try_from(*offset).ok().map(Self::Offset),
             Value::Timestamp(seconds) => Some(Self::Time(seconds.saturating_mul(1000))),

@@ -11,6 +11,15 @@ use crate::types::message::Message;
 const HARMLESS_BYTES: usize = 4 << 20;
 
 impl Client {
+    /// Like [`Self::detach_deliveries`], for one.
+    pub fn detach_delivery(&self, delivery: &mut Delivery) {
+        let budget = self.broker.memory_budget();
+        if delivery.message.size() < LARGE_MESSAGE && budget.used_for(MemoryUse::Messages) >= HARMLESS_BYTES {
+            let copy = delivery.message.record().to_vec();
+            delivery.message = Message::from_record(budget.charge(MemoryUse::Outgoing, 0).attach(copy));
+        }
+    }
+
     /// Copies the small messages in `waiting`, from index `first` on, into one allocation. A delivery is a slice of its
     /// publisher's whole batch, so a few bytes that wait for a stalled client would keep all of that in memory.
     pub fn detach_deliveries(&self, waiting: &mut VecDeque<Delivery>, first: usize) {

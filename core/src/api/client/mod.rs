@@ -1,6 +1,7 @@
 //! The handle through which an adapter acts for one connection.
 
 mod alarms;
+pub(crate) mod append;
 mod audit;
 pub(crate) mod authorize;
 pub(crate) mod channel;
@@ -18,6 +19,7 @@ pub(crate) mod publish;
 pub(crate) mod receipt;
 pub(crate) mod retain;
 pub(crate) mod rows;
+mod super_stream;
 mod takeover;
 pub(crate) mod transaction;
 pub(crate) mod will;
@@ -249,6 +251,9 @@ impl Client {
             self.counters.count_events(&out[before..]);
             if self.is_traced() {
                 self.firehose().copy_deliveries(&out[before..]);
+            }
+            if self.consumers.super_streams.is_some() {
+                self.merge_partitions(out, before);
             }
         }
         if let Some(event) = self.poll_alarms(cx.waker()) {

@@ -109,6 +109,15 @@ impl Client {
         }
     }
 
+    /// Says whether [`Self::publish`] would find a queue for the message now, and fails as that would.
+    pub fn route(&mut self, draft: &Draft<'_>) -> Result<Routed> {
+        let readdressed = readdress(draft);
+        let draft = readdressed.as_ref().unwrap_or(draft);
+        self.check_publish(draft)?;
+        let queues = self.publisher.count_queues(&self.broker.0, &self.vhost, draft)?;
+        Ok(if queues == 0 { Routed::Nowhere } else { Routed::Somewhere })
+    }
+
     /// Fails if the message is too large, or the user may not publish it.
     #[inline]
     pub fn check_publish(&mut self, draft: &Draft<'_>) -> Result<()> {

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use super::Client;
 use crate::broker::auth::Right;
 use crate::broker::rpc::queue::ReadRows;
+use crate::broker::topology::QueueAddr;
 use crate::shard::Command;
 use crate::types::error::Result;
 
@@ -13,6 +14,10 @@ impl Client {
     /// Like [`Client::sync`] without the wait: `token` comes back in [`Event::Confirmed`](super::Event::Confirmed).
     pub fn confirm_when_synced(&mut self, token: u64) {
         self.outbox.confirm_after_fsync(token);
+    }
+
+    pub(crate) fn stage_row(&mut self, addr: QueueAddr, key: Vec<u8>, value: Option<Vec<u8>>) {
+        self.outbox.command(addr.shard, addr.key.id, Command::Row { key, value });
     }
 }
 
@@ -42,11 +47,7 @@ impl StoredState<'_> {
         self.client.access().require_queue(Right::Configure, queue)?;
         let addr = self.client.vhost.read().queue_for(queue, self.client.id)?.addr;
         self.client.outbox.tie_settlements_to(addr.shard, &self.client.broker.0.shards);
-        self.client.outbox.command(
-            addr.shard,
-            addr.key.id,
-            Command::Row { key: key.to_vec(), value: value.map(<[u8]>::to_vec) },
-        );
+        self.client.stage_row(addr, key.to_vec(), value.map(<[u8]>::to_vec));
         Ok(())
     }
 

@@ -29,7 +29,12 @@ const MAX_NOTICES: usize = 4096;
 pub enum Role {
     Producer,
     Consumer,
+    /// One of the consumers of a stream that have the same name, of which one is active.
+    SingleActive,
 }
+
+/// The roles whose members are told when their group changes.
+const CONSUMING: [Role; 2] = [Role::Consumer, Role::SingleActive];
 
 /// One connection's place in one group.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -138,11 +143,12 @@ impl Members {
         names.entry(id).or_insert_with(|| (inbox.clone(), 0)).1 += 1;
         let members = registry.groups.entry((member.role, group.clone())).or_default();
         let earlier = members.insert(id, (inbox.clone(), member.clone())).map(|(_, earlier)| earlier);
-        let is_same = earlier.as_ref().is_some_and(|it| (&it.name, &it.topics) == (&member.name, &member.topics));
+        let is_same = member.role == Role::Consumer
+            && earlier.as_ref().is_some_and(|it| (&it.name, &it.topics) == (&member.name, &member.topics));
         if let Some(earlier) = earlier {
             registry.forget_name((vhost.clone(), earlier.name.clone()), id);
         }
-        if member.role == Role::Consumer && !is_same {
+        if member.role != Role::Producer && !is_same {
             registry.changed.insert(group);
             self.has_changes.notify_one();
         }
@@ -157,7 +163,7 @@ impl Members {
             registry.groups.remove(&key);
         }
         registry.forget_name((session.vhost.name.clone(), member.name.clone()), session.id);
-        if role == Role::Consumer {
+        if role != Role::Producer {
             registry.changed.insert(key.1);
             self.has_changes.notify_one();
         }
@@ -179,7 +185,7 @@ impl Members {
     }
 
     fn tell_of_change(&self, group: Named) {
-        for inbox in self.inboxes_of(Role::Consumer, group.clone()) {
+        for inbox in CONSUMING.into_iter().flat_map(|role| self.inboxes_of(role, group.clone())) {
             inbox.push(Notice::GroupChanged(group.1.clone()));
         }
     }

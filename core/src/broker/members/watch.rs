@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use super::rpc::AnnounceChanges;
-use super::{Notice, Role, hash_of_producer_group};
+use super::{CONSUMING, Notice, Role, hash_of_producer_group};
 use crate::broker::Broker;
 use crate::broker::auth::Right;
 use crate::broker::rpc::topic::pending::FindDueChecks;
@@ -24,7 +24,7 @@ pub(crate) async fn keep_announcing(broker: Broker) {
         let _ = timeout(POLL_INTERVAL, members.has_changes.notified()).await;
         // A node's members go with its session.
         if std::mem::replace(&mut nodes, shared.node_sessions()) != nodes {
-            members.groups(Role::Consumer).into_iter().for_each(|group| members.tell_of_change(group));
+            CONSUMING.into_iter().flat_map(|role| members.groups(role)).for_each(|group| members.tell_of_change(group));
         }
         let changed = std::mem::take(&mut members.registry.lock().changed);
         if !changed.is_empty() {

@@ -5,12 +5,13 @@
 
 pub(crate) mod alarms;
 pub(crate) mod connections;
+pub(crate) mod endpoints;
 mod follow;
 pub(crate) mod links;
 pub(crate) mod totals;
 pub(crate) mod usage;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -39,6 +40,7 @@ pub(crate) struct NodesState {
     /// The nodes whose answer is overdue. They are not asked again, so that questions neither wait nor pile up.
     silent: Mutex<BTreeSet<NodeId>>,
     limited: LimitedQuotas,
+    endpoints: Mutex<BTreeMap<String, endpoints::Endpoint>>,
     /// Weak, because the runner holds the broker.
     pub link_runner: Mutex<Option<Weak<dyn LinkRunner>>>,
 }

@@ -4,7 +4,7 @@ use twox_hash::XxHash3_128;
 
 use crate::broker::topology::Hop;
 use crate::shard::ANY_PARTITION;
-use crate::shard::{Extras, Hold, Publish, Publishes, Report};
+use crate::shard::{Extras, Hold, Numbering, Publish, Publishes, Report};
 use crate::types::budget::{MemoryBudget, MemoryUse};
 use crate::types::error::Result;
 use crate::types::ids::KeyHash;
@@ -82,6 +82,14 @@ impl PublishBuffer {
         self.list.push(publish);
     }
 
+    /// Marks the newest publish as a named publisher's.
+    pub(crate) fn number_newest(&mut self, numbering: Numbering) {
+        let Some(publish) = self.list.last_mut() else { return };
+        let had_extras = std::mem::replace(&mut publish.has_extras, true);
+        let others = self.extras.pop_if(|_| had_extras).unwrap_or_default();
+        self.extras.push(Extras { numbering: Some(numbering), ..others });
+    }
+
     /// The partition that the sender of the newest publish has chosen.
     pub(crate) fn newest_partition(&self) -> Option<PartitionId> {
         self.list.last().map(|publish| publish.partition).filter(|&partition| partition != ANY_PARTITION)
@@ -153,5 +161,5 @@ fn read_properties(
     }
     let id = dialect.message_id(draft.properties).filter(|id| !id.is_empty());
     let id = id.map(|id| XxHash3_128::oneshot(id.as_bytes()));
-    (key, Some(Extras { id, drops_duplicates, hold }))
+    (key, Some(Extras { id, drops_duplicates, hold, numbering: None }))
 }

@@ -13,7 +13,7 @@ use crate::broker::shards::barrier::{Barrier, Barriers};
 use crate::broker::shards::shard_ref::Submission;
 use crate::broker::topology::Hop;
 use crate::shard::{BatchOutcome, Command, PublishStatus, ShardBatch, Source, UNCONFIRMED};
-use crate::shard::{Placed, Publishes};
+use crate::shard::{Numbering, Placed, Publishes};
 use crate::types::delivery::{Event, Lease, Outcome};
 use crate::types::error::{Error, Result};
 use crate::types::ids::{ClientId, ConsumerId, FORWARDER, QueueId};
@@ -191,6 +191,27 @@ impl Outbox {
         self.copy_for(draft, hops.iter().zip(self.tokens.len() as u32 + 1..), dialects)?;
         for token in (first..).take(hops.len()) {
             self.await_confirm(token, PublishStatus::Accepted);
+        }
+        Ok(())
+    }
+
+    /// Begins a run of messages that have one token between them. [`Self::stage_in_run`] adds each, with no flush between.
+    pub(crate) fn begin_run(&mut self, token: u64, shards: &Shards) {
+        self.begin_message(shards);
+        self.await_confirm(token, PublishStatus::Accepted);
+    }
+
+    #[inline(always)]
+    pub(crate) fn stage_in_run(
+        &mut self,
+        draft: &Draft<'_>,
+        hop: &Hop,
+        numbering: Option<Numbering>,
+        dialects: &Dialects,
+    ) -> Result<()> {
+        self.copy_for(draft, std::iter::once((hop, self.tokens.len() as u32)), dialects)?;
+        if let Some(numbering) = numbering {
+            Self::staged_for(&mut self.staged, self.client, hop.addr.shard).buffer.number_newest(numbering);
         }
         Ok(())
     }

@@ -8,6 +8,7 @@ pub(crate) mod partition;
 pub(crate) mod queue;
 pub(crate) mod remove;
 pub(crate) mod selection;
+pub(crate) mod stream;
 pub(crate) mod topic;
 
 use std::io;
@@ -131,6 +132,10 @@ rpcs! {
     Purge: queue::Purge,
     ReadRows: queue::ReadRows,
     OffsetAt: queue::OffsetAt,
+    GetBounds: stream::GetBounds,
+    GetHighestId: stream::GetHighestId,
+    ReadRow: stream::ReadRow,
+    ListEndpoints: super::nodes::endpoints::ListEndpoints,
     Takeover: super::mqtt::takeover::Takeover,
     CollectStats: super::cluster::CollectStats,
     ScheduleWill: super::mqtt::wills::ScheduleWill,

@@ -2,6 +2,7 @@
 
 pub(crate) mod channel;
 pub(crate) mod report;
+pub(crate) mod stream_use;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
@@ -77,6 +78,7 @@ pub(crate) struct ClientSession {
     pub grant_version: AtomicU64,
     pub channels: Mutex<BTreeMap<u64, Arc<OpenChannel>>>,
     pub channel_quota: Arc<Quota>,
+    pub stream_use: Mutex<Option<Box<stream_use::StreamUse>>>,
     pub meters: SessionMeters,
     /// What its open transactions hold.
     pub transaction_bytes: AtomicU32,
@@ -171,6 +173,7 @@ impl Sessions {
             grant: Mutex::new(grant),
             grant_version: AtomicU64::new(1),
             channels: Mutex::default(),
+            stream_use: Mutex::default(),
             channel_quota,
             meters: SessionMeters::default(),
             transaction_bytes: AtomicU32::new(0),

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ClientSession;
 use super::channel::ChannelState;
+use super::stream_use::StreamUse;
 use crate::broker::samples::{Load, Sample, Traffic, Trend};
 use crate::types::codec;
 use crate::types::message::{Table, Value};
@@ -40,6 +41,8 @@ pub struct ConnectionReport {
     pub blocked: bool,
     pub traffic: Trend<Traffic>,
     pub channels: Vec<ChannelReport>,
+    /// Set for a connection of the stream protocol.
+    pub stream_use: Option<Box<StreamUse>>,
     /// Kept encoded: as a table it is several times larger, and a page of a listing shows few of them.
     #[serde(with = "serde_bytes")]
     properties: Vec<u8>,
@@ -81,6 +84,7 @@ impl ConnectionReport {
             blocked: session.blocked.load(Relaxed),
             traffic: earlier.trend(session.traffic(), earlier.connections.get(&session.id)),
             channels: channels.collect(),
+            stream_use: session.stream_use.lock().clone(),
             properties: codec::encode(&info.properties),
         }
     }
@@ -93,6 +97,7 @@ impl ConnectionReport {
     /// A rough estimate.
     pub(crate) fn encoded_size(&self) -> usize {
         let channels = self.channels.iter().map(|channel| 96 + 16 * channel.state.consumers.len());
-        160 + self.properties.len() + channels.sum::<usize>()
+        let streams = self.stream_use.as_ref().map_or(0, |it| 128 * (it.publishers.len() + it.subscriptions.len()));
+        160 + self.properties.len() + channels.sum::<usize>() + streams
     }
 }

@@ -13,11 +13,12 @@ use crate::broker::cluster::{Relay, Subscription};
 use crate::broker::rpc::{AnyRpc, RpcContext, ShardRpc};
 use crate::engine::Engine;
 use crate::shard::{Cancel, ConsumerConfig, Placed, PublishStatus, Settlement, ShardBatch, StreamOptions};
-use crate::types::credit::SharedCredit;
+use crate::types::credit::{Credit, SharedCredit};
 use crate::types::delivery::{Fetched, Lease, Outcome};
 use crate::types::error::Result;
 use crate::types::ids::{ClientId, ConsumerId, QueueKey};
 use crate::types::mailbox::Mailbox;
+use crate::types::message::Amendment;
 
 #[derive(Clone)]
 pub(crate) enum ShardRef {
@@ -208,6 +209,20 @@ impl ShardRef {
                 }
             }),
             Self::Relayed(relay) => relay.set_prefetch(consumers, prefetch),
+        }
+    }
+
+    pub(crate) fn set_credit(&self, consumer: ConsumerId, credit: Credit) {
+        match self {
+            Self::Local(engine) => engine.with(|shard| shard.consumers().set_credit(consumer, credit)),
+            Self::Relayed(relay) => relay.set_credit(consumer, credit),
+        }
+    }
+
+    pub(crate) fn amend(&self, lease: Lease, amendments: Vec<Amendment>) {
+        match self {
+            Self::Local(engine) => engine.with(|shard| shard.amend(lease, amendments)),
+            Self::Relayed(relay) => relay.amend(lease, amendments),
         }
     }
 

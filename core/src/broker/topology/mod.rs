@@ -18,6 +18,7 @@ mod queues;
 mod replicas;
 mod request;
 mod router;
+pub(crate) mod super_streams;
 mod sweep;
 mod unchanged;
 

@@ -1,6 +1,7 @@
 //! Assigning ready messages to consumers. If consumers pulled instead, the first to wake would take everything.
 
 use std::mem;
+use std::num::NonZeroU64;
 
 use super::ConsumerState;
 use crate::shard::consumer::subscribe;
@@ -214,13 +215,15 @@ fn deliver(queue: &mut Queue, to: usize, message_ref: MessageRef, entry: &Entry,
     if consumer.config.shared_credit.as_ref().is_some_and(|credit| !credit.acquire(consumer.id)) {
         return queue.readers[reader].round_robin.leave(to, &mut cx.consumers);
     }
+    let date = if queue.is_stream() { NonZeroU64::new(entry.arrival) } else { entry.deadline };
     let delivery_state = queue.delivery_state_mut(reader, message_ref.lane_id);
     let delivery = Delivery {
         lease: consumer.lease(message_ref, entry.deadline(), cx.clock.now()),
         message,
         redelivered: delivery_state.take(message_ref) || delivery_state.acks.polled.get(message_ref.seq) > 0,
         sequence: message_ref.seq,
-        deadline: entry.deadline.and_then(|_| entry.with_dates(&cx.clock).deadline),
+        date: date.and_then(|time| NonZeroU64::new(cx.clock.date_of(time.get()))),
+        amendments: delivery_state.acks.amendments.get(message_ref.seq),
         attempts: delivery_state.acks.attempts.get(message_ref.seq),
         queue_kind: queue.config.kind,
         forwarding: None,

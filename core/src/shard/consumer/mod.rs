@@ -1,6 +1,7 @@
 //! Consumers, and the messages that each has in flight.
 
 pub(super) mod absence;
+pub(super) mod credit;
 pub(super) mod dispatch;
 pub(super) mod holdings;
 pub(super) mod lists;
@@ -19,7 +20,7 @@ use slab::Slab;
 use self::lists::Links;
 use self::timeouts::Timeouts;
 use super::log::entry::ReaderId;
-use crate::types::credit::SharedCredit;
+use crate::types::credit::{Credit, SharedCredit};
 use crate::types::delivery::{Fetched, Lease};
 use crate::types::ids::{ClientId, ConsumerId, MessageRef, QueueKey};
 use crate::types::mailbox::Mailbox;
@@ -40,6 +41,7 @@ pub(crate) struct ConsumerConfig {
     pub name: Arc<str>,
     /// The limit on unacknowledged messages. Zero is no limit.
     pub prefetch: u32,
+    pub credit: Credit,
     pub auto_ack: bool,
     /// For an auto-ack consumer on another node: that node settles each message as it arrives there, so that none is
     /// lost on the way.
@@ -101,9 +103,15 @@ pub(crate) struct Consumer {
 impl Consumer {
     #[inline]
     pub(crate) fn has_room(&self) -> bool {
+        self.has_share() && self.config.mailbox.admits(self.id)
+    }
+
+    /// Whether its prefetch and its credit allow another message.
+    #[inline]
+    fn has_share(&self) -> bool {
         let prefetch = self.config.prefetch as usize;
         (prefetch == 0 || self.in_flight.len() < prefetch || self.config.auto_ack)
-            && self.config.mailbox.admits(self.id)
+            && self.next_number < self.config.credit.total
     }
 
     #[inline]
@@ -136,6 +144,8 @@ pub(crate) struct Consumers {
     pub timeouts: Timeouts,
     /// Those that hold so many messages that they get no more while memory is short.
     paused: HashSet<ConsumerId>,
+    /// Those whose credit is being drained.
+    pub draining: Vec<ConsumerId>,
     /// The one mailbox of the consumers through which dead letters and due messages leave.
     forwarder: Arc<Mailbox>,
 }
@@ -149,6 +159,7 @@ impl Consumers {
             generation: 0,
             timeouts: Timeouts::default(),
             paused: HashSet::default(),
+            draining: Vec::new(),
             forwarder: Arc::default(),
         }
     }
@@ -172,6 +183,7 @@ impl Consumers {
         self.generation = self.generation.wrapping_add(1);
         let id = ConsumerId::new(self.shard, self.slots.vacant_key(), self.generation);
         self.by_client.insert((config.client, id.slot()));
+        self.draining.extend(config.credit.drains.then_some(id));
         let in_flight = SeqMap::default();
         self.slots.insert(Consumer {
             id,

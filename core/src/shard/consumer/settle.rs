@@ -15,11 +15,23 @@ use crate::shard::topic::leases;
 use crate::types::delivery::{Lease, Outcome};
 use crate::types::ids::MessageRef;
 use crate::types::inspect::TraceEvent;
-use crate::types::message::Reason;
+use crate::types::message::{Amendment, Reason};
 use crate::types::queue_config::QueueKind;
 use crate::types::time::Timestamp;
 
 impl Shard {
+    /// Sets headers on a message that a consumer holds. A lone reader of a stream never sees it again.
+    pub(crate) fn amend(&mut self, lease: Lease, amendments: Vec<Amendment>) {
+        let cx = &mut self.cx;
+        let Some(consumer) = cx.consumers.get_mut(lease.consumer) else { return };
+        let Some(queue) = self.queues.get_mut(consumer.queue) else { return };
+        let Some(in_flight) = consumer.in_flight.get(lease.number) else { return };
+        let (reader, MessageRef { lane_id, seq, .. }) = (consumer.reader, in_flight.message_ref);
+        if queue.readers[reader].role != ReaderRole::Private {
+            queue.log_and_apply(Command::Amend { reader, lane_id, seq, amendments }, cx);
+        }
+    }
+
     #[inline]
     pub(crate) fn settle(&mut self, lease: Lease, outcome: Outcome) {
         let cx = &mut self.cx;

@@ -15,6 +15,7 @@ use crate::shard::queue::dedup::Dedup;
 use crate::shard::queue::expiry;
 use crate::shard::queue::lane::{Lane, LaneState};
 use crate::shard::queue::lane_map::LaneMap;
+use crate::shard::queue::publishers::Publishers;
 use crate::shard::reader::ack_state::AckState;
 use crate::shard::reader::delivery_state::DeliveryState;
 use crate::shard::reader::reservation::Reservation;
@@ -27,6 +28,7 @@ use crate::shard::views::CheckpointView;
 use crate::types::codec;
 use crate::types::ids::PartitionId;
 use crate::types::ids::{LaneId, QueueId, QueueKey, Seq};
+use crate::types::message::Amendment;
 use crate::types::time::{NEVER, Timestamp};
 
 const FEW_ENTRIES: usize = 16;
@@ -38,6 +40,8 @@ pub(crate) struct QueueState {
     pub lanes: LaneMap<(LaneState, AckState)>,
     groups: Vec<(ReaderId, String, AckState)>,
     topic: Option<TopicState>,
+    amendments: Vec<(ReaderId, LaneId, Seq, Arc<Vec<Amendment>>)>,
+    publishers: Vec<(u128, u64)>,
 }
 
 impl QueueState {
@@ -54,7 +58,13 @@ impl QueueState {
     pub(crate) fn from_format_1(encoded: &[u8]) -> std::io::Result<Self> {
         let (lanes, groups, topic): (Vec<_>, _, Option<TopicStateOfFormat1>) =
             codec::decode(codec::unseal(encoded, "the state of a queue")?)?;
-        Ok(Self { lanes: (0..=LaneId::MAX).zip(lanes).collect(), groups, topic: topic.map(TopicState::from) })
+        Ok(Self {
+            lanes: (0..=LaneId::MAX).zip(lanes).collect(),
+            groups,
+            topic: topic.map(TopicState::from),
+            amendments: Vec::new(),
+            publishers: Vec::new(),
+        })
     }
 
     /// How many partitions its index has.
@@ -214,6 +224,10 @@ impl CheckpointView<'_> {
         if let Some(topic) = state.topic {
             topic::restore(queue, topic);
         }
+        for (reader, lane_id, seq, amendments) in state.amendments {
+            queue.delivery_state_mut(reader, lane_id).acks.amendments.merge(seq, Arc::unwrap_or_clone(amendments));
+        }
+        queue.publishers = (!state.publishers.is_empty()).then(|| Box::new(Publishers::restore(&state.publishers)));
         queue.dedup = (!ids.is_empty()).then(|| Box::new(Dedup::restore(ids)));
     }
 
@@ -260,13 +274,26 @@ fn save(queue: &mut Queue, is_final: bool) -> SavedQueue {
         lanes.push((lane_id, (state, acks_of(delivery_state))));
         tails.push((lane.tail_start(), entries));
     }
+    let mut amendments = Vec::new();
+    for (reader, id) in queue.readers.iter().zip(0..) {
+        for (lane_id, state) in reader.delivery_states.iter() {
+            amendments.extend(state.acks.amendments.iter().map(|(seq, all)| (id, lane_id, seq, all.clone())));
+        }
+    }
+    let publishers = queue.publishers.as_ref().map(|publishers| publishers.save()).unwrap_or_default();
     let groups = queue.readers.iter_mut().zip(0..).filter_map(|(reader, id)| match &reader.role {
         ReaderRole::Group(name) => Some((id, name.clone(), acks_of(&mut reader.delivery_states[0]))),
         ReaderRole::Vacant | ReaderRole::Main | ReaderRole::Private => None,
     });
     SavedQueue {
         key: queue.key,
-        state: QueueState { lanes: lanes.into_iter().collect(), groups: groups.collect(), topic: topic::save(queue) },
+        state: QueueState {
+            lanes: lanes.into_iter().collect(),
+            groups: groups.collect(),
+            topic: topic::save(queue),
+            amendments,
+            publishers,
+        },
         tails,
         partition_runs: queue.partitions().map(Partitions::unsaved).unwrap_or_default(),
         new_ids: queue.dedup.as_mut().map(|dedup| dedup.take_unsaved()).unwrap_or_default(),

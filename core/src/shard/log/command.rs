@@ -12,6 +12,7 @@ use crate::shard::time::timers::Timer;
 use crate::shard::topic;
 use crate::shard::topic::TopicCommand;
 use crate::types::ids::{ByteCounts, LaneId, MessageRef, Seq};
+use crate::types::message::Amendment;
 use crate::types::time::Timestamp;
 
 /// A change to one queue. Stored by position: add variants at the end.
@@ -75,6 +76,18 @@ pub(crate) enum Command {
         reader: ReaderId,
         lane_id: LaneId,
         bound: Seq,
+    },
+    /// Sets headers on an entry, for one reader.
+    Amend {
+        reader: ReaderId,
+        lane_id: LaneId,
+        seq: Seq,
+        amendments: Vec<Amendment>,
+    },
+    /// The highest id that the stream has taken from a named publisher.
+    Published {
+        publisher: u128,
+        id: u64,
     },
 }
 
@@ -182,6 +195,13 @@ impl Queue {
             Command::Reserve { reader, lane_id, bound } => {
                 self.delivery_state_mut(reader, lane_id).reservation.logged = bound
             }
+            Command::Amend { reader, lane_id, seq, amendments } => {
+                let acks = &mut self.delivery_state_mut(reader, lane_id).acks;
+                if !acks.is_settled(seq) {
+                    acks.amendments.merge(seq, amendments);
+                }
+            }
+            Command::Published { publisher, id } => self.publishers.get_or_insert_default().set(publisher, id),
             // The first two are applied above, and the shard applies the others.
             Command::Append { .. } | Command::Settle { .. } | Command::Create | Command::Drop | Command::Clock(_) => {}
         }

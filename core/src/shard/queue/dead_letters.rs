@@ -10,6 +10,7 @@ use crate::shard::queue::remove;
 use crate::shard::topic::HALF;
 use crate::shard::topic::groups;
 use crate::shard::views::ConsumerView;
+use crate::types::credit::Credit;
 use crate::types::delivery::{Delivery, Event, Forwarding, Lease};
 use crate::types::ids::{FORWARDER, MessageRef};
 use crate::types::inspect::TraceEvent;
@@ -96,7 +97,11 @@ pub(crate) fn feed_forwarder(queue: &mut Queue, reader: ReaderId, cx: &mut Conte
             message,
             redelivered: false,
             sequence: message_ref.seq,
-            deadline: None,
+            date: None,
+            amendments: queue.readers[reader]
+                .delivery_states
+                .get(message_ref.lane_id)
+                .and_then(|it| it.acks.amendments.get(message_ref.seq)),
             attempts: 0,
             queue_kind: queue.config.kind,
             forwarding: Some(Box::new(Forwarding { reason, source: source.clone(), reader, message_ref })),
@@ -118,6 +123,7 @@ fn forwarder_slot(queue: &mut Queue, reader: ReaderId, cx: &mut Context) -> usiz
         mailbox: cx.consumers.forwarder_mailbox(),
         name: "".into(),
         prefetch: PREFETCH,
+        credit: Credit::UNLIMITED,
         auto_ack: false,
         settles_on_arrival: false,
         seniority: 0,

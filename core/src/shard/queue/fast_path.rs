@@ -7,6 +7,7 @@ use super::publish::Publish;
 use crate::shard::consumer::ConsumerState;
 use crate::shard::context::Context;
 use crate::shard::log::entry::MAIN;
+use crate::types::credit::Credit;
 use crate::types::delivery::{Delivery, Event};
 use crate::types::message::Message;
 use crate::types::queue_config::{Overflow, QueueKind};
@@ -42,7 +43,9 @@ pub(crate) fn consumer_for(queue: &Queue, publish: &Publish, cx: &Context) -> Op
     }
     let slot = reader.round_robin.first()?;
     let consumer = &cx.consumers.slots[slot];
-    let takes_it = consumer.config.auto_ack && consumer.config.shared_credit.is_none();
+    let takes_it = consumer.config.auto_ack
+        && consumer.config.shared_credit.is_none()
+        && consumer.config.credit == Credit::UNLIMITED;
     (takes_it && matches!(consumer.state, ConsumerState::Subscribed) && consumer.config.mailbox.has_room())
         .then_some(slot)
 }
@@ -69,7 +72,8 @@ pub(crate) fn deliver<'a>(
             message: Message::from_record(records.slice(publish.record())),
             redelivered: false,
             sequence: first + count as u64,
-            deadline: None,
+            date: None,
+            amendments: None,
             attempts: 0,
             queue_kind: QueueKind::Classic,
             forwarding: None,

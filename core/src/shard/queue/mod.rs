@@ -8,6 +8,7 @@ mod fast_path;
 pub(super) mod lane;
 pub(super) mod lane_map;
 pub(super) mod publish;
+pub(super) mod publishers;
 pub(super) mod remove;
 pub(super) mod run;
 pub(super) mod seqs;
@@ -22,6 +23,7 @@ use smallvec::{SmallVec, smallvec};
 use self::dedup::Dedup;
 use self::lane::Lane;
 use self::lane_map::LaneMap;
+use self::publishers::Publishers;
 use self::subscribers::Subscribers;
 use super::context::Context;
 use super::log::entry::{MAIN, ReaderId};
@@ -43,6 +45,7 @@ pub(crate) struct Queue {
     pub lanes: LaneMap<Lane>,
     pub readers: Readers,
     pub dedup: Option<Box<Dedup>>,
+    pub publishers: Option<Box<Publishers>>,
     pub topic: Option<Box<Topic>>,
     pub dead_letters: DeadLetterBuffer,
     pub subscribers: Subscribers,
@@ -91,6 +94,7 @@ impl Queue {
             lanes: LaneMap::of(Lane::default()),
             readers: Readers::new(),
             dedup: None,
+            publishers: None,
             topic: None,
             dead_letters: DeadLetterBuffer::default(),
             subscribers: Subscribers::default(),

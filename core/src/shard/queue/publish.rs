@@ -7,6 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::lane::Lane;
+use super::publishers::{Novelty, Numbering};
 use super::{Queue, fast_path};
 use crate::shard::Shard;
 use crate::shard::consumer::dispatch;
@@ -71,12 +72,13 @@ impl Publishes {
 }
 
 /// What few publishes have. It is kept apart, so that [`Publish`] stays small.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Extras {
     /// The hash of the message's id.
     pub id: Option<u128>,
     pub drops_duplicates: bool,
     pub hold: Option<Hold>,
+    pub numbering: Option<Numbering>,
 }
 
 impl Extras {
@@ -225,6 +227,18 @@ fn admit_with_extras(
     {
         placed.push(Placed::NoPartition);
         return PublishStatus::Accepted;
+    }
+    if let Some(numbering @ Numbering { publisher, id, .. }) = extras.and_then(|extras| extras.numbering) {
+        match queue.novelty_of(&numbering) {
+            Novelty::New if numbering.is_last => queue.log_and_apply(Command::Published { publisher, id }, cx),
+            Novelty::New => {}
+            Novelty::AfterGap => return PublishStatus::Refused,
+            // The original may not be synced yet, so this one waits as well.
+            Novelty::Repeat => {
+                queue.counters.duplicates += 1;
+                return PublishStatus::AcceptedAfterFsync;
+            }
+        }
     }
     let seq = queue.lane(0).end();
     let held =

@@ -1,6 +1,7 @@
 //! One turn of a queue: everything that is due, in the order that keeps its guarantees.
 
 use super::Queue;
+use crate::shard::consumer::credit;
 use crate::shard::consumer::dispatch;
 use crate::shard::consumer::settle;
 use crate::shard::context::Context;
@@ -21,6 +22,9 @@ pub(crate) fn run(queue: &mut Queue, cx: &mut Context) {
         dispatch::dispatch(queue, MAIN, cx);
         for &reader in &readers {
             dispatch::dispatch(queue, reader, cx);
+        }
+        if !cx.consumers.draining.is_empty() {
+            credit::finish_drains(queue, cx);
         }
     }
     let oldest = queue.delivery_state(MAIN, 0).acks.ack_floor;

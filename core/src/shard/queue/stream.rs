@@ -45,6 +45,10 @@ impl InspectView<'_> {
             .map_or(0..0, |queue| queue.delivery_state(MAIN, 0).acks.ack_floor..queue.lane(0).end())
     }
 
+    pub(crate) fn highest_id_of(&self, key: QueueKey, publisher: u128) -> Option<u64> {
+        self.shard.queues.get(key)?.highest_id_of(publisher)
+    }
+
     /// An entry of a stream, unless it is only in the index.
     pub(crate) fn recent_entry(&self, key: QueueKey, seq: Seq) -> Option<Entry> {
         self.shard.queues.get(key)?.lane(0).get(seq).copied()

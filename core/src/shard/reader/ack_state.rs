@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::amendments::Amendments;
 use crate::shard::queue::seqs::{Counts, Seqs};
 use crate::types::ids::{ByteCounts, MessageRef, Seq};
 
@@ -32,6 +33,9 @@ pub(crate) struct AckState {
     /// In a topic, what tells a group from its past before a reset. Stored likewise.
     #[serde(skip)]
     pub epoch: u32,
+    /// A checkpoint stores these beside the ack states.
+    #[serde(skip)]
+    pub amendments: Amendments,
 }
 
 impl AckState {
@@ -67,6 +71,7 @@ impl AckState {
         self.attempts.clear_range(range.clone());
         self.renewals.clear_range(range.clone());
         self.polled.clear_range(range.clone());
+        self.amendments.clear_range(range.clone());
         // Only in a topic is an entry settled while it is hidden.
         self.deferred.remove_range(range.clone());
         if range.start > self.ack_floor {
@@ -148,6 +153,7 @@ impl AckState {
             self.bytes_held += message_ref.byte_counts();
         }
         self.attempts.clear_all(&self.settled);
+        self.amendments.clear_where(0..end, |seq| self.settled.contains(seq));
         self.raise_floor(self.ack_floor);
     }
 
@@ -161,6 +167,7 @@ impl AckState {
         self.settle_all(transient);
         self.deferred.remove_all(transient);
         self.attempts.clear_all(transient);
+        self.amendments.clear_where(0..Seq::MAX, |seq| transient.contains(seq));
         self.bytes_held.drop_transient();
         self.deferred_bytes.drop_transient();
     }

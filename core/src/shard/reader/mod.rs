@@ -1,6 +1,7 @@
 //! Readers. A queue has one. A stream has one more for each consumer group and each lone consumer.
 
 pub(super) mod ack_state;
+mod amendments;
 pub(super) mod busy_keys;
 pub(super) mod delivery_state;
 pub(super) mod order_keys;
@@ -76,6 +77,7 @@ impl Reader {
     /// An estimate of what it keeps about its messages in flight and its busy order keys, in bytes.
     pub(crate) fn memory(&self) -> usize {
         let in_flight: u64 = self.delivery_states.values().map(|state| state.out - state.damaged.len()).sum();
-        in_flight as usize * BYTES_PER_MESSAGE_IN_FLIGHT + self.keys.memory()
+        let amendments: usize = self.delivery_states.values().map(|state| state.acks.amendments.memory()).sum();
+        in_flight as usize * BYTES_PER_MESSAGE_IN_FLIGHT + self.keys.memory() + amendments
     }
 }

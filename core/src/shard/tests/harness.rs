@@ -116,7 +116,7 @@ impl Harness {
             has_extras: with.hold.is_some() || with.id.is_some(),
             must_fit: false,
         };
-        let extras = vec![Extras { id: with.id, drops_duplicates: true, hold: with.hold }];
+        let extras = vec![Extras { id: with.id, drops_duplicates: true, hold: with.hold, numbering: None }];
         let publishes = Publishes { records: records.into(), list: vec![publish], extras, ..Publishes::default() };
         let mut statuses = [PublishStatus::Accepted; 2];
         let publisher = self.publisher.clone();
@@ -139,6 +139,7 @@ impl Harness {
             mailbox: mailbox.clone(),
             name: "worker".into(),
             prefetch: 0,
+            credit: crate::types::credit::Credit::UNLIMITED,
             auto_ack: false,
             exclusive: false,
             priority: 0,

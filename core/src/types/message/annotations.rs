@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::amendment::Amendment;
 use super::value::{Table, Value};
 use crate::types::codec;
 use crate::types::topic::Origin;
@@ -23,6 +24,9 @@ pub struct Annotations {
     /// The `x-delay` that it has waited for. It is stored after the rest and only if set, as format 1 had none.
     #[serde(skip)]
     pub(crate) served_delay: Option<u64>,
+    /// What consumers have set on it in earlier queues. Stored likewise, after the delay.
+    #[serde(skip)]
+    pub(crate) amendments: Vec<Amendment>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -69,15 +73,16 @@ impl Annotations {
 
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut encoded = codec::encode(self);
-        if let Some(delay) = self.served_delay {
-            codec::encode_into(&delay, &mut encoded);
+        if self.served_delay.is_some() || !self.amendments.is_empty() {
+            codec::encode_into(&(self.served_delay, &self.amendments), &mut encoded);
         }
         encoded
     }
 
     pub(crate) fn decode(encoded: &[u8]) -> Self {
         let (annotations, rest) = codec::decode_next::<Self>(encoded).unwrap_or_default();
-        Self { served_delay: codec::decode(rest).ok(), ..annotations }
+        let (served_delay, amendments) = codec::decode(rest).unwrap_or_default();
+        Self { served_delay, amendments, ..annotations }
     }
 
     /// Takes over the history in the headers of a message that a client or a link has published again.
@@ -131,11 +136,17 @@ impl Annotations {
         self.deaths.iter().take(counted).take_while(by_the_broker).any(|death| death.queue == queue)
     }
 
-    /// The message's history, under RabbitMQ's names.
+    /// The message's history under RabbitMQ's names, and its amendments.
     pub(crate) fn headers(&self) -> Vec<(String, Value)> {
         // Negative, as in RabbitMQ, so that a message that is passed on with its headers does not wait again.
         let delay = self.served_delay.map(|delay| ("x-delay".to_owned(), Value::Int(-(delay as i64))));
-        self.death_headers().into_iter().chain(delay).collect()
+        let mut headers: Vec<_> = self.death_headers().into_iter().chain(delay).collect();
+        for Amendment { name, value, .. } in &self.amendments {
+            if headers.iter().all(|(taken, _)| taken != name) {
+                headers.push((name.clone(), value.clone()));
+            }
+        }
+        headers
     }
 
     fn death_headers(&self) -> Vec<(String, Value)> {

@@ -31,6 +31,21 @@ pub trait Dialect: Send + Sync {
         self.decode(raw).message_id
     }
 
+    /// Reads what a filter calls `properties.NAME`, for the names of AMQP 1.0. Times are in milliseconds.
+    fn property(&self, raw: &[u8], name: &str) -> Option<Value> {
+        self.decode(raw).named(name)
+    }
+
+    /// Reads what a filter calls `application_properties.NAME`.
+    fn application_property(&self, raw: &[u8], name: &str) -> Option<Value> {
+        self.header(raw, name)
+    }
+
+    /// If the body is one text or binary value in this dialect's encoding, where the value itself begins.
+    fn plain_body_start(&self, _raw: &[u8], _body: &[u8]) -> usize {
+        0
+    }
+
     /// The partition that the sender has chosen, in a protocol that has a place for that. Streams call this for each
     /// message.
     fn partition(&self, _raw: &[u8]) -> Option<u16> {

@@ -1,5 +1,6 @@
 //! What a message is, whichever protocol carried it.
 
+pub(crate) mod amendment;
 pub(crate) mod annotations;
 pub(crate) mod dialect;
 mod native;
@@ -7,6 +8,7 @@ pub(crate) mod properties;
 pub(crate) mod record;
 pub(crate) mod value;
 
+pub(crate) use self::amendment::Amendment;
 pub(crate) use self::annotations::{Annotations, Death, Reason};
 pub(crate) use self::dialect::{Dialect, Dialects};
 #[cfg(fuzzing)]

@@ -14,6 +14,9 @@ pub struct Properties {
     pub content_encoding: Option<String>,
     pub priority: Option<u8>,
     pub correlation_id: Option<Vec<u8>>,
+    /// Whether the sender's protocol has the correlation id as binary data, even if it reads as text. Never stored.
+    #[serde(skip)]
+    pub is_correlation_binary: bool,
     /// The name of the queue for replies.
     pub reply_to: Option<String>,
     pub message_id: Option<String>,
@@ -35,6 +38,21 @@ impl Properties {
 
     pub fn header(&self, name: &str) -> Option<&Value> {
         self.headers.iter().find(|(found, _)| found == name).map(|(_, value)| value)
+    }
+
+    /// A property by the name that filters have for it.
+    pub(crate) fn named(self, name: &str) -> Option<Value> {
+        match name {
+            "message_id" => self.message_id.map(Value::Text),
+            "correlation_id" => self.correlation_id.map(Value::Bytes),
+            "user_id" => self.user_id.map(Value::Text),
+            "reply_to" => self.reply_to.map(Value::Text),
+            "content_type" => self.content_type.map(Value::Text),
+            "content_encoding" => self.content_encoding.map(Value::Text),
+            "creation_time" => Some(Value::Int(self.timestamp?.checked_mul(1000)?.try_into().ok()?)),
+            "group_id" => self.app_id.map(Value::Text),
+            _ => None,
+        }
     }
 
     /// Adds headers, in the place of any with the same names.

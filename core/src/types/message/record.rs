@@ -218,8 +218,9 @@ impl<'a> Parts<'a> {
         annotations
     }
 
+    /// Whether the broker has stored anything with it, such as its history as a dead letter.
     #[inline]
-    pub(crate) fn is_annotated(&self) -> bool {
+    pub fn is_annotated(&self) -> bool {
         !self.annotations.is_empty()
     }
 

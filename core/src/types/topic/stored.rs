@@ -77,7 +77,7 @@ fn stand_in_id(message: &Message, place: (QueueId, Seq)) -> String {
     made_up_id(origin.map_or(place, |origin| (origin.topic_id, origin.offset)))
 }
 
-/// What a name in a filter stands for: a header, or else what RocketMQ means by it.
+/// What a name in a filter stands for: a header, or else what RocketMQ or AMQP 1.0 means by it.
 pub(crate) fn filtered_value(
     message: &Message,
     place: (QueueId, Seq),
@@ -97,7 +97,14 @@ pub(crate) fn filtered_value(
             let id = dialect.message_id(parts.properties).filter(|id| !id.is_empty());
             Some(id.unwrap_or_else(|| stand_in_id(message, place)).into())
         }
-        _ => None,
+        _ => match name.split_once('.')? {
+            ("header" | "h", "priority") => Some(Value::Int(parts.priority.into())),
+            ("header" | "h", "durable") => Some(Value::Bool(parts.persistent)),
+            ("properties" | "p", name) => dialect.property(parts.properties, name),
+            ("application_properties" | "a", name) => dialect.application_property(parts.properties, name),
+            ("message_annotations" | "m", name) => dialect.header(parts.properties, name),
+            _ => None,
+        },
     })
 }
 

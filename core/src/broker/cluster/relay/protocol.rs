@@ -8,11 +8,13 @@ use super::payload::Payload;
 use crate::broker::rpc::AnyRpc;
 use crate::shard::{Cancel, ConsumerConfig, Holding, Publishes, ShardBatch, StreamOptions};
 use crate::types::budget::{LARGE_MESSAGE, MemoryBudget, MemoryUse};
+use crate::types::credit::Credit;
 use crate::types::delivery::Event;
 use crate::types::delivery::{Fetched, Lease};
 use crate::types::error::{ErrorKind, Result};
 use crate::types::ids::Seq;
 use crate::types::ids::{ClientId, ConsumerId, QueueKey};
+use crate::types::message::Amendment;
 use crate::types::time::Millis;
 
 /// How many bytes of deliveries a leader may send beyond what the client has collected.
@@ -88,7 +90,7 @@ pub(super) enum RelayRequest {
     },
     ShareCredit {
         client: ClientId,
-        credit: Credit,
+        credit: SharedLimit,
         joining: Vec<ConsumerId>,
     },
     /// The client has collected this many bytes of the deliveries on this stream. It is never sent on another.
@@ -101,6 +103,8 @@ pub(super) enum RelayRequest {
     Call(QueueKey, AnyRpc),
     /// Cancels the running RPC with this request number.
     Abort(u64),
+    SetCredit(ConsumerId, Credit),
+    Amend(Lease, Vec<Amendment>),
 }
 
 impl RelayRequest {
@@ -149,21 +153,21 @@ pub(crate) struct Subscription {
     pub queue: QueueKey,
     pub config: ConsumerConfig,
     pub stream: Option<StreamOptions>,
-    pub(super) credit: Option<Credit>,
+    pub(super) credit: Option<SharedLimit>,
     /// For cancelling the consumer when a permission is withdrawn.
     pub(super) queue_name: Arc<str>,
 }
 
 impl Subscription {
     pub(crate) fn new(queue: QueueKey, name: &str, config: ConsumerConfig, stream: Option<StreamOptions>) -> Self {
-        let credit = config.shared_credit.as_ref().map(|credit| Credit { id: credit.id(), limit: credit.limit() });
+        let credit = config.shared_credit.as_ref().map(|credit| SharedLimit { id: credit.id(), limit: credit.limit() });
         Self { queue, config, stream, credit, queue_name: name.into() }
     }
 }
 
 /// A prefetch limit that several consumers of one client share.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Credit {
+pub(super) struct SharedLimit {
     pub id: usize,
     pub limit: usize,
 }

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::requests::Requests;
 use crate::broker::cluster::relay::protocol::{HeldMessage, KnownConsumer, RelayRequest, Subscription};
 use crate::shard::{Cancel, Holding, Settlement, StreamStart};
+use crate::types::credit::Credit;
 use crate::types::delivery::{Delivery, Lease, Outcome};
 use crate::types::ids::{ClientId, ConsumerId, Seq};
 use crate::types::mailbox::Mailbox;
@@ -100,6 +101,15 @@ impl Consumers {
         let Some(holding) = holding else { return false };
         consumer.held.push(delivery.lease.number, (holding, now));
         consumer.subscription.config.auto_ack
+    }
+
+    /// The credit is used up, unless the client has granted another since.
+    pub(super) fn note_drained(&mut self, id: ConsumerId, total: u64) {
+        if let Some(consumer) = self.all.get_mut(&id)
+            && consumer.subscription.config.credit == (Credit { total, drains: true })
+        {
+            consumer.subscription.config.credit = Credit::up_to(consumer.last_lease);
+        }
     }
 
     /// The leader has settled these.

@@ -15,17 +15,18 @@ use tokio::time::Instant;
 use self::consumers::{Consumers, State};
 use self::requests::{OnReply, Pending, Requests};
 use super::payload::Payload;
-use super::protocol::{Credit, RelayRequest, Subscription};
+use super::protocol::{RelayRequest, SharedLimit, Subscription};
 use crate::broker::cluster::Cluster;
 use crate::broker::cluster::membership::{NodeId, owner_of};
 use crate::broker::rpc::AnyRpc;
 use crate::broker::shards::shard_ref::Submission;
 use crate::shard::{BatchAck, BatchOutcome, Cancel, Settlement, ShardBatch};
-use crate::types::credit::SharedCredit;
+use crate::types::credit::{Credit, SharedCredit};
 use crate::types::delivery::{Fetched, Lease, Outcome};
 use crate::types::error::{Error, Result};
 use crate::types::ids::{ClientId, ConsumerId, FORWARDER, QueueKey};
 use crate::types::mailbox::Mailbox;
+use crate::types::message::Amendment;
 use crate::types::planted::Planted;
 use crate::types::shard_id::ShardId;
 
@@ -162,6 +163,18 @@ impl Relay {
         self.send(state, RelayRequest::SetPrefetch { consumers, prefetch }, OnReply::Nothing);
     }
 
+    pub(crate) fn set_credit(&self, consumer: ConsumerId, credit: Credit) {
+        let state = &mut *self.state.lock();
+        if let Some(known) = state.consumers.all.get_mut(&consumer) {
+            known.subscription.config.credit = credit;
+        }
+        self.send(state, RelayRequest::SetCredit(consumer, credit), OnReply::Nothing);
+    }
+
+    pub(crate) fn amend(&self, lease: Lease, amendments: Vec<Amendment>) {
+        self.send(&mut self.state.lock(), RelayRequest::Amend(lease, amendments), OnReply::Nothing);
+    }
+
     pub(crate) fn cancel(&self, consumers: Vec<ConsumerId>, how: Cancel) {
         let state = &mut *self.state.lock();
         let number = self.send(state, RelayRequest::Cancel { consumers: consumers.clone(), how }, OnReply::Nothing);
@@ -172,7 +185,7 @@ impl Relay {
 
     pub(crate) fn share_credit(&self, client: ClientId, credit: &SharedCredit, joining: Vec<ConsumerId>) {
         let state = &mut *self.state.lock();
-        let credit = Credit { id: credit.id(), limit: credit.limit() };
+        let credit = SharedLimit { id: credit.id(), limit: credit.limit() };
         let Some(client_state) = state.consumers.clients.get(&client) else { return };
         for id in &client_state.consumers {
             let Some(subscription) = state.consumers.all.get_mut(id).map(|it| &mut it.subscription) else { continue };

@@ -63,6 +63,7 @@ impl Relay {
                     arrived.push((delivery.lease, Outcome::Ack));
                 }
                 Event::Cancelled(id) | Event::TimedOut(id, _) => state.consumers.remove(*id),
+                Event::Drained(id, total) => state.consumers.note_drained(*id, *total),
                 _ => {}
             }
         }

@@ -14,15 +14,16 @@ use super::LeaderHandle;
 use super::absence::PER_LOCK;
 use super::attendance::{Attended, AttendedQueues};
 use crate::broker::cluster::relay::protocol::{
-    self, Credit, KnownConsumer, RelayReply, Subscribed, Subscription, WINDOW,
+    self, KnownConsumer, RelayReply, SharedLimit, Subscribed, Subscription, WINDOW,
 };
 use crate::shard::{Attendance, BatchOutcome, Cancel, ConsumerConfig, Returning, Sequence, Shard};
-use crate::types::credit::SharedCredit;
+use crate::types::credit::{Credit, SharedCredit};
 use crate::types::delivery::{Event, Fetched, Lease, Outcome};
 use crate::types::error::Result;
 use crate::types::hash::HashMap;
 use crate::types::ids::{ClientId, ConsumerId, FORWARDER, QueueId};
 use crate::types::mailbox::Mailbox;
+use crate::types::message::Amendment;
 use crate::types::planted::Planted;
 
 pub(super) struct PeerConsumers {
@@ -71,7 +72,7 @@ impl ClientState {
         Self { mailbox, waker, credits: BTreeMap::new(), sent: 0, collected: 0 }
     }
 
-    fn credit(&mut self, credit: Credit) -> SharedCredit {
+    fn credit(&mut self, credit: SharedLimit) -> SharedCredit {
         let shared = self.credits.entry(credit.id).or_default();
         shared.set_limit(credit.limit);
         shared.clone()
@@ -244,6 +245,18 @@ impl PeerConsumers {
         self.leader.engine.with(|shard| ids.into_iter().for_each(|id| shard.consumers().set_prefetch(id, prefetch)));
     }
 
+    pub(super) fn set_credit(&self, alias: ConsumerId, credit: Credit) {
+        if let Some(&id) = self.id_by_alias.get(&alias) {
+            self.leader.engine.with(|shard| shard.consumers().set_credit(id, credit));
+        }
+    }
+
+    pub(super) fn amend(&self, lease: Lease, amendments: Vec<Amendment>) {
+        if let Some(&consumer) = self.id_by_alias.get(&lease.consumer) {
+            self.leader.engine.with(|shard| shard.amend(Lease { consumer, ..lease }, amendments));
+        }
+    }
+
     /// The request's number is logged, so that a later leader knows that these messages have been given back.
     pub(super) fn cancel(
         &mut self,
@@ -277,7 +290,7 @@ impl PeerConsumers {
         }
     }
 
-    pub(super) fn share_credit(&mut self, client: ClientId, credit: Credit, joining: &[ConsumerId]) {
+    pub(super) fn share_credit(&mut self, client: ClientId, credit: SharedLimit, joining: &[ConsumerId]) {
         let Some(credit) = self.clients.get_mut(&client).map(|client_state| client_state.credit(credit)) else {
             return;
         };
@@ -324,6 +337,7 @@ impl PeerConsumers {
                             true
                         })
                     }
+                    Event::Drained(id, _) => self.alias_by_id.get(id).map(|&(alias, _)| *id = alias).is_some(),
                     Event::Cancelled(id) | Event::TimedOut(id, _) => {
                         self.ending.push(*id);
                         self.alias_by_id.get(id).map(|&(alias, _)| *id = alias).is_some()

@@ -142,6 +142,8 @@ impl PeerSession {
     fn handle_control(&mut self, sequence: &Sequence, request: RelayRequest) {
         match request {
             RelayRequest::SetPrefetch { consumers, prefetch } => self.consumers.set_prefetch(&consumers, prefetch),
+            RelayRequest::SetCredit(consumer, credit) => self.consumers.set_credit(consumer, credit),
+            RelayRequest::Amend(lease, amendments) => self.consumers.amend(lease, amendments),
             RelayRequest::Cancel { consumers, how } => {
                 self.consumers.cancel(&consumers, how, sequence, &mut self.replies)
             }
