@@ -7,6 +7,7 @@ mod cluster;
 mod command_line;
 mod process;
 mod programs;
+pub mod stream;
 mod waiting;
 
 pub use broker::{Broker, Settings};

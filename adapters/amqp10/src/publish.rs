@@ -210,7 +210,7 @@ struct Publisher<'a> {
 impl Publisher<'_> {
     #[inline(always)]
     fn publish(&mut self, target: &Target, message: &[u8], scratch: &mut Vec<u8>) -> Result<Routed, Fault> {
-        let incoming = Incoming::parse(message)?;
+        let incoming = Incoming::of_transfer(message)?;
         let sections = &incoming.sections;
         if let Some(claimed) =
             sections.property(Property::UserId).and_then(|user| user.as_binary()).filter(|user| !user.is_empty())

@@ -63,6 +63,15 @@ impl<'a> Incoming<'a> {
         Ok(Self { sections, body })
     }
 
+    /// Like [`Self::parse`]. RabbitMQ's Python client sends a missing body as a null before all other sections.
+    #[inline]
+    pub fn of_transfer(payload: &'a [u8]) -> Result<Self, Malformed> {
+        match payload {
+            [0, 0x53, VALUE, 0x40, rest @ ..] if rest.get(2).is_some_and(|&code| code < DATA) => Self::parse(rest),
+            _ => Self::parse(payload),
+        }
+    }
+
     /// A stream takes any bytes as an entry. Other protocols get those that are no message as a body.
     #[inline]
     pub fn of_entry(entry: &'a [u8]) -> Self {

@@ -6,6 +6,7 @@ mod jobs;
 mod partitions;
 mod purges;
 mod qos2;
+mod streams;
 mod timers;
 mod topics;
 mod transactions;
@@ -50,6 +51,7 @@ pub fn all() -> Vec<Arc<dyn Workload>> {
         Arc::<purges::Purges>::default(),
         Arc::<topics::Topics>::default(),
         Arc::<partitions::Partitions>::default(),
+        Arc::<streams::Streams>::default(),
         Arc::<qos2::Qos2>::default(),
         Arc::<wills::Wills>::default(),
     ]

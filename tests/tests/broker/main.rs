@@ -2,6 +2,7 @@
 
 mod support;
 
+mod amqp10;
 mod backup;
 mod bad_input;
 mod check;
@@ -46,6 +47,7 @@ mod retries;
 mod routing;
 mod server;
 mod stomp;
+mod stream_protocol;
 mod streams;
 mod tls;
 mod topics;

@@ -94,7 +94,7 @@ impl Connection {
 
     async fn try_manage(&mut self, arrival: Arrival, message: &[u8]) -> Result<(), Fault> {
         let replies = self.link_for_replies(arrival.link)?;
-        let request = Incoming::parse(message)?;
+        let request = Incoming::of_transfer(message)?;
         let field = |name| request.sections.property(name);
         let [method, path] =
             [Property::Subject, Property::To].map(|name| field(name).and_then(|it| it.as_str()).unwrap_or_default());

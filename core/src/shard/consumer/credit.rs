@@ -33,7 +33,9 @@ pub(crate) fn finish_drains(queue: &Queue, cx: &mut Context) {
             return drains;
         }
         // Dispatching leaves a consumer in the round robin only if there was nothing for it.
-        let has_run_dry = consumer.is_in_round_robin && !is_pending && !queue.readers[consumer.reader].loading;
+        let reader = &queue.readers[consumer.reader];
+        let awaits_disk = reader.loading || reader.delivery_states.values().any(|it| it.reservation.is_pending());
+        let has_run_dry = consumer.is_in_round_robin && !is_pending && !awaits_disk;
         let is_passed_over = !subscribe::is_active(queue, id.slot(), cx) || cx.consumers.paused.contains(&id);
         if !(has_run_dry || is_passed_over || !consumer.has_share()) {
             return true;

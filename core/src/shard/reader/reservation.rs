@@ -33,6 +33,11 @@ impl Reservation {
         Self { logged: bound, safe: bound, ..Self::default() }
     }
 
+    /// Whether a bound waits for its sync.
+    pub(crate) fn is_pending(&self) -> bool {
+        self.safe < self.logged
+    }
+
     fn set_safe(&mut self, safe: Seq) {
         self.safe = safe;
         self.unchecked = safe.min(self.logged.saturating_sub(u64::from(self.step / 2)));

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use crate::amqp::{Connection, DURABLE, EXCLUSIVE, text};
+use crate::amqp10::Link;
 use crate::mqtt::{self, Device};
 use crate::stomp::Session;
 
@@ -18,12 +19,16 @@ pub(crate) enum Workload {
     Qos0,
     Qos1,
     Stomp,
+    Amqp10Acked,
+    Amqp10Durable,
 }
 
 enum Clients {
     Amqp(Connection, Connection),
     Mqtt(Device, Device),
     Stomp(Session, Session),
+    /// With a connection of the older version, which declares and deletes the queue.
+    Amqp10(Link, Link, Connection),
 }
 
 pub(crate) struct Flow {
@@ -49,6 +54,8 @@ impl Workload {
             Self::Qos0 => ("MQTT QoS 0, 64 B", "mqtt", 64, 500),
             Self::Qos1 => ("MQTT QoS 1, 64 B", "mqtt", 64, 500),
             Self::Stomp => ("STOMP, 16 B", "stomp", 16, 2000),
+            Self::Amqp10Acked => ("AMQP 1.0 acked, 1 KiB", "amqp", 1024, 500),
+            Self::Amqp10Durable => ("AMQP 1.0 quorum queue, confirmed, 1 KiB", "amqp", 1024, 500),
         }
     }
 }
@@ -90,6 +97,13 @@ impl Flow {
                 consumer.subscribe(&name);
                 Clients::Stomp(Session::open(address), consumer)
             }
+            Workload::Amqp10Acked | Workload::Amqp10Durable => {
+                let (mut owner, is_durable) = (Connection::open(address), workload == Workload::Amqp10Durable);
+                let (flags, arguments) =
+                    if is_durable { (DURABLE, text("x-queue-type", "quorum")) } else { (0, Vec::new()) };
+                owner.declare_with(&name, flags, &arguments);
+                Clients::Amqp10(Link::sender(address, &name, !is_durable), Link::receiver(address, &name), owner)
+            }
         };
         Self { workload, name, ends, body: vec![b'x'; workload.shape().2], received: 0, confirmed: 0 }
     }
@@ -129,6 +143,12 @@ impl Flow {
                 }
                 publisher.flush();
             }
+            Clients::Amqp10(publisher, ..) => {
+                for number in numbers {
+                    publisher.send(numbered(body, number), *workload == Workload::Amqp10Durable);
+                }
+                publisher.flush();
+            }
             Clients::Stomp(publisher, _) => {
                 for number in numbers {
                     publisher.send(name, numbered(body, number));
@@ -145,6 +165,7 @@ impl Flow {
                 Clients::Amqp(_, consumer) => consumer.delivery(),
                 Clients::Mqtt(_, consumer) => consumer.payload(),
                 Clients::Stomp(_, consumer) => consumer.body(self.body.len()),
+                Clients::Amqp10(_, consumer, _) => consumer.body(self.body.len()),
             };
             assert!(found == numbered(&mut self.body, number), "message {number} is wrong");
         }
@@ -154,6 +175,12 @@ impl Flow {
                 consumer.ack_all();
                 while self.confirmed < self.received {
                     self.confirmed = publisher.confirm();
+                }
+            }
+            (Clients::Amqp10(publisher, consumer, _), workload) => {
+                consumer.accept_all();
+                while workload == Workload::Amqp10Durable && publisher.accepted < self.received {
+                    publisher.await_outcome();
                 }
             }
             (Clients::Mqtt(publisher, consumer), Workload::Qos1) => {
@@ -169,8 +196,8 @@ impl Flow {
 
     /// Leaves nothing behind on the broker.
     pub(crate) fn close(mut self) {
-        if let Clients::Amqp(_, consumer) = &mut self.ends {
-            consumer.delete(&self.name);
+        if let Clients::Amqp(_, owner) | Clients::Amqp10(.., owner) = &mut self.ends {
+            owner.delete(&self.name);
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Usage: `measure BINARY SCENARIO...`. It needs Linux, for `/proc` and `taskset`.
 
 mod amqp;
+mod amqp10;
 mod flows;
 mod growth;
 mod grpc;
@@ -13,6 +14,7 @@ mod scenarios;
 mod server;
 mod soak;
 mod stomp;
+mod stream_protocol;
 mod streams;
 mod watching;
 
@@ -20,8 +22,10 @@ use std::process::ExitCode;
 
 type Scenario = fn(&str);
 
-const SCENARIOS: [(&str, Scenario); 14] = [
+const SCENARIOS: [(&str, Scenario); 16] = [
     ("rates", rates::rates),
+    ("amqp10", rates::amqp10),
+    ("stream-protocol", stream_protocol::stream_protocol),
     ("cores", rates::cores),
     ("streams", streams::streams),
     ("backlog", scenarios::backlog),

@@ -20,15 +20,28 @@ fn rate(workload: Workload, address: &str, name: &str) -> f64 {
 
 /// With the broker on one core. `PEER_AMQP`, `PEER_MQTT` and `PEER_STOMP` give the addresses of brokers to compare with.
 pub(crate) fn rates(binary: &str) {
+    compare(binary, &Workload::ALL);
+}
+
+/// Likewise for AMQP 1.0, on the address in `PEER_AMQP`.
+pub(crate) fn amqp10(binary: &str) {
+    compare(binary, &[Workload::Amqp10Acked, Workload::Amqp10Durable]);
+}
+
+fn compare(binary: &str, workloads: &[Workload]) {
     let server = Server::start_on_one_core(binary);
-    for workload in Workload::ALL {
+    for &workload in workloads {
         let (title, protocol, ..) = workload.shape();
         let name = format!("measure-{}", workload as u8);
         let own = rate(workload, server.address(protocol), &name);
         let peer = std::env::var(format!("PEER_{}", protocol.to_uppercase())).map(|at| rate(workload, &at, &name));
-        let comparison = peer.map(|peer| format!(", {:.1} times the peer's {peer:.0}", own / peer));
-        println!("  {title}: {own:.0} a second{}", comparison.unwrap_or_default());
+        print(title, own, peer.ok());
     }
+}
+
+pub(crate) fn print(title: &str, own: f64, peer: Option<f64>) {
+    let comparison = peer.map(|peer| format!(", {:.1} times the peer's {peer:.0}", own / peer));
+    println!("  {title}: {own:.0} a second{}", comparison.unwrap_or_default());
 }
 
 /// Four flows at once. Unless the machine has cores to spare, the load competes with an unpinned broker.

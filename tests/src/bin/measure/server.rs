@@ -111,7 +111,8 @@ impl Drop for Server {
 
 fn spawn(binary: &str, mut command: Command, folder: &TempDir) -> (Child, Addresses) {
     let usage = String::from_utf8(Command::new(binary).args(["serve", "--help"]).output().unwrap().stdout).unwrap();
-    let listeners = ["--amqp", "--mqtt", "--stomp", "--grpc", "--http"].into_iter().filter(|flag| usage.contains(flag));
+    let listeners =
+        ["--amqp", "--mqtt", "--stomp", "--grpc", "--http", "--stream"].into_iter().filter(|flag| usage.contains(flag));
     command.args(["serve", "--data-dir"]).arg(folder.path()).args(listeners.flat_map(|flag| [flag, "127.0.0.1:0"]));
     let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
     let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);

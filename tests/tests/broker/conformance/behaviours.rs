@@ -112,9 +112,11 @@ pub(super) fn unacknowledged_message_is_redelivered_after_a_lost_connection(prot
 pub(super) fn silent_peer_is_closed_and_its_message_redelivered(protocol: &dyn Protocol) {
     let mut broker = start(protocol, Settings::default());
     publish(protocol, &broker, &["job"]);
-    // In MQTT and gRPC, the broker can set the interval. In AMQP and STOMP, the client asks for it.
-    broker.settings =
-        Settings::default().env("CROSSDOCK_MQTT__MAX_KEEP_ALIVE", "1s").env("CROSSDOCK_GRPC__KEEP_ALIVE", "1s");
+    // In MQTT, gRPC and AMQP 1.0, the broker sets the interval. In AMQP 0-9-1 and STOMP, the client asks for it.
+    broker.settings = Settings::default()
+        .env("CROSSDOCK_MQTT__MAX_KEEP_ALIVE", "1s")
+        .env("CROSSDOCK_GRPC__KEEP_ALIVE", "1s")
+        .env("CROSSDOCK_AMQP__HEARTBEAT", "2s");
     broker.restart();
     let login = Login::guest(protocol, &broker);
     let proxy = Proxy::to(login.address);
@@ -140,7 +142,7 @@ pub(super) fn connection_is_listed_and_an_operator_can_close_it(protocol: &dyn P
     let listed = eventually("the connection to be listed", || api.get("connections").get(0).cloned());
     assert_eq!(listed["user"], "app");
     assert_eq!(listed["vhost"], "/");
-    assert!(listed["protocol"].as_str().unwrap().to_lowercase().starts_with(protocol.name()), "{listed}");
+    assert!(listed["protocol"].as_str().unwrap().to_lowercase().starts_with(protocol.listener()), "{listed}");
 
     let name: String = listed["name"].as_str().unwrap().bytes().map(|byte| format!("%{byte:02X}")).collect();
     api.delete(&format!("connections/{name}"));

@@ -24,7 +24,7 @@ macro_rules! conformance {
 }
 
 conformance! {
-    amqp: Amqp, mqtt: Mqtt, stomp: Stomp, grpc: Grpc;
+    amqp: Amqp, amqp10: Amqp10, mqtt: Mqtt, stomp: Stomp, grpc: Grpc;
     [
         messages_reach_every_protocol_unchanged_and_in_order,
         confirmed_message_survives_a_crash,
@@ -40,9 +40,9 @@ conformance! {
     ]
 }
 
-// It has no exchanges, no flag for a redelivery and no heartbeat interval. `remoting/` tests its ways of doing the rest.
+// They have no exchanges and no flag for a redelivery. `remoting/` and `stream_protocol/` test their ways of doing the rest.
 conformance! {
-    rocketmq: RocketMq;
+    rocketmq: RocketMq, stream: Stream;
     [
         confirmed_message_survives_a_crash,
         acknowledged_message_is_not_delivered_again_after_a_restart,

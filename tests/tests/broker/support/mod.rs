@@ -1,5 +1,6 @@
 //! AMQP clients for the tests. They block, and panic when the broker takes longer than `TEST_TIMEOUT`.
 
+pub(crate) mod amqp10;
 pub(crate) mod api;
 mod client;
 mod inbox;

@@ -4,10 +4,12 @@
 //! subscription to those messages, which collects them while no consumer is connected.
 
 mod amqp;
+mod amqp10;
 mod grpc;
 mod mqtt;
 mod rocketmq;
 mod stomp;
+mod stream;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -16,13 +18,15 @@ use crossdock_tests::Broker;
 use serde_json::json;
 
 pub(super) use self::amqp::Amqp;
+pub(super) use self::amqp10::Amqp10;
 pub(super) use self::grpc::Grpc;
 pub(super) use self::mqtt::Mqtt;
 pub(super) use self::rocketmq::RocketMq;
 pub(super) use self::stomp::Stomp;
+pub(super) use self::stream::Stream;
 use crate::support::api::Api;
 
-pub(super) const ALL: [&dyn Protocol; 5] = [&Amqp, &Mqtt, &Stomp, &Grpc, &RocketMq];
+pub(super) const ALL: [&dyn Protocol; 7] = [&Amqp, &Amqp10, &Mqtt, &Stomp, &Grpc, &RocketMq, &Stream];
 
 pub(super) const EXCHANGE: &str = "amq.topic";
 pub(super) const ROUTING_KEY: &str = "orders";
@@ -31,8 +35,12 @@ pub(super) const ROUTING_KEY: &str = "orders";
 pub(super) type Outcome<T> = Result<T, String>;
 
 pub(super) trait Protocol {
-    /// The adapter's name, which is also that of its listener and of its inbox.
+    /// The adapter's name, which is also that of its inbox.
     fn name(&self) -> &'static str;
+
+    fn listener(&self) -> &'static str {
+        self.name()
+    }
 
     fn codes(&self) -> RefusalCodes;
 
@@ -97,7 +105,7 @@ impl Login {
     }
 
     pub(super) fn user(protocol: &dyn Protocol, broker: &Broker, user: &'static str, password: &'static str) -> Self {
-        Self { address: broker.address(protocol.name()), user, password, heartbeat_secs: 60 }
+        Self { address: broker.address(protocol.listener()), user, password, heartbeat_secs: 60 }
     }
 }
 
