@@ -9,7 +9,7 @@ COPY --from=build /source/target/release/crossdock /usr/local/bin/
 USER crossdock
 ENV CROSSDOCK_STORAGE__DATA_DIR=/var/lib/crossdock
 VOLUME /var/lib/crossdock
-# AMQP, MQTT, STOMP, gRPC, RocketMQ, HTTP
-EXPOSE 5672 1883 61613 8081 9876 15672
+# AMQP, streams, MQTT, STOMP, gRPC, RocketMQ, HTTP
+EXPOSE 5672 5552 1883 61613 8081 9876 15672
 ENTRYPOINT ["crossdock"]
 CMD ["serve"]

@@ -19,7 +19,7 @@ for node in 1 2 3; do
   "$CROSSDOCK" serve --data-dir "crossdock-cluster/$node" --node-id $node --cluster "$(at 25672)" \
     --peers 1=127.0.0.1:25672,2=127.0.0.1:25673,3=127.0.0.1:25674 \
     --amqp "$(at 5672)" --mqtt "$(at 1883)" --stomp "$(at 61613)" --grpc "$(at 8081)" --http "$(at 15672)" \
-    --rocketmq "$(at 9876)" 2> >(trap '' INT; exec sed -u "s/^/[$node] /" >&2) &
+    --rocketmq "$(at 9876)" --stream "$(at 5552)" 2> >(trap '' INT; exec sed -u "s/^/[$node] /" >&2) &
   echo "Node $node is process $!: amqp://$(at 5672) and http://$(at 15672)"
 done
 wait

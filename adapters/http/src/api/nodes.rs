@@ -123,7 +123,7 @@ fn describe(caller: &Caller, NodeInfo { name, is_running, process }: &NodeInfo) 
         row["db_dir"] = caller.broker.options().data_dir.to_string_lossy().into();
         row["applications"] = json!([{
             "name": "crossdock",
-            "description": "A fast, crash-safe message broker for AMQP 0-9-1, MQTT, STOMP and gRPC",
+            "description": "A fast, crash-safe message broker for AMQP, MQTT, STOMP and gRPC",
             "version": env!("CARGO_PKG_VERSION"),
         }]);
     }
