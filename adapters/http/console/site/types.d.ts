@@ -153,6 +153,9 @@ interface Connection extends Named {
   send_oct_details: Rate;
 }
 
+type StreamPublisher = { queue: Named; reference: string };
+type StreamConsumer = { queue: Named; active: boolean; properties: Record<string, string> };
+
 interface Channel extends Named {
   number: number;
   node: string;

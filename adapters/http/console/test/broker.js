@@ -11,7 +11,7 @@ import { fileURLToPath } from "node:url";
 import { eventually, eventuallyEqual } from "./wait.js";
 
 const PROGRAM = process.env.CROSSDOCK ?? fileURLToPath(new URL("../../../../target/debug/crossdock", import.meta.url));
-const LISTENERS = ["--amqp", "--http", "--mqtt", "--stomp", "--grpc"];
+const LISTENERS = ["--amqp", "--http", "--mqtt", "--stomp", "--grpc", "--stream"];
 
 /** One vhost, as a client of one node sees it. */
 class Vhost {
@@ -67,6 +67,25 @@ class Vhost {
     socket.send("CONNECT", { "accept-version": "1.2", host: this.#name, login: "guest", passcode: "guest" });
     await once(socket, "data");
     return socket.resume();
+  }
+
+  /** Connects in the stream protocol, with a publisher and a subscription to `stream` that are both called `name`. */
+  async streamClient(stream, name) {
+    const socket = this.#node.connect("stream");
+    const u16 = (value) => [value >> 8, value & 0xff];
+    const u32 = (value) => [0, 0, ...u16(value)];
+    const text = (value) => [...u16(Buffer.byteLength(value)), ...Buffer.from(value)];
+    const ask = (key, ...fields) => {
+      const frame = [...u16(key), ...u16(1), ...u32(key), ...fields.flat()];
+      socket.write(Buffer.of(...u32(frame.length), ...frame));
+      return once(socket, "data");
+    };
+    const [declarePublisher, subscribe, authenticate, open] = [0x01, 0x07, 0x13, 0x15];
+    await ask(authenticate, text("ANONYMOUS"), u32(0));
+    await ask(open, text(this.#name));
+    await ask(declarePublisher, 0, text(name), text(stream));
+    await ask(subscribe, 0, text(stream), u16(1), u16(10), u32(1), text("name"), text(name));
+    socket.resume();
   }
 
   /** Connects as an MQTT 3.1.1 device with a stored session, does what `run` asks for, and leaves. */

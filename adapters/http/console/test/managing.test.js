@@ -57,6 +57,16 @@ scenario("a connection is found from its queue, and closed", async (tab, broker)
   await tab.see("No client is connected.");
 });
 
+scenario("a stream connection shows its publishers and consumers", async (tab, broker) => {
+  await broker.queue("log", { "x-queue-type": "stream" });
+  await broker.streamClient("log", "<b>billing</b>");
+  await tab.open("connections");
+  await tab.page.locator("tbody a[href*='connections']").click();
+  await tab.see("<b>billing</b>", tab.card("Publishers"));
+  await tab.see("<b>billing</b>", tab.card("Consumers"));
+  await tab.see("active", tab.card("Consumers"));
+});
+
 scenario("a vhost gets a user, permissions, limits and a policy", async (tab, broker) => {
   await tab.open("vhosts");
   await tab.press("Add vhost");

@@ -12,6 +12,7 @@ import { Badge, Button, Card, Facts, link, loaded, Page, pairs, stateBadge, when
 import { ask } from "../ui/question.js";
 import { numberColumn, Listing, vhostColumn } from "../ui/table.js";
 import { channelColumns } from "./channels.js";
+import { StreamClients } from "./stream-clients.js";
 
 const bytesPerSecond = (/** @type {number} */ value) => `${bytes(value)}/s`;
 
@@ -70,6 +71,9 @@ export function Connection({ names: [name] }) {
   /** @type {Live<Connection>} */
   const live = useLive((signal) => get(path`connections/${name}`, {}, signal), [name]);
   const mayClose = live.data && (hasTag("administrator") || live.data.user === user.value?.name);
+  const channels = html`<${Card} title="Channels">
+    <${Listing} minor route=${path`connections/${name}/channels`} columns=${channelColumns()} noun="channels" empty="It has no channels." />
+  <//>`;
   const draw = (/** @type {Connection} */ connection) => html`
     <div class="columns">
       <${Chart} title="Bytes per second" source=${connection} format=${bytesPerSecond} lines=${[
@@ -89,9 +93,7 @@ export function Connection({ names: [name] }) {
         ["It says", pairs({ ...connection.client_properties, capabilities: undefined })],
       ]} /><//>
     </div>
-    <${Card} title="Channels">
-      <${Listing} minor route=${path`connections/${name}/channels`} columns=${channelColumns()} noun="channels" empty="It has no channels." />
-    <//>
+    ${connection.protocol === "stream" ? html`<${StreamClients} of=${connection} />` : channels}
   `;
   return html`<${Page} title=${name} parent=${["Connections", "#/connections"]} badges=${live.data && stateBadge(live.data.state)}
     actions=${mayClose && html`<${Button} icon="x" kind="danger" onClick=${() => live.data && close(live.data)}>Close connection<//>`}>
