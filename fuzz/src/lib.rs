@@ -33,7 +33,11 @@ fn broker() -> Broker {
             let mut options = Options::new(folder.path());
             let dialects = [Amqp::default().dialect(), Mqtt::default().dialect(), Stomp::default().dialect()];
             let remoting = crossdock_rocketmq::RocketMq::new(Default::default()).dialect();
-            let others = [remoting, crossdock_amqp10::Amqp10::default().dialect(), crossdock_stream::Stream::default().dialect()];
+            let others = [
+                remoting,
+                crossdock_amqp10::Amqp10::default().dialect(),
+                crossdock_stream::Stream::default().dialect(),
+            ];
             options.dialects = dialects.into_iter().chain(others).flatten().collect();
             (block_on(Broker::start(options)).unwrap(), folder, 0)
         });

@@ -96,7 +96,8 @@ impl Streams {
     async fn read(&self, mut client: Client) -> Option<()> {
         let first = self.seen.lock().len().saturating_sub(5) as u64;
         let mut options = ConsumeOptions::default();
-        (options.auto_ack, options.credit, options.stream.offset) = (true, Credit::up_to(0), Some(StreamOffset::Offset(first)));
+        (options.auto_ack, options.credit, options.stream.offset) =
+            (true, Credit::up_to(0), Some(StreamOffset::Offset(first)));
         let consumer = client.subscribe(STREAM, options).await.ok()?;
         let mut received = 0;
         loop {
@@ -107,7 +108,10 @@ impl Streams {
                 for event in events(&mut client).await {
                     match event {
                         Event::Delivery(delivery) => {
-                            assert!(!is_drained && received < credit.total, "{STREAM}: a message has come without credit");
+                            assert!(
+                                !is_drained && received < credit.total,
+                                "{STREAM}: a message has come without credit"
+                            );
                             assert!(delivery.sequence == first + received, "{STREAM}: an offset is out of turn");
                             self.note(delivery.sequence as usize, delivery.message.parts().body);
                             received += 1;
