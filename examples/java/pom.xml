@@ -25,7 +25,7 @@
         <version>3.13.0</version>
         <configuration>
           <compilerArgs>
-            <arg>-Xlint:all,-path</arg>
+            <arg>-Xlint:all,-path,-classfile</arg>
             <arg>-Werror</arg>
           </compilerArgs>
         </configuration>

@@ -57,7 +57,8 @@ impl Sender<'_> {
                 let parts = delivery.message.parts();
                 let out = self.output.buffer();
                 let start = begin_transfer(out, self.window.channel, handle, number as u32, link.is_settled, false);
-                let footer = write_for_link(out, delivery, &parts, self.client.broker());
+                let count = delivery.failed_attempts().max((link.is_jms && delivery.redelivered).into());
+                let footer = write_for_link(out, delivery, &parts, count, self.client.broker());
                 let len = out.len() - start + parts.body.len() + footer.len();
                 if (len - TRANSFER_HEAD_LEN) as u64 > link.max_message_size {
                     out.truncate(start);

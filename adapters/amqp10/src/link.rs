@@ -42,6 +42,8 @@ pub(crate) struct OutgoingLink {
     /// `None` for the answers of the management node.
     pub consumer: Option<ConsumerId>,
     pub is_settled: bool,
+    /// JMS knows a redelivery only by the header's `delivery-count`, also in a queue that counts no attempts.
+    pub is_jms: bool,
     pub max_message_size: u64,
     pub delivery_count: u32,
     pub credit: u32,

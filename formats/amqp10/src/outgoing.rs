@@ -16,15 +16,21 @@ const DEATHS: &str = "x-opt-deaths";
 
 /// For an AMQP 1.0 link. The header and the annotations are the broker's, and the bare message is as it was sent.
 #[inline]
-pub fn write_for_link<'a>(out: &mut Vec<u8>, delivery: &Delivery, parts: &Parts<'a>, broker: &Broker) -> &'a [u8] {
-    write_annotated(out, delivery, parts, broker, true)
+pub fn write_for_link<'a>(
+    out: &mut Vec<u8>,
+    delivery: &Delivery,
+    parts: &Parts<'a>,
+    delivery_count: u32,
+    broker: &Broker,
+) -> &'a [u8] {
+    write_annotated(out, delivery, parts, broker, Some(delivery_count))
 }
 
 /// For a stream's entry. One that came as an entry is as it was sent.
 #[inline]
 pub fn write_for_stream<'a>(out: &mut Vec<u8>, delivery: &Delivery, parts: &Parts<'a>, broker: &Broker) -> &'a [u8] {
     if parts.dialect != STREAM_ENTRY || parts.is_annotated() {
-        return write_annotated(out, delivery, parts, broker, false);
+        return write_annotated(out, delivery, parts, broker, None);
     }
     // A message with a footer has marks.
     if parts.properties.first().is_none_or(|&first| first == 0) {
@@ -64,13 +70,14 @@ fn is_the_brokers(name: &str) -> bool {
     matches!(name, EXCHANGE | ROUTING_KEY | OFFSET)
 }
 
+/// Only a link has a `delivery_count`.
 #[inline]
 fn write_annotated<'a>(
     out: &mut Vec<u8>,
     delivery: &Delivery,
     parts: &Parts<'a>,
     broker: &Broker,
-    is_link: bool,
+    delivery_count: Option<u32>,
 ) -> &'a [u8] {
     let is_amqp = parts.dialect == AMQP10 || parts.dialect == STREAM_ENTRY;
     let stored = if is_amqp { Stored::read(parts.properties) } else { Stored::EMPTY };
@@ -84,13 +91,13 @@ fn write_annotated<'a>(
         Some(converted) => converted.common.priority,
         None => stored.header.fields().and_then(|[_, priority]| priority.present()).map(|_| parts.priority),
     };
-    write_header(out, parts, priority, is_link.then_some(delivery));
+    write_header(out, parts, priority, delivery_count.map(|count| (delivery, count)));
 
     write::descriptor(out, MESSAGE_ANNOTATIONS);
     write::map(out, |map| {
         write::string(map.symbol_key(EXCHANGE), &String::from_utf8_lossy(parts.exchange));
         write::string(map.symbol_key(ROUTING_KEY), &String::from_utf8_lossy(parts.routing_key));
-        if is_link && delivery.is_from_stream() {
+        if delivery_count.is_some() && delivery.is_from_stream() {
             write::long(map.symbol_key(OFFSET), delivery.sequence as i64);
         }
         let is_kept = |name: &str| !is_the_brokers(name) && !added.has(name);
@@ -122,15 +129,15 @@ fn write_annotated<'a>(
 }
 
 #[inline]
-fn write_header(out: &mut Vec<u8>, parts: &Parts<'_>, priority: Option<u8>, delivery: Option<&Delivery>) {
+fn write_header(out: &mut Vec<u8>, parts: &Parts<'_>, priority: Option<u8>, delivery: Option<(&Delivery, u32)>) {
     write::descriptor(out, HEADER);
     write::list(out, |list| {
         write::boolean(list.element(), parts.persistent);
         write::optional(list.element(), priority, |out, priority| write::fixed(out, 0x50, &[priority]));
         write::optional(list.element(), parts.ttl.map(|ttl| ttl.try_into().unwrap_or(u32::MAX)), write::uint);
-        if let Some(delivery) = delivery {
+        if let Some((delivery, count)) = delivery {
             write::boolean(list.element(), !delivery.redelivered && !delivery.is_from_stream());
-            write::uint(list.element(), delivery.failed_attempts());
+            write::uint(list.element(), count);
         }
     });
 }

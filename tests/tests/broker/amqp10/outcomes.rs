@@ -1,6 +1,7 @@
 use fe2o3_amqp_types::definitions::Role;
 use fe2o3_amqp_types::messaging::{DeliveryState, Modified, Properties, Released};
-use fe2o3_amqp_types::primitives::Value;
+use fe2o3_amqp_types::performatives::Attach;
+use fe2o3_amqp_types::primitives::{Array, Value};
 
 use super::{assert_refused, start};
 use crate::support::amqp10::{Amqp10, Message, message};
@@ -71,4 +72,19 @@ fn annotations_over_the_limit_are_refused() {
     client.settle(job.id, modified(false, &[("x-opt-trace", "x".repeat(20_000).into())]));
     assert_refused(client.round_trip(), "at most 16384 bytes");
     assert_eq!(old.drain("jobs"), ["job"]);
+}
+
+#[test]
+fn jms_consumer_sees_a_redelivery_in_a_queue_that_counts_no_attempts() {
+    for (capability, expected) in [("queue", [0, 1]), ("other", [0, 0])] {
+        let (_broker, old, mut client) = start(table! {});
+        old.send("jobs", ["job"]);
+        let capable = |attach: &mut Attach| {
+            attach.source.as_mut().unwrap().capabilities = Some(Array(vec![capability.into()]));
+        };
+        let link = client.receiver_with("/queues/jobs", 2, capable).unwrap();
+        let first = client.receive(link);
+        client.settle(first.id, modified(false, &[]));
+        assert_eq!([first, client.receive(link)].map(|it| it.header().delivery_count), expected);
+    }
 }

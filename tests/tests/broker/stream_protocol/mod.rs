@@ -39,3 +39,12 @@ fn read(client: &mut StreamClient, count: usize) -> Vec<(u64, String)> {
 fn texts(found: Vec<(u64, String)>) -> Vec<String> {
     found.into_iter().map(|(_, text)| text).collect()
 }
+
+#[test]
+fn port_is_open_by_default_only_while_no_listener_is_named() {
+    let listens_at = |flags: &[&str]| {
+        let printed = crossdock_tests::CommandLine::new(&[&["config", "--json"], flags].concat()).succeed();
+        serde_json::from_str::<serde_json::Value>(&printed).unwrap()["stream.listen"]["value"].clone()
+    };
+    assert_eq!([listens_at(&[]), listens_at(&["--amqp", "5673"])], ["0.0.0.0:5552", "off"]);
+}
