@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use crossdock_amqp10_format::Item;
 use crossdock_core::{Credit, ErrorKind, QueueSpec, Table, Value};
 use fe2o3_amqp_types::definitions::{Fields, ReceiverSettleMode, Role, SenderSettleMode};
+use fe2o3_amqp_types::messaging::Source;
 use fe2o3_amqp_types::performatives::Attach;
 use fe2o3_amqp_types::primitives::{Array, Symbol};
 
@@ -28,8 +29,10 @@ pub(crate) fn table_of(fields: Option<&Fields>) -> Table {
     }
 }
 
-/// The capabilities with which a JMS client says what its destination is.
-const JMS_DESTINATIONS: [&str; 4] = ["queue", "topic", "temporary-queue", "temporary-topic"];
+/// A JMS client says with a capability what its destination is.
+pub(crate) fn is_jms(source: &Source) -> bool {
+    ["queue", "topic", "temporary-queue"].iter().any(|kind| has_capability(source.capabilities.as_ref(), kind))
+}
 
 pub(crate) fn has_capability(all: Option<&Array<Symbol>>, name: &str) -> bool {
     all.is_some_and(|all| all.0.iter().any(|symbol| symbol.as_str() == name))
@@ -112,12 +115,11 @@ impl Connection {
         let is_settled = attach.snd_settle_mode == SenderSettleMode::Settled || consumer.is_none();
         attach.snd_settle_mode = if is_settled { SenderSettleMode::Settled } else { SenderSettleMode::Unsettled };
         attach.offered_capabilities = None;
-        let capabilities = attach.source.as_ref().and_then(|source| source.capabilities.as_ref());
         Ok(Link::Outgoing(Box::new(OutgoingLink {
             name: attach.name.clone(),
             consumer,
             is_settled,
-            is_jms: JMS_DESTINATIONS.iter().any(|kind| has_capability(capabilities, kind)),
+            is_jms: attach.source.as_deref().is_some_and(is_jms),
             max_message_size: attach.max_message_size.filter(|&size| size > 0).unwrap_or(u64::MAX),
             delivery_count: 0,
             credit: 0,

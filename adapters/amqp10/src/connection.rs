@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use crate::codec::frame::{EMPTY_FRAME, MAX_FRAME};
 use crate::fault::{FORCED, Fault, PRECONDITION_FAILED, RESOURCE_DELETED};
 use crate::link::LinkId;
-use crate::publish::Arrival;
+use crate::publish::{Arrival, Relayed};
 use crate::session::Session;
 use crate::transaction::Transactions;
 
@@ -32,6 +32,12 @@ pub(crate) struct Connection {
     pub ended_queues: Vec<String>,
     /// The bytes of all messages that are partly received.
     pub partial_bytes: usize,
+    /// Whether an alarm holds its senders back.
+    pub is_blocked: bool,
+    /// The frames that wait for the alarm's end.
+    pub set_aside: Vec<u8>,
+    /// Whether one of those is no transfer, so that nothing may overtake it.
+    pub sets_all_aside: bool,
     /// The channels whose listing is out of date.
     pub changed: Vec<u16>,
     pub scratch: Vec<u8>,
@@ -42,7 +48,9 @@ pub(crate) enum Op {
     Attach(u16, Attach),
     Manage(Arrival, Vec<u8>),
     Coordinate(Arrival, Vec<u8>),
+    DeclareAndRelay(Relayed, Vec<u8>),
     DeleteEndedQueues,
+    CatchUp,
 }
 
 impl Connection {
@@ -59,9 +67,30 @@ impl Connection {
             transactions: Transactions::default(),
             ended_queues: Vec::new(),
             partial_bytes: 0,
+            is_blocked: false,
+            set_aside: Vec::new(),
+            sets_all_aside: false,
             changed: Vec::new(),
             scratch: Vec::new(),
         }
+    }
+
+    pub(crate) async fn run_op(&mut self, op: Op) -> Result<(), End<Fault>> {
+        match op {
+            Op::Attach(channel, attach) => self.attach(channel, attach).await,
+            Op::Manage(arrival, request) => self.manage(arrival, &request).await,
+            Op::Coordinate(arrival, request) => self.coordinate(arrival, &request).await?,
+            Op::DeclareAndRelay(relayed, message) => self.declare_and_relay(relayed, &message).await,
+            // No frame asks for it.
+            Op::CatchUp => {}
+            Op::DeleteEndedQueues => {
+                while let Some(queue) = self.ended_queues.pop() {
+                    // It is exclusive, so at the latest it goes with the connection.
+                    let _ = self.client.delete_queue(&queue, Default::default()).await;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn end_consumer(&mut self, consumer: ConsumerId, fault: Fault) {
@@ -87,7 +116,8 @@ impl Protocol for Connection {
 
     #[inline]
     fn accepts_input(&self, input: &[u8]) -> bool {
-        !(self.output.is_overflowing() || (self.client.is_throttled() && self.starts_with_message(input)))
+        let must_wait = !self.set_aside.is_empty() || (self.client.is_throttled() && self.starts_with_message(input));
+        !self.output.is_overflowing() && (!must_wait || self.may_set_aside())
     }
 
     fn handle_input(&mut self, input: &mut &[u8]) -> Result<Step<Box<Op>>, End<Fault>> {
@@ -113,6 +143,8 @@ impl Protocol for Connection {
                     );
                     self.end_consumer(consumer, PRECONDITION_FAILED.because(reason));
                 }
+                Event::Blocked => self.is_blocked = true,
+                Event::Unblocked => self.is_blocked = false,
                 Event::Evicted(reason) => return Err(FORCED.because(reason)),
                 _ => {}
             }
@@ -122,17 +154,9 @@ impl Protocol for Connection {
 
     async fn run(&mut self, op: Box<Op>, _: &mut &[u8]) -> Result<(), End<Fault>> {
         match *op {
-            Op::Attach(channel, attach) => self.attach(channel, attach).await,
-            Op::Manage(arrival, request) => self.manage(arrival, &request).await,
-            Op::Coordinate(arrival, request) => self.coordinate(arrival, &request).await?,
-            Op::DeleteEndedQueues => {
-                while let Some(queue) = self.ended_queues.pop() {
-                    // It is exclusive, so at the latest it goes with the connection.
-                    let _ = self.client.delete_queue(&queue, Default::default()).await;
-                }
-            }
+            Op::CatchUp => self.catch_up().await,
+            op => self.run_op(op).await,
         }
-        Ok(())
     }
 
     async fn close(self, end: End<Fault>, socket: &mut Socket) {
@@ -140,7 +164,7 @@ impl Protocol for Connection {
     }
 
     fn unfinished_bytes(&self) -> usize {
-        self.partial_bytes
+        self.partial_bytes + self.set_aside.len()
     }
 
     fn waiting_bytes(&self) -> usize {
@@ -155,7 +179,8 @@ impl Protocol for Connection {
     }
 
     fn due_op(&self) -> Option<Box<Op>> {
-        (!self.ended_queues.is_empty()).then(|| Box::new(Op::DeleteEndedQueues))
+        let deletion = (!self.ended_queues.is_empty()).then_some(Op::DeleteEndedQueues);
+        deletion.or_else(|| self.can_catch_up().then_some(Op::CatchUp)).map(Box::new)
     }
 
     fn release_buffers(&mut self) {

@@ -15,11 +15,14 @@ impl Connection {
     pub(crate) fn handle_frames(&mut self, input: &mut &[u8]) -> Result<Step<Box<Op>>, End<Fault>> {
         while self.accepts_input(input) {
             let Some(frame) = Frame::split(input)? else { return Ok(Step::NeedsInput) };
-            *input = &input[frame.len..];
+            let must_wait =
+                !self.set_aside.is_empty() || (self.client.is_throttled() && self.starts_with_message(input));
+            let bytes;
+            (bytes, *input) = input.split_at(frame.len);
             if frame.kind != AMQP {
                 return Err(FRAMING_ERROR.because("an open connection takes only AMQP frames").into());
             }
-            if frame.body.is_empty() {
+            if frame.body.is_empty() || (must_wait && self.put_aside(&frame, bytes)) {
                 continue;
             }
             let performative = frame.performative()?;

@@ -3,6 +3,7 @@
 mod ack;
 mod address;
 mod attach;
+mod blocked;
 mod close;
 mod codec;
 mod confirms;

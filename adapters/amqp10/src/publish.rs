@@ -11,7 +11,7 @@ use crate::codec::transfer::{self, LinkFlow, Transfer};
 use crate::connection::{Connection, Op};
 use crate::dispatch::no_session;
 use crate::fault::{
-    Fault, INVALID_FIELD, NOT_IMPLEMENTED, PRECONDITION_FAILED, RESOURCE_DELETED, TOO_LARGE, UNAUTHORIZED,
+    Fault, INVALID_FIELD, NOT_FOUND, NOT_IMPLEMENTED, PRECONDITION_FAILED, RESOURCE_DELETED, TOO_LARGE, UNAUTHORIZED,
 };
 use crate::link::{IncomingLink, Link, LinkId, unattached};
 use crate::session::Window;
@@ -116,7 +116,13 @@ impl Connection {
         session.mark_changed(&mut self.changed);
         let link = match session.links.get_mut(&id.handle) {
             Some(Link::Incoming(link)) => link,
-            Some(Link::Detached) => return Ok(None),
+            Some(Link::Detached) => {
+                self.doom_transaction_of(
+                    transfer,
+                    &RESOURCE_DELETED.because("a message came on a link that had ended"),
+                );
+                return Ok(None);
+            }
             _ => {
                 self.end_session(channel, Some(&unattached(id.handle)));
                 return Ok(None);
@@ -132,6 +138,7 @@ impl Connection {
             Ok(Some(whole)) => whole,
             Ok(None) => return Ok(None),
             Err(fault) => {
+                self.doom_transaction_of(transfer, &fault);
                 self.detach_with(id, &fault);
                 return Ok(None);
             }
@@ -144,12 +151,31 @@ impl Connection {
         let token = (!arrival.is_settled).then(|| session.first_token + u64::from(arrival.delivery_id));
         let mut publisher =
             Publisher { client: &mut self.client, transactions: &mut self.transactions, arrival, token };
-        let published = publisher.publish(&link.target, &message, &mut self.scratch);
-        if !matches!(published, Ok(Routed::Somewhere)) || arrival.transaction.is_some() {
+        let published = publisher.publish(&link.target, &message, &mut self.scratch, true);
+        if !matches!(published, Ok(Published::Taken)) || arrival.transaction.is_some() {
+            if let Ok(Published::AwaitsQueue(name)) = published {
+                return Ok(Some(Box::new(Op::DeclareAndRelay(Relayed { name, arrival, token }, message.into()))));
+            }
             let is_queue = matches!(link.target, Target::Queue { .. });
             self.answer_unusual(arrival, token, published, is_queue);
         }
         Ok(None)
+    }
+
+    #[cold]
+    fn doom_transaction_of(&mut self, transfer: &Transfer<'_>, fault: &Fault) {
+        transfer.transaction.into_iter().for_each(|id| self.transactions.doom(TransactionId::read(id), fault.clone()));
+    }
+
+    /// Publishes a message whose own address declares its queue, as attaching to that address would.
+    pub(crate) async fn declare_and_relay(&mut self, Relayed { name, arrival, token }: Relayed, message: &[u8]) {
+        let declared = self.declare_if_missing(&name).await;
+        let mut publisher =
+            Publisher { client: &mut self.client, transactions: &mut self.transactions, arrival, token };
+        let published = declared.and_then(|()| publisher.publish(&Target::Relay, message, &mut self.scratch, false));
+        if !matches!(published, Ok(Published::Taken)) || arrival.transaction.is_some() {
+            self.answer_unusual(arrival, token, published, false);
+        }
     }
 
     /// Deals with a message that is in a transaction, has found no queue, or has failed.
@@ -158,12 +184,12 @@ impl Connection {
         &mut self,
         arrival: Arrival,
         token: Option<u64>,
-        published: Result<Routed, Fault>,
+        published: Result<Published, Fault>,
         is_queue: bool,
     ) {
         let answer = match &published {
-            Ok(Routed::Somewhere) => Answer::Accepted,
-            Ok(Routed::Nowhere) => Answer::Released,
+            Ok(Published::Taken) => Answer::Accepted,
+            Ok(_) => Answer::Released,
             Err(fault) => Answer::Rejected(fault),
         };
         match (&published, arrival.transaction) {
@@ -182,8 +208,11 @@ impl Connection {
                 self.unrouted.extend(token);
             }
         }
-        if let (Err(fault), Some(id)) = (published, arrival.transaction) {
-            self.transactions.doom(id, fault);
+        // JMS does not look at the outcome of a message in a transaction, so the commit has to tell.
+        match (published, arrival.transaction) {
+            (_, None) | (Ok(Published::Taken), _) => {}
+            (Ok(_), Some(id)) => self.transactions.doom(id, NOT_FOUND.because("a message has found no queue")),
+            (Err(fault), Some(id)) => self.transactions.doom(id, fault),
         }
     }
 
@@ -199,6 +228,20 @@ impl Connection {
     }
 }
 
+enum Published {
+    Taken,
+    Unrouted,
+    /// Its address names a queue that is to be declared first.
+    AwaitsQueue(String),
+}
+
+/// A message on a link without an address, which waits for the queue `name`.
+pub(crate) struct Relayed {
+    name: String,
+    arrival: Arrival,
+    token: Option<u64>,
+}
+
 /// What it takes to publish one message.
 struct Publisher<'a> {
     client: &'a mut Client,
@@ -209,7 +252,13 @@ struct Publisher<'a> {
 
 impl Publisher<'_> {
     #[inline(always)]
-    fn publish(&mut self, target: &Target, message: &[u8], scratch: &mut Vec<u8>) -> Result<Routed, Fault> {
+    fn publish(
+        &mut self,
+        target: &Target,
+        message: &[u8],
+        scratch: &mut Vec<u8>,
+        may_declare: bool,
+    ) -> Result<Published, Fault> {
         let incoming = Incoming::of_transfer(message)?;
         let sections = &incoming.sections;
         if let Some(claimed) =
@@ -219,14 +268,21 @@ impl Publisher<'_> {
         }
         let subject = || sections.property(Property::Subject).and_then(|it| it.as_str()).unwrap_or_default();
         let relayed;
-        let (exchange, key) = match target {
-            Target::Queue { name, .. } => ("", &**name),
-            Target::Exchange { name, key } => (&**name, key.as_deref().unwrap_or_else(subject)),
+        let (exchange, key, is_topic) = match target {
+            Target::Queue { name, .. } => ("", &**name, false),
+            Target::Exchange { name, key, is_topic } => (&**name, key.as_deref().unwrap_or_else(subject), *is_topic),
             _ => {
-                relayed = address_in(sections)?;
+                let is_topic = is_for_jms_topic(sections);
+                relayed = address_in(sections, is_topic)?;
                 match &relayed {
-                    Address::Queue { name, .. } => ("", &**name),
-                    Address::Exchange { name, key, .. } => (&**name, key.as_deref().unwrap_or_else(subject)),
+                    Address::Queue { name, is_declared: true }
+                        if may_declare
+                            && self.client.route(&Draft::new(b"", name.as_bytes(), b""))? == Routed::Nowhere =>
+                    {
+                        return Ok(Published::AwaitsQueue(name.to_string()));
+                    }
+                    Address::Queue { name, .. } => ("", &**name, false),
+                    Address::Exchange { name, key, .. } => (&**name, key.as_deref().unwrap_or_else(subject), is_topic),
                     Address::Management => {
                         return Err(PRECONDITION_FAILED.because("the management node needs a pair of links"));
                     }
@@ -237,15 +293,16 @@ impl Publisher<'_> {
         let mut draft = incoming.draft(AMQP10, scratch);
         (draft.exchange, draft.routing_key, draft.annotations) =
             (exchange.as_bytes(), key.as_bytes(), annotations.as_ref());
-        self.submit(&draft, matches!(target, Target::Queue { .. }))
+        let routed = self.submit(&draft, matches!(target, Target::Queue { .. }), is_topic)?;
+        Ok(if routed == Routed::Somewhere || is_topic { Published::Taken } else { Published::Unrouted })
     }
 
     #[inline(always)]
-    fn submit(&mut self, draft: &Draft<'_>, is_queue: bool) -> Result<Routed, Fault> {
+    fn submit(&mut self, draft: &Draft<'_>, is_queue: bool, is_topic: bool) -> Result<Routed, Fault> {
         if let Some(id) = self.arrival.transaction {
             let routed = self.client.route(draft)?;
-            if routed == Routed::Somewhere {
-                self.client.publish_in(self.transactions.work_of(id)?, draft, true)?;
+            if routed == Routed::Somewhere || is_topic {
+                self.client.publish_in(self.transactions.work_of(id)?, draft, !is_topic)?;
             }
             return Ok(routed);
         }
@@ -261,12 +318,16 @@ impl Publisher<'_> {
     }
 }
 
-fn address_in<'a>(sections: &Stored<'a>) -> Result<Address<'a>, Fault> {
+fn is_for_jms_topic(sections: &Stored<'_>) -> bool {
     const JMS_TOPIC: i64 = 1;
+    sections.annotations.get("x-opt-jms-dest").and_then(|kind| kind.as_i64()) == Some(JMS_TOPIC)
+}
+
+fn address_in<'a>(sections: &Stored<'a>, is_topic: bool) -> Result<Address<'a>, Fault> {
     let to = sections.property(Property::To).and_then(|to| to.as_str());
     let to =
         to.ok_or_else(|| PRECONDITION_FAILED.because("on a link without an address, each message needs one in 'to'"))?;
-    Address::parse(to, sections.annotations.get("x-opt-jms-dest").and_then(|kind| kind.as_i64()) == Some(JMS_TOPIC))
+    Address::parse(to, is_topic)
 }
 
 #[inline]

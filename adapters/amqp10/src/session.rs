@@ -46,6 +46,8 @@ pub(crate) struct Window {
     incoming_left: u32,
     next_outgoing_id: u32,
     pub outgoing_left: u32,
+    /// Whether the client is asked to send no more transfers.
+    pub is_closed: bool,
 }
 
 impl Window {
@@ -70,12 +72,12 @@ impl Window {
             flow.incoming_window.saturating_sub(self.next_outgoing_id.wrapping_sub(flow.next_incoming_id));
     }
 
-    /// Every flow opens the whole incoming window again.
+    /// Every flow opens the whole incoming window again, unless that is closed.
     pub(crate) fn write_flow(&mut self, out: &mut Vec<u8>, link: Option<LinkFlow>) {
         self.incoming_left = INCOMING_WINDOW;
         let Self { next_incoming_id, next_outgoing_id, .. } = *self;
-        Flow { next_incoming_id, incoming_window: INCOMING_WINDOW, next_outgoing_id, link, wants_echo: false }
-            .write(out, self.channel);
+        let incoming_window = if self.is_closed { 0 } else { INCOMING_WINDOW };
+        Flow { next_incoming_id, incoming_window, next_outgoing_id, link, wants_echo: false }.write(out, self.channel);
     }
 }
 
@@ -136,6 +138,7 @@ impl Connection {
             incoming_left: INCOMING_WINDOW,
             next_outgoing_id: 0,
             outgoing_left: begin.incoming_window,
+            is_closed: false,
         };
         let session = Session {
             window,

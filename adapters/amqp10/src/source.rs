@@ -5,7 +5,7 @@ use crossdock_core::{Binding, ConsumeOptions, ConsumerId, Credit, Destination, T
 use fe2o3_amqp_types::messaging::{DistributionMode, Source, TerminusDurability};
 
 use crate::address::Address;
-use crate::attach::has_capability;
+use crate::attach::{has_capability, is_jms};
 use crate::connection::Connection;
 use crate::fault::{Fault, INVALID_FIELD, NOT_IMPLEMENTED};
 use crate::filters;
@@ -44,6 +44,8 @@ impl Connection {
             );
         }
         filters::apply(&mut source.filter, is_stream.then_some(&mut options.stream))?;
+        // A JMS session that is rolled back or recovered must get its messages again.
+        options.stream.redelivers = is_jms(source);
         source.distribution_mode = Some(if is_stream { DistributionMode::Copy } else { DistributionMode::Move });
         Ok(self.client.subscribe(queue, options).await?)
     }

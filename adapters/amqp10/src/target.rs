@@ -21,6 +21,8 @@ pub(crate) enum Target {
     Exchange {
         name: String,
         key: Option<String>,
+        /// A message to a JMS topic is accepted even if nobody has subscribed.
+        is_topic: bool,
     },
     /// Each message has its own address.
     Relay,
@@ -50,7 +52,8 @@ impl Connection {
             return Ok(Target::Queue { name, is_temporary: true });
         }
         let Some(address) = &terminus.address else { return Ok(Target::Relay) };
-        match Address::parse(address, has_capability(terminus.capabilities.as_ref(), "topic"))? {
+        let is_topic = has_capability(terminus.capabilities.as_ref(), "topic");
+        match Address::parse(address, is_topic)? {
             Address::Management => Ok(Target::Management),
             Address::Queue { name, is_declared } => {
                 self.client.route(&Draft::new(b"", name.as_bytes(), b""))?;
@@ -74,7 +77,7 @@ impl Connection {
                     ))?;
                 }
                 self.client.find_exchange(&name).await?;
-                Ok(Target::Exchange { name: name.into(), key: key.map(String::from) })
+                Ok(Target::Exchange { name: name.into(), key: key.map(String::from), is_topic })
             }
         }
     }

@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use crate::codec::state::Answer;
 use crate::codec::transfer;
 use crate::connection::Connection;
-use crate::fault::{DECODE_ERROR, Fault, LIMIT_EXCEEDED, NOT_FOUND, NOT_IMPLEMENTED, ROLLED_BACK, UNKNOWN_TRANSACTION};
+use crate::fault::{DECODE_ERROR, Fault, LIMIT_EXCEEDED, NOT_IMPLEMENTED, ROLLED_BACK, UNKNOWN_TRANSACTION};
 use crate::link::LinkId;
 use crate::publish::Arrival;
 
@@ -131,6 +131,9 @@ impl Connection {
 
     async fn discharge(&mut self, id: TransactionId, fails: bool) -> Result<Result<(), Fault>, Error> {
         let Some(mut open) = self.transactions.open.remove(&id) else { return Ok(Err(unknown())) };
+        if !fails && open.failure.is_none() {
+            open.failure = self.client.prepare(&mut open.work).await.err().map(Fault::from);
+        }
         if fails || open.failure.is_some() {
             let failure = open.failure.take().filter(|_| !fails);
             self.roll_back(open);
@@ -138,6 +141,10 @@ impl Connection {
         }
         open.retired.iter().for_each(|(&lease, retired)| open.work.settle(lease, retired.outcome));
         let committed = self.client.commit(open.work).await?;
+        // A rejected discharge would mean a rollback to the client.
+        if committed.partly_refused || !committed.returned.is_empty() {
+            return Err(Error::Unavailable("a queue has gone during a commit, which may have taken effect".into()));
+        }
         for (lease, Retired { outcome, unsettled }) in open.retired {
             if let Some((channel, number)) = unsettled
                 && let Some(session) = self.sessions.get_mut(&channel)
@@ -149,15 +156,7 @@ impl Connection {
             }
         }
         self.end_kept_consumers();
-        Ok(match (committed.partly_refused, committed.returned.len()) {
-            (false, 0) => Ok(()),
-            (true, _) => {
-                Err(LIMIT_EXCEEDED
-                    .because("a full queue has refused a message. The rest of the transaction is committed"))
-            }
-            (_, count) => Err(NOT_FOUND
-                .because(format!("{count} messages no longer have a queue. The rest of the transaction is committed"))),
-        })
+        Ok(Ok(()))
     }
 
     /// A delivery that the client has settled goes back to its queue. Any other is the client's again.

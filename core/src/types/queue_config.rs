@@ -101,3 +101,13 @@ impl QueueConfig {
         self.max_length.is_some_and(|max| messages > max) || self.max_bytes.is_some_and(|max| bytes > max)
     }
 }
+
+/// What a full queue does with one message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Room {
+    AsConfigured,
+    /// It refuses the message, whatever it does with others. No message is then dropped to make room.
+    Required,
+    /// It takes the message, because it had room when the sender asked.
+    Promised,
+}

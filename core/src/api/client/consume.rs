@@ -74,7 +74,12 @@ impl Client {
                 offset_at(self.broker.0.environment.clock.date().saturating_sub(age)).await?
             }
         };
-        Ok(StreamOptions { start, group: selection.group.clone(), filter: filter.map(Arc::new) })
+        Ok(StreamOptions {
+            start,
+            group: selection.group.clone(),
+            filter: filter.map(Arc::new),
+            redelivers: selection.redelivers,
+        })
     }
 
     /// Takes one message, if one is ready.

@@ -49,6 +49,8 @@ pub struct StreamSelection {
     pub filter_values: Vec<String>,
     /// Messages without a filter value are read too.
     pub matches_unfiltered: bool,
+    /// A message that a consumer without a group gives back comes again. Otherwise it is passed over.
+    pub redelivers: bool,
 }
 
 /// Where in a stream a consumer starts.
@@ -111,6 +113,7 @@ impl StreamSelection {
         let filter_values =
             arguments.get(names::STREAM_FILTER, "a text, or a list of texts", texts)?.unwrap_or_default();
         Ok(Self {
+            redelivers: false,
             group: arguments.get(names::GROUP, "a name of 1 to 255 bytes", group_name)?,
             filter: arguments.get(names::FILTER, "an SQL condition as text", text)?,
             offset: arguments.get(names::STREAM_OFFSET, &offsets, StreamOffset::read)?,

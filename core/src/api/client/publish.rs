@@ -64,6 +64,10 @@ impl Publisher {
         Ok(hops.into_iter().filter_map(|hop| names.remove(&hop.addr.key.id).map(|name| (hop, name))).collect())
     }
 
+    pub(super) fn hops(&mut self, broker: &BrokerState, vhost: &Vhost, draft: &Draft<'_>) -> Result<&[Hop]> {
+        self.router.route(broker, vhost, draft)
+    }
+
     /// Returns how many queues the message would go to.
     pub(super) fn count_queues(&mut self, broker: &BrokerState, vhost: &Vhost, draft: &Draft<'_>) -> Result<usize> {
         self.router.route(broker, vhost, draft).map(<[Hop]>::len)

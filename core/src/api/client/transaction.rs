@@ -3,13 +3,19 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use futures_util::future::try_join_all;
+
 use super::Client;
 use super::publish::Routed;
+use crate::broker::rpc::queue::HasRoom;
 use crate::broker::sessions::ClientSession;
+use crate::broker::topology::Hop;
 use crate::types::budget::{Charge, MemoryUse};
 use crate::types::delivery::{Lease, Outcome};
 use crate::types::error::{Error, Result};
+use crate::types::hash::HashMap;
 use crate::types::message::{Draft, Message};
+use crate::types::queue_config::Room;
 
 /// The bytes that the open transactions of a client may hold together, unless one message may be larger.
 const MAX_BYTES: usize = 128 << 20;
@@ -25,6 +31,7 @@ pub struct Transaction {
     messages: Vec<(Message, bool)>,
     settles: Vec<(Lease, Outcome)>,
     held: Option<Held>,
+    is_prepared: bool,
 }
 
 /// A transaction's memory, which counts against the budget and against its client's limit.
@@ -96,6 +103,41 @@ impl Client {
         Ok(())
     }
 
+    /// For a commit that must take all of a transaction or nothing. It fails if a mandatory message has no queue, or if
+    /// a queue that refuses messages when it is full has no room. Otherwise, commit at once: those queues then take
+    /// their messages even if others have filled them meanwhile.
+    pub async fn prepare(&mut self, transaction: &mut Transaction) -> Result<()> {
+        self.flush();
+        let mut needs = HashMap::default();
+        for (message, mandatory) in &transaction.messages {
+            let parts = message.parts();
+            let annotations = parts.annotations();
+            let draft = parts.to_draft(annotations.as_ref());
+            let hops = self.publisher.hops(&self.broker.0, &self.vhost, &draft).unwrap_or_default();
+            if *mandatory && hops.is_empty() {
+                return Err(Error::Unavailable("a message no longer has a queue".into()));
+            }
+            for hop in hops {
+                let (_, need) = needs.entry(hop.addr.key.id).or_insert((hop.addr, HasRoom::default()));
+                need.messages += 1;
+                need.bytes += parts.body.len() as u64;
+            }
+        }
+        let asked = needs.into_values().map(|(addr, need)| self.broker.0.call(addr, need));
+        if try_join_all(asked).await?.contains(&false) {
+            return Err(Error::Unavailable("a queue has no room for its messages".into()));
+        }
+        transaction.is_prepared = true;
+        Ok(())
+    }
+
+    fn stage_with_promised_room(&mut self, draft: &Draft<'_>) -> Result<Routed> {
+        let hops = self.publisher.hops(&self.broker.0, &self.vhost, draft)?;
+        let hops: Vec<_> = hops.iter().map(|hop| Hop { room: Room::Promised, ..hop.clone() }).collect();
+        self.outbox.stage(draft, &hops, None, &self.broker.0.environment.dialects)?;
+        Ok(self.count_published(draft, hops.len(), None))
+    }
+
     /// Routes by the bindings of this moment, and returns once the result is on the disk.
     pub async fn commit(&mut self, transaction: Transaction) -> Result<Committed> {
         self.flush();
@@ -104,8 +146,11 @@ impl Client {
         for (message, mandatory) in transaction.messages {
             let parts = message.parts();
             let annotations = parts.annotations();
+            let draft = parts.to_draft(annotations.as_ref());
+            let staged =
+                if transaction.is_prepared { self.stage_with_promised_room(&draft) } else { self.stage(&draft, None) };
             // An exchange that has gone since routes nowhere.
-            let routed = self.stage(&parts.to_draft(annotations.as_ref()), None).unwrap_or(Routed::Nowhere);
+            let routed = staged.unwrap_or(Routed::Nowhere);
             if mandatory && routed == Routed::Nowhere {
                 self.report_returned();
                 returned.push(message);

@@ -70,7 +70,7 @@ impl PublishBuffer {
             priority: draft.priority,
             persistent: draft.persistent,
             has_extras: false,
-            must_fit: hop.must_fit,
+            room: hop.room,
         };
         if let Some(config) = &hop.config {
             let (key, extras) = read_properties(draft, hop, config, hold, dialects);

@@ -129,6 +129,7 @@ rpcs! {
     ConfirmPolled: topic::receive::ConfirmPolled,
     PublishOrphans: super::mqtt::wills::PublishOrphans,
     TouchQueue: queue::TouchQueue,
+    HasRoom: queue::HasRoom,
     Purge: queue::Purge,
     ReadRows: queue::ReadRows,
     OffsetAt: queue::OffsetAt,

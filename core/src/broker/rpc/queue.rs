@@ -72,6 +72,20 @@ impl ShardRpc for DropQueue {
     }
 }
 
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct HasRoom {
+    pub messages: u64,
+    pub bytes: u64,
+}
+
+impl ShardRpc for HasRoom {
+    type Response = bool;
+
+    async fn run(self, at: RpcContext) -> Result<bool> {
+        Ok(at.engine.with(|shard| shard.inspect().has_room(at.queue, self.messages, self.bytes)))
+    }
+}
+
 /// Responds with the number of purged messages, or with `None` if the queue has more than was seen.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Purge(pub Option<Seen>);

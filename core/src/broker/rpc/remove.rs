@@ -19,6 +19,7 @@ use crate::types::error::Result;
 use crate::types::ids::MessageRef;
 use crate::types::inspect::SkipReason;
 use crate::types::message::{Draft, Message};
+use crate::types::queue_config::Room;
 
 type Outcomes = Vec<Result<(), SkipReason>>;
 
@@ -134,6 +135,6 @@ impl MovedMessage {
         };
         let hops = router.route(vhost, &address, Origin::Client, &shared.environment.dialects).unwrap_or_default();
         // A queue that has seen its id would drop it as a duplicate, and it would be lost.
-        hops.iter().map(|hop| Hop { may_be_duplicate: false, must_fit: true, ..hop.clone() }).collect()
+        hops.iter().map(|hop| Hop { may_be_duplicate: false, room: Room::Required, ..hop.clone() }).collect()
     }
 }

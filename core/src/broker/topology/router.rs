@@ -12,7 +12,7 @@ use super::{QueueAddr, Topology, Vhost};
 use crate::route::{HashOn, MatchBuffers, Matcher, MessageFields, Target};
 use crate::types::error::{Error, Resource, Result};
 use crate::types::message::{Dialect, Dialects, Draft, Value};
-use crate::types::queue_config::QueueConfig;
+use crate::types::queue_config::{QueueConfig, Room};
 use crate::types::time::{LONGEST, Millis};
 
 /// One queue that a message goes to.
@@ -28,14 +28,20 @@ pub(crate) struct Hop {
     pub may_be_duplicate: bool,
     /// False for a message that has already waited in the broker, whose delivery time therefore no longer applies.
     pub is_from_client: bool,
-    /// A full queue refuses the message, whatever it does with others. No message is then dropped to make room.
-    pub must_fit: bool,
+    pub room: Room,
 }
 
 impl Hop {
     /// The hop for a message that is sent to a topic by name, without an exchange.
     pub(crate) fn to_topic(addr: QueueAddr, config: Arc<QueueConfig>) -> Self {
-        Self { addr, delay: None, config: Some(config), may_be_duplicate: true, is_from_client: true, must_fit: false }
+        Self {
+            addr,
+            delay: None,
+            config: Some(config),
+            may_be_duplicate: true,
+            is_from_client: true,
+            room: Room::AsConfigured,
+        }
     }
 }
 
@@ -205,7 +211,14 @@ impl Router {
                 let config = queue.reads_properties.then(|| queue.config.clone());
                 let is_from_client = origin != Origin::DeadLetter;
                 let addr = queue.addr;
-                self.hops.push(Hop { addr, delay: None, config, may_be_duplicate, is_from_client, must_fit: false });
+                self.hops.push(Hop {
+                    addr,
+                    delay: None,
+                    config,
+                    may_be_duplicate,
+                    is_from_client,
+                    room: Room::AsConfigured,
+                });
             }
         }
         Ok(is_cacheable)
@@ -223,7 +236,7 @@ impl Router {
                 config: None,
                 may_be_duplicate: false,
                 is_from_client: false,
-                must_fit: false,
+                room: Room::AsConfigured,
             });
             return false;
         }

@@ -87,8 +87,7 @@ pub(crate) fn apply_outcome(
             remove::settle(queue, reader, message_ref, cx);
         }
         Outcome::Reject => remove::discard(queue, reader, message_ref, Reason::Rejected, cx),
-        // As in RabbitMQ: a lone reader of a stream cannot put a message back.
-        Outcome::Requeue | Outcome::Release if queue.readers[reader].role == ReaderRole::Private => {
+        Outcome::Requeue | Outcome::Release if queue.readers[reader].skips_returned => {
             remove::settle(queue, reader, message_ref, cx)
         }
         Outcome::Requeue => requeue(queue, reader, message_ref, deadline, true, cx),

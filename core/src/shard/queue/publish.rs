@@ -22,11 +22,12 @@ use crate::shard::queue::remove;
 use crate::shard::topic::hold;
 use crate::shard::topic::hold::{Hold, Placed};
 use crate::shard::topic::{self, DELAYED};
+use crate::shard::views::InspectView;
 use crate::types::ids::PartitionId;
 use crate::types::ids::{KeyHash, LaneId, QueueKey, Seq};
 use crate::types::inspect::TraceEvent;
 use crate::types::message::{Reason, record};
-use crate::types::queue_config::{Overflow, QueueKind};
+use crate::types::queue_config::{Overflow, QueueKind, Room};
 use crate::types::time::Millis;
 use crate::types::topic::Flush;
 
@@ -113,8 +114,7 @@ pub(crate) struct Publish {
     pub priority: u8,
     pub persistent: bool,
     pub has_extras: bool,
-    /// A full queue refuses it, whatever its overflow setting says.
-    pub must_fit: bool,
+    pub room: Room,
 }
 
 impl Publish {
@@ -295,8 +295,10 @@ pub(crate) fn admit(
         return taken;
     }
     // A stream's limits are its retention, which makes room in any case.
-    let overflow = if publish.must_fit && !queue.is_stream() { Overflow::Reject } else { queue.config.overflow };
-    let refused = overflow != Overflow::DropHead && !make_room_for(queue, publish, cx);
+    let must_fit = publish.room == Room::Required && !queue.is_stream();
+    let overflow = if must_fit { Overflow::Reject } else { queue.config.overflow };
+    let refused =
+        overflow != Overflow::DropHead && publish.room != Room::Promised && !make_room_for(queue, publish, cx);
     if refused {
         queue.counters.refused += 1;
         if overflow == Overflow::Reject || !queue.config.forwards() {
@@ -337,6 +339,17 @@ pub(crate) fn admit(
     }
     queue.counters.published += 1;
     taken
+}
+
+impl InspectView<'_> {
+    /// Whether a queue exists, and would take so many more messages.
+    pub(crate) fn has_room(&self, key: QueueKey, messages: u64, bytes: u64) -> bool {
+        self.shard.queues.get(key).is_some_and(|queue| {
+            let (ready, ready_bytes) = queue.ready();
+            queue.config.overflow == Overflow::DropHead
+                || !queue.config.exceeded_by(ready + messages, ready_bytes + bytes)
+        })
+    }
 }
 
 /// Whether the message fits. Consumers may first take what arrived earlier in the same batch.

@@ -34,6 +34,8 @@ pub(crate) struct StreamOptions {
     pub start: StreamStart,
     pub group: Option<String>,
     pub filter: Option<Arc<Filter>>,
+    /// A group always does.
+    pub redelivers: bool,
 }
 
 impl InspectView<'_> {
@@ -70,7 +72,10 @@ pub(crate) fn open_reader(queue: &mut Queue, options: StreamOptions, cx: &mut Co
     let start = offset_of(queue, options.start);
     let mut id = queue.readers.vacant_id();
     match options.group {
-        None => queue.readers.place(id, Reader::new(ReaderRole::Private, topic::ack_state_from(queue, start))),
+        None => {
+            let reader = Reader::new(ReaderRole::Private, topic::ack_state_from(queue, start));
+            queue.readers.place(id, Reader { skips_returned: !options.redelivers, ..reader })
+        }
         Some(name) => match queue.readers.group_named(&name) {
             Some(existing) => id = existing,
             None => queue.log_and_apply(Command::OpenGroup { reader: id, name, start }, cx),

@@ -44,6 +44,8 @@ pub(crate) struct Reader {
     pub delivery_states: LaneMap<DeliveryState>,
     pub keys: BusyKeys,
     pub filter: Option<Arc<Filter>>,
+    /// Whether it passes over a message that is given back, as a stream's lone reader does in RabbitMQ.
+    pub skips_returned: bool,
     /// Subscribed consumers, oldest first. With a quorum queue's single active consumer, by priority.
     pub members: Members,
     /// The former single active consumer, while it still holds messages.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::harness::Harness;
 use crate::shard::{Command, Publish, PublishStatus, Publishes};
 use crate::types::message::Draft;
-use crate::types::queue_config::QueueConfig;
+use crate::types::queue_config::{QueueConfig, Room};
 
 const QUEUES: u64 = 20_000;
 
@@ -27,7 +27,7 @@ fn wide_fan_out_shares_a_checkpoint_and_does_not_stop_a_small_publisher() {
         priority: 0,
         persistent: true,
         has_extras: false,
-        must_fit: false,
+        room: Room::AsConfigured,
     };
     let list = (100..100 + QUEUES).map(publish_to).collect();
     let broadcast = Publishes { records: records.into(), list, ..Publishes::default() };

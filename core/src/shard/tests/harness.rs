@@ -10,7 +10,7 @@ use crate::types::delivery::{Delivery, Event, Outcome};
 use crate::types::ids::{ConsumerId, QueueKey};
 use crate::types::mailbox::Mailbox;
 use crate::types::message::{Draft, Reason};
-use crate::types::queue_config::{DeadLetterRoute, QueueConfig};
+use crate::types::queue_config::{DeadLetterRoute, QueueConfig, Room};
 use crate::types::shard_id::ShardId;
 use crate::types::stats::QueueStats;
 use crate::types::time::{Millis, Now, Timestamp};
@@ -114,7 +114,7 @@ impl Harness {
             priority: with.priority,
             persistent: false,
             has_extras: with.hold.is_some() || with.id.is_some(),
-            must_fit: false,
+            room: Room::AsConfigured,
         };
         let extras = vec![Extras { id: with.id, drops_duplicates: true, hold: with.hold, numbering: None }];
         let publishes = Publishes { records: records.into(), list: vec![publish], extras, ..Publishes::default() };

@@ -156,7 +156,11 @@ pub(crate) fn open_group(
         None if queue.readers.group_count() >= MAX_GROUPS => {
             return Err(Error::LimitReached { what: "group", limit: MAX_GROUPS as u64, resource: queue.resource() });
         }
-        None => stream::open_reader(queue, StreamOptions { start, group: Some(name.to_owned()), filter: None }, cx)?,
+        None => stream::open_reader(
+            queue,
+            StreamOptions { start, group: Some(name.to_owned()), filter: None, redelivers: true },
+            cx,
+        )?,
     };
     let current = queue.readers[reader].group.as_ref().map(|group| &group.config);
     if current.is_none_or(|current| current != config && (config.is_own || !current.is_own)) {

@@ -1,8 +1,9 @@
-use crossdock_tests::{Settings, eventually_eq, start_cluster};
+use crossdock_tests::{Settings, eventually, eventually_eq, start_cluster};
 use fe2o3_amqp_types::definitions::SenderSettleMode;
+use fe2o3_amqp_types::performatives::Performative;
 
 use super::{assert_refused, start};
-use crate::support::amqp10::{ACCEPTED, Amqp10, message};
+use crate::support::amqp10::{ACCEPTED, Amqp10, encode, message};
 use crate::support::api::Api;
 use crate::support::stomp::dial;
 use crate::support::{Client, numbered, table};
@@ -65,4 +66,38 @@ fn credit_and_deliveries_outlast_a_change_of_leader() {
     let counts = || ["messages_ready", "messages_unacknowledged"].map(|name| api.get("queues/%2F/jobs")[name].as_u64());
     eventually_eq(counts, [Some(3), Some(2)]);
     assert_eq!(client.drain(link, 10), ["3", "4", "5"]);
+}
+
+#[test]
+fn receivers_go_on_while_an_alarm_blocks_the_senders_and_nothing_sent_is_lost() {
+    let mut nodes = start_cluster(|_| Settings::default());
+    let old = Client::connect(&nodes[0]);
+    old.queue("jobs", table! {});
+    old.send("jobs", ["a", "b"]);
+    let mut client = Amqp10::connect(&nodes[0]);
+    let (sender, receiver) = (client.sender("results").unwrap(), client.receiver("jobs", 1).unwrap());
+    let first = client.receive(receiver);
+    let usual = nodes[2].settings.clone();
+    nodes[2].settings = usual.clone().env("CROSSDOCK_STORAGE__DISK_FREE_FLOOR", "1000 PB");
+    nodes[2].restart();
+
+    // The broker closes its window once it has set a message aside.
+    let mut sent = Vec::new();
+    let is_closed = |frame| if let Performative::Flow(flow) = frame { Some(flow.incoming_window == 0) } else { None };
+    eventually("a closed window", || {
+        sent.push(format!("{:>60000}", sent.len()));
+        client.begin_transfer(sender, &encode(&message(sent.last()?)), None);
+        client.flow(None, false, true);
+        client.until(is_closed).unwrap().then_some(())
+    });
+    client.settle(first.id, ACCEPTED);
+    client.grant(receiver, 1);
+    assert_eq!(client.receive(receiver).text(), "b");
+
+    nodes[2].settings = usual;
+    nodes[2].restart();
+    client.until(|frame| is_closed(frame).filter(|is_closed| !is_closed)).unwrap();
+    client.publish(sender, &message("last")).unwrap();
+    sent.push("last".into());
+    assert!(old.drain("results") == sent);
 }

@@ -1,5 +1,7 @@
 use fe2o3_amqp_types::definitions::Role;
-use fe2o3_amqp_types::messaging::{Accepted, DeliveryState, Outcome, TargetArchetype};
+use fe2o3_amqp_types::messaging::{Accepted, DeliveryState, Outcome, Properties, Released, TargetArchetype};
+use fe2o3_amqp_types::performatives::Attach;
+use fe2o3_amqp_types::primitives::Array;
 use fe2o3_amqp_types::transaction::{Coordinator, Declare, Discharge, TransactionId, TransactionalState};
 
 use super::start;
@@ -75,4 +77,70 @@ fn transaction_with_a_refused_message_cannot_be_committed() {
     client.transfer(sender, b"no message", Some(transaction.state(None))).unwrap();
     assert!(transaction.discharge(&mut client, false).contains("Rollback"));
     assert_eq!((old.drain("jobs"), old.drain("results")), (vec!["job".into()], vec![]));
+}
+
+#[test]
+fn transaction_whose_queue_is_full_or_gone_at_the_commit_is_rolled_back_whole() {
+    let (_broker, old, mut client) = start(table! {});
+    old.queue("full", table! { "x-max-length" => 1, "x-overflow" => "reject-publish" });
+    old.queue("gone", table! {});
+    for (queue, reason) in [("full", "no room"), ("gone", "no longer has a queue")] {
+        old.send("jobs", ["job"]);
+        let transaction = Transaction::work(&mut client, "half");
+        let sender = client.sender(queue).unwrap();
+        client.transfer(sender, &encode(&message("other half")), Some(transaction.state(None))).unwrap();
+        if queue == "full" {
+            old.send("full", ["first"])
+        } else {
+            old.delete_queue("gone");
+        }
+        let answer = transaction.discharge(&mut client, false);
+        assert!(answer.contains("Rollback") && answer.contains(reason), "{answer}");
+        assert_eq!((old.drain("jobs"), old.drain("results")), (vec!["job".into()], vec![]));
+    }
+}
+
+#[test]
+fn message_with_its_own_address_declares_its_queue_or_fails_its_transaction() {
+    let (_broker, old, mut client) = start(table! {});
+    let relay = client.attach(Role::Sender, None, |_| ()).unwrap().handle.0;
+    for (address, outcome) in
+        [("new", "Accepted"), ("/queues/missing", "Rollback"), ("/exchanges/amq.fanout", "Rollback")]
+    {
+        let transaction = Transaction::declare(&mut client);
+        let mut message = message(address);
+        message.properties = Some(Properties { to: Some(address.into()), ..Properties::default() });
+        client.transfer(relay, &encode(&message), Some(transaction.state(None))).unwrap();
+        assert!(transaction.discharge(&mut client, false).contains(outcome), "{address}");
+    }
+    assert_eq!(old.drain("new"), ["new"]);
+}
+
+#[test]
+fn jms_topic_needs_no_subscriber() {
+    let (_broker, _, mut client) = start(table! {});
+    let as_topic = |attach: &mut Attach| {
+        let Some(TargetArchetype::Target(target)) = attach.target.as_deref_mut() else { unreachable!() };
+        target.capabilities = Some(Array(vec!["topic".into()]));
+    };
+    let sender = client.attach(Role::Sender, Some("news"), as_topic).unwrap().handle.0;
+    client.publish(sender, &message("alone")).unwrap();
+    let transaction = Transaction::declare(&mut client);
+    client.transfer(sender, &encode(&message("alone")), Some(transaction.state(None))).unwrap();
+    assert!(transaction.discharge(&mut client, false).starts_with("Accepted"));
+}
+
+#[test]
+fn jms_consumer_of_a_stream_gets_again_what_it_has_rolled_back_or_released() {
+    let (_broker, old, mut client) = start(table! { "x-queue-type" => "stream" });
+    let as_jms = |attach: &mut Attach| attach.source.as_mut().unwrap().capabilities = Some(Array(vec!["queue".into()]));
+    let link = client.receiver_with("jobs", 2, as_jms).unwrap();
+    client.round_trip().unwrap();
+    old.send("jobs", ["a", "b", "c"]);
+    let transaction = Transaction::declare(&mut client);
+    let (first, second) = (client.receive(link), client.receive(link));
+    client.settle(first.id, transaction.state(Some(Outcome::Accepted(Accepted {}))));
+    client.settle(second.id, DeliveryState::Released(Released {}));
+    transaction.discharge(&mut client, true);
+    assert_eq!(client.drain(link, 10), ["a", "b", "c"]);
 }

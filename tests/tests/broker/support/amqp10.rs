@@ -255,7 +255,7 @@ impl Amqp10 {
         assert_eq!(self.until_on(handle, |_| None::<()>).unwrap_err(), "no error");
     }
 
-    fn flow(&mut self, link: Option<(u32, u32)>, drain: bool, echo: bool) {
+    pub(crate) fn flow(&mut self, link: Option<(u32, u32)>, drain: bool, echo: bool) {
         let flow = Flow {
             next_incoming_id: Some(self.received_frames),
             incoming_window: self.window,
@@ -291,13 +291,8 @@ impl Amqp10 {
         self.until(|frame| matches!(frame, Performative::Flow(Flow { handle: None, .. })).then_some(()))
     }
 
-    /// Sends an encoded message with this state, and returns the broker's.
-    pub(crate) fn transfer(
-        &mut self,
-        handle: u32,
-        encoded: &[u8],
-        state: Option<DeliveryState>,
-    ) -> Outcome<DeliveryState> {
+    /// Sends an encoded message with this state, and returns its delivery's id.
+    pub(crate) fn begin_transfer(&mut self, handle: u32, encoded: &[u8], state: Option<DeliveryState>) -> u32 {
         self.last_delivery += 1;
         let id = self.last_delivery;
         let mut pieces = encoded.chunks(100_000).peekable();
@@ -308,6 +303,17 @@ impl Amqp10 {
             self.sent_frames += 1;
             self.write_frame(0, &[&serde_amqp::to_vec(&transfer).unwrap(), piece].concat());
         }
+        id
+    }
+
+    /// Sends an encoded message with this state, and returns the broker's.
+    pub(crate) fn transfer(
+        &mut self,
+        handle: u32,
+        encoded: &[u8],
+        state: Option<DeliveryState>,
+    ) -> Outcome<DeliveryState> {
+        let id = self.begin_transfer(handle, encoded, state);
         self.until_on(handle, |frame| match frame {
             Performative::Disposition(Disposition { role: Role::Receiver, first, state, .. }) if first == id => state,
             _ => None,
