@@ -38,6 +38,8 @@ pub(crate) struct Arrival {
     transaction: Option<TransactionId>,
 }
 
+type Whole<'a> = (Arrival, Cow<'a, [u8]>);
+
 impl IncomingLink {
     pub(crate) fn renew_credit(&mut self, handle: u32, window: &mut Window, out: &mut Vec<u8>) {
         self.credit = LINK_CREDIT;
@@ -55,7 +57,7 @@ impl IncomingLink {
         transfer: &Transfer<'_>,
         payload: &'a [u8],
         max_size: usize,
-    ) -> Result<Option<(Arrival, Cow<'a, [u8]>)>, Fault> {
+    ) -> Result<Option<Whole<'a>>, Fault> {
         let (mut arrival, mut bytes) = match self.partial.take() {
             Some(partial) => partial,
             None => {

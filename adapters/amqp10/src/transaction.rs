@@ -66,7 +66,7 @@ impl Transactions {
     }
 
     pub(crate) fn retire(&mut self, id: TransactionId, lease: Lease, retired: Retired) -> Result<(), Fault> {
-        self.get(id).map(|open| drop(open.retired.insert(lease, retired)))
+        self.get(id).map(|open| _ = open.retired.insert(lease, retired))
     }
 
     pub(crate) fn doom(&mut self, id: TransactionId, fault: Fault) {

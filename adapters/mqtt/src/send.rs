@@ -40,7 +40,7 @@ impl Connection {
         }
         let broker = self.session.client.broker();
         let plain_from =
-            if outgoing.envelope.properties.is_some() { 0 } else { broker.plain_body_start(&outgoing.parts) };
+            if outgoing.envelope.properties.is_some() { 0 } else { broker.plain_body_start(outgoing.parts) };
         let properties = match outgoing.envelope.properties {
             Some(encoded) => Cow::Borrowed(encoded),
             None if self.version != Version::V5 => Cow::default(),

@@ -218,7 +218,7 @@ impl<'a> Item<'a> {
         self.to_value_within(MAX_DEPTH)
     }
 
-    fn to_value_within(&self, depth: usize) -> Value {
+    fn to_value_within(self, depth: usize) -> Value {
         let inner = |item: Self| item.to_value_within(depth - 1);
         match self.code {
             NULL => Value::Null,

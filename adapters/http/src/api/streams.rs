@@ -88,10 +88,12 @@ pub(crate) async fn list_connections(caller: Caller) -> Result<Response> {
     job.blocking(move |caller| caller.list_response(&connections)).await
 }
 
+type Numbered<T> = Vec<(u8, T)>;
+
 /// Lists what `select` finds in each connection, for the path's stream if it names one.
 async fn list<T: Send + 'static>(
     caller: Caller,
-    select: fn(&ConnectionReport) -> Option<Vec<(u8, T)>>,
+    select: fn(&ConnectionReport) -> Option<Numbered<T>>,
 ) -> Result<Response>
 where
     Member<T>: Row,

@@ -98,6 +98,7 @@ mod tests {
                 content_encoding,
                 priority,
                 correlation_id,
+                is_correlation_binary: false,
                 reply_to,
                 message_id,
                 timestamp,
