@@ -17,7 +17,7 @@ use clap::{Args, Subcommand};
 pub use self::api::Api;
 pub use self::commands::cluster::Recover;
 use self::commands::{
-    backup, bindings, clients, cluster, declare, definitions, delete, groups, links, mqtt, peek, ping, policies,
+    backup, bindings, clients, cluster, declare, definitions, delete, flow, groups, links, mqtt, peek, ping, policies,
     publish, queues, redrive, route, status, topics, trace, users, vhosts,
 };
 pub use self::output::{bytes, escape_line, exit_code, plural, progress, timestamp};
@@ -37,6 +37,12 @@ pub enum Command {
     Bindings(WithConnection<bindings::Bindings>),
     /// Add a queue or an exchange
     Declare(WithConnection<declare::Declare>),
+    /// Stop the deliveries of a queue, a topic or a group. Its clients stay connected
+    Pause(WithConnection<flow::Target>),
+    /// Start deliveries again after a pause
+    Resume(WithConnection<flow::Target>),
+    /// Show the tenants that have the most messages in a fair queue
+    Tenants(WithConnection<flow::Tenants>),
     /// Delete the messages that wait in a queue
     Purge(WithConnection<delete::Purge>),
     /// Delete a queue, an exchange or chosen messages
@@ -97,6 +103,9 @@ impl Command {
             Self::Exchanges(invocation) => invocation.run(bindings::Exchanges::run),
             Self::Bindings(invocation) => invocation.run(bindings::Bindings::run),
             Self::Declare(invocation) => invocation.run(declare::Declare::run),
+            Self::Pause(invocation) => invocation.run(flow::Target::pause),
+            Self::Resume(invocation) => invocation.run(flow::Target::resume),
+            Self::Tenants(invocation) => invocation.run(flow::Tenants::run),
             Self::Purge(invocation) => invocation.run(delete::Purge::run),
             Self::Delete(invocation) => invocation.run(delete::Delete::run),
             Self::Topics(invocation) => invocation.run(topics::Topics::run),

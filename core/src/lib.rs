@@ -52,6 +52,8 @@ pub use self::types::budget::{Charge, LARGE_MESSAGE, MemoryBudget, MemoryUse};
 pub use self::types::credit::{Credit, SharedCredit};
 pub use self::types::delivery::{Delivery, Event, Fetched, Lease, Outcome};
 pub use self::types::error::{Error, ErrorKind, Resource, Result};
+#[doc(hidden)]
+pub use self::types::flow::{DeliveryLimits, FlowConfig, FlowStats, HeldBy, Rate, TenantReport};
 pub use self::types::ids::ConsumerId;
 pub use self::types::intake::Intake;
 pub use self::types::message::amendment::Amendment;

@@ -5,8 +5,8 @@ use axum::routing::{delete, get, post, put};
 use axum::{Extension, Router};
 
 use crate::api::{
-    access_secrets, alerts, bindings, cluster, connections, exchanges, feature_flags, groups, health, limits, links,
-    messages, mqtt, nodes, overview, parameters, permissions, policies, queues, streams, topics, users, vhosts,
+    access_secrets, alerts, bindings, cluster, connections, exchanges, feature_flags, flow, groups, health, limits,
+    links, messages, mqtt, nodes, overview, parameters, permissions, policies, queues, streams, topics, users, vhosts,
 };
 use crate::condition::TakesConditions;
 use crate::error::ApiError;
@@ -120,6 +120,9 @@ pub(crate) fn router(settings: &Settings) -> Router {
         ("queues/{vhost}/{name}/contents", delete(queues::purge)),
         ("queues/{vhost}/{name}/actions", post(queues::apply_action)),
         ("queues/{vhost}/{name}/get", post(messages::get)),
+        ("queues/{vhost}/{name}/pause", put(flow::set_queue_paused::<true>)),
+        ("queues/{vhost}/{name}/resume", put(flow::set_queue_paused::<false>)),
+        ("queues/{vhost}/{name}/tenants", get(flow::list_tenants)),
         ("topics", get(topics::list)),
         ("topics/{vhost}", get(topics::list)),
         ("topics/{vhost}/{topic}", get(topics::show).put(topics::declare).delete(topics::delete)),
@@ -131,6 +134,8 @@ pub(crate) fn router(settings: &Settings) -> Router {
         ("groups/{vhost}/{topic}", get(groups::list)),
         ("groups/{vhost}/{topic}/{name}", get(groups::show).put(groups::put).delete(groups::delete)),
         ("groups/{vhost}/{topic}/{name}/reset", post(groups::reset)),
+        ("groups/{vhost}/{topic}/{name}/pause", put(flow::set_group_paused::<true>)),
+        ("groups/{vhost}/{topic}/{name}/resume", put(flow::set_group_paused::<false>)),
         ("bindings", get(bindings::list)),
         ("bindings/{vhost}", get(bindings::list)),
         ("bindings/{vhost}/e/{source}/{kind}/{name}", get(bindings::between).post(bindings::bind)),

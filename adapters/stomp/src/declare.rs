@@ -16,28 +16,34 @@ const MAX_DECLARED: usize = 1 << 14;
 #[derive(Clone, Copy)]
 enum Kind {
     Number,
+    Fraction,
     Text,
     Flag,
     Numbers,
     Offset,
 }
 
-const QUEUE_ARGUMENTS: [(&str, Kind); 19] = [
+const QUEUE_ARGUMENTS: [(&str, Kind); 24] = [
     ("x-dead-letter-exchange", Kind::Text),
     ("x-dead-letter-routing-key", Kind::Text),
     ("x-dead-letter-strategy", Kind::Text),
     ("x-dedup-window", Kind::Number),
     ("x-delivery-limit", Kind::Number),
     ("x-expires", Kind::Number),
+    ("x-fair-key", Kind::Text),
     ("x-max-age", Kind::Text),
     ("x-max-length", Kind::Number),
     ("x-max-length-bytes", Kind::Number),
     ("x-max-priority", Kind::Number),
+    ("x-max-unacked", Kind::Number),
+    ("x-max-unacked-per-key", Kind::Number),
     ("x-message-ttl", Kind::Number),
     ("x-order-key", Kind::Text),
     ("x-overflow", Kind::Text),
     ("x-queue-mode", Kind::Text),
     ("x-queue-type", Kind::Text),
+    ("x-rate-limit", Kind::Fraction),
+    ("x-rate-limit-per-key", Kind::Fraction),
     ("x-retry-delays", Kind::Numbers),
     ("x-single-active-consumer", Kind::Flag),
     ("x-stream-filter-size-bytes", Kind::Number),
@@ -56,6 +62,7 @@ impl Kind {
     fn expected(self) -> &'static str {
         match self {
             Self::Number => "a whole number",
+            Self::Fraction => "a number",
             Self::Text => "UTF-8 text",
             Self::Flag => "true or false",
             Self::Numbers => "whole numbers with commas between",
@@ -67,6 +74,7 @@ impl Kind {
         let text = text.trim();
         match self {
             Self::Number => text.parse().ok().map(Value::Int),
+            Self::Fraction => Self::Number.read(text).or_else(|| text.parse().ok().map(Value::Float)),
             Self::Text => Some(text.into()),
             Self::Flag => flag(text.as_bytes()).map(Value::Bool),
             Self::Numbers => {

@@ -1,7 +1,7 @@
 //! Topics and their consumer groups.
 
 use anyhow::Result;
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 use super::{Change, list};
 use crate::Api;
@@ -65,6 +65,10 @@ impl Group<'_> {
 
     pub(crate) fn reset(&self, position: &Json) -> Change {
         Change::post(format!("{}/reset", self.route()), position)
+    }
+
+    pub(crate) fn set_paused(&self, is_paused: bool) -> Change {
+        Change::put(format!("{}/{}", self.route(), if is_paused { "pause" } else { "resume" }), &json!({}))
     }
 
     pub(crate) fn delete(&self) -> Change {

@@ -11,7 +11,7 @@ use crate::output::JsonExt;
 /// The fields of a queue that a table needs.
 pub(crate) const QUEUE_COLUMNS: &str = "name,vhost,type,state,activity,policy,fault,consumers,messages,messages_ready,\
     messages_unacknowledged,message_stats.publish_details,message_stats.deliver_get_details,oldest_message_at,members,\
-    online,messages_dlx,messages_retrying,messages_damaged";
+    online,messages_dlx,messages_retrying,messages_damaged,waiting_for";
 
 /// Sorts from the largest `sort` field down. Without `columns`, each queue has all its fields.
 pub(crate) fn queues(api: &Api, vhost: Option<&str>, name: &str, sort: &str, columns: &str) -> Result<Json> {
@@ -22,7 +22,7 @@ pub(crate) fn queues(api: &Api, vhost: Option<&str>, name: &str, sort: &str, col
 
 /// Whether the queue holds messages and gets rid of none, or cannot serve at all.
 pub(crate) fn is_stuck(queue: &Json) -> bool {
-    !matches!(queue.text("activity"), "flowing" | "idle" | "degraded" | "retrying")
+    !matches!(queue.text("activity"), "flowing" | "limited" | "idle" | "degraded" | "retrying")
 }
 
 pub(crate) fn require_queue(api: &Api, vhost: &str, name: &str) -> Result<()> {
@@ -32,6 +32,19 @@ pub(crate) fn require_queue(api: &Api, vhost: &str, name: &str) -> Result<()> {
 
 pub(crate) fn declare_queue(vhost: &str, name: &str, spec: &Json) -> Change {
     Change::put(route!("queues/{}/{}", vhost, name), spec)
+}
+
+pub(crate) fn set_paused(vhost: &str, name: &str, is_paused: bool) -> Change {
+    Change::put(route!("queues/{}/{}/{}", vhost, name, if is_paused { "pause" } else { "resume" }), &json!({}))
+}
+
+/// A queue's fair key and its count of tenants, with `largest_tenants`.
+pub(crate) fn queue_with_tenants(api: &Api, vhost: &str, name: &str) -> Result<Json> {
+    let route = route!("queues/{}/{}", vhost, name);
+    let found = api.get(&format!("{route}?columns=vhost,name,fair_key,tenants,messages_unindexed,waiting_for"));
+    let mut queue = found.map_err(|error| api.suggest(error, "queues", vhost, name))?;
+    queue["largest_tenants"] = api.get(&format!("{route}/tenants"))?;
+    Ok(queue)
 }
 
 pub(crate) fn purge(vhost: &str, name: &str) -> Change {

@@ -109,7 +109,7 @@ fn position(text: &str) -> Result<Json, &'static str> {
     })
 }
 
-pub(super) const COLUMNS: [Column; 9] = [
+pub(super) const COLUMNS: [Column; 10] = [
     VHOST,
     ("TOPIC", |it| visible(it.text("topic"))),
     ("GROUP", |it| visible(it.text("name"))),
@@ -118,6 +118,7 @@ pub(super) const COLUMNS: [Column; 9] = [
     (">PENDING", |it| count(it.number("pending"))),
     (">CONSUMERS", |it| count(it.number("consumers"))),
     (">ATTEMPTS", |it| it["max_attempts"].as_u64().map(count).unwrap_or_default()),
+    ("STATE", |it| it.text("state").into()),
     ("FILTER", |it| it.text("filter").into()),
 ];
 

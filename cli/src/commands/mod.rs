@@ -9,6 +9,7 @@ mod consent;
 pub(crate) mod declare;
 pub(crate) mod definitions;
 pub(crate) mod delete;
+pub(crate) mod flow;
 pub(crate) mod groups;
 pub(crate) mod links;
 pub(crate) mod mqtt;

@@ -72,6 +72,15 @@ impl Queues {
     }
 }
 
+/// A pause or a limit, by the name of its setting. Other columns show the other things that a queue waits for.
+pub(super) fn cause(waiting_for: &str) -> String {
+    match waiting_for {
+        "pause" => "resume".into(),
+        "consumers" | "retry_delay" => String::new(),
+        limit => limit.replace('_', "-"),
+    }
+}
+
 pub(super) fn table(queues: &[Json]) -> String {
     let mut columns: Vec<Column> = vec![
         VHOST,
@@ -87,7 +96,8 @@ pub(super) fn table(queues: &[Json]) -> String {
         (">IN", |it| rate(it.rate("publish"))),
         (">OUT", |it| rate(it.rate("deliver_get"))),
     ];
-    let rare: [Column; 3] = [
+    let rare: [Column; 4] = [
+        ("WAITING FOR", |it| cause(it.text("waiting_for"))),
         (">DEAD LETTERS", |it| count(it.number("messages_dlx"))),
         (">RETRYING", |it| count(it.number("messages_retrying"))),
         ("POLICY", |it| it.text("policy").into()),

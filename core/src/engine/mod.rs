@@ -1,6 +1,7 @@
 //! A shard at work: its lock, its files, and the workers that move data between the two.
 
 mod browse;
+mod census;
 mod health;
 mod reads;
 mod replica;
@@ -98,6 +99,7 @@ impl Engine {
 
     pub(crate) fn new((store, mut shard): (Store, Shard), limits: Limits, environment: Environment) -> Self {
         environment.health.measure(&*store.folder.disk);
+        shard.set_dialects(environment.dialects.clone());
         Self {
             is_replica: shard.journal().replication.is_some(),
             synced: AtomicU64::new(shard.journal().synced.0),

@@ -24,6 +24,7 @@ use super::time::clock::ShardClock;
 use super::time::schedule::Schedule;
 use super::time::timers::TimerRunKey;
 use crate::types::ids::{KeyHash, QueueKey};
+use crate::types::message::Dialects;
 use crate::types::queue_config::QueueConfig;
 use crate::types::shard_id::ShardId;
 
@@ -62,6 +63,8 @@ impl Limits {
 pub(crate) struct Context {
     pub clock: ShardClock,
     pub limits: Limits,
+    /// For reading the fair key of a message.
+    pub dialects: Dialects,
     pub run_queue: RunQueue,
     pub timers: Schedule,
     pub consumers: Consumers,
@@ -97,6 +100,7 @@ impl Context {
         Self {
             clock: ShardClock::default(),
             limits,
+            dialects: Dialects::default(),
             journal,
             write_cache: WriteCache::default(),
             read_ahead: ReadAhead::default(),

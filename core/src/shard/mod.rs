@@ -8,6 +8,7 @@
 mod batch;
 mod consumer;
 mod context;
+mod flow;
 mod inspect;
 mod intent;
 mod log;
@@ -37,6 +38,10 @@ use self::consumer::timeouts;
 pub(crate) use self::consumer::{Cancel, ConsumerConfig};
 use self::context::Context;
 pub(crate) use self::context::Limits;
+pub(crate) use self::flow::census::{Census, CensusPlan};
+pub(crate) use self::flow::indexing::{TenantJob, TenantLoad};
+pub(crate) use self::flow::labels::Block;
+pub(crate) use self::flow::survey::Survey;
 pub(crate) use self::inspect::browse::BrowsePlan;
 pub(crate) use self::inspect::incidents::{Cause, Incident};
 pub(crate) use self::intent::senders::{Sender, Sequence};
@@ -75,6 +80,7 @@ use crate::shard::queue::expiry;
 use crate::shard::queue::run;
 use crate::types::ids::QueueId;
 use crate::types::mailbox::Mailbox;
+use crate::types::message::Dialects;
 use crate::types::queue_config::QueueConfig;
 use crate::types::shard_id::ShardId;
 use crate::types::time::{Millis, NEVER, Now, Timestamp};
@@ -130,6 +136,10 @@ impl Shard {
             has_swept: false,
             tick_at: NEVER,
         }
+    }
+
+    pub(crate) fn set_dialects(&mut self, dialects: Dialects) {
+        self.cx.dialects = dialects;
     }
 
     pub(crate) fn id(&self) -> ShardId {

@@ -9,6 +9,7 @@ use super::Shard;
 use super::log::command::Command;
 use super::queue::Queue;
 use crate::shard::consumer::subscribe;
+use crate::shard::flow;
 use crate::shard::queue::remove;
 use crate::types::ids::{QueueId, QueueKey};
 use crate::types::queue_config::QueueConfig;
@@ -138,6 +139,7 @@ impl Shard {
             }
         }
         queue.config = config;
+        flow::configure(queue, &mut self.cx);
         queue.mark_dirty(&mut self.cx);
         key
     }

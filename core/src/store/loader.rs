@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::index::{RUNS, Run};
 use super::{Store, damaged};
-use crate::shard::{LoadItem, LoadKind, LoadRequest};
+use crate::shard::{LoadItem, LoadKind, LoadRequest, TenantJob, TenantLoad};
 use crate::types::message::{Dialects, Message, record};
 use crate::types::topic::filtered_value;
 
@@ -54,6 +54,18 @@ impl Store {
                 self.index.search_keys(load.queue.id, &mut load.key_lookups).err().map(|error| error.to_string());
             return;
         }
+        if let Some(TenantLoad { job, is_damaged, .. }) = load.for_tenants.as_deref_mut()
+            && load.items.is_empty()
+        {
+            let error = match job {
+                TenantJob::Search(lookups) => self.index.search_keys(load.queue.id, lookups).err(),
+                TenantJob::Survey(survey) => self.index.survey(load.queue.id, survey).err(),
+                TenantJob::Label | TenantJob::Identify => None,
+            };
+            *is_damaged = error.as_ref().and_then(damage).is_some();
+            load.problem = error.map(|error| error.to_string());
+            return;
+        }
         let mut outcome = self.fill_entries(load);
         if load.need != LoadKind::Entries {
             outcome = outcome.and_then(|()| self.fill_bodies(load, budget));
@@ -81,7 +93,10 @@ impl Store {
         self.index.read(|transaction| {
             let table = transaction.open_table(RUNS)?;
             let mut last: Option<(u8, Run)> = None;
-            for (index, item) in load.items.iter_mut().enumerate().filter(|(_, item)| item.entry.is_none()) {
+            // A fair queue's items jump about. In order, each run is decoded once. The first item still comes first.
+            let mut missing: Vec<_> = load.items.iter_mut().enumerate().filter(|(_, it)| it.entry.is_none()).collect();
+            missing.sort_unstable_by_key(|(index, item)| (*index > 0, item.lane_id, item.seq));
+            for (index, item) in missing {
                 let LoadItem { lane_id, seq, .. } = *item;
                 if !last.as_ref().is_some_and(|(found, run)| *found == lane_id && (run.first..run.end()).contains(&seq))
                 {

@@ -6,6 +6,7 @@ pub(super) mod codec;
 pub(super) mod credit;
 pub(super) mod delivery;
 pub(super) mod error;
+pub(super) mod flow;
 pub(super) mod hash;
 pub(super) mod histogram;
 pub(super) mod host;

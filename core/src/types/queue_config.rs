@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::flow::FlowConfig;
 use super::ids::PartitionId;
 use super::ids::{LaneId, QueueId};
 use super::names::{DEAD_LETTERS_OF, UNDECIDED_OF};
@@ -65,6 +66,8 @@ pub(crate) struct QueueConfig {
     pub dedup_window: Option<Millis>,
     pub retry_delays: Option<Vec<Millis>>,
     pub order_key: Option<Arc<str>>,
+    /// `None` if it has neither a fair key nor a limit on deliveries.
+    pub flow: Option<Arc<FlowConfig>>,
 }
 
 impl QueueConfig {

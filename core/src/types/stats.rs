@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::flow::{FlowStats, HeldBy};
 use super::ids::ConsumerId;
 
 /// Counts of messages since the broker started.
@@ -31,6 +32,8 @@ pub struct Counters {
     pub unread: u64,
     /// Half messages that no check has decided.
     pub undecided: u64,
+    /// For each of [`HeldBy::ALL`], the milliseconds for which it has held deliveries back.
+    pub held_back: [u64; HeldBy::ALL.len()],
 }
 
 impl AddAssign<&Self> for Counters {
@@ -49,6 +52,9 @@ impl AddAssign<&Self> for Counters {
         self.duplicates += other.duplicates;
         self.unread += other.unread;
         self.undecided += other.undecided;
+        for (sum, time) in self.held_back.iter_mut().zip(other.held_back) {
+            *sum += time;
+        }
     }
 }
 
@@ -79,6 +85,7 @@ pub struct QueueStats {
     pub oldest: Option<u64>,
     /// Why the queue waits, if reading its next message has failed for a reason that may pass.
     pub fault: Option<String>,
+    pub flow: FlowStats,
     pub counters: Counters,
 }
 

@@ -51,6 +51,7 @@ impl Row for Group {
         fields.put("vhost", &*self.vhost);
         fields.put("topic", &*self.topic);
         fields.put("name", &report.name);
+        fields.put("state", if report.is_paused { "paused" } else { "running" });
         fields.put("offset", report.offset);
         fields.put("lag", report.lag);
         fields.put("pending", report.pending);

@@ -7,6 +7,7 @@ pub(crate) mod cluster;
 pub(crate) mod connections;
 pub(crate) mod exchanges;
 pub(crate) mod feature_flags;
+pub(crate) mod flow;
 pub(crate) mod groups;
 pub(crate) mod health;
 mod history;

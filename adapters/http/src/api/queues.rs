@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use axum::http::StatusCode;
 use axum::response::Response;
 use crossdock_core::admin::{Load, QueueReport};
-use crossdock_core::{DeleteIf, QueueSpec, QueueStats};
+use crossdock_core::{DeleteIf, HeldBy, QueueSpec, QueueStats};
 use futures_util::future::join;
 use serde_json::json;
 
@@ -48,15 +48,16 @@ impl Row for QueueReport {
 }
 
 pub(super) fn state(queue: &QueueReport) -> &'static str {
+    let available = if queue.flow.is_paused() { "paused" } else { "running" };
     match &queue.replicas {
         _ if queue.fault.is_some() => "stopped",
-        Some(replicas) if replicas.members.is_empty() => "running",
+        Some(replicas) if replicas.members.is_empty() => available,
         Some(replicas) => match replicas.online.len() + replicas.behind.len() {
             0 if replicas.leader.is_none() => "down",
             answering if 2 * answering <= replicas.members.len() => "minority",
-            _ => "running",
+            _ => available,
         },
-        None => "running",
+        None => available,
     }
 }
 
@@ -70,6 +71,7 @@ fn activity(queue: &QueueReport) -> &'static str {
         "running" if trend.rate(|load| load.counters.redelivered) > 0.0 && acks <= 0.0 && load.messages() > 0 => {
             "redelivering"
         }
+        "running" if matches!(queue.flow.held_by, Some(HeldBy::RateLimit | HeldBy::RateLimitPerKey)) => "limited",
         "running" if trend.rate(stats::deliveries) > 0.0 || acks > 0.0 => "flowing",
         "running" if load.messages() == 0 || queue.kind == "stream" => "idle",
         "running" if load.messages() == load.dead_letters => "dead-lettering",
@@ -87,6 +89,7 @@ fn write_report(fields: &mut Fields<'_>, queue: &QueueReport, charts: &Charts) {
     super::cluster::write_replicas(fields, queue.replicas.as_ref());
     fields.put("state", state(queue));
     fields.put("activity", activity(queue));
+    super::flow::write_report(fields, queue);
     fields.put_some("fault", queue.fault.as_ref());
     fields.put("messages_damaged", queue.damaged);
     fields.put("policy", queue.policy.as_ref().map(|policy| &policy.name));

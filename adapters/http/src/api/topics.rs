@@ -32,6 +32,7 @@ impl Row for TopicReport {
     fn write(&self, fields: &mut Fields<'_>) {
         fields.put("vhost", &*self.vhost);
         fields.put("name", &*self.name);
+        fields.put("state", if self.is_paused { "paused" } else { "running" });
         fields.put("messages", self.next_offset - self.first_offset);
         fields.put("bytes", self.bytes);
         fields.put("first_offset", self.first_offset);

@@ -1,10 +1,10 @@
 //! `/metrics`: the series of the node and of each protocol, under crossdock's own names.
 
-use crossdock_core::MemoryUse;
 use crossdock_core::admin::{
     ClusterReport, Count, GroupReport, Histogram, MetricsSnapshot, ProtocolReport, QueueReport,
 };
 use crossdock_core::topics::TopicReport;
+use crossdock_core::{HeldBy, MemoryUse};
 
 use super::exposition::{Exposition, Metric, format_labels};
 use super::objects;
@@ -116,6 +116,7 @@ fn write_totals(page: &mut Exposition<'_>, snapshot: &MetricsSnapshot) {
     for (name, help, value) in [
         ("crossdock_queues", "Queues and streams.", snapshot.queues.len() as u64),
         ("crossdock_queues_stopped", "Queues whose next message cannot be read.", sum(|it| it.fault.is_some().into())),
+        ("crossdock_queues_paused", "Queues and streams that are paused.", sum(|it| it.flow.is_paused().into())),
         ("crossdock_messages_damaged", "Messages set aside, because they cannot be read.", sum(|it| it.damaged)),
         ("crossdock_channels", "Open channels.", snapshot.channels),
         ("crossdock_consumers", "Subscribed consumers.", sum(|it| it.consumers as u64)),
@@ -139,6 +140,10 @@ fn write_totals(page: &mut Exposition<'_>, snapshot: &MetricsSnapshot) {
         ("crossdock_transactions_undecided_total", "Half messages that no check decided.", counters.undecided),
     ] {
         page.counter(name, help, &[], value);
+    }
+    for (held_by, millis) in HeldBy::ALL.iter().zip(counters.held_back) {
+        let help = "The time for which deliveries were held back, summed over all queues.";
+        page.counter("crossdock_held_back_seconds_total", help, &[("reason", held_by.name())], millis / 1000);
     }
     for &(reason, count) in snapshot.refusals.iter().chain(&[("queue_full", counters.refused)]) {
         page.counter("crossdock_refusals_total", "What the broker turned away.", &[("reason", reason)], count);

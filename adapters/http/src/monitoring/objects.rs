@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use crossdock_core::Counters;
 use crossdock_core::admin::{Admin, QueueReport};
 use crossdock_core::topics::{GroupReport, TopicReport};
+use crossdock_core::{Counters, FlowStats, HeldBy};
 
 use super::exposition::{Exposition, Metric, format_labels};
 
@@ -41,7 +41,22 @@ const QUEUE_METRICS: [Metric<Queue>; 15] = [
     ("crossdock_queue_refused_total", "Messages turned away while it was full.", |it| it.counters().refused as f64),
 ];
 
-const GROUP_METRICS: [Metric<GroupReport>; 4] = [
+/// Only the queues that use flow control have these, so that the others cost no more series.
+#[rustfmt::skip]
+const FLOW_METRICS: [Metric<FlowStats>; 3] = [
+    ("crossdock_queue_paused", "1 while it is paused.", |it| it.is_paused().into()),
+    ("crossdock_queue_tenants", "The values of its fair key that it keeps track of.", |it| it.tenants as f64),
+    ("crossdock_queue_messages_unindexed", "Messages that have no place in its turns yet.", |it| it.unindexed as f64),
+];
+
+const HELD_BACK_METRICS: [Metric<u64>; 1] = [(
+    "crossdock_queue_held_back_seconds_total",
+    "The time for which a pause or a limit has held its deliveries back.",
+    |&millis| millis as f64 / 1000.0,
+)];
+
+const GROUP_METRICS: [Metric<GroupReport>; 5] = [
+    ("crossdock_group_paused", "1 while it is paused.", |it| it.is_paused.into()),
     ("crossdock_group_lag_messages", "Messages that the group is not done with.", |it| it.lag as f64),
     ("crossdock_group_pending_messages", "Messages that are held, or wait for a retry.", |it| it.pending as f64),
     ("crossdock_group_consumers", "Subscribers and waiting polls.", |it| it.consumers as f64),
@@ -85,6 +100,27 @@ impl SeriesBudget {
     }
 }
 
+fn write_flow(page: &mut Exposition<'_>, queues: &[QueueReport], budget: &mut SeriesBudget) {
+    let (mut states, mut times) = (Vec::new(), Vec::new());
+    for queue in queues {
+        let held_back = queue.load.now.counters.held_back;
+        if queue.flow_config.is_none() && !queue.flow.is_paused() && held_back.iter().all(|&millis| millis == 0) {
+            continue;
+        }
+        let labels = format_labels(&[("vhost", &queue.vhost), ("queue", &queue.spec.name), ("type", queue.kind)]);
+        let with_reason = |held_by: &HeldBy| format!("{labels},reason=\"{}\"", held_by.name());
+        times.extend(HeldBy::ALL.iter().map(with_reason).zip(held_back));
+        states.push((labels, queue.flow));
+    }
+    budget.write(
+        page,
+        (&FLOW_METRICS, states),
+        budget.left / 8,
+        |it| if it.is_paused() { u64::MAX } else { it.tenants },
+    );
+    budget.write(page, (&HELD_BACK_METRICS, times), budget.left / 8, |&millis| millis);
+}
+
 pub(super) fn write(
     page: &mut Exposition<'_>,
     admin: &Admin,
@@ -103,6 +139,8 @@ pub(super) fn write(
     page.gauge("crossdock_messages_delayed", "Messages that wait for their time.", &[], delayed as f64);
 
     let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64);
+    let mut budget = SeriesBudget { left: max_series, omitted: 0 };
+    write_flow(page, &queues, &mut budget);
     let queues = queues.into_iter().map(|report| {
         let labels = format_labels(&[("vhost", &report.vhost), ("queue", &report.spec.name), ("type", report.kind)]);
         (labels, Queue { age_seconds: now.saturating_sub(report.oldest.unwrap_or(now)) as f64 / 1000.0, report })
@@ -114,7 +152,6 @@ pub(super) fn write(
             .map(move |it| (format_labels(&[("vhost", &vhost), ("topic", &name), ("group", &it.name)]), it))
     });
 
-    let mut budget = SeriesBudget { left: max_series, omitted: 0 };
     budget.write(page, (&DELAY_METRICS, delays), budget.left / 4, |&count| count);
     budget.write(page, (&GROUP_METRICS, groups.collect()), budget.left / 2, |it| it.lag);
     budget.write(page, (&QUEUE_METRICS, queues.collect()), budget.left, |it| {

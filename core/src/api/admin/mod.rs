@@ -102,7 +102,10 @@ impl Admin {
     /// Creates or replaces something, and returns whether it is new. An existing exchange or queue must be equivalent.
     pub async fn define(&self, definition: Definition) -> Result<bool> {
         match definition {
-            Definition::Policy(ref policy) => policy.check_new()?,
+            Definition::Policy(ref policy) => {
+                policy.check_new()?;
+                self.0.vhost(&policy.vhost)?.read().check_against_queues(policy)?;
+            }
             Definition::Group(spec) => return self.open_group(spec).await,
             _ => {}
         }
@@ -111,6 +114,9 @@ impl Admin {
 
     /// Defines many things, given in any order, with shared fsyncs. All are checked before anything changes.
     pub async fn import(&self, definitions: Vec<Definition>) -> Result<Imported> {
+        if flow_problems(&definitions).next().is_some() {
+            return Ok(Imported { applied: false, problems: self.check(&definitions) });
+        }
         let mut groups = Vec::new();
         for (index, definition) in definitions.iter().enumerate() {
             if let Definition::Group(spec) = definition {
@@ -126,7 +132,9 @@ impl Admin {
 
     /// The problems that [`Self::import`] would find.
     pub fn check(&self, definitions: &[Definition]) -> Vec<(usize, Error)> {
-        self.0.check_all(definitions)
+        let mut problems = self.0.check_all(definitions);
+        problems.extend(flow_problems(definitions));
+        problems
     }
 
     pub async fn remove(&self, removal: Removal) -> Result<()> {
@@ -149,4 +157,12 @@ impl Admin {
     pub fn traces(&self, vhost: &str) -> Result<Vec<Trace>> {
         self.0.traces_in(vhost)
     }
+}
+
+/// These checks stay out of a cluster's log, which has older imports that must replay as they ran.
+fn flow_problems(definitions: &[Definition]) -> impl Iterator<Item = (usize, Error)> {
+    definitions.iter().enumerate().filter_map(|(index, definition)| match definition {
+        Definition::Queue(_, spec) => Some((index, crate::broker::topology::check_flow_arguments(spec).err()?)),
+        _ => None,
+    })
 }

@@ -13,6 +13,7 @@ use crate::broker::samples::{Churn, Load, Sample, Traffic, Trend};
 use crate::broker::shards::Shards;
 use crate::broker::topology::{Exchange, Queue, merge_policies, queue_type_name};
 use crate::types::error::Result;
+use crate::types::flow::{FlowConfig, FlowStats};
 use crate::types::message::Table;
 use crate::types::spec::{ExchangeSpec, QueueSpec};
 use crate::types::stats::{ConsumerStats, QueueStats};
@@ -51,6 +52,9 @@ pub struct QueueReport {
     pub fault: Option<String>,
     /// Messages that are set aside, because they cannot be read.
     pub damaged: u64,
+    /// Its fair key and its limits on deliveries, with its policies applied.
+    pub flow_config: Option<Arc<FlowConfig>>,
+    pub flow: FlowStats,
     pub load: Trend<Load>,
 }
 
@@ -77,6 +81,8 @@ impl QueueReport {
             oldest: stats.oldest,
             fault: stats.fault,
             damaged: stats.damaged,
+            flow_config: queue.config.flow.clone(),
+            flow: stats.flow,
         }
     }
 

@@ -98,6 +98,10 @@ impl Client {
         if is_unchanged && self.session_epoch.is_none() {
             return Ok(());
         }
+        if !is_unchanged {
+            let spec = QueueSpec { arguments: arguments.clone(), ..(*self.queue_spec(name)?).clone() };
+            self.vhost.read().check_flow(&spec)?;
+        }
         let detail = Value::Table(arguments.clone()).to_string();
         let request = TopologyRequest::UpdateQueue { name: name.into(), arguments, client: self.id };
         if is_unchanged || self.has_session_queue() {

@@ -13,6 +13,7 @@ mod declare;
 mod detach;
 mod exclusive;
 mod firehose;
+mod flow;
 pub(crate) mod inspect;
 mod link_state;
 pub(crate) mod publish;

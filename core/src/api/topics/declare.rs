@@ -8,7 +8,7 @@ use crate::broker::topics::{LocatedTopic, TopicSpec};
 use crate::types::error::{Error, ErrorKind, Result};
 
 impl Client {
-    pub(super) fn locate_topic(&self, right: Right, name: &str) -> Result<LocatedTopic> {
+    pub(in crate::api) fn locate_topic(&self, right: Right, name: &str) -> Result<LocatedTopic> {
         self.access().require_queue(right, name)?;
         self.vhost_state().topic(name)
     }

@@ -21,7 +21,7 @@ impl BrokerState {
         group: Option<&str>,
     ) -> Result<TopicReport> {
         let found = vhost.topic(name)?;
-        let TopicStats { offsets, bytes, delayed, half, is_partitioned, mut groups } =
+        let TopicStats { offsets, bytes, delayed, half, is_partitioned, is_paused, mut groups } =
             self.call(found.addr, DescribeTopic(group.map(str::to_owned))).await?;
         groups.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         Ok(TopicReport {
@@ -29,6 +29,7 @@ impl BrokerState {
             name: found.config.name.clone(),
             id: found.addr.key.id,
             is_partitioned,
+            is_paused,
             first_offset: offsets.start,
             next_offset: offsets.end,
             bytes,

@@ -199,4 +199,6 @@ rpcs! {
     ChangeGroup: topic::groups::ChangeGroup,
     RemoveRetained: super::mqtt::retained::RemoveRetained,
     ReadPublished: super::history::ReadPublished,
+    SetPaused: queue::SetPaused,
+    ListTenants: queue::ListTenants,
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{RpcContext, ShardRpc};
 use crate::broker::topology::Conditions;
 use crate::types::error::{Error, Result};
+use crate::types::flow::TenantReport;
 use crate::types::ids::Seq;
 use crate::types::spec::{DeleteIf, Seen};
 use crate::types::stats::{ConsumerDemand, Holder, QueueStats};
@@ -144,5 +145,33 @@ impl ShardRpc for GetConsumerDemand {
 
     async fn run(self, at: RpcContext) -> Result<ConsumerDemand> {
         Ok(at.engine.with(|shard| shard.inspect().consumer_demand(at.queue)))
+    }
+}
+
+/// Pauses or resumes a queue, or one group of a stream. Responds with whether that is a change, or with `None` if the
+/// queue is gone.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SetPaused {
+    pub group: Option<String>,
+    pub is_paused: bool,
+}
+
+impl ShardRpc for SetPaused {
+    type Response = Option<bool>;
+
+    async fn run(self, at: RpcContext) -> Result<Option<bool>> {
+        let is_change = at.engine.with(|shard| shard.set_paused(at.queue, self.group.as_deref(), self.is_paused))?;
+        at.fsync().await.map(|()| is_change)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ListTenants;
+
+impl ShardRpc for ListTenants {
+    type Response = Vec<TenantReport>;
+
+    async fn run(self, at: RpcContext) -> Result<Vec<TenantReport>> {
+        at.run_blocking(|engine, queue| engine.largest_tenants(queue)).await
     }
 }

@@ -96,6 +96,7 @@ impl BrokerState {
         let is_full = config.exceeded_by(stats.ready + 1, stats.ready_bytes + body_len);
         Some(match config.overflow {
             _ if stats.fault.is_some() => "it has stopped, because its next message cannot be read",
+            _ if stats.flow.is_paused() && !is_full => "it is paused",
             _ if config.kind == QueueKind::Stream => return None,
             Overflow::DropHead if is_full => "it is full, so its oldest message makes room",
             _ if is_full => "it is full and refuses new messages",

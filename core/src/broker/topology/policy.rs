@@ -9,10 +9,11 @@ use super::catalog::Record;
 use super::queue_keys::{
     CLASSIC, EXCHANGES, KEYS, Key, NOT_STREAMS, QUEUES, QUORUM, Role, STREAMS, Targets, target_of,
 };
-use super::{Change, Topology, Vhost, queue_settings, replicas};
+use super::{Change, Topology, Vhost, flow_settings, queue_settings, replicas};
 use crate::broker::definitions::Policy;
 use crate::broker::shards::Shards;
 use crate::types::error::{Error, Resource, Result};
+use crate::types::flow::Rate;
 use crate::types::message::{Table, Value};
 use crate::types::pattern::Pattern;
 use crate::types::queue_config::{QueueConfig, QueueKind};
@@ -63,6 +64,12 @@ impl CompiledPolicy {
                 _ if key.in_policy & STREAMS == 0 => NOT_STREAMS,
                 _ => key.in_policy,
             };
+        }
+        flow_settings::check_keys(&policy.definition, "")?;
+        if let Some(name) = policy.definition.keys().find(|name| flow_settings::is_flow_key(name))
+            && targets & NOT_STREAMS == 0
+        {
+            return Err(Error::invalid(name, "it is for classic and quorum queues, and this policy applies to none"));
         }
         let pattern = Pattern::new("pattern", &policy.pattern)?;
         Ok(Self { pattern, policy: Arc::new(policy), targets, placement_targets })
@@ -130,6 +137,7 @@ fn check_setting(name: &str, value: &Value, policy: &Policy) -> Result<&'static 
                 Pattern::new(name, text)?;
             }
         }
+        _ if flow_settings::is_flow_key(name) => flow_settings::check_value(name, Arguments(&policy.definition))?,
         Role::Bound | Role::Setting => check_as_argument(key, value)?,
     }
     Ok(key)
@@ -171,19 +179,23 @@ impl Policies {
         if self.ordinary.is_none() && self.operator.is_none() {
             return Ok(own);
         }
+        queue_settings::resolve(&self.merge_into(spec, own.kind), vhost)
+    }
+
+    fn merge_into(&self, spec: &QueueSpec, kind: QueueKind) -> QueueSpec {
         let mut merged = spec.clone();
         for (name, value) in merge_policies(self.ordinary.as_deref(), self.operator.as_deref()) {
             let Some(key) = Key::named(&name).filter(|key| key.is_setting()) else { continue };
             let offered = as_argument(key, &value);
             let current = merged.arguments.entry(format!("x-{name}")).or_insert_with(|| offered.clone());
-            if key.policy_wins & target_of(own.kind) != 0 || (key.role == Role::Bound && is_lower(&offered, current)) {
+            if key.policy_wins & target_of(kind) != 0 || (key.role == Role::Bound && is_lower(&offered, current)) {
                 *current = offered;
             }
         }
         if !merged.arguments.contains_key("x-dead-letter-exchange") {
             merged.arguments.remove("x-dead-letter-routing-key");
         }
-        queue_settings::resolve(&merged, vhost)
+        merged
     }
 }
 
@@ -200,6 +212,9 @@ pub(crate) fn merge_policies(ordinary: Option<&Policy>, operator: Option<&Policy
 }
 
 fn is_lower(bound: &Value, than: &Value) -> bool {
+    if let Some((rate, other)) = Rate::from_value(bound).zip(Rate::from_value(than)) {
+        return rate < other;
+    }
     // A negative delivery limit means no limit.
     let size = |value: &Value| match value {
         Value::Int(number) => u64::try_from(*number).unwrap_or(u64::MAX),
@@ -263,6 +278,32 @@ impl Topology {
 
     pub(super) fn policies_for_queue(&self, spec: &QueueSpec) -> Result<Policies> {
         self.rules.for_queue(spec)
+    }
+
+    /// Refuses flow control that a queue with these arguments could not have, under the policies as they are.
+    pub(crate) fn check_flow(&self, spec: &QueueSpec) -> Result<()> {
+        let merged = self.policies_for_queue(spec)?.merge_into(spec, queue_settings::kind_of(spec)?);
+        queue_settings::check_flow_arguments(spec)?;
+        flow_settings::check_combination(&spec.arguments, &merged.arguments)
+    }
+
+    /// Refuses a policy that would give a queue both a fair key and an order key.
+    pub(crate) fn check_against_queues(&self, policy: &Policy) -> Result<()> {
+        let pairs = [("fair-key", "x-order-key"), ("order-key", "x-fair-key")];
+        let Some((key, rival)) = pairs.into_iter().find(|(key, _)| policy.definition.contains_key(*key)) else {
+            return Ok(());
+        };
+        let mut rules = self.rules.clone();
+        rules.put(CompiledPolicy::new(policy.clone())?);
+        for (_, queue) in self.queues.items.iter().filter(|(_, queue)| queue.spec.arguments.contains_key(rival)) {
+            if rules.for_queue(&queue.spec)?.ordinary.is_some_and(|winner| winner.name == policy.name) {
+                let name = &queue.spec.name;
+                let problem =
+                    format!("queue '{name}' has {rival}, and a queue cannot have a fair key and an order key");
+                return Err(Error::invalid(key, problem));
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn policies_for_placement(&self, spec: &QueueSpec, kind: QueueKind) -> Policies {
@@ -338,7 +379,7 @@ impl Change<'_> {
         if policies == queue.policies {
             return;
         }
-        // This cannot fail: each setting has been validated alone, and no two settings conflict.
+        // This cannot fail: each setting has been validated alone, and of two that conflict one is left out.
         let Ok(config) = policies.resolve(&queue.spec, &self.vhost) else { return };
         self.reconfigure_queue(number, config);
         self.topology.queues[number].policies = policies;

@@ -3,6 +3,7 @@
 //! The rows are RabbitMQ 4.2's, widened for the arguments that crossdock offers to more types.
 
 use super::arguments::Arguments;
+use super::flow_settings;
 use crate::types::error::Result;
 use crate::types::message::Value;
 use crate::types::queue_config::QueueKind;
@@ -98,23 +99,29 @@ impl Key {
             "max-in-memory-bytes" | "max-in-memory-length" | "stream-max-segment-size-bytes" => {
                 table.number(given_as, 0..=u64::MAX).map(drop)
             }
+            name if flow_settings::is_flow_key(name) => flow_settings::check_value(given_as, table),
             _ => Ok(()),
         }
     }
 }
 
-pub(super) static KEYS: [Key; 40] = [
+pub(super) static KEYS: [Key; 45] = [
     Key::new("consumer-timeout", Role::Bound, QUEUES, QUEUES),
     Key::new("delivery-limit", Role::Bound, NOT_STREAMS, QUORUM),
     Key::new("expires", Role::Bound, QUEUES, NOT_STREAMS),
     Key::new("max-age", Role::Bound, STREAMS, STREAMS).policy_wins_for(STREAMS),
     Key::new("max-length", Role::Bound, QUEUES, NOT_STREAMS),
     Key::new("max-length-bytes", Role::Bound, QUEUES, QUEUES).policy_wins_for(STREAMS),
+    Key::new("max-unacked", Role::Bound, NOT_STREAMS, NOT_STREAMS),
+    Key::new("max-unacked-per-key", Role::Bound, NOT_STREAMS, NOT_STREAMS),
     Key::new("message-ttl", Role::Bound, NOT_STREAMS, NOT_STREAMS),
+    Key::new("rate-limit", Role::Bound, NOT_STREAMS, NOT_STREAMS),
+    Key::new("rate-limit-per-key", Role::Bound, NOT_STREAMS, NOT_STREAMS),
     Key::new("dead-letter-exchange", Role::Setting, NOT_STREAMS, NOT_STREAMS),
     Key::new("dead-letter-routing-key", Role::Setting, NOT_STREAMS, NOT_STREAMS),
     Key::new("dead-letter-strategy", Role::Setting, NOT_STREAMS, QUORUM),
     Key::new("dedup-window", Role::Setting, QUEUES, QUEUES),
+    Key::new("fair-key", Role::Setting, NOT_STREAMS, NOT_STREAMS),
     Key::new("flush", Role::Setting, STREAMS, NONE),
     Key::new("max-priority", Role::Setting, NOT_STREAMS, NONE),
     Key::new("order-key", Role::Setting, NOT_STREAMS, NOT_STREAMS),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::arguments::{Arguments, Comparison, INTERVAL, interval, number_in};
+use super::flow_settings;
 use super::queue_keys::{Key, target_of};
 use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::PartitionId;
@@ -86,6 +87,7 @@ pub(super) fn resolve(spec: &QueueSpec, vhost: &Arc<str>) -> Result<QueueConfig>
             QueueKind::Stream => Some(MESSAGE_GROUP.into()),
             _ => arguments.get("x-order-key", "a header's name", header_name)?,
         },
+        flow: flow_settings::resolve(arguments).filter(|_| kind != QueueKind::Stream),
     })
 }
 
@@ -95,7 +97,8 @@ fn check_kind(spec: &QueueSpec, kind: QueueKind) -> Result<()> {
             format!("a {} queue must be durable, and neither exclusive nor auto-delete", queue_type_name(kind));
         return Err(Error::invalid("x-queue-type", problem));
     }
-    let mut settings = known_arguments(spec).filter(|&(name, key)| key.is_setting() && name != names::PARTITIONS);
+    let was_unknown = |name: &str, key: &Key| name == names::PARTITIONS || flow_settings::is_flow_key(key.name);
+    let mut settings = known_arguments(spec).filter(|&(name, key)| key.is_setting() && !was_unknown(name, key));
     settings.try_for_each(|(name, key)| check_fits(name, key, kind))
 }
 
@@ -111,6 +114,15 @@ pub(super) fn check_new(spec: &QueueSpec) -> Result<()> {
         key.check_new_value(name, Arguments(&spec.arguments))?;
     }
     partitions(Arguments(&spec.arguments)).map(drop)
+}
+
+/// The part of [`check_new`] that concerns flow control. It is for imports too, or a limit would silently be none.
+pub(crate) fn check_flow_arguments(spec: &QueueSpec) -> Result<()> {
+    for (name, key) in known_arguments(spec).filter(|(_, key)| flow_settings::is_flow_key(key.name)) {
+        check_fits(name, key, kind_of(spec)?)?;
+        key.check_new_value(name, Arguments(&spec.arguments))?;
+    }
+    flow_settings::check_keys(&spec.arguments, "x-")
 }
 
 fn known_arguments(spec: &QueueSpec) -> impl Iterator<Item = (&str, &'static Key)> {
@@ -142,7 +154,7 @@ fn retry_delays(value: &Value) -> Option<Vec<u64>> {
     (delays.len() <= MAX_RETRY_DELAYS).then(|| delays.iter().map(|delay| number_in(delay, &(0..=LONGEST))).collect())?
 }
 
-fn header_name(value: &Value) -> Option<Arc<str>> {
+pub(super) fn header_name(value: &Value) -> Option<Arc<str>> {
     value.as_str().filter(|name| (1..=255).contains(&name.len())).map(Arc::from)
 }
 
@@ -155,7 +167,10 @@ pub(super) fn check_equivalent(requested: &QueueSpec, current: &QueueSpec, resou
     let kind = |spec| kind_of(spec).map(|kind| Value::from(queue_type_name(kind)));
     comparison.same("x-queue-type", Some(&kind(requested)?), Some(&kind(current)?))?;
     for (name, _) in known_arguments(requested).chain(known_arguments(current)).filter(|(_, key)| key.is_compared()) {
-        comparison.same(name, requested.arguments.get(name), current.arguments.get(name))?;
+        let values = [requested, current].map(|spec| spec.arguments.get(name));
+        if !flow_settings::is_same_rate(name, values) {
+            comparison.same(name, values[0], values[1])?;
+        }
     }
     Ok(())
 }

@@ -146,7 +146,9 @@ impl Topology {
         if self.queues.get(&spec.name).is_some() {
             return Ok(());
         }
-        queue_settings::check_new(&with_default_type(spec, self.spec.default_queue_type.as_deref(), None))
+        let spec = with_default_type(spec, self.spec.default_queue_type.as_deref(), None);
+        queue_settings::check_new(&spec)?;
+        self.check_flow(&spec)
     }
 
     /// Finds a queue, and fails if it is exclusive to another client.

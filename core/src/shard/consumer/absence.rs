@@ -49,7 +49,9 @@ impl ConsumerView<'_> {
     /// Lets a queue go on with the messages that no earlier leader can have delivered, if it keeps no order.
     pub(crate) fn go_on_without(&mut self, queue: QueueId, session: u64) {
         let Some(queue) = self.shard.queues.by_id_mut(queue) else { return };
-        if queue.config.single_active_consumer || queue.config.order_key.is_some() || queue.topic.is_some() {
+        let keeps_order =
+            queue.config.single_active_consumer || queue.config.order_key.is_some() || queue.topic.is_some();
+        if keeps_order || queue.flow.as_ref().is_some_and(|flow| flow.needs_all_holdings()) {
             return;
         }
         let mut all = queue.subscribers.absent.iter_mut().flat_map(|all| all.iter_mut());

@@ -6,6 +6,7 @@ use std::num::NonZeroU64;
 use super::ConsumerState;
 use crate::shard::consumer::subscribe;
 use crate::shard::context::Context;
+use crate::shard::flow::{indexing, limits, turns};
 use crate::shard::log::entry::{Entry, MAIN, ReaderId};
 use crate::shard::log::loading;
 use crate::shard::log::loading::LoadKind;
@@ -53,6 +54,8 @@ pub(crate) fn dispatch(queue: &mut Queue, reader: ReaderId, cx: &mut Context) {
             return;
         }
         polls::answer_polls(queue, reader, cx);
+    } else if queue.is_fair() {
+        indexing::catch_up(queue, cx);
     }
     while let Some(consumer) = next_consumer(queue, reader, cx) {
         match next_message(queue, reader, cx) {
@@ -87,6 +90,9 @@ fn next_consumer(queue: &mut Queue, reader: ReaderId, cx: &mut Context) -> Optio
 
 #[inline]
 fn next_message(queue: &mut Queue, reader: ReaderId, cx: &mut Context) -> Found<(MessageRef, Entry, Message)> {
+    if queue.flow.is_some() && limits::held_by(queue, reader, cx).is_some() {
+        return Found::None;
+    }
     if queue.lanes.len() == 1 {
         return next_in_lane(queue, reader, 0, cx);
     }
@@ -107,6 +113,9 @@ pub(crate) fn next_in_lane(
     lane_id: LaneId,
     cx: &mut Context,
 ) -> Found<(MessageRef, Entry, Message)> {
+    if queue.is_fair() {
+        return turns::next_in_lane(queue, lane_id, cx);
+    }
     loop {
         let awaits_keys = !order_keys::find_next_owners(queue, reader, cx);
         let Some(seq) = next_seq(queue, reader, lane_id) else {
@@ -233,6 +242,9 @@ fn deliver(queue: &mut Queue, to: usize, message_ref: MessageRef, entry: &Entry,
         && let Some(timeout) = consumer.config.timeout_in(&queue.config)
     {
         cx.consumers.check_timeout_at(to, cx.clock.now() + timeout + 1);
+    }
+    if queue.flow.is_some() {
+        limits::count_delivery(queue, message_ref, !settles_at_once, cx);
     }
     let redelivered = delivery.redelivered;
     queue.counters.redelivered += u64::from(redelivered);

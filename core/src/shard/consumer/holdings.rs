@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cancel, ConsumerConfig, ConsumerState, InFlight, settle, subscribe};
 use crate::shard::context::Context;
+use crate::shard::flow::turns;
 use crate::shard::log::entry::{MAIN, ReaderId};
 use crate::shard::queue::Queue;
 use crate::shard::queue::stream::{self, StreamOptions};
@@ -60,9 +61,9 @@ impl Holding {
         let orders_by_key = !queue.is_stream() || queue.readers[self.reader].group.is_some();
         let reader = &mut queue.readers[self.reader];
         let Some(state) = reader.delivery_states.get_mut(lane_id) else { return false };
-        let delivered_below = if is_from_this_leader { state.delivered_below() } else { state.acks.delivered_below };
-        if seq >= delivered_below || state.acks.is_settled(seq) || !(state.withheld.remove(seq) || state.is_ready(seq))
-        {
+        let delivered_below = if is_from_this_leader { state.reached() } else { state.acks.delivered_below };
+        let was_delivered = seq < delivered_below || state.seen.contains(seq);
+        if !was_delivered || state.acks.is_settled(seq) || !(state.withheld.remove(seq) || state.is_ready(seq)) {
             return false;
         }
         state.take(self.message_ref);
@@ -116,6 +117,7 @@ impl ConsumerView<'_> {
                 let state = queue.delivery_state_mut(consumer.reader, message_ref.lane_id);
                 state.take_back(message_ref);
                 state.make_ready(message_ref.seq);
+                turns::end_holding(queue, message_ref, cx.clock.now());
             }
             self.cancel(id, Cancel::Drain);
         }
@@ -144,6 +146,7 @@ impl ConsumerView<'_> {
                 let since = now.saturating_sub(held_for);
                 let in_flight = InFlight { message_ref: holding.message_ref, since, deadline: holding.deadline() };
                 consumer.in_flight.push(number, in_flight);
+                turns::adopt_holding(queue, holding.message_ref);
             } else {
                 lost.push(number);
             }

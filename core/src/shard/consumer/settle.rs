@@ -4,6 +4,7 @@ use super::ConsumerState;
 use crate::shard::Shard;
 use crate::shard::consumer::{dispatch, subscribe};
 use crate::shard::context::Context;
+use crate::shard::flow::turns;
 use crate::shard::log::command::Command;
 use crate::shard::log::entry::ReaderId;
 use crate::shard::partition::retries;
@@ -58,6 +59,7 @@ impl Shard {
         } else {
             apply_outcome(queue, reader, in_flight.message_ref, in_flight.deadline, outcome, cx);
         }
+        turns::end_holding(queue, in_flight.message_ref, cx.clock.now());
         if holds_nothing {
             subscribe::finish_handover(queue, lease.consumer.slot(), cx);
         }
@@ -159,13 +161,13 @@ pub(crate) fn return_in_flight(queue: &mut Queue, cx: &mut Context) -> bool {
                     return false;
                 }
                 let consumer = &mut cx.consumers.slots[slot];
-                match consumer.in_flight.pop_through(u64::MAX) {
-                    Some((_, in_flight)) if consumer.config.counts_attempts => {
-                        requeue(queue, reader, in_flight.message_ref, in_flight.deadline, false, cx)
-                    }
-                    Some((_, in_flight)) => release(queue, reader, in_flight.message_ref, in_flight.deadline, cx),
-                    None => {}
+                let Some((_, in_flight)) = consumer.in_flight.pop_through(u64::MAX) else { break };
+                if consumer.config.counts_attempts {
+                    requeue(queue, reader, in_flight.message_ref, in_flight.deadline, false, cx);
+                } else {
+                    release(queue, reader, in_flight.message_ref, in_flight.deadline, cx);
                 }
+                turns::end_holding(queue, in_flight.message_ref, cx.clock.now());
             }
         }
         if !cx.run_queue.spend_work() {

@@ -20,6 +20,6 @@ impl InspectView<'_> {
         }
         let is_idle = |prefetch: u32, in_flight: usize| prefetch == 0 || in_flight < prefetch as usize;
         let wants_more = queue.ready().0 == 0 && consumers.any(|it| is_idle(it.config.prefetch, it.in_flight.len()));
-        if wants_more { ConsumerDemand::Idle } else { ConsumerDemand::Saturated }
+        if wants_more && !queue.is_paused(MAIN) { ConsumerDemand::Idle } else { ConsumerDemand::Saturated }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::shard::consumer::subscribe;
 use crate::shard::consumer::{Consumer, ConsumerState, InFlight};
+use crate::shard::flow::limits;
 use crate::shard::log::entry::MAIN;
 use crate::shard::queue::DeadLetterBuffer;
 use crate::shard::reader::Reader;
@@ -59,7 +60,8 @@ impl InspectView<'_> {
                 + queue.absent().iter().filter(|it| it.attendance.is_subscribed).count(),
             oldest: queue.lane_ids().filter_map(oldest_in).min().map(|time| self.shard.cx.clock.date_of(time)),
             fault: queue.fault.as_ref().map(|fault| fault.problem.clone()),
-            counters: queue.counters,
+            flow: limits::stats(queue),
+            counters: limits::counters(queue, self.shard.cx.clock.now()),
         })
     }
 

@@ -9,6 +9,8 @@ use super::entry::{Entry, MAIN, Position, ReaderId};
 use super::replication::ReplicationCursor;
 use super::rows::RowChanges;
 use crate::shard::context::Context;
+use crate::shard::flow::labels::Block;
+use crate::shard::flow::{self, FlowState};
 use crate::shard::partition::{self, PartitionRun, Partitions};
 use crate::shard::queue::Queue;
 use crate::shard::queue::dedup::Dedup;
@@ -42,6 +44,7 @@ pub(crate) struct QueueState {
     topic: Option<TopicState>,
     amendments: Vec<(ReaderId, LaneId, Seq, Arc<Vec<Amendment>>)>,
     publishers: Vec<(u128, u64)>,
+    pub flow: FlowState,
 }
 
 impl QueueState {
@@ -64,6 +67,7 @@ impl QueueState {
             topic: topic.map(TopicState::from),
             amendments: Vec::new(),
             publishers: Vec::new(),
+            flow: FlowState::default(),
         })
     }
 
@@ -93,6 +97,8 @@ pub(crate) struct SavedQueue {
     /// By lane: the number of the first new entry, and the new entries.
     pub tails: Vec<(Seq, Vec<Entry>)>,
     pub partition_runs: Vec<PartitionRun>,
+    /// The new labels of a fair queue.
+    pub labels: Vec<(LaneId, Arc<Block>)>,
     pub new_ids: Vec<(Timestamp, u128)>,
     pub ids_needed_from: Timestamp,
 }
@@ -193,6 +199,7 @@ impl CheckpointView<'_> {
             if let Some(partitions) = queue.partitions_mut() {
                 partitions.trim_saved(&saved.partition_runs);
             }
+            flow::trim_saved(queue, &saved.state.flow);
             queue.count_resident(cx);
         }
     }
@@ -228,6 +235,7 @@ impl CheckpointView<'_> {
             queue.delivery_state_mut(reader, lane_id).acks.amendments.merge(seq, Arc::unwrap_or_clone(amendments));
         }
         queue.publishers = (!state.publishers.is_empty()).then(|| Box::new(Publishers::restore(&state.publishers)));
+        flow::restore(queue, state.flow);
         queue.dedup = (!ids.is_empty()).then(|| Box::new(Dedup::restore(ids)));
     }
 
@@ -281,6 +289,7 @@ fn save(queue: &mut Queue, is_final: bool) -> SavedQueue {
         }
     }
     let publishers = queue.publishers.as_ref().map(|publishers| publishers.save()).unwrap_or_default();
+    let (flow, labels) = flow::save(queue);
     let groups = queue.readers.iter_mut().zip(0..).filter_map(|(reader, id)| match &reader.role {
         ReaderRole::Group(name) => Some((id, name.clone(), acks_of(&mut reader.delivery_states[0]))),
         ReaderRole::Vacant | ReaderRole::Main | ReaderRole::Private => None,
@@ -293,7 +302,9 @@ fn save(queue: &mut Queue, is_final: bool) -> SavedQueue {
             topic: topic::save(queue),
             amendments,
             publishers,
+            flow,
         },
+        labels,
         tails,
         partition_runs: queue.partitions().map(Partitions::unsaved).unwrap_or_default(),
         new_ids: queue.dedup.as_mut().map(|dedup| dedup.take_unsaved()).unwrap_or_default(),
@@ -302,6 +313,13 @@ fn save(queue: &mut Queue, is_final: bool) -> SavedQueue {
 }
 
 fn restart(queue: &mut Queue, cx: &mut Context) {
+    let has_delivered = |(lane_id, lane): (LaneId, &Lane)| {
+        let state = queue.delivery_state(MAIN, lane_id);
+        state.reservation.logged > 0 || state.reached() > 0 || state.acks.unsettled(lane.end()) < lane.end()
+    };
+    if queue.lanes.iter().any(has_delivered) {
+        queue.taken_over_at = cx.clock.now();
+    }
     if queue.lanes.values().any(Lane::has_transient) {
         queue.log_and_apply(Command::DropTransient, cx);
     }

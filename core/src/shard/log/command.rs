@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::entry::{Entry, MAIN, ReaderId};
 use crate::shard::context::Context;
+use crate::shard::flow::{self, FlowCommand};
 use crate::shard::queue::Queue;
 use crate::shard::reader::{Reader, ReaderRole};
 use crate::shard::time::clock::{Anchor, DATE};
@@ -89,6 +90,7 @@ pub(crate) enum Command {
         publisher: u128,
         id: u64,
     },
+    Flow(Box<FlowCommand>),
 }
 
 impl Command {
@@ -192,6 +194,7 @@ impl Queue {
             }
             Command::Row { key, value } => cx.rows.set(self.key.id, key, value),
             Command::Topic(command) => topic::apply(self, *command, cx),
+            Command::Flow(command) => flow::apply(self, *command, cx),
             Command::Reserve { reader, lane_id, bound } => {
                 self.delivery_state_mut(reader, lane_id).reservation.logged = bound
             }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::entry::{Entry, MAIN, Position, ReaderId};
 use crate::filter::Filter;
 use crate::shard::context::Context;
+use crate::shard::flow::indexing::{self, TenantLoad};
 use crate::shard::inspect::incidents::Cause;
 use crate::shard::queue::damage;
 use crate::shard::queue::stream;
@@ -20,7 +21,7 @@ use crate::types::message::Message;
 use crate::types::time::{Millis, NEVER};
 
 /// Entries in one load.
-const READ_AHEAD: usize = 1024;
+pub(crate) const READ_AHEAD: usize = 1024;
 /// Entries in the loads that the loader has not taken yet. Beyond that, readers line up for their turn.
 const MAX_QUEUED_ITEMS: usize = 16 * READ_AHEAD;
 
@@ -38,6 +39,21 @@ pub(crate) enum LoadKind {
     FilterResults,
 }
 
+/// Who in a queue needs a load. Each has one under way at a time.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Asker {
+    Reader(ReaderId),
+    DeadLetters,
+    /// The indexing of a fair queue, which goes on beside its deliveries.
+    Tenants,
+}
+
+impl Asker {
+    fn reader(self) -> Option<ReaderId> {
+        if let Self::Reader(reader) = self { Some(reader) } else { None }
+    }
+}
+
 pub(crate) struct LoadItem {
     pub lane_id: LaneId,
     pub seq: Seq,
@@ -50,8 +66,7 @@ pub(crate) struct LoadItem {
 /// A request to the loader, which fills it in as far as its budget goes and hands it back.
 pub(crate) struct LoadRequest {
     pub queue: QueueKey,
-    /// The reader that needs the load, or `None` for the queue's dead letters.
-    reader: Option<ReaderId>,
+    asker: Asker,
     pub need: LoadKind,
     pub filter: Option<Arc<Filter>>,
     /// The queue waits for the first.
@@ -66,6 +81,7 @@ pub(crate) struct LoadRequest {
     pub problem: Option<String>,
     /// A load that has these has no items.
     pub key_lookups: Vec<KeyLookup>,
+    pub for_tenants: Option<Box<TenantLoad>>,
     /// What has been reserved for the bodies. Each buffer that is read takes its part along.
     pub charge: Option<Charge>,
 }
@@ -88,7 +104,7 @@ impl ReadWindow {
         self.used = self.used.saturating_add(1);
     }
 
-    fn size(self) -> usize {
+    pub(crate) fn size(self) -> usize {
         match usize::from(self.used) {
             _ if self.loaded == 0 => Self::FIRST,
             used if self.used >= self.loaded => (2 * used).min(READ_AHEAD),
@@ -103,14 +119,15 @@ pub(crate) struct Loads {
     messages: Vec<LoadRequest>,
     timers: Vec<TimerLoad>,
     queued_items: usize,
-    /// The readers that wait for their turn to ask. `None` stands for a queue's dead letters.
-    in_line: VecDeque<(QueueKey, Option<ReaderId>)>,
+    /// Those that wait for their turn to ask.
+    in_line: VecDeque<(QueueKey, Asker)>,
     needs_wakeup: bool,
 }
 
 impl Loads {
     fn add(&mut self, request: LoadRequest) {
-        self.queued_items += request.items.len() + request.key_lookups.len();
+        let searches = if request.items.is_empty() && request.for_tenants.is_some() { READ_AHEAD / 4 } else { 0 };
+        self.queued_items += request.items.len() + request.key_lookups.len() + searches;
         self.messages.push(request);
         self.needs_wakeup = true;
     }
@@ -135,7 +152,7 @@ impl LoadRequest {
     pub(crate) fn new(queue: QueueKey, need: LoadKind, items: Vec<LoadItem>, cx: &Context) -> Self {
         Self {
             queue,
-            reader: None,
+            asker: Asker::DeadLetters,
             need,
             filter: None,
             items,
@@ -145,6 +162,7 @@ impl LoadRequest {
             rejected: Vec::new(),
             problem: None,
             key_lookups: Vec::new(),
+            for_tenants: None,
             charge: None,
         }
     }
@@ -182,7 +200,7 @@ pub(crate) fn load_upcoming(
     need: LoadKind,
     cx: &mut Context,
 ) {
-    if !may_load(queue, Some(reader), cx) {
+    if !may_load(queue, Asker::Reader(reader), cx) {
         return;
     }
     let Reader { keys, window, .. } = &queue.readers[reader];
@@ -203,34 +221,52 @@ pub(crate) fn load_upcoming(
         delivery_state.upcoming(queue.visible_end(reader, lane_id)).filter(|&seq| seq > first).take(count - 1).collect()
     };
     let places = std::iter::once(first).chain(seqs).map(|seq| (lane_id, seq)).collect();
-    request_load(queue, Some(reader), need, places, cx);
+    request_load(queue, Asker::Reader(reader), need, places, cx);
 }
 
 /// Loads the oldest entries of a lane, from `first` on, for expiry and limits.
 #[cold]
 pub(crate) fn load_heads(queue: &mut Queue, lane_id: LaneId, first: Seq, cx: &mut Context) {
-    if !may_load(queue, Some(MAIN), cx) {
+    if !may_load(queue, Asker::Reader(MAIN), cx) {
         return;
     }
     let delivery_state = queue.delivery_state(MAIN, lane_id);
     let waiting = delivery_state.waiting.iter().take(READ_AHEAD / 2);
     let after = waiting.chain(delivery_state.upcoming(queue.lane(lane_id).end())).filter(|&seq| seq > first);
     let places = std::iter::once(first).chain(after).map(|seq| (lane_id, seq)).take(READ_AHEAD).collect();
-    request_load(queue, Some(MAIN), LoadKind::Entries, places, cx);
+    request_load(queue, Asker::Reader(MAIN), LoadKind::Entries, places, cx);
 }
 
 pub(crate) fn load_keys(queue: &mut Queue, reader: ReaderId, key_lookups: Vec<KeyLookup>, cx: &mut Context) {
-    if may_load(queue, Some(reader), cx) {
+    if may_load(queue, Asker::Reader(reader), cx) {
         queue.readers[reader].loading = true;
         let request = LoadRequest::new(queue.key, LoadKind::Entries, Vec::new(), cx);
-        cx.loads.add(LoadRequest { reader: Some(reader), key_lookups, ..request });
+        cx.loads.add(LoadRequest { asker: Asker::Reader(reader), key_lookups, ..request });
+    }
+}
+
+/// Loads the next messages of a fair queue. [`may_load`] must have agreed.
+pub(crate) fn load_bodies(queue: &mut Queue, places: Vec<(LaneId, Seq)>, cx: &mut Context) {
+    request_load(queue, Asker::Reader(MAIN), LoadKind::Bodies, places, cx);
+}
+
+/// Loads what a fair queue needs to know of its tenants. [`may_load`] must have agreed.
+pub(crate) fn load_for_tenants(
+    queue: &mut Queue,
+    asker: Asker,
+    load: TenantLoad,
+    places: Vec<(LaneId, Seq)>,
+    cx: &mut Context,
+) {
+    if let Some(request) = prepare_load(queue, asker, LoadKind::Bodies, places, cx) {
+        cx.loads.add(LoadRequest { for_tenants: Some(Box::new(load)), ..request });
     }
 }
 
 /// Has the filter judge `next` and what follows it, after any earlier entries that wait for their message group.
 #[cold]
 pub(crate) fn load_filter_results(queue: &mut Queue, reader: ReaderId, next: Seq, cx: &mut Context) {
-    if !may_load(queue, Some(reader), cx) {
+    if !may_load(queue, Asker::Reader(reader), cx) {
         return;
     }
     let delivery_state = queue.delivery_state(reader, 0);
@@ -238,31 +274,39 @@ pub(crate) fn load_filter_results(queue: &mut Queue, reader: ReaderId, next: Seq
     let upcoming = delivery_state.upcoming(queue.visible_end(reader, 0)).filter(|&seq| seq > next).take(READ_AHEAD);
     let seqs: BTreeSet<_> = waiting.chain([next]).chain(upcoming).collect();
     let places = seqs.into_iter().map(|seq| (0, seq)).take(READ_AHEAD).collect();
-    request_load(queue, Some(reader), LoadKind::FilterResults, places, cx);
+    request_load(queue, Asker::Reader(reader), LoadKind::FilterResults, places, cx);
 }
 
 #[cold]
 pub(crate) fn load_dead_letters(queue: &mut Queue, reader: ReaderId, cx: &mut Context) {
     // A group has one load under way, for its consumers or its dead letters.
-    let group = Some(reader).filter(|&reader| reader != MAIN);
-    if may_load(queue, group, cx) {
+    let asker = if reader == MAIN { Asker::DeadLetters } else { Asker::Reader(reader) };
+    if may_load(queue, asker, cx) {
         let DeadLetterBuffer { waiting, window, .. } = queue.dead_letters_of(reader);
         let places =
             waiting.iter().map(|(message_ref, _)| (message_ref.lane_id, message_ref.seq)).take(window.size()).collect();
-        request_load(queue, group, LoadKind::Bodies, places, cx);
+        request_load(queue, asker, LoadKind::Bodies, places, cx);
     }
 }
 
-fn is_loading(queue: &mut Queue, reader: Option<ReaderId>) -> &mut bool {
-    match reader {
-        Some(reader) => &mut queue.readers[reader].loading,
-        None => &mut queue.dead_letters.loading,
+/// `None` for the tenants of a queue that is no longer fair.
+fn loading_flag(queue: &mut Queue, asker: Asker) -> Option<&mut bool> {
+    match asker {
+        Asker::Reader(reader) => Some(&mut queue.readers[reader].loading),
+        Asker::DeadLetters => Some(&mut queue.dead_letters.loading),
+        Asker::Tenants => queue.flow.as_mut()?.loading(),
+    }
+}
+
+fn set_loading(queue: &mut Queue, asker: Asker, is_loading: bool) {
+    if let Some(flag) = loading_flag(queue, asker) {
+        *flag = is_loading;
     }
 }
 
 /// Whether a load can be asked for now. If not, the reader is served again when it can.
-fn may_load(queue: &mut Queue, reader: Option<ReaderId>, cx: &mut Context) -> bool {
-    if *is_loading(queue, reader) {
+pub(crate) fn may_load(queue: &mut Queue, asker: Asker, cx: &mut Context) -> bool {
+    if loading_flag(queue, asker).is_none_or(|is_loading| *is_loading) {
         return false;
     }
     if let Some(retry_at) = queue.fault.as_ref().map(|fault| fault.retry_at).filter(|&at| at > cx.clock.now()) {
@@ -271,33 +315,58 @@ fn may_load(queue: &mut Queue, reader: Option<ReaderId>, cx: &mut Context) -> bo
     }
     let is_full = cx.loads.queued_items >= MAX_QUEUED_ITEMS;
     if is_full {
-        *is_loading(queue, reader) = true;
-        cx.loads.in_line.push_back((queue.key, reader));
+        set_loading(queue, asker, true);
+        cx.loads.in_line.push_back((queue.key, asker));
     }
     !is_full
 }
 
-/// If the first record is not in a file yet, the queue is served again once it is.
-fn request_load(
+fn request_load(queue: &mut Queue, asker: Asker, need: LoadKind, places: Vec<(LaneId, Seq)>, cx: &mut Context) {
+    if let Some(request) = prepare_load(queue, asker, need, places, cx) {
+        cx.loads.add(request);
+    }
+}
+
+fn prepare_load(
     queue: &mut Queue,
-    reader: Option<ReaderId>,
+    asker: Asker,
     need: LoadKind,
     places: Vec<(LaneId, Seq)>,
     cx: &mut Context,
-) {
+) -> Option<LoadRequest> {
     let items: Vec<_> = places.into_iter().map(|(lane_id, seq)| item_for(queue, lane_id, seq, cx)).collect();
-    if let Some(LoadItem { entry: Some(entry), message: None, .. }) = items.first()
-        && entry.position >= cx.journal.written
-    {
-        if !std::mem::replace(&mut queue.awaits_write, true) {
-            cx.waiters.await_write(queue.key);
-        }
+    if awaits_write(queue, &items, cx) {
+        return None;
+    }
+    let filter = asker.reader().and_then(|reader| queue.readers[reader].filter.clone());
+    let filter = filter.filter(|_| need == LoadKind::FilterResults);
+    set_loading(queue, asker, true);
+    Some(LoadRequest { asker, filter, ..LoadRequest::new(queue.key, need, items, cx) })
+}
+
+/// Whether the first record is not in a file yet. The queue is then served again once it is.
+fn awaits_write(queue: &mut Queue, items: &[LoadItem], cx: &mut Context) -> bool {
+    let is_unwritten = matches!(items.first(),
+        Some(LoadItem { entry: Some(entry), message: None, .. }) if entry.position >= cx.journal.written);
+    if is_unwritten && !std::mem::replace(&mut queue.awaits_write, true) {
+        cx.waiters.await_write(queue.key);
+    }
+    is_unwritten
+}
+
+fn handle_loaded_for_tenants(queue: &mut Queue, asked: TenantLoad, mut load: LoadRequest, cx: &mut Context) {
+    // An entry can be in the index while its record is still in the cache, or on its way to the writer.
+    for item in load.items.iter_mut().filter(|item| item.message.is_none()) {
+        item.message = item.entry.and_then(|entry| cx.write_cache.get(&entry));
+    }
+    if awaits_write(queue, &load.items, cx) {
         return;
     }
-    let filter =
-        reader.and_then(|reader| queue.readers[reader].filter.clone()).filter(|_| need == LoadKind::FilterResults);
-    cx.loads.add(LoadRequest { reader, filter, ..LoadRequest::new(queue.key, need, items, cx) });
-    *is_loading(queue, reader) = true;
+    queue.mark_reader_dirty(MAIN, cx);
+    match indexing::handle_loaded(queue, asked, load, cx) {
+        Some(problem) => fail(queue, MAIN, problem, cx),
+        None => end_fault(queue, cx),
+    }
 }
 
 fn fail(queue: &mut Queue, reader: ReaderId, problem: String, cx: &mut Context) {
@@ -316,11 +385,11 @@ impl LogView<'_> {
     pub(crate) fn take_loads(&mut self) -> (Vec<LoadRequest>, Vec<TimerLoad>) {
         let taken = self.shard.cx.loads.take();
         while self.shard.cx.loads.queued_items < MAX_QUEUED_ITEMS
-            && let Some((key, reader)) = self.shard.cx.loads.in_line.pop_front()
+            && let Some((key, asker)) = self.shard.cx.loads.in_line.pop_front()
         {
             if let Some(queue) = self.shard.queues.get_mut(key) {
-                *is_loading(queue, reader) = false;
-                queue.mark_reader_dirty(reader.unwrap_or(MAIN), &mut self.shard.cx);
+                set_loading(queue, asker, false);
+                queue.mark_reader_dirty(asker.reader().unwrap_or(MAIN), &mut self.shard.cx);
                 self.shard.run_dirty_queues();
             }
         }
@@ -336,12 +405,15 @@ impl LogView<'_> {
         self.shard.cx.timers.handle_loaded(load, found, next);
     }
 
-    pub(crate) fn handle_loaded(&mut self, load: LoadRequest) {
+    pub(crate) fn handle_loaded(&mut self, mut load: LoadRequest) {
         let cx = &mut self.shard.cx;
         let Some(queue) = self.shard.queues.get_mut(load.queue) else { return };
-        let reader = load.reader.unwrap_or(MAIN);
+        set_loading(queue, load.asker, false);
+        if let Some(asked) = load.for_tenants.take() {
+            return handle_loaded_for_tenants(queue, *asked, load, cx);
+        }
+        let reader = load.asker.reader().unwrap_or(MAIN);
         queue.mark_reader_dirty(reader, cx);
-        *is_loading(queue, load.reader) = false;
         let Some(first) = load.items.first() else {
             if let Some(problem) = load.problem {
                 return fail(queue, reader, problem, cx);
@@ -367,7 +439,7 @@ impl LogView<'_> {
         end_fault(queue, cx);
         if load.need == LoadKind::Bodies {
             let loaded = load.items.iter().filter(|item| item.message.is_some()).count() as u16;
-            let is_for_dead_letters = load.reader.is_none()
+            let is_for_dead_letters = load.asker == Asker::DeadLetters
                 || queue
                     .dead_letters_of(reader)
                     .waiting
@@ -381,7 +453,7 @@ impl LogView<'_> {
             *window = ReadWindow { loaded, used: 0 };
         }
 
-        if let (Some(reader), Some(last)) = (load.reader, load.items[..load.filtered_below].last())
+        if let (Some(reader), Some(last)) = (load.asker.reader(), load.items[..load.filtered_below].last())
             && queue.readers[reader].filter.as_ref().map(Arc::as_ptr) == load.filter.as_ref().map(Arc::as_ptr)
         {
             stream::record_filter_results(queue, reader, &load.rejected, last.seq + 1);

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use super::command::Command;
 use super::entry::{Entry, MAIN, ReaderId};
+use crate::shard::flow::FlowCommand;
 use crate::shard::log::checkpoint;
 use crate::shard::partition::PartitionCommand;
 use crate::shard::topic::TopicCommand;
@@ -57,6 +58,7 @@ impl RepairView<'_> {
             Command::Topic(command) => {
                 matches!(**command, TopicCommand::Open | TopicCommand::Partition(PartitionCommand::SetCount { .. }))
             }
+            Command::Flow(command) => matches!(**command, FlowCommand::Pause { reader: MAIN, .. }),
             Command::Append { .. }
             | Command::DropTransient
             | Command::Remember { .. }

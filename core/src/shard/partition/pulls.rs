@@ -48,7 +48,7 @@ pub(crate) enum Rest {
     Read(Vec<(u64, Seq, u32)>),
     /// There is no message yet. The receiver ends when there may be.
     Wait(oneshot::Receiver<()>),
-    /// The next message must wait for another partition.
+    /// The next message must wait for another partition, or for the end of a pause.
     Fenced,
 }
 
@@ -90,6 +90,9 @@ impl PartitionView<'_> {
         };
         if let Some(next) = moved_to {
             return Ok((Pulled { next, is_moved: true, ..pulled }, Rest::Nothing));
+        }
+        if queue.is_paused(reader.unwrap_or(MAIN)) {
+            return Ok((pulled, Rest::Fenced));
         }
         let rest = match queue.partitions_mut() {
             Some(partitions) if offset >= end && waits => Rest::Wait(partitions.list[usize::from(partition)].wait(end)),

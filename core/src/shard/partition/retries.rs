@@ -100,7 +100,8 @@ impl PartitionView<'_> {
     pub(crate) fn due_retries(&mut self, key: QueueKey, puller: &Puller, most: usize) -> Result<DueRetries> {
         let queue = self.shard.queues.get_mut(key).ok_or_else(Error::topic_gone)?;
         let cx = &mut self.shard.cx;
-        let Some(reader) = commits::attend(queue, puller, cx) else { return Ok(DueRetries::Later) };
+        let reader = commits::attend(queue, puller, cx);
+        let Some(reader) = reader.filter(|&reader| !queue.is_paused(reader)) else { return Ok(DueRetries::Later) };
         let Some(pulling) = queue.readers[reader].pulling_mut() else { return Ok(DueRetries::Later) };
         // A group that keeps order gets the others in their partitions.
         let end = if pulling.holds_locks(cx.clock.now()) { pulling.commits.floor } else { Seq::MAX };

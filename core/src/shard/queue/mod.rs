@@ -26,6 +26,7 @@ use self::lane_map::LaneMap;
 use self::publishers::Publishers;
 use self::subscribers::Subscribers;
 use super::context::Context;
+use super::flow::Flow;
 use super::log::entry::{MAIN, ReaderId};
 use super::log::loading::ReadWindow;
 use super::reader::delivery_state::DeliveryState;
@@ -47,6 +48,9 @@ pub(crate) struct Queue {
     pub dedup: Option<Box<Dedup>>,
     pub publishers: Option<Box<Publishers>>,
     pub topic: Option<Box<Topic>>,
+    pub flow: Option<Box<Flow>>,
+    /// When this broker took the queue over from an earlier run or leader that had delivered from it. Otherwise zero.
+    pub taken_over_at: Timestamp,
     pub dead_letters: DeadLetterBuffer,
     pub subscribers: Subscribers,
     pub fault: Option<Box<ReadFault>>,
@@ -96,6 +100,8 @@ impl Queue {
             dedup: None,
             publishers: None,
             topic: None,
+            flow: None,
+            taken_over_at: 0,
             dead_letters: DeadLetterBuffer::default(),
             subscribers: Subscribers::default(),
             fault: None,
@@ -198,17 +204,21 @@ impl Queue {
     }
 
     pub(super) fn count_resident(&mut self, cx: &mut Context) {
-        let resident = self.lanes.values().map(Lane::tail_len).sum();
+        // Labels count where they outnumber the entries, as they do while a backlog is being labelled.
+        let labels = |lane_id| self.flow.as_ref().map_or(0, |flow| flow.unsaved_labels(lane_id));
+        let resident = self.lanes.iter().map(|(lane_id, lane)| lane.tail_len().max(labels(lane_id))).sum();
         cx.unsaved.recount_entries(self.resident, resident);
         self.resident = resident;
         self.count_memory(MAIN, cx);
     }
 
-    /// Brings the shard's estimate of its memory up to date for one reader. The main reader includes the dedup ids.
+    /// Brings the shard's estimate of its memory up to date for one reader. The main reader includes the dedup ids and
+    /// the tenants.
     pub(super) fn count_memory(&mut self, reader: ReaderId, cx: &mut Context) {
         let dedup = self.dedup.as_ref().filter(|_| reader == MAIN).map_or(0, |dedup| dedup.memory());
+        let tenants = self.flow.as_ref().filter(|_| reader == MAIN).map_or(0, |flow| flow.memory());
         let reader = &mut self.readers[reader];
-        let bytes = reader.memory() + dedup;
+        let bytes = reader.memory() + dedup + tenants;
         cx.memory.recount(std::mem::replace(&mut reader.counted_bytes, bytes), bytes);
     }
 }

@@ -69,6 +69,7 @@ pub(crate) fn purge(queue: &mut Queue, cx: &mut Context) -> u64 {
             let delivery_state = queue.delivery_state_mut(MAIN, lane_id);
             delivery_state.returned = Default::default();
             delivery_state.waiting = Default::default();
+            delivery_state.seen = Default::default();
             damage::forget(queue, MAIN, lane_id, Seq::MAX);
         }
     }

@@ -5,6 +5,7 @@ use crate::shard::consumer::credit;
 use crate::shard::consumer::dispatch;
 use crate::shard::consumer::settle;
 use crate::shard::context::Context;
+use crate::shard::flow::limits;
 use crate::shard::log::entry::MAIN;
 use crate::shard::queue::dead_letters;
 use crate::shard::queue::dedup;
@@ -41,6 +42,9 @@ pub(crate) fn run(queue: &mut Queue, cx: &mut Context) {
     dead_letters::feed_forwarder(queue, MAIN, cx);
     dedup::forget_old_ids(queue, cx);
     expiry::schedule_expiry(queue, cx);
+    if queue.flow.is_some() {
+        limits::review(queue, cx);
+    }
     if cx.run_queue.is_out_of_work() {
         queue.wake_at(cx.clock.now(), cx);
     }

@@ -46,6 +46,10 @@ impl Seqs {
         self.set()?.min()
     }
 
+    pub(crate) fn max(&self) -> Option<Seq> {
+        self.set()?.max()
+    }
+
     pub(crate) fn count_in(&self, range: Range<Seq>) -> u64 {
         self.set().filter(|_| !range.is_empty()).map_or(0, |set| set.range_cardinality(range))
     }

@@ -19,6 +19,11 @@ pub(crate) struct DeliveryState {
     pub waiting: Seqs,
     /// Ahead of the cursor, but out.
     pub taken: Seqs,
+    /// Ahead of the cursor, but delivered before. Only a fair queue delivers there, and only below `reached`.
+    pub seen: Seqs,
+    reached: Seq,
+    /// In a fair queue: the entries that have become ready again, or are out, and whose tenant is still to be read.
+    pub strays: Option<Seqs>,
     /// For a reader with a filter: it has judged the unsettled entries below this.
     pub filtered_below: Seq,
     /// Those of them that it has rejected. Each is settled only when its turn comes, since the filter may change.
@@ -41,9 +46,51 @@ impl DeliveryState {
         Self { cursor: acks.ack_floor, acks, reservation, ..Self::default() }
     }
 
-    /// No entry from here on has been delivered.
+    /// No entry from here on has been delivered, but for those of [`Self::delivered_ahead`].
     pub(crate) fn delivered_below(&self) -> Seq {
         self.acks.delivered_below.max(self.cursor)
+    }
+
+    /// A fair queue has delivered this entry.
+    #[inline]
+    pub(crate) fn reach(&mut self, seq: Seq) {
+        self.reached = self.reached.max(seq + 1);
+    }
+
+    /// No entry from here on has been delivered.
+    pub(crate) fn reached(&self) -> Seq {
+        self.delivered_below().max(self.reached)
+    }
+
+    /// The unsettled entries that a fair queue has delivered ahead of the cursor.
+    pub(crate) fn delivered_ahead(&mut self) -> Seqs {
+        self.acks.remove_settled_from(&mut self.seen);
+        let mut seqs = self.seen.clone();
+        if self.reached > self.cursor {
+            seqs.add_all(&self.taken);
+            seqs.add_all(&self.acks.deferred);
+            seqs.remove_range(0..self.cursor);
+            seqs.compress();
+        }
+        seqs
+    }
+
+    pub(crate) fn add_delivered_ahead(&mut self, seqs: &Seqs) {
+        self.seen.add_all(seqs);
+        self.reached = self.reached.max(seqs.max().map_or(0, |last| last + 1));
+    }
+
+    #[inline]
+    pub(crate) fn first_stray(&self) -> Option<Seq> {
+        self.strays.as_ref()?.min()
+    }
+
+    pub(crate) fn add_stray(&mut self, seq: Seq) {
+        self.strays.iter_mut().for_each(|strays| strays.insert(seq));
+    }
+
+    pub(crate) fn remove_stray(&mut self, seq: Seq) {
+        self.strays.iter_mut().for_each(|strays| _ = strays.remove(seq));
     }
 
     /// The number of ready messages and the size of their bodies. `end` is the end of the lane.
@@ -84,7 +131,7 @@ impl DeliveryState {
         let seq = message_ref.seq;
         self.out += 1;
         self.out_bytes += u64::from(message_ref.body_len);
-        let mut was_delivered = seq < self.acks.delivered_below;
+        let mut was_delivered = self.seen.remove(seq) | (seq < self.acks.delivered_below);
         if seq == self.cursor {
             self.cursor += 1;
         } else if seq > self.cursor {
@@ -112,9 +159,15 @@ impl DeliveryState {
     }
 
     pub(crate) fn make_ready(&mut self, seq: Seq) {
-        if seq < self.cursor && !self.acks.is_settled(seq) {
-            self.returned.insert(seq);
+        if self.acks.is_settled(seq) {
+            return;
         }
+        if seq < self.cursor {
+            self.returned.insert(seq);
+        } else if seq < self.reached {
+            self.seen.insert(seq);
+        }
+        self.add_stray(seq);
     }
 
     /// Moves the cursor past all that an earlier leader may have delivered.
@@ -131,6 +184,7 @@ impl DeliveryState {
         let mut withheld = std::mem::take(&mut self.withheld);
         self.acks.remove_settled_from(&mut withheld);
         self.returned.add_all(&withheld);
+        self.strays.iter_mut().for_each(|strays| strays.add_all(&withheld));
     }
 
     /// The ready entries in the order of their delivery, for reading ahead.

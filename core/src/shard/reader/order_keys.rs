@@ -15,18 +15,20 @@ use crate::types::ids::{KeyHash, LaneId, MessageRef, Seq};
 
 const LOOKUPS_PER_LOAD: usize = 256;
 
-/// A search for the entries of one key.
-pub(crate) struct KeyLookup {
-    pub key: KeyHash,
+/// A search for the entries of one order key, or of one tenant.
+pub(crate) struct KeyLookup<Key = KeyHash> {
+    pub key: Key,
     pub lane_id: LaneId,
     /// Where to search. A search that stops early lowers the end to where it has stopped.
     pub seqs: Range<Seq>,
     /// Entries below this are settled, and need not be searched.
     pub floor: Seq,
+    /// The search stops once it has found this many.
+    pub most: usize,
     pub found: Vec<Seq>,
 }
 
-impl KeyLookup {
+impl<Key> KeyLookup<Key> {
     pub(crate) fn first_wanted(&self) -> Seq {
         self.seqs.start.max(self.floor)
     }
@@ -37,7 +39,7 @@ impl KeyLookup {
             return false;
         }
         self.found.push(seq);
-        if self.found.len() >= LISTED_AT_MOST {
+        if self.found.len() >= self.most {
             self.seqs.end = seq + 1;
         }
         seq + 1 < self.seqs.end
@@ -86,7 +88,7 @@ fn search(queue: &mut Queue, reader: ReaderId, cx: &mut Context) -> bool {
 fn lookups(queue: &Queue, reader: ReaderId) -> impl Iterator<Item = KeyLookup> {
     queue.readers[reader].keys.unowned().map(move |(key, lane_id, seqs)| {
         let floor = queue.delivery_state(reader, lane_id).acks.ack_floor;
-        KeyLookup { key, lane_id, seqs, floor, found: Vec::new() }
+        KeyLookup { key, lane_id, seqs, floor, most: LISTED_AT_MOST, found: Vec::new() }
     })
 }
 

@@ -6,6 +6,7 @@
 use super::ReaderRole;
 use crate::shard::consumer::dispatch;
 use crate::shard::context::Context;
+use crate::shard::flow::{self, FlowCommand};
 use crate::shard::log::command::Command;
 use crate::shard::log::entry::ReaderId;
 use crate::shard::queue::Queue;
@@ -66,6 +67,9 @@ fn reserve(queue: &mut Queue, reader: ReaderId, lane_id: LaneId, seq: Seq, cx: &
         queue.delivery_state_mut(reader, lane_id).reservation.unchecked = Seq::MAX;
         return true;
     }
+    // A fair queue may yet deliver the entries that it has passed over.
+    let is_fair = queue.is_fair();
+    let first_wanted = if is_fair { queue.delivery_state(reader, lane_id).acks.ack_floor } else { seq };
     let reservation = &mut queue.delivery_state_mut(reader, lane_id).reservation;
     if seq + u64::from(reservation.step / 2) >= reservation.logged {
         let is_fast = cx.clock.now() < reservation.moved_at + STEP_TIME;
@@ -73,13 +77,10 @@ fn reserve(queue: &mut Queue, reader: ReaderId, lane_id: LaneId, seq: Seq, cx: &
             (if is_fast { 4 * reservation.step } else { reservation.step / 2 }).clamp(SMALLEST_STEP, LARGEST_STEP);
         reservation.moved_at = cx.clock.now();
         let bound = reservation.logged.max(seq + u64::from(reservation.step));
-        let first_new = reservation.safe.max(seq);
+        let first_new = reservation.safe.max(first_wanted);
         queue.log_and_apply(Command::Reserve { reader, lane_id, bound }, cx);
 
-        // An entry that is not in the log before this frame cannot survive a crash without the bound.
-        let lane = queue.lane(lane_id);
-        let is_atomic =
-            first_new >= lane.end() || lane.get(first_new).is_some_and(|entry| entry.position >= cx.journal.head);
+        let is_atomic = is_unlogged(queue, lane_id, first_new, cx);
         let key = queue.key;
         let reservation = &mut queue.delivery_state_mut(reader, lane_id).reservation;
         if is_atomic {
@@ -89,7 +90,13 @@ fn reserve(queue: &mut Queue, reader: ReaderId, lane_id: LaneId, seq: Seq, cx: &
             cx.waiters.add_bound(PendingBound { queue: key, reader, lane_id, bound });
         }
     }
-    seq < queue.delivery_state(reader, lane_id).reservation.safe
+    seq < queue.delivery_state(reader, lane_id).reservation.safe || (is_fair && is_unlogged(queue, lane_id, seq, cx))
+}
+
+/// An entry that is not in the log before this frame cannot survive a crash without the bound.
+fn is_unlogged(queue: &Queue, lane_id: LaneId, seq: Seq, cx: &Context) -> bool {
+    let lane = queue.lane(lane_id);
+    seq >= lane.end() || lane.get(seq).is_some_and(|entry| entry.position >= cx.journal.head)
 }
 
 /// Lets all priorities share the sync that one of them waits for, so that their messages leave together.
@@ -130,6 +137,10 @@ pub(crate) fn give_back(queue: &mut Queue, reader: ReaderId, cx: &mut Context) {
         let bound = delivery_state.delivered_below();
         let reservation = &delivery_state.reservation;
         if bound < reservation.logged && reservation.safe == reservation.logged {
+            let seqs = queue.delivery_state_mut(reader, lane_id).delivered_ahead();
+            if !seqs.is_empty() {
+                flow::log_and_apply(queue, FlowCommand::Delivered { lane_id, seqs }, cx);
+            }
             queue.log_and_apply(Command::Reserve { reader, lane_id, bound }, cx);
             queue.delivery_state_mut(reader, lane_id).reservation = Reservation::restored(bound);
         }

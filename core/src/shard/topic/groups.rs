@@ -108,6 +108,7 @@ impl TopicView<'_> {
             subscribe::detach(queue, slot, cx);
         }
         topic::log_and_apply(queue, TopicCommand::DropGroup { reader }, cx);
+        queue.mark_reader_dirty(MAIN, cx);
         Ok(())
     }
 

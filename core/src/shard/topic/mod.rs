@@ -250,7 +250,10 @@ pub(crate) fn apply(queue: &mut Queue, command: TopicCommand, cx: &mut Context) 
         }
         TopicCommand::Partition(command) => partition::apply(queue, command),
         TopicCommand::Revive { reader, seq } => queue.delivery_state_mut(reader, 0).acks.unsettle(seq),
-        TopicCommand::DropGroup { reader } => queue.readers.vacate(reader),
+        TopicCommand::DropGroup { reader } => {
+            queue.readers.vacate(reader);
+            super::flow::pause::forget(queue, reader);
+        }
         TopicCommand::Withdraw { lane_id, seq } => {
             let forgotten = 0..remembered_from(queue, lane_id);
             let withdrawn = &mut queue.topic.get_or_insert_default().withdrawn[usize::from(lane_id - DELAYED)];

@@ -96,7 +96,7 @@ pub(crate) fn answer_polls(queue: &mut Queue, reader: ReaderId, cx: &mut Context
     let mut polls = mem::take(&mut group.polls);
     while let Some(waiter) = polls.waiting.front_mut() {
         let wants_more = !waiter.request.reply.is_canceled()
-            && match dispatch::next_in_lane(queue, reader, 0, cx) {
+            && match if queue.is_paused(reader) { Found::None } else { dispatch::next_in_lane(queue, reader, 0, cx) } {
                 Found::Some(found) => add_to_poll(queue, reader, waiter, found, cx),
                 _ if waiter.has_any() => false,
                 Found::None if mem::take(&mut polls.has_non_waiting) => {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{DELAYED, HALF};
-use crate::shard::log::entry::MAIN;
+use crate::shard::log::entry::{MAIN, ReaderId};
 use crate::shard::partition::commits;
 use crate::shard::queue::Queue;
 use crate::shard::reader::{Reader, ReaderRole};
@@ -20,9 +20,9 @@ impl InspectView<'_> {
             let lane = queue.lanes.get(lane_id);
             lane.map_or(0, |lane| queue.delivery_state(MAIN, lane_id).acks.unsettled(lane.end()))
         };
-        let groups = queue.readers.iter().filter_map(|reader| match &reader.role {
+        let groups = (0..).zip(queue.readers.iter()).filter_map(|(id, reader)| match &reader.role {
             ReaderRole::Group(name) if only.is_none_or(|only| only == name) => {
-                let mut report = describe(name, queue, reader, &offsets);
+                let mut report = describe(name, queue, id, &offsets);
                 report.consumers += reader.pulling().map_or(0, |pulling| pulling.pullers(self.shard.cx.clock.now()));
                 Some(report)
             }
@@ -33,6 +33,7 @@ impl InspectView<'_> {
             delayed: held(DELAYED),
             half: held(HALF),
             is_partitioned: queue.partitions().is_some() || queue.config.partitions.is_some(),
+            is_paused: queue.is_paused(MAIN),
             groups: groups.collect(),
             offsets,
         })
@@ -61,7 +62,8 @@ fn lag(queue: &Queue, reader: &Reader, offsets: &Range<Seq>) -> u64 {
     unsettled.min(commits::most_lag(queue, reader).unwrap_or(u64::MAX))
 }
 
-fn describe(name: &str, queue: &Queue, reader: &Reader, offsets: &Range<Seq>) -> GroupReport {
+fn describe(name: &str, queue: &Queue, id: ReaderId, offsets: &Range<Seq>) -> GroupReport {
+    let reader = &queue.readers[id];
     let delivery_state = &reader.delivery_states[0];
     let group = reader.group.as_ref();
     GroupReport {
@@ -74,5 +76,6 @@ fn describe(name: &str, queue: &Queue, reader: &Reader, offsets: &Range<Seq>) ->
         filter: reader.filter.as_ref().map(|filter| filter.text().to_owned()),
         policy: group.map(|group| group.config.policy.clone()),
         has_own_policy: group.is_some_and(|group| group.config.is_own),
+        is_paused: queue.has_own_pause(id),
     }
 }

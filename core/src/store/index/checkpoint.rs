@@ -7,6 +7,7 @@ use crate::types::hash::HashMap;
 use redb::{ReadableTable, Table, WriteTransaction};
 
 use super::keys::KeyIndex;
+use super::tenants::TenantIndex;
 use super::usage::Settled;
 use super::{CLOCK, IDS, Index, META, Outcome, QUEUES, ROWS, RUNS, Run, SPANS, SpanKey, SpanValue};
 use crate::shard::{AckState, Entry, QueueState, SavedQueue, Snapshot};
@@ -44,9 +45,11 @@ impl Index {
             let mut queues = transaction.open_table(QUEUES)?;
             let mut ids = transaction.open_table(IDS)?;
             let mut partitions = PartitionIndex::open(transaction)?;
+            let mut tenants = TenantIndex::open(transaction)?;
             for &id in &snapshot.dropped {
                 if let Some(state) = queues.remove(id)? {
                     partitions.remove_topic(id)?;
+                    tenants.remove_queue(id)?;
                     let lane_ids: Vec<_> = match QueueState::decode(state.value()) {
                         Ok(state) => state.lanes.iter().map(|(lane_id, _)| lane_id).collect(),
                         Err(_) => (0..=LaneId::MAX).collect(),
@@ -68,7 +71,8 @@ fn save_queues(transaction: &WriteTransaction, snapshot: &Snapshot, settled: &mu
         spans: transaction.open_table(SPANS)?,
         sharers: count_sharers(snapshot),
     };
-    let mut keys = KeyIndex::open(transaction)?;
+    let mut keys = KeyIndex::of_order_keys(transaction)?;
+    let mut tenants = TenantIndex::open(transaction)?;
     let mut partitions = PartitionIndex::open(transaction)?;
     let mut queues = transaction.open_table(QUEUES)?;
     let mut ids = transaction.open_table(IDS)?;
@@ -76,19 +80,30 @@ fn save_queues(transaction: &WriteTransaction, snapshot: &Snapshot, settled: &mu
     // In the order of the keys, each page is written once, however small the cache is.
     let mut in_order: Vec<_> = snapshot.queues.iter().collect();
     in_order.sort_unstable_by_key(|saved| saved.key.id);
-    for SavedQueue { key, state, tails, partition_runs, new_ids, ids_needed_from } in in_order {
+    for SavedQueue { key, state, tails, partition_runs, labels, new_ids, ids_needed_from } in in_order {
         let before = queues.insert(key.id, &*state.encode())?.map(|before| QueueState::decode(before.value()));
+        let label_epoch = state.flow.label_epoch();
+        if matches!(&before, Some(Ok(before)) if before.flow.label_epoch() != label_epoch) {
+            tenants.remove_queue(key.id)?;
+        }
         for ((first, entries), (lane_id, (_, acks))) in tails.iter().zip(state.lanes.iter()) {
             let lane = (key.id, lane_id);
-            settled.extend(before.as_ref().and_then(|before| match before {
+            let newly_settled = before.as_ref().and_then(|before| match before {
                 Ok(before) => Settled::between(lane, &before.lanes.get(lane_id)?.1, acks, *first),
                 Err(_) => Some(Settled::all(lane)),
-            }));
+            });
+            if let Some(newly_settled) = newly_settled.as_ref().filter(|_| label_epoch.is_some()) {
+                tenants.remove_settled(lane, newly_settled.seqs.clone(), acks)?;
+            }
+            settled.extend(newly_settled);
             lanes.save(key.id, lane_id, *first, entries, acks)?;
             // In a topic's other lanes the key names a producer or a message id.
             if lane_id == 0 || !state.is_topic() {
                 keys.save(key.id, lane_id, *first, entries, acks)?;
             }
+        }
+        for (lane_id, block) in labels {
+            tenants.save((key.id, *lane_id), block, &state.lanes[*lane_id].1)?;
         }
         partition_runs.iter().try_for_each(|run| partitions.add(key.id, run))?;
         let retained_from = |state: &QueueState| state.lanes[0].1.ack_floor;

@@ -1,11 +1,11 @@
-//! The index by key: which entries of a lane have a given order key.
+//! The index by key: which entries of a lane have a given order key, or belong to a given tenant.
 //!
-//! A checkpoint adds a *block* for each lane's new entries in each segment. A block is sorted by key and cut into pages,
-//! so that writing only appends, however many keys there are, and a search reads one page for each block that it
-//! crosses. A block goes with the runs of its entries.
+//! A checkpoint adds a *block* for each lane's new entries. A block is sorted by key and cut into pages, so that writing
+//! only appends, however many keys there are, and a search reads one page for each block that it crosses.
 //!
-//! The runs have the same facts. A search reads them where there is no sound block: in data of format 1, and after
-//! damage or a repair.
+//! Order keys have a block for each segment, which goes with the runs of its entries. The runs have the same facts. A
+//! search reads them where there is no sound block: in data of format 1, and after damage or a repair. `tenants.rs` has
+//! what is different for tenants.
 
 use std::io;
 use std::ops::Range;
@@ -15,30 +15,89 @@ use redb::{ReadOnlyTable, ReadTransaction, ReadableTable, Table, TableDefinition
 use super::{Index, Outcome, RUNS, Run};
 use crate::shard::{AckState, Entry, KeyLookup};
 use crate::types::codec;
-use crate::types::ids::{KeyHash, LaneId, QueueId, Seq, is_same_key, key_bucket};
+use crate::types::ids::{KeyHash, LaneId, QueueId, Seq, is_same_key};
 
-/// A lane, the last number of a block, and the bucket and number of a page's last posting.
-type PageKey = (QueueId, LaneId, Seq, u32, Seq);
+/// A lane, the last number of a block, and the bucket and last number of a page's last posting.
+pub(super) type PageKey = (QueueId, LaneId, Seq, u32, Seq);
+pub(super) type Pages = TableDefinition<'static, PageKey, &'static [u8]>;
+/// A key, and consecutive entries that have it.
+pub(super) type Posting = (u128, Range<Seq>);
 
-/// The first number of the block, and postings. Each is a key and how far its entry is from that number.
-type Page = (Seq, Vec<(KeyHash, u64)>);
-
-const KEYS: TableDefinition<PageKey, &[u8]> = TableDefinition::new("keys");
-
-const POSTINGS_PER_PAGE: usize = 128;
-
+pub(super) const ORDER_KEYS: Pages = TableDefinition::new("keys");
+/// A page is closed at this size. With its last posting, two still fit in one of redb's.
+const PAGE_BYTES: usize = 1900;
 /// One search reads no more pages and runs than this, so that it does not hold up other loads.
 const READS_PER_SEARCH: usize = 64;
 
-/// The index, for writing.
-pub(crate) struct KeyIndex<'t>(Table<'t, PageKey, &'static [u8]>);
+/// What the index is searched by.
+pub(crate) trait Key: Copy + Into<u128> {
+    const TABLE: Pages;
 
-impl<'t> KeyIndex<'t> {
-    pub(crate) fn open(transaction: &'t WriteTransaction) -> Outcome<Self> {
-        Ok(Self(transaction.open_table(KEYS)?))
+    fn matches(self, stored: u128) -> bool;
+
+    /// The key as entries have it, if they do.
+    fn in_entries(self) -> Option<KeyHash>;
+}
+
+impl Key for KeyHash {
+    const TABLE: Pages = ORDER_KEYS;
+
+    fn matches(self, stored: u128) -> bool {
+        is_same_key(stored as KeyHash, self)
     }
 
-    /// Adds the unsettled ones of `entries`, whose numbers begin at `first`.
+    fn in_entries(self) -> Option<KeyHash> {
+        Some(self)
+    }
+}
+
+fn bucket(key: u128) -> u32 {
+    key as u32
+}
+
+/// The first number of its block, and then groups of postings with one key. A group is the key and a string of bytes, in
+/// which each posting is its distance from the end of the one before, and its length.
+pub(super) struct Page<'a> {
+    pub first: Seq,
+    groups: &'a [u8],
+}
+
+impl<'a> Page<'a> {
+    pub(super) fn decode(sealed: &'a [u8]) -> io::Result<Self> {
+        let (first, groups) = codec::decode_next(codec::unseal(sealed, "a page of keys")?)?;
+        Ok(Self { first, groups })
+    }
+
+    /// Each group's key and runs of entries. The checksum has vouched for the encoding.
+    pub(super) fn groups(&self) -> impl Iterator<Item = (u128, impl Iterator<Item = Range<Seq>>)> {
+        let first = self.first;
+        each::<(u128, &[u8])>(self.groups).map(move |(key, steps)| {
+            let runs = each::<(u64, u64)>(steps).scan(first, |end, (gap, len)| {
+                *end += gap + len;
+                Some(*end - len..*end)
+            });
+            (key, runs)
+        })
+    }
+}
+
+fn each<'a, T: serde::Deserialize<'a>>(mut encoded: &'a [u8]) -> impl Iterator<Item = T> {
+    std::iter::from_fn(move || {
+        let value;
+        (value, encoded) = codec::decode_next(Some(encoded).filter(|rest| !rest.is_empty())?).ok()?;
+        Some(value)
+    })
+}
+
+/// One table of the index, for writing.
+pub(crate) struct KeyIndex<'t>(pub(super) Table<'t, PageKey, &'static [u8]>);
+
+impl<'t> KeyIndex<'t> {
+    pub(crate) fn of_order_keys(transaction: &'t WriteTransaction) -> Outcome<Self> {
+        Ok(Self(transaction.open_table(ORDER_KEYS)?))
+    }
+
+    /// Adds the order keys of the unsettled ones of `entries`, whose numbers begin at `first`.
     pub(super) fn save(
         &mut self,
         queue: QueueId,
@@ -48,32 +107,61 @@ impl<'t> KeyIndex<'t> {
         acks: &AckState,
     ) -> Outcome<()> {
         for block in entries.chunk_by(|a, b| a.position.segment() == b.position.segment()) {
-            let keyed =
-                block.iter().zip(0..).filter(|&(entry, index)| entry.key != 0 && !acks.is_settled(first + index));
-            let mut postings: Vec<_> = keyed.map(|(entry, index)| (entry.key, index)).collect();
-            postings.sort_unstable_by_key(|&(key, index)| (key_bucket(key), index));
+            let keyed = block.iter().zip(first..).filter(|&(entry, seq)| entry.key != 0 && !acks.is_settled(seq));
+            let postings = keyed.map(|(entry, seq)| (entry.key.into(), seq..seq + 1)).collect();
             let end = first + block.len() as u64;
-            for page in postings.chunks(POSTINGS_PER_PAGE) {
-                let (key, index) = page[page.len() - 1];
-                let mut encoded = codec::encode(&(first, page));
-                codec::seal(&mut encoded);
-                self.0.insert((queue, lane_id, end - 1, key_bucket(key), first + index), &*encoded)?;
-            }
+            self.add_block((queue, lane_id), first..end, postings)?;
             first = end;
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_block(
+        &mut self,
+        (queue, lane_id): (QueueId, LaneId),
+        block: Range<Seq>,
+        mut postings: Vec<Posting>,
+    ) -> Outcome<()> {
+        postings.sort_unstable_by_key(|(key, seqs)| (bucket(*key), seqs.start));
+        let mut postings = postings.into_iter().peekable();
+        let (mut page, mut steps) = (Vec::new(), Vec::new());
+        while let Some(&(key, _)) = postings.peek() {
+            if page.is_empty() {
+                codec::encode_into(&block.start, &mut page);
+            }
+            let mut end = block.start;
+            while let Some((_, seqs)) =
+                postings.next_if(|(next, _)| *next == key && page.len() + steps.len() < PAGE_BYTES)
+            {
+                codec::encode_into(&(seqs.start - end, seqs.end - seqs.start), &mut steps);
+                end = seqs.end;
+            }
+            codec::encode_into(&(key, serde_bytes::Bytes::new(&steps)), &mut page);
+            steps.clear();
+            if page.len() >= PAGE_BYTES || postings.peek().is_none() {
+                codec::seal(&mut page);
+                self.0.insert((queue, lane_id, block.end - 1, bucket(key), end - 1), &*page)?;
+                page.clear();
+            }
         }
         Ok(())
     }
 
     /// Removes the blocks that end in `seqs`.
     pub(crate) fn remove(&mut self, queue: QueueId, lane_id: LaneId, seqs: Range<Seq>) -> Outcome<()> {
-        Ok(self.0.retain_in((queue, lane_id, seqs.start, 0, 0)..(queue, lane_id, seqs.end, 0, 0), |_, _| false)?)
+        Ok(self.0.retain_in(blocks_ending_in((queue, lane_id), seqs), |_, _| false)?)
     }
 }
 
+/// The keys of the pages of the blocks whose last entry is in `seqs`.
+pub(super) fn blocks_ending_in((queue, lane_id): (QueueId, LaneId), seqs: Range<Seq>) -> Range<PageKey> {
+    (queue, lane_id, seqs.start, 0, 0)..(queue, lane_id, seqs.end, 0, 0)
+}
+
 impl Index {
-    pub(crate) fn search_keys(&self, queue: QueueId, lookups: &mut [KeyLookup]) -> io::Result<()> {
+    pub(crate) fn search_keys<K: Key>(&self, queue: QueueId, lookups: &mut [KeyLookup<K>]) -> io::Result<()> {
         self.read(|transaction| {
-            let pages = transaction.open_table(KEYS).ok();
+            let pages = transaction.open_table(K::TABLE).ok();
             for lookup in lookups {
                 Search { transaction, pages: pages.as_ref(), queue, from: lookup.first_wanted(), lookup }.run()?;
             }
@@ -82,66 +170,68 @@ impl Index {
     }
 }
 
-struct Search<'a> {
+struct Search<'a, K> {
     transaction: &'a ReadTransaction,
     pages: Option<&'a ReadOnlyTable<PageKey, &'static [u8]>>,
     queue: QueueId,
     /// All below this has been searched.
     from: Seq,
-    lookup: &'a mut KeyLookup,
+    lookup: &'a mut KeyLookup<K>,
 }
 
-impl Search<'_> {
+impl<K: Key> Search<'_, K> {
     fn run(mut self) -> Outcome<()> {
         for _ in 0..READS_PER_SEARCH {
             if self.from >= self.lookup.seqs.end {
                 return Ok(());
             }
-            if !matches!(self.read_page(), Ok(true)) {
-                self.read_run()?;
+            match (self.read_page(), self.lookup.key.in_entries()) {
+                (Ok(None), _) => {}
+                (_, Some(key)) => self.read_run(key)?,
+                // A tenant's entries that are in no block are settled.
+                (Ok(Some(next_block)), None) => self.from = next_block,
+                (Err(error), None) => return Err(error),
             }
         }
         self.lookup.seqs.end = self.lookup.seqs.end.min(self.from);
         Ok(())
     }
 
-    /// Searches the next page that can have the key. Returns false if no block covers the next entry.
-    fn read_page(&mut self) -> Outcome<bool> {
-        let Some(pages) = self.pages else { return Ok(false) };
+    /// Searches the next page that can have the key. If no block covers the next entry, returns where one starts.
+    fn read_page(&mut self) -> Outcome<Option<Seq>> {
+        let Some(pages) = self.pages else { return Ok(Some(Seq::MAX)) };
         let queue = self.queue;
         let lane_id = self.lookup.lane_id;
-        let bucket = key_bucket(self.lookup.key);
-        let Some(row) = pages.range((queue, lane_id, self.from, 0, 0)..(queue, lane_id, Seq::MAX, 0, 0))?.next() else {
-            return Ok(false);
+        let bucket = bucket(self.lookup.key.into());
+        let Some(row) = pages.range(blocks_ending_in((queue, lane_id), self.from..Seq::MAX))?.next() else {
+            return Ok(Some(Seq::MAX));
         };
         let first_page = row?;
         let last = first_page.0.value().2;
         let later = pages.range((queue, lane_id, last, bucket, self.from)..(queue, lane_id, last + 1, 0, 0))?.next();
         let later = later.transpose()?;
         let (page_key, encoded) = later.as_ref().unwrap_or(&first_page);
-        let (first, postings): Page = codec::decode(codec::unseal(encoded.value(), "a page of keys")?)?;
-        if first > self.from {
-            return Ok(false);
+        let page = Page::decode(encoded.value())?;
+        if page.first > self.from {
+            return Ok(Some(page.first));
         }
-        for (key, index) in postings {
-            let seq = first + index;
-            if seq >= self.from && is_same_key(key, self.lookup.key) && !self.lookup.add(seq) {
-                break;
-            }
-        }
+        let (key, from) = (self.lookup.key, self.from);
+        let groups = page.groups().take_while(|(stored, _)| self::bucket(*stored) <= bucket);
+        let runs = groups.filter(|(stored, _)| key.matches(*stored)).flat_map(|(_, runs)| runs);
+        runs.flat_map(|run| run.start.max(from)..run.end).all(|seq| self.lookup.add(seq));
         let (.., last_bucket, last_seq) = page_key.value();
         self.from = if later.is_some() && last_bucket == bucket { last_seq + 1 } else { last + 1 };
-        Ok(true)
+        Ok(None)
     }
 
-    fn read_run(&mut self) -> Outcome<()> {
+    fn read_run(&mut self, key: KeyHash) -> Outcome<()> {
         let runs = self.transaction.open_table(RUNS)?;
         let Some(run) = Run::find(&runs, self.queue, self.lookup.lane_id, self.from)? else {
             self.from = Seq::MAX;
             return Ok(());
         };
         for (entry, seq) in run.entries.iter().zip(run.first..) {
-            if seq >= self.from && is_same_key(entry.key, self.lookup.key) && !self.lookup.add(seq) {
+            if seq >= self.from && is_same_key(entry.key, key) && !self.lookup.add(seq) {
                 break;
             }
         }

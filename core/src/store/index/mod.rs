@@ -8,6 +8,7 @@ pub(super) mod partitions;
 mod rows;
 pub(super) mod search_terms;
 mod space;
+mod tenants;
 pub(super) mod timers;
 pub(super) mod usage;
 

@@ -73,7 +73,7 @@ impl Usage {
         index.write(|transaction| {
             let mut spans = transaction.open_table(SPANS)?;
             let mut runs = transaction.open_table(RUNS)?;
-            let mut keys = KeyIndex::open(transaction)?;
+            let mut keys = KeyIndex::of_order_keys(transaction)?;
             for (key @ (_, queue, lane_id), span @ (first, end, count, _)) in changes {
                 if count > 0 {
                     spans.insert(key, span)?;

@@ -30,6 +30,8 @@ pub struct TopicReport {
     pub partitions: u16,
     /// Whether it was declared with a count of partitions, or a client has used them.
     pub is_partitioned: bool,
+    /// Whether the whole topic is paused, for all its groups and subscribers.
+    pub is_paused: bool,
     /// The topic's consumer groups, sorted by name.
     pub groups: Vec<GroupReport>,
 }
@@ -53,6 +55,8 @@ pub struct GroupReport {
     pub policy: Option<RetryPolicy>,
     /// Whether `policy` is the group's own, and not the broker's default.
     pub has_own_policy: bool,
+    /// Whether the group itself is paused. It also gets nothing while its topic is.
+    pub is_paused: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,5 +66,6 @@ pub(crate) struct TopicStats {
     pub delayed: u64,
     pub half: u64,
     pub is_partitioned: bool,
+    pub is_paused: bool,
     pub groups: Vec<GroupReport>,
 }
