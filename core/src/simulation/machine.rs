@@ -155,6 +155,11 @@ impl Machine {
         self.workers[0].engine.load().unwrap()
     }
 
+    /// How many pages of labels the first shard's index has.
+    pub(super) fn label_pages(&self) -> u64 {
+        self.workers[0].engine.store().index.label_pages()
+    }
+
     /// Returns whether the disk is low.
     pub(super) fn measure_disk(&self) -> bool {
         let health = &self.broker.0.environment.health;

@@ -8,6 +8,7 @@
 mod budget;
 mod clocks;
 mod costs;
+mod flow;
 mod machine;
 mod model;
 mod order_keys;

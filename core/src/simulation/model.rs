@@ -7,6 +7,10 @@ use crate::types::message::{Table, Value};
 
 pub(super) type Id = u64;
 
+/// The limits of [`Kind::Fair`].
+const MAX_UNACKED: usize = 5;
+const MAX_UNACKED_PER_KEY: usize = 2;
+
 /// A queue, with the one that takes its dead letters. A message comes out of one or the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Kind {
@@ -15,6 +19,7 @@ pub(super) enum Kind {
     Scratch,
     Ranked,
     Keyed,
+    Fair,
     Mortal,
     Short,
     Delayed,
@@ -23,9 +28,9 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    pub(super) const ALL: [Self; 10] = {
+    pub(super) const ALL: [Self; 11] = {
         use Kind::*;
-        [Plain, Quorum, Scratch, Ranked, Keyed, Mortal, Short, Delayed, Deduped, Stream]
+        [Plain, Quorum, Scratch, Ranked, Keyed, Fair, Mortal, Short, Delayed, Deduped, Stream]
     };
 
     pub(super) fn queue(self, dead: bool) -> String {
@@ -33,7 +38,7 @@ impl Kind {
     }
 
     pub(super) fn has_dead_letters(self) -> bool {
-        matches!(self, Self::Quorum | Self::Keyed | Self::Mortal | Self::Short)
+        matches!(self, Self::Quorum | Self::Keyed | Self::Fair | Self::Mortal | Self::Short)
     }
 
     pub(super) fn arguments(self) -> Table {
@@ -44,6 +49,12 @@ impl Kind {
             Self::Keyed => {
                 vec![("x-order-key", "key".into()), ("x-retry-delays", Value::List(vec![300.into(), 20.into()]))]
             }
+            Self::Fair => vec![
+                ("x-fair-key", "key".into()),
+                ("x-max-unacked", (MAX_UNACKED as i64).into()),
+                ("x-max-unacked-per-key", (MAX_UNACKED_PER_KEY as i64).into()),
+                ("x-retry-delays", Value::List(vec![300.into(), 0.into(), 20.into()])),
+            ],
             Self::Short => vec![("x-max-length", 5.into())],
             Self::Deduped => vec![("x-dedup-window", 86_400_000.into())],
             Self::Stream => vec![("x-queue-type", "stream".into())],
@@ -93,6 +104,8 @@ pub(super) struct Model {
     /// The newest message that each queue has delivered for the first time, by order key.
     newest: BTreeMap<(Kind, u64), Id>,
     held_keys: BTreeMap<u64, Id>,
+    /// The tenant of each message that is held from the fair queue.
+    held_tenants: BTreeMap<Id, u64>,
 }
 
 pub(super) fn body(id: Id) -> Vec<u8> {
@@ -143,6 +156,12 @@ impl Model {
             if kind == Kind::Keyed {
                 assert_eq!(self.held_keys.insert(expected.key, id), None, "its key is out twice: {what}");
             }
+            if kind == Kind::Fair {
+                self.held_tenants.insert(id, expected.key);
+                let of_tenant = self.held_tenants.values().filter(|&&key| key == expected.key).count();
+                assert!(of_tenant <= MAX_UNACKED_PER_KEY, "its tenant is over its limit: {what}");
+                assert!(self.held_tenants.len() <= MAX_UNACKED, "its queue is over its limit: {what}");
+            }
             expected.delivered_from_source = true;
         }
         expected.held = true;
@@ -153,6 +172,7 @@ impl Model {
     pub(super) fn returned(&mut self, kind: Kind, id: Id) {
         self.expectations.entry((kind, id)).and_modify(|expected| expected.held = false);
         self.held_keys.retain(|_, held| *held != id || kind != Kind::Keyed);
+        self.held_tenants.retain(|&held, _| held != id || kind != Kind::Fair);
     }
 
     pub(super) fn acked(&mut self, kind: Kind, id: Id) {
@@ -186,6 +206,7 @@ impl Model {
 
     pub(super) fn restarted(&mut self, several_shards: bool) {
         self.held_keys.clear();
+        self.held_tenants.clear();
         for ((kind, _), expected) in &mut self.expectations {
             expected.held = false;
             expected.may_be_duplicated |= several_shards && (kind.has_dead_letters() || *kind == Kind::Delayed);

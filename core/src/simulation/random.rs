@@ -15,14 +15,17 @@ type Simulation = fn(&mut World, u8);
 const FIXED_SEEDS: std::ops::Range<u64> = 0..12;
 const FRESH_SEEDS: usize = 4;
 
+/// The seeds that `SIM_SEEDS` asks for.
+pub(super) fn named_seeds() -> Option<std::ops::Range<u64>> {
+    let seeds = std::env::var("SIM_SEEDS").ok()?;
+    let (first, end) = seeds.split_once("..").expect("SIM_SEEDS looks like 0..100");
+    Some(first.parse().unwrap()..end.parse().unwrap())
+}
+
 /// Unless `SIM_SEEDS` names them, the seeds together must reach each of `faults`.
 fn for_each_seed(faults: &[Fault], simulate: Simulation) {
-    if let Ok(seeds) = std::env::var("SIM_SEEDS") {
-        let (first, end) = seeds.split_once("..").expect("SIM_SEEDS looks like 0..100");
-        for seed in first.parse().unwrap()..end.parse().unwrap() {
-            simulate_from(seed, simulate);
-        }
-        return;
+    if let Some(seeds) = named_seeds() {
+        return seeds.for_each(|seed| drop(simulate_from(seed, simulate)));
     }
     let fresh = [(); FRESH_SEEDS].map(|()| fastrand::u64(..1 << 48));
     let reached: Vec<_> = FIXED_SEEDS.chain(fresh).flat_map(|seed| simulate_from(seed, simulate).into_keys()).collect();

@@ -185,7 +185,7 @@ impl<'a> Run<'a> {
         let id = sent_before.flatten().unwrap_or(*last_id);
         let fans_out = FANNED_OUT.contains(&kind) && rng.bool();
         let exchange = if kind == Kind::Delayed { "later" } else { ["", "all"][usize::from(fans_out)] };
-        let key = if kind == Kind::Keyed { rng.u64(1..5) } else { 0 };
+        let key = if matches!(kind, Kind::Keyed | Kind::Fair) { rng.u64(1..5) } else { 0 };
         let delay = rng.u64(..[2000, 30_000][id as usize % 2]);
         let headers = vec![("key".into(), Value::Int(key as i64)), ("x-delay".into(), Value::Int(delay as i64))];
         let properties = Properties { headers, message_id: Some(id.to_string()), ..Default::default() }.encode();
@@ -194,8 +194,8 @@ impl<'a> Run<'a> {
         let mut draft = Draft::new(exchange.as_bytes(), queue.as_bytes(), &body);
         draft.properties = &properties;
         draft.priority = rng.u8(..4);
-        draft.persistent = !(matches!(kind, Kind::Plain | Kind::Ranked) && rng.u8(..3) == 0);
-        draft.ttl = (kind == Kind::Mortal && rng.u8(..5) > 0).then_some(delay);
+        draft.persistent = !(matches!(kind, Kind::Plain | Kind::Ranked | Kind::Fair) && rng.u8(..3) == 0);
+        draft.ttl = (matches!(kind, Kind::Mortal | Kind::Fair) && rng.u8(..5) > 0).then_some(delay);
         for &kind in if fans_out { &FANNED_OUT[..] } else { std::slice::from_ref(&kind) } {
             model.published(kind, id, |fate| {
                 fate.survives_restart = kind == Kind::Stream || (draft.persistent && kind != Kind::Scratch);

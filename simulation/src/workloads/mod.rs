@@ -2,6 +2,7 @@
 
 mod client;
 mod device;
+mod flow;
 mod jobs;
 mod partitions;
 mod purges;
@@ -54,5 +55,6 @@ pub fn all() -> Vec<Arc<dyn Workload>> {
         Arc::<streams::Streams>::default(),
         Arc::<qos2::Qos2>::default(),
         Arc::<wills::Wills>::default(),
+        Arc::<flow::Flow>::default(),
     ]
 }

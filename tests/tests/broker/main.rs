@@ -25,6 +25,7 @@ mod delivery_times;
 mod errors;
 mod examples;
 mod expiry;
+mod flow;
 mod formats;
 mod groups;
 mod grpc;

@@ -93,6 +93,15 @@ interface Queue extends Named, Depths {
   type: string;
   state: string;
   activity: string;
+  waiting_for: string | null;
+  held_back_ms?: Record<string, number>;
+  fair_key?: string;
+  tenants?: number;
+  messages_unindexed?: number;
+  rate_limit?: number;
+  max_unacked?: number;
+  rate_limit_per_key?: number;
+  max_unacked_per_key?: number;
   fault?: string;
   dead_letter_exchange?: string;
   dead_letter_routing_key?: string | null;
@@ -114,6 +123,13 @@ interface Queue extends Named, Depths {
   leader?: string;
   members?: string[];
   online?: string[];
+}
+
+interface Tenant {
+  name: string | null;
+  messages: number;
+  messages_unacknowledged: number;
+  held_by: string | null;
 }
 
 interface Exchange extends Named {
@@ -236,6 +252,7 @@ interface TraceEvent extends Partial<Payload> {
 }
 
 interface Topic extends Named {
+  state: string;
   messages: number;
   bytes: number;
   first_offset: number;
@@ -260,6 +277,7 @@ interface Partition {
 }
 
 interface Group extends Named {
+  state: string;
   topic: string;
   offset: number;
   lag: number;

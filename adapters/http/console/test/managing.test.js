@@ -123,3 +123,38 @@ scenario("definitions are downloaded and imported", async (tab, broker) => {
   await tab.see(/Imported \d+ definitions from d.json/);
   assert.deepEqual(await broker.names("queues"), ["jobs", "mail"]);
 });
+
+everywhere("a fair queue shows its tenants and what it waits for, and can be paused", async (tab, { prod }) => {
+  await prod.queue("jobs", { "x-fair-key": "tenant", "x-rate-limit-per-key": 0.001 });
+  for (const tenant of ["whale", "whale", "whale", "<b>minnow</b>"]) {
+    await prod.publish("jobs", tenant, { headers: { tenant } });
+  }
+  await tab.open("queues");
+  await tab.follow("jobs");
+  await eventuallyEqual(() => tab.column(1, tab.card("Largest tenants")), ["whale", "<b>minnow</b>"]);
+  await tab.see("0.001 a second");
+
+  await tab.press("Pause queue");
+  await tab.answer("Pause queue");
+  await tab.see("This queue is paused");
+  await tab.see("the end of its pause");
+  assert.deepEqual(await prod.bodies("jobs"), []);
+  await tab.press("Resume queue");
+  await tab.answer("Resume queue");
+  assert.deepEqual(await prod.bodies("jobs"), ["whale", "<b>minnow</b>"]);
+});
+
+scenario("a group is paused and resumed from its page", async (tab, broker) => {
+  await broker.topic("orders");
+  await broker.put("groups/%2F/orders/billing", {});
+  const state = async () => (await broker.get("groups/%2F/orders/billing")).state;
+  await tab.open("groups");
+  await tab.follow("billing");
+  await tab.press("Pause group");
+  await tab.answer("Pause group");
+  await tab.see("This group is paused");
+  assert.equal(await state(), "paused");
+  await tab.press("Resume group");
+  await tab.answer("Resume group");
+  assert.equal(await state(), "running");
+});

@@ -60,11 +60,12 @@ pub(crate) fn catch_up(queue: &mut Queue, cx: &mut Context) {
     }
     open(queue, cx);
     if let Some(tenants) = tenants_in(&mut queue.flow) {
+        tenants.is_short_of_memory = cx.memory.pressure.has_much_queue_state;
         tenants.wake_rested(cx.clock.now(), &mut cx.run_queue);
         tenants.sweep(&queue.readers[MAIN].delivery_states, cx.clock.now(), &mut cx.run_queue);
     }
     for lane_id in queue.lane_ids() {
-        queue.delivery_state_mut(MAIN, lane_id).advance(false);
+        queue.delivery_state_mut(MAIN, lane_id).advance_past_taken();
         survey(queue, lane_id, cx);
         label(queue, lane_id, cx);
     }

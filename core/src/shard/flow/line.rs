@@ -9,6 +9,9 @@ use std::ops::Range;
 use crate::types::flow::HeldBy;
 use crate::types::ids::{LaneId, Seq};
 
+/// An empty list keeps room for this many entries, since its tenant may soon have more.
+const KEPT_CAPACITY: usize = 32;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Place {
     /// It has no entries.
@@ -34,6 +37,13 @@ impl Line {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.listed.is_empty() && self.unlisted.is_empty()
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.place = Place::Idle;
+        self.unlisted = 0..0;
+        self.listed.clear();
+        self.listed.shrink_to(KEPT_CAPACITY);
     }
 
     /// It has no entry from here on.
@@ -76,6 +86,7 @@ impl Line {
         if !self.unlisted.is_empty() && searched.start == self.unlisted.start {
             self.unlisted.start = searched.end;
             self.listed.extend(found);
+            self.listed.shrink_to(2 * self.listed.len());
         }
     }
 }

@@ -40,6 +40,10 @@ pub(super) struct Tenants {
     resting: BTreeSet<(Timestamp, Slot)>,
     limits: DeliveryLimits,
     taken_over_at: Timestamp,
+    /// How many entries all lists have room for.
+    list_capacity: usize,
+    /// Lists stay short while this is set.
+    pub is_short_of_memory: bool,
     /// How many tenants there must be for the next sweep.
     sweep_at: usize,
     /// Until when deliveries wait for the survey after a restart.
@@ -103,6 +107,8 @@ impl Tenants {
             resting: BTreeSet::new(),
             limits,
             taken_over_at,
+            list_capacity: 0,
+            is_short_of_memory: false,
             sweep_at: FEW,
             awaits_survey_until,
         }
@@ -113,13 +119,13 @@ impl Tenants {
     }
 
     pub(super) fn memory(&self) -> usize {
-        self.len() * (BYTES_PER_TENANT + self.most_listed() * size_of::<Seq>())
-            + self.holdings.len() * BYTES_PER_HOLDING
+        self.len() * BYTES_PER_TENANT + self.list_capacity * size_of::<Seq>() + self.holdings.len() * BYTES_PER_HOLDING
     }
 
     #[inline]
     fn most_listed(&self) -> usize {
-        (LISTED_BY_ALL / self.len().max(1)).clamp(LISTED_BY_ONE.0, LISTED_BY_ONE.1)
+        let by_all = if self.is_short_of_memory { LISTED_BY_ALL / 128 } else { LISTED_BY_ALL };
+        (by_all / self.len().max(1)).clamp(LISTED_BY_ONE.0, LISTED_BY_ONE.1)
     }
 
     #[inline]
@@ -165,12 +171,21 @@ impl Tenants {
         })
     }
 
+    /// Changes a line in a way that may resize its list.
+    #[inline]
+    fn change_line(&mut self, slot: Slot, lane_id: LaneId, change: impl FnOnce(&mut Line)) -> &mut Line {
+        let line = self.slots[slot as usize].open_line(lane_id);
+        self.list_capacity -= line.listed.capacity();
+        change(line);
+        self.list_capacity += line.listed.capacity();
+        line
+    }
+
     /// Lets `add` put entries in a line. Returns whether the line was empty, and so has joined the turns.
     #[inline]
     fn add_to(&mut self, slot: Slot, lane_id: LaneId, add: impl FnOnce(&mut Line, usize)) -> bool {
         let most_listed = self.most_listed();
-        let line = self.slots[slot as usize].open_line(lane_id);
-        add(line, most_listed);
+        let line = self.change_line(slot, lane_id, |line| add(line, most_listed));
         let joins = line.place == Place::Idle;
         if joins {
             line.place = Place::InTurn;
@@ -265,11 +280,7 @@ impl Tenants {
 
     /// Empties a line that has been taken out of the ring.
     fn leave_turns(&mut self, slot: Slot, lane_id: LaneId, now: Timestamp) {
-        let line = self.slots[slot as usize].open_line(lane_id);
-        line.place = Place::Idle;
-        line.unlisted = 0..0;
-        line.listed.clear();
-        line.listed.shrink_to(8 * LISTED_BY_ONE.0);
+        self.change_line(slot, lane_id, Line::clear);
         self.forget_if_idle(slot, now);
     }
 
@@ -283,6 +294,7 @@ impl Tenants {
             return self.rest_until(slot, at);
         }
         let tenant = self.slots.remove(slot as usize);
+        self.list_capacity -= tenant.lines.iter().map(|line| line.listed.capacity()).sum::<usize>();
         self.by_id.remove(&tenant.id);
         self.resting.remove(&(tenant.rests_until, slot));
     }
@@ -399,7 +411,7 @@ impl Tenants {
 
     pub(super) fn add_found(&mut self, lookup: &KeyLookup<TenantId>) {
         if let Some(&slot) = self.by_id.get(&lookup.key) {
-            self.slots[slot as usize].open_line(lookup.lane_id).add_found(lookup.seqs.clone(), &lookup.found);
+            self.change_line(slot, lookup.lane_id, |line| line.add_found(lookup.seqs.clone(), &lookup.found));
         }
     }
 

@@ -16,8 +16,10 @@ use crate::types::ids::{LaneId, MessageRef, Seq};
 use crate::types::message::{Message, Reason};
 use crate::types::time::Timestamp;
 
-/// One load looks up the entries of this many tenants, among those that have the next [`loading::READ_AHEAD`] turns.
+/// One load looks up the entries of this many tenants, among those that have the next turns.
 const LOOKUPS_PER_LOAD: usize = 256;
+/// The next messages of several tenants lie scattered. The more are read at once, the more of them share a read.
+const READ_AHEAD_OF_SEVERAL: usize = 8 * loading::READ_AHEAD;
 
 /// The message of the tenant whose turn it is. The queue waits for it rather than pass that tenant over.
 pub(crate) fn next_in_lane(
@@ -79,7 +81,8 @@ fn load_upcoming<T>(queue: &mut Queue, lane_id: LaneId, cx: &mut Context) -> Fou
         && let Some(tenants) = queue.tenants()
     {
         let state = queue.delivery_state(MAIN, lane_id);
-        let seqs = tenants.upcoming(lane_id, queue.readers[MAIN].window.size());
+        let most = if tenants.len() > 1 { READ_AHEAD_OF_SEVERAL } else { loading::READ_AHEAD };
+        let seqs = tenants.upcoming(lane_id, queue.readers[MAIN].window.size_up_to(most));
         let places = seqs.into_iter().filter(|&seq| state.is_ready(seq)).map(|seq| (lane_id, seq)).collect();
         loading::load_bodies(queue, places, cx);
     }
@@ -103,7 +106,7 @@ fn look_up(queue: &mut Queue, lane_id: LaneId, cx: &mut Context) -> bool {
         && let Some(tenants) = queue.tenants()
     {
         let acks = &queue.delivery_state(MAIN, lane_id).acks;
-        let on_disk = tenants.lookups(lane_id, loading::READ_AHEAD).filter_map(|mut lookup| {
+        let on_disk = tenants.lookups(lane_id, READ_AHEAD_OF_SEVERAL).filter_map(|mut lookup| {
             lookup.floor = acks.next_unsettled(lookup.seqs.start);
             lookup.seqs.end = lookup.seqs.end.min(saved_below);
             (lookup.floor < lookup.seqs.end).then_some(lookup)

@@ -104,11 +104,15 @@ impl ReadWindow {
         self.used = self.used.saturating_add(1);
     }
 
-    pub(crate) fn size(self) -> usize {
+    fn size(self) -> usize {
+        self.size_up_to(READ_AHEAD)
+    }
+
+    pub(crate) fn size_up_to(self, most: usize) -> usize {
         match usize::from(self.used) {
             _ if self.loaded == 0 => Self::FIRST,
-            used if self.used >= self.loaded => (2 * used).min(READ_AHEAD),
-            used => used.max(1),
+            used if self.used >= self.loaded => (2 * used).min(most),
+            used => used.clamp(1, most),
         }
     }
 }

@@ -91,7 +91,8 @@ impl PartitionView<'_> {
         if let Some(next) = moved_to {
             return Ok((Pulled { next, is_moved: true, ..pulled }, Rest::Nothing));
         }
-        if queue.is_paused(reader.unwrap_or(MAIN)) {
+        let group = reader.or_else(|| queue.readers.group_named(&request.puller.as_ref()?.group));
+        if queue.is_paused(group.unwrap_or(MAIN)) {
             return Ok((pulled, Rest::Fenced));
         }
         let rest = match queue.partitions_mut() {

@@ -125,6 +125,15 @@ impl DeliveryState {
         }
     }
 
+    /// For a fair queue, which takes most entries ahead of the cursor. It keeps the set of those small.
+    #[inline]
+    pub(crate) fn advance_past_taken(&mut self) {
+        let before = self.cursor;
+        if self.advance(false) > before {
+            self.taken.remove_range(0..self.cursor);
+        }
+    }
+
     /// Marks a ready entry as out. Returns whether a consumer may have seen it before.
     #[inline]
     pub(crate) fn take(&mut self, message_ref: MessageRef) -> bool {

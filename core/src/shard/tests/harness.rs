@@ -9,7 +9,7 @@ use crate::shard::{
 use crate::types::delivery::{Delivery, Event, Outcome};
 use crate::types::ids::{ConsumerId, QueueKey};
 use crate::types::mailbox::Mailbox;
-use crate::types::message::{Draft, Reason};
+use crate::types::message::{Draft, Properties, Reason};
 use crate::types::queue_config::{DeadLetterRoute, QueueConfig, Room};
 use crate::types::shard_id::ShardId;
 use crate::types::stats::QueueStats;
@@ -37,6 +37,8 @@ pub(super) struct With {
     pub priority: u8,
     /// The hash of its order key.
     pub key: u64,
+    /// The value of its header `tenant`.
+    pub tenant: Option<u32>,
     pub hold: Option<Hold>,
     /// The hash of its id.
     pub id: Option<u128>,
@@ -65,8 +67,12 @@ impl Harness {
             publisher: Arc::default(),
             now: 1_800_000_000_000,
         };
-        harness.queue = harness.with(|shard, _| shard.configure(1, Arc::new(QueueConfig { queue_id: 1, ..config })));
+        harness.configure(config);
         harness
+    }
+
+    pub(super) fn configure(&mut self, config: QueueConfig) {
+        self.queue = self.with(|shard, _| shard.configure(1, Arc::new(QueueConfig { queue_id: 1, ..config })));
     }
 
     /// One hold of the lock, after which the log's writer catches up.
@@ -101,7 +107,9 @@ impl Harness {
 
     pub(super) fn publish_with(&mut self, body: &str, with: With) -> PublishStatus {
         let mut records = Vec::new();
-        Draft::new(b"", b"jobs", body.as_bytes()).write(&mut records).unwrap();
+        let headers = with.tenant.map(|tenant| vec![("tenant".to_owned(), i64::from(tenant).into())]);
+        let properties = headers.map_or(Vec::new(), |headers| Properties { headers, ..Properties::default() }.encode());
+        Draft { properties: &properties, ..Draft::new(b"", b"jobs", body.as_bytes()) }.write(&mut records).unwrap();
         let publish = Publish {
             queue: self.queue,
             offset: 0,

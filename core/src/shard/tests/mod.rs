@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod consumers;
+mod flow;
 mod harness;
 mod limits;
 mod order_keys;

@@ -101,6 +101,11 @@ impl<'t> TenantIndex<'t> {
 }
 
 impl Index {
+    #[cfg(test)]
+    pub(crate) fn label_pages(&self) -> u64 {
+        self.read(|transaction| Ok(redb::ReadableTableMetadata::len(&transaction.open_table(TENANTS)?)?)).unwrap()
+    }
+
     pub(crate) fn survey(&self, queue: QueueId, survey: &mut Survey) -> io::Result<()> {
         self.read(|transaction| {
             let Ok(pages) = transaction.open_table(TENANTS) else { return Ok(()) };

@@ -4,6 +4,7 @@
 
 mod amqp;
 mod amqp10;
+mod fairness;
 mod flows;
 mod growth;
 mod grpc;
@@ -31,6 +32,8 @@ const SCENARIOS: [(&str, Scenario); 16] = [
     ("backlog", scenarios::backlog),
     ("delayed", scenarios::delayed),
     ("features", scenarios::features),
+    ("fair-rates", fairness::fair_rates),
+    ("fair-backlog", fairness::fair_backlog),
     ("stall", scenarios::stall),
     ("monitoring", watching::monitoring),
     ("search", watching::search),

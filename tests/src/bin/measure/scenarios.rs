@@ -170,7 +170,7 @@ pub(crate) fn report(name: &str, bystander: &mut Connection, mut is_over: impl F
 }
 
 /// The median, the 99th percentile and the maximum.
-fn percentiles(mut times: Vec<Duration>) -> [Duration; 3] {
+pub(crate) fn percentiles(mut times: Vec<Duration>) -> [Duration; 3] {
     times.sort_unstable();
     [50, 99, 100].map(|percent| times[(times.len() - 1) * percent / 100])
 }

@@ -222,3 +222,23 @@ pub(super) fn topic_holds_a_message_until_its_delivery_time(protocol: &dyn Proto
     history.expect("in a second");
     assert!(now_ms() >= due, "the message came early");
 }
+
+pub(super) fn tenants_take_turns_after_a_pause(protocol: &dyn Protocol) {
+    let broker = start(protocol, Settings::default());
+    let api = Api::of(&broker);
+    let inbox = format!("queues/%2F/{}", api.column("queues", "name")[0].as_str().unwrap());
+    api.put("policies/%2F/fair", json!({ "pattern": "", "definition": { "fair-key": "tenant", "max-unacked": 1 } }));
+    api.put(&format!("{inbox}/pause"), json!({}));
+    let mut consumer = protocol.consumer(Login::guest(protocol, &broker)).unwrap();
+    let mut publisher = protocol.publisher(Login::guest(protocol, &broker)).unwrap();
+    for body in ["a1", "a2", "a3", "b1"] {
+        publisher.publish(body.as_bytes(), &[("tenant", &body[..1])]).unwrap();
+    }
+
+    api.put(&format!("{inbox}/resume"), json!({}));
+    for body in ["a1", "b1", "a2", "a3"] {
+        assert_eq!(consumer.receive().body, body.as_bytes());
+        assert_eq!(api.get(&inbox)["messages_unacknowledged"], 1);
+        consumer.ack();
+    }
+}

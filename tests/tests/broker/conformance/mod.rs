@@ -37,6 +37,7 @@ conformance! {
         message_over_the_size_limit_is_refused,
         large_messages_pass_through_a_small_memory_budget,
         topic_holds_a_message_until_its_delivery_time,
+        tenants_take_turns_after_a_pause,
     ]
 }
 

@@ -7,9 +7,10 @@ import { useLive } from "../lib/live.js";
 import { to } from "../lib/router.js";
 import { scoped, useRights } from "../lib/session.js";
 import { Choice, Field, NewName } from "../ui/form.js";
-import { Button, Card, code, Facts, link, loaded, Page, rowTools, Tile } from "../ui/parts.js";
+import { Badge, Button, Card, code, Facts, link, loaded, Page, rowTools, Tile } from "../ui/parts.js";
 import { askToChange, askToDelete, showError } from "../ui/question.js";
 import { Listing, none, numberColumn, vhostColumn } from "../ui/table.js";
+import { PauseButton, PauseNotice } from "./flow.js";
 import { Partitions } from "./partitions.js";
 
 const STARTS = [
@@ -119,7 +120,12 @@ const retries = ({ vhost, max_attempts, retry_delays_ms, dead_letter_topic: dead
 
 /** @type {(hasTopic: boolean, mayChange?: boolean) => (Column<Group> | false)[]} */
 const columns = (hasTopic, mayChange) => [
-  { title: "Group", sort: "name", cell: ({ vhost, topic, name }) => link(to.group(vhost, topic, name), name) },
+  {
+    title: "Group",
+    sort: "name",
+    cell: ({ vhost, topic, name, state }) =>
+      html`${link(to.group(vhost, topic, name), name)}${state === "paused" && html`${" "}<${Badge} tone="warn">paused<//>`}`,
+  },
   hasTopic && { title: "Topic", sort: "topic", cell: ({ vhost, topic }) => link(to.topic(vhost, topic), topic) },
   hasTopic && vhostColumn(),
   { title: "Filter", cell: (group) => code(group.filter ?? "") },
@@ -160,17 +166,20 @@ export function Group({ names: [vhost, topic = "", name = ""] }) {
     (signal) =>
       Promise.all([
         get(routeOf({ vhost, topic, name }), {}, signal),
-        get(path`topics/${vhost}/${topic}`, { columns: "vhost,name,partitioned" }, signal),
+        get(path`topics/${vhost}/${topic}`, { columns: "vhost,name,state,partitioned" }, signal),
       ]),
     [vhost, topic, name],
   );
   const may = useRights(vhost, { queue: topic });
   const actions = (/** @type {Group} */ group) => html`
+    <${PauseButton} kind="group" of=${group} route=${routeOf(group)} />
     <${Button} icon="rotate-ccw" onClick=${() => reset(group)}>Move<//>
     <${Button} icon="pencil" onClick=${() => edit(group)}>Change<//>
     <${Button} icon="trash" kind="danger" onClick=${() => destroy(group, "#/groups")}>Delete group<//>
   `;
   const draw = (/** @type {[Group, Topic]} */ [group, own]) => html`
+    <${PauseNotice} kind="group" of=${group} />
+    <${PauseNotice} kind="group's topic" of=${own} />
     <div class="tiles">
       <${Tile} label="Lag" value=${count(group.lag)} note="from offset ${count(group.offset)}" />
       <${Tile} label="Pending" value=${count(group.pending)} note="held, or waiting for a retry" />

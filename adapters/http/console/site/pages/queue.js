@@ -13,6 +13,7 @@ import { loaded, Notice, Page, pairs, Tabs, Tile, when } from "../ui/parts.js";
 import { askToDelete } from "../ui/question.js";
 import { BindingsTo } from "./bindings.js";
 import { Consumers, Holders } from "./consumers.js";
+import { flowFacts, PauseButton, PauseNotice, Tenants } from "./flow.js";
 import { Health } from "./queues.js";
 import { startTrace } from "./traces.js";
 
@@ -75,6 +76,7 @@ function Summary({ queue, may }) {
       <${Card} title="Details" actions=${link(to.routing(vhost, { queue: name }), "Show its routing")}><${Facts} of=${[
         ["Type", [queue.type, ...flags].filter(Boolean).join(", ")],
         ["Oldest message", queue.oldest_message_at && html`arrived ${when(queue.oldest_message_at)}`],
+        ...flowFacts(queue),
         ["Dead letters", deadLetters(queue)],
         ["Arguments", pairs(queue.arguments)],
         ["Policy", [queue.policy, queue.operator_policy].filter(Boolean).join(", ")],
@@ -84,6 +86,7 @@ function Summary({ queue, may }) {
       ]} /><//>
       <${BindingsTo} vhost=${vhost} name=${name} kind="queue" may=${may} />
     </div>
+    ${queue.fair_key && may.read && html`<${Tenants} queue=${queue} />`}
     <${Consumers} of=${queue.consumer_details} on="queue" />
     ${queue.messages_unacknowledged > 0 && html`<${Holders} vhost=${vhost} name=${name} />`}
   `;
@@ -102,11 +105,13 @@ export function Queue({ names: [vhost, name = "", tab = ""] }) {
   const actions = (/** @type {Queue} */ queue) => html`
     ${mayPublish && html`<${LinkButton} icon="send" href=${to.publish(vhost, "", name)}>Publish<//>`}
     ${may.read && html`<${Button} icon="activity" onClick=${() => startTrace(queue)}>Trace<//>`}
+    ${may.configure && html`<${PauseButton} kind="queue" of=${queue} />`}
     ${may.read && queue.type !== "stream" && html`<${Button} icon="archive" kind="danger" onClick=${() => purge(queue)}>Purge<//>`}
     ${may.configure && html`<${Button} icon="trash" kind="danger" onClick=${() => destroy(queue)}>Delete queue<//>`}
   `;
   const draw = (/** @type {Queue} */ queue) => html`
     ${queue.fault && html`<${Notice}>This queue has stopped: ${queue.fault}<//>`}
+    <${PauseNotice} kind="queue" of=${queue} />
     ${
       ["down", "minority"].includes(queue.state) &&
       html`<${Notice}>Too many of its replicas are down, so it serves nobody. Its counts are from when it was last heard of.<//>`

@@ -27,6 +27,11 @@ export const QUEUE_SETTINGS = {
   "max-age": "7D",
   "dedup-window": "60000",
   "order-key": "customer",
+  "fair-key": "tenant",
+  "rate-limit": "50",
+  "max-unacked": "20",
+  "rate-limit-per-key": "5",
+  "max-unacked-per-key": "2",
 };
 
 const ARGUMENTS = Object.fromEntries(
@@ -40,6 +45,8 @@ const ACTIVITIES = {
   flowing: ["good", "Consumers take its messages"],
   idle: [undefined, "Nothing waits"],
   retrying: [undefined, "Its messages wait for their next attempt"],
+  limited: [undefined, "Its messages wait for a rate limit"],
+  paused: ["warn", "It delivers nothing until it is resumed"],
   degraded: ["warn", "A replica is down"],
   unread: ["warn", "Messages wait, and it has no consumer"],
   stalled: ["warn", "Messages wait, and its clients finish none"],

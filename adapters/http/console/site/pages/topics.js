@@ -12,6 +12,7 @@ import { Check, Choice, Field, NewName, VhostChoice } from "../ui/form.js";
 import { Button, Card, Facts, link, LinkButton, loaded, Page, Tabs, Tile } from "../ui/parts.js";
 import { askToChange, askToDelete, showError } from "../ui/question.js";
 import { Listing, none, numberColumn, vhostColumn } from "../ui/table.js";
+import { PauseButton, PauseNotice } from "./flow.js";
 import { GroupsOf } from "./groups.js";
 import { Partitions } from "./partitions.js";
 import { startTrace } from "./traces.js";
@@ -169,11 +170,13 @@ export function Topic({ names: [vhost, name = "", tab = ""] }) {
   const actions = html`
     ${mayPublish && html`<${LinkButton} icon="send" href=${to.publish(vhost, "", name)}>Publish<//>`}
     ${may.read && html`<${Button} icon="activity" onClick=${() => startTrace({ vhost, name })}>Trace<//>`}
+    ${may.configure && live.data && html`<${PauseButton} kind="topic" of=${live.data[0]} />`}
     ${may.configure && html`<${Button} icon="pencil" onClick=${() => edit({ vhost, name })}>Change<//>`}
     ${may.configure && html`<${Button} icon="trash" kind="danger" onClick=${destroy}>Delete topic<//>`}
   `;
   const kind = { messages: "topic", delayed: "delayed-in-topic" }[tab];
   const draw = (/** @type {[Topic, Queue]} */ [topic, stream]) => html`
+    <${PauseNotice} kind="topic" of=${topic} />
     <${Tabs} base=${to.topic(vhost, name)} current=${tab} tabs=${[
       ["", "Summary"],
       ["messages", "Messages", topic.messages],
