@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { eventuallyEqual } from "./wait.js";
-import { scenario } from "./suite.js";
+import { everywhere, scenario } from "./suite.js";
 
 scenario("a queue and an exchange are added, bound and published to", async (tab, broker) => {
   await tab.open("queues");
