@@ -58,7 +58,7 @@ impl Store {
             && load.items.is_empty()
         {
             let error = match job {
-                TenantJob::Search(lookups) => self.index.search_keys(load.queue.id, lookups).err(),
+                TenantJob::Search(lookups) => self.index.search_tenants(load.queue.id, lookups).err(),
                 TenantJob::Survey(survey) => self.index.survey(load.queue.id, survey).err(),
                 TenantJob::Label | TenantJob::Identify => None,
             };

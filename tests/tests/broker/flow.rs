@@ -233,11 +233,12 @@ fn turns_limits_and_a_pause_outlast_the_leader() {
     let [first, second] = [1, 2].map(|step| (leader + step) % 3);
     let api = Api::of(&nodes[first]);
     set_policy(&api, json!({ "fair-key": "tenant", "max-unacked-per-key": 1 }));
+    eventually_eq(|| api.column("queues/%2F/jobs/tenants", "messages"), json!([200, 3]));
     let mut inbox = Client::connect(&nodes[first]).consume("jobs", 0);
     let held = inbox.take(2);
     assert_eq!(texts(&held), ["whale 0", "minnow 0"]);
     api.put("queues/%2F/jobs/pause", json!({}));
-    assert_eq!(api.get("queues/%2F/jobs")["state"], "paused");
+    assert_field(&api, "state", "paused");
 
     nodes[leader].kill();
     let other = Client::connect(&nodes[second]);

@@ -47,6 +47,17 @@ pub(crate) enum TenantJob {
     Survey(Survey),
 }
 
+impl TenantJob {
+    /// How many items it counts as among the queued loads, beside those that it has.
+    pub(crate) fn weight(&self) -> usize {
+        match self {
+            Self::Label | Self::Identify => 0,
+            Self::Search(lookups) => lookups.len(),
+            Self::Survey(_) => loading::READ_AHEAD,
+        }
+    }
+}
+
 pub(super) fn request(queue: &mut Queue, asker: Asker, job: TenantJob, places: Vec<(LaneId, Seq)>, cx: &mut Context) {
     if let Some(epoch) = queue.fairness().map(|fairness| fairness.labels.epoch) {
         loading::load_for_tenants(queue, asker, TenantLoad { epoch, job, is_damaged: false }, places, cx);
@@ -186,6 +197,9 @@ impl NewLabels {
             tenants.set_known_below(lane_id, seqs.end);
         }
         super::log_and_apply(queue, FlowCommand::Label { lane_id, first: seqs.start, runs }, cx);
+        if is_next && !unsurveyed(queue, lane_id).is_empty() {
+            queue.wake_at(cx.clock.now() + RETRY_FOR_MEMORY, cx);
+        }
         // A newcomer's turn is near. Reserved now, it shares the fsync of its own arrival.
         if let Some(seq) = newest_turn.filter(|_| !queue.readers[MAIN].members.is_empty())
             && let Some(entry) = queue.lane(lane_id).get(seq)

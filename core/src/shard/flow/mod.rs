@@ -28,7 +28,7 @@ use super::log::command::Command;
 use super::log::entry::{MAIN, ReaderId};
 use super::queue::Queue;
 use super::queue::seqs::Seqs;
-use crate::types::flow::{FlowConfig, HeldBy, TenantId, TenantReport};
+use crate::types::flow::{DeliveryLimits, FlowConfig, HeldBy, TenantId, TenantReport};
 use crate::types::ids::{LaneId, Seq};
 use crate::types::time::Timestamp;
 
@@ -100,6 +100,11 @@ impl Fairness {
 impl Flow {
     fn is_unused(&self) -> bool {
         self.paused.is_empty() && self.fairness.is_none() && *self.config == FlowConfig::default()
+    }
+
+    /// Whether a message that finds the queue empty may always go at once. Turns matter only among those that wait.
+    pub(super) fn is_unlimited(&self) -> bool {
+        self.paused.is_empty() && [self.config.overall, self.config.per_key] == [DeliveryLimits::default(); 2]
     }
 
     /// Whether the queue must know all that its consumers hold before it delivers.

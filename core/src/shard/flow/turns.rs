@@ -16,9 +16,8 @@ use crate::types::ids::{LaneId, MessageRef, Seq};
 use crate::types::message::{Message, Reason};
 use crate::types::time::Timestamp;
 
-/// One load looks up the entries of this many tenants, among those that have the next turns.
-const LOOKUPS_PER_LOAD: usize = 256;
-/// The next messages of several tenants lie scattered. The more are read at once, the more of them share a read.
+/// The most messages that one load reads, and the most tenants that it looks up. Those of the next turns lie scattered,
+/// so the more are asked for at once, the more of them share a read.
 const READ_AHEAD_OF_SEVERAL: usize = 8 * loading::READ_AHEAD;
 
 /// The message of the tenant whose turn it is. The queue waits for it rather than pass that tenant over.
@@ -42,7 +41,14 @@ pub(crate) fn next_in_lane(
             Turn::OutOfWork => return Found::Later,
             Turn::Nobody if tenants.has_held(lane_id) => return Found::None,
             Turn::Nobody if state.acks.next_unsettled(tenants.known_below(lane_id)) < queue.lanes[lane_id].end() => {
-                return if indexing::is_crowded(tenants, cx) { Found::None } else { Found::Later };
+                if indexing::is_crowded(tenants, cx) {
+                    return Found::None;
+                }
+                // The tenants that have kept a survey from starting may have gone in this very run.
+                if !indexing::unsurveyed(queue, lane_id).is_empty() {
+                    queue.wake_at(cx.clock.now() + 1, cx);
+                }
+                return Found::Later;
             }
             // An entry whose label a repair has lost must not wait for ever.
             Turn::Nobody => match dispatch::next_seq(queue, MAIN, lane_id) {
@@ -111,7 +117,7 @@ fn look_up(queue: &mut Queue, lane_id: LaneId, cx: &mut Context) -> bool {
             lookup.seqs.end = lookup.seqs.end.min(saved_below);
             (lookup.floor < lookup.seqs.end).then_some(lookup)
         });
-        let job = TenantJob::Search(on_disk.take(LOOKUPS_PER_LOAD).collect());
+        let job = TenantJob::Search(on_disk.collect());
         indexing::request(queue, Asker::Reader(MAIN), job, Vec::new(), cx);
     }
     false

@@ -130,7 +130,7 @@ pub(crate) struct Loads {
 
 impl Loads {
     fn add(&mut self, request: LoadRequest) {
-        let searches = if request.items.is_empty() && request.for_tenants.is_some() { READ_AHEAD / 4 } else { 0 };
+        let searches = request.for_tenants.as_ref().map_or(0, |load| load.job.weight());
         self.queued_items += request.items.len() + request.key_lookups.len() + searches;
         self.messages.push(request);
         self.needs_wakeup = true;

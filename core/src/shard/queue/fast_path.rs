@@ -36,7 +36,7 @@ pub(crate) fn consumer_for(queue: &Queue, publish: &Publish, cx: &Context) -> Op
     let is_plain = config.kind == QueueKind::Classic
         && (config.max_priority, config.message_ttl) == (None, None)
         && config.overflow == Overflow::DropHead
-        && queue.flow.is_none()
+        && queue.flow.as_ref().is_none_or(|flow| flow.is_unlimited())
         && publish.is_plain()
         && !(queue.is_traced || cx.journal.durable);
     if !is_plain || reader.delivery_states[0].acks.ack_floor != lane.end() || !reader.fetchers.is_empty() {

@@ -50,6 +50,20 @@ fn tenants_take_turns_within_each_priority() {
 }
 
 #[test]
+fn turns_begin_when_messages_first_have_to_wait() {
+    let mut queue = filled(fair(NONE), "");
+    let consumer = queue.subscribe_with(|config| config.auto_ack = true);
+    queue.publish_with("a1", of("a"));
+    consumer.expect("a1");
+    queue.with(|shard, queue| shard.set_paused(queue, None, true)).unwrap();
+    for body in ["a2", "a3", "b1"] {
+        queue.publish_with(body, of(body));
+    }
+    queue.with(|shard, queue| shard.set_paused(queue, None, false)).unwrap();
+    assert_eq!(bodies(&consumer.deliveries()), ["a2", "b1", "a3"]);
+}
+
+#[test]
 fn limit_of_a_tenant_spans_its_priorities() {
     let mut queue = filled(QueueConfig { max_priority: Some(1), ..fair(max_unacked(1)) }, "a1 b1");
     queue.publish_with("a2", With { priority: 1, ..of("a") });

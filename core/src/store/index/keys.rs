@@ -4,8 +4,8 @@
 //! only appends, however many keys there are, and a search reads one page for each block that it crosses.
 //!
 //! Order keys have a block for each segment, which goes with the runs of its entries. The runs have the same facts. A
-//! search reads them where there is no sound block: in data of format 1, and after damage or a repair. `tenants.rs` has
-//! what is different for tenants.
+//! search reads them where there is no sound block: in data of format 1, and after damage or a repair. Tenants have a
+//! table of their own with the same pages (`tenants.rs`).
 
 use std::io;
 use std::ops::Range;
@@ -23,35 +23,13 @@ pub(super) type Pages = TableDefinition<'static, PageKey, &'static [u8]>;
 /// A key, and consecutive entries that have it.
 pub(super) type Posting = (u128, Range<Seq>);
 
-pub(super) const ORDER_KEYS: Pages = TableDefinition::new("keys");
+const ORDER_KEYS: Pages = TableDefinition::new("keys");
 /// A page is closed at this size. With its last posting, two still fit in one of redb's.
 const PAGE_BYTES: usize = 1900;
 /// One search reads no more pages and runs than this, so that it does not hold up other loads.
 const READS_PER_SEARCH: usize = 64;
 
-/// What the index is searched by.
-pub(crate) trait Key: Copy + Into<u128> {
-    const TABLE: Pages;
-
-    fn matches(self, stored: u128) -> bool;
-
-    /// The key as entries have it, if they do.
-    fn in_entries(self) -> Option<KeyHash>;
-}
-
-impl Key for KeyHash {
-    const TABLE: Pages = ORDER_KEYS;
-
-    fn matches(self, stored: u128) -> bool {
-        is_same_key(stored as KeyHash, self)
-    }
-
-    fn in_entries(self) -> Option<KeyHash> {
-        Some(self)
-    }
-}
-
-fn bucket(key: u128) -> u32 {
+pub(super) fn bucket(key: u128) -> u32 {
     key as u32
 }
 
@@ -159,9 +137,9 @@ pub(super) fn blocks_ending_in((queue, lane_id): (QueueId, LaneId), seqs: Range<
 }
 
 impl Index {
-    pub(crate) fn search_keys<K: Key>(&self, queue: QueueId, lookups: &mut [KeyLookup<K>]) -> io::Result<()> {
+    pub(crate) fn search_keys(&self, queue: QueueId, lookups: &mut [KeyLookup]) -> io::Result<()> {
         self.read(|transaction| {
-            let pages = transaction.open_table(K::TABLE).ok();
+            let pages = transaction.open_table(ORDER_KEYS).ok();
             for lookup in lookups {
                 Search { transaction, pages: pages.as_ref(), queue, from: lookup.first_wanted(), lookup }.run()?;
             }
@@ -170,41 +148,37 @@ impl Index {
     }
 }
 
-struct Search<'a, K> {
+struct Search<'a> {
     transaction: &'a ReadTransaction,
     pages: Option<&'a ReadOnlyTable<PageKey, &'static [u8]>>,
     queue: QueueId,
     /// All below this has been searched.
     from: Seq,
-    lookup: &'a mut KeyLookup<K>,
+    lookup: &'a mut KeyLookup,
 }
 
-impl<K: Key> Search<'_, K> {
+impl Search<'_> {
     fn run(mut self) -> Outcome<()> {
         for _ in 0..READS_PER_SEARCH {
             if self.from >= self.lookup.seqs.end {
                 return Ok(());
             }
-            match (self.read_page(), self.lookup.key.in_entries()) {
-                (Ok(None), _) => {}
-                (_, Some(key)) => self.read_run(key)?,
-                // A tenant's entries that are in no block are settled.
-                (Ok(Some(next_block)), None) => self.from = next_block,
-                (Err(error), None) => return Err(error),
+            if !matches!(self.read_page(), Ok(true)) {
+                self.read_run()?;
             }
         }
         self.lookup.seqs.end = self.lookup.seqs.end.min(self.from);
         Ok(())
     }
 
-    /// Searches the next page that can have the key. If no block covers the next entry, returns where one starts.
-    fn read_page(&mut self) -> Outcome<Option<Seq>> {
-        let Some(pages) = self.pages else { return Ok(Some(Seq::MAX)) };
+    /// Searches the next page that can have the key. Returns false if no block covers the next entry.
+    fn read_page(&mut self) -> Outcome<bool> {
+        let Some(pages) = self.pages else { return Ok(false) };
         let queue = self.queue;
         let lane_id = self.lookup.lane_id;
         let bucket = bucket(self.lookup.key.into());
         let Some(row) = pages.range(blocks_ending_in((queue, lane_id), self.from..Seq::MAX))?.next() else {
-            return Ok(Some(Seq::MAX));
+            return Ok(false);
         };
         let first_page = row?;
         let last = first_page.0.value().2;
@@ -213,25 +187,25 @@ impl<K: Key> Search<'_, K> {
         let (page_key, encoded) = later.as_ref().unwrap_or(&first_page);
         let page = Page::decode(encoded.value())?;
         if page.first > self.from {
-            return Ok(Some(page.first));
+            return Ok(false);
         }
         let (key, from) = (self.lookup.key, self.from);
         let groups = page.groups().take_while(|(stored, _)| self::bucket(*stored) <= bucket);
-        let runs = groups.filter(|(stored, _)| key.matches(*stored)).flat_map(|(_, runs)| runs);
+        let runs = groups.filter(|(stored, _)| is_same_key(*stored as KeyHash, key)).flat_map(|(_, runs)| runs);
         runs.flat_map(|run| run.start.max(from)..run.end).all(|seq| self.lookup.add(seq));
         let (.., last_bucket, last_seq) = page_key.value();
         self.from = if later.is_some() && last_bucket == bucket { last_seq + 1 } else { last + 1 };
-        Ok(None)
+        Ok(true)
     }
 
-    fn read_run(&mut self, key: KeyHash) -> Outcome<()> {
+    fn read_run(&mut self) -> Outcome<()> {
         let runs = self.transaction.open_table(RUNS)?;
         let Some(run) = Run::find(&runs, self.queue, self.lookup.lane_id, self.from)? else {
             self.from = Seq::MAX;
             return Ok(());
         };
         for (entry, seq) in run.entries.iter().zip(run.first..) {
-            if seq >= self.from && is_same_key(entry.key, key) && !self.lookup.add(seq) {
+            if seq >= self.from && is_same_key(entry.key, self.lookup.key) && !self.lookup.add(seq) {
                 break;
             }
         }

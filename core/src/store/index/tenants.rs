@@ -6,13 +6,14 @@
 use std::io;
 use std::ops::Range;
 
-use redb::{ReadableTable, TableDefinition, WriteTransaction};
+use redb::{ReadOnlyTable, ReadTransaction, ReadableTable, TableDefinition, TableError, WriteTransaction};
 
-use super::keys::{Key, KeyIndex, Page, Pages, Posting, blocks_ending_in};
+use super::keys::{KeyIndex, Page, PageKey, Pages, Posting, blocks_ending_in, bucket};
 use super::{Index, Outcome};
-use crate::shard::{AckState, Block, Survey};
+use crate::shard::{AckState, Block, KeyLookup, Survey};
 use crate::types::flow::TenantId;
-use crate::types::ids::{KeyHash, LaneId, QueueId, Seq};
+use crate::types::hash::HashMap;
+use crate::types::ids::{LaneId, QueueId, Seq};
 
 const TENANTS: Pages = TableDefinition::new("tenants");
 /// A block of fewer pages takes in the next one. Otherwise slow publishers would leave very many blocks for a search to
@@ -20,18 +21,8 @@ const TENANTS: Pages = TableDefinition::new("tenants");
 const SMALL_BLOCK_PAGES: usize = 4;
 /// One survey begins no further block once it has read this many pages, or found this many tenants.
 const SURVEY_LIMITS: (usize, usize) = (256, 8192);
-
-impl Key for TenantId {
-    const TABLE: Pages = TENANTS;
-
-    fn matches(self, stored: u128) -> bool {
-        self == stored
-    }
-
-    fn in_entries(self) -> Option<KeyHash> {
-        None
-    }
-}
+/// One search begins no further block once it has read this many pages, so that it does not hold up other loads.
+const PAGES_PER_SEARCH: usize = 2048;
 
 /// The labels, for writing.
 pub(super) struct TenantIndex<'t>(KeyIndex<'t>);
@@ -106,9 +97,42 @@ impl Index {
         self.read(|transaction| Ok(redb::ReadableTableMetadata::len(&transaction.open_table(TENANTS)?)?)).unwrap()
     }
 
+    /// Searches one lane for many tenants at once, block by block, so that those on one page share its read.
+    pub(crate) fn search_tenants(&self, queue: QueueId, lookups: &mut [KeyLookup<TenantId>]) -> io::Result<()> {
+        let Some(lane) = lookups.first().map(|lookup| (queue, lookup.lane_id)) else { return Ok(()) };
+        lookups.sort_unstable_by_key(|lookup| bucket(lookup.key));
+        let by_tenant: HashMap<_, _> = lookups.iter().enumerate().map(|(index, it)| (it.key, index)).collect();
+        self.read(|transaction| {
+            let Some(pages) = open_pages(transaction)? else { return Ok(()) };
+            let (mut searched_below, mut reads) = (0, 0);
+            while reads < PAGES_PER_SEARCH {
+                let next =
+                    |it: &KeyLookup<_>| Some(it.first_wanted().max(searched_below)).filter(|&seq| seq < it.seqs.end);
+                let Some(from) = lookups.iter().filter_map(next).min() else { return Ok(()) };
+                // The entries that are in no block are settled.
+                let Some(row) = pages.range(blocks_ending_in(lane, from..Seq::MAX))?.next() else { return Ok(()) };
+                let last = row?.0.value().2;
+                let wanted = lookups.iter().filter(|it| next(it).is_some_and(|seq| seq <= last));
+                let buckets: Vec<_> = wanted.map(|lookup| bucket(lookup.key)).collect();
+                reads += 1 + read_buckets(&pages, (lane, last), &buckets, |page| {
+                    for (tenant, runs) in page.groups() {
+                        let Some(lookup) = by_tenant.get(&tenant).map(|&index| &mut lookups[index]) else { continue };
+                        let first = lookup.first_wanted();
+                        runs.flat_map(|run| run.start.max(first)..run.end).all(|seq| lookup.add(seq));
+                    }
+                })?;
+                searched_below = last + 1;
+            }
+            for lookup in lookups {
+                lookup.seqs.end = lookup.seqs.end.min(lookup.first_wanted().max(searched_below));
+            }
+            Ok(())
+        })
+    }
+
     pub(crate) fn survey(&self, queue: QueueId, survey: &mut Survey) -> io::Result<()> {
         self.read(|transaction| {
-            let Ok(pages) = transaction.open_table(TENANTS) else { return Ok(()) };
+            let Some(pages) = open_pages(transaction)? else { return Ok(()) };
             let blocks = blocks_ending_in((queue, survey.lane_id), survey.seqs.start..Seq::MAX);
             let (mut block_end, mut takes_all) = (0, false);
             for (count, row) in pages.range(blocks)?.enumerate() {
@@ -130,5 +154,76 @@ impl Index {
             }
             Ok(())
         })
+    }
+}
+
+/// The first checkpoint creates the table.
+fn open_pages(transaction: &ReadTransaction) -> Outcome<Option<ReadOnlyTable<PageKey, &'static [u8]>>> {
+    match transaction.open_table(TENANTS) {
+        Err(TableError::TableDoesNotExist(_)) => Ok(None),
+        opened => Ok(Some(opened?)),
+    }
+}
+
+/// Visits, in order, the pages of the block that ends with `last` which can have one of the sorted `buckets`. Returns how
+/// many those were.
+fn read_buckets(
+    pages: &ReadOnlyTable<PageKey, &'static [u8]>,
+    ((queue, lane_id), last): ((QueueId, LaneId), Seq),
+    mut buckets: &[u32],
+    mut visit: impl FnMut(Page<'_>),
+) -> Outcome<usize> {
+    let (mut unread, mut count) = ((0, 0), 0);
+    while let Some(&next) = buckets.first() {
+        let (bucket, seq) = unread.max((next, 0));
+        let Some(row) = pages.range((queue, lane_id, last, bucket, seq)..(queue, lane_id, last + 1, 0, 0))?.next()
+        else {
+            break;
+        };
+        let (key, encoded) = row?;
+        visit(Page::decode(encoded.value())?);
+        let (.., last_bucket, last_seq) = key.value();
+        unread = (last_bucket, last_seq + 1);
+        buckets = &buckets[buckets.partition_point(|&bucket| bucket < last_bucket)..];
+        count += 1;
+    }
+    Ok(count)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::store::{FakeDisk, Folder};
+
+    const LANE: (QueueId, LaneId) = (7, 0);
+
+    /// Some tenants share a bucket, and one has many pages of each block.
+    #[test]
+    fn searches_find_each_tenants_entries_in_order() {
+        for (seed, tenants) in [(0, 3), (1, 40), (2, 3000)] {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let id = |number: u128| (number + 1) << 64 | (number / 2).wrapping_mul(0x9E37_79B9) & 0xFFFF_FFFF;
+            let labels: Vec<_> = (0..12_000).map(|_| id(if rng.bool() { 0 } else { rng.u128(..tenants) })).collect();
+            let index = Index::open(&Folder { disk: Arc::new(FakeDisk::default()), path: "s".into(), durable: false });
+            let index = index.unwrap();
+            for block in [0..5000, 5000..5003, 5003..12_000] {
+                let postings = block.clone().map(|seq| (labels[seq as usize], seq..seq + 1)).collect();
+                index.write(|transaction| TenantIndex::open(transaction)?.0.add_block(LANE, block, postings)).unwrap();
+            }
+
+            let lookup = |key| {
+                let (seqs, most) = (rng.u64(..8000)..rng.u64(8000..12_000), rng.usize(1..3000));
+                KeyLookup { key, lane_id: 0, seqs, floor: 0, most, found: Vec::new() }
+            };
+            let mut lookups: Vec<_> = (0..tenants).step_by(1 + tenants as usize / 100).map(id).map(lookup).collect();
+            let ends: HashMap<_, _> = lookups.iter().map(|lookup| (lookup.key, lookup.seqs.end)).collect();
+            index.search_tenants(LANE.0, &mut lookups).unwrap();
+            for KeyLookup { key, seqs, most, found, .. } in lookups {
+                let all = (seqs.start..ends[&key]).filter(|&seq| labels[seq as usize] == key);
+                assert_eq!(found, Vec::from_iter(all.take(most)), "seed {seed}");
+            }
+        }
     }
 }

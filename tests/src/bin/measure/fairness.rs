@@ -21,17 +21,22 @@ fn fair() -> Vec<u8> {
 }
 
 /// The properties of each tenant's messages, made beforehand so that the generator is not the bottleneck.
-struct Tenants(Vec<Vec<u8>>);
+struct Tenants {
+    properties: Vec<Vec<u8>>,
+    /// Otherwise they publish in rotation.
+    is_shuffled: bool,
+}
 
 impl Tenants {
-    fn new(count: u64) -> Self {
-        Self((0..count).map(|tenant| properties(&text("tenant", &format!("customer-{tenant}")), 0, "", "")).collect())
+    fn new(count: u64, is_shuffled: bool) -> Self {
+        let of = |tenant| properties(&text("tenant", &format!("customer-{tenant}")), 0, "", "");
+        Self { properties: (0..count).map(of).collect(), is_shuffled }
     }
 
-    /// The tenants' messages are shuffled.
     fn publish(&self, publisher: &mut Connection, numbers: std::ops::Range<u64>) {
         for number in numbers {
-            publisher.publish("", "q", &self.0[mixed(number) as usize % self.0.len()], &BODY);
+            let tenant = if self.is_shuffled { mixed(number) } else { number };
+            publisher.publish("", "q", &self.properties[tenant as usize % self.properties.len()], &BODY);
         }
         publisher.flush();
     }
@@ -74,12 +79,13 @@ fn rates(binary: &str, arguments: &[u8], tenants: &Tenants) -> [f64; 2] {
 
 /// The rates of a fair queue, against those of a plain one that gets the same messages.
 pub(crate) fn fair_rates(binary: &str) {
-    for count in [1, 100, 100_000] {
-        let tenants = Tenants::new(count);
+    for (count, is_shuffled) in [(1, false), (100, false), (100, true), (100_000, false), (100_000, true)] {
+        let tenants = Tenants::new(count, is_shuffled);
+        println!("  tenants: {count}, {}", if is_shuffled { "shuffled" } else { "in rotation" });
         let [plain, fair] = [Vec::new(), fair()].map(|arguments| rates(binary, &arguments, &tenants));
         for (index, title) in ["passing through", "through a backlog"].into_iter().enumerate() {
             let (fair, plain) = (fair[index], plain[index]);
-            println!("  {count} tenants, {title}: {fair:.0} a second, {:.2} of the plain {plain:.0}", fair / plain);
+            println!("    {title}: {fair:.0} a second, {:.2} of the plain {plain:.0}", fair / plain);
         }
     }
 }
@@ -120,7 +126,7 @@ fn filled(binary: &str, arguments: &[u8], tenants: u64) -> Server {
     let server = Server::start(binary);
     let mut publisher = server.connect();
     publisher.declare("q", arguments);
-    Tenants::new(tenants).publish(&mut publisher, 0..count);
+    Tenants::new(tenants, true).publish(&mut publisher, 0..count);
     assert_eq!(u64::from(publisher.declare("q", arguments)), count);
     server
 }
