@@ -4,6 +4,7 @@ use std::mem;
 
 use super::subscribe;
 use crate::shard::context::Context;
+use crate::shard::flow::indexing;
 use crate::shard::queue::Queue;
 use crate::shard::views::ConsumerView;
 use crate::types::credit::Credit;
@@ -25,6 +26,7 @@ impl ConsumerView<'_> {
 #[cold]
 pub(crate) fn finish_drains(queue: &Queue, cx: &mut Context) {
     let is_pending = queue.awaits_write || cx.run_queue.is_out_of_work() || !cx.journal.is_serving();
+    let is_pending = is_pending || indexing::is_awaited(queue, cx);
     let mut draining = mem::take(&mut cx.consumers.draining);
     draining.retain(|&id| {
         let Some(consumer) = cx.consumers.slots.get(id.slot()).filter(|it| it.id == id) else { return false };

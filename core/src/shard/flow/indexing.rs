@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::survey::Survey;
 use super::tenants::Tenants;
-use super::{FlowCommand, fairness_in, tenants_in, turns};
+use super::{FlowCommand, fairness_in, limits, tenants_in, turns};
 use crate::shard::consumer::ConsumerState;
 use crate::shard::context::Context;
 use crate::shard::log::entry::MAIN;
@@ -124,6 +124,13 @@ pub(super) fn unindexed(queue: &Queue) -> u64 {
         queue.delivery_state(MAIN, lane_id).acks.unsettled_in(known_below(lane_id)..queue.lane(lane_id).end())
     };
     if queue.is_fair() { queue.lane_ids().map(count).sum() } else { 0 }
+}
+
+/// Whether a consumer that has got nothing may only be waiting for the index.
+pub(crate) fn is_awaited(queue: &Queue, cx: &Context) -> bool {
+    queue.tenants().is_some_and(|tenants| !is_crowded(tenants, cx) && tenants.all_held_by().is_none())
+        && limits::held_by(queue, MAIN, cx).is_none()
+        && unindexed(queue) > 0
 }
 
 fn survey(queue: &mut Queue, lane_id: LaneId, cx: &mut Context) {

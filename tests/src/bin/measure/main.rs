@@ -23,7 +23,7 @@ use std::process::ExitCode;
 
 type Scenario = fn(&str);
 
-const SCENARIOS: [(&str, Scenario); 16] = [
+const SCENARIOS: [(&str, Scenario); 18] = [
     ("rates", rates::rates),
     ("amqp10", rates::amqp10),
     ("stream-protocol", stream_protocol::stream_protocol),
