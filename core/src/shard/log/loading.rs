@@ -471,6 +471,9 @@ impl LogView<'_> {
             (!known).then_some(((load.queue.id, item.lane_id, item.seq), entry, message))
         });
         let capacity = cx.limits.read_ahead_bytes / if cx.memory.pressure.is_tight { 8 } else { 1 };
-        cx.read_ahead.insert(worth_keeping.collect(), load.bytes_read, capacity, cx.clock.now());
+        // A fair queue's items come in the order of their turns, and the cache fills a page at a time.
+        let mut items: Vec<_> = worth_keeping.collect();
+        items.sort_unstable_by_key(|item| item.0);
+        cx.read_ahead.insert(items, load.bytes_read, capacity, cx.clock.now());
     }
 }
