@@ -50,7 +50,7 @@ use crate::store::{DataDir, OPEN_FILES};
 use crate::types::budget::MemoryBudget;
 use crate::types::delivery::Delivery;
 use crate::types::error::{Error, Resource, Result};
-use crate::types::message::{Message, Properties, Value};
+use crate::types::message::{Message, Parts, Properties, Value};
 use crate::types::options::Options;
 use crate::types::shard_id::ShardId;
 use crate::types::time::Timestamp;
@@ -235,7 +235,7 @@ impl Broker {
 
     /// Where the plain form of a message's body begins, for protocols that cannot say how a body is encoded.
     #[inline]
-    pub fn plain_body_start(&self, parts: &crate::Parts<'_>) -> usize {
+    pub fn plain_body_start(&self, parts: &Parts<'_>) -> usize {
         self.0.environment.dialects.get(parts.dialect).plain_body_start(parts.properties, parts.body)
     }
 
