@@ -55,7 +55,12 @@ pub(crate) fn review(queue: &mut Queue, cx: &mut Context) {
     let held_by = if !flow.paused.is_empty() {
         Some(HeldBy::Pause)
     } else if queue.ready().0 > 0 {
-        held_by(queue, MAIN, cx).or_else(|| queue.tenants()?.all_held_by())
+        held_by(queue, MAIN, cx).or_else(|| {
+            let tenants = queue.tenants()?;
+            // Tenants without messages, kept only for the rate that they have used, can leave no room for others.
+            let keeps_others_out = indexing::is_crowded(tenants, cx) && tenants.all_rest();
+            tenants.all_held_by().or(keeps_others_out.then_some(HeldBy::RateLimitPerKey))
+        })
     } else {
         None
     };

@@ -156,6 +156,11 @@ impl Tenants {
         held_by.filter(|_| self.lanes.values().all(|turns| turns.ring.is_empty()))
     }
 
+    /// Whether some tenants wait for their rate, and none has a turn.
+    pub(super) fn all_rest(&self) -> bool {
+        !self.resting.is_empty() && self.lanes.values().all(|turns| turns.ring.is_empty())
+    }
+
     /// How many of a tenant's messages are unacknowledged, and the limit that it is at.
     pub(super) fn describe(&self, id: TenantId, now: Timestamp) -> (u64, Option<HeldBy>) {
         let Some(&slot) = self.by_id.get(&id) else { return (0, None) };

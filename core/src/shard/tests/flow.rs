@@ -202,6 +202,19 @@ fn tenants_beyond_what_memory_allows_wait_and_are_then_served() {
 }
 
 #[test]
+fn rate_is_named_when_tenants_that_have_used_theirs_keep_others_out() {
+    let mut queue = filled(fair(rate(0.01)), "");
+    queue.pressure.has_much_queue_state = true;
+    let consumer = queue.subscribe(1);
+    for tenant in 0..4097 {
+        queue.publish_with("job", With { tenant: Some(tenant), ..With::default() });
+        consumer.deliveries().iter().for_each(|delivery| queue.settle(delivery, Outcome::Ack));
+    }
+    let stats = queue.stats();
+    assert_eq!((stats.ready, stats.flow.held_by), (1, Some(HeldBy::RateLimitPerKey)));
+}
+
+#[test]
 fn time_held_back_is_counted_by_its_cause() {
     let mut queue = filled(limited(max_unacked(1)), "a1 a2");
     let consumer = queue.subscribe(0);
