@@ -180,7 +180,7 @@ mod tests {
     fn properties_come_back_as_they_went() {
         let mut common = Properties::default();
         common.content_type = Some("text/plain".into());
-        common.correlation_id = Some(vec![0, 255]);
+        (common.correlation_id, common.is_correlation_binary) = (Some(vec![0, 255]), true);
         common.reply_to = Some("amq.gen-a/b".into());
         common.headers = [("z", "1"), ("a", "2"), ("z", "3")].map(|(name, value)| (name.into(), value.into())).into();
         assert_eq!(round_trip(&common), common);
