@@ -19,7 +19,11 @@ use crate::single_active::Turns;
 use crate::subscribe::Subscription;
 
 /// How often a connection that is in use looks for what no event tells it, such as that a publisher's stream is gone.
-const TICK: Duration = Duration::from_millis(500);
+const TICK: Duration = Duration::from_millis(200);
+
+/// RabbitMQ's JavaScript client calls a consumer's handler before the program has that consumer, if the first chunk
+/// arrives together with the response to its subscription.
+const FIRST_CHUNK_AFTER: Duration = Duration::from_millis(10);
 
 pub(crate) struct Connection {
     pub client: Client,
@@ -88,10 +92,20 @@ impl Connection {
         });
     }
 
+    /// Has the next tick come soon, which lets new subscriptions start.
+    pub(crate) fn hasten_tick(&mut self) {
+        let soon = sleep(FIRST_CHUNK_AFTER);
+        if self.tick.as_ref().is_none_or(|tick| tick.deadline() > soon.deadline()) {
+            self.tick = Some(Box::pin(soon));
+        }
+    }
+
     async fn tick(&mut self) -> Result<(), Fault> {
         self.is_tick_due = false;
         self.check_publishers();
         self.send_chunks(true);
+        self.subscriptions.values_mut().for_each(|subscription| subscription.is_new = false);
+        self.send_chunks(false);
         if std::mem::take(&mut self.has_traffic) {
             self.refresh_ends().await;
             self.report();

@@ -95,6 +95,7 @@ impl Connection {
             unfinished.clear();
             for (&id, subscription) in &mut self.subscriptions {
                 if subscription.is_active
+                    && !subscription.is_new
                     && subscription.credit > 0
                     && !subscription.reading.waiting.is_empty()
                     && !writer.output.is_full()

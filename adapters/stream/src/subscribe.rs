@@ -17,6 +17,8 @@ pub(crate) struct Subscription {
     pub start: Start,
     /// False while it waits to be the single active consumer.
     pub is_active: bool,
+    /// It gets no chunk before the connection's next tick.
+    pub is_new: bool,
     /// How many chunks it may be sent.
     pub credit: u32,
     pub consumed: u64,
@@ -61,12 +63,14 @@ impl Connection {
             properties,
             start,
             is_active,
+            is_new: true,
             credit: credit.into(),
             consumed: 0,
             sent_below: None,
             reading,
         };
         self.subscriptions.insert(id, subscription);
+        self.hasten_tick();
         joined.inspect_err(|_| self.end_subscription(id))?;
         self.report();
         Ok(Vec::new())
