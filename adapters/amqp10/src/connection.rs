@@ -116,8 +116,7 @@ impl Protocol for Connection {
 
     #[inline]
     fn accepts_input(&self, input: &[u8]) -> bool {
-        let must_wait = !self.set_aside.is_empty() || (self.client.is_throttled() && self.starts_with_message(input));
-        !self.output.is_overflowing() && (!must_wait || self.may_set_aside())
+        !self.output.is_overflowing() && (!self.must_wait(input) || self.may_set_aside())
     }
 
     fn handle_input(&mut self, input: &mut &[u8]) -> Result<Step<Box<Op>>, End<Fault>> {

@@ -15,8 +15,7 @@ impl Connection {
     pub(crate) fn handle_frames(&mut self, input: &mut &[u8]) -> Result<Step<Box<Op>>, End<Fault>> {
         while self.accepts_input(input) {
             let Some(frame) = Frame::split(input)? else { return Ok(Step::NeedsInput) };
-            let must_wait =
-                !self.set_aside.is_empty() || (self.client.is_throttled() && self.starts_with_message(input));
+            let must_wait = self.must_wait(input);
             let bytes;
             (bytes, *input) = input.split_at(frame.len);
             if frame.kind != AMQP {
@@ -69,9 +68,15 @@ impl Connection {
         Ok(None)
     }
 
+    /// Whether the next frame is behind others that wait, or is a message that is held back itself.
+    #[inline]
+    pub(crate) fn must_wait(&self, input: &[u8]) -> bool {
+        !self.set_aside.is_empty() || (self.client.is_throttled() && self.starts_with_message(input))
+    }
+
     /// Whether the next frame is known to carry a message for a queue. While publishers are held back, all others go on.
     #[cold]
-    pub(crate) fn starts_with_message(&self, input: &[u8]) -> bool {
+    fn starts_with_message(&self, input: &[u8]) -> bool {
         let is_message = || {
             let frame = Frame::split(input).ok()??;
             let transfer = Transfer::read(frame.performative().ok().filter(|it| it.code == TRANSFER)?.fields)?;
