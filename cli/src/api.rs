@@ -26,7 +26,7 @@ macro_rules! route {
 }
 pub(crate) use route;
 
-pub(crate) fn escape(name: &impl Display) -> String {
+pub fn escape(name: &impl Display) -> String {
     utf8_percent_encode(&name.to_string(), NON_ALPHANUMERIC).to_string()
 }
 
@@ -49,7 +49,7 @@ pub(crate) fn has_status(error: &anyhow::Error, status: StatusCode) -> bool {
     error.downcast_ref().is_some_and(|api_error: &ApiError| api_error.status == status)
 }
 
-pub(crate) fn is_not_found(error: &anyhow::Error) -> bool {
+pub fn is_not_found(error: &anyhow::Error) -> bool {
     has_status(error, StatusCode::NOT_FOUND)
 }
 
@@ -94,7 +94,7 @@ impl Api {
         Ok(self.check(self.send(Method::GET, route, &[], &[], GET_TIMEOUT)?)?.into_body().into_reader())
     }
 
-    pub(crate) fn url(&self) -> &str {
+    pub fn url(&self) -> &str {
         &self.base
     }
 
@@ -109,19 +109,19 @@ impl Api {
         Ok((self.read(response)?, version.map_or(Condition::Exists, Condition::Version)))
     }
 
-    pub(crate) fn get(&self, route: &str) -> Result<Json> {
+    pub fn get(&self, route: &str) -> Result<Json> {
         self.call(Method::GET, route, &[])
     }
 
-    pub(crate) fn put(&self, route: &str, body: &Json) -> Result<()> {
+    pub fn put(&self, route: &str, body: &Json) -> Result<()> {
         self.call(Method::PUT, route, body.to_string().as_bytes()).map(drop)
     }
 
-    pub(crate) fn post(&self, route: &str, body: &Json) -> Result<Json> {
+    pub fn post(&self, route: &str, body: &Json) -> Result<Json> {
         self.call(Method::POST, route, body.to_string().as_bytes())
     }
 
-    pub(crate) fn delete(&self, route: &str) -> Result<()> {
+    pub fn delete(&self, route: &str) -> Result<()> {
         self.call(Method::DELETE, route, &[]).map(drop)
     }
 

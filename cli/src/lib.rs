@@ -14,13 +14,13 @@ mod remote;
 use anyhow::Result;
 use clap::{Args, Subcommand};
 
-pub use self::api::Api;
+pub use self::api::{Api, escape, is_not_found};
 pub use self::commands::cluster::Recover;
 use self::commands::{
     backup, bindings, clients, cluster, declare, definitions, delete, flow, groups, links, mqtt, peek, ping, policies,
     publish, queues, redrive, route, status, topics, trace, users, vhosts,
 };
-pub use self::output::{bytes, escape_line, exit_code, plural, progress, timestamp};
+pub use self::output::{JsonExt, bytes, count, escape_line, exit_code, plural, print, print_note, progress, timestamp};
 pub use self::remote::Remote;
 
 #[derive(Subcommand)]

@@ -25,11 +25,11 @@ pub fn exit_code(outcome: Result<()>) -> ExitCode {
     }
 }
 
-pub(crate) fn print(line: impl Display) -> Result<()> {
+pub fn print(line: impl Display) -> Result<()> {
     Ok(writeln!(io::stdout(), "{line}")?)
 }
 
-pub(crate) fn print_note(line: impl Display) {
+pub fn print_note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{line}");
 }
 
@@ -101,7 +101,7 @@ pub fn progress(message: impl Into<Cow<'static, str>>, total: Option<u64>) -> Pr
 }
 
 /// Lenient access to the API's JSON: a missing field reads as empty or zero.
-pub(crate) trait JsonExt {
+pub trait JsonExt {
     fn text(&self, name: &str) -> &str;
     fn number(&self, name: &str) -> u64;
     fn rows(&self) -> &[Json];
@@ -201,7 +201,7 @@ pub(crate) fn joined(list: &Json) -> String {
     list.rows().iter().map(plain).collect::<Vec<_>>().join(", ")
 }
 
-pub(crate) fn count(number: u64) -> String {
+pub fn count(number: u64) -> String {
     indicatif::HumanCount(number).to_string()
 }
 

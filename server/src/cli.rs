@@ -27,6 +27,9 @@ pub(crate) enum Command {
     #[command(flatten)]
     Remote(Box<crossdock_cli::Command>),
 
+    /// Move what a running RabbitMQ, Mosquitto or RocketMQ holds into this broker
+    Migrate(Box<crossdock_migrate::Migrate>),
+
     /// Verify the data folder of a stopped broker, or repair it, and say what is lost
     Check(crate::check::Check),
 

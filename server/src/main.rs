@@ -45,6 +45,7 @@ fn main() -> ExitCode {
         Command::Remote(command) => command.run(cluster::recover::run),
         #[cfg(not(feature = "cluster"))]
         Command::Remote(command) => command.run(|_, _| anyhow::bail!("this crossdock is built without clustering")),
+        Command::Migrate(migrate) => migrate.run(),
         Command::Check(check) => check.run(),
         Command::Config { flags, json } => cli::print_config(&flags, json),
         Command::Completions { shell } => cli::print_completions(shell),
