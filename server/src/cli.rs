@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
-use crate::config::{Config, EffectiveConfig};
+use crate::config::{Config, EffectiveConfig, ForeignFiles};
 
 /// A fast, crash-safe message broker.
 #[derive(Parser)]
@@ -67,6 +67,8 @@ pub(crate) struct ServeFlags {
     /// A TOML file of settings
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
+    #[command(flatten)]
+    pub foreign: ForeignFiles,
 
     /// Where to keep messages and topology [default: crossdock-data]
     #[arg(long, value_name = "DIR")]

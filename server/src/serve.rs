@@ -1,5 +1,6 @@
 //! Starting and stopping a broker: validate the settings, bind the ports, open the data folder, listen, and shut down.
 
+use std::io::Write;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -106,6 +107,7 @@ async fn serve(config: Config) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let hangup = signal(SignalKind::hangup())?;
+    config.warn_of_ignored();
     let Startup {
         mut options,
         protocols,
@@ -159,6 +161,10 @@ async fn serve(config: Config) -> Result<()> {
     let listeners = Listeners::new(&broker, handshakes);
     for port in ports {
         listeners.start(port)?;
+    }
+    if config.translation.has_files {
+        // Scripts and test containers wait for RabbitMQ's words, whatever the log's level.
+        let _ = writeln!(std::io::stdout(), "Server startup complete");
     }
     shutdown.await?;
     tracing::info!("stopping");

@@ -30,6 +30,9 @@ impl EffectiveConfig {
         for (key, value) in defaults(config) {
             all.0.insert(key.into(), Entry { value, source: "default".into() });
         }
+        for (key, (value, source)) in &config.translation.settings {
+            all.add(key, value.clone(), &|_| source.clone());
+        }
         if let Some(path) = &flags.config {
             all.add("", file_layer(path)?.collect()?.into(), &|_| path.display().to_string());
         }

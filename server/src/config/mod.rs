@@ -1,9 +1,11 @@
-//! Loading the settings. Environment variables override the TOML file, and flags override both.
+//! Loading the settings. The TOML file overrides other brokers' files, environment variables override both, and flags
+//! override all.
 
 mod addresses;
 mod admin;
 mod broker;
 mod effective;
+mod foreign;
 mod secret;
 mod topics;
 mod values;
@@ -11,12 +13,13 @@ mod values;
 use std::path::Path;
 use std::{env, fs};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use config::{ConfigError, Environment, File, FileFormat, Map};
 use serde::Deserialize;
 
 pub(crate) use self::addresses::Addresses;
 pub(crate) use self::effective::EffectiveConfig;
+pub(crate) use self::foreign::ForeignFiles;
 pub(crate) use self::secret::read_secret;
 pub(crate) use self::values::{Choice, Count, InRange, NamedValues, Size, SizeOrShare, TimeSpan, whole_seconds};
 use crate::cli::ServeFlags;
@@ -28,6 +31,8 @@ const SEPARATOR: &str = "__";
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
+    #[serde(skip)]
+    pub translation: foreign::Translation,
     storage: broker::Storage,
     memory: broker::Memory,
     limits: broker::Limits,
@@ -57,7 +62,8 @@ pub(crate) struct Config {
 
 impl Config {
     pub(crate) fn load(flags: &ServeFlags) -> Result<Self> {
-        let mut layers = config::Config::builder();
+        let translation = flags.foreign.translate().context("invalid configuration")?;
+        let mut layers = config::Config::builder().add_source(translation.layer()?);
         if let Some(path) = &flags.config {
             layers = layers.add_source(file_layer(path)?);
         }
@@ -71,7 +77,28 @@ impl Config {
                 layers = layers.set_default(key, address)?;
             }
         }
-        layers.build().and_then(config::Config::try_deserialize).context("invalid configuration")
+        let config: Self = layers.build().and_then(config::Config::try_deserialize).context("invalid configuration")?;
+        if let Some(source) = &translation.needs_cluster {
+            ensure!(config.is_cluster(), "{source} asks for copies on other machines, but no `cluster.peers` are set");
+        }
+        Ok(Self { translation, ..config })
+    }
+
+    fn is_cluster(&self) -> bool {
+        #[cfg(feature = "cluster")]
+        return self.cluster.is_set();
+        #[cfg(not(feature = "cluster"))]
+        false
+    }
+
+    /// Says which of other brokers' settings have no effect.
+    pub(crate) fn warn_of_ignored(&self) {
+        if !self.translation.ignored.is_empty() {
+            tracing::warn!(keys = ?self.translation.ignored.join(" "), "ignoring keys that have no effect in crossdock");
+        }
+        if env::var_os("RABBITMQ_DEFAULT_USER").is_some() && !self.translation.settings.contains_key("admin.user") {
+            tracing::warn!("RABBITMQ_DEFAULT_USER is read only with --rabbitmq-config");
+        }
     }
 }
 
