@@ -56,6 +56,7 @@ pub use self::types::error::{Error, ErrorKind, Resource, Result};
 pub use self::types::flow::{DeliveryLimits, FlowConfig, FlowStats, HeldBy, Rate, TenantReport};
 pub use self::types::ids::ConsumerId;
 pub use self::types::intake::Intake;
+pub use self::types::login;
 pub use self::types::message::amendment::Amendment;
 pub use self::types::message::annotations::Annotations;
 pub use self::types::message::dialect::{Dialect, DialectId};

@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::protocols::Protocol;
+use crate::listeners::{Endpoint, ListenerRules};
 use crate::transport::{Handshakes, Layers};
 
 const LISTEN_BACKLOG: u32 = 16_384;
@@ -31,27 +31,32 @@ pub(crate) struct Port {
     pub address: SocketAddr,
     pub adapter: Arc<dyn Adapter>,
     pub layers: Layers,
+    rules: Arc<ListenerRules>,
 }
 
 impl Port {
-    pub(crate) fn bind_all(protocols: &[Protocol]) -> Result<Vec<Self>> {
+    pub(crate) fn bind_all(endpoints: &[Endpoint]) -> Result<Vec<Self>> {
         let mut ports: Vec<Self> = Vec::new();
-        for Protocol { adapter, endpoints, .. } in protocols {
-            for &(address, layers) in endpoints {
-                let key = layers.key(adapter.name());
-                // The kernel would report this conflict only when the second socket listens.
-                if let Some(other) = ports.iter().find(|port| overlap(port.address, address)) {
-                    bail!("`{key}` and `{}` both use port {}", other.key(), address.port());
-                }
-                let socket = bind(address).with_context(|| format!("cannot listen on {address} for `{key}`"))?;
-                ports.push(Self { address: socket.local_addr()?, socket, adapter: adapter.clone(), layers });
+        for &Endpoint { address, ref adapter, layers, ref rules } in endpoints {
+            let key = rules.key.clone().unwrap_or_else(|| layers.key(adapter.name()));
+            // The kernel would report this conflict only when the second socket listens.
+            if let Some(other) = ports.iter().find(|port| overlap(port.address, address)) {
+                bail!("`{key}` and `{}` both use port {}", other.key(), address.port());
             }
+            let socket = bind(address).with_context(|| format!("cannot listen on {address} for `{key}`"))?;
+            ports.push(Self {
+                address: socket.local_addr()?,
+                socket,
+                adapter: adapter.clone(),
+                layers,
+                rules: rules.clone(),
+            });
         }
         Ok(ports)
     }
 
     pub(crate) fn key(&self) -> String {
-        self.layers.key(self.adapter.name())
+        self.rules.key.clone().unwrap_or_else(|| self.layers.key(self.adapter.name()))
     }
 }
 
@@ -97,12 +102,14 @@ impl Listeners {
 
     pub(crate) fn start(self: &Arc<Self>, port: Port) -> Result<()> {
         let key = port.key();
-        let Port { socket, address, adapter, layers } = port;
+        let Port { socket, address, adapter, layers, rules } = port;
         let listener =
             socket.listen(LISTEN_BACKLOG).with_context(|| format!("cannot listen on {address} for `{key}`"))?;
         adapter.listening(address, layers.tls, &self.broker);
         tracing::info!(protocol = %layers.label(adapter.name()), %address, "listening");
-        tokio::spawn(self.closing.clone().run_until_cancelled_owned(self.clone().accept(listener, adapter, layers)));
+        tokio::spawn(
+            self.closing.clone().run_until_cancelled_owned(self.clone().accept(listener, adapter, layers, rules)),
+        );
         Ok(())
     }
 
@@ -114,7 +121,13 @@ impl Listeners {
         let _ = tokio::time::timeout(timeout, self.connections.wait()).await;
     }
 
-    async fn accept(self: Arc<Self>, listener: TcpListener, adapter: Arc<dyn Adapter>, layers: Layers) {
+    async fn accept(
+        self: Arc<Self>,
+        listener: TcpListener,
+        adapter: Arc<dyn Adapter>,
+        layers: Layers,
+        rules: Arc<ListenerRules>,
+    ) {
         let mut was_full = false;
         loop {
             let (socket, address) = match listener.accept().await {
@@ -133,10 +146,16 @@ impl Listeners {
             };
             was_full = false;
             let Ok(local_address) = socket.set_nodelay(true).and_then(|()| socket.local_addr()) else { continue };
+            let mut peer = Peer::new(address, local_address);
+            let Ok(own_permit) = rules.connection_slots.clone().map(Semaphore::try_acquire_owned).transpose() else {
+                self.broker.log_peer_error(&peer, "turning a connection away", "its listener has `max_connections`");
+                continue;
+            };
+            let permit = (permit, own_permit);
+            peer.logins.clone_from(&rules.logins);
             let adapter = adapter.clone();
             let broker = self.broker.clone();
-            let peer = Peer::new(address, local_address);
-            if layers.is_bare() {
+            if layers.is_bare() && !rules.proxy_protocol {
                 let connection = Connection::new(socket, peer);
                 self.connections.spawn(async move {
                     adapter.serve(connection, broker).await;
@@ -144,7 +163,7 @@ impl Listeners {
                 });
             } else {
                 // The handshake's future is several kilobytes. Boxing it frees them when the handshake is done.
-                let handshake = Box::pin(self.clone().handshake(socket, peer, layers));
+                let handshake = Box::pin(self.clone().handshake(socket, peer, layers, rules.clone()));
                 self.connections.spawn(async move {
                     if let Some(connection) = handshake.await {
                         adapter.serve(connection, broker).await;
@@ -155,7 +174,13 @@ impl Listeners {
         }
     }
 
-    async fn handshake(self: Arc<Self>, socket: TcpStream, peer: Peer, layers: Layers) -> Option<Connection> {
+    async fn handshake(
+        self: Arc<Self>,
+        socket: TcpStream,
+        peer: Peer,
+        layers: Layers,
+        rules: Arc<ListenerRules>,
+    ) -> Option<Connection> {
         let client = peer.clone();
         let listener = peer.local_address;
         // RocketMQ's clients connect to name servers that they may never ask. That is no failure either.
@@ -167,7 +192,7 @@ impl Listeners {
         let handshake = tokio::time::timeout(self.handshakes.timeout, async {
             // A load balancer's probe connects and closes without sending. That is not logged as a failure.
             socket.peek(&mut [0]).await.ok().filter(|&len| len > 0)?;
-            Some(self.handshakes.complete(socket, peer, layers, &self.broker).await)
+            Some(self.handshakes.complete(socket, peer, (layers, &rules), &self.broker).await)
         });
         let problem = match self.closing.run_until_cancelled(handshake).await?.transpose()? {
             Ok(Ok(connection)) => return Some(connection),

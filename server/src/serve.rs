@@ -5,14 +5,16 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use crossdock_core::{Broker, Options};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::Config;
 use crate::listen::{Listeners, Port};
-use crate::protocols::{Protocol, Protocols};
+use crate::listeners::{Defaults, Endpoints};
+use crate::logins::Backends;
+use crate::protocols::{Protocols, mqtt_vhost};
 use crate::transport::Handshakes;
 
 /// How long clients get to disconnect at shutdown.
@@ -43,6 +45,7 @@ pub(crate) fn check(config: &Config) -> Result<()> {
 struct Startup {
     options: Options,
     protocols: Protocols,
+    endpoints: Endpoints,
     handshakes: Handshakes,
     #[cfg(feature = "cluster")]
     node: Option<crate::cluster::NodeConfig>,
@@ -56,15 +59,20 @@ impl Startup {
         let mut options = config.options()?;
         let protocols = Protocols::configure(config, tls.as_ref())?;
         options.dialects = protocols.all.iter().flat_map(|protocol| protocol.dialects.clone()).collect();
-        for Protocol { adapter, endpoints, .. } in &protocols.all {
-            if let Some((_, layers)) = endpoints.iter().find(|(_, layers)| layers.tls && tls.is_none()) {
-                bail!("`{}` needs `tls.certificate` and `tls.key`", layers.key(adapter.name()));
-            }
-        }
+        let mut backends = Backends::new(&config.logins);
+        options.logins = backends.rules()?;
+        let defaults = Defaults {
+            protocols: &protocols.all,
+            logins: &options.logins,
+            tls: tls.as_ref(),
+            mqtt_vhost: &mqtt_vhost(config),
+        };
+        let endpoints = Endpoints::new(&config.listeners, &defaults, &mut backends)?;
         let timeout = config.handshake_timeout()?;
         Ok(Self {
             options,
             protocols,
+            endpoints,
             handshakes: Handshakes { tls, timeout },
             #[cfg(feature = "cluster")]
             node,
@@ -111,6 +119,7 @@ async fn serve(config: Config) -> Result<()> {
     let Startup {
         mut options,
         protocols,
+        endpoints,
         handshakes,
         #[cfg(feature = "cluster")]
         node,
@@ -121,7 +130,7 @@ async fn serve(config: Config) -> Result<()> {
     if let Some(file) = &definitions {
         file.replace_default_admin(&mut options);
     }
-    let ports = Port::bind_all(&protocols.all)?;
+    let ports = Port::bind_all(&endpoints.all)?;
 
     let folder = options.data_dir.display().to_string();
     let running = match () {
@@ -155,9 +164,10 @@ async fn serve(config: Config) -> Result<()> {
     protocols.management.start(&broker, &ports, definitions).await?;
     #[cfg(feature = "link")]
     let links = crossdock_link::Links::start(&broker);
-    if let Some(tls) = handshakes.tls.clone() {
-        tokio::spawn(tls.watch_files(hangup));
+    for tls in handshakes.tls.iter().chain(&endpoints.own_tls) {
+        tokio::spawn(tls.clone().watch_files(signal(SignalKind::hangup())?));
     }
+    tokio::spawn(endpoints.reload_on(hangup, broker.clone()));
     let listeners = Listeners::new(&broker, handshakes);
     for port in ports {
         listeners.start(port)?;

@@ -24,6 +24,7 @@ pub(crate) struct Connection {
     pub subscriptions: HashMap<ConsumerId, Subscription>,
     /// The bytes of all messages that are partly received.
     pub partial_bytes: usize,
+    pub undecided: Option<Box<crate::publish::Undecided>>,
     /// Counts `confirm.select`s, so that a confirm never reaches a later opening of its channel.
     pub generation: u32,
     /// Runs while a channel has a new prefetch that may be meant for its running consumers.
@@ -46,6 +47,7 @@ impl Connection {
             channels: Channels::default(),
             subscriptions: HashMap::default(),
             partial_bytes: 0,
+            undecided: None,
             generation: 0,
             prefetch_timer: None,
         }

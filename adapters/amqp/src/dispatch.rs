@@ -25,6 +25,7 @@ pub(crate) struct Call {
 impl Connection {
     /// Handles frames from the front of `input`, up to the first that is a call.
     pub(crate) fn handle_frames(&mut self, input: &mut &[u8]) -> Result<Step<Box<Call>>, Fault> {
+        self.submit_undecided()?;
         while self.accepts_input(input) {
             let Some((frame, rest)) = Frame::split(input, self.tuning.frame_max)? else { return Ok(Step::NeedsInput) };
             *input = rest;
@@ -88,7 +89,7 @@ impl Connection {
             return Ok(());
         }
         let answer = match (channel, method) {
-            (0, AMQPClass::Connection(method)) => return self.handle_connection_method(method),
+            (0, AMQPClass::Connection(method)) => return self.handle_connection_method(method).await,
             (0, _) => Err(Code::ChannelError.because("only connection methods belong on channel 0")),
             (_, AMQPClass::Connection(_)) => {
                 Err(Code::CommandInvalid.because("connection methods belong on channel 0"))
@@ -123,14 +124,15 @@ impl Connection {
         Ok(())
     }
 
-    fn handle_connection_method(&mut self, method: connection::AMQPMethod) -> Result<(), End<Fault>> {
+    async fn handle_connection_method(&mut self, method: connection::AMQPMethod) -> Result<(), End<Fault>> {
         match method {
             connection::AMQPMethod::Close(_) => {
                 self.drain_events()?;
                 Err(End::Closed)
             }
-            // A login does not expire and outlasts a change of password, so the new secret has nothing to renew.
-            connection::AMQPMethod::UpdateSecret(_) => {
+            connection::AMQPMethod::UpdateSecret(update) => {
+                let renewed = self.client.update_secret(update.new_secret.as_bytes()).await;
+                renewed.map_err(|error| Code::NotAllowed.because(format!("the new secret is refused: {error}")))?;
                 let answer = connection::AMQPMethod::UpdateSecretOk(connection::UpdateSecretOk {});
                 self.send(0, &AMQPClass::Connection(answer));
                 Ok(())

@@ -100,7 +100,7 @@ impl Handshake for AmqpHandshake<'_> {
         _: &Peer,
         broker: &Broker,
     ) -> Result<(Connection, Heartbeat), Fault> {
-        let opened = broker.open(request.identity, &request.vhost, request.info);
+        let opened = broker.connect(request.identity, &request.vhost, request.info).await;
         let client = opened.map_err(|error| Code::NotAllowed.because(error).caused_by(CONNECTION_OPEN))?;
         let mut connection = Connection::new(client, request.tuning);
         connection.send(0, &AMQPClass::Connection(Method::OpenOk(connection::OpenOk {})));

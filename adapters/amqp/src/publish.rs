@@ -1,7 +1,7 @@
 //! Handing a complete message to the core, `basic.return`, and `confirm.select`.
 
 use amq_protocol::protocol::confirm;
-use crossdock_core::{Annotations, Draft, Routed, Value};
+use crossdock_core::{Annotations, Draft, Message, Routed, Value};
 
 use crate::channel::Mode;
 use crate::codec::content::{Envelope, write_content};
@@ -15,6 +15,14 @@ use crate::fault::{Code, Fault};
 use crate::subscribe::DIRECT_REPLY_TO;
 
 const NO_PROPERTIES: &[u8] = &[0, 0];
+
+/// A message that waits for its permission.
+pub(crate) struct Undecided {
+    channel: u16,
+    message: Message,
+    annotations: Option<Annotations>,
+    mandatory: bool,
+}
 
 impl Connection {
     #[inline(always)]
@@ -81,8 +89,30 @@ impl Connection {
         self.submit(channel, &draft, mandatory)
     }
 
+    /// Keeps a message until the user's back end has answered. No other frame is handled meanwhile.
+    #[cold]
+    fn set_aside(&mut self, channel: u16, draft: &Draft<'_>, mandatory: bool) -> Result<(), Fault> {
+        let (message, annotations) = (draft.to_message()?, draft.annotations.cloned());
+        self.undecided = Some(Box::new(Undecided { channel, message, annotations, mandatory }));
+        Ok(())
+    }
+
+    pub(crate) fn submit_undecided(&mut self) -> Result<(), Fault> {
+        let Some(undecided) = self.undecided.take_if(|_| !self.client.is_throttled()) else { return Ok(()) };
+        let Undecided { channel, message, annotations, mandatory } = *undecided;
+        // A consumer timeout may have closed the channel meanwhile.
+        if self.channels.find(channel).is_none_or(|open| open.closing) {
+            return Ok(());
+        }
+        let submitted = self.submit(channel, &message.parts().to_draft(annotations.as_ref()), mandatory);
+        submitted.or_else(|fault| self.close_channel_with(channel, fault.caused_by(frame::PUBLISH)))
+    }
+
     #[inline(always)]
     fn submit(&mut self, channel: u16, draft: &Draft<'_>, mandatory: bool) -> Result<(), Fault> {
+        if self.client.must_ask(draft) {
+            return self.set_aside(channel, draft, mandatory);
+        }
         let open = self.channels.get(channel)?;
         open.counters.published += 1;
         let token = match &mut open.mode {

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use crate::codec::frame::{EMPTY_FRAME, MAX_FRAME};
 use crate::fault::{FORCED, Fault, PRECONDITION_FAILED, RESOURCE_DELETED};
 use crate::link::LinkId;
-use crate::publish::{Arrival, Relayed};
+use crate::publish::{Arrival, Waiting};
 use crate::session::Session;
 use crate::transaction::Transactions;
 
@@ -48,7 +48,7 @@ pub(crate) enum Op {
     Attach(u16, Attach),
     Manage(Arrival, Vec<u8>),
     Coordinate(Arrival, Vec<u8>),
-    DeclareAndRelay(Relayed, Vec<u8>),
+    PublishLater(Waiting, Vec<u8>),
     DeleteEndedQueues,
     CatchUp,
 }
@@ -80,7 +80,7 @@ impl Connection {
             Op::Attach(channel, attach) => self.attach(channel, attach).await,
             Op::Manage(arrival, request) => self.manage(arrival, &request).await,
             Op::Coordinate(arrival, request) => self.coordinate(arrival, &request).await?,
-            Op::DeclareAndRelay(relayed, message) => self.declare_and_relay(relayed, &message).await,
+            Op::PublishLater(waiting, message) => self.publish_later(waiting, &message).await,
             // No frame asks for it.
             Op::CatchUp => {}
             Op::DeleteEndedQueues => {

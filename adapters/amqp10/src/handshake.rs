@@ -123,7 +123,7 @@ impl Handshake for Amqp10Handshake<'_> {
         info.frame_max = Some(open.max_frame_size.0.min(MAX_FRAME as u32));
         info.channel_max = Some(open.channel_max.0.min(CHANNEL_MAX));
         let vhost = open.hostname.as_deref().and_then(|name| name.strip_prefix("vhost:")).unwrap_or("/");
-        let client = broker.open(identity, vhost, info).map_err(|error| NOT_ALLOWED.because(error))?;
+        let client = broker.connect(identity, vhost, info).await.map_err(|error| NOT_ALLOWED.because(error))?;
         let mut connection = Connection::new(client, open.max_frame_size.0 as usize, self.settings.node_name.clone());
         self.write_open(connection.output.buffer(), broker);
         let timeout = Duration::from_secs(self.settings.heartbeat.into());

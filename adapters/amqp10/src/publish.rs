@@ -155,8 +155,9 @@ impl Connection {
             Publisher { client: &mut self.client, transactions: &mut self.transactions, arrival, token };
         let published = publisher.publish(&link.target, &message, &mut self.scratch, true);
         if !matches!(published, Ok(Published::Taken)) || arrival.transaction.is_some() {
-            if let Ok(Published::AwaitsQueue(name)) = published {
-                return Ok(Some(Box::new(Op::DeclareAndRelay(Relayed { name, arrival, token }, message.into()))));
+            if let Ok(Published::Awaits(need)) = published {
+                let waiting = Waiting { need, target: link.target.clone(), arrival, token };
+                return Ok(Some(Box::new(Op::PublishLater(waiting, message.into()))));
             }
             let is_queue = matches!(link.target, Target::Queue { .. });
             self.answer_unusual(arrival, token, published, is_queue);
@@ -169,14 +170,30 @@ impl Connection {
         transfer.transaction.into_iter().for_each(|id| self.transactions.doom(TransactionId::read(id), fault.clone()));
     }
 
-    /// Publishes a message whose own address declares its queue, as attaching to that address would.
-    pub(crate) async fn declare_and_relay(&mut self, Relayed { name, arrival, token }: Relayed, message: &[u8]) {
-        let declared = self.declare_if_missing(&name).await;
-        let mut publisher =
-            Publisher { client: &mut self.client, transactions: &mut self.transactions, arrival, token };
-        let published = declared.and_then(|()| publisher.publish(&Target::Relay, message, &mut self.scratch, false));
+    /// Publishes a message once it has what it needs.
+    pub(crate) async fn publish_later(
+        &mut self,
+        Waiting { mut need, target, arrival, token }: Waiting,
+        message: &[u8],
+    ) {
+        let mut may_declare = true;
+        let published = loop {
+            let met = match &need {
+                Need::Queue(name) => self.declare_if_missing(name).await.map(|()| may_declare = false),
+                Need::Permission => {
+                    self.client.await_answer().await;
+                    Ok(())
+                }
+            };
+            let mut publisher =
+                Publisher { client: &mut self.client, transactions: &mut self.transactions, arrival, token };
+            match met.and_then(|()| publisher.publish(&target, message, &mut self.scratch, may_declare)) {
+                Ok(Published::Awaits(next)) => need = next,
+                published => break published,
+            }
+        };
         if !matches!(published, Ok(Published::Taken)) || arrival.transaction.is_some() {
-            self.answer_unusual(arrival, token, published, false);
+            self.answer_unusual(arrival, token, published, matches!(target, Target::Queue { .. }));
         }
     }
 
@@ -233,13 +250,20 @@ impl Connection {
 enum Published {
     Taken,
     Unrouted,
-    /// Its address names a queue that is to be declared first.
-    AwaitsQueue(String),
+    Awaits(Need),
 }
 
-/// A message on a link without an address, which waits for the queue `name`.
-pub(crate) struct Relayed {
-    name: String,
+enum Need {
+    /// Its own address declares this queue, as attaching to that address would.
+    Queue(String),
+    /// The user's back end is being asked.
+    Permission,
+}
+
+/// A message that cannot be published yet.
+pub(crate) struct Waiting {
+    need: Need,
+    target: Target,
     arrival: Arrival,
     token: Option<u64>,
 }
@@ -277,11 +301,14 @@ impl Publisher<'_> {
                 let is_topic = is_for_jms_topic(sections);
                 relayed = address_in(sections, is_topic)?;
                 match &relayed {
+                    Address::Queue { name, .. } if self.client.must_ask(&Draft::new(b"", name.as_bytes(), b"")) => {
+                        return Ok(Published::Awaits(Need::Permission));
+                    }
                     Address::Queue { name, is_declared: true }
                         if may_declare
                             && self.client.route(&Draft::new(b"", name.as_bytes(), b""))? == Routed::Nowhere =>
                     {
-                        return Ok(Published::AwaitsQueue(name.to_string()));
+                        return Ok(Published::Awaits(Need::Queue(name.to_string())));
                     }
                     Address::Queue { name, .. } => ("", &**name, false),
                     Address::Exchange { name, key, .. } => (&**name, key.as_deref().unwrap_or_else(subject), is_topic),
@@ -295,6 +322,9 @@ impl Publisher<'_> {
         let mut draft = incoming.draft(AMQP10, scratch);
         (draft.exchange, draft.routing_key, draft.annotations) =
             (exchange.as_bytes(), key.as_bytes(), annotations.as_ref());
+        if self.client.must_ask(&draft) {
+            return Ok(Published::Awaits(Need::Permission));
+        }
         let routed = self.submit(&draft, matches!(target, Target::Queue { .. }), is_topic)?;
         Ok(if routed == Routed::Somewhere || is_topic { Published::Taken } else { Published::Unrouted })
     }

@@ -11,6 +11,7 @@ use crate::attach::has_capability;
 use crate::connection::Connection;
 use crate::fault::{Fault, INVALID_FIELD, NOT_IMPLEMENTED};
 
+#[derive(Clone)]
 pub(crate) enum Target {
     /// A temporary queue is deleted with the link.
     Queue {
@@ -31,6 +32,12 @@ pub(crate) enum Target {
 }
 
 impl Connection {
+    async fn check_route(&mut self, exchange: &str, key: &str) -> Result<(), Fault> {
+        let draft = Draft::new(exchange.as_bytes(), key.as_bytes(), b"");
+        self.client.ask_to_publish(&draft).await;
+        Ok(self.client.route(&draft).map(drop)?)
+    }
+
     /// Checks that the user can publish there, and makes `terminus` what the broker answers.
     pub(crate) async fn open_target(&mut self, terminus: Option<&mut TargetArchetype>) -> Result<Target, Fault> {
         let terminus = match terminus {
@@ -56,7 +63,7 @@ impl Connection {
         match Address::parse(address, is_topic)? {
             Address::Management => Ok(Target::Management),
             Address::Queue { name, is_declared } => {
-                self.client.route(&Draft::new(b"", name.as_bytes(), b""))?;
+                self.check_route("", &name).await?;
                 if is_declared {
                     self.declare_if_missing(&name).await?;
                 }
@@ -70,11 +77,7 @@ impl Connection {
                 let may_write = self.client.rights(&Destination::Exchange(name.to_string())).write;
                 // A topic permission can only be checked once the key is known.
                 if key.is_some() || !may_write {
-                    self.client.route(&Draft::new(
-                        name.as_bytes(),
-                        key.as_deref().unwrap_or_default().as_bytes(),
-                        b"",
-                    ))?;
+                    self.check_route(&name, key.as_deref().unwrap_or_default()).await?;
                 }
                 self.client.find_exchange(&name).await?;
                 Ok(Target::Exchange { name: name.into(), key: key.map(String::from), is_topic })

@@ -81,7 +81,10 @@ impl ConnectionState {
         let key = (login.protocol, login.identity.user().to_owned(), login.vhost.to_owned());
         let mut listings = self.listings.lock();
         if let Some(listing) = listings.get(&key) {
-            return listing.lock().child();
+            // Each call has the rights of its own token, and the connection lasts as long as the latest.
+            let listed = listing.lock();
+            listed.extend_login(&login.identity);
+            return listed.child_as(login.identity);
         }
         let mut info = ClientInfo::new(login.protocol, self.peer.clone());
         info.mechanism = Some(login.mechanism);

@@ -67,6 +67,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Caller {
             log.get_or_init(|| caller.audit_log());
         }
         caller.require_tag(&[MANAGEMENT, POLICYMAKER, MONITORING], "Not management user")?;
+        caller.ask_for_vhosts().await;
         Ok(caller)
     }
 }
@@ -87,12 +88,26 @@ async fn log_in(broker: &Broker, (user, password): (String, Vec<u8>), peer: &Pee
 
 pub(crate) fn credentials(parts: &Parts) -> Option<(String, Vec<u8>)> {
     let (scheme, encoded) = parts.headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") {
+        return Some((String::new(), encoded.trim().into()));
+    }
     let decoded = BASE64.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
     let mut halves = decoded.splitn(2, |&byte| byte == b':');
     Some((str::from_utf8(halves.next()?).ok()?.to_owned(), halves.next()?.to_vec()))
 }
 
 impl Caller {
+    /// Asks an outside back end about the vhosts that the request may touch, since handlers cannot wait for that.
+    async fn ask_for_vhosts(&self) {
+        if let Some(vhost) = self.optional_segment("vhost") {
+            self.identity.ask_for_vhost(vhost).await;
+        } else if !self.identity.has_account() && self.require_administrator().is_err() {
+            for vhost in self.admin.vhosts() {
+                self.identity.ask_for_vhost(&vhost.name).await;
+            }
+        }
+    }
+
     pub(crate) fn user(&self) -> &str {
         self.identity.user()
     }
@@ -170,12 +185,12 @@ impl Caller {
 
     /// Whether the caller may see the vhost's totals and connections.
     pub(crate) fn can_monitor_vhost(&self, vhost: &str) -> bool {
-        self.require_monitor().is_ok() || self.admin.may_enter(self.user(), vhost)
+        self.require_monitor().is_ok() || self.broker.may_enter(&self.identity, vhost)
     }
 
     /// Whether the caller may see the vhost's queues, exchanges and other contents.
     fn can_access_vhost(&self, vhost: &str) -> bool {
-        self.require_administrator().is_ok() || self.admin.may_enter(self.user(), vhost)
+        self.require_administrator().is_ok() || self.broker.may_enter(&self.identity, vhost)
     }
 
     /// A user who may not monitor sees only their own connections.

@@ -7,12 +7,13 @@ use crossdock_core::{Client, Delivery, End, Event, Output, Protocol, ReplyQueue,
 
 use crate::aliases::{IncomingAliases, OutgoingAliases};
 use crate::client_ids::ClientIdGuard;
+use crate::codec::auth::{self, TokenMethod};
 use crate::codec::connect::Connect;
 use crate::codec::frame::{self, Ack, Kind};
 use crate::codec::subscribe::{SubscribeFilter, read_subscribe, read_unsubscribe};
 use crate::codec::{Reader, Version, ack, disconnect};
 use crate::dialect::Origin;
-use crate::fault::{Fault, Result};
+use crate::fault::{Fault, Reason, Result};
 use crate::publish::PublishBuffers;
 use crate::replies::{MAX_REPLIES, Reply};
 use crate::session::Session;
@@ -28,6 +29,8 @@ pub(crate) struct Connection {
     max_incoming: usize,
     pub origin: Origin,
     pub is_bridge: bool,
+    /// Only a client that has logged in with one may send AUTH.
+    authentication_method: Option<TokenMethod>,
     /// Whether the CONNECT had a session expiry. Only then may the DISCONNECT have one.
     pub asked_for_expiry: bool,
     pub client_id_guard: ClientIdGuard,
@@ -46,6 +49,7 @@ pub(crate) struct Connection {
 pub(crate) enum AsyncOp {
     Subscribe(u16, Vec<SubscribeFilter>),
     Unsubscribe(u16, Vec<String>),
+    Reauthenticate(TokenMethod, Vec<u8>),
     FindRetained,
     LimitQueue,
 }
@@ -68,6 +72,7 @@ impl Connection {
             max_outgoing: connect.max_packet,
             max_incoming,
             is_bridge: connect.is_bridge,
+            authentication_method: connect.authentication_method.as_deref().and_then(TokenMethod::named),
             asked_for_expiry: connect.session_expiry > 0,
             client_id_guard,
             will: None,
@@ -121,9 +126,19 @@ impl Protocol for Connection {
         let mut buffers = PublishBuffers::default();
         while self.accepts_input(input) {
             let Some(frame) = frame::next(input, self.version, self.max_incoming)? else { return Ok(Step::NeedsInput) };
-            *input = &input[frame.len..];
+            let unhandled = std::mem::replace(input, &input[frame.len..]);
             match frame.kind {
-                Kind::Publish { flags } => self.handle_publish(flags, frame.body, &mut buffers)?,
+                Kind::Publish { flags } => {
+                    self.handle_publish(flags, frame.body, &mut buffers)?;
+                    if self.session.client.is_asking() {
+                        *input = unhandled;
+                    }
+                }
+                Kind::Auth => {
+                    let method = self.authentication_method.filter(|_| self.version == Version::V5);
+                    let (method, token) = auth::read_auth(frame.body, method)?;
+                    return Ok(self.stop_for(AsyncOp::Reauthenticate(method, token)));
+                }
                 Kind::Ack(kind) => match (kind, ack::read_ack(kind, frame.body, self.version)?) {
                     (Ack::PubRel, (id, _)) => self.handle_pubrel(id)?,
                     (_, (id, failed)) => self.handle_ack(kind, id, failed)?,
@@ -157,6 +172,11 @@ impl Protocol for Connection {
         match op {
             AsyncOp::Subscribe(id, filters) => self.subscribe(id, filters).await?,
             AsyncOp::Unsubscribe(id, filters) => self.unsubscribe(id, &filters).await?,
+            AsyncOp::Reauthenticate(method, token) => {
+                let renewed = Box::pin(self.session.client.update_secret(&token)).await;
+                renewed.map_err(|error| Fault::new(Reason::NotAuthorized, error.to_string()))?;
+                auth::write_success(method, self.output.buffer());
+            }
             AsyncOp::FindRetained => self.session.continue_replay().await?,
             AsyncOp::LimitQueue => self.session.limit_queue().await?,
         }

@@ -5,8 +5,11 @@ use std::time::Duration;
 
 use crossdock_core::{Broker, Client, ClientInfo, Credentials, End, ErrorKind, Handshake, Heartbeat, Peer, Socket};
 
+use crossdock_core::login::LoginContext;
+
 use crate::aliases::MAX_ALIASES;
 use crate::close::release_client_id;
+use crate::codec::auth::TokenMethod;
 use crate::codec::connect::{self, ConnAck, Connect};
 use crate::codec::frame::{self, Ack, MAX_PACKET};
 use crate::codec::{Version, ack};
@@ -56,7 +59,11 @@ impl Handshake for MqttHandshake<'_> {
     async fn open(&mut self, mut connect: Connect, peer: &Peer, broker: &Broker) -> Result<(Connection, Heartbeat)> {
         let settings = &self.adapter.settings;
         let mut connack = apply_limits(&mut connect, self.version, settings, broker)?;
-        let mut client = log_in(settings, broker, peer, self.version, &connect).await?;
+        let mut client = log_in(settings, broker, peer, self.version, &mut connect).await?;
+        if connack.assigned_id.is_some() {
+            connack.assigned_id = Some(connect.client_id.clone());
+        }
+        StoredWill::ask_for(&mut client, connect.will.as_ref()).await;
         let will_room = StoredWill::reserve(&mut client, connect.will.as_ref(), self.version)?;
         let guard = self.adapter.client_ids.acquire(client.vhost(), &connect.client_id).await;
         let taken_over = client.take_over_client_id().await;
@@ -109,9 +116,8 @@ impl Handshake for MqttHandshake<'_> {
 
 /// Checks a CONNECT against the broker's limits, and fills in its client id and keep-alive where they are overridden.
 fn apply_limits(connect: &mut Connect, version: Version, settings: &Settings, broker: &Broker) -> Result<ConnAck> {
-    if let Some(method) = &connect.authentication_method {
-        let text =
-            format!("the authentication method '{method:.64}' is not supported: send a user name and a password");
+    if let Some(method) = connect.authentication_method.as_deref().filter(|&name| TokenMethod::named(name).is_none()) {
+        let text = format!("the authentication method '{method:.64}' is not supported: send a password, or a JWT");
         return Err(Fault::new(Reason::BadAuthenticationMethod, text));
     }
     let mut assigned_id = None;
@@ -135,6 +141,7 @@ fn apply_limits(connect: &mut Connect, version: Version, settings: &Settings, br
     let connack = ConnAck {
         session_present: false,
         assigned_id,
+        authentication_method: connect.authentication_method.clone(),
         session_expiry: settings.max_session_expiry.filter(|&cap| cap < connect.session_expiry),
         keep_alive,
         max_packet: MAX_PACKET.min(broker.options().max_message_size + PUBLISH_OVERHEAD),
@@ -155,23 +162,30 @@ async fn log_in(
     broker: &Broker,
     peer: &Peer,
     version: Version,
-    connect: &Connect,
+    connect: &mut Connect,
 ) -> Result<Client> {
     let name = connect.user.as_deref().unwrap_or_default();
     let (vhost, user) =
         name.rsplit_once(':').filter(|_| settings.vhost_in_user_name).unwrap_or((&settings.vhost, name));
-    let password = connect.password.as_deref().unwrap_or_default();
+    let password = connect.authentication_data.as_deref().or(connect.password.as_deref()).unwrap_or_default();
     let names_no_other_user = user.is_empty() || peer.certified_user.as_deref() == Some(user);
     let credentials = if password.is_empty() && names_no_other_user {
         Credentials::implied_by(peer)
     } else {
         Credentials::Password { user, password }
     };
-    let identity = broker.authenticate(credentials, peer).await?;
+    let context = LoginContext { client_id: Some(&connect.client_id), vhost: Some(vhost) };
+    let identity = broker.authenticate_in(context, credentials, peer).await?;
+    if broker.login_rules(peer).user_is_client_id {
+        if matches!(credentials, Credentials::Anonymous) {
+            return Err(Fault::new(Reason::NotAuthorized, "this listener needs a user name, which is the client id"));
+        }
+        connect.client_id = identity.user().to_owned();
+    }
     let mut info = ClientInfo::new(version.name(), peer.clone());
     info.client_id = Some(connect.client_id.as_str().into());
     info.heartbeat = connect.keep_alive.into();
-    broker.open(identity, vhost, info).map_err(|error| match error.kind() {
+    broker.connect(identity, vhost, info).await.map_err(|error| match error.kind() {
         ErrorKind::NotFound => Fault::new(Reason::NotAuthorized, error.to_string()),
         _ => error.into(),
     })

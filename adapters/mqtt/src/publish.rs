@@ -1,6 +1,6 @@
 //! PUBLISH and PUBREL from the client.
 
-use crossdock_core::Routed;
+use crossdock_core::{ErrorKind, Routed};
 
 use crate::codec::frame::Ack;
 use crate::codec::publish::IncomingPublish;
@@ -19,6 +19,7 @@ pub(crate) struct PublishBuffers {
 }
 
 impl Connection {
+    /// If the client [is asking](crossdock_core::Client::is_asking) afterwards, the packet is to be handled again.
     #[inline]
     pub(crate) fn handle_publish(&mut self, flags: u8, body: &[u8], buffers: &mut PublishBuffers) -> Result<()> {
         // Only a subscription that exists now can bring the message back, unless it is retained.
@@ -31,12 +32,24 @@ impl Connection {
             None => packet.topic,
         };
         topic::check_name(topic)?;
+        if self.session.must_ask_for_reserved(topic) {
+            return Ok(());
+        }
         if let Err(fault) = self.session.check_reserved_topic(topic) {
-            let is_ignored = is_system_topic(topic);
+            let is_ignored = is_system_topic(topic) || self.session.filters_messages;
             return self.refuse_reserved(packet.qos, packet.id, is_ignored, fault);
         }
         let mut draft = topic::draft(topic, packet.payload, &mut buffers.key);
         dialect::finish(&mut draft, &mut buffers.properties, packet.qos, packet.retain, packet.expiry);
+        if self.session.client.must_ask(&draft) {
+            return Ok(());
+        }
+        if self.session.filters_messages
+            && let Err(error) = self.session.client.check_publish(&draft)
+            && error.kind() == ErrorKind::Forbidden
+        {
+            return self.refuse_reserved(packet.qos, packet.id, true, error.into());
+        }
         let retain = packet.retain && !draft.exchange.is_empty();
 
         let session = &mut self.session;
@@ -75,8 +88,8 @@ impl Connection {
         Ok(())
     }
 
-    /// A message that `is_ignored` ends no connection. Mosquitto drops one under `$SYS` so, and a bridge that passes
-    /// such topics on would otherwise come back with it for ever.
+    /// A message that `is_ignored` ends no connection. Mosquitto drops one under `$SYS` or against its ACL so, and a
+    /// bridge that passes such topics on would otherwise come back with it for ever.
     #[cold]
     fn refuse_reserved(&mut self, qos: Qos, id: u16, is_ignored: bool, fault: Fault) -> Result<()> {
         let ack = match qos {

@@ -27,6 +27,13 @@ impl StoredWill {
         client.wills().reserve(bytes).map_err(|error| Fault::new(reason, error.to_string()))
     }
 
+    /// Asks the user's back end now, since a will cannot wait for that.
+    pub(crate) async fn ask_for(client: &mut Client, will: Option<&Will>) {
+        if let Some(will) = will {
+            client.ask_to_publish(&topic::draft(&will.topic, b"", &mut Vec::new())).await;
+        }
+    }
+
     /// As in RabbitMQ, a client whose will would be refused may still connect.
     pub(crate) fn store(session: &mut Session, will: Will, room: Option<Charge>) -> Option<Self> {
         match store(session, &will) {

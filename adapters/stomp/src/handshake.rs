@@ -109,7 +109,7 @@ impl Handshake for StompHandshake<'_> {
         info.mechanism = Some(mechanism);
         info.heartbeat = intervals.receiving.div_ceil(1000);
         let vhost = choose_vhost(host, identity.user(), self.settings, &broker.admin());
-        let client = broker.open(identity, &vhost, info).map_err(bad_connect)?;
+        let client = broker.connect(identity, &vhost, info).await.map_err(bad_connect)?;
 
         let mut connection = Connection::new(client, version);
         let connected = format!(

@@ -53,7 +53,8 @@ impl Connection {
         {
             self.subscribe_to_replies(&address).await?;
         }
-        self.try_send(frame, false).map(drop)
+        while self.try_send(frame, false)? == Handled::NeedsAsync && self.client.await_answer().await {}
+        Ok(())
     }
 
     #[inline]
@@ -73,6 +74,9 @@ impl Connection {
         let priority = |value: &[u8]| u8::try_from(whole_number(value)?).ok();
         draft.priority = read(frame, controls.priority, "a number from 0 to 255", priority)?.unwrap_or(0);
 
+        if self.client.must_ask(&draft) {
+            return Ok(Handled::NeedsAsync);
+        }
         let receipt = controls.receipt.map(|field| frame.value(field));
         if let Some(field) = controls.transaction {
             let open = self.transactions.reserve(&frame.value(field), frame.bytes.len())?;

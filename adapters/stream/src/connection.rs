@@ -56,6 +56,12 @@ pub(crate) enum Op {
     Updated(u32, Option<Start>),
     ReviewTurns,
     Tick,
+    /// An offset that waits for its permission.
+    StoreOffset {
+        stream: String,
+        name: String,
+        offset: u64,
+    },
     /// Lets other connections run.
     Yield,
 }
@@ -160,6 +166,7 @@ impl Protocol for Connection {
             Op::Updated(id, start) => self.handle_updated(id, start).await,
             Op::ReviewTurns => self.review_turns().await,
             Op::Tick => self.tick().await?,
+            Op::StoreOffset { stream, name, offset } => self.ask_and_store_offset(&stream, &name, offset).await,
             Op::Yield => {
                 self.client.flush();
                 tokio::task::yield_now().await;

@@ -1,5 +1,7 @@
 //! Passing each frame of an open connection to what handles it.
 
+use crossdock_core::Error;
+use crossdock_core::login::Right;
 use crossdock_core::{End, Protocol, Step};
 
 use crate::codec::frame::{self, *};
@@ -51,8 +53,9 @@ impl Connection {
             CREDIT => self.add_credit(it.u8()?, it.u16()?),
             STORE_OFFSET => {
                 let (name, stream, offset) = (it.string()?, it.string()?, it.u64()?);
-                if let Err(error) = self.client.streams().store_offset(&stream, &name, offset) {
-                    self.client.log_error("an offset is not stored", error);
+                match self.client.streams().store_offset(&stream, &name, offset) {
+                    Err(Error::Undecided(_)) => return Some(Some(Op::StoreOffset { stream, name, offset })),
+                    stored => self.log_unless_stored(stored),
                 }
             }
             HEARTBEAT | CLOSED => {}
@@ -60,6 +63,16 @@ impl Connection {
             _ => return Request::read(key, *it).map(|(to, request)| Some(Op::Request(to, request))),
         }
         Some(None)
+    }
+
+    pub(crate) async fn ask_and_store_offset(&mut self, stream: &str, name: &str, offset: u64) {
+        self.client.ask_for_queue(Right::Read, stream).await;
+        let stored = self.client.streams().store_offset(stream, name, offset);
+        self.log_unless_stored(stored);
+    }
+
+    fn log_unless_stored(&self, stored: crossdock_core::Result<()>) {
+        stored.unwrap_or_else(|error| self.client.log_error("an offset is not stored", error));
     }
 
     pub(crate) async fn handle_request(&mut self, to: Correlation, request: Request) -> Result<(), End<Fault>> {
@@ -82,7 +95,10 @@ impl Connection {
                 return refusal.map_or(Ok(()), |fault| Err(fault.into()));
             }
             Request::CommandVersions(known) => self.exchange_versions(&known),
-            Request::DeclarePublisher { id, name, stream } => self.declare_publisher(id, name, stream),
+            Request::DeclarePublisher { id, name, stream } => {
+                self.client.ask_for_queue(Right::Write, &stream).await;
+                self.declare_publisher(id, name, stream)
+            }
             Request::DeletePublisher(id) => self.delete_publisher(id),
             Request::Subscribe { id, stream, start, credit, properties } => {
                 self.subscribe(id, stream, start, credit, properties).await
@@ -114,13 +130,14 @@ impl Connection {
         Ok(())
     }
 
-    /// Clients do this when their password changes.
+    /// Clients do this when their password or token changes.
     async fn log_in_again(&mut self, mechanism: &str, response: &[u8]) -> Result<(), Fault> {
         let broker = self.client.broker().clone();
-        if authenticate(mechanism, response, &self.location.peer, &broker).await?.user() != self.client.user() {
+        let newer = authenticate(mechanism, response, &self.location.peer, &broker).await?;
+        if newer.user() != self.client.user() {
             return Err(Code::CannotChangeUser.because("a connection cannot change its user"));
         }
-        Ok(())
+        Ok(self.client.renew(&newer)?)
     }
 
     /// The answer lists every key in order, since one client looks a command up by its position.

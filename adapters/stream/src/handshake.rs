@@ -176,7 +176,7 @@ impl Handshake for StreamHandshake<'_> {
     ) -> Result<(Connection, Heartbeat), Fault> {
         let OpenRequest { identity, vhost, info } = request;
         let (interval, frame_max) = (Duration::from_secs(info.heartbeat.into()), info.frame_max.unwrap_or(u32::MAX));
-        let client = broker.open(identity, &vhost, info).map_err(|error| Code::VhostRefused.because(error))?;
+        let client = broker.connect(identity, &vhost, info).await.map_err(|error| Code::VhostRefused.because(error))?;
         let own = metadata::own_endpoint(self.settings.advertised(peer.secure), peer, broker);
         let mut connection =
             Connection::new(client, frame_max as usize, Location { own: own.clone(), peer: peer.clone() });

@@ -73,6 +73,9 @@ pub enum Error {
     Reserved { resource: Resource, rule: &'static str },
     #[error("{permission} access to {resource} refused for user '{user}'")]
     AccessRefused { permission: &'static str, resource: Resource, user: String },
+    /// The user's back end has to be asked first. See [`Client::must_ask`](crate::Client::must_ask).
+    #[error("access is refused, since the user's back end has not been asked for it yet")]
+    Undecided(Box<super::login::OpenQuestion>),
     #[error("access to vhost '{vhost}' refused for user '{user}'")]
     VhostRefused { vhost: String, user: String },
     #[error("user_id property set to '{claimed}' but authenticated user was '{user}'")]
@@ -135,6 +138,7 @@ impl Error {
             Self::InExclusiveUse(_)
             | Self::Reserved { .. }
             | Self::AccessRefused { .. }
+            | Self::Undecided(_)
             | Self::VhostRefused { .. } => ErrorKind::Forbidden,
             Self::LoginRefused { .. } => ErrorKind::Unauthenticated,
             Self::Unsupported { .. } => ErrorKind::Unsupported,

@@ -13,6 +13,7 @@ pub(super) mod host;
 pub(super) mod ids;
 pub(super) mod inspect;
 pub(super) mod intake;
+pub mod login;
 mod machine;
 pub(super) mod mailbox;
 pub(super) mod message;

@@ -40,6 +40,7 @@ pub struct Options {
     pub scratch_shards: usize,
     /// The name and password of the administrator that a new data folder starts with. Later starts ignore it.
     pub first_admin: Option<(String, String)>,
+    pub logins: super::login::LoginRules,
     pub topics: TopicOptions,
 }
 
@@ -59,6 +60,7 @@ impl Options {
             durable_shards: 1,
             scratch_shards: std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8)),
             first_admin: Some((GUEST.into(), GUEST.into())),
+            logins: Default::default(),
             topics: TopicOptions::default(),
         }
     }

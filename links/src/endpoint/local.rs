@@ -52,6 +52,7 @@ impl Local {
     pub(super) async fn log_in(local: &LocalBroker, vhost: &str, login: &AMQPUserInfo) -> Result<Self> {
         let client_info = client_info(if local.may_be_guest() { Ipv4Addr::LOCALHOST } else { Ipv4Addr::UNSPECIFIED });
         let identity = local.broker.log_in(&login.username, login.password.as_bytes(), &client_info.peer).await?;
+        anyhow::ensure!(identity.has_account(), "a user without an account needs a URI that names the broker's host");
         Ok(Self::new(local.broker.open(identity, vhost, client_info)?, true))
     }
 

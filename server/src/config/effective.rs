@@ -48,7 +48,9 @@ impl EffectiveConfig {
 
     fn add(&mut self, key: &str, value: Value, source: &dyn Fn(&str) -> String) {
         if let ValueKind::Table(table) = value.kind {
-            let inner = |name: &str| format!("{key}.{name}").trim_start_matches('.').to_owned();
+            let is_bare = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+            let quoted = |name: &str| if is_bare(name) { name.to_owned() } else { json!(name).to_string() };
+            let inner = |name: &str| format!("{key}.{}", quoted(name)).trim_start_matches('.').to_owned();
             for (name, value) in table {
                 self.add(&inner(&name), value, source);
             }
@@ -113,7 +115,11 @@ fn defaults(config: &Config) -> Vec<(&'static str, Json)> {
     let unset = |key| (key, Json::Null);
     let off = |key: &'static str| (key, json!("off"));
     all.extend(["admin.user", "admin.password", "admin.password_file"].map(unset));
-    all.extend(["tls.certificate", "tls.key", "tls.client_ca", "tls.revocation_list"].map(unset));
+    all.extend(
+        ["tls.certificate", "tls.key", "tls.client_ca", "tls.revocation_list", "tls.max_intermediates"].map(unset),
+    );
+    all.extend([("tls.min_version", json!("1.2")), ("logins.backends", json!(["internal"]))]);
+    all.push(("logins.local_users", json!(core.logins.local_users)));
     #[cfg(any(feature = "amqp", feature = "amqp10"))]
     all.extend([
         ("amqp.listen", json!("0.0.0.0:5672")),

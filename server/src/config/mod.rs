@@ -42,6 +42,8 @@ pub(crate) struct Config {
     transactions: topics::Transactions,
     pub log: logging::Section,
     pub tls: transport::tls::Section,
+    pub logins: crate::logins::Section,
+    pub listeners: std::collections::BTreeMap<String, crate::listeners::Section>,
     #[cfg(any(feature = "amqp", feature = "amqp10"))]
     pub amqp: protocols::amqp::Section,
     #[cfg(feature = "cluster")]
@@ -112,7 +114,7 @@ const LATER_LISTENERS: &[(&str, &str)] = &[
 fn names_a_listener(settings: &config::Config) -> bool {
     let sections =
         settings.cache.clone().into_table().into_iter().flatten().flat_map(|(_, section)| section.into_table());
-    sections.flatten().any(|(key, _)| key.starts_with("listen"))
+    settings.get_table("listeners").is_ok() || sections.flatten().any(|(key, _)| key.starts_with("listen"))
 }
 
 fn file_layer(path: &Path) -> Result<config::Config> {

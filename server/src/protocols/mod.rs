@@ -33,15 +33,18 @@ pub(crate) struct Protocol {
     pub adapter: Arc<dyn Adapter>,
     pub dialects: Vec<&'static dyn Dialect>,
     pub endpoints: Vec<(SocketAddr, Layers)>,
+    /// The kinds of listener that it can have.
+    pub kinds: Vec<Layers>,
 }
 
 impl Protocol {
     fn new<const N: usize>(adapter: Arc<dyn Adapter>, listeners: [(&Addresses, Layers); N]) -> Self {
+        let kinds = listeners.iter().map(|&(_, layers)| layers).collect();
         let mut endpoints = Vec::new();
         for (addresses, layers) in listeners {
             endpoints.extend(addresses.0.iter().map(|&address| (address, layers)));
         }
-        Self { dialects: Vec::from_iter(adapter.dialect()), adapter, endpoints }
+        Self { dialects: Vec::from_iter(adapter.dialect()), adapter, endpoints, kinds }
     }
 }
 
@@ -78,6 +81,14 @@ impl Protocols {
             management,
         })
     }
+}
+
+/// The vhost of MQTT clients that name none.
+pub(crate) fn mqtt_vhost(config: &Config) -> String {
+    #[cfg(feature = "mqtt")]
+    return config.mqtt.vhost();
+    #[cfg(not(feature = "mqtt"))]
+    String::new()
 }
 
 fn product(config: &Config) -> &str {

@@ -30,9 +30,13 @@ pub(crate) struct Section {
 }
 
 impl Section {
+    pub(super) fn vhost(&self) -> String {
+        self.vhost.clone().unwrap_or(Settings::default().vhost)
+    }
+
     pub(super) fn protocol(&self) -> Result<Protocol> {
         let mut settings = Settings::default();
-        settings.vhost = self.vhost.clone().unwrap_or(settings.vhost);
+        settings.vhost = self.vhost();
         settings.vhost_in_user_name = self.vhost_in_user_name.unwrap_or(settings.vhost_in_user_name);
         settings.max_keep_alive =
             whole_seconds(self.max_keep_alive, "mqtt.max_keep_alive", 1..=u16::MAX)?.and_then(NonZeroU16::new);

@@ -1,5 +1,6 @@
-//! The layers between a socket and an adapter: TLS and WebSocket.
+//! The layers between a socket and an adapter: the PROXY protocol, TLS and WebSocket.
 
+mod proxy;
 pub(crate) mod tls;
 pub(crate) mod websocket;
 
@@ -12,6 +13,7 @@ use tokio::net::TcpStream;
 
 use self::tls::Tls;
 use self::websocket::Profile;
+use crate::listeners::ListenerRules;
 
 /// What a listener puts on top of TCP.
 #[derive(Clone, Copy)]
@@ -80,16 +82,23 @@ pub(crate) struct Handshakes {
 impl Handshakes {
     pub(crate) async fn complete(
         &self,
-        socket: TcpStream,
+        mut socket: TcpStream,
         mut peer: Peer,
-        layers: Layers,
+        (layers, rules): (Layers, &ListenerRules),
         broker: &Broker,
     ) -> Result<Connection> {
+        if rules.proxy_protocol {
+            proxy::accept(&mut socket, &mut peer).await?;
+        }
         if !(layers.tls || layers.has_optional_tls && starts_with_tls(&socket).await?) {
             return finish(socket, peer, layers, broker).await;
         }
-        match &self.tls {
-            Some(tls) => finish(tls.accept(socket, &mut peer, layers).await?, peer, layers, broker).await,
+        match rules.tls.as_ref().or(self.tls.as_ref()) {
+            Some(tls) => {
+                let stream = tls.accept(socket, &mut peer, layers).await?;
+                peer.certified_user.take_if(|_| rules.ignores_certificate_user);
+                finish(stream, peer, layers, broker).await
+            }
             #[cfg(any(feature = "grpc", feature = "rocketmq"))]
             None if layers.has_optional_tls => {
                 finish(tls::self_signed::accept(socket, &mut peer).await?, peer, layers, broker).await

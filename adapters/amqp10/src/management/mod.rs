@@ -141,6 +141,11 @@ impl Connection {
                 self.client.delete_exchange(&self.client.exchange_name(&name), false).await?;
                 Ok(Response::no_content())
             }
+            ("PUT", ["auth", "tokens"]) => {
+                let token = body.0.as_binary().ok_or_else(|| bad_request("the body must be the token, as binary"))?;
+                self.client.update_secret(token).await?;
+                Ok(Response::no_content())
+            }
             ("POST", ["bindings"]) => self.bind(body).await,
             ("GET", ["bindings"]) => self.list_bindings(query),
             ("DELETE", ["bindings", location]) => self.unbind(location).await,

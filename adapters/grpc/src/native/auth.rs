@@ -1,4 +1,4 @@
-//! The native API's credentials: HTTP basic authentication in each call's metadata.
+//! The native API's credentials: HTTP basic authentication, or a bearer token, in each call's metadata.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
@@ -25,7 +25,7 @@ impl AuthScheme for BasicAuth {
             return Authenticated::by(Credentials::implied_by(&connection.peer), connection).await.map_err(refusal);
         };
         let Some((user, password)) = header.to_str().ok().and_then(user_and_password) else {
-            let problem = "'authorization' must be 'Basic' and user:password in Base64";
+            let problem = "'authorization' must be 'Basic' and user:password in Base64, or 'Bearer' and a token";
             connection.broker.log_peer_error(&connection.peer, REFUSING, problem);
             return Err(Status::unauthenticated(problem));
         };
@@ -42,8 +42,11 @@ impl AuthScheme for BasicAuth {
 }
 
 fn user_and_password(header: &str) -> Option<(String, Vec<u8>)> {
-    let (_, encoded) = header.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
-    let mut user = BASE64.decode(encoded.trim()).ok()?;
+    let (scheme, encoded) = header.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") {
+        return Some((String::new(), encoded.trim().into()));
+    }
+    let mut user = BASE64.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
     let password = user.split_off(user.iter().position(|&byte| byte == b':')? + 1);
     user.pop();
     Some((String::from_utf8(user).ok()?, password))

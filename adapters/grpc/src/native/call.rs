@@ -31,6 +31,7 @@ impl Call {
         let Authenticated { identity, mechanism } = extensions.remove().ok_or_else(|| Status::internal("no login"))?;
         let vhost = metadata.get("vhost").map_or(Ok("/"), |name| str::from_utf8(name.as_encoded_bytes()));
         let vhost = vhost.map_err(|_| invalid("the vhost's name is not UTF-8"))?;
+        identity.ask_for_vhost(vhost).await;
         let client = connection.open(Login { protocol: "gRPC", mechanism, identity, vhost, metadata: &metadata });
         let client = client.map_err(refusal)?;
         let log = client.audit_log();

@@ -181,6 +181,7 @@ impl Publisher {
     async fn route(&mut self, exchange: &str, queue: Option<&str>, mut request: PublishRequest) -> Result<()> {
         let mut checked = Vec::with_capacity(request.messages.len());
         for (index, message) in request.messages.iter_mut().enumerate() {
+            self.client.ask_to_publish(&draft(exchange, queue, message, &Checked::default())).await;
             checked.push(self.check(exchange, queue, message).map_err(|status| about_message(index, &status))?);
         }
         let count = if request.one_way { 0 } else { request.messages.len() as u64 };
@@ -217,6 +218,7 @@ impl Publisher {
             while index > 0 && self.client.is_throttled() && !self.disk_is_low {
                 poll_fn(|cx| self.poll_confirms(cx)).await?;
             }
+            self.client.ask_to_publish(draft).await;
             match (self.client.publish(draft, tokens.next()).map_err(refusal)?, queue) {
                 (Routed::Somewhere, _) => {}
                 (Routed::Nowhere, Some(queue)) if index == 0 => {

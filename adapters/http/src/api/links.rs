@@ -96,6 +96,11 @@ pub(super) fn authorize_parameter(
     if caller.require_administrator().is_ok() {
         return Ok(());
     }
+    if !caller.identity.has_account() {
+        return Err(ApiError::unauthorized(
+            "A link runs as its author, who must be an administrator or have an account",
+        ));
+    }
     let earlier_author = stored.and_then(|value| links.author(value));
     links.set_author(&mut parameter.value, earlier_author);
     if stored == Some(&parameter.value) {
@@ -110,7 +115,7 @@ pub(super) fn authorize_parameter(
     if access.reads_files {
         return Err(ApiError::unauthorized("Only an administrator may name files in a URI"));
     }
-    match access.vhosts.iter().find(|vhost| !caller.admin.may_enter(caller.user(), vhost)) {
+    match access.vhosts.iter().find(|vhost| !caller.broker.may_enter(&caller.identity, vhost)) {
         Some(vhost) => Err(ApiError::unauthorized(format!("User not authorised to access virtual host '{vhost}'"))),
         None => Ok(()),
     }

@@ -102,7 +102,7 @@ pub(crate) async fn rights(caller: Caller) -> Result<Response> {
         (None, Some(name)) => Destination::Exchange(name.to_owned()),
         _ => return Err(ApiError::bad_request("give either 'queue' or 'exchange'")),
     };
-    let may_enter = caller.admin.may_enter(caller.user(), caller.vhost()?);
+    let may_enter = caller.broker.may_enter(&caller.identity, caller.vhost()?);
     caller.show(&json!(if may_enter { caller.client()?.rights(&to) } else { Rights::default() }))
 }
 

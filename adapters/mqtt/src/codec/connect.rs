@@ -38,6 +38,7 @@ pub(crate) struct Connect {
     pub max_packet: usize,
     pub topic_alias_maximum: u16,
     pub authentication_method: Option<String>,
+    pub authentication_data: Option<Vec<u8>>,
     pub user: Option<String>,
     pub password: Option<Vec<u8>>,
     pub will: Option<Will>,
@@ -148,6 +149,7 @@ impl Connect {
                 .map_or(MAX_PACKET, |size| MAX_PACKET.min(size as usize)),
             topic_alias_maximum: given.and_then(|given| given.topic_alias_max).unwrap_or(0),
             authentication_method,
+            authentication_data: given.and_then(|given| given.authentication_data.as_deref()).map(<[u8]>::to_vec),
             is_bridge,
             user: validated.user.map(str::to_owned),
             password: validated.password.map(<[u8]>::to_vec),
@@ -168,6 +170,7 @@ impl Connect {
 pub(crate) struct ConnAck {
     pub session_present: bool,
     pub assigned_id: Option<String>,
+    pub authentication_method: Option<String>,
     pub session_expiry: Option<u32>,
     pub keep_alive: Option<u16>,
     pub max_packet: usize,
@@ -182,6 +185,7 @@ impl ConnAck {
             assigned_client_identifier: self.assigned_id.clone(),
             topic_alias_max: Some(self.topic_alias_maximum),
             server_keep_alive: self.keep_alive,
+            authentication_method: self.authentication_method.clone(),
             ..ConnAckProperties::default()
         });
         let session_present = self.session_present && version != Version::V31;

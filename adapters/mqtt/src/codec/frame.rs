@@ -20,7 +20,7 @@ pub(super) const UNSUBSCRIBE: u8 = 0xA2;
 pub(super) const DISCONNECT: u8 = 0xE0;
 pub(super) const DUPLICATE: u8 = 0x08;
 const PINGREQ: u8 = 0xC0;
-const AUTH: u8 = 0xF0;
+pub(super) const AUTH: u8 = 0xF0;
 
 /// The packets that answer a PUBLISH or each other, by their first bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +41,7 @@ pub(crate) enum Kind {
     Subscribe,
     Unsubscribe,
     Ping,
+    Auth,
     Disconnect,
 }
 
@@ -90,7 +91,7 @@ fn control(first: u8) -> Result<Kind> {
         PINGREQ => Kind::Ping,
         DISCONNECT => Kind::Disconnect,
         CONNECT => return Err(Fault::protocol("a connection has only one CONNECT")),
-        AUTH => return Err(Fault::protocol("AUTH needs an authentication method, and none was agreed")),
+        AUTH => Kind::Auth,
         0x20 | 0x90 | 0xB0 | 0xD0 => return Err(Fault::protocol("only a server may send this type of packet")),
         _ => return Err(Fault::malformed(format!("no packet starts with the byte {first:#04x}"))),
     })

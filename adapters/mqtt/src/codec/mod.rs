@@ -4,6 +4,7 @@
 //! All else is coded here: rumqttd hides a PUBLISH's QoS and id, and gets DISCONNECT wrong.
 
 pub(crate) mod ack;
+pub(crate) mod auth;
 pub(crate) mod connect;
 pub(crate) mod disconnect;
 pub(crate) mod frame;

@@ -30,6 +30,7 @@ fn read(bytes: &[u8], version: Version) -> Result<()> {
         Kind::Unsubscribe => subscribe::read_unsubscribe(frame.body, version).map(drop),
         Kind::Disconnect => disconnect::read_disconnect(frame.body, version).map(drop),
         Kind::Ping => Ok(()),
+        Kind::Auth => super::auth::read_auth(frame.body, None).map(drop),
     }
 }
 

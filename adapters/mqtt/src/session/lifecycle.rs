@@ -26,6 +26,7 @@ impl Session {
     /// `window` is how many messages the client may have unacknowledged.
     pub(crate) fn new(adapter: Arc<AdapterState>, client: Client, client_id: &str, expiry: u32, window: u16) -> Self {
         Self {
+            filters_messages: client.filters_messages(),
             client,
             adapter,
             client_id: client_id.into(),

@@ -32,6 +32,7 @@ use crate::fault::{Fault, Result};
 
 pub(crate) struct Session {
     pub client: Client,
+    pub filters_messages: bool,
     pub adapter: Arc<AdapterState>,
     pub client_id: Box<str>,
     /// How many seconds the session outlasts its connection.

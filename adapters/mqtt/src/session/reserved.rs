@@ -1,6 +1,6 @@
 //! Topics that start with `$` and have rules of their own.
 
-use crossdock_core::Parts;
+use crossdock_core::{Draft, Parts};
 
 use super::Session;
 use crate::dialect::Envelope;
@@ -40,6 +40,21 @@ impl Session {
     #[inline]
     pub(crate) fn check_reserved_topic(&self, topic: &[u8]) -> Result<()> {
         if topic.first() == Some(&b'$') { self.check_dollar_topic(topic) } else { Ok(()) }
+    }
+
+    /// [`Client::must_ask`](crossdock_core::Client::must_ask), for what [`Self::check_reserved_topic`] needs to know.
+    #[inline]
+    pub(crate) fn must_ask_for_reserved(&mut self, topic: &[u8]) -> bool {
+        topic.starts_with(QUEUE_PREFIX.as_bytes()) && {
+            let key = topic::swap(&String::from_utf8_lossy(topic));
+            self.client.must_ask(&Draft::new(EXCHANGE.as_bytes(), key.as_bytes(), b""))
+        }
+    }
+
+    /// Whether the user's ACL hides the message. Other permissions are checked when the client subscribes.
+    #[inline]
+    pub(crate) fn hides(&self, parts: &Parts<'_>) -> bool {
+        self.filters_messages && !self.client.may_receive(EXCHANGE, parts.routing_key)
     }
 
     fn check_dollar_topic(&self, topic: &[u8]) -> Result<()> {

@@ -50,11 +50,6 @@ impl Admin {
         accounts.into_iter().flat_map(|account| account.grants.values().cloned()).collect()
     }
 
-    /// Whether the user has permissions in the vhost.
-    pub fn may_enter(&self, user: &str, vhost: &str) -> bool {
-        self.0.directory.read().account(user).is_ok_and(|account| account.grant_in(vhost).is_some())
-    }
-
     /// The limits that are set on a vhost.
     pub fn vhost_limits(&self, name: &str) -> Result<Vec<Limit>> {
         let vhost = self.0.vhost(name)?;

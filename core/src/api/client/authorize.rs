@@ -5,11 +5,12 @@ use std::sync::atomic::Ordering;
 
 use super::Client;
 use crate::broker::BrokerState;
-use crate::broker::auth::{Grant, Right, Variables, may_use_queue};
+use crate::broker::auth::{Grant, Right, Variables};
 use crate::broker::meters::Refusal;
 use crate::broker::sessions::ClientSession;
 use crate::broker::topology::is_same_name;
 use crate::types::error::{Error, Resource, Result};
+use crate::types::login::Subject;
 use crate::types::message::Draft;
 use crate::types::pattern::Pattern;
 use crate::types::spec::{Binding, Destination};
@@ -32,8 +33,11 @@ pub(super) struct AuthzCache {
 
 struct AuthorizedExchange {
     exchange: Box<[u8]>,
-    /// The routing keys that the exchange accepts from this user, if restricted, and the last key that matched.
-    keys: Option<(Pattern, Option<Vec<u8>>)>,
+    /// Whether it accepts only some routing keys from this user.
+    is_restricted: bool,
+    /// Those keys, unless the user's authority decides each.
+    keys: Option<Pattern>,
+    last_accepted_key: Option<Vec<u8>>,
 }
 
 /// The permission checks for one client.
@@ -53,14 +57,19 @@ pub struct Rights {
 }
 
 impl Client {
-    /// What the user may do with a queue or exchange of this name. Asking counts as no refusal.
+    /// What the user may do with a queue or exchange of this name. Asking counts as no refusal. What the user's back end
+    /// has not been asked yet counts as allowed, so this is a hint and no check.
     pub fn rights(&self, to: &Destination) -> Rights {
         let grant = self.access().grant();
         let [configure, write, read] = [Right::Configure, Right::Write, Right::Read].map(|right| match to {
             Destination::Queue(name) => {
-                may_use_queue(&grant, right, name) && !self.session.is_foreign_session(name, &grant)
+                self.session.may_use_queue(&grant, right, name).unwrap_or(true)
+                    && !self.session.is_foreign_session(name, &grant)
             }
-            Destination::Exchange(name) => grant.allows(right, if name.is_empty() { DEFAULT_EXCHANGE } else { name }),
+            Destination::Exchange(name) => {
+                let name = if name.is_empty() { DEFAULT_EXCHANGE } else { name };
+                self.session.allows(&grant, Subject::Exchange, right, name).unwrap_or(true)
+            }
         });
         Rights { configure, write, read }
     }
@@ -70,12 +79,22 @@ impl Client {
         Access { broker: &self.broker.0, session: &self.session }
     }
 
+    /// Runs checks, and asks the user's back end whatever they need to know.
+    pub(crate) async fn authorize<T>(&self, check: impl Fn(Access<'_>) -> Result<T>) -> Result<T> {
+        self.session.identity.decide(|| check(self.access())).await
+    }
+
     /// Fails unless a message may name this user as its sender.
     #[inline]
     pub fn check_user_id(&self, claimed: &str) -> Result<()> {
         let may_impersonate = || {
-            let directory = self.broker.0.directory.read();
-            directory.account(self.user()).is_ok_and(|found| found.user.tags.iter().any(|tag| tag == "impersonator"))
+            let has_tag = |tags: &[String]| tags.iter().any(|tag| tag == "impersonator");
+            match self.session.identity.has_account() {
+                true => {
+                    self.broker.0.directory.read().account(self.user()).is_ok_and(|found| has_tag(&found.user.tags))
+                }
+                false => has_tag(self.session.identity.tags()),
+            }
         };
         if claimed == self.user() || may_impersonate() {
             return Ok(());
@@ -94,10 +113,9 @@ impl AuthzCache {
     pub(super) fn require_publish(&mut self, access: Access<'_>, draft: &Draft<'_>) -> Result<()> {
         let is_known = |authorized: &AuthorizedExchange| {
             is_same_name(&authorized.exchange, draft.exchange)
-                && authorized
-                    .keys
-                    .as_ref()
-                    .is_none_or(|(_, last)| last.as_deref() == Some(draft.routing_key) && draft.annotations.is_none())
+                && (!authorized.is_restricted
+                    || (authorized.last_accepted_key.as_deref() == Some(draft.routing_key)
+                        && draft.annotations.is_none()))
         };
         if self.version == access.session.grant_version.load(Ordering::Acquire)
             && (self.is_unlimited || self.exchanges.iter().any(is_known))
@@ -121,34 +139,43 @@ impl AuthzCache {
             Some(index) => index,
             None => {
                 access.require_exchange(Right::Write, &exchange)?;
-                let keys = access.topic_pattern(Right::Write, &exchange).map(|pattern| (pattern, None));
+                let keys = access.topic_pattern(Right::Write, &exchange);
+                let is_restricted = keys.is_some() || access.session.identity.restricts_topics();
                 self.exchanges.truncate(REMEMBERED_EXCHANGES - 1);
-                self.exchanges.push(AuthorizedExchange { exchange: draft.exchange.into(), keys });
+                self.exchanges.push(AuthorizedExchange {
+                    exchange: draft.exchange.into(),
+                    is_restricted,
+                    keys,
+                    last_accepted_key: None,
+                });
                 self.exchanges.len() - 1
             }
         };
-        let Some((pattern, last)) = &mut self.exchanges[index].keys else { return Ok(()) };
+        let AuthorizedExchange { is_restricted: true, keys, last_accepted_key, .. } = &mut self.exchanges[index] else {
+            return Ok(());
+        };
         let key = String::from_utf8_lossy(draft.routing_key);
         let extra_keys = draft.annotations.into_iter().flat_map(|annotations| &annotations.extra_keys);
-        match std::iter::once(&*key).chain(extra_keys.map(String::as_str)).find(|key| !pattern.matches(key)) {
-            Some(key) => access.refuse_topic(Right::Write, &exchange, key),
-            None => {
-                draft.routing_key.clone_into(last.get_or_insert_default());
-                Ok(())
-            }
+        let mut is_accepted = true;
+        for key in std::iter::once(&*key).chain(extra_keys.map(String::as_str)) {
+            is_accepted &= access.check_key(Right::Write, &exchange, key, keys.as_ref())?;
         }
+        if is_accepted {
+            draft.routing_key.clone_into(last_accepted_key.get_or_insert_default());
+        }
+        Ok(())
     }
 }
 
 impl Access<'_> {
-    fn grant(&self) -> Arc<Grant> {
+    pub(super) fn grant(&self) -> Arc<Grant> {
         self.session.grant.lock().clone()
     }
 
     pub(crate) fn require_queue(&self, right: Right, name: &str) -> Result<()> {
         let grant = self.grant();
         let resource = || Resource::queue(name, &self.session.vhost.name);
-        if !may_use_queue(&grant, right, name) {
+        if !self.session.may_use_queue(&grant, right, name)? {
             return Err(self.refusal(right, resource()));
         }
         if self.session.is_foreign_session(name, &grant) {
@@ -156,7 +183,9 @@ impl Access<'_> {
             let rule = "belongs to an MQTT session: only its own client and operators may use it";
             return Err(Error::Reserved { resource: resource(), rule });
         }
-        if name.starts_with(STOMP_SUBSCRIPTION_PREFIX) && !grant.topics.is_empty() {
+        if name.starts_with(STOMP_SUBSCRIPTION_PREFIX)
+            && (!grant.topics.is_empty() || self.session.identity.restricts_topics())
+        {
             // Every subscriber needs permissions on all such queues, so only the topics keep them apart.
             let bindings =
                 self.session.vhost.read().queue(name).map(|queue| queue.bindings.clone()).unwrap_or_default();
@@ -166,23 +195,22 @@ impl Access<'_> {
     }
 
     pub(crate) fn may_read(&self, queue: &str) -> bool {
-        let grant = self.grant();
-        grant.allows(Right::Read, queue) && !self.session.is_foreign_session(queue, &grant)
+        self.session.is_known_to_allow(Right::Read, queue) && !self.session.is_foreign_session(queue, &self.grant())
     }
 
     pub(crate) fn require_exchange(&self, right: Right, name: &str) -> Result<()> {
         let name = if name.is_empty() { DEFAULT_EXCHANGE } else { name };
-        if self.grant().allows(right, name) {
+        if self.session.allows(&self.grant(), Subject::Exchange, right, name)? {
             return Ok(());
         }
         Err(self.refusal(right, Resource::exchange(name, &self.session.vhost.name)))
     }
 
     pub(crate) fn require_topic(&self, right: Right, exchange: &str, key: &str) -> Result<()> {
-        match self.topic_pattern(right, exchange) {
-            Some(pattern) if !pattern.matches(key) => self.refuse_topic(right, exchange, key),
-            _ => Ok(()),
+        if right == Right::Read && self.session.filters_messages() {
+            return Ok(());
         }
+        self.check_key(right, exchange, key, self.topic_pattern(right, exchange).as_ref()).map(drop)
     }
 
     pub(super) fn require_binding(&self, binding: &Binding) -> Result<()> {
@@ -200,11 +228,19 @@ impl Access<'_> {
         (!pattern.matches_anything()).then_some(pattern)
     }
 
-    /// Topic permissions bind only exchanges that route by topic.
-    fn refuse_topic(&self, right: Right, exchange: &str, key: &str) -> Result<()> {
-        if self.session.vhost.read().exchange(exchange).is_ok_and(|exchange| !exchange.routes_by_topic()) {
-            return Ok(());
+    /// Topic permissions bind only exchanges that route by topic. Returns false if the key passes for that reason alone.
+    fn check_key(&self, right: Right, exchange: &str, key: &str, pattern: Option<&Pattern>) -> Result<bool> {
+        let answer = match pattern {
+            Some(pattern) => Ok(pattern.matches(key)),
+            None => self.session.authority_allows_topic(right, exchange, key),
+        };
+        if matches!(answer, Ok(true)) {
+            return answer;
         }
+        if self.session.vhost.read().exchange(exchange).is_ok_and(|exchange| !exchange.routes_by_topic()) {
+            return Ok(false);
+        }
+        answer?;
         Err(self.refusal(right, Resource::topic(key, exchange, &self.session.vhost.name)))
     }
 

@@ -38,7 +38,7 @@ impl Client {
 
     pub(super) async fn subscribe_to_queue(&mut self, queue: &str, options: ConsumeOptions) -> Result<ConsumerId> {
         self.flush();
-        let (addr, kind) = self.find_source(queue)?;
+        let (addr, kind) = self.authorize(|_| self.find_source(queue)).await?;
         let stream = match kind {
             QueueKind::Stream => Some(self.stream_options(addr, &options.stream).await?),
             _ => options.stream.refuse_for_queue(queue).map(|()| None)?,
@@ -85,7 +85,8 @@ impl Client {
     /// Takes one message, if one is ready.
     pub async fn fetch(&mut self, queue: &str, auto_ack: bool) -> Result<Option<Fetched>> {
         self.flush();
-        let addr = self.find_plain_queue(queue, "fetching single messages: subscribe to it")?;
+        let addr =
+            self.authorize(|_| self.find_plain_queue(queue, "fetching single messages: subscribe to it")).await?;
         let config = self.consumer_config(addr, ConsumeOptions { auto_ack, ..ConsumeOptions::default() });
         let answer = self.broker.0.shards.get(addr.shard).fetch((addr.key, queue), config).await?;
         let mut fetched = answer.ok_or_else(|| self.queue_not_found(queue))?;

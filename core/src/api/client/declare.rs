@@ -57,10 +57,10 @@ impl Client {
 
     /// Creates an exchange, or checks that the one of that name is alike. Returns whether it is new.
     pub async fn declare_exchange(&mut self, spec: ExchangeSpec) -> Result<bool> {
-        self.access().require_exchange(Right::Configure, &spec.name)?;
+        self.authorize(|it| it.require_exchange(Right::Configure, &spec.name)).await?;
         if let Some(alternate) = spec.arguments.get("alternate-exchange").and_then(Value::as_str) {
-            self.access().require_exchange(Right::Read, &spec.name)?;
-            self.access().require_exchange(Right::Write, alternate)?;
+            self.authorize(|it| it.require_exchange(Right::Read, &spec.name)).await?;
+            self.authorize(|it| it.require_exchange(Right::Write, alternate)).await?;
         }
         Ok(self.change(TopologyRequest::DeclareExchange(spec)).await?.is_new)
     }
@@ -72,7 +72,7 @@ impl Client {
 
     /// Succeeds also if there is no such exchange.
     pub async fn delete_exchange(&mut self, name: &str, if_unused: bool) -> Result<()> {
-        self.access().require_exchange(Right::Configure, name)?;
+        self.authorize(|it| it.require_exchange(Right::Configure, name)).await?;
         let exists = self.vhost.read().exchange(name).is_ok();
         let line = self.begin_deletion("exchange deleted", name);
         let deleted = self.change(TopologyRequest::DeleteExchange { name: name.into(), if_unused }).await;
@@ -85,14 +85,14 @@ impl Client {
         if generated_name {
             spec.name = generate_name(GENERATED_QUEUE_PREFIX);
         }
-        self.require_declare(&spec.name, &spec.arguments)?;
+        self.authorize(|_| self.require_declare(&spec.name, &spec.arguments)).await?;
         self.vhost.read().check_new_queue(&spec)?;
         self.declare_named_queue(spec, generated_name).await
     }
 
     /// Replaces the arguments of a queue that exists. Its type and its priorities cannot change.
     pub async fn update_queue(&mut self, name: &str, arguments: Table) -> Result<()> {
-        self.require_declare(name, &arguments)?;
+        self.authorize(|_| self.require_declare(name, &arguments)).await?;
         let is_unchanged = self.vhost.read().queue_for(name, self.id)?.spec.arguments == arguments;
         // A node of a cluster must first make sure that its copy is current.
         if is_unchanged && self.session_epoch.is_none() {
@@ -202,7 +202,7 @@ impl Client {
         only_if: DeleteIf,
         seen: Option<Seen>,
     ) -> Result<QueueStats> {
-        self.access().require_queue(Right::Configure, name)?;
+        self.authorize(|it| it.require_queue(Right::Configure, name)).await?;
         let exists = self.vhost.read().queue(name).is_ok();
         let line = self.begin_deletion("queue deleted", name);
         self.flush();
@@ -219,7 +219,7 @@ impl Client {
     /// Like [`Self::purge`], but fails with [`Error::Changed`] unless the queue is as it was `seen`.
     pub async fn purge_as_seen(&mut self, queue: &str, seen: Option<Seen>) -> Result<u64> {
         self.flush();
-        let addr = self.find_plain_queue(queue, "purging")?;
+        let addr = self.authorize(|_| self.find_plain_queue(queue, "purging")).await?;
         let changed = Error::Changed(Resource::queue(queue, self.vhost()));
         if seen.is_some_and(|seen| seen.id != addr.key.id) {
             return Err(changed);
@@ -231,13 +231,13 @@ impl Client {
 
     /// Returns whether the binding is new.
     pub async fn bind(&mut self, binding: Binding) -> Result<bool> {
-        self.access().require_binding(&binding)?;
+        self.authorize(|it| it.require_binding(&binding)).await?;
         Ok(self.change(TopologyRequest::Bind(binding, self.id)).await?.is_new)
     }
 
     /// Succeeds also if there is no such binding.
     pub async fn unbind(&mut self, binding: Binding) -> Result<()> {
-        self.access().require_binding(&binding)?;
+        self.authorize(|it| it.require_binding(&binding)).await?;
         if self.has_session_queue() {
             return self.change(TopologyRequest::Unbind(binding, self.id)).await.map(drop);
         }

@@ -11,7 +11,7 @@ use crate::types::flow::TenantReport;
 impl Client {
     /// Stops or starts the deliveries of a queue or stream. The change is on the disk before this returns.
     pub async fn set_queue_paused(&self, queue: &str, is_paused: bool) -> Result<()> {
-        self.access().require_queue(Right::Configure, queue)?;
+        self.authorize(|it| it.require_queue(Right::Configure, queue)).await?;
         let addr = self.vhost.read().queue(queue)?.addr;
         let line =
             self.audit_log().begin(Kind::Change, if is_paused { "queue paused" } else { "queue resumed" }, queue);
@@ -21,7 +21,7 @@ impl Client {
 
     /// Like [`Self::set_queue_paused`], for one group of a topic.
     pub async fn set_group_paused(&self, topic: &str, group: &str, is_paused: bool) -> Result<()> {
-        let addr = self.locate_topic(Right::Configure, topic)?.addr;
+        let addr = self.authorize(|_| self.locate_topic(Right::Configure, topic)).await?.addr;
         let line =
             self.audit_log().begin(Kind::Change, if is_paused { "group paused" } else { "group resumed" }, group);
         let outcome = self.set_paused(topic, addr, SetPaused { group: Some(group.to_owned()), is_paused }).await;
@@ -36,7 +36,7 @@ impl Client {
     /// The tenants that have the most messages in a fair queue, the largest first. Their names are the values of a
     /// header, so this needs the permission to read.
     pub async fn largest_tenants(&self, queue: &str) -> Result<Vec<TenantReport>> {
-        self.access().require_queue(Right::Read, queue)?;
+        self.authorize(|it| it.require_queue(Right::Read, queue)).await?;
         let addr = self.vhost.read().queue(queue)?.addr;
         self.broker.0.call(addr, ListTenants).await
     }

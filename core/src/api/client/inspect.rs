@@ -43,7 +43,10 @@ impl Messages<'_> {
         self.client
             .broker
             .0
-            .call(self.find_holder(source, &query)?, Search { query, truncate, fixed_end: false, delayed })
+            .call(
+                self.client.authorize(|_| self.find_holder(source, &query)).await?,
+                Search { query, truncate, fixed_end: false, delayed },
+            )
             .await
     }
 
@@ -77,7 +80,7 @@ impl Messages<'_> {
         action: &Action,
     ) -> Result<ActionResult> {
         self.client.flush();
-        let addr = self.find_holder(source, &query)?;
+        let addr = self.client.authorize(|_| self.find_holder(source, &query)).await?;
         if let BrowseSource::Queue(name) = source
             && self.client.vhost.read().queue_for(name, self.client.id)?.config.kind == QueueKind::Stream
         {
@@ -90,13 +93,13 @@ impl Messages<'_> {
         let delayed = matches!(source, BrowseSource::DelayedInTopic(_));
         if let BrowseSource::DelayedInTopic(name) = source {
             // This needs the same permission as a recall.
-            self.client.access().require_queue(Right::Write, name)?;
+            self.client.authorize(|it| it.require_queue(Right::Write, name)).await?;
             if !matches!(action, Action::Delete) {
                 let resource = Resource::in_vhost("topic", name, self.client.vhost());
                 return Err(Error::Unsupported { resource, operation: "moving delayed messages" });
             }
         }
-        self.check_target(action)?;
+        self.check_target(action).await?;
         let line = self.client.begin_deletion(action.audit_phrase(), source.name());
         let shared = self.client.broker.0.clone();
         let started = Instant::now();
@@ -115,8 +118,14 @@ impl Messages<'_> {
                     shared.call(addr, Delete(page.messages.iter().map(|it| it.message_ref).collect())).await?
                 }
                 _ => {
-                    let packed = page.messages.iter().map(|found| self.pack(found, action));
-                    let items = packed.filter_map(|it| it.map_err(|why| acted.count(Err(why))).ok()).collect();
+                    let mut items = Vec::new();
+                    for found in &page.messages {
+                        let mut packed = self.pack(found, action);
+                        while self.client.await_answer().await {
+                            packed = self.pack(found, action);
+                        }
+                        items.extend(packed.map_err(|why| acted.count(Err(why))));
+                    }
                     shared.call(addr, Transfer { vhost: self.client.vhost.name.clone(), items }).await?
                 }
             };
@@ -186,7 +195,7 @@ impl Messages<'_> {
     }
 
     /// Refuses at once what would fail for every message.
-    fn check_target(&mut self, action: &Action) -> Result<()> {
+    async fn check_target(&mut self, action: &Action) -> Result<()> {
         let environment = &self.client.broker.0.environment;
         let (exchange, routing_key) = match action {
             Action::Delete => return Ok(()),
@@ -194,7 +203,7 @@ impl Messages<'_> {
             Action::MoveToQueue { routing_key, .. } => ("", routing_key),
             Action::MoveToExchange { exchange, routing_key } => (exchange.as_str(), routing_key),
         };
-        self.client.access().require_exchange(Right::Write, exchange)?;
+        self.client.authorize(|it| it.require_exchange(Right::Write, exchange)).await?;
         if let Action::MoveToQueue { queue, .. } = action {
             self.client.vhost.read().queue(queue)?;
         }
@@ -232,8 +241,8 @@ impl Messages<'_> {
         let mut draft = parts.to_draft(annotations.as_ref());
         draft.exchange = exchange.map_or(draft.exchange, String::as_bytes);
         draft.routing_key = routing_key.map_or(draft.routing_key, String::as_bytes);
-        if queue.is_none() {
-            self.client.require_publish(&draft).map_err(|_| SkipReason::Forbidden)?;
+        if queue.is_none() && (self.client.must_ask(&draft) || self.client.require_publish(&draft).is_err()) {
+            return Err(SkipReason::Forbidden);
         }
         Ok(MovedMessage {
             message_ref: found.message_ref,
@@ -245,8 +254,8 @@ impl Messages<'_> {
     /// Moves the messages that are `wanted` and that no consumer holds. Each keeps its exchange and routing key.
     /// `wanted` is not shown their bodies.
     pub async fn move_where(&mut self, from: &str, to: &str, wanted: impl Fn(&Parts<'_>) -> bool) -> Result<()> {
-        self.client.access().require_queue(Right::Read, from)?;
-        self.client.access().require_queue(Right::Write, to)?;
+        self.client.authorize(|it| it.require_queue(Right::Read, from)).await?;
+        self.client.authorize(|it| it.require_queue(Right::Write, to)).await?;
         // The user need not be one who may publish to the default exchange.
         let info = ClientInfo { per_request: true, client_id: None, ..(*self.client.session.info).clone() };
         let mut mover = self.client.broker.open_internal(self.client.vhost(), info)?;

@@ -16,6 +16,7 @@ mod firehose;
 mod flow;
 pub(crate) mod inspect;
 mod link_state;
+mod outside;
 pub(crate) mod publish;
 pub(crate) mod receipt;
 pub(crate) mod retain;
@@ -36,12 +37,13 @@ use tokio::sync::Semaphore;
 use self::consumers::ClientConsumers;
 use self::counters::LocalCounters;
 use self::exclusive::ExclusiveQueues;
+use self::outside::OutsideTasks;
 use self::publish::Publisher;
 pub(crate) use self::publish::readdress;
 #[cfg(test)]
 pub(crate) use self::transaction::Transaction;
 use crate::broker::Broker;
-use crate::broker::auth::{Grant, Identity};
+use crate::broker::auth::{Grant, Identity, Quota};
 use crate::broker::meters::Refusal;
 use crate::broker::publish::Outbox;
 use crate::broker::sessions::{ClientInfo, ClientSession, NewSession};
@@ -73,9 +75,16 @@ pub struct Client {
     exclusive_queues: ExclusiveQueues,
     counters: LocalCounters,
     read_permits: OnceLock<Box<Semaphore>>,
+    outside: Option<Box<OutsideTasks>>,
 }
 
 impl Broker {
+    /// Like [`Self::open`], and first asks the user's back end about the vhost if that is needed.
+    pub async fn connect(&self, identity: Identity, vhost: &str, info: ClientInfo) -> Result<Client> {
+        identity.ask_for_vhost(vhost).await;
+        self.open(identity, vhost, info)
+    }
+
     /// Fails unless the user has permissions in the vhost, and both have room for another connection.
     pub fn open(&self, identity: Identity, vhost: &str, info: ClientInfo) -> Result<Client> {
         let user = identity.clone();
@@ -96,11 +105,19 @@ impl Broker {
             meters.refuse(Refusal::Permission);
             Error::VhostRefused { vhost: vhost.name.to_string(), user: identity.user().to_owned() }
         };
-        let account = directory.account(identity.user()).map_err(|_| refusal())?;
-        let grant = account.grant_in(&vhost.name).ok_or_else(refusal)?.clone();
+        let (account, grant) = match identity.answer_for_vhost(&vhost.name) {
+            Some(Ok(true)) => (None, Grant::none()),
+            Some(_) => return Err(refusal()),
+            None => {
+                let account = directory.account(identity.user()).map_err(|_| refusal())?;
+                (Some(account), account.grant_in(&vhost.name).ok_or_else(refusal)?.clone())
+            }
+        };
+        let [connections, channel_quota] =
+            account.map_or_else(Quota::unlimited, |it| [it.connections.clone(), it.channels.clone()]);
         let take_permits = || {
             let of_vhost = vhost.connections.acquire("connection", || Resource::global("vhost", &vhost.name))?;
-            Ok([of_vhost, account.connections.acquire("connection", || Resource::global("user", identity.user()))?])
+            Ok([of_vhost, connections.acquire("connection", || Resource::global("user", identity.user()))?])
         };
         let permits: Result<_> = (!info.per_request).then(take_permits).transpose();
         Ok(self.admit(
@@ -112,7 +129,7 @@ impl Broker {
                 info,
                 now: self.0.environment.clock.date(),
                 grant,
-                channel_quota: account.channels.clone(),
+                channel_quota,
             },
         ))
     }
@@ -146,6 +163,7 @@ impl Broker {
             session_epoch,
             outbox: Outbox::new(session.id, session_epoch, session.mailbox.clone()),
             counters: LocalCounters::new(meters.of(session.info.protocol), session.is_listed()),
+            outside: OutsideTasks::start(&session),
             session,
             parent: None,
             is_closed_by_broker: false,
@@ -165,9 +183,14 @@ impl Client {
     /// Another client for the same connection, with events and leases of its own, for a protocol that runs several
     /// calls side by side. It is not counted, and its consumers are listed under this one.
     pub fn child(&self) -> Result<Self> {
+        self.child_as(self.session.identity.clone())
+    }
+
+    /// Like [`Self::child`], for a call that has logged in by itself.
+    pub fn child_as(&self, identity: Identity) -> Result<Self> {
         let info = &self.session.info;
         let info = ClientInfo { per_request: true, parent_id: info.parent_id.or(Some(self.id)), ..(**info).clone() };
-        let mut child = self.broker.open(self.session.identity.clone(), self.vhost(), info)?;
+        let mut child = self.broker.open(identity, self.vhost(), info)?;
         child.parent = Some(self.parent.as_ref().unwrap_or(&self.session).clone());
         Ok(child)
     }
@@ -241,6 +264,9 @@ impl Client {
     pub fn poll_events(&mut self, cx: &mut Context<'_>, out: &mut Vec<Event>) -> Poll<()> {
         let before = out.len();
         let was_throttled = self.is_throttled();
+        if let Some(outside) = &mut self.outside {
+            let _ = outside.poll_answer(cx);
+        }
         let shards = &self.broker.0.shards;
         let news = self.outbox.poll_events(shards, cx, out).is_ready();
         if news {

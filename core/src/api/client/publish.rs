@@ -207,7 +207,7 @@ impl Client {
     /// keep polling for events, and do not count its silence against it. Cheap enough to ask after every message.
     #[inline]
     pub fn is_throttled(&self) -> bool {
-        self.outbox.was_throttled() || self.publisher.alarm.is_throttling()
+        self.outbox.was_throttled() || self.publisher.alarm.is_throttling() || self.is_asking()
     }
 }
 

@@ -39,6 +39,7 @@ impl Client {
         let readdressed = readdress(draft);
         let draft = readdressed.as_ref().unwrap_or(draft);
         self.flush();
+        self.ask_to_publish(draft).await;
         self.check_publish(draft)?;
         let shared = self.broker.0.clone();
         let lease = shared.shards.lease();

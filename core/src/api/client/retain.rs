@@ -43,10 +43,10 @@ impl RetainedMessages<'_> {
     /// Removes the retained messages with these routing keys and [versions](Retained::version), and tells no subscriber.
     /// Returns how many that were: one that has been replaced meanwhile stays.
     pub async fn remove(&mut self, exchange: &str, chosen: &[(String, u64)]) -> Result<u64> {
-        self.client.access().require_exchange(Right::Write, exchange)?;
+        self.client.authorize(|it| it.require_exchange(Right::Write, exchange)).await?;
         let mut rows = Vec::with_capacity(chosen.len());
         for (key, version) in chosen {
-            self.client.check_topic(exchange, key)?;
+            self.client.authorize(|it| it.require_topic(Right::Write, exchange, key)).await?;
             rows.push((retained::key(self.client.vhost(), exchange.as_bytes(), key.as_bytes()), *version));
         }
         let line = self.client.begin_deletion("retained messages deleted", exchange);
@@ -62,9 +62,20 @@ impl RetainedMessages<'_> {
         keys: &mut Range<Vec<u8>>,
         search: Option<&str>,
     ) -> Result<Vec<Retained>> {
-        self.client.access().require_exchange(Right::Read, exchange)?;
+        self.client.authorize(|it| it.require_exchange(Right::Read, exchange)).await?;
         let mut found = self.next(exchange, keys).await?;
         let readable = self.client.access().topic_pattern(Right::Read, exchange);
+        if self.client.session.identity.restricts_topics() {
+            let session = &self.client.session;
+            let mut allowed = Vec::new();
+            for retained in found {
+                let key = String::from_utf8_lossy(retained.message.parts().routing_key).into_owned();
+                if session.identity.decide(|| session.authority_allows_topic(Right::Read, exchange, &key)).await? {
+                    allowed.push(retained);
+                }
+            }
+            found = allowed;
+        }
         let search = search.map(str::to_owned);
         let filter = move || {
             let search = search.as_deref().map(loose_pattern).transpose()?;

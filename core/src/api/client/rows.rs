@@ -53,7 +53,7 @@ impl StoredState<'_> {
 
     pub async fn rows(&mut self, queue: &str) -> Result<BTreeMap<Vec<u8>, Vec<u8>>> {
         self.client.flush();
-        self.client.access().require_queue(Right::Configure, queue)?;
+        self.client.authorize(|it| it.require_queue(Right::Configure, queue)).await?;
         let addr = self.client.vhost.read().queue_for(queue, self.client.id)?.addr;
         self.client.broker.0.call(addr, ReadRows).await
     }

@@ -51,7 +51,7 @@ impl Traces<'_> {
         }
         let vhost = shared.vhost(self.client.vhost())?;
         if let Scope::Queue(name) = &scope {
-            self.client.access().require_queue(Right::Read, name)?;
+            self.client.authorize(|it| it.require_queue(Right::Read, name)).await?;
             vhost.read().queue_for(name, self.client.session().id)?;
         }
         let now = shared.environment.clock.date();

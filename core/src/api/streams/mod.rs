@@ -61,7 +61,7 @@ impl Streams<'_> {
 
     /// Fails if there is no such stream.
     pub async fn delete(self, name: &str) -> Result<()> {
-        let id = self.client.find_stream(name, Some(Right::Configure))?.key.id;
+        let id = self.client.authorize(|_| self.client.find_stream(name, Some(Right::Configure))).await?.key.id;
         self.client
             .delete_queue_as_seen(name, DeleteIf::default(), Some(crate::types::spec::Seen::queue(id)))
             .await
@@ -77,16 +77,17 @@ impl Streams<'_> {
     }
 
     pub async fn bounds(self, stream: &str) -> Result<StreamBounds> {
-        let addr = self.client.find_stream(stream, Some(Right::Read))?;
+        let addr = self.client.authorize(|_| self.client.find_stream(stream, Some(Right::Read))).await?;
         self.client.flush();
         self.client.broker().0.call(addr, GetBounds).await
     }
 
     /// The highest id that the stream has from a named publisher, once that is on the disk.
     pub async fn highest_id(self, stream: &str, publisher: &str) -> Result<Option<u64>> {
+        self.client.ask_for_queue(Right::Read, stream).await;
         // A publisher that may only write has to know where to go on.
         let right = if self.client.access().may_read(stream) { Right::Read } else { Right::Write };
-        let addr = self.client.find_stream(stream, Some(right))?;
+        let addr = self.client.authorize(|_| self.client.find_stream(stream, Some(right))).await?;
         self.client.flush();
         self.client.broker().0.call(addr, GetHighestId(hash_of_publisher(publisher)?)).await
     }
@@ -99,7 +100,7 @@ impl Streams<'_> {
     }
 
     pub async fn stored_offset(self, stream: &str, name: &str) -> Result<Option<u64>> {
-        let addr = self.client.find_stream(stream, Some(Right::Read))?;
+        let addr = self.client.authorize(|_| self.client.find_stream(stream, Some(Right::Read))).await?;
         self.client.flush();
         let row = self.client.broker().0.call(addr, ReadRow(offset_key(name)?)).await?;
         Ok(row.and_then(|row| row.try_into().ok()).map(u64::from_le_bytes))

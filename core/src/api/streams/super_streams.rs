@@ -28,10 +28,10 @@ impl Streams<'_> {
             let problem = format!("it needs a name, and from 1 to {MAX_PARTITIONS} streams with different names");
             return Err(Error::invalid("super stream", problem));
         }
-        self.client.access().require_exchange(Right::Configure, name)?;
+        self.client.authorize(|it| it.require_exchange(Right::Configure, name)).await?;
         let exists = |kind, name: &str| Error::Exists(Resource::in_vhost(kind, name, self.client.vhost()));
         for stream in names {
-            self.client.access().require_queue(Right::Configure, stream)?;
+            self.client.authorize(|it| it.require_queue(Right::Configure, stream)).await?;
             if self.client.vhost_state().read().find_queue(stream).is_some() {
                 return Err(exists("stream", stream));
             }
@@ -70,10 +70,12 @@ impl Streams<'_> {
 
     /// Deletes the exchange and its partitions. A stream that is merely bound to it stays.
     pub async fn delete_super_stream(mut self, name: &str) -> Result<()> {
-        self.client.access().require_exchange(Right::Configure, name)?;
+        self.client.authorize(|it| it.require_exchange(Right::Configure, name)).await?;
         let partitions = self.partitions(name)?.into_iter().filter(|partition| partition.order.is_some());
         let streams: Vec<_> = partitions.map(|partition| partition.stream).collect();
-        streams.iter().try_for_each(|stream| self.client.access().require_queue(Right::Configure, stream))?;
+        for stream in &streams {
+            self.client.authorize(|it| it.require_queue(Right::Configure, stream)).await?;
+        }
         self.delete_all(name, &streams).await
     }
 

@@ -40,7 +40,7 @@ impl Client {
         if name.is_empty() {
             return Err(Error::invalid("topic", "it needs a name"));
         }
-        let is_new = match self.locate_topic(Right::Configure, name) {
+        let is_new = match self.authorize(|_| self.locate_topic(Right::Configure, name)).await {
             Ok(topic) => {
                 let mut arguments = topic.spec.arguments.clone();
                 wanted.write(&mut arguments)?;

@@ -15,7 +15,7 @@ impl Topics<'_> {
 
     /// Like [`Self::find`], for an answer that carries less: it reads no more once the messages add up to `max_bytes`.
     pub async fn find_up_to(self, topic: &str, query: Query, limit: usize, max_bytes: usize) -> Result<Vec<Stored>> {
-        let addr = self.client.locate_topic(Right::Read, topic)?.addr;
+        let addr = self.client.authorize(|_| self.client.locate_topic(Right::Read, topic)).await?.addr;
         self.client.broker().0.call(addr, Find { query, limit, max_bytes }).await?.ok_or_else(|| Error::WrongState {
             resource: Resource::in_vhost("topic", topic, self.client.vhost()),
             state: "is still being indexed: try again in a moment",

@@ -73,7 +73,7 @@ impl Client {
         wanted: &Subscription,
         mut options: ConsumeOptions,
     ) -> Result<ConsumerId> {
-        let addr = self.locate_topic(Right::Read, topic)?.addr;
+        let addr = self.authorize(|_| self.locate_topic(Right::Read, topic)).await?.addr;
         let shared = self.broker().0.clone();
         let filter = wanted.filter.to_sql()?;
         match &wanted.group {
@@ -106,7 +106,7 @@ impl Topics<'_> {
         start: Option<Start>,
         policy: Option<RetryPolicy>,
     ) -> Result<bool> {
-        let addr = self.client.locate_topic(Right::Configure, topic)?.addr;
+        let addr = self.client.authorize(|_| self.client.locate_topic(Right::Configure, topic)).await?.addr;
         let detail = policy.as_ref().map(|it| format!("of topic '{topic}', {} attempts", it.max_attempts()));
         let open = OpenGroup { name: check_group(group)?, start: start.unwrap_or(Start::First), policy, filter: None };
         let line = self.client.audit_log().begin(Kind::Declaration, "retry policy set", group);
@@ -115,7 +115,7 @@ impl Topics<'_> {
 
     /// Gives a group a `policy` of its own, or with `None` the broker's default. It never creates the group.
     pub async fn change_group(self, topic: &str, group: &str, policy: Option<RetryPolicy>) -> Result<()> {
-        let addr = self.client.locate_topic(Right::Configure, topic)?.addr;
+        let addr = self.client.authorize(|_| self.client.locate_topic(Right::Configure, topic)).await?.addr;
         let attempts = policy.as_ref().map_or("the default".into(), |it| format!("{} attempts", it.max_attempts()));
         let line = self.client.audit_log().begin(Kind::Declaration, "retry policy set", group);
         let changed = self.client.broker().0.call(addr, ChangeGroup(group.to_owned(), policy)).await;
@@ -124,7 +124,7 @@ impl Topics<'_> {
 
     /// Makes a group go on from `start`, and returns that offset. What its members hold can no longer be settled.
     pub async fn reset_group(self, topic: &str, group: &str, start: Start) -> Result<u64> {
-        let addr = self.client.locate_topic(Right::Configure, topic)?.addr;
+        let addr = self.client.authorize(|_| self.client.locate_topic(Right::Configure, topic)).await?.addr;
         let line = self.client.begin_deletion("group reset", group);
         let offset = self.client.broker().0.call(addr, ResetGroup(group.to_owned(), start)).await;
         line.finish(offset, |offset| Some(format!("to offset {offset} of topic '{topic}'")))
@@ -132,7 +132,7 @@ impl Topics<'_> {
 
     /// Fails while the group has subscribers. Its dead letters stay.
     pub async fn delete_group(self, topic: &str, group: &str) -> Result<()> {
-        let addr = self.client.locate_topic(Right::Configure, topic)?.addr;
+        let addr = self.client.authorize(|_| self.client.locate_topic(Right::Configure, topic)).await?.addr;
         let line = self.client.begin_deletion("group deleted", group);
         let deleted = self.client.broker().0.call(addr, DeleteGroup(group.to_owned())).await;
         line.finish(deleted, |()| Some(format!("of topic '{topic}'")))
@@ -147,7 +147,8 @@ impl Topics<'_> {
         let letter = found.first().filter(|found| found.offset == offset).ok_or_else(|| Error::NotFound(resource()))?;
         let wrong = |state| Error::WrongState { resource: resource(), state };
         let origin = letter.origin().ok_or_else(|| wrong("is not a group's dead letter"))?;
-        let LocatedTopic { addr, config, .. } = self.client.locate_topic(Right::Write, &origin.topic)?;
+        let LocatedTopic { addr, config, .. } =
+            self.client.authorize(|_| self.client.locate_topic(Right::Write, &origin.topic)).await?;
         if addr.key.id != origin.topic_id {
             return Err(wrong("comes from a topic that has been deleted since"));
         }

@@ -45,8 +45,7 @@ impl Roster {
             let resource = Resource::global("connection", &session.name());
             return Err(Error::LimitReached { what: "group", limit: MAX_GROUPS as u64, resource });
         }
-        let grant = session.grant.lock().clone();
-        topics.retain(|topic| grant.allows(Right::Read, topic));
+        topics.retain(|topic| session.is_known_to_allow(Right::Read, topic));
         topics.sort_unstable();
         let (user, address) = (session.identity.user().into(), session.info.peer.address);
         self.groups.insert((role, group.clone()));
@@ -102,8 +101,9 @@ impl Topics<'_> {
     pub async fn ask_member(self, member: &Member, request: Bytes) -> Result<Bytes> {
         if *member.user != *self.client.user() {
             let unnamed = member.topics.is_empty().then_some("");
-            let mut topics = member.topics.iter().map(String::as_str).chain(unnamed);
-            topics.try_for_each(|topic| self.client.access().require_queue(Right::Configure, topic))?;
+            for topic in member.topics.iter().map(String::as_str).chain(unnamed) {
+                self.client.authorize(|it| it.require_queue(Right::Configure, topic)).await?;
+            }
         }
         self.ask(&member.name, Some(member.user.clone()), request).await
     }
@@ -111,7 +111,7 @@ impl Topics<'_> {
     /// Like [`Self::ask_member`], for a reply to whichever connection has this name. It takes the permission to write to
     /// `topic`, which need not exist.
     pub async fn reply_to(self, name: &str, topic: &str, request: Bytes) -> Result<Bytes> {
-        self.client.access().require_queue(Right::Write, topic)?;
+        self.client.authorize(|it| it.require_queue(Right::Write, topic)).await?;
         self.ask(name, None, request).await
     }
 

@@ -33,25 +33,25 @@ impl Topics<'_> {
 
     /// One report for each readable partition. With `group`, they say where that group stands.
     pub async fn partitions(self, topic: &str, group: Option<&str>) -> Result<Vec<PartitionReport>> {
-        let addr = self.client.locate_topic(Right::Read, topic)?.addr;
+        let addr = self.client.authorize(|_| self.client.locate_topic(Right::Read, topic)).await?.addr;
         self.client.broker().0.call(addr, DescribePartitions(group.map(str::to_owned))).await
     }
 
     /// The offset of a partition's first message from a place in the topic on, or else its end.
     pub async fn offset_in(self, topic: &str, partition: u16, start: Start) -> Result<u64> {
-        let addr = self.client.locate_topic(Right::Read, topic)?.addr;
+        let addr = self.client.authorize(|_| self.client.locate_topic(Right::Read, topic)).await?.addr;
         self.client.broker().0.call(addr, FindOffset(partition, start)).await
     }
 
     /// The partition and the offset of each of the topic's messages at these offsets, if it still has it.
     pub async fn places_of(self, topic: &str, offsets: Vec<u64>) -> Result<Vec<Option<(u16, u64)>>> {
-        let addr = self.client.locate_topic(Right::Read, topic)?.addr;
+        let addr = self.client.authorize(|_| self.client.locate_topic(Right::Read, topic)).await?.addr;
         self.client.broker().0.call(addr, FindPlaces(offsets)).await
     }
 
     /// Like [`Self::reset_group`], for one partition of a group whose members pull.
     pub async fn reset_partition(self, topic: &str, group: &str, (partition, offset): (u16, u64)) -> Result<()> {
-        let addr = self.client.locate_topic(Right::Configure, topic)?.addr;
+        let addr = self.client.authorize(|_| self.client.locate_topic(Right::Configure, topic)).await?.addr;
         let line = self.client.begin_deletion("group reset", group);
         let reset = self.client.broker().0.call(addr, ResetPartition(group.to_owned(), (partition, offset))).await;
         line.finish(reset, |()| Some(format!("to offset {offset} of partition {partition} of topic '{topic}'")))
@@ -60,13 +60,13 @@ impl Topics<'_> {
     /// How many messages the topic has lately taken, or with `group` how many that group has pulled. The counts begin
     /// anew after a restart, and under a new leader.
     pub async fn recent(self, topic: &str, group: Option<&str>) -> Result<Recent> {
-        let addr = self.client.locate_topic(Right::Read, topic)?.addr;
+        let addr = self.client.authorize(|_| self.client.locate_topic(Right::Read, topic)).await?.addr;
         self.client.broker().0.call(addr, CountRecent(group.map(str::to_owned))).await
     }
 
     /// The message with this number and the name of its topic. It may be a delayed or a half message, which has no offset.
     pub async fn find_number(self, number: MessageNumber) -> Result<(Arc<str>, Stored)> {
-        let found = self.locate_number(Right::Read, number, None)?;
+        let found = self.client.authorize(|_| self.locate_number(Right::Read, number, None)).await?;
         let message = self.client.broker().0.call(found.addr, ReadNumbered(number.lane_id(), number.seq())).await?;
         Ok((found.config.name.clone(), message.ok_or_else(|| self.no_message(number))?))
     }

@@ -39,7 +39,7 @@ impl Check {
 impl Topics<'_> {
     /// Cancels a delayed message that is not yet due, with any repeats of it, and returns its id. It is idempotent.
     pub async fn recall(self, topic: &str, handle: &str) -> Result<String> {
-        let addr = self.client.locate_topic(Right::Write, topic)?.addr;
+        let addr = self.client.authorize(|_| self.client.locate_topic(Right::Write, topic)).await?.addr;
         let unknown = || Error::invalid("handle", format!("topic '{topic}' knows no delayed message by it"));
         let (seq, id) = read_handle(addr.key.id, DELAYED, handle).ok_or_else(unknown)?;
         match self.client.broker().0.call(addr, Withdraw(DELAYED, seq)).await? {
@@ -53,7 +53,7 @@ impl Topics<'_> {
 
     /// Commits a half message or rolls it back. Both are idempotent. Committing after a rollback, or the reverse, fails.
     pub async fn end_transaction(self, topic: &str, transaction_id: &str, commit: bool) -> Result<()> {
-        let found = self.client.locate_topic(Right::Write, topic)?;
+        let found = self.client.authorize(|_| self.client.locate_topic(Right::Write, topic)).await?;
         self.end_half(&found, read_handle(found.addr.key.id, HALF, transaction_id).map(|(seq, _)| seq), commit).await
     }
 
@@ -84,18 +84,18 @@ impl Topics<'_> {
     ///
     /// A transaction is put to the producer that began it, or if that one is not asking to any other.
     pub async fn await_checks(self, topic: &str, producer: &str, wait: Duration) -> Result<Vec<Check>> {
-        let addr = self.client.locate_topic(Right::Write, topic)?.addr;
+        let addr = self.client.authorize(|_| self.client.locate_topic(Right::Write, topic)).await?.addr;
         let all_polled =
             self.client.broker().0.call(addr, PollChecks { producer: hash_of_producer(producer), wait }).await?;
         // The permission may have gone meanwhile.
-        self.client.access().require_queue(Right::Write, topic)?;
+        self.client.authorize(|it| it.require_queue(Right::Write, topic)).await?;
         Ok(all_polled.into_iter().map(|polled| Check::of(polled.into_stored(addr.key.id))).collect())
     }
 
     /// Takes the questions that only a producer of this group is asked. [`Notice::ChecksDue`](super::Notice::ChecksDue)
     /// says when there are some.
     pub async fn take_checks(self, topic: &str, producer_group: &str) -> Result<Vec<Check>> {
-        let addr = self.client.locate_topic(Right::Write, topic)?.addr;
+        let addr = self.client.authorize(|_| self.client.locate_topic(Right::Write, topic)).await?.addr;
         let due = self.client.broker().0.call(addr, TakeChecks(hash_of_producer_group(producer_group))).await?;
         Ok(due.into_iter().map(Check::of).collect())
     }

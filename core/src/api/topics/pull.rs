@@ -106,7 +106,7 @@ impl Topics<'_> {
     /// Reads a partition from an offset on. It returns with no message if it has waited in vain, or has only passed over
     /// some.
     pub async fn pull(self, topic: &str, pull: &Pull<'_>) -> Result<Pulled> {
-        let addr = self.client.locate_topic(Right::Read, topic)?.addr;
+        let addr = self.client.authorize(|_| self.client.locate_topic(Right::Read, topic)).await?.addr;
         let shared = &self.client.broker().0;
         let most = pull.max.clamp(1, MAX_MESSAGES);
         let request = |offset, most, source| {
@@ -148,7 +148,7 @@ impl Topics<'_> {
         }
         if !pulled.messages.is_empty() {
             // The permission may have gone meanwhile.
-            self.client.access().require_queue(Right::Read, topic)?;
+            self.client.authorize(|it| it.require_queue(Right::Read, topic)).await?;
             self.client.count(Count::Delivered, pulled.messages.len());
             for found in pulled.messages.iter().filter(|_| self.client.is_traced()) {
                 self.client.firehose().copy_delivery(topic, &found.message.message, found.retries > 0);
@@ -160,7 +160,7 @@ impl Topics<'_> {
     /// Where a member that takes over a partition goes on. The group is created if it is new. `None` means that it has
     /// never committed here, and that the topic is too old or too large to start at its beginning without being asked to.
     pub async fn start_of(self, topic: &str, member: GroupMember<'_>, partition: u16) -> Result<Option<u64>> {
-        let addr = self.client.locate_topic(Right::Read, topic)?.addr;
+        let addr = self.client.authorize(|_| self.client.locate_topic(Right::Read, topic)).await?.addr;
         self.client.broker().0.call(addr, FindStart(self.puller(member)?, partition)).await
     }
 
@@ -170,7 +170,7 @@ impl Topics<'_> {
     /// It is ignored if it is past the end, if another member holds the partition's lock, or if it does not know of a
     /// reset yet.
     pub async fn commit(self, topic: &str, member: GroupMember<'_>, to: (u16, u64), must_sync: bool) -> Result<()> {
-        let addr = self.client.locate_topic(Right::Read, topic)?.addr;
+        let addr = self.client.authorize(|_| self.client.locate_topic(Right::Read, topic)).await?.addr;
         self.client.broker().0.call(addr, CommitOffset { puller: self.puller(member)?, to, must_sync }).await
     }
 
@@ -186,12 +186,12 @@ impl Topics<'_> {
 
     /// Takes or renews the locks that no other member of the group holds, for a minute. Returns their partitions.
     pub async fn lock(self, topic: &str, member: GroupMember<'_>, partitions: Vec<u16>) -> Result<Vec<u16>> {
-        let addr = self.client.locate_topic(Right::Read, topic)?.addr;
+        let addr = self.client.authorize(|_| self.client.locate_topic(Right::Read, topic)).await?.addr;
         self.client.broker().0.call(addr, Lock(self.lock_owner(member)?, partitions)).await
     }
 
     pub async fn unlock(self, topic: &str, member: GroupMember<'_>, partitions: Vec<u16>) -> Result<()> {
-        let addr = self.client.locate_topic(Right::Read, topic)?.addr;
+        let addr = self.client.authorize(|_| self.client.locate_topic(Right::Read, topic)).await?.addr;
         self.client.broker().0.call(addr, Unlock(self.lock_owner(member)?, partitions)).await
     }
 
@@ -207,7 +207,7 @@ impl Topics<'_> {
 
     /// Waits until a message that the group has sent back is due, and returns whether one is.
     pub async fn await_retries(self, topic: &str, member: GroupMember<'_>, wait: Duration) -> Result<bool> {
-        let addr = self.client.locate_topic(Right::Read, topic)?.addr;
+        let addr = self.client.authorize(|_| self.client.locate_topic(Right::Read, topic)).await?.addr;
         let wait = rounded(wait.min(LONGEST_WAIT), self.client.broker().0.environment.clock.now());
         self.client.broker().0.call(addr, AwaitRetries(self.puller(member)?, wait)).await
     }
@@ -221,7 +221,7 @@ impl Topics<'_> {
         max: usize,
         lease: Duration,
     ) -> Result<Vec<Received>> {
-        let addr = self.client.locate_topic(Right::Read, topic)?.addr;
+        let addr = self.client.authorize(|_| self.client.locate_topic(Right::Read, topic)).await?.addr;
         let take = TakeRetries { puller: self.puller(member)?, most: max.min(MAX_MESSAGES), lease: millis(lease) };
         let _permit = self.client.read_permits().acquire().await;
         let taken = self.client.broker().0.call(addr, take).await?;

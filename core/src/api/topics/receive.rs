@@ -36,7 +36,7 @@ fn check_invisible(time: Duration, least: Duration) -> Result<()> {
 impl Topics<'_> {
     /// Returns as soon as there is a message for the group, which is created if it is new.
     pub async fn receive(self, topic: &str, wanted: &Subscription, poll: Poll) -> Result<Vec<Received>> {
-        let found = self.client.locate_topic(Right::Read, topic)?;
+        let found = self.client.authorize(|_| self.client.locate_topic(Right::Read, topic)).await?;
         let addr = found.addr;
         let must_sync = found.config.flush == Flush::Sync;
         let group = check_group(wanted.group.as_deref().unwrap_or_default())?;
@@ -63,7 +63,7 @@ impl Topics<'_> {
             first.message.tie(self.client.broker().memory_budget().reserve_copy(bytes).await);
         }
         // The permission may have gone meanwhile.
-        self.client.access().require_queue(Right::Read, topic)?;
+        self.client.authorize(|it| it.require_queue(Right::Read, topic)).await?;
         Ok(self.deliver(topic, addr, all_polled))
     }
 
@@ -83,7 +83,7 @@ impl Topics<'_> {
     /// Returns for each receipt whether it was still good, once the outcome is as safe as the topic's messages are. A
     /// receipt is good until its message is delivered again or its group is reset.
     pub async fn resolve(self, topic: &str, group: &str, all: Vec<(Receipt, Resolution)>) -> Result<Vec<bool>> {
-        let found = self.client.locate_topic(Right::Read, topic)?;
+        let found = self.client.authorize(|_| self.client.locate_topic(Right::Read, topic)).await?;
         for (_, how) in &all {
             if let Resolution::Hide(time) = how {
                 check_invisible(*time, Duration::ZERO)?;

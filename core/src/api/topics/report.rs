@@ -66,13 +66,13 @@ impl Topics<'_> {
 
     /// With `group`, the other groups are left out.
     pub async fn report(self, topic: &str, group: Option<&str>) -> Result<TopicReport> {
-        self.client.access().require_queue(Right::Read, topic)?;
+        self.client.authorize(|it| it.require_queue(Right::Read, topic)).await?;
         self.client.broker().0.describe_topic(self.client.vhost_state(), topic, group).await
     }
 
     /// The group's retry policy, or the broker's default if it has none.
     pub async fn retry_policy(self, topic: &str, group: &str) -> Result<RetryPolicy> {
-        self.client.access().require_queue(Right::Read, topic)?;
+        self.client.authorize(|it| it.require_queue(Right::Read, topic)).await?;
         let shared = &self.client.broker().0;
         let own = shared
             .describe_topic(self.client.vhost_state(), topic, Some(group))

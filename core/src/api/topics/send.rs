@@ -70,7 +70,7 @@ impl Topics<'_> {
     /// Sends all of the messages or none, and returns once they are as safe as the topic promises. It takes the
     /// permission to write to the topic's name.
     pub async fn send(self, topic: &str, messages: &[Outgoing]) -> Result<Vec<Sent>> {
-        let found = self.client.locate_topic(Right::Write, topic)?;
+        let found = self.client.authorize(|_| self.client.locate_topic(Right::Write, topic)).await?;
         self.client.await_memory().await?;
         let buffer = self.stage_batch(topic, &Hop::to_topic(found.addr, found.config), messages)?;
         if messages.is_empty() {

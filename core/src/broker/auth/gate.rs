@@ -13,7 +13,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::password::{Hasher, Secret};
-use super::turns::Turns;
+use super::turns::{Turn, Turns};
 use crate::types::peer::Peer;
 
 /// What one failure costs its user and its source, in milliseconds. That allows 50 and 100 a second.
@@ -144,30 +144,50 @@ impl Gate {
     ) -> Option<bool> {
         let is_new = || guess.is_none_or(|guess| !self.wrong_passwords.contains(guess)).then_some(());
         is_new()?;
-        let pair = self.keys.hash_one((attempt.user, attempt.source));
-        let slots = || [self.keys.hash_one(attempt.user), self.keys.hash_one(attempt.source)].map(slot_of_debt);
-        let may_pass = || self.trusted.contains(pair) || self.debt(slots()) <= MAX_DEBT / 2;
-        let mut turns = Vec::new();
-        if !may_pass() {
-            turns.push(self.quick_checks.take(Line::Same(attempt)).await);
-            is_new()?;
-        }
-        if !turns.is_empty() && !may_pass() {
-            let [user, source] = slots();
-            for line in [Line::Listener(attempt.source, attempt.port), Line::Debt(1, source), Line::Debt(0, user)] {
-                turns.push(self.quick_checks.take(line).await);
-            }
-            if let wait @ 1.. = self.debt(slots()).saturating_sub(MAX_DEBT) {
-                sleep(Duration::from_millis(wait)).await;
-            }
-        }
+        let _turns = self.await_turn_while(attempt, || is_new().is_some()).await?;
         let is_right = is_right();
-        self.trusted.set(pair, is_right);
+        self.record(attempt, is_right);
         if !is_right {
-            self.charge(slots());
             guess.inspect(|&guess| self.wrong_passwords.insert(guess));
         }
         Some(is_right)
+    }
+
+    /// For a check that is made elsewhere, and then [recorded](Self::record).
+    pub(super) async fn await_turn(&self, attempt: Attempt<'_>) -> impl Sized {
+        self.await_turn_while(attempt, || true).await
+    }
+
+    /// Returns the turns that the attempt holds, or `None` if it has become needless while it waited.
+    async fn await_turn_while(&self, attempt: Attempt<'_>, is_needed: impl Fn() -> bool) -> Option<Vec<Turn<'_>>> {
+        let pair = self.keys.hash_one((attempt.user, attempt.source));
+        let may_pass = || self.trusted.contains(pair) || self.debt(self.slots(attempt)) <= MAX_DEBT / 2;
+        let mut turns = Vec::new();
+        if !may_pass() {
+            turns.push(self.quick_checks.take(Line::Same(attempt)).await);
+            is_needed().then_some(())?;
+        }
+        if !turns.is_empty() && !may_pass() {
+            let [user, source] = self.slots(attempt);
+            for line in [Line::Listener(attempt.source, attempt.port), Line::Debt(1, source), Line::Debt(0, user)] {
+                turns.push(self.quick_checks.take(line).await);
+            }
+            if let wait @ 1.. = self.debt([user, source]).saturating_sub(MAX_DEBT) {
+                sleep(Duration::from_millis(wait)).await;
+            }
+        }
+        Some(turns)
+    }
+
+    pub(super) fn record(&self, attempt: Attempt<'_>, is_right: bool) {
+        self.trusted.set(self.keys.hash_one((attempt.user, attempt.source)), is_right);
+        if !is_right {
+            self.charge(self.slots(attempt));
+        }
+    }
+
+    fn slots(&self, attempt: Attempt<'_>) -> [usize; 2] {
+        [self.keys.hash_one(attempt.user), self.keys.hash_one(attempt.source)].map(slot_of_debt)
     }
 
     fn now(&self) -> u64 {

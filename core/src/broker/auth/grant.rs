@@ -5,26 +5,10 @@ use std::sync::Arc;
 
 use crate::broker::definitions::{Permission, TopicPermission};
 use crate::types::error::Result;
+use crate::types::login::Right;
 use crate::types::pattern::Pattern;
 
 const NO_MATCH: &str = r"[^\s\S]";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Right {
-    Configure,
-    Write,
-    Read,
-}
-
-impl Right {
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Configure => "configure",
-            Self::Write => "write",
-            Self::Read => "read",
-        }
-    }
-}
 
 /// Replaced as a whole when it changes, so a client can tell by the pointer.
 #[derive(Clone, Default)]
@@ -36,6 +20,12 @@ pub(crate) struct Grant {
 }
 
 impl Grant {
+    /// The grant of every user without an account.
+    pub(crate) fn none() -> Arc<Self> {
+        static SHARED: std::sync::LazyLock<Arc<Grant>> = std::sync::LazyLock::new(Arc::default);
+        SHARED.clone()
+    }
+
     pub(crate) fn unlimited() -> Result<Self> {
         let [configure, write, read] = [".*"; 3].map(String::from);
         let rules = Rules::new(Permission { user: String::new(), vhost: String::new(), configure, write, read })?;

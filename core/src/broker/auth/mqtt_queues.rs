@@ -3,7 +3,8 @@
 //! Every device needs permissions on all of `^mqtt-subscription-`, so those alone cannot keep devices apart.
 
 use super::Identity;
-use super::grant::{Grant, Right, Variables};
+use super::grant::{Grant, Variables};
+use crate::types::login::Right;
 
 const PREFIX: &str = "mqtt-subscription-";
 const SESSION_SUFFIXES: [&str; 2] = ["qos0", "qos1"];
@@ -45,7 +46,7 @@ fn is_same_id(id: &[u8], in_name: &[u8]) -> bool {
 fn is_operator(identity: &Identity, grant: &Grant) -> bool {
     let has_tag = |wanted: &str| identity.tags().iter().any(|tag| tag == wanted);
     let topics = grant.topics.get(EXCHANGE).map(|rules| rules.pattern(Right::Read, Variables::default()));
-    let reads_all_topics = topics.is_none_or(|pattern| pattern.matches_anything());
+    let reads_all_topics = topics.is_none_or(|pattern| pattern.matches_anything()) && !identity.restricts_topics();
     has_tag("administrator")
         || (reads_all_topics && (grant.allows_all(Right::Read) || OPERATOR_TAGS.into_iter().any(has_tag)))
 }

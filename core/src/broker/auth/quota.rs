@@ -28,6 +28,12 @@ impl Default for Quota {
 }
 
 impl Quota {
+    /// The quotas of connections and of channels that all users without an account share.
+    pub(crate) fn unlimited() -> [Arc<Self>; 2] {
+        static SHARED: std::sync::LazyLock<[Arc<Quota>; 2]> = std::sync::LazyLock::new(Default::default);
+        SHARED.clone()
+    }
+
     pub(crate) fn limit(&self) -> Option<u64> {
         Some(self.limit.load(Relaxed)).filter(|&limit| limit != u64::MAX)
     }

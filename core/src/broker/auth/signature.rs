@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Attempt, Identity, check_origin, refusal};
+use super::{Attempt, Identity, Login, check_origin, refusal};
 use crate::broker::Broker;
 use crate::types::error::{Error, Resource, Result};
 use crate::types::names::GUEST;
@@ -52,7 +52,7 @@ impl Broker {
         is_signed_with: impl FnOnce(&[u8]) -> bool,
         peer: &Peer,
     ) -> Result<Identity> {
-        check_origin(user, peer)?;
+        check_origin(self.login_rules(peer), user, peer)?;
         let wrong = || refusal(user, "wrong name or access secret");
         let mut signer = None;
         let check = || {
@@ -63,8 +63,11 @@ impl Broker {
         };
         self.0.gate.check_signature(Attempt::new(user, peer), check).await;
         match signer.ok_or_else(wrong)? {
-            (user, Some(_)) => Ok(Identity { user }),
-            (_, None) => self.check_password(GUEST, GUEST.as_bytes(), peer).await.map_err(|_| wrong()),
+            (user, Some(_)) => Ok(Identity::of_account(user)),
+            (_, None) => {
+                check_origin(self.login_rules(peer), GUEST, peer).map_err(|_| wrong())?;
+                self.check_account(Login::new(GUEST, Some(GUEST.as_bytes()), peer)).await.map_err(|_| wrong())
+            }
         }
     }
 }

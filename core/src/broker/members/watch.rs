@@ -50,7 +50,7 @@ pub(crate) async fn keep_checking(broker: Broker) {
         for (hash, vhost, topic) in join_all(asking).await.into_iter().flatten().flatten().flatten() {
             let Some(group) = groups.get(&hash) else { continue };
             let mut inboxes = members.inboxes_of(Role::Producer, (vhost, group.clone()));
-            inboxes.retain(|inbox| inbox.session.grant.lock().allows(Right::Write, &topic));
+            inboxes.retain(|inbox| inbox.session.is_known_to_allow(Right::Write, &topic));
             if let Some(inbox) = fastrand::choice(inboxes) {
                 inbox.push(Notice::ChecksDue { topic, group: group.clone() });
             }

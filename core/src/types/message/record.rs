@@ -225,7 +225,7 @@ impl<'a> Parts<'a> {
     }
 
     /// For publishing the message again.
-    pub(crate) fn to_draft(self, annotations: Option<&'a Annotations>) -> Draft<'a> {
+    pub fn to_draft(self, annotations: Option<&'a Annotations>) -> Draft<'a> {
         let Self { exchange, routing_key, body, dialect, properties, persistent, priority, ttl, .. } = self;
         Draft { exchange, routing_key, body, dialect, properties, persistent, priority, ttl, annotations }
     }

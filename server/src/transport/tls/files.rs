@@ -7,11 +7,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::pki_types::{CertificateDer, CertificateRevocationListDer, PrivateKeyDer};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::server::danger::ClientCertVerifier;
-use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig, SupportedProtocolVersion};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
+use x509_cert::der::Decode;
+
+use super::verifier::Verifier;
 
 pub(super) struct TlsFiles {
     pub certificate: PathBuf,
@@ -19,6 +22,8 @@ pub(super) struct TlsFiles {
     pub client_ca: Option<PathBuf>,
     pub revocation_list: Option<PathBuf>,
     pub require_client_certificate: bool,
+    pub max_intermediates: Option<usize>,
+    pub versions: &'static [&'static SupportedProtocolVersion],
 }
 
 #[derive(PartialEq)]
@@ -39,7 +44,8 @@ struct Pem {
 impl Pem {
     fn read(key: &str, path: &Path) -> Result<Self> {
         let name = format!("`tls.{key}` ({})", path.display());
-        let bytes = fs::read(path).with_context(|| format!("cannot read {name}"))?;
+        let bytes = if path.is_dir() { read_folder(path) } else { fs::read(path) };
+        let bytes = bytes.with_context(|| format!("cannot read {name}"))?;
         Ok(Self { name, bytes: bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec() })
     }
 
@@ -58,6 +64,14 @@ impl Pem {
         ensure!(!found.is_empty(), "{} does not hold {what} in PEM form", self.name);
         Ok(found)
     }
+}
+
+/// The files of a folder of authorities, one after another.
+fn read_folder(folder: &Path) -> std::io::Result<Vec<u8>> {
+    let mut paths = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    paths.retain(|path| path.is_file());
+    paths.sort();
+    Ok(paths.iter().map(fs::read).collect::<std::io::Result<Vec<_>>>()?.join(&b'\n'))
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the one provider of this build")]
@@ -95,7 +109,7 @@ impl TlsFiles {
         let provider = provider();
         let (chain, private_key) = contents.identity()?;
         let config = ServerConfig::builder_with_provider(provider.clone())
-            .with_safe_default_protocol_versions()?
+            .with_protocol_versions(self.versions)?
             .with_client_cert_verifier(self.verifier(contents, provider)?)
             .with_single_cert(chain, private_key)
             .with_context(|| format!("cannot use {} with {}", key.name, certificate.name))?;
@@ -104,13 +118,25 @@ impl TlsFiles {
 
     fn verifier(&self, contents: &Contents, provider: Arc<CryptoProvider>) -> Result<Arc<dyn ClientCertVerifier>> {
         let Some(client_ca) = &contents.client_ca else { return Ok(WebPkiClientVerifier::no_client_auth()) };
+        let algorithms = provider.signature_verification_algorithms;
         let mut verifier = WebPkiClientVerifier::builder_with_provider(client_ca.roots()?.into(), provider);
         if !self.require_client_certificate {
             verifier = verifier.allow_unauthenticated();
         }
-        let Some(list) = &contents.revocation_list else { return Ok(verifier.build()?) };
-        // An authority that has revoked nothing need not have a list.
-        let verifier = verifier.with_crls(list.all("a revocation list")?).allow_unknown_revocation_status();
-        verifier.build().with_context(|| format!("cannot use {}", list.name))
+        let list = contents.revocation_list.as_ref();
+        let lists: Vec<CertificateRevocationListDer<'_>> =
+            list.map_or(Ok(Vec::new()), |it| it.all("a revocation list"))?;
+        let unusable = || format!("cannot use {}", list.unwrap_or(client_ca).name);
+        let revocation_lists =
+            lists.iter().map(|it| Decode::from_der(it)).collect::<Result<_, _>>().with_context(unusable)?;
+        let authorities = client_ca.all::<CertificateDer<'_>>("a certificate")?;
+        Ok(Arc::new(Verifier {
+            // An authority that has revoked nothing need not have a list.
+            usual: verifier.with_crls(lists).allow_unknown_revocation_status().build().with_context(unusable)?,
+            algorithms,
+            authorities: authorities.iter().filter_map(|it| Decode::from_der(it).ok()).collect(),
+            revocation_lists,
+            max_intermediates: self.max_intermediates,
+        }))
     }
 }

@@ -7,6 +7,7 @@ mod handshake;
 mod identity;
 #[cfg(any(feature = "grpc", feature = "rocketmq"))]
 pub(super) mod self_signed;
+mod verifier;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,18 +19,25 @@ use serde::Deserialize;
 use tokio::net::TcpStream;
 use tokio::signal::unix::Signal;
 use tokio::sync::watch;
-use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::version::TLS13;
+use tokio_rustls::rustls::{ALL_VERSIONS, ServerConfig, SupportedProtocolVersion};
 use tokio_rustls::server::TlsStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use self::files::{Contents, TlsFiles};
 use self::identity::UserFrom;
 use super::Layers;
-use crate::config::Choice;
+use crate::config::{Choice, Count, NamedValues};
 
 const RELOAD_INTERVAL: Duration = Duration::from_secs(5);
 
-/// The `[tls]` section.
+type Versions = &'static [&'static SupportedProtocolVersion];
+
+impl NamedValues for Versions {
+    const NAMES: &[(&str, Self)] = &[("1.2", ALL_VERSIONS), ("1.3", &[&TLS13])];
+}
+
+/// The `[tls]` section, or a listener's own.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Section {
@@ -39,6 +47,8 @@ pub(crate) struct Section {
     revocation_list: Option<PathBuf>,
     require_client_certificate: Option<bool>,
     user_from: Option<Choice<UserFrom>>,
+    max_intermediates: Option<Count>,
+    min_version: Option<Choice<Versions>>,
 }
 
 impl Section {
@@ -52,6 +62,7 @@ impl Section {
             ("revocation_list", self.revocation_list.is_some()),
             ("require_client_certificate", self.require_client_certificate == Some(true)),
             ("user_from", self.user_from.is_some()),
+            ("max_intermediates", self.max_intermediates.is_some()),
         ] {
             ensure!(!is_set || self.client_ca.is_some(), "`tls.{key}` needs `tls.client_ca`");
         }
@@ -66,6 +77,8 @@ impl Section {
             client_ca: self.client_ca.clone(),
             revocation_list: self.revocation_list.clone(),
             require_client_certificate: self.require_client_certificate.unwrap_or(true),
+            max_intermediates: self.max_intermediates.map(|Count(count)| count as usize),
+            versions: self.min_version.map_or(ALL_VERSIONS, |Choice(versions)| versions),
         };
         let contents = files.read()?;
         let current = watch::Sender::new(Loaded::new(&files, contents)?);
@@ -92,6 +105,10 @@ impl Loaded {
 }
 
 impl Tls {
+    pub(crate) fn asks_for_certificates(&self) -> bool {
+        self.files.client_ca.is_some()
+    }
+
     pub(crate) fn acceptor(&self) -> TlsAcceptor {
         self.current.borrow().acceptor.clone()
     }

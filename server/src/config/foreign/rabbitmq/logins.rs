@@ -132,7 +132,12 @@ fn oauth2(entries: &mut Entries, out: &mut Translation) -> Result<()> {
         entries.alias(&format!("auth_oauth2.oauth_providers.{}.", provider.value), "auth_oauth2.");
     }
     copy(OAUTH2, "auth_oauth2.", "logins.oauth2.", entries, out)?;
-    if entries.take_flag("management.oauth_enabled")? == Some(true) {
+    if let Some((_, source)) = out.settings.get("logins.oauth2.issuer").cloned() {
+        // RabbitMQ does not compare them, so files name the issuer by an address that only the broker uses.
+        out.set("logins.oauth2.verify_issuer", false, source);
+    }
+    if entries.take_flag("management.oauth_enabled")? == Some(true) && out.settings.contains_key("logins.oauth2.issuer")
+    {
         copy(CONSOLE, "management.", "logins.oauth2.", entries, out)?;
     }
     if let Some(entry) = entries.take("auth_oauth2.scope_prefix") {
