@@ -63,7 +63,7 @@ pub use self::types::message::dialect::{Dialect, DialectId};
 pub use self::types::message::properties::Properties;
 pub use self::types::message::record::{Draft, Message, Parts};
 pub use self::types::message::value::{Table, Value};
-pub use self::types::options::Options;
+pub use self::types::options::{EventOptions, Options};
 pub use self::types::peer::{Peer, Transport};
 pub use self::types::seq_map::SeqMap;
 #[doc(hidden)]

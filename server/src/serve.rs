@@ -159,6 +159,7 @@ async fn serve(config: Config) -> Result<()> {
     }
     tracing::info!(version = env!("CARGO_PKG_VERSION"), data = %folder, "crossdock has started");
     broker.admin().warn_of_skipped_policies();
+    broker.prepare_events().await.context("cannot create the exchange for `events.vhost`")?;
 
     #[cfg(feature = "http")]
     protocols.management.start(&broker, &ports, definitions).await?;

@@ -8,7 +8,7 @@ use amq_protocol::protocol::connection::{self, AMQPMethod as Method};
 use crossdock_core::{Broker, ClientInfo, End, Handshake, Heartbeat, Identity, Peer, Socket, Table, Value};
 
 use crate::close::{DROPPING, close_as_server};
-use crate::codec::frame::{FRAME_MAX, MIN_FRAME_MAX};
+use crate::codec::frame::MIN_FRAME_MAX;
 use crate::codec::socket::{PROTOCOL_HEADER, read_method, write_method};
 use crate::codec::table;
 use crate::connection::{Connection, heartbeat};
@@ -18,7 +18,9 @@ use crate::{Amqp, sasl};
 /// How py-amqp and other old clients spell 0-9.
 const OLD_PROTOCOL_HEADER: &[u8; 8] = b"AMQP\x01\x01\0\x09";
 
-const CHANNEL_MAX: u16 = 2047;
+/// A confirm's token has room for no higher number.
+pub(crate) const CHANNEL_MAX: u16 = 2047;
+const LARGEST_FRAME_MAX: u32 = 16 << 20;
 const CONNECTION_OPEN: (u16, u16) = (10, 40);
 
 /// The release whose behaviour we follow. Clients choose features by it.
@@ -80,12 +82,11 @@ impl Handshake for AmqpHandshake<'_> {
         self.explains_refused_login = is_capable(&info.properties, "authentication_failure_close");
         let identity = log_in(socket, login, peer, broker).await?;
 
-        let heartbeat = self.settings.heartbeat;
-        let offer = connection::Tune { channel_max: CHANNEL_MAX, frame_max: FRAME_MAX, heartbeat };
-        let Method::TuneOk(answer) = exchange(socket, Method::Tune(offer)).await? else {
+        let offer = offer(self.settings);
+        let Method::TuneOk(answer) = exchange(socket, Method::Tune(offer.clone())).await? else {
             return Err(unexpected_method("tune-ok"));
         };
-        let tuning = tune(&answer, &info.properties)?;
+        let tuning = tune(&offer, &answer, &info.properties)?;
         info.frame_max = Some(tuning.frame_max as u32);
         info.channel_max = Some(tuning.channel_max);
         info.heartbeat = tuning.heartbeat.into();
@@ -215,17 +216,26 @@ async fn log_in(
     .await
 }
 
-/// Checks the limits that the client has chosen. Zero leaves a limit to the broker.
-fn tune(answer: &connection::TuneOk, properties: &Table) -> Result<Tuning, Fault> {
-    let frame_max = if answer.frame_max == 0 { FRAME_MAX } else { answer.frame_max };
-    let channel_max = if answer.channel_max == 0 { CHANNEL_MAX } else { answer.channel_max };
-    if !(MIN_FRAME_MAX..=FRAME_MAX).contains(&frame_max) {
-        return Err(
-            Code::NotAllowed.because(format!("frame_max must be from {MIN_FRAME_MAX} to {FRAME_MAX}, not {frame_max}"))
-        );
+fn offer(&Amqp { channel_max, frame_max, heartbeat, .. }: &Amqp) -> connection::Tune {
+    connection::Tune {
+        channel_max: if channel_max == 0 { CHANNEL_MAX } else { channel_max.min(CHANNEL_MAX) },
+        frame_max: if frame_max == 0 { LARGEST_FRAME_MAX } else { frame_max.clamp(MIN_FRAME_MAX, LARGEST_FRAME_MAX) },
+        heartbeat,
     }
-    if channel_max > CHANNEL_MAX {
-        return Err(Code::NotAllowed.because(format!("channel_max may be at most {CHANNEL_MAX}, not {channel_max}")));
+}
+
+/// Checks the limits that the client has chosen. Zero leaves a limit to the broker.
+fn tune(offer: &connection::Tune, answer: &connection::TuneOk, properties: &Table) -> Result<Tuning, Fault> {
+    let frame_max = if answer.frame_max == 0 { offer.frame_max } else { answer.frame_max };
+    let channel_max = if answer.channel_max == 0 { offer.channel_max } else { answer.channel_max };
+    if !(MIN_FRAME_MAX..=offer.frame_max).contains(&frame_max) {
+        return Err(Code::NotAllowed
+            .because(format!("frame_max must be from {MIN_FRAME_MAX} to {}, not {frame_max}", offer.frame_max)));
+    }
+    if channel_max > offer.channel_max {
+        return Err(
+            Code::NotAllowed.because(format!("channel_max may be at most {}, not {channel_max}", offer.channel_max))
+        );
     }
     Ok(Tuning {
         frame_max: frame_max as usize,

@@ -35,11 +35,21 @@ pub struct Amqp {
     pub node_name: String,
     /// What clients are told that the broker is.
     pub product: String,
+    /// The highest channel number that clients are offered. Zero, or more than 2,047, counts as that.
+    pub channel_max: u16,
+    /// The largest frame that clients are offered, in bytes, from 4 KiB. Zero, or more than 16 MiB, counts as that.
+    pub frame_max: u32,
 }
 
 impl Default for Amqp {
     fn default() -> Self {
-        Self { heartbeat: 60, node_name: "crossdock".into(), product: "crossdock".into() }
+        Self {
+            heartbeat: 60,
+            node_name: "crossdock".into(),
+            product: "crossdock".into(),
+            channel_max: handshake::CHANNEL_MAX,
+            frame_max: codec::frame::FRAME_MAX,
+        }
     }
 }
 

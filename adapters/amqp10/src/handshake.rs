@@ -122,7 +122,8 @@ impl Handshake for Amqp10Handshake<'_> {
         info.heartbeat = self.settings.heartbeat.into();
         info.frame_max = Some(open.max_frame_size.0.min(MAX_FRAME as u32));
         info.channel_max = Some(open.channel_max.0.min(CHANNEL_MAX));
-        let vhost = open.hostname.as_deref().and_then(|name| name.strip_prefix("vhost:")).unwrap_or("/");
+        let vhost = open.hostname.as_deref().and_then(|name| name.strip_prefix("vhost:"));
+        let vhost = vhost.unwrap_or(&broker.options().default_vhost);
         let client = broker.connect(identity, vhost, info).await.map_err(|error| NOT_ALLOWED.because(error))?;
         let mut connection = Connection::new(client, open.max_frame_size.0 as usize, self.settings.node_name.clone());
         self.write_open(connection.output.buffer(), broker);

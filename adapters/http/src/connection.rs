@@ -8,8 +8,9 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::{Body, HttpBody};
 use axum::http::header::CONNECTION;
+use axum::http::uri::PathAndQuery;
 use axum::http::{HeaderValue, Request, Uri};
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use crossdock_core::{Broker, Connection, Output, Peer};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -18,6 +19,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio_io_timeout::TimeoutStream;
 
+use crate::error::ApiError;
 use crate::node::Node;
 use crate::{Http, audit, body, origin};
 
@@ -39,7 +41,7 @@ pub(crate) async fn serve(http: &Http, connection: Connection, broker: Broker) {
     let Connection { mut transport, peer, .. } = connection;
     let context = Context { broker, node: http.node.clone(), peer };
     let router = TowerToHyperService::new(http.router.clone());
-    let service = service_fn(|request| handle_request(request, &context, &router));
+    let service = service_fn(|request| handle_request(request, &http.path_prefix, &context, &router));
     {
         let mut stream = TimeoutStream::new(&mut *transport);
         stream.set_write_timeout(Some(IO_TIMEOUT));
@@ -64,10 +66,12 @@ pub(crate) async fn serve(http: &Http, connection: Connection, broker: Broker) {
 /// the response to a large one closes the connection.
 async fn handle_request(
     request: Request<Incoming>,
+    path_prefix: &str,
     context: &Context,
     router: &TowerToHyperService<Router>,
 ) -> Result<Response, Infallible> {
     let (mut head, incoming) = request.into_parts();
+    let elsewhere = strip_prefix(&mut head.uri, path_prefix);
     normalize_path(&mut head.uri);
     let user = audit::RequestAudit::default();
     let method = head.method.clone();
@@ -83,15 +87,34 @@ async fn handle_request(
             Err(error) => return Ok(error.into_response()),
         }
     }
-    let mut response = match origin::check(&head, &context.node.machine_name) {
-        Ok(()) => router.call(Request::from_parts(head, body)).await?,
-        Err(error) => error.into_response(),
+    let mut response = match (elsewhere, origin::check(&head, &context.node.machine_name)) {
+        (Some(response), _) => response,
+        (None, Ok(())) => router.call(Request::from_parts(head, body)).await?,
+        (None, Err(error)) => error.into_response(),
     };
     audit::log_refusal(context, &user, &method, &uri, &response);
     if !is_small {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
     Ok(response)
+}
+
+/// Takes the prefix off the path. If the path is not under it, this returns the response.
+fn strip_prefix(uri: &mut Uri, prefix: &str) -> Option<Response> {
+    if prefix.is_empty() {
+        return None;
+    }
+    // The console's addresses are relative, so its own must end in a slash.
+    if uri.path() == "/" || uri.path() == prefix {
+        return Some(Redirect::temporary(&format!("{prefix}/")).into_response());
+    }
+    let rest = uri.path_and_query().and_then(|whole| whole.as_str().strip_prefix(prefix));
+    let Some(inner) = rest.filter(|rest| rest.starts_with('/')).and_then(|rest| PathAndQuery::try_from(rest).ok())
+    else {
+        return Some(ApiError::not_found("there is no such path").into_response());
+    };
+    *uri = inner.into();
+    None
 }
 
 /// Accepts what RabbitMQ accepts: a trailing slash, and an empty segment for the default exchange.

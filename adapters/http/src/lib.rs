@@ -42,7 +42,9 @@ pub use self::settings::{Certificate, MetricsLogin, Settings};
 
 /// The HTTP adapter.
 pub struct Http {
+    name: &'static str,
     router: Router,
+    path_prefix: String,
     node: Arc<Node>,
     closing: CancellationToken,
 }
@@ -50,7 +52,22 @@ pub struct Http {
 impl Http {
     pub fn new(settings: Settings) -> Self {
         let router = routes::router(&settings).merge(console::router()).merge(monitoring::router(&settings));
-        Self { router, node: Arc::new(Node::new(settings)), closing: CancellationToken::new() }
+        let path_prefix = settings.path_prefix.clone();
+        Self {
+            name: "http",
+            router,
+            path_prefix,
+            node: Arc::new(Node::new(settings)),
+            closing: CancellationToken::new(),
+        }
+    }
+
+    /// An adapter for a port that serves metrics alone, as RabbitMQ's does, and asks for no login. `path` starts with a
+    /// slash, and has only letters, digits and `-._~/`. With `per_object`, it has a series for each queue.
+    pub fn metrics_port(&self, path: &str, per_object: bool) -> Self {
+        let router = monitoring::port::router(path, per_object);
+        let node = self.node.clone();
+        Self { name: node::METRICS, router, path_prefix: String::new(), node, closing: CancellationToken::new() }
     }
 
     /// Tells the API where the server listens, for the overview, the health checks and the metrics.
@@ -67,7 +84,7 @@ impl Http {
 #[async_trait]
 impl Adapter for Http {
     fn name(&self) -> &'static str {
-        "http"
+        self.name
     }
 
     async fn serve(&self, connection: Connection, broker: Broker) {

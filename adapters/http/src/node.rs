@@ -12,9 +12,14 @@ use crate::settings::{Certificate, Settings};
 /// How many listings, exports and imports may run at once. Further ones wait.
 const MAX_HEAVY_JOBS: usize = 4;
 
+/// The name of the adapter that serves the port for Prometheus.
+pub(crate) const METRICS: &str = "metrics";
+
 pub(crate) struct Node {
     pub name: String,
     pub machine_name: String,
+    pub path_prefix: String,
+    pub metrics_max_series: usize,
     pub listeners: RwLock<Vec<Listener>>,
     pub certificate: Option<Arc<dyn Certificate>>,
     pub links: Option<Arc<dyn LinkProvider>>,
@@ -26,6 +31,8 @@ impl Node {
         Self {
             name: settings.node_name,
             machine_name: settings.machine_name,
+            path_prefix: settings.path_prefix,
+            metrics_max_series: settings.metrics_max_series,
             listeners: RwLock::default(),
             certificate: settings.certificate,
             links: settings.links,
@@ -48,6 +55,8 @@ impl Listener {
     /// RabbitMQ's name for the listener's protocol, such as `mqtt/ssl` or `http/web-stomp`.
     pub(crate) fn protocol(&self) -> String {
         match (self.adapter, self.tls, self.websocket) {
+            (METRICS, false, _) => "http/prometheus".to_owned(),
+            (METRICS, true, _) => "https/prometheus".to_owned(),
             (name, false, false) => name.to_owned(),
             ("http", true, _) => "https".to_owned(),
             (name, true, false) => format!("{name}/ssl"),

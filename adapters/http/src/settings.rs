@@ -13,6 +13,8 @@ pub struct Settings {
     pub node_name: String,
     /// This machine's host name. A request for this name is not suspected of DNS rebinding.
     pub machine_name: String,
+    /// The path under which the API and the console are, such as `/broker`, with no slash at its end. It may be empty.
+    pub path_prefix: String,
     pub metrics_login: MetricsLogin,
     /// The most series that `/metrics` has for single queues, consumer groups and delayed exchanges.
     pub metrics_max_series: usize,
@@ -27,6 +29,7 @@ impl Default for Settings {
         Self {
             node_name: "crossdock@localhost".into(),
             machine_name: "localhost".into(),
+            path_prefix: String::new(),
             metrics_login: MetricsLogin::Remote,
             metrics_max_series: 200_000,
             certificate: None,

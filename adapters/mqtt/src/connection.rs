@@ -127,6 +127,9 @@ impl Protocol for Connection {
         while self.accepts_input(input) {
             let Some(frame) = frame::next(input, self.version, self.max_incoming)? else { return Ok(Step::NeedsInput) };
             let unhandled = std::mem::replace(input, &input[frame.len..]);
+            if matches!(frame.kind, Kind::Subscribe | Kind::Unsubscribe) {
+                frame::check_size(frame.len, self.session.adapter.settings.max_packet_size.unwrap_or(usize::MAX))?;
+            }
             match frame.kind {
                 Kind::Publish { flags } => {
                     self.handle_publish(flags, frame.body, &mut buffers)?;

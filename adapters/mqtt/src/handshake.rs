@@ -144,7 +144,9 @@ fn apply_limits(connect: &mut Connect, version: Version, settings: &Settings, br
         authentication_method: connect.authentication_method.clone(),
         session_expiry: settings.max_session_expiry.filter(|&cap| cap < connect.session_expiry),
         keep_alive,
-        max_packet: MAX_PACKET.min(broker.options().max_message_size + PUBLISH_OVERHEAD),
+        max_packet: MAX_PACKET
+            .min(broker.options().max_message_size + PUBLISH_OVERHEAD)
+            .min(settings.max_packet_size.unwrap_or(usize::MAX)),
         topic_alias_maximum: MAX_ALIASES,
     };
     if connect.max_packet < MAX_PACKET {

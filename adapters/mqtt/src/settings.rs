@@ -17,6 +17,8 @@ pub struct Settings {
     pub max_session_expiry: Option<u32>,
     /// How many messages a client may have unacknowledged, unless it asks for fewer. More than 32,767 counts as that.
     pub max_in_flight: NonZeroU16,
+    /// The largest packet that a client may send after its CONNECT, in bytes. The largest message limits it too.
+    pub max_packet_size: Option<usize>,
 }
 
 impl Default for Settings {
@@ -27,6 +29,7 @@ impl Default for Settings {
             max_keep_alive: None,
             max_session_expiry: None,
             max_in_flight: const { NonZeroU16::new(1024).unwrap() },
+            max_packet_size: None,
         }
     }
 }

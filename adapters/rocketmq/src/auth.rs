@@ -76,8 +76,8 @@ impl Login {
         Ok((Self { access_key, namespace, mechanism: credentials.mechanism() }, identity))
     }
 
-    pub(crate) fn vhost(&self) -> &str {
-        self.namespace.as_deref().unwrap_or("/")
+    pub(crate) fn vhost<'a>(&'a self, broker: &'a Broker) -> &'a str {
+        self.namespace.as_deref().unwrap_or(&broker.options().default_vhost)
     }
 
     /// Checks a later request. After a failure the connection must close, so that guessing goes through the login.

@@ -80,7 +80,7 @@ impl Handshake for RemotingHandshake {
         let Greeting { login, identity, info } = greeting;
         let peer = info.peer.clone();
         let opened = broker
-            .open(identity, login.vhost(), info)
+            .open(identity, login.vhost(broker), info)
             .and_then(|it| Connection::new(it, login, &peer, self.listener.clone()));
         // A client would take "no such topic" for a missing vhost as leave to create the topic.
         let connection =

@@ -29,9 +29,14 @@ pub(crate) async fn run_timers(broker: Broker, engine: Arc<Engine>) {
 /// Wakes all publishers when the disk alarm is raised or cleared.
 pub(crate) async fn announce_alarms(broker: Broker) {
     let shared = &broker.0;
+    let mut was_low = false;
     loop {
         shared.environment.health.alarm_changed.notified().await;
         shared.notify_publishers();
+        let is_low = shared.environment.health.own_disk_is_low();
+        if std::mem::replace(&mut was_low, is_low) != is_low {
+            shared.report_alarm("disk", is_low);
+        }
     }
 }
 
@@ -43,6 +48,9 @@ pub(crate) async fn watch_memory(broker: Broker) {
         let had_alarm = budget.has_alarm();
         budget.tick();
         let (used, limit) = (budget.used(), budget.limit());
+        if had_alarm != budget.has_alarm() {
+            broker.0.report_alarm("memory", !had_alarm);
+        }
         match (had_alarm, budget.has_alarm()) {
             (false, true) => {
                 let most = MemoryUse::ALL.into_iter().max_by_key(|&usage| budget.used_for(usage)).map(MemoryUse::name);

@@ -6,6 +6,7 @@ pub(super) mod auth;
 pub mod cluster;
 mod courier;
 pub(super) mod definitions;
+pub(super) mod events;
 pub(super) mod forwarder;
 pub(crate) mod history;
 mod housekeeping;
@@ -70,6 +71,8 @@ pub(crate) struct BrokerState {
     pub directory: RwLock<Directory>,
     pub gate: Gate,
     pub admin: AdminState,
+    /// `None` while events are off.
+    pub events: Option<Arc<events::Sink>>,
     pub started_at: Timestamp,
     pub vhosts: RwLock<HashMap<Arc<str>, Arc<Vhost>>>,
     running: Mutex<Option<Running>>,
@@ -109,6 +112,9 @@ impl Broker {
         self.spawn(members::keep_announcing(self.clone()));
         self.spawn(members::keep_checking(self.clone()));
         self.spawn(keep_reporting_suppressed(self.clone()));
+        if let Some(sink) = self.0.events.clone() {
+            self.spawn(events::keep_publishing(self.clone(), sink));
+        }
         // A replicated shard gets its tasks with its replica and its leadership.
         let local =
             self.0.shards.engines().into_iter().filter(|(shard, _)| self.0.shards.get(*shard).relay().is_none());
@@ -260,6 +266,7 @@ impl BrokerState {
         Self {
             members: members::Members::default(),
             mqtt: MqttState::default(),
+            events: options.events.clone().map(|options| events::Sink::new(options, environment.clone())),
             options,
             started_at: environment.clock.date(),
             environment,

@@ -41,7 +41,23 @@ pub struct Options {
     /// The name and password of the administrator that a new data folder starts with. Later starts ignore it.
     pub first_admin: Option<(String, String)>,
     pub logins: super::login::LoginRules,
+    /// The vhost of clients that name none.
+    pub default_vhost: String,
+    /// Whether a new data folder starts with `default_vhost`, in which `first_admin` may do anything.
+    pub creates_default_vhost: bool,
+    /// The type of a durable queue that is declared without one, in a vhost that has no default of its own.
+    pub default_queue_type: Option<String>,
+    /// Where the broker publishes its own events. With `None` it makes none.
+    pub events: Option<EventOptions>,
     pub topics: TopicOptions,
+}
+
+/// Where the broker publishes its events, and under which name.
+#[derive(Clone)]
+pub struct EventOptions {
+    /// The vhost that has the exchange `amq.rabbitmq.event`.
+    pub vhost: String,
+    pub node_name: String,
 }
 
 impl Options {
@@ -61,6 +77,10 @@ impl Options {
             scratch_shards: std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8)),
             first_admin: Some((GUEST.into(), GUEST.into())),
             logins: Default::default(),
+            default_vhost: "/".into(),
+            creates_default_vhost: true,
+            default_queue_type: None,
+            events: None,
             topics: TopicOptions::default(),
         }
     }

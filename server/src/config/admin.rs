@@ -1,4 +1,4 @@
-//! The `[admin]` section: the user that a new data folder starts with.
+//! The `[admin]` section: the user and the vhost that a new data folder starts with.
 
 use std::path::PathBuf;
 
@@ -12,6 +12,7 @@ pub(super) struct Section {
     user: Option<String>,
     password: Option<Value>,
     password_file: Option<PathBuf>,
+    pub vhost: Option<String>,
 }
 
 impl Section {

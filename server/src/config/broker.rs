@@ -1,14 +1,14 @@
-//! The `[storage]`, `[memory]` and `[limits]` sections, and building the core's options. A key that is left out keeps
-//! the core's default.
+//! The `[storage]`, `[memory]`, `[limits]`, `[queues]` and `[events]` sections, and building the core's options. A key
+//! that is left out keeps the core's default.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use crossdock_core::Options;
+use crossdock_core::{EventOptions, Options};
 use serde::Deserialize;
 
-use super::{Config, Count, InRange, Size, SizeOrShare, TimeSpan};
+use super::{Choice, Config, Count, InRange, NamedValues, Size, SizeOrShare, TimeSpan};
 
 pub(super) const DATA_DIR: &str = "crossdock-data";
 pub(super) const HANDSHAKE_TIMEOUT: TimeSpan = TimeSpan::seconds(10);
@@ -37,7 +37,38 @@ pub(super) struct Limits {
     handshake_timeout: Option<TimeSpan>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Queues {
+    default_type: Option<Choice<QueueType>>,
+}
+
+/// The core's name for the type. It needs none for classic queues.
+#[derive(Clone, Copy)]
+struct QueueType(Option<&'static str>);
+
+impl NamedValues for QueueType {
+    const NAMES: &[(&str, Self)] =
+        &[("classic", Self(None)), ("quorum", Self(Some("quorum"))), ("stream", Self(Some("stream")))];
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Events {
+    vhost: Option<String>,
+}
+
+fn check_vhost(name: &str, key: &str) -> Result<String> {
+    ensure!((1..=255).contains(&name.len()), "`{key}` must be 1 to 255 bytes long");
+    Ok(name.to_owned())
+}
+
 impl Config {
+    /// The vhost of clients that name none.
+    pub(crate) fn default_vhost(&self) -> &str {
+        self.admin.vhost.as_deref().unwrap_or("/")
+    }
+
     pub(crate) fn options(&self) -> Result<Options> {
         let storage = &self.storage;
         let limits = &self.limits;
@@ -69,6 +100,12 @@ impl Config {
         }
         if let Some(admin) = self.admin.credentials()? {
             options.first_admin = Some(admin);
+        }
+        options.default_vhost = check_vhost(self.default_vhost(), "admin.vhost")?;
+        options.default_queue_type = self.queues.default_type.and_then(|Choice(kind)| kind.0).map(str::to_owned);
+        if let Some(vhost) = &self.events.vhost {
+            let node_name = crate::protocols::node_name(self);
+            options.events = Some(EventOptions { vhost: check_vhost(vhost, "events.vhost")?, node_name });
         }
         options.topics = self.topic_options()?;
         Ok(options)

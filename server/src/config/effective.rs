@@ -102,6 +102,9 @@ fn defaults(config: &Config) -> Vec<(&'static str, Json)> {
         ("limits.max_message_size", size(core.max_message_size as u64)),
         ("limits.consumer_timeout", json!(TimeSpan(core.consumer_timeout).to_string())),
         ("limits.handshake_timeout", json!(super::broker::HANDSHAKE_TIMEOUT.to_string())),
+        ("admin.vhost", json!(core.default_vhost)),
+        ("queues.default_type", json!("classic")),
+        ("events.vhost", Json::Null),
         ("topics.retention", json!(TimeSpan(core.topics.retention).to_string())),
         ("topics.flush", json!(core.topics.flush.name())),
         ("groups.max_attempts", json!(core.topics.retries.max_attempts())),
@@ -129,6 +132,11 @@ fn defaults(config: &Config) -> Vec<(&'static str, Json)> {
         ("amqp.heartbeat", json!(format!("{}s", crate::protocols::amqp::DEFAULT_HEARTBEAT))),
         ("amqp.product", json!(crate::protocols::DEFAULT_PRODUCT)),
     ]);
+    #[cfg(feature = "amqp")]
+    {
+        let amqp = crossdock_amqp::Amqp::default();
+        all.extend([("amqp.channel_max", json!(amqp.channel_max)), ("amqp.frame_max", size(amqp.frame_max.into()))]);
+    }
     #[cfg(feature = "stream")]
     all.extend([
         (
@@ -165,6 +173,11 @@ fn defaults(config: &Config) -> Vec<(&'static str, Json)> {
         ("http.listen", json!("0.0.0.0:15672")),
         off("http.listen_tls"),
         unset("http.definitions"),
+        unset("http.path_prefix"),
+        off("metrics.listen"),
+        off("metrics.listen_tls"),
+        ("metrics.path", json!(crate::protocols::http::metrics::DEFAULT_PATH)),
+        ("metrics.per_object", json!(false)),
         ("http.metrics_login", json!("remote")),
         ("http.metrics_max_series", json!(crossdock_http::Settings::default().metrics_max_series)),
     ]);
@@ -173,12 +186,12 @@ fn defaults(config: &Config) -> Vec<(&'static str, Json)> {
         let mqtt = crossdock_mqtt::Settings::default();
         all.extend([
             ("mqtt.listen", json!("0.0.0.0:1883")),
-            ("mqtt.vhost", json!(mqtt.vhost)),
+            ("mqtt.vhost", json!(config.default_vhost())),
             ("mqtt.vhost_in_user_name", json!(mqtt.vhost_in_user_name)),
             ("mqtt.max_in_flight", json!(mqtt.max_in_flight)),
         ]);
         all.extend(["mqtt.listen_tls", "mqtt.listen_ws", "mqtt.listen_wss"].map(off));
-        all.extend(["mqtt.max_keep_alive", "mqtt.max_session_expiry"].map(unset));
+        all.extend(["mqtt.max_keep_alive", "mqtt.max_session_expiry", "mqtt.max_packet_size"].map(unset));
     }
     #[cfg(feature = "rocketmq")]
     {
@@ -194,10 +207,7 @@ fn defaults(config: &Config) -> Vec<(&'static str, Json)> {
     }
     #[cfg(feature = "stomp")]
     {
-        all.extend([
-            ("stomp.listen", json!("0.0.0.0:61613")),
-            ("stomp.vhost", json!(crossdock_stomp::Stomp::default().vhost)),
-        ]);
+        all.extend([("stomp.listen", json!("0.0.0.0:61613")), ("stomp.vhost", json!(config.default_vhost()))]);
         all.extend(["stomp.listen_tls", "stomp.listen_ws", "stomp.listen_wss"].map(off));
     }
     all

@@ -37,6 +37,8 @@ pub(crate) struct Config {
     memory: broker::Memory,
     limits: broker::Limits,
     admin: admin::Section,
+    queues: broker::Queues,
+    events: broker::Events,
     topics: topics::Topics,
     groups: topics::Groups,
     transactions: topics::Transactions,
@@ -52,6 +54,8 @@ pub(crate) struct Config {
     pub grpc: protocols::grpc::Section,
     #[cfg(feature = "http")]
     pub http: protocols::http::Section,
+    #[cfg(feature = "http")]
+    pub metrics: protocols::http::metrics::Section,
     #[cfg(feature = "mqtt")]
     pub mqtt: protocols::mqtt::Section,
     #[cfg(feature = "rocketmq")]
@@ -112,8 +116,9 @@ const LATER_LISTENERS: &[(&str, &str)] = &[
 ];
 
 fn names_a_listener(settings: &config::Config) -> bool {
-    let sections =
-        settings.cache.clone().into_table().into_iter().flatten().flat_map(|(_, section)| section.into_table());
+    let sections = settings.cache.clone().into_table().into_iter().flatten();
+    // The port for Prometheus came later still.
+    let sections = sections.filter(|(name, _)| name != "metrics").flat_map(|(_, section)| section.into_table());
     settings.get_table("listeners").is_ok() || sections.flatten().any(|(key, _)| key.starts_with("listen"))
 }
 

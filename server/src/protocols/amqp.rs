@@ -10,7 +10,7 @@ use crossdock_core::Adapter;
 use serde::Deserialize;
 
 use super::{DEFAULT_PRODUCT, Protocol};
-use crate::config::{Addresses, TimeSpan, whole_seconds};
+use crate::config::{Addresses, Count, InRange, Size, TimeSpan, whole_seconds};
 use crate::transport::Layers;
 use crate::transport::websocket::{Framing, Profile};
 
@@ -28,6 +28,8 @@ pub(crate) struct Section {
     listen_ws: Addresses,
     listen_wss: Addresses,
     heartbeat: Option<TimeSpan>,
+    channel_max: Option<Count>,
+    frame_max: Option<Size>,
     pub product: String,
 }
 
@@ -39,6 +41,8 @@ impl Default for Section {
             listen_ws: Addresses::default(),
             listen_wss: Addresses::default(),
             heartbeat: None,
+            channel_max: None,
+            frame_max: None,
             product: DEFAULT_PRODUCT.into(),
         }
     }
@@ -48,12 +52,16 @@ impl Section {
     pub(super) fn protocol(&self, node_name: &str) -> Result<Protocol> {
         ensure!((1..=64).contains(&self.product.len()), "`amqp.product` must have 1 to 64 bytes");
         let heartbeat = whole_seconds(self.heartbeat, "amqp.heartbeat", 0..=u16::MAX)?.unwrap_or(DEFAULT_HEARTBEAT);
+        self.channel_max.within("amqp.channel_max", Count(0)..=Count(u16::MAX.into()))?;
+        self.frame_max.filter(|size| size.0 != 0).within("amqp.frame_max", Size(4096)..=Size(u32::MAX.into()))?;
         let mut versions: Vec<Arc<dyn Adapter>> = Vec::new();
         #[cfg(feature = "amqp")]
         {
             let mut adapter = crossdock_amqp::Amqp::default();
             (adapter.heartbeat, adapter.node_name, adapter.product) =
                 (heartbeat, node_name.into(), self.product.clone());
+            adapter.channel_max = self.channel_max.map_or(adapter.channel_max, |Count(count)| count as u16);
+            adapter.frame_max = self.frame_max.map_or(adapter.frame_max, |Size(bytes)| bytes as u32);
             versions.push(Arc::new(adapter));
         }
         #[cfg(feature = "amqp10")]

@@ -59,19 +59,21 @@ pub(crate) struct Protocols {
 impl Protocols {
     pub(crate) fn configure(config: &Config, tls: Option<&Arc<Tls>>) -> Result<Self> {
         #[cfg(feature = "http")]
-        let management = config.http.management(node_name(config), tls);
+        let management = config.http.management(node_name(config), tls)?;
         Ok(Self {
             all: vec![
                 #[cfg(feature = "http")]
                 config.http.protocol(&management),
+                #[cfg(feature = "http")]
+                config.metrics.protocol(&management)?,
                 #[cfg(feature = "grpc")]
                 config.grpc.protocol()?,
                 #[cfg(feature = "mqtt")]
-                config.mqtt.protocol()?,
+                config.mqtt.protocol(config.default_vhost())?,
                 #[cfg(feature = "rocketmq")]
                 config.rocketmq.protocol()?,
                 #[cfg(feature = "stomp")]
-                config.stomp.protocol(),
+                config.stomp.protocol(config.default_vhost()),
                 #[cfg(feature = "stream")]
                 config.stream.protocol(node_name(config), product(config))?,
                 #[cfg(any(feature = "amqp", feature = "amqp10"))]
@@ -110,7 +112,7 @@ fn host_and_port<'a>(address: &'a str, key: &str) -> Result<(&'a str, u16)> {
 }
 
 /// The name under which AMQP clients and the HTTP API know this node.
-fn node_name(config: &Config) -> String {
+pub(crate) fn node_name(config: &Config) -> String {
     #[cfg(feature = "cluster")]
     if let Some(id) = config.cluster.node_id() {
         return format!("crossdock@{id}");

@@ -8,7 +8,7 @@ use crossdock_mqtt::{Mqtt, Settings};
 use serde::Deserialize;
 
 use super::Protocol;
-use crate::config::{Addresses, Count, InRange, TimeSpan, whole_seconds};
+use crate::config::{Addresses, Count, InRange, Size, TimeSpan, whole_seconds};
 use crate::transport::Layers;
 use crate::transport::websocket::{Framing, Profile};
 
@@ -27,16 +27,13 @@ pub(crate) struct Section {
     max_keep_alive: Option<TimeSpan>,
     max_session_expiry: Option<TimeSpan>,
     max_in_flight: Option<Count>,
+    max_packet_size: Option<Size>,
 }
 
 impl Section {
-    pub(super) fn vhost(&self) -> String {
-        self.vhost.clone().unwrap_or(Settings::default().vhost)
-    }
-
-    pub(super) fn protocol(&self) -> Result<Protocol> {
+    pub(super) fn protocol(&self, default_vhost: &str) -> Result<Protocol> {
         let mut settings = Settings::default();
-        settings.vhost = self.vhost();
+        settings.vhost = self.vhost.as_deref().unwrap_or(default_vhost).to_owned();
         settings.vhost_in_user_name = self.vhost_in_user_name.unwrap_or(settings.vhost_in_user_name);
         settings.max_keep_alive =
             whole_seconds(self.max_keep_alive, "mqtt.max_keep_alive", 1..=u16::MAX)?.and_then(NonZeroU16::new);
@@ -44,6 +41,8 @@ impl Section {
         if let Some(Count(count)) = self.max_in_flight.within("mqtt.max_in_flight", Count(1)..=Count(32_767))? {
             settings.max_in_flight = u16::try_from(count)?.try_into()?;
         }
+        let size = self.max_packet_size.within("mqtt.max_packet_size", Size(20)..=Size(4 << 30))?;
+        settings.max_packet_size = size.map(|Size(bytes)| bytes.try_into().unwrap_or(usize::MAX));
         let default = Addresses::port(1883);
         let listeners = [
             (self.listen.as_ref().unwrap_or(&default), Layers::TCP),

@@ -23,7 +23,7 @@ pub(crate) struct Section {
     listen_tls: Addresses,
     listen_ws: Addresses,
     listen_wss: Addresses,
-    vhost: String,
+    vhost: Option<String>,
 }
 
 impl Default for Section {
@@ -33,15 +33,15 @@ impl Default for Section {
             listen_tls: Addresses::default(),
             listen_ws: Addresses::default(),
             listen_wss: Addresses::default(),
-            vhost: Stomp::default().vhost,
+            vhost: None,
         }
     }
 }
 
 impl Section {
-    pub(super) fn protocol(&self) -> Protocol {
+    pub(super) fn protocol(&self, default_vhost: &str) -> Protocol {
         let mut adapter = Stomp::default();
-        adapter.vhost.clone_from(&self.vhost);
+        adapter.vhost = self.vhost.as_deref().unwrap_or(default_vhost).to_owned();
         adapter.machine_name = machine_name();
         let listeners = [
             (&self.listen, Layers::TCP),

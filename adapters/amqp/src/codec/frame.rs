@@ -15,7 +15,7 @@ pub(crate) const END: u8 = 0xCE;
 /// The bytes of a frame beside its payload.
 pub(crate) const OVERHEAD: usize = 8;
 
-/// The range of `frame_max`. The broker offers the largest.
+/// The default `frame_max`, and the smallest.
 pub(crate) const FRAME_MAX: u32 = 128 << 10;
 pub(crate) const MIN_FRAME_MAX: u32 = 4096;
 

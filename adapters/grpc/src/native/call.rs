@@ -29,7 +29,8 @@ impl Call {
         let connection = ConnectionState::of(&request)?;
         let (metadata, mut extensions, input) = request.into_parts();
         let Authenticated { identity, mechanism } = extensions.remove().ok_or_else(|| Status::internal("no login"))?;
-        let vhost = metadata.get("vhost").map_or(Ok("/"), |name| str::from_utf8(name.as_encoded_bytes()));
+        let default = &*connection.broker.options().default_vhost;
+        let vhost = metadata.get("vhost").map_or(Ok(default), |name| str::from_utf8(name.as_encoded_bytes()));
         let vhost = vhost.map_err(|_| invalid("the vhost's name is not UTF-8"))?;
         identity.ask_for_vhost(vhost).await;
         let client = connection.open(Login { protocol: "gRPC", mechanism, identity, vhost, metadata: &metadata });

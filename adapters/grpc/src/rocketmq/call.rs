@@ -42,7 +42,11 @@ impl Call {
             self.metadata.get("x-mq-namespace").map_or(Ok(""), |name| str::from_utf8(name.as_encoded_bytes()));
         let in_header = in_header.map_err(|_| Status::new(Code::Forbidden, "the namespace is not UTF-8"))?;
         let in_resource = resource.map_or("", |resource| &resource.resource_namespace);
-        Ok([in_resource, in_header].into_iter().find(|name| !name.is_empty()).unwrap_or("/"))
+        Ok([in_resource, in_header].into_iter().find(|name| !name.is_empty()).unwrap_or(self.default_vhost()))
+    }
+
+    pub(super) fn default_vhost(&self) -> &str {
+        &self.connection.broker.options().default_vhost
     }
 
     pub(super) fn open(&self, vhost: &str) -> Result<Client> {

@@ -114,7 +114,9 @@ fn for_producer(call: &Call, publishing: &mut Publishing, session: &ClientSessio
         session.produces(client.vhost(), name);
     }
     // Without a topic, a client that names its namespace in no header has not said where it wants to go.
-    if let Some(vhost) = Some(call.vhost(None)?).filter(|&vhost| publishing.topics.is_empty() && vhost != "/") {
+    if let Some(vhost) =
+        Some(call.vhost(None)?).filter(|&vhost| publishing.topics.is_empty() && vhost != call.default_vhost())
+    {
         call.open(vhost)?;
     }
     publishing.max_body_size = publish::max_body_size(&call.connection.broker) as i32;
@@ -143,7 +145,8 @@ async fn for_consumer(call: &Call, subscription: &mut Subscription) -> Result<Re
 }
 
 async fn forward_checks(client: Client, topic: String, producer: String, sender: ResponseSender) {
-    let namespace = Some(client.vhost()).filter(|&vhost| vhost != "/").unwrap_or_default();
+    let namespace =
+        Some(client.vhost()).filter(|&vhost| vhost != client.broker().options().default_vhost).unwrap_or_default();
     let resource = Resource { resource_namespace: namespace.to_owned(), name: topic };
     loop {
         // A producer that has stopped reading is asked nothing, so that it uses up no checks.

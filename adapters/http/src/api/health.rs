@@ -182,6 +182,7 @@ fn listener_name(given: &str) -> &str {
         "web-mqtt" | "webmqtt" => "http/web-mqtt",
         "web-stomp" | "webstomp" => "http/web-stomp",
         "management" | "http-api" | "http_api" => "http",
+        "prometheus" => "http/prometheus",
         other => other,
     }
 }

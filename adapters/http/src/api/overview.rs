@@ -66,7 +66,7 @@ fn write_overview(fields: &mut Fields<'_>, caller: &Caller, clients: &ClientTota
     fields.put("disable_stats", false);
     fields.put("enable_queue_totals", false);
     fields.put("is_op_policy_updating_enabled", true);
-    fields.put("default_queue_type", "classic");
+    fields.put("default_queue_type", caller.broker.options().default_queue_type.as_deref().unwrap_or("classic"));
     fields.put("cluster_tags", json!({}));
     fields.put("node_tags", json!({}));
     fields.put("exchange_types", exchange_types());
@@ -109,8 +109,9 @@ fn write_listeners(fields: &mut Fields<'_>, caller: &Caller) {
                 "tls": listener.tls,
             }));
             if listener.adapter == "http" {
+                let path = Some(&*caller.node.path_prefix).filter(|prefix| !prefix.is_empty()).unwrap_or("/");
                 contexts.push(json!({
-                    "node": node, "description": "Management HTTP API", "path": "/", "port": port.to_string(),
+                    "node": node, "description": "Management HTTP API", "path": path, "port": port.to_string(),
                 }));
             }
         }

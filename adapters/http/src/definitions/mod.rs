@@ -3,20 +3,20 @@
 mod export;
 mod impact;
 mod parse;
+mod startup;
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow};
 use axum::body::{Body, Bytes};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
+use crossdock_core::Broker;
 use crossdock_core::admin::{Admin, Definition};
-use crossdock_core::{Broker, Options};
 use serde_json::{Value as Json, json};
 
 pub(crate) use self::export::export;
 use self::parse::{ImportTarget, ParsedFile};
+pub use self::startup::DefinitionsFile;
 use crate::body;
 use crate::caller::Caller;
 use crate::error::{ApiError, Result};
@@ -53,40 +53,6 @@ pub(crate) async fn import(caller: Caller, headers: HeaderMap, body: Body) -> Re
     });
     let result = loading.await.map_err(ApiError::internal)??;
     Ok(caller.done(StatusCode::NO_CONTENT, || result))
-}
-
-/// A definitions file to import at startup. Its structure is checked before the data folder is touched.
-pub struct DefinitionsFile {
-    path: PathBuf,
-    bytes: Bytes,
-    has_users: bool,
-}
-
-impl DefinitionsFile {
-    pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let bytes = Bytes::from(std::fs::read(path).with_context(|| cannot_load(path))?);
-        let has_users = body::text(&bytes).and_then(parse::has_users).map_err(|error| anyhow!(error.reason));
-        Ok(Self { path: path.to_owned(), has_users: has_users.with_context(|| cannot_load(path))?, bytes })
-    }
-
-    /// Keeps a new data folder from getting the user `guest` if the file has users of its own, as in RabbitMQ.
-    pub fn replace_default_admin(&self, options: &mut Options) {
-        if self.has_users && options.first_admin == Options::new("").first_admin {
-            options.first_admin = None;
-        }
-    }
-
-    pub(crate) async fn import(self, broker: &Broker, node: &Arc<Node>) -> anyhow::Result<()> {
-        let loaded = load(target(broker, node, broker.admin(), None), self.bytes, Trigger::Start).await;
-        loaded
-            .map(drop)
-            .map_err(|error| anyhow!("{}", error.reason.escape_debug().to_string().replace("\\'", "'")))
-            .with_context(|| cannot_load(&self.path))
-    }
-}
-
-fn cannot_load(path: &Path) -> String {
-    format!("cannot load `http.definitions` from {}", path.display())
 }
 
 fn target(broker: &Broker, node: &Arc<Node>, admin: Admin, vhost: Option<String>) -> ImportTarget {
@@ -130,6 +96,7 @@ async fn load(target: ImportTarget, bytes: Bytes, trigger: Trigger) -> Result<Js
 
 fn read_and_check(target: &ImportTarget, bytes: &[u8], trigger: Trigger) -> Result<ParsedFile> {
     let mut parsed = ParsedFile::of(target, body::text(bytes)?)?;
+    target.admin.add_default_types(&mut parsed.definitions);
     let may_skip = |definition: &Definition| trigger == Trigger::Start || definition.is_of_mqtt_session();
     if parsed.definitions.iter().any(may_skip) {
         let mut conflicts = target.admin.conflicts(&parsed.definitions);

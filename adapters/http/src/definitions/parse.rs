@@ -100,8 +100,10 @@ fn sections(text: &str) -> Result<Vec<(Section, Vec<&RawValue>)>> {
     Ok(sections)
 }
 
-pub(super) fn has_users(text: &str) -> Result<bool> {
-    Ok(sections(text)?.iter().any(|(section, entries)| *section == Section::Users && !entries.is_empty()))
+/// Whether a file defines any user, and any vhost.
+pub(super) fn has_users_and_vhosts(text: &str) -> Result<[bool; 2]> {
+    let sections = sections(text)?;
+    Ok([Section::Users, Section::Vhosts].map(|wanted| sections.iter().any(|it| it.0 == wanted && !it.1.is_empty())))
 }
 
 impl ParsedFile {

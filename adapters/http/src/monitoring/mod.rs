@@ -6,7 +6,9 @@
 mod exposition;
 mod native;
 mod objects;
+pub(crate) mod port;
 mod rabbitmq;
+mod rabbitmq_queues;
 
 use std::sync::Arc;
 
@@ -25,14 +27,12 @@ use crate::{MetricsLogin, Settings, origin};
 
 struct Monitoring {
     login: MetricsLogin,
-    max_series: usize,
     /// The lock also makes scrapes run one at a time.
     floors: Arc<Mutex<CounterFloors>>,
 }
 
 pub(crate) fn router(settings: &Settings) -> Router {
-    let monitoring =
-        Monitoring { login: settings.metrics_login, max_series: settings.metrics_max_series, floors: Arc::default() };
+    let monitoring = Monitoring { login: settings.metrics_login, floors: Arc::default() };
     Router::new()
         .route("/metrics", get(native_metrics))
         .route("/metrics/rabbitmq", get(rabbitmq_metrics))
@@ -41,7 +41,7 @@ pub(crate) fn router(settings: &Settings) -> Router {
 
 async fn native_metrics(State(monitoring): State<Arc<Monitoring>>, request: Request) -> Result<Response> {
     let context = monitoring.authorize(request).await?;
-    let max_series = monitoring.max_series;
+    let max_series = context.node.metrics_max_series;
     let admin = context.broker.admin();
     let mut topics = Vec::new();
     for vhost in admin.vhosts() {
@@ -52,7 +52,7 @@ async fn native_metrics(State(monitoring): State<Arc<Monitoring>>, request: Requ
 
 async fn rabbitmq_metrics(State(monitoring): State<Arc<Monitoring>>, request: Request) -> Result<Response> {
     let context = monitoring.authorize(request).await?;
-    monitoring.render(move |page| rabbitmq::write(page, &context)).await
+    monitoring.render(move |page| rabbitmq::write(page, &context, false)).await
 }
 
 impl Monitoring {

@@ -47,7 +47,7 @@ pub(super) fn write(page: &mut Exposition<'_>, context: &Context, topics: Vec<To
     // A protocol that has a listener gets its series before its first client. HTTPS gets them on first use.
     let mut protocols = Vec::new();
     for listener in context.node.listeners.read().iter() {
-        if listener.protocol() != "https" {
+        if listener.protocol() != "https" && listener.adapter != crate::node::METRICS {
             protocols.push(listener.adapter);
         }
     }

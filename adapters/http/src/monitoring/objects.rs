@@ -75,14 +75,14 @@ pub(super) fn backlog(queue: &QueueReport) -> u64 {
     if queue.kind == "stream" { 0 } else { queue.load.now.ready }
 }
 
-struct SeriesBudget {
-    left: usize,
-    omitted: usize,
+pub(super) struct SeriesBudget {
+    pub left: usize,
+    pub omitted: usize,
 }
 
 impl SeriesBudget {
     /// Writes at most `share` series. If not all fit, the objects with the highest `rank` are kept.
-    fn write<T>(
+    pub(super) fn write<T>(
         &mut self,
         page: &mut Exposition<'_>,
         (columns, mut rows): (&[Metric<T>], Vec<(String, T)>),
@@ -97,6 +97,15 @@ impl SeriesBudget {
         }
         self.left -= rows.len() * columns.len();
         page.table(columns, &rows);
+    }
+
+    pub(super) fn report(&self, page: &Exposition<'_>) {
+        page.gauge(
+            "crossdock_series_omitted",
+            "Series left out for http.metrics_max_series.",
+            &[],
+            self.omitted as f64,
+        );
     }
 }
 
@@ -157,5 +166,5 @@ pub(super) fn write(
     budget.write(page, (&QUEUE_METRICS, queues.collect()), budget.left, |it| {
         backlog(&it.report) + it.report.load.now.unacked + it.report.load.now.dead_letters
     });
-    page.gauge("crossdock_series_omitted", "Series left out for http.metrics_max_series.", &[], budget.omitted as f64);
+    budget.report(page);
 }

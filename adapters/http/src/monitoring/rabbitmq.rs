@@ -4,21 +4,30 @@
 use crossdock_core::admin::{Count, MetricsSnapshot, ProtocolReport, QueueReport};
 
 use super::exposition::Exposition;
-use super::objects;
+use super::{objects, rabbitmq_queues};
 use crate::api::overview::{RABBITMQ_VERSION, name_of_cluster};
 use crate::connection::Context;
 
-const HELP: &str = "As in RabbitMQ.";
+pub(super) const HELP: &str = "As in RabbitMQ.";
 
-pub(super) fn write(page: &mut Exposition<'_>, context: &Context) {
-    let admin = context.broker.admin();
+pub(super) fn write_identity(page: &Exposition<'_>, context: &Context, endpoint: &str) {
     let node = &*context.node.name;
-    let snapshot = admin.metrics_snapshot(["http"]);
-    let cluster = name_of_cluster(&admin, node);
-    let identity = [("rabbitmq_node", node), ("rabbitmq_cluster", &cluster), ("rabbitmq_endpoint", "aggregated")];
+    let cluster = name_of_cluster(&context.broker.admin(), node);
+    let identity = [("rabbitmq_node", node), ("rabbitmq_cluster", &cluster), ("rabbitmq_endpoint", endpoint)];
     page.gauge("rabbitmq_identity_info", HELP, &identity, 1.0);
     let versions = [("rabbitmq_version", RABBITMQ_VERSION), ("erlang_version", "none")];
     page.gauge("rabbitmq_build_info", HELP, &versions, 1.0);
+}
+
+/// With `per_object`, the metrics of queues have a series for each queue in place of their total.
+pub(super) fn write(page: &mut Exposition<'_>, context: &Context, per_object: bool) {
+    let snapshot = context.broker.admin().metrics_snapshot(["http"]);
+    write_identity(page, context, if per_object { "per-object" } else { "aggregated" });
+    if per_object {
+        rabbitmq_queues::write_each(page, &snapshot.queues, context.node.metrics_max_series);
+    } else {
+        rabbitmq_queues::write_totals(page, &snapshot.queues);
+    }
     write_gauges(page, context, &snapshot);
     write_counters(page, &snapshot);
 
@@ -57,10 +66,6 @@ fn write_gauges(page: &mut Exposition<'_>, context: &Context, snapshot: &Metrics
         ("rabbitmq_consumers", queues(|it| it.consumers as u64)),
         ("rabbitmq_global_consumers", queues(|it| it.consumers as u64)),
         ("rabbitmq_global_publishers", protocols(|it| it.publishers)),
-        ("rabbitmq_queue_messages", queues(|it| it.load.now.messages())),
-        ("rabbitmq_queue_messages_ready", queues(|it| it.load.now.ready)),
-        ("rabbitmq_queue_messages_unacked", queues(|it| it.load.now.unacked)),
-        ("rabbitmq_queue_messages_bytes", queues(|it| it.ready_bytes + it.unacked_bytes)),
     ] {
         if let Some(value) = value {
             page.gauge(name, HELP, &[], value as f64);

@@ -104,11 +104,15 @@ fn split<K>(input: &[u8], kind: K, limit: usize, shortest: bool) -> Result<Optio
         check_shortest(remaining, len_len)?;
     }
     let len = 1 + len_len + remaining;
-    if len > limit {
-        return Err(Fault::new(
-            Reason::PacketTooLarge,
-            format!("a packet of {len} bytes is over the limit of {limit}"),
-        ));
-    }
+    check_size(len, limit)?;
     Ok(input.get(1 + len_len..len).map(|body| Frame { kind, body, len }))
+}
+
+#[inline]
+pub(crate) fn check_size(len: usize, limit: usize) -> Result<()> {
+    if len > limit {
+        let text = format!("a packet of {len} bytes is over the limit of {limit}");
+        return Err(Fault::new(Reason::PacketTooLarge, text));
+    }
+    Ok(())
 }

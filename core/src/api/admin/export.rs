@@ -11,9 +11,10 @@ use crate::types::spec::{Binding, Destination};
 impl Admin {
     /// All vhosts, sorted by name.
     pub fn vhosts(&self) -> Vec<VhostSpec> {
-        self.0.all_vhosts().iter().map(|vhost| vhost.read().spec().clone()).collect()
+        self.0.all_vhosts().iter().map(|vhost| self.0.effective_spec(vhost.read().spec())).collect()
     }
 
+    /// The vhost as it is stored. Unlike [`Self::vhosts`], it does not show the broker's default queue type.
     pub fn vhost(&self, name: &str) -> Result<VhostSpec> {
         Ok(self.0.vhost(name)?.read().spec().clone())
     }

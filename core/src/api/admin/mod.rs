@@ -100,7 +100,8 @@ impl Admin {
     }
 
     /// Creates or replaces something, and returns whether it is new. An existing exchange or queue must be equivalent.
-    pub async fn define(&self, definition: Definition) -> Result<bool> {
+    pub async fn define(&self, mut definition: Definition) -> Result<bool> {
+        self.add_default_types(std::slice::from_mut(&mut definition));
         match definition {
             Definition::Policy(ref policy) => {
                 policy.check_new()?;
@@ -113,7 +114,8 @@ impl Admin {
     }
 
     /// Defines many things, given in any order, with shared fsyncs. All are checked before anything changes.
-    pub async fn import(&self, definitions: Vec<Definition>) -> Result<Imported> {
+    pub async fn import(&self, mut definitions: Vec<Definition>) -> Result<Imported> {
+        self.add_default_types(&mut definitions);
         if flow_problems(&definitions).next().is_some() {
             return Ok(Imported { applied: false, problems: self.check(&definitions) });
         }
@@ -128,6 +130,11 @@ impl Admin {
             imported.problems.extend(self.open_groups(groups).await);
         }
         Ok(imported)
+    }
+
+    /// Gives the broker's default type to the queues that get it when they are defined.
+    pub fn add_default_types(&self, definitions: &mut [Definition]) {
+        self.0.add_default_types(definitions);
     }
 
     /// The problems that [`Self::import`] would find.

@@ -234,7 +234,12 @@ impl Admin {
         let reports = vhosts.map(|vhost| {
             let (spec, exchanges, counters, churn) = {
                 let topology = vhost.read();
-                (topology.spec().clone(), topology.exchange_count(), topology.counters_of_deleted(), topology.churn)
+                (
+                    self.0.effective_spec(topology.spec()),
+                    topology.exchange_count(),
+                    topology.counters_of_deleted(),
+                    topology.churn,
+                )
             };
             let before = earlier.vhosts.get(&vhost.id);
             let mut report = VhostReport {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::Admin;
-use crate::broker::BrokerState;
 use crate::broker::definitions::{AdminRequest, AdminResponse, Definition, Imported, Removal};
+use crate::broker::{BrokerState, events};
 use crate::types::error::{Error, Result};
 
 impl Admin {
@@ -18,7 +18,8 @@ impl Admin {
         };
         let work = async move {
             let changes = log.describe(&request);
-            let outcome = request_serialized(shared, request, log.actor.is_some()).await;
+            let actor = shared.actor(log.actor.as_ref().map(|(identity, _)| identity));
+            let outcome = events::during(actor, request_serialized(shared, request, log.actor.is_some())).await;
             match &outcome {
                 Ok(response) if response.imported.as_ref().is_none_or(|it| it.applied) => {
                     log.log_changes(changes, true)
@@ -80,7 +81,9 @@ async fn request_serialized(shared: Arc<BrokerState>, request: AdminRequest, by_
         Some(cluster) => shared.propose_admin_request(cluster, request).await?,
         None => {
             let shared = shared.clone();
-            tokio::task::spawn_blocking(move || shared.apply_admin_request(request)).await.map_err(task_failed)??
+            let actor = events::current_actor();
+            let apply = move || events::by(actor, || shared.apply_admin_request(request));
+            tokio::task::spawn_blocking(apply).await.map_err(task_failed)??
         }
     };
     if let Some(name) = removed {

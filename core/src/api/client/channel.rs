@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::Client;
 use crate::broker::auth::Permit;
+use crate::broker::events::clients::Announced;
 use crate::broker::sessions::ClientSession;
 use crate::broker::sessions::channel::{ChannelState, OpenChannel};
 use crate::types::error::{Resource, Result};
@@ -16,6 +17,7 @@ pub struct Channel {
     session: Arc<ClientSession>,
     open: Arc<OpenChannel>,
     _share: Permit,
+    _announced: Option<Box<Announced>>,
 }
 
 impl Client {
@@ -26,7 +28,8 @@ impl Client {
             Arc::new(OpenChannel { id: OPENED.fetch_add(1, Ordering::Relaxed), number, state: Mutex::default() });
         self.vhost.channels_opened.fetch_add(1, Ordering::Relaxed);
         self.session.channels.lock().insert(open.id, open.clone());
-        Ok(Channel { session: self.session.clone(), open, _share: share })
+        let announced = self.events.as_ref().map(|events| Box::new(events.channel_opened(&self.session, number)));
+        Ok(Channel { session: self.session.clone(), open, _share: share, _announced: announced })
     }
 }
 

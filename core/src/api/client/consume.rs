@@ -45,8 +45,12 @@ impl Client {
         };
         let is_group = options.stream.group.is_some();
         let config = self.consumer_config(addr, options);
+        let description = self.events.as_ref().map(|events| events.describe_consumer(&self.session, queue, &config));
         let subscribed = self.broker.0.shards.get(addr.shard).subscribe((addr.key, queue), config, stream).await;
         let consumer = subscribed?.ok_or_else(|| self.queue_not_found(queue))?;
+        if let Some((events, description)) = self.events.as_mut().zip(description) {
+            events.consumer_started(consumer, description);
+        }
         // Checked again: a revocation that ran just now could not yet see this consumer.
         self.access()
             .require_queue(Right::Read, queue)
@@ -208,6 +212,9 @@ impl Client {
         self.flush();
         let shared = &self.broker.0;
         for (shard, consumers) in self.consumers.by_shard(consumers) {
+            if let Some(events) = &mut self.events {
+                consumers.iter().for_each(|&consumer| events.consumer_ended(consumer));
+            }
             shared.shards.get(shard).cancel(shared, consumers, how);
         }
         if let Some(super_streams) = &mut self.consumers.super_streams {

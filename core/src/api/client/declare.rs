@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Client;
 use crate::broker::audit::Kind;
 use crate::broker::auth::Right;
+use crate::broker::events;
 use crate::broker::rpc::queue::Purge;
 use crate::broker::topology::{
     Conditions, Declarer, GENERATED_QUEUE_PREFIX, QueueAddr, REPLY_QUEUE_PREFIX, TopologyRequest, TopologyResponse,
@@ -23,7 +24,7 @@ impl Client {
 
     async fn change(&mut self, request: TopologyRequest) -> Result<TopologyResponse> {
         self.flush();
-        self.broker.0.request(&self.vhost, request, self.session_epoch).await
+        events::during(self.actor(), self.broker.0.request(&self.vhost, request, self.session_epoch)).await
     }
 
     /// The name of a queue without CR and LF, as RabbitMQ reads it when declaring, binding and deleting: a name that was
@@ -86,6 +87,7 @@ impl Client {
             spec.name = generate_name(GENERATED_QUEUE_PREFIX);
         }
         self.authorize(|_| self.require_declare(&spec.name, &spec.arguments)).await?;
+        self.broker.0.add_default_type(&self.vhost, &mut spec);
         self.vhost.read().check_new_queue(&spec)?;
         self.declare_named_queue(spec, generated_name).await
     }
@@ -207,7 +209,8 @@ impl Client {
         let line = self.begin_deletion("queue deleted", name);
         self.flush();
         let conditions = Conditions { only_if, seen };
-        let stats = self.broker.0.delete_queue(&self.vhost, name, conditions, self.id, self.session_epoch).await;
+        let deleting = self.broker.0.delete_queue(&self.vhost, name, conditions, self.id, self.session_epoch);
+        let stats = events::during(self.actor(), deleting).await;
         line.finish(stats, |stats| exists.then(|| format!("{} ready messages", stats.ready)))
     }
 

@@ -44,6 +44,8 @@ pub(crate) use self::publish::readdress;
 pub(crate) use self::transaction::Transaction;
 use crate::broker::Broker;
 use crate::broker::auth::{Grant, Identity, Quota};
+use crate::broker::events::Actor;
+use crate::broker::events::clients::ClientEvents;
 use crate::broker::meters::Refusal;
 use crate::broker::publish::Outbox;
 use crate::broker::sessions::{ClientInfo, ClientSession, NewSession};
@@ -76,6 +78,8 @@ pub struct Client {
     counters: LocalCounters,
     read_permits: OnceLock<Box<Semaphore>>,
     outside: Option<Box<OutsideTasks>>,
+    /// `None` while events are off.
+    events: Option<Box<ClientEvents>>,
 }
 
 impl Broker {
@@ -164,6 +168,7 @@ impl Broker {
             outbox: Outbox::new(session.id, session_epoch, session.mailbox.clone()),
             counters: LocalCounters::new(meters.of(session.info.protocol), session.is_listed()),
             outside: OutsideTasks::start(&session),
+            events: ClientEvents::begin(&self.0, &session),
             session,
             parent: None,
             is_closed_by_broker: false,
@@ -198,6 +203,10 @@ impl Client {
     /// Fails once this node has been cut off, even if it has joined again since.
     fn require_session(&self) -> Result<()> {
         self.broker.0.shards.is_current(self.session_epoch).then_some(()).ok_or_else(Error::cut_off)
+    }
+
+    fn actor(&self) -> Option<Actor> {
+        self.events.as_ref().map(|events| events.actor.clone())
     }
 
     pub(crate) fn session(&self) -> &ClientSession {
@@ -279,6 +288,13 @@ impl Client {
             if self.is_traced() {
                 self.firehose().copy_deliveries(&out[before..]);
             }
+            if let Some(events) = &mut self.events {
+                for event in &out[before..] {
+                    if let Event::Cancelled(consumer) | Event::TimedOut(consumer, _) = event {
+                        events.consumer_ended(*consumer);
+                    }
+                }
+            }
             if self.consumers.super_streams.is_some() {
                 self.merge_partitions(out, before);
             }
@@ -301,6 +317,9 @@ impl Drop for Client {
     fn drop(&mut self) {
         let shared = &self.broker.0;
         self.outbox.flush(&shared.shards);
+        if let Some(events) = &mut self.events {
+            events.all_consumers_ended();
+        }
         for name in self.exclusive_queues.drain() {
             shared.delete_owned(&self.vhost, name, self.id);
         }

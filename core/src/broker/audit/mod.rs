@@ -124,6 +124,9 @@ impl Broker {
 
     /// Logs a refused login. `into` is the vhost and the protocol, which are known only after authentication.
     pub(crate) fn log_refused_login(&self, user: &str, peer: SocketAddr, into: Option<(&str, &str)>, error: &Error) {
+        if into.is_none() {
+            self.0.report_refused_login(user, peer);
+        }
         let (vhost, protocol) = into.unzip();
         let text = &error.to_string();
         let line = Line { user: Some(user), vhost, peer: Some(peer), protocol, text, ..Line::default() };

@@ -11,9 +11,9 @@ use super::data_dir::InitialCatalog;
 use super::membership::{MemberId, Membership, NodeId, node_of, owner_of, scratch_shard};
 use super::migrate::SCRATCH_PER_NODE;
 use super::{Cluster, migrate};
-use crate::broker::BrokerState;
 use crate::broker::definitions::{AdminRequest, AdminResponse};
 use crate::broker::topology::{Placement, ShardClass, TopologyRequest, TopologyResponse};
+use crate::broker::{BrokerState, events};
 use crate::types::codec;
 use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::QueueId;
@@ -164,8 +164,15 @@ impl Cluster {
             Some(CatalogEntry::Batch { node, incarnation, serial, ops })
                 if self.is_new_batch(node, incarnation, serial) =>
             {
-                let all = ops.into_iter().map(|op| self.apply_op(shared, node, index, op)).collect();
-                outcomes = (incarnation == self.incarnation).then_some((serial, all));
+                // Only the node that has proposed a batch reports its events.
+                let is_own = incarnation == self.incarnation;
+                let mut actors = if is_own { self.proposer.take_actors(serial) } else { Vec::new() }.into_iter();
+                let apply = |op| {
+                    let actor = is_own.then(|| actors.next().flatten().or_else(|| shared.actor(None))).flatten();
+                    events::by(actor, || self.apply_op(shared, node, index, op))
+                };
+                let all = ops.into_iter().map(apply).collect();
+                outcomes = is_own.then_some((serial, all));
             }
             Some(CatalogEntry::Batch { .. }) => {}
         }
@@ -261,13 +268,18 @@ impl Cluster {
     /// Ends a node's session, and deletes its transient and exclusive queues.
     fn end_node_session(&self, shared: &BrokerState, node: NodeId) {
         if self.state.lock().membership.nodes.get_mut(&node).and_then(|member| member.session_epoch.take()).is_some() {
-            for vhost in shared.all_vhosts() {
-                // Without a session, this node no longer hears of the other nodes' exclusive queues.
-                vhost.delete_queues(&shared.shards, |addr| {
-                    owner_of(addr.shard) == Some(node) || (node == self.node && addr.is_node_owned())
-                });
-                vhost.release_exchanges_of(&shared.shards, node);
-            }
+            // The node that is gone cannot report these events, so one of the others does.
+            let is_chosen = self.state.lock().membership.owner_of_task("events") == Some(self.node);
+            let actor = shared.actor(None).filter(|_| is_chosen && self.session_epoch.borrow().is_some());
+            events::by(actor, || {
+                for vhost in shared.all_vhosts() {
+                    // Without a session, this node no longer hears of the other nodes' exclusive queues.
+                    vhost.delete_queues(&shared.shards, |addr| {
+                        owner_of(addr.shard) == Some(node) || (node == self.node && addr.is_node_owned())
+                    });
+                    vhost.release_exchanges_of(&shared.shards, node);
+                }
+            });
         }
     }
 

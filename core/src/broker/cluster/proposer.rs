@@ -10,6 +10,7 @@ use tokio::time::timeout;
 
 use super::catalog::{CatalogEntry, CatalogOp, CatalogOutcome};
 use super::{Cluster, Replication};
+use crate::broker::events::{self, Actor};
 use crate::types::codec;
 use crate::types::error::{Error, Result};
 
@@ -24,7 +25,9 @@ type Reply = oneshot::Sender<Result<CatalogOutcome>>;
 #[derive(Default)]
 pub(super) struct Proposer {
     /// The requests that are not in a batch yet.
-    queue: Mutex<VecDeque<(CatalogOp, Option<Reply>)>>,
+    queue: Mutex<VecDeque<(CatalogOp, Option<Reply>, Option<Actor>)>>,
+    /// The serial of the batch that is being proposed, and who has asked for each of its requests.
+    actors: Mutex<(u64, Vec<Option<Actor>>)>,
     has_requests: Notify,
     /// The serial of this node's last applied batch, and its outcomes.
     applied: Mutex<Option<(u64, Vec<Result<CatalogOutcome>>)>>,
@@ -32,6 +35,11 @@ pub(super) struct Proposer {
 }
 
 impl Proposer {
+    pub(super) fn take_actors(&self, serial: u64) -> Vec<Option<Actor>> {
+        let mut actors = self.actors.lock();
+        if actors.0 == serial { std::mem::take(&mut actors.1) } else { Vec::new() }
+    }
+
     pub(super) fn handle_applied(&self, serial: u64, outcomes: Vec<Result<CatalogOutcome>>) {
         *self.applied.lock() = Some((serial, outcomes));
         self.has_applied.notify_one();
@@ -61,13 +69,14 @@ impl Cluster {
     }
 
     fn enqueue(&self, op: CatalogOp, reply: Option<Reply>) {
-        self.proposer.queue.lock().push_back((op, reply));
+        self.proposer.queue.lock().push_back((op, reply, events::current_actor()));
         self.proposer.has_requests.notify_one();
     }
 
     pub(super) async fn keep_proposing(&self, replication: &dyn Replication) {
         for serial in 1.. {
-            let (ops, replies) = self.next_batch().await;
+            let (ops, replies, actors) = self.next_batch().await;
+            *self.proposer.actors.lock() = (serial, actors);
             let mut batch = CatalogEntry::Batch { node: self.node, incarnation: self.incarnation, serial, ops };
             while let Err(error) = replication.propose(Bytes::from(codec::encode(&batch))).await {
                 tracing::debug!(%error, "a change to the catalog is proposed again");
@@ -90,15 +99,15 @@ impl Cluster {
     }
 
     /// Waits for requests, and skips those whose callers have given up.
-    async fn next_batch(&self) -> (Vec<CatalogOp>, Vec<Option<Reply>>) {
+    async fn next_batch(&self) -> (Vec<CatalogOp>, Vec<Option<Reply>>, Vec<Option<Actor>>) {
         loop {
-            let batch: (Vec<_>, Vec<_>) = {
+            let batch: (Vec<_>, Vec<_>, Vec<_>) = {
                 let mut queue = self.proposer.queue.lock();
                 let queued = std::iter::from_fn(|| queue.pop_front());
                 queued
-                    .filter(|(_, reply)| reply.as_ref().is_none_or(|reply| !reply.is_closed()))
+                    .filter(|(_, reply, _)| reply.as_ref().is_none_or(|reply| !reply.is_closed()))
                     .take(MAX_BATCH)
-                    .unzip()
+                    .collect()
             };
             if !batch.0.is_empty() {
                 return batch;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::types::{Definition, Limit, Limited, VhostSpec};
 use crate::broker::BrokerState;
 use crate::broker::auth::{Rules, TopicRules};
+use crate::broker::events::definitions::Prepared;
 use crate::broker::topology::{CatalogEdit, Change, CompiledPolicy, Declarer, Record, Vhost};
 use crate::types::error::{Error, Result};
 
@@ -22,6 +23,11 @@ pub(super) enum Source {
 impl BrokerState {
     /// Applies one definition, and returns whether it is new. It is logged before any client can rely on it.
     pub(super) fn apply(&self, definition: Definition, source: Source) -> Result<bool> {
+        let events = Prepared::defining(self, &definition);
+        self.put(definition, source).inspect(|_| events.report())
+    }
+
+    fn put(&self, definition: Definition, source: Source) -> Result<bool> {
         let store = |record: Record| {
             if source != Source::Catalog {
                 let mut edit = CatalogEdit::default();

@@ -9,6 +9,7 @@ use super::types::{Definition, Removal};
 use super::version::Expected;
 use crate::broker::BrokerState;
 use crate::broker::cluster::{CatalogOp, CatalogOutcome, Cluster};
+use crate::broker::events::definitions::Prepared;
 use crate::broker::topology::Scope;
 use crate::types::error::{Error, Result};
 
@@ -99,7 +100,10 @@ impl BrokerState {
             },
             AdminRequest::Import(definitions) if problems.is_empty() => imported(true, self.apply_all(definitions)),
             AdminRequest::Import(_) => imported(false, problems),
-            AdminRequest::Remove(removal) => self.remove(removal).map(|()| AdminResponse::default()),
+            AdminRequest::Remove(removal) => {
+                let events = Prepared::removing(&removal);
+                self.remove(removal).inspect(|()| events.report()).map(|()| AdminResponse::default())
+            }
             AdminRequest::Conditional(expected, request) => {
                 return self.check_expected(&expected).and_then(|()| self.apply_admin_request(*request));
             }

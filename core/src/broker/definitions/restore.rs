@@ -13,8 +13,6 @@ use crate::types::error::Result;
 use crate::types::names::GUEST;
 use crate::types::options::Options;
 
-const DEFAULT_VHOST: &str = "/";
-
 impl BrokerState {
     /// Restores a single node's catalog from its first shard.
     pub(crate) fn restore_catalog(&self, first: &Engine) -> io::Result<()> {
@@ -86,9 +84,13 @@ pub(crate) fn initial_records(options: &Options) -> io::Result<Vec<Record>> {
 }
 
 fn build_initial_records(options: &Options) -> Result<Vec<Record>> {
-    let name = DEFAULT_VHOST.to_owned();
-    let description = "Default virtual host".to_owned();
-    let mut records = vec![Record::Initialized, Record::Vhost(VhostSpec { name, description, ..VhostSpec::default() })];
+    let mut records = vec![Record::Initialized];
+    let vhost = Some(&options.default_vhost).filter(|_| options.creates_default_vhost);
+    if let Some(name) = vhost {
+        check_name(name)?;
+        let description = "Default virtual host".to_owned();
+        records.push(Record::Vhost(VhostSpec { name: name.clone(), description, ..VhostSpec::default() }));
+    }
     if let Some((name, password)) = &options.first_admin {
         check_name(name)?;
         // A slow hash does nothing for a password that everyone knows.
@@ -97,8 +99,8 @@ fn build_initial_records(options: &Options) -> Result<Vec<Record>> {
         records.push(Record::User(User { name: name.clone(), password, tags: vec!["administrator".into()] }));
         let [configure, write, read] = [".*"; 3].map(String::from);
         let user = name.clone();
-        let vhost = DEFAULT_VHOST.to_owned();
-        records.push(Record::Permission(Permission { user, vhost, configure, write, read }));
+        records
+            .extend(vhost.cloned().map(|vhost| Record::Permission(Permission { user, vhost, configure, write, read })));
     }
     Ok(records)
 }

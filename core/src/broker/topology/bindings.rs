@@ -7,6 +7,7 @@ use crate::types::hash::HashSet;
 use super::catalog::Record;
 use super::exchanges::Exchange;
 use super::{Change, Scope, Topology, Update};
+use crate::broker::events;
 use crate::route::{BindingView, Target};
 use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::{ClientId, QueueId};
@@ -104,6 +105,7 @@ impl Change<'_> {
             return Ok(false);
         }
         exchange.matcher.insert(binding.view(target));
+        events::topology::binding_created(&self.vhost, &binding);
         self.topology.bindings_to(target).insert(binding.clone());
         if let Some((_, id)) = self.node_owned(target) {
             self.topology.exchanges[source].node_owned_bindings += 1;
@@ -132,6 +134,7 @@ impl Change<'_> {
                 continue;
             }
             exchange.matcher.remove(binding.view(target));
+            events::topology::binding_deleted(&self.vhost, &binding);
             self.topology.bindings_to(target).remove(&binding);
             if let Some((queue, id)) = self.node_owned(target) {
                 self.topology.exchanges[source].node_owned_bindings -= 1;

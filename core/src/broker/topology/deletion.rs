@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use super::node_owned::home_of;
 use super::{Queue, QueueAddr, TopologyRequest, Vhost};
-use crate::broker::BrokerState;
 use crate::broker::cluster::Cluster;
 use crate::broker::rpc::queue::{DropQueue, TouchQueue};
+use crate::broker::{BrokerState, events};
 use crate::engine::Engine;
 use crate::shard::{Command, Shard};
 use crate::types::error::{Error, Resource, Result};
@@ -139,7 +139,9 @@ impl BrokerState {
                 let is_still_unused = || engine.with(|shard| shard.is_still_unused(&queue));
                 let request = TopologyRequest::DeleteUnused { name: queue.name.clone(), id };
                 engine.with(|shard| shard.inspect().report_expired_queue(id));
-                vhost.change(&self.shards, |change| is_still_unused().then(|| change.apply_locally(request)));
+                events::by(self.actor(None), || {
+                    vhost.change(&self.shards, |change| is_still_unused().then(|| change.apply_locally(request)))
+                });
             }
         }
     }

@@ -9,6 +9,7 @@ use super::arguments::{Arguments, Comparison};
 use super::catalog::{Placement, Record, ShardClass};
 use super::{Change, QueueAddr, Topology, check_new_name};
 use crate::broker::definitions::Policy;
+use crate::broker::events;
 use crate::route::{HashOn, Matcher};
 use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::QueueId;
@@ -19,6 +20,9 @@ const DELAYED: &str = "x-delayed-message";
 
 /// The exchange that gets copies of a traced vhost's messages.
 pub(crate) const FIREHOSE: &str = "amq.rabbitmq.trace";
+
+/// The exchange that gets the broker's own events.
+pub(crate) const EVENT_EXCHANGE: &str = "amq.rabbitmq.event";
 
 /// The number of the default exchange, which routes to the queue that the routing key names.
 pub(super) const DEFAULT: u32 = 0;
@@ -185,7 +189,17 @@ impl Change<'_> {
         }
         let number = self.topology.exchanges.insert(&spec.name, exchange);
         self.apply_policy_to_exchange(number);
+        events::topology::exchange_created(&self.vhost, &spec);
         Ok(())
+    }
+
+    /// Unlike the other built-in exchanges it is stored, so that its bindings can be restored when events are off.
+    pub(super) fn declare_event_exchange(&mut self) -> Result<()> {
+        if self.exchanges.get(EVENT_EXCHANGE).is_some() {
+            return Ok(());
+        }
+        let spec = ExchangeSpec { durable: true, internal: true, ..ExchangeSpec::new(EVENT_EXCHANGE, "topic") };
+        self.add_exchange(Arc::new(spec), None)
     }
 
     /// Idempotent: deleting an exchange that does not exist succeeds.
@@ -213,6 +227,7 @@ impl Change<'_> {
 
     pub(super) fn remove_unbound_exchange(&mut self, name: &str) {
         let Some(exchange) = self.topology.exchanges.remove(name) else { return };
+        events::topology::exchange_deleted(&self.vhost, name);
         if self.is_cataloged(exchange.spec.durable) {
             self.edit.remove(&exchange.record(&self.topology.vhost));
         }

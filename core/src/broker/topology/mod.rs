@@ -3,6 +3,7 @@
 mod arguments;
 mod bindings;
 pub(super) mod catalog;
+mod default_type;
 mod deletion;
 mod exchanges;
 pub(crate) mod explain;
@@ -35,7 +36,7 @@ use slab::Slab;
 pub(crate) use self::arguments::{Arguments, INTERVAL, interval};
 pub(crate) use self::catalog::{CatalogEdit, Placement, Record, ShardClass};
 pub(crate) use self::deletion::Conditions;
-pub(crate) use self::exchanges::{Exchange, FIREHOSE};
+pub(crate) use self::exchanges::{EVENT_EXCHANGE, Exchange, FIREHOSE};
 pub(crate) use self::node_owned::{Scope, Update, home_of, random_first_id};
 pub(crate) use self::plan::Plan;
 pub(crate) use self::policy::{CompiledPolicy, merge_policies};

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::catalog::{Placement, Record, ShardClass};
 use super::policy::Policies;
 use super::{Change, Conditions, QueueAddr, Scope, Topology, Update, check_new_name, queue_settings};
+use crate::broker::events;
 use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::{ClientId, QueueId};
 use crate::types::message::{Table, Value};
@@ -274,6 +275,7 @@ impl Change<'_> {
             Queue { spec: spec.clone(), config, reads_properties, addr, owner, bindings: HashSet::default(), policies };
         self.topology.reply_queues += usize::from(queue.is_for_replies());
         self.topology.node_owned_queues += usize::from(addr.is_node_owned() && !queue.is_for_replies());
+        events::topology::queue_created(&queue);
         let number = self.topology.queues.insert(&spec.name, queue);
         self.record_queue(number);
         Ok(addr)
@@ -349,6 +351,7 @@ impl Change<'_> {
         let earlier_updates = self.updates.len();
         self.remove_bindings(queue.bindings.iter().cloned().collect());
         let Some(queue) = self.topology.queues.remove(name) else { return };
+        events::topology::queue_deleted(&queue);
         self.topology.counters_of_deleted += &self.shards.queue_stats(queue.addr).counters;
         self.topology.churn.queues_deleted += u64::from(!queue.is_for_replies());
         self.topology.reply_queues -= usize::from(queue.is_for_replies());

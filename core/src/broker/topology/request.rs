@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::queues::Declarer;
 use super::{Change, Conditions, QueueAddr, Scope, Vhost};
-use crate::broker::BrokerState;
+use crate::broker::{BrokerState, events};
 use crate::types::error::{Error, Resource, Result};
 use crate::types::ids::{ClientId, QueueId};
 use crate::types::message::Table;
@@ -55,6 +55,7 @@ pub(crate) enum TopologyRequest {
         name: String,
         queue: QueueId,
     },
+    DeclareEventExchange,
 }
 
 impl TopologyRequest {
@@ -71,6 +72,7 @@ impl TopologyRequest {
             }
             Self::DeclareExchange(_)
             | Self::DeleteExchange { .. }
+            | Self::DeclareEventExchange
             | Self::HoldExchange { .. }
             | Self::ReleaseExchange { .. } => None,
         }
@@ -133,6 +135,7 @@ impl Change<'_> {
             TopologyRequest::Unbind(binding, client) => self.unbind(binding, client)?,
             TopologyRequest::HoldExchange { name, queue } => self.hold_exchange(&name, queue),
             TopologyRequest::ReleaseExchange { name, queue } => self.release_exchange(&name, queue),
+            TopologyRequest::DeclareEventExchange => self.declare_event_exchange()?,
         }
         Ok(response)
     }
@@ -158,7 +161,7 @@ impl BrokerState {
 
     /// Deletes an exclusive queue whose client has gone. A cluster's other nodes hear of it afterwards.
     pub(crate) fn delete_owned(&self, vhost: &Vhost, name: String, client: ClientId) {
-        let _ =
-            vhost.change(&self.shards, |change| change.apply_locally(TopologyRequest::DeleteOwned { name, client }));
+        let request = TopologyRequest::DeleteOwned { name, client };
+        let _ = events::by(self.actor(None), || vhost.change(&self.shards, |change| change.apply_locally(request)));
     }
 }

@@ -2,12 +2,13 @@
 
 #[cfg(feature = "link")]
 mod links;
+pub(crate) mod metrics;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use crossdock_core::Broker;
 use crossdock_http::{Certificate, DefinitionsFile, Http, Listener, MetricsLogin, Settings};
 use serde::Deserialize;
@@ -23,6 +24,7 @@ use crate::transport::{Layers, machine_name};
 pub(crate) struct Section {
     listen: Addresses,
     listen_tls: Addresses,
+    path_prefix: String,
     definitions: Option<PathBuf>,
     metrics_login: Choice<MetricsLogin>,
     metrics_max_series: Count,
@@ -34,6 +36,7 @@ impl Default for Section {
         Self {
             listen: Addresses::port(15672),
             listen_tls: Addresses::default(),
+            path_prefix: String::new(),
             definitions: None,
             metrics_login: Choice(settings.metrics_login),
             metrics_max_series: Count(settings.metrics_max_series as u64),
@@ -46,26 +49,36 @@ impl NamedValues for MetricsLogin {
 }
 
 impl Section {
-    pub(super) fn management(&self, node_name: String, tls: Option<&Arc<Tls>>) -> Management {
+    pub(super) fn management(&self, node_name: String, tls: Option<&Arc<Tls>>) -> Result<Management> {
         let mut settings = Settings::default();
         settings.node_name = node_name;
         settings.machine_name = machine_name();
+        settings.path_prefix = url_path(&self.path_prefix, "http.path_prefix")?;
         settings.metrics_login = self.metrics_login.0;
         settings.metrics_max_series = self.metrics_max_series.0 as usize;
         settings.certificate = tls.map(|tls| tls.clone() as _);
         #[cfg(feature = "link")]
         settings.links.replace(Arc::new(links::LinkBridge));
-        Management { adapter: Arc::new(Http::new(settings)) }
+        Ok(Management { adapter: Arc::new(Http::new(settings)) })
     }
 
     pub(super) fn protocol(&self, management: &Management) -> Protocol {
         Protocol::new(management.adapter.clone(), [(&self.listen, Layers::TCP), (&self.listen_tls, Layers::TLS)])
     }
 
-    /// Reads the file that `http.definitions` names, if it is set.
+    /// Reads the file or the folder that `http.definitions` names, if it is set.
     pub(crate) fn read_definitions(&self) -> Result<Option<DefinitionsFile>> {
         self.definitions.as_deref().map(DefinitionsFile::read).transpose()
     }
+}
+
+/// Reads a path of a URL. The result has a slash before each segment and none at its end, so it may be empty.
+fn url_path(text: &str, key: &str) -> Result<String> {
+    let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~/".contains(&byte));
+    let segments = text.split('/').filter(|segment| !segment.is_empty());
+    let has_dots = segments.clone().any(|segment| matches!(segment, "." | ".."));
+    ensure!(is_plain && !has_dots, "`{key}` must be a path of letters, digits and `-._~`, not {text:?}");
+    Ok(segments.flat_map(|segment| ["/", segment]).collect())
 }
 
 /// The HTTP adapter, kept under its own type for the steps that it has at startup.
