@@ -4,8 +4,11 @@
 //! `supervisor` parses the parameters into specs (`spec/`), and runs one task for each link (`link`). That task sets up
 //! a `shovel`, a `federated_exchange` or a `federated_queue`, each of which moves messages between two endpoints
 //! (`endpoint/`) with a `forwarder`.
+//!
+//! A [`bridge`] is a link to an MQTT broker. It comes from the settings, and has a loop of its own.
 
 mod backlog;
+pub mod bridge;
 mod destination;
 mod endpoint;
 mod federated_exchange;
@@ -21,6 +24,7 @@ mod shovel;
 mod spec;
 mod status;
 mod supervisor;
+mod tls;
 
 pub use self::spec::{
     COMPONENTS, InvalidParameter, RequiredAccess, SHOVEL, author_of, check, mask_passwords, restore_passwords,

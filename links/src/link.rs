@@ -16,7 +16,7 @@ use crate::endpoint::LocalBroker;
 use crate::progress::Progress;
 use crate::spec::{Address, CommonSettings, Federation, LinkKey, LinkSpec, SHOVEL};
 use crate::status::{Kind, State, Status};
-use crate::{federated_exchange, federated_queue, shovel};
+use crate::{bridge, federated_exchange, federated_queue, shovel};
 
 /// How long a stopping link waits for its last confirms.
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);
@@ -119,7 +119,11 @@ impl LinkContext {
     /// Runs the link, reconnecting after each failure, until it is stopped or has finished.
     async fn run_with_retries(&self, spec: &LinkSpec) -> Exit {
         self.status.set(Some(State::Starting));
-        let mut backoff = Backoff::new(spec.common(), address_count(spec));
+        let Some(common) = spec.common() else {
+            // A bridge reconnects by itself.
+            return self.run_once(spec, &mut Progress::default()).await.unwrap_or(Exit::Stopped);
+        };
+        let mut backoff = Backoff::new(common, address_count(spec));
         let mut progress = Progress::default();
         loop {
             let started = Instant::now();
@@ -146,6 +150,10 @@ impl LinkContext {
             LinkSpec::Shovel(shovel) => shovel::run(self, shovel, progress).await,
             LinkSpec::Exchange(federation) => federated_exchange::run(self, federation).await,
             LinkSpec::Queue(federation) => federated_queue::run(self, federation).await,
+            LinkSpec::Bridge(settings) => {
+                bridge::run(self, settings).await;
+                Ok(Exit::Stopped)
+            }
         }
     }
 
@@ -188,7 +196,7 @@ impl LinkContext {
             LinkSpec::Exchange(federation) if federation.upstream.cleans_up => {
                 federated_exchange::clean_up(self, federation).await
             }
-            LinkSpec::Exchange(_) | LinkSpec::Queue(_) => Ok(()),
+            LinkSpec::Exchange(_) | LinkSpec::Queue(_) | LinkSpec::Bridge(_) => Ok(()),
         };
         if let Err(error) = cleaned {
             self.warn("a link's queue is left at its source: delete it there", &format!("{error:#}"));
@@ -201,6 +209,7 @@ fn address_count(spec: &LinkSpec) -> usize {
     match spec {
         LinkSpec::Shovel(shovel) => shovel.from.len() * shovel.to.len(),
         LinkSpec::Exchange(federation) | LinkSpec::Queue(federation) => federation.upstream.addresses.len(),
+        LinkSpec::Bridge(bridge) => bridge.addresses.len(),
     }
 }
 

@@ -7,6 +7,7 @@ use crossdock_core::admin::{LinkEndpoint, LinkReport};
 pub(crate) use crossdock_core::admin::{LinkKind as Kind, LinkState as State};
 use parking_lot::Mutex;
 
+use crate::bridge::{Start, queue_name};
 use crate::link::pick;
 use crate::spec::{Address, LinkKey, LinkSpec, Shovel, Source, Target};
 
@@ -19,6 +20,7 @@ pub(crate) struct Status {
     /// The same for the destination.
     pub destination_address_index: AtomicU64,
     forwarded: AtomicU64,
+    received: AtomicU64,
     backlog: Mutex<BacklogStats>,
 }
 
@@ -46,6 +48,17 @@ impl Status {
 
     pub(crate) fn count_forwarded(&self, messages: usize) {
         self.forwarded.fetch_add(messages as u64, Relaxed);
+    }
+
+    pub(crate) fn count_received(&self) {
+        self.received.fetch_add(1, Relaxed);
+    }
+
+    /// For a bridge, which does not keep what is refused.
+    pub(crate) fn count_refused(&self, reason: String) {
+        let mut backlog = self.backlog.lock();
+        backlog.refused += 1;
+        backlog.refusal = Some(reason);
     }
 
     pub(crate) fn set_backlog(&self, pending: usize, refused: usize, refusal: Option<String>) {
@@ -76,9 +89,13 @@ impl Status {
             source,
             destination,
             state,
-            retries: !spec.common().reconnect_delay.is_zero(),
+            retries: match spec {
+                LinkSpec::Bridge(bridge) => bridge.start != Start::Once,
+                _ => spec.common().is_some_and(|common| !common.reconnect_delay.is_zero()),
+            },
             since,
             forwarded: self.forwarded(),
+            received: self.received.load(Relaxed),
             pending,
             refused,
             refusal,
@@ -114,6 +131,10 @@ fn endpoint_reports(key: &LinkKey, spec: &LinkSpec, status: &Status) -> [LinkEnd
             from.uri = pick(&federation.upstream.addresses, address_index).to_string();
             from.queue = Some(federation.source.clone());
             to.queue = Some(key.name.clone());
+        }
+        LinkSpec::Bridge(bridge) => {
+            from.queue = Some(queue_name(bridge));
+            to.uri = bridge.uri(address_index);
         }
     }
     [from, to]

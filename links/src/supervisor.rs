@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::bridge::{self, Bridge};
 use crate::link::{self, Command};
 use crate::metrics;
 use crate::spec::{LinkKey, LinkSpec, SHOVEL, Shovel, Upstreams};
@@ -23,12 +24,16 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// How long all links together get to stop when the broker does.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// How long the start waits for a bridge's queue. Only a cluster that has lost its majority needs that long.
+const PREPARE_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// The links of one broker. Clones are handles to the same ones.
 #[derive(Clone)]
 pub struct Links(Arc<Shared>);
 
 struct Shared {
     broker: Broker,
+    bridges: Vec<Bridge>,
     running: Arc<Mutex<BTreeMap<LinkKey, LinkHandle>>>,
     _metrics: Collector,
     tasks: TaskTracker,
@@ -42,9 +47,15 @@ struct LinkHandle {
 }
 
 impl Links {
-    /// Starts every link that the broker's parameters and policies define. The broker must know AMQP's dialect, in
-    /// which links store their messages.
-    pub fn start(broker: &Broker) -> Self {
+    /// Starts every link that the broker's parameters and policies define, and `bridges`, which must have passed
+    /// [`Bridge::check`]. The broker must know the dialects of AMQP and MQTT, in which links store their messages.
+    ///
+    /// When this returns, the bridges' queues collect what is published.
+    pub async fn start(broker: &Broker, bridges: Vec<Bridge>) -> Self {
+        for bridge in &bridges {
+            // If this fails, so does the bridge, which reports it and tries again.
+            let _ = tokio::time::timeout(PREPARE_TIMEOUT, bridge::prepare(broker, bridge)).await;
+        }
         let running = Arc::<Mutex<BTreeMap<LinkKey, LinkHandle>>>::default();
         let measured = running.clone();
         let _metrics = broker.add_collector(move || {
@@ -56,6 +67,7 @@ impl Links {
         });
         let shared = Arc::new(Shared {
             broker: broker.clone(),
+            bridges,
             running,
             _metrics,
             tasks: TaskTracker::new(),
@@ -63,6 +75,7 @@ impl Links {
         });
         broker.admin().set_link_runner(Arc::<Shared>::downgrade(&shared));
         tokio::spawn(shared.closing.clone().run_until_cancelled_owned(shared.clone().supervise()));
+        tokio::spawn(shared.closing.clone().run_until_cancelled_owned(shared.clone().release_old_bridges()));
         Self(shared)
     }
 
@@ -77,7 +90,14 @@ impl Links {
 
 impl LinkRunner for Shared {
     fn reports(&self) -> Vec<LinkReport> {
-        self.running.lock().iter().filter_map(|(key, link)| link.status.report(key, &link.spec)).collect()
+        let mut reports: Vec<_> =
+            self.running.lock().iter().filter_map(|(key, link)| link.status.report(key, &link.spec)).collect();
+        // What a bridge has not passed on is all in its queue, also while it is down.
+        for report in reports.iter_mut().filter(|report| report.kind == Kind::Bridge) {
+            let queue = self.broker.admin().queue(&report.vhost, report.source.queue.as_deref().unwrap_or_default());
+            report.pending = queue.map_or(0, |queue| queue.load.now.messages());
+        }
+        reports
     }
 
     fn restart(&self, id: &str) {
@@ -115,7 +135,18 @@ impl Shared {
         }
     }
 
-    fn reconcile(&self, specs: BTreeMap<LinkKey, LinkSpec>) {
+    async fn release_old_bridges(self: Arc<Self>) {
+        if let Err(error) = bridge::release_others(&self.broker, &self.bridges).await {
+            tracing::warn!(reason = format!("{error:#}"), "cannot unbind the queues of bridges that are no longer set");
+        }
+    }
+
+    fn reconcile(&self, mut specs: BTreeMap<LinkKey, LinkSpec>) {
+        for bridge in &self.bridges {
+            let key =
+                LinkKey { vhost: bridge.vhost.clone(), kind: Kind::Bridge, name: bridge.name.clone(), upstream: None };
+            specs.insert(key, LinkSpec::Bridge(Box::new(bridge.clone())));
+        }
         let mut running = self.running.lock();
         if self.closing.is_cancelled() {
             return;

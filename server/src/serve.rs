@@ -164,7 +164,7 @@ async fn serve(config: Config) -> Result<()> {
     #[cfg(feature = "http")]
     protocols.management.start(&broker, &ports, definitions).await?;
     #[cfg(feature = "link")]
-    let links = crossdock_link::Links::start(&broker);
+    let links = crossdock_link::Links::start(&broker, protocols.bridges.clone()).await;
     for tls in handshakes.tls.iter().chain(&endpoints.own_tls) {
         tokio::spawn(tls.clone().watch_files(signal(SignalKind::hangup())?));
     }

@@ -17,6 +17,7 @@ use crate::fault::{Fault, Reason, Result};
 use crate::publish::PublishBuffers;
 use crate::replies::{MAX_REPLIES, Reply};
 use crate::session::Session;
+use crate::statistics::Tally;
 use crate::will::StoredWill;
 
 pub(crate) struct Connection {
@@ -43,6 +44,8 @@ pub(crate) struct Connection {
     /// A QoS 2 message of a stored session, and the packets after it. They are written once its row is on the disk.
     pub unsynced: Vec<u8>,
     pub awaits_sync: bool,
+    /// `None` while the `$SYS` topics are off.
+    pub tally: Option<Box<Tally>>,
 }
 
 /// Work that has to wait for the disk or the cluster.
@@ -82,6 +85,21 @@ impl Connection {
             backlog: VecDeque::new(),
             unsynced: Vec::new(),
             awaits_sync: false,
+            tally: None,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn count(&mut self, count: impl FnOnce(&mut Tally)) {
+        if let Some(tally) = &mut self.tally {
+            count(tally);
+        }
+    }
+
+    fn report_tally(&mut self) {
+        if let Some(tally) = &mut self.tally {
+            let subscriptions = [self.session.subscriptions.len(), self.session.shared_subscriptions.len()];
+            tally.report(self.output.written(), subscriptions.map(|count| count as u32));
         }
     }
 
@@ -127,6 +145,7 @@ impl Protocol for Connection {
         while self.accepts_input(input) {
             let Some(frame) = frame::next(input, self.version, self.max_incoming)? else { return Ok(Step::NeedsInput) };
             let unhandled = std::mem::replace(input, &input[frame.len..]);
+            self.count(|tally| tally.packet_received(frame.len));
             if matches!(frame.kind, Kind::Subscribe | Kind::Unsubscribe) {
                 frame::check_size(frame.len, self.session.adapter.settings.max_packet_size.unwrap_or(usize::MAX))?;
             }
@@ -149,6 +168,7 @@ impl Protocol for Connection {
                 Kind::Ping => {
                     Reader(frame.body).finish()?;
                     self.output.buffer().extend_from_slice(&ack::PINGRESP);
+                    self.count(Tally::packet_sent);
                 }
                 Kind::Subscribe => {
                     let (id, filters) = read_subscribe(frame.body, self.version)?;
@@ -200,6 +220,8 @@ impl Protocol for Connection {
     }
 
     fn poll_background(&mut self, cx: &mut Context<'_>) -> Result<()> {
+        self.send_statistics(cx);
+        self.report_tally();
         if self.client_id_guard.poll_takeover(cx).is_ready() { Err(Fault::taken_over()) } else { Ok(()) }
     }
 
@@ -212,6 +234,7 @@ impl Protocol for Connection {
     }
 
     fn release_buffers(&mut self) {
+        self.report_tally();
         self.session.release_buffers();
         self.replies.release_if_empty();
         if self.backlog.is_empty() {

@@ -79,7 +79,7 @@ impl Connection {
             if let Some(options) = options.filter(|options| !(options.no_local && is_own))
                 && expires_at.is_none_or(|deadline| deadline > self.session.date())
                 && !is_spoofed_system_message(&parts, &envelope)
-                && !self.session.hides(&parts)
+                && !self.session.hides(parts.routing_key)
             {
                 let outgoing = OutgoingMessage {
                     message,
@@ -114,7 +114,7 @@ impl Connection {
         let mut grant = Grant::new(Qos::Zero);
         let decision = if !topic::is_valid_name(parts.routing_key) || is_spoofed_system_message(&parts, &envelope) {
             Err(Outcome::Reject)
-        } else if self.session.hides(&parts) {
+        } else if self.session.hides(parts.routing_key) {
             Err(Outcome::Ack)
         } else if is_from_session {
             self.grant(delivery, &parts, &envelope, &mut grant).then_some(()).ok_or(Outcome::Ack)

@@ -1,19 +1,23 @@
 //! What a message from MQTT carries beside its topic and payload, and how that maps to other protocols.
 //!
 //! ```text
-//! flags u8 (QoS in bits 0 and 1, retain, has origin) | [origin u64] | the forwarded properties, as MQTT 5 encodes them
+//! flags u8 (QoS in bits 0 and 1, retain, has origin, from broker) |
+//! [origin u64] | the forwarded properties, as MQTT 5 encodes them
 //! ```
 
-use crossdock_core::{Dialect, DialectId, Draft, Parts, Properties, Value};
+use std::borrow::Cow;
+
+use crossdock_core::{Broker, Dialect, DialectId, Draft, Message, Parts, Properties, Value};
 use twox_hash::XxHash3_64;
 
 use crate::codec::property::{self, Allowed, CONTENT_TYPE, CORRELATION_DATA, RESPONSE_TOPIC, USER_PROPERTY};
-use crate::codec::{Qos, put_binary};
+use crate::codec::{Qos, Version, put_binary};
 use crate::topic::{self, QUEUE_PREFIX};
 
 const ID: DialectId = DialectId(2);
 const RETAIN: u8 = 4;
 const HAS_ORIGIN: u8 = 8;
+const FROM_BROKER: u8 = 16;
 
 /// RabbitMQ's names for what AMQP's own properties cannot hold.
 const REPLY_TOPIC_HEADER: &str = "x-reply-to-topic";
@@ -50,6 +54,15 @@ pub(crate) fn finish<'a>(draft: &mut Draft<'a>, raw: &'a mut [u8], qos: Qos, ret
     draft.properties = raw;
     draft.persistent = qos != Qos::Zero;
     draft.ttl = expiry.map(|seconds| u64::from(seconds) * 1000);
+}
+
+/// Marks raw properties as those of the broker's own message, which may be under `$SYS`.
+pub(crate) fn mark_as_from_broker(raw: &mut [u8]) {
+    raw[0] |= FROM_BROKER;
+}
+
+pub(crate) fn is_from_broker(parts: &Parts<'_>) -> bool {
+    parts.dialect == ID && parts.properties.first().is_some_and(|flags| flags & FROM_BROKER != 0)
 }
 
 /// How a message was published.
@@ -116,10 +129,32 @@ impl Dialect for MqttDialect {
 }
 
 /// Says by the content type that a body is encoded in AMQP 1.0, as RabbitMQ does, since MQTT has no type of message.
-pub(crate) fn mark_if_encoded(common: &mut Properties) {
+fn mark_if_encoded(common: &mut Properties) {
     if common.kind.as_deref() == Some("amqp-1.0") {
         common.content_type = Some("message/vnd.rabbitmq.amqp".into());
     }
+}
+
+/// A stored message's encoded properties, and where its payload starts in its body.
+#[inline(always)]
+pub(crate) fn content<'a>(
+    broker: &Broker,
+    message: &Message,
+    (parts, envelope): (&Parts<'_>, &Envelope<'a>),
+    version: Version,
+) -> (Cow<'a, [u8]>, usize) {
+    if let Some(encoded) = envelope.properties {
+        return (encoded.into(), 0);
+    }
+    let plain_from = broker.plain_body_start(parts);
+    if version != Version::V5 {
+        return (Cow::default(), plain_from);
+    }
+    let mut common = broker.properties(message);
+    if plain_from == 0 {
+        mark_if_encoded(&mut common);
+    }
+    (translate(&common).into(), plain_from)
 }
 
 /// Encodes another protocol's properties, less any that MQTT cannot express.

@@ -16,22 +16,24 @@ use crate::codec::{Version, ack};
 use crate::connection::Connection;
 use crate::fault::{Fault, Reason, Result};
 use crate::session::Session;
+use crate::statistics::Tally;
 use crate::will::StoredWill;
 use crate::{AdapterState, Settings};
 
 /// What a PUBLISH may have beside the largest payload.
-const PUBLISH_OVERHEAD: usize = crate::codec::property::MAX_LEN + (65 << 10);
+pub(crate) const PUBLISH_OVERHEAD: usize = crate::codec::property::MAX_LEN + (65 << 10);
 
 pub(crate) struct MqttHandshake<'a> {
     adapter: &'a Arc<AdapterState>,
     /// The version and packet size for a refusal, as far as the client has named them.
     version: Version,
     max_packet: usize,
+    connect_len: usize,
 }
 
 impl<'a> MqttHandshake<'a> {
     pub(crate) fn new(adapter: &'a Arc<AdapterState>) -> Self {
-        Self { adapter, version: Version::V311, max_packet: MAX_PACKET }
+        Self { adapter, version: Version::V311, max_packet: MAX_PACKET, connect_len: 0 }
     }
 }
 
@@ -49,6 +51,7 @@ impl Handshake for MqttHandshake<'_> {
                 self.version = version;
                 let connect = Connect::read(version, is_bridge, rest)?;
                 self.max_packet = connect.max_packet;
+                self.connect_len = frame.len;
                 socket.input.consume(frame.len);
                 return Ok(connect);
             }
@@ -88,6 +91,7 @@ impl Handshake for MqttHandshake<'_> {
 
         let mut connection = Connection::new(session, guard, self.version, &connect, connack.max_packet);
         connection.backlog = opened.interleaved;
+        connection.tally = self.adapter.statistics.as_ref().map(|all| Tally::new(all, self.connect_len));
         connection.will =
             connect.will.take().and_then(|will| StoredWill::store(&mut connection.session, will, will_room));
         if connection.will.is_some() {

@@ -26,6 +26,7 @@ impl Connection {
         let may_come_back = self.session.uses_no_local || flags & 1 != 0;
         dialect::begin(&mut buffers.properties, may_come_back.then_some(self.origin));
         let packet = IncomingPublish::read(flags, body, self.version, &mut buffers.properties)?;
+        self.count(|tally| tally.message_received(packet.payload.len()));
         let topic = match packet.alias {
             Some(alias) => self.incoming_aliases.resolve(alias, packet.topic)?,
             None if packet.topic.is_empty() => return Err(Fault::protocol("a PUBLISH needs a topic or an alias")),

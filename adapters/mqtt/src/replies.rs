@@ -4,6 +4,7 @@ use crate::codec::frame::Ack;
 use crate::codec::{Version, ack};
 use crate::connection::Connection;
 use crate::fault::Reason;
+use crate::statistics::Tally;
 
 /// No input is handled while this many replies wait. A client that reuses no unanswered packet identifier stays below.
 pub(crate) const MAX_REPLIES: usize = 1 << 18;
@@ -48,6 +49,7 @@ impl Connection {
             return;
         }
         ack::write_ack(kind, id, reason, self.version, self.output.buffer());
+        self.count(Tally::packet_sent);
     }
 
     /// Queues an acknowledgement that, for a stored session, follows the fsync of its rows.

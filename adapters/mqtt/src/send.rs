@@ -1,11 +1,9 @@
 //! Writing one PUBLISH to the client, and noting it as in flight.
 
-use std::borrow::Cow;
-
 use crossdock_core::{LARGE_MESSAGE, Lease, Message, Outcome, Parts};
 
+use crate::codec::Qos;
 use crate::codec::publish::OutgoingPublish;
-use crate::codec::{Qos, Version};
 use crate::connection::Connection;
 use crate::dialect::{self, Envelope};
 use crate::fault::Result;
@@ -39,19 +37,8 @@ impl Connection {
             return Ok(false);
         }
         let broker = self.session.client.broker();
-        let plain_from =
-            if outgoing.envelope.properties.is_some() { 0 } else { broker.plain_body_start(outgoing.parts) };
-        let properties = match outgoing.envelope.properties {
-            Some(encoded) => Cow::Borrowed(encoded),
-            None if self.version != Version::V5 => Cow::default(),
-            None => {
-                let mut common = broker.properties(outgoing.message);
-                if plain_from == 0 {
-                    dialect::mark_if_encoded(&mut common);
-                }
-                dialect::translate(&common).into()
-            }
-        };
+        let (properties, plain_from) =
+            dialect::content(broker, outgoing.message, (outgoing.parts, outgoing.envelope), self.version);
         let mut packet = OutgoingPublish {
             key: outgoing.parts.routing_key,
             qos,
@@ -154,7 +141,14 @@ impl Connection {
     /// If a crash lost the row of a QoS 2 message that the client has seen, its identifier could go to another
     /// message, which the client would take for a repeat. So that one `needs_sync`.
     #[inline(always)]
-    fn write(&mut self, mut packet: OutgoingPublish<'_>, size: usize, needs_sync: bool, message: Option<&Message>) {
+    pub(crate) fn write(
+        &mut self,
+        mut packet: OutgoingPublish<'_>,
+        size: usize,
+        needs_sync: bool,
+        message: Option<&Message>,
+    ) {
+        self.count(|tally| tally.message_sent(packet.payload.len()));
         // An alias adds three bytes, and perhaps one to each of two lengths.
         if self.outgoing_aliases.is_used()
             && size + 5 <= self.max_outgoing

@@ -1,6 +1,7 @@
 //! The adapter's settings.
 
 use std::num::NonZeroU16;
+use std::time::Duration;
 
 /// How to serve MQTT.
 #[derive(Clone, Debug)]
@@ -19,6 +20,8 @@ pub struct Settings {
     pub max_in_flight: NonZeroU16,
     /// The largest packet that a client may send after its CONNECT, in bytes. The largest message limits it too.
     pub max_packet_size: Option<usize>,
+    /// How often the `$SYS` topics are published. With zero there are none.
+    pub sys_interval: Duration,
 }
 
 impl Default for Settings {
@@ -30,6 +33,7 @@ impl Default for Settings {
             max_session_expiry: None,
             max_in_flight: const { NonZeroU16::new(1024).unwrap() },
             max_packet_size: None,
+            sys_interval: Duration::ZERO,
         }
     }
 }

@@ -4,6 +4,7 @@ use crate::codec::Version;
 use crate::codec::subscribe::{SubscribeFilter, suback, unsuback};
 use crate::connection::Connection;
 use crate::fault::{Fault, Reason, Result};
+use crate::statistics::Tally;
 use crate::topic::Filter;
 
 impl Connection {
@@ -64,6 +65,7 @@ impl Connection {
             return Err(Fault::new(Reason::PacketTooLarge, "the answer would exceed the client's maximum packet size"));
         }
         self.output.buffer().extend_from_slice(packet);
+        self.count(Tally::packet_sent);
         Ok(())
     }
 }

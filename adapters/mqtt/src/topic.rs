@@ -16,7 +16,7 @@ pub(crate) const EXCHANGE: &str = "amq.topic";
 /// A topic with this prefix names a queue. Response topics use it for callers that wait on a queue.
 pub(crate) const QUEUE_PREFIX: &str = "$reply-queue/";
 
-const SHARE_PREFIX: &str = "$share/";
+pub(crate) const SHARE_PREFIX: &str = "$share/";
 const MAX_LEVELS: usize = 256;
 
 #[inline]

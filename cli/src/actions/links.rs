@@ -1,4 +1,4 @@
-//! Shovels and federation.
+//! Shovels, federation and bridges.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value as Json, json};
@@ -14,10 +14,10 @@ pub(crate) enum Kind {
     Upstream,
 }
 
-/// The shovels and the federation links, each with its `kind`.
+/// The shovels, the federation links and the bridges, each with its `kind`.
 pub(crate) fn links(api: &Api, vhost: Option<&str>) -> Result<Json> {
     let mut all = Vec::new();
-    for (kind, route) in [("shovel", "shovels"), ("federation", "federation-links")] {
+    for (kind, route) in [("shovel", "shovels"), ("federation", "federation-links"), ("bridge", "bridges")] {
         for mut link in list(api, route, vhost, None)?.rows().iter().cloned() {
             link["kind"] = kind.into();
             all.push(link);
@@ -55,6 +55,10 @@ pub(crate) fn change(api: &Api, kind: Kind, vhost: &str, name: &str, settings: &
 
 pub(crate) fn delete(kind: Kind, vhost: &str, name: &str) -> Change {
     Change::delete(parameter(kind, vhost, name))
+}
+
+pub(crate) fn restart_bridge(api: &Api, vhost: &str, name: &str) -> Result<u64> {
+    api.delete(&route!("bridges/vhost/{}/{}/restart", vhost, name)).map(|()| 1)
 }
 
 /// Restarts the shovel with this name, or each link from the upstream with it. Returns how many that were.

@@ -1,4 +1,4 @@
-//! `crossdock links`: shovels and federation upstreams.
+//! `crossdock links`: shovels, federation upstreams and bridges.
 
 use anyhow::Result;
 use clap::{Args, Subcommand, ValueEnum};
@@ -20,7 +20,7 @@ pub struct Links {
 
 #[derive(Subcommand)]
 enum Action {
-    /// List shovels and federation links with their state (the default)
+    /// List shovels, federation links and MQTT bridges with their state (the default)
     List,
     /// List federation upstreams, without their passwords
     Upstreams,
@@ -43,9 +43,9 @@ enum Action {
         #[arg(required = true, value_name = "KEY=VALUE", value_parser = values::setting)]
         settings: Vec<Pair>,
     },
-    /// Make a shovel, or the links from an upstream, connect again
+    /// Make a shovel, a bridge, or the links from an upstream connect again
     Restart {
-        what: What,
+        what: Running,
         #[arg(value_parser = name)]
         name: String,
     },
@@ -63,6 +63,14 @@ enum Action {
 enum What {
     Shovel,
     Upstream,
+}
+
+/// Bridges come from the broker's settings, so they can only be restarted.
+#[derive(Clone, Copy, ValueEnum)]
+enum Running {
+    Shovel,
+    Upstream,
+    Bridge,
 }
 
 impl From<What> for Kind {
@@ -95,7 +103,11 @@ impl Links {
                 format.done(&result, format_args!("Changed {name} in {vhost}."))
             }
             Action::Restart { what, name } => {
-                let restarted = links::restart(api, what.into(), vhost, &name)?;
+                let restarted = match what {
+                    Running::Shovel => links::restart(api, Kind::Shovel, vhost, &name)?,
+                    Running::Upstream => links::restart(api, Kind::Upstream, vhost, &name)?,
+                    Running::Bridge => links::restart_bridge(api, vhost, &name)?,
+                };
                 format.done(&json!({ "links": restarted }), format_args!("Restarted {}.", plural(restarted, "link")))
             }
             Action::Delete { what, name, consent } => {
@@ -117,8 +129,10 @@ const COLUMNS: [Column; 10] = [
     ("KIND", |it| it.text("kind").into()),
     ("NAME", |it| first(it, &["name", "upstream"])),
     ("STATE", |it| if it["retrying"] == true { "retrying".into() } else { first(it, &["state", "status"]) }),
-    ("FROM", |it| first(it, &["src_queue", "src_exchange", "upstream_queue", "upstream_exchange"])),
-    ("TO", |it| first(it, &["dest_queue", "dest_exchange", "queue", "exchange"])),
+    ("FROM", |it| first(it, &["src_queue", "src_exchange", "upstream_queue", "upstream_exchange", "queue"])),
+    ("TO", |it| {
+        first(it, if it["kind"] == "bridge" { &["uri"] } else { &["dest_queue", "dest_exchange", "queue", "exchange"] })
+    }),
     ("NODE", |it| it.text("node").into()),
     (">FORWARDED", |it| count(it.number("forwarded"))),
     (">PENDING", |it| count(it.number("pending"))),

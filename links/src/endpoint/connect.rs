@@ -1,26 +1,22 @@
 //! Opening a connection to another broker.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use amq_protocol::uri::{AMQPScheme, AMQPUri, SASLMechanism};
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use crossdock_amqp::client::Connection;
 use crossdock_core::{MemoryBudget, Transport};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 use super::GUEST;
 use crate::spec::TlsFiles;
+use crate::tls::{provider, read_pem};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_PEM_BYTES: u64 = 4 << 20;
 
 pub(super) async fn connect(
     uri: &AMQPUri,
@@ -62,9 +58,7 @@ fn connector(TlsFiles { authorities, certificate, key }: &TlsFiles) -> Result<Tl
             roots.add(authority)?;
         }
     }
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the one provider of this build")]
-    let provider = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
-    let config = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let config = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     let config = config.with_root_certificates(roots);
     let config = match (certificate, key) {
         (Some(chain), Some(key)) => {
@@ -73,17 +67,4 @@ fn connector(TlsFiles { authorities, certificate, key }: &TlsFiles) -> Result<Tl
         _ => config.with_no_client_auth(),
     };
     Ok(Arc::new(config).into())
-}
-
-/// Reads at least one PEM item. The parser's own error is dropped, because it may quote a private key.
-fn read_pem<T: PemObject>(path: &Path) -> Result<Vec<T>> {
-    let mut pem = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_PEM_BYTES).read_to_end(&mut pem));
-    read.with_context(|| format!("cannot read {}", path.display()))?;
-    let found =
-        T::pem_slice_iter(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem)).collect::<Result<Vec<_>, _>>();
-    found
-        .ok()
-        .filter(|all| !all.is_empty())
-        .with_context(|| format!("{} is not the PEM that it should be", path.display()))
 }

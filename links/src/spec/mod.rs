@@ -21,6 +21,7 @@ pub use self::passwords::{mask_passwords, restore_passwords};
 use self::settings::Settings;
 pub(crate) use self::shovel::{DeleteAfter, NamedQueue, Shovel, Source};
 pub(crate) use self::target::Target;
+use crate::bridge::Bridge;
 use crate::status::Kind;
 
 /// The parameter component of shovels.
@@ -77,7 +78,7 @@ pub fn check(component: &str, name: &str, value: &Value) -> Result<RequiredAcces
 pub(crate) struct LinkKey {
     pub vhost: String,
     pub kind: Kind,
-    /// The name of the shovel, or of the federated exchange or queue.
+    /// The name of the shovel or the bridge, or of the federated exchange or queue.
     pub name: String,
     /// For federation: the upstream's name, and the name of the exchange or queue there.
     pub upstream: Option<(String, String)>,
@@ -102,11 +103,12 @@ pub(crate) enum LinkSpec {
     Shovel(Shovel),
     Exchange(Federation),
     Queue(Federation),
+    Bridge(Box<Bridge>),
 }
 
 impl LinkSpec {
     pub(crate) fn author(&self) -> Option<&str> {
-        self.common().author.as_deref()
+        self.common()?.author.as_deref()
     }
 
     /// Whether this spec keeps using what the `old` spec of the same link has declared at the source.
@@ -117,15 +119,17 @@ impl LinkSpec {
         new.id == old.id && is_same_broker && discriminant(&new.source) == discriminant(&old.source)
     }
 
-    pub(crate) fn common(&self) -> &CommonSettings {
+    /// A bridge has settings of its own.
+    pub(crate) fn common(&self) -> Option<&CommonSettings> {
         match self {
-            Self::Shovel(shovel) => &shovel.common,
-            Self::Exchange(federation) | Self::Queue(federation) => &federation.upstream.common,
+            Self::Shovel(shovel) => Some(&shovel.common),
+            Self::Exchange(federation) | Self::Queue(federation) => Some(&federation.upstream.common),
+            Self::Bridge(_) => None,
         }
     }
 }
 
-/// The settings that all links have.
+/// The settings that shovels and federation have.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct CommonSettings {
     pub prefetch: u16,

@@ -30,6 +30,10 @@ impl EffectiveConfig {
         for (key, value) in defaults(config) {
             all.0.insert(key.into(), Entry { value, source: "default".into() });
         }
+        #[cfg(feature = "link")]
+        for (key, value) in config.bridge_defaults() {
+            all.0.insert(key, Entry { value, source: "default".into() });
+        }
         for (key, (value, source)) in &config.translation.settings {
             all.add(key, value.clone(), &|_| source.clone());
         }
@@ -81,10 +85,24 @@ impl EffectiveConfig {
                     writeln!(out, "# {name} is set by {source:?}")
                 }
                 _ if source == "default" => writeln!(out, "{name} = {value}"),
-                _ => writeln!(out, "{:47} # {}", format!("{name} = {value}"), source.escape_debug()),
+                _ => writeln!(out, "{:47} # {}", format!("{name} = {}", inline(value)), source.escape_debug()),
             };
         }
         out.trim_start().to_owned()
+    }
+}
+
+/// A value as TOML has it on one line. Only tables differ from JSON.
+fn inline(value: &Json) -> String {
+    let join = |parts: Vec<String>| parts.join(", ");
+    match value {
+        Json::Array(items) if items.iter().any(Json::is_object) => {
+            format!("[{}]", join(items.iter().map(inline).collect()))
+        }
+        Json::Object(table) => {
+            format!("{{ {} }}", join(table.iter().map(|(key, it)| format!("{key} = {}", inline(it))).collect()))
+        }
+        other => other.to_string(),
     }
 }
 
@@ -188,6 +206,7 @@ fn defaults(config: &Config) -> Vec<(&'static str, Json)> {
             ("mqtt.listen", json!("0.0.0.0:1883")),
             ("mqtt.vhost", json!(config.default_vhost())),
             ("mqtt.vhost_in_user_name", json!(mqtt.vhost_in_user_name)),
+            ("mqtt.sys_interval", json!(TimeSpan(mqtt.sys_interval).to_string())),
             ("mqtt.max_in_flight", json!(mqtt.max_in_flight)),
         ]);
         all.extend(["mqtt.listen_tls", "mqtt.listen_ws", "mqtt.listen_wss"].map(off));

@@ -3,6 +3,8 @@
 
 mod addresses;
 mod admin;
+#[cfg(feature = "link")]
+mod bridges;
 mod broker;
 mod effective;
 mod foreign;
@@ -39,6 +41,8 @@ pub(crate) struct Config {
     admin: admin::Section,
     queues: broker::Queues,
     events: broker::Events,
+    #[cfg(feature = "link")]
+    bridges: std::collections::BTreeMap<String, bridges::Section>,
     topics: topics::Topics,
     groups: topics::Groups,
     transactions: topics::Transactions,

@@ -54,13 +54,19 @@ pub(crate) struct Protocols {
     pub all: Vec<Protocol>,
     #[cfg(feature = "http")]
     pub management: http::Management,
+    #[cfg(feature = "link")]
+    pub bridges: Vec<crossdock_link::bridge::Bridge>,
 }
 
 impl Protocols {
     pub(crate) fn configure(config: &Config, tls: Option<&Arc<Tls>>) -> Result<Self> {
         #[cfg(feature = "http")]
         let management = config.http.management(node_name(config), tls)?;
+        #[cfg(feature = "mqtt")]
+        let mqtt = config.mqtt.adapter(config)?;
         Ok(Self {
+            #[cfg(feature = "link")]
+            bridges: config.bridges(mqtt.statistics().as_ref())?,
             all: vec![
                 #[cfg(feature = "http")]
                 config.http.protocol(&management),
@@ -69,7 +75,7 @@ impl Protocols {
                 #[cfg(feature = "grpc")]
                 config.grpc.protocol()?,
                 #[cfg(feature = "mqtt")]
-                config.mqtt.protocol(config.default_vhost())?,
+                config.mqtt.protocol(mqtt),
                 #[cfg(feature = "rocketmq")]
                 config.rocketmq.protocol()?,
                 #[cfg(feature = "stomp")]
@@ -88,7 +94,7 @@ impl Protocols {
 /// The vhost of MQTT clients that name none.
 pub(crate) fn mqtt_vhost(config: &Config) -> String {
     #[cfg(feature = "mqtt")]
-    return config.mqtt.vhost();
+    return config.mqtt.vhost(config).to_owned();
     #[cfg(not(feature = "mqtt"))]
     String::new()
 }

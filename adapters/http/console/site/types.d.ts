@@ -304,6 +304,15 @@ interface Shovel extends Named {
   dest_exchange: string | null;
 }
 
+interface Bridge extends Named {
+  node: string;
+  retrying: boolean;
+  state: string;
+  reason: string | null;
+  uri: string;
+  queue: string;
+}
+
 interface FederationLink {
   vhost: string;
   id: string;

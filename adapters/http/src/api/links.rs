@@ -1,4 +1,4 @@
-//! Shovels and federation: their parameters, and the state of their links.
+//! The parameters of shovels and federation, and the state of their links and of bridges.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -23,16 +23,37 @@ use crate::links::LinkProvider;
 use crate::listing::{Fields, Row};
 use crate::node::Node;
 
-pub(crate) fn routes() -> [(&'static str, MethodRouter); 7] {
+pub(crate) fn routes() -> [(&'static str, MethodRouter); 10] {
     [
-        ("shovels", get(list::<true>)),
-        ("shovels/{vhost}", get(list::<true>)),
+        ("shovels", get(|caller| list(caller, Family::Shovels))),
+        ("shovels/{vhost}", get(|caller| list(caller, Family::Shovels))),
         ("shovels/vhost/{vhost}/{name}", get(show_shovel).delete(delete_shovel)),
-        ("shovels/vhost/{vhost}/{name}/restart", delete(restart::<true>)),
-        ("federation-links", get(list::<false>)),
-        ("federation-links/{vhost}", get(list::<false>)),
-        ("federation-links/vhost/{vhost}/{id}/{node}/restart", delete(restart::<false>)),
+        ("shovels/vhost/{vhost}/{name}/restart", delete(|caller| restart(caller, Family::Shovels))),
+        ("federation-links", get(|caller| list(caller, Family::Federation))),
+        ("federation-links/{vhost}", get(|caller| list(caller, Family::Federation))),
+        ("federation-links/vhost/{vhost}/{id}/{node}/restart", delete(|caller| restart(caller, Family::Federation))),
+        ("bridges", get(|caller| list(caller, Family::Bridges))),
+        ("bridges/{vhost}", get(|caller| list(caller, Family::Bridges))),
+        ("bridges/vhost/{vhost}/{name}/restart", delete(|caller| restart(caller, Family::Bridges))),
     ]
+}
+
+/// The links that share their routes.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Family {
+    Shovels,
+    Federation,
+    Bridges,
+}
+
+impl Family {
+    pub(crate) fn of(link: &LinkReport) -> Self {
+        match link.kind {
+            LinkKind::Shovel => Self::Shovels,
+            LinkKind::ExchangeFederation | LinkKind::QueueFederation => Self::Federation,
+            LinkKind::Bridge => Self::Bridges,
+        }
+    }
 }
 
 pub(super) fn parse(
@@ -159,9 +180,18 @@ impl Row for LinkRow {
         let (state, reason) = match &link.state {
             LinkState::Starting => (Some("starting"), link.refusal.as_ref()),
             LinkState::Running => (Some("running"), link.refusal.as_ref()),
+            LinkState::Idle => (Some("idle"), link.refusal.as_ref()),
             LinkState::Blocked(reason) => (Some("blocked"), Some(reason)),
             LinkState::Failed(reason) => (None, Some(reason)),
         };
+        if link.kind == LinkKind::Bridge {
+            fields.put("name", &link.name);
+            fields.put("state", state.unwrap_or("terminated"));
+            fields.put("reason", reason);
+            fields.put("uri", &link.destination.uri);
+            fields.put("queue", &link.source.queue);
+            return fields.put("received", link.received);
+        }
         if link.kind == LinkKind::Shovel {
             fields.put("name", &link.name);
             fields.put("type", "dynamic");
@@ -222,6 +252,7 @@ fn unreported(caller: &Caller, running: &[LinkRow]) -> Result<Vec<LinkRow>> {
         retries: true,
         since: SystemTime::now(),
         forwarded: 0,
+        received: 0,
         pending: 0,
         refused: 0,
         refusal: Some("no node reports it yet".into()),
@@ -229,26 +260,26 @@ fn unreported(caller: &Caller, running: &[LinkRow]) -> Result<Vec<LinkRow>> {
     Ok(defined.into_iter().map(|parameter| (None, row(parameter))).collect())
 }
 
-async fn find(caller: &Caller, shovels: bool) -> Result<Survey<LinkRow>> {
+async fn find(caller: &Caller, family: Family) -> Result<Survey<LinkRow>> {
     caller.require_monitor().or_else(|_| caller.require_policymaker())?;
     let vhosts = monitored_vhosts(caller)?;
     let name = caller.optional_segment("name");
     let id = caller.optional_segment("id");
     let mut links = caller.admin.links().await;
-    links.found.retain(|(_, link)| (link.kind == LinkKind::Shovel) == shovels && vhosts.contains(&link.vhost));
+    links.found.retain(|(_, link)| Family::of(link) == family && vhosts.contains(&link.vhost));
     links.found.retain(|(_, link)| name.is_none_or(|name| link.name == name) && id.is_none_or(|id| link.id == id));
     Ok(links)
 }
 
-async fn find_one(caller: &Caller, shovels: bool) -> Result<LinkRow> {
-    find(caller, shovels).await?.into_first()?.ok_or_else(|| ApiError::not_found("no such link is running"))
+async fn find_one(caller: &Caller, family: Family) -> Result<LinkRow> {
+    find(caller, family).await?.into_first()?.ok_or_else(|| ApiError::not_found("no such link is running"))
 }
 
-async fn list<const SHOVELS: bool>(caller: Caller) -> Result<Response> {
+async fn list(caller: Caller, family: Family) -> Result<Response> {
     let job = caller.begin_job().await?;
-    let mut links = find(&job, SHOVELS).await?.found;
+    let mut links = find(&job, family).await?.found;
     let list = move |caller: &Caller| {
-        if SHOVELS {
+        if family == Family::Shovels {
             links.extend(unreported(caller, &links)?);
         }
         // A link keeps its place when it moves to another node.
@@ -264,7 +295,7 @@ fn order_of(link: &LinkReport) -> impl Ord + '_ {
 }
 
 async fn show_shovel(caller: Caller) -> Result<Response> {
-    caller.show(&find_one(&caller, true).await?)
+    caller.show(&find_one(&caller, Family::Shovels).await?)
 }
 
 async fn delete_shovel(caller: Caller) -> Result<StatusCode> {
@@ -274,9 +305,9 @@ async fn delete_shovel(caller: Caller) -> Result<StatusCode> {
     Ok(NO_CONTENT)
 }
 
-async fn restart<const SHOVELS: bool>(caller: Caller) -> Result<StatusCode> {
+async fn restart(caller: Caller, family: Family) -> Result<StatusCode> {
     caller.vhost_for_policies()?;
-    let (node, link) = find_one(&caller, SHOVELS).await?;
+    let (node, link) = find_one(&caller, family).await?;
     caller.admin.restart_link(node, &link.id).await?;
     Ok(NO_CONTENT)
 }

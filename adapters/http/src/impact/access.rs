@@ -1,11 +1,12 @@
 //! What deleting a vhost, a user, a permission, a link or a node would do.
 
-use crossdock_core::admin::{ConnectionFilter, ConnectionReport, LinkKind, Removal};
+use crossdock_core::admin::{ConnectionFilter, ConnectionReport, Removal};
 
 use super::Impact;
 use super::connections::add_closing;
 use super::words::{named, some};
 use crate::api::cluster::{node_in_path, node_name};
+use crate::api::links::Family;
 use crate::api::{parameters, permissions};
 use crate::caller::Caller;
 use crate::condition::ABSENT;
@@ -104,7 +105,8 @@ pub(crate) async fn delete_link(caller: &Caller) -> Result<Impact> {
     let mut impact =
         existing(caller, if is_shovel { "shovel" } else { "upstream" }, "name", &parameters::subject(caller))?;
     let mut links = caller.admin.links().await.found;
-    links.retain(|(_, link)| link.vhost == vhost && link.name == name && (link.kind == LinkKind::Shovel) == is_shovel);
+    let family = if is_shovel { Family::Shovels } else { Family::Federation };
+    links.retain(|(_, link)| link.vhost == vhost && link.name == name && Family::of(link) == family);
     impact
         .figure(format!("It stops {}. Messages on their way stay at their source.", some(links.len(), "running link")));
     if let Some(exchanges) = named(links.iter().filter_map(|(_, link)| link.source.exchange.as_ref()), "exchange") {

@@ -8,25 +8,24 @@ use crate::fault::{Fault, Reason, Result};
 const MAX_CONNECT: usize = 512 << 10;
 
 /// The largest packet other than CONNECT and PUBLISH.
-const MAX_CONTROL: usize = 1 << 20;
+pub(crate) const MAX_CONTROL: usize = 1 << 20;
 
 /// The most that the protocol can express.
 pub(crate) const MAX_PACKET: usize = (1 << 28) + 4;
 
-pub(super) const CONNECT: u8 = 0x10;
-pub(super) const PUBLISH: u8 = 0x30;
-pub(super) const SUBSCRIBE: u8 = 0x82;
-pub(super) const UNSUBSCRIBE: u8 = 0xA2;
-pub(super) const DISCONNECT: u8 = 0xE0;
+pub(crate) const CONNECT: u8 = 0x10;
+pub(crate) const PUBLISH: u8 = 0x30;
+pub(crate) const SUBSCRIBE: u8 = 0x82;
+pub(crate) const UNSUBSCRIBE: u8 = 0xA2;
+pub(crate) const DISCONNECT: u8 = 0xE0;
 pub(super) const DUPLICATE: u8 = 0x08;
-const PINGREQ: u8 = 0xC0;
+pub(crate) const PINGREQ: u8 = 0xC0;
 pub(super) const AUTH: u8 = 0xF0;
 
 /// The packets that answer a PUBLISH or each other, by their first bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
-#[expect(clippy::enum_variant_names, reason = "the names in the specification")]
-pub(crate) enum Ack {
+pub enum Ack {
     PubAck = 0x40,
     PubRec = 0x50,
     PubRel = 0x62,

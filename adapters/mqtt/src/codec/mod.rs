@@ -21,18 +21,18 @@ use rumqttd::protocol::v5::V5;
 use rumqttd::protocol::{Packet, Protocol};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::reader::{Reader, text};
+pub(crate) use self::reader::{Reader, text, varint};
 use crate::fault::{Fault, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Version {
+pub enum Version {
     V31,
     V311,
     V5,
 }
 
 impl Version {
-    pub(crate) fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::V31 => "MQTT 3.1",
             Self::V311 => "MQTT 3.1.1",
@@ -62,7 +62,7 @@ impl Version {
 
 /// Quality of service. Rows store it by position, so the variants must keep their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) enum Qos {
+pub enum Qos {
     Zero,
     One,
     Two,
@@ -82,7 +82,7 @@ impl Qos {
 }
 
 #[inline]
-fn put_varint(out: &mut Vec<u8>, mut number: usize) {
+pub(crate) fn put_varint(out: &mut Vec<u8>, mut number: usize) {
     while number > 127 {
         out.push(number as u8 | 128);
         number >>= 7;

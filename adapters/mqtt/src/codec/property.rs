@@ -10,6 +10,7 @@ pub(crate) const RESPONSE_TOPIC: u8 = 0x08;
 pub(crate) const CORRELATION_DATA: u8 = 0x09;
 pub(crate) const SUBSCRIPTION_ID: u8 = 0x0B;
 pub(crate) const SESSION_EXPIRY: u8 = 0x11;
+pub(crate) const SERVER_KEEP_ALIVE: u8 = 0x13;
 pub(crate) const AUTHENTICATION_METHOD: u8 = 0x15;
 pub(crate) const AUTHENTICATION_DATA: u8 = 0x16;
 pub(crate) const REQUEST_PROBLEM_INFORMATION: u8 = 0x17;
@@ -20,8 +21,13 @@ pub(crate) const REASON_STRING: u8 = 0x1F;
 pub(crate) const RECEIVE_MAXIMUM: u8 = 0x21;
 pub(crate) const TOPIC_ALIAS_MAXIMUM: u8 = 0x22;
 pub(crate) const TOPIC_ALIAS: u8 = 0x23;
+pub(crate) const MAXIMUM_QOS: u8 = 0x24;
+pub(crate) const RETAIN_AVAILABLE: u8 = 0x25;
 pub(crate) const USER_PROPERTY: u8 = 0x26;
 pub(crate) const MAXIMUM_PACKET_SIZE: u8 = 0x27;
+/// The first and the last of the flags by which a server says which kinds of subscription it has.
+const WILDCARDS_AVAILABLE: u8 = 0x28;
+const SHARING_AVAILABLE: u8 = 0x2A;
 
 /// The bytes of all properties of one packet.
 pub(crate) const MAX_LEN: usize = 256 << 10;
@@ -33,6 +39,8 @@ pub(crate) struct Allowed(u64);
 impl Allowed {
     /// The properties that travel with a message.
     pub(crate) const MESSAGE: Self = Self::of(&[PAYLOAD_FORMAT, CONTENT_TYPE, RESPONSE_TOPIC, CORRELATION_DATA]);
+
+    pub(crate) const ANY: Self = Self(u64::MAX);
 
     /// Allows `ids` and user properties.
     pub(crate) const fn of(ids: &[u8]) -> Self {
@@ -110,7 +118,12 @@ impl<'a> Properties<'a> {
             PAYLOAD_FORMAT | REQUEST_PROBLEM_INFORMATION | REQUEST_RESPONSE_INFORMATION => {
                 Value::Number(reader.u8()?.into())
             }
-            RECEIVE_MAXIMUM | TOPIC_ALIAS_MAXIMUM | TOPIC_ALIAS => Value::Number(reader.u16()?.into()),
+            MAXIMUM_QOS | RETAIN_AVAILABLE | WILDCARDS_AVAILABLE..=SHARING_AVAILABLE => {
+                Value::Number(reader.u8()?.into())
+            }
+            RECEIVE_MAXIMUM | TOPIC_ALIAS_MAXIMUM | TOPIC_ALIAS | SERVER_KEEP_ALIVE => {
+                Value::Number(reader.u16()?.into())
+            }
             MESSAGE_EXPIRY | SESSION_EXPIRY | WILL_DELAY | MAXIMUM_PACKET_SIZE => Value::Number(reader.u32()?),
             SUBSCRIPTION_ID => Value::Number(reader.varint()? as u32),
             CORRELATION_DATA | AUTHENTICATION_DATA => Value::Binary(reader.binary()?),

@@ -19,7 +19,7 @@ pub(crate) fn text(bytes: &[u8]) -> Result<&str> {
 
 /// The variable byte integer that starts `bytes` and its length, or `None` if it is cut short.
 #[inline]
-pub(super) fn varint(bytes: &[u8]) -> Result<Option<(usize, usize)>> {
+pub(crate) fn varint(bytes: &[u8]) -> Result<Option<(usize, usize)>> {
     let mut number = 0;
     for place in 0..4 {
         let Some(&byte) = bytes.get(place) else { return Ok(None) };

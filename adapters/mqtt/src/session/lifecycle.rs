@@ -41,6 +41,7 @@ impl Session {
             subscriptions: Subscriptions::default(),
             shared_subscriptions: Vec::new(),
             replays: VecDeque::new(),
+            feed: None,
             uses_no_local: false,
             received: None,
             inflight: Inflight::new(window),

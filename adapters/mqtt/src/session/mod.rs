@@ -29,6 +29,7 @@ pub(crate) use self::shared::SharedSubscription;
 pub(crate) use self::subscriptions::{Grant, Subscriptions};
 use crate::AdapterState;
 use crate::fault::{Fault, Result};
+use crate::statistics::Feed;
 
 pub(crate) struct Session {
     pub client: Client,
@@ -50,6 +51,8 @@ pub(crate) struct Session {
     pub shared_subscriptions: Vec<SharedSubscription>,
     /// Subscriptions that are still owed retained messages.
     pub replays: VecDeque<RetainedReplay>,
+    /// The `$SYS` topics, while a subscription may match them.
+    pub feed: Option<Box<Feed>>,
     /// Whether a subscription has asked not to get the client's own messages.
     pub uses_no_local: bool,
     /// The identifiers of the client's QoS 2 messages that it has not released.

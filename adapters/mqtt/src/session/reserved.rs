@@ -3,9 +3,9 @@
 use crossdock_core::{Draft, Parts};
 
 use super::Session;
-use crate::dialect::Envelope;
+use crate::dialect::{self, Envelope};
 use crate::fault::{Fault, Reason, Result};
-use crate::topic::{self, EXCHANGE, QUEUE_PREFIX};
+use crate::topic::{self, EXCHANGE, Filter, QUEUE_PREFIX};
 
 /// A bridge tells in `$SYS/broker/connection/CLIENT_ID/state` whether it is connected.
 const BRIDGE_STATE: (&str, &str) = ("$SYS/broker/connection/", "/state");
@@ -21,6 +21,10 @@ pub(crate) fn is_system_topic(topic: &[u8]) -> bool {
     is_system(topic, b'/')
 }
 
+pub(super) fn is_system_filter(filter: &Filter) -> bool {
+    is_system(filter.as_bytes(), b'.')
+}
+
 /// Whether a message claims to be the broker's own. To other protocols `$SYS` is a key like any other.
 #[inline]
 pub(crate) fn is_spoofed_system_message(parts: &Parts<'_>, envelope: &Envelope<'_>) -> bool {
@@ -28,7 +32,7 @@ pub(crate) fn is_spoofed_system_message(parts: &Parts<'_>, envelope: &Envelope<'
         let topic = topic::swap(&String::from_utf8_lossy(parts.routing_key));
         envelope.properties.is_some() && bridge_of(topic.as_bytes()).is_some()
     };
-    is_system(parts.routing_key, b'.') && !is_bridge_state()
+    is_system(parts.routing_key, b'.') && !dialect::is_from_broker(parts) && !is_bridge_state()
 }
 
 fn bridge_of(topic: &[u8]) -> Option<&[u8]> {
@@ -51,10 +55,10 @@ impl Session {
         }
     }
 
-    /// Whether the user's ACL hides the message. Other permissions are checked when the client subscribes.
+    /// Whether the user's ACL hides the message with this key. Other permissions are checked when the client subscribes.
     #[inline]
-    pub(crate) fn hides(&self, parts: &Parts<'_>) -> bool {
-        self.filters_messages && !self.client.may_receive(EXCHANGE, parts.routing_key)
+    pub(crate) fn hides(&self, key: &[u8]) -> bool {
+        self.filters_messages && !self.client.may_receive(EXCHANGE, key)
     }
 
     fn check_dollar_topic(&self, topic: &[u8]) -> Result<()> {

@@ -7,6 +7,8 @@ use std::ops::Range;
 use crossdock_core::Retained;
 use serde::{Deserialize, Serialize};
 
+use super::reserved::is_system_filter;
+use super::subscribe::MAX_SUBSCRIPTIONS;
 use super::{Row, Session};
 use crate::fault::Result;
 use crate::topic::{EXCHANGE, Filter};
@@ -23,6 +25,11 @@ pub(crate) struct RetainedReplay {
 
 impl Session {
     pub(super) async fn start_replay(&mut self, filter: Filter) -> Result<()> {
+        if let Some(feed) = self.feed.as_mut().filter(|_| is_system_filter(&filter))
+            && feed.owed.len() < MAX_SUBSCRIPTIONS
+        {
+            feed.owed.push_back(filter.clone());
+        }
         self.replays.push_back(RetainedReplay { keys: filter.keys(), filter, found: VecDeque::new() });
         // Looking before the SUBACK means that the client gets what was retained when it subscribed.
         if self.replays.len() == 1 { self.continue_replay().await } else { Ok(()) }

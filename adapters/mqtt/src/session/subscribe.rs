@@ -1,9 +1,11 @@
 //! Adding and removing subscriptions.
 
+use super::reserved::is_system_filter;
 use super::{Row, Session};
 use crate::codec::Qos;
 use crate::codec::subscribe::{Options, SubscribeFilter};
 use crate::fault::{Fault, Reason, Result};
+use crate::statistics::Feed;
 use crate::topic::Filter;
 
 pub(super) const MAX_SUBSCRIPTIONS: usize = 50_000;
@@ -58,6 +60,9 @@ impl Session {
             self.note_lowered_subscription()?;
         }
         self.subscriptions.insert(filter.clone(), options);
+        if let Some(statistics) = self.adapter.statistics.as_ref().filter(|_| is_system_filter(&filter)) {
+            self.feed.get_or_insert_with(|| Feed::new(statistics));
+        }
         self.uses_no_local |= options.no_local;
         Ok(Some((filter, is_new)))
     }
@@ -77,6 +82,7 @@ impl Session {
             }
             self.client.unbind(filter.binding(&self.queue)).await?;
             self.subscriptions.remove(&filter);
+            self.feed.take_if(|_| !self.subscriptions.any_starts_with(b"$SYS"));
             self.erase(Row::Subscription(text))?;
         } else {
             return Ok(false);

@@ -82,6 +82,10 @@ impl Subscriptions {
         }
     }
 
+    pub(super) fn any_starts_with(&self, start: &[u8]) -> bool {
+        !starting_with(&self.entries, 0, start).is_empty()
+    }
+
     /// Whether one of their bindings explains how `key` got into the queue.
     pub(crate) fn any_binding_matches(&self, key: &[u8]) -> bool {
         self.entries.iter().any(|(filter, _)| filter.binding_matches(key))

@@ -1,4 +1,4 @@
-//! The shovels and federation links that one node runs. The core does not run them, but passes on their state.
+//! The shovels, bridges and federation links of one node. The core does not run them, but passes on their state.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -23,7 +23,7 @@ pub struct LinkReport {
     pub id: String,
     pub vhost: String,
     pub kind: LinkKind,
-    /// The name of the shovel, or of the federation's upstream.
+    /// The name of the shovel or the bridge, or of the federation's upstream.
     pub name: String,
     pub source: LinkEndpoint,
     pub destination: LinkEndpoint,
@@ -34,6 +34,8 @@ pub struct LinkReport {
     pub since: SystemTime,
     /// Messages that the destination has confirmed.
     pub forwarded: u64,
+    /// For a bridge, the messages that have come the other way.
+    pub received: u64,
     /// Messages that the destination has not confirmed yet.
     pub pending: u64,
     /// Pending messages that the destination refuses, or cannot route.
@@ -47,6 +49,7 @@ pub enum LinkKind {
     Shovel,
     ExchangeFederation,
     QueueFederation,
+    Bridge,
 }
 
 impl LinkKind {
@@ -55,6 +58,7 @@ impl LinkKind {
             Self::Shovel => "shovel",
             Self::ExchangeFederation => "exchange_federation",
             Self::QueueFederation => "queue_federation",
+            Self::Bridge => "bridge",
         }
     }
 }
@@ -67,6 +71,8 @@ pub enum LinkState {
     Blocked(String),
     /// The link has failed for this reason. It keeps this state while it reconnects.
     Failed(String),
+    /// The link connects only when it has enough to send.
+    Idle,
 }
 
 /// The source or the destination of a link.

@@ -1,4 +1,4 @@
-// Shovels and federation, which carry messages between brokers.
+// Shovels, federation and MQTT bridges, which carry messages between brokers.
 
 import { deleting, getToChange, path, putting, send } from "../lib/api.js";
 import { html } from "../lib/html.js";
@@ -171,6 +171,23 @@ export function Links() {
         ),
     },
   ];
+  /** @type {(Column<Bridge> | false)[]} */
+  const bridges = [
+    { title: "Name", sort: "name", cell: (row) => row.name },
+    vhostColumn(),
+    { title: "State", sort: "state", cell: (row) => state(row.retrying ? "retrying" : row.state, row.reason) },
+    isClustered() && { title: "Node", sort: "node", cell: (row) => row.node },
+    { title: "Broker", cell: (row) => endpoint(row.uri) },
+    { title: "Queue", cell: (row) => queueLink(row.vhost, row.queue) },
+    numberColumn("Forwarded", "forwarded"),
+    numberColumn("Received", "received"),
+    numberColumn("Pending", "pending"),
+    {
+      title: "Actions",
+      kind: "tools",
+      cell: (row) => restartButton(row.vhost, row.name, path`bridges/vhost/${row.vhost}/${row.name}`),
+    },
+  ];
   /** @type {(Column<Parameter> | false)[]} */
   const upstreams = [
     { title: "Name", sort: "name", cell: (row) => row.name },
@@ -179,7 +196,7 @@ export function Links() {
     { title: "Settings", cell: (row) => pairs({ ...row.value, uri: undefined }) },
     { title: "Actions", kind: "tools", cell: (row) => tools(UPSTREAM, row) },
   ];
-  return html`<${Page} title="Links" about="Shovels and federation carry messages between brokers.">
+  return html`<${Page} title="Links" about="Shovels, federation and bridges carry messages between brokers.">
     <${Card} title="Shovels" actions=${addButton(SHOVEL)}>
       <${Listing} minor route=${scoped("shovels")} columns=${shovels} noun="shovels" empty="There are none. A shovel moves messages from one queue to another." />
     <//>
@@ -193,5 +210,8 @@ export function Links() {
       <${Listing} minor route=${scoped("parameters/federation-upstream")} columns=${upstreams} noun="upstreams" empty="There are none." />
     <//>`
     }
+    <${Card} title="MQTT bridges">
+      <${Listing} minor route=${scoped("bridges")} columns=${bridges} noun="bridges" empty="There are none. Bridges are set in the broker's configuration." />
+    <//>
   <//>`;
 }

@@ -77,7 +77,7 @@ pub(super) fn translate(path: &Path, out: &mut Translation) -> Result<()> {
         let has_passwords = [&shared, &listener.lines].iter().any(|lines| lines.contains_key("password_file"));
         listener.write(&format!("mosquitto_{number}"), &shared, is_local && !has_tls && !has_passwords, out)?;
     }
-    bridges.iter().try_for_each(|(connection, lines)| bridge::translate(connection, lines, out))
+    bridges.iter().try_for_each(|(connection, own)| bridge::translate(connection, own, &lines, out))
 }
 
 fn translate_general(line: &Line, out: &mut Translation) -> Result<()> {
