@@ -23,7 +23,10 @@ impl Session<'_> {
             let filter = &topic.remote.filter;
             // The last subscription to a filter replaces the others.
             match incoming().filter(|other| other.remote.filter == *filter).map(|other| other.qos).max() {
-                Some(qos) if topic.comes_in() => client::write_subscribe(id, filter.as_str(), qos, bridge.version, out),
+                Some(qos) if topic.comes_in() => {
+                    client::write_subscribe(id, filter.as_str(), qos, bridge.version, out);
+                    self.awaited_subacks += 1;
+                }
                 None if bridge.unsubscribe && self.connack.session_present => {
                     write_unsubscribe(id, filter.as_str(), bridge.version, out);
                 }
@@ -33,6 +36,7 @@ impl Session<'_> {
     }
 
     pub(super) fn handle_suback(&mut self, id: u16, code: u8) {
+        self.awaited_subacks = self.awaited_subacks.saturating_sub(1);
         if let Some(Topic { remote, .. }) =
             self.bridge.topics.get(usize::from(FIRST_TOPIC_ID - id)).filter(|_| code >= 0x80)
         {

@@ -20,6 +20,9 @@ use crate::status::State;
 
 const TICK: Duration = Duration::from_secs(1);
 
+/// How long the bridge waits for its subscriptions before it counts as up without them.
+const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// How long a stopping bridge waits for the acknowledgements of what it has sent.
 const STOP_TIMEOUT: Duration = Duration::from_millis(700);
 
@@ -65,6 +68,7 @@ pub(super) struct Session<'a> {
     /// `None` if the remote broker sends nothing back.
     pub echoes: Option<Echoes>,
     pub outbound: Outbound,
+    pub awaited_subacks: usize,
     /// How many bytes of a packet that is too large are still to be skipped.
     skipping: usize,
     /// When a message last crossed, in either direction.
@@ -86,7 +90,7 @@ pub(super) struct Connected<'a> {
 }
 
 impl<'a> Session<'a> {
-    /// The queue's messages below `backlog_end` are from before the connection.
+    /// Returns once the bridge has subscribed. The queue's messages below `backlog_end` are from before the connection.
     pub(super) async fn start(
         link: &'a LinkContext,
         bridge: &'a Bridge,
@@ -118,6 +122,7 @@ impl<'a> Session<'a> {
             exchanges,
             echoes: echoes.then(Echoes::default),
             outbound,
+            awaited_subacks: 0,
             skipping: 0,
             active_at: now,
             pinged_at: now,
@@ -127,7 +132,9 @@ impl<'a> Session<'a> {
         session.subscribe();
         session.resume_outbound();
         let (reader, writer) = tokio::io::split(transport);
-        Ok(Connected { session, reader, writer, input, needs_flush: false })
+        let mut connected = Connected { session, reader, writer, input, needs_flush: false };
+        timeout(SUBSCRIBE_TIMEOUT, connected.await_subscriptions()).await.unwrap_or(Ok(()))?;
+        Ok(connected)
     }
 
     pub(super) fn is_output_full(&self) -> bool {
@@ -258,6 +265,13 @@ impl<'a> Session<'a> {
 }
 
 impl Connected<'_> {
+    async fn await_subscriptions(&mut self) -> Result<()> {
+        while self.session.awaited_subacks > 0 {
+            self.turn().await?;
+        }
+        Ok(())
+    }
+
     /// Ends well when the link is stopped, or a lazy bridge is idle.
     pub(super) async fn serve(mut self) -> Result<()> {
         let mut ticks = interval_at(Instant::now() + TICK, TICK);
@@ -265,6 +279,8 @@ impl Connected<'_> {
         let stop = &self.session.link.stop;
         while !stop.is_cancelled() && !self.session.should_rest() {
             self.session.send_waiting().await?;
+            // Passing over a long backlog needs no socket, which would otherwise make the task yield.
+            tokio::task::coop::consume_budget().await;
             let is_tick = tokio::select! {
                 turned = self.turn() => turned.map(|()| false)?,
                 _ = ticks.tick() => true,

@@ -5,6 +5,7 @@ mod support;
 mod amqp10;
 mod backup;
 mod bad_input;
+mod bridges;
 mod check;
 mod cluster;
 mod cluster_failover;

@@ -11,5 +11,6 @@ mod reserved;
 mod retained;
 mod sessions;
 mod shared;
+mod statistics;
 mod versions;
 mod wills;
