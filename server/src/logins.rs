@@ -18,7 +18,7 @@ pub(crate) struct Section {
     local_users: Option<Words>,
     http: http::Settings,
     ldap: ldap::Settings,
-    pub oauth2: oauth2::Settings,
+    oauth2: oauth2::Settings,
 }
 
 /// The back ends that are in use. Each is made once, however many listeners name it.

@@ -68,6 +68,8 @@ impl Startup {
             mqtt_vhost: &mqtt_vhost(config),
         };
         let endpoints = Endpoints::new(&config.listeners, &defaults, &mut backends)?;
+        #[cfg(feature = "http")]
+        protocols.management.offer_sign_on(backends.tokens);
         let timeout = config.handshake_timeout()?;
         Ok(Self {
             options,

@@ -27,6 +27,7 @@ mod node;
 mod origin;
 mod routes;
 mod settings;
+mod sign_on;
 
 use std::sync::Arc;
 
@@ -39,6 +40,8 @@ pub use self::definitions::DefinitionsFile;
 pub use self::node::Listener;
 use self::node::Node;
 pub use self::settings::{Certificate, MetricsLogin, Settings};
+
+pub use self::sign_on::SignOn;
 
 /// The HTTP adapter.
 pub struct Http {
@@ -68,6 +71,11 @@ impl Http {
         let router = monitoring::port::router(path, per_object);
         let node = self.node.clone();
         Self { name: node::METRICS, router, path_prefix: String::new(), node, closing: CancellationToken::new() }
+    }
+
+    /// Lets the console's users log in at an issuer. Only the first call counts.
+    pub fn set_sign_on(&self, issuer: Arc<dyn SignOn>) {
+        self.node.sign_on.get_or_init(|| issuer);
     }
 
     /// Tells the API where the server listens, for the overview, the health checks and the metrics.

@@ -23,6 +23,7 @@ pub(crate) struct Node {
     pub listeners: RwLock<Vec<Listener>>,
     pub certificate: Option<Arc<dyn Certificate>>,
     pub links: Option<Arc<dyn LinkProvider>>,
+    pub sign_on: std::sync::OnceLock<Arc<dyn crate::SignOn>>,
     pub heavy_jobs: Arc<Semaphore>,
 }
 
@@ -36,6 +37,7 @@ impl Node {
             listeners: RwLock::default(),
             certificate: settings.certificate,
             links: settings.links,
+            sign_on: Default::default(),
             heavy_jobs: Arc::new(Semaphore::new(MAX_HEAVY_JOBS)),
         }
     }

@@ -193,6 +193,8 @@ pub(crate) fn router(settings: &Settings) -> Router {
             "parameters/{component}/{vhost}/{name}",
             get(parameters::show).put(parameters::put).delete(parameters::delete),
         ),
+        ("sign-on", get(crate::sign_on::show).post(crate::sign_on::start)),
+        ("sign-on/token", post(crate::sign_on::finish)),
         ("global-parameters", get(parameters::list_global)),
         (
             "global-parameters/{name}",

@@ -33,7 +33,7 @@ type KeySet = BTreeMap<String, Arc<Key>>;
 
 /// What an issuer's discovery document says.
 #[derive(Clone, Deserialize)]
-pub struct Endpoints {
+pub(super) struct Endpoints {
     jwks_uri: Option<String>,
     pub authorization_endpoint: Option<String>,
     pub token_endpoint: Option<String>,

@@ -1,5 +1,6 @@
 //! OAuth 2 and OpenID Connect: the password is a signed token, and its scopes are the permissions.
 
+mod browser;
 mod keys;
 mod scopes;
 
@@ -15,10 +16,10 @@ use jsonwebtoken::{Algorithm, Validation};
 use serde::Deserialize;
 use serde_json::Value as Json;
 
-pub use self::keys::Endpoints;
 use self::keys::Keys;
 use self::scopes::Scopes;
 use crate::settings::{ClientTls, Timeout, Words};
+use crate::web::Web;
 
 /// How far an issuer's clock may be ahead, for `nbf`. No token outlives its `exp`.
 const CLOCK_SKEW_SECONDS: u64 = 60;
@@ -41,8 +42,9 @@ pub struct Settings {
     scope_claims: Words,
     scope_aliases: BTreeMap<String, String>,
     user_claims: Words,
-    pub console_client_id: Option<String>,
-    pub console_scopes: Option<String>,
+    console_client_id: Option<String>,
+    console_client_secret: Option<String>,
+    console_scopes: Option<String>,
     timeout: Timeout,
     tls: ClientTls,
 }
@@ -52,6 +54,8 @@ pub struct TokenLogins {
     /// Empty if any that fits the key is taken.
     algorithms: Vec<Algorithm>,
     keys: Arc<Keys>,
+    /// Apart from that of the keys, since anyone can cause its requests.
+    for_browsers: Web,
 }
 
 impl TokenLogins {
@@ -66,13 +70,9 @@ impl TokenLogins {
         Ok(Self {
             algorithms: algorithms.collect::<Result<_>>()?,
             keys: Keys::new(settings)?,
+            for_browsers: Web::new(&settings.tls, settings.timeout)?,
             settings: settings.clone(),
         })
-    }
-
-    /// Where a browser logs in, by the issuer's own word.
-    pub async fn endpoints(&self) -> Result<Endpoints, Denial> {
-        self.keys.endpoints().await
     }
 
     async fn verify(&self, token: &[u8]) -> Result<Json, Denial> {

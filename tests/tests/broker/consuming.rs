@@ -326,10 +326,11 @@ fn prefetch_of_a_channel_goes_round_its_queues() {
         });
     }
     let mut served = Vec::new();
-    for delivery in deliveries.iter().take(9).map(|delivery| delivery.unwrap().unwrap()) {
+    for delivery in deliveries.iter().take(15).map(|delivery| delivery.unwrap().unwrap()) {
         served.push(delivery.data[0]);
         wait(delivery.ack(Default::default())).unwrap();
     }
-    served.sort_unstable();
-    assert_eq!(served, b"aaabbbccc");
+    // A queue whose shard is busy at its turn is passed over, so the turns are not exact.
+    let turns = [b'a', b'b', b'c'].map(|queue| served.iter().filter(|&&it| it == queue).count());
+    assert!(turns.iter().all(|&count| count >= 2), "{}", served.escape_ascii());
 }

@@ -117,7 +117,7 @@ export class Broker extends Vhost {
   #process;
   #log = "";
 
-  static async start(flags = []) {
+  static async start(flags = [], variables = {}) {
     const broker = new Broker(null, "/");
     const help = execFileSync(PROGRAM, ["serve", "--help"], { encoding: "utf8" });
     const listeners = LISTENERS.filter((flag) => help.includes(`${flag} `)).flatMap((flag) => [flag, "127.0.0.1:0"]);
@@ -125,6 +125,7 @@ export class Broker extends Vhost {
       stdio: ["ignore", "ignore", "pipe"],
       env: {
         ...process.env,
+        ...variables,
         ...(flags.includes("--peers") && { CROSSDOCK_CLUSTER__SECRET: "the secret of these tests" }),
       },
     });
@@ -135,8 +136,8 @@ export class Broker extends Vhost {
   }
 
   /** Starts `count` nodes, which form a cluster if they are several. */
-  static async startAll(count) {
-    if (count === 1) return [await Broker.start()];
+  static async startAll(count, variables) {
+    if (count === 1) return [await Broker.start([], variables)];
     const addresses = await freeAddresses(count);
     const peers = addresses.map((address, index) => `${index + 1}=${address}`).join(",");
     const start = (address, index) =>

@@ -29,9 +29,9 @@ async function withTab(context, broker, user, run) {
 }
 
 /** A test with brokers of its own. The tab is on the first, logged in as `guest` unless `loggedIn` is false. */
-export function scenario(name, run, { loggedIn = true, nodes = 1 } = {}) {
+export function scenario(name, run, { loggedIn = true, nodes = 1, variables = {} } = {}) {
   test(name, async (context) => {
-    const all = await Broker.startAll(nodes);
+    const all = await Broker.startAll(nodes, variables);
     context.after(() => Promise.all(all.map((node) => node.stop())));
     await withTab(context, all[0], loggedIn && "guest", (tab) => run(tab, ...all));
   });

@@ -149,7 +149,8 @@ pub(super) fn authorize_policy(caller: &Caller, definition: &Definition) -> Resu
     if caller.require_administrator().is_ok() {
         return Ok(());
     }
-    let permissions = caller.admin.permissions(Some(caller.user()));
+    let mut permissions = caller.admin.permissions(Some(caller.user()));
+    permissions.retain(|_| caller.identity.has_account());
     let reads_all = |vhost: &str| permissions.iter().any(|it| it.vhost == vhost && matches!(&*it.read, ".*" | "^.*$"));
     let reached = links.vhosts_reached_by(policy, caller.user(), &caller.admin.link_parameters());
     match reached.iter().find(|vhost| !reads_all(vhost)) {

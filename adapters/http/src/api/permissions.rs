@@ -90,8 +90,17 @@ pub(crate) fn topic_subject(caller: &Caller, exchange: Option<&str>) -> Result<R
     Ok(Removal::TopicPermission { user, vhost, exchange: exchange.map(str::to_owned) })
 }
 
-/// The caller's own permissions.
+/// The caller's own permissions. For a user without an account, only the vhosts are known.
 pub(crate) async fn own(caller: Caller) -> Result<Response> {
+    if !caller.identity.has_account() {
+        let mut rows = Vec::new();
+        for vhost in caller.admin.vhosts() {
+            caller.identity.ask_for_vhost(&vhost.name).await;
+            let may_enter = caller.broker.may_enter(&caller.identity, &vhost.name);
+            rows.extend(may_enter.then(|| json!({ "user": caller.user(), "vhost": vhost.name })));
+        }
+        return caller.show(&json!(rows));
+    }
     caller.list(|caller| Ok(caller.admin.permissions(Some(caller.user())).iter().map(|it| json!(it)).collect())).await
 }
 

@@ -31,7 +31,9 @@ pub(super) async fn describe(caller: &Caller, mut parsed: ParsedFile) -> Result<
                 by_vhost.entry(policy.vhost.clone()).or_default().push(policy);
             }
             Definition::User(user)
-                if user.name == caller.user() && user.password != caller.admin.user(&user.name)?.password =>
+                if user.name == caller.user()
+                    && caller.identity.has_account()
+                    && user.password != caller.admin.user(&user.name)?.password =>
             {
                 impact.effect("It sets your own password. If that is another, you have to log in again.".into());
             }

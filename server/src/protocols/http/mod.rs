@@ -3,6 +3,7 @@
 #[cfg(feature = "link")]
 mod links;
 pub(crate) mod metrics;
+mod sign_on;
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -17,7 +17,7 @@ use super::{Field, Inbox, Message, Received, table, wait};
 /// A channel and its connection. Calls named `try_` use a channel of their own, since a refusal closes it.
 #[derive(Clone)]
 pub(crate) struct Client {
-    connection: Arc<Connection>,
+    pub(crate) connection: Arc<Connection>,
     pub(crate) channel: Channel,
 }
 

@@ -3,6 +3,7 @@
 pub(crate) mod amqp10;
 pub(crate) mod api;
 mod client;
+pub(crate) mod der;
 mod inbox;
 mod message;
 pub(crate) mod pki;

@@ -14,6 +14,9 @@ use tempfile::TempDir;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
+use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
+
+use super::der::{elements, tagged};
 use super::stomp::dial;
 
 pub(crate) type TlsStream = StreamOwned<ClientConnection, TcpStream>;
@@ -105,6 +108,25 @@ impl Authority {
             }
             None => builder.with_no_client_auth(),
         }))
+    }
+}
+
+impl Authority {
+    /// A client whose certificate is of X.509 version 1, and signed by `signer`.
+    pub(crate) fn version_1_client(&self, holder: &Holder, signer: &Self) -> TlsClient {
+        let [(_, fields), (_, algorithm), _] = elements(elements(holder.certificate.der())[0].1)[..] else { panic!() };
+        let untagged = elements(fields).into_iter().filter(|&(tag, _)| tag < 0xA0);
+        let fields = tagged(0x30, &untagged.flat_map(|(tag, contents)| tagged(tag, contents)).collect::<Vec<_>>());
+        let signature = [vec![0], rcgen::SigningKey::sign(signer.issuer.key(), &fields).unwrap()].concat();
+        let certificate = tagged(0x30, &[fields, tagged(0x30, algorithm), tagged(3, &signature)].concat());
+        let mut config = ClientConfig::clone(&self.client(None).0);
+        let key = config
+            .crypto_provider()
+            .key_provider
+            .load_private_key(PrivateKeyDer::Pkcs8(holder.key.serialize_der().into()));
+        config.client_auth_cert_resolver =
+            Arc::new(SingleCertAndKey::from(CertifiedKey::new(vec![certificate.into()], key.unwrap())));
+        TlsClient(Arc::new(config))
     }
 }
 

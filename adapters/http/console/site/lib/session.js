@@ -4,6 +4,7 @@ import { get, login, path, send, unauthorizedCount } from "./api.js";
 import { Cell, storedCell } from "./cell.js";
 import { useLive } from "./live.js";
 import { currentRoute } from "./router.js";
+import { finishSignOn } from "./sign-on.js";
 
 const RETRY_INTERVAL = 2000;
 
@@ -33,7 +34,11 @@ unauthorizedCount.watch(() => get("whoami").catch((error) => error.status === 40
 
 function expire() {
   if (login.value && !farewell.value)
-    farewell.set("You were logged out, because your password or your tags have changed.");
+    farewell.set(
+      login.value.startsWith("Bearer ")
+        ? "You were logged out, because your token has expired."
+        : "You were logged out, because your password or your tags have changed.",
+    );
   endSession();
 }
 
@@ -54,6 +59,9 @@ function endSession() {
 }
 
 export async function resume() {
+  await finishSignOn()
+    .then((token) => (token ? startSession(`Bearer ${token}`) : undefined))
+    .catch((error) => farewell.set(`Single sign-on has failed: ${error.message}`));
   // Only a refusal ends a stored login. An outage is waited out.
   while (login.value && !user.value) {
     await startSession(login.value).catch((error) =>

@@ -1,7 +1,10 @@
 // The login form.
 
+import { get } from "../lib/api.js";
 import { html, useEffect } from "../lib/html.js";
+import { useLive } from "../lib/live.js";
 import { farewell, logIn } from "../lib/session.js";
+import { startSignOn } from "../lib/sign-on.js";
 import { Field, Form } from "../ui/form.js";
 import { Notice } from "../ui/parts.js";
 
@@ -14,6 +17,7 @@ const submit = (values) =>
 
 export function Login() {
   useEffect(() => document.querySelector("input")?.focus(), []);
+  const hasSignOn = useLive((signal) => get("sign-on", {}, signal), [], { once: true }).data?.enabled;
   return html`<main class="login">
     <h1 class="brand"><img src="console/icon.svg" alt="" width="36" height="36" />crossdock</h1>
     ${farewell.value && html`<${Notice} tone="warn">${farewell.value}<//>`}
@@ -23,5 +27,6 @@ export function Login() {
         <${Field} label="Password" name="password" type="password" required autocomplete="current-password" />
       <//>
     </section>
+    ${hasSignOn && html`<section class="card"><${Form} submit=${startSignOn} verb="Use single sign-on" /></section>`}
   </main>`;
 }

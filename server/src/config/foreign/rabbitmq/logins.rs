@@ -26,8 +26,11 @@ const OAUTH2: &[(&str, &str, Unit)] = &[
     ("https.cacertfile", "tls.ca", Unit::Text),
 ];
 
-const CONSOLE: &[(&str, &str, Unit)] =
-    &[("oauth_client_id", "console_client_id", Unit::Text), ("oauth_scopes", "console_scopes", Unit::Text)];
+const CONSOLE: &[(&str, &str, Unit)] = &[
+    ("oauth_client_id", "console_client_id", Unit::Text),
+    ("oauth_client_secret", "console_client_secret", Unit::Secret),
+    ("oauth_scopes", "console_scopes", Unit::Text),
+];
 
 const LDAP: &[(&str, &str, Unit)] = &[
     ("use_starttls", "starttls", Unit::Flag),
@@ -132,6 +135,12 @@ fn oauth2(entries: &mut Entries, out: &mut Translation) -> Result<()> {
         entries.alias(&format!("auth_oauth2.oauth_providers.{}.", provider.value), "auth_oauth2.");
     }
     copy(OAUTH2, "auth_oauth2.", "logins.oauth2.", entries, out)?;
+    if let Some(entry) = entries.take("management.oauth_provider_url")
+        && !out.settings.contains_key("logins.oauth2.issuer")
+        && entry.value.starts_with("https://")
+    {
+        out.set("logins.oauth2.issuer", entry.value.as_str(), &entry);
+    }
     if let Some((_, source)) = out.settings.get("logins.oauth2.issuer").cloned() {
         // RabbitMQ does not compare them, so files name the issuer by an address that only the broker uses.
         out.set("logins.oauth2.verify_issuer", false, source);
