@@ -160,7 +160,7 @@ fn a_device_without_an_account_reaches_only_topics_whatever_it_calls_itself() {
     client.bound_queue("all", "amq.topic", "#");
     let mut device = Device::connect(&broker, as_user("guest", "guest"));
     device.publish("door", "topic", QoS::AtLeastOnce);
-    assert_eq!(device.offer(message("$queue/all", "direct", QoS::AtLeastOnce)), 0x87);
+    assert_eq!(device.offer(message("$reply-queue/all", "direct", QoS::AtLeastOnce)), 0x87);
     assert_eq!(client.drain("all"), ["topic"]);
 }
 

@@ -99,7 +99,7 @@ pub(crate) async fn own(caller: Caller) -> Result<Response> {
             let may_enter = caller.broker.may_enter(&caller.identity, &vhost.name);
             rows.extend(may_enter.then(|| json!({ "user": caller.user(), "vhost": vhost.name })));
         }
-        return caller.show(&json!(rows));
+        return caller.list(move |_| Ok(rows)).await;
     }
     caller.list(|caller| Ok(caller.admin.permissions(Some(caller.user())).iter().map(|it| json!(it)).collect())).await
 }
