@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, BufReader, ErrorKind, Read};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -13,12 +14,15 @@ use ureq::http::{Method, Request, Response, StatusCode};
 use ureq::{Agent, Body};
 
 use crate::output::{JsonExt, plain, shell_quote};
+use crate::socket;
 
 /// How long a GET may take. Other requests have no timeout, since giving up would not stop the change.
 const GET_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How similar an existing name must be to be suggested for a misspelt one.
 const MIN_SIMILARITY: f64 = 0.8;
+
+const SOURCE_LOGIN: &str = "Put an administrator's name and password into --from, both percent-encoded.";
 
 /// Formats a route, with each argument escaped.
 macro_rules! route {
@@ -35,6 +39,9 @@ pub fn escape(name: &impl Display) -> String {
 pub(crate) struct ApiError {
     status: StatusCode,
     text: String,
+    /// As the broker has worded it.
+    pub reason: String,
+    problems: Vec<String>,
 }
 
 impl Display for ApiError {
@@ -53,6 +60,20 @@ pub fn is_not_found(error: &anyhow::Error) -> bool {
     has_status(error, StatusCode::NOT_FOUND)
 }
 
+/// The entries of a request that the broker has refused, each with its reason.
+pub fn refused_entries(error: &anyhow::Error) -> &[String] {
+    error.downcast_ref().map_or(&[], |api_error: &ApiError| &api_error.problems)
+}
+
+/// What is at the other end, which decides the advice when a request fails.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Way {
+    Port,
+    Socket,
+    /// The broker that a migration moves from.
+    Source,
+}
+
 /// What must hold for the broker to make a change.
 #[derive(Clone, Default)]
 pub(crate) enum Condition {
@@ -64,23 +85,39 @@ pub(crate) enum Condition {
 }
 
 /// A broker's HTTP API. Routes are relative to `/api`.
+#[derive(Clone)]
 pub struct Api {
     agent: Agent,
     base: String,
     user: String,
-    authorization: String,
+    /// The control socket needs none.
+    authorization: Option<String>,
     flags: String,
+    way: Way,
 }
 
 impl Api {
-    pub(crate) fn new(agent: Agent, base: String, user: String, password: &str, flags: String) -> Self {
-        Self {
-            agent,
-            base,
-            authorization: format!("Basic {}", BASE64.encode(format!("{user}:{password}"))),
-            user,
-            flags,
-        }
+    pub(crate) fn new(way: Way, agent: Agent, base: String, flags: String) -> Self {
+        Self { agent, base, user: String::new(), authorization: None, flags, way }
+    }
+
+    /// The broker that runs on this data folder, as its owner.
+    pub(crate) fn in_folder(folder: &Path) -> Self {
+        let base = format!("unix:{}", folder.display());
+        Self::new(Way::Socket, socket::agent(folder), base.clone(), format!(" --url {}", shell_quote(&base)))
+    }
+
+    pub(crate) fn logged_in(self, user: String, password: &str) -> Self {
+        Self { authorization: Some(format!("Basic {}", BASE64.encode(format!("{user}:{password}")))), user, ..self }
+    }
+
+    /// Empty for the owner of the control socket.
+    pub fn user(&self) -> &str {
+        &self.user
+    }
+
+    pub fn post_bytes(&self, route: &str, body: &[u8]) -> Result<Json> {
+        self.call(Method::POST, route, body)
     }
 
     /// The flags that a suggested command needs in order to reach this broker and `vhost`.
@@ -149,14 +186,16 @@ impl Api {
         timeout: Duration,
     ) -> Result<Response<Body>> {
         let timeout = (method == Method::GET).then_some(timeout);
-        let request = Request::builder().method(method).uri(format!("{}/api/{route}", self.base));
-        let request = request.header("authorization", &self.authorization).header("content-type", "application/json");
+        let base = if self.way == Way::Socket { "http://localhost" } else { &self.base };
+        let request = Request::builder().method(method).uri(format!("{base}/api/{route}"));
+        let request = self.authorization.iter().fold(request, |request, login| request.header("authorization", login));
+        let request = request.header("content-type", "application/json");
         let request = request.header("prefer", "return=representation");
         let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value.as_bytes()));
         let request = self.agent.configure_request(request.body(body)?).timeout_recv_response(timeout).build();
         self.agent
             .run(request)
-            .map_err(|error| anyhow!("cannot talk to {}: {error}\n{}", self.base, advice_for(&error)))
+            .map_err(|error| anyhow!("cannot talk to {}: {error}\n{}", self.base, advice_for(self.way, &error)))
     }
 
     fn check(&self, response: Response<Body>) -> Result<Response<Body>> {
@@ -166,10 +205,18 @@ impl Api {
         let (head, body) = response.into_parts();
         let answer: Json = serde_json::from_reader(BufReader::new(body.into_reader())).unwrap_or_default();
         let Some(reason) = answer["reason"].as_str() else {
-            let advice = "Is that a broker's HTTP port? Name it with --url or CROSSDOCK_URL.";
+            let advice = match self.way {
+                Way::Source if head.status == StatusCode::UNAUTHORIZED => SOURCE_LOGIN,
+                Way::Source => "Is that the port of RabbitMQ's management plugin?",
+                _ => "Is that a broker's HTTP port? Name it with --url or CROSSDOCK_URL.",
+            };
             return Err(anyhow!("{} answered {}\n{advice}", self.base, head.status));
         };
         let text = match head.status {
+            StatusCode::UNAUTHORIZED if self.way == Way::Source => {
+                format!("{} refuses {}: {reason}\n{SOURCE_LOGIN}", self.base, shell_quote(&self.user))
+            }
+            StatusCode::UNAUTHORIZED if self.way == Way::Socket => reason.to_owned(),
             StatusCode::UNAUTHORIZED => self.explain_denial(reason),
             StatusCode::NOT_FOUND if reason == "there is no such path" => {
                 format!("the broker at {} was built without this feature", self.base)
@@ -179,7 +226,8 @@ impl Api {
             }
             _ => reason.to_owned(),
         };
-        Err(ApiError { status: head.status, text }.into())
+        let problems = answer["problems"].rows().iter().map(plain).collect();
+        Err(ApiError { status: head.status, text, reason: reason.to_owned(), problems }.into())
     }
 
     /// Explains a 401, which the API gives both for a wrong password and for a missing permission.
@@ -227,11 +275,18 @@ impl Api {
     }
 }
 
-fn advice_for(error: &ureq::Error) -> &'static str {
+fn advice_for(way: Way, error: &ureq::Error) -> &'static str {
     let is_tls = |error: &io::Error| error.get_ref().is_some_and(|inner| inner.is::<tokio_rustls::rustls::Error>());
     const TLS: &str = "If its certificate comes from a private authority, pass --ca. If it wants one of yours, pass \
                        --identity. If the port has no TLS, use http://.";
     match error {
+        ureq::Error::Io(error) if way == Way::Socket && error.kind() == ErrorKind::PermissionDenied => {
+            "Only root and the broker's own user may use its control socket."
+        }
+        _ if way == Way::Socket => "Check that a broker runs on this data folder, as this user unless you are root.",
+        _ if way == Way::Source => {
+            "Check that --from names the management plugin's port. For a private certificate authority, pass --from-ca."
+        }
         ureq::Error::Io(error) if error.kind() == ErrorKind::ConnectionRefused => {
             "Start a broker with `crossdock serve`, or name another with --url or CROSSDOCK_URL."
         }

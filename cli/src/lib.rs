@@ -1,20 +1,22 @@
 //! The commands that work on a running broker. They know it through its HTTP API alone.
 //!
 //! `actions/` says what each job asks of the broker, and knows no flags and prints nothing. `commands/` gives each job
-//! its syntax and its output.
+//! its syntax and its output, and `ctl/` those of RabbitMQ's tools.
 
 mod actions;
 mod api;
 mod commands;
+pub mod ctl;
 mod message;
 mod nodes;
 mod output;
 mod remote;
+pub mod socket;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
 
-pub use self::api::{Api, escape, is_not_found};
+pub use self::api::{Api, escape, is_not_found, refused_entries};
 pub use self::commands::cluster::Recover;
 use self::commands::{
     backup, bindings, clients, cluster, declare, definitions, delete, flow, groups, links, mqtt, peek, ping, policies,

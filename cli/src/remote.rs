@@ -15,16 +15,20 @@ use ureq::http::Uri;
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, parse_pem};
 
 use crate::Api;
+use crate::api::Way;
 use crate::output::shell_quote;
 
 const DEFAULT_URL: &str = "http://localhost:15672";
 const GUEST: &str = "guest";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Enough for each of a migration's workers to keep its own.
+const KEPT_CONNECTIONS: usize = 8;
+
 #[derive(Args)]
 #[command(next_help_heading = "Broker")]
 pub struct Remote {
-    /// Its HTTP port
+    /// Its HTTP port, or unix:DIR for the control socket in its data folder
     #[arg(
         long,
         global = true,
@@ -58,6 +62,9 @@ impl Remote {
 
     /// `ask` is for a user whose password is not given.
     pub(crate) fn connect_with(&self, ask: impl FnOnce(&str) -> Result<String>) -> Result<Api> {
+        if let Some(folder) = self.url.strip_prefix("unix:").filter(|rest| rest.parse::<u16>().is_err()) {
+            return Ok(Api::in_folder(Path::new(folder)));
+        }
         let url = Url::parse(&self.url)?;
         let is_tls = url.base.starts_with("https:");
         ensure!(is_tls || (self.ca.is_none() && self.identity.is_none()), "--ca and --identity need an https:// URL");
@@ -68,11 +75,21 @@ impl Remote {
             None if user == GUEST => GUEST.into(),
             None => ask(&user)?,
         };
+        let flags = self.flags(&url.base, &user);
+        Ok(Api::new(Way::Port, self.agent()?, url.base, flags).logged_in(user, &password))
+    }
+
+    /// The management API of the broker that a migration moves from. `base` has no login in it.
+    pub fn source(base: String, user: &str, password: &str, ca: Option<PathBuf>) -> Result<Api> {
+        let agent = Self { url: String::new(), user: None, ca, identity: None }.agent()?;
+        Ok(Api::new(Way::Source, agent, base, String::new()).logged_in(user.to_owned(), password))
+    }
+
+    fn agent(&self) -> Result<Agent> {
         // No proxy and no redirects, so that the password goes only to the named broker.
         let config = Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
-        let agent = config.timeout_connect(Some(CONNECT_TIMEOUT)).tls_config(self.tls()?).build().into();
-        let flags = self.flags(&url.base, &user);
-        Ok(Api::new(agent, url.base, user, &password, flags))
+        let config = config.max_idle_connections_per_host(KEPT_CONNECTIONS).timeout_connect(Some(CONNECT_TIMEOUT));
+        Ok(config.tls_config(self.tls()?).build().into())
     }
 
     /// The flags that a suggested command must repeat, because the environment does not imply them.

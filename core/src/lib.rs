@@ -28,6 +28,7 @@ pub use self::api::client::Client;
 pub use self::api::client::authorize::Rights;
 pub use self::api::client::channel::Channel;
 pub use self::api::client::consume_options::{ConsumeOptions, StreamOffset, StreamSelection};
+pub use self::api::client::import::{Copied, Import};
 pub use self::api::client::publish::Routed;
 pub use self::api::client::receipt::{Arrival, Fate};
 pub use self::api::client::retain::RetainedMessages;
@@ -55,6 +56,7 @@ pub use self::types::error::{Error, ErrorKind, Resource, Result};
 #[doc(hidden)]
 pub use self::types::flow::{DeliveryLimits, FlowConfig, FlowStats, HeldBy, Rate, TenantReport};
 pub use self::types::ids::ConsumerId;
+pub use self::types::import::ImportedMessage;
 pub use self::types::intake::Intake;
 pub use self::types::login;
 pub use self::types::message::amendment::Amendment;

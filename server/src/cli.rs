@@ -9,6 +9,16 @@ use clap_complete::Shell;
 
 use crate::config::{Config, EffectiveConfig, ForeignFiles};
 
+/// The features of this build that stand for plugins of RabbitMQ.
+pub(crate) const BUILT_IN: &[(&str, bool)] = &[
+    ("amqp10", cfg!(feature = "amqp10")),
+    ("http", cfg!(feature = "http")),
+    ("link", cfg!(feature = "link")),
+    ("mqtt", cfg!(feature = "mqtt")),
+    ("stomp", cfg!(feature = "stomp")),
+    ("stream", cfg!(feature = "stream")),
+];
+
 /// A fast, crash-safe message broker.
 #[derive(Parser)]
 #[command(version)]
@@ -26,6 +36,13 @@ pub(crate) enum Command {
 
     #[command(flatten)]
     Remote(Box<crossdock_cli::Command>),
+
+    /// Run a command of rabbitmqctl, rabbitmq-diagnostics or rabbitmq-plugins on this machine's broker
+    #[command(disable_help_flag = true)]
+    Ctl {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        words: Vec<std::ffi::OsString>,
+    },
 
     /// Move what a running RabbitMQ, Mosquitto or RocketMQ holds into this broker
     Migrate(Box<crossdock_migrate::Migrate>),

@@ -22,6 +22,8 @@ mod cli;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod config;
+#[cfg(feature = "http")]
+mod control;
 mod listen;
 mod listeners;
 mod logging;
@@ -41,12 +43,16 @@ use crate::config::Config;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    if let Some(code) = crossdock_cli::ctl::run_if_named(std::env::args_os(), cli::BUILT_IN) {
+        return code;
+    }
     crossdock_cli::exit_code(match Cli::parse().command {
         Command::Serve(flags) => return run_broker(&flags),
         #[cfg(feature = "cluster")]
         Command::Remote(command) => command.run(cluster::recover::run),
         #[cfg(not(feature = "cluster"))]
         Command::Remote(command) => command.run(|_, _| anyhow::bail!("this crossdock is built without clustering")),
+        Command::Ctl { words } => return crossdock_cli::ctl::run(words, cli::BUILT_IN),
         Command::Migrate(migrate) => migrate.run(),
         Command::Check(check) => check.run(),
         Command::Config { flags, json } => cli::print_config(&flags, json),

@@ -171,6 +171,8 @@ async fn serve(config: Config) -> Result<()> {
         tokio::spawn(tls.clone().watch_files(signal(SignalKind::hangup())?));
     }
     tokio::spawn(endpoints.reload_on(hangup, broker.clone()));
+    #[cfg(feature = "http")]
+    let control = crate::control::ControlSocket::open(&broker, &protocols.management.adapter);
     let listeners = Listeners::new(&broker, handshakes);
     for port in ports {
         listeners.start(port)?;
@@ -181,6 +183,8 @@ async fn serve(config: Config) -> Result<()> {
     }
     shutdown.await?;
     tracing::info!("stopping");
+    #[cfg(feature = "http")]
+    drop(control);
     for protocol in &protocols.all {
         protocol.adapter.close();
     }

@@ -35,6 +35,8 @@ pub(crate) struct Caller {
     pub broker: Broker,
     pub node: Arc<Node>,
     pub identity: Identity,
+    /// The caller owns the broker's files, and is an administrator with no account.
+    pub is_owner: bool,
     pub condition: Option<Condition>,
     /// The request has `Prefer: return=representation`, so a change answers with what it has done.
     wants_result: bool,
@@ -47,10 +49,15 @@ impl<S: Send + Sync> FromRequestParts<S> for Caller {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
-        let Context { broker, node, peer } =
+        let Context { broker, node, peer, is_owner } =
             parts.extensions.remove().ok_or_else(|| ApiError::internal("no broker"))?;
-        let (user, password) = credentials(parts).ok_or_else(|| ApiError::unauthorized("Log in by basic auth"))?;
-        let identity = log_in(&broker, (user, password), &peer).await?;
+        let is_owner = is_owner && !parts.headers.contains_key(AUTHORIZATION);
+        let identity = if is_owner {
+            Identity::of_broker()
+        } else {
+            let (user, password) = credentials(parts).ok_or_else(|| ApiError::unauthorized("Log in by basic auth"))?;
+            log_in(&broker, (user, password), &peer).await?
+        };
         let Path(path) =
             Path::from_request_parts(parts, state).await.map_err(|error| ApiError::bad_request(error.body_text()))?;
         let Query(query) = Query::try_from_uri(&parts.uri).map_err(|error| ApiError::bad_request(error.body_text()))?;
@@ -62,7 +69,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Caller {
         }
         let mut preferences = parts.headers.get_all("prefer").iter().filter_map(|value| value.to_str().ok());
         let wants_result = preferences.any(|text| text.contains("return=representation"));
-        let caller = Self { admin, broker, node, identity, condition, wants_result, peer, path, query };
+        let caller = Self { admin, broker, node, identity, is_owner, condition, wants_result, peer, path, query };
         if let Some(RequestAudit(log)) = parts.extensions.get() {
             log.get_or_init(|| caller.audit_log());
         }
@@ -159,7 +166,7 @@ impl Caller {
 
     fn require_tag(&self, any: &[&str], refusal: &str) -> Result<()> {
         let has_one = self.identity.tags().iter().any(|tag| tag == ADMINISTRATOR || any.contains(&tag.as_str()));
-        if has_one { Ok(()) } else { Err(ApiError::unauthorized(refusal)) }
+        if has_one || self.is_owner { Ok(()) } else { Err(ApiError::unauthorized(refusal)) }
     }
 
     pub(crate) fn require_administrator(&self) -> Result<()> {
@@ -227,8 +234,21 @@ impl Caller {
 
     /// Opens a client in the path's vhost, with the same permissions as any other client of this user.
     pub(crate) fn client(&self) -> Result<Client> {
+        if self.is_owner {
+            return self.unrestricted_client();
+        }
+        Ok(self.broker.open(self.identity.clone(), self.segment("vhost"), self.client_info())?)
+    }
+
+    /// A client with every permission in the path's vhost, for an administrator.
+    pub(crate) fn unrestricted_client(&self) -> Result<Client> {
+        self.require_administrator()?;
+        Ok(self.broker.open_internal(self.segment("vhost"), self.client_info())?)
+    }
+
+    fn client_info(&self) -> ClientInfo {
         let mut info = ClientInfo::new(PROTOCOL, self.peer.clone());
         info.per_request = true;
-        Ok(self.broker.open(self.identity.clone(), self.segment("vhost"), info)?)
+        info
     }
 }

@@ -35,11 +35,13 @@ pub(crate) struct Context {
     pub broker: Broker,
     pub node: Arc<Node>,
     pub peer: Peer,
+    /// It has come through the control socket.
+    pub is_owner: bool,
 }
 
-pub(crate) async fn serve(http: &Http, connection: Connection, broker: Broker) {
+pub(crate) async fn serve(http: &Http, connection: Connection, broker: Broker, is_owner: bool) {
     let Connection { mut transport, peer, .. } = connection;
-    let context = Context { broker, node: http.node.clone(), peer };
+    let context = Context { broker, node: http.node.clone(), peer, is_owner };
     let router = TowerToHyperService::new(http.router.clone());
     let service = service_fn(|request| handle_request(request, &http.path_prefix, &context, &router));
     {

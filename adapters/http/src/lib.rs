@@ -83,6 +83,16 @@ impl Http {
         *self.node.listeners.write() = listeners;
     }
 
+    /// Serves a caller who owns the broker's files. A request without credentials is then an administrator's.
+    pub async fn serve_owner(&self, connection: Connection, broker: Broker) {
+        connection::serve(self, connection, broker, true).await;
+    }
+
+    /// Returns once the owner has asked the node to stop.
+    pub async fn stop_requested(&self) {
+        self.node.stop_requested.cancelled().await;
+    }
+
     /// Imports a definitions file at startup. A queue or exchange that exists with other settings stays as it is.
     pub async fn import(&self, broker: &Broker, file: DefinitionsFile) -> anyhow::Result<()> {
         file.import(broker, &self.node).await
@@ -96,7 +106,7 @@ impl Adapter for Http {
     }
 
     async fn serve(&self, connection: Connection, broker: Broker) {
-        connection::serve(self, connection, broker).await;
+        connection::serve(self, connection, broker, false).await;
     }
 
     /// Ends each connection after the request that it is serving.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
 use crate::links::LinkProvider;
 use crate::settings::{Certificate, Settings};
@@ -25,6 +26,7 @@ pub(crate) struct Node {
     pub links: Option<Arc<dyn LinkProvider>>,
     pub sign_on: std::sync::OnceLock<Arc<dyn crate::SignOn>>,
     pub heavy_jobs: Arc<Semaphore>,
+    pub stop_requested: CancellationToken,
 }
 
 impl Node {
@@ -39,6 +41,7 @@ impl Node {
             links: settings.links,
             sign_on: Default::default(),
             heavy_jobs: Arc::new(Semaphore::new(MAX_HEAVY_JOBS)),
+            stop_requested: CancellationToken::new(),
         }
     }
 }

@@ -5,8 +5,9 @@ use axum::routing::{delete, get, post, put};
 use axum::{Extension, Router};
 
 use crate::api::{
-    access_secrets, alerts, bindings, cluster, connections, exchanges, feature_flags, flow, groups, health, limits,
-    links, messages, mqtt, nodes, overview, parameters, permissions, policies, queues, streams, topics, users, vhosts,
+    access_secrets, alerts, bindings, cluster, connections, exchanges, feature_flags, flow, groups, health, import,
+    limits, links, messages, mqtt, nodes, overview, parameters, permissions, policies, queues, streams, topics, users,
+    vhosts,
 };
 use crate::condition::TakesConditions;
 use crate::error::ApiError;
@@ -44,6 +45,7 @@ pub(crate) fn router(settings: &Settings) -> Router {
         ("nodes/{node}", get(nodes::show)),
         ("nodes/{node}/memory", get(nodes::memory::<false>)),
         ("nodes/{node}/memory/relative", get(nodes::memory::<true>)),
+        ("stop", post(nodes::stop)),
         ("rebalance/queues", post(cluster::rebalance)),
         ("cluster", get(cluster::show)),
         ("cluster/nodes/{id}", get(cluster::show_node).delete(cluster::remove_node)),
@@ -62,6 +64,7 @@ pub(crate) fn router(settings: &Settings) -> Router {
         ("mqtt/sessions/{vhost}", get(mqtt::sessions)),
         ("mqtt/retained/{vhost}", get(mqtt::retained)),
         ("mqtt/retained/{vhost}/delete", post(mqtt::delete_retained)),
+        ("mqtt/retained/{vhost}/import", post(import::retained)),
         ("definitions", get(definitions::export).post(definitions::import)),
         ("definitions/{vhost}", get(definitions::export).post(definitions::import)),
         ("all-configuration", get(definitions::export).post(definitions::import)),
@@ -99,6 +102,7 @@ pub(crate) fn router(settings: &Settings) -> Router {
         ("stream/connections/{vhost}/{name}", get(connections::show).delete(connections::close)),
         ("stream/connections/{vhost}/{name}/publishers", get(streams::list_publishers)),
         ("stream/connections/{vhost}/{name}/consumers", get(streams::list_consumers)),
+        ("stream/{vhost}/{name}/tracking", get(streams::tracking)),
         ("stream/publishers", get(streams::list_publishers)),
         ("stream/publishers/{vhost}", get(streams::list_publishers)),
         ("stream/publishers/{vhost}/{stream}", get(streams::list_publishers)),
@@ -119,6 +123,7 @@ pub(crate) fn router(settings: &Settings) -> Router {
         ("queues/{vhost}/{name}/holders", get(connections::list_holders)),
         ("queues/{vhost}/{name}/contents", delete(queues::purge)),
         ("queues/{vhost}/{name}/actions", post(queues::apply_action)),
+        ("queues/{vhost}/{name}/import", get(import::copied).post(import::messages).put(import::positions)),
         ("queues/{vhost}/{name}/get", post(messages::get)),
         ("queues/{vhost}/{name}/pause", put(flow::set_queue_paused::<true>)),
         ("queues/{vhost}/{name}/resume", put(flow::set_queue_paused::<false>)),

@@ -22,6 +22,7 @@ mod session;
 mod settings;
 mod statistics;
 mod subscribe;
+pub mod subscriber;
 mod topic;
 mod will;
 

@@ -1,6 +1,7 @@
 //! RabbitMQ's stream protocol for crossdock.
 
 mod chunk;
+pub mod client;
 mod close;
 mod codec;
 mod connection;

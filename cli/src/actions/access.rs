@@ -4,10 +4,11 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use serde_json::{Value as Json, json};
+use ureq::http::StatusCode;
 
 use super::Change;
 use crate::Api;
-use crate::api::{Condition, is_not_found, route};
+use crate::api::{ApiError, Condition, has_status, is_not_found, route};
 use crate::output::JsonExt;
 
 /// Each with its `limits`.
@@ -18,6 +19,10 @@ pub(crate) fn vhosts(api: &Api) -> Result<Json> {
         vhost["limits"] = own.map_or(json!({}), |own| own["value"].clone());
     }
     Ok(vhosts)
+}
+
+pub(crate) fn has_vhost(api: &Api, name: &str) -> Result<bool> {
+    Ok(find(api, &route!("vhost-limits/{}", name))?.is_some())
 }
 
 /// What `settings` leaves out stays as it is.
@@ -51,6 +56,26 @@ pub(crate) fn users(api: &Api) -> Result<Json> {
 
 pub(crate) fn has_user(api: &Api, name: &str) -> Result<bool> {
     Ok(find(api, &route!("users/{}", name))?.is_some())
+}
+
+/// Whether the user can log in with it. One without a management tag is refused only after that.
+pub(crate) fn has_password(api: &Api, name: &str, password: &str) -> Result<bool> {
+    match api.clone().logged_in(name.to_owned(), password).get("whoami") {
+        Ok(user) => Ok(user["name"] == name),
+        Err(error) if has_status(&error, StatusCode::UNAUTHORIZED) => {
+            Ok(error.downcast_ref().is_some_and(|error: &ApiError| error.reason == "Not management user"))
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// `kind` is `permissions` or `topic-permissions`, and `of` is `users` or `vhosts`.
+pub(crate) fn permissions(api: &Api, kind: &str, of: &str, name: &str) -> Result<Json> {
+    api.get(&format!("{of}/{}/{kind}", route!("{}", name)))
+}
+
+pub(crate) fn add_user_with_hash(name: &str, hash: &str) -> Change {
+    Change::put(route!("users/{}", name), &json!({ "password_hash": hash })).only_if(Condition::Absent)
 }
 
 /// An empty password is none.
@@ -111,6 +136,11 @@ impl Permission<'_> {
 
     pub(crate) fn revoke(&self) -> Change {
         Change::delete(self.route())
+    }
+
+    /// Revokes the topic permissions for all exchanges.
+    pub(crate) fn revoke_topics(&self) -> Change {
+        Change::delete(route!("topic-permissions/{}/{}", self.vhost, self.user))
     }
 }
 

@@ -16,6 +16,24 @@ pub(crate) fn ping(api: &Api, timeout: Duration) -> Result<()> {
     api.get_within("health/checks/is-in-service", timeout).map(drop)
 }
 
+/// Fails unless the health check with this route passes.
+pub(crate) fn check(api: &Api, route: &str) -> Result<()> {
+    api.get(&format!("health/checks/{route}")).map(drop)
+}
+
+/// Only the control socket takes it.
+pub(crate) fn stop() -> Change {
+    Change::post("stop".into(), &json!({}))
+}
+
+pub(crate) fn feature_flags(api: &Api) -> Result<Json> {
+    api.get("feature-flags")
+}
+
+pub(crate) fn enable_feature_flag(name: &str) -> Change {
+    Change::put(route!("feature-flags/{}/enable", name), &json!({}))
+}
+
 pub(crate) fn status(api: &Api) -> Result<Json> {
     let overview = api.get("overview")?;
     let may_monitor = api.get("whoami")?["tags"].rows().iter().any(|tag| tag == "administrator" || tag == "monitoring");

@@ -7,6 +7,7 @@ pub(crate) mod clients;
 pub(crate) mod links;
 pub(crate) mod messages;
 pub(crate) mod mqtt;
+pub(crate) mod parameters;
 pub(crate) mod topics;
 pub(crate) mod topology;
 

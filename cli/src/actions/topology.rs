@@ -67,9 +67,13 @@ pub(crate) fn delete_exchange(vhost: &str, name: &str) -> Change {
     Change::delete(route!("exchanges/{}/{}", vhost, name))
 }
 
+pub(crate) fn all_bindings(api: &Api, vhost: Option<&str>) -> Result<Json> {
+    list(api, "bindings", vhost, None)
+}
+
 /// Leaves out those of the default exchange, which every queue has. `name` keeps those with it at either end.
 pub(crate) fn bindings(api: &Api, vhost: Option<&str>, name: Option<&str>) -> Result<Json> {
-    let all = list(api, "bindings", vhost, None)?;
+    let all = all_bindings(api, vhost)?;
     let is_wanted =
         |it: &&Json| it["source"] != "" && name.is_none_or(|name| it["source"] == name || it["destination"] == name);
     Ok(all.rows().iter().filter(is_wanted).cloned().collect())

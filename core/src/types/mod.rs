@@ -11,6 +11,7 @@ pub(super) mod hash;
 pub(super) mod histogram;
 pub(super) mod host;
 pub(super) mod ids;
+pub(super) mod import;
 pub(super) mod inspect;
 pub(super) mod intake;
 pub mod login;

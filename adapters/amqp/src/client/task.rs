@@ -19,6 +19,7 @@ use crate::codec::frame::{self, BASIC, BODY, DELIVER, Frame, HEADER, HEARTBEAT_F
 use crate::fault::Fault;
 
 const RETURN: (u16, u16) = (BASIC, 50);
+const GET_OK: (u16, u16) = (BASIC, 71);
 const MESSAGES: u16 = Channel::Messages as u16;
 
 /// The most that crossdock and RabbitMQ can be set to take.
@@ -205,6 +206,11 @@ impl Task {
                 (METHOD, MESSAGES) if matches!(frame.method_id(), DELIVER | RETURN) => {
                     self.incoming = Some(begin_content(frame).ok_or_else(malformed)?);
                 }
+                // The call is answered with no details, and the message follows as a delivery.
+                (METHOD, MESSAGES) if frame.method_id() == GET_OK => {
+                    self.incoming = Some(begin_content(frame).ok_or_else(malformed)?);
+                    self.handle_method(MESSAGES, AMQPClass::Basic(basic::AMQPMethod::GetOk(Default::default())))?;
+                }
                 (METHOD, _) => self.handle_method(frame.channel, frame.method()?)?,
                 (HEADER | BODY, _) => self.continue_content(frame)?,
                 _ => {}
@@ -305,13 +311,15 @@ impl Task {
     }
 }
 
-/// Reads `basic.deliver` or `basic.return`, whose keys need not be text.
+/// Reads `basic.deliver`, `basic.get-ok` or `basic.return`, whose keys need not be text.
 fn begin_content(frame: Frame<'_>) -> Option<Incoming> {
     let mut reader = Reader(frame.payload.get(4..)?);
     let mut message = Message::default();
     let mut tag = None;
     if frame.method_id() == DELIVER {
         let _consumer_tag = reader.short_string()?;
+    }
+    if frame.method_id() != RETURN {
         tag = Some(u64::from_be_bytes(reader.array()?));
         message.redelivered = reader.byte()? != 0;
     } else {
@@ -319,5 +327,8 @@ fn begin_content(frame: Frame<'_>) -> Option<Incoming> {
     }
     message.exchange = reader.short_string()?.to_vec();
     message.routing_key = reader.short_string()?.to_vec();
+    if frame.method_id() == GET_OK {
+        let _remaining = reader.take(4)?;
+    }
     reader.finish(Incoming { tag, message, size: None })
 }

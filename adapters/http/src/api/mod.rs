@@ -11,6 +11,7 @@ pub(crate) mod flow;
 pub(crate) mod groups;
 pub(crate) mod health;
 mod history;
+pub(crate) mod import;
 pub(crate) mod limits;
 pub(crate) mod links;
 pub(crate) mod messages;

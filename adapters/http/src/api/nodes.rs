@@ -1,5 +1,6 @@
 //! The nodes, with the resource use of their processes.
 
+use axum::http::StatusCode;
 use axum::response::Response;
 use crossdock_core::MemoryUse;
 use crossdock_core::admin::ProcessReport;
@@ -69,6 +70,16 @@ pub(crate) async fn list(caller: Caller) -> Result<Response> {
 
 pub(crate) async fn show(caller: Caller) -> Result<Response> {
     caller.show(&describe(&caller, &find_one(&caller).await?))
+}
+
+/// Only the control socket serves this, since a node that is stopped from afar cannot be started from there.
+pub(crate) async fn stop(caller: Caller) -> Result<StatusCode> {
+    if !caller.is_owner {
+        return Err(ApiError::unauthorized("Only the control socket stops a node"));
+    }
+    caller.audit_log().log_change("node stopped", None, "");
+    caller.node.stop_requested.cancel();
+    Ok(StatusCode::ACCEPTED)
 }
 
 /// RabbitMQ breaks the total down by Erlang's categories. Here all is `other_system`.

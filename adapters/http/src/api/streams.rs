@@ -119,3 +119,9 @@ pub(crate) async fn list_publishers(caller: Caller) -> Result<Response> {
 pub(crate) async fn list_consumers(caller: Caller) -> Result<Response> {
     list(caller, |connection| Some(connection.stream_use.as_ref()?.subscriptions.clone().into_iter().collect())).await
 }
+
+/// RabbitMQ lists the named publishers too. Here only hashes of their names are kept.
+pub(crate) async fn tracking(caller: Caller) -> Result<Response> {
+    let offsets = caller.unrestricted_client()?.streams().stored_offsets(caller.segment("name")).await?;
+    caller.show(&serde_json::json!({ "offsets": serde_json::Value::from_iter(offsets) }))
+}

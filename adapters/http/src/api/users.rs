@@ -69,7 +69,8 @@ pub(crate) fn describe_all(admin: &Admin) -> Vec<Json> {
 }
 
 pub(crate) async fn whoami(caller: Caller) -> Result<Response> {
-    caller.show(&json!({ "name": caller.user(), "tags": caller.identity.tags(), "is_internal_user": caller.identity.has_account() }))
+    let tags = if caller.is_owner { json!(["administrator"]) } else { json!(caller.identity.tags()) };
+    caller.show(&json!({ "name": caller.user(), "tags": tags, "is_internal_user": caller.identity.has_account() }))
 }
 
 pub(crate) async fn list(caller: Caller) -> Result<Response> {

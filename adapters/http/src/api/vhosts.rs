@@ -110,7 +110,7 @@ pub(crate) async fn put(caller: Caller, body: JsonObject) -> Result<StatusCode> 
     if let Some(tracing) = tracing {
         caller.admin.define(tracing).await?;
     }
-    if is_new && caller.identity.has_account() {
+    if is_new && caller.identity.has_account() && !caller.is_owner {
         let user = caller.user().to_owned();
         let [configure, write, read] = [".*"; 3].map(String::from);
         caller.admin.define(Definition::Permission(Permission { user, vhost, configure, write, read })).await?;

@@ -37,13 +37,18 @@ impl<'a> Entry<'a> {
         let id = fields.u64()?;
         let filter_value =
             if version < 2 { None } else { Some(fields.string_bytes()?).filter(|value| !value.is_empty()) };
-        let content = if fields.0.first()? & SUB_BATCH == 0 {
-            Content::Message(fields.bytes()?)
-        } else {
-            let len = Reader(fields.0.get(7..)?).u32()? as usize;
-            Content::SubBatch(SubBatch::of(fields.take(SUB_BATCH_HEAD_LEN + len)?)?)
-        };
-        Some(Self { id, filter_value, content })
+        Some(Self { id, filter_value, content: Content::read(fields)? })
+    }
+}
+
+impl<'a> Content<'a> {
+    #[inline(always)]
+    pub(crate) fn read(fields: &mut Reader<'a>) -> Option<Self> {
+        if fields.0.first()? & SUB_BATCH == 0 {
+            return fields.bytes().map(Self::Message);
+        }
+        let len = Reader(fields.0.get(7..)?).u32()? as usize;
+        SubBatch::of(fields.take(SUB_BATCH_HEAD_LEN + len)?).map(Self::SubBatch)
     }
 }
 

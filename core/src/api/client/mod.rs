@@ -14,6 +14,7 @@ mod detach;
 mod exclusive;
 mod firehose;
 mod flow;
+pub(crate) mod import;
 pub(crate) mod inspect;
 mod link_state;
 mod outside;

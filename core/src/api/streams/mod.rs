@@ -20,6 +20,9 @@ use crate::types::names::MAX_NAME_LEN;
 use crate::types::queue_config::QueueKind;
 use crate::types::spec::{DeleteIf, QueueSpec};
 
+/// Starts the key of each row that is a stored offset.
+const OFFSET_PREFIX: &[u8] = b"offset:";
+
 /// A client's calls on streams, from [`Client::streams`].
 pub struct Streams<'a> {
     client: &'a mut Client,
@@ -106,6 +109,16 @@ impl Streams<'_> {
         Ok(row.and_then(|row| row.try_into().ok()).map(u64::from_le_bytes))
     }
 
+    /// All stored offsets, by name. It needs the permission to configure the stream.
+    pub async fn stored_offsets(self, stream: &str) -> Result<Vec<(String, u64)>> {
+        self.client.find_stream(stream, Some(Right::Read))?;
+        let offset = |(key, value): (Vec<u8>, Vec<u8>)| {
+            let name = String::from_utf8_lossy(key.strip_prefix(OFFSET_PREFIX)?).into_owned();
+            Some((name, u64::from_le_bytes(value.try_into().ok()?)))
+        };
+        Ok(self.client.stored_state().rows(stream).await?.into_iter().filter_map(offset).collect())
+    }
+
     /// Tells operators about the connection's publishers and subscriptions. It takes a lock, so call it for a batch.
     pub fn report(self, update: impl FnOnce(&mut StreamUse)) {
         update(self.client.session().stream_use.lock().get_or_insert_default());
@@ -116,5 +129,5 @@ fn offset_key(name: &str) -> Result<Vec<u8>> {
     if name.len() > MAX_NAME_LEN {
         return Err(Error::TooLong { what: "the name of an offset", limit: MAX_NAME_LEN });
     }
-    Ok([b"offset:", name.as_bytes()].concat())
+    Ok([OFFSET_PREFIX, name.as_bytes()].concat())
 }

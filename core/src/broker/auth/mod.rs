@@ -45,7 +45,7 @@ pub struct Identity {
 
 impl Identity {
     /// The broker itself. No user can have its name, which is empty.
-    pub(crate) fn of_broker() -> Self {
+    pub fn of_broker() -> Self {
         Self::of_account(Arc::new(User { name: String::new(), password: None, tags: Vec::new() }))
     }
 

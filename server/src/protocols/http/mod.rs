@@ -84,7 +84,7 @@ fn url_path(text: &str, key: &str) -> Result<String> {
 
 /// The HTTP adapter, kept under its own type for the steps that it has at startup.
 pub(crate) struct Management {
-    adapter: Arc<Http>,
+    pub adapter: Arc<Http>,
 }
 
 impl Management {
