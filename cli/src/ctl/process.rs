@@ -36,7 +36,8 @@ pub(super) const COMMANDS: &[Command] = &[
 fn is_locked(call: &Call) -> bool {
     let Ok(folder) = fs::metadata(&call.folder) else { return false };
     let inode = format!(":{} ", folder.ino());
-    fs::read_to_string("/proc/locks").is_ok_and(|locks| locks.contains(&inode))
+    fs::read_to_string("/proc/locks")
+        .is_ok_and(|locks| locks.lines().any(|it| it.contains("FLOCK") && it.contains(&inode)))
 }
 
 fn wait_until(call: &Call, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {

@@ -1,9 +1,11 @@
 //! The `crossdock` commands.
 
+mod ctl;
 mod dead_letters;
 mod destroying;
 mod looking;
 mod managing;
+mod migrate;
 mod objects;
 mod publishing;
 mod reaching;
