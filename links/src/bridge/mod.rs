@@ -21,5 +21,5 @@ pub use crossdock_mqtt::client::{Qos, Version};
 pub(crate) use self::queue::{prepare, queue_name, release_others};
 pub(crate) use self::run::run;
 pub use self::settings::{Address, Bridge, Notifications, Start};
-pub use self::tls::Tls;
+pub use self::tls::{MakeVerifier, Tls};
 pub use self::topics::{Direction, Topic};

@@ -74,8 +74,7 @@ pub(crate) async fn release_others(broker: &Broker, bridges: &[Bridge]) -> Resul
                 continue;
             }
             client.unbind((*binding).clone()).await?;
-            let mut only_if = DeleteIf::default();
-            only_if.empty = true;
+            let only_if = DeleteIf { empty: true, ..DeleteIf::default() };
             if client.bindings_to(queue)?.is_empty() && client.delete_queue(queue, only_if).await.is_err() {
                 tracing::warn!(vhost, queue, "the queue of a bridge that is no longer set has messages, and is kept");
             }

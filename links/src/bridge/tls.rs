@@ -7,14 +7,16 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::client::WebPkiServerVerifier;
-use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use tokio_rustls::rustls::client::danger::ServerCertVerifier;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
-use tokio_rustls::rustls::{
-    ALL_VERSIONS, CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme, version,
-};
+use tokio_rustls::rustls::{ALL_VERSIONS, ClientConfig, RootCertStore, version};
 
 use crate::tls::{provider, read_pem};
+
+/// Makes what checks the remote broker's certificate: from the usual check, the authorities in the bridge's own files,
+/// and whether the certificate must name the host.
+pub type MakeVerifier = fn(Arc<dyn ServerCertVerifier>, &[CertificateDer<'_>], bool) -> Arc<dyn ServerCertVerifier>;
 
 #[derive(Clone)]
 pub struct Tls {
@@ -24,6 +26,7 @@ pub struct Tls {
     /// The files of the client's certificate and key.
     pub identity: Option<[PathBuf; 2]>,
     pub verifies_host: bool,
+    pub verifier: MakeVerifier,
     pub requires_tls13: bool,
     pub alpn: Option<String>,
 }
@@ -35,18 +38,18 @@ impl Tls {
         if self.trusts_public_authorities {
             roots.roots.extend_from_slice(webpki_roots::TLS_SERVER_ROOTS);
         }
-        for path in &self.authorities {
-            roots.add_parsable_certificates(read_authorities(path)?);
-        }
+        let authorities =
+            self.authorities.iter().map(|path| read_authorities(path)).collect::<Result<Vec<_>>>()?.concat();
+        roots.add_parsable_certificates(authorities.iter().cloned());
         let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build();
         let verifier = verifier.context("it trusts no certificate authority")?;
         let versions = if self.requires_tls13 { &[&version::TLS13] } else { ALL_VERSIONS };
         let config = ClientConfig::builder_with_provider(provider()).with_protocol_versions(versions)?;
-        let config = if self.verifies_host {
-            config.with_webpki_verifier(verifier)
-        } else {
-            config.dangerous().with_custom_certificate_verifier(Arc::new(AnyHost(verifier)))
-        };
+        let config = config.dangerous().with_custom_certificate_verifier((self.verifier)(
+            verifier,
+            &authorities,
+            self.verifies_host,
+        ));
         let mut config = match &self.identity {
             // The certificate is not parsed, so one of X.509 version 1 works too.
             Some([chain, key]) => {
@@ -70,48 +73,4 @@ fn read_authorities(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let entries = fs::read_dir(path).with_context(|| format!("cannot read {}", path.display()))?;
     let files = entries.flatten().map(|entry| entry.path()).filter(|file| file.is_file());
     Ok(files.flat_map(|file| read_pem(&file)).flatten().collect())
-}
-
-/// Accepts a trusted certificate whichever host it is for. The name is checked last, after the chain.
-#[derive(Debug)]
-struct AnyHost(Arc<WebPkiServerVerifier>);
-
-impl ServerCertVerifier for AnyHost {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        match self.0.verify_server_cert(certificate, intermediates, name, ocsp, now) {
-            Err(Error::InvalidCertificate(
-                CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
-            )) => Ok(ServerCertVerified::assertion()),
-            verdict => verdict,
-        }
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.0.verify_tls12_signature(message, certificate, signature)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.0.verify_tls13_signature(message, certificate, signature)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_verify_schemes()
-    }
 }

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::{Choice, Config, Count, InRange, NamedValues, Size, TimeSpan, read_secret, whole_seconds};
-use crate::transport::machine_name;
+use crate::transport::{machine_name, tls};
 
 const KEEP_ALIVE: TimeSpan = TimeSpan::seconds(60);
 const RECONNECT_DELAYS: [TimeSpan; 2] = [TimeSpan::seconds(1), TimeSpan::seconds(30)];
@@ -235,6 +235,7 @@ impl Section {
             authorities,
             identity: self.certificate.clone().zip(self.key.clone()).map(Into::into),
             verifies_host: self.verify_host.unwrap_or(true),
+            verifier: tls::remote::verifier,
             requires_tls13: self.min_tls_version.is_some_and(|it| it.0.0),
             alpn: self.alpn.clone(),
         }))

@@ -53,7 +53,9 @@ impl EffectiveConfig {
     fn add(&mut self, key: &str, value: Value, source: &dyn Fn(&str) -> String) {
         if let ValueKind::Table(table) = value.kind {
             let is_bare = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-            let quoted = |name: &str| if is_bare(name) { name.to_owned() } else { json!(name).to_string() };
+            // A variable's whole key is one name at the top.
+            let quoted =
+                |name: &str| if key.is_empty() || is_bare(name) { name.to_owned() } else { json!(name).to_string() };
             let inner = |name: &str| format!("{key}.{}", quoted(name)).trim_start_matches('.').to_owned();
             for (name, value) in table {
                 self.add(&inner(&name), value, source);

@@ -153,7 +153,10 @@ fn manual_lists_every_setting() {
     let manual = include_str!("../../../docs/configuration.md");
     let sections = known("CROSSDOCK_UNKNOWN__KEY");
     assert!(sections.len() >= 7, "{sections:?}");
-    for section in sections {
+    for key in known("CROSSDOCK_BRIDGES__NAME__UNKNOWN") {
+        assert!(include_str!("../../../docs/bridges.md").contains(&format!("`{key}`")), "no {key} of a bridge");
+    }
+    for section in sections.iter().filter(|section| !["bridges", "listeners"].contains(&section.as_str())) {
         let (_, page) = manual.split_once(&format!("## `[{section}]`")).unwrap_or_else(|| panic!("no [{section}]"));
         let page = page.split("\n## ").next().unwrap();
         for key in known(&format!("CROSSDOCK_{section}__UNKNOWN")) {

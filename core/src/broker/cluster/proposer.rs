@@ -22,10 +22,13 @@ pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Reply = oneshot::Sender<Result<CatalogOutcome>>;
 
+/// With where its outcome goes, and in whose name its events are reported.
+type Request = (CatalogOp, Option<Reply>, Option<Actor>);
+
 #[derive(Default)]
 pub(super) struct Proposer {
     /// The requests that are not in a batch yet.
-    queue: Mutex<VecDeque<(CatalogOp, Option<Reply>, Option<Actor>)>>,
+    queue: Mutex<VecDeque<Request>>,
     /// The serial of the batch that is being proposed, and who has asked for each of its requests.
     actors: Mutex<(u64, Vec<Option<Actor>>)>,
     has_requests: Notify,

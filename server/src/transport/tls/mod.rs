@@ -5,6 +5,8 @@ mod expiry;
 mod files;
 mod handshake;
 mod identity;
+#[cfg(feature = "link")]
+pub(crate) mod remote;
 #[cfg(any(feature = "grpc", feature = "rocketmq"))]
 pub(super) mod self_signed;
 mod verifier;

@@ -23,7 +23,7 @@ pub(super) struct Verifier {
     pub max_intermediates: Option<usize>,
 }
 
-fn version_1(encoded: &[u8]) -> Option<Certificate> {
+pub(super) fn version_1(encoded: &[u8]) -> Option<Certificate> {
     Certificate::from_der(encoded).ok().filter(|it| it.tbs_certificate().version() == Version::V1)
 }
 
@@ -43,9 +43,17 @@ fn has_signed(
         && algorithm.verify_signature(key.subject_public_key.raw_bytes(), message, signature).is_ok()
 }
 
-impl Verifier {
+/// What a certificate of version 1 is checked against.
+#[derive(Clone, Copy)]
+pub(super) struct Version1<'a> {
+    pub algorithms: &'a WebPkiSupportedAlgorithms,
+    pub authorities: &'a [Certificate],
+    pub revocation_lists: &'a [CertificateList],
+}
+
+impl Version1<'_> {
     /// Its issuer must be one of the trusted authorities itself, and one that may sign any name.
-    fn verify_version_1(&self, certificate: &Certificate, now: UnixTime) -> Result<(), CertificateError> {
+    pub(super) fn verify(self, certificate: &Certificate, now: UnixTime) -> Result<(), CertificateError> {
         let fields = certificate.tbs_certificate();
         let signed = fields.to_der().map_err(|_| CertificateError::BadEncoding)?;
         let is_issuer = |authority: &Certificate| {
@@ -68,6 +76,42 @@ impl Verifier {
             _ => Ok(()),
         }
     }
+
+    pub(super) fn verify_tls12_signature(
+        self,
+        message: &[u8],
+        certificate: &Certificate,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let mut algorithms =
+            self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme).flat_map(|it| it.1);
+        let is_signed = algorithms.any(|&it| has_signed(certificate, it, message, signed.signature()));
+        is_signed.then(HandshakeSignatureValid::assertion).ok_or(CertificateError::BadSignature.into())
+    }
+
+    pub(super) fn verify_tls13_signature(
+        self,
+        message: &[u8],
+        certificate: &Certificate,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        let key = certificate
+            .tbs_certificate()
+            .subject_public_key_info()
+            .to_der()
+            .map_err(|_| CertificateError::BadEncoding)?;
+        verify_tls13_signature_with_raw_key(message, &key.into(), signed, self.algorithms)
+    }
+}
+
+impl Verifier {
+    fn version_1(&self) -> Version1<'_> {
+        Version1 {
+            algorithms: &self.algorithms,
+            authorities: &self.authorities,
+            revocation_lists: &self.revocation_lists,
+        }
+    }
 }
 
 impl ClientCertVerifier for Verifier {
@@ -78,7 +122,7 @@ impl ClientCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
         if let Some(certificate) = version_1(own) {
-            return Ok(self.verify_version_1(&certificate, now).map(|()| ClientCertVerified::assertion())?);
+            return Ok(self.version_1().verify(&certificate, now).map(|()| ClientCertVerified::assertion())?);
         }
         // Clients often send the authority's own certificate along.
         let is_authority = |it: &[u8]| Certificate::from_der(it).is_ok_and(|it| self.authorities.contains(&it));
@@ -94,10 +138,7 @@ impl ClientCertVerifier for Verifier {
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
         let Some(certificate) = version_1(own) else { return self.usual.verify_tls12_signature(message, own, signed) };
-        let mut algorithms =
-            self.algorithms.mapping.iter().filter(|(scheme, _)| *scheme == signed.scheme).flat_map(|it| it.1);
-        let is_signed = algorithms.any(|&it| has_signed(&certificate, it, message, signed.signature()));
-        is_signed.then(HandshakeSignatureValid::assertion).ok_or(CertificateError::BadSignature.into())
+        self.version_1().verify_tls12_signature(message, &certificate, signed)
     }
 
     fn verify_tls13_signature(
@@ -107,12 +148,7 @@ impl ClientCertVerifier for Verifier {
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
         let Some(certificate) = version_1(own) else { return self.usual.verify_tls13_signature(message, own, signed) };
-        let key = certificate
-            .tbs_certificate()
-            .subject_public_key_info()
-            .to_der()
-            .map_err(|_| CertificateError::BadEncoding)?;
-        verify_tls13_signature_with_raw_key(message, &key.into(), signed, &self.algorithms)
+        self.version_1().verify_tls13_signature(message, &certificate, signed)
     }
 
     fn client_auth_mandatory(&self) -> bool {

@@ -51,6 +51,23 @@ fn tls_checks_the_far_broker_and_presents_a_certificate() {
 }
 
 #[test]
+fn common_name_stands_for_the_host_only_without_other_names() {
+    let authority = Authority::new();
+    for (other_names, is_accepted) in [(&[][..], true), (&["elsewhere.example"], false)] {
+        let holder = authority.issue_for("localhost", other_names, 3);
+        authority.write("certificate.pem", holder.certificate.pem());
+        authority.write("key.pem", holder.key.serialize_pem());
+        let far = Broker::start_with(authority.settings().env("CROSSDOCK_MQTT__LISTEN_TLS", "127.0.0.1:0"));
+        let port = far.address("mqtt+tls").port();
+        let start = |host| {
+            BridgeFile::new(format!("{host}:{port}"), &format!("ca = {:?}\n{UP}", authority.path("ca.pem"))).start()
+        };
+        await_failure(&start("127.0.0.1"), "not valid for name");
+        await_field(&start("localhost"), "state", json!(if is_accepted { "running" } else { "terminated" }));
+    }
+}
+
+#[test]
 fn queue_follows_the_topics_and_goes_with_the_bridge() {
     let mut near = BridgeFile::new("127.0.0.1:1", UP).start();
     let changed = BridgeFile::new("127.0.0.1:1", "topics = [{ pattern = 'other/+' }]");

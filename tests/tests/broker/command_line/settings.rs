@@ -69,7 +69,9 @@ fn every_key_is_shown() {
     let keys_of = |section: String| {
         known(format!("{section}.nonsense = 1")).into_iter().map(move |key| format!("{section}.{key}"))
     };
-    let mut all: Vec<_> = known("nonsense = 1".into()).into_iter().flat_map(keys_of).collect();
+    // The entries of these sections are named by the user, so there are none by default.
+    let has_fixed_keys = |section: &String| !["bridges", "listeners"].contains(&section.as_str());
+    let mut all: Vec<_> = known("nonsense = 1".into()).into_iter().filter(has_fixed_keys).flat_map(keys_of).collect();
     all.sort();
 
     let shown = parse(CommandLine::new(&["config", "--json"]));

@@ -61,7 +61,11 @@ impl Authority {
 
     /// Issues a client certificate whose subject is `CN=name,O=Acme`.
     pub(crate) fn issue(&self, name: &str, dns_name: &str, serial: u64) -> Holder {
-        let mut params = CertificateParams::new([dns_name.to_owned()]).unwrap();
+        self.issue_for(name, &[dns_name], serial)
+    }
+
+    pub(crate) fn issue_for(&self, name: &str, dns_names: &[&str], serial: u64) -> Holder {
+        let mut params = CertificateParams::new(dns_names.iter().map(|&name| name.into()).collect::<Vec<_>>()).unwrap();
         let key = KeyPair::generate().unwrap();
         params.distinguished_name = DistinguishedName::new();
         params.serial_number = Some(serial.into());
