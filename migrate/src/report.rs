@@ -28,7 +28,11 @@ impl LeftBehind {
     pub(crate) fn finish(self, is_dry_run: bool) -> Result<()> {
         let (label, verb) = if is_dry_run { ("Cannot move", "cannot be") } else { ("Not moved", "could not be") };
         self.0.iter().try_for_each(|line| print(format_args!("{label}: {line}")))?;
-        ensure!(self.is_empty(), "{} {verb} moved. The source still has all that", plural(self.0.len() as u64, "item"));
+        ensure!(
+            self.is_empty(),
+            "{} {verb} moved. Nothing of that is taken from the source",
+            plural(self.0.len() as u64, "item")
+        );
         Ok(())
     }
 }

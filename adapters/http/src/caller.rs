@@ -61,7 +61,11 @@ impl<S: Send + Sync> FromRequestParts<S> for Caller {
         let Path(path) =
             Path::from_request_parts(parts, state).await.map_err(|error| ApiError::bad_request(error.body_text()))?;
         let Query(query) = Query::try_from_uri(&parts.uri).map_err(|error| ApiError::bad_request(error.body_text()))?;
-        let admin = broker.admin_for(identity.clone(), ClientInfo::new(PROTOCOL, peer.clone()));
+        // The owner cannot be locked out, so it may remove the last administrator, as only the broker itself may.
+        let admin = match is_owner {
+            true => broker.admin(),
+            false => broker.admin_for(identity.clone(), ClientInfo::new(PROTOCOL, peer.clone())),
+        };
         let takes_conditions = parts.extensions.get::<TakesConditions>().is_some();
         let condition = if parts.method.is_safe() { None } else { Condition::of(&parts.headers)? };
         if condition.is_some() && !takes_conditions {

@@ -64,8 +64,7 @@ impl<'a> Workers<'a> {
             (Task::Move, false) if queue.obstacle.is_none() => {
                 Mover { amqp, target: self.target, queue, progress: &self.progress }.run()
             }
-            (Task::Move, true) if queue.obstacle.is_none() => self.copy(amqp, queue),
-            (_, true) => Tracking::of(self.source, queue).map(|found| queue.offsets = found.offsets.len() as u64),
+            (_, true) => self.visit_stream(amqp, queue, task),
             (_, false) => amqp.depth(&queue.id.name).map(|depth| queue.waiting = depth.unwrap_or(0)),
         };
         queue.is_done = queue.is_stream();
@@ -77,20 +76,27 @@ impl<'a> Workers<'a> {
         }
     }
 
-    fn copy(&self, amqp: &mut Amqp<'a>, queue: &mut Queue) -> Result<()> {
+    fn visit_stream(&self, amqp: &mut Amqp<'a>, queue: &mut Queue, task: Task) -> Result<()> {
         let Self { source, target, mark, ref progress } = *self;
         let tracking = Tracking::of(source, queue)?;
         let (id, has_messages) = (queue.id.clone(), queue.waiting > 0);
-        let mut copier = Copier { target, mark, queue, progress };
+        let mut work = |reader: &mut dyn StreamReader, last: Option<u64>| {
+            queue.waiting = last.map_or(0, |last| last + 1);
+            if task == Task::Move && queue.obstacle.is_none() {
+                return Copier { target, mark, queue, progress }.run(reader, last, &tracking);
+            }
+            queue.offsets = if task == Task::Count { tracking.offsets.len() as u64 } else { 0 };
+            Ok(())
+        };
         if let Some(address) = &source.stream {
             let opened = Native::open(source, address, &id.vhost, &id.name);
             match opened.and_then(|mut reader| Ok((reader.last_offset()?, reader))) {
-                Ok((last, mut reader)) => return copier.run(&mut reader, last, &tracking).map(|()| reader.close()),
+                Ok((last, mut reader)) => return work(&mut reader, last).map(|()| reader.close()),
                 Err(error) => print_note(escape_line(&format!("Reading stream {id} over AMQP: {error:#}"))),
             }
         }
         let mut reader = OverAmqp { amqp, stream: &id.name, has_messages };
         let last = reader.last_offset()?;
-        copier.run(&mut reader, last, &tracking)
+        work(&mut reader, last)
     }
 }

@@ -12,8 +12,9 @@ rocketmq_name_server() {
     "SYSTEM:echo \$SOCAT_PEERADDR >$folder/broker.new && mv $folder/broker.new $folder/broker" &
   relays=$!
   if ! [ -e "$folder/has-broker" ]; then
-    socat TCP4-LISTEN:9876,reuseaddr,fork "SYSTEM:read -r ip <$folder/broker && exec socat - \$ip\\:9876" \
-      2>/dev/null </dev/null &
+    # socat would read the colons in a command as its own, so the command is a file.
+    echo "read -r ip <$folder/broker && exec socat - TCP4:\$ip:9876" >"$folder/relay"
+    socat TCP4-LISTEN:9876,reuseaddr,fork "EXEC:sh $folder/relay" 2>/dev/null &
     relay=$! relays="$relays $!"
     # Scripts wait for these words.
     echo "The Name Server boot success: port 9876 leads to the broker that announces itself"
