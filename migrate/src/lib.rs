@@ -7,6 +7,7 @@ mod batch;
 mod mosquitto;
 mod rabbitmq;
 mod report;
+mod rocketmq;
 
 use std::path::PathBuf;
 
@@ -36,7 +37,7 @@ pub struct Migrate {
     #[arg(long, value_name = "FILE")]
     from_ca: Option<PathBuf>,
 
-    /// The vhost that gets Mosquitto's retained messages [default: /]
+    /// The vhost that gets Mosquitto's retained messages, or RocketMQ's topics [default: /]
     #[arg(long, value_name = "NAME")]
     into_vhost: Option<String>,
 
@@ -53,13 +54,13 @@ impl Migrate {
         let scheme = self.from.trim().split_once("://").map(|(scheme, _)| scheme.to_lowercase()).unwrap_or_default();
         self.refuse_flags_of_others(&scheme)?;
         let from = || Address::parse("--from", &self.from);
+        let vhost = self.into_vhost.as_deref().unwrap_or("/");
         match &*scheme {
             "http" | "https" => rabbitmq::run(from()?, &self),
             "mqtt" | "mqtts" => {
-                let vhost = self.into_vhost.as_deref().unwrap_or("/");
                 mosquitto::run(from()?, self.from_ca.as_deref(), &self.remote.connect()?, vhost, self.dry_run)
             }
-            "rocketmq" => bail!("this crossdock cannot move from RocketMQ"),
+            "rocketmq" => rocketmq::run(&self.from, &self.remote.connect()?, vhost, self.dry_run),
             _ => bail!("--from must start with http://, https://, mqtt://, mqtts:// or rocketmq://"),
         }
     }
@@ -70,7 +71,7 @@ impl Migrate {
             ("--from-amqp", self.from_amqp.is_some(), is_rabbitmq),
             ("--from-stream", self.from_stream.is_some(), is_rabbitmq),
             ("--from-ca", self.from_ca.is_some(), is_rabbitmq || is_mqtt),
-            ("--into-vhost", self.into_vhost.is_some(), is_mqtt),
+            ("--into-vhost", self.into_vhost.is_some(), !is_rabbitmq),
         ];
         for (flag, is_given, applies) in flags {
             ensure!(!is_given || applies, "{flag} does not apply to this kind of --from");

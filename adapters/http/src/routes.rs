@@ -6,8 +6,8 @@ use axum::{Extension, Router};
 
 use crate::api::{
     access_secrets, alerts, bindings, cluster, connections, exchanges, feature_flags, flow, groups, health, import,
-    limits, links, messages, mqtt, nodes, overview, parameters, permissions, policies, queues, streams, topics, users,
-    vhosts,
+    limits, links, messages, mqtt, nodes, overview, parameters, permissions, policies, queues, streams, topic_imports,
+    topics, users, vhosts,
 };
 use crate::condition::TakesConditions;
 use crate::error::ApiError;
@@ -132,6 +132,7 @@ pub(crate) fn router(settings: &Settings) -> Router {
         ("topics/{vhost}", get(topics::list)),
         ("topics/{vhost}/{topic}", get(topics::show).put(topics::declare).delete(topics::delete)),
         ("topics/{vhost}/{topic}/partitions", get(topics::partitions)),
+        ("topics/{vhost}/{topic}/imports", get(topic_imports::list).post(topic_imports::add)),
         ("topics/{vhost}/{topic}/messages", get(topics::find)),
         ("topics/{vhost}/{topic}/messages/{offset}/resend", post(topics::resend)),
         ("groups", get(groups::list)),
@@ -139,6 +140,7 @@ pub(crate) fn router(settings: &Settings) -> Router {
         ("groups/{vhost}/{topic}", get(groups::list)),
         ("groups/{vhost}/{topic}/{name}", get(groups::show).put(groups::put).delete(groups::delete)),
         ("groups/{vhost}/{topic}/{name}/reset", post(groups::reset)),
+        ("groups/{vhost}/{topic}/{name}/imports", post(topic_imports::set_positions)),
         ("groups/{vhost}/{topic}/{name}/pause", put(flow::set_group_paused::<true>)),
         ("groups/{vhost}/{topic}/{name}/resume", put(flow::set_group_paused::<false>)),
         ("bindings", get(bindings::list)),

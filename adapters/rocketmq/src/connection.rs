@@ -113,11 +113,10 @@ impl Connection {
             let Some((frame, len)) = Frame::parse(input)? else { return Ok(Step::NeedsInput) };
             if frame.is_response() {
                 self.questions.answer(frame.opaque, &input[..len]);
-            } else {
-                self.login.check(&frame, &self.client).map_err(Fault::Refused)?;
-                if let Some(preparation) = self.dispatch(frame) {
-                    return Ok(Step::Run(preparation));
-                }
+            } else if let Err(refusal) = self.login.check(&frame, &self.client, &self.session)? {
+                self.respond(frame.asker(), Err(refusal));
+            } else if let Some(preparation) = self.dispatch(frame) {
+                return Ok(Step::Run(preparation));
             }
             *input = &input[len..];
         }
@@ -232,7 +231,7 @@ impl Protocol for Connection {
     }
 
     async fn run(&mut self, preparation: Preparation, input: &mut &[u8]) -> Result<(), End<Fault>> {
-        if let Some((frame, len)) = Frame::parse(input)? {
+        if let Some((frame, len)) = Frame::parse(input).map_err(Fault::from)? {
             self.prepare_and_send(&frame, preparation).await;
             self.sends.flush(&mut self.client);
             *input = &input[len..];

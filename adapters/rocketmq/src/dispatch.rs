@@ -16,15 +16,15 @@ use crate::{look_up, route};
 /// A request that has left the input, and so can wait.
 pub(crate) type Request = Frame<'static>;
 
-const SEND: i32 = 10;
+pub(crate) const SEND: i32 = 10;
 pub(crate) const SHORT_SEND: i32 = 310;
 pub(crate) const SEND_BATCH: i32 = 320;
 pub(crate) const SHORT_REPLY: i32 = 325;
-const HEARTBEAT: i32 = 34;
-const UNREGISTER: i32 = 35;
-const PULL: i32 = 11;
-const LITE_PULL: i32 = 361;
-const POP: i32 = 200_050;
+pub(crate) const HEARTBEAT: i32 = 34;
+pub(crate) const UNREGISTER: i32 = 35;
+pub(crate) const PULL: i32 = 11;
+pub(crate) const LITE_PULL: i32 = 361;
+pub(crate) const POP: i32 = 200_050;
 
 impl Connection {
     /// Returns what a send needs first. Its frame then stays in the input, so that later sends do not overtake it.
@@ -72,7 +72,7 @@ async fn run(session: Arc<Session>, request: Box<Request>) -> Result<Reply> {
         38 => Box::pin(assignment::members(session, request)),
         41 => Box::pin(locks::lock(session, request)),
         42 => Box::pin(locks::unlock(session, request)),
-        46 => Box::pin(filters::check(request)),
+        46 => Box::pin(filters::check(session, request)),
         400 => Box::pin(assignment::assign(session, request)),
         200_051 => Box::pin(pop::acknowledge(session, request)),
         200_053 => Box::pin(pop::hide(session, request)),
@@ -90,6 +90,7 @@ async fn run(session: Arc<Session>, request: Box<Request>) -> Result<Reply> {
         315 => Box::pin(topics::rates(session, request)),
         351 => Box::pin(topics::settings(session, request)),
 
+        43 => Box::pin(groups::all_offsets(session)),
         200 => Box::pin(groups::configure(session, request)),
         201 => Box::pin(groups::all_settings(session)),
         207 => Box::pin(groups::delete(session, request)),
@@ -97,7 +98,7 @@ async fn run(session: Arc<Session>, request: Box<Request>) -> Result<Reply> {
         222 => Box::pin(groups::reset(session, request)),
         300 => Box::pin(groups::of_topic(session, request)),
         343 => Box::pin(groups::topics(session, request)),
-        352 => return groups::settings(session, request),
+        352 => Box::pin(groups::settings(session, request)),
         401 => Box::pin(groups::set_mode(session, request)),
 
         203 => Box::pin(clients::consumers(session, request)),
@@ -108,6 +109,7 @@ async fn run(session: Arc<Session>, request: Box<Request>) -> Result<Reply> {
 
         26 => return Ok(broker::settings(session)),
         28 => return Ok(broker::figures(session)),
+        61 => Box::pin(groups::waiting(session)),
         106 => return Ok(route::cluster(session)),
 
         other => return Err(Refusal::new(Code::UnknownRequest, format!("request type {other} not supported"))),

@@ -6,15 +6,18 @@ use std::time::Duration;
 
 use crossdock_core::{Broker, ClientInfo, End, Handshake, Heartbeat, Identity, LARGE_MESSAGE, Peer, Socket};
 
-use crate::Listener;
 use crate::auth::{self, Login};
 use crate::codec::frame::{self, Frame};
 use crate::connection::Connection;
 use crate::fault::{Code, Fault, Refusal};
-use crate::refused::refuse_all;
+use crate::refused::{refuse_all, refuse_next};
+use crate::{Access, Listener};
 
 /// As in RocketMQ. Clients send a heartbeat, or ask for their routes, every 30 seconds.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Slows down guessing.
+const PAUSE_AFTER_REFUSAL: Duration = Duration::from_millis(100);
 
 pub(crate) struct RemotingHandshake {
     listener: Arc<Listener>,
@@ -29,6 +32,36 @@ pub(crate) struct Greeting {
 impl RemotingHandshake {
     pub(crate) fn new(listener: Arc<Listener>) -> Self {
         Self { listener }
+    }
+
+    async fn greet(&self, socket: &mut Socket, peer: &Peer, broker: &Broker) -> Result<Greeting, End<Fault>> {
+        let (len, body_at) = loop {
+            match frame::lengths(socket.input.bytes()).map_err(Fault::from)? {
+                Some(lengths) => break lengths,
+                None => socket.fill().await.map_err(End::Lost)?,
+            }
+        };
+        // Clients that have not logged in share a small part of the memory budget.
+        let reserve = async |len| match len {
+            0..LARGE_MESSAGE => Ok(None),
+            _ => broker.memory_budget().reserve_batch(len, 0).await.map(Some).map_err(|_| End::TimedOut),
+        };
+        let mut room = reserve(body_at).await?;
+        fill_to(socket, body_at).await?;
+        let mut first = Frame::parse_header(&socket.input.bytes()[..body_at]).map_err(Fault::from)?.into_owned();
+        if auth::is_signed(&first) {
+            drop(room.take());
+            room = reserve(len).await?;
+            fill_to(socket, len).await?;
+            first.body = socket.input.bytes()[body_at..len].to_vec().into();
+        }
+        let login = Login::by(&first, peer, broker, &self.listener.settings).await;
+        drop(room);
+        let (login, identity, mechanism) = login.map_err(Fault::Refused)?;
+        let mut info = ClientInfo::new("RocketMQ remoting", peer.clone());
+        info.mechanism = Some(mechanism);
+        info.properties.insert("platform".into(), first.language[..first.language.floor_char_boundary(64)].into());
+        Ok(Greeting { login, identity, info })
     }
 }
 
@@ -47,33 +80,16 @@ impl Handshake for RemotingHandshake {
     type Protocol = Connection;
 
     async fn negotiate(&mut self, socket: &mut Socket, peer: &Peer, broker: &Broker) -> Result<Greeting, End<Fault>> {
-        let (len, body_at) = loop {
-            match frame::lengths(socket.input.bytes())? {
-                Some(lengths) => break lengths,
-                None => socket.fill().await.map_err(End::Lost)?,
+        loop {
+            match self.greet(socket, peer, broker).await {
+                // The ACL files may change, so a later request can be admitted.
+                Err(End::Fault(Fault::Refused(refusal))) if matches!(self.listener.settings.access, Access::Acl(_)) => {
+                    refuse_next(&refusal, socket).await.ok_or(End::Closed)?;
+                    tokio::time::sleep(PAUSE_AFTER_REFUSAL).await;
+                }
+                greeting => return greeting,
             }
-        };
-        // Clients that have not logged in share a small part of the memory budget.
-        let reserve = async |len| match len {
-            0..LARGE_MESSAGE => Ok(None),
-            _ => broker.memory_budget().reserve_batch(len, 0).await.map(Some).map_err(|_| End::TimedOut),
-        };
-        let mut room = reserve(body_at).await?;
-        fill_to(socket, body_at).await?;
-        let mut first = Frame::parse_header(&socket.input.bytes()[..body_at])?.into_owned();
-        if auth::is_signed(&first) {
-            drop(room.take());
-            room = reserve(len).await?;
-            fill_to(socket, len).await?;
-            first.body = socket.input.bytes()[body_at..len].to_vec().into();
         }
-        let login = Login::by(&first, peer, broker, &self.listener.settings).await;
-        drop(room);
-        let (login, identity) = login.map_err(Fault::Refused)?;
-        let mut info = ClientInfo::new("RocketMQ remoting", peer.clone());
-        info.mechanism = Some(login.mechanism);
-        info.properties.insert("platform".into(), first.language[..first.language.floor_char_boundary(64)].into());
-        Ok(Greeting { login, identity, info })
     }
 
     async fn open(&mut self, greeting: Greeting, _: &Peer, broker: &Broker) -> Result<(Connection, Heartbeat), Fault> {

@@ -15,11 +15,11 @@ use crate::names::group_of_retries;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Heartbeat {
+pub(crate) struct Heartbeat {
     #[serde(rename = "clientID")]
     client_id: Arc<str>,
     producer_data_set: Option<Vec<GroupData>>,
-    consumer_data_set: Option<Vec<GroupData>>,
+    pub consumer_data_set: Option<Vec<GroupData>>,
 }
 
 /// What a client says about its part in one group. The core keeps it as JSON, for the other connections.

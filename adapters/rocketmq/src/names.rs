@@ -1,17 +1,12 @@
 //! The names that mean something to RocketMQ's clients.
 
+pub(crate) use crossdock_rocketmq_format::names::{TEMPLATE_TOPIC, TRACE_TOPIC, group_of_retries, retry_topic};
+pub(crate) use crossdock_rocketmq_format::stored::MAX_TOPIC_LEN;
+
 use crate::fault::{Code, Refusal, Result};
 
-/// The topic whose route tells a producer that it may create others.
-pub(crate) const TEMPLATE_TOPIC: &str = "TBW102";
-
-const RETRIES_OF: &str = "%RETRY%";
-
-/// A stored message has a signed byte for the length of its topic's name.
-pub(crate) const MAX_TOPIC_LEN: usize = 127;
-
-/// Whether RocketMQ takes this as the name of a topic, a broker or a cluster.
-pub fn is_valid_name(name: &str) -> bool {
+/// Whether RocketMQ takes this as the name of a topic.
+fn is_valid_name(name: &str) -> bool {
     (1..=MAX_TOPIC_LEN).contains(&name.len())
         && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"%|_-".contains(&it))
 }
@@ -25,13 +20,4 @@ pub(crate) fn check_new_topic(name: &str) -> Result<()> {
         return Err(Refusal::new(Code::NoPermission, format!("the topic '{name}' belongs to the broker")));
     }
     Ok(())
-}
-
-pub(crate) fn retry_topic(group: &str) -> String {
-    [RETRIES_OF, group].concat()
-}
-
-/// The group whose retry topic this is.
-pub(crate) fn group_of_retries(topic: &str) -> Option<&str> {
-    topic.strip_prefix(RETRIES_OF)
 }

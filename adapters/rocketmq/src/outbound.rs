@@ -2,29 +2,20 @@
 
 use std::net::SocketAddrV4;
 
-use bytes::BufMut;
 use crossdock_core::topics::{MessageNumber, Stored};
 use crossdock_core::{LARGE_MESSAGE, Message, Output};
+pub(crate) use crossdock_rocketmq_format::stored::MAX_BODY_LEN;
+use crossdock_rocketmq_format::stored::{COMMITTED, HEAD_LEN, Head, host_bytes};
 
 use crate::Settings;
-use crate::codec::frame::MAX_FRAME_LEN;
 use crate::codec::properties;
 use crate::dialect::{self, DIALECT, Envelope};
 use crate::fault::{Code, Refusal, Result};
 use crate::names::MAX_TOPIC_LEN;
 use crate::session::Session;
 
-/// The largest body that leaves room in its frame for a header, and for the other messages of a pull.
-pub(crate) const MAX_BODY_LEN: usize = MAX_FRAME_LEN - (1 << 20);
-
 /// What a sender's properties may take, so that the broker's own always fit beside them.
 pub(crate) const MAX_OWN_PROPERTIES: usize = properties::MAX_LEN - 512;
-
-/// All the numbers of a stored message up to its body.
-const HEAD_LEN: usize = 88;
-
-const MAGIC: u32 = 0xDAA3_20A7;
-const COMMITTED: u32 = 8;
 
 pub(crate) struct Outbound {
     message: Message,
@@ -42,15 +33,10 @@ pub(crate) struct Outbound {
 /// Without the cluster's name no reply can be made, and without the other two a consumer writes no trace.
 pub(crate) fn added_properties(settings: &Settings) -> Vec<u8> {
     let mut added = Vec::new();
-    for (name, value) in [("CLUSTER", &*settings.cluster_name), ("MSG_REGION", "DefaultRegion"), ("TRACE_ON", "true")] {
+    for (name, value) in properties::ADDED_BY_BROKER.iter().zip([&*settings.cluster_name, "DefaultRegion", "true"]) {
         properties::push(&mut added, name, value);
     }
     added
-}
-
-#[inline]
-fn host_bytes(host: SocketAddrV4) -> u64 {
-    u64::from(host.ip().to_bits()) << 32 | u64::from(host.port())
 }
 
 /// Appends a message's id by offset: the broker's address and the message's number, in hex.
@@ -139,24 +125,20 @@ impl Outbound {
     #[inline]
     fn write_head(&self, out: &mut Vec<u8>, topic: &str, session: &Session) {
         let envelope = self.raw().0;
-        let mut head = [0; HEAD_LEN];
-        let mut fields = &mut head[..];
-        fields.put_u32(self.len(topic, session) as u32);
-        fields.put_u32(MAGIC);
-        fields.put_u32(envelope.body_crc);
-        fields.put_u32(self.place.0.into());
-        fields.put_i32(envelope.flag);
-        fields.put_u64(self.place.1);
-        fields.put_u64(self.number.0);
-        fields.put_u32(if envelope.is_transactional { COMMITTED } else { 0 });
-        fields.put_u64(envelope.born_at);
-        fields.put_u64(host_bytes(envelope.born_host));
-        fields.put_u64(self.stored_at);
-        fields.put_u64(host_bytes(session.id_host));
-        fields.put_u32(self.retries);
-        fields.put_u64(0);
-        fields.put_u32(self.message.parts().body.len() as u32);
-        out.extend_from_slice(&head);
+        let head = Head {
+            body_crc: envelope.body_crc,
+            queue: self.place.0.into(),
+            flag: envelope.flag,
+            offset: self.place.1,
+            number: self.number.0,
+            sys_flag: if envelope.is_transactional { COMMITTED } else { 0 },
+            born_at: envelope.born_at,
+            born_host: envelope.born_host,
+            stored_at: self.stored_at,
+            store_host: session.id_host,
+            retries: self.retries,
+        };
+        head.write(out, self.len(topic, session), self.message.parts().body.len());
     }
 
     #[inline]

@@ -16,7 +16,7 @@ pub(crate) async fn refuse_all(refusal: &Refusal, socket: &mut Socket) {
     let _ = tokio::time::timeout(LINGER, async { while refuse_next(refusal, socket).await.is_some() {} }).await;
 }
 
-async fn refuse_next(refusal: &Refusal, socket: &mut Socket) -> Option<()> {
+pub(crate) async fn refuse_next(refusal: &Refusal, socket: &mut Socket) -> Option<()> {
     let (mut left, body_at) = loop {
         match frame::lengths(socket.input.bytes()).ok()? {
             Some((len, body_at)) if body_at <= socket.input.bytes().len() => break (len, body_at),

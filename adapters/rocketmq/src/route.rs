@@ -9,9 +9,6 @@ use crate::fault::{Code, Refusal, Result};
 use crate::names::{TEMPLATE_TOPIC, group_of_retries};
 use crate::session::Session;
 
-/// The most queues that a producer can give a topic by sending to it.
-pub(crate) const TEMPLATE_QUEUES: u16 = 8;
-
 #[derive(Clone, Copy)]
 pub(crate) struct Queues {
     pub readable: u16,
@@ -25,8 +22,9 @@ pub(crate) fn reply_topic(session: &Session) -> String {
 
 pub(crate) async fn queues_of(session: &Session, topic: &str) -> Result<Queues> {
     let one = Queues { readable: 1, writable: 1, perm: READ | WRITE };
-    if topic == TEMPLATE_TOPIC {
-        return Ok(Queues { readable: TEMPLATE_QUEUES, writable: TEMPLATE_QUEUES, perm: READ | WRITE | INHERIT });
+    if topic == TEMPLATE_TOPIC && session.broker().options().topics.auto_create {
+        let most = session.listener.settings.max_auto_partitions;
+        return Ok(Queues { readable: most, writable: most, perm: READ | WRITE | INHERIT });
     }
     if group_of_retries(topic).is_some() || topic == reply_topic(session) {
         return Ok(one);

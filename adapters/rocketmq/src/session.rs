@@ -60,7 +60,9 @@ fn as_v4(address: SocketAddr) -> Option<SocketAddrV4> {
 
 impl Session {
     pub(crate) fn new(client: Client, peer: &Peer, listener: Arc<Listener>) -> Self {
-        let (settings, local) = (&listener.settings, peer.local_address);
+        let settings = &listener.settings;
+        let local =
+            SocketAddr::new(peer.local_address.ip(), settings.advertised_port.unwrap_or(peer.local_address.port()));
         let reached = as_v4(local).map_or(local, SocketAddr::V4);
         let loopback = SocketAddrV4::new(Ipv4Addr::LOCALHOST, local.port());
         Self {

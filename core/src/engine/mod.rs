@@ -42,6 +42,7 @@ use crate::types::time::Clock;
 pub(crate) struct Environment {
     pub clock: Clock,
     pub dialects: Dialects,
+    pub max_checks: u32,
     pub health: Arc<Health>,
     pub budget: MemoryBudget,
 }
@@ -52,6 +53,7 @@ impl Environment {
         Self {
             clock: Clock::system(),
             dialects: Dialects(options.dialects.clone()),
+            max_checks: options.topics.max_checks,
             health,
             budget: MemoryBudget::for_messages_up_to(options.memory_limit_or_default(), options.max_message_size),
         }
@@ -100,6 +102,7 @@ impl Engine {
     pub(crate) fn new((store, mut shard): (Store, Shard), limits: Limits, environment: Environment) -> Self {
         environment.health.measure(&*store.folder.disk);
         shard.set_dialects(environment.dialects.clone());
+        shard.set_max_checks(environment.max_checks);
         Self {
             is_replica: shard.journal().replication.is_some(),
             synced: AtomicU64::new(shard.journal().synced.0),

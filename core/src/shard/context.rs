@@ -27,6 +27,7 @@ use crate::types::ids::{KeyHash, QueueKey};
 use crate::types::message::Dialects;
 use crate::types::queue_config::QueueConfig;
 use crate::types::shard_id::ShardId;
+use crate::types::topic::options::DEFAULT_MAX_CHECKS;
 
 /// The sizes that bound a shard's memory. Tests shrink them to reach every path with few messages.
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +66,8 @@ pub(crate) struct Context {
     pub limits: Limits,
     /// For reading the fair key of a message.
     pub dialects: Dialects,
+    /// How many checks a transaction gets.
+    pub max_checks: u32,
     pub run_queue: RunQueue,
     pub timers: Schedule,
     pub consumers: Consumers,
@@ -101,6 +104,7 @@ impl Context {
             clock: ShardClock::default(),
             limits,
             dialects: Dialects::default(),
+            max_checks: DEFAULT_MAX_CHECKS,
             journal,
             write_cache: WriteCache::default(),
             read_ahead: ReadAhead::default(),

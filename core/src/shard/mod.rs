@@ -57,6 +57,8 @@ pub(crate) use self::log::repair::GapState;
 pub(crate) use self::log::replication::ReplicationCursor;
 pub(crate) use self::log::rows::scan::{Generation, ScanBudget};
 pub(crate) use self::memory::MemoryPressure;
+pub(crate) use self::partition::imports::ImportBatch;
+pub use self::partition::imports::SourcePlace;
 pub(crate) use self::partition::pulls::{PullRequest, PullSource, Rest};
 pub(crate) use self::partition::retries::{DueRetries, Failure};
 pub(crate) use self::partition::{ANY_PARTITION, Attempt, Loaded, Need, PartitionRun, Puller, Stop};
@@ -140,6 +142,10 @@ impl Shard {
 
     pub(crate) fn set_dialects(&mut self, dialects: Dialects) {
         self.cx.dialects = dialects;
+    }
+
+    pub(crate) fn set_max_checks(&mut self, count: u32) {
+        self.cx.max_checks = count;
     }
 
     pub(crate) fn id(&self) -> ShardId {

@@ -95,6 +95,7 @@ impl Machine {
         let environment = Environment {
             clock: time.clock(),
             dialects: Dialects::default(),
+            max_checks: crate::types::topic::options::DEFAULT_MAX_CHECKS,
             health: Arc::new(Health::new(FREE_FLOOR)),
             budget,
         };

@@ -127,9 +127,13 @@ fn defaults(config: &Config) -> Vec<(&'static str, Json)> {
         ("events.vhost", Json::Null),
         ("topics.retention", json!(TimeSpan(core.topics.retention).to_string())),
         ("topics.flush", json!(core.topics.flush.name())),
+        ("topics.auto_create", json!(core.topics.auto_create)),
+        ("topics.delay_levels", json!(core.topics.delay_levels.to_string())),
         ("groups.max_attempts", json!(core.topics.retries.max_attempts())),
         ("groups.retry_delays_ms", json!(core.topics.retries.delays_ms())),
         ("transactions.check_interval_ms", json!(core.topics.check_interval.as_millis())),
+        ("transactions.first_check_ms", json!(config.topic_options().ok().map(|it| it.first_check.as_millis()))),
+        ("transactions.max_checks", json!(core.topics.max_checks)),
         ("log.level", json!("info")),
         ("log.format", json!("text")),
         ("tls.require_client_certificate", json!(config.tls.asks_for_certificates().then_some(true))),
@@ -223,8 +227,13 @@ fn defaults(config: &Config) -> Vec<(&'static str, Json)> {
             off("rocketmq.listen_tls"),
             ("rocketmq.broker_name", json!(rocketmq.broker_name)),
             ("rocketmq.cluster_name", json!(rocketmq.cluster_name)),
+            ("rocketmq.admit_anyone", json!(false)),
+            ("rocketmq.auto_create_groups", json!(rocketmq.auto_create_groups)),
+            ("rocketmq.max_auto_partitions", json!(rocketmq.max_auto_partitions)),
+            ("rocketmq.max_body_size", size(rocketmq.max_body_size as u64)),
+            ("rocketmq.sql_filters", json!(rocketmq.sql_filters)),
         ]);
-        all.extend(["rocketmq.anonymous_user", "rocketmq.advertise"].map(unset));
+        all.extend(["rocketmq.acl_dir", "rocketmq.anonymous_user", "rocketmq.advertise"].map(unset));
     }
     #[cfg(feature = "stomp")]
     {

@@ -106,6 +106,7 @@ impl Config {
         if !self.translation.ignored.is_empty() {
             tracing::warn!(keys = ?self.translation.ignored.join(" "), "ignoring keys that have no effect in crossdock");
         }
+        self.translation.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         if env::var_os("RABBITMQ_DEFAULT_USER").is_some() && !self.translation.settings.contains_key("admin.user") {
             tracing::warn!("RABBITMQ_DEFAULT_USER is read only with --rabbitmq-config");
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use crossdock_core::topics::{Flush, RetryPolicy, TopicOptions};
 use serde::Deserialize;
 
@@ -19,6 +19,8 @@ impl NamedValues for Flush {
 pub(super) struct Topics {
     retention: Option<TimeSpan>,
     flush: Option<Choice<Flush>>,
+    auto_create: Option<bool>,
+    delay_levels: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -32,6 +34,8 @@ pub(super) struct Groups {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Transactions {
     check_interval_ms: Option<Count>,
+    first_check_ms: Option<Count>,
+    max_checks: Option<Count>,
 }
 
 /// A list of numbers: a TOML array, or text with commas as in an environment variable.
@@ -59,6 +63,10 @@ impl Config {
         if let Some(Choice(flush)) = self.topics.flush {
             options.flush = flush;
         }
+        options.auto_create = self.topics.auto_create.unwrap_or(options.auto_create);
+        if let Some(levels) = &self.topics.delay_levels {
+            options.delay_levels = levels.parse().map_err(|problem| anyhow!("`topics.delay_levels`: {problem}"))?;
+        }
         let groups = &self.groups;
         let defaults = &options.retries;
         let attempts =
@@ -68,6 +76,15 @@ impl Config {
         let interval = self.transactions.check_interval_ms;
         if let Some(Count(millis)) = interval.within("transactions.check_interval_ms", Count(10)..=Count(86_400_000))? {
             options.check_interval = Duration::from_millis(millis);
+        }
+        let first =
+            self.transactions.first_check_ms.within("transactions.first_check_ms", Count(1)..=Count(86_400_000))?;
+        options.first_check = first
+            .map_or(options.first_check.min(options.check_interval), |Count(millis)| Duration::from_millis(millis));
+        if let Some(Count(count)) =
+            self.transactions.max_checks.within("transactions.max_checks", Count(1)..=Count(1_000_000))?
+        {
+            options.max_checks = count as u32;
         }
         Ok(options)
     }

@@ -3,7 +3,7 @@
 use std::mem::take;
 use std::time::Duration;
 
-use crossdock_core::topics::{Labels, Stored, delay_of_level};
+use crossdock_core::topics::{Labels, Stored};
 use crossdock_core::{Broker, Client, Properties, Value};
 
 use super::fault::{invalid, refusal};
@@ -32,22 +32,24 @@ impl Message {
     }
 
     /// The message's delay, unless it names an absolute time.
-    pub(super) fn delay(&self) -> Result<Option<Duration>> {
+    pub(super) fn delay(&self, broker: &Broker) -> Result<Option<Duration>> {
         match self.schedule {
             None | Some(Schedule::DeliverAt(_)) => Ok(None),
             Some(Schedule::Delay(delay)) => time::duration("delay", delay).map(Some),
             Some(Schedule::DelayLevel(level)) => {
-                delay_of_level(level).map(Some).ok_or_else(|| invalid("'delay_level' must be from 1 to 18"))
+                let levels = &broker.options().topics.delay_levels;
+                let unknown = || invalid(format!("'delay_level' must be from 1 to {}", levels.last()));
+                levels.get(level).map(Some).ok_or_else(unknown)
             }
         }
     }
 
     /// When the message is to be delivered, in milliseconds since the Unix epoch.
-    pub(super) fn due(&self, now: u64) -> Result<Option<u64>> {
+    pub(super) fn due(&self, broker: &Broker, now: u64) -> Result<Option<u64>> {
         if let Some(Schedule::DeliverAt(at)) = self.schedule {
             return time::instant("deliver_at", at).map(Some);
         }
-        Ok(self.delay()?.map(|delay| now + delay.as_millis() as u64))
+        Ok(self.delay(broker)?.map(|delay| now + delay.as_millis() as u64))
     }
 
     /// Moves the properties out, and leaves the body, the routing key, the priority and the TTL.
@@ -74,7 +76,7 @@ impl Message {
         labels.tag = given(&mut self.tag);
         labels.message_group = given(&mut self.message_group);
         labels.keys = take(&mut self.keys);
-        labels.deliver_at = self.due(sender.broker().date())?;
+        labels.deliver_at = self.due(sender.broker(), sender.broker().date())?;
         labels.attach(&mut properties);
         Ok(properties)
     }

@@ -237,7 +237,7 @@ impl Publisher {
         let mut checked = Checked::default();
         if message.has_properties() {
             let now = self.client.broker().date();
-            if message.due(now)?.is_some_and(|due| due > now) {
+            if message.due(self.client.broker(), now)?.is_some_and(|due| due > now) {
                 return Err(invalid("only a topic can delay it; an \"x-delayed-message\" exchange reads \"x-delay\""));
             }
             checked.properties = message::encode(&message.take_properties(&self.client)?)?;

@@ -39,7 +39,7 @@ impl TopicBatch {
         }
         sender.check_size(message.body.len() as u64).map_err(refusal)?;
         let mut properties = Default::default();
-        let delay = message.delay()?;
+        let delay = message.delay(sender.broker())?;
         if message.has_properties() {
             properties = message.take_properties(sender)?;
             self.bytes += message::encode(&properties)?.len();

@@ -25,6 +25,7 @@ pub(crate) mod properties;
 pub(crate) mod queues;
 mod stats;
 pub(crate) mod streams;
+pub(crate) mod topic_imports;
 pub(crate) mod topics;
 pub(crate) mod users;
 pub(crate) mod vhosts;

@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::data_version;
+use crate::Access;
 use crate::codec::reply::{Reply, VERSION, VERSION_NAME};
-use crate::route::TEMPLATE_QUEUES;
 use crate::session::Session;
 
 /// Rates are worked out over at least this many milliseconds.
@@ -101,17 +101,23 @@ pub(crate) fn figures(session: &Session) -> Reply {
 }
 
 pub(crate) fn settings(session: &Session) -> Reply {
-    let topics = &session.broker().options().topics;
+    let (topics, own) = (&session.broker().options().topics, &session.listener.settings);
+    let (host, port) = session.address.rsplit_once(':').unwrap_or_default();
     let settings = [
         ("brokerName", session.broker_name().to_owned()),
-        ("brokerClusterName", session.listener.settings.cluster_name.clone()),
+        ("brokerClusterName", own.cluster_name.clone()),
         ("brokerId", "0".into()),
-        ("brokerIP1", session.id_host.ip().to_string()),
-        ("listenPort", session.id_host.port().to_string()),
-        ("autoCreateTopicEnable", "true".into()),
-        ("autoCreateSubscriptionGroup", "true".into()),
-        ("defaultTopicQueueNums", TEMPLATE_QUEUES.to_string()),
-        ("enablePropertyFilter", "true".into()),
+        ("brokerIP1", host.into()),
+        ("listenPort", port.into()),
+        ("autoCreateTopicEnable", topics.auto_create.to_string()),
+        ("autoCreateSubscriptionGroup", own.auto_create_groups.to_string()),
+        ("defaultTopicQueueNums", own.max_auto_partitions.to_string()),
+        ("enablePropertyFilter", own.sql_filters.to_string()),
+        ("maxMessageSize", own.max_body_size.to_string()),
+        ("messageDelayLevel", topics.delay_levels.to_string()),
+        ("aclEnable", (!matches!(own.access, Access::Anyone)).to_string()),
+        ("transactionTimeOut", topics.first_check.as_millis().to_string()),
+        ("transactionCheckMax", topics.max_checks.to_string()),
         ("fileReservedTime", (topics.retention.as_secs() / 3600).to_string()),
         ("flushDiskType", if topics.flush == Flush::Sync { "SYNC_FLUSH" } else { "ASYNC_FLUSH" }.into()),
         ("transactionCheckInterval", topics.check_interval.as_millis().to_string()),

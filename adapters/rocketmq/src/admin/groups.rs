@@ -3,11 +3,14 @@
 //! The core keeps a group in each of its topics. The settings that are for all of them are the arguments of an empty topic
 //! with the name of the group's retry topic, which exists only once a tool has set any.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use crossdock_core::topics::{RetryPolicy, Role, Start, TopicReport};
+use crossdock_core::topics::{RetryPolicy, Role, Start, TopicReport, TopicSpec};
 use crossdock_core::{ErrorKind, Table, Value};
+use crossdock_rocketmq_format::names::{
+    GROUP_DISABLED as DISABLED, GROUP_MAX_RETRIES as MAX_RETRIES, is_built_in_group,
+};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -19,8 +22,8 @@ use crate::names::{group_of_retries, retry_topic};
 use crate::route::queue_name;
 use crate::session::Session;
 
-const DISABLED: &str = "x-rocketmq-disabled";
-const MAX_RETRIES: &str = "x-rocketmq-max-retries";
+/// Set for a group that was deleted but keeps its offsets, while groups must be declared.
+const DELETED: &str = "x-rocketmq-deleted";
 
 /// The list of the topics that the group pops.
 const POPPED: &str = "x-rocketmq-pop";
@@ -42,9 +45,43 @@ pub(crate) fn require_enabled(session: &Session, group: &str) -> Result<()> {
     setting(session, group, DISABLED).map_or(Ok(()), refusal)
 }
 
+/// Whether the group may use the topic: a tool has declared the group, or the topic has it already.
+pub(crate) async fn is_declared(session: &Session, group: &str, topic: &str) -> Result<bool> {
+    if session.listener.settings.auto_create_groups || is_built_in_group(group) {
+        return Ok(true);
+    }
+    if session.topics().spec(&retry_topic(group)).is_ok() {
+        return Ok(setting(session, group, DELETED).is_none());
+    }
+    let topics = match group_of_retries(topic) {
+        Some(_) => {
+            session.state.lock().groups.get(group).iter().flat_map(|it| it.subscriptions.keys().cloned()).collect()
+        }
+        None => vec![topic.to_owned()],
+    };
+    for topic in topics {
+        match session.topics().report(&topic, Some(group)).await {
+            Ok(report) if !report.groups.is_empty() => return Ok(true),
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
+            _ => {}
+        }
+    }
+    Ok(false)
+}
+
+fn undeclared(group: &str) -> Refusal {
+    Refusal::new(Code::NoGroup, format!("the group '{group}' does not exist, and this broker creates none on use"))
+}
+
+pub(crate) async fn require_declared(session: &Session, group: &str, topic: &str) -> Result<()> {
+    is_declared(session, group, topic).await?.then_some(()).ok_or_else(|| undeclared(group))
+}
+
 async fn change_settings(session: &Session, group: &str, change: impl FnOnce(&mut Table)) -> Result<()> {
     let (mut client, name) = (session.client.child()?, retry_topic(group));
-    client.open_topic(&name).await?;
+    if client.topics().spec(&name).is_err() {
+        client.declare_topic(&name, TopicSpec::default()).await?;
+    }
     let mut arguments = client.topics().spec(&name)?.arguments.clone();
     change(&mut arguments);
     client.update_queue(&name, arguments).await?;
@@ -73,7 +110,7 @@ pub(crate) async fn configure(session: &Session, request: &Request) -> Result<Re
     }
     let Settings { group_name, consume_enable, retry_max_times } = request.json()?;
     let change = |arguments: &mut Table| {
-        arguments.retain(|name, _| name != DISABLED && name != MAX_RETRIES);
+        arguments.retain(|name, _| ![DISABLED, MAX_RETRIES, DELETED].contains(&&**name));
         arguments.extend((consume_enable == Some(false)).then(|| (DISABLED.to_owned(), true.into())));
         arguments.extend(retry_max_times.map(|most| (MAX_RETRIES.to_owned(), Value::Int(most.into()))));
     };
@@ -112,8 +149,14 @@ fn describe(session: &Session, group: &str) -> serde_json::Value {
     })
 }
 
-pub(crate) fn settings(session: &Session, request: &Request) -> Result<Reply> {
-    Ok(Reply::json(describe(session, request.text("group")?)))
+pub(crate) async fn settings(session: &Session, request: &Request) -> Result<Reply> {
+    let group = request.text("group")?;
+    if !is_declared(session, group, &retry_topic(group)).await?
+        && (setting(session, group, DELETED).is_some() || topics_of(session, group).await?.is_empty())
+    {
+        return Err(undeclared(group));
+    }
+    Ok(Reply::json(describe(session, group)))
 }
 
 /// Reports on the topics that the user may read, with one of their groups or all.
@@ -145,6 +188,7 @@ pub(crate) async fn all_settings(session: &Session) -> Result<Reply> {
         names.extend(group_of_retries(&topic.name).map(str::to_owned));
         names.extend(topic.groups.into_iter().map(|group| group.name));
     }
+    names.retain(|name| setting(session, name, DELETED).is_none());
     let table: serde_json::Map<_, _> = names.into_iter().map(|name| (name.clone(), describe(session, &name))).collect();
     Ok(Reply::json(json!({"subscriptionGroupTable": table, "dataVersion": data_version(session)})))
 }
@@ -168,6 +212,9 @@ pub(crate) async fn delete(session: &Session, request: &Request) -> Result<Reply
         for topic in topics_of(session, group).await? {
             session.topics().delete_group(&topic, group).await?;
         }
+    } else if !session.listener.settings.auto_create_groups && !topics_of(session, group).await?.is_empty() {
+        let mark = |arguments: &mut Table| drop(arguments.insert(DELETED.into(), true.into()));
+        return change_settings(session, group, mark).await.map(|()| Reply::success());
     }
     topics::delete_if_topic(session, &retry_topic(group)).await.map(|()| Reply::success())
 }
@@ -196,6 +243,36 @@ pub(crate) async fn progress(session: &Session, request: &Request) -> Result<Rep
         json!(pulled as f64 / 60.0),
         table_by_queue(rows)
     )))
+}
+
+pub(crate) async fn all_offsets(session: &Session) -> Result<Reply> {
+    let mut table = serde_json::Map::new();
+    for topic in reports(session, None).await?.into_iter().filter(|topic| topic.is_partitioned) {
+        for group in topic.groups {
+            let queues = session.topics().partitions(&topic.name, Some(&group.name)).await?.into_iter().enumerate();
+            let offsets = queues.map(|(queue, report)| (queue.to_string(), report.committed.unwrap_or(0)));
+            table.insert(format!("{}@{}", topic.name, group.name), offsets.collect());
+        }
+    }
+    Ok(Reply::json(json!({"offsetTable": table})))
+}
+
+/// How many messages wait outside the queues, by the topic that they will come through.
+pub(crate) async fn waiting(session: &Session) -> Result<Reply> {
+    let mut counts = BTreeMap::<_, u64>::new();
+    for topic in reports(session, None).await? {
+        counts.insert(topic.name.to_string(), topic.delayed);
+        for group in topic.groups.iter().filter(|_| topic.is_partitioned) {
+            let queues = session.topics().partitions(&topic.name, Some(&group.name)).await?;
+            let ahead: u64 = queues.iter().map(|it| it.offsets.end.saturating_sub(it.committed.unwrap_or(0))).sum();
+            *counts.entry(retry_topic(&group.name)).or_default() += group.lag.saturating_sub(ahead);
+        }
+    }
+    let now = session.broker().date();
+    let rows = counts.into_iter().filter(|&(_, count)| count > 0);
+    let table: serde_json::Value =
+        rows.map(|(topic, count)| (topic, json!({"count": count, "timeStamp": now}))).collect();
+    Ok(Reply::json(json!({"timingCount": table, "dataVersion": data_version(session)})))
 }
 
 pub(crate) async fn reset(session: &Session, request: &Request) -> Result<Reply> {

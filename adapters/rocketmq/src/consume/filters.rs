@@ -5,7 +5,7 @@ use foldhash::HashMap;
 
 use crate::codec::reply::Reply;
 use crate::dispatch::Request;
-use crate::fault::Result;
+use crate::fault::{Code, Refusal, Result};
 use crate::heartbeat::{GroupData, Subscription};
 use crate::session::Session;
 
@@ -16,6 +16,12 @@ pub(crate) type SqlFilters = HashMap<String, MessageFilter>;
 
 pub(crate) fn is_sql(kind: Option<&str>) -> bool {
     kind == Some("SQL92")
+}
+
+#[inline]
+pub(super) fn require_allowed(session: &Session, is_sql: bool) -> Result<()> {
+    let refusal = || Refusal::new(Code::SystemError, "filtering by SQL92 is switched off in this broker");
+    (!is_sql || session.listener.settings.sql_filters).then_some(()).ok_or_else(refusal)
 }
 
 pub(crate) fn selector(kind: Option<&str>, expression: Option<&str>) -> Selector {
@@ -32,6 +38,7 @@ pub(crate) fn selector_of(subscription: &Subscription) -> Selector {
 
 pub(super) async fn parse(session: &Session, selector: Selector) -> Result<MessageFilter> {
     let Selector::Sql(condition) = &selector else { return Ok(MessageFilter::parse(&selector).await?) };
+    require_allowed(session, true)?;
     if let Some(filter) = session.state.lock().sql_filters.get(condition) {
         return Ok(filter.clone());
     }
@@ -68,12 +75,12 @@ pub(super) async fn await_subscription(session: &Session, group: &str, topic: &s
 }
 
 /// A consumer asks this when it starts.
-pub(crate) async fn check(request: &Request) -> Result<Reply> {
+pub(crate) async fn check(session: &Session, request: &Request) -> Result<Reply> {
     #[derive(serde::Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Check {
         subscription_data: Subscription,
     }
-    MessageFilter::parse(&selector_of(&request.json::<Check>()?.subscription_data)).await?;
+    parse(session, selector_of(&request.json::<Check>()?.subscription_data)).await?;
     Ok(Reply::success())
 }

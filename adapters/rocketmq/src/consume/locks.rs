@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::admin::groups;
 use crate::codec::reply::Reply;
 use crate::dispatch::Request;
 use crate::fault::Result;
@@ -16,8 +17,8 @@ use crate::session::Session;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Locks {
-    consumer_group: String,
+pub(crate) struct Locks {
+    pub consumer_group: String,
     client_id: String,
     mq_set: Vec<Queue>,
 }
@@ -34,7 +35,7 @@ impl Locks {
         GroupMember { group: &self.consumer_group, name: &self.client_id }
     }
 
-    fn by_topic(&self) -> BTreeMap<&str, Vec<u16>> {
+    pub(crate) fn by_topic(&self) -> BTreeMap<&str, Vec<u16>> {
         let mut by_topic = BTreeMap::<_, Vec<_>>::new();
         self.mq_set.iter().for_each(|queue| by_topic.entry(&*queue.topic).or_default().push(queue.queue_id));
         by_topic
@@ -49,6 +50,7 @@ pub(crate) async fn lock(session: &Session, request: &Request) -> Result<Reply> 
         // Each retry has a lease of its own.
         let held = match group_of_retries(topic) {
             Some(_) => queues,
+            None if !groups::is_declared(session, member.group, topic).await.unwrap_or(false) => Vec::new(),
             None => session.topics().lock(topic, member, queues).await.unwrap_or_else(|error| {
                 session.client.log_error("refusing a RocketMQ lock", error);
                 Vec::new()

@@ -3,6 +3,7 @@
 use crossdock_core::topics::{GroupMember, Pull, Start};
 
 use super::retry_queue;
+use crate::admin::groups;
 use crate::codec::reply::Reply;
 use crate::dispatch::Request;
 use crate::fault::{Code, Refusal, Result};
@@ -13,10 +14,19 @@ fn offset(offset: u64) -> Reply {
     Reply::success().number("offset", offset)
 }
 
+fn never_committed() -> Refusal {
+    Refusal::new(Code::NotFound, "the group has not committed an offset here yet")
+}
+
 pub(crate) async fn committed(session: &Session, request: &Request) -> Result<Reply> {
     let (topic, group) = (request.text("topic")?, request.text("consumerGroup")?);
     if group_of_retries(topic).is_some() {
         return Ok(offset(retry_queue::of(session, group)?.start(session).await));
+    }
+    // Asking must not create the group. Its consumer keeps the answer until the group is declared.
+    if !groups::is_declared(session, group, topic).await? {
+        let is_young = offset_from(session, request, Start::First).await? == 0;
+        return is_young.then(|| offset(0)).ok_or_else(never_committed);
     }
     session.set_mode(group, topic, Mode::Pull);
     let start = session.topics().start_of(topic, member_of(group), request.number("queueId")?).await;
@@ -25,11 +35,12 @@ pub(crate) async fn committed(session: &Session, request: &Request) -> Result<Re
         const BEYOND_CLIENTS_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(6);
         tokio::time::sleep(BEYOND_CLIENTS_TIMEOUT).await;
     }
-    start?.map(offset).ok_or_else(|| Refusal::new(Code::NotFound, "the group has not committed an offset here yet"))
+    start?.map(offset).ok_or_else(never_committed)
 }
 
 pub(crate) async fn commit(session: &Session, request: &Request) -> Result<Reply> {
     let (topic, group) = (request.text("topic")?, request.text("consumerGroup")?);
+    groups::require_declared(session, group, topic).await?;
     // A client that knows no offset yet says -1.
     let Ok(offset) = u64::try_from(request.number::<i64>("commitOffset")?) else { return Ok(Reply::success()) };
     if group_of_retries(topic).is_some() {

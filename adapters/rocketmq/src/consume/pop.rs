@@ -27,6 +27,8 @@ pub(crate) async fn pop(session: &Session, request: &Request) -> Result<Reply> {
         return Err(Refusal::new(Code::BadParameter, "a pop takes from all queues, and cannot be orderly"));
     }
     outbound::check_topic(topic)?;
+    groups::require_declared(session, group, topic).await?;
+    filters::require_allowed(session, filters::is_sql(request.optional("expType")))?;
     groups::require_enabled(session, group)?;
     topics::require(session, topic, READ)?;
     let mut wanted = Subscription::default();

@@ -66,12 +66,16 @@ pub(super) fn reply(code: Code, next: u64, offsets: Range<u64>) -> Reply {
 #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice while it waits")]
 pub(crate) fn pull(session: Arc<Session>, mut request: PullRequest) -> impl Future<Output = Result<Reply>> {
     async move {
+        if !session.listener.settings.auto_create_groups {
+            Box::pin(groups::require_declared(&session, &request.group, &request.topic)).await?;
+        }
         groups::require_enabled(&session, &request.group)?;
         if group_of_retries(&request.topic).is_some() {
             return Box::pin(retry_queue::pull(&session, &request)).await;
         }
         outbound::check_topic(&request.topic)?;
         topics::require(&session, &request.topic, READ)?;
+        filters::require_allowed(&session, request.is_sql)?;
         let given = request.selector.take().map(|it| *it);
         let filter = match given.or_else(|| filters::subscribed(&session, &request.group, &request.topic)) {
             Some(Selector::All) => MessageFilter::default(),

@@ -1,8 +1,9 @@
 //! Messages that a consumer has failed at, or could not read.
 
 use crossdock_core::ErrorKind;
-use crossdock_core::topics::{MessageNumber, Query, SendBack, dead_letter_topic, delay_of_level};
+use crossdock_core::topics::{MessageNumber, Query, SendBack, dead_letter_topic};
 
+use crate::admin::groups;
 use crate::codec::properties::{self, RETRY_TOPIC, UNIQUE_KEY};
 use crate::codec::reply::Reply;
 use crate::dispatch::Request;
@@ -11,23 +12,21 @@ use crate::outbound::{self, Outbound};
 use crate::produce::message::SendHeader;
 use crate::session::{Session, member_of};
 
-const LAST_LEVEL: i32 = 18;
-
 /// A level of zero leaves the delay to the broker.
-fn retry(level: i32, max_retries: Option<u32>) -> SendBack {
+fn retry(session: &Session, level: i32, max_retries: Option<u32>) -> SendBack {
+    let levels = &session.broker().options().topics.delay_levels;
     match level {
         ..0 => SendBack::DeadLetter,
-        _ => SendBack::Retry { delay: delay_of_level(level.min(LAST_LEVEL) as u32), max_retries },
+        _ => SendBack::Retry { delay: levels.at_most(level as u32), max_retries },
     }
 }
 
 pub(crate) async fn send_back(session: &Session, request: &Request) -> Result<Reply> {
     let max_retries = request.optional_number::<i32>("maxReconsumeTimes")?.and_then(|most| most.try_into().ok());
-    let how = retry(request.optional_number("delayLevel")?.unwrap_or(0), max_retries);
-    session
-        .topics()
-        .send_back(MessageNumber(request.number("offset")?), member_of(request.text("group")?), how)
-        .await?;
+    let how = retry(session, request.optional_number("delayLevel")?.unwrap_or(0), max_retries);
+    let (number, group) = (MessageNumber(request.number("offset")?), request.text("group")?);
+    groups::require_declared(session, group, &session.topics().topic_of(number).unwrap_or_default()).await?;
+    session.topics().send_back(number, member_of(group), how).await?;
     Ok(Reply::success())
 }
 
@@ -42,9 +41,10 @@ pub(crate) async fn by_copy(session: &Session, group: &str, copy: &SendHeader<'_
     };
     // Of several messages with one id, the wrong one might be retried and the right one lost.
     let [original] = &original[..] else { return Ok(None) };
+    groups::require_declared(session, group, topic).await?;
     let how = match copy.retries()? {
         (so_far, Some(most)) if so_far >= most => SendBack::DeadLetter,
-        (_, most) => retry(text("DELAY").and_then(|level| level.parse().ok()).unwrap_or(0), most),
+        (_, most) => retry(session, text("DELAY").and_then(|level| level.parse().ok()).unwrap_or(0), most),
     };
     session.topics().send_back(original.number(), member_of(group), how).await?;
     let reply = Reply::success().text("msgId", outbound::id_of(session.id_host, original.number()));

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crossdock_core::Draft;
-use crossdock_core::topics::{When, delay_of_level};
+use crossdock_core::topics::{DelayLevels, When};
 use smallvec::SmallVec;
 
 use crate::codec::batch::{self, Entry};
@@ -14,15 +14,11 @@ use crate::codec::properties;
 use crate::dialect::{self, DIALECT, Envelope};
 use crate::dispatch::{SEND_BATCH, SHORT_REPLY, SHORT_SEND};
 use crate::fault::{Code, Refusal, Result};
-use crate::outbound::MAX_OWN_PROPERTIES;
-
-/// RocketMQ's limit on a body or a batch, as it is sent.
-const MAX_SENT_LEN: usize = 4 << 20;
+use crate::outbound::{MAX_BODY_LEN, MAX_OWN_PROPERTIES};
+use crate::session::Session;
 
 /// A batch is taken in one hold of its shard's lock.
 const MAX_BATCH_LEN: usize = 100_000;
-
-const LAST_LEVEL: u32 = 18;
 
 /// The properties that say when a message enters its topic. They are not stored, or sending it on would hold it back again.
 const TIMING: [&str; 5] = ["TRAN_MSG", "DELAY", "TIMER_DELAY_SEC", "TIMER_DELAY_MS", "TIMER_DELIVER_MS"];
@@ -85,9 +81,10 @@ impl<'a, 'f> SendHeader<'a, 'f> {
         Ok((so_far.unwrap_or(0), most.and_then(|most| most.try_into().ok())))
     }
 
-    pub(crate) fn check_size(&self) -> Result<()> {
-        let too_large = || illegal(format!("a body or a batch may have at most {MAX_SENT_LEN} bytes"));
-        (self.frame.body.len() <= MAX_SENT_LEN).then_some(()).ok_or_else(too_large)
+    pub(crate) fn check_size(&self, session: &Session) -> Result<()> {
+        let limit = session.listener.settings.max_body_size.min(MAX_BODY_LEN);
+        let too_large = || illegal(format!("a body or a batch may have at most {limit} bytes"));
+        (self.frame.body.len() <= limit).then_some(()).ok_or_else(too_large)
     }
 
     fn is_batch(&self) -> bool {
@@ -96,7 +93,7 @@ impl<'a, 'f> SendHeader<'a, 'f> {
 
     /// When the messages enter their topic, and whether any property has a say in that.
     #[inline]
-    pub(crate) fn when(&self) -> Result<(When<'a>, bool)> {
+    pub(crate) fn when(&self, levels: &DelayLevels) -> Result<(When<'a>, bool)> {
         if !properties::pairs(self.properties).any(|(name, _)| is_timing(name)) {
             return Ok((When::Now, false));
         }
@@ -107,7 +104,7 @@ impl<'a, 'f> SendHeader<'a, 'f> {
                 parsed.map_err(|_| illegal(format!("{name} must be a whole number")))?.map(|it| it.max(0) as u64),
             )
         };
-        let level = number("DELAY")?.and_then(|level| delay_of_level(level.min(LAST_LEVEL.into()) as u32));
+        let level = number("DELAY")?.and_then(|level| levels.at_most(level.try_into().unwrap_or(u32::MAX)));
         let seconds = number("TIMER_DELAY_SEC")?.map(Duration::from_secs);
         let delay = level.or(seconds).or(number("TIMER_DELAY_MS")?.map(Duration::from_millis));
         let when = match (text("TRAN_MSG"), delay, number("TIMER_DELIVER_MS")?) {

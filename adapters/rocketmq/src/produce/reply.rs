@@ -13,7 +13,7 @@ const PUSH_REPLY: i32 = 326;
 
 pub(crate) async fn pass_on(session: &Session, request: &Request) -> Result<Reply> {
     let header = SendHeader::of(request)?;
-    header.check_size()?;
+    header.check_size(session)?;
     let asker = properties::find_text(header.properties, "REPLY_TO_CLIENT");
     let asker =
         asker.ok_or_else(|| Refusal::new(Code::IllegalMessage, "a reply must have the property REPLY_TO_CLIENT"))?;

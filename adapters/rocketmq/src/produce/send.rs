@@ -15,7 +15,6 @@ use crate::fault::{Code, Refusal, Result};
 use crate::heartbeat::GroupData;
 use crate::names::{check_new_topic, group_of_retries};
 use crate::outbound::{self, MAX_BODY_LEN};
-use crate::route::TEMPLATE_QUEUES;
 use crate::session::Session;
 
 /// A body that unpacks to more is unpacked off the threads that serve clients.
@@ -37,7 +36,7 @@ impl Connection {
     #[inline]
     pub(crate) fn send(&mut self, frame: &Frame<'_>) -> Option<Preparation> {
         let staged = SendHeader::of(frame).and_then(|header| {
-            header.check_size()?;
+            header.check_size(&self.session)?;
             if group_of_retries(header.topic).is_some() {
                 return Ok(false);
             }
@@ -65,7 +64,8 @@ impl Connection {
     async fn try_prepare_and_send(&mut self, frame: &Frame<'_>) -> Result<()> {
         let dead_letters;
         let mut header = SendHeader::of(frame)?;
-        let mut queues = header.default_queues()?.map(|count| count.clamp(1, TEMPLATE_QUEUES));
+        let mut queues =
+            header.default_queues()?.map(|count| count.min(self.session.listener.settings.max_auto_partitions).max(1));
         if let Some(group) = group_of_retries(header.topic) {
             if let Some(reply) = send_back::by_copy(&self.session, group, &header).await? {
                 self.respond(frame.asker(), Ok(reply));
@@ -105,7 +105,7 @@ impl Connection {
     #[inline]
     fn stage(&mut self, frame: &Frame<'_>, header: &SendHeader<'_, '_>, body: &[u8]) -> Result<bool> {
         topics::require(&self.session, header.topic, WRITE)?;
-        let timing = header.when()?;
+        let timing = header.when(&self.client.broker().options().topics.delay_levels)?;
         self.raw_properties.clear();
         let messages = header.messages(body, timing, self.session.born_host, &mut self.raw_properties)?;
         let is_delayed = matches!(timing.0, When::At(_) | When::After(_));

@@ -6,6 +6,7 @@ use crate::broker::rpc::partition::commits::CheckCount;
 use crate::broker::rpc::topic::describe::OpenTopic;
 use crate::broker::topics::{LocatedTopic, TopicSpec};
 use crate::types::error::{Error, ErrorKind, Result};
+use crate::types::names::DEAD_LETTERS_OF;
 
 impl Client {
     pub(in crate::api) fn locate_topic(&self, right: Right, name: &str) -> Result<LocatedTopic> {
@@ -13,10 +14,15 @@ impl Client {
         self.vhost_state().topic(name)
     }
 
-    /// Creates the topic unless it exists. Only creating it takes a permission.
+    /// A group's dead letters need their topic, whatever the options say.
+    fn creates_on_use(&self, topic: &str) -> bool {
+        self.broker().options().topics.auto_create || topic.starts_with(DEAD_LETTERS_OF)
+    }
+
+    /// Creates the topic unless it exists, or the broker creates none on use. Only creating it takes a permission.
     pub async fn open_topic(&mut self, name: &str) -> Result<()> {
         match self.vhost_state().topic(name) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
+            Err(error) if error.kind() == ErrorKind::NotFound && self.creates_on_use(name) => {
                 self.declare_topic(name, TopicSpec::default()).await.map(drop)
             }
             found => found.map(drop),
@@ -26,7 +32,7 @@ impl Client {
     /// Like [`Self::open_topic`], but a new topic has this many partitions.
     pub async fn open_partitioned_topic(&mut self, name: &str, partitions: u16) -> Result<()> {
         match self.vhost_state().topic(name) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
+            Err(error) if error.kind() == ErrorKind::NotFound && self.creates_on_use(name) => {
                 let mut spec = self.broker().options().topics.stream(name)?;
                 TopicSpec { partitions: Some(partitions), ..TopicSpec::default() }.write(&mut spec.arguments)?;
                 self.declare_queue(spec).await.map(drop)

@@ -71,6 +71,11 @@ impl Topics<'_> {
         Ok((found.config.name.clone(), message.ok_or_else(|| self.no_message(number))?))
     }
 
+    /// The name of the topic that a number belongs to. It takes no permission.
+    pub fn topic_of(self, number: MessageNumber) -> Option<Arc<str>> {
+        self.client.vhost_state().read().stream_numbered(number.topic())
+    }
+
     /// The topic of the message with this number, which must be in `lane_id` if that is given.
     pub(super) fn locate_number(
         self,
@@ -78,8 +83,7 @@ impl Topics<'_> {
         number: MessageNumber,
         lane_id: Option<LaneId>,
     ) -> Result<LocatedTopic> {
-        let name = self.client.vhost_state().read().stream_numbered(number.topic());
-        let name = name.filter(|_| lane_id.is_none_or(|lane_id| lane_id == number.lane_id()));
+        let name = self.topic_of(number).filter(|_| lane_id.is_none_or(|lane_id| lane_id == number.lane_id()));
         self.client.locate_topic(right, &name.ok_or_else(|| self.no_message(number))?)
     }
 

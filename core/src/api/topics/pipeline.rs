@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::send::FIRST_CHECK;
 use crate::api::client::Client;
 use crate::broker::auth::Right;
 use crate::broker::members::hash_of_producer_group;
@@ -199,7 +198,7 @@ fn hold_for(when: When<'_>, client: &Client) -> Result<Option<Hold>> {
         When::After(delay) if millis(delay) > LONGEST => return too_late(),
         When::After(delay) => Hold::For(millis(delay)),
         When::Committed { producer_group, check_after } => {
-            let first_check = FIRST_CHECK.min(client.broker().options().topics.check_interval);
+            let first_check = client.broker().options().topics.first_check;
             let check_after = millis(check_after.unwrap_or(first_check)).min(LONGEST);
             Hold::Half { producer: hash_of_producer_group(producer_group), check_after }
         }

@@ -20,9 +20,6 @@ use crate::types::topic::{DELIVER_AT, time_in, write_handle};
 const MAX_BATCH_LEN: usize = 100_000;
 const MAX_BATCH_BYTES: usize = 64 << 20;
 
-/// When a transaction is first checked, unless checks come more often than this.
-pub(super) const FIRST_CHECK: Duration = Duration::from_secs(6);
-
 /// A message for a topic. Its [`Labels`](super::Labels) are among the properties.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -119,7 +116,7 @@ impl Topics<'_> {
             return Err(Error::invalid("messages", format!("a batch may have at most {MAX_BATCH_LEN}")));
         }
         let shared = &self.client.broker().0;
-        let first_check = FIRST_CHECK.min(shared.options.topics.check_interval);
+        let first_check = shared.options.topics.first_check;
         let latest = shared.environment.clock.date().saturating_add(LONGEST);
         let mut buffer = PublishBuffer::default();
         let mut encoded = Vec::new();

@@ -35,6 +35,7 @@ pub(crate) trait ShardRpc: Clone + Serialize + DeserializeOwned + Send + 'static
 }
 
 /// Where an RPC runs.
+#[derive(Clone)]
 pub(crate) struct RpcContext {
     pub shared: Arc<BrokerState>,
     pub engine: Arc<Engine>,
@@ -201,4 +202,7 @@ rpcs! {
     ReadPublished: super::history::ReadPublished,
     SetPaused: queue::SetPaused,
     ListTenants: queue::ListTenants,
+    Import: partition::imports::Import,
+    ListLedgers: partition::imports::ListLedgers,
+    ImportPositions: partition::imports::ImportPositions,
 }

@@ -169,7 +169,7 @@ pub(crate) fn next_in_lane(
             remove::settle(queue, reader, message_ref, cx);
             continue;
         }
-        if queue.topic.is_some() && visibility::is_exhausted(queue, reader, message_ref) {
+        if queue.topic.is_some() && visibility::is_exhausted(queue, reader, message_ref, cx) {
             queue.delivery_state_mut(reader, lane_id).take(message_ref);
             remove::discard(queue, reader, message_ref, Reason::DeliveryLimit, cx);
             continue;

@@ -3,6 +3,8 @@
 //! A message is done if the group has settled it, or if it lies below its partition's commit and has never failed. What
 //! all partitions have passed is settled. So members that pull and members that acknowledge can take over from each other.
 
+use std::collections::VecDeque;
+
 use futures_channel::oneshot;
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +42,8 @@ pub(crate) struct PullGroup {
     pullers: Vec<(ClientId, Timestamp)>,
     /// The failed messages that are due again, and perhaps some that no longer are. `None` until they are needed.
     pub(super) due: Option<Seqs>,
+    /// The retries that members have taken last, each with its failures. Settling a message forgets those.
+    pub(super) taken_retries: VecDeque<(Seq, u32)>,
     pub(super) retry_waiters: Vec<oneshot::Sender<()>>,
     pub(super) fetched: RecentCount,
 }
@@ -306,10 +310,24 @@ pub(super) fn join(
     if let Some(reader) = attend(queue, puller, cx) {
         return Ok(reader);
     }
-    let (reader, is_new) = groups::open_group(queue, &puller.group, StreamStart::First, &config(), cx)?;
+    open(queue, &puller.group, config, cx)?;
+    attend(queue, puller, cx).ok_or_else(Error::topic_gone)
+}
+
+/// The reader of a group that can commit. The group is created if it is new.
+pub(super) fn open(
+    queue: &mut Queue,
+    group: &str,
+    config: impl Fn() -> GroupConfig,
+    cx: &mut Context,
+) -> Result<ReaderId> {
+    if let Some(reader) = queue.readers.group_named(group).filter(|&reader| queue.readers[reader].pulling().is_some()) {
+        return Ok(reader);
+    }
+    let (reader, is_new) = groups::open_group(queue, group, StreamStart::First, &config(), cx)?;
     let unplaced = if is_new { queue.started()?.list.len() as PartitionId } else { 0 };
     log_and_apply(queue, PartitionCommand::OpenCommits { reader, unplaced }, cx);
-    attend(queue, puller, cx).ok_or_else(Error::topic_gone)
+    Ok(reader)
 }
 
 /// Takes a member's commit, unless it is outdated. It may go back only from the offset `may_rewind_from`.

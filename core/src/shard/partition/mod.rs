@@ -5,6 +5,7 @@
 
 pub(super) mod commits;
 mod fences;
+pub(super) mod imports;
 mod index;
 mod locks;
 pub(super) mod pulls;

@@ -18,12 +18,14 @@ use crate::types::ids::{MessageRef, QueueKey, Seq};
 use crate::types::inspect::TraceEvent;
 use crate::types::message::Reason;
 use crate::types::time::{Millis, millis};
-use crate::types::topic::options::{MOST_ATTEMPTS, delay_of_level};
-use crate::types::topic::{Receipt, SendBack};
+use crate::types::topic::options::MOST_ATTEMPTS;
+use crate::types::topic::{DelayLevels, Receipt, SendBack};
 
 /// The level of a first retry's delay, unless the group has a policy of its own.
 const FIRST_LEVEL: u32 = 3;
-const LAST_LEVEL: u32 = 18;
+
+/// So many retries keep their count if they are sent back after their commit.
+const REMEMBERED_RETRIES: usize = 1024;
 
 /// What a member that asks for retries gets.
 pub(crate) enum DueRetries {
@@ -42,7 +44,7 @@ pub(crate) struct Failure {
 }
 
 /// Nothing reads a group's byte counts, and [`commits::forget_settled`] frees the order key.
-fn message_at(seq: Seq) -> MessageRef {
+pub(super) fn message_at(seq: Seq) -> MessageRef {
     MessageRef { lane_id: 0, seq, body_len: 0, key: 0, transient: false }
 }
 
@@ -75,6 +77,7 @@ impl PartitionView<'_> {
         &mut self,
         key: QueueKey,
         failure: &Failure,
+        levels: &DelayLevels,
         config: impl Fn() -> GroupConfig,
     ) -> Result<()> {
         let &Failure { ref puller, seq, how } = failure;
@@ -88,10 +91,14 @@ impl PartitionView<'_> {
         if queue.delivery_state(reader, 0).acks.is_settled(seq) {
             topic::log_and_apply(queue, TopicCommand::Revive { reader, seq }, cx);
             queue.delivery_state_mut(reader, 0).make_ready(seq);
+            let taken = queue.readers[reader].pulling().and_then(|it| it.taken_retries.iter().rfind(|it| it.0 == seq));
+            if let Some(&(_, count)) = taken {
+                topic::log_and_apply(queue, TopicCommand::SetFailures { reader, seq, count }, cx);
+            }
         }
         // Otherwise it is on its way to the dead-letter topic, or with a member that will settle it.
         if visibility::is_hidden_or_ready(queue, reader, 0, seq) {
-            fail(queue, reader, message_at(seq), how, cx);
+            fail(queue, reader, message_at(seq), how, levels, cx);
         }
         Ok(())
     }
@@ -102,9 +109,12 @@ impl PartitionView<'_> {
         let cx = &mut self.shard.cx;
         let reader = commits::attend(queue, puller, cx);
         let Some(reader) = reader.filter(|&reader| !queue.is_paused(reader)) else { return Ok(DueRetries::Later) };
+        let synced_end = queue.lane(0).synced_end;
         let Some(pulling) = queue.readers[reader].pulling_mut() else { return Ok(DueRetries::Later) };
         // A group that keeps order gets the others in their partitions.
         let end = if pulling.holds_locks(cx.clock.now()) { pulling.commits.floor } else { Seq::MAX };
+        // An imported retry cannot be read before it is safe.
+        let end = end.min(synced_end);
         let mut due = pulling.due.take().unwrap_or_else(|| {
             let acks = &queue.delivery_state(reader, 0).acks;
             let mut failed = acks.attempts.counted();
@@ -119,7 +129,7 @@ impl PartitionView<'_> {
         {
             if !is_due(queue, reader, seq) {
                 due.remove(seq);
-            } else if visibility::is_exhausted(queue, reader, message_at(seq)) {
+            } else if visibility::is_exhausted(queue, reader, message_at(seq), cx) {
                 visibility::give_up(queue, reader, message_at(seq), Reason::DeliveryLimit, cx);
             } else {
                 found.push(seq);
@@ -146,12 +156,25 @@ impl PartitionView<'_> {
         let queue = self.shard.queues.get_mut(key)?;
         let cx = &mut self.shard.cx;
         let reader = queue.readers.group_named(group).filter(|&reader| is_due(queue, reader, seq))?;
-        queue.readers[reader].pulling_mut()?.fetched.add(1, cx.clock.now());
+        let failures = queue.delivery_state(reader, 0).acks.attempts.get(seq);
+        let pulling = queue.readers[reader].pulling_mut()?;
+        pulling.fetched.add(1, cx.clock.now());
+        if pulling.taken_retries.len() == REMEMBERED_RETRIES {
+            pulling.taken_retries.pop_front();
+        }
+        pulling.taken_retries.push_back((seq, failures));
         Some(polls::lease(queue, reader, message_at(seq), lease, cx))
     }
 }
 
-fn fail(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, how: SendBack, cx: &mut Context) {
+fn fail(
+    queue: &mut Queue,
+    reader: ReaderId,
+    message_ref: MessageRef,
+    how: SendBack,
+    levels: &DelayLevels,
+    cx: &mut Context,
+) {
     visibility::unhide(queue, reader, message_ref, cx);
     visibility::take_hidden_or_ready(queue, reader, message_ref, cx);
     queue.log_and_apply(Command::Fail { reader, message_ref, due: None }, cx);
@@ -169,7 +192,7 @@ fn fail(queue: &mut Queue, reader: ReaderId, message_ref: MessageRef, how: SendB
     if attempts >= config.policy.max_attempts.min(max_attempts.unwrap_or(u32::MAX)) {
         return remove::discard(queue, reader, message_ref, Reason::DeliveryLimit, cx);
     }
-    let by_level = || delay_of_level((FIRST_LEVEL + attempts - 1).min(LAST_LEVEL)).filter(|_| !config.is_own);
+    let by_level = || levels.at_most(FIRST_LEVEL + attempts - 1).filter(|_| !config.is_own);
     let delay = delay.or_else(by_level).map_or_else(|| config.policy.delay_after(attempts), millis);
     queue.trace(reader, message_ref, cx, |_, _| TraceEvent::Retrying { delay });
     queue.delivery_state_mut(reader, 0).take_back(message_ref);

@@ -172,6 +172,14 @@ impl Counts {
         self.digits.iter().filter_map(|digit| digit.iter_from(first).next()).min()
     }
 
+    pub(crate) fn set(&mut self, seq: Seq, count: u32) {
+        let len = self.digits.len().max((u32::BITS - count.leading_zeros()) as usize);
+        self.digits.resize_with(len, Seqs::default);
+        self.clear_range(seq..seq + 1);
+        let ones = self.digits.iter_mut().enumerate().filter(|(place, _)| count >> place & 1 == 1);
+        ones.for_each(|(_, digit)| digit.insert(seq));
+    }
+
     pub(crate) fn increment(&mut self, seq: Seq) {
         for place in 0..u32::BITS as usize {
             if place == self.digits.len() {

@@ -54,6 +54,7 @@ pub(crate) struct Topic {
     resent_copies: HashMap<(ReaderId, Seq), Seq>,
     checks: Checks,
     pub(super) partitions: Option<Box<Partitions>>,
+    pub(super) import_version: u64,
 }
 
 /// The part of a group that it gets when it is first used through a topic. Without it, a group neither retries on a
@@ -171,6 +172,12 @@ pub(crate) enum TopicCommand {
         seq: Seq,
     },
     Partition(PartitionCommand),
+    /// The group has failed this often at an entry that is imported or revived.
+    SetFailures {
+        reader: ReaderId,
+        seq: Seq,
+        count: u32,
+    },
 }
 
 impl ConsumerGroup {
@@ -249,6 +256,9 @@ pub(crate) fn apply(queue: &mut Queue, command: TopicCommand, cx: &mut Context) 
             partition::commits::apply_reset(queue, reader);
         }
         TopicCommand::Partition(command) => partition::apply(queue, command),
+        TopicCommand::SetFailures { reader, seq, count } => {
+            queue.delivery_state_mut(reader, 0).acks.attempts.set(seq, count)
+        }
         TopicCommand::Revive { reader, seq } => queue.delivery_state_mut(reader, 0).acks.unsettle(seq),
         TopicCommand::DropGroup { reader } => {
             queue.readers.vacate(reader);

@@ -17,9 +17,6 @@ use crate::shard::views::TopicView;
 use crate::types::ids::{LaneId, MessageRef, QueueKey, Seq};
 use crate::types::message::Reason;
 
-/// A half message is rolled back, and kept for the operator, once this many checks have not decided it.
-pub(super) const MAX_CHECKS: u32 = 15;
-
 /// The state of a delayed or half message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum PendingState {

@@ -1,6 +1,5 @@
 //! Hiding a topic's entries for a time, and what happens when that time ends.
 
-use super::pending::MAX_CHECKS;
 use super::{HALF, TopicCommand};
 use crate::shard::context::Context;
 use crate::shard::log::command::Command;
@@ -14,10 +13,10 @@ use crate::types::message::Reason;
 use crate::types::time::Timestamp;
 
 /// Whether a topic's entry has had all its deliveries, or a half message all its checks.
-pub(crate) fn is_exhausted(queue: &Queue, reader: ReaderId, message_ref: MessageRef) -> bool {
+pub(crate) fn is_exhausted(queue: &Queue, reader: ReaderId, message_ref: MessageRef, cx: &Context) -> bool {
     let limit = match (&queue.readers[reader].group, message_ref.lane_id) {
         (Some(group), _) => group.config.policy.max_attempts,
-        (None, HALF) => MAX_CHECKS,
+        (None, HALF) => cx.max_checks,
         (None, _) => return false,
     };
     queue.delivery_state(reader, message_ref.lane_id).acks.attempts.get(message_ref.seq) >= limit
@@ -29,7 +28,7 @@ pub(crate) fn end_invisibility(queue: &mut Queue, reader: ReaderId, message_ref:
     if queue.delivery_state_mut(reader, message_ref.lane_id).leased.remove(message_ref.seq) {
         queue.log_and_apply(Command::Fail { reader, message_ref, due: None }, cx);
     }
-    if is_exhausted(queue, reader, message_ref) {
+    if is_exhausted(queue, reader, message_ref, cx) {
         return give_up(queue, reader, message_ref, Reason::DeliveryLimit, cx);
     }
     unhide(queue, reader, message_ref, cx);

@@ -1,6 +1,8 @@
 //! The data types of topics and their consumer groups.
 
 pub(crate) mod labels;
+pub(crate) mod ledger;
+pub(crate) mod levels;
 pub(crate) mod number;
 pub(crate) mod options;
 pub(crate) mod partition;
@@ -12,6 +14,8 @@ pub(crate) mod stored;
 #[cfg(test)]
 pub(crate) use self::labels::Labels;
 pub(crate) use self::labels::{DELIVER_AT, MESSAGE_GROUP, TAG, time_in};
+pub(crate) use self::ledger::Ledger;
+pub(crate) use self::levels::DelayLevels;
 pub(crate) use self::number::MessageNumber;
 pub(crate) use self::options::{Flush, RetryPolicy, TopicOptions};
 pub(crate) use self::partition::{MAX_PARTITIONS, PARTITION, PartitionReport, Pulled, PulledMessage, SendBack};

@@ -4,19 +4,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::DelayLevels;
 use crate::types::error::{Error, Result};
-use crate::types::time::{LONGEST, Millis};
-
-/// RocketMQ's delay levels, in seconds.
-const LEVELS: [u64; 18] = [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
+use crate::types::time::{LONGEST, Millis, millis};
 
 pub(crate) const MOST_ATTEMPTS: u32 = 1_000_000;
 const MOST_DELAYS: usize = 1000;
 
-/// The delay that RocketMQ means by a level from 1 to 18.
-pub fn delay_of_level(level: u32) -> Option<Duration> {
-    LEVELS.get((level as usize).checked_sub(1)?).copied().map(Duration::from_secs)
-}
+/// A half message is rolled back, and kept for the operator, once this many checks have not decided it.
+pub(crate) const DEFAULT_MAX_CHECKS: u32 = 15;
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -29,15 +25,28 @@ pub struct TopicOptions {
     pub retries: RetryPolicy,
     /// The time between two checks of an undecided transaction.
     pub check_interval: Duration,
+    /// The time until a transaction's first check, unless its sender names one.
+    pub first_check: Duration,
+    /// After this many checks a transaction is undecided.
+    pub max_checks: u32,
+    pub delay_levels: DelayLevels,
+    /// Whether using a topic that does not exist creates it.
+    pub auto_create: bool,
 }
 
 impl Default for TopicOptions {
     fn default() -> Self {
+        let delay_levels = DelayLevels::default();
+        let delays = (1..).map_while(|level| delay_levels.get(level)).map(millis).collect();
         Self {
             retention: Duration::from_secs(72 * 3600),
             flush: Flush::Sync,
-            retries: RetryPolicy { max_attempts: 17, delays: LEVELS.map(|seconds| seconds * 1000).into() },
+            retries: RetryPolicy { max_attempts: 17, delays },
             check_interval: Duration::from_secs(30),
+            first_check: Duration::from_secs(6),
+            max_checks: DEFAULT_MAX_CHECKS,
+            delay_levels,
+            auto_create: true,
         }
     }
 }
@@ -96,12 +105,6 @@ impl RetryPolicy {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn levels_run_from_one_second_to_two_hours() {
-        let seconds = |level| delay_of_level(level).map(|delay| delay.as_secs());
-        assert_eq!([0, 1, 5, 14, 18, 19].map(seconds), [None, Some(1), Some(60), Some(600), Some(7200), None]);
-    }
 
     #[test]
     fn last_delay_repeats() {

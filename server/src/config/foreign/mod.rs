@@ -2,6 +2,8 @@
 
 mod mosquitto;
 mod rabbitmq;
+#[cfg(feature = "rocketmq")]
+mod rocketmq;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -34,13 +36,21 @@ pub(crate) struct ForeignFiles {
     /// Mosquitto's mosquitto.conf
     #[arg(long, value_name = "FILE")]
     mosquitto_config: Option<PathBuf>,
+    /// RocketMQ's broker.conf. With aclEnable, its plain_acl.yml is read too
+    #[cfg(feature = "rocketmq")]
+    #[arg(long, value_name = "FILE")]
+    rocketmq_config: Option<PathBuf>,
 }
 
 impl ForeignFiles {
     pub(super) fn translate(&self) -> Result<Translation> {
         type Translate = fn(&Path, &mut Translation) -> Result<()>;
-        let files: [(_, Translate); _] =
-            [(&self.rabbitmq_config, rabbitmq::translate), (&self.mosquitto_config, mosquitto::translate)];
+        let files: [(_, Translate); _] = [
+            (&self.rabbitmq_config, rabbitmq::translate),
+            (&self.mosquitto_config, mosquitto::translate),
+            #[cfg(feature = "rocketmq")]
+            (&self.rocketmq_config, rocketmq::translate),
+        ];
         let mut out = Translation::default();
         for (path, translate) in files {
             let Some(path) = path else { continue };
@@ -61,6 +71,8 @@ pub(crate) struct Translation {
     pub(super) settings: BTreeMap<String, (Value, String)>,
     /// The keys that have no effect here.
     pub ignored: Vec<String>,
+    /// What a file gets wrong that its own broker passes over too.
+    pub warnings: Vec<String>,
     /// The place of a key that promises copies on other machines, if there is one.
     pub(super) needs_cluster: Option<String>,
 }

@@ -4,6 +4,8 @@ mod access;
 mod bad_input;
 mod cluster;
 mod consuming;
+mod files;
+mod moving;
 mod other_protocols;
 mod producing;
 mod tools;

@@ -1,6 +1,7 @@
 //! RPCs on a topic's partitions.
 
 pub(crate) mod commits;
+pub(crate) mod imports;
 pub(crate) mod offsets;
 pub(crate) mod pull;
 pub(crate) mod retries;

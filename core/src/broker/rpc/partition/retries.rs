@@ -22,7 +22,8 @@ impl ShardRpc for Fail {
     async fn run(mut self, at: RpcContext) -> Result<()> {
         at.engine.with(|shard| {
             self.0.seq = widen(self.0.seq, shard.inspect().lane_end(at.queue, 0));
-            shard.partitions().send_back(at.queue, &self.0, || at.default_group_config())
+            let levels = &at.shared.options.topics.delay_levels;
+            shard.partitions().send_back(at.queue, &self.0, levels, || at.default_group_config())
         })?;
         at.fsync().await
     }

@@ -2,9 +2,9 @@
 
 use std::io::{self, Read};
 
-use crate::fault::{Code, Refusal, Result};
+use crate::refusal::{Code, Refusal, Result};
 
-pub(crate) const COMPRESSED: i32 = 1;
+pub const COMPRESSED: i32 = 1;
 
 const METHOD: i32 = 0x700;
 const LZ4: i32 = 0x100;
@@ -15,7 +15,7 @@ const ZLIB: i32 = 0x300;
 const MAX_ZSTD_WINDOW: u64 = 16 << 20;
 
 /// `None` if the body has more than `limit` bytes.
-pub(crate) fn inflate(packed: &[u8], sys_flag: i32, limit: usize) -> Result<Option<Vec<u8>>> {
+pub fn inflate(packed: &[u8], sys_flag: i32, limit: usize) -> Result<Option<Vec<u8>>> {
     let mut body = Vec::new();
     let mut read = |decoder: &mut dyn Read| decoder.take(limit as u64 + 1).read_to_end(&mut body);
     let outcome = match sys_flag & METHOD {

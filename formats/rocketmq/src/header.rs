@@ -6,8 +6,8 @@ use std::fmt;
 use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::frame::{Fields, Frame, MAX_FIELDS, USUAL_FIELDS};
-use super::{take, take_sized};
+use crate::frame::{Fields, Frame, MAX_FIELDS, USUAL_FIELDS};
+use crate::{take, take_sized};
 
 /// By their numbers in a binary header.
 const LANGUAGES: [&str; 13] =
@@ -38,7 +38,7 @@ struct Text<'a>(Cow<'a, str>);
 struct JsonFields<'a>(Fields<'a>);
 
 #[inline]
-pub(super) fn from_json(header: &[u8]) -> serde_json::Result<Frame<'_>> {
+pub(crate) fn from_json(header: &[u8]) -> serde_json::Result<Frame<'_>> {
     let JsonHeader { code, language, version, opaque, flag, remark, fields } =
         serde_json::from_str(str::from_utf8(header).map_err(serde_json::Error::custom)?)?;
     Ok(Frame {
@@ -53,7 +53,7 @@ pub(super) fn from_json(header: &[u8]) -> serde_json::Result<Frame<'_>> {
     })
 }
 
-pub(super) fn from_binary(mut header: &[u8]) -> Option<Frame<'_>> {
+pub(crate) fn from_binary(mut header: &[u8]) -> Option<Frame<'_>> {
     let input = &mut header;
     let mut frame = Frame {
         code: i16::from_be_bytes(take(input)?).into(),

@@ -5,7 +5,8 @@ use fastrand::Rng;
 
 use super::frame::{Frame, MAX_FIELDS};
 use super::inflate::{COMPRESSED, inflate};
-use super::reply::{HeaderWriter, Kind};
+use super::stored::{Head, StoredMessage};
+use super::writer::{HeaderWriter, Kind};
 use super::{batch, properties};
 use crate::dialect::{self, RemotingDialect};
 
@@ -140,4 +141,28 @@ fn body_is_unpacked_by_its_method_and_only_up_to_the_limit() {
         assert!(inflate(&packed[..packed.len() / 2], flag, body.len()).is_err(), "method {method:x}");
         assert!(inflate(b"plain text", flag, body.len()).is_err());
     }
+}
+
+#[test]
+fn stored_messages_are_read_back_and_a_cut_one_is_refused() {
+    let host = "10.0.0.1:10911".parse().unwrap();
+    let head = Head {
+        body_crc: 1,
+        queue: 2,
+        flag: -3,
+        offset: 4,
+        number: 5,
+        sys_flag: 8,
+        born_at: 6,
+        born_host: host,
+        stored_at: 7,
+        store_host: host,
+        retries: 9,
+    };
+    let message = StoredMessage { head, body: b"body", properties: b"a\x011\x02" };
+    let mut encoded = Vec::new();
+    message.write(&mut encoded);
+    assert!((1..encoded.len()).all(|len| StoredMessage::all_in(&encoded[..len]).is_none()));
+    message.write(&mut encoded);
+    assert_eq!(StoredMessage::all_in(&encoded), Some(vec![message; 2]));
 }

@@ -8,9 +8,9 @@ use bytes::{Buf, BufMut};
 use crossdock_core::topics::Labels;
 use crossdock_core::{Dialect, DialectId, Properties, Value};
 
-use crate::codec::properties::{self, UNIQUE_KEY};
+use crate::properties::{self, UNIQUE_KEY};
 
-pub(crate) const DIALECT: DialectId = DialectId(4);
+pub const DIALECT: DialectId = DialectId(4);
 
 const ENVELOPE_LEN: usize = 25;
 
@@ -30,7 +30,7 @@ const FLAG: &str = "x-flag";
 
 /// What RocketMQ keeps of a message beside its properties.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Envelope {
+pub struct Envelope {
     pub queue: u16,
     /// The application's own number.
     pub flag: i32,
@@ -40,16 +40,16 @@ pub(crate) struct Envelope {
     pub is_transactional: bool,
 }
 
-pub(crate) const NO_HOST: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
+pub const NO_HOST: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 0);
 
 #[inline]
-pub(crate) fn body_crc(body: &[u8]) -> u32 {
+pub fn body_crc(body: &[u8]) -> u32 {
     crc32fast::hash(body) & 0x7FFF_FFFF
 }
 
 impl Envelope {
     #[inline]
-    pub(crate) fn write(&self, out: &mut Vec<u8>) {
+    pub fn write(&self, out: &mut Vec<u8>) {
         let mut encoded = [0; ENVELOPE_LEN];
         let mut fields = &mut encoded[..];
         fields.put_u16(self.queue);
@@ -64,7 +64,7 @@ impl Envelope {
 
     /// The envelope, and the properties after it.
     #[inline]
-    pub(crate) fn read(raw: &[u8]) -> (Self, &[u8]) {
+    pub fn read(raw: &[u8]) -> (Self, &[u8]) {
         let (envelope, properties) = raw.split_first_chunk().unwrap_or((&[0; ENVELOPE_LEN], &[]));
         let mut fields = &envelope[..];
         let envelope = Self {
@@ -93,7 +93,7 @@ fn text(bytes: &[u8]) -> String {
     str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into_owned(), str::to_owned)
 }
 
-pub(crate) struct RemotingDialect;
+pub struct RemotingDialect;
 
 impl Dialect for RemotingDialect {
     fn id(&self) -> DialectId {
@@ -138,7 +138,7 @@ impl Dialect for RemotingDialect {
 }
 
 /// The raw properties that a message of another protocol would have in this dialect. Lists and tables are left out.
-pub(crate) fn encode(mut foreign: Properties, body: &[u8], arrived_at: u64) -> Vec<u8> {
+pub fn encode(mut foreign: Properties, body: &[u8], arrived_at: u64) -> Vec<u8> {
     let number = |name| foreign.header(name).and_then(Value::as_int);
     // AMQP senders often put milliseconds where seconds belong.
     let by_timestamp = foreign.timestamp.filter(|&seconds| seconds < 1 << 36).map(|seconds| seconds * 1000);
