@@ -19,8 +19,11 @@ use crate::api::is_not_found;
 use crate::output::{JsonExt, print_note};
 use crate::socket::SOCKET_NAME;
 
-/// The default of `serve`, the container image's link to its folder, and that of the systemd unit.
-const USUAL_FOLDERS: [&str; 3] = ["crossdock-data", "/run/crossdock/data", "/var/lib/crossdock"];
+/// The container image's entry point links this to the folder that it has chosen.
+const IMAGE_LINK: &str = "/run/crossdock/data";
+
+/// The default of `serve`, and that of the systemd unit.
+const USUAL_FOLDERS: [&str; 3] = ["crossdock-data", IMAGE_LINK, "/var/lib/crossdock"];
 
 pub(super) struct Call {
     pub api: Api,
@@ -34,9 +37,7 @@ impl Call {
     pub(super) fn new(flags: Flags, features: Features) -> Result<Self> {
         let named = flags.value("data-dir").map(PathBuf::from);
         let folder = named.or_else(|| env::var_os("CROSSDOCK_STORAGE__DATA_DIR").map(PathBuf::from));
-        let usual_with = |name| USUAL_FOLDERS.into_iter().find(|folder| Path::new(folder).join(name).exists());
-        let usual = || usual_with(SOCKET_NAME).or_else(|| usual_with("")).unwrap_or(USUAL_FOLDERS[0]).into();
-        let folder = folder.unwrap_or_else(usual);
+        let folder = folder.unwrap_or_else(|| usual_folder().into());
         let formatter = Formatter::named(flags.value("formatter"))?;
         if flags.value("vhost") == Some("") {
             return Err(fail(Exit::Usage, "a vhost's name cannot be empty"));
@@ -124,6 +125,13 @@ impl Call {
     pub(super) fn apply_if_found(&self, change: Change) -> Result<()> {
         self.apply(change).or_else(|error| if is_not_found(&error) { Ok(()) } else { Err(error) })
     }
+}
+
+/// Without a socket anywhere, it is the folder in which a broker is likely to be starting.
+fn usual_folder() -> &'static str {
+    let with = |name| USUAL_FOLDERS.into_iter().find(|folder| Path::new(folder).join(name).exists());
+    let in_image = || Path::new(IMAGE_LINK).parent().is_some_and(Path::is_dir).then_some(IMAGE_LINK);
+    with(SOCKET_NAME).or_else(in_image).or_else(|| with("")).unwrap_or(USUAL_FOLDERS[0])
 }
 
 pub(super) fn number<T: FromStr>(what: impl Display, text: &str) -> Result<T> {

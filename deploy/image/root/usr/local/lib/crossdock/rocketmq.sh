@@ -23,6 +23,7 @@ rocketmq_name_server() {
     kill "$relay"
   fi
   wait
+  die "the name server cannot listen on its ports"
 }
 
 # announce HOST:PORT;...: keeps telling each name server where the broker is, for as long as that runs.
