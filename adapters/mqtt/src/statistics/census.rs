@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crossdock_core::admin::Admin;
 use crossdock_core::{Broker, ClientInfo, Peer, Result};
-use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use crate::topic::EXCHANGE;
 
@@ -26,7 +26,7 @@ pub(super) struct Census {
     pub memory: u64,
 }
 
-pub(super) async fn keep_counting(broker: &Broker, interval: Duration, latest: &Mutex<Census>) {
+pub(super) async fn keep_counting(broker: &Broker, interval: Duration, latest: &watch::Sender<Census>) {
     loop {
         let started = Instant::now();
         let admin = broker.admin();
@@ -36,7 +36,7 @@ pub(super) async fn keep_counting(broker: &Broker, interval: Duration, latest: &
             is_complete &= count_retained(broker, &vhost.name, &mut census).await.is_ok();
         }
         if is_complete {
-            *latest.lock() = census;
+            latest.send_replace(census);
         }
         tokio::time::sleep(interval.max(started.elapsed() * REST_FACTOR)).await;
     }

@@ -30,7 +30,7 @@ pub struct Statistics(Arc<Shared>);
 #[derive(Default)]
 struct Shared {
     meters: Meters,
-    census: Mutex<Census>,
+    census: watch::Sender<Census>,
     latest: watch::Sender<Arc<Figures>>,
     tasks: Mutex<JoinSet<()>>,
 }
@@ -54,7 +54,10 @@ impl Statistics {
         let mut sampler = Sampler::new();
         self.0.publish(&mut sampler);
         let shared = self.0.clone();
+        let mut census = self.0.census.subscribe();
         tasks.spawn(async move {
+            // The first count is published as soon as it is done, and not an interval later.
+            let _ = tokio::time::timeout(interval, census.changed()).await;
             let mut ticks = tokio::time::interval(interval);
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
             loop {
@@ -73,7 +76,7 @@ impl Statistics {
 
 impl Shared {
     fn publish(&self, sampler: &mut Sampler) {
-        let census = *self.census.lock();
+        let census = *self.census.borrow();
         self.latest.send_replace(Arc::new(sampler.sample(&self.meters, census)));
     }
 }

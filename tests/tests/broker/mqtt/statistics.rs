@@ -31,12 +31,21 @@ fn there_are_none_by_default() {
 #[test]
 fn new_subscriber_gets_them_at_once_and_nothing_is_stored() {
     let broker = start("1h");
-    let mut device = Device::listening(&broker, kept("probe"), "$SYS/+/uptime", AtLeastOnce);
+    let mut device = Device::listening(&broker, kept("probe"), "$SYS/+/version", AtLeastOnce);
     let message = device.receive();
-    assert!(message.retain && message.qos == AtMostOnce && text(&message).ends_with(" seconds"));
+    assert!(message.retain && message.qos == AtMostOnce && text(&message).starts_with("crossdock version "));
     device.ping();
     let api = Api::of(&broker);
     assert_eq!(api.column("queues", "messages"), serde_json::json!([0]));
+}
+
+#[test]
+fn what_is_stored_is_counted_right_after_a_start() {
+    let mut broker = start("1h");
+    Device::anonymous(&broker).retain("door", "open");
+    broker.restart();
+    let mut device = Device::listening(&broker, clean(""), "$SYS/#", AtMostOnce);
+    await_figures(&mut device, &[("retained messages/count", "1")]);
 }
 
 #[test]
