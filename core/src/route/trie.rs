@@ -8,6 +8,7 @@ use std::mem;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use slab::Slab;
+use smallvec::SmallVec;
 
 use super::{Target, Targets};
 
@@ -31,7 +32,8 @@ struct Node {
     literal_children: u32,
     /// Whether the node is a `#`, which stays live whatever words follow.
     repeats: bool,
-    word: Box<[u8]>,
+    /// Most words fit inline, which saves a cache miss for each level of a key.
+    word: SmallVec<[u8; 16]>,
     targets: Targets,
 }
 

@@ -12,6 +12,7 @@ use super::membership::{MemberId, Membership, NodeId, node_of, owner_of, scratch
 use super::migrate::SCRATCH_PER_NODE;
 use super::{Cluster, migrate};
 use crate::broker::definitions::{AdminRequest, AdminResponse};
+use crate::broker::topology::catalog::decode_all;
 use crate::broker::topology::{Placement, ShardClass, TopologyRequest, TopologyResponse};
 use crate::broker::{BrokerState, events};
 use crate::types::codec;
@@ -214,7 +215,7 @@ impl Cluster {
     }
 
     fn restore_records(&self, shared: &BrokerState) -> io::Result<()> {
-        let records: Vec<_> = self.state.lock().records.values().map(|record| codec::decode(record)).collect();
+        let records: Vec<_> = decode_all(self.state.lock().records.values().collect()).collect();
         self.state.lock().is_restoring = true;
         shared.restore_records(records.into_iter()).inspect(|()| self.state.lock().is_restoring = false)
     }

@@ -1,6 +1,7 @@
 //! Restores the definitions from the catalog at startup. A new data folder gets one vhost and one user.
 
 use std::io;
+use std::iter::Peekable;
 
 use super::apply::Source;
 use super::check::check_name;
@@ -40,12 +41,13 @@ impl BrokerState {
 
     pub(crate) fn restore_records(&self, records: impl Iterator<Item = io::Result<Record>>) -> io::Result<()> {
         let mut edit = CatalogEdit::default();
-        for record in records {
+        let mut records = records.peekable();
+        while let Some(record) = records.next() {
             let record = record?;
             if record.vhost().is_some_and(|vhost| self.vhost(vhost).is_err()) {
                 // A crash interrupted the deletion of its vhost.
                 edit.remove(&record);
-            } else if let Err(error) = self.restore(record) {
+            } else if let Err(error) = self.restore(record, &mut records) {
                 return Err(io::Error::other(format!("the stored topology is damaged: {error}")));
             }
         }
@@ -53,13 +55,25 @@ impl BrokerState {
         Ok(())
     }
 
-    fn restore(&self, record: Record) -> Result<()> {
+    /// A binding takes along those of `following` that have the same source.
+    fn restore(
+        &self,
+        record: Record,
+        following: &mut Peekable<impl Iterator<Item = io::Result<Record>>>,
+    ) -> Result<()> {
         let definition = match record {
             Record::Initialized => return Ok(()),
-            Record::Exchange { ref vhost, .. }
-            | Record::Queue { ref vhost, .. }
-            | Record::Hold { ref vhost, .. }
-            | Record::Binding { ref vhost, .. } => {
+            Record::Binding { vhost, binding } => {
+                let mut run = vec![binding];
+                while let Some(Ok(Record::Binding { vhost: next_vhost, binding })) = following.peek()
+                    && (next_vhost, &binding.source) == (&vhost, &run[0].source)
+                {
+                    run.push(binding.clone());
+                    following.next();
+                }
+                return self.vhost(&vhost)?.change(&self.shards, |change| change.restore_bindings(run)).0;
+            }
+            Record::Exchange { ref vhost, .. } | Record::Queue { ref vhost, .. } | Record::Hold { ref vhost, .. } => {
                 return self.vhost(vhost)?.change(&self.shards, |change| change.restore(record)).0;
             }
             Record::Vhost(spec) => Definition::Vhost(spec),

@@ -57,6 +57,18 @@ impl Topology {
         }
     }
 
+    /// Returns whether the binding is new.
+    fn insert_binding(&mut self, source: u32, target: Target, binding: &Arc<Binding>) -> Result<bool> {
+        let exchange = &mut self.exchanges[source];
+        exchange.check_binding(binding)?;
+        let is_new = exchange.outgoing.insert(binding.clone());
+        if is_new {
+            exchange.matcher.insert(binding.view(target));
+            self.bindings_to(target).insert(binding.clone());
+        }
+        Ok(is_new)
+    }
+
     /// The number and the id of the target, if it is a node-owned queue.
     fn node_owned(&self, target: Target) -> Option<(u32, QueueId)> {
         let Target::Queue(number) = target else { return None };
@@ -95,18 +107,26 @@ impl Change<'_> {
         self.add_binding(Arc::new(binding))
     }
 
+    /// Recreates one exchange's bindings from the catalog.
+    pub(crate) fn restore_bindings(&mut self, bindings: Vec<Arc<Binding>>) -> Result<()> {
+        if let Some(source) = bindings.first().and_then(|first| self.exchanges.number(&first.source)) {
+            self.topology.exchanges[source].outgoing.reserve(bindings.len());
+        }
+        for binding in &bindings {
+            let (source, target) = self.endpoints(binding)?;
+            self.topology.insert_binding(source, target, binding)?;
+        }
+        Ok(())
+    }
+
     pub(super) fn add_binding(&mut self, binding: Arc<Binding>) -> Result<bool> {
         let (source, target) = self.endpoints(&binding)?;
         let stored = self.is_cataloged(self.is_binding_durable(source, target));
         self.needs_catalog_fsync |= stored;
-        let exchange = &mut self.topology.exchanges[source];
-        exchange.check_binding(&binding)?;
-        if !exchange.outgoing.insert(binding.clone()) {
+        if !self.topology.insert_binding(source, target, &binding)? {
             return Ok(false);
         }
-        exchange.matcher.insert(binding.view(target));
         events::topology::binding_created(&self.vhost, &binding);
-        self.topology.bindings_to(target).insert(binding.clone());
         if let Some((_, id)) = self.node_owned(target) {
             self.topology.exchanges[source].node_owned_bindings += 1;
             self.share(id, Update::Bind(binding, id));

@@ -7,7 +7,7 @@ use std::io;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use twox_hash::XxHash3_128;
+use twox_hash::{XxHash3_64, XxHash3_128};
 
 use crate::broker::auth::AccessSecret;
 use crate::broker::definitions::{
@@ -182,5 +182,45 @@ pub(crate) fn shards_in_use(first: &Engine) -> io::Result<std::collections::BTre
 
 /// Reads a single node's catalog records, in the order in which to restore them. Blocks.
 pub(crate) fn load(first: &Engine) -> io::Result<impl Iterator<Item = io::Result<Record>>> {
-    Ok(first.rows(CATALOG)?.into_values().map(|encoded| codec::decode(&encoded)))
+    Ok(decode_all(first.rows(CATALOG)?.into_values().collect()))
+}
+
+/// Decodes records that are in the order of their keys. Those keys are hashes, so bindings are first grouped by their
+/// ends: restoring a million in random order is several times slower, and scatters each queue's over the memory.
+pub(crate) fn decode_all(mut encoded: Vec<impl AsRef<[u8]>>) -> impl Iterator<Item = io::Result<Record>> {
+    const BINDING: u8 = 2;
+    let is_binding = |record: &[u8]| record.first() == Some(&BINDING);
+    let ends = |record: &[u8]| {
+        let ((_, vhost, source, _, destination), _) =
+            codec::decode_next::<(u8, &[u8], &[u8], u8, &[u8])>(record).ok()?;
+        Some([XxHash3_64::oneshot_with_seed(XxHash3_64::oneshot(vhost), source), XxHash3_64::oneshot(destination)])
+    };
+    let start = encoded.iter().position(|it| is_binding(it.as_ref())).unwrap_or(0);
+    let end = encoded.iter().rposition(|it| is_binding(it.as_ref())).map_or(0, |last| last + 1);
+    encoded[start..end].sort_by_cached_key(|it| ends(it.as_ref()));
+    encoded.into_iter().map(|it| codec::decode(it.as_ref()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::types::spec::Destination;
+
+    #[test]
+    fn bindings_are_decoded_grouped_by_their_ends_and_other_records_stay_in_place() {
+        let binding = |number: usize| {
+            let (source, destination) = (format!("x{}", number % 2), Destination::Queue(format!("q{}", number % 3)));
+            let binding = Binding { source, destination, key: number.to_string(), arguments: Default::default() };
+            Record::Binding { vhost: "/".into(), binding: Arc::new(binding) }
+        };
+        let records = [Record::Initialized].into_iter().chain((0..60).map(binding)).chain([Record::Initialized]);
+        let decoded = decode_all(records.map(|it| codec::encode(&it)).collect());
+        let ends = |record| match record {
+            Ok(Record::Binding { binding, .. }) => Some((binding.source.clone(), binding.destination.clone())),
+            _ => None,
+        };
+        let mut runs: Vec<_> = decoded.map(ends).collect();
+        runs.dedup();
+        assert_eq!((runs.len(), &runs[0], &runs[7]), (8, &None, &None));
+    }
 }

@@ -270,12 +270,11 @@ impl Change<'_> {
         self.topology.max_queues = max;
     }
 
-    /// Recreates an exchange, queue or binding from its catalog record, without logging it again.
+    /// Recreates an exchange or a queue from its catalog record, without logging it again.
     pub(crate) fn restore(&mut self, record: Record) -> Result<()> {
         let restored = match record {
             Record::Exchange { spec, delay_queue, .. } => self.add_exchange(spec, delay_queue),
             Record::Queue { spec, placement, owner, .. } => self.add_queue(spec, owner, Some(placement)).map(drop),
-            Record::Binding { binding, .. } => self.add_binding(binding).map(drop),
             Record::Hold { exchange, queue, .. } if self.shards.cluster().is_some() => {
                 self.hold_exchange(&exchange, queue);
                 Ok(())
