@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use crossdock_cli::{Api, escape, escape_line, plural, print, print_note};
 use crossdock_core::ImportedMessage;
-use crossdock_mqtt::subscriber::{Published, Received, Subscriber};
+use crossdock_mqtt::client::subscriber::{Published, Received, Subscriber};
 
 use crate::address::{ANSWER_TIMEOUT, Address, tls_connector, within};
 use crate::batch::Batch;

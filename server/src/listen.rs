@@ -43,7 +43,9 @@ impl Port {
             if let Some(other) = ports.iter().find(|port| overlap(port.address, address)) {
                 bail!("`{key}` and `{}` both use port {}", other.key(), address.port());
             }
-            let socket = bind(address).with_context(|| format!("cannot listen on {address} for `{key}`"))?;
+            let has_ipv4_twin = endpoints.iter().any(|it| it.address.is_ipv4() && it.address.port() == address.port());
+            let socket =
+                bind(address, has_ipv4_twin).with_context(|| format!("cannot listen on {address} for `{key}`"))?;
             ports.push(Self {
                 address: socket.local_addr()?,
                 socket,
@@ -60,8 +62,12 @@ impl Port {
     }
 }
 
-fn bind(address: SocketAddr) -> Result<TcpSocket> {
+/// `[::]` takes IPv4 too, unless another listener has its port for that.
+fn bind(address: SocketAddr, has_ipv4_twin: bool) -> Result<TcpSocket> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    if address.is_ipv6() && has_ipv4_twin && address.port() != 0 {
+        socket2::SockRef::from(&socket).set_only_v6(true)?;
+    }
     // Without this, a restart would have to wait for the last run's connections to time out.
     socket.set_reuseaddr(address.port() != 0)?;
     // Accepted connections inherit it.
@@ -73,7 +79,7 @@ fn bind(address: SocketAddr) -> Result<TcpSocket> {
 
 /// Whether two listeners would compete for the same connections.
 fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
-    let covers = |a: SocketAddr, b: SocketAddr| a.ip().is_unspecified() && (a.is_ipv6() || b.is_ipv4());
+    let covers = |a: SocketAddr, b: SocketAddr| a.ip().is_unspecified() && a.is_ipv4() == b.is_ipv4();
     a.port() == b.port() && (a.ip() == b.ip() || covers(a, b) || covers(b, a))
 }
 

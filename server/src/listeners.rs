@@ -240,7 +240,7 @@ impl Endpoints {
                     broker.recheck_logins();
                     match problems.first() {
                         Some(problem) => tracing::error!("keeping the previous passwords and ACL: {problem:#}"),
-                        None => tracing::info!("reloaded the password and ACL files"),
+                        None => tracing::info!("reloaded the password and ACL files; other settings need a restart"),
                     }
                 };
                 let _ = tokio::task::spawn_blocking(reload).await;

@@ -66,7 +66,7 @@ impl Handshake for MqttHandshake<'_> {
         if connack.assigned_id.is_some() {
             connack.assigned_id = Some(connect.client_id.clone());
         }
-        StoredWill::ask_for(&mut client, connect.will.as_ref()).await;
+        StoredWill::ask_for(&mut client, connect.will.as_ref()).await?;
         let will_room = StoredWill::reserve(&mut client, connect.will.as_ref(), self.version)?;
         let guard = self.adapter.client_ids.acquire(client.vhost(), &connect.client_id).await;
         let taken_over = client.take_over_client_id().await;
@@ -180,10 +180,14 @@ async fn log_in(
     } else {
         Credentials::Password { user, password }
     };
-    let context = LoginContext { client_id: Some(&connect.client_id), vhost: Some(vhost) };
-    let identity = broker.authenticate_in(context, credentials, peer).await?;
-    if broker.login_rules(peer).user_is_client_id {
-        if matches!(credentials, Credentials::Anonymous) {
+    // An ACL must never see the id that the client has claimed, if that is replaced.
+    let rules = broker.login_rules(peer);
+    let is_certified = rules.certificate_users.is_some() || matches!(credentials, Credentials::Certificate);
+    let name = peer.certified_user.as_deref().filter(|_| is_certified).unwrap_or(user);
+    let client_id = Some(if rules.user_is_client_id { name } else { &connect.client_id });
+    let identity = broker.authenticate_in(LoginContext { client_id, vhost: Some(vhost) }, credentials, peer).await?;
+    if rules.user_is_client_id {
+        if name.is_empty() {
             return Err(Fault::new(Reason::NotAuthorized, "this listener needs a user name, which is the client id"));
         }
         connect.client_id = identity.user().to_owned();

@@ -22,7 +22,6 @@ mod session;
 mod settings;
 mod statistics;
 mod subscribe;
-pub mod subscriber;
 mod topic;
 mod will;
 

@@ -122,7 +122,7 @@ impl Connection {
             payload,
         };
         let size = packet.size(self.version);
-        if size > self.max_outgoing {
+        if size > self.max_outgoing || self.session.hides(key) {
             self.session.erase(Row::Sent(id))?;
         } else {
             let message = InflightMessage {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crossdock_core::{Charge, Client};
+use crossdock_core::{Charge, Client, ErrorKind};
 
 use crate::codec::Version;
 use crate::codec::connect::Will;
@@ -27,10 +27,18 @@ impl StoredWill {
         client.wills().reserve(bytes).map_err(|error| Fault::new(reason, error.to_string()))
     }
 
-    /// Asks the user's back end now, since a will cannot wait for that.
-    pub(crate) async fn ask_for(client: &mut Client, will: Option<&Will>) {
-        if let Some(will) = will {
-            client.ask_to_publish(&topic::draft(&will.topic, b"", &mut Vec::new())).await;
+    /// Asks the user's back end now, since a will cannot wait for that. Without an answer, the client must try again.
+    pub(crate) async fn ask_for(client: &mut Client, will: Option<&Will>) -> Result<()> {
+        let Some(will) = will else { return Ok(()) };
+        let mut key = Vec::new();
+        let draft = topic::draft(&will.topic, b"", &mut key);
+        if !client.must_ask(&draft) {
+            return Ok(());
+        }
+        client.ask_to_publish(&draft).await;
+        match client.check_publish(&draft) {
+            Err(error) if error.kind() == ErrorKind::Unavailable => Err(error.into()),
+            _ => Ok(()),
         }
     }
 

@@ -68,6 +68,7 @@ async fn log_in(bridge: &Bridge, address: &Address, is_bridge: bool, max_packet:
         keep_alive: bridge.keep_alive,
         session_expiry: if bridge.clean_session { 0 } else { bridge.session_expiry },
         max_packet,
+        receive_maximum: None,
         user: bridge.user.as_deref(),
         password: bridge.password.as_deref(),
         will: (bridge.notifications == Notifications::Both).then_some(will),

@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 use crossdock_core::login::Denial;
 use ldap3::{Ldap, LdapConnAsync, LdapConnSettings, LdapError, Scope, SearchEntry, ldap_escape};
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 use super::Settings;
@@ -54,44 +55,38 @@ impl Directory {
             Some((chain, key)) => tls.with_client_auth_cert(chain, key)?,
             None => tls.with_no_client_auth(),
         };
-        let timeout = settings.timeout.0;
-        // A server that is silent must leave time for the next.
-        let connection = LdapConnSettings::new().set_conn_timeout(timeout / servers.len() as u32);
         Ok(Self {
-            connection: connection.set_config(Arc::new(tls)).set_starttls(settings.starttls),
+            connection: LdapConnSettings::new().set_config(Arc::new(tls)).set_starttls(settings.starttls),
             servers,
             preferred: AtomicUsize::new(0),
             group_base: settings.group_base.clone().or(settings.lookup_base.clone()),
             turns: Semaphore::new(MAX_CONNECTIONS),
-            timeout,
+            timeout: settings.timeout.0,
         })
     }
 
-    /// Does some work on a connection of its own, since a bind changes who a connection is.
-    pub(super) async fn with<'a, T, Work>(&'a self, work: impl FnOnce(Session<'a>) -> Work) -> Result<T, Denial>
+    /// Does some work on a connection of its own, since a bind changes who a connection is. If a server fails at any
+    /// step, the next one gets the work.
+    pub(super) async fn with<'a, T, Work>(&'a self, work: impl Fn(Session<'a>) -> Work) -> Result<T, Denial>
     where
         Work: Future<Output = Result<T, Denial>>,
     {
-        let attempt = async {
-            let _turn = self.turns.acquire().await;
-            let (connection, ldap) = self.connect().await.map_err(failed)?;
-            let work = work(Session { ldap, directory: self });
-            tokio::select! {
-                biased;
-                outcome = work => outcome,
-                _ = connection.drive() => Err(Denial::Failed("the directory has hung up".into())),
-            }
-        };
-        let late = |_| Err(Denial::Failed("the directory has not answered in time".into()));
-        tokio::time::timeout(self.timeout, attempt).await.unwrap_or_else(late)
-    }
-
-    async fn connect(&self) -> Result<(LdapConnAsync, Ldap), LdapError> {
+        let late = |_| Denial::Failed("the directory has not answered in time".into());
+        let _turn = timeout(self.timeout, self.turns.acquire()).await.map_err(late)?;
         let first = self.preferred.load(Relaxed);
-        let mut outcome = Err(LdapError::EndOfStream);
+        let mut outcome = Err(Denial::Failed("there is no server".into()));
         for index in (first..self.servers.len()).chain(0..first) {
-            outcome = LdapConnAsync::with_settings(self.connection.clone(), &self.servers[index]).await;
-            if outcome.is_ok() {
+            let attempt = async {
+                let connecting = LdapConnAsync::with_settings(self.connection.clone(), &self.servers[index]);
+                let (connection, ldap) = connecting.await.map_err(failed)?;
+                tokio::select! {
+                    biased;
+                    outcome = work(Session { ldap, directory: self }) => outcome,
+                    _ = connection.drive() => Err(Denial::Failed("the directory has hung up".into())),
+                }
+            };
+            outcome = timeout(self.timeout, attempt).await.map_err(late).flatten();
+            if !matches!(outcome, Err(Denial::Failed(_))) {
                 self.preferred.store(index, Relaxed);
                 break;
             }

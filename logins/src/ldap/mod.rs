@@ -210,9 +210,10 @@ impl Authority for User {
 
     async fn ask(&self, question: Question<'_>) -> Result<bool, Denial> {
         let (query, variables) = self.query_for(question);
+        let variables = &variables;
         let ask = |mut session| async move {
             self.bind_for_queries(&mut session).await?;
-            self.run(query, &variables, &mut session).await
+            self.run(query, variables, &mut session).await
         };
         self.rules.directory.with(ask).await
     }

@@ -72,6 +72,11 @@ impl Query {
         let all = |terms: &[Term]| terms.iter().map(Self::of).collect::<Result<_>>();
         Ok(match parts(term) {
             ("constant", [Atom(value)]) if let Ok(value) = value.parse() => Self::Constant(value),
+            _ if let Atom(value) = term
+                && let Ok(value) = value.parse() =>
+            {
+                Self::Constant(value)
+            }
             ("exists", [Term::Text(dn)]) => Self::Exists(dn.clone()),
             (name @ ("in_group" | "in_group_nested"), [Term::Text(dn), rest @ ..]) => {
                 let attribute = match rest {

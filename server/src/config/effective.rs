@@ -15,6 +15,16 @@ fn is_secret(key: &str) -> bool {
     key.ends_with("password") || key.ends_with("secret")
 }
 
+/// Hides the login in a URL.
+fn without_login(value: Json) -> Json {
+    let hidden = || {
+        let (scheme, rest) = value.as_str()?.split_once("://")?;
+        let login = rest.split('/').next()?.rfind('@')?;
+        Some(format!("{scheme}://(hidden){}", &rest[login..]).into())
+    };
+    hidden().unwrap_or(value)
+}
+
 struct Entry {
     /// Null if it is not set.
     value: Json,
@@ -63,7 +73,7 @@ impl EffectiveConfig {
             return;
         }
         let value = if is_secret(key) { "(hidden)".into() } else { value.try_deserialize().unwrap_or_default() };
-        self.0.insert(key.to_owned(), Entry { value, source: source(key) });
+        self.0.insert(key.to_owned(), Entry { value: without_login(value), source: source(key) });
     }
 
     pub(crate) fn to_json(&self) -> String {
@@ -85,6 +95,10 @@ impl EffectiveConfig {
                 Json::Null => writeln!(out, "# {name} is not set"),
                 _ if is_secret(key) => {
                     writeln!(out, "# {name} is set by {source:?}")
+                }
+                // Without its password, it would mean a login that is not checked.
+                _ if key.ends_with(".anonymous_user") && self.0.contains_key(&key.replace("_user", "_password")) => {
+                    writeln!(out, "# {name} = {value}, with its password")
                 }
                 _ if source == "default" => writeln!(out, "{name} = {value}"),
                 _ => writeln!(out, "{:47} # {}", format!("{name} = {}", inline(value)), source.escape_debug()),

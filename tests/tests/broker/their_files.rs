@@ -108,6 +108,11 @@ fn a_key_that_is_mistyped_or_would_widen_access_stops_the_start() {
         ("rabbitmq", "auth_backends.1 = kerberos", "auth_backends.1"),
         ("rabbitmq", "default_permissions.read = ^a", "default_permissions.read"),
         ("rabbitmq", "cluster_formation.peer_discovery_backend = k8s", "cluster.peers"),
+        (
+            "rabbitmq",
+            "cluster_formation.classic_config.nodes.a = a\ncluster_formation.classic_config.nodes.b = b",
+            "nodes.b",
+        ),
         ("mosquitto", "pasword_file passwords", "pasword_file"),
         ("mosquitto", "listener 1883\nmount_point a/", "mount_point"),
         ("mosquitto", "listener 1883\nrequire_certificate true", "require_certificate"),
@@ -150,6 +155,31 @@ fn mosquittos_acl_drops_messages_and_filters_deliveries_until_it_is_reloaded() {
         hub.publish(topic, topic, QoS::AtLeastOnce);
     }
     assert_eq!(text(&panel.take()), "garden");
+}
+
+#[test]
+fn an_acl_sees_the_client_id_that_replaces_the_claimed_one() {
+    let conf = "listener 1883\nallow_anonymous true\nuse_username_as_clientid true\nacl_file <etc>/acl";
+    let folder = Folder::with(&[("mosquitto.conf", conf), ("acl", "pattern write dev/%c")]);
+    let broker = mosquitto(&folder);
+    let mut ann = Device::connect(&broker, Connect { client_id: "bob".into(), ..as_user("ann", "any") });
+    assert_eq!(["dev/bob", "dev/ann"].map(|topic| ann.offer(message(topic, "x", QoS::AtLeastOnce))), [0x87, 0x10]);
+}
+
+#[test]
+fn an_unfinished_delivery_is_not_repeated_to_another_user_with_the_same_client_id() {
+    let conf = "listener 1883\nallow_anonymous true\nacl_file <etc>/acl";
+    let folder = Folder::with(&[("mosquitto.conf", conf), ("acl", "user ann\ntopic #\nuser bob\ntopic open")]);
+    let broker = mosquitto(&folder);
+    let session_of = |user: &str| Connect { username: Some(user.into()), ..kept("shared") };
+    let mut ann = Device::listening(&broker, session_of("ann"), "#", QoS::ExactlyOnce);
+    let mut sender = Device::connect(&broker, as_user("ann", "any"));
+    sender.publish("private", "private", QoS::ExactlyOnce);
+    assert_eq!(text(&ann.receive()), "private");
+    ann.disconnect();
+    let mut bob = Device::connect(&broker, session_of("bob"));
+    sender.publish("open", "open", QoS::AtLeastOnce);
+    assert_eq!(text(&bob.receive()), "open");
 }
 
 #[test]

@@ -1,8 +1,9 @@
 //! The client's side of MQTT, for a bridge to another broker: packets as bytes, and messages as this broker stores
-//! them. It owns no socket.
+//! them. Only [`subscriber`] owns a socket.
 
 mod message;
 mod read;
+pub mod subscriber;
 mod write;
 
 use crossdock_core::Broker;

@@ -2,7 +2,7 @@
 
 use super::{Ack, Qos, Version};
 use crate::codec::frame::{self, CONNECT, PINGREQ, SUBSCRIBE, UNSUBSCRIBE};
-use crate::codec::property::{MAXIMUM_PACKET_SIZE, SESSION_EXPIRY};
+use crate::codec::property::{MAXIMUM_PACKET_SIZE, RECEIVE_MAXIMUM, SESSION_EXPIRY};
 use crate::codec::{ack, put_binary, put_varint};
 use crate::fault::Reason;
 use crate::topic::SHARE_PREFIX;
@@ -26,6 +26,7 @@ pub struct Connect<'a> {
     pub keep_alive: u16,
     pub session_expiry: u32,
     pub max_packet: usize,
+    pub receive_maximum: Option<u16>,
     pub user: Option<&'a str>,
     pub password: Option<&'a str>,
     /// The topic and the payload of a will at QoS 1, and whether it is retained.
@@ -49,7 +50,11 @@ impl Connect<'_> {
         body.extend(self.keep_alive.to_be_bytes());
         if is_v5 {
             let properties = [(SESSION_EXPIRY, self.session_expiry), (MAXIMUM_PACKET_SIZE, self.max_packet as u32)];
-            put_varint(&mut body, 5 * properties.len());
+            put_varint(&mut body, 5 * properties.len() + self.receive_maximum.map_or(0, |_| 3));
+            if let Some(count) = self.receive_maximum {
+                body.push(RECEIVE_MAXIMUM);
+                body.extend(count.to_be_bytes());
+            }
             for (id, number) in properties {
                 body.push(id);
                 body.extend(number.to_be_bytes());
@@ -70,12 +75,17 @@ impl Connect<'_> {
 
 /// Subscribes as a bridge does: in MQTT 5, with No Local and Retain As Published.
 pub fn write_subscribe(id: u16, filter: &str, qos: Qos, version: Version, out: &mut Vec<u8>) {
-    let mut body = with_filter(id, filter, version);
-    body.push(match version {
+    let options = match version {
         Version::V5 if filter.starts_with(SHARE_PREFIX) => qos as u8 | RETAIN_AS_PUBLISHED,
         Version::V5 => qos as u8 | RETAIN_AS_PUBLISHED | NO_LOCAL,
         Version::V31 | Version::V311 => qos as u8,
-    });
+    };
+    write_subscription(id, filter, options, version, out);
+}
+
+pub(super) fn write_subscription(id: u16, filter: &str, options: u8, version: Version, out: &mut Vec<u8>) {
+    let mut body = with_filter(id, filter, version);
+    body.push(options);
     write_packet(SUBSCRIBE, &body, out);
 }
 

@@ -97,7 +97,7 @@ fn control(first: u8) -> Result<Kind> {
 }
 
 #[inline]
-pub(crate) fn split<K>(input: &[u8], kind: K, limit: usize, shortest: bool) -> Result<Option<Frame<'_, K>>> {
+fn split<K>(input: &[u8], kind: K, limit: usize, shortest: bool) -> Result<Option<Frame<'_, K>>> {
     let Some((remaining, len_len)) = varint(input.get(1..).unwrap_or_default())? else { return Ok(None) };
     if shortest {
         check_shortest(remaining, len_len)?;

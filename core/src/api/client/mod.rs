@@ -112,6 +112,7 @@ impl Broker {
         };
         let (account, grant) = match identity.answer_for_vhost(&vhost.name) {
             Some(Ok(true)) => (None, Grant::none()),
+            Some(Err(error @ Error::Unavailable(_))) => return Err(error),
             Some(_) => return Err(refusal()),
             None => {
                 let account = directory.account(identity.user()).map_err(|_| refusal())?;

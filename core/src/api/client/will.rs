@@ -74,6 +74,10 @@ impl Wills<'_> {
         let stored_will = *will.0;
         let draft = stored_will.message.parts().to_draft(None);
         let mut outcome = self.client.check_publish(&draft);
+        if self.client.session.identity.outside.as_ref().is_some_and(|login| login.has_expired()) {
+            let user = self.client.user().to_owned();
+            outcome = Err(Error::LoginRefused { user, problem: "its credentials have expired" });
+        }
         if outcome.is_ok() && delay.is_zero() {
             // The will's row goes with its message, so that it is not published again if this node is lost.
             self.client.outbox.tie_next_publish_to(SHARD, &self.client.broker.0.shards);

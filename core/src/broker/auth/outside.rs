@@ -13,7 +13,7 @@ use crate::types::login::{Authority, OpenQuestion, Question};
 
 /// An older yes still counts, but is asked again in the background.
 pub(crate) const YES_LASTS: Duration = Duration::from_secs(60);
-/// Long enough for the request that asked to go on.
+/// Long enough for the request that asked to go on. A failure lasts as long.
 const NO_LASTS: Duration = Duration::from_secs(2);
 const MAX_ANSWERS: usize = 2048;
 /// The first answers are about a client's vhost, session and will. They stay, since those cannot wait for one later.
@@ -22,7 +22,8 @@ const KEPT_ANSWERS: usize = 64;
 pub(crate) struct Outside {
     /// `None` if the rights are those of the account with the user's name.
     authority: Option<RwLock<Arc<dyn Authority>>>,
-    answers: Mutex<IndexMap<OpenQuestion, (bool, Instant)>>,
+    /// `None` where the back end has failed.
+    answers: Mutex<IndexMap<OpenQuestion, (Option<bool>, Instant)>>,
     /// `None` if the login does not expire, which spares most devices the channel.
     pub expires_at: Option<watch::Sender<Option<SystemTime>>>,
 }
@@ -51,6 +52,10 @@ impl Outside {
         *self.expires_at.as_ref()?.borrow()
     }
 
+    pub(crate) fn has_expired(&self) -> bool {
+        self.expiry().is_some_and(|at| at <= SystemTime::now())
+    }
+
     /// Whether the authority says so of itself.
     pub(crate) fn is(&self, property: fn(&dyn Authority) -> bool) -> bool {
         self.authority.as_ref().is_some_and(|authority| property(&**authority.read()))
@@ -75,7 +80,7 @@ impl Outside {
         }
         let open = OpenQuestion::new(question);
         match self.answers.lock().get_mut(&open) {
-            Some((true, given_at)) => {
+            Some((Some(true), given_at)) => {
                 if given_at.elapsed() > YES_LASTS
                     && let Ok(runtime) = tokio::runtime::Handle::try_current()
                 {
@@ -84,7 +89,10 @@ impl Outside {
                 }
                 Ok(true)
             }
-            Some((false, given_at)) if given_at.elapsed() < NO_LASTS => Ok(false),
+            // A failure is no refusal: an adapter may go on without what it is refused, such as a stored session.
+            Some((answer, given_at)) if given_at.elapsed() < NO_LASTS => {
+                answer.ok_or_else(|| Error::Unavailable("the user's back end does not answer: try again".into()))
+            }
             _ => Err(Error::Undecided(Box::new(open))),
         }
     }
@@ -92,9 +100,10 @@ impl Outside {
     /// A back end that fails allows nothing new, and takes nothing back.
     pub(crate) async fn ask(self: Arc<Self>, question: OpenQuestion) {
         let Some(authority) = self.authority() else { return };
-        let answer = authority.ask(question.borrowed()).await.ok();
+        let answer = authority.ask(question.borrowed()).await;
+        let answer = answer.inspect_err(|denial| tracing::debug!(%denial, "a back end has not answered")).ok();
         let mut answers = self.answers.lock();
-        let answer = answer.unwrap_or_else(|| answers.get(&question).is_some_and(|&(earlier, _)| earlier));
+        let answer = answer.or_else(|| answers.get(&question)?.0.filter(|&was_allowed| was_allowed));
         if answers.len() >= MAX_ANSWERS {
             answers.truncate(KEPT_ANSWERS);
         }

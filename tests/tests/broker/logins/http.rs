@@ -85,6 +85,36 @@ fn every_protocol_waits_for_the_service_and_obeys_it() {
 }
 
 #[test]
+fn a_service_that_fails_refuses_the_connection_rather_than_dropping_its_session_or_will() {
+    let web = Web::start(|_, request| {
+        if request.contains("unlucky") && !request.starts_with("/user") && !request.starts_with("/vhost") {
+            "error"
+        } else {
+            "allow"
+        }
+        .into()
+    });
+    let broker = Broker::start_with(settings(&web.url, "http"));
+    let as_ann = |connect| Connect { username: Some("ann".into()), password: Some("right".into()), ..connect };
+    let will = rmqtt_codec::v5::LastWill {
+        qos: QoS::AtMostOnce,
+        retain: false,
+        topic: "unlucky".into(),
+        message: "gone".into(),
+        will_delay_interval_sec: None,
+        correlation_data: None,
+        message_expiry_interval: None,
+        content_type: None,
+        user_properties: Vec::new(),
+        is_utf8_payload: None,
+        response_topic: None,
+    };
+    let connects = [kept("lucky"), kept("unlucky"), Connect { last_will: Some(will), ..clean("meter") }];
+    let codes = connects.map(|connect| Device::try_connect(&broker, as_ann(connect)).connack.reason_code as u8 == 0);
+    assert_eq!(codes, [true, false, false]);
+}
+
+#[test]
 fn an_account_with_the_same_name_gives_an_outside_user_nothing() {
     let web = service();
     let broker = Broker::start_with(settings(&web.url, "internal,http"));

@@ -54,7 +54,7 @@ fn directory() -> SocketAddr {
 #[test]
 fn the_directory_finds_the_user_and_its_groups_decide() {
     let keys = [
-        ("SERVERS", &*format!("ldap://127.0.0.1:1,ldap://{}", directory())),
+        ("SERVERS", &*format!("ldap://{},ldap://{}", serve(|_| None), directory())),
         ("LOOKUP_ATTRIBUTE", "uid"),
         ("LOOKUP_BASE", "dc=test"),
         ("LOOKUP_DN", ""),

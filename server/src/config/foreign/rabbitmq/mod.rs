@@ -12,6 +12,9 @@ use anyhow::{Result, bail, ensure};
 use self::syntax::{Entries, Entry};
 use super::{Translation, conf_files, read_text};
 
+/// Files have still larger numbers, in place of "never".
+const TEN_YEARS_MS: u64 = 315_360_000_000;
+
 /// How a value is written in crossdock's settings.
 #[derive(Clone, Copy)]
 enum Unit {
@@ -79,7 +82,8 @@ fn copy(keys: &[(&str, &str, Unit)], from: &str, to: &str, entries: &mut Entries
             Unit::Flag => entry.flag()?.into(),
             Unit::Number => entry.number()?.into(),
             Unit::Seconds => format!("{}s", entry.number()?).into(),
-            Unit::Millis => format!("{}ms", entry.number()?).into(),
+            Unit::Millis if entry.value == "infinity" => continue,
+            Unit::Millis => format!("{}ms", entry.number()?.clamp(1, TEN_YEARS_MS)).into(),
         };
         out.set(&format!("{to}{ours}"), value, entry);
     }

@@ -52,6 +52,7 @@ const IGNORED: &[(&str, &[&str])] = &[
     (CLIENT_TLS, &["auth_http.ssl_options.", "auth_ldap.ssl_options.", "auth_oauth2.https."]),
     ("connection_pool_size connection_timeout idle_timeout log", &["auth_http.", "auth_ldap."]),
     ("authorization_endpoint end_session_endpoint token_endpoint", &["auth_oauth2."]),
+    ("ssl_cert_login_san_index ssl_cert_login_san_type", &["mqtt."]),
 ];
 
 /// The keys that only one value of can be honoured. An empty one means that none can.
@@ -92,15 +93,17 @@ fn is_ignored(key: &str) -> bool {
     })
 }
 
-/// Whether the key says that this node has others.
-fn names_other_nodes(Entry { key, value, .. }: &Entry) -> bool {
+fn discovers_nodes(Entry { key, value, .. }: &Entry) -> bool {
     let is_discovery = matches!(&**key, "cluster_formation.peer_discovery_backend" | "cluster_formation.backend");
-    key == "cluster_formation.classic_config.nodes.2" || (is_discovery && !value.ends_with("classic_config"))
+    is_discovery && !value.ends_with("classic_config")
 }
 
 pub(super) fn judge(entries: Entries, out: &mut Translation) -> Result<()> {
+    let mut listed_nodes = 0;
     for entry in entries.into_rest() {
-        if names_other_nodes(&entry) {
+        let lists_node = is_under(&entry.key, "cluster_formation.classic_config.nodes");
+        listed_nodes += usize::from(lists_node);
+        if discovers_nodes(&entry) || (lists_node && listed_nodes > 1) {
             out.require_cluster(&entry);
         }
         if is_ignored(&entry.key) {
