@@ -153,10 +153,17 @@ fn manual_lists_every_setting() {
     let manual = include_str!("../../../docs/configuration.md");
     let sections = known("CROSSDOCK_UNKNOWN__KEY");
     assert!(sections.len() >= 7, "{sections:?}");
-    for key in known("CROSSDOCK_BRIDGES__NAME__UNKNOWN") {
-        assert!(include_str!("../../../docs/bridges.md").contains(&format!("`{key}`")), "no {key} of a bridge");
+    let own_pages: [(_, &[_]); 3] = [
+        (include_str!("../../../docs/bridges.md"), &["BRIDGES__NAME"]),
+        (include_str!("../../../docs/listeners.md"), &["LISTENERS__NAME"]),
+        (include_str!("../../../docs/logins.md"), &["LOGINS", "LOGINS__HTTP", "LOGINS__LDAP", "LOGINS__OAUTH2"]),
+    ];
+    for (page, table) in own_pages.iter().flat_map(|(page, tables)| tables.iter().map(move |table| (page, table))) {
+        for key in known(&format!("CROSSDOCK_{table}__UNKNOWN")) {
+            assert!(page.contains(&format!("`{key}")), "no {key} of {table}");
+        }
     }
-    for section in sections.iter().filter(|section| !["bridges", "listeners"].contains(&section.as_str())) {
+    for section in sections.iter().filter(|section| !["bridges", "listeners", "logins"].contains(&section.as_str())) {
         let (_, page) = manual.split_once(&format!("## `[{section}]`")).unwrap_or_else(|| panic!("no [{section}]"));
         let page = page.split("\n## ").next().unwrap();
         for key in known(&format!("CROSSDOCK_{section}__UNKNOWN")) {

@@ -286,13 +286,14 @@ mod tests {
 
     #[test]
     fn guest_alone_is_confined_to_loopback() {
+        let rules = LoginRules::default();
         let from = |address: &str| Peer::new(address.parse().unwrap(), address.parse().unwrap());
         for local in ["127.0.0.1:1", "[::1]:1", "[::ffff:127.0.0.1]:1"] {
-            assert!(check_origin(GUEST, &from(local)).is_ok(), "{local}");
+            assert!(check_origin(&rules, "guest", &from(local)).is_ok(), "{local}");
         }
         for remote in ["192.0.2.1:1", "[2001:db8::1]:1", "[::ffff:192.0.2.1]:1"] {
-            assert!(check_origin(GUEST, &from(remote)).is_err(), "{remote}");
-            assert!(check_origin("app", &from(remote)).is_ok(), "{remote}");
+            assert!(check_origin(&rules, "guest", &from(remote)).is_err(), "{remote}");
+            assert!(check_origin(&rules, "app", &from(remote)).is_ok(), "{remote}");
         }
     }
 }

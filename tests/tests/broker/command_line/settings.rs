@@ -72,6 +72,8 @@ fn every_key_is_shown() {
     // The entries of these sections are named by the user, so there are none by default.
     let has_fixed_keys = |section: &String| !["bridges", "listeners"].contains(&section.as_str());
     let mut all: Vec<_> = known("nonsense = 1".into()).into_iter().filter(has_fixed_keys).flat_map(keys_of).collect();
+    // A back end's own table is shown as far as it is set.
+    all.retain(|key| !["logins.http", "logins.ldap", "logins.oauth2"].contains(&key.as_str()));
     all.sort();
 
     let shown = parse(CommandLine::new(&["config", "--json"]));
