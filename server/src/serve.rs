@@ -130,7 +130,7 @@ async fn serve(config: Config) -> Result<()> {
     let definitions = config.http.read_definitions()?;
     #[cfg(feature = "http")]
     if let Some(file) = &definitions {
-        file.replace_default_admin(&mut options);
+        file.replace_default_admin(&mut options, config.http.definitions_replace_vhost);
     }
     let ports = Port::bind_all(&endpoints.all)?;
 

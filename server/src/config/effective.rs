@@ -211,6 +211,7 @@ fn defaults(config: &Config) -> Vec<(&'static str, Json)> {
         ("http.listen", json!("0.0.0.0:15672")),
         off("http.listen_tls"),
         unset("http.definitions"),
+        ("http.definitions_replace_vhost", json!(false)),
         unset("http.path_prefix"),
         off("metrics.listen"),
         off("metrics.listen_tls"),

@@ -54,7 +54,8 @@ fn folder_of_definitions_is_loaded_in_name_order_in_place_of_the_defaults() {
     ] {
         fs::write(folder.path().join(name), text).unwrap();
     }
-    let broker = Broker::start_with(Settings::default().env("CROSSDOCK_HTTP__DEFINITIONS", folder.path().display()));
+    let settings = Settings::default().env("CROSSDOCK_HTTP__DEFINITIONS", folder.path().display());
+    let broker = Broker::start_with(settings.env("CROSSDOCK_HTTP__DEFINITIONS_REPLACE_VHOST", true));
     let api = Api::as_user(&broker, "app", PASSWORD);
     assert_eq!(
         ["users", "vhosts", "queues"].map(|it| api.column(it, "name")),

@@ -35,12 +35,13 @@ impl DefinitionsFile {
     }
 
     /// Keeps a new data folder from getting the user `guest` if the definitions have users of their own, as in RabbitMQ.
-    /// If they have vhosts too, it does not get the vhost `/` either.
-    pub fn replace_default_admin(&self, options: &mut Options) {
+    /// With `replaces_vhost`, it does not get the vhost `/` either if they have vhosts too.
+    pub fn replace_default_admin(&self, options: &mut Options, replaces_vhost: bool) {
         let defaults = Options::new("");
         if self.has_users && options.first_admin == defaults.first_admin {
             options.first_admin = None;
-            options.creates_default_vhost = !self.has_vhosts || options.default_vhost != defaults.default_vhost;
+            options.creates_default_vhost =
+                !(replaces_vhost && self.has_vhosts) || options.default_vhost != defaults.default_vhost;
         }
     }
 

@@ -27,6 +27,7 @@ pub(crate) struct Section {
     listen_tls: Addresses,
     path_prefix: String,
     definitions: Option<PathBuf>,
+    pub definitions_replace_vhost: bool,
     metrics_login: Choice<MetricsLogin>,
     metrics_max_series: Count,
 }
@@ -39,6 +40,7 @@ impl Default for Section {
             listen_tls: Addresses::default(),
             path_prefix: String::new(),
             definitions: None,
+            definitions_replace_vhost: false,
             metrics_login: Choice(settings.metrics_login),
             metrics_max_series: Count(settings.metrics_max_series as u64),
         }

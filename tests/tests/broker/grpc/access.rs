@@ -20,7 +20,7 @@ fn each_call_logs_in_and_is_held_to_its_permissions() {
     assert_status(declare(&app.with("vhost", "shop"), "app.jobs"), Code::PermissionDenied, "vhost 'shop'");
     assert_status(declare(&guest.with("vhost", "nowhere"), "q"), Code::NotFound, "vhost 'nowhere'");
     assert_status(declare(&guest.as_user("app", "wrong"), "app.jobs"), Code::Unauthenticated, "wrong name or password");
-    assert_status(declare(&guest.with("authorization", "Bearer x"), "q"), Code::Unauthenticated, "Basic");
+    assert_status(declare(&guest.with("authorization", "Digest x"), "q"), Code::Unauthenticated, "Basic");
     let log = broker.log();
     assert!(log.lines().any(|line| line.contains(r#"user="app" vhost="/""#) && line.contains("configure access")));
     assert!(log.contains("login refused") && !log.contains(PASSWORD));

@@ -60,6 +60,9 @@ pub(super) fn translate(path: &Path, out: &mut Translation) -> Result<()> {
     check_advanced_config(&path.with_file_name("advanced.config"), out)?;
 
     copy(KEYS, "", "", &mut entries, out)?;
+    if let Some((_, source)) = out.settings.get("http.definitions").cloned() {
+        out.set("http.definitions_replace_vhost", true, source);
+    }
     first_user(&mut entries, out)?;
     if let Some(entry) = entries.take("mqtt.max_session_expiry_interval_seconds").filter(|it| it.value != "infinity") {
         out.set("mqtt.max_session_expiry", format!("{}s", entry.number()?), entry);
