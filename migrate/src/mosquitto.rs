@@ -19,8 +19,8 @@ const QUIET_TIME: Duration = Duration::from_secs(1);
 const COUNT_TOPIC: &str = "$SYS/broker/retained messages/count";
 const RENEWAL_TIME: Duration = Duration::from_secs(12);
 
-/// Beyond this many, Mosquitto drops what exceeds its `max_queued_messages`.
-const RECEIVE_MAXIMUM: u64 = 65_535;
+/// Each renewal publishes this, but the count only if it has changed.
+const UPTIME_TOPIC: &str = "$SYS/broker/uptime";
 
 struct Copy<'a> {
     target: &'a Api,
@@ -35,6 +35,7 @@ struct Copy<'a> {
     system_topics: u64,
     /// How many the source says that it has.
     count: Option<u64>,
+    is_count_renewed: bool,
     left: LeftBehind,
 }
 
@@ -52,6 +53,7 @@ pub(crate) fn run(from: Address, ca: Option<&Path>, target: &Api, vhost: &str, i
         copied: 0,
         system_topics: 0,
         count: None,
+        is_count_renewed: false,
         left: LeftBehind::default(),
     };
     let tls = tls_connector(ca)?;
@@ -77,13 +79,14 @@ impl Copy<'_> {
         // Only the check needs these, and an ACL may forbid them.
         source.subscribe("$SYS/#");
         let _ = self.read_until_quiet(source).await;
-        if self.count.is_some() && (self.missing() > 0 || self.received >= RECEIVE_MAXIMUM) {
-            let (stale, until) = (self.count, Instant::now() + RENEWAL_TIME);
-            while self.count == stale
+        if self.count.is_some() {
+            let until = Instant::now() + RENEWAL_TIME;
+            while !self.is_count_renewed
                 && let Ok(received) = tokio::time::timeout_at(until.into(), source.receive()).await
             {
                 self.handle(received?)?;
             }
+            self.read_until_quiet(source).await?;
         }
         self.send()
     }
@@ -109,6 +112,7 @@ impl Copy<'_> {
         match received {
             Received::Message(message) if message.topic.starts_with("$SYS/") => {
                 self.system_topics += u64::from(message.is_retained);
+                self.is_count_renewed |= message.topic == UPTIME_TOPIC && !message.is_retained;
                 if message.topic == COUNT_TOPIC {
                     self.count = String::from_utf8_lossy(&message.payload).parse().ok();
                 }

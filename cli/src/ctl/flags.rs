@@ -48,6 +48,9 @@ pub(super) struct Flags {
     given: BTreeMap<&'static str, String>,
 }
 
+/// A word of these commands is never repeated in an error.
+const WITH_PASSWORD: [&str; 4] = ["add_user", "change_password", "authenticate_user", "hash_password"];
+
 fn options_of(command: &Command) -> impl Iterator<Item = &'static str> + use<> {
     let options = command.0.split(' ').filter_map(|word| word.strip_prefix("[--")?.strip_suffix(']'));
     options.map(|option| option.split_inclusive('=').next().unwrap_or(option))
@@ -69,9 +72,11 @@ impl Flags {
             .args_override_self(true)
             .args(options.iter().map(option))
             .arg(Arg::new("words").action(ArgAction::Append).allow_negative_numbers(true));
+        let has_password = words.iter().any(|word| WITH_PASSWORD.iter().any(|command| word == command));
         let found = parser.try_get_matches_from(words).map_err(|error| {
             let text = error.to_string();
             let problem = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
+            let problem = if has_password { error.kind().as_str().unwrap_or_default() } else { problem };
             fail(Exit::Usage, format!("{problem}\nPut -- before a word that starts with a dash."))
         })?;
         let given = options.iter().filter_map(|option| match option.strip_suffix('=') {
@@ -98,6 +103,12 @@ impl Flags {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn password_with_a_dash_is_not_repeated() {
+        let error = Flags::parse(["add_user", "app", "--s3cret"].map(OsString::from).into()).err().unwrap().to_string();
+        assert!(error.contains("Put --") && !error.contains("s3cret"), "{error}");
+    }
 
     #[test]
     fn options_stand_anywhere_until_two_dashes() {

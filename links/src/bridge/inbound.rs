@@ -4,6 +4,7 @@ use anyhow::Result;
 use crossdock_mqtt::client::{self, Ack, Message, Qos, check_topic, describe_code, is_system_topic, write_unsubscribe};
 use tokio::time::Instant;
 
+use super::echoes::Echoes;
 use super::exchanges::{Id, Stage};
 use super::session::{Reply, Session};
 use super::{Topic, topics};
@@ -17,6 +18,10 @@ pub(super) const MAX_TOPICS: usize = 1000;
 impl Session<'_> {
     /// Each topic gets a packet of its own, since some brokers take only a few in one.
     pub(super) fn subscribe(&mut self) {
+        // Without a subscription, what was sent so far does not come back.
+        if let Some(echoes) = self.echoes.as_mut().filter(|_| !self.connack.session_present) {
+            *echoes = Echoes::default();
+        }
         let (bridge, out) = (self.bridge, &mut self.output);
         let incoming = || bridge.topics.iter().filter(|topic| topic.comes_in());
         for (topic, id) in bridge.topics.iter().zip((1..=FIRST_TOPIC_ID).rev()) {

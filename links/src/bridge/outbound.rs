@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use crossdock_core::{Delivery, Lease, Outcome, Retained};
 use crossdock_mqtt::Figures;
-use crossdock_mqtt::client::{Ack, ConnAck, EXCHANGE, Message, Qos, check_topic, describe_code};
+use crossdock_mqtt::client::{Ack, ConnAck, EXCHANGE, Message, Qos, Version, check_topic, describe_code};
 use foldhash::{HashMap, HashSet};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -45,6 +45,8 @@ pub(super) struct Outbound {
     backlog_end: u64,
     /// Retained messages follow the backlog, so that none is overwritten by an older one.
     is_past_backlog: bool,
+    /// Until then, only the backlog is sent.
+    is_announced: bool,
     has_sent_since_tick: bool,
     /// The routing keys among which retained messages are still to be looked for, sorted and apart.
     retained_keys: VecDeque<Range<Vec<u8>>>,
@@ -67,6 +69,7 @@ impl Outbound {
             next_own_id: OWN_IDS.start,
             backlog_end,
             is_past_backlog: is_queue_empty,
+            is_announced: false,
             has_sent_since_tick: false,
             retained_keys: merge(filters().map(|filter| filter.keys()).collect()),
             retained: VecDeque::new(),
@@ -79,6 +82,10 @@ impl Outbound {
         self.in_flight.is_empty()
     }
 
+    pub(super) fn has_sent_backlog(&self) -> bool {
+        self.is_past_backlog && self.is_settled()
+    }
+
     pub(super) fn is_stalled_for(&self, time: Duration) -> bool {
         !self.is_settled() && self.progressed_at.elapsed() > time
     }
@@ -89,7 +96,7 @@ impl Outbound {
     }
 
     fn owes_retained(&self) -> bool {
-        self.is_past_backlog && !(self.retained_keys.is_empty() && self.retained.is_empty())
+        self.is_announced && self.is_past_backlog && !(self.retained_keys.is_empty() && self.retained.is_empty())
     }
 
     /// Ends when there are retained messages or new `$SYS` topics to send.
@@ -138,12 +145,17 @@ fn merge(mut ranges: Vec<Range<Vec<u8>>>) -> VecDeque<Range<Vec<u8>>> {
 }
 
 impl Session<'_> {
-    /// Goes on with what an earlier connection has left unfinished, and tells the remote broker that the bridge is up.
+    /// Goes on with what an earlier connection has left unfinished.
     pub(super) fn resume_outbound(&mut self) {
         for id in self.exchanges.released() {
             self.outbound.add_in_flight(id, None);
             self.reply_when_stored(Reply::Ack(Ack::PubRel, id));
         }
+    }
+
+    /// Tells the remote broker that the bridge is up.
+    pub(super) fn announce(&mut self) {
+        self.outbound.is_announced = true;
         if self.bridge.notifications == Notifications::Both {
             let message = Message::retained(&self.bridge.notification_topic, "1", Qos::One);
             self.send_own(self.within_limits(message));
@@ -156,7 +168,7 @@ impl Session<'_> {
 
     pub(super) async fn send_waiting(&mut self) -> Result<()> {
         self.send_statistics();
-        while self.may_send() {
+        while self.may_send() && (self.outbound.is_announced || !self.outbound.is_past_backlog) {
             if self.outbound.owes_retained() {
                 self.send_retained().await?;
                 if self.outbound.owes_retained() {
@@ -193,7 +205,14 @@ impl Session<'_> {
         Message::from_stored(stored, expires_at, (self.bridge.author(), self.bridge.version), self.client.broker())
     }
 
-    /// Returns false if the delivery has to wait for its packet identifier.
+    /// Before MQTT 5, a broker does not say how many QoS 2 messages it takes at once, and Mosquitto acknowledges and
+    /// drops those beyond its limit.
+    fn may_start_exchange(&self) -> bool {
+        self.bridge.version == Version::V5
+            || self.outbound.in_flight.keys().all(|&id| self.exchanges.stage(Id::Out(id)).is_none())
+    }
+
+    /// Returns false if the delivery has to wait for an acknowledgement.
     fn send_delivery(&mut self, delivery: &Delivery) -> Result<bool> {
         let local = self.read_stored(&delivery.message, delivery.expires_at());
         let is_retained = local.as_ref().is_some_and(|message| message.retain);
@@ -206,6 +225,9 @@ impl Session<'_> {
             self.client.settle(delivery.lease, Outcome::Ack);
             return Ok(true);
         };
+        if message.qos == Qos::Two && !self.may_start_exchange() {
+            return Ok(false);
+        }
         let id = (delivery.sequence % QUEUE_IDS) as u16 + 1;
         if message.qos != Qos::Zero && !self.claim(id, delivery.sequence)? {
             return Ok(false);

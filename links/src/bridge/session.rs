@@ -23,6 +23,9 @@ const TICK: Duration = Duration::from_secs(1);
 /// How long the bridge waits for its subscriptions before it counts as up without them.
 const SUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// How long the subscriptions of a bridge with a two-way topic wait for its backlog to go out.
+const BACKLOG_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// How long a stopping bridge waits for the acknowledgements of what it has sent.
 const STOP_TIMEOUT: Duration = Duration::from_millis(700);
 
@@ -75,6 +78,8 @@ pub(super) struct Session<'a> {
     pub active_at: Instant,
     pinged_at: Instant,
     awaits_answer: bool,
+    /// A full queue has refused a message. The connection ends once the others are acknowledged.
+    is_refused: bool,
     warned_at: Option<Instant>,
     topology_version: u64,
 }
@@ -127,12 +132,18 @@ impl<'a> Session<'a> {
             active_at: now,
             pinged_at: now,
             awaits_answer: false,
+            is_refused: false,
             warned_at: None,
         };
-        session.subscribe();
         session.resume_outbound();
         let (reader, writer) = tokio::io::split(transport);
         let mut connected = Connected { session, reader, writer, input, needs_flush: false };
+        // A subscription brings the remote broker's retained messages, which must not undo changes that have waited here.
+        if bridge.retain && bridge.topics.iter().any(|topic| topic.goes_out() && topic.comes_in()) {
+            timeout(BACKLOG_TIMEOUT, connected.send_backlog()).await.unwrap_or(Ok(()))?;
+        }
+        connected.session.subscribe();
+        connected.session.announce();
         timeout(SUBSCRIBE_TIMEOUT, connected.await_subscriptions()).await.unwrap_or(Ok(()))?;
         Ok(connected)
     }
@@ -142,7 +153,8 @@ impl<'a> Session<'a> {
     }
 
     fn takes_messages(&self) -> bool {
-        !self.client.is_throttled() && self.replies.len() < MAX_REPLIES && self.reply_bytes < MAX_REPLY_BYTES
+        let has_room = self.replies.len() < MAX_REPLIES && self.reply_bytes < MAX_REPLY_BYTES;
+        has_room && !self.is_refused && !self.client.is_throttled()
     }
 
     /// While this is false, the socket is not read. Acknowledgements are, unless a message is in front of them.
@@ -198,7 +210,7 @@ impl<'a> Session<'a> {
             Event::Confirmed(tokens) => self.replies.confirm(tokens),
             Event::Refused(token) => {
                 self.handle_refusal(token)?;
-                bail!("a full queue here has refused a message");
+                self.is_refused = true;
             }
             Event::Cancelled(_) => bail!("its queue was deleted"),
             Event::TimedOut(..) => bail!("the remote broker has left a message unacknowledged for too long"),
@@ -265,8 +277,19 @@ impl<'a> Session<'a> {
 }
 
 impl Connected<'_> {
+    async fn send_backlog(&mut self) -> Result<()> {
+        loop {
+            self.session.send_waiting().await?;
+            if self.session.outbound.has_sent_backlog() || self.session.is_refused {
+                return Ok(());
+            }
+            tokio::task::coop::consume_budget().await;
+            self.turn().await?;
+        }
+    }
+
     async fn await_subscriptions(&mut self) -> Result<()> {
-        while self.session.awaited_subacks > 0 {
+        while self.session.awaited_subacks > 0 && !self.session.is_refused {
             self.turn().await?;
         }
         Ok(())
@@ -277,7 +300,7 @@ impl Connected<'_> {
         let mut ticks = interval_at(Instant::now() + TICK, TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let stop = &self.session.link.stop;
-        while !stop.is_cancelled() && !self.session.should_rest() {
+        while !stop.is_cancelled() && !self.session.should_rest() && !self.session.is_refused {
             self.session.send_waiting().await?;
             // Passing over a long backlog needs no socket, which would otherwise make the task yield.
             tokio::task::coop::consume_budget().await;
@@ -291,6 +314,7 @@ impl Connected<'_> {
             }
         }
         let _ = timeout(STOP_TIMEOUT, self.finish()).await;
+        ensure!(!self.session.is_refused, "a full queue here has refused a message");
         Ok(())
     }
 
@@ -313,7 +337,7 @@ impl Connected<'_> {
         input.drain(..handled);
         session.write_replies();
         session.client.flush();
-        if handled > 0 {
+        if handled > 0 || (session.is_refused && session.is_settled()) {
             // An acknowledgement may have made room for more.
             return Ok(());
         }
@@ -338,7 +362,7 @@ impl Connected<'_> {
             () = poll_fn(|cx| session.client.poll_events(cx, &mut events)) => {}
             () = session.outbound.has_own_messages(), if may_send => {}
         }
-        // Every refusal is noted, even if the first ends the connection.
+        // Every refusal is noted, even if an event before it ends the connection.
         events.into_iter().map(|event| session.handle_event(event)).fold(Ok(()), Result::and)
     }
 }

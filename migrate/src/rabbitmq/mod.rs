@@ -38,6 +38,8 @@ struct Queue {
     is_auto_delete: bool,
     /// Its limit in crossdock.
     max_length: Option<u64>,
+    /// How many of its messages are known to fit, if crossdock limits its bytes.
+    fitting: Option<u64>,
     /// Why its messages stay, if that is known beforehand. Then they are only counted.
     obstacle: Option<&'static str>,
     /// As last seen at the source.
@@ -95,7 +97,7 @@ pub(crate) fn run(from: Address, flags: &Migrate) -> Result<()> {
         definitions.import(target)?;
     }
     drop(bar);
-    let mut queues = plan(&listed, &definitions, target, flags.dry_run)?;
+    let mut queues = plan(source, &listed, &definitions, target, flags.dry_run)?;
     let mark = &format!("{}{}", stream::MARK, definitions.cluster_id().unwrap_or(source.cluster_name()));
     let total = queues.iter().map(|queue| queue.waiting).sum();
     let workers = Workers { source, target, mark, progress: Progress::new(Some(total)) };
@@ -125,16 +127,28 @@ pub(crate) fn run(from: Address, flags: &Migrate) -> Result<()> {
 }
 
 /// The source's queues, by vhost.
-fn plan(listed: &Json, definitions: &Definitions, target: &Api, is_dry_run: bool) -> Result<Vec<Queue>> {
-    let columns = "vhost,name,type,arguments,effective_policy_definition";
+fn plan(
+    source: &Source,
+    listed: &Json,
+    definitions: &Definitions,
+    target: &Api,
+    is_dry_run: bool,
+) -> Result<Vec<Queue>> {
+    let columns = "vhost,name,type,arguments,effective_policy_definition,message_bytes_ready";
     let present = target.get(&format!("queues?columns={columns}"))?;
     let present: BTreeMap<_, _> = present.rows().iter().map(|row| (QueueName::of(row), row)).collect();
     let queue = |row: &Json| {
         let id = QueueName::of(row);
         let ours = present.get(&id);
-        let limits = ours
-            .iter()
-            .flat_map(|it| [&it["arguments"]["x-max-length"], &it["effective_policy_definition"]["max-length"]]);
+        let limit = |key: &str| {
+            let limits = [&ours?["arguments"][format!("x-{key}")], &ours?["effective_policy_definition"][key]];
+            limits.into_iter().filter_map(Json::as_u64).min()
+        };
+        let fitting = |limit: u64| {
+            let room = limit.saturating_sub(ours?.number("message_bytes_ready"));
+            let theirs = source.api.get(&format!("queues/{}", id.path())).ok()?;
+            (theirs["message_bytes_ready"].as_u64()? <= room).then(|| theirs.number("messages_ready"))
+        };
         let is_exclusive = row["exclusive"] == true;
         let obstacle = match ours {
             _ if is_exclusive => Some("it is exclusive to a connection"),
@@ -146,7 +160,8 @@ fn plan(listed: &Json, definitions: &Definitions, target: &Api, is_dry_run: bool
         Queue {
             kind: row.text("type").to_owned(),
             is_auto_delete: row["auto_delete"] == true,
-            max_length: limits.filter_map(Json::as_u64).min(),
+            max_length: limit("max-length"),
+            fitting: limit("max-length-bytes").map(|limit| fitting(limit).unwrap_or(0)),
             obstacle,
             waiting: row.number("messages_ready"),
             unstored: 0,

@@ -47,7 +47,9 @@ impl Mover<'_, '_> {
     pub(super) fn run(&mut self) -> Result<()> {
         let mut left = self.depth()?;
         while left > 0 {
-            let size = left.min(WINDOW).min(self.room()?);
+            // A size is known only once the message is taken, so those that may not fit go one at a time.
+            let fitting = self.queue.fitting.map_or(WINDOW, |fitting| fitting.saturating_sub(self.queue.moved));
+            let size = left.min(fitting.clamp(1, WINDOW)).min(self.room()?);
             ensure!(size > 0, FULL);
             let mut window = Window::default();
             // Ending a consumer would delete such a queue, with all that it still holds.

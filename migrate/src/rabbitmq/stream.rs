@@ -8,6 +8,8 @@ use crossdock_cli::{Api, JsonExt, escape, is_not_found};
 use crossdock_core::ImportedMessage;
 use serde_json::{Map, Value as Json, json};
 
+use twox_hash::XxHash3_64;
+
 use super::Queue;
 use super::source::Source;
 use super::stream_reader::StreamReader;
@@ -16,6 +18,15 @@ use crate::report::Progress;
 
 /// Starts the name under which a stream remembers how far it has been copied.
 pub(super) const MARK: &str = "crossdock migrate from ";
+
+const MADE_ANEW: &str = "it was made anew since the last run: delete it in crossdock to copy it again";
+
+/// A run leaves its last offset and this many bits of that message's hash as a publisher's id, which only grows.
+const HASH_BITS: u32 = 20;
+
+fn fingerprint(message: &ImportedMessage<'_>) -> u64 {
+    message.id << HASH_BITS | XxHash3_64::oneshot(message.draft.body) >> (u64::BITS - HASH_BITS)
+}
 
 pub(super) struct Copier<'a> {
     pub target: &'a Api,
@@ -60,10 +71,14 @@ impl Copier<'_> {
         let mut copied = self.target.get(&own_route)?;
         let had = copied["last_id"].as_u64();
         let Some(last) = last else { return Ok(()) };
-        ensure!(had <= Some(last), "it was made anew since the last run: delete it in crossdock to copy it again");
+        ensure!(had <= Some(last), MADE_ANEW);
+        let fingerprint_name = format!("{}: fingerprint", self.mark);
+        let earlier = self.target.get(&format!("{route}?source={}", escape(&fingerprint_name)))?["last_id"].as_u64();
+        let mut latest = None;
 
         let next = had.map_or(0, |had| had + 1);
         let start = tracking.offsets.first().map_or(next, |lowest| next.min(lowest.0.saturating_add(1)));
+        let start = earlier.map_or(start, |earlier| start.min(earlier >> HASH_BITS));
         // For each stored offset, how many of the messages that are read come no later than it.
         let (mut consumed, mut read) = (Vec::new(), 0);
         let mut batch = Batch::default();
@@ -77,6 +92,12 @@ impl Copier<'_> {
             anyhow::Ok(())
         };
         let mut take = |message: &ImportedMessage<'_>| {
+            if let Some(earlier) = earlier.filter(|earlier| earlier >> HASH_BITS == message.id) {
+                ensure!(fingerprint(message) == earlier, MADE_ANEW);
+            }
+            if message.id == last {
+                latest = Some(fingerprint(message));
+            }
             while tracking.offsets.get(consumed.len()).is_some_and(|stored| stored.0 < message.id) {
                 consumed.push(read);
             }
@@ -95,6 +116,10 @@ impl Copier<'_> {
             "the source's offsets go up to {last}, and the copy ends at {}",
             copied["last_id"]
         );
+
+        if let Some(latest) = latest {
+            self.target.put(&route, &json!({ "offsets": {}, "publishers": { fingerprint_name: latest } }))?;
+        }
 
         let mut offsets = Map::new();
         for (index, (_, name)) in tracking.offsets.iter().enumerate() {

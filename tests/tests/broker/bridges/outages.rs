@@ -136,3 +136,65 @@ fn cluster_runs_a_bridge_once_and_moves_it_with_its_backlog() {
     assert_eq!(listener.until_end(), ["1", "2", "3"]);
     await_field(survivor, "state", json!("running"));
 }
+
+#[test]
+fn before_mqtt_5_one_qos_2_message_is_in_flight() {
+    let far = Broker::start();
+    let line = Line::to(far.address("mqtt"));
+    line.mend();
+    let near = BridgeFile::new(line.address, "topics = [{ pattern = 'up/#', qos = 2 }]").start();
+    await_subscribed(&far);
+    let mut listener = Device::listening(&far, clean(""), "up/#", AtLeastOnce);
+    line.lose_answers();
+    let mut device = Device::anonymous(&near);
+    device.publish("up/a", "1", ExactlyOnce);
+    assert_eq!(heard(&mut listener), "up/a 1");
+    device.publish("up/a", "2", ExactlyOnce);
+    await_field(&near, "pending", json!(2));
+    Device::anonymous(&far).publish("up/a", "between", AtLeastOnce);
+    assert_eq!(heard(&mut listener), "up/a between");
+    line.cut();
+    line.mend();
+    assert_eq!(heard(&mut listener), "up/a 2");
+}
+
+#[test]
+fn full_queue_repeats_only_the_message_that_it_refuses() {
+    let far = Broker::start();
+    let line = Line::to(far.address("mqtt"));
+    line.mend();
+    let near = BridgeFile::new(line.address, "topics = [{ pattern = 'down/#', direction = 'in', qos = 1 }]").start();
+    await_subscribed(&far);
+    let client = Client::connect(&near);
+    client.bound_queue("full", "amq.topic", "down.full");
+    client.bound_queue("healthy", "amq.topic", "down.healthy");
+    let limit = json!({ "pattern": "full", "definition": { "max-length": 0, "overflow": "reject-publish" } });
+    Api::of(&near).put("policies/%2F/small", limit);
+    line.cut();
+    await_field(&near, "retrying", json!(true));
+    let mut device = Device::anonymous(&far);
+    device.publish("down/healthy", "once", AtLeastOnce);
+    device.publish("down/full", "late", AtLeastOnce);
+    line.mend();
+    eventually("some attempts", || (Api::of(&near).column("bridges", "received")[0].as_u64() > Some(5)).then_some(()));
+    Api::of(&near).delete("policies/%2F/small");
+    assert_eq!(client.consume("full", 0).finish(1), ["late"]);
+    assert_eq!(client.drain("healthy"), ["once"]);
+}
+
+#[test]
+fn retained_message_that_changed_during_an_outage_wins_on_a_two_way_topic() {
+    let far = Broker::start();
+    let line = Line::to(far.address("mqtt"));
+    let near = BridgeFile::new(line.address, "topics = [{ pattern = 'chat/#', direction = 'both', qos = 1 }]").start();
+    Device::anonymous(&far).retain("chat/a", "old");
+    Device::anonymous(&near).retain("chat/a", "new");
+    let mut listener = Device::listening(&near, clean(""), "chat/end", AtLeastOnce);
+    line.mend();
+    await_subscribed(&far);
+    Device::anonymous(&far).publish("chat/end", "end", AtLeastOnce);
+    assert_eq!(heard(&mut listener), "chat/end end");
+    for broker in [&near, &far] {
+        assert_eq!(heard(&mut Device::listening(broker, clean(""), "chat/a", AtLeastOnce)), "chat/a new");
+    }
+}

@@ -65,6 +65,20 @@ fn a_full_queue_drops_nothing_and_the_next_run_moves_the_rest() {
 }
 
 #[test]
+fn a_small_message_does_not_overtake_one_that_exceeds_the_byte_limit() {
+    let (old, new) = (Broker::start(), Broker::start());
+    let (client, texts) = (Client::connect(&old), ["1", "too large", "3"]);
+    client.queue("jobs", table! {});
+    client.send("jobs", texts);
+    Api::of(&new).put("policies/%2F/small", json!({ "pattern": "jobs", "definition": { "max-length-bytes": 4 } }));
+
+    assert_says(&left_behind(migrate(&old, &new, &[])), &["Not moved: 2 messages of queue 'jobs'", "full"]);
+    Api::of(&new).delete("policies/%2F/small");
+    migrate(&old, &new, &[]).succeed();
+    assert_eq!(Client::connect(&new).drain("jobs"), texts);
+}
+
+#[test]
 fn what_cannot_move_is_named_and_all_else_moves() {
     let (old, new) = (Broker::start(), Broker::start());
     let client = Client::connect(&old);
@@ -121,6 +135,21 @@ fn a_stream_is_copied_once_and_stored_offsets_name_the_same_messages() {
     target.subscribe(0, "log", FIRST, 10, &[]).unwrap();
     let copy = std::iter::repeat_with(|| target.chunk()).find(|chunk| chunk.offset == 2).unwrap();
     assert!(copy.entries().next().unwrap().ends_with(&data("0")));
+}
+
+#[test]
+fn a_stream_that_was_made_anew_is_not_taken_for_the_old_one() {
+    let (old, new) = (Broker::start(), Broker::start());
+    let client = Client::connect(&old);
+    client.stream("log", table! {});
+    client.send("log", numbered(0..3));
+    migrate(&old, &new, &[]).succeed();
+    Api::of(&old).delete("queues/%2F/log");
+    client.stream("log", table! {});
+    client.send("log", numbered(10..15));
+
+    assert_says(&left_behind(migrate(&old, &new, &[])), &["made anew"]);
+    assert_eq!(Api::of(&new).get("queues/%2F/log")["messages"], 3);
 }
 
 #[test]

@@ -48,7 +48,9 @@ rabbitmq_defaults() {
   if [ "${RABBITMQ_DEFAULT_USER:-}${RABBITMQ_DEFAULT_PASS:-}" ] || [ "${CROSSDOCK_REMOTE_GUEST:-}" = true ]; then
     echo 'loopback_users.guest = false'
   fi
-  [ -z "${RABBITMQ_NODE_PORT:-}" ] || echo "listeners.tcp.default = $RABBITMQ_NODE_PORT"
+  if [ "${RABBITMQ_NODE_IP_ADDRESS:-}${RABBITMQ_NODE_PORT:-}" ]; then
+    echo "listeners.tcp.default = ${RABBITMQ_NODE_IP_ADDRESS:+$RABBITMQ_NODE_IP_ADDRESS:}${RABBITMQ_NODE_PORT:-5672}"
+  fi
   has_plugin management || has_plugin '[a-z]*_management' || echo 'management.tcp.listener = none'
   open_plugin prometheus 'prometheus\.(tcp|ssl)\.' 'prometheus.tcp.port = 15692'
   open_plugin '\(web_\)\?mqtt' 'mqtt\.listeners\.tcp' 'mqtt.listeners.tcp.default = 1883'
